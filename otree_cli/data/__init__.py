@@ -1,0 +1,1 @@
+"""Reading files, encoding features, and the catalogue of data sets."""

@@ -1,0 +1,76 @@
+"""Features named by hashes, for learners that cannot look at all rows first, and hashes of whole rows."""
+
+import functools
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from otree_cli.arrays import Floats, Ints
+from otree_cli.data.columns import Categories
+from otree_cli.data.encoding import read_named, sparse_features
+from otree_cli.data.features import Column, Features
+from otree_cli.data.spelling import fold
+from otree_cli.data.table import SparseRows, Table
+
+
+@dataclass(frozen=True)
+class HashEncoder:
+    """A number is the value of its column's feature. A category, or a gap, is a feature of its own."""
+
+    numbers: tuple[str, ...]
+    texts: tuple[str, ...]
+    sparse: bool
+
+    @classmethod
+    def of(cls, features: Features) -> "HashEncoder":
+        texts = tuple(name for name, column in features.columns.items() if isinstance(column, Categories))
+        return cls(tuple(name for name in features.columns if name not in texts), texts, features.sparse is not None)
+
+    def read(self, table: Table) -> Features:
+        if self.sparse:
+            return Features(len(table), {}, sparse_features(table))
+        return read_named(table, dict.fromkeys(self.numbers, False) | dict.fromkeys(self.texts, True))
+
+    def encode(self, features: Features) -> SparseRows:
+        if features.sparse is not None:
+            return features.sparse
+        shape = (len(features), len(self.numbers) + len(self.texts))
+        indices, values = np.empty(shape, np.uint32), np.ones(shape, np.float32)
+        for position, name in enumerate(self.numbers + self.texts):
+            column = features.columns[name]
+            if isinstance(column, Categories):
+                indices[:, position] = _name_hashes(f"{fold(name)}=", column)
+            else:
+                missing = np.isnan(column)
+                indices[:, position] = np.where(missing, _hash(f"{fold(name)}="), _hash(fold(name)))
+                values[:, position] = np.where(missing, 1, column)
+        return SparseRows(np.arange(len(features) + 1) * shape[1], indices.ravel(), values.ravel())
+
+
+def row_hashes(features: Features, *others: Column) -> Ints:
+    """A 64-bit hash of each row's content, whatever its position or its spelling in the file."""
+    hashes = np.zeros(len(features), np.uint64)
+    if (rows := features.sparse) is not None:
+        terms = rows.values.astype(np.float32, copy=False).view(np.uint32) ^ (rows.indices * np.uint32(2654435761))
+        filled = np.diff(rows.indptr) > 0
+        hashes[filled] = np.add.reduceat(terms * (terms >> 15 | 1), rows.indptr[:-1][filled], dtype=np.uint32)
+    for column in (*features.columns.values(), *others):
+        bits = _name_hashes("", column) if isinstance(column, Categories) else _number_bits(column)
+        hashes = (hashes ^ bits) * np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(29)
+    return hashes
+
+
+def _number_bits(numbers: Floats) -> Ints:
+    # Single precision forgives a program that rounds the last digits when it saves a file again.
+    return np.nan_to_num(numbers.astype(np.float32) + np.float32(0), nan=-3e38).view(np.uint32)
+
+
+def _name_hashes(prefix: str, column: Categories) -> Ints:
+    return np.array([_hash(prefix + name) for name in [*column.names, ""]], np.uint32)[column.codes]
+
+
+@functools.lru_cache(maxsize=2**14)
+def _hash(name: str) -> int:
+    return zlib.crc32(name.encode())

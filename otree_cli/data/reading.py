@@ -1,0 +1,74 @@
+"""The one way in for data files: tell the format from the content, and hand over tables."""
+
+import importlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from otree_cli.data.table import Dialect, Table, join_tables
+from otree_cli.data.text import check_file, first_lines
+from otree_cli.errors import InputError, check_choice
+
+_MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
+_VW_LABELLED = re.compile(r"\s*(?:shared\s+\||(?:\d+ +)*\d+:[-+.\w]+(?::[-+.\w]+)?(?:\s[^|,;]*)?\|)")
+_VW_UNLABELLED = re.compile(r"\s*(?:'\S*\s*)?\||[^|,;]*\|\S* +[A-Za-z_]\w*:[-+.\d]")
+_SVMLIGHT = re.compile(r"\s*(?:[^\s:;]+\s+)?(?:(?:qid|-?\d+):[^\s,;:]+(?:\s+|$))++")
+
+
+def new_dialect(decimal: str | None) -> Dialect:
+    """A fresh dialect for one file, from the user's `point`, `comma` or None."""
+    if decimal is not None:
+        check_choice("decimal mark", decimal, _MARKS)
+    return Dialect(None if decimal is None else _MARKS[decimal])
+
+
+def read_table(path: Path, decimal: str | None = None) -> Table:
+    return join_tables(list(read_chunks(path, new_dialect(decimal))))
+
+
+def read_chunks(path: Path, dialect: Dialect) -> Iterator[Table]:
+    """The file's rows, a few megabytes at a time. There is at least one row."""
+    reader = importlib.import_module(f"otree_cli.data.formats.{detect_format(path)}")
+    empty = True
+    for chunk in reader.read(path, dialect):
+        if len(chunk):
+            empty = False
+            yield chunk
+    if empty:
+        raise InputError(f"{path} has no rows of data.")
+
+
+def detect_format(path: Path) -> str:
+    """The name of the module in `formats` that reads this file."""
+    check_file(path)
+    with path.open("rb") as file:
+        magic = file.read(4)
+    if magic == b"\xd0\xcf\x11\xe0":
+        raise InputError(f"{path} is an old or encrypted Excel workbook. Save it as .xlsx or CSV.")
+    if binary := {b"PAR1": "parquet", b"PK\x03\x04": "excel"}.get(magic):
+        return binary
+    head = first_lines(path, 2000)
+    lines = [line[:2000] for line in head if line.strip() and not line.lstrip().startswith(("#", "%"))][:50]
+    if not lines and len(head) < 2000:
+        raise InputError(f"{path} is empty: it has no rows.")
+    first = "".join(lines[:1]).lstrip().lower()
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix == ".arff" or first.startswith(("@relation", "@attribute")):
+        return "arff"
+    if suffix in (".jsonl", ".ndjson", ".json") or first.startswith("{"):
+        return "jsonl"
+    if suffix == ".vw" or _looks_like_vw(lines):
+        return "vw"
+    pairs = sum(bool(_SVMLIGHT.match(line)) for line in lines)
+    named = suffix in (".svm", ".svmlight", ".libsvm")
+    return "svmlight" if named or (pairs > len(lines) / 2 and _SVMLIGHT.match(first)) else "delimited"
+
+
+def stem(path: Path) -> str:
+    """A file's name without its format's ending: `a` for both a.csv and a.csv.gz."""
+    return (path.with_suffix("") if path.suffix.lower() == ".gz" else path).stem
+
+
+def _looks_like_vw(lines: list[str]) -> bool:
+    matches = [bool(_VW_LABELLED.match(line) or _VW_UNLABELLED.match(line)) for line in lines]
+    return any(matches[:1]) and sum(matches) > len(lines) / 2

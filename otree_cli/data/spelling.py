@@ -1,0 +1,87 @@
+"""How people spell numbers, missing values, dates and labels in a cell."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Iterable
+from decimal import Decimal
+
+MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
+MISSING_NUMBER = MISSING | {"none", "-", "."}
+TRUTHS = {"yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0}
+
+_CURRENCY = re.compile(r"^([-+]?) ?[$€£¥₹] ?| ?[$€£¥₹]$")
+_NUMBER = {
+    mark: re.compile(
+        rf"[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+        r"(?:e[-+]?\d{1,4})?",
+        re.ASCII,
+    )
+    for mark, group in (".,", ",.")
+}
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?)?"
+_DATE = re.compile(
+    rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{{4}}|\d\d)"
+    rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:(?:t|,? ){_TIME})?|{_TIME}"
+)
+_HARMLESS = re.compile(r"[-+](?:[$€£]?[\d.,]+(?:[eE][-+]?\d+)?(?: ?%|[$€£])?(?:[ \w%])*)?")
+
+
+def fold(text: str) -> str:
+    """The form in which two spellings of one name or category are equal."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def tidy(text: str) -> str:
+    """A label as typed, less the spaces around it, with its accents in one standard form."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def parse_number(text: str, decimal: str) -> float | None:
+    """Read a folded cell with the given decimal mark, or return None if it is no such number."""
+    text = text.replace("\u2212", "-")
+    if text.startswith("(") and text.endswith(")"):  # An accountant's minus sign.
+        text = "-" + text[1:-1]
+    percent = text.endswith("%")
+    text = _CURRENCY.sub(r"\1", text.removesuffix("%").rstrip())
+    if not _NUMBER[decimal].fullmatch(text):
+        return None
+    plain = re.sub(rf"[^-+\de{decimal}]", "", text).replace(",", ".")
+    return float(Decimal(plain) / 100) if percent else float(plain)
+
+
+def is_number(text: str) -> bool:
+    folded = fold(text)
+    return any(parse_number(folded, mark) is not None for mark in _NUMBER)
+
+
+def is_date(folded: str) -> bool:
+    return _DATE.fullmatch(folded) is not None
+
+
+@functools.lru_cache(maxsize=2**14)
+def label_key(label: str) -> float | str:
+    """Equal for labels that probably mean the same: `1` and `1.0`, or `Email` and `email.`."""
+    folded = fold(label)
+    number = parse_number(folded, ".")
+    return folded.rstrip(".") if number is None else number
+
+
+def sorted_labels(labels: Iterable[str]) -> list[str]:
+    """Numbers in order of size, then words in the order of the alphabet."""
+    return sorted(labels, key=lambda label: (isinstance(key := label_key(label), str), key, label))
+
+
+def escape_formula(text: str) -> str:
+    """Put a quote before text that a spreadsheet would run. `unescape_formula` undoes it."""
+    return "'" + text if _is_formula(text.lstrip("'")) else text
+
+
+def unescape_formula(text: str) -> str:
+    return text[1:] if text.startswith("'") and _is_formula(text.lstrip("'")) else text
+
+
+def _is_formula(text: str) -> bool:
+    text = text.lstrip()
+    return text.startswith(("=", "+", "-", "@")) and not _HARMLESS.fullmatch(text)

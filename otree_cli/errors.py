@@ -1,0 +1,60 @@
+"""The error that bad input gets, and help with wording it."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from numbers import Integral, Real
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """A file, option or argument is wrong. The message names the cause and the remedy."""
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Join the first few items, and count the rest."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or lists them if none is near."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    if nearest:
+        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    return f"Choose from: {listing(by_folded.values(), 14)}." if by_folded else "There are none."
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        package = module.partition(".")[0]
+        raise InputError(
+            f"{purpose} needs the {extra!r} extra. Run: pip install {package} "
+            f"(or, in a checkout, pip install '.[{extra}]')"
+        ) from None
+
+
+def check_whole(name: str, value: object, low: int, high: int = 2**31 - 1) -> None:
+    """Refuse a setting that is not a whole number from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}.")
+
+
+def check_number(name: str, value: object, low: float, high: float, *, above: bool = False) -> None:
+    """Refuse a setting outside [low, high], or outside (low, high] if it must be `above` low."""
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else float("nan")
+    if not low <= number <= high or (above and number == low):
+        start = f"above {low:g} and at most" if above else f"from {low:g} to"
+        raise InputError(f"{name} must be a number {start} {high:g}, not {value!r}.")
+
+
+def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    """Refuse a setting that is not one of the named choices."""
+    names = list(choices)
+    if value not in names:
+        raise InputError(f"Unknown {name} {value!r}. {suggestion(str(value), names)}")

@@ -1,0 +1,1 @@
+"""Off-policy estimates and diagnostics: arrays in, numbers out."""

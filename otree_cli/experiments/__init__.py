@@ -1,0 +1,1 @@
+"""Configs, the grid of cells that they describe, and the published claims."""

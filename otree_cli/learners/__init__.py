@@ -1,0 +1,1 @@
+"""Base classifiers and regressors, and cross-fitting."""

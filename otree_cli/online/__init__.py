@@ -1,0 +1,1 @@
+"""The compiled per-round learners."""

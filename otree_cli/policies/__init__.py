@@ -1,0 +1,1 @@
+"""The algorithms, one to a file, with their registry and their stored form."""

@@ -1,0 +1,1 @@
+"""Brackets of binary classifiers and the ways to train them."""

@@ -1,0 +1,1 @@
+"""Result types, and their terminal, Markdown, LaTeX and figure forms."""

@@ -1,0 +1,1 @@
+"""Logging policies, synthetic problems, and exact regret on finite problems."""
