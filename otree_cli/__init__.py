@@ -1,3 +1,63 @@
-"""Learn decision policies from partial feedback."""
+"""Learn decision policies from partial feedback.
+
+The names in `__all__` are the public library; everything else may change. Each is imported on first
+use, so that the command line starts quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from otree_cli.errors import InputError
+    from otree_cli.policies.argmax import ArgmaxRegression, PerActionRegression
+    from otree_cli.policies.auto import AutoPolicy
+    from otree_cli.policies.banditron import Banditron
+    from otree_cli.policies.dr import DoublyRobust
+    from otree_cli.policies.iw import ImportanceWeighting
+    from otree_cli.policies.offset import OffsetTree
+    from otree_cli.policies.offset_forest import OffsetForest
+    from otree_cli.policies.offset_linear import OffsetLinear
+    from otree_cli.policies.offset_perceptron import AgnosticOffsetTree, RealizableOffsetTree
+    from otree_cli.policies.perceptron import Perceptron
+    from otree_cli.workflows.evaluation import evaluate
+    from otree_cli.workflows.fitting import fit
+    from otree_cli.workflows.policy import load_policy
 
 __version__ = "0.1.0"
+__all__ = [
+    "AgnosticOffsetTree",
+    "ArgmaxRegression",
+    "AutoPolicy",
+    "Banditron",
+    "DoublyRobust",
+    "ImportanceWeighting",
+    "InputError",
+    "OffsetForest",
+    "OffsetLinear",
+    "OffsetTree",
+    "PerActionRegression",
+    "Perceptron",
+    "RealizableOffsetTree",
+    "evaluate",
+    "fit",
+    "load_policy",
+]
+_HOMES = {
+    "InputError": "errors",
+    "evaluate": "workflows.evaluation",
+    "fit": "workflows.fitting",
+    "load_policy": "workflows.policy",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"otree_cli.{_HOMES[name]}"), name)
+    for algorithm in importlib.import_module("otree_cli.policies.registry").ALGORITHMS.values():
+        if algorithm.path.endswith(f":{name}"):
+            return algorithm.load()
+    raise AttributeError(f"module 'otree_cli' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -16,10 +16,20 @@ from otree_cli.errors import InputError
 class Dataset:
     features: Features
     labels: Categories
-    notices: tuple[str, ...] = field(default=())
+    left_out: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.features)
+
+    def notices(self) -> list[str]:
+        """What was done with the columns, where that is more than reading numbers."""
+        columns = self.features.columns.values()
+        notices = [f"left out {column!r} ({why})" for column, why in self.left_out.items()]
+        if texts := sum(isinstance(column, Categories) for column in columns):
+            notices.append(f"{texts} text column(s) are one-hot encoded")
+        if gaps := sum(np.isnan(column).any() for column in columns if not isinstance(column, Categories)):
+            notices.append(f"missing numbers in {gaps} column(s) become the training median, with a flag")
+        return notices
 
     def checksum(self) -> str:
         """Of the content as learners get it, so that saving the file another way changes nothing."""
@@ -42,7 +52,9 @@ def labelled_set(table: Table, label: str | None, selection: Selection) -> Datas
     name = list(table.columns)[-1] if label is None else table.require(label, " for the label")
     labels = read_labels(table, name)
     if len(missing := np.flatnonzero(labels.codes < 0)):
-        raise InputError(f"{table.place(missing)}: the label {name!r} is missing. Remove or label these rows.")
+        raise InputError(
+            f"{table.place(missing)}: the label {name!r} is missing. Remove or label these rows."
+        )
     if len(labels.names) < 2:
         raise InputError(f"{table.source}: the label {name!r} has one class only, {labels.names[0]!r}.")
     remedy = "Name the right column with --label."
@@ -53,9 +65,4 @@ def labelled_set(table: Table, label: str | None, selection: Selection) -> Datas
             f"so it is no class label. {remedy}"
         )
     features, left_out = select_features(table, selection, [name])
-    notices = [f"left out {column!r} ({why})" for column, why in left_out.items() if why != "dropped"]
-    if texts := sum(isinstance(column, Categories) for column in features.columns.values()):
-        notices.append(f"{texts} text column(s) are one-hot encoded")
-    if gaps := sum(np.isnan(c).any() for c in features.columns.values() if not isinstance(c, Categories)):
-        notices.append(f"missing numbers in {gaps} column(s) become the training median, with a flag")
-    return Dataset(features, labels, tuple(notices))
+    return Dataset(features, labels, left_out)

@@ -26,6 +26,10 @@ class NumberColumn:
     def width(self) -> int:
         return 1 + self.flagged
 
+    @property
+    def description(self) -> str:
+        return "numbers; missing ones become the median, with a flag" if self.flagged else "numbers"
+
     def write(self, column: Column, out: Floats) -> None:
         assert not isinstance(column, Categories)
         missing = np.isnan(column)
@@ -45,6 +49,12 @@ class TextColumn:
     def width(self) -> int:
         return len(self.categories)
 
+    @property
+    def description(self) -> str:
+        return "text, one-hot" + f" for the {MOST_CATEGORIES} commonest values" * (
+            self.width == MOST_CATEGORIES
+        )
+
     def write(self, column: Column, out: Floats) -> None:
         assert isinstance(column, Categories)
         known = {name: position for position, name in enumerate(self.categories)}
@@ -61,8 +71,16 @@ class TableEncoder:
         """With no features there is still one column, of zeros, so that learners need no special case."""
         return max(1, sum(column.width for column in self.columns))
 
+    @property
+    def kinds(self) -> dict[str, bool]:
+        """Each column that is needed, and whether it is text."""
+        return {column.name: isinstance(column, TextColumn) for column in self.columns}
+
     def read(self, table: Table) -> Features:
-        return read_named(table, {column.name: isinstance(column, TextColumn) for column in self.columns})
+        return read_named(table, self.kinds)
+
+    def describe(self) -> dict[str, str]:
+        return {column.name: column.description for column in self.columns}
 
     def encode(self, features: Features) -> Matrix:
         matrix, start = np.zeros((len(features), self.width)), 0
@@ -81,6 +99,13 @@ class SparseEncoder:
     @property
     def width(self) -> int:
         return max(1, len(self.indices))
+
+    @property
+    def kinds(self) -> dict[str, bool]:
+        return {}
+
+    def describe(self) -> dict[str, str]:
+        return {f"{len(self.indices):,} distinct": "sparse"}
 
     def read(self, table: Table) -> Features:
         return Features(len(table), {}, sparse_features(table))

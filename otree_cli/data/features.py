@@ -14,7 +14,9 @@ from otree_cli.errors import InputError
 
 Column = Floats | Categories
 
-_ID_NAME = re.compile(r"(?i:(?:^|[ _.-])(?:id|uuid|guid|key|index|idx|no|nr)\.?$|^id[ _.-]|^row|^#$)|[a-z]I[Dd]$")
+_ID_NAME = re.compile(
+    r"(?i:(?:^|[ _.-])(?:id|uuid|guid|key|index|idx|no|nr)\.?$|^id[ _.-]|^row|^#$)|[a-z]I[Dd]$"
+)
 _TIME_NAME = re.compile(r"(?i)time_?stamp|date|(?:^|[ _.-])(?:time|ts|at|epoch)$")
 
 

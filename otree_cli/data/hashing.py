@@ -2,7 +2,7 @@
 
 import functools
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from otree_cli.data.encoding import read_named, sparse_features
 from otree_cli.data.features import Column, Features
 from otree_cli.data.spelling import fold
 from otree_cli.data.table import SparseRows, Table
+
+_SAMPLE = 512
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,22 @@ class HashEncoder:
     @classmethod
     def of(cls, features: Features) -> "HashEncoder":
         texts = tuple(name for name, column in features.columns.items() if isinstance(column, Categories))
-        return cls(tuple(name for name in features.columns if name not in texts), texts, features.sparse is not None)
+        return cls(
+            tuple(name for name in features.columns if name not in texts), texts, features.sparse is not None
+        )
+
+    @property
+    def kinds(self) -> dict[str, bool]:
+        return dict.fromkeys(self.numbers, False) | dict.fromkeys(self.texts, True)
+
+    def describe(self) -> dict[str, str]:
+        named = {name: "text, hashed" if is_text else "numbers" for name, is_text in self.kinds.items()}
+        return {"all": "sparse, hashed"} if self.sparse else named
 
     def read(self, table: Table) -> Features:
         if self.sparse:
             return Features(len(table), {}, sparse_features(table))
-        return read_named(table, dict.fromkeys(self.numbers, False) | dict.fromkeys(self.texts, True))
+        return read_named(table, self.kinds)
 
     def encode(self, features: Features) -> SparseRows:
         if features.sparse is not None:
@@ -48,11 +60,40 @@ class HashEncoder:
         return SparseRows(np.arange(len(features) + 1) * shape[1], indices.ravel(), values.ravel())
 
 
+@dataclass(frozen=True)
+class Fingerprint:
+    """Recognises a log, in any order of its rows, and most of one if its rows are all different.
+
+    `sample` holds the smallest row hashes. Logs full of duplicates share rows by chance, so for them
+    only the whole counts.
+    """
+
+    rows: int = 0
+    total: int = 0
+    sample: Ints = field(default_factory=lambda: np.zeros(0, np.uint64))
+
+    def add(self, hashes: Ints) -> "Fingerprint":
+        small = hashes if len(self.sample) < _SAMPLE else hashes[hashes < self.sample[-1]]
+        sample = np.sort(np.concatenate([self.sample, small]))[:_SAMPLE]
+        return Fingerprint(self.rows + len(hashes), (self.total + int(hashes.sum())) % 2**64, sample)
+
+    def recurs_in(self, other: "Fingerprint") -> bool:
+        """Whether the other log is this one, or takes a fifth or more of its rows from it."""
+        if (self.rows, self.total) == (other.rows, other.total):
+            return True
+        comparable = other.sample[other.sample <= self.sample[-1]]
+        shared = int(np.isin(comparable, self.sample).sum())
+        distinct = len(np.unique(self.sample)) > 0.98 * len(self.sample) > 100
+        return distinct and shared >= max(5, 0.2 * len(comparable))
+
+
 def row_hashes(features: Features, *others: Column) -> Ints:
     """A 64-bit hash of each row's content, whatever its position or its spelling in the file."""
     hashes = np.zeros(len(features), np.uint64)
     if (rows := features.sparse) is not None:
-        terms = rows.values.astype(np.float32, copy=False).view(np.uint32) ^ (rows.indices * np.uint32(2654435761))
+        terms = rows.values.astype(np.float32, copy=False).view(np.uint32) ^ (
+            rows.indices * np.uint32(2654435761)
+        )
         filled = np.diff(rows.indptr) > 0
         hashes[filled] = np.add.reduceat(terms * (terms >> 15 | 1), rows.indptr[:-1][filled], dtype=np.uint32)
     for column in (*features.columns.values(), *others):

@@ -9,6 +9,7 @@ import numpy as np
 from otree_cli.arrays import Bools, Floats, Ints
 from otree_cli.data.columns import Categories, read_labels, read_numbers
 from otree_cli.data.features import Features
+from otree_cli.data.hashing import row_hashes
 from otree_cli.data.limits import MAX_ACTIONS, check_limit
 from otree_cli.data.spelling import fold
 from otree_cli.data.table import Table
@@ -56,6 +57,9 @@ class Log:
     def __len__(self) -> int:
         return len(self.rewards)
 
+    def hashes(self) -> Ints:
+        return row_hashes(self.features, self.actions, self.rewards)
+
     def take(self, rows: Ints) -> "Log":
         return Log(self.features.take(rows), self.actions[rows], self.rewards[rows], self.propensities[rows])
 
@@ -78,6 +82,10 @@ def find_roles(
             reward, cost = (None, earlier.outcome) if earlier.is_cost else (earlier.outcome, None)
         elif table.sparse is not None:
             cost = "cost"
+    if table.find("action") and table.find(
+        "propensity"
+    ):  # As `predict` writes them, beside any older columns.
+        earlier = None
     action = _role(table, "action", action, earlier and earlier.action)
     outcome = _role(table, "reward", reward or cost, None)
     if propensity is None and earlier and earlier.rule and not table.find("propensity"):
@@ -94,7 +102,9 @@ def find_roles(
 def reserved_columns(table: Table, roles: Roles) -> tuple[list[str], list[str]]:
     """The columns that have a role, and those whose names say that they record a decision or its result."""
     taken = [roles.action, roles.outcome, roles.propensity]
-    pattern = re.compile(rf"({CARRIED})*(action|reward|propensity)|propensity.score")
+    pattern = re.compile(
+        rf"({CARRIED})*(action|reward|propensity)|propensity.score|({CARRIED})+{re.escape(fold(roles.outcome))}"
+    )
     return taken, [name for name in table.columns if name not in taken and pattern.fullmatch(fold(name))]
 
 
@@ -123,6 +133,10 @@ def read_feedback(table: Table, roles: Roles, drop_invalid: bool) -> tuple[Table
     if not usable.all():
         return read_feedback(table.take(np.flatnonzero(usable)), roles, drop_invalid)
     return table, Log(Features(len(table), {}), actions, rewards, propensities)
+
+
+def no_usable_rows(source: str) -> InputError:
+    return InputError(f"{source} has no row with an action, a reward and a propensity.")
 
 
 def _role(table: Table, role: str, given: str | None, earlier: str | None) -> str:

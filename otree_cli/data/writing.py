@@ -1,10 +1,15 @@
 """Write CSV that is safe to open in a spreadsheet, and that our readers read back unchanged."""
 
+import contextlib
 import csv
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TextIO
 
 from otree_cli.data.spelling import escape_formula
+from otree_cli.errors import InputError
+from otree_cli.files import replacing_text
 
 
 class CsvWriter:
@@ -28,3 +33,19 @@ class CsvWriter:
             return cells
         self.escaped += sum(cell in changes for cell in cells)
         return [changes.get(cell, cell) for cell in cells]
+
+
+@contextlib.contextmanager
+def writing_csv(path: Path | None, raw: bool, notify: Callable[[str], None]) -> Iterator[CsvWriter]:
+    """To a file, which is replaced only once it is whole, or with no path to standard output."""
+    suffixes = [suffix.lower() for suffix in path.suffixes] if path else []
+    if suffixes and suffixes[-1] in (".xlsx", ".parquet", ".json", ".jsonl"):
+        raise InputError(f"{path}: the output is CSV. Give a name that ends in .csv, .tsv or .csv.gz.")
+    with replacing_text(path) if path else contextlib.nullcontext(sys.stdout) as file:
+        writer = CsvWriter(file, raw=raw, separator="\t" if ".tsv" in suffixes else ",")
+        yield writer
+    if writer.escaped:
+        notify(
+            f"{writer.escaped:,} cell(s) that a spreadsheet would run as a formula now start with a quote, "
+            "which otree removes when it reads them. --raw writes them as they are."
+        )

@@ -34,7 +34,9 @@ def _record(line: str, place: str) -> dict[str, str]:
         if isinstance(value, dict):
             return {_whole(tidy(name[1:])): _whole(cell) for name, cell in _flatten("", value)}
     except json.JSONDecodeError as error:
-        raise InputError(f"{place}: not JSON Lines, which has one whole object a line ({error.msg}).") from None
+        raise InputError(
+            f"{place}: not JSON Lines, which has one whole object a line ({error.msg})."
+        ) from None
     except RecursionError:
         raise InputError(f"{place}: the JSON is nested too deeply.") from None
     raise InputError(f"{place}: not JSON Lines, which has one object a line, in braces.")

@@ -30,7 +30,9 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
             features = SparseRows.join([_one_row(tokens, f"{path}, line {n}") for n, tokens in rows.items()])
         labels = np.array([_label(tokens[0], f"{path}, line {n}") for n, tokens in rows.items()], TEXT)
         lines = np.array(list(rows))
-        yield Table(str(path), {"label": labels}, lines, "line", dialect, sparse=features, position=block.position)
+        yield Table(
+            str(path), {"label": labels}, lines, "line", dialect, sparse=features, position=block.position
+        )
 
 
 def _features(rows: list[list[str]]) -> SparseRows:

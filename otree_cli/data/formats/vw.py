@@ -55,7 +55,9 @@ def _parse(block: Block, path: Path, dialect: Dialect) -> Table:
     lengths = np.full(len(ends), -1)
     room = 0 if dialect.skip_features else len(text) // 2  # A feature takes two bytes at least.
     indices, values = np.empty(room, np.uint32), np.empty(room, np.float32)
-    fault, line, at = vw_parser.parse(text, ends, dialect.skip_features, labels, tags, lengths, indices, values)
+    fault, line, at = vw_parser.parse(
+        text, ends, dialect.skip_features, labels, tags, lengths, indices, values
+    )
     if fault:
         token = b"".join(block.data[at : at + 60].split()[:1]).decode(errors="replace")
         raise InputError(f"{path}, line {block.first_line + line}: {_FAULTS[fault].format(token=token)}")

@@ -158,7 +158,14 @@ def _features(text: Array, at: Any, end: Any, indices: Ints, values: Floats, cou
 
 @kernel
 def parse(
-    text: Array, ends: Ints, skip_features: bool, labels: Floats, tags: Ints, lengths: Ints, indices: Ints, values: Floats
+    text: Array,
+    ends: Ints,
+    skip_features: bool,
+    labels: Floats,
+    tags: Ints,
+    lengths: Ints,
+    indices: Ints,
+    values: Floats,
 ) -> tuple[int, int, Any]:
     """Fill in each line's (action, cost, probability), tag span and features.
 

@@ -1,0 +1,50 @@
+"""The `otree` command. Commands import what they need when they run, so that --help is quick."""
+
+import gc
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+import otree_cli
+from otree_cli.cli import experiments, listings, logs
+from otree_cli.cli.console import guarded
+
+app = typer.Typer(
+    help="Learn decisions from partial feedback: logs that show the reward of only the action taken.",
+    epilog="Example: otree compare --algos offset,argmax,iw",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (
+    *(experiments.run, experiments.compare, experiments.reproduce, listings.algos, listings.datasets),
+    *(logs.simulate, logs.fit, logs.evaluate, logs.predict),
+):
+    app.command()(guarded(_command))
+
+
+@app.callback(invoke_without_command=True)
+def options(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show a traceback on errors.")] = False,
+) -> None:
+    if version:
+        typer.echo(f"otree {otree_cli.__version__}")
+        raise typer.Exit
+    context.obj = debug
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    gc.set_threshold(200_000)  # Imports and CSV rows make many objects and no garbage.
+    try:
+        app(prog_name="otree")
+    finally:
+        gc.freeze()  # Nothing is gained by searching for cycles on the way out.

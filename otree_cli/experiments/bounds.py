@@ -1,0 +1,133 @@
+"""One cell of a bounds experiment: trained, wrong and worst-case learners on finite problems."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from otree_cli.arrays import Bools
+from otree_cli.errors import InputError, check_choice
+from otree_cli.experiments.cells import Outcome
+from otree_cli.experiments.variants import Variant
+from otree_cli.learners.feedback import Feedback
+from otree_cli.learners.named import resolve_learner
+from otree_cli.policies.argmax import fit_joint
+from otree_cli.reductions.bracket import Bracket, balanced_tree
+from otree_cli.reductions.offset import train_offset_tree
+from otree_cli.reductions.tournament import tournament, train_importance_weighted
+from otree_cli.reductions.weighting import with_sample_weights
+from otree_cli.seeds import Random, stream
+from otree_cli.simulation.finite import FiniteProblem
+from otree_cli.simulation.regret import Regrets, answers_of, argmax_regrets, offset_regrets, weighting_regrets
+
+CONTEXTS = 4
+_SETTINGS = {"offset": ("learner", "offset"), "argmax": ("learner",), "iw": ("learner", "eliminations")}
+
+
+def check_theorem(variant: Variant) -> None:
+    check_choice("algorithm with a regret bound", variant.name, _SETTINGS)
+    for key in variant.settings:
+        check_choice("setting in a bounds experiment", key, _SETTINGS[variant.name])
+    if isinstance(variant.settings.get("offset"), str):
+        raise InputError("The bound is for a constant offset. Give a number.")
+    resolve_learner(variant.settings.get("learner"), weighted=variant.name != "argmax")
+
+
+@dataclass(frozen=True)
+class BoundsCell:
+    seed: int
+    actions: int
+    repeat: int
+    log_sizes: tuple[int, ...]
+    variant: Variant
+    dataset: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.variant.id} with {self.actions} actions (repeat {self.repeat})"
+
+    def run(self, source: None) -> Outcome:
+        cases = [
+            {"case": case, "rows": rows, "policy_regret": regrets.policy, "base_regret": regrets.base}
+            | {"bound": regrets.bound, "ratio": regrets.ratio, "holds": regrets.holds}
+            for case, rows, regrets in self._cases()
+        ]
+        return {"cases": cases}
+
+    def _cases(self) -> Iterator[tuple[str, int, Regrets]]:
+        random = stream(self.seed, self.actions, self.repeat)
+        problem = FiniteProblem.draw(self.actions, CONTEXTS, random)
+        log = problem.sample(max(self.log_sizes), random)
+        for rows in self.log_sizes:
+            yield "trained", rows, self._trained(problem, log.take(np.arange(rows)), random)
+        for share in (0.1, 0.5):
+            yield "wrong", 0, self._wrong(problem, share, random)
+        if self.repeat == 0:
+            yield "worst", 0, self.worst()
+
+    def worst(self) -> Regrets:
+        """The first action is the best, and loses as cheaply as it can."""
+        first = np.arange(self.actions) == 0
+        if self.variant.name == "argmax":
+            # The two rivals are each misjudged by half their gap. The tie goes to the earlier, worse one.
+            rewards = np.where(np.roll(first, 1), 1.0, 0.0)
+            return argmax_regrets(
+                FiniteProblem.certain(rewards), np.where(first | (rewards > 0), 0.5, 0.0)[None]
+            )
+        # Importance weighting suffers most when every action pays nearly the same, and so adds weight.
+        rewards = np.where(first, 1.0, 0.99 if self.variant.name == "iw" else 0.0)
+        return self._regrets(FiniteProblem.certain(rewards), _script_against(0, self._bracket()))
+
+    def _trained(self, problem: FiniteProblem, log: Feedback, random: Random) -> Regrets:
+        learner = resolve_learner(self.variant.settings.get("learner"))
+        if self.variant.name == "argmax":
+            return argmax_regrets(
+                problem, fit_joint(learner, log, random).table(problem.contexts, np.arange(CONTEXTS))
+            )
+        train = with_sample_weights(learner, log.features, random)
+        if self.variant.name == "offset":
+            model = train_offset_tree(log, self._bracket(), train, self._offset)
+        else:
+            model = train_importance_weighted(log, self._eliminations, train)
+        return self._regrets(problem, answers_of(model.classifiers, problem.contexts))
+
+    def _wrong(self, problem: FiniteProblem, share: float, random: Random) -> Regrets:
+        """The best possible learner, with a share of its answers spoiled."""
+        means = problem.means
+        if self.variant.name == "argmax":
+            spoiled = random.random_sample(means.shape) < share
+            return argmax_regrets(problem, np.where(spoiled, random.random_sample(means.shape), means))
+        slots, script = list(means.T), []
+        for left, right in self._bracket().matches:
+            script.append((slots[right] > slots[left]) != (random.random_sample(CONTEXTS) < share))
+            slots += [
+                np.where(script[-1], slots[right], slots[left]),
+                np.where(script[-1], slots[left], slots[right]),
+            ]
+        return self._regrets(problem, np.array(script))
+
+    def _regrets(self, problem: FiniteProblem, script: Bools) -> Regrets:
+        if self.variant.name == "offset":
+            return offset_regrets(problem, script, self._offset)
+        return weighting_regrets(problem, script, self._eliminations)
+
+    def _bracket(self) -> Bracket:
+        if self.variant.name == "offset":
+            return balanced_tree(range(self.actions))
+        return tournament(self.actions, self._eliminations)[0]
+
+    @property
+    def _offset(self) -> float:
+        return float(self.variant.settings.get("offset", 0.5))
+
+    @property
+    def _eliminations(self) -> int:
+        return int(self.variant.settings.get("eliminations", 2))
+
+
+def _script_against(loser: int, bracket: Bracket) -> Bools:
+    slots, script = list(range(bracket.action_count)), []
+    for left, right in bracket.matches:
+        script.append([slots[left] == loser])
+        slots += [slots[right], slots[left]] if slots[left] == loser else [slots[left], slots[right]]
+    return np.array(script)

@@ -1,0 +1,172 @@
+"""One cell of an experiment: a data set, an algorithm and a repeat."""
+
+import time
+import warnings
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from otree_cli.arrays import Ints, Matrix, is_dense
+from otree_cli.data.encoding import fit_encoder
+from otree_cli.data.table import SparseRows
+from otree_cli.experiments.variants import Variant
+from otree_cli.learners.ensembles import Forest
+from otree_cli.learners.linear import Scaling
+from otree_cli.learners.tables import Greedy
+from otree_cli.policies.online import OnlinePolicy
+from otree_cli.policies.perceptron import AdaptiveReference
+from otree_cli.reductions.bracket import decide_in_blocks
+from otree_cli.seeds import derive_seed, stream
+from otree_cli.simulation.logging import LoggingPolicy, RewardKind, simulate_log
+from otree_cli.simulation.sources import Generated, Source, Stream, as_stream, as_world
+from otree_cli.simulation.worlds import World
+
+Outcome = dict[str, Any]
+"""What a cell measured, as JSON."""
+
+
+class Task(Protocol):
+    """Anything that a scheduler can run. Its `repr` must hold every setting that can change its outcome."""
+
+    @property
+    def dataset(self) -> str: ...
+
+    @property
+    def name(self) -> str: ...
+
+    def run(self, source: Any) -> Outcome: ...
+
+
+@dataclass(frozen=True)
+class Cell:
+    """With no `variant`, the cell measures the reference."""
+
+    seed: int
+    dataset: str
+    checksum: str
+    repeat: int
+    rows: int
+    variant: Variant | None
+
+    @property
+    def algorithm(self) -> str:
+        return self.variant.id if self.variant else "the reference"
+
+    @property
+    def name(self) -> str:
+        return f"{self.algorithm} on {self.dataset} ({self.rows:,} rows, repeat {self.repeat})"
+
+    @property
+    def own_seed(self) -> int:
+        return derive_seed(self.seed, self.dataset, self.repeat, "learner", self.algorithm)
+
+    def make_policy(self, variant: Variant) -> Any:
+        np.random.seed(self.own_seed)  # For a user's policy that draws from NumPy's global stream.
+        return variant.make(self.own_seed)
+
+
+@dataclass(frozen=True)
+class OfflineCell(Cell):
+    test_rows: int
+    logging: LoggingPolicy
+    rewards: RewardKind
+
+    def run(self, source: Source) -> Outcome:
+        random = stream(self.seed, self.dataset, self.repeat)
+        world = as_world(source, random)
+        order = random.permutation(len(world))
+        test, train = world.take(order[: self.test_rows]), world.take(order[self.test_rows :])
+        encoder = fit_encoder(train.features)
+        features, contexts, used = (
+            encoder.encode(train.features),
+            encoder.encode(test.features),
+            np.arange(self.rows),
+        )
+        if self.variant is None:
+            actions = _reference(train.take(used), features[used], test, contexts, self.own_seed)
+            return {"error": float(1 - test.pays(actions).mean())}
+        log = simulate_log(train, features, self.logging, self.rewards, random).take(used)
+        policy = self.make_policy(self.variant)
+        started = time.perf_counter()
+        policy.fit(log.features, log.actions, log.rewards, log.propensities)
+        fitted = time.perf_counter()
+        actions = np.asarray(policy.predict(contexts))
+        seconds = {"fit_seconds": fitted - started, "predict_seconds": time.perf_counter() - fitted}
+        if actions.shape != (len(test),) or not np.isin(actions, np.arange(log.action_count)).all():
+            raise ValueError(
+                f"predict must return one of the actions 0 to {log.action_count - 1} for each row"
+            )
+        return {"error": float(1 - test.pays(actions.astype(np.intp)).mean())} | seconds
+
+
+@dataclass(frozen=True)
+class OnlineCell(Cell):
+    def run(self, source: Source) -> Outcome:
+        rounds = as_stream(source, stream(self.seed, self.dataset, self.repeat))
+        if self.variant is None:
+            player: Any = AdaptiveReference(rounds.action_count, rounds.n_features)
+        else:
+            player = self.make_policy(self.variant)
+            player.start(rounds.action_count, rounds.n_features)
+        marks = np.unique(np.geomspace(min(10, self.rows), self.rows, 40).round().astype(np.int64))
+        mistakes, done, seconds = np.zeros(len(marks)), 0, 0.0
+        for rows, labels, optimal in rounds.chunks:
+            started = time.perf_counter()
+            played = (
+                optimal
+                if self.variant is None and optimal is not None
+                else _play(player, rows, labels, rounds)
+            )
+            seconds += time.perf_counter() - started
+            mistakes += np.searchsorted(done + np.flatnonzero(played != labels), marks)
+            done += len(labels)
+        curve = np.column_stack([marks, mistakes / marks]).tolist()
+        return {"error": curve[-1][1], "curve": curve, "fit_seconds": seconds}
+
+
+def attempt(task: Task, source: Any) -> Outcome:
+    """A failure is an outcome too, so that it costs no other cell."""
+    try:
+        return task.run(source)
+    except (Exception, SystemExit) as error:
+        return {"failure": f"{type(error).__name__}: {error}"}
+
+
+def reference_name(source: Source, online: bool) -> str:
+    if isinstance(source, Generated):
+        return "the optimal policy"
+    kind = "a linear SVM" if source.features.sparse is not None else "100 extra-trees"
+    return f"{'an adaptive linear learner' if online else kind} given the full labels"
+
+
+def _reference(train: World, features: Matrix, test: World, contexts: Matrix, seed: int) -> Ints:
+    count = len(train.action_names)
+    if test.means is not None:
+        return test.labels
+    if is_dense(features) or np.ptp(train.labels) == 0:
+        forest = Forest(100).multiclass(features, np.arange(len(train)), train.labels, count, seed)
+        return decide_in_blocks(Greedy(forest), contexts, count)
+    from sklearn.svm import LinearSVC
+
+    scaling = Scaling.of(features)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        model = LinearSVC(random_state=seed).fit(scaling.apply(features), train.labels)
+    return np.asarray(model.predict(scaling.apply(contexts)))
+
+
+def _play(player: Any, rows: SparseRows, labels: Ints, rounds: Stream) -> Ints:
+    """A user's own player is driven a round at a time, so that it never holds a label."""
+    if isinstance(player, OnlinePolicy | AdaptiveReference) and type(player).__module__.startswith(
+        "otree_cli."
+    ):
+        return player.play_stream(rows, labels)
+    from scipy.sparse import csr_matrix
+
+    matrix = csr_matrix((rows.values, rows.indices, rows.indptr), shape=(len(rows), rounds.n_features))
+    played = np.empty(len(rows), np.int64)
+    for row, context in enumerate(matrix):
+        action, propensity = player.play(context)
+        player.learn(context, action, float(action == labels[row]), propensity)
+        played[row] = action
+    return played

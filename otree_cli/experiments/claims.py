@@ -1,0 +1,113 @@
+"""The published claims, and the verdict that results give on each."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from otree_cli.arrays import Floats
+from otree_cli.estimators.paired import paired_sign
+from otree_cli.experiments.yaml_file import read_yaml
+from otree_cli.reports.bounds import BoundResults
+from otree_cli.reports.comparison import spell_mean
+from otree_cli.reports.results import Results, errors, mean_and_error
+from otree_cli.simulation.regret import TOLERANCE
+
+REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, NOT_RUN = "reproduced", "not reproduced", "inconclusive", "not run"
+RULES = (
+    "A figure is reproduced if ours is within the tolerance shown, not reproduced if it is outside by more than two "
+    "standard errors, and else inconclusive. For an ordering, ours is the Offset Tree's error minus its rival's, "
+    "and the verdict comes from a test at 5%: Wilcoxon's over the data sets, or on one set a paired t-test over the "
+    "repeats. For a bound, ours is the largest regret over its bound, an exact sum."
+)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """published.yaml explains the tests. With no `datasets`, all those of the experiment count."""
+
+    claim: str
+    source: str
+    experiment: str
+    test: str
+    algorithm: str
+    rival: str = ""
+    datasets: Sequence[str] = ()
+    published: float = math.nan
+    tolerance: float = 0.0
+
+    @property
+    def expectation(self) -> str:
+        words = {"better": "below 0", "bound": "at most 1", "tight": "1"}
+        return (
+            words.get(self.test)
+            or f"{self.published:.3f} ({'up to +' if self.test == 'at_most' else 'within '}{self.tolerance:g})"
+        )
+
+
+@dataclass(frozen=True)
+class Finding:
+    claim: Claim
+    ours: str
+    verdict: str
+
+
+def read_published() -> tuple[list[Claim], dict[str, str]]:
+    """The claims, and each source's citation and caveats."""
+    content = read_yaml(Path(__file__).with_name("published.yaml")).content
+    return [Claim(**entry) for entry in content["claims"]], content["sources"]
+
+
+def judge(claim: Claim, results: Results | BoundResults | None) -> Finding:
+    if results is None:
+        return Finding(claim, "", NOT_RUN)
+    if isinstance(results, BoundResults):
+        return _judge_bound(claim, results)
+    runs = [results.repeats(dataset, claim.algorithm) for dataset in claim.datasets or results.datasets]
+    if claim.test == "better":
+        rivals = [results.repeats(dataset, claim.rival) for dataset in claim.datasets or results.datasets]
+        gaps = np.array([errors(own) - errors(other) for own, other in zip(runs, rivals, strict=True)])
+        verdict = {-1: REPRODUCED, 0: INCONCLUSIVE, 1: NOT_REPRODUCED}[_sign(gaps)]
+        return Finding(claim, spell_mean(*mean_and_error(gaps.mean(axis=0))), verdict)
+    if claim.test == "slope":
+        ours, error = mean_and_error([_slope(np.array(run.curve)) for run in runs[0]])
+    else:
+        ours, error = mean_and_error(np.mean([errors(repeats) for repeats in runs], axis=0))
+    excess = (
+        ours - claim.published if claim.test == "at_most" else abs(ours - claim.published)
+    ) - claim.tolerance
+    return Finding(
+        claim,
+        spell_mean(ours, error),
+        REPRODUCED if excess <= 0 else NOT_REPRODUCED if excess > 2 * error else INCONCLUSIVE,
+    )
+
+
+def _judge_bound(claim: Claim, results: BoundResults) -> Finding:
+    runs = [run for run in results.runs if run.theorem == claim.algorithm]
+    if claim.test == "bound":
+        ratio, holds = max(run.ratio for run in runs), all(run.holds for run in runs)
+    else:
+        ratio = min(
+            max(run.ratio for run in runs if run.actions == count) for count in {run.actions for run in runs}
+        )
+        holds = abs(ratio - 1) <= TOLERANCE
+    return Finding(claim, f"{ratio:.3f}", REPRODUCED if holds else NOT_REPRODUCED)
+
+
+def _sign(gaps: Floats) -> int:
+    """Of differences by data set and repeat."""
+    from scipy.stats import wilcoxon
+
+    if len(gaps) == 1:
+        return paired_sign(gaps[0], 0.0)
+    means = gaps.mean(axis=1)
+    sides = {-1: "less", 1: "greater"} if means.any() else {}
+    return next((sign for sign, side in sides.items() if wilcoxon(means, alternative=side).pvalue < 0.025), 0)
+
+
+def _slope(curve: Floats) -> float:
+    late = np.log(np.maximum(curve[curve[:, 0] >= curve[-1, 0] / 10], 1e-300))
+    return float(np.polyfit(late[:, 0], late[:, 1], 1)[0])

@@ -1,0 +1,108 @@
+"""The schema of an experiment's config. docs/configs.md describes each key."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from otree_cli.errors import suggestion
+from otree_cli.experiments.yaml_file import Document
+
+_Named = BeforeValidator(lambda value: value if isinstance(value, dict) else {"name": value})
+_Listed = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
+_FolderName = Annotated[str, Field(pattern=r"^[^/\\.\x00][^/\\\x00]*$", max_length=150)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class Choice(_Section):
+    """A name, with its settings beside it."""
+
+    model_config = ConfigDict(extra="allow")
+    name: str
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class AlgorithmSpec(Choice):
+    id: str | None = Field(None, min_length=1)
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+
+
+class DatasetSpec(_Section):
+    name: str | None = Field(None, min_length=1)
+    id: str | None = Field(None, min_length=1)
+    path: str | None = None
+    label: str | None = None
+    drop: Annotated[list[str], _Listed] = []
+    text: Annotated[list[str], _Listed] = []
+    decimal: Literal["point", "comma"] | None = None
+    rows: int | None = Field(None, ge=10, le=10**10)
+    logging: Annotated[Choice, _Named] | None = None
+    rewards: Annotated[Choice, _Named] | None = None
+
+
+class StandIn(_Section):
+    """The name and note that results get when --datasets replaces the config's own data."""
+
+    name: _FolderName
+    note: str = ""
+
+
+class Config(_Section):
+    name: _FolderName
+    kind: Literal["offline", "online", "bounds"] = "offline"
+    note: str = ""
+    seed: int = Field(0, ge=0)
+    repeats: int = Field(10, ge=1, le=10_000)
+    test_fraction: float = Field(1 / 3, gt=0, lt=1)
+    logging: Annotated[Choice, _Named] = Choice(name="uniform")
+    rewards: Annotated[Choice, _Named] = Choice(name="binary")
+    datasets: Annotated[list[Annotated[DatasetSpec, _Named]], _Listed] = []
+    algorithms: Annotated[list[Annotated[AlgorithmSpec, _Named]], _Listed] = Field(min_length=1)
+    log_sizes: Annotated[list[Annotated[int, Field(ge=1)]], _Listed] = []
+    actions: list[Annotated[int, Field(ge=2, le=256)]] = []
+    stand_in: StandIn | None = None
+
+
+_SECTIONS: dict[object, type[BaseModel]] = {"datasets": DatasetSpec, "stand_in": StandIn}
+_UNUSED = {
+    "offline": {"actions"},
+    "online": {"actions", "test_fraction", "logging", "rewards", "log_sizes"},
+    "bounds": {"datasets", "test_fraction", "logging", "rewards", "stand_in"},
+}
+_NEEDED = {"offline": ["datasets"], "online": ["datasets"], "bounds": ["actions", "log_sizes"]}
+
+
+def parse_config(document: Document) -> Config:
+    if not isinstance(document.content, dict):
+        raise document.error(
+            (), "a config needs keys such as name, datasets and algorithms, but this has none."
+        )
+    try:
+        config = Config.model_validate(document.content)
+    except ValidationError as failure:
+        error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        location, key = (
+            error["loc"],
+            next((part for part in reversed(error["loc"]) if isinstance(part, str)), ""),
+        )
+        if error["type"] == "extra_forbidden":
+            message = f"unknown key {key!r}. {suggestion(key, _SECTIONS.get(location[0] if location[1:] else '', Config).model_fields)}"
+        elif error["type"] == "missing":
+            message = f"the key {key!r} is missing."
+        elif error["type"] == "string_pattern_mismatch":
+            message = f"{key} names a folder, so it cannot be empty, start with a point or hold a slash."
+        else:
+            message = f"{key} cannot be {'empty' if error['input'] is None else repr(error['input'])[:60]}. {error['msg']}."
+        raise document.error(location, message) from None
+    for key in sorted(_UNUSED[config.kind] & config.model_fields_set):
+        if getattr(config, key) != Config.model_fields[key].default:
+            raise document.error((key,), f"{key} has no meaning in an experiment of kind {config.kind}.")
+    for key in _NEEDED[config.kind]:
+        if not getattr(config, key):
+            raise document.error((key,), f"the key {key!r} is missing or empty.")
+    return config

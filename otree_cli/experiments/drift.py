@@ -1,0 +1,65 @@
+"""Compare stored results with fresh ones, within a tolerance.
+
+Splits and logs come from random streams that NumPy has frozen, and the trees are our own, so another
+platform changes only how a few ties fall. That moves a figure by less than a new seed would.
+"""
+
+import csv
+import math
+import re
+from collections.abc import Iterator
+
+LEAST_TOLERANCE = 0.01
+SINGLE_RUN_TOLERANCE = 0.05
+RULE = (
+    f"A mean may drift by {LEAST_TOLERANCE} or two of its standard errors, whichever is larger, and a single run by "
+    f"{SINGLE_RUN_TOLERANCE}."
+)
+_KEYS = ("dataset", "algorithm", "case", "actions", "rows", "repeat", "repeats", "cases", "holds")
+_FIGURE = re.compile(r"(-?\d+\.\d{3})(?: ± (\d+\.\d+))?")
+
+
+def csv_drift(stored: str, fresh: str) -> Iterator[str]:
+    old, new = (list(csv.DictReader(text.splitlines())) for text in (stored, fresh))
+    if len(old) != len(new):
+        yield f"it has {len(old)} rows, and should have {len(new)}"
+        return
+    for line, (before, now) in enumerate(zip(old, new, strict=True), 2):
+        for column, value in now.items():
+            spread = float(now.get(f"{column}_se") or 0)
+            tolerance = SINGLE_RUN_TOLERANCE if "repeat" in now else max(LEAST_TOLERANCE, 2 * spread)
+            if before.get(column) != value and (
+                column in _KEYS or not _near(before.get(column), value, tolerance)
+            ):
+                yield f"line {line} has {column} {before.get(column)}, but it is now {value}"
+
+
+def markdown_drift(stored: str, fresh: str) -> Iterator[str]:
+    """Figures with three decimals must be near. Ranks and counts of wins may turn on a tie, and are let be."""
+    old, new = table_rows(stored), table_rows(fresh)
+    if [len(row) for row in old] != [len(row) for row in new]:
+        yield "its tables have other rows or columns than they should"
+        return
+    for before, now in zip(old, new, strict=True):
+        for cell, value in zip(before, now, strict=True):
+            if _FIGURE.fullmatch(value) and has_drifted(cell, value):
+                yield f"{now[0]} has {cell}, but it is now {value}"
+
+
+def has_drifted(stored: str, fresh: str) -> bool:
+    before, now = _FIGURE.fullmatch(stored), _FIGURE.fullmatch(fresh)
+    if not before or not now:
+        return stored != fresh
+    return not _near(before[1], now[1], max(LEAST_TOLERANCE, 2 * float(now[2] or 0)))
+
+
+def table_rows(markdown: str) -> list[list[str]]:
+    lines = (line.strip() for line in markdown.splitlines())
+    return [[cell.strip(" *") for cell in line[1:-1].split("|")] for line in lines if line.startswith("|")]
+
+
+def _near(stored: str | None, fresh: str, tolerance: float) -> bool:
+    try:
+        return math.isclose(float(stored or ""), float(fresh), rel_tol=0, abs_tol=tolerance + 1e-9)
+    except ValueError:
+        return False

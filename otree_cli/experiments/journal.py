@@ -1,0 +1,94 @@
+"""Finished cells, kept on disk as they end, so that an interrupted run does only the rest."""
+
+import functools
+import hashlib
+import importlib.metadata
+import json
+import sqlite3
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from otree_cli.errors import InputError
+from otree_cli.experiments.cells import Outcome, Task
+
+FILE = ".otree-journal"
+
+
+class Journal:
+    """SQLite survives `kill -9`, and its lock, which dies with the process, keeps a second run out."""
+
+    def __init__(self, folder: Path, version: str) -> None:
+        self._path, self._version = folder / FILE, version
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            self._open()
+        except sqlite3.OperationalError as error:
+            busy = error.sqlite_errorname in ("SQLITE_BUSY", "SQLITE_READONLY_DBMOVED")
+            reason = "another run is writing there" if busy else error
+            raise InputError(f"Cannot use {folder}: {reason}. Wait, or choose another --out.") from None
+        except sqlite3.DatabaseError:  # A damaged journal costs only the time to redo its cells.
+            self._path.unlink()
+            self._open()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        empty = not self._database.execute("SELECT 1 FROM cells").fetchone()
+        if empty and sys.platform != "win32":
+            self._path.unlink(missing_ok=True)  # While the lock still holds, where the system allows that.
+        self._database.close()
+        if empty and sys.platform == "win32":
+            self._path.unlink(missing_ok=True)
+
+    def find(self, task: Task) -> Outcome | None:
+        row = self._database.execute("SELECT outcome FROM cells WHERE key = ?", [self._key(task)]).fetchone()
+        return json.loads(row[0]) if row else None
+
+    def record(self, task: Task, outcome: Outcome) -> None:
+        self._database.execute("REPLACE INTO cells VALUES (?, ?)", [self._key(task), json.dumps(outcome)])
+
+    def clear(self) -> None:
+        self._database.execute("DELETE FROM cells")
+
+    def _open(self) -> None:
+        self._database = sqlite3.connect(self._path, timeout=1, isolation_level=None)
+        try:
+            self._database.executescript(
+                "PRAGMA synchronous = OFF; BEGIN EXCLUSIVE; PRAGMA locking_mode = EXCLUSIVE;"
+                "CREATE TABLE IF NOT EXISTS cells (key TEXT PRIMARY KEY, outcome TEXT); COMMIT"
+            )
+        except sqlite3.Error:
+            self._database.close()
+            raise
+
+    def _key(self, task: Task) -> str:
+        return hashlib.sha256(f"{self._version} {task!r}".encode(errors="replace")).hexdigest()
+
+
+def library_versions() -> dict[str, str]:
+    names = ("otree-cli", "numpy", "scipy", "scikit-learn", "numba")
+    return {"python": sys.version.split()[0]} | {name: importlib.metadata.version(name) for name in names}
+
+
+@functools.cache
+def source_digest() -> str:
+    return _digest(Path(__file__).resolve().parents[1].rglob("*.py"))
+
+
+def code_version() -> str:
+    """Changes with this package's source, the libraries, and any loaded module that is the user's own."""
+    files = {
+        Path(file)
+        for module in list(sys.modules.values())
+        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
+    }
+    installed = [Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[1]]
+    own = [file for file in files if file.is_file() and not any(map(file.is_relative_to, installed))]
+    return f"{source_digest()} {library_versions()} {_digest(own)}"
+
+
+def _digest(files: Iterable[Path]) -> str:
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()

@@ -1,0 +1,185 @@
+"""Check a whole config, load its data, and lay out its cells, all before any work starts."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from otree_cli.data.dataset import Dataset
+from otree_cli.data.features import Selection
+from otree_cli.data.limits import check_limit
+from otree_cli.errors import InputError, check_choice
+from otree_cli.experiments.bounds import BoundsCell, check_theorem
+from otree_cli.experiments.cells import OfflineCell, OnlineCell, Task
+from otree_cli.experiments.config import Choice, Config, DatasetSpec, parse_config
+from otree_cli.experiments.shipped import find_config
+from otree_cli.experiments.variants import Variant, variants_of
+from otree_cli.experiments.yaml_file import Document, Location, read_yaml
+from otree_cli.reports.listener import Listener
+from otree_cli.simulation.logging import LOGGING, REWARDS
+from otree_cli.simulation.sources import Source, display_name, is_named, load_source
+
+
+@dataclass
+class Plan:
+    """`identity` tells one config from another, whatever flags it is run with."""
+
+    config: Config
+    identity: str
+    variants: list[Variant]
+    sources: dict[str, Source] = field(default_factory=dict)
+    checksums: dict[str, str] = field(default_factory=dict)
+    tasks: list[Task] = field(default_factory=list)
+
+
+def plan_file(
+    path: Path, listener: Listener, *, datasets: list[str] | None = None, **flags: int | None
+) -> Plan:
+    """`datasets` and the other flags that are not None override the file."""
+    path = find_config(path)
+    document = read_yaml(path)
+    if isinstance(document.content, dict):
+        document.content.setdefault("name", path.stem)
+    identity = digest(document.content)
+    if isinstance(document.content, dict):
+        changes: dict[str, Any] = {key: value for key, value in flags.items() if value is not None}
+        if datasets is not None:
+            changes |= _replace_datasets(document, datasets)
+        lines = {place: line for place, line in document.lines.items() if place[0] not in changes}
+        document = Document(document.content | changes, document.source, lines)
+    return make_plan(document, identity, path.parent, listener)
+
+
+def make_plan(document: Document, identity: str, folder: Path, listener: Listener) -> Plan:
+    config = parse_config(document)
+    plan = Plan(config, identity, [])
+    for number, spec in enumerate(config.algorithms):
+        with _at(document, ("algorithms", number), spec.settings):
+            for variant in variants_of(spec, "online" if config.kind == "online" else "offline", folder):
+                others = {other.id for other in plan.variants}
+                groups = {other.sweep.group for other in plan.variants if other.sweep}
+                if variant.id in others | groups or (variant.sweep and variant.sweep.group in others):
+                    raise InputError(f"two algorithms are called {variant.id!r}. Give one an id.")
+                if config.kind == "bounds":
+                    check_theorem(variant)
+                plan.variants.append(variant)
+    for key, kinds in (("logging", LOGGING), ("rewards", REWARDS)):
+        with _at(document, (key,), {}):
+            _simulator(key, kinds, getattr(config, key))
+    size = len(plan.variants) * config.repeats * max(len(config.datasets), len(config.actions))
+    check_limit(config.name, size * max(1, len(config.log_sizes)), 1_000_000, "cells")
+    for number, dataset in enumerate(config.datasets):
+        with _at(document, ("datasets", number), {}):
+            _add_dataset(plan, dataset, folder, listener)
+    plan.tasks += [
+        BoundsCell(config.seed, actions, repeat, tuple(sorted(set(config.log_sizes))), variant)
+        for variant in plan.variants
+        for actions in sorted(set(config.actions))
+        for repeat in range(config.repeats)
+    ]
+    return plan
+
+
+def digest(content: Any) -> str:
+    def ordered(value: Any) -> Any:
+        if isinstance(value, dict):
+            return sorted((str(key), ordered(inner)) for key, inner in value.items())
+        return [ordered(inner) for inner in value] if isinstance(value, list) else value
+
+    return hashlib.sha256(json.dumps(ordered(content), default=str).encode()).hexdigest()
+
+
+@contextlib.contextmanager
+def _at(document: Document, location: Location, settings: Mapping[str, Any]) -> Iterator[None]:
+    """Give an error the line of this entry, or of the one of its settings that the message names."""
+    try:
+        yield
+    except InputError as error:
+        named = [key for key in settings if key in str(error).partition(". ")[0]]
+        raise document.error((*location, *named[:1]), str(error)) from error
+
+
+def _replace_datasets(document: Document, names: list[str]) -> dict[str, Any]:
+    """A name picks the config's own entry if it has one, and a path is relative to where the user is."""
+    try:
+        config = parse_config(document)
+    except InputError:  # The flag may supply what is missing. Any other fault shows again later.
+        config = None
+    own = (
+        {_dataset_id(spec): spec.model_dump(exclude_none=True) for spec in config.datasets} if config else {}
+    )
+    entries = [own.get(name) or dataset_entry(name) for name in names]
+    stands_in = config and config.stand_in and not own.keys() >= set(names)
+    return {"datasets": entries} | (
+        config.stand_in.model_dump() if config and config.stand_in and stands_in else {}
+    )
+
+
+def dataset_entry(name: str) -> dict[str, Any]:
+    return {"name": name} if is_named(name) else {"path": str(Path(name).expanduser().absolute())}
+
+
+def _dataset_id(spec: DatasetSpec) -> str:
+    return spec.id or (spec.name if spec.path and spec.name else display_name(spec.path or spec.name or ""))
+
+
+def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener) -> None:
+    config, name, where = plan.config, _dataset_id(spec), spec.path or spec.name
+    online = config.kind == "online"
+    if where is None:
+        raise InputError("a data set needs a name or a path.")
+    if name in plan.sources:
+        raise InputError(f"two data sets are called {name!r}. Rename one, or give it an id in a config.")
+    if online and (spec.logging or spec.rewards):
+        raise InputError("logging and rewards have no meaning in an experiment of kind online.")
+    source = load_source(
+        where if not spec.path and is_named(where) else folder / Path(where).expanduser(),
+        label=spec.label,
+        selection=Selection(drop=spec.drop, text=spec.text),
+        decimal=spec.decimal,
+        rows=spec.rows,
+        online=online,
+    )
+    if isinstance(source, Dataset):
+        if not is_named(where) and (notices := source.notices()):
+            listener.notice(f"{name}: {'; '.join(notices)}.")
+        if (
+            online
+            and (rows := source.features.sparse) is not None
+            and not (lengths := np.diff(rows.indptr)).all()
+        ):
+            raise InputError(
+                f"{where}: data row {lengths.argmin() + 1} is empty, and a round needs a feature. Remove it."
+            )
+    plan.sources[name], plan.checksums[name] = source, source.checksum()
+    grid = [(variant, repeat) for variant in [*plan.variants, None] for repeat in range(config.repeats)]
+    common = (config.seed, name, plan.checksums[name])
+    if online:
+        plan.tasks += [OnlineCell(*common, repeat, len(source), variant) for variant, repeat in grid]
+        return
+    test_rows = min(max(1, round(len(source) * config.test_fraction)), len(source) - 1)
+    available = len(source) - test_rows
+    if max(config.log_sizes, default=0) > available:
+        listener.notice(f"{name} has {available:,} training rows, so its larger logs are cut to that.")
+    logging = _simulator("logging", LOGGING, spec.logging or config.logging)
+    rewards = _simulator("rewards", REWARDS, spec.rewards or config.rewards)
+    for size in sorted({min(size, available) for size in config.log_sizes or [available]}):
+        plan.tasks += [
+            OfflineCell(*common, repeat, size, variant, test_rows, logging, rewards)
+            for variant, repeat in grid
+        ]
+
+
+def _simulator(key: str, kinds: Mapping[str, Any], choice: Choice) -> Any:
+    check_choice(key, choice.name, kinds)
+    for setting in choice.settings:
+        check_choice(
+            f"setting of {choice.name}", setting, (f.name for f in dataclasses.fields(kinds[choice.name]))
+        )
+    return kinds[choice.name](**choice.settings)

@@ -1,0 +1,166 @@
+"""`otree reproduce`: run the published experiments, and write or check the table of verdicts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from otree_cli.data.catalogue import rcv1_is_cached
+from otree_cli.errors import InputError, check_choice
+from otree_cli.experiments import claims, drift
+from otree_cli.experiments.claims import NOT_RUN, Finding
+from otree_cli.experiments.folder import check_owner, read_manifest
+from otree_cli.experiments.plan import Plan, plan_file
+from otree_cli.experiments.runner import Finished, Workers, run, run_into
+from otree_cli.experiments.shipped import ROOT, shipped_config
+from otree_cli.files import write_bytes
+from otree_cli.reports.listener import Listener
+from otree_cli.reports.sheet import Sheet, markdown, markdown_text
+
+_TITLE = "The published claims, tested"
+_ALWAYS = ("bounds", "uci", "dudik2011", "banditron")
+
+
+@dataclass(frozen=True)
+class Report:
+    folder: Path
+    findings: list[Finding]
+    problems: list[str]
+
+    def summary(self) -> Sheet:
+        rows = [[finding.claim.claim, finding.ours, finding.verdict] for finding in self.findings]
+        return Sheet(_TITLE, ["claim", "ours", "verdict"], rows, labels=3)
+
+    def page(self) -> str:
+        rows = [_row(finding) for finding in self.findings]
+        sheet = Sheet(
+            _TITLE, ["claim", "source", "published", "ours", "verdict"], rows, caption=claims.RULES, labels=5
+        )
+        sources = "".join(f"- **{key}**: {text}\n" for key, text in claims.read_published()[1].items())
+        ran = dict.fromkeys(f.claim.experiment for f in self.findings if f.verdict != NOT_RUN)
+        links = ", ".join(f"[{name}]({name}/table.md)" for name in ran)
+        return (
+            f"{markdown(sheet, 1)}\n`otree reproduce` wrote this page, from {links}. `otree reproduce --check` recomputes "
+            f"it, and fails if a bound breaks, a verdict changes or a figure drifts. {drift.RULE}\n\n## Sources\n\n{sources}"
+        )
+
+
+def write(
+    folder: Path,
+    rcv1: Path | None,
+    only: list[str] | None,
+    workers: Workers,
+    listener: Listener,
+    *,
+    force: bool,
+) -> Report:
+    if only is not None:
+        raise InputError("--only goes with --check. To write one experiment's results, use `otree run`.")
+    plans, page = _plans(rcv1, None, listener), folder / "README.md"
+    if not force:
+        if page.exists() and not _is_ours(page):
+            raise InputError(
+                f"{page} is not a page that otree wrote. Choose another --out, or replace it with --force."
+            )
+        for plan in plans:
+            check_owner(folder / plan.config.name, plan)
+    finished = {
+        plan.config.name: run_into(folder / plan.config.name, plan, workers, listener, force=force)
+        for plan in plans
+    }
+    report = _report(folder, finished)
+    write_bytes(page, report.page().encode())
+    return report
+
+
+def check(
+    folder: Path | None, rcv1: Path | None, only: list[str] | None, workers: Workers, listener: Listener
+) -> Report:
+    """Against `folder`, else the results here, else those that came with the package."""
+    folder = folder or (
+        Path("results")
+        if Path("results/README.md").is_file() and Path("results/uci").is_dir()
+        else ROOT / "results"
+    )
+    if not (folder / "README.md").is_file():
+        raise InputError(f"{folder} has no README.md to check. Run `otree reproduce` to write it.")
+    stored = {row[0]: row for row in drift.table_rows(_read(folder / "README.md"))}
+    finished, comparable, problems = {}, set(), []
+    for plan in _plans(rcv1, only, listener):
+        name = plan.config.name
+        finished[name] = run(plan, workers, listener)
+        # Nothing stored speaks for a corpus that was not at hand then, or for another sample of it.
+        if name in _ALWAYS or read_manifest(folder / name).get("checksums") == plan.checksums:
+            comparable.add(name)
+            problems += _file_drift(folder / name, finished[name])
+        else:
+            listener.notice(f"{folder} has no results for this {name} data, so its figures are not compared.")
+    report = _report(folder, finished)
+    for finding in report.findings:
+        if finding.claim.experiment in comparable and finding.verdict != NOT_RUN:
+            problems += _claim_drift(stored.get(markdown_text(finding.claim.claim)), finding)
+    return Report(folder, report.findings, report.problems + problems)
+
+
+def _plans(rcv1: Path | None, only: list[str] | None, listener: Listener) -> list[Plan]:
+    wanted: dict[str, tuple[str, list[str] | None]] = {name: (name, None) for name in _ALWAYS}
+    if rcv1:
+        wanted["rcv1-sample"] = ("rcv1", [str(rcv1.absolute())])
+    if rcv1_is_cached():
+        wanted["rcv1"] = ("rcv1", None)
+    for name in only or ():
+        check_choice("experiment", name, wanted)
+    return [
+        plan_file(shipped_config(config), listener, datasets=data)
+        for name, (config, data) in wanted.items()
+        if not only or name in only
+    ]
+
+
+def _report(folder: Path, finished: dict[str, Finished]) -> Report:
+    """A broken bound still gives a verdict. An experiment with a cell that crashed gives none."""
+    whole = {name: done.results for name, done in finished.items() if done.is_whole}
+    findings = [claims.judge(claim, whole.get(claim.experiment)) for claim in claims.read_published()[0]]
+    return Report(folder, findings, [failure for done in finished.values() for failure in done.failures])
+
+
+def _row(finding: Finding) -> list[str]:
+    return [
+        finding.claim.claim,
+        finding.claim.source,
+        finding.claim.expectation,
+        finding.ours,
+        finding.verdict,
+    ]
+
+
+def _file_drift(folder: Path, finished: Finished) -> Iterator[str]:
+    fresh = finished.text_files()
+    for name, compare in (
+        ("summary.csv", drift.csv_drift),
+        ("runs.csv", drift.csv_drift),
+        ("table.md", drift.markdown_drift),
+    ):
+        found = (
+            compare(_read(folder / name), fresh[name].decode())
+            if (folder / name).is_file()
+            else ["it is missing"]
+        )
+        yield from (f"{folder / name}: {difference}" for difference in found)
+
+
+def _claim_drift(stored: list[str] | None, finding: Finding) -> Iterator[str]:
+    fresh = _row(finding)
+    if stored is None or len(stored) != len(fresh):
+        yield f"README.md has no row for {fresh[0]!r}"
+    elif stored[-1] != NOT_RUN:
+        for before, now in zip(stored[1:], fresh[1:], strict=True):
+            if drift.has_drifted(before, now):
+                yield f"README.md, {fresh[0]!r}: it says {before!r}, but that is now {now!r}"
+
+
+def _is_ours(page: Path) -> bool:
+    return _read(page).startswith(f"# {_TITLE}")
+
+
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8", errors="replace")

@@ -1,0 +1,91 @@
+"""The algorithms of a config: sweeps spelled out, and a researcher's own classes found."""
+
+import hashlib
+import itertools
+import pkgutil
+import sys
+import types
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from otree_cli.data.limits import check_limit
+from otree_cli.data.text import check_file
+from otree_cli.errors import InputError
+from otree_cli.experiments.config import AlgorithmSpec
+from otree_cli.policies.registry import ALGORITHMS, find_algorithm, make_policy, merge_settings
+from otree_cli.reports.results import SweepPoint
+
+_METHODS = {"offline": ("fit", "predict"), "online": ("start", "play", "learn")}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One algorithm at one setting. A class from a file carries its `code`, so that a worker needs no copy."""
+
+    id: str
+    name: str
+    settings: dict[str, Any]
+    sweep: SweepPoint | None = None
+    code: bytes | None = None
+    folder: str = ""
+    """Where the config is, so that modules beside it can be imported."""
+
+    def policy_class(self) -> Any:
+        if self.folder and self.folder not in sys.path:
+            sys.path.append(self.folder)
+        if self.name in ALGORITHMS:
+            return ALGORITHMS[self.name].load()
+        if self.code is None:
+            return pkgutil.resolve_name(self.name)
+        file, _, attribute = self.name.rpartition(":")
+        name = f"otree_user_{hashlib.sha256(self.code).hexdigest()[:16]}"
+        if not hasattr(sys.modules.get(name), attribute):
+            module = sys.modules[name] = types.ModuleType(name)
+            module.__file__ = str(Path(self.folder, file))
+            exec(compile(self.code, module.__file__, "exec", dont_inherit=True), vars(module))
+        return getattr(sys.modules[name], attribute)
+
+    def make(self, seed: int) -> Any:
+        return make_policy(self.policy_class(), self.settings, seed)
+
+
+def variants_of(spec: AlgorithmSpec, ability: str, folder: Path) -> Iterator[Variant]:
+    """Each is made once, so that a wrong name or setting shows before any work starts."""
+    file, _, attribute = spec.name.rpartition(":")
+    code, group = None, spec.id or attribute.rpartition(".")[2]
+    if file.endswith(".py"):
+        check_file(folder / file)
+        code = (folder / file).read_bytes()
+    elif not file and "." not in spec.name:
+        find_algorithm(spec.name, ability)
+    if twice := spec.sweep.keys() & spec.settings.keys():
+        raise InputError(f"{min(twice)!r} is both set and swept.")
+    for count, values in enumerate(itertools.product(*spec.sweep.values()), 1):
+        check_limit("sweep", count, 1000, "settings")
+        point = dict(zip(spec.sweep, values, strict=True))
+        label = f"[{' '.join(f'{key}={_spell(value)}' for key, value in point.items())}]" if point else ""
+        sweep = SweepPoint(group, point) if point else None
+        variant = Variant(
+            group + label, spec.name, merge_settings(spec.settings, point), sweep, code, str(folder.resolve())
+        )
+        _try_out(variant, ability)
+        yield variant
+
+
+def _spell(value: Any) -> str:
+    return " ".join(map(_spell, value.values())) if isinstance(value, dict) else str(value)
+
+
+def _try_out(variant: Variant, ability: str) -> None:
+    try:
+        policy = variant.make(0)
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:  # The user's own code may raise anything.
+        raise InputError(f"Cannot make {variant.name}: {type(error).__name__}: {error}") from error
+    if missing := [method for method in _METHODS[ability] if not hasattr(policy, method)]:
+        raise InputError(
+            f"{variant.name} has no method {missing[0]!r}. It needs {', '.join(_METHODS[ability])}."
+        )

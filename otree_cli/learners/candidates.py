@@ -1,0 +1,123 @@
+"""Ways to predict every action's reward from a log, and which of them suit a given log."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from otree_cli.arrays import Floats, Ints, is_dense
+from otree_cli.learners import kernel
+from otree_cli.learners.ensembles import Boosting, Forest
+from otree_cli.learners.feedback import Feedback
+from otree_cli.learners.leaf_size import choose_leaf_size
+from otree_cli.learners.linear import ridge
+from otree_cli.learners.named import Learner, fit_regressor
+from otree_cli.learners.scorers import Constant, Scorer
+from otree_cli.learners.tables import PerAction, RewardModel
+from otree_cli.seeds import Random, next_seed
+
+
+def per_action(learner: Learner, log: Feedback, random: Random) -> PerAction:
+    return PerAction(
+        tuple(
+            fit_regressor(learner, log.features, rows, log.rewards[rows], next_seed(random))
+            for rows in log.rows_by_action()
+        )
+    )
+
+
+def is_narrow(log: Feedback) -> bool:
+    """Whether a few thousand rows at a time may be handled as dense ones."""
+    return bool(log.features.shape[1] <= (1000 if is_dense(log.features) else 200))
+
+
+class Candidates:
+    """Each method fits one kind of model to part of the log. Settings are chosen once, on the whole."""
+
+    def __init__(self, log: Feedback, residuals: Floats, random: Random) -> None:
+        self._log, self._residuals, self._random = log, log.with_rewards(residuals), random
+        self._landmarks = int(np.clip(np.sqrt(1.5e9 / len(log)), 60, 600))
+        self._trees = int(np.clip(8e5 / len(log), 20, 100))
+        self._gammas: dict[str, float] = {}
+
+    @cached_property
+    def space(self) -> kernel.Space:
+        return kernel.Space.of(self._log.features)
+
+    @cached_property
+    def leaf(self) -> int:
+        surplus = self._residuals.rewards / self._log.propensities
+        return choose_leaf_size(self._log, surplus, self.tries, self._random)
+
+    @cached_property
+    def tries(self) -> int:
+        return forest_tries(self._log.features.shape[1])
+
+    def linear(self, log: Feedback) -> RewardModel:
+        if is_narrow(log):
+            return PerAction(tuple(self._kernels(self._action_problems(log), 0.0)))
+        return PerAction(tuple(_wide_ridge(log, rows) for rows in log.rows_by_action()))
+
+    def kernel(self, log: Feedback) -> RewardModel:
+        gamma = self._gamma("actions", lambda: self._action_problems(self._sample(self._residuals)))
+        return PerAction(tuple(self._kernels(self._action_problems(log), gamma)))
+
+    def forest(self, log: Feedback) -> RewardModel:
+        return per_action(Forest(self._trees, -(-self.leaf // 2), self.tries), log, self._random)
+
+    def small_forest(self, log: Feedback) -> RewardModel:
+        return per_action(Forest(10, max(2, self.leaf), self.tries), log, self._random)
+
+    def boosted(self, log: Feedback) -> RewardModel:
+        return per_action(Boosting(), log, self._random)
+
+    def weighted_forest(self, log: Feedback) -> RewardModel:
+        """Importance weighting: which action a rewarded row tends to have."""
+        rows, weights = _rewarded(log)
+        forest = Forest(self._trees, self.leaf, self.tries)
+        return forest.multiclass(
+            log.features, rows, log.actions[rows], log.action_count, next_seed(self._random), weights
+        )
+
+    def weighted_kernel(self, log: Feedback) -> RewardModel:
+        gamma = self._gamma("rewarded", lambda: self._class_problem(self._sample(self._log)))
+        return self._kernels(self._class_problem(log), gamma)[0]
+
+    def _kernels(self, problems: list["kernel.Problem"], gamma: float) -> list["kernel.Kernel"]:
+        return kernel.fit_kernels(self.space, problems, gamma, self._landmarks, self._random)[0]
+
+    def _gamma(self, key: str, problems: Callable[[], list["kernel.Problem"]]) -> float:
+        if key not in self._gammas:
+            self._gammas[key] = kernel.choose_gamma(
+                self.space, problems(), min(200, self._landmarks), self._random
+            )
+        return self._gammas[key]
+
+    def _sample(self, log: Feedback) -> Feedback:
+        return log.take(self._random.permutation(len(log))[:20_000])
+
+    def _action_problems(self, log: Feedback) -> list["kernel.Problem"]:
+        return [
+            kernel.Problem(self.space.place(log.features[rows]), log.rewards[rows, None], np.ones(len(rows)))
+            for rows in log.rows_by_action()
+        ]
+
+    def _class_problem(self, log: Feedback) -> list["kernel.Problem"]:
+        rows, weights = _rewarded(log)
+        targets = 1.0 * (log.actions[rows, None] == np.arange(log.action_count))
+        return [kernel.Problem(self.space.place(log.features[rows]), targets, weights)]
+
+
+def forest_tries(columns: int) -> int:
+    """More than the usual root of the number of columns: in a noisy log, few columns matter."""
+    return int(min(max(np.sqrt(columns), min(columns / 2, 16), min(columns, 2)), 100))
+
+
+def _rewarded(log: Feedback) -> tuple[Ints, Floats]:
+    weights = log.rewards / log.propensities + (0 if log.rewards.any() else 1)
+    rows = np.flatnonzero(weights > 0)
+    return rows, weights[rows] / weights[rows].mean()
+
+
+def _wide_ridge(log: Feedback, rows: Ints) -> Scorer:
+    return ridge(log.features[rows], log.rewards[rows], 1.0) if len(rows) > 1 else Constant(0.0)

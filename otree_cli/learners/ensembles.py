@@ -1,0 +1,127 @@
+"""The `forest` and `boosting` learners, both made of randomised trees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from otree_cli.arrays import Bools, Floats, Ints, Matrix
+from otree_cli.errors import check_number, check_whole
+from otree_cli.learners.random_trees import Grower
+from otree_cli.learners.scorers import Constant, Scorer
+from otree_cli.learners.trees import Trees, sum_of_trees
+from otree_cli.seeds import Random
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Extra-trees. `max_features` cuts are tried at a node: by default, the root of the columns' number."""
+
+    n_estimators: int = 50
+    min_samples_leaf: int = 1
+    max_features: int | None = None
+    max_depth: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None or not name.startswith("max_"):
+                check_whole(name, value, 1)
+
+    def classifier(
+        self, features: Matrix, rows: Ints, labels: Bools, weights: Floats | None, seed: int
+    ) -> Trees:
+        return self.regressor(features, rows, np.where(labels, 1.0, -1.0), seed, weights)
+
+    def regressor(
+        self, features: Matrix, rows: Ints, targets: Floats, seed: int, weights: Floats | None = None
+    ) -> Trees:
+        return self._fit(Grower.of(features, rows), targets, weights, seed, None, 1)
+
+    def multiclass(
+        self,
+        features: Matrix,
+        rows: Ints,
+        classes: Ints,
+        width: int,
+        seed: int,
+        weights: Floats | None = None,
+    ) -> Trees:
+        """A model whose `table` holds each class's probability."""
+        return self._fit(Grower.of(features, rows), np.ones(len(rows)), weights, seed, classes, width)
+
+    def _fit(
+        self,
+        grower: Grower,
+        targets: Floats,
+        weights: Floats | None,
+        seed: int,
+        classes: Ints | None,
+        width: int,
+    ) -> Trees:
+        weights = np.ones(grower.size) if weights is None else weights
+        trees = [
+            grower.grow(
+                targets,
+                weights,
+                seed * 65_537 + number,
+                leaf=self.min_samples_leaf,
+                tries=self.max_features,
+                depth=self.max_depth,
+                outputs=classes,
+                width=width,
+            )
+            for number in range(self.n_estimators)
+        ]
+        return trees[0] if len(trees) == 1 else sum_of_trees(trees, 1 / len(trees))
+
+
+@dataclass(frozen=True)
+class Boosting:
+    """Least-squares gradient boosting. From 200 rows up, a sixth of them decides when to stop."""
+
+    n_estimators: int = 300
+    learning_rate: float = 0.1
+    max_depth: int = 4
+    min_samples_leaf: int = 10
+
+    def __post_init__(self) -> None:
+        for name in ("n_estimators", "max_depth", "min_samples_leaf"):
+            check_whole(name, getattr(self, name), 1)
+        check_number("learning_rate", self.learning_rate, 0, 1, above=True)
+
+    def classifier(
+        self, features: Matrix, rows: Ints, labels: Bools, weights: Floats | None, seed: int
+    ) -> Scorer:
+        return self.regressor(features, rows, np.where(labels, 1.0, -1.0), seed, weights)
+
+    def regressor(
+        self, features: Matrix, rows: Ints, targets: Floats, seed: int, weights: Floats | None = None
+    ) -> Scorer:
+        weights = np.ones(len(rows)) if weights is None else weights
+        random, grower = Random(seed), Grower.of(features, rows)
+        held = random.permutation(len(rows))[: len(rows) // 6 if len(rows) >= 200 else 0]
+        used = np.delete(np.arange(len(rows)), held)
+        leaf = max(1, min(self.min_samples_leaf, len(used) // 10), len(used) // 200)
+        tries = min(max(grower.columns, 8), 50)
+        bias = float(np.average(targets, weights=weights))
+        residuals = targets - bias
+        trees: list[Trees] = []
+        losses = [weights[held] @ residuals[held] ** 2]
+        for number in range(self.n_estimators if len(held) else min(self.n_estimators, 50)):
+            sample = used[random.random_sample(len(used)) < 0.5] if len(held) else used
+            trees.append(
+                grower.grow(
+                    residuals,
+                    weights,
+                    seed * 65_537 + number,
+                    leaf=leaf,
+                    tries=tries,
+                    depth=self.max_depth,
+                    positions=sample,
+                )
+            )
+            residuals -= self.learning_rate * trees[-1].score(features, rows)
+            losses.append(weights[held] @ residuals[held] ** 2 if len(held) else -len(trees))
+            if len(trees) - np.argmin(losses) >= 15:
+                break
+        kept = trees[: np.argmin(losses)]
+        return sum_of_trees(kept, self.learning_rate, bias) if kept else Constant(bias)

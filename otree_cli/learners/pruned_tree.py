@@ -1,0 +1,253 @@
+"""A pruned decision tree in the manner of C4.5, for two classes or for numbers.
+
+scikit-learn has neither the gain ratio nor the charge for a threshold, and without them the published
+Offset Tree errors are missed. The grower sorts the nonzero cells once and keeps them sorted as it
+splits, so that dense and sparse features give the same tree.
+"""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from otree_cli.arrays import Bools, Floats, Ints, Matrix, is_dense
+from otree_cli.compiling import inlined, kernel
+from otree_cli.errors import check_number, check_whole
+from otree_cli.learners.trees import Trees
+
+_WEIGHT, _SUM, _COUNT = range(3)
+
+
+@dataclass(frozen=True)
+class PrunedTree:
+    """`confidence` is C4.5's pruning level: lower prunes more, and 0.5 prunes least."""
+
+    max_depth: int | None = None
+    min_samples_leaf: int = 2
+    confidence: float = 0.25
+
+    def __post_init__(self) -> None:
+        if self.max_depth is not None:
+            check_whole("max_depth", self.max_depth, 1)
+        check_whole("min_samples_leaf", self.min_samples_leaf, 1)
+        check_number("confidence", self.confidence, 0, 0.5, above=True)
+
+    def classifier(
+        self, features: Matrix, rows: Ints, labels: Bools, weights: Floats | None, seed: int
+    ) -> Trees:
+        feature, threshold, child, totals = self._grow(features[rows], labels * 1.0, weights, entropy=True)
+        weight, positive = totals[:, _WEIGHT], totals[:, _SUM]
+        errors = pessimistic_errors(weight, np.minimum(positive, weight - positive), self.confidence)
+        _prune(feature, child, errors, 0.1)
+        return _tree(feature, threshold, child, 2 * positive / weight - 1)
+
+    def regressor(self, features: Matrix, rows: Ints, targets: Floats, seed: int) -> Trees:
+        feature, threshold, child, totals = self._grow(features[rows], targets, None, entropy=False)
+        # Each leaf is charged, as by Mallows's Cp, a multiple of the targets' variance.
+        charge = 6 * targets.var() * math.log(self.confidence) / math.log(0.25)
+        _prune(feature, child, charge - totals[:, _SUM] ** 2 / totals[:, _WEIGHT], 0.0)
+        return _tree(feature, threshold, child, totals[:, _SUM] / totals[:, _WEIGHT])
+
+    def _grow(
+        self, features: Matrix, targets: Floats, weights: Floats | None, entropy: bool
+    ) -> tuple[Ints, Floats, Ints, Floats]:
+        counts = np.arange(len(targets) + 1.0 if entropy and weights is None else 0)
+        table = counts * np.log2(np.maximum(counts, 1))
+        weights = np.ones(len(targets)) if weights is None else weights
+        stats = np.stack([weights, weights * targets], axis=1).astype(np.float32)
+        depth = self.max_depth or len(targets)
+        return _grow(*_sorted_cells(features), stats, table, entropy, self.min_samples_leaf, depth)
+
+
+def pessimistic_errors(weight: Floats, errors: Floats, confidence: float) -> Floats:
+    """The upper confidence limit on a leaf's errors: exact for none, Wilson's from one, linear between."""
+    z = NormalDist().inv_cdf(1 - confidence)
+    rate = np.minimum((np.maximum(errors, 1) + 0.5) / weight, 1)
+    spread = z * np.sqrt(rate * (1 - rate) / weight + (z / weight) ** 2 / 4)
+    wilson = weight * (rate + z * z / (2 * weight) + spread) / (1 + z * z / weight)
+    clean = weight * (1 - confidence ** (1 / weight))
+    return np.where(errors < 1, clean + errors * (wilson - clean), wilson)
+
+
+def _sorted_cells(features: Matrix) -> tuple[Ints, Floats, Ints]:
+    """The column, value and row of each nonzero cell, in order of column and then of value."""
+    if is_dense(features):
+        block = np.ascontiguousarray(features.T, np.float32)
+        order = np.argsort(block, axis=1).astype(np.int32)
+        values = np.take_along_axis(block, order, axis=1)
+        kept = values != 0
+        return np.repeat(np.arange(len(block), dtype=np.int32), kept.sum(axis=1)), values[kept], order[kept]
+    cells = features.tocoo()
+    values = cells.data.astype(np.float32)
+    order = np.lexsort((values, cells.col))
+    order = order[values[order] != 0]
+    return cells.col[order].astype(np.int32), values[order], cells.row[order].astype(np.int32)
+
+
+def _tree(feature: Ints, threshold: Floats, child: Ints, values: Floats) -> Trees:
+    """Drop the nodes that pruning cut off."""
+    kept = feature != -2
+    inner, number = feature[kept] >= 0, np.cumsum(kept) - 1
+    child = np.where(inner, number[child[kept]], np.cumsum(~inner) - 1).astype(np.int32)
+    leaves = values[kept][~inner].astype(np.float32)
+    return Trees(
+        np.zeros(1, np.int32), feature[kept], threshold[kept], child, np.zeros(len(leaves), np.int32), leaves
+    )
+
+
+@kernel
+def _prune(feature: Ints, child: Ints, costs: Floats, margin: float) -> None:
+    """Make a leaf (-1) of each node that costs no more than its subtree, and mark what lay below (-2)."""
+    for node in range(len(feature) - 1, -1, -1):
+        if feature[node] >= 0:
+            below = costs[child[node]] + costs[child[node] + 1]
+            if costs[node] <= below + margin:
+                feature[node] = -1
+            else:
+                costs[node] = below
+    for node in range(len(feature)):
+        if feature[node] < 0 and child[node] > 0:
+            feature[child[node]] = feature[child[node] + 1] = -2
+
+
+@inlined
+def _xlogx(amount: float, table: Floats) -> float:
+    if len(table) > 0:
+        return table[np.uint32(amount)]  # type: ignore[no-any-return]
+    return amount * math.log2(amount) if amount > 0 else 0.0
+
+
+@inlined
+def _purity(weight: float, total: float, entropy: bool, table: Floats) -> float:
+    if entropy:
+        return _xlogx(total, table) + _xlogx(weight - total, table) - _xlogx(weight, table)
+    return total * total / weight
+
+
+@kernel
+def _best_cut(
+    values: Floats, rows: Ints, stats: Floats, node: Floats, table: Floats, entropy: bool, least: float
+) -> tuple[float, float, float]:
+    """The gain, threshold and weight on the left of the best cut along one column's nonzero cells."""
+    zero_weight, zero_sum, zeros = node[_WEIGHT], node[_SUM], node[_COUNT] - len(rows)
+    for position in range(len(rows) if zeros > 0 else 0):
+        zero_weight -= stats[rows[position], _WEIGHT]
+        zero_sum -= stats[rows[position], _SUM]
+    best, threshold, best_weight, cuts = -np.inf, 0.0, 0.0, 0
+    weight, total, previous, position = 0.0, 0.0, -np.inf, 0
+    while position < len(rows) or zeros > 0:
+        if zeros > 0 and (position == len(rows) or values[position] > 0):
+            value, more_weight, more_sum, zeros = 0.0, zero_weight, zero_sum, 0.0
+        else:
+            row = np.uint32(rows[position])
+            value, more_weight, more_sum = float(values[position]), stats[row, _WEIGHT], stats[row, _SUM]
+            position += 1
+        if value > previous and least <= weight <= node[_WEIGHT] - least:
+            cuts += 1
+            right = _purity(node[_WEIGHT] - weight, node[_SUM] - total, entropy, table)
+            purity = _purity(weight, total, entropy, table) + right
+            if purity > best + 1e-9:
+                middle = float(np.float32(previous / 2 + value / 2))
+                best, threshold, best_weight = purity, middle if middle < value else previous, weight
+        weight, total, previous = weight + more_weight, total + more_sum, value
+    gain = best - _purity(node[_WEIGHT], node[_SUM], entropy, table)
+    return gain - (math.log2(cuts) if entropy and cuts > 0 else 0.0), threshold, best_weight
+
+
+@kernel
+def _best_split(
+    columns: Ints,
+    values: Floats,
+    rows: Ints,
+    stats: Floats,
+    node: Floats,
+    table: Floats,
+    entropy: bool,
+    leaf: int,
+    found: Floats,
+) -> tuple[int, int, float]:
+    """The span of cells of the column to split on, which is empty if none gains, and the threshold."""
+    least = max(leaf, min(25.0, 0.05 * node[_WEIGHT])) if entropy else float(leaf)
+    start, count, gains = 0, 0, 0.0
+    for stop in range(1, len(columns) + 1):
+        if stop < len(columns) and columns[stop] == columns[start]:
+            continue
+        gain, threshold, left = _best_cut(
+            values[start:stop], rows[start:stop], stats, node, table, entropy, least
+        )
+        if gain > 1e-9:
+            merit = gain / -_purity(node[_WEIGHT], left, True, table) if entropy else gain
+            found[count, 0], found[count, 1], found[count, 2] = gain, merit, threshold
+            found[count, 3], found[count, 4] = start, stop
+            count, gains = count + 1, gains + gain
+        start = stop
+    best = -1
+    for entry in range(count):  # The best gain ratio among the columns whose gain is at least average.
+        if found[entry, 0] >= gains / count - 1e-9 and (best < 0 or found[entry, 1] > found[best, 1] + 1e-12):
+            best = entry
+    return (int(found[best, 3]), int(found[best, 4]), found[best, 2]) if best >= 0 else (0, 0, 0.0)
+
+
+@kernel
+def _partition(items: Ints, rows: Ints, right: Bools, spare: Ints) -> int:
+    """Move the items whose rows go left to the front, keeping their order. Returns how many did."""
+    kept, moved = np.uint64(0), np.uint64(0)
+    for position in range(len(items)):
+        item, goes_right = items[position], right[np.uint32(rows[position])]
+        items[kept] = spare[moved] = item
+        kept += np.uint64(not goes_right)
+        moved += np.uint64(goes_right)
+    for position in range(np.int64(moved)):
+        items[np.int64(kept) + position] = spare[position]
+    return np.int64(kept)  # type: ignore[return-value]
+
+
+@kernel
+def _grow(
+    columns: Ints,
+    values: Floats,
+    rows: Ints,
+    stats: Floats,
+    table: Floats,
+    entropy: bool,
+    leaf: int,
+    max_depth: int,
+) -> tuple[Ints, Floats, Ints, Floats]:
+    size = 2 * len(stats)
+    feature, child = np.full(size, -1, np.int32), np.zeros(size, np.int32)
+    threshold, totals = np.zeros(size, np.float32), np.zeros((size, 3))
+    members, right = np.arange(len(stats), dtype=np.int32), np.zeros(len(stats), np.bool_)
+    spare = np.zeros(max(len(rows), len(stats)) + 1, np.int32)
+    found = np.zeros((columns[-1] + 1 if len(columns) else 0, 5))
+    pending, nodes = [(0, 0, len(stats), 0, len(rows), 0)], 1
+    while len(pending) > 0:
+        node, first, last, start, stop, depth = pending.pop()
+        inside, lowest, highest = members[first:last], np.inf, -np.inf
+        for row in inside:
+            totals[node, _WEIGHT] += stats[row, _WEIGHT]
+            totals[node, _SUM] += stats[row, _SUM]
+            target = stats[row, _SUM] / stats[row, _WEIGHT]
+            lowest, highest = min(lowest, target), max(highest, target)
+        totals[node, _COUNT] = len(inside)
+        if lowest == highest or depth >= max_depth:
+            continue
+        its_columns, its_values, its_rows = columns[start:stop], values[start:stop], rows[start:stop]
+        begin, end, cut = _best_split(
+            its_columns, its_values, its_rows, stats, totals[node], table, entropy, leaf, found
+        )
+        if begin == end:
+            continue
+        feature[node], threshold[node], child[node] = its_columns[begin], cut, nodes
+        for row in inside:
+            right[row] = cut < 0
+        for position in range(begin, end):
+            right[its_rows[position]] = its_values[position] > cut
+        _partition(its_columns, its_rows, right, spare)
+        _partition(its_values.view(np.int32), its_rows, right, spare)
+        middle = start + _partition(its_rows, its_rows, right, spare)
+        centre = first + _partition(inside, inside, right, spare)
+        pending.append((nodes + 1, centre, last, middle, stop, depth + 1))
+        pending.append((nodes, first, centre, start, middle, depth + 1))
+        nodes += 2
+    return feature[:nodes], threshold[:nodes], child[:nodes], totals[:nodes]

@@ -1,0 +1,208 @@
+"""The compiled grower of extremely randomised trees (Geurts, Ernst and Wehenkel 2006).
+
+Forests here are thousands of small trees, where scikit-learn's cost for each call would dominate;
+benchmarks/forest_speed.py measures the gain.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from otree_cli.arrays import Floats, Ints, Matrix, is_dense
+from otree_cli.compiling import inlined, kernel
+from otree_cli.learners.trees import NO_INTS, Trees
+
+_WIDE = 200
+"""Past this many columns, a sparse matrix offers only columns that have a cell in the node."""
+
+
+@dataclass(frozen=True)
+class Grower:
+    """Rows to grow trees on, in the layout that is quickest to scan. Positions count from 0 within it."""
+
+    by_column: Floats
+    indptr: Ints
+    indices: Ints
+    data: Floats
+    size: int
+    columns: int
+
+    @classmethod
+    def of(cls, features: Matrix, rows: Ints) -> "Grower":
+        columns = features.shape[1]
+        if is_dense(features):
+            return cls(_by_column(features, rows), NO_INTS, NO_INTS, np.zeros(0), len(rows), columns)
+        part = features[rows]
+        return cls(np.zeros((0, 0), np.float32), part.indptr, part.indices, part.data, len(rows), columns)
+
+    def grow(
+        self,
+        targets: Floats,
+        weights: Floats,
+        seed: int,
+        *,
+        leaf: int = 1,
+        tries: int | None = None,
+        depth: int | None = None,
+        positions: Ints | None = None,
+        outputs: Ints | None = None,
+        width: int = 1,
+    ) -> Trees:
+        """One tree whose leaves hold weighted mean targets, split by the best of `tries` random cuts.
+
+        A row's target counts for its own output and as 0 for the others, so with targets of 1 and the
+        classes as `outputs`, leaves hold class shares. `positions` picks the rows to use.
+        """
+        order = np.arange(self.size, dtype=np.int32) if positions is None else positions.astype(np.int32)
+        tries = tries or min(100, math.ceil(math.sqrt(self.columns)))
+        classes = np.zeros(self.size, np.int32) if outputs is None else outputs.astype(np.int32)
+        matrix = (self.by_column, self.indptr, self.indices, self.data, self.columns)
+        stats = (classes[order], (weights * targets)[order], weights[order])
+        arrays = _grow(*matrix, order, *stats, width, leaf, tries, depth or self.size, seed)
+        return Trees(np.zeros(1, np.int32), *arrays, width=width)
+
+
+@kernel
+def _by_column(features: Floats, rows: Ints) -> Floats:
+    block = np.empty((features.shape[1], len(rows)), np.float32)
+    for position in range(len(rows)):
+        for column in range(features.shape[1]):
+            block[column, position] = features[rows[position], column]
+    return block
+
+
+@inlined
+def _uniform(state: Ints) -> float:
+    """The SplitMix64 generator, which gives the same trees under every version of NumPy and numba."""
+    state[0] += np.uint64(0x9E3779B97F4A7C15)
+    bits = (state[0] ^ (state[0] >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+
+
+@inlined
+def _sparse_cell(indptr: Ints, indices: Ints, data: Floats, row: int, column: int) -> float:
+    low, high = indptr[row], indptr[row + 1]
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if indices[middle] < column else (low, middle)
+    return data[low] if low < indptr[row + 1] and indices[low] == column else 0.0  # type: ignore[no-any-return]
+
+
+@kernel
+def _grow(
+    by_column: Floats,
+    indptr: Ints,
+    indices: Ints,
+    data: Floats,
+    columns: int,
+    order: Ints,
+    classes: Ints,
+    sums: Floats,
+    weights: Floats,
+    width: int,
+    leaf: int,
+    tries: int,
+    max_depth: int,
+    seed: int,
+) -> tuple[Ints, Floats, Ints, Ints, Floats]:
+    """`classes`, `sums` and `weights` run parallel to `order`, and are rearranged with it."""
+    size, sparse = len(order), len(indptr) > 0
+    wide = sparse and columns > _WIDE
+    feature, child = np.empty(2 * (size // leaf + 1), np.int32), np.empty(2 * (size // leaf + 1), np.int32)
+    threshold = np.zeros(len(feature), np.float32)
+    outputs, values = np.empty(size, np.int32), np.empty(size, np.float32)
+    cells, deck = np.empty((2, size), np.float32), np.arange(0 if wide else columns)
+    node_sums, left_sums, present = np.zeros(width), np.zeros(width), np.empty(width, np.int32)
+    seen_at, state = np.full(width, -1), np.full(1, seed, np.uint64)
+    pending, nodes, entries = [(0, 0, size, 0)], 1, 0
+    while len(pending) > 0:
+        node, start, stop, depth = pending.pop()
+        first, last, count = np.uint64(start), np.uint64(stop), stop - start
+        weight, kinds, mixed = 0.0, 0, False
+        for at in range(first, last):
+            if seen_at[classes[at]] != node:
+                seen_at[classes[at]], node_sums[classes[at]], present[kinds] = node, 0.0, classes[at]
+                kinds += 1
+            node_sums[classes[at]] += sums[at]
+            weight += weights[at]
+            mixed |= (
+                abs(sums[at] * weights[first] - sums[first] * weights[at])
+                > 1e-9 * weights[at] * weights[first]
+            )
+
+        best, best_column, best_cut, slot, tried, drawn = -1.0, -1, np.float32(0), 0, 0, 0
+        splittable = (mixed or kinds > 1) and count >= 2 * leaf and depth < max_depth
+        while splittable and tried < tries and drawn < max(2 * tries if wide else columns, tries):
+            if wide:
+                row = order[start + int(_uniform(state) * count)]
+                cell = indptr[row] + int(_uniform(state) * (indptr[row + 1] - indptr[row]))
+                column = indices[cell] if cell < indptr[row + 1] else 0
+            else:
+                top = drawn % columns
+                pick = top + int(_uniform(state) * (columns - top))
+                deck[top], deck[pick] = deck[pick], deck[top]
+                column = deck[top]
+            drawn += 1
+            lowest, highest = np.float32(np.inf), np.float32(-np.inf)
+            for at in range(first, last):
+                if sparse:
+                    value = np.float32(_sparse_cell(indptr, indices, data, order[at], column))
+                else:
+                    value = by_column[np.uint64(column), np.uint32(order[at])]
+                cells[np.uint64(slot), at] = value
+                lowest, highest = min(lowest, value), max(highest, value)
+            if lowest == highest:
+                continue
+            if leaf > 1:  # A cut between two rows' values seldom leaves one side too small, however skewed.
+                one = cells[slot, start + int(_uniform(state) * count)]
+                other = cells[slot, start + int(_uniform(state) * count)]
+                if one != other:
+                    lowest, highest = min(one, other), max(one, other)
+            cut = np.float32(lowest + _uniform(state) * (float(highest) - float(lowest)))
+            cut = cut if cut < highest else lowest
+            left, left_weight, left_sum = 0, 0.0, 0.0
+            for at in range(first, last):
+                goes_left = cells[np.uint64(slot), at] <= cut
+                left += goes_left
+                left_weight += goes_left * weights[at]
+                if width == 1:
+                    left_sum += goes_left * sums[at]
+                else:
+                    left_sums[np.uint32(classes[at])] += goes_left * sums[at]
+            left_sums[0] += left_sum
+            merit = 0.0
+            for kind in range(kinds):
+                on_left, left_sums[present[kind]] = left_sums[present[kind]], 0.0
+                on_right = node_sums[present[kind]] - on_left
+                merit += on_left**2 / left_weight + on_right**2 / max(weight - left_weight, 1e-12 * weight)
+            if leaf <= left <= count - leaf:
+                tried += 1
+                if merit > best:
+                    best, best_column, best_cut, slot = merit, column, cut, 1 - slot
+
+        if best_column < 0:
+            feature[node], child[node] = -kinds, entries
+            for kind in range(kinds):
+                outputs[entries], values[entries] = present[kind], node_sums[present[kind]] / weight
+                entries += 1
+            continue
+        middle = first
+        for at in range(first, last):  # Swapping every time costs less than a branch that cannot be foreseen.
+            order[at], order[middle] = order[middle], order[at]
+            classes[at], classes[middle] = classes[middle], classes[at]
+            sums[at], sums[middle] = sums[middle], sums[at]
+            weights[at], weights[middle] = weights[middle], weights[at]
+            middle += np.uint64(cells[np.uint64(1 - slot), at] <= best_cut)
+        feature[node], threshold[node], child[node] = best_column, best_cut, nodes
+        pending.append((nodes + 1, np.int64(middle), stop, depth + 1))  # type: ignore[arg-type]
+        pending.append((nodes, start, np.int64(middle), depth + 1))  # type: ignore[arg-type]
+        nodes += 2
+    return (
+        feature[:nodes].copy(),
+        threshold[:nodes].copy(),
+        child[:nodes].copy(),
+        outputs[:entries].copy(),
+        values[:entries].copy(),
+    )

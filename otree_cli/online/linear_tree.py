@@ -1,0 +1,212 @@
+"""An Offset Tree of linear classifiers that share one hashed table, trained by AdaGrad.
+
+Nodes are numbered as a heap, as in `perceptron_tree`. The weight of (node, feature) is in slot
+`(top bits of the feature's hash + node) mod 2^bits`, beside its sum of squared gradients, so a feature's
+upper nodes share a cache line. Rows come from `scaling`.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from otree_cli.arrays import Floats, Ints
+from otree_cli.compiling import inlined, vector_kernel
+from otree_cli.data.table import SparseRows
+from otree_cli.online.scaling import Scales
+
+BLOCK_ROWS = 1024
+RUNNING_MEAN = -1.0
+"""In place of an offset: use the mean reward so far."""
+_DAMPING = np.float32(0.1)
+
+
+@dataclass(frozen=True)
+class LinearTree:
+    """`table` holds 2^bits pairs of a weight and its sum of squared gradients."""
+
+    action_count: int
+    table: Floats
+    scales: Scales
+
+    def decide(self, features: SparseRows) -> Ints:
+        played = np.empty(len(features), np.int64)
+        for start in range(0, len(features), BLOCK_ROWS):
+            rows = self.scales.prepare(features, start, start + BLOCK_ROWS)
+            _descend_rows(
+                self.table, self.action_count, rows.indptr, rows.indices, rows.values, played[start:]
+            )
+        return played
+
+    def is_sound(self, columns: int) -> bool:
+        size = len(self.table)
+        whole = self.table.shape == (size,) and self.table.dtype == np.float32
+        return whole and 4 <= size <= 2**31 and size & (size - 1) == 0
+
+
+@inlined
+def _shift(table: Floats) -> Any:
+    return np.uint64(33 - round(np.log2(len(table))))
+
+
+@inlined
+def _slot(table: Floats, hashed: Any, shift: Any, node: int) -> Any:
+    return (((hashed >> shift) + np.uint64(node)) << np.uint64(1)) & np.uint64(len(table) - 1)
+
+
+@inlined
+def _score(table: Floats, hashes: Ints, values: Floats, first: Any, last: Any, shift: Any, node: int) -> Any:
+    # Two sums, since one would have each addition wait for the one before.
+    even, odd, half = np.float32(0), np.float32(0), (last - first) >> np.uint64(1)
+    for entry in range(first, first + half):
+        even += table[_slot(table, hashes[entry], shift, node)] * values[entry]
+        odd += table[_slot(table, hashes[entry + half], shift, node)] * values[entry + half]
+    for entry in range(first + half + half, last):
+        odd += table[_slot(table, hashes[entry], shift, node)] * values[entry]
+    return even + odd
+
+
+@inlined
+def _step(
+    table: Floats,
+    hashes: Ints,
+    values: Floats,
+    first: Any,
+    last: Any,
+    shift: Any,
+    node: int,
+    pull: Any,
+    rate: float,
+    spare: Floats,
+) -> None:
+    """One AdaGrad step along `pull` times the row. The roots have a loop of their own, which vectorises."""
+    pull, stride = np.float32(pull), np.float32(rate * pull)
+    for entry in range(first, last):
+        slot = _slot(table, hashes[entry], shift, node) + np.uint64(1)
+        spare[entry - first] = table[slot] = table[slot] + (pull * values[entry]) * (pull * values[entry])
+    for entry in range(last - first):
+        spare[entry] = stride * values[first + entry] / np.sqrt(_DAMPING + spare[entry])
+    for entry in range(first, last):
+        table[_slot(table, hashes[entry], shift, node)] += spare[entry - first]
+
+
+@inlined
+def _descend(
+    table: Floats, hashes: Ints, values: Floats, first: Any, last: Any, shift: Any, inner: int
+) -> int:
+    node = 0
+    while node < inner:
+        node = 2 * node + 1 + (_score(table, hashes, values, first, last, shift, node) > 0)
+    return node - inner
+
+
+@inlined
+def _spare(indptr: Ints) -> Floats:
+    longest = 0
+    for row in range(len(indptr) - 1):
+        longest = max(longest, indptr[row + 1] - indptr[row])
+    return np.empty(longest, np.float32)
+
+
+@vector_kernel
+def _descend_rows(
+    table: Floats, action_count: int, indptr: Ints, hashes: Ints, values: Floats, played: Ints
+) -> None:
+    shift = _shift(table)
+    for row in range(len(indptr) - 1):
+        first, last = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
+        played[row] = _descend(table, hashes, values, first, last, shift, action_count - 1)
+
+
+@vector_kernel
+def learn(
+    table: Floats,
+    totals: Floats,
+    action_count: int,
+    rate: float,
+    offset: float,
+    indptr: Ints,
+    hashes: Ints,
+    values: Floats,
+    actions: Ints,
+    rewards: Floats,
+    propensities: Floats,
+    played: Ints,
+) -> None:
+    """Learn from each row in turn, after writing the tree's own choice for it to `played`, if that has room.
+
+    With no `rewards`, the tree plays: it is paid 1 when its choice is the label given in `actions`, and is
+    told nothing else. `totals` keeps the number of rounds and the sums of rewards and inverse propensities.
+    """
+    shift, spare, inner = _shift(table), _spare(indptr), action_count - 1
+    for row in range(len(indptr) - 1):
+        first, last = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
+        if len(played):
+            played[row] = _descend(table, hashes, values, first, last, shift, inner)
+        if len(rewards):
+            action, reward, propensity = actions[row], rewards[row], propensities[row]
+        else:
+            action, reward, propensity = played[row], 1.0 * (played[row] == actions[row]), 1.0
+        level = offset
+        if offset == RUNNING_MEAN:
+            level = (totals[1] + 0.5) / (totals[0] + 1)
+            if totals[2] == totals[0]:  # Greedy play: its failures must weigh no more than its successes.
+                level = min(level, 0.5)
+        totals[0], totals[1], totals[2] = totals[0] + 1, totals[1] + reward, totals[2] + 1 / propensity
+        weight = 2 * abs(reward - level) / propensity * totals[0] / totals[2]
+        node = inner + action
+        while node > 0:
+            from_right, node = node % 2 == 0, (node - 1) // 2
+            score = _score(table, hashes, values, first, last, shift, node)
+            label = 1.0 if from_right == (reward >= level) else -1.0
+            slack = min(
+                1 - label * score, 1.0
+            )  # A squared hinge that turns straight, so noise cannot drag it.
+            if slack > 0:
+                _step(table, hashes, values, first, last, shift, node, label * weight * slack, rate, spare)
+            if (
+                score > 0
+            ) != from_right:  # The score from before the update: a later one would hide failures.
+                break
+
+
+@vector_kernel
+def predict_rewards(
+    table: Floats,
+    tallies: Floats,
+    indptr: Ints,
+    hashes: Ints,
+    values: Floats,
+    actions: Ints,
+    rewards: Floats,
+    propensities: Floats,
+    chosen: Ints,
+    leaders: Ints,
+    predictions: Floats,
+) -> None:
+    """A linear reward model for each action, which predicts for each row before it learns from it.
+
+    Writes the action with the best mean so far to `leaders`, and to `predictions` the rewards expected of
+    the logged action, the `chosen` one and that leader. `tallies` has, for each action, the sums of
+    inverse propensities and of weighted rewards, and their ratio.
+    """
+    shift, spare, leader = _shift(table), _spare(indptr), np.argmax(tallies[2])
+    for row in range(len(indptr) - 1):
+        first, last = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
+        action, leaders[row], expected = actions[row], leader, 0.0
+        for column, which in enumerate((action, chosen[row], leader)):
+            own = expected
+            if column == 0 or which != action:
+                own = tallies[2, which] + _score(table, hashes, values, first, last, shift, which)
+            expected = own if column == 0 else expected
+            predictions[row, column] = min(max(own, 0.0), 1.0)
+        _step(table, hashes, values, first, last, shift, action, rewards[row] - expected, 0.05, spare)
+        before = tallies[2, action]
+        tallies[0, action] += 1 / propensities[row]
+        tallies[1, action] += rewards[row] / propensities[row]
+        # Ten imagined rows with no reward keep one lucky row from making a leader.
+        tallies[2, action] = tallies[1, action] / (tallies[0, action] + 10 * tallies.shape[1])
+        if action == leader and tallies[2, action] < before:
+            leader = np.argmax(tallies[2])
+        elif tallies[2, action] > tallies[2, leader]:
+            leader = action

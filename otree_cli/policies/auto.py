@@ -1,0 +1,73 @@
+"""`auto`: a blend of reward models, weighted from the log alone."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from otree_cli.arrays import Floats
+from otree_cli.learners.candidates import is_narrow
+from otree_cli.learners.ensembles import Forest
+from otree_cli.learners.feedback import Feedback
+from otree_cli.learners.stacking import Stack, action_means
+from otree_cli.learners.students import forest_student, neighbour_student
+from otree_cli.learners.tables import Greedy, RewardModel
+from otree_cli.policies.offline import OfflinePolicy
+from otree_cli.policies.offset_forest import grow_offset_forest
+from otree_cli.reductions.bracket import Decider
+from otree_cli.seeds import Random
+
+
+class AutoPolicy(OfflinePolicy):
+    """Cross-validate the reward models that suit the log, and act on their weighted blend.
+
+    Attributes:
+        weights_: each chosen model's share of the blend, by name.
+    """
+
+    def __init__(self, *, random_state: int | Random | None = None) -> None:
+        self.random_state = random_state
+
+    def _learn(self, log: Feedback, random: Random) -> Decider:
+        self.weights_ = {"mean": 1.0}
+        if (
+            len(log) < 4
+            or np.ptp(log.rewards) == 0
+            or (log.features.max(axis=0) - log.features.min(axis=0)).max() == 0
+        ):
+            return Greedy(action_means(log))
+        stack = Stack(log, random)
+        models = stack.candidates
+        stack.add("linear", models.linear)
+        affordable = len(log) * log.action_count <= 2e7  # Every candidate scores every row for every action.
+        if affordable:
+            stack.add("forest", models.forest)
+        if affordable and is_narrow(log):
+            stack.add("boosted", models.boosted)
+            stack.add("kernel", models.kernel)
+        fitted: dict[str, RewardModel] = {}
+        if affordable and stack.is_clean():  # On noisy rewards, votes and students add only time.
+            _add_votes(stack, random)
+            stack.add_students(_students(stack, random), stack.refit(fitted))
+        weights = sorted(stack.weights().items(), key=lambda item: -item[1])
+        self.weights_ = {name: weight / sum(weight for _, weight in weights) for name, weight in weights}
+        return Greedy(stack.refit(fitted))
+
+
+def _add_votes(stack: Stack, random: Random) -> None:
+    models = stack.candidates
+    node = Forest(1, models.leaf, models.tries)
+    stack.add(
+        "offset forest", lambda log: grow_offset_forest(log, 15, log.rewards.mean(), node, random), votes=True
+    )
+    stack.add("weighted forest", models.weighted_forest, votes=True)
+    if is_narrow(stack.log):
+        stack.add("weighted kernel", models.weighted_kernel, votes=True)
+
+
+def _students(stack: Stack, random: Random) -> dict[str, Callable[[Feedback, Floats], RewardModel]]:
+    if not is_narrow(stack.log):
+        return {}
+    return {
+        "student forest": lambda log, lesson: forest_student(log, lesson, random),
+        "neighbours": lambda log, lesson: neighbour_student(log, lesson, stack.candidates.space, random),
+    }

@@ -1,0 +1,39 @@
+"""`dr`: the doubly robust Filter Tree (Dudik, Langford and Li 2011)."""
+
+from typing import Any
+
+import numpy as np
+
+from otree_cli.learners.feedback import Feedback
+from otree_cli.learners.stacking import cross_fit_rewards
+from otree_cli.policies.offline import WeightedReduction
+from otree_cli.reductions.bracket import Decider, balanced_tree
+from otree_cli.reductions.tournament import train_filter_tree
+from otree_cli.seeds import Random
+
+
+class DoublyRobust(WeightedReduction):
+    """Impute every action's reward with a cross-fitted model, correct the logged one, and train a Filter Tree.
+
+    Args:
+        estimator, weighting, samples: as for `OffsetTree`.
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        weighting: str = "costing",
+        samples: int = 10,
+        random_state: int | Random | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.weighting = weighting
+        self.samples = samples
+        self.random_state = random_state
+
+    def _learn(self, log: Feedback, random: Random) -> Decider:
+        imputed, logged = cross_fit_rewards(log, random), (np.arange(len(log)), log.actions)
+        imputed[logged] += (log.rewards - imputed[logged]) / log.propensities
+        tree = balanced_tree(range(log.action_count))
+        return train_filter_tree(log.features, imputed, tree, self._trainer(log, random))

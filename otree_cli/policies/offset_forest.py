@@ -1,0 +1,64 @@
+"""`offset-forest`: many offset trees, each with its own bracket."""
+
+import numpy as np
+
+from otree_cli.arrays import Floats
+from otree_cli.errors import check_whole
+from otree_cli.learners.candidates import forest_tries
+from otree_cli.learners.ensembles import Forest
+from otree_cli.learners.feedback import Feedback
+from otree_cli.learners.leaf_size import choose_leaf_size
+from otree_cli.policies.offline import OfflinePolicy
+from otree_cli.policies.offsets import check_offset, resolve_offset
+from otree_cli.reductions.bracket import Decider, Vote, balanced_tree
+from otree_cli.reductions.offset import train_offset_tree
+from otree_cli.reductions.weighting import with_sample_weights
+from otree_cli.seeds import Random
+
+
+class OffsetForest(OfflinePolicy):
+    """Offset trees that vote. Each has its own random order of actions, and one extra-tree at each node.
+
+    Args:
+        n_estimators: how many offset trees.
+        offset: as for `OffsetTree`.
+        min_samples_leaf: the least rows in a leaf. None chooses it from the log, as `min_samples_leaf_`.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 50,
+        *,
+        offset: float | str = "mean",
+        min_samples_leaf: int | None = None,
+        random_state: int | Random | None = None,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.offset = offset
+        self.min_samples_leaf = min_samples_leaf
+        self.random_state = random_state
+
+    def _check(self) -> None:
+        check_whole("n_estimators", self.n_estimators, 1, 10_000)
+        check_offset(self.offset)
+        if self.min_samples_leaf is not None:
+            check_whole("min_samples_leaf", self.min_samples_leaf, 1)
+
+    def _learn(self, log: Feedback, random: Random) -> Decider:
+        offset = resolve_offset(self.offset, log, random)
+        surplus = log.rewards - (offset.mean(axis=1) if isinstance(offset, np.ndarray) else offset)
+        tries = forest_tries(log.features.shape[1])
+        self.min_samples_leaf_ = self.min_samples_leaf or choose_leaf_size(
+            log, surplus / log.propensities, tries, random
+        )
+        return grow_offset_forest(
+            log, self.n_estimators, offset, Forest(1, self.min_samples_leaf_, tries), random
+        )
+
+
+def grow_offset_forest(
+    log: Feedback, count: int, offset: float | Floats, node: Forest, random: Random
+) -> Vote:
+    train = with_sample_weights(node, log.features, random)
+    brackets = (balanced_tree(random.permutation(log.action_count).tolist()) for _ in range(count))
+    return Vote(log.action_count, tuple(train_offset_tree(log, tree, train, offset) for tree in brackets))

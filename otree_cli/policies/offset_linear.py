@@ -1,0 +1,109 @@
+"""`offset-linear`: an Offset Tree of hashed linear classifiers, for play, logs and streams."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from otree_cli.arrays import Floats, Ints
+from otree_cli.data.table import SparseRows
+from otree_cli.errors import check_choice, check_number, check_whole
+from otree_cli.online import linear_tree
+from otree_cli.online.linear_tree import BLOCK_ROWS, LinearTree
+from otree_cli.online.scaling import Scales, new_moments
+from otree_cli.policies.checks import check_actions, check_feedback, check_matrix
+from otree_cli.policies.online import BanditPolicy
+from otree_cli.seeds import Random
+
+_NO_FLOATS, _NO_INTS = np.zeros(0), np.zeros(0, np.int64)
+
+
+class OffsetLinear(BanditPolicy):
+    """A margin loss with adaptive steps at each node. Work is O(log k) a row, and memory does not grow with k.
+
+    It plays greedily online, and learns from a log with `fit` or `partial_fit`. Features need no scaling.
+
+    Args:
+        bits: the weight table has `2 ** bits` slots, of 8 bytes each.
+        learning_rate: AdaGrad's step.
+        offset: a number, or "mean" for the mean reward so far (at most 1/2 in greedy play).
+    """
+
+    def __init__(
+        self,
+        *,
+        bits: int = 20,
+        learning_rate: float = 0.3,
+        offset: float | str = "mean",
+        random_state: int | Random | None = None,
+    ) -> None:
+        self.bits = bits
+        self.learning_rate = learning_rate
+        self.offset = offset
+        self.random_state = random_state
+
+    def fit(self, X: Any, actions: Any, rewards: Any, propensities: Any = None) -> Self:
+        """One pass over a log in a random order. The arguments are those of `OffsetTree.fit`, all numeric."""
+        X = check_matrix(X)
+        labels, codes = check_actions(actions, X.shape[0])
+        rewards, propensities = check_feedback(rewards, propensities, len(codes), len(labels))
+        self.start(labels, X.shape[1])
+        for rows in np.array_split(self._random.permutation(len(codes)), 1 + len(codes) // 20_000):
+            self.partial_fit(X[rows], labels[codes[rows]], rewards[rows], propensities[rows])
+        return self
+
+    def partial_fit(self, X: Any, actions: Any, rewards: Any, propensities: Any = None) -> Self:
+        """After `start`, learn from the next rows of a log, in order."""
+        rows = self._rows(X, playing=False)
+        codes = self._encode(actions, len(rows), "actions")
+        rewards, propensities = check_feedback(rewards, propensities, len(rows), len(self.actions_))
+        for part, block in self._blocks(rows):
+            self._learn(block, codes[part], rewards[part], propensities[part], _NO_INTS)
+        self.rounds_ += len(rows)
+        return self
+
+    def _check(self) -> None:
+        check_whole("bits", self.bits, 4, 28)
+        check_number("learning_rate", self.learning_rate, 0, 100, above=True)
+        if isinstance(self.offset, str):
+            check_choice("offset", self.offset, ["mean"])
+        else:
+            check_number("offset", self.offset, 0, 1)
+
+    def _start(self) -> None:
+        self._model = LinearTree(len(self.actions_), np.zeros(2 << self.bits, np.float32), Scales.new())
+        self._moments, self._totals = new_moments(), np.zeros(3)
+
+    def _decide(self, rows: SparseRows) -> Ints:
+        return self._model.decide(rows)
+
+    def _update(self, row: SparseRows, action: int, reward: float, propensity: float) -> None:
+        for _, block in self._blocks(row):
+            self._learn(block, np.array([action]), np.array([reward]), np.array([propensity]), _NO_INTS)
+
+    def _stream(self, rows: SparseRows, labels: Ints, played: Ints) -> None:
+        for part, block in self._blocks(rows):
+            self._learn(block, labels[part], _NO_FLOATS, _NO_FLOATS, played[part])
+
+    def _blocks(self, rows: SparseRows) -> Iterator[tuple[slice, SparseRows]]:
+        """Scaled rows, few enough at a time to stay in the cache until they are learned from."""
+        for start in range(0, len(rows), BLOCK_ROWS):
+            stop = start + BLOCK_ROWS
+            yield slice(start, stop), self._model.scales.prepare(rows, start, stop, self._moments)
+
+    def _learn(
+        self, block: SparseRows, actions: Ints, rewards: Floats, propensities: Floats, played: Ints
+    ) -> None:
+        offset = linear_tree.RUNNING_MEAN if self.offset == "mean" else float(self.offset)
+        settings = (len(self.actions_), float(self.learning_rate), offset)
+        feedback = (actions, rewards, propensities)
+        linear_tree.learn(
+            self._model.table,
+            self._totals,
+            *settings,
+            block.indptr,
+            block.indices,
+            block.values,
+            *feedback,
+            played,
+        )

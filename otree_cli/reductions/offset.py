@@ -1,0 +1,50 @@
+"""The Offset Tree (Beygelzimer and Langford 2009): partial feedback, reduced to binary classification."""
+
+import numpy as np
+
+from otree_cli.arrays import Bools, Floats
+from otree_cli.learners.feedback import Feedback
+from otree_cli.learners.scorers import Scorer
+from otree_cli.reductions.bracket import Bracket, JudgedBracket
+from otree_cli.reductions.weighting import MatchTrainer, WeightedExamples
+
+
+def offset_examples(
+    sides: Bools, rewards: Floats, propensities: Floats, offset: float | Floats
+) -> WeightedExamples:
+    """A reward above the offset speaks for the side that was played, and one below it for the other."""
+    surplus = rewards - offset
+    return WeightedExamples(labels=sides == (surplus >= 0), weights=np.abs(surplus) / propensities)
+
+
+def passes_filter(sides: Bools, choices: Bools) -> Bools:
+    """A row climbs past a node only if the node picks the side that the row's action is on."""
+    return np.equal(sides, choices)
+
+
+def train_offset_tree(
+    log: Feedback, tree: Bracket, train: MatchTrainer, offset: float | Floats
+) -> JudgedBracket:
+    """Train each node, from the leaves up, on the rows that survive the nodes below it.
+
+    `offset` is a number, or a cross-fitted reward for each row and action, whose mean over a node's two
+    rivals is then used.
+    """
+    survivors = dict(enumerate(log.rows_by_action()))
+    nodes: list[Scorer] = []
+    for node, (left, right) in enumerate(tree.matches):
+        on_left, on_right = survivors.pop(left), survivors.pop(right)
+        rows = np.concatenate([on_left, on_right])
+        sides = np.arange(len(rows)) >= len(on_left)
+        level = offset
+        if isinstance(offset, np.ndarray):
+            below = tree.judged_by(nodes)
+            rivals = [
+                below.occupants(right, log.features, on_left),
+                below.occupants(left, log.features, on_right),
+            ]
+            level = (offset[rows, log.actions[rows]] + offset[rows, np.concatenate(rivals)]) / 2
+        nodes.append(train(rows, offset_examples(sides, log.rewards[rows], log.propensities[rows], level)))
+        if tree.winner(node) != tree.champion:
+            survivors[tree.winner(node)] = rows[passes_filter(sides, nodes[-1].score(log.features, rows) > 0)]
+    return tree.judged_by(nodes)

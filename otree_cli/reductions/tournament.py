@@ -1,0 +1,77 @@
+"""The error-correcting tournament (Beygelzimer, Langford and Ravikumar 2009), and the Filter Tree."""
+
+import numpy as np
+
+from otree_cli.arrays import Floats, Matrix
+from otree_cli.errors import InputError, check_whole
+from otree_cli.learners.feedback import Feedback
+from otree_cli.learners.scorers import Scorer
+from otree_cli.reductions.bracket import Bracket, JudgedBracket
+from otree_cli.reductions.weighting import MatchTrainer, WeightedExamples
+
+
+def check_eliminations(eliminations: int) -> None:
+    check_whole("eliminations", eliminations, 1, 64)
+    if eliminations & (eliminations - 1):
+        raise InputError(f"eliminations must be a power of two (1, 2, 4, ...), not {eliminations}.")
+
+
+def tournament(action_count: int, eliminations: int) -> tuple[Bracket, list[int]]:
+    """The bracket, and each match's importance. A label loses only to wrong matches worth `eliminations`.
+
+    Each knock-out takes the losers of the one before, and then its champion. The champions meet in a
+    final knock-out, where a match counts for as many champions as stand behind either side.
+    """
+    bracket = Bracket(action_count)
+    players, champions = list(range(action_count)), []
+    for _ in range(eliminations):
+        first = len(bracket.matches)
+        champions.append(_knock_out(bracket, players))
+        players = [bracket.winner(match) + 1 for match in range(first, len(bracket.matches))] + champions[-1:]
+    importances = [1] * len(bracket.matches)
+    bracket.champion = _knock_out(bracket, champions)
+    for level in range(eliminations.bit_length() - 1):
+        importances += [2**level] * (eliminations >> (level + 1))
+    return bracket, importances
+
+
+def train_importance_weighted(log: Feedback, eliminations: int, train: MatchTrainer) -> JudgedBracket:
+    """Take each row as an example of its own action, weighing reward over propensity.
+
+    A match trains on the examples whose label is exactly one of the two players that reach it.
+    """
+    bracket, importances = tournament(log.action_count, eliminations)
+    weights = log.rewards / log.propensities
+    # For each slot, the rows whose label is in it.
+    holding = {action: rows[weights[rows] > 0] for action, rows in enumerate(log.rows_by_action())}
+    classifiers: list[Scorer] = []
+    for match, (left, right) in enumerate(bracket.matches):
+        both = np.intersect1d(holding[left], holding[right], assume_unique=True)
+        on_left, on_right = (np.setdiff1d(holding[slot], both, assume_unique=True) for slot in (left, right))
+        here = np.concatenate([on_left, on_right])
+        sides = np.arange(len(here)) >= len(on_left)
+        classifiers.append(train(here, WeightedExamples(sides, weights[here] * importances[match])))
+        won = (classifiers[-1].score(log.features, here) > 0) == sides
+        holding[bracket.winner(match)] = np.concatenate([here[won], both])
+        holding[bracket.winner(match) + 1] = np.concatenate([here[~won], both])
+    return bracket.judged_by(classifiers)
+
+
+def train_filter_tree(features: Matrix, rewards: Floats, tree: Bracket, train: MatchTrainer) -> JudgedBracket:
+    """With a reward for every row and action, each node learns which of its two rivals pays more."""
+    rows = np.arange(len(rewards))
+    paid = dict(enumerate(rewards.T))  # What the occupant of a slot pays, on each row.
+    nodes: list[Scorer] = []
+    for node, slots in enumerate(tree.matches):
+        left, right = (paid.pop(slot) for slot in slots)
+        nodes.append(train(rows, WeightedExamples(right > left, np.abs(right - left))))
+        paid[tree.winner(node)] = np.where(nodes[-1].score(features, rows) > 0, right, left)
+    return tree.judged_by(nodes)
+
+
+def _knock_out(bracket: Bracket, players: list[int]) -> int:
+    """Pair neighbours round by round. An odd last player gets a bye."""
+    while len(players) > 1:
+        winners = [bracket.add_match(*players[n : n + 2]) for n in range(0, len(players) - 1, 2)]
+        players = winners + players[2 * len(winners) :]
+    return players[0]

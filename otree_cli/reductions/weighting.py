@@ -1,0 +1,61 @@
+"""Two ways to give weighted examples to a classifier: Costing, or its own sample weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from otree_cli.arrays import Bools, Floats, Ints, Matrix
+from otree_cli.learners.named import Learner, fit_classifier
+from otree_cli.learners.scorers import Majority, Scorer
+from otree_cli.seeds import Random, next_seed
+
+WEIGHTINGS = ("costing", "sample_weight")
+
+
+@dataclass(frozen=True)
+class WeightedExamples:
+    """A label is True where the right side of a match should win."""
+
+    labels: Bools
+    weights: Floats
+
+
+MatchTrainer = Callable[[Ints, WeightedExamples], Scorer]
+"""Fits one match's classifier, given the log's rows that reach the match and their examples."""
+
+
+def costing_samples(weights: Floats, count: int, random: Random) -> list[Ints]:
+    """Costing (Zadrozny, Langford and Abe 2003): keep each example with a chance in proportion to its weight.
+
+    If all positive weights are equal then so are all samples, and there is just one.
+    """
+    positive = np.flatnonzero(weights > 0)
+    chances = weights[positive] / weights.max(initial=0)
+    if np.all(chances > 1 - 1e-12):
+        return [positive]
+    return [positive[random.random_sample(len(positive)) < chances] for _ in range(count)]
+
+
+def with_costing(learner: Learner, features: Matrix, samples: int, random: Random) -> MatchTrainer:
+    def train(rows: Ints, examples: WeightedExamples) -> Scorer:
+        members = tuple(
+            fit_classifier(learner, features, rows[kept], examples.labels[kept], None, next_seed(random))
+            for kept in costing_samples(examples.weights, samples, random)
+        )
+        return members[0] if len(members) == 1 else Majority(members)
+
+    return train
+
+
+def with_sample_weights(learner: Learner, features: Matrix, random: Random) -> MatchTrainer:
+    def train(rows: Ints, examples: WeightedExamples) -> Scorer:
+        kept = examples.weights > 1e-12 * examples.weights.max(initial=0)
+        weights = examples.weights[kept]
+        # With a mean of 1, the learner's regularisation does not change with the number of actions.
+        weights = weights / weights.mean() if len(weights) else weights
+        return fit_classifier(
+            learner, features, rows[kept], examples.labels[kept], weights, next_seed(random)
+        )
+
+    return train

@@ -1,0 +1,119 @@
+"""Find a data set by its name or its path, and give it as a world or as a stream."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from otree_cli.arrays import Ints
+from otree_cli.data import catalogue
+from otree_cli.data.dataset import Dataset, labelled_set
+from otree_cli.data.encoding import fit_encoder
+from otree_cli.data.features import Features, Selection
+from otree_cli.data.reading import read_table, stem
+from otree_cli.data.table import SparseRows
+from otree_cli.errors import InputError, suggestion
+from otree_cli.policies.online import as_rows
+from otree_cli.seeds import Random
+from otree_cli.simulation.topics import LABEL_NOISE, TOPICS, WORDS, topic_stream
+from otree_cli.simulation.worlds import World, synthetic_world
+
+_OFFLINE_TOPIC_ROWS = 45_000
+
+
+@dataclass(frozen=True)
+class Generated:
+    """A synthetic problem, drawn anew for each repeat. Its optimal policy is known."""
+
+    kind: str
+    rows: int
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def checksum(self) -> str:
+        return f"generated:{self.kind}:{self.rows}"
+
+
+Source = Dataset | Generated
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Chunks of (contexts, labels, the optimal actions or None)."""
+
+    action_count: int
+    n_features: int
+    chunks: Iterator[tuple[SparseRows, Ints, Ints | None]]
+
+
+def is_named(name: str) -> bool:
+    return name in catalogue.NAMES or name.startswith(catalogue.OPENML)
+
+
+def display_name(name: str) -> str:
+    return name if is_named(name) else stem(Path(name))
+
+
+def load_source(
+    where: str | Path,
+    *,
+    label: str | None = None,
+    selection: Selection = Selection(),  # noqa: B008
+    decimal: str | None = None,
+    rows: int | None = None,
+    online: bool = False,
+) -> Source:
+    """A string is looked up in the catalogue before it is taken for a path."""
+    if where in catalogue.GENERATED:
+        assert isinstance(where, str)
+        if online and where not in LABEL_NOISE:
+            raise InputError(
+                f"{where} has rewards rather than labels, so it is for offline experiments only."
+            )
+        usual = (
+            _OFFLINE_TOPIC_ROWS if where in LABEL_NOISE and not online else catalogue.GENERATED[where].rows
+        )
+        return Generated(where, rows or usual or 0)
+    if rows is not None:
+        raise InputError(f"`rows` sets the size of a generated set, and {where} is not one. Use log_sizes.")
+    if isinstance(where, str) and is_named(where):
+        if where in catalogue.BUNDLED:
+            return labelled_set(read_table(catalogue.bundled_path(where)), None, selection)
+        from otree_cli.data import remote
+
+        if where == "rcv1":
+            return remote.load_rcv1()
+        return remote.load_openml(where.removeprefix(catalogue.OPENML), label, selection)
+    path = Path(where).expanduser()
+    if not path.exists() and not path.suffix:
+        raise InputError(
+            f"{path.name!r} is neither a known data set nor a file. {suggestion(path.name, catalogue.NAMES)}"
+        )
+    return labelled_set(read_table(path, decimal), label, selection)
+
+
+def as_world(source: Source, random: Random) -> World:
+    if isinstance(source, Dataset):
+        return World.of(source)
+    if source.kind not in LABEL_NOISE:
+        return synthetic_world(source.rows, random, curved=source.kind == "syncurved")
+    noise = LABEL_NOISE[source.kind]
+    documents, _, topics = zip(*topic_stream(source.rows, noise, random), strict=True)
+    labels = np.concatenate(topics)
+    means = np.where(labels[:, None] == np.arange(TOPICS), 1 - noise, noise / (TOPICS - 1))
+    return World(Features(source.rows, {}, SparseRows.join(documents)), list("123456789"), labels, means)
+
+
+def as_stream(source: Source, random: Random) -> Stream:
+    """A data set's rows in a random order, or a generated stream. Features are encoded and never scaled."""
+    if isinstance(source, Generated):
+        return Stream(TOPICS, WORDS, topic_stream(source.rows, LABEL_NOISE[source.kind], random))
+    encoder = fit_encoder(source.features)
+    parts = np.array_split(random.permutation(len(source)), 1 + len(source) // 20_000)
+    chunks = (
+        (as_rows(encoder.encode(source.features.take(rows))), source.labels.codes[rows], None)
+        for rows in parts
+    )
+    return Stream(len(source.labels.names), encoder.width, chunks)

@@ -1,0 +1,123 @@
+"""`evaluate`: what a policy, or a column of decisions made elsewhere, would have earned on a log."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from otree_cli.arrays import Floats, Ints
+from otree_cli.data.columns import Categories, read_labels
+from otree_cli.data.hashing import Fingerprint, HashEncoder
+from otree_cli.data.log import Log, no_usable_rows, read_feedback
+from otree_cli.data.spelling import sorted_labels
+from otree_cli.data.table import Table
+from otree_cli.errors import InputError, check_whole, listing
+from otree_cli.reports.judgement import Judgement
+from otree_cli.reports.listener import Listener
+from otree_cli.workflows.memory import read_whole
+from otree_cli.workflows.options import Input, LogOptions, match_labels
+from otree_cli.workflows.policy import Policy, decide, load_policy, prices_for
+from otree_cli.workflows.prepared import choose_features, leak_cautions, leaking_columns, prepare
+from otree_cli.workflows.verdict import TRAINING_LOG
+
+_SMALL_BYTES = 5_000_000
+
+
+def evaluate(
+    policy: Policy | str | os.PathLike[str] | None,
+    log: Any,
+    *,
+    decisions: str | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Judgement:
+    """Judge a policy on a file or a DataFrame. The same as `otree evaluate`.
+
+    Args:
+        policy: a policy or its file; or None, with `decisions` naming a column of actions.
+        options: the column options of `fit`. They default to those that the policy was fitted with.
+    """
+    loaded = policy if policy is None or isinstance(policy, Policy) else load_policy(policy)
+    return evaluate_log(loaded, log, decisions, seed, LogOptions(**options), Listener())
+
+
+def evaluate_log(
+    policy: Policy | None,
+    origin: Any,
+    decisions: str | None,
+    seed: int,
+    options: LogOptions,
+    listener: Listener,
+) -> Judgement:
+    check_whole("seed", seed, 0, 2**63)
+    if (policy is None) == (decisions is None):
+        raise InputError("Give either a policy and a log, or a log and --decisions COLUMN.")
+    source = Input(origin, options.decimal)
+    if policy and _is_for_streaming(policy, source) and options.propensity != "estimate":
+        from otree_cli.workflows.streaming import evaluate_stream
+
+        return evaluate_stream(source, policy, options, listener)
+    whole = read_whole(source, listener)
+    roles = options.roles(whole, policy.roles if policy else None)
+    table, log = read_feedback(whole, roles, options.drop_invalid)
+    if not len(log):
+        raise no_usable_rows(whole.source)
+    cautions, others = [], []
+    if policy:
+        own = replace(log, features=policy.encoder.read(table))
+        choices = Categories(
+            list(policy.actions), decide(policy.encoder, policy.model, own.features, len(policy.actions))
+        )
+        cautions += [TRAINING_LOG] * policy.fingerprint.recurs_in(Fingerprint().add(own.hashes()))
+        cautions += [] if policy.trusted or options.features else leak_cautions(own, roles)
+    else:
+        others = [table.require(decisions or "", " of decisions")]
+        choices = _read_decisions(table, others[0])
+    log, chosen = _common_actions(log, choices, table.source)
+    # The reward model takes the log's own features, so that it is the same whichever policy is judged.
+    features, left_out = choose_features(table, roles, options, *others)
+    log = replace(log, features=features)
+    if options.features is None:
+        leaks = leaking_columns(log)
+        log = replace(
+            log,
+            features=replace(features, columns={n: c for n, c in features.columns.items() if n not in leaks}),
+        )
+        left_out |= dict.fromkeys(leaks, "gives the outcome away")
+    data = prepare(
+        log, roles, prices_for(policy, options, log.actions.names), options, len(whole) - len(log), seed
+    )
+    listener.progress("judging", 0, 1)
+    method = (
+        "The reward model and the single action are chosen on other rows than those that they are judged on."
+    )
+    model = policy.algorithm if policy else f"the column {others[0]!r}"
+    return data.tally(chosen[data.order]).judgement(
+        cautions + data.cautions, method, left_out=left_out, model=model
+    )
+
+
+def _is_for_streaming(policy: Policy, source: Input) -> bool:
+    """A small table is judged in memory, like any other policy's, where the reward model is better."""
+    return isinstance(policy.encoder, HashEncoder) and (policy.encoder.sparse or source.size > _SMALL_BYTES)
+
+
+def _read_decisions(table: Table, name: str) -> Categories:
+    choices = read_labels(table, name)
+    if len(missing := np.flatnonzero(choices.codes < 0)):
+        raise InputError(f"{table.place(missing)}: the decision {name!r} is missing. Every row needs one.")
+    return choices
+
+
+def _common_actions(log: Log, choices: Categories, source: str) -> tuple[Log, Ints]:
+    """Number the logged and the chosen actions alike."""
+    logged, positions = log.actions.names, match_labels(choices.names, log.actions.names)
+    if max(positions) < 0:
+        raise InputError(
+            f"{source} logs none of the chosen actions: it has {listing(logged)}, not {listing(choices.names)}."
+        )
+    used = zip(choices.names, positions, choices.counts(), strict=True)
+    names = sorted_labels([*logged, *(name for name, position, count in used if position < 0 < count)])
+    actions = Categories(names, np.array(match_labels(logged, names))[log.actions.codes])
+    return replace(log, actions=actions), np.array(match_labels(choices.names, names))[choices.codes]

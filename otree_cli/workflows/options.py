@@ -1,0 +1,111 @@
+"""What a user may say about a log, and opening a log from a file or a DataFrame."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from otree_cli.arrays import Floats
+from otree_cli.data.features import Selection
+from otree_cli.data.log import Roles, find_roles
+from otree_cli.data.reading import new_dialect, read_chunks
+from otree_cli.data.spelling import label_key, tidy
+from otree_cli.data.table import Dialect, Table, from_frame
+from otree_cli.data.text import check_file
+from otree_cli.errors import InputError, check_number, suggestion
+from otree_cli.policies.checks import is_frame
+
+
+@dataclass(frozen=True)
+class LogOptions:
+    """The column options of `fit` and `evaluate`. docs/commands.md describes each."""
+
+    action: str | None = None
+    reward: str | None = None
+    cost: str | None = None
+    propensity: str | None = None
+    features: Sequence[str] | None = None
+    drop: Sequence[str] = ()
+    text: Sequence[str] = ()
+    action_cost: Mapping[Any, float] = field(default_factory=dict)
+    decimal: str | None = None
+    drop_invalid: bool = False
+    clip: float | None = None
+    actions: Sequence[Any] | None = None
+    reward_range: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        if self.clip is not None:
+            check_number("clip", self.clip, 0, 1, above=True)
+        for action, price in self.action_cost.items():
+            check_number(f"The price of {action!r}", price, -1e30, 1e30)
+        if self.reward_range is not None and not -1e30 <= self.reward_range[0] < self.reward_range[1] <= 1e30:
+            raise InputError("The reward range must be two numbers, the lower first.")
+        for name in ("features", "drop", "text"):
+            if isinstance(getattr(self, name), str):
+                object.__setattr__(self, name, [getattr(self, name)])
+
+    def roles(self, table: Table, earlier: Roles | None = None) -> Roles:
+        return find_roles(table, self.action, self.reward, self.cost, self.propensity, earlier)
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.features, self.drop, self.text)
+
+    def prices(self, actions: Sequence[str]) -> Floats:
+        prices = np.zeros(len(actions))
+        names = [tidy(str(action)) for action in self.action_cost]
+        for name, position, price in zip(
+            names, match_labels(names, actions), self.action_cost.values(), strict=True
+        ):
+            if position < 0:
+                raise InputError(
+                    f"--action-cost names {name!r}, which is no action. {suggestion(name, actions)}"
+                )
+            prices[position] = price
+        return prices
+
+
+@dataclass(frozen=True)
+class Input:
+    """Rows in a file or a DataFrame, which can be read more than once."""
+
+    origin: Any
+    decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        if not is_frame(self.origin) and not isinstance(self.origin, str | os.PathLike):
+            raise InputError(f"Give a file's path or a pandas DataFrame, not a {type(self.origin).__name__}.")
+
+    @property
+    def path(self) -> Path | None:
+        return None if is_frame(self.origin) else Path(self.origin).expanduser()
+
+    @property
+    def size(self) -> int:
+        if self.path is None:
+            return 0
+        check_file(self.path)
+        return self.path.stat().st_size
+
+    def chunks(self, dialect: Dialect | None = None) -> Iterator[Table]:
+        dialect = dialect or new_dialect(self.decimal)
+        if self.path:
+            return read_chunks(self.path, dialect)
+        if not len(self.origin):
+            raise InputError("The DataFrame has no rows.")
+        table = from_frame(self.origin)
+        table.dialect.decimal = dialect.decimal
+        return iter([table])
+
+
+def match_labels(labels: Sequence[str], known: Sequence[str]) -> list[int]:
+    """Each label's position among the known ones, or -1. `1.0` finds `1` if nothing is spelled exactly so."""
+    exact = {name: position for position, name in enumerate(known)}
+    if all(label in exact for label in labels):
+        return [exact[label] for label in labels]
+    loose = {label_key(name): position for position, name in enumerate(known)}
+    return [exact.get(label, loose.get(label_key(label), -1)) for label in labels]

@@ -1,0 +1,76 @@
+"""`predict`: write an action for each row, a chunk at a time."""
+
+from collections.abc import Sequence
+from typing import TextIO
+
+import numpy as np
+
+from otree_cli.data.log import CARRIED
+from otree_cli.data.reading import new_dialect
+from otree_cli.data.spelling import fold, unescape_formula
+from otree_cli.data.table import UNNAMED, Table
+from otree_cli.data.writing import CsvWriter
+from otree_cli.errors import check_number
+from otree_cli.reports.listener import Listener
+from otree_cli.seeds import stream
+from otree_cli.workflows.options import Input
+from otree_cli.workflows.policy import Policy, read_numbers_quickly
+
+
+def write_decisions(
+    policy: Policy,
+    contexts: Input,
+    writer: CsvWriter,
+    keep: Sequence[str],
+    epsilon: float | None,
+    seed: int,
+    listener: Listener,
+) -> int:
+    """`keep` names the columns to carry through, or is `["all"]`. Returns the number of rows."""
+    if epsilon is not None:
+        check_number("--epsilon", epsilon, 0, 1)
+    own = {"action"} if epsilon is None else {"action", "propensity", "reward", fold(policy.roles.outcome)}
+    dialect, random, actions = (
+        new_dialect(contexts.decimal),
+        stream(seed, "explore"),
+        np.array(policy.actions, object),
+    )
+    carried: dict[str, str] | None = None
+    rows = 0
+    for table in contexts.chunks(dialect):
+        if carried is None:
+            carried = _carried(table, keep, own, listener)
+            read_numbers_quickly(dialect, policy.encoder, table, *carried)
+        chosen, propensities = policy._decide(table), np.ones(len(table))
+        if epsilon:
+            from otree_cli.simulation.logging import explore
+
+            chosen, propensities = explore(chosen, len(actions), epsilon, random)
+        columns = {
+            new: list(map(unescape_formula, table.text(name).tolist())) for name, new in carried.items()
+        }
+        columns["action"] = actions[chosen].tolist()
+        if epsilon is not None:
+            columns["propensity"] = [f"{propensity:.12g}" for propensity in propensities]
+        writer.write(columns)
+        rows += len(table)
+        listener.progress("predicting", table.position, contexts.size, in_bytes=True)
+    return rows
+
+
+def _carried(table: Table, keep: Sequence[str], own: set[str], listener: Listener) -> dict[str, str]:
+    """Each kept column's name in the output.
+
+    When exploring, the output is the next log, so an earlier decision and its result must not pass for the new.
+    """
+    everything = list(keep) == ["all"] and "all" not in table.columns
+    carried = {
+        name: name
+        for name in (table.columns if everything else [table.require(name, " to keep") for name in keep])
+    }
+    for name in carried:
+        if fold(name) in own:
+            while carried[name] in table.columns:
+                carried[name] = CARRIED + carried[name]
+            listener.notice(f"The input's column {name!r} is written as {carried[name]!r}.")
+    return carried

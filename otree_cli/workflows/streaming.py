@@ -1,0 +1,229 @@
+"""`fit` and `evaluate` in one pass of chunks, in memory that does not grow with the log."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from otree_cli.arrays import Floats, Ints
+from otree_cli.data.columns import Categories
+from otree_cli.data.hashing import Fingerprint, HashEncoder
+from otree_cli.data.limits import MAX_ACTIONS, check_limit
+from otree_cli.data.log import Log, no_usable_rows, read_feedback
+from otree_cli.data.reading import new_dialect
+from otree_cli.data.spelling import sorted_labels, tidy
+from otree_cli.data.table import SparseRows, Table
+from otree_cli.errors import InputError, listing
+from otree_cli.online.linear_tree import BLOCK_ROWS, predict_rewards
+from otree_cli.policies.offset_linear import OffsetLinear
+from otree_cli.policies.online import kernel_rows
+from otree_cli.reports.judgement import Caution, Judgement
+from otree_cli.reports.listener import Listener
+from otree_cli.workflows.options import Input, LogOptions, match_labels
+from otree_cli.workflows.policy import Policy, prices_for, read_numbers_quickly
+from otree_cli.workflows.prepared import choose_features, fixed_propensities, leak_cautions
+from otree_cli.workflows.verdict import TRAINING_LOG, Tally, reading_cautions
+
+_REWARD_BITS = 20
+
+
+def fit_stream(
+    source: Input, algo: str, learner: OffsetLinear, options: LogOptions, listener: Listener
+) -> tuple[Policy, Judgement]:
+    stream = _Stream(source, options, None, listener)
+    learner.start(len(stream.actions), 2**32)
+    for log, rows in stream.chunks():
+        rewards, chosen = stream.unit_rewards(log), np.empty(len(log), np.int64)
+        for part, block in learner._blocks(rows):
+            learner._learn(
+                block, log.actions.codes[part], rewards[part], log.propensities[part], chosen[part]
+            )
+            stream.model_rewards(log, part, block, chosen)
+        stream.judge(log, chosen)
+    policy = Policy(
+        algo,
+        tuple(stream.actions),
+        "text",
+        stream.encoder,
+        learner._model,
+        stream.roles,
+        tuple(stream.prices.tolist()),
+        stream.reward_range,
+        tuple(stream.encoder.kinds) if options.features is not None else (),
+        stream.fingerprint,
+    )
+    method = "Each row is judged before it is learned from: this is the average over training, which understates the final policy."
+    description = {"features": stream.encoder.describe(), "left_out": stream.left_out, "model": algo}
+    return policy, stream.tally.judgement(stream.cautions(), method, **description)
+
+
+def evaluate_stream(source: Input, policy: Policy, options: LogOptions, listener: Listener) -> Judgement:
+    stream = _Stream(source, options, policy, listener)
+    positions = np.array(match_labels(policy.actions, stream.actions))
+    for log, rows in stream.chunks():
+        chosen = positions[policy.model.decide(rows)]
+        for start in range(0, len(log), BLOCK_ROWS):
+            block = policy.model.scales.prepare(rows, start, start + BLOCK_ROWS)
+            stream.model_rewards(log, slice(start, start + BLOCK_ROWS), block, chosen)
+        stream.judge(log, chosen)
+    cautions = [TRAINING_LOG] * policy.fingerprint.recurs_in(stream.fingerprint) + stream.cautions()
+    method = "The reward model and the single action are chosen on the rows before each row."
+    return stream.tally.judgement(cautions, method, model=policy.algorithm)
+
+
+@dataclass
+class _Survey:
+    """What a stream cannot know in advance. `low` and `high` are rewards, before prices."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    low: float = np.inf
+    high: float = -np.inf
+
+
+class _Stream:
+    """Reads a log in chunks, and keeps what is needed to judge choices on it."""
+
+    def __init__(self, source: Input, options: LogOptions, policy: Policy | None, listener: Listener) -> None:
+        self._source, self._options, self._listener = source, options, listener
+        self._dialect = new_dialect(options.decimal)
+        head = next(source.chunks(self._dialect))
+        self.roles = options.roles(head, policy.roles if policy else None)
+        if self.roles.rule == "estimate":
+            raise InputError(
+                "--propensity estimate needs the whole log in memory. Choose another --algo, or name a column."
+            )
+        self.left_out: dict[str, str] = {}
+        if policy:
+            assert isinstance(policy.encoder, HashEncoder)
+            self.encoder = policy.encoder
+        else:
+            features, self.left_out = choose_features(
+                head, self.roles, options, whole=head.position in (0, source.size)
+            )
+            self.encoder = HashEncoder.of(features)
+        self._trusted = options.features is not None or bool(policy and policy.trusted)
+        survey = self._survey(head)
+        known = list(survey.counts)
+        unlogged = (
+            []
+            if policy is None
+            else [
+                a for a, n in zip(policy.actions, match_labels(policy.actions, known), strict=True) if n < 0
+            ]
+        )
+        if policy and len(unlogged) == len(policy.actions):
+            raise InputError(
+                f"{head.source} logs none of the chosen actions: it has {listing(known)}, not {listing(unlogged)}."
+            )
+        self.actions = sorted_labels([*known, *unlogged])
+        self._counts = np.array([survey.counts[action] for action in self.actions])
+        self.prices, self._limits = prices_for(policy, options, self.actions), (survey.low, survey.high)
+        self.reward_range = (float(survey.low - self.prices.max()), float(survey.high - self.prices.min()))
+        read_numbers_quickly(self._dialect, self.encoder, head)
+        self.tally, self.fingerprint = Tally(self.actions, self.roles, self.prices), Fingerprint()
+        self._table, self._tallies = np.zeros(2 << _REWARD_BITS, np.float32), np.zeros((3, len(self.actions)))
+        self._dropped = self._clipped = self._repeats = 0
+        self._leaks: list[Caution] = []
+
+    def chunks(self) -> Iterator[tuple[Log, SparseRows]]:
+        for chunk in self._source.chunks(self._dialect):
+            table, log = read_feedback(chunk, self.roles, self._options.drop_invalid)
+            self._dropped += len(chunk) - len(log)
+            if len(log):
+                log = self._complete(table, replace(log, features=self.encoder.read(table)))
+                self._leaders, self._modelled = np.empty(len(log), np.int64), np.empty((len(log), 3))
+                yield log, kernel_rows(self.encoder.encode(log.features))
+            self._listener.progress("streaming", chunk.position, self._source.size, in_bytes=True)
+        if not self.fingerprint.rows:
+            raise no_usable_rows(chunk.source)
+
+    def unit_rewards(self, log: Log, part: slice = slice(None)) -> Floats:
+        low, high = self.reward_range
+        return (log.rewards[part] - self.prices[log.actions.codes[part]] - low) / (high - low or 1)
+
+    def model_rewards(self, log: Log, part: slice, block: SparseRows, chosen: Ints) -> None:
+        feedback = (log.actions.codes[part], self.unit_rewards(log, part), log.propensities[part])
+        outputs = (self._leaders[part], self._modelled[part])
+        predict_rewards(
+            self._table,
+            self._tallies,
+            block.indptr,
+            block.indices,
+            block.values,
+            *feedback,
+            chosen[part],
+            *outputs,
+        )
+
+    def judge(self, log: Log, chosen: Ints) -> None:
+        low, high = self.reward_range
+        modelled = low + (high - low) * self._modelled
+        self.tally.add(log, chosen, self._leaders, (modelled[:, 1], modelled[:, 2]))
+
+    def cautions(self) -> list[Caution]:
+        cautions = (
+            reading_cautions(self._dropped, self._clipped, self._options.clip, self.roles) + self._leaks
+        )
+        rows, counts = self.fingerprint.rows, self.tally.counts
+        changes, expected = rows - self._repeats, rows * (1 - ((counts / rows) ** 2).sum())
+        if expected > 20 and changes < 0.2 * expected:
+            message = (
+                "The rows seem to be sorted by action. A stream learns in file order, so the policy is poor and an "
+                "estimate would be far off. Shuffle the rows, or choose an in-memory --algo."
+            )
+            cautions.append(Caution("sorted_log", message))
+        return cautions
+
+    def _complete(self, table: Table, log: Log) -> Log:
+        """Number the actions, fill in the propensities, and check what the user stated."""
+        if not self._trusted and not self.fingerprint.rows:
+            self._leaks = leak_cautions(log, self.roles)
+        self.fingerprint = self.fingerprint.add(log.hashes())
+        actions = np.array(match_labels(log.actions.names, self.actions), np.int64)[log.actions.codes]
+        if len(bad := np.flatnonzero(actions < 0)):
+            raise InputError(
+                f"{table.place(bad[:1])}: the action {log.actions.names[log.actions.codes[bad[0]]]!r} is not in --actions."
+            )
+        if len(bad := np.flatnonzero((log.rewards < self._limits[0]) | (log.rewards > self._limits[1]))):
+            raise InputError(f"{table.place(bad)}: {self.roles.outcome!r} is outside --reward-range.")
+        self._repeats += int((actions[1:] == actions[:-1]).sum())
+        chances = (
+            fixed_propensities(self.roles.rule, self._counts)[actions]
+            if self.roles.rule
+            else log.propensities
+        )
+        self._clipped += int((chances < (self._options.clip or 0)).sum())
+        return Log(
+            log.features,
+            Categories(self.actions, actions),
+            log.rewards,
+            np.maximum(chances, self._options.clip or 0),
+        )
+
+    def _survey(self, head: Table) -> _Survey:
+        """A quick first pass, unless the user has stated all that it would find."""
+        options, survey = self._options, _Survey()
+        if options.actions is None or options.reward_range is None or self.roles.rule == "frequency":
+            dialect = replace(self._dialect, skip_features=True)
+            read_numbers_quickly(dialect, self.encoder, head)
+            for chunk in self._source.chunks(dialect):
+                _, log = read_feedback(chunk, self.roles, options.drop_invalid)
+                survey.counts.update(dict(zip(log.actions.names, log.actions.counts().tolist(), strict=True)))
+                survey.low, survey.high = (
+                    log.rewards.min(initial=survey.low),
+                    log.rewards.max(initial=survey.high),
+                )
+                check_limit(head.source, len(survey.counts), MAX_ACTIONS, "actions")
+                self._listener.progress("first pass", chunk.position, self._source.size, in_bytes=True)
+            if not survey.counts:
+                raise no_usable_rows(head.source)
+        if options.actions is not None:
+            names = [tidy(str(action)) for action in options.actions]
+            check_limit("--actions", len(names), MAX_ACTIONS, "actions")
+            found = list(survey.counts) if self.roles.rule == "frequency" else []
+            counts = [1 if n < 0 else survey.counts[found[n]] for n in match_labels(names, found)]
+            survey.counts = Counter(dict(zip(names, counts, strict=True)))
+        if options.reward_range is not None:
+            survey.low, survey.high = sorted(self.roles.sign * limit for limit in options.reward_range)
+        return survey
