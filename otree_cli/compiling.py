@@ -14,8 +14,11 @@ def kernel(function: Function) -> Function:
 
 
 def vector_kernel(function: Function) -> Function:
-    """A kernel that may reorder its sums, so that the processor can do several terms at once."""
-    return _compile(function, fastmath={"reassoc", "contract", "arcp", "nsz"})
+    """A kernel that may reorder its sums, so that the processor can do several terms at once.
+
+    It must never be given NaN.
+    """
+    return _compile(function, fastmath={"reassoc", "contract", "arcp", "nsz", "nnan"})
 
 
 def inlined(function: Function) -> Function:

@@ -1,12 +1,12 @@
 """Printing, progress bars, and the exit codes that all commands share."""
 
 import csv
-import textwrap
 import functools
 import inspect
 import os
 import signal
 import sys
+import textwrap
 import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Annotated, Any, Self

@@ -41,10 +41,8 @@ class Claim:
     @property
     def expectation(self) -> str:
         words = {"better": "below 0", "bound": "at most 1", "tight": "1"}
-        return (
-            words.get(self.test)
-            or f"{self.published:.3f} ({'up to +' if self.test == 'at_most' else 'within '}{self.tolerance:g})"
-        )
+        margin = {"at_most": "up to +", "setting": "within a factor of "}.get(self.test, "within ")
+        return words.get(self.test) or f"{self.published:.3f} ({margin}{self.tolerance:g})"
 
 
 @dataclass(frozen=True)
@@ -71,6 +69,10 @@ def judge(claim: Claim, results: Results | BoundResults | None) -> Finding:
         gaps = np.array([errors(own) - errors(other) for own, other in zip(runs, rivals, strict=True)])
         verdict = {-1: REPRODUCED, 0: INCONCLUSIVE, 1: NOT_REPRODUCED}[_sign(gaps)]
         return Finding(claim, spell_mean(*mean_and_error(gaps.mean(axis=0))), verdict)
+    if claim.test == "setting":
+        best = float(str(*results.sweeps[runs[0][0].algorithm].settings.values()))
+        near = max(best / claim.published, claim.published / best) <= claim.tolerance
+        return Finding(claim, f"{best:g}", REPRODUCED if near else NOT_REPRODUCED)
     if claim.test == "slope":
         ours, error = mean_and_error([_slope(np.array(run.curve)) for run in runs[0]])
     else:

@@ -4,6 +4,7 @@
 #       at_most  it is no more than `tolerance` above it
 #       better   `algorithm` errs less than `rival`
 #       slope    the slope of log error against log rounds, over the last tenfold, is within `tolerance`
+#       setting  the best value in a sweep is within a factor `tolerance` of `published`
 #       bound    no case breaks the algorithm's regret bound
 #       tight    some case reaches the bound, at every number of actions
 
@@ -21,8 +22,8 @@ sources:
     only that it be no worse.
   KST08: >-
     Kakade, Shalev-Shwartz and Tewari, "Efficient Bandit Algorithms for Online Multiclass Prediction", 2008,
-    section 5. The Banditron is taken at its best gamma, which there was 0.006 on synnonsep, 0.014 on synsep
-    and 0.05 on Reuters. Their Reuters set has 673,768 documents and 346,810 word features; scikit-learn's
+    section 5. The Banditron is taken at its best gamma.
+    Their Reuters set has 673,768 documents and 346,810 word features; scikit-learn's
     RCV1 has 47,236 TF-IDF features, so those two rows have a wide tolerance. A sample of the corpus is not
     comparable with published figures for the whole, and is used for the ordering alone.
 
@@ -49,6 +50,8 @@ claims:
   - {claim: "Perceptron on synnonsep", source: KST08, experiment: banditron, test: value, algorithm: perceptron, datasets: [synnonsep], published: 0.10, tolerance: 0.015}
   - {claim: "Banditron on synnonsep", source: KST08, experiment: banditron, test: value, algorithm: banditron, datasets: [synnonsep], published: 0.13, tolerance: 0.025}
   - {claim: "Perceptron error on synsep falls as 1/t (slope)", source: KST08, experiment: banditron, test: slope, algorithm: perceptron, datasets: [synsep], published: -1, tolerance: 0.1}
+  - {claim: "The Banditron's best gamma on synnonsep", source: KST08, experiment: banditron, test: setting, algorithm: banditron, datasets: [synnonsep], published: 0.006, tolerance: 3}
+  - {claim: "The Banditron's best gamma on synsep", source: KST08, experiment: banditron, test: setting, algorithm: banditron, datasets: [synsep], published: 0.014, tolerance: 3}
 
   - {claim: "RCV1 sample: the online Offset Tree beats the Banditron", source: BL09, experiment: rcv1-sample, test: better, algorithm: offset-realizable, rival: banditron}
   - {claim: "RCV1: the online Offset Tree beats the Banditron", source: BL09, experiment: rcv1, test: better, algorithm: offset-realizable, rival: banditron}

@@ -89,12 +89,12 @@ class Candidates:
     def _gamma(self, key: str, problems: Callable[[], list["kernel.Problem"]]) -> float:
         if key not in self._gammas:
             self._gammas[key] = kernel.choose_gamma(
-                self.space, problems(), min(200, self._landmarks), self._random
+                self.space, problems(), min(150, self._landmarks), self._random
             )
         return self._gammas[key]
 
     def _sample(self, log: Feedback) -> Feedback:
-        return log.take(self._random.permutation(len(log))[:20_000])
+        return log.take(self._random.permutation(len(log))[:15_000])
 
     def _action_problems(self, log: Feedback) -> list["kernel.Problem"]:
         return [

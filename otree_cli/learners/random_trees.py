@@ -6,11 +6,12 @@ benchmarks/forest_speed.py measures the gain.
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from otree_cli.arrays import Floats, Ints, Matrix, is_dense
-from otree_cli.compiling import inlined, kernel
+from otree_cli.compiling import inlined, kernel, vector_kernel
 from otree_cli.learners.trees import NO_INTS, Trees
 
 _WIDE = 200
@@ -58,7 +59,11 @@ class Grower:
         tries = tries or min(100, math.ceil(math.sqrt(self.columns)))
         classes = np.zeros(self.size, np.int32) if outputs is None else outputs.astype(np.int32)
         matrix = (self.by_column, self.indptr, self.indices, self.data, self.columns)
-        stats = (classes[order], (weights * targets)[order], weights[order])
+        stats = (
+            classes[order],
+            (weights * targets)[order].astype(np.float32),
+            weights[order].astype(np.float32),
+        )
         arrays = _grow(*matrix, order, *stats, width, leaf, tries, depth or self.size, seed)
         return Trees(np.zeros(1, np.int32), *arrays, width=width)
 
@@ -90,7 +95,16 @@ def _sparse_cell(indptr: Ints, indices: Ints, data: Floats, row: int, column: in
     return data[low] if low < indptr[row + 1] and indices[low] == column else 0.0  # type: ignore[no-any-return]
 
 
-@kernel
+@inlined
+def _extremes(cells: Floats, slot: Any, first: Any, last: Any) -> tuple[Any, Any]:
+    lowest = highest = cells[slot, first]
+    for at in range(first, last):
+        lowest = cells[slot, at] if cells[slot, at] < lowest else lowest
+        highest = cells[slot, at] if cells[slot, at] > highest else highest
+    return lowest, highest
+
+
+@vector_kernel
 def _grow(
     by_column: Floats,
     indptr: Ints,
@@ -129,7 +143,7 @@ def _grow(
             weight += weights[at]
             mixed |= (
                 abs(sums[at] * weights[first] - sums[first] * weights[at])
-                > 1e-9 * weights[at] * weights[first]
+                > 1e-6 * weights[at] * weights[first]
             )
 
         best, best_column, best_cut, slot, tried, drawn = -1.0, -1, np.float32(0), 0, 0, 0
@@ -145,14 +159,13 @@ def _grow(
                 deck[top], deck[pick] = deck[pick], deck[top]
                 column = deck[top]
             drawn += 1
-            lowest, highest = np.float32(np.inf), np.float32(-np.inf)
-            for at in range(first, last):
-                if sparse:
-                    value = np.float32(_sparse_cell(indptr, indices, data, order[at], column))
-                else:
-                    value = by_column[np.uint64(column), np.uint32(order[at])]
-                cells[np.uint64(slot), at] = value
-                lowest, highest = min(lowest, value), max(highest, value)
+            if sparse:
+                for at in range(first, last):
+                    cells[slot, at] = _sparse_cell(indptr, indices, data, order[at], column)
+            else:
+                for at in range(first, last):
+                    cells[np.uint64(slot), at] = by_column[np.uint64(column), np.uint32(order[at])]
+            lowest, highest = _extremes(cells, np.uint64(slot), first, last)
             if lowest == highest:
                 continue
             if leaf > 1:  # A cut between two rows' values seldom leaves one side too small, however skewed.
@@ -162,25 +175,27 @@ def _grow(
                     lowest, highest = min(one, other), max(one, other)
             cut = np.float32(lowest + _uniform(state) * (float(highest) - float(lowest)))
             cut = cut if cut < highest else lowest
-            left, left_weight, left_sum = 0, 0.0, 0.0
+            left, left_weight, left_sum = np.int32(0), np.float32(0), np.float32(0)
             for at in range(first, last):
-                goes_left = cells[np.uint64(slot), at] <= cut
-                left += goes_left
-                left_weight += goes_left * weights[at]
-                if width == 1:
-                    left_sum += goes_left * sums[at]
-                else:
-                    left_sums[np.uint32(classes[at])] += goes_left * sums[at]
-            left_sums[0] += left_sum
+                share = np.float32(cells[np.uint64(slot), at] <= cut)
+                left = np.int32(left + np.int32(cells[np.uint64(slot), at] <= cut))
+                left_weight += share * weights[at]
+                left_sum += share * sums[at]
+            if not leaf <= left <= count - leaf:
+                continue
+            if width == 1:
+                left_sums[0] = left_sum
+            else:
+                for at in range(first, last):
+                    left_sums[np.uint32(classes[at])] += (cells[np.uint64(slot), at] <= cut) * sums[at]
             merit = 0.0
             for kind in range(kinds):
                 on_left, left_sums[present[kind]] = left_sums[present[kind]], 0.0
                 on_right = node_sums[present[kind]] - on_left
-                merit += on_left**2 / left_weight + on_right**2 / max(weight - left_weight, 1e-12 * weight)
-            if leaf <= left <= count - leaf:
-                tried += 1
-                if merit > best:
-                    best, best_column, best_cut, slot = merit, column, cut, 1 - slot
+                merit += on_left**2 / left_weight + on_right**2 / max(weight - left_weight, 1e-6 * weight)
+            tried += 1
+            if merit > best:
+                best, best_column, best_cut, slot = merit, column, cut, 1 - slot
 
         if best_column < 0:
             feature[node], child[node] = -kinds, entries

@@ -1,10 +1,14 @@
 """Cross-validate reward models, and weight them by their held-out loss on the logged rewards."""
 
+import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.optimize import nnls
+from threadpoolctl import ThreadpoolController
 
 from otree_cli.arrays import Floats, Ints
 from otree_cli.learners import kernel
@@ -163,15 +167,26 @@ class Stack:
         return shared if significant else np.zeros(len(log))
 
 
+def one_thread_each() -> AbstractContextManager[Any]:
+    """These matrices are small: BLAS threads gain nothing, and on a busy machine they cost several times over."""
+    return _thread_pools().limit(limits=1)  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    return ThreadpoolController()
+
+
 def cross_fit_rewards(log: Feedback, random: Random) -> Floats:
     """Each row's predicted reward for each action, of shape (rows, actions), from the other rows alone."""
     if len(log) < 10 or np.ptp(log.rewards) == 0:
         return np.full((len(log), log.action_count), log.rewards.mean())
-    stack = Stack(log, random, 3)
-    stack.add("linear", stack.candidates.linear)
-    if len(log) * log.action_count <= 1e7:
-        stack.add("forest", stack.candidates.small_forest)
-    return np.clip(stack.held_out_rewards(), log.rewards.min(), log.rewards.max())
+    with one_thread_each():
+        stack = Stack(log, random, 3)
+        stack.add("linear", stack.candidates.linear)
+        if len(log) * log.action_count <= 1e7:
+            stack.add("forest", stack.candidates.small_forest)
+        return np.asarray(np.clip(stack.held_out_rewards(), log.rewards.min(), log.rewards.max()))
 
 
 def _contrasts(model: RewardModel, log: Feedback, rows: Ints) -> Floats:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from otree_cli.arrays import Floats, Ints
-from otree_cli.compiling import inlined, vector_kernel
+from otree_cli.compiling import inlined, kernel, vector_kernel
 from otree_cli.data.table import SparseRows
 from otree_cli.online.scaling import Scales
 
@@ -44,78 +44,52 @@ class LinearTree:
         return whole and 4 <= size <= 2**31 and size & (size - 1) == 0
 
 
-@inlined
-def _shift(table: Floats) -> Any:
-    return np.uint64(33 - round(np.log2(len(table))))
+@kernel
+def _slots(table: Floats, hashes: Ints) -> Ints:
+    """Where each feature's weight at node 0 is."""
+    slots, shift = np.empty_like(hashes), np.uint32(33 - round(np.log2(len(table))))
+    for entry in range(len(hashes)):
+        slots[entry] = np.uint32(hashes[entry] >> shift) << np.uint32(1)
+    return slots
 
 
 @inlined
-def _slot(table: Floats, hashed: Any, shift: Any, node: int) -> Any:
-    return (((hashed >> shift) + np.uint64(node)) << np.uint64(1)) & np.uint64(len(table) - 1)
-
-
-@inlined
-def _score(table: Floats, hashes: Ints, values: Floats, first: Any, last: Any, shift: Any, node: int) -> Any:
-    # Two sums, since one would have each addition wait for the one before.
-    even, odd, half = np.float32(0), np.float32(0), (last - first) >> np.uint64(1)
-    for entry in range(first, first + half):
-        even += table[_slot(table, hashes[entry], shift, node)] * values[entry]
-        odd += table[_slot(table, hashes[entry + half], shift, node)] * values[entry + half]
-    for entry in range(first + half + half, last):
-        odd += table[_slot(table, hashes[entry], shift, node)] * values[entry]
-    return even + odd
+def _score(table: Floats, slots: Ints, values: Floats, first: Any, last: Any, node: int) -> Any:
+    step, mask, score = np.uint64(2 * node), np.uint64(len(table) - 1), np.float32(0)
+    for entry in range(first, last):
+        score += table[(slots[entry] + step) & mask] * values[entry]
+    return score
 
 
 @inlined
 def _step(
-    table: Floats,
-    hashes: Ints,
-    values: Floats,
-    first: Any,
-    last: Any,
-    shift: Any,
-    node: int,
-    pull: Any,
-    rate: float,
-    spare: Floats,
+    table: Floats, slots: Ints, values: Floats, first: Any, last: Any, node: int, pull: Any, rate: float
 ) -> None:
-    """One AdaGrad step along `pull` times the row. The roots have a loop of their own, which vectorises."""
-    pull, stride = np.float32(pull), np.float32(rate * pull)
+    """One AdaGrad step along `pull` times the row."""
+    step, mask = np.uint64(2 * node), np.uint64(len(table) - 1)
     for entry in range(first, last):
-        slot = _slot(table, hashes[entry], shift, node) + np.uint64(1)
-        spare[entry - first] = table[slot] = table[slot] + (pull * values[entry]) * (pull * values[entry])
-    for entry in range(last - first):
-        spare[entry] = stride * values[first + entry] / np.sqrt(_DAMPING + spare[entry])
-    for entry in range(first, last):
-        table[_slot(table, hashes[entry], shift, node)] += spare[entry - first]
+        slot, gradient = (slots[entry] + step) & mask, np.float32(pull) * values[entry]
+        squares = table[slot + np.uint64(1)] + gradient * gradient
+        table[slot + np.uint64(1)] = squares
+        table[slot] += np.float32(rate) * gradient / np.sqrt(_DAMPING + squares)
 
 
 @inlined
-def _descend(
-    table: Floats, hashes: Ints, values: Floats, first: Any, last: Any, shift: Any, inner: int
-) -> int:
+def _descend(table: Floats, slots: Ints, values: Floats, first: Any, last: Any, inner: int) -> int:
     node = 0
     while node < inner:
-        node = 2 * node + 1 + (_score(table, hashes, values, first, last, shift, node) > 0)
+        node = 2 * node + 1 + (_score(table, slots, values, first, last, node) > 0)
     return node - inner
-
-
-@inlined
-def _spare(indptr: Ints) -> Floats:
-    longest = 0
-    for row in range(len(indptr) - 1):
-        longest = max(longest, indptr[row + 1] - indptr[row])
-    return np.empty(longest, np.float32)
 
 
 @vector_kernel
 def _descend_rows(
     table: Floats, action_count: int, indptr: Ints, hashes: Ints, values: Floats, played: Ints
 ) -> None:
-    shift = _shift(table)
+    slots = _slots(table, hashes)
     for row in range(len(indptr) - 1):
         first, last = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
-        played[row] = _descend(table, hashes, values, first, last, shift, action_count - 1)
+        played[row] = _descend(table, slots, values, first, last, action_count - 1)
 
 
 @vector_kernel
@@ -138,11 +112,11 @@ def learn(
     With no `rewards`, the tree plays: it is paid 1 when its choice is the label given in `actions`, and is
     told nothing else. `totals` keeps the number of rounds and the sums of rewards and inverse propensities.
     """
-    shift, spare, inner = _shift(table), _spare(indptr), action_count - 1
+    slots, inner = _slots(table, hashes), action_count - 1
     for row in range(len(indptr) - 1):
         first, last = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
         if len(played):
-            played[row] = _descend(table, hashes, values, first, last, shift, inner)
+            played[row] = _descend(table, slots, values, first, last, inner)
         if len(rewards):
             action, reward, propensity = actions[row], rewards[row], propensities[row]
         else:
@@ -157,13 +131,13 @@ def learn(
         node = inner + action
         while node > 0:
             from_right, node = node % 2 == 0, (node - 1) // 2
-            score = _score(table, hashes, values, first, last, shift, node)
+            score = _score(table, slots, values, first, last, node)
             label = 1.0 if from_right == (reward >= level) else -1.0
             slack = min(
                 1 - label * score, 1.0
             )  # A squared hinge that turns straight, so noise cannot drag it.
             if slack > 0:
-                _step(table, hashes, values, first, last, shift, node, label * weight * slack, rate, spare)
+                _step(table, slots, values, first, last, node, label * weight * slack, rate)
             if (
                 score > 0
             ) != from_right:  # The score from before the update: a later one would hide failures.
@@ -190,17 +164,17 @@ def predict_rewards(
     the logged action, the `chosen` one and that leader. `tallies` has, for each action, the sums of
     inverse propensities and of weighted rewards, and their ratio.
     """
-    shift, spare, leader = _shift(table), _spare(indptr), np.argmax(tallies[2])
+    slots, leader = _slots(table, hashes), np.argmax(tallies[2])
     for row in range(len(indptr) - 1):
         first, last = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
         action, leaders[row], expected = actions[row], leader, 0.0
         for column, which in enumerate((action, chosen[row], leader)):
             own = expected
             if column == 0 or which != action:
-                own = tallies[2, which] + _score(table, hashes, values, first, last, shift, which)
+                own = tallies[2, which] + _score(table, slots, values, first, last, which)
             expected = own if column == 0 else expected
             predictions[row, column] = min(max(own, 0.0), 1.0)
-        _step(table, hashes, values, first, last, shift, action, rewards[row] - expected, 0.05, spare)
+        _step(table, slots, values, first, last, action, rewards[row] - expected, 0.05)
         before = tallies[2, action]
         tallies[0, action] += 1 / propensities[row]
         tallies[1, action] += rewards[row] / propensities[row]

@@ -23,16 +23,16 @@ class Scales:
     """For each hashed feature, a centre and one over a scale.
 
     A feature that nine rows in ten have is standardised. Any other is divided by its largest size if that
-    is above 1, so that indicators and word weights stay as they are.
+    is above 1, so that indicators and word weights stay as they are. So does a common word among rare ones.
     """
 
     table: Floats
     progress: Ints
-    """Rows seen, rows sampled, and whether any feature has needed scaling."""
+    """Rows seen, rows sampled, whether any feature has needed scaling, and common and all cells sampled."""
 
     @classmethod
     def new(cls) -> "Scales":
-        return cls(np.tile(np.array([0, 1], np.float32), (2**SCALE_BITS, 1)), np.zeros(3, np.int64))
+        return cls(np.tile(np.array([0, 1], np.float32), (2**SCALE_BITS, 1)), np.zeros(5, np.int64))
 
     def prepare(self, rows: SparseRows, start: int, stop: int, moments: Floats | None = None) -> SparseRows:
         """Hashed and scaled rows, each ending in the bias. With `moments`, each row then updates the scales."""
@@ -47,7 +47,7 @@ class Scales:
 
     def is_sound(self, columns: int) -> bool:
         shapes = (self.table.shape, self.table.dtype, self.progress.shape, self.progress.dtype)
-        return shapes == ((2**SCALE_BITS, 2), np.float32, (3,), np.int64)
+        return shapes == ((2**SCALE_BITS, 2), np.float32, (5,), np.int64)
 
 
 def new_moments() -> Floats:
@@ -65,7 +65,10 @@ def _observe(table: Floats, progress: Ints, moments: Floats, hashes: Ints, value
         moments[slot, 1] += deviation / count
         moments[slot, 2] += deviation * (value - moments[slot, 1])
         moments[slot, 3] = max(moments[slot, 3], abs(value))
-        if count >= max(4, 0.9 * progress[1]) and moments[slot, 2] > 1e-60:
+        common = progress[1] >= 8 and count >= 0.9 * progress[1]
+        progress[3], progress[4] = progress[3] + common, progress[4] + (progress[1] >= 8)
+        is_word = moments[slot, 3] <= 1 and (progress[1] < 16 or 2 * progress[3] < progress[4])
+        if common and not is_word and moments[slot, 2] > 1e-60:
             table[slot, 0], table[slot, 1], progress[2] = (
                 moments[slot, 1],
                 np.sqrt(count / moments[slot, 2]),

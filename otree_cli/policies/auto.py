@@ -8,7 +8,7 @@ from otree_cli.arrays import Floats
 from otree_cli.learners.candidates import is_narrow
 from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.feedback import Feedback
-from otree_cli.learners.stacking import Stack, action_means
+from otree_cli.learners.stacking import Stack, action_means, one_thread_each
 from otree_cli.learners.students import forest_student, neighbour_student
 from otree_cli.learners.tables import Greedy, RewardModel
 from otree_cli.policies.offline import OfflinePolicy
@@ -35,6 +35,10 @@ class AutoPolicy(OfflinePolicy):
             or (log.features.max(axis=0) - log.features.min(axis=0)).max() == 0
         ):
             return Greedy(action_means(log))
+        with one_thread_each():
+            return self._blend(log, random)
+
+    def _blend(self, log: Feedback, random: Random) -> Decider:
         stack = Stack(log, random)
         models = stack.candidates
         stack.add("linear", models.linear)

@@ -52,6 +52,9 @@ def check_actions(actions: Any, rows: int, name: str = "actions") -> tuple[Array
         distinct = np.array(sorted(set(cells), key=lambda label: (type(label).__name__, label)), object)
         positions = {label: position for position, label in enumerate(distinct)}
         codes = np.array([positions[cell] for cell in cells], np.intp)
+    elif labels.dtype.kind == "i" and rows and 0 <= labels.min() <= labels.max() < 2**16:
+        present = np.bincount(labels) > 0  # Sorting would take as long as an online learner does.
+        distinct, codes = np.flatnonzero(present).astype(labels.dtype), (np.cumsum(present) - 1)[labels]
     else:
         distinct, codes = np.unique(labels, return_inverse=True)
     if any((label == label) is not True for label in distinct.tolist()):

@@ -27,7 +27,7 @@ class OffsetForest(OfflinePolicy):
 
     def __init__(
         self,
-        n_estimators: int = 50,
+        n_estimators: int = 40,
         *,
         offset: float | str = "mean",
         min_samples_leaf: int | None = None,

@@ -112,7 +112,7 @@ class OnlinePolicy:
         if not hasattr(self, "actions_"):
             raise InputError(f"This {type(self).__name__} is not fitted yet. Call start() first.")
         if not isinstance(X, SparseRows):
-            X = check_matrix(X)
+            X = X.tocsr() if hasattr(X, "tocsr") and X.ndim == 2 else check_matrix(X)
             if X.shape[1] != self.n_features_in_:
                 raise InputError(
                     f"X has {X.shape[1]} features, but the policy expects {self.n_features_in_}."
@@ -165,9 +165,8 @@ def as_rows(matrix: Any) -> SparseRows:
 
 
 def kernel_rows(rows: SparseRows) -> SparseRows:
-    """The same rows, in the one set of types that the kernels are compiled for."""
-    return SparseRows(
-        np.require(rows.indptr, np.int64, "CW"),
-        np.require(rows.indices, np.uint32, "CW"),
-        np.require(rows.values, np.float32, "CW"),
-    )
+    """The same rows, in the one set of types that the kernels are compiled for. A negative index turns huge."""
+    indices = rows.indices.view(np.uint32) if rows.indices.dtype == np.int32 else rows.indices
+    with np.errstate(over="ignore"):
+        values = np.require(rows.values, np.float32, "CW")
+    return SparseRows(np.require(rows.indptr, np.int64, "CW"), np.require(indices, np.uint32, "CW"), values)

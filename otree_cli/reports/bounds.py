@@ -66,7 +66,9 @@ class BoundResults:
             "weighting. A breach is a ratio above 1, or a measured base regret that differs from its closed formula."
         )
         sheets = [
-            Sheet(f"Regret over its bound in {self.name}", ["actions", *by_algorithm], ratios, footer, caption)
+            Sheet(
+                f"Regret over its bound in {self.name}", ["actions", *by_algorithm], ratios, footer, caption
+            )
         ]
         factors = [
             [name, f"{4 * max(run.ratio for run in runs):.2f}k", "4k"]

@@ -68,6 +68,7 @@ def _name_points(panel: Axes, points: dict[str, tuple[float, float]], top: float
             (left, level)
             for left, level in places
             if left > 0
+            and level > height / 2
             and not any(left < b and a < left + width and abs(level - c) < 0.95 * height for a, b, c in taken)
         )
         left, level = next(free, places[0])

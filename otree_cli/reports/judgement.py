@@ -169,7 +169,10 @@ class Judgement:
 
     def _values(self) -> dict[str, Interval]:
         policy = {f"policy, {name}": self.estimates[key] for key, name in _ESTIMATORS.items()}
-        return policy | {f"always {self.best_action}": self.best_constant, "as logged": self.logged}
+        return policy | {
+            f"best single action ({self.best_action})": self.best_constant,
+            "as logged": self.logged,
+        }
 
     def _shown_actions(self) -> list[ActionSummary]:
         if len(self.actions) <= _MOST_ACTIONS_SHOWN:

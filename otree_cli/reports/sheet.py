@@ -127,7 +127,11 @@ def _parts(sheet: Sheet) -> Iterator[list[int]]:
             30,
             max(
                 map(
-                    cell_len, [*_heading(name).split("\n"), *(_compact(row[n]) for row in [*sheet.rows, *sheet.footer])]
+                    cell_len,
+                    [
+                        *_heading(name).split("\n"),
+                        *(_compact(row[n]) for row in [*sheet.rows, *sheet.footer]),
+                    ],
                 )
             ),
         )

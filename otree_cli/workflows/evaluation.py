@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.arrays import Floats, Ints
+from otree_cli.arrays import Ints
 from otree_cli.data.columns import Categories, read_labels
 from otree_cli.data.hashing import Fingerprint, HashEncoder
 from otree_cli.data.log import Log, no_usable_rows, read_feedback

@@ -19,7 +19,7 @@ from otree_cli.reports.listener import Listener
 from otree_cli.seeds import derive_seed
 from otree_cli.workflows.memory import read_whole
 from otree_cli.workflows.options import Input, LogOptions
-from otree_cli.workflows.policy import Policy, decide
+from otree_cli.workflows.policy import Encoder, Policy, decide
 from otree_cli.workflows.prepared import Prepared, choose_features, leak_cautions, prepare
 
 
@@ -57,22 +57,29 @@ def fit_log(
 def _fit_in_memory(
     source: Input, algo: str, learner: Any, seed: int, options: LogOptions, listener: Listener
 ) -> tuple[Policy, Judgement]:
+    from joblib import Parallel, cpu_count, delayed
+
+    from otree_cli.learners.stacking import one_thread_each
+
     if options.actions is not None or options.reward_range is not None:
         raise InputError(
             "--actions and --reward-range are for streams. Leave them out, or add --algo offset-linear."
         )
     data, left_out, fingerprint = _read(source, seed, options, listener)
     log, folds = data.log, data.folds()
-    chosen = np.empty(len(log), np.intp)
-    for number, (used, held) in enumerate(folds):
-        listener.progress("fitting", number, len(folds) + 2)
-        encoder = _train(learner, data, used)
-        codes = decide(encoder, learner._model, log.features.take(held), len(learner.actions_))
-        chosen[held] = learner.actions_[codes]
-    listener.progress("fitting", len(folds), len(folds) + 2)
+    chosen, jobs = np.empty(len(log), np.intp), [np.arange(len(log)), *(used for used, _ in folds)]
+    listener.progress("fitting", 0, len(jobs) + 1)
+    with one_thread_each():
+        # Compiled code lets go of the interpreter, so the folds can share the cores as threads.
+        threads = Parallel(min(len(jobs), cpu_count()), prefer="threads", return_as="generator")
+        trained = threads(delayed(_train)(learner, data, rows) for rows in jobs)
+        encoder, learner = next(trained)
+        for number, ((_, held), (own_encoder, own)) in enumerate(zip(folds, trained, strict=True), 2):
+            chosen[held] = own.actions_[
+                decide(own_encoder, own._model, log.features.take(held), len(own.actions_))
+            ]
+            listener.progress("fitting", number, len(jobs) + 1)
     tally = data.tally(chosen)
-    listener.progress("fitting", len(folds) + 1, len(folds) + 2)
-    encoder = _train(learner, data, np.arange(len(log)))
     policy = Policy(
         algo,
         tuple(log.actions.names),
@@ -110,12 +117,12 @@ def _read(
     return data, left_out, Fingerprint().add(log.hashes())
 
 
-def _train(learner: Any, data: Prepared, rows: Ints) -> Any:
-    """Fit the learner, and an encoder that has seen these rows only. Returns the encoder."""
-    log = data.log.take(rows)
+def _train(template: Any, data: Prepared, rows: Ints) -> tuple[Encoder, Any]:
+    """An encoder and a learner that have seen these rows only."""
+    log, learner = data.log.take(rows), type(template)(**template.get_params())
     encoder = fit_encoder(log.features)
     learner.fit(encoder.encode(log.features), log.actions.codes, data.unit_rewards[rows], log.propensities)
-    return encoder
+    return encoder, learner
 
 
 def _refuse_unstorable(learner: Any, library_name: str) -> None:

@@ -1,14 +1,13 @@
 """`predict`: write an action for each row, a chunk at a time."""
 
 from collections.abc import Sequence
-from typing import TextIO
 
 import numpy as np
 
 from otree_cli.data.log import CARRIED
 from otree_cli.data.reading import new_dialect
 from otree_cli.data.spelling import fold, unescape_formula
-from otree_cli.data.table import UNNAMED, Table
+from otree_cli.data.table import Table
 from otree_cli.data.writing import CsvWriter
 from otree_cli.errors import check_number
 from otree_cli.reports.listener import Listener

@@ -8,7 +8,7 @@ from otree_cli.data.columns import Categories
 from otree_cli.data.encoding import fit_encoder
 from otree_cli.data.features import Column
 from otree_cli.data.spelling import fold
-from otree_cli.data.writing import CsvWriter, writing_csv
+from otree_cli.data.writing import writing_csv
 from otree_cli.errors import InputError, check_choice
 from otree_cli.files import replacing_text
 from otree_cli.learners.feedback import Feedback

@@ -1,0 +1,83 @@
+"""What the benchmarks share: made-up text-like logs, Vowpal Wabbit, timing and printing."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from otree_cli.arrays import Floats, Ints
+from otree_cli.data.table import SparseRows
+from otree_cli.reports.sheet import Sheet, markdown
+from otree_cli.seeds import Random, stream
+
+VOCABULARY, WORDS = 50_000, 75
+
+
+@dataclass(frozen=True)
+class Documents:
+    """Rows of 75 words, with their labels and a uniformly logged action each."""
+
+    words: Ints
+    weights: Floats
+    labels: Ints
+    actions: Ints
+    action_count: int
+
+    @classmethod
+    def draw(cls, rows: int, action_count: int, random: Random) -> "Documents":
+        """Word frequencies follow Zipf's law, and each class has 40 words of its own, of which a row shows 3."""
+        topics = stream("topics").randint(VOCABULARY, size=(action_count, 40))
+        labels = random.randint(action_count, size=rows)
+        words = (VOCABULARY ** random.random_sample((rows, WORDS))).astype(np.int32) - 1
+        words[:, :3] = topics[labels[:, None], random.randint(40, size=(rows, 3))]
+        weights = random.randint(20, 200, (rows, WORDS)) / 1000
+        return cls(words, weights, labels, random.randint(action_count, size=rows), action_count)
+
+    @property
+    def rewards(self) -> Floats:
+        return np.asarray(self.actions == self.labels, np.float64)
+
+    def vw_lines(self, *, labelled: bool = True) -> Iterable[str]:
+        names = np.array([f"w{word}" for word in range(VOCABULARY)], object)
+        values = np.array([f":{value / 1000}" for value in range(200)], object)
+        tokens = names[self.words] + values[(self.weights * 1000).round().astype(int)]
+        for action, reward, row in zip(self.actions, self.rewards, tokens, strict=True):
+            label = f"{action + 1}:{0 - reward:g}:{1 / self.action_count}" if labelled else ""
+            yield f"{label} | {' '.join(row)}\n"
+
+
+def named_features(rows: SparseRows) -> Iterable[str]:
+    """Vowpal Wabbit does far worse with bare small integers for names."""
+    for start, stop in zip(rows.indptr[:-1], rows.indptr[1:], strict=True):
+        pairs = zip(rows.indices[start:stop].tolist(), rows.values[start:stop].tolist(), strict=True)
+        yield " ".join(
+            f"f{index}" if value == 1 else f"f{index}:{value:.6g}" for index, value in pairs if value
+        )
+
+
+def run_vw(arguments: str, *paths: str | Path) -> float:
+    """Run Vowpal Wabbit's own driver in this process, and return its summed loss. `paths` follow the arguments."""
+    from vowpalwabbit import Workspace
+
+    workspace = Workspace(arg_list=["--quiet", *arguments.split(), *map(str, paths)])
+    workspace.run_parser()
+    loss = float(workspace.get_sum_loss())
+    workspace.finish()
+    return loss
+
+
+def fastest(work: Callable[[], Any], tries: int = 3) -> float:
+    """The least of several timings, in seconds."""
+    seconds = []
+    for _ in range(tries):
+        started = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - started)
+    return min(seconds)
+
+
+def report(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    print(markdown(Sheet(title, header, rows)), flush=True)
