@@ -13,6 +13,11 @@ def kernel(function: Function) -> Function:
     return _compile(function)
 
 
+def bare_kernel(function: Function) -> Function:
+    """A kernel that makes no arrays, and so need not count references to any, which is costly in a scanner."""
+    return _compile(function, _nrt=False)
+
+
 def vector_kernel(function: Function) -> Function:
     """A kernel that may reorder its sums, so that the processor can do several terms at once.
 

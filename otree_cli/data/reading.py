@@ -2,8 +2,12 @@
 
 import importlib
 import re
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import numpy as np
 
 from otree_cli.data.table import Dialect, Table, join_tables
 from otree_cli.data.text import check_file, first_lines
@@ -36,6 +40,17 @@ def read_chunks(path: Path, dialect: Dialect) -> Iterator[Table]:
             yield chunk
     if empty:
         raise InputError(f"{path} has no rows of data.")
+
+
+def read_ahead(chunks: Iterator[Table]) -> Iterator[Table]:
+    """Read the next chunks on another thread, while the caller works on this one."""
+    # Once it has freed one large block, glibc keeps smaller ones for reuse rather than mapping each anew.
+    np.empty(30_000_000, np.uint8)
+    with ThreadPoolExecutor(1) as reader:
+        coming = deque(reader.submit(next, chunks, None) for _ in range(3))
+        while (chunk := coming.popleft().result()) is not None:
+            coming.append(reader.submit(next, chunks, None))
+            yield chunk
 
 
 def detect_format(path: Path) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from otree_cli.arrays import Ints
 from otree_cli.data.limits import MAX_LINE_BYTES
 from otree_cli.errors import InputError
 
@@ -30,8 +31,13 @@ class Block:
 
     data: bytes
     first_line: int
-    line_count: int
+    ends: Ints
+    """Where each line feed is."""
     position: int
+
+    @property
+    def line_count(self) -> int:
+        return len(self.ends)
 
     def lines(self) -> list[str]:
         return self.data.decode().split("\n")[:-1]
@@ -129,8 +135,7 @@ def _block(data: bytes, first_line: int, position: int) -> Block:
         data = data.replace(b"\0", b"")
     if not data.isascii():
         data = data.decode("utf-8", "otree-windows-1252").replace("\ufeff", "").encode()
-    line_count = int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))
-    return Block(data, first_line, line_count, position)
+    return Block(data, first_line, np.flatnonzero(np.frombuffer(data, np.uint8) == 10), position)
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import logging
-import os
 import pickle
 import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -33,7 +32,6 @@ def connect(address: str, jobs: int) -> Iterator[Any]:
                 host="127.0.0.1",
                 dashboard_address=None,
                 silence_logs=logging.CRITICAL,
-                preload=[f"from {__name__} import leave_with\nleave_with({os.getpid()})\n"],
             )
             address = stack.enter_context(cluster).scheduler_address
         try:

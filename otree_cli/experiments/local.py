@@ -39,7 +39,7 @@ def run_locally(
                 yield suspect, DIED
 
 
-def leave_with(owner: int) -> None:
+def _leave_with(owner: int) -> None:
     """End this worker when the process that started the run does, even by `kill -9`."""
 
     def watch() -> None:
@@ -78,7 +78,7 @@ def _until_a_worker_dies(
 
 def _start_worker(owner: int, sources: Mapping[str, Any]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the owner, which ends its workers.
-    leave_with(owner)
+    _leave_with(owner)
     _sources.update(sources)
 
 

@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from otree_cli.arrays import Array, Bools, Floats, Ints, Matrix
+from otree_cli.arrays import Array, Bools, Floats, Ints, Matrix, is_dense
 from otree_cli.errors import InputError
 
 
@@ -22,8 +22,11 @@ class FittedEstimator:
         if not len(rows):
             return np.zeros(0)
         if self.probability:
-            return np.asarray(self.estimator.predict_proba(features[rows]))[:, 1]
-        return np.asarray(self.estimator.predict(features[rows]), np.float64).ravel() + self.shift
+            return np.asarray(self.estimator.predict_proba(_accepted(self.estimator, features[rows])))[:, 1]
+        return (
+            np.asarray(self.estimator.predict(_accepted(self.estimator, features[rows])), np.float64).ravel()
+            + self.shift
+        )
 
 
 @dataclass(frozen=True)
@@ -86,5 +89,17 @@ class OutsideLearner:
         if unseeded := [key for key in params if key.endswith("random_state") and params[key] is None]:
             estimator.set_params(**dict.fromkeys(unseeded, seed))
         step = f"{estimator.steps[-1][0]}__" if isinstance(estimator, Pipeline) else ""
-        estimator.fit(features, targets, **({} if weights is None else {f"{step}sample_weight": weights}))
+        estimator.fit(
+            _accepted(estimator, features),
+            targets,
+            **({} if weights is None else {f"{step}sample_weight": weights}),
+        )
         return estimator
+
+
+def _accepted(estimator: Any, features: Matrix) -> Matrix:
+    """Sparse features stay sparse, unless scikit-learn's own estimator would refuse them and they are few."""
+    if is_dense(features) or not type(estimator).__module__.startswith("sklearn."):
+        return features
+    small = features.shape[0] * features.shape[1] <= 20_000_000
+    return features.toarray() if small and not estimator.__sklearn_tags__().input_tags.sparse else features

@@ -75,10 +75,14 @@ def _step(
 
 
 @inlined
-def _descend(table: Floats, slots: Ints, values: Floats, first: Any, last: Any, inner: int) -> int:
+def _descend(
+    table: Floats, slots: Ints, values: Floats, first: Any, last: Any, inner: int, scores: Floats
+) -> int:
+    """The action at the end of the way down. Each node on the way leaves its score in `scores`."""
     node = 0
     while node < inner:
-        node = 2 * node + 1 + (_score(table, slots, values, first, last, node) > 0)
+        scores[node] = _score(table, slots, values, first, last, node)
+        node = 2 * node + 1 + (scores[node] > 0)
     return node - inner
 
 
@@ -86,10 +90,10 @@ def _descend(table: Floats, slots: Ints, values: Floats, first: Any, last: Any, 
 def _descend_rows(
     table: Floats, action_count: int, indptr: Ints, hashes: Ints, values: Floats, played: Ints
 ) -> None:
-    slots = _slots(table, hashes)
+    slots, scores = _slots(table, hashes), np.empty(action_count, np.float32)
     for row in range(len(indptr) - 1):
         first, last = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
-        played[row] = _descend(table, slots, values, first, last, action_count - 1)
+        played[row] = _descend(table, slots, values, first, last, action_count - 1, scores)
 
 
 @vector_kernel
@@ -112,11 +116,11 @@ def learn(
     With no `rewards`, the tree plays: it is paid 1 when its choice is the label given in `actions`, and is
     told nothing else. `totals` keeps the number of rounds and the sums of rewards and inverse propensities.
     """
-    slots, inner = _slots(table, hashes), action_count - 1
+    slots, inner, scores = _slots(table, hashes), action_count - 1, np.empty(action_count, np.float32)
     for row in range(len(indptr) - 1):
         first, last = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
         if len(played):
-            played[row] = _descend(table, slots, values, first, last, inner)
+            played[row] = _descend(table, slots, values, first, last, inner, scores)
         if len(rewards):
             action, reward, propensity = actions[row], rewards[row], propensities[row]
         else:
@@ -128,10 +132,12 @@ def learn(
                 level = min(level, 0.5)
         totals[0], totals[1], totals[2] = totals[0] + 1, totals[1] + reward, totals[2] + 1 / propensity
         weight = 2 * abs(reward - level) / propensity * totals[0] / totals[2]
-        node = inner + action
+        node, way = inner + action, inner + played[row] if len(played) else -1
         while node > 0:
             from_right, node = node % 2 == 0, (node - 1) // 2
-            score = _score(table, slots, values, first, last, node)
+            while way > node:  # Where the way up joins the way down, the scores are known.
+                way = (way - 1) // 2
+            score = scores[node] if way == node else _score(table, slots, values, first, last, node)
             label = 1.0 if from_right == (reward >= level) else -1.0
             slack = min(
                 1 - label * score, 1.0
@@ -161,20 +167,25 @@ def predict_rewards(
     """A linear reward model for each action, which predicts for each row before it learns from it.
 
     Writes the action with the best mean so far to `leaders`, and to `predictions` the rewards expected of
-    the logged action, the `chosen` one and that leader. `tallies` has, for each action, the sums of
+    the `chosen` action and of that leader. `tallies` has, for each action, the sums of
     inverse propensities and of weighted rewards, and their ratio.
     """
     slots, leader = _slots(table, hashes), np.argmax(tallies[2])
     for row in range(len(indptr) - 1):
         first, last = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
-        action, leaders[row], expected = actions[row], leader, 0.0
-        for column, which in enumerate((action, chosen[row], leader)):
-            own = expected
-            if column == 0 or which != action:
-                own = tallies[2, which] + _score(table, slots, values, first, last, which)
-            expected = own if column == 0 else expected
-            predictions[row, column] = min(max(own, 0.0), 1.0)
-        _step(table, slots, values, first, last, action, rewards[row] - expected, 0.05)
+        action, choice, leaders[row] = actions[row], chosen[row], leader
+        of_choice = of_leader = tallies[2, choice] + _score(table, slots, values, first, last, choice)
+        if leader != choice:
+            of_leader = tallies[2, leader] + _score(table, slots, values, first, last, leader)
+        predictions[row, 0], predictions[row, 1] = (
+            min(max(of_choice, 0.0), 1.0),
+            min(max(of_leader, 0.0), 1.0),
+        )
+        if (
+            tallies[0, action] < 20_000 * tallies.shape[1] or row % 8 == 0
+        ):  # A settled model needs fewer rows.
+            expected = tallies[2, action] + _score(table, slots, values, first, last, action)
+            _step(table, slots, values, first, last, action, rewards[row] - expected, 0.05)
         before = tallies[2, action]
         tallies[0, action] += 1 / propensities[row]
         tallies[1, action] += rewards[row] / propensities[row]

@@ -25,7 +25,7 @@ class OnlinePolicy:
     def start(self, actions: Any, n_features: int) -> Self:
         """Forget everything, and get ready for these action labels, or for this many numbered ones."""
         self._check()
-        check_whole("n_features", n_features, 1, 2**32)
+        check_whole("n_features", n_features, 0, 2**32)
         labels = np.arange(actions) if isinstance(actions, int | np.integer) else list(actions)
         self.actions_, _ = check_actions(labels, len(labels))
         if not len(labels):

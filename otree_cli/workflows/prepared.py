@@ -83,7 +83,8 @@ class Prepared:
 
 
 def prepare(log: Log, roles: Roles, prices: Floats, options: LogOptions, dropped: int, seed: int) -> Prepared:
-    hashes = row_hashes(log.features, log.actions, log.rewards, log.propensities)
+    ranks = np.unique(log.rewards, return_inverse=True)[1]  # So that the unit of the rewards changes nothing.
+    hashes = row_hashes(log.features, log.actions, ranks, log.propensities)
     order = np.argsort(hashes, kind="stable")[stream(seed, "order").permutation(len(log))]
     log = log.take(order)
     encoder, counts = fit_encoder(log.features), log.actions.counts()

@@ -1,19 +1,19 @@
 """`fit` and `evaluate` in one pass of chunks, in memory that does not grow with the log."""
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from otree_cli.arrays import Floats, Ints
 from otree_cli.data.columns import Categories
 from otree_cli.data.hashing import Fingerprint, HashEncoder
-from otree_cli.data.limits import MAX_ACTIONS, check_limit
 from otree_cli.data.log import Log, no_usable_rows, read_feedback
-from otree_cli.data.reading import new_dialect
-from otree_cli.data.spelling import sorted_labels, tidy
-from otree_cli.data.table import SparseRows, Table
+from otree_cli.data.reading import new_dialect, read_ahead
+from otree_cli.data.spelling import sorted_labels
+from otree_cli.data.table import Dialect, SparseRows, Table
 from otree_cli.errors import InputError, listing
 from otree_cli.online.linear_tree import BLOCK_ROWS, predict_rewards
 from otree_cli.policies.offset_linear import OffsetLinear
@@ -23,15 +23,24 @@ from otree_cli.reports.listener import Listener
 from otree_cli.workflows.options import Input, LogOptions, match_labels
 from otree_cli.workflows.policy import Policy, prices_for, read_numbers_quickly
 from otree_cli.workflows.prepared import choose_features, fixed_propensities, leak_cautions
+from otree_cli.workflows.survey import Survey
 from otree_cli.workflows.verdict import TRAINING_LOG, Tally, reading_cautions
 
-_REWARD_BITS = 20
+_REWARD_BITS = 18
+Result = TypeVar("Result")
 
 
 def fit_stream(
     source: Input, algo: str, learner: OffsetLinear, options: LogOptions, listener: Listener
 ) -> tuple[Policy, Judgement]:
-    stream = _Stream(source, options, None, listener)
+    return _hopefully(partial(_fit, algo, learner), source, options, None, listener)
+
+
+def evaluate_stream(source: Input, policy: Policy, options: LogOptions, listener: Listener) -> Judgement:
+    return _hopefully(partial(_evaluate, policy), source, options, policy, listener)
+
+
+def _fit(algo: str, learner: OffsetLinear, stream: "_Stream") -> tuple[Policy, Judgement]:
     learner.start(len(stream.actions), 2**32)
     for log, rows in stream.chunks():
         rewards, chosen = stream.unit_rewards(log), np.empty(len(log), np.int64)
@@ -50,7 +59,7 @@ def fit_stream(
         stream.roles,
         tuple(stream.prices.tolist()),
         stream.reward_range,
-        tuple(stream.encoder.kinds) if options.features is not None else (),
+        tuple(stream.encoder.kinds) if stream.trusted else (),
         stream.fingerprint,
     )
     method = "Each row is judged before it is learned from: this is the average over training, which understates the final policy."
@@ -58,8 +67,7 @@ def fit_stream(
     return policy, stream.tally.judgement(stream.cautions(), method, **description)
 
 
-def evaluate_stream(source: Input, policy: Policy, options: LogOptions, listener: Listener) -> Judgement:
-    stream = _Stream(source, options, policy, listener)
+def _evaluate(policy: Policy, stream: "_Stream") -> Judgement:
     positions = np.array(match_labels(policy.actions, stream.actions))
     for log, rows in stream.chunks():
         chosen = positions[policy.model.decide(rows)]
@@ -72,19 +80,24 @@ def evaluate_stream(source: Input, policy: Policy, options: LogOptions, listener
     return stream.tally.judgement(cautions, method, model=policy.algorithm)
 
 
-@dataclass
-class _Survey:
-    """What a stream cannot know in advance. `low` and `high` are rewards, before prices."""
+class _SurpriseError(Exception):
+    """A later row has an action or a reward that the first rows gave no sign of."""
 
-    counts: Counter[str] = field(default_factory=Counter)
-    low: float = np.inf
-    high: float = -np.inf
+
+def _hopefully(work: Callable[["_Stream"], Result], *arguments: Any) -> Result:
+    """Trust the first rows to show all actions and rewards. If they did not, make a first pass and start again."""
+    try:
+        return work(_Stream(*arguments, hopeful=True))  # type: ignore[misc]
+    except _SurpriseError:
+        return work(_Stream(*arguments, hopeful=False))  # type: ignore[misc]
 
 
 class _Stream:
     """Reads a log in chunks, and keeps what is needed to judge choices on it."""
 
-    def __init__(self, source: Input, options: LogOptions, policy: Policy | None, listener: Listener) -> None:
+    def __init__(
+        self, source: Input, options: LogOptions, policy: Policy | None, listener: Listener, hopeful: bool
+    ) -> None:
         self._source, self._options, self._listener = source, options, listener
         self._dialect = new_dialect(options.decimal)
         head = next(source.chunks(self._dialect))
@@ -102,8 +115,8 @@ class _Stream:
                 head, self.roles, options, whole=head.position in (0, source.size)
             )
             self.encoder = HashEncoder.of(features)
-        self._trusted = options.features is not None or bool(policy and policy.trusted)
-        survey = self._survey(head)
+        self.trusted = options.features is not None or bool(policy and policy.trusted)
+        survey = self._survey(head, hopeful)
         known = list(survey.counts)
         unlogged = (
             []
@@ -127,14 +140,13 @@ class _Stream:
         self._leaks: list[Caution] = []
 
     def chunks(self) -> Iterator[tuple[Log, SparseRows]]:
-        for chunk in self._source.chunks(self._dialect):
+        for chunk in self._read("streaming", self._dialect):
             table, log = read_feedback(chunk, self.roles, self._options.drop_invalid)
             self._dropped += len(chunk) - len(log)
             if len(log):
                 log = self._complete(table, replace(log, features=self.encoder.read(table)))
-                self._leaders, self._modelled = np.empty(len(log), np.int64), np.empty((len(log), 3))
+                self._leaders, self._modelled = np.empty(len(log), np.int64), np.empty((len(log), 2))
                 yield log, kernel_rows(self.encoder.encode(log.features))
-            self._listener.progress("streaming", chunk.position, self._source.size, in_bytes=True)
         if not self.fingerprint.rows:
             raise no_usable_rows(chunk.source)
 
@@ -159,7 +171,7 @@ class _Stream:
     def judge(self, log: Log, chosen: Ints) -> None:
         low, high = self.reward_range
         modelled = low + (high - low) * self._modelled
-        self.tally.add(log, chosen, self._leaders, (modelled[:, 1], modelled[:, 2]))
+        self.tally.add(log, chosen, self._leaders, (modelled[:, 0], modelled[:, 1]))
 
     def cautions(self) -> list[Caution]:
         cautions = (
@@ -177,15 +189,18 @@ class _Stream:
 
     def _complete(self, table: Table, log: Log) -> Log:
         """Number the actions, fill in the propensities, and check what the user stated."""
-        if not self._trusted and not self.fingerprint.rows:
+        if not self.trusted and not self.fingerprint.rows:
             self._leaks = leak_cautions(log, self.roles)
         self.fingerprint = self.fingerprint.add(log.hashes())
         actions = np.array(match_labels(log.actions.names, self.actions), np.int64)[log.actions.codes]
+        outside = (log.rewards < self._limits[0]) | (log.rewards > self._limits[1])
+        if self._guessed and (outside.any() or not set(log.actions.names) <= set(self.actions)):
+            raise _SurpriseError
         if len(bad := np.flatnonzero(actions < 0)):
             raise InputError(
                 f"{table.place(bad[:1])}: the action {log.actions.names[log.actions.codes[bad[0]]]!r} is not in --actions."
             )
-        if len(bad := np.flatnonzero((log.rewards < self._limits[0]) | (log.rewards > self._limits[1]))):
+        if len(bad := np.flatnonzero(outside)):
             raise InputError(f"{table.place(bad)}: {self.roles.outcome!r} is outside --reward-range.")
         self._repeats += int((actions[1:] == actions[:-1]).sum())
         chances = (
@@ -201,29 +216,21 @@ class _Stream:
             np.maximum(chances, self._options.clip or 0),
         )
 
-    def _survey(self, head: Table) -> _Survey:
-        """A quick first pass, unless the user has stated all that it would find."""
-        options, survey = self._options, _Survey()
-        if options.actions is None or options.reward_range is None or self.roles.rule == "frequency":
+    def _survey(self, head: Table, hopeful: bool) -> Survey:
+        options, needs_counts = self._options, self.roles.rule == "frequency"
+        survey = Survey.of([head], self.roles, options)
+        stated = options.actions is not None and options.reward_range is not None
+        self._guessed = hopeful and survey.looks_complete and not (stated or needs_counts)
+        if needs_counts or not (stated or self._guessed):
             dialect = replace(self._dialect, skip_features=True)
             read_numbers_quickly(dialect, self.encoder, head)
-            for chunk in self._source.chunks(dialect):
-                _, log = read_feedback(chunk, self.roles, options.drop_invalid)
-                survey.counts.update(dict(zip(log.actions.names, log.actions.counts().tolist(), strict=True)))
-                survey.low, survey.high = (
-                    log.rewards.min(initial=survey.low),
-                    log.rewards.max(initial=survey.high),
-                )
-                check_limit(head.source, len(survey.counts), MAX_ACTIONS, "actions")
-                self._listener.progress("first pass", chunk.position, self._source.size, in_bytes=True)
+            survey = Survey.of(self._read("first pass", dialect), self.roles, options)
             if not survey.counts:
                 raise no_usable_rows(head.source)
-        if options.actions is not None:
-            names = [tidy(str(action)) for action in options.actions]
-            check_limit("--actions", len(names), MAX_ACTIONS, "actions")
-            found = list(survey.counts) if self.roles.rule == "frequency" else []
-            counts = [1 if n < 0 else survey.counts[found[n]] for n in match_labels(names, found)]
-            survey.counts = Counter(dict(zip(names, counts, strict=True)))
-        if options.reward_range is not None:
-            survey.low, survey.high = sorted(self.roles.sign * limit for limit in options.reward_range)
+        survey.overrule(self.roles, options)
         return survey
+
+    def _read(self, task: str, dialect: Dialect) -> Iterator[Table]:
+        for chunk in read_ahead(self._source.chunks(dialect)):
+            yield chunk
+            self._listener.progress(task, chunk.position, self._source.size, in_bytes=True)

@@ -38,7 +38,8 @@ def find_layout(sample: Sequence[tuple[int, Row]], source: str, unit: str) -> La
     if not sample:
         raise InputError(f"{source} is empty: it has no rows.")
     rows = [[cell.strip() for cell in row] for _, row in sample]
-    body = rows[len(rows) // 2 :][:30]
+    # Where files were joined end to end, the header comes again among the rows.
+    body = [row for row in rows[len(rows) // 2 :] if row != rows[0]][:30] or rows
     width = max(len(_trimmed(row)) for row in body)
     width = min(width, Counter(len(row) for row in body).most_common(1)[0][0])
     numeric = [column for column in range(width) if _mostly_numbers(body, column)]
@@ -65,8 +66,8 @@ def _header_row(rows: list[Row], numeric: list[int], width: int) -> int | None:
     row = rows[fullest]
     if _filled(row) < width / 2 or (_is_data(row, numeric, width) and not _counts_from_zero(row)):
         return None
-    below = rows[fullest + 1 :]
-    recurring = sum(any(other[n : n + 1] == [cell] != other for other in below) for n, cell in enumerate(row))
+    below = [other for other in rows[fullest + 1 :] if other != row]
+    recurring = sum(any(other[n : n + 1] == [cell] for other in below) for n, cell in enumerate(row))
     return None if not numeric and recurring > len(row) / 2 else fullest
 
 

@@ -1,9 +1,7 @@
 """Vowpal Wabbit's single-line `--cb` text: the columns action, cost, propensity and tag, and features."""
 
 import re
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +12,6 @@ from otree_cli.data.table import Dialect, SparseRows, Table
 from otree_cli.data.text import Block, read_blocks
 from otree_cli.errors import InputError
 
-_BLOCKS_AHEAD = 4
 _FAULTS = {
     vw_parser.BAD_LABEL: "cannot read the label {token!r}. Write ACTION:COST:PROBABILITY, with a whole number "
     "for the action; a tag starts with ' or touches the bar.",
@@ -28,17 +25,10 @@ _FAULTS = {
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
-    """Parse a few blocks ahead on other threads, while the caller works on this one."""
-    with ThreadPoolExecutor(2) as pool:
-        ahead: deque[Future[Table]] = deque()
-        for block in read_blocks(path):
-            if block.first_line == 1:
-                _refuse_multi_line(block, path)
-            ahead.append(pool.submit(_parse, block, path, dialect))
-            if len(ahead) > _BLOCKS_AHEAD:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
+    for block in read_blocks(path):
+        if block.first_line == 1:
+            _refuse_multi_line(block, path)
+        yield _parse(block, path, dialect)
 
 
 def spell_features(rows: SparseRows) -> Iterator[str]:
@@ -49,8 +39,7 @@ def spell_features(rows: SparseRows) -> Iterator[str]:
 
 
 def _parse(block: Block, path: Path, dialect: Dialect) -> Table:
-    text = np.frombuffer(block.data, np.uint8)
-    ends = np.flatnonzero(text == 10)
+    text, ends = np.frombuffer(block.data, np.uint8), block.ends
     labels, tags = np.full((len(ends), 3), np.nan), np.zeros((len(ends), 2), np.int64)
     lengths = np.full(len(ends), -1)
     room = 0 if dialect.skip_features else len(text) // 2  # A feature takes two bytes at least.
@@ -59,6 +48,7 @@ def _parse(block: Block, path: Path, dialect: Dialect) -> Table:
         text, ends, dialect.skip_features, labels, tags, lengths, indices, values
     )
     if fault:
+        fault = fault if b"|" in block.data.split(b"\n")[line] else vw_parser.NO_BAR
         token = b"".join(block.data[at : at + 60].split()[:1]).decode(errors="replace")
         raise InputError(f"{path}, line {block.first_line + line}: {_FAULTS[fault].format(token=token)}")
     rows = np.flatnonzero(lengths >= 0)

@@ -1,0 +1,245 @@
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from otree_cli.workflows import memory
+
+FIT = "fit log.csv --out policy --algo argmax-per-action --json"
+
+
+@pytest.fixture
+def fit(otree):
+    def fit(frame, flags="", code=0):
+        frame.to_csv("log.csv", index=False)
+        return otree(f"{FIT} {flags}", code=code)
+
+    return fit
+
+
+def read(path):
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+def codes(report):
+    return {warning["code"] for warning in report["warnings"]}
+
+
+def test_fit_finds_a_real_gain_and_predict_acts_on_it(otree, log):
+    log.rename(columns=str.upper).to_csv("log.csv", index=False)
+    result = otree("fit log.csv --out policy")
+    assert result.stdout.splitlines()[-1].startswith("A gain was shown")
+    assert "text, one-hot): CITY" in result.stdout
+    assert max(map(len, result.stdout.splitlines()[:-1])) <= 80
+    Path("new.csv").write_text("id,income,extra,city,age\n001,5,x,Paris,20\n002,,y,Oslo,70\n")
+    assert otree("predict policy new.csv --keep id").stdout == "id,action\n001,mail\n002,None\n"
+    Path("new.csv").write_text("income,city\n5,Oslo\n")
+    assert "no column 'AGE'" in otree("predict policy new.csv --out out.csv", code=2).stderr
+    assert not Path("out.csv").exists()
+
+
+def test_fit_and_evaluate_print_one_schema(otree, fit, log):
+    fitted, judged = fit(log), otree("evaluate policy log.csv --json --plot plot.png")
+    keys = {
+        "rows",
+        "effective_sample_size",
+        "estimates",
+        "logged",
+        "best_constant",
+        "gain",
+        "action_shares",
+        "warnings",
+        "verdict",
+    }
+    assert fitted.keys() == judged.keys() >= keys
+    assert set(fitted["estimates"]) == {"ips", "snips", "dm", "dr"}
+    assert fitted["estimates"]["dr"]["low"] < 0.85 < fitted["estimates"]["dr"]["high"]
+    assert (fitted["verdict"], fitted["best_constant"]["action"], fitted["logged"]["value"]) == (
+        "gain",
+        "None",
+        pytest.approx(log.reward.mean()),
+    )
+    assert (judged["verdict"], codes(judged)) == ("withheld", {"training_log"})
+    assert Path("plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_order_of_rows_and_columns_changes_nothing(fit, log):
+    assert fit(log.sort_values("action").iloc[:, ::-1]) == fit(log)
+
+
+def test_units_costs_and_words_give_the_same_policy(fit, log):
+    plain = fit(log)
+    money, costs = (
+        fit(log.assign(reward=4 * log.reward - 1)),
+        fit(log.assign(reward=-log.reward), "--cost reward"),
+    )
+    assert fit(log.assign(reward=log.reward.map({0: "No", 1: "yes"}))) == plain
+    assert money["action_shares"] == costs["action_shares"] == plain["action_shares"]
+    assert money["estimates"]["dr"]["high"] == pytest.approx(4 * plain["estimates"]["dr"]["high"] - 1)
+    assert costs["estimates"]["dr"]["low"] == pytest.approx(-plain["estimates"]["dr"]["high"])
+    assert costs["gain"] == plain["gain"]
+
+
+def test_prices_change_the_policy_and_every_figure(otree, fit, log):
+    report = fit(log, "--action-cost mail=0.9")
+    assert report["action_shares"]["mail"] < 0.1
+    assert report["logged"]["value"] == pytest.approx((log.reward - 0.9 * (log.action == "mail")).mean())
+    assert otree("evaluate policy log.csv --json")["logged"] == pytest.approx(report["logged"])
+    assert "Did you mean 'mail'" in fit(log, "--action-cost mial=1", code=2).stderr
+
+
+def test_policies_that_decide_alike_get_the_same_estimates(otree, fit, log):
+    fit(log, "--features age")
+    chosen = read(io.StringIO(otree("predict policy log.csv").stdout)).action
+    log.assign(rule=chosen).to_csv("ruled.csv", index=False)
+    by_file, by_column = (
+        otree("evaluate policy log.csv --json"),
+        otree("evaluate ruled.csv --decisions rule --json"),
+    )
+    assert (by_file["estimates"], by_file["gain"]) == (by_column["estimates"], by_column["gain"])
+    assert by_column["estimates"]["ips"]["value"] == pytest.approx(
+        (log.reward * (chosen == log.action)).mean() / 0.3333
+    )
+
+
+def test_exploring_output_is_the_next_log(otree, fit, log):
+    fit(log)
+    log.assign(income=log.income + 1).to_csv("log.csv", index=False)  # Tomorrow's rows.
+    otree("predict policy log.csv --keep all --epsilon 0.3 --out next.csv")
+    frame = read("next.csv")
+    assert list(frame) == [
+        "age",
+        "city",
+        "income",
+        "input_action",
+        "input_reward",
+        "input_propensity",
+        "action",
+        "propensity",
+    ]
+    assert frame.propensity.value_counts(normalize=True).to_dict() == pytest.approx(
+        {"0.8": 0.8, "0.1": 0.2}, abs=0.05
+    )
+    frame["reward"] = (frame.action == np.where(frame.age.astype(int) < 45, "mail", "None")) * 1
+    frame.to_csv("next.csv", index=False)
+    assert otree("evaluate policy next.csv --json")["verdict"] == "gain"
+    assert list(fit(frame)["features"]) == ["age", "city", "income"]
+
+
+def test_propensities_must_be_stated_and_make_sense(fit, log):
+    message = fit(log.rename(columns={"propensity": "propensity_score"}), code=2).stderr
+    assert all(word in message for word in ("'propensity_score'", "uniform", "frequency", "estimate"))
+    uneven = log.drop(columns="propensity")[(log.action == "mail") | (log.index < 250)]
+    found = [codes(fit(uneven, f"--propensity {rule}")) for rule in ("uniform", "frequency", "estimate")]
+    assert found == [{"not_uniform"}, set(), {"estimated_propensities"}]
+    tiny = log.assign(propensity=log.propensity.mask(log.index < 3, 1e-5))
+    assert "tiny_propensities" in codes(fit(tiny))
+    assert fit(tiny, "--clip 0.1")["warnings"][0]["message"].startswith(
+        "3 row(s) had their propensity raised"
+    )
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [("propensity", 0), ("propensity", 1.5), ("propensity", None), ("action", None), ("reward", None)],
+)
+def test_invalid_rows_are_named_or_dropped(fit, log, column, value):
+    log[column] = log[column].mask(log.index.isin([3, 9]), value)
+    assert "lines 5, 11" in fit(log, code=2).stderr
+    report = fit(log, "--drop-invalid")
+    assert (report["rows"], codes(report)) == (598, {"dropped_rows"})
+
+
+def test_weak_logs_get_honest_verdicts(fit, log):
+    noise = fit(log.assign(reward=np.random.RandomState(1).randint(2, size=600)))
+    assert noise["verdict"] == "no_gain"
+    assert "safe choice" in noise["conclusion"]
+    assert fit(log.assign(reward=log.reward * (log.index < 20)))["verdict"] == "insufficient_data"
+    same = fit(log.assign(reward=7))
+    assert (same["verdict"], same["estimates"]["dr"]["value"], codes(same)) == (
+        "no_gain",
+        7,
+        {"constant_reward"},
+    )
+    assert fit(log[["action", "reward", "propensity"]])["action_shares"]["None"] == 1
+    assert fit(log[:2])["verdict"] in ("no_gain", "insufficient_data")
+
+
+def test_a_leak_withholds_the_verdict_until_it_is_dropped_or_named(fit, log):
+    log["bought"] = log.reward * (log.income > 1000)
+    report = fit(log)
+    assert report["verdict"] == "withheld"
+    assert "'bought'" in report["warnings"][0]["message"]
+    assert fit(log, "--drop bought")["verdict"] == "gain"
+    assert fit(log, "--features age,bought")["verdict"] == "gain"
+
+
+def test_formulas_are_neutralised_and_survive_the_round_trip(otree, fit, log):
+    fit(log.assign(action=log.action.map({"mail": "=cmd()", "None": "-10%", "007": "[bold]x"})))
+    assert "--raw" in otree("predict policy log.csv --out safe.csv --epsilon 1 --keep age").stderr
+    assert set(read("safe.csv").action) == {"'=cmd()", "-10%", "[bold]x"}
+    assert "\n=cmd()\n" in otree("predict policy log.csv --raw").stdout
+    assert "[bold]x" in otree("evaluate policy log.csv").stdout
+    assert set(fit(read("safe.csv").assign(reward=log.reward))["action_shares"]) == {
+        "=cmd()",
+        "-10%",
+        "[bold]x",
+    }
+
+
+def test_refusals_come_before_training(otree, fit, log, monkeypatch):
+    assert (
+        "otree_cli.PerActionRegression(estimator=" in fit(log, "--set learner=sklearn.svm.SVR", code=2).stderr
+    )
+    assert "also an input" in otree("fit log.csv --out log.csv", code=2).stderr
+    assert "KEY=VALUE" in fit(log, "--set depth", code=2).stderr
+    monkeypatch.setattr(memory, "available_bytes", lambda: 1000)
+    assert "--algo offset-linear" in fit(log, code=2).stderr
+    assert not Path("policy").exists()
+
+
+def test_simulate_writes_no_label_and_raises_no_warning(otree):
+    otree("simulate soybean --out log.csv --logging skewed")
+    assert list(read("log.csv"))[-3:] == ["action", "reward", "propensity"]
+    assert "class" not in read("log.csv")
+    otree("simulate vehicle --out log.csv")
+    assert codes(otree(FIT)) == set()
+
+
+def test_vowpal_wabbit_text_goes_through_all_commands_without_heavy_imports(otree):
+    Path("words.svm").write_text("".join(f"{n % 3 + 1} {n % 3 + 1}:1 {n % 7 + 9}:0.5\n" for n in range(900)))
+    otree("simulate words.svm --out log.vw")
+    for algorithm in ("offset", "offset-linear"):
+        report = otree(f"fit log.vw --out policy --algo {algorithm} --json")
+        assert (report["verdict"], report["is_cost"]) == ("gain", True)
+        assert otree("predict policy words.svm").stdout.split()[1:] == ["1", "2", "3"] * 300
+        assert otree("evaluate policy log.vw --json")["estimates"]["snips"]["value"] == -1
+    for command in (
+        "fit log.vw --out policy --algo offset-linear",
+        "evaluate policy log.vw",
+        "predict policy log.vw",
+    ):
+        result = subprocess.run(
+            [sys.executable, "-X", "importtime", "-m", "otree_cli", *command.split()],
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        assert " numba" in result.stderr
+        assert " sklearn" not in result.stderr
+        assert " pandas" not in result.stderr
+
+
+def test_real_logs(otree, outside_data):
+    logs = outside_data / "logs"
+    quick = "fit --out policy --algo argmax-per-action --set learner=logistic --json"
+    leaking = otree(f"{quick} --action segment --reward visit --propensity uniform", logs / "hillstrom.csv")
+    assert leaking["warnings"][0]["message"].startswith("'conversion', 'spend' may give 'visit' away")
+    clicks = otree(
+        f"{quick} --action item_id --reward click --propensity propensity_score", logs / "obd_random.csv.gz"
+    )
+    assert (clicks["verdict"], codes(clicks)) == ("insufficient_data", {"few_rewards"})

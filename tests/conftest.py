@@ -1,0 +1,63 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, settings
+from typer.testing import CliRunner
+
+from otree_cli.cli.main import app
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # For the commands that tests start beside each other.
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OTREE_DATA_DIR", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def otree():
+    """Run a command, given as words in one string or as more arguments, and check its exit code."""
+
+    def run(command, *more, code=0):
+        result = CliRunner().invoke(app, [*command.split(), *map(str, more)])
+        assert result.exit_code == code, result.output
+        assert "Traceback" not in result.output
+        return json.loads(result.stdout) if "--json" in command and code == 0 else result
+
+    return run
+
+
+@pytest.fixture
+def log():
+    """600 rows in which `mail` pays for the young and `None` for the old."""
+    random = np.random.RandomState(0)
+    frame = pd.DataFrame(
+        {
+            "age": random.randint(18, 80, 600),
+            "city": random.choice(["Oslo", "Bern", "Málaga"], 600),
+            "income": (random.random_sample(600) * 5000).round(2),
+            "action": random.choice(["mail", "None", "007"], 600),
+        }
+    )
+    best = np.where(frame.age < 45, "mail", "None")
+    return frame.assign(
+        reward=(random.random_sample(600) < np.where(frame.action == best, 0.85, 0.15)) * 1, propensity=0.3333
+    )
+
+
+@pytest.fixture
+def outside_data():
+    folder = Path(os.environ.get("OTREE_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the real logs and format samples are not part of the project, and are not beside it")
+    return folder

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+
+from otree_cli.learners import kernel
+from otree_cli.learners.feedback import Feedback
+from otree_cli.learners.leaf_size import choose_leaf_size
+from otree_cli.learners.stacking import cross_fit_rewards
+
+
+def draw(rows, flip):
+    random = np.random.RandomState(0)
+    features, actions = random.normal(size=(rows, 3)), random.randint(2, size=rows)
+    rewards = (actions == (features[:, 0] > 0)) != (random.random_sample(rows) < flip)
+    return Feedback(features, actions, rewards * 1.0, np.full(rows, 0.5), 2)
+
+
+def test_the_ridge_path_gives_true_leave_one_out_losses():
+    log = draw(30, 0.1)
+    path = kernel._Path(
+        kernel.Problem(log.features, log.rewards[:, None], np.ones(30)), 0.0, 0, np.random.RandomState(0)
+    )
+    held_out = cross_val_predict(Ridge(kernel._PENALTIES[6]), log.features, log.rewards, cv=LeaveOneOut())
+    assert path.losses[6] == pytest.approx(((held_out - log.rewards) ** 2).sum())
+
+
+def test_cross_fitted_rewards_follow_signal_and_do_not_remember_noise():
+    for flip, low, high in ((0.0, 0.85, 1.0), (0.5, -0.12, 0.08)):
+        log = draw(900, flip)
+        modelled = cross_fit_rewards(log, np.random.RandomState(0))[np.arange(900), log.actions]
+        assert low < np.corrcoef(modelled, log.rewards)[0, 1] <= high
+
+
+def test_leaves_grow_with_the_noise():
+    logs = (draw(6000, flip) for flip in (0, 0.35, 0.5))
+    clean, noisy, hopeless = (
+        choose_leaf_size(log, 2 * log.rewards - 1, 2, np.random.RandomState(0)) for log in logs
+    )
+    assert clean == 1
+    assert 30 < noisy < hopeless

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from otree_cli.data.encoding import fit_encoder
+from otree_cli.data.table import SparseRows
+from otree_cli.simulation.logging import LOGGING, REWARDS, simulate_log
+from otree_cli.simulation.topics import _write, topic_stream
+from otree_cli.simulation.worlds import synthetic_world
+
+WORLD = synthetic_world(40_000, np.random.RandomState(0), curved=True)
+FEATURES = fit_encoder(WORLD.features).encode(WORLD.features)
+
+
+@pytest.mark.parametrize("name", LOGGING)
+def test_recorded_propensities_are_the_true_ones(name):
+    log = simulate_log(WORLD, FEATURES, LOGGING[name](), REWARDS["binary"](), np.random.RandomState(1))
+    assert np.bincount(log.actions, 1 / log.propensities) / len(log) == pytest.approx([1] * 5, abs=0.06)
+    assert np.bincount(log.actions, log.rewards / log.propensities) / len(log) == pytest.approx(
+        WORLD.means.mean(axis=0), abs=0.03
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high"),
+    [("binary", 0, 1), ("noisy", 0.2, 0.8), ("rare", 0, 0.04), ("continuous", 0.35, 0.65)],
+)
+def test_rewards_have_the_stated_means(name, low, high):
+    rewards = REWARDS[name]().draw(np.tile([0.0, 1.0], 40_000), np.random.RandomState(0))
+    assert (rewards[::2].mean(), rewards[1::2].mean()) == pytest.approx((low, high), abs=0.006)
+
+
+def test_the_banditrons_documents_are_as_described():
+    parts, labels, topics = zip(*topic_stream(25_000, 0.05, np.random.RandomState(0)), strict=True)
+    rows, topics = SparseRows.join(parts), np.concatenate(topics)
+    assert len(parts) == 2
+    assert (np.concatenate(labels) != topics).mean() == pytest.approx(0.05, abs=0.005)
+    documents = [set(words) for words in np.split(rows.indices, rows.indptr[1:-1])]
+    own = [
+        {word for word in words if word < 120}
+        for words, topic in zip(documents, topics, strict=True)
+        if topic == 0
+    ]
+    assert {sum(word >= 120 for word in words) for words in documents[:500]} == {20}
+    assert {len(words) for words in own} == {len(set.union(*own)) - 5}
+    assert 20 <= len(set.union(*own)) <= 40
+
+
+def test_the_document_kernel_agrees_with_plain_shuffles():
+    draws, indices = np.random.RandomState(0).random_sample((1, 25)), np.empty(45, np.uint32)
+    _write(
+        np.arange(120, dtype=np.uint32)[None],
+        np.array([30]),
+        np.arange(120, 400, dtype=np.uint32),
+        np.array([0]),
+        draws,
+        indices,
+    )
+    own, common = list(range(30)), list(range(120, 400))
+    for words, chances in ((own, draws[0, :5]), (common, draws[0, 5:])):
+        for front, chance in enumerate(chances):
+            pick = front + int(chance * (len(words) - front))
+            words[front], words[pick] = words[pick], words[front]
+    assert indices.tolist() == own[5:] + common[:20]
