@@ -15,7 +15,7 @@ from otree_cli.seeds import Random, stream
 ESTIMATORS = ("ips", "snips", "dr", "dm")
 LOGGING = {"uniform": np.full(3, 1 / 3), "skewed": np.array([0.7, 0.2, 0.1])}
 TRUTH = 0.55
-"""The rule plays action 0 below x = 1/2, where it pays 0.55 on average, and action 1 above, where that does."""
+"""Action 0 pays this on average below x = 1/2, and action 1 above, which is how the rule plays them."""
 
 
 def draw_log(rows: int, chances: Floats, random: Random, *, signal: bool) -> pd.DataFrame:

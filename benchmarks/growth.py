@@ -11,11 +11,11 @@ from otree_cli.seeds import stream
 
 
 def seconds(policy: OffsetTree | OffsetForest, rows: int, flip: float) -> float:
-    """Four actions and 20 features. The best action has the largest of the first four; a share `flip` of rewards lie."""
+    """The best of four actions has the largest of the first four features. A share `flip` of rewards lie."""
     random = stream("growth", rows)
     features, actions = random.normal(size=(rows, 20)), random.randint(4, size=rows)
     rewards = (actions == features[:, :4].argmax(axis=1)) != (random.random_sample(rows) < flip)
-    return fastest(partial(policy.fit, features, actions, rewards), 2 if rows < 10**6 else 1)
+    return fastest(partial(policy.fit, features, actions, rewards), 2)
 
 
 if __name__ == "__main__":

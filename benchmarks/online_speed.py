@@ -50,7 +50,8 @@ def peer_seconds(log: Documents, folder: Path) -> float:
 
 
 def main() -> None:
-    ours, theirs = {}, {}
+    ours: dict[int, float] = {}
+    theirs: dict[int, float] = {}
     for count in (2, 4, 16, 64, 256, 1024, 4096):
         rows = COMPARED.get(count, 100_000)
         log = Documents.draw(rows, count, stream("speed", count))

@@ -28,7 +28,7 @@ class Documents:
 
     @classmethod
     def draw(cls, rows: int, action_count: int, random: Random) -> "Documents":
-        """Word frequencies follow Zipf's law, and each class has 40 words of its own, of which a row shows 3."""
+        """Words follow Zipf's law. Each class has 40 words of its own, of which a row shows 3."""
         topics = stream("topics").randint(VOCABULARY, size=(action_count, 40))
         labels = random.randint(action_count, size=rows)
         words = (VOCABULARY ** random.random_sample((rows, WORDS))).astype(np.int32) - 1
@@ -58,15 +58,13 @@ def named_features(rows: SparseRows) -> Iterable[str]:
         )
 
 
-def run_vw(arguments: str, *paths: str | Path) -> float:
-    """Run Vowpal Wabbit's own driver in this process, and return its summed loss. `paths` follow the arguments."""
+def run_vw(arguments: str, *paths: str | Path) -> None:
+    """Run Vowpal Wabbit's own driver in this process. `paths` follow the arguments."""
     from vowpalwabbit import Workspace
 
     workspace = Workspace(arg_list=["--quiet", *arguments.split(), *map(str, paths)])
     workspace.run_parser()
-    loss = float(workspace.get_sum_loss())
     workspace.finish()
-    return loss
 
 
 def fastest(work: Callable[[], Any], tries: int = 3) -> float:

@@ -49,7 +49,8 @@ COMMON = {
 KEEL = {
     "letter": (
         ["letter.dat"],
-        "x-box y-box width high onpix x-bar y-bar x2bar y2bar xybar x2ybr xy2br x-ege xegvy y-ege yegvx letter",
+        "x-box y-box width high onpix x-bar y-bar x2bar y2bar xybar x2ybr xy2br x-ege xegvy y-ege yegvx "
+        "letter",
     ),
     "optdigits": (
         ["optdigits.dat"],

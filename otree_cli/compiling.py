@@ -14,7 +14,7 @@ def kernel(function: Function) -> Function:
 
 
 def bare_kernel(function: Function) -> Function:
-    """A kernel that makes no arrays, and so need not count references to any, which is costly in a scanner."""
+    """A kernel that makes no arrays, and so need not count references to any."""
     return _compile(function, _nrt=False)
 
 

@@ -53,6 +53,7 @@ def simulate(
     label: Annotated[
         str | None, Option(metavar="COL", help="A file's label. Default: its last column.")
     ] = None,
+    rows: Annotated[int | None, Option(metavar="N", min=10, help="The size of a generated set.")] = None,
     drop: Drop = None,
     text: Text = None,
     decimal: Decimal = None,
@@ -69,7 +70,11 @@ def simulate(
 
     check_destination(out, Path(dataset))
     source = load_source(
-        dataset, label=label, selection=Selection(None, split(drop) or (), split(text) or ()), decimal=decimal
+        dataset,
+        rows=rows,
+        label=label,
+        selection=Selection(None, split(drop) or (), split(text) or ()),
+        decimal=decimal,
     )
     for column, why in getattr(source, "left_out", {}).items():
         Terminal().notice(f"Left out {column!r} ({why}).")

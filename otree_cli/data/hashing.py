@@ -105,7 +105,7 @@ def row_hashes(features: Features, *others: Column) -> Ints:
 
 def _number_bits(numbers: Floats) -> Ints:
     # Single precision forgives a program that rounds the last digits when it saves a file again.
-    return np.nan_to_num(numbers.astype(np.float32) + np.float32(0), nan=-3e38).view(np.uint32)
+    return np.asarray(np.nan_to_num(numbers.astype(np.float32) + np.float32(0), nan=-3e38).view(np.uint32))
 
 
 def _name_hashes(prefix: str, column: Categories) -> Ints:

@@ -86,14 +86,14 @@ def find_roles(
         "propensity"
     ):  # As `predict` writes them, beside any older columns.
         earlier = None
-    action = _role(table, "action", action, earlier and earlier.action)
+    action = _role(table, "action", action, earlier.action if earlier else None)
     outcome = _role(table, "reward", reward or cost, None)
     if propensity is None and earlier and earlier.rule and not table.find("propensity"):
         propensity = earlier.rule  # A log that records its propensities knows better than a rule.
     if propensity is not None and propensity.lower() in PROPENSITY_RULES:
         propensity = propensity.lower()
     else:
-        propensity = _role(table, "propensity", propensity, earlier and earlier.propensity)
+        propensity = _role(table, "propensity", propensity, earlier.propensity if earlier else None)
     if len({action, outcome, propensity}) < 3:
         raise InputError("The action, the reward and the propensity must be three different columns.")
     return Roles(action, outcome, cost is not None, propensity)

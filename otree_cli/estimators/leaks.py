@@ -22,7 +22,7 @@ class LeakTest:
         self._counts = np.bincount(actions)
 
     def in_numbers(self, values: Floats) -> bool:
-        """Tries the longest run of constant reward at each end of the feature's range, and the missing rows."""
+        """Tries the missing rows, and the run of constant reward at each end of the range."""
         missing = np.isnan(values)
         cuts = [missing]
         for ordered in (values, -values) if not missing.all() else ():

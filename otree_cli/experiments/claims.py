@@ -17,10 +17,11 @@ from otree_cli.simulation.regret import TOLERANCE
 
 REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, NOT_RUN = "reproduced", "not reproduced", "inconclusive", "not run"
 RULES = (
-    "A figure is reproduced if ours is within the tolerance shown, not reproduced if it is outside by more than two "
-    "standard errors, and else inconclusive. For an ordering, ours is the Offset Tree's error minus its rival's, "
-    "and the verdict comes from a test at 5%: Wilcoxon's over the data sets, or on one set a paired t-test over the "
-    "repeats. For a bound, ours is the largest regret over its bound, an exact sum."
+    "A figure is reproduced if ours is within the tolerance shown, not reproduced if it is outside by "
+    "more than two standard errors, and else inconclusive. For an ordering, ours is the Offset Tree's "
+    "error minus its rival's, and the verdict comes from a test at 5%: Wilcoxon's over the data sets, or "
+    "on one set a paired t-test over the repeats. For a bound, ours is the largest regret over its bound, "
+    "an exact sum."
 )
 
 

@@ -21,7 +21,7 @@ def plan_comparison(
     general: Mapping[str, Any],
     listener: Listener,
 ) -> Plan:
-    """`reading` holds the keys of a data set's entry, and `general` top-level ones. None means the default."""
+    """`reading` has keys of a data set's entry, and `general` top-level ones. None is the default."""
     entries = [dataset_entry(name) for name in (BUNDLED if datasets is None else datasets)]
     reading = {key: value for key, value in reading.items() if value is not None}
     files = [entry for entry in entries if "path" in entry or ":" in entry["name"]]

@@ -1,4 +1,4 @@
-"""The schema of an experiment's config. docs/configs.md describes each key."""
+"""The schema of an experiment's config. docs/experiments.md describes each key."""
 
 from typing import Annotated, Any, Literal
 
@@ -91,13 +91,19 @@ def parse_config(document: Document) -> Config:
             next((part for part in reversed(error["loc"]) if isinstance(part, str)), ""),
         )
         if error["type"] == "extra_forbidden":
-            message = f"unknown key {key!r}. {suggestion(key, _SECTIONS.get(location[0] if location[1:] else '', Config).model_fields)}"
+            message = (
+                f"unknown key {key!r}. "
+                f"{suggestion(key, _SECTIONS.get(location[0] if location[1:] else '', Config).model_fields)}"
+            )
         elif error["type"] == "missing":
             message = f"the key {key!r} is missing."
         elif error["type"] == "string_pattern_mismatch":
             message = f"{key} names a folder, so it cannot be empty, start with a point or hold a slash."
         else:
-            message = f"{key} cannot be {'empty' if error['input'] is None else repr(error['input'])[:60]}. {error['msg']}."
+            message = (
+                f"{key} cannot be {'empty' if error['input'] is None else repr(error['input'])[:60]}. "
+                f"{error['msg']}."
+            )
         raise document.error(location, message) from None
     for key in sorted(_UNUSED[config.kind] & config.model_fields_set):
         if getattr(config, key) != Config.model_fields[key].default:

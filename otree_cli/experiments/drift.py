@@ -12,8 +12,8 @@ from collections.abc import Iterator
 LEAST_TOLERANCE = 0.01
 SINGLE_RUN_TOLERANCE = 0.05
 RULE = (
-    f"A mean may drift by {LEAST_TOLERANCE} or two of its standard errors, whichever is larger, and a single run by "
-    f"{SINGLE_RUN_TOLERANCE}."
+    f"A mean may drift by {LEAST_TOLERANCE} or two of its standard errors, whichever is larger, and a "
+    f"single run by {SINGLE_RUN_TOLERANCE}."
 )
 _KEYS = ("dataset", "algorithm", "case", "actions", "rows", "repeat", "repeats", "cases", "holds")
 _FIGURE = re.compile(r"(-?\d+\.\d{3})(?: ± (\d+\.\d+))?")
@@ -35,7 +35,7 @@ def csv_drift(stored: str, fresh: str) -> Iterator[str]:
 
 
 def markdown_drift(stored: str, fresh: str) -> Iterator[str]:
-    """Figures with three decimals must be near. Ranks and counts of wins may turn on a tie, and are let be."""
+    """Compares the figures with three decimals. Ranks and counts of wins may turn on a tie."""
     old, new = table_rows(stored), table_rows(fresh)
     if [len(row) for row in old] != [len(row) for row in new]:
         yield "its tables have other rows or columns than they should"

@@ -25,7 +25,7 @@ _sources: dict[str, Any] = {}
 def run_locally(
     tasks: Sequence[Task], sources: Mapping[str, Any], jobs: int
 ) -> Generator[tuple[int, Outcome]]:
-    """Each task's position and outcome, as it ends. Every cell has one thread, whatever the number of jobs."""
+    """Each task's position and outcome, as it ends. A cell has one thread, however many jobs there are."""
     if jobs == 1 or len(tasks) == 1:
         with threadpool_limits(1):
             for position, task in enumerate(tasks):

@@ -39,8 +39,9 @@ class Report:
         ran = dict.fromkeys(f.claim.experiment for f in self.findings if f.verdict != NOT_RUN)
         links = ", ".join(f"[{name}]({name}/table.md)" for name in ran)
         return (
-            f"{markdown(sheet, 1)}\n`otree reproduce` wrote this page, from {links}. `otree reproduce --check` recomputes "
-            f"it, and fails if a bound breaks, a verdict changes or a figure drifts. {drift.RULE}\n\n## Sources\n\n{sources}"
+            f"{markdown(sheet, 1)}\n`otree reproduce` wrote this page, from {links}. `otree reproduce "
+            "--check` recomputes it, and fails if a bound breaks, a verdict changes or a figure drifts. "
+            f"{drift.RULE}\n\n## Sources\n\n{sources}"
         )
 
 
@@ -84,7 +85,7 @@ def check(
     if not (folder / "README.md").is_file():
         raise InputError(f"{folder} has no README.md to check. Run `otree reproduce` to write it.")
     stored = {row[0]: row for row in drift.table_rows(_read(folder / "README.md"))}
-    finished, comparable, problems = {}, set(), []
+    finished, comparable, problems = {}, set(), list[str]()
     for plan in _plans(rcv1, only, listener):
         name = plan.config.name
         finished[name] = run(plan, workers, listener)

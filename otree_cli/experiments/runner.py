@@ -144,7 +144,10 @@ def _comparison(plan: Plan, done: list[tuple[Cell, Outcome]]) -> Results:
             if varied
             else f"{config.logging.name} logging and {config.rewards.name} rewards"
         )
-        method = f"Test error over {config.repeats} random split(s), with {config.test_fraction:.0%} of the rows held out, {logs}."
+        method = (
+            f"Test error over {config.repeats} random split(s), with {config.test_fraction:.0%} of the "
+            f"rows held out, {logs}."
+        )
     references = {name: reference_name(source, online) for name, source in plan.sources.items()}
     sweeps = {variant.id: variant.sweep for variant in plan.variants if variant.sweep}
     return Results(

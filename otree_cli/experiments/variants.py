@@ -22,7 +22,7 @@ _METHODS = {"offline": ("fit", "predict"), "online": ("start", "play", "learn")}
 
 @dataclass(frozen=True)
 class Variant:
-    """One algorithm at one setting. A class from a file carries its `code`, so that a worker needs no copy."""
+    """One algorithm at one setting. A class from a file carries its `code` to the workers."""
 
     id: str
     name: str

@@ -24,7 +24,7 @@ _SCALARS = {
 class _Loader(yaml.SafeLoader):
     """Plain scalars much as in YAML 1.2: `1e-3` is a number, and `no`, `007` and dates are text."""
 
-    yaml_implicit_resolvers = {}  # type: ignore[var-annotated]  # noqa: RUF012
+    yaml_implicit_resolvers = {}  # noqa: RUF012
 
 
 for _kind, _pattern in _SCALARS.items():

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from otree_cli.arrays import Floats, Ints, is_dense
-from otree_cli.learners import kernel
 from otree_cli.learners.ensembles import Boosting, Forest
 from otree_cli.learners.feedback import Feedback
+from otree_cli.learners.kernel import Kernel, Problem, Space, choose_gamma, fit_kernels
 from otree_cli.learners.leaf_size import choose_leaf_size
 from otree_cli.learners.linear import ridge
 from otree_cli.learners.named import Learner, fit_regressor
@@ -41,8 +41,8 @@ class Candidates:
         self._gammas: dict[str, float] = {}
 
     @cached_property
-    def space(self) -> kernel.Space:
-        return kernel.Space.of(self._log.features)
+    def space(self) -> Space:
+        return Space.of(self._log.features)
 
     @cached_property
     def leaf(self) -> int:
@@ -83,29 +83,27 @@ class Candidates:
         gamma = self._gamma("rewarded", lambda: self._class_problem(self._sample(self._log)))
         return self._kernels(self._class_problem(log), gamma)[0]
 
-    def _kernels(self, problems: list["kernel.Problem"], gamma: float) -> list["kernel.Kernel"]:
-        return kernel.fit_kernels(self.space, problems, gamma, self._landmarks, self._random)[0]
+    def _kernels(self, problems: list[Problem], gamma: float) -> list[Kernel]:
+        return fit_kernels(self.space, problems, gamma, self._landmarks, self._random)[0]
 
-    def _gamma(self, key: str, problems: Callable[[], list["kernel.Problem"]]) -> float:
+    def _gamma(self, key: str, problems: Callable[[], list[Problem]]) -> float:
         if key not in self._gammas:
-            self._gammas[key] = kernel.choose_gamma(
-                self.space, problems(), min(150, self._landmarks), self._random
-            )
+            self._gammas[key] = choose_gamma(self.space, problems(), min(150, self._landmarks), self._random)
         return self._gammas[key]
 
     def _sample(self, log: Feedback) -> Feedback:
         return log.take(self._random.permutation(len(log))[:15_000])
 
-    def _action_problems(self, log: Feedback) -> list["kernel.Problem"]:
+    def _action_problems(self, log: Feedback) -> list[Problem]:
         return [
-            kernel.Problem(self.space.place(log.features[rows]), log.rewards[rows, None], np.ones(len(rows)))
+            Problem(self.space.place(log.features[rows]), log.rewards[rows, None], np.ones(len(rows)))
             for rows in log.rows_by_action()
         ]
 
-    def _class_problem(self, log: Feedback) -> list["kernel.Problem"]:
+    def _class_problem(self, log: Feedback) -> list[Problem]:
         rows, weights = _rewarded(log)
         targets = 1.0 * (log.actions[rows, None] == np.arange(log.action_count))
-        return [kernel.Problem(self.space.place(log.features[rows]), targets, weights)]
+        return [Problem(self.space.place(log.features[rows]), targets, weights)]
 
 
 def forest_tries(columns: int) -> int:

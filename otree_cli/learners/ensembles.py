@@ -105,7 +105,7 @@ class Boosting:
         bias = float(np.average(targets, weights=weights))
         residuals = targets - bias
         trees: list[Trees] = []
-        losses = [weights[held] @ residuals[held] ** 2]
+        losses = [float(weights[held] @ residuals[held] ** 2)]
         for number in range(self.n_estimators if len(held) else min(self.n_estimators, 50)):
             sample = used[random.random_sample(len(used)) < 0.5] if len(held) else used
             trees.append(
@@ -120,7 +120,7 @@ class Boosting:
                 )
             )
             residuals -= self.learning_rate * trees[-1].score(features, rows)
-            losses.append(weights[held] @ residuals[held] ** 2 if len(held) else -len(trees))
+            losses.append(float(weights[held] @ residuals[held] ** 2) if len(held) else -len(trees))
             if len(trees) - np.argmin(losses) >= 15:
                 break
         kept = trees[: np.argmin(losses)]

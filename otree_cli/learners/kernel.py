@@ -39,7 +39,7 @@ class Space:
         return cls(values.mean(axis=0), np.where(spread > 0, spread, 1.0))
 
     def place(self, features: Matrix) -> Floats:
-        return np.clip((dense(features) - self.centre) / self.scale, -5, 5)
+        return np.asarray(np.clip((dense(features) - self.centre) / self.scale, -5, 5))
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,8 @@ def _build(name: Any, settings: dict[str, Any]) -> Any:
         return NAMED[name](**settings)
     if not isinstance(name, str) or "." not in name:
         raise InputError(
-            f"Unknown learner {name!r}. {suggestion(str(name), NAMED)} A dotted path such as sklearn.svm.SVC works too."
+            f"Unknown learner {name!r}. {suggestion(str(name), NAMED)} A dotted path such as "
+            "sklearn.svm.SVC works too."
         )
     try:
         estimator = pkgutil.resolve_name(name)(**settings)

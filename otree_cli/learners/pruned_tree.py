@@ -67,22 +67,28 @@ def pessimistic_errors(weight: Floats, errors: Floats, confidence: float) -> Flo
     spread = z * np.sqrt(rate * (1 - rate) / weight + (z / weight) ** 2 / 4)
     wilson = weight * (rate + z * z / (2 * weight) + spread) / (1 + z * z / weight)
     clean = weight * (1 - confidence ** (1 / weight))
-    return np.where(errors < 1, clean + errors * (wilson - clean), wilson)
+    return np.asarray(np.where(errors < 1, clean + errors * (wilson - clean), wilson))
 
 
 def _sorted_cells(features: Matrix) -> tuple[Ints, Floats, Ints]:
     """The column, value and row of each nonzero cell, in order of column and then of value."""
     if is_dense(features):
-        block = np.ascontiguousarray(features.T, np.float32)
-        order = np.argsort(block, axis=1).astype(np.int32)
-        values = np.take_along_axis(block, order, axis=1)
-        kept = values != 0
-        return np.repeat(np.arange(len(block), dtype=np.int32), kept.sum(axis=1)), values[kept], order[kept]
+        # With a row's number packed under its value's bits, one plain sort orders a column.
+        block = np.ascontiguousarray(features.astype(np.float32).T)
+        counts = np.count_nonzero(block, axis=1)
+        values, rows = np.empty(counts.sum(), np.float32), np.empty(counts.sum(), np.int32)
+        for column, stop in zip(block, np.cumsum(counts), strict=True):
+            filled = np.flatnonzero(column)
+            bits = column[filled].view(np.int32)
+            keys = np.sort((bits ^ (bits >> 31 & 0x7FFFFFFF)).astype(np.int64) << 32 | filled)
+            rows[stop - len(keys) : stop] = order = keys & 0xFFFFFFFF
+            values[stop - len(keys) : stop] = column[order]
+        return np.repeat(np.arange(len(block), dtype=np.int32), counts), values, rows
     cells = features.tocoo()
     values = cells.data.astype(np.float32)
-    order = np.lexsort((values, cells.col))
-    order = order[values[order] != 0]
-    return cells.col[order].astype(np.int32), values[order], cells.row[order].astype(np.int32)
+    ranked = np.lexsort((cells.row, values, cells.col))
+    ranked = ranked[values[ranked] != 0]
+    return cells.col[ranked].astype(np.int32), values[ranked], cells.row[ranked].astype(np.int32)
 
 
 def _tree(feature: Ints, threshold: Floats, child: Ints, values: Floats) -> Trees:
@@ -190,16 +196,18 @@ def _best_split(
 
 
 @kernel
-def _partition(items: Ints, rows: Ints, right: Bools, spare: Ints) -> int:
-    """Move the items whose rows go left to the front, keeping their order. Returns how many did."""
+def _partition(columns: Ints, values: Ints, rows: Ints, right: Bools, spare: Ints) -> int:
+    """Move the cells whose rows go left to the front, keeping their order. Returns how many did."""
     kept, moved = np.uint64(0), np.uint64(0)
-    for position in range(len(items)):
-        item, goes_right = items[position], right[np.uint32(rows[position])]
-        items[kept] = spare[moved] = item
-        kept += np.uint64(not goes_right)
-        moved += np.uint64(goes_right)
+    for position in range(len(rows)):
+        column, value, row = columns[position], values[position], rows[position]
+        columns[kept], values[kept], rows[kept] = column, value, row
+        spare[moved, 0], spare[moved, 1], spare[moved, 2] = column, value, row
+        kept += np.uint64(not right[np.uint32(row)])
+        moved += np.uint64(right[np.uint32(row)])
     for position in range(np.int64(moved)):
-        items[np.int64(kept) + position] = spare[position]
+        at = kept + np.uint64(position)
+        columns[at], values[at], rows[at] = spare[position, 0], spare[position, 1], spare[position, 2]
     return np.int64(kept)  # type: ignore[return-value]
 
 
@@ -218,7 +226,7 @@ def _grow(
     feature, child = np.full(size, -1, np.int32), np.zeros(size, np.int32)
     threshold, totals = np.zeros(size, np.float32), np.zeros((size, 3))
     members, right = np.arange(len(stats), dtype=np.int32), np.zeros(len(stats), np.bool_)
-    spare = np.zeros(max(len(rows), len(stats)) + 1, np.int32)
+    spare = np.empty((max(len(rows), len(stats)) + 1, 3), np.int32)
     found = np.zeros((columns[-1] + 1 if len(columns) else 0, 5))
     pending, nodes = [(0, 0, len(stats), 0, len(rows), 0)], 1
     while len(pending) > 0:
@@ -243,10 +251,8 @@ def _grow(
             right[row] = cut < 0
         for position in range(begin, end):
             right[its_rows[position]] = its_values[position] > cut
-        _partition(its_columns, its_rows, right, spare)
-        _partition(its_values.view(np.int32), its_rows, right, spare)
-        middle = start + _partition(its_rows, its_rows, right, spare)
-        centre = first + _partition(inside, inside, right, spare)
+        middle = start + _partition(its_columns, its_values.view(np.int32), its_rows, right, spare)
+        centre = first + _partition(inside, inside, inside, right, spare)
         pending.append((nodes + 1, centre, last, middle, stop, depth + 1))
         pending.append((nodes, first, centre, start, middle, depth + 1))
         nodes += 2

@@ -92,7 +92,7 @@ def _sparse_cell(indptr: Ints, indices: Ints, data: Floats, row: int, column: in
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if indices[middle] < column else (low, middle)
-    return data[low] if low < indptr[row + 1] and indices[low] == column else 0.0  # type: ignore[no-any-return]
+    return data[low] if low < indptr[row + 1] and indices[low] == column else 0.0
 
 
 @inlined

@@ -168,7 +168,7 @@ class Stack:
 
 
 def one_thread_each() -> AbstractContextManager[Any]:
-    """These matrices are small: BLAS threads gain nothing, and on a busy machine they cost several times over."""
+    """On matrices this small BLAS threads gain nothing, and on a busy machine they cost dearly."""
     return _thread_pools().limit(limits=1)  # type: ignore[no-any-return]
 
 

@@ -71,7 +71,7 @@ def _shares(table: Floats, actions: Ints, rewards: Floats, power: int) -> Floats
     shares[logged] = 1e-12
     shares *= ((1 - rewards) / shares.sum(axis=1))[:, None]
     shares[logged] = rewards
-    return shares
+    return np.asarray(shares)
 
 
 def _nearest(points: Floats, queries: Floats, skip_self: bool) -> tuple[Ints, Floats]:

@@ -58,7 +58,7 @@ class Greedy:
     model: RewardModel
 
     def decide(self, features: Matrix) -> Ints:
-        return self.model.table(features, np.arange(features.shape[0])).argmax(axis=1)
+        return np.asarray(self.model.table(features, np.arange(features.shape[0])).argmax(axis=1))
 
 
 def with_actions(features: Matrix, actions: Ints, action_count: int, products: bool) -> Matrix:

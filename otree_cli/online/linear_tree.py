@@ -170,7 +170,8 @@ def predict_rewards(
     the `chosen` action and of that leader. `tallies` has, for each action, the sums of
     inverse propensities and of weighted rewards, and their ratio.
     """
-    slots, leader = _slots(table, hashes), np.argmax(tallies[2])
+    slots = _slots(table, hashes)
+    leader: Any = np.argmax(tallies[2])
     for row in range(len(indptr) - 1):
         first, last = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
         action, choice, leaders[row] = actions[row], chosen[row], leader

@@ -19,7 +19,7 @@ def _score(weights: Floats, indices: Ints, values: Floats, node: int) -> float:
 
 @kernel
 def descend(weights: Floats, indices: Ints, values: Floats) -> int:
-    node, inner = 0, weights.shape[1]
+    node, inner = 0, int(weights.shape[1])
     while node < inner:
         node = 2 * node + 1 + (_score(weights, indices, values, node) > 0)
     return node - inner

@@ -35,7 +35,7 @@ class Scales:
         return cls(np.tile(np.array([0, 1], np.float32), (2**SCALE_BITS, 1)), np.zeros(5, np.int64))
 
     def prepare(self, rows: SparseRows, start: int, stop: int, moments: Floats | None = None) -> SparseRows:
-        """Hashed and scaled rows, each ending in the bias. With `moments`, each row then updates the scales."""
+        """Hashed, scaled rows that end in the bias. With `moments`, each then updates the scales."""
         indptr = rows.indptr[start : stop + 1]
         size = indptr[-1] - indptr[0] + len(indptr) - 1
         out = SparseRows(
@@ -46,7 +46,7 @@ class Scales:
         return out
 
     def is_sound(self, columns: int) -> bool:
-        shapes = (self.table.shape, self.table.dtype, self.progress.shape, self.progress.dtype)
+        shapes: object = (self.table.shape, self.table.dtype, self.progress.shape, self.progress.dtype)
         return shapes == ((2**SCALE_BITS, 2), np.float32, (5,), np.int64)
 
 

@@ -85,7 +85,7 @@ def check_feedback(rewards: Any, propensities: Any, rows: int, action_count: int
 
 def _numbers(name: str, values: Any, remedy: str = "") -> Floats:
     try:
-        return np.require(np.asarray(values), np.float64, "CW")
+        return np.require(np.asarray(values), np.float64, ["C", "W"])
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold numbers ({error}). {remedy}".strip()) from None
 

@@ -13,7 +13,7 @@ from otree_cli.seeds import Random
 
 
 class DoublyRobust(WeightedReduction):
-    """Impute every action's reward with a cross-fitted model, correct the logged one, and train a Filter Tree.
+    """A Filter Tree on cross-fitted rewards for every action, with the logged one corrected.
 
     Args:
         estimator, weighting, samples: as for `OffsetTree`.

@@ -1,5 +1,7 @@
 """`offset-forest`: many offset trees, each with its own bracket."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from otree_cli.arrays import Floats
@@ -14,6 +16,8 @@ from otree_cli.reductions.bracket import Decider, Vote, balanced_tree
 from otree_cli.reductions.offset import train_offset_tree
 from otree_cli.reductions.weighting import with_sample_weights
 from otree_cli.seeds import Random
+
+_ROWS_A_TREE = 200_000
 
 
 class OffsetForest(OfflinePolicy):
@@ -59,6 +63,15 @@ class OffsetForest(OfflinePolicy):
 def grow_offset_forest(
     log: Feedback, count: int, offset: float | Floats, node: Forest, random: Random
 ) -> Vote:
-    train = with_sample_weights(node, log.features, random)
-    brackets = (balanced_tree(random.permutation(log.action_count).tolist()) for _ in range(count))
-    return Vote(log.action_count, tuple(train_offset_tree(log, tree, train, offset) for tree in brackets))
+    """In a large log each tree takes a random part, of a fifth or more, which keeps the cost linear."""
+    share = max(0.2, min(1.0, _ROWS_A_TREE / len(log)))
+    node = replace(node, min_samples_leaf=max(1, round(node.min_samples_leaf * share)))
+    members = []
+    for _ in range(count):
+        part, level = log, offset
+        if share < 1:
+            rows = np.flatnonzero(random.random_sample(len(log)) < share)
+            part, level = log.take(rows), offset[rows] if isinstance(offset, np.ndarray) else offset
+        tree = balanced_tree(random.permutation(log.action_count).tolist())
+        members.append(train_offset_tree(part, tree, with_sample_weights(node, part.features, random), level))
+    return Vote(log.action_count, tuple(members))

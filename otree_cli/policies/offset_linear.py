@@ -19,7 +19,7 @@ _NO_FLOATS, _NO_INTS = np.zeros(0), np.zeros(0, np.int64)
 
 
 class OffsetLinear(BanditPolicy):
-    """A margin loss with adaptive steps at each node. Work is O(log k) a row, and memory does not grow with k.
+    """A margin loss with adaptive steps at each node: O(log k) work a row, in fixed memory.
 
     It plays greedily online, and learns from a log with `fit` or `partial_fit`. Features need no scaling.
 

@@ -1,4 +1,4 @@
-"""`offset-realizable` and `offset-agnostic`: the paper's online Offset Trees, with perceptrons at the nodes."""
+"""`offset-realizable` and `offset-agnostic`: the paper's online Offset Trees of perceptrons."""
 
 import numpy as np
 

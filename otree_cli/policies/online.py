@@ -67,7 +67,8 @@ class OnlinePolicy:
         return self
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in self.get_params().items())})"
+        settings = ", ".join(f"{key}={value!r}" for key, value in self.get_params().items())
+        return f"{type(self).__name__}({settings})"
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.base import BaseEstimator
@@ -165,8 +166,10 @@ def as_rows(matrix: Any) -> SparseRows:
 
 
 def kernel_rows(rows: SparseRows) -> SparseRows:
-    """The same rows, in the one set of types that the kernels are compiled for. A negative index turns huge."""
+    """The same rows, in the types that the kernels are compiled for. A negative index turns huge."""
     indices = rows.indices.view(np.uint32) if rows.indices.dtype == np.int32 else rows.indices
     with np.errstate(over="ignore"):
-        values = np.require(rows.values, np.float32, "CW")
-    return SparseRows(np.require(rows.indptr, np.int64, "CW"), np.require(indices, np.uint32, "CW"), values)
+        values = np.require(rows.values, np.float32, ["C", "W"])
+    return SparseRows(
+        np.require(rows.indptr, np.int64, ["C", "W"]), np.require(indices, np.uint32, ["C", "W"]), values
+    )

@@ -51,7 +51,8 @@ def find_algorithm(name: str, ability: str) -> Algorithm:
         raise InputError(f"Unknown algorithm {name!r}. {suggestion(name, able)}")
     if name not in able:
         raise InputError(
-            f"{name!r} is an {ALGORITHMS[name].abilities} algorithm, and this needs an {ability} one: {', '.join(able)}."
+            f"{name!r} is an {ALGORITHMS[name].abilities} algorithm, and this needs an {ability} one: "
+            f"{', '.join(able)}."
         )
     return ALGORITHMS[name]
 

@@ -110,7 +110,7 @@ class Vote:
         return shares
 
     def decide(self, features: Matrix) -> Ints:
-        return self.table(features, np.arange(features.shape[0])).argmax(axis=1)
+        return np.asarray(self.table(features, np.arange(features.shape[0])).argmax(axis=1))
 
 
 def decide_in_blocks(decider: Decider, features: Matrix, action_count: int) -> Ints:

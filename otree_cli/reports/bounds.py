@@ -60,10 +60,11 @@ class BoundResults:
             ["breaches", *(str(sum(not run.holds for run in runs)) for runs in by_algorithm.values())],
         ]
         caption = (
-            "The largest policy regret over its bound, among trained learners, deliberately wrong ones and worst "
-            "cases; all are exact sums. The bounds are (k - 1) times the binary regret for the Offset Tree, the root "
-            "of 2k times the squared-error regret for argmax, and 4k times the binary regret for importance "
-            "weighting. A breach is a ratio above 1, or a measured base regret that differs from its closed formula."
+            "The largest policy regret over its bound, among trained learners, deliberately wrong ones "
+            "and worst cases; all are exact sums. The bounds are (k - 1) times the binary regret for the "
+            "Offset Tree, the root of 2k times the squared-error regret for argmax, and 4k times the "
+            "binary regret for importance weighting. A breach is a ratio above 1, or a measured base "
+            "regret that differs from its closed formula."
         )
         sheets = [
             Sheet(

@@ -130,7 +130,7 @@ def _sweeps(results: Results) -> Figure:
     """Error against each sweep's first parameter, with a line for each data set and value of the others."""
     groups = list(dict.fromkeys(point.group for point in results.sweeps.values()))
     figure, axes = panels(groups, 4.6, 3.8)
-    lines, numbers = {}, {}  # type: ignore[var-annotated]
+    lines, numbers = {}, dict[str, int]()
     for panel, group in zip(axes, groups, strict=True):
         members = {name: point.settings for name, point in results.sweeps.items() if point.group == group}
         parameter = next(iter(next(iter(members.values()))))

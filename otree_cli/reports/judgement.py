@@ -78,17 +78,26 @@ class Judgement:
         single = f"always choosing {self.best_action!r}"
         if self.verdict == "gain":
             value, low, high = self._spell(self.gain)
-            return f"A gain was shown: the policy beats {single} by {value} a row (95% interval {low} to {high})."
+            return (
+                f"A gain was shown: the policy beats {single} by {value} a row (95% interval {low} to "
+                f"{high})."
+            )
         if self.verdict == "no_gain":
             return f"No gain over the best single action was shown, so {single} is the safe choice."
         if self.verdict == "insufficient_data":
-            return f"No gain was shown: too few rewarded rows match the policy to tell, so {single} is the safe choice."
+            return (
+                f"No gain was shown: too few rewarded rows match the policy to tell, so {single} is the "
+                "safe choice."
+            )
         return "No verdict is given until the warning above is dealt with."
 
     def facts(self) -> Iterator[str]:
         yield f"Read {self.rows:,} rows with {len([a for a in self.actions if a.rows]):,} actions."
         for encoding in dict.fromkeys(self.features.values()):
-            yield f"Features ({encoding}): {listing((n for n, own in self.features.items() if own == encoding), 12)}."
+            yield (
+                f"Features ({encoding}): "
+                f"{listing((n for n, own in self.features.items() if own == encoding), 12)}."
+            )
         if self.left_out:
             yield f"Left out: {listing((f'{name} ({why})' for name, why in self.left_out.items()), 12)}."
         if self.model:
@@ -164,7 +173,10 @@ class Judgement:
         left.invert_yaxis()
         right.invert_yaxis()
         warned = f" Warnings: {listing(warning.code for warning in self.warnings)}." if self.warnings else ""
-        note = f"{self.conclusion} Effective sample size: {self.effective_sample_size:,.0f} of {self.rows:,} rows.{warned}"
+        note = (
+            f"{self.conclusion} Effective sample size: {self.effective_sample_size:,.0f} of {self.rows:,} "
+            f"rows.{warned}"
+        )
         return render(figure, note, kind)
 
     def _values(self) -> dict[str, Interval]:

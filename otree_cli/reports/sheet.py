@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rich import box
 from rich.cells import cell_len
@@ -84,7 +84,7 @@ def table_files(title: str, note: str, sheets: Sequence[Sheet]) -> dict[str, byt
         f"**{markdown_text(note)}**\n" if note else "",
         *map(markdown, sheets),
     ]
-    noted = [Sheet(**vars(sheet) | {"caption": f"{sheet.caption} {note}".strip()}) for sheet in sheets]
+    noted = [replace(sheet, caption=f"{sheet.caption} {note}".strip()) for sheet in sheets]
     return {
         "table.md": "\n".join(filter(None, blocks)).encode(),
         "table.tex": "\n".join(["% Needs the booktabs and graphicx packages.", *map(latex, noted)]).encode(),

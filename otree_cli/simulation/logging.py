@@ -67,7 +67,7 @@ def explore(greedy: Ints, action_count: int, epsilon: float, random: Random) -> 
 @dataclass(frozen=True)
 class Binary:
     def draw(self, means: Floats, random: Random) -> Floats:
-        """Rewards whose expectation rises in a straight line with `means`, so the best policy stays the same."""
+        """Each kind's expectation is linear in `means`, so that the best policy stays the same."""
         return np.asarray(random.random_sample(len(means)) < means, np.float64)
 
 

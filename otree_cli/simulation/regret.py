@@ -103,7 +103,7 @@ def answers_of(classifiers: tuple[Scorer, ...], contexts: Matrix) -> Bools:
 def _formula(
     problem: FiniteProblem, bracket: Bracket, importances: list[int], answers: list[Bools], masses: Floats
 ) -> float:
-    """The gaps of the matches that go to the worse rival, over the masses of all rivals. It uses no examples."""
+    """The gaps of the matches that the worse rival wins, over all rivals' masses. It sees no example."""
     means, contexts = problem.means, np.arange(len(problem.weights))
     slots = [np.full(len(contexts), action) for action in range(problem.action_count)]
     lost = total = 0.0

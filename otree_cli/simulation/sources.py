@@ -77,7 +77,7 @@ def load_source(
         )
         return Generated(where, rows or usual or 0)
     if rows is not None:
-        raise InputError(f"`rows` sets the size of a generated set, and {where} is not one. Use log_sizes.")
+        raise InputError(f"Only a generated set takes a number of rows, and {where} is not one.")
     if isinstance(where, str) and is_named(where):
         if where in catalogue.BUNDLED:
             return labelled_set(read_table(catalogue.bundled_path(where)), None, selection)
@@ -94,13 +94,14 @@ def load_source(
     return labelled_set(read_table(path, decimal), label, selection)
 
 
-def as_world(source: Source, random: Random) -> World:
+def as_world(source: Source, random: Random, problem: Random | None = None) -> World:
+    """A generated problem is drawn from `problem` if that is given, so that it can have fresh rows."""
     if isinstance(source, Dataset):
         return World.of(source)
     if source.kind not in LABEL_NOISE:
-        return synthetic_world(source.rows, random, curved=source.kind == "syncurved")
+        return synthetic_world(source.rows, random, curved=source.kind == "syncurved", problem=problem)
     noise = LABEL_NOISE[source.kind]
-    documents, _, topics = zip(*topic_stream(source.rows, noise, random), strict=True)
+    documents, _, topics = zip(*topic_stream(source.rows, noise, random, problem), strict=True)
     labels = np.concatenate(topics)
     means = np.where(labels[:, None] == np.arange(TOPICS), 1 - noise, noise / (TOPICS - 1))
     return World(Features(source.rows, {}, SparseRows.join(documents)), list("123456789"), labels, means)

@@ -15,14 +15,17 @@ _TOPIC_WORDS, _OFF, _ON = 120, 5, 20
 _CHUNK = 20_000
 
 
-def topic_stream(rows: int, noise: float, random: Random) -> Iterator[tuple[SparseRows, Ints, Ints]]:
+def topic_stream(
+    rows: int, noise: float, random: Random, problem: Random | None = None
+) -> Iterator[tuple[SparseRows, Ints, Ints]]:
     """Chunks of (documents, labels, true topics). A share `noise` of the labels name another topic.
 
     A topic has 20 to 40 of the first 120 words. A document drops 5 of its topic's words, and adds 20 of
-    the other 280.
+    the other 280. The topics come from `problem` if it is given.
     """
-    sizes = random.randint(20, 41, TOPICS, dtype=np.int64)
-    vocabularies = np.array([random.permutation(_TOPIC_WORDS) for _ in range(TOPICS)], np.uint32)
+    problem = problem or random
+    sizes = problem.randint(20, 41, TOPICS, dtype=np.int64)
+    vocabularies = np.array([problem.permutation(_TOPIC_WORDS) for _ in range(TOPICS)], np.uint32)
     common = np.arange(_TOPIC_WORDS, WORDS, dtype=np.uint32)
     for start in range(0, rows, _CHUNK):
         count = min(_CHUNK, rows - start)

@@ -40,13 +40,15 @@ class World:
         return self.means[np.arange(len(self)), actions]
 
 
-def synthetic_world(rows: int, random: Random, *, curved: bool) -> World:
+def synthetic_world(rows: int, random: Random, *, curved: bool, problem: Random | None = None) -> World:
     """Five actions and 20 features, of which 8 matter.
 
     As in real logs, much of what the features predict is the same for every action, and no help in
-    choosing one. `curved` makes each action's own part of steps, products and waves.
+    choosing one. `curved` makes each action's own part of steps, products and waves. The
+    rewards' coefficients come from `problem` if it is given, and the rows from `random`.
     """
-    weights, shared, levels = random.normal(size=(8, 5)), random.normal(size=(8, 1)), random.normal(size=5)
+    problem = problem or random
+    weights, shared, levels = (problem.normal(size=size) for size in ((8, 5), (8, 1), 5))
     contexts = random.normal(size=(rows, 20))
     terms = contexts[:, :8]
     if curved:

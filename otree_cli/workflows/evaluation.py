@@ -115,7 +115,8 @@ def _common_actions(log: Log, choices: Categories, source: str) -> tuple[Log, In
     logged, positions = log.actions.names, match_labels(choices.names, log.actions.names)
     if max(positions) < 0:
         raise InputError(
-            f"{source} logs none of the chosen actions: it has {listing(logged)}, not {listing(choices.names)}."
+            f"{source} logs none of the chosen actions: it has {listing(logged)}, not "
+            f"{listing(choices.names)}."
         )
     used = zip(choices.names, positions, choices.counts(), strict=True)
     names = sorted_labels([*logged, *(name for name, position, count in used if position < 0 < count)])

@@ -31,9 +31,9 @@ def fit(
     Args:
         algo: the name of an offline algorithm.
         settings: its settings, as --set gives them.
-        options: the command's column options, with underscores: `action`, `reward` or `cost`, `propensity`,
-            `features` or `drop`, `text`, `action_cost` (a mapping), `decimal`, `drop_invalid`, `clip`, and for
-            streams `actions` and `reward_range`.
+        options: the command's column options, with underscores: `action`, `reward` or `cost`,
+            `propensity`, `features` or `drop`, `text`, `action_cost` (a mapping), `decimal`,
+            `drop_invalid`, `clip`, and for streams `actions` and `reward_range`.
     """
     return fit_log(log, algo, settings or {}, seed, LogOptions(**options), Listener())
 
@@ -129,8 +129,9 @@ def _refuse_unstorable(learner: Any, library_name: str) -> None:
     name = learner.get("name", "tree") if isinstance(learner, Mapping) else learner
     if name is not None and (not isinstance(name, str) or "." in name):
         raise InputError(
-            f"The learner {name} cannot be stored in a policy file, which holds no code. Choose tree, logistic, "
-            f"forest or boosting, or train it in the library: otree_cli.{library_name}(estimator=...)."
+            f"The learner {name} cannot be stored in a policy file, which holds no code. Choose tree, "
+            "logistic, forest or boosting, or train it in the library: "
+            f"otree_cli.{library_name}(estimator=...)."
         )
 
 

@@ -21,7 +21,7 @@ from otree_cli.policies.checks import is_frame
 
 @dataclass(frozen=True)
 class LogOptions:
-    """The column options of `fit` and `evaluate`. docs/commands.md describes each."""
+    """The column options of `fit` and `evaluate`. docs/your-own-log.md describes each."""
 
     action: str | None = None
     reward: str | None = None

@@ -22,6 +22,7 @@ from otree_cli.reductions.bracket import decide_in_blocks
 from otree_cli.workflows.options import Input, LogOptions, match_labels
 
 Encoder = TableEncoder | SparseEncoder | HashEncoder
+_LABEL_TYPES: dict[str, Any] = {"text": str, "int": int, "float": float, "bool": "True".__eq__}
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,10 +50,9 @@ class Policy:
     def predict(self, contexts: Any, *, decimal: str | None = None) -> Array:
         """An action for each row of a DataFrame or a file, in the labels of the log."""
         codes = np.concatenate([self._decide(chunk) for chunk in Input(contexts, decimal).chunks()])
-        convert = {"text": str, "int": int, "float": float, "bool": "True".__eq__}[self.label_type]
-        return np.array(
-            [convert(action) for action in self.actions], object if self.label_type == "text" else None
-        )[codes]  # type: ignore[operator]
+        if self.label_type == "text":
+            return np.asarray(np.array(self.actions, object)[codes])
+        return np.asarray(np.array([_LABEL_TYPES[self.label_type](action) for action in self.actions])[codes])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_models(Path(path), {"written_by": otree_cli.__version__} | vars(self))
@@ -101,7 +101,7 @@ def _check_soundness(policy: Policy) -> None:
         and all(isinstance(action, str) for action in policy.actions)
         and isinstance(policy.roles, Roles)
         and isinstance(policy.fingerprint, Fingerprint)
-        and policy.label_type in ("text", "int", "float", "bool")
+        and policy.label_type in _LABEL_TYPES
         and hashed == hasattr(policy.model, "scales")
     )
     for part in parts(policy.model):

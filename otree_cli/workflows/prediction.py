@@ -60,7 +60,7 @@ def write_decisions(
 def _carried(table: Table, keep: Sequence[str], own: set[str], listener: Listener) -> dict[str, str]:
     """Each kept column's name in the output.
 
-    When exploring, the output is the next log, so an earlier decision and its result must not pass for the new.
+    Exploring output is the next log, where an earlier decision or result must not pass for the new one.
     """
     everything = list(keep) == ["all"] and "all" not in table.columns
     carried = {

@@ -23,7 +23,7 @@ from otree_cli.workflows.verdict import Tally, best_action_of, reading_cautions
 
 @dataclass(frozen=True)
 class Prepared:
-    """Rows are in an order that depends on their content and the seed alone, so sorting a file changes nothing.
+    """The order of the rows depends on their content and the seed alone, never on the file's.
 
     `order` gives each one's place in the table that it came from.
     """
@@ -60,7 +60,7 @@ class Prepared:
         return [(used if len(used) else held, held) for used, held in pairs]
 
     def tally(self, chosen: Ints) -> Tally:
-        """The reward model and the best single action come from the other rows, whichever policy is judged."""
+        """The reward model and the single action come from other rows, whichever policy is judged."""
         from otree_cli.learners.feedback import Feedback
         from otree_cli.learners.stacking import cross_fit_rewards
 
@@ -135,7 +135,8 @@ def leaking_columns(log: Log) -> list[str]:
 def leak_cautions(log: Log, roles: Roles) -> list[Caution]:
     leaks = leaking_columns(log)
     message = (
-        f"{listing(map(repr, leaks))} may give {roles.outcome!r} away: some of its values settle the outcome under every "
-        f"action. If it is known only afterwards, add --drop {','.join(leaks)}; if it is known beforehand, name it in --features."
+        f"{listing(map(repr, leaks))} may give {roles.outcome!r} away: some of its values settle the "
+        f"outcome under every action. If it is known only afterwards, add --drop {','.join(leaks)}; if it "
+        "is known beforehand, name it in --features."
     )
     return [Caution("leak", message)] if leaks else []

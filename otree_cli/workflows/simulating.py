@@ -25,10 +25,8 @@ def write_simulated_log(
     """CSV for a table, and Vowpal Wabbit text for sparse features. Returns the number of rows."""
     check_choice("logging policy", logging, LOGGING)
     check_choice("kind of reward", rewards, REWARDS)
-    world = as_world(
-        source, stream("world")
-    )  # The same problem for every seed, so that logs can be compared.
     random = stream(seed, "simulate")
+    world = as_world(source, random, stream("problem"))  # Another seed gives fresh rows of the same problem.
     world = world.take(random.permutation(len(world)))
     features = fit_encoder(world.features).encode(world.features)
     log = simulate_log(world, features, LOGGING[logging](), REWARDS[rewards](), random)
@@ -37,7 +35,7 @@ def write_simulated_log(
         return len(log)
     if ".vw" in out.suffixes:
         raise InputError(f"{out}: a table's log is written as CSV. Give a name that ends in .csv.")
-    own = {
+    own: dict[str, Column] = {
         "action": Categories(world.action_names, log.actions),
         "reward": log.rewards,
         "propensity": log.propensities,

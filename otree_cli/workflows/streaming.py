@@ -62,7 +62,10 @@ def _fit(algo: str, learner: OffsetLinear, stream: "_Stream") -> tuple[Policy, J
         tuple(stream.encoder.kinds) if stream.trusted else (),
         stream.fingerprint,
     )
-    method = "Each row is judged before it is learned from: this is the average over training, which understates the final policy."
+    method = (
+        "Each row is judged before it is learned from: this is the average over training, which "
+        "understates the final policy."
+    )
     description = {"features": stream.encoder.describe(), "left_out": stream.left_out, "model": algo}
     return policy, stream.tally.judgement(stream.cautions(), method, **description)
 
@@ -85,7 +88,7 @@ class _SurpriseError(Exception):
 
 
 def _hopefully(work: Callable[["_Stream"], Result], *arguments: Any) -> Result:
-    """Trust the first rows to show all actions and rewards. If they did not, make a first pass and start again."""
+    """Trust the first rows to show all actions and rewards. If not, make a first pass and start again."""
     try:
         return work(_Stream(*arguments, hopeful=True))  # type: ignore[misc]
     except _SurpriseError:
@@ -104,7 +107,8 @@ class _Stream:
         self.roles = options.roles(head, policy.roles if policy else None)
         if self.roles.rule == "estimate":
             raise InputError(
-                "--propensity estimate needs the whole log in memory. Choose another --algo, or name a column."
+                "--propensity estimate needs the whole log in memory. Choose another --algo, or name a "
+                "column."
             )
         self.left_out: dict[str, str] = {}
         if policy:
@@ -127,7 +131,8 @@ class _Stream:
         )
         if policy and len(unlogged) == len(policy.actions):
             raise InputError(
-                f"{head.source} logs none of the chosen actions: it has {listing(known)}, not {listing(unlogged)}."
+                f"{head.source} logs none of the chosen actions: it has {listing(known)}, not "
+                f"{listing(unlogged)}."
             )
         self.actions = sorted_labels([*known, *unlogged])
         self._counts = np.array([survey.counts[action] for action in self.actions])
@@ -152,7 +157,9 @@ class _Stream:
 
     def unit_rewards(self, log: Log, part: slice = slice(None)) -> Floats:
         low, high = self.reward_range
-        return (log.rewards[part] - self.prices[log.actions.codes[part]] - low) / (high - low or 1)
+        return np.asarray(
+            (log.rewards[part] - self.prices[log.actions.codes[part]] - low) / (high - low or 1)
+        )
 
     def model_rewards(self, log: Log, part: slice, block: SparseRows, chosen: Ints) -> None:
         feedback = (log.actions.codes[part], self.unit_rewards(log, part), log.propensities[part])
@@ -181,8 +188,8 @@ class _Stream:
         changes, expected = rows - self._repeats, rows * (1 - ((counts / rows) ** 2).sum())
         if expected > 20 and changes < 0.2 * expected:
             message = (
-                "The rows seem to be sorted by action. A stream learns in file order, so the policy is poor and an "
-                "estimate would be far off. Shuffle the rows, or choose an in-memory --algo."
+                "The rows seem to be sorted by action. A stream learns in file order, so the policy is "
+                "poor and an estimate would be far off. Shuffle the rows, or choose an in-memory --algo."
             )
             cautions.append(Caution("sorted_log", message))
         return cautions
@@ -198,7 +205,8 @@ class _Stream:
             raise _SurpriseError
         if len(bad := np.flatnonzero(actions < 0)):
             raise InputError(
-                f"{table.place(bad[:1])}: the action {log.actions.names[log.actions.codes[bad[0]]]!r} is not in --actions."
+                f"{table.place(bad[:1])}: the action {log.actions.names[log.actions.codes[bad[0]]]!r} is "
+                "not in --actions."
             )
         if len(bad := np.flatnonzero(outside)):
             raise InputError(f"{table.place(bad)}: {self.roles.outcome!r} is outside --reward-range.")

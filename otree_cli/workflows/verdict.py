@@ -92,30 +92,32 @@ class Tally:
             )
         elif rewarded < LEAST_EVENTS:
             found["few_rewards"] = (
-                f"Of the {values.matched_rows:,} rows that match the policy, only {rewarded} were rewarded. That is "
-                "too few for the intervals to be trusted: collect more rows."
+                f"Of the {values.matched_rows:,} rows that match the policy, only {rewarded} were "
+                "rewarded. That is too few for the intervals to be trusted: collect more rows."
             )
         if (
             self._smallest_propensity < 0.02 / len(self._actions)
             or values.effective_sample_size < 0.1 * values.matched_rows
         ):
             found["tiny_propensities"] = (
-                f"Propensities go down to {self._smallest_propensity:.2g}, so a few rows can dominate; the effective "
-                f"sample size is {values.effective_sample_size:,.0f}. --clip raises the smallest, at the price of some bias."
+                f"Propensities go down to {self._smallest_propensity:.2g}, so a few rows can dominate; the "
+                f"effective sample size is {values.effective_sample_size:,.0f}. --clip raises the "
+                "smallest, at the price of some bias."
             )
         logged = self.counts[self.counts > 0]
         weight = values.mean_weight
         if self._roles.rule == "uniform" and contradicts_uniform(logged):
             found["not_uniform"] = (
-                f"The actions were logged from {logged.min():,.0f} to {logged.max():,.0f} times each, which contradicts "
-                "--propensity uniform. For a fixed, unequal split use --propensity frequency."
+                f"The actions were logged from {logged.min():,.0f} to {logged.max():,.0f} times each, "
+                "which contradicts --propensity uniform. For a fixed, unequal split use --propensity "
+                "frequency."
             )
         elif self._roles.rule is None and abs(weight.value - 1) > max(
             0.1, 5 * (weight.high - weight.value) / Z
         ):
             found["weights_off"] = (
-                f"The importance weights average {weight.value:.2f}, not 1. The propensities may be wrong, or the "
-                "policy may choose what the log seldom tried. IPS suffers most."
+                f"The importance weights average {weight.value:.2f}, not 1. The propensities may be wrong, "
+                "or the policy may choose what the log seldom tried. IPS suffers most."
             )
         if unseen := [
             name
@@ -123,14 +125,16 @@ class Tally:
             if chosen and not rows
         ]:
             found["unlogged_actions"] = (
-                f"The policy chooses {listing(map(repr, unseen))}, which this log never tried, so its value there is a guess."
+                f"The policy chooses {listing(map(repr, unseen))}, which this log never tried, so its "
+                "value there is a guess."
             )
         spellings = defaultdict(list)
         for name in self._actions:
             spellings[label_key(name)].append(name)
         if alike := [names for names in spellings.values() if len(names) > 1]:
             found["similar_actions"] = (
-                f"{' and '.join(map(repr, alike[0]))} count as different actions. If they are one, spell them alike."
+                f"{' and '.join(map(repr, alike[0]))} count as different actions. If they are one, spell "
+                "them alike."
             )
         return [Caution(code, message) for code, message in found.items()]
 
@@ -159,8 +163,8 @@ def reading_cautions(dropped: int, clipped: int, clip: float | None, roles: Role
         found["clipped"] = f"{clipped:,} row(s) had their propensity raised to {clip:g}."
     if roles.rule == "estimate":
         found["estimated_propensities"] = (
-            "Propensities were estimated. This assumes that the features explain the logged choices; if anything "
-            "else steered both action and reward, every figure is biased."
+            "Propensities were estimated. This assumes that the features explain the logged choices; if "
+            "anything else steered both action and reward, every figure is biased."
         )
     return [Caution(code, message) for code, message in found.items()]
 

@@ -121,7 +121,8 @@ def test_sweeps_and_learning_curves(run):
 def test_online_runs_give_curves_and_show_a_sweep_at_its_best(run):
     algorithms = "[offset-linear, {name: banditron, sweep: {gamma: [0.05, 0.9]}}, ./mine.py:Stubborn]"
     run(
-        f"name: on\nkind: online\nrepeats: 2\ndatasets: [{{name: synsep, rows: 3000}}, ecoli]\nalgorithms: {algorithms}"
+        f"name: on\nkind: online\nrepeats: 2\ndatasets: [{{name: synsep, rows: 3000}}, ecoli]\nalgorithms: "
+        f"{algorithms}"
     )
     curves, summary = pd.read_csv("results/on/curves.csv"), pd.read_csv("results/on/summary.csv")
     assert (
@@ -138,7 +139,10 @@ def test_online_runs_give_curves_and_show_a_sweep_at_its_best(run):
     [("raise", 1, "RuntimeError: on purpose"), ("die", 2, "its worker process died")],
 )
 def test_a_failing_cell_is_named_and_loses_no_other(run, fault, jobs, message):
-    config = f"name: f\nrepeats: 1\ndatasets: [glass]\nalgorithms: [offset, {{name: './mine.py:Spy', id: bad, fault: {fault}}}]"
+    config = (
+        "name: f\nrepeats: 1\ndatasets: [glass]\nalgorithms: [offset, "
+        f"{{name: './mine.py:Spy', id: bad, fault: {fault}}}]"
+    )
     assert f"bad on glass (143 rows, repeat 0): {message}" in run(config, f"--jobs {jobs}", code=1).stderr
     assert pd.read_csv("results/f/runs.csv").algorithm.tolist() == ["offset"]
 
@@ -210,7 +214,8 @@ def test_compare_names_its_folder_after_its_options_and_takes_files(otree, log):
         assert "my [log]" in result.stdout
     assert len(list(Path("results").iterdir())) == 2
     otree(
-        "compare --algos offset,argmax --learner logistic --repeats 1 --jobs 1 --datasets words.svm --out sparse"
+        "compare --algos offset,argmax --learner logistic --repeats 1 --jobs 1 --datasets words.svm --out "
+        "sparse"
     )
     assert pd.read_csv("sparse/runs.csv").error.tolist() == [0, 0]
     assert "linear SVM" in Path("sparse/table.md").read_text()

@@ -131,7 +131,8 @@ from otree_cli.data.table import Dialect
 from otree_cli.data.text import Block
 random, parsed = np.random.RandomState(0), 0
 for _ in range(5000):
-    line = random.choice([b"", b"|", b"1:0:1|"]) + bytes(random.choice(list(b" |::'#.-e10a"), random.randint(12)).tolist())
+    tail = random.choice(list(b" |::'#.-e10a"), random.randint(20)).tolist()
+    line = random.choice([b"", b"|", b"1:0:1|"]) + bytes(tail)
     try:
         parsed += len(vw._parse(Block(line + b"\\n", 1, np.array([len(line)]), 0), pathlib.Path(), Dialect()))
     except vw.InputError:

@@ -45,10 +45,14 @@ SAVED = {
     "gzip": gzip.compress(CLEAN.encode()),
     "no header": CLEAN.partition("\n")[2],
     "white space": CLEAN.partition("\n")[2].replace(",,", ",?,").replace(",", "   "),
-    "json lines": '{"age":31,"city":"Málaga","income":1200.5,"kind":"a"}\n{"kind":"b","age":45,"city":"Bern","income":0.25}\n'
+    "json lines": '{"age":31,"city":"Málaga","income":1200.5,"kind":"a"}\n'
+    '{"kind":"b","age":45,"city":"Bern","income":0.25}\n'
     '{"age":22,"city":"Málaga","income":null,"kind":"a"}\n{"age":60,"city":"Oslo","income":33000,"kind":"b"}\n',
-    "arff": "% note\n@RELATION r\n@attribute age numeric\n@attribute 'city' {Málaga, Bern, Oslo}\n@attribute income real\n"
-    "@attribute kind {a,b}\n@data\n31,'Málaga',1200.5,a % note\n{0 45, 1 Bern, 2 0.25, 3 b}\n22,Málaga,?,a\n60,Oslo,33000,b\n",
+    "arff": (
+        "% note\n@RELATION r\n@attribute age numeric\n@attribute 'city' {Málaga, Bern, Oslo}\n@attribute "
+        "income real\n@attribute kind {a,b}\n@data\n31,'Málaga',1200.5,a % note\n{0 45, 1 Bern, 2 0.25, 3 "
+        "b}\n22,Málaga,?,a\n60,Oslo,33000,b\n"
+    ),
 }
 
 

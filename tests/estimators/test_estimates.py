@@ -17,7 +17,8 @@ def test_values_worked_by_hand(parts):
         constant = Choices(~MATCHES[rows], np.full(len(rows), 0.5))
         valuation.add(REWARDS[rows], PROPENSITIES[rows], Choices(MATCHES[rows], MODELLED[rows]), constant)
     values = valuation.values()
-    # The weights are 2, 4, 0, 5. The doubly robust terms are 1.2, -0.6, 0.6, 0.9, and the constant's 0.5, 0.5, 1.5, 0.5.
+    # The weights are 2, 4, 0, 5. The doubly robust terms are 1.2, -0.6, 0.6, 0.9,
+    # and the constant's are 0.5, 0.5, 1.5, 0.5.
     found = {name: interval.value for name, interval in values.estimates.items()}
     assert found == pytest.approx({"ips": 4.5 / 4, "snips": 4.5 / 11, "dm": 0.5, "dr": 0.525})
     assert values.effective_sample_size == pytest.approx(121 / 45)

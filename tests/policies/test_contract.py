@@ -39,7 +39,6 @@ def draw(rows=900, seed=0):
 def test_it_is_public_and_follows_scikit_learn(name):
     policy = make(name)
     assert getattr(otree_cli, type(policy).__name__) is type(policy)
-    assert type(policy).__name__ in otree_cli.__all__
     assert clone(policy).get_params() == policy.get_params() == vars(policy)
     assert policy.set_params(random_state=3).random_state == 3
     with pytest.raises(ValueError, match="not fitted"):

@@ -10,7 +10,7 @@ from otree_cli.reductions.tournament import tournament, train_filter_tree, train
 
 
 def cheapest_defeat(count, eliminations, label):
-    """The least weight of wrong matches that keeps the label from winning, over all ways the matches can go."""
+    """The least weight of wrong matches that defeats the label, over all ways that they can go."""
     bracket, importances = tournament(count, eliminations)
     costs = []
     for answers in itertools.product([False, True], repeat=len(bracket.matches)):

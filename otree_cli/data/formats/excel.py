@@ -42,5 +42,6 @@ def _rows(path: Path) -> Iterator[Row]:
                     return
         except Exception as error:  # openpyxl passes on whatever zipfile and the XML parser raise.
             raise InputError(
-                f"{path} is a zip archive, but no readable xlsx workbook ({error}). Unpack it, or save it again."
+                f"{path} is a zip archive, but no readable xlsx workbook ({error}). Unpack it, or save it "
+                "again."
             ) from error

@@ -13,8 +13,10 @@ from otree_cli.data.text import Block, read_blocks
 from otree_cli.errors import InputError
 
 _FAULTS = {
-    vw_parser.BAD_LABEL: "cannot read the label {token!r}. Write ACTION:COST:PROBABILITY, with a whole number "
-    "for the action; a tag starts with ' or touches the bar.",
+    vw_parser.BAD_LABEL: (
+        "cannot read the label {token!r}. Write ACTION:COST:PROBABILITY, with a whole number for the "
+        "action; a tag starts with ' or touches the bar."
+    ),
     vw_parser.BAD_VALUE: "the value in {token!r} is not a finite number.",
     vw_parser.NO_BAR: "Vowpal Wabbit text needs a | before the features.",
     vw_parser.MULTI_LINE: "this is Vowpal Wabbit's multi-line --cb_adf format. Only single-line --cb text "

@@ -1,0 +1,34 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN = .venv/bin
+
+.PHONY: run test lint results
+
+run: .venv/.installed
+	$(BIN)/otree run configs/uci.yaml
+
+test: .venv/.installed-dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Everything in results/. The RCV1 samples need RCV1=path/to/sample.svm
+results: .venv/.installed
+	$(BIN)/otree reproduce --force $(if $(RCV1),--rcv1 $(RCV1))
+	$(if $(RCV1),$(BIN)/otree run configs/rcv1-offline.yaml --force --datasets $(RCV1))
+	$(BIN)/otree run configs/best.yaml --force
+	$(BIN)/otree run configs/robustness.yaml --force
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@ .venv/.installed
