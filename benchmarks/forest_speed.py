@@ -40,9 +40,8 @@ def fit_and_predict(policy: Any, problems: list[tuple[Feedback, Matrix]]) -> Non
 
 if __name__ == "__main__":
     problems = {name: split(name) for name in BUNDLED}
-    peer = PerActionRegression(
-        ExtraTreesRegressor(50, max_features="sqrt"), random_state=0
-    )  # Its quicker setting.
+    # Its quicker setting.
+    peer = PerActionRegression(ExtraTreesRegressor(50, max_features="sqrt"), random_state=0)
     with threadpool_limits(1):
         ours, theirs = (
             fastest(partial(fit_and_predict, p, list(problems.values())))

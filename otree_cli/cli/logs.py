@@ -197,7 +197,13 @@ def predict(
     loaded = load_policy(policy)
     with Terminal() as terminal, writing_csv(out, raw, terminal.notice) as writer:
         rows = write_decisions(
-            loaded, Input(contexts, decimal), writer, split(keep) or [], epsilon, seed, terminal
+            loaded,
+            Input(contexts, decimal, loaded.decimal_comma),
+            writer,
+            split(keep) or [],
+            epsilon,
+            seed,
+            terminal,
         )
     if out:
         say(f"Wrote {rows:,} actions to {out}", err=True)
@@ -214,6 +220,8 @@ def _options(arguments: dict[str, Any]) -> "LogOptions":
     prices = {}
     for entry in arguments["action_cost"] or []:
         name, _, price = entry.rpartition("=")
+        if name in prices:
+            raise InputError(f"--action-cost gives {name!r} two prices.")
         prices[name] = _number(price if name else "", f"--action-cost takes ACTION=PRICE, not {entry!r}.")
     actions, limits = split(arguments["actions"]), None
     if actions and len(actions) == 1 and actions[0].isdecimal():

@@ -59,6 +59,21 @@ def read_numbers(table: Table, name: str, remedy: str = "Correct the cell.") -> 
     return reading.numbers
 
 
+def read_answers(table: Table, name: str) -> Floats:
+    """A feature that held only 0 and 1, or yes and no. Any other word is unseen, and so missing."""
+    if not has_words(table, name):
+        return read_numbers(table, name)
+    spellings, codes = table.distinct(name)
+    answers = [
+        spelling.TRUTHS.get(text, spelling.parse_number(text, ".")) for text in map(spelling.fold, spellings)
+    ]
+    return np.asarray(np.array(answers, np.float64)[codes])
+
+
+def has_words(table: Table, name: str) -> bool:
+    return bool(_read(table, name).words.any())
+
+
 def read_feature(table: Table, name: str) -> Floats | Categories:
     """Numbers if the column holds them, and categories if it holds text."""
     if name in table.nominal:
@@ -68,8 +83,11 @@ def read_feature(table: Table, name: str) -> Floats | Categories:
     if words:
         numbers = reading.numbers[~np.isnan(reading.numbers)]
         # A scale such as 2, 3, 4, "5more" uses its word often, and has few numbers.
-        rare = words <= max(1, 0.05 * len(numbers)) or len(np.unique(numbers)) > 20
-        if words >= len(numbers) or not rare:
+        rare, measured = words <= max(1, 0.05 * len(numbers)), len(np.unique(numbers)) > 20
+        outnumbered = (
+            words >= len(numbers) and len(set(table.text(name)[reading.words].tolist())) > 3 * measured
+        )
+        if outnumbered or not (rare or measured):
             return read_categories(table, name)
         remedy = "Correct the cell, or have the column read as categories with --text."
         _refuse_words(table, name, reading, remedy)
@@ -114,16 +132,11 @@ def _plain_numbers(table: Table, name: str) -> Floats | None:
     with contextlib.suppress(ValueError):
         numbers = np.where(column == "", np.array("nan", TEXT), column).astype(np.float64)
         doubtful = "_"  # Python reads 1_2 as twelve.
-        if table.dialect.decimal == "," or (_may_be_grouped(numbers) and _uses_decimal_comma(table)):
+        if _uses_decimal_comma(table):
             doubtful += "."
         if not any((np.strings.find(column, mark) >= 0).any() for mark in doubtful):
             return numbers
     return None
-
-
-def _may_be_grouped(numbers: Floats) -> bool:
-    sizes = np.abs(numbers[numbers % 1 > 0]) if np.isfinite(numbers).all() else np.zeros(0)
-    return len(sizes) > 0 and sizes.min() >= 1 and sizes.max() < 1000
 
 
 def _read_spelled(table: Table, name: str) -> _Reading:
@@ -165,8 +178,10 @@ def _with_mark(folded: list[str], codes: Ints, mark: str) -> _Reading:
 
 def _uses_decimal_comma(table: Table) -> bool:
     """Whether any column shows it beyond doubt, as `0,5` does."""
-    if table.dialect.comma_seen:
-        return True
+    dialect = table.dialect
+    if dialect.decimal or dialect.comma_seen or not len(table) or dialect.searched_line == table.lines[0]:
+        return dialect.has_decimal_comma
+    dialect.searched_line = int(table.lines[0])
     for column in table.columns.values():
         head = column[:200]
         if column.dtype.kind == "T" and (np.strings.find(head, ",") >= 0).any():

@@ -8,6 +8,7 @@ import numpy as np
 from otree_cli.data.columns import Categories, read_labels
 from otree_cli.data.features import Features, Selection, select_features
 from otree_cli.data.limits import MAX_ACTIONS, check_limit
+from otree_cli.data.spelling import similar_labels
 from otree_cli.data.table import Table
 from otree_cli.errors import InputError
 
@@ -17,18 +18,22 @@ class Dataset:
     features: Features
     labels: Categories
     left_out: dict[str, str] = field(default_factory=dict)
+    label_column: str = "label"
 
     def __len__(self) -> int:
         return len(self.features)
 
     def notices(self) -> list[str]:
-        """What was done with the columns, where that is more than reading numbers."""
+        """What was done with the columns."""
         columns = self.features.columns.values()
-        notices = [f"left out {column!r} ({why})" for column, why in self.left_out.items()]
+        notices = [f"the label is {self.label_column!r}, with {len(self.labels.names):,} classes"]
+        notices += [f"left out {column!r} ({why})" for column, why in self.left_out.items()]
         if texts := sum(isinstance(column, Categories) for column in columns):
             notices.append(f"{texts} text column(s) are one-hot encoded")
         if gaps := sum(np.isnan(column).any() for column in columns if not isinstance(column, Categories)):
             notices.append(f"missing numbers in {gaps} column(s) become the training median, with a flag")
+        if similar := similar_labels(self.labels.names):
+            notices.append(f"the labels {similar}")
         return notices
 
     def checksum(self) -> str:
@@ -55,9 +60,11 @@ def labelled_set(table: Table, label: str | None, selection: Selection) -> Datas
         raise InputError(
             f"{table.place(missing)}: the label {name!r} is missing. Remove or label these rows."
         )
-    if len(labels.names) < 2:
-        raise InputError(f"{table.source}: the label {name!r} has one class only, {labels.names[0]!r}.")
     remedy = "Name the right column with --label."
+    if len(labels.names) < 2:
+        raise InputError(
+            f"{table.source}: the label {name!r} has one class only, {labels.names[0]!r}. {remedy}"
+        )
     check_limit(f"{table.source}, label {name!r}", len(labels.names), MAX_ACTIONS, "classes", remedy)
     if len(labels.names) > max(10, 0.5 * len(labels)):
         raise InputError(
@@ -65,4 +72,4 @@ def labelled_set(table: Table, label: str | None, selection: Selection) -> Datas
             f"so it is no class label. {remedy}"
         )
     features, left_out = select_features(table, selection, [name])
-    return Dataset(features, labels, left_out)
+    return Dataset(features, labels, left_out, name)

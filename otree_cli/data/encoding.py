@@ -1,17 +1,23 @@
 """Turn features into a matrix of numbers, in a way learned from training rows alone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from otree_cli.arrays import Floats, Ints, Matrix
-from otree_cli.data.columns import Categories, read_categories, read_numbers
+from otree_cli.data.columns import Categories, read_answers, read_categories, read_numbers
 from otree_cli.data.features import Column, Features
 from otree_cli.data.spelling import fold
 from otree_cli.data.table import SparseRows, Table
 from otree_cli.errors import InputError
 
 MOST_CATEGORIES = 100
+_READERS: dict[str, Callable[[Table, str], Column]] = {
+    "text": read_categories,
+    "number": read_numbers,
+    "answer": read_answers,
+}
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,11 @@ class NumberColumn:
     name: str
     median: float
     flagged: bool
+    yes_or_no: bool
+
+    @property
+    def kind(self) -> str:
+        return "answer" if self.yes_or_no else "number"
 
     @property
     def width(self) -> int:
@@ -44,6 +55,7 @@ class TextColumn:
 
     name: str
     categories: tuple[str, ...]
+    kind = "text"
 
     @property
     def width(self) -> int:
@@ -72,9 +84,9 @@ class TableEncoder:
         return max(1, sum(column.width for column in self.columns))
 
     @property
-    def kinds(self) -> dict[str, bool]:
-        """Each column that is needed, and whether it is text."""
-        return {column.name: isinstance(column, TextColumn) for column in self.columns}
+    def kinds(self) -> dict[str, str]:
+        """Each column that is needed, and how to read it."""
+        return {column.name: column.kind for column in self.columns}
 
     def read(self, table: Table) -> Features:
         return read_named(table, self.kinds)
@@ -101,7 +113,7 @@ class SparseEncoder:
         return max(1, len(self.indices))
 
     @property
-    def kinds(self) -> dict[str, bool]:
+    def kinds(self) -> dict[str, str]:
         return {}
 
     def describe(self) -> dict[str, str]:
@@ -130,13 +142,13 @@ def fit_encoder(features: Features) -> TableEncoder | SparseEncoder:
     return TableEncoder(tuple(_fit_column(name, column) for name, column in features.columns.items()))
 
 
-def read_named(table: Table, is_text: dict[str, bool]) -> Features:
+def read_named(table: Table, kinds: dict[str, str]) -> Features:
     """Read the columns that a policy was trained on, as the kinds that they were then."""
     found = {fold(name): name for name in table.columns} | {name: name for name in table.columns}
     columns: dict[str, Column] = {}
-    for name, text in is_text.items():
+    for name, kind in kinds.items():
         here = found.get(name) or found.get(fold(name)) or table.require(name, ", a feature of the policy")
-        columns[name] = read_categories(table, here) if text else read_numbers(table, here)
+        columns[name] = _READERS[kind](table, here)
     return Features(len(table), columns)
 
 
@@ -155,4 +167,11 @@ def _fit_column(name: str, column: Column) -> NumberColumn | TextColumn:
         common = np.sort(np.argsort(-counts, kind="stable")[:MOST_CATEGORIES])
         return TextColumn(name, tuple(column.names[code] for code in common if counts[code]))
     present = column[~np.isnan(column)]
-    return NumberColumn(name, float(np.median(present)) if len(present) else 0.0, len(present) < len(column))
+    median = float(np.median(present)) if len(present) else 0.0
+    return NumberColumn(name, median, len(present) < len(column), is_yes_or_no(column))
+
+
+def is_yes_or_no(column: Column) -> bool:
+    return not isinstance(column, Categories) and bool(
+        ((column == 0) | (column == 1) | np.isnan(column)).all()
+    )

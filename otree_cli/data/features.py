@@ -17,7 +17,7 @@ Column = Floats | Categories
 _ID_NAME = re.compile(
     r"(?i:(?:^|[ _.-])(?:id|uuid|guid|key|index|idx|no|nr)\.?$|^id[ _.-]|^row|^#$)|[a-z]I[Dd]$"
 )
-_TIME_NAME = re.compile(r"(?i)time_?stamp|date|(?:^|[ _.-])(?:time|ts|at|epoch)$")
+_TIME_NAME = re.compile(r"(?i)time_?stamp|date|(?:^|[ _.-])(?:time|ts|at|epoch|when|day|created|updated)$")
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,8 @@ def select_features(
         return Features(len(table), {}, table.sparse), {}
     table = replace(table, nominal=table.nominal | {table.require(name) for name in selection.text})
     roles = set(taken)
-    left_out = {table.require(name, " to drop"): "dropped" for name in selection.drop}
+    dropped = [table.require(name, " to drop") for name in selection.drop]
+    left_out = {name: "dropped" for name in dropped if name not in roles}
     if selection.features is None:
         names = [name for name in table.columns if name not in roles and name not in left_out]
     else:
@@ -111,7 +112,8 @@ def _reason_to_leave_out(name: str, column: Column, whole: bool) -> str | None:
         if sum(map(is_date, sample)) > 0.8 * len(sample):
             return "a timestamp"
         return "an id or free text" if named_id or distinct > max(20, 0.5 * present) else None
-    if _TIME_NAME.search(name) and values.min() > 3e8:
+    # Seconds since 1970, or the days since 1900 that spreadsheets count.
+    if _TIME_NAME.search(name) and (values.min() > 3e8 or 32_000 < values.min() <= values.max() < 55_000):
         return "a timestamp"
     if (values % 1).any():
         return None

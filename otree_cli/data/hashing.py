@@ -8,7 +8,7 @@ import numpy as np
 
 from otree_cli.arrays import Floats, Ints
 from otree_cli.data.columns import Categories
-from otree_cli.data.encoding import read_named, sparse_features
+from otree_cli.data.encoding import is_yes_or_no, read_named, sparse_features
 from otree_cli.data.features import Column, Features
 from otree_cli.data.spelling import fold
 from otree_cli.data.table import SparseRows, Table
@@ -20,23 +20,25 @@ _SAMPLE = 512
 class HashEncoder:
     """A number is the value of its column's feature. A category, or a gap, is a feature of its own."""
 
-    numbers: tuple[str, ...]
-    texts: tuple[str, ...]
+    names: tuple[str, ...]
+    ways: tuple[str, ...]
+    """How each column is read: as `text`, a `number` or an `answer`."""
     sparse: bool
 
     @classmethod
     def of(cls, features: Features) -> "HashEncoder":
-        texts = tuple(name for name, column in features.columns.items() if isinstance(column, Categories))
-        return cls(
-            tuple(name for name in features.columns if name not in texts), texts, features.sparse is not None
+        ways = (
+            "text" if isinstance(column, Categories) else "answer" if is_yes_or_no(column) else "number"
+            for column in features.columns.values()
         )
+        return cls(tuple(features.columns), tuple(ways), features.sparse is not None)
 
     @property
-    def kinds(self) -> dict[str, bool]:
-        return dict.fromkeys(self.numbers, False) | dict.fromkeys(self.texts, True)
+    def kinds(self) -> dict[str, str]:
+        return dict(zip(self.names, self.ways, strict=True))
 
     def describe(self) -> dict[str, str]:
-        named = {name: "text, hashed" if is_text else "numbers" for name, is_text in self.kinds.items()}
+        named = {name: "text, hashed" if kind == "text" else "numbers" for name, kind in self.kinds.items()}
         return {"all": "sparse, hashed"} if self.sparse else named
 
     def read(self, table: Table) -> Features:
@@ -47,9 +49,9 @@ class HashEncoder:
     def encode(self, features: Features) -> SparseRows:
         if features.sparse is not None:
             return features.sparse
-        shape = (len(features), len(self.numbers) + len(self.texts))
+        shape = (len(features), len(self.names))
         indices, values = np.empty(shape, np.uint32), np.ones(shape, np.float32)
-        for position, name in enumerate(self.numbers + self.texts):
+        for position, name in enumerate(self.names):
             column = features.columns[name]
             if isinstance(column, Categories):
                 indices[:, position] = _name_hashes(f"{fold(name)}=", column)

@@ -16,8 +16,10 @@ from otree_cli.data.table import Table
 from otree_cli.errors import InputError, listing
 
 PROPENSITY_RULES = ("uniform", "frequency", "estimate")
-CARRIED = "input_"
-"""What `predict` puts before the name of a carried column that would clash with one of its own."""
+LOGGED_ACTION = "logged_action"
+"""What `predict` calls an input's `action` column, which still goes with the rewards beside it."""
+SUPERSEDED = "superseded_"
+"""What exploring puts before the names of an old action, reward and propensity, which go with nothing now."""
 
 _LIKELY = {
     "action": re.compile(r"action|treat|^arm|variant|segment|item|message|group"),
@@ -82,10 +84,8 @@ def find_roles(
             reward, cost = (None, earlier.outcome) if earlier.is_cost else (earlier.outcome, None)
         elif table.sparse is not None:
             cost = "cost"
-    if table.find("action") and table.find(
-        "propensity"
-    ):  # As `predict` writes them, beside any older columns.
-        earlier = None
+    if action is None and table.find("action") and (earlier is None or fold(earlier.action) == "action"):
+        action = table.find(LOGGED_ACTION)
     action = _role(table, "action", action, earlier.action if earlier else None)
     outcome = _role(table, "reward", reward or cost, None)
     if propensity is None and earlier and earlier.rule and not table.find("propensity"):
@@ -102,9 +102,7 @@ def find_roles(
 def reserved_columns(table: Table, roles: Roles) -> tuple[list[str], list[str]]:
     """The columns that have a role, and those whose names say that they record a decision or its result."""
     taken = [roles.action, roles.outcome, roles.propensity]
-    pattern = re.compile(
-        rf"({CARRIED})*(action|reward|propensity)|propensity.score|({CARRIED})+{re.escape(fold(roles.outcome))}"
-    )
+    pattern = re.compile(rf"action|reward|propensity(.score)?|{SUPERSEDED}.*")
     return taken, [name for name in table.columns if name not in taken and pattern.fullmatch(fold(name))]
 
 

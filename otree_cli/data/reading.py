@@ -15,7 +15,7 @@ from otree_cli.errors import InputError, check_choice
 
 _MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 _VW_LABELLED = re.compile(r"\s*(?:shared\s+\||(?:\d+ +)*\d+:[-+.\w]+(?::[-+.\w]+)?(?:\s[^|,;]*)?\|)")
-_VW_UNLABELLED = re.compile(r"\s*(?:'\S*\s*)?\||[^|,;]*\|\S* +[A-Za-z_]\w*:[-+.\d]")
+_VW_UNLABELLED = re.compile(r"\s*(?:'\S*\s*)?\|(?!.*\|\s*$)|[^|,;]*\|\S* +[A-Za-z_]\w*:[-+.\d]")
 _SVMLIGHT = re.compile(r"\s*(?:[^\s:;]+\s+)?(?:(?:qid|-?\d+):[^\s,;:]+(?:\s+|$))++")
 
 

@@ -68,6 +68,15 @@ def label_key(label: str) -> float | str:
     return folded.rstrip(".") if number is None else number
 
 
+def similar_labels(labels: Iterable[str]) -> str:
+    """A sentence on the first labels that differ in spelling alone, or nothing if none do."""
+    seen: dict[float | str, str] = {}
+    for label in labels:
+        if (other := seen.setdefault(label_key(label), label)) != label:
+            return f"{other!r} and {label!r} count as different. If they are one, spell them alike"
+    return ""
+
+
 def sorted_labels(labels: Iterable[str]) -> list[str]:
     """Numbers in order of size, then words in the order of the alphabet."""
     return sorted(labels, key=lambda label: (isinstance(key := label_key(label), str), key, label))

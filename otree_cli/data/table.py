@@ -25,6 +25,14 @@ class Dialect:
     """Columns that a reader may hand over as numbers, because no one needs their spelling."""
     skip_features: bool = False
     """Whether a reader of a sparse format may leave the features unread."""
+    searched_line: int = -1
+    """The first line of the last chunk that was searched for a decimal comma."""
+    empty_rows: int = 0
+    """How many rows were skipped because all their cells were empty."""
+
+    @property
+    def has_decimal_comma(self) -> bool:
+        return self.decimal == "," if self.decimal else self.comma_seen
 
 
 @dataclass(frozen=True)

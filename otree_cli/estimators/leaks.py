@@ -39,9 +39,8 @@ class LeakTest:
         if len(rewards) < _LEAST_ROWS or np.ptp(rewards) > 0:
             return False
         inside = np.bincount(self._actions[cut], minlength=len(self._counts))
-        if (
-            (inside == 0) & (self._counts * cut.mean() >= 3)
-        ).any():  # An action logged once need not be there.
+        # An action logged once need not be there.
+        if ((inside == 0) & (self._counts * cut.mean() >= 3)).any():
             return False
         alike = np.bincount(self._actions, self._rewards == rewards[0], len(self._counts))
         log_chances = inside * np.log(np.maximum(alike, 1) / np.maximum(self._counts, 1))

@@ -58,13 +58,12 @@ class Valuation:
 
     def values(self) -> Values:
         moments = self._moments
-        weight = moments.mean("weight") or np.inf  # With no matching row, SNIPS is 0 and the sample is empty.
+        weight = moments.mean("weight") or np.nan  # With no matching row there is no SNIPS.
         snips = moments.mean("ips") / weight
         estimates = {
             "ips": moments.interval("ips"),
-            "snips": Interval.around(
-                snips, moments.error(ips=1, weight=-snips) / weight
-            ),  # The delta method.
+            # The delta method.
+            "snips": Interval.around(snips, moments.error(ips=1, weight=-snips) / weight),
             "dm": moments.interval("dm"),
             "dr": moments.interval("dr"),
         }

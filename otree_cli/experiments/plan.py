@@ -50,7 +50,7 @@ def plan_file(
     if isinstance(document.content, dict):
         changes: dict[str, Any] = {key: value for key, value in flags.items() if value is not None}
         if datasets is not None:
-            changes |= _replace_datasets(document, datasets)
+            changes |= _replace_datasets(document, datasets, path.parent)
         lines = {place: line for place, line in document.lines.items() if place[0] not in changes}
         document = Document(document.content | changes, document.source, lines)
     return make_plan(document, identity, path.parent, listener)
@@ -105,8 +105,8 @@ def _at(document: Document, location: Location, settings: Mapping[str, Any]) -> 
         raise document.error((*location, *named[:1]), str(error)) from error
 
 
-def _replace_datasets(document: Document, names: list[str]) -> dict[str, Any]:
-    """A name picks the config's own entry if it has one, and a path is relative to where the user is."""
+def _replace_datasets(document: Document, names: list[str], folder: Path) -> dict[str, Any]:
+    """A name or path picks the config's own entry, if it has one. A path is relative to where the user is."""
     try:
         config = parse_config(document)
     except InputError:  # The flag may supply what is missing. Any other fault shows again later.
@@ -114,7 +114,12 @@ def _replace_datasets(document: Document, names: list[str]) -> dict[str, Any]:
     own = (
         {_dataset_id(spec): spec.model_dump(exclude_none=True) for spec in config.datasets} if config else {}
     )
-    entries = [own.get(name) or dataset_entry(name) for name in names]
+    files = {
+        (folder / path).resolve(): entry
+        for entry in own.values()
+        if not is_named(path := entry.get("path") or entry.get("name", ""))
+    }
+    entries = [own.get(name) or files.get(Path(name).resolve()) or dataset_entry(name) for name in names]
     stands_in = config and config.stand_in and not own.keys() >= set(names)
     return {"datasets": entries} | (
         config.stand_in.model_dump() if config and config.stand_in and stands_in else {}
@@ -147,8 +152,8 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
         online=online,
     )
     if isinstance(source, Dataset):
-        if not is_named(where) and (notices := source.notices()):
-            listener.notice(f"{name}: {'; '.join(notices)}.")
+        if spec.path or not is_named(where):
+            listener.notice(f"{name}: {'; '.join(source.notices())}.")
         if (
             online
             and (rows := source.features.sparse) is not None

@@ -132,9 +132,8 @@ class Stack:
         )
 
     def _add(self, name: str, fit: Callable[[Ints, int], RewardModel], votes: bool) -> None:
-        scale = np.array(
-            [self._level * self.log.action_count]
-        )  # Shares of 1 become rewards of the right mean.
+        # Shares of 1 become rewards of the right mean.
+        scale = np.array([self._level * self.log.action_count])
 
         def scaled(rows: Ints, fold: int) -> RewardModel:
             return Blend(scale, (fit(rows, fold),)) if votes else fit(rows, fold)

@@ -30,6 +30,9 @@ class Joint:
     action_count: int
     products: bool
 
+    def inner_columns(self, columns: int) -> int:
+        return columns * (self.action_count if self.products else 1) + self.action_count
+
     def table(self, features: Matrix, rows: Ints) -> Floats:
         part, every = features[rows], np.arange(len(rows))
         inputs = (

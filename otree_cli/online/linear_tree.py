@@ -139,14 +139,12 @@ def learn(
                 way = (way - 1) // 2
             score = scores[node] if way == node else _score(table, slots, values, first, last, node)
             label = 1.0 if from_right == (reward >= level) else -1.0
-            slack = min(
-                1 - label * score, 1.0
-            )  # A squared hinge that turns straight, so noise cannot drag it.
+            # A squared hinge that turns straight, so noise cannot drag it.
+            slack = min(1 - label * score, 1.0)
             if slack > 0:
                 _step(table, slots, values, first, last, node, label * weight * slack, rate)
-            if (
-                score > 0
-            ) != from_right:  # The score from before the update: a later one would hide failures.
+            # The score from before the update: a later one would hide failures.
+            if (score > 0) != from_right:
                 break
 
 
@@ -182,9 +180,8 @@ def predict_rewards(
             min(max(of_choice, 0.0), 1.0),
             min(max(of_leader, 0.0), 1.0),
         )
-        if (
-            tallies[0, action] < 20_000 * tallies.shape[1] or row % 8 == 0
-        ):  # A settled model needs fewer rows.
+        # A settled model needs fewer rows.
+        if tallies[0, action] < 20_000 * tallies.shape[1] or row % 8 == 0:
             expected = tallies[2, action] + _score(table, slots, values, first, last, action)
             _step(table, slots, values, first, last, action, rewards[row] - expected, 0.05)
         before = tallies[2, action]

@@ -113,8 +113,7 @@ def _prepare(
             scaled[out + entry] *= factor
         hashes[out + count], scaled[out + count] = np.uint32(BIAS_INDEX) * HASH_FACTOR, BIAS_VALUE
         if len(moments):
-            if (
-                progress[0] < 512 or progress[0] % 61 == 0
-            ):  # A sample is enough, once the scales have settled.
+            # A sample is enough, once the scales have settled.
+            if progress[0] < 512 or progress[0] % 61 == 0:
                 _observe(table, progress, moments, hashes[out : out + count], values[first : first + count])
             progress[0] += 1

@@ -31,12 +31,12 @@ def check_matrix(X: Any) -> Matrix:
         matrix.indptr, matrix.indices = matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32)
         values = matrix.data
     else:
-        matrix = values = _numbers("X", X, "Pass a DataFrame to have text encoded.")
+        matrix = values = _numbers("X", X, "An offline policy's fit encodes the text in a DataFrame.")
         if matrix.ndim != 2:
             raise InputError(f"X must have the shape (rows, features), not {matrix.shape}.")
     if not -LARGEST_NUMBER <= values.min(initial=0) <= values.max(initial=0) <= LARGEST_NUMBER:
         raise InputError(
-            "X holds NaN or an infinite value. Pass a DataFrame to have missing values filled in."
+            "X holds NaN or an infinite value. An offline policy's fit fills the gaps in a DataFrame."
         )
     return matrix
 

@@ -11,7 +11,8 @@ from otree_cli.errors import check_choice, check_number, check_whole
 from otree_cli.online import linear_tree
 from otree_cli.online.linear_tree import BLOCK_ROWS, LinearTree
 from otree_cli.online.scaling import Scales, new_moments
-from otree_cli.policies.checks import check_actions, check_feedback, check_matrix
+from otree_cli.policies.checks import check_actions, check_feedback, is_frame
+from otree_cli.policies.contexts import ContextReader
 from otree_cli.policies.online import BanditPolicy
 from otree_cli.seeds import Random
 
@@ -29,6 +30,8 @@ class OffsetLinear(BanditPolicy):
         offset: a number, or "mean" for the mean reward so far (at most 1/2 in greedy play).
     """
 
+    _reader: ContextReader | None
+
     def __init__(
         self,
         *,
@@ -43,13 +46,15 @@ class OffsetLinear(BanditPolicy):
         self.random_state = random_state
 
     def fit(self, X: Any, actions: Any, rewards: Any, propensities: Any = None) -> Self:
-        """One pass over a log in a random order. The arguments are those of `OffsetTree.fit`, all numeric."""
-        X = check_matrix(X)
+        """One pass over a log in a random order. The arguments are those of `OffsetTree.fit`."""
+        reader = ContextReader()
+        framed, X = is_frame(X), reader.fit(X)
         labels, codes = check_actions(actions, X.shape[0])
         rewards, propensities = check_feedback(rewards, propensities, len(codes), len(labels))
         self.start(labels, X.shape[1])
         for rows in np.array_split(self._random.permutation(len(codes)), 1 + len(codes) // 20_000):
             self.partial_fit(X[rows], labels[codes[rows]], rewards[rows], propensities[rows])
+        self._reader = reader if framed else None
         return self
 
     def partial_fit(self, X: Any, actions: Any, rewards: Any, propensities: Any = None) -> Self:
@@ -72,7 +77,12 @@ class OffsetLinear(BanditPolicy):
 
     def _start(self) -> None:
         self._model = LinearTree(len(self.actions_), np.zeros(2 << self.bits, np.float32), Scales.new())
+        self._reader = None
         self._moments, self._totals = new_moments(), np.zeros(3)
+
+    def _rows(self, X: Any, *, playing: bool = True) -> SparseRows:
+        reader = getattr(self, "_reader", None)
+        return super()._rows(reader.read(X) if reader else X, playing=playing)
 
     def _decide(self, rows: SparseRows) -> Ints:
         return self._model.decide(rows)

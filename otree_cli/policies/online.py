@@ -127,7 +127,7 @@ class OnlinePolicy:
             or not rows.indptr[-1] == len(rows.indices) == len(rows.values)
         ):
             raise InputError("X is a malformed sparse matrix.")
-        if int(rows.indices.max(initial=0)) >= self.n_features_in_:
+        if len(rows.indices) and int(rows.indices.max()) >= self.n_features_in_:
             raise InputError(
                 f"A feature index is out of range: the policy has {self.n_features_in_} features."
             )

@@ -94,14 +94,15 @@ def damaged(path: Path) -> InputError:
     )
 
 
-def parts(model: Any) -> Iterator[Any]:
-    """A model and every model inside it."""
+def parts(model: Any, columns: int = 0) -> Iterator[tuple[Any, int]]:
+    """A model and every model inside it, each with the number of columns that it is given."""
     if isinstance(model, tuple):
         for member in model:
-            yield from parts(member)
+            yield from parts(member, columns)
     elif dataclasses.is_dataclass(model):
-        yield model
-        yield from parts(tuple(vars(model).values()))
+        yield model, columns
+        inner = model.inner_columns(columns) if hasattr(model, "inner_columns") else columns
+        yield from parts(tuple(vars(model).values()), inner)
 
 
 def _flatten(value: Any, data: io.BytesIO) -> Any:

@@ -44,9 +44,8 @@ def panels(titles: Sequence[str], width: float = 4.0, height: float = 3.4) -> tu
 
 def legend(figure: Figure, series: dict[str, Any]) -> None:
     across = max(1, int(figure.get_figwidth() * 11 / (6 + max(map(len, series), default=0))))
-    labels = [
-        f" {plain(name)}" for name in series
-    ]  # Matplotlib hides a label that starts with an underscore.
+    # Matplotlib hides a label that starts with an underscore.
+    labels = [f" {plain(name)}" for name in series]
     figure.legend(list(series.values()), labels, loc="outside lower center", ncols=across, frameon=False)
 
 

@@ -23,7 +23,7 @@ def comparison_sheets(results: Results) -> list[Sheet]:
     if any(results.overlaps.values()):
         test += ", corrected for overlapping splits (Nadeau and Bengio 2003)"
     caption = f"{results.method} Mean ± standard error; the best is in bold."
-    if len(results.columns) > 1:
+    if len(results.columns) > 1 and _can_test(results):
         caption += f" Wins, ties and losses count data sets, against {results.focus}, by {test}."
     if any(len(results.sizes(dataset)) > 1 for dataset in results.datasets):
         caption += " The last rows use each set's largest log."
@@ -76,10 +76,12 @@ def _standings(results: Results) -> list[list[str]]:
         records.append(
             "" if column == results.focus else "/".join(str(signs.count(sign)) for sign in (-1, 0, 1))
         )
-    return [
-        ["mean rank", *(f"{rank:.2f}" for rank in rankdata(means, axis=1).mean(axis=0))],
-        ["win/tie/loss", *records],
-    ]
+    ranks = ["mean rank", *(f"{rank:.2f}" for rank in rankdata(means, axis=1).mean(axis=0))]
+    return [ranks, ["win/tie/loss", *records]] if _can_test(results) else [ranks]
+
+
+def _can_test(results: Results) -> bool:
+    return any(run.repeat for run in results.runs)
 
 
 def _sign(results: Results, dataset: str, column: str) -> int | None:

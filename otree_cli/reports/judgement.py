@@ -67,6 +67,8 @@ class Judgement:
             intervals = [content[key] for key in ("best_constant", "gain", "gain_over_logged")]
             for interval in (*content["estimates"].values(), *intervals):
                 interval.update(dict.fromkeys(interval))
+        if not self.effective_sample_size:
+            content["estimates"]["snips"] = dict.fromkeys(content["logged"])
         content["best_constant"]["action"] = content.pop("best_action")
         return content | {
             "notes": {"dm": "The direct method's interval ignores model bias."},
@@ -180,7 +182,11 @@ class Judgement:
         return render(figure, note, kind)
 
     def _values(self) -> dict[str, Interval]:
-        policy = {f"policy, {name}": self.estimates[key] for key, name in _ESTIMATORS.items()}
+        policy = {
+            f"policy, {name}": self.estimates[key]
+            for key, name in _ESTIMATORS.items()
+            if not math.isnan(self.estimates[key].value)
+        }
         return policy | {
             f"best single action ({self.best_action})": self.best_constant,
             "as logged": self.logged,

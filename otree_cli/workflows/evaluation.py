@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from otree_cli.arrays import Ints
-from otree_cli.data.columns import Categories, read_labels
+from otree_cli.data.columns import Categories, has_words, read_labels
 from otree_cli.data.hashing import Fingerprint, HashEncoder
 from otree_cli.data.log import Log, no_usable_rows, read_feedback
 from otree_cli.data.spelling import sorted_labels
@@ -53,7 +53,7 @@ def evaluate_log(
     check_whole("seed", seed, 0, 2**63)
     if (policy is None) == (decisions is None):
         raise InputError("Give either a policy and a log, or a log and --decisions COLUMN.")
-    source = Input(origin, options.decimal)
+    source = Input(origin, options.decimal, bool(policy and policy.decimal_comma))
     if policy and _is_for_streaming(policy, source) and options.propensity != "estimate":
         from otree_cli.workflows.streaming import evaluate_stream
 
@@ -75,8 +75,7 @@ def evaluate_log(
         others = [table.require(decisions or "", " of decisions")]
         choices = _read_decisions(table, others[0])
     log, chosen = _common_actions(log, choices, table.source)
-    # The reward model takes the log's own features, so that it is the same whichever policy is judged.
-    features, left_out = choose_features(table, roles, options, *others)
+    features, left_out = choose_features(table, roles, _with_defaults(options, policy, table), *others)
     log = replace(log, features=features)
     if options.features is None:
         leaks = leaking_columns(log)
@@ -101,6 +100,17 @@ def evaluate_log(
 def _is_for_streaming(policy: Policy, source: Input) -> bool:
     """A small table is judged in memory, like any other policy's, where the reward model is better."""
     return isinstance(policy.encoder, HashEncoder) and (policy.encoder.sparse or source.size > _SMALL_BYTES)
+
+
+def _with_defaults(options: LogOptions, policy: Policy | None, table: Table) -> LogOptions:
+    """The reward model takes the policy's columns. Others may be outcomes, and would bias it."""
+    if policy is None or table.sparse is not None or options.features is not None:
+        return options
+    kinds = {table.find(name): kind for name, kind in policy.encoder.kinds.items()}
+    text = [name for name in table.columns if kinds.get(name, "number") != "number"]
+    text = [name for name in text if kinds[name] == "text" or has_words(table, name)]
+    unused = [name for name in table.columns if name not in kinds]
+    return replace(options, drop=[*options.drop, *unused], text=[*options.text, *text])
 
 
 def _read_decisions(table: Table, name: str) -> Categories:

@@ -65,7 +65,7 @@ def _fit_in_memory(
         raise InputError(
             "--actions and --reward-range are for streams. Leave them out, or add --algo offset-linear."
         )
-    data, left_out, fingerprint = _read(source, seed, options, listener)
+    data, left_out, fingerprint, decimal_comma = _read(source, seed, options, listener)
     log, folds = data.log, data.folds()
     chosen, jobs = np.empty(len(log), np.intp), [np.arange(len(log)), *(used for used, _ in folds)]
     listener.progress("fitting", 0, len(jobs) + 1)
@@ -91,6 +91,7 @@ def _fit_in_memory(
         data.reward_range,
         tuple(log.features.columns) if options.features is not None else (),
         fingerprint,
+        decimal_comma,
     )
     blend = ", ".join(f"{share:.0%} {name}" for name, share in getattr(learner, "weights_", {}).items())
     method = f"Each row is judged by a policy, and a single action, chosen without it ({len(folds)} folds)."
@@ -102,7 +103,7 @@ def _fit_in_memory(
 
 def _read(
     source: Input, seed: int, options: LogOptions, listener: Listener
-) -> tuple[Prepared, dict[str, str], Fingerprint]:
+) -> tuple[Prepared, dict[str, str], Fingerprint, bool]:
     """A function of its own, so that the file's text is freed before training starts."""
     whole = read_whole(source, listener)
     roles = options.roles(whole)
@@ -114,7 +115,7 @@ def _read(
     data = prepare(log, roles, prices, options, len(whole) - len(log), seed)
     if options.features is None:
         data.cautions.extend(leak_cautions(log, roles))
-    return data, left_out, Fingerprint().add(log.hashes())
+    return data, left_out, Fingerprint().add(log.hashes()), whole.dialect.has_decimal_comma
 
 
 def _train(template: Any, data: Prepared, rows: Ints) -> tuple[Encoder, Any]:
@@ -140,5 +141,5 @@ def _label_type(origin: Any, policy: Policy) -> str:
     if not is_frame(origin):
         return "text"
     column = next(origin[name] for name in origin.columns if policy.roles.action == tidy(str(name)))
-    kind = getattr(column.dtype, "categories", column).dtype.kind
+    kind = getattr(column.dtype, "categories", column).infer_objects().dtype.kind
     return {"i": "int", "u": "int", "f": "float", "b": "bool"}.get(kind, "text")

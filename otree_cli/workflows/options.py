@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +44,12 @@ class LogOptions:
             check_number(f"The price of {action!r}", price, -1e30, 1e30)
         if self.reward_range is not None and not -1e30 <= self.reward_range[0] < self.reward_range[1] <= 1e30:
             raise InputError("The reward range must be two numbers, the lower first.")
+        for name in ("action", "reward", "cost", "propensity"):  # A DataFrame's columns may be numbered.
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, str(getattr(self, name)))
         for name in ("features", "drop", "text"):
-            if isinstance(getattr(self, name), str):
-                object.__setattr__(self, name, [getattr(self, name)])
+            if (names := getattr(self, name)) is not None:
+                object.__setattr__(self, name, [names] if isinstance(names, str) else list(map(str, names)))
 
     def roles(self, table: Table, earlier: Roles | None = None) -> Roles:
         return find_roles(table, self.action, self.reward, self.cost, self.propensity, earlier)
@@ -75,6 +78,8 @@ class Input:
 
     origin: Any
     decimal: str | None = None
+    comma_expected: bool = False
+    """Whether earlier files of this user's had decimal commas, which casts doubt on `8.250`."""
 
     def __post_init__(self) -> None:
         if not is_frame(self.origin) and not isinstance(self.origin, str | os.PathLike):
@@ -91,8 +96,11 @@ class Input:
         check_file(self.path)
         return self.path.stat().st_size
 
+    def new_dialect(self) -> Dialect:
+        return replace(new_dialect(self.decimal), comma_seen=self.comma_expected and self.decimal is None)
+
     def chunks(self, dialect: Dialect | None = None) -> Iterator[Table]:
-        dialect = dialect or new_dialect(self.decimal)
+        dialect = dialect or self.new_dialect()
         if self.path:
             return read_chunks(self.path, dialect)
         if not len(self.origin):

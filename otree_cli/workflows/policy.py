@@ -43,13 +43,16 @@ class Policy:
     trusted: tuple[str, ...]
     """Features that the user named, and so vouched for."""
     fingerprint: Fingerprint
+    decimal_comma: bool
 
     def __repr__(self) -> str:
         return f"Policy(algorithm={self.algorithm!r}, {len(self.actions)} actions)"
 
     def predict(self, contexts: Any, *, decimal: str | None = None) -> Array:
         """An action for each row of a DataFrame or a file, in the labels of the log."""
-        codes = np.concatenate([self._decide(chunk) for chunk in Input(contexts, decimal).chunks()])
+        codes = np.concatenate(
+            [self._decide(chunk) for chunk in Input(contexts, decimal, self.decimal_comma).chunks()]
+        )
         if self.label_type == "text":
             return np.asarray(np.array(self.actions, object)[codes])
         return np.asarray(np.array([_LABEL_TYPES[self.label_type](action) for action in self.actions])[codes])
@@ -88,7 +91,7 @@ def prices_for(policy: Policy | None, options: LogOptions, actions: list[str]) -
 
 def read_numbers_quickly(dialect: Dialect, encoder: Encoder, table: Table, *spelled: str) -> None:
     """Let the reader skip the spelling of numeric features from now on, except in the `spelled` columns."""
-    numeric = [name for name, is_text in encoder.kinds.items() if not is_text]
+    numeric = [name for name, kind in encoder.kinds.items() if kind != "text"]
     dialect.plain_numbers = frozenset(found for name in numeric if (found := table.find(name))) - set(spelled)
 
 
@@ -104,9 +107,9 @@ def _check_soundness(policy: Policy) -> None:
         and policy.label_type in _LABEL_TYPES
         and hashed == hasattr(policy.model, "scales")
     )
-    for part in parts(policy.model):
+    for part, given in parts(policy.model, columns):
         sound &= getattr(part, "action_count", count) == count and getattr(part, "width", 1) in (1, count)
-        sound &= not hasattr(part, "is_sound") or part.is_sound(columns)
+        sound &= not hasattr(part, "is_sound") or part.is_sound(given)
     if not sound:
         raise InputError("unsound arrays")
     if hashed:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from otree_cli.data.log import CARRIED
-from otree_cli.data.reading import new_dialect
+from otree_cli.data.log import LOGGED_ACTION, SUPERSEDED
 from otree_cli.data.spelling import fold, unescape_formula
 from otree_cli.data.table import Table
 from otree_cli.data.writing import CsvWriter
@@ -28,9 +27,20 @@ def write_decisions(
     """`keep` names the columns to carry through, or is `["all"]`. Returns the number of rows."""
     if epsilon is not None:
         check_number("--epsilon", epsilon, 0, 1)
-    own = {"action"} if epsilon is None else {"action", "propensity", "reward", fold(policy.roles.outcome)}
+    old = [
+        policy.roles.action,
+        policy.roles.outcome,
+        policy.roles.propensity,
+        "action",
+        "reward",
+        "propensity",
+        LOGGED_ACTION,
+    ]
+    renamed = (
+        {"action": LOGGED_ACTION} if epsilon is None else {fold(name): SUPERSEDED + name for name in old}
+    )
     dialect, random, actions = (
-        new_dialect(contexts.decimal),
+        contexts.new_dialect(),
         stream(seed, "explore"),
         np.array(policy.actions, object),
     )
@@ -38,7 +48,7 @@ def write_decisions(
     rows = 0
     for table in contexts.chunks(dialect):
         if carried is None:
-            carried = _carried(table, keep, own, listener)
+            carried = _carried(table, keep, renamed, listener)
             read_numbers_quickly(dialect, policy.encoder, table, *carried)
         chosen, propensities = policy._decide(table), np.ones(len(table))
         if epsilon:
@@ -54,10 +64,17 @@ def write_decisions(
         writer.write(columns)
         rows += len(table)
         listener.progress("predicting", table.position, contexts.size, in_bytes=True)
+    if dialect.empty_rows:
+        listener.notice(
+            f"{dialect.empty_rows:,} row(s) with only empty cells got no action. Use --keep to match rows "
+            "by an id."
+        )
     return rows
 
 
-def _carried(table: Table, keep: Sequence[str], own: set[str], listener: Listener) -> dict[str, str]:
+def _carried(
+    table: Table, keep: Sequence[str], renamed: dict[str, str], listener: Listener
+) -> dict[str, str]:
     """Each kept column's name in the output.
 
     Exploring output is the next log, where an earlier decision or result must not pass for the new one.
@@ -68,8 +85,9 @@ def _carried(table: Table, keep: Sequence[str], own: set[str], listener: Listene
         for name in (table.columns if everything else [table.require(name, " to keep") for name in keep])
     }
     for name in carried:
-        if fold(name) in own:
+        if fold(name) in renamed:
+            carried[name] = renamed[fold(name)]
             while carried[name] in table.columns:
-                carried[name] = CARRIED + carried[name]
+                carried[name] = SUPERSEDED + carried[name]
             listener.notice(f"The input's column {name!r} is written as {carried[name]!r}.")
     return carried

@@ -11,7 +11,7 @@ from otree_cli.arrays import Floats, Ints
 from otree_cli.data.columns import Categories
 from otree_cli.data.hashing import Fingerprint, HashEncoder
 from otree_cli.data.log import Log, no_usable_rows, read_feedback
-from otree_cli.data.reading import new_dialect, read_ahead
+from otree_cli.data.reading import read_ahead
 from otree_cli.data.spelling import sorted_labels
 from otree_cli.data.table import Dialect, SparseRows, Table
 from otree_cli.errors import InputError, listing
@@ -61,6 +61,7 @@ def _fit(algo: str, learner: OffsetLinear, stream: "_Stream") -> tuple[Policy, J
         stream.reward_range,
         tuple(stream.encoder.kinds) if stream.trusted else (),
         stream.fingerprint,
+        stream.dialect.has_decimal_comma,
     )
     method = (
         "Each row is judged before it is learned from: this is the average over training, which "
@@ -102,8 +103,8 @@ class _Stream:
         self, source: Input, options: LogOptions, policy: Policy | None, listener: Listener, hopeful: bool
     ) -> None:
         self._source, self._options, self._listener = source, options, listener
-        self._dialect = new_dialect(options.decimal)
-        head = next(source.chunks(self._dialect))
+        self.dialect = source.new_dialect()
+        head = next(source.chunks(self.dialect))
         self.roles = options.roles(head, policy.roles if policy else None)
         if self.roles.rule == "estimate":
             raise InputError(
@@ -138,14 +139,14 @@ class _Stream:
         self._counts = np.array([survey.counts[action] for action in self.actions])
         self.prices, self._limits = prices_for(policy, options, self.actions), (survey.low, survey.high)
         self.reward_range = (float(survey.low - self.prices.max()), float(survey.high - self.prices.min()))
-        read_numbers_quickly(self._dialect, self.encoder, head)
+        read_numbers_quickly(self.dialect, self.encoder, head)
         self.tally, self.fingerprint = Tally(self.actions, self.roles, self.prices), Fingerprint()
         self._table, self._tallies = np.zeros(2 << _REWARD_BITS, np.float32), np.zeros((3, len(self.actions)))
         self._dropped = self._clipped = self._repeats = 0
         self._leaks: list[Caution] = []
 
     def chunks(self) -> Iterator[tuple[Log, SparseRows]]:
-        for chunk in self._read("streaming", self._dialect):
+        for chunk in self._read("streaming", self.dialect):
             table, log = read_feedback(chunk, self.roles, self._options.drop_invalid)
             self._dropped += len(chunk) - len(log)
             if len(log):
@@ -230,7 +231,7 @@ class _Stream:
         stated = options.actions is not None and options.reward_range is not None
         self._guessed = hopeful and survey.looks_complete and not (stated or needs_counts)
         if needs_counts or not (stated or self._guessed):
-            dialect = replace(self._dialect, skip_features=True)
+            dialect = replace(self.dialect, skip_features=True)
             read_numbers_quickly(dialect, self.encoder, head)
             survey = Survey.of(self._read("first pass", dialect), self.roles, options)
             if not survey.counts:

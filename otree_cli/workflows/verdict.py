@@ -1,13 +1,12 @@
 """From rows and a policy's choices to a judgement: the estimates, the warnings and the verdict."""
 
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
 from otree_cli.arrays import Floats, Ints
 from otree_cli.data.log import Log, Roles
-from otree_cli.data.spelling import label_key
+from otree_cli.data.spelling import similar_labels
 from otree_cli.errors import listing
 from otree_cli.estimators.intervals import Z
 from otree_cli.estimators.propensities import contradicts_uniform
@@ -26,11 +25,19 @@ class Tally:
         self.counts, self._sums, self._chosen, self._inverse, self._weighted = np.zeros((5, len(actions)))
         self._lowest, self._highest, self._matched_at_lowest = np.inf, -np.inf, 0
         self._smallest_propensity = 1.0
+        self._usual: float | None = None
+        self._unusual_matches = 0
 
     def add(self, log: Log, chosen: Ints, constant: Ints, modelled: tuple[Floats, Floats]) -> None:
         """`log.rewards` come before prices. `modelled` holds the net rewards expected of the two choices."""
         actions, count = log.actions.codes, len(self._actions)
         net, matches = log.rewards - self._prices[actions], chosen == actions
+        if not self.counts.any() and (log.rewards == np.median(log.rewards)).mean() >= 0.9:
+            self._usual = float(np.median(log.rewards))
+        if self._usual is not None:
+            # Rare losses count too, the constant's among them: a policy may gain by avoiding those.
+            losses = (log.rewards < self._usual) & (matches | (constant == actions))
+            self._unusual_matches += int(((log.rewards > self._usual) & matches | losses).sum())
         self._valuation.add(
             net, log.propensities, Choices(matches, modelled[0]), Choices(constant == actions, modelled[1])
         )
@@ -85,15 +92,18 @@ class Tally:
 
     def _cautions(self, values: Values) -> list[Caution]:
         found = {}
-        rewarded = values.matched_rows - self._matched_at_lowest
+        rewarded = (
+            values.matched_rows - self._matched_at_lowest if self._usual is None else self._unusual_matches
+        )
         if self._lowest == self._highest:
             found["constant_reward"] = (
                 f"Every row has the same {self._roles.outcome!r}, so there is nothing to learn."
             )
         elif rewarded < LEAST_EVENTS:
             found["few_rewards"] = (
-                f"Of the {values.matched_rows:,} rows that match the policy, only {rewarded} were "
-                "rewarded. That is too few for the intervals to be trusted: collect more rows."
+                f"Of the {values.matched_rows:,} rows that match the policy, only {rewarded} were rewarded "
+                "or had another rare outcome. That is too few for the intervals to be trusted: collect "
+                "more rows."
             )
         if (
             self._smallest_propensity < 0.02 / len(self._actions)
@@ -128,14 +138,8 @@ class Tally:
                 f"The policy chooses {listing(map(repr, unseen))}, which this log never tried, so its "
                 "value there is a guess."
             )
-        spellings = defaultdict(list)
-        for name in self._actions:
-            spellings[label_key(name)].append(name)
-        if alike := [names for names in spellings.values() if len(names) > 1]:
-            found["similar_actions"] = (
-                f"{' and '.join(map(repr, alike[0]))} count as different actions. If they are one, spell "
-                "them alike."
-            )
+        if similar := similar_labels(self._actions):
+            found["similar_actions"] = f"The actions {similar}."
         return [Caution(code, message) for code, message in found.items()]
 
 

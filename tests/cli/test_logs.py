@@ -93,7 +93,7 @@ def test_prices_change_the_policy_and_every_figure(otree, fit, log):
 
 
 def test_policies_that_decide_alike_get_the_same_estimates(otree, fit, log):
-    fit(log, "--features age")
+    fit(log)
     chosen = read(io.StringIO(otree("predict policy log.csv").stdout)).action
     log.assign(rule=chosen).to_csv("ruled.csv", index=False)
     by_file, by_column = (
@@ -111,16 +111,8 @@ def test_exploring_output_is_the_next_log(otree, fit, log):
     log.assign(income=log.income + 1).to_csv("log.csv", index=False)  # Tomorrow's rows.
     otree("predict policy log.csv --keep all --epsilon 0.3 --out next.csv")
     frame = read("next.csv")
-    assert list(frame) == [
-        "age",
-        "city",
-        "income",
-        "input_action",
-        "input_reward",
-        "input_propensity",
-        "action",
-        "propensity",
-    ]
+    old = [f"superseded_{name}" for name in ("action", "reward", "propensity")]
+    assert list(frame) == ["age", "city", "income", *old, "action", "propensity"]
     assert frame.propensity.value_counts(normalize=True).to_dict() == pytest.approx(
         {"0.8": 0.8, "0.1": 0.2}, abs=0.05
     )
@@ -176,6 +168,44 @@ def test_a_leak_withholds_the_verdict_until_it_is_dropped_or_named(fit, log):
     assert "'bought'" in report["warnings"][0]["message"]
     assert fit(log, "--drop bought")["verdict"] == "gain"
     assert fit(log, "--features age,bought")["verdict"] == "gain"
+
+
+def test_evaluate_keeps_to_the_columns_that_the_policy_was_fitted_with(otree, fit, log):
+    log["zip"] = np.where(log.index == 5, "X1", log.age % 3)
+    log["reward"] += log.income / 5000
+    fit(log.assign(revenue=1.2 * log.reward), "--drop revenue --text zip")
+    report = otree("evaluate policy log.csv --json")
+    assert report["left_out"] == {"revenue": "dropped"}
+    assert report["gain"]["value"] > 0.2
+
+
+def test_a_recommendation_is_never_taken_for_the_logged_action(otree, fit, log):
+    for name, flags in (("action", ""), ("arm", "--action arm")):
+        fit(log.rename(columns={"action": name}), flags)
+        otree("predict policy log.csv --keep all --out scored.csv")
+        expected = otree("evaluate policy log.csv --json")["estimates"]
+        assert otree("evaluate policy scored.csv --json")["estimates"] == expected
+    otree("predict policy log.csv --keep all --epsilon 0.5 --out next.csv")
+    assert list(fit(read("next.csv").assign(reward=log.reward))["features"]) == ["age", "city", "income"]
+
+
+def test_predict_doubts_what_it_must_and_answers_what_it_can(otree, log):
+    log.assign(member=np.where(log.age < 45, "yes", "no")).to_csv(
+        "log.csv", index=False, sep=";", decimal=","
+    )
+    otree(FIT)
+    Path("new.csv").write_text("age;city;income;member\n20;Oslo;8.250;yes\n")
+    assert "two ways" in otree("predict policy new.csv", code=2).stderr
+    Path("new.csv").write_text("age;city;income;member\n20;Oslo;8,5;unknown\n;;;\n70;Oslo;1;no\n")
+    result = otree("predict policy new.csv")
+    assert len(result.stdout.split()) == 3
+    assert "1 row(s) with only empty cells" in result.stderr
+
+
+def test_rare_costs_and_a_refund_are_insufficient_data_too(fit, log):
+    rare = log.assign(reward=1 * (log.index < 4))
+    assert fit(rare, "--cost reward")["verdict"] == "insufficient_data"
+    assert fit(rare.assign(reward=rare.reward - (log.index == 9)))["verdict"] == "insufficient_data"
 
 
 def test_formulas_are_neutralised_and_survive_the_round_trip(otree, fit, log):

@@ -65,9 +65,8 @@ def test_a_run_writes_the_result_files_and_fits_80_columns(run):
     ]
     assert runs.rows.tolist() == [224] * 4 + [143] * 4
     assert summary.error[0] == pytest.approx(runs.error[:2].mean(), abs=1e-6)
-    assert (runs.error - runs.regret).groupby(
-        [runs.dataset, runs["repeat"]]
-    ).std().max() < 1e-5  # One reference.
+    # One reference.
+    assert (runs.error - runs.regret).groupby([runs.dataset, runs["repeat"]]).std().max() < 1e-5
     assert json.loads((folder / "manifest.json").read_text())["format_version"] == 1
     assert max(map(len, result.stdout.splitlines())) <= 80
 
@@ -128,9 +127,8 @@ def test_online_runs_give_curves_and_show_a_sweep_at_its_best(run):
     assert (
         curves.groupby(["dataset", "algorithm"], sort=False).error.last().tolist() == summary.error.tolist()
     )
-    assert summary.error.iloc[-1] == pytest.approx(
-        1 - 143 / 336, abs=1e-6
-    )  # The first class of ecoli has 143 rows.
+    # The first class of ecoli has 143 rows.
+    assert summary.error.iloc[-1] == pytest.approx(1 - 143 / 336, abs=1e-6)
     assert r"banditron\[gamma=0.05\] on synsep" in Path("results/on/table.md").read_text()
 
 
@@ -219,6 +217,12 @@ def test_compare_names_its_folder_after_its_options_and_takes_files(otree, log):
     )
     assert pd.read_csv("sparse/runs.csv").error.tolist() == [0, 0]
     assert "linear SVM" in Path("sparse/table.md").read_text()
+
+
+def test_the_datasets_flag_keeps_the_configs_entry_for_the_same_file(run, log):
+    log.to_csv("first.csv", index=False)
+    config = "repeats: 1\ndatasets: [{name: mine, path: first.csv, label: city}]\nalgorithms: [offset]"
+    assert "mine: the label is 'city'" in run(config, "--jobs 1 --datasets ./first.csv").stderr
 
 
 def test_listings_and_help_import_nothing_heavy(otree):

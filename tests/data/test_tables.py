@@ -34,6 +34,7 @@ SAVED = {
     "blank rows": CLEAN.replace("\n", "\n\n  \n") + ",,,\n",
     "title": "Customers in May\n\n" + CLEAN,
     "padded title": "Customers,,,\nExported,2024-01-31,,\n" + CLEAN,
+    "wide comment": "# a,b,c,d\n" + CLEAN,
     "sep line": "sep=;\n" + SEMICOLONS,
     "spaces": CLEAN.replace(",", " , "),
     "header case": CLEAN.replace("age,city", "AGE,City"),
@@ -77,6 +78,19 @@ def test_binary_formats_read_as_the_clean_one(method):
     assert checksum(read_table(Path("other.xlsx"))) == expected
 
 
+def test_a_cover_sheet_is_passed_over():
+    expected = checksum(table_of(CLEAN))
+    with pd.ExcelWriter("book.xlsx") as book:
+        pd.DataFrame({"Exported on Monday": []}).to_excel(book, sheet_name="About", index=False)
+        pd.read_csv("file").to_excel(book, sheet_name="Data", index=False)
+    assert checksum(read_table(Path("book.xlsx"))) == expected
+
+
+def test_labels_that_differ_only_in_spelling_get_a_notice():
+    dataset = labelled_set(table_of(CLEAN.replace("33000,b", "33000,B")), None, Selection())
+    assert "the labels 'B' and 'b' count as different" in dataset.notices()[-1]
+
+
 @pytest.mark.parametrize("size", [7, 16, 33])
 def test_blocks_may_end_anywhere(size, monkeypatch):
     monkeypatch.setattr(text.read_blocks, "__defaults__", (size,))
@@ -93,6 +107,8 @@ def test_blocks_may_end_anywhere(size, monkeypatch):
         (CLEAN + "1,2\n", "line 6: ragged row"),
         (CLEAN + "1,x,2,a,extra\n", "line 6: ragged row"),
         (CLEAN + '1,"open,2,a\n', "line 6: a quotation mark"),
+        (CLEAN.replace("Bern", '"Bern').replace("Oslo", '"Oslo'), "line 3: a quotation mark"),
+        ("x,y\n" + "".join(f"{n}.5,a\nunknown,b\nunknown,b\n" for n in range(30)), "'unknown' in column 'x'"),
         (CLEAN.replace("city", "age"), "two columns 'age'"),
         (CLEAN.replace(",b\n", ",a\n"), "one class only"),
         (CLEAN.replace("0.25,b", "0.25,"), "line 3: the label 'kind' is missing"),
@@ -121,8 +137,9 @@ def test_a_number_that_reads_two_ways_needs_the_option():
     assert read_numbers(table_of(content, decimal="point"), "sum").tolist() == [1234, 2500, 7]
     assert read_numbers(table_of(content, decimal="comma"), "sum").tolist() == [1.234, 2.5, 7]
     assert read_numbers(table_of("sum;rate\n1,234;0,5\n2,500;0,25\n"), "sum").tolist() == [1.234, 2.5]
-    with pytest.raises(InputError, match="two ways"):
-        read_numbers(table_of("sum;rate\n1.234;0,5\n2.500;0,25\n"), "sum")
+    for cells in ("1.234", "1.000", ""):
+        with pytest.raises(InputError, match="two ways"):
+            read_numbers(table_of(f"sum;rate\n{cells};0,5\n950;1\n2.000;0,25\n"), "sum")
 
 
 def test_labels_stay_as_typed_and_a_scale_with_a_word_is_categories():

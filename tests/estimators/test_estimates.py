@@ -37,9 +37,8 @@ def test_intervals_cover_a_known_value(chances):
     for _ in range(500):
         x, actions = random.random_sample(1000), random.choice(2, 1000, p=chances)
         rewards, valuation = random.random_sample(1000) < np.where(actions == 1, x, 1 - x), Valuation()
-        choices = Choices(
-            actions == (x > 0.5), 0.3 + 0.5 * x
-        )  # A wrong reward model, which only the direct method trusts.
+        # A wrong reward model, which only the direct method trusts.
+        choices = Choices(actions == (x > 0.5), 0.3 + 0.5 * x)
         valuation.add(rewards * 1.0, np.array(chances)[actions], choices, choices)
         covered.append(
             [interval.low <= 0.75 <= interval.high for interval in valuation.values().estimates.values()]

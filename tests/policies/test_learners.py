@@ -89,9 +89,10 @@ def test_auto_says_what_it_chose():
     assert sum(policy.weights_.values()) == pytest.approx(1)
 
 
-def test_a_dataframe_may_hold_text_and_gaps_and_be_reordered(log):
+@pytest.mark.parametrize("kind", [OffsetTree, OffsetLinear])
+def test_a_dataframe_may_hold_text_and_gaps_and_be_reordered(log, kind):
     features = log[["age", "city", "income"]].mask(log.income < 300)
-    policy = OffsetTree(random_state=0).fit(features, log.action, log.reward)
+    policy = kind(random_state=0).fit(features, log.action, log.reward)
     assert (policy.predict(features) == policy.predict(features.iloc[:, ::-1].assign(extra=1))).all()
     with pytest.raises(InputError, match="no column 'age'"):
         policy.predict(features.drop(columns="age"))

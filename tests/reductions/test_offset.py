@@ -53,9 +53,8 @@ def test_a_learned_offset_is_the_mean_over_the_two_rivals():
     train_offset_tree(
         one_row_an_action([1, 1, 0, 0]), balanced_tree(range(4)), scripted([1, -1, 1], seen), modelled
     )
-    assert seen[2][1].weights == pytest.approx(
-        [0.6 * 4, 0.4 * 4]
-    )  # Actions 1 and 2 meet, so the offset is 0.4.
+    # Actions 1 and 2 meet, so the offset is 0.4.
+    assert seen[2][1].weights == pytest.approx([0.6 * 4, 0.4 * 4])
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 5, 8, 26, 100])

@@ -42,7 +42,8 @@ def test_version_1_files_still_decide_as_they_did():
         contexts = FIXTURES / ("contexts.vw" if name.endswith("-vw") else "contexts.csv")
         assert policy.predict(contexts).tolist() == expected[name].tolist(), name
         tags |= {
-            f"{type(part).__module__}:{type(part).__name__}" for part in parts(tuple(vars(policy).values()))
+            f"{type(part).__module__}:{type(part).__name__}"
+            for part, _ in parts(tuple(vars(policy).values()))
         }
     assert tags == set(_TAG_OF)
 

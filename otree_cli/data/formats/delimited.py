@@ -37,11 +37,14 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
                 yield Table(str(path), columns, numbers, dialect=dialect, position=block.position)
                 continue
         lines, start = unfinished + block.lines(), block.first_line - len(unfinished)
-        headings = max(0, layout.last_heading_line + 1 - start)
+        top, headings = start, max(0, layout.last_heading_line + 1 - start)
         records, finished = _records(lines[headings:], separator, start + headings)
         unfinished, start = lines[headings + finished :], start + headings + finished
         if sum(map(len, unfinished)) > MAX_LINE_BYTES:
             break
+        dialect.empty_rows += sum(
+            bool(row) and not any(row) and bool(lines[line - top].strip()) for line, row in records
+        )
         if records := _aligned(records, layout, path):
             numbers = np.array([line for line, _ in records])
             columns = text_columns(layout.names, [row for _, row in records])
@@ -61,9 +64,18 @@ def _records(lines: list[str], separator: str, first_line: int) -> tuple[list[tu
         for row in reader:
             if reader.line_num > len(lines):
                 break
+            if reader.line_num > finished + 1:  # Two stray quotes must not swallow the rows between them.
+                next(
+                    csv.reader(
+                        lines[finished : reader.line_num],
+                        delimiter=separator,
+                        skipinitialspace=True,
+                        strict=True,
+                    )
+                )
             records.append((first_line + finished, row))
             finished = reader.line_num
-    except csv.Error:  # A cell past the size limit: the caller finds it unfinished.
+    except csv.Error:  # The caller finds the record unfinished.
         pass
     return records, finished
 

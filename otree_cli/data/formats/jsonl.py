@@ -18,7 +18,11 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     names: dict[str, str] = {}
     for block in read_blocks(path):
         numbered = enumerate(block.lines(), block.first_line)
-        records = {n: _record(line, f"{path}, line {n}") for n, line in numbered if line.strip(" \t`")}
+        records = {
+            n: _record(line, f"{path}, line {n}")
+            for n, line in numbered
+            if line.strip() and line[:3] != "```"
+        }
         for record in records.values():
             names |= record
         check_limit(str(path), len(names), MAX_COLUMNS, "columns")

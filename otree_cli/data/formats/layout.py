@@ -61,14 +61,16 @@ def _header_row(rows: list[Row], numeric: list[int], width: int) -> int | None:
         above = rows[:20]
     if not above:
         return None
+    if numeric and not above[-1][0].startswith("#"):  # Comments may be as wide as the header below them.
+        above = [[] if row[0].startswith("# ") else row for row in above]
     # The first cell of a header may be empty, above an index.
     fullest = max(range(len(above)), key=lambda number: min(width - 1, _filled(above[number][1:])))
     row = rows[fullest]
     if _filled(row) < width / 2 or (_is_data(row, numeric, width) and not _counts_from_zero(row)):
         return None
     below = [other for other in rows[fullest + 1 :] if other != row]
-    recurring = sum(any(other[n : n + 1] == [cell] for other in below) for n, cell in enumerate(row))
-    return None if not numeric and recurring > len(row) / 2 else fullest
+    recurring = sum(any(other[n : n + 1] == [cell] for other in below) for n, cell in enumerate(row) if cell)
+    return None if not numeric and recurring > _filled(row) / 2 else fullest
 
 
 def _is_data(row: Row, numeric: list[int], width: int) -> bool:
