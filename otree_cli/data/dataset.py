@@ -10,7 +10,7 @@ from otree_cli.data.features import Features, Selection, select_features
 from otree_cli.data.limits import MAX_ACTIONS, check_limit
 from otree_cli.data.spelling import similar_labels
 from otree_cli.data.table import Table
-from otree_cli.errors import InputError
+from otree_cli.errors import InputError, listing
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class Dataset:
         """What was done with the columns."""
         columns = self.features.columns.values()
         notices = [f"the label is {self.label_column!r}, with {len(self.labels.names):,} classes"]
-        notices += [f"left out {column!r} ({why})" for column, why in self.left_out.items()]
+        if self.left_out:
+            notices.append("left out " + listing(f"{name!r} ({why})" for name, why in self.left_out.items()))
         if texts := sum(isinstance(column, Categories) for column in columns):
             notices.append(f"{texts} text column(s) are one-hot encoded")
         if gaps := sum(np.isnan(column).any() for column in columns if not isinstance(column, Categories)):

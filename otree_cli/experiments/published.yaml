@@ -18,7 +18,7 @@ sources:
     Dudík, Langford and Li, "Doubly Robust Policy Evaluation and Learning", 2011 (arXiv 1103.4601): C4.5 (J48)
     nodes, uniform logging, a 70/30 split and 30 runs. These values are second-hand, read in a third party's
     notes on the paper, which omit glass and vehicle. The doubly robust figure is the mean of .326, .472,
-    .178, .053, .096, .186 and .591. Our `dr` has a stronger reward model than ridge alone, so its row asks
+    .178, .053, .096, .186 and .591. Our `dr` imputes with a blend of ridge and a forest, so its row asks
     only that it be no worse.
   KST08: >-
     Kakade, Shalev-Shwartz and Tewari, "Efficient Bandit Algorithms for Online Multiclass Prediction", 2008,

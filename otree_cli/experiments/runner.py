@@ -135,8 +135,11 @@ def _comparison(plan: Plan, done: list[tuple[Cell, Outcome]]) -> Results:
     for cell, _ in done:
         if isinstance(cell, OfflineCell) and isinstance(source := plan.sources[cell.dataset], Dataset):
             overlaps[cell.dataset] = cell.test_rows / (len(source) - cell.test_rows)
+    plural = "s" * (config.repeats > 1)
     if online:
-        method = f"The share of wrong plays, exploration included, over {config.repeats} random stream(s)."
+        method = (
+            f"The share of wrong plays, exploration included, over {config.repeats} random stream{plural}."
+        )
     else:
         varied = any(dataset.logging or dataset.rewards for dataset in config.datasets)
         logs = (
@@ -145,7 +148,7 @@ def _comparison(plan: Plan, done: list[tuple[Cell, Outcome]]) -> Results:
             else f"{config.logging.name} logging and {config.rewards.name} rewards"
         )
         method = (
-            f"Test error over {config.repeats} random split(s), with {config.test_fraction:.0%} of the "
+            f"Test error over {config.repeats} random split{plural}, with {config.test_fraction:.0%} of the "
             f"rows held out, {logs}."
         )
     references = {name: reference_name(source, online) for name, source in plan.sources.items()}
