@@ -31,6 +31,12 @@ def is_narrow(log: Feedback) -> bool:
     return bool(log.features.shape[1] <= (1000 if is_dense(log.features) else 200))
 
 
+def suits_forests(log: Feedback) -> bool:
+    """Every row is scored for every action, and on many rare words trees grow deep and gain little."""
+    shallow = is_dense(log.features) or is_narrow(log) or len(log) <= 1500
+    return shallow and len(log) * log.action_count <= 2e7
+
+
 class Candidates:
     """Each method fits one kind of model to part of the log. Settings are chosen once, on the whole."""
 
@@ -56,7 +62,11 @@ class Candidates:
     def linear(self, log: Feedback) -> RewardModel:
         if is_narrow(log):
             return PerAction(tuple(self._kernels(self._action_problems(log), 0.0)))
-        return PerAction(tuple(_wide_ridge(log, rows) for rows in log.rows_by_action()))
+        return PerAction(tuple(_wide_ridge(log, rows, 1.0) for rows in log.rows_by_action()))
+
+    def stiff_linear(self, log: Feedback) -> RewardModel:
+        """Wide features have no cheap leave-one-out, so a second penalty competes instead."""
+        return PerAction(tuple(_wide_ridge(log, rows, 50.0) for rows in log.rows_by_action()))
 
     def kernel(self, log: Feedback) -> RewardModel:
         gamma = self._gamma("actions", lambda: self._action_problems(self._sample(self._residuals)))
@@ -108,7 +118,7 @@ class Candidates:
 
 def forest_tries(columns: int) -> int:
     """More than the usual root of the number of columns: in a noisy log, few columns matter."""
-    return int(min(max(np.sqrt(columns), min(columns / 2, 16), min(columns, 2)), 100))
+    return int(min(max(np.sqrt(columns), min(columns / 2, 16), min(columns, 2)), 40))
 
 
 def _rewarded(log: Feedback) -> tuple[Ints, Floats]:
@@ -117,5 +127,5 @@ def _rewarded(log: Feedback) -> tuple[Ints, Floats]:
     return rows, weights[rows] / weights[rows].mean()
 
 
-def _wide_ridge(log: Feedback, rows: Ints) -> Scorer:
-    return ridge(log.features[rows], log.rewards[rows], 1.0) if len(rows) > 1 else Constant(0.0)
+def _wide_ridge(log: Feedback, rows: Ints, penalty: float) -> Scorer:
+    return ridge(log.features[rows], log.rewards[rows], penalty) if len(rows) > 1 else Constant(0.0)

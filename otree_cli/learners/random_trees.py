@@ -14,6 +14,8 @@ from otree_cli.arrays import Floats, Ints, Matrix, is_dense
 from otree_cli.compiling import inlined, kernel, vector_kernel
 from otree_cli.learners.trees import NO_INTS, Trees
 
+Compressed = tuple[Ints, Ints, Floats]
+"""The pointers, indices and values of a sparse matrix."""
 _WIDE = 200
 """Past this many columns, a sparse matrix offers only columns that have a cell in the node."""
 
@@ -23,19 +25,19 @@ class Grower:
     """Rows to grow trees on, in the layout that is quickest to scan. Positions count from 0 within it."""
 
     by_column: Floats
-    indptr: Ints
-    indices: Ints
-    data: Floats
+    sparse_rows: Compressed
+    sparse_columns: Compressed
     size: int
     columns: int
 
     @classmethod
     def of(cls, features: Matrix, rows: Ints) -> "Grower":
-        columns = features.shape[1]
         if is_dense(features):
-            return cls(_by_column(features, rows), NO_INTS, NO_INTS, np.zeros(0), len(rows), columns)
+            nothing = (NO_INTS, NO_INTS, np.zeros(0))
+            return cls(_by_column(features, rows), nothing, nothing, len(rows), features.shape[1])
         part = features[rows]
-        return cls(np.zeros((0, 0), np.float32), part.indptr, part.indices, part.data, len(rows), columns)
+        by_row, by_column = ((form.indptr, form.indices, form.data) for form in (part, part.tocsc()))
+        return cls(np.zeros((0, 0), np.float32), by_row, by_column, len(rows), features.shape[1])
 
     def grow(
         self,
@@ -56,9 +58,9 @@ class Grower:
         classes as `outputs`, leaves hold class shares. `positions` picks the rows to use.
         """
         order = np.arange(self.size, dtype=np.int32) if positions is None else positions.astype(np.int32)
-        tries = tries or min(100, math.ceil(math.sqrt(self.columns)))
+        tries = tries or min(40, math.ceil(math.sqrt(self.columns)))
         classes = np.zeros(self.size, np.int32) if outputs is None else outputs.astype(np.int32)
-        matrix = (self.by_column, self.indptr, self.indices, self.data, self.columns)
+        matrix = (self.by_column, self.sparse_rows, self.sparse_columns, self.columns)
         stats = (
             classes[order],
             (weights * targets)[order].astype(np.float32),
@@ -107,9 +109,8 @@ def _extremes(cells: Floats, slot: Any, first: Any, last: Any) -> tuple[Any, Any
 @vector_kernel
 def _grow(
     by_column: Floats,
-    indptr: Ints,
-    indices: Ints,
-    data: Floats,
+    sparse_rows: Compressed,
+    sparse_columns: Compressed,
     columns: int,
     order: Ints,
     classes: Ints,
@@ -122,7 +123,9 @@ def _grow(
     seed: int,
 ) -> tuple[Ints, Floats, Ints, Ints, Floats]:
     """`classes`, `sums` and `weights` run parallel to `order`, and are rearranged with it."""
+    (indptr, indices, data), (column_starts, column_rows, column_data) = sparse_rows, sparse_columns
     size, sparse = len(order), len(indptr) > 0
+    places = np.full(len(indptr), -1, np.int32)  # Where each sparse row stands in `order`.
     wide = sparse and columns > _WIDE
     feature, child = np.empty(2 * (size // leaf + 1), np.int32), np.empty(2 * (size // leaf + 1), np.int32)
     threshold = np.zeros(len(feature), np.float32)
@@ -134,6 +137,8 @@ def _grow(
     while len(pending) > 0:
         node, start, stop, depth = pending.pop()
         first, last, count = np.uint64(start), np.uint64(stop), stop - start
+        for at in range(first, last if sparse else first):
+            places[order[at]] = at
         weight, kinds, mixed = 0.0, 0, False
         for at in range(first, last):
             if seen_at[classes[at]] != node:
@@ -159,7 +164,14 @@ def _grow(
                 deck[top], deck[pick] = deck[pick], deck[top]
                 column = deck[top]
             drawn += 1
-            if sparse:
+            if sparse and column_starts[column + 1] - column_starts[column] < 10 * count:
+                for at in range(first, last):
+                    cells[np.uint64(slot), at] = 0
+                for cell in range(column_starts[column], column_starts[column + 1]):
+                    place = places[column_rows[cell]]
+                    if start <= place < stop and order[place] == column_rows[cell]:
+                        cells[slot, place] = column_data[cell]
+            elif sparse:  # A small node looks its rows up, rather than read a long column.
                 for at in range(first, last):
                     cells[slot, at] = _sparse_cell(indptr, indices, data, order[at], column)
             else:

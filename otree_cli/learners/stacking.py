@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from otree_cli.arrays import Floats, Ints
 from otree_cli.learners import kernel
-from otree_cli.learners.candidates import Candidates, is_narrow
+from otree_cli.learners.candidates import Candidates, is_narrow, suits_forests
 from otree_cli.learners.ensembles import Boosting
 from otree_cli.learners.feedback import Feedback, folds
 from otree_cli.learners.linear import ridge
@@ -183,7 +183,7 @@ def cross_fit_rewards(log: Feedback, random: Random) -> Floats:
     with one_thread_each():
         stack = Stack(log, random, 3)
         stack.add("linear", stack.candidates.linear)
-        if len(log) * log.action_count <= 1e7:
+        if suits_forests(log):
             stack.add("forest", stack.candidates.small_forest)
         return np.asarray(np.clip(stack.held_out_rewards(), log.rewards.min(), log.rewards.max()))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from otree_cli.arrays import Floats
-from otree_cli.learners.candidates import is_narrow
+from otree_cli.learners.candidates import is_narrow, suits_forests
 from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.feedback import Feedback
 from otree_cli.learners.stacking import Stack, action_means, one_thread_each
@@ -42,7 +42,9 @@ class AutoPolicy(OfflinePolicy):
         stack = Stack(log, random)
         models = stack.candidates
         stack.add("linear", models.linear)
-        affordable = len(log) * log.action_count <= 2e7  # Every candidate scores every row for every action.
+        if not is_narrow(log):
+            stack.add("stiff linear", models.stiff_linear)
+        affordable = suits_forests(log)
         if affordable:
             stack.add("forest", models.forest)
         if affordable and is_narrow(log):
