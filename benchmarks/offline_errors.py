@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from benchmarks.shared import named_features, report, run_vw
+from benchmarks.shared import named_features, report, run_vw, vw_choices
 from otree_cli.arrays import Floats, Ints
 from otree_cli.experiments.plan import make_plan
 from otree_cli.experiments.runner import Workers, run
@@ -43,7 +43,7 @@ class VowpalWabbit:
             test.write_text("".join(f"| {features}\n" for features in self._features(X)))
             run_vw(f"--cb {self._count} {self.arguments} -c -d", log, "-f", model)
             run_vw("-t -d", test, "-i", model, "-p", chosen)
-            return np.loadtxt(chosen, np.intp, ndmin=1) - 1
+            return vw_choices(chosen)
 
     def _features(self, X: Floats) -> list[str]:
         return list(named_features(as_rows((X - self._centre) / self._scale)))

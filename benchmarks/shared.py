@@ -67,6 +67,11 @@ def run_vw(arguments: str, *paths: str | Path) -> None:
     workspace.finish()
 
 
+def vw_choices(path: Path, *, legacy: bool = False) -> Ints:
+    """The actions that `--cb` chose, from 0. Only its legacy mode prints them from 1, as labels are."""
+    return np.loadtxt(path, np.intp, ndmin=1) - legacy
+
+
 def fastest(work: Callable[[], Any], tries: int = 3) -> float:
     """The least of several timings, in seconds."""
     seconds = []

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.shared import Documents, report
+from benchmarks.shared import Documents, report, vw_choices
 from otree_cli.arrays import Ints
 from otree_cli.seeds import stream
 
@@ -50,7 +50,7 @@ def race(log: Path, rows: int, count: int) -> list[str]:
     (folder / "test.vw").write_text("".join(test.vw_lines(labelled=False)))
 
     def error(chosen: Ints) -> str:
-        return f"{(chosen != test.labels + 1).mean():.3f}"
+        return f"{(chosen != test.labels).mean():.3f}"
 
     ours, _ = fit(log)
     measure(*OTREE, "predict", folder / "policy", folder / "test.vw", "--out", folder / "ours.csv", tries=1)
@@ -62,9 +62,9 @@ def race(log: Path, rows: int, count: int) -> list[str]:
         measure(
             *PEER, "-t", "-i", folder / "model", "-d", folder / "test.vw", "-p", folder / "theirs", tries=1
         )
-        peers.append((seconds, error(np.loadtxt(folder / "theirs"))))
+        peers.append((seconds, error(vw_choices(folder / "theirs", legacy=bool(mode)))))
     theirs = min(seconds for seconds, _ in peers)
-    errors = [error(np.loadtxt(folder / "ours.csv", skiprows=1)), min(error for _, error in peers)]
+    errors = [error(np.loadtxt(folder / "ours.csv", skiprows=1) - 1), min(error for _, error in peers)]
     return [f"{count:,}", f"{rows:,}", f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}", *errors]
 
 
