@@ -19,8 +19,12 @@ from otree_cli.policies.online import as_rows
 from otree_cli.reports.listener import Listener
 from otree_cli.reports.results import Results, errors
 
-SETTINGS = [f"--cb_type {kind} -l {rate}" for kind in ("mtr", "ips", "dr") for rate in (0.1, 0.5)]
-SETTINGS += [f"--cb_type mtr --passes 5 --holdout_off -l {rate}" for rate in (0.1, 0.5)]
+SETTINGS = [
+    *(f"--cb_type {kind}" for kind in ("mtr", "ips", "dr")),
+    *(f"--passes {passes} --holdout_off" for passes in (5, 20)),
+    "--passes 5 --holdout_off -q ::",
+    *(f"--passes 20 --holdout_off -q :: -l {rate}" for rate in (0.1, 0.5, 2)),
+]
 
 
 class VowpalWabbit:
@@ -65,12 +69,16 @@ def main() -> None:
         ]
     )
     best = table.mean(axis=0).argmin()
-    columns = np.column_stack([table[:, best], table.min(axis=1)])
+    columns = np.column_stack([table[:, 0], table[:, best], table.min(axis=1)])
     rows = [
         [name, *(f"{e:.3f}" for e in row)]
         for name, row in zip([*results.datasets, "mean"], [*columns, columns.mean(axis=0)], strict=True)
     ]
-    report("Test error of Vowpal Wabbit", ["data set", SETTINGS[best], "best setting for each set"], rows)
+    report(
+        "Test error of Vowpal Wabbit",
+        ["data set", "its defaults", SETTINGS[best], "best setting for each set"],
+        rows,
+    )
 
 
 if __name__ == "__main__":
