@@ -15,7 +15,7 @@ def seconds(policy: OffsetTree | OffsetForest, rows: int, flip: float) -> float:
     random = stream("growth", rows)
     features, actions = random.normal(size=(rows, 20)), random.randint(4, size=rows)
     rewards = (actions == features[:, :4].argmax(axis=1)) != (random.random_sample(rows) < flip)
-    return fastest(partial(policy.fit, features, actions, rewards), 2)
+    return fastest(partial(policy.fit, features, actions, rewards))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from otree_cli.errors import check_number, check_whole
 from otree_cli.learners.trees import Trees
 
 _WEIGHT, _SUM, _COUNT = range(3)
+_BLOCK, _LARGE = 32, 2048  # Cells in a block, and in the shortest column where bounding blocks pays.
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,10 @@ class PrunedTree:
         weights = np.ones(len(targets)) if weights is None else weights
         stats = np.stack([weights, weights * targets], axis=1).astype(np.float32)
         depth = self.max_depth or len(targets)
-        return _grow(*_sorted_cells(features), stats, table, entropy, self.min_samples_leaf, depth)
+        columns, values, rows = _sorted_cells(features)
+        # NumPy asks for huge pages, which compiled code does not, and they are much quicker to touch.
+        spare = np.empty((max(len(rows), len(stats)) + 1, 3), np.int32)
+        return _grow(columns, values, rows, spare, stats, table, entropy, self.min_samples_leaf, depth)
 
 
 def pessimistic_errors(weight: Floats, errors: Floats, confidence: float) -> Floats:
@@ -79,16 +83,21 @@ def _sorted_cells(features: Matrix) -> tuple[Ints, Floats, Ints]:
         values, rows = np.empty(counts.sum(), np.float32), np.empty(counts.sum(), np.int32)
         for column, stop in zip(block, np.cumsum(counts), strict=True):
             filled = np.flatnonzero(column)
-            bits = column[filled].view(np.int32)
-            keys = np.sort((bits ^ (bits >> 31 & 0x7FFFFFFF)).astype(np.int64) << 32 | filled)
-            rows[stop - len(keys) : stop] = order = keys & 0xFFFFFFFF
-            values[stop - len(keys) : stop] = column[order]
+            keys = _ordered(column[filled].view(np.int32)).astype(np.int64) << 32 | filled
+            keys.sort()
+            rows[stop - len(keys) : stop] = keys & 0xFFFFFFFF
+            values[stop - len(keys) : stop] = _ordered((keys >> 32).astype(np.int32)).view(np.float32)
         return np.repeat(np.arange(len(block), dtype=np.int32), counts), values, rows
     cells = features.tocoo()
     values = cells.data.astype(np.float32)
     ranked = np.lexsort((cells.row, values, cells.col))
     ranked = ranked[values[ranked] != 0]
     return cells.col[ranked].astype(np.int32), values[ranked], cells.row[ranked].astype(np.int32)
+
+
+def _ordered(bits: Ints) -> Ints:
+    """Turn the bits of floats into integers of the same order, or turn them back."""
+    return np.asarray(bits ^ (bits >> 31 & 0x7FFFFFFF))
 
 
 def _tree(feature: Ints, threshold: Floats, child: Ints, values: Floats) -> Trees:
@@ -132,6 +141,18 @@ def _purity(weight: float, total: float, entropy: bool, table: Floats) -> float:
 
 
 @kernel
+def _ceiling(weight: float, total: float, more: float, positive: float, node: Floats, table: Floats) -> float:
+    """No cut within the next `more` weight is purer. Purity is convex, so it peaks at a corner."""
+    highest = -np.inf
+    for corner in range(4):
+        ones, noughts = positive * (corner & 1), (more - positive) * (corner >> 1)
+        left = _purity(weight + ones + noughts, total + ones, True, table)
+        right = _purity(node[_WEIGHT] - weight - ones - noughts, node[_SUM] - total - ones, True, table)
+        highest = max(highest, left + right)
+    return highest
+
+
+@kernel
 def _best_cut(
     values: Floats, rows: Ints, stats: Floats, node: Floats, table: Floats, entropy: bool, least: float
 ) -> tuple[float, float, float]:
@@ -142,7 +163,20 @@ def _best_cut(
         zero_sum -= stats[rows[position], _SUM]
     best, threshold, best_weight, cuts = -np.inf, 0.0, 0.0, 0
     weight, total, previous, position = 0.0, 0.0, -np.inf, 0
+    leap = 0 if entropy and len(rows) >= _LARGE else len(rows)
     while position < len(rows) or zeros > 0:
+        if leap == position < len(rows) - _BLOCK:  # Pass over a block of cells whose cuts cannot win.
+            leap += _BLOCK
+            more, positive, steps, last = 0.0, 0.0, 0, previous
+            for at in range(np.uint64(position), np.uint64(leap)):
+                row = np.uint32(rows[at])
+                more, positive = more + stats[row, _WEIGHT], positive + stats[row, _SUM]
+                steps, last = steps + (values[at] > last), float(values[at])
+            plain = (zeros == 0 or last < 0) and least <= weight <= node[_WEIGHT] - least - more
+            if plain and _ceiling(weight, total, more, positive, node, table) <= best:
+                weight, total, previous = weight + more, total + positive, last
+                position, cuts = leap, cuts + steps
+                continue
         if zeros > 0 and (position == len(rows) or values[position] > 0):
             value, more_weight, more_sum, zeros = 0.0, zero_weight, zero_sum, 0.0
         else:
@@ -216,6 +250,7 @@ def _grow(
     columns: Ints,
     values: Floats,
     rows: Ints,
+    spare: Ints,
     stats: Floats,
     table: Floats,
     entropy: bool,
@@ -226,7 +261,6 @@ def _grow(
     feature, child = np.full(size, -1, np.int32), np.zeros(size, np.int32)
     threshold, totals = np.zeros(size, np.float32), np.zeros((size, 3))
     members, right = np.arange(len(stats), dtype=np.int32), np.zeros(len(stats), np.bool_)
-    spare = np.empty((max(len(rows), len(stats)) + 1, 3), np.int32)
     found = np.zeros((columns[-1] + 1 if len(columns) else 0, 5))
     pending, nodes = [(0, 0, len(stats), 0, len(rows), 0)], 1
     while len(pending) > 0:

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from scipy.special import xlogy
 from sklearn.tree import DecisionTreeRegressor
 
 from otree_cli.learners.ensembles import Boosting, Forest
-from otree_cli.learners.pruned_tree import PrunedTree, pessimistic_errors
+from otree_cli.learners.pruned_tree import PrunedTree, _best_cut, pessimistic_errors
 from otree_cli.learners.students import _nearest
 
 seeds = st.integers(0, 10_000)
@@ -57,6 +58,25 @@ def test_the_root_splits_by_gain_ratio_with_a_charge_for_the_threshold(seed):
     assert PrunedTree().classifier(features, rows, targets > 0, None, 0).feature[0] == plain_split(
         features, targets > 0
     )
+
+
+@given(seeds, st.sampled_from([0.0, 0.05, 1.0]), st.sampled_from([1, 6]))
+def test_passing_over_blocks_of_a_large_column_never_misses_the_best_cut(seed, signal, digits):
+    random = np.random.RandomState(seed)
+    column = (random.normal(size=6000).round(digits) * (random.random_sample(6000) < 0.7)).astype(np.float32)
+    column.sort()
+    weights, labels = random.randint(1, 4, 6000), signal * column + random.normal(size=6000) > 0.3
+    stats = np.column_stack([weights, weights * labels]).astype(np.float32)
+    whole, rows = stats.sum(axis=0, dtype=float), np.flatnonzero(column).astype(np.int32)
+
+    def purity(weight, ones):
+        return (xlogy(ones, ones) + xlogy(weight - ones, weight - ones) - xlogy(weight, weight)) / np.log(2)
+
+    left = stats.cumsum(axis=0, dtype=float)[:-1][np.diff(column) > 0]
+    left = left[(left[:, 0] >= 25) & (left[:, 0] <= whole[0] - 25)]
+    gains = purity(*left.T) + purity(*(whole - left).T) - purity(*whole) - np.log2(len(left))
+    gain, _, weight = _best_cut(column[rows], rows, stats, np.append(whole, 6000), np.zeros(0), True, 25.0)
+    assert (gain, weight) == pytest.approx((gains.max(), left[gains.argmax(), 0]), abs=1e-6)
 
 
 @given(seeds)
