@@ -54,33 +54,29 @@ def _scatter(results: Results) -> Figure:
 
 
 def _name_points(panel: Axes, points: dict[str, tuple[float, float]], top: float) -> None:
-    """Put each name in the first place beside its point where it covers no other point or name."""
+    """Put each name in the nearest place that covers no other point or name, with a line if it is far."""
     height = 0.036 * top
     taken = [(x - height / 3, x + height / 3, y) for x, y in points.values()]
     for name, (x, y) in sorted(points.items(), key=lambda item: item[1]):
         width = 0.017 * top * len(name)
         places = [
             (left, y + up * height)
-            for up in (0, -1, 1, -2, 2)
+            for up in sorted(range(-10, 11), key=abs)
             for left in (x + height / 2, x - height / 2 - width)
         ]
         free = (
             (left, level)
             for left, level in places
             if left > 0
-            and level > height / 2
+            and height / 2 < level < top
             and not any(left < b and a < left + width and abs(level - c) < 0.95 * height for a, b, c in taken)
         )
         left, level = next(free, places[0])
         taken.append((left, left + width, level))
-        panel.text(
-            left if left > x else left + width,
-            level,
-            plain(name),
-            fontsize=7,
-            va="center",
-            ha="left" if left > x else "right",
-        )
+        edge, side = (left, "left") if left > x else (left + width, "right")
+        panel.text(edge, level, plain(name), fontsize=7, va="center", ha=side)
+        if level != y:
+            panel.plot([x, edge], [y, level], color="grey", linewidth=0.4, zorder=1)
 
 
 def _rounds(results: Results) -> Figure:
