@@ -91,7 +91,7 @@ class Judgement:
                 f"No gain was shown: too few rewarded rows match the policy to tell, so {single} is the "
                 "safe choice."
             )
-        return "No verdict is given until the warning above is dealt with."
+        return "No verdict is given until the warning is dealt with."
 
     def facts(self) -> Iterator[str]:
         yield f"Read {self.rows:,} rows with {len([a for a in self.actions if a.rows]):,} actions."
