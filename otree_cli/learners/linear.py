@@ -23,8 +23,9 @@ class Logistic:
     def classifier(
         self, features: Matrix, rows: Ints, labels: Bools, weights: Floats | None, seed: int
     ) -> Linear:
-        scaling = Scaling.of(features[rows])
-        model = _logistic(scaling.apply(features[rows]), labels, weights, self.C)
+        part = features[rows]
+        scaling = Scaling.of(part)
+        model = _logistic(scaling.apply(part), labels, weights, self.C)
         return scaling.undo(model.coef_[0], model.intercept_[0])
 
     def regressor(self, features: Matrix, rows: Ints, targets: Floats, seed: int) -> Linear:

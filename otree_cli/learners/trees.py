@@ -101,7 +101,7 @@ def _walk(
                 while feature[node] >= 0:
                     if len(indptr) == 0:
                         value = dense[row, np.uint32(feature[node])]
-                    else:
+                    else:  # Spelled out, since the grower's `_sparse_cell` is slower here.
                         low, end = indptr[row], indptr[rows[position] + 1]
                         high = end
                         while low < high:

@@ -15,7 +15,6 @@ from otree_cli.compiling import inlined, kernel, vector_kernel
 from otree_cli.data.table import SparseRows
 from otree_cli.online.scaling import Scales
 
-BLOCK_ROWS = 1024
 RUNNING_MEAN = -1.0
 """In place of an offset: use the mean reward so far."""
 _DAMPING = np.float32(0.1)
@@ -31,11 +30,14 @@ class LinearTree:
 
     def decide(self, features: SparseRows) -> Ints:
         played = np.empty(len(features), np.int64)
-        for start in range(0, len(features), BLOCK_ROWS):
-            rows = self.scales.prepare(features, start, start + BLOCK_ROWS)
-            _descend_rows(
-                self.table, self.action_count, rows.indptr, rows.indices, rows.values, played[start:]
-            )
+        for part, block in self.scales.blocks(features):
+            played[part] = self.decide_block(block)
+        return played
+
+    def decide_block(self, block: SparseRows) -> Ints:
+        """For rows that `scales` has prepared."""
+        played = np.empty(len(block), np.int64)
+        _descend_rows(self.table, self.action_count, block.indptr, block.indices, block.values, played)
         return played
 
     def is_sound(self, columns: int) -> bool:

@@ -3,6 +3,7 @@
 The hash and the rules here are part of the policy file format.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ HASH_FACTOR = np.uint32(2654435761)
 BIAS_INDEX, BIAS_VALUE = 2**32 - 1, 0.2
 SCALE_BITS = 18
 _CLIP = np.float32(4)
+_BLOCK_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,12 @@ class Scales:
         state = (self.table, self.progress, np.zeros((0, 4)) if moments is None else moments)
         _prepare(*state, indptr, rows.indices, rows.values, out.indices, out.values)
         return out
+
+    def blocks(self, rows: SparseRows, moments: Floats | None = None) -> Iterator[tuple[slice, SparseRows]]:
+        """Prepared rows, few enough at a time to stay in the cache until they are used."""
+        for start in range(0, len(rows), _BLOCK_ROWS):
+            stop = start + _BLOCK_ROWS
+            yield slice(start, stop), self.prepare(rows, start, stop, moments)
 
     def is_sound(self, columns: int) -> bool:
         shapes: object = (self.table.shape, self.table.dtype, self.progress.shape, self.progress.dtype)

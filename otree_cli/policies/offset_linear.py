@@ -7,12 +7,13 @@ import numpy as np
 
 from otree_cli.arrays import Floats, Ints
 from otree_cli.data.table import SparseRows
-from otree_cli.errors import check_choice, check_number, check_whole
+from otree_cli.errors import check_number, check_whole
 from otree_cli.online import linear_tree
-from otree_cli.online.linear_tree import BLOCK_ROWS, LinearTree
+from otree_cli.online.linear_tree import LinearTree
 from otree_cli.online.scaling import Scales, new_moments
 from otree_cli.policies.checks import check_actions, check_feedback, is_frame
 from otree_cli.policies.contexts import ContextReader
+from otree_cli.policies.offsets import check_offset
 from otree_cli.policies.online import BanditPolicy
 from otree_cli.seeds import Random
 
@@ -70,10 +71,7 @@ class OffsetLinear(BanditPolicy):
     def _check(self) -> None:
         check_whole("bits", self.bits, 4, 28)
         check_number("learning_rate", self.learning_rate, 0, 100, above=True)
-        if isinstance(self.offset, str):
-            check_choice("offset", self.offset, ["mean"])
-        else:
-            check_number("offset", self.offset, 0, 1)
+        check_offset(self.offset, ("mean",))
 
     def _start(self) -> None:
         self._model = LinearTree(len(self.actions_), np.zeros(2 << self.bits, np.float32), Scales.new())
@@ -96,10 +94,7 @@ class OffsetLinear(BanditPolicy):
             self._learn(block, labels[part], _NO_FLOATS, _NO_FLOATS, played[part])
 
     def _blocks(self, rows: SparseRows) -> Iterator[tuple[slice, SparseRows]]:
-        """Scaled rows, few enough at a time to stay in the cache until they are learned from."""
-        for start in range(0, len(rows), BLOCK_ROWS):
-            stop = start + BLOCK_ROWS
-            yield slice(start, stop), self._model.scales.prepare(rows, start, stop, self._moments)
+        return self._model.scales.blocks(rows, self._moments)
 
     def _learn(
         self, block: SparseRows, actions: Ints, rewards: Floats, propensities: Floats, played: Ints

@@ -12,11 +12,11 @@ from otree_cli.data.hashing import Fingerprint, HashEncoder
 from otree_cli.data.log import Log, no_usable_rows, read_feedback
 from otree_cli.data.spelling import sorted_labels
 from otree_cli.data.table import Table
-from otree_cli.errors import InputError, check_whole, listing
+from otree_cli.errors import InputError, check_whole
 from otree_cli.reports.judgement import Judgement
 from otree_cli.reports.listener import Listener
 from otree_cli.workflows.memory import read_whole
-from otree_cli.workflows.options import Input, LogOptions, match_labels
+from otree_cli.workflows.options import Input, LogOptions, match_labels, unlogged_actions
 from otree_cli.workflows.policy import Policy, decide, load_policy, prices_for
 from otree_cli.workflows.prepared import choose_features, leak_cautions, leaking_columns, prepare
 from otree_cli.workflows.verdict import TRAINING_LOG
@@ -122,13 +122,8 @@ def _read_decisions(table: Table, name: str) -> Categories:
 
 def _common_actions(log: Log, choices: Categories, source: str) -> tuple[Log, Ints]:
     """Number the logged and the chosen actions alike."""
-    logged, positions = log.actions.names, match_labels(choices.names, log.actions.names)
-    if max(positions) < 0:
-        raise InputError(
-            f"{source} logs none of the chosen actions: it has {listing(logged)}, not "
-            f"{listing(choices.names)}."
-        )
-    used = zip(choices.names, positions, choices.counts(), strict=True)
-    names = sorted_labels([*logged, *(name for name, position, count in used if position < 0 < count)])
+    logged, counts = log.actions.names, dict(zip(choices.names, choices.counts(), strict=True))
+    unlogged = [name for name in unlogged_actions(choices.names, logged, source) if counts[name]]
+    names = sorted_labels([*logged, *unlogged])
     actions = Categories(names, np.array(match_labels(logged, names))[log.actions.codes])
     return replace(log, actions=actions), np.array(match_labels(choices.names, names))[choices.codes]

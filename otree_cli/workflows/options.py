@@ -15,7 +15,7 @@ from otree_cli.data.reading import new_dialect, read_chunks
 from otree_cli.data.spelling import label_key, tidy
 from otree_cli.data.table import Dialect, Table, from_frame
 from otree_cli.data.text import check_file
-from otree_cli.errors import InputError, check_number, suggestion
+from otree_cli.errors import InputError, check_number, listing, suggestion
 from otree_cli.policies.checks import is_frame
 
 
@@ -57,6 +57,11 @@ class LogOptions:
     @property
     def selection(self) -> Selection:
         return Selection(self.features, self.drop, self.text)
+
+    def clipped(self, propensities: Floats) -> tuple[Floats, int]:
+        """The propensities raised to `clip`, and how many were."""
+        floor = self.clip or 0
+        return np.maximum(propensities, floor), int((propensities < floor).sum())
 
     def prices(self, actions: Sequence[str]) -> Floats:
         prices = np.zeros(len(actions))
@@ -117,3 +122,13 @@ def match_labels(labels: Sequence[str], known: Sequence[str]) -> list[int]:
         return [exact[label] for label in labels]
     loose = {label_key(name): position for position, name in enumerate(known)}
     return [exact.get(label, loose.get(label_key(label), -1)) for label in labels]
+
+
+def unlogged_actions(chosen: Sequence[str], logged: Sequence[str], source: str) -> list[str]:
+    """The chosen actions that a log never shows. If that is all of them, the log cannot judge the choices."""
+    positions = match_labels(chosen, logged)
+    if max(positions) < 0:
+        raise InputError(
+            f"{source} logs none of the chosen actions: it has {listing(logged)}, not {listing(chosen)}."
+        )
+    return [name for name, position in zip(chosen, positions, strict=True) if position < 0]

@@ -98,8 +98,8 @@ def prepare(log: Log, roles: Roles, prices: Floats, options: LogOptions, dropped
         )
     elif roles.rule:
         propensities = fixed_propensities(roles.rule, counts)[log.actions.codes]
-    clipped = int((propensities < (options.clip or 0)).sum())
-    log = replace(log, propensities=np.maximum(propensities, options.clip or 0))
+    propensities, clipped = options.clipped(propensities)
+    log = replace(log, propensities=propensities)
     cautions = reading_cautions(dropped, clipped, options.clip, roles)
     return Prepared(log, order, roles, prices, matrix, cautions, seed)
 

@@ -14,13 +14,13 @@ from otree_cli.data.log import Log, no_usable_rows, read_feedback
 from otree_cli.data.reading import read_ahead
 from otree_cli.data.spelling import sorted_labels
 from otree_cli.data.table import Dialect, SparseRows, Table
-from otree_cli.errors import InputError, listing
-from otree_cli.online.linear_tree import BLOCK_ROWS, predict_rewards
+from otree_cli.errors import InputError
+from otree_cli.online.linear_tree import predict_rewards
 from otree_cli.policies.offset_linear import OffsetLinear
 from otree_cli.policies.online import kernel_rows
 from otree_cli.reports.judgement import Caution, Judgement
 from otree_cli.reports.listener import Listener
-from otree_cli.workflows.options import Input, LogOptions, match_labels
+from otree_cli.workflows.options import Input, LogOptions, match_labels, unlogged_actions
 from otree_cli.workflows.policy import Policy, prices_for, read_numbers_quickly
 from otree_cli.workflows.prepared import choose_features, fixed_propensities, leak_cautions
 from otree_cli.workflows.survey import Survey
@@ -74,10 +74,10 @@ def _fit(algo: str, learner: OffsetLinear, stream: "_Stream") -> tuple[Policy, J
 def _evaluate(policy: Policy, stream: "_Stream") -> Judgement:
     positions = np.array(match_labels(policy.actions, stream.actions))
     for log, rows in stream.chunks():
-        chosen = positions[policy.model.decide(rows)]
-        for start in range(0, len(log), BLOCK_ROWS):
-            block = policy.model.scales.prepare(rows, start, start + BLOCK_ROWS)
-            stream.model_rewards(log, slice(start, start + BLOCK_ROWS), block, chosen)
+        chosen = np.empty(len(log), np.int64)
+        for part, block in policy.model.scales.blocks(rows):
+            chosen[part] = positions[policy.model.decide_block(block)]
+            stream.model_rewards(log, part, block, chosen)
         stream.judge(log, chosen)
     cautions = [TRAINING_LOG] * policy.fingerprint.recurs_in(stream.fingerprint) + stream.cautions()
     method = "The reward model and the single action are chosen on the rows before each row."
@@ -123,18 +123,7 @@ class _Stream:
         self.trusted = options.features is not None or bool(policy and policy.trusted)
         survey = self._survey(head, hopeful)
         known = list(survey.counts)
-        unlogged = (
-            []
-            if policy is None
-            else [
-                a for a, n in zip(policy.actions, match_labels(policy.actions, known), strict=True) if n < 0
-            ]
-        )
-        if policy and len(unlogged) == len(policy.actions):
-            raise InputError(
-                f"{head.source} logs none of the chosen actions: it has {listing(known)}, not "
-                f"{listing(unlogged)}."
-            )
+        unlogged = unlogged_actions(policy.actions, known, head.source) if policy else []
         self.actions = sorted_labels([*known, *unlogged])
         self._counts = np.array([survey.counts[action] for action in self.actions])
         self.prices, self._limits = prices_for(policy, options, self.actions), (survey.low, survey.high)
@@ -217,13 +206,9 @@ class _Stream:
             if self.roles.rule
             else log.propensities
         )
-        self._clipped += int((chances < (self._options.clip or 0)).sum())
-        return Log(
-            log.features,
-            Categories(self.actions, actions),
-            log.rewards,
-            np.maximum(chances, self._options.clip or 0),
-        )
+        chances, clipped = self._options.clipped(chances)
+        self._clipped += clipped
+        return Log(log.features, Categories(self.actions, actions), log.rewards, chances)
 
     def _survey(self, head: Table, hopeful: bool) -> Survey:
         options, needs_counts = self._options, self.roles.rule == "frequency"

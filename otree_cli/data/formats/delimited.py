@@ -110,7 +110,7 @@ def _plain_columns(block: Block, separator: str, layout: Layout, dialect: Dialec
     """Parse a block in compiled code, or give nothing if any row needs the careful way."""
     if not dialect.plain_numbers or separator == _SPACE or b'"' in block.data or not block.data.strip():
         return {}
-    if dialect.comma_seen or dialect.decimal == ",":
+    if dialect.has_decimal_comma:
         return {}
     kinds = [np.float64 if name in dialect.plain_numbers else object for name in layout.names]
     record = np.dtype([(f"f{number}", kind) for number, kind in enumerate(kinds)])
