@@ -64,8 +64,9 @@ def simulate(
 
     Example: otree simulate pendigits --out log.csv
     """
+    from otree_cli.data.dataset import Dataset
     from otree_cli.data.features import Selection
-    from otree_cli.simulation.sources import load_source
+    from otree_cli.simulation.sources import display_name, load_source
     from otree_cli.workflows.simulating import write_simulated_log
 
     check_destination(out, Path(dataset))
@@ -76,8 +77,8 @@ def simulate(
         selection=Selection(None, split(drop) or (), split(text) or ()),
         decimal=decimal,
     )
-    for column, why in getattr(source, "left_out", {}).items():
-        Terminal().notice(f"Left out {column!r} ({why}).")
+    if isinstance(source, Dataset):
+        Terminal().notice(f"{display_name(dataset)}: {'; '.join(source.notices())}.")
     rows = write_simulated_log(source, out, logging, rewards, seed, raw, Terminal())
     say(f"Wrote {rows:,} rows to {out}", err=True)
 

@@ -24,17 +24,21 @@ class Dataset:
         return len(self.features)
 
     def notices(self) -> list[str]:
-        """What was done with the columns."""
-        columns = self.features.columns.values()
+        """How the columns were read."""
         notices = [f"the label is {self.label_column!r}, with {len(self.labels.names):,} classes"]
         if self.left_out:
             notices.append("left out " + listing(f"{name!r} ({why})" for name, why in self.left_out.items()))
+        if similar := similar_labels(self.labels.names):
+            notices.append(f"the labels {similar}")
+        return notices
+
+    def encoding_notices(self) -> list[str]:
+        """How they are turned into numbers for a learner."""
+        columns, notices = self.features.columns.values(), []
         if texts := sum(isinstance(column, Categories) for column in columns):
             notices.append(f"{texts} text column(s) are one-hot encoded")
         if gaps := sum(np.isnan(column).any() for column in columns if not isinstance(column, Categories)):
             notices.append(f"missing numbers in {gaps} column(s) become the training median, with a flag")
-        if similar := similar_labels(self.labels.names):
-            notices.append(f"the labels {similar}")
         return notices
 
     def checksum(self) -> str:

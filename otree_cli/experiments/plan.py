@@ -153,7 +153,7 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
     )
     if isinstance(source, Dataset):
         if spec.path or not is_named(where):
-            listener.notice(f"{name}: {'; '.join(source.notices())}.")
+            listener.notice(f"{name}: {'; '.join(source.notices() + source.encoding_notices())}.")
         if (
             online
             and (rows := source.features.sparse) is not None

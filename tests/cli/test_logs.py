@@ -240,6 +240,13 @@ def test_simulate_writes_no_label_and_raises_no_warning(otree):
     assert codes(otree(FIT)) == set()
 
 
+def test_simulate_names_the_label_and_warns_of_labels_spelled_alike(otree):
+    Path("set.csv").write_text("size,same,kind\n" + "1,0,old\n2,0,young\n" * 10 + "1,0,OLD\n")
+    notes = otree("simulate set.csv --out log.csv").stderr
+    assert "the label is 'kind', with 3 classes; left out 'same' (constant)" in notes
+    assert "'OLD' and 'old' count as different" in notes
+
+
 def test_vowpal_wabbit_text_goes_through_all_commands_without_heavy_imports(otree):
     Path("words.svm").write_text("".join(f"{n % 3 + 1} {n % 3 + 1}:1 {n % 7 + 9}:0.5\n" for n in range(900)))
     otree("simulate words.svm --out log.vw")
