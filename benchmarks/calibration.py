@@ -9,8 +9,8 @@ from joblib import Parallel, delayed
 
 import otree_cli
 from benchmarks.shared import report
-from otree_cli.arrays import Floats
-from otree_cli.seeds import Random, stream
+from otree_cli.core.arrays import Floats
+from otree_cli.core.seeds import Random, stream
 
 ESTIMATORS = ("ips", "snips", "dr", "dm")
 LOGGING = {"uniform": np.full(3, 1 / 3), "skewed": np.array([0.7, 0.2, 0.1])}

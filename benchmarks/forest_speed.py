@@ -12,20 +12,21 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.shared import fastest, report
 from otree_cli import AutoPolicy, OffsetForest, PerActionRegression
-from otree_cli.arrays import Matrix
-from otree_cli.data.catalogue import BUNDLED
-from otree_cli.data.encoding import fit_encoder
-from otree_cli.learners.feedback import Feedback
-from otree_cli.seeds import stream
+from otree_cli.core.arrays import Matrix
+from otree_cli.core.log import Log
+from otree_cli.core.seeds import stream
+from otree_cli.features.encoding import fit_encoder
+from otree_cli.simulation.catalogue import BUNDLED
 from otree_cli.simulation.logging import Binary, Uniform, simulate_log
-from otree_cli.simulation.sources import as_world, load_source
+from otree_cli.simulation.sources import as_environment, load_source
 
 
-def split(name: str) -> tuple[Feedback, Matrix]:
+def split(name: str) -> tuple[Log, Matrix]:
     random = stream("forest", name)
-    world = as_world(load_source(name), random)
+    environment = as_environment(load_source(name), random)
     test, train = (
-        world.take(rows) for rows in np.split(random.permutation(len(world)), [round(len(world) / 3)])
+        environment.take(rows)
+        for rows in np.split(random.permutation(len(environment)), [round(len(environment) / 3)])
     )
     encoder = fit_encoder(train.features)
     return simulate_log(train, encoder.encode(train.features), Uniform(), Binary(), random), encoder.encode(
@@ -33,7 +34,7 @@ def split(name: str) -> tuple[Feedback, Matrix]:
     )
 
 
-def fit_and_predict(policy: Any, problems: list[tuple[Feedback, Matrix]]) -> None:
+def fit_and_predict(policy: Any, problems: list[tuple[Log, Matrix]]) -> None:
     for log, contexts in problems:
         policy.fit(log.features, log.actions, log.rewards, log.propensities).predict(contexts)
 

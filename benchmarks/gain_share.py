@@ -10,10 +10,10 @@ from sklearn.linear_model import Ridge
 
 from benchmarks.shared import report
 from otree_cli import AutoPolicy, OffsetForest, PerActionRegression
-from otree_cli.data.encoding import fit_encoder
-from otree_cli.seeds import stream
+from otree_cli.core.seeds import stream
+from otree_cli.features.encoding import fit_encoder
 from otree_cli.simulation.logging import LOGGING, REWARDS, simulate_log
-from otree_cli.simulation.sources import as_world, load_source
+from otree_cli.simulation.sources import as_environment, load_source
 
 REPEATS = 5
 LOGS = [
@@ -33,12 +33,14 @@ POLICIES = {
 
 def shares(problem: str, logging: str, rewards: str, repeat: int) -> list[float]:
     random = stream("share", problem, repeat)
-    world = as_world(load_source(problem), random)
-    features = fit_encoder(world.features).encode(world.features)
-    train, test = np.split(np.arange(len(world)), [30_000])
+    environment = as_environment(load_source(problem), random)
+    features = fit_encoder(environment.features).encode(environment.features)
+    train, test = np.split(np.arange(len(environment)), [30_000])
     log, fresh = (
-        simulate_log(world.take(train), features[train], LOGGING[logging](), REWARDS[rewards](), random),
-        world.take(test),
+        simulate_log(
+            environment.take(train), features[train], LOGGING[logging](), REWARDS[rewards](), random
+        ),
+        environment.take(test),
     )
     assert fresh.means is not None
     single, optimal = fresh.means.mean(axis=0).max(), fresh.means.max(axis=1).mean()

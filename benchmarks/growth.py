@@ -7,7 +7,7 @@ from functools import partial
 
 from benchmarks.shared import fastest, report
 from otree_cli import OffsetForest, OffsetTree
-from otree_cli.seeds import stream
+from otree_cli.core.seeds import stream
 
 
 def seconds(policy: OffsetTree | OffsetForest, rows: int, flip: float) -> float:

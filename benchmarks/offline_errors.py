@@ -10,13 +10,13 @@ from typing import Self
 import numpy as np
 
 from benchmarks.shared import named_features, report, run_vw, vw_choices
-from otree_cli.arrays import Floats, Ints
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.listener import Listener
+from otree_cli.core.rows import as_rows
+from otree_cli.experiments.packaged import packaged_config
 from otree_cli.experiments.plan import make_plan
 from otree_cli.experiments.runner import Workers, run
-from otree_cli.experiments.shipped import shipped_config
 from otree_cli.experiments.yaml_file import Document, read_yaml
-from otree_cli.policies.online import as_rows
-from otree_cli.reports.listener import Listener
 from otree_cli.reports.results import Results, errors
 
 SETTINGS = [
@@ -54,7 +54,7 @@ class VowpalWabbit:
 
 
 def main() -> None:
-    config = read_yaml(shipped_config("uci")).content
+    config = read_yaml(packaged_config("uci")).content
     config["algorithms"] = [
         {"name": "benchmarks.offline_errors:VowpalWabbit", "sweep": {"arguments": SETTINGS}}
     ]

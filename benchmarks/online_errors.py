@@ -13,8 +13,8 @@ import numpy as np
 
 from benchmarks.shared import named_features, report, run_vw
 from otree_cli import Banditron, OffsetLinear
-from otree_cli.data.table import SparseRows
-from otree_cli.seeds import stream
+from otree_cli.core.rows import SparseRows
+from otree_cli.core.seeds import stream
 from otree_cli.simulation.sources import as_stream, display_name, load_source
 
 EXPLORATION = ("--epsilon 0", "--epsilon 0.02", "--squarecb --gamma_scale 1000")

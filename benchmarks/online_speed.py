@@ -13,8 +13,8 @@ from scipy.sparse import csr_matrix
 
 from benchmarks.shared import VOCABULARY, WORDS, Documents, fastest, report, run_vw
 from otree_cli import OffsetLinear
+from otree_cli.core.seeds import stream
 from otree_cli.reports.canvas import legend, panels, render, style
-from otree_cli.seeds import stream
 
 COMPARED = {4: 200_000, 64: 100_000, 1024: 20_000}
 

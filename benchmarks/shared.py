@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.arrays import Floats, Ints
-from otree_cli.data.table import SparseRows
-from otree_cli.reports.sheet import Sheet, markdown
-from otree_cli.seeds import Random, stream
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.rows import SparseRows
+from otree_cli.core.seeds import Random, stream
+from otree_cli.reports.text_table import TextTable, markdown
 
 VOCABULARY, WORDS = 50_000, 75
 
@@ -83,4 +83,4 @@ def fastest(work: Callable[[], Any], tries: int = 3) -> float:
 
 
 def report(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    print(markdown(Sheet(title, header, rows)), flush=True)
+    print(markdown(TextTable(title, header, rows)), flush=True)

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.shared import Documents, report, vw_choices
-from otree_cli.arrays import Ints
-from otree_cli.seeds import stream
+from otree_cli.core.arrays import Ints
+from otree_cli.core.seeds import stream
 
 OTREE = [sys.executable, "-m", "otree_cli"]
 PEER = [sys.executable, "-m", "vowpalwabbit", "--quiet"]

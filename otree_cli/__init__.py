@@ -8,20 +8,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from otree_cli.errors import InputError
-    from otree_cli.policies.argmax import ArgmaxRegression, PerActionRegression
-    from otree_cli.policies.auto import AutoPolicy
-    from otree_cli.policies.banditron import Banditron
-    from otree_cli.policies.dr import DoublyRobust
-    from otree_cli.policies.iw import ImportanceWeighting
-    from otree_cli.policies.offset import OffsetTree
-    from otree_cli.policies.offset_forest import OffsetForest
-    from otree_cli.policies.offset_linear import OffsetLinear
-    from otree_cli.policies.offset_perceptron import AgnosticOffsetTree, RealizableOffsetTree
-    from otree_cli.policies.perceptron import Perceptron
-    from otree_cli.workflows.evaluation import evaluate
-    from otree_cli.workflows.fitting import fit
-    from otree_cli.workflows.policy import load_policy
+    from otree_cli.algorithms.argmax import ArgmaxRegression, PerActionRegression
+    from otree_cli.algorithms.auto import AutoPolicy
+    from otree_cli.algorithms.banditron import Banditron
+    from otree_cli.algorithms.dr import DoublyRobust
+    from otree_cli.algorithms.iw import ImportanceWeighting
+    from otree_cli.algorithms.offset import OffsetTree
+    from otree_cli.algorithms.offset_forest import OffsetForest
+    from otree_cli.algorithms.offset_linear import OffsetLinear
+    from otree_cli.algorithms.offset_perceptron import AgnosticOffsetTree, RealizableOffsetTree
+    from otree_cli.algorithms.perceptron import Perceptron
+    from otree_cli.api.evaluation import evaluate
+    from otree_cli.api.fitting import fit
+    from otree_cli.api.policy import load_policy
+    from otree_cli.core.errors import InputError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -43,17 +43,17 @@ __all__ = [
     "load_policy",
 ]
 _HOMES = {
-    "InputError": "errors",
-    "evaluate": "workflows.evaluation",
-    "fit": "workflows.fitting",
-    "load_policy": "workflows.policy",
+    "InputError": "core.errors",
+    "evaluate": "api.evaluation",
+    "fit": "api.fitting",
+    "load_policy": "api.policy",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"otree_cli.{_HOMES[name]}"), name)
-    for algorithm in importlib.import_module("otree_cli.policies.registry").ALGORITHMS.values():
+    for algorithm in importlib.import_module("otree_cli.algorithms.registry").ALGORITHMS.values():
         if algorithm.path.endswith(f":{name}"):
             return algorithm.load()
     raise AttributeError(f"module 'otree_cli' has no attribute {name!r}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from otree_cli.policies import offset
+from otree_cli.algorithms import offset
 
 ROOT = Path(__file__).parents[1]
 

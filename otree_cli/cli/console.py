@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import typer
 
-from otree_cli.errors import InputError
-from otree_cli.reports.listener import Listener
-from otree_cli.reports.text import printable
+from otree_cli.core.errors import InputError
+from otree_cli.core.listener import Listener
+from otree_cli.core.printable import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from otree_cli.reports.sheet import Sheet
+    from otree_cli.reports.text_table import TextTable
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -35,13 +35,13 @@ def paragraph(message: str) -> None:
         say(line)
 
 
-def show_sheets(sheets: Iterable["Sheet"]) -> None:
+def show_tables(tables: Iterable["TextTable"]) -> None:
     from rich.console import Console
 
-    from otree_cli.reports.sheet import WIDTH, show
+    from otree_cli.reports.text_table import WIDTH, show
 
-    for sheet in sheets:
-        show(sheet, Console(width=WIDTH, highlight=False))
+    for text_table in tables:
+        show(text_table, Console(width=WIDTH, highlight=False))
 
 
 def split(names: str | None) -> list[str] | None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from otree_cli.cli.console import FAILED, Terminal, paragraph, say, show_sheets, split
+from otree_cli.cli.console import FAILED, Terminal, paragraph, say, show_tables, split
 
 if TYPE_CHECKING:
     from otree_cli.experiments.plan import Plan
@@ -105,7 +105,7 @@ def reproduce(
             report = reproduction.write(
                 out or Path("results"), rcv1, split(only), Workers(jobs), terminal, force=force
             )
-    show_sheets([report.summary()])
+    show_tables([report.summary()])
     _fail_on(report.problems)
     paragraph(
         f"The results in {report.folder} still hold." if check else f"Wrote {report.folder / 'README.md'}"
@@ -118,7 +118,7 @@ def _run(plan: "Plan", out: Path | None, force: bool, jobs: int | None, schedule
     out = out or Path("results", plan.config.name)
     with Terminal() as terminal:
         finished = run_into(out, plan, Workers(jobs, scheduler), terminal, force=force)
-    show_sheets(finished.sheets())
+    show_tables(finished.tables())
     if finished.results.runs:
         paragraph(plan.config.note)
         say(f"Wrote {out}", err=True)

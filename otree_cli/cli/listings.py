@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from otree_cli.cli.console import say, show_sheets
-from otree_cli.data import catalogue
-from otree_cli.errors import InputError, check_choice
-from otree_cli.policies.registry import ALGORITHMS
+from otree_cli.algorithms.registry import ALGORITHMS
+from otree_cli.cli.console import say, show_tables
+from otree_cli.core.errors import InputError, check_choice
+from otree_cli.simulation import catalogue
 
 
 def algos() -> None:
@@ -15,11 +15,11 @@ def algos() -> None:
 
     Example: otree algos
     """
-    from otree_cli.reports.sheet import Sheet
+    from otree_cli.reports.text_table import TextTable
 
     rows = [[name, algorithm.abilities, algorithm.about] for name, algorithm in ALGORITHMS.items()]
     caption = "Base learners: tree, logistic, forest, boosting, or a scikit-learn dotted path."
-    show_sheets([Sheet("Algorithms", ["name", "works", "what it is"], rows, caption=caption, labels=3)])
+    show_tables([TextTable("Algorithms", ["name", "works", "what it is"], rows, caption=caption, labels=3)])
 
 
 def datasets(
@@ -40,8 +40,8 @@ def datasets(
     elif name in catalogue.BUNDLED or name in catalogue.GENERATED:
         say(f"{name} comes with otree, and needs no download.")
     else:
-        from otree_cli.data import remote
-        from otree_cli.data.features import Selection
+        from otree_cli.features.selection import Selection
+        from otree_cli.simulation import remote
 
         if name.startswith(catalogue.OPENML):
             dataset = remote.load_openml(name.removeprefix(catalogue.OPENML), None, Selection())
@@ -52,7 +52,7 @@ def datasets(
 
 
 def _list() -> None:
-    from otree_cli.reports.sheet import Sheet
+    from otree_cli.reports.text_table import TextTable
 
     cached = "cached" if catalogue.rcv1_is_cached() else "to fetch"
     groups = {"bundled": catalogue.BUNDLED, "made": catalogue.GENERATED, cached: catalogue.DOWNLOADED}
@@ -69,9 +69,9 @@ def _list() -> None:
         for name, entry in entries.items()
     ]
     caption = "A labelled file's path, or openml:ID, works wherever a name does."
-    show_sheets(
+    show_tables(
         [
-            Sheet(
+            TextTable(
                 "Data sets",
                 ["name", "source", "about", "rows", "width", "k"],
                 rows,

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from otree_cli.cli.console import Terminal, paragraph, say, show_sheets, split
-from otree_cli.errors import InputError, check_choice
-from otree_cli.files import check_destination, write_bytes
+from otree_cli.cli.console import Terminal, paragraph, say, show_tables, split
+from otree_cli.core.errors import InputError, check_choice
+from otree_cli.io.files import check_destination, write_bytes
 
 if TYPE_CHECKING:
+    from otree_cli.api.options import LogOptions
     from otree_cli.reports.judgement import Judgement
-    from otree_cli.workflows.options import LogOptions
 
 Action = Annotated[str | None, Option(metavar="COL", help="The action taken. Default: action.")]
 Reward = Annotated[str | None, Option(metavar="COL", help="What it paid. Default: reward.")]
@@ -64,10 +64,10 @@ def simulate(
 
     Example: otree simulate pendigits --out log.csv
     """
-    from otree_cli.data.dataset import Dataset
-    from otree_cli.data.features import Selection
+    from otree_cli.api.simulating import write_simulated_log
+    from otree_cli.features.selection import Selection
+    from otree_cli.simulation.dataset import Dataset
     from otree_cli.simulation.sources import display_name, load_source
-    from otree_cli.workflows.simulating import write_simulated_log
 
     check_destination(out, Path(dataset))
     source = load_source(
@@ -113,7 +113,7 @@ def fit(
     Example: otree fit log.csv --out policy.otree
     """
     options = _options(locals())
-    from otree_cli.workflows.fitting import fit_log
+    from otree_cli.api.fitting import fit_log
 
     check_destination(out, log)
     with Terminal() as terminal:
@@ -152,8 +152,8 @@ def evaluate(
     Example: otree evaluate policy.otree fresh.csv --plot value.png
     """
     options = _options(locals())
-    from otree_cli.workflows.evaluation import evaluate_log
-    from otree_cli.workflows.policy import load_policy
+    from otree_cli.api.evaluation import evaluate_log
+    from otree_cli.api.policy import load_policy
 
     if len(files) != (2 if decisions is None else 1):
         raise InputError("Give either POLICY LOG, or LOG --decisions COLUMN.")
@@ -188,10 +188,10 @@ def predict(
 
     Example: otree predict policy.otree tomorrow.csv --keep id --out actions.csv
     """
-    from otree_cli.data.writing import writing_csv
-    from otree_cli.workflows.options import Input
-    from otree_cli.workflows.policy import load_policy
-    from otree_cli.workflows.prediction import write_decisions
+    from otree_cli.api.policy import load_policy
+    from otree_cli.api.prediction import write_decisions
+    from otree_cli.io.source import Input
+    from otree_cli.io.writing import writing_csv
 
     if out:
         check_destination(out, policy, contexts)
@@ -212,7 +212,7 @@ def predict(
 
 def _options(arguments: dict[str, Any]) -> "LogOptions":
     """The options that `fit` and `evaluate` share, from either command's arguments."""
-    from otree_cli.workflows.options import LogOptions
+    from otree_cli.api.options import LogOptions
 
     plain = {
         name: arguments[name]
@@ -252,8 +252,8 @@ def _number(text: str, problem: str) -> float:
 def _settings(entries: list[str]) -> dict[str, Any]:
     if not entries:
         return {}
+    from otree_cli.algorithms.registry import merge_settings
     from otree_cli.experiments.yaml_file import parse_yaml
-    from otree_cli.policies.registry import merge_settings
 
     if malformed := [entry for entry in entries if "=" not in entry]:
         raise InputError(f"--set takes KEY=VALUE, not {malformed[0]!r}.")
@@ -268,7 +268,7 @@ def _report(judgement: "Judgement", as_json: bool) -> None:
         for fact in judgement.facts():
             paragraph(fact)
         say("")
-        show_sheets(judgement.sheets())
+        show_tables(judgement.tables())
     for warning in judgement.warnings:
         say(f"Warning: {warning.message}", err=True)
     if as_json:

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.arrays import Bools
-from otree_cli.errors import InputError, check_choice
+from otree_cli.algorithms.argmax import fit_joint
+from otree_cli.core.arrays import Bools
+from otree_cli.core.errors import InputError, check_choice
+from otree_cli.core.log import Log
+from otree_cli.core.seeds import Random, stream
 from otree_cli.experiments.cells import Outcome
 from otree_cli.experiments.variants import Variant
-from otree_cli.learners.feedback import Feedback
 from otree_cli.learners.named import resolve_learner
-from otree_cli.policies.argmax import fit_joint
 from otree_cli.reductions.bracket import Bracket, balanced_tree
 from otree_cli.reductions.offset import train_offset_tree
 from otree_cli.reductions.tournament import tournament, train_importance_weighted
 from otree_cli.reductions.weighting import with_sample_weights
-from otree_cli.seeds import Random, stream
 from otree_cli.simulation.finite import FiniteProblem
 from otree_cli.simulation.regret import Regrets, answers_of, argmax_regrets, offset_regrets, weighting_regrets
 
@@ -78,7 +78,7 @@ class BoundsCell:
         rewards = np.where(first, 1.0, 0.99 if self.variant.name == "iw" else 0.0)
         return self._regrets(FiniteProblem.certain(rewards), _script_against(0, self._bracket()))
 
-    def _trained(self, problem: FiniteProblem, log: Feedback, random: Random) -> Regrets:
+    def _trained(self, problem: FiniteProblem, log: Log, random: Random) -> Regrets:
         learner = resolve_learner(self.variant.settings.get("learner"))
         if self.variant.name == "argmax":
             return argmax_regrets(

@@ -7,20 +7,20 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from otree_cli.arrays import Ints, Matrix, is_dense
-from otree_cli.data.encoding import fit_encoder
-from otree_cli.data.table import SparseRows
+from otree_cli.algorithms.online import OnlinePolicy
+from otree_cli.algorithms.perceptron import AdaptiveReference
+from otree_cli.core.arrays import Ints, Matrix, is_dense
+from otree_cli.core.model import decide_in_blocks
+from otree_cli.core.rows import SparseRows
+from otree_cli.core.seeds import derive_seed, stream
 from otree_cli.experiments.variants import Variant
+from otree_cli.features.encoding import fit_encoder
 from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.linear import Scaling
-from otree_cli.learners.tables import Greedy
-from otree_cli.policies.online import OnlinePolicy
-from otree_cli.policies.perceptron import AdaptiveReference
-from otree_cli.reductions.bracket import decide_in_blocks
-from otree_cli.seeds import derive_seed, stream
+from otree_cli.models.tables import Greedy
+from otree_cli.simulation.environments import Environment
 from otree_cli.simulation.logging import LoggingPolicy, RewardKind, simulate_log
-from otree_cli.simulation.sources import Generated, Source, Stream, as_stream, as_world
-from otree_cli.simulation.worlds import World
+from otree_cli.simulation.sources import Generated, Source, Stream, as_environment, as_stream
 
 Outcome = dict[str, Any]
 """What a cell measured, as JSON."""
@@ -74,9 +74,9 @@ class OfflineCell(Cell):
 
     def run(self, source: Source) -> Outcome:
         random = stream(self.seed, self.dataset, self.repeat)
-        world = as_world(source, random)
-        order = random.permutation(len(world))
-        test, train = world.take(order[: self.test_rows]), world.take(order[self.test_rows :])
+        environment = as_environment(source, random)
+        order = random.permutation(len(environment))
+        test, train = environment.take(order[: self.test_rows]), environment.take(order[self.test_rows :])
         encoder = fit_encoder(train.features)
         features, contexts, used = (
             encoder.encode(train.features),
@@ -140,7 +140,7 @@ def reference_name(source: Source, online: bool) -> str:
     return f"{'an adaptive linear learner' if online else kind} given the full labels"
 
 
-def _reference(train: World, features: Matrix, test: World, contexts: Matrix, seed: int) -> Ints:
+def _reference(train: Environment, features: Matrix, test: Environment, contexts: Matrix, seed: int) -> Ints:
     count = len(train.action_names)
     if test.means is not None:
         return test.labels

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from otree_cli.arrays import Floats
-from otree_cli.estimators.paired import paired_sign
+from otree_cli.core.arrays import Floats
+from otree_cli.evaluation.paired import paired_sign
 from otree_cli.experiments.yaml_file import read_yaml
 from otree_cli.reports.bounds import BoundResults
 from otree_cli.reports.comparison import spell_mean

@@ -10,11 +10,11 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from otree_cli.errors import InputError, import_extra
+from otree_cli.core.errors import InputError, import_extra
+from otree_cli.core.listener import Listener
 from otree_cli.experiments.cells import Outcome, Task, attempt
 from otree_cli.experiments.journal import source_digest
 from otree_cli.experiments.local import DIED
-from otree_cli.reports.listener import Listener
 
 _PATIENCE_SECONDS = 4
 

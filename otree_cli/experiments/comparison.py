@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from otree_cli.data.catalogue import BUNDLED
-from otree_cli.errors import InputError
+from otree_cli.algorithms.registry import ALGORITHMS, setting_names
+from otree_cli.core.errors import InputError
+from otree_cli.core.listener import Listener
 from otree_cli.experiments.plan import Plan, dataset_entry, digest, make_plan
 from otree_cli.experiments.yaml_file import Document
-from otree_cli.policies.registry import ALGORITHMS, setting_names
-from otree_cli.reports.listener import Listener
+from otree_cli.simulation.catalogue import BUNDLED
 
 
 def plan_comparison(

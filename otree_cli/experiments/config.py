@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from otree_cli.errors import suggestion
+from otree_cli.core.errors import suggestion
 from otree_cli.experiments.yaml_file import Document
 
 _Named = BeforeValidator(lambda value: value if isinstance(value, dict) else {"name": value})

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from otree_cli.errors import InputError
+from otree_cli.core.errors import InputError
 from otree_cli.experiments.journal import library_versions
 from otree_cli.experiments.plan import Plan
-from otree_cli.files import write_bytes
+from otree_cli.io.files import write_bytes
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

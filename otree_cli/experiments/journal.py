@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
-from otree_cli.errors import InputError
+from otree_cli.core.errors import InputError
 from otree_cli.experiments.cells import Outcome, Task
 
 FILE = ".otree-journal"

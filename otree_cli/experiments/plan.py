@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.data.dataset import Dataset
-from otree_cli.data.features import Selection
-from otree_cli.data.limits import check_limit
-from otree_cli.errors import InputError, check_choice
+from otree_cli.core.errors import InputError, check_choice
+from otree_cli.core.limits import check_limit
+from otree_cli.core.listener import Listener
 from otree_cli.experiments.bounds import BoundsCell, check_theorem
 from otree_cli.experiments.cells import OfflineCell, OnlineCell, Task
 from otree_cli.experiments.config import Choice, Config, DatasetSpec, parse_config
-from otree_cli.experiments.shipped import find_config
+from otree_cli.experiments.packaged import find_config
 from otree_cli.experiments.variants import Variant, variants_of
 from otree_cli.experiments.yaml_file import Document, Location, read_yaml
-from otree_cli.reports.listener import Listener
+from otree_cli.features.selection import Selection
+from otree_cli.simulation.dataset import Dataset
 from otree_cli.simulation.logging import LOGGING, REWARDS
 from otree_cli.simulation.sources import Source, display_name, is_named, load_source
 

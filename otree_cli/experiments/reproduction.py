@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from otree_cli.data.catalogue import rcv1_is_cached
-from otree_cli.errors import InputError, check_choice
+from otree_cli.core.errors import InputError, check_choice
+from otree_cli.core.listener import Listener
 from otree_cli.experiments import claims, drift
 from otree_cli.experiments.claims import NOT_RUN, Finding
 from otree_cli.experiments.folder import check_owner, read_manifest
+from otree_cli.experiments.packaged import ROOT, packaged_config
 from otree_cli.experiments.plan import Plan, plan_file
 from otree_cli.experiments.runner import Finished, Workers, run, run_into
-from otree_cli.experiments.shipped import ROOT, shipped_config
-from otree_cli.files import write_bytes
-from otree_cli.reports.listener import Listener
-from otree_cli.reports.sheet import Sheet, markdown, markdown_text
+from otree_cli.io.files import write_bytes
+from otree_cli.reports.text_table import TextTable, markdown, markdown_text
+from otree_cli.simulation.catalogue import rcv1_is_cached
 
 _TITLE = "The published claims, tested"
 _ALWAYS = ("bounds", "uci", "dudik2011", "banditron")
@@ -26,20 +26,20 @@ class Report:
     findings: list[Finding]
     problems: list[str]
 
-    def summary(self) -> Sheet:
+    def summary(self) -> TextTable:
         rows = [[finding.claim.claim, finding.ours, finding.verdict] for finding in self.findings]
-        return Sheet(_TITLE, ["claim", "ours", "verdict"], rows, labels=3)
+        return TextTable(_TITLE, ["claim", "ours", "verdict"], rows, labels=3)
 
     def page(self) -> str:
         rows = [_row(finding) for finding in self.findings]
-        sheet = Sheet(
+        text_table = TextTable(
             _TITLE, ["claim", "source", "published", "ours", "verdict"], rows, caption=claims.RULES, labels=5
         )
         sources = "".join(f"- **{key}**: {text}\n" for key, text in claims.read_published()[1].items())
         ran = dict.fromkeys(f.claim.experiment for f in self.findings if f.verdict != NOT_RUN)
         links = ", ".join(f"[{name}]({name}/table.md)" for name in ran)
         return (
-            f"{markdown(sheet, 1)}\n`otree reproduce` wrote this page, from {links}. `otree reproduce "
+            f"{markdown(text_table, 1)}\n`otree reproduce` wrote this page, from {links}. `otree reproduce "
             "--check` recomputes it, and fails if a bound breaks, a verdict changes or a figure drifts. "
             f"{drift.RULE}\n\n## Sources\n\n{sources}"
         )
@@ -111,7 +111,7 @@ def _plans(rcv1: Path | None, only: list[str] | None, listener: Listener) -> lis
     for name in only or ():
         check_choice("experiment", name, wanted)
     return [
-        plan_file(shipped_config(config), listener, datasets=data)
+        plan_file(packaged_config(config), listener, datasets=data)
         for name, (config, data) in wanted.items()
         if not only or name in only
     ]

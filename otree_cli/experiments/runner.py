@@ -7,19 +7,19 @@ from pathlib import Path
 
 from joblib import cpu_count
 
-from otree_cli.data.dataset import Dataset
+from otree_cli.core.listener import Listener
 from otree_cli.experiments import cluster, folder
 from otree_cli.experiments.bounds import BoundsCell
 from otree_cli.experiments.cells import Cell, OfflineCell, Outcome, reference_name
 from otree_cli.experiments.journal import Journal, code_version
 from otree_cli.experiments.local import run_locally
 from otree_cli.experiments.plan import Plan
-from otree_cli.files import check_destination
+from otree_cli.io.files import check_destination
 from otree_cli.reports.bounds import BoundResults, BoundRun
-from otree_cli.reports.comparison import comparison_sheets
-from otree_cli.reports.listener import Listener
+from otree_cli.reports.comparison import comparison_tables
 from otree_cli.reports.results import Results, Run, csv_files
-from otree_cli.reports.sheet import Sheet, table_files
+from otree_cli.reports.text_table import TextTable, table_files
+from otree_cli.simulation.dataset import Dataset
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,14 @@ class Finished:
     is_whole: bool
     """Whether every cell gave an outcome."""
 
-    def sheets(self) -> list[Sheet]:
+    def tables(self) -> list[TextTable]:
         if not self.results.runs:
             return []
-        return comparison_sheets(self.results) if isinstance(self.results, Results) else self.results.sheets()
+        return comparison_tables(self.results) if isinstance(self.results, Results) else self.results.tables()
 
     def text_files(self) -> dict[str, bytes]:
         results = self.results
-        tables = table_files(results.name, results.note, self.sheets())
+        tables = table_files(results.name, results.note, self.tables())
         return tables | (csv_files(results) if isinstance(results, Results) else results.csv_files())
 
     def figure_files(self) -> dict[str, bytes]:

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from otree_cli.data.limits import check_limit
-from otree_cli.data.text import check_file
-from otree_cli.errors import InputError
+from otree_cli.algorithms.registry import ALGORITHMS, find_algorithm, make_policy, merge_settings
+from otree_cli.core.errors import InputError
+from otree_cli.core.limits import check_limit
 from otree_cli.experiments.config import AlgorithmSpec
-from otree_cli.policies.registry import ALGORITHMS, find_algorithm, make_policy, merge_settings
+from otree_cli.io.text import check_file
 from otree_cli.reports.results import SweepPoint
 
 _METHODS = {"offline": ("fit", "predict"), "online": ("start", "play", "learn")}

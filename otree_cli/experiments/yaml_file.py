@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
-from otree_cli.data.limits import MAX_CONFIG_ALIASES, MAX_CONFIG_BYTES, MAX_CONFIG_VALUES, check_limit
-from otree_cli.data.text import read_blocks
-from otree_cli.errors import InputError
+from otree_cli.core.errors import InputError
+from otree_cli.core.limits import MAX_CONFIG_ALIASES, MAX_CONFIG_BYTES, MAX_CONFIG_VALUES, check_limit
+from otree_cli.io.text import read_blocks
 
 Location = tuple[str | int, ...]
 _SCALARS = {

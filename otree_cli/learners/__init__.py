@@ -1,1 +1,1 @@
-"""Base classifiers and regressors, and cross-fitting."""
+"""Base classifiers and regressors."""

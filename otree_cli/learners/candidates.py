@@ -5,19 +5,21 @@ from functools import cached_property
 
 import numpy as np
 
-from otree_cli.arrays import Floats, Ints, is_dense
+from otree_cli.core.arrays import Floats, Ints, is_dense
+from otree_cli.core.log import Log
+from otree_cli.core.seeds import Random, next_seed
+from otree_cli.features.scaling import Scaler
 from otree_cli.learners.ensembles import Boosting, Forest
-from otree_cli.learners.feedback import Feedback
-from otree_cli.learners.kernel import Kernel, Problem, Space, choose_gamma, fit_kernels
+from otree_cli.learners.kernel import Problem, choose_gamma, fit_kernels
 from otree_cli.learners.leaf_size import choose_leaf_size
 from otree_cli.learners.linear import ridge
 from otree_cli.learners.named import Learner, fit_regressor
-from otree_cli.learners.scorers import Constant, Scorer
-from otree_cli.learners.tables import PerAction, RewardModel
-from otree_cli.seeds import Random, next_seed
+from otree_cli.models.kernel import Kernel
+from otree_cli.models.scorers import Constant, Scorer
+from otree_cli.models.tables import PerAction, RewardModel
 
 
-def per_action(learner: Learner, log: Feedback, random: Random) -> PerAction:
+def per_action(learner: Learner, log: Log, random: Random) -> PerAction:
     return PerAction(
         tuple(
             fit_regressor(learner, log.features, rows, log.rewards[rows], next_seed(random))
@@ -26,12 +28,12 @@ def per_action(learner: Learner, log: Feedback, random: Random) -> PerAction:
     )
 
 
-def is_narrow(log: Feedback) -> bool:
+def is_narrow(log: Log) -> bool:
     """Whether a few thousand rows at a time may be handled as dense ones."""
     return bool(log.features.shape[1] <= (1000 if is_dense(log.features) else 200))
 
 
-def suits_forests(log: Feedback) -> bool:
+def suits_forests(log: Log) -> bool:
     """Every row is scored for every action, and on many rare words trees grow deep and gain little."""
     shallow = is_dense(log.features) or is_narrow(log) or len(log) <= 1500
     return shallow and len(log) * log.action_count <= 2e7
@@ -40,15 +42,15 @@ def suits_forests(log: Feedback) -> bool:
 class Candidates:
     """Each method fits one kind of model to part of the log. Settings are chosen once, on the whole."""
 
-    def __init__(self, log: Feedback, residuals: Floats, random: Random) -> None:
+    def __init__(self, log: Log, residuals: Floats, random: Random) -> None:
         self._log, self._residuals, self._random = log, log.with_rewards(residuals), random
         self._landmarks = int(np.clip(np.sqrt(1.5e9 / len(log)), 60, 600))
         self._trees = int(np.clip(8e5 / len(log), 20, 100))
         self._gammas: dict[str, float] = {}
 
     @cached_property
-    def space(self) -> Space:
-        return Space.of(self._log.features)
+    def space(self) -> Scaler:
+        return Scaler.of(self._log.features)
 
     @cached_property
     def leaf(self) -> int:
@@ -59,29 +61,29 @@ class Candidates:
     def tries(self) -> int:
         return forest_tries(self._log.features.shape[1])
 
-    def linear(self, log: Feedback) -> RewardModel:
+    def linear(self, log: Log) -> RewardModel:
         if is_narrow(log):
             return PerAction(tuple(self._kernels(self._action_problems(log), 0.0)))
         return PerAction(tuple(_wide_ridge(log, rows, 1.0) for rows in log.rows_by_action()))
 
-    def stiff_linear(self, log: Feedback) -> RewardModel:
+    def stiff_linear(self, log: Log) -> RewardModel:
         """Wide features have no cheap leave-one-out, so a second penalty competes instead."""
         return PerAction(tuple(_wide_ridge(log, rows, 50.0) for rows in log.rows_by_action()))
 
-    def kernel(self, log: Feedback) -> RewardModel:
+    def kernel(self, log: Log) -> RewardModel:
         gamma = self._gamma("actions", lambda: self._action_problems(self._sample(self._residuals)))
         return PerAction(tuple(self._kernels(self._action_problems(log), gamma)))
 
-    def forest(self, log: Feedback) -> RewardModel:
+    def forest(self, log: Log) -> RewardModel:
         return per_action(Forest(self._trees, -(-self.leaf // 2), self.tries), log, self._random)
 
-    def small_forest(self, log: Feedback) -> RewardModel:
+    def small_forest(self, log: Log) -> RewardModel:
         return per_action(Forest(10, max(2, self.leaf), self.tries), log, self._random)
 
-    def boosted(self, log: Feedback) -> RewardModel:
+    def boosted(self, log: Log) -> RewardModel:
         return per_action(Boosting(), log, self._random)
 
-    def weighted_forest(self, log: Feedback) -> RewardModel:
+    def weighted_forest(self, log: Log) -> RewardModel:
         """Importance weighting: which action a rewarded row tends to have."""
         rows, weights = _rewarded(log)
         forest = Forest(self._trees, self.leaf, self.tries)
@@ -89,7 +91,7 @@ class Candidates:
             log.features, rows, log.actions[rows], log.action_count, next_seed(self._random), weights
         )
 
-    def weighted_kernel(self, log: Feedback) -> RewardModel:
+    def weighted_kernel(self, log: Log) -> RewardModel:
         gamma = self._gamma("rewarded", lambda: self._class_problem(self._sample(self._log)))
         return self._kernels(self._class_problem(log), gamma)[0]
 
@@ -101,16 +103,16 @@ class Candidates:
             self._gammas[key] = choose_gamma(self.space, problems(), min(150, self._landmarks), self._random)
         return self._gammas[key]
 
-    def _sample(self, log: Feedback) -> Feedback:
+    def _sample(self, log: Log) -> Log:
         return log.take(self._random.permutation(len(log))[:15_000])
 
-    def _action_problems(self, log: Feedback) -> list[Problem]:
+    def _action_problems(self, log: Log) -> list[Problem]:
         return [
             Problem(self.space.place(log.features[rows]), log.rewards[rows, None], np.ones(len(rows)))
             for rows in log.rows_by_action()
         ]
 
-    def _class_problem(self, log: Feedback) -> list[Problem]:
+    def _class_problem(self, log: Log) -> list[Problem]:
         rows, weights = _rewarded(log)
         targets = 1.0 * (log.actions[rows, None] == np.arange(log.action_count))
         return [Problem(self.space.place(log.features[rows]), targets, weights)]
@@ -121,11 +123,11 @@ def forest_tries(columns: int) -> int:
     return int(min(max(np.sqrt(columns), min(columns / 2, 16), min(columns, 2)), 40))
 
 
-def _rewarded(log: Feedback) -> tuple[Ints, Floats]:
+def _rewarded(log: Log) -> tuple[Ints, Floats]:
     weights = log.rewards / log.propensities + (0 if log.rewards.any() else 1)
     rows = np.flatnonzero(weights > 0)
     return rows, weights[rows] / weights[rows].mean()
 
 
-def _wide_ridge(log: Feedback, rows: Ints, penalty: float) -> Scorer:
+def _wide_ridge(log: Log, rows: Ints, penalty: float) -> Scorer:
     return ridge(log.features[rows], log.rewards[rows], penalty) if len(rows) > 1 else Constant(0.0)

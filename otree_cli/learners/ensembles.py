@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.arrays import Bools, Floats, Ints, Matrix
-from otree_cli.errors import check_number, check_whole
+from otree_cli.core.arrays import Bools, Floats, Ints, Matrix
+from otree_cli.core.errors import check_number, check_whole
+from otree_cli.core.seeds import Random
 from otree_cli.learners.random_trees import Grower
-from otree_cli.learners.scorers import Constant, Scorer
-from otree_cli.learners.trees import Trees, sum_of_trees
-from otree_cli.seeds import Random
+from otree_cli.models.scorers import Constant, Scorer
+from otree_cli.models.trees import Trees, sum_of_trees
 
 
 @dataclass(frozen=True)

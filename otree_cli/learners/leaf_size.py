@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.arrays import Floats, Ints
-from otree_cli.learners.feedback import Feedback
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.log import Log
+from otree_cli.core.seeds import Random, next_seed
 from otree_cli.learners.random_trees import Grower
-from otree_cli.seeds import Random, next_seed
 
 _MOST_ROWS = 30_000
 _TREES, _FOLDS = 3, 3
@@ -24,7 +24,7 @@ class _Pair:
     weights: Floats
 
 
-def choose_leaf_size(log: Feedback, surplus: Floats, tries: int, random: Random) -> int:
+def choose_leaf_size(log: Log, surplus: Floats, tries: int, random: Random) -> int:
     """Measure how well small forests tell which of two actions pays more, and size the leaves to suit.
 
     `surplus` is each row's reward above its offset, over its propensity. A search over sizes by held-out
@@ -43,7 +43,7 @@ def choose_leaf_size(log: Feedback, surplus: Floats, tries: int, random: Random)
     return max(1, round(min(size / 12, 0.3 * math.sqrt(size / max(coarse - coarse_error, 0.001)))))
 
 
-def _pairs(log: Feedback, surplus: Floats, random: Random) -> list[_Pair]:
+def _pairs(log: Log, surplus: Floats, random: Random) -> list[_Pair]:
     usable = (surplus != 0) & (random.random_sample(len(log)) < _MOST_ROWS / len(log))
     by_action, order = log.rows_by_action(), random.permutation(log.action_count).tolist()
     pairs = []
@@ -57,7 +57,7 @@ def _pairs(log: Feedback, surplus: Floats, random: Random) -> list[_Pair]:
 
 
 def _signal(
-    log: Feedback, pairs: list[_Pair], leaf_share: float, tries: int, random: Random
+    log: Log, pairs: list[_Pair], leaf_share: float, tries: int, random: Random
 ) -> tuple[float, float]:
     """The share of the held-out squared error that a large forest would remove, and its standard error."""
     gains = []

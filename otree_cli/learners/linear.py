@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.arrays import Array, Bools, Floats, Ints, Matrix, is_dense
-from otree_cli.errors import check_number
-from otree_cli.learners.scorers import Linear
+from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, is_dense
+from otree_cli.core.errors import check_number
+from otree_cli.models.scorers import Linear
 
 
 @dataclass(frozen=True)

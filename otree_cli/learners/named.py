@@ -7,12 +7,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from otree_cli.arrays import Bools, Floats, Ints, Matrix
-from otree_cli.errors import InputError, check_choice, suggestion
+from otree_cli.core.arrays import Bools, Floats, Ints, Matrix
+from otree_cli.core.errors import InputError, check_choice, suggestion
 from otree_cli.learners.ensembles import Boosting, Forest
 from otree_cli.learners.linear import Logistic
 from otree_cli.learners.pruned_tree import PrunedTree
-from otree_cli.learners.scorers import Constant, Scorer
+from otree_cli.models.scorers import Constant, Scorer
 
 NAMED: dict[str, Any] = {"tree": PrunedTree, "logistic": Logistic, "forest": Forest, "boosting": Boosting}
 
@@ -36,9 +36,9 @@ def resolve_learner(spec: Any, *, weighted: bool = False, regression: bool = Fal
         return learner
     if isinstance(spec, type) or not (hasattr(spec, "fit") and hasattr(spec, "predict")):
         raise InputError(f"A learner must be a name, or an object with fit and predict, not {spec!r}.")
-    from otree_cli.learners.outside import OutsideLearner
+    from otree_cli.learners.sklearn_adapter import SklearnLearner
 
-    outside = OutsideLearner(spec)
+    outside = SklearnLearner(spec)
     if weighted:
         outside.check_weights("Use weighting: costing.")
     if regression:

@@ -11,10 +11,10 @@ from statistics import NormalDist
 
 import numpy as np
 
-from otree_cli.arrays import Bools, Floats, Ints, Matrix, is_dense
-from otree_cli.compiling import inlined, kernel
-from otree_cli.errors import check_number, check_whole
-from otree_cli.learners.trees import Trees
+from otree_cli.core.arrays import Bools, Floats, Ints, Matrix, is_dense
+from otree_cli.core.compiling import inlined, kernel
+from otree_cli.core.errors import check_number, check_whole
+from otree_cli.models.trees import Trees
 
 _WEIGHT, _SUM, _COUNT = range(3)
 _BLOCK, _LARGE = 32, 2048  # Cells in a block, and in the shortest column where bounding blocks pays.

@@ -1,7 +1,7 @@
 """The compiled grower of extremely randomised trees (Geurts, Ernst and Wehenkel 2006).
 
 Forests here are thousands of small trees, where scikit-learn's cost for each call would dominate;
-benchmarks/forest_speed.py measures the gain.
+benchmarks/parts.py measures the gain.
 """
 
 import math
@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.arrays import Floats, Ints, Matrix, is_dense
-from otree_cli.compiling import inlined, kernel, vector_kernel
-from otree_cli.learners.trees import NO_INTS, Trees
+from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
+from otree_cli.core.compiling import finite_kernel, inlined, kernel
+from otree_cli.models.trees import Trees, sparse_cell
 
 Compressed = tuple[Ints, Ints, Floats]
 """The pointers, indices and values of a sparse matrix."""
@@ -33,7 +33,7 @@ class Grower:
     @classmethod
     def of(cls, features: Matrix, rows: Ints) -> "Grower":
         if is_dense(features):
-            nothing = (NO_INTS, NO_INTS, np.zeros(0))
+            nothing = (np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0))
             return cls(_by_column(features, rows), nothing, nothing, len(rows), features.shape[1])
         part = features[rows]
         by_row, by_column = ((form.indptr, form.indices, form.data) for form in (part, part.tocsc()))
@@ -61,13 +61,16 @@ class Grower:
         tries = tries or min(40, math.ceil(math.sqrt(self.columns)))
         classes = np.zeros(self.size, np.int32) if outputs is None else outputs.astype(np.int32)
         matrix = (self.by_column, self.sparse_rows, self.sparse_columns, self.columns)
-        stats = (
-            classes[order],
-            (weights * targets)[order].astype(np.float32),
-            weights[order].astype(np.float32),
-        )
-        arrays = _grow(*matrix, order, *stats, width, leaf, tries, depth or self.size, seed)
-        return Trees(np.zeros(1, np.int32), *arrays, width=width)
+        (sums, sum_unit), (masses, mass_unit) = _whole((weights * targets)[order]), _whole(weights[order])
+        stats = (classes[order], sums, np.maximum(masses, 1))
+        *nodes, values = _grow(*matrix, order, *stats, width, leaf, tries, depth or self.size, seed)
+        return Trees(np.zeros(1, np.int32), *nodes, values * np.float32(sum_unit / mass_unit), width=width)
+
+
+def _whole(values: Floats) -> tuple[Ints, float]:
+    """Values as multiples of a unit. Whole numbers add up alike in any order, and so on any processor."""
+    unit = 2.0 ** math.ceil(math.log2(np.abs(values).max(initial=1e-100)) - 28.5)
+    return np.rint(values / unit).astype(np.int32), unit
 
 
 @kernel
@@ -89,15 +92,6 @@ def _uniform(state: Ints) -> float:
 
 
 @inlined
-def _sparse_cell(indptr: Ints, indices: Ints, data: Floats, row: int, column: int) -> float:
-    low, high = indptr[row], indptr[row + 1]
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if indices[middle] < column else (low, middle)
-    return data[low] if low < indptr[row + 1] and indices[low] == column else 0.0
-
-
-@inlined
 def _extremes(cells: Floats, slot: Any, first: Any, last: Any) -> tuple[Any, Any]:
     lowest = highest = cells[slot, first]
     for at in range(first, last):
@@ -106,7 +100,7 @@ def _extremes(cells: Floats, slot: Any, first: Any, last: Any) -> tuple[Any, Any
     return lowest, highest
 
 
-@vector_kernel
+@finite_kernel
 def _grow(
     by_column: Floats,
     sparse_rows: Compressed,
@@ -114,8 +108,8 @@ def _grow(
     columns: int,
     order: Ints,
     classes: Ints,
-    sums: Floats,
-    weights: Floats,
+    sums: Ints,
+    weights: Ints,
     width: int,
     leaf: int,
     tries: int,
@@ -147,7 +141,7 @@ def _grow(
             node_sums[classes[at]] += sums[at]
             weight += weights[at]
             mixed |= (
-                abs(sums[at] * weights[first] - sums[first] * weights[at])
+                abs(float(sums[at]) * weights[first] - float(sums[first]) * weights[at])
                 > 1e-6 * weights[at] * weights[first]
             )
 
@@ -173,7 +167,7 @@ def _grow(
                         cells[slot, place] = column_data[cell]
             elif sparse:  # A small node looks its rows up, rather than read a long column.
                 for at in range(first, last):
-                    cells[slot, at] = _sparse_cell(indptr, indices, data, order[at], column)
+                    cells[slot, at] = sparse_cell(indptr, indices, data, order[at], column)
             else:
                 for at in range(first, last):
                     cells[np.uint64(slot), at] = by_column[np.uint64(column), np.uint32(order[at])]
@@ -187,12 +181,12 @@ def _grow(
                     lowest, highest = min(one, other), max(one, other)
             cut = np.float32(lowest + _uniform(state) * (float(highest) - float(lowest)))
             cut = cut if cut < highest else lowest
-            left, left_weight, left_sum = np.int32(0), np.float32(0), np.float32(0)
+            left, left_weight, left_sum = 0, 0, 0
             for at in range(first, last):
-                share = np.float32(cells[np.uint64(slot), at] <= cut)
-                left = np.int32(left + np.int32(cells[np.uint64(slot), at] <= cut))
-                left_weight += share * weights[at]
-                left_sum += share * sums[at]
+                on_the_left = cells[np.uint64(slot), at] <= cut
+                left += on_the_left
+                left_weight += weights[at] * on_the_left
+                left_sum += sums[at] * on_the_left
             if not leaf <= left <= count - leaf:
                 continue
             if width == 1:
@@ -204,7 +198,7 @@ def _grow(
             for kind in range(kinds):
                 on_left, left_sums[present[kind]] = left_sums[present[kind]], 0.0
                 on_right = node_sums[present[kind]] - on_left
-                merit += on_left**2 / left_weight + on_right**2 / max(weight - left_weight, 1e-6 * weight)
+                merit += on_left**2 / left_weight + on_right**2 / (weight - left_weight)
             tried += 1
             if merit > best:
                 best, best_column, best_cut, slot = merit, column, cut, 1 - slot

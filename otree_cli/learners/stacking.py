@@ -10,15 +10,16 @@ import numpy as np
 from scipy.optimize import nnls
 from threadpoolctl import ThreadpoolController
 
-from otree_cli.arrays import Floats, Ints
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.folds import folds
+from otree_cli.core.log import Log
+from otree_cli.core.seeds import Random, next_seed
 from otree_cli.learners import kernel
 from otree_cli.learners.candidates import Candidates, is_narrow, suits_forests
 from otree_cli.learners.ensembles import Boosting
-from otree_cli.learners.feedback import Feedback, folds
 from otree_cli.learners.linear import ridge
-from otree_cli.learners.scorers import Constant, Scorer
-from otree_cli.learners.tables import Blend, PerAction, RewardModel
-from otree_cli.seeds import Random, next_seed
+from otree_cli.models.scorers import Constant, Scorer
+from otree_cli.models.tables import Blend, PerAction, RewardModel
 
 _PULL = 15
 """The prior on the weights counts as this many squared standard errors of evidence."""
@@ -38,41 +39,43 @@ class Stack:
     plain mean of each action is always a candidate.
     """
 
-    def __init__(self, log: Feedback, random: Random, fold_count: int | None = None) -> None:
+    def __init__(self, log: Log, random: Random, fold_count: int | None = None) -> None:
         self.log = log
         strata = 2 * log.actions + (log.rewards > log.rewards.mean())
         self.folds = folds(strata, fold_count or (5 if len(log) < 3000 else 3), random)
         # Inverse propensities give each action an equal say; the cap keeps a few rows from having it all.
-        self._say = np.minimum(1 / (log.action_count * log.propensities), 5)
-        self._level = float(np.average(log.rewards, weights=self._say))
+        self._row_weights = np.minimum(1 / (log.action_count * log.propensities), 5)
+        self._level = float(np.average(log.rewards, weights=self._row_weights))
         self.shared = self._fit_shared(random)
         self.residuals = log.rewards - self._level - self.shared
         self.candidates = Candidates(log, self.residuals, random)
         self._entries: dict[str, _Entry] = {}
         self.add("mean", action_means)
 
-    def add(self, name: str, fit: Callable[[Feedback], RewardModel], *, votes: bool = False) -> None:
+    def add(self, name: str, fit: Callable[[Log], RewardModel], *, votes: bool = False) -> None:
         """Cross-validate a model of the residuals, or one whose `votes` come from the rewards themselves."""
         log = self.log if votes else self.log.with_rewards(self.residuals)
         self._add(name, lambda rows, _: fit(log.take(rows)), votes)
 
-    def add_students(
-        self, students: dict[str, Callable[[Feedback, Floats], RewardModel]], teacher: Blend
+    def add_distilled(
+        self, distillers: dict[str, Callable[[Log, Floats], RewardModel]], teacher: Blend
     ) -> None:
         """Cross-validate models that learn from the blend's predictions for its own training rows.
 
-        In each fold the teacher is that fold's blend, so held-out rewards reach no student.
+        In each fold the teacher is that fold's blend, so held-out rewards reach no distilled model.
         """
         teachers = [*(self._fold_blend(fold) for fold in range(len(self.folds))), teacher]
-        lessons: dict[int, Floats] = {}
+        targets_by_fold: dict[int, Floats] = {}
 
-        def lesson(rows: Ints, fold: int) -> Floats:
-            if fold not in lessons:
-                lessons[fold] = self._rewards(teachers[fold], rows)
-            return lessons[fold]
+        def soft_targets(rows: Ints, fold: int) -> Floats:
+            if fold not in targets_by_fold:
+                targets_by_fold[fold] = self._rewards(teachers[fold], rows)
+            return targets_by_fold[fold]
 
-        for name, fit in students.items():
-            self._add(name, lambda rows, fold, fit=fit: fit(self.log.take(rows), lesson(rows, fold)), True)  # type: ignore[misc]
+        for name, fit in distillers.items():
+            self._add(
+                name, lambda rows, fold, fit=fit: fit(self.log.take(rows), soft_targets(rows, fold)), True
+            )  # type: ignore[misc]
 
     def weights(self) -> dict[str, float]:
         """Non-negative least squares on the held-out predictions, less the models that add next to nothing.
@@ -111,7 +114,7 @@ class Stack:
         return table
 
     def _held_out(self) -> tuple[Floats, Floats]:
-        roots = np.sqrt(self._say)
+        roots = np.sqrt(self._row_weights)
         return np.column_stack(
             [entry.held_out * roots for entry in self._entries.values()]
         ), self.residuals * roots
@@ -148,7 +151,7 @@ class Stack:
         self._entries[name] = _Entry(scaled, models, held_out)
 
     def _fit_shared(self, random: Random) -> Floats:
-        log, say = self.log, self._say
+        log, weights = self.log, self._row_weights
         if len(log) < 200:
             return np.zeros(len(log))
         targets = log.rewards - _means(log)[log.actions]
@@ -156,13 +159,13 @@ class Stack:
         for used, held in self.folds:
             used = used[:: 1 + len(used) // 100_000]
             models: list[Scorer] = [
-                _shared_ridge(log, used, targets[used], say[used], random),
-                Boosting().regressor(log.features, used, targets[used], next_seed(random), say[used]),
+                _shared_ridge(log, used, targets[used], weights[used], random),
+                Boosting().regressor(log.features, used, targets[used], next_seed(random), weights[used]),
             ]
             predictions[held] = np.column_stack([model.score(log.features, held) for model in models])
-        shared = predictions @ _nnls(predictions * np.sqrt(say)[:, None], targets * np.sqrt(say))
+        shared = predictions @ _nnls(predictions * np.sqrt(weights)[:, None], targets * np.sqrt(weights))
         # Below about three standard errors it is chance, and would only blur clean rewards.
-        significant = np.sum(say * shared * targets) > 3 * np.linalg.norm(say * shared * targets)
+        significant = np.sum(weights * shared * targets) > 3 * np.linalg.norm(weights * shared * targets)
         return shared if significant else np.zeros(len(log))
 
 
@@ -176,7 +179,7 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-def cross_fit_rewards(log: Feedback, random: Random) -> Floats:
+def cross_fit_rewards(log: Log, random: Random) -> Floats:
     """Each row's predicted reward for each action, of shape (rows, actions), from the other rows alone."""
     if len(log) < 10 or np.ptp(log.rewards) == 0:
         return np.full((len(log), log.action_count), log.rewards.mean())
@@ -185,10 +188,11 @@ def cross_fit_rewards(log: Feedback, random: Random) -> Floats:
         stack.add("linear", stack.candidates.linear)
         if suits_forests(log):
             stack.add("forest", stack.candidates.small_forest)
-        return np.asarray(np.clip(stack.held_out_rewards(), log.rewards.min(), log.rewards.max()))
+        # The last digits depend on the BLAS kernel, and would settle ties between actions by chance.
+        return np.clip(stack.held_out_rewards().round(7), log.rewards.min(), log.rewards.max())
 
 
-def _contrasts(model: RewardModel, log: Feedback, rows: Ints) -> Floats:
+def _contrasts(model: RewardModel, log: Log, rows: Ints) -> Floats:
     table = model.table(log.features, rows)
     return np.asarray(table - table.mean(axis=1, keepdims=True))
 
@@ -200,7 +204,7 @@ def _nnls(inputs: Floats, targets: Floats) -> Floats:
     return np.asarray(nnls(root.T, np.linalg.solve(root, inputs.T @ targets), maxiter=1000)[0])
 
 
-def _means(log: Feedback) -> Floats:
+def _means(log: Log) -> Floats:
     """Each action's importance-weighted mean reward, with one imagined row at the overall mean."""
     counts = np.bincount(log.actions, minlength=log.action_count)
     weights = np.bincount(log.actions, 1 / log.propensities, log.action_count)
@@ -210,14 +214,14 @@ def _means(log: Feedback) -> Floats:
     return np.asarray((counts * means + log.rewards.mean()) / (counts + 1))
 
 
-def action_means(log: Feedback) -> RewardModel:
+def action_means(log: Log) -> RewardModel:
     return PerAction(tuple(Constant(float(mean)) for mean in _means(log)))
 
 
-def _shared_ridge(log: Feedback, rows: Ints, targets: Floats, weights: Floats, random: Random) -> Scorer:
+def _shared_ridge(log: Log, rows: Ints, targets: Floats, weights: Floats, random: Random) -> Scorer:
     features = log.features[rows]
     if not is_narrow(log):
         return ridge(features, targets, 1.0, weights)
-    space = kernel.Space.of(features)
+    space = kernel.Scaler.of(features)
     problem = kernel.Problem(space.place(features), targets[:, None], weights)
     return kernel.fit_kernels(space, [problem], 0.0, 0, random)[0][0]

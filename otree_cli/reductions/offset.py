@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from otree_cli.arrays import Bools, Floats
-from otree_cli.learners.feedback import Feedback
-from otree_cli.learners.scorers import Scorer
-from otree_cli.reductions.bracket import Bracket, JudgedBracket
+from otree_cli.core.arrays import Bools, Floats
+from otree_cli.core.log import Log
+from otree_cli.models.brackets import JudgedBracket
+from otree_cli.models.scorers import Scorer
+from otree_cli.reductions.bracket import Bracket
 from otree_cli.reductions.weighting import MatchTrainer, WeightedExamples
 
 
@@ -22,9 +23,7 @@ def passes_filter(sides: Bools, choices: Bools) -> Bools:
     return np.equal(sides, choices)
 
 
-def train_offset_tree(
-    log: Feedback, tree: Bracket, train: MatchTrainer, offset: float | Floats
-) -> JudgedBracket:
+def train_offset_tree(log: Log, tree: Bracket, train: MatchTrainer, offset: float | Floats) -> JudgedBracket:
     """Train each node, from the leaves up, on the rows that survive the nodes below it.
 
     `offset` is a number, or a cross-fitted reward for each row and action, whose mean over a node's two

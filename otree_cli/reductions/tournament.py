@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from otree_cli.arrays import Floats, Matrix
-from otree_cli.errors import InputError, check_whole
-from otree_cli.learners.feedback import Feedback
-from otree_cli.learners.scorers import Scorer
-from otree_cli.reductions.bracket import Bracket, JudgedBracket
+from otree_cli.core.arrays import Floats, Matrix
+from otree_cli.core.errors import InputError, check_whole
+from otree_cli.core.log import Log
+from otree_cli.models.brackets import JudgedBracket
+from otree_cli.models.scorers import Scorer
+from otree_cli.reductions.bracket import Bracket
 from otree_cli.reductions.weighting import MatchTrainer, WeightedExamples
 
 
@@ -35,7 +36,7 @@ def tournament(action_count: int, eliminations: int) -> tuple[Bracket, list[int]
     return bracket, importances
 
 
-def train_importance_weighted(log: Feedback, eliminations: int, train: MatchTrainer) -> JudgedBracket:
+def train_importance_weighted(log: Log, eliminations: int, train: MatchTrainer) -> JudgedBracket:
     """Take each row as an example of its own action, weighing reward over propensity.
 
     A match trains on the examples whose label is exactly one of the two players that reach it.

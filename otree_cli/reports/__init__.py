@@ -1,1 +1,1 @@
-"""Result types, and their terminal, Markdown, LaTeX and figure forms."""
+"""Results as terminal text, Markdown, LaTeX, HTML and figures."""

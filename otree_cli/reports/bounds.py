@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from otree_cli.reports.results import csv_bytes
-from otree_cli.reports.sheet import Sheet
+from otree_cli.reports.text_table import TextTable
 
 Key = TypeVar("Key", bound=Hashable)
 CASES = ("trained", "wrong", "worst")
@@ -43,7 +43,7 @@ class BoundResults:
             groups[key(run)].append(run)
         return dict(groups)
 
-    def sheets(self) -> list[Sheet]:
+    def tables(self) -> list[TextTable]:
         by_algorithm = self.grouped(lambda run: run.algorithm)
         by_size = self.grouped(lambda run: (run.actions, run.algorithm))
         sizes = sorted({run.actions for run in self.runs})
@@ -66,8 +66,8 @@ class BoundResults:
             "binary regret for importance weighting. A breach is a ratio above 1, or a measured base "
             "regret that differs from its closed formula."
         )
-        sheets = [
-            Sheet(
+        tables = [
+            TextTable(
                 f"Regret over its bound in {self.name}", ["actions", *by_algorithm], ratios, footer, caption
             )
         ]
@@ -78,8 +78,8 @@ class BoundResults:
         ]
         if factors:
             caption = "Policy regret over binary regret, for k actions."
-            sheets.append(
-                Sheet(
+            tables.append(
+                TextTable(
                     "The factor of importance weighting",
                     ["algorithm", "largest seen", "bound"],
                     factors,
@@ -87,7 +87,7 @@ class BoundResults:
                     caption,
                 )
             )
-        return sheets
+        return tables
 
     def csv_files(self) -> dict[str, bytes]:
         header = "algorithm case actions rows repeat policy_regret base_regret bound ratio holds"

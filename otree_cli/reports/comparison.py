@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from otree_cli.errors import listing
-from otree_cli.estimators.paired import paired_sign
+from otree_cli.core.errors import listing
+from otree_cli.evaluation.paired import paired_sign
 from otree_cli.reports.results import Results, Run, errors, mean_and_error
-from otree_cli.reports.sheet import Bold, Sheet
+from otree_cli.reports.text_table import Bold, TextTable
 
 
 def spell_mean(mean: float, error: float) -> str:
@@ -18,7 +18,7 @@ def spell_mean(mean: float, error: float) -> str:
     return value if math.isnan(error) else f"{value} ± {error:.3f}"
 
 
-def comparison_sheets(results: Results) -> list[Sheet]:
+def comparison_tables(results: Results) -> list[TextTable]:
     test = "a paired t-test at 5%"
     if any(results.overlaps.values()):
         test += ", corrected for overlapping splits (Nadeau and Bengio 2003)"
@@ -29,8 +29,8 @@ def comparison_sheets(results: Results) -> list[Sheet]:
         caption += " The last rows use each set's largest log."
     caption += _best_settings(results)
     return [
-        _sheet(results, "error", caption, _standings(results)),
-        _sheet(
+        _table(results, "error", caption, _standings(results)),
+        _table(
             results,
             "regret",
             f"Regret is the error minus that of {_references(results)}, on the same rows.",
@@ -39,7 +39,7 @@ def comparison_sheets(results: Results) -> list[Sheet]:
     ]
 
 
-def _sheet(results: Results, measure: str, caption: str, standings: list[list[str]]) -> Sheet:
+def _table(results: Results, measure: str, caption: str, standings: list[list[str]]) -> TextTable:
     def measured(runs: list[Run]) -> tuple[float, float]:
         return mean_and_error([getattr(run, measure) for run in runs] or [math.nan])
 
@@ -53,7 +53,7 @@ def _sheet(results: Results, measure: str, caption: str, standings: list[list[st
     overall = [["mean", *_best_in_bold([(mean, math.nan) for mean in np.mean(largest, axis=0)])]]
     footer = [[row[0], *[""] * curves, *row[1:]] for row in overall * (len(largest) > 1) + standings]
     header = ["data set", *["rows"] * curves, *results.columns]
-    return Sheet(f"Mean {measure} in {results.name}", header, rows, footer, caption, 1 + curves)
+    return TextTable(f"Mean {measure} in {results.name}", header, rows, footer, caption, 1 + curves)
 
 
 def _best_in_bold(means: Sequence[tuple[float, float]]) -> list[str]:

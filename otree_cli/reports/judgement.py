@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from otree_cli.errors import listing
-from otree_cli.estimators.intervals import Interval
-from otree_cli.reports.sheet import Bold, Sheet
+from otree_cli.core.errors import listing
+from otree_cli.evaluation.intervals import Interval
+from otree_cli.reports.text_table import Bold, TextTable
 
 Verdict = Literal["gain", "no_gain", "insufficient_data", "withheld"]
 _ESTIMATORS = {"dr": "doubly robust", "snips": "SNIPS", "ips": "IPS", "dm": "direct method *"}
@@ -15,7 +15,7 @@ _MOST_ACTIONS_SHOWN = 12
 
 
 @dataclass(frozen=True)
-class Caution:
+class LogWarning:
     """A warning. The `code` is for programs, and stays the same from release to release."""
 
     code: str
@@ -45,7 +45,7 @@ class Judgement:
     gain_over_logged: Interval
     action_shares: dict[str, float]
     verdict: Verdict
-    warnings: list[Caution]
+    warnings: list[LogWarning]
     actions: list[ActionSummary]
     outcome: str
     is_cost: bool
@@ -106,7 +106,7 @@ class Judgement:
             yield f"Policy: {self.model}."
         yield f"Effective sample size: {self.effective_sample_size:,.0f}."
 
-    def sheets(self) -> list[Sheet]:
+    def tables(self) -> list[TextTable]:
         shown = self._shown_actions()
         digits = self._digits
         rows = [
@@ -120,8 +120,8 @@ class Judgement:
         ]
         hidden = len(self.actions) - len(shown)
         caption = f"{hidden:,} more actions are in the --json output." if hidden else ""
-        sheets = [
-            Sheet(
+        tables = [
+            TextTable(
                 "Actions",
                 ["action", "logged rows", f"mean {self.outcome}", "policy's share"],
                 rows,
@@ -139,8 +139,8 @@ class Judgement:
             title = (
                 f"Mean {self.outcome} ({'lower' if self.is_cost else 'higher'} is better), with 95% intervals"
             )
-            sheets.append(
-                Sheet(
+            tables.append(
+                TextTable(
                     title,
                     ["", "value", "low", "high"],
                     values,
@@ -148,7 +148,7 @@ class Judgement:
                     f"{self.method} * This interval ignores model bias.",
                 )
             )
-        return sheets
+        return tables
 
     def figure(self, kind: str) -> bytes:
         from otree_cli.reports.canvas import panels, plain, render, style

@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from otree_cli.arrays import Floats
-from otree_cli.data.writing import CsvWriter
+from otree_cli.core.arrays import Floats
+from otree_cli.io.writing import CsvWriter
 
 
 @dataclass(frozen=True)

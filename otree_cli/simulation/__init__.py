@@ -1,1 +1,1 @@
-"""Logging policies, synthetic problems, and exact regret on finite problems."""
+"""Labelled sets and synthetic problems turned into logs; the catalogue."""

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.arrays import Floats, Ints
-from otree_cli.learners.feedback import Feedback
-from otree_cli.seeds import Random
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.log import Log
+from otree_cli.core.seeds import Random
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,13 @@ class FiniteProblem:
         means = self.means
         return float(self.weights @ (means.max(axis=1) - means[np.arange(len(choices)), choices]))
 
-    def every_row(self) -> tuple[Feedback, Ints, Floats]:
+    def every_row(self) -> tuple[Log, Ints, Floats]:
         """A log with each possible row once, and each row's context and probability."""
         context, action, outcome = np.indices(self.rewards.shape).reshape(3, -1)
         propensities = self.logging[context, action]
-        log = Feedback(self.contexts[context], action, self.rewards.ravel(), propensities, self.action_count)
+        log = Log(self.contexts[context], action, self.rewards.ravel(), propensities, self.action_count)
         return log, context, self.weights[context] * propensities * self.chances[context, action, outcome]
 
-    def sample(self, rows: int, random: Random) -> Feedback:
+    def sample(self, rows: int, random: Random) -> Log:
         log, _, masses = self.every_row()
         return log.take(random.choice(len(masses), rows, p=masses / masses.sum()))

@@ -4,20 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.arrays import Floats, Ints, Matrix
-from otree_cli.errors import check_number
+from otree_cli.core.arrays import Floats, Ints, Matrix
+from otree_cli.core.errors import check_number
+from otree_cli.core.log import Log
+from otree_cli.core.seeds import Random, next_seed
 from otree_cli.learners.ensembles import Forest
-from otree_cli.learners.feedback import Feedback
-from otree_cli.seeds import Random, next_seed
-from otree_cli.simulation.worlds import World
+from otree_cli.simulation.environments import Environment
 
 
 @dataclass(frozen=True)
 class Uniform:
-    def play(self, world: World, features: Matrix, random: Random) -> tuple[Ints, Floats]:
+    def play(self, environment: Environment, features: Matrix, random: Random) -> tuple[Ints, Floats]:
         """An action for each row, and the probability that it had."""
-        count = len(world.action_names)
-        return random.randint(count, size=len(world), dtype=np.int64), np.full(len(world), 1 / count)
+        count = len(environment.action_names)
+        return random.randint(count, size=len(environment), dtype=np.int64), np.full(
+            len(environment), 1 / count
+        )
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,10 @@ class Skewed:
     def __post_init__(self) -> None:
         check_number("ratio", self.ratio, 1, 1e6)
 
-    def play(self, world: World, features: Matrix, random: Random) -> tuple[Ints, Floats]:
-        chances = random.permutation(np.geomspace(1, self.ratio, len(world.action_names)))
+    def play(self, environment: Environment, features: Matrix, random: Random) -> tuple[Ints, Floats]:
+        chances = random.permutation(np.geomspace(1, self.ratio, len(environment.action_names)))
         chances /= chances.sum()
-        actions = random.choice(len(chances), len(world), p=chances)
+        actions = random.choice(len(chances), len(environment), p=chances)
         return actions, chances[actions]
 
 
@@ -49,11 +51,11 @@ class EpsilonGreedy:
     def __post_init__(self) -> None:
         check_number("epsilon", self.epsilon, 0, 1, above=True)
 
-    def play(self, world: World, features: Matrix, random: Random) -> tuple[Ints, Floats]:
-        count, rows = len(world.action_names), np.arange(len(world))
+    def play(self, environment: Environment, features: Matrix, random: Random) -> tuple[Ints, Floats]:
+        count, rows = len(environment.action_names), np.arange(len(environment))
         seen = random.permutation(rows)[: max(20, len(rows) // 20)]
         tree = Forest(1, min_samples_leaf=5, max_depth=3)
-        model = tree.multiclass(features, seen, world.labels[seen], count, next_seed(random))
+        model = tree.multiclass(features, seen, environment.labels[seen], count, next_seed(random))
         return explore(model.table(features, rows).argmax(axis=1), count, self.epsilon, random)
 
 
@@ -126,10 +128,14 @@ REWARDS: dict[str, type[RewardKind]] = {
 
 
 def simulate_log(
-    world: World, features: Matrix, logging: LoggingPolicy, rewards: RewardKind, random: Random
-) -> Feedback:
-    """The one door between a world and a learner: nothing of the labels passes but the logged rewards."""
-    actions, propensities = logging.play(world, features, random)
-    return Feedback(
-        features, actions, rewards.draw(world.pays(actions), random), propensities, len(world.action_names)
+    environment: Environment, features: Matrix, logging: LoggingPolicy, rewards: RewardKind, random: Random
+) -> Log:
+    """Learners cannot see the labels. The simulator keeps them, and passes on only the logged rewards."""
+    actions, propensities = logging.play(environment, features, random)
+    return Log(
+        features,
+        actions,
+        rewards.draw(environment.pays(actions), random),
+        propensities,
+        len(environment.action_names),
     )

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.arrays import Bools, Floats, Ints, Matrix
-from otree_cli.learners.scorers import Linear, Scorer
+from otree_cli.core.arrays import Bools, Floats, Ints, Matrix
+from otree_cli.models.scorers import Linear, Scorer
 from otree_cli.reductions.bracket import Bracket, balanced_tree
 from otree_cli.reductions.offset import train_offset_tree
 from otree_cli.reductions.tournament import tournament, train_importance_weighted

@@ -1,4 +1,4 @@
-"""Find a data set by its name or its path, and give it as a world or as a stream."""
+"""Find a data set by its name or its path, and give it as an environment or as a stream."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,18 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from otree_cli.arrays import Ints
-from otree_cli.data import catalogue
-from otree_cli.data.dataset import Dataset, labelled_set
-from otree_cli.data.encoding import fit_encoder
-from otree_cli.data.features import Features, Selection
-from otree_cli.data.reading import read_table, stem
-from otree_cli.data.table import SparseRows
-from otree_cli.errors import InputError, suggestion
-from otree_cli.policies.online import as_rows
-from otree_cli.seeds import Random
+from otree_cli.core.arrays import Ints
+from otree_cli.core.errors import InputError, suggestion
+from otree_cli.core.rows import SparseRows, as_rows
+from otree_cli.core.seeds import Random
+from otree_cli.features.encoding import fit_encoder
+from otree_cli.features.selection import Features, Selection
+from otree_cli.io.reading import read_table, stem
+from otree_cli.simulation import catalogue
+from otree_cli.simulation.dataset import Dataset, labelled_set
+from otree_cli.simulation.environments import Environment, synthetic_environment
 from otree_cli.simulation.topics import LABEL_NOISE, TOPICS, WORDS, topic_stream
-from otree_cli.simulation.worlds import World, synthetic_world
 
 _OFFLINE_TOPIC_ROWS = 45_000
 
@@ -81,7 +80,7 @@ def load_source(
     if isinstance(where, str) and is_named(where):
         if where in catalogue.BUNDLED:
             return labelled_set(read_table(catalogue.bundled_path(where)), None, selection)
-        from otree_cli.data import remote
+        from otree_cli.simulation import remote
 
         if where == "rcv1":
             return remote.load_rcv1()
@@ -94,17 +93,19 @@ def load_source(
     return labelled_set(read_table(path, decimal), label, selection)
 
 
-def as_world(source: Source, random: Random, problem: Random | None = None) -> World:
+def as_environment(source: Source, random: Random, problem: Random | None = None) -> Environment:
     """A generated problem is drawn from `problem` if that is given, so that it can have fresh rows."""
     if isinstance(source, Dataset):
-        return World.of(source)
+        return Environment.of(source)
     if source.kind not in LABEL_NOISE:
-        return synthetic_world(source.rows, random, curved=source.kind == "syncurved", problem=problem)
+        return synthetic_environment(source.rows, random, curved=source.kind == "syncurved", problem=problem)
     noise = LABEL_NOISE[source.kind]
     documents, _, topics = zip(*topic_stream(source.rows, noise, random, problem), strict=True)
     labels = np.concatenate(topics)
     means = np.where(labels[:, None] == np.arange(TOPICS), 1 - noise, noise / (TOPICS - 1))
-    return World(Features(source.rows, {}, SparseRows.join(documents)), list("123456789"), labels, means)
+    return Environment(
+        Features(source.rows, {}, SparseRows.join(documents)), list("123456789"), labels, means
+    )
 
 
 def as_stream(source: Source, random: Random) -> Stream:

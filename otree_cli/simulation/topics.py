@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from otree_cli.arrays import Floats, Ints
-from otree_cli.compiling import kernel
-from otree_cli.data.table import SparseRows
-from otree_cli.seeds import Random
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.compiling import kernel
+from otree_cli.core.rows import SparseRows
+from otree_cli.core.seeds import Random
 
 TOPICS, WORDS = 9, 400
 LABEL_NOISE = {"synsep": 0.0, "synnonsep": 0.05}

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from otree_cli.workflows import memory
+from otree_cli.api import memory
 
 FIT = "fit log.csv --out policy --algo argmax-per-action --json"
 

@@ -8,7 +8,7 @@ import pytest
 
 from otree_cli.experiments import reproduction
 from otree_cli.experiments.claims import Claim, judge
-from otree_cli.experiments.shipped import ROOT, shipped_config
+from otree_cli.experiments.packaged import ROOT, packaged_config
 from otree_cli.reductions import offset
 from otree_cli.reductions.weighting import WeightedExamples
 from otree_cli.reports.results import Results, Run
@@ -19,13 +19,13 @@ CHECK = "reproduce --check --jobs 1"
 @pytest.fixture
 def stored(otree, monkeypatch):
     small = (
-        shipped_config("bounds")
+        packaged_config("bounds")
         .read_text()
         .replace("repeats: 10", "repeats: 2")
         .replace(", 7, 8, 13, 16, 25, 32", "")
     )
     Path("bounds.yaml").write_text(small.replace(", 3000, 30000", ""))
-    monkeypatch.setattr(reproduction, "shipped_config", lambda name: Path(f"{name}.yaml"))
+    monkeypatch.setattr(reproduction, "packaged_config", lambda name: Path(f"{name}.yaml"))
     monkeypatch.setattr(reproduction, "_ALWAYS", ("bounds",))
     otree("reproduce --jobs 1 --out stored")
     return Path("stored")

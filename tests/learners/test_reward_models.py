@@ -3,8 +3,8 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
+from otree_cli.core.log import Log
 from otree_cli.learners import kernel
-from otree_cli.learners.feedback import Feedback
 from otree_cli.learners.leaf_size import choose_leaf_size
 from otree_cli.learners.stacking import cross_fit_rewards
 
@@ -13,7 +13,7 @@ def draw(rows, flip):
     random = np.random.RandomState(0)
     features, actions = random.normal(size=(rows, 3)), random.randint(2, size=rows)
     rewards = (actions == (features[:, 0] > 0)) != (random.random_sample(rows) < flip)
-    return Feedback(features, actions, rewards * 1.0, np.full(rows, 0.5), 2)
+    return Log(features, actions, rewards * 1.0, np.full(rows, 0.5), 2)
 
 
 def test_the_ridge_path_gives_true_leave_one_out_losses():

@@ -10,7 +10,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from otree_cli.learners.ensembles import Boosting, Forest
 from otree_cli.learners.pruned_tree import PrunedTree, _best_cut, pessimistic_errors
-from otree_cli.learners.students import _nearest
+from otree_cli.models.neighbours import nearest_neighbours
 
 seeds = st.integers(0, 10_000)
 
@@ -142,5 +142,5 @@ def test_a_forest_finds_rare_words_in_a_wide_matrix():
 
 def test_the_neighbour_search_agrees_with_sorting():
     points = np.random.RandomState(0).normal(size=(60, 3))
-    nearest, _ = _nearest(np.ascontiguousarray(points.T, np.float32), points, skip_self=True)
+    nearest, _ = nearest_neighbours(np.ascontiguousarray(points.T, np.float32), points, skip_self=True)
     assert (nearest == np.argsort(((points[:, None] - points) ** 2).sum(axis=2), axis=1)[:, 1:6]).all()

@@ -3,15 +3,15 @@ import math
 import numpy as np
 import pytest
 
-from otree_cli.learners.feedback import Feedback
-from otree_cli.learners.scorers import Constant
+from otree_cli.core.log import Log
+from otree_cli.models.scorers import Constant
 from otree_cli.reductions.bracket import balanced_tree
 from otree_cli.reductions.offset import offset_examples, train_offset_tree
 
 
 def one_row_an_action(rewards):
     count = len(rewards)
-    return Feedback(
+    return Log(
         np.zeros((count, 1)), np.arange(count), np.array(rewards, float), np.full(count, 1 / count), count
     )
 

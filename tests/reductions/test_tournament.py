@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from otree_cli.learners.feedback import Feedback
-from otree_cli.learners.scorers import Constant
+from otree_cli.core.log import Log
+from otree_cli.models.scorers import Constant
 from otree_cli.reductions.bracket import balanced_tree
 from otree_cli.reductions.tournament import tournament, train_filter_tree, train_importance_weighted
 
@@ -38,7 +38,7 @@ def test_a_match_trains_on_the_examples_whose_label_is_exactly_one_of_its_player
         seen.append(rows.tolist())
         return Constant(-1)
 
-    log = Feedback(np.zeros((4, 1)), np.array([0, 1, 2, 2]), np.array([1, 1, 1, 0.0]), np.full(4, 1 / 3), 3)
+    log = Log(np.zeros((4, 1)), np.array([0, 1, 2, 2]), np.array([1, 1, 1, 0.0]), np.full(4, 1 / 3), 3)
     model = train_importance_weighted(log, 2, left_wins)
     assert seen == [[0, 1], [0, 2], [1, 2], [1, 0], [0, 1]]
     assert model.decide(log.features).tolist() == [0] * 4

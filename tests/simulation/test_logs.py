@@ -1,22 +1,22 @@
 import numpy as np
 import pytest
 
-from otree_cli.data.encoding import fit_encoder
-from otree_cli.data.table import SparseRows
+from otree_cli.core.rows import SparseRows
+from otree_cli.features.encoding import fit_encoder
+from otree_cli.simulation.environments import synthetic_environment
 from otree_cli.simulation.logging import LOGGING, REWARDS, simulate_log
 from otree_cli.simulation.topics import _write, topic_stream
-from otree_cli.simulation.worlds import synthetic_world
 
-WORLD = synthetic_world(40_000, np.random.RandomState(0), curved=True)
-FEATURES = fit_encoder(WORLD.features).encode(WORLD.features)
+ENVIRONMENT = synthetic_environment(40_000, np.random.RandomState(0), curved=True)
+FEATURES = fit_encoder(ENVIRONMENT.features).encode(ENVIRONMENT.features)
 
 
 @pytest.mark.parametrize("name", LOGGING)
 def test_recorded_propensities_are_the_true_ones(name):
-    log = simulate_log(WORLD, FEATURES, LOGGING[name](), REWARDS["binary"](), np.random.RandomState(1))
+    log = simulate_log(ENVIRONMENT, FEATURES, LOGGING[name](), REWARDS["binary"](), np.random.RandomState(1))
     assert np.bincount(log.actions, 1 / log.propensities) / len(log) == pytest.approx([1] * 5, abs=0.06)
     assert np.bincount(log.actions, log.rewards / log.propensities) / len(log) == pytest.approx(
-        WORLD.means.mean(axis=0), abs=0.03
+        ENVIRONMENT.means.mean(axis=0), abs=0.03
     )
 
 

@@ -1,0 +1,1 @@
+"""One file an algorithm, with its kernel beside it; the registry."""

@@ -1,0 +1,77 @@
+"""`offset-forest`: many offset trees, each with its own bracket."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from otree_cli.algorithms.offline import OfflinePolicy
+from otree_cli.algorithms.offsets import check_offset, resolve_offset
+from otree_cli.core.arrays import Floats
+from otree_cli.core.errors import check_whole
+from otree_cli.core.log import Log
+from otree_cli.core.model import Model
+from otree_cli.core.seeds import Random
+from otree_cli.learners.candidates import forest_tries
+from otree_cli.learners.ensembles import Forest
+from otree_cli.learners.leaf_size import choose_leaf_size
+from otree_cli.models.brackets import Vote
+from otree_cli.reductions.bracket import balanced_tree
+from otree_cli.reductions.offset import train_offset_tree
+from otree_cli.reductions.weighting import with_sample_weights
+
+_ROWS_A_TREE = 200_000
+
+
+class OffsetForest(OfflinePolicy):
+    """Offset trees that vote. Each has its own random order of actions, and one extra-tree at each node.
+
+    Args:
+        n_estimators: how many offset trees.
+        offset: as for `OffsetTree`.
+        min_samples_leaf: the least rows in a leaf. None chooses it from the log, as `min_samples_leaf_`.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 40,
+        *,
+        offset: float | str = "mean",
+        min_samples_leaf: int | None = None,
+        random_state: int | Random | None = None,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.offset = offset
+        self.min_samples_leaf = min_samples_leaf
+        self.random_state = random_state
+
+    def check_settings(self) -> None:
+        check_whole("n_estimators", self.n_estimators, 1, 10_000)
+        check_offset(self.offset)
+        if self.min_samples_leaf is not None:
+            check_whole("min_samples_leaf", self.min_samples_leaf, 1)
+
+    def _learn(self, log: Log, random: Random) -> Model:
+        offset = resolve_offset(self.offset, log, random)
+        surplus = log.rewards - (offset.mean(axis=1) if isinstance(offset, np.ndarray) else offset)
+        tries = forest_tries(log.features.shape[1])
+        self.min_samples_leaf_ = self.min_samples_leaf or choose_leaf_size(
+            log, surplus / log.propensities, tries, random
+        )
+        return grow_offset_forest(
+            log, self.n_estimators, offset, Forest(1, self.min_samples_leaf_, tries), random
+        )
+
+
+def grow_offset_forest(log: Log, count: int, offset: float | Floats, node: Forest, random: Random) -> Vote:
+    """In a large log each tree takes a random part, of a fifth or more, which keeps the cost linear."""
+    share = max(0.2, min(1.0, _ROWS_A_TREE / len(log)))
+    node = replace(node, min_samples_leaf=max(1, round(node.min_samples_leaf * share)))
+    members = []
+    for _ in range(count):
+        part, level = log, offset
+        if share < 1:
+            rows = np.flatnonzero(random.random_sample(len(log)) < share)
+            part, level = log.take(rows), offset[rows] if isinstance(offset, np.ndarray) else offset
+        tree = balanced_tree(random.permutation(log.action_count).tolist())
+        members.append(train_offset_tree(part, tree, with_sample_weights(node, part.features, random), level))
+    return Vote(log.action_count, tuple(members))

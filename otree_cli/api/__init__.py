@@ -1,0 +1,1 @@
+"""fit, evaluate, predict, explain and load_policy: the one pipeline."""

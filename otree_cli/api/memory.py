@@ -1,0 +1,45 @@
+"""Read a whole log, or say beforehand that it cannot fit."""
+
+import psutil
+
+from otree_cli.core.errors import InputError
+from otree_cli.core.listener import Listener
+from otree_cli.io.source import Input
+from otree_cli.io.table import Table, join_tables
+
+_BYTES_A_CELL = 64
+"""The cell as text, as a number, encoded, and copied for the folds."""
+
+
+def available_bytes() -> int:
+    """What is free, within a container's or the process's own limit if there is one."""
+    free = [psutil.virtual_memory().available]
+    process = psutil.Process()
+    if hasattr(process, "rlimit") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        free.append(limit - process.memory_info().vms)
+    try:
+        with open("/sys/fs/cgroup/memory.max") as file:  # noqa: PTH123
+            free.append(int(file.read()) - process.memory_info().rss)
+    except (OSError, ValueError):
+        pass
+    return int(min(free))
+
+
+def check_fits(source: str, cells: float, available: int | None = None) -> None:
+    available = available_bytes() if available is None else available
+    if cells * _BYTES_A_CELL > available:
+        raise InputError(
+            f"{source} needs about {cells * _BYTES_A_CELL / 1e9:,.1f} GB in memory, and "
+            f"{available / 1e9:,.1f} GB is free. Stream it instead, with `otree fit --algo offset-linear`."
+        )
+
+
+def read_whole(log: Input, listener: Listener) -> Table:
+    """The first chunks show how large the whole will be."""
+    chunks, cells, available = [], 0, available_bytes()
+    for chunk in log.chunks():
+        chunks.append(chunk)
+        cells += len(chunk) * len(chunk.columns) + (0 if chunk.sparse is None else len(chunk.sparse.values))
+        check_fits(chunk.source, cells * (log.size / chunk.position if chunk.position else 1), available)
+        listener.progress("reading", chunk.position, log.size, in_bytes=True)
+    return join_tables(chunks)

@@ -1,0 +1,83 @@
+"""`simulate`: turn a labelled set into a log, which shows no label."""
+
+from pathlib import Path
+
+import numpy as np
+
+from otree_cli.core.errors import InputError, check_choice
+from otree_cli.core.listener import Listener
+from otree_cli.core.log import Log
+from otree_cli.core.seeds import stream
+from otree_cli.features.columns import Categories
+from otree_cli.features.encoding import fit_encoder
+from otree_cli.features.selection import Column
+from otree_cli.io.files import replacing_text
+from otree_cli.io.spelling import fold
+from otree_cli.io.writing import writing_csv
+from otree_cli.simulation.environments import Environment
+from otree_cli.simulation.logging import LOGGING, REWARDS, simulate_log
+from otree_cli.simulation.sources import Source, as_environment
+
+
+def write_simulated_log(
+    source: Source, out: Path, logging: str, rewards: str, seed: int, raw: bool, listener: Listener
+) -> int:
+    """CSV for a table, and Vowpal Wabbit text for sparse features. Returns the number of rows."""
+    check_choice("logging policy", logging, LOGGING)
+    check_choice("kind of reward", rewards, REWARDS)
+    random = stream(seed, "simulate")
+    environment = as_environment(
+        source, random, stream("problem")
+    )  # Another seed gives fresh rows of the same problem.
+    environment = environment.take(random.permutation(len(environment)))
+    features = fit_encoder(environment.features).encode(environment.features)
+    log = simulate_log(environment, features, LOGGING[logging](), REWARDS[rewards](), random)
+    if environment.features.sparse is not None:
+        _write_vw(environment, log, out, listener)
+        return len(log)
+    if ".vw" in out.suffixes:
+        raise InputError(f"{out}: a table's log is written as CSV. Give a name that ends in .csv.")
+    own: dict[str, Column] = {
+        "action": Categories(environment.action_names, log.actions),
+        "reward": log.rewards,
+        "propensity": log.propensities,
+    }
+    columns = {
+        f"{name}_feature" if fold(name) in own else name: column
+        for name, column in environment.features.columns.items()
+    }
+    with writing_csv(out, raw, listener.notice) as writer:
+        for rows in np.array_split(np.arange(len(log)), 1 + len(log) // 20_000):
+            writer.write({name: _spell(column[rows]) for name, column in (columns | own).items()})
+    return len(log)
+
+
+def _spell(column: Column) -> list[str]:
+    if isinstance(column, Categories):
+        return list(np.array([*column.names, ""], object)[column.codes])
+    return ["" if value != value else repr(value).removesuffix(".0") for value in column.tolist()]
+
+
+def _write_vw(environment: Environment, log: Log, out: Path, listener: Listener) -> None:
+    from otree_cli.io.formats.vw import spell_features
+
+    assert environment.features.sparse is not None
+    names = environment.action_names
+    if not all(name.isascii() and name.isdecimal() for name in names):
+        listener.notice(
+            f"Vowpal Wabbit numbers its actions: 1 to {len(names)} stand for {', '.join(names[:20])}."
+        )
+        names = [str(number + 1) for number in range(len(names))]
+    listener.notice(
+        "The features are sparse, so the log is Vowpal Wabbit text, with a cost of minus the reward."
+    )
+    with replacing_text(out) as file:
+        rows = zip(
+            log.actions,
+            log.rewards,
+            log.propensities,
+            spell_features(environment.features.sparse),
+            strict=True,
+        )
+        for action, reward, propensity, features in rows:
+            file.write(f"{names[action]}:{0 - reward:.9g}:{propensity:.12g} | {features}\n")

@@ -1,0 +1,1 @@
+"""The log, the model protocol, folds, errors, limits and seeds."""

@@ -1,1 +1,0 @@
-"""Reading files, encoding features, and the catalogue of data sets."""

@@ -1,1 +1,0 @@
-"""Off-policy estimates and diagnostics: arrays in, numbers out."""

@@ -1,0 +1,1 @@
+"""Estimators, intervals, checks on a log, and the verdict."""

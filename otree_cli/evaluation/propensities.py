@@ -1,0 +1,48 @@
+"""Propensities for a log that did not record them."""
+
+import math
+
+import numpy as np
+
+from otree_cli.core.arrays import Floats, Ints, Matrix
+from otree_cli.core.seeds import Random, next_seed
+
+
+def contradicts_uniform(counts: Ints) -> bool:
+    """A chi-squared test at about 1e-4, by Wilson and Hilferty's approximation, which needs no SciPy."""
+    freedom, expected = len(counts) - 1, counts.mean()
+    if freedom == 0:
+        return False
+    statistic, variance = ((counts - expected) ** 2).sum() / expected, 2 / (9 * freedom)
+    return bool(((statistic / freedom) ** (1 / 3) - 1 + variance) / math.sqrt(variance) > 3.7)
+
+
+def estimate_propensities(features: Matrix, actions: Ints, action_count: int, random: Random) -> Floats:
+    """Each logged action's chance given the features, from models that did not see its row.
+
+    The models are the plain frequencies, a logistic regression, and forests with small and large leaves.
+    They are calibrated by mixing them in the proportions that make the logged actions most likely.
+    """
+    from otree_cli.core.folds import folds
+    from otree_cli.learners.candidates import forest_tries
+    from otree_cli.learners.ensembles import Forest
+    from otree_cli.learners.linear import class_probabilities
+
+    counts = np.bincount(actions, minlength=action_count)
+    chances = np.tile(counts[actions] / len(actions), (4, 1))
+    for used, held in folds(actions, 3, random) if len(actions) >= 30 else ():
+        used = used[:: 1 + len(used) // 100_000]
+        own = np.arange(len(held)), actions[held]
+        chances[1, held] = class_probabilities(features[used], actions[used], action_count, features[held])[
+            own
+        ]
+        for model, share in ((2, 0.3), (3, 0.55)):
+            forest = Forest(30, max(5, int(len(used) ** share)), 2 * forest_tries(features.shape[1]))
+            fitted = forest.multiclass(features, used, actions[used], action_count, next_seed(random))
+            chances[model, held] = fitted.table(features, held)[own]
+    mixture = np.full(len(chances), 1 / len(chances))
+    for _ in range(200):  # Expectation maximisation. The frequencies keep a share, so no chance is near 0.
+        mixture *= (chances / (mixture @ chances)).mean(axis=1)
+        mixture[0] = max(mixture[0], 0.01)
+        mixture /= mixture.sum()
+    return np.asarray(np.minimum(mixture @ chances, 1))

@@ -1,0 +1,190 @@
+"""Read one column of a table as numbers, labels or categories."""
+
+import contextlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from otree_cli.core.arrays import TEXT, Bools, Floats, Ints
+from otree_cli.core.errors import InputError
+from otree_cli.core.limits import LARGEST_NUMBER
+from otree_cli.io import spelling
+from otree_cli.io.table import Table
+
+
+@dataclass(frozen=True)
+class Categories:
+    """Each row's position in `names`, or -1 where the cell is missing."""
+
+    names: list[str]
+    codes: Ints
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Ints) -> "Categories":
+        return Categories(self.names, self.codes[rows])
+
+    def counts(self) -> Ints:
+        return np.bincount(self.codes[self.codes >= 0], minlength=len(self.names))
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """A column read with one decimal mark: NaN where a cell is missing or a word."""
+
+    numbers: Floats
+    words: Bools
+
+
+def read_labels(table: Table, name: str) -> Categories:
+    """Labels as typed. Only an empty cell or `?` is missing: `None` and `NA` are ordinary names."""
+    spellings, codes = table.distinct(name)
+    labels = [spelling.unescape_formula(spelling.tidy(text)) for text in spellings]
+    return _recode(labels, codes, spelling.sorted_labels(set(labels) - {"", "?"}))
+
+
+def read_categories(table: Table, name: str) -> Categories:
+    """A text feature. Letter case, spacing and the spelling of a number make no difference."""
+    spellings, codes = table.distinct(name)
+    folded = [_category(text) for text in spellings]
+    return _recode(folded, codes, sorted(set(folded) - spelling.MISSING))
+
+
+def read_numbers(table: Table, name: str, remedy: str = "Correct the cell.") -> Floats:
+    """Numbers, with NaN for missing ones. Yes and no count as 1 and 0; any other word is an error."""
+    reading = _read(table, name)
+    _refuse_words(table, name, reading, remedy)
+    return reading.numbers
+
+
+def read_answers(table: Table, name: str) -> Floats:
+    """A feature that held only 0 and 1, or yes and no. Any other word is unseen, and so missing."""
+    if not has_words(table, name):
+        return read_numbers(table, name)
+    spellings, codes = table.distinct(name)
+    answers = [
+        spelling.TRUTHS.get(text, spelling.parse_number(text, ".")) for text in map(spelling.fold, spellings)
+    ]
+    return np.asarray(np.array(answers, np.float64)[codes])
+
+
+def has_words(table: Table, name: str) -> bool:
+    return bool(_read(table, name).words.any())
+
+
+def read_feature(table: Table, name: str) -> Floats | Categories:
+    """Numbers if the column holds them, and categories if it holds text."""
+    if name in table.nominal:
+        return read_categories(table, name)
+    reading = _read(table, name)
+    words = int(reading.words.sum())
+    if words:
+        numbers = reading.numbers[~np.isnan(reading.numbers)]
+        # A scale such as 2, 3, 4, "5more" uses its word often, and has few numbers.
+        rare, measured = words <= max(1, 0.05 * len(numbers)), len(np.unique(numbers)) > 20
+        outnumbered = (
+            words >= len(numbers) and len(set(table.text(name)[reading.words].tolist())) > 3 * measured
+        )
+        if outnumbered or not (rare or measured):
+            return read_categories(table, name)
+        remedy = "Correct the cell, or have the column read as categories with --text."
+        _refuse_words(table, name, reading, remedy)
+    return reading.numbers
+
+
+def _category(text: str) -> str:
+    folded = spelling.fold(spelling.unescape_formula(text))
+    whole, point, fraction = folded.partition(".")
+    return whole if point and whole.lstrip("-").isdecimal() and not fraction.strip("0") else folded
+
+
+def _recode(values: list[str], codes: Ints, names: list[str]) -> Categories:
+    positions = {name: position for position, name in enumerate(names)}
+    return Categories(names, np.array([positions.get(value, -1) for value in values], np.intp)[codes])
+
+
+def _refuse_words(table: Table, name: str, reading: _Reading, remedy: str) -> None:
+    rows = np.flatnonzero(reading.words)
+    if len(rows):
+        word = str(table.text(name)[rows[0]])[:40]
+        raise InputError(f"{table.place(rows)}: {word!r} in column {name!r} is not a number. {remedy}")
+
+
+def _read(table: Table, name: str) -> _Reading:
+    numbers = _plain_numbers(table, name)
+    reading = _read_spelled(table, name) if numbers is None else _Reading(numbers, np.zeros(len(table), bool))
+    huge = np.abs(reading.numbers) > LARGEST_NUMBER
+    if huge.any() and not reading.words.any():
+        raise InputError(
+            f"{table.place(np.flatnonzero(huge))}: column {name!r} holds an infinite number, or one past "
+            f"{LARGEST_NUMBER:g}. Correct the cell, or empty it."
+        )
+    return _Reading(np.where(huge, np.nan, reading.numbers), reading.words | huge) if huge.any() else reading
+
+
+def _plain_numbers(table: Table, name: str) -> Floats | None:
+    """The quick way, for a column that Python itself can read."""
+    column = table.columns[name]
+    if column.dtype.kind != "T":
+        return column.astype(np.float64, copy=False)
+    with contextlib.suppress(ValueError):
+        numbers = np.where(column == "", np.array("nan", TEXT), column).astype(np.float64)
+        doubtful = "_"  # Python reads 1_2 as twelve.
+        if _uses_decimal_comma(table):
+            doubtful += "."
+        if not any((np.strings.find(column, mark) >= 0).any() for mark in doubtful):
+            return numbers
+    return None
+
+
+def _read_spelled(table: Table, name: str) -> _Reading:
+    spellings, codes = table.distinct(name)
+    folded = [spelling.fold(spelling.unescape_formula(text)) for text in spellings]
+    if table.dialect.decimal:
+        return _with_mark(folded, codes, table.dialect.decimal)
+    point = _with_mark(folded, codes, ".")
+    if not any("," in text or "." in text for text in folded):
+        return point
+    comma = _with_mark(folded, codes, ",")
+    if point.words.sum() != comma.words.sum():
+        table.dialect.comma_seen |= not comma.words.any()
+        return min(point, comma, key=lambda reading: reading.words.sum())
+    differing = np.flatnonzero(np.abs(point.numbers - comma.numbers) > 0)
+    if not len(differing) or point.words.any():
+        return point
+    example = spellings[codes[differing[0]]]
+    if _uses_decimal_comma(table) == ("," in example):
+        return comma if "," in example else point
+    raise InputError(
+        f"{table.place(differing[:1])}: {example!r} in column {name!r} can be read two ways, as "
+        f"{point.numbers[differing[0]]:g} or {comma.numbers[differing[0]]:g}. "
+        "Settle it with --decimal point or --decimal comma."
+    )
+
+
+def _with_mark(folded: list[str], codes: Ints, mark: str) -> _Reading:
+    numbers = [spelling.parse_number(text, mark) for text in folded]
+    blank = [text in spelling.MISSING_NUMBER for text in folded]
+    answers = zip(folded, numbers, blank, strict=True)
+    if "none" not in folded and all(t in spelling.TRUTHS or n in (0, 1) or b for t, n, b in answers):
+        numbers = [spelling.TRUTHS.get(text, number) for text, number in zip(folded, numbers, strict=True)]
+    values = np.array(numbers, np.float64)
+    if np.isnan(values).all():  # With no number in sight, "none" is a category.
+        blank = [text in spelling.MISSING for text in folded]
+    return _Reading(values[codes], (np.isnan(values) & ~np.array(blank, bool))[codes])
+
+
+def _uses_decimal_comma(table: Table) -> bool:
+    """Whether any column shows it beyond doubt, as `0,5` does."""
+    dialect = table.dialect
+    if dialect.decimal or dialect.comma_seen or not len(table) or dialect.searched_line == table.lines[0]:
+        return dialect.has_decimal_comma
+    dialect.searched_line = int(table.lines[0])
+    for column in table.columns.values():
+        head = column[:200]
+        if column.dtype.kind == "T" and (np.strings.find(head, ",") >= 0).any():
+            cells = {spelling.fold(text) for text in head.tolist()} - spelling.MISSING_NUMBER
+            as_point, as_comma = (all(spelling.parse_number(c, m) is not None for c in cells) for m in ".,")
+            table.dialect.comma_seen |= as_comma and not as_point
+    return table.dialect.comma_seen

@@ -1,0 +1,157 @@
+"""A user's own log: which column is which, and whether each row can be used."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.errors import InputError, listing
+from otree_cli.core.limits import MAX_ACTIONS, check_limit
+from otree_cli.features.columns import Categories, read_labels, read_numbers
+from otree_cli.features.hashing import row_hashes
+from otree_cli.features.selection import Features
+from otree_cli.io.spelling import fold
+from otree_cli.io.table import Table
+
+PROPENSITY_RULES = ("uniform", "frequency", "estimate")
+LOGGED_ACTION = "logged_action"
+"""What `predict` calls an input's `action` column, which still goes with the rewards beside it."""
+SUPERSEDED = "superseded_"
+"""What exploring puts before the names of an old action, reward and propensity, which go with nothing now."""
+
+_LIKELY = {
+    "action": re.compile(r"action|treat|^arm|variant|segment|item|message|group"),
+    "reward": re.compile(r"reward|click|outcome|conver|visit|revenue|response|spend"),
+    "propensity": re.compile(r"propens|^p_?score$|prob|^p$"),
+}
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The names of a log's columns. `propensity` may also be one of PROPENSITY_RULES."""
+
+    action: str
+    outcome: str
+    is_cost: bool
+    propensity: str
+
+    @property
+    def sign(self) -> int:
+        """Multiplies an outcome to give a reward, and back."""
+        return -1 if self.is_cost else 1
+
+    @property
+    def rule(self) -> str | None:
+        return self.propensity if self.propensity in PROPENSITY_RULES else None
+
+
+@dataclass(frozen=True)
+class RawLog:
+    """Rewards are in the user's units, with costs negated. Propensities are NaN until a rule gives them."""
+
+    features: Features
+    actions: Categories
+    rewards: Floats
+    propensities: Floats
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def hashes(self) -> Ints:
+        return row_hashes(self.features, self.actions, self.rewards)
+
+    def take(self, rows: Ints) -> "RawLog":
+        return RawLog(
+            self.features.take(rows), self.actions[rows], self.rewards[rows], self.propensities[rows]
+        )
+
+
+def find_roles(
+    table: Table,
+    action: str | None,
+    reward: str | None,
+    cost: str | None,
+    propensity: str | None,
+    earlier: Roles | None = None,
+) -> Roles:
+    """Take the names that were given, else the `earlier` ones of a policy, else the standard ones."""
+    if reward is not None and cost is not None:
+        raise InputError("Give either --reward or --cost, not both.")
+    if table.sparse is not None and "action" not in table.columns:
+        raise InputError(f"{table.source} is a labelled set, not a log. Make one with `otree simulate`.")
+    if reward is None and cost is None:
+        if earlier and table.find(earlier.outcome):
+            reward, cost = (None, earlier.outcome) if earlier.is_cost else (earlier.outcome, None)
+        elif table.sparse is not None:
+            cost = "cost"
+    if action is None and table.find("action") and (earlier is None or fold(earlier.action) == "action"):
+        action = table.find(LOGGED_ACTION)
+    action = _role(table, "action", action, earlier.action if earlier else None)
+    outcome = _role(table, "reward", reward or cost, None)
+    if propensity is None and earlier and earlier.rule and not table.find("propensity"):
+        propensity = earlier.rule  # A log that records its propensities knows better than a rule.
+    if propensity is not None and propensity.lower() in PROPENSITY_RULES:
+        propensity = propensity.lower()
+    else:
+        propensity = _role(table, "propensity", propensity, earlier.propensity if earlier else None)
+    if len({action, outcome, propensity}) < 3:
+        raise InputError("The action, the reward and the propensity must be three different columns.")
+    return Roles(action, outcome, cost is not None, propensity)
+
+
+def reserved_columns(table: Table, roles: Roles) -> tuple[list[str], list[str]]:
+    """The columns that have a role, and those whose names say that they record a decision or its result."""
+    taken = [roles.action, roles.outcome, roles.propensity]
+    pattern = re.compile(rf"action|reward|propensity(.score)?|{SUPERSEDED}.*")
+    return taken, [name for name in table.columns if name not in taken and pattern.fullmatch(fold(name))]
+
+
+def read_feedback(table: Table, roles: Roles, drop_invalid: bool) -> tuple[Table, RawLog]:
+    """The usable rows, and their actions, rewards and propensities, as a log with no features yet."""
+    actions = read_labels(table, roles.action)
+    check_limit(f"{table.source}, column {roles.action!r}", len(actions.names), MAX_ACTIONS, "actions")
+    rewards = roles.sign * read_numbers(table, roles.outcome, "Use numbers, or yes and no.")
+    faults: dict[str, Bools] = {
+        f"the action {roles.action!r} is missing": actions.codes < 0,
+        f"the {'cost' if roles.is_cost else 'reward'} {roles.outcome!r} is missing": np.isnan(rewards),
+    }
+    propensities = np.full(len(table), np.nan)
+    if roles.rule is None:
+        propensities = read_numbers(table, roles.propensity)
+        name = f"the propensity {roles.propensity!r}"
+        faults[f"{name} is missing"] = np.isnan(propensities)
+        faults[f"{name} is not above 0 and at most 1"] = (propensities < 1e-30) | (propensities > 1)
+    # In Vowpal Wabbit text a row may have no label at all, which is no fault.
+    usable = actions.codes >= 0 if table.sparse is not None else np.ones(len(table), bool)
+    for fault, rows in faults.items():
+        if not drop_invalid and (rows & usable).any():
+            place = table.place(np.flatnonzero(rows & usable))
+            raise InputError(f"{place}: {fault}. Correct these rows, or leave them out with --drop-invalid.")
+        usable &= ~rows
+    if not usable.all():
+        return read_feedback(table.take(np.flatnonzero(usable)), roles, drop_invalid)
+    return table, RawLog(Features(len(table), {}), actions, rewards, propensities)
+
+
+def no_usable_rows(source: str) -> InputError:
+    return InputError(f"{source} has no row with an action, a reward and a propensity.")
+
+
+def _role(table: Table, role: str, given: str | None, earlier: str | None) -> str:
+    if given is not None:
+        return table.require(given, f" for the {role}")
+    if found := (earlier and table.find(earlier)) or table.find(role):
+        return found
+    likely: Sequence[str] = [name for name in table.columns if _LIKELY[role].search(fold(name))]
+    remedy = f"Name it with --{role}" + (" or --cost" if role == "reward" else "")
+    remedy += f" (perhaps {listing(map(repr, likely), 3)})" if likely else ""
+    if role == "propensity":
+        remedy += (
+            ", or say how actions were assigned: --propensity uniform (equal chances), frequency "
+            "(a fixed, unequal split) or estimate (by the features)"
+        )
+    else:
+        remedy += f". Its columns are: {listing(table.columns, 15)}"
+    raise InputError(f"{table.source} has no {role} column. {remedy}.")

@@ -1,0 +1,127 @@
+"""Bring rows of any scale to unit length, with a running estimate of each feature's own scale.
+
+The hash and the rules here are part of the policy file format.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.compiling import vector_kernel
+from otree_cli.core.rows import SparseRows
+
+HASH_FACTOR = np.uint32(2654435761)
+"""A feature's hash is its index times this, modulo 2^32. Tables use the hash's top bits."""
+BIAS_INDEX, BIAS_VALUE = 2**32 - 1, 0.2
+SCALE_BITS = 18
+_CLIP = np.float32(4)
+_BLOCK_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Scales:
+    """For each hashed feature, a centre and one over a scale.
+
+    A feature that nine rows in ten have is standardised. Any other is divided by its largest size if that
+    is above 1, so that indicators and word weights stay as they are. So does a common word among rare ones.
+    """
+
+    table: Floats
+    progress: Ints
+    """Rows seen, rows sampled, whether any feature has needed scaling, and common and all cells sampled."""
+
+    @classmethod
+    def new(cls) -> "Scales":
+        return cls(np.tile(np.array([0, 1], np.float32), (2**SCALE_BITS, 1)), np.zeros(5, np.int64))
+
+    def prepare(self, rows: SparseRows, start: int, stop: int, moments: Floats | None = None) -> SparseRows:
+        """Hashed, scaled rows that end in the bias. With `moments`, each then updates the scales."""
+        indptr = rows.indptr[start : stop + 1]
+        size = indptr[-1] - indptr[0] + len(indptr) - 1
+        out = SparseRows(
+            indptr - indptr[0] + np.arange(len(indptr)), np.empty(size, np.uint32), np.empty(size, np.float32)
+        )
+        state = (self.table, self.progress, np.zeros((0, 4)) if moments is None else moments)
+        _prepare(*state, indptr, rows.indices, rows.values, out.indices, out.values)
+        return out
+
+    def blocks(self, rows: SparseRows, moments: Floats | None = None) -> Iterator[tuple[slice, SparseRows]]:
+        """Prepared rows, few enough at a time to stay in the cache until they are used."""
+        for start in range(0, len(rows), _BLOCK_ROWS):
+            stop = start + _BLOCK_ROWS
+            yield slice(start, stop), self.prepare(rows, start, stop, moments)
+
+    def is_sound(self, columns: int) -> bool:
+        shapes: object = (self.table.shape, self.table.dtype, self.progress.shape, self.progress.dtype)
+        return shapes == ((2**SCALE_BITS, 2), np.float32, (5,), np.int64)
+
+
+def new_moments() -> Floats:
+    """Each hashed feature's count, mean, sum of squared deviations and largest size."""
+    return np.zeros((2**SCALE_BITS, 4))
+
+
+@vector_kernel
+def _observe(table: Floats, progress: Ints, moments: Floats, hashes: Ints, values: Floats) -> None:
+    progress[1] += 1
+    for entry in range(len(values)):
+        slot, value = hashes[entry] >> (32 - SCALE_BITS), np.float64(values[entry])
+        count, deviation = moments[slot, 0] + 1, value - moments[slot, 1]
+        moments[slot, 0] = count
+        moments[slot, 1] += deviation / count
+        moments[slot, 2] += deviation * (value - moments[slot, 1])
+        moments[slot, 3] = max(moments[slot, 3], abs(value))
+        common = progress[1] >= 8 and count >= 0.9 * progress[1]
+        progress[3], progress[4] = progress[3] + common, progress[4] + (progress[1] >= 8)
+        is_word = moments[slot, 3] <= 1 and (progress[1] < 16 or 2 * progress[3] < progress[4])
+        if common and not is_word and moments[slot, 2] > 1e-60:
+            table[slot, 0], table[slot, 1], progress[2] = (
+                moments[slot, 1],
+                np.sqrt(count / moments[slot, 2]),
+                1,
+            )
+        else:
+            table[slot, 0], table[slot, 1] = 0, 1 / max(moments[slot, 3], 1.0)
+            progress[2] |= moments[slot, 3] > 1
+
+
+@vector_kernel
+def _prepare(
+    table: Floats,
+    progress: Ints,
+    moments: Floats,
+    indptr: Ints,
+    indices: Ints,
+    values: Floats,
+    hashes: Ints,
+    scaled: Floats,
+) -> None:
+    for row in range(len(indptr) - 1):
+        first, count = np.uint64(indptr[row]), np.uint64(indptr[row + 1] - indptr[row])
+        out = np.uint64(indptr[row] - indptr[0] + row)
+        for entry in range(count):
+            hashes[out + entry] = indices[first + entry] * HASH_FACTOR
+        if progress[2]:
+            for entry in range(count):
+                slot = hashes[out + entry] >> np.uint32(32 - SCALE_BITS)
+                scaled[out + entry] = (values[first + entry] - table[slot, 0]) * table[slot, 1]
+        else:
+            for entry in range(count):
+                scaled[out + entry] = values[first + entry]
+        squares = np.float32(1e-30)
+        for entry in range(count):
+            value = min(max(scaled[out + entry], -_CLIP), _CLIP)
+            scaled[out + entry] = value
+            squares += value * value
+        # A row of small deviations is not stretched, or a lone feature would keep nothing but its sign.
+        factor = np.float32(1) / np.sqrt(max(squares, np.float32(4 if progress[2] else 0)))
+        for entry in range(count):
+            scaled[out + entry] *= factor
+        hashes[out + count], scaled[out + count] = np.uint32(BIAS_INDEX) * HASH_FACTOR, BIAS_VALUE
+        if len(moments):
+            # A sample is enough, once the scales have settled.
+            if progress[0] < 512 or progress[0] % 61 == 0:
+                _observe(table, progress, moments, hashes[out : out + count], values[first : first + count])
+            progress[0] += 1

@@ -1,0 +1,122 @@
+"""Choose which columns of a table are features, and read them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.errors import InputError
+from otree_cli.core.rows import SparseRows
+from otree_cli.features.columns import Categories, read_categories, read_feature
+from otree_cli.io.spelling import fold, is_date
+from otree_cli.io.table import UNNAMED, Table
+
+Column = Floats | Categories
+
+_ID_NAME = re.compile(
+    r"(?i:(?:^|[ _.-])(?:id|uuid|guid|key|index|idx|no|nr)\.?$|^id[ _.-]|^row|^#$)|[a-z]I[Dd]$"
+)
+_TIME_NAME = re.compile(r"(?i)time_?stamp|date|(?:^|[ _.-])(?:time|ts|at|epoch|when|day|created|updated)$")
+
+
+@dataclass(frozen=True)
+class Features:
+    """Contexts before encoding: named columns, or sparse rows."""
+
+    rows: int
+    columns: dict[str, Column]
+    sparse: SparseRows | None = None
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def take(self, rows: Ints) -> "Features":
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Features(len(rows), columns, None if self.sparse is None else self.sparse.take(rows))
+
+    @classmethod
+    def of_matrix(cls, matrix: Floats) -> "Features":
+        return cls(len(matrix), {f"x{number + 1}": column for number, column in enumerate(matrix.T)})
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the user said about features. Columns named in `features` are used whatever they look like."""
+
+    features: Sequence[str] | None = None
+    drop: Sequence[str] = ()
+    text: Sequence[str] = ()
+
+
+def select_features(
+    table: Table, selection: Selection, taken: Iterable[str], *, whole: bool = True
+) -> tuple[Features, dict[str, str]]:
+    """The features, and why each other column was left out.
+
+    `taken` names the columns that have another role. Features come in order of name, so that the order
+    of a file's columns changes nothing. Unless the table is the `whole` file, constant columns stay.
+    """
+    if selection.features is not None and selection.drop:
+        raise InputError("Give either the features to use or the ones to drop, not both.")
+    if table.sparse is not None:
+        if selection.features is not None or selection.drop or selection.text:
+            raise InputError(f"{table.source} has sparse features, which cannot be chosen by name.")
+        return Features(len(table), {}, table.sparse), {}
+    table = replace(table, nominal=table.nominal | {table.require(name) for name in selection.text})
+    roles = set(taken)
+    dropped = [table.require(name, " to drop") for name in selection.drop]
+    left_out = {name: "dropped" for name in dropped if name not in roles}
+    if selection.features is None:
+        names = [name for name in table.columns if name not in roles and name not in left_out]
+    else:
+        names = [table.require(name, " to use as a feature") for name in selection.features]
+        if clash := roles.intersection(names):
+            raise InputError(f"Column {min(clash)!r} has another role, so it cannot be a feature too.")
+    columns: dict[str, Column] = {}
+    for name in sorted(names, key=lambda name: (fold(name), name)):
+        column = _read(table, name, chosen=selection.features is not None)
+        reason = None if selection.features is not None else _reason_to_leave_out(name, column, whole)
+        if reason:
+            left_out[name] = reason
+        else:
+            columns[name] = column
+    return Features(len(table), columns), left_out
+
+
+def _read(table: Table, name: str, chosen: bool) -> Column:
+    try:
+        return read_feature(table, name)
+    except InputError:
+        categories = read_categories(table, name)  # Ids such as 17, 18, A19 need not be numbers.
+        if chosen or not _ID_NAME.search(name) or len(categories.names) < 0.5 * len(categories):
+            raise
+        return categories
+
+
+def _reason_to_leave_out(name: str, column: Column, whole: bool) -> str | None:
+    if isinstance(column, Categories):
+        distinct, present = len(column.names), int((column.codes >= 0).sum())
+    else:
+        values = column[~np.isnan(column)]
+        distinct, present = len(np.unique(values)), len(values)
+    if whole and (distinct == 0 or (distinct == 1 and present == len(column))):
+        return "constant" if distinct else "empty"
+    if distinct == 0:
+        return None
+    if name.startswith((UNNAMED, "__index_level_")) and distinct > 0.9 * present:
+        return "an unnamed index"
+    named_id = bool(_ID_NAME.search(name)) and (distinct > 0.9 * present or distinct > max(100, present / 20))
+    if isinstance(column, Categories):
+        sample = column.names[:: 1 + distinct // 50]
+        if sum(map(is_date, sample)) > 0.8 * len(sample):
+            return "a timestamp"
+        return "an id or free text" if named_id or distinct > max(20, 0.5 * present) else None
+    # Seconds since 1970, or the days since 1900 that spreadsheets count.
+    if _TIME_NAME.search(name) and (values.min() > 3e8 or 32_000 < values.min() <= values.max() < 55_000):
+        return "a timestamp"
+    if (values % 1).any():
+        return None
+    counts_rows = distinct == present >= 50 and np.ptp(values) == present - 1
+    return "an id" if named_id or counts_rows else None

@@ -1,0 +1,111 @@
+"""Weka's ARFF, dense and sparse. SciPy's reader takes neither sparse rows nor string attributes."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from otree_cli.core.errors import InputError
+from otree_cli.io.table import Dialect, Table, column_names, text_columns
+from otree_cli.io.text import read_lines
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_TOKEN = re.compile(rf"""{_QUOTED}|[,{{}}%]|[^\s,{{}}%]+""")
+_NUMERIC = {"numeric", "real", "integer"}
+
+
+@dataclass(frozen=True)
+class _Attribute:
+    name: str
+    kind: str
+    values: tuple[str, ...] = ()
+
+    @property
+    def omitted(self) -> str:
+        """What a sparse row means by leaving the attribute out."""
+        return self.values[0] if self.values else "0"
+
+
+def read(path: Path, dialect: Dialect) -> Iterator[Table]:
+    lines = ((number, tokens) for number, line in read_lines(path) if (tokens := _tokens(line)))
+    attributes = _header(lines, path)
+    names = column_names([attribute.name for attribute in attributes], str(path))
+    nominal = frozenset(n for n, a in zip(names, attributes, strict=True) if a.kind in ("{", "string"))
+    dialect.decimal = "."
+    while chunk := list(itertools.islice(lines, 1 + 500_000 // len(names))):
+        rows = [_row(tokens, attributes, f"{path}, line {number}") for number, tokens in chunk]
+        numbers = np.array([number for number, _ in chunk])
+        yield Table(str(path), text_columns(names, rows), numbers, dialect=dialect, nominal=nominal)
+
+
+def _tokens(line: str) -> list[str]:
+    tokens = _TOKEN.findall(line)
+    return tokens[: tokens.index("%")] if "%" in tokens else tokens
+
+
+def _unquote(token: str) -> str:
+    if len(token) > 1 and token[0] == token[-1] in "'\"":
+        return re.sub(r"\\(.)", lambda match: {"n": "\n", "t": "\t"}.get(match[1], match[1]), token[1:-1])
+    return token
+
+
+def _groups(tokens: list[str]) -> list[list[str]]:
+    """What stands between the commas."""
+    groups: list[list[str]] = [[]]
+    for token in tokens:
+        if token == ",":
+            groups.append([])
+        else:
+            groups[-1].append(_unquote(token))
+    return groups
+
+
+def _values(tokens: list[str]) -> list[str]:
+    if "," not in tokens:
+        return [_unquote(token) for token in tokens]
+    return [" ".join(group).strip() for group in _groups(tokens)]
+
+
+def _header(lines: Iterator[tuple[int, list[str]]], path: Path) -> list[_Attribute]:
+    attributes: list[_Attribute] = []
+    for number, tokens in lines:
+        keyword = tokens[0].lower()
+        if keyword == "@data" and attributes:
+            return attributes
+        if keyword == "@attribute" and len(tokens) > 2:
+            kind = tokens[2].lower().partition("[")[0]
+            if kind not in {*_NUMERIC, "string", "date"} and not (kind == "{" and tokens[-1] == "}"):
+                raise InputError(f"{path}, line {number}: cannot read the attribute type {tokens[2]!r}.")
+            values = tuple(_values(tokens[3:-1])) if kind == "{" else ()
+            attributes.append(_Attribute(_unquote(tokens[1]), kind, values))
+        elif keyword not in ("@relation", "@inputs", "@outputs", "@output"):
+            raise InputError(f"{path}, line {number}: expected '@attribute NAME TYPE', and then '@data'.")
+    raise InputError(f"{path} has no rows: the line '@data' is missing.")
+
+
+def _row(tokens: list[str], attributes: list[_Attribute], place: str) -> list[str]:
+    if "{" in tokens[1:]:
+        raise InputError(f"{place}: rows with weights in braces are not supported. Remove the weights.")
+    cells = _sparse_row(tokens, attributes, place) if tokens[0] == "{" else _values(tokens)
+    if cells[len(attributes) :] == [""]:
+        cells.pop()
+    if len(cells) != len(attributes):
+        raise InputError(f"{place}: ragged row, with {len(cells)} values for {len(attributes)} attributes.")
+    for cell, attribute in zip(cells, attributes, strict=True):
+        if attribute.values and cell not in attribute.values and cell not in ("?", ""):
+            raise InputError(f"{place}: {cell!r} is not a declared value of attribute {attribute.name!r}.")
+    return cells
+
+
+def _sparse_row(tokens: list[str], attributes: list[_Attribute], place: str) -> list[str]:
+    if tokens[-1] != "}":
+        raise InputError(f"{place}: the sparse row has no closing brace.")
+    cells = [attribute.omitted for attribute in attributes]
+    for group in filter(None, _groups(tokens[1:-1])):
+        if len(group) != 2 or not re.fullmatch(r"[0-9]{1,9}", group[0]) or int(group[0]) >= len(cells):
+            raise InputError(f"{place}: expected 'INDEX VALUE' with an index below {len(cells)}.")
+        cells[int(group[0])] = group[1]
+    return cells

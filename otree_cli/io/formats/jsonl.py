@@ -1,0 +1,59 @@
+"""JSON Lines: one object a line. Nested values become columns such as `user.age`."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from otree_cli.core.errors import InputError
+from otree_cli.core.limits import MAX_COLUMNS, check_limit
+from otree_cli.io.spelling import tidy
+from otree_cli.io.table import Dialect, Table, text_columns
+from otree_cli.io.text import read_blocks
+
+
+def read(path: Path, dialect: Dialect) -> Iterator[Table]:
+    names: dict[str, str] = {}
+    for block in read_blocks(path):
+        numbered = enumerate(block.lines(), block.first_line)
+        records = {
+            n: _record(line, f"{path}, line {n}")
+            for n, line in numbered
+            if line.strip() and line[:3] != "```"
+        }
+        for record in records.values():
+            names |= record
+        check_limit(str(path), len(names), MAX_COLUMNS, "columns")
+        if records:
+            rows = [[record.get(name, "") for name in names] for record in records.values()]
+            columns, lines = text_columns(list(names), rows), np.array(list(records))
+            yield Table(str(path), columns, lines, dialect=dialect, position=block.position)
+
+
+def _record(line: str, place: str) -> dict[str, str]:
+    try:
+        value = json.loads(line, parse_int=str, parse_float=str, parse_constant=str)
+        if isinstance(value, dict):
+            return {_whole(tidy(name[1:])): _whole(cell) for name, cell in _flatten("", value)}
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{place}: not JSON Lines, which has one whole object a line ({error.msg})."
+        ) from None
+    except RecursionError:
+        raise InputError(f"{place}: the JSON is nested too deeply.") from None
+    raise InputError(f"{place}: not JSON Lines, which has one object a line, in braces.")
+
+
+def _flatten(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _flatten(f"{name}.{key}", inner)
+    else:
+        yield name, "" if value is None else json.dumps(value) if isinstance(value, bool) else value
+
+
+def _whole(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which no encoding can hold."""
+    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -1,0 +1,260 @@
+"""The compiled scanner for Vowpal Wabbit's single-line `--cb` text.
+
+Every scan stops at a line feed, and every line has one, which keeps the scanner inside its buffer.
+Positions are unsigned so that the compiler adds no test for negative indices. Names and short numbers
+are read eight bytes at a time, which spares a mispredicted branch at the end of each.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from otree_cli.core.arrays import Array, Floats, Ints
+from otree_cli.core.compiling import bare_kernel, inlined
+
+FINE, BAD_LABEL, BAD_VALUE, NO_BAR, MULTI_LINE, TWO_LOGGED, NO_PROBABILITY = range(7)
+HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
+
+_SPACE, _HASH, _QUOTE, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _COLON, _BAR, _E = b" #'+-.09:|e"
+_ONE = np.uint64(1)
+_EACH, _TOPS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+_POWERS = 10.0 ** np.arange(309)
+_LARGEST = 1e30
+_SHARED, _NAN, _INF = (np.frombuffer(word, np.uint8) for word in (b"shared", b"nan", b"inf"))
+
+
+@inlined
+def _ends_token(byte: int) -> bool:
+    return (byte <= _SPACE) | (byte == _BAR)
+
+
+@inlined
+def _mix(state: Any, word: Any) -> Any:
+    product = (state ^ np.uint64(word)) * HASH_FACTOR
+    return product ^ (product >> np.uint64(32))
+
+
+@inlined
+def _word(text: Array, at: Any) -> Any:
+    """The next eight bytes, the first in the lowest place, with zeros past the end of the text."""
+    word = np.uint64(0)
+    if at + np.uint64(8) <= np.uint64(len(text)):
+        for place in range(8):  # The compiler makes this one load.
+            word |= np.uint64(text[at + np.uint64(place)]) << np.uint64(8 * place)
+    else:
+        for place in range(len(text) - np.int64(at)):
+            word |= np.uint64(text[at + np.uint64(place)]) << np.uint64(8 * place)
+    return word
+
+
+@inlined
+def _below(word: Any, limit: int) -> Any:
+    """Marks the first byte that is below the limit, and none before it."""
+    return (word - _EACH * np.uint64(limit)) & ~word & _TOPS
+
+
+@inlined
+def _equal(word: Any, byte: int) -> Any:
+    return _below(word ^ (_EACH * np.uint64(byte)), 1)
+
+
+@inlined
+def _before(marks: Any) -> tuple[Any, Any]:
+    """A mask of the bytes before the first marked one, and their number."""
+    return ((marks & (~marks + _ONE)) >> np.uint64(7)) - _ONE, np.uint64(trailing_zeros(marks)) >> np.uint64(
+        3
+    )
+
+
+@inlined
+def _name(text: Array, at: Any, state: Any) -> tuple[Any, Any]:
+    """Mix the name that starts here into a hash. Returns that, and the position after the name."""
+    length = np.uint64(8)
+    while length == np.uint64(8):
+        word = _word(text, at)
+        mask, length = _before(_below(word, _SPACE + 1) | _equal(word, _COLON) | _equal(word, _BAR))
+        state, at = _mix(state, word & mask), at + length
+    return state, at
+
+
+@inlined
+def _short_number(text: Array, at: Any) -> tuple[float, Any]:
+    """Up to eight digits and a point, after any minus sign. Anything else gives NaN."""
+    word, sign = _word(text, at), 1
+    if text[at] == _MINUS:
+        word, sign, at = _word(text, at + _ONE), -1, at + _ONE
+    mask, length = _before(_below(word, _SPACE + 1))
+    word &= mask
+    whole_mask, whole = _before(_equal(word, _POINT))
+    digits = length - np.uint64(whole < length)
+    if digits == np.uint64(0) or text[at + length] > _SPACE:
+        return np.nan, at
+    word = (word & whole_mask) | ((word >> np.uint64(8)) & ~whole_mask)
+    word = (word ^ (_EACH * np.uint64(_ZERO))) << (np.uint64(8) * (np.uint64(8) - digits))
+    if (word | (word + _EACH * np.uint64(0x76))) & _TOPS:
+        return np.nan, at
+    word = (word * np.uint64(10) + (word >> np.uint64(8))) & np.uint64(0x00FF00FF00FF00FF)
+    word = (word * np.uint64(100) + (word >> np.uint64(16))) & np.uint64(0x0000FFFF0000FFFF)
+    word = (word * np.uint64(10_000) + (word >> np.uint64(32))) & np.uint64(0xFFFFFFFF)
+    return np.int64(word) * sign / _POWERS[digits - min(whole, digits)], at + length
+
+
+@inlined
+def _number(text: Array, at: Any) -> tuple[float, Any]:
+    """The number that starts here, or NaN, and the position after it."""
+    negative = text[at] == _MINUS
+    at += np.uint64(negative | (text[at] == _PLUS))
+    start, point, whole, value = at, np.uint64(0), np.uint64(0), 0.0
+    while True:
+        digit = np.uint64(text[at]) - np.uint64(_ZERO)
+        if digit <= np.uint64(9):
+            whole = whole * np.uint64(10) + digit
+        elif text[at] == _POINT and not point:
+            point = at + _ONE
+        else:
+            break
+        at += _ONE
+    digits: Any = np.int64(at - start) - (point > 0)
+    exponent: Any = -np.int64(at - point) if point else 0
+    if digits <= 18:
+        value = np.float64(np.int64(whole))
+    else:  # Too many digits for 64 bits.
+        for place in range(start, at):
+            value = value if text[place] == _POINT else value * 10.0 + (text[place] - _ZERO)
+    if digits > 0 and text[at] | 32 == _E:
+        at += _ONE
+        sign = -1 if text[at] == _MINUS else 1
+        at += np.uint64((text[at] == _MINUS) | (text[at] == _PLUS))
+        start, power = at, 0
+        while _ZERO <= text[at] <= _NINE:
+            power = min(power * 10 + np.int64(text[at]) - _ZERO, 9999)  # type: ignore[assignment]
+            at += _ONE
+        exponent += sign * power
+        digits *= at > start
+    scale = _POWERS[min(abs(exponent), 308)]
+    value = value / scale if exponent < 0 else value * scale
+    if digits == 0 or value > _LARGEST:
+        value = np.nan
+    return -value if negative else value, at
+
+
+@bare_kernel
+def _spells(text: Array, start: Any, end: Any, word: Array) -> bool:
+    if np.int64(end - start) != len(word):
+        return False
+    matching = 0
+    for offset in range(len(word)):
+        matching += text[start + np.uint64(offset)] | 32 == word[offset]
+    return matching == len(word)
+
+
+@bare_kernel
+def _label(text: Array, at: Any, end: Any, label: Floats, tag: Ints) -> tuple[int, Any]:
+    """Read up to the first bar. Of several `action:cost`, the logged one has a probability."""
+    costs = 0
+    while at < end and text[at] != _BAR:
+        if text[at] <= _SPACE:
+            at += _ONE
+            continue
+        start, stop = at, at
+        while not _ends_token(text[stop]):
+            stop += _ONE
+        action, at = _number(text, start)
+        cost, probability, parts = np.nan, np.nan, 1
+        if text[at] == _COLON:
+            (cost, at), parts = _number(text, at + _ONE), 2
+            if text[at] == _COLON:
+                (probability, at), parts = _number(text, at + _ONE), 3
+        valid = at == stop and 0 <= action < 1e15 and action % 1 == 0 and (parts == 1 or cost == cost)
+        complete = valid and probability == probability
+        if complete:
+            if label[0] == label[0]:
+                return TWO_LOGGED, start
+            label[0], label[1], label[2] = action, cost, probability
+        elif text[start] == _QUOTE or text[stop] == _BAR:
+            tag[0], tag[1] = start + np.uint64(text[start] == _QUOTE), stop
+        elif _spells(text, start, stop, _SHARED):
+            return MULTI_LINE, start
+        elif not valid or parts == 3:
+            return BAD_LABEL, start
+        else:
+            costs += parts == 2
+        at = stop
+    if at == end:
+        return NO_BAR, at
+    return NO_PROBABILITY if costs > 0 and label[0] != label[0] else FINE, at
+
+
+@bare_kernel
+def _features(text: Array, at: Any, end: Any, indices: Ints, values: Floats, count: Any) -> tuple[Any, Any]:
+    """Append a line's features. Returns the new count, and `end` or else the position of a fault."""
+    namespace, scale, named, anonymous = _mix(np.uint64(0), _BAR), 1.0, False, np.uint64(0)
+    while at < end:
+        if text[at] <= _SPACE:
+            at += _ONE
+            continue
+        opens_namespace = text[at] == _BAR
+        start = at + np.uint64(opens_namespace)
+        name, at = _name(text, start, np.uint64(0) if opens_namespace else namespace)
+        stop, value = at, 1.0
+        if not (named | opens_namespace) and _ZERO <= text[start] <= _NINE:
+            index, after = _number(text, start)  # Bare indices are the same features as in svmlight.
+            if after == stop and index < 2**32 and index == np.floor(index):
+                name = np.uint64(index)
+        if text[at] == _COLON:
+            first = at + _ONE
+            value, at = _short_number(text, first)
+            if value != value:
+                value, at = _number(text, first)
+            if value != value or not _ends_token(text[at]):
+                if at != first or opens_namespace or _ends_token(text[at]):
+                    return count, start
+                (name, at), value = _name(text, first, name), 1.0  # `city:Oslo` is a category.
+                if text[at] == _COLON or _spells(text, first, at, _NAN) or _spells(text, first, at, _INF):
+                    return count, start
+        if opens_namespace:
+            namespace, scale, named, anonymous = _mix(name, _BAR), value, start < stop, np.uint64(0)
+            continue
+        if start == stop:
+            name, anonymous = name + anonymous, anonymous + _ONE
+        if abs(value * scale) > _LARGEST:
+            return count, start
+        indices[count], values[count] = name & np.uint64(0xFFFFFFFF), value * scale
+        count += _ONE
+    return count, end
+
+
+@bare_kernel
+def parse(
+    text: Array,
+    ends: Ints,
+    skip_features: bool,
+    labels: Floats,
+    tags: Ints,
+    lengths: Ints,
+    indices: Ints,
+    values: Floats,
+) -> tuple[int, int, Any]:
+    """Fill in each line's (action, cost, probability), tag span and features.
+
+    Blank lines and comments keep a length of -1. Returns a fault code, its line and its position.
+    """
+    count, start = np.uint64(0), np.uint64(0)
+    for line in range(len(ends)):
+        at, end = start, np.uint64(ends[line])
+        start = end + _ONE
+        while at < end and text[at] <= _SPACE:
+            at += _ONE
+        if at == end or text[at] == _HASH:
+            continue
+        fault, at = _label(text, at, end, labels[line], tags[line])
+        if fault != FINE:
+            return fault, line, np.int64(at)
+        before = count
+        if not skip_features:
+            count, at = _features(text, at, end, indices, values, count)
+            if at != end:
+                return BAD_VALUE, line, np.int64(at)
+        lengths[line] = count - before
+    return FINE, 0, np.int64(0)

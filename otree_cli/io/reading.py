@@ -1,0 +1,89 @@
+"""The one way in for data files: tell the format from the content, and hand over tables."""
+
+import importlib
+import re
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from otree_cli.core.errors import InputError, check_choice
+from otree_cli.io.table import Dialect, Table, join_tables
+from otree_cli.io.text import check_file, first_lines
+
+_MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
+_VW_LABELLED = re.compile(r"\s*(?:shared\s+\||(?:\d+ +)*\d+:[-+.\w]+(?::[-+.\w]+)?(?:\s[^|,;]*)?\|)")
+_VW_UNLABELLED = re.compile(r"\s*(?:'\S*\s*)?\|(?!.*\|\s*$)|[^|,;]*\|\S* +[A-Za-z_]\w*:[-+.\d]")
+_SVMLIGHT = re.compile(r"\s*(?:[^\s:;]+\s+)?(?:(?:qid|-?\d+):[^\s,;:]+(?:\s+|$))++")
+
+
+def new_dialect(decimal: str | None) -> Dialect:
+    """A fresh dialect for one file, from the user's `point`, `comma` or None."""
+    if decimal is not None:
+        check_choice("decimal mark", decimal, _MARKS)
+    return Dialect(None if decimal is None else _MARKS[decimal])
+
+
+def read_table(path: Path, decimal: str | None = None) -> Table:
+    return join_tables(list(read_chunks(path, new_dialect(decimal))))
+
+
+def read_chunks(path: Path, dialect: Dialect) -> Iterator[Table]:
+    """The file's rows, a few megabytes at a time. There is at least one row."""
+    reader = importlib.import_module(f"otree_cli.io.formats.{detect_format(path)}")
+    empty = True
+    for chunk in reader.read(path, dialect):
+        if len(chunk):
+            empty = False
+            yield chunk
+    if empty:
+        raise InputError(f"{path} has no rows of data.")
+
+
+def read_ahead(chunks: Iterator[Table]) -> Iterator[Table]:
+    """Read the next chunks on another thread, while the caller works on this one."""
+    # Once it has freed one large block, glibc keeps smaller ones for reuse rather than mapping each anew.
+    np.empty(30_000_000, np.uint8)
+    with ThreadPoolExecutor(1) as reader:
+        coming = deque(reader.submit(next, chunks, None) for _ in range(3))
+        while (chunk := coming.popleft().result()) is not None:
+            coming.append(reader.submit(next, chunks, None))
+            yield chunk
+
+
+def detect_format(path: Path) -> str:
+    """The name of the module in `formats` that reads this file."""
+    check_file(path)
+    with path.open("rb") as file:
+        magic = file.read(4)
+    if magic == b"\xd0\xcf\x11\xe0":
+        raise InputError(f"{path} is an old or encrypted Excel workbook. Save it as .xlsx or CSV.")
+    if binary := {b"PAR1": "parquet", b"PK\x03\x04": "excel"}.get(magic):
+        return binary
+    head = first_lines(path, 2000)
+    lines = [line[:2000] for line in head if line.strip() and not line.lstrip().startswith(("#", "%"))][:50]
+    if not lines and len(head) < 2000:
+        raise InputError(f"{path} is empty: it has no rows.")
+    first = "".join(lines[:1]).lstrip().lower()
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix == ".arff" or first.startswith(("@relation", "@attribute")):
+        return "arff"
+    if suffix in (".jsonl", ".ndjson", ".json") or first.startswith("{"):
+        return "jsonl"
+    if suffix == ".vw" or _looks_like_vw(lines):
+        return "vw"
+    pairs = sum(bool(_SVMLIGHT.match(line)) for line in lines)
+    named = suffix in (".svm", ".svmlight", ".libsvm")
+    return "svmlight" if named or (pairs > len(lines) / 2 and _SVMLIGHT.match(first)) else "delimited"
+
+
+def stem(path: Path) -> str:
+    """A file's name without its format's ending: `a` for both a.csv and a.csv.gz."""
+    return (path.with_suffix("") if path.suffix.lower() == ".gz" else path).stem
+
+
+def _looks_like_vw(lines: list[str]) -> bool:
+    matches = [bool(_VW_LABELLED.match(line) or _VW_UNLABELLED.match(line)) for line in lines]
+    return any(matches[:1]) and sum(matches) > len(lines) / 2

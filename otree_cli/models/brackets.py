@@ -1,0 +1,69 @@
+"""A tournament with a classifier at each match, and a vote among several."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from otree_cli.core.arrays import Floats, Ints, Matrix
+from otree_cli.core.model import Model
+from otree_cli.models.scorers import Scorer
+
+
+@dataclass(frozen=True)
+class JudgedBracket:
+    """A bracket with a classifier at each match, which scores above 0 where the right side wins."""
+
+    action_count: int
+    matches: Ints
+    champion: int
+    classifiers: tuple[Scorer, ...]
+
+    def decide(self, features: Matrix) -> Ints:
+        return self.occupants(self.champion, features, np.arange(features.shape[0]))
+
+    def is_sound(self, columns: int) -> bool:
+        """Whether every match draws on earlier slots, so that a walk down ends, for a bracket from a file."""
+        own = self.action_count + 2 * np.arange(len(self.matches))[:, None]
+        ordered = ((self.matches >= 0) & (self.matches < own)).all()
+        return bool(
+            ordered
+            and 0
+            <= self.champion
+            < self.action_count + 2 * len(self.classifiers)
+            == self.action_count + self.matches.size
+        )
+
+    def occupants(self, slot: int, features: Matrix, rows: Ints) -> Ints:
+        """The action that reaches a slot, for each row. Only the matches on a row's way down are judged."""
+        actions = np.empty(len(rows), np.intp)
+        waiting = {slot: [np.arange(len(rows))]}
+        while waiting:
+            slot = max(waiting)
+            here = np.concatenate(waiting.pop(slot))
+            if slot < self.action_count:
+                actions[here] = slot
+                continue
+            match, wants_loser = divmod(slot - self.action_count, 2)
+            right = (self.classifiers[match].score(features, rows[here]) > 0) != wants_loser
+            for source, part in zip(self.matches[match].tolist(), (here[~right], here[right]), strict=True):
+                if len(part):
+                    waiting.setdefault(source, []).append(part)
+        return actions
+
+
+@dataclass(frozen=True)
+class Vote:
+    """Deciders with one vote each."""
+
+    action_count: int
+    members: tuple[Model, ...]
+
+    def table(self, features: Matrix, rows: Ints) -> Floats:
+        """Each action's share of the votes. A tie goes to the choice of the earlier members."""
+        shares, part = np.zeros((len(rows), self.action_count)), features[rows]
+        for number, member in enumerate(self.members):
+            shares[np.arange(len(rows)), member.decide(part)] += (1 + 1e-6 / (1 + number)) / len(self.members)
+        return shares
+
+    def decide(self, features: Matrix) -> Ints:
+        return np.asarray(self.table(features, np.arange(features.shape[0])).argmax(axis=1))

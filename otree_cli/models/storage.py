@@ -1,0 +1,136 @@
+"""Fitted models as one zip file of JSON and plain arrays. Reading it runs no code from it.
+
+docs/policy-files.md describes the format. Released files must open for ever, so the tags below and the
+fields of their classes may gain defaults but never change.
+"""
+
+import dataclasses
+import io
+import json
+import pkgutil
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from otree_cli.core.arrays import Array
+from otree_cli.core.errors import InputError
+from otree_cli.io.files import replacing
+from otree_cli.io.text import check_file
+
+FORMAT, VERSION = "otree-policy", 1
+_TAGS = {
+    "constant": "models.scorers:Constant",
+    "linear": "models.scorers:Linear",
+    "majority": "models.scorers:Majority",
+    "trees": "models.trees:Trees",
+    "space": "features.scaling:Scaler",
+    "kernel": "models.kernel:Kernel",
+    "neighbours": "models.neighbours:Neighbours",
+    "per-action": "models.tables:PerAction",
+    "joint": "models.tables:Joint",
+    "blend": "models.tables:Blend",
+    "greedy": "models.tables:Greedy",
+    "bracket": "models.brackets:JudgedBracket",
+    "vote": "models.brackets:Vote",
+    "scales": "features.running_scales:Scales",
+    "linear-tree": "models.linear_tree:LinearTree",
+    "number-column": "features.encoding:NumberColumn",
+    "text-column": "features.encoding:TextColumn",
+    "table-encoder": "features.encoding:TableEncoder",
+    "sparse-encoder": "features.encoding:SparseEncoder",
+    "hash-encoder": "features.hashing:HashEncoder",
+    "roles": "features.roles:Roles",
+    "fingerprint": "features.hashing:Fingerprint",
+}
+_TAG_OF = {f"otree_cli.{path}": tag for tag, path in _TAGS.items()}
+_DTYPES = ("<f4", "<f8", "<i4", "<i8", "<u4", "<u8")
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    LookupError,
+    TypeError,
+    ValueError,
+    RuntimeError,
+)
+
+
+def write_models(path: Path, content: Mapping[str, Any]) -> None:
+    data = io.BytesIO()
+    header = {"format": FORMAT, "version": VERSION} | {
+        key: _flatten(value, data) for key, value in content.items()
+    }
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, member in (("policy.json", json.dumps(header).encode()), ("arrays.bin", data.getvalue())):
+            archive.writestr(zipfile.ZipInfo(name), member, zipfile.ZIP_DEFLATED, 1)
+
+
+def read_models(path: Path) -> dict[str, Any]:
+    check_file(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            header = json.loads(archive.read("policy.json"))
+            if header["format"] != FORMAT or header["version"] < 1:
+                raise ValueError("another format")
+            if header["version"] <= VERSION:
+                data = archive.read("arrays.bin")
+                return {key: _rebuild(header[key], data) for key in header.keys() - {"format", "version"}}
+    except _DAMAGE as error:
+        raise damaged(path) from error
+    raise InputError(
+        f"{path} is from a newer release: its format is version {header['version']}, and this one reads up "
+        f"to {VERSION}. Upgrade otree-cli."
+    )
+
+
+def damaged(path: Path) -> InputError:
+    return InputError(
+        f"{path} is damaged, or is not a policy file. Copy it again, or make one with `otree fit`."
+    )
+
+
+def parts(model: Any, columns: int = 0) -> Iterator[tuple[Any, int]]:
+    """A model and every model inside it, each with the number of columns that it is given."""
+    if isinstance(model, tuple):
+        for member in model:
+            yield from parts(member, columns)
+    elif dataclasses.is_dataclass(model):
+        yield model, columns
+        inner = model.inner_columns(columns) if hasattr(model, "inner_columns") else columns
+        yield from parts(tuple(vars(model).values()), inner)
+
+
+def _flatten(value: Any, data: io.BytesIO) -> Any:
+    if isinstance(value, np.ndarray):
+        array = value.astype(value.dtype.newbyteorder("<"), copy=False)
+        entry = {"type": "array", "dtype": array.dtype.str, "shape": array.shape, "start": data.tell()}
+        data.write(array.tobytes())
+        return entry
+    if isinstance(value, tuple):
+        return [_flatten(member, data) for member in value]
+    if dataclasses.is_dataclass(value):
+        tag = _TAG_OF[f"{type(value).__module__}:{type(value).__name__}"]
+        return {"type": tag} | {name: _flatten(member, data) for name, member in vars(value).items()}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _rebuild(value: Any, data: bytes) -> Any:
+    if isinstance(value, list):
+        return tuple(_rebuild(member, data) for member in value)
+    if not isinstance(value, dict):
+        return value
+    if value["type"] == "array":
+        return _array(value, data)
+    kind = pkgutil.resolve_name(f"otree_cli.{_TAGS[value['type']]}")
+    return kind(**{name: _rebuild(member, data) for name, member in value.items() if name != "type"})
+
+
+def _array(entry: dict[str, Any], data: bytes) -> Array:
+    dtype = np.dtype(_DTYPES[_DTYPES.index(entry["dtype"])])
+    flat = np.frombuffer(data, dtype, int(np.prod(entry["shape"])), entry["start"])
+    return flat.reshape(entry["shape"]).astype(dtype.newbyteorder("="))

@@ -1,0 +1,81 @@
+"""Fitted models that give each row a number for every action. Their fields are part of the file format."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
+from otree_cli.models.scorers import Scorer
+
+
+class RewardModel(Protocol):
+    def table(self, features: Matrix, rows: Ints) -> Floats:
+        """Of shape (rows, actions)."""
+
+
+@dataclass(frozen=True)
+class PerAction:
+    scorers: tuple[Scorer, ...]
+
+    def table(self, features: Matrix, rows: Ints) -> Floats:
+        return np.column_stack([scorer.score(features, rows) for scorer in self.scorers])
+
+
+@dataclass(frozen=True)
+class Joint:
+    """One regressor that takes the action as an input."""
+
+    scorer: Scorer
+    action_count: int
+    products: bool
+
+    def inner_columns(self, columns: int) -> int:
+        return columns * (self.action_count if self.products else 1) + self.action_count
+
+    def table(self, features: Matrix, rows: Ints) -> Floats:
+        part, every = features[rows], np.arange(len(rows))
+        inputs = (
+            with_actions(part, np.full(len(rows), action), self.action_count, self.products)
+            for action in range(self.action_count)
+        )
+        return np.column_stack([self.scorer.score(matrix, every) for matrix in inputs])
+
+
+@dataclass(frozen=True)
+class Blend:
+    """A weighted sum of models."""
+
+    weights: Floats
+    models: tuple[RewardModel, ...]
+
+    def table(self, features: Matrix, rows: Ints) -> Floats:
+        terms = zip(self.weights, self.models, strict=True)
+        return np.asarray(sum(weight * model.table(features, rows) for weight, model in terms))
+
+
+@dataclass(frozen=True)
+class Greedy:
+    """Act on the largest prediction."""
+
+    model: RewardModel
+
+    def decide(self, features: Matrix) -> Ints:
+        return np.asarray(self.model.table(features, np.arange(features.shape[0])).argmax(axis=1))
+
+
+def with_actions(features: Matrix, actions: Ints, action_count: int, products: bool) -> Matrix:
+    """The features beside a one-hot action, or with `products`, in the action's own block of columns."""
+    if is_dense(features) and not products:
+        return np.hstack([features, actions[:, None] == np.arange(action_count)])
+    from scipy import sparse
+
+    rows, columns = features.shape
+    one_hot = sparse.csr_matrix((np.ones(rows), actions, np.arange(rows + 1)), shape=(rows, action_count))
+    features = sparse.csr_matrix(features)
+    if products:
+        indices = features.indices + np.repeat(actions * columns, np.diff(features.indptr))
+        features = sparse.csr_matrix(
+            (features.data, indices, features.indptr), shape=(rows, columns * action_count)
+        )
+    return sparse.hstack([features, one_hot], format="csr")

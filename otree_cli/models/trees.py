@@ -1,0 +1,149 @@
+"""Decision trees as flat arrays, and the compiled walk through them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
+from otree_cli.core.compiling import inlined, kernel
+
+_BLOCK = 512
+"""Rows that stay in the cache from tree to tree."""
+
+
+@dataclass(frozen=True)
+class Trees:
+    """A sum of trees with `width` outputs.
+
+    An inner node sends a row to node `child` if its `feature`, in single precision, is at most the
+    `threshold`, and else to `child + 1`. A leaf has `feature = -n`, and adds the n `values` that start at
+    `child` to their `outputs`.
+    """
+
+    roots: Ints
+    feature: Ints
+    threshold: Floats
+    child: Ints
+    outputs: Ints
+    values: Floats
+    bias: float = 0.0
+    width: int = 1
+
+    def score(self, features: Matrix, rows: Ints) -> Floats:
+        return self.table(features, rows)[:, 0]
+
+    def table(self, features: Matrix, rows: Ints) -> Floats:
+        """All outputs, of shape (rows, width)."""
+        sums = np.full((len(rows), self.width), self.bias)
+        nodes = (self.roots, self.feature, self.threshold, self.child, self.outputs, self.values)
+        if is_dense(features):
+            _walk_dense(features, rows, *nodes, sums)
+        else:
+            _walk_sparse(features.indptr, features.indices, features.data, rows, *nodes, sums)
+        return sums
+
+    def is_sound(self, columns: int) -> bool:
+        """Whether every walk stays inside the arrays and ends, for trees read from a file."""
+        integers, floats = (self.roots, self.feature, self.child, self.outputs), (self.threshold, self.values)
+        size, inner, child = len(self.feature), self.feature >= 0, self.child.astype(np.int64)
+        return bool(
+            all(array.ndim == 1 and array.dtype == np.int32 for array in integers)
+            and all(array.ndim == 1 and array.dtype == np.float32 for array in floats)
+            and size == len(self.threshold) == len(child)
+            and len(self.outputs) == len(self.values)
+            and ((self.roots >= 0) & (self.roots < size)).all()
+            and ((self.outputs >= 0) & (self.outputs < self.width)).all()
+            and (self.feature < columns).all()
+            and ((child > np.arange(size)) & (child + 1 < size))[inner].all()
+            and ((child >= 0) & (child - self.feature <= len(self.values)))[~inner].all()
+        )
+
+
+def sum_of_trees(trees: Sequence[Trees], scale: float, bias: float = 0.0) -> Trees:
+    """Join single trees into one model that gives `bias + scale * (their sum)`."""
+    nodes = np.array([len(tree.feature) for tree in trees])
+    values = np.array([len(tree.values) for tree in trees])
+    roots, starts = np.cumsum(nodes) - nodes, np.cumsum(values) - values
+    feature = np.concatenate([tree.feature for tree in trees])
+    shift = np.where(feature >= 0, np.repeat(roots, nodes), np.repeat(starts, nodes))
+    return Trees(
+        roots.astype(np.int32),
+        feature,
+        np.concatenate([tree.threshold for tree in trees]),
+        (np.concatenate([tree.child for tree in trees]) + shift).astype(np.int32),
+        np.concatenate([tree.outputs for tree in trees]),
+        np.concatenate([tree.values for tree in trees]) * np.float32(scale),
+        bias,
+        trees[0].width,
+    )
+
+
+@inlined
+def sparse_cell(indptr: Ints, indices: Ints, data: Floats, row: int, column: int) -> float:
+    low, high = indptr[row], indptr[row + 1]
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if indices[middle] < column else (low, middle)
+    return data[low] if low < indptr[row + 1] and indices[low] == column else 0.0
+
+
+@kernel
+def _walk_dense(
+    features: Floats,
+    rows: Ints,
+    roots: Ints,
+    feature: Ints,
+    threshold: Floats,
+    child: Ints,
+    outputs: Ints,
+    values: Floats,
+    sums: Floats,
+) -> None:
+    """A block of rows goes down together, a level at a time, so that no step waits for the one before."""
+    nodes, moving = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint32)
+    for start in range(0, len(rows), _BLOCK):
+        block = rows[start : start + _BLOCK]
+        for root in roots:
+            for position in range(len(block)):
+                nodes[position], moving[position] = root, position
+            count = np.uint32(len(block) if feature[root] >= 0 else 0)
+            while count:
+                still = np.uint32(0)
+                for number in range(count):
+                    at = moving[number]
+                    node = nodes[at]
+                    value = np.float32(features[np.uint64(block[at]), np.uint32(feature[node])])
+                    node = np.uint32(child[node] + (value > threshold[node]))
+                    nodes[at], moving[still] = node, at
+                    still = np.uint32(still + (feature[node] >= 0))
+                count = still
+            for position in range(len(block)):
+                first = child[nodes[position]]
+                for entry in range(np.uint32(first), np.uint32(first - feature[nodes[position]])):
+                    sums[np.uint64(start + position), np.uint32(outputs[entry])] += values[entry]
+
+
+@kernel
+def _walk_sparse(
+    indptr: Ints,
+    indices: Ints,
+    data: Floats,
+    rows: Ints,
+    roots: Ints,
+    feature: Ints,
+    threshold: Floats,
+    child: Ints,
+    outputs: Ints,
+    values: Floats,
+    sums: Floats,
+) -> None:
+    for start in range(0, len(rows), _BLOCK):
+        for root in roots:
+            for position in range(start, min(start + _BLOCK, len(rows))):
+                node = root
+                while feature[node] >= 0:
+                    value = sparse_cell(indptr, indices, data, rows[position], feature[node])
+                    node = child[node] + (np.float32(value) > threshold[node])
+                for entry in range(child[node], child[node] - feature[node]):
+                    sums[position, outputs[entry]] += values[entry]

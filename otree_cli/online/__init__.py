@@ -1,1 +1,0 @@
-"""The compiled per-round learners."""

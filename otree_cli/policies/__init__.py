@@ -1,1 +1,0 @@
-"""The algorithms, one to a file, with their registry and their stored form."""

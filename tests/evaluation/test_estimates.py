@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+
+from otree_cli.evaluation.leaks import LeakTest
+from otree_cli.evaluation.paired import paired_sign
+from otree_cli.evaluation.propensities import contradicts_uniform, estimate_propensities
+from otree_cli.evaluation.values import Choices, Valuation
+
+REWARDS, PROPENSITIES = np.array([1, 0, 1, 0.5]), np.array([0.5, 0.25, 0.5, 0.2])
+MATCHES, MODELLED = np.array([True, True, False, True]), np.array([0.8, 0.2, 0.6, 0.4])
+
+
+@pytest.mark.parametrize("parts", [1, 2, 4])
+def test_values_worked_by_hand(parts):
+    valuation = Valuation()
+    for rows in np.split(np.arange(4), parts):
+        constant = Choices(~MATCHES[rows], np.full(len(rows), 0.5))
+        valuation.add(REWARDS[rows], PROPENSITIES[rows], Choices(MATCHES[rows], MODELLED[rows]), constant)
+    values = valuation.values()
+    # The weights are 2, 4, 0, 5. The doubly robust terms are 1.2, -0.6, 0.6, 0.9,
+    # and the constant's are 0.5, 0.5, 1.5, 0.5.
+    found = {name: interval.value for name, interval in values.estimates.items()}
+    assert found == pytest.approx({"ips": 4.5 / 4, "snips": 4.5 / 11, "dm": 0.5, "dr": 0.525})
+    assert values.effective_sample_size == pytest.approx(121 / 45)
+    assert (values.over_constant.value, values.over_logged.value) == pytest.approx((-0.225, -0.1))
+    assert values.estimates["dr"].high == pytest.approx(
+        0.525 + 1.959964 * np.std([1.2, -0.6, 0.6, 0.9], ddof=1) / 2
+    )
+    assert values.over_constant.low == pytest.approx(
+        -0.225 - 1.959964 * np.std([0.7, -1.1, -0.9, 0.4], ddof=1) / 2
+    )
+
+
+@pytest.mark.parametrize("chances", [(0.5, 0.5), (0.85, 0.15)])
+def test_intervals_cover_a_known_value(chances):
+    random, covered = np.random.RandomState(0), []
+    for _ in range(500):
+        x, actions = random.random_sample(1000), random.choice(2, 1000, p=chances)
+        rewards, valuation = random.random_sample(1000) < np.where(actions == 1, x, 1 - x), Valuation()
+        # A wrong reward model, which only the direct method trusts.
+        choices = Choices(actions == (x > 0.5), 0.3 + 0.5 * x)
+        valuation.add(rewards * 1.0, np.array(chances)[actions], choices, choices)
+        covered.append(
+            [interval.low <= 0.75 <= interval.high for interval in valuation.values().estimates.values()]
+        )
+    ips, snips, direct, robust = np.mean(covered, axis=0)
+    assert 0.92 <= min(ips, snips, robust) <= max(ips, snips, robust) <= 0.98
+    assert direct == 0
+
+
+def test_overlapping_splits_need_more_evidence():
+    gaps = np.array([0.03, -0.01] * 5) + 0.008
+    assert (
+        paired_sign(gaps, 0),
+        paired_sign(-gaps, 0),
+        paired_sign(gaps, 0.5),
+        paired_sign(gaps[:1], 0),
+    ) == (1, -1, 0, 0)
+
+
+def test_a_later_outcome_is_a_leak_and_a_perfect_predictor_is_not():
+    random = np.random.RandomState(0)
+    actions, visits, x = (
+        random.randint(3, size=5000),
+        random.random_sample(5000) < 0.15,
+        random.random_sample(5000),
+    )
+    spend = visits * (x < 0.1) * random.random_sample(5000)
+    test = LeakTest(actions, visits * 1.0)
+    assert test.in_numbers(spend)
+    assert test.in_numbers(np.where(spend > 0, spend, np.nan))
+    assert test.in_categories((spend > 0) * 1)
+    assert not test.in_numbers(x)
+    assert not LeakTest(actions, 1.0 * (actions == (3 * x).astype(int))).in_numbers(x)
+
+
+def test_estimated_propensities_are_near_the_true_ones():
+    random = np.random.RandomState(0)
+    features = random.normal(size=(4000, 3))
+    chance = np.where(features[:, 0] > 0, 0.85, 0.25)
+    actions = (random.random_sample(4000) < chance) * 1
+    assert (
+        np.abs(
+            estimate_propensities(features, actions, 2, random) - np.where(actions, chance, 1 - chance)
+        ).mean()
+        < 0.05
+    )
+
+
+def test_uniform_counts_pass_and_a_fixed_split_does_not():
+    assert not contradicts_uniform(np.array([1030, 980, 990]))
+    assert contradicts_uniform(np.array([1150, 925, 925]))

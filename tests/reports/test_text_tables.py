@@ -1,0 +1,49 @@
+import io
+
+from rich.console import Console
+
+from otree_cli.reports.comparison import comparison_tables
+from otree_cli.reports.figures import figure_files
+from otree_cli.reports.results import Results, Run, csv_files
+from otree_cli.reports.text_table import Bold, TextTable, latex, markdown, show
+
+ODD = "=[red]a|b_c $\\x{ &\x1b"
+
+
+def results(algorithms, gaps):
+    runs = [
+        Run(ODD, name, 10, n, 0.3 + gap + 0.01 * (n % 2) * bool(gap), gap)
+        for name, gap in zip(algorithms, gaps, strict=True)
+        for n in range(6)
+    ]
+    return Results("x", False, "", "", algorithms, {ODD: "the best"}, {ODD: 0.5}, {}, runs)
+
+
+def test_the_table_has_the_best_in_bold_ranks_and_paired_wins():
+    errors, _ = comparison_tables(results(["worse", "offset", "better", "level"], [0.1, 0, -0.1, -0.004]))
+    assert errors.rows == [[ODD, "0.405 ± 0.002", "0.300 ± 0.000", "0.205 ± 0.002", "0.301 ± 0.002"]]
+    assert [isinstance(cell, Bold) for cell in errors.rows[0][1:]] == [False, False, True, False]
+    assert errors.footer == [
+        ["mean rank", "4.00", "2.00", "1.00", "3.00"],
+        ["win/tie/loss", "0/0/1", "", "1/0/0", "0/1/0"],
+    ]
+
+
+def test_users_names_stay_text_in_every_form():
+    sheet, terminal = TextTable("t", ["name"], [[ODD]]), io.StringIO()
+    show(sheet, Console(file=terminal))
+    assert r"=[red]a|b_c $\x{ &\x1b" in terminal.getvalue()
+    assert r"| =\[red\]a\|b_c \$\\x{ \&\\x1b |" in markdown(sheet)
+    assert r"={[}red{]}a\textbar{}b\_c \$\textbackslash{}x\{ \&" in latex(sheet)
+    odd = results(["$\\bad$", "_hidden"], [0, 0.1])
+    assert csv_files(odd)["runs.csv"].splitlines()[1].startswith(b"'=[red]")
+    assert figure_files(odd)["errors.png"].startswith(b"\x89PNG")
+
+
+def test_a_wide_table_is_printed_in_parts():
+    terminal = io.StringIO()
+    show(
+        comparison_tables(results([f"algorithm-{n}" for n in range(12)], [0.01] * 12))[0],
+        Console(file=terminal, width=80),
+    )
+    assert terminal.getvalue().count("0.315 ±.002") == 12
