@@ -4,37 +4,37 @@ from collections.abc import Callable
 
 import numpy as np
 
-from otree_cli.algorithms.offline import OfflinePolicy
+from otree_cli.algorithms.offline import ScoringPolicy
 from otree_cli.algorithms.offset_forest import grow_offset_forest
 from otree_cli.core.arrays import Floats
 from otree_cli.core.log import Log
 from otree_cli.core.model import Model
-from otree_cli.core.seeds import Random
+from otree_cli.core.seeds import Random, RandomState
 from otree_cli.learners.candidates import is_narrow, suits_forests
 from otree_cli.learners.distillation import distil_forest, distil_neighbours
 from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.stacking import Stack, action_means, one_thread_each
-from otree_cli.models.tables import Greedy, RewardModel
+from otree_cli.models.tables import GreedyOnRewards, RewardModel
 
 
-class AutoPolicy(OfflinePolicy):
+class AutoPolicy(ScoringPolicy):
     """Cross-validate the reward models that suit the log, and act on their weighted blend.
 
     Attributes:
         weights_: each chosen model's share of the blend, by name.
     """
 
-    def __init__(self, *, random_state: int | Random | None = None) -> None:
+    def __init__(self, *, random_state: RandomState = None) -> None:
         self.random_state = random_state
 
-    def _learn(self, log: Log, random: Random) -> Model:
+    def train(self, log: Log, random: Random) -> Model:
         self.weights_ = {"mean": 1.0}
         if (
             len(log) < 4
             or np.ptp(log.rewards) == 0
             or (log.features.max(axis=0) - log.features.min(axis=0)).max() == 0
         ):
-            return Greedy(action_means(log))
+            return GreedyOnRewards(action_means(log))
         with one_thread_each():
             return self._blend(log, random)
 
@@ -51,12 +51,12 @@ class AutoPolicy(OfflinePolicy):
             stack.add("boosted", models.boosted)
             stack.add("kernel", models.kernel)
         fitted: dict[str, RewardModel] = {}
-        if affordable and stack.is_clean():  # On noisy rewards, votes and students add only time.
+        if affordable and stack.is_clean():  # On noisy rewards, votes and distilled models add only time.
             _add_votes(stack, random)
             stack.add_distilled(_distillers(stack, random), stack.refit(fitted))
         weights = sorted(stack.weights().items(), key=lambda item: -item[1])
         self.weights_ = {name: weight / sum(weight for _, weight in weights) for name, weight in weights}
-        return Greedy(stack.refit(fitted))
+        return stack.policy(stack.refit(fitted))
 
 
 def _add_votes(stack: Stack, random: Random) -> None:
@@ -74,7 +74,7 @@ def _distillers(stack: Stack, random: Random) -> dict[str, Callable[[Log, Floats
     if not is_narrow(stack.log):
         return {}
     return {
-        "student forest": lambda log, soft_targets: distil_forest(log, soft_targets, random),
+        "distilled forest": lambda log, soft_targets: distil_forest(log, soft_targets, random),
         "neighbours": lambda log, soft_targets: distil_neighbours(
             log, soft_targets, stack.candidates.space, random
         ),

@@ -5,13 +5,13 @@ from otree_cli.algorithms.online import BanditPolicy
 from otree_cli.core.arrays import Ints
 from otree_cli.core.errors import check_number
 from otree_cli.core.rows import SparseRows
-from otree_cli.core.seeds import Random
+from otree_cli.core.seeds import RandomState
 
 
 class Banditron(BanditPolicy):
     """A multiclass perceptron for bandit feedback, which plays a uniform action with chance `gamma`."""
 
-    def __init__(self, gamma: float = 0.05, *, random_state: int | Random | None = None) -> None:
+    def __init__(self, gamma: float = 0.05, *, random_state: RandomState = None) -> None:
         self.gamma = gamma
         self.random_state = random_state
 

@@ -1,16 +1,25 @@
 """Check and convert the arguments of `fit` and `predict`."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from otree_cli.core.arrays import Array, Floats, Ints, Matrix
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_ACTIONS, check_limit
+from otree_cli.core.rows import SparseRows
+
+UserMatrix: TypeAlias = Any
+"""An array or what NumPy makes one of, a SciPy sparse matrix, or a DataFrame. It is checked when it is
+used.
+"""
 
 
-def check_matrix(X: Any) -> Matrix:
+def check_matrix(X: UserMatrix) -> Matrix:
     """A matrix in the form that the compiled learners expect. The caller's data is never changed."""
+    if isinstance(X, SparseRows):  # From our own encoder.
+        return X
     if hasattr(X, "tocsr") and X.ndim == 2:
         from scipy.sparse import csr_matrix
 
@@ -36,7 +45,7 @@ def check_matrix(X: Any) -> Matrix:
     return matrix
 
 
-def check_actions(actions: Any, rows: int, name: str = "actions") -> tuple[Array, Ints]:
+def check_actions(actions: ArrayLike, rows: int, name: str = "actions") -> tuple[Array, Ints]:
     """The distinct labels, and each row's position among them."""
     labels = np.asarray(actions)
     if labels.dtype.kind == "U" and isinstance(actions, list | tuple) and labels.tolist() != list(actions):
@@ -58,7 +67,9 @@ def check_actions(actions: Any, rows: int, name: str = "actions") -> tuple[Array
     return distinct, codes
 
 
-def check_feedback(rewards: Any, propensities: Any, rows: int, action_count: int) -> tuple[Floats, Floats]:
+def check_feedback(
+    rewards: ArrayLike, propensities: ArrayLike | None, rows: int, action_count: int
+) -> tuple[Floats, Floats]:
     if rows == 0:
         raise InputError("The log has no rows.")
     rewards = _numbers("rewards", rewards)
@@ -78,7 +89,7 @@ def check_feedback(rewards: Any, propensities: Any, rows: int, action_count: int
     return rewards, chances
 
 
-def _numbers(name: str, values: Any, remedy: str = "") -> Floats:
+def _numbers(name: str, values: ArrayLike, remedy: str = "") -> Floats:
     try:
         return np.require(np.asarray(values), np.float64, ["C", "W"])
     except (TypeError, ValueError) as error:

@@ -1,13 +1,12 @@
 """`dr`: the doubly robust Filter Tree (Dudik, Langford and Li 2011)."""
 
-from typing import Any
-
 import numpy as np
 
 from otree_cli.algorithms.offline import WeightedReduction
 from otree_cli.core.log import Log
 from otree_cli.core.model import Model
-from otree_cli.core.seeds import Random
+from otree_cli.core.seeds import Random, RandomState
+from otree_cli.learners.named import LearnerSpec
 from otree_cli.learners.stacking import cross_fit_rewards
 from otree_cli.reductions.bracket import balanced_tree
 from otree_cli.reductions.tournament import train_filter_tree
@@ -22,18 +21,18 @@ class DoublyRobust(WeightedReduction):
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: LearnerSpec = None,
         *,
         weighting: str = "costing",
         samples: int = 10,
-        random_state: int | Random | None = None,
+        random_state: RandomState = None,
     ) -> None:
         self.estimator = estimator
         self.weighting = weighting
         self.samples = samples
         self.random_state = random_state
 
-    def _learn(self, log: Log, random: Random) -> Model:
+    def train(self, log: Log, random: Random) -> Model:
         imputed, logged = cross_fit_rewards(log, random), (np.arange(len(log)), log.actions)
         imputed[logged] += (log.rewards - imputed[logged]) / log.propensities
         tree = balanced_tree(range(log.action_count))

@@ -1,13 +1,12 @@
 """`iw`: importance-weighted multiclass classification (Zadrozny 2003)."""
 
-from typing import Any
-
 import numpy as np
 
 from otree_cli.algorithms.offline import WeightedReduction
 from otree_cli.core.log import Log
 from otree_cli.core.model import Model
-from otree_cli.core.seeds import Random
+from otree_cli.core.seeds import Random, RandomState
+from otree_cli.learners.named import LearnerSpec
 from otree_cli.models.brackets import Vote
 from otree_cli.reductions.tournament import check_eliminations, train_importance_weighted
 from otree_cli.reductions.weighting import costing_samples
@@ -25,12 +24,12 @@ class ImportanceWeighting(WeightedReduction):
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: LearnerSpec = None,
         *,
         eliminations: int = 2,
         weighting: str = "costing",
         samples: int = 10,
-        random_state: int | Random | None = None,
+        random_state: RandomState = None,
     ) -> None:
         self.estimator = estimator
         self.eliminations = eliminations
@@ -42,7 +41,7 @@ class ImportanceWeighting(WeightedReduction):
         super().check_settings()
         check_eliminations(self.eliminations)
 
-    def _learn(self, log: Log, random: Random) -> Model:
+    def train(self, log: Log, random: Random) -> Model:
         if self.weighting == "sample_weight":
             return train_importance_weighted(log, self.eliminations, self._trainer(log, random))
         members = []

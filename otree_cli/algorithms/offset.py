@@ -1,12 +1,11 @@
 """`offset`: the Offset Tree, as in the paper."""
 
-from typing import Any
-
 from otree_cli.algorithms.offline import WeightedReduction
 from otree_cli.algorithms.offsets import check_offset, resolve_offset
 from otree_cli.core.log import Log
 from otree_cli.core.model import Model
-from otree_cli.core.seeds import Random
+from otree_cli.core.seeds import Random, RandomState
+from otree_cli.learners.named import LearnerSpec
 from otree_cli.reductions.bracket import balanced_tree
 from otree_cli.reductions.offset import train_offset_tree
 
@@ -28,12 +27,12 @@ class OffsetTree(WeightedReduction):
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: LearnerSpec = None,
         *,
         offset: float | str = 0.5,
         weighting: str = "costing",
         samples: int = 10,
-        random_state: int | Random | None = None,
+        random_state: RandomState = None,
     ) -> None:
         self.estimator = estimator
         self.offset = offset
@@ -45,7 +44,7 @@ class OffsetTree(WeightedReduction):
         super().check_settings()
         check_offset(self.offset)
 
-    def _learn(self, log: Log, random: Random) -> Model:
+    def train(self, log: Log, random: Random) -> Model:
         tree = balanced_tree(range(log.action_count))
         return train_offset_tree(
             log, tree, self._trainer(log, random), resolve_offset(self.offset, log, random)

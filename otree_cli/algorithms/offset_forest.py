@@ -10,7 +10,7 @@ from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import check_whole
 from otree_cli.core.log import Log
 from otree_cli.core.model import Model
-from otree_cli.core.seeds import Random
+from otree_cli.core.seeds import Random, RandomState
 from otree_cli.learners.candidates import forest_tries
 from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.leaf_size import choose_leaf_size
@@ -37,7 +37,7 @@ class OffsetForest(OfflinePolicy):
         *,
         offset: float | str = "mean",
         min_samples_leaf: int | None = None,
-        random_state: int | Random | None = None,
+        random_state: RandomState = None,
     ) -> None:
         self.n_estimators = n_estimators
         self.offset = offset
@@ -50,7 +50,7 @@ class OffsetForest(OfflinePolicy):
         if self.min_samples_leaf is not None:
             check_whole("min_samples_leaf", self.min_samples_leaf, 1)
 
-    def _learn(self, log: Log, random: Random) -> Model:
+    def train(self, log: Log, random: Random) -> Model:
         offset = resolve_offset(self.offset, log, random)
         surplus = log.rewards - (offset.mean(axis=1) if isinstance(offset, np.ndarray) else offset)
         tries = forest_tries(log.features.shape[1])

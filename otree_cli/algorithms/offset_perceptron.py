@@ -8,7 +8,7 @@ from otree_cli.algorithms.online import BanditPolicy
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import check_number
 from otree_cli.core.rows import SparseRows
-from otree_cli.core.seeds import Random
+from otree_cli.core.seeds import RandomState
 
 
 class RealizableOffsetTree(BanditPolicy):
@@ -16,7 +16,7 @@ class RealizableOffsetTree(BanditPolicy):
 
     _every_round = True
 
-    def __init__(self, *, random_state: int | Random | None = None) -> None:
+    def __init__(self, *, random_state: RandomState = None) -> None:
         self.random_state = random_state
 
     def _chances(self, rounds: int) -> Floats:
@@ -56,7 +56,7 @@ class AgnosticOffsetTree(RealizableOffsetTree):
 
     _every_round = False
 
-    def __init__(self, c: float = 1.0, *, random_state: int | Random | None = None) -> None:
+    def __init__(self, c: float = 1.0, *, random_state: RandomState = None) -> None:
         self.c = c
         self.random_state = random_state
 

@@ -1,16 +1,18 @@
 """What all policies that play a round at a time have in common. Nothing here imports scikit-learn."""
 
 import inspect
+from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from otree_cli.algorithms.checks import check_actions, check_matrix
+from otree_cli.algorithms.checks import UserMatrix, check_actions, check_matrix
 from otree_cli.core.arrays import Array, Ints
 from otree_cli.core.errors import InputError, check_number, check_whole
 from otree_cli.core.limits import LARGEST_NUMBER, check_limit
-from otree_cli.core.rows import SparseRows, as_rows, kernel_rows
-from otree_cli.core.seeds import Random, as_random
+from otree_cli.core.rows import SparseRows, as_rows
+from otree_cli.core.seeds import RandomState, as_random
 
 
 class OnlinePolicy:
@@ -19,9 +21,9 @@ class OnlinePolicy:
     A context is a row of an array or of a sparse matrix.
     """
 
-    random_state: int | Random | None
+    random_state: RandomState
 
-    def start(self, actions: Any, n_features: int) -> Self:
+    def start(self, actions: int | Iterable[Hashable], n_features: int) -> Self:
         """Forget everything, and get ready for these action labels, or for this many numbered ones."""
         self.check_settings()
         check_whole("n_features", n_features, 0, 2**32)
@@ -30,17 +32,16 @@ class OnlinePolicy:
         if not len(labels):
             raise InputError("There must be at least one action.")
         self.n_features_in_, self.rounds_ = n_features, 0
-        self._codes = {label: code for code, label in enumerate(self.actions_.tolist())}
         self._random = as_random(self.random_state)
         self._start()
         return self
 
-    def play(self, x: Any) -> tuple[Any, float]:
+    def play(self, x: UserMatrix) -> tuple[Hashable, float]:
         """The action for one context, and the probability with which it was chosen."""
         action, propensity = self._play(self._one_row(x))
         return self.actions_[action : action + 1].tolist()[0], float(propensity)
 
-    def play_stream(self, X: Any, labels: Any) -> Array:
+    def play_stream(self, X: UserMatrix, labels: ArrayLike) -> Array:
         """Play and learn from each row in turn, and return the actions played.
 
         A bandit learner is told only whether it played the label.
@@ -51,7 +52,7 @@ class OnlinePolicy:
         self.rounds_ += len(rows)
         return self.actions_[played]
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: UserMatrix) -> Array:
         """The best action for each row, with no exploring and no learning."""
         rows = self._rows(X, playing=False)
         return self.actions_[self._decide(rows)]
@@ -94,20 +95,21 @@ class OnlinePolicy:
         check_limit(type(self).__name__, size, 2**29, "weights", "Use offset-linear, which hashes them.")
         return np.zeros((self.n_features_in_, columns))
 
-    def _encode(self, labels: Any, rows: int, name: str) -> Ints:
+    def _encode(self, labels: ArrayLike, rows: int, name: str) -> Ints:
         distinct, codes = check_actions(labels, rows, name)
-        if unknown := [label for label in distinct.tolist() if label not in self._codes]:
+        known = {label: code for code, label in enumerate(self.actions_.tolist())}
+        if unknown := [label for label in distinct.tolist() if label not in known]:
             raise InputError(f"{unknown[0]!r} is not one of the actions given to start().")
-        return np.array([self._codes[label] for label in distinct.tolist()], np.int64)[codes]
+        return np.array([known[label] for label in distinct.tolist()], np.int64)[codes]
 
-    def _one_row(self, x: Any) -> SparseRows:
+    def _one_row(self, x: UserMatrix) -> SparseRows:
         x = x if hasattr(x, "tocsr") else np.asarray(x)
         rows = self._rows(x.reshape((1, x.shape[0])) if x.ndim == 1 else x)
         if len(rows) != 1:
             raise InputError(f"A round has one context, not {len(rows)}.")
         return rows
 
-    def _rows(self, X: Any, *, playing: bool = True) -> SparseRows:
+    def _rows(self, X: UserMatrix, *, playing: bool = True) -> SparseRows:
         """Everything that compiled code takes on trust is checked here."""
         if not hasattr(self, "actions_"):
             raise InputError(f"This {type(self).__name__} is not fitted yet. Call start() first.")
@@ -117,8 +119,7 @@ class OnlinePolicy:
                 raise InputError(
                     f"X has {X.shape[1]} features, but the policy expects {self.n_features_in_}."
                 )
-            X = as_rows(X)
-        rows = kernel_rows(X)
+        rows = as_rows(X)
         lengths = np.diff(rows.indptr)
         if (
             rows.indptr[0] != 0
@@ -138,7 +139,7 @@ class OnlinePolicy:
 
 
 class BanditPolicy(OnlinePolicy):
-    def learn(self, x: Any, action: Any, reward: float, propensity: float = 1.0) -> Self:
+    def learn(self, x: UserMatrix, action: Hashable, reward: float, propensity: float = 1.0) -> Self:
         """Learn what the action that `play` gave has paid, in [0, 1]."""
         row = self._one_row(x)
         reward = float(reward) if isinstance(reward, bool | np.bool_) else reward

@@ -1,24 +1,26 @@
 """`perceptron`, and the reference for online regret. Both are told every label."""
 
-from typing import Any, Self
+from collections.abc import Hashable
+from typing import Self
 
 import numpy as np
 
 from otree_cli.algorithms import multiclass
+from otree_cli.algorithms.checks import UserMatrix
 from otree_cli.algorithms.online import OnlinePolicy
 from otree_cli.core.arrays import Ints
 from otree_cli.core.rows import SparseRows
-from otree_cli.core.seeds import Random
-from otree_cli.features.running_scales import Scales, new_moments
+from otree_cli.core.seeds import RandomState
+from otree_cli.features.running_scales import Scales
 
 
 class Perceptron(OnlinePolicy):
     """The multiclass perceptron with full labels: what a bandit learner would like to match."""
 
-    def __init__(self, *, random_state: int | Random | None = None) -> None:
+    def __init__(self, *, random_state: RandomState = None) -> None:
         self.random_state = random_state
 
-    def learn(self, x: Any, label: Any) -> Self:
+    def learn(self, x: UserMatrix, label: Hashable) -> Self:
         """Learn the right action for one context."""
         self.play_stream(self._one_row(x), [label])
         return self
@@ -38,10 +40,10 @@ class AdaptiveReference:
 
     def __init__(self, action_count: int, n_features: int) -> None:
         self._weights, self._squares = np.zeros((2, n_features + 1, action_count), np.float32)
-        self._scales, self._moments = Scales.new(), new_moments()
+        self._scales = Scales.new()
 
     def play_stream(self, rows: SparseRows, labels: Ints) -> Ints:
-        scaled = self._scales.prepare(rows, 0, len(rows), self._moments)
+        scaled = self._scales.prepare(rows, 0, len(rows), learning=True)
         indices = np.insert(rows.indices, rows.indptr[1:], len(self._weights) - 1)  # The bias ends each row.
         played = np.empty(len(rows), np.int64)
         multiclass.adaptive_stream(

@@ -92,6 +92,6 @@ def make_policy(kind: Any, settings: Mapping[str, Any], seed: int) -> Any:
     if "random_state" in parameters:
         arguments["random_state"] = seed
     policy = kind(**arguments)
-    if any(base.__module__.startswith(__package__) for base in kind.__mro__):
+    if any(base.__module__.startswith(f"{__package__}.") for base in kind.__mro__):
         policy.check_settings()
     return policy

@@ -1,10 +1,10 @@
 """Read a whole log, or say beforehand that it cannot fit."""
 
+from collections.abc import Iterable
+
 import psutil
 
 from otree_cli.core.errors import InputError
-from otree_cli.core.listener import Listener
-from otree_cli.io.source import Input
 from otree_cli.io.table import Table, join_tables
 
 _BYTES_A_CELL = 64
@@ -34,12 +34,11 @@ def check_fits(source: str, cells: float, available: int | None = None) -> None:
         )
 
 
-def read_whole(log: Input, listener: Listener) -> Table:
-    """The first chunks show how large the whole will be."""
-    chunks, cells, available = [], 0, available_bytes()
-    for chunk in log.chunks():
-        chunks.append(chunk)
+def read_whole(chunks: Iterable[Table], size: int) -> Table:
+    """The first chunks show how large the whole, of `size` bytes, will be."""
+    parts, cells, available = [], 0, available_bytes()
+    for chunk in chunks:
+        parts.append(chunk)
         cells += len(chunk) * len(chunk.columns) + (0 if chunk.sparse is None else len(chunk.sparse.values))
-        check_fits(chunk.source, cells * (log.size / chunk.position if chunk.position else 1), available)
-        listener.progress("reading", chunk.position, log.size, in_bytes=True)
-    return join_tables(chunks)
+        check_fits(chunk.source, cells * (size / chunk.position if chunk.position else 1), available)
+    return join_tables(parts)

@@ -1,8 +1,8 @@
-"""What a user may say about a log, and opening a log from a file or a DataFrame."""
+"""What a user may say about a log."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,17 +25,18 @@ class LogOptions:
     features: Sequence[str] | None = None
     drop: Sequence[str] = ()
     text: Sequence[str] = ()
-    action_cost: Mapping[Any, float] = field(default_factory=dict)
+    action_cost: Mapping[Hashable, float] | None = None
     decimal: str | None = None
+    encoding: str | None = None
     drop_invalid: bool = False
     clip: float | None = None
-    actions: Sequence[Any] | None = None
+    actions: Sequence[Hashable] | None = None
     reward_range: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         if self.clip is not None:
             check_number("clip", self.clip, 0, 1, above=True)
-        for action, price in self.action_cost.items():
+        for action, price in (self.action_cost or {}).items():
             check_number(f"The price of {action!r}", price, -1e30, 1e30)
         if self.reward_range is not None and not -1e30 <= self.reward_range[0] < self.reward_range[1] <= 1e30:
             raise InputError("The reward range must be two numbers, the lower first.")
@@ -46,6 +47,11 @@ class LogOptions:
             if (names := getattr(self, name)) is not None:
                 object.__setattr__(self, name, [names] if isinstance(names, str) else list(map(str, names)))
 
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """From the arguments of a function that names each option."""
+        return cls(**{option.name: arguments[option.name] for option in fields(cls)})
+
     def roles(self, table: Table, earlier: Roles | None = None) -> Roles:
         return find_roles(table, self.action, self.reward, self.cost, self.propensity, earlier)
 
@@ -53,17 +59,11 @@ class LogOptions:
     def selection(self) -> Selection:
         return Selection(self.features, self.drop, self.text)
 
-    def clipped(self, propensities: Floats) -> tuple[Floats, int]:
-        """The propensities raised to `clip`, and how many were."""
-        floor = self.clip or 0
-        return np.maximum(propensities, floor), int((propensities < floor).sum())
-
     def prices(self, actions: Sequence[str]) -> Floats:
         prices = np.zeros(len(actions))
-        names = [tidy(str(action)) for action in self.action_cost]
-        for name, position, price in zip(
-            names, match_labels(names, actions), self.action_cost.values(), strict=True
-        ):
+        stated = self.action_cost or {}
+        names = [tidy(str(action)) for action in stated]
+        for name, position, price in zip(names, match_labels(names, actions), stated.values(), strict=True):
             if position < 0:
                 raise InputError(
                     f"--action-cost names {name!r}, which is no action. {suggestion(name, actions)}"

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from otree_cli.api.policy import Policy, read_numbers_quickly
+from otree_cli.api.policy import Policy
 from otree_cli.core.errors import check_number
 from otree_cli.core.listener import Listener
 from otree_cli.core.seeds import stream
+from otree_cli.features.columns import plain_columns
 from otree_cli.features.roles import LOGGED_ACTION, SUPERSEDED
 from otree_cli.io.source import Input
 from otree_cli.io.spelling import fold, unescape_formula
@@ -20,6 +21,7 @@ def write_decisions(
     contexts: Input,
     writer: CsvWriter,
     keep: Sequence[str],
+    scores: bool,
     epsilon: float | None,
     seed: int,
     listener: Listener,
@@ -40,17 +42,19 @@ def write_decisions(
         {"action": LOGGED_ACTION} if epsilon is None else {fold(name): SUPERSEDED + name for name in old}
     )
     dialect, random, actions = (
-        contexts.new_dialect(),
+        contexts.dialect,
         stream(seed, "explore"),
         np.array(policy.actions, object),
     )
     carried: dict[str, str] | None = None
     rows = 0
-    for table in contexts.chunks(dialect):
+    for table in contexts.chunks():
         if carried is None:
             carried = _carried(table, keep, renamed, listener)
-            read_numbers_quickly(dialect, policy.encoder, table, *carried)
-        chosen, propensities = policy._decide(table), np.ones(len(table))
+            text = [table.find(name) for name, kind in policy.encoder.kinds.items() if kind == "text"]
+            dialect.plain_numbers = plain_columns(table) - {*carried, *text}
+        features = policy.encoder.read(table)
+        chosen, propensities = policy.choose(features), np.ones(len(table))
         if epsilon:
             from otree_cli.simulation.logging import explore
 
@@ -61,6 +65,11 @@ def write_decisions(
         columns["action"] = actions[chosen].tolist()
         if epsilon is not None:
             columns["propensity"] = [f"{propensity:.12g}" for propensity in propensities]
+        if scores:
+            for name, column in zip(
+                actions, policy.roles.sign * policy.expected_rewards(features).T, strict=True
+            ):
+                columns[f"score_{name}"] = [f"{score:.8g}" for score in column]
         writer.write(columns)
         rows += len(table)
         listener.progress("predicting", table.position, contexts.size, in_bytes=True)

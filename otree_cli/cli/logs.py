@@ -7,39 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from otree_cli.cli.console import Terminal, paragraph, say, show_tables, split
+from otree_cli.cli.log_options import Decimal, Drop, Encoding, Text, with_log_options
 from otree_cli.core.errors import InputError, check_choice
 from otree_cli.io.files import check_destination, write_bytes
 
 if TYPE_CHECKING:
     from otree_cli.api.options import LogOptions
-    from otree_cli.reports.judgement import Judgement
+    from otree_cli.evaluation.judgement import Judgement
 
-Action = Annotated[str | None, Option(metavar="COL", help="The action taken. Default: action.")]
-Reward = Annotated[str | None, Option(metavar="COL", help="What it paid. Default: reward.")]
-Cost = Annotated[str | None, Option(metavar="COL", help="What it cost, in place of a reward.")]
-Propensity = Annotated[
-    str | None,
-    Option(
-        metavar="COL", help="The action's chance, or uniform, frequency or estimate. Default: propensity."
-    ),
-]
-Features = Annotated[str | None, Option(metavar="COLS", help="Use these columns alone as features.")]
-Drop = Annotated[str | None, Option(metavar="COLS", help="Columns that are no features.")]
-Text = Annotated[str | None, Option(metavar="COLS", help="Columns to read as categories.")]
-ActionCost = Annotated[
-    list[str] | None, Option(metavar="ACTION=PRICE", help="An action's price. Repeat for each.")
-]
-Decimal = Annotated[str | None, Option(metavar="point|comma", help="The file's decimal mark.")]
-DropInvalid = Annotated[
-    bool, Option("--drop-invalid", help="Skip rows with no usable action, reward or propensity.")
-]
-Clip = Annotated[float | None, Option(metavar="P", help="Raise smaller propensities to P.")]
-Actions = Annotated[
-    str | None, Option(metavar="A,B,... | K", help="For a stream: its actions, or K for 1 to K.")
-]
-RewardRange = Annotated[
-    str | None, Option(metavar="LOW,HIGH", help="For a stream: the range of its rewards or costs.")
-]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The seed of all random choices.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Raw = Annotated[bool, Option("--raw", help="Do not neutralise text that a spreadsheet would run.")]
@@ -83,7 +58,9 @@ def simulate(
     say(f"Wrote {rows:,} rows to {out}", err=True)
 
 
+@with_log_options
 def fit(
+    options: "LogOptions",
     log: Annotated[Path, Argument(help="A table of contexts, actions and rewards, or Vowpal Wabbit text.")],
     out: Annotated[Path, Option(metavar="POLICY", help="The policy file to write.")],
     algo: Annotated[
@@ -92,19 +69,6 @@ def fit(
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the algorithm.")
     ] = None,
-    action: Action = None,
-    reward: Reward = None,
-    cost: Cost = None,
-    propensity: Propensity = None,
-    features: Features = None,
-    drop: Drop = None,
-    text: Text = None,
-    action_cost: ActionCost = None,
-    decimal: Decimal = None,
-    drop_invalid: DropInvalid = False,
-    clip: Clip = None,
-    actions: Actions = None,
-    reward_range: RewardRange = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -112,7 +76,6 @@ def fit(
 
     Example: otree fit log.csv --out policy.otree
     """
-    options = _options(locals())
     from otree_cli.api.fitting import fit_log
 
     check_destination(out, log)
@@ -123,22 +86,11 @@ def fit(
     _report(judgement, as_json)
 
 
+@with_log_options
 def evaluate(
+    options: "LogOptions",
     files: Annotated[list[Path], Argument(metavar="[POLICY] LOG", help="With --decisions, the log alone.")],
     decisions: Annotated[str | None, Option(metavar="COL", help="Judge this column of actions.")] = None,
-    action: Action = None,
-    reward: Reward = None,
-    cost: Cost = None,
-    propensity: Propensity = None,
-    features: Features = None,
-    drop: Drop = None,
-    text: Text = None,
-    action_cost: ActionCost = None,
-    decimal: Decimal = None,
-    drop_invalid: DropInvalid = False,
-    clip: Clip = None,
-    actions: Actions = None,
-    reward_range: RewardRange = None,
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw the estimates: .png, .pdf or .svg.")
     ] = None,
@@ -151,7 +103,6 @@ def evaluate(
 
     Example: otree evaluate policy.otree fresh.csv --plot value.png
     """
-    options = _options(locals())
     from otree_cli.api.evaluation import evaluate_log
     from otree_cli.api.policy import load_policy
 
@@ -162,9 +113,11 @@ def evaluate(
         check_destination(plot, *files)
     policy = load_policy(files[0]) if decisions is None else None
     with Terminal() as terminal:
-        judgement = evaluate_log(policy, files[-1], decisions, seed, options, terminal)
+        judgement = evaluate_log(policy, files[-1], [decisions] if decisions else [], seed, options, terminal)
     if plot:
-        write_bytes(plot, judgement.figure(plot.suffix.lower()[1:]))
+        from otree_cli.reports.judgement import judgement_figure
+
+        write_bytes(plot, judgement_figure(judgement, plot.suffix.lower()[1:]))
     _report(judgement, as_json)
 
 
@@ -178,7 +131,9 @@ def predict(
     epsilon: Annotated[
         float | None, Option(metavar="E", help="Explore with chance E, and write propensities.")
     ] = None,
+    scores: Annotated[bool, Option("--scores", help="Add each action's expected reward.")] = False,
     decimal: Decimal = None,
+    encoding: Encoding = None,
     seed: Seed = 0,
     raw: Raw = False,
 ) -> None:
@@ -199,54 +154,16 @@ def predict(
     with Terminal() as terminal, writing_csv(out, raw, terminal.notice) as writer:
         rows = write_decisions(
             loaded,
-            Input(contexts, decimal, loaded.decimal_comma),
+            Input(contexts, decimal, encoding, loaded.decimal_comma),
             writer,
             split(keep) or [],
+            scores,
             epsilon,
             seed,
             terminal,
         )
     if out:
         say(f"Wrote {rows:,} actions to {out}", err=True)
-
-
-def _options(arguments: dict[str, Any]) -> "LogOptions":
-    """The options that `fit` and `evaluate` share, from either command's arguments."""
-    from otree_cli.api.options import LogOptions
-
-    plain = {
-        name: arguments[name]
-        for name in ("action", "reward", "cost", "propensity", "decimal", "drop_invalid", "clip")
-    }
-    prices = {}
-    for entry in arguments["action_cost"] or []:
-        name, _, price = entry.rpartition("=")
-        if name in prices:
-            raise InputError(f"--action-cost gives {name!r} two prices.")
-        prices[name] = _number(price if name else "", f"--action-cost takes ACTION=PRICE, not {entry!r}.")
-    actions, limits = split(arguments["actions"]), None
-    if actions and len(actions) == 1 and actions[0].isdecimal():
-        actions = [str(number + 1) for number in range(min(int(actions[0]), 100_000))]
-    if arguments["reward_range"] is not None:
-        low, _, high = arguments["reward_range"].replace(":", ",").partition(",")
-        problem = f"--reward-range takes LOW,HIGH, not {arguments['reward_range']!r}."
-        limits = (_number(low, problem), _number(high, problem))
-    return LogOptions(
-        features=split(arguments["features"]),
-        drop=split(arguments["drop"]) or (),
-        text=split(arguments["text"]) or (),
-        action_cost=prices,
-        actions=actions,
-        reward_range=limits,
-        **plain,
-    )
-
-
-def _number(text: str, problem: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise InputError(problem) from None
 
 
 def _settings(entries: list[str]) -> dict[str, Any]:
@@ -264,11 +181,13 @@ def _settings(entries: list[str]) -> dict[str, Any]:
 
 
 def _report(judgement: "Judgement", as_json: bool) -> None:
+    from otree_cli.reports.judgement import judgement_facts, judgement_tables
+
     if not as_json:
-        for fact in judgement.facts():
+        for fact in judgement_facts(judgement):
             paragraph(fact)
         say("")
-        show_tables(judgement.tables())
+        show_tables(judgement_tables(judgement))
     for warning in judgement.warnings:
         say(f"Warning: {warning.message}", err=True)
     if as_json:

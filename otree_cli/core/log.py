@@ -1,34 +1,51 @@
-"""What a learner may see of a log."""
+"""The one log, from every reader and the simulator to every learner and estimator."""
 
 from dataclasses import dataclass, replace
+from typing import Generic, Self
 
-from otree_cli.core.arrays import Floats, Ints, Matrix, rows_by_group
+from typing_extensions import TypeVar
+
+from otree_cli.core.arrays import Bools, Floats, Ints, Matrix, rows_by_group
+
+Contexts = TypeVar("Contexts", default=Matrix)
 
 
 @dataclass(frozen=True)
-class Log:
-    """Actions are numbered from 0 to `action_count - 1`."""
+class Log(Generic[Contexts]):
+    """Some or all rows of a log. Actions are numbered from 0, and a cost is a negative reward.
 
-    features: Matrix
+    `features` are named columns as read, or what an encoder made of them. The actions' own features, if
+    they have any, travel with them.
+    """
+
+    features: Contexts
     actions: Ints
     rewards: Floats
     propensities: Floats
     action_count: int
+    weights: Floats | None = None
+    """Sampling weights."""
+    units: Ints | None = None
+    """Rows with one number belong to one customer, school or the like, and are not independent."""
+    times: Floats | None = None
+    allowed: Bools | None = None
+    """Of shape (rows, actions)."""
 
     def __len__(self) -> int:
         return len(self.actions)
 
-    def take(self, rows: Ints) -> "Log":
-        return Log(
-            self.features[rows],
-            self.actions[rows],
-            self.rewards[rows],
-            self.propensities[rows],
-            self.action_count,
-        )
+    def take(self, rows: Ints) -> Self:
+        by_row = {name: part for name, part in vars(self).items() if name != "action_count"}
+        return replace(self, **{name: part[rows] for name, part in by_row.items() if part is not None})
 
-    def with_rewards(self, rewards: Floats) -> "Log":
+    def with_rewards(self, rewards: Floats) -> Self:
         return replace(self, rewards=rewards)
+
+    def with_features(self, features: "Other") -> "Log[Other]":
+        return Log(**vars(self) | {"features": features})
 
     def rows_by_action(self) -> list[Ints]:
         return rows_by_group(self.actions, self.action_count)
+
+
+Other = TypeVar("Other")

@@ -1,19 +1,49 @@
-"""The protocol of a fitted model."""
+"""The protocol of a fitted model. Budgets, explanations and exploration are written against it."""
 
-from typing import Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+from typing_extensions import TypeVar
 
-from otree_cli.core.arrays import Ints, Matrix
+from otree_cli.core.arrays import Bools, Floats, Ints, Matrix
+from otree_cli.core.log import Log
+from otree_cli.core.rows import SparseRows
+
+Rows = TypeVar("Rows", contravariant=True, default=Any)
 
 
-class Model(Protocol):
-    def decide(self, features: Matrix) -> Ints:
-        """An action's number for each row."""
+class Model(Protocol[Rows]):
+    """Plain data that chooses among a row's allowed actions."""
+
+    def decide(self, features: Rows, allowed: Bools | None = None) -> Ints:
+        """An action's number for each row. `allowed` has the shape (rows, actions), and None allows all."""
 
 
-def decide_in_blocks(decider: Model, features: Matrix, action_count: int) -> Ints:
+@runtime_checkable
+class ScoringModel(Model[Rows], Protocol[Rows]):
+    """A model that estimates rewards, and chooses the allowed action with the largest."""
+
+    def scores(self, features: Rows) -> Floats:
+        """Expected rewards, of shape (rows, actions)."""
+
+
+@runtime_checkable
+class StreamingModel(Model[SparseRows], Protocol):
+    """A model that goes on learning, in place."""
+
+    def update(self, log: Log[SparseRows], chosen: Ints | None = None) -> None:
+        """Learn from each row in turn, after writing the model's own choice for it to `chosen`."""
+
+
+def best_allowed(scores: Floats, allowed: Bools | None) -> Ints:
+    return np.asarray((scores if allowed is None else np.where(allowed, scores, -np.inf)).argmax(axis=1))
+
+
+def decide_in_blocks(
+    model: Model, features: "Matrix | SparseRows", action_count: int, allowed: Bools | None = None
+) -> Ints:
     """Decide a few thousand rows at a time, so that no table of rows by actions grows large."""
-    size = max(256, min(20_000, 2**22 // action_count))
-    blocks = [decider.decide(features[start : start + size]) for start in range(0, features.shape[0], size)]
+    size, rows = max(256, min(20_000, 2**22 // action_count)), features.shape[0]
+    parts = (slice(start, start + size) for start in range(0, rows, size))
+    blocks = [model.decide(features[part], None if allowed is None else allowed[part]) for part in parts]
     return np.concatenate(blocks) if blocks else np.zeros(0, np.intp)

@@ -1,12 +1,12 @@
 """Sparse rows, in the form that the compiled learners take."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, is_dense
+from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,23 @@ class SparseRows:
     def __len__(self) -> int:
         return len(self.indptr) - 1
 
-    def take(self, rows: Ints) -> Self:
-        lengths = np.diff(self.indptr)[rows]
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), 2**32
+
+    @property
+    def arrays(self) -> tuple[Ints, Ints, Floats]:
+        return self.indptr, self.indices, self.values
+
+    def __getitem__(self, rows: Ints | slice) -> Self:
+        if isinstance(rows, slice):
+            indptr = self.indptr[rows.start : rows.stop + 1]
+            entries = slice(indptr[0], indptr[-1])
+            return type(self)(indptr - indptr[0], self.indices[entries], self.values[entries])
+        lengths = self.indptr[rows + 1] - self.indptr[rows]
         indptr = np.concatenate(([0], np.cumsum(lengths)))
-        entries = np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1])
-        return replace(self, indptr=indptr, indices=self.indices[entries], values=self.values[entries])
+        cells = np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1])
+        return type(self)(indptr, self.indices[cells], self.values[cells])
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -32,24 +44,31 @@ class SparseRows:
         indices = np.concatenate([part.indices for part in parts])
         return cls(np.cumsum(lengths), indices, np.concatenate([part.values for part in parts]))
 
+    @classmethod
+    def side_by_side(cls, parts: Sequence[Self], rows: int) -> Self:
+        """Each row has the features of every part, in their order."""
+        starts = sum((part.indptr for part in parts), np.zeros(rows + 1, np.int64))
+        indices, values, free = np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.float32), starts[:-1]
+        for part in parts:
+            lengths, cells = np.diff(part.indptr), free
+            if (lengths != 1).any():
+                cells = np.repeat(free - part.indptr[:-1], lengths) + np.arange(len(part.values))
+            indices[cells], values[cells], free = part.indices, part.values, free + lengths
+        return cls(starts, indices, values)
 
-def as_rows(matrix: Any) -> SparseRows:
-    """A dense matrix keeps its zeros, which tell a learner that every row has the feature."""
-    if not is_dense(matrix):
-        return kernel_rows(SparseRows(matrix.indptr, matrix.indices, matrix.data))
-    rows, columns = matrix.shape
-    return kernel_rows(
-        SparseRows(
-            np.arange(rows + 1) * columns, np.tile(np.arange(columns, dtype=np.uint32), rows), matrix.ravel()
-        )
-    )
 
+def as_rows(matrix: "Matrix | SparseRows") -> SparseRows:
+    """Rows in the types that the kernels are compiled for. A negative index turns huge.
 
-def kernel_rows(rows: SparseRows) -> SparseRows:
-    """The same rows, in the types that the kernels are compiled for. A negative index turns huge."""
-    indices = rows.indices.view(np.uint32) if rows.indices.dtype == np.int32 else rows.indices
+    A dense matrix keeps its zeros, which tell a learner that every row has the feature.
+    """
+    if is_dense(matrix):
+        rows, columns = matrix.shape
+        numbers = np.tile(np.arange(columns, dtype=np.uint32), rows)
+        matrix = SparseRows(np.arange(rows + 1) * columns, numbers, matrix.ravel())
+    indices = matrix.indices.view(np.uint32) if matrix.indices.dtype == np.int32 else matrix.indices
     with np.errstate(over="ignore"):
-        values = np.require(rows.values, np.float32, ["C", "W"])
-    return SparseRows(
-        np.require(rows.indptr, np.int64, ["C", "W"]), np.require(indices, np.uint32, ["C", "W"]), values
-    )
+        values = np.require(
+            matrix.values if isinstance(matrix, SparseRows) else matrix.data, np.float32, "CW"
+        )
+    return SparseRows(np.require(matrix.indptr, np.int64, "CW"), np.require(indices, np.uint32, "CW"), values)

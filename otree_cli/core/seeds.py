@@ -8,6 +8,7 @@ import numpy as np
 
 # NumPy promises never to change RandomState's streams; it makes no such promise for Generator.
 Random: TypeAlias = np.random.RandomState
+RandomState: TypeAlias = int | Random | np.random.Generator | None
 
 
 def derive_seed(*parts: str | int) -> int:
@@ -23,6 +24,8 @@ def next_seed(random: Random) -> int:
     return int(random.random_sample() * (2**31 - 1))
 
 
-def as_random(state: int | Random | None) -> Random:
+def as_random(state: RandomState) -> Random:
     """A private stream for a `random_state` argument."""
+    if isinstance(state, np.random.Generator):
+        return Random(state.integers(2**31 - 1))
     return Random(next_seed(state) if isinstance(state, Random) else state)

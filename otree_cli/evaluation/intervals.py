@@ -1,14 +1,14 @@
-"""Normal intervals from running sums, so that rows can arrive in chunks."""
+"""Intervals for a mean, from sums over independent groups of rows."""
 
 import math
 from dataclasses import dataclass
 from statistics import NormalDist
 
-import numpy as np
-
 from otree_cli.core.arrays import Floats
 
-Z = NormalDist().inv_cdf(0.975)
+_NORMAL = NormalDist()
+TAIL = 0.025
+Z = _NORMAL.inv_cdf(1 - TAIL)
 
 
 @dataclass(frozen=True)
@@ -19,43 +19,44 @@ class Interval:
     low: float
     high: float
 
-    @classmethod
-    def around(cls, value: float, error: float) -> "Interval":
-        return cls(value, value - Z * error, value + Z * error)
-
     def times(self, factor: float) -> "Interval":
         low, high = sorted((self.low * factor + 0.0, self.high * factor + 0.0))
         return Interval(self.value * factor + 0.0, low, high)
 
 
-class Moments:
-    """The means and covariances of named per-row terms."""
+@dataclass(frozen=True)
+class Mean:
+    """A ratio of sums, with what its interval needs."""
 
-    def __init__(self, *names: str) -> None:
-        self._names = names
-        self.count = 0
-        self._means, self._products = np.zeros(len(names)), np.zeros((len(names), len(names)))
+    value: float
+    error: float
+    freedom: float = math.inf
+    skew: float = 0.0
 
-    def add(self, **terms: Floats) -> None:
-        """Merge centred sums, which loses no digits when the terms are large and close together."""
-        values = np.array([terms[name] for name in self._names], np.float64)
-        count = values.shape[1]
-        if count:
-            means = values.mean(axis=1)
-            centred, shift, total = values - means[:, None], means - self._means, self.count + count
-            self._products += (
-                np.einsum("ir,jr->ij", centred, centred) + np.outer(shift, shift) * self.count * count / total
-            )
-            self._means += shift * count / total
-            self.count = total
+    @classmethod
+    def of(cls, sums: Floats, counts: Floats, extra_variance: float = 0.0) -> "Mean":
+        """The degrees of freedom are Satterthwaite's: few, where a few groups carry the variance."""
+        total, groups = float(counts.sum()), len(sums)
+        if not total:
+            return cls(math.nan, math.nan)
+        value = float(sums.sum() / total)
+        deviations = sums - value * counts
+        spread = float(deviations @ deviations)
+        error = math.sqrt(spread * groups / max(1, groups - 1) + extra_variance) / total
+        if spread <= 1e-24 * value**2 * float(counts @ counts):  # Nothing but rounding.
+            return cls(value, math.sqrt(extra_variance) / total)
+        deviations /= math.sqrt(spread)
+        squares = deviations * deviations
+        freedom = min(groups - 1, 2 / max(float(squares @ squares) - 1 / groups, 1e-12))
+        return cls(value, error, max(freedom, 2), float(squares @ deviations))
 
-    def mean(self, name: str) -> float:
-        return float(self._means[self._names.index(name)])
+    def interval(self, below: float = TAIL, above: float = TAIL) -> Interval:
+        """Student's interval with these tails, lengthened on the side that skew makes too short."""
+        low, high = self._reach(below, -self.skew), self._reach(above, self.skew)
+        return Interval(self.value, self.value - low * self.error, self.value + high * self.error)
 
-    def error(self, **factors: float) -> float:
-        """The standard error of the mean of a weighted sum of terms."""
-        vector = np.array([factors.get(name, 0.0) for name in self._names])
-        return math.sqrt(max(vector @ self._products @ vector, 0) / max(1, self.count * (self.count - 1)))
-
-    def interval(self, name: str) -> Interval:
-        return Interval.around(self.mean(name), self.error(**{name: 1}))
+    def _reach(self, tail: float, skew: float) -> float:
+        """Cornish and Fisher's expansions. Importing SciPy's t would add a tenth to a streamed fit."""
+        z, freedom = _NORMAL.inv_cdf(1 - tail), self.freedom
+        t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+        return t + max(skew, 0) * (2 * z * z + 1) / 6

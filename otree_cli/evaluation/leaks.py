@@ -5,6 +5,12 @@ import math
 import numpy as np
 
 from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.errors import listing
+from otree_cli.core.log import Log
+from otree_cli.evaluation.judgement import LogWarning
+from otree_cli.features.columns import Categories
+from otree_cli.features.roles import Roles
+from otree_cli.features.selection import Features
 
 _LEAST_ROWS = 30
 _LOG_CHANCE = math.log(1e-6)
@@ -45,3 +51,22 @@ class LeakTest:
         alike = np.bincount(self._actions, self._rewards == rewards[0], len(self._counts))
         log_chances = inside * np.log(np.maximum(alike, 1) / np.maximum(self._counts, 1))
         return bool((log_chances < _LOG_CHANCE).sum() >= 2)
+
+
+def leaking_columns(log: Log[Features]) -> list[str]:
+    test = LeakTest(log.actions, log.rewards)
+    return [
+        name
+        for name, column in log.features.columns.items()
+        if (test.in_categories(column.codes) if isinstance(column, Categories) else test.in_numbers(column))
+    ]
+
+
+def leak_warnings(log: Log[Features], roles: Roles) -> list[LogWarning]:
+    leaks = leaking_columns(log)
+    message = (
+        f"{listing(map(repr, leaks))} may give {roles.outcome!r} away: some of its values settle the "
+        f"outcome under every action. If it is known only afterwards, add --drop {','.join(leaks)}; if it "
+        "is known beforehand, name it in --features."
+    )
+    return [LogWarning("leak", message)] if leaks else []

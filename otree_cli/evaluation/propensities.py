@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix
+from otree_cli.core.folds import make_folds
 from otree_cli.core.seeds import Random, next_seed
 
 
@@ -23,14 +24,13 @@ def estimate_propensities(features: Matrix, actions: Ints, action_count: int, ra
     The models are the plain frequencies, a logistic regression, and forests with small and large leaves.
     They are calibrated by mixing them in the proportions that make the logged actions most likely.
     """
-    from otree_cli.core.folds import folds
     from otree_cli.learners.candidates import forest_tries
     from otree_cli.learners.ensembles import Forest
     from otree_cli.learners.linear import class_probabilities
 
     counts = np.bincount(actions, minlength=action_count)
     chances = np.tile(counts[actions] / len(actions), (4, 1))
-    for used, held in folds(actions, 3, random) if len(actions) >= 30 else ():
+    for used, held in make_folds(actions, 3, random) if len(actions) >= 30 else ():
         used = used[:: 1 + len(used) // 100_000]
         own = np.arange(len(held)), actions[held]
         chances[1, held] = class_probabilities(features[used], actions[used], action_count, features[held])[

@@ -1,74 +1,102 @@
 """What a policy would have earned on a log: IPS, SNIPS, the direct method and doubly robust."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats
-from otree_cli.evaluation.intervals import Interval, Moments
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.log import Log
+from otree_cli.evaluation.intervals import Interval, Mean
+from otree_cli.features.selection import Features
 
 
 @dataclass(frozen=True)
-class Choices:
-    """For each row: whether a policy picks the logged action, and the modelled reward of what it picks."""
+class Judged:
+    """Rows of a log, with choices and modelled rewards that were made without them. Rewards are net."""
 
-    matches: Bools
+    log: Log[Features]
+    choices: list[Ints]
+    """Of each policy. The first is the one that gets the verdict."""
     modelled: Floats
+    """Of shape (rows, actions); or (rows, 1), where one figure for the first policy stands for all actions.
+    """
 
+    def modelled_for(self, actions: Ints) -> Floats:
+        return self.modelled[np.arange(len(actions)), actions % self.modelled.shape[1]]
 
-@dataclass(frozen=True)
-class Values:
-    """The differences are paired, row by row, and doubly robust."""
+    @cached_property
+    def corrections(self) -> Floats:
+        """What the logged action's doubly robust score adds to its modelled reward."""
+        return (self.log.rewards - self.modelled_for(self.log.actions)) / self.log.propensities
 
-    estimates: dict[str, Interval]
-    logged: Interval
-    constant: Interval
-    over_constant: Interval
-    over_logged: Interval
-    effective_sample_size: float
-    matched_rows: int
-    mean_weight: Interval
-    """Near 1 if the propensities are right."""
+    def robust(self, actions: Ints) -> Floats:
+        """Each row's doubly robust score for one action."""
+        return self.modelled_for(actions) + self.corrections * (actions == self.log.actions)
 
 
 class Valuation:
-    """Judge a policy beside a constant one, on rows that arrive in any number of chunks."""
+    """Sums over groups of rows, which arrive in any number of chunks.
 
-    def __init__(self) -> None:
-        self._moments = Moments("weight", "square", "ips", "dm", "dr", "logged", "constant", "gain", "lift")
-        self._matched = 0
+    The groups are independent, so their spread gives every interval. In a stream they are a fixed number
+    of random ones, and the memory does not grow.
+    """
 
-    def add(self, rewards: Floats, propensities: Floats, policy: Choices, constant: Choices) -> None:
-        weights = policy.matches / propensities
-        robust, baseline = (
-            c.modelled + c.matches / propensities * (rewards - c.modelled) for c in (policy, constant)
-        )
-        self._matched += int(policy.matches.sum())
-        self._moments.add(
-            weight=weights,
-            square=weights**2,
-            ips=weights * rewards,
-            dm=policy.modelled,
-            dr=robust,
-            logged=rewards,
-            constant=baseline,
-            gain=robust - baseline,
-            lift=robust - rewards,
-        )
+    def __init__(self, groups: int) -> None:
+        self._sums: dict[tuple[str, int], Floats] = defaultdict(partial(np.zeros, groups))
+        self._by_action: Floats = np.zeros((0, groups))
 
-    def values(self) -> Values:
-        moments = self._moments
-        weight = moments.mean("weight") or np.nan  # With no matching row there is no SNIPS.
-        snips = moments.mean("ips") / weight
-        estimates = {
-            "ips": moments.interval("ips"),
-            # The delta method.
-            "snips": Interval.around(snips, moments.error(ips=1, weight=-snips) / weight),
-            "dm": moments.interval("dm"),
-            "dr": moments.interval("dr"),
+    def add(self, judged: Judged, groups: Ints) -> None:
+        log, size = judged.log, self._by_action.shape[1]
+        weights = np.ones(len(log)) if log.weights is None else log.weights
+
+        def summed(terms: Floats | float) -> Floats:
+            return np.bincount(groups, terms * weights, size)
+
+        shared = judged.modelled.shape[1] == 1
+        for name, terms in {
+            "count": 1.0,
+            "logged": log.rewards,
+            "shared": judged.modelled[:, 0] * shared,
+        }.items():
+            self._sums[name, 0] += summed(terms)
+        for policy, chosen in enumerate(judged.choices):
+            ratios = (chosen == log.actions) / log.propensities
+            self._sums["weight", policy] += summed(ratios)
+            self._sums["ips", policy] += summed(ratios * log.rewards)
+            self._sums["dm", policy] += summed(judged.modelled_for(chosen))
+            self._sums["dr", policy] += summed(judged.robust(chosen))
+        if new := log.action_count - len(self._by_action):
+            self._by_action = np.pad(self._by_action, ((0, new), (0, 0)))
+        np.add.at(self._by_action.reshape(-1), log.actions * size + groups, judged.corrections * weights)
+        for action, column in enumerate(() if shared else judged.modelled.T):
+            self._by_action[action] += summed(column)
+
+    def sums(self, name: str, policy: int = 0) -> Floats:
+        """One of `count`, `logged`, and a policy's `weight`, `ips`, `dm` and `dr`, for each group with
+        rows.
+        """
+        return self._sums[name, policy][self._filled]
+
+    def always(self, action: int) -> Floats:
+        """The doubly robust sums of always taking one action."""
+        return (self._by_action[action] + self._sums["shared", 0])[self._filled]
+
+    def mean(self, sums: Floats, extra_variance: float = 0.0) -> Mean:
+        return Mean.of(sums, self.sums("count"), extra_variance)
+
+    def estimates(self, extra_variance: float = 0.0) -> dict[str, Interval]:
+        means = {
+            "ips": self.mean(self.sums("ips"), extra_variance),
+            "snips": Mean.of(self.sums("ips"), self.sums("weight"), extra_variance),
+            "dm": self.mean(self.sums("dm")),
+            "dr": self.mean(self.sums("dr"), extra_variance),
         }
-        effective = moments.count * weight**2 / moments.mean("square") if self._matched else 0.0
-        logged, constant, gain, lift = map(moments.interval, ("logged", "constant", "gain", "lift"))
-        return Values(
-            estimates, logged, constant, gain, lift, effective, self._matched, moments.interval("weight")
-        )
+        return {name: mean.interval() for name, mean in means.items()}
+
+    @cached_property
+    def _filled(self) -> "Ints | slice":
+        """To be asked for only once all rows are in."""
+        counts = self._sums["count", 0]
+        return slice(None) if counts.all() else np.flatnonzero(counts)

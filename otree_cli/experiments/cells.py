@@ -15,8 +15,8 @@ from otree_cli.core.rows import SparseRows
 from otree_cli.core.seeds import derive_seed, stream
 from otree_cli.experiments.variants import Variant
 from otree_cli.features.encoding import fit_encoder
+from otree_cli.features.scaling import Scaler
 from otree_cli.learners.ensembles import Forest
-from otree_cli.learners.linear import Scaling
 from otree_cli.models.tables import Greedy
 from otree_cli.simulation.environments import Environment
 from otree_cli.simulation.logging import LoggingPolicy, RewardKind, simulate_log
@@ -149,7 +149,7 @@ def _reference(train: Environment, features: Matrix, test: Environment, contexts
         return decide_in_blocks(Greedy(forest), contexts, count)
     from sklearn.svm import LinearSVC
 
-    scaling = Scaling.of(features)
+    scaling = Scaler.of(features)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         model = LinearSVC(random_state=seed).fit(scaling.apply(features), train.labels)
     return np.asarray(model.predict(scaling.apply(contexts)))

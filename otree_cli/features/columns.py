@@ -73,6 +73,17 @@ def has_words(table: Table, name: str) -> bool:
     return bool(_read(table, name).words.any())
 
 
+def plain_columns(table: Table) -> frozenset[str]:
+    """The columns whose first rows are numbers as Python spells them, so that no one needs their spelling."""
+    head = table.take(np.arange(min(len(table), 2000)))
+    found = {name: _plain_numbers(head, name) for name in table.columns}
+    return frozenset(
+        name
+        for name, numbers in found.items()
+        if numbers is not None and 0 < np.nanmax(np.abs(numbers), initial=0) < 1e12
+    )
+
+
 def read_feature(table: Table, name: str) -> Floats | Categories:
     """Numbers if the column holds them, and categories if it holds text."""
     if name in table.nominal:

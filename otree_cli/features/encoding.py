@@ -1,19 +1,23 @@
-"""Turn features into a matrix of numbers, in a way learned from training rows alone."""
+"""Turn features into numbers, in a way learned from training rows alone."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix
 from otree_cli.core.errors import InputError
-from otree_cli.core.rows import SparseRows
+from otree_cli.core.rows import SparseRows, as_rows
 from otree_cli.features.columns import Categories, read_answers, read_categories, read_numbers
+from otree_cli.features.hashing import hash_categories, hash_name
 from otree_cli.features.selection import Column, Features
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 
+EncodingLayout = Literal["matrix", "hashed"]
 MOST_CATEGORIES = 100
+_HASHED = {"text": "text, hashed"}
 _READERS: dict[str, Callable[[Table, str], Column]] = {
     "text": read_categories,
     "number": read_numbers,
@@ -49,6 +53,13 @@ class NumberColumn:
         if self.flagged:
             out[:, 1] = missing
 
+    def hashed(self, column: Column) -> SparseRows:
+        """A gap is a feature of its own."""
+        assert not isinstance(column, Categories)
+        missing, name = np.isnan(column), fold(self.name)
+        indices = np.where(missing, np.uint32(hash_name(f"{name}=")), np.uint32(hash_name(name)))
+        return SparseRows(np.arange(len(column) + 1), indices, np.where(missing, 1, column))
+
 
 @dataclass(frozen=True)
 class TextColumn:
@@ -74,28 +85,61 @@ class TextColumn:
         positions = np.array([*(known.get(name, -1) for name in column.names), -1])[column.codes]
         out[positions >= 0, positions[positions >= 0]] = 1
 
+    def hashed(self, column: Column) -> SparseRows:
+        assert isinstance(column, Categories)
+        indices = hash_categories(f"{fold(self.name)}=", column)
+        return SparseRows(np.arange(len(column) + 1), indices, np.ones(len(column), np.float32))
+
 
 @dataclass(frozen=True)
-class TableEncoder:
-    columns: tuple[NumberColumn | TextColumn, ...]
+class Encoder:
+    """Gives a matrix, or for a learner that cannot look at all rows first, rows of hashed features."""
+
+    columns: tuple[NumberColumn | TextColumn, ...] = ()
+    indices: Ints | None = None
+    """For sparse input, the features that training rows have. In a matrix, others are ignored."""
+    layout: EncodingLayout = "matrix"
 
     @property
     def width(self) -> int:
         """With no features there is still one column, of zeros, so that learners need no special case."""
-        return max(1, sum(column.width for column in self.columns))
+        return max(
+            1, sum(column.width for column in self.columns) if self.indices is None else len(self.indices)
+        )
 
     @property
     def kinds(self) -> dict[str, str]:
         """Each column that is needed, and how to read it."""
         return {column.name: column.kind for column in self.columns}
 
-    def read(self, table: Table) -> Features:
-        return read_named(table, self.kinds)
-
     def describe(self) -> dict[str, str]:
-        return {column.name: column.description for column in self.columns}
+        hashed = self.layout == "hashed"
+        if self.indices is not None:
+            return {"all": "sparse, hashed"} if hashed else {f"{len(self.indices):,} distinct": "sparse"}
+        return {c.name: _HASHED.get(c.kind, "numbers") if hashed else c.description for c in self.columns}
 
-    def encode(self, features: Features) -> Matrix:
+    def read(self, table: Table) -> Features:
+        """The columns that a policy was trained on, as the kinds that they were then."""
+        if self.indices is not None and table.sparse is None:
+            raise InputError(
+                f"{table.source} is a table, but the policy was trained on sparse features. "
+                "Give Vowpal Wabbit or svmlight text."
+            )
+        found = {fold(name): name for name in table.columns} | {name: name for name in table.columns}
+        columns: dict[str, Column] = {}
+        for name, kind in self.kinds.items():
+            here = (
+                found.get(name) or found.get(fold(name)) or table.require(name, ", a feature of the policy")
+            )
+            columns[name] = _READERS[kind](table, here)
+        return Features(len(table), columns, None if self.indices is None else table.sparse)
+
+    def encode(self, features: Features) -> "Matrix | SparseRows":
+        if self.layout == "hashed":
+            parts = [column.hashed(features.columns[column.name]) for column in self.columns]
+            return as_rows(features.sparse or SparseRows.side_by_side(parts, len(features)))
+        if features.sparse is not None and self.indices is not None:
+            return _sparse_matrix(features.sparse, self.indices)
         matrix, start = np.zeros((len(features), self.width)), 0
         for column in self.columns:
             column.write(features.columns[column.name], matrix[:, start : start + column.width])
@@ -103,63 +147,27 @@ class TableEncoder:
         return matrix
 
 
-@dataclass(frozen=True)
-class SparseEncoder:
-    """A column for each feature that the training rows have. Others are ignored."""
-
-    indices: Ints
-
-    @property
-    def width(self) -> int:
-        return max(1, len(self.indices))
-
-    @property
-    def kinds(self) -> dict[str, str]:
-        return {}
-
-    def describe(self) -> dict[str, str]:
-        return {f"{len(self.indices):,} distinct": "sparse"}
-
-    def read(self, table: Table) -> Features:
-        return Features(len(table), {}, sparse_features(table))
-
-    def encode(self, features: Features) -> Matrix:
-        from scipy.sparse import csr_matrix
-
-        rows = features.sparse
-        assert rows is not None
-        columns = np.searchsorted(self.indices, rows.indices)
-        known = np.append(self.indices, -1)[columns] == rows.indices
-        indptr = np.concatenate(([0], np.cumsum(known)))[rows.indptr]
-        values = rows.values[known].astype(np.float64)
-        matrix = csr_matrix((values, columns[known], indptr), shape=(len(rows), self.width))
-        matrix.sum_duplicates()
-        return matrix
-
-
-def fit_encoder(features: Features) -> TableEncoder | SparseEncoder:
+def fit_encoder(features: Features, layout: EncodingLayout = "matrix") -> Encoder:
     if features.sparse is not None:
-        return SparseEncoder(np.unique(features.sparse.indices).astype(np.int64))
-    return TableEncoder(tuple(_fit_column(name, column) for name, column in features.columns.items()))
+        indices = features.sparse.indices[: 0 if layout == "hashed" else None]
+        return Encoder((), np.unique(indices).astype(np.int64), layout)
+    return Encoder(
+        tuple(_fit_column(name, column) for name, column in features.columns.items()), None, layout
+    )
 
 
-def read_named(table: Table, kinds: dict[str, str]) -> Features:
-    """Read the columns that a policy was trained on, as the kinds that they were then."""
-    found = {fold(name): name for name in table.columns} | {name: name for name in table.columns}
-    columns: dict[str, Column] = {}
-    for name, kind in kinds.items():
-        here = found.get(name) or found.get(fold(name)) or table.require(name, ", a feature of the policy")
-        columns[name] = _READERS[kind](table, here)
-    return Features(len(table), columns)
+def _sparse_matrix(rows: SparseRows, indices: Ints) -> Matrix:
+    from scipy.sparse import csr_matrix
 
-
-def sparse_features(table: Table) -> SparseRows:
-    if table.sparse is None:
-        raise InputError(
-            f"{table.source} is a table, but the policy was trained on sparse features. "
-            "Give Vowpal Wabbit or svmlight text."
-        )
-    return table.sparse
+    columns = np.searchsorted(indices, rows.indices)
+    known = np.append(indices, -1)[columns] == rows.indices
+    indptr, values = (
+        np.concatenate(([0], np.cumsum(known)))[rows.indptr],
+        rows.values[known].astype(np.float64),
+    )
+    matrix = csr_matrix((values, columns[known], indptr), shape=(len(rows), max(1, len(indices))))
+    matrix.sum_duplicates()
+    return matrix
 
 
 def _fit_column(name: str, column: Column) -> NumberColumn | TextColumn:

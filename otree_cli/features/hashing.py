@@ -1,66 +1,19 @@
-"""Features named by hashes, for learners that cannot look at all rows first, and hashes of whole rows."""
+"""Hashes of names, and of whole rows."""
 
 import functools
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints
-from otree_cli.core.rows import SparseRows
+from otree_cli.core.log import Log
+from otree_cli.core.seeds import stream
 from otree_cli.features.columns import Categories
-from otree_cli.features.encoding import is_yes_or_no, read_named, sparse_features
 from otree_cli.features.selection import Column, Features
-from otree_cli.io.spelling import fold
-from otree_cli.io.table import Table
 
 _SAMPLE = 512
-
-
-@dataclass(frozen=True)
-class HashEncoder:
-    """A number is the value of its column's feature. A category, or a gap, is a feature of its own."""
-
-    names: tuple[str, ...]
-    ways: tuple[str, ...]
-    """How each column is read: as `text`, a `number` or an `answer`."""
-    sparse: bool
-
-    @classmethod
-    def of(cls, features: Features) -> "HashEncoder":
-        ways = (
-            "text" if isinstance(column, Categories) else "answer" if is_yes_or_no(column) else "number"
-            for column in features.columns.values()
-        )
-        return cls(tuple(features.columns), tuple(ways), features.sparse is not None)
-
-    @property
-    def kinds(self) -> dict[str, str]:
-        return dict(zip(self.names, self.ways, strict=True))
-
-    def describe(self) -> dict[str, str]:
-        named = {name: "text, hashed" if kind == "text" else "numbers" for name, kind in self.kinds.items()}
-        return {"all": "sparse, hashed"} if self.sparse else named
-
-    def read(self, table: Table) -> Features:
-        if self.sparse:
-            return Features(len(table), {}, sparse_features(table))
-        return read_named(table, self.kinds)
-
-    def encode(self, features: Features) -> SparseRows:
-        if features.sparse is not None:
-            return features.sparse
-        shape = (len(features), len(self.names))
-        indices, values = np.empty(shape, np.uint32), np.ones(shape, np.float32)
-        for position, name in enumerate(self.names):
-            column = features.columns[name]
-            if isinstance(column, Categories):
-                indices[:, position] = _name_hashes(f"{fold(name)}=", column)
-            else:
-                missing = np.isnan(column)
-                indices[:, position] = np.where(missing, _hash(f"{fold(name)}="), _hash(fold(name)))
-                values[:, position] = np.where(missing, 1, column)
-        return SparseRows(np.arange(len(features) + 1) * shape[1], indices.ravel(), values.ravel())
 
 
 @dataclass(frozen=True)
@@ -100,7 +53,7 @@ def row_hashes(features: Features, *others: Column) -> Ints:
         filled = np.diff(rows.indptr) > 0
         hashes[filled] = np.add.reduceat(terms * (terms >> 15 | 1), rows.indptr[:-1][filled], dtype=np.uint32)
     for column in (*features.columns.values(), *others):
-        bits = _name_hashes("", column) if isinstance(column, Categories) else _number_bits(column)
+        bits = hash_categories("", column) if isinstance(column, Categories) else _number_bits(column)
         hashes = (hashes ^ bits) * np.uint64(0x9E3779B97F4A7C15)
         hashes ^= hashes >> np.uint64(29)
     return hashes
@@ -111,10 +64,21 @@ def _number_bits(numbers: Floats) -> Ints:
     return np.asarray(np.nan_to_num(numbers.astype(np.float32) + np.float32(0), nan=-3e38).view(np.uint32))
 
 
-def _name_hashes(prefix: str, column: Categories) -> Ints:
-    return np.array([_hash(prefix + name) for name in [*column.names, ""]], np.uint32)[column.codes]
+def hash_categories(prefix: str, column: Categories) -> Ints:
+    return np.array([hash_name(prefix + name) for name in [*column.names, ""]], np.uint32)[column.codes]
 
 
 @functools.lru_cache(maxsize=2**14)
-def _hash(name: str) -> int:
+def hash_name(name: str) -> int:
     return zlib.crc32(name.encode())
+
+
+def log_hashes(log: Log[Features], actions: Sequence[str]) -> Ints:
+    return row_hashes(log.features, Categories(list(actions), log.actions), log.rewards)
+
+
+def canonical_order(log: Log[Features], seed: int) -> Ints:
+    """A random order that depends on the rows' content and the seed, and never on the file's order."""
+    ranks = np.unique(log.rewards, return_inverse=True)[1]  # So that the unit of the rewards changes nothing.
+    hashes = row_hashes(log.features, log.actions, ranks, log.propensities)
+    return np.argsort(hashes, kind="stable")[stream(seed, "order").permutation(len(log))]

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.arrays import Bools
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
-from otree_cli.features.columns import Categories, read_labels, read_numbers
-from otree_cli.features.hashing import row_hashes
-from otree_cli.features.selection import Features
+from otree_cli.core.log import Log
+from otree_cli.features.columns import read_labels, read_numbers
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 
@@ -45,27 +44,6 @@ class Roles:
     @property
     def rule(self) -> str | None:
         return self.propensity if self.propensity in PROPENSITY_RULES else None
-
-
-@dataclass(frozen=True)
-class RawLog:
-    """Rewards are in the user's units, with costs negated. Propensities are NaN until a rule gives them."""
-
-    features: Features
-    actions: Categories
-    rewards: Floats
-    propensities: Floats
-
-    def __len__(self) -> int:
-        return len(self.rewards)
-
-    def hashes(self) -> Ints:
-        return row_hashes(self.features, self.actions, self.rewards)
-
-    def take(self, rows: Ints) -> "RawLog":
-        return RawLog(
-            self.features.take(rows), self.actions[rows], self.rewards[rows], self.propensities[rows]
-        )
 
 
 def find_roles(
@@ -108,8 +86,8 @@ def reserved_columns(table: Table, roles: Roles) -> tuple[list[str], list[str]]:
     return taken, [name for name in table.columns if name not in taken and pattern.fullmatch(fold(name))]
 
 
-def read_feedback(table: Table, roles: Roles, drop_invalid: bool) -> tuple[Table, RawLog]:
-    """The usable rows, and their actions, rewards and propensities, as a log with no features yet."""
+def read_feedback(table: Table, roles: Roles, drop_invalid: bool) -> tuple[Table, list[str], Log[None]]:
+    """The usable rows, the names of their actions, and their log, whose propensities may await a rule."""
     actions = read_labels(table, roles.action)
     check_limit(f"{table.source}, column {roles.action!r}", len(actions.names), MAX_ACTIONS, "actions")
     rewards = roles.sign * read_numbers(table, roles.outcome, "Use numbers, or yes and no.")
@@ -132,7 +110,7 @@ def read_feedback(table: Table, roles: Roles, drop_invalid: bool) -> tuple[Table
         usable &= ~rows
     if not usable.all():
         return read_feedback(table.take(np.flatnonzero(usable)), roles, drop_invalid)
-    return table, RawLog(Features(len(table), {}), actions, rewards, propensities)
+    return table, actions.names, Log(None, actions.codes, rewards, propensities, len(actions.names))
 
 
 def no_usable_rows(source: str) -> InputError:

@@ -4,7 +4,7 @@ The hash and the rules here are part of the policy file format.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -31,36 +31,38 @@ class Scales:
     table: Floats
     progress: Ints
     """Rows seen, rows sampled, whether any feature has needed scaling, and common and all cells sampled."""
+    moments: Floats = field(default_factory=lambda: np.zeros((2**SCALE_BITS, 4)))
+    """Each hashed feature's count, mean, sum of squared deviations and largest size."""
 
     @classmethod
     def new(cls) -> "Scales":
         return cls(np.tile(np.array([0, 1], np.float32), (2**SCALE_BITS, 1)), np.zeros(5, np.int64))
 
-    def prepare(self, rows: SparseRows, start: int, stop: int, moments: Floats | None = None) -> SparseRows:
-        """Hashed, scaled rows that end in the bias. With `moments`, each then updates the scales."""
+    def prepare(self, rows: SparseRows, start: int, stop: int, learning: bool = False) -> SparseRows:
+        """Hashed, scaled rows that end in the bias. If `learning`, each then updates the scales."""
         indptr = rows.indptr[start : stop + 1]
         size = indptr[-1] - indptr[0] + len(indptr) - 1
         out = SparseRows(
             indptr - indptr[0] + np.arange(len(indptr)), np.empty(size, np.uint32), np.empty(size, np.float32)
         )
-        state = (self.table, self.progress, np.zeros((0, 4)) if moments is None else moments)
+        state = (self.table, self.progress, self.moments[: None if learning else 0])
         _prepare(*state, indptr, rows.indices, rows.values, out.indices, out.values)
         return out
 
-    def blocks(self, rows: SparseRows, moments: Floats | None = None) -> Iterator[tuple[slice, SparseRows]]:
+    def blocks(self, rows: SparseRows, learning: bool = False) -> Iterator[tuple[slice, SparseRows]]:
         """Prepared rows, few enough at a time to stay in the cache until they are used."""
         for start in range(0, len(rows), _BLOCK_ROWS):
             stop = start + _BLOCK_ROWS
-            yield slice(start, stop), self.prepare(rows, start, stop, moments)
+            yield slice(start, stop), self.prepare(rows, start, stop, learning)
 
     def is_sound(self, columns: int) -> bool:
         shapes: object = (self.table.shape, self.table.dtype, self.progress.shape, self.progress.dtype)
-        return shapes == ((2**SCALE_BITS, 2), np.float32, (5,), np.int64)
-
-
-def new_moments() -> Floats:
-    """Each hashed feature's count, mean, sum of squared deviations and largest size."""
-    return np.zeros((2**SCALE_BITS, 4))
+        return self.moments.shape == (2**SCALE_BITS, 4) and shapes == (
+            (2**SCALE_BITS, 2),
+            np.float32,
+            (5,),
+            np.int64,
+        )
 
 
 @vector_kernel

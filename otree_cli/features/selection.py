@@ -32,9 +32,9 @@ class Features:
     def __len__(self) -> int:
         return self.rows
 
-    def take(self, rows: Ints) -> "Features":
+    def __getitem__(self, rows: Ints) -> "Features":
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return Features(len(rows), columns, None if self.sparse is None else self.sparse.take(rows))
+        return Features(len(rows), columns, None if self.sparse is None else self.sparse[rows])
 
     @classmethod
     def of_matrix(cls, matrix: Floats) -> "Features":

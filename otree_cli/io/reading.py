@@ -19,20 +19,24 @@ _VW_UNLABELLED = re.compile(r"\s*(?:'\S*\s*)?\|(?!.*\|\s*$)|[^|,;]*\|\S* +[A-Za-
 _SVMLIGHT = re.compile(r"\s*(?:[^\s:;]+\s+)?(?:(?:qid|-?\d+):[^\s,;:]+(?:\s+|$))++")
 
 
-def new_dialect(decimal: str | None) -> Dialect:
-    """A fresh dialect for one file, from the user's `point`, `comma` or None."""
+def new_dialect(decimal: str | None, encoding: str | None = None) -> Dialect:
+    """A fresh dialect for one file, from what the user stated."""
     if decimal is not None:
         check_choice("decimal mark", decimal, _MARKS)
-    return Dialect(None if decimal is None else _MARKS[decimal])
+    try:
+        b" ".decode(encoding or "ascii", "replace")
+    except LookupError:
+        raise InputError(f"Unknown encoding {encoding!r}. Give a name such as utf-8 or cp1251.") from None
+    return Dialect(None if decimal is None else _MARKS[decimal], encoding)
 
 
-def read_table(path: Path, decimal: str | None = None) -> Table:
-    return join_tables(list(read_chunks(path, new_dialect(decimal))))
+def read_table(path: Path, decimal: str | None = None, encoding: str | None = None) -> Table:
+    return join_tables(list(read_chunks(path, new_dialect(decimal, encoding))))
 
 
 def read_chunks(path: Path, dialect: Dialect) -> Iterator[Table]:
     """The file's rows, a few megabytes at a time. There is at least one row."""
-    reader = importlib.import_module(f"otree_cli.io.formats.{detect_format(path)}")
+    reader = importlib.import_module(f"otree_cli.io.formats.{detect_format(path, dialect)}")
     empty = True
     for chunk in reader.read(path, dialect):
         if len(chunk):
@@ -53,7 +57,7 @@ def read_ahead(chunks: Iterator[Table]) -> Iterator[Table]:
             yield chunk
 
 
-def detect_format(path: Path) -> str:
+def detect_format(path: Path, dialect: Dialect) -> str:
     """The name of the module in `formats` that reads this file."""
     check_file(path)
     with path.open("rb") as file:
@@ -62,7 +66,7 @@ def detect_format(path: Path) -> str:
         raise InputError(f"{path} is an old or encrypted Excel workbook. Save it as .xlsx or CSV.")
     if binary := {b"PAR1": "parquet", b"PK\x03\x04": "excel"}.get(magic):
         return binary
-    head = first_lines(path, 2000)
+    head = first_lines(path, dialect, 2000)
     lines = [line[:2000] for line in head if line.strip() and not line.lstrip().startswith(("#", "%"))][:50]
     if not lines and len(head) < 2000:
         raise InputError(f"{path} is empty: it has no rows.")

@@ -1,54 +1,52 @@
-"""Rows in a file or a DataFrame."""
+"""Rows in a file or a DataFrame, which can be read more than once."""
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 from otree_cli.core.errors import InputError
 from otree_cli.io.reading import new_dialect, read_chunks
-from otree_cli.io.table import Dialect, Table, from_frame
-from otree_cli.io.text import check_file
+from otree_cli.io.table import Table, from_frame
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Origin: TypeAlias = "str | os.PathLike[str] | DataFrame"
 
 
-def is_frame(X: Any) -> bool:
+def is_frame(X: object) -> bool:
     return hasattr(X, "iloc") and hasattr(X, "columns")
 
 
-@dataclass(frozen=True)
 class Input:
-    """Rows in a file or a DataFrame, which can be read more than once."""
+    """`comma_expected` says that this user's earlier files had decimal commas, which casts doubt on
+    `8.250`.
+    """
 
-    origin: Any
-    decimal: str | None = None
-    comma_expected: bool = False
-    """Whether earlier files of this user's had decimal commas, which casts doubt on `8.250`."""
+    def __init__(
+        self,
+        origin: Origin,
+        decimal: str | None = None,
+        encoding: str | None = None,
+        comma_expected: bool = False,
+    ) -> None:
+        if not is_frame(origin) and not isinstance(origin, str | os.PathLike):
+            raise InputError(f"Give a file's path or a pandas DataFrame, not a {type(origin).__name__}.")
+        self.origin = origin if is_frame(origin) else Path(origin).expanduser()
+        self.dialect = replace(new_dialect(decimal, encoding), comma_seen=comma_expected and decimal is None)
 
-    def __post_init__(self) -> None:
-        if not is_frame(self.origin) and not isinstance(self.origin, str | os.PathLike):
-            raise InputError(f"Give a file's path or a pandas DataFrame, not a {type(self.origin).__name__}.")
-
-    @property
-    def path(self) -> Path | None:
-        return None if is_frame(self.origin) else Path(self.origin).expanduser()
-
-    @property
+    @cached_property
     def size(self) -> int:
-        if self.path is None:
-            return 0
-        check_file(self.path)
-        return self.path.stat().st_size
+        return self.origin.stat().st_size if isinstance(self.origin, Path) else 0
 
-    def new_dialect(self) -> Dialect:
-        return replace(new_dialect(self.decimal), comma_seen=self.comma_expected and self.decimal is None)
-
-    def chunks(self, dialect: Dialect | None = None) -> Iterator[Table]:
-        dialect = dialect or self.new_dialect()
-        if self.path:
-            return read_chunks(self.path, dialect)
+    def chunks(self, *, skip_features: bool = False) -> Iterator[Table]:
+        if isinstance(self.origin, Path):
+            return read_chunks(
+                self.origin, replace(self.dialect, skip_features=True) if skip_features else self.dialect
+            )
         if not len(self.origin):
             raise InputError("The DataFrame has no rows.")
-        table = from_frame(self.origin)
-        table.dialect.decimal = dialect.decimal
-        return iter([table])
+        return iter([replace(from_frame(self.origin), dialect=self.dialect)])

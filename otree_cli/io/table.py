@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -12,15 +12,21 @@ from otree_cli.core.limits import MAX_COLUMNS, check_limit
 from otree_cli.core.rows import SparseRows
 from otree_cli.io.spelling import fold, tidy, unescape_formula
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 UNNAMED = "Unnamed: "
 
 
 @dataclass
 class Dialect:
-    """What is known of how one file writes its numbers. All its chunks share one."""
+    """What is known of how one file is written. All its chunks share one."""
 
     decimal: str | None = None
     """The decimal mark, if the user stated it."""
+    encoding: str | None = None
+    notices: dict[str, str] = field(default_factory=dict)
+    """What the user should know of how the file was read, by subject."""
     comma_seen: bool = False
     plain_numbers: frozenset[str] = frozenset()
     """Columns that a reader may hand over as numbers, because no one needs their spelling."""
@@ -94,7 +100,7 @@ class Table:
             self,
             columns={name: column[rows] for name, column in self.columns.items()},
             lines=self.lines[rows],
-            sparse=None if self.sparse is None else self.sparse.take(rows),
+            sparse=None if self.sparse is None else self.sparse[rows],
         )
 
 
@@ -132,7 +138,7 @@ def text_columns(names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[st
     return {name: np.strings.strip(np.array(column, TEXT)) for name, column in zip(names, cells, strict=True)}
 
 
-def from_frame(frame: Any, source: str = "the DataFrame") -> Table:
+def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
     """View a pandas DataFrame as a table. Its rows are named by position, from 0."""
     columns, nominal = {}, set()
     names = column_names([str(name) for name in frame.columns], source)

@@ -7,6 +7,7 @@ import io
 import zlib
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +15,11 @@ import numpy as np
 from otree_cli.core.arrays import Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_LINE_BYTES
+from otree_cli.io.table import Dialect
 
 BLOCK_BYTES = 2**21
-_WIDE_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_DETECTED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+"""A detector that may choose among all encodings often misses."""
 _CONTROL_BYTES = bytes([*range(9), *range(14, 26), *range(28, 32)])
 
 
@@ -52,12 +50,12 @@ def check_file(path: Path) -> None:
         raise InputError(f"{path} is a pipe or a device. Save it as a file, which can be read twice.")
 
 
-def read_blocks(path: Path, size: int = BLOCK_BYTES) -> Generator[Block]:
-    """Read plain or gzipped text in UTF-8, UTF-16, UTF-32 or Windows-1252, with any line ends."""
+def read_blocks(path: Path, dialect: Dialect | None = None, size: int = BLOCK_BYTES) -> Generator[Block]:
+    """Read plain or gzipped text, with any line ends."""
     check_file(path)
-    line, rest = 1, b""
+    line, rest, dialect = 1, b"", dialect or Dialect()
     try:
-        for piece, position in _pieces(path, size):
+        for piece, position in _pieces(path, dialect, size):
             # A carriage return at the very end may be half of a CRLF.
             cut = 1 + (piece.rfind(b"\n") if b"\n" in piece else piece.rfind(b"\r", 0, -1))
             if len(rest) + (piece.find(b"\n") if cut else len(piece)) > MAX_LINE_BYTES:
@@ -73,20 +71,23 @@ def read_blocks(path: Path, size: int = BLOCK_BYTES) -> Generator[Block]:
             f"{path}: the gzip data is cut off or damaged, at line {line} or later. Copy the file again."
         ) from None
     except UnicodeError:
-        raise InputError(f"{path}: broken UTF-16 or UTF-32 text, at line {line} or later.") from None
+        raise InputError(
+            f"{path}: not {dialect.encoding} text, at line {line} or later. Name its encoding with "
+            f"--encoding."
+        ) from None
     if rest := rest.rstrip(b"\x1a"):
         yield _block(rest + b"\n", line, path.stat().st_size)
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+def read_lines(path: Path, dialect: Dialect) -> Iterator[tuple[int, str]]:
     """Each line with its number."""
-    for block in read_blocks(path):
+    for block in read_blocks(path, dialect):
         yield from enumerate(block.lines(), block.first_line)
 
 
-def first_lines(path: Path, count: int = 200) -> list[str]:
+def first_lines(path: Path, dialect: Dialect, count: int) -> list[str]:
     lines: list[str] = []
-    with contextlib.closing(read_blocks(path, 2**18)) as blocks:
+    with contextlib.closing(read_blocks(path, dialect, 2**18)) as blocks:
         for block in blocks:
             lines += block.lines()
             if len(lines) >= count or block.position > MAX_LINE_BYTES:
@@ -94,38 +95,32 @@ def first_lines(path: Path, count: int = 200) -> list[str]:
     return lines[:count]
 
 
-def _pieces(path: Path, size: int) -> Iterator[tuple[bytes, int]]:
+def _pieces(path: Path, dialect: Dialect, size: int) -> Iterator[tuple[bytes, int]]:
+    """UTF-8, and how far the disk has been read. Plain ASCII needs no encoding, and says nothing of it."""
     with path.open("rb") as disk:
         file: io.BufferedIOBase = gzip.GzipFile(fileobj=disk) if disk.peek(2)[:2] == b"\x1f\x8b" else disk
-        piece = file.read(size)
-        encoding = _wide_encoding(piece)
-        if encoding is None:
-            _refuse_binary(path, piece[:4096])
-            piece = piece.removeprefix(codecs.BOM_UTF8)
-        decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
-        while piece:
-            yield decoder.decode(piece).encode() if decoder else piece, disk.tell()
-            piece = file.read(size)
+        decoder = None
+        for number, piece in enumerate(iter(partial(file.read, size), b"")):
+            if not dialect.encoding and not (piece.isascii() and b"\0" not in piece[:400]):
+                dialect.encoding = _detect(piece, path, dialect)
+            if dialect.encoding:
+                decoder = decoder or codecs.getincrementaldecoder(dialect.encoding)()
+            # A few control bytes are ordinary: fixed-width exports pad text with NULs.
+            head = b"" if number else piece[:4096].decode(dialect.encoding or "ascii", "ignore").encode()
+            if len(head.translate(None, _CONTROL_BYTES)) < 0.95 * len(head):
+                raise InputError(f"{path}, line 1: binary content, not text. Export the data as CSV.")
+            yield decoder.decode(piece).replace("\ufeff", "").encode() if decoder else piece, disk.tell()
         if decoder:
             decoder.decode(b"", final=True)
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    for mark, encoding in _WIDE_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0:400:2], head[1:400:2]
-    if odd.count(0) > 0.7 * len(odd) and even.count(0) < 0.1 * len(even):
-        return "utf-16-le"
-    if even.count(0) > 0.7 * len(even) and odd.count(0) < 0.1 * len(odd):
-        return "utf-16-be"
-    return None
+def _detect(piece: bytes, path: Path, dialect: Dialect) -> str:
+    import chardet
 
-
-def _refuse_binary(path: Path, head: bytes) -> None:
-    # A few control bytes are ordinary: fixed-width exports pad text with NULs.
-    if len(head) - len(head.translate(None, _CONTROL_BYTES)) > 0.05 * len(head):
-        raise InputError(f"{path}, line 1: binary content, not text. Export the data as CSV.")
+    encoding = chardet.detect(piece, max_bytes=len(piece), include_encodings=_DETECTED)["encoding"] or "utf-8"
+    if not encoding.lower().startswith("utf-8"):
+        dialect.notices["encoding"] = f"{path} was read as {encoding}. If that is wrong, give --encoding."
+    return encoding
 
 
 def _block(data: bytes, first_line: int, position: int) -> Block:
@@ -133,14 +128,4 @@ def _block(data: bytes, first_line: int, position: int) -> Block:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if b"\0" in data:
         data = data.replace(b"\0", b"")
-    if not data.isascii():
-        data = data.decode("utf-8", "otree-windows-1252").replace("\ufeff", "").encode()
     return Block(data, first_line, np.flatnonzero(np.frombuffer(data, np.uint8) == 10), position)
-
-
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("otree-windows-1252", _as_windows_1252)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, is_dense
+from otree_cli.core.arrays import Floats, Ints, dense, is_dense
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
 from otree_cli.features.scaling import Scaler
@@ -50,7 +50,7 @@ class Candidates:
 
     @cached_property
     def space(self) -> Scaler:
-        return Scaler.of(self._log.features)
+        return Scaler.of(dense(self._log.features[:: 1 + len(self._log) // 20_000]))
 
     @cached_property
     def leaf(self) -> int:

@@ -1,6 +1,6 @@
-"""Models that learn from a teacher's predictions, and so from every row for every action.
+"""Models distilled from the blend's predictions, which so learn from every row for every action.
 
-Each action's own model sees one row in k. A student sees where all the rows lie, which sharpens the
+Each action's own model sees one row in k. A distilled model sees where all the rows lie, which sharpens the
 boundaries between actions when rewards are clean.
 """
 

@@ -2,8 +2,8 @@
 
 import dataclasses
 import pkgutil
-from collections.abc import Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,14 @@ from otree_cli.learners.pruned_tree import PrunedTree
 from otree_cli.models.scorers import Constant, Scorer
 
 NAMED: dict[str, Any] = {"tree": PrunedTree, "logistic": Logistic, "forest": Forest, "boosting": Boosting}
+
+
+class Estimator(Protocol):
+    fit: Callable[..., object]
+    predict: Callable[..., object]
+
+
+LearnerSpec: TypeAlias = str | Mapping[str, object] | Estimator | None
 
 
 class Learner(Protocol):

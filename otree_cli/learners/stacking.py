@@ -10,16 +10,17 @@ import numpy as np
 from scipy.optimize import nnls
 from threadpoolctl import ThreadpoolController
 
-from otree_cli.core.arrays import Floats, Ints
-from otree_cli.core.folds import folds
+from otree_cli.core.arrays import Floats, Ints, dense
+from otree_cli.core.folds import make_folds
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
+from otree_cli.features.scaling import Scaler
 from otree_cli.learners import kernel
 from otree_cli.learners.candidates import Candidates, is_narrow, suits_forests
 from otree_cli.learners.ensembles import Boosting
 from otree_cli.learners.linear import ridge
 from otree_cli.models.scorers import Constant, Scorer
-from otree_cli.models.tables import Blend, PerAction, RewardModel
+from otree_cli.models.tables import Blend, GreedyOnRewards, PerAction, RewardModel
 
 _PULL = 15
 """The prior on the weights counts as this many squared standard errors of evidence."""
@@ -42,10 +43,11 @@ class Stack:
     def __init__(self, log: Log, random: Random, fold_count: int | None = None) -> None:
         self.log = log
         strata = 2 * log.actions + (log.rewards > log.rewards.mean())
-        self.folds = folds(strata, fold_count or (5 if len(log) < 3000 else 3), random)
+        self.folds = make_folds(strata, fold_count or (5 if len(log) < 3000 else 3), random, log.units)
         # Inverse propensities give each action an equal say; the cap keeps a few rows from having it all.
         self._row_weights = np.minimum(1 / (log.action_count * log.propensities), 5)
         self._level = float(np.average(log.rewards, weights=self._row_weights))
+        self._shared_model: RewardModel = PerAction((Constant(self._level),))
         self.shared = self._fit_shared(random)
         self.residuals = log.rewards - self._level - self.shared
         self.candidates = Candidates(log, self.residuals, random)
@@ -106,6 +108,9 @@ class Stack:
                 earlier[name] = self._entries[name].fit(np.arange(len(self.log)), len(self.folds))
         return Blend(np.array(list(weights.values())), tuple(earlier[name] for name in weights))
 
+    def policy(self, blend: Blend) -> GreedyOnRewards:
+        return GreedyOnRewards(blend, self._shared_model)
+
     def held_out_rewards(self) -> Floats:
         """A reward for each row and action, from models that did not see the row."""
         table = np.empty((len(self.log), self.log.action_count))
@@ -155,7 +160,7 @@ class Stack:
         if len(log) < 200:
             return np.zeros(len(log))
         targets = log.rewards - _means(log)[log.actions]
-        predictions = np.zeros((len(log), 2))
+        predictions, by_fold = np.zeros((len(log), 2)), []
         for used, held in self.folds:
             used = used[:: 1 + len(used) // 100_000]
             models: list[Scorer] = [
@@ -163,10 +168,16 @@ class Stack:
                 Boosting().regressor(log.features, used, targets[used], next_seed(random), weights[used]),
             ]
             predictions[held] = np.column_stack([model.score(log.features, held) for model in models])
-        shared = predictions @ _nnls(predictions * np.sqrt(weights)[:, None], targets * np.sqrt(weights))
+            by_fold += [PerAction((model,)) for model in models]
+        shares = _nnls(predictions * np.sqrt(weights)[:, None], targets * np.sqrt(weights))
+        shared = predictions @ shares
         # Below about three standard errors it is chance, and would only blur clean rewards.
         significant = np.sum(weights * shared * targets) > 3 * np.linalg.norm(weights * shared * targets)
-        return shared if significant else np.zeros(len(log))
+        if not significant:
+            return np.zeros(len(log))
+        parts = np.append(np.tile(shares / len(self.folds), len(self.folds)), 1)
+        self._shared_model = Blend(parts, (*by_fold, self._shared_model))
+        return np.asarray(shared)
 
 
 def one_thread_each() -> AbstractContextManager[Any]:
@@ -222,6 +233,6 @@ def _shared_ridge(log: Log, rows: Ints, targets: Floats, weights: Floats, random
     features = log.features[rows]
     if not is_narrow(log):
         return ridge(features, targets, 1.0, weights)
-    space = kernel.Scaler.of(features)
+    space = Scaler.of(dense(features))
     problem = kernel.Problem(space.place(features), targets[:, None], weights)
     return kernel.fit_kernels(space, [problem], 0.0, 0, random)[0][0]

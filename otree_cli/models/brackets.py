@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, Matrix
-from otree_cli.core.model import Model
+from otree_cli.core.arrays import Bools, Floats, Ints, Matrix
+from otree_cli.core.model import Model, best_allowed
 from otree_cli.models.scorers import Scorer
 
 
@@ -18,7 +18,7 @@ class JudgedBracket:
     champion: int
     classifiers: tuple[Scorer, ...]
 
-    def decide(self, features: Matrix) -> Ints:
+    def decide(self, features: Matrix, allowed: Bools | None = None) -> Ints:
         return self.occupants(self.champion, features, np.arange(features.shape[0]))
 
     def is_sound(self, columns: int) -> bool:
@@ -53,7 +53,7 @@ class JudgedBracket:
 
 @dataclass(frozen=True)
 class Vote:
-    """Deciders with one vote each."""
+    """Models with one vote each."""
 
     action_count: int
     members: tuple[Model, ...]
@@ -65,5 +65,5 @@ class Vote:
             shares[np.arange(len(rows)), member.decide(part)] += (1 + 1e-6 / (1 + number)) / len(self.members)
         return shares
 
-    def decide(self, features: Matrix) -> Ints:
-        return np.asarray(self.table(features, np.arange(features.shape[0])).argmax(axis=1))
+    def decide(self, features: Matrix, allowed: Bools | None = None) -> Ints:
+        return best_allowed(self.table(features, np.arange(features.shape[0])), allowed)

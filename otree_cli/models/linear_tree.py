@@ -2,17 +2,18 @@
 
 Nodes are numbered as a heap, as in `perceptron_tree`. The weight of (node, feature) is in slot
 `(top bits of the feature's hash + node) mod 2^bits`, beside its sum of squared gradients, so a feature's
-upper nodes share a cache line. Rows come from `scaling`.
+upper nodes share a cache line. Rows come from `running_scales`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.compiling import inlined, kernel, vector_kernel
-from otree_cli.core.rows import SparseRows
+from otree_cli.core.log import Log
+from otree_cli.core.rows import SparseRows, as_rows
 from otree_cli.features.running_scales import Scales
 
 RUNNING_MEAN = -1.0
@@ -27,23 +28,34 @@ class LinearTree:
     action_count: int
     table: Floats
     scales: Scales
+    rate: float = 0.3
+    offset: float = RUNNING_MEAN
+    totals: Floats = field(default_factory=lambda: np.zeros(3))
+    """The number of rounds, and the sums of rewards and of inverse propensities."""
 
-    def decide(self, features: SparseRows) -> Ints:
+    def decide(self, features: SparseRows, allowed: Bools | None = None) -> Ints:
         played = np.empty(len(features), np.int64)
-        for part, block in self.scales.blocks(features):
-            played[part] = self.decide_block(block)
+        for part, block in self.scales.blocks(as_rows(features)):
+            _descend_rows(self.table, self.action_count, *block.arrays, played[part])
         return played
 
-    def decide_block(self, block: SparseRows) -> Ints:
-        """For rows that `scales` has prepared."""
-        played = np.empty(len(block), np.int64)
-        _descend_rows(self.table, self.action_count, block.indptr, block.indices, block.values, played)
-        return played
+    def update(self, log: Log[SparseRows], chosen: Ints | None = None) -> None:
+        chosen = np.zeros(0, np.int64) if chosen is None else chosen
+        state = (self.table, self.totals, self.action_count, float(self.rate), float(self.offset))
+        for part, block in self.scales.blocks(log.features, learning=True):
+            _learn(
+                *state,
+                *block.arrays,
+                log.actions[part],
+                log.rewards[part],
+                log.propensities[part],
+                chosen[part],
+            )
 
     def is_sound(self, columns: int) -> bool:
         size = len(self.table)
         whole = self.table.shape == (size,) and self.table.dtype == np.float32
-        return whole and 4 <= size <= 2**31 and size & (size - 1) == 0
+        return whole and self.totals.shape == (3,) and 4 <= size <= 2**31 and size & (size - 1) == 0
 
 
 @kernel
@@ -99,7 +111,7 @@ def _descend_rows(
 
 
 @vector_kernel
-def learn(
+def _learn(
     table: Floats,
     totals: Floats,
     action_count: int,
@@ -116,7 +128,7 @@ def learn(
     """Learn from each row in turn, after writing the tree's own choice for it to `played`, if that has room.
 
     With no `rewards`, the tree plays: it is paid 1 when its choice is the label given in `actions`, and is
-    told nothing else. `totals` keeps the number of rounds and the sums of rewards and inverse propensities.
+    told nothing else.
     """
     slots, inner, scores = _slots(table, hashes), action_count - 1, np.empty(action_count, np.float32)
     for row in range(len(indptr) - 1):
@@ -153,45 +165,18 @@ def learn(
 @vector_kernel
 def predict_rewards(
     table: Floats,
-    tallies: Floats,
     indptr: Ints,
     hashes: Ints,
     values: Floats,
     actions: Ints,
     rewards: Floats,
-    propensities: Floats,
     chosen: Ints,
-    leaders: Ints,
     predictions: Floats,
 ) -> None:
-    """A linear reward model for each action, which predicts for each row before it learns from it.
-
-    Writes the action with the best mean so far to `leaders`, and to `predictions` the rewards expected of
-    the `chosen` action and of that leader. `tallies` has, for each action, the sums of
-    inverse propensities and of weighted rewards, and their ratio.
-    """
+    """A linear reward model for each action, which predicts for the `chosen` one before it learns a row."""
     slots = _slots(table, hashes)
-    leader: Any = np.argmax(tallies[2])
     for row in range(len(indptr) - 1):
         first, last = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
-        action, choice, leaders[row] = actions[row], chosen[row], leader
-        of_choice = of_leader = tallies[2, choice] + _score(table, slots, values, first, last, choice)
-        if leader != choice:
-            of_leader = tallies[2, leader] + _score(table, slots, values, first, last, leader)
-        predictions[row, 0], predictions[row, 1] = (
-            min(max(of_choice, 0.0), 1.0),
-            min(max(of_leader, 0.0), 1.0),
-        )
-        # A settled model needs fewer rows.
-        if tallies[0, action] < 20_000 * tallies.shape[1] or row % 8 == 0:
-            expected = tallies[2, action] + _score(table, slots, values, first, last, action)
-            _step(table, slots, values, first, last, action, rewards[row] - expected, 0.05)
-        before = tallies[2, action]
-        tallies[0, action] += 1 / propensities[row]
-        tallies[1, action] += rewards[row] / propensities[row]
-        # Ten imagined rows with no reward keep one lucky row from making a leader.
-        tallies[2, action] = tallies[1, action] / (tallies[0, action] + 10 * tallies.shape[1])
-        if action == leader and tallies[2, action] < before:
-            leader = np.argmax(tallies[2])
-        elif tallies[2, action] > tallies[2, leader]:
-            leader = action
+        predictions[row] = min(max(_score(table, slots, values, first, last, chosen[row]), 0.0), 1.0)
+        error = rewards[row] - _score(table, slots, values, first, last, actions[row])
+        _step(table, slots, values, first, last, actions[row], error, 0.1)

@@ -10,6 +10,7 @@ import json
 import pkgutil
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,9 @@ from otree_cli.core.arrays import Array
 from otree_cli.core.errors import InputError
 from otree_cli.io.files import replacing
 from otree_cli.io.text import check_file
+from otree_cli.models.migration import Json, from_version_1
 
-FORMAT, VERSION = "otree-policy", 1
+FORMAT, VERSION = "otree-policy", 2
 _TAGS = {
     "constant": "models.scorers:Constant",
     "linear": "models.scorers:Linear",
@@ -34,15 +36,14 @@ _TAGS = {
     "joint": "models.tables:Joint",
     "blend": "models.tables:Blend",
     "greedy": "models.tables:Greedy",
+    "greedy-on-rewards": "models.tables:GreedyOnRewards",
     "bracket": "models.brackets:JudgedBracket",
     "vote": "models.brackets:Vote",
     "scales": "features.running_scales:Scales",
     "linear-tree": "models.linear_tree:LinearTree",
     "number-column": "features.encoding:NumberColumn",
     "text-column": "features.encoding:TextColumn",
-    "table-encoder": "features.encoding:TableEncoder",
-    "sparse-encoder": "features.encoding:SparseEncoder",
-    "hash-encoder": "features.hashing:HashEncoder",
+    "encoder": "features.encoding:Encoder",
     "roles": "features.roles:Roles",
     "fingerprint": "features.hashing:Fingerprint",
 }
@@ -57,17 +58,20 @@ _DAMAGE = (
     TypeError,
     ValueError,
     RuntimeError,
+    AttributeError,
 )
 
 
-def write_models(path: Path, content: Mapping[str, Any]) -> None:
-    data = io.BytesIO()
-    header = {"format": FORMAT, "version": VERSION} | {
-        key: _flatten(value, data) for key, value in content.items()
-    }
+def write_models(path: Path, content: Mapping[str, object]) -> None:
+    """All arrays of one type lie end to end in one .npy member, since a blend has thousands."""
+    arrays: dict[str, io.BytesIO] = defaultdict(io.BytesIO)
+    header = {"format": FORMAT, "version": VERSION} | {k: _flatten(v, arrays) for k, v in content.items()}
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, member in (("policy.json", json.dumps(header).encode()), ("arrays.bin", data.getvalue())):
-            archive.writestr(zipfile.ZipInfo(name), member, zipfile.ZIP_DEFLATED, 1)
+        archive.writestr(zipfile.ZipInfo("policy.json"), json.dumps(header), zipfile.ZIP_DEFLATED, 1)
+        for dtype, data in arrays.items():
+            member = io.BytesIO()
+            np.save(member, np.frombuffer(data.getbuffer(), dtype))
+            archive.writestr(zipfile.ZipInfo(f"{dtype[1:]}.npy"), member.getbuffer(), zipfile.ZIP_DEFLATED, 1)
 
 
 def read_models(path: Path) -> dict[str, Any]:
@@ -78,7 +82,11 @@ def read_models(path: Path) -> dict[str, Any]:
             if header["format"] != FORMAT or header["version"] < 1:
                 raise ValueError("another format")
             if header["version"] <= VERSION:
-                data = archive.read("arrays.bin")
+                if header["version"] == 1:
+                    header, data = from_version_1(header), dict.fromkeys(_DTYPES, archive.read("arrays.bin"))
+                else:
+                    members = (name for name in archive.namelist() if name.endswith(".npy"))
+                    data = {f"<{name[:-4]}": np.load(archive.open(name)).data for name in members}
                 return {key: _rebuild(header[key], data) for key in header.keys() - {"format", "version"}}
     except _DAMAGE as error:
         raise damaged(path) from error
@@ -105,11 +113,16 @@ def parts(model: Any, columns: int = 0) -> Iterator[tuple[Any, int]]:
         yield from parts(tuple(vars(model).values()), inner)
 
 
-def _flatten(value: Any, data: io.BytesIO) -> Any:
+def _flatten(value: object, data: dict[str, io.BytesIO]) -> Json:
     if isinstance(value, np.ndarray):
         array = value.astype(value.dtype.newbyteorder("<"), copy=False)
-        entry = {"type": "array", "dtype": array.dtype.str, "shape": array.shape, "start": data.tell()}
-        data.write(array.tobytes())
+        entry = {
+            "type": "array",
+            "dtype": array.dtype.str,
+            "shape": array.shape,
+            "start": data[array.dtype.str].tell(),
+        }
+        data[array.dtype.str].write(array.ravel().data)
         return entry
     if isinstance(value, tuple):
         return [_flatten(member, data) for member in value]
@@ -119,7 +132,7 @@ def _flatten(value: Any, data: io.BytesIO) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _rebuild(value: Any, data: bytes) -> Any:
+def _rebuild(value: Json, data: Mapping[str, bytes]) -> object:
     if isinstance(value, list):
         return tuple(_rebuild(member, data) for member in value)
     if not isinstance(value, dict):
@@ -130,7 +143,7 @@ def _rebuild(value: Any, data: bytes) -> Any:
     return kind(**{name: _rebuild(member, data) for name, member in value.items() if name != "type"})
 
 
-def _array(entry: dict[str, Any], data: bytes) -> Array:
+def _array(entry: Json, data: Mapping[str, bytes]) -> Array:
     dtype = np.dtype(_DTYPES[_DTYPES.index(entry["dtype"])])
-    flat = np.frombuffer(data, dtype, int(np.prod(entry["shape"])), entry["start"])
+    flat = np.frombuffer(data[entry["dtype"]], dtype, int(np.prod(entry["shape"])), entry["start"])
     return flat.reshape(entry["shape"]).astype(dtype.newbyteorder("="))

@@ -5,7 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
+from otree_cli.core.arrays import Bools, Floats, Ints, Matrix, is_dense
+from otree_cli.core.model import best_allowed
 from otree_cli.models.scorers import Scorer
 
 
@@ -56,12 +57,26 @@ class Blend:
 
 @dataclass(frozen=True)
 class Greedy:
-    """Act on the largest prediction."""
+    """Act on the largest entry of a table, which need not be a reward."""
 
     model: RewardModel
 
-    def decide(self, features: Matrix) -> Ints:
-        return np.asarray(self.model.table(features, np.arange(features.shape[0])).argmax(axis=1))
+    def decide(self, features: Matrix, allowed: Bools | None = None) -> Ints:
+        return best_allowed(self.model.table(features, np.arange(features.shape[0])), allowed)
+
+
+@dataclass(frozen=True)
+class GreedyOnRewards(Greedy):
+    """The table holds expected rewards; or with `shared`, the mean over actions, how they differ from it."""
+
+    shared: RewardModel | None = None
+
+    def scores(self, features: Matrix) -> Floats:
+        rows = np.arange(features.shape[0])
+        table = self.model.table(features, rows)
+        if self.shared is None:
+            return table
+        return np.asarray(table - table.mean(axis=1, keepdims=True) + self.shared.table(features, rows))
 
 
 def with_actions(features: Matrix, actions: Ints, action_count: int, products: bool) -> Matrix:

@@ -31,7 +31,7 @@ class Environment:
 
     def take(self, rows: Ints) -> "Environment":
         means = None if self.means is None else self.means[rows]
-        return Environment(self.features.take(rows), self.action_names, self.labels[rows], means)
+        return Environment(self.features[rows], self.action_names, self.labels[rows], means)
 
     def pays(self, actions: Ints) -> Floats:
         """The expected reward of one action for each row."""

@@ -115,7 +115,6 @@ def as_stream(source: Source, random: Random) -> Stream:
     encoder = fit_encoder(source.features)
     parts = np.array_split(random.permutation(len(source)), 1 + len(source) // 20_000)
     chunks = (
-        (as_rows(encoder.encode(source.features.take(rows))), source.labels.codes[rows], None)
-        for rows in parts
+        (as_rows(encoder.encode(source.features[rows])), source.labels.codes[rows], None) for rows in parts
     )
     return Stream(len(source.labels.names), encoder.width, chunks)

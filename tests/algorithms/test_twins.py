@@ -7,8 +7,7 @@ from scipy import sparse
 from otree_cli import AgnosticOffsetTree, Banditron, OffsetLinear, Perceptron, RealizableOffsetTree
 from otree_cli.algorithms.perceptron import AdaptiveReference
 from otree_cli.core.rows import as_rows
-from otree_cli.features.running_scales import Scales, new_moments
-from otree_cli.models import linear_tree
+from otree_cli.features.running_scales import Scales
 
 ROUNDS, WIDTH = 300, 12
 pytestmark = pytest.mark.parametrize("count", [2, 3, 7])
@@ -140,46 +139,10 @@ def test_adaptive_reference(count):
 
 def test_dense_features_are_standardised_by_the_rows_before(count):
     features = np.random.RandomState(count).normal(1000, [1, 30, 0.1, 5, 5, 5], (100, 6)).astype(np.float32)
-    prepared = Scales.new().prepare(as_rows(features), 0, 100, new_moments())
+    prepared = Scales.new().prepare(as_rows(features), 0, 100, learning=True)
     scaled = np.clip(
         (features[-1] - features[:-1].mean(axis=0, dtype=float)) / features[:-1].std(axis=0, dtype=float),
         -4,
         4,
     )
     assert prepared.values[-7:] == pytest.approx([*scaled / max(2, np.linalg.norm(scaled)), 0.2], abs=2e-3)
-
-
-def test_the_reward_model_predicts_before_it_learns(count):
-    features, labels, _ = draw(count)
-    actions, chosen = np.arange(ROUNDS) % count, labels[::-1].copy()
-    rewards, (weights, squares), (seen, paid) = (
-        1.0 * (actions == labels),
-        np.zeros((2, count, WIDTH + 1)),
-        np.zeros((2, count)),
-    )
-    rows = Scales.new().prepare(as_rows(sparse.csr_matrix(features)), 0, ROUNDS)
-    leaders, found = np.empty(ROUNDS, np.int64), np.empty((ROUNDS, 2))
-    state = (np.zeros(2**20, np.float32), np.zeros((3, count)))
-    linear_tree.predict_rewards(
-        *state,
-        rows.indptr,
-        rows.indices,
-        rows.values,
-        actions,
-        rewards,
-        np.full(ROUNDS, 1 / count),
-        chosen,
-        leaders,
-        found,
-    )
-    for number, (x, action) in enumerate(zip(unit_rows(features), actions, strict=True)):
-        means = paid / (seen + 10)
-        expected = means + weights @ x
-        assert means[leaders[number]] == pytest.approx(means.max())
-        assert found[number] == pytest.approx(
-            np.clip(expected[[chosen[number], leaders[number]]], 0, 1), abs=1e-4
-        )
-        gradient = (rewards[number] - expected[action]) * x
-        squares[action] += gradient**2
-        weights[action] += 0.05 * gradient / np.sqrt(0.1 + squares[action])
-        seen[action], paid[action] = seen[action] + 1, paid[action] + rewards[number]

@@ -25,7 +25,7 @@ def test_chunks_formats_and_stated_facts_change_nothing(long_log, monkeypatch):
     assert whole.verdict == "gain"
     assert "understates" in whole.method
     long_log.to_parquet("log.parquet")
-    monkeypatch.setattr(text.read_blocks, "__defaults__", (5000,))
+    monkeypatch.setattr(text.read_blocks, "__defaults__", (None, 5000))
     stated = {"actions": ["None", "007", "mail"], "reward_range": (0, 1)}
     for other, judgement in (
         stream("log.csv"),
@@ -40,7 +40,7 @@ def test_chunks_formats_and_stated_facts_change_nothing(long_log, monkeypatch):
 def test_an_action_or_a_reward_that_comes_late_is_found(long_log, monkeypatch):
     long_log.loc[2300, "action"], long_log.loc[2350, "reward"] = "late", 5
     long_log.to_csv("log.csv", index=False)
-    monkeypatch.setattr(text.read_blocks, "__defaults__", (5000,))
+    monkeypatch.setattr(text.read_blocks, "__defaults__", (None, 5000))
     policy, judgement = stream("log.csv")
     assert (policy.actions, policy.reward_range, judgement.rows) == (
         ("007", "late", "mail", "None"),

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import otree_cli
 from otree_cli.api import memory
 
 FIT = "fit log.csv --out policy --algo argmax-per-action --json"
@@ -269,6 +270,22 @@ def test_vowpal_wabbit_text_goes_through_all_commands_without_heavy_imports(otre
         assert " numba" in result.stderr
         assert " sklearn" not in result.stderr
         assert " pandas" not in result.stderr
+
+
+def test_scores_are_calibrated_and_the_action_is_the_best_one(otree):
+    random = np.random.RandomState(0)
+    x, actions = random.random_sample(6000), random.choice(["a", "b"], 6000)
+    means = np.column_stack([20 + 10 * x, 17 + 20 * x])
+    rewards = np.where(actions == "a", *means.T) + random.normal(0, 3, 6000)
+    pd.DataFrame({"x": x, "action": actions, "reward": rewards}).to_csv("log.csv", index=False)
+    otree("fit log.csv --out policy --propensity uniform --action-cost b=2")
+    decided = pd.read_csv(io.StringIO(otree("predict policy log.csv --scores").stdout))
+    scores = decided[["score_a", "score_b"]]
+    assert np.abs(scores.to_numpy() - (means - [0, 2])).mean() < 0.25
+    assert ("score_" + decided.action == scores.idxmax(axis=1)).all()
+    assert otree_cli.load_policy("policy").scores("log.csv").to_numpy() == pytest.approx(scores.to_numpy())
+    otree("fit log.csv --out policy --propensity uniform --algo offset")
+    assert "no scores. Fit one with --algo auto" in otree("predict policy log.csv --scores", code=2).stderr
 
 
 def test_real_logs(otree, outside_data):

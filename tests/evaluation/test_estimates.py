@@ -1,34 +1,44 @@
 import numpy as np
 import pytest
+from scipy import stats
 
+from otree_cli.core.log import Log
+from otree_cli.evaluation.intervals import Mean
 from otree_cli.evaluation.leaks import LeakTest
 from otree_cli.evaluation.paired import paired_sign
 from otree_cli.evaluation.propensities import contradicts_uniform, estimate_propensities
-from otree_cli.evaluation.values import Choices, Valuation
+from otree_cli.evaluation.values import Judged, Valuation
 
 REWARDS, PROPENSITIES = np.array([1, 0, 1, 0.5]), np.array([0.5, 0.25, 0.5, 0.2])
 MATCHES, MODELLED = np.array([True, True, False, True]), np.array([0.8, 0.2, 0.6, 0.4])
 
 
+def judged(rewards, propensities, actions, chosen, modelled):
+    return Judged(Log(None, actions, rewards, propensities, 2), [chosen], modelled)
+
+
 @pytest.mark.parametrize("parts", [1, 2, 4])
 def test_values_worked_by_hand(parts):
-    valuation = Valuation()
+    valuation, actions, table = Valuation(4), 1 * ~MATCHES, np.column_stack([MODELLED, np.full(4, 0.5)])
     for rows in np.split(np.arange(4), parts):
-        constant = Choices(~MATCHES[rows], np.full(len(rows), 0.5))
-        valuation.add(REWARDS[rows], PROPENSITIES[rows], Choices(MATCHES[rows], MODELLED[rows]), constant)
-    values = valuation.values()
-    # The weights are 2, 4, 0, 5. The doubly robust terms are 1.2, -0.6, 0.6, 0.9,
-    # and the constant's are 0.5, 0.5, 1.5, 0.5.
-    found = {name: interval.value for name, interval in values.estimates.items()}
+        valuation.add(judged(REWARDS[rows], PROPENSITIES[rows], actions[rows], 0 * rows, table[rows]), rows)
+    # The weights are 2, 4, 0, 5.
+    found = {name: interval.value for name, interval in valuation.estimates().items()}
     assert found == pytest.approx({"ips": 4.5 / 4, "snips": 4.5 / 11, "dm": 0.5, "dr": 0.525})
-    assert values.effective_sample_size == pytest.approx(121 / 45)
-    assert (values.over_constant.value, values.over_logged.value) == pytest.approx((-0.225, -0.1))
-    assert values.estimates["dr"].high == pytest.approx(
-        0.525 + 1.959964 * np.std([1.2, -0.6, 0.6, 0.9], ddof=1) / 2
+    assert valuation.sums("dr") == pytest.approx([1.2, -0.6, 0.6, 0.9])
+    assert valuation.always(1) == pytest.approx([0.5, 0.5, 1.5, 0.5])
+    assert valuation.mean(valuation.sums("dr")).error == pytest.approx(
+        np.std([1.2, -0.6, 0.6, 0.9], ddof=1) / 2
     )
-    assert values.over_constant.low == pytest.approx(
-        -0.225 - 1.959964 * np.std([0.7, -1.1, -0.9, 0.4], ddof=1) / 2
+
+
+def test_an_interval_is_students_and_longer_toward_a_long_tail():
+    even = np.tile([1.0, -1.0], 10)
+    assert Mean.of(even, np.ones(20)).interval().high == pytest.approx(
+        stats.t.ppf(0.975, 19) * stats.sem(even), rel=1e-3
     )
+    rare = Mean.of(np.arange(1000) // 990 * 1.0, np.ones(1000)).interval()
+    assert (rare.low, rare.high) == pytest.approx(stats.binomtest(10, 1000).proportion_ci(), abs=0.002)
 
 
 @pytest.mark.parametrize("chances", [(0.5, 0.5), (0.85, 0.15)])
@@ -36,13 +46,13 @@ def test_intervals_cover_a_known_value(chances):
     random, covered = np.random.RandomState(0), []
     for _ in range(500):
         x, actions = random.random_sample(1000), random.choice(2, 1000, p=chances)
-        rewards, valuation = random.random_sample(1000) < np.where(actions == 1, x, 1 - x), Valuation()
+        rewards, valuation = random.random_sample(1000) < np.where(actions == 1, x, 1 - x), Valuation(100)
         # A wrong reward model, which only the direct method trusts.
-        choices = Choices(actions == (x > 0.5), 0.3 + 0.5 * x)
-        valuation.add(rewards * 1.0, np.array(chances)[actions], choices, choices)
-        covered.append(
-            [interval.low <= 0.75 <= interval.high for interval in valuation.values().estimates.values()]
+        rows = judged(
+            rewards * 1.0, np.array(chances)[actions], actions, 1 * (x > 0.5), 0.3 + 0.5 * x[:, None]
         )
+        valuation.add(rows, np.arange(1000) % 100)
+        covered.append([interval.low <= 0.75 <= interval.high for interval in valuation.estimates().values()])
     ips, snips, direct, robust = np.mean(covered, axis=0)
     assert 0.92 <= min(ips, snips, robust) <= max(ips, snips, robust) <= 0.98
     assert direct == 0

@@ -93,7 +93,7 @@ def test_labels_that_differ_only_in_spelling_get_a_notice():
 
 @pytest.mark.parametrize("size", [7, 16, 33])
 def test_blocks_may_end_anywhere(size, monkeypatch):
-    monkeypatch.setattr(text.read_blocks, "__defaults__", (size,))
+    monkeypatch.setattr(text.read_blocks, "__defaults__", (None, size))
     table = table_of('a,b\r\n1,"two\r\nlines, ""quoted"""\r\n2,x\r\n3,y\r\n')
     assert table.text("b").tolist() == ['two\nlines, "quoted"', "x", "y"]
     assert table.lines.tolist() == [2, 4, 5]

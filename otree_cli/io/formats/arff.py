@@ -30,7 +30,7 @@ class _Attribute:
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
-    lines = ((number, tokens) for number, line in read_lines(path) if (tokens := _tokens(line)))
+    lines = ((number, tokens) for number, line in read_lines(path, dialect) if (tokens := _tokens(line)))
     attributes = _header(lines, path)
     names = column_names([attribute.name for attribute in attributes], str(path))
     nominal = frozenset(n for n, a in zip(names, attributes, strict=True) if a.kind in ("{", "string"))

@@ -1,4 +1,8 @@
-"""CSV, TSV and tables separated by semicolons, bars or white space."""
+"""CSV, TSV and tables separated by semicolons, bars or white space.
+
+pyarrow parses each block that has one whole row a line. Any other goes to Python's `csv`, which is slower
+and can say on which line a fault is.
+"""
 
 import csv
 import re
@@ -7,10 +11,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
+from pyarrow import ArrowInvalid, BufferReader
+from pyarrow import csv as arrow_csv
 
 from otree_cli.core.arrays import TEXT, Array
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_LINE_BYTES
+from otree_cli.io.formats.arrow import arrow_cells
 from otree_cli.io.formats.layout import SAMPLE_ROWS, Layout, Row, find_layout
 from otree_cli.io.table import Dialect, Table, text_columns
 from otree_cli.io.text import Block, first_lines, read_blocks
@@ -21,7 +28,7 @@ _SPACE = " "
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-    head = ["" if line.startswith("```") else line for line in first_lines(path, SAMPLE_ROWS)]
+    head = ["" if line.startswith("```") else line for line in first_lines(path, dialect, SAMPLE_ROWS)]
     if stated := re.fullmatch(r'"?sep=(.)"?\W*', head[0] if head else "", re.IGNORECASE):
         separator, head[0] = stated[1], ""
     else:
@@ -29,13 +36,11 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     layout = find_layout(_records(head, separator, 1)[0], str(path), "line")
     unfinished: list[str] = []
     start = 0
-    for block in read_blocks(path):
-        if not unfinished and block.first_line > layout.last_heading_line:
-            columns = _plain_columns(block, separator, layout, dialect)
-            if columns:
-                numbers = np.arange(block.line_count) + block.first_line
-                yield Table(str(path), columns, numbers, dialect=dialect, position=block.position)
-                continue
+    for block in read_blocks(path, dialect):
+        if not unfinished and (columns := _regular_columns(block, separator, layout, dialect)):
+            numbers = block.first_line + np.arange(block.line_count)[-len(columns[layout.names[0]]) :]
+            yield Table(str(path), columns, numbers, dialect=dialect, position=block.position)
+            continue
         lines, start = unfinished + block.lines(), block.first_line - len(unfinished)
         top, headings = start, max(0, layout.last_heading_line + 1 - start)
         records, finished = _records(lines[headings:], separator, start + headings)
@@ -106,22 +111,34 @@ def _find_separator(lines: list[str]) -> str:
     return best if agreement(best) > 0.3 else ","
 
 
-def _plain_columns(block: Block, separator: str, layout: Layout, dialect: Dialect) -> dict[str, Array]:
-    """Parse a block in compiled code, or give nothing if any row needs the careful way."""
-    if not dialect.plain_numbers or separator == _SPACE or b'"' in block.data or not block.data.strip():
+def _regular_columns(block: Block, separator: str, layout: Layout, dialect: Dialect) -> dict[str, Array]:
+    """Nothing, if any row needs the careful way."""
+    headings = max(0, layout.last_heading_line + 1 - block.first_line)
+    data = block.data[block.ends[headings - 1] + 1 :] if 0 < headings < block.line_count else block.data
+    doubtful_quotes = b'"' in data and (data.count(b'"') % 2 or f'{separator} "'.encode() in data)
+    if separator == _SPACE or doubtful_quotes or headings >= block.line_count or len(layout.names) < 2:
         return {}
-    if dialect.has_decimal_comma:
-        return {}
-    kinds = [np.float64 if name in dialect.plain_numbers else object for name in layout.names]
-    record = np.dtype([(f"f{number}", kind) for number, kind in enumerate(kinds)])
+    numeric = frozenset() if dialect.has_decimal_comma else dialect.plain_numbers
+    kinds = {name: "float64" if name in numeric else "string" for name in layout.names}
     try:
-        rows = np.loadtxt(block.lines(), record, comments=None, delimiter=separator, ndmin=1)
-    except ValueError:
+        parsed = arrow_csv.read_csv(
+            BufferReader(data),
+            arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=layout.names),
+            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            arrow_csv.ConvertOptions(column_types=kinds, null_values=["", "NA", "?"], auto_dict_encode=False),
+        )
+    except (ArrowInvalid, ValueError):
         return {}
-    if len(rows) != block.line_count:
-        return {}
-    cells = (rows[f"f{number}"] for number in range(len(kinds)))
-    return {
-        name: np.strings.strip(column.astype(TEXT)) if column.dtype == object else column
-        for name, column in zip(layout.names, cells, strict=True)
+    columns = {
+        name: arrow_cells(parsed.column(n).chunk(0)) for n, name in enumerate(kinds if len(parsed) else ())
     }
+    if len(parsed) != block.line_count - headings:
+        return {}
+    blank = np.ones(len(parsed), bool)
+    for column in columns.values():
+        blank[blank] = column[blank] == "" if column.dtype == TEXT else np.isnan(column[blank])
+        if not blank.any():
+            break
+    first = columns[layout.names[0]]
+    repeats_header = first.dtype == TEXT and layout.header and (first == layout.header[0]).any()
+    return {} if blank.any() or repeats_header else columns

@@ -16,7 +16,7 @@ from otree_cli.io.text import read_blocks
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     names: dict[str, str] = {}
-    for block in read_blocks(path):
+    for block in read_blocks(path, dialect):
         numbered = enumerate(block.lines(), block.first_line)
         records = {
             n: _record(line, f"{path}, line {n}")

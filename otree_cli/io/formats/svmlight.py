@@ -16,7 +16,7 @@ from otree_cli.io.text import read_blocks
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
-    for block in read_blocks(path):
+    for block in read_blocks(path, dialect):
         numbered = enumerate(block.lines(), block.first_line)
         rows = {number: tokens for number, line in numbered if (tokens := line.partition("#")[0].split())}
         if not rows:

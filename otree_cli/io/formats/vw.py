@@ -28,7 +28,7 @@ _FAULTS = {
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
-    for block in read_blocks(path):
+    for block in read_blocks(path, dialect):
         if block.first_line == 1:
             _refuse_multi_line(block, path)
         yield _parse(block, path, dialect)

@@ -1,0 +1,21 @@
+"""Columns that pyarrow has parsed, as NumPy arrays."""
+
+import numpy as np
+import pyarrow
+from pyarrow import types
+
+from otree_cli.core.arrays import TEXT, Array
+
+
+def arrow_cells(column: pyarrow.Array) -> Array:
+    """Numbers or text. pyarrow's own `to_numpy` would import pandas, which doubles a short command's time."""
+    if types.is_floating(column.type) or (types.is_integer(column.type) and not column.null_count):
+        kind = "f" if types.is_floating(column.type) else "i" if types.is_signed_integer(column.type) else "u"
+        (present, data), rows = column.buffers(), slice(column.offset, column.offset + len(column))
+        numbers = np.frombuffer(data, f"{kind}{column.type.byte_width}", rows.stop)[rows].copy()
+        if column.null_count:
+            numbers[np.unpackbits(np.frombuffer(present, np.uint8), bitorder="little")[rows] == 0] = np.nan
+        return numbers
+    if types.is_string(column.type) and not column.null_count:
+        return np.strings.strip(np.array(column.to_pylist(), TEXT))
+    return np.array(["" if cell is None else str(cell).strip() for cell in column.to_pylist()], TEXT)
