@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from otree_cli.algorithms.registry import find_algorithm, make_policy
 from otree_cli.api.cross_fitting import CrossFitting
 from otree_cli.api.options import LogOptions
@@ -10,6 +12,7 @@ from otree_cli.api.pipeline import judge_log, restarting
 from otree_cli.api.policy import Policy
 from otree_cli.api.progressive import Progressive
 from otree_cli.api.reader import LogReader
+from otree_cli.api.schema import Hindsight
 from otree_cli.core.errors import InputError, check_whole
 from otree_cli.core.listener import Listener
 from otree_cli.core.seeds import derive_seed
@@ -29,6 +32,9 @@ def fit(
     reward: str | None = None,
     cost: str | None = None,
     propensity: str | None = None,
+    unit: str | None = None,
+    time: str | None = None,
+    baseline: str | None = None,
     features: Sequence[str] | None = None,
     drop: Sequence[str] = (),
     text: Sequence[str] = (),
@@ -67,13 +73,11 @@ def fit_log(
             "--actions and --reward-range are for streams. Leave them out, or add --algo offset-linear."
         )
 
-    def work(guess: bool) -> tuple[Policy, Judgement]:
+    def work(hindsight: Hindsight) -> tuple[Policy, Judgement]:
         source = Input(origin, options.decimal, options.encoding)
-        reader = LogReader(source, options, listener, streaming=streaming, guess=guess, seed=seed)
+        reader = LogReader(source, options, listener, streaming=streaming, hindsight=hindsight, seed=seed)
         scheme = Progressive(reader, learner) if streaming else CrossFitting(reader, listener, learner)
-        judgement, fingerprint = judge_log(reader, scheme)
-        for notice in source.dialect.notices.values():
-            listener.notice(notice)
+        found = judge_log(reader, scheme, {})
         policy = Policy(
             algorithm=algo,
             actions=tuple(reader.actions),
@@ -84,12 +88,13 @@ def fit_log(
             prices=tuple(reader.prices.tolist()),
             reward_range=scheme.reward_range,
             trusted=tuple(scheme.encoder.kinds) if options.features is not None else (),
-            fingerprint=fingerprint,
+            fingerprint=found.fingerprint,
             decimal_comma=source.dialect.has_decimal_comma,
+            barred=tuple(np.flatnonzero(~found.usable).tolist()),
         )
         blend = ", ".join(f"{share:.0%} {name}" for name, share in getattr(learner, "weights_", {}).items())
         model = f"{algo}, which chose {blend}" if blend else algo
-        return policy, replace(judgement, features=scheme.encoder.describe(), model=model)
+        return policy, replace(found.judgement, features=scheme.encoder.describe(), model=model)
 
     return restarting(work)
 

@@ -10,7 +10,7 @@ from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import InputError, check_number, listing, suggestion
 from otree_cli.features.roles import Roles, find_roles
 from otree_cli.features.selection import Selection
-from otree_cli.io.spelling import label_key, tidy
+from otree_cli.io.spelling import match_labels, tidy
 from otree_cli.io.table import Table
 
 
@@ -22,6 +22,9 @@ class LogOptions:
     reward: str | None = None
     cost: str | None = None
     propensity: str | None = None
+    unit: str | None = None
+    time: str | None = None
+    baseline: str | None = None
     features: Sequence[str] | None = None
     drop: Sequence[str] = ()
     text: Sequence[str] = ()
@@ -40,7 +43,15 @@ class LogOptions:
             check_number(f"The price of {action!r}", price, -1e30, 1e30)
         if self.reward_range is not None and not -1e30 <= self.reward_range[0] < self.reward_range[1] <= 1e30:
             raise InputError("The reward range must be two numbers, the lower first.")
-        for name in ("action", "reward", "cost", "propensity"):  # A DataFrame's columns may be numbered.
+        for name in (
+            "action",
+            "reward",
+            "cost",
+            "propensity",
+            "unit",
+            "time",
+            "baseline",
+        ):  # A DataFrame's columns may be numbered.
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, str(getattr(self, name)))
         for name in ("features", "drop", "text"):
@@ -70,15 +81,6 @@ class LogOptions:
                 )
             prices[position] = price
         return prices
-
-
-def match_labels(labels: Sequence[str], known: Sequence[str]) -> list[int]:
-    """Each label's position among the known ones, or -1. `1.0` finds `1` if nothing is spelled exactly so."""
-    exact = {name: position for position, name in enumerate(known)}
-    if all(label in exact for label in labels):
-        return [exact[label] for label in labels]
-    loose = {label_key(name): position for position, name in enumerate(known)}
-    return [exact.get(label, loose.get(label_key(label), -1)) for label in labels]
 
 
 def unlogged_actions(chosen: Sequence[str], logged: Sequence[str], source: str) -> list[str]:

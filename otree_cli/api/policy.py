@@ -4,16 +4,15 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 import otree_cli
-from otree_cli.api.options import LogOptions, match_labels
-from otree_cli.core.arrays import Array, Floats, Ints
+from otree_cli.core.arrays import Array, Bools, Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ACTIONS
-from otree_cli.core.model import Model, ScoringModel, decide_in_blocks
+from otree_cli.core.model import Model, ScoringModel, decide_in_blocks, narrowed
 from otree_cli.features.encoding import Encoder
 from otree_cli.features.hashing import Fingerprint
 from otree_cli.features.roles import Roles
@@ -51,6 +50,8 @@ class Policy:
     """Features that the user named, and so vouched for."""
     fingerprint: Fingerprint
     decimal_comma: bool
+    barred: tuple[int, ...] = ()
+    """Actions that the log showed too seldom for the policy to choose."""
 
     def __repr__(self) -> str:
         return f"Policy(algorithm={self.algorithm!r}, {len(self.actions)} actions)"
@@ -75,8 +76,15 @@ class Policy:
     def save(self, path: str | os.PathLike[str]) -> None:
         write_models(Path(path), {"written_by": otree_cli.__version__} | vars(self))
 
-    def choose(self, features: Features) -> Ints:
-        return decide_in_blocks(self.model, self.encoder.encode(features), len(self.actions))
+    def choose(self, features: Features, allowed: Bools | None = None) -> Ints:
+        return decide_in_blocks(
+            self.model, self.encoder.encode(features), len(self.actions), self.open_to(allowed)
+        )
+
+    def open_to(self, allowed: Bools | None) -> Bools | None:
+        return (
+            narrowed(allowed, ~np.isin(np.arange(len(self.actions)), self.barred)) if self.barred else allowed
+        )
 
     def expected_rewards(self, features: Features) -> Floats:
         if not isinstance(self.model, ScoringModel):
@@ -85,6 +93,13 @@ class Policy:
             )
         low, high = self.reward_range
         return low + (high - low) * self.model.scores(self.encoder.encode(features))
+
+
+PolicyOrFile: TypeAlias = Policy | str | os.PathLike[str]
+
+
+def as_policy(policy: PolicyOrFile) -> Policy:
+    return policy if isinstance(policy, Policy) else load_policy(policy)
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -97,13 +112,6 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     except (TypeError, ValueError, AttributeError, LookupError, AssertionError) as error:
         raise damaged(Path(path)) from error
     return policy
-
-
-def prices_for(policy: Policy | None, options: LogOptions, actions: list[str]) -> Floats:
-    """The prices that the user gives now, or else those that the policy was fitted with."""
-    if policy is None or options.action_cost:
-        return options.prices(actions)
-    return np.array([*policy.prices, 0.0])[match_labels(actions, policy.actions)]
 
 
 def _check_soundness(policy: Policy) -> None:

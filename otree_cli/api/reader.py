@@ -3,44 +3,61 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from otree_cli.api.memory import read_whole
-from otree_cli.api.options import LogOptions, match_labels, unlogged_actions
-from otree_cli.api.policy import Policy, prices_for
-from otree_cli.core.arrays import Floats
+from otree_cli.api.options import LogOptions, unlogged_actions
+from otree_cli.api.policy import Policy
+from otree_cli.api.schema import Hindsight, RestartError, find_schema, selection_for
+from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
 from otree_cli.core.listener import Listener
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import stream
-from otree_cli.evaluation.judgement import LogWarning
 from otree_cli.evaluation.propensities import estimate_propensities
-from otree_cli.features.columns import has_words, plain_columns, read_labels
-from otree_cli.features.encoding import fit_encoder
-from otree_cli.features.hashing import canonical_order
-from otree_cli.features.roles import Roles, no_usable_rows, read_feedback, reserved_columns
-from otree_cli.features.selection import Features, Selection, select_features
+from otree_cli.evaluation.warnings import LogWarning
+from otree_cli.features.columns import Categories, plain_columns, read_labels, read_numbers
+from otree_cli.features.encoding import covariates, fit_encoder
+from otree_cli.features.hashing import canonical_order, extend_hashes, row_hashes, scramble
+from otree_cli.features.roles import Roles, no_usable_rows, read_feedback
+from otree_cli.features.selection import Column, Features
+from otree_cli.features.structure import (
+    IDENTICAL,
+    copied_throughout,
+    identical_rows_are_units,
+    read_times,
+    unit_keys,
+)
 from otree_cli.io.reading import read_ahead
 from otree_cli.io.source import Input
-from otree_cli.io.spelling import sorted_labels, tidy
+from otree_cli.io.spelling import fold, match_labels, sorted_labels, tidy
 from otree_cli.io.table import Table
 
 _OFTEN = 5
 """If every action and both extreme rewards come up this often in the first rows, more are unlikely."""
 
 
-class SurpriseError(Exception):
-    """A later row has an action or a reward that the first rows gave no sign of."""
+@dataclass(frozen=True)
+class Chunk:
+    """Usable rows, and their log. Rewards are in the user's units, before prices."""
+
+    table: Table
+    log: Log[Features]
+    hashes: Ints
+    """Of each row's features, action and reward."""
+    keys: Ints
+    """Of what would be each row's unit, if it turned out to repeat."""
+    watched: dict[str, Column]
 
 
 class LogReader:
     """Gives a log in chunks. A log in memory is a stream of one.
 
-    A stream must know its actions and the range of its rewards. Where it may `guess`, it takes them from
-    its first rows.
+    A stream must know its actions and the range of its rewards. It takes them from its first rows if they
+    look complete, and starts again if they were not.
     """
 
     def __init__(
@@ -50,13 +67,15 @@ class LogReader:
         listener: Listener,
         *,
         streaming: bool,
-        guess: bool,
+        hindsight: Hindsight,
         seed: int,
-        earlier: Policy | None = None,
+        policies: Sequence[Policy] = (),
         decisions: Sequence[str] = (),
     ) -> None:
         self.source, self.options, self.streaming, self.seed = source, options, streaming, seed
-        self._listener, self.earlier, chunks = listener, earlier, source.chunks()
+        self.hindsight = hindsight
+        earlier = policies[0] if policies else None
+        self._listener, self.policies, self.earlier, chunks = listener, policies, earlier, source.chunks()
         head = next(chunks)
         self.roles = options.roles(head, earlier.roles if earlier else None)
         if streaming and self.roles.rule == "estimate":
@@ -68,63 +87,72 @@ class LogReader:
         spelled = [
             self.roles.action,
             *self.decisions,
-            *(head.find(name) for name in self._selection(head).text),
+            *(head.find(name) for name in selection_for(head, options, earlier).text),
         ]
         source.dialect.plain_numbers = plain_columns(head) - set(spelled)
         self._chunks = self._progress("reading", itertools.chain([head], chunks))
         if not streaming:
             head = read_whole(self._chunks, source.size)
             self._chunks = iter([head])
-        self._features, self.left_out = self._choose_features(
-            read_feedback(head, self.roles, options.drop_invalid)[0]
+        self._find_actions(head, hindsight.guess)
+        table, names, log = read_feedback(head, self.roles, options.drop_invalid)
+        log = self._with_stated_propensities(self._number_actions(table, names, log))
+        whole = not streaming or table.position in (0, source.size)
+        self.schema = find_schema(table, log, self.roles, options, earlier, self.decisions, whole=whole)
+        self.roles = replace(self.schema.roles, unit=hindsight.unit or self.schema.roles.unit)
+        self.encoder = fit_encoder(self.schema.features, "hashed" if streaming else "matrix")
+        self.expected_rows = (
+            len(head) * source.size / head.position if streaming and head.position else len(head)
         )
-        self.encoder = fit_encoder(self._features, "hashed" if streaming else "matrix")
-        self._find_actions(head, guess)
-        self._dropped = self._clipped = 0
+        self._dropped = self._rows = 0
 
-    def chunks(self) -> Iterator[tuple[Table, Log[Features]]]:
-        """The usable rows, and their log. Rewards are in the user's units, before prices."""
-        rows = 0
-        for chunk in self._chunks:
-            table, names, log = read_feedback(chunk, self.roles, self.options.drop_invalid)
-            self._dropped, rows = self._dropped + len(chunk) - len(log), rows + len(log)
-            if len(log):
-                features = self.encoder.read(table) if self.streaming else self._features
-                numbered = self._number_actions(table, names, log.with_features(features))
-                yield table, replace(numbered, propensities=self._propensities(numbered))
-        if not rows:
-            raise no_usable_rows(chunk.source)
+    def chunks(self) -> Iterator["Chunk"]:
+        for whole_chunk in self._chunks:
+            table, names, feedback = read_feedback(whole_chunk, self.roles, self.options.drop_invalid)
+            self._dropped += len(whole_chunk) - len(table)
+            if len(table):
+                features = self.encoder.read(table) if self.streaming else self.schema.features
+                log = self._with_stated_propensities(self._number_actions(table, names, feedback))
+                yield self._complete(table, log.with_features(features))
+                self._rows += len(table)
+        if not self._rows:
+            raise no_usable_rows(whole_chunk.source)
 
-    def warnings(self) -> list[LogWarning]:
-        return reading_warnings(self._dropped, self._clipped, self.options.clip, self.roles)
+    def _complete(self, table: Table, log: Log[Features]) -> "Chunk":
+        """Add units and times, and the propensities that are estimated."""
+        contexts, roles = row_hashes(log.features), self.roles
+        hashes = extend_hashes(contexts, Categories(self.actions, log.actions), log.rewards)
+        keys, units = scramble(contexts), None
+        if roles.unit and roles.unit != IDENTICAL:
+            units = unit_keys(table, roles.unit, self._rows)
+        elif roles.unit:
+            units = keys
+        elif self.streaming and self.schema.ids:
+            keys = unit_keys(table, self.schema.ids[0], self._rows)
+        elif not self.streaming and self.seeks_unit and not self.schema.ids:
+            units = keys if identical_rows_are_units(keys, log) else copied_throughout(hashes)
+            self.roles = replace(roles, unit=None if units is None else IDENTICAL)
+        if units is not None and not self.streaming:
+            units = np.unique(units, return_inverse=True)[1]
+        log = replace(log, units=units, times=read_times(table, roles.time) if roles.time else None)
+        watched: dict[str, Column] = {name: read_numbers(table, name) for name in self.schema.watched}
+        if roles.time and log.times is not None:
+            watched[roles.time] = log.times
+        if roles.rule == "estimate":
+            log = replace(log, propensities=self._estimate_propensities(log))
+        return Chunk(table, log, hashes, keys, watched)
+
+    @property
+    def seeks_unit(self) -> bool:
+        return self.options.unit is None and self.roles.unit is None
+
+    def warnings(self, clipped: int) -> list[LogWarning]:
+        return reading_warnings(self._dropped, clipped, self.options.clip, self.roles)
 
     def _progress(self, task: str, chunks: Iterator[Table]) -> Iterator[Table]:
         for chunk in read_ahead(chunks):
             yield chunk
             self._listener.progress(task, chunk.position, self.source.size, in_bytes=True)
-
-    def _selection(self, table: Table) -> Selection:
-        """A reward model takes the policy's columns. Others may be outcomes, and would bias it."""
-        stated = self.options.selection
-        if self.earlier is None or table.sparse is not None or stated.features is not None:
-            return stated
-        kinds = {table.find(name): kind for name, kind in self.earlier.encoder.kinds.items()}
-        text = [name for name in table.columns if kinds.get(name, "number") != "number"]
-        text = [name for name in text if kinds[name] == "text" or has_words(table, name)]
-        unused = [name for name in table.columns if name not in kinds]
-        return Selection(None, [*stated.drop, *unused], [*stated.text, *text])
-
-    def _choose_features(self, table: Table) -> tuple[Features, dict[str, str]]:
-        """The features, and why each other column without a role is left out."""
-        taken, records = reserved_columns(table, self.roles)
-        records = records if self.options.features is None and table.sparse is None else []
-        whole = not self.streaming or table.position in (0, self.source.size)
-        features, left_out = select_features(
-            table, self._selection(table), [*taken, *self.decisions, *records], whole=whole
-        )
-        return features, left_out | {
-            name: "records a decision or its result" for name in records if name not in self.decisions
-        }
 
     def _find_actions(self, head: Table, guess: bool) -> None:
         options, needs_counts = self.options, self.roles.rule == "frequency"
@@ -144,14 +172,28 @@ class LogReader:
             counts = Counter({name: 1 if n < 0 else counts[found[n]] for name, n in positions})
         if options.reward_range is not None:
             limits = sorted(self.roles.sign * limit for limit in options.reward_range)
-        chosen = (
-            [self.earlier.actions] if self.earlier else [read_labels(head, n).names for n in self.decisions]
-        )
+        chosen = [
+            *(policy.actions for policy in self.policies),
+            *(read_labels(head, n).names for n in self.decisions),
+        ]
         unlogged = {name for names in chosen for name in unlogged_actions(names, list(counts), head.source)}
         self.actions, self._limits = sorted_labels([*counts, *unlogged]), limits
         self._counts = np.array([counts[action] for action in self.actions])
-        self.prices = prices_for(self.earlier, options, self.actions)
+        self.prices = self._prices()
         self.reward_range = (float(limits[0] - self.prices.max()), float(limits[1] - self.prices.min()))
+
+    def _prices(self) -> Floats:
+        """Those that the user gives now, or else the policy's, which are in the units of its own reward."""
+        policy = self.earlier
+        if policy is None or self.options.action_cost or not any(policy.prices):
+            return self.options.prices(self.actions)
+        if fold(policy.roles.outcome) == fold(self.roles.outcome):
+            return np.array([*policy.prices, 0.0])[match_labels(self.actions, policy.actions)]
+        self.source.dialect.notices["prices"] = (
+            f"The policy's prices are in units of {policy.roles.outcome!r}, so they are not applied to "
+            f"{self.roles.outcome!r}. Give them with --action-cost."
+        )
+        return np.zeros(len(self.actions))
 
     def _count(self, chunks: Iterable[Table]) -> tuple[Counter[str], list[float], bool]:
         """Each action's rows, the extreme rewards, and whether all of those came up often."""
@@ -165,12 +207,13 @@ class LogReader:
             complete = limits[0] < limits[1] and min(*extremes, *counts.values()) >= _OFTEN
         return counts, limits, complete
 
-    def _number_actions(self, table: Table, names: list[str], log: Log[Features]) -> Log[Features]:
+    def _number_actions(self, table: Table, names: list[str], log: Log[None]) -> Log[None]:
         """Number a chunk's actions as the whole log does, and check what the user stated."""
         actions = np.array(match_labels(names, self.actions), np.int64)[log.actions]
         outside = (log.rewards < self._limits[0]) | (log.rewards > self._limits[1])
         if self._guessed and (outside.any() or not set(names) <= set(self.actions)):
-            raise SurpriseError
+            self.hindsight.guess = False
+            raise RestartError
         if len(bad := np.flatnonzero(actions < 0)):
             raise InputError(
                 f"{table.place(bad[:1])}: the action {names[log.actions[bad[0]]]!r} is not in --actions."
@@ -179,17 +222,20 @@ class LogReader:
             raise InputError(f"{table.place(bad)}: {self.roles.outcome!r} is outside --reward-range.")
         return replace(log, actions=actions, action_count=len(self.actions))
 
-    def _propensities(self, log: Log[Features]) -> Floats:
-        rule, counts, chances = self.roles.rule, self._counts, log.propensities
-        if rule == "estimate":
-            order, chances = canonical_order(log, self.seed), np.empty(len(log))
-            matrix, random = self.encoder.encode(log.features[order]), stream(self.seed, "propensities")
-            chances[order] = estimate_propensities(matrix, log.actions[order], len(counts), random)
-        elif rule:
-            shares = counts if rule == "frequency" else counts > 0
-            chances = (shares / shares.sum())[log.actions]
-        self._clipped += int((chances < (self.options.clip or 0)).sum())
-        return np.maximum(chances, self.options.clip or 0)
+    def _with_stated_propensities(self, log: Log[None]) -> Log[None]:
+        """Until they are estimated, propensities are the actions' frequencies."""
+        if self.roles.rule is None:
+            return log
+        shares = self._counts > 0 if self.roles.rule == "uniform" else self._counts
+        totals = shares.sum() if log.allowed is None else log.allowed @ shares.astype(np.float64)
+        return replace(log, propensities=shares[log.actions] / totals)
+
+    def _estimate_propensities(self, log: Log[Features]) -> Floats:
+        order, chances = canonical_order(log, self.seed), np.empty(len(log))
+        log = log.take(order)
+        matrix, random = covariates(log), stream(self.seed, "propensities")
+        chances[order] = estimate_propensities(matrix, log.actions, log.action_count, random, log.units)
+        return chances
 
 
 def reading_warnings(dropped: int, clipped: int, clip: float | None, roles: Roles) -> list[LogWarning]:

@@ -29,6 +29,17 @@ def log_options(
             metavar="COL", help="The action's chance, or uniform, frequency or estimate. Default: propensity."
         ),
     ] = None,
+    unit: Annotated[
+        str | None,
+        Option(metavar="COL | none", help="The customer or the like that rows share. Default: found."),
+    ] = None,
+    time: Annotated[
+        str | None, Option(metavar="COL | none", help="When each action was taken. Default: found.")
+    ] = None,
+    baseline: Annotated[
+        str | None,
+        Option(metavar="ACTION | best | logged", help="What to beat. Default: the best single action."),
+    ] = None,
     features: Annotated[
         str | None, Option(metavar="COLS", help="Use these columns alone as features.")
     ] = None,

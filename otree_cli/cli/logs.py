@@ -90,7 +90,12 @@ def fit(
 def evaluate(
     options: "LogOptions",
     files: Annotated[list[Path], Argument(metavar="[POLICY] LOG", help="With --decisions, the log alone.")],
-    decisions: Annotated[str | None, Option(metavar="COL", help="Judge this column of actions.")] = None,
+    decisions: Annotated[
+        list[str] | None, Option(metavar="COL", help="Judge this column of actions. Repeat to compare.")
+    ] = None,
+    against: Annotated[
+        Path | None, Option(metavar="POLICY", help="Compare with this policy, row by row.")
+    ] = None,
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw the estimates: .png, .pdf or .svg.")
     ] = None,
@@ -104,16 +109,16 @@ def evaluate(
     Example: otree evaluate policy.otree fresh.csv --plot value.png
     """
     from otree_cli.api.evaluation import evaluate_log
-    from otree_cli.api.policy import load_policy
 
-    if len(files) != (2 if decisions is None else 1):
+    if len(files) != (1 if decisions else 2):
         raise InputError("Give either POLICY LOG, or LOG --decisions COLUMN.")
     if plot:
         check_choice("ending for --plot", plot.suffix.lower(), [".png", ".pdf", ".svg"])
         check_destination(plot, *files)
-    policy = load_policy(files[0]) if decisions is None else None
     with Terminal() as terminal:
-        judgement = evaluate_log(policy, files[-1], [decisions] if decisions else [], seed, options, terminal)
+        judgement = evaluate_log(
+            None if decisions else files[0], against, files[-1], decisions or [], seed, options, terminal
+        )
     if plot:
         from otree_cli.reports.judgement import judgement_figure
 

@@ -1,8 +1,10 @@
 """The one log, from every reader and the simulator to every learner and estimator."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, Self
 
+import numpy as np
 from typing_extensions import TypeVar
 
 from otree_cli.core.arrays import Bools, Floats, Ints, Matrix, rows_by_group
@@ -37,6 +39,21 @@ class Log(Generic[Contexts]):
     def take(self, rows: Ints) -> Self:
         by_row = {name: part for name, part in vars(self).items() if name != "action_count"}
         return replace(self, **{name: part[rows] for name, part in by_row.items() if part is not None})
+
+    @classmethod
+    def join(cls, parts: Sequence["Log[Contexts]"], features: Contexts) -> "Log[Contexts]":
+        """Stack chunks, given their stacked features. An action that came later was not allowed before."""
+        count, stacked = parts[-1].action_count, {}
+        for name in ("actions", "rewards", "propensities", "weights", "units", "times", "allowed"):
+            arrays = [getattr(part, name) for part in parts]
+            if name == "allowed" and any(array is not None for array in arrays):
+                arrays = [np.pad(part.mask, ((0, 0), (0, count - part.action_count))) for part in parts]
+            stacked[name] = None if arrays[0] is None else np.concatenate(arrays)
+        return cls(features, action_count=count, **stacked)  # type: ignore[arg-type]
+
+    @property
+    def mask(self) -> Bools:
+        return np.broadcast_to(True if self.allowed is None else self.allowed, (len(self), self.action_count))
 
     def with_rewards(self, rewards: Floats) -> Self:
         return replace(self, rewards=rewards)

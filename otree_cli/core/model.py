@@ -16,7 +16,7 @@ class Model(Protocol[Rows]):
     """Plain data that chooses among a row's allowed actions."""
 
     def decide(self, features: Rows, allowed: Bools | None = None) -> Ints:
-        """An action's number for each row. `allowed` has the shape (rows, actions), and None allows all."""
+        """An action's number for each row. `allowed` has the shape (rows or 1, actions); None allows all."""
 
 
 @runtime_checkable
@@ -39,11 +39,28 @@ def best_allowed(scores: Floats, allowed: Bools | None) -> Ints:
     return np.asarray((scores if allowed is None else np.where(allowed, scores, -np.inf)).argmax(axis=1))
 
 
+def rows_of(allowed: Bools | None, rows: slice | Ints) -> Bools | None:
+    return allowed if allowed is None or len(allowed) == 1 else allowed[rows]
+
+
+def as_mask(allowed: Bools | None) -> Bools:
+    """For a kernel, which takes no rows to mean that all is allowed."""
+    return np.zeros((0, 0), bool) if allowed is None else np.require(allowed, bool, "CW")
+
+
+def narrowed(allowed: Bools | None, usable: Bools) -> Bools | None:
+    """The allowed actions that are also `usable`, on each row that has any such."""
+    if usable.all() or allowed is None:
+        return allowed if usable.all() else usable[None]
+    both = allowed & usable
+    return np.where(both.any(axis=1, keepdims=True), both, allowed)
+
+
 def decide_in_blocks(
     model: Model, features: "Matrix | SparseRows", action_count: int, allowed: Bools | None = None
 ) -> Ints:
     """Decide a few thousand rows at a time, so that no table of rows by actions grows large."""
     size, rows = max(256, min(20_000, 2**22 // action_count)), features.shape[0]
     parts = (slice(start, start + size) for start in range(0, rows, size))
-    blocks = [model.decide(features[part], None if allowed is None else allowed[part]) for part in parts]
+    blocks = [model.decide(features[part], rows_of(allowed, part)) for part in parts]
     return np.concatenate(blocks) if blocks else np.zeros(0, np.intp)

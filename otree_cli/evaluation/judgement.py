@@ -1,20 +1,13 @@
-"""What `fit` and `evaluate` find."""
+"""What `fit` and `evaluate` find, as data and in a sentence."""
 
 import math
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from otree_cli.evaluation.intervals import Interval
+from otree_cli.evaluation.warnings import LogWarning
 
 Verdict = Literal["gain", "no_gain", "insufficient_data", "withheld"]
-
-
-@dataclass(frozen=True)
-class LogWarning:
-    """A warning. The `code` is for programs, and stays the same from release to release."""
-
-    code: str
-    message: str
 
 
 @dataclass(frozen=True)
@@ -27,6 +20,16 @@ class ActionSummary:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """Another policy on the same rows. `difference` is paired: how much better the first policy is."""
+
+    name: str
+    value: Interval
+    gain: Interval
+    difference: Interval
+
+
+@dataclass(frozen=True)
 class Judgement:
     """A policy's worth, in the user's units. Gains are positive where the policy is better, for costs too."""
 
@@ -35,7 +38,7 @@ class Judgement:
     estimates: dict[str, Interval]
     logged: Interval
     best_constant: Interval
-    best_action: str
+    best_action: str | None
     gain: Interval
     gain_over_logged: Interval
     action_shares: dict[str, float]
@@ -44,12 +47,22 @@ class Judgement:
     actions: list[ActionSummary]
     outcome: str
     is_cost: bool
-    method: str
+    baseline: str
+    effects: dict[str, Interval]
+    """Always taking each action, minus the baseline. The intervals hold together."""
+    units: int
+    unit: str | None
+    time: str | None
+    rows_needed: int | None
+    comparisons: list[Comparison]
+    method: str = ""
     features: dict[str, str] = field(default_factory=dict)
     """Each feature's encoding."""
     left_out: dict[str, str] = field(default_factory=dict)
     """Why each other column is no feature."""
     model: str = ""
+    notes: dict[str, str] = field(default_factory=dict)
+    """What is worth knowing and needs no action, by subject."""
 
     @property
     def has_estimates(self) -> bool:
@@ -57,45 +70,64 @@ class Judgement:
 
     def to_json(self) -> dict[str, Any]:
         """What --json prints. Where there is no estimate, an interval's three numbers are null."""
-        content = asdict(self)
+        content: dict[str, Any] = asdict(
+            self, dict_factory=lambda pairs: {k: v if v == v else None for k, v in pairs}
+        )
         if not self.has_estimates:
             intervals = [content[key] for key in ("best_constant", "gain", "gain_over_logged")]
-            for interval in (*content["estimates"].values(), *intervals):
+            for interval in (*content["estimates"].values(), *content["effects"].values(), *intervals):
                 interval.update(dict.fromkeys(interval))
-        if not self.effective_sample_size:
-            content["estimates"]["snips"] = dict.fromkeys(content["logged"])
         content["best_constant"]["action"] = content.pop("best_action")
-        return content | {
-            "notes": {"dm": "The direct method's interval ignores model bias."},
-            "conclusion": self.conclusion,
-        }
+        content["notes"]["dm"] = "The direct method's interval ignores model bias."
+        return content | {"conclusion": self.conclusion}
+
+    @property
+    def baseline_words(self) -> str:
+        single = any(action.action == self.baseline for action in self.actions)
+        return f"always choosing {self.baseline!r}" if single else "going on as logged"
 
     @property
     def conclusion(self) -> str:
-        single = f"always choosing {self.best_action!r}"
-        if self.verdict == "gain":
-            value, low, high = self.spell(self.gain)
-            return (
-                f"A gain was shown: the policy beats {single} by {value} a row (95% interval {low} to "
-                f"{high})."
-            )
-        if self.verdict == "no_gain":
-            return f"No gain over the best single action was shown, so {single} is the safe choice."
+        baseline, (value, low, high) = self.baseline_words, self.spell(self.gain)
+        if self.verdict == "withheld":
+            return "No verdict is given until the warning is dealt with."
         if self.verdict == "insufficient_data":
+            return "No gain was shown, and no action is recommended: the log has too little to go on."
+        if self.verdict == "gain":
             return (
-                f"No gain was shown: too few rewarded rows match the policy to tell, so {single} is the "
-                "safe choice."
+                f"A gain was shown: the policy beats {baseline} by {value} a row (95% interval {low} "
+                f"to {high})."
             )
-        return "No verdict is given until the warning is dealt with."
+        if self.rows_needed:
+            finding = (
+                f"We cannot tell yet ({low} to {high} a row); about {self.rows_needed:,} rows "
+                f"would settle it."
+            )
+        elif self.gain.low == self.gain.high == 0:
+            finding = "The policy is no better, since it does just that."
+        elif self.gain.high < 0:
+            finding = f"The policy is no better: it does worse ({low} to {high} a row)."
+        else:
+            finding = f"The policy is no better: it gains {high} a row at most."
+        return f"No gain over {baseline} was shown. {finding}{self._advice}"
 
     @property
-    def digits(self) -> int:
-        """Enough to show two digits of the logged value's uncertainty."""
-        width = self.logged.high - self.logged.low
-        return min(12, max(0, 1 - math.floor(math.log10(width)))) if width > 1e-12 else 4
+    def _advice(self) -> str:
+        """An action is recommended only if it is shown to be better."""
+        effects = {name: effect.times(-1 if self.is_cost else 1) for name, effect in self.effects.items()}
+        others = [effect for name, effect in effects.items() if name != self.baseline]
+        if better := [name for name, effect in effects.items() if effect.low > 0]:
+            return (
+                f" Always choosing {max(better, key=lambda name: effects[name].value)!r} beats that baseline."
+            )
+        if others and self.baseline in effects and all(effect.high < 0 for effect in others):
+            return f" {self.baseline!r} beats every other action, and is the safe choice."
+        return " The log does not show which single action is best." * bool(others)
 
     def spell(self, interval: Interval) -> list[str]:
-        return [
-            f"{round(number, self.digits) + 0.0:,.{self.digits}f}"
-            for number in (interval.value, interval.low, interval.high)
-        ]
+        """With two digits of the logged value's uncertainty, or more where rounding would hide a sign."""
+        width, numbers = self.logged.high - self.logged.low, (interval.value, interval.low, interval.high)
+        digits = min(12, max(0, 1 - math.floor(math.log10(width)))) if width > 1e-12 else 4
+        smallest = min((abs(number) for number in numbers if abs(number) > 10.0 ** -(digits + 5)), default=1)
+        digits = digits if round(smallest, digits) else -math.floor(math.log10(smallest))
+        return [f"{round(number, digits) + 0.0:,.{digits}f}" for number in numbers]

@@ -7,7 +7,7 @@ import numpy as np
 from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.errors import listing
 from otree_cli.core.log import Log
-from otree_cli.evaluation.judgement import LogWarning
+from otree_cli.evaluation.warnings import LogWarning
 from otree_cli.features.columns import Categories
 from otree_cli.features.roles import Roles
 from otree_cli.features.selection import Features

@@ -18,7 +18,9 @@ def contradicts_uniform(counts: Ints) -> bool:
     return bool(((statistic / freedom) ** (1 / 3) - 1 + variance) / math.sqrt(variance) > 3.7)
 
 
-def estimate_propensities(features: Matrix, actions: Ints, action_count: int, random: Random) -> Floats:
+def estimate_propensities(
+    features: Matrix, actions: Ints, action_count: int, random: Random, units: Ints | None = None
+) -> Floats:
     """Each logged action's chance given the features, from models that did not see its row.
 
     The models are the plain frequencies, a logistic regression, and forests with small and large leaves.
@@ -30,7 +32,7 @@ def estimate_propensities(features: Matrix, actions: Ints, action_count: int, ra
 
     counts = np.bincount(actions, minlength=action_count)
     chances = np.tile(counts[actions] / len(actions), (4, 1))
-    for used, held in make_folds(actions, 3, random) if len(actions) >= 30 else ():
+    for used, held in make_folds(actions, 3, random, units) if len(actions) >= 30 else ():
         used = used[:: 1 + len(used) // 100_000]
         own = np.arange(len(held)), actions[held]
         chances[1, held] = class_probabilities(features[used], actions[used], action_count, features[held])[

@@ -1,44 +1,94 @@
 """Running counts of a judged log, in any number of chunks."""
 
+import math
+
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats
+from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.evaluation.values import Judged, Valuation
+
+_ENOUGH_ROWS = 30
+"""For an action's own mean to be roughly normal."""
+
+
+def usable_actions(counts: Floats | Ints) -> Bools:
+    """Those that a policy may choose: all but the ones with few rows, and far fewer than the rest."""
+    return np.asarray((counts > 0) & (counts >= min(_ENOUGH_ROWS, counts.mean() / 20)))
 
 
 class Tally:
+    """`whole` values actions on all rows, and `valuation` values policies on the rows that are held out."""
+
     def __init__(self, groups: int) -> None:
-        self.valuation, self.groups = Valuation(groups), groups
+        self.groups, self.whole = groups, Valuation(groups)
+        self.valuation = self.whole
         self.rows = self.matches = 0
-        self.by_action: Floats = np.zeros((3, 0))
+        self._by_action: Floats = np.zeros((4, 0))
         self.lowest, self.highest, self.smallest_propensity = np.inf, -np.inf, 1.0
         self._ratios: Floats = np.zeros(2)
+        self._powers: Floats = np.zeros((2, 2))
         self._usual: float | None = None
         self._unusual_matches = self._matches_at_lowest = 0
 
     def add(self, judged: Judged, outcomes: Floats) -> None:
         """`outcomes` are the rewards before prices."""
-        log, chosen = judged.log, judged.choices[0]
-        self.valuation.add(judged, (self.rows + np.arange(len(log))) % self.groups)
-        count, matches = log.action_count, chosen == log.actions
-        self.by_action = np.pad(self.by_action, ((0, 0), (0, count - self.by_action.shape[1])))
-        self.by_action += [
-            np.bincount(*pair, count)
-            for pair in ((log.actions, None), (log.actions, log.rewards), (chosen, None))
-        ]
-        ratios = 1 / log.propensities[matches]
-        self._ratios += ratios.sum(), ratios @ ratios
-        self._count_events(outcomes, matches)
-        self.rows, self.matches = self.rows + len(log), self.matches + len(ratios)
+        log, count = judged.log, judged.log.action_count
+        if not self.rows:
+            self._centre = log.rewards.mean()
+            self._usual = (
+                float(np.median(outcomes)) if (outcomes == np.median(outcomes)).mean() >= 0.9 else None
+            )
+        groups = ((self.rows + np.arange(len(log)) if log.units is None else log.units) % self.groups).astype(
+            np.int64
+        )
+        self.whole.add(judged, groups)
+        self._by_action = np.pad(self._by_action, ((0, 0), (0, count - self._by_action.shape[1])))
+        self._by_action[:2] += [np.bincount(log.actions, terms, count) for terms in (None, log.rewards)]
+        self._by_action[3] += 0 if log.allowed is None else (~log.allowed).sum(axis=0)
+        self.rows += len(log)
         self.smallest_propensity = min(self.smallest_propensity, log.propensities.min())
+        if outcomes.min() < self.lowest:
+            self.lowest, self._matches_at_lowest = outcomes.min(), 0
+        self.highest = max(self.highest, outcomes.max())
+        if judged.held_out is not None:
+            rows, self.valuation = np.flatnonzero(judged.held_out), Valuation(self.groups)
+            judged, outcomes = judged.take(rows), outcomes[rows]
+            self.valuation.add(judged, groups[rows])
+        self._add_choices(judged, outcomes)
+
+    def _add_choices(self, judged: Judged, outcomes: Floats) -> None:
+        log, chosen = judged.log, judged.choices[0]
+        matches = chosen == log.actions
+        ratios = 1 / log.propensities[matches]
+        self._by_action[2] += np.bincount(chosen, minlength=log.action_count)
+        self._ratios += ratios.sum(), ratios @ ratios
+        self.matches += len(ratios)
+        squares = (np.array([log.rewards, judged.robust(chosen)]) - self._centre) ** 2
+        self._powers += squares.sum(axis=1), (squares * squares).sum(axis=1)
+        if self._usual is not None:
+            # All rare losses count, since a policy may gain by avoiding them.
+            self._unusual_matches += int(
+                ((outcomes > self._usual) & matches | (outcomes < self._usual)).sum()
+            )
+        self._matches_at_lowest += int((matches & (outcomes == self.lowest)).sum())
 
     @property
     def counts(self) -> Floats:
-        return self.by_action[0]
+        return self._by_action[0]
+
+    @property
+    def totals(self) -> Floats:
+        return self._by_action[1]
 
     @property
     def chosen(self) -> Floats:
-        return self.by_action[2]
+        return self._by_action[2]
+
+    @property
+    def nameable(self) -> Ints:
+        """The actions that may be called the best: always allowed, and logged often enough."""
+        enough = self.counts >= min(_ENOUGH_ROWS, self.counts.max() / 2)
+        return np.flatnonzero(enough & self.always_allowed)
 
     @property
     def effective_sample_size(self) -> float:
@@ -49,15 +99,15 @@ class Tally:
         """The matching rows that were rewarded, or where nine rows in ten have one outcome, had another."""
         return self.matches - self._matches_at_lowest if self._usual is None else self._unusual_matches
 
-    def _count_events(self, outcomes: Floats, matches: Bools) -> None:
-        if not self.rows and (outcomes == np.median(outcomes)).mean() >= 0.9:
-            self._usual = float(np.median(outcomes))
-        if self._usual is not None:
-            # All rare losses count, since a policy may gain by avoiding them.
-            self._unusual_matches += int(
-                ((outcomes > self._usual) & matches | (outcomes < self._usual)).sum()
-            )
-        if outcomes.min() < self.lowest:
-            self.lowest, self._matches_at_lowest = outcomes.min(), 0
-        self.highest = max(self.highest, outcomes.max())
-        self._matches_at_lowest += int((matches & (outcomes == self.lowest)).sum())
+    @property
+    def carriers(self) -> float:
+        """How many rows, in effect, carry the variance of the rewards or of the policy's scores."""
+        return float((self._powers[0] ** 2 / np.maximum(self._powers[1], 1e-300)).min())
+
+    @property
+    def reward_spread(self) -> float:
+        return math.sqrt(self._powers[0, 0] / self.chosen.sum())
+
+    @property
+    def always_allowed(self) -> Bools:
+        return np.asarray(self._by_action[3] == 0)

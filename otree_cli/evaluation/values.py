@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.log import Log
 from otree_cli.evaluation.intervals import Interval, Mean
 from otree_cli.features.selection import Features
@@ -22,6 +22,21 @@ class Judged:
     modelled: Floats
     """Of shape (rows, actions); or (rows, 1), where one figure for the first policy stands for all actions.
     """
+
+    held_out: Bools | None = None
+    """The rows that have choices, where the earliest have none."""
+    rivals: Ints | None = None
+    """The choices of a policy from another fold, where folds judge each other."""
+    scores: Floats | None = None
+    """The first policy's own expected rewards."""
+
+    def take(self, rows: Ints) -> "Judged":
+        optional = (
+            None if part is None else part[rows] for part in (self.held_out, self.rivals, self.scores)
+        )
+        return Judged(
+            self.log.take(rows), [chosen[rows] for chosen in self.choices], self.modelled[rows], *optional
+        )
 
     def modelled_for(self, actions: Ints) -> Floats:
         return self.modelled[np.arange(len(actions)), actions % self.modelled.shape[1]]
@@ -67,6 +82,8 @@ class Valuation:
             self._sums["ips", policy] += summed(ratios * log.rewards)
             self._sums["dm", policy] += summed(judged.modelled_for(chosen))
             self._sums["dr", policy] += summed(judged.robust(chosen))
+        if judged.rivals is not None:
+            self._sums["swing", 0] += summed(judged.robust(judged.choices[0]) - judged.robust(judged.rivals))
         if new := log.action_count - len(self._by_action):
             self._by_action = np.pad(self._by_action, ((0, new), (0, 0)))
         np.add.at(self._by_action.reshape(-1), log.actions * size + groups, judged.corrections * weights)
@@ -86,7 +103,17 @@ class Valuation:
     def mean(self, sums: Floats, extra_variance: float = 0.0) -> Mean:
         return Mean.of(sums, self.sums("count"), extra_variance)
 
-    def estimates(self, extra_variance: float = 0.0) -> dict[str, Interval]:
+    @cached_property
+    def fold_variance(self) -> float:
+        """Folds that train on each other's rows err together, by as much as their policies disagree.
+
+        This adds nothing for a stable policy, and up to the whole variance again for one fitted to noise.
+        """
+        swings = self.sums("swing")
+        return float(swings @ swings)
+
+    def estimates(self) -> dict[str, Interval]:
+        extra_variance = self.fold_variance
         means = {
             "ips": self.mean(self.sums("ips"), extra_variance),
             "snips": Mean.of(self.sums("ips"), self.sums("weight"), extra_variance),

@@ -1,92 +1,154 @@
-"""From a tally to a judgement: the estimates, the warnings and the verdict."""
+"""From a tally to a judgement: the baseline, the gain over it, each action's effect, and the verdict."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
-from otree_cli.core.errors import listing
-from otree_cli.evaluation.judgement import ActionSummary, Judgement, LogWarning, Verdict
-from otree_cli.evaluation.propensities import contradicts_uniform
+from otree_cli.core.arrays import Floats
+from otree_cli.core.errors import InputError, check_choice
+from otree_cli.evaluation.intervals import TAIL, Interval, Mean, Z
+from otree_cli.evaluation.judgement import ActionSummary, Comparison, Judgement, Verdict
 from otree_cli.evaluation.tally import Tally
+from otree_cli.evaluation.values import Valuation
+from otree_cli.evaluation.warnings import INSUFFICIENT, LEAST_EVENTS, WITHHOLDING, LogWarning, tally_warnings
 from otree_cli.features.roles import Roles
-from otree_cli.io.spelling import similar_labels
+from otree_cli.io.spelling import match_labels
 
-LEAST_EVENTS = 10
+LOGGED = "logged"
+"""The baseline that goes on as the log did."""
+_NEGLIGIBLE = 0.01
+"""A gain below this share of the rewards' standard deviation is taken for none."""
+_FOR_POWER = Z + NormalDist().inv_cdf(0.8)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What a policy must beat. With no `action`, that is the logging policy."""
+
+    action: int | None
+    best: int | None
+    picked: bool
+    """Whether the log itself picked it, as the best."""
+
+    @classmethod
+    def of(
+        cls, tally: Tally, actions: list[str], stated: str | None, *, by_position: bool = False
+    ) -> "Baseline":
+        candidates = [] if by_position else tally.nameable.tolist()
+        best = max(candidates, key=lambda action: tally.whole.always(action).sum(), default=None)
+        if stated is not None and (named := match_labels([stated], actions)[0]) >= 0:
+            if not tally.always_allowed[named]:
+                raise InputError(f"--baseline {stated} is not allowed on every row. Use --baseline logged.")
+            return cls(named, best, False)
+        if stated is not None:
+            check_choice("baseline", stated, [*actions, "best", LOGGED])
+        return cls(None if stated == LOGGED else best, best, stated != LOGGED and best is not None)
+
+    def sums(self, values: Valuation) -> Floats:
+        return values.sums("logged") if self.action is None else values.always(self.action)
 
 
 def judge_tally(
-    tally: Tally, actions: list[str], roles: Roles, priced: bool, warnings: list[LogWarning]
+    tally: Tally,
+    actions: list[str],
+    roles: Roles,
+    baseline: Baseline,
+    warnings: list[LogWarning],
+    policies: Sequence[str],
 ) -> Judgement:
-    values, sign = tally.valuation, roles.sign
-    best = max(np.flatnonzero(tally.counts), key=lambda action: values.always(action).sum())
-    robust, logged = values.sums("dr"), values.sums("logged")
-    gain = values.mean((robust - values.always(best)) * (tally.chosen[best] < tally.rows)).interval()
-    warnings = warnings + _warnings(tally, actions, roles)
-    codes = {warning.code for warning in warnings}
-    verdict: Verdict = "gain" if gain.low > 0 and "constant_reward" not in codes else "no_gain"
-    if codes & {"leak", "sorted_log"} or ("training_log" in codes and verdict == "gain"):
-        verdict = "withheld"
-    elif "few_rewards" in codes:
-        verdict = "insufficient_data"
+    values, sign, robust = tally.valuation, roles.sign, tally.valuation.sums("dr")
+    against = baseline.sums(tally.whole)
+    known = (
+        np.flatnonzero((tally.counts > 0) & tally.always_allowed).tolist()
+        if baseline.best is not None
+        else []
+    )
+    effects = {action: tally.whole.mean(tally.whole.always(action) - against) for action in known}
+    same = baseline.action is not None and tally.chosen[baseline.action] == tally.chosen.sum()
+    gain = Mean(0.0, 0.0) if same else values.mean(robust - baseline.sums(values), values.fold_variance)
+    interval = gain.interval(*_tails([effects[a] for a in tally.nameable] if baseline.picked else []))
+    # A baseline that the log picked could have been any action, so every pair counts as a comparison.
+    pairs = (
+        len(known) * (len(known) - 1) / 2 if baseline.picked else len(known) - (baseline.action is not None)
+    )
+    tail, warnings = TAIL / max(1, pairs), warnings + tally_warnings(tally, actions, roles)
+    verdict = _verdict(interval, {warning.code for warning in warnings})
+    negligible = _NEGLIGIBLE * tally.reward_spread
+    unsettled = verdict == "no_gain" and interval.high > negligible and tally.lowest < tally.highest
+    best = Mean(math.nan, math.nan) if baseline.best is None else values.mean(values.always(baseline.best))
     return Judgement(
         rows=tally.rows,
         effective_sample_size=tally.effective_sample_size,
         estimates={name: interval.times(sign) for name, interval in values.estimates().items()},
-        logged=values.mean(logged).interval().times(sign),
-        best_constant=values.mean(values.always(best)).interval().times(sign),
-        best_action=actions[best],
-        gain=gain,
-        gain_over_logged=values.mean(robust - logged).interval(),
-        action_shares=dict(zip(actions, (tally.chosen / tally.rows).tolist(), strict=True)),
+        logged=tally.whole.mean(tally.whole.sums("logged")).interval().times(sign),
+        best_constant=best.interval().times(sign),
+        best_action=None if baseline.best is None else actions[baseline.best],
+        gain=interval,
+        gain_over_logged=values.mean(robust - values.sums("logged"), values.fold_variance).interval(),
+        action_shares=dict(zip(actions, (tally.chosen / tally.chosen.sum()).tolist(), strict=True)),
         verdict=verdict,
         warnings=warnings,
         actions=[
             ActionSummary(name, int(n), float(sign * total / n) + 0.0 if n else None)
-            for name, n, total in zip(actions, *tally.by_action[:2], strict=True)
+            for name, n, total in zip(actions, tally.counts, tally.totals, strict=True)
         ],
-        outcome=roles.outcome + " net of prices" * priced,
+        outcome=roles.outcome,
         is_cost=roles.is_cost,
-        method="",
+        baseline=LOGGED if baseline.action is None else actions[baseline.action],
+        effects={
+            actions[action]: mean.interval(tail, tail).times(sign)
+            for action, mean in effects.items()
+            if tally.counts[action] >= min(LEAST_EVENTS, tally.counts.max())
+        },
+        units=len(tally.whole.sums("count")) if roles.unit else tally.rows,
+        unit=roles.unit,
+        time=roles.time,
+        rows_needed=_rows_needed(tally.rows, gain, negligible) if unsettled else None,
+        comparisons=_comparisons(values, policies, baseline, sign),
     )
 
 
-def _warnings(tally: Tally, actions: list[str], roles: Roles) -> list[LogWarning]:
-    found = {}
-    rewarded = tally.events
-    if tally.lowest == tally.highest:
-        found["constant_reward"] = f"Every row has the same {roles.outcome!r}, so there is nothing to learn."
-    elif rewarded < LEAST_EVENTS:
-        found["few_rewards"] = (
-            f"Of the {tally.matches:,} rows that match the policy, only {rewarded} were rewarded "
-            "or had another rare outcome. That is too few for the intervals to be trusted: collect "
-            "more rows."
+def _tails(effects: list[Mean]) -> tuple[float, float]:
+    """The chances of missing below and above, given each action's effect against the one picked as best.
+
+    Luck flatters the best of several close actions, and so the gain over it is understated. The tails shift
+    with the number in the running; the lower never passes 5%, at which a gain over every action is shown.
+    """
+    running = 1 + sum(math.exp(-((mean.value / mean.error) ** 2) / 4) for mean in effects if mean.error > 0)
+    return TAIL * min(running, 2), TAIL / running
+
+
+def _verdict(gain: Interval, codes: set[str]) -> Verdict:
+    if "constant_reward" in codes:
+        return "no_gain"
+    if codes & WITHHOLDING:
+        return "withheld"
+    if codes & INSUFFICIENT:
+        return "insufficient_data"
+    return "no_gain" if gain.low <= 0 else "withheld" if "training_log" in codes else "gain"
+
+
+def _rows_needed(rows: int, gain: Mean, negligible: float) -> int:
+    """For an 80% chance to show a gain of the size seen, or to rule out one that matters."""
+    needed = rows * max(
+        1.2, (_FOR_POWER * gain.error / max(gain.value, negligible - min(gain.value, 0))) ** 2
+    )
+    return int(float(f"{needed:.2g}"))
+
+
+def _comparisons(
+    values: Valuation, policies: Sequence[str], baseline: Baseline, sign: int
+) -> list[Comparison]:
+    tail, first = TAIL / max(1, len(policies) - 1), values.sums("dr")
+    return [
+        Comparison(
+            name,
+            values.mean(values.sums("dr", number)).interval().times(sign),
+            values.mean(values.sums("dr", number) - baseline.sums(values)).interval(),
+            values.mean(first - values.sums("dr", number)).interval(tail, tail),
         )
-    if tally.smallest_propensity < 0.02 / len(actions) or tally.effective_sample_size < 0.1 * tally.matches:
-        found["tiny_propensities"] = (
-            f"Propensities go down to {tally.smallest_propensity:.2g}, so a few rows can dominate; the "
-            f"effective sample size is {tally.effective_sample_size:,.0f}. --clip raises the "
-            "smallest, at the price of some bias."
-        )
-    logged = tally.counts[tally.counts > 0]
-    weight = tally.valuation.mean(tally.valuation.sums("weight"))
-    if roles.rule == "uniform" and contradicts_uniform(logged):
-        found["not_uniform"] = (
-            f"The actions were logged from {logged.min():,.0f} to {logged.max():,.0f} times each, "
-            "which contradicts --propensity uniform. For a fixed, unequal split use --propensity "
-            "frequency."
-        )
-    elif roles.rule is None and abs(weight.value - 1) > max(0.1, 5 * weight.error):
-        found["weights_off"] = (
-            f"The importance weights average {weight.value:.2f}, not 1. The propensities may be wrong, "
-            "or the policy may choose what the log seldom tried. IPS suffers most."
-        )
-    if unseen := [
-        name
-        for name, rows, chosen in zip(actions, tally.counts, tally.chosen, strict=True)
-        if chosen and not rows
-    ]:
-        found["unlogged_actions"] = (
-            f"The policy chooses {listing(map(repr, unseen))}, which this log never tried, so its "
-            "value there is a guess."
-        )
-    if similar := similar_labels(actions):
-        found["similar_actions"] = f"The actions {similar}."
-    return [LogWarning(code, message) for code, message in found.items()]
+        for number, name in enumerate(policies[1:], 1)
+    ]

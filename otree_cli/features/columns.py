@@ -1,7 +1,9 @@
 """Read one column of a table as numbers, labels or categories."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -27,6 +29,13 @@ class Categories:
 
     def counts(self) -> Ints:
         return np.bincount(self.codes[self.codes >= 0], minlength=len(self.names))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        names = sorted({name for part in parts for name in part.names})
+        return cls(
+            names, np.concatenate([_recode([*part.names, ""], part.codes, names).codes for part in parts])
+        )
 
 
 @dataclass(frozen=True)

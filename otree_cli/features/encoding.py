@@ -6,8 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, Matrix
+from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
 from otree_cli.core.errors import InputError
+from otree_cli.core.log import Log
 from otree_cli.core.rows import SparseRows, as_rows
 from otree_cli.features.columns import Categories, read_answers, read_categories, read_numbers
 from otree_cli.features.hashing import hash_categories, hash_name
@@ -33,6 +34,8 @@ class NumberColumn:
     median: float
     flagged: bool
     yes_or_no: bool
+    gaps: float = 0.0
+    """The share of training rows in which the column said nothing."""
 
     @property
     def kind(self) -> str:
@@ -45,6 +48,10 @@ class NumberColumn:
     @property
     def description(self) -> str:
         return "numbers; missing ones become the median, with a flag" if self.flagged else "numbers"
+
+    def count_gaps(self, column: Column) -> int:
+        assert not isinstance(column, Categories)
+        return int(np.isnan(column).sum())
 
     def write(self, column: Column, out: Floats) -> None:
         assert not isinstance(column, Categories)
@@ -67,6 +74,7 @@ class TextColumn:
 
     name: str
     categories: tuple[str, ...]
+    gaps: float = 0.0
     kind = "text"
 
     @property
@@ -79,10 +87,17 @@ class TextColumn:
             self.width == MOST_CATEGORIES
         )
 
-    def write(self, column: Column, out: Floats) -> None:
+    def positions(self, column: Column) -> Ints:
+        """Each row's place in `categories`, or -1."""
         assert isinstance(column, Categories)
         known = {name: position for position, name in enumerate(self.categories)}
-        positions = np.array([*(known.get(name, -1) for name in column.names), -1])[column.codes]
+        return np.array([*(known.get(name, -1) for name in column.names), -1])[column.codes]
+
+    def count_gaps(self, column: Column) -> int:
+        return int((self.positions(column) < 0).sum()) if self.categories else 0
+
+    def write(self, column: Column, out: Floats) -> None:
+        positions = self.positions(column)
         out[positions >= 0, positions[positions >= 0]] = 1
 
     def hashed(self, column: Column) -> SparseRows:
@@ -156,6 +171,19 @@ def fit_encoder(features: Features, layout: EncodingLayout = "matrix") -> Encode
     )
 
 
+def covariates(log: Log[Features]) -> Matrix:
+    """What a model of the rewards or of the propensities may use: the features, the time, and what is
+    allowed.
+    """
+    matrix = fit_encoder(log.features).encode(log.features)
+    more = [
+        part
+        for part in (None if log.times is None else log.times - log.times.min(), log.allowed)
+        if part is not None
+    ]
+    return np.column_stack([matrix, *more]) if more and is_dense(matrix) else matrix
+
+
 def _sparse_matrix(rows: SparseRows, indices: Ints) -> Matrix:
     from scipy.sparse import csr_matrix
 
@@ -174,10 +202,13 @@ def _fit_column(name: str, column: Column) -> NumberColumn | TextColumn:
     if isinstance(column, Categories):
         counts = column.counts()
         common = np.sort(np.argsort(-counts, kind="stable")[:MOST_CATEGORIES])
-        return TextColumn(name, tuple(column.names[code] for code in common if counts[code]))
+        known = tuple(column.names[code] for code in common if counts[code])
+        return TextColumn(name, known, 1 - float(counts[common].sum()) / max(1, len(column)))
     present = column[~np.isnan(column)]
     median = float(np.median(present)) if len(present) else 0.0
-    return NumberColumn(name, median, len(present) < len(column), is_yes_or_no(column))
+    return NumberColumn(
+        name, median, len(present) < len(column), is_yes_or_no(column), 1 - len(present) / max(1, len(column))
+    )
 
 
 def is_yes_or_no(column: Column) -> bool:

@@ -2,7 +2,6 @@
 
 import functools
 import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -43,7 +42,7 @@ class Fingerprint:
         return distinct and shared >= max(5, 0.2 * len(comparable))
 
 
-def row_hashes(features: Features, *others: Column) -> Ints:
+def row_hashes(features: Features) -> Ints:
     """A 64-bit hash of each row's content, whatever its position or its spelling in the file."""
     hashes = np.zeros(len(features), np.uint64)
     if (rows := features.sparse) is not None:
@@ -52,7 +51,11 @@ def row_hashes(features: Features, *others: Column) -> Ints:
         )
         filled = np.diff(rows.indptr) > 0
         hashes[filled] = np.add.reduceat(terms * (terms >> 15 | 1), rows.indptr[:-1][filled], dtype=np.uint32)
-    for column in (*features.columns.values(), *others):
+    return extend_hashes(hashes, *features.columns.values())
+
+
+def extend_hashes(hashes: Ints, *columns: Column | Ints) -> Ints:
+    for column in columns:
         bits = hash_categories("", column) if isinstance(column, Categories) else _number_bits(column)
         hashes = (hashes ^ bits) * np.uint64(0x9E3779B97F4A7C15)
         hashes ^= hashes >> np.uint64(29)
@@ -73,12 +76,19 @@ def hash_name(name: str) -> int:
     return zlib.crc32(name.encode())
 
 
-def log_hashes(log: Log[Features], actions: Sequence[str]) -> Ints:
-    return row_hashes(log.features, Categories(list(actions), log.actions), log.rewards)
-
-
 def canonical_order(log: Log[Features], seed: int) -> Ints:
     """A random order that depends on the rows' content and the seed, and never on the file's order."""
     ranks = np.unique(log.rewards, return_inverse=True)[1]  # So that the unit of the rewards changes nothing.
-    hashes = row_hashes(log.features, log.actions, ranks, log.propensities)
+    hashes = extend_hashes(row_hashes(log.features), log.actions, ranks, log.propensities)
+    if log.units is not None:
+        hashes = hashes ^ log.units.astype(np.uint64)
+    if log.times is not None:
+        hashes = hashes + scramble(log.times.astype(np.float64).view(np.uint64))
     return np.argsort(hashes, kind="stable")[stream(seed, "order").permutation(len(log))]
+
+
+def scramble(keys: Ints) -> Ints:
+    """Spread 64-bit keys evenly over their range, one to one."""
+    for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(factor)
+    return keys ^ (keys >> np.uint64(31))

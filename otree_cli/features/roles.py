@@ -35,6 +35,8 @@ class Roles:
     outcome: str
     is_cost: bool
     propensity: str
+    unit: str | None = None
+    time: str | None = None
 
     @property
     def sign(self) -> int:
@@ -99,6 +101,11 @@ def read_feedback(table: Table, roles: Roles, drop_invalid: bool) -> tuple[Table
     if roles.rule is None:
         propensities = read_numbers(table, roles.propensity)
         name = f"the propensity {roles.propensity!r}"
+        if ((propensities > 1) & (propensities <= 100)).mean() > 0.5:
+            raise InputError(
+                f"{table.source}: {name} holds numbers such as {np.nanmax(propensities):g}, which look like "
+                "percentages. Divide them by 100, or write them with a % sign."
+            )
         faults[f"{name} is missing"] = np.isnan(propensities)
         faults[f"{name} is not above 0 and at most 1"] = (propensities < 1e-30) | (propensities > 1)
     # In Vowpal Wabbit text a row may have no label at all, which is no fault.

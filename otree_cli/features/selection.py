@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from otree_cli.io.spelling import fold, is_date
 from otree_cli.io.table import UNNAMED, Table
 
 Column = Floats | Categories
+TIMESTAMP = "a timestamp"
 
-_ID_NAME = re.compile(
+ID_NAME = re.compile(
     r"(?i:(?:^|[ _.-])(?:id|uuid|guid|key|index|idx|no|nr)\.?$|^id[ _.-]|^row|^#$)|[a-z]I[Dd]$"
+    r"|(?i:(?<![a-z])(?!(?:un|pre)?paid$|(?:max|min)?bid$|acid$|lipid$|fluid$)[a-z]{3,}id$)"
 )
 _TIME_NAME = re.compile(r"(?i)time_?stamp|date|(?:^|[ _.-])(?:time|ts|at|epoch|when|day|created|updated)$")
 
@@ -35,6 +38,17 @@ class Features:
     def __getitem__(self, rows: Ints) -> "Features":
         columns = {name: column[rows] for name, column in self.columns.items()}
         return Features(len(rows), columns, None if self.sparse is None else self.sparse[rows])
+
+    @classmethod
+    def join(cls, parts: Sequence["Features"]) -> "Features":
+        columns: dict[str, Column] = {}
+        for name, first in parts[0].columns.items():
+            pieces: list[Any] = [part.columns[name] for part in parts]
+            columns[name] = (
+                type(first).join(pieces) if isinstance(first, Categories) else np.concatenate(pieces)
+            )
+        sparse = [part.sparse for part in parts if part.sparse is not None]
+        return cls(sum(map(len, parts)), columns, SparseRows.join(sparse) if sparse else None)
 
     @classmethod
     def of_matrix(cls, matrix: Floats) -> "Features":
@@ -77,7 +91,7 @@ def select_features(
     columns: dict[str, Column] = {}
     for name in sorted(names, key=lambda name: (fold(name), name)):
         column = _read(table, name, chosen=selection.features is not None)
-        reason = None if selection.features is not None else _reason_to_leave_out(name, column, whole)
+        reason = None if selection.features is not None else _reason(name, column, whole)
         if reason:
             left_out[name] = reason
         else:
@@ -85,17 +99,25 @@ def select_features(
     return Features(len(table), columns), left_out
 
 
+def reason_to_leave_out(table: Table, name: str) -> str | None:
+    """Why a column, had it not been dropped, would be no feature."""
+    try:
+        return _reason(name, _read(table, name, chosen=False), whole=False)
+    except InputError:
+        return None
+
+
 def _read(table: Table, name: str, chosen: bool) -> Column:
     try:
         return read_feature(table, name)
     except InputError:
         categories = read_categories(table, name)  # Ids such as 17, 18, A19 need not be numbers.
-        if chosen or not _ID_NAME.search(name) or len(categories.names) < 0.5 * len(categories):
+        if chosen or not ID_NAME.search(name) or len(categories.names) < 0.5 * len(categories):
             raise
         return categories
 
 
-def _reason_to_leave_out(name: str, column: Column, whole: bool) -> str | None:
+def _reason(name: str, column: Column, whole: bool) -> str | None:
     if isinstance(column, Categories):
         distinct, present = len(column.names), int((column.codes >= 0).sum())
     else:
@@ -107,15 +129,15 @@ def _reason_to_leave_out(name: str, column: Column, whole: bool) -> str | None:
         return None
     if name.startswith((UNNAMED, "__index_level_")) and distinct > 0.9 * present:
         return "an unnamed index"
-    named_id = bool(_ID_NAME.search(name)) and (distinct > 0.9 * present or distinct > max(100, present / 20))
+    named_id = bool(ID_NAME.search(name)) and (distinct > 0.9 * present or distinct > max(100, present / 20))
     if isinstance(column, Categories):
         sample = column.names[:: 1 + distinct // 50]
         if sum(map(is_date, sample)) > 0.8 * len(sample):
-            return "a timestamp"
+            return TIMESTAMP
         return "an id or free text" if named_id or distinct > max(20, 0.5 * present) else None
     # Seconds since 1970, or the days since 1900 that spreadsheets count.
     if _TIME_NAME.search(name) and (values.min() > 3e8 or 32_000 < values.min() <= values.max() < 55_000):
-        return "a timestamp"
+        return TIMESTAMP
     if (values % 1).any():
         return None
     counts_rows = distinct == present >= 50 and np.ptp(values) == present - 1

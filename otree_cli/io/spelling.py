@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
@@ -94,3 +94,12 @@ def unescape_formula(text: str) -> str:
 def _is_formula(text: str) -> bool:
     text = text.lstrip()
     return text.startswith(("=", "+", "-", "@")) and not _HARMLESS.fullmatch(text)
+
+
+def match_labels(labels: Sequence[str], known: Sequence[str]) -> list[int]:
+    """Each label's position among the known ones, or -1. `1.0` finds `1` if nothing is spelled exactly so."""
+    exact = {name: position for position, name in enumerate(known)}
+    if all(label in exact for label in labels):
+        return [exact[label] for label in labels]
+    loose = {label_key(name): position for position, name in enumerate(known)}
+    return [exact.get(label, loose.get(label_key(label), -1)) for label in labels]

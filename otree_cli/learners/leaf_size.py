@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.folds import make_folds
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
 from otree_cli.learners.random_trees import Grower
@@ -63,9 +64,8 @@ def _signal(
     gains = []
     for pair in pairs:
         grower, leaf = Grower.of(log.features, pair.rows), max(1, round(leaf_share * len(pair.rows)))
-        fold = np.arange(len(pair.rows)) % _FOLDS
-        for held in (fold == number for number in range(_FOLDS)):
-            used = np.flatnonzero(~held)
+        units = None if log.units is None else log.units[pair.rows]
+        for used, held in make_folds(np.zeros_like(pair.rows), _FOLDS, random, units):
             trees = (
                 grower.grow(
                     pair.labels, pair.weights, next_seed(random), leaf=leaf, tries=tries, positions=used

@@ -19,7 +19,21 @@ class JudgedBracket:
     classifiers: tuple[Scorer, ...]
 
     def decide(self, features: Matrix, allowed: Bools | None = None) -> Ints:
-        return self.occupants(self.champion, features, np.arange(features.shape[0]))
+        chosen = self.occupants(self.champion, features, np.arange(features.shape[0]))
+        if allowed is not None:
+            allowed = np.broadcast_to(allowed, (len(chosen), self.action_count))
+            barred = np.flatnonzero(~allowed[np.arange(len(chosen)), chosen])
+            chosen[barred] = self._play_with_byes(features, barred, allowed[barred])
+        return chosen
+
+    def _play_with_byes(self, features: Matrix, rows: Ints, allowed: Bools) -> Ints:
+        """Play every match from the leaves up. A slot holds -1 where no allowed action reaches it."""
+        slots = list(np.where(allowed, np.arange(self.action_count), -1).T)
+        for (left, right), classifier in zip(self.matches.tolist(), self.classifiers, strict=True):
+            right_wins, played = slots[left] < 0, (slots[left] >= 0) & (slots[right] >= 0)
+            right_wins[played] = classifier.score(features, rows[played]) > 0
+            slots += list(np.where(right_wins, [slots[right], slots[left]], [slots[left], slots[right]]))
+        return slots[self.champion]
 
     def is_sound(self, columns: int) -> bool:
         """Whether every match draws on earlier slots, so that a walk down ends, for a bracket from a file."""
@@ -58,12 +72,14 @@ class Vote:
     action_count: int
     members: tuple[Model, ...]
 
-    def table(self, features: Matrix, rows: Ints) -> Floats:
+    def table(self, features: Matrix, rows: Ints, allowed: Bools | None = None) -> Floats:
         """Each action's share of the votes. A tie goes to the choice of the earlier members."""
         shares, part = np.zeros((len(rows), self.action_count)), features[rows]
         for number, member in enumerate(self.members):
-            shares[np.arange(len(rows)), member.decide(part)] += (1 + 1e-6 / (1 + number)) / len(self.members)
+            shares[np.arange(len(rows)), member.decide(part, allowed)] += (1 + 1e-6 / (1 + number)) / len(
+                self.members
+            )
         return shares
 
     def decide(self, features: Matrix, allowed: Bools | None = None) -> Ints:
-        return best_allowed(self.table(features, np.arange(features.shape[0])), allowed)
+        return best_allowed(self.table(features, np.arange(features.shape[0]), allowed), allowed)

@@ -13,6 +13,7 @@ import numpy as np
 from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.compiling import inlined, kernel, vector_kernel
 from otree_cli.core.log import Log
+from otree_cli.core.model import as_mask, rows_of
 from otree_cli.core.rows import SparseRows, as_rows
 from otree_cli.features.running_scales import Scales
 
@@ -36,7 +37,8 @@ class LinearTree:
     def decide(self, features: SparseRows, allowed: Bools | None = None) -> Ints:
         played = np.empty(len(features), np.int64)
         for part, block in self.scales.blocks(as_rows(features)):
-            _descend_rows(self.table, self.action_count, *block.arrays, played[part])
+            mask = as_mask(rows_of(allowed, part))
+            _descend_rows(self.table, self.action_count, *block.arrays, mask, played[part])
         return played
 
     def update(self, log: Log[SparseRows], chosen: Ints | None = None) -> None:
@@ -49,6 +51,7 @@ class LinearTree:
                 log.actions[part],
                 log.rewards[part],
                 log.propensities[part],
+                as_mask(rows_of(log.allowed, part)),
                 chosen[part],
             )
 
@@ -88,26 +91,38 @@ def _step(
         table[slot] += np.float32(rate) * gradient / np.sqrt(_DAMPING + squares)
 
 
+@kernel
+def _mark_live(allowed: Bools, live: Bools) -> None:
+    """A node is live if an allowed action lies under it."""
+    for node in range(len(live) - 1, -1, -1):
+        leaf = node - len(allowed) + 1
+        live[node] = allowed[leaf] if leaf >= 0 else live[2 * node + 1] | live[2 * node + 2]
+
+
 @inlined
 def _descend(
-    table: Floats, slots: Ints, values: Floats, first: Any, last: Any, inner: int, scores: Floats
+    table: Floats, slots: Ints, values: Floats, first: Any, last: Any, inner: int, scores: Floats, live: Bools
 ) -> int:
     """The action at the end of the way down. Each node on the way leaves its score in `scores`."""
     node = 0
     while node < inner:
         scores[node] = _score(table, slots, values, first, last, node)
-        node = 2 * node + 1 + (scores[node] > 0)
+        side = scores[node] > 0
+        node = 2 * node + 1 + (side == live[2 * node + 1 + side])
     return node - inner
 
 
 @vector_kernel
 def _descend_rows(
-    table: Floats, action_count: int, indptr: Ints, hashes: Ints, values: Floats, played: Ints
+    table: Floats, action_count: int, indptr: Ints, hashes: Ints, values: Floats, allowed: Bools, played: Ints
 ) -> None:
     slots, scores = _slots(table, hashes), np.empty(action_count, np.float32)
+    live = np.ones(2 * action_count - 1, np.bool_)
     for row in range(len(indptr) - 1):
+        if row < len(allowed):
+            _mark_live(allowed[row], live)
         first, last = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
-        played[row] = _descend(table, slots, values, first, last, action_count - 1, scores)
+        played[row] = _descend(table, slots, values, first, last, action_count - 1, scores, live)
 
 
 @vector_kernel
@@ -123,6 +138,7 @@ def _learn(
     actions: Ints,
     rewards: Floats,
     propensities: Floats,
+    allowed: Bools,
     played: Ints,
 ) -> None:
     """Learn from each row in turn, after writing the tree's own choice for it to `played`, if that has room.
@@ -131,10 +147,13 @@ def _learn(
     told nothing else.
     """
     slots, inner, scores = _slots(table, hashes), action_count - 1, np.empty(action_count, np.float32)
+    live = np.ones(2 * action_count - 1, np.bool_)
     for row in range(len(indptr) - 1):
+        if row < len(allowed):
+            _mark_live(allowed[row], live)
         first, last = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
         if len(played):
-            played[row] = _descend(table, slots, values, first, last, inner, scores)
+            played[row] = _descend(table, slots, values, first, last, inner, scores, live)
         if len(rewards):
             action, reward, propensity = actions[row], rewards[row], propensities[row]
         else:
@@ -149,6 +168,8 @@ def _learn(
         node, way = inner + action, inner + played[row] if len(played) else -1
         while node > 0:
             from_right, node = node % 2 == 0, (node - 1) // 2
+            if not live[2 * node + 2 - from_right]:  # A bye teaches nothing.
+                continue
             while way > node:  # Where the way up joins the way down, the scores are known.
                 way = (way - 1) // 2
             score = scores[node] if way == node else _score(table, slots, values, first, last, node)

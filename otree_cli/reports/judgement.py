@@ -13,7 +13,12 @@ _MOST_ACTIONS_SHOWN = 12
 
 
 def judgement_facts(judgement: Judgement) -> Iterator[str]:
-    yield f"Read {judgement.rows:,} rows with {len([a for a in judgement.actions if a.rows]):,} actions."
+    units = f", in {judgement.units:,} units by {judgement.unit!r}" * bool(judgement.unit)
+    yield (
+        f"Read {judgement.rows:,} rows with {len([a for a in judgement.actions if a.rows]):,} "
+        f"actions{units}. "
+        f"Effective sample size: {judgement.effective_sample_size:,.0f}."
+    )
     for encoding in dict.fromkeys(judgement.features.values()):
         yield (
             f"Features ({encoding}): "
@@ -23,53 +28,50 @@ def judgement_facts(judgement: Judgement) -> Iterator[str]:
         yield f"Left out: {listing((f'{name} ({why})' for name, why in judgement.left_out.items()), 12)}."
     if judgement.model:
         yield f"Policy: {judgement.model}."
-    yield f"Effective sample size: {judgement.effective_sample_size:,.0f}."
+    yield from judgement.notes.values()
 
 
 def judgement_tables(judgement: Judgement) -> list[TextTable]:
-    shown = _shown_actions(judgement)
-    digits = judgement.digits
-    rows = [
-        [
-            a.action,
-            f"{a.rows:,}",
-            "" if a.mean is None else f"{a.mean:,.{digits}f}",
-            f"{judgement.action_shares.get(a.action, 0):.1%}",
-        ]
-        for a in shown
-    ]
+    return [actions_table(judgement), *([values_table(judgement)] if judgement.has_estimates else [])]
+
+
+def actions_table(judgement: Judgement) -> TextTable:
+    shown, rows = _shown_actions(judgement), []
+    for action in shown:
+        effect = judgement.effects.get(action.action) if judgement.has_estimates else None
+        against = "{} ({} to {})".format(*judgement.spell(effect)) if effect else ""
+        mean = "" if action.mean is None else judgement.spell(Interval(*[action.mean] * 3))[0]
+        share = f"{judgement.action_shares.get(action.action, 0):.1%}"
+        rows.append(
+            [
+                action.action,
+                f"{action.rows:,}",
+                mean,
+                "baseline" if action.action == judgement.baseline else against,
+                share,
+            ]
+        )
     hidden = len(judgement.actions) - len(shown)
     caption = f"{hidden:,} more actions are in the --json output." if hidden else ""
-    tables = [
-        TextTable(
-            "Actions",
-            ["action", "logged rows", f"mean {judgement.outcome}", "policy's share"],
-            rows,
-            (),
-            caption,
-        )
-    ]
-    if judgement.has_estimates:
-        values = [[name, *judgement.spell(interval)] for name, interval in _values(judgement).items()]
-        values[0] = [Bold(cell) for cell in values[0]]
-        gains = [
-            ["gain over the single action", *judgement.spell(judgement.gain)],
-            ["gain over the log", *judgement.spell(judgement.gain_over_logged)],
-        ]
-        title = (
-            f"Mean {judgement.outcome} ({'lower' if judgement.is_cost else 'higher'} is better), "
-            f"with 95% intervals"
-        )
-        tables.append(
-            TextTable(
-                title,
-                ["", "value", "low", "high"],
-                values,
-                gains,
-                f"{judgement.method} * This interval ignores model bias.",
-            )
-        )
-    return tables
+    return TextTable(
+        "Actions", ["action", "rows", "mean", "against the baseline", "policy"], rows, (), caption
+    )
+
+
+def values_table(judgement: Judgement) -> TextTable:
+    values = [[name, *judgement.spell(interval)] for name, interval in _values(judgement).items()]
+    values[0] = [Bold(cell) for cell in values[0]]
+    gains = {f"gain over the baseline ({judgement.baseline})": judgement.gain}
+    gains |= {"gain over the log": judgement.gain_over_logged}
+    gains |= {f"gain over {other.name}": other.difference for other in judgement.comparisons}
+    title = (
+        f"Mean {judgement.outcome} ({'lower' if judgement.is_cost else 'higher'} is better), with "
+        f"95% intervals"
+    )
+    footer = [[name, *judgement.spell(gain)] for name, gain in gains.items()]
+    return TextTable(
+        title, ["", "value", "low", "high"], values, footer, f"{judgement.method} * Ignores model bias."
+    )
 
 
 def judgement_figure(judgement: Judgement, kind: str) -> bytes:
@@ -113,10 +115,10 @@ def _values(judgement: Judgement) -> dict[str, Interval]:
         for key, name in _ESTIMATORS.items()
         if not math.isnan(judgement.estimates[key].value)
     }
-    return policy | {
-        f"best single action ({judgement.best_action})": judgement.best_constant,
-        "as logged": judgement.logged,
-    }
+    others = {other.name: other.value for other in judgement.comparisons}
+    if judgement.best_action is not None:
+        others[f"best single action ({judgement.best_action})"] = judgement.best_constant
+    return policy | others | {"as logged": judgement.logged}
 
 
 def _shown_actions(judgement: Judgement) -> list[ActionSummary]:

@@ -1,0 +1,80 @@
+"""The warnings that a tally shows, and which warnings leave no verdict."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from otree_cli.core.errors import listing
+from otree_cli.evaluation.tally import Tally, usable_actions
+from otree_cli.features.roles import Roles
+from otree_cli.io.spelling import similar_labels
+
+WITHHOLDING = frozenset(
+    {
+        "leak",
+        "sorted_log",
+        "not_uniform",
+        "weights_off",
+        "unbalanced",
+        "drifting_split",
+        "no_overlap",
+        "summed_rewards",
+    }
+)
+INSUFFICIENT = frozenset({"few_rewards", "heavy_tails", "few_units"})
+LEAST_EVENTS = 10
+"""Of rewarded rows, of units, and of rows that carry the variance. With fewer, intervals cover under 92%."""
+
+
+@dataclass(frozen=True)
+class LogWarning:
+    """The `code` is for programs, and stays the same from release to release."""
+
+    code: str
+    message: str
+
+
+def tally_warnings(tally: Tally, actions: list[str], roles: Roles) -> list[LogWarning]:
+    found, units = {}, len(tally.valuation.sums("count"))
+    if tally.lowest == tally.highest:
+        found["constant_reward"] = f"Every row has the same {roles.outcome!r}, so there is nothing to learn."
+    elif tally.events < LEAST_EVENTS:
+        found["few_rewards"] = (
+            f"Of the {tally.matches:,} rows that match the policy, only {tally.events} were rewarded or had "
+            "another rare outcome. That is too few for the intervals to be trusted: collect more rows."
+        )
+    elif units < LEAST_EVENTS:
+        found["few_units"] = (
+            f"There are only {units} values of {roles.unit!r} to judge by. Collect more, or if the rows are "
+            "independent, give --unit none."
+        )
+    elif tally.carriers < LEAST_EVENTS:
+        found["heavy_tails"] = (
+            f"About {tally.carriers:.0f} row(s), with an extreme {roles.outcome!r} or a tiny "
+            f"propensity, carry "
+            "most of the variance, so the intervals cannot be trusted. Cap the extremes, or collect "
+            "more rows."
+        )
+    if tally.smallest_propensity < 0.02 / len(actions) or tally.effective_sample_size < 0.1 * tally.matches:
+        found["tiny_propensities"] = (
+            f"Propensities go down to {tally.smallest_propensity:.2g}, so a few rows can dominate; the "
+            f"effective sample size is {tally.effective_sample_size:,.0f}. --clip raises the smallest, "
+            f"at the "
+            "price of some bias."
+        )
+    names, unseen = np.array(actions, object), (tally.counts == 0) & (tally.chosen > 0)
+    if unseen.any():
+        found["unlogged_actions"] = (
+            f"The policy chooses {listing(map(repr, names[unseen]))}, which this log never tried, so "
+            f"its value "
+            "there is a guess."
+        )
+    if (rare := (tally.counts > 0) & ~usable_actions(tally.counts)).any():
+        found["rare_actions"] = (
+            f"Too few rows took {listing(map(repr, names[rare]), 5)} to call that best, or for a new "
+            f"policy to "
+            "choose it."
+        )
+    if similar := similar_labels(actions):
+        found["similar_actions"] = f"The actions {similar}."
+    return [LogWarning(code, message) for code, message in found.items()]
