@@ -13,14 +13,20 @@ if TYPE_CHECKING:
     from otree_cli.algorithms.banditron import Banditron
     from otree_cli.algorithms.dr import DoublyRobust
     from otree_cli.algorithms.iw import ImportanceWeighting
+    from otree_cli.algorithms.kernel_ucb import KernelUCB
+    from otree_cli.algorithms.linear_bandits import EpsilonGreedy, LinearThompson, LinUCB, SquareCB
     from otree_cli.algorithms.offset import OffsetTree
     from otree_cli.algorithms.offset_forest import OffsetForest
     from otree_cli.algorithms.offset_linear import OffsetLinear
     from otree_cli.algorithms.offset_perceptron import AgnosticOffsetTree, RealizableOffsetTree
     from otree_cli.algorithms.perceptron import Perceptron
+    from otree_cli.algorithms.rule import RulePolicy
+    from otree_cli.algorithms.shortlist import Shortlist
     from otree_cli.api.evaluation import evaluate
+    from otree_cli.api.explaining import explain
     from otree_cli.api.fitting import fit
     from otree_cli.api.policy import load_policy
+    from otree_cli.api.prediction import predict
     from otree_cli.core.errors import InputError
 
 __version__ = "0.1.0"
@@ -30,22 +36,33 @@ __all__ = [
     "AutoPolicy",
     "Banditron",
     "DoublyRobust",
+    "EpsilonGreedy",
     "ImportanceWeighting",
     "InputError",
+    "KernelUCB",
+    "LinUCB",
+    "LinearThompson",
     "OffsetForest",
     "OffsetLinear",
     "OffsetTree",
     "PerActionRegression",
     "Perceptron",
     "RealizableOffsetTree",
+    "RulePolicy",
+    "Shortlist",
+    "SquareCB",
     "evaluate",
+    "explain",
     "fit",
     "load_policy",
+    "predict",
 ]
 _HOMES = {
     "InputError": "core.errors",
     "evaluate": "api.evaluation",
     "fit": "api.fitting",
+    "explain": "api.explaining",
+    "predict": "api.prediction",
     "load_policy": "api.policy",
 }
 

@@ -1,81 +1,62 @@
-"""`auto`: a blend of reward models, weighted from the log alone."""
+"""`auto`: the learner that suits the log or the stream."""
 
-from collections.abc import Callable
+from typing import cast
 
-import numpy as np
+from otree_cli.algorithms.blend import BlendLearner
+from otree_cli.algorithms.checks import UserMatrix
+from otree_cli.algorithms.kernel_ucb import KernelUCB
+from otree_cli.algorithms.offline import OfflinePolicy
+from otree_cli.algorithms.offset_linear import OffsetLinear
+from otree_cli.algorithms.online import BanditPolicy
+from otree_cli.algorithms.shortlist import Shortlist
+from otree_cli.core.arrays import Array, Ints
+from otree_cli.core.rows import SparseRows
 
-from otree_cli.algorithms.offline import ScoringPolicy
-from otree_cli.algorithms.offset_forest import grow_offset_forest
-from otree_cli.core.arrays import Floats
-from otree_cli.core.log import Log
-from otree_cli.core.model import Model
-from otree_cli.core.seeds import Random, RandomState
-from otree_cli.learners.candidates import is_narrow, suits_forests
-from otree_cli.learners.distillation import distil_forest, distil_neighbours
-from otree_cli.learners.ensembles import Forest
-from otree_cli.learners.stacking import Stack, action_means, one_thread_each
-from otree_cli.models.tables import GreedyOnRewards, RewardModel
+_MOST_DENSE_FEATURES, _MOST_KERNEL_ACTIONS = 1000, 200
+"""A kernel player's memory grows with both."""
 
 
-class AutoPolicy(ScoringPolicy):
-    """Cross-validate the reward models that suit the log, and act on their weighted blend.
+class AutoPolicy(BlendLearner, OfflinePolicy, BanditPolicy):
+    """From a log, a weighted blend of reward models. Online, the player that suits the first context.
 
     Attributes:
-        weights_: each chosen model's share of the blend, by name.
+        weights_: each chosen model's share, by name.
     """
 
-    def __init__(self, *, random_state: RandomState = None) -> None:
-        self.random_state = random_state
+    _player: BanditPolicy | None
 
-    def train(self, log: Log, random: Random) -> Model:
-        self.weights_ = {"mean": 1.0}
-        if (
-            len(log) < 4
-            or np.ptp(log.rewards) == 0
-            or (log.features.max(axis=0) - log.features.min(axis=0)).max() == 0
-        ):
-            return GreedyOnRewards(action_means(log))
-        with one_thread_each():
-            return self._blend(log, random)
+    def predict(self, X: UserMatrix) -> Array:
+        """An action for each row, with no exploring and no learning."""
+        return (
+            BanditPolicy.predict(self, X)
+            if self._reader is None and hasattr(self, "rounds_")
+            else super().predict(X)
+        )
 
-    def _blend(self, log: Log, random: Random) -> Model:
-        stack = Stack(log, random)
-        models = stack.candidates
-        stack.add("linear", models.linear)
-        if not is_narrow(log):
-            stack.add("stiff linear", models.stiff_linear)
-        affordable = suits_forests(log)
-        if affordable:
-            stack.add("forest", models.forest)
-        if affordable and is_narrow(log):
-            stack.add("boosted", models.boosted)
-            stack.add("kernel", models.kernel)
-        fitted: dict[str, RewardModel] = {}
-        if affordable and stack.is_clean():  # On noisy rewards, votes and distilled models add only time.
-            _add_votes(stack, random)
-            stack.add_distilled(_distillers(stack, random), stack.refit(fitted))
-        weights = sorted(stack.weights().items(), key=lambda item: -item[1])
-        self.weights_ = {name: weight / sum(weight for _, weight in weights) for name, weight in weights}
-        return stack.policy(stack.refit(fitted))
+    def _start(self) -> None:
+        self._player = self._reader = None
 
+    def _chosen(self, rows: SparseRows) -> BanditPolicy:
+        if self._player is None:
+            count, width = len(self.actions_), self.n_features_in_
+            filled = width <= 64 or (len(rows) > 0 and rows.indptr[1] >= width / 3)
+            if filled and width <= _MOST_DENSE_FEATURES and count <= _MOST_KERNEL_ACTIONS:
+                name, player = "kernel-ucb", cast(BanditPolicy, KernelUCB())
+            else:
+                name, player = (
+                    ("offset-linear", OffsetLinear()) if count <= 16 else ("shortlist", Shortlist())
+                )
+            self._player, self.weights_ = player.start(count, width), {name: 1.0}
+        return self._player
 
-def _add_votes(stack: Stack, random: Random) -> None:
-    models = stack.candidates
-    node = Forest(1, models.leaf, models.tries)
-    stack.add(
-        "offset forest", lambda log: grow_offset_forest(log, 15, log.rewards.mean(), node, random), votes=True
-    )
-    stack.add("weighted forest", models.weighted_forest, votes=True)
-    if is_narrow(stack.log):
-        stack.add("weighted kernel", models.weighted_kernel, votes=True)
+    def _decide(self, rows: SparseRows) -> Ints:
+        return self._chosen(rows).predict(rows)
 
+    def _play(self, row: SparseRows) -> tuple[int, float]:
+        return cast(tuple[int, float], self._chosen(row).play(row))
 
-def _distillers(stack: Stack, random: Random) -> dict[str, Callable[[Log, Floats], RewardModel]]:
-    if not is_narrow(stack.log):
-        return {}
-    return {
-        "distilled forest": lambda log, soft_targets: distil_forest(log, soft_targets, random),
-        "neighbours": lambda log, soft_targets: distil_neighbours(
-            log, soft_targets, stack.candidates.space, random
-        ),
-    }
+    def _update(self, row: SparseRows, action: int, reward: float, propensity: float) -> None:
+        self._chosen(row).learn(row, action, reward, propensity)
+
+    def _stream(self, rows: SparseRows, labels: Ints, played: Ints) -> None:
+        played[:] = self._chosen(rows).play_stream(rows, labels)

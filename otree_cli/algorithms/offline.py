@@ -1,6 +1,7 @@
 """What all policies that learn from a whole log have in common."""
 
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 
 from otree_cli.algorithms.base import LogLearner, Scoring
 from otree_cli.core.errors import check_choice, check_whole
@@ -12,6 +13,11 @@ from otree_cli.reductions.weighting import WEIGHTINGS, MatchTrainer, with_costin
 
 class OfflinePolicy(LogLearner, BaseEstimator):  # type: ignore[misc]
     """Learns from a whole log."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
 
 class ScoringPolicy(OfflinePolicy, Scoring):

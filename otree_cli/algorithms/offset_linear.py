@@ -4,10 +4,7 @@ import numpy as np
 
 from otree_cli.algorithms.offsets import check_offset
 from otree_cli.algorithms.streaming import StreamingPolicy
-from otree_cli.core.arrays import Ints
 from otree_cli.core.errors import check_number, check_whole
-from otree_cli.core.log import Log
-from otree_cli.core.rows import SparseRows
 from otree_cli.core.seeds import RandomState
 from otree_cli.features.running_scales import Scales
 from otree_cli.models.linear_tree import RUNNING_MEAN, LinearTree
@@ -23,8 +20,6 @@ class OffsetLinear(StreamingPolicy):
         learning_rate: AdaGrad's step.
         offset: a number, or "mean" for the mean reward so far (at most 1/2 in greedy play).
     """
-
-    _model: LinearTree
 
     def __init__(
         self,
@@ -48,6 +43,3 @@ class OffsetLinear(StreamingPolicy):
         offset = RUNNING_MEAN if self.offset == "mean" else float(self.offset)
         table = np.zeros(2 << self.bits, np.float32)
         return LinearTree(action_count, table, Scales.new(), float(self.learning_rate), offset, np.zeros(3))
-
-    def _stream(self, rows: SparseRows, labels: Ints, played: Ints) -> None:
-        self._model.update(Log(rows, labels, np.zeros(0), np.zeros(0), len(self.actions_)), played)

@@ -73,7 +73,9 @@ class OnlinePolicy:
     def __sklearn_tags__(self) -> Any:
         from sklearn.base import BaseEstimator
 
-        return BaseEstimator().__sklearn_tags__()
+        tags = BaseEstimator().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
     def check_settings(self) -> None:
         """Raise InputError for a wrong setting."""
@@ -103,8 +105,8 @@ class OnlinePolicy:
         return np.array([known[label] for label in distinct.tolist()], np.int64)[codes]
 
     def _one_row(self, x: UserMatrix) -> SparseRows:
-        x = x if hasattr(x, "tocsr") else np.asarray(x)
-        rows = self._rows(x.reshape((1, x.shape[0])) if x.ndim == 1 else x)
+        x = x if hasattr(x, "tocsr") or isinstance(x, SparseRows) else np.asarray(x)
+        rows = self._rows(x.reshape((1, x.shape[0])) if len(x.shape) == 1 else x)
         if len(rows) != 1:
             raise InputError(f"A round has one context, not {len(rows)}.")
         return rows

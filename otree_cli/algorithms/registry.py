@@ -30,7 +30,10 @@ ALGORITHMS = {
     "iw": Algorithm("iw:ImportanceWeighting", "offline", "importance weighting, by tournament"),
     "dr": Algorithm("dr:DoublyRobust", "offline", "the doubly robust Filter Tree"),
     "offset-forest": Algorithm("offset_forest:OffsetForest", "offline", "shuffled offset trees that vote"),
-    "auto": Algorithm("auto:AutoPolicy", "offline", "a blend, chosen from the log"),
+    "auto": Algorithm("auto:AutoPolicy", "offline online streaming", "picks what suits the data"),
+    "rule": Algorithm("rule:RulePolicy", "offline", "a few lines that a person can read"),
+    "shortlist": Algorithm("shortlist:Shortlist", "offline online streaming", "linear, for many actions"),
+    "bilinear": Algorithm("bilinear:Bilinear", "streaming", "for actions with features"),
     "offset-linear": Algorithm(
         "offset_linear:OffsetLinear", "offline online streaming", "hashed linear nodes"
     ),
@@ -40,18 +43,23 @@ ALGORITHMS = {
     "offset-agnostic": Algorithm(
         "offset_perceptron:AgnosticOffsetTree", "online", "perceptron nodes, exploring"
     ),
+    "kernel-ucb": Algorithm("kernel_ucb:KernelUCB", "online", "for dense rows"),
+    "linucb": Algorithm("linear_bandits:LinUCB", "online", "ridge, with confidence bounds"),
+    "lints": Algorithm("linear_bandits:LinearThompson", "online", "ridge, with Thompson sampling"),
+    "squarecb": Algorithm("linear_bandits:SquareCB", "online", "ridge, with inverse gap weights"),
+    "epsilon-greedy": Algorithm("linear_bandits:EpsilonGreedy", "online", "ridge, with uniform exploring"),
     "banditron": Algorithm("banditron:Banditron", "online", "a perceptron that explores"),
     "perceptron": Algorithm("perceptron:Perceptron", "online", "full labels, for comparison"),
 }
 
 
-def find_algorithm(name: str, ability: str) -> Algorithm:
-    able = [key for key, algorithm in ALGORITHMS.items() if algorithm.can(ability)]
+def find_algorithm(name: str, ability: str, *others: str) -> Algorithm:
+    able = [key for key, algorithm in ALGORITHMS.items() if any(map(algorithm.can, (ability, *others)))]
     if name not in ALGORITHMS:
         raise InputError(f"Unknown algorithm {name!r}. {suggestion(name, able)}")
     if name not in able:
         raise InputError(
-            f"{name!r} is an {ALGORITHMS[name].abilities} algorithm, and this needs an {ability} one: "
+            f"{name!r} is only for {ALGORITHMS[name].abilities} use, and this needs an {ability} one: "
             f"{', '.join(able)}."
         )
     return ALGORITHMS[name]

@@ -1,6 +1,6 @@
 """What all algorithms that learn a log in chunks have in common."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,8 @@ class StreamingPolicy(BanditPolicy, LogLearner):
     """A subclass makes a model that updates itself. It can then play, and learn from a log."""
 
     layout = "hashed"
+    needs_range: ClassVar[bool] = True
+    """Whether the model must know all actions from the start, and take rewards in [0, 1]."""
     _model: StreamingModel
 
     def new_model(self, action_count: int) -> StreamingModel:
@@ -59,3 +61,6 @@ class StreamingPolicy(BanditPolicy, LogLearner):
     def _update(self, row: SparseRows, action: int, reward: float, propensity: float) -> None:
         feedback = np.array([action]), np.array([reward]), np.array([propensity])
         self._model.update(Log(row, *feedback, len(self.actions_)))
+
+    def _stream(self, rows: SparseRows, labels: Ints, played: Ints) -> None:
+        self._model.update(Log(rows, labels, np.zeros(0), np.zeros(0), len(self.actions_)), played)

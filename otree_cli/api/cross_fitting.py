@@ -1,8 +1,6 @@
 """Judge a log in memory: each row by models that were trained on other folds."""
 
 import copy
-import os
-import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -16,9 +14,17 @@ from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.folds import TIME_CUTS, Fold, forward_folds, make_folds
 from otree_cli.core.listener import Listener
 from otree_cli.core.log import Log
-from otree_cli.core.model import Model, ScoringModel, best_allowed, decide_in_blocks, narrowed, rows_of
+from otree_cli.core.model import (
+    Model,
+    ScoringModel,
+    best_allowed,
+    decide_in_blocks,
+    narrowed,
+    rows_of,
+    usable_actions,
+)
 from otree_cli.core.seeds import as_random, stream
-from otree_cli.evaluation.tally import usable_actions
+from otree_cli.core.threads import cores, one_thread_each
 from otree_cli.evaluation.values import Judged
 from otree_cli.features.encoding import Encoder, covariates, fit_encoder
 from otree_cli.features.hashing import canonical_order
@@ -34,7 +40,7 @@ class CrossFitting:
 
     def judge(self, log: Log[Features], choices: list[Ints]) -> tuple[Judged, Ints]:
         """Returns the rows in an order of its own, and that order."""
-        from otree_cli.learners.stacking import cross_fit_rewards, one_thread_each
+        from otree_cli.learners.stacking import cross_fit_rewards
 
         seed, encoder = self._reader.seed, fit_encoder(log.features)
         check_fits(
@@ -47,9 +53,7 @@ class CrossFitting:
         # Compiled code lets go of the interpreter, so the folds can share the cores as threads.
         with (
             one_thread_each(),
-            ThreadPoolExecutor(
-                len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-            ) as threads,
+            ThreadPoolExecutor(cores()) as threads,
         ):
             judged = Judged(log, choices, np.zeros((0, 0)))
             finish = self._cross_validate(self.learner, scaled, threads) if self.learner else None
@@ -73,6 +77,7 @@ class CrossFitting:
             if forward
             else f"Each row is judged by a policy that was learned without it ({len(folds)} folds)."
         )
+        self._listener.progress("fitting", 0, len(folds) + 1)
         final = threads.submit(_train, learner, log)
         trained = [threads.submit(_train, copy.copy(learner), log.take(used)) for used, _ in folds]
         allowed = narrowed(log.allowed, usable_actions(np.bincount(log.actions, minlength=log.action_count)))
@@ -86,7 +91,7 @@ class CrossFitting:
             return best_allowed(scores, mask), scores
 
         def finish(judged: Judged) -> Judged:
-            (chosen, rivals), scores = np.full((2, len(log)), -1), np.zeros((len(log), log.action_count))
+            choices, scores = np.full((2, len(log)), -1), np.zeros((2, len(log), log.action_count))
             own = [threads.submit(decide, number, held) for number, (_, held) in enumerate(folds)]
             others = [
                 threads.submit(decide, _rival(n, folds, bool(forward)), held)
@@ -94,18 +99,19 @@ class CrossFitting:
             ]
             for number, (_, held) in enumerate(folds):
                 self._listener.progress("fitting", number, len(folds) + 1)
-                chosen[held], table = own[number].result()
-                scores[held] = (
-                    0 if table is None else self.reward_range[0] + table * np.ptp(self.reward_range)
-                )
-                rivals[held] = others[number].result()[0] if crossed else chosen[held]
+                for side, decided in enumerate((own, others or own)):
+                    choices[side, held], table = decided[number].result()
+                    scores[side, held] = (
+                        0 if table is None else self.reward_range[0] + table * np.ptp(self.reward_range)
+                    )
             self.encoder, self.model = final.result()
             return replace(
                 judged,
-                choices=[chosen],
-                held_out=chosen >= 0 if forward else None,
-                rivals=rivals,
-                scores=None if table is None else scores,
+                choices=[choices[0]],
+                held_out=choices[0] >= 0 if forward else None,
+                rivals=choices[1],
+                scores=None if table is None else scores[0],
+                rival_scores=None if table is None else scores[1],
             )
 
         return finish

@@ -25,12 +25,16 @@ def available_bytes() -> int:
     return int(min(free))
 
 
+def fits_in_memory(cells: float) -> bool:
+    return cells * _BYTES_A_CELL <= available_bytes()
+
+
 def check_fits(source: str, cells: float, available: int | None = None) -> None:
     available = available_bytes() if available is None else available
     if cells * _BYTES_A_CELL > available:
         raise InputError(
             f"{source} needs about {cells * _BYTES_A_CELL / 1e9:,.1f} GB in memory, and "
-            f"{available / 1e9:,.1f} GB is free. Stream it instead, with `otree fit --algo offset-linear`."
+            f"{available / 1e9:,.1f} GB is free. Stream it instead, with `otree fit --algo shortlist`."
         )
 
 

@@ -1,17 +1,23 @@
 """What a user may say about a log."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats
-from otree_cli.core.errors import InputError, check_number, listing, suggestion
+from otree_cli.core.errors import InputError, check_number, suggestion
 from otree_cli.features.roles import Roles, find_roles
 from otree_cli.features.selection import Selection
-from otree_cli.io.spelling import match_labels, tidy
+from otree_cli.io.formats.dsjson import WEIGHT
+from otree_cli.io.formats.vw import ELIGIBLE
+from otree_cli.io.source import Input, Origin
+from otree_cli.io.spelling import fold, match_labels, tidy
 from otree_cli.io.table import Table
+
+if TYPE_CHECKING:
+    from otree_cli.api.policy import Policy
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,11 @@ class LogOptions:
     unit: str | None = None
     time: str | None = None
     baseline: str | None = None
+    weight: str | None = None
+    success: str | None = None
+    eligible: str | None = None
+    action_features: "Origin | None" = None
+    sheet: Sequence[str] = ()
     features: Sequence[str] | None = None
     drop: Sequence[str] = ()
     text: Sequence[str] = ()
@@ -51,10 +62,13 @@ class LogOptions:
             "unit",
             "time",
             "baseline",
+            "weight",
+            "success",
+            "eligible",
         ):  # A DataFrame's columns may be numbered.
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, str(getattr(self, name)))
-        for name in ("features", "drop", "text"):
+        for name in ("features", "drop", "text", "sheet"):
             if (names := getattr(self, name)) is not None:
                 object.__setattr__(self, name, [names] if isinstance(names, str) else list(map(str, names)))
 
@@ -63,31 +77,48 @@ class LogOptions:
         """From the arguments of a function that names each option."""
         return cls(**{option.name: arguments[option.name] for option in fields(cls)})
 
-    def roles(self, table: Table, earlier: Roles | None = None) -> Roles:
-        return find_roles(table, self.action, self.reward, self.cost, self.propensity, earlier)
+    def open(self, origin: Origin, earlier: "Policy | None" = None) -> Input:
+        source = Input(origin, self.decimal, self.encoding, self.sheet or ())
+        if earlier:
+            earlier.expect(source)
+        return source
+
+    def roles(self, table: Table, earlier: Roles | None) -> Roles:
+        roles = find_roles(table, self.action, self.reward, self.cost, self.propensity, earlier)
+        same_outcome = earlier is not None and fold(earlier.outcome) == fold(roles.outcome)
+        success = earlier.success if earlier and same_outcome and self.success is None else self.success
+        weight = _column(table, self.weight, earlier and earlier.weight, "weight")
+        eligible = _column(table, self.eligible, earlier and earlier.eligible, "allowed actions")
+        if table.sparse is not None:  # These formats have their own ways to say so.
+            weight, eligible = weight or table.find(WEIGHT), ELIGIBLE
+        return replace(roles, success=success, weight=weight, eligible=eligible)
 
     @property
     def selection(self) -> Selection:
         return Selection(self.features, self.drop, self.text)
 
-    def prices(self, actions: Sequence[str]) -> Floats:
-        prices = np.zeros(len(actions))
-        stated = self.action_cost or {}
-        names = [tidy(str(action)) for action in stated]
-        for name, position, price in zip(names, match_labels(names, actions), stated.values(), strict=True):
-            if position < 0:
-                raise InputError(
-                    f"--action-cost names {name!r}, which is no action. {suggestion(name, actions)}"
-                )
-            prices[position] = price
-        return prices
+    def prices(self, actions: Sequence[str], *, complete: bool = True) -> Floats:
+        """Unless the list of `actions` is `complete`, one that it lacks may still come."""
+        return by_action(self.action_cost or {}, actions, "--action-cost" * complete, 0.0)
 
 
-def unlogged_actions(chosen: Sequence[str], logged: Sequence[str], source: str) -> list[str]:
-    """The chosen actions that a log never shows. If that is all of them, the log cannot judge the choices."""
-    positions = match_labels(chosen, logged)
-    if max(positions) < 0:
-        raise InputError(
-            f"{source} logs none of the chosen actions: it has {listing(logged)}, not {listing(chosen)}."
-        )
-    return [name for name, position in zip(chosen, positions, strict=True) if position < 0]
+def by_action(
+    amounts: Mapping[Hashable, float], actions: Sequence[str], option: str, otherwise: float
+) -> Floats:
+    """An amount for each action. With the `option` named, an unknown action is an error."""
+    found, names = np.full(len(actions) + 1, otherwise), [tidy(str(action)) for action in amounts]
+    for name, position, amount in zip(names, match_labels(names, actions), amounts.values(), strict=True):
+        if position < 0 and option:
+            raise InputError(f"{option} names {name!r}, which is no action. {suggestion(name, actions)}")
+        found[position] = amount
+    return found[:-1]
+
+
+def _column(table: Table, stated: str | None, earlier: str | None, role: str) -> str | None:
+    return (
+        table.require(stated, f" for the {role}")
+        if stated is not None
+        else table.find(earlier)
+        if earlier
+        else None
+    )

@@ -1,34 +1,185 @@
-"""`predict`: write an action for each row, a chunk at a time."""
+"""`predict`: an action for each row, a chunk at a time."""
 
-from collections.abc import Sequence
+import secrets
+import warnings
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from otree_cli.api.policy import Policy
-from otree_cli.core.errors import check_number
+from otree_cli.api.options import by_action
+from otree_cli.api.policy import Policy, PolicyOrFile, as_policy
+from otree_cli.core.arrays import Array, Floats, Ints
+from otree_cli.core.errors import InputError, check_number, check_whole
+from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.core.listener import Listener
-from otree_cli.core.seeds import stream
+from otree_cli.core.seeds import Random, stream
+from otree_cli.evaluation.exploration import explore_allowed, plan_within
 from otree_cli.features.columns import plain_columns
 from otree_cli.features.roles import LOGGED_ACTION, SUPERSEDED
-from otree_cli.io.source import Input
+from otree_cli.io.source import Input, Origin
 from otree_cli.io.spelling import fold, unescape_formula
 from otree_cli.io.table import Table
-from otree_cli.io.writing import CsvWriter
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_DRIFT = 0.3
+"""A feature that says nothing on this much more of the rows than in training gets a notice."""
 
 
-def write_decisions(
-    policy: Policy,
-    contexts: Input,
-    writer: CsvWriter,
-    keep: Sequence[str],
-    scores: bool,
-    epsilon: float | None,
-    seed: int,
-    listener: Listener,
-) -> int:
-    """`keep` names the columns to carry through, or is `["all"]`. Returns the number of rows."""
+@dataclass(frozen=True)
+class PredictOptions:
+    keep: Sequence[str] = ()
+    scores: bool = False
+    epsilon: float | None = None
+    budget: float | None = None
+    cap: Mapping[Hashable, float] | None = None
+    eligible: str | None = None
+    seed: int | None = None
+
+
+def predict(
+    policy: PolicyOrFile,
+    contexts: Origin,
+    *,
+    keep: str | Sequence[str] = (),
+    scores: bool = False,
+    epsilon: float | None = None,
+    budget: float | None = None,
+    cap: Mapping[Hashable, float] | None = None,
+    eligible: str | None = None,
+    action_features: "Origin | None" = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    seed: int | None = None,
+) -> "DataFrame":
+    """The table that `otree predict` writes. Its notices come as warnings."""
+    import pandas as pd
+
+    opened, source = as_policy(policy).open(
+        contexts, decimal, encoding, [sheet] if sheet else (), action_features
+    )
+    options = PredictOptions(
+        [keep] if isinstance(keep, str) else keep, scores, epsilon, budget, cap, eligible, seed
+    )
+    frame = pd.concat(map(pd.DataFrame, decisions(opened, source, options, _Warner())), ignore_index=True)
+    return frame if source.frame is None else frame.set_axis(source.frame.index)
+
+
+class _Warner(Listener):
+    def notice(self, message: str) -> None:
+        warnings.warn(message, stacklevel=2)
+
+
+def decisions(
+    policy: Policy, source: Input, options: PredictOptions, listener: Listener
+) -> Iterator[dict[str, Array]]:
+    """The output's columns, for each chunk."""
+    epsilon, seed = options.epsilon, secrets.randbelow(2**31) if options.seed is None else options.seed
     if epsilon is not None:
         check_number("--epsilon", epsilon, 0, 1)
+    if (
+        epsilon and options.seed is None
+    ):  # A fixed seed would give the same rows the same "random" action each day.
+        listener.notice(f"Exploring with a fresh seed. To repeat these draws, give --seed {seed}.")
+    random, rows, gaps = stream(seed, "explore"), 0, Counter[str]()
+    planned = _plan(policy, source, options, random) if options.budget is not None or options.cap else None
+    carried: dict[str, str] | None = None
+    tagged, width = False, len(policy.actions)
+    for table in source.chunks():
+        if carried is None:
+            carried = _carried(table, options.keep, _renamed(policy, epsilon), listener)
+            spelled = [
+                table.find(name) for name, kind in policy.encoder.kinds.items() if kind in ("text", "derived")
+            ]
+            eligible = table.find(options.eligible or policy.roles.eligible or "")
+            source.dialect.plain_numbers = plain_columns(table) - {*carried, *spelled, eligible}
+            if policy.roles.eligible and table.sparse is None and not eligible and options.eligible != "none":
+                listener.notice(f"There is no column {policy.roles.eligible!r}, so every action is allowed.")
+        features, allowed = policy.read(table, options.eligible)
+        if planned:
+            chosen, propensities = (part[rows : rows + len(table)] for part in planned)
+        else:
+            chosen, propensities = policy.choose(features, allowed), np.ones(len(table))
+            if epsilon:
+                allowed = (
+                    np.arange(table.actions.counts.max()) < table.actions.counts[:, None]
+                    if table.actions
+                    else allowed
+                )
+                chosen, propensities = explore_allowed(chosen, allowed, len(policy.actions), epsilon, random)
+        columns = {new: _kept(table, name, source) for name, new in carried.items()}
+        columns["action"] = policy.labels(chosen)
+        tagged = (
+            tagged
+            if rows
+            else bool(table.actions and table.actions.tags is not None and table.actions.tags.any())
+        )
+        if tagged and table.actions and table.actions.tags is not None:
+            columns["action_tag"] = table.actions.tags[table.actions.first + chosen].astype(object)
+        if epsilon is not None:
+            columns["propensity"] = propensities
+        if options.scores:
+            scores = policy.roles.sign * policy.expected_rewards(features)
+            if scores.shape[1] > (width := max(width, 0 if rows else scores.shape[1])):
+                raise InputError(
+                    f"{table.source}: --scores has {width} columns, and a later example has more actions."
+                )
+            scores = np.pad(scores, ((0, 0), (0, width - scores.shape[1])), constant_values=np.nan)
+            columns |= dict(zip(policy.score_names(width), scores.T, strict=True))
+        yield columns
+        gaps.update(
+            {
+                column.name: column.count_gaps(features.columns[column.name])
+                for column in policy.encoder.columns
+            }
+        )
+        rows += len(table)
+        listener.progress("predicting", table.position, source.size, in_bytes=True)
+    for notice in _notices(policy, source, gaps, rows):
+        listener.notice(notice)
+
+
+def _plan(policy: Policy, source: Input, options: PredictOptions, random: Random) -> tuple[Ints, Floats]:
+    """Limits hold over the whole file, so a first pass takes every row's scores."""
+    if policy.by_position:
+        raise InputError(
+            "Limits need actions that mean the same on every row, and here each row has its own."
+        )
+    if options.budget is not None:
+        check_number("--budget", options.budget, -LARGEST_NUMBER, LARGEST_NUMBER)
+        if not any(policy.prices):
+            raise InputError(
+                "This policy has no prices. Fit it with --action-cost, or limit an action with --cap."
+            )
+    for action, count in (options.cap or {}).items():
+        check_whole(f"The cap on {action!r}", int(count) if float(count).is_integer() else count, 0, 2**62)
+    caps, parts = by_action(options.cap or {}, policy.actions, "--cap", np.inf), []
+    for table in source.chunks():
+        features, allowed = policy.read(table, options.eligible)
+        scores, offered = policy.expected_rewards(features), policy.without_rare(allowed)
+        scores = np.where(
+            True if offered is None else offered, np.nan_to_num(scores, nan=-LARGEST_NUMBER), -np.inf
+        )
+        parts.append((scores, np.broadcast_to(True if allowed is None else allowed, scores.shape)))
+    scores, allowed = map(np.vstack, zip(*parts, strict=True))
+    source.dialect.empty_rows, budget = 0, np.inf if options.budget is None else options.budget
+    return plan_within(
+        scores, allowed, np.array(policy.prices), budget, caps, policy.actions, options.epsilon or 0, random
+    )
+
+
+def _kept(table: Table, name: str, source: Input) -> Array:
+    if source.frame is not None:
+        return np.asarray(source.frame.iloc[:, list(table.columns).index(name)])
+    return np.array(list(map(unescape_formula, table.text(name).tolist())), object)
+
+
+def _renamed(policy: Policy, epsilon: float | None) -> dict[str, str]:
     old = [
         policy.roles.action,
         policy.roles.outcome,
@@ -41,44 +192,23 @@ def write_decisions(
     renamed = (
         {"action": LOGGED_ACTION} if epsilon is None else {fold(name): SUPERSEDED + name for name in old}
     )
-    dialect, random, actions = (
-        contexts.dialect,
-        stream(seed, "explore"),
-        np.array(policy.actions, object),
-    )
-    carried: dict[str, str] | None = None
-    rows = 0
-    for table in contexts.chunks():
-        if carried is None:
-            carried = _carried(table, keep, renamed, listener)
-            text = [table.find(name) for name, kind in policy.encoder.kinds.items() if kind == "text"]
-            dialect.plain_numbers = plain_columns(table) - {*carried, *text}
-        features = policy.encoder.read(table)
-        chosen, propensities = policy.choose(features), np.ones(len(table))
-        if epsilon:
-            from otree_cli.simulation.logging import explore
+    return renamed | {fold(name): SUPERSEDED + name for name in policy.score_names(len(policy.actions))}
 
-            chosen, propensities = explore(chosen, len(actions), epsilon, random)
-        columns = {
-            new: list(map(unescape_formula, table.text(name).tolist())) for name, new in carried.items()
-        }
-        columns["action"] = actions[chosen].tolist()
-        if epsilon is not None:
-            columns["propensity"] = [f"{propensity:.12g}" for propensity in propensities]
-        if scores:
-            for name, column in zip(
-                actions, policy.roles.sign * policy.expected_rewards(features).T, strict=True
-            ):
-                columns[f"score_{name}"] = [f"{score:.8g}" for score in column]
-        writer.write(columns)
-        rows += len(table)
-        listener.progress("predicting", table.position, contexts.size, in_bytes=True)
-    if dialect.empty_rows:
-        listener.notice(
-            f"{dialect.empty_rows:,} row(s) with only empty cells got no action. Use --keep to match rows "
-            "by an id."
+
+def _notices(policy: Policy, source: Input, gaps: Counter[str], rows: int) -> Iterator[str]:
+    yield from source.dialect.notices.values()
+    for column in policy.encoder.columns:
+        if gaps[column.name] / rows > column.gaps + _DRIFT and gaps[column.name] >= 10:
+            yield (
+                f"{column.name!r} is blank or has an unseen value on {gaps[column.name] / rows:.0%} of "
+                f"the rows, against "
+                f"{column.gaps:.0%} in training, so these actions may be far off. Check that column."
+            )
+    if source.dialect.empty_rows:
+        yield (
+            f"{source.dialect.empty_rows:,} row(s) with only empty cells got no action. Use --keep to "
+            f"match rows by an id."
         )
-    return rows
 
 
 def _carried(

@@ -1,79 +1,104 @@
 """Judge a stream: each row by models that have seen only the rows before it."""
 
+import copy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from otree_cli.algorithms.streaming import StreamingPolicy
 from otree_cli.api.reader import LogReader
-from otree_cli.core.arrays import Ints
+from otree_cli.core.arrays import Bools, Ints
 from otree_cli.core.log import Log
-from otree_cli.core.model import narrowed
-from otree_cli.core.rows import SparseRows
-from otree_cli.evaluation.tally import usable_actions
+from otree_cli.core.model import (
+    StreamingModel,
+    StreamingRewardModel,
+    best_allowed,
+    narrowed,
+    rows_of,
+    usable_actions,
+)
 from otree_cli.evaluation.values import Judged
-from otree_cli.features.running_scales import Scales
 from otree_cli.features.selection import Features
-from otree_cli.models.linear_tree import predict_rewards
+from otree_cli.models.bilinear import BilinearModel
+from otree_cli.models.shortlist import ShortlistModel
 
 
 class Progressive:
-    """With a `learner`, its model ends as the final policy.
+    """With a `model`, that learns from the stream, and ends as the final policy.
 
     Where rows share units, a model would remember a unit's earlier rows. Two more then each learn from half
     the units, and judge the other half.
     """
 
-    def __init__(self, reader: LogReader, learner: StreamingPolicy | None = None) -> None:
-        self.learner, self.encoder, self.reward_range = learner, reader.encoder, reader.reward_range
-        self._table, self._scales = np.zeros(2**19, np.float32), Scales.new()
-        self._counts = np.zeros(len(reader.actions))
-        self.method = "The reward model is trained on the rows before each row."
-        if learner:
-            self.model, *self._halves = (
-                learner.new_model(len(reader.actions)) for _ in range(3 if reader.roles.unit else 1)
+    def __init__(self, reader: LogReader, model: StreamingModel | None = None) -> None:
+        self.encoder, self.reward_range, self._learning = (
+            reader.encoder,
+            reader.index.reward_range,
+            model is not None,
+        )
+        self._by_position, self._counts = reader.by_position, np.zeros(0)
+        self._halves = [copy.deepcopy(model) for _ in range(2) if model and reader.roles.unit]
+        self._rewards: StreamingRewardModel
+        if isinstance(model, StreamingRewardModel) and not self._halves:
+            self._rewards = model
+        else:
+            self._rewards = (
+                BilinearModel.new(bits=20)
+                if reader.by_position or reader.catalogue
+                else ShortlistModel.new(0, 18, candidates=0)
             )
+        self.method = "The reward model is trained on the rows before each row."
+        if model:
+            self.model = model
             self.method = (
                 "Each row is judged before it is learned from: this is the average over training, which "
                 "understates the final policy."
             )
 
     def judge(self, log: Log[Features], choices: list[Ints]) -> tuple[Judged, Ints]:
-        (low, high), modelled, rivals = self.reward_range, np.empty(len(log)), None
-        scaled = log.with_rewards((log.rewards - low) / (high - low or 1)).with_features(
-            self.encoder.encode(log.features)
+        encoded, rivals, (low, high) = (
+            log.with_features(self.encoder.encode(log.features)),
+            None,
+            self.reward_range,
         )
-        if self.learner:
-            self._counts += np.bincount(log.actions, minlength=log.action_count)
+        own = self._learning and self._rewards is self.model
+        if self._learning:
             choices = [np.empty(len(log), np.int64)]
-            self.model.update(
-                replace(scaled, allowed=narrowed(log.allowed, usable_actions(self._counts))), choices[0]
+            self._counts = np.pad(self._counts, (0, log.action_count - len(self._counts))) + np.bincount(
+                log.actions, minlength=log.action_count
             )
+            # The model learns from what was allowed, and chooses only what the log has shown.
+            offered = (
+                log.allowed if self._by_position else narrowed(log.allowed, usable_actions(self._counts))
+            )
+            scaled = encoded.with_rewards((log.rewards - low) / (high - low or 1))
+            if own:
+                encoded = replace(encoded, allowed=offered)
+            else:
+                self.model.update(scaled, choices[0])
+                self._redo_unoffered(scaled, offered, choices[0])
             if self._halves:
-                choices[0], rivals = self._by_halves(scaled)
-        for part, block in self._scales.blocks(scaled.features, learning=True):
-            predict_rewards(
-                self._table,
-                *block.arrays,
-                log.actions[part],
-                scaled.rewards[part],
-                choices[0][part],
-                modelled[part],
-            )
-        return Judged(log, choices, low + (high - low) * modelled[:, None], rivals=rivals), np.arange(
-            len(log)
-        )
+                choices[0], rivals = self._by_halves(scaled, offered)
+        modelled = self._rewards.model_rewards(encoded, choices[0], choosing=own)
+        scores = modelled if own and modelled.shape[1] == log.action_count else None
+        return Judged(log, choices, modelled, rivals=rivals, scores=scores), np.arange(len(log))
 
-    def _by_halves(self, log: Log[SparseRows]) -> tuple[Ints, Ints]:
+    def _redo_unoffered(self, log: Log[Any], offered: Bools | None, chosen: Ints) -> None:
+        """The model has now seen these rows, so they get the commonest action that is offered."""
+        if offered is not None:
+            offered = np.broadcast_to(offered, (len(log), log.action_count))
+            rows = np.flatnonzero(~offered[np.arange(len(log)), chosen])
+            chosen[rows] = best_allowed(self._counts[None], offered[rows])
+
+    def _by_halves(self, log: Log[Any], offered: Bools | None) -> tuple[Ints, Ints]:
         assert log.units is not None
-        (chosen, rivals), usable = np.empty((2, len(log)), np.int64), usable_actions(self._counts)
+        chosen, rivals = np.empty((2, len(log)), np.int64)
         for rows in np.array_split(np.arange(len(log)), 20):
             parts = [rows[(log.units[rows] >> 40) % 2 == half] for half in (0, 1)]
             logs = [log.take(part) for part in parts]
             for half, (part, own) in enumerate(zip(parts, logs, strict=True)):
                 chosen[part], rivals[part] = (
-                    self._halves[n].decide(own.features, narrowed(own.allowed, usable))
-                    for n in (1 - half, half)
+                    self._halves[n].decide(own.features, rows_of(offered, part)) for n in (1 - half, half)
                 )
             for model, own in zip(self._halves, logs, strict=True):
                 model.update(own)

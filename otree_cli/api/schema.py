@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from otree_cli.api.head import LogHead
 from otree_cli.api.options import LogOptions
 from otree_cli.api.policy import Policy
 from otree_cli.core.log import Log
@@ -21,19 +22,6 @@ from otree_cli.features.structure import find_time, find_unit
 from otree_cli.io.table import Table
 
 
-@dataclass
-class Hindsight:
-    """What a stream found out too late, and knows on its next try."""
-
-    guess: bool = True
-    """Whether the first rows may be trusted to show all actions and the range of the rewards."""
-    unit: str | None = None
-
-
-class RestartError(Exception):
-    """A stream has added to its hindsight, and must start again."""
-
-
 @dataclass(frozen=True)
 class Schema:
     roles: Roles
@@ -42,70 +30,65 @@ class Schema:
     left_out: dict[str, str]
     watched: list[str]
     """Columns that are no features, but must not predict the action either."""
-
-    @property
-    def ids(self) -> list[str]:
-        return [name for name, why in self.left_out.items() if why.startswith("an id")]
+    ids: list[str]
 
 
 def find_schema(
-    table: Table,
-    log: Log[None],
-    roles: Roles,
-    options: LogOptions,
-    earlier: Policy | None,
-    others: Sequence[str],
-    *,
-    whole: bool,
+    table: Table, log: Log[None], head: LogHead, earlier: Policy | None, others: Sequence[str], *, whole: bool
 ) -> Schema:
     """`others` are columns of decisions. Unless the table is the `whole` log, constant columns stay."""
+    roles, options, vouched = head.roles, head.options, head.options.features is not None
     taken, records = reserved_columns(table, roles)
-    records = [
-        name for name in records if options.features is None and table.sparse is None and name not in others
-    ]
+    records = [name for name in records if not vouched and table.sparse is None and name not in others]
     taken = [*taken, *others, *records]
-    features, left_out = select_features(table, selection_for(table, options, earlier), taken, whole=whole)
-    free = [name for name in table.columns if name not in taken and table.sparse is None]
+    free = [
+        name for name in table.columns if name not in taken and (table.sparse is None or name == "Timestamp")
+    ]
     # A dropped column may still be the unit or the time.
     reasons = {
-        name: reason_to_leave_out(table, name) if name not in features.columns else None for name in free
+        name: reason_to_leave_out(table if head.totals is None else head.totals, name) or "" for name in free
     }
     stamps = [name for name in free if reasons[name] == TIMESTAMP]
-    ids = [name for name in free if (reasons[name] or "").startswith("an id")]
     time = _role(
         table, options.time, earlier and earlier.roles.time, "the time", lambda: find_time(table, stamps)
     )
-    # Each row of a table of totals stands for many.
+    gone = dict.fromkeys(records, "records a decision or its result") | ({time: "the time"} if time else {})
+    if head.totals is not None:  # Each of its rows is repeated, and so is its id.
+        gone |= {name: reasons[name] for name in free if reasons[name] in ("an id", "an unnamed index")}
+    selection = selection_for(table, options, earlier)
+    features, left_out = select_features(table, selection, [*taken, *(() if vouched else gone)], whole=whole)
+    made = {derived.column for derived in features.derived if derived.kind == "words"}
+    ids = [
+        name
+        for name in free
+        if reasons[name].startswith("an id") and name not in made and head.totals is None
+    ]
+    candidates = [name for name in free if name not in made and head.totals is None]
     unit = _role(
         table,
         options.unit,
         earlier and earlier.roles.unit,
         "the unit",
-        lambda: find_unit(table, free, ids, log),
+        lambda: find_unit(table, candidates, ids, log),
     )
-    vouched = options.features is not None
-    gone = {
-        name: why
-        for name, why in ((unit, "the unit"), (time, "the time"))
-        if name and not (vouched and name in features.columns)
-    }
+    watched = (
+        [unit] if unit in features.columns and not ID_NAME.search(unit) and not has_words(table, unit) else []
+    )
+    gone |= {unit: "the unit"} if unit and unit != time else {}
     if (
         others and not vouched
     ):  # With no policy to go by, an outcome among the columns would bias the reward model.
         gone |= dict.fromkeys(leaking_columns(log.with_features(features)), "gives the outcome away")
-    watched = [
-        name for name in (unit,) if name in features.columns and name not in ids and not ID_NAME.search(name)
-    ]
-    features = replace(
-        features, columns={name: column for name, column in features.columns.items() if name not in gone}
-    )
-    left_out |= dict.fromkeys(records, "records a decision or its result") | gone
-    return Schema(
-        replace(roles, unit=unit, time=time),
-        features,
-        left_out,
-        [name for name in watched if name in gone and not has_words(table, name)],
-    )
+    if not vouched:
+        columns = {
+            name: column for name, column in features.columns.items() if features.source_of(name) not in gone
+        }
+        features = replace(
+            features, columns=columns, derived=tuple(d for d in features.derived if d.column not in gone)
+        )
+    used = set(map(features.source_of, features.columns))
+    left_out |= {name: why for name, why in gone.items() if name not in used}
+    return Schema(replace(roles, unit=unit, time=time), features, left_out, watched, ids)
 
 
 def _role(
@@ -122,7 +105,7 @@ def selection_for(table: Table, options: LogOptions, earlier: Policy | None) -> 
     if earlier is None or table.sparse is not None or stated.features is not None:
         return stated
     kinds = {table.find(name): kind for name, kind in earlier.encoder.kinds.items()}
-    text = [name for name in table.columns if kinds.get(name, "number") != "number"]
+    text = [name for name in table.columns if kinds.get(name) in ("text", "answer")]
     text = [name for name in text if kinds[name] == "text" or has_words(table, name)]
     unused = [name for name in table.columns if name not in kinds]
     return Selection(None, [*stated.drop, *unused], [*stated.text, *text])

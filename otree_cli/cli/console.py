@@ -8,7 +8,9 @@ import signal
 import sys
 import textwrap
 import threading
+import traceback
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import typer
@@ -18,11 +20,10 @@ from otree_cli.core.listener import Listener
 from otree_cli.core.printable import printable
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
-
     from otree_cli.reports.text_table import TextTable
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_PATIENCE_SECONDS = 2
 
 
 def say(message: str, *, err: bool = False) -> None:
@@ -50,44 +51,58 @@ def split(names: str | None) -> list[str] | None:
 
 
 class Terminal(Listener):
-    """Notices go to stderr, and so does a progress bar if that is a terminal."""
+    """Notices go to stderr. So does progress, once a wait passes two seconds: a bar, or in a file, a line."""
 
     def __init__(self) -> None:
-        self._bar: Progress | None = None
-        self._task = ""
+        self._state, self._done = ("working", 0, 0, False), threading.Event()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
 
     def __enter__(self) -> Self:
+        self._watcher.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._bar:
-            self._bar.stop()
-        self._bar, self._task = None, ""
+        self._done.set()
+        self._watcher.join()
 
     def notice(self, message: str) -> None:
         say(f"Note: {message}", err=True)
 
     def progress(self, task: str, done: int, total: int, *, in_bytes: bool = False) -> None:
-        if not sys.stderr.isatty():
-            return
-        if self._bar is None or task != self._task:
-            from rich import console, progress
+        self._state = task, done, total, in_bytes
 
-            self.__exit__()
-            count = progress.DownloadColumn() if in_bytes else progress.MofNCompleteColumn()
-            columns = (
-                progress.TextColumn("{task.description}", markup=False),
-                progress.BarColumn(),
-                count,
-                progress.TimeElapsedColumn(),
-            )
-            self._bar = progress.Progress(
-                *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
-            )
-            self._bar.add_task(task, total=total or None)
-            self._bar.start()
-            self._task = task
-        self._bar.update(self._bar.task_ids[0], completed=done)
+    def _describe(self) -> str:
+        task, done, total, in_bytes = self._state
+        return printable(task) + (
+            f", {done / total:.0%}" if in_bytes and total else f", {done:,} of {total:,}" * bool(total)
+        )
+
+    def _watch(self) -> None:
+        if self._done.wait(_PATIENCE_SECONDS):
+            return
+        if not sys.stderr.isatty():
+            say(f"Busy: {self._describe()}", err=True)
+            while not self._done.wait(60):
+                say(f"Busy: {self._describe()}", err=True)
+            return
+        from rich import console, progress
+
+        columns = (
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TimeElapsedColumn(),
+        )
+        with progress.Progress(
+            *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
+        ) as bar:
+            task = bar.add_task(self._describe(), total=None)
+            while not self._done.wait(0.1):
+                bar.update(
+                    task,
+                    description=self._describe(),
+                    completed=self._state[1],
+                    total=self._state[2] + 1e-9 if self._state[2] else None,
+                )
 
 
 def guarded(command: Callable[..., None]) -> Callable[..., None]:
@@ -130,6 +145,19 @@ def _explain(error: BaseException) -> tuple[str, int]:
         return "Interrupted.", INTERRUPTED  # numba wraps an interrupt that comes while it runs.
     if isinstance(error, InputError):
         return f"Error: {error}", BAD_INPUT
+    if isinstance(error, OSError) and any(
+        "numba" in frame.filename for frame in traceback.extract_tb(error.__traceback__)
+    ):
+        folder = (
+            Path(error.filename).parent
+            if error.filename
+            else os.environ.get("NUMBA_CACHE_DIR", f"{Path(__file__).parents[1]}/*/__pycache__")
+        )
+        return (
+            f"Error: cannot use the compiler's cache in {folder}: {error.strerror}. Set NUMBA_CACHE_DIR "
+            f"to another folder.",
+            BAD_INPUT,
+        )
     if isinstance(error, OSError):
         return (
             f"Error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.",
@@ -137,7 +165,7 @@ def _explain(error: BaseException) -> tuple[str, int]:
         )
     if isinstance(error, MemoryError):
         return (
-            "Error: out of memory. A large log can be streamed with `otree fit --algo offset-linear`.",
+            "Error: out of memory. A large log can be streamed with `otree fit --algo shortlist`.",
             FAILED,
         )
     return f"Error: {type(error).__name__}: {error}. This is a fault in otree; --debug shows where.", FAILED

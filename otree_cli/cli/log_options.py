@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -15,6 +16,13 @@ if TYPE_CHECKING:
 
 Drop = Annotated[str | None, Option(metavar="COLS", help="Columns that are no features.")]
 Text = Annotated[str | None, Option(metavar="COLS", help="Columns to read as categories.")]
+Eligible = Annotated[str | None, Option(metavar="COL", help="Each row's allowed actions, as A|B.")]
+ActionTable = Annotated[
+    Path | None, Option(metavar="FILE", help="A table of the actions, and their own features.")
+]
+Sheet = Annotated[
+    list[str] | None, Option(metavar="NAME | all", help="A workbook's sheet. Repeat for several.")
+]
 Decimal = Annotated[str | None, Option(metavar="point|comma", help="The file's decimal mark.")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The text's encoding, such as cp1251.")]
 
@@ -40,6 +48,13 @@ def log_options(
         str | None,
         Option(metavar="ACTION | best | logged", help="What to beat. Default: the best single action."),
     ] = None,
+    weight: Annotated[str | None, Option(metavar="COL", help="How many rows each row stands for.")] = None,
+    success: Annotated[
+        str | None, Option(metavar="VALUE", help="The outcome that counts as a reward of 1.")
+    ] = None,
+    eligible: Eligible = None,
+    action_features: ActionTable = None,
+    sheet: Sheet = None,
     features: Annotated[
         str | None, Option(metavar="COLS", help="Use these columns alone as features.")
     ] = None,

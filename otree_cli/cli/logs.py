@@ -1,13 +1,24 @@
 """`otree simulate`, `fit`, `evaluate` and `predict`."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from otree_cli.cli.console import Terminal, paragraph, say, show_tables, split
-from otree_cli.cli.log_options import Decimal, Drop, Encoding, Text, with_log_options
+from otree_cli.cli.log_options import (
+    ActionTable,
+    Decimal,
+    Drop,
+    Eligible,
+    Encoding,
+    Sheet,
+    Text,
+    amounts,
+    with_log_options,
+)
 from otree_cli.core.errors import InputError, check_choice
 from otree_cli.io.files import check_destination, write_bytes
 
@@ -16,6 +27,7 @@ if TYPE_CHECKING:
     from otree_cli.evaluation.judgement import Judgement
 
 Seed = Annotated[int, Option(metavar="N", min=0, help="The seed of all random choices.")]
+Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write the report as a page to share.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Raw = Annotated[bool, Option("--raw", help="Do not neutralise text that a spreadsheet would run.")]
 
@@ -61,14 +73,21 @@ def simulate(
 @with_log_options
 def fit(
     options: "LogOptions",
-    log: Annotated[Path, Argument(help="A table of contexts, actions and rewards, or Vowpal Wabbit text.")],
+    logs: Annotated[
+        list[Path],
+        Argument(
+            metavar="LOG...", help="Tables or Vowpal Wabbit text that make one log, or - for standard input."
+        ),
+    ],
     out: Annotated[Path, Option(metavar="POLICY", help="The policy file to write.")],
-    algo: Annotated[
-        str, Option(metavar="NAME", help="An offline algorithm. offset-linear streams.")
-    ] = "auto",
+    algo: Annotated[str, Option(metavar="NAME", help="An algorithm; `otree algos` lists them.")] = "auto",
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the algorithm.")
     ] = None,
+    start: Annotated[
+        Path | None, Option("--from", metavar="POLICY", help="A streaming policy to go on from.")
+    ] = None,
+    report: Report = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -76,20 +95,26 @@ def fit(
 
     Example: otree fit log.csv --out policy.otree
     """
+    from otree_cli.api.explaining import check_report, write_report
     from otree_cli.api.fitting import fit_log
 
-    check_destination(out, log)
+    inputs = [*logs, *filter(None, [options.action_features])]
+    check_destination(out, *inputs)
+    check_report(report, [out, *inputs])
     with Terminal() as terminal:
-        policy, judgement = fit_log(log, algo, _settings(settings or []), seed, options, terminal)
+        policy, judgement = fit_log(logs, algo, _settings(settings or []), start, seed, options, terminal)
     policy.save(out)
     say(f"Wrote {out}", err=True)
+    write_report(report, judgement, policy)
     _report(judgement, as_json)
 
 
 @with_log_options
 def evaluate(
     options: "LogOptions",
-    files: Annotated[list[Path], Argument(metavar="[POLICY] LOG", help="With --decisions, the log alone.")],
+    files: Annotated[
+        list[Path], Argument(metavar="[POLICY] LOG...", help="With --decisions, the policy may be left out.")
+    ],
     decisions: Annotated[
         list[str] | None, Option(metavar="COL", help="Judge this column of actions. Repeat to compare.")
     ] = None,
@@ -99,6 +124,7 @@ def evaluate(
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw the estimates: .png, .pdf or .svg.")
     ] = None,
+    report: Report = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -109,16 +135,23 @@ def evaluate(
     Example: otree evaluate policy.otree fresh.csv --plot value.png
     """
     from otree_cli.api.evaluation import evaluate_log
+    from otree_cli.api.explaining import check_report, write_report
+    from otree_cli.api.policy import load_policy
+    from otree_cli.models.storage import is_policy_file
 
-    if len(files) != (1 if decisions else 2):
+    check_report(report, files)
+    has_policy = len(files) > 1 and (not decisions or is_policy_file(files[0]))
+    if not has_policy and not decisions:
         raise InputError("Give either POLICY LOG, or LOG --decisions COLUMN.")
+    policy = load_policy(files[0]) if has_policy else None
     if plot:
         check_choice("ending for --plot", plot.suffix.lower(), [".png", ".pdf", ".svg"])
         check_destination(plot, *files)
     with Terminal() as terminal:
         judgement = evaluate_log(
-            None if decisions else files[0], against, files[-1], decisions or [], seed, options, terminal
+            policy, against, files[has_policy:], decisions or [], seed, options, terminal
         )
+    write_report(report, judgement, policy)
     if plot:
         from otree_cli.reports.judgement import judgement_figure
 
@@ -128,18 +161,29 @@ def evaluate(
 
 def predict(
     policy: Annotated[Path, Argument(help="A file that `otree fit` wrote.")],
-    contexts: Annotated[Path, Argument(help="Rows with the policy's features.")],
+    contexts: Annotated[Path, Argument(help="Rows with the policy's features, or - for standard input.")],
     out: Annotated[
         Path | None, Option(metavar="FILE", help="The CSV to write. Default: standard output.")
     ] = None,
     keep: Annotated[str | None, Option(metavar="COLS | all", help="Columns to carry through.")] = None,
+    scores: Annotated[bool, Option("--scores", help="Add each action's expected reward.")] = False,
+    budget: Annotated[
+        float | None, Option(metavar="AMOUNT", help="The most that the actions' prices may add up to.")
+    ] = None,
+    cap: Annotated[
+        list[str] | None, Option(metavar="ACTION=COUNT", help="The most rows that may get an action.")
+    ] = None,
     epsilon: Annotated[
         float | None, Option(metavar="E", help="Explore with chance E, and write propensities.")
     ] = None,
-    scores: Annotated[bool, Option("--scores", help="Add each action's expected reward.")] = False,
+    eligible: Eligible = None,
+    action_features: ActionTable = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
-    seed: Seed = 0,
+    sheet: Sheet = None,
+    seed: Annotated[
+        int | None, Option(metavar="N", min=0, help="For exploring. Default: a fresh one.")
+    ] = None,
     raw: Raw = False,
 ) -> None:
     """Write an action for each row.
@@ -149,26 +193,50 @@ def predict(
     Example: otree predict policy.otree tomorrow.csv --keep id --out actions.csv
     """
     from otree_cli.api.policy import load_policy
-    from otree_cli.api.prediction import write_decisions
-    from otree_cli.io.source import Input
+    from otree_cli.api.prediction import PredictOptions, decisions
     from otree_cli.io.writing import writing_csv
 
     if out:
-        check_destination(out, policy, contexts)
-    loaded = load_policy(policy)
+        check_destination(out, policy, contexts, *filter(None, [action_features]))
+    options = PredictOptions(
+        split(keep) or [], scores, epsilon, budget, amounts(cap, "--cap", "COUNT"), eligible, seed
+    )
+    loaded, source = load_policy(policy).open(contexts, decimal, encoding, sheet or (), action_features)
+    rows = 0
     with Terminal() as terminal, writing_csv(out, raw, terminal.notice) as writer:
-        rows = write_decisions(
-            loaded,
-            Input(contexts, decimal, encoding, loaded.decimal_comma),
-            writer,
-            split(keep) or [],
-            scores,
-            epsilon,
-            seed,
-            terminal,
-        )
+        for columns in decisions(replace(loaded, label_type="text"), source, options, terminal):
+            writer.write(
+                {
+                    name: [_cell(cell) for cell in cells.tolist()]
+                    if cells.dtype != object
+                    else cells.tolist()
+                    for name, cells in columns.items()
+                }
+            )
+            rows += len(columns["action"])
     if out:
         say(f"Wrote {rows:,} actions to {out}", err=True)
+
+
+def explain(
+    policy: Annotated[Path, Argument(help="A file that `otree fit` wrote.")],
+    sql: Annotated[bool, Option("--sql", help="Print a rule as one CASE expression.")] = False,
+) -> None:
+    """Say what drives a policy's choices, and who gets each action.
+
+    Example: otree explain policy.otree
+    """
+    from otree_cli.api import explaining
+    from otree_cli.api.policy import load_policy
+
+    if sql:
+        print(explaining.explain(policy).sql)
+    else:
+        show_tables(explaining.explanation_tables(load_policy(policy)))
+
+
+def _cell(number: float) -> str:
+    return f"{number:.12g}" if number == number else ""
 
 
 def _settings(entries: list[str]) -> dict[str, Any]:
@@ -186,16 +254,20 @@ def _settings(entries: list[str]) -> dict[str, Any]:
 
 
 def _report(judgement: "Judgement", as_json: bool) -> None:
-    from otree_cli.reports.judgement import judgement_facts, judgement_tables
+    from otree_cli.reports.judgement import decision_facts, judgement_facts, judgement_tables
 
     if not as_json:
         for fact in judgement_facts(judgement):
             paragraph(fact)
         say("")
         show_tables(judgement_tables(judgement))
+        for fact in decision_facts(judgement):
+            paragraph(fact)
     for warning in judgement.warnings:
         say(f"Warning: {warning.message}", err=True)
     if as_json:
+        for note in judgement.notes.values():
+            say(f"Note: {note}", err=True)
         print(json.dumps(judgement.to_json(), indent=2))
     else:
         say(judgement.conclusion)

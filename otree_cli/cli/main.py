@@ -23,7 +23,7 @@ app = typer.Typer(
 )
 for _command in (
     *(experiments.run, experiments.compare, experiments.reproduce, listings.algos, listings.datasets),
-    *(logs.simulate, logs.fit, logs.evaluate, logs.predict),
+    *(logs.simulate, logs.fit, logs.evaluate, logs.predict, logs.explain),
 ):
     app.command()(guarded(_command))
 

@@ -1,9 +1,14 @@
 """Compile hot loops with numba, cached on disk where there is a place to write."""
 
+import functools
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
+from numba.extending import intrinsic, is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -36,9 +41,36 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(function, inline="always"))
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """In a kernel, start to load `array[index]`, so that several misses of the cache overlap."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
+        number = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind),
+            [address, number(0), number(3), number(1)],
+        )
+
+    return numba.void(array, numba.uint64), generate
+
+
 def _compile(function: Function, **options: Any) -> Function:
     options |= {"nogil": True, "error_model": "numpy"}
+    # numba's cache notices an edit to the function's own file only. So its name also stands for the files
+    # whose kernels it may call, and an upgrade that changes those finds nothing stale.
+    callees = (getattr(value, "py_func", None) for value in function.__globals__.values() if is_jitted(value))
+    files = {callee.__code__.co_filename for callee in callees if callee} - {function.__code__.co_filename}
+    function.__qualname__ += f"_{zlib.crc32(''.join(map(_digest, sorted({__file__, *files}))).encode()):x}"
     try:
         return cast(Function, numba.njit(function, cache=True, **options))
     except RuntimeError:  # Neither the install nor the user's cache folder can be written to.
         return cast(Function, numba.njit(function, **options))
+
+
+@functools.cache
+def _digest(file: str) -> str:
+    return f"{zlib.crc32(Path(file).read_bytes()):x}"

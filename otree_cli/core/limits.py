@@ -1,5 +1,7 @@
 """The sizes past which input is refused. docs/inputs.md lists them."""
 
+import os
+
 from otree_cli.core.errors import InputError
 
 LARGEST_NUMBER = 1e30
@@ -7,6 +9,9 @@ MAX_ACTIONS = 10_000
 MAX_COLUMNS = 20_000
 MAX_FEATURE_INDEX = 2**24
 MAX_LINE_BYTES = 2**24
+MAX_ROW_ACTIONS = 1_000
+MAX_NESTING = 50
+MAX_COUNTED_ROWS = 10**9 - 1
 MAX_CONFIG_BYTES = 2**20
 MAX_CONFIG_ALIASES = 100
 MAX_CONFIG_VALUES = 50_000
@@ -15,3 +20,19 @@ MAX_CONFIG_VALUES = 50_000
 def check_limit(place: str, size: int, limit: int, unit: str, remedy: str = "") -> None:
     if size > limit:
         raise InputError(f"{place}: {size:,} {unit} is past the limit of {limit:,}. {remedy}".strip())
+
+
+def unpacking_limit() -> int:
+    """In bytes. What is past it may be an honest file, so the user can raise it."""
+    stated = os.environ.get("OTREE_UNPACK_LIMIT_MIB", "512")
+    if not stated.isdecimal():
+        raise InputError(f"OTREE_UNPACK_LIMIT_MIB must be a whole number, not {stated!r}.")
+    return int(stated) << 20
+
+
+def past_unpacking_limit(path: object) -> InputError:
+    return InputError(
+        f"{path} unpacks to more than the limit of {unpacking_limit() >> 20:,} MiB. If you trust it, "
+        f"raise the "
+        "limit with the environment variable OTREE_UNPACK_LIMIT_MIB."
+    )

@@ -48,6 +48,8 @@ class Log(Generic[Contexts]):
             arrays = [getattr(part, name) for part in parts]
             if name == "allowed" and any(array is not None for array in arrays):
                 arrays = [np.pad(part.mask, ((0, 0), (0, count - part.action_count))) for part in parts]
+            if name == "weights" and any(array is not None for array in arrays):
+                arrays = [np.ones(len(part)) if part.weights is None else part.weights for part in parts]
             stacked[name] = None if arrays[0] is None else np.concatenate(arrays)
         return cls(features, action_count=count, **stacked)  # type: ignore[arg-type]
 

@@ -28,15 +28,26 @@ class ScoringModel(Model[Rows], Protocol[Rows]):
 
 
 @runtime_checkable
-class StreamingModel(Model[SparseRows], Protocol):
+class StreamingModel(Model, Protocol):
     """A model that goes on learning, in place."""
 
-    def update(self, log: Log[SparseRows], chosen: Ints | None = None) -> None:
+    def update(self, log: Log[Any], chosen: Ints | None = None) -> None:
         """Learn from each row in turn, after writing the model's own choice for it to `chosen`."""
+
+
+@runtime_checkable
+class StreamingRewardModel(StreamingModel, Protocol):
+    def model_rewards(self, log: Log[Any], chosen: Ints, *, choosing: bool) -> Floats:
+        """`update`, and what it expected before each row: of every action if they are few, else of the
+        chosen.
+        """
 
 
 def best_allowed(scores: Floats, allowed: Bools | None) -> Ints:
     return np.asarray((scores if allowed is None else np.where(allowed, scores, -np.inf)).argmax(axis=1))
+
+
+_NO_MASK = np.zeros((0, 0), bool)
 
 
 def rows_of(allowed: Bools | None, rows: slice | Ints) -> Bools | None:
@@ -45,7 +56,7 @@ def rows_of(allowed: Bools | None, rows: slice | Ints) -> Bools | None:
 
 def as_mask(allowed: Bools | None) -> Bools:
     """For a kernel, which takes no rows to mean that all is allowed."""
-    return np.zeros((0, 0), bool) if allowed is None else np.require(allowed, bool, "CW")
+    return _NO_MASK if allowed is None else np.require(allowed, bool, "CW")
 
 
 def narrowed(allowed: Bools | None, usable: Bools) -> Bools | None:
@@ -64,3 +75,11 @@ def decide_in_blocks(
     parts = (slice(start, start + size) for start in range(0, rows, size))
     blocks = [model.decide(features[part], rows_of(allowed, part)) for part in parts]
     return np.concatenate(blocks) if blocks else np.zeros(0, np.intp)
+
+
+_ENOUGH_ROWS = 30
+
+
+def usable_actions(counts: Floats | Ints) -> Bools:
+    """Those that a policy may choose: all but the ones with few rows, and far fewer than the rest."""
+    return np.asarray((counts > 0) & (counts >= min(_ENOUGH_ROWS, counts.mean() / 20)))

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
+from otree_cli.core.arrays import Floats, Ints, Matrix, Texts, is_dense
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,13 @@ def as_rows(matrix: "Matrix | SparseRows") -> SparseRows:
 
     A dense matrix keeps its zeros, which tell a learner that every row has the feature.
     """
+    if (
+        type(matrix) is SparseRows
+        and matrix.values.dtype == np.float32
+        and matrix.indices.dtype == np.uint32
+        and matrix.indptr.dtype == np.int64
+    ):
+        return matrix
     if is_dense(matrix):
         rows, columns = matrix.shape
         numbers = np.tile(np.arange(columns, dtype=np.uint32), rows)
@@ -72,3 +79,52 @@ def as_rows(matrix: "Matrix | SparseRows") -> SparseRows:
             matrix.values if isinstance(matrix, SparseRows) else matrix.data, np.float32, "CW"
         )
     return SparseRows(np.require(matrix.indptr, np.int64, "CW"), np.require(indices, np.uint32, "CW"), values)
+
+
+@dataclass(frozen=True)
+class ActionFeatures:
+    """The features of a row's action `a` are `rows[first + a]`, for `a` below the row's count."""
+
+    rows: SparseRows
+    first: Ints
+    counts: Ints
+    tags: Texts | None = None
+    """For each of `rows`. None for a catalogue, which all rows of the log share."""
+
+    def __getitem__(self, rows: Ints | slice) -> "ActionFeatures":
+        first, counts = self.first[rows], self.counts[rows]
+        if self.tags is None:
+            return ActionFeatures(self.rows, first, counts)
+        starts = np.cumsum(counts) - counts
+        kept = np.repeat(first - starts, counts) + np.arange(counts.sum())
+        return ActionFeatures(self.rows[kept], starts, counts, self.tags[kept])
+
+    @classmethod
+    def join(cls, parts: Sequence["ActionFeatures"]) -> "ActionFeatures":
+        counts, tags = (
+            np.concatenate([part.counts for part in parts]),
+            [p.tags for p in parts if p.tags is not None],
+        )
+        if not tags:
+            return cls(parts[0].rows, np.zeros_like(counts), counts)
+        return cls(
+            SparseRows.join([part.rows for part in parts]),
+            np.cumsum(counts) - counts,
+            counts,
+            np.concatenate(tags),
+        )
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Encoded contexts, with the features of their actions."""
+
+    contexts: SparseRows
+    actions: ActionFeatures
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.contexts.shape
+
+    def __getitem__(self, rows: Ints | slice) -> "Pairs":
+        return Pairs(self.contexts[rows], self.actions[rows])

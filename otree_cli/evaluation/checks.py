@@ -36,6 +36,7 @@ def check_assignment(
         find_gaps(log, columns, effect),
         bool(np.ptp(log.propensities) == 0) or roles.rule == "frequency",
     )
+    gaps = [replace(gap, columns=tuple(map(log.features.source_of, gap.columns))) for gap in gaps]
     counts = np.bincount(log.actions)
     if roles.rule == "uniform" and log.allowed is None and contradicts_uniform(counts[counts > 0] / effect):
         message = (
@@ -44,7 +45,9 @@ def check_assignment(
         )
         return [LogWarning("not_uniform", message)]
     # A shortfall alone may be an action that had no chance on some rows, unless all rows' chances are alike.
-    two_sided = (fixed or log.action_count == 2) and log.propensities.max() < 1
+    two_sided = (
+        (fixed or log.action_count == 2) and log.propensities.max() < 1 and log.features.actions is None
+    )
     wrong = [gap for gap in gaps if roles.rule != "estimate" and (gap.mean_weight > 1 or two_sided)]
     if overall := [gap for gap in wrong if not gap.columns and roles.rule is None]:
         return [_weights_off(log, overall[0], actions)]

@@ -19,6 +19,9 @@ class Interval:
     low: float
     high: float
 
+    def plus(self, shift: float) -> "Interval":
+        return Interval(self.value + shift, self.low + shift, self.high + shift)
+
     def times(self, factor: float) -> "Interval":
         low, high = sorted((self.low * factor + 0.0, self.high * factor + 0.0))
         return Interval(self.value * factor + 0.0, low, high)

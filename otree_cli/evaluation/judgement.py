@@ -2,10 +2,14 @@
 
 import math
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from otree_cli.evaluation.curve import Curve
 from otree_cli.evaluation.intervals import Interval
 from otree_cli.evaluation.warnings import LogWarning
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Verdict = Literal["gain", "no_gain", "insufficient_data", "withheld"]
 
@@ -27,6 +31,17 @@ class Comparison:
     value: Interval
     gain: Interval
     difference: Interval
+
+
+@dataclass(frozen=True)
+class RuleSummary:
+    """A rule's lines. Beside another policy, also its held-out gain, and the share of that policy's that it
+    keeps.
+    """
+
+    lines: list[tuple[str, str]]
+    gain: Interval | None
+    share_kept: float | None
 
 
 @dataclass(frozen=True)
@@ -63,6 +78,8 @@ class Judgement:
     model: str = ""
     notes: dict[str, str] = field(default_factory=dict)
     """What is worth knowing and needs no action, by subject."""
+    curve: Curve | None = None
+    rule: RuleSummary | None = None
 
     @property
     def has_estimates(self) -> bool:
@@ -80,6 +97,27 @@ class Judgement:
         content["best_constant"]["action"] = content.pop("best_action")
         content["notes"]["dm"] = "The direct method's interval ignores model bias."
         return content | {"conclusion": self.conclusion}
+
+    def to_frames(self) -> dict[str, "DataFrame"]:
+        """The tables `estimates`, `actions` and `curve`."""
+        import pandas as pd
+
+        content = self.to_json()
+        values = content["estimates"] | {
+            name: content[name] for name in ("logged", "gain", "gain_over_logged")
+        }
+        actions = (
+            pd.DataFrame(content["actions"]).set_index("action").assign(share=pd.Series(self.action_shares))
+        )
+        effects = pd.DataFrame(content["effects"], ["value", "low", "high"]).T.rename(
+            columns={"value": "effect"}
+        )
+        points = [
+            (p.spend, p.gain.value, p.gain.low, p.gain.high, p.random)
+            for p in (self.curve.points if self.curve else ())
+        ]
+        curve = pd.DataFrame(points, columns=["spend", "gain", "low", "high", "random"])
+        return {"estimates": pd.DataFrame(values).T, "actions": actions.join(effects), "curve": curve}
 
     @property
     def baseline_words(self) -> str:

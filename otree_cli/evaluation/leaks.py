@@ -55,11 +55,12 @@ class LeakTest:
 
 def leaking_columns(log: Log[Features]) -> list[str]:
     test = LeakTest(log.actions, log.rewards)
-    return [
-        name
+    leaks = (
+        log.features.source_of(name)
         for name, column in log.features.columns.items()
         if (test.in_categories(column.codes) if isinstance(column, Categories) else test.in_numbers(column))
-    ]
+    )
+    return list(dict.fromkeys(leaks))
 
 
 def leak_warnings(log: Log[Features], roles: Roles) -> list[LogWarning]:

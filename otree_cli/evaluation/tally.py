@@ -7,19 +7,16 @@ import numpy as np
 from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.evaluation.values import Judged, Valuation
 
+_TAIL_ROWS = 60
 _ENOUGH_ROWS = 30
 """For an action's own mean to be roughly normal."""
-
-
-def usable_actions(counts: Floats | Ints) -> Bools:
-    """Those that a policy may choose: all but the ones with few rows, and far fewer than the rest."""
-    return np.asarray((counts > 0) & (counts >= min(_ENOUGH_ROWS, counts.mean() / 20)))
 
 
 class Tally:
     """`whole` values actions on all rows, and `valuation` values policies on the rows that are held out."""
 
-    def __init__(self, groups: int) -> None:
+    def __init__(self, groups: int, *, by_position: bool = False) -> None:
+        self.by_position, self._extremes = by_position, np.zeros(0)
         self.groups, self.whole = groups, Valuation(groups)
         self.valuation = self.whole
         self.rows = self.matches = 0
@@ -34,7 +31,7 @@ class Tally:
         """`outcomes` are the rewards before prices."""
         log, count = judged.log, judged.log.action_count
         if not self.rows:
-            self._centre = log.rewards.mean()
+            self._centre, self._median = log.rewards.mean(), np.median(outcomes)
             self._usual = (
                 float(np.median(outcomes)) if (outcomes == np.median(outcomes)).mean() >= 0.9 else None
             )
@@ -42,7 +39,15 @@ class Tally:
             np.int64
         )
         self.whole.add(judged, groups)
-        self._by_action = np.pad(self._by_action, ((0, 0), (0, count - self._by_action.shape[1])))
+        known = self._by_action.shape[1]
+        self._by_action = np.pad(self._by_action, ((0, 0), (0, count - known)))
+        self._by_action[3, known:] = self.rows * (log.allowed is not None)
+        distances = np.abs(outcomes - self._median)
+        distances = np.append(
+            self._extremes,
+            distances[distances > (self._extremes[0] if len(self._extremes) == _TAIL_ROWS else 0)],
+        )
+        self._extremes = np.sort(distances)[-_TAIL_ROWS:]
         self._by_action[:2] += [np.bincount(log.actions, terms, count) for terms in (None, log.rewards)]
         self._by_action[3] += 0 if log.allowed is None else (~log.allowed).sum(axis=0)
         self.rows += len(log)
@@ -103,6 +108,12 @@ class Tally:
     def carriers(self) -> float:
         """How many rows, in effect, carry the variance of the rewards or of the policy's scores."""
         return float((self._powers[0] ** 2 / np.maximum(self._powers[1], 1e-300)).min())
+
+    @property
+    def tail_index(self) -> float:
+        """Hill's estimate, from the most extreme rewards. At 0.5, the variance would be infinite."""
+        extremes = self._extremes[len(self._extremes) // 2 if len(self._extremes) < _TAIL_ROWS else 0 :]
+        return float(np.log(extremes / extremes[0]).mean()) if len(extremes) else 0.0
 
     @property
     def reward_spread(self) -> float:

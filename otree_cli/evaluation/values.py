@@ -29,10 +29,12 @@ class Judged:
     """The choices of a policy from another fold, where folds judge each other."""
     scores: Floats | None = None
     """The first policy's own expected rewards."""
+    rival_scores: Floats | None = None
 
     def take(self, rows: Ints) -> "Judged":
         optional = (
-            None if part is None else part[rows] for part in (self.held_out, self.rivals, self.scores)
+            None if part is None else part[rows]
+            for part in (self.held_out, self.rivals, self.scores, self.rival_scores)
         )
         return Judged(
             self.log.take(rows), [chosen[rows] for chosen in self.choices], self.modelled[rows], *optional
@@ -49,6 +51,22 @@ class Judged:
     def robust(self, actions: Ints) -> Floats:
         """Each row's doubly robust score for one action."""
         return self.modelled_for(actions) + self.corrections * (actions == self.log.actions)
+
+    def robust_table(self) -> Floats:
+        table = np.broadcast_to(self.modelled, (len(self.log), self.log.action_count)).copy()
+        table[np.arange(len(table)), self.log.actions] += self.corrections
+        return table
+
+    def by_unit(self, terms: Floats) -> Floats:
+        terms = terms if self.log.weights is None else terms * self.log.weights
+        return terms if self._units is None else np.bincount(self._units, terms)
+
+    def mean(self, terms: Floats, extra_variance: float = 0.0) -> Mean:
+        return Mean.of(self.by_unit(terms), self.by_unit(np.ones(len(terms))), extra_variance)
+
+    @cached_property
+    def _units(self) -> Ints | None:
+        return None if self.log.units is None else np.unique(self.log.units, return_inverse=True)[1]
 
 
 class Valuation:

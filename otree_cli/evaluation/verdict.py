@@ -34,10 +34,8 @@ class Baseline:
     """Whether the log itself picked it, as the best."""
 
     @classmethod
-    def of(
-        cls, tally: Tally, actions: list[str], stated: str | None, *, by_position: bool = False
-    ) -> "Baseline":
-        candidates = [] if by_position else tally.nameable.tolist()
+    def of(cls, tally: Tally, actions: list[str], stated: str | None) -> "Baseline":
+        candidates = [] if tally.by_position else tally.nameable.tolist()
         best = max(candidates, key=lambda action: tally.whole.always(action).sum(), default=None)
         if stated is not None and (named := match_labels([stated], actions)[0]) >= 0:
             if not tally.always_allowed[named]:
@@ -75,19 +73,34 @@ def judge_tally(
         len(known) * (len(known) - 1) / 2 if baseline.picked else len(known) - (baseline.action is not None)
     )
     tail, warnings = TAIL / max(1, pairs), warnings + tally_warnings(tally, actions, roles)
+    if any(warning.code == "few_rewards" for warning in warnings):  # Then overlap is not what is lacking.
+        warnings = [warning for warning in warnings if warning.code != "no_overlap"]
     verdict = _verdict(interval, {warning.code for warning in warnings})
     negligible = _NEGLIGIBLE * tally.reward_spread
     unsettled = verdict == "no_gain" and interval.high > negligible and tally.lowest < tally.highest
-    best = Mean(math.nan, math.nan) if baseline.best is None else values.mean(values.always(baseline.best))
+    best = (
+        Mean(math.nan, math.nan)
+        if baseline.best is None
+        else tally.whole.mean(tally.whole.always(baseline.best))
+    )
+    # The earliest rows may have no choices, and another level of reward. The baseline shows how much that
+    # shifts.
+    shift = tally.whole.mean(against).value - values.mean(baseline.sums(values)).value
+    logged, lift = (
+        tally.whole.mean(tally.whole.sums("logged")),
+        values.mean(robust - values.sums("logged"), values.fold_variance),
+    )
     return Judgement(
         rows=tally.rows,
         effective_sample_size=tally.effective_sample_size,
-        estimates={name: interval.times(sign) for name, interval in values.estimates().items()},
-        logged=tally.whole.mean(tally.whole.sums("logged")).interval().times(sign),
+        estimates={name: interval.plus(shift).times(sign) for name, interval in values.estimates().items()},
+        logged=logged.interval().times(sign),
         best_constant=best.interval().times(sign),
         best_action=None if baseline.best is None else actions[baseline.best],
         gain=interval,
-        gain_over_logged=values.mean(robust - values.sums("logged"), values.fold_variance).interval(),
+        gain_over_logged=lift.interval().plus(
+            shift + values.mean(values.sums("logged")).value - logged.value
+        ),
         action_shares=dict(zip(actions, (tally.chosen / tally.chosen.sum()).tolist(), strict=True)),
         verdict=verdict,
         warnings=warnings,

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from otree_cli.core.errors import listing
-from otree_cli.evaluation.tally import Tally, usable_actions
+from otree_cli.core.model import usable_actions
+from otree_cli.evaluation.tally import Tally
 from otree_cli.features.roles import Roles
 from otree_cli.io.spelling import similar_labels
 
@@ -23,7 +24,9 @@ WITHHOLDING = frozenset(
 )
 INSUFFICIENT = frozenset({"few_rewards", "heavy_tails", "few_units"})
 LEAST_EVENTS = 10
-"""Of rewarded rows, of units, and of rows that carry the variance. With fewer, intervals cover under 92%."""
+"""Of rewarded rows, and of units."""
+_LEAST_CARRIERS, _HEAVY_CARRIERS, _HEAVY_INDEX = 4, 40, 0.55
+"""Where the tail is heavy, a log that happens to lack its largest orders looks tame, and must show more."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def tally_warnings(tally: Tally, actions: list[str], roles: Roles) -> list[LogWa
             f"There are only {units} values of {roles.unit!r} to judge by. Collect more, or if the rows are "
             "independent, give --unit none."
         )
-    elif tally.carriers < LEAST_EVENTS:
+    elif tally.carriers < (_HEAVY_CARRIERS if tally.tail_index > _HEAVY_INDEX else _LEAST_CARRIERS):
         found["heavy_tails"] = (
             f"About {tally.carriers:.0f} row(s), with an extreme {roles.outcome!r} or a tiny "
             f"propensity, carry "
@@ -63,13 +66,13 @@ def tally_warnings(tally: Tally, actions: list[str], roles: Roles) -> list[LogWa
             "price of some bias."
         )
     names, unseen = np.array(actions, object), (tally.counts == 0) & (tally.chosen > 0)
-    if unseen.any():
+    if unseen.any() and not tally.by_position:
         found["unlogged_actions"] = (
             f"The policy chooses {listing(map(repr, names[unseen]))}, which this log never tried, so "
             f"its value "
             "there is a guess."
         )
-    if (rare := (tally.counts > 0) & ~usable_actions(tally.counts)).any():
+    if (rare := (tally.counts > 0) & ~usable_actions(tally.counts)).any() and not tally.by_position:
         found["rare_actions"] = (
             f"Too few rows took {listing(map(repr, names[rare]), 5)} to call that best, or for a new "
             f"policy to "

@@ -14,7 +14,7 @@ from otree_cli.algorithms.registry import ALGORITHMS, find_algorithm, make_polic
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import check_limit
 from otree_cli.experiments.config import AlgorithmSpec
-from otree_cli.io.text import check_file
+from otree_cli.io.archives import check_file
 from otree_cli.reports.results import SweepPoint
 
 _METHODS = {"offline": ("fit", "predict"), "online": ("start", "play", "learn")}

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from otree_cli.core.arrays import TEXT, Bools, Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.io import spelling
-from otree_cli.io.table import Table
+from otree_cli.io.table import Dialect, Table
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,14 @@ class Categories:
 
     names: list[str]
     codes: Ints
+    spellings: dict[str, str] = field(default_factory=dict)
+    """The name that each cell, as typed, became."""
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Ints) -> "Categories":
-        return Categories(self.names, self.codes[rows])
+        return replace(self, codes=self.codes[rows])
 
     def counts(self) -> Ints:
         return np.bincount(self.codes[self.codes >= 0], minlength=len(self.names))
@@ -33,8 +35,11 @@ class Categories:
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         names = sorted({name for part in parts for name in part.names})
+        spellings = {typed: name for part in parts for typed, name in part.spellings.items()}
         return cls(
-            names, np.concatenate([_recode([*part.names, ""], part.codes, names).codes for part in parts])
+            names,
+            np.concatenate([_recode([*part.names, ""], part.codes, names).codes for part in parts]),
+            spellings,
         )
 
 
@@ -56,8 +61,13 @@ def read_labels(table: Table, name: str) -> Categories:
 def read_categories(table: Table, name: str) -> Categories:
     """A text feature. Letter case, spacing and the spelling of a number make no difference."""
     spellings, codes = table.distinct(name)
-    folded = [_category(text) for text in spellings]
-    return _recode(folded, codes, sorted(set(folded) - spelling.MISSING))
+    apart: dict[str, str] = {}
+    for value in table.declared.get(name, ()):
+        taken = category_of(value) in {*apart.values(), *spelling.MISSING}
+        apart[value] = f"{category_of(value)} ({len(apart) + 1})" if taken else category_of(value)
+    folded = [apart.get(text) or category_of(text) for text in spellings]
+    found = _recode(folded, codes, sorted(set(folded) - spelling.MISSING))
+    return replace(found, spellings=dict(zip(spellings, folded, strict=True)))
 
 
 def read_numbers(table: Table, name: str, remedy: str = "Correct the cell.") -> Floats:
@@ -113,7 +123,7 @@ def read_feature(table: Table, name: str) -> Floats | Categories:
     return reading.numbers
 
 
-def _category(text: str) -> str:
+def category_of(text: str) -> str:
     folded = spelling.fold(spelling.unescape_formula(text))
     whole, point, fraction = folded.partition(".")
     return whole if point and whole.lstrip("-").isdecimal() and not fraction.strip("0") else folded
@@ -132,6 +142,16 @@ def _refuse_words(table: Table, name: str, reading: _Reading, remedy: str) -> No
 
 
 def _read(table: Table, name: str) -> _Reading:
+    if (typed := table.typed.get(name)) is not None:  # Only the other cells' spelling is open to doubt.
+        cells = table.columns[name]
+        rest = _read(
+            replace(table, columns=table.columns | {name: np.where(typed, "", cells)}, typed={}), name
+        )
+        numbers = rest.numbers.copy()
+        numbers[typed] = _read(
+            replace(table.take(np.flatnonzero(typed)), typed={}, dialect=Dialect(".")), name
+        ).numbers
+        return _Reading(numbers, rest.words)
     numbers = _plain_numbers(table, name)
     reading = _read_spelled(table, name) if numbers is None else _Reading(numbers, np.zeros(len(table), bool))
     huge = np.abs(reading.numbers) > LARGEST_NUMBER

@@ -1,23 +1,28 @@
 """Turn features into numbers, in a way learned from training rows alone."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
-from otree_cli.core.errors import InputError
+from otree_cli.core.errors import InputError, listing
 from otree_cli.core.log import Log
-from otree_cli.core.rows import SparseRows, as_rows
+from otree_cli.core.rows import Pairs, SparseRows, as_rows
 from otree_cli.features.columns import Categories, read_answers, read_categories, read_numbers
+from otree_cli.features.derived import Derived
 from otree_cli.features.hashing import hash_categories, hash_name
 from otree_cli.features.selection import Column, Features
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 
-EncodingLayout = Literal["matrix", "hashed"]
+EncodingLayout = Literal["matrix", "hashed", "codes"]
+"""One-hot columns, hashed sparse rows, or for a rule, a column a feature with NaN for gaps."""
 MOST_CATEGORIES = 100
+MOST_SET_VALUES = 30
+"""A rule splits whole numbers from 0 to below this as sets, and so categories too."""
 _HASHED = {"text": "text, hashed"}
 _READERS: dict[str, Callable[[Table, str], Column]] = {
     "text": read_categories,
@@ -53,6 +58,9 @@ class NumberColumn:
         assert not isinstance(column, Categories)
         return int(np.isnan(column).sum())
 
+    def codes(self, column: Column) -> Floats:
+        return np.asarray(column, np.float64)
+
     def write(self, column: Column, out: Floats) -> None:
         assert not isinstance(column, Categories)
         missing = np.isnan(column)
@@ -75,6 +83,10 @@ class TextColumn:
     name: str
     categories: tuple[str, ...]
     gaps: float = 0.0
+    spellings: tuple[tuple[str, ...], ...] = ()
+    """How the log typed each category."""
+    ranks: tuple[int, ...] = ()
+    """Each category's place when the commonest comes first."""
     kind = "text"
 
     @property
@@ -92,6 +104,14 @@ class TextColumn:
         assert isinstance(column, Categories)
         known = {name: position for position, name in enumerate(self.categories)}
         return np.array([*(known.get(name, -1) for name in column.names), -1])[column.codes]
+
+    def spelling(self, position: int) -> str:
+        return next(iter(self.spellings[position]), self.categories[position])
+
+    def codes(self, column: Column) -> Floats:
+        """The commonest categories' ranks. All others count as gaps."""
+        codes = np.array([*self.ranks, np.nan])[self.positions(column)]
+        return np.where(codes < MOST_SET_VALUES, codes, np.nan)
 
     def count_gaps(self, column: Column) -> int:
         return int((self.positions(column) < 0).sum()) if self.categories else 0
@@ -114,24 +134,34 @@ class Encoder:
     indices: Ints | None = None
     """For sparse input, the features that training rows have. In a matrix, others are ignored."""
     layout: EncodingLayout = "matrix"
+    derived: tuple[Derived, ...] = ()
 
     @property
     def width(self) -> int:
         """With no features there is still one column, of zeros, so that learners need no special case."""
-        return max(
-            1, sum(column.width for column in self.columns) if self.indices is None else len(self.indices)
-        )
+        widths = (1 if self.layout == "codes" else column.width for column in self.columns)
+        return max(1, sum(widths) if self.indices is None else len(self.indices))
 
     @property
     def kinds(self) -> dict[str, str]:
         """Each column that is needed, and how to read it."""
-        return {column.name: column.kind for column in self.columns}
+        made = {name for derived in self.derived for name in derived.names}
+        own = {column.name: column.kind for column in self.columns if column.name not in made}
+        return own | {derived.column: "derived" for derived in self.derived}
 
     def describe(self) -> dict[str, str]:
         hashed = self.layout == "hashed"
         if self.indices is not None:
             return {"all": "sparse, hashed"} if hashed else {f"{len(self.indices):,} distinct": "sparse"}
-        return {c.name: _HASHED.get(c.kind, "numbers") if hashed else c.description for c in self.columns}
+        own = {
+            c.name: _HASHED.get(c.kind, "numbers") if hashed else c.description
+            for c in self.columns
+            if c.name in self.kinds
+        }
+        return own | {
+            d.column: f"dates, by {listing(d.parts)}" if d.kind == "date" else "text, by its commonest words"
+            for d in self.derived
+        }
 
     def read(self, table: Table) -> Features:
         """The columns that a policy was trained on, as the kinds that they were then."""
@@ -146,13 +176,22 @@ class Encoder:
             here = (
                 found.get(name) or found.get(fold(name)) or table.require(name, ", a feature of the policy")
             )
-            columns[name] = _READERS[kind](table, here)
-        return Features(len(table), columns, None if self.indices is None else table.sparse)
+            made = [derived.read(table, here) for derived in self.derived if derived.column == name]
+            columns |= made[0] if made else {name: _READERS[kind](table, here)}
+        columns = {column.name: columns[column.name] for column in self.columns}
+        return Features(
+            len(table), columns, None if self.indices is None else table.sparse, table.actions, self.derived
+        )
 
-    def encode(self, features: Features) -> "Matrix | SparseRows":
+    def encode(self, features: Features) -> Any:
+        """In the form that `layout` names, which is what the model beside it takes."""
         if self.layout == "hashed":
             parts = [column.hashed(features.columns[column.name]) for column in self.columns]
-            return as_rows(features.sparse or SparseRows.side_by_side(parts, len(features)))
+            rows = as_rows(features.sparse or SparseRows.side_by_side(parts, len(features)))
+            return rows if features.actions is None else Pairs(rows, features.actions)
+        if self.layout == "codes":
+            codes = [column.codes(features.columns[column.name]) for column in self.columns]
+            return np.column_stack(codes) if codes else np.zeros((len(features), 1))
         if features.sparse is not None and self.indices is not None:
             return _sparse_matrix(features.sparse, self.indices)
         matrix, start = np.zeros((len(features), self.width)), 0
@@ -164,10 +203,14 @@ class Encoder:
 
 def fit_encoder(features: Features, layout: EncodingLayout = "matrix") -> Encoder:
     if features.sparse is not None:
+        layout = "matrix" if layout == "codes" else layout
         indices = features.sparse.indices[: 0 if layout == "hashed" else None]
         return Encoder((), np.unique(indices).astype(np.int64), layout)
     return Encoder(
-        tuple(_fit_column(name, column) for name, column in features.columns.items()), None, layout
+        tuple(_fit_column(name, column) for name, column in features.columns.items()),
+        None,
+        layout,
+        features.derived,
     )
 
 
@@ -203,7 +246,14 @@ def _fit_column(name: str, column: Column) -> NumberColumn | TextColumn:
         counts = column.counts()
         common = np.sort(np.argsort(-counts, kind="stable")[:MOST_CATEGORIES])
         known = tuple(column.names[code] for code in common if counts[code])
-        return TextColumn(name, known, 1 - float(counts[common].sum()) / max(1, len(column)))
+        typed = defaultdict(list)
+        for spelling, category in sorted(column.spellings.items()):
+            typed[category].append(spelling)
+        ranks = np.argsort(np.argsort(-counts[common][counts[common] > 0], kind="stable")).tolist()
+        gaps = 1 - float(counts[common].sum()) / max(1, len(column))
+        return TextColumn(
+            name, known, gaps, tuple(tuple(typed[category][:20]) for category in known), tuple(ranks)
+        )
     present = column[~np.isnan(column)]
     median = float(np.median(present)) if len(present) else 0.0
     return NumberColumn(

@@ -1,17 +1,18 @@
 """A user's own log: which column is which, and whether each row can be used."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools
+from otree_cli.core.arrays import TEXT, Bools, Floats
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
 from otree_cli.core.log import Log
 from otree_cli.features.columns import read_labels, read_numbers
-from otree_cli.io.spelling import fold
+from otree_cli.io.spelling import MISSING, fold, is_number, label_key
 from otree_cli.io.table import Table
 
 PROPENSITY_RULES = ("uniform", "frequency", "estimate")
@@ -37,6 +38,10 @@ class Roles:
     propensity: str
     unit: str | None = None
     time: str | None = None
+    weight: str | None = None
+    eligible: str | None = None
+    success: str | None = None
+    """The outcome that counts as 1, where all others count as 0."""
 
     @property
     def sign(self) -> int:
@@ -83,8 +88,10 @@ def find_roles(
 
 def reserved_columns(table: Table, roles: Roles) -> tuple[list[str], list[str]]:
     """The columns that have a role, and those whose names say that they record a decision or its result."""
-    taken = [roles.action, roles.outcome, roles.propensity]
-    pattern = re.compile(rf"action|reward|propensity(.score)?|{SUPERSEDED}.*")
+    taken = [
+        name for name in (roles.action, roles.outcome, roles.propensity, roles.weight, roles.eligible) if name
+    ]
+    pattern = re.compile(rf"action|reward|propensity(.score)?|action_tag|{SUPERSEDED}.*")
     return taken, [name for name in table.columns if name not in taken and pattern.fullmatch(fold(name))]
 
 
@@ -92,7 +99,7 @@ def read_feedback(table: Table, roles: Roles, drop_invalid: bool) -> tuple[Table
     """The usable rows, the names of their actions, and their log, whose propensities may await a rule."""
     actions = read_labels(table, roles.action)
     check_limit(f"{table.source}, column {roles.action!r}", len(actions.names), MAX_ACTIONS, "actions")
-    rewards = roles.sign * read_numbers(table, roles.outcome, "Use numbers, or yes and no.")
+    rewards = roles.sign * _read_outcomes(table, roles)
     faults: dict[str, Bools] = {
         f"the action {roles.action!r} is missing": actions.codes < 0,
         f"the {'cost' if roles.is_cost else 'reward'} {roles.outcome!r} is missing": np.isnan(rewards),
@@ -139,4 +146,31 @@ def _role(table: Table, role: str, given: str | None, earlier: str | None) -> st
         )
     else:
         remedy += f". Its columns are: {listing(table.columns, 15)}"
+    if sheets := table.dialect.notices.get("sheets"):
+        remedy += f". {sheets.rstrip('.')}"
     raise InputError(f"{table.source} has no {role} column. {remedy}.")
+
+
+def _read_outcomes(table: Table, roles: Roles) -> Floats:
+    if roles.success is not None:
+        labels = read_labels(table, roles.outcome)
+        found = [
+            np.nan if fold(name) in MISSING else label_key(name) == label_key(roles.success)
+            for name in labels.names
+        ]
+        return np.array([*found, np.nan], np.float64)[labels.codes]
+    remedy = "Use numbers, or yes and no."
+    if (
+        table.columns[roles.outcome].dtype == TEXT
+        and len(words := read_labels(table, roles.outcome).names) <= 8
+    ):
+        offers = (f"--success {shlex.quote(word)}" for word in words if not is_number(word))
+        remedy += f" If one outcome counts as a success, name it: {' or '.join(offers)}."
+    return read_numbers(table, roles.outcome, remedy)
+
+
+def lacks_action(table: Table, stated: str | None) -> bool:
+    """Whether no column is, or looks like, the action."""
+    return not (
+        table.find(stated) if stated else any(_LIKELY["action"].search(fold(name)) for name in table.columns)
+    )

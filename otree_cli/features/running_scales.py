@@ -38,16 +38,15 @@ class Scales:
     def new(cls) -> "Scales":
         return cls(np.tile(np.array([0, 1], np.float32), (2**SCALE_BITS, 1)), np.zeros(5, np.int64))
 
-    def prepare(self, rows: SparseRows, start: int, stop: int, learning: bool = False) -> SparseRows:
-        """Hashed, scaled rows that end in the bias. If `learning`, each then updates the scales."""
-        indptr = rows.indptr[start : stop + 1]
-        size = indptr[-1] - indptr[0] + len(indptr) - 1
-        out = SparseRows(
-            indptr - indptr[0] + np.arange(len(indptr)), np.empty(size, np.uint32), np.empty(size, np.float32)
+    def prepare(
+        self, rows: SparseRows, start: int, stop: int, learning: bool = False, *, unit: bool = True
+    ) -> SparseRows:
+        """Hashed, scaled rows that end in the bias, of `unit` length. If `learning`, each updates the
+        scales.
+        """
+        return SparseRows(
+            *_prepare(self.table, self.progress, self.moments, *rows.arrays, start, stop, learning, unit)
         )
-        state = (self.table, self.progress, self.moments[: None if learning else 0])
-        _prepare(*state, indptr, rows.indices, rows.values, out.indices, out.values)
-        return out
 
     def blocks(self, rows: SparseRows, learning: bool = False) -> Iterator[tuple[slice, SparseRows]]:
         """Prepared rows, few enough at a time to stay in the cache until they are used."""
@@ -94,13 +93,23 @@ def _prepare(
     table: Floats,
     progress: Ints,
     moments: Floats,
-    indptr: Ints,
+    all_starts: Ints,
     indices: Ints,
     values: Floats,
-    hashes: Ints,
-    scaled: Floats,
-) -> None:
+    start: int,
+    stop: int,
+    learning: bool,
+    unit: bool,
+) -> tuple[Ints, Ints, Floats]:
+    indptr = all_starts[start : stop + 1]
+    size = indptr[-1] - indptr[0] + len(indptr) - 1
+    starts, hashes, scaled = (
+        np.zeros(len(indptr), np.int64),
+        np.empty(size, np.uint32),
+        np.empty(size, np.float32),
+    )
     for row in range(len(indptr) - 1):
+        starts[row + 1] = indptr[row + 1] - indptr[0] + row + 1
         first, count = np.uint64(indptr[row]), np.uint64(indptr[row + 1] - indptr[row])
         out = np.uint64(indptr[row] - indptr[0] + row)
         for entry in range(count):
@@ -119,11 +128,12 @@ def _prepare(
             squares += value * value
         # A row of small deviations is not stretched, or a lone feature would keep nothing but its sign.
         factor = np.float32(1) / np.sqrt(max(squares, np.float32(4 if progress[2] else 0)))
-        for entry in range(count):
+        for entry in range(count if unit else np.uint64(0)):
             scaled[out + entry] *= factor
         hashes[out + count], scaled[out + count] = np.uint32(BIAS_INDEX) * HASH_FACTOR, BIAS_VALUE
-        if len(moments):
+        if learning:
             # A sample is enough, once the scales have settled.
             if progress[0] < 512 or progress[0] % 61 == 0:
                 _observe(table, progress, moments, hashes[out : out + count], values[first : first + count])
             progress[0] += 1
+    return starts, hashes, scaled

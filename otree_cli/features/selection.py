@@ -9,13 +9,15 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError
-from otree_cli.core.rows import SparseRows
+from otree_cli.core.rows import ActionFeatures, SparseRows
 from otree_cli.features.columns import Categories, read_categories, read_feature
+from otree_cli.features.dates import AmbiguousDatesError
+from otree_cli.features.derived import Derived, common_words, date_parts
 from otree_cli.io.spelling import fold, is_date
 from otree_cli.io.table import UNNAMED, Table
 
 Column = Floats | Categories
-TIMESTAMP = "a timestamp"
+TIMESTAMP, _FREE_TEXT = "a timestamp", "an id or free text"
 
 ID_NAME = re.compile(
     r"(?i:(?:^|[ _.-])(?:id|uuid|guid|key|index|idx|no|nr)\.?$|^id[ _.-]|^row|^#$)|[a-z]I[Dd]$"
@@ -31,13 +33,21 @@ class Features:
     rows: int
     columns: dict[str, Column]
     sparse: SparseRows | None = None
+    actions: ActionFeatures | None = None
+    derived: tuple[Derived, ...] = ()
+    """Where the columns that are not the table's own come from."""
 
     def __len__(self) -> int:
         return self.rows
 
     def __getitem__(self, rows: Ints) -> "Features":
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return Features(len(rows), columns, None if self.sparse is None else self.sparse[rows])
+        sparse, actions = (None if part is None else part[rows] for part in (self.sparse, self.actions))
+        return Features(len(rows), columns, sparse, actions, self.derived)
+
+    def source_of(self, name: str) -> str:
+        """The table's column that a feature comes from."""
+        return next((derived.column for derived in self.derived if name in derived.names), name)
 
     @classmethod
     def join(cls, parts: Sequence["Features"]) -> "Features":
@@ -48,7 +58,12 @@ class Features:
                 type(first).join(pieces) if isinstance(first, Categories) else np.concatenate(pieces)
             )
         sparse = [part.sparse for part in parts if part.sparse is not None]
-        return cls(sum(map(len, parts)), columns, SparseRows.join(sparse) if sparse else None)
+        actions = [part.actions for part in parts if part.actions is not None]
+        joined = (
+            SparseRows.join(sparse) if sparse else None,
+            ActionFeatures.join(actions) if actions else None,
+        )
+        return cls(sum(map(len, parts)), columns, *joined, parts[0].derived)
 
     @classmethod
     def of_matrix(cls, matrix: Floats) -> "Features":
@@ -62,6 +77,8 @@ class Selection:
     features: Sequence[str] | None = None
     drop: Sequence[str] = ()
     text: Sequence[str] = ()
+    words: bool = True
+    """Whether free text gives features. Its words are picked from all rows, which must not be test rows."""
 
 
 def select_features(
@@ -77,7 +94,7 @@ def select_features(
     if table.sparse is not None:
         if selection.features is not None or selection.drop or selection.text:
             raise InputError(f"{table.source} has sparse features, which cannot be chosen by name.")
-        return Features(len(table), {}, table.sparse), {}
+        return Features(len(table), {}, table.sparse, table.actions), {}
     table = replace(table, nominal=table.nominal | {table.require(name) for name in selection.text})
     roles = set(taken)
     dropped = [table.require(name, " to drop") for name in selection.drop]
@@ -89,14 +106,29 @@ def select_features(
         if clash := roles.intersection(names):
             raise InputError(f"Column {min(clash)!r} has another role, so it cannot be a feature too.")
     columns: dict[str, Column] = {}
+    derived: list[Derived] = []
     for name in sorted(names, key=lambda name: (fold(name), name)):
         column = _read(table, name, chosen=selection.features is not None)
-        reason = None if selection.features is not None else _reason(name, column, whole)
-        if reason:
+        reason, made = _reason(name, column, whole), None
+        chosen = selection.features is not None
+        if name not in table.nominal and (isinstance(column, Categories) or not chosen):
+            try:
+                if reason == TIMESTAMP:
+                    made = date_parts(table, name)
+                elif reason == _FREE_TEXT and selection.words:
+                    made = common_words(table, name)
+            except AmbiguousDatesError:
+                reason = "dates whose day and month could be either way round"
+            except InputError:
+                reason = "a timestamp, with cells that are no dates"
+        if made and made.parts:
+            derived.append(made)
+            columns |= made.read(table, name)
+        elif reason and not chosen:
             left_out[name] = reason
         else:
             columns[name] = column
-    return Features(len(table), columns), left_out
+    return Features(len(table), columns, derived=tuple(derived)), left_out
 
 
 def reason_to_leave_out(table: Table, name: str) -> str | None:
@@ -127,14 +159,14 @@ def _reason(name: str, column: Column, whole: bool) -> str | None:
         return "constant" if distinct else "empty"
     if distinct == 0:
         return None
-    if name.startswith((UNNAMED, "__index_level_")) and distinct > 0.9 * present:
+    if name.startswith("__index_level_") or (name.startswith(UNNAMED) and distinct > 0.9 * present):
         return "an unnamed index"
     named_id = bool(ID_NAME.search(name)) and (distinct > 0.9 * present or distinct > max(100, present / 20))
     if isinstance(column, Categories):
         sample = column.names[:: 1 + distinct // 50]
         if sum(map(is_date, sample)) > 0.8 * len(sample):
             return TIMESTAMP
-        return "an id or free text" if named_id or distinct > max(20, 0.5 * present) else None
+        return _FREE_TEXT if named_id or distinct > max(20, 0.5 * present) else None
     # Seconds since 1970, or the days since 1900 that spreadsheets count.
     if _TIME_NAME.search(name) and (values.min() > 3e8 or 32_000 < values.min() <= values.max() < 55_000):
         return TIMESTAMP

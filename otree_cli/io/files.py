@@ -1,9 +1,12 @@
 """Write files so that a crash or a full disk leaves the earlier file whole."""
 
 import contextlib
+import errno
+import glob
 import gzip
 import io
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,16 +28,33 @@ def check_destination(path: Path, *inputs: Path) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write under a temporary name, and rename once all is on disk."""
-    if _is_device(path):
-        with path.open("wb") as device:
-            yield device
-        return
-    path = path.resolve()
+    """Write under a temporary name, and rename once all is on disk. The earlier file's mode is kept."""
+    try:
+        if _is_device(path):
+            with path.open("wb") as device:
+                yield device
+        else:
+            yield from _replace(path.resolve())
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and error.filename is None:
+            error.filename = str(path)
+        raise
+
+
+def _replace(path: Path) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
+    prefix = f".{path.name[:100]}.otree-"
+    for stale in path.parent.glob(f"{glob.escape(prefix)}*.tmp"):
+        import psutil
+
+        writer = stale.name.removeprefix(prefix).partition("-")[0]
+        if writer.isdecimal() and not psutil.pid_exists(int(writer)):  # It was killed.
+            stale.unlink(missing_ok=True)
+    temporary = path.with_name(f"{prefix}{os.getpid()}-{uuid.uuid4().hex[:8]}.tmp")
     try:
         with temporary.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())

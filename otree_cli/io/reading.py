@@ -10,11 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from otree_cli.core.errors import InputError, check_choice
+from otree_cli.io.archives import open_bytes
+from otree_cli.io.formats.dsjson import is_event
 from otree_cli.io.table import Dialect, Table, join_tables
-from otree_cli.io.text import check_file, first_lines
+from otree_cli.io.text import first_lines
 
 _MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
-_VW_LABELLED = re.compile(r"\s*(?:shared\s+\||(?:\d+ +)*\d+:[-+.\w]+(?::[-+.\w]+)?(?:\s[^|,;]*)?\|)")
+_VW_LABELLED = re.compile(
+    r"\s*(?:shared\s+(?:'\S*\s*)?\||(?:\d+ +)+\|(?!.*\|\s*$)\S* \S*[a-zA-Z:]"
+    r"|(?:\w+ +)*(?:\d+:[-+.\w]+(?::[-+.\w]+)?|[a-zA-Z_]\w*:[-+.\d]+:[.\d]+)(?:\s[^|,;]*)?\|)"
+)
 _VW_UNLABELLED = re.compile(r"\s*(?:'\S*\s*)?\|(?!.*\|\s*$)|[^|,;]*\|\S* +[A-Za-z_]\w*:[-+.\d]")
 _SVMLIGHT = re.compile(r"\s*(?:[^\s:;]+\s+)?(?:(?:qid|-?\d+):[^\s,;:]+(?:\s+|$))++")
 
@@ -59,24 +64,34 @@ def read_ahead(chunks: Iterator[Table]) -> Iterator[Table]:
 
 def detect_format(path: Path, dialect: Dialect) -> str:
     """The name of the module in `formats` that reads this file."""
-    check_file(path)
-    with path.open("rb") as file:
-        magic = file.read(4)
-    if magic == b"\xd0\xcf\x11\xe0":
+    if path.is_dir() and any(path.rglob("*.parquet")):
+        return "parquet"
+    with open_bytes(path) as opened:
+        magic, suffix = opened.file.read(11), Path(opened.name.lower()).suffix
+    if magic.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old or encrypted Excel workbook. Save it as .xlsx or CSV.")
-    if binary := {b"PAR1": "parquet", b"PK\x03\x04": "excel"}.get(magic):
+    if binary := {b"PAR1": "parquet", b"PK\x03\x04": "excel"}.get(magic[:4]):
         return binary
+    if magic == b"<stata_dta>" or re.match(rb"[\x66-\x73][\x01\x02]\x01", magic):
+        return "stata"
     head = first_lines(path, dialect, 2000)
     lines = [line[:2000] for line in head if line.strip() and not line.lstrip().startswith(("#", "%"))][:50]
     if not lines and len(head) < 2000:
         raise InputError(f"{path} is empty: it has no rows.")
     first = "".join(lines[:1]).lstrip().lower()
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if re.match(r"<(!doctype html|html|head|body)\b", first):
+        raise InputError(
+            f"{path} is a web page, not data. Download the file itself, with the page's Raw or Download link."
+        )
+    if first.startswith("version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the data. Fetch that with `git lfs pull`.")
+    if first.startswith("{") and is_event(next(line for line in head if line.lstrip().startswith("{"))):
+        return "dsjson"
     if suffix == ".arff" or first.startswith(("@relation", "@attribute")):
         return "arff"
     if suffix in (".jsonl", ".ndjson", ".json") or first.startswith("{"):
         return "jsonl"
-    if suffix == ".vw" or _looks_like_vw(lines):
+    if suffix in (".vw", ".ldf", ".adf") or _looks_like_vw(lines):
         return "vw"
     pairs = sum(bool(_SVMLIGHT.match(line)) for line in lines)
     named = suffix in (".svm", ".svmlight", ".libsvm")
@@ -85,7 +100,7 @@ def detect_format(path: Path, dialect: Dialect) -> str:
 
 def stem(path: Path) -> str:
     """A file's name without its format's ending: `a` for both a.csv and a.csv.gz."""
-    return (path.with_suffix("") if path.suffix.lower() == ".gz" else path).stem
+    return (path.with_suffix("") if path.suffix.lower() in (".gz", ".bz2", ".xz", ".zip") else path).stem
 
 
 def _looks_like_vw(lines: list[str]) -> bool:

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, Array, Ints, Texts
+from otree_cli.core.arrays import TEXT, Array, Bools, Ints, Texts
 from otree_cli.core.errors import InputError, listing, suggestion
 from otree_cli.core.limits import MAX_COLUMNS, check_limit
-from otree_cli.core.rows import SparseRows
+from otree_cli.core.rows import ActionFeatures, SparseRows
 from otree_cli.io.spelling import fold, tidy, unescape_formula
 
 if TYPE_CHECKING:
@@ -32,6 +33,9 @@ class Dialect:
     """Columns that a reader may hand over as numbers, because no one needs their spelling."""
     skip_features: bool = False
     """Whether a reader of a sparse format may leave the features unread."""
+    multi_line: bool = False
+    """Whether Vowpal Wabbit text is known to have a line for each action."""
+    sheet: str | None = None
     searched_line: int = -1
     """The first line of the last chunk that was searched for a decimal comma."""
     empty_rows: int = 0
@@ -56,6 +60,14 @@ class Table:
     sparse: SparseRows | None = None
     position: int = 0
     """How many bytes of the file had been read by the end of these rows."""
+    typed: dict[str, Bools] = field(default_factory=dict)
+    """In columns of text, the cells that the file itself types as numbers."""
+    declared: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Categories that the file declares, and that are distinct however alike they look."""
+    actions: ActionFeatures | None = None
+    """For the multi-line formats, each row's own actions."""
+    sources: Texts | None = None
+    """Each row's file, where there are several."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -92,35 +104,64 @@ class Table:
 
     def place(self, rows: Sequence[int] | Ints) -> str:
         """Name rows by where the user will find them."""
-        unit = self.unit if len(rows) == 1 else f"{self.unit}s"
-        return f"{self.source}, {unit} {listing(self.lines[rows].tolist(), 5)}"
+        source, rows = self.source, np.asarray(rows)
+        if self.sources is not None:
+            source, rows = self.sources[rows[0]], rows[self.sources[rows] == self.sources[rows[0]]]
+        lines = list(dict.fromkeys(self.lines[rows].tolist()))
+        return f"{source}, {self.unit}{'s' * (len(lines) > 1)} {listing(lines, 5)}"
 
     def take(self, rows: Ints) -> Self:
         return replace(
             self,
             columns={name: column[rows] for name, column in self.columns.items()},
             lines=self.lines[rows],
-            sparse=None if self.sparse is None else self.sparse[rows],
+            typed={name: cells[rows] for name, cells in self.typed.items()},
+            **{
+                name: part[rows]
+                for name in ("sparse", "actions", "sources")
+                if (part := getattr(self, name)) is not None
+            },
         )
 
 
 def join_tables(chunks: Sequence[Table]) -> Table:
-    """Stack the chunks of one file. A column that an early chunk lacks is empty there."""
+    """Stack chunks. A column that one lacks is empty there."""
     if len(chunks) == 1:
         return chunks[0]
-    columns = {}
-    for name in chunks[-1].columns:
+    columns, typed = {}, {}
+    for name in dict.fromkeys(name for chunk in chunks for name in chunk.columns):
         parts = [chunk.columns.get(name, np.zeros(len(chunk), TEXT)) for chunk in chunks]
-        if len({part.dtype.kind for part in parts}) > 1:
+        textual = [part.dtype == TEXT for part in parts]
+        if any(textual) and (not all(textual) or any(name in chunk.typed for chunk in chunks)):
+            marks = zip(chunks, parts, textual, strict=True)
+            typed[name] = np.concatenate([c.typed.get(name, (p == p) & (not text)) for c, p, text in marks])
             parts = [c.text(name) if name in c.columns else p for c, p in zip(chunks, parts, strict=True)]
         columns[name] = np.concatenate(parts)
-    sparse = [chunk.sparse for chunk in chunks if chunk.sparse is not None]
+    sparse, actions = (
+        [part for c in chunks if (part := getattr(c, name)) is not None] for name in ("sparse", "actions")
+    )
+    several = len({chunk.source for chunk in chunks}) > 1 or any(
+        chunk.sources is not None for chunk in chunks
+    )
+    sources = [np.full(len(c), c.source, TEXT) if c.sources is None else c.sources for c in chunks if several]
     return replace(
         chunks[-1],
         columns=columns,
+        typed=typed,
         lines=np.concatenate([chunk.lines for chunk in chunks]),
         sparse=SparseRows.join(sparse) if sparse else None,
+        actions=ActionFeatures.join(actions) if actions else None,
+        sources=np.concatenate(sources) if several else None,
     )
+
+
+class TypedNumber(str):
+    """The spelling of a cell that its file types as a number."""
+
+
+def typed_cells(names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[str, Bools]:
+    marks = (np.array([type(cell) is TypedNumber for cell in column]) for column in zip(*rows, strict=True))
+    return {name: cells for name, cells in zip(names, marks, strict=True) if cells.any()}
 
 
 def column_names(header: Sequence[str], place: str) -> list[str]:
@@ -140,7 +181,7 @@ def text_columns(names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[st
 
 def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
     """View a pandas DataFrame as a table. Its rows are named by position, from 0."""
-    columns, nominal = {}, set()
+    columns, nominal, typed = {}, set(), {}
     names = column_names([str(name) for name in frame.columns], source)
     for number, name in enumerate(names):
         series = frame.iloc[:, number]
@@ -149,9 +190,13 @@ def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
             columns[name] = np.asarray(series, np.dtype(f"{kind}8"))
         elif kind in "iuf":
             columns[name] = series.to_numpy(np.float64, na_value=np.nan)
+        elif kind == "m":
+            columns[name] = series.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
         else:
             codes, values = series.factorize()
+            if kind == "O" and any(numbers := [isinstance(value, float | Decimal) for value in values]):
+                typed[name] = np.array([*numbers, False])[codes]
             columns[name] = np.array([*(str(value).strip() for value in values), ""], TEXT)[codes]
             if series.dtype.name == "category":
                 nominal.add(name)
-    return Table(source, columns, np.arange(len(frame)), "row", nominal=frozenset(nominal))
+    return Table(source, columns, np.arange(len(frame)), "row", nominal=frozenset(nominal), typed=typed)

@@ -2,9 +2,6 @@
 
 import codecs
 import contextlib
-import gzip
-import io
-import zlib
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +11,8 @@ import numpy as np
 
 from otree_cli.core.arrays import Ints
 from otree_cli.core.errors import InputError
-from otree_cli.core.limits import MAX_LINE_BYTES
+from otree_cli.core.limits import MAX_LINE_BYTES, past_unpacking_limit, unpacking_limit
+from otree_cli.io.archives import open_bytes
 from otree_cli.io.table import Dialect
 
 BLOCK_BYTES = 2**21
@@ -33,6 +31,10 @@ class Block:
     """Where each line feed is."""
     position: int
 
+    @classmethod
+    def of(cls, data: bytes, first_line: int, position: int) -> "Block":
+        return cls(data, first_line, np.flatnonzero(np.frombuffer(data, np.uint8) == 10), position)
+
     @property
     def line_count(self) -> int:
         return len(self.ends)
@@ -41,18 +43,8 @@ class Block:
         return self.data.decode().split("\n")[:-1]
 
 
-def check_file(path: Path) -> None:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give a file.")
-    if not path.exists():
-        raise InputError(f"{path}: no such file.")
-    if not path.is_file():
-        raise InputError(f"{path} is a pipe or a device. Save it as a file, which can be read twice.")
-
-
 def read_blocks(path: Path, dialect: Dialect | None = None, size: int = BLOCK_BYTES) -> Generator[Block]:
-    """Read plain or gzipped text, with any line ends."""
-    check_file(path)
+    """Read plain or packed text, with any line ends."""
     line, rest, dialect = 1, b"", dialect or Dialect()
     try:
         for piece, position in _pieces(path, dialect, size):
@@ -66,10 +58,6 @@ def read_blocks(path: Path, dialect: Dialect | None = None, size: int = BLOCK_BY
             block = _block(b"".join((rest, memoryview(piece)[:cut])), line, position)
             line, rest = line + block.line_count, piece[cut:]
             yield block
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise InputError(
-            f"{path}: the gzip data is cut off or damaged, at line {line} or later. Copy the file again."
-        ) from None
     except UnicodeError:
         raise InputError(
             f"{path}: not {dialect.encoding} text, at line {line} or later. Name its encoding with "
@@ -97,10 +85,11 @@ def first_lines(path: Path, dialect: Dialect, count: int) -> list[str]:
 
 def _pieces(path: Path, dialect: Dialect, size: int) -> Iterator[tuple[bytes, int]]:
     """UTF-8, and how far the disk has been read. Plain ASCII needs no encoding, and says nothing of it."""
-    with path.open("rb") as disk:
-        file: io.BufferedIOBase = gzip.GzipFile(fileobj=disk) if disk.peek(2)[:2] == b"\x1f\x8b" else disk
-        decoder = None
-        for number, piece in enumerate(iter(partial(file.read, size), b"")):
+    with open_bytes(path) as opened:
+        decoder, unpacked, most = None, 0, unpacking_limit()
+        for number, piece in enumerate(iter(partial(opened.file.read, size), b"")):
+            if (unpacked := unpacked + len(piece)) > most + 200 * opened.position():
+                raise past_unpacking_limit(path)
             if not dialect.encoding and not (piece.isascii() and b"\0" not in piece[:400]):
                 dialect.encoding = _detect(piece, path, dialect)
             if dialect.encoding:
@@ -109,7 +98,10 @@ def _pieces(path: Path, dialect: Dialect, size: int) -> Iterator[tuple[bytes, in
             head = b"" if number else piece[:4096].decode(dialect.encoding or "ascii", "ignore").encode()
             if len(head.translate(None, _CONTROL_BYTES)) < 0.95 * len(head):
                 raise InputError(f"{path}, line 1: binary content, not text. Export the data as CSV.")
-            yield decoder.decode(piece).replace("\ufeff", "").encode() if decoder else piece, disk.tell()
+            yield (
+                decoder.decode(piece).replace("\ufeff", "").encode() if decoder else piece,
+                opened.position(),
+            )
         if decoder:
             decoder.decode(b"", final=True)
 
@@ -128,4 +120,4 @@ def _block(data: bytes, first_line: int, position: int) -> Block:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if b"\0" in data:
         data = data.replace(b"\0", b"")
-    return Block(data, first_line, np.flatnonzero(np.frombuffer(data, np.uint8) == 10), position)
+    return Block.of(data, first_line, position)

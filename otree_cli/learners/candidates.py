@@ -1,7 +1,9 @@
 """Ways to predict every action's reward from a log, and which of them suit a given log."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -17,6 +19,17 @@ from otree_cli.learners.named import Learner, fit_regressor
 from otree_cli.models.kernel import Kernel
 from otree_cli.models.scorers import Constant, Scorer
 from otree_cli.models.tables import PerAction, RewardModel
+from otree_cli.models.trees import Trees, side_by_side
+
+# Budgets that trade time for accuracy. They were set on the bundled and the synthetic sets.
+_KERNEL_WORK = 5e8
+"""Rows times landmarks squared."""
+_FOREST_WORK = 3e5
+"""Rows times trees."""
+_FEW_LANDMARKS, _GAMMA_ROWS, _GAMMA_ACTIONS = 80, 8000, 8
+MOST_SCORES = 2e7
+"""Rows times actions. Past it, the tables of held-out scores take gigabytes."""
+QUICK_BOOSTING = Boosting(n_estimators=120, learning_rate=0.2)
 
 
 def per_action(learner: Learner, log: Log, random: Random) -> PerAction:
@@ -36,17 +49,24 @@ def is_narrow(log: Log) -> bool:
 def suits_forests(log: Log) -> bool:
     """Every row is scored for every action, and on many rare words trees grow deep and gain little."""
     shallow = is_dense(log.features) or is_narrow(log) or len(log) <= 1500
-    return shallow and len(log) * log.action_count <= 2e7
+    return shallow and len(log) * log.action_count <= MOST_SCORES
 
 
 class Candidates:
-    """Each method fits one kind of model to part of the log. Settings are chosen once, on the whole."""
+    """Each method fits one kind of model to part of the log. Settings are chosen once, and kept for a
+    refit.
+    """
 
     def __init__(self, log: Log, residuals: Floats, random: Random) -> None:
         self._log, self._residuals, self._random = log, log.with_rewards(residuals), random
-        self._landmarks = int(np.clip(np.sqrt(1.5e9 / len(log)), 60, 600))
-        self._trees = int(np.clip(8e5 / len(log), 20, 100))
+        self._landmarks = int(np.clip(np.sqrt(_KERNEL_WORK / len(log)), 60, 600))
+        self._trees = int(np.clip(_FOREST_WORK / len(log), 12, 100))
         self._gammas: dict[str, float] = {}
+        self._penalties: dict[str, float] = {}
+
+    def expect_noise(self) -> None:
+        """Noisy rewards bear only smooth kernels, which few landmarks span."""
+        self._landmarks = min(self._landmarks, _FEW_LANDMARKS)
 
     @cached_property
     def space(self) -> Scaler:
@@ -62,26 +82,30 @@ class Candidates:
         return forest_tries(self._log.features.shape[1])
 
     def linear(self, log: Log) -> RewardModel:
-        if is_narrow(log):
-            return PerAction(tuple(self._kernels(self._action_problems(log), 0.0)))
-        return PerAction(tuple(_wide_ridge(log, rows, 1.0) for rows in log.rows_by_action()))
+        if not is_narrow(log):
+            return PerAction(tuple(_wide_ridge(log, rows, 1.0) for rows in log.rows_by_action()))
+        models = fit_kernels(self.space, self._action_problems(log), 0.0, 0, self._random)[0]
+        return replace(
+            models[0],
+            weights=np.hstack([m.weights for m in models]),
+            bias=np.hstack([m.bias for m in models]),
+        )
 
     def stiff_linear(self, log: Log) -> RewardModel:
         """Wide features have no cheap leave-one-out, so a second penalty competes instead."""
         return PerAction(tuple(_wide_ridge(log, rows, 50.0) for rows in log.rows_by_action()))
 
     def kernel(self, log: Log) -> RewardModel:
-        gamma = self._gamma("actions", lambda: self._action_problems(self._sample(self._residuals)))
-        return PerAction(tuple(self._kernels(self._action_problems(log), gamma)))
+        return PerAction(tuple(self._kernels("actions", self._action_problems, log, self._residuals)))
 
     def forest(self, log: Log) -> RewardModel:
-        return per_action(Forest(self._trees, -(-self.leaf // 2), self.tries), log, self._random)
+        return self._trees_for_each(Forest(self._trees, -(-self.leaf // 2), self.tries), log)
 
     def small_forest(self, log: Log) -> RewardModel:
-        return per_action(Forest(10, max(2, self.leaf), self.tries), log, self._random)
+        return self._trees_for_each(Forest(8, max(2, self.leaf), self.tries), log)
 
     def boosted(self, log: Log) -> RewardModel:
-        return per_action(Boosting(), log, self._random)
+        return self._trees_for_each(QUICK_BOOSTING, log)
 
     def weighted_forest(self, log: Log) -> RewardModel:
         """Importance weighting: which action a rewarded row tends to have."""
@@ -92,19 +116,21 @@ class Candidates:
         )
 
     def weighted_kernel(self, log: Log) -> RewardModel:
-        gamma = self._gamma("rewarded", lambda: self._class_problem(self._sample(self._log)))
-        return self._kernels(self._class_problem(log), gamma)[0]
+        return self._kernels("rewarded", self._class_problem, log, self._log)[0]
 
-    def _kernels(self, problems: list[Problem], gamma: float) -> list[Kernel]:
-        return fit_kernels(self.space, problems, gamma, self._landmarks, self._random)[0]
+    def _trees_for_each(self, learner: Learner, log: Log) -> RewardModel:
+        return side_by_side(cast(Sequence[Trees | Constant], per_action(learner, log, self._random).scorers))
 
-    def _gamma(self, key: str, problems: Callable[[], list[Problem]]) -> float:
+    def _kernels(self, key: str, pose: Callable[[Log], list[Problem]], log: Log, whole: Log) -> list[Kernel]:
         if key not in self._gammas:
-            self._gammas[key] = choose_gamma(self.space, problems(), min(150, self._landmarks), self._random)
-        return self._gammas[key]
-
-    def _sample(self, log: Log) -> Log:
-        return log.take(self._random.permutation(len(log))[:15_000])
+            # A few actions' problems tell the width as well as all do.
+            sample = pose(whole.take(self._random.permutation(len(whole))[:_GAMMA_ROWS]))[:_GAMMA_ACTIONS]
+            self._gammas[key] = choose_gamma(
+                self.space, sample, min(_FEW_LANDMARKS, self._landmarks), self._random
+            )
+        settings = (self._gammas[key], self._landmarks, self._random, self._penalties.get(key))
+        models, self._penalties[key], _ = fit_kernels(self.space, pose(log), *settings)
+        return models
 
     def _action_problems(self, log: Log) -> list[Problem]:
         return [

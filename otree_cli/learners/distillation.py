@@ -15,7 +15,9 @@ from otree_cli.models.neighbours import Neighbours, nearest_neighbours
 from otree_cli.models.trees import Trees
 
 _MOST_ROWS = 15_000
+"""The search for neighbours takes time in the square of this."""
 _SPREAD = 0.85
+"""How much of a row's belief comes from its neighbours. Chosen on the bundled sets."""
 
 
 def distil_forest(log: Log, soft_targets: Floats, random: Random) -> Trees:
@@ -23,7 +25,9 @@ def distil_forest(log: Log, soft_targets: Floats, random: Random) -> Trees:
     rows = random.permutation(len(log))[:_MOST_ROWS]
     shares = _shares(soft_targets[rows], log.actions[rows], log.rewards[rows], 1)
     choices, weights = shares.argmax(axis=1), shares.max(axis=1) ** 2
-    return Forest(40).multiclass(log.features, rows, choices, log.action_count, next_seed(random), weights)
+    return Forest(20 if len(rows) >= 3000 else 40).multiclass(
+        log.features, rows, choices, log.action_count, next_seed(random), weights
+    )
 
 
 def distil_neighbours(log: Log, soft_targets: Floats, space: Scaler, random: Random) -> Neighbours:

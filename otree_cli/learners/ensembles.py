@@ -11,6 +11,11 @@ from otree_cli.learners.random_trees import Grower
 from otree_cli.models.scorers import Constant, Scorer
 from otree_cli.models.trees import Trees, sum_of_trees
 
+_ROWS_A_TREE = 8000
+"""A boosted tree takes half the rows, up to this many: its few leaves need no more."""
+_PATIENCE = 1.5
+"""Boosting stops when trees whose learning rates add up to this have brought nothing."""
+
 
 @dataclass(frozen=True)
 class Forest:
@@ -100,14 +105,16 @@ class Boosting:
         random, grower = Random(seed), Grower.of(features, rows)
         held = random.permutation(len(rows))[: len(rows) // 6 if len(rows) >= 200 else 0]
         used = np.delete(np.arange(len(rows)), held)
-        leaf = max(1, min(self.min_samples_leaf, len(used) // 10), len(used) // 200)
+        shuffled = np.tile(random.permutation(used), 2)
+        leaf = max(1, min(self.min_samples_leaf, len(used) // 10), min(len(used), 2 * _ROWS_A_TREE) // 200)
         tries = min(max(grower.columns, 8), 50)
         bias = float(np.average(targets, weights=weights))
         residuals = targets - bias
         trees: list[Trees] = []
         losses = [float(weights[held] @ residuals[held] ** 2)]
         for number in range(self.n_estimators if len(held) else min(self.n_estimators, 50)):
-            sample = used[random.random_sample(len(used)) < 0.5] if len(held) else used
+            start = random.randint(len(used))
+            sample = shuffled[start : start + min(len(used) // 2, _ROWS_A_TREE)] if len(held) else used
             trees.append(
                 grower.grow(
                     residuals,
@@ -121,7 +128,7 @@ class Boosting:
             )
             residuals -= self.learning_rate * trees[-1].score(features, rows)
             losses.append(float(weights[held] @ residuals[held] ** 2) if len(held) else -len(trees))
-            if len(trees) - np.argmin(losses) >= 15:
+            if len(trees) - np.argmin(losses) >= _PATIENCE / self.learning_rate:
                 break
         kept = trees[: np.argmin(losses)]
         return sum_of_trees(kept, self.learning_rate, bias) if kept else Constant(bias)

@@ -1,4 +1,7 @@
-"""Ridge and RBF kernel ridge for several problems at once, with one penalty chosen by leave-one-out."""
+"""Ridge and RBF kernel ridge for several problems at once, with one penalty chosen by leave-one-out.
+
+benchmarks/parts.py measures this beside scikit-learn's Nystroem and RidgeCV.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +14,8 @@ from otree_cli.features.scaling import Scaler
 from otree_cli.models.kernel import Kernel, rbf_features
 
 _PENALTIES = 10.0 ** np.arange(-2.5, 5.6, 0.5)
+_GAMMAS = np.array([0.03, 0.1, 0.3, 1, 3])
+"""Over the features' total variance. They run from nearly linear to nearly nearest-neighbour."""
 
 
 @dataclass(frozen=True)
@@ -23,56 +28,76 @@ class Problem:
 
 
 def fit_kernels(
-    space: Scaler, problems: Sequence[Problem], gamma: float, landmarks: int, random: Random
-) -> tuple[list[Kernel], float]:
-    """A model for each problem, and their total leave-one-out loss.
+    space: Scaler,
+    problems: Sequence[Problem],
+    gamma: float,
+    landmarks: int,
+    random: Random,
+    penalty: float | None = None,
+) -> tuple[list[Kernel], float, float]:
+    """A model for each problem, their penalty, and if that was not given, their total leave-one-out loss.
 
     Past `landmarks` rows, a random sample of them spans the model (Nystrom), so the cost stays linear.
     """
-    paths = [_Path(problem, gamma, landmarks, random) for problem in problems]
-    losses = sum((path.losses for path in paths), np.zeros(len(_PENALTIES)))
-    # On a faint signal leave-one-out is itself noise, and may wipe out every slope. It may only halve them.
-    strongest = np.mean([path.spectrum.max(initial=0) for path in paths])
-    penalty = min(_PENALTIES[losses.argmin()], max(strongest / 2, _PENALTIES[0]))
-    models = [Kernel(space, gamma, path.landmarks, *path.solve(penalty)) for path in paths]
-    return models, float(losses.min())
+    paths, losses = (
+        [_Path(problem, gamma, landmarks, random) for problem in problems],
+        np.zeros(len(_PENALTIES)),
+    )
+    if penalty is None:
+        spectra, each = zip(*(path.leave_one_out() for path in paths), strict=True)
+        losses = np.sum(each, axis=0)
+        # On a faint signal leave-one-out is itself noise, and may wipe out every slope. It may only halve
+        # them.
+        strongest = np.mean([spectrum.max(initial=0) for spectrum in spectra])
+        penalty = float(min(_PENALTIES[losses.argmin()], max(strongest / 2, _PENALTIES[0])))
+    return (
+        [Kernel(space, gamma, path.landmarks, *path.solve(penalty)) for path in paths],
+        penalty,
+        float(losses.min()),
+    )
 
 
 def choose_gamma(space: Scaler, problems: Sequence[Problem], landmarks: int, random: Random) -> float:
     spread = sum(float(problem.inputs.var(axis=0).sum()) for problem in problems if len(problem.inputs))
-    gammas = np.array([0.03, 0.1, 0.3, 1, 3]) * len(problems) / max(spread, 1e-9)
-    seed = random.randint(2**31 - 1)
+    gammas, seed = _GAMMAS * len(problems) / max(spread, 1e-9), random.randint(2**31 - 1)
     return float(
-        min(gammas, key=lambda gamma: fit_kernels(space, problems, gamma, landmarks, Random(seed))[1])
+        min(gammas, key=lambda gamma: fit_kernels(space, problems, gamma, landmarks, Random(seed))[2])
     )
 
 
 class _Path:
-    """One eigendecomposition, from which ridge at every penalty follows."""
+    """One problem's normal equations, from which ridge at every penalty follows."""
 
     def __init__(self, problem: Problem, gamma: float, landmarks: int, random: Random) -> None:
         inputs, weights = problem.inputs, problem.weights
         self.landmarks = inputs[random.permutation(len(inputs))[: landmarks if gamma else 0]]
-        basis = np.eye(inputs.shape[1])
+        self._norm = np.eye(inputs.shape[1])
         if gamma:
-            inner = rbf_features(self.landmarks, self.landmarks, gamma) + 1e-6 * np.eye(len(self.landmarks))
-            basis = np.linalg.inv(np.linalg.cholesky(inner)).T
-            inputs = rbf_features(inputs, self.landmarks, gamma) @ basis
-        total = max(weights.sum(), 1e-12)
-        self.mean_input, self.mean_target = weights @ inputs / total, weights @ problem.targets / total
-        roots = np.sqrt(weights)[:, None]
-        inputs, targets = (inputs - self.mean_input) * roots, (problem.targets - self.mean_target) * roots
-        self.spectrum, axes = np.linalg.eigh(inputs.T @ inputs)
-        inputs = inputs @ axes
-        self.basis, self.axes, self.products = basis, axes, inputs.T @ targets
-        shrinking = 1 / (np.maximum(self.spectrum, 0)[:, None] + _PENALTIES)
-        leverages = np.minimum(inputs**2 @ shrinking + weights[:, None] / total, 0.999)
-        solutions = (shrinking[:, :, None] * self.products[:, None, :]).reshape(
-            len(axes), len(_PENALTIES) * targets.shape[1]
+            self._norm = rbf_features(self.landmarks, self.landmarks, gamma) + 1e-6 * np.eye(
+                len(self.landmarks)
+            )
+            inputs = rbf_features(inputs, self.landmarks, gamma)
+        total, roots = max(weights.sum(), 1e-12), np.sqrt(weights)[:, None]
+        self._shares = weights / total
+        self._means = self._shares @ inputs, self._shares @ problem.targets
+        self._inputs, self._targets = (
+            (inputs - self._means[0]) * roots,
+            (problem.targets - self._means[1]) * roots,
         )
-        fitted = (inputs @ solutions).reshape(len(inputs), len(_PENALTIES), targets.shape[1])
-        self.losses = (((targets[:, None, :] - fitted) ** 2).sum(axis=2) / (1 - leverages) ** 2).sum(axis=0)
+        self._gram, self._products = self._inputs.T @ self._inputs, self._inputs.T @ self._targets
+
+    def leave_one_out(self) -> tuple[Floats, Floats]:
+        """The spectrum, and the loss at each penalty."""
+        basis = np.linalg.inv(np.linalg.cholesky(self._norm)).T
+        spectrum, axes = np.linalg.eigh(basis.T @ self._gram @ basis)
+        axes, (rows, outputs) = basis @ axes, self._targets.shape
+        inputs, shrinking = self._inputs @ axes, 1 / (np.maximum(spectrum, 0)[:, None] + _PENALTIES)
+        leverages = np.minimum(inputs**2 @ shrinking + self._shares[:, None], 0.999)
+        solutions = shrinking[:, :, None] * (axes.T @ self._products)[:, None, :]
+        errors = inputs @ solutions.reshape(len(axes), len(_PENALTIES) * outputs)
+        errors = errors.reshape(rows, len(_PENALTIES), outputs) - self._targets[:, None, :]
+        return spectrum, (np.einsum("rpo,rpo->rp", errors, errors) / (1 - leverages) ** 2).sum(axis=0)
 
     def solve(self, penalty: float) -> tuple[Floats, Floats]:
-        weights = self.axes @ (self.products / (np.maximum(self.spectrum, 0)[:, None] + penalty))
-        return self.basis @ weights, self.mean_target - self.mean_input @ weights
+        weights = np.linalg.solve(self._gram + penalty * self._norm, self._products)
+        return weights, self._means[1] - self._means[0] @ weights

@@ -11,9 +11,10 @@ from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
 from otree_cli.learners.random_trees import Grower
 
-_MOST_ROWS = 30_000
-_TREES, _FOLDS = 3, 3
+_MOST_ROWS, _TREES, _FOLDS = 30_000, 3, 3
+"""Enough to measure the signal to about 0.005."""
 _CLEAN = 0.18
+"""The signal from which leaves may be tiny. Set between the bundled sets and the noisy synthetic ones."""
 
 
 @dataclass(frozen=True)

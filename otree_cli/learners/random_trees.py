@@ -59,10 +59,13 @@ class Grower:
         """
         order = np.arange(self.size, dtype=np.int32) if positions is None else positions.astype(np.int32)
         tries = tries or min(40, math.ceil(math.sqrt(self.columns)))
-        classes = np.zeros(self.size, np.int32) if outputs is None else outputs.astype(np.int32)
+        classes = np.zeros(len(order), np.int32) if outputs is None else outputs[order].astype(np.int32)
         matrix = (self.by_column, self.sparse_rows, self.sparse_columns, self.columns)
-        (sums, sum_unit), (masses, mass_unit) = _whole((weights * targets)[order]), _whole(weights[order])
-        stats = (classes[order], sums, np.maximum(masses, 1))
+        (sums, sum_unit), (masses, mass_unit) = (
+            _whole(weights[order] * targets[order]),
+            _whole(weights[order]),
+        )
+        stats = (classes, sums, np.maximum(masses, 1))
         *nodes, values = _grow(*matrix, order, *stats, width, leaf, tries, depth or self.size, seed)
         return Trees(np.zeros(1, np.int32), *nodes, values * np.float32(sum_unit / mass_unit), width=width)
 

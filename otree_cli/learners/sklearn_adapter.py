@@ -37,7 +37,7 @@ class SklearnLearner:
 
     @property
     def last_step(self) -> Any:
-        return self.estimator[-1] if isinstance(self.estimator, Pipeline) else self.estimator
+        return _unwrap(self.estimator)[0]
 
     @property
     def is_linear(self) -> bool:
@@ -88,13 +88,24 @@ class SklearnLearner:
         params = estimator.get_params() if hasattr(estimator, "get_params") else {}
         if unseeded := [key for key in params if key.endswith("random_state") and params[key] is None]:
             estimator.set_params(**dict.fromkeys(unseeded, seed))
-        step = f"{estimator.steps[-1][0]}__" if isinstance(estimator, Pipeline) else ""
+        step = _unwrap(estimator)[1]
         estimator.fit(
             _accepted(estimator, features),
             targets,
             **({} if weights is None else {f"{step}sample_weight": weights}),
         )
         return estimator
+
+
+def _unwrap(estimator: Any) -> tuple[Any, str]:
+    """The estimator at the heart of any pipelines and searches, and what leads a parameter of its `fit` to
+    it.
+    """
+    if isinstance(estimator, Pipeline):
+        inner, prefix = _unwrap(estimator[-1])
+        return inner, f"{estimator.steps[-1][0]}__{prefix}"
+    searches = hasattr(estimator, "estimator") and hasattr(estimator, "refit")
+    return _unwrap(estimator.estimator) if searches else (estimator, "")
 
 
 def _accepted(estimator: Any, features: Matrix) -> Matrix:

@@ -1,29 +1,36 @@
-"""Cross-validate reward models, and weight them by their held-out loss on the logged rewards."""
+"""Validate reward models, and weight them by their held-out loss on the logged rewards."""
 
-import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from scipy.optimize import nnls
-from threadpoolctl import ThreadpoolController
 
 from otree_cli.core.arrays import Floats, Ints, dense
-from otree_cli.core.folds import make_folds
+from otree_cli.core.folds import Fold, make_folds
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
+from otree_cli.core.threads import one_thread_each
 from otree_cli.features.scaling import Scaler
-from otree_cli.learners import kernel
-from otree_cli.learners.candidates import Candidates, is_narrow, suits_forests
-from otree_cli.learners.ensembles import Boosting
+from otree_cli.learners.candidates import QUICK_BOOSTING, Candidates, is_narrow, suits_forests
+from otree_cli.learners.kernel import Problem, fit_kernels
 from otree_cli.learners.linear import ridge
 from otree_cli.models.scorers import Constant, Scorer
 from otree_cli.models.tables import Blend, GreedyOnRewards, PerAction, RewardModel
 
 _PULL = 15
-"""The prior on the weights counts as this many squared standard errors of evidence."""
+"""The prior on the weights counts as this many squared standard errors: a model must beat it clearly."""
+_LINEAR_PRIOR = 0.8
+"""Below 1, since on noise even ridge's slopes are too steep."""
+_CLEAN = 0.1
+"""Simulated labelled sets explain far more of the residuals' variance, and real experiments far less."""
+_LEAST_SHARE = 0.05
+"""A model with less of the blend changes few decisions, and would cost a refit."""
+_MOST_ROW_WEIGHT = 5
+"""Inverse propensities give each action an equal say; the cap keeps a few rows from having it all."""
+_SHARED_ROWS = 30_000
+"""The shared part only lessens noise, and more rows lessen it little."""
+ONE_FOLD_ROWS = 3000
+"""From here up, one held-out third weighs the models as well as all three do."""
 
 
 @dataclass(frozen=True)
@@ -40,15 +47,16 @@ class Stack:
     plain mean of each action is always a candidate.
     """
 
-    def __init__(self, log: Log, random: Random, fold_count: int | None = None) -> None:
-        self.log = log
+    def __init__(self, log: Log, random: Random, *, cross_fitting: bool = False) -> None:
+        self.log, small = log, len(log) < ONE_FOLD_ROWS
         strata = 2 * log.actions + (log.rewards > log.rewards.mean())
-        self.folds = make_folds(strata, fold_count or (5 if len(log) < 3000 else 3), random, log.units)
-        # Inverse propensities give each action an equal say; the cap keeps a few rows from having it all.
-        self._row_weights = np.minimum(1 / (log.action_count * log.propensities), 5)
+        folds = make_folds(strata, 5 if small and not cross_fitting else 3, random, log.units)
+        self.folds = folds if small or cross_fitting else folds[:1]
+        self._held = np.concatenate([held for _, held in self.folds])
+        self._row_weights = np.minimum(1 / (log.action_count * log.propensities), _MOST_ROW_WEIGHT)
         self._level = float(np.average(log.rewards, weights=self._row_weights))
         self._shared_model: RewardModel = PerAction((Constant(self._level),))
-        self.shared = self._fit_shared(random)
+        self.shared = self._fit_shared(folds, random)
         self.residuals = log.rewards - self._level - self.shared
         self.candidates = Candidates(log, self.residuals, random)
         self._entries: dict[str, _Entry] = {}
@@ -87,18 +95,20 @@ class Stack:
         """
         inputs, targets = self._held_out()
         count, noise = len(self._entries), np.sqrt(_PULL * np.mean(targets**2) * (1 - self._explained()))
-        pull, prior = np.eye(count), np.array([name == "linear" for name in self._entries]) * 0.8
+        pull, prior = np.eye(count), np.array([name == "linear" for name in self._entries]) * _LINEAR_PRIOR
         if self.is_clean():
             pull, prior = pull - 1 / count, np.zeros(count)
         weights = _nnls(np.vstack([inputs, noise * pull]), np.append(targets, noise * prior))
         chosen = {
-            n: float(w) for n, w in zip(self._entries, weights, strict=True) if w > 0.02 * weights.sum()
+            n: float(w)
+            for n, w in zip(self._entries, weights, strict=True)
+            if w > _LEAST_SHARE * weights.sum()
         }
         return chosen or {"mean": 1.0}
 
     def is_clean(self) -> bool:
         """Whether the models predict a tenth or more of the residuals' variance on held-out rows."""
-        return self._explained() > 0.1
+        return self._explained() > _CLEAN
 
     def refit(self, earlier: dict[str, RewardModel]) -> Blend:
         """The blend, fitted to all rows. Models that `earlier` lacks are fitted and put there."""
@@ -119,10 +129,9 @@ class Stack:
         return table
 
     def _held_out(self) -> tuple[Floats, Floats]:
-        roots = np.sqrt(self._row_weights)
-        return np.column_stack(
-            [entry.held_out * roots for entry in self._entries.values()]
-        ), self.residuals * roots
+        roots = np.sqrt(self._row_weights[self._held])
+        inputs = np.column_stack([entry.held_out[self._held] * roots for entry in self._entries.values()])
+        return inputs, self.residuals[self._held] * roots
 
     def _explained(self) -> float:
         inputs, targets = self._held_out()
@@ -155,39 +164,33 @@ class Stack:
                 ]
         self._entries[name] = _Entry(scaled, models, held_out)
 
-    def _fit_shared(self, random: Random) -> Floats:
+    def _fit_shared(self, folds: list[Fold], random: Random) -> Floats:
+        """Ridge, and boosting on what ridge leaves. Each counts only as far as held-out rows bear it out."""
         log, weights = self.log, self._row_weights
         if len(log) < 200:
             return np.zeros(len(log))
-        targets = log.rewards - _means(log)[log.actions]
-        predictions, by_fold = np.zeros((len(log), 2)), []
-        for used, held in self.folds:
-            used = used[:: 1 + len(used) // 100_000]
-            models: list[Scorer] = [
-                _shared_ridge(log, used, targets[used], weights[used], random),
-                Boosting().regressor(log.features, used, targets[used], next_seed(random), weights[used]),
-            ]
-            predictions[held] = np.column_stack([model.score(log.features, held) for model in models])
-            by_fold += [PerAction((model,)) for model in models]
+        targets, predictions = log.rewards - _means(log)[log.actions], np.zeros((len(log), 2))
+        linear, boosted = [], []
+        for used, held in folds:
+            used, left = used[:: 1 + len(used) // _SHARED_ROWS], targets.copy()
+            linear.append(_shared_ridge(log, used, targets[used], weights[used], random))
+            left[used] -= linear[-1].score(log.features, used)
+            boosted.append(
+                QUICK_BOOSTING.regressor(log.features, used, left[used], next_seed(random), weights[used])
+            )
+            predictions[held] = np.column_stack(
+                [model[-1].score(log.features, held) for model in (linear, boosted)]
+            )
         shares = _nnls(predictions * np.sqrt(weights)[:, None], targets * np.sqrt(weights))
         shared = predictions @ shares
         # Below about three standard errors it is chance, and would only blur clean rewards.
-        significant = np.sum(weights * shared * targets) > 3 * np.linalg.norm(weights * shared * targets)
-        if not significant:
+        if np.sum(weights * shared * targets) <= 3 * np.linalg.norm(weights * shared * targets):
             return np.zeros(len(log))
-        parts = np.append(np.tile(shares / len(self.folds), len(self.folds)), 1)
-        self._shared_model = Blend(parts, (*by_fold, self._shared_model))
+        parts = np.append(np.repeat(shares / len(folds), len(folds)), 1)
+        self._shared_model = Blend(
+            parts, (*(PerAction((model,)) for model in (*linear, *boosted)), self._shared_model)
+        )
         return np.asarray(shared)
-
-
-def one_thread_each() -> AbstractContextManager[Any]:
-    """On matrices this small BLAS threads gain nothing, and on a busy machine they cost dearly."""
-    return _thread_pools().limit(limits=1)  # type: ignore[no-any-return]
-
-
-@functools.cache
-def _thread_pools() -> Any:
-    return ThreadpoolController()
 
 
 def cross_fit_rewards(log: Log, random: Random) -> Floats:
@@ -195,7 +198,7 @@ def cross_fit_rewards(log: Log, random: Random) -> Floats:
     if len(log) < 10 or np.ptp(log.rewards) == 0:
         return np.full((len(log), log.action_count), log.rewards.mean())
     with one_thread_each():
-        stack = Stack(log, random, 3)
+        stack = Stack(log, random, cross_fitting=True)
         stack.add("linear", stack.candidates.linear)
         if suits_forests(log):
             stack.add("forest", stack.candidates.small_forest)
@@ -203,16 +206,34 @@ def cross_fit_rewards(log: Log, random: Random) -> Floats:
         return np.clip(stack.held_out_rewards().round(7), log.rewards.min(), log.rewards.max())
 
 
+def _nnls(inputs: Floats, targets: Floats) -> Floats:
+    """Lawson and Hanson's active set, on the normal equations. A trace of ridge settles ties.
+
+    Importing SciPy's takes a fifth of the time of a whole fit on 10,000 rows.
+    """
+    gram, products = inputs.T @ inputs, inputs.T @ targets
+    gram += (1e-9 * np.trace(gram) + 1e-100) * np.eye(len(gram))
+    weights = np.zeros(len(gram))
+    for _ in range(3 * len(gram)):
+        slopes = np.where(weights > 0, 0, products - gram @ weights)
+        if slopes.max() <= 1e-12 * np.abs(products).max():
+            break
+        free = (weights > 0) | (slopes == slopes.max())
+        while free.any():
+            trial = np.zeros(len(gram))
+            trial[free] = np.linalg.solve(gram[np.ix_(free, free)], products[free])
+            if not (negative := np.flatnonzero(trial < 0)).size:
+                weights = trial
+                break
+            steps = weights[negative] / (weights - trial)[negative]
+            weights += steps.min() * (trial - weights)
+            free[negative[steps.argmin()]] = False
+    return weights
+
+
 def _contrasts(model: RewardModel, log: Log, rows: Ints) -> Floats:
     table = model.table(log.features, rows)
     return np.asarray(table - table.mean(axis=1, keepdims=True))
-
-
-def _nnls(inputs: Floats, targets: Floats) -> Floats:
-    """On the normal equations, whose size does not grow with the log. A trace of ridge settles ties."""
-    gram = inputs.T @ inputs
-    root = np.linalg.cholesky(gram + (1e-9 * np.trace(gram) + 1e-100) * np.eye(len(gram)))
-    return np.asarray(nnls(root.T, np.linalg.solve(root, inputs.T @ targets), maxiter=1000)[0])
 
 
 def _means(log: Log) -> Floats:
@@ -234,5 +255,5 @@ def _shared_ridge(log: Log, rows: Ints, targets: Floats, weights: Floats, random
     if not is_narrow(log):
         return ridge(features, targets, 1.0, weights)
     space = Scaler.of(dense(features))
-    problem = kernel.Problem(space.place(features), targets[:, None], weights)
-    return kernel.fit_kernels(space, [problem], 0.0, 0, random)[0][0]
+    problem = Problem(space.place(features), targets[:, None], weights)
+    return fit_kernels(space, [problem], 0.0, 0, random)[0][0]

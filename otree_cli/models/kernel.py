@@ -7,10 +7,12 @@ import numpy as np
 from otree_cli.core.arrays import Floats, Ints, Matrix
 from otree_cli.features.scaling import Scaler
 
+_BLOCK = 512
+
 
 @dataclass(frozen=True)
 class Kernel:
-    """A sum of bells around `landmarks`; or with `gamma = 0`, a linear function of the placed features."""
+    """A sum of Gaussians around `landmarks`; or with `gamma = 0`, linear in the placed features."""
 
     space: Scaler
     gamma: float
@@ -19,18 +21,22 @@ class Kernel:
     bias: Floats
 
     def table(self, features: Matrix, rows: Ints) -> Floats:
-        blocks = (self.space.place(features[part]) for part in np.array_split(rows, 1 + len(rows) // 2000))
-        inputs = (
-            rbf_features(block, self.landmarks, self.gamma) if self.gamma else block for block in blocks
-        )
-        return np.asarray(np.concatenate([block @ self.weights for block in inputs]) + self.bias)
+        table = np.empty((len(rows), len(self.bias)))
+        for start in range(0, len(rows), _BLOCK):
+            block = self.space.place(features[rows[start : start + _BLOCK]])
+            inputs = rbf_features(block, self.landmarks, self.gamma) if self.gamma else block
+            table[start : start + _BLOCK] = inputs @ self.weights + self.bias
+        return table
 
     def score(self, features: Matrix, rows: Ints) -> Floats:
         return self.table(features, rows)[:, 0]
 
 
 def rbf_features(points: Floats, landmarks: Floats, gamma: float) -> Floats:
-    exponents = points @ (2 * gamma * landmarks.T)
-    exponents -= gamma * (points**2).sum(axis=1)[:, None]
-    exponents -= gamma * (landmarks**2).sum(axis=1)
-    return np.exp(np.clip(exponents, -60, 0, out=exponents), out=exponents)
+    """One product gives the exponents, with the squared lengths as two more columns."""
+    left = np.column_stack([points, np.einsum("ij,ij->i", points, points), np.ones(len(points))])
+    right = np.column_stack(
+        [2 * landmarks, -np.ones(len(landmarks)), -np.einsum("ij,ij->i", landmarks, landmarks)]
+    )
+    exponents = left @ (gamma * right.T)
+    return np.exp(np.maximum(exponents, -60, out=exponents), out=exponents)

@@ -181,23 +181,3 @@ def _learn(
             # The score from before the update: a later one would hide failures.
             if (score > 0) != from_right:
                 break
-
-
-@vector_kernel
-def predict_rewards(
-    table: Floats,
-    indptr: Ints,
-    hashes: Ints,
-    values: Floats,
-    actions: Ints,
-    rewards: Floats,
-    chosen: Ints,
-    predictions: Floats,
-) -> None:
-    """A linear reward model for each action, which predicts for the `chosen` one before it learns a row."""
-    slots = _slots(table, hashes)
-    for row in range(len(indptr) - 1):
-        first, last = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
-        predictions[row] = min(max(_score(table, slots, values, first, last, chosen[row]), 0.0), 1.0)
-        error = rewards[row] - _score(table, slots, values, first, last, actions[row])
-        _step(table, slots, values, first, last, actions[row], error, 0.1)

@@ -4,6 +4,7 @@ docs/policy-files.md describes the format. Released files must open for ever, so
 fields of their classes may gain defaults but never change.
 """
 
+import contextlib
 import dataclasses
 import io
 import json
@@ -19,8 +20,9 @@ import numpy as np
 
 from otree_cli.core.arrays import Array
 from otree_cli.core.errors import InputError
+from otree_cli.core.limits import past_unpacking_limit, unpacking_limit
+from otree_cli.io.archives import check_file
 from otree_cli.io.files import replacing
-from otree_cli.io.text import check_file
 from otree_cli.models.migration import Json, from_version_1
 
 FORMAT, VERSION = "otree-policy", 2
@@ -41,6 +43,16 @@ _TAGS = {
     "vote": "models.brackets:Vote",
     "scales": "features.running_scales:Scales",
     "linear-tree": "models.linear_tree:LinearTree",
+    "shortlist": "models.shortlist:ShortlistModel",
+    "bilinear": "models.bilinear:BilinearModel",
+    "sparse-rows": "core.rows:SparseRows",
+    "catalogue": "features.catalogue:Catalogue",
+    "derived": "features.derived:Derived",
+    "rule": "models.rule:Rule",
+    "split": "models.rule:Split",
+    "leaf": "models.rule:Leaf",
+    "explanation": "models.explanation:Explanation",
+    "group": "models.explanation:Group",
     "number-column": "features.encoding:NumberColumn",
     "text-column": "features.encoding:TextColumn",
     "encoder": "features.encoding:Encoder",
@@ -59,6 +71,7 @@ _DAMAGE = (
     ValueError,
     RuntimeError,
     AttributeError,
+    MemoryError,
 )
 
 
@@ -71,13 +84,23 @@ def write_models(path: Path, content: Mapping[str, object]) -> None:
         for dtype, data in arrays.items():
             member = io.BytesIO()
             np.save(member, np.frombuffer(data.getbuffer(), dtype))
-            archive.writestr(zipfile.ZipInfo(f"{dtype[1:]}.npy"), member.getbuffer(), zipfile.ZIP_DEFLATED, 1)
+            # Packing a large table of weights takes longer than learning it, unless it is nearly empty.
+            sample = np.frombuffer(data.getbuffer(), np.uint8)[::1009]
+            packed = len(sample) < 4000 or (
+                np.count_nonzero(sample) < 0.1 * len(sample) and data.tell() < unpacking_limit() // 4
+            )
+            method = zipfile.ZIP_DEFLATED if packed else zipfile.ZIP_STORED
+            archive.writestr(zipfile.ZipInfo(f"{dtype[1:]}.npy"), member.getbuffer(), method, 1)
 
 
 def read_models(path: Path) -> dict[str, Any]:
     check_file(path)
     try:
         with zipfile.ZipFile(path) as archive:
+            # Parsed JSON takes several times the room of its text.
+            growth = sum(m.file_size * (8 if m.filename == "policy.json" else 1) for m in archive.infolist())
+            if growth > unpacking_limit() + path.stat().st_size:
+                raise past_unpacking_limit(path)
             header = json.loads(archive.read("policy.json"))
             if header["format"] != FORMAT or header["version"] < 1:
                 raise ValueError("another format")
@@ -88,12 +111,20 @@ def read_models(path: Path) -> dict[str, Any]:
                     members = (name for name in archive.namelist() if name.endswith(".npy"))
                     data = {f"<{name[:-4]}": np.load(archive.open(name)).data for name in members}
                 return {key: _rebuild(header[key], data) for key in header.keys() - {"format", "version"}}
+    except InputError:
+        raise
     except _DAMAGE as error:
         raise damaged(path) from error
     raise InputError(
         f"{path} is from a newer release: its format is version {header['version']}, and this one reads up "
         f"to {VERSION}. Upgrade otree-cli."
     )
+
+
+def is_policy_file(path: Path) -> bool:
+    with contextlib.suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
+        return "policy.json" in archive.namelist()
+    return False
 
 
 def damaged(path: Path) -> InputError:
@@ -110,7 +141,7 @@ def parts(model: Any, columns: int = 0) -> Iterator[tuple[Any, int]]:
     elif dataclasses.is_dataclass(model):
         yield model, columns
         inner = model.inner_columns(columns) if hasattr(model, "inner_columns") else columns
-        yield from parts(tuple(vars(model).values()), inner)
+        yield from parts(tuple(_fields(model).values()), inner)
 
 
 def _flatten(value: object, data: dict[str, io.BytesIO]) -> Json:
@@ -128,7 +159,7 @@ def _flatten(value: object, data: dict[str, io.BytesIO]) -> Json:
         return [_flatten(member, data) for member in value]
     if dataclasses.is_dataclass(value):
         tag = _TAG_OF[f"{type(value).__module__}:{type(value).__name__}"]
-        return {"type": tag} | {name: _flatten(member, data) for name, member in vars(value).items()}
+        return {"type": tag} | {name: _flatten(member, data) for name, member in _fields(value).items()}
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -147,3 +178,7 @@ def _array(entry: Json, data: Mapping[str, bytes]) -> Array:
     dtype = np.dtype(_DTYPES[_DTYPES.index(entry["dtype"])])
     flat = np.frombuffer(data[entry["dtype"]], dtype, int(np.prod(entry["shape"])), entry["start"])
     return flat.reshape(entry["shape"]).astype(dtype.newbyteorder("="))
+
+
+def _fields(part: Any) -> dict[str, object]:
+    return {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}

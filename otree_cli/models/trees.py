@@ -1,12 +1,13 @@
 """Decision trees as flat arrays, and the compiled walk through them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
 from otree_cli.core.compiling import inlined, kernel
+from otree_cli.models.scorers import Constant
 
 _BLOCK = 512
 """Rows that stay in the cache from tree to tree."""
@@ -60,23 +61,45 @@ class Trees:
         )
 
 
-def sum_of_trees(trees: Sequence[Trees], scale: float, bias: float = 0.0) -> Trees:
-    """Join single trees into one model that gives `bias + scale * (their sum)`."""
-    nodes = np.array([len(tree.feature) for tree in trees])
-    values = np.array([len(tree.values) for tree in trees])
+def sum_of_trees(models: Sequence[Trees], scale: float, bias: float = 0.0) -> Trees:
+    """Join models into one that gives `bias + scale * (their sum)`. Their own biases are left out."""
+    nodes, values = (
+        np.array([len(getattr(model, name)) for model in models]) for name in ("feature", "values")
+    )
     roots, starts = np.cumsum(nodes) - nodes, np.cumsum(values) - values
-    feature = np.concatenate([tree.feature for tree in trees])
+    feature = np.concatenate([model.feature for model in models])
     shift = np.where(feature >= 0, np.repeat(roots, nodes), np.repeat(starts, nodes))
     return Trees(
-        roots.astype(np.int32),
+        np.concatenate([model.roots + root for model, root in zip(models, roots, strict=True)]).astype(
+            np.int32
+        ),
         feature,
-        np.concatenate([tree.threshold for tree in trees]),
-        (np.concatenate([tree.child for tree in trees]) + shift).astype(np.int32),
-        np.concatenate([tree.outputs for tree in trees]),
-        np.concatenate([tree.values for tree in trees]) * np.float32(scale),
+        np.concatenate([model.threshold for model in models]),
+        (np.concatenate([model.child for model in models]) + shift).astype(np.int32),
+        np.concatenate([model.outputs for model in models]),
+        np.concatenate([model.values for model in models]) * np.float32(scale),
         bias,
-        trees[0].width,
+        models[0].width,
     )
+
+
+def side_by_side(scorers: Sequence[Trees | Constant]) -> Trees:
+    """One model with an output for each scorer, which is far quicker on a single row."""
+    width, zero = len(scorers), np.zeros(1, np.int32)
+    levels = np.array([s.bias if isinstance(s, Trees) else s.value for s in scorers], np.float32)
+    leaf = Trees(
+        zero,
+        zero - width,
+        np.zeros(1, np.float32),
+        zero,
+        np.arange(width, dtype=np.int32),
+        levels,
+        width=width,
+    )
+    moved = [
+        replace(s, outputs=s.outputs + output) for output, s in enumerate(scorers) if isinstance(s, Trees)
+    ]
+    return sum_of_trees([leaf, *moved], 1.0)
 
 
 @inlined

@@ -31,12 +31,43 @@ def judgement_facts(judgement: Judgement) -> Iterator[str]:
     yield from judgement.notes.values()
 
 
+def decision_facts(judgement: Judgement) -> Iterator[str]:
+    """What a budget buys, and what a rule would keep."""
+    if (curve := judgement.curve) and curve.priced:
+        stop = curve.stop
+        marks = [curve.points[len(curve.points) * part // 4] for part in (1, 2)]
+        cheaper = [
+            f"{mark.spend:.3g} gains {judgement.spell(mark.gain)[0]} (at random, "
+            f"{judgement.spell(Interval(*[mark.random] * 3))[0]})"
+            for mark in marks
+            if 0 < mark.spend < stop.spend
+        ]
+        yield (
+            f"Spending stops paying at {stop.spend:.3g} a row, which gains "
+            f"{'{} ({} to {})'.format(*judgement.spell(stop.gain))} over "
+            f"{curve.start!r}.{' Spending ' + ', and '.join(cheaper) + '.' if cheaper else ''}"
+        )
+    elif curve and 0 < curve.stop.spend < 1 and judgement.verdict == "gain":
+        yield (
+            f"Treating more stops paying at {curve.stop.spend:.0%} of the rows, which gains "
+            f"{'{} ({} to {})'.format(*judgement.spell(curve.stop.gain))} over {curve.start!r}."
+        )
+    if (rule := judgement.rule) and rule.gain and rule.share_kept is not None:
+        yield (
+            f"A rule of {len(rule.lines)} line(s) would keep about "
+            f"{min(max(rule.share_kept, 0), 1):.0%} of the gain: "
+            f"{'{} ({} to {})'.format(*judgement.spell(rule.gain))}. Fit one with --algo rule."
+        )
+    elif rule and not rule.gain:
+        yield from (f"{action}: {when}" for when, action in rule.lines)
+
+
 def judgement_tables(judgement: Judgement) -> list[TextTable]:
     return [actions_table(judgement), *([values_table(judgement)] if judgement.has_estimates else [])]
 
 
 def actions_table(judgement: Judgement) -> TextTable:
-    shown, rows = _shown_actions(judgement), []
+    shown, rows = shown_actions(judgement), []
     for action in shown:
         effect = judgement.effects.get(action.action) if judgement.has_estimates else None
         against = "{} ({} to {})".format(*judgement.spell(effect)) if effect else ""
@@ -88,7 +119,7 @@ def judgement_figure(judgement: Judgement, kind: str) -> bytes:
         )
     left.set_yticks(range(len(values)), [plain(name[:32]) for name in values])
     left.set_xlabel(f"{'lower' if judgement.is_cost else 'higher'} is better; * ignores model bias")
-    shown = _shown_actions(judgement)
+    shown = shown_actions(judgement)
     right.barh(
         range(len(shown)),
         [100 * judgement.action_shares.get(a.action, 0) for a in shown],
@@ -121,7 +152,7 @@ def _values(judgement: Judgement) -> dict[str, Interval]:
     return policy | others | {"as logged": judgement.logged}
 
 
-def _shown_actions(judgement: Judgement) -> list[ActionSummary]:
+def shown_actions(judgement: Judgement) -> list[ActionSummary]:
     if len(judgement.actions) <= _MOST_ACTIONS_SHOWN:
         return judgement.actions
     return sorted(judgement.actions, key=lambda a: -judgement.action_shares.get(a.action, 0))[

@@ -1,7 +1,7 @@
 """A labelled set, from which logs are simulated."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -76,5 +76,5 @@ def labelled_set(table: Table, label: str | None, selection: Selection) -> Datas
             f"{table.source}: column {name!r} has {len(labels.names):,} values in {len(labels):,} rows, "
             f"so it is no class label. {remedy}"
         )
-    features, left_out = select_features(table, selection, [name])
+    features, left_out = select_features(table, replace(selection, words=False), [name])
     return Dataset(features, labels, left_out, name)

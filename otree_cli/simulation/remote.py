@@ -4,16 +4,19 @@ import contextlib
 import socket
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from http.client import HTTPException
 
 import numpy as np
 from sklearn import datasets
 
-from otree_cli.core.errors import InputError
-from otree_cli.core.rows import SparseRows
+from otree_cli.core.arrays import TEXT
+from otree_cli.core.errors import InputError, check_choice
+from otree_cli.core.rows import SparseRows, as_rows
 from otree_cli.features.columns import Categories
 from otree_cli.features.selection import Features, Selection
-from otree_cli.io.table import from_frame
+from otree_cli.io.spelling import fold
+from otree_cli.io.table import Table, from_frame
 from otree_cli.simulation.catalogue import cache_folder, rcv1_is_cached
 from otree_cli.simulation.dataset import Dataset, labelled_set
 
@@ -43,10 +46,20 @@ def load_openml(identifier: str, label: str | None, selection: Selection) -> Dat
         raise InputError(f"{name}: expected the number of an OpenML data set, such as openml:61.")
     with _fetching(name, "With no network, save it elsewhere as ARFF or CSV and give that file's path."):
         found = datasets.fetch_openml(
-            data_id=int(identifier), data_home=cache_folder(), as_frame=True, n_retries=1
+            data_id=int(identifier), data_home=cache_folder(), as_frame="auto", n_retries=1
         )
     target = label or next(iter(found.target_names), None)
-    return labelled_set(from_frame(found.frame, name), target, selection)
+    if found.frame is None:  # A sparse set.
+        targets = np.reshape(found.target, (found.data.shape[0], -1)).T
+        check_choice(f"label of {name}", target, found.target_names)
+        labels = {"label": targets[found.target_names.index(target)].astype(str).astype(TEXT)}
+        table = Table(name, labels, np.arange(targets.shape[1]), "row", sparse=as_rows(found.data.tocsr()))
+        return labelled_set(table, None, selection)
+    # The other targets would give the label away.
+    others = [other for other in found.target_names if fold(other) != fold(target or "")]
+    return labelled_set(
+        from_frame(found.frame, name), target, replace(selection, drop=[*selection.drop, *others])
+    )
 
 
 @contextlib.contextmanager

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import nnls
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from otree_cli.core.log import Log
-from otree_cli.learners import kernel
+from otree_cli.learners import kernel, stacking
 from otree_cli.learners.leaf_size import choose_leaf_size
 from otree_cli.learners.stacking import cross_fit_rewards
 
@@ -22,7 +25,7 @@ def test_the_ridge_path_gives_true_leave_one_out_losses():
         kernel.Problem(log.features, log.rewards[:, None], np.ones(30)), 0.0, 0, np.random.RandomState(0)
     )
     held_out = cross_val_predict(Ridge(kernel._PENALTIES[6]), log.features, log.rewards, cv=LeaveOneOut())
-    assert path.losses[6] == pytest.approx(((held_out - log.rewards) ** 2).sum())
+    assert path.leave_one_out()[1][6] == pytest.approx(((held_out - log.rewards) ** 2).sum())
 
 
 def test_cross_fitted_rewards_follow_signal_and_do_not_remember_noise():
@@ -39,3 +42,11 @@ def test_leaves_grow_with_the_noise():
     )
     assert clean == 1
     assert 30 < noisy < hopeless
+
+
+@given(st.integers(0, 10_000))
+def test_non_negative_least_squares_is_scipys(seed):
+    random = np.random.RandomState(seed)
+    inputs = random.normal(size=(30, 6)) + 2 * random.normal(size=(30, 1))
+    targets = inputs @ random.normal(size=6) + random.normal(size=30)
+    assert stacking._nnls(inputs, targets) == pytest.approx(nnls(inputs, targets)[0], abs=1e-4)

@@ -34,11 +34,14 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     attributes = _header(lines, path)
     names = column_names([attribute.name for attribute in attributes], str(path))
     nominal = frozenset(n for n, a in zip(names, attributes, strict=True) if a.kind in ("{", "string"))
+    declared = {name: a.values for name, a in zip(names, attributes, strict=True) if a.values}
     dialect.decimal = "."
     while chunk := list(itertools.islice(lines, 1 + 500_000 // len(names))):
         rows = [_row(tokens, attributes, f"{path}, line {number}") for number, tokens in chunk]
         numbers = np.array([number for number, _ in chunk])
-        yield Table(str(path), text_columns(names, rows), numbers, dialect=dialect, nominal=nominal)
+        yield Table(
+            str(path), text_columns(names, rows), numbers, dialect=dialect, nominal=nominal, declared=declared
+        )
 
 
 def _tokens(line: str) -> list[str]:
@@ -47,6 +50,9 @@ def _tokens(line: str) -> list[str]:
 
 
 def _unquote(token: str) -> str:
+    """A question mark keeps its quotes, which make it a value and not a gap."""
+    if token in ("'?'", '"?"'):
+        return "'?'"
     if len(token) > 1 and token[0] == token[-1] in "'\"":
         return re.sub(r"\\(.)", lambda match: {"n": "\n", "t": "\t"}.get(match[1], match[1]), token[1:-1])
     return token
@@ -63,9 +69,11 @@ def _groups(tokens: list[str]) -> list[list[str]]:
     return groups
 
 
-def _values(tokens: list[str]) -> list[str]:
-    if "," not in tokens:
-        return [_unquote(token) for token in tokens]
+def _values(tokens: list[str], count: int | None = None) -> list[str]:
+    """To Weka, spaces separate values just as commas do. Other programs write values with spaces in them."""
+    apart = [_unquote(token) for token in tokens if token != ","]
+    if "," not in tokens or (len(apart) == count and tokens.count(",") < count - 1):
+        return apart
     return [" ".join(group).strip() for group in _groups(tokens)]
 
 
@@ -79,7 +87,8 @@ def _header(lines: Iterator[tuple[int, list[str]]], path: Path) -> list[_Attribu
             kind = tokens[2].lower().partition("[")[0]
             if kind not in {*_NUMERIC, "string", "date"} and not (kind == "{" and tokens[-1] == "}"):
                 raise InputError(f"{path}, line {number}: cannot read the attribute type {tokens[2]!r}.")
-            values = tuple(_values(tokens[3:-1])) if kind == "{" else ()
+            listed = tokens[3:-1] if kind == "{" else []
+            values = tuple(dict.fromkeys([*_values(listed), *(_unquote(t) for t in listed if t != ",")]))
             attributes.append(_Attribute(_unquote(tokens[1]), kind, values))
         elif keyword not in ("@relation", "@inputs", "@outputs", "@output"):
             raise InputError(f"{path}, line {number}: expected '@attribute NAME TYPE', and then '@data'.")
@@ -89,7 +98,7 @@ def _header(lines: Iterator[tuple[int, list[str]]], path: Path) -> list[_Attribu
 def _row(tokens: list[str], attributes: list[_Attribute], place: str) -> list[str]:
     if "{" in tokens[1:]:
         raise InputError(f"{place}: rows with weights in braces are not supported. Remove the weights.")
-    cells = _sparse_row(tokens, attributes, place) if tokens[0] == "{" else _values(tokens)
+    cells = _sparse_row(tokens, attributes, place) if tokens[0] == "{" else _values(tokens, len(attributes))
     if cells[len(attributes) :] == [""]:
         cells.pop()
     if len(cells) != len(attributes):

@@ -1,5 +1,7 @@
 """Columns that pyarrow has parsed, as NumPy arrays."""
 
+import datetime
+
 import numpy as np
 import pyarrow
 from pyarrow import types
@@ -18,4 +20,9 @@ def arrow_cells(column: pyarrow.Array) -> Array:
         return numbers
     if types.is_string(column.type) and not column.null_count:
         return np.strings.strip(np.array(column.to_pylist(), TEXT))
-    return np.array(["" if cell is None else str(cell).strip() for cell in column.to_pylist()], TEXT)
+    cells = column.to_pylist()
+    if types.is_duration(column.type) or types.is_decimal(column.type):
+        number = float if types.is_decimal(column.type) else datetime.timedelta.total_seconds
+        return np.array([np.nan if cell is None else number(cell) for cell in cells])
+    texts = (cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell for cell in cells)
+    return np.array(["" if text is None else str(text).strip() for text in texts], TEXT)

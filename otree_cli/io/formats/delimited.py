@@ -35,6 +35,7 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         separator = _find_separator(head)
     layout = find_layout(_records(head, separator, 1)[0], str(path), "line")
     unfinished: list[str] = []
+    blanks: list[tuple[int, Row]] = []
     start = 0
     for block in read_blocks(path, dialect):
         if not unfinished and (columns := _regular_columns(block, separator, layout, dialect)):
@@ -50,7 +51,17 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         dialect.empty_rows += sum(
             bool(row) and not any(row) and bool(lines[line - top].strip()) for line, row in records
         )
-        if records := _aligned(records, layout, path):
+        if len(layout.names) == 1:  # A blank line among the rows is then a row, with its one cell empty.
+            blanks = [*blanks, *((line, [""]) for line, row in records if not "".join(row).strip())]
+            dialect.empty_rows, filled = 0, _aligned(records, layout, path)
+            last = filled[-1][0] if filled else 0
+            records, blanks = (
+                sorted(filled + [b for b in blanks if b[0] < last]),
+                [b for b in blanks if b[0] > last],
+            )
+        else:
+            records = _aligned(records, layout, path)
+        if records:
             numbers = np.array([line for line, _ in records])
             columns = text_columns(layout.names, [row for _, row in records])
             yield Table(str(path), columns, numbers, dialect=dialect, position=block.position)

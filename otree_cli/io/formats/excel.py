@@ -1,55 +1,112 @@
-"""The first visible sheet of an xlsx workbook that is more than a cover page."""
+"""One sheet of an xlsx workbook: that which is named, or the first visible one that is more than a cover."""
 
+import contextlib
+import datetime
+import io
 import itertools
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from otree_cli.core.errors import InputError, import_extra
+from otree_cli.core.errors import InputError, check_choice, import_extra, listing
+from otree_cli.io.archives import open_bytes
 from otree_cli.io.formats.layout import SAMPLE_ROWS, Row, find_layout
-from otree_cli.io.table import Dialect, Table, text_columns
+from otree_cli.io.table import Dialect, Table, TypedNumber, text_columns, typed_cells
+
+if TYPE_CHECKING:
+    from openpyxl import Workbook
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
-    rows = enumerate(_rows(path), 1)
+    source = f"{path}, sheet {dialect.sheet!r}" if dialect.sheet else str(path)
+    rows = enumerate(_rows(path, dialect), 1)
     head = list(itertools.islice(rows, SAMPLE_ROWS))
     width = max((len(row) for _, row in head), default=0)
-    layout = find_layout([(line, row + [""] * (width - len(row))) for line, row in head], str(path), "row")
+    layout = find_layout([(line, row + [""] * (width - len(row))) for line, row in head], source, "row")
     padding = [""] * len(layout.names)
     records = (
         (line, cells)
         for line, row in itertools.chain(head, rows)
         if line > layout.last_heading_line
-        and (cells := layout.align(row + padding[len(row) :], f"{path}, row {line}"))
+        and (cells := layout.align(row + padding[len(row) :], f"{source}, row {line}"))
     )
     last = layout.last_heading_line
     while chunk := list(itertools.islice(records, 10_000)):
         dialect.empty_rows += chunk[-1][0] - last - len(chunk)
         last = chunk[-1][0]
-        columns = text_columns(layout.names, [row for _, row in chunk])
-        yield Table(str(path), columns, np.array([line for line, _ in chunk]), "row", dialect)
+        lines, cells_by_row = np.array([line for line, _ in chunk]), [row for _, row in chunk]
+        columns, typed = text_columns(layout.names, cells_by_row), typed_cells(layout.names, cells_by_row)
+        yield Table(source, columns, lines, "row", dialect, typed=typed)
 
 
-def _rows(path: Path) -> Iterator[Row]:
+def sheet_names(path: Path) -> list[str]:
+    with _workbook(path) as book:
+        return [sheet.title for sheet in _tables(book)]
+
+
+@contextlib.contextmanager
+def _workbook(path: Path, *, values: bool = True) -> Iterator["Workbook"]:
     openpyxl = import_extra("openpyxl", "excel", f"Reading {path}")
-    with path.open("rb") as file:
+    with open_bytes(path) as opened:
         try:
             with warnings.catch_warnings(action="ignore"):
-                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"] or book.worksheets
-            sizes = [_filled_cells(sheet) for sheet in sheets]
-            sheet = next(sheet for sheet, size in zip(sheets, sizes, strict=True) if 10 * size >= max(sizes))
-            yield from (["" if cell is None else str(cell) for cell in row] for row in sheet.values)
+                book = openpyxl.load_workbook(
+                    io.BytesIO(opened.file.read()), read_only=True, data_only=values
+                )
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # Some programs record the wrong size.
+            yield book
+        except InputError:
+            raise
         except Exception as error:  # openpyxl passes on whatever zipfile and the XML parser raise.
-            raise InputError(
-                f"{path} is a zip archive, but no readable xlsx workbook ({error}). Unpack it, or save it "
-                "again."
-            ) from error
+            raise InputError(f"{path} is no readable xlsx workbook ({error}). Save it again.") from error
 
 
-def _filled_cells(sheet: Any) -> int:
-    sheet.reset_dimensions()  # Some programs record the wrong size.
-    return sum(cell is not None for row in itertools.islice(sheet.values, SAMPLE_ROWS) for cell in row)
+def _tables(book: "Workbook") -> list["ReadOnlyWorksheet"]:
+    sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"] or book.worksheets
+    sizes = [
+        sum(cell is not None for row in itertools.islice(s.values, SAMPLE_ROWS) for cell in row)
+        for s in sheets
+    ]
+    return [sheet for sheet, size in zip(sheets, sizes, strict=True) if 10 * size >= max(sizes)]
+
+
+def _rows(path: Path, dialect: Dialect) -> Iterator[Row]:
+    with _workbook(path) as book, contextlib.ExitStack() as stack:
+        if dialect.sheet:
+            check_choice(f"sheet of {path}:", dialect.sheet, book.sheetnames)
+        sheet, *others = [book[dialect.sheet]] if dialect.sheet else _tables(book)
+        if others:
+            dialect.notices["sheets"] = (
+                f"Only the sheet {sheet.title!r} was read, and not "
+                f"{listing(repr(s.title) for s in others)}. Choose "
+                "with --sheet NAME; --sheet all reads them as one log, with a sheet for each action if "
+                "need be."
+            )
+        formulas: Iterator[tuple[int, tuple[object, ...]]] | None = None
+        for number, row in enumerate(sheet.iter_rows()):
+            # A formula that was never computed reads as a blank number. Only then are the formulas opened.
+            if blanks := [
+                n
+                for n, cell in enumerate(row)
+                if cell.value is None and cell.data_type == "n" and hasattr(cell, "row")
+            ]:
+                formulas = formulas or enumerate(
+                    stack.enter_context(_workbook(path, values=False))[sheet.title].values
+                )
+                written = next(cells for at, cells in formulas if at == number)
+                if unknown := [row[n].coordinate for n in blanks if written[n] is not None]:
+                    raise InputError(
+                        f"{path}, cell {unknown[0]}: a formula with no stored value. Open the workbook in a "
+                        "spreadsheet program, and save it again."
+                    )
+            yield [_spell(cell.value) for cell in row]
+
+
+def _spell(value: object) -> str:
+    value = value.total_seconds() if isinstance(value, datetime.timedelta) else value
+    return TypedNumber(value) if type(value) in (int, float) else "" if value is None else str(value)

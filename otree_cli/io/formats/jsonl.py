@@ -3,14 +3,14 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from otree_cli.core.errors import InputError
-from otree_cli.core.limits import MAX_COLUMNS, check_limit
+from otree_cli.core.limits import MAX_COLUMNS, MAX_NESTING, check_limit
 from otree_cli.io.spelling import tidy
-from otree_cli.io.table import Dialect, Table, text_columns
+from otree_cli.io.table import Dialect, Table, TypedNumber, text_columns, typed_cells
 from otree_cli.io.text import read_blocks
 
 
@@ -29,12 +29,19 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         if records:
             rows = [[record.get(name, "") for name in names] for record in records.values()]
             columns, lines = text_columns(list(names), rows), np.array(list(records))
-            yield Table(str(path), columns, lines, dialect=dialect, position=block.position)
+            yield Table(
+                str(path),
+                columns,
+                lines,
+                dialect=dialect,
+                position=block.position,
+                typed=typed_cells(list(names), rows),
+            )
 
 
 def _record(line: str, place: str) -> dict[str, str]:
     try:
-        value = json.loads(line, parse_int=str, parse_float=str, parse_constant=str)
+        value = json.loads(line, parse_int=TypedNumber, parse_float=TypedNumber, parse_constant=str)
         if isinstance(value, dict):
             return {_whole(tidy(name[1:])): _whole(cell) for name, cell in _flatten("", value)}
     except json.JSONDecodeError as error:
@@ -42,16 +49,21 @@ def _record(line: str, place: str) -> dict[str, str]:
             f"{place}: not JSON Lines, which has one whole object a line ({error.msg})."
         ) from None
     except RecursionError:
-        raise InputError(f"{place}: the JSON is nested too deeply.") from None
+        raise InputError(f"{place}: the JSON is nested past the limit of {MAX_NESTING} levels.") from None
     raise InputError(f"{place}: not JSON Lines, which has one object a line, in braces.")
 
 
-def _flatten(name: str, value: Any) -> Iterator[tuple[str, str]]:
+def _flatten(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, str]]:
+    if depth > MAX_NESTING:
+        raise RecursionError
     if isinstance(value, dict | list):
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _flatten(f"{name}.{key}", inner)
+            yield from _flatten(f"{name}.{key}", inner, depth + 1)
     else:
-        yield name, "" if value is None else json.dumps(value) if isinstance(value, bool) else value
+        yield (
+            name,
+            "" if value is None else json.dumps(value) if isinstance(value, bool) else cast(str, value),
+        )
 
 
 def _whole(text: str) -> str:

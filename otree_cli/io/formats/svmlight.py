@@ -11,11 +11,13 @@ from otree_cli.core.arrays import TEXT
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_FEATURE_INDEX
 from otree_cli.core.rows import SparseRows
+from otree_cli.io.spelling import label_key
 from otree_cli.io.table import Dialect, Table
 from otree_cli.io.text import read_blocks
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
+    spellings: dict[float | str, str] = {}  # The first of each label, so that `1` and `1.00` are one.
     for block in read_blocks(path, dialect):
         numbered = enumerate(block.lines(), block.first_line)
         rows = {number: tokens for number, line in numbered if (tokens := line.partition("#")[0].split())}
@@ -28,7 +30,11 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
             features = _features(list(rows.values()))
         except (ValueError, OverflowError):
             features = SparseRows.join([_one_row(tokens, f"{path}, line {n}") for n, tokens in rows.items()])
-        labels = np.array([_label(tokens[0], f"{path}, line {n}") for n, tokens in rows.items()], TEXT)
+        typed = [_label(tokens[0], f"{path}, line {n}") for n, tokens in rows.items()]
+        labels = np.array(
+            [spellings.setdefault(key if isinstance(key := label_key(t), float) else t, t) for t in typed],
+            TEXT,
+        )
         lines = np.array(list(rows))
         yield Table(
             str(path), {"label": labels}, lines, "line", dialect, sparse=features, position=block.position

@@ -1,37 +1,45 @@
-"""Vowpal Wabbit's single-line `--cb` text: the columns action, cost, propensity and tag, and features."""
+"""Vowpal Wabbit's `--cb` and `--cb_adf` text: the columns action, cost, propensity and tag, and features."""
 
+import itertools
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, Texts
+from otree_cli.core.arrays import TEXT, Array, Floats, Ints, Texts
 from otree_cli.core.errors import InputError
-from otree_cli.core.rows import SparseRows
+from otree_cli.core.limits import MAX_ROW_ACTIONS, check_limit
+from otree_cli.core.rows import ActionFeatures, SparseRows
+from otree_cli.core.threads import map_ahead
 from otree_cli.io.formats import vw_parser
+from otree_cli.io.formats.vw_parser import ACTION_START, BLANK, IS_SHARED, LIST_START, TAG_START, TOUCHES_BAR
 from otree_cli.io.table import Dialect, Table
 from otree_cli.io.text import Block, read_blocks
 
+ELIGIBLE = "eligible"
+"""The column of the actions that a line lists before its bar."""
 _FAULTS = {
     vw_parser.BAD_LABEL: (
-        "cannot read the label {token!r}. Write ACTION:COST:PROBABILITY, with a whole number for the "
-        "action; a tag starts with ' or touches the bar."
+        "cannot read the label {token!r}. Write ACTION:COST:PROBABILITY; a tag starts with ' or touches "
+        "the bar."
     ),
     vw_parser.BAD_VALUE: "the value in {token!r} is not a finite number.",
     vw_parser.NO_BAR: "Vowpal Wabbit text needs a | before the features.",
-    vw_parser.MULTI_LINE: "this is Vowpal Wabbit's multi-line --cb_adf format. Only single-line --cb text "
-    "is supported: one row for each decision, as ACTION:COST:PROBABILITY | features.",
     vw_parser.TWO_LOGGED: "two actions have a probability, but a row can log only one.",
     vw_parser.NO_PROBABILITY: "the label has a cost but no probability. Write ACTION:COST:PROBABILITY.",
 }
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
-    for block in read_blocks(path, dialect):
-        if block.first_line == 1:
-            _refuse_multi_line(block, path)
-        yield _parse(block, path, dialect)
+    blocks = read_blocks(path, dialect)
+    first = list(itertools.islice(blocks, 1))
+    rest: Iterator[Block] = itertools.chain(first, blocks)
+    if first and (dialect.multi_line or _is_multi_line(first[0])):
+        return map_ahead(partial(_examples, source=str(path), dialect=dialect), _whole_examples(rest, path))
+    return map_ahead(partial(_parse, source=str(path), dialect=dialect), rest)
 
 
 def spell_features(rows: SparseRows) -> Iterator[str]:
@@ -41,40 +49,162 @@ def spell_features(rows: SparseRows) -> Iterator[str]:
         yield " ".join(f"{index}:{value!s}" for index, value in pairs)
 
 
-def _parse(block: Block, path: Path, dialect: Dialect) -> Table:
-    text, ends = np.frombuffer(block.data, np.uint8), block.ends
-    labels, tags = np.full((len(ends), 3), np.nan), np.zeros((len(ends), 2), np.int64)
-    lengths = np.full(len(ends), -1)
+@dataclass(frozen=True)
+class _Lines:
+    """A block's lines as the scanner leaves them. `features` has a row for each, blank ones too."""
+
+    block: Block
+    labels: Floats
+    marks: Ints
+    lengths: Ints
+    features: SparseRows
+
+    def texts(self, rows: Ints, mark: int) -> Texts:
+        spans = self.marks[rows, mark : mark + 2]
+        if not spans.any():
+            return np.zeros(len(rows), TEXT)
+        return np.array([self.block.data[start:stop].decode() for start, stop in spans.tolist()], TEXT)
+
+
+def _scan(block: Block, source: str, dialect: Dialect, *, multi_line: bool) -> _Lines:
+    text, count = np.frombuffer(block.data, np.uint8), block.line_count
+    labels, marks, lengths = (
+        np.full((count, 3), np.nan),
+        np.zeros((count, 8), np.int64),
+        np.zeros(count, np.int64),
+    )
     room = 0 if dialect.skip_features else len(text) // 2  # A feature takes two bytes at least.
     indices, values = np.empty(room, np.uint32), np.empty(room, np.float32)
     fault, line, at = vw_parser.parse(
-        text, ends, dialect.skip_features, labels, tags, lengths, indices, values
+        text, block.ends, dialect.skip_features, multi_line, labels, marks, lengths, indices, values
     )
     if fault:
-        fault = fault if b"|" in block.data.split(b"\n")[line] else vw_parser.NO_BAR
-        token = b"".join(block.data[at : at + 60].split()[:1]).decode(errors="replace")
-        raise InputError(f"{path}, line {block.first_line + line}: {_FAULTS[fault].format(token=token)}")
-    rows = np.flatnonzero(lengths >= 0)
-    indptr = np.concatenate(([0], np.cumsum(lengths[rows])))
-    columns = dict(zip(("action", "cost", "propensity"), labels[rows].T, strict=True))
-    tag: Texts = np.zeros(len(rows), TEXT)
-    if tags.any():
-        tag = np.array([block.data[start:stop].decode() for start, stop in tags[rows].tolist()], TEXT)
-    return Table(
-        str(path),
-        columns | {"tag": tag},
-        rows + block.first_line,
-        dialect=dialect,
-        sparse=SparseRows(indptr, indices[: indptr[-1]], values[: indptr[-1]]),
-        position=block.position,
+        raise fault_error(f"{source}, line {block.first_line + line}", block.data, fault, line, at)
+    if marks[:, TOUCHES_BAR].any():
+        dialect.notices["labels"] = (
+            "Labels that touch the bar were read as labels. Vowpal Wabbit takes them for tags."
+        )
+    indptr = np.concatenate(([0], np.cumsum(np.maximum(lengths, 0))))
+    return _Lines(
+        block, labels, marks, lengths, SparseRows(indptr, indices[: indptr[-1]], values[: indptr[-1]])
     )
 
 
-def _refuse_multi_line(block: Block, path: Path) -> None:
-    """Without `shared` lines, --cb_adf shows as groups of lines that have one label each."""
-    groups = [group.split(b"\n") for group in block.data[:100_000].strip().split(b"\n\n")][:20]
-    labelled = [sum(bool(re.match(rb"[^|]*:", line)) for line in group) for group in groups]
-    if len(groups) > 1 and max(labelled) == 1 and all(len(group) > 1 for group in groups[:-1]):
-        unlabelled = [line for group in groups for line in group if line.lstrip().startswith(b"|")]
-        if len(unlabelled) >= len(groups):
-            raise InputError(f"{path}, line 1: {_FAULTS[vw_parser.MULTI_LINE]}")
+def fault_error(place: str, data: bytes, fault: int, line: int, at: int) -> InputError:
+    fault = fault if b"|" in data.split(b"\n")[line] else vw_parser.NO_BAR
+    token = b"".join(data[at : at + 60].split()[:1]).decode(errors="replace")
+    return InputError(f"{place}: {_FAULTS[fault].format(token=token)}")
+
+
+def listed_actions(text: str) -> list[str]:
+    """The actions before a bar, without their costs."""
+    names = (token.partition(":")[0] for token in text.split() if token[0] != "'")
+    return [str(int(name)) if name.isdecimal() else name for name in names]
+
+
+def _parse(block: Block, source: str, dialect: Dialect) -> Table:
+    lines = _scan(block, source, dialect, multi_line=False)
+    if len(shared := np.flatnonzero(lines.marks[:, IS_SHARED])):
+        raise InputError(
+            f"{source}, line {block.first_line + shared[0]}: a shared line belongs to multi-line "
+            f"--cb_adf text, "
+            "where it starts an example, but the lines before it are single-line --cb text."
+        )
+    rows = np.flatnonzero(lines.lengths >= 0)
+    columns: dict[str, Array] = dict(zip(("action", "cost", "propensity"), lines.labels[rows].T, strict=True))
+    if (columns["action"] < 0).any():
+        columns["action"] = lines.texts(rows, ACTION_START)
+    columns["tag"], listed = lines.texts(rows, TAG_START), lines.texts(rows, LIST_START)
+    if lines.marks[:, LIST_START + 1].any():
+        columns[ELIGIBLE] = np.array(["|".join(listed_actions(text)) for text in listed.tolist()], TEXT)
+    features = replace(
+        lines.features, indptr=np.append(lines.features.indptr[rows], lines.features.indptr[-1])
+    )
+    return Table(
+        source, columns, rows + block.first_line, dialect=dialect, sparse=features, position=block.position
+    )
+
+
+def _is_multi_line(block: Block) -> bool:
+    """It starts with a shared line, or has groups of lines with at most one label each."""
+    groups = [re.findall(rb"(?m)^[^|#\n]*\|", group) for group in re.split(rb"\n\s*\n", block.data[:200_000])]
+    groups = [group for group in groups if group][:30]
+    if any(re.match(rb"\s*shared\b", group[0]) for group in groups):
+        return True
+    labelled = [sum(bool(re.search(rb":[^\s:]+:0*\.?0*[1-9]", line)) for line in group) for group in groups]
+    several = sum(len(group) > 1 for group in groups)
+    return (
+        max(labelled, default=2) <= 1
+        and several >= max(len(groups) / 2, 2 - any(labelled))
+        and len(groups) > 1
+    )
+
+
+def _whole_examples(blocks: Iterator[Block], path: Path) -> Iterator[Block]:
+    """Move each block's unfinished example to the start of the next."""
+    rest, line, position = b"", 1, 0
+    for block in blocks:
+        data, position = rest + block.data, block.position
+        cut = (
+            data.rfind(b"\n\n") + 2
+            if b"\n\n" in data
+            else max((m.end() for m in re.finditer(rb"\n[ \t]+\n", data)), default=0)
+        )
+        whole, rest = Block.of(data[:cut], line, position), data[cut:]
+        line += whole.line_count
+        if not cut:
+            check_limit(
+                f"{path}, line {line}",
+                rest.count(b"\n") - 1,
+                MAX_ROW_ACTIONS,
+                "actions in one example",
+                _BLANK_LINES,
+            )
+        yield whole
+    yield Block.of(rest, line, position)
+
+
+_BLANK_LINES = "A blank line ends each example."
+
+
+def _examples(block: Block, source: str, dialect: Dialect) -> Table:
+    """The action is the position of the labelled line among an example's actions."""
+    lines = _scan(block, source, dialect, multi_line=True)
+    filled = np.flatnonzero(lines.lengths >= 0)
+    _, starts, example = np.unique(
+        np.cumsum(lines.lengths == BLANK)[filled], return_index=True, return_inverse=True
+    )
+    shared, count = lines.marks[filled, IS_SHARED] > 0, len(starts)
+    own, owner = filled[~shared], example[~shared]
+    counts, labelled = np.bincount(owner, minlength=count), np.flatnonzero(~np.isnan(lines.labels[own, 2]))
+    late = np.bincount(example, shared, count) > shared[starts]
+    faults = {
+        f"a shared line must be the first of its example. {_BLANK_LINES}": late,
+        "an example has no actions.": counts == 0,
+        f"two actions have a probability, but an example can log only one. {_BLANK_LINES}": np.bincount(
+            owner[labelled], minlength=count
+        )
+        > 1,
+        f"an example has more actions than the limit of {MAX_ROW_ACTIONS:,}. {_BLANK_LINES}": counts
+        > MAX_ROW_ACTIONS,
+    }
+    for fault, where in faults.items():
+        if where.any():
+            raise InputError(f"{source}, line {block.first_line + filled[starts[where.argmax()]]}: {fault}")
+    first, labels = np.cumsum(counts) - counts, np.full((count, 3), np.nan)
+    labels[owner[labelled]] = lines.labels[own[labelled]]
+    labels[owner[labelled], 0] = labelled - first[owner[labelled]]
+    contexts = lines.features[filled[starts][shared[starts]]]
+    indptr = contexts.indptr[np.concatenate(([0], np.cumsum(shared[starts])))]
+    columns: dict[str, Array] = dict(zip(("action", "cost", "propensity"), labels.T, strict=True))
+    columns["tag"] = np.where(shared[starts], lines.texts(filled[starts], TAG_START), "")
+    actions = ActionFeatures(lines.features[own], first, counts, lines.texts(own, TAG_START))
+    return Table(
+        source,
+        columns,
+        filled[starts] + block.first_line,
+        dialect=dialect,
+        sparse=replace(contexts, indptr=indptr),
+        position=block.position,
+        actions=actions,
+    )

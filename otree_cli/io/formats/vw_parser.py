@@ -1,4 +1,4 @@
-"""The compiled scanner for Vowpal Wabbit's single-line `--cb` text.
+"""The compiled scanner for Vowpal Wabbit's text.
 
 Every scan stops at a line feed, and every line has one, which keeps the scanner inside its buffer.
 Positions are unsigned so that the compiler adds no test for negative indices. Names and short numbers
@@ -11,9 +11,14 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from otree_cli.core.arrays import Array, Floats, Ints
-from otree_cli.core.compiling import bare_kernel, inlined
+from otree_cli.core.compiling import bare_kernel, inlined, kernel
 
-FINE, BAD_LABEL, BAD_VALUE, NO_BAR, MULTI_LINE, TWO_LOGGED, NO_PROBABILITY = range(7)
+FINE, BAD_LABEL, BAD_VALUE, NO_BAR, TWO_LOGGED, NO_PROBABILITY = range(6)
+BLANK, COMMENT = -1, -2
+TAG_START, TAG_STOP, ACTION_START, ACTION_STOP, LIST_START, LIST_STOP, IS_SHARED, TOUCHES_BAR = range(8)
+"""The places of a line's marks."""
+SPACE_BITS = 0x7F
+"""In the multi-line formats, these bits of an index hold the first letter of the feature's namespace."""
 HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 _SPACE, _HASH, _QUOTE, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _COLON, _BAR, _E = b" #'+-.09:|e"
@@ -21,7 +26,9 @@ _ONE = np.uint64(1)
 _EACH, _TOPS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 _POWERS = 10.0 ** np.arange(309)
 _LARGEST = 1e30
-_SHARED, _NAN, _INF = (np.frombuffer(word, np.uint8) for word in (b"shared", b"nan", b"inf"))
+_SHARED, _NAN, _INF, _INFINITY = (
+    np.frombuffer(word, np.uint8) for word in (b"shared", b"nan", b"inf", b"infinity")
+)
 
 
 @inlined
@@ -150,46 +157,63 @@ def _spells(text: Array, start: Any, end: Any, word: Array) -> bool:
 
 
 @bare_kernel
-def _label(text: Array, at: Any, end: Any, label: Floats, tag: Ints) -> tuple[int, Any]:
-    """Read up to the first bar. Of several `action:cost`, the logged one has a probability."""
-    costs = 0
+def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_line: bool) -> tuple[int, Any]:
+    """Read up to the first bar. Of the actions there, the logged one has a probability above 0."""
+    entries, costs, first = 0, 0, at
     while at < end and text[at] != _BAR:
         if text[at] <= _SPACE:
             at += _ONE
             continue
-        start, stop = at, at
+        start, stop, colon = at, at, at
         while not _ends_token(text[stop]):
             stop += _ONE
+        while colon < stop and text[colon] != _COLON:
+            colon += _ONE
         action, at = _number(text, start)
-        cost, probability, parts = np.nan, np.nan, 1
+        action = action if at == colon and 0 <= action < 1e15 and action % 1 == 0 else -1.0  # Else a name.
+        cost, probability, parts, at = np.nan, np.nan, 1, colon
         if text[at] == _COLON:
             (cost, at), parts = _number(text, at + _ONE), 2
             if text[at] == _COLON:
                 (probability, at), parts = _number(text, at + _ONE), 3
-        valid = at == stop and 0 <= action < 1e15 and action % 1 == 0 and (parts == 1 or cost == cost)
-        complete = valid and probability == probability
-        if complete:
-            if label[0] == label[0]:
-                return TWO_LOGGED, start
-            label[0], label[1], label[2] = action, cost, probability
-        elif text[start] == _QUOTE or text[stop] == _BAR:
-            tag[0], tag[1] = start + np.uint64(text[start] == _QUOTE), stop
+        valid = (
+            at == stop
+            and start < colon
+            and (parts < 2 or cost == cost)
+            and (parts < 3 or probability == probability)
+        )
+        touching = text[stop] == _BAR
+        if text[start] == _QUOTE or (touching and not (valid and parts == 3 and not label[2] > 0)):
+            if _spells(text, start, stop, _SHARED):
+                marks[IS_SHARED] = 1
+            else:
+                marks[TAG_START], marks[TAG_STOP] = start + np.uint64(text[start] == _QUOTE), stop
         elif _spells(text, start, stop, _SHARED):
-            return MULTI_LINE, start
-        elif not valid or parts == 3:
+            marks[IS_SHARED] = 1
+        elif not valid:
             return BAD_LABEL, start
         else:
-            costs += parts == 2
+            if parts == 3 and probability != 0 and label[2] > 0:
+                return TWO_LOGGED, start
+            if parts == 3 and (probability != 0 or not (multi_line or label[2] > 0)):
+                label[0], label[1], label[2] = action, cost, probability
+                marks[ACTION_START], marks[ACTION_STOP], marks[TOUCHES_BAR] = start, colon, touching
+            entries, costs = entries + 1, costs + (parts == 2)
+            if entries > 1 or parts < 3:
+                marks[LIST_START], marks[LIST_STOP] = first, stop
         at = stop
     if at == end:
         return NO_BAR, at
-    return NO_PROBABILITY if costs > 0 and label[0] != label[0] else FINE, at
+    return NO_PROBABILITY if costs > 0 and label[0] != label[0] and not multi_line else FINE, at
 
 
 @bare_kernel
-def _features(text: Array, at: Any, end: Any, indices: Ints, values: Floats, count: Any) -> tuple[Any, Any]:
+def _features(
+    text: Array, at: Any, end: Any, indices: Ints, values: Floats, count: Any, multi_line: bool
+) -> tuple[Any, Any]:
     """Append a line's features. Returns the new count, and `end` or else the position of a fault."""
     namespace, scale, named, anonymous = _mix(np.uint64(0), _BAR), 1.0, False, np.uint64(0)
+    kept, letter = np.uint64(0xFFFFFFFF - SPACE_BITS * multi_line), np.uint64(0)
     while at < end:
         if text[at] <= _SPACE:
             at += _ONE
@@ -197,8 +221,8 @@ def _features(text: Array, at: Any, end: Any, indices: Ints, values: Floats, cou
         opens_namespace = text[at] == _BAR
         start = at + np.uint64(opens_namespace)
         name, at = _name(text, start, np.uint64(0) if opens_namespace else namespace)
-        stop, value = at, 1.0
-        if not (named | opens_namespace) and _ZERO <= text[start] <= _NINE:
+        stop, value, factor = at, 1.0, scale
+        if not (named | opens_namespace | multi_line) and _ZERO <= text[start] <= _NINE:
             index, after = _number(text, start)  # Bare indices are the same features as in svmlight.
             if after == stop and index < 2**32 and index == np.floor(index):
                 name = np.uint64(index)
@@ -210,17 +234,25 @@ def _features(text: Array, at: Any, end: Any, indices: Ints, values: Floats, cou
             if value != value or not _ends_token(text[at]):
                 if at != first or opens_namespace or _ends_token(text[at]):
                     return count, start
-                (name, at), value = _name(text, first, name), 1.0  # `city:Oslo` is a category.
-                if text[at] == _COLON or _spells(text, first, at, _NAN) or _spells(text, first, at, _INF):
+                # `city:Oslo` is a category, which no namespace scales. Its value may hold more colons.
+                (name, at), value, factor = _name(text, first, name), 1.0, 1.0
+                while text[at] == _COLON:
+                    name, at = _name(text, at + _ONE, name)
+                if (
+                    _spells(text, first, at, _NAN)
+                    | _spells(text, first, at, _INF)
+                    | _spells(text, first, at, _INFINITY)
+                ):
                     return count, start
         if opens_namespace:
             namespace, scale, named, anonymous = _mix(name, _BAR), value, start < stop, np.uint64(0)
+            letter = np.uint64(text[start] & SPACE_BITS if named & multi_line else 0)
             continue
         if start == stop:
-            name, anonymous = name + anonymous, anonymous + _ONE
-        if abs(value * scale) > _LARGEST:
+            name, anonymous = name + (anonymous << np.uint64(7 * multi_line)), anonymous + _ONE
+        if abs(value * factor) > _LARGEST:
             return count, start
-        indices[count], values[count] = name & np.uint64(0xFFFFFFFF), value * scale
+        indices[count], values[count] = (name & kept) | letter, value * factor
         count += _ONE
     return count, end
 
@@ -230,15 +262,16 @@ def parse(
     text: Array,
     ends: Ints,
     skip_features: bool,
+    multi_line: bool,
     labels: Floats,
-    tags: Ints,
+    marks: Ints,
     lengths: Ints,
     indices: Ints,
     values: Floats,
 ) -> tuple[int, int, Any]:
-    """Fill in each line's (action, cost, probability), tag span and features.
+    """Fill in each line's (action, cost, probability), marks and number of features.
 
-    Blank lines and comments keep a length of -1. Returns a fault code, its line and its position.
+    Returns a fault code, its line and its position.
     """
     count, start = np.uint64(0), np.uint64(0)
     for line in range(len(ends)):
@@ -247,14 +280,44 @@ def parse(
         while at < end and text[at] <= _SPACE:
             at += _ONE
         if at == end or text[at] == _HASH:
+            lengths[line] = BLANK if at == end else COMMENT
             continue
-        fault, at = _label(text, at, end, labels[line], tags[line])
+        fault, at = _label(text, at, end, labels[line], marks[line], multi_line)
         if fault != FINE:
             return fault, line, np.int64(at)
         before = count
         if not skip_features:
-            count, at = _features(text, at, end, indices, values, count)
+            count, at = _features(text, at, end, indices, values, count, multi_line)
             if at != end:
                 return BAD_VALUE, line, np.int64(at)
         lengths[line] = count - before
     return FINE, 0, np.int64(0)
+
+
+@kernel
+def parse_example(text: Array, multi_line: bool) -> tuple[Ints, Ints, Floats, int, int, int]:
+    """One example's features, a row a line, for a caller with microseconds to spare.
+
+    Also returns a fault code; its position, or else where any list of actions ends; and how many lines are
+    shared, or -1 if one that is not the first is.
+    """
+    indices, values = np.empty(len(text) // 2 + 1, np.uint32), np.empty(len(text) // 2 + 1, np.float32)
+    indptr, label, marks = np.zeros(len(text) // 2 + 2, np.int64), np.empty(3), np.zeros(8, np.int64)
+    count, rows, shared, end = np.uint64(0), 0, 0, np.uint64(0)
+    while end < np.uint64(len(text)):
+        at = end
+        while text[end] != 10:
+            end += _ONE
+        while at < end and text[at] <= _SPACE:
+            at += _ONE
+        if at < end and text[at] != _HASH:
+            label[0], label[2], marks[IS_SHARED] = np.nan, np.nan, 0
+            fault, at = _label(text, at, end, label, marks, multi_line)
+            if fault == FINE:
+                count, at = _features(text, at, end, indices, values, count, multi_line)
+            if fault != FINE or at != end:
+                return indptr[:1], indices[:0], values[:0], fault or BAD_VALUE, np.int64(at), 0
+            shared, rows = (-1 if rows else 1) if marks[IS_SHARED] else shared, rows + 1
+            indptr[rows] = count
+        end += _ONE
+    return indptr[: rows + 1], indices[:count], values[:count], FINE, marks[LIST_STOP], shared

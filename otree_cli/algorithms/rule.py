@@ -1,0 +1,54 @@
+"""`rule`: a shallow decision tree on doubly robust scores, which a person can read and a database can run."""
+
+import numpy as np
+
+from otree_cli.algorithms.offline import ScoringPolicy
+from otree_cli.core.arrays import Matrix, is_dense
+from otree_cli.core.errors import check_whole
+from otree_cli.core.folds import make_folds
+from otree_cli.core.log import Log
+from otree_cli.core.model import Model
+from otree_cli.core.seeds import Random, RandomState
+from otree_cli.learners.policy_tree import TreeSearch, open_rewards
+from otree_cli.learners.stacking import cross_fit_rewards
+
+_EVIDENCE = 2.0
+"""Standard errors by which a tree must beat one leaf on held-out rows."""
+
+
+class RulePolicy(ScoringPolicy):
+    """The depth is chosen on held-out rows, up to `max_depth`."""
+
+    layout = "codes"
+
+    def __init__(self, max_depth: int = 3, *, random_state: RandomState = None) -> None:
+        self.max_depth = max_depth
+        self.random_state = random_state
+
+    def check_settings(self) -> None:
+        check_whole("max_depth", self.max_depth, 1, 8)
+
+    def train(self, log: Log, random: Random) -> Model:
+        rewards = cross_fit_rewards(log.with_features(_without_gaps(log.features)), random)
+        everyone = np.arange(len(log))
+        rewards[everyone, log.actions] += (log.rewards - rewards[everyone, log.actions]) / log.propensities
+        rewards = open_rewards(rewards, log)
+        search, earned = TreeSearch(log.features, rewards), np.zeros((self.max_depth + 1, len(log)))
+        for used, held in make_folds(log.actions, 3, random, log.units):
+            for depth, rule in enumerate(search.trees(used, self.max_depth)):
+                earned[depth, held] = rewards[held, rule.decide(log.features[held])]
+        best = int(earned.sum(axis=1).argmax())
+        gaps = [
+            np.bincount(everyone if log.units is None else log.units, earned[best] - own) for own in earned
+        ]
+        leads = [gap.sum() / (np.linalg.norm(gap - gap.mean()) or 1) for gap in gaps]
+        # The shallowest tree that is about as good as the best.
+        depth = next(n for n in range(1, best + 1) if leads[n] <= 0.5) if leads[0] > _EVIDENCE else 0
+        return search.trees(everyone, depth)[depth]
+
+
+def _without_gaps(features: Matrix) -> Matrix:
+    if not is_dense(features) or not (gaps := np.isnan(features)).any():
+        return features
+    means = np.nansum(features, axis=0) / np.maximum((~gaps).sum(axis=0), 1)
+    return np.column_stack([np.where(gaps, means, features), gaps[:, gaps.any(axis=0)]])

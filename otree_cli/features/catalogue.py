@@ -1,0 +1,78 @@
+"""A table of the actions' own features, which all rows of a log share."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from otree_cli.core.errors import InputError
+from otree_cli.core.limits import MAX_ACTIONS, check_limit
+from otree_cli.core.rows import ActionFeatures, SparseRows
+from otree_cli.features.cells import CellEncoder
+from otree_cli.features.columns import read_labels
+from otree_cli.features.encoding import Encoder, fit_encoder
+from otree_cli.features.hashing import hash_name
+from otree_cli.features.selection import Selection, select_features
+from otree_cli.io.spelling import tidy
+from otree_cli.io.table import Table
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    names: tuple[str, ...]
+    encoder: Encoder
+    rows: SparseRows
+
+    def for_rows(self, count: int) -> ActionFeatures:
+        return ActionFeatures(self.rows, np.zeros(count, np.int64), np.full(count, len(self.names)))
+
+    def of_mappings(self, actions: Mapping[Hashable, Mapping[str, object]]) -> ActionFeatures:
+        """For one row, these actions in place of the catalogue's."""
+        if not actions:
+            raise InputError("There must be at least one action.")
+        features = SparseRows.join([self._cells.encode(own) for own in actions.values()])
+        rows = _with_names(features, [tidy(str(name)) for name in actions])
+        return ActionFeatures(rows, np.zeros(1, np.int64), np.array([len(rows)]))
+
+    @cached_property
+    def _cells(self) -> CellEncoder:
+        return CellEncoder(self.encoder)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_cells"}
+
+    def is_whole(self) -> bool:
+        rows, lengths = self.rows, np.diff(self.rows.indptr)
+        whole = rows.indptr[0] == 0 and rows.indptr[-1] == len(rows.indices) == len(rows.values)
+        return bool(whole and len(rows) == len(self.names) and lengths.min() >= 0)
+
+
+def read_catalogue(table: Table, earlier: Catalogue | None = None) -> Catalogue:
+    """The first column names the action. With an `earlier` catalogue, its columns are read as they were
+    then.
+    """
+    column = next(iter(table.columns))
+    labels = read_labels(table, column)
+    check_limit(table.source, len(table), MAX_ACTIONS, "actions")
+    if len(bad := np.flatnonzero((labels.codes < 0) | (np.append(labels.counts(), 0)[labels.codes] > 1))):
+        raise InputError(
+            f"{table.place(bad)}: each row needs an action of its own in the first column, {column!r}."
+        )
+    table = table.take(np.argsort(labels.codes))
+    encoder = (
+        earlier.encoder
+        if earlier
+        else fit_encoder(select_features(table, Selection(), [column], whole=False)[0], "hashed")
+    )
+    return Catalogue(
+        tuple(labels.names), encoder, _with_names(encoder.encode(encoder.read(table)), labels.names)
+    )
+
+
+def _with_names(rows: SparseRows, names: Sequence[str]) -> SparseRows:
+    """An action's name is a feature too, for what its other features do not explain."""
+    hashes = np.array([hash_name(f"={name}") for name in names], np.uint32)
+    return SparseRows.side_by_side(
+        [rows, SparseRows(np.arange(len(names) + 1), hashes, np.ones(len(names)))], len(names)
+    )

@@ -1,0 +1,92 @@
+"""Encode one mapping as an encoder does a table's row, without making a table."""
+
+import functools
+import itertools
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from otree_cli.core.arrays import TEXT, Array, Floats
+from otree_cli.core.limits import LARGEST_NUMBER
+from otree_cli.core.rows import SparseRows
+from otree_cli.features.columns import read_categories
+from otree_cli.features.encoding import Encoder, TextColumn
+from otree_cli.features.hashing import hash_name
+from otree_cli.io.spelling import fold, tidy
+from otree_cli.io.table import Table
+
+_NUMBERS = (float, int, bool, np.float64, np.float32, np.int64, np.int32)
+
+
+class CellEncoder:
+    def __init__(self, encoder: Encoder, decimal_comma: bool = False) -> None:
+        self._encoder, self._decimal_comma, self._hashed = encoder, decimal_comma, encoder.layout == "hashed"
+        # Dates, words and a rule's codes are rare in a request handler, and take the general way.
+        self._quick = not encoder.derived and encoder.layout != "codes"
+        starts = itertools.accumulate((column.width for column in encoder.columns), initial=0)
+        self._plan = [
+            (column.name, column, start, hash_name(fold(column.name)), hash_name(f"{fold(column.name)}="))
+            for column, start in zip(encoder.columns, starts, strict=False)
+        ]
+        self._indptr, self._width = np.array([0, len(encoder.columns)]), encoder.width
+        self._category = functools.lru_cache(2**14, typed=True)(self._find_category)
+
+    def encode(self, context: Mapping[str, object]) -> Any:
+        try:
+            return self._quickly(context) if self._quick else self._by_table(context)
+        except (KeyError, TypeError):  # A name in another case, or a cell that needs reading.
+            return self._by_table(context)
+
+    def _quickly(self, context: Mapping[str, Any]) -> "Floats | SparseRows":
+        places, values = [], []
+        for number, (name, column, start, own, gap) in enumerate(self._plan):
+            value = context[name]
+            if type(column) is TextColumn:
+                place, value = self._category(number, value), 1.0
+            elif type(value) in _NUMBERS and -LARGEST_NUMBER <= value <= LARGEST_NUMBER:
+                place = own if self._hashed else start
+            elif value is not None and value == value:
+                raise TypeError
+            elif self._hashed:
+                place, value = gap, 1.0
+            else:
+                places.append(start + 1 if column.flagged else -1)  # type: ignore[union-attr]
+                values.append(1.0)
+                place, value = start, column.median  # type: ignore[union-attr]
+            places.append(place)
+            values.append(value)
+        if self._hashed:
+            return SparseRows(self._indptr, np.array(places, np.uint32), np.array(values, np.float32))
+        row = np.zeros(self._width + 1)  # What sets nothing goes to the spare place, -1.
+        row[places] = values
+        return row[None, :-1].copy()
+
+    def _find_category(self, number: int, value: object) -> int:
+        name, column, start, *_ = self._plan[number]
+        assert isinstance(column, TextColumn)
+        cell = read_categories(one_row_table({name: value}), name)
+        if self._hashed:
+            return int(column.hashed(cell).indices[0])
+        return start + position if (position := int(column.positions(cell)[0])) >= 0 else -1
+
+    def _by_table(self, context: Mapping[str, object]) -> Any:
+        table = one_row_table(context)
+        table.dialect.comma_seen = self._decimal_comma
+        return self._encoder.encode(self._encoder.read(table))
+
+
+def one_row_table(context: Mapping[str, object], prefix: str = "") -> Table:
+    """A mapping inside it gives columns such as `user.age`."""
+    columns: dict[str, Array] = {}
+    for name, value in context.items():
+        if isinstance(value, Mapping):
+            columns |= one_row_table(value, f"{prefix}{name}.").columns
+        elif isinstance(value, Real) and not isinstance(value, bool):
+            columns[tidy(f"{prefix}{name}")] = np.array(
+                [value], np.int64 if isinstance(value, Integral) else np.float64
+            )
+        else:
+            columns[tidy(f"{prefix}{name}")] = np.array(["" if value is None else str(value).strip()], TEXT)
+    return Table("the context", columns, np.zeros(1, np.int64), "row")

@@ -1,0 +1,110 @@
+"""Features that are made from a column of dates or of free text."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.features.columns import Categories
+from otree_cli.features.dates import DAY, read_dates
+from otree_cli.io.table import Table
+
+MOST_WORDS = 100
+PUNCTUATION = '.,;:!?()"/-\t\n'
+"""Few enough for a rule's SQL to split words just as we do."""
+WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+MONTHS = (
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+)
+_TO_SPACES = str.maketrans(dict.fromkeys(PUNCTUATION, " "))
+
+
+@dataclass(frozen=True)
+class Derived:
+    """The `parts` of a column: its weekday, month and hour, or whether it has each of some words."""
+
+    column: str
+    kind: Literal["date", "words"]
+    parts: tuple[str, ...]
+    day_first: bool | None = None
+
+    @property
+    def names(self) -> dict[str, str]:
+        """Each feature's part."""
+        return {
+            f"{self.column} ({part})" if self.kind == "date" else f"{self.column} has {part!r}": part
+            for part in self.parts
+        }
+
+    def read(self, table: Table, name: str) -> dict[str, Floats | Categories]:
+        if self.kind == "date":
+            parts = _calendar(read_dates(table, name, self.day_first)[0])
+            return {feature: parts[part] for feature, part in self.names.items()}
+        texts, codes = _words(table, name)
+        places, present = (
+            {word: n for n, word in enumerate(self.parts)},
+            np.zeros((len(self.parts), len(texts)), np.float32),
+        )
+        for number, words in enumerate(texts):
+            for word in words & places.keys():
+                present[places[word], number] = 1
+        return dict(zip(self.names, present[:, codes], strict=True))
+
+
+def date_parts(table: Table, name: str) -> Derived:
+    """The parts that vary."""
+    seconds, day_first = read_dates(table, name)
+    parts = _calendar(seconds[~np.isnan(seconds)])
+    varying = (
+        part
+        for part, values in parts.items()
+        if np.ptp(values.codes if isinstance(values, Categories) else values) > 0
+    )
+    return Derived(name, "date", tuple(varying) if len(parts["hour"]) else (), day_first)
+
+
+def common_words(table: Table, name: str) -> Derived:
+    """The words that best split the rows in two. Ids and other text of one word a cell have none."""
+    texts, codes = _words(table, name)
+    rows = Counter(word for code in codes[:: 1 + len(codes) // 20_000] for word in texts[code])
+    total = len(codes[:: 1 + len(codes) // 20_000])
+    sides = {word: min(count, total - count) for word, count in rows.items() if any(map(str.isalpha, word))}
+    prose = (
+        sum(len(words) > 1 for words in texts) > len(texts) / 2
+        and (np.strings.find(table.text(name)[:200], " ") >= 0).any()
+    )
+    useful = sorted(
+        (word for word in sides if prose and sides[word] >= max(5, total / 200)),
+        key=lambda word: (-sides[word], word),
+    )
+    return Derived(name, "words", tuple(sorted(useful[:MOST_WORDS])))
+
+
+def _words(table: Table, name: str) -> tuple[list[set[str]], Ints]:
+    spellings, codes = table.distinct(name)
+    return [set(text.lower().translate(_TO_SPACES).split(" ")) - {""} for text in spellings], codes
+
+
+def _calendar(seconds: Floats) -> dict[str, Floats | Categories]:
+    missing, days = np.isnan(seconds), (np.nan_to_num(seconds) // DAY).astype(np.int64)
+    months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12
+    return {
+        "weekday": Categories(
+            list(WEEKDAYS), np.where(missing, -1, (days + 3) % 7)
+        ),  # 1970 began on a Thursday.
+        "month": Categories(list(MONTHS), np.where(missing, -1, months)),
+        "hour": seconds % DAY // 3600,
+    }

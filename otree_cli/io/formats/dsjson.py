@@ -1,0 +1,153 @@
+"""Vowpal Wabbit's dsjson: one event a line, with shared features in `c` and the actions in `c._multi`."""
+
+import functools
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from otree_cli.core.arrays import TEXT, Array
+from otree_cli.core.errors import InputError
+from otree_cli.core.limits import LARGEST_NUMBER, MAX_NESTING, MAX_ROW_ACTIONS, check_limit
+from otree_cli.core.rows import ActionFeatures, SparseRows, as_rows
+from otree_cli.io.formats.vw_parser import HASH_FACTOR, SPACE_BITS
+from otree_cli.io.table import Dialect, Table
+from otree_cli.io.text import read_blocks
+
+WEIGHT = "weight"
+"""The column that undoes `pdrop`, the chance that an event was not logged."""
+Feature = tuple[int, float]
+
+
+def is_event(line: str) -> bool:
+    return '"_multi"' in line and bool(re.search(r'"c"\s*:\s*\{', line))
+
+
+def read(path: Path, dialect: Dialect) -> Iterator[Table]:
+    for block in read_blocks(path, dialect):
+        numbered = enumerate(block.lines(), block.first_line)
+        events = {
+            n: event
+            for n, line in numbered
+            if line.strip() and (event := read_event(line, f"{path}, line {n}"))
+        }
+        if not events:
+            continue
+        labels, ids, times, contexts, actions, tags = zip(*events.values(), strict=True)
+        columns: dict[str, Array] = dict(
+            zip(("action", "cost", "propensity", WEIGHT), np.array(labels).T, strict=True)
+        )
+        columns |= {"tag": np.array(ids, TEXT), "Timestamp": np.array(times, TEXT)}
+        counts = np.array([len(own) for own in actions])
+        own = ActionFeatures(
+            feature_rows([row for rows in actions for row in rows]),
+            np.cumsum(counts) - counts,
+            counts,
+            np.array([tag for row in tags for tag in row], TEXT),
+        )
+        yield Table(
+            str(path),
+            columns,
+            np.array(list(events)),
+            dialect=dialect,
+            sparse=feature_rows(contexts),
+            position=block.position,
+            actions=own,
+        )
+
+
+def read_event(
+    line: str, place: str
+) -> tuple[list[float], str, str, list[Feature], list[list[Feature]], list[str]] | None:
+    try:
+        event = json.loads(line)
+        if event.get("_skipLearn") or event.get("a") == []:
+            return None
+        if "_slots" in event["c"]:
+            raise InputError("events with slots, which take several actions, are not supported")
+        actions, keys = event["c"]["_multi"], {key.lower(): value for key, value in event.items()}
+        check_limit("`_multi`", len(actions), MAX_ROW_ACTIONS, "actions")
+        index, cost, chance = (
+            float(keys.get(key, math.nan)) for key in ("_labelindex", "_label_cost", "_label_probability")
+        )
+        if not actions or (index == index and index not in range(len(actions))):
+            raise InputError(f"_labelIndex is {index:g}, and `_multi` has {len(actions)} action(s)")
+        if not 0 <= (dropped := float(keys.get("pdrop", 0))) < 1:
+            raise InputError(f"pdrop is {dropped:g}, and must be at least 0 and below 1")
+        label = [index if chance > 0 else math.nan, cost, chance, 1 / (1 - dropped)]
+        texts = [_text(event.get(key, "")) for key in ("EventId", "Timestamp")]
+        tags = [_text(action.get("_tag", "")) for action in actions]
+        return (
+            label,
+            texts[0],
+            texts[1],
+            event_features(event["c"]),
+            [event_features(action) for action in actions],
+            tags,
+        )
+    except RecursionError:
+        raise InputError(f"{place}: the JSON is nested past the limit of {MAX_NESTING} levels.") from None
+    except InputError as error:
+        raise InputError(f"{place}: {str(error).rstrip('.')}.") from None
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
+        raise InputError(
+            f"{place}: not a dsjson event, with its actions as objects in c._multi ({error})."
+        ) from None
+
+
+def _text(value: object) -> str:
+    return str(value).encode(errors="replace").decode()
+
+
+def event_features(content: dict[str, Any], space: str = "", depth: int = 0) -> list[Feature]:
+    """Objects are namespaces, strings categories, `true` an indicator, and arrays of numbers positional."""
+    if depth > MAX_NESTING:
+        raise RecursionError
+    found: list[Feature] = []
+    for key, value in content.items():
+        if key.startswith("_"):
+            found += [(_index(space, word), 1.0) for word in value.split()] if key == "_text" else []
+        elif isinstance(value, str):
+            found.append((_index(space, key, value), 1.0))
+        elif isinstance(value, dict):
+            found += event_features(value, key, depth + 1)
+        elif isinstance(value, list):
+            for position, item in enumerate(value):
+                inner = (
+                    item
+                    if isinstance(item, dict)
+                    else {key if isinstance(item, list) else str(position): item}
+                )
+                found += event_features(inner, key, depth + 1)
+        elif value:
+            if not abs(value) <= LARGEST_NUMBER:
+                raise InputError(f"the value of {key!r} is not a finite number")
+            found.append((_index(space, key), float(value)))
+    return found
+
+
+@functools.lru_cache(maxsize=2**16)
+def _index(space: str, *names: str) -> int:
+    """The index that the same feature has in multi-line text, so that one policy reads both."""
+
+    def mix(state: int, word: int) -> int:
+        product = (state ^ word) * int(HASH_FACTOR) % 2**64
+        return product ^ product >> 32
+
+    def extend(state: int, name: str) -> int:
+        data = name.encode(errors="replace")
+        for start in range(0, len(data) + 1, 8):
+            state = mix(state, int.from_bytes(data[start : start + 8], "little"))
+        return state
+
+    state = functools.reduce(extend, names, mix(extend(0, space), ord("|")))
+    return state & 0xFFFFFFFF - SPACE_BITS | sum(space.encode(errors="replace")[:1]) & SPACE_BITS
+
+
+def feature_rows(rows: Sequence[list[Feature]]) -> SparseRows:
+    cells = np.array([cell for row in rows for cell in row]).reshape(-1, 2)
+    return as_rows(SparseRows(np.cumsum([0, *map(len, rows)]), cells[:, 0], cells[:, 1]))

@@ -1,0 +1,252 @@
+"""The tree that earns the most in a table of rewards (Zhou, Athey and Wager 2023).
+
+Two levels are searched exactly over binned features, and more are added greedily. Each split is charged
+about what it would gain on noise. Histograms have the shape (actions + 1, ..., bins), with counts last.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from otree_cli.core.arrays import Bools, Floats, Ints, Matrix, is_dense
+from otree_cli.core.limits import LARGEST_NUMBER
+from otree_cli.core.log import Log
+from otree_cli.core.model import best_allowed, usable_actions
+from otree_cli.features.encoding import MOST_SET_VALUES
+from otree_cli.models.rule import Leaf, Rule, Split, columns_of
+
+_BINS, _FEW_VALUES, _MOST_FEATURES, _LEAST_ROWS = 16, 12, 40, 10
+_CUT_CHARGE, _SET_CHARGE = 1.0, 0.4
+"""In standard errors of a node's sum: for a threshold, and for a set, times the root of its values' number.
+"""
+_FULL = 6
+"""Up to this many values or actions, all subsets or pairs are tried."""
+
+
+class TreeSearch:
+    def __init__(self, features: Matrix, rewards: Floats, most_features: int = _MOST_FEATURES) -> None:
+        self._names = np.arange(features.shape[1])
+        if not is_dense(features):
+            self._names = np.argsort(
+                -np.bincount(features.indices, minlength=features.shape[1]), kind="stable"
+            )[:200]
+        self._cells, self._rewards = columns_of(features, self._names), rewards
+        contrasts = rewards - rewards.mean(axis=1, keepdims=True)
+        self._channels = np.vstack([contrasts.T, np.ones(len(rewards))])
+        self._noise = math.sqrt(2 * contrasts.var(axis=0).sum() / max(1, rewards.shape[1] - 1))
+        self._edges, sets = zip(*map(_edges, self._cells.T), strict=True)
+        self._sets, self._size = np.array(sets), 1 + max(map(len, self._edges))
+        self._codes = np.array(
+            [
+                np.where(np.isnan(cells), self._size - 1, np.searchsorted(edges, cells))
+                for cells, edges in zip(self._cells.T, self._edges, strict=True)
+            ]
+        )
+        self._used = np.arange(len(self._names))
+        if len(self._used) > most_features:
+            gains = self._stump_values(self._histograms(np.arange(len(rewards))))
+            self._used = np.sort(np.argsort(-gains, kind="stable")[:most_features])
+
+    def trees(self, rows: Ints, depth: int) -> list[Rule]:
+        """The best tree of each depth from 0, on these rows."""
+        roots = [self._leaf(rows), self._stump(rows), *([self._two_levels(rows)] if depth > 1 else [])]
+        while len(roots) <= depth:
+            roots.append(self._extend(roots[-1], rows))
+        return [Rule(self._finish(root, rows), self._rewards.shape[1]) for root in roots]
+
+    def _histograms(self, rows: Ints) -> Floats:
+        channels = self._channels[:, rows]
+        return np.array(
+            [
+                [np.bincount(codes, channel, self._size) for codes in self._codes[self._used][:, rows]]
+                for channel in channels
+            ]
+        )
+
+    def _candidates(self, feature: int, histogram: Floats) -> tuple[Bools, Floats]:
+        """Ways to part a feature's bins, and what each is charged."""
+        bins, filled = np.arange(self._size), np.flatnonzero(histogram[-1])
+        cuts = bins <= np.arange(len(self._edges[feature]))[:, None]
+        cuts = np.vstack([cuts, cuts | (bins == bins[-1])]) if histogram[-1, -1] else cuts
+        sets = []
+        if self._sets[feature] and 2 < len(filled) <= _FULL:
+            sets = [
+                np.isin(bins, part)
+                for size in range(1, len(filled) // 2 + 1)
+                for part in itertools.combinations(filled, size)
+            ]
+        elif self._sets[feature] and len(filled) > 2:
+            for one, other in self._pairs:
+                order = filled[
+                    np.argsort((histogram[one] - histogram[other])[filled] / histogram[-1, filled])
+                ]
+                sets += [np.isin(bins, order[:size]) for size in range(1, len(filled))]
+            sets += [bins == own for own in filled]
+        masks = np.vstack([cuts, *sets])
+        charges = np.where(
+            np.arange(len(masks)) < len(cuts),
+            _CUT_CHARGE,
+            max(_CUT_CHARGE, _SET_CHARGE * math.sqrt(len(filled))) + 0.1,
+        )
+        sizes, total = masks @ histogram[-1], histogram[-1].sum()
+        kept = (sizes >= _LEAST_ROWS) & (total - sizes >= _LEAST_ROWS)
+        return masks[kept], charges[kept] * self._noise * math.sqrt(total)
+
+    @cached_property
+    def _pairs(self) -> list[tuple[int, int]]:
+        count, best = self._rewards.shape[1], int(self._rewards.sum(axis=0).argmax())
+        return [pair for pair in itertools.combinations(range(count), 2) if count <= _FULL or best in pair]
+
+    def _stump_values(self, histograms: Floats) -> Floats:
+        """What the best split on each feature earns, less its charge, for many nodes at once."""
+        totals, below = histograms.sum(axis=-1, keepdims=True), histograms[..., :-1].cumsum(axis=-1)
+        sides = [below, below + histograms[..., -1:]] if histograms[-1, ..., -1].any() else [below]
+        error = self._noise * np.sqrt(np.maximum(totals[-1, ..., 0], 0))
+        cuts = [(left[:-1].max(axis=0) + (totals - left)[:-1].max(axis=0)).max(axis=-1) for left in sides]
+        values = np.max(cuts, axis=0) - _CUT_CHARGE * error
+        if (sets := self._sets[self._used]).any() and self._pairs:
+            own = histograms[..., sets, :]
+            best = np.max(
+                [np.maximum(own[one], own[other]).sum(axis=-1) for one, other in self._pairs], axis=0
+            )
+            charges = np.maximum(_CUT_CHARGE, _SET_CHARGE * np.sqrt((own[-1] > 0).sum(axis=-1))) + 0.1
+            values[..., sets] = np.maximum(values[..., sets], best - charges * error[..., sets])
+        return np.asarray(np.maximum(values, totals[:-1, ..., 0].max(axis=0)))
+
+    def _leaf(self, rows: Ints) -> Leaf:
+        return Leaf(self._rewards[rows].mean(axis=0) if len(rows) else self._rewards.mean(axis=0))
+
+    def _stump(self, rows: Ints) -> Split | Leaf:
+        histograms = self._histograms(rows)
+        place = int(self._stump_values(histograms).argmax())
+        feature, histogram = self._used[place], histograms[:, place]
+        masks, charges = self._candidates(feature, histogram)
+        left, totals = histogram[:-1] @ masks.T, histogram[:-1].sum(axis=1, keepdims=True)
+        gains = left.max(axis=0) + (totals - left).max(axis=0) - charges - totals.max()
+        return (
+            self._split(feature, masks[gains.argmax()], rows, self._leaf)
+            if gains.max(initial=0) > 1e-9
+            else self._leaf(rows)
+        )
+
+    def _two_levels(self, rows: Ints) -> Split | Leaf:
+        codes, channels, size = self._codes[self._used][:, rows], self._channels[:, rows], self._size
+        joint = np.zeros((len(codes), len(channels), size, len(codes), size))
+        for one, other in itertools.combinations_with_replacement(range(len(codes)), 2):
+            cells = codes[one] * size + codes[other]
+            counted = np.array([np.bincount(cells, channel, size * size) for channel in channels]).reshape(
+                -1, size, size
+            )
+            joint[one, :, :, other], joint[other, :, :, one] = counted, counted.transpose(0, 2, 1)
+        best, found = channels[:-1].sum(axis=1).max() + 1e-9, None
+        for feature, own in zip(self._used, joint, strict=True):
+            masks, charges = self._candidates(feature, own[:, :, 0].sum(axis=-1))
+            left = (masks @ own.reshape(len(own), size, -1)).reshape(len(own), len(masks), len(codes), size)
+            values = (
+                sum(self._stump_values(side).max(axis=-1) for side in (left, own.sum(axis=1)[:, None] - left))
+                - charges
+            )
+            if values.max(initial=-np.inf) > best:
+                best, found = values.max(), (feature, masks[values.argmax()])
+        return self._split(*found, rows, self._stump) if found else self._leaf(rows)
+
+    def _split(self, feature: int, mask: Bools, rows: Ints, grow: Callable[[Ints], Split | Leaf]) -> Split:
+        left, edges, inside = (
+            mask[self._codes[feature, rows]],
+            self._edges[feature],
+            np.flatnonzero(mask[:-1]),
+        )
+        gaps = self._codes[feature, rows] == self._size - 1
+        gaps_left = (
+            bool(mask[-1]) if gaps.any() else bool(left.mean() > 0.5)
+        )  # With no gap seen, the larger side.
+        ordered = len(inside) == inside.max(initial=-1) + 1
+        threshold = float(edges[inside[-1]]) if len(inside) else -np.inf
+        return Split(
+            int(feature),
+            threshold,
+            () if ordered else tuple(edges[inside].tolist()),
+            gaps_left,
+            grow(rows[left]),
+            grow(rows[~left]),
+        )
+
+    def _extend(self, node: Split | Leaf, rows: Ints) -> Split | Leaf:
+        if isinstance(node, Leaf):
+            return self._stump(rows)
+        left = node.sends_left(self._cells[rows, node.feature])
+        return replace(
+            node, left=self._extend(node.left, rows[left]), right=self._extend(node.right, rows[~left])
+        )
+
+    def _finish(self, node: Split | Leaf, rows: Ints) -> Split | Leaf:
+        """Move each threshold off its bin's edge to the best round number, and merge leaves that agree."""
+        if isinstance(node, Leaf):
+            return self._leaf(rows)
+        cells = self._cells[rows, node.feature]
+        order = np.argsort(cells)[: np.count_nonzero(~np.isnan(cells))]
+        if (
+            not node.values
+            and len(steps := np.flatnonzero(np.diff(cells[order]) > 0))
+            and cells[order[0]] <= node.threshold < cells[order[-1]]
+        ):
+            choices = (
+                Rule(side, self._rewards.shape[1]).decide(self._cells)[rows]
+                for side in (node.left, node.right)
+            )
+            gains = np.subtract(*(self._rewards[rows, chosen] for chosen in choices))[order].cumsum()[steps]
+            # Of the cuts that are as good as the best to within noise, any will do.
+            close = steps[gains >= gains.max() - 0.25 * self._noise]
+            near = close[np.abs(close - steps[gains.argmax()]) <= len(rows) / 200]
+            node = replace(node, threshold=_roundest(cells[order[near.min()]], cells[order[near.max() + 1]]))
+        left = node.sends_left(cells)
+        sides = self._finish(node.left, rows[left]), self._finish(node.right, rows[~left])
+        if (
+            isinstance(sides[0], Leaf)
+            and isinstance(sides[1], Leaf)
+            and sides[0].rewards.argmax() == sides[1].rewards.argmax()
+        ):
+            return self._leaf(rows)
+        return replace(
+            node,
+            feature=int(self._names[node.feature]),
+            threshold=float(np.clip(node.threshold, -LARGEST_NUMBER * 2, LARGEST_NUMBER * 2)),
+            left=sides[0],
+            right=sides[1],
+        )
+
+
+def _edges(cells: Floats) -> tuple[Floats, bool]:
+    """Each bin's upper edge, and whether the values are codes, which may be split as sets."""
+    values = np.unique(present := cells[~np.isnan(cells)])
+    if not len(values):
+        return np.zeros(1), False
+    codes = not (values % 1).any() and (
+        len(values) <= _FEW_VALUES or 0 <= values[0] <= values[-1] < MOST_SET_VALUES
+    )
+    if codes or len(values) <= _BINS:
+        return values, bool(codes)
+    return np.unique(np.quantile(present, np.arange(1, _BINS + 1) / _BINS, method="lower")), False
+
+
+def _roundest(low: float, high: float) -> float:
+    """The number with the fewest digits from `low` up to, but not at, `high`."""
+    rounded = (round(float(low + high) / 2, digits) for digits in range(-15, 16))
+    return next((number + 0.0 for number in rounded if low <= number < high), float(low))
+
+
+def open_rewards(rewards: Floats, log: Log[Any]) -> Floats:
+    """Where an action is not allowed a row gets the best on average that is, and a rare action never leads."""
+    usable = usable_actions(np.bincount(log.actions, minlength=log.action_count))
+    rewards = np.where(usable, rewards, rewards[:, usable].mean(axis=1, keepdims=True) - 1e-6)
+    if log.allowed is None:
+        return rewards
+    means = (rewards * log.allowed).sum(axis=0) / np.maximum(log.allowed.sum(axis=0), 1)
+    return np.where(
+        log.allowed, rewards, rewards[np.arange(len(log)), best_allowed(means[None], log.allowed), None]
+    )

@@ -1,0 +1,67 @@
+"""Least-squares steps on a hashed table, for rewards of any size that are not known in advance.
+
+A table holds pairs of a weight and its sum of squared gradients. Predictions start from the mean reward
+so far. `totals` holds that mean and the other running figures named below.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from otree_cli.core.arrays import Floats
+from otree_cli.core.compiling import inlined, vector_kernel
+from otree_cli.core.limits import MAX_ACTIONS
+
+ROUNDS, MEAN, SQUARES, LOW, HIGH, NOISE, STEPS, ACTIONS = range(8)
+_DAMPING = 0.05
+_NEWTON = 6.0
+"""AdaGrad's steps fall as 1 / sqrt(t), which leaves weights jittering on noisy rewards. So they are also
+held below this many times the 1 / t of a Newton step. Both were set on WordNet and the synthetic sets."""
+
+
+def new_table(bits: int) -> Floats:
+    """With room past the end, so that a feature's actions lie side by side without wrapping round."""
+    return np.zeros(2 * (2**bits + MAX_ACTIONS), np.float32)
+
+
+def table_bits(table: Floats) -> int:
+    """Or 0, for an array that is no such table."""
+    bits = max(len(table) // 2 - MAX_ACTIONS, 1).bit_length() - 1
+    return bits * (
+        table.shape == (2 * (2**bits + MAX_ACTIONS),) and table.dtype == np.float32 and 4 <= bits <= 28
+    )
+
+
+@vector_kernel
+def observe(
+    totals: Floats, reward: float, predicted: float, rate: float
+) -> tuple[float, float, float, float]:
+    """Count a reward. Returns the error to learn from, which may be 0, and the three terms of its step.
+
+    A prediction beyond the worst or the best reward so far is right for a row that has that reward.
+    """
+    first = totals[ROUNDS] == 0
+    low, high = reward if first else min(totals[LOW], reward), reward if first else max(totals[HIGH], reward)
+    deviation = reward - totals[MEAN]
+    totals[ROUNDS] += 1
+    totals[MEAN] += deviation / totals[ROUNDS]
+    totals[SQUARES] += deviation * (reward - totals[MEAN])
+    totals[LOW], totals[HIGH] = low, high
+    error = reward - min(max(predicted, low), high)
+    if error == 0 or totals[SQUARES] <= 0:
+        return 0.0, 1.0, 1.0, 1.0
+    totals[STEPS] += 1
+    totals[NOISE] += (error * error - totals[NOISE]) / totals[STEPS]
+    # One huge order must not set the size of every step.
+    scale = min(high - low, 8 * np.sqrt(totals[SQUARES] / totals[ROUNDS]))
+    return error, _DAMPING * scale * scale, 1 / (rate * scale), 1 / (_NEWTON * totals[NOISE])
+
+
+@inlined
+def step(table: Floats, slot: Any, value: Any, terms: tuple[float, float, float, float]) -> None:
+    gradient = np.float32(terms[0]) * value
+    squares = table[slot + np.uint64(1)] + gradient * gradient
+    table[slot + np.uint64(1)] = squares
+    table[slot] += gradient / (
+        np.sqrt(np.float32(terms[1]) + squares) * np.float32(terms[2]) + squares * np.float32(terms[3])
+    )

@@ -1,0 +1,65 @@
+"""A shallow decision tree over whole features, in which a gap has a side."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from otree_cli.core.arrays import Bools, Floats, Ints, Matrix, is_dense
+from otree_cli.core.model import best_allowed
+
+
+@dataclass(frozen=True)
+class Leaf:
+    rewards: Floats
+    """Each action's mean."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """A row goes left if its value is one of `values`; or with none, if it is at most the `threshold`."""
+
+    feature: int
+    threshold: float
+    values: tuple[float, ...]
+    gaps_left: bool
+    left: "Split | Leaf"
+    right: "Split | Leaf"
+
+    def sends_left(self, cells: Floats) -> Bools:
+        return np.where(
+            np.isnan(cells),
+            self.gaps_left,
+            np.isin(cells, self.values) if self.values else cells <= self.threshold,
+        )
+
+    def is_sound(self, columns: int) -> bool:
+        return 0 <= self.feature < columns
+
+
+@dataclass(frozen=True)
+class Rule:
+    root: Split | Leaf
+    action_count: int
+
+    def scores(self, features: Matrix) -> Floats:
+        table, waiting = (
+            np.empty((features.shape[0], self.action_count)),
+            [(self.root, np.arange(features.shape[0]))],
+        )
+        while waiting:
+            node, rows = waiting.pop()
+            if isinstance(node, Leaf):
+                table[rows] = node.rewards
+            else:
+                left = node.sends_left(columns_of(features, np.array([node.feature]))[rows, 0])
+                waiting += [(node.left, rows[left]), (node.right, rows[~left])]
+        return table
+
+    def decide(self, features: Matrix, allowed: Bools | None = None) -> Ints:
+        return best_allowed(self.scores(features), allowed)
+
+
+def columns_of(features: Matrix, columns: Ints) -> Floats:
+    if is_dense(features):
+        return features[:, columns]
+    return np.asarray(features[:, columns] @ np.eye(len(columns)))

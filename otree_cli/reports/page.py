@@ -1,0 +1,88 @@
+"""A judgement as one HTML page that needs no network, for a reader who knows none of the field's words."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from otree_cli.core.arrays import Floats
+from otree_cli.core.printable import printable
+from otree_cli.evaluation.curve import Curve
+from otree_cli.evaluation.intervals import Interval
+from otree_cli.evaluation.judgement import Judgement
+from otree_cli.models.explanation import Explanation
+from otree_cli.reports.explanation import spell_effect
+from otree_cli.reports.judgement import shown_actions
+
+_HEADLINES = {
+    "gain": "Choosing case by case pays",
+    "no_gain": "Choosing case by case was not shown to pay",
+    "insufficient_data": "There is too little data to tell",
+    "withheld": "This data cannot support a conclusion yet",
+}
+_LEFT, _RIGHT, _TOP, _BOTTOM = 70, 545, 14, 240
+"""The curve's frame, within a picture of 560 by 290."""
+
+
+def report_page(judgement: Judgement, explanation: Explanation | None) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    templates.filters |= {
+        "spelled": lambda interval: "{} ({} to {})".format(*judgement.spell(interval)),
+        "effect": spell_effect,
+    }
+    templates.finalize = lambda value: printable(value) if type(value) is str else value
+    trusted = judgement.verdict in ("gain", "no_gain")
+    effects = judgement.effects if trusted else {}
+    reach = (
+        max((abs(end) for effect in effects.values() for end in (effect.low, effect.high)), default=0) or 1
+    )
+    return templates.get_template("page.html").render(
+        j=judgement,
+        headline=_HEADLINES[judgement.verdict],
+        trusted=trusted,
+        actions=shown_actions(judgement),
+        effects=effects,
+        place=lambda value: round(50 + 47 * value / reach, 2),
+        number=lambda value: judgement.spell(Interval(value, value, value))[0],
+        chart=_chart(judgement.curve) if judgement.curve and len(judgement.curve.points) > 1 else None,
+        explanation=explanation if trusted else None,
+    )
+
+
+def _chart(curve: Curve) -> dict[str, object]:
+    from matplotlib.ticker import MaxNLocator
+
+    spends = np.array([point.spend for point in curve.points])
+    values, lows, highs, randoms = np.array(
+        [(p.gain.value, p.gain.low, p.gain.high, p.random) for p in curve.points]
+    ).T
+    levels = MaxNLocator(5).tick_values(min(lows.min(), randoms.min()), max(highs.max(), randoms.max()))
+    marks = [
+        mark
+        for mark in MaxNLocator(5).tick_values(spends[0], spends[-1])
+        if spends[0] - 1e-12 <= mark <= spends[-1] * 1.001
+    ]
+
+    def across(spend: Any) -> Any:
+        return np.interp(spend, spends[[0, -1]], [_LEFT, _RIGHT]).round(1)
+
+    def down(gain: Any) -> Any:
+        return np.interp(gain, levels[[0, -1]], [_BOTTOM, _TOP]).round(1)
+
+    def line(xs: Floats, ys: Floats) -> str:
+        return " ".join(f"{x},{y}" for x, y in zip(across(xs), down(ys), strict=True))
+
+    return {
+        "band": line(np.r_[spends, spends[::-1]], np.r_[lows, highs[::-1]]),
+        "policy": line(spends, values),
+        "random": line(spends, randoms),
+        "stop": (across(curve.stop.spend), down(curve.stop.gain.value)),
+        "levels": [(down(level), f"{level + 0.0:,.4g}" if abs(level) > 1e-12 else "0") for level in levels],
+        "marks": [(across(mark), f"{mark:,.4g}" if curve.priced else f"{mark:.0%}") for mark in marks],
+    }

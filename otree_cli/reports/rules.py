@@ -1,0 +1,173 @@
+"""A rule in the user's own columns and values: as lines to read, and as SQL."""
+
+import string
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from otree_cli.core.errors import InputError
+from otree_cli.features.derived import MONTHS, PUNCTUATION, WEEKDAYS, Derived
+from otree_cli.features.encoding import MOST_SET_VALUES, Encoder, TextColumn
+from otree_cli.io.spelling import TRUTHS
+from otree_cli.models.rule import Leaf, Rule, Split
+
+_TRUE = ("1", "1.0", *(word for word, value in TRUTHS.items() if value))
+_FALSE = ("0", "0.0", *(word for word, value in TRUTHS.items() if not value))
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+Step = tuple[Split, bool]
+"""A split, and whether the way goes left."""
+
+
+def rule_lines(rule: Rule, encoder: Encoder, actions: Sequence[str]) -> list[tuple[str, str]]:
+    """For each leaf, who ends there, and their action."""
+    return [
+        (" and ".join(_words(*step, encoder) for step in steps) or "everyone", actions[action])
+        for steps, action in _paths(rule.root)
+    ]
+
+
+def rule_sql(rule: Rule, encoder: Encoder, actions: Sequence[str], eligible: str | None = None) -> str:
+    """Each test is true or false and never null, so a gap goes where `predict` sends it."""
+    if encoder.indices is not None:
+        raise InputError("This rule is on sparse features, which are no columns of a table.")
+
+    def choice(leaf: Leaf) -> str:
+        ranked = [_literal(actions[action]) for action in np.argsort(-leaf.rewards, kind="stable")]
+        if eligible is None:
+            return ranked[0]
+        listed = f"'|' || REPLACE(REPLACE({_name(eligible)}, ' |', '|'), '| ', '|') || '|'"
+        tests = (
+            f"WHEN REPLACE({listed}, '|' || {action} || '|', '') <> {listed} THEN {action}"
+            for action in ranked
+        )
+        return f"CASE {' '.join(tests)} END"
+
+    def expression(node: Split | Leaf, indent: str) -> str:
+        if isinstance(node, Leaf):
+            return choice(node)
+        left, right = (expression(side, indent + "    ") for side in (node.left, node.right))
+        return (
+            f"CASE\n{indent}  WHEN {_test(node, encoder)}\n{indent}  THEN {left}\n{indent}  ELSE "
+            f"{right}\n{indent}END"
+        )
+
+    return (
+        f"CASE WHEN 1 = 1 THEN {choice(rule.root)} END"
+        if isinstance(rule.root, Leaf)
+        else expression(rule.root, "")
+    )
+
+
+def _paths(node: Split | Leaf, steps: tuple[Step, ...] = ()) -> Iterator[tuple[tuple[Step, ...], int]]:
+    if isinstance(node, Leaf):
+        yield steps, int(node.rewards.argmax())
+    else:
+        yield from _paths(node.left, (*steps, (node, True)))
+        yield from _paths(node.right, (*steps, (node, False)))
+
+
+def _origin(name: str, encoder: Encoder) -> tuple[Derived | None, str]:
+    return next(
+        ((derived, derived.names[name]) for derived in encoder.derived if name in derived.names), (None, "")
+    )
+
+
+def _apart_from_gaps(split: Split, column: TextColumn) -> list[int]:
+    """The categories that do not go where gaps and unseen values do."""
+    codes = np.where(np.array(column.ranks) < MOST_SET_VALUES, column.ranks, np.nan)
+    return np.flatnonzero(split.sends_left(codes) != split.gaps_left).tolist()
+
+
+def _words(split: Split, left: bool, encoder: Encoder) -> str:
+    if encoder.indices is not None:
+        return f"feature {encoder.indices[split.feature]} {_comparison(split, left)}"
+    column = encoder.columns[split.feature]
+    derived, part = _origin(column.name, encoder)
+    if isinstance(column, TextColumn):
+        shown = [repr(column.spelling(n)) for n in _apart_from_gaps(split, column)]
+        return f"{column.name} is {'not ' * (left == split.gaps_left)}{' or '.join(shown) or 'known'}"
+    sides = split.sends_left(np.array([0.0, 1.0])) == left
+    if derived and derived.kind == "words":
+        return f"{derived.column} {'has' if sides[1] else 'lacks'} the word {part!r}"
+    told = f"is {int(sides[1])}" if column.yes_or_no and sides.sum() == 1 else _comparison(split, left)
+    return f"{column.name} {told}" + " (or is missing)" * (column.flagged and left == split.gaps_left)
+
+
+def _comparison(split: Split, left: bool) -> str:
+    if split.values:
+        return f"is {'not ' * (not left)}{' or '.join(map(_number, split.values))}"
+    return f"{'<=' if left else '>'} {_number(split.threshold)}"
+
+
+def _test(split: Split, encoder: Encoder) -> str:
+    """Whether a row goes left."""
+    column = encoder.columns[split.feature]
+    derived, part = _origin(column.name, encoder)
+    cell = _name(derived.column if derived else column.name)
+    if derived and derived.kind == "words":
+        for mark in PUNCTUATION:
+            cell = f"REPLACE({cell}, {_literal(mark)}, ' ')"
+        text, sides = f"' ' || LOWER(COALESCE({cell}, '')) || ' '", split.sends_left(np.array([0.0, 1.0]))
+        forms = dict.fromkeys(
+            form.translate(_ASCII_LOWER) for form in (part, part.upper(), part.capitalize())
+        )
+        has = " OR ".join(f"REPLACE({text}, {_literal(f' {form} ')}, '') <> {text}" for form in forms)
+        return f"1 = {int(sides[0])}" if sides[0] == sides[1] else has if sides[1] else f"NOT ({has})"
+    if derived:  # Standard SQL has no weekday, and SQLite no EXTRACT.
+        pattern = {"weekday": "%w", "month": "%m", "hour": "%H"}[part]
+        cell = f"CAST(STRFTIME('{pattern}', SUBSTR({cell}, 1, 19)) AS INTEGER)"
+    if isinstance(column, TextColumn):
+        apart = _apart_from_gaps(split, column)
+        if derived:
+            numbers = [
+                (WEEKDAYS.index(name) + 1) % 7 if part == "weekday" else MONTHS.index(name) + 1
+                for name in (column.categories[n] for n in apart)
+            ]
+            return _among(f"COALESCE({cell}, -1)", list(map(str, numbers)), not split.gaps_left)
+        return _among(_as_text(cell), _spellings(column, apart), not split.gaps_left)
+    if column.yes_or_no and not derived:
+        sides = split.sends_left(np.array([0.0, 1.0])) != split.gaps_left
+        words = [_literal(word) for word in _FALSE * int(sides[0]) + _TRUE * int(sides[1])]
+        return _among(_as_text(cell), words, not split.gaps_left)
+    test = (
+        f"{cell} IN ({', '.join(map(_number, split.values))})"
+        if split.values
+        else f"{cell} <= {_number(split.threshold)}"
+    )
+    return f"{cell} IS NULL OR {test}" if split.gaps_left else f"{cell} IS NOT NULL AND {test}"
+
+
+def _spellings(column: TextColumn, categories: list[int]) -> list[str]:
+    """A database may lower only ASCII, so the log's own spellings are listed too."""
+    forms = (
+        form
+        for n in categories
+        for form in (
+            column.categories[n],
+            *column.spellings[n],
+            *[f"{column.categories[n]}.0"] * column.categories[n].isdecimal(),
+        )
+    )
+    return [_literal(form) for form in dict.fromkeys(form.translate(_ASCII_LOWER) for form in forms)]
+
+
+def _as_text(cell: str) -> str:
+    return f"LOWER(TRIM(COALESCE(CAST({cell} AS VARCHAR), '')))"
+
+
+def _among(cell: str, values: Sequence[str], inside: bool) -> str:
+    return (
+        f"{cell} {'IN' if inside else 'NOT IN'} ({', '.join(values)})" if values else f"1 = {int(not inside)}"
+    )
+
+
+def _number(value: float) -> str:
+    return repr(value).removesuffix(".0")
+
+
+def _name(column: str) -> str:
+    return '"' + column.replace('"', '""') + '"'
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
