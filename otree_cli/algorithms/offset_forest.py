@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from otree_cli.algorithms.offline import OfflinePolicy
+from otree_cli.algorithms.offset_forest_kernel import train_random_offset_tree
 from otree_cli.algorithms.offsets import check_offset, resolve_offset
-from otree_cli.core.arrays import Floats
+from otree_cli.core.arrays import Floats, is_dense
 from otree_cli.core.errors import check_whole
 from otree_cli.core.log import Log
 from otree_cli.core.model import Model
@@ -73,5 +74,10 @@ def grow_offset_forest(log: Log, count: int, offset: float | Floats, node: Fores
             rows = np.flatnonzero(random.random_sample(len(log)) < share)
             part, level = log.take(rows), offset[rows] if isinstance(offset, np.ndarray) else offset
         tree = balanced_tree(random.permutation(log.action_count).tolist())
-        members.append(train_offset_tree(part, tree, with_sample_weights(node, part.features, random), level))
+        if is_dense(part.features) and not isinstance(level, np.ndarray):
+            members.append(train_random_offset_tree(part, tree, node, level, random))
+        else:
+            members.append(
+                train_offset_tree(part, tree, with_sample_weights(node, part.features, random), level)
+            )
     return Vote(log.action_count, tuple(members))

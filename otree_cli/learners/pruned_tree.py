@@ -8,6 +8,7 @@ splits, so that dense and sparse features give the same tree.
 import math
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -79,15 +80,9 @@ def _sorted_cells(features: Matrix) -> tuple[Ints, Floats, Ints]:
     if is_dense(features):
         # With a row's number packed under its value's bits, one plain sort orders a column.
         block = np.ascontiguousarray(features.astype(np.float32).T)
-        counts = np.count_nonzero(block, axis=1)
-        values, rows = np.empty(counts.sum(), np.float32), np.empty(counts.sum(), np.int32)
-        for column, stop in zip(block, np.cumsum(counts), strict=True):
-            filled = np.flatnonzero(column)
-            keys = _ordered(column[filled].view(np.int32)).astype(np.int64) << 32 | filled
-            keys.sort()
-            rows[stop - len(keys) : stop] = keys & 0xFFFFFFFF
-            values[stop - len(keys) : stop] = _ordered((keys >> 32).astype(np.int32)).view(np.float32)
-        return np.repeat(np.arange(len(block), dtype=np.int32), counts), values, rows
+        keys = _packed(block.view(np.int32))
+        keys.sort(axis=1)
+        return _unpacked(keys, int(np.count_nonzero(block)))
     cells = features.tocoo()
     values = cells.data.astype(np.float32)
     ranked = np.lexsort((cells.row, values, cells.col))
@@ -95,9 +90,35 @@ def _sorted_cells(features: Matrix) -> tuple[Ints, Floats, Ints]:
     return cells.col[ranked].astype(np.int32), values[ranked], cells.row[ranked].astype(np.int32)
 
 
-def _ordered(bits: Ints) -> Ints:
-    """Turn the bits of floats into integers of the same order, or turn them back."""
-    return np.asarray(bits ^ (bits >> 31 & 0x7FFFFFFF))
+@kernel
+def _packed(bits: Ints) -> Ints:
+    """Each cell as an integer that sorts by the cell's value, and then by its row."""
+    keys = np.empty(bits.shape, np.int64)
+    for column in range(bits.shape[0]):
+        for row in range(bits.shape[1]):
+            keys[column, row] = _ordered(np.int64(bits[column, row])) << 32 | row
+    return keys
+
+
+@kernel
+def _unpacked(keys: Ints, count: int) -> tuple[Ints, Floats, Ints]:
+    columns, bits, rows = (
+        np.empty(count + 1, np.int32),
+        np.empty(count + 1, np.int32),
+        np.empty(count + 1, np.int32),
+    )
+    at = np.uint64(0)
+    for column in range(keys.shape[0]):
+        for key in keys[column]:
+            columns[at], bits[at], rows[at] = column, _ordered(key >> 32), key & 0xFFFFFFFF
+            at += np.uint64(bits[at] & 0x7FFFFFFF != 0)
+    return columns[:count], bits[:count].view(np.float32), rows[:count]
+
+
+@inlined
+def _ordered(bits: Any) -> Any:
+    """Turn the bits of a float into an integer of the same order, or turn them back."""
+    return bits ^ (bits >> 31 & 0x7FFFFFFF)
 
 
 def _tree(feature: Ints, threshold: Floats, child: Ints, values: Floats) -> Trees:

@@ -34,7 +34,7 @@ class Grower:
     def of(cls, features: Matrix, rows: Ints) -> "Grower":
         if is_dense(features):
             nothing = (np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0))
-            return cls(_by_column(features, rows), nothing, nothing, len(rows), features.shape[1])
+            return cls(by_column_of(features, rows), nothing, nothing, len(rows), features.shape[1])
         part = features[rows]
         by_row, by_column = ((form.indptr, form.indices, form.data) for form in (part, part.tocsc()))
         return cls(np.zeros((0, 0), np.float32), by_row, by_column, len(rows), features.shape[1])
@@ -59,25 +59,24 @@ class Grower:
         """
         order = np.arange(self.size, dtype=np.int32) if positions is None else positions.astype(np.int32)
         tries = tries or min(40, math.ceil(math.sqrt(self.columns)))
-        classes = np.zeros(len(order), np.int32) if outputs is None else outputs[order].astype(np.int32)
-        matrix = (self.by_column, self.sparse_rows, self.sparse_columns, self.columns)
-        (sums, sum_unit), (masses, mass_unit) = (
-            _whole(weights[order] * targets[order]),
-            _whole(weights[order]),
+        classes = np.zeros(self.size, np.int32) if outputs is None else outputs.astype(np.int32)
+        matrix = (self.by_column, *self.sparse_rows, *self.sparse_columns, self.columns)
+        targets, weights = (np.require(array, np.float64, ["C", "W"]) for array in (targets, weights))
+        stats = (classes, targets, weights)
+        feature, threshold, child, leaf_outputs, values = grow_tree(
+            *matrix, order, *stats, width, leaf, tries, depth or self.size, seed
         )
-        stats = (classes, sums, np.maximum(masses, 1))
-        *nodes, values = _grow(*matrix, order, *stats, width, leaf, tries, depth or self.size, seed)
-        return Trees(np.zeros(1, np.int32), *nodes, values * np.float32(sum_unit / mass_unit), width=width)
+        return Trees(np.zeros(1, np.int32), feature, threshold, child, leaf_outputs, values, width=width)
 
 
-def _whole(values: Floats) -> tuple[Ints, float]:
-    """Values as multiples of a unit. Whole numbers add up alike in any order, and so on any processor."""
-    unit = 2.0 ** math.ceil(math.log2(np.abs(values).max(initial=1e-100)) - 28.5)
-    return np.rint(values / unit).astype(np.int32), unit
+@inlined
+def _unit(largest: float) -> float:
+    """Values become multiples of it. Whole numbers add up alike in any order, and so on any processor."""
+    return 2.0 ** math.ceil(math.log2(largest) - 28.5)
 
 
 @kernel
-def _by_column(features: Floats, rows: Ints) -> Floats:
+def by_column_of(features: Floats, rows: Ints) -> Floats:
     block = np.empty((features.shape[1], len(rows)), np.float32)
     for position in range(len(rows)):
         for column in range(features.shape[1]):
@@ -104,31 +103,53 @@ def _extremes(cells: Floats, slot: Any, first: Any, last: Any) -> tuple[Any, Any
 
 
 @finite_kernel
-def _grow(
+def grow_tree(
     by_column: Floats,
-    sparse_rows: Compressed,
-    sparse_columns: Compressed,
+    indptr: Ints,
+    indices: Ints,
+    data: Floats,
+    column_starts: Ints,
+    column_rows: Ints,
+    column_data: Floats,
     columns: int,
     order: Ints,
-    classes: Ints,
-    sums: Ints,
-    weights: Ints,
+    row_classes: Ints,
+    targets: Floats,
+    row_weights: Floats,
     width: int,
     leaf: int,
     tries: int,
     max_depth: int,
     seed: int,
 ) -> tuple[Ints, Floats, Ints, Ints, Floats]:
-    """`classes`, `sums` and `weights` run parallel to `order`, and are rearranged with it."""
-    (indptr, indices, data), (column_starts, column_rows, column_data) = sparse_rows, sparse_columns
+    """`Grower.grow`, for other kernels. It rearranges `order`."""
     size, sparse = len(order), len(indptr) > 0
+    largest_sum = largest_weight = 1e-100
+    for row in order:
+        largest_sum = max(largest_sum, abs(row_weights[row] * targets[row]))
+        largest_weight = max(largest_weight, row_weights[row])
+    sum_unit, weight_unit = _unit(largest_sum), _unit(largest_weight)
+    # These run parallel to `order`, and are rearranged with it.
+    classes, sums, weights = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, np.int32)
+    alike = True  # Whether rows differ in their class alone, as in a plain multiclass forest.
+    for at, row in enumerate(order):
+        classes[at], sums[at] = row_classes[row], np.rint(row_weights[row] * targets[row] / sum_unit)
+        weights[at] = max(np.rint(row_weights[row] / weight_unit), 1)
+        alike &= sums[at] == sums[0] and weights[at] == weights[0]
+    # Then every cut is valid, and counts give the sums.
+    counting = alike and leaf == 1 and width > 1 and size > 0
+    step = sums[0] if counting else 1
     places = np.full(len(indptr), -1, np.int32)  # Where each sparse row stands in `order`.
     wide = sparse and columns > _WIDE
     feature, child = np.empty(2 * (size // leaf + 1), np.int32), np.empty(2 * (size // leaf + 1), np.int32)
     threshold = np.zeros(len(feature), np.float32)
     outputs, values = np.empty(size, np.int32), np.empty(size, np.float32)
     cells, deck = np.empty((2, size), np.float32), np.arange(0 if wide else columns)
-    node_sums, left_sums, present = np.zeros(width), np.zeros(width), np.empty(width, np.int32)
+    node_sums, left_sums, present = (
+        np.zeros(width, np.int64),
+        np.zeros(width, np.int64),
+        np.empty(width, np.int32),
+    )
     seen_at, state = np.full(width, -1), np.full(1, seed, np.uint64)
     pending, nodes, entries = [(0, 0, size, 0)], 1, 0
     while len(pending) > 0:
@@ -136,20 +157,29 @@ def _grow(
         first, last, count = np.uint64(start), np.uint64(stop), stop - start
         for at in range(first, last if sparse else first):
             places[order[at]] = at
-        weight, kinds, mixed = 0.0, 0, False
-        for at in range(first, last):
-            if seen_at[classes[at]] != node:
-                seen_at[classes[at]], node_sums[classes[at]], present[kinds] = node, 0.0, classes[at]
-                kinds += 1
-            node_sums[classes[at]] += sums[at]
+        weight, total, kinds = 0, 0, 0
+        if counting:
+            weight = count * weights[0]
+        for at in range(first, first if counting else last):
             weight += weights[at]
-            mixed |= (
-                abs(float(sums[at]) * weights[first] - float(sums[first]) * weights[at])
-                > 1e-6 * weights[at] * weights[first]
-            )
+            total += sums[at]
+        if width == 1:
+            node_sums[0], present[0], kinds = total, 0, 1
+        for at in range(first, last if width > 1 else first):
+            output = np.uint32(classes[at])
+            if seen_at[output] != node:
+                seen_at[output], node_sums[output], present[kinds] = node, 0, output
+                kinds += 1
+            node_sums[output] += sums[at]
+        mixed = kinds > 1
+        for at in range(first, first if mixed or alike else last):
+            gap = abs(float(sums[at]) * weights[first] - float(sums[first]) * weights[at])
+            if gap > 1e-6 * weights[at] * weights[first]:
+                mixed = True
+                break
 
         best, best_column, best_cut, slot, tried, drawn = -1.0, -1, np.float32(0), 0, 0, 0
-        splittable = (mixed or kinds > 1) and count >= 2 * leaf and depth < max_depth
+        splittable = mixed and count >= 2 * leaf and depth < max_depth
         while splittable and tried < tries and drawn < max(2 * tries if wide else columns, tries):
             if wide:
                 row = order[start + int(_uniform(state) * count)]
@@ -161,20 +191,25 @@ def _grow(
                 deck[top], deck[pick] = deck[pick], deck[top]
                 column = deck[top]
             drawn += 1
-            if sparse and column_starts[column + 1] - column_starts[column] < 10 * count:
+            own = np.uint64(slot)
+            if not sparse:
+                lowest = highest = by_column[np.uint64(column), np.uint32(order[first])]
                 for at in range(first, last):
-                    cells[np.uint64(slot), at] = 0
+                    cells[own, at] = value = by_column[np.uint64(column), np.uint32(order[at])]
+                    lowest = value if value < lowest else lowest
+                    highest = value if value > highest else highest
+            elif column_starts[column + 1] - column_starts[column] < 10 * count:
+                for at in range(first, last):
+                    cells[own, at] = 0
                 for cell in range(column_starts[column], column_starts[column + 1]):
                     place = places[column_rows[cell]]
                     if start <= place < stop and order[place] == column_rows[cell]:
-                        cells[slot, place] = column_data[cell]
-            elif sparse:  # A small node looks its rows up, rather than read a long column.
+                        cells[own, place] = column_data[cell]
+                lowest, highest = _extremes(cells, own, first, last)
+            else:  # A small node looks its rows up, rather than read a long column.
                 for at in range(first, last):
-                    cells[slot, at] = sparse_cell(indptr, indices, data, order[at], column)
-            else:
-                for at in range(first, last):
-                    cells[np.uint64(slot), at] = by_column[np.uint64(column), np.uint32(order[at])]
-            lowest, highest = _extremes(cells, np.uint64(slot), first, last)
+                    cells[own, at] = sparse_cell(indptr, indices, data, order[at], column)
+                lowest, highest = _extremes(cells, own, first, last)
             if lowest == highest:
                 continue
             if leaf > 1:  # A cut between two rows' values seldom leaves one side too small, however skewed.
@@ -185,22 +220,29 @@ def _grow(
             cut = np.float32(lowest + _uniform(state) * (float(highest) - float(lowest)))
             cut = cut if cut < highest else lowest
             left, left_weight, left_sum = 0, 0, 0
-            for at in range(first, last):
-                on_the_left = cells[np.uint64(slot), at] <= cut
-                left += on_the_left
-                left_weight += weights[at] * on_the_left
-                left_sum += sums[at] * on_the_left
-            if not leaf <= left <= count - leaf:
-                continue
-            if width == 1:
-                left_sums[0] = left_sum
+            if counting:
+                for at in range(first, last):
+                    on_the_left = cells[own, at] <= cut
+                    left += on_the_left
+                    left_sums[np.uint32(classes[at])] += on_the_left
+                left_weight = left * weights[0]
             else:
                 for at in range(first, last):
-                    left_sums[np.uint32(classes[at])] += (cells[np.uint64(slot), at] <= cut) * sums[at]
+                    on_the_left = cells[own, at] <= cut
+                    left += on_the_left
+                    left_weight += weights[at] * on_the_left
+                    left_sum += sums[at] * on_the_left
+                if not leaf <= left <= count - leaf:
+                    continue
+                if width == 1:
+                    left_sums[0] = left_sum
+                for at in range(first, last if width > 1 else first):
+                    left_sums[np.uint32(classes[at])] += (cells[own, at] <= cut) * sums[at]
             merit = 0.0
-            for kind in range(kinds):
-                on_left, left_sums[present[kind]] = left_sums[present[kind]], 0.0
-                on_right = node_sums[present[kind]] - on_left
+            for kind in range(np.uint64(kinds)):
+                output = np.uint32(present[kind])
+                on_left, left_sums[output] = float(left_sums[output] * step), 0
+                on_right = node_sums[output] - on_left
                 merit += on_left**2 / left_weight + on_right**2 / (weight - left_weight)
             tried += 1
             if merit > best:
@@ -215,9 +257,11 @@ def _grow(
         middle = first
         for at in range(first, last):  # Swapping every time costs less than a branch that cannot be foreseen.
             order[at], order[middle] = order[middle], order[at]
-            classes[at], classes[middle] = classes[middle], classes[at]
-            sums[at], sums[middle] = sums[middle], sums[at]
-            weights[at], weights[middle] = weights[middle], weights[at]
+            if width > 1:
+                classes[at], classes[middle] = classes[middle], classes[at]
+            if not alike:
+                sums[at], sums[middle] = sums[middle], sums[at]
+                weights[at], weights[middle] = weights[middle], weights[at]
             middle += np.uint64(cells[np.uint64(1 - slot), at] <= best_cut)
         feature[node], threshold[node], child[node] = best_column, best_cut, nodes
         pending.append((nodes + 1, np.int64(middle), stop, depth + 1))  # type: ignore[arg-type]
@@ -228,5 +272,5 @@ def _grow(
         threshold[:nodes].copy(),
         child[:nodes].copy(),
         outputs[:entries].copy(),
-        values[:entries].copy(),
+        values[:entries] * np.float32(sum_unit / weight_unit),
     )
