@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from otree_cli.algorithms.offset_linear import OffsetLinear
     from otree_cli.algorithms.offset_perceptron import AgnosticOffsetTree, RealizableOffsetTree
     from otree_cli.algorithms.perceptron import Perceptron
+    from otree_cli.algorithms.poem import Poem
     from otree_cli.api.evaluation import evaluate
     from otree_cli.api.fitting import fit
     from otree_cli.api.policy import load_policy
@@ -37,6 +38,7 @@ __all__ = [
     "OffsetTree",
     "PerActionRegression",
     "Perceptron",
+    "Poem",
     "RealizableOffsetTree",
     "evaluate",
     "fit",

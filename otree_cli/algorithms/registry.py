@@ -29,6 +29,7 @@ ALGORITHMS = {
     "argmax-per-action": Algorithm("argmax:PerActionRegression", "offline", "one regressor for each action"),
     "iw": Algorithm("iw:ImportanceWeighting", "offline", "importance weighting, by tournament"),
     "dr": Algorithm("dr:DoublyRobust", "offline", "the doubly robust Filter Tree"),
+    "poem": Algorithm("poem:Poem", "offline", "a softmax policy, pessimistic IPS"),
     "offset-forest": Algorithm("offset_forest:OffsetForest", "offline", "shuffled offset trees that vote"),
     "auto": Algorithm("auto:AutoPolicy", "offline", "a blend, chosen from the log"),
     "offset-linear": Algorithm(

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from otree_cli.core.seeds import Random
 from otree_cli.models.brackets import JudgedBracket
 from otree_cli.models.scorers import Scorer
+
+LEAF_ORDERS = ("sorted", "shuffled")
 
 
 class Bracket:
@@ -31,6 +34,11 @@ class Bracket:
     def judged_by(self, classifiers: Sequence[Scorer]) -> "JudgedBracket":
         matches = np.array(self.matches, np.int64).reshape(-1, 2)
         return JudgedBracket(self.action_count, matches, self.champion, tuple(classifiers))
+
+
+def leaf_order(name: str, action_count: int, random: Random) -> list[int]:
+    """The actions, in the order of their labels or in a random one."""
+    return list(map(int, random.permutation(action_count) if name == "shuffled" else range(action_count)))
 
 
 def balanced_tree(leaves: Sequence[int]) -> Bracket:

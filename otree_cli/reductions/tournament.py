@@ -1,5 +1,7 @@
 """The error-correcting tournament (Beygelzimer, Langford and Ravikumar 2009), and the Filter Tree."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Matrix
@@ -17,14 +19,15 @@ def check_eliminations(eliminations: int) -> None:
         raise InputError(f"eliminations must be a power of two (1, 2, 4, ...), not {eliminations}.")
 
 
-def tournament(action_count: int, eliminations: int) -> tuple[Bracket, list[int]]:
+def tournament(action_count: int, eliminations: int, leaves: Sequence[int] = ()) -> tuple[Bracket, list[int]]:
     """The bracket, and each match's importance. A label loses only to wrong matches worth `eliminations`.
 
     Each knock-out takes the losers of the one before, and then its champion. The champions meet in a
-    final knock-out, where a match counts for as many champions as stand behind either side.
+    final knock-out, where a match counts for as many champions as stand behind either side. `leaves`
+    gives the actions another order than their own.
     """
     bracket = Bracket(action_count)
-    players, champions = list(range(action_count)), []
+    players, champions = list(leaves or range(action_count)), []
     for _ in range(eliminations):
         first = len(bracket.matches)
         champions.append(_knock_out(bracket, players))
@@ -36,12 +39,14 @@ def tournament(action_count: int, eliminations: int) -> tuple[Bracket, list[int]
     return bracket, importances
 
 
-def train_importance_weighted(log: Log, eliminations: int, train: MatchTrainer) -> JudgedBracket:
+def train_importance_weighted(
+    log: Log, eliminations: int, train: MatchTrainer, leaves: Sequence[int] = ()
+) -> JudgedBracket:
     """Take each row as an example of its own action, weighing reward over propensity.
 
     A match trains on the examples whose label is exactly one of the two players that reach it.
     """
-    bracket, importances = tournament(log.action_count, eliminations)
+    bracket, importances = tournament(log.action_count, eliminations, leaves)
     weights = log.rewards / log.propensities
     # For each slot, the rows whose label is in it.
     holding = {action: rows[weights[rows] > 0] for action, rows in enumerate(log.rows_by_action())}

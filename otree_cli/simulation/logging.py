@@ -9,17 +9,25 @@ from otree_cli.core.errors import check_number
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
 from otree_cli.learners.ensembles import Forest
+from otree_cli.learners.linear import class_probabilities
 from otree_cli.simulation.environments import Environment
+
+_LEAST_PROBABILITY = 1e-3
+"""Under softmax, so that a class which the classifier never saw is still tried."""
 
 
 @dataclass(frozen=True)
 class Uniform:
+    def chances(self, environment: Environment, features: Matrix, random: Random) -> Floats:
+        """Every action's probability, of shape (rows, actions)."""
+        count = len(environment.action_names)
+        return np.full((len(environment), count), 1 / count)
+
     def play(self, environment: Environment, features: Matrix, random: Random) -> tuple[Ints, Floats]:
         """An action for each row, and the probability that it had."""
         count = len(environment.action_names)
-        return random.randint(count, size=len(environment), dtype=np.int64), np.full(
-            len(environment), 1 / count
-        )
+        actions = random.randint(count, size=len(environment), dtype=np.int64)
+        return actions, np.full(len(environment), 1 / count)
 
 
 @dataclass(frozen=True)
@@ -31,11 +39,14 @@ class Skewed:
     def __post_init__(self) -> None:
         check_number("ratio", self.ratio, 1, 1e6)
 
+    def chances(self, environment: Environment, features: Matrix, random: Random) -> Floats:
+        shares = random.permutation(np.geomspace(1, self.ratio, len(environment.action_names)))
+        return np.broadcast_to(shares / shares.sum(), (len(environment), len(shares)))
+
     def play(self, environment: Environment, features: Matrix, random: Random) -> tuple[Ints, Floats]:
-        chances = random.permutation(np.geomspace(1, self.ratio, len(environment.action_names)))
-        chances /= chances.sum()
-        actions = random.choice(len(chances), len(environment), p=chances)
-        return actions, chances[actions]
+        shares = self.chances(environment, features, random)[0]
+        actions = random.choice(len(shares), len(environment), p=shares)
+        return actions, shares[actions]
 
 
 @dataclass(frozen=True)
@@ -51,12 +62,67 @@ class EpsilonGreedy:
     def __post_init__(self) -> None:
         check_number("epsilon", self.epsilon, 0, 1, above=True)
 
+    def chances(self, environment: Environment, features: Matrix, random: Random) -> Floats:
+        return self.around(self._scores(environment, features, random))
+
+    def around(self, scores: Floats) -> Floats:
+        """The chances, given a classifier's table of scores."""
+        count = scores.shape[1]
+        best = scores.argmax(axis=1)[:, None] == np.arange(count)
+        return np.asarray(self.epsilon / count + (1 - self.epsilon) * best)
+
     def play(self, environment: Environment, features: Matrix, random: Random) -> tuple[Ints, Floats]:
-        count, rows = len(environment.action_names), np.arange(len(environment))
-        seen = random.permutation(rows)[: max(20, len(rows) // 20)]
+        scores = self._scores(environment, features, random)
+        return explore(scores.argmax(axis=1), scores.shape[1], self.epsilon, random)
+
+    def _scores(self, environment: Environment, features: Matrix, random: Random) -> Floats:
+        seen, count = _seen_rows(environment, random), len(environment.action_names)
         tree = Forest(1, min_samples_leaf=5, max_depth=3)
         model = tree.multiclass(features, seen, environment.labels[seen], count, next_seed(random))
-        return explore(model.table(features, rows).argmax(axis=1), count, self.epsilon, random)
+        return model.table(features, np.arange(len(environment)))
+
+
+@dataclass(frozen=True)
+class Softmax:
+    """A logistic regression's probabilities, to the power of 1 / `temperature`: the higher, the more even.
+
+    The classifier has seen a twentieth of the rows. Those rows get their chances from a second one, which
+    has seen as many others, so that no row's propensity gives its own label away.
+    """
+
+    temperature: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_number("temperature", self.temperature, 0.05, 1e6)
+
+    def chances(self, environment: Environment, features: Matrix, random: Random) -> Floats:
+        count, labels = len(environment.action_names), environment.labels
+        seen = _seen_rows(environment, random)[: len(environment) // 2]
+        if not len(seen):
+            return Uniform().chances(environment, features, random)
+        others = random.permutation(np.setdiff1d(np.arange(len(environment)), seen))[: len(seen)]
+        table = class_probabilities(features[seen], labels[seen], count, features)
+        table[seen] = class_probabilities(features[others], labels[others], count, features[seen])
+        return self.around(table)
+
+    def around(self, scores: Floats) -> Floats:
+        """The chances, given a classifier's table of probabilities."""
+        powers = np.maximum(scores, _LEAST_PROBABILITY) ** (1 / self.temperature)
+        return np.asarray(powers / powers.sum(axis=1, keepdims=True))
+
+    def play(self, environment: Environment, features: Matrix, random: Random) -> tuple[Ints, Floats]:
+        chances = self.chances(environment, features, random)
+        actions = draw_actions(chances.cumsum(axis=1), random)
+        return actions, chances[np.arange(len(actions)), actions]
+
+
+def _seen_rows(environment: Environment, random: Random) -> Ints:
+    return random.permutation(len(environment))[: max(20, len(environment) // 20)]
+
+
+def draw_actions(cumulative: Floats, random: Random) -> Ints:
+    """An action for each row, given the running sums of its chances."""
+    return np.asarray((cumulative[:, :-1] <= random.random_sample(len(cumulative))[:, None]).sum(axis=1))
 
 
 def explore(greedy: Ints, action_count: int, epsilon: float, random: Random) -> tuple[Ints, Floats]:
@@ -112,12 +178,13 @@ class Continuous:
         return (1 - self.noise) * means + self.noise * random.random_sample(len(means))
 
 
-LoggingPolicy = Uniform | Skewed | EpsilonGreedy
+LoggingPolicy = Uniform | Skewed | EpsilonGreedy | Softmax
 RewardKind = Binary | Noisy | Rare | Continuous
 LOGGING: dict[str, type[LoggingPolicy]] = {
     "uniform": Uniform,
     "skewed": Skewed,
     "epsilon-greedy": EpsilonGreedy,
+    "softmax": Softmax,
 }
 REWARDS: dict[str, type[RewardKind]] = {
     "binary": Binary,
