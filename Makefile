@@ -21,6 +21,8 @@ results: .venv/.installed
 	$(if $(RCV1),$(BIN)/otree run configs/rcv1-offline.yaml --force --datasets $(RCV1))
 	$(BIN)/otree run configs/best.yaml --force
 	$(BIN)/otree run configs/robustness.yaml --force
+	$(BIN)/otree run configs/ablation.yaml --force
+	$(BIN)/otree run configs/softmax.yaml --force
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

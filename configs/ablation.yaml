@@ -28,6 +28,7 @@ algorithms:
   - offset
   - {name: offset, id: offset-0, offset: 0}
   - {name: offset, id: offset-mean, offset: mean}
+  - {name: offset, id: offset-mean-weights, offset: mean, weighting: sample_weight}
   - {name: offset, id: offset-shuffled, leaves: shuffled}
   - {name: offset, id: offset-one-sample, samples: 1}
   - {name: offset, id: offset-weights, weighting: sample_weight}

@@ -1,4 +1,4 @@
-"""`otree run`, `otree compare` and `otree reproduce`."""
+"""`otree run`, `otree compare`, `otree report` and `otree reproduce`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -35,7 +35,7 @@ def run(
 ) -> None:
     """Run the experiment in a config, and write its tables and figures.
 
-    After an interruption, the same command does only the rest.
+    Only the cells that are new or changed since the last run are computed.
 
     Example: otree run configs/uci.yaml
     """
@@ -77,6 +77,35 @@ def compare(
     _run(plan, out, force, jobs, scheduler)
 
 
+def report(
+    results: Annotated[list[Path], typer.Argument(help="Results folders, of one kind.")],
+    algos: Annotated[str | None, Option(metavar="NAME,...", help="The algorithms to show, in order.")] = None,
+    datasets: Annotated[
+        str | None, Option(metavar="NAME,...", help="The data sets to show, in order.")
+    ] = None,
+    against: Annotated[
+        str | None, Option(metavar="NAME", help="The algorithm that others are compared with.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Where to write. Default: results/report-NAME.")
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Redraw the tables and figures of stored results, merging several folders.
+
+    Example: otree report results/uci results/best --against auto
+    """
+    from otree_cli.experiments import reporting
+    from otree_cli.experiments.config import ReportSpec
+    from otree_cli.reports.result_files import tables_of
+
+    choice = ReportSpec(algorithms=split(algos) or [], datasets=split(datasets) or [], against=against)
+    shown, out = reporting.report(results, choice, out, Terminal(), force=force)
+    show_tables(tables_of(shown))
+    paragraph(shown.note)
+    say(f"Wrote {out}", err=True)
+
+
 def reproduce(
     check: Annotated[
         bool, Option("--check", help="Change no file; exit 1 if the stored results no longer hold.")
@@ -114,11 +143,12 @@ def reproduce(
 
 def _run(plan: "Plan", out: Path | None, force: bool, jobs: int | None, scheduler: str | None) -> None:
     from otree_cli.experiments.runner import Workers, run_into
+    from otree_cli.reports.result_files import tables_of
 
     out = out or Path("results", plan.config.name)
     with Terminal() as terminal:
         finished = run_into(out, plan, Workers(jobs, scheduler), terminal, force=force)
-    show_tables(finished.tables())
+    show_tables(tables_of(finished.shown))
     if finished.results.runs:
         paragraph(plan.config.note)
         say(f"Wrote {out}", err=True)

@@ -22,7 +22,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _command in (
-    *(experiments.run, experiments.compare, experiments.reproduce, listings.algos, listings.datasets),
+    *(experiments.run, experiments.compare, experiments.report, experiments.reproduce),
+    *(listings.algos, listings.datasets),
     *(logs.simulate, logs.fit, logs.evaluate, logs.predict),
 ):
     app.command()(guarded(_command))

@@ -13,7 +13,7 @@ from otree_cli.core.arrays import Ints, Matrix, is_dense
 from otree_cli.core.model import decide_in_blocks
 from otree_cli.core.rows import SparseRows
 from otree_cli.core.seeds import derive_seed, stream
-from otree_cli.experiments.variants import Variant
+from otree_cli.experiments.variants import Variant, told
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.scaling import Scaler
 from otree_cli.learners.ensembles import Forest
@@ -22,6 +22,7 @@ from otree_cli.simulation.environments import Environment
 from otree_cli.simulation.logging import LoggingPolicy, RewardKind, simulate_log
 from otree_cli.simulation.sources import Generated, Source, Stream, as_environment, as_stream
 
+OPTIMAL = "the optimal policy"
 Outcome = dict[str, Any]
 """What a cell measured, as JSON."""
 
@@ -61,9 +62,9 @@ class Cell:
     def own_seed(self) -> int:
         return derive_seed(self.seed, self.dataset, self.repeat, "learner", self.algorithm)
 
-    def make_policy(self, variant: Variant) -> Any:
+    def make_policy(self, variant: Variant, action_count: int) -> Any:
         np.random.seed(self.own_seed)  # For a user's policy that draws from NumPy's global stream.
-        return variant.make(self.own_seed)
+        return variant.make(self.own_seed, action_count)
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,11 @@ class OfflineCell(Cell):
             actions = _reference(train.take(used), features[used], test, contexts, self.own_seed)
             return {"error": float(1 - test.pays(actions).mean())}
         log = simulate_log(train, features, self.logging, self.rewards, random).take(used)
-        policy = self.make_policy(self.variant)
+        policy = self.make_policy(self.variant, log.action_count)
         started = time.perf_counter()
-        policy.fit(log.features, log.actions, log.rewards, log.propensities)
+        policy.fit(
+            log.features, log.actions, log.rewards, log.propensities, **told(policy.fit, log.action_count)
+        )
         fitted = time.perf_counter()
         actions = np.asarray(policy.predict(contexts))
         seconds = {"fit_seconds": fitted - started, "predict_seconds": time.perf_counter() - fitted}
@@ -107,7 +110,7 @@ class OnlineCell(Cell):
         if self.variant is None:
             player: Any = AdaptiveReference(rounds.action_count, rounds.n_features)
         else:
-            player = self.make_policy(self.variant)
+            player = self.make_policy(self.variant, rounds.action_count)
             player.start(rounds.action_count, rounds.n_features)
         marks = np.unique(np.geomspace(min(10, self.rows), self.rows, 40).round().astype(np.int64))
         mistakes, done, seconds = np.zeros(len(marks)), 0, 0.0
@@ -135,7 +138,7 @@ def attempt(task: Task, source: Any) -> Outcome:
 
 def reference_name(source: Source, online: bool) -> str:
     if isinstance(source, Generated):
-        return "the optimal policy"
+        return OPTIMAL
     kind = "a linear SVM" if source.features.sparse is not None else "100 extra-trees"
     return f"{'an adaptive linear learner' if online else kind} given the full labels"
 

@@ -1,9 +1,11 @@
 """The published claims, and the verdict that results give on each."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +14,21 @@ from otree_cli.evaluation.paired import paired_sign
 from otree_cli.experiments.yaml_file import read_yaml
 from otree_cli.reports.bounds import BoundResults
 from otree_cli.reports.comparison import spell_mean
-from otree_cli.reports.results import Results, errors, mean_and_error
+from otree_cli.reports.estimators import EstimatorResults
+from otree_cli.reports.result_files import AnyResults
+from otree_cli.reports.results import errors, mean_and_error
 from otree_cli.simulation.regret import TOLERANCE
 
 REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, NOT_RUN = "reproduced", "not reproduced", "inconclusive", "not run"
+_VERDICTS = {-1: REPRODUCED, 0: INCONCLUSIVE, 1: NOT_REPRODUCED}
+_MEASURES = {"bias": "bias", "rmse": "RMSE"}
 RULES = (
     "A figure is reproduced if ours is within the tolerance shown, not reproduced if it is outside by "
     "more than two standard errors, and else inconclusive. For an ordering, ours is the Offset Tree's "
     "error minus its rival's, and the verdict comes from a test at 5%: Wilcoxon's over the data sets, or "
     "on one set a paired t-test over the repeats. For a bound, ours is the largest regret over its bound, "
-    "an exact sum."
+    "an exact sum. For two estimators, ours is the first's bias or RMSE minus the second's, and the test "
+    "is a paired t-test over the logs."
 )
 
 
@@ -41,6 +48,8 @@ class Claim:
 
     @property
     def expectation(self) -> str:
+        if self.test in _MEASURES:
+            return f"below 0 ({self.published:.3f})"
         words = {"better": "below 0", "bound": "at most 1", "tight": "1"}
         margin = {"at_most": "up to +", "setting": "within a factor of "}.get(self.test, "within ")
         return words.get(self.test) or f"{self.published:.3f} ({margin}{self.tolerance:g})"
@@ -56,19 +65,36 @@ class Finding:
 def read_published() -> tuple[list[Claim], dict[str, str]]:
     """The claims, and each source's citation and caveats."""
     content = read_yaml(Path(__file__).with_name("published.yaml")).content
-    return [Claim(**entry) for entry in content["claims"]], content["sources"]
+    return [*(Claim(**entry) for entry in content["claims"]), *_orderings(content["estimators"])], content[
+        "sources"
+    ]
 
 
-def judge(claim: Claim, results: Results | BoundResults | None) -> Finding:
+def _orderings(table: Mapping[str, Any]) -> Iterator[Claim]:
+    """A claim for every two estimators whose published figures differ, by measure and data set."""
+    for measure, word in _MEASURES.items():
+        for column, dataset in enumerate(table["datasets"]):
+            figures = sorted((row[column], name) for name, row in table[measure].items())
+            for (low, name), (high, rival) in itertools.combinations(figures, 2):
+                if low < high:
+                    text = f"{dataset}: {name} has less {word} than {rival}"
+                    yield Claim(
+                        text, table["source"], "estimators", measure, name, rival, [dataset], low - high
+                    )
+
+
+def judge(claim: Claim, results: AnyResults | None) -> Finding:
     if results is None:
         return Finding(claim, "", NOT_RUN)
     if isinstance(results, BoundResults):
         return _judge_bound(claim, results)
+    if isinstance(results, EstimatorResults):
+        return _judge_estimator(claim, results)
     runs = [results.repeats(dataset, claim.algorithm) for dataset in claim.datasets or results.datasets]
     if claim.test == "better":
         rivals = [results.repeats(dataset, claim.rival) for dataset in claim.datasets or results.datasets]
         gaps = np.array([errors(own) - errors(other) for own, other in zip(runs, rivals, strict=True)])
-        verdict = {-1: REPRODUCED, 0: INCONCLUSIVE, 1: NOT_REPRODUCED}[_sign(gaps)]
+        verdict = _VERDICTS[_sign(gaps)]
         return Finding(claim, spell_mean(*mean_and_error(gaps.mean(axis=0))), verdict)
     if claim.test == "setting":
         best = float(str(*results.sweeps[runs[0][0].algorithm].settings.values()))
@@ -98,6 +124,27 @@ def _judge_bound(claim: Claim, results: BoundResults) -> Finding:
         )
         holds = abs(ratio - 1) <= TOLERANCE
     return Finding(claim, f"{ratio:.3f}", REPRODUCED if holds else NOT_REPRODUCED)
+
+
+def _judge_estimator(claim: Claim, results: EstimatorResults) -> Finding:
+    if claim.test == "closed_form":
+        ratios = [
+            results.measure("rmse", name, claim.algorithm) / results.ips_rmse[name]
+            for name in results.datasets
+        ]
+        worst = max(ratios, key=lambda ratio: abs(ratio - claim.published))
+        near = abs(worst - claim.published) <= claim.tolerance
+        return Finding(claim, f"{worst:.3f}", REPRODUCED if near else NOT_REPRODUCED)
+    (dataset,), names = claim.datasets, (claim.algorithm, claim.rival)
+    own, other = (results.misses(dataset, name) for name in names)
+    # Either way the gaps' mean has the sign of the difference that is claimed.
+    gaps = (
+        own**2 - other**2
+        if claim.test == "rmse"
+        else own * np.sign(own.mean()) - other * np.sign(other.mean())
+    )
+    size, rival_size = (abs(results.measure(claim.test, dataset, name)) for name in names)
+    return Finding(claim, spell_mean(size - rival_size, math.nan), _VERDICTS[paired_sign(gaps, 0.0)])
 
 
 def _sign(gaps: Floats) -> int:

@@ -26,14 +26,9 @@ def connect(address: str, jobs: int) -> Iterator[Any]:
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     with contextlib.ExitStack() as stack:
         if address == "local":
-            cluster = distributed.LocalCluster(
-                n_workers=jobs,
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address=None,
-                silence_logs=logging.CRITICAL,
-            )
-            address = stack.enter_context(cluster).scheduler_address
+            from otree_cli.experiments.local_cluster import local_cluster
+
+            address = stack.enter_context(local_cluster(jobs)).scheduler_address
         try:
             client = distributed.Client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:

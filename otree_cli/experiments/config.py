@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from otree_cli.core.errors import suggestion
+from otree_cli.evaluation.off_policy import ESTIMATORS
 from otree_cli.experiments.yaml_file import Document
 
+Kind = Literal["offline", "online", "bounds", "estimators"]
 _Named = BeforeValidator(lambda value: value if isinstance(value, dict) else {"name": value})
 _Listed = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
 _FolderName = Annotated[str, Field(pattern=r"^[^/\\.\x00][^/\\\x00]*$", max_length=150)]
@@ -43,6 +45,7 @@ class DatasetSpec(_Section):
     rows: int | None = Field(None, ge=10, le=10**10)
     logging: Annotated[Choice, _Named] | None = None
     rewards: Annotated[Choice, _Named] | None = None
+    target: Annotated[Choice, _Named] | None = None
 
 
 class StandIn(_Section):
@@ -52,29 +55,71 @@ class StandIn(_Section):
     note: str = ""
 
 
+class ReportSpec(_Section):
+    """What the tables and figures show. An empty list means all."""
+
+    algorithms: Annotated[list[str], _Listed] = []
+    datasets: Annotated[list[str], _Listed] = []
+    against: str | None = None
+
+
 class Config(_Section):
     name: _FolderName
-    kind: Literal["offline", "online", "bounds"] = "offline"
+    kind: Kind = "offline"
     note: str = ""
     seed: int = Field(0, ge=0)
     repeats: int = Field(10, ge=1, le=10_000)
     test_fraction: float = Field(1 / 3, gt=0, lt=1)
     logging: Annotated[Choice, _Named] = Choice(name="uniform")
     rewards: Annotated[Choice, _Named] = Choice(name="binary")
+    target: Annotated[Choice, _Named] = Choice(name="greedy")
     datasets: Annotated[list[Annotated[DatasetSpec, _Named]], _Listed] = []
-    algorithms: Annotated[list[Annotated[AlgorithmSpec, _Named]], _Listed] = Field(min_length=1)
+    algorithms: Annotated[list[Annotated[AlgorithmSpec, _Named]], _Listed] = []
+    estimators: Annotated[list[Annotated[AlgorithmSpec, _Named]], _Listed] = []
     log_sizes: Annotated[list[Annotated[int, Field(ge=1)]], _Listed] = []
     actions: list[Annotated[int, Field(ge=2, le=256)]] = []
     stand_in: StandIn | None = None
+    report: ReportSpec = ReportSpec()
+
+    @property
+    def contestants(self) -> list[AlgorithmSpec]:
+        """The algorithms, or the estimators, which are by default all."""
+        if self.kind != "estimators":
+            return self.algorithms
+        return self.estimators or [AlgorithmSpec(name=name, id=None) for name in ESTIMATORS]
+
+    @property
+    def held_out(self) -> float:
+        """The share of test rows. The estimators' protocol halves a set."""
+        return (
+            0.5
+            if self.kind == "estimators" and "test_fraction" not in self.model_fields_set
+            else self.test_fraction
+        )
 
 
-_SECTIONS: dict[object, type[BaseModel]] = {"datasets": DatasetSpec, "stand_in": StandIn}
-_UNUSED = {
-    "offline": {"actions"},
-    "online": {"actions", "test_fraction", "logging", "rewards", "log_sizes"},
-    "bounds": {"datasets", "test_fraction", "logging", "rewards", "stand_in"},
+_SECTIONS: dict[object, type[BaseModel]] = {
+    "datasets": DatasetSpec,
+    "stand_in": StandIn,
+    "report": ReportSpec,
 }
-_NEEDED = {"offline": ["datasets"], "online": ["datasets"], "bounds": ["actions", "log_sizes"]}
+_UNUSED = {
+    "offline": {"actions", "estimators", "target"},
+    "online": {"actions", "test_fraction", "logging", "rewards", "log_sizes", "estimators", "target"},
+    "bounds": {"datasets", "test_fraction", "logging", "rewards", "stand_in", "estimators", "target"},
+    "estimators": {"actions", "algorithms", "rewards", "log_sizes"},
+}
+_UNUSED_BY_A_DATASET = {
+    "offline": ["target"],
+    "online": ["logging", "rewards", "target"],
+    "estimators": ["rewards"],
+}
+_NEEDED = {
+    "offline": ["algorithms", "datasets"],
+    "online": ["algorithms", "datasets"],
+    "bounds": ["algorithms", "actions", "log_sizes"],
+    "estimators": ["datasets"],
+}
 
 
 def parse_config(document: Document) -> Config:
@@ -108,6 +153,11 @@ def parse_config(document: Document) -> Config:
     for key in sorted(_UNUSED[config.kind] & config.model_fields_set):
         if getattr(config, key) != Config.model_fields[key].default:
             raise document.error((key,), f"{key} has no meaning in an experiment of kind {config.kind}.")
+    for number, dataset in enumerate(config.datasets):
+        for key in _UNUSED_BY_A_DATASET[config.kind]:
+            if getattr(dataset, key):
+                message = f"{key} has no meaning in an experiment of kind {config.kind}."
+                raise document.error(("datasets", number, key), message)
     for key in _NEEDED[config.kind]:
         if not getattr(config, key):
             raise document.error((key,), f"the key {key!r} is missing or empty.")

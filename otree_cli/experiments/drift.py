@@ -15,7 +15,18 @@ RULE = (
     f"A mean may drift by {LEAST_TOLERANCE} or two of its standard errors, whichever is larger, and a "
     f"single run by {SINGLE_RUN_TOLERANCE}."
 )
-_KEYS = ("dataset", "algorithm", "case", "actions", "rows", "repeat", "repeats", "cases", "holds")
+_KEYS = (
+    "dataset",
+    "algorithm",
+    "estimator",
+    "case",
+    "actions",
+    "rows",
+    "repeat",
+    "repeats",
+    "cases",
+    "holds",
+)
 _FIGURE = re.compile(r"(-?\d+\.\d{3})(?: ± (\d+\.\d+))?")
 
 

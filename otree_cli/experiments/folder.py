@@ -8,15 +8,17 @@ from typing import Any
 
 from otree_cli.core.errors import InputError
 from otree_cli.experiments.journal import library_versions
+from otree_cli.experiments.outcomes import Finished
 from otree_cli.experiments.plan import Plan
 from otree_cli.io.files import write_bytes
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-RESULT_FILES = (
-    *(MANIFEST, "runs.csv", "summary.csv", "curves.csv", "timings.csv", "table.md", "table.tex"),
-    *("errors.png", "curves.png", "learning-curve.png", "sweep.png", "bounds.png"),
-)
+EARLIER = ".otree-earlier"
+DATA_FILES = ("runs.csv", "summary.csv", "curves.csv", "timings.csv")
+_TEXT_FILES = (MANIFEST, *DATA_FILES, "table.md", "table.tex")
+_FIGURES = ("errors", "curves", "learning-curve", "sweep", "bounds", "rmse", "critical-difference")
+RESULT_FILES = (*_TEXT_FILES, *(f"{name}.{kind}" for name in _FIGURES for kind in ("png", "pdf")))
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -29,41 +31,76 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def check_owner(folder: Path, plan: Plan) -> None:
+    """A folder belongs to a config, and to its edits."""
+    if not _is_an_edit(read_manifest(folder), plan):
+        check_identity(folder, plan.identity)
+
+
+def check_identity(folder: Path, identity: str) -> None:
     manifest = read_manifest(folder)
-    if manifest.get("identity") != plan.identity and any((folder / name).exists() for name in RESULT_FILES):
-        whose = (
-            "the results of another config, or of this one before it was edited"
-            if manifest
-            else "files of the same names"
-        )
+    if manifest.get("identity") != identity and any((folder / name).exists() for name in RESULT_FILES):
+        whose = "the results of another experiment" if manifest else "files of the same names"
         raise InputError(f"{folder} holds {whose}. Choose another --out, or replace them with --force.")
 
 
-def manifest_of(plan: Plan, files: Mapping[str, bytes], failures: list[str]) -> bytes:
+def manifest_of(plan: Plan, finished: Finished) -> dict[str, Any]:
     config = plan.config.model_dump(exclude_none=True)
     for dataset in config["datasets"]:
         if "path" in dataset:  # The checksum identifies the data, and where a user keeps it is private.
             dataset["path"] = Path(dataset["path"]).name
-    manifest = {
-        "format_version": FORMAT_VERSION,
+    return {
         "identity": plan.identity,
         "config": config,
         "versions": library_versions(),
         "checksums": plan.checksums,
-        "failures": failures,
-        "files": {name: _checksum(content) for name, content in files.items() if name != "timings.csv"},
+        "failures": finished.failures,
+        "layout": finished.layout.model_dump(exclude_defaults=True),
     }
-    return (json.dumps(manifest, indent=2, default=str) + "\n").encode()
 
 
-def write_results(folder: Path, files: Mapping[str, bytes]) -> None:
+def keep_earlier(folder: Path, runs: bytes) -> Path | None:
+    """If the folder has runs that these lack, copy its text files aside, and say where."""
+    earlier = (folder / "runs.csv").read_bytes() if (folder / "runs.csv").is_file() else b""
+    if set(earlier.splitlines()) <= set(runs.splitlines()):
+        return None
+    kept = folder / EARLIER / _checksum(earlier)[:8]
+    for name in _TEXT_FILES:
+        if (folder / name).is_file():
+            write_bytes(kept / name, (folder / name).read_bytes())
+    return kept
+
+
+def write_results(folder: Path, files: Mapping[str, bytes], manifest: Mapping[str, Any]) -> None:
     """An earlier run's file that has no successor is removed, if it is still as that run wrote it."""
     earlier = read_manifest(folder).get("files", {})
-    for name in sorted(files, key=lambda name: name != MANIFEST):  # First, so that a crash leaves an owner.
-        write_bytes(folder / name, files[name])
+    checksums = {name: _checksum(content) for name, content in files.items() if name != "timings.csv"}
+    whole = {"format_version": FORMAT_VERSION, **manifest, "files": checksums}
+    # The manifest goes first, so that a crash leaves an owner.
+    write_bytes(folder / MANIFEST, (json.dumps(whole, indent=2, default=str) + "\n").encode())
+    for name, content in files.items():
+        write_bytes(folder / name, content)
     for name in set(RESULT_FILES) - files.keys():
         if (folder / name).is_file() and earlier.get(name) == _checksum((folder / name).read_bytes()):
             (folder / name).unlink()
+
+
+def _is_an_edit(manifest: Mapping[str, Any], plan: Plan) -> bool:
+    """Of the same name and kind, with an algorithm and a data set in common.
+
+    The name that `otree compare` makes up changes with its options, so any two of those are the same.
+    """
+    new = plan.config
+    try:
+        old = manifest["config"]
+        names = {entry["name"] for entry in old["algorithms"] or old["estimators"]}
+        return bool(
+            (old["name"] == new.name or all(name.startswith("compare-") for name in (old["name"], new.name)))
+            and old["kind"] == new.kind
+            and names & {spec.name for spec in new.contestants}
+            and (new.kind == "bounds" or plan.checksums.keys() & manifest["checksums"])
+        )
+    except (LookupError, TypeError, AttributeError):  # No manifest of a run, or a damaged one.
+        return False
 
 
 def _checksum(content: bytes) -> str:

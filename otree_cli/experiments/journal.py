@@ -1,4 +1,4 @@
-"""Finished cells, kept on disk as they end, so that an interrupted run does only the rest."""
+"""Finished cells, kept on disk as they end, so that a later run does only those that are new or changed."""
 
 import functools
 import hashlib
@@ -6,7 +6,6 @@ import importlib.metadata
 import json
 import sqlite3
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
@@ -20,7 +19,7 @@ class Journal:
     """SQLite survives `kill -9`, and its lock, which dies with the process, keeps a second run out."""
 
     def __init__(self, folder: Path, version: str) -> None:
-        self._path, self._version = folder / FILE, version
+        self._path, self._version = folder / FILE, _digest(version.encode())[:16]
         folder.mkdir(parents=True, exist_ok=True)
         try:
             self._open()
@@ -50,8 +49,8 @@ class Journal:
     def record(self, task: Task, outcome: Outcome) -> None:
         self._database.execute("REPLACE INTO cells VALUES (?, ?)", [self._key(task), json.dumps(outcome)])
 
-    def clear(self) -> None:
-        self._database.execute("DELETE FROM cells")
+    def forget_other_versions(self) -> None:
+        self._database.execute("DELETE FROM cells WHERE key NOT LIKE ?", [f"{self._version} %"])
 
     def _open(self) -> None:
         self._database = sqlite3.connect(self._path, timeout=1, isolation_level=None)
@@ -65,7 +64,7 @@ class Journal:
             raise
 
     def _key(self, task: Task) -> str:
-        return hashlib.sha256(f"{self._version} {task!r}".encode(errors="replace")).hexdigest()
+        return f"{self._version} {_digest(repr(task).encode(errors='replace'))}"
 
 
 def library_versions() -> dict[str, str]:
@@ -75,20 +74,14 @@ def library_versions() -> dict[str, str]:
 
 @functools.cache
 def source_digest() -> str:
-    return _digest(Path(__file__).resolve().parents[1].rglob("*.py"))
+    files = sorted(Path(__file__).resolve().parents[1].rglob("*.py"))
+    return _digest(b"".join(file.read_bytes() for file in files))
 
 
 def code_version() -> str:
-    """Changes with this package's source, the libraries, and any loaded module that is the user's own."""
-    files = {
-        Path(file)
-        for module in list(sys.modules.values())
-        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
-    }
-    installed = [Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[1]]
-    own = [file for file in files if file.is_file() and not any(map(file.is_relative_to, installed))]
-    return f"{source_digest()} {library_versions()} {_digest(own)}"
+    """Changes with this package's source and the libraries. A user's own code is in its cells' keys."""
+    return f"{source_digest()} {library_versions()}"
 
 
-def _digest(files: Iterable[Path]) -> str:
-    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

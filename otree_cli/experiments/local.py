@@ -1,7 +1,9 @@
 """Run cells on this machine's cores."""
 
+import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections import deque
@@ -23,9 +25,14 @@ _sources: dict[str, Any] = {}
 
 
 def run_locally(
-    tasks: Sequence[Task], sources: Mapping[str, Any], jobs: int
+    tasks: Sequence[Task], sources: Mapping[str, Any], jobs: int, *, may_fork: bool = False
 ) -> Generator[tuple[int, Outcome]]:
-    """Each task's position and outcome, as it ends. A cell has one thread, however many jobs there are."""
+    """Each task's position and outcome, as it ends. A cell has one thread, however many jobs there are.
+
+    A forked worker is spared seconds of imports. That is safe only on Linux, and only for our own
+    algorithms: a user's library may have threads that a fork would leave behind.
+    """
+    fork = may_fork and sys.platform == "linux"
     if jobs == 1 or len(tasks) == 1:
         with threadpool_limits(1):
             for position, task in enumerate(tasks):
@@ -33,9 +40,9 @@ def run_locally(
         return
     waiting = deque(range(len(tasks)))
     while waiting:
-        suspects = yield from _until_a_worker_dies(tasks, waiting, sources, min(jobs, len(waiting)))
+        suspects = yield from _until_a_worker_dies(tasks, waiting, sources, min(jobs, len(waiting)), fork)
         for suspect in suspects:  # Alone, a cell that kills its worker shows itself and harms no other.
-            if (yield from _until_a_worker_dies(tasks, deque([suspect]), sources, 1)):
+            if (yield from _until_a_worker_dies(tasks, deque([suspect]), sources, 1, fork)):
                 yield suspect, DIED
 
 
@@ -54,12 +61,11 @@ def _leave_with(owner: int) -> None:
 
 
 def _until_a_worker_dies(
-    tasks: Sequence[Task], waiting: deque[int], sources: Mapping[str, Any], jobs: int
+    tasks: Sequence[Task], waiting: deque[int], sources: Mapping[str, Any], jobs: int, fork: bool
 ) -> Generator[tuple[int, Outcome], None, list[int]]:
     """Returns the tasks that were under way at that moment, or none if all went well."""
-    pool = ProcessPoolExecutor(
-        jobs, initializer=_start_worker, initargs=(os.getpid(), sources), env=ONE_THREAD
-    )
+    start = {"context": multiprocessing.get_context("fork")} if fork else {"env": ONE_THREAD}
+    pool = ProcessPoolExecutor(jobs, initializer=_start_worker, initargs=(os.getpid(), sources), **start)
     running: dict[Any, int] = {}
     try:
         while waiting or running:
@@ -78,6 +84,8 @@ def _until_a_worker_dies(
 
 def _start_worker(owner: int, sources: Mapping[str, Any]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the owner, which ends its workers.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threadpool_limits(1)
     _leave_with(owner)
     _sources.update(sources)
 

@@ -16,14 +16,17 @@ from otree_cli.core.limits import check_limit
 from otree_cli.core.listener import Listener
 from otree_cli.experiments.bounds import BoundsCell, check_theorem
 from otree_cli.experiments.cells import OfflineCell, OnlineCell, Task
-from otree_cli.experiments.config import Choice, Config, DatasetSpec, parse_config
+from otree_cli.experiments.config import AlgorithmSpec, Choice, Config, DatasetSpec, parse_config
+from otree_cli.experiments.estimation import LOGS_A_CELL, TARGETS, EstimatorCell, Problem, check_estimator
 from otree_cli.experiments.packaged import find_config
-from otree_cli.experiments.variants import Variant, variants_of
+from otree_cli.experiments.variants import Variant, spell_out, variants_of
 from otree_cli.experiments.yaml_file import Document, Location, read_yaml
 from otree_cli.features.selection import Selection
 from otree_cli.simulation.dataset import Dataset
 from otree_cli.simulation.logging import LOGGING, REWARDS
 from otree_cli.simulation.sources import Source, display_name, is_named, load_source
+
+_SIMULATORS: dict[str, Mapping[str, Any]] = {"logging": LOGGING, "rewards": REWARDS, "target": TARGETS}
 
 
 @dataclass
@@ -59,19 +62,19 @@ def plan_file(
 def make_plan(document: Document, identity: str, folder: Path, listener: Listener) -> Plan:
     config = parse_config(document)
     plan = Plan(config, identity, [])
-    for number, spec in enumerate(config.algorithms):
-        with _at(document, ("algorithms", number), spec.settings):
-            for variant in variants_of(spec, "online" if config.kind == "online" else "offline", folder):
+    for number, spec in enumerate(config.contestants):
+        with _at(
+            document, ("estimators" if config.kind == "estimators" else "algorithms", number), spec.settings
+        ):
+            for variant in _variants(config, spec, folder):
                 others = {other.id for other in plan.variants}
                 groups = {other.sweep.group for other in plan.variants if other.sweep}
                 if variant.id in others | groups or (variant.sweep and variant.sweep.group in others):
                     raise InputError(f"two algorithms are called {variant.id!r}. Give one an id.")
-                if config.kind == "bounds":
-                    check_theorem(variant)
                 plan.variants.append(variant)
-    for key, kinds in (("logging", LOGGING), ("rewards", REWARDS)):
+    for key in _SIMULATORS:
         with _at(document, (key,), {}):
-            _simulator(key, kinds, getattr(config, key))
+            _simulator(key, getattr(config, key))
     size = len(plan.variants) * config.repeats * max(len(config.datasets), len(config.actions))
     check_limit(config.name, size * max(1, len(config.log_sizes)), 1_000_000, "cells")
     for number, dataset in enumerate(config.datasets):
@@ -84,6 +87,11 @@ def make_plan(document: Document, identity: str, folder: Path, listener: Listene
         for repeat in range(config.repeats)
     ]
     return plan
+
+
+def simulators(config: Config, spec: DatasetSpec) -> dict[str, Any]:
+    """A data set's logging policy, kind of reward and target policy."""
+    return {key: _simulator(key, getattr(spec, key) or getattr(config, key)) for key in _SIMULATORS}
 
 
 def digest(content: Any) -> str:
@@ -105,6 +113,18 @@ def _at(document: Document, location: Location, settings: Mapping[str, Any]) -> 
         raise document.error((*location, *named[:1]), str(error)) from error
 
 
+def _variants(config: Config, spec: AlgorithmSpec, folder: Path) -> Iterator[Variant]:
+    if config.kind == "estimators":
+        for variant in spell_out(spec):
+            check_estimator(variant)
+            yield variant
+        return
+    for variant in variants_of(spec, "online" if config.kind == "online" else "offline", folder):
+        if config.kind == "bounds":
+            check_theorem(variant)
+        yield variant
+
+
 def _replace_datasets(document: Document, names: list[str], folder: Path) -> dict[str, Any]:
     """A name or path picks the config's own entry, if it has one. A path is relative to where the user is."""
     try:
@@ -121,9 +141,10 @@ def _replace_datasets(document: Document, names: list[str], folder: Path) -> dic
     }
     entries = [own.get(name) or files.get(Path(name).resolve()) or dataset_entry(name) for name in names]
     stands_in = config and config.stand_in and not own.keys() >= set(names)
-    return {"datasets": entries} | (
-        config.stand_in.model_dump() if config and config.stand_in and stands_in else {}
-    )
+    changes: dict[str, Any] = {"datasets": entries}
+    if config and config.report.datasets:  # The flag chooses anew.
+        changes["report"] = config.report.model_dump(exclude={"datasets"})
+    return changes | (config.stand_in.model_dump() if config and config.stand_in and stands_in else {})
 
 
 def dataset_entry(name: str) -> dict[str, Any]:
@@ -141,8 +162,6 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
         raise InputError("a data set needs a name or a path.")
     if name in plan.sources:
         raise InputError(f"two data sets are called {name!r}. Rename one, or give it an id in a config.")
-    if online and (spec.logging or spec.rewards):
-        raise InputError("logging and rewards have no meaning in an experiment of kind online.")
     source = load_source(
         where if not spec.path and is_named(where) else folder / Path(where).expanduser(),
         label=spec.label,
@@ -168,12 +187,19 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
     if online:
         plan.tasks += [OnlineCell(*common, repeat, len(source), variant) for variant, repeat in grid]
         return
-    test_rows = min(max(1, round(len(source) * config.test_fraction)), len(source) - 1)
+    test_rows = min(max(1, round(len(source) * config.held_out)), len(source) - 1)
+    logging, rewards, target = simulators(config, spec).values()
+    if config.kind == "estimators":
+        problem, logs = Problem(*common, test_rows, logging, target), range(config.repeats)
+        plan.tasks += [
+            EstimatorCell(problem, logs[first : first + LOGS_A_CELL], variant)
+            for variant in plan.variants
+            for first in logs[::LOGS_A_CELL]
+        ]
+        return
     available = len(source) - test_rows
     if max(config.log_sizes, default=0) > available:
         listener.notice(f"{name} has {available:,} training rows, so its larger logs are cut to that.")
-    logging = _simulator("logging", LOGGING, spec.logging or config.logging)
-    rewards = _simulator("rewards", REWARDS, spec.rewards or config.rewards)
     for size in sorted({min(size, available) for size in config.log_sizes or [available]}):
         plan.tasks += [
             OfflineCell(*common, repeat, size, variant, test_rows, logging, rewards)
@@ -181,7 +207,8 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
         ]
 
 
-def _simulator(key: str, kinds: Mapping[str, Any], choice: Choice) -> Any:
+def _simulator(key: str, choice: Choice) -> Any:
+    kinds = _SIMULATORS[key]
     check_choice(key, choice.name, kinds)
     for setting in choice.settings:
         check_choice(

@@ -7,6 +7,7 @@
 #       setting  the best value in a sweep is within a factor `tolerance` of `published`
 #       bound    no case breaks the algorithm's regret bound
 #       tight    some case reaches the bound, at every number of actions
+#       closed_form  on every set, the measured RMSE over its closed form is within `tolerance` of `published`
 
 sources:
   BL09: >-
@@ -19,7 +20,13 @@ sources:
     nodes, uniform logging, a 70/30 split and 30 runs. These values are second-hand, read in a third party's
     notes on the paper, which omit glass and vehicle. The doubly robust figure is the mean of .326, .472,
     .178, .053, .096, .186 and .591. Our `dr` imputes with a blend of ridge and a forest, so its row asks
-    only that it be no worse.
+    only that it be no worse. The paper's table of estimators is second-hand too, and so is its protocol.
+    The sizes in it depend on its classifier, where ours is a logistic regression, so each pair of unequal
+    figures is tested as an ordering. IPS and doubly robust are both unbiased, so an ordering of their
+    measured biases is chance, there as here.
+  IPS: >-
+    The variance of an importance-weighted mean, summed over the held-out rows. An RMSE from 500 logs has a
+    standard error of about 3%, and the tolerance is three of those.
   KST08: >-
     Kakade, Shalev-Shwartz and Tewari, "Efficient Bandit Algorithms for Online Multiclass Prediction", 2008,
     section 5. The Banditron is taken at its best gamma.
@@ -57,3 +64,18 @@ claims:
   - {claim: "RCV1: the online Offset Tree beats the Banditron", source: BL09, experiment: rcv1, test: better, algorithm: offset-realizable, rival: banditron}
   - {claim: "Perceptron on RCV1", source: KST08, experiment: rcv1, test: value, algorithm: perceptron, published: 0.053, tolerance: 0.03}
   - {claim: "Banditron on RCV1", source: KST08, experiment: rcv1, test: value, algorithm: banditron, published: 0.163, tolerance: 0.03}
+
+  - {claim: "IPS's RMSE over its closed form, on the set where they differ most", source: IPS, experiment: estimators, test: closed_form, algorithm: ips, published: 1, tolerance: 0.1}
+
+# Each pair of unequal figures in a column of this table is a claim.
+estimators:
+  source: DLL11
+  datasets: [ecoli, glass, letter, optdigits, page-blocks, pendigits, vehicle, yeast]
+  bias:
+    dm:  [0.129, 0.147, 0.213, 0.175, 0.063, 0.208, 0.281, 0.193]
+    ips: [0.004, 0.003, 0, 0, 0, 0, 0, 0.006]
+    dr:  [0.002, 0.001, 0.001, 0, 0, 0, 0.001, 0.007]
+  rmse:
+    dm:  [0.129, 0.147, 0.213, 0.175, 0.063, 0.208, 0.281, 0.193]
+    ips: [0.137, 0.194, 0.049, 0.023, 0.012, 0.015, 0.062, 0.099]
+    dr:  [0.101, 0.142, 0.030, 0.023, 0.011, 0.016, 0.058, 0.076]

@@ -1,4 +1,4 @@
-"""The results of a bounds experiment: its CSV files, its table and its figures."""
+"""The results of a bounds experiment: its CSV files and its tables."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
@@ -30,12 +30,20 @@ class BoundRun:
     ratio: float
     holds: bool
 
+    @property
+    def cell(self) -> tuple[object, ...]:
+        return (self.case, self.actions, self.rows, self.repeat)
+
 
 @dataclass(frozen=True)
 class BoundResults:
     name: str
     note: str
     runs: list[BoundRun]
+
+    @property
+    def algorithms(self) -> list[str]:
+        return list(self.grouped(lambda run: run.algorithm))
 
     def grouped(self, key: Callable[[BoundRun], Key]) -> dict[Key, list[BoundRun]]:
         groups = defaultdict(list)
@@ -110,50 +118,6 @@ class BoundResults:
                 "algorithm case actions rows cases policy_regret base_regret bound largest_ratio", summary
             ),
         }
-
-    def figure_files(self) -> dict[str, bytes]:
-        from otree_cli.reports.canvas import legend, panels, render, style
-
-        by_algorithm = self.grouped(lambda run: run.algorithm)
-        scatter, axes = panels(list(by_algorithm))
-        marks = {}
-        for panel, runs in zip(axes, by_algorithm.values(), strict=True):
-            (marks["regret = bound"],) = panel.plot([1e-4, 1], [1e-4, 1], color="grey", linewidth=0.8)
-            for number, case in enumerate(CASES):
-                points = [
-                    (run.bound, run.policy_regret) for run in runs if run.case == case and run.ratio > 0
-                ]
-                (marks[case],) = panel.plot(
-                    *np.reshape(points, (-1, 2)).T, linestyle="", alpha=0.5, **style(number)
-                )
-            panel.set(
-                xscale="log",
-                yscale="log",
-                xlim=(1e-4, 50),
-                ylim=(1e-4, 2),
-                xlabel="bound",
-                ylabel="policy regret",
-            )
-        legend(scatter, marks)
-
-        trained = self.grouped(lambda run: (run.algorithm, run.actions, run.rows))
-        sizes, counts = (
-            sorted({run.rows for run in self.runs} - {0}),
-            sorted({run.actions for run in self.runs}),
-        )
-        shown = sorted({counts[0], counts[len(counts) // 2], counts[-1]})
-        curves, axes = panels([f"{count} actions" for count in shown])
-        lines = {}
-        for panel, count in zip(axes, shown, strict=True):
-            for number, name in enumerate(by_algorithm):
-                means = [
-                    np.mean([run.policy_regret for run in trained.get((name, count, size), [])])
-                    for size in sizes
-                ]
-                (lines[name],) = panel.plot(sizes, means, **style(number))
-            panel.set(xscale="log", ylim=(0, None), xlabel="rows in the log", ylabel="mean policy regret")
-        legend(curves, lines)
-        return {"bounds.png": render(scatter, self.note), "learning-curve.png": render(curves, self.note)}
 
 
 def _largest(runs: list[BoundRun]) -> str:

@@ -4,16 +4,29 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
+import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.text import Text
+from matplotlib.ticker import LogLocator, NullLocator
 
+from otree_cli.core.errors import listing
 from otree_cli.core.printable import printable
+from otree_cli.reports import fonts
 
+COLUMN, PAGE = 3.3, 6.8
+"""The inches across one column of a two-column paper, and across both."""
+POINTS = 7
+"""The size of all text in a figure for a paper."""
+_MOST_PANELS_IN_A_COLUMN = 10
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")  # Okabe and Ito's.
 _MARKERS = "os^vDPX*"
+_NO_DATES: dict[str, dict[str, None]] = {"png": {"Software": None}, "pdf": {"CreationDate": None}}
 
 
 def plain(text: str) -> str:
@@ -21,38 +34,146 @@ def plain(text: str) -> str:
     return printable(text).replace("$", r"\$")
 
 
+def wrapped(text: str, inches: float) -> str:
+    """`plain`, in lines that fit this width in a figure for a paper."""
+    return "\n".join(map(plain, textwrap.wrap(printable(text), int(inches * 122 / POINTS))))
+
+
 def style(number: int) -> dict[str, Any]:
     """A colour and a marker, so that a series can be told apart in grey too."""
     return {
         "color": _COLOURS[number % len(_COLOURS)],
         "marker": _MARKERS[number % len(_MARKERS)],
-        "markersize": 4,
+        "markersize": min(4, matplotlib.rcParams["lines.markersize"]),
     }
 
 
+def paper_style() -> AbstractContextManager[None]:
+    """Within it, figures are drawn at the size at which they will be printed."""
+    return matplotlib.rc_context(
+        {
+            "font.size": POINTS,
+            "axes.titlesize": POINTS,
+            "figure.titlesize": POINTS,
+            "figure.labelsize": POINTS,
+            "axes.titlepad": 3,
+            "axes.labelpad": 2,
+            "axes.linewidth": 0.6,
+            "lines.linewidth": 1,
+            "lines.markersize": 3.2,
+            "legend.columnspacing": 0.8,
+            "legend.handlelength": 1.4,
+            "legend.handletextpad": 0.1,
+            "legend.labelspacing": 0.3,
+            "xtick.major.size": 2.5,
+            "ytick.major.size": 2.5,
+            "xtick.major.pad": 2,
+            "ytick.major.pad": 2,
+        }
+    )
+
+
 def panels(titles: Sequence[str], width: float = 4.0, height: float = 3.4) -> tuple[Figure, list[Axes]]:
+    """For a screen. `width` and `height` are each panel's."""
     across = len(titles) if len(titles) <= 3 else 2 if len(titles) == 4 else 3 if len(titles) <= 9 else 4
-    down = math.ceil(len(titles) / across)
-    figure = Figure(figsize=(max(5.5, width * across), height * down + 0.6), layout="constrained")
+    size = (max(5.5, width * across), height * math.ceil(len(titles) / across) + 0.6)
+    return _grid([plain(title) for title in titles], across, size)
+
+
+def paper_panels(titles: Sequence[str], shape: float = 0.8) -> tuple[Figure, list[Axes]]:
+    """One column wide, or two if there are too many for a page. `shape` is a panel's height over width."""
+    wide = len(titles) > _MOST_PANELS_IN_A_COLUMN
+    width, across = (PAGE, 4) if wide else (COLUMN, 2 if len(titles) > 2 else 1)
+    height = shape * width / across * math.ceil(len(titles) / across) * (1 if across > 1 else 0.75)
+    return _grid([wrapped(title, width / across - 0.3) for title in titles], across, (width, height))
+
+
+def legend(figure: Figure, series: Mapping[str, Any]) -> None:
+    """Under the panels. The figure grows to hold it."""
+    points, width = matplotlib.rcParams["font.size"], figure.get_figwidth()
+    # Matplotlib hides a label that starts with an underscore.
+    labels = [f" {wrapped(name, (width - 0.4) * POINTS / points)}" for name in series]
+    across = max(1, int(width * 125 / points / (4 + max(map(len, labels), default=0))))
+    box = figure.legend(
+        list(series.values()), labels, loc="outside lower center", ncols=across, frameon=False
+    )
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Fonts are chosen later.
+        figure.set_figheight(figure.get_figheight() + box.get_window_extent().height / figure.dpi)
+
+
+def label_log_axis(axis: Axis) -> None:
+    """Plain numbers, since a raised exponent is too small to read in print."""
+    low, high = sorted(axis.get_view_interval())
+    axis.set_major_locator(LogLocator(subs=(1,) if high > 60 * low else (1, 2, 5), numticks=7))
+    axis.set_major_formatter(lambda value, _: _short(value))
+    axis.set_minor_locator(NullLocator())
+
+
+def render(figure: Figure, note: str = "", kind: str = "png") -> bytes:
+    """A character that no installed font has gives a warning."""
+    return _render(figure, note, [kind], 150, warnings.warn)[0]
+
+
+def paper_files(figures: Mapping[str, Figure], note: str, notify: Callable[[str], None]) -> dict[str, bytes]:
+    """Each figure as NAME.png and NAME.pdf."""
+    files, notices = {}, list[str]()
+    for name, figure in figures.items():
+        files[f"{name}.png"], files[f"{name}.pdf"] = _render(
+            figure, note, ["png", "pdf"], 250, notices.append
+        )
+    for notice in dict.fromkeys(notices):
+        notify(notice)
+    return files
+
+
+def _short(value: float) -> str:
+    return f"{value / 1e6:g}M" if value >= 1e6 else f"{value / 1e3:g}k" if value >= 1e3 else f"{value:g}"
+
+
+def _grid(titles: Sequence[str], across: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
+    figure, down = Figure(figsize=size, layout="constrained"), math.ceil(len(titles) / across)
     axes = [figure.add_subplot(down, across, number + 1) for number in range(len(titles))]
     for panel, title in zip(axes, titles, strict=True):
-        panel.set_title(plain(title), fontsize=11)
+        panel.set_title(title)
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25, linewidth=0.5)
     return figure, axes
 
 
-def legend(figure: Figure, series: dict[str, Any]) -> None:
-    across = max(1, int(figure.get_figwidth() * 11 / (6 + max(map(len, series), default=0))))
-    # Matplotlib hides a label that starts with an underscore.
-    labels = [f" {plain(name)}" for name in series]
-    figure.legend(list(series.values()), labels, loc="outside lower center", ncols=across, frameon=False)
-
-
-def render(figure: Figure, note: str = "", kind: str = "png") -> bytes:
+def _render(
+    figure: Figure, note: str, kinds: Sequence[str], dpi: int, notify: Callable[[str], None]
+) -> list[bytes]:
     if note:
-        figure.suptitle(textwrap.fill(plain(note), int(figure.get_figwidth() * 14)), fontsize=9)
-    content = io.BytesIO()
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # A missing glyph is drawn as a box.
-        figure.savefig(content, format=kind, dpi=150, metadata={"Software": None} if kind == "png" else None)
-    return content.getvalue()
+        points = min(9, matplotlib.rcParams["font.size"])
+        lines = wrapped(note, figure.get_figwidth() * POINTS / points)
+        figure.suptitle(lines, fontsize=points)
+        figure.set_figheight(figure.get_figheight() + (1 + lines.count("\n")) * 1.2 * points / 72)
+    # Publishers ask for TrueType (42) in a PDF. Only Type 3 can hold the outlines of other fonts.
+    font_type, contents = 42 if _choose_fonts(figure, notify) else 3, []
+    with (
+        matplotlib.rc_context({"pdf.fonttype": font_type}),
+        warnings.catch_warnings(action="ignore", category=UserWarning),  # Missing glyphs have been reported.
+    ):
+        for kind in kinds:
+            content = io.BytesIO()
+            figure.savefig(content, format=kind, dpi=dpi, metadata=_NO_DATES.get(kind))
+            contents.append(content.getvalue())
+            figure.set_layout_engine("none")  # Laying out takes most of the time, and once is enough.
+    return contents
+
+
+def _choose_fonts(figure: Figure, notify: Callable[[str], None]) -> bool:
+    """Give every text fonts that have its characters. Returns whether all of those are TrueType."""
+    for panel in figure.axes:  # Asking for the ticks' labels fills them in.
+        panel.get_xticklabels()
+        panel.get_yticklabels()
+    texts = figure.findobj(Text)
+    further, missing = fonts.fonts_for("".join(text.get_text() for text in texts))
+    if missing:
+        notify(
+            f"No installed font has {listing(missing)}, so figures show a box for each. Install one that "
+            "does, such as one of the Noto fonts, and draw them again."
+        )
+    for text in texts if further else ():
+        text.set_fontfamily([fonts.DEFAULT, *(font.name for font in further)])
+    return all(font.fname.lower().endswith(".ttf") for font in further)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import listing
 from otree_cli.evaluation.paired import paired_sign
-from otree_cli.reports.results import Results, Run, errors, mean_and_error
+from otree_cli.reports.results import NO_RESULT, Results, Run, mean_and_error
 from otree_cli.reports.text_table import Bold, TextTable
 
 
@@ -22,20 +23,21 @@ def comparison_tables(results: Results) -> list[TextTable]:
     test = "a paired t-test at 5%"
     if any(results.overlaps.values()):
         test += ", corrected for overlapping splits (Nadeau and Bengio 2003)"
-    caption = f"{results.method} Mean ± standard error; the best is in bold."
+    caption = f"{results.method} Mean ± standard error; the best is in bold"
     if len(results.columns) > 1 and _can_test(results):
-        caption += f" Wins, ties and losses count data sets, against {results.focus}, by {test}."
+        caption += (
+            f", with all that tie with it by {test}. Wins, ties and losses count data sets, against "
+            f"{results.focus}, by the same test"
+        )
+    caption += "."
     if any(len(results.sizes(dataset)) > 1 for dataset in results.datasets):
         caption += " The last rows use each set's largest log."
-    caption += _best_settings(results)
+    if results.compared != results.datasets:
+        caption += " Means and ranks leave out the data sets that some algorithm was not run on."
+    regret = f"Regret is the error minus that of {_references(results)}, on the same rows."
     return [
-        _table(results, "error", caption, _standings(results)),
-        _table(
-            results,
-            "regret",
-            f"Regret is the error minus that of {_references(results)}, on the same rows.",
-            [],
-        ),
+        _table(results, "error", caption + _best_settings(results), _standings(results)),
+        _table(results, "regret", regret, []),
     ]
 
 
@@ -44,40 +46,56 @@ def _table(results: Results, measure: str, caption: str, standings: list[list[st
         return mean_and_error([getattr(run, measure) for run in runs] or [math.nan])
 
     curves = any(len(results.sizes(dataset)) > 1 for dataset in results.datasets)
-    rows, largest = [], []
+    rows, footer = [], []
     for dataset in results.datasets:
         for size in results.sizes(dataset):
-            means = [measured(results.repeats(dataset, column, size)) for column in results.columns]
-            rows.append([dataset, *[f"{size:,}"] * curves, *_best_in_bold(means)])
-        largest.append([mean for mean, _ in means])
-    overall = [["mean", *_best_in_bold([(mean, math.nan) for mean in np.mean(largest, axis=0)])]]
-    footer = [[row[0], *[""] * curves, *row[1:]] for row in overall * (len(largest) > 1) + standings]
+            cells = [results.repeats(dataset, column, size) for column in results.columns]
+            spelled = _spell_row(results, list(map(measured, cells)), [[runs] for runs in cells])
+            rows.append([dataset, *[f"{size:,}"] * curves, *spelled])
+    if len(results.compared) > 1:
+        columns = [[results.repeats(dataset, c) for dataset in results.compared] for c in results.columns]
+        means = [(float(np.mean([measured(runs)[0] for runs in column])), math.nan) for column in columns]
+        footer.append(["mean", *_spell_row(results, means, columns)])
+    footer = [[row[0], *[""] * curves, *row[1:]] for row in footer + standings]
     header = ["data set", *["rows"] * curves, *results.columns]
     return TextTable(f"Mean {measure} in {results.name}", header, rows, footer, caption, 1 + curves)
 
 
-def _best_in_bold(means: Sequence[tuple[float, float]]) -> list[str]:
-    best = min((round(mean, 3) for mean, _ in means if not math.isnan(mean)), default=None)
-    return [
-        (Bold if round(pair[0], 3) == best and len(means) > 1 else str)(spell_mean(*pair)) for pair in means
-    ]
+def _spell_row(
+    results: Results, means: Sequence[tuple[float, float]], columns: Sequence[list[list[Run]]]
+) -> list[str]:
+    """With the best and its ties in bold. A column has the runs behind its mean, a list for each data set."""
+    found = [number for number, (mean, _) in enumerate(means) if not math.isnan(mean)]
+    best = min(found, key=lambda number: round(means[number][0], 5), default=0)
+    cells = [NO_RESULT if results.merged and math.isnan(pair[0]) else spell_mean(*pair) for pair in means]
+    for number in found if len(means) > 1 else ():
+        level = round(means[number][0], 3) == round(means[best][0], 3)
+        gaps, overlap = _gaps(results, columns[number], columns[best])
+        if level or (len(gaps) > 1 and paired_sign(gaps, overlap) <= 0):
+            cells[number] = Bold(cells[number])
+    return cells
+
+
+def _gaps(results: Results, own: list[list[Run]], other: list[list[Run]]) -> tuple[Floats, float]:
+    """For each repeat that all have, the mean gap in error over the data sets; and the splits' overlap."""
+    by_repeat = [{run.repeat: run.error for run in runs} for runs in own + other]
+    shared = sorted(set(by_repeat[0]).intersection(*by_repeat))
+    if not shared:
+        return np.zeros(0), 0.0
+    table = np.array([[errors[repeat] for repeat in shared] for errors in by_repeat])
+    overlap = float(np.mean([results.overlaps[runs[0].dataset] for runs in own]))
+    return (table[: len(own)] - table[len(own) :]).mean(axis=0), overlap
 
 
 def _standings(results: Results) -> list[list[str]]:
-    from scipy.stats import rankdata
-
     if len(results.columns) < 2:
         return []
-    grid = [[results.repeats(dataset, column) for column in results.columns] for dataset in results.datasets]
-    means = [[round(errors(runs).mean(), 9) if runs else math.inf for runs in row] for row in grid]
     records = []
     for column in results.columns:
         signs = [_sign(results, dataset, column) for dataset in results.datasets]
-        records.append(
-            "" if column == results.focus else "/".join(str(signs.count(sign)) for sign in (-1, 0, 1))
-        )
-    ranks = ["mean rank", *(f"{rank:.2f}" for rank in rankdata(means, axis=1).mean(axis=0))]
-    return [ranks, ["win/tie/loss", *records]] if _can_test(results) else [ranks]
+        records.append("" if column == results.focus else "/".join(str(signs.count(s)) for s in (-1, 0, 1)))
+    ranks = [["mean rank", *(f"{rank:.2f}" for rank in results.ranking().ranks)]] if results.compared else []
+    return ranks + [["win/tie/loss", *records]] * _can_test(results)
 
 
 def _can_test(results: Results) -> bool:
@@ -85,9 +103,8 @@ def _can_test(results: Results) -> bool:
 
 
 def _sign(results: Results, dataset: str, column: str) -> int | None:
-    focus = {run.repeat: run.error for run in results.repeats(dataset, results.focus)}
-    gaps = [run.error - focus[run.repeat] for run in results.repeats(dataset, column) if run.repeat in focus]
-    return paired_sign(np.array(gaps), results.overlaps[dataset]) if gaps else None
+    gaps, overlap = _gaps(results, *([results.repeats(dataset, name)] for name in (column, results.focus)))
+    return paired_sign(gaps, overlap) if len(gaps) else None
 
 
 def _references(results: Results) -> str:

@@ -1,123 +1,95 @@
 """The figures of an offline or online experiment."""
 
+import warnings
 from collections import defaultdict
+from collections.abc import Callable
 from numbers import Real
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from otree_cli.reports.canvas import legend, panels, plain, render, style
+from otree_cli.reports.canvas import (
+    label_log_axis,
+    legend,
+    paper_files,
+    paper_panels,
+    paper_style,
+    style,
+    wrapped,
+)
+from otree_cli.reports.rank_figure import rank_figures
 from otree_cli.reports.results import Results, errors, mean_and_error
 
 
-def figure_files(results: Results) -> dict[str, bytes]:
-    figures = {"curves.png": _rounds(results)} if results.online else {"errors.png": _scatter(results)}
-    if any(len(results.sizes(dataset)) > 1 for dataset in results.datasets):
-        figures["learning-curve.png"] = _learning_curves(results)
-    if results.sweeps:
-        figures["sweep.png"] = _sweeps(results)
-    return {name: render(figure, results.note) for name, figure in figures.items()}
+def figure_files(results: Results, notify: Callable[[str], None] = warnings.warn) -> dict[str, bytes]:
+    with paper_style():
+        figures = {"curves": _rounds(results)} if results.online else {"errors": _scatter(results)}
+        if any(len(results.sizes(dataset)) > 1 for dataset in results.datasets):
+            figures["learning-curve"] = _learning_curves(results)
+        if results.sweeps:
+            figures["sweep"] = _sweeps(results)
+        return paper_files(figures | rank_figures(results.ranking()), results.note, notify)
 
 
 def _scatter(results: Results) -> Figure:
-    """Each other algorithm against the focus, or with none, the focus against the reference."""
+    """Each other algorithm against the focus, or with none, the reference against the focus."""
     rivals = [column for column in results.columns if column != results.focus]
-    figure, axes = panels([f"{rival} against {results.focus}" for rival in rivals or ["reference"]], 4.2, 4.0)
-    for number, panel in enumerate(axes):
-        points = {}
-        for dataset in results.datasets:
+    figure, axes = paper_panels(rivals or ["the reference"], 1.05)
+    top, marks = 1.06 * max(0.05, *(errors(runs).mean() for runs in results.groups.values())), {}
+    for place, panel in enumerate(axes):
+        for number, dataset in enumerate(results.datasets):
             own = results.repeats(dataset, results.focus)
-            other = (
-                errors(results.repeats(dataset, rivals[number]))
-                if rivals
-                else np.array([r.error - r.regret for r in own])
-            )
+            reference = np.array([run.error - run.regret for run in own])
+            other = errors(results.repeats(dataset, rivals[place])) if rivals else reference
             if own and len(other) and np.isfinite(other).all():
-                points[dataset] = (float(errors(own).mean()), float(other.mean()))
-        top = 1.12 * max([0.05, *(max(point) for point in points.values())])
-        panel.plot([0, top], [0, top], color="grey", linewidth=0.8)
-        panel.plot(*np.reshape(list(points.values()), (-1, 2)).T, linestyle="", **style(number))
-        panel.text(
-            0.03,
-            0.97,
-            plain(f"{results.focus} is better"),
-            transform=panel.transAxes,
-            va="top",
-            color="grey",
-            fontsize=8,
-        )
-        panel.set(xlim=(0, top), ylim=(0, top), xlabel=plain(f"error of {results.focus}"), aspect="equal")
-        panel.set_ylabel(plain(f"error of {(rivals or ['the reference'])[number]}"))
-        _name_points(panel, points, top)
+                top = max(top, 1.06 * other.mean())
+                (marks[dataset],) = panel.plot(
+                    errors(own).mean(), other.mean(), linestyle="", **style(number)
+                )
+    for panel in axes:
+        panel.plot([0, top], [0, top], color="grey", linewidth=0.6, zorder=1)
+        panel.set(xlim=(0, top), ylim=(0, top), xlabel=wrapped(f"error of {results.focus}", 1.4))
+        panel.locator_params(nbins=4)
+    figure.supylabel("error of the panel's algorithm")
+    legend(figure, marks)
     return figure
 
 
-def _name_points(panel: Axes, points: dict[str, tuple[float, float]], top: float) -> None:
-    """Put each name in the nearest place that covers no other point or name, with a line if it is far."""
-    height = 0.036 * top
-    taken = [(x - height / 3, x + height / 3, y) for x, y in points.values()]
-    for name, (x, y) in sorted(points.items(), key=lambda item: item[1]):
-        width = 0.017 * top * len(name)
-        places = [
-            (left, y + up * height)
-            for up in sorted(range(-10, 11), key=abs)
-            for left in (x + height / 2, x - height / 2 - width)
-        ]
-        free = (
-            (left, level)
-            for left, level in places
-            if left > 0
-            and height / 2 < level < top
-            and not any(left < b and a < left + width and abs(level - c) < 0.95 * height for a, b, c in taken)
-        )
-        left, level = next(free, places[0])
-        taken.append((left, left + width, level))
-        edge, side = (left, "left") if left > x else (left + width, "right")
-        panel.text(edge, level, plain(name), fontsize=7, va="center", ha=side)
-        if level != y:
-            panel.plot([x, edge], [y, level], color="grey", linewidth=0.4, zorder=1)
-
-
 def _rounds(results: Results) -> Figure:
-    figure, axes = panels(results.datasets, 4.6, 3.8)
+    """The band is two standard errors either way."""
+    figure, axes = paper_panels(results.datasets)
     lines = {}
     for panel, dataset in zip(axes, results.datasets, strict=True):
         for number, column in enumerate(results.columns):
-            if runs := results.repeats(dataset, column):
-                curves = np.array([run.curve for run in runs])
-                rounds, values = curves[0, :, 0], np.maximum(curves[:, :, 1], 0.1 / curves[0, :, 0])
+            if (runs := results.repeats(dataset, column)) and (
+                curve := results.curve(dataset, runs[0].algorithm)
+            ):
+                rounds, _, means, spreads = np.nan_to_num(np.array(curve)).T
+                low, middle, high = (np.clip(means + n * spreads, 0.1 / rounds, 1) for n in (-2, 0, 2))
                 name = column if column in results.algorithms else f"{column}, best setting"
-                (lines[name],) = panel.plot(rounds, values.mean(axis=0), markevery=6, **style(number))
-                panel.fill_between(
-                    rounds,
-                    values.min(axis=0),
-                    values.max(axis=0),
-                    color=style(number)["color"],
-                    alpha=0.2,
-                    lw=0,
-                )
-        panel.set(xscale="log", yscale="log", xlabel="rounds", ylabel="error so far (band: all repeats)")
+                (lines[name],) = panel.plot(rounds, middle, markevery=6, **style(number))
+                panel.fill_between(rounds, low, high, color=style(number)["color"], alpha=0.2, lw=0)
+        panel.set(xscale="log", yscale="log", xlabel="rounds", ylabel="error so far")
+        label_log_axis(panel.xaxis)
+        label_log_axis(panel.yaxis)
     legend(figure, lines)
     return figure
 
 
 def _learning_curves(results: Results) -> Figure:
-    figure, axes = panels(results.datasets)
+    figure, axes = paper_panels(results.datasets, 0.9)
     lines = {}
     for panel, dataset in zip(axes, results.datasets, strict=True):
+        sizes = results.sizes(dataset)
         for number, column in enumerate(results.columns):
-            found = {
-                size: runs
-                for size in results.sizes(dataset)
-                if (runs := results.repeats(dataset, column, size))
-            }
-            if found:
+            if found := {size: runs for size in sizes if (runs := results.repeats(dataset, column, size))}:
                 means, spreads = zip(*(mean_and_error(errors(runs)) for runs in found.values()), strict=True)
                 lines[column] = panel.errorbar(list(found), means, np.nan_to_num(spreads), **style(number))
-        panel.set(xscale="log", xlabel="rows in the log", ylabel="test error")
-        panel.set_xticks(results.sizes(dataset), [f"{size:,}" for size in results.sizes(dataset)])
-        panel.minorticks_off()
+        panel.set(xscale="log", xlabel="rows in the log")
+        label_log_axis(panel.xaxis)
+        if len(sizes) <= 3:
+            panel.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    figure.supylabel("test error")
     legend(figure, lines)
     return figure
 
@@ -125,7 +97,7 @@ def _learning_curves(results: Results) -> Figure:
 def _sweeps(results: Results) -> Figure:
     """Error against each sweep's first parameter, with a line for each data set and value of the others."""
     groups = list(dict.fromkeys(point.group for point in results.sweeps.values()))
-    figure, axes = panels(groups, 4.6, 3.8)
+    figure, axes = paper_panels(groups)
     lines, numbers = {}, dict[str, int]()
     for panel, group in zip(axes, groups, strict=True):
         members = {name: point.settings for name, point in results.sweeps.items() if point.group == group}
@@ -140,7 +112,7 @@ def _sweeps(results: Results) -> Figure:
                 )
                 if runs := results.repeats(dataset, name):
                     series[label].append(
-                        (value if numeric else plain(str(value)), *mean_and_error(errors(runs)))
+                        (value if numeric else wrapped(str(value), 0.8), *mean_and_error(errors(runs)))
                     )
         for label, points in series.items():
             xs, means, spreads = zip(*(sorted(points) if numeric else points), strict=True)
@@ -149,6 +121,7 @@ def _sweeps(results: Results) -> Figure:
             )
         if numeric and 0 < 10 * np.min(np.array(values)) <= np.max(np.array(values)):
             panel.set_xscale("log")
-        panel.set(xlabel=plain(parameter), ylabel="error")
+            label_log_axis(panel.xaxis)
+        panel.set(xlabel=wrapped(parameter, 1.4), ylabel="error")
     legend(figure, lines)
     return figure

@@ -4,13 +4,18 @@ import io
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats
 from otree_cli.io.writing import CsvWriter
+from otree_cli.reports.ranking import Ranking
+
+NO_RESULT = "n/a"
+CurvePoint = tuple[int, int, float, float]
+"""Rounds, repeats, and the mean error so far with its standard error."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,11 @@ class Run:
     fit_seconds: float = 0.0
     predict_seconds: float = 0.0
     curve: Sequence[Sequence[float]] = ()
+
+    @property
+    def cell(self) -> tuple[object, ...]:
+        """What the runs of all algorithms on one log share."""
+        return (self.dataset, self.rows, self.repeat)
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,11 @@ class Results:
     """Each data set's test rows over its training rows, or 0 where repeats share no test rows."""
     sweeps: dict[str, SweepPoint]
     runs: list[Run]
+    against: str | None = None
+    merged: bool = False
+    """Then an algorithm with no runs on a data set was not tried there, and did not fail."""
+    stored_curves: dict[tuple[str, str], list[CurvePoint]] = field(default_factory=dict)
+    """By data set and algorithm, for runs that were read from files, which keep only mean curves."""
 
     @cached_property
     def groups(self) -> dict[tuple[str, str, int], list[Run]]:
@@ -66,7 +81,7 @@ class Results:
     @property
     def focus(self) -> str:
         """The algorithm that the others are compared with."""
-        return "offset" if "offset" in self.algorithms else self.columns[0]
+        return self.against or ("offset" if "offset" in self.algorithms else self.columns[0])
 
     @property
     def columns(self) -> list[str]:
@@ -84,6 +99,25 @@ class Results:
         found = [runs for member in members if (runs := self.groups.get((dataset, member, rows)))]
         return min(found, key=lambda runs: errors(runs).mean(), default=[])
 
+    def curve(self, dataset: str, algorithm: str) -> list[CurvePoint]:
+        if (dataset, algorithm) in self.stored_curves:
+            return self.stored_curves[dataset, algorithm]
+        return [
+            (int(point[0][0]), len(point), *mean_and_error([error for _, error in point]))
+            for point in zip(*(run.curve for run in self.repeats(dataset, algorithm)), strict=True)
+        ]
+
+    @property
+    def compared(self) -> list[str]:
+        """The data sets that count toward means and ranks."""
+        return [d for d in self.datasets if not self.merged or all(self.repeats(d, c) for c in self.columns)]
+
+    def ranking(self) -> Ranking:
+        """At each set's largest log. An algorithm that failed comes last."""
+        grid = [self.repeats(dataset, column) for dataset in self.compared for column in self.columns]
+        means = [errors(runs).mean() if runs else math.inf for runs in grid]
+        return Ranking(self.columns, np.reshape(means, (-1, len(self.columns))))
+
 
 def errors(runs: Iterable[Run]) -> Floats:
     return np.array([run.error for run in runs])
@@ -92,9 +126,8 @@ def errors(runs: Iterable[Run]) -> Floats:
 def mean_and_error(values: Sequence[float] | Floats) -> tuple[float, float]:
     """The mean and its standard error, which is NaN for a single value."""
     array = np.asarray(values)
-    return float(array.mean()), float(array.std(ddof=1) / math.sqrt(len(array))) if len(
-        array
-    ) > 1 else math.nan
+    error = float(array.std(ddof=1) / math.sqrt(len(array))) if len(array) > 1 else math.nan
+    return float(array.mean()), error
 
 
 def csv_bytes(header: str, rows: Iterable[Sequence[object]]) -> bytes:
@@ -121,11 +154,7 @@ def csv_files(results: Results) -> dict[str, bytes]:
         ),
     }
     if results.online:
-        points = [
-            (dataset, algorithm, int(point[0][0]), len(runs), *mean_and_error([error for _, error in point]))
-            for (dataset, algorithm, _), runs in results.groups.items()
-            for point in zip(*(run.curve for run in runs), strict=True)
-        ]
+        points = [(*key[:2], *point) for key in results.groups for point in results.curve(*key[:2])]
         files["curves.csv"] = csv_bytes("dataset algorithm rounds repeats error error_se", points)
     return files
 

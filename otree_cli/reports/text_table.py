@@ -13,6 +13,8 @@ from rich.text import Text
 from otree_cli.core.printable import printable
 
 WIDTH = 80
+_COLUMN_CHARACTERS, _PAGE_CHARACTERS = 64, 132
+"""What a column and a page of a two-column paper hold, with the type still at 7 points or more."""
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -61,32 +63,54 @@ def markdown(text_table: TextTable, level: int = 2) -> str:
 
 
 def latex(text_table: TextTable) -> str:
-    def text(cell: str) -> str:
-        escaped = re.sub(r"^-(?=\d)", "$-$", "".join(_LATEX.get(char, char) for char in printable(cell)))
-        return rf"\textbf{{{escaped}}}" if isinstance(cell, Bold) else escaped
+    """A float whose label is `tab:` and the title's words.
 
+    A table too wide for one column takes two, and one too wide for those is continued in further floats.
+    """
+    label = "tab:" + "-".join(re.findall(r"[a-z0-9]+", _ascii(text_table.title).lower()))
+    widths = [max(map(cell_len, column)) + 2 for column in zip(*_all_rows(text_table), strict=True)]
+    floats = []
+    for number, columns in enumerate(_parts(widths, text_table.labels, _PAGE_CHARACTERS), 1):
+        caption = (
+            f"{text_table.title}. {text_table.caption}" if number == 1 else f"{text_table.title}, continued."
+        )
+        kind = "table*" if sum(widths[n] for n in columns) > _COLUMN_CHARACTERS else "table"
+        lines = [
+            rf"\begin{{{kind}}}",
+            r"\centering\small",
+            rf"\caption{{{_latex_text(caption.strip())}}}",
+            rf"\label{{{label}{f'-{number}' * (number > 1)}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            *_tabular(text_table, columns),
+            rf"\end{{{kind}}}",
+        ]
+        floats.append("\n".join(lines) + "\n")
+    return "\n".join(floats)
+
+
+def _tabular(text_table: TextTable, columns: list[int]) -> list[str]:
     def lines(rows: Sequence[Sequence[str]]) -> list[str]:
-        return [" & ".join(map(text, row)) + r" \\" for row in rows]
+        return [" & ".join(_latex_text(row[n]) for n in columns) + r" \\" for row in rows]
 
-    columns = "l" * text_table.labels + "r" * (len(text_table.header) - text_table.labels)
+    sides = "".join("l" if n < text_table.labels else "r" for n in columns)
+    head = [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", *lines([text_table.header]), r"\midrule"]
     footer = [r"\midrule", *lines(text_table.footer)] if text_table.footer else []
-    body = [
-        r"\toprule",
-        *lines([text_table.header]),
-        r"\midrule",
-        *lines(text_table.rows),
-        *footer,
-        r"\bottomrule",
-    ]
-    opening = [
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{text(text_table.title)}. {text(text_table.caption)}}}",
-    ]
-    fitted = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-    return "\n".join(
-        [*opening, fitted, rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}}", r"\end{table}", ""]
-    )
+    return [*head, *lines(text_table.rows), *footer, r"\bottomrule", r"\end{tabular}}"]
+
+
+def _latex_text(cell: str) -> str:
+    escaped = re.sub(r"^-(?=\d)", "$-$", "".join(_LATEX.get(char, char) for char in printable(cell)))
+    escaped = escaped.replace("--", "-{}-")  # TeX would join them into a dash.
+    return rf"\textbf{{{escaped}}}" if isinstance(cell, Bold) else escaped
+
+
+def _ascii(text: str) -> str:
+    """Other letters become their code points, so that names in another script get different labels."""
+    return "".join(char if char.isascii() else f"u{ord(char):x}" for char in text)
+
+
+def _all_rows(text_table: TextTable) -> list[Sequence[str]]:
+    return [text_table.header, *text_table.rows, *text_table.footer]
 
 
 def table_files(title: str, note: str, tables: Sequence[TextTable]) -> dict[str, bytes]:
@@ -96,16 +120,23 @@ def table_files(title: str, note: str, tables: Sequence[TextTable]) -> dict[str,
         *map(markdown, tables),
     ]
     noted = [replace(text_table, caption=f"{text_table.caption} {note}".strip()) for text_table in tables]
+    floats, needs = list(map(latex, noted)), "% Needs the booktabs and graphicx packages."
+    if max("".join(floats), default=" ") >= "\u0180":  # Past the Latin letters that pdfLaTeX knows.
+        needs += "\n% Some names need XeLaTeX or LuaLaTeX, and a font that has their letters."
     return {
         "table.md": "\n".join(filter(None, blocks)).encode(),
-        "table.tex": "\n".join(["% Needs the booktabs and graphicx packages.", *map(latex, noted)]).encode(),
+        "table.tex": "\n".join([needs, *floats]).encode(),
     }
 
 
 def show(text_table: TextTable, console: Console) -> None:
     """Print within 80 columns, in several parts if need be."""
     console.print(Text(printable(text_table.title), "bold"))
-    for columns in _parts(text_table):
+    widths = [
+        2 + min(30, max(map(cell_len, [*_heading(name).split("\n"), *map(_compact, cells)])))
+        for name, *cells in zip(*_all_rows(text_table), strict=True)
+    ]
+    for columns in _parts(widths, text_table.labels, WIDTH + 2):
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
         for column in columns:
             justify = "left" if column < text_table.labels else "right"
@@ -135,27 +166,12 @@ def _compact(cell: str) -> str:
     return printable(cell).replace(" ± 0.", " ±.")
 
 
-def _parts(text_table: TextTable) -> Iterator[list[int]]:
-    widths = [
-        2
-        + min(
-            30,
-            max(
-                map(
-                    cell_len,
-                    [
-                        *_heading(name).split("\n"),
-                        *(_compact(row[n]) for row in [*text_table.rows, *text_table.footer]),
-                    ],
-                )
-            ),
-        )
-        for n, name in enumerate(text_table.header)
-    ]
-    columns = list(range(text_table.labels))
-    for column in range(text_table.labels, len(widths)):
-        if len(columns) > text_table.labels and sum(widths[n] for n in [*columns, column]) > WIDTH + 2:
+def _parts(widths: Sequence[int], labels: int, room: int) -> Iterator[list[int]]:
+    """The columns of each part of a table. Every part has the first `labels`."""
+    columns = list(range(labels))
+    for column in range(labels, len(widths)):
+        if len(columns) > labels and sum(widths[n] for n in [*columns, column]) > room:
             yield columns
-            columns = columns[: text_table.labels]
+            columns = columns[:labels]
         columns.append(column)
     yield columns

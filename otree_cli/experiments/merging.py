@@ -1,0 +1,127 @@
+"""Join the results of several folders into one experiment."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from otree_cli.core.errors import InputError
+from otree_cli.core.listener import Listener
+from otree_cli.experiments.layout import AnyRun, Curves, Layout
+from otree_cli.experiments.stored import Stored
+from otree_cli.reports.bounds import BoundRun
+from otree_cli.reports.estimators import EstimatorRun
+from otree_cli.reports.results import Run
+
+_Cells = dict[tuple[object, ...], list[AnyRun]]
+_ROUNDING = 2.5e-6  # What differences of six-decimal figures may be off by.
+
+
+def merge(
+    parts: Sequence[Stored], datasets: Sequence[str], listener: Listener
+) -> tuple[Layout, list[AnyRun], Curves]:
+    """A run that two folders share counts once. If `datasets` are named, only those have to agree."""
+    layout = _joined_layout(parts, datasets)
+    columns: dict[str, _Cells] = {}
+    curves: Curves = {}
+    for part in parts:
+        cells: dict[str, _Cells] = {name: defaultdict(list) for name in part.layout.algorithms}
+        for run in part.runs:
+            if isinstance(run, BoundRun) or run.dataset in layout.datasets:
+                cells[run.algorithm][run.cell].append(run)
+        # The settings of a sweep share a column, so they are renamed together.
+        suffixes: dict[str, str] = {}
+        for name, entry in part.layout.algorithms.items():
+            group = entry.group or name
+            while not _fits(layout, columns, part, name, cells[name], suffixes.get(group, "")):
+                suffixes[group] = f"{suffixes.get(group, '')} ({part.folder.resolve().name})"
+        for group, suffix in suffixes.items():
+            listener.notice(
+                f"{group!r} in {part.folder} differs from an earlier one, so it is {group + suffix!r}."
+            )
+        for name, entry in part.layout.algorithms.items():
+            suffix = suffixes.get(entry.group or name, "")
+            renamed = entry.model_copy(update={"group": entry.group and entry.group + suffix})
+            layout.algorithms.setdefault(name + suffix, renamed)
+            column = columns.setdefault(name + suffix, {})
+            for cell, runs in cells[name].items():
+                column.setdefault(cell, [replace(run, algorithm=name + suffix) for run in runs])
+            for dataset in layout.datasets:
+                found = (curves.get((dataset, name + suffix), []), part.curves.get((dataset, name), []))
+                curves[dataset, name + suffix] = max(found, key=lambda curve: curve[0][1] if curve else 0)
+    runs = [run for column in columns.values() for cell in column.values() for run in cell]
+    return layout, _in_order(layout, _with_one_reference(runs)), curves
+
+
+def _joined_layout(parts: Sequence[Stored], wanted: Sequence[str]) -> Layout:
+    first, layouts = parts[0], [part.layout for part in parts]
+    owners: dict[str, Stored] = {}
+    for part in parts:
+        if part.layout.kind != first.layout.kind:
+            raise InputError(
+                f"{first.folder} is of kind {first.layout.kind}, and {part.folder} of kind {part.layout.kind}. "
+                "Merge folders of one kind."
+            )
+        for name, dataset in part.layout.datasets.items():
+            if wanted and name not in wanted:
+                continue
+            owner = owners.setdefault(name, part)
+            for key, value in owner.layout.datasets[name].protocol.items():
+                if dataset.protocol.get(key) != value:
+                    raise InputError(
+                        f"{owner.folder} and {part.folder} differ in the {key} of {name!r}, so their runs "
+                        "cannot be paired. Run them alike, or leave that set out with --datasets."
+                    )
+    methods = {layout.method for layout in layouts}
+    return Layout(
+        name=" + ".join(dict.fromkeys(layout.name for layout in layouts)),
+        kind=first.layout.kind,
+        note=" ".join(dict.fromkeys(layout.note for layout in layouts if layout.note)),
+        method=" ".join(methods if len(methods) == 1 else (f"{own.name}: {own.method}" for own in layouts)),
+        algorithms={},
+        datasets={name: owner.layout.datasets[name] for name, owner in owners.items()},
+        merged=len(parts) > 1 or first.layout.merged,
+    )
+
+
+def _fits(
+    layout: Layout, columns: dict[str, _Cells], part: Stored, name: str, cells: _Cells, suffix: str
+) -> bool:
+    """Whether the name is free, or is the same algorithm's: by their shared runs, or else by settings."""
+    own = part.layout.algorithms[name]
+    if (known := layout.algorithms.get(name + suffix)) is None:
+        if own.group:
+            return own.group + suffix not in layout.algorithms
+        return all(other.group != name + suffix for other in layout.algorithms.values())
+    if shared := columns[name + suffix].keys() & cells.keys():
+        return all([*map(_figure, columns[name + suffix][c])] == [*map(_figure, cells[c])] for c in shared)
+    return (known.name, known.settings) == (own.name, own.settings)
+
+
+def _figure(run: AnyRun) -> float:
+    return run.error if isinstance(run, Run) else run.estimate if isinstance(run, EstimatorRun) else run.ratio
+
+
+def _with_one_reference(runs: list[AnyRun]) -> list[AnyRun]:
+    """Another release's reference may have erred differently. Each log keeps the first that is known."""
+    references: dict[object, float] = {}
+    for position, run in enumerate(runs):
+        if isinstance(run, Run) and not math.isnan(own := run.error - run.regret):
+            reference = references.setdefault(run.cell, own)
+            if abs(reference - own) > _ROUNDING:
+                runs[position] = replace(run, regret=run.error - reference)
+    return runs
+
+
+def _in_order(layout: Layout, runs: list[AnyRun]) -> list[AnyRun]:
+    """As one run of them all would list them."""
+    datasets, algorithms = (
+        {name: n for n, name in enumerate(names)} for names in (layout.datasets, layout.algorithms)
+    )
+
+    def place(run: AnyRun) -> tuple[int, ...]:
+        if isinstance(run, BoundRun):
+            return (algorithms[run.algorithm], run.actions, run.repeat)
+        return (datasets[run.dataset], getattr(run, "rows", 0), algorithms[run.algorithm], run.repeat)
+
+    return sorted(runs, key=place)
