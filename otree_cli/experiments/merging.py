@@ -36,9 +36,7 @@ def merge(
             while not _fits(layout, columns, part, name, cells[name], suffixes.get(group, "")):
                 suffixes[group] = f"{suffixes.get(group, '')} ({part.folder.resolve().name})"
         for group, suffix in suffixes.items():
-            listener.notice(
-                f"{group!r} in {part.folder} differs from an earlier one, so it is {group + suffix!r}."
-            )
+            listener.notice(f"{group!r} in {part.folder} is another one, so it is {group + suffix!r}.")
         for name, entry in part.layout.algorithms.items():
             suffix = suffixes.get(entry.group or name, "")
             renamed = entry.model_copy(update={"group": entry.group and entry.group + suffix})
@@ -59,8 +57,8 @@ def _joined_layout(parts: Sequence[Stored], wanted: Sequence[str]) -> Layout:
     for part in parts:
         if part.layout.kind != first.layout.kind:
             raise InputError(
-                f"{first.folder} is of kind {first.layout.kind}, and {part.folder} of kind {part.layout.kind}. "
-                "Merge folders of one kind."
+                f"{first.folder} is of kind {first.layout.kind}, and {part.folder} of kind "
+                f"{part.layout.kind}. Merge folders of one kind."
             )
         for name, dataset in part.layout.datasets.items():
             if wanted and name not in wanted:

@@ -14,7 +14,9 @@ def fonts_for(text: str) -> tuple[list[font_manager.FontEntry], str]:
     for font in _installed() if missing else ():
         if not missing:
             break
-        if found := missing & _characters(font_manager.findfont(font_manager.FontProperties([font.name]))):
+        if found := missing & _characters(
+            font_manager.findfont(font_manager.FontProperties(family=[font.name]))
+        ):
             fonts.append(font)
             missing -= found
     return fonts, "".join(map(chr, sorted(missing)))

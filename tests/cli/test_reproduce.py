@@ -39,6 +39,7 @@ def test_an_unchanged_result_passes_and_no_file_changes(otree, stored):
 
 def test_a_reduction_without_its_filter_fails(otree, stored, monkeypatch):
     monkeypatch.setattr(offset, "passes_filter", lambda sides, choices: np.ones(len(sides), bool))
+    assert (stored / "bounds/.otree-journal").exists()  # The check must not trust these finished cells.
     assert "the bound is broken" in otree(f"{CHECK} --out stored", code=1).stderr
 
 

@@ -50,6 +50,7 @@ def test_a_run_writes_the_result_files_and_fits_80_columns(run):
     result = run(SMALL)
     folder = Path("results/small")
     names = {"runs.csv", "summary.csv", "table.md", "table.tex", "errors.png", "manifest.json", "timings.csv"}
+    names |= {"errors.pdf", "critical-difference.png", "critical-difference.pdf", ".otree-journal"}
     assert {path.name for path in folder.iterdir()} == names
     runs, summary = pd.read_csv(folder / "runs.csv"), pd.read_csv(folder / "summary.csv")
     assert list(runs) == ["dataset", "algorithm", "rows", "repeat", "error", "regret"]
@@ -149,8 +150,9 @@ def test_a_folder_belongs_to_its_config(run):
     run(SMALL + "log_sizes: [50, 100]")
     Path("results/small/notes.txt").write_text("mine")
     run(SMALL + "log_sizes: [50, 100]", "--jobs 1 --repeats 1")
-    assert "--force" in run(SMALL, code=2).stderr
-    run(SMALL, "--jobs 1 --force")
+    assert "--force" in run(SMALL.replace("small", "other"), "--out results/small", code=2).stderr
+    assert "--force" in run(SMALL.replace("offset, iw", "argmax"), code=2).stderr
+    run(SMALL.replace("offset, iw", "argmax"), "--jobs 1 --force")
     assert Path("results/small/notes.txt").read_text() == "mine"
     assert not Path("results/small/learning-curve.png").exists()
 
@@ -232,6 +234,7 @@ def test_listings_and_help_import_nothing_heavy(otree):
         "",
         "run",
         "compare",
+        "report",
         "reproduce",
         "algos",
         "datasets",

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from otree_cli.experiments.cluster import connect
 from otree_cli.experiments.journal import FILE, Journal
 
 # Each cell leaves a mark, and from the fifth on it waits while the file `hold` exists.
@@ -112,7 +113,7 @@ def test_an_interrupted_run_leaves_no_worker_and_resumes_to_the_same_bytes(
     assert start("otree_cli", f"{RUN} --jobs 1").wait(90) == 0
     assert len(marks()) <= 9
     assert Path("out/runs.csv").read_bytes() == expected
-    assert not list(Path("out").glob(".*"))
+    assert [path.name for path in Path("out").glob(".*")] == [FILE]
 
 
 def test_a_cluster_gives_the_same_bytes_even_when_a_worker_is_killed(otree, expected, start):
@@ -141,6 +142,20 @@ def test_a_cluster_gives_the_same_bytes_even_when_a_worker_is_killed(otree, expe
     Path("hold").unlink()
     assert process.wait(90) == 0
     assert Path("out/runs.csv").read_bytes() == expected
+
+
+def test_a_local_cluster_listens_only_for_dask_and_only_on_loopback():
+    def listening():
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        connections = (c for process in processes if not is_gone(process) for c in process.net_connections())
+        return {f"tcp://{c.laddr.ip}:{c.laddr.port}" for c in connections if c.status == psutil.CONN_LISTEN}
+
+    before = listening()
+    with connect("local", 1) as client:
+        (worker,) = client.scheduler_info()["workers"].items()
+        own = {client.scheduler.address, worker[0], worker[1]["nanny"]}
+        assert listening() - before == own
+    assert all(address.startswith("tcp://127.0.0.1:") for address in own)
 
 
 def test_no_scheduler_or_no_extra_is_a_clear_error(otree, monkeypatch):

@@ -9,9 +9,10 @@ from otree_cli.reductions.bracket import balanced_tree
 from otree_cli.reductions.tournament import tournament, train_filter_tree, train_importance_weighted
 
 
-def cheapest_defeat(count, eliminations, label):
+def cheapest_defeat(count, eliminations, label, importances=None):
     """The least weight of wrong matches that defeats the label, over all ways that they can go."""
-    bracket, importances = tournament(count, eliminations)
+    bracket, usual = tournament(count, eliminations)
+    importances = importances or usual
     costs = []
     for answers in itertools.product([False, True], repeat=len(bracket.matches)):
         slots, cost = list(range(count)), 0
@@ -29,6 +30,13 @@ def cheapest_defeat(count, eliminations, label):
 )
 def test_defeating_a_label_takes_wrong_matches_worth_the_eliminations(count, eliminations):
     assert min(cheapest_defeat(count, eliminations, label) for label in range(count)) == eliminations
+
+
+def test_the_last_match_must_weigh_most():
+    """With the final rounds weighted the other way round, three wrong matches would beat four lives."""
+    importances = tournament(3, 4)[1]
+    assert importances[-3:] == [1, 1, 2]
+    assert min(cheapest_defeat(3, 4, label, [*importances[:-3], 2, 2, 1]) for label in range(3)) == 3
 
 
 def test_a_match_trains_on_the_examples_whose_label_is_exactly_one_of_its_players():

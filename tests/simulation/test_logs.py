@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from otree_cli.core.rows import SparseRows
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.simulation.environments import synthetic_environment
-from otree_cli.simulation.logging import LOGGING, REWARDS, simulate_log
+from otree_cli.simulation.logging import LOGGING, REWARDS, Softmax, simulate_log
 from otree_cli.simulation.topics import _write, topic_stream
 
 ENVIRONMENT = synthetic_environment(40_000, np.random.RandomState(0), curved=True)
@@ -13,11 +15,37 @@ FEATURES = fit_encoder(ENVIRONMENT.features).encode(ENVIRONMENT.features)
 
 @pytest.mark.parametrize("name", LOGGING)
 def test_recorded_propensities_are_the_true_ones(name):
-    log = simulate_log(ENVIRONMENT, FEATURES, LOGGING[name](), REWARDS["binary"](), np.random.RandomState(1))
+    logging = Softmax(3) if name == "softmax" else LOGGING[name]()  # Rare actions would make the sums noisy.
+    log = simulate_log(ENVIRONMENT, FEATURES, logging, REWARDS["binary"](), np.random.RandomState(1))
     assert np.bincount(log.actions, 1 / log.propensities) / len(log) == pytest.approx([1] * 5, abs=0.06)
     assert np.bincount(log.actions, log.rewards / log.propensities) / len(log) == pytest.approx(
         ENVIRONMENT.means.mean(axis=0), abs=0.03
     )
+
+
+@pytest.mark.parametrize("name", LOGGING)
+def test_the_table_of_chances_is_the_one_that_is_played(name):
+    actions, propensities = LOGGING[name]().play(ENVIRONMENT, FEATURES, np.random.RandomState(1))
+    chances = LOGGING[name]().chances(ENVIRONMENT, FEATURES, np.random.RandomState(1))
+    assert np.allclose(chances[np.arange(len(actions)), actions], propensities)
+    assert np.allclose(chances.sum(axis=1), 1)
+
+
+def test_a_higher_temperature_evens_the_chances():
+    table = np.array([[0.8, 0.2]])
+    assert [Softmax(heat).around(table)[0, 0] for heat in (0.5, 1, 2)] == pytest.approx([16 / 17, 0.8, 2 / 3])
+
+
+def test_no_rows_softmax_chances_depend_on_its_own_label():
+    def chances(labels):
+        return Softmax().chances(replace(small, labels=labels), FEATURES[:40], np.random.RandomState(0))
+
+    small = ENVIRONMENT.take(np.arange(40))
+    usual = chances(small.labels)
+    for row in range(8):
+        changed = chances((small.labels + (np.arange(40) == row)) % 5)
+        assert np.array_equal(changed[row], usual[row])
+        assert not np.array_equal(changed, usual)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,84 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from otree_cli.core.listener import Listener
+from otree_cli.experiments.claims import Claim, judge, read_published
+from otree_cli.experiments.plan import plan_file
+from otree_cli.experiments.runner import Workers, run
+from otree_cli.reports.estimators import EstimatorResults, EstimatorRun
+
+
+def write(config):
+    Path("config.yaml").write_text(f"kind: estimators\n{config}")
+    return Path("config.yaml")
+
+
+def test_the_summary_has_every_estimator_on_half_of_each_set(otree):
+    otree("run --jobs 1 --out out", write("repeats: 4\ndatasets: [glass]"))
+    summary, runs = pd.read_csv("out/summary.csv"), pd.read_csv("out/runs.csv")
+    assert list(summary) == ["dataset", "estimator", "repeats", "bias", "rmse", "coverage"]
+    assert " ".join(summary.estimator) == "dm ips snips dr sndr switch-dr shrinkage-dr log-smoothing"
+    misses = (runs.estimate - runs.truth)[runs.estimator == "ips"]
+    assert [summary.bias[1], summary.rmse[1]] == pytest.approx(
+        [misses.mean(), (misses**2).mean() ** 0.5], abs=1e-5
+    )
+    assert runs.truth[0] * 107 == pytest.approx(round(runs.truth[0] * 107), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "dataset",
+    [
+        "vehicle",
+        "{name: vehicle, logging: skewed, target: {name: softmax, temperature: 2}}",
+        "{name: synlinear, rows: 800, logging: epsilon-greedy, target: epsilon-greedy}",
+    ],
+)
+def test_ips_and_dr_are_unbiased_and_ips_errs_as_its_closed_form_says(dataset):
+    plan = plan_file(write(f"repeats: 1000\ndatasets: [{dataset}]\nestimators: [ips, dr]"), Listener())
+    results = run(plan, Workers(1), Listener()).results
+    ((name, closed_form),) = results.ips_rmse.items()
+    assert results.measure("rmse", name, "ips") == pytest.approx(closed_form, rel=0.07)
+    for estimator in ("ips", "dr"):
+        assert abs(results.measure("bias", name, estimator)) < 0.1 * results.measure("rmse", name, estimator)
+        assert results.measure("coverage", name, estimator) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ("estimators: [snip]", "Did you mean 'snips'?"),
+        ("estimators: [{name: switch-dr, threshold: -1}]", "threshold must be a number"),
+        ("estimators: [{name: ips, scale: 1}]", "Unknown setting of ips"),
+        ("target: softmx", "line 3: Unknown target"),
+        ("algorithms: [offset]", "algorithms has no meaning"),
+    ],
+)
+def test_a_bad_config_is_refused(otree, config, message):
+    assert message in otree("run", write(f"datasets: [glass]\n{config}"), code=2).stderr
+
+
+def test_each_published_ordering_is_a_claim_in_its_own_direction():
+    claims = {claim.claim for claim in read_published()[0] if claim.test in ("bias", "rmse")}
+    assert len(claims) == 2 * 8 * 3 - 4  # Four pairs of figures are equal.
+    assert {"ecoli: dm has less RMSE than ips", "pendigits: ips has less RMSE than dr"} <= claims
+
+
+@pytest.mark.parametrize(
+    ("test", "name", "rival", "verdict"),
+    [
+        ("bias", "noisy", "biased", "reproduced"),
+        ("rmse", "noisy", "biased", "not reproduced"),
+        ("bias", "noisy", "steady", "inconclusive"),
+        ("closed_form", "noisy", "", "reproduced"),
+        ("closed_form", "steady", "", "not reproduced"),
+    ],
+)
+def test_verdicts_on_estimators_are_computed(test, name, rival, verdict):
+    noise = np.tile([-1, 1], 50)
+    misses = {"noisy": 0.2 * noise, "steady": 0.01 * noise + 0.001, "biased": np.full(100, -0.1)}
+    runs = [EstimatorRun("d", key, n, 0, miss, True) for key in misses for n, miss in enumerate(misses[key])]
+    results = EstimatorResults("", "", "", list(misses), {"d": 0.2}, runs)
+    assert judge(Claim("", "", "", test, name, rival, ["d"], 1, 0.1), results).verdict == verdict

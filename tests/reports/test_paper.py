@@ -1,0 +1,97 @@
+"""Figures and tables that can go into a paper as they are."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from otree_cli.reports import canvas, fonts
+from otree_cli.reports.comparison import comparison_tables
+from otree_cli.reports.figures import figure_files
+from otree_cli.reports.ranking import Ranking
+from otree_cli.reports.result_files import tables_as_files
+from otree_cli.reports.results import Results, Run
+from otree_cli.reports.text_table import Bold
+
+
+def results(errors, datasets=("one", "two")):
+    runs = [
+        Run(d, a, 10, n, error, 0.1) for d in datasets for a in errors for n, error in enumerate(errors[a])
+    ]
+    return Results(
+        "my_run",
+        False,
+        "",
+        "",
+        list(errors),
+        dict.fromkeys(datasets, "x"),
+        dict.fromkeys(datasets, 0.5),
+        {},
+        runs,
+    )
+
+
+def test_all_that_tie_with_the_best_are_bold():
+    best = np.array([0.2, 0.3, 0.2, 0.3])
+    table = comparison_tables(
+        results({"steadily worse": best + 0.01, "best": best, "unsure": best[::-1] + 0.02})
+    )[0]
+    for row in (table.rows[0], table.footer[0]):
+        assert [isinstance(cell, Bold) for cell in row[1:]] == [False, True, True]
+
+
+def test_ranks_and_the_critical_difference():
+    ranking = Ranking(list("abcd"), np.tile([[0.1, 0.2, 0.3, 0.4], [0.1, 0.3, 0.3, np.inf]], (7, 1)))
+    assert ranking.ranks.tolist() == [1, 2.25, 2.75, 4]
+    # The upper 5% point of the range of four normal variables is 3.633.
+    assert ranking.critical_difference == pytest.approx(3.633 / 2**0.5 * (4 * 5 / (6 * 14)) ** 0.5, abs=1e-3)
+    assert ranking.groups() == [(1, 2.25), (2.25, 2.75), (2.75, 4)]
+    assert Ranking(list("abcd"), ranking.scores[:2]).groups() == [(1, 4)]
+
+
+def test_figures_are_a_column_wide_with_truetype_fonts_and_no_date():
+    notices = []
+    files = figure_files(results({"a": [0.1, 0.2], "Ωμέγα": [0.2, 0.3]}), notices.append)
+    assert not notices
+    for name in ("errors.pdf", "critical-difference.pdf"):
+        assert float(re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", files[name])[1]) / 72 == pytest.approx(3.3)
+        assert b"/Type3" not in files[name]
+        assert b"CreationDate" not in files[name]
+
+
+def drawn(label):
+    figure, notices = canvas.panels([label], 1, 1)[0], []
+    return canvas.paper_files({"f": figure}, "", notices.append)["f.png"], notices
+
+
+def test_chinese_labels_are_not_boxes():
+    if fonts.fonts_for("数据模型")[1]:
+        pytest.skip("no font for Chinese is installed")
+    (one, notices), (other, _) = drawn("数据"), drawn("模型")
+    assert one != other
+    assert not notices
+
+
+def test_characters_that_no_font_has_are_named(monkeypatch):
+    monkeypatch.setattr(fonts, "_installed", list)
+    (notice,) = drawn("数据")[1]
+    assert "No installed font has 据, 数" in notice
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="TeX is not installed")
+def test_the_tables_compile_within_their_columns_and_can_be_referred_to():
+    names = ["a_b & 50% #1", "[x]{y}~^\\$<é>", *(f"algorithm-{n}" for n in range(9))]
+    tables = tables_as_files(results({name: [0.1, 0.2] for name in names}, ("*one", "[two]")))
+    Path("table.tex").write_bytes(tables["table.tex"])
+    Path("paper.tex").write_text(
+        r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}"
+        r"\ref{tab:mean-error-in-my-run} \ref{tab:mean-error-in-my-run-2} \ref{tab:mean-regret-in-my-run}"
+        r"\input{table}\end{document}"
+    )
+    for _ in range(2):
+        command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
+        log = subprocess.run(command, capture_output=True, check=True).stdout
+    assert not re.search(rb"undefined|multiply|Overfull", log)

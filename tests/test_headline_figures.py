@@ -1,0 +1,63 @@
+"""The figures that the README and the docs quote are those in results/, and `auto` still gives its own."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from otree_cli.core.listener import Listener
+from otree_cli.experiments.drift import LEAST_TOLERANCE, SINGLE_RUN_TOLERANCE, table_rows
+from otree_cli.experiments.plan import plan_file
+
+ROOT = Path(__file__).parents[1]
+# How the README qualifies a name, and the id that this has in a config.
+QUALIFIED = {
+    "`argmax-per-action`, with forests": "per-action-forest",
+    "`argmax`, with forests": "argmax-forest",
+    "`iw`, with forests": "iw-forest",
+}
+
+
+def summary(*names):
+    return pd.concat(pd.read_csv(ROOT / "results" / name / "summary.csv") for name in names)
+
+
+def rows(page):
+    return [row for row in table_rows((ROOT / page).read_text(encoding="utf-8")) if row[0].startswith("`")]
+
+
+def test_the_readmes_mean_errors():
+    means = summary("uci", "best").groupby("algorithm").error.mean()
+    quoted = [row for row in rows("README.md") if re.fullmatch(r"0\.\d+", row[1])]
+    assert {"`auto`", "`offset`", "`iw`"} <= {row[0] for row in quoted}
+    for name, figure, *_ in quoted:
+        assert float(figure) == pytest.approx(means[QUALIFIED.get(name, name.strip("`"))], abs=0.000501), name
+
+
+def test_auto_still_gives_its_stored_errors():
+    plan = plan_file(
+        ROOT / "configs/best.yaml", Listener(), datasets=["ecoli", "vehicle", "satimage"], repeats=2
+    )
+    stored = pd.read_csv(ROOT / "results/best/runs.csv").set_index(["algorithm", "dataset", "repeat"]).error
+    cells = [cell for cell in plan.tasks if cell.algorithm == "auto"]
+    gaps = pd.Series(
+        cell.run(plan.sources[cell.dataset])["error"] - stored["auto", cell.dataset, cell.repeat]
+        for cell in cells
+    )
+    assert gaps.abs().max() <= SINGLE_RUN_TOLERANCE
+    assert abs(gaps.mean()) <= LEAST_TOLERANCE
+
+
+def test_the_ablations_table():
+    errors = summary("ablation").sort_values("rows")
+    kinds = errors.dataset.str.extract("(noisy|continuous|syn)", expand=False).fillna("one-hot")
+    by_set = errors.groupby(["algorithm", kinds, "dataset"]).error
+    quoted = rows("docs/offset-tree.md")
+    assert {row[0].strip("`") for row in quoted} == set(errors.algorithm)
+    for name, _, *cells in quoted:
+        for kind, cell in zip(("one-hot", "noisy", "continuous", "syn"), cells, strict=True):
+            means = [ends[name.strip("`"), kind].mean() for ends in (by_set.first(), by_set.last())]
+            assert [float(part) for part in cell.split("/")] == pytest.approx(means, abs=LEAST_TOLERANCE), (
+                name
+            )
