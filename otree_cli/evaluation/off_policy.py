@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from otree_cli.core.arrays import Floats
-from otree_cli.evaluation.intervals import Interval
+from otree_cli.evaluation.intervals import Z, Interval
 
 _STEPS = np.geomspace(1e-3, 1e2, 11)
 """The grid of a tuned setting, in half decades, from where it does nearly all to where it does nothing."""
@@ -123,7 +123,9 @@ def _ratio_terms(weights: Floats, values: Floats) -> Floats:
 
 
 def _mean(terms: Floats) -> Interval:
-    return Interval.around(float(terms.mean()), _error(terms))
+    """With a normal interval, which is the same rule for every estimator."""
+    value, reach = float(terms.mean()), Z * _error(terms)
+    return Interval(value, value - reach, value + reach)
 
 
 def _error(terms: Floats) -> float:

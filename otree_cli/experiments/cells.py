@@ -10,6 +10,7 @@ import numpy as np
 from otree_cli.algorithms.online import OnlinePolicy
 from otree_cli.algorithms.perceptron import AdaptiveReference
 from otree_cli.core.arrays import Ints, Matrix, is_dense
+from otree_cli.core.log import Log
 from otree_cli.core.model import decide_in_blocks
 from otree_cli.core.rows import SparseRows
 from otree_cli.core.seeds import derive_seed, stream
@@ -68,26 +69,31 @@ class Cell:
 
 
 @dataclass(frozen=True)
+class Split:
+    """One repeat's rows, encoded, and the log of its training rows."""
+
+    train: Environment
+    test: Environment
+    log: Log
+    contexts: Matrix
+
+
+_latest: dict[tuple[object, ...], Split] = {}
+
+
+@dataclass(frozen=True)
 class OfflineCell(Cell):
     test_rows: int
     logging: LoggingPolicy
     rewards: RewardKind
 
     def run(self, source: Source) -> Outcome:
-        random = stream(self.seed, self.dataset, self.repeat)
-        environment = as_environment(source, random)
-        order = random.permutation(len(environment))
-        test, train = environment.take(order[: self.test_rows]), environment.take(order[self.test_rows :])
-        encoder = fit_encoder(train.features)
-        features, contexts, used = (
-            encoder.encode(train.features),
-            encoder.encode(test.features),
-            np.arange(self.rows),
-        )
+        split, used = self._split(source), np.arange(self.rows)
+        # Copies, since a learner may change what it is given.
+        log, contexts, test = split.log.take(used), split.contexts.copy(), split.test
         if self.variant is None:
-            actions = _reference(train.take(used), features[used], test, contexts, self.own_seed)
+            actions = _reference(split.train.take(used), log.features, test, contexts, self.own_seed)
             return {"error": float(1 - test.pays(actions).mean())}
-        log = simulate_log(train, features, self.logging, self.rewards, random).take(used)
         policy = self.make_policy(self.variant, log.action_count)
         started = time.perf_counter()
         policy.fit(
@@ -101,6 +107,28 @@ class OfflineCell(Cell):
                 f"predict must return one of the actions 0 to {log.action_count - 1} for each row"
             )
         return {"error": float(1 - test.pays(actions.astype(np.intp)).mean())} | seconds
+
+    def _split(self, source: Source) -> Split:
+        """The cells of one repeat run one after another, so the latest split is kept."""
+        key = (
+            self.seed,
+            self.dataset,
+            self.checksum,
+            self.repeat,
+            self.test_rows,
+            self.logging,
+            self.rewards,
+        )
+        if (split := _latest.get(key)) is None:
+            _latest.clear()
+            random = stream(self.seed, self.dataset, self.repeat)
+            environment = as_environment(source, random)
+            order = random.permutation(len(environment))
+            test, train = environment.take(order[: self.test_rows]), environment.take(order[self.test_rows :])
+            encoder = fit_encoder(train.features)
+            log = simulate_log(train, encoder.encode(train.features), self.logging, self.rewards, random)
+            split = _latest[key] = Split(train, test, log, encoder.encode(test.features))
+        return split
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from joblib import cpu_count
 
 from otree_cli.core.listener import Listener
 from otree_cli.experiments import cluster, folder
+from otree_cli.experiments.cells import Cell, Task
 from otree_cli.experiments.journal import Journal, code_version
 from otree_cli.experiments.local import run_locally
 from otree_cli.experiments.outcomes import Finished, check_report, collect
@@ -47,10 +48,7 @@ def run(plan: Plan, workers: Workers, listener: Listener, journal: Journal | Non
     outcomes = {n: found for n, task in enumerate(tasks) if journal and (found := journal.find(task))}
     if outcomes:
         listener.notice(f"Resuming: {len(outcomes):,} of {len(tasks):,} cells are already done.")
-    # The largest cells go first, so that no core is left with one at the end.
-    pending = sorted(
-        set(range(len(tasks))) - outcomes.keys(), key=lambda n: (-getattr(tasks[n], "rows", 0), n)
-    )
+    pending = sorted(set(range(len(tasks))) - outcomes.keys(), key=lambda n: (*_turn(tasks[n]), n))
     with contextlib.ExitStack() as stack:
         if workers.scheduler and pending:
             client = stack.enter_context(cluster.connect(workers.scheduler, jobs))
@@ -65,3 +63,8 @@ def run(plan: Plan, workers: Workers, listener: Listener, journal: Journal | Non
                 journal.record(tasks[pending[position]], outcome)
             listener.progress(plan.config.name, len(outcomes), len(tasks))
     return collect(plan, [outcomes[n] for n in range(len(tasks))])
+
+
+def _turn(task: Task) -> tuple[int, str, int]:
+    """The largest cells go first, so that no core is left with one at the end. A repeat's go together."""
+    return (-task.rows, task.dataset, task.repeat) if isinstance(task, Cell) else (0, "", 0)

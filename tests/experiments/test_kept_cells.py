@@ -119,6 +119,20 @@ def test_every_file_of_a_users_package_counts(monkeypatch):
     assert fingerprint([], code) != before
 
 
+def test_a_learner_that_spoils_its_inputs_harms_no_other(run, no_figures):
+    Path("vandal.py").write_text(
+        "class Vandal:\n"
+        "    def fit(self, *log):\n"
+        "        for array in log: array[:] = 0\n"
+        "    def predict(self, X):\n"
+        "        X[:] = 0\n"
+        "        return [0] * len(X)\n"
+    )
+    run(CONFIG.format("iw"), "--out alone")
+    run(CONFIG.format("./vandal.py:Vandal, iw"), "--out beside")
+    assert set(files("alone")["runs.csv"].splitlines()) < set(files("beside")["runs.csv"].splitlines())
+
+
 def test_compare_adds_to_its_own_folder(otree, no_figures):
     command = "compare --datasets glass --repeats 1 --jobs 1 --out out --algos offset"
     otree(command)
