@@ -24,7 +24,8 @@ def _scatter(results: BoundResults) -> Figure:
         for number, case in enumerate(CASES):
             points = [(run.bound, run.policy_regret) for run in runs if run.case == case and run.ratio > 0]
             (marks[case],) = panel.plot(*np.reshape(points, (-1, 2)).T, linestyle="", **style(number))
-            marks[case].set(markersize=2.5, markeredgewidth=0, alpha=0.7)
+            if case != "worst":  # Those are few, and must stand out among the others.
+                marks[case].set(markersize=2.2, markeredgewidth=0, alpha=0.6)
         panel.set(xscale="log", yscale="log", xlim=(1e-4, 50), ylim=(1e-4, 2), xlabel="bound")
         label_log_axis(panel.xaxis)
         label_log_axis(panel.yaxis)

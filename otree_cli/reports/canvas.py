@@ -26,6 +26,7 @@ POINTS = 7
 _MOST_PANELS_IN_A_COLUMN = 10
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")  # Okabe and Ito's.
 _MARKERS = "os^vDPX*"
+_DASHES = ("solid", "dashed", "dotted")
 _NO_DATES: dict[str, dict[str, None]] = {"png": {"Software": None}, "pdf": {"CreationDate": None}}
 
 
@@ -46,6 +47,11 @@ def style(number: int) -> dict[str, Any]:
         "marker": _MARKERS[number % len(_MARKERS)],
         "markersize": min(4, matplotlib.rcParams["lines.markersize"]),
     }
+
+
+def line_style(number: int) -> dict[str, Any]:
+    """`style`, with other dashes each time that the colours come round."""
+    return style(number) | {"linestyle": _DASHES[number // len(_COLOURS) % len(_DASHES)]}
 
 
 def paper_style() -> AbstractContextManager[None]:

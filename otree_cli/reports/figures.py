@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from otree_cli.reports.canvas import (
     label_log_axis,
     legend,
+    line_style,
     paper_files,
     paper_panels,
     paper_style,
@@ -49,7 +50,7 @@ def _scatter(results: Results) -> Figure:
     for panel in axes:
         panel.plot([0, top], [0, top], color="grey", linewidth=0.6, zorder=1)
         panel.set(xlim=(0, top), ylim=(0, top), xlabel=wrapped(f"error of {results.focus}", 1.4))
-        panel.locator_params(nbins=4)
+        panel.locator_params(nbins=4 if top > 0.2 else 2)
     figure.supylabel("error of the panel's algorithm")
     legend(figure, marks)
     return figure
@@ -67,7 +68,7 @@ def _rounds(results: Results) -> Figure:
                 rounds, _, means, spreads = np.nan_to_num(np.array(curve)).T
                 low, middle, high = (np.clip(means + n * spreads, 0.1 / rounds, 1) for n in (-2, 0, 2))
                 name = column if column in results.algorithms else f"{column}, best setting"
-                (lines[name],) = panel.plot(rounds, middle, markevery=6, **style(number))
+                (lines[name],) = panel.plot(rounds, middle, markevery=6, **line_style(number))
                 panel.fill_between(rounds, low, high, color=style(number)["color"], alpha=0.2, lw=0)
         panel.set(xscale="log", yscale="log", xlabel="rounds", ylabel="error so far")
         label_log_axis(panel.xaxis)
@@ -84,7 +85,9 @@ def _learning_curves(results: Results) -> Figure:
         for number, column in enumerate(results.columns):
             if found := {size: runs for size in sizes if (runs := results.repeats(dataset, column, size))}:
                 means, spreads = zip(*(mean_and_error(errors(runs)) for runs in found.values()), strict=True)
-                lines[column] = panel.errorbar(list(found), means, np.nan_to_num(spreads), **style(number))
+                lines[column] = panel.errorbar(
+                    list(found), means, np.nan_to_num(spreads), **line_style(number)
+                )
         panel.set(xscale="log", xlabel="rows in the log")
         label_log_axis(panel.xaxis)
         if len(sizes) <= 3:
@@ -117,7 +120,7 @@ def _sweeps(results: Results) -> Figure:
         for label, points in series.items():
             xs, means, spreads = zip(*(sorted(points) if numeric else points), strict=True)
             lines[label] = panel.errorbar(
-                xs, means, np.nan_to_num(spreads), **style(numbers.setdefault(label, len(numbers)))
+                xs, means, np.nan_to_num(spreads), **line_style(numbers.setdefault(label, len(numbers)))
             )
         if numeric and 0 < 10 * np.min(np.array(values)) <= np.max(np.array(values)):
             panel.set_xscale("log")

@@ -77,7 +77,7 @@ def latex(text_table: TextTable) -> str:
         kind = "table*" if sum(widths[n] for n in columns) > _COLUMN_CHARACTERS else "table"
         lines = [
             rf"\begin{{{kind}}}",
-            r"\centering\small",
+            r"\centering\small\setlength{\belowcaptionskip}{6pt}",
             rf"\caption{{{_latex_text(caption.strip())}}}",
             rf"\label{{{label}{f'-{number}' * (number > 1)}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
