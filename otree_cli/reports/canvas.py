@@ -37,7 +37,9 @@ def plain(text: str) -> str:
 
 def wrapped(text: str, inches: float) -> str:
     """`plain`, in lines that fit this width in a figure for a paper."""
-    return "\n".join(map(plain, textwrap.wrap(printable(text), int(inches * 122 / POINTS))))
+    room = int(inches * 122 / POINTS)
+    text = printable(text).replace("[", " [") if len(text) > room else printable(text)  # A sweep's setting.
+    return "\n".join(map(plain, textwrap.wrap(text, room)))
 
 
 def style(number: int) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Find installed fonts for the characters that Matplotlib's own font lacks."""
 
 import functools
+from pathlib import Path
 
 from matplotlib import font_manager
 
@@ -14,9 +15,7 @@ def fonts_for(text: str) -> tuple[list[font_manager.FontEntry], str]:
     for font in _installed() if missing else ():
         if not missing:
             break
-        if found := missing & _characters(
-            font_manager.findfont(font_manager.FontProperties(family=[font.name]))
-        ):
+        if found := missing & _characters(font.fname):
             fonts.append(font)
             missing -= found
     return fonts, "".join(map(chr, sorted(missing)))
@@ -24,7 +23,7 @@ def fonts_for(text: str) -> tuple[list[font_manager.FontEntry], str]:
 
 @functools.cache
 def _installed() -> list[font_manager.FontEntry]:
-    """One font of each family, sans-serif first. Matplotlib's stored list may be older than a font."""
+    """Each family's regular font, sans-serif first. Matplotlib's stored list may be older than a font."""
     manager = font_manager.fontManager
     for path in sorted(set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}):
         try:
@@ -32,7 +31,10 @@ def _installed() -> list[font_manager.FontEntry]:
         except (OSError, RuntimeError, ValueError):  # A font that FreeType cannot scale is of no use.
             continue
     # The "Last Resort" font has a box for every character.
-    families = {font.name: font for font in manager.ttflist if "Last Resort" not in font.name}
+    regular = (font for font in manager.ttflist if font.style == "normal" and font.weight in (400, "normal"))
+    families = {
+        font.name: font for font in regular if "Last Resort" not in font.name and Path(font.fname).exists()
+    }
     return sorted(
         families.values(), key=lambda font: ("Sans" not in font.name, "Mono" in font.name, font.name)
     )
