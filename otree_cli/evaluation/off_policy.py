@@ -67,7 +67,8 @@ def switch_dr(evidence: Evidence, threshold: float | None = None) -> Interval:
     weights = evidence.weights
     grid = np.unique(weights.max() * np.minimum(_STEPS, 1)) if threshold is None else [threshold]
     candidates = (evidence.corrected(weights * (weights <= level)) for level in grid)
-    return _tuned(candidates, evidence.corrected(weights))
+    # Dropping whole rows saves about the variance that a margin would charge, so that none would go.
+    return _tuned(candidates, evidence.corrected(weights), margin=0)
 
 
 def shrinkage_dr(evidence: Evidence, scale: float | None = None) -> Interval:
@@ -106,14 +107,18 @@ def ips_rmse(target: Floats, logging: Floats, means: Floats) -> float:
     return float(np.sqrt(max(variances.sum(), 0)) / len(means))
 
 
-def _tuned(candidates: Iterable[Floats], unbiased: Floats) -> Interval:
+def _tuned(candidates: Iterable[Floats], unbiased: Floats, margin: float = 1.0) -> Interval:
     """The candidate whose squared bias plus variance is least, both estimated from the log.
 
-    The bias is taken as the distance from the unbiased estimate. Noise adds to that distance's square, so
-    the choice leans toward little bias.
+    The bias is taken as the distance from the unbiased estimate, plus `margin` of that distance's standard
+    errors, so that a candidate does not pass for unbiased by luck.
     """
-    centre = unbiased.mean()
-    return _mean(min(candidates, key=lambda terms: (terms.mean() - centre) ** 2 + _error(terms) ** 2))
+
+    def squared_error(terms: Floats) -> float:
+        shifts = terms - unbiased
+        return float((abs(shifts.mean()) + margin * _error(shifts)) ** 2 + _error(terms) ** 2)
+
+    return _mean(min(candidates, key=squared_error))
 
 
 def _ratio_terms(weights: Floats, values: Floats) -> Floats:

@@ -128,9 +128,9 @@ def _judge_bound(claim: Claim, results: BoundResults) -> Finding:
 
 def _judge_estimator(claim: Claim, results: EstimatorResults) -> Finding:
     if claim.test == "closed_form":
+        datasets = claim.datasets or results.datasets
         ratios = [
-            results.measure("rmse", name, claim.algorithm) / results.ips_rmse[name]
-            for name in results.datasets
+            results.measure("rmse", name, claim.algorithm) / results.ips_rmse[name] for name in datasets
         ]
         worst = max(ratios, key=lambda ratio: abs(ratio - claim.published))
         near = abs(worst - claim.published) <= claim.tolerance

@@ -25,8 +25,8 @@ sources:
     figures is tested as an ordering. IPS and doubly robust are both unbiased, so an ordering of their
     measured biases is chance, there as here.
   IPS: >-
-    The variance of an importance-weighted mean, summed over the held-out rows. An RMSE from 500 logs has a
-    standard error of about 3%, and the tolerance is three of those.
+    The variance of an importance-weighted mean, summed over the held-out rows. Under uniform logging, an RMSE
+    from 500 logs has a standard error of about 3%, and the tolerance is three of those.
   KST08: >-
     Kakade, Shalev-Shwartz and Tewari, "Efficient Bandit Algorithms for Online Multiclass Prediction", 2008,
     section 5. The Banditron is taken at its best gamma.
@@ -65,12 +65,13 @@ claims:
   - {claim: "Perceptron on RCV1", source: KST08, experiment: rcv1, test: value, algorithm: perceptron, published: 0.053, tolerance: 0.03}
   - {claim: "Banditron on RCV1", source: KST08, experiment: rcv1, test: value, algorithm: banditron, published: 0.163, tolerance: 0.03}
 
-  - {claim: "IPS's RMSE over its closed form, on the set where they differ most", source: IPS, experiment: estimators, test: closed_form, algorithm: ips, published: 1, tolerance: 0.1}
+  - {claim: "IPS's RMSE over its closed form, on the paper's set where they differ most", source: IPS, experiment: estimators, test: closed_form, algorithm: ips,
+     datasets: &sets [ecoli, glass, letter, optdigits, page-blocks, pendigits, vehicle, yeast], published: 1, tolerance: 0.1}
 
 # Each pair of unequal figures in a column of this table is a claim.
 estimators:
   source: DLL11
-  datasets: [ecoli, glass, letter, optdigits, page-blocks, pendigits, vehicle, yeast]
+  datasets: *sets
   bias:
     dm:  [0.129, 0.147, 0.213, 0.175, 0.063, 0.208, 0.281, 0.193]
     ips: [0.004, 0.003, 0, 0, 0, 0, 0, 0.006]
