@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from otree_cli.core.arrays import Floats
-from otree_cli.evaluation.intervals import Z, Interval
+from otree_cli.evaluation.intervals import Interval, Z
 
 _STEPS = np.geomspace(1e-3, 1e2, 11)
 """The grid of a tuned setting, in half decades, from where it does nearly all to where it does nothing."""

@@ -45,6 +45,7 @@ def check_identity(folder: Path, identity: str) -> None:
 
 def manifest_of(plan: Plan, finished: Finished) -> dict[str, Any]:
     config = plan.config.model_dump(exclude_none=True)
+    config["test_fraction"] = plan.config.held_out
     for dataset in config["datasets"]:
         if "path" in dataset:  # The checksum identifies the data, and where a user keeps it is private.
             dataset["path"] = Path(dataset["path"]).name

@@ -30,15 +30,18 @@ def merge(
             if isinstance(run, BoundRun) or run.dataset in layout.datasets:
                 cells[run.algorithm][run.cell].append(run)
         # The settings of a sweep share a column, so they are renamed together.
-        suffixes: dict[str, str] = {}
+        groups, suffixes = defaultdict(list), {}
         for name, entry in part.layout.algorithms.items():
-            group = entry.group or name
-            while not _fits(layout, columns, part, name, cells[name], suffixes.get(group, "")):
-                suffixes[group] = f"{suffixes.get(group, '')} ({part.folder.resolve().name})"
-        for group, suffix in suffixes.items():
-            listener.notice(f"{group!r} in {part.folder} is another one, so it is {group + suffix!r}.")
+            groups[entry.group or name].append(name)
+        for group, names in groups.items():
+            suffix = ""
+            while not all(_fits(layout, columns, part, name, cells[name], suffix) for name in names):
+                suffix += f" ({part.folder.resolve().name})"
+            if suffix:
+                listener.notice(f"{group!r} in {part.folder} is another one, so it is {group + suffix!r}.")
+            suffixes[group] = suffix
         for name, entry in part.layout.algorithms.items():
-            suffix = suffixes.get(entry.group or name, "")
+            suffix = suffixes[entry.group or name]
             renamed = entry.model_copy(update={"group": entry.group and entry.group + suffix})
             layout.algorithms.setdefault(name + suffix, renamed)
             column = columns.setdefault(name + suffix, {})

@@ -60,7 +60,10 @@ class Variant:
 
 def told(function: Callable[..., object], action_count: int) -> dict[str, int]:
     """The keyword that gives the number of actions to a function that asks for it."""
-    return {"n_actions": action_count} if "n_actions" in inspect.signature(function).parameters else {}
+    try:
+        return {"n_actions": action_count} if "n_actions" in inspect.signature(function).parameters else {}
+    except ValueError:  # A compiled function may have no signature to read.
+        return {}
 
 
 def spell_out(spec: AlgorithmSpec) -> Iterator[Variant]:

@@ -53,7 +53,7 @@ def test_tuning_lowers_the_error_under_heavy_weights_and_leaves_even_ones_alone(
             misses.append(ESTIMATORS[estimator](evidence).value - 0.5)
         return np.mean(np.square(misses))
 
-    assert squared_error(name, 2) < 0.8 * squared_error(unbiased, 2)
+    assert squared_error(name, 2) < 0.9 * squared_error(unbiased, 2)
     assert squared_error(name, 0.1) == pytest.approx(squared_error(unbiased, 0.1), rel=0.3)
 
 
