@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from otree_cli.algorithms.offset_linear import OffsetLinear
     from otree_cli.algorithms.offset_perceptron import AgnosticOffsetTree, RealizableOffsetTree
     from otree_cli.algorithms.perceptron import Perceptron
+    from otree_cli.algorithms.poem import Poem
     from otree_cli.algorithms.rule import RulePolicy
     from otree_cli.algorithms.shortlist import Shortlist
     from otree_cli.api.evaluation import evaluate
@@ -47,6 +48,7 @@ __all__ = [
     "OffsetTree",
     "PerActionRegression",
     "Perceptron",
+    "Poem",
     "RealizableOffsetTree",
     "RulePolicy",
     "Shortlist",

@@ -167,7 +167,7 @@ class LogReader:
             raise no_usable_rows(whole_chunk.source)
 
     def _with_all_columns(self, table: Table) -> Table:
-        """A column that a stream's first rows lack or leave empty is judged by the first rows that fill it."""
+        """A column that a stream's first rows lack or leave empty is judged by the first that fill it."""
         new = table.sparse is None and not self.earlier and table.columns.keys() - self._columns
         if new or any(name in table.columns and has_words(table, name) for name in self._blank):
             self.head.hindsight.late_rows.append(table)

@@ -39,7 +39,7 @@ def plan_within(
     epsilon: float,
     random: Random,
 ) -> tuple[Ints, Floats]:
-    """The plan leaves room for exploring and never depends on the draws, which keeps the propensities true."""
+    """The plan leaves room for exploring and ignores the draws, which keeps the propensities true."""
     if not epsilon:
         return allocate(scores, prices, budget, caps, names), np.ones(len(scores))
     shares = (allowed / allowed.sum(axis=1, keepdims=True)).sum(axis=0)

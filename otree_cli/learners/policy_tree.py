@@ -241,7 +241,7 @@ def _roundest(low: float, high: float) -> float:
 
 
 def open_rewards(rewards: Floats, log: Log[Any]) -> Floats:
-    """Where an action is not allowed a row gets the best on average that is, and a rare action never leads."""
+    """Where an action is not allowed a row gets the best that is, and a rare action never leads."""
     usable = usable_actions(np.bincount(log.actions, minlength=log.action_count))
     rewards = np.where(usable, rewards, rewards[:, usable].mean(axis=1, keepdims=True) - 1e-6)
     if log.allowed is None:
