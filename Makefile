@@ -23,6 +23,9 @@ results: .venv/.installed
 	$(BIN)/otree run configs/robustness.yaml --force
 	$(BIN)/otree run configs/ablation.yaml --force
 	$(BIN)/otree run configs/softmax.yaml --force
+	$(BIN)/otree run configs/online.yaml --force
+	$(BIN)/otree run configs/many-actions.yaml --force
+	$(BIN)/otree run configs/catalogue.yaml --force
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

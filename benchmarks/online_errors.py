@@ -1,4 +1,5 @@
-"""`offset-linear` at its defaults, against Vowpal Wabbit at the best of several settings for each stream.
+"""`auto` and `offset-linear` at their defaults, against Vowpal Wabbit at the best of several settings for
+each stream.
 
 python -m benchmarks.online_errors [RCV1_SAMPLE]
 """
@@ -12,7 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.shared import named_features, report, run_vw
-from otree_cli import Banditron, OffsetLinear
+from otree_cli import AutoPolicy, Banditron, OffsetLinear
+from otree_cli.algorithms.online import BanditPolicy
 from otree_cli.core.rows import SparseRows
 from otree_cli.core.seeds import stream
 from otree_cli.simulation.sources import as_stream, display_name, load_source
@@ -31,7 +33,7 @@ def compare(where: str, folder: Path) -> list[str]:
     parts, label_parts, _ = zip(*rounds.chunks, strict=True)
     rows, labels, count = SparseRows.join(parts), np.concatenate(label_parts), rounds.action_count
 
-    def error(player: OffsetLinear | Banditron) -> float:
+    def error(player: BanditPolicy) -> float:
         return float((player.start(count, rounds.n_features).play_stream(rows, labels) != labels).mean())
 
     versions = [rows]
@@ -57,7 +59,7 @@ def compare(where: str, folder: Path) -> list[str]:
     return [
         name,
         f"{len(rows):,}",
-        *(f"{value:.4f}" for value in (error(OffsetLinear()), min(errors), banditron)),
+        *(f"{value:.4f}" for value in (error(AutoPolicy()), error(OffsetLinear()), min(errors), banditron)),
     ]
 
 
@@ -65,4 +67,8 @@ if __name__ == "__main__":
     names = [*sys.argv[1:], "synsep", "synnonsep", "letter", "pendigits", "satimage", "optdigits"]
     with tempfile.TemporaryDirectory() as scratch:
         table = [compare(name, Path(scratch)) for name in names]
-    report("Share of wrong plays", ["stream", "rounds", "offset-linear", "Vowpal Wabbit", "Banditron"], table)
+    report(
+        "Share of wrong plays",
+        ["stream", "rounds", "auto", "offset-linear", "Vowpal Wabbit", "Banditron"],
+        table,
+    )

@@ -1,5 +1,7 @@
 """What the benchmarks share: made-up text-like logs, Vowpal Wabbit, timing and printing."""
 
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -84,3 +86,24 @@ def fastest(work: Callable[[], Any], tries: int = 3) -> float:
 
 def report(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     print(markdown(TextTable(title, header, rows)), flush=True)
+
+
+OTREE = [sys.executable, "-m", "otree_cli"]
+
+
+PEER = [sys.executable, "-m", "vowpalwabbit", "--quiet"]
+# A small go-between starts each command, since a child's peak memory would count this large process's.
+_MEASURE = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000)
+"""
+
+
+def measure(*command: str | Path, tries: int = 3) -> tuple[float, float]:
+    """Seconds and peak megabytes (on Linux), of the quickest try."""
+    outputs = (
+        subprocess.check_output([sys.executable, "-c", _MEASURE, *command]).split() for _ in range(tries)
+    )
+    return min((float(seconds), float(megabytes)) for seconds, megabytes in outputs)

@@ -1,76 +1,66 @@
-"""Whole process against whole process on the same text file, and how time and memory grow with the log.
+"""Whole process against whole process on one file, and how time and memory grow with the log.
 
-python -m benchmarks.streaming
+python -m benchmarks.streaming RCV1_SAMPLE
 """
 
-import itertools
-import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from sklearn.cluster import MiniBatchKMeans
 
-from benchmarks.shared import Documents, report, vw_choices
-from otree_cli.core.arrays import Ints
+import otree_cli
+from benchmarks.shared import OTREE, PEER, measure, named_features, run_vw, vw_choices
+from otree_cli.core.arrays import Array, Ints
 from otree_cli.core.seeds import stream
-
-OTREE = [sys.executable, "-m", "otree_cli"]
-PEER = [sys.executable, "-m", "vowpalwabbit", "--quiet"]
-# A small go-between starts each command, since a child's peak memory would count this large process's.
-_MEASURE = """
-import resource, subprocess, sys, time
-started = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000)
-"""
+from otree_cli.features.encoding import fit_encoder
+from otree_cli.simulation.dataset import Dataset
+from otree_cli.simulation.sources import load_source
 
 
-def measure(*command: str | Path, tries: int = 3) -> tuple[float, float]:
-    """Seconds and peak megabytes (on Linux), of the quickest try."""
-    outputs = (
-        subprocess.check_output([sys.executable, "-c", _MEASURE, *command]).split() for _ in range(tries)
-    )
-    return min((float(seconds), float(megabytes)) for seconds, megabytes in outputs)
-
-
-def write_log(path: Path, rows: int, count: int) -> Path:
+def write_log(path: Path, lines: Array, labels: Ints, count: int, rows: int) -> Path:
+    """Documents drawn with replacement, each with a uniformly logged action."""
+    random = stream("log", count, rows)
+    drawn, actions = random.randint(len(lines), size=rows), random.randint(count, size=rows)
     with path.open("w") as file:
-        for part in range(rows // 50_000):
-            file.writelines(Documents.draw(50_000, count, stream("log", count, part)).vw_lines())
+        file.writelines(
+            f"{a + 1}:{-int(a == labels[n])}:{1 / count} | {lines[n]}\n"
+            for n, a in zip(drawn, actions, strict=True)
+        )
     return path
 
 
-def fit(log: Path) -> tuple[float, float]:
-    return measure(*OTREE, "fit", log, "--algo", "offset-linear", "--out", log.with_name("policy"))
-
-
-def race(log: Path, rows: int, count: int) -> list[str]:
-    folder, test = log.parent, Documents.draw(5000, count, stream("test", count))
-    (folder / "test.vw").write_text("".join(test.vw_lines(labelled=False)))
-
-    def error(chosen: Ints) -> str:
-        return f"{(chosen != test.labels).mean():.3f}"
-
-    ours, _ = fit(log)
-    measure(*OTREE, "predict", folder / "policy", folder / "test.vw", "--out", folder / "ours.csv", tries=1)
+def race(log: Path, test: Sequence[str], labels: Ints, count: int, settings: Sequence[str]) -> list[str]:
+    """Our time and error, and those of Vowpal Wabbit's quickest and most accurate settings."""
+    folder, tries = log.parent, 3 if count < 10 else 1
+    (folder / "test.vw").write_text("".join(f"| {line}\n" for line in test))
+    ours, _ = measure(*OTREE, "fit", log, "--algo", "shortlist", "--out", folder / "policy")
+    error = (
+        otree_cli.load_policy(folder / "policy").predict(folder / "test.vw").astype(int) - 1 != labels
+    ).mean()
     peers = []
-    for mode in ([], ["--cb_force_legacy"]):
+    for setting in settings:
         seconds, _ = measure(
-            *PEER, "--cb", str(count), *mode, "-d", log, "-f", folder / "model", tries=3 if count < 100 else 1
+            *PEER, "--cb", str(count), *setting.split(), "-d", log, "-f", folder / "model", tries=tries
         )
-        measure(
-            *PEER, "-t", "-i", folder / "model", "-d", folder / "test.vw", "-p", folder / "theirs", tries=1
-        )
-        peers.append((seconds, error(vw_choices(folder / "theirs", legacy=bool(mode)))))
-    theirs = min(seconds for seconds, _ in peers)
-    errors = [error(np.loadtxt(folder / "ours.csv", skiprows=1) - 1), min(error for _, error in peers)]
-    return [f"{count:,}", f"{rows:,}", f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}", *errors]
+        run_vw("-t -d", folder / "test.vw", "-i", folder / "model", "-p", folder / "theirs")
+        peers.append((seconds, (vw_choices(folder / "theirs", legacy="legacy" in setting) != labels).mean()))
+    chosen = (min(peers), min(peers, key=lambda peer: peer[1]))
+    return [
+        f"{ours:.2f}",
+        f"{error:.3f}",
+        *(cell for s, e in chosen for cell in (f"{s:.1f} ({s / ours:.1f}x)", f"{e:.3f}")),
+    ]
+
+
+HEADER = ["otree, s", "error", "its quickest, s", "error", "its most accurate, s", "error"]
+SETTINGS = ("", "--cb_force_legacy", "--cb_force_legacy --cb_type dm -b 24")
 
 
 def write_tables(folder: Path, rows: int) -> list[Path]:
-    import pandas as pd
-
     random = stream("table", rows)
     table = pd.DataFrame(random.normal(size=(rows, 20)).round(3)).add_prefix("x")
     table["action"] = random.randint(4, size=rows)
@@ -81,33 +71,53 @@ def write_tables(folder: Path, rows: int) -> list[Path]:
     return [folder / "log.csv", folder / "log.parquet"]
 
 
-def main(folder: Path) -> None:
-    growth = {}
+def fit(log: Path) -> tuple[float, float]:
+    return measure(*OTREE, "fit", log, "--algo", "shortlist", "--out", log.with_name("policy"), tries=2)
+
+
+def main(sample: str, folder: Path) -> None:
+    dataset = load_source(sample)
+    assert isinstance(dataset, Dataset)
+    assert dataset.features.sparse is not None
+    order = stream("documents").permutation(len(dataset))
+    lines, topics = (
+        np.array(list(named_features(dataset.features.sparse[order])), object),
+        dataset.labels.codes[order],
+    )
+    # The sample has four topics. For 1,024 actions, the labels are clusters of its documents.
+    matrix = fit_encoder(dataset.features).encode(dataset.features[order])
+    clusters = MiniBatchKMeans(1024, init="random", n_init=1, max_iter=2, random_state=0).fit_predict(matrix)
+    races = []
+    for count, labels, rows in ((4, topics, 1_000_000), (1024, clusters, 100_000)):
+        log = write_log(folder / "log.vw", lines[3000:], labels[3000:], count, rows)
+        races.append(
+            [f"{count:,}", f"{rows:,}", *race(log, lines[:3000].tolist(), labels[:3000], count, SETTINGS)]
+        )
+    report("otree fit --algo shortlist against --cb", ["k", "rows", *HEADER], races)
+
+    sizes = []
     for rows in (100_000, 1_000_000):
-        logs = [write_log(folder / "log.vw", rows, 4), *write_tables(folder, rows)]
-        growth[rows] = {log.suffix: fit(log) for log in logs}
-    races = [
-        race(folder / "log.vw", 1_000_000, 4),
-        race(write_log(folder / "log.vw", 100_000, 1024), 100_000, 1024),
+        logs = [write_log(folder / "log.vw", lines, topics, 4, rows), *write_tables(folder, rows)]
+        sizes.append({log.suffix: fit(log) for log in logs})
+    growth = [
+        [kind, *(f"{a:.1f} to {b:.1f} ({b / a:.2f}x)" for a, b in zip(small, sizes[1][kind], strict=True))]
+        for kind, small in sizes[0].items()
     ]
-    header = ["k", "rows", "otree, s", "Vowpal Wabbit, s", "ratio", "otree's error", "Vowpal Wabbit's error"]
-    report("otree fit --algo offset-linear against --cb", header, races)
-    small, large = growth.values()
-    table = [
-        [
-            suffix,
-            *itertools.chain(
-                *(
-                    [f"{a:.1f}", f"{b:.1f}", f"{b / a:.2f}"]
-                    for a, b in zip(small[suffix], large[suffix], strict=True)
-                )
-            ),
-        ]
-        for suffix in small
+    report("From 100,000 to 1,000,000 rows", ["format", "seconds", "MB"], growth)
+
+    log = write_tables(folder, 500_000)[0]
+    reading, _ = measure(sys.executable, "-c", f"import pandas; pandas.read_csv({str(log)!r})")
+    fits = [
+        measure(*OTREE, "fit", log, "--algo", name, "--out", folder / "policy")[0]
+        for name in ("shortlist", "offset-linear")
     ]
-    report("From 100,000 to 1,000,000 rows", ["format", "s", "s", "ratio", "MB", "MB", "ratio"], table)
+    report(
+        "A CSV of 500,000 by 20, seconds",
+        ["pandas.read_csv", "shortlist", "offset-linear"],
+        [[f"{reading:.2f}", *(f"{s:.2f} ({s / reading:.1f}x)" for s in fits)]],
+    )
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        main(sys.argv[1], Path(scratch))

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from otree_cli.api.prediction import predict
     from otree_cli.core.errors import InputError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AgnosticOffsetTree",
     "ArgmaxRegression",

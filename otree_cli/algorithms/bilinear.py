@@ -1,16 +1,20 @@
 """`bilinear`: a linear reward model on products of the context's features and the action's own."""
 
+from typing import Self
+
 import numpy as np
 
-from otree_cli.core.arrays import Ints
+from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError, check_number, check_whole
+from otree_cli.core.log import Log
+from otree_cli.core.rows import Pairs
 from otree_cli.core.seeds import RandomState
 from otree_cli.features.encoding import EncodingLayout
 from otree_cli.models.bilinear import ACTION, CONTEXT, BilinearModel
 
 
 class Bilinear:
-    """For `otree fit` alone, since it needs a log with action features.
+    """For the commands alone, since it needs a log with action features.
 
     Args:
         products: `context*action`, `action*action`, `context*context`, or two namespaces' first letters as
@@ -41,6 +45,15 @@ class Bilinear:
 
     def new_model(self, action_count: int) -> BilinearModel:
         return BilinearModel.new(self._sides(), self.bits, self.learning_rate)
+
+    def fit(self, pairs: Pairs, actions: Ints, rewards: Floats, propensities: Floats) -> Self:
+        """For the runner: one pass over a log, in its order."""
+        self._model = self.new_model(0)
+        self._model.update(Log(pairs, actions, rewards, propensities, int(pairs.actions.counts.max())))
+        return self
+
+    def predict(self, pairs: Pairs) -> Ints:
+        return self._model.decide(pairs)
 
     def _sides(self) -> Ints:
         names = [] if self.products == "none" else str(self.products).replace(" ", "").split(",")

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from otree_cli.core.arrays import Array, Floats, Ints, Matrix
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_ACTIONS, check_limit
-from otree_cli.core.rows import SparseRows
 
 UserMatrix: TypeAlias = Any
 """An array or what NumPy makes one of, a SciPy sparse matrix, or a DataFrame. It is checked when it is
@@ -16,10 +15,8 @@ used.
 """
 
 
-def check_matrix(X: UserMatrix) -> Matrix:
+def check_matrix(X: UserMatrix, *, gaps: bool = False) -> Matrix:
     """A matrix in the form that the compiled learners expect. The caller's data is never changed."""
-    if isinstance(X, SparseRows):  # From our own encoder.
-        return X
     if hasattr(X, "tocsr") and X.ndim == 2:
         from scipy.sparse import csr_matrix
 
@@ -36,6 +33,7 @@ def check_matrix(X: UserMatrix) -> Matrix:
         values = matrix.data
     else:
         matrix = values = _numbers("X", X, "An offline policy's fit encodes the text in a DataFrame.")
+        values = values[~np.isnan(values)] if gaps else values
         if matrix.ndim != 2:
             raise InputError(f"X must have the shape (rows, features), not {matrix.shape}.")
     if not -LARGEST_NUMBER <= values.min(initial=0) <= values.max(initial=0) <= LARGEST_NUMBER:

@@ -22,11 +22,16 @@ class ContextReader:
             table = from_frame(X)
             features, _ = select_features(table, Selection(list(table.columns)), ())
             self.names, self._encoder = list(table.columns), fit_encoder(features, layout)
-        self.columns = X.shape[1] if self.names is not None else check_matrix(X).shape[1]
+        self._gaps = layout == "codes"
+        self.columns = X.shape[1] if self.names is not None else self._checked(X).shape[1]
+
+    def _checked(self, X: UserMatrix) -> "Matrix | SparseRows":
+        """Hashed rows come from our own encoder."""
+        return X if isinstance(X, SparseRows) else check_matrix(X, gaps=self._gaps)
 
     def read(self, X: UserMatrix) -> "Matrix | SparseRows":
         if self._encoder is None or not is_frame(X):
-            X = check_matrix(X)
+            X = self._checked(X)
             if X.shape[1] != self.columns:
                 raise InputError(f"X has {X.shape[1]} features, but the policy was fitted on {self.columns}.")
         if self._encoder is None:

@@ -36,4 +36,6 @@ class DoublyRobust(WeightedReduction):
         imputed, logged = cross_fit_rewards(log, random), (np.arange(len(log)), log.actions)
         imputed[logged] += (log.rewards - imputed[logged]) / log.propensities
         tree = balanced_tree(range(log.action_count))
-        return train_filter_tree(log.features, imputed, tree, self._trainer(log, random))
+        return train_filter_tree(
+            log.features, np.where(log.mask, imputed, np.nan), tree, self._trainer(log, random)
+        )

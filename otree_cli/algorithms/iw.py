@@ -1,5 +1,7 @@
 """`iw`: importance-weighted multiclass classification (Zadrozny 2003)."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from otree_cli.algorithms.offline import WeightedReduction
@@ -63,7 +65,7 @@ class ImportanceWeighting(WeightedReduction):
         members = []
         for rows in costing_samples(log.rewards / log.propensities, self.samples, random):
             ones = np.ones(len(rows))
-            sample = Log(log.features[rows], log.actions[rows], ones, ones, log.action_count)
+            sample = replace(log.take(rows), rewards=ones, propensities=ones)
             members.append(self._reduce(sample, leaves, random))
         return members[0] if len(members) == 1 else Vote(log.action_count, tuple(members))
 

@@ -1,13 +1,16 @@
 """What all policies that play a round at a time have in common. Nothing here imports scikit-learn."""
 
 import inspect
+import os
 from collections.abc import Hashable, Iterable
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from otree_cli.algorithms.checks import UserMatrix, check_actions, check_matrix
+from otree_cli.algorithms.saving import load_player, save_player
 from otree_cli.core.arrays import Array, Ints
 from otree_cli.core.errors import InputError, check_number, check_whole
 from otree_cli.core.limits import LARGEST_NUMBER, check_limit
@@ -56,6 +59,14 @@ class OnlinePolicy:
         """The best action for each row, with no exploring and no learning."""
         rows = self._rows(X, playing=False)
         return self.actions_[self._decide(rows)]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write all that it has learned, so that `load` can play on from here."""
+        save_player(self, Path(path))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        return cast(Self, load_player(cls, Path(path)))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}

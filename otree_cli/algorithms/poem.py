@@ -11,8 +11,9 @@ from scipy.special import softmax
 from otree_cli.algorithms.offline import OfflinePolicy
 from otree_cli.core.arrays import Floats, is_dense
 from otree_cli.core.errors import check_number
+from otree_cli.core.folds import make_folds
 from otree_cli.core.log import Log
-from otree_cli.core.model import Model
+from otree_cli.core.model import Model, best_allowed
 from otree_cli.core.seeds import Random, RandomState
 from otree_cli.features.scaling import Scaler
 from otree_cli.models.scorers import Linear
@@ -95,7 +96,9 @@ class Objective:
     def value(self, weights: Floats, rewarded: Log, rows: int) -> tuple[float, Floats]:
         """The pessimistic value and its gradient. Of a log's `rows`, only the `rewarded` add a term."""
         logged = (np.arange(len(rewarded)), rewarded.actions)
-        chances = softmax(rewarded.features @ weights[:-1] + weights[-1], axis=1)
+        chances = softmax(
+            np.where(rewarded.mask, rewarded.features @ weights[:-1] + weights[-1], -np.inf), axis=1
+        )
         ratios = chances[logged] / rewarded.propensities
         terms = rewarded.rewards * np.minimum(ratios, self.clip)
         slopes = np.where(ratios < self.clip, terms, 0)  # Of each term, against its action's log chance.
@@ -130,12 +133,12 @@ class Objective:
 
 def _cross_validate(objectives: list[Objective], log: Log, random: Random) -> Objective:
     """The one whose policies earn most on held-out rows, by IPS about the mean reward."""
-    fold, earned = random.permutation(len(log)) % _FOLDS, np.zeros(len(objectives))
-    for number in range(_FOLDS):
-        train, held = log.take(np.flatnonzero(fold != number)), log.take(np.flatnonzero(fold == number))
+    earned = np.zeros(len(objectives))
+    for fold in make_folds(log.actions, _FOLDS, random, log.units):
+        train, held = map(log.take, fold)
         surplus = (held.rewards - log.rewards.mean()) / held.propensities
         for position, objective in enumerate(objectives):
             weights = objective.maximise(train)
-            chosen = (held.features @ weights[:-1] + weights[-1]).argmax(axis=1)
+            chosen = best_allowed(held.features @ weights[:-1] + weights[-1], held.allowed)
             earned[position] += surplus[chosen == held.actions].sum()
     return objectives[int(earned.argmax())]

@@ -147,7 +147,7 @@ class OneRow:
             return pairs, None, range(pairs.actions.counts[0])
         if self._encoder.indices is not None:
             text = context if isinstance(context, str) else _spell(context)
-            rows, list_end, _ = _scan(text, multi_line=False)
+            rows, list_end, _ = _scan(text, multi_line=False, scale_categories=policy.scale_categories)
             if len(rows.indptr) != 2:
                 raise InputError(f"This policy takes one line of Vowpal Wabbit text, not {len(rows)}.")
             listed = (
@@ -171,10 +171,10 @@ _WELL_KNOWN = 1000
 """An action's count only decides whether it is too rare to choose, so past this it need not be kept up."""
 
 
-def _scan(text: str, *, multi_line: bool) -> tuple[SparseRows, int, int]:
+def _scan(text: str, *, multi_line: bool, scale_categories: bool = False) -> tuple[SparseRows, int, int]:
     data = f"{text}\n".encode(errors="replace")
     indptr, indices, values, fault, at, shared = vw_parser.parse_example(
-        np.frombuffer(data, np.uint8), multi_line
+        np.frombuffer(data, np.uint8), multi_line, scale_categories
     )
     if fault:
         raise fault_error("The example", data, fault, data.count(b"\n", 0, at), at)

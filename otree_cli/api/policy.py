@@ -78,6 +78,8 @@ class Policy:
     """How often each action was logged. One that hardly was is never chosen."""
     catalogue: Catalogue | None = None
     explanation: Explanation | None = None
+    scale_categories: bool = False
+    """A version-1 policy learned from text in which a namespace's scale applied to categories."""
 
     def __repr__(self) -> str:
         return f"Policy(algorithm={self.algorithm!r}, {len(self.actions)} actions)"
@@ -161,7 +163,7 @@ class Policy:
     def expect(self, source: Input) -> None:
         """Tell a reader what this policy's log was like. Its decimal commas cast doubt on a later `8.250`."""
         source.dialect.comma_seen = self.decimal_comma and source.dialect.decimal is None
-        source.dialect.multi_line = self.by_position
+        source.dialect.multi_line, source.dialect.scale_categories = self.by_position, self.scale_categories
 
     def open(
         self,
@@ -258,6 +260,8 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     """Read a policy file. It holds numbers and text only, so loading it runs no code from it."""
     content = read_models(Path(path))
     content.pop("written_by", None)
+    if "player" in content:
+        raise InputError(f"{path} holds an online learner. Open it with its class, as in LinUCB.load(path).")
     try:
         policy = Policy(**content)
         _check_soundness(policy)

@@ -29,9 +29,23 @@ def write_simulated_log(
     environment = as_environment(
         source, random, stream("problem")
     )  # Another seed gives fresh rows of the same problem.
-    environment = environment.take(random.permutation(len(environment)))
+    if environment.features.actions is None:  # A changing catalogue keeps the order of time.
+        environment = environment.take(random.permutation(len(environment)))
     features = fit_encoder(environment.features).encode(environment.features)
     log = simulate_log(environment, features, LOGGING[logging](), REWARDS[rewards](), random)
+    if (own_features := environment.features.actions) and environment.features.sparse:
+        from otree_cli.io.formats.vw import spell_examples
+
+        listener.notice(
+            "The actions have features, so the log is multi-line text, with a cost of minus the reward."
+        )
+        labels = (
+            (a, f"{0 - r:.9g}:{p:.12g}")
+            for a, r, p in zip(log.actions, log.rewards, log.propensities, strict=True)
+        )
+        with replacing_text(out) as file:
+            file.writelines(spell_examples(environment.features.sparse, own_features, labels))
+        return len(log)
     if environment.features.sparse is not None:
         _write_vw(environment, log, out, listener)
         return len(log)

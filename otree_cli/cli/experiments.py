@@ -58,6 +58,8 @@ def compare(
         str | None, Option(metavar="COLS", help="A file's columns to read as categories.")
     ] = None,
     decimal: Annotated[str | None, Option(metavar="point|comma", help="A file's decimal mark.")] = None,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="A file's encoding.")] = None,
+    sheet: Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet.")] = None,
     repeats: Repeats = None,
     seed: Seed = None,
     out: Out = None,
@@ -71,7 +73,14 @@ def compare(
     """
     from otree_cli.experiments.comparison import plan_comparison
 
-    reading = {"label": label, "drop": split(drop), "text": split(text), "decimal": decimal}
+    reading = {
+        "label": label,
+        "drop": split(drop),
+        "text": split(text),
+        "decimal": decimal,
+        "encoding": encoding,
+        "sheet": sheet,
+    }
     general = {"kind": "online" if online else None, "repeats": repeats, "seed": seed}
     plan = plan_comparison(split(algos) or [], learner, split(datasets), reading, general, Terminal())
     _run(plan, out, force, jobs, scheduler)

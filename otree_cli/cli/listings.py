@@ -37,7 +37,7 @@ def datasets(
         _list()
     elif name is None:
         raise InputError("Say what to fetch: rcv1 or openml:ID.")
-    elif name in catalogue.BUNDLED or name in catalogue.GENERATED:
+    elif name in catalogue.BUNDLED | catalogue.WORDNET | catalogue.GENERATED:
         say(f"{name} comes with otree, and needs no download.")
     else:
         from otree_cli.features.selection import Selection
@@ -55,7 +55,11 @@ def _list() -> None:
     from otree_cli.reports.text_table import TextTable
 
     cached = "cached" if catalogue.rcv1_is_cached() else "to fetch"
-    groups = {"bundled": catalogue.BUNDLED, "made": catalogue.GENERATED, cached: catalogue.DOWNLOADED}
+    groups = {
+        "bundled": catalogue.BUNDLED | catalogue.WORDNET,
+        "made": catalogue.GENERATED,
+        cached: catalogue.DOWNLOADED,
+    }
     rows = [
         [
             name,

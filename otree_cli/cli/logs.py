@@ -35,7 +35,9 @@ Raw = Annotated[bool, Option("--raw", help="Do not neutralise text that a spread
 def simulate(
     dataset: Annotated[str, Argument(help="A data set's name, or a labelled file.")],
     out: Annotated[Path, Option(metavar="LOG", help="The log to write.")],
-    logging: Annotated[str, Option(metavar="NAME", help="uniform, skewed or epsilon-greedy.")] = "uniform",
+    logging: Annotated[
+        str, Option(metavar="NAME", help="uniform, skewed, epsilon-greedy, softmax or incumbent.")
+    ] = "uniform",
     rewards: Annotated[str, Option(metavar="NAME", help="binary, noisy, rare or continuous.")] = "binary",
     label: Annotated[
         str | None, Option(metavar="COL", help="A file's label. Default: its last column.")
@@ -44,6 +46,8 @@ def simulate(
     drop: Drop = None,
     text: Text = None,
     decimal: Decimal = None,
+    encoding: Encoding = None,
+    sheet: Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet.")] = None,
     seed: Seed = 0,
     raw: Raw = False,
 ) -> None:
@@ -63,6 +67,8 @@ def simulate(
         label=label,
         selection=Selection(None, split(drop) or (), split(text) or ()),
         decimal=decimal,
+        encoding=encoding,
+        sheet=sheet,
     )
     if isinstance(source, Dataset):
         Terminal().notice(f"{display_name(dataset)}: {'; '.join(source.notices())}.")

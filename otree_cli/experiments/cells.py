@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from otree_cli.algorithms.bilinear import Bilinear
 from otree_cli.algorithms.online import OnlinePolicy
 from otree_cli.algorithms.perceptron import AdaptiveReference
 from otree_cli.core.arrays import Ints, Matrix, is_dense
@@ -15,7 +16,7 @@ from otree_cli.core.model import decide_in_blocks
 from otree_cli.core.rows import SparseRows
 from otree_cli.core.seeds import derive_seed, stream
 from otree_cli.experiments.variants import Variant, told
-from otree_cli.features.encoding import fit_encoder
+from otree_cli.features.encoding import EncodingLayout, fit_encoder
 from otree_cli.features.scaling import Scaler
 from otree_cli.learners.ensembles import Forest
 from otree_cli.models.tables import Greedy
@@ -70,12 +71,23 @@ class Cell:
 
 @dataclass(frozen=True)
 class Split:
-    """One repeat's rows, encoded, and the log of its training rows."""
+    """One repeat's rows, encoded as a matrix, and the log of its training rows."""
 
     train: Environment
     test: Environment
     log: Log
     contexts: Matrix
+    features: Matrix
+
+    def encoded(self, layout: EncodingLayout, rows: Ints) -> tuple[Log, Any]:
+        """The log and the test rows, as `fit` would give them to a learner. Copies, which it may change."""
+        # Drawn rows are at hand as a matrix alone, which every learner also takes.
+        if layout == "matrix" or len(self.log) != len(self.train):
+            return self.log.take(rows), self.contexts.copy()
+        encoder = fit_encoder(self.train.features, layout)
+        return self.log.take(rows).with_features(encoder.encode(self.train.features[rows])), encoder.encode(
+            self.test.features
+        )
 
 
 _latest: dict[tuple[object, ...], Split] = {}
@@ -86,15 +98,22 @@ class OfflineCell(Cell):
     test_rows: int
     logging: LoggingPolicy
     rewards: RewardKind
+    draws: int | None = None
 
     def run(self, source: Source) -> Outcome:
         split, used = self._split(source), np.arange(self.rows)
-        # Copies, since a learner may change what it is given.
-        log, contexts, test = split.log.take(used), split.contexts.copy(), split.test
+        test = split.test
         if self.variant is None:
-            actions = _reference(split.train.take(used), log.features, test, contexts, self.own_seed)
+            used = np.arange(len(split.train)) if self.draws else used
+            actions = _reference(
+                split.train.take(used), split.features[used], test, split.contexts, self.own_seed
+            )
             return {"error": float(1 - test.pays(actions).mean())}
-        policy = self.make_policy(self.variant, log.action_count)
+        policy = self.make_policy(self.variant, split.log.action_count)
+        if test.features.actions and self.variant.name == "auto":
+            policy = Bilinear()
+        own = type(policy).__module__.startswith("otree_cli.")
+        log, contexts = split.encoded(policy.layout if own else "matrix", used)
         started = time.perf_counter()
         policy.fit(
             log.features, log.actions, log.rewards, log.propensities, **told(policy.fit, log.action_count)
@@ -118,16 +137,20 @@ class OfflineCell(Cell):
             self.test_rows,
             self.logging,
             self.rewards,
+            self.draws,
         )
         if (split := _latest.get(key)) is None:
             _latest.clear()
             random = stream(self.seed, self.dataset, self.repeat)
             environment = as_environment(source, random)
             order = random.permutation(len(environment))
+            if environment.features.actions:  # The latest rows, whose items are new, are the test.
+                order = np.roll(np.arange(len(environment)), self.test_rows)
             test, train = environment.take(order[: self.test_rows]), environment.take(order[self.test_rows :])
             encoder = fit_encoder(train.features)
-            log = simulate_log(train, encoder.encode(train.features), self.logging, self.rewards, random)
-            split = _latest[key] = Split(train, test, log, encoder.encode(test.features))
+            features = encoder.encode(train.features)
+            log = simulate_log(train, features, self.logging, self.rewards, random, self.draws)
+            split = _latest[key] = Split(train, test, log, encoder.encode(test.features), features)
         return split
 
 

@@ -42,6 +42,9 @@ class DatasetSpec(_Section):
     drop: Annotated[list[str], _Listed] = []
     text: Annotated[list[str], _Listed] = []
     decimal: Literal["point", "comma"] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    draws: int | None = Field(None, ge=10, le=10**8)
     rows: int | None = Field(None, ge=10, le=10**10)
     logging: Annotated[Choice, _Named] | None = None
     rewards: Annotated[Choice, _Named] | None = None
@@ -111,8 +114,8 @@ _UNUSED = {
 }
 _UNUSED_BY_A_DATASET = {
     "offline": ["target"],
-    "online": ["logging", "rewards", "target"],
-    "estimators": ["rewards"],
+    "online": ["logging", "rewards", "target", "draws"],
+    "estimators": ["rewards", "draws"],
 }
 _NEEDED = {
     "offline": ["algorithms", "datasets"],

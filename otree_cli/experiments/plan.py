@@ -22,6 +22,7 @@ from otree_cli.experiments.packaged import find_config
 from otree_cli.experiments.variants import Variant, spell_out, variants_of
 from otree_cli.experiments.yaml_file import Document, Location, read_yaml
 from otree_cli.features.selection import Selection
+from otree_cli.simulation.changing_catalogue import KIND
 from otree_cli.simulation.dataset import Dataset
 from otree_cli.simulation.logging import LOGGING, REWARDS
 from otree_cli.simulation.sources import Source, display_name, is_named, load_source
@@ -167,6 +168,8 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
         label=spec.label,
         selection=Selection(drop=spec.drop, text=spec.text),
         decimal=spec.decimal,
+        encoding=spec.encoding,
+        sheet=spec.sheet,
         rows=spec.rows,
         online=online,
     )
@@ -181,6 +184,13 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
             raise InputError(
                 f"{where}: data row {lengths.argmin() + 1} is empty, and a round needs a feature. Remove it."
             )
+    with_features = where == KIND
+    if unfit := [v.id for v in plan.variants if v.name != "auto" and (v.name == "bilinear") != with_features]:
+        raise InputError(
+            f"{unfit[0]} cannot use the features of {name}'s actions. Choose bilinear or auto."
+            if with_features
+            else f"bilinear needs actions with features, and {name} has none."
+        )
     plan.sources[name], plan.checksums[name] = source, source.checksum()
     grid = [(variant, repeat) for variant in [*plan.variants, None] for repeat in range(config.repeats)]
     common = (config.seed, name, plan.checksums[name])
@@ -197,12 +207,12 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
             for first in logs[::LOGS_A_CELL]
         ]
         return
-    available = len(source) - test_rows
+    available = spec.draws or len(source) - test_rows
     if max(config.log_sizes, default=0) > available:
         listener.notice(f"{name} has {available:,} training rows, so its larger logs are cut to that.")
     for size in sorted({min(size, available) for size in config.log_sizes or [available]}):
         plan.tasks += [
-            OfflineCell(*common, repeat, size, variant, test_rows, logging, rewards)
+            OfflineCell(*common, repeat, size, variant, test_rows, logging, rewards, spec.draws)
             for variant, repeat in grid
         ]
 

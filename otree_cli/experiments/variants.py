@@ -88,7 +88,7 @@ def variants_of(spec: AlgorithmSpec, ability: str, folder: Path) -> Iterator[Var
     elif file or "." in spec.name:
         modules.append(spec.name)
     else:
-        find_algorithm(spec.name, ability)
+        find_algorithm(spec.name, ability, *["streaming"] * (ability == "offline"))
     for variant in spell_out(spec):
         variant = replace(variant, code=code, folder=str(folder.resolve()))
         _try_out(variant, ability)

@@ -35,6 +35,8 @@ class Dialect:
     """Whether a reader of a sparse format may leave the features unread."""
     multi_line: bool = False
     """Whether Vowpal Wabbit text is known to have a line for each action."""
+    scale_categories: bool = False
+    """Whether a namespace's scale applies to its categories. For Vowpal Wabbit it does not."""
     sheet: str | None = None
     searched_line: int = -1
     """The first line of the last chunk that was searched for a decimal comma."""

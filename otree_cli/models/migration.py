@@ -14,7 +14,7 @@ def from_version_1(header: dict[str, Json]) -> dict[str, Json]:
         old = {"columns": columns, "indices": no_indices if old["sparse"] else None, "layout": "hashed"}
     if header["algorithm"].startswith("argmax"):
         header["model"]["type"] = "greedy-on-rewards"
-    return header | {"encoder": old | encoder}
+    return header | {"encoder": old | encoder, "scale_categories": True}
 
 
 def _hashed_column(name: str, way: str) -> Json:

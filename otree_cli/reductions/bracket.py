@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from otree_cli.core.arrays import Bools
 from otree_cli.core.seeds import Random
 from otree_cli.models.brackets import JudgedBracket
 from otree_cli.models.scorers import Scorer
@@ -30,6 +31,15 @@ class Bracket:
 
     def winner(self, match: int) -> int:
         return self.action_count + 2 * match
+
+    def contested(self, allowed: Bools | None) -> list[Bools | None]:
+        """For each match, the rows on which an allowed action reaches both sides. On others it is a bye."""
+        if allowed is None:
+            return [None] * len(self.matches)
+        reached = list(allowed.T)
+        for left, right in self.matches:
+            reached += [reached[left] | reached[right], reached[left] & reached[right]]
+        return list(reached[self.action_count + 1 :: 2])
 
     def judged_by(self, classifiers: Sequence[Scorer]) -> "JudgedBracket":
         matches = np.array(self.matches, np.int64).reshape(-1, 2)

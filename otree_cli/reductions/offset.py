@@ -31,8 +31,14 @@ def train_offset_tree(log: Log, tree: Bracket, train: MatchTrainer, offset: floa
     """
     survivors = dict(enumerate(log.rows_by_action()))
     nodes: list[Scorer] = []
-    for node, (left, right) in enumerate(tree.matches):
+    for node, ((left, right), contested) in enumerate(
+        zip(tree.matches, tree.contested(log.allowed), strict=True)
+    ):
         on_left, on_right = survivors.pop(left), survivors.pop(right)
+        byes = np.zeros(0, np.intp)
+        if contested is not None:
+            byes = np.concatenate([rows[~contested[rows]] for rows in (on_left, on_right)])
+            on_left, on_right = on_left[contested[on_left]], on_right[contested[on_right]]
         rows = np.concatenate([on_left, on_right])
         sides = np.arange(len(rows)) >= len(on_left)
         level = offset
@@ -45,5 +51,6 @@ def train_offset_tree(log: Log, tree: Bracket, train: MatchTrainer, offset: floa
             level = (offset[rows, log.actions[rows]] + offset[rows, np.concatenate(rivals)]) / 2
         nodes.append(train(rows, offset_examples(sides, log.rewards[rows], log.propensities[rows], level)))
         if tree.winner(node) != tree.champion:
-            survivors[tree.winner(node)] = rows[passes_filter(sides, nodes[-1].score(log.features, rows) > 0)]
+            winners = rows[passes_filter(sides, nodes[-1].score(log.features, rows) > 0)]
+            survivors[tree.winner(node)] = np.concatenate([winners, byes])
     return tree.judged_by(nodes)

@@ -51,27 +51,35 @@ def train_importance_weighted(
     # For each slot, the rows whose label is in it.
     holding = {action: rows[weights[rows] > 0] for action, rows in enumerate(log.rows_by_action())}
     classifiers: list[Scorer] = []
-    for match, (left, right) in enumerate(bracket.matches):
+    for match, ((left, right), contested) in enumerate(
+        zip(bracket.matches, bracket.contested(log.allowed), strict=True)
+    ):
         both = np.intersect1d(holding[left], holding[right], assume_unique=True)
         on_left, on_right = (np.setdiff1d(holding[slot], both, assume_unique=True) for slot in (left, right))
         here = np.concatenate([on_left, on_right])
         sides = np.arange(len(here)) >= len(on_left)
-        classifiers.append(train(here, WeightedExamples(sides, weights[here] * importances[match])))
-        won = (classifiers[-1].score(log.features, here) > 0) == sides
+        played = np.ones(len(here), bool) if contested is None else contested[here]
+        examples = WeightedExamples(sides[played], weights[here[played]] * importances[match])
+        classifiers.append(train(here[played], examples))
+        won = ((classifiers[-1].score(log.features, here) > 0) == sides) | ~played
         holding[bracket.winner(match)] = np.concatenate([here[won], both])
         holding[bracket.winner(match) + 1] = np.concatenate([here[~won], both])
     return bracket.judged_by(classifiers)
 
 
 def train_filter_tree(features: Matrix, rewards: Floats, tree: Bracket, train: MatchTrainer) -> JudgedBracket:
-    """With a reward for every row and action, each node learns which of its two rivals pays more."""
+    """With a reward for every row and action, each node learns which of its two rivals pays more.
+
+    An action that is not allowed has NaN, and gives its rival a bye.
+    """
     rows = np.arange(len(rewards))
     paid = dict(enumerate(rewards.T))  # What the occupant of a slot pays, on each row.
     nodes: list[Scorer] = []
     for node, slots in enumerate(tree.matches):
         left, right = (paid.pop(slot) for slot in slots)
-        nodes.append(train(rows, WeightedExamples(right > left, np.abs(right - left))))
-        paid[tree.winner(node)] = np.where(nodes[-1].score(features, rows) > 0, right, left)
+        nodes.append(train(rows, WeightedExamples(right > left, np.nan_to_num(np.abs(right - left)))))
+        winner = np.where(nodes[-1].score(features, rows) > 0, right, left)
+        paid[tree.winner(node)] = np.where(np.isnan(winner), np.fmax(left, right), winner)
     return tree.judged_by(nodes)
 
 

@@ -33,9 +33,15 @@ GENERATED = {
     "synnonsep": Entry(1_000_000, 400, 9, "the same, with 5% wrong labels"),
     "synlinear": Entry(45_000, 20, 5, "smooth rewards, known optimum"),
     "syncurved": Entry(45_000, 20, 5, "bends and steps, known optimum"),
+    "syncatalogue": Entry(45_000, 14, 8, "changing items with features"),
+}
+WORDNET = {
+    "wordnet-67": Entry(82_115, 24_532, 67, "a noun's kind, from its definition"),
+    "wordnet-240": Entry(82_115, 24_532, 240, "the same, with finer kinds"),
+    "wordnet": Entry(82_115, 24_532, 886, "the same, with the finest"),
 }
 DOWNLOADED = {"rcv1": Entry(None, 47_236, 4, "Reuters news with one top topic")}
-NAMES = [*BUNDLED, *GENERATED, *DOWNLOADED]
+NAMES = [*BUNDLED, *WORDNET, *GENERATED, *DOWNLOADED]
 OPENML = "openml:"
 
 

@@ -19,6 +19,8 @@ class Dataset:
     labels: Categories
     left_out: dict[str, str] = field(default_factory=dict)
     label_column: str = "label"
+    reading: tuple[str, ...] = ()
+    """Notices on how the file was read."""
 
     def __len__(self) -> int:
         return len(self.features)
@@ -26,6 +28,7 @@ class Dataset:
     def notices(self) -> list[str]:
         """How the columns were read."""
         notices = [f"the label is {self.label_column!r}, with {len(self.labels.names):,} classes"]
+        notices += [notice.rstrip(".") for notice in self.reading]
         if self.left_out:
             notices.append("left out " + listing(f"{name!r} ({why})" for name, why in self.left_out.items()))
         if similar := similar_labels(self.labels.names):
@@ -77,4 +80,4 @@ def labelled_set(table: Table, label: str | None, selection: Selection) -> Datas
             f"so it is no class label. {remedy}"
         )
     features, left_out = select_features(table, replace(selection, words=False), [name])
-    return Dataset(features, labels, left_out, name)
+    return Dataset(features, labels, left_out, name, tuple(table.dialect.notices.values()))

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix
-from otree_cli.core.errors import check_number
+from otree_cli.core.errors import check_number, check_whole
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
+from otree_cli.features.scaling import Scaler
 from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.linear import class_probabilities
 from otree_cli.simulation.environments import Environment
@@ -116,6 +117,53 @@ class Softmax:
         return actions, chances[np.arange(len(actions)), actions]
 
 
+@dataclass(frozen=True)
+class Incumbent:
+    """A live system: one of the `top` classes with the nearest centroids, or with chance `epsilon` any.
+
+    The centroids are those of 3,000 labelled rows, or of a twentieth of the rows if that is fewer.
+    """
+
+    top: int = 10
+    epsilon: float = 0.2
+
+    def __post_init__(self) -> None:
+        check_whole("top", self.top, 1)
+        check_number("epsilon", self.epsilon, 0, 1, above=True)
+
+    def chances(self, environment: Environment, features: Matrix, random: Random) -> Floats:
+        leaders, count = self._leaders(environment, features, random), len(environment.action_names)
+        table = np.full((len(leaders), count), self.epsilon / count)
+        table[np.arange(len(table))[:, None], leaders] += (1 - self.epsilon) / leaders.shape[1]
+        return table
+
+    def play(
+        self, environment: Environment, features: Matrix, random: Random, rows: Ints | None = None
+    ) -> tuple[Ints, Floats]:
+        leaders, count = self._leaders(environment, features, random), len(environment.action_names)
+        leaders = leaders if rows is None else leaders[rows]
+        picks = leaders[np.arange(len(leaders)), random.randint(leaders.shape[1], size=len(leaders))]
+        actions = np.where(
+            random.random_sample(len(picks)) < self.epsilon, random.randint(count, size=len(picks)), picks
+        )
+        return actions, self.epsilon / count + (1 - self.epsilon) * (leaders == actions[:, None]).mean(axis=1)
+
+    def _leaders(self, environment: Environment, features: Matrix, random: Random) -> Ints:
+        seen, count = _seen_rows(environment, random)[:3000], len(environment.action_names)
+        features, members = (
+            Scaler.of(features).apply(features),
+            environment.labels[seen, None] == np.arange(count),
+        )
+        centroids = np.asarray(features[seen].T @ (1.0 * members))
+        centroids /= np.maximum(np.linalg.norm(centroids, axis=0), 1e-12)
+        # The rounding and the stable sort settle ties alike on every machine.
+        blocks = (
+            (features[start : start + 5000] @ centroids).round(9)
+            for start in range(0, len(environment), 5000)
+        )
+        return np.vstack([np.argsort(-block, axis=1, kind="stable")[:, : self.top] for block in blocks])
+
+
 def _seen_rows(environment: Environment, random: Random) -> Ints:
     return random.permutation(len(environment))[: max(20, len(environment) // 20)]
 
@@ -178,13 +226,14 @@ class Continuous:
         return (1 - self.noise) * means + self.noise * random.random_sample(len(means))
 
 
-LoggingPolicy = Uniform | Skewed | EpsilonGreedy | Softmax
+LoggingPolicy = Uniform | Skewed | EpsilonGreedy | Softmax | Incumbent
 RewardKind = Binary | Noisy | Rare | Continuous
 LOGGING: dict[str, type[LoggingPolicy]] = {
     "uniform": Uniform,
     "skewed": Skewed,
     "epsilon-greedy": EpsilonGreedy,
     "softmax": Softmax,
+    "incumbent": Incumbent,
 }
 REWARDS: dict[str, type[RewardKind]] = {
     "binary": Binary,
@@ -195,14 +244,22 @@ REWARDS: dict[str, type[RewardKind]] = {
 
 
 def simulate_log(
-    environment: Environment, features: Matrix, logging: LoggingPolicy, rewards: RewardKind, random: Random
+    environment: Environment,
+    features: Matrix,
+    logging: LoggingPolicy,
+    rewards: RewardKind,
+    random: Random,
+    draws: int | None = None,
 ) -> Log:
-    """Learners cannot see the labels. The simulator keeps them, and passes on only the logged rewards."""
-    actions, propensities = logging.play(environment, features, random)
-    return Log(
-        features,
-        actions,
-        rewards.draw(environment.pays(actions), random),
-        propensities,
-        len(environment.action_names),
-    )
+    """Learners cannot see the labels. The simulator keeps them, and passes on only the logged rewards.
+
+    The log has each row once, or else so many `draws` of them, with replacement.
+    """
+    rows = None if draws is None else random.randint(len(environment), size=draws)
+    drawn, contexts = (environment, features) if rows is None else (environment.take(rows), features[rows])
+    if isinstance(logging, Incumbent):  # It ranks each distinct row once.
+        actions, propensities = logging.play(environment, features, random, rows)
+    else:
+        actions, propensities = logging.play(drawn, contexts, random)
+    paid = rewards.draw(drawn.pays(actions), random)
+    return Log(contexts, actions, paid, propensities, len(environment.action_names))

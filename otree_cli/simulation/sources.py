@@ -13,7 +13,10 @@ from otree_cli.core.seeds import Random
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Features, Selection
 from otree_cli.io.reading import read_table, stem
+from otree_cli.io.source import Input
+from otree_cli.io.table import join_tables
 from otree_cli.simulation import catalogue
+from otree_cli.simulation.changing_catalogue import KIND, catalogue_environment
 from otree_cli.simulation.dataset import Dataset, labelled_set
 from otree_cli.simulation.environments import Environment, synthetic_environment
 from otree_cli.simulation.topics import LABEL_NOISE, TOPICS, WORDS, topic_stream
@@ -61,6 +64,8 @@ def load_source(
     label: str | None = None,
     selection: Selection = Selection(),  # noqa: B008
     decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
     rows: int | None = None,
     online: bool = False,
 ) -> Source:
@@ -78,6 +83,10 @@ def load_source(
     if rows is not None:
         raise InputError(f"Only a generated set takes a number of rows, and {where} is not one.")
     if isinstance(where, str) and is_named(where):
+        if where in catalogue.WORDNET:
+            from otree_cli.simulation.wordnet import load_wordnet
+
+            return load_wordnet(catalogue.WORDNET[where].classes)
         if where in catalogue.BUNDLED:
             return labelled_set(read_table(catalogue.bundled_path(where)), None, selection)
         from otree_cli.simulation import remote
@@ -90,13 +99,17 @@ def load_source(
         raise InputError(
             f"{path.name!r} is neither a known data set nor a file. {suggestion(path.name, catalogue.NAMES)}"
         )
-    return labelled_set(read_table(path, decimal), label, selection)
+    return labelled_set(
+        join_tables(list(Input(path, decimal, encoding, [sheet] if sheet else ()).chunks())), label, selection
+    )
 
 
 def as_environment(source: Source, random: Random, problem: Random | None = None) -> Environment:
     """A generated problem is drawn from `problem` if that is given, so that it can have fresh rows."""
     if isinstance(source, Dataset):
         return Environment.of(source)
+    if source.kind == KIND:
+        return catalogue_environment(source.rows, random, problem)
     if source.kind not in LABEL_NOISE:
         return synthetic_environment(source.rows, random, curved=source.kind == "syncurved", problem=problem)
     noise = LABEL_NOISE[source.kind]

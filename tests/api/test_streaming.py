@@ -15,6 +15,7 @@ def stream(log, **options):
 @pytest.fixture
 def long_log(log):
     frame = pd.concat([log] * 4, ignore_index=True)
+    frame["income"] += np.arange(2400)
     frame.loc[1500, "income"] = np.nan
     frame.to_csv("log.csv", index=False)
     return frame

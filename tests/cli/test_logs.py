@@ -110,7 +110,7 @@ def test_policies_that_decide_alike_get_the_same_estimates(otree, fit, log):
 def test_exploring_output_is_the_next_log(otree, fit, log):
     fit(log)
     log.assign(income=log.income + 1).to_csv("log.csv", index=False)  # Tomorrow's rows.
-    otree("predict policy log.csv --keep all --epsilon 0.3 --out next.csv")
+    otree("predict policy log.csv --keep all --epsilon 0.3 --seed 0 --out next.csv")
     frame = read("next.csv")
     old = [f"superseded_{name}" for name in ("action", "reward", "propensity")]
     assert list(frame) == ["age", "city", "income", *old, "action", "propensity"]
@@ -150,7 +150,7 @@ def test_invalid_rows_are_named_or_dropped(fit, log, column, value):
 def test_weak_logs_get_honest_verdicts(fit, log):
     noise = fit(log.assign(reward=np.random.RandomState(1).randint(2, size=600)))
     assert noise["verdict"] == "no_gain"
-    assert "safe choice" in noise["conclusion"]
+    assert "cannot tell yet" in noise["conclusion"]
     assert fit(log.assign(reward=log.reward * (log.index < 20)))["verdict"] == "insufficient_data"
     same = fit(log.assign(reward=7))
     assert (same["verdict"], same["estimates"]["dr"]["value"], codes(same)) == (
@@ -168,7 +168,10 @@ def test_a_leak_withholds_the_verdict_until_it_is_dropped_or_named(fit, log):
     assert report["verdict"] == "withheld"
     assert "'bought'" in report["warnings"][0]["message"]
     assert fit(log, "--drop bought")["verdict"] == "gain"
-    assert fit(log, "--features age,bought")["verdict"] == "gain"
+    assert codes(fit(log, "--features age,bought")) == {"unbalanced"}  # It also gives the action away.
+    assert (
+        fit(log.assign(reward=log.reward * (log.income > 1000)), "--features age,income")["verdict"] == "gain"
+    )
 
 
 def test_evaluate_keeps_to_the_columns_that_the_policy_was_fitted_with(otree, fit, log):
@@ -186,7 +189,7 @@ def test_a_recommendation_is_never_taken_for_the_logged_action(otree, fit, log):
         otree("predict policy log.csv --keep all --out scored.csv")
         expected = otree("evaluate policy log.csv --json")["estimates"]
         assert otree("evaluate policy scored.csv --json")["estimates"] == expected
-    otree("predict policy log.csv --keep all --epsilon 0.5 --out next.csv")
+    otree("predict policy log.csv --keep all --epsilon 0.5 --seed 0 --out next.csv")
     assert list(fit(read("next.csv").assign(reward=log.reward))["features"]) == ["age", "city", "income"]
 
 
@@ -211,7 +214,7 @@ def test_rare_costs_and_a_refund_are_insufficient_data_too(fit, log):
 
 def test_formulas_are_neutralised_and_survive_the_round_trip(otree, fit, log):
     fit(log.assign(action=log.action.map({"mail": "=cmd()", "None": "-10%", "007": "[bold]x"})))
-    assert "--raw" in otree("predict policy log.csv --out safe.csv --epsilon 1 --keep age").stderr
+    assert "--raw" in otree("predict policy log.csv --out safe.csv --epsilon 1 --seed 0 --keep age").stderr
     assert set(read("safe.csv").action) == {"'=cmd()", "-10%", "[bold]x"}
     assert "\n=cmd()\n" in otree("predict policy log.csv --raw").stdout
     assert "[bold]x" in otree("evaluate policy log.csv").stdout
@@ -229,7 +232,7 @@ def test_refusals_come_before_training(otree, fit, log, monkeypatch):
     assert "also an input" in otree("fit log.csv --out log.csv", code=2).stderr
     assert "KEY=VALUE" in fit(log, "--set depth", code=2).stderr
     monkeypatch.setattr(memory, "available_bytes", lambda: 1000)
-    assert "--algo offset-linear" in fit(log, code=2).stderr
+    assert "--algo shortlist" in fit(log, code=2).stderr
     assert not Path("policy").exists()
 
 

@@ -77,11 +77,11 @@ def test_the_compiled_scanner_agrees_with_plain_python(features, spelling):
         ("1:0:0.5 a b", r"needs a \|"),
         ("1:0 | a", "no probability"),
         ("1:0:0.5 2:0:0.5 | a", "two actions"),
-        ("x:0:0.5 | a", "cannot read the label 'x:0:0.5'"),
+        ("1:x:0.5 | a", "cannot read the label '1:x:0.5'"),
+        ("1:0:0.5 | a:Infinity", "not a finite"),
         ("1:0:0.5 | a:nan", "'a:nan' is not a finite"),
         ("1:0:0.5 | a:1.2.3", "'a:1.2.3' is not a finite"),
         ("1:0:0.5 | a:1e999", "not a finite"),
-        ("shared | a", "--cb_adf"),
     ],
 )
 def test_bad_lines_are_named(line, message):
@@ -94,6 +94,8 @@ SEEDS = {
     "f.arff": "@relation r\n@attribute 'a b' real\n@attribute c {x,'y z'}\n@data\n1,x\n{0 2,1 'y z'}\n",
     "f.csv": 'Title\na;b;c\n1,5;"x\ny";yes\n2;z;no\n3;z;\n',
     "f.svm": "1 qid:2 1:0.5 3:2 # note\n-1 2:1\n",
+    "f.ldf": "shared 't |U a:2 b\n|A x\n0:1:0.5 'y |A y:1\n\n0:0:1 |A x\n| z\n",
+    "f.json": '{"_labelIndex":1,"_label_cost":1,"_label_probability":0.5,"c":{"_multi":[{"a":[1]},{"b":"x"}]}}\n',
     "f.jsonl": '{"a": 1, "b": {"c": [2, "x"]}}\n{"a": null}\n',
 }
 PIECES = [
@@ -134,7 +136,8 @@ for _ in range(5000):
     tail = random.choice(list(b" |::'#.-e10a"), random.randint(20)).tolist()
     line = random.choice([b"", b"|", b"1:0:1|"]) + bytes(tail)
     try:
-        parsed += len(vw._parse(Block(line + b"\\n", 1, np.array([len(line)]), 0), pathlib.Path(), Dialect()))
+        parsed += len(vw._parse(Block.of(line + b"\\n", 1, 0), "", Dialect()))
+        vw.vw_parser.parse_example(np.frombuffer(line + b"\\n", np.uint8), True, False)
     except vw.InputError:
         pass
 print(parsed)

@@ -117,7 +117,7 @@ def test_blocks_may_end_anywhere(size, monkeypatch):
         (gzip.compress(CLEAN.encode() * 50)[:-20], "cut off"),
         (bytes(range(256)) * 4, "binary content"),
         (b"PAR1 cut", "Parquet file is cut off"),
-        (b"PK\x03\x04 cut", "no readable xlsx"),
+        (b"PK\x03\x04 cut", "packed data is cut off"),
         ('{"a": 1}\n{"a": \n', "line 2: not JSON Lines"),
         ("1 1:0.5\n2 1:nan\n", "line 2: expected 'LABEL INDEX:VALUE"),
         ("1 1:0.5\n2 99999999999:1\n", "line 2: a feature index is past the limit"),
@@ -148,20 +148,20 @@ def test_labels_stay_as_typed_and_a_scale_with_a_word_is_categories():
     assert read_feature(table, "doors").names == ["2", "3", "4", "5more"]
 
 
-def test_ids_timestamps_and_constants_are_left_out_with_the_reason(log):
+def test_ids_and_constants_are_left_out_with_the_reason(log):
     rows = np.arange(600)
     extras = {
         "user_id": rows * 7,
         "token": [f"u{n}" for n in rows],
-        "when": "2024-01-3" + log.reward.astype(str),
+        "userid": rows * 3,
         "one": 1,
     }
     left_out = labelled_set(table_of(log.assign(**extras).to_csv()), "action", Selection()).left_out
     assert left_out == {
         "Unnamed: 0": "an unnamed index",
         "user_id": "an id",
+        "userid": "an id",
         "token": "an id or free text",
-        "when": "a timestamp",
         "one": "constant",
         "propensity": "constant",
     }
@@ -185,7 +185,6 @@ def test_real_format_samples(outside_data):
     ).sparse.indptr.tolist() == [0, 3, 5, 6]
     for path in (outside_data / "formats" / "vw").iterdir():
         if path.suffix == ".ldf":
-            with pytest.raises(InputError, match="--cb_adf"):
-                read_table(path)
+            assert read_table(path).actions.counts.tolist() == [3, 2, 2]
         else:
             assert len(read_table(path)) == len(path.read_text().strip().splitlines())

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,15 @@ from otree_cli.core.limits import MAX_ROW_ACTIONS, check_limit
 from otree_cli.core.rows import ActionFeatures, SparseRows
 from otree_cli.core.threads import map_ahead
 from otree_cli.io.formats import vw_parser
-from otree_cli.io.formats.vw_parser import ACTION_START, BLANK, IS_SHARED, LIST_START, TAG_START, TOUCHES_BAR
+from otree_cli.io.formats.vw_parser import (
+    ACTION_START,
+    BLANK,
+    IS_SHARED,
+    LIST_START,
+    SPACE_BITS,
+    TAG_START,
+    TOUCHES_BAR,
+)
 from otree_cli.io.table import Dialect, Table
 from otree_cli.io.text import Block, read_blocks
 
@@ -49,6 +57,28 @@ def spell_features(rows: SparseRows) -> Iterator[str]:
         yield " ".join(f"{index}:{value!s}" for index, value in pairs)
 
 
+def spell_examples(
+    contexts: SparseRows, actions: ActionFeatures, labels: Iterable[tuple[int, str]]
+) -> Iterator[str]:
+    """Multi-line text, for rows that each keep to one namespace. A label is a position and
+    `COST:PROBABILITY`.
+    """
+
+    def lines(rows: SparseRows) -> Iterator[str]:
+        numbered = spell_features(replace(rows, indices=rows.indices // (SPACE_BITS + 1)))
+        spaces = (chr(index & SPACE_BITS) for index in rows.indices[rows.indptr[:-1]].tolist())
+        return (f"|{space} f{text.replace(' ', ' f')}" for space, text in zip(spaces, numbered, strict=True))
+
+    assert actions.tags is not None
+    own = zip(actions.tags.tolist(), lines(actions.rows), strict=True)
+    for shared, count, (logged, label) in zip(lines(contexts), actions.counts.tolist(), labels, strict=True):
+        offered = (
+            f"{f'0:{label} ' * (n == logged)}'{tag} {text}\n"
+            for n, (tag, text) in enumerate(itertools.islice(own, count))
+        )
+        yield f"shared {shared}\n{''.join(offered)}\n"
+
+
 @dataclass(frozen=True)
 class _Lines:
     """A block's lines as the scanner leaves them. `features` has a row for each, blank ones too."""
@@ -76,7 +106,16 @@ def _scan(block: Block, source: str, dialect: Dialect, *, multi_line: bool) -> _
     room = 0 if dialect.skip_features else len(text) // 2  # A feature takes two bytes at least.
     indices, values = np.empty(room, np.uint32), np.empty(room, np.float32)
     fault, line, at = vw_parser.parse(
-        text, block.ends, dialect.skip_features, multi_line, labels, marks, lengths, indices, values
+        text,
+        block.ends,
+        dialect.skip_features,
+        multi_line,
+        dialect.scale_categories,
+        labels,
+        marks,
+        lengths,
+        indices,
+        values,
     )
     if fault:
         raise fault_error(f"{source}, line {block.first_line + line}", block.data, fault, line, at)

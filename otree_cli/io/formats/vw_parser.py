@@ -209,7 +209,14 @@ def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_lin
 
 @bare_kernel
 def _features(
-    text: Array, at: Any, end: Any, indices: Ints, values: Floats, count: Any, multi_line: bool
+    text: Array,
+    at: Any,
+    end: Any,
+    indices: Ints,
+    values: Floats,
+    count: Any,
+    multi_line: bool,
+    scale_categories: bool,
 ) -> tuple[Any, Any]:
     """Append a line's features. Returns the new count, and `end` or else the position of a fault."""
     namespace, scale, named, anonymous = _mix(np.uint64(0), _BAR), 1.0, False, np.uint64(0)
@@ -234,8 +241,8 @@ def _features(
             if value != value or not _ends_token(text[at]):
                 if at != first or opens_namespace or _ends_token(text[at]):
                     return count, start
-                # `city:Oslo` is a category, which no namespace scales. Its value may hold more colons.
-                (name, at), value, factor = _name(text, first, name), 1.0, 1.0
+                # `city:Oslo` is a category, whose value may hold more colons.
+                (name, at), value, factor = _name(text, first, name), 1.0, scale if scale_categories else 1.0
                 while text[at] == _COLON:
                     name, at = _name(text, at + _ONE, name)
                 if (
@@ -263,6 +270,7 @@ def parse(
     ends: Ints,
     skip_features: bool,
     multi_line: bool,
+    scale_categories: bool,
     labels: Floats,
     marks: Ints,
     lengths: Ints,
@@ -287,7 +295,7 @@ def parse(
             return fault, line, np.int64(at)
         before = count
         if not skip_features:
-            count, at = _features(text, at, end, indices, values, count, multi_line)
+            count, at = _features(text, at, end, indices, values, count, multi_line, scale_categories)
             if at != end:
                 return BAD_VALUE, line, np.int64(at)
         lengths[line] = count - before
@@ -295,7 +303,9 @@ def parse(
 
 
 @kernel
-def parse_example(text: Array, multi_line: bool) -> tuple[Ints, Ints, Floats, int, int, int]:
+def parse_example(
+    text: Array, multi_line: bool, scale_categories: bool
+) -> tuple[Ints, Ints, Floats, int, int, int]:
     """One example's features, a row a line, for a caller with microseconds to spare.
 
     Also returns a fault code; its position, or else where any list of actions ends; and how many lines are
@@ -314,7 +324,7 @@ def parse_example(text: Array, multi_line: bool) -> tuple[Ints, Ints, Floats, in
             label[0], label[2], marks[IS_SHARED] = np.nan, np.nan, 0
             fault, at = _label(text, at, end, label, marks, multi_line)
             if fault == FINE:
-                count, at = _features(text, at, end, indices, values, count, multi_line)
+                count, at = _features(text, at, end, indices, values, count, multi_line, scale_categories)
             if fault != FINE or at != end:
                 return indptr[:1], indices[:0], values[:0], fault or BAD_VALUE, np.int64(at), 0
             shared, rows = (-1 if rows else 1) if marks[IS_SHARED] else shared, rows + 1
