@@ -17,7 +17,7 @@ from joblib import Parallel, delayed
 from vowpalwabbit import Workspace
 
 import otree_cli
-from benchmarks.shared import OTREE, PEER, Documents, fastest, measure, run_vw
+from benchmarks.shared import OTREE, PEER, Documents, fastest, measure, report, run_vw
 from otree_cli.api.policy import Policy
 from otree_cli.core.arrays import Floats
 from otree_cli.core.seeds import stream
@@ -96,7 +96,7 @@ def microseconds(call: Callable[[Any], object], items: Sequence[Any]) -> float:
 def one_row(folder: Path) -> list[list[str]]:
     table = []
     logs = {
-        f"{k} actions, 75 features": (list(Documents.draw(2000, k, stream("one", k)).vw_lines()), f"--cb {k}")
+        f"{k} actions, 75 features": ([*Documents.draw(2000, k, stream(k)).vw_lines()], f"--cb {k}")
         for k in (4, 64)
     }
     logs["8 actions with features"] = (examples(2000, 0, 0)[0], "--cb_adf -q UA")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.shared import fastest, named_features
+from benchmarks.shared import fastest, named_features, report
 from benchmarks.streaming import HEADER, SETTINGS, race
 from otree_cli import OffsetLinear, Shortlist
 from otree_cli.core.arrays import Ints, Matrix

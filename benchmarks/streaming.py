@@ -13,7 +13,7 @@ import pandas as pd
 from sklearn.cluster import MiniBatchKMeans
 
 import otree_cli
-from benchmarks.shared import OTREE, PEER, measure, named_features, run_vw, vw_choices
+from benchmarks.shared import OTREE, PEER, measure, named_features, report, run_vw, vw_choices
 from otree_cli.core.arrays import Array, Ints
 from otree_cli.core.seeds import stream
 from otree_cli.features.encoding import fit_encoder

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from otree_cli.algorithms.base import Scoring
-from otree_cli.algorithms.offset_forest import grow_offset_forest
 from otree_cli.algorithms.shortlist import Shortlist
 from otree_cli.core.arrays import Floats
 from otree_cli.core.log import Log
@@ -18,6 +17,7 @@ from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.stacking import Stack, action_means
 from otree_cli.models.shortlist import FEW_ACTIONS
 from otree_cli.models.tables import GreedyOnRewards, RewardModel
+from otree_cli.reductions.forest import grow_offset_forest
 
 
 def has_too_many_actions(rows: float, count: int) -> bool:

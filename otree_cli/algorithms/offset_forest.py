@@ -1,13 +1,9 @@
 """`offset-forest`: many offset trees, each with its own bracket."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from otree_cli.algorithms.offline import OfflinePolicy
-from otree_cli.algorithms.offset_forest_kernel import train_random_offset_tree
 from otree_cli.algorithms.offsets import check_offset, resolve_offset
-from otree_cli.core.arrays import Floats, is_dense
 from otree_cli.core.errors import check_whole
 from otree_cli.core.log import Log
 from otree_cli.core.model import Model
@@ -15,12 +11,7 @@ from otree_cli.core.seeds import Random, RandomState
 from otree_cli.learners.candidates import forest_tries
 from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.leaf_size import choose_leaf_size
-from otree_cli.models.brackets import Vote
-from otree_cli.reductions.bracket import balanced_tree
-from otree_cli.reductions.offset import train_offset_tree
-from otree_cli.reductions.weighting import with_sample_weights
-
-_ROWS_A_TREE = 200_000
+from otree_cli.reductions.forest import grow_offset_forest
 
 
 class OffsetForest(OfflinePolicy):
@@ -61,23 +52,3 @@ class OffsetForest(OfflinePolicy):
         return grow_offset_forest(
             log, self.n_estimators, offset, Forest(1, self.min_samples_leaf_, tries), random
         )
-
-
-def grow_offset_forest(log: Log, count: int, offset: float | Floats, node: Forest, random: Random) -> Vote:
-    """In a large log each tree takes a random part, of a fifth or more, which keeps the cost linear."""
-    share = max(0.2, min(1.0, _ROWS_A_TREE / len(log)))
-    node = replace(node, min_samples_leaf=max(1, round(node.min_samples_leaf * share)))
-    members = []
-    for _ in range(count):
-        part, level = log, offset
-        if share < 1:
-            rows = np.flatnonzero(random.random_sample(len(log)) < share)
-            part, level = log.take(rows), offset[rows] if isinstance(offset, np.ndarray) else offset
-        tree = balanced_tree(random.permutation(log.action_count).tolist())
-        if is_dense(part.features) and not isinstance(level, np.ndarray):
-            members.append(train_random_offset_tree(part, tree, node, level, random))
-        else:
-            members.append(
-                train_offset_tree(part, tree, with_sample_weights(node, part.features, random), level)
-            )
-    return Vote(log.action_count, tuple(members))

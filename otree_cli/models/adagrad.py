@@ -12,9 +12,9 @@ from otree_cli.core.arrays import Floats
 from otree_cli.core.compiling import inlined, vector_kernel
 from otree_cli.core.limits import MAX_ACTIONS
 
-ROUNDS, MEAN, SQUARES, LOW, HIGH, NOISE, STEPS, ACTIONS = range(8)
+ROUNDS, MEAN, SQUARES, LOW, HIGH, ERRORS, FOURTHS, ACTIONS = range(8)
 _DAMPING = 0.05
-_NEWTON = 6.0
+_NEWTON = 3.0
 """AdaGrad's steps fall as 1 / sqrt(t), which leaves weights jittering on noisy rewards. So they are also
 held below this many times the 1 / t of a Newton step. Both were set on WordNet and the synthetic sets."""
 
@@ -50,11 +50,12 @@ def observe(
     error = reward - min(max(predicted, low), high)
     if error == 0 or totals[SQUARES] <= 0:
         return 0.0, 1.0, 1.0, 1.0
-    totals[STEPS] += 1
-    totals[NOISE] += (error * error - totals[NOISE]) / totals[STEPS]
+    # The typical square of the errors that matter: where rewards are rare, that of a reward.
+    totals[ERRORS] += error**2
+    totals[FOURTHS] += error**4
     # One huge order must not set the size of every step.
     scale = min(high - low, 8 * np.sqrt(totals[SQUARES] / totals[ROUNDS]))
-    return error, _DAMPING * scale * scale, 1 / (rate * scale), 1 / (_NEWTON * totals[NOISE])
+    return error, _DAMPING * scale * scale, 1 / (rate * scale), totals[ERRORS] / (_NEWTON * totals[FOURTHS])
 
 
 @inlined

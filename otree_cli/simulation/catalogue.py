@@ -36,9 +36,9 @@ GENERATED = {
     "syncatalogue": Entry(45_000, 14, 8, "changing items with features"),
 }
 WORDNET = {
-    "wordnet-67": Entry(82_115, 24_532, 67, "a noun's kind, from its definition"),
-    "wordnet-240": Entry(82_115, 24_532, 240, "the same, with finer kinds"),
-    "wordnet": Entry(82_115, 24_532, 886, "the same, with the finest"),
+    "wordnet-67": Entry(81_934, 24_532, 67, "a noun's kind, from its definition"),
+    "wordnet-240": Entry(81_934, 24_532, 240, "the same, with finer kinds"),
+    "wordnet": Entry(81_934, 24_532, 886, "the same, with the finest"),
 }
 DOWNLOADED = {"rcv1": Entry(None, 47_236, 4, "Reuters news with one top topic")}
 NAMES = [*BUNDLED, *WORDNET, *GENERATED, *DOWNLOADED]

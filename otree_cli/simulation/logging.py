@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, Matrix
+from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
 from otree_cli.core.errors import check_number, check_whole
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
@@ -151,7 +151,7 @@ class Incumbent:
     def _leaders(self, environment: Environment, features: Matrix, random: Random) -> Ints:
         seen, count = _seen_rows(environment, random)[:3000], len(environment.action_names)
         features, members = (
-            Scaler.of(features).apply(features),
+            Scaler.of(features).apply(features) if is_dense(features) else features,
             environment.labels[seen, None] == np.arange(count),
         )
         centroids = np.asarray(features[seen].T @ (1.0 * members))

@@ -1,5 +1,6 @@
 """The `wordnet` sets: tell a noun's kind from its definition."""
 
+import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from otree_cli.core.rows import as_rows
@@ -11,10 +12,8 @@ from otree_cli.simulation.dataset import Dataset
 
 
 def load_wordnet(classes: int) -> Dataset:
-    """TF-IDF over the words that two or more definitions have. Every row has one more feature, so none is
-    empty.
-    """
+    """TF-IDF over the words that two or more definitions have. A definition with none of them is left out."""
     table = read_table(bundled_path("wordnet"))
-    texts = [f"{text} noun" for text in table.text("definition").tolist()]
-    rows = as_rows(TfidfVectorizer(min_df=2).fit_transform(texts).sorted_indices())
-    return Dataset(Features(len(table), {}, rows), read_labels(table, f"k{classes}"))
+    matrix = TfidfVectorizer(min_df=2).fit_transform(table.text("definition").tolist()).sorted_indices()
+    kept = np.flatnonzero(np.diff(matrix.indptr))
+    return Dataset(Features(len(kept), {}, as_rows(matrix[kept])), read_labels(table, f"k{classes}")[kept])

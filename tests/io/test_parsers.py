@@ -95,7 +95,7 @@ SEEDS = {
     "f.csv": 'Title\na;b;c\n1,5;"x\ny";yes\n2;z;no\n3;z;\n',
     "f.svm": "1 qid:2 1:0.5 3:2 # note\n-1 2:1\n",
     "f.ldf": "shared 't |U a:2 b\n|A x\n0:1:0.5 'y |A y:1\n\n0:0:1 |A x\n| z\n",
-    "f.json": '{"_labelIndex":1,"_label_cost":1,"_label_probability":0.5,"c":{"_multi":[{"a":[1]},{"b":"x"}]}}\n',
+    "f.json": '{"_labelIndex":1,"_label_cost":1,"_label_probability":1,"c":{"_multi":[{"a":[1]},{}]}}\n',
     "f.jsonl": '{"a": 1, "b": {"c": [2, "x"]}}\n{"a": null}\n',
 }
 PIECES = [
