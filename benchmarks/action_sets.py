@@ -121,10 +121,8 @@ def one_row(folder: Path) -> list[list[str]]:
 
         row = [name]
         for learning in (False, True):
-            row.append(f"{microseconds(partial(ours, learning=learning), pairs):.0f}")
-            row.append(
-                f"{min(microseconds(partial(theirs, learning=learning, peer=peer), pairs) for peer in peers):.0f}"
-            )
+            quickest = min(microseconds(partial(theirs, learning=learning, peer=p), pairs) for p in peers)
+            row += [f"{microseconds(partial(ours, learning=learning), pairs):.0f}", f"{quickest:.0f}"]
         table.append(row)
     return table
 

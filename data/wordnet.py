@@ -33,7 +33,8 @@ def classes(parents: dict[str, str | None], least: int) -> dict[str, str]:
     def depth(sense: str) -> int:
         return 0 if (parent := parents[sense]) is None else 1 + depth(parent)
 
-    unclaimed, found = {sense: [sense] for sense in parents}, {}
+    unclaimed = {sense: [sense] for sense in parents}
+    found: dict[str, str] = {}
     for sense in sorted(parents, key=lambda sense: (-depth(sense), sense)):
         if (parent := parents[sense]) is None or len(unclaimed[sense]) >= least:
             found |= dict.fromkeys(unclaimed[sense], sense)

@@ -1,5 +1,6 @@
 """Check and convert the arguments of `fit` and `predict`."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -43,7 +44,9 @@ def check_matrix(X: UserMatrix, *, gaps: bool = False) -> Matrix:
     return matrix
 
 
-def check_actions(actions: ArrayLike, rows: int, name: str = "actions") -> tuple[Array, Ints]:
+def check_actions(
+    actions: ArrayLike | Sequence[Hashable], rows: int, name: str = "actions"
+) -> tuple[Array, Ints]:
     """The distinct labels, and each row's position among them."""
     labels = np.asarray(actions)
     if labels.dtype.kind == "U" and isinstance(actions, list | tuple) and labels.tolist() != list(actions):

@@ -157,8 +157,9 @@ def _chances(rule: int, strength: float, played: int, means: Floats, deviations:
                         else math.erfc((means[other] - draw) / widths[other] / 2**0.5) / 2
                     )
                 chances[action] += chance
-        return chances / chances.sum()
-    for action in range(count):
+        chances /= chances.sum()
+        return chances
+    for action in np.arange(count):
         if rule == _EPSILON:
             chances[action] = strength / count
         elif rule == _GAPS:

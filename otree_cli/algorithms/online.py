@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -44,7 +44,7 @@ class OnlinePolicy:
         action, propensity = self._play(self._one_row(x))
         return self.actions_[action : action + 1].tolist()[0], float(propensity)
 
-    def play_stream(self, X: UserMatrix, labels: ArrayLike) -> Array:
+    def play_stream(self, X: UserMatrix, labels: ArrayLike | Sequence[Hashable]) -> Array:
         """Play and learn from each row in turn, and return the actions played.
 
         A bandit learner is told only whether it played the label.
@@ -108,7 +108,7 @@ class OnlinePolicy:
         check_limit(type(self).__name__, size, 2**29, "weights", "Use offset-linear, which hashes them.")
         return np.zeros((self.n_features_in_, columns))
 
-    def _encode(self, labels: ArrayLike, rows: int, name: str) -> Ints:
+    def _encode(self, labels: ArrayLike | Sequence[Hashable], rows: int, name: str) -> Ints:
         distinct, codes = check_actions(labels, rows, name)
         known = {label: code for code, label in enumerate(self.actions_.tolist())}
         if unknown := [label for label in distinct.tolist() if label not in known]:

@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any, cast
 
 from otree_cli.algorithms.blend import BlendLearner, has_too_many_actions
 from otree_cli.algorithms.registry import ALGORITHMS, find_algorithm, make_policy
@@ -19,6 +20,7 @@ from otree_cli.api.progressive import Progressive
 from otree_cli.api.reader import LogReader
 from otree_cli.core.errors import InputError, check_whole
 from otree_cli.core.listener import Listener
+from otree_cli.core.model import StreamingModel
 from otree_cli.core.seeds import derive_seed
 from otree_cli.evaluation.judgement import Judgement
 from otree_cli.features.columns import read_labels
@@ -112,7 +114,7 @@ def fit_log(
                 if earlier
                 else learner.new_model(len(reader.actions) if learner.needs_range else 0)
             )
-            scheme = Progressive(reader, model)
+            scheme = Progressive(reader, cast(StreamingModel, model))
         else:
             reader = LogReader(head, listener, seed, streaming=False)
             scheme = CrossFitting(reader, listener, learner)
@@ -239,7 +241,7 @@ def _refuse_unstorable(learner: object, library_name: str) -> None:
         )
 
 
-def _label_type(origin: Origin, roles: Roles) -> str:
+def _label_type(origin: Any, roles: Roles) -> str:
     """A DataFrame's numbers or booleans come back as such. A file's labels come back as typed."""
     if not is_frame(origin):
         return "text"

@@ -105,9 +105,8 @@ class OneRow:
     def _number(self, action: Hashable) -> int:
         """A new action joins a model that can take one."""
         policy, name = self._policy, tidy(str(action))
-        if (number := self._numbers.get(name)) is not None or (
-            number := match_labels([name], policy.actions)[0]
-        ) >= 0:
+        number = self._numbers[name] if name in self._numbers else match_labels([name], policy.actions)[0]
+        if number >= 0:
             return number
         if not isinstance(policy.model, ShortlistModel):
             raise InputError(f"{action!r} is no action of this policy. {suggestion(name, policy.actions)}")

@@ -87,8 +87,8 @@ class LogOptions:
         roles = find_roles(table, self.action, self.reward, self.cost, self.propensity, earlier)
         same_outcome = earlier is not None and fold(earlier.outcome) == fold(roles.outcome)
         success = earlier.success if earlier and same_outcome and self.success is None else self.success
-        weight = _column(table, self.weight, earlier and earlier.weight, "weight")
-        eligible = _column(table, self.eligible, earlier and earlier.eligible, "allowed actions")
+        weight = _column(table, self.weight, earlier.weight if earlier else None, "weight")
+        eligible = _column(table, self.eligible, earlier.eligible if earlier else None, "allowed actions")
         if table.sparse is not None:  # These formats have their own ways to say so.
             weight, eligible = weight or table.find(WEIGHT), ELIGIBLE
         return replace(roles, success=success, weight=weight, eligible=eligible)

@@ -53,7 +53,7 @@ def judge_log(
     for chunk in reader.chunks():
         log, fingerprint = chunk.log, fingerprint.add(chunk.hashes)
         clipped += int((log.propensities < floor).sum())
-        changes += np.count_nonzero(np.diff(log.actions))
+        changes += int(np.count_nonzero(np.diff(log.actions)))
         net = replace(
             log,
             rewards=log.rewards - reader.index.prices[log.actions],

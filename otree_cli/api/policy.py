@@ -309,12 +309,11 @@ def catalogue_for(
     origin: "Origin | None", earlier: Policy | None, decimal: str | None, encoding: str | None
 ) -> Catalogue | None:
     """The table of action features that is given now, or else the policy's own."""
+    known = earlier.catalogue if earlier else None
     if origin is None:
-        return earlier and earlier.catalogue
+        return known
     if earlier and not earlier.catalogue:
         raise InputError(
             f"This {earlier.algorithm} policy was fitted without --action-features, so it cannot use them."
         )
-    return read_catalogue(
-        join_tables(list(Input(origin, decimal, encoding).chunks())), earlier and earlier.catalogue
-    )
+    return read_catalogue(join_tables(list(Input(origin, decimal, encoding).chunks())), known)

@@ -93,7 +93,8 @@ def log_options(
         "text": split(text) or (),
         "actions": names,
     }
-    return LogOptions(**given | lists | {"action_cost": amounts(action_cost, "--action-cost", "PRICE")})
+    given.update(lists, action_cost=amounts(action_cost, "--action-cost", "PRICE"))
+    return LogOptions(**given)
 
 
 def with_log_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -35,3 +35,7 @@ def rows_by_group(groups: Ints, count: int) -> list[Ints]:
     """For each group 0..count-1, the rows that belong to it, ascending."""
     order = np.argsort(groups, kind="stable")
     return np.split(order, np.cumsum(np.bincount(groups, minlength=count))[:-1])
+
+
+def sum_by_group(groups: Ints, terms: Floats, count: int = 0) -> Floats:
+    return np.asarray(np.bincount(groups, terms, count), np.float64)

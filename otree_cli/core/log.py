@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, Self
+from typing import Any, Generic, Self
 
 import numpy as np
 from typing_extensions import TypeVar
@@ -61,7 +61,8 @@ class Log(Generic[Contexts]):
         return replace(self, rewards=rewards)
 
     def with_features(self, features: "Other") -> "Log[Other]":
-        return Log(**vars(self) | {"features": features})
+        fields: dict[str, Any] = vars(self) | {"features": features}
+        return Log(**fields)
 
     def rows_by_action(self) -> list[Ints]:
         return rows_by_group(self.actions, self.action_count)

@@ -56,7 +56,7 @@ def rows_of(allowed: Bools | None, rows: slice | Ints) -> Bools | None:
 
 def as_mask(allowed: Bools | None) -> Bools:
     """For a kernel, which takes no rows to mean that all is allowed."""
-    return _NO_MASK if allowed is None else np.require(allowed, bool, "CW")
+    return _NO_MASK if allowed is None else np.require(allowed, bool, ("C", "W"))
 
 
 def narrowed(allowed: Bools | None, usable: Bools) -> Bools | None:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, Matrix, Texts, is_dense
+from otree_cli.core.arrays import TEXT, Floats, Ints, Matrix, Texts, is_dense
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,11 @@ def as_rows(matrix: "Matrix | SparseRows") -> SparseRows:
     indices = matrix.indices.view(np.uint32) if matrix.indices.dtype == np.int32 else matrix.indices
     with np.errstate(over="ignore"):
         values = np.require(
-            matrix.values if isinstance(matrix, SparseRows) else matrix.data, np.float32, "CW"
+            matrix.values if isinstance(matrix, SparseRows) else matrix.data, np.float32, ("C", "W")
         )
-    return SparseRows(np.require(matrix.indptr, np.int64, "CW"), np.require(indices, np.uint32, "CW"), values)
+    return SparseRows(
+        np.require(matrix.indptr, np.int64, ("C", "W")), np.require(indices, np.uint32, ("C", "W")), values
+    )
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ class ActionFeatures:
             SparseRows.join([part.rows for part in parts]),
             np.cumsum(counts) - counts,
             counts,
-            np.concatenate(tags),
+            np.concatenate(tags, dtype=TEXT),
         )
 
 

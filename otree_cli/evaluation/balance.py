@@ -168,6 +168,8 @@ class _Test:
             if (evidence * off)[action, cell] > self._threshold:
                 names, rows = describe(int(cell))
                 gaps.append(
-                    Gap(names, self._actions[action], means[action, cell], evidence[action, cell], rows)
+                    Gap(
+                        names, self._actions[action], float(means[action, cell]), evidence[action, cell], rows
+                    )
                 )
         return gaps

@@ -9,7 +9,7 @@ from otree_cli.core.folds import make_folds
 from otree_cli.core.seeds import Random, next_seed
 
 
-def contradicts_uniform(counts: Ints) -> bool:
+def contradicts_uniform(counts: Floats | Ints) -> bool:
     """A chi-squared test at about 1e-4, by Wilson and Hilferty's approximation, which needs no SciPy."""
     freedom, expected = len(counts) - 1, counts.mean()
     if freedom == 0:

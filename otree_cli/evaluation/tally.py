@@ -79,15 +79,15 @@ class Tally:
 
     @property
     def counts(self) -> Floats:
-        return self._by_action[0]
+        return self._by_action[0, :]
 
     @property
     def totals(self) -> Floats:
-        return self._by_action[1]
+        return self._by_action[1, :]
 
     @property
     def chosen(self) -> Floats:
-        return self._by_action[2]
+        return self._by_action[2, :]
 
     @property
     def nameable(self) -> Ints:

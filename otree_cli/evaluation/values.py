@@ -1,12 +1,14 @@
 """What a policy would have earned on a log: IPS, SNIPS, the direct method and doubly robust."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.arrays import Bools, Floats, Ints, sum_by_group
 from otree_cli.core.log import Log
 from otree_cli.evaluation.intervals import Interval, Mean
 from otree_cli.features.selection import Features
@@ -32,7 +34,7 @@ class Judged:
     rival_scores: Floats | None = None
 
     def take(self, rows: Ints) -> "Judged":
-        optional = (
+        optional: Iterable[Any] = (
             None if part is None else part[rows]
             for part in (self.held_out, self.rivals, self.scores, self.rival_scores)
         )
@@ -41,7 +43,7 @@ class Judged:
         )
 
     def modelled_for(self, actions: Ints) -> Floats:
-        return self.modelled[np.arange(len(actions)), actions % self.modelled.shape[1]]
+        return np.asarray(self.modelled[np.arange(len(actions)), actions % self.modelled.shape[1]])
 
     @cached_property
     def corrections(self) -> Floats:
@@ -50,7 +52,7 @@ class Judged:
 
     def robust(self, actions: Ints) -> Floats:
         """Each row's doubly robust score for one action."""
-        return self.modelled_for(actions) + self.corrections * (actions == self.log.actions)
+        return np.asarray(self.modelled_for(actions) + self.corrections * (actions == self.log.actions))
 
     def robust_table(self) -> Floats:
         table = np.broadcast_to(self.modelled, (len(self.log), self.log.action_count)).copy()
@@ -59,7 +61,7 @@ class Judged:
 
     def by_unit(self, terms: Floats) -> Floats:
         terms = terms if self.log.weights is None else terms * self.log.weights
-        return terms if self._units is None else np.bincount(self._units, terms)
+        return terms if self._units is None else sum_by_group(self._units, terms)
 
     def mean(self, terms: Floats, extra_variance: float = 0.0) -> Mean:
         return Mean.of(self.by_unit(terms), self.by_unit(np.ones(len(terms))), extra_variance)
@@ -85,7 +87,7 @@ class Valuation:
         weights = np.ones(len(log)) if log.weights is None else log.weights
 
         def summed(terms: Floats | float) -> Floats:
-            return np.bincount(groups, terms * weights, size)
+            return sum_by_group(groups, terms * weights, size)
 
         shared = judged.modelled.shape[1] == 1
         for name, terms in {
@@ -116,7 +118,7 @@ class Valuation:
 
     def always(self, action: int) -> Floats:
         """The doubly robust sums of always taking one action."""
-        return (self._by_action[action] + self._sums["shared", 0])[self._filled]
+        return np.asarray(self._by_action[action] + self._sums["shared", 0])[self._filled]
 
     def mean(self, sums: Floats, extra_variance: float = 0.0) -> Mean:
         return Mean.of(sums, self.sums("count"), extra_variance)

@@ -24,12 +24,13 @@ from otree_cli.models.trees import Trees, side_by_side
 # Budgets that trade time for accuracy. They were set on the bundled and the synthetic sets.
 _KERNEL_WORK = 5e8
 """Rows times landmarks squared."""
-_FOREST_WORK = 3e5
+_FOREST_WORK = 5e5
 """Rows times trees."""
 _FEW_LANDMARKS, _GAMMA_ROWS, _GAMMA_ACTIONS = 80, 8000, 8
 MOST_SCORES = 2e7
 """Rows times actions. Past it, the tables of held-out scores take gigabytes."""
 QUICK_BOOSTING = Boosting(n_estimators=120, learning_rate=0.2)
+"""For what all actions share, where a rough fit removes most of the noise."""
 
 
 def per_action(learner: Learner, log: Log, random: Random) -> PerAction:
@@ -105,7 +106,7 @@ class Candidates:
         return self._trees_for_each(Forest(8, max(2, self.leaf), self.tries), log)
 
     def boosted(self, log: Log) -> RewardModel:
-        return self._trees_for_each(QUICK_BOOSTING, log)
+        return self._trees_for_each(Boosting(), log)
 
     def weighted_forest(self, log: Log) -> RewardModel:
         """Importance weighting: which action a rewarded row tends to have."""

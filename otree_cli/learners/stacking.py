@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -82,10 +83,11 @@ class Stack:
                 targets_by_fold[fold] = self._rewards(teachers[fold], rows)
             return targets_by_fold[fold]
 
-        for name, fit in distillers.items():
-            self._add(
-                name, lambda rows, fold, fit=fit: fit(self.log.take(rows), soft_targets(rows, fold)), True
-            )  # type: ignore[misc]
+        def distil(name: str, rows: Ints, fold: int) -> RewardModel:
+            return distillers[name](self.log.take(rows), soft_targets(rows, fold))
+
+        for name in distillers:
+            self._add(name, partial(distil, name), votes=True)
 
     def weights(self) -> dict[str, float]:
         """Non-negative least squares on the held-out predictions, less the models that add next to nothing.
@@ -136,7 +138,8 @@ class Stack:
     def _explained(self) -> float:
         inputs, targets = self._held_out()
         return float(
-            1 - np.sum((inputs @ _nnls(inputs, targets) - targets) ** 2) / max(targets @ targets, 1e-300)
+            1
+            - np.sum((inputs @ _nnls(inputs, targets) - targets) ** 2) / max(float(targets @ targets), 1e-300)
         )
 
     def _rewards(self, model: RewardModel, rows: Ints) -> Floats:

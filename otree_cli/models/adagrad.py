@@ -17,6 +17,8 @@ _DAMPING = 0.05
 _NEWTON = 3.0
 """AdaGrad's steps fall as 1 / sqrt(t), which leaves weights jittering on noisy rewards. So they are also
 held below this many times the 1 / t of a Newton step. Both were set on WordNet and the synthetic sets."""
+_CLEAN = 0.05
+"""The share of the rewards' variance that a model must predict for them to count as clean."""
 
 
 def new_table(bits: int) -> Floats:
@@ -50,12 +52,15 @@ def observe(
     error = reward - min(max(predicted, low), high)
     if error == 0 or totals[SQUARES] <= 0:
         return 0.0, 1.0, 1.0, 1.0
-    # The typical square of the errors that matter: where rewards are rare, that of a reward.
     totals[ERRORS] += error**2
     totals[FOURTHS] += error**4
     # One huge order must not set the size of every step.
     scale = min(high - low, 8 * np.sqrt(totals[SQUARES] / totals[ROUNDS]))
-    return error, _DAMPING * scale * scale, 1 / (rate * scale), totals[ERRORS] / (_NEWTON * totals[FOURTHS])
+    # Newton's step follows from the mean squared error. Rare rewards that the features do explain bear
+    # longer steps, which follow from the squared error of the rows that were rewarded.
+    clean = min(max((1 - totals[ERRORS] / totals[SQUARES]) / _CLEAN, 0.0), 1.0)
+    typical = (1 - clean) * totals[ERRORS] / totals[ROUNDS] + clean * totals[FOURTHS] / totals[ERRORS]
+    return error, _DAMPING * scale * scale, 1 / (rate * scale), 1 / (_NEWTON * typical)
 
 
 @inlined

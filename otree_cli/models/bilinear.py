@@ -63,7 +63,7 @@ class BilinearModel:
         return table
 
     def is_sound(self, columns: int) -> bool:
-        shapes = (self.totals.shape, self.totals.dtype, self.products.shape[1:], self.products.dtype)
+        shapes: object = (self.totals.shape, self.totals.dtype, self.products.shape[1:], self.products.dtype)
         return bool(table_bits(self.table)) and shapes == ((ACTIONS + 1,), np.float64, (2,), np.int64)
 
     @cached_property

@@ -33,7 +33,7 @@ class JudgedBracket:
             right_wins, played = slots[left] < 0, (slots[left] >= 0) & (slots[right] >= 0)
             right_wins[played] = classifier.score(features, rows[played]) > 0
             slots += list(np.where(right_wins, [slots[right], slots[left]], [slots[left], slots[right]]))
-        return slots[self.champion]
+        return np.asarray(slots[self.champion])
 
     def is_sound(self, columns: int) -> bool:
         """Whether every match draws on earlier slots, so that a walk down ends, for a bracket from a file."""

@@ -80,8 +80,8 @@ class ShortlistModel:
         size, listed = len(self.lists), self.lists.reshape(-1, 2, _LISTED)[:, 0]
         return bool(
             table_bits(self.table)
-            and (self.totals.shape, self.totals.dtype, self.lists.dtype)
-            == ((_UNLISTED + 1,), np.float64, np.float32)
+            and self.totals.shape == (_UNLISTED + 1,)
+            and (self.totals.dtype.name, self.lists.dtype.name) == ("float64", "float32")
             and size >= 256
             and size & (size - 1) == 0
             and 0 <= listed.min() <= listed.max() <= self.totals[ACTIONS] <= MAX_ACTIONS
@@ -240,7 +240,7 @@ def shortlist_rows(
             # In play, each action in turn gets a hearing, or one that was never tried never would be.
             voted[leaders] = totals[ROUNDS] % known + 1
             for place in range(leaders + (not len(rewards))):
-                action = np.int64(voted[place]) - 1
+                action = int(voted[place]) - 1
                 if action >= 0 and (not len(allowed) or allowed[0, action]):
                     score = _score(table, shift, hashes, values, first, last, action)
                     best, best_score = (action, score) if score > best_score else (best, best_score)
@@ -254,9 +254,8 @@ def shortlist_rows(
         for action in range(scored if choosing and best < 0 else 0):
             if (allowed[mask, action] if len(allowed) else action < known) and scores[action] > best_score:
                 best, best_score = action, scores[action]
-        for action in range(
-            allowed.shape[1] if choosing and best < 0 else 0
-        ):  # Only new actions are allowed.
+        # Where only new actions are allowed, the first will do.
+        for action in range(allowed.shape[1] if choosing and best < 0 else 0):
             best = action if best < 0 and allowed[mask, action] else best
         if choosing:
             chosen[row] = max(best, 0)

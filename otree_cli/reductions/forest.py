@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from otree_cli.algorithms.offset_forest_kernel import train_random_offset_tree
 from otree_cli.core.arrays import Floats, is_dense
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random
 from otree_cli.learners.ensembles import Forest
 from otree_cli.models.brackets import Vote
 from otree_cli.reductions.bracket import balanced_tree
+from otree_cli.reductions.forest_kernel import train_random_offset_tree
 from otree_cli.reductions.offset import train_offset_tree
 from otree_cli.reductions.weighting import with_sample_weights
 

@@ -27,9 +27,12 @@ def catalogue_environment(rows: int, random: Random, problem: Random | None = No
     offered += _STOCK * (np.arange(rows) * _SEASONS // rows)[:, None]
     logits = 0.12 * np.einsum("ru,rau->ra", users @ tastes, items[offered]) + 0.1 * items[offered] @ quality
     means = 1 / (1 + np.exp(1 - logits - 0.5 * affinities[segments[:, None], topics[offered]]))
-    tags = np.strings.add("item", offered.ravel().astype(TEXT))
+    tags = np.strings.add("item", offered.ravel().astype(TEXT)).astype(TEXT)
     actions = ActionFeatures(
-        _rows(items, topics, "A")[offered.ravel()], np.arange(rows) * _OFFERED, np.full(rows, _OFFERED), tags
+        _rows(items, topics, "A")[offered.ravel()],
+        np.arange(rows) * _OFFERED,
+        np.full(rows, _OFFERED),
+        tags,
     )
     features = Features(rows, {}, _rows(users, segments, "U"), actions)
     return Environment(features, [str(position) for position in range(_OFFERED)], means.argmax(axis=1), means)
