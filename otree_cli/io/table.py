@@ -1,5 +1,6 @@
 """Rows as a file holds them, before any column is given a meaning."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -133,6 +134,12 @@ def join_tables(chunks: Sequence[Table]) -> Table:
     columns, typed = {}, {}
     for name in dict.fromkeys(name for chunk in chunks for name in chunk.columns):
         parts = [chunk.columns.get(name, np.zeros(len(chunk), TEXT)) for chunk in chunks]
+        # Early chunks were read before it was known which columns hold plain numbers.
+        if name in chunks[-1].dialect.plain_numbers and not chunks[-1].dialect.has_decimal_comma:
+            with contextlib.suppress(ValueError):
+                parts = [
+                    np.where(p == "", "nan", p).astype(np.float64) if p.dtype == TEXT else p for p in parts
+                ]
         textual = [part.dtype == TEXT for part in parts]
         if any(textual) and (not all(textual) or any(name in chunk.typed for chunk in chunks)):
             marks = zip(chunks, parts, textual, strict=True)

@@ -30,7 +30,8 @@ _FEW_LANDMARKS, _GAMMA_ROWS, _GAMMA_ACTIONS = 80, 8000, 8
 MOST_SCORES = 2e7
 """Rows times actions. Past it, the tables of held-out scores take gigabytes."""
 QUICK_BOOSTING = Boosting(n_estimators=120, learning_rate=0.2)
-"""For what all actions share, where a rough fit removes most of the noise."""
+"""For what all actions share, where a rough fit removes most of the noise, and past `_MANY_ROWS`."""
+_MANY_ROWS = 50_000
 
 
 def per_action(learner: Learner, log: Log, random: Random) -> PerAction:
@@ -106,7 +107,7 @@ class Candidates:
         return self._trees_for_each(Forest(8, max(2, self.leaf), self.tries), log)
 
     def boosted(self, log: Log) -> RewardModel:
-        return self._trees_for_each(Boosting(), log)
+        return self._trees_for_each(Boosting() if len(self._log) <= _MANY_ROWS else QUICK_BOOSTING, log)
 
     def weighted_forest(self, log: Log) -> RewardModel:
         """Importance weighting: which action a rewarded row tends to have."""
