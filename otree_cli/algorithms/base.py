@@ -23,6 +23,8 @@ class LogLearner:
 
     layout: ClassVar[EncodingLayout] = "matrix"
     """The form in which `train` takes features."""
+    needs_range: ClassVar[bool] = True
+    """Whether the model must know all actions from the start, and take rewards in [0, 1]."""
     random_state: RandomState
     _model: Model
     _reader: ContextReader | None = None
@@ -43,14 +45,14 @@ class LogLearner:
             X: contexts of shape (rows, features): an array, a sparse matrix or a DataFrame. A DataFrame
                 may hold text and missing values.
             actions: the label of each row's logged action.
-            rewards: what it paid, in [0, 1].
+            rewards: what it paid, in [0, 1]. `Shortlist` takes any numbers.
             propensities: the probability that it had. None means uniform over the logged actions.
         """
         self.check_settings()
         reader = ContextReader(X, self.layout)
         features = reader.read(X)
         labels, codes = check_actions(actions, features.shape[0])
-        feedback = check_feedback(rewards, propensities, len(codes), len(labels))
+        feedback = check_feedback(rewards, propensities, len(codes), len(labels), bounded=self.needs_range)
         self._model = self.train(Log(features, codes, *feedback, len(labels)), as_random(self.random_state))
         self._reader, self.actions_, self.n_features_in_ = reader, labels, reader.columns
         vars(self).pop("feature_names_in_", None)
@@ -69,7 +71,7 @@ class LogLearner:
         """The mean reward that the policy would have earned on a log, by self-normalised IPS."""
         chosen = self.predict(X)
         labels, codes = check_actions(actions, len(chosen))
-        paid, chances = check_feedback(rewards, propensities, len(codes), len(labels))
+        paid, chances = check_feedback(rewards, propensities, len(codes), len(labels), bounded=False)
         weights = (labels[codes] == chosen) / chances
         return float(weights @ paid / weights.sum()) if weights.any() else math.nan
 

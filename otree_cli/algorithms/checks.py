@@ -69,7 +69,7 @@ def check_actions(
 
 
 def check_feedback(
-    rewards: ArrayLike, propensities: ArrayLike | None, rows: int, action_count: int
+    rewards: ArrayLike, propensities: ArrayLike | None, rows: int, action_count: int, *, bounded: bool = True
 ) -> tuple[Floats, Floats]:
     if rows == 0:
         raise InputError("The log has no rows.")
@@ -78,7 +78,9 @@ def check_feedback(
     chances = np.full(rows, chances) if chances.ndim == 0 else chances
     _check_length("rewards", rewards, rows)
     _check_length("propensities", chances, rows)
-    if len(bad := np.flatnonzero(~((rewards >= 0) & (rewards <= 1)))):
+    if not bounded and len(bad := np.flatnonzero(~(np.abs(rewards) <= LARGEST_NUMBER))):
+        raise InputError(f"rewards must be finite numbers, but row {bad[0]} has {rewards[bad[0]]}.")
+    if bounded and len(bad := np.flatnonzero(~((rewards >= 0) & (rewards <= 1)))):
         raise InputError(
             f"rewards must lie in [0, 1], but row {bad[0]} has {rewards[bad[0]]}. "
             "Rescale them, or use otree_cli.fit, which does."

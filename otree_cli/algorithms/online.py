@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,7 @@ class OnlinePolicy:
     A context is a row of an array or of a sparse matrix.
     """
 
+    needs_range: ClassVar[bool] = True
     random_state: RandomState
 
     def start(self, actions: int | Iterable[Hashable], n_features: int) -> Self:
@@ -156,7 +157,7 @@ class BanditPolicy(OnlinePolicy):
         """Learn what the action that `play` gave has paid, in [0, 1]."""
         row = self._one_row(x)
         reward = float(reward) if isinstance(reward, bool | np.bool_) else reward
-        check_number("reward", reward, 0, 1)
+        check_number("reward", reward, *((0, 1) if self.needs_range else (-LARGEST_NUMBER, LARGEST_NUMBER)))
         check_number("propensity", propensity, 1e-30, 1)
         self._update(row, int(self._encode([action], 1, "action")[0]), float(reward), float(propensity))
         self.rounds_ += 1

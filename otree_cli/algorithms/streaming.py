@@ -1,6 +1,6 @@
 """What all algorithms that learn a log in chunks have in common."""
 
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,8 +19,6 @@ class StreamingPolicy(BanditPolicy, LogLearner):
     """A subclass makes a model that updates itself. It can then play, and learn from a log."""
 
     layout = "hashed"
-    needs_range: ClassVar[bool] = True
-    """Whether the model must know all actions from the start, and take rewards in [0, 1]."""
     _model: StreamingModel
 
     def new_model(self, action_count: int) -> StreamingModel:
@@ -40,7 +38,8 @@ class StreamingPolicy(BanditPolicy, LogLearner):
         """After `start` or `fit`, learn from the next rows of a log, in order."""
         rows = self._rows(X, playing=False)
         codes, count = self._encode(actions, len(rows), "actions"), len(self.actions_)
-        self._model.update(Log(rows, codes, *check_feedback(rewards, propensities, len(rows), count), count))
+        feedback = check_feedback(rewards, propensities, len(rows), count, bounded=self.needs_range)
+        self._model.update(Log(rows, codes, *feedback, count))
         self.rounds_ += len(rows)
         return self
 

@@ -40,7 +40,7 @@ def write_simulated_log(
             "The actions have features, so the log is multi-line text, with a cost of minus the reward."
         )
         labels = (
-            (a, f"{0 - r:.9g}:{p:.12g}")
+            (int(a), f"{0 - r:.9g}:{p:.12g}")
             for a, r, p in zip(log.actions, log.rewards, log.propensities, strict=True)
         )
         with replacing_text(out) as file:

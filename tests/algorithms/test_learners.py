@@ -83,10 +83,19 @@ def test_offset_linear_needs_no_scaling_and_its_memory_ignores_k():
     )
 
 
-def test_auto_says_what_it_chose():
-    policy = AutoPolicy()
-    assert accuracy(policy) > 0.93
-    assert sum(policy.weights_.values()) == pytest.approx(1)
+@pytest.mark.parametrize("shape", ["straight", "boxed"])
+def test_auto_says_what_it_chose(shape):
+    """Ridge wins where the effect is a noisy slope, and loses where it is a chequerboard."""
+    random = np.random.RandomState(0)
+    features, actions = random.uniform(-1, 1, (4000, 6)), random.randint(2, size=4000)
+    effect = 0.3 * features[:, 0] if shape == "straight" else np.sign(features[:, 0] * features[:, 1])
+    weights = (
+        AutoPolicy(random_state=0)
+        .fit(features, actions, 0.5 + (actions * effect + random.normal(size=4000)) / 12)
+        .weights_
+    )
+    assert (weights.get("linear", 0) > 0.5) == (shape == "straight")
+    assert sum(weights.values()) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("kind", [OffsetTree, OffsetLinear])
