@@ -8,6 +8,7 @@ from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
 from otree_cli.core.errors import check_number, check_whole
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
+from otree_cli.evaluation.exploration import explore_allowed
 from otree_cli.features.scaling import Scaler
 from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.linear import class_probabilities
@@ -74,7 +75,7 @@ class EpsilonGreedy:
 
     def play(self, environment: Environment, features: Matrix, random: Random) -> tuple[Ints, Floats]:
         scores = self._scores(environment, features, random)
-        return explore(scores.argmax(axis=1), scores.shape[1], self.epsilon, random)
+        return explore_allowed(scores.argmax(axis=1), None, scores.shape[1], self.epsilon, random)
 
     def _scores(self, environment: Environment, features: Matrix, random: Random) -> Floats:
         seen, count = _seen_rows(environment, random), len(environment.action_names)
@@ -171,13 +172,6 @@ def _seen_rows(environment: Environment, random: Random) -> Ints:
 def draw_actions(cumulative: Floats, random: Random) -> Ints:
     """An action for each row, given the running sums of its chances."""
     return np.asarray((cumulative[:, :-1] <= random.random_sample(len(cumulative))[:, None]).sum(axis=1))
-
-
-def explore(greedy: Ints, action_count: int, epsilon: float, random: Random) -> tuple[Ints, Floats]:
-    """Replace each action, with chance `epsilon`, by a uniform one. Returns the actions and their chances."""
-    draws = random.random_sample(len(greedy)) / epsilon  # One draw a row, so that chunking changes nothing.
-    actions = np.where(draws < 1, (np.minimum(draws, 1) * action_count).astype(np.intp), greedy)
-    return actions, epsilon / action_count + (1 - epsilon) * (actions == greedy)
 
 
 @dataclass(frozen=True)
