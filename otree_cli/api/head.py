@@ -22,7 +22,7 @@ class LogHead:
         self.source, self.options, self.hindsight = source, options, hindsight
         self._rest = source.chunks()
         self.table = next(self._rest)
-        named = options.action or (earlier and earlier.roles.action)
+        named = options.action or (earlier.roles.action if earlier else None)
         if lacks_action(self.table, named) and source.name_parts_in(named or "action"):
             self._rest = source.chunks()
             self.table = next(self._rest)

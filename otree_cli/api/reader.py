@@ -215,7 +215,7 @@ class LogReader:
     def _progress(self, task: str, chunks: Iterator[Table]) -> Iterator[Table]:
         for chunk in read_ahead(chunks):
             yield chunk
-            self._listener.progress(task, chunk.position, self.source.size, in_bytes=True)
+            self._listener.progress(task, int(chunk.position), self.source.size, in_bytes=True)
 
     def _estimate_propensities(self, log: Log[Features]) -> Floats:
         order, chances = canonical_order(log, self.seed), np.empty(len(log))

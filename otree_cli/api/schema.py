@@ -50,7 +50,11 @@ def find_schema(
     }
     stamps = [name for name in free if reasons[name] == TIMESTAMP]
     time = _role(
-        table, options.time, earlier and earlier.roles.time, "the time", lambda: find_time(table, stamps)
+        table,
+        options.time,
+        earlier.roles.time if earlier else None,
+        "the time",
+        lambda: find_time(table, stamps),
     )
     gone = dict.fromkeys(records, "records a decision or its result") | ({time: "the time"} if time else {})
     if head.totals is not None:  # Each of its rows is repeated, and so is its id.
@@ -67,7 +71,7 @@ def find_schema(
     unit = _role(
         table,
         options.unit,
-        earlier and earlier.roles.unit,
+        earlier.roles.unit if earlier else None,
         "the unit",
         lambda: find_unit(table, candidates, ids, log),
     )
@@ -75,9 +79,8 @@ def find_schema(
         [unit] if unit in features.columns and not ID_NAME.search(unit) and not has_words(table, unit) else []
     )
     gone |= {unit: "the unit"} if unit and unit != time else {}
-    if (
-        others and not vouched
-    ):  # With no policy to go by, an outcome among the columns would bias the reward model.
+    if others and not vouched:
+        # With no policy to go by, an outcome among the columns would bias the reward model.
         gone |= dict.fromkeys(leaking_columns(log.with_features(features)), "gives the outcome away")
     if not vouched:
         columns = {

@@ -152,8 +152,8 @@ def _read(table: Table, name: str) -> _Reading:
             replace(table.take(np.flatnonzero(typed)), typed={}, dialect=Dialect(".")), name
         ).numbers
         return _Reading(numbers, rest.words)
-    numbers = _plain_numbers(table, name)
-    reading = _read_spelled(table, name) if numbers is None else _Reading(numbers, np.zeros(len(table), bool))
+    plain = _plain_numbers(table, name)
+    reading = _read_spelled(table, name) if plain is None else _Reading(plain, np.zeros(len(table), bool))
     huge = np.abs(reading.numbers) > LARGEST_NUMBER
     if huge.any() and not reading.words.any():
         raise InputError(

@@ -40,13 +40,11 @@ def expand(table: Table, column: str, size: int) -> Iterator[Table]:
     while remaining := int(left.sum()):
         drawn = random.multivariate_hypergeometric(left, _PIECE) if remaining > _PIECE else left
         left, rows = left - drawn, random.permutation(np.repeat(np.arange(len(left)), drawn))
-        yield replace(table.take(rows), position=size * (total - int(left.sum())) / total)  # type: ignore[arg-type]
+        yield replace(table.take(rows), position=size * (total - int(left.sum())) / total)
 
 
 def likely_counts(features: Features) -> str | None:
-    """A column of whole numbers that is named like a count, in a small table whose other columns are
-    coarse.
-    """
+    """A column of whole numbers, named like a count, in a small table whose other columns are coarse."""
     numbers = {
         name: column for name, column in features.columns.items() if not isinstance(column, Categories)
     }

@@ -50,8 +50,7 @@ def read_dates(table: Table, name: str, day_first: bool | None = None) -> tuple[
     if len(differing) and turned == other_turned and day_first is None:
         raise AmbiguousDatesError(
             f"{table.place(differing[:1])}: {texts[codes[differing[0]]]!r} in column {name!r} can be "
-            f"read two "
-            "ways. Write dates as 2025-01-31."
+            "read two ways. Write dates as 2025-01-31."
         )
     return readings[order][0][codes], order if len(differing) or turned != other_turned else None
 

@@ -1,5 +1,6 @@
 """A user's own log: which column is which, and whether each row can be used."""
 
+import difflib
 import re
 import shlex
 from collections.abc import Sequence
@@ -170,7 +171,8 @@ def _read_outcomes(table: Table, roles: Roles) -> Floats:
 
 
 def lacks_action(table: Table, stated: str | None) -> bool:
-    """Whether no column is, or looks like, the action."""
-    return not (
-        table.find(stated) if stated else any(_LIKELY["action"].search(fold(name)) for name in table.columns)
-    )
+    """Whether no column is, or looks like, the action. A name that is nearly a column's is a slip."""
+    names = [fold(name) for name in table.columns]
+    if stated:
+        return not difflib.get_close_matches(fold(stated), names, cutoff=0.8)
+    return not any(_LIKELY["action"].search(name) for name in names)

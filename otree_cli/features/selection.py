@@ -23,7 +23,10 @@ ID_NAME = re.compile(
     r"(?i:(?:^|[ _.-])(?:id|uuid|guid|key|index|idx|no|nr)\.?$|^id[ _.-]|^row|^#$)|[a-z]I[Dd]$"
     r"|(?i:(?<![a-z])(?!(?:un|pre)?paid$|(?:max|min)?bid$|acid$|lipid$|fluid$)[a-z]{3,}id$)"
 )
-_TIME_NAME = re.compile(r"(?i)time_?stamp|date|(?:^|[ _.-])(?:time|ts|at|epoch|when|day|created|updated)$")
+_TIME_NAME = re.compile(
+    r"(?i)time_?stamp|date|(?:^|[ _.-])"
+    r"(?:time|ts|at|on|epoch|when|day|created|updated|joined|registered|sign(?:ed)?[ _]?up|born|dob)$"
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,8 @@ class Features:
 
     def __getitem__(self, rows: Ints) -> "Features":
         columns = {name: column[rows] for name, column in self.columns.items()}
-        sparse, actions = (None if part is None else part[rows] for part in (self.sparse, self.actions))
+        sparse = None if self.sparse is None else self.sparse[rows]
+        actions = None if self.actions is None else self.actions[rows]
         return Features(len(rows), columns, sparse, actions, self.derived)
 
     def source_of(self, name: str) -> str:

@@ -50,11 +50,9 @@ def find_time(table: Table, timestamps: Iterable[str]) -> str | None:
 
 
 def read_times(table: Table, name: str) -> Floats:
-    """Numbers in time's order. A row with no time counts as the earliest, and so is never judged by later
-    ones.
-    """
+    """Numbers in time's order. A row with no time counts as the earliest, so no later row judges it."""
     times = read_dates(table, name)[0] if has_words(table, name) else read_numbers(table, name)
-    return np.nan_to_num(times, nan=np.nanmin(times, initial=1e30))
+    return np.nan_to_num(times, nan=float(np.nanmin(times, initial=1e30)))
 
 
 def unit_keys(table: Table, name: str, first_row: int = 0) -> Ints:

@@ -3,6 +3,7 @@
 import bz2
 import contextlib
 import gzip
+import io
 import lzma
 import re
 import tarfile
@@ -18,10 +19,14 @@ from otree_cli.core.limits import past_unpacking_limit, unpacking_limit
 
 _HONEST_RATIO = 100
 """A file that is packed no tighter than this may unpack to any size, as a large log must."""
+_READ_AHEAD = 2**17
+"""The most that a decompressor takes from the disk before it needs it."""
+_MOST_LAYERS = 4
+_ZIP = b"PK\x03\x04"
 _CODECS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
 }
 _NO_TABLE = re.compile(
     r"(?i)(^|/)(__MACOSX/|[._][^/]*$|(readme|licen[cs]e)[^/]*$)|\.(md|pdf|html?|docx?|png|jpe?g)$"
@@ -43,36 +48,61 @@ def open_bytes(path: Path) -> Iterator[Opened]:
     check_file(path)
     with contextlib.ExitStack() as stack:
         disk = stack.enter_context(path.open("rb"))
-        file: IO[bytes] = disk
-        name, magic = path.name, disk.peek(10)
+        plain = opened = Opened(disk, path.name, disk.tell)
+        zipped = disk.peek(4).startswith(_ZIP)
         try:
-            if codec := next((codec for mark, codec in _CODECS.items() if magic.startswith(mark)), None):
-                file, name = stack.enter_context(codec(disk)), re.sub(r"(?i)\.(gz|bz2|xz)$", "", name)
-            if magic.startswith(b"PK\x03\x04"):
-                archive = stack.enter_context(zipfile.ZipFile(disk))
-                if sum(member.file_size for member in archive.infolist()) > _most_bytes(path):
-                    raise past_unpacking_limit(path)
-                if "[Content_Types].xml" not in archive.namelist():  # Else a workbook.
-                    name = _only_table(path, [m.filename for m in archive.infolist() if not m.is_dir()])
-                    file = stack.enter_context(archive.open(name))
-            elif file is not disk:
-                _check_unpacked_size(path, file, disk)
-            file.seek(0)
-            if file.read(262)[257:] == b"ustar":
-                file.seek(0)
-                bundle = stack.enter_context(tarfile.open(fileobj=file))
-                name = _only_table(path, [member.name for member in bundle if member.isfile()])
-                file = cast(IO[bytes], bundle.extractfile(name))
-            file.seek(0)
-            yield Opened(file, name, disk.tell)
+            for _ in range(_MOST_LAYERS):
+                if not (inner := _unpack(path, opened, stack)):
+                    break
+                opened = inner
+            opened.file.seek(0)
+            yield opened
         except (*DAMAGE, NotImplementedError) as error:
             raise InputError(
                 f"{path}: the packed data is cut off or damaged ({error}). Copy the file again."
             ) from None
         except (OSError, RuntimeError) as error:
-            if file is disk and not magic.startswith(b"PK"):
+            if opened is plain and not zipped:
                 raise
             raise InputError(f"{path} cannot be unpacked ({error}).") from None
+
+
+def read_bytes(path: Path) -> io.BytesIO:
+    """The whole content, for a library that cannot take it in pieces."""
+    content, most = io.BytesIO(), _most_bytes(path)
+    with open_bytes(path) as opened:
+        while piece := opened.file.read(2**20):
+            if content.tell() + len(piece) > most:
+                raise past_unpacking_limit(path)
+            content.write(piece)
+    content.seek(0)
+    return content
+
+
+def _unpack(path: Path, outer: Opened, stack: contextlib.ExitStack) -> Opened | None:
+    """Take off one layer of packing, if there is one."""
+    file = outer.file
+    if isinstance(file, gzip.GzipFile | bz2.BZ2File | lzma.LZMAFile):
+        _check_unpacked_size(path, outer)
+    file.seek(0)
+    head = file.read(262)
+    file.seek(0)
+    if codec := next((codec for mark, codec in _CODECS.items() if re.match(mark, head)), None):
+        name = re.sub(r"(?i)\.(gz|bz2|xz)$", "", outer.name)
+        return Opened(stack.enter_context(codec(file)), name, outer.position)
+    if head.startswith(_ZIP):
+        archive = stack.enter_context(zipfile.ZipFile(file))
+        if sum(member.file_size for member in archive.infolist()) > _most_bytes(path):
+            raise past_unpacking_limit(path)
+        if "[Content_Types].xml" in archive.namelist():  # A workbook.
+            return None
+        name = _only_table(path, [member.filename for member in archive.infolist() if not member.is_dir()])
+        return Opened(stack.enter_context(archive.open(name)), name, outer.position)
+    if head[257:] == b"ustar":
+        bundle = stack.enter_context(tarfile.open(fileobj=file))  # noqa: SIM115
+        name = _only_table(path, [member.name for member in bundle if member.isfile()])
+        return Opened(cast(IO[bytes], bundle.extractfile(name)), name, outer.position)
+    return None
 
 
 def check_file(path: Path) -> None:
@@ -95,8 +125,7 @@ def _only_table(path: Path, names: list[str]) -> str:
     if len(tables) != 1:
         raise InputError(
             f"{path} holds {len(tables):,} files that may be tables: {listing(tables) or 'none'}. "
-            f"Unpack it, and "
-            "give the one that you want, or all that make up the log."
+            "Unpack it, and give the one that you want, or all that make up the log."
         )
     return tables[0]
 
@@ -105,11 +134,12 @@ def _most_bytes(path: Path) -> int:
     return max(unpacking_limit(), _HONEST_RATIO * path.stat().st_size)
 
 
-def _check_unpacked_size(path: Path, file: IO[bytes], disk: IO[bytes]) -> None:
+def _check_unpacked_size(path: Path, opened: Opened) -> None:
     """These formats do not state it, so skim for as long as the data is packed suspiciously tight."""
     unpacked, most = 0, _most_bytes(path)
-    while (piece := file.read(2**20)) and (unpacked := unpacked + len(piece)) > _HONEST_RATIO * (
-        disk.tell() - 2**17
-    ):
+    while piece := opened.file.read(2**20):
+        unpacked += len(piece)
+        if unpacked <= _HONEST_RATIO * (opened.position() - _READ_AHEAD):
+            return
         if unpacked > most:
             raise past_unpacking_limit(path)

@@ -1,6 +1,4 @@
-"""The rows of one log: in a DataFrame, or in any number of files and sheets. They can be read more than
-once.
-"""
+"""The rows of one log, in a DataFrame or in files and sheets. They can be read more than once."""
 
 import functools
 import itertools
@@ -16,7 +14,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT
+from otree_cli.core.arrays import TEXT, Floats
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.seeds import stream
 from otree_cli.io.archives import size_of
@@ -47,14 +45,7 @@ class Input:
     ) -> None:
         self.dialect, self._encoding = new_dialect(decimal, encoding), encoding
         self.frame: DataFrame | None = origin if is_frame(origin) else None
-        given = [] if is_frame(origin) else origin if isinstance(origin, list | tuple) else [origin]
-        if wrong := [type(path).__name__ for path in given if not isinstance(path, str | os.PathLike)] or (
-            self.frame is None and not given
-        ):
-            raise InputError(
-                f"Give a file's path or a pandas DataFrame, not {listing(wrong) if given else 'nothing'}."
-            )
-        self._paths = [_standard_input() if str(path) == "-" else Path(path).expanduser() for path in given]
+        self._paths = [] if is_frame(origin) else _paths(origin)
         self._parts = [(path, sheet) for path in self._paths for sheet in _sheets(path, sheets)]
         if len({(path.resolve(), sheet) for path, sheet in self._parts}) < len(self._parts):
             raise InputError("A file is given twice, and its rows would count twice.")
@@ -65,15 +56,11 @@ class Input:
         return sum(size_of(path) for path, _ in self._parts if path.exists())
 
     def name_parts_in(self, column: str) -> bool:
-        """If there are several files or sheets, have this column hold each one's name, and their rows
-        mixed.
-        """
+        """With several files or sheets, have this column hold each one's name, and mix their rows."""
         if len(self._parts) > 1:
             self._named = column
-            self.dialect.notices["actions"] = (
-                f"With no action column, each {'sheet' if self._parts[0][1] else 'file'}'s name is its "
-                f"action."
-            )
+            part = "sheet" if self._parts[0][1] else "file"
+            self.dialect.notices["actions"] = f"With no action column, each {part}'s name is its action."
             self.dialect.notices.pop("sheets", None)
         return self._named is not None
 
@@ -129,6 +116,14 @@ class Input:
             )
 
 
+def _paths(origin: object) -> list[Path]:
+    given = origin if isinstance(origin, list | tuple) else [origin]
+    wrong = [type(path).__name__ for path in given if not isinstance(path, str | os.PathLike)]
+    if wrong or not given:
+        raise InputError(f"Give a file's path or a pandas DataFrame, not {listing(wrong) or 'nothing'}.")
+    return [_standard_input() if str(path) == "-" else Path(path).expanduser() for path in given]
+
+
 def _sheets(path: Path, sheets: Sequence[str]) -> Sequence[str | None]:
     if not sheets:
         return [None]
@@ -146,15 +141,16 @@ def _spool() -> "tempfile.TemporaryDirectory[str]":
 
 def _standard_input() -> Path:
     """A copy on disk, which lasts as long as the program, since a log may need a second pass."""
-    handle, name = tempfile.mkstemp(prefix="standard-input-", dir=_spool().name)
-    with os.fdopen(handle, "wb") as file:
+    path = Path(tempfile.mkdtemp(dir=_spool().name), "standard input")
+    with path.open("wb") as file:
         shutil.copyfileobj(sys.stdin.buffer, file)
-    return Path(name)
+    return path
 
 
 def _mixed(parts: list[Iterator[Table]], sizes: list[int]) -> Iterator[Table]:
     """Go through all files at one relative pace, so that a stream meets every action all along."""
-    random, reached, waiting = stream("mixed"), np.zeros(len(parts)), []
+    random, reached = stream("mixed"), np.zeros(len(parts))
+    waiting: list[tuple[Table, Floats]] = []
     while reached.min() < 1 or waiting:
         behind = int(reached.argmin())
         chunk = next(parts[behind], None) if reached[behind] < 1 else None

@@ -60,7 +60,7 @@ class Table:
     nominal: frozenset[str] = frozenset()
     """Columns that are text whatever they look like."""
     sparse: SparseRows | None = None
-    position: int = 0
+    position: float = 0
     """How many bytes of the file had been read by the end of these rows."""
     typed: dict[str, Bools] = field(default_factory=dict)
     """In columns of text, the cells that the file itself types as numbers."""

@@ -58,3 +58,25 @@ def test_openml_sets_use_their_own_target(monkeypatch):
     monkeypatch.setattr(datasets, "fetch_openml", lambda **_: Bunch(frame=frame, target_names=["kind"]))
     dataset = load_source("openml:61")
     assert (dataset.labels.names, list(dataset.features.columns)) == (["a", "b"], ["size"])
+
+
+def test_another_openml_target_is_no_feature(monkeypatch):
+    frame = pd.DataFrame({"kind": list("abab"), "shade": list("xxyy"), "size": [1.5, 2, 3, 4]})
+    found = Bunch(frame=frame, target_names=["kind", "shade"])
+    monkeypatch.setattr(datasets, "fetch_openml", lambda **_: found)
+    for label, names in ((None, ["a", "b"]), ("shade", ["x", "y"])):
+        dataset = load_source("openml:1", label=label)
+        assert (dataset.labels.names, list(dataset.features.columns)) == (names, ["size"])
+
+
+def test_a_sparse_openml_set_stays_sparse(monkeypatch):
+    def fetch(as_frame, **_):
+        assert as_frame == "auto"  # scikit-learn refuses to make a frame of a sparse set.
+        targets = np.array([["a", "x"], ["b", "x"], ["a", "y"]], object)
+        matrix = sparse.csr_matrix(np.diag([1.0, 2, 3]))
+        return Bunch(frame=None, data=matrix, target=targets, target_names=["kind", "shade"])
+
+    monkeypatch.setattr(datasets, "fetch_openml", fetch)
+    dataset = load_source("openml:1", label="shade")
+    assert (dataset.labels.names, dataset.labels.codes.tolist()) == (["x", "y"], [0, 0, 1])
+    assert dataset.features.sparse.values.tolist() == [1, 2, 3]

@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import io
 import itertools
 import warnings
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from otree_cli.core.errors import InputError, check_choice, import_extra, listing
-from otree_cli.io.archives import open_bytes
+from otree_cli.io.archives import read_bytes
 from otree_cli.io.formats.layout import SAMPLE_ROWS, Row, find_layout
 from otree_cli.io.table import Dialect, Table, TypedNumber, text_columns, typed_cells
 
@@ -51,19 +50,17 @@ def sheet_names(path: Path) -> list[str]:
 @contextlib.contextmanager
 def _workbook(path: Path, *, values: bool = True) -> Iterator["Workbook"]:
     openpyxl = import_extra("openpyxl", "excel", f"Reading {path}")
-    with open_bytes(path) as opened:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                book = openpyxl.load_workbook(
-                    io.BytesIO(opened.file.read()), read_only=True, data_only=values
-                )
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()  # Some programs record the wrong size.
-            yield book
-        except InputError:
-            raise
-        except Exception as error:  # openpyxl passes on whatever zipfile and the XML parser raise.
-            raise InputError(f"{path} is no readable xlsx workbook ({error}). Save it again.") from error
+    content = read_bytes(path)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(content, read_only=True, data_only=values)
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # Some programs record the wrong size.
+        yield book
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl passes on whatever zipfile and the XML parser raise.
+        raise InputError(f"{path} is no readable xlsx workbook ({error}). Save it again.") from error
 
 
 def _tables(book: "Workbook") -> list["ReadOnlyWorksheet"]:
@@ -82,10 +79,9 @@ def _rows(path: Path, dialect: Dialect) -> Iterator[Row]:
         sheet, *others = [book[dialect.sheet]] if dialect.sheet else _tables(book)
         if others:
             dialect.notices["sheets"] = (
-                f"Only the sheet {sheet.title!r} was read, and not "
-                f"{listing(repr(s.title) for s in others)}. Choose "
-                "with --sheet NAME; --sheet all reads them as one log, with a sheet for each action if "
-                "need be."
+                f"Only the sheet {sheet.title!r} was read, and not {listing(repr(s.title) for s in others)}. "
+                "Choose with --sheet NAME; --sheet all reads them as one log, with a sheet for each action "
+                "if need be."
             )
         formulas: Iterator[tuple[int, tuple[object, ...]]] | None = None
         for number, row in enumerate(sheet.iter_rows()):

@@ -1,66 +1,79 @@
-"""A Parquet file or a folder of its parts, a batch of rows at a time. Nested values are named as in JSON
-Lines.
-"""
+"""A Parquet file, or a folder of its parts. Nested values are named as in JSON Lines."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow
 from pyarrow import parquet, types
 
+from otree_cli.core.arrays import TEXT
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COLUMNS, check_limit
-from otree_cli.io.archives import open_bytes, size_of
+from otree_cli.io.archives import open_bytes
 from otree_cli.io.formats.arrow import arrow_cells
 from otree_cli.io.table import Dialect, Table, column_names
 
 _CHUNK_CELLS = 500_000
+_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
+    return _read_folder(path, dialect) if path.is_dir() else _read_file(path, dialect)
+
+
+def _read_folder(folder: Path, dialect: Dialect) -> Iterator[Table]:
+    """A folder such as `arm=mail` gives its rows that column.
+
+    pyarrow's data sets would keep only the first part's columns, and read `arm=007` as 7.
+    """
+    done = 0
+    for path in sorted(folder.rglob("*.parquet")):
+        steps = path.relative_to(folder).parts
+        if path.is_dir() or any(step.startswith(("_", ".")) and "=" not in step for step in steps):
+            continue
+        keys = [tuple(map(unquote, step.split("=", 1))) for step in steps[:-1] if "=" in step]
+        for chunk in _read_file(path, dialect):
+            named = {name: np.full(len(chunk), "" if cell == _NO_KEY else cell, TEXT) for name, cell in keys}
+            yield replace(chunk, columns=chunk.columns | named, position=done + chunk.position)
+        done += path.stat().st_size
+
+
+def _read_file(path: Path, dialect: Dialect) -> Iterator[Table]:
     done = 0
     try:
-        for batch, rows in _batches(path):
-            flat = [
-                pair
-                for name, column in zip(batch.schema.names, batch.columns, strict=True)
-                if not name.startswith("__index_level_")
-                for pair in _flatten(name, column)
-            ]
-            names = column_names([name for name, _ in flat], str(path))
-            parts = dict(zip(names, (column for _, column in flat), strict=True))
-            lines, done = np.arange(done + 1, done + len(batch) + 1), done + len(batch)
-            yield Table(
-                str(path),
-                {name: arrow_cells(column) for name, column in parts.items()},
-                lines,
-                "row",
-                dialect,
-                nominal=frozenset(name for name, column in parts.items() if types.is_dictionary(column.type)),
-                position=size_of(path) * done // rows,
-            )
+        with (
+            open_bytes(path) as opened,
+            parquet.ParquetFile(opened.file, buffer_size=2**16, pre_buffer=False) as file,
+        ):
+            size = 1 + _CHUNK_CELLS // max(1, len(file.schema_arrow))
+            for batch in file.iter_batches(size, use_threads=False):
+                parts = _columns(batch, str(path))
+                lines, done = np.arange(done + 1, done + len(batch) + 1), done + len(batch)
+                yield Table(
+                    str(path),
+                    {name: arrow_cells(column) for name, column in parts.items()},
+                    lines,
+                    "row",
+                    dialect,
+                    nominal=frozenset(name for name in parts if types.is_dictionary(parts[name].type)),
+                    position=max(1, path.stat().st_size * done // max(1, file.metadata.num_rows)),
+                )
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path}: the Parquet file is cut off or damaged ({error}).") from error
 
 
-def _batches(path: Path) -> Iterator[tuple[pyarrow.RecordBatch, int]]:
-    """Each with the number of rows in all."""
-    if path.is_dir():
-        from pyarrow import dataset
-
-        parts = dataset.dataset(path, format="parquet", partitioning="hive", exclude_invalid_files=False)
-        rows, size = parts.count_rows(), 1 + _CHUNK_CELLS // max(1, len(parts.schema))
-        yield from (
-            (batch, rows) for batch in parts.to_batches(batch_size=size, use_threads=False) if len(batch)
-        )
-        return
-    with (
-        open_bytes(path) as opened,
-        parquet.ParquetFile(opened.file, buffer_size=2**16, pre_buffer=False) as file,
-    ):
-        for batch in file.iter_batches(1 + _CHUNK_CELLS // max(1, len(file.schema_arrow)), use_threads=False):
-            yield batch, file.metadata.num_rows
+def _columns(batch: pyarrow.RecordBatch, source: str) -> dict[str, pyarrow.Array]:
+    flat = [
+        pair
+        for name, column in zip(batch.schema.names, batch.columns, strict=True)
+        if not name.startswith("__index_level_")
+        for pair in _flatten(name, column)
+    ]
+    names = column_names([name for name, _ in flat], source)
+    return dict(zip(names, (column for _, column in flat), strict=True))
 
 
 def _flatten(name: str, column: pyarrow.Array) -> Iterator[tuple[str, pyarrow.Array]]:

@@ -1,6 +1,5 @@
 """Stata's .dta files, through pandas. Labelled values are read as their labels."""
 
-import io
 import struct
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,16 +8,16 @@ from pathlib import Path
 import pandas as pd
 
 from otree_cli.core.errors import InputError
-from otree_cli.io.archives import open_bytes
+from otree_cli.io.archives import read_bytes
 from otree_cli.io.table import Dialect, Table, from_frame
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
-    with open_bytes(path) as opened:
-        try:
-            frame = pd.read_stata(io.BytesIO(opened.file.read()))
-        except (ValueError, LookupError, struct.error, StopIteration) as error:
-            raise InputError(f"{path} is no readable Stata file ({error}).") from error
+    content = read_bytes(path)
+    try:
+        frame = pd.read_stata(content)
+    except (ValueError, LookupError, struct.error, StopIteration) as error:
+        raise InputError(f"{path} is no readable Stata file ({error}).") from error
     # Stata's floats have single precision: 0.1 must not become 0.10000000149.
     single = frame.select_dtypes("float32")
     frame[single.columns] = single.astype(str).astype(float)

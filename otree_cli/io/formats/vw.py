@@ -146,8 +146,7 @@ def _parse(block: Block, source: str, dialect: Dialect) -> Table:
     if len(shared := np.flatnonzero(lines.marks[:, IS_SHARED])):
         raise InputError(
             f"{source}, line {block.first_line + shared[0]}: a shared line belongs to multi-line "
-            f"--cb_adf text, "
-            "where it starts an example, but the lines before it are single-line --cb text."
+            "--cb_adf text, where it starts an example, but the lines before it are single-line --cb text."
         )
     rows = np.flatnonzero(lines.lengths >= 0)
     columns: dict[str, Array] = dict(zip(("action", "cost", "propensity"), lines.labels[rows].T, strict=True))

@@ -305,7 +305,7 @@ def parse(
 @kernel
 def parse_example(
     text: Array, multi_line: bool, scale_categories: bool
-) -> tuple[Ints, Ints, Floats, int, int, int]:
+) -> tuple[Ints, Ints, Floats, int, int | np.int64, int]:
     """One example's features, a row a line, for a caller with microseconds to spare.
 
     Also returns a fault code; its position, or else where any list of actions ends; and how many lines are

@@ -1,0 +1,224 @@
+"""Vowpal Wabbit's three formats: their rules, their limits, and its own parse of the same files."""
+
+import json
+import random
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from otree_cli import InputError
+from otree_cli.io.reading import read_table
+
+COUNTS = {
+    "vw/cb_test.ldf": 3,
+    "vw-adf/cb_test_nonewline.ldf": 3,
+    "vw-adf/cb_test_with_empty_shared_feature.ldf": 3,
+    "vw-adf/cb_load.dat": 113,
+    "vw-adf/explore_eval_egreedy.dat": 50,
+    "dsjson/dsjson_cb.json": 23,
+    "dsjson/no_shared_features.json": 1,
+    "dsjson/cb_simple.json": 1,
+    "dsjson/cb_simple_pdrop.json": 1,
+}
+SINGLE = "1:0:0 2:1:0.5 |f:2 a b:-1.5 url:http://x\n1 3:-2:0.25 't |g :3 :4\n1 2 tag| 7:0.5\n| a\n"
+MULTI = "shared 't |U a:2 b\n|A x\n0:1:0.5 'y |A y:3\n\n7:-1:1 |A x\n0:0:0 | z\n\n|A x\n|A y\n"
+EVENT = {
+    "_label_cost": -1,
+    "_label_probability": 0.25,
+    "_label_Action": 2,
+    "_labelIndex": 1,
+    "a": [2, 1],
+    "c": {
+        "U": {"a": 2, "town": "Oslo", "on": True, "off": False},
+        "_multi": [{"A": {"x": 1}}, {"v": [3, 4]}],
+    },
+    "p": [0.25, 0.75],
+}
+EVENTS = f"{json.dumps(EVENT)}\n{json.dumps(EVENT | {'pdrop': 0.75})}\n"
+
+
+def read(text, name="log"):
+    Path(name).write_bytes(text.encode())
+    return read_table(Path(name))
+
+
+def labels(table):
+    rows = zip(*(table.columns[name].tolist() for name in ("action", "cost", "propensity")), strict=True)
+    return [row if row[2] > 0 else None for row in rows]
+
+
+def values(rows):
+    return [sorted(part[part != 0].tolist()) for part in np.split(rows.values, rows.indptr[1:-1])]
+
+
+def test_single_lines_keep_their_lists_of_actions_and_their_tags():
+    table = read(SINGLE)
+    assert labels(table) == [(2, 1, 0.5), (3, -2, 0.25), None, None]
+    assert table.text("eligible").tolist() == ["1|2", "1|3", "1|2", ""]
+    assert table.text("tag").tolist() == ["", "t", "tag", ""]
+    assert values(table.sparse) == [[-3, 1, 2], [3, 4], [0.5], [1]]  # The scale leaves the category alone.
+
+
+def test_actions_may_have_names():
+    table = read("mail:1:0.5 |f a\nmail call:0:0.5 |f b\n")
+    assert table.text("action").tolist() == ["mail", "call"]
+    assert table.text("eligible").tolist() == ["", "mail|call"]
+
+
+def test_a_label_that_touches_the_bar_gets_a_notice_and_a_tag_there_does_not():
+    table = read("1:0:0.5|f a\n")
+    assert labels(table) == [(1, 0, 0.5)]
+    assert "takes them for tags" in table.dialect.notices["labels"]
+    table = read("1:0:0.5 12:30:45|f a\n")
+    assert (labels(table), table.text("tag")[0], table.dialect.notices) == ([(1, 0, 0.5)], "12:30:45", {})
+
+
+def test_the_position_of_the_labelled_line_is_the_action():
+    table = read(MULTI)
+    assert labels(table) == [(1, 1, 0.5), (0, -1, 1), None]
+    assert (table.lines.tolist(), values(table.sparse)) == ([1, 5, 8], [[1, 2], [], []])
+    assert (table.actions.counts.tolist(), table.actions.tags[1]) == ([2, 2, 2], "y")
+
+
+def test_multi_line_text_needs_no_label_and_no_shared_line():
+    assert read("|A x\n|A y\n\n|A x\n|A y\n|A z\n").actions.counts.tolist() == [2, 3]
+
+
+def test_examples_may_straddle_blocks(monkeypatch):
+    whole = read(f"{MULTI}\n" * 5)
+    monkeypatch.setattr("otree_cli.io.text.read_blocks.__defaults__", (None, 23))
+    pieces = read(f"{MULTI}\n" * 5)
+    assert (labels(pieces), pieces.lines.tolist()) == (labels(whole), whole.lines.tolist())
+    assert values(pieces.actions.rows) == values(whole.actions.rows)
+
+
+def test_dsjson_has_the_features_of_the_same_example_as_text():
+    skipped = (json.dumps(EVENT | change) + "\n" for change in ({"_skipLearn": True}, {"a": []}))
+    table, text = (
+        read(EVENTS + "".join(skipped)),
+        read("shared |U a:2 town:Oslo on\n|A x\n0:-1:0.25 |v 0:3 1:4\n"),
+    )
+    assert (labels(table), table.columns["weight"].tolist()) == (labels(text) * 2, [1, 4])
+    assert table.sparse.indices.tolist() == text.sparse.indices.tolist() * 2
+    assert table.actions.rows.indices.tolist() == text.actions.rows.indices.tolist() * 2
+
+
+def test_a_row_may_have_a_thousand_actions_and_no_more():
+    def event(count):
+        return json.dumps(EVENT | {"c": {"_multi": [{}] * count}})
+
+    def example(count):
+        return "shared | a\n" + "| b\n" * count
+
+    for spell in (event, example):
+        assert read(spell(1000)).actions.counts.tolist() == [1000]
+        for count in (1001, 600_000):
+            with pytest.raises(InputError, match=r"line 1: .*limit of 1,000"):
+                read(spell(count))
+
+
+@pytest.mark.parametrize(
+    "line", ['{"c": {"_multi": [{}], "n": NEST}}', '{"n": NEST}'], ids=["dsjson", "jsonl"]
+)
+@pytest.mark.parametrize(("start", "end"), [('{"n":', "}"), ("[", "]")])
+def test_json_may_be_nested_to_the_limit_and_no_further(line, start, end):
+    assert len(read(line.replace("NEST", f"{start * 49}1{end * 49}"))) == 1
+    for depth in (51, 100_000):
+        with pytest.raises(InputError, match=r"line 1: .*limit of 50 levels"):
+            read(line.replace("NEST", f"{start * depth}1{end * depth}"))
+
+
+PIECES = [
+    *"\n |:'\"#,-.0[]{}\0é",
+    "",
+    "\n\n",
+    "shared",
+    "null",
+    "true",
+    "1e999",
+    "NaN",
+    "[]",
+    "{}",
+    '"x"',
+    "-1",
+    "9" * 400,
+]
+
+
+@pytest.mark.parametrize("seed", [SINGLE, MULTI, EVENTS], ids=["single", "multi", "dsjson"])
+def test_fuzzed_tokens_give_whole_rows_or_an_error_that_names_the_file(seed):
+    chance, tokens, errors = random.Random(0), re.findall(r'"\w+"|[-\w.]+|.|\n', seed), []
+    for _ in range(400):
+        edited = list(tokens)
+        for _ in range(chance.randint(1, 3)):
+            edited[chance.randrange(len(edited))] = chance.choice(chance.choice([PIECES, tokens]))
+        try:
+            table = read("".join(edited), "fuzzed.vw")
+        except InputError as error:
+            errors.append(str(error))
+            continue
+        assert len(table.sparse) == len(table)
+        assert np.isfinite(table.sparse.values).all()
+        if table.actions is not None:
+            assert table.actions.counts.sum() == len(table.actions.rows)
+            assert not (table.columns["action"] >= table.actions.counts).any()
+    assert 20 < len(errors) < 395
+    assert [error for error in errors if not re.match(r"fuzzed\.vw, line \d+: ", error)] == []
+
+
+def assert_agrees(path):
+    """On each example's label, weight, number of actions and feature values."""
+    vowpalwabbit = pytest.importorskip("vowpalwabbit")
+    table, text = read_table(path), path.read_text()
+    is_json, multi_line = text.startswith("{"), table.actions is not None
+    flags = "--cb_explore_adf --dsjson" if is_json else "--cb_adf" if multi_line else "--cb 10"
+    workspace = vowpalwabbit.Workspace(f"{flags} --quiet --noconstant --chain_hash")
+    pieces = re.split(r"\n\s*\n", text.strip()) if multi_line and not is_json else text.strip().splitlines()
+    found, weights, counts, features = [], [], [], {True: [], False: []}
+    for piece in pieces:
+        parsed = workspace.parse(piece)
+        own, label, shared = 0, None, []
+        for line in parsed if multi_line else [parsed]:
+            costs = line.get_label(vowpalwabbit.LabelType.CONTEXTUAL_BANDIT).costs
+            numbers = sorted(value for _, value in line.iter_features() if value)
+            if not multi_line or any(cost.probability == -1 and cost.cost > 1e38 for cost in costs[:1]) * (
+                line is parsed[0]
+            ):
+                shared = numbers
+            else:
+                features[False] += numbers
+                own += 1
+            for cost in (cost for cost in costs if cost.probability > 0):
+                label = (own - 1 if multi_line else cost.action, cost.cost, cost.probability)
+        features[True] += shared
+        found.append(label), counts.append(own)
+        weights.append(parsed[0].get_cb_weight() if is_json else 1)
+        workspace.finish_example(parsed)
+    assert labels(table) == [label and pytest.approx(label) for label in found]
+    assert sum(values(table.sparse), []) == pytest.approx(features[True], rel=1e-5)
+    if multi_line:
+        assert table.actions.counts.tolist() == counts
+        assert sum(values(table.actions.rows), []) == pytest.approx(features[False], rel=1e-5)
+    if is_json:
+        assert table.columns["weight"] == pytest.approx(weights, rel=1e-5)
+
+
+@pytest.mark.parametrize("text", [SINGLE, MULTI, EVENTS], ids=["single", "multi", "dsjson"])
+def test_vowpal_wabbit_parses_these_examples_alike(text):
+    Path("log").write_text(text)
+    assert_agrees(Path("log"))
+
+
+def test_its_own_samples_have_their_counts(outside_data):
+    assert {name: len(read_table(outside_data / "formats" / name)) for name in COUNTS} == COUNTS
+    table = read_table(outside_data / "formats/dsjson/cb_simple_pdrop.json")
+    assert table.columns["weight"] == pytest.approx([10])
+    with pytest.raises(InputError, match="pdrop is 1"):
+        read_table(outside_data / "formats/dsjson/cb_simple_pdrop1.json")
+
+
+def test_it_parses_its_own_samples_alike(outside_data):
+    for name in {*COUNTS, *(f"vw/{path.name}" for path in (outside_data / "formats/vw").iterdir())}:
+        assert_agrees(outside_data / "formats" / name)
