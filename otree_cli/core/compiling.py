@@ -62,13 +62,23 @@ def _compile(function: Function, **options: Any) -> Function:
     options |= {"nogil": True, "error_model": "numpy"}
     # numba's cache notices an edit to the function's own file only. So its name also stands for the files
     # whose kernels it may call, and an upgrade that changes those finds nothing stale.
-    callees = (getattr(value, "py_func", None) for value in function.__globals__.values() if is_jitted(value))
-    files = {callee.__code__.co_filename for callee in callees if callee} - {function.__code__.co_filename}
+    files = _reachable_files(function) - {function.__code__.co_filename}
     function.__qualname__ += f"_{zlib.crc32(''.join(map(_digest, sorted({__file__, *files}))).encode()):x}"
     try:
         return cast(Function, numba.njit(function, cache=True, **options))
     except RuntimeError:  # Neither the install nor the user's cache folder can be written to.
         return cast(Function, numba.njit(function, **options))
+
+
+def _reachable_files(function: Callable[..., Any]) -> set[str]:
+    """Its own, those of the kernels that its module imports, and so on."""
+    files, waiting = set(), [function]
+    while waiting:
+        caller = waiting.pop()
+        if caller.__code__.co_filename not in files:
+            files.add(caller.__code__.co_filename)
+            waiting += [value.py_func for value in caller.__globals__.values() if is_jitted(value)]
+    return files
 
 
 @functools.cache

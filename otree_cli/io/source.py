@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -117,7 +117,7 @@ class Input:
 
 
 def _paths(origin: object) -> list[Path]:
-    given = origin if isinstance(origin, list | tuple) else [origin]
+    given: Sequence[Any] = origin if isinstance(origin, list | tuple) else [origin]
     wrong = [type(path).__name__ for path in given if not isinstance(path, str | os.PathLike)]
     if wrong or not given:
         raise InputError(f"Give a file's path or a pandas DataFrame, not {listing(wrong) or 'nothing'}.")

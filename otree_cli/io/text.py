@@ -60,7 +60,7 @@ def read_blocks(path: Path, dialect: Dialect | None = None, size: int = BLOCK_BY
             yield block
     except UnicodeError:
         raise InputError(
-            f"{path}: not {dialect.encoding} text, at line {line} or later. Name its encoding with --encoding."
+            f"{path}: not {dialect.encoding} text, at line {line} or later. Name the right one with --encoding."
         ) from None
     if rest := rest.rstrip(b"\x1a"):
         yield _block(rest + b"\n", line, path.stat().st_size)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
 
 from otree_cli import ArgmaxRegression, InputError, OffsetTree, Shortlist
-from otree_cli.core import compiling
+from otree_cli.core.compiling import kernel
 from otree_cli.learners.sklearn_adapter import SklearnLearner
 
 
@@ -79,39 +80,27 @@ def test_an_estimator_without_the_sparse_tag_is_given_dense_rows():
     assert ((fitted.score(features, rows) > 0) == labels).all()
 
 
-@pytest.fixture
-def kernels(monkeypatch):
-    """Import a kernel afresh that calls one in another file, which returns the given number."""
-    monkeypatch.syspath_prepend(Path.cwd())
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setattr(config, "CACHE_DIR", str(Path("compiled").absolute()))
-    start = "from otree_cli.core.compiling import kernel\n"
-    Path("outer.py").write_text(f"{start}from inner import inner\n@kernel\ndef outer(): return inner()\n")
+def test_a_cached_kernel_follows_an_edit_two_calls_down():
+    def module(name, body, imports=""):
+        start = f"from otree_cli.core.compiling import kernel\n{imports}\n"
+        Path(f"{name}.py").write_text(f"{start}@kernel\ndef {name}(): return {body}\n")
 
-    def load(number):
-        Path("inner.py").write_text(f"{start}@kernel\ndef inner(): return {number}\n")
-        compiling._digest.cache_clear()
-        try:
-            return __import__("outer").outer
-        finally:
-            del sys.modules["outer"], sys.modules["inner"]
-
-    return load
+    module("outer", "middle()", "from middle import middle")
+    module("middle", "inner()", "from inner import inner")
+    command = [sys.executable, "-Bc", "from outer import outer; print(outer())"]
+    for number in (1, 22):
+        module("inner", number)
+        assert int(subprocess.check_output(command, env=os.environ | {"NUMBA_CACHE_DIR": "built"})) == number
+        assert list(Path("built").rglob("outer*.nbi"))
 
 
-def test_a_cached_kernel_follows_an_edit_to_one_that_it_calls(kernels):
-    assert kernels(1)() == 1
-    again = kernels(1)
-    assert (again(), sum(again.stats.cache_hits.values())) == (1, 1)
-    assert kernels(22)() == 22
-
-
-def test_a_compiler_cache_that_cannot_be_written_is_named(kernels, otree, monkeypatch):
+def test_a_compiler_cache_that_cannot_be_written_is_named(otree, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    outer = kernels(1)
-    monkeypatch.setenv("NUMBA_CACHE_DIR", "compiled")
+    monkeypatch.setenv("NUMBA_CACHE_DIR", "built")
+    monkeypatch.setattr(config, "CACHE_DIR", str(Path("built").absolute()))
     monkeypatch.setattr(caching.IndexDataCacheFile, "_save_index", full)
-    monkeypatch.setattr("otree_cli.io.reading.detect_format", lambda *_: outer())
-    assert "compiler's cache in compiled: No space left" in otree("fit log --out p.otree", code=2).stderr
+    compiled = kernel(lambda: 1)
+    monkeypatch.setattr("otree_cli.io.reading.detect_format", lambda *_: compiled())
+    assert "compiler's cache in built: No space left" in otree("fit log --out p.otree", code=2).stderr

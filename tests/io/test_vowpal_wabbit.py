@@ -168,41 +168,41 @@ def test_fuzzed_tokens_give_whole_rows_or_an_error_that_names_the_file(seed):
     assert [error for error in errors if not re.match(r"fuzzed\.vw, line \d+: ", error)] == []
 
 
-def assert_agrees(path):
-    """On each example's label, weight, number of actions and feature values."""
+def their_parse(text, flags):
+    """For each example: its label, its weight, and the feature values of its context and of each action."""
     vowpalwabbit = pytest.importorskip("vowpalwabbit")
-    table, text = read_table(path), path.read_text()
-    is_json, multi_line = text.startswith("{"), table.actions is not None
-    flags = "--cb_explore_adf --dsjson" if is_json else "--cb_adf" if multi_line else "--cb 10"
     workspace = vowpalwabbit.Workspace(f"{flags} --quiet --noconstant --chain_hash")
-    pieces = re.split(r"\n\s*\n", text.strip()) if multi_line and not is_json else text.strip().splitlines()
-    found, weights, counts, features = [], [], [], {True: [], False: []}
-    for piece in pieces:
+    for piece in re.split(r"\n\s*\n" if flags == "--cb_adf" else "\n", text.strip()):
         parsed = workspace.parse(piece)
-        own, label, shared = 0, None, []
+        label, context, actions, multi_line = None, [], [], isinstance(parsed, list)
         for line in parsed if multi_line else [parsed]:
-            costs = line.get_label(vowpalwabbit.LabelType.CONTEXTUAL_BANDIT).costs
+            own = line.get_label(vowpalwabbit.LabelType.CONTEXTUAL_BANDIT)
             numbers = sorted(value for _, value in line.iter_features() if value)
-            if not multi_line or any(cost.probability == -1 and cost.cost > 1e38 for cost in costs[:1]) * (
-                line is parsed[0]
-            ):
-                shared = numbers
+            if not multi_line or any(
+                cost.probability == -1 for cost in own.costs
+            ):  # That marks a shared line.
+                context = numbers
             else:
-                features[False] += numbers
-                own += 1
-            for cost in (cost for cost in costs if cost.probability > 0):
-                label = (own - 1 if multi_line else cost.action, cost.cost, cost.probability)
-        features[True] += shared
-        found.append(label), counts.append(own)
-        weights.append(parsed[0].get_cb_weight() if is_json else 1)
+                actions.append(numbers)
+            for cost in own.costs:
+                if cost.probability > 0:
+                    label = (len(actions) - 1 if multi_line else cost.action, cost.cost, cost.probability)
         workspace.finish_example(parsed)
+        yield label, own.weight, context, actions
+
+
+def assert_agrees(path):
+    table, text = read_table(path), path.read_text()
+    flags = "--cb_adf --dsjson" if text[0] == "{" else "--cb 10" if table.actions is None else "--cb_adf"
+    found, weights, contexts, actions = zip(*their_parse(text, flags), strict=True)
     assert labels(table) == [label and pytest.approx(label) for label in found]
-    assert sum(values(table.sparse), []) == pytest.approx(features[True], rel=1e-5)
-    if multi_line:
-        assert table.actions.counts.tolist() == counts
-        assert sum(values(table.actions.rows), []) == pytest.approx(features[False], rel=1e-5)
-    if is_json:
-        assert table.columns["weight"] == pytest.approx(weights, rel=1e-5)
+    assert values(table.sparse) == [pytest.approx(row, rel=1e-5) for row in contexts]
+    # Its Python binding cuts a weight to a whole number, after a division in single precision.
+    ours = np.float32(table.columns.get("weight", np.ones(len(table))))
+    assert all(their in (int(our), int(our - 1e-4)) for our, their in zip(ours, weights, strict=True))
+    if table.actions is not None:
+        assert table.actions.counts.tolist() == list(map(len, actions))
+        assert values(table.actions.rows) == [pytest.approx(row, rel=1e-5) for own in actions for row in own]
 
 
 @pytest.mark.parametrize("text", [SINGLE, MULTI, EVENTS], ids=["single", "multi", "dsjson"])

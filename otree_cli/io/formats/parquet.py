@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from json import JSONDecodeError
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -49,6 +50,11 @@ def _read_file(path: Path, dialect: Dialect) -> Iterator[Table]:
             parquet.ParquetFile(opened.file, buffer_size=2**16, pre_buffer=False) as file,
         ):
             size = 1 + _CHUNK_CELLS // max(1, len(file.schema_arrow))
+            # Only pandas' own notes tell a categorical of numbers from numbers.
+            noted = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
+            coded = frozenset(
+                str(note.get("name")) for note in noted if note.get("pandas_type") == "categorical"
+            )
             for batch in file.iter_batches(size, use_threads=False):
                 parts = _columns(batch, str(path))
                 lines, done = np.arange(done + 1, done + len(batch) + 1), done + len(batch)
@@ -58,10 +64,10 @@ def _read_file(path: Path, dialect: Dialect) -> Iterator[Table]:
                     lines,
                     "row",
                     dialect,
-                    nominal=frozenset(name for name in parts if types.is_dictionary(parts[name].type)),
+                    nominal=coded | {name for name in parts if types.is_dictionary(parts[name].type)},
                     position=max(1, path.stat().st_size * done // max(1, file.metadata.num_rows)),
                 )
-    except (pyarrow.ArrowException, OSError) as error:
+    except (pyarrow.ArrowException, OSError, JSONDecodeError) as error:
         raise InputError(f"{path}: the Parquet file is cut off or damaged ({error}).") from error
 
 
