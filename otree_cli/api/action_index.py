@@ -38,15 +38,11 @@ class ActionIndex:
         *,
         growing: bool,
     ) -> None:
-        self._roles, self._options, self._earlier, self._hindsight, self._growing = (
-            roles,
-            options,
-            earlier,
-            hindsight,
-            growing,
-        )
+        self._roles, self._options, self._earlier = roles, options, earlier
+        self._hindsight, self._growing = hindsight, growing
         self._counts, self._limits, self._guessed = Counter[str](), [-np.inf, np.inf], False
         self.names: list[str] = []
+        self._judges_others = False
         self.reward_range, self._source = (0.0, 1.0), "--actions"
 
     def find(
@@ -72,12 +68,9 @@ class ActionIndex:
         elif not self._growing:
             self.names = sorted_labels(self._counts)
         extra = list(dict.fromkeys(others))
-        self.names = sorted_labels(
-            [
-                *self.names,
-                *(n for n, at in zip(extra, match_labels(extra, self.names), strict=True) if at < 0),
-            ]
-        )
+        self._judges_others = bool(extra)
+        unknown = [name for name, at in zip(extra, match_labels(extra, self.names), strict=True) if at < 0]
+        self.names = sorted_labels([*self.names, *unknown])
         if options.reward_range is not None:
             self._limits = limits = sorted(self._roles.sign * limit for limit in options.reward_range)
         self._found_limits, self.prices = limits, self._prices()
@@ -95,9 +88,7 @@ class ActionIndex:
             self._limits = [earlier[0] + self.prices.max() - 1e-9, earlier[1] + self.prices.min() + 1e-9]
 
     def number(self, table: Table, names: list[str], log: Log[None]) -> Log[None]:
-        """Number a chunk's actions as the whole log does, and fill in what is allowed and any rule's
-        chances.
-        """
+        """Number a chunk's actions as the whole log does; fill in what is allowed, and a rule's chances."""
         outside = (log.rewards < self._limits[0]) | (log.rewards > self._limits[1])
         if self._guessed and (outside.any() or not set(names) <= self._counts.keys()):
             self._hindsight.guess = False
@@ -120,7 +111,7 @@ class ActionIndex:
         if allowed is not None and len(bad := np.flatnonzero(~allowed[np.arange(len(log)), actions])):
             raise InputError(
                 f"{table.place(bad)}: the logged action {self.names[actions[bad[0]]]!r} is not among "
-                f"those allowed."
+                "those allowed."
             )
         log = replace(log, actions=actions, action_count=len(self.names), allowed=allowed)
         return log if self._roles.rule is None else replace(log, propensities=self._chances(log, sizes))
@@ -129,9 +120,8 @@ class ActionIndex:
         """What only the whole log can show."""
         self._options.prices(self.names)
         names = np.array(self.names, object)
-        if not chosen[logged > 0].any() and not (
-            self._earlier and set(self._earlier.actions) & set(names[logged > 0])
-        ):
+        known = self._earlier and set(self._earlier.actions) & set(names[logged > 0])
+        if self._judges_others and not known and not chosen[logged > 0].any():
             raise InputError(
                 f"{source} logs none of the chosen actions: it has {listing(names[logged > 0])}, not "
                 f"{listing(names[chosen > 0])}."
@@ -142,21 +132,12 @@ class ActionIndex:
             new = [str(position) for position in range(len(self.names), table.actions.counts.max(initial=0))]
         else:
             # A policy's `1` finds a log's `1.0`, but within a log, labels stay as typed.
-            known = (
-                set(self.names)
-                | {
-                    name
-                    for name, at in zip(names, match_labels(names, self._earlier.actions), strict=True)
-                    if at >= 0
-                }
-                if self._earlier
-                else set(self.names)
-            )
-            new = (
-                [names[code] for code in dict.fromkeys(codes.tolist()) if names[code] not in known]
-                if set(names) - known
-                else []
-            )
+            known = set(self.names)
+            if self._earlier:
+                places = match_labels(names, self._earlier.actions)
+                known |= {name for name, at in zip(names, places, strict=True) if at >= 0}
+            in_order = dict.fromkeys(codes.tolist()) if set(names) - known else {}
+            new = [names[code] for code in in_order if names[code] not in known]
         if new:
             self.names += new
             check_limit(table.source, len(self.names), MAX_ACTIONS, "actions")

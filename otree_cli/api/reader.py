@@ -63,9 +63,7 @@ class LogReader:
         decisions: Sequence[str] = (),
         continued: bool = False,
     ) -> None:
-        """`policies` are to be judged on the log, or if `continued`, the first is to go on learning from
-        it.
-        """
+        """`policies` are to be judged on the log. If `continued`, the first goes on learning from it."""
         self.head, self.source, self.options, self.roles = head, head.source, head.options, head.roles
         self._listener, self.seed, self.streaming, self.policies = listener, seed, streaming, policies
         self.earlier, first, options = next(iter(policies), None), head.table, head.options

@@ -15,7 +15,8 @@ Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
-Texts: TypeAlias = np.ndarray[Any, np.dtypes.StringDType]
+Texts: TypeAlias = NDArray[Any]
+"""Of dtype TEXT, which NumPy's annotations lose in nearly every call."""
 
 Matrix: TypeAlias = "Floats | csr_matrix"
 """Encoded features: a C-ordered float64 array, or a SciPy CSR matrix with sorted 32-bit indices."""

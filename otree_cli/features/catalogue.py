@@ -49,9 +49,7 @@ class Catalogue:
 
 
 def read_catalogue(table: Table, earlier: Catalogue | None = None) -> Catalogue:
-    """The first column names the action. With an `earlier` catalogue, its columns are read as they were
-    then.
-    """
+    """The first column names the action. The others are read as an `earlier` catalogue's were."""
     column = next(iter(table.columns))
     labels = read_labels(table, column)
     check_limit(table.source, len(table), MAX_ACTIONS, "actions")

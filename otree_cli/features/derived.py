@@ -101,10 +101,9 @@ def _words(table: Table, name: str) -> tuple[list[set[str]], Ints]:
 def _calendar(seconds: Floats) -> dict[str, Floats | Categories]:
     missing, days = np.isnan(seconds), (np.nan_to_num(seconds) // DAY).astype(np.int64)
     months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12
+    weekdays = (days + 3) % 7  # 1970 began on a Thursday.
     return {
-        "weekday": Categories(
-            list(WEEKDAYS), np.where(missing, -1, (days + 3) % 7)
-        ),  # 1970 began on a Thursday.
+        "weekday": Categories(list(WEEKDAYS), np.where(missing, -1, weekdays)),
         "month": Categories(list(MONTHS), np.where(missing, -1, months)),
         "hour": seconds % DAY // 3600,
     }

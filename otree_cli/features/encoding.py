@@ -215,9 +215,7 @@ def fit_encoder(features: Features, layout: EncodingLayout = "matrix") -> Encode
 
 
 def covariates(log: Log[Features]) -> Matrix:
-    """What a model of the rewards or of the propensities may use: the features, the time, and what is
-    allowed.
-    """
+    """What a model of rewards or propensities may use: the features, the time, and what is allowed."""
     matrix = fit_encoder(log.features).encode(log.features)
     more = [
         part

@@ -21,6 +21,8 @@ _HONEST_RATIO = 100
 """A file that is packed no tighter than this may unpack to any size, as a large log must."""
 _READ_AHEAD = 2**17
 """The most that a decompressor takes from the disk before it needs it."""
+_STRETCH = 2**23
+"""Unpacked bytes between two looks at how tight the data is."""
 _MOST_LAYERS = 4
 _ZIP = b"PK\x03\x04"
 _CODECS: dict[bytes, Callable[[IO[bytes]], Any]] = {
@@ -67,14 +69,29 @@ def open_bytes(path: Path) -> Iterator[Opened]:
             raise InputError(f"{path} cannot be unpacked ({error}).") from None
 
 
+def read_pieces(path: Path, size: int) -> Iterator[tuple[bytes, int]]:
+    """The content, and how far the disk has been read.
+
+    Data that is packed tight may follow an ordinary start. Then the whole is measured before more is used.
+    """
+    with open_bytes(path) as opened:
+        unpacked, most, measured, mark, position = 0, _most_bytes(path), False, 0, 0
+        while piece := opened.file.read(size):
+            if (unpacked := unpacked + len(piece)) > most:
+                raise past_unpacking_limit(path)
+            if unpacked - mark >= _STRETCH:
+                if not measured and unpacked - mark > _HONEST_RATIO * (opened.position() - position):
+                    with open_bytes(path) as again:
+                        _check_unpacked_size(path, again, whole=True)
+                    measured = True
+                mark, position = unpacked, opened.position()
+            yield piece, opened.position()
+
+
 def read_bytes(path: Path) -> io.BytesIO:
     """The whole content, for a library that cannot take it in pieces."""
-    content, most = io.BytesIO(), _most_bytes(path)
-    with open_bytes(path) as opened:
-        while piece := opened.file.read(2**20):
-            if content.tell() + len(piece) > most:
-                raise past_unpacking_limit(path)
-            content.write(piece)
+    content = io.BytesIO()
+    content.writelines(piece for piece, _ in read_pieces(path, 2**20))
     content.seek(0)
     return content
 
@@ -134,12 +151,12 @@ def _most_bytes(path: Path) -> int:
     return max(unpacking_limit(), _HONEST_RATIO * path.stat().st_size)
 
 
-def _check_unpacked_size(path: Path, opened: Opened) -> None:
-    """These formats do not state it, so skim for as long as the data is packed suspiciously tight."""
+def _check_unpacked_size(path: Path, opened: Opened, *, whole: bool = False) -> None:
+    """These formats do not state it. Skim the `whole`, or for as long as the data is suspiciously tight."""
     unpacked, most = 0, _most_bytes(path)
     while piece := opened.file.read(2**20):
         unpacked += len(piece)
-        if unpacked <= _HONEST_RATIO * (opened.position() - _READ_AHEAD):
+        if not whole and unpacked <= _HONEST_RATIO * (opened.position() - _READ_AHEAD):
             return
         if unpacked > most:
             raise past_unpacking_limit(path)

@@ -4,15 +4,14 @@ import codecs
 import contextlib
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from otree_cli.core.arrays import Ints
 from otree_cli.core.errors import InputError
-from otree_cli.core.limits import MAX_LINE_BYTES, past_unpacking_limit, unpacking_limit
-from otree_cli.io.archives import open_bytes
+from otree_cli.core.limits import MAX_LINE_BYTES
+from otree_cli.io.archives import read_pieces
 from otree_cli.io.table import Dialect
 
 BLOCK_BYTES = 2**21
@@ -60,7 +59,7 @@ def read_blocks(path: Path, dialect: Dialect | None = None, size: int = BLOCK_BY
             yield block
     except UnicodeError:
         raise InputError(
-            f"{path}: not {dialect.encoding} text, at line {line} or later. Name the right one with --encoding."
+            f"{path}: not {dialect.encoding} text, from line {line} or later. Give its --encoding."
         ) from None
     if rest := rest.rstrip(b"\x1a"):
         yield _block(rest + b"\n", line, path.stat().st_size)
@@ -84,25 +83,19 @@ def first_lines(path: Path, dialect: Dialect, count: int) -> list[str]:
 
 def _pieces(path: Path, dialect: Dialect, size: int) -> Iterator[tuple[bytes, int]]:
     """UTF-8, and how far the disk has been read. Plain ASCII needs no encoding, and says nothing of it."""
-    with open_bytes(path) as opened:
-        decoder, unpacked, most = None, 0, unpacking_limit()
-        for number, piece in enumerate(iter(partial(opened.file.read, size), b"")):
-            if (unpacked := unpacked + len(piece)) > most + 200 * opened.position():
-                raise past_unpacking_limit(path)
-            if not dialect.encoding and not (piece.isascii() and b"\0" not in piece[:400]):
-                dialect.encoding = _detect(piece, path, dialect)
-            if dialect.encoding:
-                decoder = decoder or codecs.getincrementaldecoder(dialect.encoding)()
-            # A few control bytes are ordinary: fixed-width exports pad text with NULs.
-            head = b"" if number else piece[:4096].decode(dialect.encoding or "ascii", "ignore").encode()
-            if len(head.translate(None, _CONTROL_BYTES)) < 0.95 * len(head):
-                raise InputError(f"{path}, line 1: binary content, not text. Export the data as CSV.")
-            yield (
-                decoder.decode(piece).replace("\ufeff", "").encode() if decoder else piece,
-                opened.position(),
-            )
-        if decoder:
-            decoder.decode(b"", final=True)
+    decoder = None
+    for number, (piece, position) in enumerate(read_pieces(path, size)):
+        if not dialect.encoding and not (piece.isascii() and b"\0" not in piece[:400]):
+            dialect.encoding = _detect(piece, path, dialect)
+        if dialect.encoding:
+            decoder = decoder or codecs.getincrementaldecoder(dialect.encoding)()
+        # A few control bytes are ordinary: fixed-width exports pad text with NULs.
+        head = b"" if number else piece[:4096].decode(dialect.encoding or "ascii", "ignore").encode()
+        if len(head.translate(None, _CONTROL_BYTES)) < 0.95 * len(head):
+            raise InputError(f"{path}, line 1: binary content, not text. Export the data as CSV.")
+        yield decoder.decode(piece).replace("\ufeff", "").encode() if decoder else piece, position
+    if decoder:
+        decoder.decode(b"", final=True)
 
 
 def _detect(piece: bytes, path: Path, dialect: Dialect) -> str:

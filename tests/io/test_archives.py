@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import random
 import tarfile
 import zipfile
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from otree_cli import InputError
+from otree_cli.io.archives import read_pieces
 from otree_cli.io.reading import read_table
 
 CSV = b"a,b\n1,x\n2,y\n"
@@ -102,6 +104,17 @@ def test_a_workbook_is_held_to_the_limit_inside_an_archive_too(pack, monkeypatch
     monkeypatch.setenv("OTREE_UNPACK_LIMIT_MIB", "1")
     with pytest.raises(InputError, match="limit of 1 MiB"):
         read(pack(zipped({"[Content_Types].xml": b" " * 3_000_000})))
+
+
+def test_tight_data_after_an_ordinary_start_is_refused_before_it_is_used(monkeypatch):
+    monkeypatch.setenv("OTREE_UNPACK_LIMIT_MIB", "1")
+    Path("log").write_bytes(
+        gzip.compress(random.Random(0).randbytes(400_000)) + gzip.compress(bytes(2**20)) * 70
+    )
+    sizes = []
+    with pytest.raises(InputError, match="limit of 1 MiB"):
+        sizes.extend(len(piece) for piece, _ in read_pieces(Path("log"), 2**20))
+    assert 0 < sum(sizes) <= 2**24
 
 
 def test_a_log_that_is_packed_as_logs_are_may_pass_the_limit(trial, monkeypatch):

@@ -156,6 +156,13 @@ def test_weekday_month_and_hour_are_those_on_the_clock(dates):
     assert hour.tolist() == [9, 18]
 
 
+def test_a_spreadsheets_serial_days_are_dates_if_the_name_says_so():
+    table = read("t.csv", "joined,salary\n45717,45717\n45761,45761\n")
+    features = select_features(table, Selection(), ())[0].columns
+    assert list(features) == ["joined (weekday)", "joined (month)", "salary"]
+    assert features["joined (weekday)"].codes.tolist() == [5, 0]
+
+
 def test_dates_that_read_two_ways_are_left_out_with_the_reason():
     table = read("t.csv", "n,born\n1,01/02/2024\n2,03/04/2024\n")
     assert "either way round" in select_features(table, Selection(), ())[1]["born"]

@@ -105,6 +105,11 @@ def test_dsjson_has_the_features_of_the_same_example_as_text():
     assert table.actions.rows.indices.tolist() == text.actions.rows.indices.tolist() * 2
 
 
+def test_a_log_of_one_event_has_too_little_data(otree):
+    Path("log").write_text(json.dumps(EVENT))
+    assert otree("fit log --out p.otree --json")["verdict"] == "insufficient_data"
+
+
 def test_a_row_may_have_a_thousand_actions_and_no_more():
     def event(count):
         return json.dumps(EVENT | {"c": {"_multi": [{}] * count}})
