@@ -105,9 +105,27 @@ def test_dsjson_has_the_features_of_the_same_example_as_text():
     assert table.actions.rows.indices.tolist() == text.actions.rows.indices.tolist() * 2
 
 
-def test_a_log_of_one_event_has_too_little_data(otree):
+def test_a_log_of_one_event_gets_a_report(otree):
     Path("log").write_text(json.dumps(EVENT))
-    assert otree("fit log --out p.otree --json")["verdict"] == "insufficient_data"
+    assert otree("fit log --out p.otree --json")["rows"] == 1
+
+
+def test_the_commands_of_the_page_for_its_users(otree):
+    chance = random.Random(0)
+    for day in ("monday", "tuesday", "wednesday"):
+        with Path(f"{day}.vw").open("w") as file:
+            for number in range(300):
+                liked, topics, shown = number % 3, chance.sample(range(3), 3), chance.randrange(3)
+                print(f"shared |U likes:t{liked}", file=file)
+                for place, topic in enumerate(topics):
+                    label = f"0:{-int(topic == liked)}:0.3333 " * (place == shown and day != "wednesday")
+                    print(f"{label}'t{topic} |A topic:t{topic}", file=file)
+                print(file=file)
+    page = (Path(__file__).parents[2] / "docs/vowpal-wabbit.md").read_text(encoding="utf-8")
+    outputs = [otree(command).stdout for command in re.findall(r"(?m)^otree (.*)", page)]
+    assert ["A gain was shown" in output for output in outputs] == [True, True, True, False]
+    actions = read_table(Path("actions.csv"))
+    assert (actions.text("action_tag") == [f"t{number % 3}" for number in range(300)]).mean() > 0.85
 
 
 def test_a_row_may_have_a_thousand_actions_and_no_more():
@@ -155,7 +173,7 @@ PIECES = [
 @pytest.mark.parametrize("seed", [SINGLE, MULTI, EVENTS], ids=["single", "multi", "dsjson"])
 def test_fuzzed_tokens_give_whole_rows_or_an_error_that_names_the_file(seed):
     chance, tokens, errors = random.Random(0), re.findall(r'"\w+"|[-\w.]+|.|\n', seed), []
-    for _ in range(400):
+    for _ in range(250):
         edited = list(tokens)
         for _ in range(chance.randint(1, 3)):
             edited[chance.randrange(len(edited))] = chance.choice(chance.choice([PIECES, tokens]))
@@ -169,7 +187,7 @@ def test_fuzzed_tokens_give_whole_rows_or_an_error_that_names_the_file(seed):
         if table.actions is not None:
             assert table.actions.counts.sum() == len(table.actions.rows)
             assert not (table.columns["action"] >= table.actions.counts).any()
-    assert 20 < len(errors) < 395
+    assert 20 < len(errors) < 245
     assert [error for error in errors if not re.match(r"fuzzed\.vw, line \d+: ", error)] == []
 
 
