@@ -85,7 +85,7 @@ def detect_format(path: Path, dialect: Dialect) -> str:
         )
     if first.startswith("version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the data. Fetch that with `git lfs pull`.")
-    if first.startswith("{") and is_event(next(line for line in head if line.lstrip().startswith("{"))):
+    if first.startswith("{") and any(map(is_event, head[:50])):
         return "dsjson"
     if suffix == ".arff" or first.startswith(("@relation", "@attribute")):
         return "arff"

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from otree_cli import InputError
+from otree_cli import InputError, load_policy
+from otree_cli.io.formats.dsjson import is_event
 from otree_cli.io.reading import read_table
 
 COUNTS = {
@@ -61,6 +62,13 @@ def test_single_lines_keep_their_lists_of_actions_and_their_tags():
     assert values(table.sparse) == [[-3, 1, 2], [3, 4], [0.5], [1]]  # The scale leaves the category alone.
 
 
+def test_a_policy_of_version_1_goes_on_scaling_categories():
+    policy = load_policy(Path(__file__).parents[1] / "fixtures/version-1/offset-linear-vw.otree")
+    assert values(read("|f:2 city:Oslo\n").sparse) == [[1]]
+    _, source = policy.open("log", None, None, (), None)
+    assert values(next(source.chunks()).sparse) == [[2]]
+
+
 def test_actions_may_have_names():
     table = read("mail:1:0.5 |f a\nmail call:0:0.5 |f b\n")
     assert table.text("action").tolist() == ["mail", "call"]
@@ -103,6 +111,11 @@ def test_dsjson_has_the_features_of_the_same_example_as_text():
     assert (labels(table), table.columns["weight"].tolist()) == (labels(text) * 2, [1, 4])
     assert table.sparse.indices.tolist() == text.sparse.indices.tolist() * 2
     assert table.actions.rows.indices.tolist() == text.actions.rows.indices.tolist() * 2
+
+
+def test_a_first_line_that_is_no_event_does_not_make_dsjson_a_table():
+    with pytest.raises(InputError, match="line 1: not a dsjson event"):
+        read('{"EventId": "a", "RewardValue": 1}\n' + EVENTS)
 
 
 def test_a_log_of_one_event_gets_a_report(otree):
@@ -181,6 +194,9 @@ def test_fuzzed_tokens_give_whole_rows_or_an_error_that_names_the_file(seed):
             table = read("".join(edited), "fuzzed.vw")
         except InputError as error:
             errors.append(str(error))
+            continue
+        if table.sparse is None:  # With no event left in it, the file is plain JSON Lines.
+            assert not any(map(is_event, "".join(edited).split("\n")))
             continue
         assert len(table.sparse) == len(table)
         assert np.isfinite(table.sparse.values).all()
