@@ -63,9 +63,7 @@ class LogReader:
         decisions: Sequence[str] = (),
         continued: bool = False,
     ) -> None:
-        """`policies` are to be judged on the log, or if `continued`, the first is to go on learning from
-        it.
-        """
+        """`policies` are to be judged on the log. If `continued`, the first goes on learning from it."""
         self.head, self.source, self.options, self.roles = head, head.source, head.options, head.roles
         self._listener, self.seed, self.streaming, self.policies = listener, seed, streaming, policies
         self.earlier, first, options = next(iter(policies), None), head.table, head.options
@@ -215,7 +213,7 @@ class LogReader:
     def _progress(self, task: str, chunks: Iterator[Table]) -> Iterator[Table]:
         for chunk in read_ahead(chunks):
             yield chunk
-            self._listener.progress(task, chunk.position, self.source.size, in_bytes=True)
+            self._listener.progress(task, int(chunk.position), self.source.size, in_bytes=True)
 
     def _estimate_propensities(self, log: Log[Features]) -> Floats:
         order, chances = canonical_order(log, self.seed), np.empty(len(log))
