@@ -176,8 +176,8 @@ def _scan(text: str, *, multi_line: bool, scale_categories: bool = False) -> tup
         np.frombuffer(data, np.uint8), multi_line, scale_categories
     )
     if fault:
-        raise fault_error("The example", data, fault, data.count(b"\n", 0, at), at)
-    return SparseRows(indptr, indices, values), at, shared
+        raise fault_error("The example", data, fault, data.count(b"\n", 0, at), int(at))
+    return SparseRows(indptr, indices, values), int(at), shared
 
 
 def _pairs_of_text(text: str) -> Pairs:

@@ -15,7 +15,11 @@ def stream(log, **options):
 @pytest.fixture
 def long_log(log):
     frame = pd.concat([log] * 4, ignore_index=True)
+    random = np.random.RandomState(0)
     frame["income"] += np.arange(2400)
+    frame["action"] = random.permutation(frame.action)
+    best = np.where(frame.age < 45, "mail", "None")
+    frame["reward"] = 1 * (random.random_sample(2400) < np.where(frame.action == best, 0.85, 0.15))
     frame.loc[1500, "income"] = np.nan
     frame.to_csv("log.csv", index=False)
     return frame
