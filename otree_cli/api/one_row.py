@@ -26,6 +26,8 @@ from otree_cli.models.linear_tree import LinearTree
 from otree_cli.models.shortlist import ShortlistModel
 
 _FIRST = np.zeros(1, np.int64)
+_NUMBERS = (float, int, np.number, np.bool_)
+_NOTHING: tuple[object, Any] = (object(), None)
 
 
 class OneRow:
@@ -37,16 +39,14 @@ class OneRow:
             threading.Lock() if isinstance(policy.model, StreamingModel) else contextlib.nullcontext()
         )
         self._cells = CellEncoder(policy.encoder, policy.decimal_comma)
-        self._refresh()
-
-    def _refresh(self) -> None:
-        policy = self._policy
+        self._latest = _NOTHING  # `learn` is mostly given the text that `decide` has just read.
         self._labels = [as_label(action, policy.label_type) for action in policy.actions]
         self._numbers = {name: number for number, name in enumerate(policy.actions)}
         self._usable = policy.without_rare(None)
 
     def decide(self, context: Context, actions: Offered, epsilon: float) -> tuple[Hashable, float]:
-        features, listed, labels = self._read(context, actions)
+        features, listed, labels = read = self._read(context, actions)
+        self._latest = (context, read) if actions is None and type(context) is str else _NOTHING
         with self._lock:
             allowed = None if listed is None else self._mask(listed)
             chosen = int(
@@ -68,16 +68,15 @@ class OneRow:
         policy = self._policy
         if isinstance(self._lock, contextlib.nullcontext) or not policy.counts:
             policy.check_streaming()
-        if not (
-            isinstance(reward, int | float | np.number | np.bool_)
-            and abs(reward) <= LARGEST_NUMBER
-            and 0 < propensity <= 1
-        ):
+        if not (isinstance(reward, _NUMBERS) and abs(reward) <= LARGEST_NUMBER and 0 < propensity <= 1):
             raise InputError(
                 f"The reward must be a number and the propensity above 0 and at most 1, not {reward!r} "
                 f"and {propensity!r}."
             )
-        features, listed, labels = self._read(context, actions)
+        text, read = self._latest
+        features, listed, labels = (
+            read if context is text and actions is None else self._read(context, actions)
+        )
         with self._lock:
             own = labels is not self._labels
             if own and action not in labels:
@@ -104,6 +103,8 @@ class OneRow:
 
     def _number(self, action: Hashable) -> int:
         """A new action joins a model that can take one."""
+        if type(action) is str and action in self._numbers:
+            return self._numbers[action]
         policy, name = self._policy, tidy(str(action))
         number = self._numbers[name] if name in self._numbers else match_labels([name], policy.actions)[0]
         if number >= 0:

@@ -41,12 +41,13 @@ class Scales:
     def prepare(
         self, rows: SparseRows, start: int, stop: int, learning: bool = False, *, unit: bool = True
     ) -> SparseRows:
-        """Hashed, scaled rows that end in the bias, of `unit` length. If `learning`, each updates the
-        scales.
-        """
-        return SparseRows(
-            *_prepare(self.table, self.progress, self.moments, *rows.arrays, start, stop, learning, unit)
-        )
+        """Hashed, scaled rows of `unit` length that end in the bias. If `learning`, they move the scales."""
+        return SparseRows(*self.arrays_for(rows, start, stop, learning, unit))
+
+    def arrays_for(
+        self, rows: SparseRows, start: int, stop: int, learning: bool, unit: bool = True
+    ) -> tuple[Ints, Ints, Floats]:
+        return _prepare(self.table, self.progress, self.moments, *rows.arrays, start, stop, learning, unit)
 
     def blocks(self, rows: SparseRows, learning: bool = False) -> Iterator[tuple[slice, SparseRows]]:
         """Prepared rows, few enough at a time to stay in the cache until they are used."""

@@ -61,7 +61,7 @@ class ShortlistModel:
 
     def update(self, log: Log[SparseRows], chosen: Ints | None = None) -> None:
         """With no rewards it plays: it is paid 1 where it chooses the log's action, and told nothing else."""
-        played = np.zeros(0, np.int64) if chosen is None else chosen
+        played = NO_FEEDBACK[0] if chosen is None else chosen
         self._run(
             log.features,
             log.allowed,
@@ -93,15 +93,9 @@ class ShortlistModel:
         return int(self.totals[ACTIONS])
 
     @cached_property
-    def state(self) -> tuple[Floats, Floats, Floats, int, float, int]:
-        return (
-            self.table,
-            self.lists,
-            self.totals,
-            table_bits(self.table),
-            float(self.rate),
-            int(self.candidates),
-        )
+    def state(self) -> tuple[Floats, Floats, Floats, int, float, int, Ints]:
+        settings = table_bits(self.table), float(self.rate), int(self.candidates)
+        return self.table, self.lists, self.totals, *settings, self.scales.progress
 
     def _run(
         self,
@@ -113,17 +107,14 @@ class ShortlistModel:
         *,
         choosing: bool,
     ) -> None:
-        for part, block in self.scales.blocks(rows, learning=len(feedback[0]) > 0):
-            outputs = (choosing, chosen[part], expected[part])
-            shortlist_rows(
-                *self.state,
-                self.scales.progress,
-                *block.arrays,
-                as_mask(rows_of(allowed, part)),
-                feedback[0][part],
-                feedback[1][part],
-                *outputs,
-            )
+        scales, (actions, rewards) = self.scales, feedback
+        if len(rows.indptr) == 2:  # Cutting one row into blocks would take as long as the work.
+            row = scales.arrays_for(rows, 0, 1, len(actions) > 0)
+            shortlist_rows(*self.state, *row, as_mask(allowed), actions, rewards, choosing, chosen, expected)
+            return
+        for part, block in scales.blocks(rows, learning=len(actions) > 0):
+            inputs = (*block.arrays, as_mask(rows_of(allowed, part)), actions[part], rewards[part])
+            shortlist_rows(*self.state, *inputs, choosing, chosen[part], expected[part])
 
 
 NO_FEEDBACK, NO_TABLE = (np.zeros(0, np.int64), np.zeros(0)), np.zeros((0, 0))
