@@ -1,5 +1,4 @@
-"""How often the verdict misleads, how often its intervals cover the truth, and how often it finds a real
-gain.
+"""How often the verdict misleads, covers the truth, and finds a real gain.
 
 python -m benchmarks.calibration [ridge | auto | shortlist] [SEEDS]
 """

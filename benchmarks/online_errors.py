@@ -1,5 +1,4 @@
-"""`auto` and `offset-linear` at their defaults, against Vowpal Wabbit at the best of several settings for
-each stream.
+"""Our defaults, against Vowpal Wabbit at the best of several settings for each stream.
 
 python -m benchmarks.online_errors [RCV1_SAMPLE]
 """

@@ -1,6 +1,4 @@
-"""`fit`, `predict` and `score` for every algorithm that learns from a log. Nothing here imports scikit-
-learn.
-"""
+"""`fit`, `predict` and `score` for every algorithm that learns from a log, without scikit-learn."""
 
 import math
 from typing import ClassVar, Self, cast

@@ -11,9 +11,7 @@ from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_ACTIONS, check_limit
 
 UserMatrix: TypeAlias = Any
-"""An array or what NumPy makes one of, a SciPy sparse matrix, or a DataFrame. It is checked when it is
-used.
-"""
+"""An array or what NumPy makes one of, a SciPy sparse matrix, or a DataFrame."""
 
 
 def check_matrix(X: UserMatrix, *, gaps: bool = False) -> Matrix:

@@ -136,9 +136,7 @@ class OneRow:
     def _read(
         self, context: Context, actions: Any
     ) -> tuple[Any, Sequence[Hashable] | None, Sequence[Hashable]]:
-        """The encoded row, the actions that it lists as allowed, and the labels that the model's numbers
-        stand for.
-        """
+        """The encoded row, the actions that it allows, and the labels of the model's numbers."""
         policy, listed = self._policy, actions.split("|") if isinstance(actions, str) else actions
         if self._by_position:
             pairs = (

@@ -38,9 +38,7 @@ class StreamingModel(Model, Protocol):
 @runtime_checkable
 class StreamingRewardModel(StreamingModel, Protocol):
     def model_rewards(self, log: Log[Any], chosen: Ints, *, choosing: bool) -> Floats:
-        """`update`, and what it expected before each row: of every action if they are few, else of the
-        chosen.
-        """
+        """`update`, and what it expected before each row: of each of a few actions, or of the chosen."""
 
 
 def best_allowed(scores: Floats, allowed: Bools | None) -> Ints:

@@ -35,9 +35,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class RuleSummary:
-    """A rule's lines. Beside another policy, also its held-out gain, and the share of that policy's that it
-    keeps.
-    """
+    """A rule's lines. Beside another policy, also its held-out gain, and its share of the other's."""
 
     lines: list[tuple[str, str]]
     gain: Interval | None

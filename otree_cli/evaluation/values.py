@@ -111,9 +111,7 @@ class Valuation:
             self._by_action[action] += summed(column)
 
     def sums(self, name: str, policy: int = 0) -> Floats:
-        """One of `count`, `logged`, and a policy's `weight`, `ips`, `dm` and `dr`, for each group with
-        rows.
-        """
+        """For each group with rows: `count`, `logged`, or a policy's `weight`, `ips`, `dm` or `dr`."""
         return self._sums[name, policy][self._filled]
 
     def always(self, action: int) -> Floats:

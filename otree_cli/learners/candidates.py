@@ -55,9 +55,7 @@ def suits_forests(log: Log) -> bool:
 
 
 class Candidates:
-    """Each method fits one kind of model to part of the log. Settings are chosen once, and kept for a
-    refit.
-    """
+    """Each method fits one kind of model to part of the log. Settings are chosen once, and kept."""
 
     def __init__(self, log: Log, residuals: Floats, random: Random) -> None:
         self._log, self._residuals, self._random = log, log.with_rewards(residuals), random

@@ -98,9 +98,7 @@ class SklearnLearner:
 
 
 def _unwrap(estimator: Any) -> tuple[Any, str]:
-    """The estimator at the heart of any pipelines and searches, and what leads a parameter of its `fit` to
-    it.
-    """
+    """The estimator inside any pipelines and searches, and the prefix of its `fit` parameters."""
     if isinstance(estimator, Pipeline):
         inner, prefix = _unwrap(estimator[-1])
         return inner, f"{estimator.steps[-1][0]}__{prefix}"

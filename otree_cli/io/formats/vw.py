@@ -60,9 +60,7 @@ def spell_features(rows: SparseRows) -> Iterator[str]:
 def spell_examples(
     contexts: SparseRows, actions: ActionFeatures, labels: Iterable[tuple[int, str]]
 ) -> Iterator[str]:
-    """Multi-line text, for rows that each keep to one namespace. A label is a position and
-    `COST:PROBABILITY`.
-    """
+    """Multi-line text, for rows of one namespace each. A label is a position and `COST:PROBABILITY`."""
 
     def lines(rows: SparseRows) -> Iterator[str]:
         numbered = spell_features(replace(rows, indices=rows.indices // (SPACE_BITS + 1)))
