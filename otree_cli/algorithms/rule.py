@@ -12,12 +12,22 @@ from otree_cli.core.seeds import Random, RandomState
 from otree_cli.learners.policy_tree import TreeSearch, open_rewards
 from otree_cli.learners.stacking import cross_fit_rewards
 
-_EVIDENCE = 2.0
-"""Standard errors by which a tree must beat one leaf on held-out rows."""
+_EVIDENCE = 1.5
+"""Standard errors by which a tree must beat one leaf on held-out rows.
+
+The search already charges for each split. On simulated logs, this leaves one leaf on about 97% of those
+with no pattern, and finds weak rules in rare rewards that 2 misses.
+"""
+_FOREST_ROWS = 20_000
+"""On more rows, a forest in the reward model takes a quarter of the time, to remove a little noise."""
 
 
 class RulePolicy(ScoringPolicy):
-    """The depth is chosen on held-out rows, up to `max_depth`."""
+    """A shallow tree, whose depth is chosen on held-out rows.
+
+    Args:
+        max_depth: the most questions that a row is asked, from 1 to 8.
+    """
 
     layout = "codes"
 
@@ -29,14 +39,16 @@ class RulePolicy(ScoringPolicy):
         check_whole("max_depth", self.max_depth, 1, 8)
 
     def train(self, log: Log, random: Random) -> Model:
-        rewards = cross_fit_rewards(log.with_features(_without_gaps(log.features)), random)
+        filled = log.with_features(_without_gaps(log.features))
+        rewards = cross_fit_rewards(filled, random, forest=len(log) < _FOREST_ROWS)
         everyone = np.arange(len(log))
         rewards[everyone, log.actions] += (log.rewards - rewards[everyone, log.actions]) / log.propensities
         rewards = open_rewards(rewards, log)
         search, earned = TreeSearch(log.features, rewards), np.zeros((self.max_depth + 1, len(log)))
         for used, held in make_folds(log.actions, 3, random, log.units):
-            for depth, rule in enumerate(search.trees(used, self.max_depth)):
-                earned[depth, held] = rewards[held, rule.decide(log.features[held])]
+            unseen = log.features[held]
+            for depth, rule in enumerate(search.trees(used, range(self.max_depth + 1))):
+                earned[depth, held] = rewards[held, rule.decide(unseen)]
         best = int(earned.sum(axis=1).argmax())
         gaps = [
             np.bincount(everyone if log.units is None else log.units, earned[best] - own) for own in earned
@@ -44,7 +56,7 @@ class RulePolicy(ScoringPolicy):
         leads = [gap.sum() / (np.linalg.norm(gap - gap.mean()) or 1) for gap in gaps]
         # The shallowest tree that is about as good as the best.
         depth = next(n for n in range(1, best + 1) if leads[n] <= 0.5) if leads[0] > _EVIDENCE else 0
-        return search.trees(everyone, depth)[depth]
+        return search.trees(everyone, [depth])[0]
 
 
 def _without_gaps(features: Matrix) -> Matrix:

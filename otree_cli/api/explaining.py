@@ -31,8 +31,10 @@ from otree_cli.reports.text_table import TextTable
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_RULE_ROWS, _RULE_FEATURES, _RULE_ACTIONS = 40_000, 8, 12
+_RULE_ROWS, _RULE_FEATURES, _RULE_ACTIONS = 100_000, 8, 12
 """The rule beside a policy is a side remark, so its search is kept short."""
+_LEADING_SHARE = 0.1
+"""A group is described by the features with at least this share in the choice."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,9 @@ def explain(policy: PolicyOrFile) -> Explained:
 
 def explanation_tables(policy: Policy) -> list[TextTable]:
     lines = rule_lines(policy.model, policy.encoder, policy.actions) if isinstance(policy.model, Rule) else []
-    return explanation_as_tables(_stored(policy), lines, policy.roles.outcome)
+    return explanation_as_tables(
+        _stored(policy), lines, policy.roles.outcome + " net of prices" * any(policy.prices)
+    )
 
 
 def _stored(policy: Policy) -> Explanation:
@@ -105,18 +109,17 @@ def study(policy: Policy, found: Findings, seed: int) -> Explanation:
 
     features = found.sample.log.features
     drivers = choice_drivers(features, respond, stream(seed, "drivers"))
+    leading = [name for name, share in drivers.items() if share >= _LEADING_SHARE] or list(drivers)
     groups = (
         []
         if policy.by_position
-        else action_groups(found.sample, policy.actions, found.baseline.action, list(drivers))
+        else action_groups(found.sample, policy.actions, found.baseline.action, leading)
     )
     return Explanation(tuple(drivers.items()), tuple(groups), found.judgement.verdict in ("gain", "no_gain"))
 
 
 def simple_rule(policy: Policy, found: Findings, seed: int) -> RuleSummary | None:
-    """The policy's own lines if it is a rule. Otherwise, where it gains, a rule of two levels on its
-    drivers.
-    """
+    """A rule's own lines; or for another policy that gains, a rule of two levels on its drivers."""
     if isinstance(policy.model, Rule):
         return RuleSummary(rule_lines(policy.model, policy.encoder, policy.actions), None, None)
     judged, baseline, random = found.sample, found.baseline.action, stream(seed, "rule")
@@ -130,10 +133,10 @@ def simple_rule(policy: Policy, found: Findings, seed: int) -> RuleSummary | Non
     codes, chosen = encoder.encode(features), np.empty(len(log), np.int64)
     search = TreeSearch(codes, table)
     for used, held in make_folds(log.actions, 3, random, log.units):
-        chosen[held] = search.trees(used, 2)[2].decide(codes[held], rows_of(log.allowed, held))
+        chosen[held] = search.trees(used, [2])[0].decide(codes[held], rows_of(log.allowed, held))
     against = log.rewards if baseline is None else judged.robust(np.full(len(log), baseline))
     gain, whole = (judged.mean(judged.robust(choices) - against) for choices in (chosen, judged.choices[0]))
-    lines = rule_lines(search.trees(np.arange(len(log)), 2)[2], encoder, policy.actions)
+    lines = rule_lines(search.trees(np.arange(len(log)), [2])[0], encoder, policy.actions)
     return RuleSummary(lines, gain.interval(), gain.value / whole.value if whole.value > 0 else None)
 
 

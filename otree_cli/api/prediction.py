@@ -1,5 +1,6 @@
 """`predict`: an action for each row, a chunk at a time."""
 
+import numbers
 import secrets
 import warnings
 from collections import Counter
@@ -12,7 +13,7 @@ import numpy as np
 from otree_cli.api.options import by_action
 from otree_cli.api.policy import Policy, PolicyOrFile, as_policy
 from otree_cli.core.arrays import Array, Floats, Ints
-from otree_cli.core.errors import InputError, check_number, check_whole
+from otree_cli.core.errors import InputError, check_number
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.core.listener import Listener
 from otree_cli.core.seeds import Random, stream
@@ -82,9 +83,8 @@ def decisions(
     epsilon, seed = options.epsilon, secrets.randbelow(2**31) if options.seed is None else options.seed
     if epsilon is not None:
         check_number("--epsilon", epsilon, 0, 1)
-    if (
-        epsilon and options.seed is None
-    ):  # A fixed seed would give the same rows the same "random" action each day.
+    # A fixed seed would give the same rows the same "random" action each day.
+    if epsilon and options.seed is None:
         listener.notice(f"Exploring with a fresh seed. To repeat these draws, give --seed {seed}.")
     random, rows, gaps = stream(seed, "explore"), 0, Counter[str]()
     planned = _plan(policy, source, options, random) if options.budget is not None or options.cap else None
@@ -157,7 +157,8 @@ def _plan(policy: Policy, source: Input, options: PredictOptions, random: Random
                 "This policy has no prices. Fit it with --action-cost, or limit an action with --cap."
             )
     for action, count in (options.cap or {}).items():
-        check_whole(f"The cap on {action!r}", int(count) if float(count).is_integer() else count, 0, 2**62)
+        if not isinstance(count, numbers.Real) or count < 0 or not float(count).is_integer():
+            raise InputError(f"The cap on {action!r} must be a whole number of rows, 0 or more, not {count}.")
     caps, parts = by_action(options.cap or {}, policy.actions, "--cap", np.inf), []
     for table in source.chunks():
         features, allowed = policy.read(table, options.eligible)

@@ -1,4 +1,4 @@
-"""`otree simulate`, `fit`, `evaluate` and `predict`."""
+"""`otree simulate`, `fit`, `evaluate`, `predict` and `explain`."""
 
 import json
 from dataclasses import replace

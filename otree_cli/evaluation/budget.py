@@ -6,9 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.model import best_allowed
+from otree_cli.evaluation.transport import transport
+
+_EXACT_CELLS = 2000
+"""Up to this many distinct rows times actions, the linear program takes a few hundredths of a second."""
+_TOLL_ROUNDS = 20
 
 
 @dataclass(frozen=True)
@@ -58,51 +63,109 @@ class Steps:
         return chosen
 
 
+def within(spend: float, budget: float) -> bool:
+    """Three prices of 0.1 fit a budget of 0.3, though their binary sum does not."""
+    return spend <= budget + 1e-12 * abs(budget)
+
+
 def allocate(scores: Floats, prices: Floats, budget: float, caps: Floats, names: Sequence[str]) -> Ints:
-    """A cap on an action is a price on it, raised until the cap holds."""
-    scores, tolls = scores.copy(), np.zeros(len(caps))
-    if caps.sum() < len(scores):
-        raise InputError(f"The caps allow {caps.sum():,.0f} rows in all, and there are {len(scores):,}.")
-    capped = np.flatnonzero(caps < len(scores))
-
-    def margins(action: int, rate: float) -> Floats:
-        """What each row would lose without the action."""
-        net = scores - tolls - rate * prices
-        own, net[:, action] = net[:, action] + tolls[action], -np.inf
-        return np.where(np.isfinite(own), own - np.maximum(net.max(axis=1), -1e300), -np.inf)
-
+    """An action for each row, with the largest sum of scores that was found within the limits."""
     chosen, rate = _within_budget(scores, prices, budget)
-    for _ in range(20 if len(capped) > 1 or (len(capped) and rate) else 0):
+    if (np.bincount(chosen, minlength=len(caps)) <= caps).all():
+        return chosen
+    _check_caps(np.isfinite(scores), caps, names)
+    tolls, rate = _tolls(scores, prices, budget, caps, rate)
+    groups = _groups(scores)
+    plans: list[Ints | None] = []
+    if (groups.max() + 1) * len(caps) > _EXACT_CELLS:
+        groups = _groups(
+            np.column_stack([np.isfinite(scores), (scores - tolls - rate * prices).argmax(axis=1)])
+        )
+        plans.append(_by_barring(scores, prices, budget, caps, tolls, rate))
+    # Barring can miss a plan, or leave room unused, where several caps bind.
+    several = (caps < len(scores)).sum() > 1 and (groups.max() + 1) * len(caps) <= 25 * _EXACT_CELLS
+    if several or not plans or plans[0] is None:
+        plans.append(transport(scores, prices, budget, caps, groups))
+    if sound := [plan for plan in plans if plan is not None and within(math.fsum(prices[plan]), budget)]:
+        return max(sound, key=lambda plan: scores[np.arange(len(plan)), plan].sum())
+    cheapest = transport(np.where(np.isfinite(scores), -prices, -np.inf), prices, np.inf, caps, groups)
+    if cheapest is None:
+        raise InputError("The caps cannot all be met: too many rows have only capped actions open to them.")
+    if not within(least := math.fsum(prices[cheapest]), budget):
+        raise InputError(f"The budget cannot be met: within the caps, the cheapest plan costs {least:,.6g}.")
+    return cheapest
+
+
+def _check_caps(allowed: Bools, caps: Floats, names: Sequence[str]) -> None:
+    if caps.sum() < len(allowed):
+        raise InputError(f"The caps allow {caps.sum():,.0f} rows in all, and there are {len(allowed):,}.")
+    forced = allowed[allowed.sum(axis=1) == 1].sum(axis=0)
+    if len(over := np.flatnonzero(forced > caps)):
+        raise InputError(
+            f"The cap on {names[over[0]]!r} cannot be met: {forced[over[0]]:,} rows have no other action open."
+        )
+
+
+def _groups(table: Floats) -> Ints:
+    """One number for each distinct row."""
+    whole = np.ascontiguousarray(table).view(f"V{table.itemsize * table.shape[1]}")
+    return np.unique(whole.ravel(), return_inverse=True)[1]
+
+
+def _margins(net: Floats, action: int) -> Floats:
+    """What each row would lose without the action."""
+    return np.asarray(net[:, action] - np.delete(net, action, axis=1).max(axis=1, initial=-1e100))
+
+
+def _tolls(scores: Floats, prices: Floats, budget: float, caps: Floats, rate: float) -> tuple[Floats, float]:
+    """A cap on an action is a toll on it, raised until the cap holds. Also returns the budget's rate."""
+    tolls, capped = np.zeros(len(caps)), np.flatnonzero(caps < len(scores))
+    for _ in range(_TOLL_ROUNDS if len(capped) > 1 or budget < np.inf else 1):
         for action in capped:
-            tolls[action] = np.clip(
-                -np.partition(-margins(action, rate), int(caps[action]))[int(caps[action])], 0, 1e100
-            )
+            tolls[action], cap = 0, int(caps[action])
+            losses = _margins(scores - tolls - rate * prices, action)
+            tolls[action] = max(-np.partition(-losses, cap)[cap], 0)
         rate = _within_budget(scores - tolls, prices, budget)[1]
-    # The tolls settle who keeps a capped action. Barring it to all others makes the cap exact, ties and all.
-    while len(over := np.flatnonzero(np.bincount(chosen, minlength=len(caps)) > caps)):
-        action, cap = int(over[0]), int(caps[over[0]])
-        losses = margins(action, rate)
-        if (forced := int((losses > 1e299).sum())) > cap:
-            raise InputError(
-                f"--cap {names[action]}={cap} cannot be met: {forced:,} rows have no other action open "
-                f"to them."
-            )
-        scores[np.argsort(-losses, kind="stable")[cap:], action], tolls[action] = -np.inf, 0
-        chosen = _within_budget(scores, prices, budget)[0]
-    return chosen
+    return tolls, rate
+
+
+def _by_barring(
+    scores: Floats, prices: Floats, budget: float, caps: Floats, tolls: Floats, rate: float
+) -> Ints | None:
+    """The tolls settle who keeps a capped action. Barring it to all others makes the cap exact."""
+    scores, tolls = scores.copy(), tolls.copy()
+    while np.isfinite(scores).any(axis=1).all():
+        try:
+            chosen = _within_budget(scores, prices, budget)[0]
+        except InputError:
+            break
+        if not len(over := np.flatnonzero(np.bincount(chosen, minlength=len(caps)) > caps)):
+            return chosen
+        order = np.argsort(-_margins(scores - tolls - rate * prices, over[0]), kind="stable")
+        scores[order[int(caps[over[0]]) :], over[0]] = -np.inf
+    return None
 
 
 def _within_budget(scores: Floats, prices: Floats, budget: float) -> tuple[Ints, float]:
     """Also returns the score that one more unit of the budget would buy."""
     chosen = best_allowed(scores, None)
-    if math.fsum(prices[chosen]) <= budget:
+    if within(math.fsum(prices[chosen]), budget):
         return chosen, 0.0
     steps = Steps.of(scores, prices)
-    if (least := math.fsum(prices[steps.start])) > budget:
+    chosen = steps.start
+    if not within(spent := math.fsum(prices[chosen]), budget):
         raise InputError(
-            f"The budget cannot be met: the cheapest actions that are open cost {least:,.6g} in all."
+            f"The budget cannot be met: the cheapest actions that are open cost {spent:,.6g} in all."
         )
-    count = min(steps.affordable(budget - least), steps.worthwhile)
-    while math.fsum(prices[steps.after(count)]) > budget + 1e-12 * abs(budget):
-        count -= 1
-    return steps.after(count), max(float(steps.slopes[min(count, len(steps.slopes) - 1)]), 0.0)
+    rate = max(float(steps.slopes[min(steps.affordable(budget - spent), len(steps.slopes) - 1)]), 0.0)
+    # Where the next step is too dear, what is left goes to cheaper ones.
+    while True:
+        extra, left = prices - prices[chosen, None], budget - math.fsum(prices[chosen])
+        fits = (extra >= 0) & (extra <= max(left, 0) + 1e-12 * abs(budget))
+        steps = Steps.of(np.where(fits, scores, -np.inf), prices)
+        count = min(steps.affordable(left + 1e-12 * abs(budget)), steps.worthwhile)
+        while count and not within(math.fsum(prices[steps.after(count)]), budget):
+            count -= 1
+        if not count:
+            return chosen, rate
+        chosen = steps.after(count)

@@ -54,9 +54,7 @@ def _association(column: Column, contrasts: Floats) -> float:
 def action_groups(
     judged: Judged, actions: Sequence[str], baseline: int | None, leading: Sequence[str]
 ) -> list[Group]:
-    """Each group's action is set against the baseline; and the baseline's own, against the next best
-    action.
-    """
+    """Each group's action is set against the baseline, and the baseline against the next most chosen."""
     chosen, groups = judged.choices[0], []
     counts = np.bincount(chosen, minlength=len(actions))
     for action in np.argsort(-counts, kind="stable")[: min(_MOST_GROUPS, np.count_nonzero(counts))]:

@@ -8,7 +8,7 @@ import numpy as np
 from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.seeds import Random
-from otree_cli.evaluation.budget import allocate
+from otree_cli.evaluation.budget import allocate, within
 
 _MARGIN = 4
 """Standard deviations. A draw then breaks a limit, and is made again, about once in 10,000 times at most."""
@@ -17,9 +17,7 @@ _MARGIN = 4
 def explore_allowed(
     greedy: Ints, allowed: Bools | None, count: int, epsilon: float, random: Random
 ) -> tuple[Ints, Floats]:
-    """Replace each action, with chance `epsilon`, by a uniform allowed one. Returns them, and their
-    chances.
-    """
+    """Replace each action, with chance `epsilon`, by a uniform allowed one. Also returns the chances."""
     draws = random.random_sample(len(greedy)) / epsilon  # One draw a row, so that chunking changes nothing.
     sizes = count if allowed is None else allowed.sum(axis=1)
     picks = np.minimum((np.minimum(draws, 1) * sizes).astype(np.intp), sizes - 1)
@@ -42,6 +40,8 @@ def plan_within(
     """The plan leaves room for exploring and ignores the draws, which keeps the propensities true."""
     if not epsilon:
         return allocate(scores, prices, budget, caps, names), np.ones(len(scores))
+    allocate(scores, prices, budget, caps, names)  # If the limits alone are at fault, it says how.
+    allowed = allowed & (caps > 0)
     shares = (allowed / allowed.sum(axis=1, keepdims=True)).sum(axis=0)
 
     def room(limit: float, costs: Floats, what: str) -> float:
@@ -57,10 +57,16 @@ def plan_within(
         return float((limit - reserve) / (1 - epsilon)) if epsilon < 1 else np.inf
 
     planned = [
-        room(cap, 1.0 * (np.arange(len(caps)) == n), f"The cap on {names[n]!r}") for n, cap in enumerate(caps)
+        room(cap, 1.0 * (np.arange(len(caps)) == n), f"The cap on {names[n]!r}") if cap else 0
+        for n, cap in enumerate(caps)
     ]
-    plan = allocate(scores, prices, room(budget, prices, "The budget"), np.floor(planned), names)
+    amount = room(budget, prices, "The budget")
+    try:
+        plan = allocate(scores, prices, amount, np.floor(planned), names)
+    except InputError:
+        raise InputError(f"The limits leave no room for --epsilon {epsilon:g}. Lower it.") from None
     while True:
         actions, chances = explore_allowed(plan, allowed, len(caps), epsilon, random)
-        if math.fsum(prices[actions]) <= budget and (np.bincount(actions, minlength=len(caps)) <= caps).all():
+        counts = np.bincount(actions, minlength=len(caps))
+        if within(math.fsum(prices[actions]), budget) and (counts <= caps).all():
             return actions, chances

@@ -141,6 +141,10 @@ class Judgement:
                 f"We cannot tell yet ({low} to {high} a row); about {self.rows_needed:,} rows "
                 f"would settle it."
             )
+        elif self.gain.low == self.gain.high == 0 and self.rule and len(self.rule.lines) > 1:
+            finding = (
+                "The rule was found only with all the rows, so none tested it. Evaluate it on fresh ones."
+            )
         elif self.gain.low == self.gain.high == 0:
             finding = "The policy is no better, since it does just that."
         elif self.gain.high < 0:

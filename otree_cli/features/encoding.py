@@ -59,7 +59,9 @@ class NumberColumn:
         return int(np.isnan(column).sum())
 
     def codes(self, column: Column) -> Floats:
-        return np.asarray(column, np.float64)
+        """Where training rows had only 0 and 1, any other number is unseen, and counts as a gap."""
+        cells = np.asarray(column, np.float64)
+        return np.where((cells == 0) | (cells == 1), cells, np.nan) if self.yes_or_no else cells
 
     def write(self, column: Column, out: Floats) -> None:
         assert not isinstance(column, Categories)

@@ -6,24 +6,27 @@ about what it would gain on noise. Histograms have the shape (actions + 1, ..., 
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats, Ints, Matrix, is_dense
+from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, is_dense
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.core.log import Log
 from otree_cli.core.model import best_allowed, usable_actions
 from otree_cli.features.encoding import MOST_SET_VALUES
+from otree_cli.learners.histograms import bin_codes, joint_histograms, single_histograms
 from otree_cli.models.rule import Leaf, Rule, Split, columns_of
 
 _BINS, _FEW_VALUES, _MOST_FEATURES, _LEAST_ROWS = 16, 12, 40, 10
 _CUT_CHARGE, _SET_CHARGE = 1.0, 0.4
 """In standard errors of a node's sum: for a threshold, and for a set, times the root of its values' number.
 """
+_PLAIN_FEATURES = 7
+"""The charges were chosen on simulated logs with this many features, and grow with more."""
 _FULL = 6
 """Up to this many values or actions, all subsets or pairs are tried."""
 
@@ -37,36 +40,34 @@ class TreeSearch:
             )[:200]
         self._cells, self._rewards = columns_of(features, self._names), rewards
         contrasts = rewards - rewards.mean(axis=1, keepdims=True)
-        self._channels = np.vstack([contrasts.T, np.ones(len(rewards))])
+        self._channels = np.column_stack([contrasts, np.ones(len(rewards))])
         self._noise = math.sqrt(2 * contrasts.var(axis=0).sum() / max(1, rewards.shape[1] - 1))
-        self._edges, sets = zip(*map(_edges, self._cells.T), strict=True)
+        # The more features there are, the more the luckiest split gains on noise.
+        self._noise *= max(1, math.sqrt(math.log(len(self._names)) / math.log(_PLAIN_FEATURES)))
+        columns = np.ascontiguousarray(self._cells.T)
+        self._edges, sets = zip(*map(_edges, columns), strict=True)
         self._sets, self._size = np.array(sets), 1 + max(map(len, self._edges))
         self._codes = np.array(
-            [
-                np.where(np.isnan(cells), self._size - 1, np.searchsorted(edges, cells))
-                for cells, edges in zip(self._cells.T, self._edges, strict=True)
-            ]
+            [bin_codes(*pair, self._size - 1) for pair in zip(columns, self._edges, strict=True)]
         )
         self._used = np.arange(len(self._names))
         if len(self._used) > most_features:
             gains = self._stump_values(self._histograms(np.arange(len(rewards))))
             self._used = np.sort(np.argsort(-gains, kind="stable")[:most_features])
 
-    def trees(self, rows: Ints, depth: int) -> list[Rule]:
-        """The best tree of each depth from 0, on these rows."""
-        roots = [self._leaf(rows), self._stump(rows), *([self._two_levels(rows)] if depth > 1 else [])]
-        while len(roots) <= depth:
+    def trees(self, rows: Ints, depths: Sequence[int]) -> list[Rule]:
+        """The best tree of each of these depths, on these rows."""
+        roots = [self._leaf(rows), self._stump(rows), *([self._two_levels(rows)] if max(depths) > 1 else [])]
+        while len(roots) <= max(depths):
             roots.append(self._extend(roots[-1], rows))
-        return [Rule(self._finish(root, rows), self._rewards.shape[1]) for root in roots]
+        return [Rule(self._finish(roots[depth], rows), self._rewards.shape[1]) for depth in depths]
 
     def _histograms(self, rows: Ints) -> Floats:
-        channels = self._channels[:, rows]
-        return np.array(
-            [
-                [np.bincount(codes, channel, self._size) for codes in self._codes[self._used][:, rows]]
-                for channel in channels
-            ]
-        )
+        sums = single_histograms(self._codes_of(rows), self._channels.take(rows, axis=0), self._size)
+        return sums.transpose(2, 0, 1)
+
+    def _codes_of(self, rows: Ints) -> Array:
+        return self._codes[self._used].take(rows, axis=1)
 
     def _candidates(self, feature: int, histogram: Floats) -> tuple[Bools, Floats]:
         """Ways to part a feature's bins, and what each is charged."""
@@ -119,7 +120,8 @@ class TreeSearch:
         return np.asarray(np.maximum(values, totals[:-1, ..., 0].max(axis=0)))
 
     def _leaf(self, rows: Ints) -> Leaf:
-        return Leaf(self._rewards[rows].mean(axis=0) if len(rows) else self._rewards.mean(axis=0))
+        own = self._rewards.take(rows, axis=0) if len(rows) else self._rewards
+        return Leaf(np.einsum("ij->j", own) / len(own))
 
     def _stump(self, rows: Ints) -> Split | Leaf:
         histograms = self._histograms(rows)
@@ -135,15 +137,9 @@ class TreeSearch:
         )
 
     def _two_levels(self, rows: Ints) -> Split | Leaf:
-        codes, channels, size = self._codes[self._used][:, rows], self._channels[:, rows], self._size
-        joint = np.zeros((len(codes), len(channels), size, len(codes), size))
-        for one, other in itertools.combinations_with_replacement(range(len(codes)), 2):
-            cells = codes[one] * size + codes[other]
-            counted = np.array([np.bincount(cells, channel, size * size) for channel in channels]).reshape(
-                -1, size, size
-            )
-            joint[one, :, :, other], joint[other, :, :, one] = counted, counted.transpose(0, 2, 1)
-        best, found = channels[:-1].sum(axis=1).max() + 1e-9, None
+        codes, channels, size = self._codes_of(rows), self._channels.take(rows, axis=0), self._size
+        joint = joint_histograms(codes, channels, size)
+        best, found = channels[:, :-1].sum(axis=0).max() + 1e-9, None
         for feature, own in zip(self._used, joint, strict=True):
             masks, charges = self._candidates(feature, own[:, :, 0].sum(axis=-1))
             left = (masks @ own.reshape(len(own), size, -1)).reshape(len(own), len(masks), len(codes), size)
@@ -162,9 +158,7 @@ class TreeSearch:
             np.flatnonzero(mask[:-1]),
         )
         gaps = self._codes[feature, rows] == self._size - 1
-        gaps_left = (
-            bool(mask[-1]) if gaps.any() else bool(left.mean() > 0.5)
-        )  # With no gap seen, the larger side.
+        gaps_left = bool(mask[-1] if gaps.any() else left.mean() > 0.5)  # With none seen, the larger side.
         ordered = len(inside) == inside.max(initial=-1) + 1
         threshold = float(edges[inside[-1]]) if len(inside) else -np.inf
         return Split(
@@ -236,7 +230,8 @@ def _edges(cells: Floats) -> tuple[Floats, bool]:
 
 def _roundest(low: float, high: float) -> float:
     """The number with the fewest digits from `low` up to, but not at, `high`."""
-    rounded = (round(float(low + high) / 2, digits) for digits in range(-15, 16))
+    middle = float(low + high) / 2 - float(high - low) * 1e-6  # Between 1 and 2, this rounds to 1.
+    rounded = (round(middle, digits) for digits in range(-15, 16))
     return next((number + 0.0 for number in rounded if low <= number < high), float(low))
 
 

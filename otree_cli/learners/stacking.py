@@ -193,14 +193,14 @@ class Stack:
         return np.asarray(shared)
 
 
-def cross_fit_rewards(log: Log, random: Random) -> Floats:
+def cross_fit_rewards(log: Log, random: Random, *, forest: bool = True) -> Floats:
     """Each row's predicted reward for each action, of shape (rows, actions), from the other rows alone."""
     if len(log) < 10 or np.ptp(log.rewards) == 0:
         return np.full((len(log), log.action_count), log.rewards.mean())
     with one_thread_each():
         stack = Stack(log, random, cross_fitting=True)
         stack.add("linear", stack.candidates.linear)
-        if suits_forests(log):
+        if forest and suits_forests(log):
             stack.add("forest", stack.candidates.small_forest)
         # The last digits depend on the BLAS kernel, and would settle ties between actions by chance.
         return np.clip(stack.held_out_rewards().round(7), log.rewards.min(), log.rewards.max())

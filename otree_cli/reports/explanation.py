@@ -27,34 +27,20 @@ def explanation_as_tables(
         [name, f"{share:.0%}"] for name, share in explanation.drivers[:_MOST_DRIVERS] if share >= 0.005
     ]
     caption = "Shares of how much the differences between actions move when a feature is shuffled."
-    nothing = "No named feature does: the choice is the same for all, or the features are sparse."
+    nothing = "The choice is the same for all rows, or the features are sparse and have no names."
     tables = (
         [TextTable("The rule", ["when", "action"], [list(line) for line in lines], labels=2)] if lines else []
     )
-    tables.append(
-        TextTable(
-            "What drives the choice", ["feature", "share"], drivers, caption=caption if drivers else nothing
-        )
-    )
+    header, shown = ["feature", "share"], drivers or [["none", ""]]
+    tables.append(TextTable("What drives the choice", header, shown, caption=caption if drivers else nothing))
     groups = [
         [g.action, f"{g.share:.0%}", f"{spell_effect(g.effect)} over {g.against}", g.who]
         for g in explanation.groups
     ]
     caption = f"Gains in {outcome} a row, with 95% intervals, on held-out rows of the training log."
+    caption += " Each was decided by a policy fitted without it, which may differ from the saved one."
     caption += " That log got no verdict, so do not rely on them." * (not explanation.trusted)
-    return [
-        *tables,
-        *(
-            [
-                TextTable(
-                    "Who gets each action",
-                    ["action", "rows", "gain", "who"],
-                    groups,
-                    caption=caption,
-                    labels=4,
-                )
-            ]
-            if groups
-            else []
-        ),
-    ]
+    if groups:
+        header = ["action", "rows", "gain", "who"]
+        tables.append(TextTable("Who gets each action", header, groups, caption=caption, labels=4))
+    return tables

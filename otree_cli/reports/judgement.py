@@ -33,7 +33,9 @@ def judgement_facts(judgement: Judgement) -> Iterator[str]:
 
 def decision_facts(judgement: Judgement) -> Iterator[str]:
     """What a budget buys, and what a rule would keep."""
-    if (curve := judgement.curve) and curve.priced:
+    if (curve := judgement.curve) and curve.priced and curve.stop.spend <= curve.points[0].spend:
+        yield f"Spending on anything but {curve.start!r} was not found to pay."
+    elif curve and curve.priced:
         stop = curve.stop
         marks = [curve.points[len(curve.points) * part // 4] for part in (1, 2)]
         cheaper = [
@@ -52,14 +54,19 @@ def decision_facts(judgement: Judgement) -> Iterator[str]:
             f"Treating more stops paying at {curve.stop.spend:.0%} of the rows, which gains "
             f"{'{} ({} to {})'.format(*judgement.spell(curve.stop.gain))} over {curve.start!r}."
         )
-    if (rule := judgement.rule) and rule.gain and rule.share_kept is not None:
+    if (rule := judgement.rule) and rule.gain and (len(rule.lines) == 1 or rule.gain.value <= 0):
+        yield "No rule of two levels was found that keeps any of the gain."
+    elif rule and rule.gain and rule.share_kept is not None:
         yield (
-            f"A rule of {len(rule.lines)} line(s) would keep about "
+            f"A rule of {len(rule.lines)} lines would keep about "
             f"{min(max(rule.share_kept, 0), 1):.0%} of the gain: "
             f"{'{} ({} to {})'.format(*judgement.spell(rule.gain))}. Fit one with --algo rule."
         )
     elif rule and not rule.gain:
-        yield from (f"{action}: {when}" for when, action in rule.lines)
+        yield from (
+            f"Rule: {action!r} {'for' if len(rule.lines) == 1 else 'when'} {when}."
+            for when, action in rule.lines
+        )
 
 
 def judgement_tables(judgement: Judgement) -> list[TextTable]:

@@ -1,5 +1,6 @@
 """A judgement as one HTML page that needs no network, for a reader who knows none of the field's words."""
 
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,7 @@ def report_page(judgement: Judgement, explanation: Explanation | None) -> str:
         j=judgement,
         headline=_HEADLINES[judgement.verdict],
         trusted=trusted,
+        total=[judgement.rows * number for number in astuple(judgement.gain)],
         actions=shown_actions(judgement),
         effects=effects,
         place=lambda value: round(50 + 47 * value / reach, 2),
@@ -53,6 +55,10 @@ def report_page(judgement: Judgement, explanation: Explanation | None) -> str:
         chart=_chart(judgement.curve) if judgement.curve and len(judgement.curve.points) > 1 else None,
         explanation=explanation if trusted else None,
     )
+
+
+def _tick(number: float) -> str:
+    return f"{round(number, 12) + 0.0:,.6g}"
 
 
 def _chart(curve: Curve) -> dict[str, object]:
@@ -83,6 +89,6 @@ def _chart(curve: Curve) -> dict[str, object]:
         "policy": line(spends, values),
         "random": line(spends, randoms),
         "stop": (across(curve.stop.spend), down(curve.stop.gain.value)),
-        "levels": [(down(level), f"{level + 0.0:,.4g}" if abs(level) > 1e-12 else "0") for level in levels],
-        "marks": [(across(mark), f"{mark:,.4g}" if curve.priced else f"{mark:.0%}") for mark in marks],
+        "levels": [(down(level), _tick(level)) for level in levels],
+        "marks": [(across(mark), _tick(mark) if curve.priced else f"{mark:.0%}") for mark in marks],
     }

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from otree_cli.core.errors import InputError
+from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.features.derived import MONTHS, PUNCTUATION, WEEKDAYS, Derived
 from otree_cli.features.encoding import MOST_SET_VALUES, Encoder, TextColumn
 from otree_cli.io.spelling import TRUTHS
@@ -21,7 +22,7 @@ Step = tuple[Split, bool]
 def rule_lines(rule: Rule, encoder: Encoder, actions: Sequence[str]) -> list[tuple[str, str]]:
     """For each leaf, who ends there, and their action."""
     return [
-        (" and ".join(_words(*step, encoder) for step in steps) or "everyone", actions[action])
+        (" and ".join(_words(*step, encoder) for step in _needed(steps)) or "everyone", actions[action])
         for steps, action in _paths(rule.root)
     ]
 
@@ -66,6 +67,22 @@ def _paths(node: Split | Leaf, steps: tuple[Step, ...] = ()) -> Iterator[tuple[t
         yield from _paths(node.right, (*steps, (node, False)))
 
 
+def _needed(steps: tuple[Step, ...]) -> Iterator[Step]:
+    """Without the steps that a later one implies, as `age <= 30` does `age <= 50`."""
+    for place, (split, left) in enumerate(steps):
+        if not any(
+            later.feature == split.feature and _implies(later, way, split, left)
+            for later, way in steps[place + 1 :]
+        ):
+            yield split, left
+
+
+def _implies(one: Split, way: bool, other: Split, left: bool) -> bool:
+    marks = np.array([one.threshold, other.threshold, *one.values, *other.values])
+    cells = np.concatenate([marks, np.nextafter(marks, np.inf), np.nextafter(marks, -np.inf), [np.nan]])
+    return bool((other.sends_left(cells) == left)[one.sends_left(cells) == way].all())
+
+
 def _origin(name: str, encoder: Encoder) -> tuple[Derived | None, str]:
     return next(
         ((derived, derived.names[name]) for derived in encoder.derived if name in derived.names), (None, "")
@@ -85,18 +102,26 @@ def _words(split: Split, left: bool, encoder: Encoder) -> str:
     derived, part = _origin(column.name, encoder)
     if isinstance(column, TextColumn):
         shown = [repr(column.spelling(n)) for n in _apart_from_gaps(split, column)]
-        return f"{column.name} is {'not ' * (left == split.gaps_left)}{' or '.join(shown) or 'known'}"
+        return f"{column.name} {_is_among(shown or ['known'], left != split.gaps_left)}"
     sides = split.sends_left(np.array([0.0, 1.0])) == left
     if derived and derived.kind == "words":
         return f"{derived.column} {'has' if sides[1] else 'lacks'} the word {part!r}"
+    if split.threshold <= -LARGEST_NUMBER and not split.values:
+        return f"{column.name} is {'missing' if left else 'known'}"
     told = f"is {int(sides[1])}" if column.yes_or_no and sides.sum() == 1 else _comparison(split, left)
     return f"{column.name} {told}" + " (or is missing)" * (column.flagged and left == split.gaps_left)
 
 
 def _comparison(split: Split, left: bool) -> str:
     if split.values:
-        return f"is {'not ' * (not left)}{' or '.join(map(_number, split.values))}"
+        return _is_among([_number(value) for value in split.values], left)
     return f"{'<=' if left else '>'} {_number(split.threshold)}"
+
+
+def _is_among(values: Sequence[str], inside: bool) -> str:
+    if len(values) == 1:
+        return f"is {'not ' * (not inside)}{values[0]}"
+    return f"is {'one' if inside else 'none'} of ({', '.join(values)})"
 
 
 def _test(split: Split, encoder: Encoder) -> str:
@@ -138,13 +163,15 @@ def _test(split: Split, encoder: Encoder) -> str:
 
 
 def _spellings(column: TextColumn, categories: list[int]) -> list[str]:
-    """A database may lower only ASCII, so the log's own spellings are listed too."""
+    """A database may lower only ASCII, so other cases and the log's own spellings are listed too."""
     forms = (
         form
         for n in categories
         for form in (
             column.categories[n],
-            *column.spellings[n],
+            column.categories[n].upper(),
+            column.categories[n].title(),
+            *(typed.strip(" ") for typed in column.spellings[n]),
             *[f"{column.categories[n]}.0"] * column.categories[n].isdecimal(),
         )
     )

@@ -1,0 +1,159 @@
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import otree_cli
+from otree_cli.learners.histograms import bin_codes, joint_histograms, single_histograms
+from otree_cli.models.rule import Leaf, Rule, Split
+from otree_cli.reports.rules import rule_lines
+
+TEXT, NUMBER = 'the "shop"', "owner's age"
+SHOPS = ["O'Brien", 'say "hi"', "Málaga", "ÉCOLE", "7", "50% off", "a, b"]
+ACTIONS = ["it's", 'a "b"', "none"]
+
+
+def in_sqlite(policy, rows):
+    with closing(sqlite3.connect(":memory:")) as database:
+        rows.to_sql("rows", database, index=False)
+        return [action for (action,) in database.execute(f"SELECT {otree_cli.explain(policy).sql} FROM rows")]
+
+
+def test_a_planted_rule_is_found_in_the_users_words(fitted, campaign):
+    policy, report = fitted["rule"]
+    assert report.verdict == "gain"
+    assert (policy.predict(campaign) == campaign.best).mean() > 0.98
+    assert sorted(otree_cli.explain(policy).rule.to_numpy().tolist()) == [
+        ["age <= 50 and city is 'Oslo'", "letter"],
+        ["age <= 50 and city is not 'Oslo'", "none"],
+        ["age > 50", "call"],
+    ]
+
+
+def test_a_rule_that_no_single_split_shows_is_found():
+    random = np.random.RandomState(0)
+    X, actions = random.normal(size=(2000, 5)), random.randint(2, size=2000)
+    best = (X[:, 1] > 0) ^ (X[:, 3] > 0)
+    rewards = random.random_sample(2000) < np.where(actions == best, 0.7, 0.3)
+    assert (otree_cli.RulePolicy(random_state=0).fit(X, actions, rewards).predict(X) == best).mean() > 0.95
+
+
+def test_the_compiled_histograms_equal_plain_sums():
+    random, edges = np.random.RandomState(0), np.array([0.0, 1, 2])
+    cells, channels = random.choice([-1, 0, 0.5, 2, np.nan], (3, 200)), random.normal(size=(200, 2))
+    codes = np.array([bin_codes(column, edges, 3) for column in cells])
+    assert (codes == np.searchsorted(edges, cells)).all()
+    hot = np.eye(4)[codes]
+    assert single_histograms(codes, channels, 4) == pytest.approx(np.einsum("frb,rc->fbc", hot, channels))
+    joint = np.einsum("fra,grb,rc->fcagb", hot, hot, channels)
+    assert joint_histograms(codes, channels, 4) == pytest.approx(joint)
+
+
+def test_noise_gives_one_leaf():
+    random, single = np.random.RandomState(0), 0
+    for seed in range(20):
+        X = random.normal(size=(600, 4))
+        rewards = random.random_sample(600) < 0.3 + 0.3 * (X[:, 0] > 0)
+        rule = otree_cli.RulePolicy(random_state=seed).fit(X, random.randint(2, size=600), rewards)
+        single += len(np.unique(rule.decision_function(X), axis=0)) == 1
+    assert single >= 18
+
+
+def test_fit_says_how_much_a_rule_keeps(fitted):
+    rule = fitted["auto"][1].rule
+    assert 0.85 < rule.share_kept < 1.3
+    assert ("age > 50", "call") in rule.lines
+
+
+def test_a_rule_that_no_fold_found_is_called_untested(fitted):
+    report = fitted["rule"][1]
+    untested = replace(report, verdict="no_gain", gain=report.gain.times(0), rows_needed=None)
+    assert "none tested it" in untested.conclusion
+    assert "does just that" in replace(untested, rule=None).conclusion
+
+
+def test_a_line_drops_what_it_implies(fitted):
+    policy = fitted["rule"][0]
+    age = [column.name for column in policy.encoder.columns].index("age")
+    a, b, c = map(Leaf, np.eye(3))
+    rule = Rule(Split(age, 50.0, (), True, Split(age, 30.0, (), True, a, b), c), 3)
+    lines = [when for when, _ in rule_lines(rule, policy.encoder, "abc")]
+    assert lines == ["age <= 30", "age <= 50 and age > 30", "age > 50"]
+
+
+@pytest.fixture(scope="module")
+def awkward():
+    """A rule on every kind of column, learned from rows with quotes and gaps."""
+    random, rows = np.random.RandomState(0), 1500
+    log = pd.DataFrame(
+        {
+            TEXT: random.choice([*SHOPS, None], rows),
+            NUMBER: np.where(random.random_sample(rows) < 0.2, np.nan, random.normal(size=rows).round(2)),
+            "code": random.choice([1, 2, 3, 4, np.nan], rows),
+            "member": random.choice([0, 1], rows),
+            "action": random.choice(ACTIONS, rows),
+        }
+    )
+    best = np.where(log[TEXT].isin(SHOPS[:3]), 1 * log.code.isin([1, 3]), 2 * ~(log[NUMBER] < 0.3))
+    log["reward"] = 1 * (log.action == np.array(ACTIONS)[best])
+    return otree_cli.fit(log, algo="rule", propensity="uniform")[0], log
+
+
+def splits(sides):
+    """Any split that the search can make on the awkward columns, which are in this order."""
+    cuts = st.sampled_from([-2e30, -0.5, 0.0, 0.3, 1.0, 3.0])
+    sets = st.lists(st.sampled_from([0.0, 1.0, 2.0, 3.0, 6.0]), max_size=3, unique=True).map(tuple)
+    return st.builds(Split, st.integers(0, 3), cuts, sets, st.booleans(), sides, sides)
+
+
+TREES = st.recursive(st.sampled_from(list(map(Leaf, np.eye(3)))), splits, max_leaves=8)
+ROWS = st.fixed_dictionaries(
+    {
+        TEXT: st.sampled_from(
+            [*SHOPS, None, "", "NA", " o'brien ", "MÁLAGA", "école", "7.0", "new", "'; --"]
+        ),
+        NUMBER: st.sampled_from([np.nan, 0.3, 0.0]) | st.floats(-5, 5),
+        "code": st.sampled_from([np.nan, 1, 2, 3, 4, 9, 2.5]),
+        "member": st.sampled_from([np.nan, 0, 1, 2]),
+    }
+)
+
+
+@settings(max_examples=120)
+@given(st.none() | TREES | splits(TREES), st.lists(ROWS, min_size=5, max_size=25))
+def test_the_sql_equals_predict(awkward, root, rows):
+    policy = awkward[0] if root is None else replace(awkward[0], model=Rule(root, 3))
+    frame = pd.DataFrame(rows).assign(id=1)
+    assert in_sqlite(policy, frame) == policy.predict(frame).tolist()
+
+
+def test_the_command_prints_one_expression_that_survives_the_file(otree, awkward):
+    policy, log = awkward
+    policy.save("rule.otree")
+    sql = otree("explain rule.otree --sql").stdout
+    assert sql == otree_cli.explain(policy).sql + "\n"
+    assert (sql[:4], sql[-4:]) == ("CASE", "END\n")
+    chosen = np.array(in_sqlite("rule.otree", log))
+    assert (chosen == policy.predict(log)).all()
+    assert (chosen == log.action)[log.reward == 1].all()
+
+
+def test_the_sql_follows_dates_words_and_allowed_actions():
+    random, rows = np.random.RandomState(0), 1500
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.randint(300, size=rows), "D")
+    words = ["Refund!", "late", "parcel", "thanks", "refunds", "hello", "box", "my", "is", "order", "wrong"]
+    notes = pd.Series([" ".join(random.choice(words, 4)) for _ in range(rows)])
+    log = pd.DataFrame({"day": days.strftime("%Y-%m-%d"), "note": notes})
+    log["open"], log["action"] = "a|b|c", random.choice(list("abc"), rows)
+    best = np.where(days.day_of_week >= 5, "a", np.where(notes.str.contains("Refund!"), "b", "c"))
+    log["reward"] = 1 * (log.action == best)
+    policy, _ = otree_cli.fit(log, algo="rule", propensity="uniform", eligible="open", time="none")
+    assert (policy.predict(log) == best).all()
+    log["open"] = random.choice(["a|b|c", "b | c", "a", "c|a"], rows)
+    log.loc[:30, "day"], log.loc[20:50, "note"] = None, None
+    assert in_sqlite(policy, log) == policy.predict(log).tolist()
