@@ -13,7 +13,8 @@ from otree_cli.evaluation.transport import transport
 
 _EXACT_CELLS = 2000
 """Up to this many distinct rows times actions, the linear program takes a few hundredths of a second."""
-_TOLL_ROUNDS = 20
+_TOLL_ROUNDS, _SETTLED = 20, 0.002
+"""Tolls only rank the rows, so they stop once a round moves them by this share."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def _check_caps(allowed: Bools, caps: Floats, names: Sequence[str]) -> None:
     forced = allowed[allowed.sum(axis=1) == 1].sum(axis=0)
     if len(over := np.flatnonzero(forced > caps)):
         raise InputError(
-            f"The cap on {names[over[0]]!r} cannot be met: {forced[over[0]]:,} rows have no other action open."
+            f"The cap on {names[over[0]]!r} cannot be met: {forced[over[0]]:,} rows have no other action."
         )
 
 
@@ -121,11 +122,14 @@ def _tolls(scores: Floats, prices: Floats, budget: float, caps: Floats, rate: fl
     """A cap on an action is a toll on it, raised until the cap holds. Also returns the budget's rate."""
     tolls, capped = np.zeros(len(caps)), np.flatnonzero(caps < len(scores))
     for _ in range(_TOLL_ROUNDS if len(capped) > 1 or budget < np.inf else 1):
+        before = tolls.copy()
         for action in capped:
             tolls[action], cap = 0, int(caps[action])
             losses = _margins(scores - tolls - rate * prices, action)
             tolls[action] = max(-np.partition(-losses, cap)[cap], 0)
-        rate = _within_budget(scores - tolls, prices, budget)[1]
+        if np.abs(tolls - before).max() <= _SETTLED * tolls.max():
+            break
+        rate = _within_budget(scores - tolls, prices, budget, fill=False)[1]
     return tolls, rate
 
 
@@ -146,7 +150,7 @@ def _by_barring(
     return None
 
 
-def _within_budget(scores: Floats, prices: Floats, budget: float) -> tuple[Ints, float]:
+def _within_budget(scores: Floats, prices: Floats, budget: float, *, fill: bool = True) -> tuple[Ints, float]:
     """Also returns the score that one more unit of the budget would buy."""
     chosen = best_allowed(scores, None)
     if within(math.fsum(prices[chosen]), budget):
@@ -159,7 +163,7 @@ def _within_budget(scores: Floats, prices: Floats, budget: float) -> tuple[Ints,
         )
     rate = max(float(steps.slopes[min(steps.affordable(budget - spent), len(steps.slopes) - 1)]), 0.0)
     # Where the next step is too dear, what is left goes to cheaper ones.
-    while True:
+    while fill:
         extra, left = prices - prices[chosen, None], budget - math.fsum(prices[chosen])
         fits = (extra >= 0) & (extra <= max(left, 0) + 1e-12 * abs(budget))
         steps = Steps.of(np.where(fits, scores, -np.inf), prices)
@@ -167,5 +171,6 @@ def _within_budget(scores: Floats, prices: Floats, budget: float) -> tuple[Ints,
         while count and not within(math.fsum(prices[steps.after(count)]), budget):
             count -= 1
         if not count:
-            return chosen, rate
+            break
         chosen = steps.after(count)
+    return chosen, rate

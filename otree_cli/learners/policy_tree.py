@@ -161,6 +161,8 @@ class TreeSearch:
         gaps_left = bool(mask[-1] if gaps.any() else left.mean() > 0.5)  # With none seen, the larger side.
         ordered = len(inside) == inside.max(initial=-1) + 1
         threshold = float(edges[inside[-1]]) if len(inside) else -np.inf
+        if gaps.any() and not gaps_left and left[~gaps].all():  # Known values against gaps.
+            ordered, threshold = True, np.inf
         return Split(
             int(feature),
             threshold,

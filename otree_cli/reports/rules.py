@@ -106,8 +106,8 @@ def _words(split: Split, left: bool, encoder: Encoder) -> str:
     sides = split.sends_left(np.array([0.0, 1.0])) == left
     if derived and derived.kind == "words":
         return f"{derived.column} {'has' if sides[1] else 'lacks'} the word {part!r}"
-    if split.threshold <= -LARGEST_NUMBER and not split.values:
-        return f"{column.name} is {'missing' if left else 'known'}"
+    if abs(split.threshold) > LARGEST_NUMBER and not split.values:
+        return f"{column.name} is {'missing' if left == split.gaps_left else 'known'}"
     told = f"is {int(sides[1])}" if column.yes_or_no and sides.sum() == 1 else _comparison(split, left)
     return f"{column.name} {told}" + " (or is missing)" * (column.flagged and left == split.gaps_left)
 

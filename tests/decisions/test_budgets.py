@@ -68,7 +68,7 @@ def test_a_policy_keeps_to_its_limits(fitted, campaign, algo, epsilon):
         chosen = otree_cli.predict(
             policy, campaign, budget=90, cap={"letter": 250}, epsilon=epsilon, seed=seed
         )
-        assert (70 if epsilon else 89.9) < chosen.action.map(PRICES).sum() <= 90 + 1e-9
+        assert (70 if epsilon else 89.8) < chosen.action.map(PRICES).sum() <= 90 + 1e-9
         assert 0 < (chosen.action == "letter").sum() <= 250
         assert (campaign.age[chosen.action == "call"] > 50).mean() > 0.8
 

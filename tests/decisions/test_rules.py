@@ -43,6 +43,15 @@ def test_a_rule_that_no_single_split_shows_is_found():
     assert (otree_cli.RulePolicy(random_state=0).fit(X, actions, rewards).predict(X) == best).mean() > 0.95
 
 
+def test_a_gap_can_be_the_whole_rule(log):
+    log["income"] = log.income.where(log.age < 45)
+    policy, _ = otree_cli.fit(log, algo="rule", drop="age")
+    lines = dict(otree_cli.explain(policy).rule.to_numpy())
+    assert lines == {"income is known": "mail", "income is missing": "None"}
+    rows = pd.DataFrame({"income": [1e9, -5, np.nan], "city": "Oslo"})
+    assert in_sqlite(policy, rows) == policy.predict(rows).tolist() == ["mail", "mail", "None"]
+
+
 def test_the_compiled_histograms_equal_plain_sums():
     random, edges = np.random.RandomState(0), np.array([0.0, 1, 2])
     cells, channels = random.choice([-1, 0, 0.5, 2, np.nan], (3, 200)), random.normal(size=(200, 2))
