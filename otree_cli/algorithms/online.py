@@ -2,9 +2,9 @@
 
 import inspect
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,7 @@ class OnlinePolicy:
     A context is a row of an array or of a sparse matrix.
     """
 
+    needs_range: ClassVar[bool] = True
     random_state: RandomState
 
     def start(self, actions: int | Iterable[Hashable], n_features: int) -> Self:
@@ -44,7 +45,7 @@ class OnlinePolicy:
         action, propensity = self._play(self._one_row(x))
         return self.actions_[action : action + 1].tolist()[0], float(propensity)
 
-    def play_stream(self, X: UserMatrix, labels: ArrayLike) -> Array:
+    def play_stream(self, X: UserMatrix, labels: ArrayLike | Sequence[Hashable]) -> Array:
         """Play and learn from each row in turn, and return the actions played.
 
         A bandit learner is told only whether it played the label.
@@ -108,7 +109,7 @@ class OnlinePolicy:
         check_limit(type(self).__name__, size, 2**29, "weights", "Use offset-linear, which hashes them.")
         return np.zeros((self.n_features_in_, columns))
 
-    def _encode(self, labels: ArrayLike, rows: int, name: str) -> Ints:
+    def _encode(self, labels: ArrayLike | Sequence[Hashable], rows: int, name: str) -> Ints:
         distinct, codes = check_actions(labels, rows, name)
         known = {label: code for code, label in enumerate(self.actions_.tolist())}
         if unknown := [label for label in distinct.tolist() if label not in known]:
@@ -156,7 +157,7 @@ class BanditPolicy(OnlinePolicy):
         """Learn what the action that `play` gave has paid, in [0, 1]."""
         row = self._one_row(x)
         reward = float(reward) if isinstance(reward, bool | np.bool_) else reward
-        check_number("reward", reward, 0, 1)
+        check_number("reward", reward, *((0, 1) if self.needs_range else (-LARGEST_NUMBER, LARGEST_NUMBER)))
         check_number("propensity", propensity, 1e-30, 1)
         self._update(row, int(self._encode([action], 1, "action")[0]), float(reward), float(propensity))
         self.rounds_ += 1
