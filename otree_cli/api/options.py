@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LogOptions:
-    """The column options of `fit` and `evaluate`. docs/your-own-log.md describes each."""
+    """The column options of `fit` and `evaluate`. docs/reference.md describes each."""
 
     action: str | None = None
     reward: str | None = None

@@ -224,8 +224,9 @@ class Policy:
 
     def expected_rewards(self, features: Features) -> Floats:
         if not isinstance(self.model, ScoringModel):
+            old = "" if self.counts else ", from an earlier release,"
             raise InputError(
-                f"This {self.algorithm} policy has no scores. Fit one with --algo auto or shortlist."
+                f"This {self.algorithm} policy{old} has no scores. Fit one with --algo auto or shortlist."
             )
         (low, high), table = self.reward_range, self.model.scores(self.encoder.encode(features))
         if not self.by_position:  # Declared actions that came last and were never logged.
