@@ -14,7 +14,7 @@ import pandas as pd
 
 import otree_cli
 from benchmarks.shared import report
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Array, Floats, Ints
 from otree_cli.core.seeds import Random, stream
 
 # The peer runs in its own Python, since it pins other versions of our dependencies.
@@ -55,20 +55,20 @@ def chances(kind: str, X: Floats) -> Floats:
     return np.asarray(0.3 + 0.1 * np.tanh(X[:, 3:4]) + lift * (best[:, None] == np.arange(3)))
 
 
-def draw(kind: str, rows: int, width: int, random: Random) -> dict[str, Floats]:
+def draw(kind: str, rows: int, width: int, random: Random) -> dict[str, Array]:
     X, actions = random.normal(size=(rows, width)), random.randint(3, size=rows)
     rewards = 1.0 * (random.random_sample(rows) < chances(kind, X)[np.arange(rows), actions])
     return {"X": X, "actions": actions, "rewards": rewards, "fresh": random.normal(size=(20_000, width))}
 
 
-def ours(log: dict[str, Floats]) -> tuple[Ints, float]:
+def ours(log: dict[str, Array]) -> tuple[Ints, float]:
     started = time.process_time()
     rule = otree_cli.RulePolicy(random_state=0).fit(log["X"], log["actions"], log["rewards"])
     seconds = time.process_time() - started
     return rule.predict(log["fresh"]), seconds
 
 
-def theirs(python: str, logs: list[dict[str, Floats]]) -> list[tuple[Ints, float]]:
+def theirs(python: str, logs: list[dict[str, Array]]) -> list[tuple[Ints, float]]:
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"{number}.npz") for number in range(len(logs))]
         for path, log in zip(paths, logs, strict=True):
@@ -77,7 +77,7 @@ def theirs(python: str, logs: list[dict[str, Floats]]) -> list[tuple[Ints, float
         return [(found["chosen"], float(found["seconds"])) for found in (dict(np.load(p)) for p in paths)]
 
 
-def summary(kind: str, logs: list[dict[str, Floats]], results: list[tuple[Ints, float]]) -> list[str]:
+def summary(kind: str, logs: list[dict[str, Array]], results: list[tuple[Ints, float]]) -> list[str]:
     seconds = f"{np.median([seconds for _, seconds in results]):.2f}"
     if kind == "noise":
         return [f"one action on {np.mean([np.ptp(chosen) == 0 for chosen, _ in results]):.0%}", seconds]

@@ -50,7 +50,13 @@ def test_the_docstring_example():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "CONTRIBUTING.md", "data/README.md", *(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+    "page",
+    [
+        "README.md",
+        "CONTRIBUTING.md",
+        "data/README.md",
+        *(f"docs/{path.name}" for path in ROOT.glob("docs/*.md")),
+    ],
 )
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", (ROOT / page).read_text(encoding="utf-8"))

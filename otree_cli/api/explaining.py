@@ -20,7 +20,7 @@ from otree_cli.evaluation.judgement import Judgement, RuleSummary
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Features
 from otree_cli.io.files import check_destination, write_bytes
-from otree_cli.io.source import Origin, is_frame
+from otree_cli.io.source import Origin
 from otree_cli.learners.policy_tree import TreeSearch, open_rewards
 from otree_cli.models.explanation import Explanation
 from otree_cli.models.rule import Rule
@@ -105,7 +105,7 @@ def study(policy: Policy, found: Findings, seed: int) -> Explanation:
     def respond(features: Features) -> Floats:
         if isinstance(policy.model, ScoringModel):
             return policy.expected_rewards(features)
-        return 1.0 * (policy.choose(features, None)[:, None] == np.arange(len(policy.actions)))
+        return np.asarray(policy.choose(features, None)[:, None] == np.arange(len(policy.actions)), float)
 
     features = found.sample.log.features
     drivers = choice_drivers(features, respond, stream(seed, "drivers"))
@@ -143,9 +143,8 @@ def simple_rule(policy: Policy, found: Findings, seed: int) -> RuleSummary | Non
 def check_report(path: str | os.PathLike[str] | None, log: Origin) -> None:
     if path is not None:
         check_choice("ending for --report", Path(path).suffix.lower(), [".html", ".htm"])
-        check_destination(
-            Path(path), *map(Path, [] if is_frame(log) else log if isinstance(log, list | tuple) else [log])
-        )
+        given = log if isinstance(log, list | tuple) else [log]
+        check_destination(Path(path), *(Path(one) for one in given if isinstance(one, str | os.PathLike)))
 
 
 def write_report(path: str | os.PathLike[str] | None, judgement: Judgement, policy: Policy | None) -> None:

@@ -102,7 +102,7 @@ def decisions(
                 listener.notice(f"There is no column {policy.roles.eligible!r}, so every action is allowed.")
         features, allowed = policy.read(table, options.eligible)
         if planned:
-            chosen, propensities = (part[rows : rows + len(table)] for part in planned)
+            chosen, propensities = planned[0][rows:][: len(table)], planned[1][rows:][: len(table)]
         else:
             chosen, propensities = policy.choose(features, allowed), np.ones(len(table))
             if epsilon:

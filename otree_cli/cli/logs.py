@@ -104,7 +104,7 @@ def fit(
     from otree_cli.api.explaining import check_report, write_report
     from otree_cli.api.fitting import fit_log
 
-    inputs = [*logs, *filter(None, [options.action_features])]
+    inputs = [*logs, options.action_features] if isinstance(options.action_features, Path) else logs
     check_destination(out, *inputs)
     check_report(report, [out, *inputs])
     with Terminal() as terminal:

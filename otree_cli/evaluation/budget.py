@@ -145,7 +145,7 @@ def _by_barring(
             break
         if not len(over := np.flatnonzero(np.bincount(chosen, minlength=len(caps)) > caps)):
             return chosen
-        order = np.argsort(-_margins(scores - tolls - rate * prices, over[0]), kind="stable")
+        order = np.argsort(-_margins(scores - tolls - rate * prices, int(over[0])), kind="stable")
         scores[order[int(caps[over[0]]) :], over[0]] = -np.inf
     return None
 

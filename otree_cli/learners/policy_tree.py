@@ -140,7 +140,7 @@ class TreeSearch:
         codes, channels, size = self._codes_of(rows), self._channels.take(rows, axis=0), self._size
         joint = joint_histograms(codes, channels, size)
         best, found = channels[:, :-1].sum(axis=0).max() + 1e-9, None
-        for feature, own in zip(self._used, joint, strict=True):
+        for feature, own in zip(self._used.tolist(), joint, strict=True):
             masks, charges = self._candidates(feature, own[:, :, 0].sum(axis=-1))
             left = (masks @ own.reshape(len(own), size, -1)).reshape(len(own), len(masks), len(codes), size)
             values = (

@@ -79,7 +79,7 @@ def _chart(curve: Curve) -> dict[str, object]:
         return np.interp(spend, spends[[0, -1]], [_LEFT, _RIGHT]).round(1)
 
     def down(gain: Any) -> Any:
-        return np.interp(gain, levels[[0, -1]], [_BOTTOM, _TOP]).round(1)
+        return np.interp(gain, [levels[0], levels[-1]], [_BOTTOM, _TOP]).round(1)
 
     def line(xs: Floats, ys: Floats) -> str:
         return " ".join(f"{x},{y}" for x, y in zip(across(xs), down(ys), strict=True))
