@@ -1,6 +1,6 @@
 """How much of the best gain a budgeted policy gets, and how often the curve's band covers the truth.
 
-python -m benchmarks.budgets [LOGS]
+python -m benchmarks.budgets [LOGS] [KIND]...
 """
 
 import sys
@@ -64,10 +64,10 @@ def trial(kind: str, seed: int) -> Floats:
     return np.array(results)
 
 
-def main(logs: int) -> None:
+def main(logs: int, kinds: list[str]) -> None:
     header, covered = ["log", "", *(f"{share:.0%}" for share in SHARES)], []
     rows = []
-    for kind in LIFTS:
+    for kind in kinds:
         shares, covers, widths = np.array([trial(kind, seed) for seed in range(logs)]).transpose(2, 0, 1)
         covered.append(covers)
         rows += [
@@ -81,4 +81,4 @@ def main(logs: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 40)
+    main(int(sys.argv[1]) if sys.argv[1:] else 40, sys.argv[2:] or list(LIFTS))

@@ -123,7 +123,7 @@ def _tolls(scores: Floats, prices: Floats, budget: float, caps: Floats, rate: fl
     tolls, capped = np.zeros(len(caps)), np.flatnonzero(caps < len(scores))
     for _ in range(_TOLL_ROUNDS if len(capped) > 1 or budget < np.inf else 1):
         before = tolls.copy()
-        for action in capped:
+        for action in capped.tolist():
             tolls[action], cap = 0, int(caps[action])
             losses = _margins(scores - tolls - rate * prices, action)
             tolls[action] = max(-np.partition(-losses, cap)[cap], 0)
