@@ -20,7 +20,7 @@ from otree_cli.evaluation.judgement import Judgement, RuleSummary
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Features
 from otree_cli.io.files import check_destination, write_bytes
-from otree_cli.io.source import Origin, is_frame
+from otree_cli.io.source import Origin
 from otree_cli.learners.policy_tree import TreeSearch, open_rewards
 from otree_cli.models.explanation import Explanation
 from otree_cli.models.rule import Rule
@@ -31,8 +31,10 @@ from otree_cli.reports.text_table import TextTable
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_RULE_ROWS, _RULE_FEATURES, _RULE_ACTIONS = 40_000, 8, 12
+_RULE_ROWS, _RULE_FEATURES, _RULE_ACTIONS = 100_000, 8, 12
 """The rule beside a policy is a side remark, so its search is kept short."""
+_LEADING_SHARE = 0.1
+"""A group is described by the features with at least this share in the choice."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,9 @@ def explain(policy: PolicyOrFile) -> Explained:
 
 def explanation_tables(policy: Policy) -> list[TextTable]:
     lines = rule_lines(policy.model, policy.encoder, policy.actions) if isinstance(policy.model, Rule) else []
-    return explanation_as_tables(_stored(policy), lines, policy.roles.outcome)
+    return explanation_as_tables(
+        _stored(policy), lines, policy.roles.outcome + " net of prices" * any(policy.prices)
+    )
 
 
 def _stored(policy: Policy) -> Explanation:
@@ -101,22 +105,21 @@ def study(policy: Policy, found: Findings, seed: int) -> Explanation:
     def respond(features: Features) -> Floats:
         if isinstance(policy.model, ScoringModel):
             return policy.expected_rewards(features)
-        return 1.0 * (policy.choose(features, None)[:, None] == np.arange(len(policy.actions)))
+        return np.asarray(policy.choose(features, None)[:, None] == np.arange(len(policy.actions)), float)
 
     features = found.sample.log.features
     drivers = choice_drivers(features, respond, stream(seed, "drivers"))
+    leading = [name for name, share in drivers.items() if share >= _LEADING_SHARE] or list(drivers)
     groups = (
         []
         if policy.by_position
-        else action_groups(found.sample, policy.actions, found.baseline.action, list(drivers))
+        else action_groups(found.sample, policy.actions, found.baseline.action, leading)
     )
     return Explanation(tuple(drivers.items()), tuple(groups), found.judgement.verdict in ("gain", "no_gain"))
 
 
 def simple_rule(policy: Policy, found: Findings, seed: int) -> RuleSummary | None:
-    """The policy's own lines if it is a rule. Otherwise, where it gains, a rule of two levels on its
-    drivers.
-    """
+    """A rule's own lines; or for another policy that gains, a rule of two levels on its drivers."""
     if isinstance(policy.model, Rule):
         return RuleSummary(rule_lines(policy.model, policy.encoder, policy.actions), None, None)
     judged, baseline, random = found.sample, found.baseline.action, stream(seed, "rule")
@@ -130,19 +133,18 @@ def simple_rule(policy: Policy, found: Findings, seed: int) -> RuleSummary | Non
     codes, chosen = encoder.encode(features), np.empty(len(log), np.int64)
     search = TreeSearch(codes, table)
     for used, held in make_folds(log.actions, 3, random, log.units):
-        chosen[held] = search.trees(used, 2)[2].decide(codes[held], rows_of(log.allowed, held))
+        chosen[held] = search.trees(used, [2])[0].decide(codes[held], rows_of(log.allowed, held))
     against = log.rewards if baseline is None else judged.robust(np.full(len(log), baseline))
     gain, whole = (judged.mean(judged.robust(choices) - against) for choices in (chosen, judged.choices[0]))
-    lines = rule_lines(search.trees(np.arange(len(log)), 2)[2], encoder, policy.actions)
+    lines = rule_lines(search.trees(np.arange(len(log)), [2])[0], encoder, policy.actions)
     return RuleSummary(lines, gain.interval(), gain.value / whole.value if whole.value > 0 else None)
 
 
 def check_report(path: str | os.PathLike[str] | None, log: Origin) -> None:
     if path is not None:
         check_choice("ending for --report", Path(path).suffix.lower(), [".html", ".htm"])
-        check_destination(
-            Path(path), *map(Path, [] if is_frame(log) else log if isinstance(log, list | tuple) else [log])
-        )
+        given = log if isinstance(log, list | tuple) else [log]
+        check_destination(Path(path), *(Path(one) for one in given if isinstance(one, str | os.PathLike)))
 
 
 def write_report(path: str | os.PathLike[str] | None, judgement: Judgement, policy: Policy | None) -> None:
