@@ -38,8 +38,8 @@ def check_log(reader: LogReader, tally: Tally, sample: Sample, baseline: Baselin
         )
         message = (
             f"{'About ' * reader.streaming}{copies:,.0f} rows are copies of others, as a join can make "
-            f"them. The intervals "
-            "count each once, but the means are tilted toward them. If they are a mistake, remove them."
+            "them. The intervals count each once, but the means are tilted toward them. If they are a "
+            "mistake, remove them."
         )
         warnings.append(LogWarning("duplicated_rows", message))
     return warnings
@@ -73,9 +73,8 @@ def totals_warnings(reader: LogReader) -> list[LogWarning]:
         totals.text(name).tolist() for name in totals.columns if name not in (roles.outcome, roles.weight)
     ]
     message = (
-        f"Each group of rows has one {roles.outcome!r} only, which looks like a sum or a mean, and not "
-        f"what each "
-        "of its rows got. Give a row for each outcome, with its own count."
+        f"Each group of rows has one {roles.outcome!r} only, which looks like a sum or a mean, and not what "
+        "each of its rows got. Give a row for each outcome, with its own count."
     )
     summed = (
         len(set(zip(*others, strict=True))) == len(totals)

@@ -201,9 +201,9 @@ def _notices(policy: Policy, source: Input, gaps: Counter[str], rows: int) -> It
     for column in policy.encoder.columns:
         if gaps[column.name] / rows > column.gaps + _DRIFT and gaps[column.name] >= 10:
             yield (
-                f"{column.name!r} is blank or has an unseen value on {gaps[column.name] / rows:.0%} of "
-                f"the rows, against "
-                f"{column.gaps:.0%} in training, so these actions may be far off. Check that column."
+                f"{column.name!r} is blank or has an unseen value on {gaps[column.name] / rows:.0%} of the "
+                f"rows, against {column.gaps:.0%} in training, so these actions may be far off. Check that "
+                "column."
             )
     if source.dialect.empty_rows:
         yield (

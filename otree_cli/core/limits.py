@@ -32,7 +32,6 @@ def unpacking_limit() -> int:
 
 def past_unpacking_limit(path: object) -> InputError:
     return InputError(
-        f"{path} unpacks to more than the limit of {unpacking_limit() >> 20:,} MiB. If you trust it, "
-        f"raise the "
-        "limit with the environment variable OTREE_UNPACK_LIMIT_MIB."
+        f"{path} unpacks to more than the limit of {unpacking_limit() >> 20:,} MiB. If you trust it, raise "
+        "the limit with the environment variable OTREE_UNPACK_LIMIT_MIB."
     )

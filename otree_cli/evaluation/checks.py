@@ -63,9 +63,8 @@ def overlap_warning(share: float, whose: str, columns: Sequence[str] = ()) -> Lo
     where = f" (see {listing(map(repr, columns))})" if columns else ""
     message = (
         f"On about {share:.0%} of the rows{where}, {whose} takes an action that the log never tried on such "
-        "rows, so its worth there is unknown. Randomise there too, or if the action is not allowed "
-        "there, say "
-        "so with --eligible."
+        "rows, so its worth there is unknown. Randomise there too, or if the action is not allowed there, "
+        "say so with --eligible."
     )
     return LogWarning("no_overlap", message)
 
@@ -83,16 +82,14 @@ def _weights_off(log: Log[Features], gap: Gap, actions: list[str]) -> LogWarning
         turned = np.where(log.actions == action, 1 - log.propensities, log.propensities)
         if not find_gaps(replace(log, propensities=turned), {}, design_effect(log)):
             message = (
-                f"The propensities look like the chance of {actions[1 - action]!r} on every row, but "
-                f"each must "
-                f"be the chance of its own row's action. Put 1 - p on the {actions[action]!r} rows, or for a "
-                "fixed split use --propensity frequency."
+                f"The propensities look like the chance of {actions[1 - action]!r} on every row, but each "
+                f"must be the chance of its own row's action. Put 1 - p on the {actions[action]!r} rows, or "
+                "for a fixed split use --propensity frequency."
             )
             return LogWarning("weights_off", message)
     message = (
-        f"{actions[gap.action]!r} was logged {gap.mean_weight:.2f} times as often as its propensities "
-        f"say, so "
-        "they are wrong or rows are missing. Correct them, or use --propensity frequency or estimate."
+        f"{actions[gap.action]!r} was logged {gap.mean_weight:.2f} times as often as its propensities say, "
+        "so they are wrong or rows are missing. Correct them, or use --propensity frequency or estimate."
     )
     return LogWarning("weights_off", message)
 
@@ -102,9 +99,8 @@ def _unbalanced(gaps: list[Gap], actions: list[str], roles: Roles) -> LogWarning
     size = f"{actions[gap.action]!r} was taken {gap.mean_weight:.2f} times as often as the propensities say"
     if any(other.columns == (roles.time,) and other.evidence > gap.evidence / 2 for other in gaps):
         message = (
-            f"The split drifted over {roles.time!r}: in one period {size}. Give each row's own "
-            f"propensity, or "
-            "use --propensity estimate."
+            f"The split drifted over {roles.time!r}: in one period {size}. Give each row's own propensity, "
+            "or use --propensity estimate."
         )
         return LogWarning("drifting_split", message)
     names = list(dict.fromkeys(name for gap in gaps for name in gap.columns))

@@ -53,30 +53,26 @@ def tally_warnings(tally: Tally, actions: list[str], roles: Roles) -> list[LogWa
         )
     elif tally.carriers < (_HEAVY_CARRIERS if tally.tail_index > _HEAVY_INDEX else _LEAST_CARRIERS):
         found["heavy_tails"] = (
-            f"About {tally.carriers:.0f} row(s), with an extreme {roles.outcome!r} or a tiny "
-            f"propensity, carry "
-            "most of the variance, so the intervals cannot be trusted. Cap the extremes, or collect "
+            f"About {tally.carriers:.0f} row(s), with an extreme {roles.outcome!r} or a tiny propensity, "
+            "carry most of the variance, so the intervals cannot be trusted. Cap the extremes, or collect "
             "more rows."
         )
     if tally.smallest_propensity < 0.02 / len(actions) or tally.effective_sample_size < 0.1 * tally.matches:
         found["tiny_propensities"] = (
             f"Propensities go down to {tally.smallest_propensity:.2g}, so a few rows can dominate; the "
-            f"effective sample size is {tally.effective_sample_size:,.0f}. --clip raises the smallest, "
-            f"at the "
-            "price of some bias."
+            f"effective sample size is {tally.effective_sample_size:,.0f}. --clip raises the smallest, at "
+            "the price of some bias."
         )
     names, unseen = np.array(actions, object), (tally.counts == 0) & (tally.chosen > 0)
     if unseen.any() and not tally.by_position:
         found["unlogged_actions"] = (
-            f"The policy chooses {listing(map(repr, names[unseen]))}, which this log never tried, so "
-            f"its value "
-            "there is a guess."
+            f"The policy chooses {listing(map(repr, names[unseen]))}, which this log never tried, so its "
+            "value there is a guess."
         )
     if (rare := (tally.counts > 0) & ~usable_actions(tally.counts)).any() and not tally.by_position:
         found["rare_actions"] = (
-            f"Too few rows took {listing(map(repr, names[rare]), 5)} to call that best, or for a new "
-            f"policy to "
-            "choose it."
+            f"Too few rows took {listing(map(repr, names[rare]), 5)} to call that best, or for a new policy "
+            "to choose it."
         )
     if similar := similar_labels(actions):
         found["similar_actions"] = f"The actions {similar}."

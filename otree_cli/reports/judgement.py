@@ -16,8 +16,7 @@ def judgement_facts(judgement: Judgement) -> Iterator[str]:
     units = f", in {judgement.units:,} units by {judgement.unit!r}" * bool(judgement.unit)
     yield (
         f"Read {judgement.rows:,} rows with {len([a for a in judgement.actions if a.rows]):,} "
-        f"actions{units}. "
-        f"Effective sample size: {judgement.effective_sample_size:,.0f}."
+        f"actions{units}. Effective sample size: {judgement.effective_sample_size:,.0f}."
     )
     for encoding in dict.fromkeys(judgement.features.values()):
         yield (
@@ -58,9 +57,8 @@ def decision_facts(judgement: Judgement) -> Iterator[str]:
         yield "No rule of two levels was found that keeps any of the gain."
     elif rule and rule.gain and rule.share_kept is not None:
         yield (
-            f"A rule of {len(rule.lines)} lines would keep about "
-            f"{min(max(rule.share_kept, 0), 1):.0%} of the gain: "
-            f"{'{} ({} to {})'.format(*judgement.spell(rule.gain))}. Fit one with --algo rule."
+            f"A rule of {len(rule.lines)} lines would keep about {min(max(rule.share_kept, 0), 1):.0%} of "
+            f"the gain: {'{} ({} to {})'.format(*judgement.spell(rule.gain))}. Fit one with --algo rule."
         )
     elif rule and not rule.gain:
         yield from (
@@ -141,8 +139,7 @@ def judgement_figure(judgement: Judgement, kind: str) -> bytes:
     )
     note = (
         f"{judgement.conclusion} Effective sample size: {judgement.effective_sample_size:,.0f} of "
-        f"{judgement.rows:,} "
-        f"rows.{warned}"
+        f"{judgement.rows:,} rows.{warned}"
     )
     return render(figure, note, kind)
 
