@@ -139,7 +139,7 @@ def decisions(
             }
         )
         rows += len(table)
-        listener.progress("predicting", table.position, source.size, in_bytes=True)
+        listener.progress("predicting", int(table.position), source.size, in_bytes=True)
     for notice in _notices(policy, source, gaps, rows):
         listener.notice(notice)
 
