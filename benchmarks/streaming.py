@@ -90,9 +90,9 @@ def main(sample: str, folder: Path) -> None:
     races = []
     for count, labels, rows in ((4, topics, 1_000_000), (1024, clusters, 100_000)):
         log = write_log(folder / "log.vw", lines[3000:], labels[3000:], count, rows)
-        races.append(
-            [f"{count:,}", f"{rows:,}", *race(log, lines[:3000].tolist(), labels[:3000], count, SETTINGS)]
-        )
+        # With many actions the last setting is both the quickest and the most accurate. Others take minutes.
+        found = race(log, lines[:3000].tolist(), labels[:3000], count, SETTINGS[-1 if count > 4 else 0 :])
+        races.append([f"{count:,}", f"{rows:,}", *found])
     report("otree fit --algo shortlist against --cb", ["k", "rows", *HEADER], races)
 
     sizes = []

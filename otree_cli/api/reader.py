@@ -18,7 +18,14 @@ from otree_cli.core.log import Log
 from otree_cli.core.seeds import stream
 from otree_cli.evaluation.propensities import estimate_propensities
 from otree_cli.evaluation.warnings import LogWarning
-from otree_cli.features.columns import Categories, has_words, plain_columns, read_labels, read_numbers
+from otree_cli.features.columns import (
+    Categories,
+    has_words,
+    parse_plain_columns,
+    plain_columns,
+    read_labels,
+    read_numbers,
+)
 from otree_cli.features.counts import read_weights
 from otree_cli.features.encoding import EncodingLayout, covariates, fit_encoder
 from otree_cli.features.hashing import canonical_order, extend_hashes, row_hashes, scramble
@@ -86,6 +93,7 @@ class LogReader:
             *(name and first.find(name) for name in stated),
         }
         self.source.dialect.plain_numbers = plain_columns(first) - spelled
+        parse_plain_columns(first, self.source.dialect.plain_numbers if streaming else ())
         self._chunks = self._progress("reading", head.chunks())
         if not streaming:
             first = read_whole(self._chunks, self.source.size or 1)

@@ -1,7 +1,7 @@
 """Read one column of a table as numbers, labels or categories."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -101,6 +101,14 @@ def plain_columns(table: Table) -> frozenset[str]:
         for name, numbers in found.items()
         if numbers is not None and 0 < np.nanmax(np.abs(numbers), initial=0) < 1e12
     )
+
+
+def parse_plain_columns(table: Table, names: Iterable[str]) -> None:
+    """Turn them into numbers in place, as later chunks will be read, so that they are parsed only once."""
+    for name in names:
+        textual = table.columns[name].dtype == TEXT and name not in table.typed and name not in table.nominal
+        if textual and (numbers := _plain_numbers(table, name)) is not None:
+            table.columns[name] = numbers
 
 
 def read_feature(table: Table, name: str) -> Floats | Categories:

@@ -210,10 +210,12 @@ def shortlist_rows(
             and known > (_FEW_DENSE_ACTIONS if dense else FEW_ACTIONS)
             and totals[ROUNDS] >= 4 * totals[_UNLISTED]
         )
-        if row + 1 < rows and known > FEW_ACTIONS:
+        if row + 1 < rows and not dense:
+            coming = actions[row + 1] if len(actions) and known > FEW_ACTIONS else 0
             for entry in range(last, np.uint64(indptr[row + 2])):
-                prefetch(lists, _list(lists, hashes[entry], values[entry]))
-                prefetch(table, _slot(hashes[entry], shift, actions[row + 1] if len(actions) else 0))
+                prefetch(table, _slot(hashes[entry], shift, coming))
+                if known > FEW_ACTIONS:
+                    prefetch(lists, _list(lists, hashes[entry], values[entry]))
         best, best_score = -1, np.float32(-np.inf)
         if choosing and searching and len(allowed) <= 1:
             count, leaders = _nominate(lists, hashes, values, first, last, votes, voted), 0

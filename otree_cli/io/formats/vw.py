@@ -29,6 +29,8 @@ from otree_cli.io.text import Block, read_blocks
 
 ELIGIBLE = "eligible"
 """The column of the actions that a line lists before its bar."""
+_BLOCK_BYTES = 2**23
+"""Lines are long, and each block has a fixed cost."""
 _FAULTS = {
     vw_parser.BAD_LABEL: (
         "cannot read the label {token!r}. Write ACTION:COST:PROBABILITY; a tag starts with ' or touches "
@@ -42,7 +44,7 @@ _FAULTS = {
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
-    blocks = read_blocks(path, dialect)
+    blocks = read_blocks(path, dialect, _BLOCK_BYTES)
     first = list(itertools.islice(blocks, 1))
     rest: Iterator[Block] = itertools.chain(first, blocks)
     if first and (dialect.multi_line or _is_multi_line(first[0])):
