@@ -42,12 +42,12 @@ class Documents:
     def rewards(self) -> Floats:
         return np.asarray(self.actions == self.labels, np.float64)
 
-    def vw_lines(self, *, labelled: bool = True) -> Iterable[str]:
+    def vw_lines(self) -> Iterable[str]:
         names = np.array([f"w{word}" for word in range(VOCABULARY)], object)
         values = np.array([f":{value / 1000}" for value in range(200)], object)
         tokens = names[self.words] + values[(self.weights * 1000).round().astype(int)]
         for action, reward, row in zip(self.actions, self.rewards, tokens, strict=True):
-            label = f"{action + 1}:{0 - reward:g}:{1 / self.action_count}" if labelled else ""
+            label = f"{action + 1}:{0 - reward:g}:{1 / self.action_count}"
             yield f"{label} | {' '.join(row)}\n"
 
 

@@ -1,7 +1,9 @@
 """Compare stored results with fresh ones, within a tolerance.
 
-Splits and logs come from random streams that NumPy has frozen, and the trees are our own, so another
-platform changes only how a few ties fall. That moves a figure by less than a new seed would.
+Splits and logs come from random streams that NumPy has frozen, and trees are grown with exact sums. Compiled
+for a generic processor, or with OpenBLAS's Haswell or Nehalem kernels, no run of an offline learner changes
+at all. The tolerance is for the streaming learners, whose sums the compiler may reorder, and for other
+versions of scikit-learn.
 """
 
 import csv
