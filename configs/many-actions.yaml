@@ -14,4 +14,3 @@ algorithms:
   - shortlist
   - {name: shortlist, id: flat, candidates: all}
   - offset-linear
-  - {name: offset, id: offset-logistic, learner: logistic, offset: mean, weighting: sample_weight}
