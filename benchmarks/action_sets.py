@@ -73,7 +73,7 @@ def race(folder: Path, rows: int, problem: int) -> list[str]:
 
 
 def covers(seed: int) -> list[bool]:
-    """A policy is fitted on one log, and judged on another whose items are all new."""
+    """A policy is fitted on one log, and judged on another whose items are all new. Values are costs."""
     with tempfile.TemporaryDirectory() as scratch:
         log, (fresh, means) = Path(scratch, "log.vw"), examples(2000, 2 + seed, seed % 10)
         log.write_text("".join(examples(1000, 0, seed % 10)[0]))
@@ -85,7 +85,7 @@ def covers(seed: int) -> list[bool]:
         )
     return [
         interval.low <= truth <= interval.high
-        for interval, truth in ((found.estimates["dr"], value), (found.gain, value - means.mean()))
+        for interval, truth in ((found.estimates["dr"], -value), (found.gain, value - means.mean()))
     ]
 
 
