@@ -61,3 +61,27 @@ def test_the_ablations_table():
             assert [float(part) for part in cell.split("/")] == pytest.approx(means, abs=LEAST_TOLERANCE), (
                 name
             )
+
+
+def test_the_readmes_figures_against_vowpal_wabbit():
+    readme = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
+    tables = table_rows((ROOT / "docs/benchmarks.md").read_text(encoding="utf-8"))
+    in_memory, from_text = (row for row in tables if row[0] == "886")
+    few, mean = (next(row for row in tables if row[0] == name) for name in ("4", "mean"))
+    online = [
+        row for row in tables if len(row) == 5 and row[0] in ("letter", "pendigits", "satimage", "optdigits")
+    ]
+
+    def ratio(cell):
+        return float(re.search(r"\((.*)x\)", cell)[1])
+
+    share = sum(float(row[1]) for row in online) / sum(float(row[3]) for row in online)
+    for quoted in (
+        f"| Vowpal Wabbit | {mean[2]} |",
+        f"{ratio(from_text[3]):.0f} times as fast as Vowpal Wabbit",
+        f"an error of {from_text[2]} against {from_text[4]}",
+        f"{ratio(few[4])} times as fast, at {few[3]} against {few[5]}",
+        f"its error is {1 - float(in_memory[5]):.2f}",
+        f"makes {share:.2f} of",
+    ):
+        assert quoted in readme
