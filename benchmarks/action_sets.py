@@ -37,26 +37,23 @@ def examples(rows: int, seed: int, problem: int) -> tuple[list[str], Floats]:
     random = stream("catalogue", seed, problem)
     environment = catalogue_environment(rows, random, stream("problem", problem))
     actions, chances = Uniform().play(environment, np.zeros((0, 0)), random)
-    costs, features = 0 - Binary().draw(environment.pays(actions), random), environment.features
+    costs = 0 - Binary().draw(environment.pays(actions), random)
+    features = environment.features
     labels = ((int(a), f"{cost:g}:{p:g}") for a, cost, p in zip(actions, costs, chances, strict=True))
     assert features.sparse and features.actions and environment.means is not None  # noqa: PT018
     return list(spell_examples(features.sparse, features.actions, labels)), environment.means
 
 
 def race(folder: Path, rows: int, problem: int) -> list[str]:
-    log, test, model, (fresh, means) = (
-        folder / "log.vw",
-        folder / "test.vw",
-        folder / "model",
-        examples(5000, 1, problem),
-    )
+    log = folder / "log.vw"
+    test = folder / "test.vw"
+    model = folder / "model"
+    (fresh, means) = examples(5000, 1, problem)
     log.write_text("".join(examples(rows, 0, problem)[0]))
     test.write_text("".join(fresh))
     ours, _ = measure(*OTREE, "fit", log, "--out", folder / "policy", tries=2)
-    value, peers = (
-        means[np.arange(len(means)), otree_cli.load_policy(folder / "policy").predict(test)].mean(),
-        [],
-    )
+    value = means[np.arange(len(means)), otree_cli.load_policy(folder / "policy").predict(test)].mean()
+    peers = []
     for setting in SETTINGS:
         seconds, _ = measure(*PEER, *setting.split(), "-d", log, "-f", model, tries=1)
         run_vw("-t -d", test, "-i", model, "-p", folder / "theirs")
@@ -75,14 +72,13 @@ def race(folder: Path, rows: int, problem: int) -> list[str]:
 def covers(seed: int) -> list[bool]:
     """A policy is fitted on one log, and judged on another whose items are all new. Values are costs."""
     with tempfile.TemporaryDirectory() as scratch:
-        log, (fresh, means) = Path(scratch, "log.vw"), examples(2000, 2 + seed, seed % 10)
+        log = Path(scratch, "log.vw")
+        (fresh, means) = examples(2000, 2 + seed, seed % 10)
         log.write_text("".join(examples(1000, 0, seed % 10)[0]))
         policy, _ = otree_cli.fit(log)
         log.write_text("".join(fresh))
-        found, value = (
-            otree_cli.evaluate(policy, log),
-            means[np.arange(len(means)), policy.predict(log)].mean(),
-        )
+        found = otree_cli.evaluate(policy, log)
+        value = means[np.arange(len(means)), policy.predict(log)].mean()
     return [
         interval.low <= truth <= interval.high
         for interval, truth in ((found.estimates["dr"], -value), (found.gain, value - means.mean()))

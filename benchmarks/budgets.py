@@ -16,7 +16,9 @@ from otree_cli.core.arrays import Floats
 from otree_cli.core.seeds import Random, stream
 from otree_cli.evaluation.budget import Steps, allocate
 
-ROWS, ACTIONS, PRICES = 20_000, np.array(["none", "letter", "call"]), np.array([0, 0.03, 0.1])
+ROWS = 20_000
+ACTIONS = np.array(["none", "letter", "call"])
+PRICES = np.array([0, 0.03, 0.1])
 SHARES = (0.1, 0.25, 0.4, 0.6, 0.8)
 """The budgets, as shares of the price of calling everyone."""
 
@@ -46,15 +48,19 @@ def best_gain(net: Floats, spend: float) -> float:
 
 def trial(kind: str, seed: int) -> Floats:
     """At each budget: the share of the best gain, whether the band covered, and its width."""
-    random, rows = stream("budgets", kind, seed), np.arange(ROWS)
-    (log, chances), played = draw(kind, random), random.randint(3, size=ROWS)
+    random = stream("budgets", kind, seed)
+    rows = np.arange(ROWS)
+    (log, chances) = draw(kind, random)
+    played = random.randint(3, size=ROWS)
     log = log.assign(action=ACTIONS[played], reward=1 * (random.random_sample(ROWS) < chances[rows, played]))
     prices = dict(zip(ACTIONS.tolist(), PRICES.tolist(), strict=True))
     policy, found = otree_cli.fit(log, propensity="uniform", action_cost=prices, seed=seed)
     fresh, chances = draw(kind, random)
-    net, curve = chances - chances[:, :1] - PRICES, found.to_frames()["curve"]
+    net = chances - chances[:, :1] - PRICES
+    curve = found.to_frames()["curve"]
     scores = policy.scores(fresh)["score_" + ACTIONS].to_numpy()
-    steps, results = Steps.of(scores, PRICES), []
+    steps = Steps.of(scores, PRICES)
+    results = []
     for spend in PRICES.max() * np.array(SHARES):
         chosen = allocate(scores, PRICES, spend * ROWS, np.full(3, np.inf), ACTIONS.tolist())
         point = curve.loc[(curve.spend - spend).abs().idxmin()]
@@ -65,7 +71,8 @@ def trial(kind: str, seed: int) -> Floats:
 
 
 def main(logs: int, kinds: list[str]) -> None:
-    header, covered = ["log", "", *(f"{share:.0%}" for share in SHARES)], []
+    header = ["log", "", *(f"{share:.0%}" for share in SHARES)]
+    covered = []
     rows = []
     for kind in kinds:
         shares, covers, widths = np.array([trial(kind, seed) for seed in range(logs)]).transpose(2, 0, 1)

@@ -32,10 +32,8 @@ def outcome(learner: str, kind: str, seed: int) -> list[float]:
     found = otree_cli.fit(case.log, seed=seed, **LEARNERS[learner], **case.options)[1]
     if found.verdict in ("withheld", "insufficient_data"):
         return [0, found.verdict == "withheld", found.verdict == "insufficient_data", *[math.nan] * 3]
-    value, base = (
-        sum(share * case.means[name] for name, share in found.action_shares.items()),
-        case.means[found.baseline],
-    )
+    value = sum(share * case.means[name] for name, share in found.action_shares.items())
+    base = case.means[found.baseline]
     advised = re.search(r"'(\w+)' beats (?:every|that)", found.conclusion)
     misled = found.verdict == "gain" or bool(advised and case.means[advised[1]] < max(case.means.values()))
 
@@ -56,7 +54,8 @@ def finds_gain(learner: str, lift: float, shift: float, seed: int) -> bool:
 
 
 def main(learner: str, seeds: int) -> None:
-    parallel, rows = Parallel(-1), []
+    parallel = Parallel(-1)
+    rows = []
     for kind in KINDS:
         found = np.ma.masked_invalid(parallel(delayed(outcome)(learner, kind, seed) for seed in range(seeds)))
         rows.append([kind, *("" if rate is np.ma.masked else f"{rate:.1%}" for rate in found.mean(axis=0))])

@@ -36,14 +36,13 @@ def shares(problem: str, logging: str, rewards: str, repeat: int) -> list[float]
     environment = as_environment(load_source(problem), random)
     features = fit_encoder(environment.features).encode(environment.features)
     train, test = np.split(np.arange(len(environment)), [30_000])
-    log, fresh = (
-        simulate_log(
-            environment.take(train), features[train], LOGGING[logging](), REWARDS[rewards](), random
-        ),
-        environment.take(test),
+    log = simulate_log(
+        environment.take(train), features[train], LOGGING[logging](), REWARDS[rewards](), random
     )
+    fresh = environment.take(test)
     assert fresh.means is not None
-    single, optimal = fresh.means.mean(axis=0).max(), fresh.means.max(axis=1).mean()
+    single = fresh.means.mean(axis=0).max()
+    optimal = fresh.means.max(axis=1).mean()
     fitted = (
         policy.fit(log.features, log.actions, log.rewards, log.propensities) for policy in POLICIES.values()
     )

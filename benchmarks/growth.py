@@ -13,7 +13,8 @@ from otree_cli.core.seeds import stream
 def seconds(policy: OffsetTree | OffsetForest, rows: int, flip: float) -> float:
     """The best of four actions has the largest of the first four features. A share `flip` of rewards lie."""
     random = stream("growth", rows)
-    features, actions = random.normal(size=(rows, 20)), random.randint(4, size=rows)
+    features = random.normal(size=(rows, 20))
+    actions = random.randint(4, size=rows)
     rewards = (actions == features[:, :4].argmax(axis=1)) != (random.random_sample(rows) < flip)
     return fastest(partial(policy.fit, features, actions, rewards))
 

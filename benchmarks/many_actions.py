@@ -36,10 +36,12 @@ def draw(name: str) -> tuple[Log, Matrix, Ints]:
 
 
 def main(folder: Path, settings: Sequence[str]) -> None:
-    in_memory, from_text = [], []
+    in_memory = []
+    from_text = []
     for name in WORDNET:
         log, contexts, labels = draw(name)
-        row, many = [f"{log.action_count}"], as_rows(contexts[np.tile(np.arange(len(labels)), 10)])
+        row = [f"{log.action_count}"]
+        many = as_rows(contexts[np.tile(np.arange(len(labels)), 10)])
         for policy in (Shortlist(), Shortlist(candidates="all"), OffsetLinear()):
             policy.set_params(random_state=0).fit(log.features, log.actions, log.rewards, log.propensities)
             row += [

@@ -88,10 +88,8 @@ def greedy_logging(random: Random) -> Case:
 
 
 def repeat_customers(random: Random) -> Case:
-    customers, habits = (
-        people(500, random).assign(userid=random.permutation(10**5)[:500]),
-        random.beta(0.6, 1.4, 500),
-    )
+    customers = people(500, random).assign(userid=random.permutation(10**5)[:500])
+    habits = random.beta(0.6, 1.4, 500)
     visits = random.permutation(np.repeat(np.arange(500), 1 + random.poisson(5, 500)))
     return paid(customers.iloc[visits], habits[visits], random)
 
@@ -102,7 +100,8 @@ def repeat_customers_with_no_id(random: Random) -> Case:
 
 
 def randomised_shops(random: Random) -> Case:
-    shops, levels = random.randint(60, size=3000), random.beta(3, 7, 60)
+    shops = random.randint(60, size=3000)
+    levels = random.beta(3, 7, 60)
     log = people(3000, random).assign(
         shop=[f"S{n}" for n in shops], action=random.choice(["a", "b"], 60)[shops]
     )
@@ -127,7 +126,8 @@ def a_ramp_up_estimated(random: Random) -> Case:
 
 
 def a_feature_from_afterwards(random: Random) -> Case:
-    log, keenness = people(4000, random), random.random_sample(4000)
+    log = people(4000, random)
+    keenness = random.random_sample(4000)
     return harmed(
         log.assign(complaints=(log.action == "b") * (keenness < 0.15) * 1), 0.1 + 0.4 * keenness, random
     )

@@ -34,7 +34,8 @@ class VowpalWabbit:
         self.arguments = arguments
 
     def fit(self, X: Floats, actions: Ints, rewards: Floats, propensities: Floats) -> Self:
-        self._centre, self._scale = X.mean(axis=0), np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
+        self._centre = X.mean(axis=0)
+        self._scale = np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
         self._count = actions.max() + 1
         rows = zip(actions, rewards, propensities, self._features(X), strict=True)
         self._log = "".join(f"{a + 1}:{0 - r:g}:{p} | {features}\n" for a, r, p, features in rows)

@@ -30,7 +30,9 @@ def compare(where: str, folder: Path) -> list[str]:
     name = display_name(where)
     rounds = as_stream(load_source(where, online=True), stream(0, name, 0))
     parts, label_parts, _ = zip(*rounds.chunks, strict=True)
-    rows, labels, count = SparseRows.join(parts), np.concatenate(label_parts), rounds.action_count
+    rows = SparseRows.join(parts)
+    labels = np.concatenate(label_parts)
+    count = rounds.action_count
 
     def error(player: BanditPolicy) -> float:
         return float((player.start(count, rounds.n_features).play_stream(rows, labels) != labels).mean())

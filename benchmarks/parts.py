@@ -29,9 +29,13 @@ Work = Callable[[], Floats]
 
 def parts(train: Floats, targets: Floats, test: Floats) -> dict[str, tuple[Work, Work]]:
     """Each side fits to the training rows, and predicts the test rows."""
-    rows, others, space = np.arange(len(train)), np.arange(len(test)), Scaler.of(train)
-    placed, queries = space.place(train), space.place(test)
-    problem, penalties = Problem(placed, targets[:, None], np.ones(len(train))), np.logspace(-3, 4, 8)
+    rows = np.arange(len(train))
+    others = np.arange(len(test))
+    space = Scaler.of(train)
+    placed = space.place(train)
+    queries = space.place(test)
+    problem = Problem(placed, targets[:, None], np.ones(len(train)))
+    penalties = np.logspace(-3, 4, 8)
 
     def kernel(gamma: float, landmarks: int) -> Floats:
         return fit_kernels(space, [problem], gamma, landmarks, stream("parts"))[0][0].score(test, others)
@@ -73,7 +77,8 @@ def compare(name: str) -> list[list[str]]:
     environment = environment.take(random.permutation(len(environment))[:6000])
     features = dense(fit_encoder(environment.features).encode(environment.features))
     means = environment.pays(np.zeros(6000, np.intp))
-    targets, table = 1.0 * (random.random_sample(4000) < means[:4000]), []
+    targets = 1.0 * (random.random_sample(4000) < means[:4000])
+    table = []
     for part, sides in parts(features[:4000], targets, features[4000:]).items():
         errors = [np.sqrt(np.mean((work() - means[4000:]) ** 2)) for work in sides]
         ours, theirs = map(fastest, sides)

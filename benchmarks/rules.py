@@ -56,7 +56,8 @@ def chances(kind: str, X: Floats) -> Floats:
 
 
 def draw(kind: str, rows: int, width: int, random: Random) -> dict[str, Array]:
-    X, actions = random.normal(size=(rows, width)), random.randint(3, size=rows)
+    X = random.normal(size=(rows, width))
+    actions = random.randint(3, size=rows)
     rewards = 1.0 * (random.random_sample(rows) < chances(kind, X)[np.arange(rows), actions])
     return {"X": X, "actions": actions, "rewards": rewards, "fresh": random.normal(size=(20_000, width))}
 

@@ -15,7 +15,8 @@ from otree_cli.core.rows import SparseRows
 from otree_cli.core.seeds import Random, stream
 from otree_cli.reports.text_table import TextTable, markdown
 
-VOCABULARY, WORDS = 50_000, 75
+VOCABULARY = 50_000
+WORDS = 75
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,8 @@ from otree_cli.simulation.sources import load_source
 def write_log(path: Path, lines: Array, labels: Ints, count: int, rows: int) -> Path:
     """Documents drawn with replacement, each with a uniformly logged action."""
     random = stream("log", count, rows)
-    drawn, actions = random.randint(len(lines), size=rows), random.randint(count, size=rows)
+    drawn = random.randint(len(lines), size=rows)
+    actions = random.randint(count, size=rows)
     with path.open("w") as file:
         file.writelines(
             f"{a + 1}:{-int(a == labels[n])}:{1 / count} | {lines[n]}\n"
@@ -35,7 +36,8 @@ def write_log(path: Path, lines: Array, labels: Ints, count: int, rows: int) -> 
 
 def race(log: Path, test: Sequence[str], labels: Ints, count: int, settings: Sequence[str]) -> list[str]:
     """Our time and error, and those of Vowpal Wabbit's quickest and most accurate settings."""
-    folder, tries = log.parent, 3 if count < 10 else 1
+    folder = log.parent
+    tries = 3 if count < 10 else 1
     (folder / "test.vw").write_text("".join(f"| {line}\n" for line in test))
     ours, _ = measure(*OTREE, "fit", log, "--algo", "shortlist", "--out", folder / "policy")
     error = (
@@ -80,10 +82,8 @@ def main(sample: str, folder: Path) -> None:
     assert isinstance(dataset, Dataset)
     assert dataset.features.sparse is not None
     order = stream("documents").permutation(len(dataset))
-    lines, topics = (
-        np.array(list(named_features(dataset.features.sparse[order])), object),
-        dataset.labels.codes[order],
-    )
+    lines = np.array(list(named_features(dataset.features.sparse[order])), object)
+    topics = dataset.labels.codes[order]
     # The sample has four topics. For 1,024 actions, the labels are clusters of its documents.
     matrix = fit_encoder(dataset.features).encode(dataset.features[order])
     clusters = MiniBatchKMeans(1024, init="random", n_init=1, max_iter=2, random_state=0).fit_predict(matrix)

@@ -12,7 +12,8 @@ from otree_cli.algorithms.shortlist import Shortlist
 from otree_cli.core.arrays import Array, Ints
 from otree_cli.core.rows import SparseRows
 
-_MOST_DENSE_FEATURES, _MOST_KERNEL_ACTIONS = 1000, 200
+_MOST_DENSE_FEATURES = 1000
+_MOST_KERNEL_ACTIONS = 200
 """A kernel player's memory grows with both."""
 
 
@@ -38,15 +39,18 @@ class AutoPolicy(BlendLearner, OfflinePolicy, BanditPolicy):
 
     def _chosen(self, rows: SparseRows) -> BanditPolicy:
         if self._player is None:
-            count, width = len(self.actions_), self.n_features_in_
+            count = len(self.actions_)
+            width = self.n_features_in_
             filled = width <= 64 or (len(rows) > 0 and rows.indptr[1] >= width / 3)
             if filled and width <= _MOST_DENSE_FEATURES and count <= _MOST_KERNEL_ACTIONS:
-                name, player = "kernel-ucb", cast(BanditPolicy, KernelUCB())
+                name = "kernel-ucb"
+                player = cast(BanditPolicy, KernelUCB())
             else:
                 name, player = (
                     ("offset-linear", OffsetLinear()) if count <= 16 else ("shortlist", Shortlist())
                 )
-            self._player, self.weights_ = player.start(count, width), {name: 1.0}
+            self._player = player.start(count, width)
+            self.weights_ = {name: 1.0}
         return self._player
 
     def _decide(self, rows: SparseRows) -> Ints:

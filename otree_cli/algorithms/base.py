@@ -52,7 +52,9 @@ class LogLearner:
         labels, codes = check_actions(actions, features.shape[0])
         feedback = check_feedback(rewards, propensities, len(codes), len(labels), bounded=self.needs_range)
         self._model = self.train(Log(features, codes, *feedback, len(labels)), as_random(self.random_state))
-        self._reader, self.actions_, self.n_features_in_ = reader, labels, reader.columns
+        self._reader = reader
+        self.actions_ = labels
+        self.n_features_in_ = reader.columns
         vars(self).pop("feature_names_in_", None)
         if reader.names is not None:
             self.feature_names_in_ = np.array(reader.names, object)

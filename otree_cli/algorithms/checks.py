@@ -28,7 +28,8 @@ def check_matrix(X: UserMatrix, *, gaps: bool = False) -> Matrix:
             ) from None
         check_limit("X", max(matrix.nnz, matrix.shape[1]), 2**31 - 1, "cells or columns")
         matrix.sum_duplicates()
-        matrix.indptr, matrix.indices = matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32)
+        matrix.indptr = matrix.indptr.astype(np.int32)
+        matrix.indices = matrix.indices.astype(np.int32)
         values = matrix.data
     else:
         matrix = values = _numbers("X", X, "An offline policy's fit encodes the text in a DataFrame.")
@@ -57,7 +58,8 @@ def check_actions(
         codes = np.array([positions[cell] for cell in cells], np.intp)
     elif labels.dtype.kind == "i" and rows and 0 <= labels.min() <= labels.max() < 2**16:
         present = np.bincount(labels) > 0  # Sorting would take as long as an online learner does.
-        distinct, codes = np.flatnonzero(present).astype(labels.dtype), (np.cumsum(present) - 1)[labels]
+        distinct = np.flatnonzero(present).astype(labels.dtype)
+        codes = (np.cumsum(present) - 1)[labels]
     else:
         distinct, codes = np.unique(labels, return_inverse=True)
     if any((label == label) is not True for label in distinct.tolist()):

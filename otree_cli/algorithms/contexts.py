@@ -21,7 +21,8 @@ class ContextReader:
         if is_frame(X):
             table = from_frame(X)
             features, _ = select_features(table, Selection(list(table.columns)), ())
-            self.names, self._encoder = list(table.columns), fit_encoder(features, layout)
+            self.names = list(table.columns)
+            self._encoder = fit_encoder(features, layout)
         self._gaps = layout == "codes"
         self.columns = X.shape[1] if self.names is not None else self._checked(X).shape[1]
 

@@ -33,7 +33,8 @@ class DoublyRobust(WeightedReduction):
         self.random_state = random_state
 
     def train(self, log: Log, random: Random) -> Model:
-        imputed, logged = cross_fit_rewards(log, random), (np.arange(len(log)), log.actions)
+        imputed = cross_fit_rewards(log, random)
+        logged = (np.arange(len(log)), log.actions)
         imputed[logged] += (log.rewards - imputed[logged]) / log.propensities
         tree = balanced_tree(range(log.action_count))
         return train_filter_tree(

@@ -19,7 +19,8 @@ from otree_cli.models.kernel import rbf_features
 
 _REBUILDS = 2 ** np.arange(11)
 """After this many rounds, the scales and landmarks are taken anew from the contexts so far."""
-_PENALTY, _CONTENDERS = 0.1, 4
+_PENALTY = 0.1
+_CONTENDERS = 4
 
 
 class KernelUCB(BanditPolicy):
@@ -54,13 +55,17 @@ class KernelUCB(BanditPolicy):
         return self._embed(self._dense(self._rows(X, playing=False))) @ self._weights.T
 
     def _start(self) -> None:
-        count, width, size = len(self.actions_), self.n_features_in_, self.landmarks
+        count = len(self.actions_)
+        width = self.n_features_in_
+        size = self.landmarks
         check_limit(
             "KernelUCB", count * size**2 + width * int(_REBUILDS[-1]), 2**27, "numbers", "Use shortlist."
         )
         self._history = np.zeros((_REBUILDS[-1], width + 2))  # Each round's context, action and reward.
-        self._scaler, self._points = Scaler(np.zeros(width), np.ones(width)), np.zeros((size, width))
-        self._basis, self._weights = np.zeros((size, size)), np.zeros((count, size))
+        self._scaler = Scaler(np.zeros(width), np.ones(width))
+        self._points = np.zeros((size, width))
+        self._basis = np.zeros((size, size))
+        self._weights = np.zeros((count, size))
         self._covariances = np.tile(np.eye(size) / _PENALTY, (count, 1, 1))
 
     def _dense(self, rows: SparseRows) -> Floats:
@@ -72,10 +77,12 @@ class KernelUCB(BanditPolicy):
         return rbf_features(self._scaler.apply(contexts), self._points, self.gamma) @ self._basis
 
     def _rebuild(self, rounds: int) -> None:
-        contexts, (actions, rewards) = self._history[:rounds, :-2], self._history[:rounds, -2:].T
+        contexts = self._history[:rounds, :-2]
+        (actions, rewards) = self._history[:rounds, -2:].T
         scaler = Scaler.of(contexts)
         length = math.sqrt((scaler.apply(contexts) ** 2).sum(axis=1).mean()) or 1
-        self._scaler, used = Scaler(scaler.centre, scaler.scale * length), min(rounds, self.landmarks)
+        self._scaler = Scaler(scaler.centre, scaler.scale * length)
+        used = min(rounds, self.landmarks)
         self._points[:used] = points = self._scaler.apply(contexts[np.arange(used) * rounds // used])
         inner = rbf_features(points, points, self.gamma) + 1e-6 * np.eye(used)
         self._basis[:used, :used] = np.linalg.inv(np.linalg.cholesky(inner)).T
@@ -100,7 +107,8 @@ class KernelUCB(BanditPolicy):
     def _stream(self, rows: SparseRows, labels: Ints, played: Ints) -> None:
         stops = np.union1d(_REBUILDS - self.rounds_, [*range(0, len(rows), 2048), len(rows)])
         for start, stop in itertools.pairwise(stops[(stops >= 0) & (stops <= len(rows))].tolist()):
-            part, state = slice(start, stop), (self._weights, self._covariances, float(self.alpha))
+            part = slice(start, stop)
+            state = (self._weights, self._covariances, float(self.alpha))
             contexts = self._dense(rows[part])
             _play_rounds(*state, self.rounds_ + start, self._embed(contexts), labels[part], played[part])
             self._remember(self.rounds_ + start, contexts, played[part], 1.0 * (played[part] == labels[part]))
@@ -115,9 +123,12 @@ class KernelUCB(BanditPolicy):
 @kernel
 def _choose(weights: Floats, covariances: Floats, alpha: float, earlier: int, x: Floats) -> int:
     """The bonus is worked out only for the best few, and for each other action in its turn."""
-    means, gain = np.empty(len(weights)), np.empty(len(x))
+    means = np.empty(len(weights))
+    gain = np.empty(len(x))
     predict_all(weights, x, means)
-    best, highest, action = 0, -np.inf, earlier % len(means)
+    best = 0
+    highest = -np.inf
+    action = earlier % len(means)
     for _ in range(min(_CONTENDERS + 1, len(means))):
         bound = means[action] + alpha * math.sqrt(spread(covariances[action], x, gain))
         best, highest = (action, bound) if bound > highest + 1e-9 else (best, highest)

@@ -14,7 +14,8 @@ def spread(covariance: Floats, x: Floats, gain: Floats) -> float:
         total = 0.0
         for column in range(len(x)):
             total += covariance[row, column] * x[column]
-        gain[row], variance = total, variance + total * x[row]
+        gain[row] = total
+        variance = variance + total * x[row]
     return max(variance, 0.0)
 
 
@@ -30,7 +31,8 @@ def predict_all(weights: Floats, x: Floats, means: Floats) -> None:
 @vector_kernel
 def absorb(weights: Floats, covariance: Floats, x: Floats, reward: float) -> None:
     """Sherman and Morrison's update of one action's fit."""
-    gain, error = np.empty(len(x)), reward
+    gain = np.empty(len(x))
+    error = reward
     shrink = 1 / (1 + spread(covariance, x, gain))
     for column in range(len(x)):
         error -= weights[column] * x[column]

@@ -36,12 +36,14 @@ class _LinearBandit(BanditPolicy):
         return np.add.reduceat(self._weights.T[indices] * values[:, None], indptr[:-1])
 
     def _start(self) -> None:
-        count, width = len(self.actions_), self.n_features_in_ + 1
+        count = len(self.actions_)
+        width = self.n_features_in_ + 1
         depth = width if width <= _MOST_FULL + 1 else 1
         check_limit(
             type(self).__name__, count * width * depth, 2**28, "weights", "Use shortlist, which hashes them."
         )
-        self._weights, self._scales = np.zeros((count, width)), Scales.new()
+        self._weights = np.zeros((count, width))
+        self._scales = Scales.new()
         prior = np.eye(width) if depth == width else np.ones((1, width))
         self._covariances = np.tile(prior / _PENALTY, (count, 1, 1))
 
@@ -54,7 +56,8 @@ class _LinearBandit(BanditPolicy):
 
     def _run(self, rows: SparseRows, labels: Ints, rewards: Floats, played: Ints) -> Floats:
         chances = np.empty(len(played))
-        draws, settings = self._random.random_sample(len(played)), (self._rule, self._strength, self.rounds_)
+        draws = self._random.random_sample(len(played))
+        settings = (self._rule, self._strength, self.rounds_)
         scaled = self._scaled(rows, learning=len(labels) > 0)
         _rounds(self._weights, self._covariances, *settings, draws, *scaled, labels, rewards, played, chances)
         return chances
@@ -142,14 +145,16 @@ class SquareCB(_LinearBandit):
 @kernel
 def _chances(rule: int, strength: float, played: int, means: Floats, deviations: Floats) -> Floats:
     """Each action's chance. The play is drawn from these very numbers, so they are true."""
-    count, chances = len(means), np.zeros(len(means))
+    count = len(means)
+    chances = np.zeros(len(means))
     best = np.argmax(means + strength * deviations * (rule == _UCB))
     if rule == _THOMPSON and strength > 0:  # The chance that an action's draw is the largest, by quadrature.
         widths = strength * deviations + 1e-12
         rivals = np.flatnonzero(means + 4 * widths >= (means - 4 * widths).max())
         for action in rivals:
             for point in range(len(_POINTS)):
-                chance, draw = _MASSES[point], means[action] + _POINTS[point] * widths[action]
+                chance = _MASSES[point]
+                draw = means[action] + _POINTS[point] * widths[action]
                 for other in rivals:
                     chance *= (
                         1
@@ -186,8 +191,11 @@ def _rounds(
 ) -> None:
     """Play if `played` has room, and learn if there are `labels`: with `rewards`, those are the actions."""
     count, width = weights.shape
-    full, means, deviations = covariances.shape[1] == width, np.zeros(count), np.zeros(count)
-    x, gain = np.zeros(width if full else 0), np.empty(width if full else 0)
+    full = covariances.shape[1] == width
+    means = np.zeros(count)
+    deviations = np.zeros(count)
+    x = np.zeros(width if full else 0)
+    gain = np.empty(width if full else 0)
     for row in range(len(indptr) - 1):
         entries = range(indptr[row], indptr[row + 1])
         x[:] = 0
@@ -200,13 +208,18 @@ def _rounds(
                 variance += covariances[action, 0, indices[entry]] * values[entry] ** 2
             if full:
                 variance = spread(covariances[action], x, gain) if rule in (_UCB, _THOMPSON) else 0.0
-            means[action], deviations[action] = mean, math.sqrt(variance)
+            means[action] = mean
+            deviations[action] = math.sqrt(variance)
         if len(played):
-            shares, action, left = _chances(rule, strength, earlier + row, means, deviations), 0, draws[row]
+            shares = _chances(rule, strength, earlier + row, means, deviations)
+            action = 0
+            left = draws[row]
             for other in range(count):
                 if shares[other] > 0 and left >= 0:
-                    action, left = other, left - shares[other]
-            played[row], chances[row] = action, shares[action]
+                    action = other
+                    left = left - shares[other]
+            played[row] = action
+            chances[row] = shares[action]
         if len(labels):
             action = labels[row] if len(rewards) else played[row]
             reward = rewards[row] if len(rewards) else 1.0 * (action == labels[row])

@@ -96,13 +96,16 @@ def adaptive_stream(
     """With full labels: AdaGrad on the squared hinge between the label and its closest rival."""
     scores = np.empty(weights.shape[1])
     for row in range(len(played)):
-        cells, label = slice(indptr[row], indptr[row + 1]), labels[row]
+        cells = slice(indptr[row], indptr[row + 1])
+        label = labels[row]
         played[row] = best_action(weights, indices[cells], values[cells], scores)
-        own, scores[label] = scores[label], -np.inf
+        own = scores[label]
+        scores[label] = -np.inf
         rival = np.argmax(scores)
         slack = min(1 - own + scores[rival], 1.0)
         for entry in range(indptr[row], indptr[row + 1] if slack > 0 else 0):
-            feature, gradient = indices[entry], slack * values[entry]
+            feature = indices[entry]
+            gradient = slack * values[entry]
             for action, sign in ((label, 1.0), (rival, -1.0)):
                 squares[feature, action] += gradient * gradient
                 weights[feature, action] += sign * 0.3 * gradient / np.sqrt(0.1 + squares[feature, action])

@@ -33,7 +33,8 @@ class RealizableOffsetTree(BanditPolicy):
         return played
 
     def _play(self, row: SparseRows) -> tuple[int, float]:
-        chance, draw = self._chances(1)[0], self._random.random_sample()
+        chance = self._chances(1)[0]
+        draw = self._random.random_sample()
         self._explored = bool(draw < chance)
         return explore(self._decide(row)[0], len(self.actions_), chance, draw)
 

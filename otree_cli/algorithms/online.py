@@ -35,7 +35,8 @@ class OnlinePolicy:
         self.actions_, _ = check_actions(labels, len(labels))
         if not len(labels):
             raise InputError("There must be at least one action.")
-        self.n_features_in_, self.rounds_ = n_features, 0
+        self.n_features_in_ = n_features
+        self.rounds_ = 0
         self._random = as_random(self.random_state)
         self._start()
         return self

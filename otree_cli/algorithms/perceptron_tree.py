@@ -19,7 +19,8 @@ def _score(weights: Floats, indices: Ints, values: Floats, node: int) -> float:
 
 @kernel
 def descend(weights: Floats, indices: Ints, values: Floats) -> int:
-    node, inner = 0, int(weights.shape[1])
+    node = 0
+    inner = int(weights.shape[1])
     while node < inner:
         node = 2 * node + 1 + (_score(weights, indices, values, node) > 0)
     return node - inner
@@ -29,7 +30,8 @@ def descend(weights: Floats, indices: Ints, values: Floats) -> int:
 def climb(weights: Floats, indices: Ints, values: Floats, action: int, reward: float) -> None:
     node = weights.shape[1] + action
     while node > 0:
-        from_right, node = node % 2 == 0, (node - 1) // 2
+        from_right = node % 2 == 0
+        node = (node - 1) // 2
         score = _score(weights, indices, values, node)
         step = (2 * reward - 1) * (1 if from_right else -1)
         if step * score <= 0:

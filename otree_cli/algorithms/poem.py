@@ -23,7 +23,8 @@ from otree_cli.models.tables import Greedy, PerAction
 # the most cautious comes first, so that it wins a tie.
 _PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4)
 _VARIANCE_PENALTIES = (1.0, 0.1)
-_FOLDS, _STEPS = 3, 100
+_FOLDS = 3
+_STEPS = 100
 
 
 class Poem(OfflinePolicy):
@@ -63,13 +64,15 @@ class Poem(OfflinePolicy):
                 check_number(name, getattr(self, name), least, 1e12)
 
     def train(self, log: Log, random: Random) -> Model:
-        scaler, width = Scaler.of(log.features), log.features.shape[1]
+        scaler = Scaler.of(log.features)
+        width = log.features.shape[1]
         # A column with no cell keeps a weight of 0, and need not slow the search.
         used = np.arange(width) if is_dense(log.features) else np.unique(log.features.indices)
         log = replace(log, features=scaler.apply(log.features)[:, used])
         objectives = self._objectives(log)
         best = _cross_validate(objectives, log, random) if len(objectives) > 1 else objectives[0]
-        fitted, weights = best.maximise(log), np.zeros((width, log.action_count))
+        fitted = best.maximise(log)
+        weights = np.zeros((width, log.action_count))
         weights[used] = fitted[:-1] / scaler.scale[used, None]
         biases = fitted[-1] - scaler.centre @ weights
         return Greedy(PerAction(tuple(map(Linear, weights.T.copy(), biases.tolist()))))
@@ -105,7 +108,8 @@ class Objective:
         if self.smoothing:
             slopes /= 1 + self.smoothing * terms
             terms = np.log1p(self.smoothing * terms) / self.smoothing
-        mean, pairs = terms.sum() / rows, rows * max(rows - 1, 1)
+        mean = terms.sum() / rows
+        pairs = rows * max(rows - 1, 1)
         error = math.sqrt(max((terms**2).sum() - rows * mean**2, 0) / pairs + 1e-18)
         slopes *= 1 / rows - self.variance_penalty * (terms - mean) / (pairs * error)
         by_score = -slopes[:, None] * chances

@@ -92,7 +92,8 @@ def merge_settings(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> d
 
 def make_policy(kind: Any, settings: Mapping[str, Any], seed: int) -> Any:
     """An unfitted policy whose settings have been checked."""
-    parameters, names = inspect.signature(kind).parameters, setting_names(kind)
+    parameters = inspect.signature(kind).parameters
+    names = setting_names(kind)
     arguments = dict(settings)
     for key in arguments if names is not None else ():
         check_choice(f"setting of {kind.__name__}", key, names or ())

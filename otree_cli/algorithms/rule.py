@@ -44,7 +44,8 @@ class RulePolicy(ScoringPolicy):
         everyone = np.arange(len(log))
         rewards[everyone, log.actions] += (log.rewards - rewards[everyone, log.actions]) / log.propensities
         rewards = open_rewards(rewards, log)
-        search, earned = TreeSearch(log.features, rewards), np.zeros((self.max_depth + 1, len(log)))
+        search = TreeSearch(log.features, rewards)
+        earned = np.zeros((self.max_depth + 1, len(log)))
         for used, held in make_folds(log.actions, 3, random, log.units):
             unseen = log.features[held]
             for depth, rule in enumerate(search.trees(used, range(self.max_depth + 1))):

@@ -39,7 +39,8 @@ def _describe(player: Any) -> tuple[object, ...]:
         raise InputError(
             "Only a built-in learner that was started on numbers can be saved. Use otree_cli.fit, or pickle."
         )
-    settings, state = player.get_params(), []
+    settings = player.get_params()
+    state = []
     _, keys, *position = vars(player)["_random"].get_state()
     for name, value in vars(player).items():
         if name not in {*settings, "actions_", "_random", "_reader", "weights_", "feature_names_in_"}:

@@ -37,14 +37,16 @@ class StreamingPolicy(BanditPolicy, LogLearner):
     ) -> Self:
         """After `start` or `fit`, learn from the next rows of a log, in order."""
         rows = self._rows(X, playing=False)
-        codes, count = self._encode(actions, len(rows), "actions"), len(self.actions_)
+        codes = self._encode(actions, len(rows), "actions")
+        count = len(self.actions_)
         feedback = check_feedback(rewards, propensities, len(rows), count, bounded=self.needs_range)
         self._model.update(Log(rows, codes, *feedback, count))
         self.rounds_ += len(rows)
         return self
 
     def _start(self) -> None:
-        self._model, self._reader = self.new_model(len(self.actions_)), None
+        self._model = self.new_model(len(self.actions_))
+        self._reader = None
 
     def _rows(self, X: UserMatrix, *, playing: bool = True) -> SparseRows:
         if self._reader and self._reader.names is not None:

@@ -38,18 +38,25 @@ class ActionIndex:
         *,
         growing: bool,
     ) -> None:
-        self._roles, self._options, self._earlier = roles, options, earlier
-        self._hindsight, self._growing = hindsight, growing
-        self._counts, self._limits, self._guessed = Counter[str](), [-np.inf, np.inf], False
+        self._roles = roles
+        self._options = options
+        self._earlier = earlier
+        self._hindsight = hindsight
+        self._growing = growing
+        self._counts = Counter[str]()
+        self._limits = [-np.inf, np.inf]
+        self._guessed = False
         self.names: list[str] = []
         self._judges_others = False
-        self.reward_range, self._source = (0.0, 1.0), "--actions"
+        self.reward_range = (0.0, 1.0)
+        self._source = "--actions"
 
     def find(
         self, head: Table, first_pass: Callable[[], Iterable[Table]] | None, others: Iterable[str]
     ) -> None:
         """`others` are actions that a policy may choose, whether or not the log has them."""
-        options, rule = self._options, self._roles.rule
+        options = self._options
+        rule = self._roles.rule
         stated = options.actions is not None and options.reward_range is not None
         self._counts, limits, complete = self._count([head])
         needed = not stated and (
@@ -63,7 +70,8 @@ class ActionIndex:
         if options.actions is not None:
             declared = [tidy(str(action)) for action in options.actions]
             check_limit("--actions", len(declared), MAX_ACTIONS, "actions")
-            self._counts, self._growing = self._counts if rule == "frequency" else Counter(declared), False
+            self._counts = self._counts if rule == "frequency" else Counter(declared)
+            self._growing = False
             self.names = sorted_labels(declared)
         elif not self._growing:
             self.names = sorted_labels(self._counts)
@@ -73,11 +81,14 @@ class ActionIndex:
         self.names = sorted_labels([*self.names, *unknown])
         if options.reward_range is not None:
             self._limits = limits = sorted(self._roles.sign * limit for limit in options.reward_range)
-        self._found_limits, self.prices = limits, self._prices()
+        self.prices = self._prices()
+        self._found_limits = limits
 
     def fix(self, names: Sequence[str], source: str, *, growing: bool) -> None:
         """Number the actions as a catalogue or an earlier policy does."""
-        self.names, self._source, self._growing = list(names), source, growing
+        self.names = list(names)
+        self._source = source
+        self._growing = growing
         self.prices = self._prices()
 
     def scale_rewards(self, earlier: tuple[float, float] | None) -> None:
@@ -174,7 +185,9 @@ class ActionIndex:
 
     def _count(self, chunks: Iterable[Table]) -> tuple[Counter[str], list[float], bool]:
         """Each action's rows, the extreme rewards, and whether all of those came up often."""
-        counts, limits, complete = Counter[str](), [np.inf, -np.inf], False
+        counts = Counter[str]()
+        limits = [np.inf, -np.inf]
+        complete = False
         for chunk in chunks:
             _, names, log = read_feedback(chunk, self._roles, self._options.drop_invalid)
             counts.update(dict(zip(names, np.bincount(log.actions).tolist(), strict=True)))

@@ -35,19 +35,23 @@ class CrossFitting:
     """With a `learner`, also trains the final policy on all rows."""
 
     def __init__(self, reader: LogReader, listener: Listener, learner: LogLearner | None = None) -> None:
-        self._reader, self._listener, self.learner = reader, listener, learner
+        self._reader = reader
+        self._listener = listener
+        self.learner = learner
         self.method = "The reward model is trained on other rows than those that it is used on."
 
     def judge(self, log: Log[Features], choices: list[Ints]) -> tuple[Judged, Ints]:
         """Returns the rows in an order of its own, and that order."""
         from otree_cli.learners.stacking import cross_fit_rewards
 
-        seed, encoder = self._reader.seed, fit_encoder(log.features)
+        seed = self._reader.seed
+        encoder = fit_encoder(log.features)
         check_fits(
             "The log", len(log) * (log.action_count / 4 + encoder.width / 2 * (log.features.sparse is None))
         )
         order = canonical_order(log, seed)
-        log, choices = log.take(order), [chosen[order] for chosen in choices]
+        log = log.take(order)
+        choices = [chosen[order] for chosen in choices]
         low, high = self.reward_range = float(log.rewards.min()), float(log.rewards.max())
         scaled = log.with_rewards((log.rewards - low) / (high - low or 1))
         # Compiled code lets go of the interpreter, so the folds can share the cores as threads.
@@ -84,14 +88,16 @@ class CrossFitting:
 
         def decide(fold: int, rows: Ints) -> tuple[Ints, Floats | None]:
             encoder, model = trained[fold].result()
-            features, mask = encoder.encode(log.features[rows]), rows_of(allowed, rows)
+            features = encoder.encode(log.features[rows])
+            mask = rows_of(allowed, rows)
             if not isinstance(model, ScoringModel):
                 return decide_in_blocks(model, features, log.action_count, mask), None
             scores = model.scores(features)
             return best_allowed(scores, mask), scores
 
         def finish(judged: Judged) -> Judged:
-            choices, scores = np.full((2, len(log)), -1), np.zeros((2, len(log), log.action_count))
+            choices = np.full((2, len(log)), -1)
+            scores = np.zeros((2, len(log), log.action_count))
             own = [threads.submit(decide, number, held) for number, (_, held) in enumerate(folds)]
             others = [
                 threads.submit(decide, _rival(n, folds, bool(forward)), held)

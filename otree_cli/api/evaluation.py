@@ -124,7 +124,8 @@ def _of_policy(policy: Policy, reader: LogReader, chunk: Chunk) -> tuple[Ints, F
     if policy.catalogue and reader.catalogue:
         policy = policy.with_catalogue(reader.catalogue)
     rows = policy.read(chunk.table, reader.roles.eligible)
-    chosen, scores = policy.choose(*rows), None
+    chosen = policy.choose(*rows)
+    scores = None
     if reader.by_position:
         return chosen, None
     places = np.array(match_labels(policy.actions, reader.actions))

@@ -31,7 +31,9 @@ from otree_cli.reports.text_table import TextTable
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_RULE_ROWS, _RULE_FEATURES, _RULE_ACTIONS = 100_000, 8, 12
+_RULE_ROWS = 100_000
+_RULE_FEATURES = 8
+_RULE_ACTIONS = 12
 """The rule beside a policy is a side remark, so its search is kept short."""
 _LEADING_SHARE = 0.1
 """A group is described by the features with at least this share in the choice."""
@@ -122,15 +124,19 @@ def simple_rule(policy: Policy, found: Findings, seed: int) -> RuleSummary | Non
     """A rule's own lines; or for another policy that gains, a rule of two levels on its drivers."""
     if isinstance(policy.model, Rule):
         return RuleSummary(rule_lines(policy.model, policy.encoder, policy.actions), None, None)
-    judged, baseline, random = found.sample, found.baseline.action, stream(seed, "rule")
+    judged = found.sample
+    baseline = found.baseline.action
+    random = stream(seed, "rule")
     names = [name for name, _ in _stored(policy).drivers[:_RULE_FEATURES]]
     if found.judgement.verdict != "gain" or not names or len(policy.actions) > _RULE_ACTIONS:
         return None
     judged = judged.take(np.arange(min(len(judged.log), _RULE_ROWS)))
-    log, table = judged.log, open_rewards(judged.robust_table(), judged.log)
+    log = judged.log
+    table = open_rewards(judged.robust_table(), judged.log)
     features = replace(log.features, columns={name: log.features.columns[name] for name in names})
     encoder = fit_encoder(features, "codes")
-    codes, chosen = encoder.encode(features), np.empty(len(log), np.int64)
+    codes = encoder.encode(features)
+    chosen = np.empty(len(log), np.int64)
     search = TreeSearch(codes, table)
     for used, held in make_folds(log.actions, 3, random, log.units):
         chosen[held] = search.trees(used, [2])[0].decide(codes[held], rows_of(log.allowed, held))

@@ -15,7 +15,8 @@ from otree_cli.features.structure import IDENTICAL
 
 
 def check_log(reader: LogReader, tally: Tally, sample: Sample, baseline: Baseline) -> list[LogWarning]:
-    log, roles = sample.as_logged, reader.roles
+    log = sample.as_logged
+    roles = reader.roles
     vouched = reader.options.features is not None or bool(reader.earlier and reader.earlier.trusted)
     warnings = [] if vouched else leak_warnings(log, roles)
     choices = {"the policy": sample.judged.choices[0]}
@@ -59,7 +60,8 @@ def sorting_warnings(reader: LogReader, tally: Tally, changes: int) -> list[LogW
 
 
 def totals_warnings(reader: LogReader) -> list[LogWarning]:
-    totals, roles = reader.head.totals, reader.roles
+    totals = reader.head.totals
+    roles = reader.roles
     if roles.weight is None and (column := likely_counts(reader.schema.features)):
         return [
             LogWarning(
@@ -68,7 +70,8 @@ def totals_warnings(reader: LogReader) -> list[LogWarning]:
         ]
     if totals is None or roles.weight is None:
         return []
-    outcomes, counts = totals.text(roles.outcome), read_weights(totals, roles.weight)
+    outcomes = totals.text(roles.outcome)
+    counts = read_weights(totals, roles.weight)
     others = [
         totals.text(name).tolist() for name in totals.columns if name not in (roles.outcome, roles.weight)
     ]
@@ -85,7 +88,9 @@ def totals_warnings(reader: LogReader) -> list[LogWarning]:
 
 
 def notes_on(judgement: Judgement, reader: LogReader, tally: Tally, sample: Sample) -> dict[str, str]:
-    roles, notes, times = reader.roles, {}, sample.judged.log.times
+    roles = reader.roles
+    notes = {}
+    times = sample.judged.log.times
     if (
         (policy := reader.earlier)
         and any(policy.prices)
@@ -102,7 +107,8 @@ def notes_on(judgement: Judgement, reader: LogReader, tally: Tally, sample: Samp
         notes["unit"] = "Rows with the same features share their action, so they are judged as one unit."
     if reader.streaming and times is not None and (np.diff(times) < 0).mean() > 0.2:
         notes["time"] = f"A stream is judged in the file's order, which is not that of {roles.time!r}."
-    low, high = tally.lowest - reader.index.prices.max(), tally.highest - reader.index.prices.min()
+    low = tally.lowest - reader.index.prices.max()
+    high = tally.highest - reader.index.prices.min()
     shown = [*judgement.estimates.values(), judgement.best_constant]
     if any(
         abs(roles.sign * interval.value - (low + high) / 2) > (high - low) * 0.5001 > 0 for interval in shown

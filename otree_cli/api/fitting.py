@@ -28,7 +28,9 @@ from otree_cli.features.roles import Roles
 from otree_cli.io.source import Origin, is_frame
 from otree_cli.io.spelling import tidy
 
-_MOST_ROWS, _MOST_CELLS, _MOST_SPARSE_CELLS = 750_000, 3e7, 4e6
+_MOST_ROWS = 750_000
+_MOST_CELLS = 3e7
+_MOST_SPARSE_CELLS = 4e6
 """Past these, the blend would take minutes."""
 
 
@@ -183,7 +185,8 @@ def fit_log(
 
 def _choose(algo: str, head: LogHead) -> tuple[str, str]:
     """The algorithm to run, and if `auto` streams, why."""
-    table, options = head.table, head.options
+    table = head.table
+    options = head.options
     if (table.actions is not None or options.action_features is not None) != (algo == "bilinear"):
         if algo == "auto":
             return "bilinear", "since the actions have features"

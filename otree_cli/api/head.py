@@ -19,7 +19,9 @@ class LogHead:
     def __init__(
         self, source: Input, options: LogOptions, earlier: Policy | None, hindsight: Hindsight
     ) -> None:
-        self.source, self.options, self.hindsight = source, options, hindsight
+        self.source = source
+        self.options = options
+        self.hindsight = hindsight
         self._rest = source.chunks()
         self.table = next(self._rest)
         named = options.action or (earlier.roles.action if earlier else None)
@@ -34,7 +36,8 @@ class LogHead:
             and not (read_weights(self.table, column) % 1).any()
         ):
             whole = read_whole(self.chunks(), source.size)
-            self.table, self._rest = whole, iter(())
+            self.table = whole
+            self._rest = iter(())
             if not (read_weights(whole, column) % 1).any():  # Whole numbers are counts of rows.
                 self.totals = whole
                 self._rest = self.again()

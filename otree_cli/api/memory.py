@@ -40,7 +40,9 @@ def check_fits(source: str, cells: float, available: int | None = None) -> None:
 
 def read_whole(chunks: Iterable[Table], size: int) -> Table:
     """The first chunks show how large the whole, of `size` bytes, will be."""
-    parts, cells, available = [], 0, available_bytes()
+    parts = []
+    cells = 0
+    available = available_bytes()
     for chunk in chunks:
         parts.append(chunk)
         cells += len(chunk) * len(chunk.columns) + (0 if chunk.sparse is None else len(chunk.sparse.values))

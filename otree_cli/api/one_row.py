@@ -34,7 +34,9 @@ class OneRow:
     """Gives what `predict` gives. A cell that needs any interpreting goes through the same reader."""
 
     def __init__(self, policy: Policy) -> None:
-        self._policy, self._encoder, self._by_position = policy, policy.encoder, policy.by_position
+        self._policy = policy
+        self._encoder = policy.encoder
+        self._by_position = policy.by_position
         self._lock = (
             threading.Lock() if isinstance(policy.model, StreamingModel) else contextlib.nullcontext()
         )
@@ -59,7 +61,8 @@ class OneRow:
             check_number("epsilon", epsilon, 0, 1)
             open_ones = range(len(labels)) if allowed is None else np.flatnonzero(allowed).tolist()
             played = random.choice(open_ones) if random.random() < epsilon else chosen
-            chosen, chance = played, epsilon / len(open_ones) + (1 - epsilon) * (played == chosen)
+            chance = epsilon / len(open_ones) + (1 - epsilon) * (played == chosen)
+            chosen = played
         return labels[chosen], chance
 
     def learn(
@@ -105,24 +108,24 @@ class OneRow:
         """A new action joins a model that can take one."""
         if type(action) is str and action in self._numbers:
             return self._numbers[action]
-        policy, name = self._policy, tidy(str(action))
+        policy = self._policy
+        name = tidy(str(action))
         number = self._numbers[name] if name in self._numbers else match_labels([name], policy.actions)[0]
         if number >= 0:
             return number
         if not isinstance(policy.model, ShortlistModel):
             raise InputError(f"{action!r} is no action of this policy. {suggestion(name, policy.actions)}")
         check_limit("The policy", len(policy.actions) + 1, MAX_ACTIONS, "actions")
-        policy.actions, policy.prices, policy.counts = (
-            (*policy.actions, name),
-            (*policy.prices, 0.0),
-            (*policy.counts, 0.0),
-        )
+        policy.actions = (*policy.actions, name)
+        policy.prices = (*policy.prices, 0.0)
+        policy.counts = (*policy.counts, 0.0)
         self._labels.append(as_label(name, policy.label_type))
         self._numbers[name] = len(self._numbers)
         return self._numbers[name]
 
     def _mask(self, listed: Sequence[Hashable]) -> Bools:
-        names, mask = [str(action).strip() for action in listed], np.zeros((1, len(self._labels) + 1), bool)
+        names = [str(action).strip() for action in listed]
+        mask = np.zeros((1, len(self._labels) + 1), bool)
         known = all(name in self._numbers for name in names)
         mask[
             0, [self._numbers[name] for name in names] if known else match_labels(names, self._policy.actions)
@@ -137,7 +140,8 @@ class OneRow:
         self, context: Context, actions: Any
     ) -> tuple[Any, Sequence[Hashable] | None, Sequence[Hashable]]:
         """The encoded row, the actions that it allows, and the labels of the model's numbers."""
-        policy, listed = self._policy, actions.split("|") if isinstance(actions, str) else actions
+        policy = self._policy
+        listed = actions.split("|") if isinstance(actions, str) else actions
         if self._by_position:
             pairs = (
                 _pairs_of_text(context) if isinstance(context, str) else _pairs_of_mappings(context, actions)
@@ -187,7 +191,8 @@ def _pairs_of_text(text: str) -> Pairs:
     rows, _, shared = _scan(text, multi_line=True)
     if shared < 0:
         raise InputError("A shared line must be the first of its example.")
-    indptr, cut = rows.indptr, rows.indptr[shared]
+    indptr = rows.indptr
+    cut = rows.indptr[shared]
     context = SparseRows(
         indptr[:2] if shared else np.zeros(2, np.int64), rows.indices[:cut], rows.values[:cut]
     )

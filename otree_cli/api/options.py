@@ -90,7 +90,8 @@ class LogOptions:
         weight = _column(table, self.weight, earlier.weight if earlier else None, "weight")
         eligible = _column(table, self.eligible, earlier.eligible if earlier else None, "allowed actions")
         if table.sparse is not None:  # These formats have their own ways to say so.
-            weight, eligible = weight or table.find(WEIGHT), ELIGIBLE
+            weight = weight or table.find(WEIGHT)
+            eligible = ELIGIBLE
         return replace(roles, success=success, weight=weight, eligible=eligible)
 
     @property
@@ -106,7 +107,8 @@ def by_action(
     amounts: Mapping[Hashable, float], actions: Sequence[str], option: str, otherwise: float
 ) -> Floats:
     """An amount for each action. With the `option` named, an unknown action is an error."""
-    found, names = np.full(len(actions) + 1, otherwise), [tidy(str(action)) for action in amounts]
+    found = np.full(len(actions) + 1, otherwise)
+    names = [tidy(str(action)) for action in amounts]
     for name, position, amount in zip(names, match_labels(names, actions), amounts.values(), strict=True):
         if position < 0 and option:
             raise InputError(f"{option} names {name!r}, which is no action. {suggestion(name, actions)}")

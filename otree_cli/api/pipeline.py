@@ -43,15 +43,14 @@ def judge_log(
     groups = int(
         np.clip(2**20 // len(reader.actions), 256, 4096) if reader.streaming else reader.expected_rows
     )
-    tally, sample, fingerprint, floor = (
-        Tally(groups, by_position=reader.by_position),
-        Sample(reader),
-        reader.earlier.fingerprint if reader.earlier and not choosers else Fingerprint(),
-        reader.options.clip or 0,
-    )
+    tally = Tally(groups, by_position=reader.by_position)
+    sample = Sample(reader)
+    fingerprint = reader.earlier.fingerprint if reader.earlier and not choosers else Fingerprint()
+    floor = reader.options.clip or 0
     clipped = changes = 0
     for chunk in reader.chunks():
-        log, fingerprint = chunk.log, fingerprint.add(chunk.hashes)
+        log = chunk.log
+        fingerprint = fingerprint.add(chunk.hashes)
         clipped += int((log.propensities < floor).sum())
         changes += int(np.count_nonzero(np.diff(log.actions)))
         net = replace(

@@ -163,7 +163,8 @@ class Policy:
     def expect(self, source: Input) -> None:
         """Tell a reader what this policy's log was like. Its decimal commas cast doubt on a later `8.250`."""
         source.dialect.comma_seen = self.decimal_comma and source.dialect.decimal is None
-        source.dialect.multi_line, source.dialect.scale_categories = self.by_position, self.scale_categories
+        source.dialect.multi_line = self.by_position
+        source.dialect.scale_categories = self.scale_categories
 
     def open(
         self,
@@ -228,7 +229,8 @@ class Policy:
             raise InputError(
                 f"This {self.algorithm} policy{old} has no scores. Fit one with --algo auto or shortlist."
             )
-        (low, high), table = self.reward_range, self.model.scores(self.encoder.encode(features))
+        (low, high) = self.reward_range
+        table = self.model.scores(self.encoder.encode(features))
         if not self.by_position:  # Declared actions that came last and were never logged.
             table = np.pad(table, ((0, 0), (0, len(self.actions) - table.shape[1])), constant_values=np.nan)
         return low + (high - low) * table
@@ -273,7 +275,9 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
 
 def _check_soundness(policy: Policy) -> None:
     """Compiled code trusts its arrays, so a file's are checked, and then tried on one row."""
-    count, hashed, columns = len(policy.actions), policy.encoder.layout == "hashed", policy.encoder.width
+    count = len(policy.actions)
+    hashed = policy.encoder.layout == "hashed"
+    columns = policy.encoder.width
     sound = (
         0 < count == len(policy.prices) <= MAX_ACTIONS
         and all(isinstance(action, str) for action in policy.actions)

@@ -80,16 +80,20 @@ def decisions(
     policy: Policy, source: Input, options: PredictOptions, listener: Listener
 ) -> Iterator[dict[str, Array]]:
     """The output's columns, for each chunk."""
-    epsilon, seed = options.epsilon, secrets.randbelow(2**31) if options.seed is None else options.seed
+    epsilon = options.epsilon
+    seed = secrets.randbelow(2**31) if options.seed is None else options.seed
     if epsilon is not None:
         check_number("--epsilon", epsilon, 0, 1)
     # A fixed seed would give the same rows the same "random" action each day.
     if epsilon and options.seed is None:
         listener.notice(f"Exploring with a fresh seed. To repeat these draws, give --seed {seed}.")
-    random, rows, gaps = stream(seed, "explore"), 0, Counter[str]()
+    random = stream(seed, "explore")
+    rows = 0
+    gaps = Counter[str]()
     planned = _plan(policy, source, options, random) if options.budget is not None or options.cap else None
     carried: dict[str, str] | None = None
-    tagged, width = False, len(policy.actions)
+    tagged = False
+    width = len(policy.actions)
     for table in source.chunks():
         if carried is None:
             carried = _carried(table, options.keep, _renamed(policy, epsilon), listener)
@@ -102,9 +106,11 @@ def decisions(
                 listener.notice(f"There is no column {policy.roles.eligible!r}, so every action is allowed.")
         features, allowed = policy.read(table, options.eligible)
         if planned:
-            chosen, propensities = planned[0][rows:][: len(table)], planned[1][rows:][: len(table)]
+            chosen = planned[0][rows:][: len(table)]
+            propensities = planned[1][rows:][: len(table)]
         else:
-            chosen, propensities = policy.choose(features, allowed), np.ones(len(table))
+            chosen = policy.choose(features, allowed)
+            propensities = np.ones(len(table))
             if epsilon:
                 allowed = (
                     np.arange(table.actions.counts.max()) < table.actions.counts[:, None]
@@ -159,16 +165,19 @@ def _plan(policy: Policy, source: Input, options: PredictOptions, random: Random
     for action, count in (options.cap or {}).items():
         if not isinstance(count, numbers.Real) or count < 0 or not float(count).is_integer():
             raise InputError(f"The cap on {action!r} must be a whole number of rows, 0 or more, not {count}.")
-    caps, parts = by_action(options.cap or {}, policy.actions, "--cap", np.inf), []
+    caps = by_action(options.cap or {}, policy.actions, "--cap", np.inf)
+    parts = []
     for table in source.chunks():
         features, allowed = policy.read(table, options.eligible)
-        scores, offered = policy.expected_rewards(features), policy.without_rare(allowed)
+        scores = policy.expected_rewards(features)
+        offered = policy.without_rare(allowed)
         scores = np.where(
             True if offered is None else offered, np.nan_to_num(scores, nan=-LARGEST_NUMBER), -np.inf
         )
         parts.append((scores, np.broadcast_to(True if allowed is None else allowed, scores.shape)))
     scores, allowed = map(np.vstack, zip(*parts, strict=True))
-    source.dialect.empty_rows, budget = 0, np.inf if options.budget is None else options.budget
+    source.dialect.empty_rows = 0
+    budget = np.inf if options.budget is None else options.budget
     return plan_within(
         scores, allowed, np.array(policy.prices), budget, caps, policy.actions, options.epsilon or 0, random
     )

@@ -31,12 +31,11 @@ class Progressive:
     """
 
     def __init__(self, reader: LogReader, model: StreamingModel | None = None) -> None:
-        self.encoder, self.reward_range, self._learning = (
-            reader.encoder,
-            reader.index.reward_range,
-            model is not None,
-        )
-        self._by_position, self._counts = reader.by_position, np.zeros(0)
+        self.encoder = reader.encoder
+        self.reward_range = reader.index.reward_range
+        self._learning = model is not None
+        self._by_position = reader.by_position
+        self._counts = np.zeros(0)
         self._halves = [copy.deepcopy(model) for _ in range(2) if model and reader.roles.unit]
         self._rewards: StreamingRewardModel
         if isinstance(model, StreamingRewardModel) and not self._halves:
@@ -56,11 +55,9 @@ class Progressive:
             )
 
     def judge(self, log: Log[Features], choices: list[Ints]) -> tuple[Judged, Ints]:
-        encoded, rivals, (low, high) = (
-            log.with_features(self.encoder.encode(log.features)),
-            None,
-            self.reward_range,
-        )
+        encoded = log.with_features(self.encoder.encode(log.features))
+        rivals = None
+        (low, high) = self.reward_range
         own = self._learning and self._rewards is self.model
         if self._learning:
             choices = [np.empty(len(log), np.int64)]

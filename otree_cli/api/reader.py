@@ -71,9 +71,17 @@ class LogReader:
         continued: bool = False,
     ) -> None:
         """`policies` are to be judged on the log. If `continued`, the first goes on learning from it."""
-        self.head, self.source, self.options, self.roles = head, head.source, head.options, head.roles
-        self._listener, self.seed, self.streaming, self.policies = listener, seed, streaming, policies
-        self.earlier, first, options = next(iter(policies), None), head.table, head.options
+        self.head = head
+        self.source = head.source
+        self.options = head.options
+        self.roles = head.roles
+        self._listener = listener
+        self.seed = seed
+        self.streaming = streaming
+        self.policies = policies
+        self.earlier = next(iter(policies), None)
+        first = head.table
+        options = head.options
         if streaming and self.roles.rule == "estimate":
             raise InputError(
                 "--propensity estimate needs the whole log in memory. Choose another --algo, or name a "
@@ -183,9 +191,11 @@ class LogReader:
 
     def _complete(self, table: Table, log: Log[Features]) -> "Chunk":
         """Add units and times, and the propensities that are estimated."""
-        contexts, roles = row_hashes(log.features), self.roles
+        contexts = row_hashes(log.features)
+        roles = self.roles
         hashes = extend_hashes(contexts, Categories(self.actions, log.actions), log.rewards)
-        keys, units = scramble(contexts), None
+        keys = scramble(contexts)
+        units = None
         if roles.unit and roles.unit != IDENTICAL:
             units = unit_keys(table, roles.unit, self._rows)
         elif roles.unit:
@@ -224,9 +234,11 @@ class LogReader:
             self._listener.progress(task, int(chunk.position), self.source.size, in_bytes=True)
 
     def _estimate_propensities(self, log: Log[Features]) -> Floats:
-        order, chances = canonical_order(log, self.seed), np.empty(len(log))
+        order = canonical_order(log, self.seed)
+        chances = np.empty(len(log))
         log = log.take(order)
-        matrix, random = covariates(log), stream(self.seed, "propensities")
+        matrix = covariates(log)
+        random = stream(self.seed, "propensities")
         chances[order] = estimate_propensities(matrix, log.actions, log.action_count, random, log.units)
         return chances
 

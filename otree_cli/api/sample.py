@@ -13,7 +13,10 @@ from otree_cli.features.hashing import scramble
 from otree_cli.features.selection import Column, Features
 from otree_cli.features.structure import identical_rows_are_units
 
-_STREAM_ROWS, _SPARSE_ROWS, _MEMORY_ROWS, _KEYS = 40_000, 10_000, 300_000, 4096
+_STREAM_ROWS = 40_000
+_SPARSE_ROWS = 10_000
+_MEMORY_ROWS = 300_000
+_KEYS = 4096
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -28,7 +31,8 @@ class Sample:
             if reader.encoder.indices is None
             else _SPARSE_ROWS
         )
-        self._share, self._rows = size / reader.expected_rows, 0
+        self._share = size / reader.expected_rows
+        self._rows = 0
         self._parts: list[Judged] = []
         self._stated: list[Floats] = []
         self._watched: list[Features] = []
@@ -45,7 +49,8 @@ class Sample:
         self._parts.append(judged.take(rows))
         self._stated.append(np.array([chunk.log.rewards[order[rows]], chunk.log.propensities[order[rows]]]))
         self._watched.append(Features(len(order), chunk.watched)[order[rows]])
-        log, kept = chunk.log, self._by_key[0]
+        log = chunk.log
+        kept = self._by_key[0]
         keys = chunk.keys if log.units is None else log.units.astype(np.uint64)
         small = np.flatnonzero(keys < kept[-1]) if len(kept) == _KEYS else np.arange(len(keys))
         merged = [
@@ -59,7 +64,8 @@ class Sample:
 
     @cached_property
     def judged(self) -> Judged:
-        parts, count = self._parts, self._parts[-1].log.action_count
+        parts = self._parts
+        count = self._parts[-1].log.action_count
         if len(parts) == 1:
             return parts[0]
         log = Log.join([part.log for part in parts], Features.join([part.log.features for part in parts]))

@@ -37,7 +37,9 @@ def find_schema(
     table: Table, log: Log[None], head: LogHead, earlier: Policy | None, others: Sequence[str], *, whole: bool
 ) -> Schema:
     """`others` are columns of decisions. Unless the table is the `whole` log, constant columns stay."""
-    roles, options, vouched = head.roles, head.options, head.options.features is not None
+    roles = head.roles
+    options = head.options
+    vouched = head.options.features is not None
     taken, records = reserved_columns(table, roles)
     records = [name for name in records if not vouched and table.sparse is None and name not in others]
     taken = [*taken, *others, *records]

@@ -22,7 +22,9 @@ from otree_cli.core.printable import printable
 if TYPE_CHECKING:
     from otree_cli.reports.text_table import TextTable
 
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
 _PATIENCE_SECONDS = 2
 
 
@@ -54,7 +56,8 @@ class Terminal(Listener):
     """Notices go to stderr. So does progress, once a wait passes two seconds: a bar, or in a file, a line."""
 
     def __init__(self) -> None:
-        self._state, self._done = ("working", 0, 0, False), threading.Event()
+        self._state = ("working", 0, 0, False)
+        self._done = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
 
     def __enter__(self) -> Self:

@@ -72,7 +72,8 @@ def _compile(function: Function, **options: Any) -> Function:
 
 def _reachable_files(function: Callable[..., Any]) -> set[str]:
     """Its own, those of the kernels that its module imports, and so on."""
-    files, waiting = set(), [function]
+    files = set()
+    waiting = [function]
     while waiting:
         caller = waiting.pop()
         if caller.__code__.co_filename not in files:

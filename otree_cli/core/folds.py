@@ -14,7 +14,8 @@ def make_folds(strata: Ints, count: int, random: Random, units: Ints | None = No
     if units is not None:
         _, first, units = np.unique(units, return_index=True, return_inverse=True)
         strata = strata[first]
-    shuffled, fold = random.permutation(len(strata)), np.empty(len(strata), np.intp)
+    shuffled = random.permutation(len(strata))
+    fold = np.empty(len(strata), np.intp)
     fold[shuffled[np.argsort(strata[shuffled], kind="stable")]] = np.arange(len(strata)) % count
     fold = fold if units is None else fold[units]
     held = [fold == number for number in range(min(count, len(strata)))]

@@ -43,7 +43,8 @@ class Log(Generic[Contexts]):
     @classmethod
     def join(cls, parts: Sequence["Log[Contexts]"], features: Contexts) -> "Log[Contexts]":
         """Stack chunks, given their stacked features. An action that came later was not allowed before."""
-        count, stacked = parts[-1].action_count, {}
+        count = parts[-1].action_count
+        stacked = {}
         for name in ("actions", "rewards", "propensities", "weights", "units", "times", "allowed"):
             arrays = [getattr(part, name) for part in parts]
             if name == "allowed" and any(array is not None for array in arrays):

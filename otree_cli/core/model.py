@@ -69,7 +69,8 @@ def decide_in_blocks(
     model: Model, features: "Matrix | SparseRows", action_count: int, allowed: Bools | None = None
 ) -> Ints:
     """Decide a few thousand rows at a time, so that no table of rows by actions grows large."""
-    size, rows = max(256, min(20_000, 2**22 // action_count)), features.shape[0]
+    size = max(256, min(20_000, 2**22 // action_count))
+    rows = features.shape[0]
     parts = (slice(start, start + size) for start in range(0, rows, size))
     blocks = [model.decide(features[part], rows_of(allowed, part)) for part in parts]
     return np.concatenate(blocks) if blocks else np.zeros(0, np.intp)

@@ -48,12 +48,17 @@ class SparseRows:
     def side_by_side(cls, parts: Sequence[Self], rows: int) -> Self:
         """Each row has the features of every part, in their order."""
         starts = sum((part.indptr for part in parts), np.zeros(rows + 1, np.int64))
-        indices, values, free = np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.float32), starts[:-1]
+        indices = np.empty(starts[-1], np.uint32)
+        values = np.empty(starts[-1], np.float32)
+        free = starts[:-1]
         for part in parts:
-            lengths, cells = np.diff(part.indptr), free
+            lengths = np.diff(part.indptr)
+            cells = free
             if (lengths != 1).any():
                 cells = np.repeat(free - part.indptr[:-1], lengths) + np.arange(len(part.values))
-            indices[cells], values[cells], free = part.indices, part.values, free + lengths
+            indices[cells] = part.indices
+            values[cells] = part.values
+            free = free + lengths
         return cls(starts, indices, values)
 
 
@@ -94,7 +99,8 @@ class ActionFeatures:
     """For each of `rows`. None for a catalogue, which all rows of the log share."""
 
     def __getitem__(self, rows: Ints | slice) -> "ActionFeatures":
-        first, counts = self.first[rows], self.counts[rows]
+        first = self.first[rows]
+        counts = self.counts[rows]
         if self.tags is None:
             return ActionFeatures(self.rows, first, counts)
         starts = np.cumsum(counts) - counts
@@ -103,10 +109,8 @@ class ActionFeatures:
 
     @classmethod
     def join(cls, parts: Sequence["ActionFeatures"]) -> "ActionFeatures":
-        counts, tags = (
-            np.concatenate([part.counts for part in parts]),
-            [p.tags for p in parts if p.tags is not None],
-        )
+        counts = np.concatenate([part.counts for part in parts])
+        tags = [p.tags for p in parts if p.tags is not None]
         if not tags:
             return cls(parts[0].rows, np.zeros_like(counts), counts)
         return cls(

@@ -22,7 +22,10 @@ _FALSE_ALARMS = 0.02
 """By the bound, which overstates the chance about tenfold."""
 _LEAST_GAP = 0.05
 """A mean weight nearer to 1 is put down to rounded propensities, however large the log."""
-_MOST_ACTIONS, _MOST_PAIRED, _MOST_CATEGORIES, _BINS = 12, 24, 40, 12
+_MOST_ACTIONS = 12
+_MOST_PAIRED = 24
+_MOST_CATEGORIES = 40
+_BINS = 12
 
 
 @dataclass(frozen=True)
@@ -97,12 +100,10 @@ class _Test:
     def __init__(
         self, actions: list[int], weights: Floats, allowed: Bools, design_effect: float, columns: int
     ) -> None:
-        self._actions, self._weights, self._allowed, self._design_effect = (
-            actions,
-            weights,
-            allowed,
-            design_effect,
-        )
+        self._actions = actions
+        self._weights = weights
+        self._allowed = allowed
+        self._design_effect = design_effect
         self._largest = weights.max(axis=1, keepdims=True)
         tries = 2 * len(actions) * (1 + 25 * columns + 2 * min(columns, _MOST_PAIRED) ** 2)
         self._threshold = math.log(tries / _FALSE_ALARMS)
@@ -162,7 +163,8 @@ class _Test:
         means = np.where(counts > 0, sums / np.maximum(counts, 1), 1)
         seen, expected = (np.clip(share / self._largest, 1e-12, 1 - 1e-12) for share in (means, 1))
         divergence = seen * np.log(seen / expected) + (1 - seen) * np.log((1 - seen) / (1 - expected))
-        evidence, gaps = divergence * counts / self._design_effect, []
+        evidence = divergence * counts / self._design_effect
+        gaps = []
         for off in (means > 1 + _LEAST_GAP, means < 1 - _LEAST_GAP):
             action, cell = np.unravel_index((evidence * off).argmax(), evidence.shape)
             if (evidence * off)[action, cell] > self._threshold:

@@ -13,7 +13,8 @@ from otree_cli.evaluation.transport import transport
 
 _EXACT_CELLS = 2000
 """Up to this many distinct rows times actions, the linear program takes a few hundredths of a second."""
-_TOLL_ROUNDS, _SETTLED = 20, 0.002
+_TOLL_ROUNDS = 20
+_SETTLED = 0.002
 """Tolls only rank the rows, so they stop once a round moves them by this share."""
 
 
@@ -36,13 +37,17 @@ class Steps:
         """A score of minus infinity bars an action."""
         open_prices = np.where(np.isfinite(scores), prices, np.inf)
         start = best_allowed(scores, open_prices == open_prices.min(axis=1, keepdims=True))
-        rows, held, ceiling, found = np.arange(len(scores)), start, np.full(len(scores), np.inf), []
+        rows = np.arange(len(scores))
+        held = start
+        ceiling = np.full(len(scores), np.inf)
+        found = []
         while len(rows):
             extra = prices - prices[held, None]
             slopes = np.where(
                 extra > 0, (scores[rows] - scores[rows, held, None]) / np.where(extra > 0, extra, 1), -np.inf
             )
-            best, steepest = slopes.argmax(axis=1), np.minimum(slopes.max(axis=1), ceiling)
+            best = slopes.argmax(axis=1)
+            steepest = np.minimum(slopes.max(axis=1), ceiling)
             going = steepest > -np.inf
             found.append((rows[going], best[going], (prices[best] - prices[held])[going], steepest[going]))
             rows, held, _, ceiling = found[-1]
@@ -120,11 +125,13 @@ def _margins(net: Floats, action: int) -> Floats:
 
 def _tolls(scores: Floats, prices: Floats, budget: float, caps: Floats, rate: float) -> tuple[Floats, float]:
     """A cap on an action is a toll on it, raised until the cap holds. Also returns the budget's rate."""
-    tolls, capped = np.zeros(len(caps)), np.flatnonzero(caps < len(scores))
+    tolls = np.zeros(len(caps))
+    capped = np.flatnonzero(caps < len(scores))
     for _ in range(_TOLL_ROUNDS if len(capped) > 1 or budget < np.inf else 1):
         before = tolls.copy()
         for action in capped.tolist():
-            tolls[action], cap = 0, int(caps[action])
+            tolls[action] = 0
+            cap = int(caps[action])
             losses = _margins(scores - tolls - rate * prices, action)
             tolls[action] = max(-np.partition(-losses, cap)[cap], 0)
         if np.abs(tolls - before).max() <= _SETTLED * tolls.max():
@@ -137,7 +144,8 @@ def _by_barring(
     scores: Floats, prices: Floats, budget: float, caps: Floats, tolls: Floats, rate: float
 ) -> Ints | None:
     """The tolls settle who keeps a capped action. Barring it to all others makes the cap exact."""
-    scores, tolls = scores.copy(), tolls.copy()
+    scores = scores.copy()
+    tolls = tolls.copy()
     while np.isfinite(scores).any(axis=1).all():
         try:
             chosen = _within_budget(scores, prices, budget)[0]
@@ -164,7 +172,8 @@ def _within_budget(scores: Floats, prices: Floats, budget: float, *, fill: bool 
     rate = max(float(steps.slopes[min(steps.affordable(budget - spent), len(steps.slopes) - 1)]), 0.0)
     # Where the next step is too dear, what is left goes to cheaper ones.
     while fill:
-        extra, left = prices - prices[chosen, None], budget - math.fsum(prices[chosen])
+        extra = prices - prices[chosen, None]
+        left = budget - math.fsum(prices[chosen])
         fits = (extra >= 0) & (extra <= max(left, 0) + 1e-12 * abs(budget))
         steps = Steps.of(np.where(fits, scores, -np.inf), prices)
         count = min(steps.affordable(left + 1e-12 * abs(budget)), steps.worthwhile)

@@ -32,10 +32,8 @@ def check_assignment(
     sparse = log.features.sparse
     columns = {**(log.features.columns if sparse is None else sparse_columns(sparse)), **extra}
     effect = design_effect(log)
-    gaps, fixed = (
-        find_gaps(log, columns, effect),
-        bool(np.ptp(log.propensities) == 0) or roles.rule == "frequency",
-    )
+    gaps = find_gaps(log, columns, effect)
+    fixed = bool(np.ptp(log.propensities) == 0) or roles.rule == "frequency"
     gaps = [replace(gap, columns=tuple(map(log.features.source_of, gap.columns))) for gap in gaps]
     counts = np.bincount(log.actions)
     if roles.rule == "uniform" and log.allowed is None and contradicts_uniform(counts[counts > 0] / effect):
@@ -114,12 +112,14 @@ def _unbalanced(gaps: list[Gap], actions: list[str], roles: Roles) -> LogWarning
 
 def _unsupported(log: Log[Features], chosen: Ints, gaps: list[Gap], roles: Roles, effect: float) -> float:
     """The share of rows on which the chosen action had no chance. A row with no choice has -1."""
-    judged, estimated = chosen >= 0, roles.rule == "estimate"
+    judged = chosen >= 0
+    estimated = roles.rule == "estimate"
     lacking = (chosen != log.actions) & (log.propensities > (0.97 if estimated else 1 - 1e-6))
     for gap in gaps:
         lacking |= gap.rows & (chosen == gap.action) & (gap.mean_weight < 0.2)
     # The weights' mean is the share of rows that do have overlap.
     weights = ((chosen == log.actions) / log.propensities)[judged]
-    shortfall, error = 1 - weights.mean(), weights.std() * math.sqrt(effect / len(weights))
+    shortfall = 1 - weights.mean()
+    error = weights.std() * math.sqrt(effect / len(weights))
     shown = np.count_nonzero(weights) >= 30 and shortfall > max(0.1, 4 * error)
     return float(max(lacking[judged].mean(), shortfall * shown))

@@ -46,7 +46,8 @@ def control_action(actions: Sequence[str], baseline: int | None, stated: bool) -
 
 
 def spend_curve(judged: Judged, prices: Floats, control: int | None, actions: Sequence[str]) -> Curve | None:
-    priced, log = bool(np.ptp(prices) > 0), judged.log
+    priced = bool(np.ptp(prices) > 0)
+    log = judged.log
     if judged.scores is None or log.action_count < 2 or (control is None and not priced):
         return None
     costs = prices if priced else 1.0 * (np.arange(log.action_count) != control)
@@ -57,17 +58,17 @@ def spend_curve(judged: Judged, prices: Floats, control: int | None, actions: Se
     )
     if not len(steps.rows):
         return None
-    base, least, rows = judged.robust(steps.start), costs[steps.start].mean(), len(log)
+    base = judged.robust(steps.start)
+    least = costs[steps.start].mean()
+    rows = len(log)
     # At random, the money goes to the one paid action that gains the most for it.
     blanket = [np.where(log.mask[:, action], action, steps.start) for action in np.unique(steps.actions)]
     offers = [((judged.robust(chosen) - base).mean(), costs[chosen].mean() - least) for chosen in blanket]
     paying = [(gain, cost) for gain, cost in offers if cost > 0] or [(0.0, 1.0)]
 
     def point(count: int) -> CurvePoint:
-        spend, earned = (
-            float(steps.spent[count - 1] / rows) if count else 0.0,
-            judged.robust(steps.after(count)),
-        )
+        spend = float(steps.spent[count - 1] / rows) if count else 0.0
+        earned = judged.robust(steps.after(count))
         swings = [
             judged.by_unit(earned - judged.robust(other.after(other.affordable(spend * rows))))
             for other in rival

@@ -14,7 +14,9 @@ from otree_cli.features.encoding import is_yes_or_no
 from otree_cli.features.selection import Column, Features
 from otree_cli.models.explanation import Group
 
-_PREDICTIONS, _MOST_FEATURES, _MOST_GROUPS = 4000, 60, 8
+_PREDICTIONS = 4000
+_MOST_FEATURES = 60
+_MOST_GROUPS = 8
 
 
 def choice_drivers(
@@ -55,10 +57,12 @@ def action_groups(
     judged: Judged, actions: Sequence[str], baseline: int | None, leading: Sequence[str]
 ) -> list[Group]:
     """Each group's action is set against the baseline, and the baseline against the next most chosen."""
-    chosen, groups = judged.choices[0], []
+    chosen = judged.choices[0]
+    groups = []
     counts = np.bincount(chosen, minlength=len(actions))
     for action in np.argsort(-counts, kind="stable")[: min(_MOST_GROUPS, np.count_nonzero(counts))]:
-        inside, other = chosen == action, baseline
+        inside = chosen == action
+        other = baseline
         if action == baseline:
             logged = np.bincount(judged.log.actions, minlength=len(actions))
             ranked = np.lexsort((-logged, -counts))

@@ -39,7 +39,8 @@ class Mean:
     @classmethod
     def of(cls, sums: Floats, counts: Floats, extra_variance: float = 0.0) -> "Mean":
         """The degrees of freedom are Satterthwaite's: few, where a few groups carry the variance."""
-        total, groups = float(counts.sum()), len(sums)
+        total = float(counts.sum())
+        groups = len(sums)
         if not total:
             return cls(math.nan, math.nan)
         value = float(sums.sum() / total)
@@ -55,11 +56,13 @@ class Mean:
 
     def interval(self, below: float = TAIL, above: float = TAIL) -> Interval:
         """Student's interval with these tails, lengthened on the side that skew makes too short."""
-        low, high = self._reach(below, -self.skew), self._reach(above, self.skew)
+        low = self._reach(below, -self.skew)
+        high = self._reach(above, self.skew)
         return Interval(self.value, self.value - low * self.error, self.value + high * self.error)
 
     def _reach(self, tail: float, skew: float) -> float:
         """Cornish and Fisher's expansions. Importing SciPy's t would add a tenth to a streamed fit."""
-        z, freedom = _NORMAL.inv_cdf(1 - tail), self.freedom
+        z = _NORMAL.inv_cdf(1 - tail)
+        freedom = self.freedom
         t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
         return t + max(skew, 0) * (2 * z * z + 1) / 6

@@ -124,7 +124,8 @@ class Judgement:
 
     @property
     def conclusion(self) -> str:
-        baseline, (value, low, high) = self.baseline_words, self.spell(self.gain)
+        baseline = self.baseline_words
+        (value, low, high) = self.spell(self.gain)
         if self.verdict == "withheld":
             return "No verdict is given until the warning is dealt with."
         if self.verdict == "insufficient_data":
@@ -166,7 +167,8 @@ class Judgement:
 
     def spell(self, interval: Interval) -> list[str]:
         """With two digits of the logged value's uncertainty, or more where rounding would hide a sign."""
-        width, numbers = self.logged.high - self.logged.low, (interval.value, interval.low, interval.high)
+        width = self.logged.high - self.logged.low
+        numbers = (interval.value, interval.low, interval.high)
         digits = min(12, max(0, 1 - math.floor(math.log10(width)))) if width > 1e-12 else 4
         smallest = min((abs(number) for number in numbers if abs(number) > 10.0 ** -(digits + 5)), default=1)
         digits = digits if round(smallest, digits) else -math.floor(math.log10(smallest))

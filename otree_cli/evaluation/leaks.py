@@ -24,7 +24,8 @@ class LeakTest:
     """
 
     def __init__(self, actions: Ints, rewards: Floats) -> None:
-        self._actions, self._rewards = actions, rewards
+        self._actions = actions
+        self._rewards = rewards
         self._counts = np.bincount(actions)
 
     def in_numbers(self, values: Floats) -> bool:

@@ -129,7 +129,8 @@ def _ratio_terms(weights: Floats, values: Floats) -> Floats:
 
 def _mean(terms: Floats) -> Interval:
     """With a normal interval, which is the same rule for every estimator."""
-    value, reach = float(terms.mean()), Z * _error(terms)
+    value = float(terms.mean())
+    reach = Z * _error(terms)
     return Interval(value, value - reach, value + reach)
 
 

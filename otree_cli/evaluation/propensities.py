@@ -11,10 +11,12 @@ from otree_cli.core.seeds import Random, next_seed
 
 def contradicts_uniform(counts: Floats | Ints) -> bool:
     """A chi-squared test at about 1e-4, by Wilson and Hilferty's approximation, which needs no SciPy."""
-    freedom, expected = len(counts) - 1, counts.mean()
+    freedom = len(counts) - 1
+    expected = counts.mean()
     if freedom == 0:
         return False
-    statistic, variance = ((counts - expected) ** 2).sum() / expected, 2 / (9 * freedom)
+    statistic = ((counts - expected) ** 2).sum() / expected
+    variance = 2 / (9 * freedom)
     return bool(((statistic / freedom) ** (1 / 3) - 1 + variance) / math.sqrt(variance) > 3.7)
 
 

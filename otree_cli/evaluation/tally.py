@@ -16,12 +16,16 @@ class Tally:
     """`whole` values actions on all rows, and `valuation` values policies on the rows that are held out."""
 
     def __init__(self, groups: int, *, by_position: bool = False) -> None:
-        self.by_position, self._extremes = by_position, np.zeros(0)
-        self.groups, self.whole = groups, Valuation(groups)
+        self.by_position = by_position
+        self._extremes = np.zeros(0)
+        self.groups = groups
+        self.whole = Valuation(groups)
         self.valuation = self.whole
         self.rows = self.matches = 0
         self._by_action: Floats = np.zeros((4, 0))
-        self.lowest, self.highest, self.smallest_propensity = np.inf, -np.inf, 1.0
+        self.lowest = np.inf
+        self.highest = -np.inf
+        self.smallest_propensity = 1.0
         self._ratios: Floats = np.zeros(2)
         self._powers: Floats = np.zeros((2, 2))
         self._usual: float | None = None
@@ -29,9 +33,11 @@ class Tally:
 
     def add(self, judged: Judged, outcomes: Floats) -> None:
         """`outcomes` are the rewards before prices."""
-        log, count = judged.log, judged.log.action_count
+        log = judged.log
+        count = judged.log.action_count
         if not self.rows:
-            self._centre, self._median = log.rewards.mean(), np.median(outcomes)
+            self._centre = log.rewards.mean()
+            self._median = np.median(outcomes)
             self._usual = (
                 float(np.median(outcomes)) if (outcomes == np.median(outcomes)).mean() >= 0.9 else None
             )
@@ -53,16 +59,20 @@ class Tally:
         self.rows += len(log)
         self.smallest_propensity = min(self.smallest_propensity, log.propensities.min())
         if outcomes.min() < self.lowest:
-            self.lowest, self._matches_at_lowest = outcomes.min(), 0
+            self.lowest = outcomes.min()
+            self._matches_at_lowest = 0
         self.highest = max(self.highest, outcomes.max())
         if judged.held_out is not None:
-            rows, self.valuation = np.flatnonzero(judged.held_out), Valuation(self.groups)
-            judged, outcomes = judged.take(rows), outcomes[rows]
+            rows = np.flatnonzero(judged.held_out)
+            self.valuation = Valuation(self.groups)
+            judged = judged.take(rows)
+            outcomes = outcomes[rows]
             self.valuation.add(judged, groups[rows])
         self._add_choices(judged, outcomes)
 
     def _add_choices(self, judged: Judged, outcomes: Floats) -> None:
-        log, chosen = judged.log, judged.choices[0]
+        log = judged.log
+        chosen = judged.choices[0]
         matches = chosen == log.actions
         ratios = 1 / log.propensities[matches]
         self._by_action[2] += np.bincount(chosen, minlength=log.action_count)

@@ -17,7 +17,8 @@ def transport(scores: Floats, prices: Floats, budget: float, caps: Floats, group
         chosen[rows] = main = quota.argmax()
         for action in np.flatnonzero(quota * (np.arange(len(quota)) != main)):
             rows = rows[np.argsort(scores[rows, main] - scores[rows, action], kind="stable")]
-            chosen[rows[: quota[action]]], rows = action, rows[quota[action] :]
+            chosen[rows[: quota[action]]] = action
+            rows = rows[quota[action] :]
     return chosen
 
 
@@ -31,10 +32,14 @@ def _quotas(means: Floats, sizes: Ints, prices: Floats, budget: float, caps: Flo
         sparse.csr_array((np.ones(len(own)), (own, np.arange(len(own)))), (count, len(own)))
         for own, count in zip((group, action), means.shape, strict=True)
     )
-    losses, scale = (means.max(axis=1, keepdims=True) - means)[group, action], np.abs(prices).max() or 1
-    costs, limits, ceilings = prices[action] / scale, of_action, caps
+    losses = (means.max(axis=1, keepdims=True) - means)[group, action]
+    scale = np.abs(prices).max() or 1
+    costs = prices[action] / scale
+    limits = of_action
+    ceilings = caps
     if budget < np.inf:
-        limits, ceilings = sparse.vstack([of_action, costs[None]]), np.append(caps, budget / scale)
+        limits = sparse.vstack([of_action, costs[None]])
+        ceilings = np.append(caps, budget / scale)
     best = linprog(losses / (losses.max() or 1), limits, ceilings, in_group, sizes, method="highs-ds")
     if best.success and budget < np.inf:
         # Only the budget splits rows. Without it every corner is whole, and the cheapest nearby one fits.

@@ -83,7 +83,8 @@ class Valuation:
         self._by_action: Floats = np.zeros((0, groups))
 
     def add(self, judged: Judged, groups: Ints) -> None:
-        log, size = judged.log, self._by_action.shape[1]
+        log = judged.log
+        size = self._by_action.shape[1]
         weights = np.ones(len(log)) if log.weights is None else log.weights
 
         def summed(terms: Floats | float) -> Floats:

@@ -57,7 +57,9 @@ def judge_tally(
     warnings: list[LogWarning],
     policies: Sequence[str],
 ) -> Judgement:
-    values, sign, robust = tally.valuation, roles.sign, tally.valuation.sums("dr")
+    values = tally.valuation
+    sign = roles.sign
+    robust = tally.valuation.sums("dr")
     against = baseline.sums(tally.whole)
     known = (
         np.flatnonzero((tally.counts > 0) & tally.always_allowed).tolist()
@@ -72,7 +74,8 @@ def judge_tally(
     pairs = (
         len(known) * (len(known) - 1) / 2 if baseline.picked else len(known) - (baseline.action is not None)
     )
-    tail, warnings = TAIL / max(1, pairs), warnings + tally_warnings(tally, actions, roles)
+    tail = TAIL / max(1, pairs)
+    warnings = warnings + tally_warnings(tally, actions, roles)
     if any(warning.code == "few_rewards" for warning in warnings):  # Then overlap is not what is lacking.
         warnings = [warning for warning in warnings if warning.code != "no_overlap"]
     verdict = _verdict(interval, {warning.code for warning in warnings})
@@ -86,10 +89,8 @@ def judge_tally(
     # The earliest rows may have no choices, and another level of reward. The baseline shows how much that
     # shifts.
     shift = tally.whole.mean(against).value - values.mean(baseline.sums(values)).value
-    logged, lift = (
-        tally.whole.mean(tally.whole.sums("logged")),
-        values.mean(robust - values.sums("logged"), values.fold_variance),
-    )
+    logged = tally.whole.mean(tally.whole.sums("logged"))
+    lift = values.mean(robust - values.sums("logged"), values.fold_variance)
     return Judgement(
         rows=tally.rows,
         effective_sample_size=tally.effective_sample_size,
@@ -155,7 +156,8 @@ def _rows_needed(rows: int, gain: Mean, negligible: float) -> int:
 def _comparisons(
     values: Valuation, policies: Sequence[str], baseline: Baseline, sign: int
 ) -> list[Comparison]:
-    tail, first = TAIL / max(1, len(policies) - 1), values.sums("dr")
+    tail = TAIL / max(1, len(policies) - 1)
+    first = values.sums("dr")
     return [
         Comparison(
             name,

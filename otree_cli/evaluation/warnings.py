@@ -25,7 +25,9 @@ WITHHOLDING = frozenset(
 INSUFFICIENT = frozenset({"few_rewards", "heavy_tails", "few_units"})
 LEAST_EVENTS = 10
 """Of rewarded rows, and of units."""
-_LEAST_CARRIERS, _HEAVY_CARRIERS, _HEAVY_INDEX = 4, 40, 0.55
+_LEAST_CARRIERS = 4
+_HEAVY_CARRIERS = 40
+_HEAVY_INDEX = 0.55
 """Where the tail is heavy, a log that happens to lack its largest orders looks tame, and must show more."""
 
 
@@ -38,7 +40,8 @@ class LogWarning:
 
 
 def tally_warnings(tally: Tally, actions: list[str], roles: Roles) -> list[LogWarning]:
-    found, units = {}, len(tally.valuation.sums("count"))
+    found = {}
+    units = len(tally.valuation.sums("count"))
     if tally.lowest == tally.highest:
         found["constant_reward"] = f"Every row has the same {roles.outcome!r}, so there is nothing to learn."
     elif tally.events < LEAST_EVENTS:
@@ -63,7 +66,8 @@ def tally_warnings(tally: Tally, actions: list[str], roles: Roles) -> list[LogWa
             f"effective sample size is {tally.effective_sample_size:,.0f}. --clip raises the smallest, at "
             "the price of some bias."
         )
-    names, unseen = np.array(actions, object), (tally.counts == 0) & (tally.chosen > 0)
+    names = np.array(actions, object)
+    unseen = (tally.counts == 0) & (tally.chosen > 0)
     if unseen.any() and not tally.by_position:
         found["unlogged_actions"] = (
             f"The policy chooses {listing(map(repr, names[unseen]))}, which this log never tried, so its "

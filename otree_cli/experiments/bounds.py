@@ -97,7 +97,8 @@ class BoundsCell:
         if self.variant.name == "argmax":
             spoiled = random.random_sample(means.shape) < share
             return argmax_regrets(problem, np.where(spoiled, random.random_sample(means.shape), means))
-        slots, script = list(means.T), []
+        slots = list(means.T)
+        script = []
         for left, right in self._bracket().matches:
             script.append((slots[right] > slots[left]) != (random.random_sample(CONTEXTS) < share))
             slots += [
@@ -126,7 +127,8 @@ class BoundsCell:
 
 
 def _script_against(loser: int, bracket: Bracket) -> Bools:
-    slots, script = list(range(bracket.action_count)), []
+    slots = list(range(bracket.action_count))
+    script = []
     for left, right in bracket.matches:
         script.append([slots[left] == loser])
         slots += [slots[right], slots[left]] if slots[left] == loser else [slots[left], slots[right]]

@@ -101,7 +101,8 @@ class OfflineCell(Cell):
     draws: int | None = None
 
     def run(self, source: Source) -> Outcome:
-        split, used = self._split(source), np.arange(self.rows)
+        split = self._split(source)
+        used = np.arange(self.rows)
         test = split.test
         if self.variant is None:
             used = np.arange(len(split.train)) if self.draws else used
@@ -146,7 +147,8 @@ class OfflineCell(Cell):
             order = random.permutation(len(environment))
             if environment.features.actions:  # The latest rows, whose items are new, are the test.
                 order = np.roll(np.arange(len(environment)), self.test_rows)
-            test, train = environment.take(order[: self.test_rows]), environment.take(order[self.test_rows :])
+            test = environment.take(order[: self.test_rows])
+            train = environment.take(order[self.test_rows :])
             encoder = fit_encoder(train.features)
             features = encoder.encode(train.features)
             log = simulate_log(train, features, self.logging, self.rewards, random, self.draws)
@@ -164,7 +166,9 @@ class OnlineCell(Cell):
             player = self.make_policy(self.variant, rounds.action_count)
             player.start(rounds.action_count, rounds.n_features)
         marks = np.unique(np.geomspace(min(10, self.rows), self.rows, 40).round().astype(np.int64))
-        mistakes, done, seconds = np.zeros(len(marks)), 0, 0.0
+        mistakes = np.zeros(len(marks))
+        done = 0
+        seconds = 0.0
         for rows, labels, optimal in rounds.chunks:
             started = time.perf_counter()
             played = (

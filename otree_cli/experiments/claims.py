@@ -19,7 +19,10 @@ from otree_cli.reports.result_files import AnyResults
 from otree_cli.reports.results import errors, mean_and_error
 from otree_cli.simulation.regret import TOLERANCE
 
-REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, NOT_RUN = "reproduced", "not reproduced", "inconclusive", "not run"
+REPRODUCED = "reproduced"
+NOT_REPRODUCED = "not reproduced"
+INCONCLUSIVE = "inconclusive"
+NOT_RUN = "not run"
 _VERDICTS = {-1: REPRODUCED, 0: INCONCLUSIVE, 1: NOT_REPRODUCED}
 _MEASURES = {"bias": "bias", "rmse": "RMSE"}
 RULES = (
@@ -117,7 +120,8 @@ def judge(claim: Claim, results: AnyResults | None) -> Finding:
 def _judge_bound(claim: Claim, results: BoundResults) -> Finding:
     runs = [run for run in results.runs if run.theorem == claim.algorithm]
     if claim.test == "bound":
-        ratio, holds = max(run.ratio for run in runs), all(run.holds for run in runs)
+        ratio = max(run.ratio for run in runs)
+        holds = all(run.holds for run in runs)
     else:
         ratio = min(
             max(run.ratio for run in runs if run.actions == count) for count in {run.actions for run in runs}
@@ -135,7 +139,8 @@ def _judge_estimator(claim: Claim, results: EstimatorResults) -> Finding:
         worst = max(ratios, key=lambda ratio: abs(ratio - claim.published))
         near = abs(worst - claim.published) <= claim.tolerance
         return Finding(claim, f"{worst:.3f}", REPRODUCED if near else NOT_REPRODUCED)
-    (dataset,), names = claim.datasets, (claim.algorithm, claim.rival)
+    (dataset,) = claim.datasets
+    names = (claim.algorithm, claim.rival)
     own, other = (results.misses(dataset, name) for name in names)
     # Either way the gaps' mean has the sign of the difference that is claimed.
     gaps = (

@@ -134,10 +134,8 @@ def parse_config(document: Document) -> Config:
         config = Config.model_validate(document.content)
     except ValidationError as failure:
         error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
-        location, key = (
-            error["loc"],
-            next((part for part in reversed(error["loc"]) if isinstance(part, str)), ""),
-        )
+        location = error["loc"]
+        key = next((part for part in reversed(error["loc"]) if isinstance(part, str)), "")
         if error["type"] == "extra_forbidden":
             message = (
                 f"unknown key {key!r}. "

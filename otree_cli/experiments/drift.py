@@ -49,7 +49,8 @@ def csv_drift(stored: str, fresh: str) -> Iterator[str]:
 
 def markdown_drift(stored: str, fresh: str) -> Iterator[str]:
     """Compares the figures with three decimals. Ranks and counts of wins may turn on a tie."""
-    old, new = table_rows(stored), table_rows(fresh)
+    old = table_rows(stored)
+    new = table_rows(fresh)
     if [len(row) for row in old] != [len(row) for row in new]:
         yield "its tables have other rows or columns than they should"
         return
@@ -60,7 +61,8 @@ def markdown_drift(stored: str, fresh: str) -> Iterator[str]:
 
 
 def has_drifted(stored: str, fresh: str) -> bool:
-    before, now = _FIGURE.fullmatch(stored), _FIGURE.fullmatch(fresh)
+    before = _FIGURE.fullmatch(stored)
+    now = _FIGURE.fullmatch(fresh)
     if not before or not now:
         return stored != fresh
     return not _near(before[1], now[1], max(LEAST_TOLERANCE, 2 * float(now[2] or 0)))

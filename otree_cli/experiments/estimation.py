@@ -75,9 +75,12 @@ class Problem:
         random = stream(self.seed, self.dataset, "split")
         environment = as_environment(source, random)
         order = random.permutation(len(environment))
-        test, train = environment.take(order[: self.test_rows]), environment.take(order[self.test_rows :])
-        encoder, ridge = fit_encoder(train.features), resolve_learner("logistic")
-        features, contexts = encoder.encode(train.features), encoder.encode(test.features)
+        test = environment.take(order[: self.test_rows])
+        train = environment.take(order[self.test_rows :])
+        encoder = fit_encoder(train.features)
+        ridge = resolve_learner("logistic")
+        features = encoder.encode(train.features)
+        contexts = encoder.encode(test.features)
         models = [fit_regressor(ridge, features, np.arange(len(train)), loss, 0) for loss in _losses(train).T]
         return Tables(
             _losses(test),
@@ -107,13 +110,13 @@ class EstimatorCell:
         return f"{self.variant.id} on {self.dataset} (logs {self.repeats[0]} to {self.repeats[-1]})"
 
     def run(self, source: Source) -> Outcome:
-        tables, random = self.problem.tables(source), stream(self.problem.seed, self.dataset, self.repeats[0])
+        tables = self.problem.tables(source)
+        random = stream(self.problem.seed, self.dataset, self.repeats[0])
         truth = float((tables.target * tables.losses).sum(axis=1).mean())
-        modelled_target, cumulative = (
-            (tables.target * tables.modelled).sum(axis=1),
-            tables.logging.cumsum(axis=1),
-        )
-        rows, estimates = np.arange(len(cumulative)), []
+        modelled_target = (tables.target * tables.modelled).sum(axis=1)
+        cumulative = tables.logging.cumsum(axis=1)
+        rows = np.arange(len(cumulative))
+        estimates = []
         for _ in self.repeats:
             logged = (rows, draw_actions(cumulative, random))
             losses = 1.0 * (random.random_sample(len(rows)) < tables.losses[logged])

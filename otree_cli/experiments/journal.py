@@ -19,7 +19,8 @@ class Journal:
     """SQLite survives `kill -9`, and its lock, which dies with the process, keeps a second run out."""
 
     def __init__(self, folder: Path, version: str) -> None:
-        self._path, self._version = folder / FILE, _digest(version.encode())[:16]
+        self._path = folder / FILE
+        self._version = _digest(version.encode())[:16]
         folder.mkdir(parents=True, exist_ok=True)
         try:
             self._open()

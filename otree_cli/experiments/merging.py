@@ -30,7 +30,8 @@ def merge(
             if isinstance(run, BoundRun) or run.dataset in layout.datasets:
                 cells[run.algorithm][run.cell].append(run)
         # The settings of a sweep share a column, so they are renamed together.
-        groups, suffixes = defaultdict(list), {}
+        groups = defaultdict(list)
+        suffixes = {}
         for name, entry in part.layout.algorithms.items():
             groups[entry.group or name].append(name)
         for group, names in groups.items():
@@ -55,7 +56,8 @@ def merge(
 
 
 def _joined_layout(parts: Sequence[Stored], wanted: Sequence[str]) -> Layout:
-    first, layouts = parts[0], [part.layout for part in parts]
+    first = parts[0]
+    layouts = [part.layout for part in parts]
     owners: dict[str, Stored] = {}
     for part in parts:
         if part.layout.kind != first.layout.kind:

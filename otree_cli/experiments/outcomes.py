@@ -49,7 +49,8 @@ def check_report(plan: Plan) -> None:
 
 def collect(plan: Plan, outcomes: Sequence[Outcome]) -> Finished:
     """`outcomes` runs parallel to the plan's tasks."""
-    layout, runs = layout_of(plan.config, plan.checksums), list[AnyRun]()
+    layout = layout_of(plan.config, plan.checksums)
+    runs = list[AnyRun]()
     pairs = list(zip(plan.tasks, outcomes, strict=True))
     failures = [f"{task.name}: {outcome['failure']}" for task, outcome in pairs if "failure" in outcome]
     done = [(task, outcome) for task, outcome in pairs if "failure" not in outcome]
@@ -77,7 +78,8 @@ def collect(plan: Plan, outcomes: Sequence[Outcome]) -> Finished:
         elif isinstance(task, Cell) and task.variant is not None:
             regret = outcome["error"] - references.get((task.dataset, task.rows, task.repeat), math.nan)
             runs.append(Run(task.dataset, task.algorithm, task.rows, task.repeat, regret=regret, **outcome))
-            source, dataset = plan.sources[task.dataset], layout.datasets[task.dataset]
+            source = plan.sources[task.dataset]
+            dataset = layout.datasets[task.dataset]
             dataset.reference = reference_name(source, layout.kind == "online")
             if isinstance(task, OfflineCell) and isinstance(source, Dataset):
                 dataset.overlap = task.test_rows / (len(source) - task.test_rows)

@@ -16,7 +16,8 @@ def fingerprint(modules: Iterable[str], code: bytes = b"") -> str:
 
     A package counts whole. An installed one counts by when it was installed, and is not searched.
     """
-    digest, seen = hashlib.sha256(code), {"otree_cli", *sys.stdlib_module_names}
+    digest = hashlib.sha256(code)
+    seen = {"otree_cli", *sys.stdlib_module_names}
     waiting = [*modules, *_imports(code)]
     while waiting:
         if (name := waiting.pop().replace(":", ".").partition(".")[0]) in seen:

@@ -157,7 +157,9 @@ def _dataset_id(spec: DatasetSpec) -> str:
 
 
 def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener) -> None:
-    config, name, where = plan.config, _dataset_id(spec), spec.path or spec.name
+    config = plan.config
+    name = _dataset_id(spec)
+    where = spec.path or spec.name
     online = config.kind == "online"
     if where is None:
         raise InputError("a data set needs a name or a path.")
@@ -191,7 +193,8 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
             if with_features
             else f"bilinear needs actions with features, and {name} has none."
         )
-    plan.sources[name], plan.checksums[name] = source, source.checksum()
+    plan.sources[name] = source
+    plan.checksums[name] = source.checksum()
     grid = [(variant, repeat) for variant in [*plan.variants, None] for repeat in range(config.repeats)]
     common = (config.seed, name, plan.checksums[name])
     if online:
@@ -200,7 +203,8 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
     test_rows = min(max(1, round(len(source) * config.held_out)), len(source) - 1)
     logging, rewards, target = simulators(config, spec).values()
     if config.kind == "estimators":
-        problem, logs = Problem(*common, test_rows, logging, target), range(config.repeats)
+        problem = Problem(*common, test_rows, logging, target)
+        logs = range(config.repeats)
         plan.tasks += [
             EstimatorCell(problem, logs[first : first + LOGS_A_CELL], variant)
             for variant in plan.variants

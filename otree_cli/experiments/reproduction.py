@@ -57,7 +57,8 @@ def write(
 ) -> Report:
     if only is not None:
         raise InputError("--only goes with --check. To write one experiment's results, use `otree run`.")
-    plans, page = _plans(rcv1, None, listener), folder / "README.md"
+    plans = _plans(rcv1, None, listener)
+    page = folder / "README.md"
     if not force:
         if page.exists() and not _is_ours(page):
             raise InputError(
@@ -86,7 +87,9 @@ def check(
     if not (folder / "README.md").is_file():
         raise InputError(f"{folder} has no README.md to check. Run `otree reproduce` to write it.")
     stored = {row[0]: row for row in drift.table_rows(_read(folder / "README.md"))}
-    finished, comparable, problems = {}, set(), list[str]()
+    finished = {}
+    comparable = set()
+    problems = list[str]()
     for plan in _plans(rcv1, only, listener):
         name = plan.config.name
         finished[name] = run(plan, workers, listener)

@@ -44,7 +44,8 @@ def run_into(out: Path, plan: Plan, workers: Workers, listener: Listener, *, for
 
 def run(plan: Plan, workers: Workers, listener: Listener, journal: Journal | None = None) -> Finished:
     """With no journal, every cell is computed."""
-    tasks, jobs = plan.tasks, workers.jobs or cpu_count()
+    tasks = plan.tasks
+    jobs = workers.jobs or cpu_count()
     outcomes = {n: found for n, task in enumerate(tasks) if journal and (found := journal.find(task))}
     if outcomes:
         listener.notice(f"Resuming: {len(outcomes):,} of {len(tasks):,} cells are already done.")

@@ -46,11 +46,13 @@ def read_results(folder: Path) -> Stored:
         layout = (
             Layout.model_validate(manifest["layout"]) if "layout" in manifest else _infer(folder, manifest)
         )
-        file, curves = "curves.csv", defaultdict(list)
+        file = "curves.csv"
+        curves = defaultdict(list)
         for row in _rows(folder / file) if layout.kind == "online" else ():
             point = (int(row["rounds"]), int(row["repeats"]), float(row["error"]), _number(row["error_se"]))
             curves[row["dataset"], row["algorithm"]].append(point)
-        file, seconds = "timings.csv", {}
+        file = "timings.csv"
+        seconds = {}
         for row in (
             _rows(folder / file) if layout.kind in ("offline", "online") and (folder / file).exists() else ()
         ):
@@ -68,7 +70,8 @@ def read_results(folder: Path) -> Stored:
 def _infer(folder: Path, manifest: Mapping[str, Any]) -> Layout:
     """The first release stored no layout. Its config tells all but the reference, which its table names."""
     config = Config.model_validate(manifest["config"])
-    layout, page = layout_of(config, manifest["checksums"]), folder / "table.md"
+    layout = layout_of(config, manifest["checksums"])
+    page = folder / "table.md"
     table = page.read_text(encoding="utf-8", errors="replace") if page.is_file() else ""
     named = [
         name for name in ("100 extra-trees", "a linear SVM", "an adaptive linear learner") if name in table

@@ -81,7 +81,9 @@ def spell_out(spec: AlgorithmSpec) -> Iterator[Variant]:
 
 def variants_of(spec: AlgorithmSpec, ability: str, folder: Path) -> Iterator[Variant]:
     """Each is made once, so that a wrong name or setting shows before any work starts."""
-    file, code, modules = spec.name.rpartition(":")[0], None, []
+    file = spec.name.rpartition(":")[0]
+    code = None
+    modules = []
     if file.endswith(".py"):
         check_file(folder / file)
         code = (folder / file).read_bytes()

@@ -89,10 +89,8 @@ def _locate(node: yaml.Node, location: Location, lines: dict[Location, int], sou
         return
     for number, child in enumerate(node.value):
         key, value = child if isinstance(node, yaml.MappingNode) else (None, child)
-        place, line = (
-            (*location, number if key is None else str(key.value)),
-            (key or value).start_mark.line + 1,
-        )
+        place = (*location, number if key is None else str(key.value))
+        line = (key or value).start_mark.line + 1
         if place in lines:
             raise InputError(
                 f"{source}, line {line}: the key {place[-1]!r} is repeated from line {lines[place]}."

@@ -43,7 +43,8 @@ class Catalogue:
         return {name: value for name, value in vars(self).items() if name != "_cells"}
 
     def is_whole(self) -> bool:
-        rows, lengths = self.rows, np.diff(self.rows.indptr)
+        rows = self.rows
+        lengths = np.diff(self.rows.indptr)
         whole = rows.indptr[0] == 0 and rows.indptr[-1] == len(rows.indices) == len(rows.values)
         return bool(whole and len(rows) == len(self.names) and lengths.min() >= 0)
 

@@ -22,7 +22,9 @@ _NUMBERS = (float, int, bool, np.float64, np.float32, np.int64, np.int32)
 
 class CellEncoder:
     def __init__(self, encoder: Encoder, decimal_comma: bool = False) -> None:
-        self._encoder, self._decimal_comma, self._hashed = encoder, decimal_comma, encoder.layout == "hashed"
+        self._encoder = encoder
+        self._decimal_comma = decimal_comma
+        self._hashed = encoder.layout == "hashed"
         # Dates, words and a rule's codes are rare in a request handler, and take the general way.
         self._quick = not encoder.derived and encoder.layout != "codes"
         starts = itertools.accumulate((column.width for column in encoder.columns), initial=0)
@@ -30,7 +32,8 @@ class CellEncoder:
             (column.name, column, start, hash_name(fold(column.name)), hash_name(f"{fold(column.name)}="))
             for column, start in zip(encoder.columns, starts, strict=False)
         ]
-        self._indptr, self._width = np.array([0, len(encoder.columns)]), encoder.width
+        self._indptr = np.array([0, len(encoder.columns)])
+        self._width = encoder.width
         self._category = functools.lru_cache(2**14, typed=True)(self._find_category)
 
     def encode(self, context: Mapping[str, object]) -> Any:
@@ -40,21 +43,25 @@ class CellEncoder:
             return self._by_table(context)
 
     def _quickly(self, context: Mapping[str, Any]) -> "Floats | SparseRows":
-        places, values = [], []
+        places = []
+        values = []
         for number, (name, column, start, own, gap) in enumerate(self._plan):
             value = context[name]
             if type(column) is TextColumn:
-                place, value = self._category(number, value), 1.0
+                place = self._category(number, value)
+                value = 1.0
             elif type(value) in _NUMBERS and -LARGEST_NUMBER <= value <= LARGEST_NUMBER:
                 place = own if self._hashed else start
             elif value is not None and value == value:
                 raise TypeError
             elif self._hashed:
-                place, value = gap, 1.0
+                place = gap
+                value = 1.0
             else:
                 places.append(start + 1 if column.flagged else -1)  # type: ignore[union-attr]
                 values.append(1.0)
-                place, value = start, column.median  # type: ignore[union-attr]
+                place = start
+                value = column.median  # type: ignore[union-attr]
             places.append(place)
             values.append(value)
         if self._hashed:

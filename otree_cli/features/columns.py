@@ -120,7 +120,8 @@ def read_feature(table: Table, name: str) -> Floats | Categories:
     if words:
         numbers = reading.numbers[~np.isnan(reading.numbers)]
         # A scale such as 2, 3, 4, "5more" uses its word often, and has few numbers.
-        rare, measured = words <= max(1, 0.05 * len(numbers)), len(np.unique(numbers)) > 20
+        rare = words <= max(1, 0.05 * len(numbers))
+        measured = len(np.unique(numbers)) > 20
         outnumbered = (
             words >= len(numbers) and len(set(table.text(name)[reading.words].tolist())) > 3 * measured
         )

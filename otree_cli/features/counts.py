@@ -32,14 +32,17 @@ def read_weights(table: Table, column: str) -> Floats:
 
 def expand(table: Table, column: str, size: int) -> Iterator[Table]:
     """The rows that a table of counts stands for, in a random order and a piece at a time."""
-    counts, random = read_weights(table, column), np.random.default_rng(0)
+    counts = read_weights(table, column)
+    random = np.random.default_rng(0)
     check_limit(f"{table.source}, column {column!r}", int(counts.sum()), MAX_COUNTED_ROWS, "rows in all")
-    left, total = counts.astype(np.int64), int(counts.sum())
+    left = counts.astype(np.int64)
+    total = int(counts.sum())
     if not total:
         raise no_usable_rows(table.source)
     while remaining := int(left.sum()):
         drawn = random.multivariate_hypergeometric(left, _PIECE) if remaining > _PIECE else left
-        left, rows = left - drawn, random.permutation(np.repeat(np.arange(len(left)), drawn))
+        rows = random.permutation(np.repeat(np.arange(len(left)), drawn))
+        left = left - drawn
         yield replace(table.take(rows), position=size * (total - int(left.sum())) / total)
 
 

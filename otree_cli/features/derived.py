@@ -54,10 +54,8 @@ class Derived:
             parts = _calendar(read_dates(table, name, self.day_first)[0])
             return {feature: parts[part] for feature, part in self.names.items()}
         texts, codes = _words(table, name)
-        places, present = (
-            {word: n for n, word in enumerate(self.parts)},
-            np.zeros((len(self.parts), len(texts)), np.float32),
-        )
+        places = {word: n for n, word in enumerate(self.parts)}
+        present = np.zeros((len(self.parts), len(texts)), np.float32)
         for number, words in enumerate(texts):
             for word in words & places.keys():
                 present[places[word], number] = 1
@@ -99,7 +97,8 @@ def _words(table: Table, name: str) -> tuple[list[set[str]], Ints]:
 
 
 def _calendar(seconds: Floats) -> dict[str, Floats | Categories]:
-    missing, days = np.isnan(seconds), (np.nan_to_num(seconds) // DAY).astype(np.int64)
+    missing = np.isnan(seconds)
+    days = (np.nan_to_num(seconds) // DAY).astype(np.int64)
     months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12
     weekdays = (days + 3) % 7  # 1970 began on a Thursday.
     return {

@@ -24,10 +24,8 @@ def read_allowed(
     spellings, codes = table.distinct(column)
     lists = [{tidy(unescape_formula(name)) for name in text.split("|")} - {""} for text in spellings]
     named = sorted(set().union(*lists))
-    positions, masks = (
-        dict(zip(named, match_labels(named, actions), strict=True)),
-        np.zeros((len(lists), len(actions) + 1), bool),
-    )
+    positions = dict(zip(named, match_labels(named, actions), strict=True))
+    masks = np.zeros((len(lists), len(actions) + 1), bool)
     for mask, names in zip(masks, lists, strict=True):
         # To Vowpal Wabbit, no list means no limit.
         mask[[positions[name] for name in names] if names or table.sparse is None else slice(None)] = True

@@ -73,7 +73,8 @@ class NumberColumn:
     def hashed(self, column: Column) -> SparseRows:
         """A gap is a feature of its own."""
         assert not isinstance(column, Categories)
-        missing, name = np.isnan(column), fold(self.name)
+        missing = np.isnan(column)
+        name = fold(self.name)
         indices = np.where(missing, np.uint32(hash_name(f"{name}=")), np.uint32(hash_name(name)))
         return SparseRows(np.arange(len(column) + 1), indices, np.where(missing, 1, column))
 
@@ -196,7 +197,8 @@ class Encoder:
             return np.column_stack(codes) if codes else np.zeros((len(features), 1))
         if features.sparse is not None and self.indices is not None:
             return _sparse_matrix(features.sparse, self.indices)
-        matrix, start = np.zeros((len(features), self.width)), 0
+        matrix = np.zeros((len(features), self.width))
+        start = 0
         for column in self.columns:
             column.write(features.columns[column.name], matrix[:, start : start + column.width])
             start += column.width
@@ -232,10 +234,8 @@ def _sparse_matrix(rows: SparseRows, indices: Ints) -> Matrix:
 
     columns = np.searchsorted(indices, rows.indices)
     known = np.append(indices, -1)[columns] == rows.indices
-    indptr, values = (
-        np.concatenate(([0], np.cumsum(known)))[rows.indptr],
-        rows.values[known].astype(np.float64),
-    )
+    indptr = np.concatenate(([0], np.cumsum(known)))[rows.indptr]
+    values = rows.values[known].astype(np.float64)
     matrix = csr_matrix((values, columns[known], indptr), shape=(len(rows), max(1, len(indices))))
     matrix.sum_duplicates()
     return matrix

@@ -14,7 +14,8 @@ from otree_cli.core.rows import SparseRows
 
 HASH_FACTOR = np.uint32(2654435761)
 """A feature's hash is its index times this, modulo 2^32. Tables use the hash's top bits."""
-BIAS_INDEX, BIAS_VALUE = 2**32 - 1, 0.2
+BIAS_INDEX = 2**32 - 1
+BIAS_VALUE = 0.2
 SCALE_BITS = 18
 _CLIP = np.float32(4)
 _BLOCK_ROWS = 1024
@@ -69,8 +70,10 @@ class Scales:
 def _observe(table: Floats, progress: Ints, moments: Floats, hashes: Ints, values: Floats) -> None:
     progress[1] += 1
     for entry in range(len(values)):
-        slot, value = hashes[entry] >> (32 - SCALE_BITS), np.float64(values[entry])
-        count, deviation = moments[slot, 0] + 1, value - moments[slot, 1]
+        slot = hashes[entry] >> (32 - SCALE_BITS)
+        value = np.float64(values[entry])
+        count = moments[slot, 0] + 1
+        deviation = value - moments[slot, 1]
         moments[slot, 0] = count
         moments[slot, 1] += deviation / count
         moments[slot, 2] += deviation * (value - moments[slot, 1])
@@ -79,13 +82,12 @@ def _observe(table: Floats, progress: Ints, moments: Floats, hashes: Ints, value
         progress[3], progress[4] = progress[3] + common, progress[4] + (progress[1] >= 8)
         is_word = moments[slot, 3] <= 1 and (progress[1] < 16 or 2 * progress[3] < progress[4])
         if common and not is_word and moments[slot, 2] > 1e-60:
-            table[slot, 0], table[slot, 1], progress[2] = (
-                moments[slot, 1],
-                np.sqrt(count / moments[slot, 2]),
-                1,
-            )
+            table[slot, 0] = moments[slot, 1]
+            table[slot, 1] = np.sqrt(count / moments[slot, 2])
+            progress[2] = 1
         else:
-            table[slot, 0], table[slot, 1] = 0, 1 / max(moments[slot, 3], 1.0)
+            table[slot, 0] = 0
+            table[slot, 1] = 1 / max(moments[slot, 3], 1.0)
             progress[2] |= moments[slot, 3] > 1
 
 
@@ -104,14 +106,13 @@ def _prepare(
 ) -> tuple[Ints, Ints, Floats]:
     indptr = all_starts[start : stop + 1]
     size = indptr[-1] - indptr[0] + len(indptr) - 1
-    starts, hashes, scaled = (
-        np.zeros(len(indptr), np.int64),
-        np.empty(size, np.uint32),
-        np.empty(size, np.float32),
-    )
+    starts = np.zeros(len(indptr), np.int64)
+    hashes = np.empty(size, np.uint32)
+    scaled = np.empty(size, np.float32)
     for row in range(len(indptr) - 1):
         starts[row + 1] = indptr[row + 1] - indptr[0] + row + 1
-        first, count = np.uint64(indptr[row]), np.uint64(indptr[row + 1] - indptr[row])
+        first = np.uint64(indptr[row])
+        count = np.uint64(indptr[row + 1] - indptr[row])
         out = np.uint64(indptr[row] - indptr[0] + row)
         for entry in range(count):
             hashes[out + entry] = indices[first + entry] * HASH_FACTOR
@@ -131,7 +132,8 @@ def _prepare(
         factor = np.float32(1) / np.sqrt(max(squares, np.float32(4 if progress[2] else 0)))
         for entry in range(count if unit else np.uint64(0)):
             scaled[out + entry] *= factor
-        hashes[out + count], scaled[out + count] = np.uint32(BIAS_INDEX) * HASH_FACTOR, BIAS_VALUE
+        hashes[out + count] = np.uint32(BIAS_INDEX) * HASH_FACTOR
+        scaled[out + count] = BIAS_VALUE
         if learning:
             # A sample is enough, once the scales have settled.
             if progress[0] < 512 or progress[0] % 61 == 0:

@@ -17,7 +17,8 @@ from otree_cli.io.spelling import fold, is_date
 from otree_cli.io.table import UNNAMED, Table
 
 Column = Floats | Categories
-TIMESTAMP, _FREE_TEXT = "a timestamp", "an id or free text"
+TIMESTAMP = "a timestamp"
+_FREE_TEXT = "an id or free text"
 
 ID_NAME = re.compile(
     r"(?i:(?:^|[ _.-])(?:id|uuid|guid|key|index|idx|no|nr)\.?$|^id[ _.-]|^row|^#$)|[a-z]I[Dd]$"
@@ -113,7 +114,8 @@ def select_features(
     derived: list[Derived] = []
     for name in sorted(names, key=lambda name: (fold(name), name)):
         column = _read(table, name, chosen=selection.features is not None)
-        reason, made = _reason(name, column, whole), None
+        reason = _reason(name, column, whole)
+        made = None
         chosen = selection.features is not None
         if name not in table.nominal and (isinstance(column, Categories) or not chosen):
             try:
@@ -155,10 +157,12 @@ def _read(table: Table, name: str, chosen: bool) -> Column:
 
 def _reason(name: str, column: Column, whole: bool) -> str | None:
     if isinstance(column, Categories):
-        distinct, present = len(column.names), int((column.codes >= 0).sum())
+        distinct = len(column.names)
+        present = int((column.codes >= 0).sum())
     else:
         values = column[~np.isnan(column)]
-        distinct, present = len(np.unique(values)), len(values)
+        distinct = len(np.unique(values))
+        present = len(values)
     if whole and (distinct == 0 or (distinct == 1 and present == len(column))):
         return "constant" if distinct else "empty"
     if distinct == 0:

@@ -60,9 +60,11 @@ def unit_keys(table: Table, name: str, first_row: int = 0) -> Ints:
     cells = table.columns[name]
     if cells.dtype.kind == "T":
         labels = read_categories(table, name)
-        keys, missing = np.array([*map(_key, labels.names), 0], np.uint64)[labels.codes], labels.codes < 0
+        keys = np.array([*map(_key, labels.names), 0], np.uint64)[labels.codes]
+        missing = labels.codes < 0
     else:
-        keys, missing = np.nan_to_num(cells).astype(np.int64).view(np.uint64), cells != cells
+        keys = np.nan_to_num(cells).astype(np.int64).view(np.uint64)
+        missing = cells != cells
         if cells.dtype.kind == "f" and (cells[~missing] % 1).any():
             keys = cells.astype(np.float64).view(np.uint64)
     own = np.arange(first_row, first_row + len(cells), dtype=np.uint64) + np.uint64(2**63)
@@ -84,10 +86,8 @@ def find_unit(table: Table, names: Iterable[str], ids: Collection[str], log: Log
     """
     found = []
     for name in names:
-        cells, named = (
-            table.columns[name],
-            name in ids or bool(ID_NAME.search(name) or _PERSON.match(fold(name))),
-        )
+        cells = table.columns[name]
+        named = name in ids or bool(ID_NAME.search(name) or _PERSON.match(fold(name)))
         if not named and cells.dtype.kind != "T" and (cells[:200] % 1 > 0).any():
             continue
         if (
@@ -98,7 +98,8 @@ def find_unit(table: Table, names: Iterable[str], ids: Collection[str], log: Log
         ):
             continue
         units = np.unique(unit_keys(table, name), return_inverse=True)[1]
-        count, sticky = int(units.max()) + 1, stickiness(units, log)
+        count = int(units.max()) + 1
+        sticky = stickiness(units, log)
         personal = ID_NAME.search(name) and _PERSON.match(fold(name)) and count >= 20
         assigned = count >= (6 if sticky > 0.9 else 20) and sticky > (0.1 if named else 0.6)
         if assigned or ((name in ids or personal) and count < 0.99 * len(table)):

@@ -75,7 +75,11 @@ def read_pieces(path: Path, size: int) -> Iterator[tuple[bytes, int]]:
     Data that is packed tight may follow an ordinary start. Then the whole is measured before more is used.
     """
     with open_bytes(path) as opened:
-        unpacked, most, measured, mark, position = 0, _most_bytes(path), False, 0, 0
+        unpacked = 0
+        most = _most_bytes(path)
+        measured = False
+        mark = 0
+        position = 0
         while piece := opened.file.read(size):
             if (unpacked := unpacked + len(piece)) > most:
                 raise past_unpacking_limit(path)
@@ -84,7 +88,8 @@ def read_pieces(path: Path, size: int) -> Iterator[tuple[bytes, int]]:
                     with open_bytes(path) as again:
                         _check_unpacked_size(path, again, whole=True)
                     measured = True
-                mark, position = unpacked, opened.position()
+                mark = unpacked
+                position = opened.position()
             yield piece, opened.position()
 
 
@@ -153,7 +158,8 @@ def _most_bytes(path: Path) -> int:
 
 def _check_unpacked_size(path: Path, opened: Opened, *, whole: bool = False) -> None:
     """These formats do not state it. Skim the `whole`, or for as long as the data is suspiciously tight."""
-    unpacked, most = 0, _most_bytes(path)
+    unpacked = 0
+    most = _most_bytes(path)
     while piece := opened.file.read(2**20):
         unpacked += len(piece)
         if not whole and unpacked <= _HONEST_RATIO * (opened.position() - _READ_AHEAD):

@@ -67,7 +67,8 @@ def detect_format(path: Path, dialect: Dialect) -> str:
     if path.is_dir() and any(path.rglob("*.parquet")):
         return "parquet"
     with open_bytes(path) as opened:
-        magic, suffix = opened.file.read(11), Path(opened.name.lower()).suffix
+        magic = opened.file.read(11)
+        suffix = Path(opened.name.lower()).suffix
     if magic.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old or encrypted Excel workbook. Save it as .xlsx or CSV.")
     if binary := {b"PAR1": "parquet", b"PK\x03\x04": "excel"}.get(magic[:4]):

@@ -43,7 +43,8 @@ class Input:
         encoding: str | None = None,
         sheets: Sequence[str] = (),
     ) -> None:
-        self.dialect, self._encoding = new_dialect(decimal, encoding), encoding
+        self.dialect = new_dialect(decimal, encoding)
+        self._encoding = encoding
         self.frame: DataFrame | None = origin if is_frame(origin) else None
         self._paths = [] if is_frame(origin) else _paths(origin)
         self._parts = [(path, sheet) for path in self._paths for sheet in _sheets(path, sheets)]
@@ -149,7 +150,8 @@ def _standard_input() -> Path:
 
 def _mixed(parts: list[Iterator[Table]], sizes: list[int]) -> Iterator[Table]:
     """Go through all files at one relative pace, so that a stream meets every action all along."""
-    random, reached = stream("mixed"), np.zeros(len(parts))
+    random = stream("mixed")
+    reached = np.zeros(len(parts))
     waiting: list[tuple[Table, Floats]] = []
     while reached.min() < 1 or waiting:
         behind = int(reached.argmin())

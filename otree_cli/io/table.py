@@ -107,9 +107,11 @@ class Table:
 
     def place(self, rows: Sequence[int] | Ints) -> str:
         """Name rows by where the user will find them."""
-        source, rows = self.source, np.asarray(rows)
+        source = self.source
+        rows = np.asarray(rows)
         if self.sources is not None:
-            source, rows = self.sources[rows[0]], rows[self.sources[rows] == self.sources[rows[0]]]
+            source = self.sources[rows[0]]
+            rows = rows[self.sources[rows] == self.sources[rows[0]]]
         lines = list(dict.fromkeys(self.lines[rows].tolist()))
         return f"{source}, {self.unit}{'s' * (len(lines) > 1)} {listing(lines, 5)}"
 
@@ -131,7 +133,8 @@ def join_tables(chunks: Sequence[Table]) -> Table:
     """Stack chunks. A column that one lacks is empty there."""
     if len(chunks) == 1:
         return chunks[0]
-    columns, typed = {}, {}
+    columns = {}
+    typed = {}
     for name in dict.fromkeys(name for chunk in chunks for name in chunk.columns):
         parts = [chunk.columns.get(name, np.zeros(len(chunk), TEXT)) for chunk in chunks]
         # Early chunks were read before it was known which columns hold plain numbers.
@@ -190,7 +193,9 @@ def text_columns(names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[st
 
 def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
     """View a pandas DataFrame as a table. Its rows are named by position, from 0."""
-    columns, nominal, typed = {}, set(), {}
+    columns = {}
+    nominal = set()
+    typed = {}
     names = column_names([str(name) for name in frame.columns], source)
     for number, name in enumerate(names):
         series = frame.iloc[:, number]

@@ -44,7 +44,9 @@ class Block:
 
 def read_blocks(path: Path, dialect: Dialect | None = None, size: int = BLOCK_BYTES) -> Generator[Block]:
     """Read plain or packed text, with any line ends."""
-    line, rest, dialect = 1, b"", dialect or Dialect()
+    line = 1
+    rest = b""
+    dialect = dialect or Dialect()
     try:
         for piece, position in _pieces(path, dialect, size):
             # A carriage return at the very end may be half of a CRLF.
@@ -55,7 +57,8 @@ def read_blocks(path: Path, dialect: Dialect | None = None, size: int = BLOCK_BY
                 rest += piece
                 continue
             block = _block(b"".join((rest, memoryview(piece)[:cut])), line, position)
-            line, rest = line + block.line_count, piece[cut:]
+            line = line + block.line_count
+            rest = piece[cut:]
             yield block
     except UnicodeError:
         raise InputError(

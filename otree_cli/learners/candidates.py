@@ -26,7 +26,9 @@ _KERNEL_WORK = 5e8
 """Rows times landmarks squared."""
 _FOREST_WORK = 5e5
 """Rows times trees."""
-_FEW_LANDMARKS, _GAMMA_ROWS, _GAMMA_ACTIONS = 80, 8000, 8
+_FEW_LANDMARKS = 80
+_GAMMA_ROWS = 8000
+_GAMMA_ACTIONS = 8
 MOST_SCORES = 2e7
 """Rows times actions. Past it, the tables of held-out scores take gigabytes."""
 QUICK_BOOSTING = Boosting(n_estimators=120, learning_rate=0.2)
@@ -58,7 +60,9 @@ class Candidates:
     """Each method fits one kind of model to part of the log. Settings are chosen once, and kept."""
 
     def __init__(self, log: Log, residuals: Floats, random: Random) -> None:
-        self._log, self._residuals, self._random = log, log.with_rewards(residuals), random
+        self._log = log
+        self._residuals = log.with_rewards(residuals)
+        self._random = random
         self._landmarks = int(np.clip(np.sqrt(_KERNEL_WORK / len(log)), 60, 600))
         self._trees = int(np.clip(_FOREST_WORK / len(log), 12, 100))
         self._gammas: dict[str, float] = {}

@@ -24,7 +24,8 @@ def distil_forest(log: Log, soft_targets: Floats, random: Random) -> Trees:
     """A forest that learns the teacher's choices, and heeds the confident ones most."""
     rows = random.permutation(len(log))[:_MOST_ROWS]
     shares = _shares(soft_targets[rows], log.actions[rows], log.rewards[rows], 1)
-    choices, weights = shares.argmax(axis=1), shares.max(axis=1) ** 2
+    choices = shares.argmax(axis=1)
+    weights = shares.max(axis=1) ** 2
     return Forest(20 if len(rows) >= 3000 else 40).multiclass(
         log.features, rows, choices, log.action_count, next_seed(random), weights
     )
@@ -35,7 +36,8 @@ def distil_neighbours(log: Log, soft_targets: Floats, space: Scaler, random: Ran
     from scipy import sparse
 
     rows = random.permutation(len(log))[:_MOST_ROWS]
-    actions, rewards = log.actions[rows], log.rewards[rows]
+    actions = log.actions[rows]
+    rewards = log.rewards[rows]
     placed = space.place(log.features[rows])
     points = np.ascontiguousarray(placed.T, np.float32)
     nearest, weights = nearest_neighbours(points, placed, skip_self=True)

@@ -102,7 +102,8 @@ class Boosting:
         self, features: Matrix, rows: Ints, targets: Floats, seed: int, weights: Floats | None = None
     ) -> Scorer:
         weights = np.ones(len(rows)) if weights is None else weights
-        random, grower = Random(seed), Grower.of(features, rows)
+        random = Random(seed)
+        grower = Grower.of(features, rows)
         held = random.permutation(len(rows))[: len(rows) // 6 if len(rows) >= 200 else 0]
         used = np.delete(np.arange(len(rows)), held)
         shuffled = np.tile(random.permutation(used), 2)

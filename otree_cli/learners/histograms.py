@@ -38,7 +38,8 @@ def joint_histograms(codes: Array, channels: Floats, size: int) -> Floats:
         for other in range(one, len(codes)):
             sums = np.zeros((size, size, channels.shape[1]))
             for row in range(len(channels)):
-                first, second = codes[one, row], codes[other, row]
+                first = codes[one, row]
+                second = codes[other, row]
                 for channel in range(channels.shape[1]):
                     sums[first, second, channel] += channels[row, channel]
             for first, second, channel in np.ndindex(sums.shape):

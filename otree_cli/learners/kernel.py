@@ -39,10 +39,8 @@ def fit_kernels(
 
     Past `landmarks` rows, a random sample of them spans the model (Nystrom), so the cost stays linear.
     """
-    paths, losses = (
-        [_Path(problem, gamma, landmarks, random) for problem in problems],
-        np.zeros(len(_PENALTIES)),
-    )
+    paths = [_Path(problem, gamma, landmarks, random) for problem in problems]
+    losses = np.zeros(len(_PENALTIES))
     if penalty is None:
         spectra, each = zip(*(path.leave_one_out() for path in paths), strict=True)
         losses = np.sum(each, axis=0)
@@ -59,7 +57,8 @@ def fit_kernels(
 
 def choose_gamma(space: Scaler, problems: Sequence[Problem], landmarks: int, random: Random) -> float:
     spread = sum(float(problem.inputs.var(axis=0).sum()) for problem in problems if len(problem.inputs))
-    gammas, seed = _GAMMAS * len(problems) / max(spread, 1e-9), random.randint(2**31 - 1)
+    gammas = _GAMMAS * len(problems) / max(spread, 1e-9)
+    seed = random.randint(2**31 - 1)
     return float(
         min(gammas, key=lambda gamma: fit_kernels(space, problems, gamma, landmarks, Random(seed))[2])
     )
@@ -69,7 +68,8 @@ class _Path:
     """One problem's normal equations, from which ridge at every penalty follows."""
 
     def __init__(self, problem: Problem, gamma: float, landmarks: int, random: Random) -> None:
-        inputs, weights = problem.inputs, problem.weights
+        inputs = problem.inputs
+        weights = problem.weights
         self.landmarks = inputs[random.permutation(len(inputs))[: landmarks if gamma else 0]]
         self._norm = np.eye(inputs.shape[1])
         if gamma:
@@ -77,21 +77,23 @@ class _Path:
                 len(self.landmarks)
             )
             inputs = rbf_features(inputs, self.landmarks, gamma)
-        total, roots = max(weights.sum(), 1e-12), np.sqrt(weights)[:, None]
+        total = max(weights.sum(), 1e-12)
+        roots = np.sqrt(weights)[:, None]
         self._shares = weights / total
         self._means = self._shares @ inputs, self._shares @ problem.targets
-        self._inputs, self._targets = (
-            (inputs - self._means[0]) * roots,
-            (problem.targets - self._means[1]) * roots,
-        )
-        self._gram, self._products = self._inputs.T @ self._inputs, self._inputs.T @ self._targets
+        self._inputs = (inputs - self._means[0]) * roots
+        self._targets = (problem.targets - self._means[1]) * roots
+        self._gram = self._inputs.T @ self._inputs
+        self._products = self._inputs.T @ self._targets
 
     def leave_one_out(self) -> tuple[Floats, Floats]:
         """The spectrum, and the loss at each penalty."""
         basis = np.linalg.inv(np.linalg.cholesky(self._norm)).T
         spectrum, axes = np.linalg.eigh(basis.T @ self._gram @ basis)
-        axes, (rows, outputs) = basis @ axes, self._targets.shape
-        inputs, shrinking = self._inputs @ axes, 1 / (np.maximum(spectrum, 0)[:, None] + _PENALTIES)
+        axes = basis @ axes
+        (rows, outputs) = self._targets.shape
+        inputs = self._inputs @ axes
+        shrinking = 1 / (np.maximum(spectrum, 0)[:, None] + _PENALTIES)
         leverages = np.minimum(inputs**2 @ shrinking + self._shares[:, None], 0.999)
         solutions = shrinking[:, :, None] * (axes.T @ self._products)[:, None, :]
         errors = inputs @ solutions.reshape(len(axes), len(_PENALTIES) * outputs)

@@ -11,7 +11,9 @@ from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
 from otree_cli.learners.random_trees import Grower
 
-_MOST_ROWS, _TREES, _FOLDS = 30_000, 3, 3
+_MOST_ROWS = 30_000
+_TREES = 3
+_FOLDS = 3
 """Enough to measure the signal to about 0.005."""
 _CLEAN = 0.18
 """The signal from which leaves may be tiny. Set between the bundled sets and the noisy synthetic ones."""
@@ -47,7 +49,8 @@ def choose_leaf_size(log: Log, surplus: Floats, tries: int, random: Random) -> i
 
 def _pairs(log: Log, surplus: Floats, random: Random) -> list[_Pair]:
     usable = (surplus != 0) & (random.random_sample(len(log)) < _MOST_ROWS / len(log))
-    by_action, order = log.rows_by_action(), random.permutation(log.action_count).tolist()
+    by_action = log.rows_by_action()
+    order = random.permutation(log.action_count).tolist()
     pairs = []
     for one, other in zip(order[::2], order[1::2], strict=False):
         rows = np.concatenate([by_action[one], by_action[other]])
@@ -64,7 +67,8 @@ def _signal(
     """The share of the held-out squared error that a large forest would remove, and its standard error."""
     gains = []
     for pair in pairs:
-        grower, leaf = Grower.of(log.features, pair.rows), max(1, round(leaf_share * len(pair.rows)))
+        grower = Grower.of(log.features, pair.rows)
+        leaf = max(1, round(leaf_share * len(pair.rows)))
         units = None if log.units is None else log.units[pair.rows]
         for used, held in make_folds(np.zeros_like(pair.rows), _FOLDS, random, units):
             trees = (
@@ -77,5 +81,6 @@ def _signal(
             # Taking off the trees' own scatter leaves the loss that many more of them would have.
             losses = (scores.mean(axis=0) - pair.labels[held]) ** 2 - scores.var(axis=0, ddof=1) / _TREES
             gains.append(pair.weights[held] * (1 - losses))
-    terms, total = np.concatenate(gains), sum(pair.weights.sum() for pair in pairs)
+    terms = np.concatenate(gains)
+    total = sum(pair.weights.sum() for pair in pairs)
     return float(terms.sum() / total), float(terms.std() * math.sqrt(len(terms)) / total)

@@ -21,8 +21,12 @@ from otree_cli.features.encoding import MOST_SET_VALUES
 from otree_cli.learners.histograms import bin_codes, joint_histograms, single_histograms
 from otree_cli.models.rule import Leaf, Rule, Split, columns_of
 
-_BINS, _FEW_VALUES, _MOST_FEATURES, _LEAST_ROWS = 16, 12, 40, 10
-_CUT_CHARGE, _SET_CHARGE = 1.0, 0.4
+_BINS = 16
+_FEW_VALUES = 12
+_MOST_FEATURES = 40
+_LEAST_ROWS = 10
+_CUT_CHARGE = 1.0
+_SET_CHARGE = 0.4
 """In standard errors of a node's sum: for a threshold, and for a set, times the root of its values' number.
 """
 _PLAIN_FEATURES = 7
@@ -38,7 +42,8 @@ class TreeSearch:
             self._names = np.argsort(
                 -np.bincount(features.indices, minlength=features.shape[1]), kind="stable"
             )[:200]
-        self._cells, self._rewards = columns_of(features, self._names), rewards
+        self._cells = columns_of(features, self._names)
+        self._rewards = rewards
         contrasts = rewards - rewards.mean(axis=1, keepdims=True)
         self._channels = np.column_stack([contrasts, np.ones(len(rewards))])
         self._noise = math.sqrt(2 * contrasts.var(axis=0).sum() / max(1, rewards.shape[1] - 1))
@@ -46,7 +51,8 @@ class TreeSearch:
         self._noise *= max(1, math.sqrt(math.log(len(self._names)) / math.log(_PLAIN_FEATURES)))
         columns = np.ascontiguousarray(self._cells.T)
         self._edges, sets = zip(*map(_edges, columns), strict=True)
-        self._sets, self._size = np.array(sets), 1 + max(map(len, self._edges))
+        self._sets = np.array(sets)
+        self._size = 1 + max(map(len, self._edges))
         self._codes = np.array(
             [bin_codes(*pair, self._size - 1) for pair in zip(columns, self._edges, strict=True)]
         )
@@ -71,7 +77,8 @@ class TreeSearch:
 
     def _candidates(self, feature: int, histogram: Floats) -> tuple[Bools, Floats]:
         """Ways to part a feature's bins, and what each is charged."""
-        bins, filled = np.arange(self._size), np.flatnonzero(histogram[-1])
+        bins = np.arange(self._size)
+        filled = np.flatnonzero(histogram[-1])
         cuts = bins <= np.arange(len(self._edges[feature]))[:, None]
         cuts = np.vstack([cuts, cuts | (bins == bins[-1])]) if histogram[-1, -1] else cuts
         sets = []
@@ -94,18 +101,21 @@ class TreeSearch:
             _CUT_CHARGE,
             max(_CUT_CHARGE, _SET_CHARGE * math.sqrt(len(filled))) + 0.1,
         )
-        sizes, total = masks @ histogram[-1], histogram[-1].sum()
+        sizes = masks @ histogram[-1]
+        total = histogram[-1].sum()
         kept = (sizes >= _LEAST_ROWS) & (total - sizes >= _LEAST_ROWS)
         return masks[kept], charges[kept] * self._noise * math.sqrt(total)
 
     @cached_property
     def _pairs(self) -> list[tuple[int, int]]:
-        count, best = self._rewards.shape[1], int(self._rewards.sum(axis=0).argmax())
+        count = self._rewards.shape[1]
+        best = int(self._rewards.sum(axis=0).argmax())
         return [pair for pair in itertools.combinations(range(count), 2) if count <= _FULL or best in pair]
 
     def _stump_values(self, histograms: Floats) -> Floats:
         """What the best split on each feature earns, less its charge, for many nodes at once."""
-        totals, below = histograms.sum(axis=-1, keepdims=True), histograms[..., :-1].cumsum(axis=-1)
+        totals = histograms.sum(axis=-1, keepdims=True)
+        below = histograms[..., :-1].cumsum(axis=-1)
         sides = [below, below + histograms[..., -1:]] if histograms[-1, ..., -1].any() else [below]
         error = self._noise * np.sqrt(np.maximum(totals[-1, ..., 0], 0))
         cuts = [(left[:-1].max(axis=0) + (totals - left)[:-1].max(axis=0)).max(axis=-1) for left in sides]
@@ -126,9 +136,11 @@ class TreeSearch:
     def _stump(self, rows: Ints) -> Split | Leaf:
         histograms = self._histograms(rows)
         place = int(self._stump_values(histograms).argmax())
-        feature, histogram = self._used[place], histograms[:, place]
+        feature = self._used[place]
+        histogram = histograms[:, place]
         masks, charges = self._candidates(feature, histogram)
-        left, totals = histogram[:-1] @ masks.T, histogram[:-1].sum(axis=1, keepdims=True)
+        left = histogram[:-1] @ masks.T
+        totals = histogram[:-1].sum(axis=1, keepdims=True)
         gains = left.max(axis=0) + (totals - left).max(axis=0) - charges - totals.max()
         return (
             self._split(feature, masks[gains.argmax()], rows, self._leaf)
@@ -137,9 +149,12 @@ class TreeSearch:
         )
 
     def _two_levels(self, rows: Ints) -> Split | Leaf:
-        codes, channels, size = self._codes_of(rows), self._channels.take(rows, axis=0), self._size
+        codes = self._codes_of(rows)
+        channels = self._channels.take(rows, axis=0)
+        size = self._size
         joint = joint_histograms(codes, channels, size)
-        best, found = channels[:, :-1].sum(axis=0).max() + 1e-9, None
+        best = channels[:, :-1].sum(axis=0).max() + 1e-9
+        found = None
         for feature, own in zip(self._used.tolist(), joint, strict=True):
             masks, charges = self._candidates(feature, own[:, :, 0].sum(axis=-1))
             left = (masks @ own.reshape(len(own), size, -1)).reshape(len(own), len(masks), len(codes), size)
@@ -148,21 +163,21 @@ class TreeSearch:
                 - charges
             )
             if values.max(initial=-np.inf) > best:
-                best, found = values.max(), (feature, masks[values.argmax()])
+                best = values.max()
+                found = (feature, masks[values.argmax()])
         return self._split(*found, rows, self._stump) if found else self._leaf(rows)
 
     def _split(self, feature: int, mask: Bools, rows: Ints, grow: Callable[[Ints], Split | Leaf]) -> Split:
-        left, edges, inside = (
-            mask[self._codes[feature, rows]],
-            self._edges[feature],
-            np.flatnonzero(mask[:-1]),
-        )
+        left = mask[self._codes[feature, rows]]
+        edges = self._edges[feature]
+        inside = np.flatnonzero(mask[:-1])
         gaps = self._codes[feature, rows] == self._size - 1
         gaps_left = bool(mask[-1] if gaps.any() else left.mean() > 0.5)  # With none seen, the larger side.
         ordered = len(inside) == inside.max(initial=-1) + 1
         threshold = float(edges[inside[-1]]) if len(inside) else -np.inf
         if gaps.any() and not gaps_left and left[~gaps].all():  # Known values against gaps.
-            ordered, threshold = True, np.inf
+            ordered = True
+            threshold = np.inf
         return Split(
             int(feature),
             threshold,

@@ -18,7 +18,8 @@ from otree_cli.core.errors import check_number, check_whole
 from otree_cli.models.trees import Trees
 
 _WEIGHT, _SUM, _COUNT = range(3)
-_BLOCK, _LARGE = 32, 2048  # Cells in a block, and in the shortest column where bounding blocks pays.
+_BLOCK = 32  # Cells in a block.
+_LARGE = 2048  # Cells in the shortest column where bounding blocks pays.
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class PrunedTree:
         self, features: Matrix, rows: Ints, labels: Bools, weights: Floats | None, seed: int
     ) -> Trees:
         feature, threshold, child, totals = self._grow(features[rows], labels * 1.0, weights, entropy=True)
-        weight, positive = totals[:, _WEIGHT], totals[:, _SUM]
+        weight = totals[:, _WEIGHT]
+        positive = totals[:, _SUM]
         errors = pessimistic_errors(weight, np.minimum(positive, weight - positive), self.confidence)
         _prune(feature, child, errors, 0.1)
         return _tree(feature, threshold, child, 2 * positive / weight - 1)
@@ -102,15 +104,15 @@ def _packed(bits: Ints) -> Ints:
 
 @kernel
 def _unpacked(keys: Ints, count: int) -> tuple[Ints, Floats, Ints]:
-    columns, bits, rows = (
-        np.empty(count + 1, np.int32),
-        np.empty(count + 1, np.int32),
-        np.empty(count + 1, np.int32),
-    )
+    columns = np.empty(count + 1, np.int32)
+    bits = np.empty(count + 1, np.int32)
+    rows = np.empty(count + 1, np.int32)
     at = np.uint64(0)
     for column in range(keys.shape[0]):
         for key in keys[column]:
-            columns[at], bits[at], rows[at] = column, _ordered(key >> 32), key & 0xFFFFFFFF
+            columns[at] = column
+            bits[at] = _ordered(key >> 32)
+            rows[at] = key & 0xFFFFFFFF
             at += np.uint64(bits[at] & 0x7FFFFFFF != 0)
     return columns[:count], bits[:count].view(np.float32), rows[:count]
 
@@ -124,7 +126,8 @@ def _ordered(bits: Any) -> Any:
 def _tree(feature: Ints, threshold: Floats, child: Ints, values: Floats) -> Trees:
     """Drop the nodes that pruning cut off."""
     kept = feature != -2
-    inner, number = feature[kept] >= 0, np.cumsum(kept) - 1
+    inner = feature[kept] >= 0
+    number = np.cumsum(kept) - 1
     child = np.where(inner, number[child[kept]], np.cumsum(~inner) - 1).astype(np.int32)
     leaves = values[kept][~inner].astype(np.float32)
     return Trees(
@@ -166,7 +169,8 @@ def _ceiling(weight: float, total: float, more: float, positive: float, node: Fl
     """No cut within the next `more` weight is purer. Purity is convex, so it peaks at a corner."""
     highest = -np.inf
     for corner in range(4):
-        ones, noughts = positive * (corner & 1), (more - positive) * (corner >> 1)
+        ones = positive * (corner & 1)
+        noughts = (more - positive) * (corner >> 1)
         left = _purity(weight + ones + noughts, total + ones, True, table)
         right = _purity(node[_WEIGHT] - weight - ones - noughts, node[_SUM] - total - ones, True, table)
         highest = max(highest, left + right)
@@ -178,31 +182,52 @@ def _best_cut(
     values: Floats, rows: Ints, stats: Floats, node: Floats, table: Floats, entropy: bool, least: float
 ) -> tuple[float, float, float]:
     """The gain, threshold and weight on the left of the best cut along one column's nonzero cells."""
-    zero_weight, zero_sum, zeros = node[_WEIGHT], node[_SUM], node[_COUNT] - len(rows)
+    zero_weight = node[_WEIGHT]
+    zero_sum = node[_SUM]
+    zeros = node[_COUNT] - len(rows)
     for position in range(len(rows) if zeros > 0 else 0):
         zero_weight -= stats[rows[position], _WEIGHT]
         zero_sum -= stats[rows[position], _SUM]
-    best, threshold, best_weight, cuts = -np.inf, 0.0, 0.0, 0
-    weight, total, previous, position = 0.0, 0.0, -np.inf, 0
+    best = -np.inf
+    threshold = 0.0
+    best_weight = 0.0
+    cuts = 0
+    weight = 0.0
+    total = 0.0
+    previous = -np.inf
+    position = 0
     leap = 0 if entropy and len(rows) >= _LARGE else len(rows)
     while position < len(rows) or zeros > 0:
         if leap == position < len(rows) - _BLOCK:  # Pass over a block of cells whose cuts cannot win.
             leap += _BLOCK
-            more, positive, steps, last = 0.0, 0.0, 0, previous
+            more = 0.0
+            positive = 0.0
+            steps = 0
+            last = previous
             for at in range(np.uint64(position), np.uint64(leap)):
                 row = np.uint32(rows[at])
-                more, positive = more + stats[row, _WEIGHT], positive + stats[row, _SUM]
-                steps, last = steps + (values[at] > last), float(values[at])
+                more = more + stats[row, _WEIGHT]
+                positive = positive + stats[row, _SUM]
+                steps = steps + (values[at] > last)
+                last = float(values[at])
             plain = (zeros == 0 or last < 0) and least <= weight <= node[_WEIGHT] - least - more
             if plain and _ceiling(weight, total, more, positive, node, table) <= best:
-                weight, total, previous = weight + more, total + positive, last
-                position, cuts = leap, cuts + steps
+                weight = weight + more
+                total = total + positive
+                previous = last
+                position = leap
+                cuts = cuts + steps
                 continue
         if zeros > 0 and (position == len(rows) or values[position] > 0):
-            value, more_weight, more_sum, zeros = 0.0, zero_weight, zero_sum, 0.0
+            value = 0.0
+            more_weight = zero_weight
+            more_sum = zero_sum
+            zeros = 0.0
         else:
             row = np.uint32(rows[position])
-            value, more_weight, more_sum = float(values[position]), stats[row, _WEIGHT], stats[row, _SUM]
+            value = float(values[position])
+            more_weight = stats[row, _WEIGHT]
+            more_sum = stats[row, _SUM]
             position += 1
         if value > previous and least <= weight <= node[_WEIGHT] - least:
             cuts += 1
@@ -210,8 +235,12 @@ def _best_cut(
             purity = _purity(weight, total, entropy, table) + right
             if purity > best + 1e-9:
                 middle = float(np.float32(previous / 2 + value / 2))
-                best, threshold, best_weight = purity, middle if middle < value else previous, weight
-        weight, total, previous = weight + more_weight, total + more_sum, value
+                best = purity
+                threshold = middle if middle < value else previous
+                best_weight = weight
+        weight = weight + more_weight
+        total = total + more_sum
+        previous = value
     gain = best - _purity(node[_WEIGHT], node[_SUM], entropy, table)
     return gain - (math.log2(cuts) if entropy and cuts > 0 else 0.0), threshold, best_weight
 
@@ -230,7 +259,9 @@ def _best_split(
 ) -> tuple[int, int, float]:
     """The span of cells of the column to split on, which is empty if none gains, and the threshold."""
     least = max(leaf, min(25.0, 0.05 * node[_WEIGHT])) if entropy else float(leaf)
-    start, count, gains = 0, 0, 0.0
+    start = 0
+    count = 0
+    gains = 0.0
     for stop in range(1, len(columns) + 1):
         if stop < len(columns) and columns[stop] == columns[start]:
             continue
@@ -239,9 +270,13 @@ def _best_split(
         )
         if gain > 1e-9:
             merit = gain / -_purity(node[_WEIGHT], left, True, table) if entropy else gain
-            found[count, 0], found[count, 1], found[count, 2] = gain, merit, threshold
-            found[count, 3], found[count, 4] = start, stop
-            count, gains = count + 1, gains + gain
+            found[count, 0] = gain
+            found[count, 1] = merit
+            found[count, 2] = threshold
+            found[count, 3] = start
+            found[count, 4] = stop
+            count = count + 1
+            gains = gains + gain
         start = stop
     best = -1
     for entry in range(count):  # The best gain ratio among the columns whose gain is at least average.
@@ -253,16 +288,25 @@ def _best_split(
 @kernel
 def _partition(columns: Ints, values: Ints, rows: Ints, right: Bools, spare: Ints) -> int:
     """Move the cells whose rows go left to the front, keeping their order. Returns how many did."""
-    kept, moved = np.uint64(0), np.uint64(0)
+    kept = np.uint64(0)
+    moved = np.uint64(0)
     for position in range(len(rows)):
-        column, value, row = columns[position], values[position], rows[position]
-        columns[kept], values[kept], rows[kept] = column, value, row
-        spare[moved, 0], spare[moved, 1], spare[moved, 2] = column, value, row
+        column = columns[position]
+        value = values[position]
+        row = rows[position]
+        columns[kept] = column
+        values[kept] = value
+        rows[kept] = row
+        spare[moved, 0] = column
+        spare[moved, 1] = value
+        spare[moved, 2] = row
         kept += np.uint64(not right[np.uint32(row)])
         moved += np.uint64(right[np.uint32(row)])
     for position in range(np.int64(moved)):
         at = kept + np.uint64(position)
-        columns[at], values[at], rows[at] = spare[position, 0], spare[position, 1], spare[position, 2]
+        columns[at] = spare[position, 0]
+        values[at] = spare[position, 1]
+        rows[at] = spare[position, 2]
     return np.int64(kept)  # type: ignore[return-value]
 
 
@@ -279,29 +323,40 @@ def _grow(
     max_depth: int,
 ) -> tuple[Ints, Floats, Ints, Floats]:
     size = 2 * len(stats)
-    feature, child = np.full(size, -1, np.int32), np.zeros(size, np.int32)
-    threshold, totals = np.zeros(size, np.float32), np.zeros((size, 3))
-    members, right = np.arange(len(stats), dtype=np.int32), np.zeros(len(stats), np.bool_)
+    feature = np.full(size, -1, np.int32)
+    child = np.zeros(size, np.int32)
+    threshold = np.zeros(size, np.float32)
+    totals = np.zeros((size, 3))
+    members = np.arange(len(stats), dtype=np.int32)
+    right = np.zeros(len(stats), np.bool_)
     found = np.zeros((columns[-1] + 1 if len(columns) else 0, 5))
-    pending, nodes = [(0, 0, len(stats), 0, len(rows), 0)], 1
+    pending = [(0, 0, len(stats), 0, len(rows), 0)]
+    nodes = 1
     while len(pending) > 0:
         node, first, last, start, stop, depth = pending.pop()
-        inside, lowest, highest = members[first:last], np.inf, -np.inf
+        inside = members[first:last]
+        lowest = np.inf
+        highest = -np.inf
         for row in inside:
             totals[node, _WEIGHT] += stats[row, _WEIGHT]
             totals[node, _SUM] += stats[row, _SUM]
             target = stats[row, _SUM] / stats[row, _WEIGHT]
-            lowest, highest = min(lowest, target), max(highest, target)
+            lowest = min(lowest, target)
+            highest = max(highest, target)
         totals[node, _COUNT] = len(inside)
         if lowest == highest or depth >= max_depth:
             continue
-        its_columns, its_values, its_rows = columns[start:stop], values[start:stop], rows[start:stop]
+        its_columns = columns[start:stop]
+        its_values = values[start:stop]
+        its_rows = rows[start:stop]
         begin, end, cut = _best_split(
             its_columns, its_values, its_rows, stats, totals[node], table, entropy, leaf, found
         )
         if begin == end:
             continue
-        feature[node], threshold[node], child[node] = its_columns[begin], cut, nodes
+        feature[node] = its_columns[begin]
+        threshold[node] = cut
+        child[node] = nodes
         for row in inside:
             right[row] = cut < 0
         for position in range(begin, end):

@@ -123,17 +123,22 @@ def grow_tree(
     seed: int,
 ) -> tuple[Ints, Floats, Ints, Ints, Floats]:
     """`Grower.grow`, for other kernels. It rearranges `order`."""
-    size, sparse = len(order), len(indptr) > 0
+    size = len(order)
+    sparse = len(indptr) > 0
     largest_sum = largest_weight = 1e-100
     for row in order:
         largest_sum = max(largest_sum, abs(row_weights[row] * targets[row]))
         largest_weight = max(largest_weight, row_weights[row])
-    sum_unit, weight_unit = _unit(largest_sum), _unit(largest_weight)
+    sum_unit = _unit(largest_sum)
+    weight_unit = _unit(largest_weight)
     # These run parallel to `order`, and are rearranged with it.
-    classes, sums, weights = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, np.int32)
+    classes = np.empty(size, np.int32)
+    sums = np.empty(size, np.int32)
+    weights = np.empty(size, np.int32)
     alike = True  # Whether rows differ in their class alone, as in a plain multiclass forest.
     for at, row in enumerate(order):
-        classes[at], sums[at] = row_classes[row], np.rint(row_weights[row] * targets[row] / sum_unit)
+        classes[at] = row_classes[row]
+        sums[at] = np.rint(row_weights[row] * targets[row] / sum_unit)
         weights[at] = max(np.rint(row_weights[row] / weight_unit), 1)
         alike &= sums[at] == sums[0] and weights[at] == weights[0]
     # Then every cut is valid, and counts give the sums.
@@ -141,34 +146,46 @@ def grow_tree(
     step = sums[0] if counting else 1
     places = np.full(len(indptr), -1, np.int32)  # Where each sparse row stands in `order`.
     wide = sparse and columns > _WIDE
-    feature, child = np.empty(2 * (size // leaf + 1), np.int32), np.empty(2 * (size // leaf + 1), np.int32)
+    feature = np.empty(2 * (size // leaf + 1), np.int32)
+    child = np.empty(2 * (size // leaf + 1), np.int32)
     threshold = np.zeros(len(feature), np.float32)
-    outputs, values = np.empty(size, np.int32), np.empty(size, np.float32)
-    cells, deck = np.empty((2, size), np.float32), np.arange(0 if wide else columns)
-    node_sums, left_sums, present = (
-        np.zeros(width, np.int64),
-        np.zeros(width, np.int64),
-        np.empty(width, np.int32),
-    )
-    seen_at, state = np.full(width, -1), np.full(1, seed, np.uint64)
-    pending, nodes, entries = [(0, 0, size, 0)], 1, 0
+    outputs = np.empty(size, np.int32)
+    values = np.empty(size, np.float32)
+    cells = np.empty((2, size), np.float32)
+    deck = np.arange(0 if wide else columns)
+    node_sums = np.zeros(width, np.int64)
+    left_sums = np.zeros(width, np.int64)
+    present = np.empty(width, np.int32)
+    seen_at = np.full(width, -1)
+    state = np.full(1, seed, np.uint64)
+    pending = [(0, 0, size, 0)]
+    nodes = 1
+    entries = 0
     while len(pending) > 0:
         node, start, stop, depth = pending.pop()
-        first, last, count = np.uint64(start), np.uint64(stop), stop - start
+        first = np.uint64(start)
+        last = np.uint64(stop)
+        count = stop - start
         for at in range(first, last if sparse else first):
             places[order[at]] = at
-        weight, total, kinds = 0, 0, 0
+        weight = 0
+        total = 0
+        kinds = 0
         if counting:
             weight = count * weights[0]
         for at in range(first, first if counting else last):
             weight += weights[at]
             total += sums[at]
         if width == 1:
-            node_sums[0], present[0], kinds = total, 0, 1
+            node_sums[0] = total
+            present[0] = 0
+            kinds = 1
         for at in range(first, last if width > 1 else first):
             output = np.uint32(classes[at])
             if seen_at[output] != node:
-                seen_at[output], node_sums[output], present[kinds] = node, 0, output
+                seen_at[output] = node
+                node_sums[output] = 0
+                present[kinds] = output
                 kinds += 1
             node_sums[output] += sums[at]
         mixed = kinds > 1
@@ -178,7 +195,12 @@ def grow_tree(
                 mixed = True
                 break
 
-        best, best_column, best_cut, slot, tried, drawn = -1.0, -1, np.float32(0), 0, 0, 0
+        best = -1.0
+        best_column = -1
+        best_cut = np.float32(0)
+        slot = 0
+        tried = 0
+        drawn = 0
         splittable = mixed and count >= 2 * leaf and depth < max_depth
         while splittable and tried < tries and drawn < max(2 * tries if wide else columns, tries):
             if wide:
@@ -216,10 +238,13 @@ def grow_tree(
                 one = cells[slot, start + int(_uniform(state) * count)]
                 other = cells[slot, start + int(_uniform(state) * count)]
                 if one != other:
-                    lowest, highest = min(one, other), max(one, other)
+                    lowest = min(one, other)
+                    highest = max(one, other)
             cut = np.float32(lowest + _uniform(state) * (float(highest) - float(lowest)))
             cut = cut if cut < highest else lowest
-            left, left_weight, left_sum = 0, 0, 0
+            left = 0
+            left_weight = 0
+            left_sum = 0
             if counting:
                 for at in range(first, last):
                     on_the_left = cells[own, at] <= cut
@@ -241,17 +266,23 @@ def grow_tree(
             merit = 0.0
             for kind in range(np.uint64(kinds)):
                 output = np.uint32(present[kind])
-                on_left, left_sums[output] = float(left_sums[output] * step), 0
+                on_left = float(left_sums[output] * step)
+                left_sums[output] = 0
                 on_right = node_sums[output] - on_left
                 merit += on_left**2 / left_weight + on_right**2 / (weight - left_weight)
             tried += 1
             if merit > best:
-                best, best_column, best_cut, slot = merit, column, cut, 1 - slot
+                best = merit
+                best_column = column
+                best_cut = cut
+                slot = 1 - slot
 
         if best_column < 0:
-            feature[node], child[node] = -kinds, entries
+            feature[node] = -kinds
+            child[node] = entries
             for kind in range(kinds):
-                outputs[entries], values[entries] = present[kind], node_sums[present[kind]] / weight
+                outputs[entries] = present[kind]
+                values[entries] = node_sums[present[kind]] / weight
                 entries += 1
             continue
         middle = first
@@ -263,7 +294,9 @@ def grow_tree(
                 sums[at], sums[middle] = sums[middle], sums[at]
                 weights[at], weights[middle] = weights[middle], weights[at]
             middle += np.uint64(cells[np.uint64(1 - slot), at] <= best_cut)
-        feature[node], threshold[node], child[node] = best_column, best_cut, nodes
+        feature[node] = best_column
+        threshold[node] = best_cut
+        child[node] = nodes
         pending.append((nodes + 1, np.int64(middle), stop, depth + 1))  # type: ignore[arg-type]
         pending.append((nodes, start, np.int64(middle), depth + 1))  # type: ignore[arg-type]
         nodes += 2

@@ -72,7 +72,8 @@ class SklearnLearner:
         if not np.isin(targets, (0, 1)).all():  # A reward r is a success of weight r and a failure of 1 - r.
             self.check_weights("Give a regressor for rewards between 0 and 1.")
             weights = np.concatenate([targets, 1 - targets])
-            rows, targets = np.tile(rows, 2), np.repeat([1, 0], len(rows))
+            targets = np.repeat([1, 0], len(rows))
+            rows = np.tile(rows, 2)
         return FittedEstimator(
             self._fit(features[rows], targets.astype(np.intp), weights, seed), probability=True
         )

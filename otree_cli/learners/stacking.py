@@ -49,7 +49,8 @@ class Stack:
     """
 
     def __init__(self, log: Log, random: Random, *, cross_fitting: bool = False) -> None:
-        self.log, small = log, len(log) < ONE_FOLD_ROWS
+        self.log = log
+        small = len(log) < ONE_FOLD_ROWS
         strata = 2 * log.actions + (log.rewards > log.rewards.mean())
         folds = make_folds(strata, 5 if small and not cross_fitting else 3, random, log.units)
         self.folds = folds if small or cross_fitting else folds[:1]
@@ -96,10 +97,13 @@ class Stack:
         for the linear model, which has the least variance, if it is noisy.
         """
         inputs, targets = self._held_out()
-        count, noise = len(self._entries), np.sqrt(_PULL * np.mean(targets**2) * (1 - self._explained()))
-        pull, prior = np.eye(count), np.array([name == "linear" for name in self._entries]) * _LINEAR_PRIOR
+        count = len(self._entries)
+        noise = np.sqrt(_PULL * np.mean(targets**2) * (1 - self._explained()))
+        pull = np.eye(count)
+        prior = np.array([name == "linear" for name in self._entries]) * _LINEAR_PRIOR
         if self.is_clean():
-            pull, prior = pull - 1 / count, np.zeros(count)
+            pull = pull - 1 / count
+            prior = np.zeros(count)
         weights = _nnls(np.vstack([inputs, noise * pull]), np.append(targets, noise * prior))
         chosen = {
             n: float(w)
@@ -158,7 +162,8 @@ class Stack:
         def scaled(rows: Ints, fold: int) -> RewardModel:
             return Blend(scale, (fit(rows, fold),)) if votes else fit(rows, fold)
 
-        models, held_out = [], np.zeros(len(self.log))
+        models = []
+        held_out = np.zeros(len(self.log))
         for fold, (used, held) in enumerate(self.folds):
             models.append(scaled(used, fold))
             for rows in np.array_split(held, 1 + len(held) * self.log.action_count // 2**22):
@@ -169,13 +174,17 @@ class Stack:
 
     def _fit_shared(self, folds: list[Fold], random: Random) -> Floats:
         """Ridge, and boosting on what ridge leaves. Each counts only as far as held-out rows bear it out."""
-        log, weights = self.log, self._row_weights
+        log = self.log
+        weights = self._row_weights
         if len(log) < 200:
             return np.zeros(len(log))
-        targets, predictions = log.rewards - _means(log)[log.actions], np.zeros((len(log), 2))
-        linear, boosted = [], []
+        targets = log.rewards - _means(log)[log.actions]
+        predictions = np.zeros((len(log), 2))
+        linear = []
+        boosted = []
         for used, held in folds:
-            used, left = used[:: 1 + len(used) // _SHARED_ROWS], targets.copy()
+            used = used[:: 1 + len(used) // _SHARED_ROWS]
+            left = targets.copy()
             linear.append(_shared_ridge(log, used, targets[used], weights[used], random))
             left[used] -= linear[-1].score(log.features, used)
             boosted.append(
@@ -214,7 +223,8 @@ def _nnls(inputs: Floats, targets: Floats) -> Floats:
 
     Importing SciPy's takes a fifth of the time of a whole fit on 10,000 rows.
     """
-    gram, products = inputs.T @ inputs, inputs.T @ targets
+    gram = inputs.T @ inputs
+    products = inputs.T @ targets
     gram += (1e-9 * np.trace(gram) + 1e-100) * np.eye(len(gram))
     weights = np.zeros(len(gram))
     for _ in range(3 * len(gram)):

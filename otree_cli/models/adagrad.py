@@ -43,12 +43,14 @@ def observe(
     A prediction beyond the worst or the best reward so far is right for a row that has that reward.
     """
     first = totals[ROUNDS] == 0
-    low, high = reward if first else min(totals[LOW], reward), reward if first else max(totals[HIGH], reward)
+    low = reward if first else min(totals[LOW], reward)
+    high = reward if first else max(totals[HIGH], reward)
     deviation = reward - totals[MEAN]
     totals[ROUNDS] += 1
     totals[MEAN] += deviation / totals[ROUNDS]
     totals[SQUARES] += deviation * (reward - totals[MEAN])
-    totals[LOW], totals[HIGH] = low, high
+    totals[LOW] = low
+    totals[HIGH] = high
     error = reward - min(max(predicted, low), high)
     if error == 0 or totals[SQUARES] <= 0:
         return 0.0, 1.0, 1.0, 1.0

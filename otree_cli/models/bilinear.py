@@ -19,7 +19,8 @@ from otree_cli.io.formats.vw_parser import SPACE_BITS
 from otree_cli.models.adagrad import ACTIONS, MEAN, new_table, observe, step, table_bits
 from otree_cli.models.shortlist import FEW_ACTIONS, NO_FEEDBACK, NO_TABLE
 
-CONTEXT, ACTION = -1, -2
+CONTEXT = -1
+ACTION = -2
 """A side of a product takes all features of one of these, or those of the namespaces with one first letter.
 """
 _MIX = np.uint32(0x85EBCA6B)
@@ -81,7 +82,8 @@ class BilinearModel:
         chosen: Ints,
         expected: Floats,
     ) -> None:
-        own, learning = pairs.actions, len(feedback[0]) > 0
+        own = pairs.actions
+        learning = len(feedback[0]) > 0
         if (
             learning and own.tags is None and not self.action_scales.progress[0]
         ):  # A catalogue is scaled once.
@@ -121,18 +123,23 @@ def _sweep(
 
     `hashes` and `values` hold the bias, the context's features up to `split`, and then the action's.
     """
-    score, length = np.float32(0), np.float32(0)
+    score = np.float32(0)
+    length = np.float32(0)
     for entry in range(size):
         slot = np.uint64(np.uint32((hashes[entry] + np.uint32(entry >= split)) * _MIX) >> shift) << np.uint64(
             1
         )
-        score, length = score + table[slot] * values[entry], length + values[entry] * values[entry]
+        score = score + table[slot] * values[entry]
+        length = length + values[entry] * values[entry]
         if terms[0] != 0:
             step(table, slot, values[entry], terms)
     for product in range(len(products)):
-        left, right, count = products[product, 0], products[product, 1], np.uint64(0)
+        left = products[product, 0]
+        right = products[product, 1]
+        count = np.uint64(0)
         for entry in range(split if right == ACTION else 1, split if right == CONTEXT else size):
-            picked[count], picked_values[count] = hashes[entry], values[entry]
+            picked[count] = hashes[entry]
+            picked_values[count] = values[entry]
             count += np.uint64(right < 0 or hashes[entry] & SPACE_BITS == right)
         for entry in range(split if left == ACTION else 1, split if left == CONTEXT else size):
             if left < 0 or hashes[entry] & SPACE_BITS == left:
@@ -140,7 +147,8 @@ def _sweep(
                 for other in range(count):
                     slot = np.uint64(np.uint32((turned ^ picked[other]) * _MIX) >> shift) << np.uint64(1)
                     value = values[entry] * picked_values[other]
-                    score, length = score + table[slot] * value, length + value * value
+                    score = score + table[slot] * value
+                    length = length + value * value
                     if terms[0] != 0:
                         step(table, slot, value, terms)
     return score, length
@@ -169,21 +177,26 @@ def _pair_rows(
     expected: Floats,
 ) -> None:
     """For each row: choose, write what is `expected`, and learn, as far as each array has room."""
-    shift, width, longest, widest = np.uint32(32 - bits), expected.shape[1], 0, 0
+    shift = np.uint32(32 - bits)
+    width = expected.shape[1]
+    longest = 0
+    widest = 0
     for row in range(len(indptr) - 1):
         longest = max(longest, indptr[row + 1] - indptr[row])
     for row in range(len(starts) - 1):
         widest = max(widest, starts[row + 1] - starts[row])
-    hashes, picked = np.empty(longest + widest, np.uint32), np.empty(longest + widest + 1, np.uint32)
-    values, picked_values = np.empty(len(hashes), np.float32), np.empty(len(picked), np.float32)
+    hashes = np.empty(longest + widest, np.uint32)
+    picked = np.empty(longest + widest + 1, np.uint32)
+    values = np.empty(len(hashes), np.float32)
+    picked_values = np.empty(len(picked), np.float32)
     for row in range(len(indptr) - 1):
         split = indptr[row + 1] - indptr[row]
         for entry in range(split):  # Backwards, so that the bias comes first.
-            hashes[entry], values[entry] = (
-                context_hashes[indptr[row + 1] - 1 - entry],
-                context_values[indptr[row + 1] - 1 - entry],
-            )
-        values[0], best, best_score = 1, -1, np.float32(-np.inf)
+            hashes[entry] = context_hashes[indptr[row + 1] - 1 - entry]
+            values[entry] = context_values[indptr[row + 1] - 1 - entry]
+        values[0] = 1
+        best = -1
+        best_score = np.float32(-np.inf)
         for action in range(width):
             expected[row, action] = totals[MEAN]
         # Each action is scored; then the logged one is scored again, and then stepped on.
@@ -196,7 +209,8 @@ def _pair_rows(
                 continue
             size = split
             for entry in range(starts[first[row] + action], starts[first[row] + action + 1] - 1):
-                hashes[size], values[size] = action_hashes[entry], action_values[entry]
+                hashes[size] = action_hashes[entry]
+                values[size] = action_values[entry]
                 size += 1
             score, length = _sweep(
                 table, shift, products, hashes, values, split, size, picked, picked_values, terms
@@ -212,6 +226,8 @@ def _pair_rows(
             elif not learning:
                 leads = choosing and is_allowed and (score > best_score or best < 0)
                 if leads:
-                    best, best_score, chosen[row] = action, score, action
+                    best = action
+                    best_score = score
+                    chosen[row] = action
                 if width > 1 or (width == 1 and (leads or not choosing)):
                     expected[row, action % width] = totals[MEAN] + score

@@ -30,7 +30,8 @@ class JudgedBracket:
         """Play every match from the leaves up. A slot holds -1 where no allowed action reaches it."""
         slots = list(np.where(allowed, np.arange(self.action_count), -1).T)
         for (left, right), classifier in zip(self.matches.tolist(), self.classifiers, strict=True):
-            right_wins, played = slots[left] < 0, (slots[left] >= 0) & (slots[right] >= 0)
+            right_wins = slots[left] < 0
+            played = (slots[left] >= 0) & (slots[right] >= 0)
             right_wins[played] = classifier.score(features, rows[played]) > 0
             slots += list(np.where(right_wins, [slots[right], slots[left]], [slots[left], slots[right]]))
         return np.asarray(slots[self.champion])
@@ -74,7 +75,8 @@ class Vote:
 
     def table(self, features: Matrix, rows: Ints, allowed: Bools | None = None) -> Floats:
         """Each action's share of the votes. A tie goes to the choice of the earlier members."""
-        shares, part = np.zeros((len(rows), self.action_count)), features[rows]
+        shares = np.zeros((len(rows), self.action_count))
+        part = features[rows]
         for number, member in enumerate(self.members):
             shares[np.arange(len(rows)), member.decide(part, allowed)] += (1 + 1e-6 / (1 + number)) / len(
                 self.members

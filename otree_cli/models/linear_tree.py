@@ -64,7 +64,8 @@ class LinearTree:
 @kernel
 def _slots(table: Floats, hashes: Ints) -> Ints:
     """Where each feature's weight at node 0 is."""
-    slots, shift = np.empty_like(hashes), np.uint32(33 - round(np.log2(len(table))))
+    slots = np.empty_like(hashes)
+    shift = np.uint32(33 - round(np.log2(len(table))))
     for entry in range(len(hashes)):
         slots[entry] = np.uint32(hashes[entry] >> shift) << np.uint32(1)
     return slots
@@ -72,7 +73,9 @@ def _slots(table: Floats, hashes: Ints) -> Ints:
 
 @inlined
 def _score(table: Floats, slots: Ints, values: Floats, first: Any, last: Any, node: int) -> Any:
-    step, mask, score = np.uint64(2 * node), np.uint64(len(table) - 1), np.float32(0)
+    step = np.uint64(2 * node)
+    mask = np.uint64(len(table) - 1)
+    score = np.float32(0)
     for entry in range(first, last):
         score += table[(slots[entry] + step) & mask] * values[entry]
     return score
@@ -83,9 +86,11 @@ def _step(
     table: Floats, slots: Ints, values: Floats, first: Any, last: Any, node: int, pull: Any, rate: float
 ) -> None:
     """One AdaGrad step along `pull` times the row."""
-    step, mask = np.uint64(2 * node), np.uint64(len(table) - 1)
+    step = np.uint64(2 * node)
+    mask = np.uint64(len(table) - 1)
     for entry in range(first, last):
-        slot, gradient = (slots[entry] + step) & mask, np.float32(pull) * values[entry]
+        slot = (slots[entry] + step) & mask
+        gradient = np.float32(pull) * values[entry]
         squares = table[slot + np.uint64(1)] + gradient * gradient
         table[slot + np.uint64(1)] = squares
         table[slot] += np.float32(rate) * gradient / np.sqrt(_DAMPING + squares)
@@ -116,12 +121,14 @@ def _descend(
 def _descend_rows(
     table: Floats, action_count: int, indptr: Ints, hashes: Ints, values: Floats, allowed: Bools, played: Ints
 ) -> None:
-    slots, scores = _slots(table, hashes), np.empty(action_count, np.float32)
+    slots = _slots(table, hashes)
+    scores = np.empty(action_count, np.float32)
     live = np.ones(2 * action_count - 1, np.bool_)
     for row in range(len(indptr) - 1):
         if row < len(allowed):
             _mark_live(allowed[row], live)
-        first, last = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
+        first = np.uint64(indptr[row])
+        last = np.uint64(indptr[row + 1])
         played[row] = _descend(table, slots, values, first, last, action_count - 1, scores, live)
 
 
@@ -146,18 +153,25 @@ def _learn(
     With no `rewards`, the tree plays: it is paid 1 when its choice is the label given in `actions`, and is
     told nothing else.
     """
-    slots, inner, scores = _slots(table, hashes), action_count - 1, np.empty(action_count, np.float32)
+    slots = _slots(table, hashes)
+    inner = action_count - 1
+    scores = np.empty(action_count, np.float32)
     live = np.ones(2 * action_count - 1, np.bool_)
     for row in range(len(indptr) - 1):
         if row < len(allowed):
             _mark_live(allowed[row], live)
-        first, last = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
+        first = np.uint64(indptr[row])
+        last = np.uint64(indptr[row + 1])
         if len(played):
             played[row] = _descend(table, slots, values, first, last, inner, scores, live)
         if len(rewards):
-            action, reward, propensity = actions[row], rewards[row], propensities[row]
+            action = actions[row]
+            reward = rewards[row]
+            propensity = propensities[row]
         else:
-            action, reward, propensity = played[row], 1.0 * (played[row] == actions[row]), 1.0
+            action = played[row]
+            reward = 1.0 * (played[row] == actions[row])
+            propensity = 1.0
         level = offset
         if offset == RUNNING_MEAN:
             level = (totals[1] + 0.5) / (totals[0] + 1)
@@ -165,9 +179,11 @@ def _learn(
                 level = min(level, 0.5)
         totals[0], totals[1], totals[2] = totals[0] + 1, totals[1] + reward, totals[2] + 1 / propensity
         weight = 2 * abs(reward - level) / propensity * totals[0] / totals[2]
-        node, way = inner + action, inner + played[row] if len(played) else -1
+        node = inner + action
+        way = inner + played[row] if len(played) else -1
         while node > 0:
-            from_right, node = node % 2 == 0, (node - 1) // 2
+            from_right = node % 2 == 0
+            node = (node - 1) // 2
             if not live[2 * node + 2 - from_right]:  # A bye teaches nothing.
                 continue
             while way > node:  # Where the way up joins the way down, the scores are known.

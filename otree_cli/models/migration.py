@@ -7,7 +7,8 @@ Json: TypeAlias = Any
 
 def from_version_1(header: dict[str, Json]) -> dict[str, Json]:
     """Its three encoders are now one. Of its greedy models, only the regressions' tables are rewards."""
-    old, encoder = header["encoder"], {"type": "encoder"}
+    old = header["encoder"]
+    encoder = {"type": "encoder"}
     if old["type"] == "hash-encoder":
         no_indices = {"type": "array", "dtype": "<i8", "shape": [0], "start": 0}
         columns = [_hashed_column(name, way) for name, way in zip(old["names"], old["ways"], strict=True)]

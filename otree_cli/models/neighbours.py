@@ -29,7 +29,8 @@ class Neighbours:
 
 def nearest_neighbours(points: Floats, queries: Floats, skip_self: bool) -> tuple[Ints, Floats]:
     count = max(1, min(_NEIGHBOURS, points.shape[1] - skip_self))
-    nearest, distances = np.zeros((len(queries), count), np.intp), np.full((len(queries), count), np.inf)
+    nearest = np.zeros((len(queries), count), np.intp)
+    distances = np.full((len(queries), count), np.inf)
     _search(points, np.ascontiguousarray(queries, np.float32), skip_self, nearest, distances)
     weights = (np.minimum(distances, 1e30) + 0.01) ** -1.5
     return nearest, weights / weights.sum(axis=1, keepdims=True)
@@ -38,11 +39,13 @@ def nearest_neighbours(points: Floats, queries: Floats, skip_self: bool) -> tupl
 @kernel
 def _search(points: Floats, queries: Floats, skip_self: bool, nearest: Ints, distances: Floats) -> None:
     """Brute force that settles ties by position, so that a row's answer never depends on its batch."""
-    squares, last = np.empty(points.shape[1], np.float32), nearest.shape[1] - 1
+    squares = np.empty(points.shape[1], np.float32)
+    last = nearest.shape[1] - 1
     for query in range(len(queries)):
         squares[:] = 0
         for column in range(len(points)):
-            values, value = points[column], queries[query, column]
+            values = points[column]
+            value = queries[query, column]
             for point in range(len(squares)):
                 squares[point] += (values[point] - value) * (values[point] - value)
         if skip_self:
@@ -52,10 +55,9 @@ def _search(points: Floats, queries: Floats, skip_self: bool, nearest: Ints, dis
             if squares[point] < farthest:
                 rank = last
                 while rank > 0 and distances[query, rank - 1] > squares[point]:
-                    distances[query, rank], nearest[query, rank] = (
-                        distances[query, rank - 1],
-                        nearest[query, rank - 1],
-                    )
+                    distances[query, rank] = distances[query, rank - 1]
+                    nearest[query, rank] = nearest[query, rank - 1]
                     rank -= 1
-                distances[query, rank], nearest[query, rank] = squares[point], point
+                distances[query, rank] = squares[point]
+                nearest[query, rank] = point
                 farthest = distances[query, last]

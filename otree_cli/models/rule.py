@@ -42,10 +42,8 @@ class Rule:
     action_count: int
 
     def scores(self, features: Matrix) -> Floats:
-        table, waiting = (
-            np.empty((features.shape[0], self.action_count)),
-            [(self.root, np.arange(features.shape[0]))],
-        )
+        table = np.empty((features.shape[0], self.action_count))
+        waiting = [(self.root, np.arange(features.shape[0]))]
         while waiting:
             node, rows = waiting.pop()
             if isinstance(node, Leaf):

@@ -24,7 +24,8 @@ FEW_ACTIONS = 32
 """Up to here, scoring every action is as quick as a search."""
 _FEW_DENSE_ACTIONS = 256
 """Dense rows keep their weights in the cache, and no one feature says much: they need more candidates too."""
-_LISTED, _LIST_BITS = 8, 17
+_LISTED = 8
+_LIST_BITS = 17
 _UNLISTED = ACTIONS + 1
 """The place in `totals` of the number of rows that were learned with no lists."""
 
@@ -45,7 +46,8 @@ class ShortlistModel:
         cls, action_count: int, bits: int = 22, rate: float = 0.3, candidates: int = 4
     ) -> "ShortlistModel":
         """Actions that come later are added as they come."""
-        totals, lists = np.zeros(_UNLISTED + 1), np.zeros(2 * _LISTED << min(_LIST_BITS, bits), np.float32)
+        totals = np.zeros(_UNLISTED + 1)
+        lists = np.zeros(2 * _LISTED << min(_LIST_BITS, bits), np.float32)
         totals[ACTIONS] = action_count
         return cls(new_table(bits), lists, Scales.new(), totals, rate, candidates)
 
@@ -77,7 +79,8 @@ class ShortlistModel:
         return table
 
     def is_sound(self, columns: int) -> bool:
-        size, listed = len(self.lists), self.lists.reshape(-1, 2, _LISTED)[:, 0]
+        size = len(self.lists)
+        listed = self.lists.reshape(-1, 2, _LISTED)[:, 0]
         return bool(
             table_bits(self.table)
             and self.totals.shape == (_UNLISTED + 1,)
@@ -107,7 +110,8 @@ class ShortlistModel:
         *,
         choosing: bool,
     ) -> None:
-        scales, (actions, rewards) = self.scales, feedback
+        scales = self.scales
+        (actions, rewards) = feedback
         if len(rows.indptr) == 2:  # Cutting one row into blocks would take as long as the work.
             row = scales.arrays_for(rows, 0, 1, len(actions) > 0)
             shortlist_rows(*self.state, *row, as_mask(allowed), actions, rewards, choosing, chosen, expected)
@@ -117,7 +121,8 @@ class ShortlistModel:
             shortlist_rows(*self.state, *inputs, choosing, chosen[part], expected[part])
 
 
-NO_FEEDBACK, NO_TABLE = (np.zeros(0, np.int64), np.zeros(0)), np.zeros((0, 0))
+NO_FEEDBACK = (np.zeros(0, np.int64), np.zeros(0))
+NO_TABLE = np.zeros((0, 0))
 
 
 @inlined
@@ -150,7 +155,8 @@ def _nominate(
     """Add up the row's lists in `votes`, whose place 0 stands for no action. Returns how many are `voted`."""
     count = np.uint64(0)
     for entry in range(first, last):
-        start, size = _list(lists, hashes[entry], values[entry]), abs(values[entry])
+        start = _list(lists, hashes[entry], values[entry])
+        size = abs(values[entry])
         for place in range(start, start + np.uint64(_LISTED)):
             action = np.uint32(lists[place])
             voted[count] = action
@@ -162,14 +168,16 @@ def _nominate(
 @inlined
 def _enlist(lists: Floats, start: Any, action: Any, weight: Any) -> None:
     """Refresh the action's entry, or let it replace a weaker one."""
-    target, name = start, np.float32(action + 1)
+    target = start
+    name = np.float32(action + 1)
     for place in range(start, start + np.uint64(_LISTED)):
         if lists[place] == name:
             lists[place + np.uint64(_LISTED)] = max(weight, np.float32(0))
             return
         target = place if lists[place + np.uint64(_LISTED)] < lists[target + np.uint64(_LISTED)] else target
     if weight > lists[target + np.uint64(_LISTED)]:
-        lists[target], lists[target + np.uint64(_LISTED)] = name, weight
+        lists[target] = name
+        lists[target + np.uint64(_LISTED)] = weight
 
 
 @vector_kernel
@@ -192,18 +200,21 @@ def shortlist_rows(
     expected: Floats,
 ) -> None:
     """For each row: choose, write what is `expected`, and learn, as far as each array has room."""
-    shift, rows, width = np.uint32(32 - bits), len(indptr) - 1, expected.shape[1]
+    shift = np.uint32(32 - bits)
+    rows = len(indptr) - 1
+    width = expected.shape[1]
     most = max(int(totals[ACTIONS]), width, 1)
     for row in range(len(actions)):
         most = max(most, actions[row] + 1)
-    scores, votes, voted = (
-        np.empty(most, np.float32),
-        np.zeros(most + 1, np.float32),
-        np.empty(most + 2, np.uint32),
-    )
+    scores = np.empty(most, np.float32)
+    votes = np.zeros(most + 1, np.float32)
+    voted = np.empty(most + 2, np.uint32)
     for row in range(rows):
-        first, last, known = np.uint64(indptr[row]), np.uint64(indptr[row + 1]), max(int(totals[ACTIONS]), 1)
-        dense, mask = 2 * progress[3] > progress[4], row % max(len(allowed), 1)
+        first = np.uint64(indptr[row])
+        last = np.uint64(indptr[row + 1])
+        known = max(int(totals[ACTIONS]), 1)
+        dense = 2 * progress[3] > progress[4]
+        mask = row % max(len(allowed), 1)
         # Lists that began late are trusted once they have seen most of the rows.
         searching = (
             candidates > 0
@@ -216,9 +227,11 @@ def shortlist_rows(
                 prefetch(table, _slot(hashes[entry], shift, coming))
                 if known > FEW_ACTIONS:
                     prefetch(lists, _list(lists, hashes[entry], values[entry]))
-        best, best_score = -1, np.float32(-np.inf)
+        best = -1
+        best_score = np.float32(-np.inf)
         if choosing and searching and len(allowed) <= 1:
-            count, leaders = _nominate(lists, hashes, values, first, last, votes, voted), 0
+            count = _nominate(lists, hashes, values, first, last, votes, voted)
+            leaders = 0
             votes[0] = 0
             while leaders < min(count, candidates * (8 if dense else 1)):
                 top = leaders
@@ -241,12 +254,14 @@ def shortlist_rows(
         for action in range(scored):
             scores[action] = 0
         for entry in range(first, last if scored else first):
-            start, value = _slot(hashes[entry], shift, 0), values[entry]
+            start = _slot(hashes[entry], shift, 0)
+            value = values[entry]
             for other in range(np.uint64(scored)):
                 scores[other] += table[start + np.uint64(2) * other] * value
         for action in range(scored if choosing and best < 0 else 0):
             if (allowed[mask, action] if len(allowed) else action < known) and scores[action] > best_score:
-                best, best_score = action, scores[action]
+                best = action
+                best_score = scores[action]
         # Where only new actions are allowed, the first will do.
         for action in range(allowed.shape[1] if choosing and best < 0 else 0):
             best = action if best < 0 and allowed[mask, action] else best

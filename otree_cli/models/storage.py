@@ -25,7 +25,8 @@ from otree_cli.io.archives import check_file
 from otree_cli.io.files import replacing
 from otree_cli.models.migration import Json, from_version_1
 
-FORMAT, VERSION = "otree-policy", 2
+FORMAT = "otree-policy"
+VERSION = 2
 _TAGS = {
     "constant": "models.scorers:Constant",
     "linear": "models.scorers:Linear",
@@ -106,7 +107,8 @@ def read_models(path: Path) -> dict[str, Any]:
                 raise ValueError("another format")
             if header["version"] <= VERSION:
                 if header["version"] == 1:
-                    header, data = from_version_1(header), dict.fromkeys(_DTYPES, archive.read("arrays.bin"))
+                    header = from_version_1(header)
+                    data = dict.fromkeys(_DTYPES, archive.read("arrays.bin"))
                 else:
                     members = (name for name in archive.namelist() if name.endswith(".npy"))
                     data = {f"<{name[:-4]}": np.load(archive.open(name)).data for name in members}

@@ -35,7 +35,8 @@ class Joint:
         return columns * (self.action_count if self.products else 1) + self.action_count
 
     def table(self, features: Matrix, rows: Ints) -> Floats:
-        part, every = features[rows], np.arange(len(rows))
+        part = features[rows]
+        every = np.arange(len(rows))
         inputs = (
             with_actions(part, np.full(len(rows), action), self.action_count, self.products)
             for action in range(self.action_count)

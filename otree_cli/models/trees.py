@@ -46,8 +46,11 @@ class Trees:
 
     def is_sound(self, columns: int) -> bool:
         """Whether every walk stays inside the arrays and ends, for trees read from a file."""
-        integers, floats = (self.roots, self.feature, self.child, self.outputs), (self.threshold, self.values)
-        size, inner, child = len(self.feature), self.feature >= 0, self.child.astype(np.int64)
+        integers = (self.roots, self.feature, self.child, self.outputs)
+        floats = (self.threshold, self.values)
+        size = len(self.feature)
+        inner = self.feature >= 0
+        child = self.child.astype(np.int64)
         return bool(
             all(array.ndim == 1 and array.dtype == np.int32 for array in integers)
             and all(array.ndim == 1 and array.dtype == np.float32 for array in floats)
@@ -66,7 +69,8 @@ def sum_of_trees(models: Sequence[Trees], scale: float, bias: float = 0.0) -> Tr
     nodes, values = (
         np.array([len(getattr(model, name)) for model in models]) for name in ("feature", "values")
     )
-    roots, starts = np.cumsum(nodes) - nodes, np.cumsum(values) - values
+    roots = np.cumsum(nodes) - nodes
+    starts = np.cumsum(values) - values
     feature = np.concatenate([model.feature for model in models])
     shift = np.where(feature >= 0, np.repeat(roots, nodes), np.repeat(starts, nodes))
     return Trees(
@@ -85,7 +89,8 @@ def sum_of_trees(models: Sequence[Trees], scale: float, bias: float = 0.0) -> Tr
 
 def side_by_side(scorers: Sequence[Trees | Constant]) -> Trees:
     """One model with an output for each scorer, which is far quicker on a single row."""
-    width, zero = len(scorers), np.zeros(1, np.int32)
+    width = len(scorers)
+    zero = np.zeros(1, np.int32)
     levels = np.array([s.bias if isinstance(s, Trees) else s.value for s in scorers], np.float32)
     leaf = Trees(
         zero,
@@ -104,7 +109,8 @@ def side_by_side(scorers: Sequence[Trees | Constant]) -> Trees:
 
 @inlined
 def sparse_cell(indptr: Ints, indices: Ints, data: Floats, row: int, column: int) -> float:
-    low, high = indptr[row], indptr[row + 1]
+    low = indptr[row]
+    high = indptr[row + 1]
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if indices[middle] < column else (low, middle)
@@ -124,12 +130,14 @@ def _walk_dense(
     sums: Floats,
 ) -> None:
     """A block of rows goes down together, a level at a time, so that no step waits for the one before."""
-    nodes, moving = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint32)
+    nodes = np.empty(_BLOCK, np.uint32)
+    moving = np.empty(_BLOCK, np.uint32)
     for start in range(0, len(rows), _BLOCK):
         block = rows[start : start + _BLOCK]
         for root in roots:
             for position in range(len(block)):
-                nodes[position], moving[position] = root, position
+                nodes[position] = root
+                moving[position] = position
             count = np.uint32(len(block) if feature[root] >= 0 else 0)
             while count:
                 still = np.uint32(0)
@@ -138,7 +146,8 @@ def _walk_dense(
                     node = nodes[at]
                     value = np.float32(features[np.uint64(block[at]), np.uint32(feature[node])])
                     node = np.uint32(child[node] + (value > threshold[node]))
-                    nodes[at], moving[still] = node, at
+                    nodes[at] = node
+                    moving[still] = at
                     still = np.uint32(still + (feature[node] >= 0))
                 count = still
             for position in range(len(block)):

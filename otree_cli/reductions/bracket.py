@@ -53,7 +53,8 @@ def leaf_order(name: str, action_count: int, random: Random) -> list[int]:
 
 def balanced_tree(leaves: Sequence[int]) -> Bracket:
     """A complete binary tree, numbered as a heap, with these actions on its leaves."""
-    bracket, inner = Bracket(len(leaves)), len(leaves) - 1
+    bracket = Bracket(len(leaves))
+    inner = len(leaves) - 1
 
     def subtree(node: int) -> int:
         if node >= inner:

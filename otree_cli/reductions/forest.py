@@ -23,10 +23,12 @@ def grow_offset_forest(log: Log, count: int, offset: float | Floats, node: Fores
     node = replace(node, min_samples_leaf=max(1, round(node.min_samples_leaf * share)))
     members = []
     for _ in range(count):
-        part, level = log, offset
+        part = log
+        level = offset
         if share < 1:
             rows = np.flatnonzero(random.random_sample(len(log)) < share)
-            part, level = log.take(rows), offset[rows] if isinstance(offset, np.ndarray) else offset
+            part = log.take(rows)
+            level = offset[rows] if isinstance(offset, np.ndarray) else offset
         tree = balanced_tree(random.permutation(log.action_count).tolist())
         if is_dense(part.features) and not isinstance(level, np.ndarray):
             members.append(train_random_offset_tree(part, tree, node, level, random))

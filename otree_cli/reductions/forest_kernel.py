@@ -57,25 +57,30 @@ def _train(
     for row, action in enumerate(actions):
         survivors[action][filled[action]] = row
         filled[action] += 1
-    no_ints, no_floats = np.zeros(0, np.int32), np.zeros(0)
+    no_ints = np.zeros(0, np.int32)
+    no_floats = np.zeros(0)
     grown: list[_Tree] = []
     for node in range(len(matches)):
         on_left = len(survivors[matches[node, 0]])
         rows = np.concatenate((survivors[matches[node, 0]], survivors[matches[node, 1]]))
-        labels, weights = np.empty(len(rows)), np.empty(len(rows))
+        labels = np.empty(len(rows))
+        weights = np.empty(len(rows))
         for at, row in enumerate(rows):
             labels[at] = 1.0 if (at >= on_left) == (surplus[row] >= 0) else -1.0
             weights[at] = abs(surplus[row]) / propensities[row]
         order = np.flatnonzero(weights > 1e-12 * (weights.max() if len(rows) else 0.0)).astype(np.int32)
-        balance, total = 0.0, 0.0
+        balance = 0.0
+        total = 0.0
         for kept in order:
-            balance, total = balance + labels[kept], total + weights[kept]
+            balance = balance + labels[kept]
+            total = total + weights[kept]
         if abs(balance) == len(order):
             answer = np.full(1, 1 if balance > 0 else -1, np.float32)
             grown.append((no_ints, answer[:0], no_ints, no_ints, answer))
             climbing = rows[on_left:] if balance > 0 else rows[:on_left]
         else:
-            cells, classes = by_column_of(features, rows), np.zeros(len(rows), np.int32)
+            cells = by_column_of(features, rows)
+            classes = np.zeros(len(rows), np.int32)
             sparse = (no_ints, no_ints, no_floats)
             stats = (classes, labels, weights / (total / len(order)))
             grown.append(
@@ -103,7 +108,8 @@ def _train(
 def _filter(cells: Floats, rows: Ints, on_left: int, tree: _Tree) -> Ints:
     """The rows whose own side the tree picks. They go down together, so that no step waits for another."""
     feature, threshold, child, _, values = tree
-    nodes, moving = np.zeros(len(rows), np.uint32), np.arange(len(rows), dtype=np.uint32)
+    nodes = np.zeros(len(rows), np.uint32)
+    moving = np.arange(len(rows), dtype=np.uint32)
     count = np.uint32(len(rows) if feature[0] >= 0 else 0)
     while count:
         still = np.uint32(0)
@@ -111,10 +117,12 @@ def _filter(cells: Floats, rows: Ints, on_left: int, tree: _Tree) -> Ints:
             at = moving[number]
             node = nodes[at]
             node = np.uint32(child[node] + (cells[np.uint32(feature[node]), at] > threshold[node]))
-            nodes[at], moving[still] = node, at
+            nodes[at] = node
+            moving[still] = at
             still = np.uint32(still + (feature[node] >= 0))
         count = still
-    climbing, kept = np.empty(len(rows), np.int64), 0
+    climbing = np.empty(len(rows), np.int64)
+    kept = 0
     for at in range(len(rows)):
         climbing[kept] = rows[at]
         kept += (values[child[nodes[at]]] > 0) == (at >= on_left)

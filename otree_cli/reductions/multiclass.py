@@ -32,7 +32,8 @@ def train_all_pairs(log: Log, train: MatchTrainer) -> Greedy:
 def train_one_against_all(log: Log, train: MatchTrainer) -> Greedy:
     """A classifier for each action, of its examples against all others. The most confident decides."""
     rows = np.flatnonzero(log.rewards > 0)
-    actions, weights = log.actions[rows], log.rewards[rows] / log.propensities[rows]
+    actions = log.actions[rows]
+    weights = log.rewards[rows] / log.propensities[rows]
     classifiers = (
         train(rows, WeightedExamples(actions == action, weights)) for action in range(log.action_count)
     )

@@ -34,11 +34,13 @@ def train_offset_tree(log: Log, tree: Bracket, train: MatchTrainer, offset: floa
     for node, ((left, right), contested) in enumerate(
         zip(tree.matches, tree.contested(log.allowed), strict=True)
     ):
-        on_left, on_right = survivors.pop(left), survivors.pop(right)
+        on_left = survivors.pop(left)
+        on_right = survivors.pop(right)
         byes = np.zeros(0, np.intp)
         if contested is not None:
             byes = np.concatenate([rows[~contested[rows]] for rows in (on_left, on_right)])
-            on_left, on_right = on_left[contested[on_left]], on_right[contested[on_right]]
+            on_left = on_left[contested[on_left]]
+            on_right = on_right[contested[on_right]]
         rows = np.concatenate([on_left, on_right])
         sides = np.arange(len(rows)) >= len(on_left)
         level = offset

@@ -27,7 +27,8 @@ def tournament(action_count: int, eliminations: int, leaves: Sequence[int] = ())
     gives the actions another order than their own.
     """
     bracket = Bracket(action_count)
-    players, champions = list(leaves or range(action_count)), []
+    players = list(leaves or range(action_count))
+    champions = []
     for _ in range(eliminations):
         first = len(bracket.matches)
         champions.append(_knock_out(bracket, players))

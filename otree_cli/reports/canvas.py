@@ -19,7 +19,8 @@ from otree_cli.core.errors import listing
 from otree_cli.core.printable import printable
 from otree_cli.reports import fonts
 
-COLUMN, PAGE = 3.3, 6.8
+COLUMN = 3.3
+PAGE = 6.8
 """The inches across one column of a two-column paper, and across both."""
 POINTS = 7
 """The size of all text in a figure for a paper."""
@@ -98,7 +99,8 @@ def paper_panels(titles: Sequence[str], shape: float = 0.8) -> tuple[Figure, lis
 
 def legend(figure: Figure, series: Mapping[str, Any]) -> None:
     """Under the panels. The figure grows to hold it."""
-    points, width = matplotlib.rcParams["font.size"], figure.get_figwidth()
+    points = matplotlib.rcParams["font.size"]
+    width = figure.get_figwidth()
     # Matplotlib hides a label that starts with an underscore.
     labels = [f" {wrapped(name, (width - 0.4) * POINTS / points)}" for name in series]
     across = max(1, int(width * 125 / points / (4 + max(map(len, labels), default=0))))
@@ -124,7 +126,8 @@ def render(figure: Figure, note: str = "", kind: str = "png") -> bytes:
 
 def paper_files(figures: Mapping[str, Figure], note: str, notify: Callable[[str], None]) -> dict[str, bytes]:
     """Each figure as NAME.png and NAME.pdf."""
-    files, notices = {}, list[str]()
+    files = {}
+    notices = list[str]()
     for name, figure in figures.items():
         files[f"{name}.png"], files[f"{name}.pdf"] = _render(
             figure, note, ["png", "pdf"], 250, notices.append
@@ -139,7 +142,8 @@ def _short(value: float) -> str:
 
 
 def _grid(titles: Sequence[str], across: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
-    figure, down = Figure(figsize=size, layout="constrained"), math.ceil(len(titles) / across)
+    figure = Figure(figsize=size, layout="constrained")
+    down = math.ceil(len(titles) / across)
     axes = [figure.add_subplot(down, across, number + 1) for number in range(len(titles))]
     for panel, title in zip(axes, titles, strict=True):
         panel.set_title(title)
@@ -157,7 +161,8 @@ def _render(
         figure.suptitle(lines, fontsize=points)
         figure.set_figheight(figure.get_figheight() + (1 + lines.count("\n")) * 1.2 * points / 72)
     # Publishers ask for TrueType (42) in a PDF. Only Type 3 can hold the outlines of other fonts.
-    font_type, contents = 42 if _choose_fonts(figure, notify) else 3, []
+    font_type = 42 if _choose_fonts(figure, notify) else 3
+    contents = []
     with (
         matplotlib.rc_context({"pdf.fonttype": font_type}),
         warnings.catch_warnings(action="ignore", category=UserWarning),  # Missing glyphs have been reported.

@@ -46,7 +46,8 @@ def _table(results: Results, measure: str, caption: str, standings: list[list[st
         return mean_and_error([getattr(run, measure) for run in runs] or [math.nan])
 
     curves = any(len(results.sizes(dataset)) > 1 for dataset in results.datasets)
-    rows, footer = [], []
+    rows = []
+    footer = []
     for dataset in results.datasets:
         for size in results.sizes(dataset):
             cells = [results.repeats(dataset, column, size) for column in results.columns]

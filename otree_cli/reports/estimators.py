@@ -71,7 +71,8 @@ class EstimatorResults:
 
     def sign(self, dataset: str, estimator: str, rival: str) -> int | None:
         """-1 if the estimator's squared error is below its rival's on the logs that both had, 1 if above."""
-        own, other = self.misses(dataset, estimator), self.misses(dataset, rival)
+        own = self.misses(dataset, estimator)
+        other = self.misses(dataset, rival)
         shared = min(len(own), len(other))
         return paired_sign(own[:shared] ** 2 - other[:shared] ** 2, 0.0) if shared else None
 
@@ -116,7 +117,8 @@ class EstimatorResults:
         with canvas.paper_style():
             figure, (panel,) = canvas.paper_panels([""])
             figure.set_figheight(0.5 + len(self.datasets) * max(0.2, 0.045 * len(self.algorithms)))
-            levels, marks = np.arange(len(self.datasets)), {}
+            levels = np.arange(len(self.datasets))
+            marks = {}
             for number, name in enumerate(self.algorithms):
                 rmse = [max(self.measure("rmse", dataset, name), 1e-4) for dataset in self.datasets]
                 shift = 0.8 * ((number + 0.5) / len(self.algorithms) - 0.5)
@@ -133,7 +135,8 @@ class EstimatorResults:
     def _cells(self, measure: str, dataset: str) -> list[str]:
         values = {name: self.measure(measure, dataset, name) for name in self.algorithms}
         found = {name: value for name, value in values.items() if not math.isnan(value)}
-        best, cells = min(found, key=found.__getitem__), []
+        best = min(found, key=found.__getitem__)
+        cells = []
         for name, value in values.items():
             ties = measure == "rmse" and len(found) > 1 and self.sign(dataset, name, best) == 0
             if ties and len(self.groups[dataset, name]) == 1:  # One log allows no test.

@@ -11,10 +11,8 @@ _MOST_DRIVERS = 8
 
 def spell_effect(effect: Sequence[float]) -> str:
     """With two digits of its interval's width, and every sign showing."""
-    width, smallest = (
-        effect[2] - effect[1],
-        min((abs(number) for number in effect if abs(number) > 1e-12), default=1),
-    )
+    width = effect[2] - effect[1]
+    smallest = min((abs(number) for number in effect if abs(number) > 1e-12), default=1)
     digits = min(12, max(0, 1 - math.floor(math.log10(width)))) if width > 1e-12 else 2
     digits = digits if round(smallest, digits) else -math.floor(math.log10(smallest))
     return "{} ({} to {})".format(*(f"{number + 0.0:,.{digits}f}" for number in effect))
@@ -31,7 +29,8 @@ def explanation_as_tables(
     tables = (
         [TextTable("The rule", ["when", "action"], [list(line) for line in lines], labels=2)] if lines else []
     )
-    header, shown = ["feature", "share"], drivers or [["none", ""]]
+    header = ["feature", "share"]
+    shown = drivers or [["none", ""]]
     tables.append(TextTable("What drives the choice", header, shown, caption=caption if drivers else nothing))
     groups = [
         [g.action, f"{g.share:.0%}", f"{spell_effect(g.effect)} over {g.against}", g.who]

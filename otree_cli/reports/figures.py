@@ -36,7 +36,8 @@ def _scatter(results: Results) -> Figure:
     """Each other algorithm against the focus, or with none, the reference against the focus."""
     rivals = [column for column in results.columns if column != results.focus]
     figure, axes = paper_panels(rivals or ["the reference"], 1.05)
-    top, marks = 1.06 * max(0.05, *(errors(runs).mean() for runs in results.groups.values())), {}
+    top = 1.06 * max(0.05, *(errors(runs).mean() for runs in results.groups.values()))
+    marks = {}
     for place, panel in enumerate(axes):
         for number, dataset in enumerate(results.datasets):
             own = results.repeats(dataset, results.focus)
@@ -101,7 +102,8 @@ def _sweeps(results: Results) -> Figure:
     """Error against each sweep's first parameter, with a line for each data set and value of the others."""
     groups = list(dict.fromkeys(point.group for point in results.sweeps.values()))
     figure, axes = paper_panels(groups)
-    lines, numbers = {}, dict[str, int]()
+    lines = {}
+    numbers = dict[str, int]()
     for panel, group in zip(axes, groups, strict=True):
         members = {name: point.settings for name, point in results.sweeps.items() if point.group == group}
         parameter = next(iter(next(iter(members.values()))))

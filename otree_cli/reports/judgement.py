@@ -72,7 +72,8 @@ def judgement_tables(judgement: Judgement) -> list[TextTable]:
 
 
 def actions_table(judgement: Judgement) -> TextTable:
-    shown, rows = shown_actions(judgement), []
+    shown = shown_actions(judgement)
+    rows = []
     for action in shown:
         effect = judgement.effects.get(action.action) if judgement.has_estimates else None
         against = "{} ({} to {})".format(*judgement.spell(effect)) if effect else ""

@@ -22,7 +22,10 @@ _HEADLINES = {
     "insufficient_data": "There is too little data to tell",
     "withheld": "This data cannot support a conclusion yet",
 }
-_LEFT, _RIGHT, _TOP, _BOTTOM = 70, 545, 14, 240
+_LEFT = 70
+_RIGHT = 545
+_TOP = 14
+_BOTTOM = 240
 """The curve's frame, within a picture of 560 by 290."""
 
 

@@ -13,13 +13,16 @@ def rank_figures(ranking: Ranking) -> dict[str, Figure]:
 
 def _diagram(ranking: Ranking) -> Figure:
     """Each name hangs from its mean rank, the best first. A bar joins names that do not differ."""
-    count, gap, groups = len(ranking.names), ranking.critical_difference, ranking.groups()
+    count = len(ranking.names)
+    gap = ranking.critical_difference
+    groups = ranking.groups()
     order = sorted(zip(ranking.ranks.tolist(), ranking.names, strict=True))
     labels = [wrapped(f"{name} ({rank:.2f})", 1.7) for rank, name in order]
     pitch = 1 + max(label.count("\n") for label in labels)
     levels = [1.6 + 0.45 * len(groups) + pitch * (number + 0.5) for number in range(count)]
     figure = Figure(figsize=(COLUMN, 0.75 + 0.135 * levels[-1]), layout="constrained")
-    panel, end = figure.add_subplot(), max(count, 1 + gap)
+    panel = figure.add_subplot()
+    end = max(count, 1 + gap)
     for (rank, _), level in zip(order, levels, strict=True):
         panel.plot([rank, rank, 1], [0, level, level], color="grey", linewidth=0.6, clip_on=False)
         panel.plot(rank, level, clip_on=False, **style(0))

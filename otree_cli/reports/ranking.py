@@ -21,8 +21,10 @@ class Ranking:
     @property
     def ranks(self) -> Floats:
         """Tied scores share the mean of their ranks."""
-        own, other = self.scores[:, :, None], self.scores[:, None, :]
-        beaten, beats = (other < own - _TIE).sum(axis=2), (own < other - _TIE).sum(axis=2)
+        own = self.scores[:, :, None]
+        other = self.scores[:, None, :]
+        beaten = (other < own - _TIE).sum(axis=2)
+        beats = (own < other - _TIE).sum(axis=2)
         return np.asarray(((len(self.names) + 1 + beaten - beats) / 2).mean(axis=0))
 
     @property
@@ -36,7 +38,9 @@ class Ranking:
 
     def groups(self) -> list[tuple[float, float]]:
         """The best and worst rank of each largest group in which no two differ."""
-        ranks, gap, groups = np.sort(self.ranks), self.critical_difference, []
+        ranks = np.sort(self.ranks)
+        gap = self.critical_difference
+        groups = []
         reached = 0
         for first, rank in enumerate(ranks):
             last = int(np.searchsorted(ranks, rank + gap)) - 1

@@ -132,7 +132,8 @@ def _test(split: Split, encoder: Encoder) -> str:
     if derived and derived.kind == "words":
         for mark in PUNCTUATION:
             cell = f"REPLACE({cell}, {_literal(mark)}, ' ')"
-        text, sides = f"' ' || LOWER(COALESCE({cell}, '')) || ' '", split.sends_left(np.array([0.0, 1.0]))
+        text = f"' ' || LOWER(COALESCE({cell}, '')) || ' '"
+        sides = split.sends_left(np.array([0.0, 1.0]))
         forms = dict.fromkeys(
             form.translate(_ASCII_LOWER) for form in (part, part.upper(), part.capitalize())
         )

@@ -13,7 +13,8 @@ from rich.text import Text
 from otree_cli.core.printable import printable
 
 WIDTH = 80
-_COLUMN_CHARACTERS, _PAGE_CHARACTERS = 64, 132
+_COLUMN_CHARACTERS = 64
+_PAGE_CHARACTERS = 132
 """What a column and a page of a two-column paper hold, with the type still at 7 points or more."""
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -120,7 +121,8 @@ def table_files(title: str, note: str, tables: Sequence[TextTable]) -> dict[str,
         *map(markdown, tables),
     ]
     noted = [replace(text_table, caption=f"{text_table.caption} {note}".strip()) for text_table in tables]
-    floats, needs = list(map(latex, noted)), "% Needs the booktabs and graphicx packages."
+    floats = list(map(latex, noted))
+    needs = "% Needs the booktabs and graphicx packages."
     if max("".join(floats), default=" ") >= "\u0180":  # Past the Latin letters that pdfLaTeX knows.
         needs += "\n% Some names need XeLaTeX or LuaLaTeX, and a font that has their letters."
     return {

@@ -10,7 +10,12 @@ from otree_cli.io.formats.vw_parser import SPACE_BITS
 from otree_cli.simulation.environments import Environment
 
 KIND = "syncatalogue"
-_OFFERED, _STOCK, _SEASONS, _TRAITS, _SEGMENTS, _TOPICS = 8, 40, 12, 6, 5, 8
+_OFFERED = 8
+_STOCK = 40
+_SEASONS = 12
+_TRAITS = 6
+_SEGMENTS = 5
+_TOPICS = 8
 
 
 def catalogue_environment(rows: int, random: Random, problem: Random | None = None) -> Environment:
@@ -19,10 +24,12 @@ def catalogue_environment(rows: int, random: Random, problem: Random | None = No
     The rows are in the order of time, so the last third has only items that the rest never saw.
     """
     problem = problem or random
-    tastes, affinities = problem.normal(size=(_TRAITS, _TRAITS)), problem.normal(size=(_SEGMENTS, _TOPICS))
+    tastes = problem.normal(size=(_TRAITS, _TRAITS))
+    affinities = problem.normal(size=(_SEGMENTS, _TOPICS))
     quality = problem.normal(size=_TRAITS)
     users, items = (random.normal(size=(count, _TRAITS)).round(3) for count in (rows, _STOCK * _SEASONS))
-    segments, topics = random.randint(_SEGMENTS, size=rows), random.randint(_TOPICS, size=len(items))
+    segments = random.randint(_SEGMENTS, size=rows)
+    topics = random.randint(_TOPICS, size=len(items))
     offered = random.random_sample((rows, _STOCK)).argsort(axis=1)[:, :_OFFERED]
     offered += _STOCK * (np.arange(rows) * _SEASONS // rows)[:, None]
     logits = 0.12 * np.einsum("ru,rau->ra", users @ tastes, items[offered]) + 0.1 * items[offered] @ quality

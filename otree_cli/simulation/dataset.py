@@ -37,7 +37,8 @@ class Dataset:
 
     def encoding_notices(self) -> list[str]:
         """How they are turned into numbers for a learner."""
-        columns, notices = self.features.columns.values(), []
+        columns = self.features.columns.values()
+        notices = []
         if texts := sum(isinstance(column, Categories) for column in columns):
             notices.append(f"{texts} text column(s) are one-hot encoded")
         if gaps := sum(np.isnan(column).any() for column in columns if not isinstance(column, Categories)):

@@ -42,15 +42,18 @@ class FiniteProblem:
     @classmethod
     def draw(cls, action_count: int, contexts: int, random: Random) -> "FiniteProblem":
         """Rewards that are certain, one-hot, 0 or 1, or anywhere in between, under uneven logging."""
-        shape, kind = (contexts, action_count, 2), random.randint(4)
-        rewards, first = random.random_sample(shape), random.random_sample(shape[:2])
+        shape = (contexts, action_count, 2)
+        kind = random.randint(4)
+        rewards = random.random_sample(shape)
+        first = random.random_sample(shape[:2])
         if kind == 0:
             first[:] = 1
         elif kind < 3:
             rewards[:] = (1, 0)
             if kind == 1:
                 first = np.eye(action_count)[random.randint(action_count, size=contexts)]
-        weights, logging = 0.2 + random.random_sample(contexts), 0.5 + random.random_sample(shape[:2])
+        weights = 0.2 + random.random_sample(contexts)
+        logging = 0.5 + random.random_sample(shape[:2])
         chances = np.stack([first, 1 - first], axis=2)
         return cls(weights / weights.sum(), rewards, chances, logging / logging.sum(axis=1, keepdims=True))
 

@@ -78,7 +78,8 @@ class EpsilonGreedy:
         return explore_allowed(scores.argmax(axis=1), None, scores.shape[1], self.epsilon, random)
 
     def _scores(self, environment: Environment, features: Matrix, random: Random) -> Floats:
-        seen, count = _seen_rows(environment, random), len(environment.action_names)
+        seen = _seen_rows(environment, random)
+        count = len(environment.action_names)
         tree = Forest(1, min_samples_leaf=5, max_depth=3)
         model = tree.multiclass(features, seen, environment.labels[seen], count, next_seed(random))
         return model.table(features, np.arange(len(environment)))
@@ -98,7 +99,8 @@ class Softmax:
         check_number("temperature", self.temperature, 0.05, 1e6)
 
     def chances(self, environment: Environment, features: Matrix, random: Random) -> Floats:
-        count, labels = len(environment.action_names), environment.labels
+        count = len(environment.action_names)
+        labels = environment.labels
         seen = _seen_rows(environment, random)[: len(environment) // 2]
         if not len(seen):
             return Uniform().chances(environment, features, random)
@@ -133,7 +135,8 @@ class Incumbent:
         check_number("epsilon", self.epsilon, 0, 1, above=True)
 
     def chances(self, environment: Environment, features: Matrix, random: Random) -> Floats:
-        leaders, count = self._leaders(environment, features, random), len(environment.action_names)
+        leaders = self._leaders(environment, features, random)
+        count = len(environment.action_names)
         table = np.full((len(leaders), count), self.epsilon / count)
         table[np.arange(len(table))[:, None], leaders] += (1 - self.epsilon) / leaders.shape[1]
         return table
@@ -141,7 +144,8 @@ class Incumbent:
     def play(
         self, environment: Environment, features: Matrix, random: Random, rows: Ints | None = None
     ) -> tuple[Ints, Floats]:
-        leaders, count = self._leaders(environment, features, random), len(environment.action_names)
+        leaders = self._leaders(environment, features, random)
+        count = len(environment.action_names)
         leaders = leaders if rows is None else leaders[rows]
         picks = leaders[np.arange(len(leaders)), random.randint(leaders.shape[1], size=len(leaders))]
         actions = np.where(
@@ -150,11 +154,10 @@ class Incumbent:
         return actions, self.epsilon / count + (1 - self.epsilon) * (leaders == actions[:, None]).mean(axis=1)
 
     def _leaders(self, environment: Environment, features: Matrix, random: Random) -> Ints:
-        seen, count = _seen_rows(environment, random)[:3000], len(environment.action_names)
-        features, members = (
-            Scaler.of(features).apply(features) if is_dense(features) else features,
-            environment.labels[seen, None] == np.arange(count),
-        )
+        seen = _seen_rows(environment, random)[:3000]
+        count = len(environment.action_names)
+        features = Scaler.of(features).apply(features) if is_dense(features) else features
+        members = environment.labels[seen, None] == np.arange(count)
         centroids = np.asarray(features[seen].T @ (1.0 * members))
         centroids /= np.maximum(np.linalg.norm(centroids, axis=0), 1e-12)
         # The rounding and the stable sort settle ties alike on every machine.

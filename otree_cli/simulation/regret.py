@@ -44,12 +44,14 @@ class _Replay:
 
     def __init__(self, problem: FiniteProblem, script: Bools | None) -> None:
         self.log, self._contexts, self._masses = problem.every_row()
-        self._script, self._count = script, len(problem.weights)
+        self._script = script
+        self._count = len(problem.weights)
         self.answers: list[Bools] = []
         self._lost = self._total = 0.0
 
     def __call__(self, rows: Ints, examples: WeightedExamples) -> Scorer:
-        contexts, masses = self._contexts[rows], self._masses[rows] * examples.weights
+        contexts = self._contexts[rows]
+        masses = self._masses[rows] * examples.weights
         right, left = (
             np.bincount(contexts, masses * side, self._count) for side in (examples.labels, ~examples.labels)
         )
@@ -66,7 +68,8 @@ class _Replay:
 
 def offset_regrets(problem: FiniteProblem, script: Bools | None, offset: float = 0.5) -> Regrets:
     """`script[node, x]` is whether that node picks its right side in context x."""
-    count, replay = problem.action_count, _Replay(problem, script)
+    count = problem.action_count
+    replay = _Replay(problem, script)
     tree = balanced_tree(range(count))
     policy = train_offset_tree(replay.log, tree, replay, offset).decide(problem.contexts)
     masses = (np.abs(problem.rewards - offset) * problem.chances).sum(axis=2)
@@ -76,7 +79,8 @@ def offset_regrets(problem: FiniteProblem, script: Bools | None, offset: float =
 
 
 def weighting_regrets(problem: FiniteProblem, script: Bools | None, eliminations: int) -> Regrets:
-    count, replay = problem.action_count, _Replay(problem, script)
+    count = problem.action_count
+    replay = _Replay(problem, script)
     policy = train_importance_weighted(replay.log, eliminations, replay).decide(problem.contexts)
     formula = _formula(problem, *tournament(count, eliminations), replay.answers, problem.means)
     return Regrets(problem.regret(policy), replay.regret, formula, 4 * count * replay.regret)
@@ -104,14 +108,13 @@ def _formula(
     problem: FiniteProblem, bracket: Bracket, importances: list[int], answers: list[Bools], masses: Floats
 ) -> float:
     """The gaps of the matches that the worse rival wins, over all rivals' masses. It sees no example."""
-    means, contexts = problem.means, np.arange(len(problem.weights))
+    means = problem.means
+    contexts = np.arange(len(problem.weights))
     slots = [np.full(len(contexts), action) for action in range(problem.action_count)]
     lost = total = 0.0
     for (left, right), importance, answer in zip(bracket.matches, importances, answers, strict=True):
-        winner, loser = (
-            np.where(answer, slots[right], slots[left]),
-            np.where(answer, slots[left], slots[right]),
-        )
+        winner = np.where(answer, slots[right], slots[left])
+        loser = np.where(answer, slots[left], slots[right])
         slots += [winner, loser]
         weights = importance * problem.weights * (winner != loser)
         lost += weights @ np.maximum(means[contexts, loser] - means[contexts, winner], 0)

@@ -9,9 +9,12 @@ from otree_cli.core.compiling import kernel
 from otree_cli.core.rows import SparseRows
 from otree_cli.core.seeds import Random
 
-TOPICS, WORDS = 9, 400
+TOPICS = 9
+WORDS = 400
 LABEL_NOISE = {"synsep": 0.0, "synnonsep": 0.05}
-_TOPIC_WORDS, _OFF, _ON = 120, 5, 20
+_TOPIC_WORDS = 120
+_OFF = 5
+_ON = 20
 _CHUNK = 20_000
 
 

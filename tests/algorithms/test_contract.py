@@ -92,7 +92,8 @@ def test_with_no_features_it_picks_the_best_action_on_average(name):
 
 @offline
 def test_a_wide_sparse_matrix_is_never_made_dense(name):
-    actions, words = np.arange(240) % 2, 1 * (np.arange(240) // 2 % 3 > 0)
+    actions = np.arange(240) % 2
+    words = 1 * (np.arange(240) // 2 % 3 > 0)
     features = sparse.csr_matrix((np.ones(240), words * 99_999, np.arange(241)), shape=(240, 100_000))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sparse.csr_matrix, "toarray", lambda matrix: pytest.fail("densified"))
@@ -112,7 +113,8 @@ def test_bad_logs_are_refused(name, position, value, message):
     arrays = draw(20)[:4]
     value = np.inf if name == "rule" and position == 0 else value  # To a rule, NaN is a gap.
     if name == "shortlist" and position == 2:  # It takes any number for a reward.
-        value, message = np.nan, "finite numbers, but row 3"
+        value = np.nan
+        message = "finite numbers, but row 3"
     arrays[position][3] = value
     with pytest.raises(InputError, match=message):
         make(name).fit(*arrays)
@@ -128,7 +130,8 @@ def test_playing_by_turns_is_playing_a_stream(name):
         *streamed.play_stream(features[:70], labels[:70]),
         *streamed.play_stream(features[70:], labels[70:]),
     ]
-    policy, played = make(name).start(NAMES, 4), []
+    policy = make(name).start(NAMES, 4)
+    played = []
     for x, label in zip(features, labels, strict=True):
         action, propensity = policy.play(x)
         played.append(action)

@@ -23,7 +23,8 @@ from otree_cli import (
 
 def draw(rows, rate=1.0):
     random = np.random.RandomState(0)
-    features, actions = random.normal(size=(rows, 3)), random.randint(3, size=rows)
+    features = random.normal(size=(rows, 3))
+    actions = random.randint(3, size=rows)
     best = features.argmax(axis=1)
     return features, actions, (actions == best) * (random.random_sample(rows) < rate), best
 
@@ -87,7 +88,8 @@ def test_offset_linear_needs_no_scaling_and_its_memory_ignores_k():
 def test_auto_says_what_it_chose(shape):
     """Ridge wins where the effect is a noisy slope, and loses where it is a chequerboard."""
     random = np.random.RandomState(0)
-    features, actions = random.uniform(-1, 1, (4000, 6)), random.randint(2, size=4000)
+    features = random.uniform(-1, 1, (4000, 6))
+    actions = random.randint(2, size=4000)
     effect = 0.3 * features[:, 0] if shape == "straight" else np.sign(features[:, 0] * features[:, 1])
     weights = (
         AutoPolicy(random_state=0)

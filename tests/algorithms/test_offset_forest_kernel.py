@@ -13,9 +13,11 @@ from otree_cli.reductions.weighting import with_sample_weights
 @pytest.mark.parametrize(("rows", "actions", "leaf"), [(400, 7, 1), (400, 2, 5), (6, 9, 1), (5, 1, 1)])
 def test_the_kernel_grows_the_tree_that_the_reduction_does(rows, actions, leaf):
     random = Random(0)
-    rewards, chances = random.choice([0, 0.5, 0.8, 1], rows), random.uniform(0.1, 1, rows)
+    rewards = random.choice([0, 0.5, 0.8, 1], rows)
+    chances = random.uniform(0.1, 1, rows)
     log = Log(random.normal(size=(rows, 3)), random.randint(actions, size=rows), rewards, chances, actions)
-    tree, node = balanced_tree(random.permutation(actions).tolist()), Forest(1, leaf)
+    tree = balanced_tree(random.permutation(actions).tolist())
+    node = Forest(1, leaf)
     plain = train_offset_tree(log, tree, with_sample_weights(node, log.features, Random(1)), 0.5)
     compiled = train_random_offset_tree(log, tree, node, 0.5, Random(1))
     contexts = (random.normal(size=(200, 3)), np.arange(200))

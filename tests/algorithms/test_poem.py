@@ -20,7 +20,8 @@ REWARDED = Log(np.array([[1.0], [-2.0]]), np.array([0, 1]), np.array([1, 0.5]), 
 def test_the_objective_is_the_published_one_and_has_the_right_gradient(
     variance_penalty, clip, smoothing, terms
 ):
-    objective, terms = Objective(0, variance_penalty, clip, smoothing), np.array([*terms, 0, 0])
+    objective = Objective(0, variance_penalty, clip, smoothing)
+    terms = np.array([*terms, 0, 0])
     expected = terms.mean() - variance_penalty * np.sqrt(terms.var(ddof=1) / 4)
     assert objective.value(np.zeros((2, 2)), REWARDED, 4)[0] == pytest.approx(expected)
     weights = np.array([0.3, -0.2, 0.1, 0.4])

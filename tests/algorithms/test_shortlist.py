@@ -36,7 +36,8 @@ def test_the_search_finds_what_scoring_every_action_finds(low, high):
 
 def test_rare_noisy_rewards_are_not_chased():
     random = np.random.RandomState(0)
-    features, actions = random.normal(size=(100_000, 20)), random.randint(2, size=100_000)
+    features = random.normal(size=(100_000, 20))
+    actions = random.randint(2, size=100_000)
     rewards = random.random_sample(100_000) < 0.02 + 0.008 * (actions == (features[:, 0] > 0))
     assert (
         Shortlist().fit(features, actions, rewards).predict(features) == (features[:, 0] > 0)
@@ -56,7 +57,8 @@ def test_a_player_returns_the_true_chance_of_what_it_played(kind):
 def test_auto_plays_a_kernel_on_dense_rows_and_learns_a_ring():
     features = np.random.RandomState(0).normal(size=(3000, 2))
     labels = 1 * (np.hypot(*features.T) > 1.2)
-    auto, linear = AutoPolicy(random_state=0).start(2, 2), LinUCB().start(2, 2)
+    auto = AutoPolicy(random_state=0).start(2, 2)
+    linear = LinUCB().start(2, 2)
     errors = [(player.play_stream(features, labels) != labels)[1500:].mean() for player in (auto, linear)]
     assert auto.weights_ == {"kernel-ucb": 1.0}
     assert errors[0] < 0.1 < 0.3 < errors[1]

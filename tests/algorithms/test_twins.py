@@ -9,7 +9,8 @@ from otree_cli.algorithms.perceptron import AdaptiveReference
 from otree_cli.core.rows import as_rows
 from otree_cli.features.running_scales import Scales
 
-ROUNDS, WIDTH = 300, 12
+ROUNDS = 300
+WIDTH = 12
 pytestmark = pytest.mark.parametrize("count", [2, 3, 7])
 
 
@@ -52,7 +53,8 @@ def unit_rows(features):
 
 
 def test_perceptron(count):
-    weights, played = np.zeros((count, WIDTH)), []
+    weights = np.zeros((count, WIDTH))
+    played = []
     for x, label, _ in zip(*draw(count), strict=True):
         played.append((weights @ x).argmax())
         weights[label] += x
@@ -61,7 +63,9 @@ def test_perceptron(count):
 
 
 def test_banditron(count):
-    weights, played, gamma = np.zeros((count, WIDTH)), [], 0.21
+    weights = np.zeros((count, WIDTH))
+    played = []
+    gamma = 0.21
     for x, label, chance in zip(*draw(count), strict=True):
         best = (weights * x).sum(axis=1).argmax()
         played.append(int(chance / gamma * count) if chance < gamma else best)
@@ -73,12 +77,14 @@ def test_banditron(count):
 
 @pytest.mark.parametrize("agnostic", [False, True])
 def test_perceptron_trees(count, agnostic):
-    weights, played = np.zeros((count - 1, WIDTH)), []
+    weights = np.zeros((count - 1, WIDTH))
+    played = []
     for number, (x, label, chance) in enumerate(zip(*draw(count), strict=True), 1):
         rate = min(1, 2 * number ** (-1 / 3)) * agnostic
         played.append(int(chance / rate * count) if chance < rate else walk_down(weights, x))
         for node, side in path_up(count, played[-1]) if chance < rate or not agnostic else ():
-            before, target = weights[node] @ x, side if played[-1] == label else -side
+            before = weights[node] @ x
+            target = side if played[-1] == label else -side
             weights[node] += target * x * (target * before <= 0)
             if (before > 0) != (side > 0):
                 break
@@ -88,15 +94,22 @@ def test_perceptron_trees(count, agnostic):
 @pytest.mark.parametrize("from_log", [False, True])
 def test_offset_linear(count, from_log):
     features, labels, chances = draw(count)
-    logged, propensities = np.arange(ROUNDS) % count, 0.2 + chances / 2
-    (weights, squares), played, paid, inverse = np.zeros((2, count - 1, WIDTH + 1)), [], 0.5, 0.0
+    logged = np.arange(ROUNDS) % count
+    propensities = 0.2 + chances / 2
+    (weights, squares) = np.zeros((2, count - 1, WIDTH + 1))
+    played = []
+    paid = 0.5
+    inverse = 0.0
     for number, x in enumerate(unit_rows(features)):
         played.append(logged[number] if from_log else walk_down(weights, x))
-        reward, propensity = played[-1] == labels[number], propensities[number] if from_log else 1
+        reward = played[-1] == labels[number]
+        propensity = propensities[number] if from_log else 1
         offset = paid / (number + 1) if from_log and number else min(paid / (number + 1), 0.5)
-        paid, inverse = paid + reward, inverse + 1 / propensity
+        paid = paid + reward
+        inverse = inverse + 1 / propensity
         for node, side in path_up(count, played[-1]):
-            before, target = weights[node] @ x, side if reward >= offset else -side
+            before = weights[node] @ x
+            target = side if reward >= offset else -side
             gradient = (
                 target
                 * np.clip(1 - target * before, 0, 1)
@@ -123,7 +136,8 @@ def test_offset_linear(count, from_log):
 
 def test_adaptive_reference(count):
     features, labels, _ = draw(count)
-    (weights, squares), played = np.zeros((2, count, WIDTH + 1)), []
+    (weights, squares) = np.zeros((2, count, WIDTH + 1))
+    played = []
     for x, label in zip(unit_rows(features), labels, strict=True):
         scores = (weights * x).sum(axis=1)
         played.append(scores.argmax())

@@ -80,7 +80,8 @@ def articles(rows):
     """Readers click on articles of their own topic."""
     random = np.random.RandomState(0)
     table = pd.DataFrame({"article": [f"n{n}" for n in range(6)], "topic": ["art", "sport", "food"] * 2})
-    likes, shown = random.choice(table.topic, rows), random.randint(6, size=rows)
+    likes = random.choice(table.topic, rows)
+    shown = random.randint(6, size=rows)
     clicked = random.random_sample(rows) < np.where(table.topic.to_numpy()[shown] == likes, 0.7, 0.1)
     return pd.DataFrame(
         {"likes": likes, "action": table.article.to_numpy()[shown], "reward": 1 * clicked}

@@ -26,7 +26,9 @@ def lines(rows, actions, seed):
 def test_decide_gives_what_predict_gives_from_several_threads(log, algo):
     policy = otree_cli.fit(log, algo=algo)[0]
     rows = log[:120].astype(object)
-    rows.loc[::7, "age"], rows.loc[::5, "city"], rows.loc[3::9, "city"] = None, "Lyon", None
+    rows.loc[::7, "age"] = None
+    rows.loc[::5, "city"] = "Lyon"
+    rows.loc[3::9, "city"] = None
     rows.loc[4, "age"] = "31"
     with ThreadPoolExecutor(4) as threads:
         decided = list(threads.map(policy.decide, rows.to_dict("records")))
@@ -41,7 +43,8 @@ def test_decide_on_text(algo):
 
 
 def test_decide_returns_the_true_chance(log):
-    policy, row = otree_cli.fit(log, algo="shortlist")[0], {"age": 20, "city": "Bern", "income": 9}
+    policy = otree_cli.fit(log, algo="shortlist")[0]
+    row = {"age": 20, "city": "Bern", "income": 9}
     assert {policy.decide(row, ["mail", "007"], epsilon=0.5) for _ in range(200)} == {
         ("mail", 0.75),
         ("007", 0.25),

@@ -22,7 +22,8 @@ CASES += [("argmax", {"learner": name}) for name in ("logistic", "forest", "boos
 def test_a_row_gets_one_action_alone_in_a_batch_and_after_saving(log, algorithm, settings):
     policy, _ = otree_cli.fit(log[:150], algo=algorithm, settings=settings)
     policy.save("policy")
-    loaded, expected = otree_cli.load_policy("policy"), policy.predict(log).tolist()
+    loaded = otree_cli.load_policy("policy")
+    expected = policy.predict(log).tolist()
     assert loaded.predict(log).tolist() == expected
     assert [loaded.predict(log[row : row + 1])[0] for row in range(10)] == expected[:10]
 
@@ -36,7 +37,8 @@ def test_a_dataframes_labels_keep_their_type(log):
 
 def test_version_1_files_still_decide_as_they_did():
     """These files stay for good. Between them they hold every kind of stored part."""
-    expected, tags = pd.read_csv(FIXTURES / "expected.csv", dtype=str, keep_default_na=False), set()
+    expected = pd.read_csv(FIXTURES / "expected.csv", dtype=str, keep_default_na=False)
+    tags = set()
     for name in expected:
         policy = otree_cli.load_policy(FIXTURES / f"{name}.otree")
         contexts = FIXTURES / ("contexts.vw" if name.endswith("-vw") else "contexts.csv")
@@ -50,7 +52,8 @@ def test_version_1_files_still_decide_as_they_did():
 
 def rewritten(change):
     with zipfile.ZipFile(FIXTURES / "offset.otree") as archive:
-        header, arrays = json.loads(archive.read("policy.json")), archive.read("arrays.bin")
+        header = json.loads(archive.read("policy.json"))
+        arrays = archive.read("arrays.bin")
     change(header)
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
@@ -77,11 +80,10 @@ def test_unsound_files_are_refused(change, message):
 
 
 def test_a_changed_byte_is_refused_or_harmless():
-    content, random = (FIXTURES / "offset.otree").read_bytes(), np.random.RandomState(0)
-    expected, refusals = (
-        otree_cli.load_policy(FIXTURES / "offset.otree").predict(FIXTURES / "contexts.csv"),
-        0,
-    )
+    content = (FIXTURES / "offset.otree").read_bytes()
+    random = np.random.RandomState(0)
+    expected = otree_cli.load_policy(FIXTURES / "offset.otree").predict(FIXTURES / "contexts.csv")
+    refusals = 0
     for position in [*random.randint(len(content), size=100), *range(len(content) - 150, len(content))]:
         Path("policy").write_bytes(
             content[:position] + bytes([content[position] ^ 0x55]) + content[position + 1 :]

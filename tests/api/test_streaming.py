@@ -43,7 +43,8 @@ def test_chunks_formats_and_stated_facts_change_nothing(long_log, monkeypatch):
 
 
 def test_an_action_or_a_reward_that_comes_late_is_found(long_log, monkeypatch):
-    long_log.loc[2300, "action"], long_log.loc[2350, "reward"] = "late", 5
+    long_log.loc[2300, "action"] = "late"
+    long_log.loc[2350, "reward"] = 5
     long_log.to_csv("log.csv", index=False)
     monkeypatch.setattr(text.read_blocks, "__defaults__", (None, 5000))
     policy, judgement = stream("log.csv")

@@ -44,7 +44,8 @@ def test_fit_finds_a_real_gain_and_predict_acts_on_it(otree, log):
 
 
 def test_fit_and_evaluate_print_one_schema(otree, fit, log):
-    fitted, judged = fit(log), otree("evaluate policy log.csv --json --plot plot.png")
+    fitted = fit(log)
+    judged = otree("evaluate policy log.csv --json --plot plot.png")
     keys = {
         "rows",
         "effective_sample_size",
@@ -74,10 +75,8 @@ def test_the_order_of_rows_and_columns_changes_nothing(fit, log):
 
 def test_units_costs_and_words_give_the_same_policy(fit, log):
     plain = fit(log)
-    money, costs = (
-        fit(log.assign(reward=4 * log.reward - 1)),
-        fit(log.assign(reward=-log.reward), "--cost reward"),
-    )
+    money = fit(log.assign(reward=4 * log.reward - 1))
+    costs = fit(log.assign(reward=-log.reward), "--cost reward")
     assert fit(log.assign(reward=log.reward.map({0: "No", 1: "yes"}))) == plain
     assert money["action_shares"] == costs["action_shares"] == plain["action_shares"]
     assert money["estimates"]["dr"]["high"] == pytest.approx(4 * plain["estimates"]["dr"]["high"] - 1)
@@ -97,10 +96,8 @@ def test_policies_that_decide_alike_get_the_same_estimates(otree, fit, log):
     fit(log)
     chosen = read(io.StringIO(otree("predict policy log.csv").stdout)).action
     log.assign(rule=chosen).to_csv("ruled.csv", index=False)
-    by_file, by_column = (
-        otree("evaluate policy log.csv --json"),
-        otree("evaluate ruled.csv --decisions rule --json"),
-    )
+    by_file = otree("evaluate policy log.csv --json")
+    by_column = otree("evaluate ruled.csv --decisions rule --json")
     assert (by_file["estimates"], by_file["gain"]) == (by_column["estimates"], by_column["gain"])
     assert by_column["estimates"]["ips"]["value"] == pytest.approx(
         (log.reward * (chosen == log.action)).mean() / 0.3333
@@ -277,7 +274,8 @@ def test_vowpal_wabbit_text_goes_through_all_commands_without_heavy_imports(otre
 
 def test_scores_are_calibrated_and_the_action_is_the_best_one(otree):
     random = np.random.RandomState(0)
-    x, actions = random.random_sample(6000), random.choice(["a", "b"], 6000)
+    x = random.random_sample(6000)
+    actions = random.choice(["a", "b"], 6000)
     means = np.column_stack([20 + 10 * x, 17 + 20 * x])
     rewards = np.where(actions == "a", *means.T) + random.normal(0, 3, 6000)
     pd.DataFrame({"x": x, "action": actions, "reward": rewards}).to_csv("log.csv", index=False)

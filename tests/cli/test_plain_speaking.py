@@ -57,10 +57,8 @@ def test_a_numeric_id_in_one_word_is_no_feature(log):
 
 
 def test_exploring_writes_the_chance_of_each_rows_own_action(log):
-    policy, rows = (
-        otree_cli.fit(log, algo="shortlist")[0],
-        pd.concat([log[["age", "city", "income"]][:1]] * 6000),
-    )
+    policy = otree_cli.fit(log, algo="shortlist")[0]
+    rows = pd.concat([log[["age", "city", "income"]][:1]] * 6000)
     played = otree_cli.predict(policy, rows, epsilon=0.3, seed=0).groupby("action").propensity
     assert played.mean().to_numpy() == pytest.approx(played.size().to_numpy() / 6000, abs=0.02)
     assert sorted(played.mean()) == pytest.approx([0.1, 0.1, 0.8])

@@ -52,7 +52,8 @@ def test_a_run_writes_the_result_files_and_fits_80_columns(run):
     names = {"runs.csv", "summary.csv", "table.md", "table.tex", "errors.png", "manifest.json", "timings.csv"}
     names |= {"errors.pdf", "critical-difference.png", "critical-difference.pdf", ".otree-journal"}
     assert {path.name for path in folder.iterdir()} == names
-    runs, summary = pd.read_csv(folder / "runs.csv"), pd.read_csv(folder / "summary.csv")
+    runs = pd.read_csv(folder / "runs.csv")
+    summary = pd.read_csv(folder / "summary.csv")
     assert list(runs) == ["dataset", "algorithm", "rows", "repeat", "error", "regret"]
     assert list(summary) == [
         "dataset",
@@ -124,7 +125,8 @@ def test_online_runs_give_curves_and_show_a_sweep_at_its_best(run):
         f"name: on\nkind: online\nrepeats: 2\ndatasets: [{{name: synsep, rows: 3000}}, ecoli]\nalgorithms: "
         f"{algorithms}"
     )
-    curves, summary = pd.read_csv("results/on/curves.csv"), pd.read_csv("results/on/summary.csv")
+    curves = pd.read_csv("results/on/curves.csv")
+    summary = pd.read_csv("results/on/summary.csv")
     assert (
         curves.groupby(["dataset", "algorithm"], sort=False).error.last().tolist() == summary.error.tolist()
     )

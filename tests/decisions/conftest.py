@@ -10,7 +10,8 @@ PRICES = {"letter": 0.05, "call": 0.15}
 @pytest.fixture(scope="session")
 def campaign():
     """Calls pay for the old, and letters for the young in Oslo. Income moves the outcome, and no choice."""
-    random, rows = np.random.RandomState(0), 3000
+    random = np.random.RandomState(0)
+    rows = 3000
     log = pd.DataFrame(
         {
             "income": random.randint(10, 90, rows) * 1000,

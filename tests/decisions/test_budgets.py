@@ -11,19 +11,24 @@ from otree_cli.evaluation import budget as budgeting
 from otree_cli.evaluation.budget import allocate
 
 PRICES = {"none": 0, "letter": 0.05, "call": 0.15}
-NAMES, NO_CAPS = list("abcd"), np.full(3, np.inf)
+NAMES = list("abcd")
+NO_CAPS = np.full(3, np.inf)
 
 
 @pytest.mark.parametrize("exact_cells", [0, 2000])
 def test_limits_hold_and_are_refused_only_when_no_plan_meets_them(exact_cells, monkeypatch):
     monkeypatch.setattr(budgeting, "_EXACT_CELLS", exact_cells)
-    random, rows, refused = np.random.RandomState(0), np.arange(5), 0
+    random = np.random.RandomState(0)
+    rows = np.arange(5)
+    refused = 0
     plans = np.array(list(itertools.product(range(3), repeat=5)))
     counts = (plans[:, :, None] == np.arange(3)).sum(axis=1)
     for _ in range(120):
-        scores, prices = random.randint(4, size=(5, 3)) * 1.0, random.choice([0, 0.1, 0.1, 0.7], 3)
+        scores = random.randint(4, size=(5, 3)) * 1.0
+        prices = random.choice([0, 0.1, 0.1, 0.7], 3)
         scores[rows, random.randint(3, size=5)] -= np.where(random.random_sample(5) < 0.4, np.inf, 0)
-        budget, caps = random.choice([0.3, 1, 2, np.inf]), random.choice([0, 1, 2, 3, np.inf, np.inf], 3)
+        budget = random.choice([0.3, 1, 2, np.inf])
+        caps = random.choice([0, 1, 2, 3, np.inf, np.inf], 3)
         possible = (counts <= caps).all(axis=1) & (counts @ prices <= budget + 1e-9)
         possible &= np.isfinite(scores[rows, plans]).all(axis=1)
         if possible.any():
@@ -41,7 +46,8 @@ def test_limits_hold_and_are_refused_only_when_no_plan_meets_them(exact_cells, m
     [(60, [800] * 4), (1e4, [800, 800, 800, 50]), (150, [800, 90, 800, 40]), (1e4, [200] * 4)],
 )
 def test_a_plan_is_close_to_the_linear_programs_bound(budget, caps, tied):
-    random, prices = np.random.RandomState(1), np.array([0, 0.2, 0.5, 1])
+    random = np.random.RandomState(1)
+    prices = np.array([0, 0.2, 0.5, 1])
     scores = random.random_sample((800, 4)) * [0, 1, 2, 3]
     scores = scores[random.randint(5, size=800)] if tied else scores
     chosen = allocate(scores, prices, budget, np.array(caps, float), NAMES)

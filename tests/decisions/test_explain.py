@@ -30,7 +30,8 @@ def test_the_command_explains_a_saved_policy(otree, fitted):
 
 
 def test_predict_gives_a_frame_with_the_rows_own_index(fitted, campaign):
-    policy, rows = fitted["auto"][0], campaign[100:150]
+    policy = fitted["auto"][0]
+    rows = campaign[100:150]
     frame = otree_cli.predict(policy, rows, keep="age", scores=True)
     assert frame.columns.tolist() == ["age", "action", "score_call", "score_letter", "score_none"]
     pd.testing.assert_series_equal(frame.age, rows.age)

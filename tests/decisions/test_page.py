@@ -41,8 +41,10 @@ def rendered(path):
 @pytest.mark.skipif(not BROWSER, reason="Chromium is not installed")
 def test_the_page_loads_nothing_and_markup_stays_text(campaign, server, tmp_path):
     address, asked = server
-    action, city = f'<img src="{address}/action">', f"</td><script src='{address}/city'></script>"
-    column, outcome = f"<link rel=stylesheet href={address}/column>", "<b>sold</b>"
+    action = f'<img src="{address}/action">'
+    city = f"</td><script src='{address}/city'></script>"
+    column = f"<link rel=stylesheet href={address}/column>"
+    outcome = "<b>sold</b>"
     log = campaign.drop(columns="best").replace({"call": action, "Oslo": city})
     log = log.rename(columns={"age": column, "reward": outcome})
     otree_cli.fit(

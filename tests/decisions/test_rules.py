@@ -13,7 +13,8 @@ from otree_cli.learners.histograms import bin_codes, joint_histograms, single_hi
 from otree_cli.models.rule import Leaf, Rule, Split
 from otree_cli.reports.rules import rule_lines
 
-TEXT, NUMBER = 'the "shop"', "owner's age"
+TEXT = 'the "shop"'
+NUMBER = "owner's age"
 SHOPS = ["O'Brien", 'say "hi"', "Málaga", "ÉCOLE", "7", "50% off", "a, b"]
 ACTIONS = ["it's", 'a "b"', "none"]
 
@@ -37,7 +38,8 @@ def test_a_planted_rule_is_found_in_the_users_words(fitted, campaign):
 
 def test_a_rule_that_no_single_split_shows_is_found():
     random = np.random.RandomState(0)
-    X, actions = random.normal(size=(2000, 5)), random.randint(2, size=2000)
+    X = random.normal(size=(2000, 5))
+    actions = random.randint(2, size=2000)
     best = (X[:, 1] > 0) ^ (X[:, 3] > 0)
     rewards = random.random_sample(2000) < np.where(actions == best, 0.7, 0.3)
     assert (otree_cli.RulePolicy(random_state=0).fit(X, actions, rewards).predict(X) == best).mean() > 0.95
@@ -53,8 +55,10 @@ def test_a_gap_can_be_the_whole_rule(log):
 
 
 def test_the_compiled_histograms_equal_plain_sums():
-    random, edges = np.random.RandomState(0), np.array([0.0, 1, 2])
-    cells, channels = random.choice([-1, 0, 0.5, 2, np.nan], (3, 200)), random.normal(size=(200, 2))
+    random = np.random.RandomState(0)
+    edges = np.array([0.0, 1, 2])
+    cells = random.choice([-1, 0, 0.5, 2, np.nan], (3, 200))
+    channels = random.normal(size=(200, 2))
     codes = np.array([bin_codes(column, edges, 3) for column in cells])
     assert (codes == np.searchsorted(edges, cells)).all()
     hot = np.eye(4)[codes]
@@ -64,7 +68,8 @@ def test_the_compiled_histograms_equal_plain_sums():
 
 
 def test_noise_gives_one_leaf():
-    random, single = np.random.RandomState(0), 0
+    random = np.random.RandomState(0)
+    single = 0
     for seed in range(20):
         X = random.normal(size=(600, 4))
         rewards = random.random_sample(600) < 0.3 + 0.3 * (X[:, 0] > 0)
@@ -98,7 +103,8 @@ def test_a_line_drops_what_it_implies(fitted):
 @pytest.fixture(scope="module")
 def awkward():
     """A rule on every kind of column, learned from rows with quotes and gaps."""
-    random, rows = np.random.RandomState(0), 1500
+    random = np.random.RandomState(0)
+    rows = 1500
     log = pd.DataFrame(
         {
             TEXT: random.choice([*SHOPS, None], rows),
@@ -153,16 +159,19 @@ def test_the_command_prints_one_expression_that_survives_the_file(otree, awkward
 
 
 def test_the_sql_follows_dates_words_and_allowed_actions():
-    random, rows = np.random.RandomState(0), 1500
+    random = np.random.RandomState(0)
+    rows = 1500
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.randint(300, size=rows), "D")
     words = ["Refund!", "late", "parcel", "thanks", "refunds", "hello", "box", "my", "is", "order", "wrong"]
     notes = pd.Series([" ".join(random.choice(words, 4)) for _ in range(rows)])
     log = pd.DataFrame({"day": days.strftime("%Y-%m-%d"), "note": notes})
-    log["open"], log["action"] = "a|b|c", random.choice(list("abc"), rows)
+    log["open"] = "a|b|c"
+    log["action"] = random.choice(list("abc"), rows)
     best = np.where(days.day_of_week >= 5, "a", np.where(notes.str.contains("Refund!"), "b", "c"))
     log["reward"] = 1 * (log.action == best)
     policy, _ = otree_cli.fit(log, algo="rule", propensity="uniform", eligible="open", time="none")
     assert (policy.predict(log) == best).all()
     log["open"] = random.choice(["a|b|c", "b | c", "a", "c|a"], rows)
-    log.loc[:30, "day"], log.loc[20:50, "note"] = None, None
+    log.loc[:30, "day"] = None
+    log.loc[20:50, "note"] = None
     assert in_sqlite(policy, log) == policy.predict(log).tolist()

@@ -9,8 +9,10 @@ from otree_cli.evaluation.paired import paired_sign
 from otree_cli.evaluation.propensities import contradicts_uniform, estimate_propensities
 from otree_cli.evaluation.values import Judged, Valuation
 
-REWARDS, PROPENSITIES = np.array([1, 0, 1, 0.5]), np.array([0.5, 0.25, 0.5, 0.2])
-MATCHES, MODELLED = np.array([True, True, False, True]), np.array([0.8, 0.2, 0.6, 0.4])
+REWARDS = np.array([1, 0, 1, 0.5])
+PROPENSITIES = np.array([0.5, 0.25, 0.5, 0.2])
+MATCHES = np.array([True, True, False, True])
+MODELLED = np.array([0.8, 0.2, 0.6, 0.4])
 
 
 def judged(rewards, propensities, actions, chosen, modelled):
@@ -19,7 +21,9 @@ def judged(rewards, propensities, actions, chosen, modelled):
 
 @pytest.mark.parametrize("parts", [1, 2, 4])
 def test_values_worked_by_hand(parts):
-    valuation, actions, table = Valuation(4), 1 * ~MATCHES, np.column_stack([MODELLED, np.full(4, 0.5)])
+    valuation = Valuation(4)
+    actions = 1 * ~MATCHES
+    table = np.column_stack([MODELLED, np.full(4, 0.5)])
     for rows in np.split(np.arange(4), parts):
         valuation.add(judged(REWARDS[rows], PROPENSITIES[rows], actions[rows], 0 * rows, table[rows]), rows)
     # The weights are 2, 4, 0, 5.
@@ -43,10 +47,13 @@ def test_an_interval_is_students_and_longer_toward_a_long_tail():
 
 @pytest.mark.parametrize("chances", [(0.5, 0.5), (0.85, 0.15)])
 def test_intervals_cover_a_known_value(chances):
-    random, covered = np.random.RandomState(0), []
+    random = np.random.RandomState(0)
+    covered = []
     for _ in range(500):
-        x, actions = random.random_sample(1000), random.choice(2, 1000, p=chances)
-        rewards, valuation = random.random_sample(1000) < np.where(actions == 1, x, 1 - x), Valuation(100)
+        x = random.random_sample(1000)
+        actions = random.choice(2, 1000, p=chances)
+        rewards = random.random_sample(1000) < np.where(actions == 1, x, 1 - x)
+        valuation = Valuation(100)
         # A wrong reward model, which only the direct method trusts.
         rows = judged(
             rewards * 1.0, np.array(chances)[actions], actions, 1 * (x > 0.5), 0.3 + 0.5 * x[:, None]
@@ -70,11 +77,9 @@ def test_overlapping_splits_need_more_evidence():
 
 def test_a_later_outcome_is_a_leak_and_a_perfect_predictor_is_not():
     random = np.random.RandomState(0)
-    actions, visits, x = (
-        random.randint(3, size=5000),
-        random.random_sample(5000) < 0.15,
-        random.random_sample(5000),
-    )
+    actions = random.randint(3, size=5000)
+    visits = random.random_sample(5000) < 0.15
+    x = random.random_sample(5000)
     spend = visits * (x < 0.1) * random.random_sample(5000)
     test = LeakTest(actions, visits * 1.0)
     assert test.in_numbers(spend)

@@ -46,9 +46,11 @@ def test_a_log_that_never_agrees_with_the_target_still_gives_a_number(name):
 )
 def test_tuning_lowers_the_error_under_heavy_weights_and_leaves_even_ones_alone(name, unbiased):
     def squared_error(estimator, spread):
-        random, misses = np.random.RandomState(0), []
+        random = np.random.RandomState(0)
+        misses = []
         for _ in range(150):
-            weights, model = random.lognormal(-(spread**2) / 2, spread, 200), np.full(200, 0.45)
+            weights = random.lognormal(-(spread**2) / 2, spread, 200)
+            model = np.full(200, 0.45)
             evidence = Evidence(1.0 * (random.random_sample(200) < 0.5), weights, model, model)
             misses.append(ESTIMATORS[estimator](evidence).value - 0.5)
         return np.mean(np.square(misses))
@@ -58,8 +60,11 @@ def test_tuning_lowers_the_error_under_heavy_weights_and_leaves_even_ones_alone(
 
 
 def test_the_closed_form_is_the_error_over_every_possible_log():
-    target, logging = np.array([[0.9, 0.1], [0.4, 0.6]]), np.array([[0.2, 0.8], [0.5, 0.5]])
-    means, rows, total = np.array([[0.3, 1], [0.6, 0]]), np.arange(2), 0
+    target = np.array([[0.9, 0.1], [0.4, 0.6]])
+    logging = np.array([[0.2, 0.8], [0.5, 0.5]])
+    means = np.array([[0.3, 1], [0.6, 0]])
+    rows = np.arange(2)
+    total = 0
     for actions, outcomes in itertools.product(itertools.product([0, 1], repeat=2), repeat=2):
         logged = (rows, np.array(actions))
         chance = (logging[logged] * np.where(outcomes, means[logged], 1 - means[logged])).prod()

@@ -137,7 +137,8 @@ def test_decisions_are_compared_on_the_same_rows(otree):
 
 def test_scores_are_calibrated_and_the_action_is_the_best_score():
     random = np.random.RandomState(0)
-    x, actions = random.uniform(-1, 1, 12_000), random.randint(2, size=12_000)
+    x = random.uniform(-1, 1, 12_000)
+    actions = random.randint(2, size=12_000)
     means = np.column_stack([50 + 10 * x, 50 - 20 * x])
     log = pd.DataFrame(
         {

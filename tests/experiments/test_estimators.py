@@ -18,7 +18,8 @@ def write(config):
 
 def test_the_summary_has_every_estimator_on_half_of_each_set(otree):
     otree("run --jobs 1 --out out", write("repeats: 4\ndatasets: [glass]"))
-    summary, runs = pd.read_csv("out/summary.csv"), pd.read_csv("out/runs.csv")
+    summary = pd.read_csv("out/summary.csv")
+    runs = pd.read_csv("out/runs.csv")
     assert list(summary) == ["dataset", "estimator", "repeats", "bias", "rmse", "coverage"]
     assert " ".join(summary.estimator) == "dm ips snips dr sndr switch-dr shrinkage-dr log-smoothing"
     misses = (runs.estimate - runs.truth)[runs.estimator == "ips"]

@@ -26,7 +26,8 @@ class Mine:
 @pytest.fixture
 def run(otree, monkeypatch):
     """Runs a config, and returns the algorithm of each cell that was computed."""
-    computed, true = [], OfflineCell.run
+    computed = []
+    true = OfflineCell.run
     monkeypatch.setattr(
         OfflineCell, "run", lambda cell, data: computed.append(cell.algorithm) or true(cell, data)
     )

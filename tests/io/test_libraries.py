@@ -64,7 +64,9 @@ WRAPPERS = {
 @pytest.mark.filterwarnings("ignore:.*sample_weight")
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_weights_reach_the_estimator_inside(wrapper):
-    labels, rows, features = np.arange(40) % 4 == 0, np.arange(40), np.zeros((40, 1))
+    labels = np.arange(40) % 4 == 0
+    rows = np.arange(40)
+    features = np.zeros((40, 1))
     learner = SklearnLearner(WRAPPERS[wrapper](LogisticRegression()))
     learner.check_weights("")
     fitted = learner.classifier(features, rows, labels, np.where(labels, 9.0, 1), 0).estimator
@@ -74,7 +76,8 @@ def test_weights_reach_the_estimator_inside(wrapper):
 
 
 def test_an_estimator_without_the_sparse_tag_is_given_dense_rows():
-    labels, rows = np.arange(20) % 2 == 0, np.arange(20)
+    labels = np.arange(20) % 2 == 0
+    rows = np.arange(20)
     features = sparse.csr_matrix(np.column_stack([labels, ~labels]) * 1.0)
     fitted = SklearnLearner(GaussianNB()).classifier(features, rows, labels, None, 0)
     assert ((fitted.score(features, rows) > 0) == labels).all()

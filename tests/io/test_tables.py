@@ -169,7 +169,8 @@ def test_ids_and_constants_are_left_out_with_the_reason(log):
 
 @pytest.mark.parametrize("name", BUNDLED)
 def test_bundled_sets_are_as_listed(name):
-    dataset, entry = load_source(name), BUNDLED[name]
+    dataset = load_source(name)
+    entry = BUNDLED[name]
     assert set(dataset.left_out.values()) <= {"constant"}
     shape = (len(dataset), len(dataset.features.columns) + len(dataset.left_out), len(dataset.labels.names))
     assert shape == (entry.rows, entry.features, entry.classes)

@@ -104,10 +104,8 @@ def test_examples_may_straddle_blocks(monkeypatch):
 
 def test_dsjson_has_the_features_of_the_same_example_as_text():
     skipped = (json.dumps(EVENT | change) + "\n" for change in ({"_skipLearn": True}, {"a": []}))
-    table, text = (
-        read(EVENTS + "".join(skipped)),
-        read("shared |U a:2 town:Oslo on\n|A x\n0:-1:0.25 |v 0:3 1:4\n"),
-    )
+    table = read(EVENTS + "".join(skipped))
+    text = read("shared |U a:2 town:Oslo on\n|A x\n0:-1:0.25 |v 0:3 1:4\n")
     assert (labels(table), table.columns["weight"].tolist()) == (labels(text) * 2, [1, 4])
     assert table.sparse.indices.tolist() == text.sparse.indices.tolist() * 2
     assert table.actions.rows.indices.tolist() == text.actions.rows.indices.tolist() * 2
@@ -128,7 +126,9 @@ def test_the_commands_of_the_page_for_its_users(otree):
     for day in ("monday", "tuesday", "wednesday"):
         with Path(f"{day}.vw").open("w") as file:
             for number in range(300):
-                liked, topics, shown = number % 3, chance.sample(range(3), 3), chance.randrange(3)
+                liked = number % 3
+                topics = chance.sample(range(3), 3)
+                shown = chance.randrange(3)
                 print(f"shared |U likes:t{liked}", file=file)
                 for place, topic in enumerate(topics):
                     label = f"0:{-int(topic == liked)}:0.3333 " * (place == shown and day != "wednesday")
@@ -185,7 +185,9 @@ PIECES = [
 
 @pytest.mark.parametrize("seed", [SINGLE, MULTI, EVENTS], ids=["single", "multi", "dsjson"])
 def test_fuzzed_tokens_give_whole_rows_or_an_error_that_names_the_file(seed):
-    chance, tokens, errors = random.Random(0), re.findall(r'"\w+"|[-\w.]+|.|\n', seed), []
+    chance = random.Random(0)
+    tokens = re.findall(r'"\w+"|[-\w.]+|.|\n', seed)
+    errors = []
     for _ in range(250):
         edited = list(tokens)
         for _ in range(chance.randint(1, 3)):
@@ -213,7 +215,10 @@ def their_parse(text, flags):
     workspace = vowpalwabbit.Workspace(f"{flags} --quiet --noconstant --chain_hash")
     for piece in re.split(r"\n\s*\n" if flags == "--cb_adf" else "\n", text.strip()):
         parsed = workspace.parse(piece)
-        label, context, actions, multi_line = None, [], [], isinstance(parsed, list)
+        label = None
+        context = []
+        actions = []
+        multi_line = isinstance(parsed, list)
         for line in parsed if multi_line else [parsed]:
             own = line.get_label(vowpalwabbit.LabelType.CONTEXTUAL_BANDIT)
             numbers = sorted(value for _, value in line.iter_features() if value)
@@ -231,7 +236,8 @@ def their_parse(text, flags):
 
 
 def assert_agrees(path):
-    table, text = read_table(path), path.read_text()
+    table = read_table(path)
+    text = path.read_text()
     flags = "--cb_adf --dsjson" if text[0] == "{" else "--cb 10" if table.actions is None else "--cb_adf"
     found, weights, contexts, actions = zip(*their_parse(text, flags), strict=True)
     assert labels(table) == [label and pytest.approx(label) for label in found]

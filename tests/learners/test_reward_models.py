@@ -14,7 +14,8 @@ from otree_cli.learners.stacking import cross_fit_rewards
 
 def draw(rows, flip):
     random = np.random.RandomState(0)
-    features, actions = random.normal(size=(rows, 3)), random.randint(2, size=rows)
+    features = random.normal(size=(rows, 3))
+    actions = random.randint(2, size=rows)
     rewards = (actions == (features[:, 0] > 0)) != (random.random_sample(rows) < flip)
     return Log(features, actions, rewards * 1.0, np.full(rows, 0.5), 2)
 

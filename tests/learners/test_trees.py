@@ -35,7 +35,8 @@ def entropy(labels):
 
 def plain_split(features, labels):
     """C4.5's choice of column, by brute force."""
-    found, least = [], max(2, 0.05 * len(labels))
+    found = []
+    least = max(2, 0.05 * len(labels))
     for column, values in enumerate(features.T):
         sides = [
             side
@@ -65,9 +66,11 @@ def test_passing_over_blocks_of_a_large_column_never_misses_the_best_cut(seed, s
     random = np.random.RandomState(seed)
     column = (random.normal(size=6000).round(digits) * (random.random_sample(6000) < 0.7)).astype(np.float32)
     column.sort()
-    weights, labels = random.randint(1, 4, 6000), signal * column + random.normal(size=6000) > 0.3
+    weights = random.randint(1, 4, 6000)
+    labels = signal * column + random.normal(size=6000) > 0.3
     stats = np.column_stack([weights, weights * labels]).astype(np.float32)
-    whole, rows = stats.sum(axis=0, dtype=float), np.flatnonzero(column).astype(np.int32)
+    whole = stats.sum(axis=0, dtype=float)
+    rows = np.flatnonzero(column).astype(np.int32)
 
     def purity(weight, ones):
         return (xlogy(ones, ones) + xlogy(weight - ones, weight - ones) - xlogy(weight, weight)) / np.log(2)
@@ -97,7 +100,8 @@ def test_pessimistic_errors_are_the_binomial_limits():
 
 def test_pruning_keeps_the_signal_and_removes_the_noise():
     random = np.random.RandomState(0)
-    features, rows = random.normal(size=(2000, 3)), np.arange(2000)
+    features = random.normal(size=(2000, 3))
+    rows = np.arange(2000)
     tree = PrunedTree().classifier(
         features, rows, (features[:, 1] > 0) != (random.random_sample(2000) < 0.1), None, 0
     )
@@ -119,7 +123,8 @@ def test_dense_and_sparse_features_give_the_same_model(learner, seed):
 @given(seeds, st.integers(1, 9))
 def test_random_trees_hold_the_weighted_class_shares_of_their_leaves(seed, leaf):
     features, targets, rows = draw(seed)
-    classes, weights = np.digitize(targets, [-2, 2]), 1.0 + rows % 4
+    classes = np.digitize(targets, [-2, 2])
+    weights = 1.0 + rows % 4
     forest = Forest(3, leaf).multiclass(features, rows, classes, 3, seed, weights)
     expected = np.zeros((80, 3))
     for root in forest.roots:

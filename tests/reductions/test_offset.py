@@ -49,7 +49,8 @@ def test_only_rows_that_the_lower_nodes_agree_with_reach_the_root(answers, at_ro
 
 
 def test_a_learned_offset_is_the_mean_over_the_two_rivals():
-    seen, modelled = [], np.tile([0.1, 0.3, 0.5, 0.9], (4, 1))
+    seen = []
+    modelled = np.tile([0.1, 0.3, 0.5, 0.9], (4, 1))
     train_offset_tree(
         one_row_an_action([1, 1, 0, 0]), balanced_tree(range(4)), scripted([1, -1, 1], seen), modelled
     )
@@ -59,7 +60,8 @@ def test_a_learned_offset_is_the_mean_over_the_two_rivals():
 
 @pytest.mark.parametrize("count", [1, 2, 3, 5, 8, 26, 100])
 def test_a_row_meets_a_logarithmic_number_of_classifiers_and_every_action_can_win(count):
-    calls, batches = np.zeros(3000, int), []
+    calls = np.zeros(3000, int)
+    batches = []
 
     class Coin:
         def score(self, features, rows):

@@ -15,7 +15,8 @@ def cheapest_defeat(count, eliminations, label, importances=None):
     importances = importances or usual
     costs = []
     for answers in itertools.product([False, True], repeat=len(bracket.matches)):
-        slots, cost = list(range(count)), 0
+        slots = list(range(count))
+        cost = 0
         for (left, right), importance, answer in zip(bracket.matches, importances, answers, strict=True):
             winner, loser = (slots[right], slots[left]) if answer else (slots[left], slots[right])
             cost += importance * (loser == label != winner)

@@ -63,14 +63,16 @@ def test_figures_are_a_column_wide_with_truetype_fonts_and_no_date():
 
 
 def drawn(label):
-    figure, notices = canvas.panels([label], 1, 1)[0], []
+    figure = canvas.panels([label], 1, 1)[0]
+    notices = []
     return canvas.paper_files({"f": figure}, "", notices.append)["f.png"], notices
 
 
 def test_chinese_labels_are_not_boxes():
     if fonts.fonts_for("数据模型")[1]:
         pytest.skip("no font for Chinese is installed")
-    (one, notices), (other, _) = drawn("数据"), drawn("模型")
+    (one, notices) = drawn("数据")
+    (other, _) = drawn("模型")
     assert one != other
     assert not notices
 

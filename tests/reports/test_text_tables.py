@@ -30,7 +30,8 @@ def test_the_table_has_the_best_in_bold_ranks_and_paired_wins():
 
 
 def test_users_names_stay_text_in_every_form():
-    sheet, terminal = TextTable("t", ["name"], [[ODD]]), io.StringIO()
+    sheet = TextTable("t", ["name"], [[ODD]])
+    terminal = io.StringIO()
     show(sheet, Console(file=terminal))
     assert r"=[red]a|b_c $\x{ &\x1b" in terminal.getvalue()
     assert r"| =\[red\]a\|b_c \$\\x{ \&\\x1b |" in markdown(sheet)

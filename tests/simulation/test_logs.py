@@ -59,7 +59,8 @@ def test_rewards_have_the_stated_means(name, low, high):
 
 def test_the_banditrons_documents_are_as_described():
     parts, labels, topics = zip(*topic_stream(25_000, 0.05, np.random.RandomState(0)), strict=True)
-    rows, topics = SparseRows.join(parts), np.concatenate(topics)
+    rows = SparseRows.join(parts)
+    topics = np.concatenate(topics)
     assert len(parts) == 2
     assert (np.concatenate(labels) != topics).mean() == pytest.approx(0.05, abs=0.005)
     documents = [set(words) for words in np.split(rows.indices, rows.indptr[1:-1])]
@@ -74,7 +75,8 @@ def test_the_banditrons_documents_are_as_described():
 
 
 def test_the_document_kernel_agrees_with_plain_shuffles():
-    draws, indices = np.random.RandomState(0).random_sample((1, 25)), np.empty(45, np.uint32)
+    draws = np.random.RandomState(0).random_sample((1, 25))
+    indices = np.empty(45, np.uint32)
     _write(
         np.arange(120, dtype=np.uint32)[None],
         np.array([30]),
@@ -83,7 +85,8 @@ def test_the_document_kernel_agrees_with_plain_shuffles():
         draws,
         indices,
     )
-    own, common = list(range(30)), list(range(120, 400))
+    own = list(range(30))
+    common = list(range(120, 400))
     for words, chances in ((own, draws[0, :5]), (common, draws[0, 5:])):
         for front, chance in enumerate(chances):
             pick = front + int(chance * (len(words) - front))

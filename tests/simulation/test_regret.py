@@ -16,10 +16,8 @@ from otree_cli.simulation.regret import argmax_regrets, offset_regrets, weightin
 )
 def test_no_problem_and_no_classifiers_break_a_bound(seed, count, contexts, eliminations, level):
     random = np.random.RandomState(seed)
-    problem, script = (
-        FiniteProblem.draw(count, contexts, random),
-        random.random_sample((4 * count, contexts)) < 0.5,
-    )
+    problem = FiniteProblem.draw(count, contexts, random)
+    script = random.random_sample((4 * count, contexts)) < 0.5
     assert offset_regrets(problem, script).holds
     assert offset_regrets(problem, script, level).holds
     assert weighting_regrets(problem, script, eliminations).holds

@@ -30,7 +30,8 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     head = ["" if line.startswith("```") else line for line in first_lines(path, dialect, SAMPLE_ROWS)]
     if stated := re.fullmatch(r'"?sep=(.)"?\W*', head[0] if head else "", re.IGNORECASE):
-        separator, head[0] = stated[1], ""
+        separator = stated[1]
+        head[0] = ""
     else:
         separator = _find_separator(head)
     layout = find_layout(_records(head, separator, 1)[0], str(path), "line")
@@ -42,10 +43,13 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
             numbers = block.first_line + np.arange(block.line_count)[-len(columns[layout.names[0]]) :]
             yield Table(str(path), columns, numbers, dialect=dialect, position=block.position)
             continue
-        lines, start = unfinished + block.lines(), block.first_line - len(unfinished)
-        top, headings = start, max(0, layout.last_heading_line + 1 - start)
+        lines = unfinished + block.lines()
+        start = block.first_line - len(unfinished)
+        top = start
+        headings = max(0, layout.last_heading_line + 1 - start)
         records, finished = _records(lines[headings:], separator, start + headings)
-        unfinished, start = lines[headings + finished :], start + headings + finished
+        unfinished = lines[headings + finished :]
+        start = start + headings + finished
         if sum(map(len, unfinished)) > MAX_LINE_BYTES:
             break
         dialect.empty_rows += sum(
@@ -53,12 +57,11 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         )
         if len(layout.names) == 1:  # A blank line among the rows is then a row, with its one cell empty.
             blanks = [*blanks, *((line, [""]) for line, row in records if not "".join(row).strip())]
-            dialect.empty_rows, filled = 0, _aligned(records, layout, path)
+            dialect.empty_rows = 0
+            filled = _aligned(records, layout, path)
             last = filled[-1][0] if filled else 0
-            records, blanks = (
-                sorted(filled + [b for b in blanks if b[0] < last]),
-                [b for b in blanks if b[0] > last],
-            )
+            records = sorted(filled + [b for b in blanks if b[0] < last])
+            blanks = [b for b in blanks if b[0] > last]
         else:
             records = _aligned(records, layout, path)
         if records:
@@ -75,7 +78,8 @@ def _records(lines: list[str], separator: str, first_line: int) -> tuple[list[tu
         lines = [line.replace("\t", " ").strip() for line in lines]
     # A record that swallows the empty line after the last one was left inside quotes.
     reader = csv.reader((f"{line}\n" for line in [*lines, ""]), delimiter=separator, skipinitialspace=True)
-    records, finished = [], 0
+    records = []
+    finished = 0
     try:
         for row in reader:
             if reader.line_num > len(lines):
@@ -97,7 +101,8 @@ def _records(lines: list[str], separator: str, first_line: int) -> tuple[list[tu
 
 
 def _aligned(records: Iterable[tuple[int, Row]], layout: Layout, path: Path) -> list[tuple[int, Row]]:
-    width, first_name = len(layout.names), layout.header[:1]
+    width = len(layout.names)
+    first_name = layout.header[:1]
     aligned = []
     for line, row in records:
         ordinary = len(row) == width > 1 and row[0].strip() and row[:1] != first_name

@@ -69,7 +69,8 @@ def read_event(
             return None
         if "_slots" in event["c"]:
             raise InputError("events with slots, which take several actions, are not supported")
-        actions, keys = event["c"]["_multi"], {key.lower(): value for key, value in event.items()}
+        actions = event["c"]["_multi"]
+        keys = {key.lower(): value for key, value in event.items()}
         check_limit("`_multi`", len(actions), MAX_ROW_ACTIONS, "actions")
         index, cost, chance = (
             float(keys.get(key, math.nan)) for key in ("_labelindex", "_label_cost", "_label_probability")

@@ -37,8 +37,10 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     while chunk := list(itertools.islice(records, 10_000)):
         dialect.empty_rows += chunk[-1][0] - last - len(chunk)
         last = chunk[-1][0]
-        lines, cells_by_row = np.array([line for line, _ in chunk]), [row for _, row in chunk]
-        columns, typed = text_columns(layout.names, cells_by_row), typed_cells(layout.names, cells_by_row)
+        lines = np.array([line for line, _ in chunk])
+        cells_by_row = [row for _, row in chunk]
+        columns = text_columns(layout.names, cells_by_row)
+        typed = typed_cells(layout.names, cells_by_row)
         yield Table(source, columns, lines, "row", dialect, typed=typed)
 
 

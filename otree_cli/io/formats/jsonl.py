@@ -28,7 +28,8 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         check_limit(str(path), len(names), MAX_COLUMNS, "columns")
         if records:
             rows = [[record.get(name, "") for name in names] for record in records.values()]
-            columns, lines = text_columns(list(names), rows), np.array(list(records))
+            columns = text_columns(list(names), rows)
+            lines = np.array(list(records))
             yield Table(
                 str(path),
                 columns,

@@ -48,7 +48,8 @@ def find_layout(sample: Sequence[tuple[int, Row]], source: str, unit: str) -> La
         first = next((number for number, row in enumerate(rows) if _is_data(row, numeric, width)), 0)
         names = column_names([f"c{number + 1}" for number in range(width)], source)
         return Layout(names, [], sample[first][0] - 1)
-    line, cells = sample[header][0], _trimmed(rows[header])
+    line = sample[header][0]
+    cells = _trimmed(rows[header])
     unnamed = [""] * (min(width, len(rows[header])) - len(cells))
     return Layout(column_names(cells + unnamed, f"{source}, {unit} {line}"), cells, line)
 

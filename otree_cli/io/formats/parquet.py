@@ -57,7 +57,8 @@ def _read_file(path: Path, dialect: Dialect) -> Iterator[Table]:
             )
             for batch in file.iter_batches(size, use_threads=False):
                 parts = _columns(batch, str(path))
-                lines, done = np.arange(done + 1, done + len(batch) + 1), done + len(batch)
+                lines = np.arange(done + 1, done + len(batch) + 1)
+                done = done + len(batch)
                 yield Table(
                     str(path),
                     {name: arrow_cells(column) for name, column in parts.items()},

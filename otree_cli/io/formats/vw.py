@@ -97,14 +97,14 @@ class _Lines:
 
 
 def _scan(block: Block, source: str, dialect: Dialect, *, multi_line: bool) -> _Lines:
-    text, count = np.frombuffer(block.data, np.uint8), block.line_count
-    labels, marks, lengths = (
-        np.full((count, 3), np.nan),
-        np.zeros((count, 8), np.int64),
-        np.zeros(count, np.int64),
-    )
+    text = np.frombuffer(block.data, np.uint8)
+    count = block.line_count
+    labels = np.full((count, 3), np.nan)
+    marks = np.zeros((count, 8), np.int64)
+    lengths = np.zeros(count, np.int64)
     room = 0 if dialect.skip_features else len(text) // 2  # A feature takes two bytes at least.
-    indices, values = np.empty(room, np.uint32), np.empty(room, np.float32)
+    indices = np.empty(room, np.uint32)
+    values = np.empty(room, np.float32)
     fault, line, at = vw_parser.parse(
         text,
         block.ends,
@@ -152,7 +152,8 @@ def _parse(block: Block, source: str, dialect: Dialect) -> Table:
     columns: dict[str, Array] = dict(zip(("action", "cost", "propensity"), lines.labels[rows].T, strict=True))
     if (columns["action"] < 0).any():
         columns["action"] = lines.texts(rows, ACTION_START)
-    columns["tag"], listed = lines.texts(rows, TAG_START), lines.texts(rows, LIST_START)
+    columns["tag"] = lines.texts(rows, TAG_START)
+    listed = lines.texts(rows, LIST_START)
     if lines.marks[:, LIST_START + 1].any():
         columns[ELIGIBLE] = np.array(["|".join(listed_actions(text)) for text in listed.tolist()], TEXT)
     features = replace(
@@ -180,15 +181,19 @@ def _is_multi_line(block: Block) -> bool:
 
 def _whole_examples(blocks: Iterator[Block], path: Path) -> Iterator[Block]:
     """Move each block's unfinished example to the start of the next."""
-    rest, line, position = b"", 1, 0
+    rest = b""
+    line = 1
+    position = 0
     for block in blocks:
-        data, position = rest + block.data, block.position
+        data = rest + block.data
+        position = block.position
         cut = (
             data.rfind(b"\n\n") + 2
             if b"\n\n" in data
             else max((m.end() for m in re.finditer(rb"\n[ \t]+\n", data)), default=0)
         )
-        whole, rest = Block.of(data[:cut], line, position), data[cut:]
+        whole = Block.of(data[:cut], line, position)
+        rest = data[cut:]
         line += whole.line_count
         if not cut:
             check_limit(
@@ -212,9 +217,12 @@ def _examples(block: Block, source: str, dialect: Dialect) -> Table:
     _, starts, example = np.unique(
         np.cumsum(lines.lengths == BLANK)[filled], return_index=True, return_inverse=True
     )
-    shared, count = lines.marks[filled, IS_SHARED] > 0, len(starts)
-    own, owner = filled[~shared], example[~shared]
-    counts, labelled = np.bincount(owner, minlength=count), np.flatnonzero(~np.isnan(lines.labels[own, 2]))
+    shared = lines.marks[filled, IS_SHARED] > 0
+    count = len(starts)
+    own = filled[~shared]
+    owner = example[~shared]
+    counts = np.bincount(owner, minlength=count)
+    labelled = np.flatnonzero(~np.isnan(lines.labels[own, 2]))
     late = np.bincount(example, shared, count) > shared[starts]
     faults = {
         f"a shared line must be the first of its example. {_BLANK_LINES}": late,
@@ -229,7 +237,8 @@ def _examples(block: Block, source: str, dialect: Dialect) -> Table:
     for fault, where in faults.items():
         if where.any():
             raise InputError(f"{source}, line {block.first_line + filled[starts[where.argmax()]]}: {fault}")
-    first, labels = np.cumsum(counts) - counts, np.full((count, 3), np.nan)
+    first = np.cumsum(counts) - counts
+    labels = np.full((count, 3), np.nan)
     labels[owner[labelled]] = lines.labels[own[labelled]]
     labels[owner[labelled], 0] = labelled - first[owner[labelled]]
     contexts = lines.features[filled[starts][shared[starts]]]

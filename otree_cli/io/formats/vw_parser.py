@@ -14,7 +14,8 @@ from otree_cli.core.arrays import Array, Floats, Ints
 from otree_cli.core.compiling import bare_kernel, inlined, kernel
 
 FINE, BAD_LABEL, BAD_VALUE, NO_BAR, TWO_LOGGED, NO_PROBABILITY = range(6)
-BLANK, COMMENT = -1, -2
+BLANK = -1
+COMMENT = -2
 TAG_START, TAG_STOP, ACTION_START, ACTION_STOP, LIST_START, LIST_STOP, IS_SHARED, TOUCHES_BAR = range(8)
 """The places of a line's marks."""
 SPACE_BITS = 0x7F
@@ -23,7 +24,8 @@ HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 _SPACE, _HASH, _QUOTE, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _COLON, _BAR, _E = b" #'+-.09:|e"
 _ONE = np.uint64(1)
-_EACH, _TOPS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+_EACH = np.uint64(0x0101010101010101)
+_TOPS = np.uint64(0x8080808080808080)
 _POWERS = 10.0 ** np.arange(309)
 _LARGEST = 1e30
 _SHARED, _NAN, _INF, _INFINITY = (
@@ -81,16 +83,20 @@ def _name(text: Array, at: Any, state: Any) -> tuple[Any, Any]:
     while length == np.uint64(8):
         word = _word(text, at)
         mask, length = _before(_below(word, _SPACE + 1) | _equal(word, _COLON) | _equal(word, _BAR))
-        state, at = _mix(state, word & mask), at + length
+        state = _mix(state, word & mask)
+        at = at + length
     return state, at
 
 
 @inlined
 def _short_number(text: Array, at: Any) -> tuple[float, Any]:
     """Up to eight digits and a point, after any minus sign. Anything else gives NaN."""
-    word, sign = _word(text, at), 1
+    word = _word(text, at)
+    sign = 1
     if text[at] == _MINUS:
-        word, sign, at = _word(text, at + _ONE), -1, at + _ONE
+        word = _word(text, at + _ONE)
+        sign = -1
+        at = at + _ONE
     mask, length = _before(_below(word, _SPACE + 1))
     word &= mask
     whole_mask, whole = _before(_equal(word, _POINT))
@@ -112,7 +118,10 @@ def _number(text: Array, at: Any) -> tuple[float, Any]:
     """The number that starts here, or NaN, and the position after it."""
     negative = text[at] == _MINUS
     at += np.uint64(negative | (text[at] == _PLUS))
-    start, point, whole, value = at, np.uint64(0), np.uint64(0), 0.0
+    start = at
+    point = np.uint64(0)
+    whole = np.uint64(0)
+    value = 0.0
     while True:
         digit = np.uint64(text[at]) - np.uint64(_ZERO)
         if digit <= np.uint64(9):
@@ -133,7 +142,8 @@ def _number(text: Array, at: Any) -> tuple[float, Any]:
         at += _ONE
         sign = -1 if text[at] == _MINUS else 1
         at += np.uint64((text[at] == _MINUS) | (text[at] == _PLUS))
-        start, power = at, 0
+        start = at
+        power = 0
         while _ZERO <= text[at] <= _NINE:
             power = min(power * 10 + np.int64(text[at]) - _ZERO, 9999)  # type: ignore[assignment]
             at += _ONE
@@ -159,23 +169,32 @@ def _spells(text: Array, start: Any, end: Any, word: Array) -> bool:
 @bare_kernel
 def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_line: bool) -> tuple[int, Any]:
     """Read up to the first bar. Of the actions there, the logged one has a probability above 0."""
-    entries, costs, first = 0, 0, at
+    entries = 0
+    costs = 0
+    first = at
     while at < end and text[at] != _BAR:
         if text[at] <= _SPACE:
             at += _ONE
             continue
-        start, stop, colon = at, at, at
+        start = at
+        stop = at
+        colon = at
         while not _ends_token(text[stop]):
             stop += _ONE
         while colon < stop and text[colon] != _COLON:
             colon += _ONE
         action, at = _number(text, start)
         action = action if at == colon and 0 <= action < 1e15 and action % 1 == 0 else -1.0  # Else a name.
-        cost, probability, parts, at = np.nan, np.nan, 1, colon
+        cost = np.nan
+        probability = np.nan
+        parts = 1
+        at = colon
         if text[at] == _COLON:
-            (cost, at), parts = _number(text, at + _ONE), 2
+            (cost, at) = _number(text, at + _ONE)
+            parts = 2
             if text[at] == _COLON:
-                (probability, at), parts = _number(text, at + _ONE), 3
+                (probability, at) = _number(text, at + _ONE)
+                parts = 3
         valid = (
             at == stop
             and start < colon
@@ -187,7 +206,8 @@ def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_lin
             if _spells(text, start, stop, _SHARED):
                 marks[IS_SHARED] = 1
             else:
-                marks[TAG_START], marks[TAG_STOP] = start + np.uint64(text[start] == _QUOTE), stop
+                marks[TAG_START] = start + np.uint64(text[start] == _QUOTE)
+                marks[TAG_STOP] = stop
         elif _spells(text, start, stop, _SHARED):
             marks[IS_SHARED] = 1
         elif not valid:
@@ -196,11 +216,17 @@ def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_lin
             if parts == 3 and probability != 0 and label[2] > 0:
                 return TWO_LOGGED, start
             if parts == 3 and (probability != 0 or not (multi_line or label[2] > 0)):
-                label[0], label[1], label[2] = action, cost, probability
-                marks[ACTION_START], marks[ACTION_STOP], marks[TOUCHES_BAR] = start, colon, touching
-            entries, costs = entries + 1, costs + (parts == 2)
+                label[0] = action
+                label[1] = cost
+                label[2] = probability
+                marks[ACTION_START] = start
+                marks[ACTION_STOP] = colon
+                marks[TOUCHES_BAR] = touching
+            entries = entries + 1
+            costs = costs + (parts == 2)
             if entries > 1 or parts < 3:
-                marks[LIST_START], marks[LIST_STOP] = first, stop
+                marks[LIST_START] = first
+                marks[LIST_STOP] = stop
         at = stop
     if at == end:
         return NO_BAR, at
@@ -219,8 +245,12 @@ def _features(
     scale_categories: bool,
 ) -> tuple[Any, Any]:
     """Append a line's features. Returns the new count, and `end` or else the position of a fault."""
-    namespace, scale, named, anonymous = _mix(np.uint64(0), _BAR), 1.0, False, np.uint64(0)
-    kept, letter = np.uint64(0xFFFFFFFF - SPACE_BITS * multi_line), np.uint64(0)
+    namespace = _mix(np.uint64(0), _BAR)
+    scale = 1.0
+    named = False
+    anonymous = np.uint64(0)
+    kept = np.uint64(0xFFFFFFFF - SPACE_BITS * multi_line)
+    letter = np.uint64(0)
     while at < end:
         if text[at] <= _SPACE:
             at += _ONE
@@ -228,7 +258,9 @@ def _features(
         opens_namespace = text[at] == _BAR
         start = at + np.uint64(opens_namespace)
         name, at = _name(text, start, np.uint64(0) if opens_namespace else namespace)
-        stop, value, factor = at, 1.0, scale
+        stop = at
+        value = 1.0
+        factor = scale
         if not (named | opens_namespace | multi_line) and _ZERO <= text[start] <= _NINE:
             index, after = _number(text, start)  # Bare indices are the same features as in svmlight.
             if after == stop and index < 2**32 and index == np.floor(index):
@@ -242,7 +274,9 @@ def _features(
                 if at != first or opens_namespace or _ends_token(text[at]):
                     return count, start
                 # `city:Oslo` is a category, whose value may hold more colons.
-                (name, at), value, factor = _name(text, first, name), 1.0, scale if scale_categories else 1.0
+                (name, at) = _name(text, first, name)
+                value = 1.0
+                factor = scale if scale_categories else 1.0
                 while text[at] == _COLON:
                     name, at = _name(text, at + _ONE, name)
                 if (
@@ -252,14 +286,19 @@ def _features(
                 ):
                     return count, start
         if opens_namespace:
-            namespace, scale, named, anonymous = _mix(name, _BAR), value, start < stop, np.uint64(0)
+            namespace = _mix(name, _BAR)
+            scale = value
+            named = start < stop
+            anonymous = np.uint64(0)
             letter = np.uint64(text[start] & SPACE_BITS if named & multi_line else 0)
             continue
         if start == stop:
-            name, anonymous = name + (anonymous << np.uint64(7 * multi_line)), anonymous + _ONE
+            name = name + (anonymous << np.uint64(7 * multi_line))
+            anonymous = anonymous + _ONE
         if abs(value * factor) > _LARGEST:
             return count, start
-        indices[count], values[count] = (name & kept) | letter, value * factor
+        indices[count] = (name & kept) | letter
+        values[count] = value * factor
         count += _ONE
     return count, end
 
@@ -281,9 +320,11 @@ def parse(
 
     Returns a fault code, its line and its position.
     """
-    count, start = np.uint64(0), np.uint64(0)
+    count = np.uint64(0)
+    start = np.uint64(0)
     for line in range(len(ends)):
-        at, end = start, np.uint64(ends[line])
+        at = start
+        end = np.uint64(ends[line])
         start = end + _ONE
         while at < end and text[at] <= _SPACE:
             at += _ONE
@@ -311,9 +352,15 @@ def parse_example(
     Also returns a fault code; its position, or else where any list of actions ends; and how many lines are
     shared, or -1 if one that is not the first is.
     """
-    indices, values = np.empty(len(text) // 2 + 1, np.uint32), np.empty(len(text) // 2 + 1, np.float32)
-    indptr, label, marks = np.zeros(len(text) // 2 + 2, np.int64), np.empty(3), np.zeros(8, np.int64)
-    count, rows, shared, end = np.uint64(0), 0, 0, np.uint64(0)
+    indices = np.empty(len(text) // 2 + 1, np.uint32)
+    values = np.empty(len(text) // 2 + 1, np.float32)
+    indptr = np.zeros(len(text) // 2 + 2, np.int64)
+    label = np.empty(3)
+    marks = np.zeros(8, np.int64)
+    count = np.uint64(0)
+    rows = 0
+    shared = 0
+    end = np.uint64(0)
     while end < np.uint64(len(text)):
         at = end
         while text[end] != 10:
@@ -321,13 +368,16 @@ def parse_example(
         while at < end and text[at] <= _SPACE:
             at += _ONE
         if at < end and text[at] != _HASH:
-            label[0], label[2], marks[IS_SHARED] = np.nan, np.nan, 0
+            label[0] = np.nan
+            label[2] = np.nan
+            marks[IS_SHARED] = 0
             fault, at = _label(text, at, end, label, marks, multi_line)
             if fault == FINE:
                 count, at = _features(text, at, end, indices, values, count, multi_line, scale_categories)
             if fault != FINE or at != end:
                 return indptr[:1], indices[:0], values[:0], fault or BAD_VALUE, np.int64(at), 0
-            shared, rows = (-1 if rows else 1) if marks[IS_SHARED] else shared, rows + 1
+            shared = (-1 if rows else 1) if marks[IS_SHARED] else shared
+            rows = rows + 1
             indptr[rows] = count
         end += _ONE
     return indptr[: rows + 1], indices[:count], values[:count], FINE, marks[LIST_STOP], shared
