@@ -1,5 +1,6 @@
 """The `forest` and `boosting` learners, both made of randomised trees."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from otree_cli.core.arrays import Bools, Floats, Ints, Matrix
 from otree_cli.core.errors import check_number, check_whole
 from otree_cli.core.seeds import Random
-from otree_cli.learners.random_trees import Grower
+from otree_cli.learners.random_trees import Examples, Grower, Limits
 from otree_cli.models.scorers import Constant, Scorer
 from otree_cli.models.trees import Trees, sum_of_trees
 
@@ -39,43 +40,22 @@ class Forest:
     def regressor(
         self, features: Matrix, rows: Ints, targets: Floats, seed: int, weights: Floats | None = None
     ) -> Trees:
-        return self._fit(Grower.of(features, rows), targets, weights, seed, None, 1)
+        return self._fit(features, rows, Examples.of(targets, weights), seed)
 
     def multiclass(
-        self,
-        features: Matrix,
-        rows: Ints,
-        classes: Ints,
-        width: int,
-        seed: int,
-        weights: Floats | None = None,
+        self, features: Matrix, rows: Ints, labels: Ints, width: int, seed: int, weights: Floats | None = None
     ) -> Trees:
         """A model whose `table` holds each class's probability."""
-        return self._fit(Grower.of(features, rows), np.ones(len(rows)), weights, seed, classes, width)
+        return self._fit(features, rows, Examples.of(np.ones(len(rows)), weights, labels, width), seed)
 
-    def _fit(
-        self,
-        grower: Grower,
-        targets: Floats,
-        weights: Floats | None,
-        seed: int,
-        classes: Ints | None,
-        width: int,
-    ) -> Trees:
-        weights = np.ones(grower.size) if weights is None else weights
-        trees = [
-            grower.grow(
-                targets,
-                weights,
-                seed * 65_537 + number,
-                leaf=self.min_samples_leaf,
-                tries=self.max_features,
-                depth=self.max_depth,
-                outputs=classes,
-                width=width,
-            )
-            for number in range(self.n_estimators)
-        ]
+    def limits(self, rows: int, columns: int) -> Limits:
+        tries = self.max_features or min(40, math.ceil(math.sqrt(columns)))
+        return Limits(self.min_samples_leaf, tries, self.max_depth or rows)
+
+    def _fit(self, features: Matrix, rows: Ints, examples: Examples, seed: int) -> Trees:
+        grower = Grower.of(features, rows)
+        limits = self.limits(grower.size, grower.columns)
+        trees = [grower.grow(examples, limits, seed * 65_537 + number) for number in range(self.n_estimators)]
         return trees[0] if len(trees) == 1 else sum_of_trees(trees, 1 / len(trees))
 
 
@@ -104,29 +84,21 @@ class Boosting:
         weights = np.ones(len(rows)) if weights is None else weights
         random = Random(seed)
         grower = Grower.of(features, rows)
-        held = random.permutation(len(rows))[: len(rows) // 6 if len(rows) >= 200 else 0]
+        held_count = len(rows) // 6 if len(rows) >= 200 else 0
+        held = random.permutation(len(rows))[:held_count]
         used = np.delete(np.arange(len(rows)), held)
         shuffled = np.tile(random.permutation(used), 2)
         leaf = max(1, min(self.min_samples_leaf, len(used) // 10), min(len(used), 2 * _ROWS_A_TREE) // 200)
-        tries = min(max(grower.columns, 8), 50)
+        limits = Limits(leaf, tries=min(max(grower.columns, 8), 50), depth=self.max_depth)
         bias = float(np.average(targets, weights=weights))
         residuals = targets - bias
         trees: list[Trees] = []
         losses = [float(weights[held] @ residuals[held] ** 2)]
-        for number in range(self.n_estimators if len(held) else min(self.n_estimators, 50)):
+        rounds = self.n_estimators if len(held) else min(self.n_estimators, 50)
+        for number in range(rounds):
             start = random.randint(len(used))
             sample = shuffled[start : start + min(len(used) // 2, _ROWS_A_TREE)] if len(held) else used
-            trees.append(
-                grower.grow(
-                    residuals,
-                    weights,
-                    seed * 65_537 + number,
-                    leaf=leaf,
-                    tries=tries,
-                    depth=self.max_depth,
-                    positions=sample,
-                )
-            )
+            trees.append(grower.grow(Examples.of(residuals, weights), limits, seed * 65_537 + number, sample))
             residuals -= self.learning_rate * trees[-1].score(features, rows)
             losses.append(float(weights[held] @ residuals[held] ** 2) if len(held) else -len(trees))
             if len(trees) - np.argmin(losses) >= _PATIENCE / self.learning_rate:

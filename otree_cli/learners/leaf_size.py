@@ -1,7 +1,6 @@
 """Choose from a log how many rows a forest's leaves need."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.folds import make_folds
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
-from otree_cli.learners.random_trees import Grower
+from otree_cli.learners.random_trees import Examples, Grower, Limits
 
 _MOST_ROWS = 30_000
 _TREES = 3
@@ -19,13 +18,8 @@ _CLEAN = 0.18
 """The signal from which leaves may be tiny. Set between the bundled sets and the noisy synthetic ones."""
 
 
-@dataclass(frozen=True)
-class _Pair:
-    """The rows of two actions, as the examples that a lowest node of an offset tree would get."""
-
-    rows: Ints
-    labels: Floats
-    weights: Floats
+_Pair = tuple[Ints, Examples]
+"""The rows of two actions, and the examples that a lowest node of an offset tree would make of them."""
 
 
 def choose_leaf_size(log: Log, surplus: Floats, tries: int, random: Random) -> int:
@@ -57,7 +51,7 @@ def _pairs(log: Log, surplus: Floats, random: Random) -> list[_Pair]:
         rows = random.permutation(rows[usable[rows]])
         if len(rows) >= 40:
             labels = np.where(log.actions[rows] == one, 1, -1) * np.sign(surplus[rows])
-            pairs.append(_Pair(rows, labels, np.abs(surplus[rows])))
+            pairs.append((rows, Examples.of(labels, np.abs(surplus[rows]))))
     return pairs
 
 
@@ -66,21 +60,16 @@ def _signal(
 ) -> tuple[float, float]:
     """The share of the held-out squared error that a large forest would remove, and its standard error."""
     gains = []
-    for pair in pairs:
-        grower = Grower.of(log.features, pair.rows)
-        leaf = max(1, round(leaf_share * len(pair.rows)))
-        units = None if log.units is None else log.units[pair.rows]
-        for used, held in make_folds(np.zeros_like(pair.rows), _FOLDS, random, units):
-            trees = (
-                grower.grow(
-                    pair.labels, pair.weights, next_seed(random), leaf=leaf, tries=tries, positions=used
-                )
-                for _ in range(_TREES)
-            )
-            scores = np.array([tree.score(log.features, pair.rows[held]) for tree in trees])
+    for rows, examples in pairs:
+        grower = Grower.of(log.features, rows)
+        limits = Limits(leaf=max(1, round(leaf_share * len(rows))), tries=tries, depth=len(rows))
+        units = None if log.units is None else log.units[rows]
+        for used, held in make_folds(np.zeros_like(rows), _FOLDS, random, units):
+            trees = (grower.grow(examples, limits, next_seed(random), used) for _ in range(_TREES))
+            scores = np.array([tree.score(log.features, rows[held]) for tree in trees])
             # Taking off the trees' own scatter leaves the loss that many more of them would have.
-            losses = (scores.mean(axis=0) - pair.labels[held]) ** 2 - scores.var(axis=0, ddof=1) / _TREES
-            gains.append(pair.weights[held] * (1 - losses))
+            losses = (scores.mean(axis=0) - examples.targets[held]) ** 2 - scores.var(axis=0, ddof=1) / _TREES
+            gains.append(examples.weights[held] * (1 - losses))
     terms = np.concatenate(gains)
-    total = sum(pair.weights.sum() for pair in pairs)
+    total = sum(examples.weights.sum() for _, examples in pairs)
     return float(terms.sum() / total), float(terms.std() * math.sqrt(len(terms)) / total)

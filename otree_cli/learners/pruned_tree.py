@@ -8,7 +8,7 @@ splits, so that dense and sparse features give the same tree.
 import math
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,23 @@ from otree_cli.models.trees import Trees
 _WEIGHT, _SUM, _COUNT = range(3)
 _BLOCK = 32  # Cells in a block.
 _LARGE = 2048  # Cells in the shortest column where bounding blocks pays.
+
+
+class _Cells(NamedTuple):
+    """The nonzero cells, in order of column and then of value."""
+
+    columns: Ints
+    values: Floats
+    rows: Ints
+
+
+class _Criterion(NamedTuple):
+    """What cuts are judged by: each row's weight and weighted target, and by entropy or squared error."""
+
+    stats: Floats
+    xlogx_table: Floats
+    entropy: bool
+    leaf: int
 
 
 @dataclass(frozen=True)
@@ -56,15 +73,17 @@ class PrunedTree:
     def _grow(
         self, features: Matrix, targets: Floats, weights: Floats | None, entropy: bool
     ) -> tuple[Ints, Floats, Ints, Floats]:
-        counts = np.arange(len(targets) + 1.0 if entropy and weights is None else 0)
-        table = counts * np.log2(np.maximum(counts, 1))
+        table = np.zeros(0)
+        if entropy and weights is None:
+            counts = np.arange(len(targets) + 1.0)
+            table = counts * np.log2(np.maximum(counts, 1))
         weights = np.ones(len(targets)) if weights is None else weights
         stats = np.stack([weights, weights * targets], axis=1).astype(np.float32)
         depth = self.max_depth or len(targets)
-        columns, values, rows = _sorted_cells(features)
+        cells = _sorted_cells(features)
         # NumPy asks for huge pages, which compiled code does not, and they are much quicker to touch.
-        spare = np.empty((max(len(rows), len(stats)) + 1, 3), np.int32)
-        return _grow(columns, values, rows, spare, stats, table, entropy, self.min_samples_leaf, depth)
+        spare = np.empty((max(len(cells.rows), len(stats)) + 1, 3), np.int32)
+        return _grow(cells, _Criterion(stats, table, entropy, self.min_samples_leaf), spare, depth)
 
 
 def pessimistic_errors(weight: Floats, errors: Floats, confidence: float) -> Floats:
@@ -77,19 +96,18 @@ def pessimistic_errors(weight: Floats, errors: Floats, confidence: float) -> Flo
     return np.asarray(np.where(errors < 1, clean + errors * (wilson - clean), wilson))
 
 
-def _sorted_cells(features: Matrix) -> tuple[Ints, Floats, Ints]:
-    """The column, value and row of each nonzero cell, in order of column and then of value."""
+def _sorted_cells(features: Matrix) -> _Cells:
     if is_dense(features):
         # With a row's number packed under its value's bits, one plain sort orders a column.
         block = np.ascontiguousarray(features.astype(np.float32).T)
         keys = _packed(block.view(np.int32))
         keys.sort(axis=1)
-        return _unpacked(keys, int(np.count_nonzero(block)))
+        return _Cells(*_unpacked(keys, int(np.count_nonzero(block))))
     cells = features.tocoo()
     values = cells.data.astype(np.float32)
     ranked = np.lexsort((cells.row, values, cells.col))
     ranked = ranked[values[ranked] != 0]
-    return cells.col[ranked].astype(np.int32), values[ranked], cells.row[ranked].astype(np.int32)
+    return _Cells(cells.col[ranked].astype(np.int32), values[ranked], cells.row[ranked].astype(np.int32))
 
 
 @kernel
@@ -130,9 +148,8 @@ def _tree(feature: Ints, threshold: Floats, child: Ints, values: Floats) -> Tree
     number = np.cumsum(kept) - 1
     child = np.where(inner, number[child[kept]], np.cumsum(~inner) - 1).astype(np.int32)
     leaves = values[kept][~inner].astype(np.float32)
-    return Trees(
-        np.zeros(1, np.int32), feature[kept], threshold[kept], child, np.zeros(len(leaves), np.int32), leaves
-    )
+    outputs = np.zeros(len(leaves), np.int32)
+    return Trees(np.zeros(1, np.int32), feature[kept], threshold[kept], child, outputs, leaves)
 
 
 @kernel
@@ -185,9 +202,10 @@ def _best_cut(
     zero_weight = node[_WEIGHT]
     zero_sum = node[_SUM]
     zeros = node[_COUNT] - len(rows)
-    for position in range(len(rows) if zeros > 0 else 0):
-        zero_weight -= stats[rows[position], _WEIGHT]
-        zero_sum -= stats[rows[position], _SUM]
+    if zeros > 0:
+        for position in range(len(rows)):
+            zero_weight -= stats[rows[position], _WEIGHT]
+            zero_sum -= stats[rows[position], _SUM]
     best = -np.inf
     threshold = 0.0
     best_weight = 0.0
@@ -246,18 +264,10 @@ def _best_cut(
 
 
 @kernel
-def _best_split(
-    columns: Ints,
-    values: Floats,
-    rows: Ints,
-    stats: Floats,
-    node: Floats,
-    table: Floats,
-    entropy: bool,
-    leaf: int,
-    found: Floats,
-) -> tuple[int, int, float]:
+def _best_split(cells: _Cells, criterion: _Criterion, node: Floats, found: Floats) -> tuple[int, int, float]:
     """The span of cells of the column to split on, which is empty if none gains, and the threshold."""
+    columns, values, rows = cells
+    stats, table, entropy, leaf = criterion
     least = max(leaf, min(25.0, 0.05 * node[_WEIGHT])) if entropy else float(leaf)
     start = 0
     count = 0
@@ -269,9 +279,8 @@ def _best_split(
             values[start:stop], rows[start:stop], stats, node, table, entropy, least
         )
         if gain > 1e-9:
-            merit = gain / -_purity(node[_WEIGHT], left, True, table) if entropy else gain
             found[count, 0] = gain
-            found[count, 1] = merit
+            found[count, 1] = gain / -_purity(node[_WEIGHT], left, True, table) if entropy else gain
             found[count, 2] = threshold
             found[count, 3] = start
             found[count, 4] = stop
@@ -312,16 +321,10 @@ def _partition(columns: Ints, values: Ints, rows: Ints, right: Bools, spare: Int
 
 @kernel
 def _grow(
-    columns: Ints,
-    values: Floats,
-    rows: Ints,
-    spare: Ints,
-    stats: Floats,
-    table: Floats,
-    entropy: bool,
-    leaf: int,
-    max_depth: int,
+    cells: _Cells, criterion: _Criterion, spare: Ints, max_depth: int
 ) -> tuple[Ints, Floats, Ints, Floats]:
+    columns, values, rows = cells
+    stats = criterion.stats
     size = 2 * len(stats)
     feature = np.full(size, -1, np.int32)
     child = np.zeros(size, np.int32)
@@ -346,22 +349,18 @@ def _grow(
         totals[node, _COUNT] = len(inside)
         if lowest == highest or depth >= max_depth:
             continue
-        its_columns = columns[start:stop]
-        its_values = values[start:stop]
-        its_rows = rows[start:stop]
-        begin, end, cut = _best_split(
-            its_columns, its_values, its_rows, stats, totals[node], table, entropy, leaf, found
-        )
+        own = _Cells(columns[start:stop], values[start:stop], rows[start:stop])
+        begin, end, cut = _best_split(own, criterion, totals[node], found)
         if begin == end:
             continue
-        feature[node] = its_columns[begin]
+        feature[node] = own.columns[begin]
         threshold[node] = cut
         child[node] = nodes
         for row in inside:
             right[row] = cut < 0
         for position in range(begin, end):
-            right[its_rows[position]] = its_values[position] > cut
-        middle = start + _partition(its_columns, its_values.view(np.int32), its_rows, right, spare)
+            right[own.rows[position]] = own.values[position] > cut
+        middle = start + _partition(own.columns, own.values.view(np.int32), own.rows, right, spare)
         centre = first + _partition(inside, inside, inside, right, spare)
         pending.append((nodes + 1, centre, last, middle, stop, depth + 1))
         pending.append((nodes, first, centre, start, middle, depth + 1))

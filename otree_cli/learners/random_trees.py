@@ -5,14 +5,13 @@ benchmarks/parts.py measures the gain.
 """
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
 from otree_cli.core.compiling import finite_kernel, inlined, kernel
-from otree_cli.models.trees import Trees, sparse_cell
+from otree_cli.models.trees import Nodes, Trees, sparse_cell
 
 Compressed = tuple[Ints, Ints, Floats]
 """The pointers, indices and values of a sparse matrix."""
@@ -20,8 +19,33 @@ _WIDE = 200
 """Past this many columns, a sparse matrix offers only columns that have a cell in the node."""
 
 
-@dataclass(frozen=True)
-class Grower:
+class Examples(NamedTuple):
+    """A row's target counts for its class's output, and as 0 for the rest of the `width` outputs.
+
+    So with targets of 1, leaves hold class shares.
+    """
+
+    targets: Floats
+    weights: Floats
+    classes: Ints
+    width: int
+
+    @classmethod
+    def of(cls, targets: Floats, weights: Floats | None, classes: Ints | None = None, width: int = 1) -> Self:
+        weights = np.ones(len(targets)) if weights is None else np.require(weights, np.float64, ["C", "W"])
+        classes = np.zeros(len(targets), np.int32) if classes is None else classes.astype(np.int32)
+        return cls(np.require(targets, np.float64, ["C", "W"]), weights, classes, width)
+
+
+class Limits(NamedTuple):
+    """The fewest rows in a leaf, the random cuts tried at a node, and the most levels."""
+
+    leaf: int
+    tries: int
+    depth: int
+
+
+class Grower(NamedTuple):
     """Rows to grow trees on, in the layout that is quickest to scan. Positions count from 0 within it."""
 
     by_column: Floats
@@ -39,34 +63,11 @@ class Grower:
         by_row, by_column = ((form.indptr, form.indices, form.data) for form in (part, part.tocsc()))
         return cls(np.zeros((0, 0), np.float32), by_row, by_column, len(rows), features.shape[1])
 
-    def grow(
-        self,
-        targets: Floats,
-        weights: Floats,
-        seed: int,
-        *,
-        leaf: int = 1,
-        tries: int | None = None,
-        depth: int | None = None,
-        positions: Ints | None = None,
-        outputs: Ints | None = None,
-        width: int = 1,
-    ) -> Trees:
-        """One tree whose leaves hold weighted mean targets, split by the best of `tries` random cuts.
-
-        A row's target counts for its own output and as 0 for the others, so with targets of 1 and the
-        classes as `outputs`, leaves hold class shares. `positions` picks the rows to use.
-        """
+    def grow(self, examples: Examples, limits: Limits, seed: int, positions: Ints | None = None) -> Trees:
+        """One tree whose leaves hold weighted mean targets. `positions` picks the rows to use."""
         order = np.arange(self.size, dtype=np.int32) if positions is None else positions.astype(np.int32)
-        tries = tries or min(40, math.ceil(math.sqrt(self.columns)))
-        classes = np.zeros(self.size, np.int32) if outputs is None else outputs.astype(np.int32)
-        matrix = (self.by_column, *self.sparse_rows, *self.sparse_columns, self.columns)
-        targets, weights = (np.require(array, np.float64, ["C", "W"]) for array in (targets, weights))
-        stats = (classes, targets, weights)
-        feature, threshold, child, leaf_outputs, values = grow_tree(
-            *matrix, order, *stats, width, leaf, tries, depth or self.size, seed
-        )
-        return Trees(np.zeros(1, np.int32), feature, threshold, child, leaf_outputs, values, width=width)
+        nodes = grow_tree(self, order, examples, limits, seed)
+        return Trees(np.zeros(1, np.int32), *nodes, width=examples.width)
 
 
 @inlined
@@ -103,26 +104,11 @@ def _extremes(cells: Floats, slot: Any, first: Any, last: Any) -> tuple[Any, Any
 
 
 @finite_kernel
-def grow_tree(
-    by_column: Floats,
-    indptr: Ints,
-    indices: Ints,
-    data: Floats,
-    column_starts: Ints,
-    column_rows: Ints,
-    column_data: Floats,
-    columns: int,
-    order: Ints,
-    row_classes: Ints,
-    targets: Floats,
-    row_weights: Floats,
-    width: int,
-    leaf: int,
-    tries: int,
-    max_depth: int,
-    seed: int,
-) -> tuple[Ints, Floats, Ints, Ints, Floats]:
+def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, seed: int) -> Nodes:
     """`Grower.grow`, for other kernels. It rearranges `order`."""
+    by_column, (indptr, indices, data), (column_starts, column_rows, column_data), _, columns = grower
+    targets, row_weights, row_classes, width = examples
+    leaf, tries, max_depth = limits
     size = len(order)
     sparse = len(indptr) > 0
     largest_sum = largest_weight = 1e-100
@@ -146,6 +132,7 @@ def grow_tree(
     step = sums[0] if counting else 1
     places = np.full(len(indptr), -1, np.int32)  # Where each sparse row stands in `order`.
     wide = sparse and columns > _WIDE
+    most_draws = 2 * tries if wide else max(columns, tries)
     feature = np.empty(2 * (size // leaf + 1), np.int32)
     child = np.empty(2 * (size // leaf + 1), np.int32)
     threshold = np.zeros(len(feature), np.float32)
@@ -166,34 +153,38 @@ def grow_tree(
         first = np.uint64(start)
         last = np.uint64(stop)
         count = stop - start
-        for at in range(first, last if sparse else first):
-            places[order[at]] = at
+        if sparse:
+            for at in range(first, last):
+                places[order[at]] = at
         weight = 0
         total = 0
         kinds = 0
         if counting:
             weight = count * weights[0]
-        for at in range(first, first if counting else last):
-            weight += weights[at]
-            total += sums[at]
+        else:
+            for at in range(first, last):
+                weight += weights[at]
+                total += sums[at]
         if width == 1:
             node_sums[0] = total
             present[0] = 0
             kinds = 1
-        for at in range(first, last if width > 1 else first):
-            output = np.uint32(classes[at])
-            if seen_at[output] != node:
-                seen_at[output] = node
-                node_sums[output] = 0
-                present[kinds] = output
-                kinds += 1
-            node_sums[output] += sums[at]
+        if width > 1:
+            for at in range(first, last):
+                output = np.uint32(classes[at])
+                if seen_at[output] != node:
+                    seen_at[output] = node
+                    node_sums[output] = 0
+                    present[kinds] = output
+                    kinds += 1
+                node_sums[output] += sums[at]
         mixed = kinds > 1
-        for at in range(first, first if mixed or alike else last):
-            gap = abs(float(sums[at]) * weights[first] - float(sums[first]) * weights[at])
-            if gap > 1e-6 * weights[at] * weights[first]:
-                mixed = True
-                break
+        if not mixed and not alike:
+            for at in range(first, last):
+                gap = abs(float(sums[at]) * weights[first] - float(sums[first]) * weights[at])
+                if gap > 1e-6 * weights[at] * weights[first]:
+                    mixed = True
+                    break
 
         best = -1.0
         best_column = -1
@@ -202,7 +193,7 @@ def grow_tree(
         tried = 0
         drawn = 0
         splittable = mixed and count >= 2 * leaf and depth < max_depth
-        while splittable and tried < tries and drawn < max(2 * tries if wide else columns, tries):
+        while splittable and tried < tries and drawn < most_draws:
             if wide:
                 row = order[start + int(_uniform(state) * count)]
                 cell = indptr[row] + int(_uniform(state) * (indptr[row + 1] - indptr[row]))
@@ -261,8 +252,9 @@ def grow_tree(
                     continue
                 if width == 1:
                     left_sums[0] = left_sum
-                for at in range(first, last if width > 1 else first):
-                    left_sums[np.uint32(classes[at])] += (cells[own, at] <= cut) * sums[at]
+                else:
+                    for at in range(first, last):
+                        left_sums[np.uint32(classes[at])] += (cells[own, at] <= cut) * sums[at]
             merit = 0.0
             for kind in range(np.uint64(kinds)):
                 output = np.uint32(present[kind])
@@ -300,10 +292,6 @@ def grow_tree(
         pending.append((nodes + 1, np.int64(middle), stop, depth + 1))  # type: ignore[arg-type]
         pending.append((nodes, start, np.int64(middle), depth + 1))  # type: ignore[arg-type]
         nodes += 2
-    return (
-        feature[:nodes].copy(),
-        threshold[:nodes].copy(),
-        child[:nodes].copy(),
-        outputs[:entries].copy(),
-        values[:entries] * np.float32(sum_unit / weight_unit),
-    )
+    means = values[:entries] * np.float32(sum_unit / weight_unit)
+    outputs = outputs[:entries].copy()
+    return feature[:nodes].copy(), threshold[:nodes].copy(), child[:nodes].copy(), outputs, means

@@ -9,6 +9,8 @@ from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
 from otree_cli.core.compiling import inlined, kernel
 from otree_cli.models.scorers import Constant
 
+Nodes = tuple[Ints, Floats, Ints, Ints, Floats]
+"""The arrays of `Trees` from `feature` to `values`. A named tuple would slow the walk of a single row."""
 _BLOCK = 512
 """Rows that stay in the cache from tree to tree."""
 
@@ -31,17 +33,21 @@ class Trees:
     bias: float = 0.0
     width: int = 1
 
+    @property
+    def nodes(self) -> Nodes:
+        return self.feature, self.threshold, self.child, self.outputs, self.values
+
     def score(self, features: Matrix, rows: Ints) -> Floats:
         return self.table(features, rows)[:, 0]
 
     def table(self, features: Matrix, rows: Ints) -> Floats:
         """All outputs, of shape (rows, width)."""
-        sums = np.full((len(rows), self.width), self.bias)
-        nodes = (self.roots, self.feature, self.threshold, self.child, self.outputs, self.values)
+        sums = np.empty((len(rows), self.width))
+        sums.fill(self.bias)  # Quicker than `np.full`, which counts on a single row.
         if is_dense(features):
-            _walk_dense(features, rows, *nodes, sums)
+            walk_dense(features, rows, self.roots, self.nodes, sums)
         else:
-            _walk_sparse(features.indptr, features.indices, features.data, rows, *nodes, sums)
+            _walk_sparse(features.indptr, features.indices, features.data, rows, self.roots, self.nodes, sums)
         return sums
 
     def is_sound(self, columns: int) -> bool:
@@ -66,25 +72,15 @@ class Trees:
 
 def sum_of_trees(models: Sequence[Trees], scale: float, bias: float = 0.0) -> Trees:
     """Join models into one that gives `bias + scale * (their sum)`. Their own biases are left out."""
-    nodes, values = (
-        np.array([len(getattr(model, name)) for model in models]) for name in ("feature", "values")
-    )
-    roots = np.cumsum(nodes) - nodes
-    starts = np.cumsum(values) - values
-    feature = np.concatenate([model.feature for model in models])
-    shift = np.where(feature >= 0, np.repeat(roots, nodes), np.repeat(starts, nodes))
-    return Trees(
-        np.concatenate([model.roots + root for model, root in zip(models, roots, strict=True)]).astype(
-            np.int32
-        ),
-        feature,
-        np.concatenate([model.threshold for model in models]),
-        (np.concatenate([model.child for model in models]) + shift).astype(np.int32),
-        np.concatenate([model.outputs for model in models]),
-        np.concatenate([model.values for model in models]) * np.float32(scale),
-        bias,
-        models[0].width,
-    )
+    parts = zip(*(model.nodes for model in models), strict=True)
+    feature, threshold, child, outputs, values = map(np.concatenate, parts)
+    sizes = [len(model.feature) for model in models]
+    first_nodes = np.cumsum([0, *sizes[:-1]])
+    first_values = np.cumsum([0, *(len(model.values) for model in models[:-1])])
+    shift = np.where(feature >= 0, np.repeat(first_nodes, sizes), np.repeat(first_values, sizes))
+    roots = np.concatenate([model.roots + first_nodes[n] for n, model in enumerate(models)]).astype(np.int32)
+    child = (child + shift).astype(np.int32)
+    return Trees(roots, feature, threshold, child, outputs, values * np.float32(scale), bias, models[0].width)
 
 
 def side_by_side(scorers: Sequence[Trees | Constant]) -> Trees:
@@ -92,18 +88,9 @@ def side_by_side(scorers: Sequence[Trees | Constant]) -> Trees:
     width = len(scorers)
     zero = np.zeros(1, np.int32)
     levels = np.array([s.bias if isinstance(s, Trees) else s.value for s in scorers], np.float32)
-    leaf = Trees(
-        zero,
-        zero - width,
-        np.zeros(1, np.float32),
-        zero,
-        np.arange(width, dtype=np.int32),
-        levels,
-        width=width,
-    )
-    moved = [
-        replace(s, outputs=s.outputs + output) for output, s in enumerate(scorers) if isinstance(s, Trees)
-    ]
+    outputs = np.arange(width, dtype=np.int32)
+    leaf = Trees(zero, zero - width, np.zeros(1, np.float32), zero, outputs, levels, width=width)
+    moved = [replace(s, outputs=s.outputs + n) for n, s in enumerate(scorers) if isinstance(s, Trees)]
     return sum_of_trees([leaf, *moved], 1.0)
 
 
@@ -113,23 +100,17 @@ def sparse_cell(indptr: Ints, indices: Ints, data: Floats, row: int, column: int
     high = indptr[row + 1]
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if indices[middle] < column else (low, middle)
+        if indices[middle] < column:
+            low = middle + 1
+        else:
+            high = middle
     return data[low] if low < indptr[row + 1] and indices[low] == column else 0.0
 
 
 @kernel
-def _walk_dense(
-    features: Floats,
-    rows: Ints,
-    roots: Ints,
-    feature: Ints,
-    threshold: Floats,
-    child: Ints,
-    outputs: Ints,
-    values: Floats,
-    sums: Floats,
-) -> None:
+def walk_dense(features: Floats, rows: Ints, roots: Ints, trees: Nodes, sums: Floats) -> None:
     """A block of rows goes down together, a level at a time, so that no step waits for the one before."""
+    feature, threshold, child, outputs, values = trees
     nodes = np.empty(_BLOCK, np.uint32)
     moving = np.empty(_BLOCK, np.uint32)
     for start in range(0, len(rows), _BLOCK):
@@ -158,18 +139,9 @@ def _walk_dense(
 
 @kernel
 def _walk_sparse(
-    indptr: Ints,
-    indices: Ints,
-    data: Floats,
-    rows: Ints,
-    roots: Ints,
-    feature: Ints,
-    threshold: Floats,
-    child: Ints,
-    outputs: Ints,
-    values: Floats,
-    sums: Floats,
+    indptr: Ints, indices: Ints, data: Floats, rows: Ints, roots: Ints, trees: Nodes, sums: Floats
 ) -> None:
+    feature, threshold, child, outputs, values = trees
     for start in range(0, len(rows), _BLOCK):
         for root in roots:
             for position in range(start, min(start + _BLOCK, len(rows))):
