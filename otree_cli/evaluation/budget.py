@@ -9,13 +9,13 @@ import numpy as np
 from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.model import best_allowed
-from otree_cli.evaluation.transport import transport
+from otree_cli.evaluation.linear_program import solve_allocation
 
 _EXACT_CELLS = 2000
 """Up to this many distinct rows times actions, the linear program takes a few hundredths of a second."""
-_TOLL_ROUNDS = 20
+_PRICING_ROUNDS = 20
 _SETTLED = 0.002
-"""Tolls only rank the rows, so they stop once a round moves them by this share."""
+"""The caps' prices only rank the rows, so they are settled once a round moves them by this share."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,8 @@ class Steps:
         found = []
         while len(rows):
             extra = prices - prices[held, None]
-            slopes = np.where(
-                extra > 0, (scores[rows] - scores[rows, held, None]) / np.where(extra > 0, extra, 1), -np.inf
-            )
+            gains = scores[rows] - scores[rows, held, None]
+            slopes = np.where(extra > 0, gains / np.where(extra > 0, extra, 1), -np.inf)
             best = slopes.argmax(axis=1)
             steepest = np.minimum(slopes.max(axis=1), ceiling)
             going = steepest > -np.inf
@@ -80,21 +79,20 @@ def allocate(scores: Floats, prices: Floats, budget: float, caps: Floats, names:
     if (np.bincount(chosen, minlength=len(caps)) <= caps).all():
         return chosen
     _check_caps(np.isfinite(scores), caps, names)
-    tolls, rate = _tolls(scores, prices, budget, caps, rate)
+    cap_prices, rate = _cap_prices(scores, prices, budget, caps, rate)
     groups = _groups(scores)
     plans: list[Ints | None] = []
     if (groups.max() + 1) * len(caps) > _EXACT_CELLS:
-        groups = _groups(
-            np.column_stack([np.isfinite(scores), (scores - tolls - rate * prices).argmax(axis=1)])
-        )
-        plans.append(_by_barring(scores, prices, budget, caps, tolls, rate))
+        favourites = (scores - cap_prices - rate * prices).argmax(axis=1)
+        groups = _groups(np.column_stack([np.isfinite(scores), favourites]))
+        plans.append(_by_barring(scores, prices, budget, caps, cap_prices, rate))
     # Barring can miss a plan, or leave room unused, where several caps bind.
     several = (caps < len(scores)).sum() > 1 and (groups.max() + 1) * len(caps) <= 25 * _EXACT_CELLS
     if several or not plans or plans[0] is None:
-        plans.append(transport(scores, prices, budget, caps, groups))
+        plans.append(solve_allocation(scores, prices, budget, caps, groups))
     if sound := [plan for plan in plans if plan is not None and within(math.fsum(prices[plan]), budget)]:
         return max(sound, key=lambda plan: scores[np.arange(len(plan)), plan].sum())
-    cheapest = transport(np.where(np.isfinite(scores), -prices, -np.inf), prices, np.inf, caps, groups)
+    cheapest = solve_allocation(np.where(np.isfinite(scores), -prices, -np.inf), prices, np.inf, caps, groups)
     if cheapest is None:
         raise InputError("The caps cannot all be met: too many rows have only capped actions open to them.")
     if not within(least := math.fsum(prices[cheapest]), budget):
@@ -107,9 +105,8 @@ def _check_caps(allowed: Bools, caps: Floats, names: Sequence[str]) -> None:
         raise InputError(f"The caps allow {caps.sum():,.0f} rows in all, and there are {len(allowed):,}.")
     forced = allowed[allowed.sum(axis=1) == 1].sum(axis=0)
     if len(over := np.flatnonzero(forced > caps)):
-        raise InputError(
-            f"The cap on {names[over[0]]!r} cannot be met: {forced[over[0]]:,} rows have no other action."
-        )
+        name = names[over[0]]
+        raise InputError(f"The cap on {name!r} cannot be met: {forced[over[0]]:,} rows have no other action.")
 
 
 def _groups(table: Floats) -> Ints:
@@ -123,29 +120,31 @@ def _margins(net: Floats, action: int) -> Floats:
     return np.asarray(net[:, action] - np.delete(net, action, axis=1).max(axis=1, initial=-1e100))
 
 
-def _tolls(scores: Floats, prices: Floats, budget: float, caps: Floats, rate: float) -> tuple[Floats, float]:
-    """A cap on an action is a toll on it, raised until the cap holds. Also returns the budget's rate."""
-    tolls = np.zeros(len(caps))
+def _cap_prices(
+    scores: Floats, prices: Floats, budget: float, caps: Floats, rate: float
+) -> tuple[Floats, float]:
+    """Raise each capped action's price, in units of score, until its count fits. Also the budget's rate."""
+    cap_prices = np.zeros(len(caps))
     capped = np.flatnonzero(caps < len(scores))
-    for _ in range(_TOLL_ROUNDS if len(capped) > 1 or budget < np.inf else 1):
-        before = tolls.copy()
+    rounds = _PRICING_ROUNDS if len(capped) > 1 or budget < np.inf else 1
+    for _ in range(rounds):
+        before = cap_prices.copy()
         for action in capped.tolist():
-            tolls[action] = 0
+            cap_prices[action] = 0
             cap = int(caps[action])
-            losses = _margins(scores - tolls - rate * prices, action)
-            tolls[action] = max(-np.partition(-losses, cap)[cap], 0)
-        if np.abs(tolls - before).max() <= _SETTLED * tolls.max():
+            losses = _margins(scores - cap_prices - rate * prices, action)
+            cap_prices[action] = max(-np.partition(-losses, cap)[cap], 0)
+        if np.abs(cap_prices - before).max() <= _SETTLED * cap_prices.max():
             break
-        rate = _within_budget(scores - tolls, prices, budget, fill=False)[1]
-    return tolls, rate
+        rate = _within_budget(scores - cap_prices, prices, budget, fill=False)[1]
+    return cap_prices, rate
 
 
 def _by_barring(
-    scores: Floats, prices: Floats, budget: float, caps: Floats, tolls: Floats, rate: float
+    scores: Floats, prices: Floats, budget: float, caps: Floats, cap_prices: Floats, rate: float
 ) -> Ints | None:
-    """The tolls settle who keeps a capped action. Barring it to all others makes the cap exact."""
+    """The caps' prices settle who keeps a capped action. Barring it to all others makes the cap exact."""
     scores = scores.copy()
-    tolls = tolls.copy()
     while np.isfinite(scores).any(axis=1).all():
         try:
             chosen = _within_budget(scores, prices, budget)[0]
@@ -153,7 +152,7 @@ def _by_barring(
             break
         if not len(over := np.flatnonzero(np.bincount(chosen, minlength=len(caps)) > caps)):
             return chosen
-        order = np.argsort(-_margins(scores - tolls - rate * prices, int(over[0])), kind="stable")
+        order = np.argsort(-_margins(scores - cap_prices - rate * prices, int(over[0])), kind="stable")
         scores[order[int(caps[over[0]]) :], over[0]] = -np.inf
     return None
 

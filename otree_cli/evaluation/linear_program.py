@@ -5,7 +5,9 @@ import numpy as np
 from otree_cli.core.arrays import Floats, Ints, rows_by_group
 
 
-def transport(scores: Floats, prices: Floats, budget: float, caps: Floats, groups: Ints) -> Ints | None:
+def solve_allocation(
+    scores: Floats, prices: Floats, budget: float, caps: Floats, groups: Ints
+) -> Ints | None:
     """An action for each row, or None if no plan meets the limits. A group's rows allow the same actions."""
     members = rows_by_group(groups, int(groups.max()) + 1)
     means = np.array([scores[rows].mean(axis=0) for rows in members])
@@ -28,10 +30,9 @@ def _quotas(means: Floats, sizes: Ints, prices: Floats, budget: float, caps: Flo
     from scipy.optimize import linprog
 
     group, action = np.nonzero(np.isfinite(means))
-    in_group, of_action = (
-        sparse.csr_array((np.ones(len(own)), (own, np.arange(len(own)))), (count, len(own)))
-        for own, count in zip((group, action), means.shape, strict=True)
-    )
+    variables = np.arange(len(group))
+    in_group = sparse.csr_array((np.ones(len(group)), (group, variables)), (len(means), len(group)))
+    of_action = sparse.csr_array((np.ones(len(group)), (action, variables)), (len(prices), len(group)))
     losses = (means.max(axis=1, keepdims=True) - means)[group, action]
     scale = np.abs(prices).max() or 1
     costs = prices[action] / scale
