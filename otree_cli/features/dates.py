@@ -42,9 +42,8 @@ def read_dates(table: Table, name: str, day_first: bool | None = None) -> tuple[
     unread = {order: np.isnan(seconds) & (np.array(texts) != "") for order, (seconds, _) in readings.items()}
     order = min(readings, key=lambda order: (unread[order].sum(), readings[order][1], order != day_first))
     if len(rows := np.flatnonzero(unread[order][codes])):
-        raise InputError(
-            f"{table.place(rows)}: {texts[codes[rows[0]]][:40]!r} in column {name!r} is not a date."
-        )
+        text = texts[codes[rows[0]]][:40]
+        raise InputError(f"{table.place(rows)}: {text!r} in column {name!r} is not a date.")
     (one, turned), (other, other_turned) = readings.values()
     differing = np.flatnonzero((np.abs(one - other) > 0)[codes])
     if len(differing) and turned == other_turned and day_first is None:

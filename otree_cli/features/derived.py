@@ -66,28 +66,23 @@ def date_parts(table: Table, name: str) -> Derived:
     """The parts that vary."""
     seconds, day_first = read_dates(table, name)
     parts = _calendar(seconds[~np.isnan(seconds)])
-    varying = (
-        part
-        for part, values in parts.items()
-        if np.ptp(values.codes if isinstance(values, Categories) else values) > 0
-    )
-    return Derived(name, "date", tuple(varying) if len(parts["hour"]) else (), day_first)
+    if not len(parts["hour"]):
+        return Derived(name, "date", (), day_first)
+    numbers = {part: own.codes if isinstance(own, Categories) else own for part, own in parts.items()}
+    return Derived(name, "date", tuple(part for part in parts if np.ptp(numbers[part]) > 0), day_first)
 
 
 def common_words(table: Table, name: str) -> Derived:
     """The words that best split the rows in two. Ids and other text of one word a cell have none."""
     texts, codes = _words(table, name)
-    rows = Counter(word for code in codes[:: 1 + len(codes) // 20_000] for word in texts[code])
-    total = len(codes[:: 1 + len(codes) // 20_000])
-    sides = {word: min(count, total - count) for word, count in rows.items() if any(map(str.isalpha, word))}
-    prose = (
-        sum(len(words) > 1 for words in texts) > len(texts) / 2
-        and (np.strings.find(table.text(name)[:200], " ") >= 0).any()
-    )
-    useful = sorted(
-        (word for word in sides if prose and sides[word] >= max(5, total / 200)),
-        key=lambda word: (-sides[word], word),
-    )
+    several_words = sum(len(words) > 1 for words in texts) > len(texts) / 2
+    if not several_words or not (np.strings.find(table.text(name)[:200], " ") >= 0).any():
+        return Derived(name, "words", ())
+    sample = codes[:: 1 + len(codes) // 20_000]
+    rows = Counter(word for code in sample for word in texts[code])
+    sides = {word: min(n, len(sample) - n) for word, n in rows.items() if any(map(str.isalpha, word))}
+    useful = [word for word in sides if sides[word] >= max(5, len(sample) / 200)]
+    useful.sort(key=lambda word: (-sides[word], word))
     return Derived(name, "words", tuple(sorted(useful[:MOST_WORDS])))
 
 

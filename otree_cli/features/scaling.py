@@ -22,9 +22,9 @@ class Scaler:
         """A sparse matrix is not centred, which would fill it, and its word weights keep their scale."""
         if not is_dense(features):
             largest = abs(features).max(axis=0).toarray().ravel()
-            means, squares, filled = (
-                np.ravel(x.mean(axis=0)) for x in (features, features.power(2), features != 0)
-            )
+            means = np.ravel(features.mean(axis=0))
+            squares = np.ravel(features.power(2).mean(axis=0))
+            filled = np.ravel((features != 0).mean(axis=0))
             spread = np.sqrt(np.maximum(squares - means**2, 0))
             as_it_is = ((filled <= 0.5) & (largest <= 1)) | (spread <= 1e-7 * largest)
             return cls(np.zeros(len(spread)), np.where(as_it_is, np.maximum(largest, 1), spread))

@@ -17,7 +17,7 @@ from otree_cli.learners.leaf_size import choose_leaf_size
 from otree_cli.learners.linear import ridge
 from otree_cli.learners.named import Learner, fit_regressor
 from otree_cli.models.kernel import Kernel
-from otree_cli.models.scorers import Constant, Scorer
+from otree_cli.models.scorers import Constant
 from otree_cli.models.tables import PerAction, RewardModel
 from otree_cli.models.trees import Trees, side_by_side
 
@@ -37,12 +37,11 @@ _MANY_ROWS = 50_000
 
 
 def per_action(learner: Learner, log: Log, random: Random) -> PerAction:
-    return PerAction(
-        tuple(
-            fit_regressor(learner, log.features, rows, log.rewards[rows], next_seed(random))
-            for rows in log.rows_by_action()
-        )
+    models = (
+        fit_regressor(learner, log.features, rows, log.rewards[rows], next_seed(random))
+        for rows in log.rows_by_action()
     )
+    return PerAction(tuple(models))
 
 
 def is_narrow(log: Log) -> bool:
@@ -65,6 +64,7 @@ class Candidates:
         self._random = random
         self._landmarks = int(np.clip(np.sqrt(_KERNEL_WORK / len(log)), 60, 600))
         self._trees = int(np.clip(_FOREST_WORK / len(log), 12, 100))
+        self.tries = forest_tries(log.features.shape[1])
         self._gammas: dict[str, float] = {}
         self._penalties: dict[str, float] = {}
 
@@ -81,23 +81,16 @@ class Candidates:
         surplus = self._residuals.rewards / self._log.propensities
         return choose_leaf_size(self._log, surplus, self.tries, self._random)
 
-    @cached_property
-    def tries(self) -> int:
-        return forest_tries(self._log.features.shape[1])
-
     def linear(self, log: Log) -> RewardModel:
         if not is_narrow(log):
-            return PerAction(tuple(_wide_ridge(log, rows, 1.0) for rows in log.rows_by_action()))
+            return _wide_ridges(log, 1.0)
         models = fit_kernels(self.space, self._action_problems(log), 0.0, 0, self._random)[0]
-        return replace(
-            models[0],
-            weights=np.hstack([m.weights for m in models]),
-            bias=np.hstack([m.bias for m in models]),
-        )
+        weights = np.hstack([model.weights for model in models])
+        return replace(models[0], weights=weights, bias=np.hstack([model.bias for model in models]))
 
     def stiff_linear(self, log: Log) -> RewardModel:
         """Wide features have no cheap leave-one-out, so a second penalty competes instead."""
-        return PerAction(tuple(_wide_ridge(log, rows, 50.0) for rows in log.rows_by_action()))
+        return _wide_ridges(log, 50.0)
 
     def kernel(self, log: Log) -> RewardModel:
         return PerAction(tuple(self._kernels("actions", self._action_problems, log, self._residuals)))
@@ -115,9 +108,8 @@ class Candidates:
         """Importance weighting: which action a rewarded row tends to have."""
         rows, weights = _rewarded(log)
         forest = Forest(self._trees, self.leaf, self.tries)
-        return forest.multiclass(
-            log.features, rows, log.actions[rows], log.action_count, next_seed(self._random), weights
-        )
+        seed = next_seed(self._random)
+        return forest.multiclass(log.features, rows, log.actions[rows], log.action_count, seed, weights)
 
     def weighted_kernel(self, log: Log) -> RewardModel:
         return self._kernels("rewarded", self._class_problem, log, self._log)[0]
@@ -129,11 +121,11 @@ class Candidates:
         if key not in self._gammas:
             # A few actions' problems tell the width as well as all do.
             sample = pose(whole.take(self._random.permutation(len(whole))[:_GAMMA_ROWS]))[:_GAMMA_ACTIONS]
-            self._gammas[key] = choose_gamma(
-                self.space, sample, min(_FEW_LANDMARKS, self._landmarks), self._random
-            )
-        settings = (self._gammas[key], self._landmarks, self._random, self._penalties.get(key))
-        models, self._penalties[key], _ = fit_kernels(self.space, pose(log), *settings)
+            landmarks = min(_FEW_LANDMARKS, self._landmarks)
+            self._gammas[key] = choose_gamma(self.space, sample, landmarks, self._random)
+        models, self._penalties[key], _ = fit_kernels(
+            self.space, pose(log), self._gammas[key], self._landmarks, self._random, self._penalties.get(key)
+        )
         return models
 
     def _action_problems(self, log: Log) -> list[Problem]:
@@ -159,5 +151,9 @@ def _rewarded(log: Log) -> tuple[Ints, Floats]:
     return rows, weights[rows] / weights[rows].mean()
 
 
-def _wide_ridge(log: Log, rows: Ints, penalty: float) -> Scorer:
-    return ridge(log.features[rows], log.rewards[rows], penalty) if len(rows) > 1 else Constant(0.0)
+def _wide_ridges(log: Log, penalty: float) -> PerAction:
+    models = (
+        ridge(log.features[rows], log.rewards[rows], penalty) if len(rows) > 1 else Constant(0.0)
+        for rows in log.rows_by_action()
+    )
+    return PerAction(tuple(models))

@@ -26,9 +26,8 @@ def distil_forest(log: Log, soft_targets: Floats, random: Random) -> Trees:
     shares = _shares(soft_targets[rows], log.actions[rows], log.rewards[rows], 1)
     choices = shares.argmax(axis=1)
     weights = shares.max(axis=1) ** 2
-    return Forest(20 if len(rows) >= 3000 else 40).multiclass(
-        log.features, rows, choices, log.action_count, next_seed(random), weights
-    )
+    forest = Forest(20 if len(rows) >= 3000 else 40)
+    return forest.multiclass(log.features, rows, choices, log.action_count, next_seed(random), weights)
 
 
 def distil_neighbours(log: Log, soft_targets: Floats, space: Scaler, random: Random) -> Neighbours:

@@ -44,24 +44,19 @@ def fit_kernels(
     if penalty is None:
         spectra, each = zip(*(path.leave_one_out() for path in paths), strict=True)
         losses = np.sum(each, axis=0)
-        # On a faint signal leave-one-out is itself noise, and may wipe out every slope. It may only halve
-        # them.
+        # On a faint signal leave-one-out is itself noise, and could wipe out the slopes. At most, halve them.
         strongest = np.mean([spectrum.max(initial=0) for spectrum in spectra])
         penalty = float(min(_PENALTIES[losses.argmin()], max(strongest / 2, _PENALTIES[0])))
-    return (
-        [Kernel(space, gamma, path.landmarks, *path.solve(penalty)) for path in paths],
-        penalty,
-        float(losses.min()),
-    )
+    models = [Kernel(space, gamma, path.landmarks, *path.solve(penalty)) for path in paths]
+    return models, penalty, float(losses.min())
 
 
 def choose_gamma(space: Scaler, problems: Sequence[Problem], landmarks: int, random: Random) -> float:
     spread = sum(float(problem.inputs.var(axis=0).sum()) for problem in problems if len(problem.inputs))
     gammas = _GAMMAS * len(problems) / max(spread, 1e-9)
     seed = random.randint(2**31 - 1)
-    return float(
-        min(gammas, key=lambda gamma: fit_kernels(space, problems, gamma, landmarks, Random(seed))[2])
-    )
+    losses = [fit_kernels(space, problems, gamma, landmarks, Random(seed))[2] for gamma in gammas]
+    return float(gammas[losses.index(min(losses))])
 
 
 class _Path:
@@ -73,9 +68,8 @@ class _Path:
         self.landmarks = inputs[random.permutation(len(inputs))[: landmarks if gamma else 0]]
         self._norm = np.eye(inputs.shape[1])
         if gamma:
-            self._norm = rbf_features(self.landmarks, self.landmarks, gamma) + 1e-6 * np.eye(
-                len(self.landmarks)
-            )
+            jitter = 1e-6 * np.eye(len(self.landmarks))
+            self._norm = rbf_features(self.landmarks, self.landmarks, gamma) + jitter
             inputs = rbf_features(inputs, self.landmarks, gamma)
         total = max(weights.sum(), 1e-12)
         roots = np.sqrt(weights)[:, None]
@@ -91,7 +85,7 @@ class _Path:
         basis = np.linalg.inv(np.linalg.cholesky(self._norm)).T
         spectrum, axes = np.linalg.eigh(basis.T @ self._gram @ basis)
         axes = basis @ axes
-        (rows, outputs) = self._targets.shape
+        rows, outputs = self._targets.shape
         inputs = self._inputs @ axes
         shrinking = 1 / (np.maximum(spectrum, 0)[:, None] + _PENALTIES)
         leverages = np.minimum(inputs**2 @ shrinking + self._shares[:, None], 0.999)

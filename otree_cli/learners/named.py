@@ -40,7 +40,7 @@ def resolve_learner(spec: Any, *, weighted: bool = False, regression: bool = Fal
     if isinstance(spec, Mapping):
         spec = _build(spec.get("name", "tree"), {key: value for key, value in spec.items() if key != "name"})
     learner: Learner = spec
-    if is_built_in(learner):
+    if type(learner) in NAMED.values():
         return learner
     if isinstance(spec, type) or not (hasattr(spec, "fit") and hasattr(spec, "predict")):
         raise InputError(f"A learner must be a name, or an object with fit and predict, not {spec!r}.")
@@ -52,10 +52,6 @@ def resolve_learner(spec: Any, *, weighted: bool = False, regression: bool = Fal
     if regression:
         outside.check_regression()
     return outside
-
-
-def is_built_in(learner: Learner) -> bool:
-    return type(learner) in NAMED.values()
 
 
 def is_linear(learner: Learner) -> bool:

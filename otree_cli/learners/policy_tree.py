@@ -39,9 +39,8 @@ class TreeSearch:
     def __init__(self, features: Matrix, rewards: Floats, most_features: int = _MOST_FEATURES) -> None:
         self._names = np.arange(features.shape[1])
         if not is_dense(features):
-            self._names = np.argsort(
-                -np.bincount(features.indices, minlength=features.shape[1]), kind="stable"
-            )[:200]
+            filled = np.bincount(features.indices, minlength=features.shape[1])
+            self._names = np.argsort(-filled, kind="stable")[:200]
         self._cells = columns_of(features, self._names)
         self._rewards = rewards
         contrasts = rewards - rewards.mean(axis=1, keepdims=True)
@@ -53,9 +52,8 @@ class TreeSearch:
         self._edges, sets = zip(*map(_edges, columns), strict=True)
         self._sets = np.array(sets)
         self._size = 1 + max(map(len, self._edges))
-        self._codes = np.array(
-            [bin_codes(*pair, self._size - 1) for pair in zip(columns, self._edges, strict=True)]
-        )
+        codes = [bin_codes(cells, self._edges[n], self._size - 1) for n, cells in enumerate(columns)]
+        self._codes = np.array(codes)
         self._used = np.arange(len(self._names))
         if len(self._used) > most_features:
             gains = self._stump_values(self._histograms(np.arange(len(rewards))))
@@ -63,7 +61,9 @@ class TreeSearch:
 
     def trees(self, rows: Ints, depths: Sequence[int]) -> list[Rule]:
         """The best tree of each of these depths, on these rows."""
-        roots = [self._leaf(rows), self._stump(rows), *([self._two_levels(rows)] if max(depths) > 1 else [])]
+        roots = [self._leaf(rows), self._stump(rows)]
+        if max(depths) > 1:
+            roots.append(self._two_levels(rows))
         while len(roots) <= max(depths):
             roots.append(self._extend(roots[-1], rows))
         return [Rule(self._finish(roots[depth], rows), self._rewards.shape[1]) for depth in depths]
@@ -83,24 +83,16 @@ class TreeSearch:
         cuts = np.vstack([cuts, cuts | (bins == bins[-1])]) if histogram[-1, -1] else cuts
         sets = []
         if self._sets[feature] and 2 < len(filled) <= _FULL:
-            sets = [
-                np.isin(bins, part)
-                for size in range(1, len(filled) // 2 + 1)
-                for part in itertools.combinations(filled, size)
-            ]
+            for size in range(1, len(filled) // 2 + 1):
+                sets += [np.isin(bins, part) for part in itertools.combinations(filled, size)]
         elif self._sets[feature] and len(filled) > 2:
             for one, other in self._pairs:
-                order = filled[
-                    np.argsort((histogram[one] - histogram[other])[filled] / histogram[-1, filled])
-                ]
+                advantages = (histogram[one] - histogram[other])[filled] / histogram[-1, filled]
+                order = filled[np.argsort(advantages)]
                 sets += [np.isin(bins, order[:size]) for size in range(1, len(filled))]
             sets += [bins == own for own in filled]
         masks = np.vstack([cuts, *sets])
-        charges = np.where(
-            np.arange(len(masks)) < len(cuts),
-            _CUT_CHARGE,
-            max(_CUT_CHARGE, _SET_CHARGE * math.sqrt(len(filled))) + 0.1,
-        )
+        charges = np.where(np.arange(len(masks)) < len(cuts), _CUT_CHARGE, _set_charge(len(filled)))
         sizes = masks @ histogram[-1]
         total = histogram[-1].sum()
         kept = (sizes >= _LEAST_ROWS) & (total - sizes >= _LEAST_ROWS)
@@ -122,11 +114,9 @@ class TreeSearch:
         values = np.max(cuts, axis=0) - _CUT_CHARGE * error
         if (sets := self._sets[self._used]).any() and self._pairs:
             own = histograms[..., sets, :]
-            best = np.max(
-                [np.maximum(own[one], own[other]).sum(axis=-1) for one, other in self._pairs], axis=0
-            )
-            charges = np.maximum(_CUT_CHARGE, _SET_CHARGE * np.sqrt((own[-1] > 0).sum(axis=-1))) + 0.1
-            values[..., sets] = np.maximum(values[..., sets], best - charges * error[..., sets])
+            earned = [np.maximum(own[one], own[other]).sum(axis=-1) for one, other in self._pairs]
+            charges = _set_charge((own[-1] > 0).sum(axis=-1)) * error[..., sets]
+            values[..., sets] = np.maximum(values[..., sets], np.max(earned, axis=0) - charges)
         return np.asarray(np.maximum(values, totals[:-1, ..., 0].max(axis=0)))
 
     def _leaf(self, rows: Ints) -> Leaf:
@@ -142,11 +132,9 @@ class TreeSearch:
         left = histogram[:-1] @ masks.T
         totals = histogram[:-1].sum(axis=1, keepdims=True)
         gains = left.max(axis=0) + (totals - left).max(axis=0) - charges - totals.max()
-        return (
-            self._split(feature, masks[gains.argmax()], rows, self._leaf)
-            if gains.max(initial=0) > 1e-9
-            else self._leaf(rows)
-        )
+        if gains.max(initial=0) > 1e-9:
+            return self._split(feature, masks[gains.argmax()], rows, self._leaf)
+        return self._leaf(rows)
 
     def _two_levels(self, rows: Ints) -> Split | Leaf:
         codes = self._codes_of(rows)
@@ -158,10 +146,8 @@ class TreeSearch:
         for feature, own in zip(self._used.tolist(), joint, strict=True):
             masks, charges = self._candidates(feature, own[:, :, 0].sum(axis=-1))
             left = (masks @ own.reshape(len(own), size, -1)).reshape(len(own), len(masks), len(codes), size)
-            values = (
-                sum(self._stump_values(side).max(axis=-1) for side in (left, own.sum(axis=1)[:, None] - left))
-                - charges
-            )
+            right = own.sum(axis=1)[:, None] - left
+            values = self._stump_values(left).max(axis=-1) + self._stump_values(right).max(axis=-1) - charges
             if values.max(initial=-np.inf) > best:
                 best = values.max()
                 found = (feature, masks[values.argmax()])
@@ -178,22 +164,15 @@ class TreeSearch:
         if gaps.any() and not gaps_left and left[~gaps].all():  # Known values against gaps.
             ordered = True
             threshold = np.inf
-        return Split(
-            int(feature),
-            threshold,
-            () if ordered else tuple(edges[inside].tolist()),
-            gaps_left,
-            grow(rows[left]),
-            grow(rows[~left]),
-        )
+        values = () if ordered else tuple(edges[inside].tolist())
+        return Split(int(feature), threshold, values, gaps_left, grow(rows[left]), grow(rows[~left]))
 
     def _extend(self, node: Split | Leaf, rows: Ints) -> Split | Leaf:
         if isinstance(node, Leaf):
             return self._stump(rows)
-        left = node.sends_left(self._cells[rows, node.feature])
-        return replace(
-            node, left=self._extend(node.left, rows[left]), right=self._extend(node.right, rows[~left])
-        )
+        goes_left = node.sends_left(self._cells[rows, node.feature])
+        left = self._extend(node.left, rows[goes_left])
+        return replace(node, left=left, right=self._extend(node.right, rows[~goes_left]))
 
     def _finish(self, node: Split | Leaf, rows: Ints) -> Split | Leaf:
         """Move each threshold off its bin's edge to the best round number, and merge leaves that agree."""
@@ -201,35 +180,30 @@ class TreeSearch:
             return self._leaf(rows)
         cells = self._cells[rows, node.feature]
         order = np.argsort(cells)[: np.count_nonzero(~np.isnan(cells))]
-        if (
-            not node.values
-            and len(steps := np.flatnonzero(np.diff(cells[order]) > 0))
-            and cells[order[0]] <= node.threshold < cells[order[-1]]
-        ):
-            choices = (
-                Rule(side, self._rewards.shape[1]).decide(self._cells)[rows]
-                for side in (node.left, node.right)
-            )
-            gains = np.subtract(*(self._rewards[rows, chosen] for chosen in choices))[order].cumsum()[steps]
+        steps = np.flatnonzero(np.diff(cells[order]) > 0)
+        if not node.values and len(steps) and cells[order[0]] <= node.threshold < cells[order[-1]]:
+            advantages = self._earnings(node.left, rows) - self._earnings(node.right, rows)
+            gains = advantages[order].cumsum()[steps]
             # Of the cuts that are as good as the best to within noise, any will do.
             close = steps[gains >= gains.max() - 0.25 * self._noise]
             near = close[np.abs(close - steps[gains.argmax()]) <= len(rows) / 200]
             node = replace(node, threshold=_roundest(cells[order[near.min()]], cells[order[near.max() + 1]]))
-        left = node.sends_left(cells)
-        sides = self._finish(node.left, rows[left]), self._finish(node.right, rows[~left])
-        if (
-            isinstance(sides[0], Leaf)
-            and isinstance(sides[1], Leaf)
-            and sides[0].rewards.argmax() == sides[1].rewards.argmax()
-        ):
+        goes_left = node.sends_left(cells)
+        left = self._finish(node.left, rows[goes_left])
+        right = self._finish(node.right, rows[~goes_left])
+        best = [side.rewards.argmax() for side in (left, right) if isinstance(side, Leaf)]
+        if len(best) == 2 and best[0] == best[1]:
             return self._leaf(rows)
-        return replace(
-            node,
-            feature=int(self._names[node.feature]),
-            threshold=float(np.clip(node.threshold, -LARGEST_NUMBER * 2, LARGEST_NUMBER * 2)),
-            left=sides[0],
-            right=sides[1],
-        )
+        feature = int(self._names[node.feature])
+        threshold = float(np.clip(node.threshold, -LARGEST_NUMBER * 2, LARGEST_NUMBER * 2))
+        return replace(node, feature=feature, threshold=threshold, left=left, right=right)
+
+    def _earnings(self, node: Split | Leaf, rows: Ints) -> Floats:
+        return self._rewards[rows, Rule(node, self._rewards.shape[1]).decide(self._cells)[rows]]
+
+
+def _set_charge(values: int | Ints) -> Floats:
+    return np.asarray(np.maximum(_CUT_CHARGE, _SET_CHARGE * np.sqrt(values)) + 0.1)
 
 
 def _edges(cells: Floats) -> tuple[Floats, bool]:
@@ -237,9 +211,8 @@ def _edges(cells: Floats) -> tuple[Floats, bool]:
     values = np.unique(present := cells[~np.isnan(cells)])
     if not len(values):
         return np.zeros(1), False
-    codes = not (values % 1).any() and (
-        len(values) <= _FEW_VALUES or 0 <= values[0] <= values[-1] < MOST_SET_VALUES
-    )
+    few = len(values) <= _FEW_VALUES or 0 <= values[0] <= values[-1] < MOST_SET_VALUES
+    codes = few and not (values % 1).any()
     if codes or len(values) <= _BINS:
         return values, bool(codes)
     return np.unique(np.quantile(present, np.arange(1, _BINS + 1) / _BINS, method="lower")), False
@@ -259,6 +232,5 @@ def open_rewards(rewards: Floats, log: Log[Any]) -> Floats:
     if log.allowed is None:
         return rewards
     means = (rewards * log.allowed).sum(axis=0) / np.maximum(log.allowed.sum(axis=0), 1)
-    return np.where(
-        log.allowed, rewards, rewards[np.arange(len(log)), best_allowed(means[None], log.allowed), None]
-    )
+    best_open = rewards[np.arange(len(log)), best_allowed(means[None], log.allowed), None]
+    return np.where(log.allowed, rewards, best_open)

@@ -21,12 +21,10 @@ class FittedEstimator:
     def score(self, features: Matrix, rows: Ints) -> Floats:
         if not len(rows):
             return np.zeros(0)
+        inputs = _accepted(self.estimator, features[rows])
         if self.probability:
-            return np.asarray(self.estimator.predict_proba(_accepted(self.estimator, features[rows])))[:, 1]
-        return (
-            np.asarray(self.estimator.predict(_accepted(self.estimator, features[rows])), np.float64).ravel()
-            + self.shift
-        )
+            return np.asarray(self.estimator.predict_proba(inputs))[:, 1]
+        return np.asarray(self.estimator.predict(inputs), np.float64).ravel() + self.shift
 
 
 @dataclass(frozen=True)
@@ -43,11 +41,8 @@ class SklearnLearner:
     def is_linear(self) -> bool:
         kind = type(self.last_step)
         by_module = any(".linear_model" in base.__module__ for base in kind.__mro__)
-        return (
-            by_module
-            or kind.__name__.startswith("Linear")
-            or getattr(self.last_step, "kernel", "") == "linear"
-        )
+        by_kernel = getattr(self.last_step, "kernel", "") == "linear"
+        return by_module or kind.__name__.startswith("Linear") or by_kernel
 
     def check_weights(self, remedy: str) -> None:
         if not has_fit_parameter(self.last_step, "sample_weight"):
@@ -74,9 +69,8 @@ class SklearnLearner:
             weights = np.concatenate([targets, 1 - targets])
             targets = np.repeat([1, 0], len(rows))
             rows = np.tile(rows, 2)
-        return FittedEstimator(
-            self._fit(features[rows], targets.astype(np.intp), weights, seed), probability=True
-        )
+        estimator = self._fit(features[rows], targets.astype(np.intp), weights, seed)
+        return FittedEstimator(estimator, probability=True)
 
     @property
     def _is_classifier(self) -> bool:
@@ -90,11 +84,8 @@ class SklearnLearner:
         if unseeded := [key for key in params if key.endswith("random_state") and params[key] is None]:
             estimator.set_params(**dict.fromkeys(unseeded, seed))
         step = _unwrap(estimator)[1]
-        estimator.fit(
-            _accepted(estimator, features),
-            targets,
-            **({} if weights is None else {f"{step}sample_weight": weights}),
-        )
+        weighting = {} if weights is None else {f"{step}sample_weight": weights}
+        estimator.fit(_accepted(estimator, features), targets, **weighting)
         return estimator
 
 

@@ -69,25 +69,20 @@ class Stack:
         log = self.log if votes else self.log.with_rewards(self.residuals)
         self._add(name, lambda rows, _: fit(log.take(rows)), votes)
 
-    def add_distilled(
-        self, distillers: dict[str, Callable[[Log, Floats], RewardModel]], teacher: Blend
-    ) -> None:
+    def add_distilled(self, fits: dict[str, Callable[[Log, Floats], RewardModel]], teacher: Blend) -> None:
         """Cross-validate models that learn from the blend's predictions for its own training rows.
 
         In each fold the teacher is that fold's blend, so held-out rewards reach no distilled model.
         """
         teachers = [*(self._fold_blend(fold) for fold in range(len(self.folds))), teacher]
-        targets_by_fold: dict[int, Floats] = {}
-
-        def soft_targets(rows: Ints, fold: int) -> Floats:
-            if fold not in targets_by_fold:
-                targets_by_fold[fold] = self._rewards(teachers[fold], rows)
-            return targets_by_fold[fold]
+        soft_targets: dict[int, Floats] = {}
 
         def distil(name: str, rows: Ints, fold: int) -> RewardModel:
-            return distillers[name](self.log.take(rows), soft_targets(rows, fold))
+            if fold not in soft_targets:
+                soft_targets[fold] = self._rewards(teachers[fold], rows)
+            return fits[name](self.log.take(rows), soft_targets[fold])
 
-        for name in distillers:
+        for name in fits:
             self._add(name, partial(distil, name), votes=True)
 
     def weights(self) -> dict[str, float]:
@@ -105,11 +100,8 @@ class Stack:
             pull = pull - 1 / count
             prior = np.zeros(count)
         weights = _nnls(np.vstack([inputs, noise * pull]), np.append(targets, noise * prior))
-        chosen = {
-            n: float(w)
-            for n, w in zip(self._entries, weights, strict=True)
-            if w > _LEAST_SHARE * weights.sum()
-        }
+        least = _LEAST_SHARE * weights.sum()
+        chosen = {name: float(w) for name, w in zip(self._entries, weights, strict=True) if w > least}
         return chosen or {"mean": 1.0}
 
     def is_clean(self) -> bool:
@@ -141,19 +133,16 @@ class Stack:
 
     def _explained(self) -> float:
         inputs, targets = self._held_out()
-        return float(
-            1
-            - np.sum((inputs @ _nnls(inputs, targets) - targets) ** 2) / max(float(targets @ targets), 1e-300)
-        )
+        errors = inputs @ _nnls(inputs, targets) - targets
+        return float(1 - np.sum(errors**2) / max(float(targets @ targets), 1e-300))
 
     def _rewards(self, model: RewardModel, rows: Ints) -> Floats:
         return _contrasts(model, self.log, rows) + self._level + self.shared[rows, None]
 
     def _fold_blend(self, fold: int) -> Blend:
         weights = self.weights()
-        return Blend(
-            np.array(list(weights.values())), tuple(self._entries[name].by_fold[fold] for name in weights)
-        )
+        models = tuple(self._entries[name].by_fold[fold] for name in weights)
+        return Blend(np.array(list(weights.values())), models)
 
     def _add(self, name: str, fit: Callable[[Ints, int], RewardModel], votes: bool) -> None:
         # Shares of 1 become rewards of the right mean.
@@ -167,9 +156,8 @@ class Stack:
         for fold, (used, held) in enumerate(self.folds):
             models.append(scaled(used, fold))
             for rows in np.array_split(held, 1 + len(held) * self.log.action_count // 2**22):
-                held_out[rows] = _contrasts(models[-1], self.log, rows)[
-                    np.arange(len(rows)), self.log.actions[rows]
-                ]
+                contrasts = _contrasts(models[-1], self.log, rows)
+                held_out[rows] = contrasts[np.arange(len(rows)), self.log.actions[rows]]
         self._entries[name] = _Entry(scaled, models, held_out)
 
     def _fit_shared(self, folds: list[Fold], random: Random) -> Floats:
@@ -187,21 +175,18 @@ class Stack:
             left = targets.copy()
             linear.append(_shared_ridge(log, used, targets[used], weights[used], random))
             left[used] -= linear[-1].score(log.features, used)
-            boosted.append(
-                QUICK_BOOSTING.regressor(log.features, used, left[used], next_seed(random), weights[used])
-            )
-            predictions[held] = np.column_stack(
-                [model[-1].score(log.features, held) for model in (linear, boosted)]
-            )
+            seed = next_seed(random)
+            boosted.append(QUICK_BOOSTING.regressor(log.features, used, left[used], seed, weights[used]))
+            predictions[held, 0] = linear[-1].score(log.features, held)
+            predictions[held, 1] = boosted[-1].score(log.features, held)
         shares = _nnls(predictions * np.sqrt(weights)[:, None], targets * np.sqrt(weights))
         shared = predictions @ shares
         # Below about three standard errors it is chance, and would only blur clean rewards.
         if np.sum(weights * shared * targets) <= 3 * np.linalg.norm(weights * shared * targets):
             return np.zeros(len(log))
         parts = np.append(np.repeat(shares / len(folds), len(folds)), 1)
-        self._shared_model = Blend(
-            parts, (*(PerAction((model,)) for model in (*linear, *boosted)), self._shared_model)
-        )
+        models = [PerAction((model,)) for model in (*linear, *boosted)]
+        self._shared_model = Blend(parts, (*models, self._shared_model))
         return np.asarray(shared)
 
 
@@ -253,9 +238,8 @@ def _means(log: Log) -> Floats:
     """Each action's importance-weighted mean reward, with one imagined row at the overall mean."""
     counts = np.bincount(log.actions, minlength=log.action_count)
     weights = np.bincount(log.actions, 1 / log.propensities, log.action_count)
-    means = np.bincount(log.actions, log.rewards / log.propensities, log.action_count) / np.maximum(
-        weights, 1
-    )
+    sums = np.bincount(log.actions, log.rewards / log.propensities, log.action_count)
+    means = sums / np.maximum(weights, 1)
     return np.asarray((counts * means + log.rewards.mean()) / (counts + 1))
 
 

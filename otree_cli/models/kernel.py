@@ -35,8 +35,7 @@ class Kernel:
 def rbf_features(points: Floats, landmarks: Floats, gamma: float) -> Floats:
     """One product gives the exponents, with the squared lengths as two more columns."""
     left = np.column_stack([points, np.einsum("ij,ij->i", points, points), np.ones(len(points))])
-    right = np.column_stack(
-        [2 * landmarks, -np.ones(len(landmarks)), -np.einsum("ij,ij->i", landmarks, landmarks)]
-    )
+    lengths = np.einsum("ij,ij->i", landmarks, landmarks)
+    right = np.column_stack([2 * landmarks, -np.ones(len(landmarks)), -lengths])
     exponents = left @ (gamma * right.T)
     return np.exp(np.maximum(exponents, -60, out=exponents), out=exponents)

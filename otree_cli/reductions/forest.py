@@ -33,7 +33,6 @@ def grow_offset_forest(log: Log, count: int, offset: float | Floats, node: Fores
         if is_dense(part.features) and not isinstance(level, np.ndarray):
             members.append(train_random_offset_tree(part, tree, node, level, random))
         else:
-            members.append(
-                train_offset_tree(part, tree, with_sample_weights(node, part.features, random), level)
-            )
+            train = with_sample_weights(node, part.features, random)
+            members.append(train_offset_tree(part, tree, train, level))
     return Vote(log.action_count, tuple(members))

@@ -34,7 +34,5 @@ def train_one_against_all(log: Log, train: MatchTrainer) -> Greedy:
     rows = np.flatnonzero(log.rewards > 0)
     actions = log.actions[rows]
     weights = log.rewards[rows] / log.propensities[rows]
-    classifiers = (
-        train(rows, WeightedExamples(actions == action, weights)) for action in range(log.action_count)
-    )
+    classifiers = [train(rows, WeightedExamples(actions == own, weights)) for own in range(log.action_count)]
     return Greedy(PerAction(tuple(classifiers)))

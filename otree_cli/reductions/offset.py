@@ -31,13 +31,12 @@ def train_offset_tree(log: Log, tree: Bracket, train: MatchTrainer, offset: floa
     """
     survivors = dict(enumerate(log.rows_by_action()))
     nodes: list[Scorer] = []
-    for node, ((left, right), contested) in enumerate(
-        zip(tree.matches, tree.contested(log.allowed), strict=True)
-    ):
+    contests = tree.contested(log.allowed)
+    for node, (left, right) in enumerate(tree.matches):
         on_left = survivors.pop(left)
         on_right = survivors.pop(right)
         byes = np.zeros(0, np.intp)
-        if contested is not None:
+        if (contested := contests[node]) is not None:
             byes = np.concatenate([rows[~contested[rows]] for rows in (on_left, on_right)])
             on_left = on_left[contested[on_left]]
             on_right = on_right[contested[on_right]]
@@ -46,11 +45,10 @@ def train_offset_tree(log: Log, tree: Bracket, train: MatchTrainer, offset: floa
         level = offset
         if isinstance(offset, np.ndarray):
             below = tree.judged_by(nodes)
-            rivals = [
-                below.occupants(right, log.features, on_left),
-                below.occupants(left, log.features, on_right),
-            ]
-            level = (offset[rows, log.actions[rows]] + offset[rows, np.concatenate(rivals)]) / 2
+            rivals_of_left = below.occupants(right, log.features, on_left)
+            rivals_of_right = below.occupants(left, log.features, on_right)
+            rivals = np.concatenate([rivals_of_left, rivals_of_right])
+            level = (offset[rows, log.actions[rows]] + offset[rows, rivals]) / 2
         nodes.append(train(rows, offset_examples(sides, log.rewards[rows], log.propensities[rows], level)))
         if tree.winner(node) != tree.champion:
             winners = rows[passes_filter(sides, nodes[-1].score(log.features, rows) > 0)]

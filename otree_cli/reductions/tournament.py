@@ -52,9 +52,8 @@ def train_importance_weighted(
     # For each slot, the rows whose label is in it.
     holding = {action: rows[weights[rows] > 0] for action, rows in enumerate(log.rows_by_action())}
     classifiers: list[Scorer] = []
-    for match, ((left, right), contested) in enumerate(
-        zip(bracket.matches, bracket.contested(log.allowed), strict=True)
-    ):
+    for match, contested in enumerate(bracket.contested(log.allowed)):
+        left, right = bracket.matches[match]
         both = np.intersect1d(holding[left], holding[right], assume_unique=True)
         on_left, on_right = (np.setdiff1d(holding[slot], both, assume_unique=True) for slot in (left, right))
         here = np.concatenate([on_left, on_right])

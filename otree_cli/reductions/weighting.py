@@ -54,8 +54,7 @@ def with_sample_weights(learner: Learner, features: Matrix, random: Random) -> M
         weights = examples.weights[kept]
         # With a mean of 1, the learner's regularisation does not change with the number of actions.
         weights = weights / weights.mean() if len(weights) else weights
-        return fit_classifier(
-            learner, features, rows[kept], examples.labels[kept], weights, next_seed(random)
-        )
+        labels = examples.labels[kept]
+        return fit_classifier(learner, features, rows[kept], labels, weights, next_seed(random))
 
     return train

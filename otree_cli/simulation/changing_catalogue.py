@@ -27,7 +27,8 @@ def catalogue_environment(rows: int, random: Random, problem: Random | None = No
     tastes = problem.normal(size=(_TRAITS, _TRAITS))
     affinities = problem.normal(size=(_SEGMENTS, _TOPICS))
     quality = problem.normal(size=_TRAITS)
-    users, items = (random.normal(size=(count, _TRAITS)).round(3) for count in (rows, _STOCK * _SEASONS))
+    users = random.normal(size=(rows, _TRAITS)).round(3)
+    items = random.normal(size=(_STOCK * _SEASONS, _TRAITS)).round(3)
     segments = random.randint(_SEGMENTS, size=rows)
     topics = random.randint(_TOPICS, size=len(items))
     offered = random.random_sample((rows, _STOCK)).argsort(axis=1)[:, :_OFFERED]
@@ -35,12 +36,8 @@ def catalogue_environment(rows: int, random: Random, problem: Random | None = No
     logits = 0.12 * np.einsum("ru,rau->ra", users @ tastes, items[offered]) + 0.1 * items[offered] @ quality
     means = 1 / (1 + np.exp(1 - logits - 0.5 * affinities[segments[:, None], topics[offered]]))
     tags = np.strings.add("item", offered.ravel().astype(TEXT)).astype(TEXT)
-    actions = ActionFeatures(
-        _rows(items, topics, "A")[offered.ravel()],
-        np.arange(rows) * _OFFERED,
-        np.full(rows, _OFFERED),
-        tags,
-    )
+    item_rows = _rows(items, topics, "A")[offered.ravel()]
+    actions = ActionFeatures(item_rows, np.arange(rows) * _OFFERED, np.full(rows, _OFFERED), tags)
     features = Features(rows, {}, _rows(users, segments, "U"), actions)
     return Environment(features, [str(position) for position in range(_OFFERED)], means.argmax(axis=1), means)
 

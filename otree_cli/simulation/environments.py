@@ -25,6 +25,10 @@ class Environment:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def action_count(self) -> int:
+        return len(self.action_names)
+
     @classmethod
     def of(cls, dataset: Dataset) -> "Environment":
         return cls(dataset.features, dataset.labels.names, dataset.labels.codes)
@@ -50,7 +54,9 @@ def synthetic_environment(
     rewards' coefficients come from `problem` if it is given, and the rows from `random`.
     """
     problem = problem or random
-    weights, shared, levels = (problem.normal(size=size) for size in ((8, 5), (8, 1), 5))
+    weights = problem.normal(size=(8, 5))
+    shared = problem.normal(size=(8, 1))
+    levels = problem.normal(size=5)
     contexts = random.normal(size=(rows, 20))
     terms = contexts[:, :8]
     if curved:

@@ -22,14 +22,12 @@ _LEAST_PROBABILITY = 1e-3
 class Uniform:
     def chances(self, environment: Environment, features: Matrix, random: Random) -> Floats:
         """Every action's probability, of shape (rows, actions)."""
-        count = len(environment.action_names)
-        return np.full((len(environment), count), 1 / count)
+        return np.full((len(environment), environment.action_count), 1 / environment.action_count)
 
     def play(self, environment: Environment, features: Matrix, random: Random) -> tuple[Ints, Floats]:
         """An action for each row, and the probability that it had."""
-        count = len(environment.action_names)
-        actions = random.randint(count, size=len(environment), dtype=np.int64)
-        return actions, np.full(len(environment), 1 / count)
+        actions = random.randint(environment.action_count, size=len(environment), dtype=np.int64)
+        return actions, np.full(len(environment), 1 / environment.action_count)
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Skewed:
         check_number("ratio", self.ratio, 1, 1e6)
 
     def chances(self, environment: Environment, features: Matrix, random: Random) -> Floats:
-        shares = random.permutation(np.geomspace(1, self.ratio, len(environment.action_names)))
+        shares = random.permutation(np.geomspace(1, self.ratio, environment.action_count))
         return np.broadcast_to(shares / shares.sum(), (len(environment), len(shares)))
 
     def play(self, environment: Environment, features: Matrix, random: Random) -> tuple[Ints, Floats]:
@@ -79,9 +77,9 @@ class EpsilonGreedy:
 
     def _scores(self, environment: Environment, features: Matrix, random: Random) -> Floats:
         seen = _seen_rows(environment, random)
-        count = len(environment.action_names)
         tree = Forest(1, min_samples_leaf=5, max_depth=3)
-        model = tree.multiclass(features, seen, environment.labels[seen], count, next_seed(random))
+        labels = environment.labels[seen]
+        model = tree.multiclass(features, seen, labels, environment.action_count, next_seed(random))
         return model.table(features, np.arange(len(environment)))
 
 
@@ -99,7 +97,7 @@ class Softmax:
         check_number("temperature", self.temperature, 0.05, 1e6)
 
     def chances(self, environment: Environment, features: Matrix, random: Random) -> Floats:
-        count = len(environment.action_names)
+        count = environment.action_count
         labels = environment.labels
         seen = _seen_rows(environment, random)[: len(environment) // 2]
         if not len(seen):
@@ -136,7 +134,7 @@ class Incumbent:
 
     def chances(self, environment: Environment, features: Matrix, random: Random) -> Floats:
         leaders = self._leaders(environment, features, random)
-        count = len(environment.action_names)
+        count = environment.action_count
         table = np.full((len(leaders), count), self.epsilon / count)
         table[np.arange(len(table))[:, None], leaders] += (1 - self.epsilon) / leaders.shape[1]
         return table
@@ -145,26 +143,22 @@ class Incumbent:
         self, environment: Environment, features: Matrix, random: Random, rows: Ints | None = None
     ) -> tuple[Ints, Floats]:
         leaders = self._leaders(environment, features, random)
-        count = len(environment.action_names)
+        count = environment.action_count
         leaders = leaders if rows is None else leaders[rows]
         picks = leaders[np.arange(len(leaders)), random.randint(leaders.shape[1], size=len(leaders))]
-        actions = np.where(
-            random.random_sample(len(picks)) < self.epsilon, random.randint(count, size=len(picks)), picks
-        )
+        exploring = random.random_sample(len(picks)) < self.epsilon
+        actions = np.where(exploring, random.randint(count, size=len(picks)), picks)
         return actions, self.epsilon / count + (1 - self.epsilon) * (leaders == actions[:, None]).mean(axis=1)
 
     def _leaders(self, environment: Environment, features: Matrix, random: Random) -> Ints:
         seen = _seen_rows(environment, random)[:3000]
-        count = len(environment.action_names)
         features = Scaler.of(features).apply(features) if is_dense(features) else features
-        members = environment.labels[seen, None] == np.arange(count)
+        members = environment.labels[seen, None] == np.arange(environment.action_count)
         centroids = np.asarray(features[seen].T @ (1.0 * members))
         centroids /= np.maximum(np.linalg.norm(centroids, axis=0), 1e-12)
         # The rounding and the stable sort settle ties alike on every machine.
-        blocks = (
-            (features[start : start + 5000] @ centroids).round(9)
-            for start in range(0, len(environment), 5000)
-        )
+        starts = range(0, len(environment), 5000)
+        blocks = ((features[start : start + 5000] @ centroids).round(9) for start in starts)
         return np.vstack([np.argsort(-block, axis=1, kind="stable")[:, : self.top] for block in blocks])
 
 
@@ -253,10 +247,11 @@ def simulate_log(
     The log has each row once, or else so many `draws` of them, with replacement.
     """
     rows = None if draws is None else random.randint(len(environment), size=draws)
-    drawn, contexts = (environment, features) if rows is None else (environment.take(rows), features[rows])
+    drawn = environment if rows is None else environment.take(rows)
+    contexts = features if rows is None else features[rows]
     if isinstance(logging, Incumbent):  # It ranks each distinct row once.
         actions, propensities = logging.play(environment, features, random, rows)
     else:
         actions, propensities = logging.play(drawn, contexts, random)
     paid = rewards.draw(drawn.pays(actions), random)
-    return Log(contexts, actions, paid, propensities, len(environment.action_names))
+    return Log(contexts, actions, paid, propensities, environment.action_count)

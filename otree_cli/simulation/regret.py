@@ -52,9 +52,8 @@ class _Replay:
     def __call__(self, rows: Ints, examples: WeightedExamples) -> Scorer:
         contexts = self._contexts[rows]
         masses = self._masses[rows] * examples.weights
-        right, left = (
-            np.bincount(contexts, masses * side, self._count) for side in (examples.labels, ~examples.labels)
-        )
+        right = np.bincount(contexts, masses * examples.labels, self._count)
+        left = np.bincount(contexts, masses * ~examples.labels, self._count)
         answer = right > left if self._script is None else self._script[len(self.answers)]
         self.answers.append(answer)
         self._lost += float((np.where(answer, left, right) - np.minimum(left, right)).sum())
@@ -82,7 +81,8 @@ def weighting_regrets(problem: FiniteProblem, script: Bools | None, eliminations
     count = problem.action_count
     replay = _Replay(problem, script)
     policy = train_importance_weighted(replay.log, eliminations, replay).decide(problem.contexts)
-    formula = _formula(problem, *tournament(count, eliminations), replay.answers, problem.means)
+    bracket, importances = tournament(count, eliminations)
+    formula = _formula(problem, bracket, importances, replay.answers, problem.means)
     return Regrets(problem.regret(policy), replay.regret, formula, 4 * count * replay.regret)
 
 

@@ -57,9 +57,8 @@ def load_openml(identifier: str, label: str | None, selection: Selection) -> Dat
         return labelled_set(table, None, selection)
     # The other targets would give the label away.
     others = [other for other in found.target_names if fold(other) != fold(target or "")]
-    return labelled_set(
-        from_frame(found.frame, name), target, replace(selection, drop=[*selection.drop, *others])
-    )
+    selection = replace(selection, drop=[*selection.drop, *others])
+    return labelled_set(from_frame(found.frame, name), target, selection)
 
 
 @contextlib.contextmanager

@@ -70,16 +70,14 @@ def load_source(
     online: bool = False,
 ) -> Source:
     """A string is looked up in the catalogue before it is taken for a path."""
-    if where in catalogue.GENERATED:
-        assert isinstance(where, str)
+    if isinstance(where, str) and where in catalogue.GENERATED:
         if online and where not in LABEL_NOISE:
             raise InputError(
                 f"{where} has rewards rather than labels, so it is for offline experiments only."
             )
-        usual = (
-            _OFFLINE_TOPIC_ROWS if where in LABEL_NOISE and not online else catalogue.GENERATED[where].rows
-        )
-        return Generated(where, rows or usual or 0)
+        if where in LABEL_NOISE and not online:
+            return Generated(where, rows or _OFFLINE_TOPIC_ROWS)
+        return Generated(where, rows or catalogue.GENERATED[where].rows or 0)
     if rows is not None:
         raise InputError(f"Only a generated set takes a number of rows, and {where} is not one.")
     if isinstance(where, str) and is_named(where):
@@ -96,12 +94,10 @@ def load_source(
         return remote.load_openml(where.removeprefix(catalogue.OPENML), label, selection)
     path = Path(where).expanduser()
     if not path.exists() and not path.suffix:
-        raise InputError(
-            f"{path.name!r} is neither a known data set nor a file. {suggestion(path.name, catalogue.NAMES)}"
-        )
-    return labelled_set(
-        join_tables(list(Input(path, decimal, encoding, [sheet] if sheet else ()).chunks())), label, selection
-    )
+        hint = suggestion(path.name, catalogue.NAMES)
+        raise InputError(f"{path.name!r} is neither a known data set nor a file. {hint}")
+    chunks = Input(path, decimal, encoding, [sheet] if sheet else ()).chunks()
+    return labelled_set(join_tables(list(chunks)), label, selection)
 
 
 def as_environment(source: Source, random: Random, problem: Random | None = None) -> Environment:
@@ -116,9 +112,8 @@ def as_environment(source: Source, random: Random, problem: Random | None = None
     documents, _, topics = zip(*topic_stream(source.rows, noise, random, problem), strict=True)
     labels = np.concatenate(topics)
     means = np.where(labels[:, None] == np.arange(TOPICS), 1 - noise, noise / (TOPICS - 1))
-    return Environment(
-        Features(source.rows, {}, SparseRows.join(documents)), list("123456789"), labels, means
-    )
+    features = Features(source.rows, {}, SparseRows.join(documents))
+    return Environment(features, list("123456789"), labels, means)
 
 
 def as_stream(source: Source, random: Random) -> Stream:
@@ -127,7 +122,6 @@ def as_stream(source: Source, random: Random) -> Stream:
         return Stream(TOPICS, WORDS, topic_stream(source.rows, LABEL_NOISE[source.kind], random))
     encoder = fit_encoder(source.features)
     parts = np.array_split(random.permutation(len(source)), 1 + len(source) // 20_000)
-    chunks = (
-        (as_rows(encoder.encode(source.features[rows])), source.labels.codes[rows], None) for rows in parts
-    )
+    labels = source.labels.codes
+    chunks = ((as_rows(encoder.encode(source.features[rows])), labels[rows], None) for rows in parts)
     return Stream(len(source.labels.names), encoder.width, chunks)

@@ -37,11 +37,8 @@ def topic_stream(
         indices = np.empty(indptr[-1], np.uint32)
         _write(vocabularies, sizes, common, topics, random.random_sample((count, _OFF + _ON)), indices)
         shifts = random.randint(1, TOPICS, count, dtype=np.int64) * (random.random_sample(count) < noise)
-        yield (
-            SparseRows(indptr, indices, np.ones(len(indices), np.float32)),
-            (topics + shifts) % TOPICS,
-            topics,
-        )
+        documents = SparseRows(indptr, indices, np.ones(len(indices), np.float32))
+        yield documents, (topics + shifts) % TOPICS, topics
 
 
 @kernel
@@ -49,14 +46,12 @@ def _write(vocabularies: Ints, sizes: Ints, common: Ints, topics: Ints, draws: F
     """Partial shuffles bring the words to drop, and the words to add, to the front of their lists."""
     at = 0
     for row, topic in enumerate(topics):
+        words = vocabularies[topic]
         for front in range(_OFF):
             pick = front + int(draws[row, front] * (sizes[topic] - front))
-            vocabularies[topic, front], vocabularies[topic, pick] = (
-                vocabularies[topic, pick],
-                vocabularies[topic, front],
-            )
+            words[front], words[pick] = words[pick], words[front]
         for word in range(_OFF, sizes[topic]):
-            indices[at] = vocabularies[topic, word]
+            indices[at] = words[word]
             at += 1
         for front in range(_ON):
             pick = front + int(draws[row, _OFF + front] * (len(common) - front))
