@@ -76,9 +76,10 @@ class Terminal(Listener):
 
     def _describe(self) -> str:
         task, done, total, in_bytes = self._state
-        return printable(task) + (
-            f", {done / total:.0%}" if in_bytes and total else f", {done:,} of {total:,}" * bool(total)
-        )
+        if not total:
+            return printable(task)
+        amount = f"{done / total:.0%}" if in_bytes else f"{done:,} of {total:,}"
+        return f"{printable(task)}, {amount}"
 
     def _watch(self) -> None:
         if self._done.wait(_PATIENCE_SECONDS):
@@ -90,22 +91,15 @@ class Terminal(Listener):
             return
         from rich import console, progress
 
-        columns = (
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.TimeElapsedColumn(),
-        )
-        with progress.Progress(
-            *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
-        ) as bar:
+        text = progress.TextColumn("{task.description}", markup=False)
+        columns = (text, progress.BarColumn(), progress.TimeElapsedColumn())
+        stderr = console.Console(stderr=True)
+        with progress.Progress(*columns, console=stderr, transient=True, redirect_stdout=False) as bar:
             task = bar.add_task(self._describe(), total=None)
             while not self._done.wait(0.1):
-                bar.update(
-                    task,
-                    description=self._describe(),
-                    completed=self._state[1],
-                    total=self._state[2] + 1e-9 if self._state[2] else None,
-                )
+                _, done, total, _ = self._state
+                end = total + 1e-9 if total else None
+                bar.update(task, description=self._describe(), completed=done, total=end)
 
 
 def guarded(command: Callable[..., None]) -> Callable[..., None]:
@@ -137,9 +131,7 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
     ]
     signature = inspect.signature(command)
     vars(run)["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), *added])
-    run.__annotations__ = command.__annotations__ | {
-        parameter.name: parameter.annotation for parameter in added
-    }
+    run.__annotations__ = command.__annotations__ | {"context": typer.Context, "debug": flag}
     return run
 
 
@@ -148,27 +140,15 @@ def _explain(error: BaseException) -> tuple[str, int]:
         return "Interrupted.", INTERRUPTED  # numba wraps an interrupt that comes while it runs.
     if isinstance(error, InputError):
         return f"Error: {error}", BAD_INPUT
-    if isinstance(error, OSError) and any(
-        "numba" in frame.filename for frame in traceback.extract_tb(error.__traceback__)
-    ):
-        folder = (
-            Path(error.filename).parent
-            if error.filename
-            else os.environ.get("NUMBA_CACHE_DIR", f"{Path(__file__).parents[1]}/*/__pycache__")
-        )
-        return (
-            f"Error: cannot use the compiler's cache in {folder}: {error.strerror}. Set NUMBA_CACHE_DIR "
-            f"to another folder.",
-            BAD_INPUT,
-        )
+    frames = traceback.extract_tb(error.__traceback__)
+    if isinstance(error, OSError) and any("numba" in frame.filename for frame in frames):
+        usual = os.environ.get("NUMBA_CACHE_DIR", f"{Path(__file__).parents[1]}/*/__pycache__")
+        folder = Path(error.filename).parent if error.filename else usual
+        remedy = "Set NUMBA_CACHE_DIR to another folder."
+        return f"Error: cannot use the compiler's cache in {folder}: {error.strerror}. {remedy}", BAD_INPUT
     if isinstance(error, OSError):
-        return (
-            f"Error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.",
-            BAD_INPUT,
-        )
+        place = f"{error.filename}: " if error.filename else ""
+        return f"Error: {place}{error.strerror or error}.", BAD_INPUT
     if isinstance(error, MemoryError):
-        return (
-            "Error: out of memory. A large log can be streamed with `otree fit --algo shortlist`.",
-            FAILED,
-        )
+        return "Error: out of memory. A large log can be streamed with `otree fit --algo shortlist`.", FAILED
     return f"Error: {type(error).__name__}: {error}. This is a fault in otree; --debug shows where.", FAILED

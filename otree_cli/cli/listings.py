@@ -54,33 +54,13 @@ def datasets(
 def _list() -> None:
     from otree_cli.reports.text_table import TextTable
 
+    shipped = catalogue.BUNDLED | catalogue.WORDNET
     cached = "cached" if catalogue.rcv1_is_cached() else "to fetch"
-    groups = {
-        "bundled": catalogue.BUNDLED | catalogue.WORDNET,
-        "made": catalogue.GENERATED,
-        cached: catalogue.DOWNLOADED,
-    }
-    rows = [
-        [
-            name,
-            where,
-            entry.about,
-            f"{entry.rows:,}" if entry.rows else "",
-            f"{entry.features:,}",
-            str(entry.classes),
-        ]
-        for where, entries in groups.items()
-        for name, entry in entries.items()
-    ]
+    rows = []
+    for where, entries in ("bundled", shipped), ("made", catalogue.GENERATED), (cached, catalogue.DOWNLOADED):
+        for name, entry in entries.items():
+            size = f"{entry.rows:,}" if entry.rows else ""
+            rows.append([name, where, entry.about, size, f"{entry.features:,}", str(entry.classes)])
+    header = ["name", "source", "about", "rows", "width", "k"]
     caption = "A labelled file's path, or openml:ID, works wherever a name does."
-    show_tables(
-        [
-            TextTable(
-                "Data sets",
-                ["name", "source", "about", "rows", "width", "k"],
-                rows,
-                caption=caption,
-                labels=3,
-            )
-        ]
-    )
+    show_tables([TextTable("Data sets", header, rows, caption=caption, labels=3)])

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.arrays import Array, Bools, Floats, Ints
 from otree_cli.core.log import Log
 from otree_cli.core.rows import SparseRows
 from otree_cli.features.columns import Categories
@@ -26,6 +26,8 @@ _MOST_ACTIONS = 12
 _MOST_PAIRED = 24
 _MOST_CATEGORIES = 40
 _BINS = 12
+_Region = tuple[tuple[str, ...], Bools]
+"""The columns that pick some rows out, and those rows."""
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,8 @@ def sparse_columns(rows: SparseRows, most: int = 24) -> dict[str, Column]:
     cells = np.flatnonzero(np.isin(rows.indices & 0xFFFF, common & 0xFFFF, kind="table"))
     cells = cells[np.isin(rows.indices[cells], common)]
     matrix = np.zeros((len(common), len(rows)))
-    matrix[np.searchsorted(common, rows.indices[cells]), np.searchsorted(rows.indptr, cells, "right") - 1] = (
-        rows.values[cells]
-    )
+    owners = np.searchsorted(rows.indptr, cells, "right") - 1
+    matrix[np.searchsorted(common, rows.indices[cells]), owners] = rows.values[cells]
     return {f"feature {index}": column for index, column in zip(common, matrix, strict=True)}
 
 
@@ -86,9 +87,8 @@ def _bins(values: Floats) -> Ints:
     if not len(sample):
         return np.isnan(values).astype(np.intp)
     edges = sample[((len(sample) - 1) * np.r_[0.02, 1:_BINS, _BINS - 0.02] / _BINS).astype(int)]
-    shared = edges[
-        np.searchsorted(sample, edges, "right") - np.searchsorted(sample, edges) > 0.02 * len(sample)
-    ]
+    ties = np.searchsorted(sample, edges, "right") - np.searchsorted(sample, edges)
+    shared = edges[ties > 0.02 * len(sample)]
     edges = np.unique(np.r_[edges, np.nextafter(shared, -np.inf), np.inf])
     codes = np.zeros(len(values), np.uint8)
     for edge in edges:  # Quicker than a search, which mispredicts at each step.
@@ -116,18 +116,13 @@ class _Test:
         if ordered:
             firsts, lasts = np.triu_indices(size)
             cells = (firsts[:, None] <= np.arange(size)) & (np.arange(size) <= lasts[:, None])
-        parts = (
-            (self._weights, self._allowed)
-            if among is None
-            else (self._weights * among, self._allowed & among)
-        )
-        sums = np.array([np.bincount(codes, row, size) for row in parts[0]])
-        everyone = among is None and parts[1].all()
-        counts = (
-            np.bincount(codes)[None]
-            if everyone
-            else np.array([np.bincount(codes, row, size) for row in parts[1]])
-        )
+        weights = self._weights if among is None else self._weights * among
+        allowed = self._allowed if among is None else self._allowed & among
+        sums = np.array([np.bincount(codes, row, size) for row in weights])
+        if among is None and allowed.all():
+            counts = np.bincount(codes)[None]
+        else:
+            counts = np.array([np.bincount(codes, row, size) for row in allowed])
         return self._clearest(sums @ cells.T, counts @ cells.T, lambda cell: (names, cells[cell][codes]))
 
     def in_corners(self, names: list[str], high: Bools) -> list[Gap]:
@@ -138,30 +133,29 @@ class _Test:
             rows = matrix[:, weights > 0]
             return ((rows * weights[weights > 0].astype(np.float32)) @ rows.T).ravel()
 
-        def describe(cell: int) -> tuple[tuple[str, ...], Bools]:
+        def describe(cell: int) -> _Region:
             one, other = divmod(cell, len(sides))
             return (names[one % len(high)], names[other % len(high)]), sides[one] & sides[other]
 
-        counts = [summed(row) for row in self._allowed[: 1 if self._allowed.all() else None]]
+        allowed = self._allowed[:1] if self._allowed.all() else self._allowed
+        counts = [summed(row) for row in allowed]
         return self._clearest(np.array([summed(row) for row in self._weights]), np.array(counts), describe)
 
     def in_linear_score(self, names: list[str], matrix: Floats, used: Bools) -> list[Gap]:
         """Fitted on half the rows and tried on the rest, for a lean that many columns share."""
         inputs = matrix[:, used] / np.maximum(matrix.std(axis=1, keepdims=True), 1e-6)
         targets = (self._weights - self._allowed)[:, used] / np.sqrt(self._largest)
-        slopes = np.linalg.solve(
-            inputs @ inputs.T + 0.01 * (1 + used.sum()) * np.eye(len(inputs)), inputs @ targets.T
-        )
+        penalty = 0.01 * (1 + used.sum()) * np.eye(len(inputs))
+        slopes = np.linalg.solve(inputs @ inputs.T + penalty, inputs @ targets.T)
         slope = slopes[:, np.abs(slopes).sum(axis=0).argmax()]
         leading = tuple(names[n] for n in np.argsort(-np.abs(slope))[:3])
         scores = (slope / np.maximum(matrix.std(axis=1), 1e-6)) @ matrix
         return self.in_ranges(leading, _bins(scores), ordered=True, among=~used)
 
-    def _clearest(
-        self, sums: Floats, counts: Floats, describe: Callable[[int], tuple[tuple[str, ...], Bools]]
-    ) -> list[Gap]:
+    def _clearest(self, sums: Floats, counts: Array, describe: Callable[[int], _Region]) -> list[Gap]:
         means = np.where(counts > 0, sums / np.maximum(counts, 1), 1)
-        seen, expected = (np.clip(share / self._largest, 1e-12, 1 - 1e-12) for share in (means, 1))
+        seen = np.clip(means / self._largest, 1e-12, 1 - 1e-12)
+        expected = np.clip(1 / self._largest, 1e-12, 1 - 1e-12)
         divergence = seen * np.log(seen / expected) + (1 - seen) * np.log((1 - seen) / (1 - expected))
         evidence = divergence * counts / self._design_effect
         gaps = []
@@ -169,9 +163,6 @@ class _Test:
             action, cell = np.unravel_index((evidence * off).argmax(), evidence.shape)
             if (evidence * off)[action, cell] > self._threshold:
                 names, rows = describe(int(cell))
-                gaps.append(
-                    Gap(
-                        names, self._actions[action], float(means[action, cell]), evidence[action, cell], rows
-                    )
-                )
+                mean_weight = float(means[action, cell])
+                gaps.append(Gap(names, self._actions[action], mean_weight, evidence[action, cell], rows))
         return gaps

@@ -34,17 +34,15 @@ def choice_drivers(
     if not (names := list(features.columns)):
         return {}
     size = max(60, _PREDICTIONS // min(len(names), _MOST_FEATURES))
-    base, donors = (features[random.randint(len(features), size=size)] for _ in range(2))
+    base = features[random.randint(len(features), size=size)]
+    donors = features[random.randint(len(features), size=size)]
     before = contrasts(base)
     if len(names) > _MOST_FEATURES:
         names = sorted(names, key=lambda name: -_association(base.columns[name], before))[:_MOST_FEATURES]
-    mixed = Features.join(
-        [replace(base, columns=base.columns | {name: donors.columns[name]}) for name in names]
-    )
-    moves = ((contrasts(mixed).reshape(len(names), size, -1) - before) ** 2).sum(axis=(1, 2))
-    shares = {
-        name: float(move / moves.sum()) for name, move in zip(names, moves, strict=True) if move > 1e-18
-    }
+    shuffled = [replace(base, columns=base.columns | {name: donors.columns[name]}) for name in names]
+    after = contrasts(Features.join(shuffled)).reshape(len(names), size, -1)
+    moves = ((after - before) ** 2).sum(axis=(1, 2))
+    shares = {name: float(moves[n] / moves.sum()) for n, name in enumerate(names) if moves[n] > 1e-18}
     return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
 
@@ -68,48 +66,36 @@ def action_groups(
             ranked = np.lexsort((-logged, -counts))
             other = next((int(rival) for rival in ranked if rival != action and logged[rival]), None)
         rows = np.flatnonzero(inside if other is None else inside & judged.log.mask[:, other])
-        if len(rows) >= LEAST_EVENTS:
-            own = judged.take(rows)
-            against = own.log.rewards if other is None else own.robust(np.full(len(rows), other))
-            swings = own.by_unit(
-                own.robust(own.choices[0]) - own.robust(own.choices[0] if own.rivals is None else own.rivals)
-            )
-            effect = own.mean(own.robust(own.choices[0]) - against, float(swings @ swings)).interval()
-            traits = (_trait(name, judged.log.features.columns[name], inside) for name in leading[:4])
-            who = "; ".join(filter(None, traits)) or (
-                "much like the rest" if not inside.all() else "everyone"
-            )
-            groups.append(
-                Group(
-                    actions[action],
-                    float(inside.mean()),
-                    "as logged" if other is None else actions[other],
-                    astuple(effect),
-                    who,
-                )
-            )
+        if len(rows) < LEAST_EVENTS:
+            continue
+        own = judged.take(rows)
+        earned = own.robust(own.choices[0])
+        against = own.log.rewards if other is None else own.robust(np.full(len(rows), other))
+        swings = own.by_unit(earned - (earned if own.rivals is None else own.robust(own.rivals)))
+        effect = own.mean(earned - against, float(swings @ swings)).interval()
+        traits = (_trait(name, judged.log.features.columns[name], inside) for name in leading[:4])
+        who = "everyone" if inside.all() else "; ".join(filter(None, traits)) or "much like the rest"
+        rival_name = "as logged" if other is None else actions[other]
+        groups.append(Group(actions[action], float(inside.mean()), rival_name, astuple(effect), who))
     return groups
 
 
 def _trait(name: str, column: Column, inside: Bools) -> str:
     """How the group differs from the other rows, if it does by a fifth of a standard deviation."""
-    if inside.all():
-        return ""
     if isinstance(column, Categories):
         own, rest = (column[np.flatnonzero(rows)].counts() / rows.sum() for rows in (inside, ~inside))
         top = int((own - rest).argmax()) if len(own) else 0
         if not len(own) or own[top] - rest[top] < 0.1:
             return ""
-        typed = next(
-            (typed for typed, name in column.spellings.items() if name == column.names[top]),
-            column.names[top],
-        )
+        category = column.names[top]
+        typed = next((typed for typed, meant in column.spellings.items() if meant == category), category)
         return f"{name} is {typed!r} for {own[top]:.0%} (others {rest[top]:.0%})"
     own, rest = (column[rows & ~np.isnan(column)] for rows in (inside, ~inside))
     if not len(own) or not len(rest) or abs(own.mean() - rest.mean()) <= 0.2 * np.nanstd(column):
         return ""
     if is_yes_or_no(column):
-        return f"{name}{' is 1' * (' has ' not in name)} for {own.mean():.0%} (others {rest.mean():.0%})"
+        statement = name if " has " in name else f"{name} is 1"
+        return f"{statement} for {own.mean():.0%} (others {rest.mean():.0%})"
     return f"{name} averages {_rounded(own.mean())} (others {_rounded(rest.mean())})"
 
 

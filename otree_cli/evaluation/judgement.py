@@ -85,9 +85,7 @@ class Judgement:
 
     def to_json(self) -> dict[str, Any]:
         """What --json prints. Where there is no estimate, an interval's three numbers are null."""
-        content: dict[str, Any] = asdict(
-            self, dict_factory=lambda pairs: {k: v if v == v else None for k, v in pairs}
-        )
+        content: dict[str, Any] = asdict(self, dict_factory=_without_nan)
         if not self.has_estimates:
             intervals = [content[key] for key in ("best_constant", "gain", "gain_over_logged")]
             for interval in (*content["estimates"].values(), *content["effects"].values(), *intervals):
@@ -101,21 +99,15 @@ class Judgement:
         import pandas as pd
 
         content = self.to_json()
-        values = content["estimates"] | {
-            name: content[name] for name in ("logged", "gain", "gain_over_logged")
-        }
-        actions = (
-            pd.DataFrame(content["actions"]).set_index("action").assign(share=pd.Series(self.action_shares))
-        )
-        effects = pd.DataFrame(content["effects"], ["value", "low", "high"]).T.rename(
-            columns={"value": "effect"}
-        )
-        points = [
-            (p.spend, p.gain.value, p.gain.low, p.gain.high, p.random)
-            for p in (self.curve.points if self.curve else ())
-        ]
-        curve = pd.DataFrame(points, columns=["spend", "gain", "low", "high", "random"])
-        return {"estimates": pd.DataFrame(values).T, "actions": actions.join(effects), "curve": curve}
+        values = content["estimates"] | {key: content[key] for key in ("logged", "gain", "gain_over_logged")}
+        actions = pd.DataFrame(content["actions"]).set_index("action")
+        actions["share"] = pd.Series(self.action_shares)
+        effects = pd.DataFrame(content["effects"], ["value", "low", "high"]).T
+        actions = actions.join(effects.rename(columns={"value": "effect"}))
+        points = self.curve.points if self.curve else ()
+        rows = [(p.spend, p.gain.value, p.gain.low, p.gain.high, p.random) for p in points]
+        curve = pd.DataFrame(rows, columns=["spend", "gain", "low", "high", "random"])
+        return {"estimates": pd.DataFrame(values).T, "actions": actions, "curve": curve}
 
     @property
     def baseline_words(self) -> str:
@@ -125,21 +117,17 @@ class Judgement:
     @property
     def conclusion(self) -> str:
         baseline = self.baseline_words
-        (value, low, high) = self.spell(self.gain)
+        value, low, high = self.spell(self.gain)
         if self.verdict == "withheld":
             return "No verdict is given until the warning is dealt with."
         if self.verdict == "insufficient_data":
             return "No gain was shown, and no action is recommended: the log has too little to go on."
         if self.verdict == "gain":
-            return (
-                f"A gain was shown: the policy beats {baseline} by {value} a row (95% interval {low} "
-                f"to {high})."
-            )
+            interval = f"95% interval {low} to {high}"
+            return f"A gain was shown: the policy beats {baseline} by {value} a row ({interval})."
+        span = f"{low} to {high} a row"
         if self.rows_needed:
-            finding = (
-                f"We cannot tell yet ({low} to {high} a row); about {self.rows_needed:,} rows "
-                f"would settle it."
-            )
+            finding = f"We cannot tell yet ({span}); about {self.rows_needed:,} rows would settle it."
         elif self.gain.low == self.gain.high == 0 and self.rule and len(self.rule.lines) > 1:
             finding = (
                 "The rule was found only with all the rows, so none tested it. Evaluate it on fresh ones."
@@ -147,7 +135,7 @@ class Judgement:
         elif self.gain.low == self.gain.high == 0:
             finding = "The policy is no better, since it does just that."
         elif self.gain.high < 0:
-            finding = f"The policy is no better: it does worse ({low} to {high} a row)."
+            finding = f"The policy is no better: it does worse ({span})."
         else:
             finding = f"The policy is no better: it gains {high} a row at most."
         return f"No gain over {baseline} was shown. {finding}{self._advice}"
@@ -158,12 +146,11 @@ class Judgement:
         effects = {name: effect.times(-1 if self.is_cost else 1) for name, effect in self.effects.items()}
         others = [effect for name, effect in effects.items() if name != self.baseline]
         if better := [name for name, effect in effects.items() if effect.low > 0]:
-            return (
-                f" Always choosing {max(better, key=lambda name: effects[name].value)!r} beats that baseline."
-            )
+            best = max(better, key=lambda name: effects[name].value)
+            return f" Always choosing {best!r} beats that baseline."
         if others and self.baseline in effects and all(effect.high < 0 for effect in others):
             return f" {self.baseline!r} beats every other action, and is the safe choice."
-        return " The log does not show which single action is best." * bool(others)
+        return " The log does not show which single action is best." if others else ""
 
     def spell(self, interval: Interval) -> list[str]:
         """With two digits of the logged value's uncertainty, or more where rounding would hide a sign."""
@@ -173,3 +160,13 @@ class Judgement:
         smallest = min((abs(number) for number in numbers if abs(number) > 10.0 ** -(digits + 5)), default=1)
         digits = digits if round(smallest, digits) else -math.floor(math.log10(smallest))
         return [f"{round(number, digits) + 0.0:,.{digits}f}" for number in numbers]
+
+    def spell_interval(self, interval: Interval) -> str:
+        return "{} ({} to {})".format(*self.spell(interval))
+
+    def spell_number(self, number: float) -> str:
+        return self.spell(Interval(number, number, number))[0]
+
+
+def _without_nan(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {key: value if value == value else None for key, value in pairs}

@@ -17,8 +17,5 @@ def paired_sign(differences: Floats, overlap: float) -> int:
     if count < 2:
         return 0
     error = np.sqrt((1 / count + overlap) * differences.var(ddof=1))
-    return (
-        int(np.sign(differences.mean()))
-        if abs(differences.mean()) > t.ppf(0.975, count - 1) * error + 1e-12
-        else 0
-    )
+    significant = abs(differences.mean()) > t.ppf(0.975, count - 1) * error + 1e-12
+    return int(np.sign(differences.mean())) if significant else 0

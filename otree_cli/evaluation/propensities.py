@@ -34,12 +34,12 @@ def estimate_propensities(
 
     counts = np.bincount(actions, minlength=action_count)
     chances = np.tile(counts[actions] / len(actions), (4, 1))
-    for used, held in make_folds(actions, 3, random, units) if len(actions) >= 30 else ():
+    folds = make_folds(actions, 3, random, units) if len(actions) >= 30 else []
+    for used, held in folds:
         used = used[:: 1 + len(used) // 100_000]
         own = np.arange(len(held)), actions[held]
-        chances[1, held] = class_probabilities(features[used], actions[used], action_count, features[held])[
-            own
-        ]
+        logistic = class_probabilities(features[used], actions[used], action_count, features[held])
+        chances[1, held] = logistic[own]
         for model, share in ((2, 0.3), (3, 0.55)):
             forest = Forest(30, max(5, int(len(used) ** share)), 2 * forest_tries(features.shape[1]))
             fitted = forest.multiclass(features, used, actions[used], action_count, next_seed(random))

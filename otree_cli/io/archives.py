@@ -60,9 +60,8 @@ def open_bytes(path: Path) -> Iterator[Opened]:
             opened.file.seek(0)
             yield opened
         except (*DAMAGE, NotImplementedError) as error:
-            raise InputError(
-                f"{path}: the packed data is cut off or damaged ({error}). Copy the file again."
-            ) from None
+            message = f"{path}: the packed data is cut off or damaged ({error}). Copy the file again."
+            raise InputError(message) from None
         except (OSError, RuntimeError) as error:
             if opened is plain and not zipped:
                 raise
@@ -139,7 +138,8 @@ def check_file(path: Path) -> None:
 
 
 def size_of(path: Path) -> int:
-    return sum(part.stat().st_size for part in (path.rglob("*") if path.is_dir() else [path]))
+    parts = path.rglob("*") if path.is_dir() else [path]
+    return sum(part.stat().st_size for part in parts)
 
 
 def _only_table(path: Path, names: list[str]) -> str:

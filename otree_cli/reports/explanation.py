@@ -21,24 +21,23 @@ def spell_effect(effect: Sequence[float]) -> str:
 def explanation_as_tables(
     explanation: Explanation, lines: Sequence[tuple[str, str]], outcome: str
 ) -> list[TextTable]:
-    drivers = [
-        [name, f"{share:.0%}"] for name, share in explanation.drivers[:_MOST_DRIVERS] if share >= 0.005
-    ]
+    tables = []
+    if lines:
+        tables.append(TextTable("The rule", ["when", "action"], [list(line) for line in lines], labels=2))
+    rows = [[name, f"{share:.0%}"] for name, share in explanation.drivers[:_MOST_DRIVERS] if share >= 0.005]
     caption = "Shares of how much the differences between actions move when a feature is shuffled."
-    nothing = "The choice is the same for all rows, or the features are sparse and have no names."
-    tables = (
-        [TextTable("The rule", ["when", "action"], [list(line) for line in lines], labels=2)] if lines else []
-    )
-    header = ["feature", "share"]
-    shown = drivers or [["none", ""]]
-    tables.append(TextTable("What drives the choice", header, shown, caption=caption if drivers else nothing))
+    if not rows:
+        rows = [["none", ""]]
+        caption = "The choice is the same for all rows, or the features are sparse and have no names."
+    tables.append(TextTable("What drives the choice", ["feature", "share"], rows, caption=caption))
     groups = [
         [g.action, f"{g.share:.0%}", f"{spell_effect(g.effect)} over {g.against}", g.who]
         for g in explanation.groups
     ]
     caption = f"Gains in {outcome} a row, with 95% intervals, on held-out rows of the training log."
     caption += " Each was decided by a policy fitted without it, which may differ from the saved one."
-    caption += " That log got no verdict, so do not rely on them." * (not explanation.trusted)
+    if not explanation.trusted:
+        caption += " That log got no verdict, so do not rely on them."
     if groups:
         header = ["action", "rows", "gain", "who"]
         tables.append(TextTable("Who gets each action", header, groups, caption=caption, labels=4))

@@ -10,7 +10,6 @@ import numpy as np
 from otree_cli.core.arrays import Floats
 from otree_cli.core.printable import printable
 from otree_cli.evaluation.curve import Curve
-from otree_cli.evaluation.intervals import Interval
 from otree_cli.evaluation.judgement import Judgement
 from otree_cli.models.explanation import Explanation
 from otree_cli.reports.explanation import spell_effect
@@ -36,16 +35,12 @@ def report_page(judgement: Judgement, explanation: Explanation | None) -> str:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    templates.filters |= {
-        "spelled": lambda interval: "{} ({} to {})".format(*judgement.spell(interval)),
-        "effect": spell_effect,
-    }
+    templates.filters |= {"spelled": judgement.spell_interval, "effect": spell_effect}
     templates.finalize = lambda value: printable(value) if type(value) is str else value
     trusted = judgement.verdict in ("gain", "no_gain")
     effects = judgement.effects if trusted else {}
-    reach = (
-        max((abs(end) for effect in effects.values() for end in (effect.low, effect.high)), default=0) or 1
-    )
+    ends = [abs(end) for effect in effects.values() for end in (effect.low, effect.high)]
+    reach = max(ends, default=0) or 1
     return templates.get_template("page.html").render(
         j=judgement,
         headline=_HEADLINES[judgement.verdict],
@@ -54,7 +49,7 @@ def report_page(judgement: Judgement, explanation: Explanation | None) -> str:
         actions=shown_actions(judgement),
         effects=effects,
         place=lambda value: round(50 + 47 * value / reach, 2),
-        number=lambda value: judgement.spell(Interval(value, value, value))[0],
+        number=judgement.spell_number,
         chart=_chart(judgement.curve) if judgement.curve and len(judgement.curve.points) > 1 else None,
         explanation=explanation if trusted else None,
     )
@@ -67,16 +62,11 @@ def _tick(number: float) -> str:
 def _chart(curve: Curve) -> dict[str, object]:
     from matplotlib.ticker import MaxNLocator
 
-    spends = np.array([point.spend for point in curve.points])
-    values, lows, highs, randoms = np.array(
-        [(p.gain.value, p.gain.low, p.gain.high, p.random) for p in curve.points]
-    ).T
+    points = [(p.spend, p.gain.value, p.gain.low, p.gain.high, p.random) for p in curve.points]
+    spends, values, lows, highs, randoms = np.array(points).T
     levels = MaxNLocator(5).tick_values(min(lows.min(), randoms.min()), max(highs.max(), randoms.max()))
-    marks = [
-        mark
-        for mark in MaxNLocator(5).tick_values(spends[0], spends[-1])
-        if spends[0] - 1e-12 <= mark <= spends[-1] * 1.001
-    ]
+    ticks = MaxNLocator(5).tick_values(spends[0], spends[-1])
+    marks = [mark for mark in ticks if spends[0] - 1e-12 <= mark <= spends[-1] * 1.001]
 
     def across(spend: Any) -> Any:
         return np.interp(spend, spends[[0, -1]], [_LEFT, _RIGHT]).round(1)

@@ -15,6 +15,8 @@ from otree_cli.models.rule import Leaf, Rule, Split
 _TRUE = ("1", "1.0", *(word for word, value in TRUTHS.items() if value))
 _FALSE = ("0", "0.0", *(word for word, value in TRUTHS.items() if not value))
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_CALENDAR_NUMBERS = {day: n % 7 for n, day in enumerate(WEEKDAYS, 1)}  # STRFTIME counts from Sunday.
+_CALENDAR_NUMBERS |= {month: n for n, month in enumerate(MONTHS, 1)}
 Step = tuple[Split, bool]
 """A split, and whether the way goes left."""
 
@@ -37,26 +39,19 @@ def rule_sql(rule: Rule, encoder: Encoder, actions: Sequence[str], eligible: str
         if eligible is None:
             return ranked[0]
         listed = f"'|' || REPLACE(REPLACE({_name(eligible)}, ' |', '|'), '| ', '|') || '|'"
-        tests = (
-            f"WHEN REPLACE({listed}, '|' || {action} || '|', '') <> {listed} THEN {action}"
-            for action in ranked
-        )
+        tests = (f"WHEN REPLACE({listed}, '|' || {own} || '|', '') <> {listed} THEN {own}" for own in ranked)
         return f"CASE {' '.join(tests)} END"
 
     def expression(node: Split | Leaf, indent: str) -> str:
         if isinstance(node, Leaf):
             return choice(node)
         left, right = (expression(side, indent + "    ") for side in (node.left, node.right))
-        return (
-            f"CASE\n{indent}  WHEN {_test(node, encoder)}\n{indent}  THEN {left}\n{indent}  ELSE "
-            f"{right}\n{indent}END"
-        )
+        lines = ["CASE", f"  WHEN {_test(node, encoder)}", f"  THEN {left}", f"  ELSE {right}", "END"]
+        return f"\n{indent}".join(lines)
 
-    return (
-        f"CASE WHEN 1 = 1 THEN {choice(rule.root)} END"
-        if isinstance(rule.root, Leaf)
-        else expression(rule.root, "")
-    )
+    if isinstance(rule.root, Leaf):
+        return f"CASE WHEN 1 = 1 THEN {choice(rule.root)} END"
+    return expression(rule.root, "")
 
 
 def _paths(node: Split | Leaf, steps: tuple[Step, ...] = ()) -> Iterator[tuple[tuple[Step, ...], int]]:
@@ -70,10 +65,8 @@ def _paths(node: Split | Leaf, steps: tuple[Step, ...] = ()) -> Iterator[tuple[t
 def _needed(steps: tuple[Step, ...]) -> Iterator[Step]:
     """Without the steps that a later one implies, as `age <= 30` does `age <= 50`."""
     for place, (split, left) in enumerate(steps):
-        if not any(
-            later.feature == split.feature and _implies(later, way, split, left)
-            for later, way in steps[place + 1 :]
-        ):
+        later_steps = [(later, way) for later, way in steps[place + 1 :] if later.feature == split.feature]
+        if not any(_implies(later, way, split, left) for later, way in later_steps):
             yield split, left
 
 
@@ -84,9 +77,8 @@ def _implies(one: Split, way: bool, other: Split, left: bool) -> bool:
 
 
 def _origin(name: str, encoder: Encoder) -> tuple[Derived | None, str]:
-    return next(
-        ((derived, derived.names[name]) for derived in encoder.derived if name in derived.names), (None, "")
-    )
+    origins = ((derived, derived.names[name]) for derived in encoder.derived if name in derived.names)
+    return next(origins, (None, ""))
 
 
 def _apart_from_gaps(split: Split, column: TextColumn) -> list[int]:
@@ -109,7 +101,8 @@ def _words(split: Split, left: bool, encoder: Encoder) -> str:
     if abs(split.threshold) > LARGEST_NUMBER and not split.values:
         return f"{column.name} is {'missing' if left == split.gaps_left else 'known'}"
     told = f"is {int(sides[1])}" if column.yes_or_no and sides.sum() == 1 else _comparison(split, left)
-    return f"{column.name} {told}" + " (or is missing)" * (column.flagged and left == split.gaps_left)
+    missing = " (or is missing)" if column.flagged and left == split.gaps_left else ""
+    return f"{column.name} {told}{missing}"
 
 
 def _comparison(split: Split, left: bool) -> str:
@@ -120,7 +113,7 @@ def _comparison(split: Split, left: bool) -> str:
 
 def _is_among(values: Sequence[str], inside: bool) -> str:
     if len(values) == 1:
-        return f"is {'not ' * (not inside)}{values[0]}"
+        return f"is {values[0]}" if inside else f"is not {values[0]}"
     return f"is {'one' if inside else 'none'} of ({', '.join(values)})"
 
 
@@ -134,49 +127,43 @@ def _test(split: Split, encoder: Encoder) -> str:
             cell = f"REPLACE({cell}, {_literal(mark)}, ' ')"
         text = f"' ' || LOWER(COALESCE({cell}, '')) || ' '"
         sides = split.sends_left(np.array([0.0, 1.0]))
-        forms = dict.fromkeys(
-            form.translate(_ASCII_LOWER) for form in (part, part.upper(), part.capitalize())
-        )
+        if sides[0] == sides[1]:
+            return f"1 = {int(sides[0])}"
+        forms = _lowered([part, part.upper(), part.capitalize()])
         has = " OR ".join(f"REPLACE({text}, {_literal(f' {form} ')}, '') <> {text}" for form in forms)
-        return f"1 = {int(sides[0])}" if sides[0] == sides[1] else has if sides[1] else f"NOT ({has})"
+        return has if sides[1] else f"NOT ({has})"
     if derived:  # Standard SQL has no weekday, and SQLite no EXTRACT.
         pattern = {"weekday": "%w", "month": "%m", "hour": "%H"}[part]
         cell = f"CAST(STRFTIME('{pattern}', SUBSTR({cell}, 1, 19)) AS INTEGER)"
     if isinstance(column, TextColumn):
         apart = _apart_from_gaps(split, column)
         if derived:
-            numbers = [
-                (WEEKDAYS.index(name) + 1) % 7 if part == "weekday" else MONTHS.index(name) + 1
-                for name in (column.categories[n] for n in apart)
-            ]
-            return _among(f"COALESCE({cell}, -1)", list(map(str, numbers)), not split.gaps_left)
+            numbers = [str(_CALENDAR_NUMBERS[column.categories[n]]) for n in apart]
+            return _among(f"COALESCE({cell}, -1)", numbers, not split.gaps_left)
         return _among(_as_text(cell), _spellings(column, apart), not split.gaps_left)
     if column.yes_or_no and not derived:
         sides = split.sends_left(np.array([0.0, 1.0])) != split.gaps_left
-        words = [_literal(word) for word in _FALSE * int(sides[0]) + _TRUE * int(sides[1])]
+        words = [_literal(word) for value in np.flatnonzero(sides) for word in (_FALSE, _TRUE)[value]]
         return _among(_as_text(cell), words, not split.gaps_left)
-    test = (
-        f"{cell} IN ({', '.join(map(_number, split.values))})"
-        if split.values
-        else f"{cell} <= {_number(split.threshold)}"
-    )
+    test = f"{cell} <= {_number(split.threshold)}"
+    if split.values:
+        test = _among(cell, [_number(value) for value in split.values], inside=True)
     return f"{cell} IS NULL OR {test}" if split.gaps_left else f"{cell} IS NOT NULL AND {test}"
 
 
 def _spellings(column: TextColumn, categories: list[int]) -> list[str]:
     """A database may lower only ASCII, so other cases and the log's own spellings are listed too."""
-    forms = (
-        form
-        for n in categories
-        for form in (
-            column.categories[n],
-            column.categories[n].upper(),
-            column.categories[n].title(),
-            *(typed.strip(" ") for typed in column.spellings[n]),
-            *[f"{column.categories[n]}.0"] * column.categories[n].isdecimal(),
-        )
-    )
-    return [_literal(form) for form in dict.fromkeys(form.translate(_ASCII_LOWER) for form in forms)]
+    forms = []
+    for n in categories:
+        name = column.categories[n]
+        forms += [name, name.upper(), name.title(), *(typed.strip(" ") for typed in column.spellings[n])]
+        if name.isdecimal():
+            forms.append(f"{name}.0")
+    return [_literal(form) for form in _lowered(forms)]
+
+
+def _lowered(forms: list[str]) -> list[str]:
+    return list(dict.fromkeys(form.translate(_ASCII_LOWER) for form in forms))
 
 
 def _as_text(cell: str) -> str:
@@ -184,9 +171,9 @@ def _as_text(cell: str) -> str:
 
 
 def _among(cell: str, values: Sequence[str], inside: bool) -> str:
-    return (
-        f"{cell} {'IN' if inside else 'NOT IN'} ({', '.join(values)})" if values else f"1 = {int(not inside)}"
-    )
+    if not values:
+        return f"1 = {int(not inside)}"
+    return f"{cell} {'IN' if inside else 'NOT IN'} ({', '.join(values)})"
 
 
 def _number(value: float) -> str:

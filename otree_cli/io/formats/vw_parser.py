@@ -28,9 +28,11 @@ _EACH = np.uint64(0x0101010101010101)
 _TOPS = np.uint64(0x8080808080808080)
 _POWERS = 10.0 ** np.arange(309)
 _LARGEST = 1e30
-_SHARED, _NAN, _INF, _INFINITY = (
-    np.frombuffer(word, np.uint8) for word in (b"shared", b"nan", b"inf", b"infinity")
-)
+_Cells = tuple[Ints, Floats]  # The indices and values of features.
+_SHARED = np.frombuffer(b"shared", np.uint8)
+_NAN = np.frombuffer(b"nan", np.uint8)
+_INF = np.frombuffer(b"inf", np.uint8)
+_INFINITY = np.frombuffer(b"infinity", np.uint8)
 
 
 @inlined
@@ -71,9 +73,8 @@ def _equal(word: Any, byte: int) -> Any:
 @inlined
 def _before(marks: Any) -> tuple[Any, Any]:
     """A mask of the bytes before the first marked one, and their number."""
-    return ((marks & (~marks + _ONE)) >> np.uint64(7)) - _ONE, np.uint64(trailing_zeros(marks)) >> np.uint64(
-        3
-    )
+    mask = ((marks & (~marks + _ONE)) >> np.uint64(7)) - _ONE
+    return mask, np.uint64(trailing_zeros(marks)) >> np.uint64(3)
 
 
 @inlined
@@ -188,28 +189,23 @@ def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_lin
         cost = np.nan
         probability = np.nan
         parts = 1
+        valid = start < colon
         at = colon
         if text[at] == _COLON:
-            (cost, at) = _number(text, at + _ONE)
+            cost, at = _number(text, at + _ONE)
             parts = 2
+            valid &= cost == cost
             if text[at] == _COLON:
-                (probability, at) = _number(text, at + _ONE)
+                probability, at = _number(text, at + _ONE)
                 parts = 3
-        valid = (
-            at == stop
-            and start < colon
-            and (parts < 2 or cost == cost)
-            and (parts < 3 or probability == probability)
-        )
+                valid &= probability == probability
+        valid &= at == stop
         touching = text[stop] == _BAR
-        if text[start] == _QUOTE or (touching and not (valid and parts == 3 and not label[2] > 0)):
-            if _spells(text, start, stop, _SHARED):
-                marks[IS_SHARED] = 1
-            else:
-                marks[TAG_START] = start + np.uint64(text[start] == _QUOTE)
-                marks[TAG_STOP] = stop
-        elif _spells(text, start, stop, _SHARED):
+        if _spells(text, start, stop, _SHARED):
             marks[IS_SHARED] = 1
+        elif text[start] == _QUOTE or (touching and not (valid and parts == 3 and not label[2] > 0)):
+            marks[TAG_START] = start + np.uint64(text[start] == _QUOTE)
+            marks[TAG_STOP] = stop
         elif not valid:
             return BAD_LABEL, start
         else:
@@ -235,16 +231,10 @@ def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_lin
 
 @bare_kernel
 def _features(
-    text: Array,
-    at: Any,
-    end: Any,
-    indices: Ints,
-    values: Floats,
-    count: Any,
-    multi_line: bool,
-    scale_categories: bool,
+    text: Array, at: Any, end: Any, cells: _Cells, count: Any, multi_line: bool, scale_categories: bool
 ) -> tuple[Any, Any]:
     """Append a line's features. Returns the new count, and `end` or else the position of a fault."""
+    indices, values = cells
     namespace = _mix(np.uint64(0), _BAR)
     scale = 1.0
     named = False
@@ -274,16 +264,13 @@ def _features(
                 if at != first or opens_namespace or _ends_token(text[at]):
                     return count, start
                 # `city:Oslo` is a category, whose value may hold more colons.
-                (name, at) = _name(text, first, name)
+                name, at = _name(text, first, name)
                 value = 1.0
                 factor = scale if scale_categories else 1.0
                 while text[at] == _COLON:
                     name, at = _name(text, at + _ONE, name)
-                if (
-                    _spells(text, first, at, _NAN)
-                    | _spells(text, first, at, _INF)
-                    | _spells(text, first, at, _INFINITY)
-                ):
+                infinite = _spells(text, first, at, _INF) | _spells(text, first, at, _INFINITY)
+                if infinite | _spells(text, first, at, _NAN):
                     return count, start
         if opens_namespace:
             namespace = _mix(name, _BAR)
@@ -336,7 +323,7 @@ def parse(
             return fault, line, np.int64(at)
         before = count
         if not skip_features:
-            count, at = _features(text, at, end, indices, values, count, multi_line, scale_categories)
+            count, at = _features(text, at, end, (indices, values), count, multi_line, scale_categories)
             if at != end:
                 return BAD_VALUE, line, np.int64(at)
         lengths[line] = count - before
@@ -373,10 +360,11 @@ def parse_example(
             marks[IS_SHARED] = 0
             fault, at = _label(text, at, end, label, marks, multi_line)
             if fault == FINE:
-                count, at = _features(text, at, end, indices, values, count, multi_line, scale_categories)
+                count, at = _features(text, at, end, (indices, values), count, multi_line, scale_categories)
             if fault != FINE or at != end:
                 return indptr[:1], indices[:0], values[:0], fault or BAD_VALUE, np.int64(at), 0
-            shared = (-1 if rows else 1) if marks[IS_SHARED] else shared
+            if marks[IS_SHARED]:
+                shared = -1 if rows else 1
             rows = rows + 1
             indptr[rows] = count
         end += _ONE
