@@ -17,7 +17,7 @@ from otree_cli.experiments.packaged import packaged_config
 from otree_cli.experiments.plan import make_plan
 from otree_cli.experiments.runner import Workers, run
 from otree_cli.experiments.yaml_file import Document, read_yaml
-from otree_cli.reports.results import Results, errors
+from otree_cli.reports.comparison import PolicyResults, errors
 
 SETTINGS = [
     *(f"--cb_type {kind}" for kind in ("mtr", "ips", "dr")),
@@ -61,7 +61,7 @@ def main() -> None:
     ]
     finished = run(make_plan(Document(config), "", Path(), Listener()), Workers(), Listener())
     results = finished.results
-    if finished.failures or not isinstance(results, Results):
+    if finished.failures or not isinstance(results, PolicyResults):
         raise SystemExit(finished.failures[0])
     table = np.array(
         [

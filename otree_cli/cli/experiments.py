@@ -9,7 +9,7 @@ from typer import Option
 from otree_cli.cli.console import FAILED, Terminal, paragraph, say, show_tables, split
 
 if TYPE_CHECKING:
-    from otree_cli.experiments.plan import Plan
+    from otree_cli.experiments.kinds.base import Plan
 
 Datasets = Annotated[str | None, Option(metavar="NAME_OR_PATH,...", help="The data sets to use.")]
 Repeats = Annotated[int | None, Option(metavar="N", help="How many random splits or streams.")]
@@ -106,11 +106,10 @@ def report(
     """
     from otree_cli.experiments import reporting
     from otree_cli.experiments.config import ReportSpec
-    from otree_cli.reports.result_files import tables_of
 
     choice = ReportSpec(algorithms=split(algos) or [], datasets=split(datasets) or [], against=against)
     shown, out = reporting.report(results, choice, out, Terminal(), force=force)
-    show_tables(tables_of(shown))
+    show_tables(shown.tables())
     paragraph(shown.note)
     say(f"Wrote {out}", err=True)
 
@@ -152,12 +151,11 @@ def reproduce(
 
 def _run(plan: "Plan", out: Path | None, force: bool, jobs: int | None, scheduler: str | None) -> None:
     from otree_cli.experiments.runner import Workers, run_into
-    from otree_cli.reports.result_files import tables_of
 
     out = out or Path("results", plan.config.name)
     with Terminal() as terminal:
         finished = run_into(out, plan, Workers(jobs, scheduler), terminal, force=force)
-    show_tables(tables_of(finished.shown))
+    show_tables(finished.shown.tables())
     if finished.results.runs:
         paragraph(plan.config.note)
         say(f"Wrote {out}", err=True)

@@ -13,10 +13,9 @@ from otree_cli.core.arrays import Floats
 from otree_cli.evaluation.paired import paired_sign
 from otree_cli.experiments.yaml_file import read_yaml
 from otree_cli.reports.bounds import BoundResults
-from otree_cli.reports.comparison import spell_mean
+from otree_cli.reports.comparison import PolicyResults, errors, mean_and_error, spell_mean
 from otree_cli.reports.estimators import EstimatorResults
-from otree_cli.reports.result_files import AnyResults
-from otree_cli.reports.results import errors, mean_and_error
+from otree_cli.reports.results import Results
 from otree_cli.simulation.regret import TOLERANCE
 
 REPRODUCED = "reproduced"
@@ -86,13 +85,14 @@ def _orderings(table: Mapping[str, Any]) -> Iterator[Claim]:
                     )
 
 
-def judge(claim: Claim, results: AnyResults | None) -> Finding:
+def judge(claim: Claim, results: Results[Any] | None) -> Finding:
     if results is None:
         return Finding(claim, "", NOT_RUN)
     if isinstance(results, BoundResults):
         return _judge_bound(claim, results)
     if isinstance(results, EstimatorResults):
         return _judge_estimator(claim, results)
+    assert isinstance(results, PolicyResults)
     runs = [results.repeats(dataset, claim.algorithm) for dataset in claim.datasets or results.datasets]
     if claim.test == "better":
         rivals = [results.repeats(dataset, claim.rival) for dataset in claim.datasets or results.datasets]
@@ -134,7 +134,7 @@ def _judge_estimator(claim: Claim, results: EstimatorResults) -> Finding:
     if claim.test == "closed_form":
         datasets = claim.datasets or results.datasets
         ratios = [
-            results.measure("rmse", name, claim.algorithm) / results.ips_rmse[name] for name in datasets
+            results.measure("rmse", name, claim.algorithm) / results.sets[name].ips_rmse for name in datasets
         ]
         worst = max(ratios, key=lambda ratio: abs(ratio - claim.published))
         near = abs(worst - claim.published) <= claim.tolerance

@@ -8,7 +8,8 @@ from typing import Any
 from otree_cli.algorithms.registry import ALGORITHMS, setting_names
 from otree_cli.core.errors import InputError
 from otree_cli.core.listener import Listener
-from otree_cli.experiments.plan import Plan, dataset_entry, digest, make_plan
+from otree_cli.experiments.kinds.base import Plan
+from otree_cli.experiments.plan import dataset_entry, digest, make_plan
 from otree_cli.experiments.yaml_file import Document
 from otree_cli.simulation.catalogue import BUNDLED
 

@@ -1,14 +1,21 @@
-"""The schema of an experiment's config. docs/experiments.md describes each key."""
+"""The schemas of a config, whose keys docs/experiments.md describes, and of a manifest's layout."""
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from otree_cli.core.errors import suggestion
-from otree_cli.evaluation.off_policy import ESTIMATORS
 from otree_cli.experiments.yaml_file import Document
+from otree_cli.reports.results import DatasetLayout
 
-Kind = Literal["offline", "online", "bounds", "estimators"]
+
+def _known_kind(name: object) -> object:
+    from otree_cli.experiments.kinds import KINDS  # The kinds import this module.
+
+    return TypeAdapter(Literal[*KINDS]).validate_python(name)  # type: ignore[arg-type]
+
+
+_KindName = Annotated[str, BeforeValidator(_known_kind)]
 _Named = BeforeValidator(lambda value: value if isinstance(value, dict) else {"name": value})
 _Listed = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
 _FolderName = Annotated[str, Field(pattern=r"^[^/\\.\x00][^/\\\x00]*$", max_length=150)]
@@ -68,7 +75,7 @@ class ReportSpec(_Section):
 
 class Config(_Section):
     name: _FolderName
-    kind: Kind = "offline"
+    kind: _KindName = "offline"
     note: str = ""
     seed: int = Field(0, ge=0)
     repeats: int = Field(10, ge=1, le=10_000)
@@ -84,44 +91,31 @@ class Config(_Section):
     stand_in: StandIn | None = None
     report: ReportSpec = ReportSpec()
 
-    @property
-    def contestants(self) -> list[AlgorithmSpec]:
-        """The algorithms, or the estimators, which are by default all."""
-        if self.kind != "estimators":
-            return self.algorithms
-        return self.estimators or [AlgorithmSpec(name=name, id=None) for name in ESTIMATORS]
 
-    @property
-    def held_out(self) -> float:
-        """The share of test rows. The estimators' protocol halves a set."""
-        return (
-            0.5
-            if self.kind == "estimators" and "test_fraction" not in self.model_fields_set
-            else self.test_fraction
-        )
+class AlgorithmLayout(BaseModel):
+    name: str
+    settings: str
+    group: str | None = None
+    swept: dict[str, Any] = {}
+
+
+class Layout(BaseModel):
+    """What it takes, beside the runs, to draw an experiment's results and to merge them with others."""
+
+    name: str
+    kind: _KindName
+    note: str
+    method: str
+    algorithms: dict[str, AlgorithmLayout]
+    datasets: dict[str, DatasetLayout]
+    report: ReportSpec = ReportSpec()
+    merged: bool = False
 
 
 _SECTIONS: dict[object, type[BaseModel]] = {
     "datasets": DatasetSpec,
     "stand_in": StandIn,
     "report": ReportSpec,
-}
-_UNUSED = {
-    "offline": {"actions", "estimators", "target"},
-    "online": {"actions", "test_fraction", "logging", "rewards", "log_sizes", "estimators", "target"},
-    "bounds": {"datasets", "test_fraction", "logging", "rewards", "stand_in", "estimators", "target"},
-    "estimators": {"actions", "algorithms", "rewards", "log_sizes"},
-}
-_UNUSED_BY_A_DATASET = {
-    "offline": ["target"],
-    "online": ["logging", "rewards", "target", "draws"],
-    "estimators": ["rewards", "draws"],
-}
-_NEEDED = {
-    "offline": ["algorithms", "datasets"],
-    "online": ["algorithms", "datasets"],
-    "bounds": ["algorithms", "actions", "log_sizes"],
-    "estimators": ["datasets"],
 }
 
 
@@ -131,7 +125,7 @@ def parse_config(document: Document) -> Config:
             (), "a config needs keys such as name, datasets and algorithms, but this has none."
         )
     try:
-        config = Config.model_validate(document.content)
+        return Config.model_validate(document.content)
     except ValidationError as failure:
         error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
         location = error["loc"]
@@ -151,15 +145,3 @@ def parse_config(document: Document) -> Config:
                 f"{error['msg']}."
             )
         raise document.error(location, message) from None
-    for key in sorted(_UNUSED[config.kind] & config.model_fields_set):
-        if getattr(config, key) != Config.model_fields[key].default:
-            raise document.error((key,), f"{key} has no meaning in an experiment of kind {config.kind}.")
-    for number, dataset in enumerate(config.datasets):
-        for key in _UNUSED_BY_A_DATASET[config.kind]:
-            if getattr(dataset, key):
-                message = f"{key} has no meaning in an experiment of kind {config.kind}."
-                raise document.error(("datasets", number, key), message)
-    for key in _NEEDED[config.kind]:
-        if not getattr(config, key):
-            raise document.error((key,), f"the key {key!r} is missing or empty.")
-    return config

@@ -1,16 +1,21 @@
-"""A results folder: whose it is, and replacing its files without touching anyone else's."""
+"""A results folder: whose it is, reading it back, and replacing its files without touching anyone else's."""
 
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from otree_cli.core.errors import InputError
+from otree_cli.experiments.config import Config, Layout
 from otree_cli.experiments.journal import library_versions
-from otree_cli.experiments.outcomes import Finished
-from otree_cli.experiments.plan import Plan
+from otree_cli.experiments.kinds import KINDS
+from otree_cli.experiments.kinds.base import Plan, reading
+from otree_cli.experiments.kinds.policies import OPTIMAL
 from otree_cli.io.files import write_bytes
+from otree_cli.reports.comparison import Curves
+from otree_cli.reports.results import Run
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -21,6 +26,15 @@ _FIGURES = ("errors", "curves", "learning-curve", "sweep", "bounds", "rmse", "cr
 RESULT_FILES = (*_TEXT_FILES, *(f"{name}.{kind}" for name in _FIGURES for kind in ("png", "pdf")))
 
 
+@dataclass(frozen=True)
+class Stored:
+    folder: Path
+    manifest: dict[str, Any]
+    layout: Layout
+    runs: list[Run]
+    curves: Curves
+
+
 def read_manifest(folder: Path) -> dict[str, Any]:
     """Empty if there is none that this program wrote."""
     try:
@@ -28,6 +42,45 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     except (OSError, ValueError):
         return {}
     return manifest if isinstance(manifest, dict) and {"identity", "files"} <= manifest.keys() else {}
+
+
+def read_results(folder: Path) -> Stored:
+    """It needs neither the data nor any code that the config named, and runs none."""
+    if not (manifest := read_manifest(folder)):
+        cause = f"it has no {MANIFEST} that otree wrote" if folder.is_dir() else "there is no such folder"
+        raise InputError(f"Cannot read results from {folder}: {cause}. Give a folder that `otree run` wrote.")
+    if (version := manifest.get("format_version")) != FORMAT_VERSION:
+        raise InputError(
+            f"{folder} is in format version {version}, and this release reads {FORMAT_VERSION}. "
+            "Upgrade otree-cli."
+        )
+    with reading(folder / MANIFEST):
+        has_layout = "layout" in manifest
+        layout = Layout.model_validate(manifest["layout"]) if has_layout else _infer(folder, manifest)
+    curves = KINDS[layout.kind].read_curves(folder)
+    runs = KINDS[layout.kind].read_runs(folder, layout)
+    if not runs:
+        raise InputError(f"{folder / 'runs.csv'} is damaged: it has no runs. Run its experiment again.")
+    return Stored(folder, manifest, layout, runs, curves)
+
+
+def _infer(folder: Path, manifest: Mapping[str, Any]) -> Layout:
+    """The first release stored no layout. Its config tells all but the reference, which its table names."""
+    config = Config.model_validate(manifest["config"])
+    layout = KINDS[config.kind].layout(config, manifest["checksums"])
+    page = folder / "table.md"
+    table = page.read_text(encoding="utf-8", errors="replace") if page.is_file() else ""
+    named = [
+        name for name in ("100 extra-trees", "a linear SVM", "an adaptive linear learner") if name in table
+    ]
+    for dataset in layout.datasets.values():
+        if dataset.protocol["data"].startswith("generated:"):
+            dataset.reference = OPTIMAL
+        else:
+            dataset.reference = f"{' or '.join(named) or 'a learner'} given the full labels"
+            if KINDS[config.kind].overlapping:
+                dataset.overlap = config.test_fraction / (1 - config.test_fraction)
+    return layout
 
 
 def check_owner(folder: Path, plan: Plan) -> None:
@@ -43,9 +96,8 @@ def check_identity(folder: Path, identity: str) -> None:
         raise InputError(f"{folder} holds {whose}. Choose another --out, or replace them with --force.")
 
 
-def manifest_of(plan: Plan, finished: Finished) -> dict[str, Any]:
+def manifest_of(plan: Plan, layout: Layout, failures: list[str]) -> dict[str, Any]:
     config = plan.config.model_dump(exclude_none=True)
-    config["test_fraction"] = plan.config.held_out
     for dataset in config["datasets"]:
         if "path" in dataset:  # The checksum identifies the data, and where a user keeps it is private.
             dataset["path"] = Path(dataset["path"]).name
@@ -54,8 +106,8 @@ def manifest_of(plan: Plan, finished: Finished) -> dict[str, Any]:
         "config": config,
         "versions": library_versions(),
         "checksums": plan.checksums,
-        "failures": finished.failures,
-        "layout": finished.layout.model_dump(exclude_defaults=True),
+        "failures": failures,
+        "layout": layout.model_dump(exclude_defaults=True),
     }
 
 
@@ -97,8 +149,8 @@ def _is_an_edit(manifest: Mapping[str, Any], plan: Plan) -> bool:
         return bool(
             (old["name"] == new.name or all(name.startswith("compare-") for name in (old["name"], new.name)))
             and old["kind"] == new.kind
-            and names & {spec.name for spec in new.contestants}
-            and (new.kind == "bounds" or plan.checksums.keys() & manifest["checksums"])
+            and names & {spec.name for spec in plan.kind.contestants(new)}
+            and (not plan.checksums or plan.checksums.keys() & manifest["checksums"])
         )
     except (LookupError, TypeError, AttributeError):  # No manifest of a run, or a damaged one.
         return False

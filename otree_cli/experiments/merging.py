@@ -1,25 +1,23 @@
 """Join the results of several folders into one experiment."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from otree_cli.core.errors import InputError
 from otree_cli.core.listener import Listener
-from otree_cli.experiments.layout import AnyRun, Curves, Layout
-from otree_cli.experiments.stored import Stored
-from otree_cli.reports.bounds import BoundRun
-from otree_cli.reports.estimators import EstimatorRun
+from otree_cli.experiments.config import Layout
+from otree_cli.experiments.folder import Stored
+from otree_cli.experiments.kinds import KINDS
+from otree_cli.reports.comparison import Curves
 from otree_cli.reports.results import Run
 
-_Cells = dict[tuple[object, ...], list[AnyRun]]
-_ROUNDING = 2.5e-6  # What differences of six-decimal figures may be off by.
+_Cells = dict[tuple[object, ...], list[Run]]
 
 
 def merge(
     parts: Sequence[Stored], datasets: Sequence[str], listener: Listener
-) -> tuple[Layout, list[AnyRun], Curves]:
+) -> tuple[Layout, list[Run], Curves]:
     """A run that two folders share counts once. If `datasets` are named, only those have to agree."""
     layout = _joined_layout(parts, datasets)
     columns: dict[str, _Cells] = {}
@@ -27,7 +25,7 @@ def merge(
     for part in parts:
         cells: dict[str, _Cells] = {name: defaultdict(list) for name in part.layout.algorithms}
         for run in part.runs:
-            if isinstance(run, BoundRun) or run.dataset in layout.datasets:
+            if not run.dataset or run.dataset in layout.datasets:
                 cells[run.algorithm][run.cell].append(run)
         # The settings of a sweep share a column, so they are renamed together.
         groups = defaultdict(list)
@@ -52,7 +50,11 @@ def merge(
                 found = (curves.get((dataset, name + suffix), []), part.curves.get((dataset, name), []))
                 curves[dataset, name + suffix] = max(found, key=lambda curve: curve[0][1] if curve else 0)
     runs = [run for column in columns.values() for cell in column.values() for run in cell]
-    return layout, _in_order(layout, _with_one_reference(runs)), curves
+    set_places = {name: place for place, name in enumerate(layout.datasets)}
+    places = {name: place for place, name in enumerate(layout.algorithms)}
+    runs = KINDS[layout.kind].reconcile(runs)
+    runs.sort(key=lambda run: run.sort_key(set_places.get(run.dataset, 0), places[run.algorithm]))
+    return layout, runs, curves
 
 
 def _joined_layout(parts: Sequence[Stored], wanted: Sequence[str]) -> Layout:
@@ -96,35 +98,7 @@ def _fits(
         if own.group:
             return own.group + suffix not in layout.algorithms
         return all(other.group != name + suffix for other in layout.algorithms.values())
-    if shared := columns[name + suffix].keys() & cells.keys():
-        return all([*map(_figure, columns[name + suffix][c])] == [*map(_figure, cells[c])] for c in shared)
+    column = columns[name + suffix]
+    if shared := column.keys() & cells.keys():
+        return all([run.figure for run in column[c]] == [run.figure for run in cells[c]] for c in shared)
     return (known.name, known.settings) == (own.name, own.settings)
-
-
-def _figure(run: AnyRun) -> float:
-    return run.error if isinstance(run, Run) else run.estimate if isinstance(run, EstimatorRun) else run.ratio
-
-
-def _with_one_reference(runs: list[AnyRun]) -> list[AnyRun]:
-    """Another release's reference may have erred differently. Each log keeps the first that is known."""
-    references: dict[object, float] = {}
-    for position, run in enumerate(runs):
-        if isinstance(run, Run) and not math.isnan(own := run.error - run.regret):
-            reference = references.setdefault(run.cell, own)
-            if abs(reference - own) > _ROUNDING:
-                runs[position] = replace(run, regret=run.error - reference)
-    return runs
-
-
-def _in_order(layout: Layout, runs: list[AnyRun]) -> list[AnyRun]:
-    """As one run of them all would list them."""
-    datasets, algorithms = (
-        {name: n for n, name in enumerate(names)} for names in (layout.datasets, layout.algorithms)
-    )
-
-    def place(run: AnyRun) -> tuple[int, ...]:
-        if isinstance(run, BoundRun):
-            return (algorithms[run.algorithm], run.actions, run.repeat)
-        return (datasets[run.dataset], getattr(run, "rows", 0), algorithms[run.algorithm], run.repeat)
-
-    return sorted(runs, key=place)

@@ -1,45 +1,25 @@
 """Check a whole config, load its data, and lay out its cells, all before any work starts."""
 
 import contextlib
-import dataclasses
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from otree_cli.core.errors import InputError, check_choice
+from otree_cli.core.errors import InputError
 from otree_cli.core.limits import check_limit
 from otree_cli.core.listener import Listener
-from otree_cli.experiments.bounds import BoundsCell, check_theorem
-from otree_cli.experiments.cells import OfflineCell, OnlineCell, Task
-from otree_cli.experiments.config import AlgorithmSpec, Choice, Config, DatasetSpec, parse_config
-from otree_cli.experiments.estimation import LOGS_A_CELL, TARGETS, EstimatorCell, Problem, check_estimator
+from otree_cli.experiments.cells import SIMULATORS, simulator
+from otree_cli.experiments.config import Config, DatasetSpec, parse_config
+from otree_cli.experiments.kinds import KINDS
+from otree_cli.experiments.kinds.base import Plan
 from otree_cli.experiments.packaged import find_config
-from otree_cli.experiments.variants import Variant, spell_out, variants_of
 from otree_cli.experiments.yaml_file import Document, Location, read_yaml
 from otree_cli.features.selection import Selection
 from otree_cli.simulation.changing_catalogue import KIND
 from otree_cli.simulation.dataset import Dataset
-from otree_cli.simulation.logging import LOGGING, REWARDS
-from otree_cli.simulation.sources import Source, display_name, is_named, load_source
-
-_SIMULATORS: dict[str, Mapping[str, Any]] = {"logging": LOGGING, "rewards": REWARDS, "target": TARGETS}
-
-
-@dataclass
-class Plan:
-    """`identity` tells one config from another, whatever flags it is run with."""
-
-    config: Config
-    identity: str
-    variants: list[Variant]
-    sources: dict[str, Source] = field(default_factory=dict)
-    checksums: dict[str, str] = field(default_factory=dict)
-    tasks: list[Task] = field(default_factory=list)
+from otree_cli.simulation.sources import display_name, is_named, load_source
 
 
 def plan_file(
@@ -61,38 +41,32 @@ def plan_file(
 
 
 def make_plan(document: Document, identity: str, folder: Path, listener: Listener) -> Plan:
-    config = parse_config(document)
-    plan = Plan(config, identity, [])
-    for number, spec in enumerate(config.contestants):
-        with _at(
-            document, ("estimators" if config.kind == "estimators" else "algorithms", number), spec.settings
-        ):
-            for variant in _variants(config, spec, folder):
+    config = _settled(document)
+    kind = KINDS[config.kind]
+    plan = Plan(config, kind, identity)
+    for number, spec in enumerate(kind.contestants(config)):
+        with _at(document, (kind.contestants_key, number), spec.settings):
+            for variant in kind.variants(spec, folder):
                 others = {other.id for other in plan.variants}
                 groups = {other.sweep.group for other in plan.variants if other.sweep}
                 if variant.id in others | groups or (variant.sweep and variant.sweep.group in others):
                     raise InputError(f"two algorithms are called {variant.id!r}. Give one an id.")
                 plan.variants.append(variant)
-    for key in _SIMULATORS:
+    for key in SIMULATORS:
         with _at(document, (key,), {}):
-            _simulator(key, getattr(config, key))
+            simulator(key, getattr(config, key))
     size = len(plan.variants) * config.repeats * max(len(config.datasets), len(config.actions))
     check_limit(config.name, size * max(1, len(config.log_sizes)), 1_000_000, "cells")
     for number, dataset in enumerate(config.datasets):
         with _at(document, ("datasets", number), {}):
             _add_dataset(plan, dataset, folder, listener)
-    plan.tasks += [
-        BoundsCell(config.seed, actions, repeat, tuple(sorted(set(config.log_sizes))), variant)
-        for variant in plan.variants
-        for actions in sorted(set(config.actions))
-        for repeat in range(config.repeats)
-    ]
+    plan.tasks += kind.other_cells(plan)
     return plan
 
 
-def simulators(config: Config, spec: DatasetSpec) -> dict[str, Any]:
-    """A data set's logging policy, kind of reward and target policy."""
-    return {key: _simulator(key, getattr(spec, key) or getattr(config, key)) for key in _SIMULATORS}
+def _settled(document: Document) -> Config:
+    config = parse_config(document)
+    return KINDS[config.kind].settle(config, document)
 
 
 def digest(content: Any) -> str:
@@ -114,22 +88,10 @@ def _at(document: Document, location: Location, settings: Mapping[str, Any]) -> 
         raise document.error((*location, *named[:1]), str(error)) from error
 
 
-def _variants(config: Config, spec: AlgorithmSpec, folder: Path) -> Iterator[Variant]:
-    if config.kind == "estimators":
-        for variant in spell_out(spec):
-            check_estimator(variant)
-            yield variant
-        return
-    for variant in variants_of(spec, "online" if config.kind == "online" else "offline", folder):
-        if config.kind == "bounds":
-            check_theorem(variant)
-        yield variant
-
-
 def _replace_datasets(document: Document, names: list[str], folder: Path) -> dict[str, Any]:
     """A name or path picks the config's own entry, if it has one. A path is relative to where the user is."""
     try:
-        config = parse_config(document)
+        config = _settled(document)
     except InputError:  # The flag may supply what is missing. Any other fault shows again later.
         config = None
     own = (
@@ -157,10 +119,8 @@ def _dataset_id(spec: DatasetSpec) -> str:
 
 
 def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener) -> None:
-    config = plan.config
     name = _dataset_id(spec)
     where = spec.path or spec.name
-    online = config.kind == "online"
     if where is None:
         raise InputError("a data set needs a name or a path.")
     if name in plan.sources:
@@ -173,19 +133,11 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
         encoding=spec.encoding,
         sheet=spec.sheet,
         rows=spec.rows,
-        online=online,
+        online=plan.kind.online,
     )
-    if isinstance(source, Dataset):
-        if spec.path or not is_named(where):
-            listener.notice(f"{name}: {'; '.join(source.notices() + source.encoding_notices())}.")
-        if (
-            online
-            and (rows := source.features.sparse) is not None
-            and not (lengths := np.diff(rows.indptr)).all()
-        ):
-            raise InputError(
-                f"{where}: data row {lengths.argmin() + 1} is empty, and a round needs a feature. Remove it."
-            )
+    if isinstance(source, Dataset) and (spec.path or not is_named(where)):
+        listener.notice(f"{name}: {'; '.join(source.notices() + source.encoding_notices())}.")
+    plan.kind.check_source(source, where)
     with_features = where == KIND
     if unfit := [v.id for v in plan.variants if v.name != "auto" and (v.name == "bilinear") != with_features]:
         raise InputError(
@@ -195,37 +147,4 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
         )
     plan.sources[name] = source
     plan.checksums[name] = source.checksum()
-    grid = [(variant, repeat) for variant in [*plan.variants, None] for repeat in range(config.repeats)]
-    common = (config.seed, name, plan.checksums[name])
-    if online:
-        plan.tasks += [OnlineCell(*common, repeat, len(source), variant) for variant, repeat in grid]
-        return
-    test_rows = min(max(1, round(len(source) * config.held_out)), len(source) - 1)
-    logging, rewards, target = simulators(config, spec).values()
-    if config.kind == "estimators":
-        problem = Problem(*common, test_rows, logging, target)
-        logs = range(config.repeats)
-        plan.tasks += [
-            EstimatorCell(problem, logs[first : first + LOGS_A_CELL], variant)
-            for variant in plan.variants
-            for first in logs[::LOGS_A_CELL]
-        ]
-        return
-    available = spec.draws or len(source) - test_rows
-    if max(config.log_sizes, default=0) > available:
-        listener.notice(f"{name} has {available:,} training rows, so its larger logs are cut to that.")
-    for size in sorted({min(size, available) for size in config.log_sizes or [available]}):
-        plan.tasks += [
-            OfflineCell(*common, repeat, size, variant, test_rows, logging, rewards, spec.draws)
-            for variant, repeat in grid
-        ]
-
-
-def _simulator(key: str, choice: Choice) -> Any:
-    kinds = _SIMULATORS[key]
-    check_choice(key, choice.name, kinds)
-    for setting in choice.settings:
-        check_choice(
-            f"setting of {choice.name}", setting, (f.name for f in dataclasses.fields(kinds[choice.name]))
-        )
-    return kinds[choice.name](**choice.settings)
+    plan.tasks += plan.kind.dataset_cells(plan, name, spec, listener)

@@ -9,10 +9,11 @@ from otree_cli.core.listener import Listener
 from otree_cli.experiments import claims, drift
 from otree_cli.experiments.claims import NOT_RUN, Finding
 from otree_cli.experiments.folder import check_owner, read_manifest
-from otree_cli.experiments.outcomes import Finished
+from otree_cli.experiments.kinds import KINDS
+from otree_cli.experiments.kinds.base import Plan
 from otree_cli.experiments.packaged import ROOT, packaged_config
-from otree_cli.experiments.plan import Plan, plan_file
-from otree_cli.experiments.runner import Workers, run, run_into
+from otree_cli.experiments.plan import plan_file
+from otree_cli.experiments.runner import Finished, Workers, run, run_into
 from otree_cli.io.files import write_bytes
 from otree_cli.reports.text_table import TextTable, markdown, markdown_text
 from otree_cli.simulation.catalogue import rcv1_is_cached
@@ -140,19 +141,11 @@ def _row(finding: Finding) -> list[str]:
 
 def _file_drift(folder: Path, finished: Finished) -> Iterator[str]:
     fresh = finished.text_files()
-    for name, compare in (
-        ("summary.csv", drift.csv_drift),
-        ("runs.csv", drift.csv_drift),
-        ("table.md", drift.markdown_drift),
-    ):
-        if name == "runs.csv" and finished.layout.kind == "estimators":
-            continue  # One log's estimate jumps when a tuned setting turns on a tie.
-        found = (
-            compare(_read(folder / name), fresh[name].decode())
-            if (folder / name).is_file()
-            else ["it is missing"]
-        )
-        yield from (f"{folder / name}: {difference}" for difference in found)
+    for name in KINDS[finished.layout.kind].drift_files:
+        path = folder / name
+        compare = drift.csv_drift if path.suffix == ".csv" else drift.markdown_drift
+        found = compare(_read(path), fresh[name].decode()) if path.is_file() else ["it is missing"]
+        yield from (f"{path}: {difference}" for difference in found)
 
 
 def _claim_drift(stored: list[str] | None, finding: Finding) -> Iterator[str]:

@@ -3,18 +3,19 @@
 import contextlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from joblib import cpu_count
 
 from otree_cli.core.listener import Listener
 from otree_cli.experiments import cluster, folder
-from otree_cli.experiments.cells import Cell, Task
+from otree_cli.experiments.cells import Outcome
+from otree_cli.experiments.config import Layout
 from otree_cli.experiments.journal import Journal, code_version
+from otree_cli.experiments.kinds.base import Plan
 from otree_cli.experiments.local import run_locally
-from otree_cli.experiments.outcomes import Finished, check_report, collect
-from otree_cli.experiments.plan import Plan
 from otree_cli.io.files import check_destination
-from otree_cli.reports.result_files import figures_as_files
+from otree_cli.reports.results import Results
 
 
 @dataclass(frozen=True)
@@ -25,19 +26,39 @@ class Workers:
     scheduler: str | None = None
 
 
+@dataclass(frozen=True)
+class Finished:
+    """`failures` names each cell that failed, or that broke a bound."""
+
+    layout: Layout
+    results: Results[Any]
+    failures: list[str]
+    is_whole: bool
+    """Whether every cell gave an outcome."""
+
+    @property
+    def shown(self) -> Results[Any]:
+        """What the tables and figures show. The CSV files hold all."""
+        return self.results.select(**self.layout.report.model_dump())
+
+    def text_files(self) -> dict[str, bytes]:
+        return self.shown.table_files() | self.results.csv_files()
+
+
 def run_into(out: Path, plan: Plan, workers: Workers, listener: Listener, *, force: bool = False) -> Finished:
     """Run what the folder's journal does not hold yet, and write the results there."""
-    check_report(plan)
+    layout = plan.kind.layout(plan.config, plan.checksums)
+    plan.kind.results(layout, [], {}).select(**layout.report.model_dump())  # Refuses names that it lacks.
     check_destination(out / folder.MANIFEST)
     with Journal(out, code_version()) as journal:
         if not force:
             folder.check_owner(out, plan)
         finished = run(plan, workers, listener, journal)
         if finished.results.runs:
-            files = finished.text_files() | figures_as_files(finished.shown, listener.notice)
+            files = finished.text_files() | finished.shown.figure_files(listener.notice)
             if not force and (kept := folder.keep_earlier(out, files["runs.csv"])):
                 listener.notice(f"The earlier results had runs that these lack, and are kept in {kept}.")
-            folder.write_results(out, files, folder.manifest_of(plan, finished))
+            folder.write_results(out, files, folder.manifest_of(plan, finished.layout, finished.failures))
             journal.forget_other_versions()
     return finished
 
@@ -49,7 +70,7 @@ def run(plan: Plan, workers: Workers, listener: Listener, journal: Journal | Non
     outcomes = {n: found for n, task in enumerate(tasks) if journal and (found := journal.find(task))}
     if outcomes:
         listener.notice(f"Resuming: {len(outcomes):,} of {len(tasks):,} cells are already done.")
-    pending = sorted(set(range(len(tasks))) - outcomes.keys(), key=lambda n: (*_turn(tasks[n]), n))
+    pending = sorted(set(range(len(tasks))) - outcomes.keys(), key=lambda n: (plan.kind.turn(tasks[n]), n))
     with contextlib.ExitStack() as stack:
         if workers.scheduler and pending:
             client = stack.enter_context(cluster.connect(workers.scheduler, jobs))
@@ -63,9 +84,14 @@ def run(plan: Plan, workers: Workers, listener: Listener, journal: Journal | Non
             if journal and "failure" not in outcome:
                 journal.record(tasks[pending[position]], outcome)
             listener.progress(plan.config.name, len(outcomes), len(tasks))
-    return collect(plan, [outcomes[n] for n in range(len(tasks))])
+    return _collect(plan, [outcomes[n] for n in range(len(tasks))])
 
 
-def _turn(task: Task) -> tuple[int, str, int]:
-    """The largest cells go first, so that no core is left with one at the end. A repeat's go together."""
-    return (-task.rows, task.dataset, task.repeat) if isinstance(task, Cell) else (0, "", 0)
+def _collect(plan: Plan, outcomes: list[Outcome]) -> Finished:
+    """`outcomes` runs parallel to the plan's tasks."""
+    pairs = list(zip(plan.tasks, outcomes, strict=True))
+    failures = [f"{task.name}: {outcome['failure']}" for task, outcome in pairs if "failure" in outcome]
+    done = [(task, outcome) for task, outcome in pairs if "failure" not in outcome]
+    layout = plan.kind.layout(plan.config, plan.checksums)
+    results = plan.kind.results(layout, list(plan.kind.runs(plan, done, layout)), {})
+    return Finished(layout, results, [*failures, *plan.kind.faults(done)], is_whole=not failures)

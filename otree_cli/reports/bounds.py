@@ -1,29 +1,27 @@
 """The results of a bounds experiment: its CSV files and its tables."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from otree_cli.reports.results import csv_bytes
+from otree_cli.core.errors import InputError
+from otree_cli.reports.results import Figures, Results, Run, csv_bytes
 from otree_cli.reports.text_table import TextTable
 
-Key = TypeVar("Key", bound=Hashable)
 CASES = ("trained", "wrong", "worst")
 
 
 @dataclass(frozen=True)
-class BoundRun:
+class BoundRun(Run):
     """`ratio` is the policy regret over its bound. `rows` is the log's size, or 0 if nothing was trained."""
 
-    algorithm: str
     theorem: str
-    case: str
     actions: int
-    rows: int
     repeat: int
+    case: str
+    rows: int
     policy_regret: float
     base_regret: float
     bound: float
@@ -34,39 +32,46 @@ class BoundRun:
     def cell(self) -> tuple[object, ...]:
         return (self.case, self.actions, self.rows, self.repeat)
 
-
-@dataclass(frozen=True)
-class BoundResults:
-    name: str
-    note: str
-    runs: list[BoundRun]
-
     @property
-    def algorithms(self) -> list[str]:
-        return list(self.grouped(lambda run: run.algorithm))
+    def figure(self) -> float:
+        return self.ratio
 
-    def grouped(self, key: Callable[[BoundRun], Key]) -> dict[Key, list[BoundRun]]:
-        groups = defaultdict(list)
-        for run in self.runs:
-            groups[key(run)].append(run)
-        return dict(groups)
+    def sort_key(self, dataset: int, algorithm: int) -> tuple[int, ...]:
+        return (algorithm, self.actions, self.repeat)
 
-    def tables(self) -> list[TextTable]:
-        by_algorithm = self.grouped(lambda run: run.algorithm)
-        by_size = self.grouped(lambda run: (run.actions, run.algorithm))
-        sizes = sorted({run.actions for run in self.runs})
-        ratios = [[str(k), *(_largest(by_size.get((k, name), [])) for name in by_algorithm)] for k in sizes]
-        footer = [
-            *(
-                [
-                    f"{case} only",
-                    *(_largest([r for r in runs if r.case == case]) for runs in by_algorithm.values()),
-                ]
-                for case in CASES
-            ),
-            ["cases", *(f"{len(runs):,}" for runs in by_algorithm.values())],
-            ["breaches", *(str(sum(not run.holds for run in runs)) for runs in by_algorithm.values())],
-        ]
+
+class BoundResults(Results[BoundRun]):
+    def select(self, algorithms: Sequence[str], datasets: Sequence[str], against: str | None) -> Self:
+        chosen = super().select(algorithms, (), None)
+        if datasets or against:
+            raise InputError("A bounds experiment has no data sets, and compares with no algorithm.")
+        runs: list[Any] = [run for name in chosen.algorithms for run in self.runs if run.algorithm == name]
+        return replace(chosen, runs=runs)
+
+    def csv_files(self) -> dict[str, bytes]:
+        keys = "algorithm case actions rows"
+        regrets = "policy_regret base_regret bound"
+        summary = []
+        for key, runs in self.grouped(*keys.split()).items():
+            means = [float(np.mean([getattr(run, name) for run in runs])) for name in regrets.split()]
+            summary.append((*key, len(runs), *means, max(run.ratio for run in runs)))
+        return {
+            "runs.csv": self._runs_csv(f"{keys} repeat {regrets} ratio holds"),
+            "summary.csv": csv_bytes(f"{keys} cases {regrets} largest_ratio", summary),
+        }
+
+    def _figures(self) -> Figures:
+        from otree_cli.reports.figures import bound_figures
+
+        return bound_figures(self)
+
+    def _tables(self) -> list[TextTable]:
+        groups = self.grouped("algorithm")
+        ratios = [[str(k), *self._largest(runs)] for k, runs in sorted(self.grouped("actions").items())]
+        by_case = self.grouped("case")
+        footer = [[f"{case} only", *self._largest(by_case.get(case, []))] for case in CASES]
+        footer.append(["cases", *(f"{len(runs):,}" for runs in groups.values())])
+        footer.append(["breaches", *(str(sum(not run.holds for run in runs)) for runs in groups.values())])
         caption = (
             "The largest policy regret over its bound, among trained learners, deliberately wrong ones "
             "and worst cases; all are exact sums. The bounds are (k - 1) times the binary regret for the "
@@ -74,51 +79,17 @@ class BoundResults:
             "binary regret for importance weighting. A breach is a ratio above 1, or a measured base "
             "regret that differs from its closed formula."
         )
-        tables = [
-            TextTable(
-                f"Regret over its bound in {self.name}", ["actions", *by_algorithm], ratios, footer, caption
-            )
-        ]
-        factors = [
-            [name, f"{4 * max(run.ratio for run in runs):.2f}k", "4k"]
-            for name, runs in by_algorithm.items()
-            if runs[0].theorem == "iw"
-        ]
+        title = f"Regret over its bound in {self.name}"
+        tables = [TextTable(title, ["actions", *groups], ratios, footer, caption)]
+        weighting = {name: runs for name, runs in groups.items() if runs[0].theorem == "iw"}
+        factors = [[name, f"{4 * max(r.ratio for r in runs):.2f}k", "4k"] for name, runs in weighting.items()]
         if factors:
+            header = ["algorithm", "largest seen", "bound"]
             caption = "Policy regret over binary regret, for k actions."
-            tables.append(
-                TextTable(
-                    "The factor of importance weighting",
-                    ["algorithm", "largest seen", "bound"],
-                    factors,
-                    (),
-                    caption,
-                )
-            )
+            tables.append(TextTable("The factor of importance weighting", header, factors, (), caption))
         return tables
 
-    def csv_files(self) -> dict[str, bytes]:
-        header = "algorithm case actions rows repeat policy_regret base_regret bound ratio holds"
-        summary = [
-            (
-                *key,
-                len(runs),
-                *(float(np.mean([getattr(r, name) for r in runs])) for name in header.split()[5:8]),
-                max(r.ratio for r in runs),
-            )
-            for key, runs in self.grouped(
-                lambda run: (run.algorithm, run.case, run.actions, run.rows)
-            ).items()
-        ]
-        return {
-            "runs.csv": csv_bytes(
-                header, ([getattr(run, name) for name in header.split()] for run in self.runs)
-            ),
-            "summary.csv": csv_bytes(
-                "algorithm case actions rows cases policy_regret base_regret bound largest_ratio", summary
-            ),
-        }
-
-
-def _largest(runs: list[BoundRun]) -> str:
-    return f"{max(run.ratio for run in runs):.3f}" if runs else "failed"
+    def _largest(self, runs: list[BoundRun]) -> list[str]:
+        """Each algorithm's largest ratio among these runs."""
+        columns = ([run.ratio for run in runs if run.algorithm == name] for name in self.algorithms)
+        return [f"{max(ratios):.3f}" if ratios else "failed" for ratios in columns]

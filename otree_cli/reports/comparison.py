@@ -1,15 +1,220 @@
-"""The error and regret tables of an experiment."""
+"""The results of an offline or online experiment: its CSV files, and its error and regret tables."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import listing
 from otree_cli.evaluation.paired import paired_sign
-from otree_cli.reports.results import NO_RESULT, Results, Run, mean_and_error
+from otree_cli.reports.ranking import Ranking
+from otree_cli.reports.results import NO_RESULT, Figures, Results, Run, csv_bytes
 from otree_cli.reports.text_table import Bold, TextTable
+
+CurvePoint = tuple[int, int, float, float]
+"""Rounds, repeats, and the mean error so far with its standard error."""
+Curves = dict[tuple[str, str], list[CurvePoint]]
+
+
+@dataclass(frozen=True)
+class PolicyRun(Run):
+    """One cell. An online run has a `curve` of (rounds, error so far)."""
+
+    rows: int
+    repeat: int
+    error: float
+    regret: float
+    fit_seconds: float = 0.0
+    predict_seconds: float = 0.0
+    curve: Sequence[Sequence[float]] = ()
+
+    @property
+    def cell(self) -> tuple[object, ...]:
+        return (self.dataset, self.rows, self.repeat)
+
+    @property
+    def figure(self) -> float:
+        return self.error
+
+    def sort_key(self, dataset: int, algorithm: int) -> tuple[int, ...]:
+        return (dataset, self.rows, algorithm, self.repeat)
+
+
+_Column = list[list[PolicyRun]]
+"""The runs behind a mean, in a list for each data set."""
+
+
+@dataclass(frozen=True)
+class PolicyResults(Results[PolicyRun]):
+    online: bool = False
+    merged: bool = False
+    """Then an algorithm with no runs on a data set was not tried there, and did not fail."""
+    stored_curves: Curves = field(default_factory=dict)
+    """By data set and algorithm, for runs that were read from files, which keep only mean curves."""
+
+    @cached_property
+    def groups(self) -> dict[tuple[str, str, int], list[PolicyRun]]:
+        return self.grouped("dataset", "algorithm", "rows")
+
+    @property
+    def columns(self) -> list[str]:
+        """Online, the settings of a sweep share one column, which shows the best."""
+        names = (self.sweeps[a].group if self.online and a in self.sweeps else a for a in self.algorithms)
+        return list(dict.fromkeys(names))
+
+    def sizes(self, dataset: str) -> list[int]:
+        return sorted({rows for name, _, rows in self.groups if name == dataset})
+
+    @property
+    def has_several_sizes(self) -> bool:
+        return any(len(self.sizes(dataset)) > 1 for dataset in self.datasets)
+
+    def repeats(self, dataset: str, column: str, rows: int | None = None) -> list[PolicyRun]:
+        """The runs behind one cell of a table, by default at the largest log size."""
+        rows = rows or self.sizes(dataset)[-1]
+        members = [a for a, point in self.sweeps.items() if point.group == column] or [column]
+        found = [runs for member in members if (runs := self.groups.get((dataset, member, rows)))]
+        return min(found, key=lambda runs: errors(runs).mean(), default=[])
+
+    def curve(self, dataset: str, algorithm: str) -> list[CurvePoint]:
+        if (dataset, algorithm) in self.stored_curves:
+            return self.stored_curves[dataset, algorithm]
+        return [
+            (int(point[0][0]), len(point), *mean_and_error([error for _, error in point]))
+            for point in zip(*(run.curve for run in self.repeats(dataset, algorithm)), strict=True)
+        ]
+
+    @property
+    def compared(self) -> list[str]:
+        """The data sets that count toward means and ranks."""
+        return [d for d in self.datasets if not self.merged or all(self.repeats(d, c) for c in self.columns)]
+
+    def ranking(self) -> Ranking:
+        """At each set's largest log. An algorithm that failed comes last."""
+        grid = [self.repeats(dataset, column) for dataset in self.compared for column in self.columns]
+        means = [errors(runs).mean() if runs else math.inf for runs in grid]
+        return Ranking(self.columns, np.reshape(means, (-1, len(self.columns))))
+
+    def csv_files(self) -> dict[str, bytes]:
+        summary = [
+            (*key, len(runs), *mean_and_error(errors(runs)), *mean_and_error([run.regret for run in runs]))
+            for key, runs in self.groups.items()
+        ]
+        header = "dataset algorithm rows repeats error error_se regret regret_se"
+        files = {
+            "runs.csv": self._runs_csv("dataset algorithm rows repeat error regret"),
+            "summary.csv": csv_bytes(header, summary),
+            "timings.csv": self._runs_csv("dataset algorithm rows repeat fit_seconds predict_seconds"),
+        }
+        if self.online:
+            points = [(*key[:2], *point) for key in self.groups for point in self.curve(*key[:2])]
+            files["curves.csv"] = csv_bytes("dataset algorithm rounds repeats error error_se", points)
+        return files
+
+    def _figures(self) -> Figures:
+        from otree_cli.reports.figures import policy_figures
+
+        return policy_figures(self)
+
+    def _tables(self) -> list[TextTable]:
+        test = "a paired t-test at 5%"
+        if any(dataset.overlap for dataset in self.sets.values()):
+            test += ", corrected for overlapping splits (Nadeau and Bengio 2003)"
+        caption = f"{self.method} Mean ± standard error; the best is in bold"
+        standings = []
+        if len(self.columns) > 1 and self.compared:
+            standings.append(self.ranking().row())
+        if len(self.columns) > 1 and any(run.repeat for run in self.runs):  # One repeat allows no test.
+            standings.append(self._records(self._sign))
+            caption += f", with all that tie with it by {test}."
+            caption += f" Wins, ties and losses count data sets, against {self.focus}, by the same test"
+        caption += "."
+        if self.has_several_sizes:
+            caption += " The last rows use each set's largest log."
+        if self.compared != self.datasets:
+            caption += " Means and ranks leave out the data sets that some algorithm was not run on."
+        if best := ", ".join(self._best_settings()):
+            caption += f" A sweep is shown at its best setting, chosen on these same runs: {best}."
+        regret = f"Regret is the error minus that of {self._references()}, on the same rows."
+        return [self._table("error", caption, standings), self._table("regret", regret, [])]
+
+    def _table(self, measure: str, caption: str, standings: list[list[str]]) -> TextTable:
+        def measured(runs: list[PolicyRun]) -> tuple[float, float]:
+            return mean_and_error([getattr(run, measure) for run in runs] or [math.nan])
+
+        header = ["data set", "rows", *self.columns]
+        rows = []
+        for dataset in self.datasets:
+            for size in self.sizes(dataset):
+                cells = [self.repeats(dataset, column, size) for column in self.columns]
+                spelled = self._spell_row(list(map(measured, cells)), [[runs] for runs in cells])
+                rows.append([dataset, f"{size:,}", *spelled])
+        if len(self.compared) > 1:
+            columns = [[self.repeats(dataset, c) for dataset in self.compared] for c in self.columns]
+            means = [(float(np.mean([measured(runs)[0] for runs in column])), math.nan) for column in columns]
+            standings = [["mean", *self._spell_row(means, columns)], *standings]
+        footer = [[label, "", *figures] for label, *figures in standings]
+        if not self.has_several_sizes:
+            for row in (header, *rows, *footer):
+                del row[1]
+        labels = len(header) - len(self.columns)
+        return TextTable(f"Mean {measure} in {self.name}", header, rows, footer, caption, labels)
+
+    def _spell_row(self, means: Sequence[tuple[float, float]], columns: Sequence[_Column]) -> list[str]:
+        """With the best and its ties in bold."""
+        cells = [NO_RESULT if self.merged and math.isnan(pair[0]) else spell_mean(*pair) for pair in means]
+        if len(means) == 1:
+            return cells
+        found = [number for number, (mean, _) in enumerate(means) if not math.isnan(mean)]
+        best = min(found, key=lambda number: round(means[number][0], 5), default=0)
+        for number in found:
+            level = round(means[number][0], 3) == round(means[best][0], 3)
+            gaps, overlap = self._gaps(columns[number], columns[best])
+            if level or (len(gaps) > 1 and paired_sign(gaps, overlap) <= 0):
+                cells[number] = Bold(cells[number])
+        return cells
+
+    def _gaps(self, own: _Column, other: _Column) -> tuple[Floats, float]:
+        """For each repeat that all have, the mean gap in error over the data sets; and their overlap."""
+        by_repeat = [{run.repeat: run.error for run in runs} for runs in own + other]
+        shared = sorted(set(by_repeat[0]).intersection(*by_repeat))
+        if not shared:
+            return np.zeros(0), 0.0
+        table = np.array([[errors[repeat] for repeat in shared] for errors in by_repeat])
+        overlap = float(np.mean([self.sets[runs[0].dataset].overlap for runs in own]))
+        return (table[: len(own)] - table[len(own) :]).mean(axis=0), overlap
+
+    def _sign(self, dataset: str, column: str, rival: str) -> int | None:
+        gaps, overlap = self._gaps([self.repeats(dataset, column)], [self.repeats(dataset, rival)])
+        return paired_sign(gaps, overlap) if len(gaps) else None
+
+    def _references(self) -> str:
+        users: dict[str, list[str]] = {}
+        for name, dataset in self.sets.items():
+            users.setdefault(dataset.reference, []).append(name)
+        if len(users) == 1:
+            return next(iter(users))
+        return " or ".join(f"{reference} ({listing(names, 3)})" for reference, names in users.items())
+
+    def _best_settings(self) -> Iterable[str]:
+        for column in self.columns:
+            for dataset in self.datasets:
+                if column not in self.algorithms and (runs := self.repeats(dataset, column)):
+                    yield f"{runs[0].algorithm} on {dataset}"
+
+
+def errors(runs: Iterable[PolicyRun]) -> Floats:
+    return np.array([run.error for run in runs])
+
+
+def mean_and_error(values: Sequence[float] | Floats) -> tuple[float, float]:
+    """The mean and its standard error, which is NaN for a single value."""
+    array = np.asarray(values)
+    error = float(array.std(ddof=1) / math.sqrt(len(array))) if len(array) > 1 else math.nan
+    return float(array.mean()), error
 
 
 def spell_mean(mean: float, error: float) -> str:
@@ -17,115 +222,3 @@ def spell_mean(mean: float, error: float) -> str:
         return "failed"
     value = f"{round(mean, 3) + 0.0:.3f}"
     return value if math.isnan(error) else f"{value} ± {error:.3f}"
-
-
-def comparison_tables(results: Results) -> list[TextTable]:
-    test = "a paired t-test at 5%"
-    if any(results.overlaps.values()):
-        test += ", corrected for overlapping splits (Nadeau and Bengio 2003)"
-    caption = f"{results.method} Mean ± standard error; the best is in bold"
-    if len(results.columns) > 1 and _can_test(results):
-        caption += (
-            f", with all that tie with it by {test}. Wins, ties and losses count data sets, against "
-            f"{results.focus}, by the same test"
-        )
-    caption += "."
-    if any(len(results.sizes(dataset)) > 1 for dataset in results.datasets):
-        caption += " The last rows use each set's largest log."
-    if results.compared != results.datasets:
-        caption += " Means and ranks leave out the data sets that some algorithm was not run on."
-    regret = f"Regret is the error minus that of {_references(results)}, on the same rows."
-    return [
-        _table(results, "error", caption + _best_settings(results), _standings(results)),
-        _table(results, "regret", regret, []),
-    ]
-
-
-def _table(results: Results, measure: str, caption: str, standings: list[list[str]]) -> TextTable:
-    def measured(runs: list[Run]) -> tuple[float, float]:
-        return mean_and_error([getattr(run, measure) for run in runs] or [math.nan])
-
-    curves = any(len(results.sizes(dataset)) > 1 for dataset in results.datasets)
-    rows = []
-    footer = []
-    for dataset in results.datasets:
-        for size in results.sizes(dataset):
-            cells = [results.repeats(dataset, column, size) for column in results.columns]
-            spelled = _spell_row(results, list(map(measured, cells)), [[runs] for runs in cells])
-            rows.append([dataset, *[f"{size:,}"] * curves, *spelled])
-    if len(results.compared) > 1:
-        columns = [[results.repeats(dataset, c) for dataset in results.compared] for c in results.columns]
-        means = [(float(np.mean([measured(runs)[0] for runs in column])), math.nan) for column in columns]
-        footer.append(["mean", *_spell_row(results, means, columns)])
-    footer = [[row[0], *[""] * curves, *row[1:]] for row in footer + standings]
-    header = ["data set", *["rows"] * curves, *results.columns]
-    return TextTable(f"Mean {measure} in {results.name}", header, rows, footer, caption, 1 + curves)
-
-
-def _spell_row(
-    results: Results, means: Sequence[tuple[float, float]], columns: Sequence[list[list[Run]]]
-) -> list[str]:
-    """With the best and its ties in bold. A column has the runs behind its mean, a list for each data set."""
-    found = [number for number, (mean, _) in enumerate(means) if not math.isnan(mean)]
-    best = min(found, key=lambda number: round(means[number][0], 5), default=0)
-    cells = [NO_RESULT if results.merged and math.isnan(pair[0]) else spell_mean(*pair) for pair in means]
-    for number in found if len(means) > 1 else ():
-        level = round(means[number][0], 3) == round(means[best][0], 3)
-        gaps, overlap = _gaps(results, columns[number], columns[best])
-        if level or (len(gaps) > 1 and paired_sign(gaps, overlap) <= 0):
-            cells[number] = Bold(cells[number])
-    return cells
-
-
-def _gaps(results: Results, own: list[list[Run]], other: list[list[Run]]) -> tuple[Floats, float]:
-    """For each repeat that all have, the mean gap in error over the data sets; and the splits' overlap."""
-    by_repeat = [{run.repeat: run.error for run in runs} for runs in own + other]
-    shared = sorted(set(by_repeat[0]).intersection(*by_repeat))
-    if not shared:
-        return np.zeros(0), 0.0
-    table = np.array([[errors[repeat] for repeat in shared] for errors in by_repeat])
-    overlap = float(np.mean([results.overlaps[runs[0].dataset] for runs in own]))
-    return (table[: len(own)] - table[len(own) :]).mean(axis=0), overlap
-
-
-def _standings(results: Results) -> list[list[str]]:
-    if len(results.columns) < 2:
-        return []
-    records = []
-    for column in results.columns:
-        signs = [_sign(results, dataset, column) for dataset in results.datasets]
-        records.append("" if column == results.focus else "/".join(str(signs.count(s)) for s in (-1, 0, 1)))
-    ranks = [["mean rank", *(f"{rank:.2f}" for rank in results.ranking().ranks)]] if results.compared else []
-    return ranks + [["win/tie/loss", *records]] * _can_test(results)
-
-
-def _can_test(results: Results) -> bool:
-    return any(run.repeat for run in results.runs)
-
-
-def _sign(results: Results, dataset: str, column: str) -> int | None:
-    gaps, overlap = _gaps(results, *([results.repeats(dataset, name)] for name in (column, results.focus)))
-    return paired_sign(gaps, overlap) if len(gaps) else None
-
-
-def _references(results: Results) -> str:
-    kinds = dict.fromkeys(results.references.values())
-    if len(kinds) == 1:
-        return next(iter(kinds))
-    users = {kind: [name for name, own in results.references.items() if own == kind] for kind in kinds}
-    return " or ".join(f"{kind} ({listing(names, 3)})" for kind, names in users.items())
-
-
-def _best_settings(results: Results) -> str:
-    swept = [column for column in results.columns if column not in results.algorithms]
-    best = [
-        f"{runs[0].algorithm} on {dataset}"
-        for column in swept
-        for dataset in results.datasets
-        if (runs := results.repeats(dataset, column))
-    ]
-    return (
-        f" A sweep is shown at its best setting, chosen on these same runs: {', '.join(best)}."
-        if best
-        else ""
-    )

@@ -1,8 +1,6 @@
-"""The results of an estimators experiment: its CSV files, its tables and its figures."""
+"""The results of an estimators experiment: its CSV files and its tables."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,16 +9,14 @@ import numpy as np
 from otree_cli.core.arrays import Floats
 from otree_cli.evaluation.paired import paired_sign
 from otree_cli.reports.ranking import Ranking
-from otree_cli.reports.results import NO_RESULT, csv_bytes
+from otree_cli.reports.results import NO_RESULT, Figures, Results, Run, csv_bytes
 from otree_cli.reports.text_table import Bold, TextTable
 
 
 @dataclass(frozen=True)
-class EstimatorRun:
+class EstimatorRun(Run):
     """One estimator on one log. `covered` is whether its 95% interval holds the truth."""
 
-    dataset: str
-    algorithm: str
     repeat: int
     truth: float
     estimate: float
@@ -30,32 +26,21 @@ class EstimatorRun:
     def cell(self) -> tuple[object, ...]:
         return (self.dataset, self.repeat)
 
+    @property
+    def figure(self) -> float:
+        return self.estimate
 
-@dataclass(frozen=True)
-class EstimatorResults:
-    name: str
-    method: str
-    note: str
-    algorithms: list[str]
-    ips_rmse: dict[str, float]
-    """Each data set, in order, and the closed form of IPS's RMSE on it."""
-    runs: list[EstimatorRun]
-    against: str | None = None
+    def sort_key(self, dataset: int, algorithm: int) -> tuple[int, ...]:
+        return (dataset, algorithm, self.repeat)
+
+
+class EstimatorResults(Results[EstimatorRun]):
+    contestant = "estimator"
+    default_focus = "dr"
 
     @cached_property
     def groups(self) -> dict[tuple[str, str], list[EstimatorRun]]:
-        groups = defaultdict(list)
-        for run in self.runs:
-            groups[run.dataset, run.algorithm].append(run)
-        return dict(groups)
-
-    @property
-    def datasets(self) -> list[str]:
-        return [name for name in self.ips_rmse if any((name, a) in self.groups for a in self.algorithms)]
-
-    @property
-    def focus(self) -> str:
-        return self.against or ("dr" if "dr" in self.algorithms else self.algorithms[0])
+        return self.grouped("dataset", "algorithm")
 
     def misses(self, dataset: str, estimator: str) -> Floats:
         """The estimate minus the truth, for each log in order."""
@@ -80,25 +65,6 @@ class EstimatorResults:
         rmse = np.array([[self.measure("rmse", name, a) for a in self.algorithms] for name in self.datasets])
         return Ranking(self.algorithms, rmse[~np.isnan(rmse).any(axis=1)])
 
-    def tables(self) -> list[TextTable]:
-        titles = {"rmse": "RMSE", "bias": "Bias", "coverage": "Coverage"}
-        captions = {
-            "rmse": f"{self.method} The best is in bold, with all that a paired t-test at 5% on the squared "
-            f"errors cannot tell from it. Wins, ties and losses count data sets, against {self.focus}.",
-            "bias": "The mean estimate minus the true error.",
-            "coverage": "The share of logs on which the 95% interval holds the true error.",
-        }
-        return [
-            TextTable(
-                f"{title} in {self.name}",
-                ["data set", *self.algorithms],
-                [[dataset, *self._cells(name, dataset)] for dataset in self.datasets],
-                self._standings() if name == "rmse" else (),
-                captions[name],
-            )
-            for name, title in titles.items()
-        ]
-
     def csv_files(self) -> dict[str, bytes]:
         summary = [
             (*key, len(runs), *(self.measure(name, *key) for name in ("bias", "rmse", "coverage")))
@@ -110,27 +76,28 @@ class EstimatorResults:
             "summary.csv": csv_bytes("dataset estimator repeats bias rmse coverage", summary),
         }
 
-    def figure_files(self, notify: Callable[[str], None]) -> dict[str, bytes]:
-        from otree_cli.reports import canvas
-        from otree_cli.reports.rank_figure import rank_figures
+    def _figures(self) -> Figures:
+        from otree_cli.reports.figures import estimator_figures
 
-        with canvas.paper_style():
-            figure, (panel,) = canvas.paper_panels([""])
-            figure.set_figheight(0.5 + len(self.datasets) * max(0.2, 0.045 * len(self.algorithms)))
-            levels = np.arange(len(self.datasets))
-            marks = {}
-            for number, name in enumerate(self.algorithms):
-                rmse = [max(self.measure("rmse", dataset, name), 1e-4) for dataset in self.datasets]
-                shift = 0.8 * ((number + 0.5) / len(self.algorithms) - 0.5)
-                (marks[name],) = panel.plot(rmse, levels + shift, linestyle="", **canvas.style(number))
-            for level in levels[::2]:
-                panel.axhspan(level - 0.5, level + 0.5, color="0.94", zorder=0)
-            panel.set(xscale="log", xlabel="RMSE of the estimated error", ylim=(len(levels) - 0.5, -0.5))
-            canvas.label_log_axis(panel.xaxis)
-            panel.set_yticks(levels, [canvas.wrapped(name, 1.1) for name in self.datasets])
-            panel.grid(visible=False, axis="y")
-            canvas.legend(figure, marks)
-            return canvas.paper_files({"rmse": figure} | rank_figures(self.ranking()), self.note, notify)
+        return estimator_figures(self)
+
+    def _tables(self) -> list[TextTable]:
+        ranking = self.ranking()
+        ranked = len(self.algorithms) > 1 and len(ranking.scores) > 0
+        standings = [ranking.row(), self._records(self.sign)] if ranked else []
+        caption = (
+            f"{self.method} The best is in bold, with all that a paired t-test at 5% on the squared "
+            f"errors cannot tell from it. Wins, ties and losses count data sets, against {self.focus}."
+        )
+        return [
+            self._table("RMSE", caption, standings),
+            self._table("Bias", "The mean estimate minus the true error.", []),
+            self._table("Coverage", "The share of logs on which the 95% interval holds the true error.", []),
+        ]
+
+    def _table(self, title: str, caption: str, footer: list[list[str]]) -> TextTable:
+        rows = [[dataset, *self._cells(title.lower(), dataset)] for dataset in self.datasets]
+        return TextTable(f"{title} in {self.name}", ["data set", *self.algorithms], rows, footer, caption)
 
     def _cells(self, measure: str, dataset: str) -> list[str]:
         values = {name: self.measure(measure, dataset, name) for name in self.algorithms}
@@ -145,13 +112,3 @@ class EstimatorResults:
                 (Bold if ties else str)(f"{round(value, 3) + 0.0:.3f}" if name in found else NO_RESULT)
             )
         return cells
-
-    def _standings(self) -> list[list[str]]:
-        ranking = self.ranking()
-        if len(self.algorithms) < 2 or not len(ranking.scores):
-            return []
-        records = []
-        for name in self.algorithms:
-            signs = [self.sign(dataset, name, self.focus) for dataset in self.datasets]
-            records.append("" if name == self.focus else "/".join(str(signs.count(s)) for s in (-1, 0, 1)))
-        return [["mean rank", *(f"{rank:.2f}" for rank in ranking.ranks)], ["win/tie/loss", *records]]

@@ -1,38 +1,51 @@
-"""The figures of an offline or online experiment."""
+"""The figures of experiments. Matplotlib is slow to import, so results load this module only to draw."""
 
-import warnings
 from collections import defaultdict
-from collections.abc import Callable
 from numbers import Real
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from otree_cli.reports.canvas import (
-    label_log_axis,
-    legend,
-    line_style,
-    paper_files,
-    paper_panels,
-    paper_style,
-    style,
-    wrapped,
-)
-from otree_cli.reports.rank_figure import rank_figures
-from otree_cli.reports.results import Results, errors, mean_and_error
+from otree_cli.reports.bounds import CASES, BoundResults
+from otree_cli.reports.canvas import COLUMN, label_log_axis, legend, line_style, paper_panels, style, wrapped
+from otree_cli.reports.comparison import PolicyResults, errors, mean_and_error
+from otree_cli.reports.estimators import EstimatorResults
+from otree_cli.reports.ranking import Ranking
 
 
-def figure_files(results: Results, notify: Callable[[str], None] = warnings.warn) -> dict[str, bytes]:
-    with paper_style():
-        figures = {"curves": _rounds(results)} if results.online else {"errors": _scatter(results)}
-        if any(len(results.sizes(dataset)) > 1 for dataset in results.datasets):
-            figures["learning-curve"] = _learning_curves(results)
-        if results.sweeps:
-            figures["sweep"] = _sweeps(results)
-        return paper_files(figures | rank_figures(results.ranking()), results.note, notify)
+def policy_figures(results: PolicyResults) -> dict[str, Figure]:
+    figures = {"curves": _rounds(results)} if results.online else {"errors": _scatter(results)}
+    if results.has_several_sizes:
+        figures["learning-curve"] = _learning_curves(results)
+    if results.sweeps:
+        figures["sweep"] = _sweeps(results)
+    return figures | _rank_figures(results.ranking())
 
 
-def _scatter(results: Results) -> Figure:
+def bound_figures(results: BoundResults) -> dict[str, Figure]:
+    return {"bounds": _bound_scatter(results), "learning-curve": _regret_curves(results)}
+
+
+def estimator_figures(results: EstimatorResults) -> dict[str, Figure]:
+    figure, (panel,) = paper_panels([""])
+    figure.set_figheight(0.5 + len(results.datasets) * max(0.2, 0.045 * len(results.algorithms)))
+    levels = np.arange(len(results.datasets))
+    marks = {}
+    for number, name in enumerate(results.algorithms):
+        rmse = [max(results.measure("rmse", dataset, name), 1e-4) for dataset in results.datasets]
+        shift = 0.8 * ((number + 0.5) / len(results.algorithms) - 0.5)
+        (marks[name],) = panel.plot(rmse, levels + shift, linestyle="", **style(number))
+    for level in levels[::2]:
+        panel.axhspan(level - 0.5, level + 0.5, color="0.94", zorder=0)
+    panel.set(xscale="log", xlabel="RMSE of the estimated error", ylim=(len(levels) - 0.5, -0.5))
+    label_log_axis(panel.xaxis)
+    panel.set_yticks(levels, [wrapped(name, 1.1) for name in results.datasets])
+    panel.grid(visible=False, axis="y")
+    legend(figure, marks)
+    return {"rmse": figure} | _rank_figures(results.ranking())
+
+
+def _scatter(results: PolicyResults) -> Figure:
     """Each other algorithm against the focus, or with none, the reference against the focus."""
     rivals = [column for column in results.columns if column != results.focus]
     figure, axes = paper_panels(rivals or ["the reference"], 1.05)
@@ -57,7 +70,7 @@ def _scatter(results: Results) -> Figure:
     return figure
 
 
-def _rounds(results: Results) -> Figure:
+def _rounds(results: PolicyResults) -> Figure:
     """The band is two standard errors either way."""
     figure, axes = paper_panels(results.datasets)
     lines = {}
@@ -78,7 +91,7 @@ def _rounds(results: Results) -> Figure:
     return figure
 
 
-def _learning_curves(results: Results) -> Figure:
+def _learning_curves(results: PolicyResults) -> Figure:
     figure, axes = paper_panels(results.datasets, 0.9)
     lines = {}
     for panel, dataset in zip(axes, results.datasets, strict=True):
@@ -98,7 +111,7 @@ def _learning_curves(results: Results) -> Figure:
     return figure
 
 
-def _sweeps(results: Results) -> Figure:
+def _sweeps(results: PolicyResults) -> Figure:
     """Error against each sweep's first parameter, with a line for each data set and value of the others."""
     groups = list(dict.fromkeys(point.group for point in results.sweeps.values()))
     figure, axes = paper_panels(groups)
@@ -130,3 +143,79 @@ def _sweeps(results: Results) -> Figure:
         panel.set(xlabel=wrapped(parameter, 1.4), ylabel="error")
     legend(figure, lines)
     return figure
+
+
+def _bound_scatter(results: BoundResults) -> Figure:
+    by_algorithm = results.grouped("algorithm")
+    figure, axes = paper_panels(list(by_algorithm))
+    marks = {}
+    for panel, runs in zip(axes, by_algorithm.values(), strict=True):
+        (marks["regret = bound"],) = panel.plot([1e-4, 1], [1e-4, 1], color="grey", linewidth=0.8)
+        for number, case in enumerate(CASES):
+            points = [(run.bound, run.policy_regret) for run in runs if run.case == case and run.ratio > 0]
+            (marks[case],) = panel.plot(*np.reshape(points, (-1, 2)).T, linestyle="", **style(number))
+            if case != "worst":  # Those are few, and must stand out among the others.
+                marks[case].set(markersize=2.2, markeredgewidth=0, alpha=0.6)
+        panel.set(xscale="log", yscale="log", xlim=(1e-4, 50), ylim=(1e-4, 2), xlabel="bound")
+        label_log_axis(panel.xaxis)
+        label_log_axis(panel.yaxis)
+        panel.set_xticks([1e-3, 0.1, 10])
+    figure.supylabel("policy regret")
+    legend(figure, marks)
+    return figure
+
+
+def _regret_curves(results: BoundResults) -> Figure:
+    trained = results.grouped("algorithm", "actions", "rows")
+    sizes = sorted({run.rows for run in results.runs} - {0})
+    counts = sorted({run.actions for run in results.runs})
+    shown = sorted({counts[(len(counts) - 1) * third // 3] for third in range(4)})
+    figure, axes = paper_panels([f"{count} actions" for count in shown])
+    lines = {}
+    for panel, count in zip(axes, shown, strict=True):
+        for number, name in enumerate(results.algorithms):
+            found = [size for size in sizes if (name, count, size) in trained]
+            means = [np.mean([run.policy_regret for run in trained[name, count, size]]) for size in found]
+            (lines[name],) = panel.plot(found, means, **style(number))
+        panel.set(xscale="log", ylim=(0, None), xlabel="rows in the log")
+        label_log_axis(panel.xaxis)
+    figure.supylabel("mean policy regret")
+    legend(figure, lines)
+    return figure
+
+
+def _rank_figures(ranking: Ranking) -> dict[str, Figure]:
+    """The critical-difference diagram, if several names are ranked on several data sets.
+
+    Each name hangs from its mean rank, the best first. A bar joins names that do not differ.
+    """
+    if min(ranking.scores.shape) < 2:
+        return {}
+    count = len(ranking.names)
+    gap = ranking.critical_difference
+    groups = ranking.groups()
+    order = sorted(zip(ranking.ranks.tolist(), ranking.names, strict=True))
+    labels = [wrapped(f"{name} ({rank:.2f})", 1.7) for rank, name in order]
+    pitch = 1 + max(label.count("\n") for label in labels)
+    levels = [1.6 + 0.45 * len(groups) + pitch * (number + 0.5) for number in range(count)]
+    figure = Figure(figsize=(COLUMN, 0.75 + 0.135 * levels[-1]), layout="constrained")
+    panel = figure.add_subplot()
+    end = max(count, 1 + gap)
+    for (rank, _), level in zip(order, levels, strict=True):
+        panel.plot([rank, rank, 1], [0, level, level], color="grey", linewidth=0.6, clip_on=False)
+        panel.plot(rank, level, clip_on=False, **style(0))
+    for number, (best, worst) in enumerate(groups):
+        panel.plot([best, worst], [1.5 + 0.45 * number] * 2, color="black", linewidth=2, clip_on=False)
+    panel.plot([1, 1 + gap], [0.7, 0.7], color=style(1)["color"], marker="|", markersize=4, clip_on=False)
+    panel.set(
+        xlim=(1, end), ylim=(levels[-1] + 0.5, 0), xlabel=f"mean rank on {len(ranking.scores)} data sets"
+    )
+    panel.set_xticks(range(1, int(end) + 1, 1 + int(end) // 10))
+    panel.set_yticks([0.7, *levels], [f"critical difference ({gap:.2f})", *labels])
+    panel.get_yticklabels()[0].set_color(style(1)["color"])
+    panel.tick_params(axis="y", length=0, pad=4)
+    panel.xaxis.tick_top()
+    panel.xaxis.set_label_position("top")
+    panel.spines[["left", "right", "bottom"]].set_visible(False)
+    figure.supxlabel("A bar joins ranks that Nemenyi's test at 5% cannot tell apart.")
+    return {"critical-difference": figure}

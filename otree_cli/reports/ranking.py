@@ -36,6 +36,9 @@ class Ranking:
         spread = math.sqrt(count * (count + 1) / (12 * datasets))
         return float(studentized_range.ppf(0.95, count, math.inf)) * spread
 
+    def row(self) -> list[str]:
+        return ["mean rank", *(f"{rank:.2f}" for rank in self.ranks)]
+
     def groups(self) -> list[tuple[float, float]]:
         """The best and worst rank of each largest group in which no two differ."""
         ranks = np.sort(self.ranks)

@@ -1,41 +1,51 @@
-"""The results of an offline or online experiment, and their CSV files."""
+"""What the results of every kind of experiment share: one interface, selection, and CSV files."""
 
 import io
 import math
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
-import numpy as np
+from pydantic import BaseModel
 
-from otree_cli.core.arrays import Floats
+from otree_cli.core.errors import check_choice
 from otree_cli.io.writing import CsvWriter
-from otree_cli.reports.ranking import Ranking
+from otree_cli.reports.text_table import TextTable, table_files
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 NO_RESULT = "n/a"
-CurvePoint = tuple[int, int, float, float]
-"""Rounds, repeats, and the mean error so far with its standard error."""
+Figures = dict[str, "Figure"]
 
 
 @dataclass(frozen=True)
-class Run:
-    """One cell. An online run has a `curve` of (rounds, error so far)."""
+class Run(ABC):
+    """One row of runs.csv. `dataset` is empty in an experiment that has none."""
 
     dataset: str
     algorithm: str
-    rows: int
-    repeat: int
-    error: float
-    regret: float
-    fit_seconds: float = 0.0
-    predict_seconds: float = 0.0
-    curve: Sequence[Sequence[float]] = ()
 
     @property
+    @abstractmethod
     def cell(self) -> tuple[object, ...]:
         """What the runs of all algorithms on one log share."""
-        return (self.dataset, self.rows, self.repeat)
+
+    @property
+    @abstractmethod
+    def figure(self) -> float:
+        """What it measured. Two runs of one algorithm in one cell agree on it."""
+
+    @abstractmethod
+    def sort_key(self, dataset: int, algorithm: int) -> tuple[int, ...]:
+        """Its place in runs.csv, given the places of its data set and its algorithm."""
+
+
+R = TypeVar("R", bound=Run)
 
 
 @dataclass(frozen=True)
@@ -46,88 +56,105 @@ class SweepPoint:
     settings: dict[str, object]
 
 
+class DatasetLayout(BaseModel):
+    protocol: dict[str, str]
+    """All that decides its splits and logs. Runs can be paired only if they agree on this."""
+    reference: str = ""
+    overlap: float = 0.0
+    ips_rmse: float = 0.0
+
+
 @dataclass(frozen=True)
-class Results:
+class Results(ABC, Generic[R]):
     name: str
-    online: bool
     method: str
-    """A sentence on how the errors were measured."""
+    """A sentence on how the figures were measured."""
     note: str
     algorithms: list[str]
-    references: dict[str, str]
-    """Each data set, in order, and what its regret is measured against."""
-    overlaps: dict[str, float]
-    """Each data set's test rows over its training rows, or 0 where repeats share no test rows."""
-    sweeps: dict[str, SweepPoint]
-    runs: list[Run]
+    sets: dict[str, DatasetLayout]
+    runs: list[R]
     against: str | None = None
-    merged: bool = False
-    """Then an algorithm with no runs on a data set was not tried there, and did not fail."""
-    stored_curves: dict[tuple[str, str], list[CurvePoint]] = field(default_factory=dict)
-    """By data set and algorithm, for runs that were read from files, which keep only mean curves."""
+    sweeps: dict[str, SweepPoint] = field(default_factory=dict)
+    contestant: ClassVar[str] = "algorithm"
+    """The word for what is compared, in messages and in runs.csv."""
+    default_focus: ClassVar[str] = "offset"
 
     @cached_property
-    def groups(self) -> dict[tuple[str, str, int], list[Run]]:
-        """The repeats of each (data set, algorithm, rows)."""
-        groups = defaultdict(list)
-        for run in self.runs:
-            groups[run.dataset, run.algorithm, run.rows].append(run)
-        return dict(groups)
-
-    @property
     def datasets(self) -> list[str]:
-        return [dataset for dataset in self.references if self.sizes(dataset)]
-
-    @property
-    def focus(self) -> str:
-        """The algorithm that the others are compared with."""
-        return self.against or ("offset" if "offset" in self.algorithms else self.columns[0])
+        """Those that have runs, in order."""
+        found = self.grouped("dataset")
+        return [name for name in self.sets if name in found]
 
     @property
     def columns(self) -> list[str]:
-        """Online, the settings of a sweep share one column, which shows the best."""
-        names = (self.sweeps[a].group if self.online and a in self.sweeps else a for a in self.algorithms)
-        return list(dict.fromkeys(names))
-
-    def sizes(self, dataset: str) -> list[int]:
-        return sorted({rows for name, _, rows in self.groups if name == dataset})
-
-    def repeats(self, dataset: str, column: str, rows: int | None = None) -> list[Run]:
-        """The runs behind one cell of a table, by default at the largest log size."""
-        rows = rows or self.sizes(dataset)[-1]
-        members = [a for a, point in self.sweeps.items() if point.group == column] or [column]
-        found = [runs for member in members if (runs := self.groups.get((dataset, member, rows)))]
-        return min(found, key=lambda runs: errors(runs).mean(), default=[])
-
-    def curve(self, dataset: str, algorithm: str) -> list[CurvePoint]:
-        if (dataset, algorithm) in self.stored_curves:
-            return self.stored_curves[dataset, algorithm]
-        return [
-            (int(point[0][0]), len(point), *mean_and_error([error for _, error in point]))
-            for point in zip(*(run.curve for run in self.repeats(dataset, algorithm)), strict=True)
-        ]
+        return self.algorithms
 
     @property
-    def compared(self) -> list[str]:
-        """The data sets that count toward means and ranks."""
-        return [d for d in self.datasets if not self.merged or all(self.repeats(d, c) for c in self.columns)]
+    def focus(self) -> str:
+        """The column that the others are compared with."""
+        default = self.default_focus if self.default_focus in self.algorithms else self.columns[0]
+        return self.against or default
 
-    def ranking(self) -> Ranking:
-        """At each set's largest log. An algorithm that failed comes last."""
-        grid = [self.repeats(dataset, column) for dataset in self.compared for column in self.columns]
-        means = [errors(runs).mean() if runs else math.inf for runs in grid]
-        return Ranking(self.columns, np.reshape(means, (-1, len(self.columns))))
+    def grouped(self, *fields: str) -> dict[Any, list[R]]:
+        """The runs by the value of one field, or by a tuple of several."""
+        key = attrgetter(*fields)
+        groups = defaultdict(list)
+        for run in self.runs:
+            groups[key(run)].append(run)
+        return dict(groups)
 
+    def select(self, algorithms: Sequence[str], datasets: Sequence[str], against: str | None) -> Self:
+        """In the order given; none means all. A sweep's name stands for all of its settings.
 
-def errors(runs: Iterable[Run]) -> Floats:
-    return np.array([run.error for run in runs])
+        `against` is what the others are compared with. A name that the results lack is an error.
+        """
+        members = {name: [name] for name in self.algorithms}
+        for name, point in self.sweeps.items():
+            members.setdefault(point.group, []).append(name)
+        for name in algorithms:
+            check_choice("algorithm", name, members)
+        for name in datasets:
+            check_choice("data set", name, self.sets)
+        names = [*dict.fromkeys(member for name in algorithms or self.algorithms for member in members[name])]
+        sets = {name: self.sets[name] for name in datasets or self.sets}
+        sweeps = {name: point for name, point in self.sweeps.items() if name in names}
+        runs = [run for run in self.runs if run.algorithm in names and (not datasets or run.dataset in sets)]
+        chosen = replace(self, algorithms=names, sets=sets, runs=runs, against=against, sweeps=sweeps)
+        if against is not None:
+            check_choice(f"{self.contestant} to compare with", against, chosen.columns)
+        return chosen
 
+    def tables(self) -> list[TextTable]:
+        return self._tables() if self.runs else []
 
-def mean_and_error(values: Sequence[float] | Floats) -> tuple[float, float]:
-    """The mean and its standard error, which is NaN for a single value."""
-    array = np.asarray(values)
-    error = float(array.std(ddof=1) / math.sqrt(len(array))) if len(array) > 1 else math.nan
-    return float(array.mean()), error
+    def table_files(self) -> dict[str, bytes]:
+        return table_files(self.name, self.note, self.tables())
+
+    def figure_files(self, notify: Callable[[str], None]) -> dict[str, bytes]:
+        from otree_cli.reports.canvas import paper_files, paper_style
+
+        with paper_style():
+            return paper_files(self._figures(), self.note, notify) if self.runs else {}
+
+    @abstractmethod
+    def csv_files(self) -> dict[str, bytes]: ...
+
+    @abstractmethod
+    def _tables(self) -> list[TextTable]: ...
+
+    @abstractmethod
+    def _figures(self) -> Figures: ...
+
+    def _runs_csv(self, header: str) -> bytes:
+        return csv_bytes(header, map(attrgetter(*header.split()), self.runs))
+
+    def _records(self, sign: Callable[[str, str, str], int | None]) -> list[str]:
+        """A table's row of wins, ties and losses. `sign` takes a data set, a column and its rival."""
+        row = ["win/tie/loss"]
+        for column in self.columns:
+            signs = [sign(dataset, column, self.focus) for dataset in self.datasets]
+            row.append("" if column == self.focus else "/".join(str(signs.count(s)) for s in (-1, 0, 1)))
+        return row
 
 
 def csv_bytes(header: str, rows: Iterable[Sequence[object]]) -> bytes:
@@ -135,28 +162,6 @@ def csv_bytes(header: str, rows: Iterable[Sequence[object]]) -> bytes:
     cells = [[_spell(cell) for cell in row] for row in rows]
     CsvWriter(text).write({name: [row[n] for row in cells] for n, name in enumerate(header.split())})
     return text.getvalue().encode()
-
-
-def csv_files(results: Results) -> dict[str, bytes]:
-    cells = [(run, (run.dataset, run.algorithm, run.rows, run.repeat)) for run in results.runs]
-    summary = [
-        (*key, len(runs), *mean_and_error(errors(runs)), *mean_and_error([run.regret for run in runs]))
-        for key, runs in results.groups.items()
-    ]
-    files = {
-        "runs.csv": csv_bytes(
-            "dataset algorithm rows repeat error regret", ((*k, r.error, r.regret) for r, k in cells)
-        ),
-        "summary.csv": csv_bytes("dataset algorithm rows repeats error error_se regret regret_se", summary),
-        "timings.csv": csv_bytes(
-            "dataset algorithm rows repeat fit_seconds predict_seconds",
-            ((*key, run.fit_seconds, run.predict_seconds) for run, key in cells),
-        ),
-    }
-    if results.online:
-        points = [(*key[:2], *point) for key in results.groups for point in results.curve(*key[:2])]
-        files["curves.csv"] = csv_bytes("dataset algorithm rounds repeats error error_se", points)
-    return files
 
 
 def _spell(cell: object) -> str:

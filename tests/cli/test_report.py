@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from otree_cli.experiments import reporting, runner
 from otree_cli.experiments.drift import table_rows
+from otree_cli.reports.results import Results
 
 FIRST = Path(__file__).parents[1] / "fixtures" / "results-version-1"
 CONFIGS = {
@@ -18,21 +18,27 @@ CONFIGS = {
 
 
 @pytest.fixture
-def run(otree, monkeypatch):
-    """Draws no figures."""
-    monkeypatch.setattr(runner, "figures_as_files", lambda *_: {})
+def without_figures(otree, monkeypatch):
+    def command(arguments, code):
+        with monkeypatch.context() as patch:
+            patch.setattr(Results, "figure_files", lambda *_: {})
+            return otree(arguments, code=code)
 
+    return command
+
+
+@pytest.fixture
+def run(without_figures):
     def run(name, config, code=0):
         Path(f"{name}.yaml").write_text(config if "repeats" in config else f"repeats: 3\n{config}")
-        return otree(f"run {name}.yaml --jobs 1 --out {name}", code=code)
+        return without_figures(f"run {name}.yaml --jobs 1 --out {name}", code=code)
 
     return run
 
 
 @pytest.fixture
-def report(otree, monkeypatch):
-    monkeypatch.setattr(reporting, "figures_as_files", lambda *_: {})
-    return lambda arguments, code=0: otree(f"report {arguments}", code=code)
+def report(without_figures):
+    return lambda arguments, code=0: without_figures(f"report {arguments}", code=code)
 
 
 def table(folder):

@@ -11,7 +11,8 @@ from otree_cli.experiments.claims import Claim, judge
 from otree_cli.experiments.packaged import ROOT, packaged_config
 from otree_cli.reductions import offset
 from otree_cli.reductions.weighting import WeightedExamples
-from otree_cli.reports.results import Results, Run
+from otree_cli.reports.comparison import PolicyResults, PolicyRun
+from otree_cli.reports.results import DatasetLayout
 
 CHECK = "reproduce --check --jobs 1"
 
@@ -88,8 +89,8 @@ def test_the_committed_page_has_a_row_for_each_claim():
     ],
 )
 def test_verdicts_are_computed(test, ours, verdict):
-    runs = [Run("d", "a", 9, n, ours + 0.01 * (-1) ** n, 0) for n in range(6)] + [
-        Run("d", "b", 9, n, 0.3, 0) for n in range(6)
+    runs = [PolicyRun("d", "a", 9, n, ours + 0.01 * (-1) ** n, 0) for n in range(6)] + [
+        PolicyRun("d", "b", 9, n, 0.3, 0) for n in range(6)
     ]
-    results = Results("", False, "", "", ["a", "b"], {"d": ""}, {"d": 0}, {}, runs)
+    results = PolicyResults("", "", "", ["a", "b"], {"d": DatasetLayout(protocol={})}, runs)
     assert judge(Claim("", "", "", test, "a", "b", (), 0.3, 0.04), results).verdict == verdict

@@ -9,6 +9,7 @@ from otree_cli.experiments.claims import Claim, judge, read_published
 from otree_cli.experiments.plan import plan_file
 from otree_cli.experiments.runner import Workers, run
 from otree_cli.reports.estimators import EstimatorResults, EstimatorRun
+from otree_cli.reports.results import DatasetLayout
 
 
 def write(config):
@@ -40,7 +41,8 @@ def test_the_summary_has_every_estimator_on_half_of_each_set(otree):
 def test_ips_and_dr_are_unbiased_and_ips_errs_as_its_closed_form_says(dataset):
     plan = plan_file(write(f"repeats: 1000\ndatasets: [{dataset}]\nestimators: [ips, dr]"), Listener())
     results = run(plan, Workers(1), Listener()).results
-    ((name, closed_form),) = results.ips_rmse.items()
+    (name,) = results.sets
+    closed_form = results.sets[name].ips_rmse
     assert results.measure("rmse", name, "ips") == pytest.approx(closed_form, rel=0.07)
     for estimator in ("ips", "dr"):
         assert abs(results.measure("bias", name, estimator)) < 0.1 * results.measure("rmse", name, estimator)
@@ -81,5 +83,7 @@ def test_verdicts_on_estimators_are_computed(test, name, rival, verdict):
     noise = np.tile([-1, 1], 50)
     misses = {"noisy": 0.2 * noise, "steady": 0.01 * noise + 0.001, "biased": np.full(100, -0.1)}
     runs = [EstimatorRun("d", key, n, 0, miss, True) for key in misses for n, miss in enumerate(misses[key])]
-    results = EstimatorResults("", "", "", list(misses), {"d": 0.2}, runs)
+    results = EstimatorResults(
+        "", "", "", list(misses), {"d": DatasetLayout(protocol={}, ips_rmse=0.2)}, runs
+    )
     assert judge(Claim("", "", "", test, name, rival, ["d"], 1, 0.1), results).verdict == verdict

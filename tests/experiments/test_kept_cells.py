@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from otree_cli.experiments import runner
-from otree_cli.experiments.cells import OfflineCell
+from otree_cli.experiments.kinds.offline import OfflineCell
 from otree_cli.experiments.own_code import fingerprint
+from otree_cli.reports.results import Results
 
 CONFIG = "name: kept\nrepeats: 3\ndatasets: [glass]\nalgorithms: [offset, {}]\n"
 MINE = """
@@ -47,7 +47,7 @@ def run(otree, monkeypatch):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr(runner, "figures_as_files", lambda *_: {})
+    monkeypatch.setattr(Results, "figure_files", lambda *_: {})
 
 
 def files(folder):

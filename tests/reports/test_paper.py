@@ -9,36 +9,26 @@ import numpy as np
 import pytest
 
 from otree_cli.reports import canvas, fonts
-from otree_cli.reports.comparison import comparison_tables
-from otree_cli.reports.figures import figure_files
+from otree_cli.reports.comparison import PolicyResults, PolicyRun
 from otree_cli.reports.ranking import Ranking
-from otree_cli.reports.result_files import tables_as_files
-from otree_cli.reports.results import Results, Run
+from otree_cli.reports.results import DatasetLayout
 from otree_cli.reports.text_table import Bold
 
 
 def results(errors, datasets=("one", "two")):
     runs = [
-        Run(d, a, 10, n, error, 0.1) for d in datasets for a in errors for n, error in enumerate(errors[a])
+        PolicyRun(d, a, 10, n, error, 0.1)
+        for d in datasets
+        for a in errors
+        for n, error in enumerate(errors[a])
     ]
-    return Results(
-        "my_run",
-        False,
-        "",
-        "",
-        list(errors),
-        dict.fromkeys(datasets, "x"),
-        dict.fromkeys(datasets, 0.5),
-        {},
-        runs,
-    )
+    sets = dict.fromkeys(datasets, DatasetLayout(protocol={}, reference="x", overlap=0.5))
+    return PolicyResults("my_run", "", "", list(errors), sets, runs)
 
 
 def test_all_that_tie_with_the_best_are_bold():
     best = np.array([0.2, 0.3, 0.2, 0.3])
-    table = comparison_tables(
-        results({"steadily worse": best + 0.01, "best": best, "unsure": best[::-1] + 0.02})
-    )[0]
+    table = results({"steadily worse": best + 0.01, "best": best, "unsure": best[::-1] + 0.02}).tables()[0]
     for row in (table.rows[0], table.footer[0]):
         assert [isinstance(cell, Bold) for cell in row[1:]] == [False, True, True]
 
@@ -54,7 +44,7 @@ def test_ranks_and_the_critical_difference():
 
 def test_figures_are_a_column_wide_with_truetype_fonts_and_no_date():
     notices = []
-    files = figure_files(results({"a": [0.1, 0.2], "Ωμέγα": [0.2, 0.3]}), notices.append)
+    files = results({"a": [0.1, 0.2], "Ωμέγα": [0.2, 0.3]}).figure_files(notices.append)
     assert not notices
     for name in ("errors.pdf", "critical-difference.pdf"):
         assert float(re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", files[name])[1]) / 72 == pytest.approx(3.3)
@@ -86,7 +76,7 @@ def test_characters_that_no_font_has_are_named(monkeypatch):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="TeX is not installed")
 def test_the_tables_compile_within_their_columns_and_can_be_referred_to():
     names = ["a_b & 50% #1", "[x]{y}~^\\$<é>", *(f"algorithm-{n}" for n in range(9))]
-    tables = tables_as_files(results({name: [0.1, 0.2] for name in names}, ("*one", "[two]")))
+    tables = results({name: [0.1, 0.2] for name in names}, ("*one", "[two]")).table_files()
     Path("table.tex").write_bytes(tables["table.tex"])
     Path("paper.tex").write_text(
         r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}"

@@ -1,10 +1,10 @@
 import io
+import warnings
 
 from rich.console import Console
 
-from otree_cli.reports.comparison import comparison_tables
-from otree_cli.reports.figures import figure_files
-from otree_cli.reports.results import Results, Run, csv_files
+from otree_cli.reports.comparison import PolicyResults, PolicyRun
+from otree_cli.reports.results import DatasetLayout
 from otree_cli.reports.text_table import Bold, TextTable, latex, markdown, show
 
 ODD = "=[red]a|b_c $\\x{ &\x1b"
@@ -12,15 +12,16 @@ ODD = "=[red]a|b_c $\\x{ &\x1b"
 
 def results(algorithms, gaps):
     runs = [
-        Run(ODD, name, 10, n, 0.3 + gap + 0.01 * (n % 2) * bool(gap), gap)
+        PolicyRun(ODD, name, 10, n, 0.3 + gap + 0.01 * (n % 2) * bool(gap), gap)
         for name, gap in zip(algorithms, gaps, strict=True)
         for n in range(6)
     ]
-    return Results("x", False, "", "", algorithms, {ODD: "the best"}, {ODD: 0.5}, {}, runs)
+    sets = {ODD: DatasetLayout(protocol={}, reference="the best", overlap=0.5)}
+    return PolicyResults("x", "", "", algorithms, sets, runs)
 
 
 def test_the_table_has_the_best_in_bold_ranks_and_paired_wins():
-    errors, _ = comparison_tables(results(["worse", "offset", "better", "level"], [0.1, 0, -0.1, -0.004]))
+    errors, _ = results(["worse", "offset", "better", "level"], [0.1, 0, -0.1, -0.004]).tables()
     assert errors.rows == [[ODD, "0.405 ± 0.002", "0.300 ± 0.000", "0.205 ± 0.002", "0.301 ± 0.002"]]
     assert [isinstance(cell, Bold) for cell in errors.rows[0][1:]] == [False, False, True, False]
     assert errors.footer == [
@@ -37,14 +38,14 @@ def test_users_names_stay_text_in_every_form():
     assert r"| =\[red\]a\|b_c \$\\x{ \&\\x1b |" in markdown(sheet)
     assert r"={[}red{]}a\textbar{}b\_c \$\textbackslash{}x\{ \&" in latex(sheet)
     odd = results(["$\\bad$", "_hidden"], [0, 0.1])
-    assert csv_files(odd)["runs.csv"].splitlines()[1].startswith(b"'=[red]")
-    assert figure_files(odd)["errors.png"].startswith(b"\x89PNG")
+    assert odd.csv_files()["runs.csv"].splitlines()[1].startswith(b"'=[red]")
+    assert odd.figure_files(warnings.warn)["errors.png"].startswith(b"\x89PNG")
 
 
 def test_a_wide_table_is_printed_in_parts():
     terminal = io.StringIO()
     show(
-        comparison_tables(results([f"algorithm-{n}" for n in range(12)], [0.01] * 12))[0],
+        results([f"algorithm-{n}" for n in range(12)], [0.01] * 12).tables()[0],
         Console(file=terminal, width=80),
     )
     assert terminal.getvalue().count("0.315 ±.002") == 12

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otree_cli.experiments.bounds import BoundsCell
+from otree_cli.experiments.kinds.bounds import BoundsCell
 from otree_cli.experiments.variants import Variant
 from otree_cli.reductions import offset
 from otree_cli.simulation.finite import FiniteProblem

@@ -1,7 +1,9 @@
-"""One cell of a bounds experiment: trained, wrong and worst-case learners on finite problems."""
+"""A bounds experiment: trained, wrong and worst-case learners on finite problems."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,26 +13,21 @@ from otree_cli.core.errors import InputError, check_choice
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, stream
 from otree_cli.experiments.cells import Outcome
+from otree_cli.experiments.config import AlgorithmSpec, Layout
+from otree_cli.experiments.kinds.base import Done, Kind, Plan, Row
 from otree_cli.experiments.variants import Variant
 from otree_cli.learners.named import resolve_learner
 from otree_cli.reductions.bracket import Bracket, balanced_tree
 from otree_cli.reductions.offset import train_offset_tree
 from otree_cli.reductions.tournament import tournament, train_importance_weighted
 from otree_cli.reductions.weighting import with_sample_weights
+from otree_cli.reports.bounds import BoundResults, BoundRun
+from otree_cli.reports.comparison import Curves
 from otree_cli.simulation.finite import FiniteProblem
 from otree_cli.simulation.regret import Regrets, answers_of, argmax_regrets, offset_regrets, weighting_regrets
 
 CONTEXTS = 4
 _SETTINGS = {"offset": ("learner", "offset"), "argmax": ("learner",), "iw": ("learner", "eliminations")}
-
-
-def check_theorem(variant: Variant) -> None:
-    check_choice("algorithm with a regret bound", variant.name, _SETTINGS)
-    for key in variant.settings:
-        check_choice("setting in a bounds experiment", key, _SETTINGS[variant.name])
-    if isinstance(variant.settings.get("offset"), str):
-        raise InputError("The bound is for a constant offset. Give a number.")
-    resolve_learner(variant.settings.get("learner"), weighted=variant.name != "argmax")
 
 
 @dataclass(frozen=True)
@@ -124,6 +121,52 @@ class BoundsCell:
     @property
     def _eliminations(self) -> int:
         return int(self.variant.settings.get("eliminations", 2))
+
+
+class Bounds(Kind):
+    needs = ("algorithms", "actions", "log_sizes")
+    results_class = BoundResults
+
+    def variants(self, spec: AlgorithmSpec, folder: Path) -> Iterator[Variant]:
+        for variant in super().variants(spec, folder):
+            check_choice("algorithm with a regret bound", variant.name, _SETTINGS)
+            for key in variant.settings:
+                check_choice("setting in a bounds experiment", key, _SETTINGS[variant.name])
+            if isinstance(variant.settings.get("offset"), str):
+                raise InputError("The bound is for a constant offset. Give a number.")
+            resolve_learner(variant.settings.get("learner"), weighted=variant.name != "argmax")
+            yield variant
+
+    def other_cells(self, plan: Plan) -> Iterator[BoundsCell]:
+        config = plan.config
+        sizes = tuple(sorted(set(config.log_sizes)))
+        for variant in plan.variants:
+            for actions in sorted(set(config.actions)):
+                for repeat in range(config.repeats):
+                    yield BoundsCell(config.seed, actions, repeat, sizes, variant)
+
+    def runs(self, plan: Plan, done: Done, layout: Layout) -> Iterator[BoundRun]:
+        for cell, outcome in done:
+            for case in outcome["cases"]:
+                yield BoundRun("", cell.variant.id, cell.variant.name, cell.actions, cell.repeat, **case)
+
+    def faults(self, done: Done) -> Iterator[str]:
+        for cell, outcome in done:
+            if not all(case["holds"] for case in outcome["cases"]):
+                yield f"{cell.name}: the bound is broken, or the base regret differs from its formula"
+
+    def results(self, layout: Layout, runs: list[BoundRun], curves: Curves) -> BoundResults:
+        """They know only the algorithms that have runs, once any has."""
+        names = dict.fromkeys(run.algorithm for run in runs) or layout.algorithms
+        return BoundResults(layout.name, layout.method, layout.note, list(names), {}, runs)
+
+    def read_run(self, row: Row, layout: Layout) -> BoundRun:
+        name = row["algorithm"]
+        case: dict[str, Any] = {"case": row["case"]}
+        case |= {key: int(row[key]) for key in ("actions", "rows", "repeat")}
+        case["holds"] = row["holds"] == "True"
+        case |= {key: float(row[key]) for key in ("policy_regret", "base_regret", "bound", "ratio")}
+        return BoundRun("", name, layout.algorithms[name].name, **case)
 
 
 def _script_against(loser: int, bracket: Bracket) -> Bools:

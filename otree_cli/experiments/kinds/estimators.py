@@ -1,46 +1,34 @@
-"""One cell of an estimators experiment, after Dudík, Langford and Li (2011).
+"""An estimators experiment, after Dudík, Langford and Li (2011).
 
 Part of a set trains a linear classifier, and a ridge model of each action's loss, with full labels. The
 classifier's error on the other part is then estimated from many logs of those same rows.
 """
 
 import inspect
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import check_choice, check_number
+from otree_cli.core.listener import Listener
 from otree_cli.core.seeds import stream
 from otree_cli.evaluation.off_policy import ESTIMATORS, Evidence, ips_rmse
-from otree_cli.experiments.cells import Outcome
-from otree_cli.experiments.variants import Variant
+from otree_cli.experiments.cells import Outcome, Target, Task, simulators
+from otree_cli.experiments.config import AlgorithmSpec, Config, DatasetSpec, Layout
+from otree_cli.experiments.kinds.base import Done, Kind, Plan, Row, counted
+from otree_cli.experiments.variants import Variant, spell_out
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.learners.linear import class_probabilities
 from otree_cli.learners.named import fit_regressor, resolve_learner
+from otree_cli.reports.estimators import EstimatorResults, EstimatorRun
 from otree_cli.simulation.environments import Environment
-from otree_cli.simulation.logging import EpsilonGreedy, LoggingPolicy, Softmax, draw_actions
+from otree_cli.simulation.logging import LoggingPolicy, draw_actions
 from otree_cli.simulation.sources import Source, as_environment
 
 LOGS_A_CELL = 100
-
-
-@dataclass(frozen=True)
-class Greedy:
-    def around(self, scores: Floats) -> Floats:
-        return np.asarray(scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1]), np.float64)
-
-
-Target = Greedy | EpsilonGreedy | Softmax
-TARGETS: dict[str, type[Target]] = {"greedy": Greedy, "epsilon-greedy": EpsilonGreedy, "softmax": Softmax}
-
-
-def check_estimator(variant: Variant) -> None:
-    check_choice("estimator", variant.name, ESTIMATORS)
-    _, *settings = inspect.signature(ESTIMATORS[variant.name]).parameters
-    for key, value in variant.settings.items():
-        check_choice(f"setting of {variant.name}", key, settings)
-        check_number(key, value, 0, 1e12, above=True)
 
 
 @dataclass(frozen=True)
@@ -129,6 +117,55 @@ class EstimatorCell:
             "estimates": [estimate.value for estimate in estimates],
             "covered": [bool(estimate.low <= truth <= estimate.high) for estimate in estimates],
         }
+
+
+class Estimators(Kind):
+    needs = ("datasets",)
+    uses = ("estimators", "test_fraction", "logging", "target", "stand_in")
+    dataset_uses = ("logging", "target")
+    contestants_key = "estimators"
+    test_fraction = 0.5  # The paper's protocol halves a set.
+    results_class = EstimatorResults
+    drift_files = ("summary.csv", "table.md")  # One log's estimate jumps when a tuned setting turns on a tie.
+
+    def contestants(self, config: Config) -> list[AlgorithmSpec]:
+        return config.estimators or [AlgorithmSpec(name=name, id=None) for name in ESTIMATORS]
+
+    def variants(self, spec: AlgorithmSpec, folder: Path) -> Iterator[Variant]:
+        for variant in spell_out(spec):
+            check_choice("estimator", variant.name, ESTIMATORS)
+            _, *settings = inspect.signature(ESTIMATORS[variant.name]).parameters
+            for key, value in variant.settings.items():
+                check_choice(f"setting of {variant.name}", key, settings)
+                check_number(key, value, 0, 1e12, above=True)
+            yield variant
+
+    def dataset_cells(self, plan: Plan, name: str, spec: DatasetSpec, listener: Listener) -> Iterator[Task]:
+        logging, _, target = simulators(plan.config, spec).values()
+        problem = Problem(plan.config.seed, name, plan.checksums[name], plan.test_rows(name), logging, target)
+        logs = range(plan.config.repeats)
+        for variant in plan.variants:
+            for first in logs[::LOGS_A_CELL]:
+                yield EstimatorCell(problem, logs[first : first + LOGS_A_CELL], variant)
+
+    def method(self, config: Config) -> str:
+        logs = f"{config.logging.name} logging and a {config.target.name} target"
+        if any(dataset.logging or dataset.target for dataset in config.datasets):
+            logs = "each set's own logging and target"
+        return (
+            f"Estimates of a linear classifier's error from {counted(config.repeats, 'log')} of the "
+            f"{config.test_fraction:.0%} of the rows that are held out, with {logs}."
+        )
+
+    def runs(self, plan: Plan, done: Done, layout: Layout) -> Iterator[EstimatorRun]:
+        for cell, outcome in done:
+            layout.datasets[cell.dataset].ips_rmse = round(outcome["ips_rmse"], 6)
+            for repeat, *log in zip(cell.repeats, outcome["estimates"], outcome["covered"], strict=True):
+                yield EstimatorRun(cell.dataset, cell.variant.id, repeat, outcome["truth"], *log)
+
+    def read_run(self, row: Row, layout: Layout) -> EstimatorRun:
+        figures = (float(row["truth"]), float(row["estimate"]), row["covered"] == "1")
+        return EstimatorRun(row["dataset"], row["estimator"], int(row["repeat"]), *figures)
 
 
 def _losses(environment: Environment) -> Floats:

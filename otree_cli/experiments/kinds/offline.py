@@ -1,0 +1,159 @@
+"""An offline experiment: each policy learns from a simulated log, and is tested on held-out rows."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from otree_cli.algorithms.bilinear import Bilinear
+from otree_cli.core.arrays import Ints, Matrix, is_dense
+from otree_cli.core.listener import Listener
+from otree_cli.core.log import Log
+from otree_cli.core.model import decide_in_blocks
+from otree_cli.core.seeds import stream
+from otree_cli.experiments.cells import Outcome, Task, simulators
+from otree_cli.experiments.config import Config, DatasetSpec
+from otree_cli.experiments.kinds.base import Plan, counted
+from otree_cli.experiments.kinds.policies import Cell, PolicyKind
+from otree_cli.experiments.variants import told
+from otree_cli.features.encoding import EncodingLayout, fit_encoder
+from otree_cli.features.scaling import Scaler
+from otree_cli.learners.ensembles import Forest
+from otree_cli.models.tables import Greedy
+from otree_cli.simulation.dataset import Dataset
+from otree_cli.simulation.environments import Environment
+from otree_cli.simulation.logging import LoggingPolicy, RewardKind, simulate_log
+from otree_cli.simulation.sources import Source, as_environment
+
+
+@dataclass(frozen=True)
+class Split:
+    """One repeat's rows, encoded as a matrix, and the log of its training rows."""
+
+    train: Environment
+    test: Environment
+    log: Log
+    contexts: Matrix
+    features: Matrix
+
+    def encoded(self, layout: EncodingLayout, rows: Ints) -> tuple[Log, Any]:
+        """The log and the test rows, as `fit` would give them to a learner. Copies, which it may change."""
+        # Drawn rows are at hand as a matrix alone, which every learner also takes.
+        if layout == "matrix" or len(self.log) != len(self.train):
+            return self.log.take(rows), self.contexts.copy()
+        encoder = fit_encoder(self.train.features, layout)
+        return self.log.take(rows).with_features(encoder.encode(self.train.features[rows])), encoder.encode(
+            self.test.features
+        )
+
+
+_latest: dict[tuple[object, ...], Split] = {}
+
+
+@dataclass(frozen=True)
+class OfflineCell(Cell):
+    test_rows: int
+    logging: LoggingPolicy
+    rewards: RewardKind
+    draws: int | None = None
+
+    def run(self, source: Source) -> Outcome:
+        split = self._split(source)
+        used = np.arange(self.rows)
+        test = split.test
+        if self.variant is None:
+            used = np.arange(len(split.train)) if self.draws else used
+            actions = _reference(
+                split.train.take(used), split.features[used], test, split.contexts, self.own_seed
+            )
+            return {"error": float(1 - test.pays(actions).mean())}
+        policy = self.make_policy(self.variant, split.log.action_count)
+        if test.features.actions and self.variant.name == "auto":
+            policy = Bilinear()
+        own = type(policy).__module__.startswith("otree_cli.")
+        log, contexts = split.encoded(policy.layout if own else "matrix", used)
+        started = time.perf_counter()
+        policy.fit(
+            log.features, log.actions, log.rewards, log.propensities, **told(policy.fit, log.action_count)
+        )
+        fitted = time.perf_counter()
+        actions = np.asarray(policy.predict(contexts))
+        seconds = {"fit_seconds": fitted - started, "predict_seconds": time.perf_counter() - fitted}
+        if actions.shape != (len(test),) or not np.isin(actions, np.arange(log.action_count)).all():
+            raise ValueError(
+                f"predict must return one of the actions 0 to {log.action_count - 1} for each row"
+            )
+        return {"error": float(1 - test.pays(actions.astype(np.intp)).mean())} | seconds
+
+    def _split(self, source: Source) -> Split:
+        """The cells of one repeat run one after another, so the latest split is kept."""
+        key = (
+            self.seed,
+            self.dataset,
+            self.checksum,
+            self.repeat,
+            self.test_rows,
+            self.logging,
+            self.rewards,
+            self.draws,
+        )
+        if (split := _latest.get(key)) is None:
+            _latest.clear()
+            random = stream(self.seed, self.dataset, self.repeat)
+            environment = as_environment(source, random)
+            order = random.permutation(len(environment))
+            if environment.features.actions:  # The latest rows, whose items are new, are the test.
+                order = np.roll(np.arange(len(environment)), self.test_rows)
+            test = environment.take(order[: self.test_rows])
+            train = environment.take(order[self.test_rows :])
+            encoder = fit_encoder(train.features)
+            features = encoder.encode(train.features)
+            log = simulate_log(train, features, self.logging, self.rewards, random, self.draws)
+            split = _latest[key] = Split(train, test, log, encoder.encode(test.features), features)
+        return split
+
+
+class Offline(PolicyKind):
+    uses = ("test_fraction", "logging", "rewards", "log_sizes", "stand_in")
+    dataset_uses = ("logging", "rewards", "draws")
+    overlapping = True
+
+    def dataset_cells(self, plan: Plan, name: str, spec: DatasetSpec, listener: Listener) -> Iterator[Task]:
+        config = plan.config
+        test_rows = plan.test_rows(name)
+        logging, rewards, _ = simulators(config, spec).values()
+        available = spec.draws or len(plan.sources[name]) - test_rows
+        if max(config.log_sizes, default=0) > available:
+            listener.notice(f"{name} has {available:,} training rows, so its larger logs are cut to that.")
+        common = (config.seed, name, plan.checksums[name])
+        for size in sorted({min(size, available) for size in config.log_sizes or [available]}):
+            for variant, repeat in self.grid(plan):
+                yield OfflineCell(*common, repeat, size, variant, test_rows, logging, rewards, spec.draws)
+
+    def method(self, config: Config) -> str:
+        logs = f"{config.logging.name} logging and {config.rewards.name} rewards"
+        if any(dataset.logging or dataset.rewards for dataset in config.datasets):
+            logs = "each set's own logging and rewards"
+        splits = counted(config.repeats, "random split")
+        return f"Test error over {splits}, with {config.test_fraction:.0%} of the rows held out, {logs}."
+
+    def reference(self, source: Dataset) -> str:
+        return "100 extra-trees" if source.features.sparse is None else "a linear SVM"
+
+
+def _reference(train: Environment, features: Matrix, test: Environment, contexts: Matrix, seed: int) -> Ints:
+    count = len(train.action_names)
+    if test.means is not None:
+        return test.labels
+    if is_dense(features) or np.ptp(train.labels) == 0:
+        forest = Forest(100).multiclass(features, np.arange(len(train)), train.labels, count, seed)
+        return decide_in_blocks(Greedy(forest), contexts, count)
+    from sklearn.svm import LinearSVC
+
+    scaling = Scaler.of(features)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        model = LinearSVC(random_state=seed).fit(scaling.apply(features), train.labels)
+    return np.asarray(model.predict(scaling.apply(contexts)))

@@ -1,0 +1,100 @@
+"""An online experiment: each player learns as it plays a stream, a round at a time."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from otree_cli.algorithms.online import OnlinePolicy
+from otree_cli.algorithms.perceptron import AdaptiveReference
+from otree_cli.core.arrays import Ints
+from otree_cli.core.errors import InputError
+from otree_cli.core.listener import Listener
+from otree_cli.core.rows import SparseRows
+from otree_cli.core.seeds import stream
+from otree_cli.experiments.cells import Outcome, Task
+from otree_cli.experiments.config import Config, DatasetSpec
+from otree_cli.experiments.kinds.base import Plan, Row, counted, read_rows
+from otree_cli.experiments.kinds.policies import Cell, PolicyKind, number
+from otree_cli.reports.comparison import Curves
+from otree_cli.simulation.dataset import Dataset
+from otree_cli.simulation.sources import Source, Stream, as_stream
+
+
+@dataclass(frozen=True)
+class OnlineCell(Cell):
+    def run(self, source: Source) -> Outcome:
+        rounds = as_stream(source, stream(self.seed, self.dataset, self.repeat))
+        if self.variant is None:
+            player: Any = AdaptiveReference(rounds.action_count, rounds.n_features)
+        else:
+            player = self.make_policy(self.variant, rounds.action_count)
+            player.start(rounds.action_count, rounds.n_features)
+        marks = np.unique(np.geomspace(min(10, self.rows), self.rows, 40).round().astype(np.int64))
+        mistakes = np.zeros(len(marks))
+        done = 0
+        seconds = 0.0
+        for rows, labels, optimal in rounds.chunks:
+            started = time.perf_counter()
+            played = (
+                optimal
+                if self.variant is None and optimal is not None
+                else _play(player, rows, labels, rounds)
+            )
+            seconds += time.perf_counter() - started
+            mistakes += np.searchsorted(done + np.flatnonzero(played != labels), marks)
+            done += len(labels)
+        curve = np.column_stack([marks, mistakes / marks]).tolist()
+        return {"error": curve[-1][1], "curve": curve, "fit_seconds": seconds}
+
+
+class Online(PolicyKind):
+    uses = ("stand_in",)
+    online = True
+
+    def check_source(self, source: Source, where: str) -> None:
+        rows = source.features.sparse if isinstance(source, Dataset) else None
+        if rows is not None and not (lengths := np.diff(rows.indptr)).all():
+            row = lengths.argmin() + 1
+            raise InputError(f"{where}: data row {row} is empty, and a round needs a feature. Remove it.")
+
+    def dataset_cells(self, plan: Plan, name: str, spec: DatasetSpec, listener: Listener) -> Iterator[Task]:
+        rounds = len(plan.sources[name])
+        for variant, repeat in self.grid(plan):
+            yield OnlineCell(plan.config.seed, name, plan.checksums[name], repeat, rounds, variant)
+
+    def method(self, config: Config) -> str:
+        streams = counted(config.repeats, "random stream")
+        return f"The share of wrong plays, exploration included, over {streams}."
+
+    def reference(self, source: Dataset) -> str:
+        return "an adaptive linear learner"
+
+    def read_curves(self, folder: Path) -> Curves:
+        def add(row: Row) -> None:
+            point = (int(row["rounds"]), int(row["repeats"]), float(row["error"]), number(row["error_se"]))
+            curves.setdefault((row["dataset"], row["algorithm"]), []).append(point)
+
+        curves: Curves = {}
+        read_rows(folder / "curves.csv", add)
+        return curves
+
+
+def _play(player: Any, rows: SparseRows, labels: Ints, rounds: Stream) -> Ints:
+    """A user's own player is driven a round at a time, so that it never holds a label."""
+    if isinstance(player, OnlinePolicy | AdaptiveReference) and type(player).__module__.startswith(
+        "otree_cli."
+    ):
+        return player.play_stream(rows, labels)
+    from scipy.sparse import csr_matrix
+
+    matrix = csr_matrix((rows.values, rows.indices, rows.indptr), shape=(len(rows), rounds.n_features))
+    played = np.empty(len(rows), np.int64)
+    for row, context in enumerate(matrix):
+        action, propensity = player.play(context)
+        player.learn(context, action, float(action == labels[row]), propensity)
+        played[row] = action
+    return played
