@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from otree_cli.cli.console import FAILED, Terminal, paragraph, say, show_tables, split
+from otree_cli.core.errors import InputError
 
 if TYPE_CHECKING:
     from otree_cli.experiments.kinds.base import Plan
@@ -20,6 +21,13 @@ Jobs = Annotated[int | None, Option(min=1, metavar="N", help="Worker processes. 
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="A Dask scheduler, tcp://HOST:PORT, or local.")
 ]
+Label = Annotated[str | None, Option(metavar="COLUMN", help="A file's label. Default: its last column.")]
+TextColumns = Annotated[str | None, Option(metavar="COLS", help="A file's columns to read as categories.")]
+Shown = Annotated[str | None, Option(metavar="NAME,...", help="The data sets to show, in order.")]
+Against = Annotated[str | None, Option(metavar="NAME", help="The algorithm that others are compared with.")]
+Target = Annotated[Path | None, Option(metavar="DIR", help="Where to write. Default: results/report-NAME.")]
+ResultsOut = Annotated[Path | None, Option(metavar="DIR", help="The folder of results. Default: results.")]
+Only = Annotated[str | None, Option(metavar="NAME,...", help="With --check: these experiments alone.")]
 _MOST_FAILURES_SHOWN = 20
 
 
@@ -46,17 +54,14 @@ def run(
 
 
 def compare(
+    *,
     algos: Annotated[str, Option(metavar="NAME,...", help="The algorithms; `otree algos` lists them.")],
     datasets: Datasets = None,
-    label: Annotated[
-        str | None, Option(metavar="COLUMN", help="A file's label. Default: its last column.")
-    ] = None,
+    label: Label = None,
     learner: Annotated[str | None, Option(metavar="NAME", help="The base learner, or a dotted path.")] = None,
     online: Annotated[bool, Option("--online", help="Play a round at a time.")] = False,
     drop: Annotated[str | None, Option(metavar="COLS", help="A file's columns to leave out.")] = None,
-    text: Annotated[
-        str | None, Option(metavar="COLS", help="A file's columns to read as categories.")
-    ] = None,
+    text: TextColumns = None,
     decimal: Annotated[str | None, Option(metavar="point|comma", help="A file's decimal mark.")] = None,
     encoding: Annotated[str | None, Option(metavar="NAME", help="A file's encoding.")] = None,
     sheet: Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet.")] = None,
@@ -71,16 +76,10 @@ def compare(
 
     Example: otree compare --algos offset,argmax,iw
     """
-    from otree_cli.experiments.comparison import plan_comparison
+    from otree_cli.experiments.plan import plan_comparison
 
-    reading = {
-        "label": label,
-        "drop": split(drop),
-        "text": split(text),
-        "decimal": decimal,
-        "encoding": encoding,
-        "sheet": sheet,
-    }
+    reading: dict[str, object] = {"label": label, "drop": split(drop), "text": split(text)}
+    reading |= {"decimal": decimal, "encoding": encoding, "sheet": sheet}
     general = {"kind": "online" if online else None, "repeats": repeats, "seed": seed}
     plan = plan_comparison(split(algos) or [], learner, split(datasets), reading, general, Terminal())
     _run(plan, out, force, jobs, scheduler)
@@ -89,15 +88,9 @@ def compare(
 def report(
     results: Annotated[list[Path], typer.Argument(help="Results folders, of one kind.")],
     algos: Annotated[str | None, Option(metavar="NAME,...", help="The algorithms to show, in order.")] = None,
-    datasets: Annotated[
-        str | None, Option(metavar="NAME,...", help="The data sets to show, in order.")
-    ] = None,
-    against: Annotated[
-        str | None, Option(metavar="NAME", help="The algorithm that others are compared with.")
-    ] = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="Where to write. Default: results/report-NAME.")
-    ] = None,
+    datasets: Shown = None,
+    against: Against = None,
+    out: Target = None,
     force: Force = False,
 ) -> None:
     """Redraw the tables and figures of stored results, merging several folders.
@@ -119,12 +112,8 @@ def reproduce(
         bool, Option("--check", help="Change no file; exit 1 if the stored results no longer hold.")
     ] = False,
     rcv1: Annotated[Path | None, Option(metavar="PATH", help="An svmlight sample of RCV1.")] = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="The folder of results. Default: results.")
-    ] = None,
-    only: Annotated[
-        str | None, Option(metavar="NAME,...", help="With --check: these experiments alone.")
-    ] = None,
+    out: ResultsOut = None,
+    only: Only = None,
     force: Force = False,
     jobs: Jobs = None,
 ) -> None:
@@ -138,15 +127,14 @@ def reproduce(
     with Terminal() as terminal:
         if check:
             report = reproduction.check(out, rcv1, split(only), Workers(jobs), terminal)
+        elif split(only) is not None:
+            raise InputError("--only goes with --check. To write one experiment's results, use `otree run`.")
         else:
-            report = reproduction.write(
-                out or Path("results"), rcv1, split(only), Workers(jobs), terminal, force=force
-            )
+            report = reproduction.write(out or Path("results"), rcv1, Workers(jobs), terminal, force=force)
     show_tables([report.summary()])
     _fail_on(report.problems)
-    paragraph(
-        f"The results in {report.folder} still hold." if check else f"Wrote {report.folder / 'README.md'}"
-    )
+    page = report.folder / "README.md"
+    paragraph(f"The results in {report.folder} still hold." if check else f"Wrote {page}")
 
 
 def _run(plan: "Plan", out: Path | None, force: bool, jobs: int | None, scheduler: str | None) -> None:

@@ -46,9 +46,9 @@ _TARGETS = {"greedy": Greedy, "epsilon-greedy": EpsilonGreedy, "softmax": Softma
 SIMULATORS: dict[str, Mapping[str, Any]] = {"logging": LOGGING, "rewards": REWARDS, "target": _TARGETS}
 
 
-def simulators(config: Config, spec: DatasetSpec) -> dict[str, Any]:
-    """A data set's logging policy, kind of reward and target policy."""
-    return {key: simulator(key, getattr(spec, key) or getattr(config, key)) for key in SIMULATORS}
+def simulator_of(key: str, config: Config, spec: DatasetSpec) -> Any:
+    """A data set's logging policy, kind of reward or target policy."""
+    return simulator(key, getattr(spec, key) or getattr(config, key))
 
 
 def simulator(key: str, choice: Choice) -> Any:

@@ -67,9 +67,8 @@ class Finding:
 def read_published() -> tuple[list[Claim], dict[str, str]]:
     """The claims, and each source's citation and caveats."""
     content = read_yaml(Path(__file__).with_name("published.yaml")).content
-    return [*(Claim(**entry) for entry in content["claims"]), *_orderings(content["estimators"])], content[
-        "sources"
-    ]
+    claims = [Claim(**entry) for entry in content["claims"]]
+    return [*claims, *_orderings(content["estimators"])], content["sources"]
 
 
 def _orderings(table: Mapping[str, Any]) -> Iterator[Claim]:
@@ -80,9 +79,8 @@ def _orderings(table: Mapping[str, Any]) -> Iterator[Claim]:
             for (low, name), (high, rival) in itertools.combinations(figures, 2):
                 if low < high:
                     text = f"{dataset}: {name} has less {word} than {rival}"
-                    yield Claim(
-                        text, table["source"], "estimators", measure, name, rival, [dataset], low - high
-                    )
+                    gap = low - high
+                    yield Claim(text, table["source"], "estimators", measure, name, rival, [dataset], gap)
 
 
 def judge(claim: Claim, results: Results[Any] | None) -> Finding:
@@ -97,8 +95,7 @@ def judge(claim: Claim, results: Results[Any] | None) -> Finding:
     if claim.test == "better":
         rivals = [results.repeats(dataset, claim.rival) for dataset in claim.datasets or results.datasets]
         gaps = np.array([errors(own) - errors(other) for own, other in zip(runs, rivals, strict=True)])
-        verdict = _VERDICTS[_sign(gaps)]
-        return Finding(claim, spell_mean(*mean_and_error(gaps.mean(axis=0))), verdict)
+        return Finding(claim, spell_mean(*mean_and_error(gaps.mean(axis=0))), _VERDICTS[_sign(gaps)])
     if claim.test == "setting":
         best = float(str(*results.sweeps[runs[0][0].algorithm].settings.values()))
         near = max(best / claim.published, claim.published / best) <= claim.tolerance
@@ -107,14 +104,10 @@ def judge(claim: Claim, results: Results[Any] | None) -> Finding:
         ours, error = mean_and_error([_slope(np.array(run.curve)) for run in runs[0]])
     else:
         ours, error = mean_and_error(np.mean([errors(repeats) for repeats in runs], axis=0))
-    excess = (
-        ours - claim.published if claim.test == "at_most" else abs(ours - claim.published)
-    ) - claim.tolerance
-    return Finding(
-        claim,
-        spell_mean(ours, error),
-        REPRODUCED if excess <= 0 else NOT_REPRODUCED if excess > 2 * error else INCONCLUSIVE,
-    )
+    gap = ours - claim.published if claim.test == "at_most" else abs(ours - claim.published)
+    excess = gap - claim.tolerance
+    missed = NOT_REPRODUCED if excess > 2 * error else INCONCLUSIVE
+    return Finding(claim, spell_mean(ours, error), REPRODUCED if excess <= 0 else missed)
 
 
 def _judge_bound(claim: Claim, results: BoundResults) -> Finding:
@@ -123,9 +116,8 @@ def _judge_bound(claim: Claim, results: BoundResults) -> Finding:
         ratio = max(run.ratio for run in runs)
         holds = all(run.holds for run in runs)
     else:
-        ratio = min(
-            max(run.ratio for run in runs if run.actions == count) for count in {run.actions for run in runs}
-        )
+        counts = {run.actions for run in runs}
+        ratio = min(max(run.ratio for run in runs if run.actions == count) for count in counts)
         holds = abs(ratio - 1) <= TOLERANCE
     return Finding(claim, f"{ratio:.3f}", REPRODUCED if holds else NOT_REPRODUCED)
 
@@ -133,22 +125,20 @@ def _judge_bound(claim: Claim, results: BoundResults) -> Finding:
 def _judge_estimator(claim: Claim, results: EstimatorResults) -> Finding:
     if claim.test == "closed_form":
         datasets = claim.datasets or results.datasets
-        ratios = [
-            results.measure("rmse", name, claim.algorithm) / results.sets[name].ips_rmse for name in datasets
-        ]
+        ratios = [results.measure("rmse", d, claim.algorithm) / results.sets[d].ips_rmse for d in datasets]
         worst = max(ratios, key=lambda ratio: abs(ratio - claim.published))
         near = abs(worst - claim.published) <= claim.tolerance
         return Finding(claim, f"{worst:.3f}", REPRODUCED if near else NOT_REPRODUCED)
     (dataset,) = claim.datasets
-    names = (claim.algorithm, claim.rival)
-    own, other = (results.misses(dataset, name) for name in names)
+    own = results.misses(dataset, claim.algorithm)
+    other = results.misses(dataset, claim.rival)
     # Either way the gaps' mean has the sign of the difference that is claimed.
-    gaps = (
-        own**2 - other**2
-        if claim.test == "rmse"
-        else own * np.sign(own.mean()) - other * np.sign(other.mean())
-    )
-    size, rival_size = (abs(results.measure(claim.test, dataset, name)) for name in names)
+    if claim.test == "rmse":
+        gaps = own**2 - other**2
+    else:
+        gaps = own * np.sign(own.mean()) - other * np.sign(other.mean())
+    size = abs(results.measure(claim.test, dataset, claim.algorithm))
+    rival_size = abs(results.measure(claim.test, dataset, claim.rival))
     return Finding(claim, spell_mean(size - rival_size, math.nan), _VERDICTS[paired_sign(gaps, 0.0)])
 
 
@@ -159,8 +149,10 @@ def _sign(gaps: Floats) -> int:
     if len(gaps) == 1:
         return paired_sign(gaps[0], 0.0)
     means = gaps.mean(axis=1)
-    sides = {-1: "less", 1: "greater"} if means.any() else {}
-    return next((sign for sign, side in sides.items() if wilcoxon(means, alternative=side).pvalue < 0.025), 0)
+    for sign, side in ((-1, "less"), (1, "greater")):
+        if means.any() and wilcoxon(means, alternative=side).pvalue < 0.025:
+            return sign
+    return 0
 
 
 def _slope(curve: Floats) -> float:

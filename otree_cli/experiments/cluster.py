@@ -45,9 +45,8 @@ def run_on_cluster(
     from distributed import KilledWorker, as_completed
 
     if not client.nthreads():
-        listener.notice(
-            "The cluster has no workers yet. Waiting for one; start it with `dask worker ADDRESS`."
-        )
+        advice = "Waiting for one; start it with `dask worker ADDRESS`."
+        listener.notice(f"The cluster has no workers yet. {advice}")
         client.wait_for_workers(1)
     try:
         matching = set(client.run(source_digest).values()) <= {source_digest()}
@@ -58,23 +57,20 @@ def run_on_cluster(
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         # Each data set goes to the scheduler once, inside a task. Unlike scattered data, a task can be run
         # again when the worker that held its result is lost.
-        needed = {task.dataset for task in tasks}
-        data = {
-            name: client.submit(pickle.loads, pickle.dumps(sources.get(name)), pure=False) for name in needed
-        }
-    futures = {
-        client.submit(_run, pickle.dumps(task), data[task.dataset], pure=False): n
-        for n, task in enumerate(tasks)
-    }
+        data = {}
+        for name in {task.dataset for task in tasks}:
+            data[name] = client.submit(pickle.loads, pickle.dumps(sources.get(name)), pure=False)
+    futures = {}
+    for position, task in enumerate(tasks):
+        futures[client.submit(_run, pickle.dumps(task), data[task.dataset], pure=False)] = position
     for future in as_completed(futures, loop=client.loop):
         try:
             yield futures[future], future.result()
         except KilledWorker:
             yield futures[future], DIED
         except Exception as error:
-            raise InputError(
-                f"The Dask cluster was lost ({type(error).__name__}). Run again to resume."
-            ) from error
+            cause = type(error).__name__
+            raise InputError(f"The Dask cluster was lost ({cause}). Run again to resume.") from error
 
 
 @functools.cache

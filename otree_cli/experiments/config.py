@@ -112,18 +112,10 @@ class Layout(BaseModel):
     merged: bool = False
 
 
-_SECTIONS: dict[object, type[BaseModel]] = {
-    "datasets": DatasetSpec,
-    "stand_in": StandIn,
-    "report": ReportSpec,
-}
+_SECTIONS: dict[object, Any] = {"datasets": DatasetSpec, "stand_in": StandIn, "report": ReportSpec}
 
 
 def parse_config(document: Document) -> Config:
-    if not isinstance(document.content, dict):
-        raise document.error(
-            (), "a config needs keys such as name, datasets and algorithms, but this has none."
-        )
     try:
         return Config.model_validate(document.content)
     except ValidationError as failure:
@@ -131,17 +123,13 @@ def parse_config(document: Document) -> Config:
         location = error["loc"]
         key = next((part for part in reversed(error["loc"]) if isinstance(part, str)), "")
         if error["type"] == "extra_forbidden":
-            message = (
-                f"unknown key {key!r}. "
-                f"{suggestion(key, _SECTIONS.get(location[0] if location[1:] else '', Config).model_fields)}"
-            )
+            section = _SECTIONS.get(location[0], Config) if len(location) > 1 else Config
+            message = f"unknown key {key!r}. {suggestion(key, section.model_fields)}"
         elif error["type"] == "missing":
             message = f"the key {key!r} is missing."
         elif error["type"] == "string_pattern_mismatch":
             message = f"{key} names a folder, so it cannot be empty, start with a point or hold a slash."
         else:
-            message = (
-                f"{key} cannot be {'empty' if error['input'] is None else repr(error['input'])[:60]}. "
-                f"{error['msg']}."
-            )
+            value = "empty" if error["input"] is None else repr(error["input"])[:60]
+            message = f"{key} cannot be {value}. {error['msg']}."
         raise document.error(location, message) from None

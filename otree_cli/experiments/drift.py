@@ -17,23 +17,14 @@ RULE = (
     f"A mean may drift by {LEAST_TOLERANCE} or two of its standard errors, whichever is larger, and a "
     f"single run by {SINGLE_RUN_TOLERANCE}."
 )
-_KEYS = (
-    "dataset",
-    "algorithm",
-    "estimator",
-    "case",
-    "actions",
-    "rows",
-    "repeat",
-    "repeats",
-    "cases",
-    "holds",
-)
+_NAMES = ("dataset", "algorithm", "estimator", "case")
+_EXACT = (*_NAMES, "actions", "rows", "repeat", "repeats", "cases", "holds")
 _FIGURE = re.compile(r"(-?\d+\.\d{3})(?: ± (\d+\.\d+))?")
 
 
 def csv_drift(stored: str, fresh: str) -> Iterator[str]:
-    old, new = (list(csv.DictReader(text.splitlines())) for text in (stored, fresh))
+    old = list(csv.DictReader(stored.splitlines()))
+    new = list(csv.DictReader(fresh.splitlines()))
     if len(old) != len(new):
         yield f"it has {len(old)} rows, and should have {len(new)}"
         return
@@ -41,9 +32,8 @@ def csv_drift(stored: str, fresh: str) -> Iterator[str]:
         for column, value in now.items():
             spread = float(now.get(f"{column}_se") or 0)
             tolerance = SINGLE_RUN_TOLERANCE if "repeat" in now else max(LEAST_TOLERANCE, 2 * spread)
-            if before.get(column) != value and (
-                column in _KEYS or not _near(before.get(column), value, tolerance)
-            ):
+            near = column not in _EXACT and _near(before.get(column), value, tolerance)
+            if before.get(column) != value and not near:
                 yield f"line {line} has {column} {before.get(column)}, but it is now {value}"
 
 

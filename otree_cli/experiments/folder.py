@@ -50,10 +50,8 @@ def read_results(folder: Path) -> Stored:
         cause = f"it has no {MANIFEST} that otree wrote" if folder.is_dir() else "there is no such folder"
         raise InputError(f"Cannot read results from {folder}: {cause}. Give a folder that `otree run` wrote.")
     if (version := manifest.get("format_version")) != FORMAT_VERSION:
-        raise InputError(
-            f"{folder} is in format version {version}, and this release reads {FORMAT_VERSION}. "
-            "Upgrade otree-cli."
-        )
+        found = f"{folder} is in format version {version}"
+        raise InputError(f"{found}, and this release reads {FORMAT_VERSION}. Upgrade otree-cli.")
     with reading(folder / MANIFEST):
         has_layout = "layout" in manifest
         layout = Layout.model_validate(manifest["layout"]) if has_layout else _infer(folder, manifest)
@@ -70,9 +68,8 @@ def _infer(folder: Path, manifest: Mapping[str, Any]) -> Layout:
     layout = KINDS[config.kind].layout(config, manifest["checksums"])
     page = folder / "table.md"
     table = page.read_text(encoding="utf-8", errors="replace") if page.is_file() else ""
-    named = [
-        name for name in ("100 extra-trees", "a linear SVM", "an adaptive linear learner") if name in table
-    ]
+    learners = ("100 extra-trees", "a linear SVM", "an adaptive linear learner")
+    named = [name for name in learners if name in table]
     for dataset in layout.datasets.values():
         if dataset.protocol["data"].startswith("generated:"):
             dataset.reference = OPTIMAL

@@ -17,9 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from otree_cli.experiments.cells import Outcome, Task, attempt
 
-ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
-)
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 DIED = {"failure": "its worker process died, perhaps for lack of memory"}
 _sources: dict[str, Any] = {}
 

@@ -41,7 +41,8 @@ def _files(name: str) -> list[Path]:
         return []
     files = {Path(spec.origin)} if spec.has_location and spec.origin else set()
     for folder in map(Path, spec.submodule_search_locations or ()):
-        files.update(() if _is_installed(folder) else folder.rglob("*.py"))
+        if not _is_installed(folder):
+            files.update(folder.rglob("*.py"))
     return sorted(filter(Path.is_file, files))
 
 

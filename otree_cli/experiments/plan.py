@@ -3,10 +3,12 @@
 import contextlib
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from otree_cli.algorithms.registry import ALGORITHMS, setting_names
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import check_limit
 from otree_cli.core.listener import Listener
@@ -14,30 +16,35 @@ from otree_cli.experiments.cells import SIMULATORS, simulator
 from otree_cli.experiments.config import Config, DatasetSpec, parse_config
 from otree_cli.experiments.kinds import KINDS
 from otree_cli.experiments.kinds.base import Plan
-from otree_cli.experiments.packaged import find_config
 from otree_cli.experiments.yaml_file import Document, Location, read_yaml
 from otree_cli.features.selection import Selection
+from otree_cli.simulation.catalogue import BUNDLED
 from otree_cli.simulation.changing_catalogue import KIND
 from otree_cli.simulation.dataset import Dataset
 from otree_cli.simulation.sources import display_name, is_named, load_source
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+ROOT = _PACKAGE / "packaged" if (_PACKAGE / "packaged").is_dir() else _PACKAGE.parent
+"""Where the configs and expected results are: inside an installed wheel, or at the top of a checkout."""
 
 
 def plan_file(
     path: Path, listener: Listener, *, datasets: list[str] | None = None, **flags: int | None
 ) -> Plan:
     """`datasets` and the other flags that are not None override the file."""
-    path = find_config(path)
+    if path.parent == Path("configs") and not path.exists() and (ROOT / path).exists():
+        path = ROOT / path  # Outside a checkout, `configs/uci.yaml` is the copy that came with the package.
     document = read_yaml(path)
-    if isinstance(document.content, dict):
-        document.content.setdefault("name", path.stem)
-    identity = digest(document.content)
-    if isinstance(document.content, dict):
-        changes: dict[str, Any] = {key: value for key, value in flags.items() if value is not None}
-        if datasets is not None:
-            changes |= _replace_datasets(document, datasets, path.parent)
-        lines = {place: line for place, line in document.lines.items() if place[0] not in changes}
-        document = Document(document.content | changes, document.source, lines)
-    return make_plan(document, identity, path.parent, listener)
+    if not isinstance(document.content, dict):
+        message = "a config needs keys such as name, datasets and algorithms, but this has none."
+        raise document.error((), message)
+    document.content.setdefault("name", path.stem)
+    changes: dict[str, Any] = {key: value for key, value in flags.items() if value is not None}
+    if datasets is not None:
+        changes |= _replace_datasets(document, datasets, path.parent)
+    lines = {place: line for place, line in document.lines.items() if place[0] not in changes}
+    changed = Document(document.content | changes, document.source, lines)
+    return make_plan(changed, digest(document.content), path.parent, listener)
 
 
 def make_plan(document: Document, identity: str, folder: Path, listener: Listener) -> Plan:
@@ -93,24 +100,22 @@ def _replace_datasets(document: Document, names: list[str], folder: Path) -> dic
     try:
         config = _settled(document)
     except InputError:  # The flag may supply what is missing. Any other fault shows again later.
-        config = None
-    own = (
-        {_dataset_id(spec): spec.model_dump(exclude_none=True) for spec in config.datasets} if config else {}
-    )
-    files = {
-        (folder / path).resolve(): entry
-        for entry in own.values()
-        if not is_named(path := entry.get("path") or entry.get("name", ""))
-    }
-    entries = [own.get(name) or files.get(Path(name).resolve()) or dataset_entry(name) for name in names]
-    stands_in = config and config.stand_in and not own.keys() >= set(names)
+        return {"datasets": [_dataset_entry(name) for name in names]}
+    own = {_dataset_id(spec): spec.model_dump(exclude_none=True) for spec in config.datasets}
+    files = {}
+    for entry in own.values():
+        if not is_named(path := entry.get("path") or entry.get("name", "")):
+            files[(folder / path).resolve()] = entry
+    entries = [own.get(name) or files.get(Path(name).resolve()) or _dataset_entry(name) for name in names]
     changes: dict[str, Any] = {"datasets": entries}
-    if config and config.report.datasets:  # The flag chooses anew.
+    if config.report.datasets:  # The flag chooses anew.
         changes["report"] = config.report.model_dump(exclude={"datasets"})
-    return changes | (config.stand_in.model_dump() if config and config.stand_in and stands_in else {})
+    if config.stand_in and not own.keys() >= set(names):
+        changes |= config.stand_in.model_dump()
+    return changes
 
 
-def dataset_entry(name: str) -> dict[str, Any]:
+def _dataset_entry(name: str) -> dict[str, Any]:
     return {"name": name} if is_named(name) else {"path": str(Path(name).expanduser().absolute())}
 
 
@@ -148,3 +153,38 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
     plan.sources[name] = source
     plan.checksums[name] = source.checksum()
     plan.tasks += plan.kind.dataset_cells(plan, name, spec, listener)
+
+
+def plan_comparison(
+    algorithms: list[str],
+    learner: str | None,
+    datasets: list[str] | None,
+    reading: Mapping[str, Any],
+    general: Mapping[str, Any],
+    listener: Listener,
+) -> Plan:
+    """`otree compare`. `reading` has keys of a data set's entry, and `general` top-level ones, or None."""
+    names = BUNDLED if datasets is None else datasets
+    entries = [_dataset_entry(name) for name in names]
+    reading = {key: value for key, value in reading.items() if value is not None}
+    files = [entry for entry in entries if "path" in entry or ":" in entry["name"]]
+    if reading and not files:
+        raise InputError(f"--{next(iter(reading))} is for a file of your own. Give one with --datasets.")
+    for entry in files:
+        entry.update(reading)
+    known = [name for name in algorithms if learner and name in ALGORITHMS]
+    takers = [name for name in known if "learner" in (setting_names(ALGORITHMS[name].load()) or ())]
+    specs = [{"name": name, "learner": learner} if name in takers else {"name": name} for name in algorithms]
+    content: dict[str, Any] = {"datasets": entries, "algorithms": specs}
+    content |= {key: value for key, value in general.items() if value is not None}
+    identity = digest(content)
+    words = re.sub(r"[^A-Za-z0-9]+", "-", "-".join(algorithms))[:60].strip("-")
+    document = Document(content | {"name": f"compare-{words}-{identity[:8]}"})
+    plan = make_plan(document, identity, Path(), listener)
+    if learner and not takers:
+        raise InputError("None of these algorithms takes a base learner, so --learner would change nothing.")
+    return plan
+
+
+def packaged_config(name: str) -> Path:
+    return ROOT / "configs" / f"{name}.yaml"

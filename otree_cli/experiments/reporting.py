@@ -1,21 +1,25 @@
 """`otree report`: draw stored results again, merged and narrowed, without running any cell."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from otree_cli.core.errors import InputError, check_choice
 from otree_cli.core.listener import Listener
 from otree_cli.experiments import folder
-from otree_cli.experiments.config import ReportSpec
+from otree_cli.experiments.config import Layout, ReportSpec
+from otree_cli.experiments.folder import Stored
 from otree_cli.experiments.journal import Journal, code_version
 from otree_cli.experiments.kinds import KINDS
-from otree_cli.experiments.merging import merge
 from otree_cli.experiments.plan import digest
 from otree_cli.io.files import check_destination
-from otree_cli.reports.results import Results
+from otree_cli.reports.comparison import Curves
+from otree_cli.reports.results import Results, Run
 
+_Cells = dict[tuple[object, ...], list[Run]]
 _PROVENANCE = ("config", "versions", "failures", "sources")
 """The keys of a manifest that tell where a report's figures came from."""
 
@@ -29,16 +33,15 @@ def report(
         choice = _over(parts[0].layout.report, choice)
     for name in choice.datasets:
         check_choice("data set", name, (name for part in parts for name in part.layout.datasets))
-    layout, runs, curves = merge(parts, choice.datasets, listener)
+    layout, runs, curves = _merge(parts, choice.datasets, listener)
     shown = KINDS[layout.kind].results(layout, runs, curves).select(**choice.model_dump())
     if not shown.runs:
         raise InputError("None of these algorithms was run on any of these data sets.")
     out = out or Path("results", "report-" + re.sub(r"[\W_]+", "-", layout.name)[:60].strip("-"))
     in_place = any(out.resolve() == part.folder.resolve() for part in parts)
     if in_place and len(parts) > 1:
-        raise InputError(
-            f"{out} is one of the folders to merge, and would be overwritten. Choose another --out."
-        )
+        advice = "Choose another --out."
+        raise InputError(f"{out} is one of the folders to merge, and would be overwritten. {advice}")
     identity = digest(["report", sorted({part.layout.name for part in parts})])
     check_destination(out / folder.MANIFEST)
     with Journal(out, code_version()):  # For its lock.
@@ -63,6 +66,94 @@ def report(
 def _over(stored: ReportSpec, given: ReportSpec) -> ReportSpec:
     algorithms = given.algorithms or stored.algorithms
     against = stored.against if not given.algorithms or stored.against in algorithms else None
-    return ReportSpec(
-        algorithms=algorithms, datasets=given.datasets or stored.datasets, against=given.against or against
+    datasets = given.datasets or stored.datasets
+    return ReportSpec(algorithms=algorithms, datasets=datasets, against=given.against or against)
+
+
+def _merge(
+    parts: Sequence[Stored], datasets: Sequence[str], listener: Listener
+) -> tuple[Layout, list[Run], Curves]:
+    """A run that two folders share counts once. If `datasets` are named, only those have to agree."""
+    layout = _joined_layout(parts, datasets)
+    columns: dict[str, _Cells] = {}
+    curves: Curves = {}
+    for part in parts:
+        cells: dict[str, _Cells] = {name: defaultdict(list) for name in part.layout.algorithms}
+        for run in part.runs:
+            if not run.dataset or run.dataset in layout.datasets:
+                cells[run.algorithm][run.cell].append(run)
+        # The settings of a sweep share a column, so they are renamed together.
+        groups = defaultdict(list)
+        suffixes = {}
+        for name, entry in part.layout.algorithms.items():
+            groups[entry.group or name].append(name)
+        for group, names in groups.items():
+            suffix = ""
+            while not all(_fits(layout, columns, part, name, cells[name], suffix) for name in names):
+                suffix += f" ({part.folder.resolve().name})"
+            if suffix:
+                listener.notice(f"{group!r} in {part.folder} is another one, so it is {group + suffix!r}.")
+            suffixes[group] = suffix
+        for name, entry in part.layout.algorithms.items():
+            suffix = suffixes[entry.group or name]
+            renamed = entry.model_copy(update={"group": entry.group and entry.group + suffix})
+            layout.algorithms.setdefault(name + suffix, renamed)
+            column = columns.setdefault(name + suffix, {})
+            for cell, runs in cells[name].items():
+                column.setdefault(cell, [replace(run, algorithm=name + suffix) for run in runs])
+            for dataset in layout.datasets:
+                found = (curves.get((dataset, name + suffix), []), part.curves.get((dataset, name), []))
+                curves[dataset, name + suffix] = max(found, key=lambda curve: curve[0][1] if curve else 0)
+    runs = [run for column in columns.values() for cell in column.values() for run in cell]
+    set_places = {name: place for place, name in enumerate(layout.datasets)}
+    places = {name: place for place, name in enumerate(layout.algorithms)}
+    runs = KINDS[layout.kind].reconcile(runs)
+    runs.sort(key=lambda run: run.sort_key(set_places.get(run.dataset, 0), places[run.algorithm]))
+    return layout, runs, curves
+
+
+def _joined_layout(parts: Sequence[Stored], wanted: Sequence[str]) -> Layout:
+    first = parts[0]
+    layouts = [part.layout for part in parts]
+    owners: dict[str, Stored] = {}
+    for part in parts:
+        if part.layout.kind != first.layout.kind:
+            raise InputError(
+                f"{first.folder} is of kind {first.layout.kind}, and {part.folder} of kind "
+                f"{part.layout.kind}. Merge folders of one kind."
+            )
+        for name, dataset in part.layout.datasets.items():
+            if wanted and name not in wanted:
+                continue
+            owner = owners.setdefault(name, part)
+            for key, value in owner.layout.datasets[name].protocol.items():
+                if dataset.protocol.get(key) != value:
+                    raise InputError(
+                        f"{owner.folder} and {part.folder} differ in the {key} of {name!r}, so their runs "
+                        "cannot be paired. Run them alike, or leave that set out with --datasets."
+                    )
+    methods = {layout.method for layout in layouts}
+    return Layout(
+        name=" + ".join(dict.fromkeys(layout.name for layout in layouts)),
+        kind=first.layout.kind,
+        note=" ".join(dict.fromkeys(layout.note for layout in layouts if layout.note)),
+        method=" ".join(methods if len(methods) == 1 else (f"{own.name}: {own.method}" for own in layouts)),
+        algorithms={},
+        datasets={name: owner.layout.datasets[name] for name, owner in owners.items()},
+        merged=len(parts) > 1 or first.layout.merged,
     )
+
+
+def _fits(
+    layout: Layout, columns: dict[str, _Cells], part: Stored, name: str, cells: _Cells, suffix: str
+) -> bool:
+    """Whether the name is free, or is the same algorithm's: by their shared runs, or else by settings."""
+    own = part.layout.algorithms[name]
+    if (known := layout.algorithms.get(name + suffix)) is None:
+        if own.group:
+            return own.group + suffix not in layout.algorithms
+        return all(other.group != name + suffix for other in layout.algorithms.values())
+    column = columns[name + suffix]
+    if shared := column.keys() & cells.keys():
+        return all([run.figure for run in column[c]] == [run.figure for run in cells[c]] for c in shared)
+    return (known.name, known.settings) == (own.name, own.settings)

@@ -11,8 +11,7 @@ from otree_cli.experiments.claims import NOT_RUN, Finding
 from otree_cli.experiments.folder import check_owner, read_manifest
 from otree_cli.experiments.kinds import KINDS
 from otree_cli.experiments.kinds.base import Plan
-from otree_cli.experiments.packaged import ROOT, packaged_config
-from otree_cli.experiments.plan import plan_file
+from otree_cli.experiments.plan import ROOT, packaged_config, plan_file
 from otree_cli.experiments.runner import Finished, Workers, run, run_into
 from otree_cli.io.files import write_bytes
 from otree_cli.reports.text_table import TextTable, markdown, markdown_text
@@ -34,9 +33,8 @@ class Report:
 
     def page(self) -> str:
         rows = [_row(finding) for finding in self.findings]
-        text_table = TextTable(
-            _TITLE, ["claim", "source", "published", "ours", "verdict"], rows, caption=claims.RULES, labels=5
-        )
+        header = ["claim", "source", "published", "ours", "verdict"]
+        text_table = TextTable(_TITLE, header, rows, caption=claims.RULES, labels=5)
         sources = "".join(f"- **{key}**: {text}\n" for key, text in claims.read_published()[1].items())
         ran = dict.fromkeys(f.claim.experiment for f in self.findings if f.verdict != NOT_RUN)
         links = ", ".join(f"[{name}]({name}/table.md)" for name in ran)
@@ -47,30 +45,18 @@ class Report:
         )
 
 
-def write(
-    folder: Path,
-    rcv1: Path | None,
-    only: list[str] | None,
-    workers: Workers,
-    listener: Listener,
-    *,
-    force: bool,
-) -> Report:
-    if only is not None:
-        raise InputError("--only goes with --check. To write one experiment's results, use `otree run`.")
+def write(folder: Path, rcv1: Path | None, workers: Workers, listener: Listener, *, force: bool) -> Report:
     plans = _plans(rcv1, None, listener)
     page = folder / "README.md"
     if not force:
-        if page.exists() and not _is_ours(page):
-            raise InputError(
-                f"{page} is not a page that otree wrote. Choose another --out, or replace it with --force."
-            )
+        if page.exists() and not _read(page).startswith(f"# {_TITLE}"):
+            advice = "Choose another --out, or replace it with --force."
+            raise InputError(f"{page} is not a page that otree wrote. {advice}")
         for plan in plans:
             check_owner(folder / plan.config.name, plan)
-    finished = {
-        plan.config.name: run_into(folder / plan.config.name, plan, workers, listener, force=force)
-        for plan in plans
-    }
+    finished = {}
+    for plan in plans:
+        finished[plan.config.name] = run_into(folder / plan.config.name, plan, workers, listener, force=force)
     report = _report(folder, finished)
     write_bytes(page, report.page().encode())
     return report
@@ -80,11 +66,9 @@ def check(
     folder: Path | None, rcv1: Path | None, only: list[str] | None, workers: Workers, listener: Listener
 ) -> Report:
     """Against `folder`, else the results here, else those that came with the package."""
-    folder = folder or (
-        Path("results")
-        if Path("results/README.md").is_file() and Path("results/uci").is_dir()
-        else ROOT / "results"
-    )
+    if folder is None:
+        here = Path("results/README.md").is_file() and Path("results/uci").is_dir()
+        folder = Path("results") if here else ROOT / "results"
     if not (folder / "README.md").is_file():
         raise InputError(f"{folder} has no README.md to check. Run `otree reproduce` to write it.")
     stored = {row[0]: row for row in drift.table_rows(_read(folder / "README.md"))}
@@ -115,11 +99,8 @@ def _plans(rcv1: Path | None, only: list[str] | None, listener: Listener) -> lis
         wanted["rcv1"] = ("rcv1", None)
     for name in only or ():
         check_choice("experiment", name, wanted)
-    return [
-        plan_file(packaged_config(config), listener, datasets=data)
-        for name, (config, data) in wanted.items()
-        if not only or name in only
-    ]
+    chosen = [entry for name, entry in wanted.items() if not only or name in only]
+    return [plan_file(packaged_config(config), listener, datasets=data) for config, data in chosen]
 
 
 def _report(folder: Path, finished: dict[str, Finished]) -> Report:
@@ -130,13 +111,8 @@ def _report(folder: Path, finished: dict[str, Finished]) -> Report:
 
 
 def _row(finding: Finding) -> list[str]:
-    return [
-        finding.claim.claim,
-        finding.claim.source,
-        finding.claim.expectation,
-        finding.ours,
-        finding.verdict,
-    ]
+    claim = finding.claim
+    return [claim.claim, claim.source, claim.expectation, finding.ours, finding.verdict]
 
 
 def _file_drift(folder: Path, finished: Finished) -> Iterator[str]:
@@ -156,10 +132,6 @@ def _claim_drift(stored: list[str] | None, finding: Finding) -> Iterator[str]:
         for before, now in zip(stored[1:], fresh[1:], strict=True):
             if drift.has_drifted(before, now):
                 yield f"README.md, {fresh[0]!r}: it says {before!r}, but that is now {now!r}"
-
-
-def _is_ours(page: Path) -> bool:
-    return _read(page).startswith(f"# {_TITLE}")
 
 
 def _read(path: Path) -> str:

@@ -73,7 +73,8 @@ def parse_yaml(text: str, source: str) -> Document:
 
 
 def _check_size(text: str, source: str) -> None:
-    depth = aliases = 0
+    depth = 0
+    aliases = 0
     for count, event in enumerate(yaml.parse(text, _Loader)):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         aliases += isinstance(event, yaml.AliasEvent)
@@ -88,12 +89,12 @@ def _locate(node: yaml.Node, location: Location, lines: dict[Location, int], sou
     if isinstance(node, yaml.ScalarNode):
         return
     for number, child in enumerate(node.value):
-        key, value = child if isinstance(node, yaml.MappingNode) else (None, child)
+        key = child[0] if isinstance(node, yaml.MappingNode) else None
+        value = child if key is None else child[1]
         place = (*location, number if key is None else str(key.value))
         line = (key or value).start_mark.line + 1
         if place in lines:
-            raise InputError(
-                f"{source}, line {line}: the key {place[-1]!r} is repeated from line {lines[place]}."
-            )
+            message = f"the key {place[-1]!r} is repeated from line {lines[place]}."
+            raise InputError(f"{source}, line {line}: {message}")
         lines[place] = line
         _locate(value, place, lines, source)

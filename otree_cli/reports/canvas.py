@@ -1,14 +1,17 @@
-"""The look that all figures share."""
+"""The look that all figures share, and the fonts for their text."""
 
+import functools
 import io
 import math
 import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 import matplotlib
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -17,7 +20,6 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from otree_cli.core.errors import listing
 from otree_cli.core.printable import printable
-from otree_cli.reports import fonts
 
 COLUMN = 3.3
 PAGE = 6.8
@@ -29,6 +31,26 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _MARKERS = "os^vDPX*"
 _DASHES = ("solid", "dashed", "dotted")
 _NO_DATES: dict[str, dict[str, None]] = {"png": {"Software": None}, "pdf": {"CreationDate": None}}
+_FONT = "DejaVu Sans"  # Matplotlib's own.
+_PAPER: dict[Any, Any] = {
+    "font.size": POINTS,
+    "axes.titlesize": POINTS,
+    "figure.titlesize": POINTS,
+    "figure.labelsize": POINTS,
+    "axes.titlepad": 3,
+    "axes.labelpad": 2,
+    "axes.linewidth": 0.6,
+    "lines.linewidth": 1,
+    "lines.markersize": 3.2,
+    "legend.columnspacing": 0.8,
+    "legend.handlelength": 1.4,
+    "legend.handletextpad": 0.1,
+    "legend.labelspacing": 0.3,
+    "xtick.major.size": 2.5,
+    "ytick.major.size": 2.5,
+    "xtick.major.pad": 2,
+    "ytick.major.pad": 2,
+}
 
 
 def plain(text: str) -> str:
@@ -59,32 +81,13 @@ def line_style(number: int) -> dict[str, Any]:
 
 def paper_style() -> AbstractContextManager[None]:
     """Within it, figures are drawn at the size at which they will be printed."""
-    return matplotlib.rc_context(
-        {
-            "font.size": POINTS,
-            "axes.titlesize": POINTS,
-            "figure.titlesize": POINTS,
-            "figure.labelsize": POINTS,
-            "axes.titlepad": 3,
-            "axes.labelpad": 2,
-            "axes.linewidth": 0.6,
-            "lines.linewidth": 1,
-            "lines.markersize": 3.2,
-            "legend.columnspacing": 0.8,
-            "legend.handlelength": 1.4,
-            "legend.handletextpad": 0.1,
-            "legend.labelspacing": 0.3,
-            "xtick.major.size": 2.5,
-            "ytick.major.size": 2.5,
-            "xtick.major.pad": 2,
-            "ytick.major.pad": 2,
-        }
-    )
+    return matplotlib.rc_context(_PAPER)
 
 
 def panels(titles: Sequence[str], width: float = 4.0, height: float = 3.4) -> tuple[Figure, list[Axes]]:
     """For a screen. `width` and `height` are each panel's."""
-    across = len(titles) if len(titles) <= 3 else 2 if len(titles) == 4 else 3 if len(titles) <= 9 else 4
+    most_across = 3 if len(titles) <= 9 else 4
+    across = 2 if len(titles) == 4 else min(len(titles), most_across)
     size = (max(5.5, width * across), height * math.ceil(len(titles) / across) + 0.6)
     return _grid([plain(title) for title in titles], across, size)
 
@@ -92,7 +95,9 @@ def panels(titles: Sequence[str], width: float = 4.0, height: float = 3.4) -> tu
 def paper_panels(titles: Sequence[str], shape: float = 0.8) -> tuple[Figure, list[Axes]]:
     """One column wide, or two if there are too many for a page. `shape` is a panel's height over width."""
     wide = len(titles) > _MOST_PANELS_IN_A_COLUMN
-    width, across = (PAGE, 4) if wide else (COLUMN, 2 if len(titles) > 2 else 1)
+    width = PAGE if wide else COLUMN
+    across_a_column = 2 if len(titles) > 2 else 1
+    across = 4 if wide else across_a_column
     height = shape * width / across * math.ceil(len(titles) / across) * (1 if across > 1 else 0.75)
     return _grid([wrapped(title, width / across - 0.3) for title in titles], across, (width, height))
 
@@ -104,9 +109,8 @@ def legend(figure: Figure, series: Mapping[str, Any]) -> None:
     # Matplotlib hides a label that starts with an underscore.
     labels = [f" {wrapped(name, (width - 0.4) * POINTS / points)}" for name in series]
     across = max(1, int(width * 125 / points / (4 + max(map(len, labels), default=0))))
-    box = figure.legend(
-        list(series.values()), labels, loc="outside lower center", ncols=across, frameon=False
-    )
+    handles = list(series.values())
+    box = figure.legend(handles, labels, loc="outside lower center", ncols=across, frameon=False)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Fonts are chosen later.
         figure.set_figheight(figure.get_figheight() + box.get_window_extent().height / figure.dpi)
 
@@ -121,7 +125,7 @@ def label_log_axis(axis: Axis) -> None:
 
 def render(figure: Figure, note: str = "", kind: str = "png") -> bytes:
     """A character that no installed font has gives a warning."""
-    return _render(figure, note, [kind], 150, warnings.warn)[0]
+    return _render(figure, note, [kind], 150, warnings.warn)[kind]
 
 
 def paper_files(figures: Mapping[str, Figure], note: str, notify: Callable[[str], None]) -> dict[str, bytes]:
@@ -129,16 +133,17 @@ def paper_files(figures: Mapping[str, Figure], note: str, notify: Callable[[str]
     files = {}
     notices = list[str]()
     for name, figure in figures.items():
-        files[f"{name}.png"], files[f"{name}.pdf"] = _render(
-            figure, note, ["png", "pdf"], 250, notices.append
-        )
+        for kind, content in _render(figure, note, ["png", "pdf"], 250, notices.append).items():
+            files[f"{name}.{kind}"] = content
     for notice in dict.fromkeys(notices):
         notify(notice)
     return files
 
 
 def _short(value: float) -> str:
-    return f"{value / 1e6:g}M" if value >= 1e6 else f"{value / 1e3:g}k" if value >= 1e3 else f"{value:g}"
+    if value >= 1e6:
+        return f"{value / 1e6:g}M"
+    return f"{value / 1e3:g}k" if value >= 1e3 else f"{value:g}"
 
 
 def _grid(titles: Sequence[str], across: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
@@ -154,7 +159,7 @@ def _grid(titles: Sequence[str], across: int, size: tuple[float, float]) -> tupl
 
 def _render(
     figure: Figure, note: str, kinds: Sequence[str], dpi: int, notify: Callable[[str], None]
-) -> list[bytes]:
+) -> dict[str, bytes]:
     if note:
         points = min(9, matplotlib.rcParams["font.size"])
         lines = wrapped(note, figure.get_figwidth() * POINTS / points)
@@ -162,7 +167,7 @@ def _render(
         figure.set_figheight(figure.get_figheight() + (1 + lines.count("\n")) * 1.2 * points / 72)
     # Publishers ask for TrueType (42) in a PDF. Only Type 3 can hold the outlines of other fonts.
     font_type = 42 if _choose_fonts(figure, notify) else 3
-    contents = []
+    contents = {}
     with (
         matplotlib.rc_context({"pdf.fonttype": font_type}),
         warnings.catch_warnings(action="ignore", category=UserWarning),  # Missing glyphs have been reported.
@@ -170,7 +175,7 @@ def _render(
         for kind in kinds:
             content = io.BytesIO()
             figure.savefig(content, format=kind, dpi=dpi, metadata=_NO_DATES.get(kind))
-            contents.append(content.getvalue())
+            contents[kind] = content.getvalue()
             figure.set_layout_engine("none")  # Laying out takes most of the time, and once is enough.
     return contents
 
@@ -181,12 +186,49 @@ def _choose_fonts(figure: Figure, notify: Callable[[str], None]) -> bool:
         panel.get_xticklabels()
         panel.get_yticklabels()
     texts = figure.findobj(Text)
-    further, missing = fonts.fonts_for("".join(text.get_text() for text in texts))
+    further, missing = fonts_for("".join(text.get_text() for text in texts))
     if missing:
         notify(
             f"No installed font has {listing(missing)}, so figures show a box for each. Install one that "
             "does, such as one of the Noto fonts, and draw them again."
         )
-    for text in texts if further else ():
-        text.set_fontfamily([fonts.DEFAULT, *(font.name for font in further)])
+    if further:
+        for text in texts:
+            text.set_fontfamily([_FONT, *(font.name for font in further)])
     return all(font.fname.lower().endswith(".ttf") for font in further)
+
+
+def fonts_for(text: str) -> tuple[list[font_manager.FontEntry], str]:
+    """The further fonts that this text needs, and the characters that no installed font has."""
+    missing = {ord(char) for char in text if not char.isspace()} - _characters(font_manager.findfont(_FONT))
+    if not missing:
+        return [], ""
+    fonts = []
+    for font in _installed():
+        if found := missing & _characters(font.fname):
+            fonts.append(font)
+            missing -= found
+        if not missing:
+            break
+    return fonts, "".join(map(chr, sorted(missing)))
+
+
+@functools.cache
+def _installed() -> list[font_manager.FontEntry]:
+    """Each family's regular font, sans-serif first. Matplotlib's stored list may be older than a font."""
+    manager = font_manager.fontManager
+    for path in sorted(set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}):
+        try:
+            manager.addfont(path)
+        except (OSError, RuntimeError, ValueError):  # A font that FreeType cannot scale is of no use.
+            continue
+    # The "Last Resort" font has a box for every character.
+    regular = (font for font in manager.ttflist if font.style == "normal" and font.weight in (400, "normal"))
+    usable = (font for font in regular if "Last Resort" not in font.name and Path(font.fname).exists())
+    families = {font.name: font for font in usable}.values()
+    return sorted(families, key=lambda font: ("Sans" not in font.name, "Mono" in font.name, font.name))
+
+
+@functools.cache
+def _characters(path: str) -> frozenset[int]:
+    return frozenset(font_manager.get_font(path).get_charmap())

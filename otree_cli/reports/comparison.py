@@ -10,8 +10,7 @@ import numpy as np
 from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import listing
 from otree_cli.evaluation.paired import paired_sign
-from otree_cli.reports.ranking import Ranking
-from otree_cli.reports.results import NO_RESULT, Figures, Results, Run, csv_bytes
+from otree_cli.reports.results import NO_RESULT, Figures, Ranking, Results, Run, csv_bytes
 from otree_cli.reports.text_table import Bold, TextTable
 
 CurvePoint = tuple[int, int, float, float]

@@ -8,8 +8,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats
 from otree_cli.evaluation.paired import paired_sign
-from otree_cli.reports.ranking import Ranking
-from otree_cli.reports.results import NO_RESULT, Figures, Results, Run, csv_bytes
+from otree_cli.reports.results import NO_RESULT, Figures, Ranking, Results, Run, csv_bytes
 from otree_cli.reports.text_table import Bold, TextTable
 
 
@@ -108,7 +107,6 @@ class EstimatorResults(Results[EstimatorRun]):
             ties = measure == "rmse" and len(found) > 1 and self.sign(dataset, name, best) == 0
             if ties and len(self.groups[dataset, name]) == 1:  # One log allows no test.
                 ties = value == found[best]
-            cells.append(
-                (Bold if ties else str)(f"{round(value, 3) + 0.0:.3f}" if name in found else NO_RESULT)
-            )
+            cell = f"{round(value, 3) + 0.0:.3f}" if name in found else NO_RESULT
+            cells.append(Bold(cell) if ties else cell)
         return cells

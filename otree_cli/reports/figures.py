@@ -10,7 +10,7 @@ from otree_cli.reports.bounds import CASES, BoundResults
 from otree_cli.reports.canvas import COLUMN, label_log_axis, legend, line_style, paper_panels, style, wrapped
 from otree_cli.reports.comparison import PolicyResults, errors, mean_and_error
 from otree_cli.reports.estimators import EstimatorResults
-from otree_cli.reports.ranking import Ranking
+from otree_cli.reports.results import Ranking
 
 
 def policy_figures(results: PolicyResults) -> dict[str, Figure]:
@@ -58,9 +58,8 @@ def _scatter(results: PolicyResults) -> Figure:
             other = errors(results.repeats(dataset, rivals[place])) if rivals else reference
             if own and len(other) and np.isfinite(other).all():
                 top = max(top, 1.06 * other.mean())
-                (marks[dataset],) = panel.plot(
-                    errors(own).mean(), other.mean(), linestyle="", **style(number)
-                )
+                point = (errors(own).mean(), other.mean())
+                (marks[dataset],) = panel.plot(*point, linestyle="", **style(number))
     for panel in axes:
         panel.plot([0, top], [0, top], color="grey", linewidth=0.6, zorder=1)
         panel.set(xlim=(0, top), ylim=(0, top), xlabel=wrapped(f"error of {results.focus}", 1.4))
@@ -76,11 +75,11 @@ def _rounds(results: PolicyResults) -> Figure:
     lines = {}
     for panel, dataset in zip(axes, results.datasets, strict=True):
         for number, column in enumerate(results.columns):
-            if (runs := results.repeats(dataset, column)) and (
-                curve := results.curve(dataset, runs[0].algorithm)
-            ):
+            runs = results.repeats(dataset, column)
+            if runs and (curve := results.curve(dataset, runs[0].algorithm)):
                 rounds, _, means, spreads = np.nan_to_num(np.array(curve)).T
-                low, middle, high = (np.clip(means + n * spreads, 0.1 / rounds, 1) for n in (-2, 0, 2))
+                band = [means - 2 * spreads, means, means + 2 * spreads]
+                low, middle, high = np.clip(band, 0.1 / rounds, 1)
                 name = column if column in results.algorithms else f"{column}, best setting"
                 (lines[name],) = panel.plot(rounds, middle, markevery=6, **line_style(number))
                 panel.fill_between(rounds, low, high, color=style(number)["color"], alpha=0.2, lw=0)
@@ -98,10 +97,8 @@ def _learning_curves(results: PolicyResults) -> Figure:
         sizes = results.sizes(dataset)
         for number, column in enumerate(results.columns):
             if found := {size: runs for size in sizes if (runs := results.repeats(dataset, column, size))}:
-                means, spreads = zip(*(mean_and_error(errors(runs)) for runs in found.values()), strict=True)
-                lines[column] = panel.errorbar(
-                    list(found), means, np.nan_to_num(spreads), **line_style(number)
-                )
+                means, spreads = np.nan_to_num([mean_and_error(errors(runs)) for runs in found.values()]).T
+                lines[column] = panel.errorbar(list(found), means, spreads, **line_style(number))
         panel.set(xscale="log", xlabel="rows in the log")
         label_log_axis(panel.xaxis)
         if len(sizes) <= 3:
@@ -125,18 +122,14 @@ def _sweeps(results: PolicyResults) -> Figure:
         series = defaultdict(list)
         for dataset in results.datasets:
             for (name, settings), value in zip(members.items(), values, strict=True):
-                label = " ".join(
-                    [dataset, *(f"{key}={other}" for key, other in settings.items() if key != parameter)]
-                )
+                others = [f"{key}={other}" for key, other in settings.items() if key != parameter]
                 if runs := results.repeats(dataset, name):
-                    series[label].append(
-                        (value if numeric else wrapped(str(value), 0.8), *mean_and_error(errors(runs)))
-                    )
+                    place = value if numeric else wrapped(str(value), 0.8)
+                    series[" ".join([dataset, *others])].append((place, *mean_and_error(errors(runs))))
         for label, points in series.items():
             xs, means, spreads = zip(*(sorted(points) if numeric else points), strict=True)
-            lines[label] = panel.errorbar(
-                xs, means, np.nan_to_num(spreads), **line_style(numbers.setdefault(label, len(numbers)))
-            )
+            number = numbers.setdefault(label, len(numbers))
+            lines[label] = panel.errorbar(xs, means, np.nan_to_num(spreads), **line_style(number))
         if numeric and 0 < 10 * np.min(np.array(values)) <= np.max(np.array(values)):
             panel.set_xscale("log")
             label_log_axis(panel.xaxis)
@@ -207,9 +200,8 @@ def _rank_figures(ranking: Ranking) -> dict[str, Figure]:
     for number, (best, worst) in enumerate(groups):
         panel.plot([best, worst], [1.5 + 0.45 * number] * 2, color="black", linewidth=2, clip_on=False)
     panel.plot([1, 1 + gap], [0.7, 0.7], color=style(1)["color"], marker="|", markersize=4, clip_on=False)
-    panel.set(
-        xlim=(1, end), ylim=(levels[-1] + 0.5, 0), xlabel=f"mean rank on {len(ranking.scores)} data sets"
-    )
+    panel.set(xlim=(1, end), ylim=(levels[-1] + 0.5, 0))
+    panel.set_xlabel(f"mean rank on {len(ranking.scores)} data sets")
     panel.set_xticks(range(1, int(end) + 1, 1 + int(end) // 10))
     panel.set_yticks([0.7, *levels], [f"critical difference ({gap:.2f})", *labels])
     panel.get_yticklabels()[0].set_color(style(1)["color"])

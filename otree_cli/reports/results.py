@@ -1,4 +1,4 @@
-"""What the results of every kind of experiment share: one interface, selection, and CSV files."""
+"""What the results of every kind of experiment share: one interface, selection, ranks and CSV files."""
 
 import io
 import math
@@ -10,8 +10,10 @@ from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
+import numpy as np
 from pydantic import BaseModel
 
+from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import check_choice
 from otree_cli.io.writing import CsvWriter
 from otree_cli.reports.text_table import TextTable, table_files
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 
 NO_RESULT = "n/a"
 Figures = dict[str, "Figure"]
+_TIE = 1.5e-6
+"""Result files have six decimals. Figures that near are tied, so that a redrawn table has the same ranks."""
 
 
 @dataclass(frozen=True)
@@ -168,3 +172,48 @@ def _spell(cell: object) -> str:
     if isinstance(cell, float):
         return "" if math.isnan(cell) else f"{round(cell, 6) + 0.0:.6f}"
     return str(cell)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Mean ranks over data sets, and which of them differ (Demšar 2006).
+
+    `scores` has a row for each data set and a column for each name. Lower is better.
+    """
+
+    names: list[str]
+    scores: Floats
+
+    @property
+    def ranks(self) -> Floats:
+        """Tied scores share the mean of their ranks."""
+        own = self.scores[:, :, None]
+        other = self.scores[:, None, :]
+        beaten = (other < own - _TIE).sum(axis=2)
+        beats = (own < other - _TIE).sum(axis=2)
+        return np.asarray(((len(self.names) + 1 + beaten - beats) / 2).mean(axis=0))
+
+    @property
+    def critical_difference(self) -> float:
+        """The least gap between two mean ranks that Nemenyi's test finds at 5%."""
+        from scipy.stats import studentized_range
+
+        datasets, count = self.scores.shape
+        spread = math.sqrt(count * (count + 1) / (12 * datasets))
+        return float(studentized_range.ppf(0.95, count, math.inf)) * spread
+
+    def row(self) -> list[str]:
+        return ["mean rank", *(f"{rank:.2f}" for rank in self.ranks)]
+
+    def groups(self) -> list[tuple[float, float]]:
+        """The best and worst rank of each largest group in which no two differ."""
+        ranks = np.sort(self.ranks)
+        gap = self.critical_difference
+        groups = []
+        reached = 0
+        for first, rank in enumerate(ranks):
+            last = int(np.searchsorted(ranks, rank + gap)) - 1
+            if last > max(first, reached):
+                groups.append((float(rank), float(ranks[last])))
+                reached = last
+        return groups

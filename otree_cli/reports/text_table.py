@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from rich import box
 from rich.cells import cell_len
@@ -41,7 +41,7 @@ class TextTable:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
-    footer: Sequence[Sequence[str]] = field(default=())
+    footer: Sequence[Sequence[str]] = ()
     caption: str = ""
     labels: int = 1
 
@@ -52,9 +52,7 @@ def markdown_text(text: str) -> str:
 
 def markdown(text_table: TextTable, level: int = 2) -> str:
     def line(cells: Sequence[str]) -> str:
-        spelled = (
-            f"**{markdown_text(cell)}**" if isinstance(cell, Bold) else markdown_text(cell) for cell in cells
-        )
+        spelled = (f"**{markdown_text(c)}**" if isinstance(c, Bold) else markdown_text(c) for c in cells)
         return f"| {' | '.join(spelled)} |"
 
     rule = "|" + ":--|" * text_table.labels + "--:|" * (len(text_table.header) - text_table.labels)
@@ -72,15 +70,14 @@ def latex(text_table: TextTable) -> str:
     widths = [max(map(cell_len, column)) + 2 for column in zip(*_all_rows(text_table), strict=True)]
     floats = []
     for number, columns in enumerate(_parts(widths, text_table.labels, _PAGE_CHARACTERS), 1):
-        caption = (
-            f"{text_table.title}. {text_table.caption}" if number == 1 else f"{text_table.title}, continued."
-        )
+        ending = f". {text_table.caption}" if number == 1 else ", continued."
+        suffix = "" if number == 1 else f"-{number}"
         kind = "table*" if sum(widths[n] for n in columns) > _COLUMN_CHARACTERS else "table"
         lines = [
             rf"\begin{{{kind}}}",
             r"\centering\small\setlength{\belowcaptionskip}{6pt}",
-            rf"\caption{{{_latex_text(caption.strip())}}}",
-            rf"\label{{{label}{f'-{number}' * (number > 1)}}}",
+            rf"\caption{{{_latex_text((text_table.title + ending).strip())}}}",
+            rf"\label{{{label}{suffix}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             *_tabular(text_table, columns),
             rf"\end{{{kind}}}",
@@ -115,20 +112,15 @@ def _all_rows(text_table: TextTable) -> list[Sequence[str]]:
 
 
 def table_files(title: str, note: str, tables: Sequence[TextTable]) -> dict[str, bytes]:
-    blocks = [
-        f"# {markdown_text(title)}\n",
-        f"**{markdown_text(note)}**\n" if note else "",
-        *map(markdown, tables),
-    ]
+    note_line = f"**{markdown_text(note)}**\n" if note else ""
+    blocks = [f"# {markdown_text(title)}\n", note_line, *map(markdown, tables)]
     noted = [replace(text_table, caption=f"{text_table.caption} {note}".strip()) for text_table in tables]
     floats = list(map(latex, noted))
     needs = "% Needs the booktabs and graphicx packages."
     if max("".join(floats), default=" ") >= "\u0180":  # Past the Latin letters that pdfLaTeX knows.
         needs += "\n% Some names need XeLaTeX or LuaLaTeX, and a font that has their letters."
-    return {
-        "table.md": "\n".join(filter(None, blocks)).encode(),
-        "table.tex": "\n".join([needs, *floats]).encode(),
-    }
+    page = "\n".join(filter(None, blocks))
+    return {"table.md": page.encode(), "table.tex": "\n".join([needs, *floats]).encode()}
 
 
 def show(text_table: TextTable, console: Console) -> None:
@@ -138,19 +130,17 @@ def show(text_table: TextTable, console: Console) -> None:
         2 + min(30, max(map(cell_len, [*_heading(name).split("\n"), *map(_compact, cells)])))
         for name, *cells in zip(*_all_rows(text_table), strict=True)
     ]
+    rows = list(text_table.rows)
+    if text_table.footer:
+        rows += [[""] * len(text_table.header), *text_table.footer]
     for columns in _parts(widths, text_table.labels, WIDTH + 2):
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
         for column in columns:
             justify = "left" if column < text_table.labels else "right"
             table.add_column(Text(_heading(text_table.header[column])), justify=justify, overflow="fold")  # type: ignore[arg-type]
-        for row in [
-            *text_table.rows,
-            *([[""] * len(text_table.header)] if text_table.footer else []),
-            *text_table.footer,
-        ]:
-            table.add_row(
-                *(Text(_compact(row[n]), "bold" if isinstance(row[n], Bold) else "") for n in columns)
-            )
+        for row in rows:
+            cells = (row[column] for column in columns)
+            table.add_row(*(Text(_compact(cell), "bold" if isinstance(cell, Bold) else "") for cell in cells))
         console.print(table)
         console.print()
     if text_table.caption:

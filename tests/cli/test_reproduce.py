@@ -8,7 +8,7 @@ import pytest
 
 from otree_cli.experiments import reproduction
 from otree_cli.experiments.claims import Claim, judge
-from otree_cli.experiments.packaged import ROOT, packaged_config
+from otree_cli.experiments.plan import ROOT, packaged_config
 from otree_cli.reductions import offset
 from otree_cli.reductions.weighting import WeightedExamples
 from otree_cli.reports.comparison import PolicyResults, PolicyRun

@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 
 from otree_cli.core.listener import Listener
-from otree_cli.experiments.packaged import ROOT
-from otree_cli.experiments.plan import plan_file
+from otree_cli.experiments.plan import ROOT, plan_file
 
 SMALL = "name: small\nrepeats: 2\ndatasets: [ecoli, glass]\nalgorithms: [offset, iw]\n"
 MINE = """

@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from otree_cli.reports import canvas, fonts
+from otree_cli.reports import canvas
 from otree_cli.reports.comparison import PolicyResults, PolicyRun
-from otree_cli.reports.ranking import Ranking
-from otree_cli.reports.results import DatasetLayout
+from otree_cli.reports.results import DatasetLayout, Ranking
 from otree_cli.reports.text_table import Bold
 
 
@@ -59,7 +58,7 @@ def drawn(label):
 
 
 def test_chinese_labels_are_not_boxes():
-    if fonts.fonts_for("数据模型")[1]:
+    if canvas.fonts_for("数据模型")[1]:
         pytest.skip("no font for Chinese is installed")
     (one, notices) = drawn("数据")
     (other, _) = drawn("模型")
@@ -68,7 +67,7 @@ def test_chinese_labels_are_not_boxes():
 
 
 def test_characters_that_no_font_has_are_named(monkeypatch):
-    monkeypatch.setattr(fonts, "_installed", list)
+    monkeypatch.setattr(canvas, "_installed", list)
     (notice,) = drawn("数据")[1]
     assert "No installed font has 据, 数" in notice
 

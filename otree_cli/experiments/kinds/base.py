@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from otree_cli.core.errors import InputError
 from otree_cli.core.listener import Listener
-from otree_cli.experiments.cells import Outcome, Task, simulators
+from otree_cli.experiments.cells import SIMULATORS, Outcome, Task, simulator_of
 from otree_cli.experiments.config import AlgorithmLayout, AlgorithmSpec, Config, DatasetSpec, Layout
 from otree_cli.experiments.variants import Variant, spell_out, variants_of
 from otree_cli.experiments.yaml_file import Document
@@ -119,7 +119,7 @@ class Kind(ABC):
                 "seed": config.seed,
                 "test_fraction": round(config.test_fraction, 4),
             }
-            protocol |= simulators(config, spec)
+            protocol |= {key: simulator_of(key, config, spec) for key in SIMULATORS}
             layout.datasets[name] = DatasetLayout(protocol={key: str(part) for key, part in protocol.items()})
         return layout
 

@@ -1,6 +1,6 @@
 """A bounds experiment: trained, wrong and worst-case learners on finite problems."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from otree_cli.algorithms.argmax import fit_joint
-from otree_cli.core.arrays import Bools
+from otree_cli.core.arrays import Bools, Floats
 from otree_cli.core.errors import InputError, check_choice
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, stream
@@ -68,19 +68,18 @@ class BoundsCell:
         if self.variant.name == "argmax":
             # The two rivals are each misjudged by half their gap. The tie goes to the earlier, worse one.
             rewards = np.where(np.roll(first, 1), 1.0, 0.0)
-            return argmax_regrets(
-                FiniteProblem.certain(rewards), np.where(first | (rewards > 0), 0.5, 0.0)[None]
-            )
+            guesses = np.where(first | (rewards > 0), 0.5, 0.0)
+            return argmax_regrets(FiniteProblem.certain(rewards), guesses[None])
         # Importance weighting suffers most when every action pays nearly the same, and so adds weight.
         rewards = np.where(first, 1.0, 0.99 if self.variant.name == "iw" else 0.0)
-        return self._regrets(FiniteProblem.certain(rewards), _script_against(0, self._bracket()))
+        script = self._script(rewards[None], lambda left, right: left == 1)  # Only the first action pays 1.
+        return self._regrets(FiniteProblem.certain(rewards), script)
 
     def _trained(self, problem: FiniteProblem, log: Log, random: Random) -> Regrets:
         learner = resolve_learner(self.variant.settings.get("learner"))
         if self.variant.name == "argmax":
-            return argmax_regrets(
-                problem, fit_joint(learner, log, random).table(problem.contexts, np.arange(CONTEXTS))
-            )
+            guesses = fit_joint(learner, log, random).table(problem.contexts, np.arange(CONTEXTS))
+            return argmax_regrets(problem, guesses)
         train = with_sample_weights(learner, log.features, random)
         if self.variant.name == "offset":
             model = train_offset_tree(log, self._bracket(), train, self._offset)
@@ -94,15 +93,21 @@ class BoundsCell:
         if self.variant.name == "argmax":
             spoiled = random.random_sample(means.shape) < share
             return argmax_regrets(problem, np.where(spoiled, random.random_sample(means.shape), means))
-        slots = list(means.T)
+
+        def right_wins(left: Floats, right: Floats) -> Bools:
+            return np.not_equal(right > left, random.random_sample(CONTEXTS) < share)
+
+        return self._regrets(problem, self._script(means, right_wins))
+
+    def _script(self, values: Floats, right_wins: Callable[[Floats, Floats], Bools]) -> Bools:
+        """Play the bracket. `values` has a row for each context and a column for each action."""
+        slots = list(values.T)
         script = []
         for left, right in self._bracket().matches:
-            script.append((slots[right] > slots[left]) != (random.random_sample(CONTEXTS) < share))
-            slots += [
-                np.where(script[-1], slots[right], slots[left]),
-                np.where(script[-1], slots[left], slots[right]),
-            ]
-        return self._regrets(problem, np.array(script))
+            script.append(right_wins(slots[left], slots[right]))
+            slots.append(np.where(script[-1], slots[right], slots[left]))
+            slots.append(np.where(script[-1], slots[left], slots[right]))
+        return np.array(script)
 
     def _regrets(self, problem: FiniteProblem, script: Bools) -> Regrets:
         if self.variant.name == "offset":
@@ -167,12 +172,3 @@ class Bounds(Kind):
         case["holds"] = row["holds"] == "True"
         case |= {key: float(row[key]) for key in ("policy_regret", "base_regret", "bound", "ratio")}
         return BoundRun("", name, layout.algorithms[name].name, **case)
-
-
-def _script_against(loser: int, bracket: Bracket) -> Bools:
-    slots = list(range(bracket.action_count))
-    script = []
-    for left, right in bracket.matches:
-        script.append([slots[left] == loser])
-        slots += [slots[right], slots[left]] if slots[left] == loser else [slots[left], slots[right]]
-    return np.array(script)

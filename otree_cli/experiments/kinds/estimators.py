@@ -16,7 +16,7 @@ from otree_cli.core.errors import check_choice, check_number
 from otree_cli.core.listener import Listener
 from otree_cli.core.seeds import stream
 from otree_cli.evaluation.off_policy import ESTIMATORS, Evidence, ips_rmse
-from otree_cli.experiments.cells import Outcome, Target, Task, simulators
+from otree_cli.experiments.cells import Outcome, Target, Task, simulator_of
 from otree_cli.experiments.config import AlgorithmSpec, Config, DatasetSpec, Layout
 from otree_cli.experiments.kinds.base import Done, Kind, Plan, Row, counted
 from otree_cli.experiments.variants import Variant, spell_out
@@ -141,7 +141,8 @@ class Estimators(Kind):
             yield variant
 
     def dataset_cells(self, plan: Plan, name: str, spec: DatasetSpec, listener: Listener) -> Iterator[Task]:
-        logging, _, target = simulators(plan.config, spec).values()
+        logging = simulator_of("logging", plan.config, spec)
+        target = simulator_of("target", plan.config, spec)
         problem = Problem(plan.config.seed, name, plan.checksums[name], plan.test_rows(name), logging, target)
         logs = range(plan.config.repeats)
         for variant in plan.variants:

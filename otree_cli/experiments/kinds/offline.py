@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from otree_cli.core.listener import Listener
 from otree_cli.core.log import Log
 from otree_cli.core.model import decide_in_blocks
 from otree_cli.core.seeds import stream
-from otree_cli.experiments.cells import Outcome, Task, simulators
+from otree_cli.experiments.cells import Outcome, Task, simulator_of
 from otree_cli.experiments.config import Config, DatasetSpec
 from otree_cli.experiments.kinds.base import Plan, counted
 from otree_cli.experiments.kinds.policies import Cell, PolicyKind
@@ -50,7 +50,7 @@ class Split:
         )
 
 
-_latest: dict[tuple[object, ...], Split] = {}
+_latest: dict[Cell, Split] = {}
 
 
 @dataclass(frozen=True)
@@ -90,16 +90,7 @@ class OfflineCell(Cell):
 
     def _split(self, source: Source) -> Split:
         """The cells of one repeat run one after another, so the latest split is kept."""
-        key = (
-            self.seed,
-            self.dataset,
-            self.checksum,
-            self.repeat,
-            self.test_rows,
-            self.logging,
-            self.rewards,
-            self.draws,
-        )
+        key = replace(self, rows=0, variant=None)
         if (split := _latest.get(key)) is None:
             _latest.clear()
             random = stream(self.seed, self.dataset, self.repeat)
@@ -124,7 +115,8 @@ class Offline(PolicyKind):
     def dataset_cells(self, plan: Plan, name: str, spec: DatasetSpec, listener: Listener) -> Iterator[Task]:
         config = plan.config
         test_rows = plan.test_rows(name)
-        logging, rewards, _ = simulators(config, spec).values()
+        logging = simulator_of("logging", config, spec)
+        rewards = simulator_of("rewards", config, spec)
         available = spec.draws or len(plan.sources[name]) - test_rows
         if max(config.log_sizes, default=0) > available:
             listener.notice(f"{name} has {available:,} training rows, so its larger logs are cut to that.")
