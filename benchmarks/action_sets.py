@@ -18,9 +18,9 @@ from vowpalwabbit import Workspace
 
 import otree_cli
 from benchmarks.shared import OTREE, PEER, Documents, fastest, measure, report, run_vw
-from otree_cli.api.policy import Policy
 from otree_cli.core.arrays import Floats
 from otree_cli.core.seeds import stream
+from otree_cli.facade.policy import Policy
 from otree_cli.io.formats.vw import spell_examples
 from otree_cli.simulation.changing_catalogue import catalogue_environment
 from otree_cli.simulation.logging import Binary, Uniform
@@ -40,8 +40,8 @@ def examples(rows: int, seed: int, problem: int) -> tuple[list[str], Floats]:
     costs = 0 - Binary().draw(environment.pays(actions), random)
     features = environment.features
     labels = ((int(a), f"{cost:g}:{p:g}") for a, cost, p in zip(actions, costs, chances, strict=True))
-    assert features.sparse and features.actions and environment.means is not None  # noqa: PT018
-    return list(spell_examples(features.sparse, features.actions, labels)), environment.means
+    assert features.sparse and environment.action_features and environment.means is not None  # noqa: PT018
+    return list(spell_examples(features.sparse, environment.action_features, labels)), environment.means
 
 
 def race(folder: Path, rows: int, problem: int) -> list[str]:

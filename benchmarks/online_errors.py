@@ -13,9 +13,9 @@ import numpy as np
 
 from benchmarks.shared import named_features, report, run_vw
 from otree_cli import AutoPolicy, Banditron, OffsetLinear
-from otree_cli.algorithms.online import BanditPolicy
 from otree_cli.core.rows import SparseRows
 from otree_cli.core.seeds import stream
+from otree_cli.facade.player import Player
 from otree_cli.simulation.sources import as_stream, display_name, load_source
 
 EXPLORATION = ("--epsilon 0", "--epsilon 0.02", "--squarecb --gamma_scale 1000")
@@ -34,7 +34,7 @@ def compare(where: str, folder: Path) -> list[str]:
     labels = np.concatenate(label_parts)
     count = rounds.action_count
 
-    def error(player: BanditPolicy) -> float:
+    def error(player: Player) -> float:
         return float((player.start(count, rounds.n_features).play_stream(rows, labels) != labels).mean())
 
     versions = [rows]

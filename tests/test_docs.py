@@ -46,7 +46,7 @@ def test_the_reference_has_every_public_name_and_keyword():
 
 
 def test_the_docstring_example():
-    assert doctest.testmod(offset) == (0, 2)
+    assert doctest.testmod(offset) == (0, 3)
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""One file an algorithm, with its kernel beside it; the registry."""
+"""One file an algorithm, with its kernels beside it; the registry; and what `auto` chooses."""

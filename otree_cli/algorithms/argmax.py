@@ -1,17 +1,20 @@
 """`argmax` and `argmax-per-action`: predict each action's reward, and take the largest."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from otree_cli.algorithms.offline import ScoringPolicy
+from otree_cli.algorithms.base import Algorithm
 from otree_cli.core.log import Log
-from otree_cli.core.model import Model
-from otree_cli.core.seeds import Random, RandomState, next_seed
+from otree_cli.core.policy import Policy
+from otree_cli.core.seeds import Random, next_seed
 from otree_cli.learners.candidates import per_action
 from otree_cli.learners.named import Learner, LearnerSpec, fit_regressor, is_linear, resolve_learner
 from otree_cli.models.tables import GreedyOnRewards, Joint, with_actions
 
 
-class ArgmaxRegression(ScoringPolicy):
+@dataclass(eq=False, repr=False)
+class ArgmaxRegression(Algorithm):
     """One regressor of the reward on the features and a one-hot action.
 
     A linear regressor gets their products, since an additive one would always pick the same action.
@@ -21,25 +24,22 @@ class ArgmaxRegression(ScoringPolicy):
         estimator: the regressor, named as for `OffsetTree`. "logistic" gives ridge regression.
     """
 
-    def __init__(self, estimator: LearnerSpec = None, *, random_state: RandomState = None) -> None:
-        self.estimator = estimator
-        self.random_state = random_state
+    estimates_rewards = True
+
+    estimator: LearnerSpec = None
 
     def check_settings(self) -> None:
-        self._learner()
+        resolve_learner(self.estimator, regression=True)
 
-    def _learner(self) -> Learner:
-        return resolve_learner(self.estimator, regression=True)
-
-    def train(self, log: Log, random: Random) -> Model:
-        return GreedyOnRewards(fit_joint(self._learner(), log, random))
+    def train(self, log: Log, random: Random) -> Policy:
+        return GreedyOnRewards(fit_joint(resolve_learner(self.estimator, regression=True), log, random))
 
 
 class PerActionRegression(ArgmaxRegression):
     """One regressor of the reward for each action, fitted to that action's rows."""
 
-    def train(self, log: Log, random: Random) -> Model:
-        return GreedyOnRewards(per_action(self._learner(), log, random))
+    def train(self, log: Log, random: Random) -> Policy:
+        return GreedyOnRewards(per_action(resolve_learner(self.estimator, regression=True), log, random))
 
 
 def fit_joint(learner: Learner, log: Log, random: Random) -> Joint:

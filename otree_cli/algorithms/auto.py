@@ -1,66 +1,65 @@
-"""`auto`: the learner that suits the log or the stream."""
+"""`auto`: the one place that says which algorithm suits a log or a stream."""
 
-from typing import cast
-
-from otree_cli.algorithms.blend import BlendLearner
-from otree_cli.algorithms.checks import UserMatrix
-from otree_cli.algorithms.kernel_ucb import KernelUCB
-from otree_cli.algorithms.offline import OfflinePolicy
-from otree_cli.algorithms.offset_linear import OffsetLinear
-from otree_cli.algorithms.online import BanditPolicy
-from otree_cli.algorithms.shortlist import Shortlist
-from otree_cli.core.arrays import Array, Ints
+from otree_cli.algorithms.base import Algorithm, Workload
+from otree_cli.algorithms.registry import ALGORITHMS
+from otree_cli.core.log import Log
+from otree_cli.core.policy import Policy
 from otree_cli.core.rows import SparseRows
+from otree_cli.core.seeds import Random
+from otree_cli.models.shortlist_kernels import FEW_ACTIONS
 
+_MOST_ROWS = 750_000
+_MOST_CELLS = 3e7
+_MOST_SPARSE_CELLS = 4e6
+_MOST_SCORES = 5e6
+"""Past any of these, the blend would take minutes. It scores every action on every row."""
 _MOST_DENSE_FEATURES = 1000
 _MOST_KERNEL_ACTIONS = 200
 """A kernel player's memory grows with both."""
+_MOST_TREE_ACTIONS = 16
 
 
-class AutoPolicy(BlendLearner, OfflinePolicy, BanditPolicy):
+def choose_algorithm(work: Workload) -> tuple[str, str]:
+    """A name in the registry, where `auto` stands for the blend; and for a log that gets another, why."""
+    if work.action_features:
+        return "bilinear", "since the actions have features"
+    if work.online:
+        if not work.sparse and work.width <= _MOST_DENSE_FEATURES and work.actions <= _MOST_KERNEL_ACTIONS:
+            return "kernel-ucb", ""
+        return "offset-linear" if work.actions <= _MOST_TREE_ACTIONS else "shortlist", ""
+    if work.must_stream:
+        return "shortlist", work.must_stream
+    if work.actions > FEW_ACTIONS and work.rows * work.actions > _MOST_SCORES:
+        return "shortlist", f"for its {work.actions:,} or more actions"
+    if work.may_stream and work.rows > _MOST_ROWS:
+        return "shortlist", f"for its length, of about {float(f'{work.rows:.2g}'):,.0f} rows"
+    if work.may_stream and work.rows * work.width > (_MOST_SPARSE_CELLS if work.sparse else _MOST_CELLS):
+        return "shortlist", f"for its width, of about {work.width:,.0f} features a row"
+    return "auto", ""
+
+
+def online_workload(first: SparseRows, action_count: int) -> Workload:
+    """Online, the first context has to tell. A narrow one counts as dense."""
+    filled = first.width <= 64 or (len(first) > 0 and first.indptr[1] >= first.width / 3)
+    return Workload(0, action_count, first.width, sparse=not filled, online=True)
+
+
+class AutoPolicy(Algorithm):
     """From a log, a weighted blend of reward models. Online, the player that suits the first context.
 
     Attributes:
         weights_: each chosen model's share, by name.
     """
 
-    _player: BanditPolicy | None
+    estimates_rewards = True
 
-    def predict(self, X: UserMatrix) -> Array:
-        """An action for each row, with no exploring and no learning."""
-        return (
-            BanditPolicy.predict(self, X)
-            if self._reader is None and hasattr(self, "rounds_")
-            else super().predict(X)
-        )
+    def resolve(self, workload: Workload) -> Algorithm:
+        name = choose_algorithm(workload)[0]
+        self.weights_ = {name: 1.0}
+        return self if name == "auto" else ALGORITHMS[name].load()(random_state=self.random_state)
 
-    def _start(self) -> None:
-        self._player = self._reader = None
+    def train(self, log: Log, random: Random) -> Policy:
+        from otree_cli.algorithms.blend import fit_blend  # A stream need not import its learners.
 
-    def _chosen(self, rows: SparseRows) -> BanditPolicy:
-        if self._player is None:
-            count = len(self.actions_)
-            width = self.n_features_in_
-            filled = width <= 64 or (len(rows) > 0 and rows.indptr[1] >= width / 3)
-            if filled and width <= _MOST_DENSE_FEATURES and count <= _MOST_KERNEL_ACTIONS:
-                name = "kernel-ucb"
-                player = cast(BanditPolicy, KernelUCB())
-            else:
-                name, player = (
-                    ("offset-linear", OffsetLinear()) if count <= 16 else ("shortlist", Shortlist())
-                )
-            self._player = player.start(count, width)
-            self.weights_ = {name: 1.0}
-        return self._player
-
-    def _decide(self, rows: SparseRows) -> Ints:
-        return self._chosen(rows).predict(rows)
-
-    def _play(self, row: SparseRows) -> tuple[int, float]:
-        return cast(tuple[int, float], self._chosen(row).play(row))
-
-    def _update(self, row: SparseRows, action: int, reward: float, propensity: float) -> None:
-        self._chosen(row).learn(row, action, reward, propensity)
-
-    def _stream(self, rows: SparseRows, labels: Ints, played: Ints) -> None:
-        played[:] = self._chosen(rows).play_stream(rows, labels)
+        policy, self.weights_ = fit_blend(log, random)
+        return policy

@@ -1,39 +1,73 @@
 """`banditron` (Kakade, Shalev-Shwartz and Tewari 2008)."""
 
-from otree_cli.algorithms import multiclass
-from otree_cli.algorithms.online import BanditPolicy
-from otree_cli.core.arrays import Ints
+from dataclasses import dataclass
+
+import numpy as np
+
+from otree_cli.algorithms.base import OnlineAlgorithm
+from otree_cli.algorithms.multiclass import Multiclass, add_row, choose, explore, new_weights
+from otree_cli.core.actions import ActionSet
+from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.compiling import bare_kernel, kernel
+from otree_cli.core.distributions import Certain, Distribution, Explored
 from otree_cli.core.errors import check_number
-from otree_cli.core.rows import SparseRows
-from otree_cli.core.seeds import RandomState
+from otree_cli.core.log import Feedback, Log
+from otree_cli.core.policy import OnlinePolicy
+from otree_cli.core.rows import Rows, SparseRows
+from otree_cli.models.payoffs import payoff
 
 
-class Banditron(BanditPolicy):
+@dataclass(eq=False, repr=False)
+class Banditron(OnlineAlgorithm):
     """A multiclass perceptron for bandit feedback, which plays a uniform action with chance `gamma`."""
 
-    def __init__(self, gamma: float = 0.05, *, random_state: RandomState = None) -> None:
-        self.gamma = gamma
-        self.random_state = random_state
+    gamma: float = 0.05
 
     def check_settings(self) -> None:
         check_number("gamma", self.gamma, 0, 1, above=True)
 
-    def _start(self) -> None:
-        self._weights = self._new_weights(len(self.actions_))
+    def new_policy(self, action_count: int, width: int) -> OnlinePolicy:
+        return BanditronPolicy(new_weights("Banditron", width, action_count), float(self.gamma))
 
-    def _decide(self, rows: SparseRows) -> Ints:
-        return multiclass.decide(self._weights, rows)
 
-    def _play(self, row: SparseRows) -> tuple[int, float]:
-        best = self._decide(row)[0]
-        return multiclass.explore(best, len(self.actions_), float(self.gamma), self._random.random_sample())
+@dataclass
+class BanditronPolicy(Multiclass):
+    gamma: float
 
-    def _update(self, row: SparseRows, action: int, reward: float, propensity: float) -> None:
-        best = self._decide(row)[0]
-        multiclass.banditron_update(self._weights, row.indices, row.values, best, action, reward, propensity)
+    def distribution(self, features: SparseRows, offered: ActionSet) -> Distribution:
+        return Explored(Certain(self.decide(features, offered)), offered, self.gamma)
 
-    def _stream(self, rows: SparseRows, labels: Ints, played: Ints) -> None:
-        draws = self._random.random_sample(len(rows))
-        multiclass.banditron_stream(
-            self._weights, float(self.gamma), draws, rows.indptr, rows.indices, rows.values, labels, played
-        )
+    def update(self, log: Log[SparseRows]) -> None:
+        _update_rows(self.weights, log.features.arrays, log.feedback(), log.offered.allowed_mask)
+
+    def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
+        return _play_rows(self.weights, rows.arrays, offered.mask, payoffs.arrays, self.gamma, draws)
+
+
+@bare_kernel
+def _update(weights: Floats, rows: Rows, row: int, best: int, action: int, weighted_reward: float) -> None:
+    add_row(weights, rows, row, best, -1.0)
+    if weighted_reward > 0:
+        add_row(weights, rows, row, action, weighted_reward)
+
+
+@kernel
+def _update_rows(weights: Floats, rows: Rows, feedback: Feedback, allowed: Bools) -> None:
+    actions, rewards, propensities = feedback
+    scores = np.empty(weights.shape[1])
+    for row in range(len(actions)):
+        best = choose(weights, rows, row, allowed, scores)
+        _update(weights, rows, row, best, actions[row], rewards[row] / propensities[row])
+
+
+@kernel
+def _play_rows(
+    weights: Floats, rows: Rows, allowed: Bools, payoffs: Rows, gamma: float, draws: Floats
+) -> Ints:
+    scores = np.empty(weights.shape[1])
+    played = np.empty(len(draws), np.int64)
+    for row in range(len(played)):
+        best = choose(weights, rows, row, allowed, scores)
+        played[row], propensity = explore(best, len(scores), gamma, draws[row])
+        _update(weights, rows, row, best, played[row], payoff(payoffs, row, played[row]) / propensity)
+    return played

@@ -1,15 +1,16 @@
 """`iw`: importance-weighted multiclass classification (Zadrozny 2003)."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
-from otree_cli.algorithms.offline import WeightedReduction
+from otree_cli.algorithms.base import Algorithm
+from otree_cli.algorithms.shared_settings import check_weighting, match_trainer
 from otree_cli.core.errors import check_choice
 from otree_cli.core.limits import check_limit
 from otree_cli.core.log import Log
-from otree_cli.core.model import Model
-from otree_cli.core.seeds import Random, RandomState
+from otree_cli.core.policy import Policy
+from otree_cli.core.seeds import Random
 from otree_cli.learners.named import LearnerSpec
 from otree_cli.models.brackets import Vote
 from otree_cli.reductions.bracket import LEAF_ORDERS, leaf_order
@@ -21,7 +22,8 @@ _REDUCTIONS = ("tournament", "all-pairs", "one-against-all")
 _MOST_ACTIONS_IN_PAIRS = 300  # About 45,000 classifiers.
 
 
-class ImportanceWeighting(WeightedReduction):
+@dataclass(eq=False, repr=False)
+class ImportanceWeighting(Algorithm):
     """Each row is an example of its own action, weighing reward over propensity.
 
     Args:
@@ -33,32 +35,21 @@ class ImportanceWeighting(WeightedReduction):
         leaves: the order in which the actions enter a tournament, as for `OffsetTree`.
     """
 
-    def __init__(
-        self,
-        estimator: LearnerSpec = None,
-        *,
-        reduction: str = "tournament",
-        eliminations: int = 2,
-        leaves: str = "sorted",
-        weighting: str = "costing",
-        samples: int = 10,
-        random_state: RandomState = None,
-    ) -> None:
-        self.estimator = estimator
-        self.reduction = reduction
-        self.eliminations = eliminations
-        self.leaves = leaves
-        self.weighting = weighting
-        self.samples = samples
-        self.random_state = random_state
+    estimator: LearnerSpec = None
+    _: KW_ONLY
+    reduction: str = "tournament"
+    eliminations: int = 2
+    leaves: str = "sorted"
+    weighting: str = "costing"
+    samples: int = 10
 
     def check_settings(self) -> None:
-        super().check_settings()
+        check_weighting(self.estimator, self.weighting, self.samples)
         check_choice("reduction", self.reduction, _REDUCTIONS)
         check_eliminations(self.eliminations)
         check_choice("order of leaves", self.leaves, LEAF_ORDERS)
 
-    def train(self, log: Log, random: Random) -> Model:
+    def train(self, log: Log, random: Random) -> Policy:
         leaves = leaf_order(self.leaves, log.action_count, random)
         if self.weighting == "sample_weight":
             return self._reduce(log, leaves, random)
@@ -69,8 +60,8 @@ class ImportanceWeighting(WeightedReduction):
             members.append(self._reduce(sample, leaves, random))
         return members[0] if len(members) == 1 else Vote(log.action_count, tuple(members))
 
-    def _reduce(self, log: Log, leaves: list[int], random: Random) -> Model:
-        train = self._trainer(log, random)
+    def _reduce(self, log: Log, leaves: list[int], random: Random) -> Policy:
+        train = match_trainer(self.estimator, self.weighting, self.samples, log, random)
         if self.reduction == "one-against-all":
             return train_one_against_all(log, train)
         if self.reduction == "all-pairs" and log.action_count > 1:

@@ -2,20 +2,25 @@
 
 import itertools
 import math
+from dataclasses import KW_ONLY, dataclass
+from typing import TypeAlias
 
 import numpy as np
 
-from otree_cli.algorithms.checks import UserMatrix
+from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.least_squares import absorb, predict_all, spread
-from otree_cli.algorithms.online import BanditPolicy
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.actions import ActionSet
+from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.compiling import kernel
+from otree_cli.core.distributions import Certain, Distribution
 from otree_cli.core.errors import check_number, check_whole
 from otree_cli.core.limits import check_limit
-from otree_cli.core.rows import SparseRows
-from otree_cli.core.seeds import RandomState
+from otree_cli.core.log import Log
+from otree_cli.core.policy import OnlinePolicy
+from otree_cli.core.rows import Rows, SparseRows
 from otree_cli.features.scaling import Scaler
 from otree_cli.models.kernel import rbf_features
+from otree_cli.models.payoffs import payoff
 
 _REBUILDS = 2 ** np.arange(11)
 """After this many rounds, the scales and landmarks are taken anew from the contexts so far."""
@@ -23,7 +28,8 @@ _PENALTY = 0.1
 _CONTENDERS = 4
 
 
-class KernelUCB(BanditPolicy):
+@dataclass(eq=False, repr=False)
+class KernelUCB(OnlineAlgorithm):
     """A recursive least-squares fit for each action. It draws nothing, so each play has a chance of 1.
 
     Args:
@@ -32,121 +38,171 @@ class KernelUCB(BanditPolicy):
         landmarks: how many contexts span the model.
     """
 
-    def __init__(
-        self,
-        alpha: float = 0.15,
-        *,
-        gamma: float = 1.0,
-        landmarks: int = 200,
-        random_state: RandomState = None,
-    ) -> None:
-        self.alpha = alpha
-        self.gamma = gamma
-        self.landmarks = landmarks
-        self.random_state = random_state
+    estimates_rewards = True
+
+    alpha: float = 0.15
+    _: KW_ONLY
+    gamma: float = 1.0
+    landmarks: int = 200
 
     def check_settings(self) -> None:
         check_number("alpha", self.alpha, 0, 1e6)
         check_number("gamma", self.gamma, 0, 1e6, above=True)
         check_whole("landmarks", self.landmarks, 1, int(_REBUILDS[-1]))
 
-    def decision_function(self, X: UserMatrix) -> Floats:
-        """Each row's expected reward for each of `actions_`."""
-        return self._embed(self._dense(self._rows(X, playing=False))) @ self._weights.T
-
-    def _start(self) -> None:
-        count = len(self.actions_)
-        width = self.n_features_in_
+    def new_policy(self, action_count: int, width: int) -> OnlinePolicy:
         size = self.landmarks
-        check_limit(
-            "KernelUCB", count * size**2 + width * int(_REBUILDS[-1]), 2**27, "numbers", "Use shortlist."
+        numbers = action_count * size**2 + width * int(_REBUILDS[-1])
+        check_limit("KernelUCB", numbers, 2**27, "numbers", "Use shortlist.")
+        return KernelPolicy(
+            alpha=float(self.alpha),
+            gamma=float(self.gamma),
+            history=np.zeros((_REBUILDS[-1], width + 2)),
+            scaler=Scaler(np.zeros(width), np.ones(width)),
+            points=np.zeros((size, width)),
+            basis=np.zeros((size, size)),
+            weights=np.zeros((action_count, size)),
+            covariances=np.tile(np.eye(size) / _PENALTY, (action_count, 1, 1)),
         )
-        self._history = np.zeros((_REBUILDS[-1], width + 2))  # Each round's context, action and reward.
-        self._scaler = Scaler(np.zeros(width), np.ones(width))
-        self._points = np.zeros((size, width))
-        self._basis = np.zeros((size, size))
-        self._weights = np.zeros((count, size))
-        self._covariances = np.tile(np.eye(size) / _PENALTY, (count, 1, 1))
 
-    def _dense(self, rows: SparseRows) -> Floats:
-        matrix = np.zeros((len(rows), self.n_features_in_))
-        np.add.at(matrix, (np.repeat(np.arange(len(rows)), np.diff(rows.indptr)), rows.indices), rows.values)
-        return matrix
+
+Fits: TypeAlias = tuple[Floats, Floats, float, int]
+"""The weights, the covariances, alpha, and the number of rounds so far."""
+
+
+@dataclass
+class KernelPolicy(OnlinePolicy):
+    alpha: float
+    gamma: float
+    history: Floats
+    """The context, action and reward of each of the first rounds."""
+    scaler: Scaler
+    points: Floats
+    basis: Floats
+    weights: Floats
+    covariances: Floats
+    rounds: int = 0
+
+    @property
+    def action_count(self) -> int:
+        return len(self.weights)
+
+    def scores(self, features: SparseRows, offered: ActionSet) -> Floats:
+        return self._embed(features.dense()) @ self.weights.T
+
+    def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
+        return offered.best(self.scores(features, offered))
+
+    def distribution(self, features: SparseRows, offered: ActionSet) -> Distribution:
+        return Certain(_choose_rows(self._fits(), self._embed(features.dense()), offered.mask))
+
+    def update(self, log: Log[SparseRows]) -> None:
+        for part in self._between_rebuilds(len(log)):
+            contexts = log.features[part].dense()
+            _update_rows(self._fits(), self._embed(contexts), log.actions[part], log.rewards[part])
+            self._remember(contexts, log.actions[part], log.rewards[part])
+
+    def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
+        played = np.empty(len(rows), np.int64)
+        for part in self._between_rebuilds(len(rows)):
+            contexts = rows[part].dense()
+            played[part], rewards = _play_rows(self._fits(), self._embed(contexts), payoffs[part].arrays)
+            self._remember(contexts, played[part], rewards)
+        return played
+
+    def is_sound(self, columns: int) -> bool:
+        size = len(self.basis)
+        shapes = [
+            array.shape for array in (self.history, self.points, self.basis, self.weights, self.covariances)
+        ]
+        count = self.action_count
+        return shapes == [
+            (_REBUILDS[-1], columns + 2),
+            (size, columns),
+            (size, size),
+            (count, size),
+            (count, size, size),
+        ]
+
+    def _fits(self) -> Fits:
+        return self.weights, self.covariances, self.alpha, self.rounds
 
     def _embed(self, contexts: Floats) -> Floats:
-        return rbf_features(self._scaler.apply(contexts), self._points, self.gamma) @ self._basis
+        return rbf_features(self.scaler.apply(contexts), self.points, self.gamma) @ self.basis
 
-    def _rebuild(self, rounds: int) -> None:
-        contexts = self._history[:rounds, :-2]
-        (actions, rewards) = self._history[:rounds, -2:].T
+    def _between_rebuilds(self, rows: int) -> list[slice]:
+        stops = np.union1d(_REBUILDS - self.rounds, [*range(0, rows, 2048), rows])
+        return [slice(*ends) for ends in itertools.pairwise(stops[(stops >= 0) & (stops <= rows)].tolist())]
+
+    def _remember(self, contexts: Floats, actions: Ints, rewards: Floats) -> None:
+        self.rounds += len(contexts)
+        if self.rounds <= len(self.history):
+            self.history[self.rounds - len(contexts) : self.rounds] = np.column_stack(
+                [contexts, actions, rewards]
+            )
+            if self.rounds in _REBUILDS:
+                self._rebuild()
+
+    def _rebuild(self) -> None:
+        contexts = self.history[: self.rounds, :-2]
+        actions, rewards = self.history[: self.rounds, -2:].T
         scaler = Scaler.of(contexts)
         length = math.sqrt((scaler.apply(contexts) ** 2).sum(axis=1).mean()) or 1
-        self._scaler = Scaler(scaler.centre, scaler.scale * length)
-        used = min(rounds, self.landmarks)
-        self._points[:used] = points = self._scaler.apply(contexts[np.arange(used) * rounds // used])
+        self.scaler = Scaler(scaler.centre, scaler.scale * length)
+        used = min(self.rounds, len(self.points))
+        self.points[:used] = points = self.scaler.apply(contexts[np.arange(used) * self.rounds // used])
         inner = rbf_features(points, points, self.gamma) + 1e-6 * np.eye(used)
-        self._basis[:used, :used] = np.linalg.inv(np.linalg.cholesky(inner)).T
+        self.basis[:used, :used] = np.linalg.inv(np.linalg.cholesky(inner)).T
         embedded = self._embed(contexts)
         for action in np.unique(actions).astype(int):
             own = embedded[actions == action]
-            self._covariances[action] = np.linalg.inv(own.T @ own + _PENALTY * np.eye(self.landmarks))
-            self._weights[action] = self._covariances[action] @ own.T @ rewards[actions == action]
-
-    def _decide(self, rows: SparseRows) -> Ints:
-        return np.asarray(self.decision_function(rows).argmax(axis=1))
-
-    def _play(self, row: SparseRows) -> tuple[int, float]:
-        x = self._embed(self._dense(row))[0]
-        return _choose(self._weights, self._covariances, float(self.alpha), self.rounds_, x), 1.0
-
-    def _update(self, row: SparseRows, action: int, reward: float, propensity: float) -> None:
-        context = self._dense(row)
-        absorb(self._weights[action], self._covariances[action], self._embed(context)[0], reward)
-        self._remember(self.rounds_, context, np.array([action]), np.array([reward]))
-
-    def _stream(self, rows: SparseRows, labels: Ints, played: Ints) -> None:
-        stops = np.union1d(_REBUILDS - self.rounds_, [*range(0, len(rows), 2048), len(rows)])
-        for start, stop in itertools.pairwise(stops[(stops >= 0) & (stops <= len(rows))].tolist()):
-            part = slice(start, stop)
-            state = (self._weights, self._covariances, float(self.alpha))
-            contexts = self._dense(rows[part])
-            _play_rounds(*state, self.rounds_ + start, self._embed(contexts), labels[part], played[part])
-            self._remember(self.rounds_ + start, contexts, played[part], 1.0 * (played[part] == labels[part]))
-
-    def _remember(self, earlier: int, contexts: Floats, actions: Ints, rewards: Floats) -> None:
-        if (rounds := earlier + len(contexts)) <= len(self._history):
-            self._history[earlier:rounds] = np.column_stack([contexts, actions, rewards])
-            if rounds in _REBUILDS:
-                self._rebuild(rounds)
+            self.covariances[action] = np.linalg.inv(own.T @ own + _PENALTY * np.eye(len(self.points)))
+            self.weights[action] = self.covariances[action] @ own.T @ rewards[actions == action]
 
 
 @kernel
-def _choose(weights: Floats, covariances: Floats, alpha: float, earlier: int, x: Floats) -> int:
+def _choose(fits: Fits, earlier: int, x: Floats, allowed: Bools) -> int:
     """The bonus is worked out only for the best few, and for each other action in its turn."""
+    weights, covariances, alpha, _ = fits
     means = np.empty(len(weights))
-    gain = np.empty(len(x))
     predict_all(weights, x, means)
+    means[~allowed] = -np.inf
+    gain = np.empty(len(x))
     best = 0
     highest = -np.inf
     action = earlier % len(means)
     for _ in range(min(_CONTENDERS + 1, len(means))):
         bound = means[action] + alpha * math.sqrt(spread(covariances[action], x, gain))
-        best, highest = (action, bound) if bound > highest + 1e-9 else (best, highest)
+        if bound > highest + 1e-9:
+            best = action
+            highest = bound
         means[action] = -np.inf
         action = int(np.argmax(means))
     return best
 
 
 @kernel
-def _play_rounds(
-    weights: Floats,
-    covariances: Floats,
-    alpha: float,
-    earlier: int,
-    contexts: Floats,
-    labels: Ints,
-    played: Ints,
-) -> None:
+def _choose_rows(fits: Fits, contexts: Floats, allowed: Bools) -> Ints:
+    chosen = np.empty(len(contexts), np.int64)
+    for row in range(len(chosen)):
+        chosen[row] = _choose(fits, fits[3], contexts[row], allowed[min(row, len(allowed) - 1)])
+    return chosen
+
+
+@kernel
+def _update_rows(fits: Fits, contexts: Floats, actions: Ints, rewards: Floats) -> None:
+    for row, action in enumerate(actions):
+        absorb(fits[0][action], fits[1][action], contexts[row], rewards[row])
+
+
+@kernel
+def _play_rows(fits: Fits, contexts: Floats, payoffs: Rows) -> tuple[Ints, Floats]:
+    weights, covariances, _, earlier = fits
+    allowed = np.ones(len(weights), np.bool_)
+    played = np.empty(len(contexts), np.int64)
+    rewards = np.empty(len(contexts))
     for row in range(len(played)):
-        played[row] = action = _choose(weights, covariances, alpha, earlier + row, contexts[row])
-        absorb(weights[action], covariances[action], contexts[row], 1.0 * (action == labels[row]))
+        played[row] = action = _choose(fits, earlier + row, contexts[row], allowed)
+        rewards[row] = payoff(payoffs, row, action)
+        absorb(weights[action], covariances[action], contexts[row], rewards[row])
+    return played, rewards

@@ -1,20 +1,24 @@
 """`epsilon-greedy`, `linucb`, `lints` and `squarecb`: four ways to explore around one ridge fit an action."""
 
 import math
-from typing import ClassVar
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from otree_cli.algorithms.checks import UserMatrix
+from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.least_squares import absorb, spread
-from otree_cli.algorithms.online import BanditPolicy
-from otree_cli.core.arrays import Floats, Ints
-from otree_cli.core.compiling import kernel
+from otree_cli.core.actions import ActionSet
+from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.compiling import bare_kernel, kernel
+from otree_cli.core.distributions import Categorical, Distribution
 from otree_cli.core.errors import check_number
 from otree_cli.core.limits import check_limit
-from otree_cli.core.rows import SparseRows
-from otree_cli.core.seeds import RandomState
+from otree_cli.core.log import Feedback, Log
+from otree_cli.core.policy import OnlinePolicy
+from otree_cli.core.rows import Rows, SparseRows
 from otree_cli.features.running_scales import Scales
+from otree_cli.models.payoffs import payoff
 
 _EPSILON, _UCB, _THOMPSON, _GAPS = range(4)
 _MOST_FULL = 128
@@ -23,210 +27,238 @@ _PENALTY = 0.1
 _POINTS, _MASSES = np.polynomial.hermite_e.hermegauss(9)
 
 
-class _LinearBandit(BanditPolicy):
-    _rule: ClassVar[int]
-
-    @property
-    def _strength(self) -> float:
-        raise NotImplementedError
-
-    def decision_function(self, X: UserMatrix) -> Floats:
-        """Each row's expected reward for each of `actions_`."""
-        indptr, indices, values = self._scaled(self._rows(X, playing=False), learning=False)
-        return np.add.reduceat(self._weights.T[indices] * values[:, None], indptr[:-1])
-
-    def _start(self) -> None:
-        count = len(self.actions_)
-        width = self.n_features_in_ + 1
-        depth = width if width <= _MOST_FULL + 1 else 1
-        check_limit(
-            type(self).__name__, count * width * depth, 2**28, "weights", "Use shortlist, which hashes them."
-        )
-        self._weights = np.zeros((count, width))
-        self._scales = Scales.new()
-        prior = np.eye(width) if depth == width else np.ones((1, width))
-        self._covariances = np.tile(prior / _PENALTY, (count, 1, 1))
-
-    def _scaled(self, rows: SparseRows, *, learning: bool) -> tuple[Ints, Ints, Floats]:
-        scaled = self._scales.prepare(rows, 0, len(rows), learning)
-        return scaled.indptr, np.insert(rows.indices, rows.indptr[1:], self.n_features_in_), scaled.values
-
-    def _decide(self, rows: SparseRows) -> Ints:
-        return np.asarray(self.decision_function(rows).argmax(axis=1))
-
-    def _run(self, rows: SparseRows, labels: Ints, rewards: Floats, played: Ints) -> Floats:
-        chances = np.empty(len(played))
-        draws = self._random.random_sample(len(played))
-        settings = (self._rule, self._strength, self.rounds_)
-        scaled = self._scaled(rows, learning=len(labels) > 0)
-        _rounds(self._weights, self._covariances, *settings, draws, *scaled, labels, rewards, played, chances)
-        return chances
-
-    def _play(self, row: SparseRows) -> tuple[int, float]:
-        played = np.empty(1, np.int64)
-        chance = self._run(row, played[:0], np.zeros(0), played)[0]
-        return int(played[0]), chance
-
-    def _update(self, row: SparseRows, action: int, reward: float, propensity: float) -> None:
-        self._run(row, np.array([action]), np.array([reward]), np.zeros(0, np.int64))
-
-    def _stream(self, rows: SparseRows, labels: Ints, played: Ints) -> None:
-        self._run(rows, labels, np.zeros(0), played)
-
-
-class EpsilonGreedy(_LinearBandit):
+@dataclass(eq=False, repr=False)
+class EpsilonGreedy(OnlineAlgorithm):
     """Plays a uniform action with chance `epsilon`, and else the best."""
 
-    _rule = _EPSILON
+    estimates_rewards = True
 
-    def __init__(self, epsilon: float = 0.05, *, random_state: RandomState = None) -> None:
-        self.epsilon = epsilon
-        self.random_state = random_state
+    epsilon: float = 0.05
 
     def check_settings(self) -> None:
         check_number("epsilon", self.epsilon, 0, 1)
 
-    @property
-    def _strength(self) -> float:
-        return float(self.epsilon)
+    def new_policy(self, action_count: int, width: int) -> OnlinePolicy:
+        return RidgePolicy.new(_EPSILON, self.epsilon, action_count, width)
 
 
-class LinUCB(_LinearBandit):
+@dataclass(eq=False, repr=False)
+class LinUCB(OnlineAlgorithm):
     """Plays the largest mean plus `alpha` standard deviations (Li, Chu, Langford and Schapire 2010)."""
 
-    _rule = _UCB
+    estimates_rewards = True
 
-    def __init__(self, alpha: float = 0.25, *, random_state: RandomState = None) -> None:
-        self.alpha = alpha
-        self.random_state = random_state
+    alpha: float = 0.25
 
     def check_settings(self) -> None:
         check_number("alpha", self.alpha, 0, 1e6)
 
-    @property
-    def _strength(self) -> float:
-        return float(self.alpha)
+    def new_policy(self, action_count: int, width: int) -> OnlinePolicy:
+        return RidgePolicy.new(_UCB, self.alpha, action_count, width)
 
 
-class LinearThompson(_LinearBandit):
+@dataclass(eq=False, repr=False)
+class LinearThompson(OnlineAlgorithm):
     """Thompson sampling (Agrawal and Goyal 2013), with standard deviations scaled by `alpha`."""
 
-    _rule = _THOMPSON
+    estimates_rewards = True
 
-    def __init__(self, alpha: float = 0.15, *, random_state: RandomState = None) -> None:
-        self.alpha = alpha
-        self.random_state = random_state
+    alpha: float = 0.15
 
     def check_settings(self) -> None:
         check_number("alpha", self.alpha, 0, 1e6)
 
-    @property
-    def _strength(self) -> float:
-        return float(self.alpha)
+    def new_policy(self, action_count: int, width: int) -> OnlinePolicy:
+        return RidgePolicy.new(_THOMPSON, self.alpha, action_count, width)
 
 
-class SquareCB(_LinearBandit):
+@dataclass(eq=False, repr=False)
+class SquareCB(OnlineAlgorithm):
     """Inverse gap weighting (Foster and Rakhlin 2020), with the rate `gamma * sqrt(t)` in round t."""
 
-    _rule = _GAPS
+    estimates_rewards = True
 
-    def __init__(self, gamma: float = 100.0, *, random_state: RandomState = None) -> None:
-        self.gamma = gamma
-        self.random_state = random_state
+    gamma: float = 100.0
 
     def check_settings(self) -> None:
         check_number("gamma", self.gamma, 0, 1e9)
 
+    def new_policy(self, action_count: int, width: int) -> OnlinePolicy:
+        return RidgePolicy.new(_GAPS, self.gamma, action_count, width)
+
+
+class _Ridge(NamedTuple):
+    weights: Floats
+    covariances: Floats
+    rule: int
+    strength: float
+    rounds: int
+
+
+@dataclass
+class RidgePolicy(OnlinePolicy):
+    weights: Floats
+    """Of shape (actions, features and the bias)."""
+    covariances: Floats
+    scales: Scales
+    rule: int
+    strength: float
+    rounds: int = 0
+
+    @classmethod
+    def new(cls, rule: int, strength: float, count: int, width: int) -> Self:
+        depth = width + 1 if width <= _MOST_FULL else 1
+        remedy = "Use shortlist, which hashes them."
+        check_limit("A ridge player", count * (width + 1) * depth, 2**28, "weights", remedy)
+        prior = np.eye(depth) if width <= _MOST_FULL else np.ones((1, width + 1))
+        covariances = np.tile(prior / _PENALTY, (count, 1, 1))
+        return cls(np.zeros((count, width + 1)), covariances, Scales.new(), rule, float(strength))
+
     @property
-    def _strength(self) -> float:
-        return float(self.gamma)
+    def action_count(self) -> int:
+        return len(self.weights)
+
+    def scores(self, features: SparseRows, offered: ActionSet) -> Floats:
+        indptr, indices, values = self._scaled(features)
+        return np.add.reduceat(self.weights.T[indices] * values[:, None], indptr[:-1])
+
+    def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
+        return offered.best(self.scores(features, offered))
+
+    def distribution(self, features: SparseRows, offered: ActionSet) -> Distribution:
+        return Categorical(_chance_rows(self._ridge(), self._scaled(features), offered.mask))
+
+    def update(self, log: Log[SparseRows]) -> None:
+        _update_rows(self._ridge(), self._scaled(log.features, learning=True), log.feedback())
+        self.rounds += len(log)
+
+    def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
+        played = _play_rows(self._ridge(), self._scaled(rows, learning=True), payoffs.arrays, draws)
+        self.rounds += len(rows)
+        return played
+
+    def is_sound(self, columns: int) -> bool:
+        shapes = [(self.action_count, depth, columns + 1) for depth in (1, columns + 1)]
+        return self.weights.shape[1:] == (columns + 1,) and self.covariances.shape in shapes
+
+    def _scaled(self, rows: SparseRows, learning: bool = False) -> Rows:
+        return self.scales.prepare_columns(rows, self.weights.shape[1] - 1, learning)
+
+    def _ridge(self) -> _Ridge:
+        return _Ridge(self.weights, self.covariances, self.rule, self.strength, self.rounds)
 
 
 @kernel
-def _chances(rule: int, strength: float, played: int, means: Floats, deviations: Floats) -> Floats:
-    """Each action's chance. The play is drawn from these very numbers, so they are true."""
-    count = len(means)
+def _dense(ridge: _Ridge, rows: Rows, row: int) -> Floats:
+    """The row, if each action has a full covariance. Else nothing."""
+    indptr, indices, values = rows
+    if ridge.covariances.shape[1] != ridge.weights.shape[1]:
+        return np.zeros(0)
+    x = np.zeros(ridge.weights.shape[1])
+    for entry in range(indptr[row], indptr[row + 1]):
+        x[indices[entry]] += values[entry]
+    return x
+
+
+@bare_kernel
+def _moments(ridge: _Ridge, rows: Rows, row: int, action: int) -> tuple[float, float]:
+    """An action's mean, and its variance under a diagonal covariance."""
+    indptr, indices, values = rows
+    mean = variance = 0.0
+    for entry in range(indptr[row], indptr[row + 1]):
+        mean += ridge.weights[action, indices[entry]] * values[entry]
+        variance += ridge.covariances[action, 0, indices[entry]] * values[entry] ** 2
+    return mean, variance
+
+
+@kernel
+def _score(ridge: _Ridge, rows: Rows, row: int, x: Floats) -> tuple[Floats, Floats]:
+    """Each action's mean, and its standard deviation if the rule needs that."""
+    means = np.empty(len(ridge.weights))
+    deviations = np.zeros(len(means))
+    gain = np.empty(len(x))
+    for action in range(len(means)):
+        means[action], variance = _moments(ridge, rows, row, action)
+        if ridge.rule in (_UCB, _THOMPSON):
+            deviations[action] = math.sqrt(spread(ridge.covariances[action], x, gain) if len(x) else variance)
+    return means, deviations
+
+
+@kernel
+def _thompson(means: Floats, widths: Floats) -> Floats:
+    """The chance that each action's draw is the largest, by quadrature."""
     chances = np.zeros(len(means))
-    best = np.argmax(means + strength * deviations * (rule == _UCB))
-    if rule == _THOMPSON and strength > 0:  # The chance that an action's draw is the largest, by quadrature.
-        widths = strength * deviations + 1e-12
-        rivals = np.flatnonzero(means + 4 * widths >= (means - 4 * widths).max())
-        for action in rivals:
-            for point in range(len(_POINTS)):
-                chance = _MASSES[point]
-                draw = means[action] + _POINTS[point] * widths[action]
-                for other in rivals:
-                    chance *= (
-                        1
-                        if other == action
-                        else math.erfc((means[other] - draw) / widths[other] / 2**0.5) / 2
-                    )
-                chances[action] += chance
-        chances /= chances.sum()
-        return chances
-    for action in np.arange(count):
-        if rule == _EPSILON:
-            chances[action] = strength / count
-        elif rule == _GAPS:
-            chances[action] = 1 / (count + strength * math.sqrt(played + 1) * (means[best] - means[action]))
+    rivals = np.flatnonzero(means + 4 * widths >= (means - 4 * widths).max())
+    for action in rivals:
+        for point in range(len(_POINTS)):
+            chance = _MASSES[point]
+            draw = means[action] + _POINTS[point] * widths[action]
+            for other in rivals:
+                if other != action:
+                    chance *= math.erfc((means[other] - draw) / widths[other] / 2**0.5) / 2
+            chances[action] += chance
+    return np.asarray(chances / chances.sum())
+
+
+@kernel
+def _choose(ridge: _Ridge, played: int, means: Floats, deviations: Floats) -> Floats:
+    """Each action's chance. The play is drawn from these very numbers, so they are true."""
+    if ridge.rule == _THOMPSON and ridge.strength > 0:
+        return _thompson(means, ridge.strength * deviations + 1e-12)
+    best = np.argmax(means + ridge.strength * deviations)
+    chances = np.zeros(len(means))
+    for action in range(len(means)):
+        if ridge.rule == _EPSILON:
+            chances[action] = ridge.strength / len(means)
+        elif ridge.rule == _GAPS:
+            gap = means[best] - means[action]
+            chances[action] = 1 / (len(means) + ridge.strength * math.sqrt(played + 1) * gap)
     chances[best] += 1 - chances.sum()
     return chances
 
 
 @kernel
-def _rounds(
-    weights: Floats,
-    covariances: Floats,
-    rule: int,
-    strength: float,
-    earlier: int,
-    draws: Floats,
-    indptr: Ints,
-    indices: Ints,
-    values: Floats,
-    labels: Ints,
-    rewards: Floats,
-    played: Ints,
-    chances: Floats,
-) -> None:
-    """Play if `played` has room, and learn if there are `labels`: with `rewards`, those are the actions."""
-    count, width = weights.shape
-    full = covariances.shape[1] == width
-    means = np.zeros(count)
-    deviations = np.zeros(count)
-    x = np.zeros(width if full else 0)
-    gain = np.empty(width if full else 0)
-    for row in range(len(indptr) - 1):
-        entries = range(indptr[row], indptr[row + 1])
-        x[:] = 0
-        for entry in entries if full else range(0):
-            x[indices[entry]] += values[entry]
-        for action in range(count):
-            mean = variance = 0.0
-            for entry in entries:
-                mean += weights[action, indices[entry]] * values[entry]
-                variance += covariances[action, 0, indices[entry]] * values[entry] ** 2
-            if full:
-                variance = spread(covariances[action], x, gain) if rule in (_UCB, _THOMPSON) else 0.0
-            means[action] = mean
-            deviations[action] = math.sqrt(variance)
-        if len(played):
-            shares = _chances(rule, strength, earlier + row, means, deviations)
-            action = 0
-            left = draws[row]
-            for other in range(count):
-                if shares[other] > 0 and left >= 0:
-                    action = other
-                    left = left - shares[other]
-            played[row] = action
-            chances[row] = shares[action]
-        if len(labels):
-            action = labels[row] if len(rewards) else played[row]
-            reward = rewards[row] if len(rewards) else 1.0 * (action == labels[row])
-            if full:
-                absorb(weights[action], covariances[action], x, reward)
-            for entry in range(0) if full else entries:
-                variance = covariances[action, 0, indices[entry]]
-                shrunk = variance * values[entry] / (1 + deviations[action] ** 2)
-                weights[action, indices[entry]] += shrunk * (reward - means[action])
-                covariances[action, 0, indices[entry]] -= shrunk * variance * values[entry]
+def _update(ridge: _Ridge, rows: Rows, row: int, x: Floats, action: int, reward: float) -> None:
+    if len(x):
+        absorb(ridge.weights[action], ridge.covariances[action], x, reward)
+        return
+    indptr, indices, values = rows
+    mean, total = _moments(ridge, rows, row, action)
+    for entry in range(indptr[row], indptr[row + 1]):
+        variance = ridge.covariances[action, 0, indices[entry]]
+        shrunk = variance * values[entry] / (1 + total)
+        ridge.weights[action, indices[entry]] += shrunk * (reward - mean)
+        ridge.covariances[action, 0, indices[entry]] -= shrunk * variance * values[entry]
+
+
+@kernel
+def _chance_rows(ridge: _Ridge, rows: Rows, allowed: Bools) -> Floats:
+    table = np.zeros((len(rows[0]) - 1, len(ridge.weights)))
+    for row in range(len(table)):
+        means, deviations = _score(ridge, rows, row, _dense(ridge, rows, row))
+        actions = np.flatnonzero(allowed[min(row, len(allowed) - 1)])
+        for place, chance in enumerate(_choose(ridge, ridge.rounds, means[actions], deviations[actions])):
+            table[row, actions[place]] = chance
+    return table
+
+
+@kernel
+def _update_rows(ridge: _Ridge, rows: Rows, feedback: Feedback) -> None:
+    actions, rewards, _ = feedback
+    for row in range(len(actions)):
+        _update(ridge, rows, row, _dense(ridge, rows, row), actions[row], rewards[row])
+
+
+@kernel
+def _play_rows(ridge: _Ridge, rows: Rows, payoffs: Rows, draws: Floats) -> Ints:
+    played = np.zeros(len(draws), np.int64)
+    for row in range(len(played)):
+        x = _dense(ridge, rows, row)
+        means, deviations = _score(ridge, rows, row, x)
+        left = draws[row]
+        for action, chance in enumerate(_choose(ridge, ridge.rounds + row, means, deviations)):
+            if chance > 0 and left >= 0:
+                played[row] = action
+                left -= chance
+        _update(ridge, rows, row, x, played[row], payoff(payoffs, row, played[row]))
+    return played

@@ -1,56 +1,61 @@
-"""Learners with one weight for each feature and action: the perceptron, the Banditron and the reference."""
+"""Kernels for weights with a row for each feature, which the perceptrons and the Banditron share."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints
-from otree_cli.core.compiling import kernel
-from otree_cli.core.rows import SparseRows
+from otree_cli.core.actions import ActionSet
+from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.compiling import bare_kernel, kernel
+from otree_cli.core.limits import check_limit
+from otree_cli.core.policy import OnlinePolicy
+from otree_cli.core.rows import Rows, SparseRows
 
 
-def decide(weights: Floats, rows: SparseRows) -> Ints:
-    played = np.empty(len(rows), np.int64)
-    _best_actions(weights, rows.indptr, rows.indices, rows.values, played)
-    return played
+def new_weights(name: str, width: int, columns: int) -> Floats:
+    check_limit(name, width * columns, 2**29, "weights", "Use offset-linear, which hashes them.")
+    return np.zeros((width, columns))
 
 
-@kernel
-def best_action(weights: Floats, indices: Ints, values: Floats, scores: Floats) -> int:
-    """The first of the top-scoring actions. `weights` has a row for each feature."""
-    scores[:] = 0
-    for entry in range(len(indices)):
+@dataclass
+class Multiclass(OnlinePolicy):
+    """One weight for each feature and action."""
+
+    weights: Floats
+
+    @property
+    def action_count(self) -> int:
+        return int(self.weights.shape[1])
+
+    def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
+        return _choose_rows(self.weights, features.arrays, offered.mask)
+
+    def is_sound(self, columns: int) -> bool:
+        return self.weights.shape == (columns, self.action_count)
+
+
+@bare_kernel
+def choose(weights: Floats, rows: Rows, row: int, allowed: Bools, scores: Floats) -> int:
+    """The first of the top-scoring allowed actions. All the `scores` are left there."""
+    indptr, indices, values = rows
+    for action in range(len(scores)):
+        scores[action] = 0
+    for entry in range(indptr[row], indptr[row + 1]):
         for action in range(len(scores)):
             scores[action] += weights[indices[entry], action] * values[entry]
-    best = 0
+    mask = min(row, len(allowed) - 1)
+    best = -1
     for action in range(len(scores)):
-        best = action if scores[action] > scores[best] else best
+        if allowed[mask, action] and (best < 0 or scores[action] > scores[best]):
+            best = action
     return best
 
 
-@kernel
-def add_row(weights: Floats, indices: Ints, values: Floats, action: int, step: float) -> None:
-    for entry in range(len(indices)):
-        weights[indices[entry], action] += step * values[entry]
-
-
-@kernel
-def _best_actions(weights: Floats, indptr: Ints, indices: Ints, values: Floats, played: Ints) -> None:
-    scores = np.empty(weights.shape[1])
-    for row in range(len(played)):
-        cells = slice(indptr[row], indptr[row + 1])
-        played[row] = best_action(weights, indices[cells], values[cells], scores)
-
-
-@kernel
-def perceptron_stream(
-    weights: Floats, indptr: Ints, indices: Ints, values: Floats, labels: Ints, played: Ints
-) -> None:
-    scores = np.empty(weights.shape[1])
-    for row in range(len(played)):
-        cells = slice(indptr[row], indptr[row + 1])
-        played[row] = best_action(weights, indices[cells], values[cells], scores)
-        if played[row] != labels[row]:
-            add_row(weights, indices[cells], values[cells], labels[row], 1.0)
-            add_row(weights, indices[cells], values[cells], played[row], -1.0)
+@bare_kernel
+def add_row(weights: Floats, rows: Rows, row: int, column: int, step: float) -> None:
+    indptr, indices, values = rows
+    for entry in range(indptr[row], indptr[row + 1]):
+        weights[indices[entry], column] += step * values[entry]
 
 
 @kernel
@@ -61,51 +66,9 @@ def explore(best: int, action_count: int, chance: float, draw: float) -> tuple[i
 
 
 @kernel
-def banditron_update(
-    weights: Floats, indices: Ints, values: Floats, best: int, action: int, reward: float, propensity: float
-) -> None:
-    add_row(weights, indices, values, best, -1.0)
-    if reward > 0:
-        add_row(weights, indices, values, action, reward / propensity)
-
-
-@kernel
-def banditron_stream(
-    weights: Floats,
-    gamma: float,
-    draws: Floats,
-    indptr: Ints,
-    indices: Ints,
-    values: Floats,
-    labels: Ints,
-    played: Ints,
-) -> None:
+def _choose_rows(weights: Floats, rows: Rows, allowed: Bools) -> Ints:
     scores = np.empty(weights.shape[1])
-    for row in range(len(played)):
-        cells = slice(indptr[row], indptr[row + 1])
-        best = best_action(weights, indices[cells], values[cells], scores)
-        played[row], propensity = explore(best, len(scores), gamma, draws[row])
-        reward = 1.0 * (played[row] == labels[row])
-        banditron_update(weights, indices[cells], values[cells], best, played[row], reward, propensity)
-
-
-@kernel
-def adaptive_stream(
-    weights: Floats, squares: Floats, indptr: Ints, indices: Ints, values: Floats, labels: Ints, played: Ints
-) -> None:
-    """With full labels: AdaGrad on the squared hinge between the label and its closest rival."""
-    scores = np.empty(weights.shape[1])
-    for row in range(len(played)):
-        cells = slice(indptr[row], indptr[row + 1])
-        label = labels[row]
-        played[row] = best_action(weights, indices[cells], values[cells], scores)
-        own = scores[label]
-        scores[label] = -np.inf
-        rival = np.argmax(scores)
-        slack = min(1 - own + scores[rival], 1.0)
-        for entry in range(indptr[row], indptr[row + 1] if slack > 0 else 0):
-            feature = indices[entry]
-            gradient = slack * values[entry]
-            for action, sign in ((label, 1.0), (rival, -1.0)):
-                squares[feature, action] += gradient * gradient
-                weights[feature, action] += sign * 0.3 * gradient / np.sqrt(0.1 + squares[feature, action])
+    chosen = np.empty(len(rows[0]) - 1, np.int64)
+    for row in range(len(chosen)):
+        chosen[row] = choose(weights, rows, row, allowed, scores)
+    return chosen

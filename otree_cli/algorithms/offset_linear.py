@@ -1,16 +1,18 @@
 """`offset-linear`: an Offset Tree of hashed linear classifiers, for play, logs and streams."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from otree_cli.algorithms.offsets import check_offset
-from otree_cli.algorithms.streaming import StreamingPolicy
-from otree_cli.core.errors import check_number, check_whole
-from otree_cli.core.seeds import RandomState
+from otree_cli.algorithms.base import OnlineAlgorithm
+from otree_cli.core.errors import check_choice, check_number
 from otree_cli.features.running_scales import Scales
+from otree_cli.models.adagrad import check_table
 from otree_cli.models.linear_tree import RUNNING_MEAN, LinearTree
 
 
-class OffsetLinear(StreamingPolicy):
+@dataclass(eq=False, repr=False, kw_only=True)
+class OffsetLinear(OnlineAlgorithm):
     """A margin loss with adaptive steps at each node: O(log k) work a row, in fixed memory.
 
     It plays greedily online, and learns from a log with `fit` or `partial_fit`. Features need no scaling.
@@ -21,25 +23,20 @@ class OffsetLinear(StreamingPolicy):
         offset: a number, or "mean" for the mean reward so far (at most 1/2 in greedy play).
     """
 
-    def __init__(
-        self,
-        *,
-        bits: int = 20,
-        learning_rate: float = 0.3,
-        offset: float | str = "mean",
-        random_state: RandomState = None,
-    ) -> None:
-        self.bits = bits
-        self.learning_rate = learning_rate
-        self.offset = offset
-        self.random_state = random_state
+    layout = "hashed"
+
+    bits: int = 20
+    learning_rate: float = 0.3
+    offset: float | str = "mean"
 
     def check_settings(self) -> None:
-        check_whole("bits", self.bits, 4, 28)
-        check_number("learning_rate", self.learning_rate, 0, 100, above=True)
-        check_offset(self.offset, ("mean",))
+        check_table(self.bits, self.learning_rate)
+        if isinstance(self.offset, str):
+            check_choice("offset", self.offset, ["mean"])
+        else:
+            check_number("offset", self.offset, 0, 1)
 
-    def new_model(self, action_count: int) -> LinearTree:
+    def new_policy(self, action_count: int, width: int) -> LinearTree:
         offset = RUNNING_MEAN if self.offset == "mean" else float(self.offset)
         table = np.zeros(2 << self.bits, np.float32)
         return LinearTree(action_count, table, Scales.new(), float(self.learning_rate), offset, np.zeros(3))

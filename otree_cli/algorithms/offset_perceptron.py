@@ -1,68 +1,144 @@
-"""`offset-realizable` and `offset-agnostic`: the paper's online Offset Trees of perceptrons."""
+"""`offset-realizable` and `offset-agnostic`: the paper's online Offset Trees of perceptrons.
+
+Nodes are numbered as a heap: node n has the children 2n + 1 and 2n + 2, and action a is leaf k - 1 + a.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.algorithms import perceptron_tree
-from otree_cli.algorithms.multiclass import explore
-from otree_cli.algorithms.online import BanditPolicy
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.algorithms.base import OnlineAlgorithm
+from otree_cli.algorithms.multiclass import add_row, explore, new_weights
+from otree_cli.core.actions import ActionSet
+from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.compiling import bare_kernel, kernel
+from otree_cli.core.distributions import Certain, Distribution, Explored
 from otree_cli.core.errors import check_number
-from otree_cli.core.rows import SparseRows
-from otree_cli.core.seeds import RandomState
+from otree_cli.core.log import Feedback, Log
+from otree_cli.core.policy import OnlinePolicy
+from otree_cli.core.rows import Rows, SparseRows
+from otree_cli.models.linear_tree import mark_live
+from otree_cli.models.payoffs import payoff
 
 
-class RealizableOffsetTree(BanditPolicy):
+class RealizableOffsetTree(OnlineAlgorithm):
     """Plays greedily and learns from every round. Strong on clean problems, and fails on noisy ones."""
 
-    _every_round = True
-
-    def __init__(self, *, random_state: RandomState = None) -> None:
-        self.random_state = random_state
-
-    def _chances(self, rounds: int) -> Floats:
-        """The chance of exploring, in each of the next rounds."""
-        return np.zeros(rounds)
-
-    def _start(self) -> None:
-        self._weights = self._new_weights(len(self.actions_) - 1)
-        self._explored = False
-
-    def _decide(self, rows: SparseRows) -> Ints:
-        played = np.empty(len(rows), np.int64)
-        perceptron_tree.descend_rows(self._weights, rows.indptr, rows.indices, rows.values, played)
-        return played
-
-    def _play(self, row: SparseRows) -> tuple[int, float]:
-        chance = self._chances(1)[0]
-        draw = self._random.random_sample()
-        self._explored = bool(draw < chance)
-        return explore(self._decide(row)[0], len(self.actions_), chance, draw)
-
-    def _update(self, row: SparseRows, action: int, reward: float, propensity: float) -> None:
-        if self._every_round or self._explored:
-            perceptron_tree.climb(self._weights, row.indices, row.values, action, reward)
-
-    def _stream(self, rows: SparseRows, labels: Ints, played: Ints) -> None:
-        exploring = (self._chances(len(rows)), self._random.random_sample(len(rows)), self._every_round)
-        perceptron_tree.stream(
-            self._weights, *exploring, rows.indptr, rows.indices, rows.values, labels, played
-        )
+    def new_policy(self, action_count: int, width: int) -> OnlinePolicy:
+        return PerceptronTree(new_weights("RealizableOffsetTree", width, action_count - 1))
 
 
-class AgnosticOffsetTree(RealizableOffsetTree):
-    """Explores in round t with chance `min(1, c * t ** (-1 / 3))`, and learns from those rounds only.
+@dataclass(eq=False, repr=False)
+class AgnosticOffsetTree(OnlineAlgorithm):
+    """Explores in round t with chance `min(1, c * t ** (-1 / 3))`, and in play learns from only those."""
 
-    Each `learn` belongs to the `play` just before it.
-    """
-
-    _every_round = False
-
-    def __init__(self, c: float = 1.0, *, random_state: RandomState = None) -> None:
-        self.c = c
-        self.random_state = random_state
+    c: float = 1.0
 
     def check_settings(self) -> None:
         check_number("c", self.c, 0, 1e6, above=True)
 
-    def _chances(self, rounds: int) -> Floats:
-        return np.asarray(np.minimum(1, self.c / np.cbrt(self.rounds_ + 1 + np.arange(rounds))))
+    def new_policy(self, action_count: int, width: int) -> OnlinePolicy:
+        return PerceptronTree(new_weights("AgnosticOffsetTree", width, action_count - 1), float(self.c))
+
+
+@dataclass
+class PerceptronTree(OnlinePolicy):
+    """`weights` is of features by inner nodes. With `c = 0` it never explores."""
+
+    weights: Floats
+    c: float = 0.0
+    rounds: int = 0
+
+    @property
+    def action_count(self) -> int:
+        return int(self.weights.shape[1]) + 1
+
+    def chances(self, rounds: int) -> Floats:
+        """Of exploring, in each of the next rounds."""
+        return np.asarray(np.minimum(1, self.c / np.cbrt(self.rounds + 1 + np.arange(rounds))))
+
+    def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
+        return _choose_rows(self.weights, features.arrays, offered.mask)
+
+    def distribution(self, features: SparseRows, offered: ActionSet) -> Distribution:
+        best = Certain(self.decide(features, offered))
+        return Explored(best, offered, self.chances(1)[0]) if self.c else best
+
+    def update(self, log: Log[SparseRows]) -> None:
+        _update_rows(self.weights, log.features.arrays, log.feedback(), log.offered.allowed_mask)
+        self.rounds += len(log)
+
+    def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
+        played = _play_rows(self.weights, rows.arrays, payoffs.arrays, self.chances(len(rows)), draws)
+        self.rounds += len(rows)
+        return played
+
+    def is_sound(self, columns: int) -> bool:
+        return self.weights.shape == (columns, self.action_count - 1)
+
+
+@bare_kernel
+def _score(weights: Floats, rows: Rows, row: int, node: int) -> float:
+    indptr, indices, values = rows
+    score = 0.0
+    for entry in range(indptr[row], indptr[row + 1]):
+        score += weights[indices[entry], node] * values[entry]
+    return score
+
+
+@bare_kernel
+def _choose(weights: Floats, rows: Rows, row: int, live: Bools) -> int:
+    node = 0
+    inner = int(weights.shape[1])
+    while node < inner:
+        side = _score(weights, rows, row, node) > 0
+        node = 2 * node + 1 + (side == live[2 * node + 1 + side])
+    return node - inner
+
+
+@bare_kernel
+def _update(weights: Floats, rows: Rows, row: int, action: int, reward: float, live: Bools) -> None:
+    node = weights.shape[1] + action
+    while node > 0:
+        from_right = node % 2 == 0
+        node = (node - 1) // 2
+        if not live[2 * node + 2 - from_right]:  # A bye teaches nothing.
+            continue
+        score = _score(weights, rows, row, node)
+        step = (2 * reward - 1) * (1 if from_right else -1)
+        if step * score <= 0:
+            add_row(weights, rows, row, node, step)
+        if (score > 0) != from_right:  # The score from before the update: a later one would hide failures.
+            break
+
+
+@kernel
+def _choose_rows(weights: Floats, rows: Rows, allowed: Bools) -> Ints:
+    live = np.ones(2 * weights.shape[1] + 1, np.bool_)
+    chosen = np.empty(len(rows[0]) - 1, np.int64)
+    for row in range(len(chosen)):
+        mark_live(allowed, row, live)
+        chosen[row] = _choose(weights, rows, row, live)
+    return chosen
+
+
+@kernel
+def _update_rows(weights: Floats, rows: Rows, feedback: Feedback, allowed: Bools) -> None:
+    live = np.ones(2 * weights.shape[1] + 1, np.bool_)
+    actions, rewards, _ = feedback
+    for row in range(len(actions)):
+        mark_live(allowed, row, live)
+        _update(weights, rows, row, actions[row], rewards[row], live)
+
+
+@kernel
+def _play_rows(weights: Floats, rows: Rows, payoffs: Rows, chances: Floats, draws: Floats) -> Ints:
+    """A tree that explores learns from those rounds only."""
+    live = np.ones(2 * weights.shape[1] + 1, np.bool_)
+    played = np.empty(len(draws), np.int64)
+    for row in range(len(played)):
+        best = _choose(weights, rows, row, live)
+        played[row], _ = explore(best, weights.shape[1] + 1, chances[row], draws[row])
+        if chances[row] == 0 or draws[row] < chances[row]:
+            _update(weights, rows, row, played[row], payoff(payoffs, row, played[row]), live)
+    return played

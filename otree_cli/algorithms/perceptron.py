@@ -1,52 +1,82 @@
-"""`perceptron`, and the reference for online regret. Both are told every label."""
-
-from collections.abc import Hashable
-from typing import Self
+"""`perceptron`, and the reference for online regret. In play, both are told every label."""
 
 import numpy as np
 
-from otree_cli.algorithms import multiclass
-from otree_cli.algorithms.checks import UserMatrix
-from otree_cli.algorithms.online import OnlinePolicy
-from otree_cli.core.arrays import Ints
-from otree_cli.core.rows import SparseRows
-from otree_cli.core.seeds import RandomState
+from otree_cli.algorithms.base import OnlineAlgorithm
+from otree_cli.algorithms.multiclass import Multiclass, add_row, choose, new_weights
+from otree_cli.core.actions import ActionSet
+from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.compiling import kernel
+from otree_cli.core.log import Log
+from otree_cli.core.policy import OnlinePolicy
+from otree_cli.core.rows import Rows, SparseRows
 from otree_cli.features.running_scales import Scales
 
 
-class Perceptron(OnlinePolicy):
+class Perceptron(OnlineAlgorithm):
     """The multiclass perceptron with full labels: what a bandit learner would like to match."""
 
-    def __init__(self, *, random_state: RandomState = None) -> None:
-        self.random_state = random_state
+    def new_policy(self, action_count: int, width: int) -> OnlinePolicy:
+        return PerceptronPolicy(new_weights("Perceptron", width, action_count))
 
-    def learn(self, x: UserMatrix, label: Hashable) -> Self:
-        """Learn the right action for one context."""
-        self.play_stream(self._one_row(x), [label])
-        return self
 
-    def _start(self) -> None:
-        self._weights = self._new_weights(len(self.actions_))
+class PerceptronPolicy(Multiclass):
+    def update(self, log: Log[SparseRows]) -> None:
+        """A logged action is a label, which weighs its reward over its propensity."""
+        self._learn(log.features, log.offered, log.actions, log.rewards / log.propensities)
 
-    def _decide(self, rows: SparseRows) -> Ints:
-        return multiclass.decide(self._weights, rows)
+    def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
+        """Each row has one paying action, which is its label."""
+        return self._learn(rows, offered, payoffs.indices.astype(np.int64), np.ones(len(rows)))
 
-    def _stream(self, rows: SparseRows, labels: Ints, played: Ints) -> None:
-        multiclass.perceptron_stream(self._weights, rows.indptr, rows.indices, rows.values, labels, played)
+    def _learn(self, rows: SparseRows, offered: ActionSet, labels: Ints, steps: Floats) -> Ints:
+        return _perceptron_rows(self.weights, rows.arrays, offered.allowed_mask, labels, steps)
 
 
 class AdaptiveReference:
     """A linear learner with full labels, and the same scaling and adaptive steps as `offset-linear`."""
 
-    def __init__(self, action_count: int, n_features: int) -> None:
-        self._weights, self._squares = np.zeros((2, n_features + 1, action_count), np.float32)
+    def __init__(self, action_count: int, width: int) -> None:
+        self._weights, self._squares = np.zeros((2, width + 1, action_count), np.float32)
         self._scales = Scales.new()
 
     def play_stream(self, rows: SparseRows, labels: Ints) -> Ints:
-        scaled = self._scales.prepare(rows, 0, len(rows), learning=True)
-        indices = np.insert(rows.indices, rows.indptr[1:], len(self._weights) - 1)  # The bias ends each row.
-        played = np.empty(len(rows), np.int64)
-        multiclass.adaptive_stream(
-            self._weights, self._squares, scaled.indptr, indices, scaled.values, labels, played
-        )
-        return played
+        scaled = self._scales.prepare_columns(rows, len(self._weights) - 1, learning=True)
+        return _adaptive_rows(self._weights, self._squares, scaled, labels)
+
+
+@kernel
+def _perceptron_rows(weights: Floats, rows: Rows, allowed: Bools, labels: Ints, steps: Floats) -> Ints:
+    scores = np.empty(weights.shape[1])
+    played = np.empty(len(labels), np.int64)
+    for row in range(len(played)):
+        played[row] = choose(weights, rows, row, allowed, scores)
+        if played[row] != labels[row]:
+            add_row(weights, rows, row, labels[row], steps[row])
+            add_row(weights, rows, row, played[row], -steps[row])
+    return played
+
+
+@kernel
+def _adaptive_rows(weights: Floats, squares: Floats, rows: Rows, labels: Ints) -> Ints:
+    """AdaGrad on the squared hinge between the label and its closest rival."""
+    indptr, indices, values = rows
+    scores = np.empty(weights.shape[1])
+    allowed = np.ones((1, len(scores)), np.bool_)
+    played = np.empty(len(labels), np.int64)
+    for row, label in enumerate(labels):
+        played[row] = choose(weights, rows, row, allowed, scores)
+        own = scores[label]
+        scores[label] = -np.inf
+        rival = np.argmax(scores)
+        slack = min(1 - own + scores[rival], 1.0)
+        if slack > 0:
+            for entry in range(indptr[row], indptr[row + 1]):
+                feature = indices[entry]
+                gradient = slack * values[entry]
+                for action, sign in ((label, 1.0), (rival, -1.0)):
+                    squares[feature, action] += gradient * gradient
+                    weights[feature, action] += (
+                        sign * 0.3 * gradient / np.sqrt(0.1 + squares[feature, action])
+                    )
+    return played

@@ -8,13 +8,13 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from otree_cli.algorithms.offline import OfflinePolicy
+from otree_cli.algorithms.base import Algorithm
 from otree_cli.core.arrays import Floats, is_dense
 from otree_cli.core.errors import check_number
 from otree_cli.core.folds import make_folds
 from otree_cli.core.log import Log
-from otree_cli.core.model import Model, best_allowed
-from otree_cli.core.seeds import Random, RandomState
+from otree_cli.core.policy import Policy
+from otree_cli.core.seeds import Random
 from otree_cli.features.scaling import Scaler
 from otree_cli.models.scorers import Linear
 from otree_cli.models.tables import Greedy, PerAction
@@ -27,7 +27,8 @@ _FOLDS = 3
 _STEPS = 100
 
 
-class Poem(OfflinePolicy):
+@dataclass(eq=False, repr=False, kw_only=True)
+class Poem(Algorithm):
     """A linear softmax policy that maximises its clipped IPS value, less a multiple of its standard error.
 
     It acts on the most probable action. A penalty that is None is chosen by cross-validation on the log.
@@ -42,20 +43,10 @@ class Poem(OfflinePolicy):
             of the variance penalty, unless those are given.
     """
 
-    def __init__(
-        self,
-        *,
-        variance_penalty: float | None = None,
-        penalty: float | None = None,
-        clip: float | None = None,
-        smoothing: float = 0.0,
-        random_state: RandomState = None,
-    ) -> None:
-        self.variance_penalty = variance_penalty
-        self.penalty = penalty
-        self.clip = clip
-        self.smoothing = smoothing
-        self.random_state = random_state
+    variance_penalty: float | None = None
+    penalty: float | None = None
+    clip: float | None = None
+    smoothing: float = 0.0
 
     def check_settings(self) -> None:
         check_number("smoothing", self.smoothing, 0, 1e6)
@@ -63,7 +54,7 @@ class Poem(OfflinePolicy):
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name), least, 1e12)
 
-    def train(self, log: Log, random: Random) -> Model:
+    def train(self, log: Log, random: Random) -> Policy:
         scaler = Scaler.of(log.features)
         width = log.features.shape[1]
         # A column with no cell keeps a weight of 0, and need not slow the search.
@@ -99,9 +90,8 @@ class Objective:
     def value(self, weights: Floats, rewarded: Log, rows: int) -> tuple[float, Floats]:
         """The pessimistic value and its gradient. Of a log's `rows`, only the `rewarded` add a term."""
         logged = (np.arange(len(rewarded)), rewarded.actions)
-        chances = softmax(
-            np.where(rewarded.mask, rewarded.features @ weights[:-1] + weights[-1], -np.inf), axis=1
-        )
+        scores = rewarded.features @ weights[:-1] + weights[-1]
+        chances = softmax(np.where(rewarded.mask, scores, -np.inf), axis=1)
         ratios = chances[logged] / rewarded.propensities
         terms = rewarded.rewards * np.minimum(ratios, self.clip)
         slopes = np.where(ratios < self.clip, terms, 0)  # Of each term, against its action's log chance.
@@ -127,9 +117,8 @@ class Objective:
 
         def loss(flat: Floats) -> tuple[float, Floats]:
             value, gradient = self.value(flat.reshape(start.shape), rewarded, len(log))
-            return self.penalty * (
-                flat @ flat
-            ) / 2 - value / unit, self.penalty * flat - gradient.ravel() / unit
+            penalty = self.penalty * (flat @ flat) / 2
+            return penalty - value / unit, self.penalty * flat - gradient.ravel() / unit
 
         found = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})
         return np.asarray(found.x).reshape(start.shape)
@@ -143,6 +132,6 @@ def _cross_validate(objectives: list[Objective], log: Log, random: Random) -> Ob
         surplus = (held.rewards - log.rewards.mean()) / held.propensities
         for position, objective in enumerate(objectives):
             weights = objective.maximise(train)
-            chosen = best_allowed(held.features @ weights[:-1] + weights[-1], held.allowed)
+            chosen = held.offered.best(held.features @ weights[:-1] + weights[-1])
             earned[position] += surplus[chosen == held.actions].sum()
     return objectives[int(earned.argmax())]

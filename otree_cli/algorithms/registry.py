@@ -4,58 +4,65 @@ import inspect
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from otree_cli.core.errors import InputError, check_choice, suggestion
 
+if TYPE_CHECKING:
+    from otree_cli.algorithms.base import Algorithm
+
 
 @dataclass(frozen=True)
-class Algorithm:
+class Entry:
     path: str
     abilities: str
-    """Any of `offline` (learns from a log), `online` (plays) and `streaming` (learns in chunks)."""
+    """Any of `offline` (learns from a log), `online` (also plays) and `streaming` (learns in chunks)."""
     about: str
 
     def can(self, ability: str) -> bool:
         return ability in self.abilities.split()
 
-    def load(self) -> Any:
-        return pkgutil.resolve_name(f"otree_cli.algorithms.{self.path}")
+    @property
+    def module(self) -> str:
+        return f"otree_cli.algorithms.{self.path.partition(':')[0]}"
+
+    def load(self) -> type["Algorithm"]:
+        return cast(type["Algorithm"], pkgutil.resolve_name(f"otree_cli.algorithms.{self.path}"))
 
 
 ALGORITHMS = {
-    "offset": Algorithm("offset:OffsetTree", "offline", "the Offset Tree, as in the paper"),
-    "argmax": Algorithm("argmax:ArgmaxRegression", "offline", "one regressor of the reward"),
-    "argmax-per-action": Algorithm("argmax:PerActionRegression", "offline", "one regressor for each action"),
-    "iw": Algorithm("iw:ImportanceWeighting", "offline", "importance weighting, by tournament"),
-    "dr": Algorithm("dr:DoublyRobust", "offline", "the doubly robust Filter Tree"),
-    "poem": Algorithm("poem:Poem", "offline", "a softmax policy, pessimistic IPS"),
-    "offset-forest": Algorithm("offset_forest:OffsetForest", "offline", "shuffled offset trees that vote"),
-    "auto": Algorithm("auto:AutoPolicy", "offline online streaming", "picks what suits the data"),
-    "rule": Algorithm("rule:RulePolicy", "offline", "a few lines that a person can read"),
-    "shortlist": Algorithm("shortlist:Shortlist", "offline online streaming", "linear, for many actions"),
-    "bilinear": Algorithm("bilinear:Bilinear", "streaming", "for actions with features"),
-    "offset-linear": Algorithm(
-        "offset_linear:OffsetLinear", "offline online streaming", "hashed linear nodes"
+    "offset": Entry("offset:OffsetTree", "offline", "the Offset Tree, as in the paper"),
+    "argmax": Entry("argmax:ArgmaxRegression", "offline", "one regressor of the reward"),
+    "argmax-per-action": Entry("argmax:PerActionRegression", "offline", "one regressor for each action"),
+    "iw": Entry("iw:ImportanceWeighting", "offline", "importance weighting, by tournament"),
+    "dr": Entry("dr:DoublyRobust", "offline", "the doubly robust Filter Tree"),
+    "poem": Entry("poem:Poem", "offline", "a softmax policy, pessimistic IPS"),
+    "offset-forest": Entry("offset_forest:OffsetForest", "offline", "shuffled offset trees that vote"),
+    "auto": Entry("auto:AutoPolicy", "offline online streaming", "picks what suits the data"),
+    "rule": Entry("rule:RulePolicy", "offline", "a few lines that a person can read"),
+    "shortlist": Entry("shortlist:Shortlist", "offline online streaming", "linear, for many actions"),
+    "bilinear": Entry("bilinear:Bilinear", "offline streaming", "for actions with features"),
+    "offset-linear": Entry("offset_linear:OffsetLinear", "offline online streaming", "hashed linear nodes"),
+    "offset-realizable": Entry(
+        "offset_perceptron:RealizableOffsetTree", "offline online", "perceptron nodes, greedy"
     ),
-    "offset-realizable": Algorithm(
-        "offset_perceptron:RealizableOffsetTree", "online", "perceptron nodes, greedy"
+    "offset-agnostic": Entry(
+        "offset_perceptron:AgnosticOffsetTree", "offline online", "perceptron nodes, exploring"
     ),
-    "offset-agnostic": Algorithm(
-        "offset_perceptron:AgnosticOffsetTree", "online", "perceptron nodes, exploring"
+    "kernel-ucb": Entry("kernel_ucb:KernelUCB", "offline online", "for dense rows"),
+    "linucb": Entry("linear_bandits:LinUCB", "offline online", "ridge, with confidence bounds"),
+    "lints": Entry("linear_bandits:LinearThompson", "offline online", "ridge, with Thompson sampling"),
+    "squarecb": Entry("linear_bandits:SquareCB", "offline online", "ridge, with inverse gap weights"),
+    "epsilon-greedy": Entry(
+        "linear_bandits:EpsilonGreedy", "offline online", "ridge, with uniform exploring"
     ),
-    "kernel-ucb": Algorithm("kernel_ucb:KernelUCB", "online", "for dense rows"),
-    "linucb": Algorithm("linear_bandits:LinUCB", "online", "ridge, with confidence bounds"),
-    "lints": Algorithm("linear_bandits:LinearThompson", "online", "ridge, with Thompson sampling"),
-    "squarecb": Algorithm("linear_bandits:SquareCB", "online", "ridge, with inverse gap weights"),
-    "epsilon-greedy": Algorithm("linear_bandits:EpsilonGreedy", "online", "ridge, with uniform exploring"),
-    "banditron": Algorithm("banditron:Banditron", "online", "a perceptron that explores"),
-    "perceptron": Algorithm("perceptron:Perceptron", "online", "full labels, for comparison"),
+    "banditron": Entry("banditron:Banditron", "offline online", "a perceptron that explores"),
+    "perceptron": Entry("perceptron:Perceptron", "offline online", "full labels, for comparison"),
 }
 
 
-def find_algorithm(name: str, ability: str, *others: str) -> Algorithm:
-    able = [key for key, algorithm in ALGORITHMS.items() if any(map(algorithm.can, (ability, *others)))]
+def find_algorithm(name: str, ability: str) -> Entry:
+    able = [key for key, entry in ALGORITHMS.items() if entry.can(ability)]
     if name not in ALGORITHMS:
         raise InputError(f"Unknown algorithm {name!r}. {suggestion(name, able)}")
     if name not in able:
@@ -64,6 +71,20 @@ def find_algorithm(name: str, ability: str, *others: str) -> Algorithm:
             f"{', '.join(able)}."
         )
     return ALGORITHMS[name]
+
+
+def check_action_features(name: str, given: bool) -> None:
+    if name != "auto" and given != (name in ALGORITHMS and ALGORITHMS[name].load().uses_action_features):
+        if given:
+            raise InputError(f"{name} cannot use the actions' own features. Choose auto or bilinear.")
+        raise InputError(f"{name} needs actions with features: --action-features, --cb_adf text or dsjson.")
+
+
+def name_of(algorithm: "Algorithm") -> str:
+    """Of its class, or of the nearest one that it derives from."""
+    names = {f"otree_cli.algorithms.{entry.path}": name for name, entry in ALGORITHMS.items()}
+    paths = (f"{kind.__module__}:{kind.__name__}" for kind in type(algorithm).__mro__)
+    return next(names[path] for path in paths if path in names)
 
 
 def setting_names(kind: Any) -> list[str] | None:
@@ -80,28 +101,29 @@ def setting_names(kind: Any) -> list[str] | None:
 
 def merge_settings(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """A change such as `learner.max_depth` goes inside the learner."""
-    inner = {
-        key.removeprefix("learner."): value for key, value in changes.items() if key.startswith("learner.")
-    }
-    merged = {**settings, **{key: value for key, value in changes.items() if not key.startswith("learner.")}}
+    merged = dict(settings)
+    inner: dict[str, Any] = {}
+    for key, value in changes.items():
+        (inner if key.startswith("learner.") else merged)[key.removeprefix("learner.")] = value
     if inner:
         learner = merged.get("learner", "tree")
         merged["learner"] = (learner if isinstance(learner, dict) else {"name": learner}) | inner
     return merged
 
 
-def make_policy(kind: Any, settings: Mapping[str, Any], seed: int) -> Any:
-    """An unfitted policy whose settings have been checked."""
+def make_algorithm(kind: Any, settings: Mapping[str, Any], seed: int) -> Any:
+    """A built-in one, or a user's own class, with its settings checked."""
     parameters = inspect.signature(kind).parameters
     names = setting_names(kind)
     arguments = dict(settings)
-    for key in arguments if names is not None else ():
-        check_choice(f"setting of {kind.__name__}", key, names or ())
+    if names is not None:
+        for key in arguments:
+            check_choice(f"setting of {kind.__name__}", key, names)
     if "learner" in arguments and "learner" not in parameters and "estimator" in parameters:
         arguments["estimator"] = arguments.pop("learner")
     if "random_state" in parameters:
         arguments["random_state"] = seed
-    policy = kind(**arguments)
+    algorithm = kind(**arguments)
     if any(base.__module__.startswith(f"{__package__}.") for base in kind.__mro__):
-        policy.check_settings()
-    return policy
+        algorithm.check_settings()
+    return algorithm

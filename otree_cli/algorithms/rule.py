@@ -1,14 +1,17 @@
 """`rule`: a shallow decision tree on doubly robust scores, which a person can read and a database can run."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from otree_cli.algorithms.offline import ScoringPolicy
+from otree_cli.algorithms.base import Algorithm
+from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import Matrix, is_dense
 from otree_cli.core.errors import check_whole
 from otree_cli.core.folds import make_folds
 from otree_cli.core.log import Log
-from otree_cli.core.model import Model
-from otree_cli.core.seeds import Random, RandomState
+from otree_cli.core.policy import Policy
+from otree_cli.core.seeds import Random
 from otree_cli.learners.policy_tree import TreeSearch, open_rewards
 from otree_cli.learners.stacking import cross_fit_rewards
 
@@ -22,7 +25,8 @@ _FOREST_ROWS = 20_000
 """On more rows, a forest in the reward model takes a quarter of the time, to remove a little noise."""
 
 
-class RulePolicy(ScoringPolicy):
+@dataclass(eq=False, repr=False)
+class RulePolicy(Algorithm):
     """A shallow tree, whose depth is chosen on held-out rows.
 
     Args:
@@ -30,30 +34,27 @@ class RulePolicy(ScoringPolicy):
     """
 
     layout = "codes"
+    estimates_rewards = True
 
-    def __init__(self, max_depth: int = 3, *, random_state: RandomState = None) -> None:
-        self.max_depth = max_depth
-        self.random_state = random_state
+    max_depth: int = 3
 
     def check_settings(self) -> None:
         check_whole("max_depth", self.max_depth, 1, 8)
 
-    def train(self, log: Log, random: Random) -> Model:
+    def train(self, log: Log, random: Random) -> Policy:
         filled = log.with_features(_without_gaps(log.features))
-        rewards = cross_fit_rewards(filled, random, forest=len(log) < _FOREST_ROWS)
+        modelled = cross_fit_rewards(filled, random, forest=len(log) < _FOREST_ROWS)
+        rewards = open_rewards(log.robust_rewards(modelled), log)
         everyone = np.arange(len(log))
-        rewards[everyone, log.actions] += (log.rewards - rewards[everyone, log.actions]) / log.propensities
-        rewards = open_rewards(rewards, log)
         search = TreeSearch(log.features, rewards)
         earned = np.zeros((self.max_depth + 1, len(log)))
         for used, held in make_folds(log.actions, 3, random, log.units):
             unseen = log.features[held]
             for depth, rule in enumerate(search.trees(used, range(self.max_depth + 1))):
-                earned[depth, held] = rewards[held, rule.decide(unseen)]
+                earned[depth, held] = rewards[held, rule.decide(unseen, ActionSet(log.action_count))]
         best = int(earned.sum(axis=1).argmax())
-        gaps = [
-            np.bincount(everyone if log.units is None else log.units, earned[best] - own) for own in earned
-        ]
+        units = everyone if log.units is None else log.units
+        gaps = [np.bincount(units, earned[best] - own) for own in earned]
         leads = [gap.sum() / (np.linalg.norm(gap - gap.mean()) or 1) for gap in gaps]
         # The shallowest tree that is about as good as the best.
         depth = next(n for n in range(1, best + 1) if leads[n] <= 0.5) if leads[0] > _EVIDENCE else 0

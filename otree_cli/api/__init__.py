@@ -1,1 +1,1 @@
-"""fit, evaluate, predict, explain and load_policy: the one pipeline."""
+"""The decider, its file, and the one pipeline of fit and evaluate."""

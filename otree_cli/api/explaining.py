@@ -1,35 +1,30 @@
 """`explain`: why a policy chooses as it does. `fit` finds that out, while it has held-out rows."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from otree_cli.api.pipeline import Findings
-from otree_cli.api.policy import Policy, PolicyOrFile, as_policy
+from otree_cli.api.decider import Decider
+from otree_cli.api.pipeline import Pipeline
 from otree_cli.core.arrays import Floats
+from otree_cli.core.distributions import Certain
 from otree_cli.core.errors import InputError, check_choice
 from otree_cli.core.folds import make_folds
-from otree_cli.core.model import ScoringModel, rows_of
+from otree_cli.core.policy import EstimatesRewards
 from otree_cli.core.seeds import stream
-from otree_cli.evaluation.drivers import action_groups, choice_drivers
+from otree_cli.evaluation.importance import action_groups, feature_importances
 from otree_cli.evaluation.judgement import Judgement, RuleSummary
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Features
 from otree_cli.io.files import check_destination, write_bytes
-from otree_cli.io.source import Origin
 from otree_cli.learners.policy_tree import TreeSearch, open_rewards
 from otree_cli.models.explanation import Explanation
 from otree_cli.models.rule import Rule
 from otree_cli.reports.explanation import explanation_as_tables
 from otree_cli.reports.rules import rule_lines, rule_sql
 from otree_cli.reports.text_table import TextTable
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 _RULE_ROWS = 100_000
 _RULE_FEATURES = 8
@@ -39,129 +34,96 @@ _LEADING_SHARE = 0.1
 """A group is described by the features with at least this share in the choice."""
 
 
-@dataclass(frozen=True)
-class Explained:
-    """What `explain` returns."""
-
-    _policy: Policy
-
-    @property
-    def features(self) -> "DataFrame":
-        """Each `feature`'s `share` in what drives the choice of action."""
-        return _frame(_stored(self._policy).drivers, ["feature", "share"])
-
-    @property
-    def groups(self) -> "DataFrame":
-        """Who gets each action, and its held-out effect there."""
-        rows = [(g.action, g.share, g.against, *g.effect, g.who) for g in _stored(self._policy).groups]
-        return _frame(rows, ["action", "share", "against", "effect", "low", "high", "who"])
-
-    @property
-    def rule(self) -> "DataFrame":
-        """A rule's lines, as `when` and `action`."""
-        return _frame(
-            rule_lines(_rule(self._policy), self._policy.encoder, self._policy.actions), ["when", "action"]
-        )
-
-    @property
-    def sql(self) -> str:
-        """A rule as one CASE expression."""
-        return rule_sql(
-            _rule(self._policy), self._policy.encoder, self._policy.actions, self._policy.roles.eligible
-        )
+def lines_of(decider: Decider) -> list[tuple[str, str]]:
+    return rule_lines(rule_of(decider), decider.schema.encoder, decider.schema.actions)
 
 
-def explain(policy: PolicyOrFile) -> Explained:
-    """The same as `otree explain`, as DataFrames."""
-    return Explained(as_policy(policy))
+def sql_of(decider: Decider) -> str:
+    schema = decider.schema
+    return rule_sql(rule_of(decider), schema.encoder, schema.actions, schema.roles.eligible)
 
 
-def explanation_tables(policy: Policy) -> list[TextTable]:
-    lines = rule_lines(policy.model, policy.encoder, policy.actions) if isinstance(policy.model, Rule) else []
-    return explanation_as_tables(
-        _stored(policy), lines, policy.roles.outcome + " net of prices" * any(policy.prices)
-    )
+def explanation_tables(decider: Decider) -> list[TextTable]:
+    lines = lines_of(decider) if isinstance(decider.policy, Rule) else []
+    outcome = decider.schema.roles.outcome
+    measure = f"{outcome} net of prices" if any(decider.schema.prices) else outcome
+    return explanation_as_tables(explanation_of(decider), lines, measure)
 
 
-def _stored(policy: Policy) -> Explanation:
-    if policy.explanation is None:
+def explanation_of(decider: Decider) -> Explanation:
+    if decider.explanation is None:
         raise InputError("This policy is from a release that kept no explanation. Fit it again.")
-    return policy.explanation
+    return decider.explanation
 
 
-def _rule(policy: Policy) -> Rule:
-    if not isinstance(policy.model, Rule):
-        raise InputError(f"This {policy.algorithm} policy is no rule. Fit one with --algo rule.")
-    return policy.model
+def rule_of(decider: Decider) -> Rule:
+    if not isinstance(decider.policy, Rule):
+        raise InputError(f"This {decider.algorithm} policy is no rule. Fit one with --algo rule.")
+    return decider.policy
 
 
-def _frame(rows: Sequence[Sequence[object]], columns: list[str]) -> "DataFrame":
-    import pandas as pd
+def importances(decider: Decider, features: Features, seed: int) -> dict[str, float]:
+    schema = decider.schema
 
-    return pd.DataFrame(list(rows), columns=columns)
+    def respond(rows: Features) -> Floats:
+        contexts = (schema.encoder.encode(rows), schema.offer(len(rows), len(schema.actions), None))
+        if isinstance(decider.policy, EstimatesRewards):
+            return decider.expected_rewards(*contexts)
+        return Certain(decider.choose(*contexts)).table(len(schema.actions))
+
+    return feature_importances(features, respond, stream(seed, "drivers"))
 
 
-def study(policy: Policy, found: Findings, seed: int) -> Explanation:
+def study(decider: Decider, pipeline: Pipeline, judgement: Judgement) -> Explanation:
     """Of a policy that has just been fitted."""
-
-    def respond(features: Features) -> Floats:
-        if isinstance(policy.model, ScoringModel):
-            return policy.expected_rewards(features)
-        return np.asarray(policy.choose(features, None)[:, None] == np.arange(len(policy.actions)), float)
-
-    features = found.sample.log.features
-    drivers = choice_drivers(features, respond, stream(seed, "drivers"))
+    drivers = importances(decider, pipeline.held_out.log.features, pipeline.seed)
     leading = [name for name, share in drivers.items() if share >= _LEADING_SHARE] or list(drivers)
-    groups = (
-        []
-        if policy.by_position
-        else action_groups(found.sample, policy.actions, found.baseline.action, leading)
-    )
-    return Explanation(tuple(drivers.items()), tuple(groups), found.judgement.verdict in ("gain", "no_gain"))
+    groups = []
+    if pipeline.tally.named:
+        groups = action_groups(pipeline.held_out, pipeline.actions, pipeline.baseline.action, leading)
+    return Explanation(tuple(drivers.items()), tuple(groups), judgement.verdict in ("gain", "no_gain"))
 
 
-def simple_rule(policy: Policy, found: Findings, seed: int) -> RuleSummary | None:
+def simple_rule(decider: Decider, pipeline: Pipeline, judgement: Judgement) -> RuleSummary | None:
     """A rule's own lines; or for another policy that gains, a rule of two levels on its drivers."""
-    if isinstance(policy.model, Rule):
-        return RuleSummary(rule_lines(policy.model, policy.encoder, policy.actions), None, None)
-    judged = found.sample
-    baseline = found.baseline.action
-    random = stream(seed, "rule")
-    names = [name for name, _ in _stored(policy).drivers[:_RULE_FEATURES]]
-    if found.judgement.verdict != "gain" or not names or len(policy.actions) > _RULE_ACTIONS:
+    if isinstance(decider.policy, Rule):
+        return RuleSummary(lines_of(decider), None, None)
+    baseline = pipeline.baseline.action
+    random = stream(pipeline.seed, "rule")
+    names = [name for name, _ in explanation_of(decider).drivers[:_RULE_FEATURES]]
+    if judgement.verdict != "gain" or not names or len(pipeline.actions) > _RULE_ACTIONS:
         return None
-    judged = judged.take(np.arange(min(len(judged.log), _RULE_ROWS)))
+    judged = pipeline.held_out.take(np.arange(min(len(pipeline.held_out.log), _RULE_ROWS)))
     log = judged.log
-    table = open_rewards(judged.robust_table(), judged.log)
+    table = open_rewards(log.robust_rewards(judged.modelled), judged.log)
     features = replace(log.features, columns={name: log.features.columns[name] for name in names})
     encoder = fit_encoder(features, "codes")
     codes = encoder.encode(features)
     chosen = np.empty(len(log), np.int64)
     search = TreeSearch(codes, table)
     for used, held in make_folds(log.actions, 3, random, log.units):
-        chosen[held] = search.trees(used, [2])[0].decide(codes[held], rows_of(log.allowed, held))
+        chosen[held] = search.trees(used, [2])[0].decide(codes[held], log.offered[held])
     against = log.rewards if baseline is None else judged.robust(np.full(len(log), baseline))
-    gain, whole = (judged.mean(judged.robust(choices) - against) for choices in (chosen, judged.choices[0]))
-    lines = rule_lines(search.trees(np.arange(len(log)), [2])[0], encoder, policy.actions)
+    gain = judged.mean(judged.robust(chosen) - against)
+    whole = judged.mean(judged.robust(judged.choices[0]) - against)
+    lines = rule_lines(search.trees(np.arange(len(log)), [2])[0], encoder, pipeline.actions)
     return RuleSummary(lines, gain.interval(), gain.value / whole.value if whole.value > 0 else None)
 
 
-def check_report(path: str | os.PathLike[str] | None, log: Origin) -> None:
+def check_report(path: str | os.PathLike[str] | None, *others: object) -> None:
+    """`others` are what else is read or written, as paths or lists of them."""
     if path is not None:
         check_choice("ending for --report", Path(path).suffix.lower(), [".html", ".htm"])
-        given = log if isinstance(log, list | tuple) else [log]
+        given = [one for other in others for one in (other if isinstance(other, list | tuple) else [other])]
         check_destination(Path(path), *(Path(one) for one in given if isinstance(one, str | os.PathLike)))
 
 
-def write_report(path: str | os.PathLike[str] | None, judgement: Judgement, policy: Policy | None) -> None:
+def write_report(path: str | os.PathLike[str] | None, judgement: Judgement, decider: Decider | None) -> None:
     if path is None:
         return
     from otree_cli.reports.page import report_page
 
-    if policy and isinstance(policy.model, Rule):
-        judgement = replace(
-            judgement, rule=RuleSummary(rule_lines(policy.model, policy.encoder, policy.actions), None, None)
-        )
-    write_bytes(
-        Path(path), report_page(judgement, policy.explanation if policy else None).encode(errors="replace")
-    )
+    if decider and isinstance(decider.policy, Rule):
+        judgement = replace(judgement, rule=RuleSummary(lines_of(decider), None, None))
+    page = report_page(judgement, decider.explanation if decider else None)
+    write_bytes(Path(path), page.encode(errors="replace"))

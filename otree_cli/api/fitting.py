@@ -1,237 +1,175 @@
 """`fit`: judge an algorithm on rows that it did not learn from, and train it on them all."""
 
 import copy
-import os
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
-from otree_cli.algorithms.blend import BlendLearner, has_too_many_actions
-from otree_cli.algorithms.registry import ALGORITHMS, find_algorithm, make_policy
+from otree_cli.algorithms.auto import choose_algorithm
+from otree_cli.algorithms.base import OnlineAlgorithm, Workload
+from otree_cli.algorithms.registry import (
+    ALGORITHMS,
+    check_action_features,
+    find_algorithm,
+    make_algorithm,
+    name_of,
+)
 from otree_cli.api.cross_fitting import CrossFitting
-from otree_cli.api.explaining import check_report, simple_rule, study, write_report
-from otree_cli.api.head import LogHead
-from otree_cli.api.hindsight import Hindsight, RestartError, restarting
-from otree_cli.api.memory import fits_in_memory
-from otree_cli.api.options import LogOptions, by_action
-from otree_cli.api.pipeline import judge_log
-from otree_cli.api.policy import Policy, PolicyOrFile, as_policy
+from otree_cli.api.decider import Decider
+from otree_cli.api.explaining import simple_rule, study
+from otree_cli.api.pipeline import Pipeline
 from otree_cli.api.progressive import Progressive
-from otree_cli.api.reader import LogReader
 from otree_cli.core.errors import InputError, check_whole
 from otree_cli.core.listener import Listener
-from otree_cli.core.model import StreamingModel
+from otree_cli.core.policy import RewardStream
 from otree_cli.core.seeds import derive_seed
 from otree_cli.evaluation.judgement import Judgement
 from otree_cli.features.columns import read_labels
-from otree_cli.features.roles import Roles
-from otree_cli.io.source import Origin, is_frame
+from otree_cli.features.encoding import Encoder
+from otree_cli.io.source import Origin
 from otree_cli.io.spelling import tidy
-
-_MOST_ROWS = 750_000
-_MOST_CELLS = 3e7
-_MOST_SPARSE_CELLS = 4e6
-"""Past these, the blend would take minutes."""
-
-
-def fit(
-    log: Origin,
-    *,
-    algo: str = "auto",
-    settings: Mapping[str, object] | None = None,
-    seed: int = 0,
-    from_policy: PolicyOrFile | None = None,
-    report: str | os.PathLike[str] | None = None,
-    action: str | None = None,
-    reward: str | None = None,
-    cost: str | None = None,
-    propensity: str | None = None,
-    unit: str | None = None,
-    time: str | None = None,
-    baseline: str | None = None,
-    weight: str | None = None,
-    success: str | None = None,
-    eligible: str | None = None,
-    action_features: "Origin | None" = None,
-    sheet: str | Sequence[str] = (),
-    features: Sequence[str] | None = None,
-    drop: Sequence[str] = (),
-    text: Sequence[str] = (),
-    action_cost: Mapping[Hashable, float] | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    drop_invalid: bool = False,
-    clip: float | None = None,
-    actions: Sequence[Hashable] | None = None,
-    reward_range: tuple[float, float] | None = None,
-) -> tuple[Policy, Judgement]:
-    """Learn a policy from a file or a DataFrame, and say what it is worth.
-
-    The keywords are the options of `otree fit`. docs/reference.md describes each.
-    """
-    options = LogOptions.among(locals())
-    check_report(report, log)
-    policy, judgement = fit_log(log, algo, settings or {}, from_policy, seed, options, Listener())
-    write_report(report, judgement, policy)
-    return policy, judgement
+from otree_cli.io.table import Dialect
+from otree_cli.logs.inference import Needs, infer_schema
+from otree_cli.logs.memory import fits_in_memory
+from otree_cli.logs.options import LogOptions, by_action
+from otree_cli.logs.roles import Roles
+from otree_cli.logs.schema import LABEL_KINDS, LogSchema, Schema
+from otree_cli.logs.source import LogSource
+from otree_cli.models.objective import Objective, SetEffects
 
 
 def fit_log(
     origin: Origin,
-    algo: str,
-    settings: Mapping[str, object],
-    start: PolicyOrFile | None,
-    seed: int,
     options: LogOptions,
     listener: Listener,
-) -> tuple[Policy, Judgement]:
+    *,
+    algo: str,
+    settings: Mapping[str, object],
+    earlier: Decider | None,
+    seed: int,
+) -> tuple[Decider, Judgement]:
     check_whole("seed", seed, 0, 2**63)
-    _refuse_unstorable(
-        settings.get("learner"), find_algorithm(algo, "offline", "streaming").path.partition(":")[2]
-    )
-    earlier = None if start is None else _to_continue(as_policy(start), algo, settings)
-    source = options.open(origin, earlier)
-
-    def work(hindsight: Hindsight) -> tuple[Policy, Judgement]:
-        head = LogHead(source, options, earlier, hindsight)
-        name, why = (earlier.algorithm, "") if earlier else _choose(algo, head)
-        learner = make_policy(
-            BlendLearner if name == "auto" else ALGORITHMS[name].load(),
-            settings,
-            derive_seed(seed, "learner"),
-        )
-        scheme: Progressive | CrossFitting
-        if name != "auto" and ALGORITHMS[name].can("streaming"):
-            reader = LogReader(
-                head,
-                listener,
-                seed,
-                streaming=True,
-                needs_range=learner.needs_range,
-                policies=[earlier] if earlier else [],
-                continued=bool(earlier),
-            )
-            model = (
-                copy.deepcopy(earlier.model)
-                if earlier
-                else learner.new_model(len(reader.actions) if learner.needs_range else 0)
-            )
-            scheme = Progressive(reader, cast(StreamingModel, model))
-        else:
-            reader = LogReader(head, listener, seed, streaming=False)
-            scheme = CrossFitting(reader, listener, learner)
-        found = judge_log(reader, scheme, {})
-        if (
-            why
-            and not hindsight.in_memory
-            and not found.judgement.has_estimates
-            and _fits(head)
-            and name == "shortlist"
-        ):
-            hindsight.in_memory = True  # Sorted rows are no trouble in memory.
-            raise RestartError
-        policy = Policy(
-            algorithm=name,
-            actions=tuple(reader.actions),
-            label_type=earlier.label_type
-            if earlier
-            else "int"
-            if reader.by_position
-            else _label_type(origin, reader.roles),
-            encoder=scheme.encoder,
-            model=scheme.model,
-            roles=reader.roles,
-            prices=tuple(reader.index.prices.tolist()),
-            reward_range=scheme.reward_range,
-            trusted=earlier.trusted
-            if earlier
-            else tuple(scheme.encoder.kinds)
-            if options.features is not None
-            else (),
-            fingerprint=found.fingerprint,
-            decimal_comma=source.dialect.has_decimal_comma,
-            counts=tuple(
-                (
-                    found.counts
-                    + (
-                        by_action(
-                            dict(zip(earlier.actions, earlier.counts, strict=True)), reader.actions, "", 0.0
-                        )
-                        if earlier
-                        else 0
-                    )
-                ).tolist()
-            ),
-            catalogue=reader.catalogue,
-        )
-        policy.explanation = study(policy, found, seed)
-        blend = ", ".join(f"{share:.0%} {part}" for part, share in getattr(learner, "weights_", {}).items())
-        model_words = (
-            f"{name}, which chose {blend}"
-            if blend
-            else f"{name}, which auto chose to stream {why}"
-            if why
-            else name
-        )
-        return policy, replace(
-            found.judgement,
-            features=scheme.encoder.describe(),
-            model=model_words,
-            rule=simple_rule(policy, found, seed),
-        )
-
-    return restarting(work)
-
-
-def _choose(algo: str, head: LogHead) -> tuple[str, str]:
-    """The algorithm to run, and if `auto` streams, why."""
-    table = head.table
-    options = head.options
-    if (table.actions is not None or options.action_features is not None) != (algo == "bilinear"):
-        if algo == "auto":
-            return "bilinear", "since the actions have features"
-        if algo == "bilinear":
-            raise InputError(
-                "bilinear needs the actions' features: --action-features, --cb_adf text or dsjson."
-            )
-        raise InputError(
-            f"{algo} cannot use the actions' own features. Leave out --algo, or choose bilinear."
-        )
-    stated = options.actions is not None or options.reward_range is not None
-    if stated and not ALGORITHMS[algo].can("streaming"):
-        raise InputError(
-            "--actions and --reward-range are for streams. Leave them out, or add --algo shortlist."
-        )
-    if algo != "auto" or head.hindsight.in_memory or head.roles.rule == "estimate":
-        return algo, ""
-    width = len(table.columns) if table.sparse is None else len(table.sparse.values) / len(table)
-    count = len(read_labels(table, head.roles.action).names)
-    reasons = {
-        "as --actions or --reward-range asks": stated,
-        f"for its {count:,} or more actions": has_too_many_actions(head.rows, count),
-        f"for its length, of about {float(f'{head.rows:.2g}'):,.0f} rows": head.rows > _MOST_ROWS
-        or not _fits(head),
-        f"for its width, of about {width:,.0f} features a row": head.rows * width
-        > (_MOST_CELLS if table.sparse is None else _MOST_SPARSE_CELLS),
-    }
-    return next((("shortlist", why) for why, holds in reasons.items() if holds), ("auto", ""))
-
-
-def _fits(head: LogHead) -> bool:
-    table = head.table
-    return fits_in_memory(
-        head.rows
-        * (len(table.columns) + (0 if table.sparse is None else len(table.sparse.values) / len(table)))
-    )
-
-
-def _to_continue(policy: Policy, algo: str, settings: Mapping[str, object]) -> Policy:
-    policy.check_streaming()
-    if settings or algo not in ("auto", policy.algorithm):
+    if earlier and (settings or algo not in ("auto", earlier.algorithm)):
         raise InputError(
             "--from goes on with the policy's own algorithm and settings. Leave out --algo and --set."
         )
-    return policy
+    _refuse_unstorable(settings.get("learner"), find_algorithm(algo, "offline").path.partition(":")[2])
+    if earlier:
+        earlier.online_policy()
+        with earlier.lock:
+            earlier = copy.deepcopy(earlier)
+    source = LogSource(origin, options, [earlier.schema] if earlier else [], [], listener)
+    name, why, streaming = (earlier.algorithm, "", True) if earlier else _choose(algo, source)
+    algorithm = make_algorithm(ALGORITHMS[name].load(), settings, derive_seed(seed, "learner"))
+    schema = infer_schema(source, Needs(streaming, streaming and algorithm.needs_range, bool(earlier)))
+    pipeline = Pipeline(source, schema, seed)
+    if streaming:
+        decider = _repriced(earlier, schema) if earlier else _new_decider(algorithm, source, schema)
+        pipeline.fingerprint = decider.fingerprint
+        pipeline.run(Progressive(schema, decider), {})
+    else:
+        algorithm = algorithm.resolve(
+            Workload(len(source.whole()), len(schema.actions), schema.encoder.width)
+        )
+        scheme = CrossFitting(schema, seed, listener, algorithm)
+        pipeline.run(scheme, {})
+        decider = scheme.decider
+    judgement = pipeline.judgement()
+
+    counts = pipeline.tally.counts
+    if earlier:
+        counts = counts + by_action(
+            dict(zip(earlier.schema.actions, earlier.counts, strict=True)), pipeline.actions
+        )
+    schema_kept = _kept(pipeline, decider.schema.encoder)
+    decider = replace(
+        decider, schema=schema_kept, counts=tuple(counts.tolist()), fingerprint=pipeline.fingerprint
+    )
+    decider.explanation = study(decider, pipeline, judgement)
+    model = f"{name}, which auto chose to stream {why}" if why else name
+    if name == "auto":
+        shares = getattr(algorithm, "weights_", {decider.algorithm: 1})
+        model = "auto, which chose " + ", ".join(f"{share:.0%} {part}" for part, share in shares.items())
+    rule = simple_rule(decider, pipeline, judgement)
+    return decider, replace(judgement, features=decider.schema.encoder.describe(), model=model, rule=rule)
+
+
+def _choose(algo: str, source: LogSource) -> tuple[str, str, bool]:
+    """The algorithm to run, why if `auto` chose it, and whether to stream."""
+    table = source.first
+    options = source.options
+    stated = options.actions is not None or options.reward_range is not None
+    if algo != "auto":
+        check_action_features(algo, source.has_action_features)
+        streaming = ALGORITHMS[algo].load().layout == "hashed"
+        if stated and not streaming:
+            raise InputError(
+                "--actions and --reward-range are for streams. Leave them out, or add --algo shortlist."
+            )
+        return algo, "", streaming
+    width = len(table.columns) if table.sparse is None else len(table.sparse.values) / len(table)
+    must_stream = ""
+    if stated:
+        must_stream = "as --actions or --reward-range asks"
+    elif not fits_in_memory(source.rows * table.cells / len(table)) and source.roles.rule != "estimate":
+        must_stream = "since it would not fit in memory"
+    work = Workload(
+        source.rows,
+        len(read_labels(table, source.roles.action).names),
+        width,
+        sparse=table.sparse is not None,
+        action_features=source.has_action_features,
+        may_stream=source.roles.rule != "estimate" and not source.looks_sorted(),
+        must_stream=must_stream,
+    )
+    name, why = choose_algorithm(work)
+    if name != "auto" and (work.may_stream or must_stream or work.action_features):
+        return name, why, True
+    return "auto", "", False
+
+
+def _new_decider(algorithm: OnlineAlgorithm, source: LogSource, schema: LogSchema) -> Decider:
+    objective = Objective()
+    if algorithm.needs_range:
+        low, high = schema.reward_limits
+        objective = Objective((low - max(schema.prices), high - min(schema.prices)))
+    if algorithm.estimates_rewards and schema.roles.eligible in source.first.columns:
+        objective = replace(objective, set_effects=SetEffects())
+    policy = algorithm.new_policy(len(schema.actions) if algorithm.needs_range else 0, 0)
+    return Decider(name_of(algorithm), schema, policy, objective)
+
+
+def _repriced(earlier: Decider, schema: LogSchema) -> Decider:
+    """A policy goes on learning net of its first prices. What they have risen by applies when it decides."""
+    earlier = earlier.snapshot(schema.catalogue)
+    own = earlier.schema
+    rises = by_action(schema.price_list, own.actions) - own.prices
+    if not rises.any():
+        return earlier
+    if not isinstance(earlier.policy, RewardStream):
+        raise InputError(
+            f"--action-cost cannot change the prices of this {earlier.algorithm} policy, which learned with "
+            "them. Fit a new policy, or use shortlist, which takes a new price at once."
+        )
+    rises[: len(earlier.objective.surcharges)] += earlier.objective.surcharges
+    return replace(earlier, objective=replace(earlier.objective, surcharges=tuple(rises.tolist())))
+
+
+def _kept(pipeline: Pipeline, encoder: Encoder) -> Schema:
+    source = pipeline.source
+    schema = pipeline.schema
+    if source.policy:
+        label_type = source.policy.label_type
+        trusted = source.policy.trusted
+    else:
+        label_type = "int" if schema.dialect.multi_line else _label_type(source.input.frame, schema.roles)
+        trusted = () if source.options.features is None else tuple(encoder.kinds)
+    comma_seen = pipeline.summary.last.table.has_decimal_comma
+    dialect = Dialect(None, None, comma_seen, schema.dialect.multi_line, schema.dialect.scale_categories)
+    prices = tuple(pipeline.prices.tolist())
+    return Schema(
+        schema.roles, encoder, tuple(pipeline.actions), prices, label_type, schema.catalogue, dialect, trusted
+    )
 
 
 def _refuse_unstorable(learner: object, library_name: str) -> None:
@@ -239,15 +177,13 @@ def _refuse_unstorable(learner: object, library_name: str) -> None:
     if name is not None and (not isinstance(name, str) or "." in name):
         raise InputError(
             f"The learner {name} cannot be stored in a policy file, which holds no code. Choose tree, "
-            "logistic, forest or boosting, or train it in the library: "
-            f"otree_cli.{library_name}(estimator=...)."
+            f"logistic, forest or boosting, or use the library: otree_cli.{library_name}(estimator=...)."
         )
 
 
-def _label_type(origin: Any, roles: Roles) -> str:
+def _label_type(frame: Any, roles: Roles) -> str:
     """A DataFrame's numbers or booleans come back as such. A file's labels come back as typed."""
-    if not is_frame(origin):
+    if frame is None:
         return "text"
-    column = next(origin[name] for name in origin.columns if roles.action == tidy(str(name)))
-    kind = getattr(column.dtype, "categories", column).infer_objects().dtype.kind
-    return {"i": "int", "u": "int", "f": "float", "b": "bool"}.get(kind, "text")
+    column = next(frame[name] for name in frame.columns if roles.action == tidy(str(name)))
+    return LABEL_KINDS.get(getattr(column.dtype, "categories", column).infer_objects().dtype.kind, "text")

@@ -1,105 +1,173 @@
-"""The one pipeline of `fit` and `evaluate`: read, roles, encode, folds, learn, estimate, check, verdict."""
+"""The one pipeline of `fit` and `evaluate`: read, judge, estimate, check, and give the verdict."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from otree_cli.api.cross_fitting import CrossFitting
-from otree_cli.api.findings import check_log, notes_on, sorting_warnings, totals_warnings
-from otree_cli.api.hindsight import RestartError
 from otree_cli.api.progressive import Progressive
-from otree_cli.api.reader import Chunk, LogReader
 from otree_cli.api.sample import Sample
 from otree_cli.core.arrays import Floats, Ints
-from otree_cli.core.errors import InputError, suggestion
+from otree_cli.core.errors import InputError, LogWarning, suggestion
+from otree_cli.core.log import Log
+from otree_cli.core.seeds import stream
+from otree_cli.evaluation.checks import MOST_UNSUPPORTED, check_assignment, overlap_warning
 from otree_cli.evaluation.curve import control_action, spend_curve
 from otree_cli.evaluation.judgement import Judgement
+from otree_cli.evaluation.propensities import estimate_propensities
 from otree_cli.evaluation.tally import Tally
 from otree_cli.evaluation.values import Judged
 from otree_cli.evaluation.verdict import Baseline, judge_tally
-from otree_cli.evaluation.warnings import LogWarning
 from otree_cli.features.columns import read_labels
-from otree_cli.features.hashing import Fingerprint
-from otree_cli.features.structure import IDENTICAL
+from otree_cli.features.encoding import covariates
+from otree_cli.features.hashing import Fingerprint, canonical_order
+from otree_cli.features.selection import Features
+from otree_cli.logs.leaks import leak_warnings
+from otree_cli.logs.reading import Chunk, read_log
+from otree_cli.logs.schema import LogSchema
+from otree_cli.logs.source import LogSource
+from otree_cli.logs.structure import IDENTICAL
+from otree_cli.logs.validation import Summary, validate
 
 Chooser = Callable[[Chunk], tuple[Ints, Floats | None]]
 """Gives the actions of a policy that is already made, and its scores if it has any."""
 
 
-@dataclass(frozen=True)
-class Findings:
-    judgement: Judgement
-    fingerprint: Fingerprint
-    sample: Judged
-    baseline: Baseline
-    counts: Floats
+class Pipeline:
+    """`run` reads the whole log. The tally, the sample and the summary then hold all that is kept of it."""
+
+    def __init__(self, source: LogSource, schema: LogSchema, seed: int) -> None:
+        self.source = source
+        self.schema = schema
+        self.seed = seed
+        self.fingerprint = Fingerprint()
+        rows = source.rows if schema.streaming else len(source.whole())
+        self.sample = Sample(schema, rows)
+        self._clipped = 0
+
+    def run(self, scheme: CrossFitting | Progressive, choosers: Mapping[str, Chooser]) -> None:
+        self._names = list(choosers)
+        floor = self.source.options.clip or 0
+        for number, chunk in enumerate(read_log(self.source, self.schema)):
+            if self.schema.roles.rule == "estimate":
+                chunk = replace(chunk, log=_with_estimated_propensities(chunk.log, self.seed))
+            log = chunk.log
+            if not number:
+                self.summary = Summary(chunk)
+                # A stream keeps a sum for each of its groups and actions.
+                self.tally = Tally(
+                    int(np.clip(2**20 // log.action_count, 256, 4096)) if self.schema.streaming else len(log)
+                )
+            self.summary.add(chunk)
+            self.fingerprint = self.fingerprint.add(chunk.hashes)
+            self._clipped += int((log.propensities < floor).sum())
+            net = replace(
+                log,
+                rewards=log.rewards - chunk.prices[log.actions],
+                propensities=np.maximum(log.propensities, floor),
+            )
+            given = [choose(chunk) for choose in choosers.values()]
+            judged, order = scheme.judge(net, [chosen for chosen, _ in given])
+            if given and (scores := given[0][1]) is not None:
+                judged = replace(judged, scores=scores[order])
+            self.tally.add(judged, log.rewards[order])
+            self.sample.add(chunk, judged, order)
+        self._method = scheme.method
+        self.actions = list(chunk.actions)
+        self.prices = chunk.prices
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        return Baseline.of(self.tally, self.actions, self.source.options.baseline)
+
+    @cached_property
+    def held_out(self) -> Judged:
+        judged = self.sample.judged
+        return judged if judged.held_out is None else judged.take(np.flatnonzero(judged.held_out))
+
+    def judgement(self, more: Sequence[LogWarning] = ()) -> Judgement:
+        roles = self.schema.roles
+        warnings = validate(self.summary, self.source, self.schema)
+        if roles.success is not None and self.tally.lowest == self.tally.highest == 0:
+            outcomes = read_labels(self.source.first, roles.outcome).names
+            raise InputError(
+                f"No row's {roles.outcome!r} is {roles.success!r}. {suggestion(roles.success, outcomes)}"
+            )
+        if (clip := self.source.options.clip) is not None:
+            warnings.append(
+                LogWarning("clipped", f"{self._clipped:,} row(s) had their propensity raised to {clip:g}.")
+            )
+        warnings += [*self._check_rows(), *more]
+        found = judge_tally(self.tally, self.actions, roles, self.baseline, warnings, self._names)
+        if roles.unit and self.schema.streaming:
+            found = replace(found, units=round(self.tally.rows * (1 - self.summary.units.repeats)))
+        if found.verdict in ("gain", "no_gain") and self.tally.named:
+            control = control_action(self.actions, self.baseline.action, not self.baseline.picked)
+            found = replace(found, curve=spend_curve(self.held_out, self.prices, control, self.actions))
+        outcome = f"{found.outcome} net of prices" if self.prices.any() else found.outcome
+        notes = self.summary.notices | self._notes(found)
+        return replace(
+            found, outcome=outcome, method=self._method, left_out=self.schema.left_out, notes=notes
+        )
+
+    def _check_rows(self) -> list[LogWarning]:
+        log = self.sample.as_logged
+        tally = self.tally
+        vouched = self.source.options.features is not None or bool(
+            self.source.policy and self.source.policy.trusted
+        )
+        warnings = [] if vouched else leak_warnings(log, self.schema.roles)
+        first, *others = self.sample.judged.choices
+        choices = {"the policy": first} | {
+            f"policy {number}": chosen for number, chosen in enumerate(others, 2)
+        }
+        if self.baseline.action is not None:
+            choices["the baseline"] = np.full(len(log), self.baseline.action)
+        warnings += check_assignment(log, self.sample.watched, choices, self.actions, self.schema.roles)
+        untried = tally.chosen[tally.counts == 0].sum() / tally.chosen.sum()
+        if (
+            untried > MOST_UNSUPPORTED
+            and tally.named
+            and all(warning.code != "no_overlap" for warning in warnings)
+        ):
+            warnings.append(overlap_warning(untried, "the policy"))
+        return warnings
+
+    def _notes(self, judgement: Judgement) -> dict[str, str]:
+        roles = self.schema.roles
+        policy = self.source.policy
+        times = self.sample.judged.log.times
+        notes = {}
+        if policy and any(policy.prices) and not self.prices.any() and not self.source.options.action_cost:
+            notes["prices"] = (
+                f"The policy's prices are in units of {policy.roles.outcome!r}, so they are not applied. "
+                "Give them with --action-cost."
+            )
+        if roles.unit == IDENTICAL:
+            notes["unit"] = "Rows with the same features share their action, so they are judged as one unit."
+        elif roles.unit:
+            notes["unit"] = f"Rows that share {roles.unit!r} are judged together, as one unit."
+        if self.schema.streaming and times is not None and (np.diff(times) < 0).mean() > 0.2:
+            notes["time"] = f"A stream is judged in the file's order, which is not that of {roles.time!r}."
+        low = self.tally.lowest - self.prices.max()
+        high = self.tally.highest - self.prices.min()
+        shown = [*judgement.estimates.values(), judgement.best_constant]
+        if any(abs(roles.sign * each.value - (low + high) / 2) > (high - low) * 0.5001 > 0 for each in shown):
+            notes["range"] = (
+                f"An estimate lies outside the range of {roles.outcome!r}: weighting rows by their "
+                "propensities adds noise."
+            )
+        return notes
 
 
-def judge_log(
-    reader: LogReader, scheme: "CrossFitting | Progressive", choosers: Mapping[str, Chooser]
-) -> Findings:
-    # A stream keeps a sum for each of its groups and actions.
-    groups = int(
-        np.clip(2**20 // len(reader.actions), 256, 4096) if reader.streaming else reader.expected_rows
+def _with_estimated_propensities(log: Log[Features], seed: int) -> Log[Features]:
+    order = canonical_order(log, seed)
+    ordered = log.take(order)
+    chances = np.empty(len(log))
+    random = stream(seed, "propensities")
+    chances[order] = estimate_propensities(
+        covariates(ordered), ordered.actions, log.action_count, random, ordered.units
     )
-    tally = Tally(groups, by_position=reader.by_position)
-    sample = Sample(reader)
-    fingerprint = reader.earlier.fingerprint if reader.earlier and not choosers else Fingerprint()
-    floor = reader.options.clip or 0
-    clipped = changes = 0
-    for chunk in reader.chunks():
-        log = chunk.log
-        fingerprint = fingerprint.add(chunk.hashes)
-        clipped += int((log.propensities < floor).sum())
-        changes += int(np.count_nonzero(np.diff(log.actions)))
-        net = replace(
-            log,
-            rewards=log.rewards - reader.index.prices[log.actions],
-            propensities=np.maximum(log.propensities, floor),
-        )
-        given = [choose(chunk) for choose in choosers.values()]
-        judged, order = scheme.judge(net, [chosen for chosen, _ in given])
-        if given and (scores := given[0][1]) is not None:
-            judged = replace(judged, scores=scores[order])
-        tally.add(judged, log.rewards[order])
-        sample.add(chunk, judged, order)
-    if reader.streaming and reader.seeks_unit and sample.shows_units(bool(reader.schema.ids)):
-        reader.head.hindsight.unit = next(iter(reader.schema.ids), IDENTICAL)
-        raise RestartError
-    reader.index.check_complete(tally.counts, tally.chosen, reader.head.table.source)
-    if (success := reader.roles.success) is not None and tally.lowest == tally.highest == 0:
-        outcomes = read_labels(reader.head.table, reader.roles.outcome).names
-        raise InputError(f"No row's {reader.roles.outcome!r} is {success!r}. {suggestion(success, outcomes)}")
-    baseline = Baseline.of(tally, reader.actions, reader.options.baseline)
-    warnings = (
-        reader.warnings(clipped)
-        + sorting_warnings(reader, tally, changes)
-        + totals_warnings(reader)
-        + check_log(reader, tally, sample, baseline)
-    )
-    if choosers and any(policy.fingerprint.recurs_in(fingerprint) for policy in reader.policies):
-        message = (
-            "The policy was trained on this log, or on much of it, so the estimate is optimistic. "
-            "Use fresh rows."
-        )
-        warnings.append(LogWarning("training_log", message))
-    judgement = judge_tally(tally, reader.actions, reader.roles, baseline, warnings, list(choosers))
-    if reader.roles.unit and reader.streaming:
-        judgement = replace(judgement, units=round(tally.rows * (1 - sample.repeats)))
-    held_out = (
-        sample.judged
-        if sample.judged.held_out is None
-        else sample.judged.take(np.flatnonzero(sample.judged.held_out))
-    )
-    control = control_action(reader.actions, baseline.action, not baseline.picked)
-    trusted = judgement.verdict in ("gain", "no_gain") and not reader.by_position
-    judgement = replace(
-        judgement,
-        curve=spend_curve(held_out, reader.index.prices, control, reader.actions) if trusted else None,
-        outcome=judgement.outcome + " net of prices" * bool(reader.index.prices.any()),
-        method=scheme.method,
-        left_out=reader.schema.left_out,
-        notes=reader.source.dialect.notices | notes_on(judgement, reader, tally, sample),
-    )
-    return Findings(judgement, fingerprint, held_out, baseline, tally.counts)
+    return replace(log, propensities=chances)

@@ -2,185 +2,178 @@
 
 import numbers
 import secrets
-import warnings
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from otree_cli.api.options import by_action
-from otree_cli.api.policy import Policy, PolicyOrFile, as_policy
+from otree_cli.api.decider import Decider
 from otree_cli.core.arrays import Array, Floats, Ints
 from otree_cli.core.errors import InputError, check_number
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.core.listener import Listener
 from otree_cli.core.seeds import Random, stream
-from otree_cli.evaluation.exploration import explore_allowed, plan_within
+from otree_cli.evaluation.exploration import Limits, plan_within
 from otree_cli.features.columns import plain_columns
-from otree_cli.features.roles import LOGGED_ACTION, SUPERSEDED
+from otree_cli.features.encoding import Encoder
 from otree_cli.io.source import Input, Origin
 from otree_cli.io.spelling import fold, unescape_formula
 from otree_cli.io.table import Table
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from otree_cli.logs.contexts import Contexts, eligibility_column, missing_eligibility, read_contexts
+from otree_cli.logs.options import LogOptions, by_action
+from otree_cli.logs.roles import LOGGED_ACTION, SUPERSEDED
+from otree_cli.logs.schema import Schema
+from otree_cli.logs.source import open_catalogue, open_input, other_columns
 
 _DRIFT = 0.3
 """A feature that says nothing on this much more of the rows than in training gets a notice."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PredictOptions:
     keep: Sequence[str] = ()
     scores: bool = False
     epsilon: float | None = None
     budget: float | None = None
     cap: Mapping[Hashable, float] | None = None
-    eligible: str | None = None
     seed: int | None = None
 
 
-def predict(
-    policy: PolicyOrFile,
-    contexts: Origin,
-    *,
-    keep: str | Sequence[str] = (),
-    scores: bool = False,
-    epsilon: float | None = None,
-    budget: float | None = None,
-    cap: Mapping[Hashable, float] | None = None,
-    eligible: str | None = None,
-    action_features: "Origin | None" = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    seed: int | None = None,
-) -> "DataFrame":
-    """The table that `otree predict` writes. Its notices come as warnings."""
-    import pandas as pd
+class Prediction:
+    """One policy on one file or DataFrame. Of the `options`, those that say how to read it count."""
 
-    opened, source = as_policy(policy).open(
-        contexts, decimal, encoding, [sheet] if sheet else (), action_features
-    )
-    options = PredictOptions(
-        [keep] if isinstance(keep, str) else keep, scores, epsilon, budget, cap, eligible, seed
-    )
-    frame = pd.concat(map(pd.DataFrame, decisions(opened, source, options, _Warner())), ignore_index=True)
-    return frame if source.frame is None else frame.set_axis(source.frame.index)
+    def __init__(
+        self, decider: Decider, origin: "Origin | Table", options: LogOptions, listener: Listener
+    ) -> None:
+        self.source = open_input(origin, decider.schema, options)
+        self._first = first = self.source.head()[0]
+        decider = decider.snapshot(open_catalogue(decider.schema, options))
+        taken = ["action", "reward", "propensity", options.eligible]
+        names = other_columns(first, taken)
+        if len(names) != len(decider.schema.encoder.columns):  # A kept column may be a feature, or an id.
+            names = other_columns(first, [*taken, *options.drop])
+        self._schema = decider.schema.matched_to(first, names)
+        self._decider = replace(decider, schema=self._schema)
+        self._eligible = options.eligible
+        self._listener = listener
 
+    def scores(self) -> Iterator[dict[str, Array]]:
+        self._eligible = self._eligible if self._decider.objective.set_effects else "none"
+        return (self._scores(contexts) for _, contexts in self._read((), Listener()))
 
-class _Warner(Listener):
-    def notice(self, message: str) -> None:
-        warnings.warn(message, stacklevel=2)
-
-
-def decisions(
-    policy: Policy, source: Input, options: PredictOptions, listener: Listener
-) -> Iterator[dict[str, Array]]:
-    """The output's columns, for each chunk."""
-    epsilon = options.epsilon
-    seed = secrets.randbelow(2**31) if options.seed is None else options.seed
-    if epsilon is not None:
-        check_number("--epsilon", epsilon, 0, 1)
-    # A fixed seed would give the same rows the same "random" action each day.
-    if epsilon and options.seed is None:
-        listener.notice(f"Exploring with a fresh seed. To repeat these draws, give --seed {seed}.")
-    random = stream(seed, "explore")
-    rows = 0
-    gaps = Counter[str]()
-    planned = _plan(policy, source, options, random) if options.budget is not None or options.cap else None
-    carried: dict[str, str] | None = None
-    tagged = False
-    width = len(policy.actions)
-    for table in source.chunks():
-        if carried is None:
-            carried = _carried(table, options.keep, _renamed(policy, epsilon), listener)
-            spelled = [
-                table.find(name) for name, kind in policy.encoder.kinds.items() if kind in ("text", "derived")
-            ]
-            eligible = table.find(options.eligible or policy.roles.eligible or "")
-            source.dialect.plain_numbers = plain_columns(table) - {*carried, *spelled, eligible}
-            if policy.roles.eligible and table.sparse is None and not eligible and options.eligible != "none":
-                listener.notice(f"There is no column {policy.roles.eligible!r}, so every action is allowed.")
-        features, allowed = policy.read(table, options.eligible)
-        if planned:
-            chosen = planned[0][rows:][: len(table)]
-            propensities = planned[1][rows:][: len(table)]
-        else:
-            chosen = policy.choose(features, allowed)
-            propensities = np.ones(len(table))
-            if epsilon:
-                allowed = (
-                    np.arange(table.actions.counts.max()) < table.actions.counts[:, None]
-                    if table.actions
-                    else allowed
-                )
-                chosen, propensities = explore_allowed(chosen, allowed, len(policy.actions), epsilon, random)
-        columns = {new: _kept(table, name, source) for name, new in carried.items()}
-        columns["action"] = policy.labels(chosen)
-        tagged = (
-            tagged
-            if rows
-            else bool(table.actions and table.actions.tags is not None and table.actions.tags.any())
-        )
-        if tagged and table.actions and table.actions.tags is not None:
-            columns["action_tag"] = table.actions.tags[table.actions.first + chosen].astype(object)
-        if epsilon is not None:
-            columns["propensity"] = propensities
-        if options.scores:
-            scores = policy.roles.sign * policy.expected_rewards(features)
-            if scores.shape[1] > (width := max(width, 0 if rows else scores.shape[1])):
-                raise InputError(
-                    f"{table.source}: --scores has {width} columns, and a later example has more actions."
-                )
-            scores = np.pad(scores, ((0, 0), (0, width - scores.shape[1])), constant_values=np.nan)
-            columns |= dict(zip(policy.score_names(width), scores.T, strict=True))
-        yield columns
-        gaps.update(
-            {
-                column.name: column.count_gaps(features.columns[column.name])
-                for column in policy.encoder.columns
+    def probabilities(self, epsilon: float) -> Iterator[dict[str, Array]]:
+        check_number("epsilon", epsilon, 0, 1)
+        for _, contexts in self._read((), self._listener):
+            table = self._decider.distribution(contexts, epsilon).table(len(contexts.names))
+            yield {
+                f"probability_{name}": chances for name, chances in zip(contexts.names, table.T, strict=True)
             }
-        )
-        rows += len(table)
-        listener.progress("predicting", int(table.position), source.size, in_bytes=True)
-    for notice in _notices(policy, source, gaps, rows):
-        listener.notice(notice)
 
+    def decisions(self, options: PredictOptions) -> Iterator[dict[str, Array]]:
+        """The output's columns, for each chunk."""
+        seed = secrets.randbelow(2**31) if options.seed is None else options.seed
+        if options.epsilon is not None:
+            check_number("--epsilon", options.epsilon, 0, 1)
+        carried = _carried(self._first, options.keep, _renamed(self._schema, options.epsilon), self._listener)
+        random = stream(seed, "explore")
+        planned = self._plan(options, random) if options.budget is not None or options.cap else None
+        tags = self._first.actions.tags if self._first.actions else None
+        score_names: list[str] = []
+        rows = 0
+        drawn = False
+        for table, contexts in self._read(carried, self._listener):
+            if planned:
+                chosen = planned[0][rows : rows + len(table)]
+                propensities = planned[1][rows : rows + len(table)]
+            elif options.epsilon is None:
+                chosen = self._decider.choose(contexts.features, contexts.offered)
+            else:
+                chosen, propensities = self._decider.distribution(contexts, options.epsilon).draw(random)
+            columns = {new: _kept(table, name, self.source) for name, new in carried.items()}
+            labels = list(map(self._schema.label, contexts.names))
+            columns["action"] = np.array(labels, object if str in map(type, labels) else None)[chosen]
+            if tags is not None and tags.any() and table.actions and table.actions.tags is not None:
+                columns["action_tag"] = table.actions.tags[table.actions.first + chosen].astype(object)
+            if options.epsilon is not None:
+                columns["propensity"] = propensities
+                drawn = drawn or bool((propensities < 1).any())
+            if options.scores:
+                scores = self._scores(contexts)
+                score_names = score_names or list(dict.fromkeys([*_score_names(self._schema), *scores]))
+                if len(scores) > len(score_names):
+                    raise InputError(
+                        f"{table.source}: a later example has more actions than --scores has columns."
+                    )
+                columns |= {name: scores.get(name, np.full(len(table), np.nan)) for name in score_names}
+            yield columns
+            rows += len(table)
+        # A fixed seed would give the same rows the same "random" action each day.
+        if drawn and options.seed is None:
+            self._listener.notice(f"Exploring with a fresh seed. To repeat these draws, give --seed {seed}.")
 
-def _plan(policy: Policy, source: Input, options: PredictOptions, random: Random) -> tuple[Ints, Floats]:
-    """Limits hold over the whole file, so a first pass takes every row's scores."""
-    if policy.by_position:
-        raise InputError(
-            "Limits need actions that mean the same on every row, and here each row has its own."
-        )
-    if options.budget is not None:
-        check_number("--budget", options.budget, -LARGEST_NUMBER, LARGEST_NUMBER)
-        if not any(policy.prices):
-            raise InputError(
-                "This policy has no prices. Fit it with --action-cost, or limit an action with --cap."
+    def _read(self, carried: Iterable[str], listener: Listener) -> Iterator[tuple[Table, Contexts]]:
+        schema = self._schema
+        if (
+            schema.roles.eligible
+            and self._eligible is None
+            and not eligibility_column(self._first, schema, None)
+        ):
+            listener.notice(missing_eligibility(schema))
+        gaps = Counter[str]()
+        notices: dict[str, str] = {}
+        rows = empty_rows = 0
+        for table in self.source.chunks(
+            plain_columns(self._first, [*carried, *schema.spelled, self._eligible])
+        ):
+            contexts, features = read_contexts(table, schema, self._eligible)
+            yield table, contexts
+            gaps.update({c.name: c.count_gaps(features.columns[c.name]) for c in schema.encoder.columns})
+            notices |= table.notices
+            rows += len(table)
+            empty_rows += table.empty_rows
+            listener.progress("predicting", int(table.position), self.source.size, in_bytes=True)
+        for notice in [*notices.values(), *_drift(schema.encoder, gaps, rows)]:
+            listener.notice(notice)
+        if empty_rows:
+            listener.notice(
+                f"{empty_rows:,} row(s) with only empty cells got no action. Match rows by an id, with --keep."
             )
-    for action, count in (options.cap or {}).items():
-        if not isinstance(count, numbers.Real) or count < 0 or not float(count).is_integer():
-            raise InputError(f"The cap on {action!r} must be a whole number of rows, 0 or more, not {count}.")
-    caps = by_action(options.cap or {}, policy.actions, "--cap", np.inf)
-    parts = []
-    for table in source.chunks():
-        features, allowed = policy.read(table, options.eligible)
-        scores = policy.expected_rewards(features)
-        offered = policy.without_rare(allowed)
-        scores = np.where(
-            True if offered is None else offered, np.nan_to_num(scores, nan=-LARGEST_NUMBER), -np.inf
+
+    def _scores(self, contexts: Contexts) -> dict[str, Array]:
+        table = self._schema.roles.sign * self._decider.expected_rewards(contexts.features, contexts.offered)
+        return {f"score_{name}": scores for name, scores in zip(contexts.names, table.T, strict=False)}
+
+    def _plan(self, options: PredictOptions, random: Random) -> tuple[Ints, Floats]:
+        """Limits hold over the whole file, so a first pass takes every row's scores."""
+        schema = self._schema
+        if schema.dialect.multi_line:
+            raise InputError(
+                "Limits need actions that mean the same on every row, and here each row has its own."
+            )
+        if options.budget is not None:
+            check_number("--budget", options.budget, -LARGEST_NUMBER, LARGEST_NUMBER)
+            if not any(schema.prices):
+                raise InputError("This policy has no prices. Fit it with --action-cost, or use --cap.")
+        for action, count in (options.cap or {}).items():
+            if not isinstance(count, numbers.Real) or count < 0 or not float(count).is_integer():
+                raise InputError(
+                    f"The cap on {action!r} must be a whole number of rows, 0 or more, not {count}."
+                )
+        caps = by_action(options.cap or {}, schema.actions, "--cap", np.inf)
+        scores = []
+        allowed = []
+        for _, (features, offered, *_) in self._read((), Listener()):
+            table = np.nan_to_num(self._decider.expected_rewards(features, offered), nan=-LARGEST_NUMBER)
+            scores.append(np.where(self._decider.choosable(offered).mask, table, -np.inf))
+            allowed.append(np.broadcast_to(offered.allowed_mask, table.shape))
+        limits = Limits(
+            np.array(schema.prices),
+            np.inf if options.budget is None else options.budget,
+            caps,
+            schema.actions,
         )
-        parts.append((scores, np.broadcast_to(True if allowed is None else allowed, scores.shape)))
-    scores, allowed = map(np.vstack, zip(*parts, strict=True))
-    source.dialect.empty_rows = 0
-    budget = np.inf if options.budget is None else options.budget
-    return plan_within(
-        scores, allowed, np.array(policy.prices), budget, caps, policy.actions, options.epsilon or 0, random
-    )
+        return plan_within(np.vstack(scores), np.vstack(allowed), limits, options.epsilon or 0, random)
 
 
 def _kept(table: Table, name: str, source: Input) -> Array:
@@ -189,36 +182,26 @@ def _kept(table: Table, name: str, source: Input) -> Array:
     return np.array(list(map(unescape_formula, table.text(name).tolist())), object)
 
 
-def _renamed(policy: Policy, epsilon: float | None) -> dict[str, str]:
-    old = [
-        policy.roles.action,
-        policy.roles.outcome,
-        policy.roles.propensity,
-        "action",
-        "reward",
-        "propensity",
-        LOGGED_ACTION,
-    ]
+def _score_names(schema: Schema) -> list[str]:
+    return [f"score_{name}" for name in schema.actions]
+
+
+def _renamed(schema: Schema, epsilon: float | None) -> dict[str, str]:
+    roles = schema.roles
+    old = [roles.action, roles.outcome, roles.propensity, "action", "reward", "propensity", LOGGED_ACTION]
     renamed = (
         {"action": LOGGED_ACTION} if epsilon is None else {fold(name): SUPERSEDED + name for name in old}
     )
-    return renamed | {fold(name): SUPERSEDED + name for name in policy.score_names(len(policy.actions))}
+    return renamed | {fold(name): SUPERSEDED + name for name in _score_names(schema)}
 
 
-def _notices(policy: Policy, source: Input, gaps: Counter[str], rows: int) -> Iterator[str]:
-    yield from source.dialect.notices.values()
-    for column in policy.encoder.columns:
+def _drift(encoder: Encoder, gaps: Counter[str], rows: int) -> Iterator[str]:
+    for column in encoder.columns:
         if gaps[column.name] / rows > column.gaps + _DRIFT and gaps[column.name] >= 10:
             yield (
                 f"{column.name!r} is blank or has an unseen value on {gaps[column.name] / rows:.0%} of the "
-                f"rows, against {column.gaps:.0%} in training, so these actions may be far off. Check that "
-                "column."
+                f"rows, against {column.gaps:.0%} in training, so these actions may be far off. Check it."
             )
-    if source.dialect.empty_rows:
-        yield (
-            f"{source.dialect.empty_rows:,} row(s) with only empty cells got no action. Use --keep to "
-            f"match rows by an id."
-        )
 
 
 def _carried(
@@ -229,10 +212,8 @@ def _carried(
     Exploring output is the next log, where an earlier decision or result must not pass for the new one.
     """
     everything = list(keep) == ["all"] and "all" not in table.columns
-    carried = {
-        name: name
-        for name in (table.columns if everything else [table.require(name, " to keep") for name in keep])
-    }
+    names = list(table.columns) if everything else [table.require(name, " to keep") for name in keep]
+    carried = dict(zip(names, names, strict=True))
     for name in carried:
         if fold(name) in renamed:
             carried[name] = renamed[fold(name)]

@@ -29,11 +29,11 @@ def write_simulated_log(
     environment = as_environment(
         source, random, stream("problem")
     )  # Another seed gives fresh rows of the same problem.
-    if environment.features.actions is None:  # A changing catalogue keeps the order of time.
+    if environment.action_features is None:  # A changing catalogue keeps the order of time.
         environment = environment.take(random.permutation(len(environment)))
     features = fit_encoder(environment.features).encode(environment.features)
     log = simulate_log(environment, features, LOGGING[logging](), REWARDS[rewards](), random)
-    if (own_features := environment.features.actions) and environment.features.sparse:
+    if (own_features := environment.action_features) and environment.features.sparse:
         from otree_cli.io.formats.vw import spell_examples
 
         listener.notice(

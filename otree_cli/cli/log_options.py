@@ -12,7 +12,7 @@ from otree_cli.cli.console import split
 from otree_cli.core.errors import InputError
 
 if TYPE_CHECKING:
-    from otree_cli.api.options import LogOptions
+    from otree_cli.logs.options import LogOptions
 
 Drop = Annotated[str | None, Option(metavar="COLS", help="Columns that are no features.")]
 Text = Annotated[str | None, Option(metavar="COLS", help="Columns to read as categories.")]
@@ -28,6 +28,7 @@ Encoding = Annotated[str | None, Option(metavar="NAME", help="The text's encodin
 
 
 def log_options(
+    *,
     action: Annotated[str | None, Option(metavar="COL", help="The action taken. Default: action.")] = None,
     reward: Annotated[str | None, Option(metavar="COL", help="What it paid. Default: reward.")] = None,
     cost: Annotated[str | None, Option(metavar="COL", help="What it cost, in place of a reward.")] = None,
@@ -77,7 +78,7 @@ def log_options(
     ] = None,
 ) -> "LogOptions":
     given = dict(locals())
-    from otree_cli.api.options import LogOptions
+    from otree_cli.logs.options import LogOptions
 
     names = split(actions)
     if names and len(names) == 1 and names[0].isdecimal():

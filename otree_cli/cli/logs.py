@@ -23,8 +23,8 @@ from otree_cli.core.errors import InputError, check_choice
 from otree_cli.io.files import check_destination, write_bytes
 
 if TYPE_CHECKING:
-    from otree_cli.api.options import LogOptions
     from otree_cli.evaluation.judgement import Judgement
+    from otree_cli.logs.options import LogOptions
 
 Seed = Annotated[int, Option(metavar="N", min=0, help="The seed of all random choices.")]
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write the report as a page to share.")]
@@ -33,6 +33,7 @@ Raw = Annotated[bool, Option("--raw", help="Do not neutralise text that a spread
 
 
 def simulate(
+    *,
     dataset: Annotated[str, Argument(help="A data set's name, or a labelled file.")],
     out: Annotated[Path, Option(metavar="LOG", help="The log to write.")],
     logging: Annotated[
@@ -79,11 +80,9 @@ def simulate(
 @with_log_options
 def fit(
     options: "LogOptions",
+    *,
     logs: Annotated[
-        list[Path],
-        Argument(
-            metavar="LOG...", help="Tables or Vowpal Wabbit text that make one log, or - for standard input."
-        ),
+        list[Path], Argument(metavar="LOG...", help="The files of one log, or - for standard input.")
     ],
     out: Annotated[Path, Option(metavar="POLICY", help="The policy file to write.")],
     algo: Annotated[str, Option(metavar="NAME", help="An algorithm; `otree algos` lists them.")] = "auto",
@@ -103,15 +102,20 @@ def fit(
     """
     from otree_cli.api.explaining import check_report, write_report
     from otree_cli.api.fitting import fit_log
+    from otree_cli.api.policy_files import load_decider, save_decider
 
     inputs = [*logs, options.action_features] if isinstance(options.action_features, Path) else logs
     check_destination(out, *inputs)
-    check_report(report, [out, *inputs])
+    check_report(report, out, start, inputs)
+    given = _settings(settings or [])
+    earlier = load_decider(start) if start else None
     with Terminal() as terminal:
-        policy, judgement = fit_log(logs, algo, _settings(settings or []), start, seed, options, terminal)
-    policy.save(out)
+        decider, judgement = fit_log(
+            logs, options, terminal, algo=algo, settings=given, earlier=earlier, seed=seed
+        )
+    save_decider(decider, out)
     say(f"Wrote {out}", err=True)
-    write_report(report, judgement, policy)
+    write_report(report, judgement, decider)
     _report(judgement, as_json)
 
 
@@ -142,20 +146,22 @@ def evaluate(
     """
     from otree_cli.api.evaluation import evaluate_log
     from otree_cli.api.explaining import check_report, write_report
-    from otree_cli.api.policy import load_policy
-    from otree_cli.models.storage import is_policy_file
+    from otree_cli.api.policy_files import load_decider
+    from otree_cli.api.storage import is_policy_file
 
-    check_report(report, files)
+    inputs = [path for path in (*files, against, options.action_features) if isinstance(path, Path)]
+    check_report(report, inputs)
     has_policy = len(files) > 1 and (not decisions or is_policy_file(files[0]))
     if not has_policy and not decisions:
         raise InputError("Give either POLICY LOG, or LOG --decisions COLUMN.")
-    policy = load_policy(files[0]) if has_policy else None
+    policy = load_decider(files.pop(0)) if has_policy else None
+    other = load_decider(against) if against else None
     if plot:
         check_choice("ending for --plot", plot.suffix.lower(), [".png", ".pdf", ".svg"])
-        check_destination(plot, *files)
+        check_destination(plot, *inputs)
     with Terminal() as terminal:
         judgement = evaluate_log(
-            policy, against, files[has_policy:], decisions or [], seed, options, terminal
+            files, options, terminal, first=policy, against=other, decisions=decisions or [], seed=seed
         )
     write_report(report, judgement, policy)
     if plot:
@@ -166,6 +172,7 @@ def evaluate(
 
 
 def predict(
+    *,
     policy: Annotated[Path, Argument(help="A file that `otree fit` wrote.")],
     contexts: Annotated[Path, Argument(help="Rows with the policy's features, or - for standard input.")],
     out: Annotated[
@@ -198,27 +205,30 @@ def predict(
 
     Example: otree predict policy.otree tomorrow.csv --keep id --out actions.csv
     """
-    from otree_cli.api.policy import load_policy
-    from otree_cli.api.prediction import PredictOptions, decisions
+    from otree_cli.api.policy_files import load_decider
+    from otree_cli.api.prediction import Prediction, PredictOptions
     from otree_cli.io.writing import writing_csv
+    from otree_cli.logs.options import LogOptions
 
     if out:
         check_destination(out, policy, contexts, *filter(None, [action_features]))
+    caps = amounts(cap, "--cap", "COUNT")
     options = PredictOptions(
-        split(keep) or [], scores, epsilon, budget, amounts(cap, "--cap", "COUNT"), eligible, seed
+        keep=split(keep) or [], scores=scores, epsilon=epsilon, budget=budget, cap=caps, seed=seed
     )
-    loaded, source = load_policy(policy).open(contexts, decimal, encoding, sheet or (), action_features)
+    reading = LogOptions(
+        eligible=eligible,
+        action_features=action_features,
+        decimal=decimal,
+        encoding=encoding,
+        sheet=sheet or (),
+    )
+    decider = load_decider(policy)
+    decider.schema = replace(decider.schema, label_type="text")
     rows = 0
     with Terminal() as terminal, writing_csv(out, raw, terminal.notice) as writer:
-        for columns in decisions(replace(loaded, label_type="text"), source, options, terminal):
-            writer.write(
-                {
-                    name: [_cell(cell) for cell in cells.tolist()]
-                    if cells.dtype != object
-                    else cells.tolist()
-                    for name, cells in columns.items()
-                }
-            )
+        for columns in Prediction(decider, contexts, reading, terminal).decisions(options):
+            writer.write({name: _spell(cells) for name, cells in columns.items()})
             rows += len(columns["action"])
     if out:
         say(f"Wrote {rows:,} actions to {out}", err=True)
@@ -233,16 +243,18 @@ def explain(
     Example: otree explain policy.otree
     """
     from otree_cli.api import explaining
-    from otree_cli.api.policy import load_policy
+    from otree_cli.api.policy_files import load_decider
 
     if sql:
-        print(explaining.explain(policy).sql)
+        print(explaining.sql_of(load_decider(policy)))
     else:
-        show_tables(explaining.explanation_tables(load_policy(policy)))
+        show_tables(explaining.explanation_tables(load_decider(policy)))
 
 
-def _cell(number: float) -> str:
-    return f"{number:.12g}" if number == number else ""
+def _spell(cells: Any) -> list[str]:
+    if cells.dtype == object:
+        return list(cells.tolist())
+    return [f"{number:.12g}" if number == number else "" for number in cells.tolist()]
 
 
 def _settings(entries: list[str]) -> dict[str, Any]:

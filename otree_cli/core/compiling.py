@@ -11,6 +11,7 @@ from llvmlite import ir
 from numba.extending import intrinsic, is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_REORDERING = {"reassoc", "contract", "arcp", "nsz", "nnan"}
 
 
 def kernel(function: Function) -> Function:
@@ -19,7 +20,7 @@ def kernel(function: Function) -> Function:
 
 
 def bare_kernel(function: Function) -> Function:
-    """A kernel that makes no arrays, and so need not count references to any."""
+    """A kernel that makes and returns no arrays, and so need not count references to any."""
     return _compile(function, _nrt=False)
 
 
@@ -28,7 +29,12 @@ def vector_kernel(function: Function) -> Function:
 
     Its last digits depend on the processor, so it must grow no trees. It must never be given NaN.
     """
-    return _compile(function, fastmath={"reassoc", "contract", "arcp", "nsz", "nnan"})
+    return _compile(function, fastmath=_REORDERING)
+
+
+def row_kernel(function: Function) -> Function:
+    """A `vector_kernel` for one row of a loop. Like a `bare_kernel`, it makes and returns no arrays."""
+    return _compile(function, fastmath=_REORDERING, _nrt=False, forceinline=True)
 
 
 def finite_kernel(function: Function) -> Function:

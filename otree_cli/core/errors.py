@@ -1,14 +1,23 @@
-"""The error that bad input gets, and help with wording it."""
+"""The errors and warnings that bad input gets, and help with wording them."""
 
 import difflib
 import importlib
 from collections.abc import Iterable
+from dataclasses import dataclass
 from numbers import Integral, Real
 from types import ModuleType
 
 
 class InputError(ValueError):
     """A file, option or argument is wrong. The message names the cause and the remedy."""
+
+
+@dataclass(frozen=True)
+class LogWarning:
+    """The `code` is for programs, and stays the same from release to release."""
+
+    code: str
+    message: str
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

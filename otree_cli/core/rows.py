@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
 from otree_cli.core.arrays import TEXT, Floats, Ints, Matrix, Texts, is_dense
+
+Rows: TypeAlias = tuple[Ints, Ints, Floats]
+"""`SparseRows.arrays`, as a kernel takes them."""
 
 
 @dataclass(frozen=True)
@@ -16,27 +19,38 @@ class SparseRows:
     indptr: Ints
     indices: Ints
     values: Floats
+    width: int = 2**32
 
     def __len__(self) -> int:
         return len(self.indptr) - 1
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self), 2**32
+        return len(self), self.width
 
     @property
-    def arrays(self) -> tuple[Ints, Ints, Floats]:
+    def arrays(self) -> Rows:
         return self.indptr, self.indices, self.values
 
     def __getitem__(self, rows: Ints | slice) -> Self:
         if isinstance(rows, slice):
             indptr = self.indptr[rows.start : rows.stop + 1]
             entries = slice(indptr[0], indptr[-1])
-            return type(self)(indptr - indptr[0], self.indices[entries], self.values[entries])
+            return type(self)(indptr - indptr[0], self.indices[entries], self.values[entries], self.width)
         lengths = self.indptr[rows + 1] - self.indptr[rows]
         indptr = np.concatenate(([0], np.cumsum(lengths)))
         cells = np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1])
-        return type(self)(indptr, self.indices[cells], self.values[cells])
+        return type(self)(indptr, self.indices[cells], self.values[cells], self.width)
+
+    def dense(self) -> Floats:
+        matrix = np.zeros(self.shape)
+        np.add.at(matrix, (np.repeat(np.arange(len(self)), np.diff(self.indptr)), self.indices), self.values)
+        return matrix
+
+    @classmethod
+    def one_hot(cls, indices: Ints, width: int = 2**32) -> Self:
+        values = np.ones(len(indices), np.float32)
+        return cls(np.arange(len(indices) + 1), indices.astype(np.uint32), values, width)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -67,25 +81,17 @@ def as_rows(matrix: "Matrix | SparseRows") -> SparseRows:
 
     A dense matrix keeps its zeros, which tell a learner that every row has the feature.
     """
-    if (
-        type(matrix) is SparseRows
-        and matrix.values.dtype == np.float32
-        and matrix.indices.dtype == np.uint32
-        and matrix.indptr.dtype == np.int64
-    ):
-        return matrix
+    width = matrix.shape[1]
     if is_dense(matrix):
         rows, columns = matrix.shape
         numbers = np.tile(np.arange(columns, dtype=np.uint32), rows)
         matrix = SparseRows(np.arange(rows + 1) * columns, numbers, matrix.ravel())
     indices = matrix.indices.view(np.uint32) if matrix.indices.dtype == np.int32 else matrix.indices
+    values = matrix.values if isinstance(matrix, SparseRows) else matrix.data
     with np.errstate(over="ignore"):
-        values = np.require(
-            matrix.values if isinstance(matrix, SparseRows) else matrix.data, np.float32, ("C", "W")
-        )
-    return SparseRows(
-        np.require(matrix.indptr, np.int64, ("C", "W")), np.require(indices, np.uint32, ("C", "W")), values
-    )
+        values = np.require(values, np.float32, ("C", "W"))
+    indptr = np.require(matrix.indptr, np.int64, ("C", "W"))
+    return SparseRows(indptr, np.require(indices, np.uint32, ("C", "W")), values, width)
 
 
 @dataclass(frozen=True)
@@ -113,24 +119,5 @@ class ActionFeatures:
         tags = [p.tags for p in parts if p.tags is not None]
         if not tags:
             return cls(parts[0].rows, np.zeros_like(counts), counts)
-        return cls(
-            SparseRows.join([part.rows for part in parts]),
-            np.cumsum(counts) - counts,
-            counts,
-            np.concatenate(tags, dtype=TEXT),
-        )
-
-
-@dataclass(frozen=True)
-class Pairs:
-    """Encoded contexts, with the features of their actions."""
-
-    contexts: SparseRows
-    actions: ActionFeatures
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.contexts.shape
-
-    def __getitem__(self, rows: Ints | slice) -> "Pairs":
-        return Pairs(self.contexts[rows], self.actions[rows])
+        rows = SparseRows.join([part.rows for part in parts])
+        return cls(rows, np.cumsum(counts) - counts, counts, np.concatenate(tags, dtype=TEXT))

@@ -1,8 +1,11 @@
 """Share the cores."""
 
+import contextlib
 import functools
 import os
 import sys
+import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,6 +23,31 @@ def one_thread_each() -> AbstractContextManager[object]:
 @functools.cache
 def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
+
+
+_quiet_lock = threading.Lock()
+_quiet_users: list[object] = []
+_quiet_filters = contextlib.ExitStack()
+
+
+@contextlib.contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """Hide scikit-learn's and openpyxl's remarks until the last thread has left.
+
+    `warnings.catch_warnings` alone is not safe: two threads restore each other's filters, which then stay.
+    """
+    with _quiet_lock:
+        if not _quiet_users:
+            _quiet_filters.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", module="sklearn|openpyxl")
+        _quiet_users.append(threading.current_thread())
+    try:
+        yield
+    finally:
+        with _quiet_lock:
+            _quiet_users.pop()
+            if not _quiet_users:
+                _quiet_filters.close()
 
 
 def cores() -> int:

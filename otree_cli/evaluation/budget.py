@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from otree_cli.core.actions import best_allowed
 from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.errors import InputError
-from otree_cli.core.model import best_allowed
 from otree_cli.evaluation.linear_program import solve_allocation
 
 _EXACT_CELLS = 2000

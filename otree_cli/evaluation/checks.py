@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from otree_cli.core.arrays import Ints
-from otree_cli.core.errors import listing
+from otree_cli.core.errors import LogWarning, listing
 from otree_cli.core.log import Log
 from otree_cli.evaluation.balance import Gap, find_gaps, sparse_columns
 from otree_cli.evaluation.propensities import contradicts_uniform
-from otree_cli.evaluation.warnings import LogWarning
-from otree_cli.features.roles import Roles
 from otree_cli.features.selection import Column, Features
-from otree_cli.features.structure import stickiness
+from otree_cli.logs.roles import Roles
+from otree_cli.logs.structure import stickiness
 
 MOST_UNSUPPORTED = 0.02
 """The share of rows on which a policy may choose what had no chance."""
@@ -43,9 +42,8 @@ def check_assignment(
         )
         return [LogWarning("not_uniform", message)]
     # A shortfall alone may be an action that had no chance on some rows, unless all rows' chances are alike.
-    two_sided = (
-        (fixed or log.action_count == 2) and log.propensities.max() < 1 and log.features.actions is None
-    )
+    alike = fixed or log.action_count == 2
+    two_sided = alike and log.propensities.max() < 1 and log.offered.features is None
     wrong = [gap for gap in gaps if roles.rule != "estimate" and (gap.mean_weight > 1 or two_sided)]
     if overall := [gap for gap in wrong if not gap.columns and roles.rule is None]:
         return [_weights_off(log, overall[0], actions)]
@@ -76,7 +74,8 @@ def design_effect(log: Log[Any]) -> float:
 
 
 def _weights_off(log: Log[Features], gap: Gap, actions: list[str]) -> LogWarning:
-    for action in np.unique(log.actions) if log.action_count == 2 and log.propensities.max() < 1 else ():
+    sides = np.unique(log.actions).tolist() if log.action_count == 2 and log.propensities.max() < 1 else []
+    for action in sides:
         turned = np.where(log.actions == action, 1 - log.propensities, log.propensities)
         if not find_gaps(replace(log, propensities=turned), {}, design_effect(log)):
             message = (
@@ -122,4 +121,4 @@ def _unsupported(log: Log[Features], chosen: Ints, gaps: list[Gap], roles: Roles
     shortfall = 1 - weights.mean()
     error = weights.std() * math.sqrt(effect / len(weights))
     shown = np.count_nonzero(weights) >= 30 and shortfall > max(0.1, 4 * error)
-    return float(max(lacking[judged].mean(), shortfall * shown))
+    return float(max(lacking[judged].mean(), shortfall if shown else 0))

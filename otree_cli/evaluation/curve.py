@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from otree_cli.core.arrays import Floats
-from otree_cli.core.model import narrowed, usable_actions
 from otree_cli.evaluation.budget import Steps
 from otree_cli.evaluation.intervals import Interval
 from otree_cli.evaluation.values import Judged
@@ -51,11 +50,9 @@ def spend_curve(judged: Judged, prices: Floats, control: int | None, actions: Se
     if judged.scores is None or log.action_count < 2 or (control is None and not priced):
         return None
     costs = prices if priced else 1.0 * (np.arange(log.action_count) != control)
-    offered = narrowed(log.allowed, usable_actions(np.bincount(log.actions, minlength=log.action_count)))
-    tables = (table for table in (judged.scores, judged.rival_scores) if table is not None)
-    steps, *rival = (
-        Steps.of(np.where(True if offered is None else offered, table, -np.inf), costs) for table in tables
-    )
+    offered = log.offered.without_rare(np.bincount(log.actions, minlength=log.action_count)).mask
+    tables = [table for table in (judged.scores, judged.rival_scores) if table is not None]
+    steps, *rival = [Steps.of(np.where(offered, table, -np.inf), costs) for table in tables]
     if not len(steps.rows):
         return None
     base = judged.robust(steps.start)
@@ -69,20 +66,14 @@ def spend_curve(judged: Judged, prices: Floats, control: int | None, actions: Se
     def point(count: int) -> CurvePoint:
         spend = float(steps.spent[count - 1] / rows) if count else 0.0
         earned = judged.robust(steps.after(count))
-        swings = [
-            judged.by_unit(earned - judged.robust(other.after(other.affordable(spend * rows))))
-            for other in rival
-        ]
+        others = (other.after(other.affordable(spend * rows)) for other in rival)
+        swings = [judged.by_unit(earned - judged.robust(chosen)) for chosen in others]
         gain = judged.mean(earned - base, sum(float(swing @ swing) for swing in swings))
-        return CurvePoint(
-            float(least) + spend,
-            gain.interval(),
-            float(max(gain * min(1, spend / cost) for gain, cost in paying)),
-        )
+        at_random = max(gain * min(1, spend / cost) for gain, cost in paying)
+        return CurvePoint(float(least) + spend, gain.interval(), float(at_random))
 
     stop = point(steps.worthwhile)
     end = rows * max(stop.spend - least, max(paying)[1])
     counts = dict.fromkeys(steps.affordable(end * number / _POINTS) for number in range(_POINTS + 1))
-    return Curve(
-        priced, actions[int(np.bincount(steps.start).argmax())], [point(count) for count in counts], stop
-    )
+    start = actions[int(np.bincount(steps.start).argmax())]
+    return Curve(priced, start, [point(count) for count in counts], stop)

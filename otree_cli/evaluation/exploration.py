@@ -1,11 +1,14 @@
-"""Explore among the allowed actions, with true propensities, and within any limits."""
+"""Explore within a budget and caps, with true propensities."""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.distributions import Certain, Explored
 from otree_cli.core.errors import InputError
 from otree_cli.core.seeds import Random
 from otree_cli.evaluation.budget import allocate, within
@@ -14,33 +17,21 @@ _MARGIN = 4
 """Standard deviations. A draw then breaks a limit, and is made again, about once in 10,000 times at most."""
 
 
-def explore_allowed(
-    greedy: Ints, allowed: Bools | None, count: int, epsilon: float, random: Random
-) -> tuple[Ints, Floats]:
-    """Replace each action, with chance `epsilon`, by a uniform allowed one. Also returns the chances."""
-    draws = random.random_sample(len(greedy)) / epsilon  # One draw a row, so that chunking changes nothing.
-    sizes = count if allowed is None else allowed.sum(axis=1)
-    picks = np.minimum((np.minimum(draws, 1) * sizes).astype(np.intp), sizes - 1)
-    if allowed is not None:
-        picks = (allowed.cumsum(axis=1) > picks[:, None]).argmax(axis=1)
-    actions = np.where(draws < 1, picks, greedy)
-    return actions, epsilon / sizes + (1 - epsilon) * (actions == greedy)
+class Limits(NamedTuple):
+    prices: Floats
+    budget: float
+    caps: Floats
+    names: Sequence[str]
 
 
 def plan_within(
-    scores: Floats,
-    allowed: Bools,
-    prices: Floats,
-    budget: float,
-    caps: Floats,
-    names: Sequence[str],
-    epsilon: float,
-    random: Random,
+    scores: Floats, allowed: Bools, limits: Limits, epsilon: float, random: Random
 ) -> tuple[Ints, Floats]:
     """The plan leaves room for exploring and ignores the draws, which keeps the propensities true."""
+    prices, budget, caps, names = limits
+    plan = allocate(scores, *limits)  # If the limits alone are at fault, it says how.
     if not epsilon:
-        return allocate(scores, prices, budget, caps, names), np.ones(len(scores))
-    allocate(scores, prices, budget, caps, names)  # If the limits alone are at fault, it says how.
+        return plan, np.ones(len(scores))
     allowed = allowed & (caps > 0)
     shares = (allowed / allowed.sum(axis=1, keepdims=True)).sum(axis=0)
 
@@ -66,7 +57,7 @@ def plan_within(
     except InputError:
         raise InputError(f"The limits leave no room for --epsilon {epsilon:g}. Lower it.") from None
     while True:
-        actions, chances = explore_allowed(plan, allowed, len(caps), epsilon, random)
+        actions, chances = Explored(Certain(plan), ActionSet(len(caps), allowed), epsilon).draw(random)
         counts = np.bincount(actions, minlength=len(caps))
         if within(math.fsum(prices[actions]), budget) and (counts <= caps).all():
             return actions, chances

@@ -4,9 +4,9 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from otree_cli.core.errors import LogWarning
 from otree_cli.evaluation.curve import Curve
 from otree_cli.evaluation.intervals import Interval
-from otree_cli.evaluation.warnings import LogWarning
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -15,8 +15,7 @@ _ENOUGH_ROWS = 30
 class Tally:
     """`whole` values actions on all rows, and `valuation` values policies on the rows that are held out."""
 
-    def __init__(self, groups: int, *, by_position: bool = False) -> None:
-        self.by_position = by_position
+    def __init__(self, groups: int) -> None:
         self._extremes = np.zeros(0)
         self.groups = groups
         self.whole = Valuation(groups)
@@ -36,26 +35,22 @@ class Tally:
         log = judged.log
         count = judged.log.action_count
         if not self.rows:
+            self.named = log.offered.named
             self._centre = log.rewards.mean()
             self._median = np.median(outcomes)
-            self._usual = (
-                float(np.median(outcomes)) if (outcomes == np.median(outcomes)).mean() >= 0.9 else None
-            )
-        groups = ((self.rows + np.arange(len(log)) if log.units is None else log.units) % self.groups).astype(
-            np.int64
-        )
+            self._usual = float(self._median) if (outcomes == self._median).mean() >= 0.9 else None
+        numbers = self.rows + np.arange(len(log)) if log.units is None else log.units
+        groups = (numbers % self.groups).astype(np.int64)
         self.whole.add(judged, groups)
         known = self._by_action.shape[1]
         self._by_action = np.pad(self._by_action, ((0, 0), (0, count - known)))
-        self._by_action[3, known:] = self.rows * (log.allowed is not None)
+        if log.allowed is not None:
+            self._by_action[3, known:] = self.rows
+            self._by_action[3] += (~log.allowed).sum(axis=0)
         distances = np.abs(outcomes - self._median)
-        distances = np.append(
-            self._extremes,
-            distances[distances > (self._extremes[0] if len(self._extremes) == _TAIL_ROWS else 0)],
-        )
-        self._extremes = np.sort(distances)[-_TAIL_ROWS:]
+        least = self._extremes[0] if len(self._extremes) == _TAIL_ROWS else 0
+        self._extremes = np.sort(np.append(self._extremes, distances[distances > least]))[-_TAIL_ROWS:]
         self._by_action[:2] += [np.bincount(log.actions, terms, count) for terms in (None, log.rewards)]
-        self._by_action[3] += 0 if log.allowed is None else (~log.allowed).sum(axis=0)
         self.rows += len(log)
         self.smallest_propensity = min(self.smallest_propensity, log.propensities.min())
         if outcomes.min() < self.lowest:
@@ -82,9 +77,8 @@ class Tally:
         self._powers += squares.sum(axis=1), (squares * squares).sum(axis=1)
         if self._usual is not None:
             # All rare losses count, since a policy may gain by avoiding them.
-            self._unusual_matches += int(
-                ((outcomes > self._usual) & matches | (outcomes < self._usual)).sum()
-            )
+            unusual = (outcomes > self._usual) & matches | (outcomes < self._usual)
+            self._unusual_matches += int(unusual.sum())
         self._matches_at_lowest += int((matches & (outcomes == self.lowest)).sum())
 
     @property
@@ -103,7 +97,7 @@ class Tally:
     def nameable(self) -> Ints:
         """The actions that may be called the best: always allowed, and logged often enough."""
         enough = self.counts >= min(_ENOUGH_ROWS, self.counts.max() / 2)
-        return np.flatnonzero(enough & self.always_allowed)
+        return np.flatnonzero(enough & self.always_allowed & self.named)
 
     @property
     def effective_sample_size(self) -> float:

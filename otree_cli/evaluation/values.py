@@ -1,17 +1,20 @@
-"""What a policy would have earned on a log: IPS, SNIPS, the direct method and doubly robust."""
+"""What policies would have earned on a log: the estimators' terms, summed over groups of rows."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from otree_cli.core.arrays import Bools, Floats, Ints, sum_by_group
+from otree_cli.core.distributions import Certain
 from otree_cli.core.log import Log
+from otree_cli.evaluation.estimators import ESTIMATORS, Evidence, Terms, doubly_robust, estimate
 from otree_cli.evaluation.intervals import Interval, Mean
 from otree_cli.features.selection import Features
+
+REPORTED = ("ips", "snips", "dm", "dr")
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,7 @@ class Judged:
     choices: list[Ints]
     """Of each policy. The first is the one that gets the verdict."""
     modelled: Floats
-    """Of shape (rows, actions); or (rows, 1), where one figure for the first policy stands for all actions.
-    """
+    """Of shape (rows, actions); or (rows, 1), where the first policy's figure stands for all actions."""
 
     held_out: Bools | None = None
     """The rows that have choices, where the earliest have none."""
@@ -34,30 +36,27 @@ class Judged:
     rival_scores: Floats | None = None
 
     def take(self, rows: Ints) -> "Judged":
-        optional: Iterable[Any] = (
-            None if part is None else part[rows]
-            for part in (self.held_out, self.rivals, self.scores, self.rival_scores)
-        )
-        return Judged(
-            self.log.take(rows), [chosen[rows] for chosen in self.choices], self.modelled[rows], *optional
+        arrays = {
+            name: part[rows]
+            for name, part in vars(self).items()
+            if isinstance(part, np.ndarray) and name != "_units"
+        }
+        return replace(
+            self, log=self.log.take(rows), choices=[chosen[rows] for chosen in self.choices], **arrays
         )
 
-    def modelled_for(self, actions: Ints) -> Floats:
-        return np.asarray(self.modelled[np.arange(len(actions)), actions % self.modelled.shape[1]])
-
-    @cached_property
-    def corrections(self) -> Floats:
-        """What the logged action's doubly robust score adds to its modelled reward."""
-        return (self.log.rewards - self.modelled_for(self.log.actions)) / self.log.propensities
+    def evidence(self, actions: Ints) -> Evidence:
+        return Evidence.of(Certain(actions), self.log, self.modelled)
 
     def robust(self, actions: Ints) -> Floats:
         """Each row's doubly robust score for one action."""
-        return np.asarray(self.modelled_for(actions) + self.corrections * (actions == self.log.actions))
+        return cast(Floats, doubly_robust(self.evidence(actions)).plain)
 
-    def robust_table(self) -> Floats:
-        table = np.broadcast_to(self.modelled, (len(self.log), self.log.action_count)).copy()
-        table[np.arange(len(table)), self.log.actions] += self.corrections
-        return table
+    def swings(self) -> Floats:
+        """By how much the first policy and its rival from another fold differ in what they earn."""
+        return self.robust(self.choices[0]) - self.robust(
+            self.choices[0] if self.rivals is None else self.rivals
+        )
 
     def by_unit(self, terms: Floats) -> Floats:
         terms = terms if self.log.weights is None else terms * self.log.weights
@@ -79,45 +78,41 @@ class Valuation:
     """
 
     def __init__(self, groups: int) -> None:
-        self._sums: dict[tuple[str, int], Floats] = defaultdict(partial(np.zeros, groups))
+        self._sums: dict[tuple[str, int, str], Floats] = defaultdict(partial(np.zeros, groups))
         self._by_action: Floats = np.zeros((0, groups))
 
     def add(self, judged: Judged, groups: Ints) -> None:
         log = judged.log
         size = self._by_action.shape[1]
         weights = np.ones(len(log)) if log.weights is None else log.weights
-
-        def summed(terms: Floats | float) -> Floats:
-            return sum_by_group(groups, terms * weights, size)
-
         shared = judged.modelled.shape[1] == 1
-        for name, terms in {
-            "count": 1.0,
-            "logged": log.rewards,
-            "shared": judged.modelled[:, 0] * shared,
-        }.items():
-            self._sums[name, 0] += summed(terms)
+        terms = {("count", 0): Terms(np.ones(len(log))), ("logged", 0): Terms(log.rewards)}
         for policy, chosen in enumerate(judged.choices):
-            ratios = (chosen == log.actions) / log.propensities
-            self._sums["weight", policy] += summed(ratios)
-            self._sums["ips", policy] += summed(ratios * log.rewards)
-            self._sums["dm", policy] += summed(judged.modelled_for(chosen))
-            self._sums["dr", policy] += summed(judged.robust(chosen))
+            evidence = judged.evidence(chosen)
+            terms |= {(name, policy): ESTIMATORS[name](evidence) for name in REPORTED}
+        if shared:
+            terms["shared", 0] = Terms(evidence.modelled)
         if judged.rivals is not None:
-            self._sums["swing", 0] += summed(judged.robust(judged.choices[0]) - judged.robust(judged.rivals))
+            terms["swing", 0] = Terms(judged.swings())
+        for key, own in terms.items():
+            for part, cells in vars(own).items():
+                if cells is not None:
+                    self._sums[*key, part] += sum_by_group(groups, cells * weights, size)
         if new := log.action_count - len(self._by_action):
             self._by_action = np.pad(self._by_action, ((0, new), (0, 0)))
-        np.add.at(self._by_action.reshape(-1), log.actions * size + groups, judged.corrections * weights)
-        for action, column in enumerate(() if shared else judged.modelled.T):
-            self._by_action[action] += summed(column)
+        corrections = (log.rewards - evidence.modelled) / log.propensities
+        np.add.at(self._by_action.reshape(-1), log.actions * size + groups, corrections * weights)
+        if not shared:
+            for action, column in enumerate(judged.modelled.T):
+                self._by_action[action] += sum_by_group(groups, column * weights, size)
 
-    def sums(self, name: str, policy: int = 0) -> Floats:
-        """For each group with rows: `count`, `logged`, or a policy's `weight`, `ips`, `dm` or `dr`."""
-        return self._sums[name, policy][self._filled]
+    def sums(self, name: str, policy: int = 0, part: str = "plain") -> Floats:
+        """For each group with rows: `count`, `logged`, or a part of an estimator's terms for a policy."""
+        return self._sums[name, policy, part][self._filled]
 
     def always(self, action: int) -> Floats:
         """The doubly robust sums of always taking one action."""
-        return np.asarray(self._by_action[action] + self._sums["shared", 0])[self._filled]
+        return np.asarray(self._by_action[action][self._filled] + self.sums("shared"))
 
     def mean(self, sums: Floats, extra_variance: float = 0.0) -> Mean:
         return Mean.of(sums, self.sums("count"), extra_variance)
@@ -132,17 +127,15 @@ class Valuation:
         return float(swings @ swings)
 
     def estimates(self) -> dict[str, Interval]:
-        extra_variance = self.fold_variance
-        means = {
-            "ips": self.mean(self.sums("ips"), extra_variance),
-            "snips": Mean.of(self.sums("ips"), self.sums("weight"), extra_variance),
-            "dm": self.mean(self.sums("dm")),
-            "dr": self.mean(self.sums("dr"), extra_variance),
-        }
-        return {name: mean.interval() for name, mean in means.items()}
+        intervals = {}
+        for name in REPORTED:
+            sums = {key[2]: self.sums(*key) for key in list(self._sums) if key[:2] == (name, 0)}
+            extra_variance = 0.0 if name == "dm" else self.fold_variance
+            intervals[name] = estimate(sums | {"count": self.sums("count")}, extra_variance).interval()
+        return intervals
 
     @cached_property
     def _filled(self) -> "Ints | slice":
         """To be asked for only once all rows are in."""
-        counts = self._sums["count", 0]
+        counts = self._sums["count", 0, "plain"]
         return slice(None) if counts.all() else np.flatnonzero(counts)

@@ -8,14 +8,14 @@ from statistics import NormalDist
 import numpy as np
 
 from otree_cli.core.arrays import Floats
-from otree_cli.core.errors import InputError, check_choice
+from otree_cli.core.errors import InputError, LogWarning, check_choice
 from otree_cli.evaluation.intervals import TAIL, Interval, Mean, Z
 from otree_cli.evaluation.judgement import ActionSummary, Comparison, Judgement, Verdict
 from otree_cli.evaluation.tally import Tally
 from otree_cli.evaluation.values import Valuation
-from otree_cli.evaluation.warnings import INSUFFICIENT, LEAST_EVENTS, WITHHOLDING, LogWarning, tally_warnings
-from otree_cli.features.roles import Roles
+from otree_cli.evaluation.warnings import INSUFFICIENT, LEAST_EVENTS, WITHHOLDING, tally_warnings
 from otree_cli.io.spelling import match_labels
+from otree_cli.logs.roles import Roles
 
 LOGGED = "logged"
 """The baseline that goes on as the log did."""
@@ -35,8 +35,7 @@ class Baseline:
 
     @classmethod
     def of(cls, tally: Tally, actions: list[str], stated: str | None) -> "Baseline":
-        candidates = [] if tally.by_position else tally.nameable.tolist()
-        best = max(candidates, key=lambda action: tally.whole.always(action).sum(), default=None)
+        best = max(tally.nameable.tolist(), key=lambda action: tally.whole.always(action).sum(), default=None)
         if stated is not None and (named := match_labels([stated], actions)[0]) >= 0:
             if not tally.always_allowed[named]:
                 raise InputError(f"--baseline {stated} is not allowed on every row. Use --baseline logged.")
@@ -62,18 +61,15 @@ def judge_tally(
     robust = tally.valuation.sums("dr")
     against = baseline.sums(tally.whole)
     known = (
-        np.flatnonzero((tally.counts > 0) & tally.always_allowed).tolist()
-        if baseline.best is not None
-        else []
+        [] if baseline.best is None else np.flatnonzero((tally.counts > 0) & tally.always_allowed).tolist()
     )
     effects = {action: tally.whole.mean(tally.whole.always(action) - against) for action in known}
     same = baseline.action is not None and tally.chosen[baseline.action] == tally.chosen.sum()
     gain = Mean(0.0, 0.0) if same else values.mean(robust - baseline.sums(values), values.fold_variance)
     interval = gain.interval(*_tails([effects[a] for a in tally.nameable] if baseline.picked else []))
     # A baseline that the log picked could have been any action, so every pair counts as a comparison.
-    pairs = (
-        len(known) * (len(known) - 1) / 2 if baseline.picked else len(known) - (baseline.action is not None)
-    )
+    others = len(known) if baseline.action is None else len(known) - 1
+    pairs = len(known) * others / 2 if baseline.picked else others
     tail = TAIL / max(1, pairs)
     warnings = warnings + tally_warnings(tally, actions, roles)
     if any(warning.code == "few_rewards" for warning in warnings):  # Then overlap is not what is lacking.
@@ -81,16 +77,15 @@ def judge_tally(
     verdict = _verdict(interval, {warning.code for warning in warnings})
     negligible = _NEGLIGIBLE * tally.reward_spread
     unsettled = verdict == "no_gain" and interval.high > negligible and tally.lowest < tally.highest
-    best = (
-        Mean(math.nan, math.nan)
-        if baseline.best is None
-        else tally.whole.mean(tally.whole.always(baseline.best))
-    )
+    best = Mean(math.nan, math.nan)
+    if baseline.best is not None:
+        best = tally.whole.mean(tally.whole.always(baseline.best))
     # The earliest rows may have no choices, and another level of reward. The baseline shows how much that
     # shifts.
     shift = tally.whole.mean(against).value - values.mean(baseline.sums(values)).value
     logged = tally.whole.mean(tally.whole.sums("logged"))
     lift = values.mean(robust - values.sums("logged"), values.fold_variance)
+    lift_shift = shift + values.mean(values.sums("logged")).value - logged.value
     return Judgement(
         rows=tally.rows,
         effective_sample_size=tally.effective_sample_size,
@@ -99,9 +94,7 @@ def judge_tally(
         best_constant=best.interval().times(sign),
         best_action=None if baseline.best is None else actions[baseline.best],
         gain=interval,
-        gain_over_logged=lift.interval().plus(
-            shift + values.mean(values.sums("logged")).value - logged.value
-        ),
+        gain_over_logged=lift.interval().plus(lift_shift),
         action_shares=dict(zip(actions, (tally.chosen / tally.chosen.sum()).tolist(), strict=True)),
         verdict=verdict,
         warnings=warnings,
@@ -128,8 +121,8 @@ def judge_tally(
 def _tails(effects: list[Mean]) -> tuple[float, float]:
     """The chances of missing below and above, given each action's effect against the one picked as best.
 
-    Luck flatters the best of several close actions, and so the gain over it is understated. The tails shift
-    with the number in the running; the lower never passes 5%, at which a gain over every action is shown.
+    The best of several close actions is overestimated (the winner's curse), so the gain over it is too low.
+    The tails shift with their number; the lower never passes 5%, at which a gain over every action is shown.
     """
     running = 1 + sum(math.exp(-((mean.value / mean.error) ** 2) / 4) for mean in effects if mean.error > 0)
     return TAIL * min(running, 2), TAIL / running
@@ -142,14 +135,15 @@ def _verdict(gain: Interval, codes: set[str]) -> Verdict:
         return "withheld"
     if codes & INSUFFICIENT:
         return "insufficient_data"
-    return "no_gain" if gain.low <= 0 else "withheld" if "training_log" in codes else "gain"
+    if gain.low <= 0:
+        return "no_gain"
+    return "withheld" if "training_log" in codes else "gain"
 
 
 def _rows_needed(rows: int, gain: Mean, negligible: float) -> int:
     """For an 80% chance to show a gain of the size seen, or to rule out one that matters."""
-    needed = rows * max(
-        1.2, (_FOR_POWER * gain.error / max(gain.value, negligible - min(gain.value, 0))) ** 2
-    )
+    size = max(gain.value, negligible - min(gain.value, 0))
+    needed = rows * max(1.2, (_FOR_POWER * gain.error / size) ** 2)
     return int(float(f"{needed:.2g}"))
 
 

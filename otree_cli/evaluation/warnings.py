@@ -1,27 +1,15 @@
 """The warnings that a tally shows, and which warnings leave no verdict."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from otree_cli.core.errors import listing
-from otree_cli.core.model import usable_actions
+from otree_cli.core.actions import usable_actions
+from otree_cli.core.errors import LogWarning, listing
 from otree_cli.evaluation.tally import Tally
-from otree_cli.features.roles import Roles
 from otree_cli.io.spelling import similar_labels
+from otree_cli.logs.roles import Roles
 
-WITHHOLDING = frozenset(
-    {
-        "leak",
-        "sorted_log",
-        "not_uniform",
-        "weights_off",
-        "unbalanced",
-        "drifting_split",
-        "no_overlap",
-        "summed_rewards",
-    }
-)
+_WRONG_ASSIGNMENT = {"not_uniform", "weights_off", "unbalanced", "drifting_split", "no_overlap"}
+WITHHOLDING = frozenset({"leak", "sorted_log", "summed_rewards", "repeated_rows", *_WRONG_ASSIGNMENT})
 INSUFFICIENT = frozenset({"few_rewards", "heavy_tails", "few_units"})
 LEAST_EVENTS = 10
 """Of rewarded rows, and of units."""
@@ -29,14 +17,6 @@ _LEAST_CARRIERS = 4
 _HEAVY_CARRIERS = 40
 _HEAVY_INDEX = 0.55
 """Where the tail is heavy, a log that happens to lack its largest orders looks tame, and must show more."""
-
-
-@dataclass(frozen=True)
-class LogWarning:
-    """The `code` is for programs, and stays the same from release to release."""
-
-    code: str
-    message: str
 
 
 def tally_warnings(tally: Tally, actions: list[str], roles: Roles) -> list[LogWarning]:
@@ -68,12 +48,12 @@ def tally_warnings(tally: Tally, actions: list[str], roles: Roles) -> list[LogWa
         )
     names = np.array(actions, object)
     unseen = (tally.counts == 0) & (tally.chosen > 0)
-    if unseen.any() and not tally.by_position:
+    if unseen.any() and tally.named:
         found["unlogged_actions"] = (
             f"The policy chooses {listing(map(repr, names[unseen]))}, which this log never tried, so its "
             "value there is a guess."
         )
-    if (rare := (tally.counts > 0) & ~usable_actions(tally.counts)).any() and not tally.by_position:
+    if (rare := (tally.counts > 0) & ~usable_actions(tally.counts)).any() and tally.named:
         found["rare_actions"] = (
             f"Too few rows took {listing(map(repr, names[rare]), 5)} to call that best, or for a new policy "
             "to choose it."

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from otree_cli.algorithms.registry import ALGORITHMS, setting_names
+from otree_cli.algorithms.registry import ALGORITHMS, check_action_features, setting_names
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import check_limit
 from otree_cli.core.listener import Listener
@@ -143,12 +143,11 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
     if isinstance(source, Dataset) and (spec.path or not is_named(where)):
         listener.notice(f"{name}: {'; '.join(source.notices() + source.encoding_notices())}.")
     plan.kind.check_source(source, where)
-    with_features = where == KIND
-    if unfit := [v.id for v in plan.variants if v.name != "auto" and (v.name == "bilinear") != with_features]:
+    for variant in plan.variants:
+        check_action_features(variant.name, where == KIND)
+    if spec.draws and where == KIND:
         raise InputError(
-            f"{unfit[0]} cannot use the features of {name}'s actions. Choose bilinear or auto."
-            if with_features
-            else f"bilinear needs actions with features, and {name} has none."
+            f"{name} keeps its rows in the order of time, so it takes no draws. Give it rows instead."
         )
     plan.sources[name] = source
     plan.checksums[name] = source.checksum()

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from otree_cli.algorithms.registry import ALGORITHMS, find_algorithm, make_policy, merge_settings
+from otree_cli.algorithms.registry import ALGORITHMS, find_algorithm, make_algorithm, merge_settings
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import check_limit
 from otree_cli.experiments.config import AlgorithmSpec
@@ -55,7 +55,7 @@ class Variant:
     def make(self, seed: int, action_count: int = 2) -> Any:
         """A class whose constructor takes `n_actions` is told that, unless the config sets it."""
         kind = self.policy_class()
-        return make_policy(kind, told(kind, action_count) | self.settings, seed)
+        return make_algorithm(kind, told(kind, action_count) | self.settings, seed)
 
 
 def told(function: Callable[..., object], action_count: int) -> dict[str, int]:
@@ -90,7 +90,7 @@ def variants_of(spec: AlgorithmSpec, ability: str, folder: Path) -> Iterator[Var
     elif file or "." in spec.name:
         modules.append(spec.name)
     else:
-        find_algorithm(spec.name, ability, *["streaming"] * (ability == "offline"))
+        find_algorithm(spec.name, ability)
     for variant in spell_out(spec):
         variant = replace(variant, code=code, folder=str(folder.resolve()))
         _try_out(variant, ability)
@@ -118,7 +118,9 @@ def _try_out(variant: Variant, ability: str) -> None:
         raise
     except (Exception, SystemExit) as error:  # The user's own code may raise anything.
         raise InputError(f"Cannot make {variant.name}: {type(error).__name__}: {error}") from error
-    if missing := [method for method in _METHODS[ability] if not hasattr(policy, method)]:
+    if variant.name not in ALGORITHMS and (
+        missing := [method for method in _METHODS[ability] if not hasattr(policy, method)]
+    ):
         raise InputError(
             f"{variant.name} has no method {missing[0]!r}. It needs {', '.join(_METHODS[ability])}."
         )

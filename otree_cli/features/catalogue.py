@@ -27,13 +27,13 @@ class Catalogue:
     def for_rows(self, count: int) -> ActionFeatures:
         return ActionFeatures(self.rows, np.zeros(count, np.int64), np.full(count, len(self.names)))
 
-    def of_mappings(self, actions: Mapping[Hashable, Mapping[str, object]]) -> ActionFeatures:
-        """For one row, these actions in place of the catalogue's."""
+    def of_mappings(self, actions: Mapping[Hashable, Mapping[str, object]]) -> "Catalogue":
+        """These actions in place of its own."""
         if not actions:
             raise InputError("There must be at least one action.")
+        names = tuple(tidy(str(name)) for name in actions)
         features = SparseRows.join([self._cells.encode(own) for own in actions.values()])
-        rows = _with_names(features, [tidy(str(name)) for name in actions])
-        return ActionFeatures(rows, np.zeros(1, np.int64), np.array([len(rows)]))
+        return Catalogue(names, self.encoder, _with_names(features, names))
 
     @cached_property
     def _cells(self) -> CellEncoder:
@@ -59,19 +59,15 @@ def read_catalogue(table: Table, earlier: Catalogue | None = None) -> Catalogue:
             f"{table.place(bad)}: each row needs an action of its own in the first column, {column!r}."
         )
     table = table.take(np.argsort(labels.codes))
-    encoder = (
-        earlier.encoder
-        if earlier
-        else fit_encoder(select_features(table, Selection(), [column], whole=False)[0], "hashed")
-    )
-    return Catalogue(
-        tuple(labels.names), encoder, _with_names(encoder.encode(encoder.read(table)), labels.names)
-    )
+    if earlier:
+        encoder = earlier.encoder
+    else:
+        encoder = fit_encoder(select_features(table, Selection(), [column], whole=False)[0], "hashed")
+    rows = _with_names(encoder.encode(encoder.read(table)), labels.names)
+    return Catalogue(tuple(labels.names), encoder, rows)
 
 
 def _with_names(rows: SparseRows, names: Sequence[str]) -> SparseRows:
     """An action's name is a feature too, for what its other features do not explain."""
     hashes = np.array([hash_name(f"={name}") for name in names], np.uint32)
-    return SparseRows.side_by_side(
-        [rows, SparseRows(np.arange(len(names) + 1), hashes, np.ones(len(names)))], len(names)
-    )
+    return SparseRows.side_by_side([rows, SparseRows.one_hot(hashes)], len(names))

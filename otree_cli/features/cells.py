@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,20 +11,20 @@ import numpy as np
 
 from otree_cli.core.arrays import TEXT, Array, Floats
 from otree_cli.core.limits import LARGEST_NUMBER
-from otree_cli.core.rows import SparseRows
+from otree_cli.core.rows import SparseRows, as_rows
 from otree_cli.features.columns import read_categories
 from otree_cli.features.encoding import Encoder, TextColumn
 from otree_cli.features.hashing import hash_name
 from otree_cli.io.spelling import fold, tidy
-from otree_cli.io.table import Table
+from otree_cli.io.table import Table, shows_decimal_comma, spell_cell
 
 _NUMBERS = (float, int, bool, np.float64, np.float32, np.int64, np.int32)
 
 
 class CellEncoder:
-    def __init__(self, encoder: Encoder, decimal_comma: bool = False) -> None:
+    def __init__(self, encoder: Encoder, comma_seen: bool = False) -> None:
         self._encoder = encoder
-        self._decimal_comma = decimal_comma
+        self._comma_seen = comma_seen
         self._hashed = encoder.layout == "hashed"
         # Dates, words and a rule's codes are rare in a request handler, and take the general way.
         self._quick = not encoder.derived and encoder.layout != "codes"
@@ -68,7 +69,8 @@ class CellEncoder:
             return SparseRows(self._indptr, np.array(places, np.uint32), np.array(values, np.float32))
         row = np.zeros(self._width + 1)  # What sets nothing goes to the spare place, -1.
         row[places] = values
-        return row[None, :-1].copy()
+        matrix = row[None, :-1].copy()
+        return as_rows(matrix) if self._encoder.layout == "rows" else matrix
 
     def _find_category(self, number: int, value: object) -> int:
         name, column, start, *_ = self._plan[number]
@@ -80,20 +82,19 @@ class CellEncoder:
 
     def _by_table(self, context: Mapping[str, object]) -> Any:
         table = one_row_table(context)
-        table.dialect.comma_seen = self._decimal_comma
+        table = replace(table, comma_seen=self._comma_seen or shows_decimal_comma(table))
         return self._encoder.encode(self._encoder.read(table))
 
 
 def one_row_table(context: Mapping[str, object], prefix: str = "") -> Table:
     """A mapping inside it gives columns such as `user.age`."""
     columns: dict[str, Array] = {}
-    for name, value in context.items():
+    for key, value in context.items():
+        name = tidy(f"{prefix}{key}")
         if isinstance(value, Mapping):
-            columns |= one_row_table(value, f"{prefix}{name}.").columns
+            columns |= one_row_table(value, f"{name}.").columns
         elif isinstance(value, Real) and not isinstance(value, bool):
-            columns[tidy(f"{prefix}{name}")] = np.array(
-                [value], np.int64 if isinstance(value, Integral) else np.float64
-            )
+            columns[name] = np.array([value], np.int64 if isinstance(value, Integral) else np.float64)
         else:
-            columns[tidy(f"{prefix}{name}")] = np.array(["" if value is None else str(value).strip()], TEXT)
+            columns[name] = np.array(["" if value is None else str(spell_cell(value)).strip()], TEXT)
     return Table("the context", columns, np.zeros(1, np.int64), "row")

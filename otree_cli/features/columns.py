@@ -1,17 +1,17 @@
 """Read one column of a table as numbers, labels or categories."""
 
-import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, Bools, Floats, Ints
+from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.io import spelling
-from otree_cli.io.table import Dialect, Table
+from otree_cli.io.spelling import fold
+from otree_cli.io.table import Table, plain_numbers
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,8 @@ class Categories:
     def join(cls, parts: Sequence[Self]) -> Self:
         names = sorted({name for part in parts for name in part.names})
         spellings = {typed: name for part in parts for typed, name in part.spellings.items()}
-        return cls(
-            names,
-            np.concatenate([_recode([*part.names, ""], part.codes, names).codes for part in parts]),
-            spellings,
-        )
+        codes = np.concatenate([_recode([*part.names, ""], part.codes, names).codes for part in parts])
+        return cls(names, codes, spellings)
 
 
 @dataclass(frozen=True)
@@ -92,23 +89,13 @@ def has_words(table: Table, name: str) -> bool:
     return bool(_read(table, name).words.any())
 
 
-def plain_columns(table: Table) -> frozenset[str]:
-    """The columns whose first rows are numbers as Python spells them, so that no one needs their spelling."""
-    head = table.take(np.arange(min(len(table), 2000)))
-    found = {name: _plain_numbers(head, name) for name in table.columns}
-    return frozenset(
-        name
-        for name, numbers in found.items()
-        if numbers is not None and 0 < np.nanmax(np.abs(numbers), initial=0) < 1e12
-    )
-
-
-def parse_plain_columns(table: Table, names: Iterable[str]) -> None:
-    """Turn them into numbers in place, as later chunks will be read, so that they are parsed only once."""
-    for name in names:
-        textual = table.columns[name].dtype == TEXT and name not in table.typed and name not in table.nominal
-        if textual and (numbers := _plain_numbers(table, name)) is not None:
-            table.columns[name] = numbers
+def plain_columns(table: Table, spelled: Iterable[str | None]) -> frozenset[str]:
+    """Those that start with numbers as Python spells them, but for the `spelled`. See `Dialect`."""
+    if table.format != "delimited" or table.has_decimal_comma:
+        return frozenset()
+    heads = {fold(name): plain_numbers(cells[:2000]) for name, cells in table.columns.items()}
+    sizes = {name: np.nanmax(np.abs(head), initial=0) for name, head in heads.items() if head is not None}
+    return frozenset(name for name in sizes if 0 < sizes[name] < 1e12) - set(map(fold, filter(None, spelled)))
 
 
 def read_feature(table: Table, name: str) -> Floats | Categories:
@@ -122,9 +109,8 @@ def read_feature(table: Table, name: str) -> Floats | Categories:
         # A scale such as 2, 3, 4, "5more" uses its word often, and has few numbers.
         rare = words <= max(1, 0.05 * len(numbers))
         measured = len(np.unique(numbers)) > 20
-        outnumbered = (
-            words >= len(numbers) and len(set(table.text(name)[reading.words].tolist())) > 3 * measured
-        )
+        distinct_words = len(set(table.text(name)[reading.words].tolist()))
+        outnumbered = words >= len(numbers) and distinct_words > (3 if measured else 0)
         if outnumbered or not (rare or measured):
             return read_categories(table, name)
         remedy = "Correct the cell, or have the column read as categories with --text."
@@ -152,16 +138,14 @@ def _refuse_words(table: Table, name: str, reading: _Reading, remedy: str) -> No
 
 def _read(table: Table, name: str) -> _Reading:
     if (typed := table.typed.get(name)) is not None:  # Only the other cells' spelling is open to doubt.
-        cells = table.columns[name]
-        rest = _read(
-            replace(table, columns=table.columns | {name: np.where(typed, "", cells)}, typed={}), name
-        )
+        spelled = {name: np.where(typed, "", table.columns[name])}
+        rest = _read(replace(table, columns=spelled, typed={}), name)
         numbers = rest.numbers.copy()
         numbers[typed] = _read(
-            replace(table.take(np.flatnonzero(typed)), typed={}, dialect=Dialect(".")), name
+            replace(table.take(np.flatnonzero(typed)), typed={}, decimal="."), name
         ).numbers
         return _Reading(numbers, rest.words)
-    plain = _plain_numbers(table, name)
+    plain = plain_numbers(table.columns[name], table.has_decimal_comma)
     reading = _read_spelled(table, name) if plain is None else _Reading(plain, np.zeros(len(table), bool))
     huge = np.abs(reading.numbers) > LARGEST_NUMBER
     if huge.any() and not reading.words.any():
@@ -172,38 +156,22 @@ def _read(table: Table, name: str) -> _Reading:
     return _Reading(np.where(huge, np.nan, reading.numbers), reading.words | huge) if huge.any() else reading
 
 
-def _plain_numbers(table: Table, name: str) -> Floats | None:
-    """The quick way, for a column that Python itself can read."""
-    column = table.columns[name]
-    if column.dtype.kind != "T":
-        return column.astype(np.float64, copy=False)
-    with contextlib.suppress(ValueError):
-        numbers = np.where(column == "", np.array("nan", TEXT), column).astype(np.float64)
-        doubtful = "_"  # Python reads 1_2 as twelve.
-        if _uses_decimal_comma(table):
-            doubtful += "."
-        if not any((np.strings.find(column, mark) >= 0).any() for mark in doubtful):
-            return numbers
-    return None
-
-
 def _read_spelled(table: Table, name: str) -> _Reading:
     spellings, codes = table.distinct(name)
     folded = [spelling.fold(spelling.unescape_formula(text)) for text in spellings]
-    if table.dialect.decimal:
-        return _with_mark(folded, codes, table.dialect.decimal)
+    if table.decimal:
+        return _with_mark(folded, codes, table.decimal)
     point = _with_mark(folded, codes, ".")
     if not any("," in text or "." in text for text in folded):
         return point
     comma = _with_mark(folded, codes, ",")
     if point.words.sum() != comma.words.sum():
-        table.dialect.comma_seen |= not comma.words.any()
         return min(point, comma, key=lambda reading: reading.words.sum())
     differing = np.flatnonzero(np.abs(point.numbers - comma.numbers) > 0)
     if not len(differing) or point.words.any():
         return point
     example = spellings[codes[differing[0]]]
-    if _uses_decimal_comma(table) == ("," in example):
+    if table.has_decimal_comma == ("," in example):
         return comma if "," in example else point
     raise InputError(
         f"{table.place(differing[:1])}: {example!r} in column {name!r} can be read two ways, as "
@@ -222,18 +190,3 @@ def _with_mark(folded: list[str], codes: Ints, mark: str) -> _Reading:
     if np.isnan(values).all():  # With no number in sight, "none" is a category.
         blank = [text in spelling.MISSING for text in folded]
     return _Reading(values[codes], (np.isnan(values) & ~np.array(blank, bool))[codes])
-
-
-def _uses_decimal_comma(table: Table) -> bool:
-    """Whether any column shows it beyond doubt, as `0,5` does."""
-    dialect = table.dialect
-    if dialect.decimal or dialect.comma_seen or not len(table) or dialect.searched_line == table.lines[0]:
-        return dialect.has_decimal_comma
-    dialect.searched_line = int(table.lines[0])
-    for column in table.columns.values():
-        head = column[:200]
-        if column.dtype.kind == "T" and (np.strings.find(head, ",") >= 0).any():
-            cells = {spelling.fold(text) for text in head.tolist()} - spelling.MISSING_NUMBER
-            as_point, as_comma = (all(spelling.parse_number(c, m) is not None for c in cells) for m in ".,")
-            table.dialect.comma_seen |= as_comma and not as_point
-    return table.dialect.comma_seen

@@ -1,5 +1,6 @@
 """Turn features into numbers, in a way learned from training rows alone."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.log import Log
-from otree_cli.core.rows import Pairs, SparseRows, as_rows
+from otree_cli.core.rows import SparseRows, as_rows
 from otree_cli.features.columns import Categories, read_answers, read_categories, read_numbers
 from otree_cli.features.derived import Derived
 from otree_cli.features.hashing import hash_categories, hash_name
@@ -18,8 +19,8 @@ from otree_cli.features.selection import Column, Features
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 
-EncodingLayout = Literal["matrix", "hashed", "codes"]
-"""One-hot columns, hashed sparse rows, or for a rule, a column a feature with NaN for gaps."""
+EncodingLayout = Literal["matrix", "rows", "hashed", "codes"]
+"""One-hot columns; the same as `SparseRows`; hashed rows; or a column a feature, with NaN for gaps."""
 MOST_CATEGORIES = 100
 MOST_SET_VALUES = 30
 """A rule splits whole numbers from 0 to below this as sets, and so categories too."""
@@ -66,6 +67,10 @@ class NumberColumn:
     def write(self, column: Column, out: Floats) -> None:
         assert not isinstance(column, Categories)
         missing = np.isnan(column)
+        if math.isnan(self.median) and missing.any():
+            raise InputError(
+                f"{self.name!r} has gaps, and this policy was trained on an array that had none."
+            )
         out[:, 0] = np.where(missing, self.median, column)
         if self.flagged:
             out[:, 1] = missing
@@ -98,9 +103,8 @@ class TextColumn:
 
     @property
     def description(self) -> str:
-        return "text, one-hot" + f" for the {MOST_CATEGORIES} commonest values" * (
-            self.width == MOST_CATEGORIES
-        )
+        cut = f" for the {MOST_CATEGORIES} commonest values" if self.width == MOST_CATEGORIES else ""
+        return f"text, one-hot{cut}"
 
     def positions(self, column: Column) -> Ints:
         """Each row's place in `categories`, or -1."""
@@ -125,8 +129,7 @@ class TextColumn:
 
     def hashed(self, column: Column) -> SparseRows:
         assert isinstance(column, Categories)
-        indices = hash_categories(f"{fold(self.name)}=", column)
-        return SparseRows(np.arange(len(column) + 1), indices, np.ones(len(column), np.float32))
+        return SparseRows.one_hot(hash_categories(f"{fold(self.name)}=", column))
 
 
 @dataclass(frozen=True)
@@ -156,15 +159,16 @@ class Encoder:
         hashed = self.layout == "hashed"
         if self.indices is not None:
             return {"all": "sparse, hashed"} if hashed else {f"{len(self.indices):,} distinct": "sparse"}
-        own = {
-            c.name: _HASHED.get(c.kind, "numbers") if hashed else c.description
-            for c in self.columns
-            if c.name in self.kinds
-        }
-        return own | {
-            d.column: f"dates, by {listing(d.parts)}" if d.kind == "date" else "text, by its commonest words"
-            for d in self.derived
-        }
+        ways = {}
+        for column in self.columns:
+            if column.name in self.kinds:
+                ways[column.name] = _HASHED.get(column.kind, "numbers") if hashed else column.description
+        for made in self.derived:
+            is_date = made.kind == "date"
+            ways[made.column] = (
+                f"dates, by {listing(made.parts)}" if is_date else "text, by its commonest words"
+            )
+        return ways
 
     def read(self, table: Table) -> Features:
         """The columns that a policy was trained on, as the kinds that they were then."""
@@ -176,25 +180,24 @@ class Encoder:
         found = {fold(name): name for name in table.columns} | {name: name for name in table.columns}
         columns: dict[str, Column] = {}
         for name, kind in self.kinds.items():
-            here = (
-                found.get(name) or found.get(fold(name)) or table.require(name, ", a feature of the policy")
-            )
+            here = found.get(name) or found.get(fold(name))
+            here = here or table.require(name, ", a feature of the policy")
             made = [derived.read(table, here) for derived in self.derived if derived.column == name]
             columns |= made[0] if made else {name: _READERS[kind](table, here)}
         columns = {column.name: columns[column.name] for column in self.columns}
-        return Features(
-            len(table), columns, None if self.indices is None else table.sparse, table.actions, self.derived
-        )
+        return Features(len(table), columns, None if self.indices is None else table.sparse, self.derived)
 
     def encode(self, features: Features) -> Any:
         """In the form that `layout` names, which is what the model beside it takes."""
         if self.layout == "hashed":
             parts = [column.hashed(features.columns[column.name]) for column in self.columns]
-            rows = as_rows(features.sparse or SparseRows.side_by_side(parts, len(features)))
-            return rows if features.actions is None else Pairs(rows, features.actions)
+            return as_rows(features.sparse or SparseRows.side_by_side(parts, len(features)))
         if self.layout == "codes":
             codes = [column.codes(features.columns[column.name]) for column in self.columns]
             return np.column_stack(codes) if codes else np.zeros((len(features), 1))
+        return as_rows(self._matrix(features)) if self.layout == "rows" else self._matrix(features)
+
+    def _matrix(self, features: Features) -> Matrix:
         if features.sparse is not None and self.indices is not None:
             return _sparse_matrix(features.sparse, self.indices)
         matrix = np.zeros((len(features), self.width))
@@ -210,22 +213,15 @@ def fit_encoder(features: Features, layout: EncodingLayout = "matrix") -> Encode
         layout = "matrix" if layout == "codes" else layout
         indices = features.sparse.indices[: 0 if layout == "hashed" else None]
         return Encoder((), np.unique(indices).astype(np.int64), layout)
-    return Encoder(
-        tuple(_fit_column(name, column) for name, column in features.columns.items()),
-        None,
-        layout,
-        features.derived,
-    )
+    columns = tuple(_fit_column(name, column) for name, column in features.columns.items())
+    return Encoder(columns, None, layout, features.derived)
 
 
 def covariates(log: Log[Features]) -> Matrix:
     """What a model of rewards or propensities may use: the features, the time, and what is allowed."""
     matrix = fit_encoder(log.features).encode(log.features)
-    more = [
-        part
-        for part in (None if log.times is None else log.times - log.times.min(), log.allowed)
-        if part is not None
-    ]
+    times = None if log.times is None else log.times - log.times.min()
+    more = [part for part in (times, log.allowed) if part is not None]
     return np.column_stack([matrix, *more]) if more and is_dense(matrix) else matrix
 
 
@@ -251,17 +247,15 @@ def _fit_column(name: str, column: Column) -> NumberColumn | TextColumn:
             typed[category].append(spelling)
         ranks = np.argsort(np.argsort(-counts[common][counts[common] > 0], kind="stable")).tolist()
         gaps = 1 - float(counts[common].sum()) / max(1, len(column))
-        return TextColumn(
-            name, known, gaps, tuple(tuple(typed[category][:20]) for category in known), tuple(ranks)
-        )
+        spellings = tuple(tuple(typed[category][:20]) for category in known)
+        return TextColumn(name, known, gaps, spellings, tuple(ranks))
     present = column[~np.isnan(column)]
     median = float(np.median(present)) if len(present) else 0.0
-    return NumberColumn(
-        name, median, len(present) < len(column), is_yes_or_no(column), 1 - len(present) / max(1, len(column))
-    )
+    gaps = 1 - len(present) / max(1, len(column))
+    return NumberColumn(name, median, len(present) < len(column), is_yes_or_no(column), gaps)
 
 
 def is_yes_or_no(column: Column) -> bool:
     return not isinstance(column, Categories) and bool(
-        ((column == 0) | (column == 1) | np.isnan(column)).all()
+        np.all((column == 0) | (column == 1) | np.isnan(column))
     )

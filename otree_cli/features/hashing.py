@@ -2,7 +2,9 @@
 
 import functools
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -46,12 +48,16 @@ def row_hashes(features: Features) -> Ints:
     """A 64-bit hash of each row's content, whatever its position or its spelling in the file."""
     hashes = np.zeros(len(features), np.uint64)
     if (rows := features.sparse) is not None:
-        terms = rows.values.astype(np.float32, copy=False).view(np.uint32) ^ (
-            rows.indices * np.uint32(2654435761)
-        )
+        bits = rows.values.astype(np.float32, copy=False).view(np.uint32)
+        terms = bits ^ (rows.indices * np.uint32(2654435761))
         filled = np.diff(rows.indptr) > 0
         hashes[filled] = np.add.reduceat(terms * (terms >> 15 | 1), rows.indptr[:-1][filled], dtype=np.uint32)
     return extend_hashes(hashes, *features.columns.values())
+
+
+def logged_hashes(contexts: Ints, names: Sequence[str], log: Log[Any]) -> Ints:
+    """Of each row's features, action and reward, given the hashes of the features."""
+    return extend_hashes(contexts, Categories(list(names), log.actions), log.rewards)
 
 
 def extend_hashes(hashes: Ints, *columns: Column | Ints) -> Ints:

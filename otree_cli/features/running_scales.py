@@ -10,7 +10,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.compiling import vector_kernel
-from otree_cli.core.rows import SparseRows
+from otree_cli.core.rows import Rows, SparseRows
 
 HASH_FACTOR = np.uint32(2654435761)
 """A feature's hash is its index times this, modulo 2^32. Tables use the hash's top bits."""
@@ -39,31 +39,26 @@ class Scales:
     def new(cls) -> "Scales":
         return cls(np.tile(np.array([0, 1], np.float32), (2**SCALE_BITS, 1)), np.zeros(5, np.int64))
 
-    def prepare(
-        self, rows: SparseRows, start: int, stop: int, learning: bool = False, *, unit: bool = True
-    ) -> SparseRows:
+    def prepare(self, rows: SparseRows, learning: bool = False, *, unit: bool = True) -> Rows:
         """Hashed, scaled rows of `unit` length that end in the bias. If `learning`, they move the scales."""
-        return SparseRows(*self.arrays_for(rows, start, stop, learning, unit))
+        return _prepare((self.table, self.progress, self.moments), rows.arrays, learning, unit)
 
-    def arrays_for(
-        self, rows: SparseRows, start: int, stop: int, learning: bool, unit: bool = True
-    ) -> tuple[Ints, Ints, Floats]:
-        return _prepare(self.table, self.progress, self.moments, *rows.arrays, start, stop, learning, unit)
-
-    def blocks(self, rows: SparseRows, learning: bool = False) -> Iterator[tuple[slice, SparseRows]]:
+    def blocks(self, rows: SparseRows, learning: bool = False) -> Iterator[tuple[slice, Rows]]:
         """Prepared rows, few enough at a time to stay in the cache until they are used."""
         for start in range(0, len(rows), _BLOCK_ROWS):
-            stop = start + _BLOCK_ROWS
-            yield slice(start, stop), self.prepare(rows, start, stop, learning)
+            block = (rows.indptr[start : start + _BLOCK_ROWS + 1], rows.indices, rows.values)
+            prepared = _prepare((self.table, self.progress, self.moments), block, learning, True)
+            yield slice(start, start + _BLOCK_ROWS), prepared
+
+    def prepare_columns(self, rows: SparseRows, width: int, learning: bool = False) -> Rows:
+        """Scaled rows that keep their columns. The bias is column `width`."""
+        indptr, _, values = self.prepare(rows, learning)
+        return indptr, np.insert(rows.indices, rows.indptr[1:], width), values
 
     def is_sound(self, columns: int) -> bool:
-        shapes: object = (self.table.shape, self.table.dtype, self.progress.shape, self.progress.dtype)
-        return self.moments.shape == (2**SCALE_BITS, 4) and shapes == (
-            (2**SCALE_BITS, 2),
-            np.float32,
-            (5,),
-            np.int64,
-        )
+        shapes = (self.table.shape, self.progress.shape, self.moments.shape)
+        typed = self.table.dtype == np.float32 and self.progress.dtype == np.int64
+        return typed and shapes == ((2**SCALE_BITS, 2), (5,), (2**SCALE_BITS, 4))
 
 
 @vector_kernel
@@ -79,7 +74,8 @@ def _observe(table: Floats, progress: Ints, moments: Floats, hashes: Ints, value
         moments[slot, 2] += deviation * (value - moments[slot, 1])
         moments[slot, 3] = max(moments[slot, 3], abs(value))
         common = progress[1] >= 8 and count >= 0.9 * progress[1]
-        progress[3], progress[4] = progress[3] + common, progress[4] + (progress[1] >= 8)
+        progress[3] += common
+        progress[4] += progress[1] >= 8
         is_word = moments[slot, 3] <= 1 and (progress[1] < 16 or 2 * progress[3] < progress[4])
         if common and not is_word and moments[slot, 2] > 1e-60:
             table[slot, 0] = moments[slot, 1]
@@ -92,19 +88,9 @@ def _observe(table: Floats, progress: Ints, moments: Floats, hashes: Ints, value
 
 
 @vector_kernel
-def _prepare(
-    table: Floats,
-    progress: Ints,
-    moments: Floats,
-    all_starts: Ints,
-    indices: Ints,
-    values: Floats,
-    start: int,
-    stop: int,
-    learning: bool,
-    unit: bool,
-) -> tuple[Ints, Ints, Floats]:
-    indptr = all_starts[start : stop + 1]
+def _prepare(scales: tuple[Floats, Ints, Floats], rows: Rows, learning: bool, unit: bool) -> Rows:
+    table, progress, moments = scales
+    indptr, indices, values = rows
     size = indptr[-1] - indptr[0] + len(indptr) - 1
     starts = np.zeros(len(indptr), np.int64)
     hashes = np.empty(size, np.uint32)
@@ -130,8 +116,9 @@ def _prepare(
             squares += value * value
         # A row of small deviations is not stretched, or a lone feature would keep nothing but its sign.
         factor = np.float32(1) / np.sqrt(max(squares, np.float32(4 if progress[2] else 0)))
-        for entry in range(count if unit else np.uint64(0)):
-            scaled[out + entry] *= factor
+        if unit:
+            for entry in range(count):
+                scaled[out + entry] *= factor
         hashes[out + count] = np.uint32(BIAS_INDEX) * HASH_FACTOR
         scaled[out + count] = BIAS_VALUE
         if learning:

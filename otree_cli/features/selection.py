@@ -9,7 +9,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError
-from otree_cli.core.rows import ActionFeatures, SparseRows
+from otree_cli.core.rows import SparseRows
 from otree_cli.features.columns import Categories, read_categories, read_feature
 from otree_cli.features.dates import AmbiguousDatesError
 from otree_cli.features.derived import Derived, common_words, date_parts
@@ -37,7 +37,6 @@ class Features:
     rows: int
     columns: dict[str, Column]
     sparse: SparseRows | None = None
-    actions: ActionFeatures | None = None
     derived: tuple[Derived, ...] = ()
     """Where the columns that are not the table's own come from."""
 
@@ -47,8 +46,7 @@ class Features:
     def __getitem__(self, rows: Ints) -> "Features":
         columns = {name: column[rows] for name, column in self.columns.items()}
         sparse = None if self.sparse is None else self.sparse[rows]
-        actions = None if self.actions is None else self.actions[rows]
-        return Features(len(rows), columns, sparse, actions, self.derived)
+        return Features(len(rows), columns, sparse, self.derived)
 
     def source_of(self, name: str) -> str:
         """The table's column that a feature comes from."""
@@ -59,16 +57,12 @@ class Features:
         columns: dict[str, Column] = {}
         for name, first in parts[0].columns.items():
             pieces: list[Any] = [part.columns[name] for part in parts]
-            columns[name] = (
-                type(first).join(pieces) if isinstance(first, Categories) else np.concatenate(pieces)
-            )
+            join = Categories.join if isinstance(first, Categories) else np.concatenate
+            columns[name] = join(pieces)
         sparse = [part.sparse for part in parts if part.sparse is not None]
-        actions = [part.actions for part in parts if part.actions is not None]
-        joined = (
-            SparseRows.join(sparse) if sparse else None,
-            ActionFeatures.join(actions) if actions else None,
+        return cls(
+            sum(map(len, parts)), columns, SparseRows.join(sparse) if sparse else None, parts[0].derived
         )
-        return cls(sum(map(len, parts)), columns, *joined, parts[0].derived)
 
     @classmethod
     def of_matrix(cls, matrix: Floats) -> "Features":
@@ -99,7 +93,7 @@ def select_features(
     if table.sparse is not None:
         if selection.features is not None or selection.drop or selection.text:
             raise InputError(f"{table.source} has sparse features, which cannot be chosen by name.")
-        return Features(len(table), {}, table.sparse, table.actions), {}
+        return Features(len(table), {}, table.sparse), {}
     table = replace(table, nominal=table.nominal | {table.require(name) for name in selection.text})
     roles = set(taken)
     dropped = [table.require(name, " to drop") for name in selection.drop]
@@ -112,11 +106,11 @@ def select_features(
             raise InputError(f"Column {min(clash)!r} has another role, so it cannot be a feature too.")
     columns: dict[str, Column] = {}
     derived: list[Derived] = []
+    chosen = selection.features is not None
     for name in sorted(names, key=lambda name: (fold(name), name)):
-        column = _read(table, name, chosen=selection.features is not None)
+        column = _read(table, name, chosen=chosen)
         reason = _reason(name, column, whole)
         made = None
-        chosen = selection.features is not None
         if name not in table.nominal and (isinstance(column, Categories) or not chosen):
             try:
                 if reason == TIMESTAMP:

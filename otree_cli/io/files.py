@@ -19,8 +19,11 @@ def check_destination(path: Path, *inputs: Path) -> None:
     """Refuse, before any work, a file that cannot be written or would replace an input."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file to write.")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
-        raise InputError(f"{path} is also an input, and would be overwritten. Choose another name.")
+    for other in inputs:
+        if path.samefile(other) if path.exists() and other.exists() else path.resolve() == other.resolve():
+            raise InputError(
+                f"{path} is also an input or another output, and would be overwritten. Choose another name."
+            )
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not _is_device(path) and not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"Cannot write {path}: {folder} is not a folder that you can write to.")

@@ -3,8 +3,9 @@
 import importlib
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from otree_cli.core.errors import InputError, check_choice
 from otree_cli.io.archives import open_bytes
 from otree_cli.io.formats.dsjson import is_event
-from otree_cli.io.table import Dialect, Table, join_tables
+from otree_cli.io.table import Dialect, Table, join_tables, shows_decimal_comma, with_list_column
 from otree_cli.io.text import first_lines
 
 _MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
@@ -24,15 +25,17 @@ _VW_UNLABELLED = re.compile(r"\s*(?:'\S*\s*)?\|(?!.*\|\s*$)|[^|,;]*\|\S* +[A-Za-
 _SVMLIGHT = re.compile(r"\s*(?:[^\s:;]+\s+)?(?:(?:qid|-?\d+):[^\s,;:]+(?:\s+|$))++")
 
 
-def new_dialect(decimal: str | None, encoding: str | None = None) -> Dialect:
-    """A fresh dialect for one file, from what the user stated."""
+def new_dialect(decimal: str | None, encoding: str | None, earlier: Dialect | None = None) -> Dialect:
+    """What the user stated, beside what an earlier log showed."""
     if decimal is not None:
         check_choice("decimal mark", decimal, _MARKS)
     try:
         b" ".decode(encoding or "ascii", "replace")
     except LookupError:
         raise InputError(f"Unknown encoding {encoding!r}. Give a name such as utf-8 or cp1251.") from None
-    return Dialect(None if decimal is None else _MARKS[decimal], encoding)
+    return replace(
+        earlier or Dialect(), decimal=None if decimal is None else _MARKS[decimal], encoding=encoding
+    )
 
 
 def read_table(path: Path, decimal: str | None = None, encoding: str | None = None) -> Table:
@@ -41,14 +44,23 @@ def read_table(path: Path, decimal: str | None = None, encoding: str | None = No
 
 def read_chunks(path: Path, dialect: Dialect) -> Iterator[Table]:
     """The file's rows, a few megabytes at a time. There is at least one row."""
-    reader = importlib.import_module(f"otree_cli.io.formats.{detect_format(path, dialect)}")
-    empty = True
-    for chunk in reader.read(path, dialect):
-        if len(chunk):
-            empty = False
-            yield chunk
-    if empty:
-        raise InputError(f"{path} has no rows of data.")
+    name = detect_format(path, dialect.encoding)
+    reader = importlib.import_module(f"otree_cli.io.formats.{name}")
+    chunks = (replace(chunk, format=name) for chunk in reader.read(path, dialect) if len(chunk))
+    return in_dialect(chunks, dialect, f"{path} has no rows of data.")
+
+
+def in_dialect(chunks: Iterable[Table], dialect: Dialect, if_empty: str) -> Iterator[Table]:
+    """Settle what a cell means before any is read: the decimal mark, and which list stays whole."""
+    comma_seen = dialect.comma_seen
+    chunk = None
+    for chunk in chunks:
+        decimal = chunk.decimal or dialect.decimal
+        comma_seen = not decimal and (comma_seen or chunk.comma_seen or shows_decimal_comma(chunk))
+        table = replace(chunk, decimal=decimal, comma_seen=comma_seen)
+        yield with_list_column(table, dialect.list_column) if dialect.list_column else table
+    if chunk is None:
+        raise InputError(if_empty)
 
 
 def read_ahead(chunks: Iterator[Table]) -> Iterator[Table]:
@@ -62,7 +74,7 @@ def read_ahead(chunks: Iterator[Table]) -> Iterator[Table]:
             yield chunk
 
 
-def detect_format(path: Path, dialect: Dialect) -> str:
+def detect_format(path: Path, encoding: str | None) -> str:
     """The name of the module in `formats` that reads this file."""
     if path.is_dir() and any(path.rglob("*.parquet")):
         return "parquet"
@@ -75,7 +87,7 @@ def detect_format(path: Path, dialect: Dialect) -> str:
         return binary
     if magic == b"<stata_dta>" or re.match(rb"[\x66-\x73][\x01\x02]\x01", magic):
         return "stata"
-    head = first_lines(path, dialect, 2000)
+    head = first_lines(path, encoding, 2000)
     lines = [line[:2000] for line in head if line.strip() and not line.lstrip().startswith(("#", "%"))][:50]
     if not lines and len(head) < 2000:
         raise InputError(f"{path} is empty: it has no rows.")

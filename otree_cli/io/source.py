@@ -1,11 +1,13 @@
 """The rows of one log, in a DataFrame or in files and sheets. They can be read more than once."""
 
+import copy
 import functools
 import itertools
 import os
 import shutil
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -18,7 +20,7 @@ from otree_cli.core.arrays import TEXT, Floats
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.seeds import stream
 from otree_cli.io.archives import size_of
-from otree_cli.io.reading import detect_format, new_dialect, read_chunks, stem
+from otree_cli.io.reading import detect_format, in_dialect, read_chunks, stem
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Dialect, Table, from_frame, join_tables
 
@@ -34,87 +36,96 @@ def is_frame(X: object) -> bool:
 
 
 class Input:
-    """`-` is standard input."""
+    """`-` is standard input. Chunks that were read ahead are kept, so that the next pass starts with them."""
 
-    def __init__(
-        self,
-        origin: Origin,
-        decimal: str | None = None,
-        encoding: str | None = None,
-        sheets: Sequence[str] = (),
-    ) -> None:
-        self.dialect = new_dialect(decimal, encoding)
-        self._encoding = encoding
+    def __init__(self, origin: "Origin | Table", dialect: Dialect, sheets: Sequence[str] = ()) -> None:
+        self.dialect = dialect
         self.frame: DataFrame | None = origin if is_frame(origin) else None
-        self._paths = [] if is_frame(origin) else _paths(origin)
-        self._parts = [(path, sheet) for path in self._paths for sheet in _sheets(path, sheets)]
+        self._whole: Table | None = None
+        self._parts: list[tuple[Path, str | None]] = []
+        if is_frame(origin) or isinstance(origin, Table):
+            table = origin if isinstance(origin, Table) else from_frame(origin)
+            self._whole = next(in_dialect(filter(len, [table]), dialect, "The DataFrame has no rows."))
+        else:
+            self._parts = [(path, sheet) for path in _paths(origin) for sheet in _sheets(path, sheets)]
         if len({(path.resolve(), sheet) for path, sheet in self._parts}) < len(self._parts):
             raise InputError("A file is given twice, and its rows would count twice.")
-        self._named: str | None = None
+        self._part_column: str | None = None
+        self._kept: list[Table] = []
+        self._rest: Iterator[Table] | None = None
+        self._numbers: frozenset[str] = frozenset()
 
     @cached_property
     def size(self) -> int:
         return sum(size_of(path) for path, _ in self._parts if path.exists())
 
-    def name_parts_in(self, column: str) -> bool:
-        """With several files or sheets, have this column hold each one's name, and mix their rows."""
-        if len(self._parts) > 1:
-            self._named = column
-            part = "sheet" if self._parts[0][1] else "file"
-            self.dialect.notices["actions"] = f"With no action column, each {part}'s name is its action."
-            self.dialect.notices.pop("sheets", None)
-        return self._named is not None
+    def with_parts_as(self, column: str) -> "Input":
+        """With several files or sheets, this column holds each one's name, and their rows are mixed."""
+        if len(self._parts) < 2:
+            return self
+        named = copy.copy(self)
+        named._part_column = column
+        named._rest = None
+        return named
 
-    def chunks(self, *, skip_features: bool = False) -> Iterator[Table]:
-        if self.frame is not None:
-            if not len(self.frame):
-                raise InputError("The DataFrame has no rows.")
-            return iter([replace(from_frame(self.frame), dialect=self.dialect)])
+    def head(self, numbers: frozenset[str] = frozenset(), cells: float = 1) -> list[Table]:
+        """The first chunks, with at least so many cells. See `Dialect.plain_numbers` for the `numbers`."""
+        if self._whole is not None:
+            return [self._whole]
+        if self._rest is None or (numbers != self._numbers and self._kept[0].format == "delimited"):
+            self._rest = self._read(replace(self.dialect, plain_numbers=numbers))
+            self._kept = []
+            self._numbers = numbers
+        while sum(chunk.cells for chunk in self._kept) < cells and (chunk := next(self._rest, None)):
+            self._kept.append(chunk)
+        return list(self._kept)
+
+    def chunks(self, numbers: frozenset[str] = frozenset()) -> Iterator[Table]:
+        head = deque(self.head(numbers))
+        rest = self._rest or ()
+        self._rest = None
+        self._kept = []
+        return itertools.chain((head.popleft() for _ in range(len(head))), rest)
+
+    def scan(self, numbers: frozenset[str], only: frozenset[str] | None) -> Iterator[Table]:
+        """A pass of its own, which leaves the head as it is."""
+        if self._whole is not None:
+            return iter([self._whole])
+        return self._read(replace(self.dialect, plain_numbers=numbers, only=only))
+
+    def hold(self, whole: Table) -> None:
+        """Keep all its rows, so that no later pass reads the files."""
+        self._whole = whole
+        self._rest = None
+
+    def _read(self, dialect: Dialect) -> Iterator[Table]:
         if len(self._parts) == 1:
-            self.dialect.sheet = self._parts[0][1]
-            return read_chunks(
-                self._parts[0][0],
-                replace(self.dialect, skip_features=True) if skip_features else self.dialect,
-            )
+            return read_chunks(self._parts[0][0], replace(dialect, sheet=self._parts[0][1]))
         columns: dict[str, str] = {}
-        parts = [self._part(path, sheet, columns, skip_features) for path, sheet in self._parts]
+        parts = [self._part(path, replace(dialect, sheet=sheet), columns) for path, sheet in self._parts]
         sizes = [size_of(path) if path.exists() else 0 for path, _ in self._parts]
-        if self._named:
-            return _mixed(parts, sizes)
-        starts = itertools.accumulate(sizes, initial=0)
-        return (
-            replace(chunk, position=start + chunk.position)
-            for part, start in zip(parts, starts, strict=False)
-            for chunk in part
-        )
+        return in_dialect(_mixed(parts, sizes) if self._part_column else _in_turn(parts, sizes), dialect, "")
 
-    def _part(
-        self, path: Path, sheet: str | None, columns: dict[str, str], skip_features: bool
-    ) -> Iterator[Table]:
-        """One file's chunks, under the first file's spelling of the columns."""
-        dialect = replace(
-            self.dialect, encoding=self._encoding, sheet=sheet, skip_features=skip_features, searched_line=-1
-        )
+    def _part(self, path: Path, dialect: Dialect, columns: dict[str, str]) -> Iterator[Table]:
+        """One file's chunks, under the first file's spelling of the `columns`."""
         for number, chunk in enumerate(read_chunks(path, dialect)):
             own = {fold(name): name for name in chunk.columns if name != "eligible" or chunk.sparse is None}
-            columns |= {} if columns else own
-            if not number and (odd := [(columns | own)[name] for name in columns.keys() ^ own.keys()]):
-                raise InputError(
-                    f"{chunk.source} and {self._parts[0][0]} differ in the columns "
-                    f"{listing(map(repr, sorted(odd)))}."
-                )
+            if not columns:
+                columns |= own
+            odd = sorted((columns | own)[name] for name in columns.keys() ^ own.keys())
+            if odd and not number and dialect.only is None:
+                names = listing(map(repr, odd))
+                raise InputError(f"{chunk.source} and {self._parts[0][0]} differ in the columns {names}.")
             renamed = {name: columns.get(fold(name), name) for name in chunk.columns}
-            dialect.plain_numbers = frozenset(
-                name for name in renamed if renamed[name] in self.dialect.plain_numbers
-            )
-            self.dialect.comma_seen |= dialect.comma_seen
             cells = {renamed[name]: column for name, column in chunk.columns.items()}
-            if self._named:
+            typed = {renamed[name]: marks for name, marks in chunk.typed.items()}
+            notices = dict(chunk.notices)
+            if self._part_column:
                 alone = sum(other == path for other, _ in self._parts) == 1
-                cells[self._named] = np.full(len(chunk), stem(path) if alone else sheet, TEXT)
-            yield replace(
-                chunk, columns=cells, typed={renamed[name]: marks for name, marks in chunk.typed.items()}
-            )
+                cells[self._part_column] = np.full(len(chunk), stem(path) if alone else dialect.sheet, TEXT)
+                part = "sheet" if dialect.sheet else "file"
+                notices["actions"] = f"With no action column, each {part}'s name is its action."
+            yield replace(chunk, columns=cells, typed=typed, notices=notices)
 
 
 def _paths(origin: object) -> list[Path]:
@@ -128,7 +139,7 @@ def _paths(origin: object) -> list[Path]:
 def _sheets(path: Path, sheets: Sequence[str]) -> Sequence[str | None]:
     if not sheets:
         return [None]
-    if detect_format(path, Dialect()) != "excel":
+    if detect_format(path, None) != "excel":
         raise InputError(f"--sheet is for xlsx workbooks, and {path} is not one.")
     from otree_cli.io.formats.excel import sheet_names
 
@@ -146,6 +157,11 @@ def _standard_input() -> Path:
     with path.open("wb") as file:
         shutil.copyfileobj(sys.stdin.buffer, file)
     return path
+
+
+def _in_turn(parts: list[Iterator[Table]], sizes: list[int]) -> Iterator[Table]:
+    for part, start in zip(parts, itertools.accumulate(sizes, initial=0), strict=False):
+        yield from (replace(chunk, position=start + chunk.position) for chunk in part)
 
 
 def _mixed(parts: list[Iterator[Table]], sizes: list[int]) -> Iterator[Table]:
@@ -166,6 +182,5 @@ def _mixed(parts: list[Iterator[Table]], sizes: list[int]) -> Iterator[Table]:
         ]
         if ready := [table.take(np.flatnonzero(now)) for table, _, now in due if now.any()]:
             joined = join_tables(ready)
-            yield replace(
-                joined.take(random.permutation(len(joined))), position=int(reached.min() * sum(sizes))
-            )
+            position = int(reached.min() * sum(sizes))
+            yield replace(joined.take(random.permutation(len(joined))), position=position)

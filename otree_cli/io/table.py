@@ -1,18 +1,20 @@
 """Rows as a file holds them, before any column is given a meaning."""
 
 import contextlib
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, Array, Bools, Ints, Texts
+from otree_cli.core.arrays import TEXT, Array, Bools, Floats, Ints, Texts
 from otree_cli.core.errors import InputError, listing, suggestion
 from otree_cli.core.limits import MAX_COLUMNS, check_limit
 from otree_cli.core.rows import ActionFeatures, SparseRows
-from otree_cli.io.spelling import fold, tidy, unescape_formula
+from otree_cli.io.spelling import MISSING_NUMBER, fold, parse_number, tidy, unescape_formula
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -20,33 +22,26 @@ if TYPE_CHECKING:
 UNNAMED = "Unnamed: "
 
 
-@dataclass
+@dataclass(frozen=True)
 class Dialect:
-    """What is known of how one file is written. All its chunks share one."""
+    """What a reader is told. What it finds out comes back with each table."""
 
     decimal: str | None = None
     """The decimal mark, if the user stated it."""
     encoding: str | None = None
-    notices: dict[str, str] = field(default_factory=dict)
-    """What the user should know of how the file was read, by subject."""
     comma_seen: bool = False
-    plain_numbers: frozenset[str] = frozenset()
-    """Columns that a reader may hand over as numbers, because no one needs their spelling."""
-    skip_features: bool = False
-    """Whether a reader of a sparse format may leave the features unread."""
+    """Whether an earlier log had decimal commas, which casts doubt on `8.250`."""
     multi_line: bool = False
-    """Whether Vowpal Wabbit text is known to have a line for each action."""
+    """Whether each row is known to bring its own actions, as in multi-line text and dsjson."""
     scale_categories: bool = False
-    """Whether a namespace's scale applies to its categories. For Vowpal Wabbit it does not."""
+    """Whether a namespace's scale applies to its categories, as for a policy of format version 1."""
     sheet: str | None = None
-    searched_line: int = -1
-    """The first line of the last chunk that was searched for a decimal comma."""
-    empty_rows: int = 0
-    """How many rows were skipped because all their cells were empty."""
-
-    @property
-    def has_decimal_comma(self) -> bool:
-        return self.decimal == "," if self.decimal else self.comma_seen
+    list_column: str | None = None
+    """A nested list that stays one column."""
+    plain_numbers: frozenset[str] = frozenset()
+    """Folded names of columns that may be handed over as numbers, because no one needs their spelling."""
+    only: frozenset[str] | None = None
+    """Folded names of the columns that are needed. All else may be left unread."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +52,6 @@ class Table:
     columns: dict[str, Array]
     lines: Ints
     unit: str = "line"
-    dialect: Dialect = field(default_factory=Dialect)
     nominal: frozenset[str] = frozenset()
     """Columns that are text whatever they look like."""
     sparse: SparseRows | None = None
@@ -71,9 +65,27 @@ class Table:
     """For the multi-line formats, each row's own actions."""
     sources: Texts | None = None
     """Each row's file, where there are several."""
+    decimal: str | None = None
+    comma_seen: bool = False
+    """Whether these rows, or earlier ones, show a decimal comma beyond doubt."""
+    notices: dict[str, str] = field(default_factory=dict)
+    """What the user should know of how the file was read, by subject."""
+    empty_rows: int = 0
+    """How many rows were skipped because all their cells were empty."""
+    format: str = ""
+    open_ended: bool = False
+    """Whether later rows may bring new columns."""
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    @property
+    def cells(self) -> int:
+        return len(self) * len(self.columns) + (0 if self.sparse is None else len(self.sparse.values))
+
+    @property
+    def has_decimal_comma(self) -> bool:
+        return self.decimal == "," if self.decimal else self.comma_seen
 
     def find(self, name: str) -> str | None:
         """The column with this name, in any letter case."""
@@ -113,7 +125,8 @@ class Table:
             source = self.sources[rows[0]]
             rows = rows[self.sources[rows] == self.sources[rows[0]]]
         lines = list(dict.fromkeys(self.lines[rows].tolist()))
-        return f"{source}, {self.unit}{'s' * (len(lines) > 1)} {listing(lines, 5)}"
+        unit = f"{self.unit}s" if len(lines) > 1 else self.unit
+        return f"{source}, {unit} {listing(lines, 5)}"
 
     def take(self, rows: Ints) -> Self:
         return replace(
@@ -121,11 +134,9 @@ class Table:
             columns={name: column[rows] for name, column in self.columns.items()},
             lines=self.lines[rows],
             typed={name: cells[rows] for name, cells in self.typed.items()},
-            **{
-                name: part[rows]
-                for name in ("sparse", "actions", "sources")
-                if (part := getattr(self, name)) is not None
-            },
+            sparse=None if self.sparse is None else self.sparse[rows],
+            actions=None if self.actions is None else self.actions[rows],
+            sources=None if self.sources is None else self.sources[rows],
         )
 
 
@@ -137,25 +148,19 @@ def join_tables(chunks: Sequence[Table]) -> Table:
     typed = {}
     for name in dict.fromkeys(name for chunk in chunks for name in chunk.columns):
         parts = [chunk.columns.get(name, np.zeros(len(chunk), TEXT)) for chunk in chunks]
-        # Early chunks were read before it was known which columns hold plain numbers.
-        if name in chunks[-1].dialect.plain_numbers and not chunks[-1].dialect.has_decimal_comma:
-            with contextlib.suppress(ValueError):
-                parts = [
-                    np.where(p == "", "nan", p).astype(np.float64) if p.dtype == TEXT else p for p in parts
-                ]
         textual = [part.dtype == TEXT for part in parts]
         if any(textual) and (not all(textual) or any(name in chunk.typed for chunk in chunks)):
             marks = zip(chunks, parts, textual, strict=True)
             typed[name] = np.concatenate([c.typed.get(name, (p == p) & (not text)) for c, p, text in marks])
             parts = [c.text(name) if name in c.columns else p for c, p in zip(chunks, parts, strict=True)]
         columns[name] = np.concatenate(parts)
-    sparse, actions = (
-        [part for c in chunks if (part := getattr(c, name)) is not None] for name in ("sparse", "actions")
-    )
-    several = len({chunk.source for chunk in chunks}) > 1 or any(
-        chunk.sources is not None for chunk in chunks
-    )
-    sources = [np.full(len(c), c.source, TEXT) if c.sources is None else c.sources for c in chunks if several]
+    sparse = [chunk.sparse for chunk in chunks if chunk.sparse is not None]
+    actions = [chunk.actions for chunk in chunks if chunk.actions is not None]
+    sources = None
+    if any(chunk.source != chunks[0].source or chunk.sources is not None for chunk in chunks):
+        sources = np.concatenate(
+            [np.full(len(c), c.source, TEXT) if c.sources is None else c.sources for c in chunks]
+        )
     return replace(
         chunks[-1],
         columns=columns,
@@ -163,8 +168,62 @@ def join_tables(chunks: Sequence[Table]) -> Table:
         lines=np.concatenate([chunk.lines for chunk in chunks]),
         sparse=SparseRows.join(sparse) if sparse else None,
         actions=ActionFeatures.join(actions) if actions else None,
-        sources=np.concatenate(sources) if several else None,
+        sources=sources,
+        comma_seen=any(chunk.comma_seen for chunk in chunks),
+        notices={subject: notice for chunk in chunks for subject, notice in chunk.notices.items()},
     )
+
+
+def plain_numbers(cells: Array, decimal_comma: bool = False) -> Floats | None:
+    """The quick way, for a column that Python itself can read."""
+    if cells.dtype.kind != "T":
+        return cells.astype(np.float64, copy=False)
+    with contextlib.suppress(ValueError):
+        numbers = np.where(cells == "", np.array("nan", TEXT), cells).astype(np.float64)
+        doubtful = "_." if decimal_comma else "_"  # Python reads 1_2 as twelve.
+        if not any((np.strings.find(cells, mark) >= 0).any() for mark in doubtful):
+            return numbers
+    return None
+
+
+def shows_decimal_comma(table: Table) -> bool:
+    """Whether any column shows it beyond doubt, as `0,5` does."""
+    for name, column in table.columns.items():
+        cells = column[~table.typed[name]] if name in table.typed else column
+        if cells.dtype.kind == "T" and len(commas := cells[np.strings.find(cells, ",") >= 0]):
+            texts = {fold(text) for text in [*cells[:200].tolist(), *commas[:200].tolist()]} - MISSING_NUMBER
+            reads = {mark: all(parse_number(text, mark) is not None for text in texts) for mark in ".,"}
+            if reads[","] and not reads["."]:
+                return True
+    return False
+
+
+def with_list_column(table: Table, name: str) -> Table:
+    """Nested formats give a list as the columns `NAME.0`, `NAME.1` and so on. Put it back in one."""
+    items = [
+        column for column in table.columns if re.fullmatch(rf"{re.escape(fold(name))}\.\d+", fold(column))
+    ]
+    if not items:
+        return table
+    rows = zip(*(table.text(column).tolist() for column in items), strict=True)
+    lists = np.array([spell_list(filter(None, row)) for row in rows], TEXT)
+    whole = table.find(name)
+    columns = {column: cells for column, cells in table.columns.items() if column not in items}
+    columns[whole or name] = np.where(table.text(whole) == "", lists, table.text(whole)) if whole else lists
+    return replace(
+        table, columns=columns, typed={n: cells for n, cells in table.typed.items() if n not in items}
+    )
+
+
+def spell_list(items: Iterable[object]) -> str:
+    return json.dumps([str(item) for item in items], ensure_ascii=False)
+
+
+def spell_cell(value: object) -> object:
+    """A list in a cell becomes text."""
+    if isinstance(value, set | frozenset):
+        return spell_list(sorted(map(str, value)))
+    return spell_list(value) if isinstance(value, list | tuple | np.ndarray) else value
 
 
 class TypedNumber(str):
@@ -193,6 +252,8 @@ def text_columns(names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[st
 
 def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
     """View a pandas DataFrame as a table. Its rows are named by position, from 0."""
+    from pandas.api.types import infer_dtype
+
     columns = {}
     nominal = set()
     typed = {}
@@ -207,7 +268,8 @@ def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
         elif kind == "m":
             columns[name] = series.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
         else:
-            codes, values = series.factorize()
+            holds_lists = kind == "O" and infer_dtype(series).startswith(("mixed", "unknown"))
+            codes, values = (series.astype(object).map(spell_cell) if holds_lists else series).factorize()
             if kind == "O" and any(numbers := [isinstance(value, float | Decimal) for value in values]):
                 typed[name] = np.array([*numbers, False])[codes]
             columns[name] = np.array([*(str(value).strip() for value in values), ""], TEXT)[codes]

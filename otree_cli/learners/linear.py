@@ -1,6 +1,5 @@
 """The `logistic` learner: logistic regression, or ridge where a regressor is needed."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix
 from otree_cli.core.errors import check_number
+from otree_cli.core.threads import quiet_libraries
 from otree_cli.features.scaling import Scaler
 from otree_cli.models.scorers import Linear
 
@@ -54,7 +54,7 @@ def class_probabilities(features: Matrix, classes: Ints, width: int, others: Mat
 def _logistic(features: Matrix, labels: Array, weights: Floats | None, inverse_penalty: float) -> Any:
     from sklearn.linear_model import LogisticRegression
 
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Slow convergence, or rare classes.
+    with quiet_libraries():  # Slow convergence, or rare classes.
         return LogisticRegression(C=inverse_penalty, max_iter=500).fit(features, labels, weights)
 
 

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from otree_cli.core.actions import ActionSet, best_allowed, usable_actions
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, is_dense
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.core.log import Log
-from otree_cli.core.model import best_allowed, usable_actions
 from otree_cli.features.encoding import MOST_SET_VALUES
 from otree_cli.learners.histograms import bin_codes, joint_histograms, single_histograms
 from otree_cli.models.rule import Leaf, Rule, Split, columns_of
@@ -199,7 +199,8 @@ class TreeSearch:
         return replace(node, feature=feature, threshold=threshold, left=left, right=right)
 
     def _earnings(self, node: Split | Leaf, rows: Ints) -> Floats:
-        return self._rewards[rows, Rule(node, self._rewards.shape[1]).decide(self._cells)[rows]]
+        count = self._rewards.shape[1]
+        return self._rewards[rows, Rule(node, count).decide(self._cells, ActionSet(count))[rows]]
 
 
 def _set_charge(values: int | Ints) -> Floats:

@@ -4,21 +4,28 @@ A table holds pairs of a weight and its sum of squared gradients. Predictions st
 so far. `totals` holds that mean and the other running figures named below.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats
-from otree_cli.core.compiling import inlined, vector_kernel
+from otree_cli.core.compiling import inlined, row_kernel
+from otree_cli.core.errors import check_number, check_whole
 from otree_cli.core.limits import MAX_ACTIONS
 
 ROUNDS, MEAN, SQUARES, LOW, HIGH, ERRORS, FOURTHS, ACTIONS = range(8)
+Step: TypeAlias = tuple[float, float, float, float]
 _DAMPING = 0.05
 _NEWTON = 3.0
 """AdaGrad's steps fall as 1 / sqrt(t), which leaves weights jittering on noisy rewards. So they are also
 held below this many times the 1 / t of a Newton step. Both were set on WordNet and the synthetic sets."""
 _CLEAN = 0.05
 """The share of the rewards' variance that a model must predict for them to count as clean."""
+
+
+def check_table(bits: int, learning_rate: float) -> None:
+    check_whole("bits", bits, 4, 28)
+    check_number("learning_rate", learning_rate, 0, 100, above=True)
 
 
 def new_table(bits: int) -> Floats:
@@ -29,15 +36,12 @@ def new_table(bits: int) -> Floats:
 def table_bits(table: Floats) -> int:
     """Or 0, for an array that is no such table."""
     bits = max(len(table) // 2 - MAX_ACTIONS, 1).bit_length() - 1
-    return bits * (
-        table.shape == (2 * (2**bits + MAX_ACTIONS),) and table.dtype == np.float32 and 4 <= bits <= 28
-    )
+    fits = table.shape == (2 * (2**bits + MAX_ACTIONS),) and table.dtype == np.float32
+    return bits if fits and 4 <= bits <= 28 else 0
 
 
-@vector_kernel
-def observe(
-    totals: Floats, reward: float, predicted: float, rate: float
-) -> tuple[float, float, float, float]:
+@row_kernel
+def observe(totals: Floats, reward: float, predicted: float, rate: float) -> Step:
     """Count a reward. Returns the error to learn from, which may be 0, and the three terms of its step.
 
     A prediction beyond the worst or the best reward so far is right for a row that has that reward.
@@ -66,10 +70,9 @@ def observe(
 
 
 @inlined
-def step(table: Floats, slot: Any, value: Any, terms: tuple[float, float, float, float]) -> None:
+def step(table: Floats, slot: Any, value: Any, terms: Step) -> None:
     gradient = np.float32(terms[0]) * value
     squares = table[slot + np.uint64(1)] + gradient * gradient
     table[slot + np.uint64(1)] = squares
-    table[slot] += gradient / (
-        np.sqrt(np.float32(terms[1]) + squares) * np.float32(terms[2]) + squares * np.float32(terms[3])
-    )
+    brake = np.sqrt(np.float32(terms[1]) + squares) * np.float32(terms[2]) + squares * np.float32(terms[3])
+    table[slot] += gradient / brake

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import Bools, Floats, Ints, Matrix
-from otree_cli.core.model import Model, best_allowed
+from otree_cli.core.policy import Policy
 from otree_cli.models.scorers import Scorer
 
 
 @dataclass(frozen=True)
-class JudgedBracket:
+class JudgedBracket(Policy):
     """A bracket with a classifier at each match, which scores above 0 where the right side wins."""
 
     action_count: int
@@ -18,10 +19,11 @@ class JudgedBracket:
     champion: int
     classifiers: tuple[Scorer, ...]
 
-    def decide(self, features: Matrix, allowed: Bools | None = None) -> Ints:
+    def decide(self, features: Matrix, offered: ActionSet) -> Ints:
+        """A bracket of only some actions gives -1 on a row that allows none of them."""
         chosen = self.occupants(self.champion, features, np.arange(features.shape[0]))
-        if allowed is not None:
-            allowed = np.broadcast_to(allowed, (len(chosen), self.action_count))
+        if not offered.mask.all():
+            allowed = np.broadcast_to(offered.mask, (len(chosen), self.action_count))
             barred = np.flatnonzero(~allowed[np.arange(len(chosen)), chosen])
             chosen[barred] = self._play_with_byes(features, barred, allowed[barred])
         return chosen
@@ -40,13 +42,8 @@ class JudgedBracket:
         """Whether every match draws on earlier slots, so that a walk down ends, for a bracket from a file."""
         own = self.action_count + 2 * np.arange(len(self.matches))[:, None]
         ordered = ((self.matches >= 0) & (self.matches < own)).all()
-        return bool(
-            ordered
-            and 0
-            <= self.champion
-            < self.action_count + 2 * len(self.classifiers)
-            == self.action_count + self.matches.size
-        )
+        slots = self.action_count + self.matches.size
+        return bool(ordered and 0 <= self.champion < slots and len(self.classifiers) * 2 == self.matches.size)
 
     def occupants(self, slot: int, features: Matrix, rows: Ints) -> Ints:
         """The action that reaches a slot, for each row. Only the matches on a row's way down are judged."""
@@ -67,21 +64,22 @@ class JudgedBracket:
 
 
 @dataclass(frozen=True)
-class Vote:
+class Vote(Policy):
     """Models with one vote each."""
 
     action_count: int
-    members: tuple[Model, ...]
+    members: tuple[Policy, ...]
 
-    def table(self, features: Matrix, rows: Ints, allowed: Bools | None = None) -> Floats:
-        """Each action's share of the votes. A tie goes to the choice of the earlier members."""
-        shares = np.zeros((len(rows), self.action_count))
-        part = features[rows]
+    def table(self, features: Matrix, rows: Ints) -> Floats:
+        return self._shares(features[rows], ActionSet(self.action_count))
+
+    def decide(self, features: Matrix, offered: ActionSet) -> Ints:
+        return offered.best(self._shares(features, offered))
+
+    def _shares(self, features: Matrix, offered: ActionSet) -> Floats:
+        """Of the votes. A tie goes to the choice of the earlier members. A last column is for -1."""
+        shares = np.zeros((features.shape[0], self.action_count + 1))
         for number, member in enumerate(self.members):
-            shares[np.arange(len(rows)), member.decide(part, allowed)] += (1 + 1e-6 / (1 + number)) / len(
-                self.members
-            )
-        return shares
-
-    def decide(self, features: Matrix, allowed: Bools | None = None) -> Ints:
-        return best_allowed(self.table(features, np.arange(features.shape[0]), allowed), allowed)
+            vote = (1 + 1e-6 / (1 + number)) / len(self.members)
+            shares[np.arange(len(shares)), member.decide(features, offered)] += vote
+        return shares[:, :-1]

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import Bools, Floats, Ints, Matrix, is_dense
-from otree_cli.core.model import best_allowed
+from otree_cli.core.policy import Policy
 
 
 @dataclass(frozen=True)
@@ -26,22 +27,19 @@ class Split:
     right: "Split | Leaf"
 
     def sends_left(self, cells: Floats) -> Bools:
-        return np.where(
-            np.isnan(cells),
-            self.gaps_left,
-            np.isin(cells, self.values) if self.values else cells <= self.threshold,
-        )
+        left = np.isin(cells, self.values) if self.values else cells <= self.threshold
+        return np.where(np.isnan(cells), self.gaps_left, left)
 
     def is_sound(self, columns: int) -> bool:
         return 0 <= self.feature < columns
 
 
 @dataclass(frozen=True)
-class Rule:
+class Rule(Policy):
     root: Split | Leaf
     action_count: int
 
-    def scores(self, features: Matrix) -> Floats:
+    def scores(self, features: Matrix, offered: ActionSet) -> Floats:
         table = np.empty((features.shape[0], self.action_count))
         waiting = [(self.root, np.arange(features.shape[0]))]
         while waiting:
@@ -53,8 +51,8 @@ class Rule:
                 waiting += [(node.left, rows[left]), (node.right, rows[~left])]
         return table
 
-    def decide(self, features: Matrix, allowed: Bools | None = None) -> Ints:
-        return best_allowed(self.scores(features), allowed)
+    def decide(self, features: Matrix, offered: ActionSet) -> Ints:
+        return offered.best(self.scores(features, offered))
 
 
 def columns_of(features: Matrix, columns: Ints) -> Floats:

@@ -5,8 +5,9 @@ from typing import Protocol
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats, Ints, Matrix, is_dense
-from otree_cli.core.model import best_allowed
+from otree_cli.core.actions import ActionSet
+from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
+from otree_cli.core.policy import Policy
 from otree_cli.models.scorers import Scorer
 
 
@@ -57,13 +58,13 @@ class Blend:
 
 
 @dataclass(frozen=True)
-class Greedy:
+class Greedy(Policy):
     """Act on the largest entry of a table, which need not be a reward."""
 
     model: RewardModel
 
-    def decide(self, features: Matrix, allowed: Bools | None = None) -> Ints:
-        return best_allowed(self.model.table(features, np.arange(features.shape[0])), allowed)
+    def decide(self, features: Matrix, offered: ActionSet) -> Ints:
+        return offered.best(self.model.table(features, np.arange(features.shape[0])))
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class GreedyOnRewards(Greedy):
 
     shared: RewardModel | None = None
 
-    def scores(self, features: Matrix) -> Floats:
+    def scores(self, features: Matrix, offered: ActionSet) -> Floats:
         rows = np.arange(features.shape[0])
         table = self.model.table(features, rows)
         if self.shared is None:

@@ -5,7 +5,7 @@ A forest has thousands of small nodes, where the calls to NumPy would take longe
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.compiling import kernel
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
@@ -25,7 +25,10 @@ def train_random_offset_tree(
     seeds = np.array([next_seed(random) * 65_537 for _ in matches], np.int64)
     limits = node.limits(len(log), log.features.shape[1])
     surplus = (log.rewards - offset) / log.propensities
-    grown = _train(log.features, log.actions.astype(np.int64), surplus, matches, seeds, limits)
+    contested = np.ones((len(matches), 1), bool)
+    if log.allowed is not None:
+        contested = np.array(tree.contested(log.allowed), bool).reshape(len(matches), len(log))
+    grown = _train(log.features, log.actions.astype(np.int64), surplus, (matches, contested), seeds, limits)
     root = np.zeros(1, np.int32)
     scorers = [Trees(root, *nodes) if len(nodes[0]) else Constant(float(nodes[4][0])) for nodes in grown]
     return tree.judged_by(scorers)
@@ -33,12 +36,13 @@ def train_random_offset_tree(
 
 @kernel
 def _train(
-    features: Floats, actions: Ints, surplus: Floats, matches: Ints, seeds: Ints, limits: Limits
+    features: Floats, actions: Ints, surplus: Floats, bracket: tuple[Ints, Bools], seeds: Ints, limits: Limits
 ) -> list[Nodes]:
     """`surplus` is each row's reward above the offset, over its propensity.
 
     A node with one label only gets no nodes, and that label as its one value.
     """
+    matches, contested = bracket
     count = len(matches) + 1
     width = min(count, 1)  # For a literal 1, numba would compile the grower a second time.
     survivors = [np.empty(size, np.int64) for size in np.bincount(actions, minlength=count)]
@@ -52,6 +56,12 @@ def _train(
     for node in range(len(matches)):
         on_left = len(survivors[matches[node, 0]])
         rows = np.concatenate((survivors[matches[node, 0]], survivors[matches[node, 1]]))
+        byes = rows[:0]
+        if not contested[node].all():
+            played = np.array([contested[node, row] for row in rows], np.bool_)
+            byes = rows[~played]
+            on_left = int(played[:on_left].sum())
+            rows = rows[played]
         labels = np.empty(len(rows))
         weights = np.empty(len(rows))
         for at, row in enumerate(rows):
@@ -73,7 +83,7 @@ def _train(
             examples = Examples(labels, weights / (total / len(order)), np.zeros(len(rows), np.int32), width)
             grown.append(grow_tree(grower, order, examples, limits, seeds[node]))
             climbing = rows[:0] if node == len(matches) - 1 else _filter(cells, rows, on_left, grown[-1])
-        survivors.append(climbing)
+        survivors.append(np.concatenate((climbing, byes)))
         survivors.append(rows[:0])  # The loser's slot.
     return grown
 

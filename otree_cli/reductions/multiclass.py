@@ -14,25 +14,27 @@ from otree_cli.reductions.bracket import Bracket
 from otree_cli.reductions.weighting import MatchTrainer, WeightedExamples
 
 
-def train_all_pairs(log: Log, train: MatchTrainer) -> Greedy:
-    """A classifier for each pair of actions, trained on the examples of those two. The most wins decide."""
+def train_all_pairs(log: Log, train: MatchTrainer) -> Vote:
+    """A classifier for each pair of actions, on their examples that allow both. The most wins decide."""
     weights = log.rewards / log.propensities
     examples = [rows[weights[rows] > 0] for rows in log.rows_by_action()]
     matches = []
     for left, right in itertools.combinations(range(log.action_count), 2):
         rows = np.concatenate([examples[left], examples[right]])
+        rows = rows[log.mask[rows, left] & log.mask[rows, right]]
         pair = Bracket(log.action_count)
         pair.champion = pair.add_match(left, right)
         classifier = train(rows, WeightedExamples(log.actions[rows] == right, weights[rows]))
         matches.append(pair.judged_by([classifier]))
-    # Wins are counted among all actions, allowed or not, since a pair may hold none that is allowed.
-    return Greedy(Vote(log.action_count, tuple(matches)))
+    return Vote(log.action_count, tuple(matches))
 
 
 def train_one_against_all(log: Log, train: MatchTrainer) -> Greedy:
-    """A classifier for each action, of its examples against all others. The most confident decides."""
-    rows = np.flatnonzero(log.rewards > 0)
-    actions = log.actions[rows]
-    weights = log.rewards[rows] / log.propensities[rows]
-    classifiers = [train(rows, WeightedExamples(actions == own, weights)) for own in range(log.action_count)]
+    """A classifier for each action, on the examples that allow it and another. The most confident decides."""
+    weights = log.rewards / log.propensities
+    useful = (log.rewards > 0) & (log.mask.sum(axis=1) > 1)
+    classifiers = []
+    for action in range(log.action_count):
+        rows = np.flatnonzero(useful & log.mask[:, action])
+        classifiers.append(train(rows, WeightedExamples(log.actions[rows] == action, weights[rows])))
     return Greedy(PerAction(tuple(classifiers)))

@@ -38,8 +38,8 @@ def catalogue_environment(rows: int, random: Random, problem: Random | None = No
     tags = np.strings.add("item", offered.ravel().astype(TEXT)).astype(TEXT)
     item_rows = _rows(items, topics, "A")[offered.ravel()]
     actions = ActionFeatures(item_rows, np.arange(rows) * _OFFERED, np.full(rows, _OFFERED), tags)
-    features = Features(rows, {}, _rows(users, segments, "U"), actions)
-    return Environment(features, [str(position) for position in range(_OFFERED)], means.argmax(axis=1), means)
+    features = Features(rows, {}, _rows(users, segments, "U"))
+    return Environment(features, list(map(str, range(_OFFERED))), means.argmax(axis=1), means, actions)
 
 
 def _rows(traits: Floats, categories: Ints, space: str) -> SparseRows:

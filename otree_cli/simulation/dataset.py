@@ -79,4 +79,4 @@ def labelled_set(table: Table, label: str | None, selection: Selection) -> Datas
             f"so it is no class label. {remedy}"
         )
     features, left_out = select_features(table, replace(selection, words=False), [name])
-    return Dataset(features, labels, left_out, name, tuple(table.dialect.notices.values()))
+    return Dataset(features, labels, left_out, name, tuple(table.notices.values()))

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.rows import ActionFeatures
 from otree_cli.core.seeds import Random
 from otree_cli.features.selection import Features
 from otree_cli.simulation.dataset import Dataset
@@ -21,6 +23,7 @@ class Environment:
     action_names: list[str]
     labels: Ints
     means: Floats | None = None
+    action_features: ActionFeatures | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -29,13 +32,19 @@ class Environment:
     def action_count(self) -> int:
         return len(self.action_names)
 
+    @property
+    def offered(self) -> ActionSet:
+        return ActionSet(self.action_count, None, self.action_features)
+
     @classmethod
     def of(cls, dataset: Dataset) -> "Environment":
         return cls(dataset.features, dataset.labels.names, dataset.labels.codes)
 
     def take(self, rows: Ints) -> "Environment":
         means = None if self.means is None else self.means[rows]
-        return Environment(self.features[rows], self.action_names, self.labels[rows], means)
+        return Environment(
+            self.features[rows], self.action_names, self.labels[rows], means, self.offered[rows].features
+        )
 
     def pays(self, actions: Ints) -> Floats:
         """The expected reward of one action for each row."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random
@@ -66,7 +67,9 @@ class FiniteProblem:
         """A log with each possible row once, and each row's context and probability."""
         context, action, outcome = np.indices(self.rewards.shape).reshape(3, -1)
         propensities = self.logging[context, action]
-        log = Log(self.contexts[context], action, self.rewards.ravel(), propensities, self.action_count)
+        log = Log(
+            self.contexts[context], action, self.rewards.ravel(), propensities, ActionSet(self.action_count)
+        )
         return log, context, self.weights[context] * propensities * self.chances[context, action, outcome]
 
     def sample(self, rows: int, random: Random) -> Log:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
+from otree_cli.core.distributions import Certain, Explored
 from otree_cli.core.errors import check_number, check_whole
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
-from otree_cli.evaluation.exploration import explore_allowed
 from otree_cli.features.scaling import Scaler
 from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.linear import class_probabilities
@@ -73,7 +73,7 @@ class EpsilonGreedy:
 
     def play(self, environment: Environment, features: Matrix, random: Random) -> tuple[Ints, Floats]:
         scores = self._scores(environment, features, random)
-        return explore_allowed(scores.argmax(axis=1), None, scores.shape[1], self.epsilon, random)
+        return Explored(Certain(scores.argmax(axis=1)), environment.offered, self.epsilon).draw(random)
 
     def _scores(self, environment: Environment, features: Matrix, random: Random) -> Floats:
         seen = _seen_rows(environment, random)
@@ -254,4 +254,4 @@ def simulate_log(
     else:
         actions, propensities = logging.play(drawn, contexts, random)
     paid = rewards.draw(drawn.pays(actions), random)
-    return Log(contexts, actions, paid, propensities, environment.action_count)
+    return Log(contexts, actions, paid, propensities, drawn.offered)

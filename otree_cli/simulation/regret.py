@@ -70,7 +70,7 @@ def offset_regrets(problem: FiniteProblem, script: Bools | None, offset: float =
     count = problem.action_count
     replay = _Replay(problem, script)
     tree = balanced_tree(range(count))
-    policy = train_offset_tree(replay.log, tree, replay, offset).decide(problem.contexts)
+    policy = train_offset_tree(replay.log, tree, replay, offset).decide(problem.contexts, replay.log.offered)
     masses = (np.abs(problem.rewards - offset) * problem.chances).sum(axis=2)
     formula = _formula(problem, tree, [1] * (count - 1), replay.answers, masses)
     bound = 2 * max(offset, 1 - offset) * (count - 1) * replay.regret
@@ -80,7 +80,9 @@ def offset_regrets(problem: FiniteProblem, script: Bools | None, offset: float =
 def weighting_regrets(problem: FiniteProblem, script: Bools | None, eliminations: int) -> Regrets:
     count = problem.action_count
     replay = _Replay(problem, script)
-    policy = train_importance_weighted(replay.log, eliminations, replay).decide(problem.contexts)
+    policy = train_importance_weighted(replay.log, eliminations, replay).decide(
+        problem.contexts, replay.log.offered
+    )
     bracket, importances = tournament(count, eliminations)
     formula = _formula(problem, bracket, importances, replay.answers, problem.means)
     return Regrets(problem.regret(policy), replay.regret, formula, 4 * count * replay.regret)

@@ -2,7 +2,6 @@
 
 import contextlib
 import socket
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from http.client import HTTPException
@@ -13,6 +12,7 @@ from sklearn import datasets
 from otree_cli.core.arrays import TEXT
 from otree_cli.core.errors import InputError, check_choice
 from otree_cli.core.rows import SparseRows, as_rows
+from otree_cli.core.threads import quiet_libraries
 from otree_cli.features.columns import Categories
 from otree_cli.features.selection import Features, Selection
 from otree_cli.io.spelling import fold
@@ -66,7 +66,7 @@ def _fetching(name: str, remedy: str) -> Iterator[None]:
     timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(10)  # scikit-learn sets none, and would wait for ever on a silent network.
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with quiet_libraries():
             yield
     except (OSError, HTTPException) as error:
         raise InputError(f"Could not download {name} ({error}). {remedy}") from error

@@ -12,7 +12,7 @@ from otree_cli.core.rows import SparseRows, as_rows
 from otree_cli.core.seeds import Random
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Features, Selection
-from otree_cli.io.reading import read_table, stem
+from otree_cli.io.reading import new_dialect, read_table, stem
 from otree_cli.io.source import Input
 from otree_cli.io.table import join_tables
 from otree_cli.simulation import catalogue
@@ -96,7 +96,7 @@ def load_source(
     if not path.exists() and not path.suffix:
         hint = suggestion(path.name, catalogue.NAMES)
         raise InputError(f"{path.name!r} is neither a known data set nor a file. {hint}")
-    chunks = Input(path, decimal, encoding, [sheet] if sheet else ()).chunks()
+    chunks = Input(path, new_dialect(decimal, encoding), [sheet] if sheet else ()).chunks()
     return labelled_set(join_tables(list(chunks)), label, selection)
 
 

@@ -79,8 +79,8 @@ def test_a_fitting_offset_beats_one_half_on_rare_rewards(offset):
 def test_offset_linear_needs_no_scaling_and_its_memory_ignores_k():
     assert accuracy(OffsetLinear(), 3000, scale=np.array([1e5, 1, 1e-4])) > 0.9
     assert (
-        OffsetLinear(bits=10).start(2, 9)._model.table.nbytes
-        == OffsetLinear(bits=10).start(5000, 9)._model.table.nbytes
+        OffsetLinear(bits=10).start(2, 9)._policy.table.nbytes
+        == OffsetLinear(bits=10).start(5000, 9)._policy.table.nbytes
     )
 
 

@@ -7,10 +7,13 @@ from scipy.optimize import approx_fprime
 import otree_cli
 from otree_cli import InputError, Poem
 from otree_cli.algorithms.poem import Objective
+from otree_cli.core.actions import ActionSet
 from otree_cli.core.log import Log
 
 # Two rewarded rows of four. The uniform policy gives them the weights 5 and 1.
-REWARDED = Log(np.array([[1.0], [-2.0]]), np.array([0, 1]), np.array([1, 0.5]), np.array([0.1, 0.5]), 2)
+REWARDED = Log(
+    np.array([[1.0], [-2.0]]), np.array([0, 1]), np.array([1, 0.5]), np.array([0.1, 0.5]), ActionSet(2)
+)
 
 
 @pytest.mark.parametrize(

@@ -153,10 +153,10 @@ def test_adaptive_reference(count):
 
 def test_dense_features_are_standardised_by_the_rows_before(count):
     features = np.random.RandomState(count).normal(1000, [1, 30, 0.1, 5, 5, 5], (100, 6)).astype(np.float32)
-    prepared = Scales.new().prepare(as_rows(features), 0, 100, learning=True)
+    prepared = Scales.new().prepare(as_rows(features), learning=True)
     scaled = np.clip(
         (features[-1] - features[:-1].mean(axis=0, dtype=float)) / features[:-1].std(axis=0, dtype=float),
         -4,
         4,
     )
-    assert prepared.values[-7:] == pytest.approx([*scaled / max(2, np.linalg.norm(scaled)), 0.2], abs=2e-3)
+    assert prepared[2][-7:] == pytest.approx([*scaled / max(2, np.linalg.norm(scaled)), 0.2], abs=2e-3)

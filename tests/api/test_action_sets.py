@@ -13,7 +13,7 @@ from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.core.errors import InputError
 
 NAMES = np.array(["a", "b", "c", "d"])
-FITTABLE = [n for n, a in ALGORITHMS.items() if a.abilities != "online" and n != "bilinear"]
+FITTABLE = [name for name in ALGORITHMS if name != "bilinear"]
 
 
 def spelled(masks):

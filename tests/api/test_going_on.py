@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import otree_cli
-from otree_cli.algorithms.registry import ALGORITHMS, make_policy
+from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.core.errors import InputError
 
 
@@ -104,11 +104,13 @@ def test_a_kill_while_saving_leaves_the_earlier_policy(otree, log):
     assert Path("policy").read_bytes() != saved
 
 
-@pytest.mark.parametrize("name", [n for n, a in ALGORITHMS.items() if "online" in a.abilities])
+@pytest.mark.parametrize(
+    "name", [n for n, a in ALGORITHMS.items() if a.can("online") and a.load().__name__ in otree_cli.__all__]
+)
 def test_an_online_learner_resumes_where_it_was_saved(name):
     features = np.random.RandomState(0).normal(size=(900, 3))
     labels = pd.Series(["x", "y", "z"])[features.argmax(axis=1)].tolist()
-    learner = make_policy(ALGORITHMS[name].load(), {}, 0).start(["x", "y", "z"], 3)
+    learner = getattr(otree_cli, ALGORITHMS[name].load().__name__)(random_state=0).start(["x", "y", "z"], 3)
     learner.play_stream(features[:600], labels[:600])
     learner.save("learner")
     resumed = type(learner).load("learner")

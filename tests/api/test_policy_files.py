@@ -11,10 +11,10 @@ import pytest
 import otree_cli
 from otree_cli import InputError
 from otree_cli.algorithms.registry import ALGORITHMS
-from otree_cli.models.storage import parts
+from otree_cli.api.storage import parts, read_packed
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "version-1"
-CASES = [(name, {}) for name, algorithm in ALGORITHMS.items() if algorithm.can("offline")]
+CASES = [(name, {}) for name, algorithm in ALGORITHMS.items() if name != "bilinear"]
 CASES += [("argmax", {"learner": name}) for name in ("logistic", "forest", "boosting")]
 
 
@@ -45,7 +45,7 @@ def test_version_1_files_still_decide_as_they_did():
         assert policy.predict(contexts).tolist() == expected[name].tolist(), name
         tags |= {
             f"{type(part).__module__}:{type(part).__name__}"
-            for part, _ in parts(tuple(vars(policy).values()))
+            for part, _ in parts(tuple(read_packed(FIXTURES / f"{name}.otree").values()))
         }
     assert len(tags) == 21
 

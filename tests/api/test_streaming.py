@@ -48,7 +48,7 @@ def test_an_action_or_a_reward_that_comes_late_is_found(long_log, monkeypatch):
     long_log.to_csv("log.csv", index=False)
     monkeypatch.setattr(text.read_blocks, "__defaults__", (None, 5000))
     policy, judgement = stream("log.csv")
-    assert (policy.actions, policy.reward_range, judgement.rows) == (
+    assert (policy.actions, policy._decider.objective.reward_range, judgement.rows) == (
         ("007", "late", "mail", "None"),
         (0, 5),
         2400,

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import otree_cli
-from otree_cli.api import memory
+from otree_cli.logs import memory
 
 FIT = "fit log.csv --out policy --algo argmax-per-action --json"
 

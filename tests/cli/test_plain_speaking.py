@@ -83,5 +83,5 @@ def test_a_stream_gives_the_same_policy_on_one_core_as_on_all(log, monkeypatch):
     on_all = otree_cli.fit("log.csv", algo="shortlist")
     monkeypatch.setattr("otree_cli.core.threads.cores", lambda: 1)
     on_one = otree_cli.fit("log.csv", algo="shortlist")
-    assert np.array_equal(on_all[0].model.table, on_one[0].model.table)
+    assert np.array_equal(on_all[0]._decider.policy.table, on_one[0]._decider.policy.table)
     assert on_all[1].gain == on_one[1].gain

@@ -169,7 +169,7 @@ def test_a_folder_belongs_to_its_config(run):
             "line 6: Unknown setting of ImportanceWeighting",
         ),
         (SMALL.replace("iw", "offset"), "two algorithms are called 'offset'"),
-        (SMALL.replace("iw", "banditron"), "needs an offline one"),
+        (SMALL.replace("iw", "bilinear"), "needs actions with features"),
         (SMALL.replace("iw", "./mine.py:Nothing"), "has no attribute 'Nothing'"),
         (
             SMALL.replace("glass", "glas"),

@@ -93,10 +93,10 @@ def test_a_rule_that_no_fold_found_is_called_untested(fitted):
 
 def test_a_line_drops_what_it_implies(fitted):
     policy = fitted["rule"][0]
-    age = [column.name for column in policy.encoder.columns].index("age")
+    age = [column.name for column in policy._decider.schema.encoder.columns].index("age")
     a, b, c = map(Leaf, np.eye(3))
     rule = Rule(Split(age, 50.0, (), True, Split(age, 30.0, (), True, a, b), c), 3)
-    lines = [when for when, _ in rule_lines(rule, policy.encoder, "abc")]
+    lines = [when for when, _ in rule_lines(rule, policy._decider.schema.encoder, "abc")]
     assert lines == ["age <= 30", "age <= 50 and age > 30", "age > 50"]
 
 
@@ -142,7 +142,9 @@ ROWS = st.fixed_dictionaries(
 @settings(max_examples=120)
 @given(st.none() | TREES | splits(TREES), st.lists(ROWS, min_size=5, max_size=25))
 def test_the_sql_equals_predict(awkward, root, rows):
-    policy = awkward[0] if root is None else replace(awkward[0], model=Rule(root, 3))
+    policy = (
+        awkward[0] if root is None else type(awkward[0])(replace(awkward[0]._decider, policy=Rule(root, 3)))
+    )
     frame = pd.DataFrame(rows).assign(id=1)
     assert in_sqlite(policy, frame) == policy.predict(frame).tolist()
 

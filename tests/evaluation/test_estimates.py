@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from otree_cli.core.actions import ActionSet
 from otree_cli.core.log import Log
 from otree_cli.evaluation.intervals import Mean
-from otree_cli.evaluation.leaks import LeakTest
 from otree_cli.evaluation.paired import paired_sign
 from otree_cli.evaluation.propensities import contradicts_uniform, estimate_propensities
 from otree_cli.evaluation.values import Judged, Valuation
+from otree_cli.logs.leaks import LeakTest
 
 REWARDS = np.array([1, 0, 1, 0.5])
 PROPENSITIES = np.array([0.5, 0.25, 0.5, 0.2])
@@ -16,7 +17,7 @@ MODELLED = np.array([0.8, 0.2, 0.6, 0.4])
 
 
 def judged(rewards, propensities, actions, chosen, modelled):
-    return Judged(Log(None, actions, rewards, propensities, 2), [chosen], modelled)
+    return Judged(Log(None, actions, rewards, propensities, ActionSet(2)), [chosen], modelled)
 
 
 @pytest.mark.parametrize("parts", [1, 2, 4])

@@ -156,7 +156,12 @@ def test_free_text_gives_its_words(trial, fit, otree):
     notes = [f"case {n}: {'too dear' if score > 3 else 'late parcel'}" for n, score in enumerate(trial.score)]
     trial.drop(columns="score").assign(note=notes).to_csv("log.csv", index=False)
     assert fit("log.csv")["verdict"] == "gain"
-    assert load_policy("p.otree").encoder.derived[0].parts == ("dear", "late", "parcel", "too")
+    assert load_policy("p.otree")._decider.schema.encoder.derived[0].parts == (
+        "dear",
+        "late",
+        "parcel",
+        "too",
+    )
     Path("new.csv").write_text("note,id\nFar TOO dear!,1\nmy parcel is late,2\n")
     assert chosen(otree, "new.csv") == ["coupon", "letter"]
 

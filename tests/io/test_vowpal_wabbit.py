@@ -11,6 +11,8 @@ import pytest
 from otree_cli import InputError, load_policy
 from otree_cli.io.formats.dsjson import is_event
 from otree_cli.io.reading import read_table
+from otree_cli.logs.options import LogOptions
+from otree_cli.logs.source import open_input
 
 COUNTS = {
     "vw/cb_test.ldf": 3,
@@ -65,7 +67,7 @@ def test_single_lines_keep_their_lists_of_actions_and_their_tags():
 def test_a_policy_of_version_1_goes_on_scaling_categories():
     policy = load_policy(Path(__file__).parents[1] / "fixtures/version-1/offset-linear-vw.otree")
     assert values(read("|f:2 city:Oslo\n").sparse) == [[1]]
-    _, source = policy.open("log", None, None, (), None)
+    source = open_input("log", policy._decider.schema, LogOptions())
     assert values(next(source.chunks()).sparse) == [[2]]
 
 
@@ -78,9 +80,9 @@ def test_actions_may_have_names():
 def test_a_label_that_touches_the_bar_gets_a_notice_and_a_tag_there_does_not():
     table = read("1:0:0.5|f a\n")
     assert labels(table) == [(1, 0, 0.5)]
-    assert "takes them for tags" in table.dialect.notices["labels"]
+    assert "takes them for tags" in table.notices["labels"]
     table = read("1:0:0.5 12:30:45|f a\n")
-    assert (labels(table), table.text("tag")[0], table.dialect.notices) == ([(1, 0, 0.5)], "12:30:45", {})
+    assert (labels(table), table.text("tag")[0], table.notices) == ([(1, 0, 0.5)], "12:30:45", {})
 
 
 def test_the_position_of_the_labelled_line_is_the_action():

@@ -6,6 +6,7 @@ from scipy.optimize import nnls
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
+from otree_cli.core.actions import ActionSet
 from otree_cli.core.log import Log
 from otree_cli.learners import kernel, stacking
 from otree_cli.learners.leaf_size import choose_leaf_size
@@ -17,7 +18,7 @@ def draw(rows, flip):
     features = random.normal(size=(rows, 3))
     actions = random.randint(2, size=rows)
     rewards = (actions == (features[:, 0] > 0)) != (random.random_sample(rows) < flip)
-    return Log(features, actions, rewards * 1.0, np.full(rows, 0.5), 2)
+    return Log(features, actions, rewards * 1.0, np.full(rows, 0.5), ActionSet(2))
 
 
 def test_the_ridge_path_gives_true_leave_one_out_losses():

@@ -3,12 +3,17 @@ import pytest
 
 import otree_cli
 from otree_cli import ImportanceWeighting, OffsetTree
+from otree_cli.core.actions import ActionSet
 from otree_cli.core.log import Log
 from otree_cli.models.scorers import Constant
 from otree_cli.reductions.multiclass import train_all_pairs, train_one_against_all
 
 LOG = Log(
-    np.zeros((4, 1)), np.array([0, 1, 2, 2]), np.array([1, 0.5, 1, 0]), np.array([0.5, 0.5, 0.25, 1]), 3
+    np.zeros((4, 1)),
+    np.array([0, 1, 2, 2]),
+    np.array([1, 0.5, 1, 0]),
+    np.array([0.5, 0.5, 0.25, 1]),
+    ActionSet(3),
 )
 
 
@@ -24,14 +29,14 @@ def test_each_pair_sees_its_own_rewarded_rows_and_the_most_wins_decide():
     seen = []
     model = train_all_pairs(LOG, scripted([1, -1, -1], seen))
     assert seen == [([0, 1], [0, 1], [2, 1]), ([0, 2], [0, 1], [2, 4]), ([1, 2], [0, 1], [1, 4])]
-    assert model.decide(LOG.features).tolist() == [1] * 4
+    assert model.decide(LOG.features, LOG.offered).tolist() == [1] * 4
 
 
 def test_each_action_meets_all_rewarded_rows_and_the_most_confident_decides():
     seen = []
     model = train_one_against_all(LOG, scripted([-1, -0.8, -0.3], seen))
     assert seen == [([0, 1, 2], labels, [2, 1, 4]) for labels in np.eye(3).tolist()]
-    assert model.decide(LOG.features).tolist() == [2] * 4
+    assert model.decide(LOG.features, LOG.offered).tolist() == [2] * 4
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from otree_cli.core.actions import ActionSet
 from otree_cli.core.log import Log
 from otree_cli.models.scorers import Constant
 from otree_cli.reductions.bracket import balanced_tree
@@ -12,7 +13,11 @@ from otree_cli.reductions.offset import offset_examples, train_offset_tree
 def one_row_an_action(rewards):
     count = len(rewards)
     return Log(
-        np.zeros((count, 1)), np.arange(count), np.array(rewards, float), np.full(count, 1 / count), count
+        np.zeros((count, 1)),
+        np.arange(count),
+        np.array(rewards, float),
+        np.full(count, 1 / count),
+        ActionSet(count),
     )
 
 
@@ -70,7 +75,9 @@ def test_a_row_meets_a_logarithmic_number_of_classifiers_and_every_action_can_wi
             return np.random.RandomState(len(batches)).normal(size=len(rows))
 
     tree = balanced_tree(range(count))
-    chosen = tree.judged_by([Coin() for _ in tree.matches]).decide(np.zeros((3000, 1)))
+    chosen = tree.judged_by([Coin() for _ in tree.matches]).decide(
+        np.zeros((3000, 1)), ActionSet(tree.action_count)
+    )
     assert len(tree.matches) == len(batches) == count - 1
     assert calls.max() == math.ceil(math.log2(count))
     assert set(chosen) == set(range(count))

@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+from otree_cli.core.actions import ActionSet
 from otree_cli.core.log import Log
 from otree_cli.models.scorers import Constant
 from otree_cli.reductions.bracket import balanced_tree
@@ -47,10 +48,12 @@ def test_a_match_trains_on_the_examples_whose_label_is_exactly_one_of_its_player
         seen.append(rows.tolist())
         return Constant(-1)
 
-    log = Log(np.zeros((4, 1)), np.array([0, 1, 2, 2]), np.array([1, 1, 1, 0.0]), np.full(4, 1 / 3), 3)
+    log = Log(
+        np.zeros((4, 1)), np.array([0, 1, 2, 2]), np.array([1, 1, 1, 0.0]), np.full(4, 1 / 3), ActionSet(3)
+    )
     model = train_importance_weighted(log, 2, left_wins)
     assert seen == [[0, 1], [0, 2], [1, 2], [1, 0], [0, 1]]
-    assert model.decide(log.features).tolist() == [0] * 4
+    assert model.decide(log.features, log.offered).tolist() == [0] * 4
 
 
 def test_the_filter_tree_weighs_a_node_by_the_gap_between_its_rivals():

@@ -5,6 +5,7 @@ classifier's error on the other part is then estimated from many logs of those s
 """
 
 import inspect
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,8 @@ from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import check_choice, check_number
 from otree_cli.core.listener import Listener
 from otree_cli.core.seeds import stream
-from otree_cli.evaluation.off_policy import ESTIMATORS, Evidence, ips_rmse
+from otree_cli.evaluation.estimators import ESTIMATORS, Evidence, estimate, ips_rmse
+from otree_cli.evaluation.intervals import Mean
 from otree_cli.experiments.cells import Outcome, Target, Task, simulator_of
 from otree_cli.experiments.config import AlgorithmSpec, Config, DatasetSpec, Layout
 from otree_cli.experiments.kinds.base import Done, Kind, Plan, Row, counted
@@ -110,12 +112,17 @@ class EstimatorCell:
             losses = 1.0 * (random.random_sample(len(rows)) < tables.losses[logged])
             weights = tables.target[logged] / tables.logging[logged]
             evidence = Evidence(losses, weights, tables.modelled[logged], modelled_target)
-            estimates.append(ESTIMATORS[self.variant.name](evidence, **self.variant.settings))
+            found = estimate(
+                ESTIMATORS[self.variant.name](evidence, **self.variant.settings).by_row(np.ones(len(rows)))
+            )
+            if math.isnan(found.value):  # No row agrees with the target, and the log's own mean must serve.
+                found = Mean.of(losses, np.ones(len(rows)))
+            estimates.append(found.interval())
         return {
             "truth": truth,
             "ips_rmse": ips_rmse(tables.target, tables.logging, tables.losses),
-            "estimates": [estimate.value for estimate in estimates],
-            "covered": [bool(estimate.low <= truth <= estimate.high) for estimate in estimates],
+            "estimates": [found.value for found in estimates],
+            "covered": [bool(found.low <= truth <= found.high) for found in estimates],
         }
 
 

@@ -1,19 +1,22 @@
 """An offline experiment: each policy learns from a simulated log, and is tested on held-out rows."""
 
 import time
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from otree_cli.algorithms.bilinear import Bilinear
+from otree_cli.algorithms.base import Algorithm, Workload
+from otree_cli.algorithms.registry import ALGORITHMS
+from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import Ints, Matrix, is_dense
 from otree_cli.core.listener import Listener
 from otree_cli.core.log import Log
-from otree_cli.core.model import decide_in_blocks
-from otree_cli.core.seeds import stream
+from otree_cli.core.policy import decide_in_blocks
+from otree_cli.core.rows import as_rows
+from otree_cli.core.seeds import as_random, stream
+from otree_cli.core.threads import quiet_libraries
 from otree_cli.experiments.cells import Outcome, Task, simulator_of
 from otree_cli.experiments.config import Config, DatasetSpec
 from otree_cli.experiments.kinds.base import Plan, counted
@@ -43,11 +46,13 @@ class Split:
         """The log and the test rows, as `fit` would give them to a learner. Copies, which it may change."""
         # Drawn rows are at hand as a matrix alone, which every learner also takes.
         if layout == "matrix" or len(self.log) != len(self.train):
-            return self.log.take(rows), self.contexts.copy()
+            return self.log.take(rows), as_rows(self.contexts) if layout in (
+                "rows",
+                "hashed",
+            ) else self.contexts.copy()
         encoder = fit_encoder(self.train.features, layout)
-        return self.log.take(rows).with_features(encoder.encode(self.train.features[rows])), encoder.encode(
-            self.test.features
-        )
+        log = self.log.take(rows).with_features(encoder.encode(self.train.features[rows]))
+        return log, encoder.encode(self.test.features)
 
 
 _latest: dict[Cell, Split] = {}
@@ -70,17 +75,18 @@ class OfflineCell(Cell):
                 split.train.take(used), split.features[used], test, split.contexts, self.own_seed
             )
             return {"error": float(1 - test.pays(actions).mean())}
-        policy = self.make_policy(self.variant, split.log.action_count)
-        if test.features.actions and self.variant.name == "auto":
-            policy = Bilinear()
-        own = type(policy).__module__.startswith("otree_cli.")
-        log, contexts = split.encoded(policy.layout if own else "matrix", used)
+        algorithm = self.make_policy(self.variant, test.action_count)
+        if built_in := self.variant.name in ALGORITHMS:
+            has_features = test.action_features is not None
+            work = Workload(
+                self.rows, test.action_count, split.contexts.shape[1], action_features=has_features
+            )
+            algorithm = algorithm.resolve(work)
+        log, contexts = split.encoded(algorithm.layout if built_in else "matrix", used)
         started = time.perf_counter()
-        policy.fit(
-            log.features, log.actions, log.rewards, log.propensities, **told(policy.fit, log.action_count)
-        )
+        predict = _train(algorithm, log, test.offered) if built_in else _fit(algorithm, log)
         fitted = time.perf_counter()
-        actions = np.asarray(policy.predict(contexts))
+        actions = np.asarray(predict(contexts))
         seconds = {"fit_seconds": fitted - started, "predict_seconds": time.perf_counter() - fitted}
         if actions.shape != (len(test),) or not np.isin(actions, np.arange(log.action_count)).all():
             raise ValueError(
@@ -96,7 +102,7 @@ class OfflineCell(Cell):
             random = stream(self.seed, self.dataset, self.repeat)
             environment = as_environment(source, random)
             order = random.permutation(len(environment))
-            if environment.features.actions:  # The latest rows, whose items are new, are the test.
+            if environment.action_features:  # The latest rows, whose items are new, are the test.
                 order = np.roll(np.arange(len(environment)), self.test_rows)
             test = environment.take(order[: self.test_rows])
             train = environment.take(order[self.test_rows :])
@@ -136,16 +142,32 @@ class Offline(PolicyKind):
         return "100 extra-trees" if source.features.sparse is None else "a linear SVM"
 
 
+def _train(algorithm: Algorithm, log: Log, offered: ActionSet) -> Callable[[Any], Ints]:
+    """As its class would: an action that was never logged gets no number."""
+    logged = np.arange(log.action_count)
+    if not offered.features:
+        logged, actions = np.unique(log.actions, return_inverse=True)
+        offered = ActionSet(len(logged))
+        log = replace(log, actions=actions, offered=offered)
+    policy = algorithm.train(log, as_random(algorithm.random_state))
+    return lambda contexts: logged[decide_in_blocks(policy.decide, contexts, offered)]
+
+
+def _fit(own: Any, log: Log) -> Any:
+    own.fit(log.features, *log.feedback(), **told(own.fit, log.action_count))
+    return own.predict
+
+
 def _reference(train: Environment, features: Matrix, test: Environment, contexts: Matrix, seed: int) -> Ints:
     count = len(train.action_names)
     if test.means is not None:
         return test.labels
     if is_dense(features) or np.ptp(train.labels) == 0:
         forest = Forest(100).multiclass(features, np.arange(len(train)), train.labels, count, seed)
-        return decide_in_blocks(Greedy(forest), contexts, count)
+        return decide_in_blocks(Greedy(forest).decide, contexts, test.offered)
     from sklearn.svm import LinearSVC
 
     scaling = Scaler.of(features)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
+    with quiet_libraries():
         model = LinearSVC(random_state=seed).fit(scaling.apply(features), train.labels)
     return np.asarray(model.predict(scaling.apply(contexts)))

@@ -1,20 +1,24 @@
 """An online experiment: each player learns as it plays a stream, a round at a time."""
 
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from otree_cli.algorithms.online import OnlinePolicy
+from otree_cli.algorithms.auto import online_workload
 from otree_cli.algorithms.perceptron import AdaptiveReference
+from otree_cli.algorithms.registry import ALGORITHMS
+from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.listener import Listener
+from otree_cli.core.policy import OnlinePolicy
 from otree_cli.core.rows import SparseRows
-from otree_cli.core.seeds import stream
+from otree_cli.core.seeds import as_random, stream
 from otree_cli.experiments.cells import Outcome, Task
 from otree_cli.experiments.config import Config, DatasetSpec
 from otree_cli.experiments.kinds.base import Plan, Row, counted, read_rows
@@ -28,27 +32,42 @@ from otree_cli.simulation.sources import Source, Stream, as_stream
 class OnlineCell(Cell):
     def run(self, source: Source) -> Outcome:
         rounds = as_stream(source, stream(self.seed, self.dataset, self.repeat))
-        if self.variant is None:
-            player: Any = AdaptiveReference(rounds.action_count, rounds.n_features)
-        else:
-            player = self.make_policy(self.variant, rounds.action_count)
-            player.start(rounds.action_count, rounds.n_features)
+        play = self._player(rounds)
         marks = np.unique(np.geomspace(min(10, self.rows), self.rows, 40).round().astype(np.int64))
         mistakes = np.zeros(len(marks))
         done = 0
         seconds = 0.0
         for rows, labels, optimal in rounds.chunks:
             started = time.perf_counter()
-            played = (
-                optimal
-                if self.variant is None and optimal is not None
-                else _play(player, rows, labels, rounds)
-            )
+            is_optimal = self.variant is None and optimal is not None
+            played = optimal if is_optimal else play(replace(rows, width=rounds.n_features), labels)
             seconds += time.perf_counter() - started
             mistakes += np.searchsorted(done + np.flatnonzero(played != labels), marks)
             done += len(labels)
         curve = np.column_stack([marks, mistakes / marks]).tolist()
         return {"error": curve[-1][1], "curve": curve, "fit_seconds": seconds}
+
+    def _player(self, rounds: Stream) -> Callable[[SparseRows, Ints], Ints]:
+        if self.variant is None:
+            return AdaptiveReference(rounds.action_count, rounds.n_features).play_stream
+        algorithm = self.make_policy(self.variant, rounds.action_count)
+        if self.variant.name not in ALGORITHMS:
+            algorithm.start(rounds.action_count, rounds.n_features)
+            return partial(_play_by_turns, algorithm)
+        random = as_random(self.own_seed)
+        offered = ActionSet(rounds.action_count)
+        policy: OnlinePolicy | None = None
+
+        def play(rows: SparseRows, labels: Ints) -> Ints:
+            nonlocal policy
+            policy = policy or algorithm.resolve(online_workload(rows, offered.count)).new_policy(
+                offered.count, rows.width
+            )
+            return policy.play(
+                rows, offered, SparseRows.one_hot(labels, offered.count), random.random_sample(len(rows))
+            )
+
+        return play
 
 
 class Online(PolicyKind):
@@ -83,15 +102,11 @@ class Online(PolicyKind):
         return curves
 
 
-def _play(player: Any, rows: SparseRows, labels: Ints, rounds: Stream) -> Ints:
+def _play_by_turns(player: Any, rows: SparseRows, labels: Ints) -> Ints:
     """A user's own player is driven a round at a time, so that it never holds a label."""
-    if isinstance(player, OnlinePolicy | AdaptiveReference) and type(player).__module__.startswith(
-        "otree_cli."
-    ):
-        return player.play_stream(rows, labels)
     from scipy.sparse import csr_matrix
 
-    matrix = csr_matrix((rows.values, rows.indices, rows.indptr), shape=(len(rows), rounds.n_features))
+    matrix = csr_matrix((rows.values, rows.indices, rows.indptr), shape=rows.shape)
     played = np.empty(len(rows), np.int64)
     for row, context in enumerate(matrix):
         action, propensity = player.play(context)

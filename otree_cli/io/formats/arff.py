@@ -10,7 +10,7 @@ import numpy as np
 
 from otree_cli.core.errors import InputError
 from otree_cli.io.table import Dialect, Table, column_names, text_columns
-from otree_cli.io.text import read_lines
+from otree_cli.io.text import Block, read_blocks
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _TOKEN = re.compile(rf"""{_QUOTED}|[,{{}}%]|[^\s,{{}}%]+""")
@@ -30,18 +30,20 @@ class _Attribute:
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
-    lines = ((number, tokens) for number, line in read_lines(path, dialect) if (tokens := _tokens(line)))
+    blocks = read_blocks(path, dialect.encoding)
+    numbered = (
+        (n, line, block) for block in blocks for n, line in enumerate(block.lines(), block.first_line)
+    )
+    lines = ((number, tokens, block) for number, line, block in numbered if (tokens := _tokens(line)))
     attributes = _header(lines, path)
     names = column_names([attribute.name for attribute in attributes], str(path))
     nominal = frozenset(n for n, a in zip(names, attributes, strict=True) if a.kind in ("{", "string"))
     declared = {name: a.values for name, a in zip(names, attributes, strict=True) if a.values}
-    dialect.decimal = "."
     while chunk := list(itertools.islice(lines, 1 + 500_000 // len(names))):
-        rows = [_row(tokens, attributes, f"{path}, line {number}") for number, tokens in chunk]
-        numbers = np.array([number for number, _ in chunk])
-        yield Table(
-            str(path), text_columns(names, rows), numbers, dialect=dialect, nominal=nominal, declared=declared
-        )
+        rows = [_row(tokens, attributes, f"{path}, line {number}") for number, tokens, _ in chunk]
+        numbers = np.array([number for number, _, _ in chunk])
+        columns = text_columns(names, rows)
+        yield chunk[-1][2].table(path, columns, numbers, nominal=nominal, declared=declared, decimal=".")
 
 
 def _tokens(line: str) -> list[str]:
@@ -77,9 +79,9 @@ def _values(tokens: list[str], count: int | None = None) -> list[str]:
     return [" ".join(group).strip() for group in _groups(tokens)]
 
 
-def _header(lines: Iterator[tuple[int, list[str]]], path: Path) -> list[_Attribute]:
+def _header(lines: Iterator[tuple[int, list[str], Block]], path: Path) -> list[_Attribute]:
     attributes: list[_Attribute] = []
-    for number, tokens in lines:
+    for number, tokens, _ in lines:
         keyword = tokens[0].lower()
         if keyword == "@data" and attributes:
             return attributes

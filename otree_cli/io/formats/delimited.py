@@ -19,7 +19,8 @@ from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_LINE_BYTES
 from otree_cli.io.formats.arrow import arrow_cells
 from otree_cli.io.formats.layout import SAMPLE_ROWS, Layout, Row, find_layout
-from otree_cli.io.table import Dialect, Table, text_columns
+from otree_cli.io.spelling import fold
+from otree_cli.io.table import Dialect, Table, plain_numbers, text_columns
 from otree_cli.io.text import Block, first_lines, read_blocks
 
 _SEPARATORS = "\t;|,"  # A comma comes last, since it may be a decimal mark.
@@ -28,7 +29,9 @@ _SPACE = " "
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-    head = ["" if line.startswith("```") else line for line in first_lines(path, dialect, SAMPLE_ROWS)]
+    head = [
+        "" if line.startswith("```") else line for line in first_lines(path, dialect.encoding, SAMPLE_ROWS)
+    ]
     if stated := re.fullmatch(r'"?sep=(.)"?\W*', head[0] if head else "", re.IGNORECASE):
         separator = stated[1]
         head[0] = ""
@@ -38,10 +41,10 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     unfinished: list[str] = []
     blanks: list[tuple[int, Row]] = []
     start = 0
-    for block in read_blocks(path, dialect):
+    for block in read_blocks(path, dialect.encoding):
         if not unfinished and (columns := _regular_columns(block, separator, layout, dialect)):
             numbers = block.first_line + np.arange(block.line_count)[-len(columns[layout.names[0]]) :]
-            yield Table(str(path), columns, numbers, dialect=dialect, position=block.position)
+            yield block.table(path, columns, numbers)
             continue
         lines = unfinished + block.lines()
         start = block.first_line - len(unfinished)
@@ -52,12 +55,10 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         start = start + headings + finished
         if sum(map(len, unfinished)) > MAX_LINE_BYTES:
             break
-        dialect.empty_rows += sum(
-            bool(row) and not any(row) and bool(lines[line - top].strip()) for line, row in records
-        )
+        empty = sum(bool(row and not any(row) and lines[line - top].strip()) for line, row in records)
         if len(layout.names) == 1:  # A blank line among the rows is then a row, with its one cell empty.
             blanks = [*blanks, *((line, [""]) for line, row in records if not "".join(row).strip())]
-            dialect.empty_rows = 0
+            empty = 0
             filled = _aligned(records, layout, path)
             last = filled[-1][0] if filled else 0
             records = sorted(filled + [b for b in blanks if b[0] < last])
@@ -67,7 +68,10 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         if records:
             numbers = np.array([line for line, _ in records])
             columns = text_columns(layout.names, [row for _, row in records])
-            yield Table(str(path), columns, numbers, dialect=dialect, position=block.position)
+            for name, cells in columns.items():
+                if fold(name) in dialect.plain_numbers and (parsed := plain_numbers(cells)) is not None:
+                    columns[name] = parsed
+            yield block.table(path, columns, numbers, empty_rows=empty)
     if unfinished:
         raise InputError(f"{path}, line {start}: a quotation mark is opened and never closed.")
 
@@ -85,14 +89,8 @@ def _records(lines: list[str], separator: str, first_line: int) -> tuple[list[tu
             if reader.line_num > len(lines):
                 break
             if reader.line_num > finished + 1:  # Two stray quotes must not swallow the rows between them.
-                next(
-                    csv.reader(
-                        lines[finished : reader.line_num],
-                        delimiter=separator,
-                        skipinitialspace=True,
-                        strict=True,
-                    )
-                )
+                spanned = lines[finished : reader.line_num]
+                next(csv.reader(spanned, delimiter=separator, skipinitialspace=True, strict=True))
             records.append((first_line + finished, row))
             finished = reader.line_num
     except csv.Error:  # The caller finds the record unfinished.
@@ -134,27 +132,25 @@ def _regular_columns(block: Block, separator: str, layout: Layout, dialect: Dial
     doubtful_quotes = b'"' in data and (data.count(b'"') % 2 or f'{separator} "'.encode() in data)
     if separator == _SPACE or doubtful_quotes or headings >= block.line_count or len(layout.names) < 2:
         return {}
-    numeric = frozenset() if dialect.has_decimal_comma else dialect.plain_numbers
-    kinds = {name: "float64" if name in numeric else "string" for name in layout.names}
+    first, *others = layout.names
+    wanted = [first, *(name for name in others if dialect.only is None or fold(name) in dialect.only)]
+    kinds = {name: "float64" if fold(name) in dialect.plain_numbers else "string" for name in wanted}
     try:
         parsed = arrow_csv.read_csv(
             BufferReader(data),
             arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=layout.names),
             arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True),
-            arrow_csv.ConvertOptions(column_types=kinds, null_values=["", "NA", "?"], auto_dict_encode=False),
+            arrow_csv.ConvertOptions(column_types=kinds, null_values=["", "NA", "?"], include_columns=wanted),
         )
     except (ArrowInvalid, ValueError):
         return {}
-    columns = {
-        name: arrow_cells(parsed.column(n).chunk(0)) for n, name in enumerate(kinds if len(parsed) else ())
-    }
     if len(parsed) != block.line_count - headings:
         return {}
+    columns = {name: arrow_cells(parsed.column(number).chunk(0)) for number, name in enumerate(wanted)}
     blank = np.ones(len(parsed), bool)
     for column in columns.values():
         blank[blank] = column[blank] == "" if column.dtype == TEXT else np.isnan(column[blank])
         if not blank.any():
             break
-    first = columns[layout.names[0]]
-    repeats_header = first.dtype == TEXT and layout.header and (first == layout.header[0]).any()
+    repeats_header = kinds[first] == "string" and layout.header and (columns[first] == layout.header[0]).any()
     return {} if blank.any() or repeats_header else columns

@@ -6,11 +6,11 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, Array
+from otree_cli.core.arrays import TEXT
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_NESTING, MAX_ROW_ACTIONS, check_limit
 from otree_cli.core.rows import ActionFeatures, SparseRows, as_rows
@@ -27,42 +27,34 @@ def is_event(line: str) -> bool:
     return '"_multi"' in line and bool(re.search(r'"c"\s*:\s*\{', line))
 
 
+class Event(NamedTuple):
+    label: list[float]
+    """The action, cost, propensity and weight."""
+    id: str
+    time: str
+    context: list[Feature]
+    actions: list[list[Feature]]
+    tags: list[str]
+
+
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
-    for block in read_blocks(path, dialect):
-        numbered = enumerate(block.lines(), block.first_line)
-        events = {
-            n: event
-            for n, line in numbered
-            if line.strip() and (event := read_event(line, f"{path}, line {n}"))
-        }
+    for block in read_blocks(path, dialect.encoding):
+        lines = {number: line for number, line in enumerate(block.lines(), block.first_line) if line.strip()}
+        events = {n: event for n, line in lines.items() if (event := read_event(line, f"{path}, line {n}"))}
         if not events:
             continue
         labels, ids, times, contexts, actions, tags = zip(*events.values(), strict=True)
-        columns: dict[str, Array] = dict(
-            zip(("action", "cost", "propensity", WEIGHT), np.array(labels).T, strict=True)
-        )
+        columns = dict(zip(("action", "cost", "propensity", WEIGHT), np.array(labels).T, strict=True))
         columns |= {"tag": np.array(ids, TEXT), "Timestamp": np.array(times, TEXT)}
         counts = np.array([len(own) for own in actions])
+        rows = feature_rows([row for rows in actions for row in rows])
         own = ActionFeatures(
-            feature_rows([row for rows in actions for row in rows]),
-            np.cumsum(counts) - counts,
-            counts,
-            np.array([tag for row in tags for tag in row], TEXT),
+            rows, np.cumsum(counts) - counts, counts, np.array([tag for row in tags for tag in row], TEXT)
         )
-        yield Table(
-            str(path),
-            columns,
-            np.array(list(events)),
-            dialect=dialect,
-            sparse=feature_rows(contexts),
-            position=block.position,
-            actions=own,
-        )
+        yield block.table(path, columns, np.array(list(events)), sparse=feature_rows(contexts), actions=own)
 
 
-def read_event(
-    line: str, place: str
-) -> tuple[list[float], str, str, list[Feature], list[list[Feature]], list[str]] | None:
+def read_event(line: str, place: str) -> Event | None:
     try:
         event = json.loads(line)
         if event.get("_skipLearn") or event.get("a") == []:
@@ -72,32 +64,28 @@ def read_event(
         actions = event["c"]["_multi"]
         keys = {key.lower(): value for key, value in event.items()}
         check_limit("`_multi`", len(actions), MAX_ROW_ACTIONS, "actions")
-        index, cost, chance = (
-            float(keys.get(key, math.nan)) for key in ("_labelindex", "_label_cost", "_label_probability")
-        )
+        index = float(keys.get("_labelindex", math.nan))
+        cost = float(keys.get("_label_cost", math.nan))
+        chance = float(keys.get("_label_probability", math.nan))
         if not actions or (index == index and index not in range(len(actions))):
             raise InputError(f"_labelIndex is {index:g}, and `_multi` has {len(actions)} action(s)")
         if not 0 <= (dropped := float(keys.get("pdrop", 0))) < 1:
             raise InputError(f"pdrop is {dropped:g}, and must be at least 0 and below 1")
-        label = [index if chance > 0 else math.nan, cost, chance, 1 / (1 - dropped)]
-        texts = [_text(event.get(key, "")) for key in ("EventId", "Timestamp")]
-        tags = [_text(action.get("_tag", "")) for action in actions]
-        return (
-            label,
-            texts[0],
-            texts[1],
+        return Event(
+            [index if chance > 0 else math.nan, cost, chance, 1 / (1 - dropped)],
+            _text(event.get("EventId", "")),
+            _text(event.get("Timestamp", "")),
             event_features(event["c"]),
             [event_features(action) for action in actions],
-            tags,
+            [_text(action.get("_tag", "")) for action in actions],
         )
     except RecursionError:
         raise InputError(f"{place}: the JSON is nested past the limit of {MAX_NESTING} levels.") from None
     except InputError as error:
         raise InputError(f"{place}: {str(error).rstrip('.')}.") from None
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
-        raise InputError(
-            f"{place}: not a dsjson event, with its actions as objects in c._multi ({error})."
-        ) from None
+        cause = f"not a dsjson event, with its actions as objects in c._multi ({error})"
+        raise InputError(f"{place}: {cause}.") from None
 
 
 def _text(value: object) -> str:
@@ -118,12 +106,8 @@ def event_features(content: dict[str, Any], space: str = "", depth: int = 0) -> 
             found += event_features(value, key, depth + 1)
         elif isinstance(value, list):
             for position, item in enumerate(value):
-                inner = (
-                    item
-                    if isinstance(item, dict)
-                    else {key if isinstance(item, list) else str(position): item}
-                )
-                found += event_features(inner, key, depth + 1)
+                name = key if isinstance(item, list) else str(position)
+                found += event_features(item if isinstance(item, dict) else {name: item}, key, depth + 1)
         elif value:
             if not abs(value) <= LARGEST_NUMBER:
                 raise InputError(f"the value of {key!r} is not a finite number")

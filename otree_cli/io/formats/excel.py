@@ -3,14 +3,15 @@
 import contextlib
 import datetime
 import itertools
-import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from otree_cli.core.errors import InputError, check_choice, import_extra, listing
+from otree_cli.core.threads import quiet_libraries
 from otree_cli.io.archives import read_bytes
 from otree_cli.io.formats.layout import SAMPLE_ROWS, Row, find_layout
 from otree_cli.io.table import Dialect, Table, TypedNumber, text_columns, typed_cells
@@ -22,7 +23,20 @@ if TYPE_CHECKING:
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     source = f"{path}, sheet {dialect.sheet!r}" if dialect.sheet else str(path)
-    rows = enumerate(_rows(path, dialect), 1)
+    with _workbook(path) as book:
+        if dialect.sheet:
+            check_choice(f"sheet of {path}:", dialect.sheet, book.sheetnames)
+        sheet, *others = [book[dialect.sheet]] if dialect.sheet else _tables(book)
+        notice = (
+            f"Only the sheet {sheet.title!r} was read, and not {listing(repr(s.title) for s in others)}. "
+            "Choose with --sheet NAME; --sheet all reads them as one log, with a sheet for each action "
+            "if need be."
+        )
+        for table in _chunks(enumerate(_rows(path, sheet), 1), source):
+            yield replace(table, notices={"sheets": notice}) if others else table
+
+
+def _chunks(rows: Iterator[tuple[int, Row]], source: str) -> Iterator[Table]:
     head = list(itertools.islice(rows, SAMPLE_ROWS))
     width = max((len(row) for _, row in head), default=0)
     layout = find_layout([(line, row + [""] * (width - len(row))) for line, row in head], source, "row")
@@ -35,13 +49,13 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     )
     last = layout.last_heading_line
     while chunk := list(itertools.islice(records, 10_000)):
-        dialect.empty_rows += chunk[-1][0] - last - len(chunk)
+        empty = chunk[-1][0] - last - len(chunk)
         last = chunk[-1][0]
         lines = np.array([line for line, _ in chunk])
         cells_by_row = [row for _, row in chunk]
         columns = text_columns(layout.names, cells_by_row)
         typed = typed_cells(layout.names, cells_by_row)
-        yield Table(source, columns, lines, "row", dialect, typed=typed)
+        yield Table(source, columns, lines, "row", typed=typed, empty_rows=empty)
 
 
 def sheet_names(path: Path) -> list[str]:
@@ -54,7 +68,7 @@ def _workbook(path: Path, *, values: bool = True) -> Iterator["Workbook"]:
     openpyxl = import_extra("openpyxl", "excel", f"Reading {path}")
     content = read_bytes(path)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with quiet_libraries():
             book = openpyxl.load_workbook(content, read_only=True, data_only=values)
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # Some programs record the wrong size.
@@ -67,35 +81,21 @@ def _workbook(path: Path, *, values: bool = True) -> Iterator["Workbook"]:
 
 def _tables(book: "Workbook") -> list["ReadOnlyWorksheet"]:
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"] or book.worksheets
-    sizes = [
-        sum(cell is not None for row in itertools.islice(s.values, SAMPLE_ROWS) for cell in row)
-        for s in sheets
-    ]
+    heads = (itertools.islice(sheet.values, SAMPLE_ROWS) for sheet in sheets)
+    sizes = [sum(cell is not None for row in head for cell in row) for head in heads]
     return [sheet for sheet, size in zip(sheets, sizes, strict=True) if 10 * size >= max(sizes)]
 
 
-def _rows(path: Path, dialect: Dialect) -> Iterator[Row]:
-    with _workbook(path) as book, contextlib.ExitStack() as stack:
-        if dialect.sheet:
-            check_choice(f"sheet of {path}:", dialect.sheet, book.sheetnames)
-        sheet, *others = [book[dialect.sheet]] if dialect.sheet else _tables(book)
-        if others:
-            dialect.notices["sheets"] = (
-                f"Only the sheet {sheet.title!r} was read, and not {listing(repr(s.title) for s in others)}. "
-                "Choose with --sheet NAME; --sheet all reads them as one log, with a sheet for each action "
-                "if need be."
-            )
+def _rows(path: Path, sheet: "ReadOnlyWorksheet") -> Iterator[Row]:
+    with contextlib.ExitStack() as stack:
         formulas: Iterator[tuple[int, tuple[object, ...]]] | None = None
         for number, row in enumerate(sheet.iter_rows()):
             # A formula that was never computed reads as a blank number. Only then are the formulas opened.
-            if blanks := [
-                n
-                for n, cell in enumerate(row)
-                if cell.value is None and cell.data_type == "n" and hasattr(cell, "row")
-            ]:
-                formulas = formulas or enumerate(
-                    stack.enter_context(_workbook(path, values=False))[sheet.title].values
-                )
+            cells = ((n, cell) for n, cell in enumerate(row) if hasattr(cell, "row"))
+            if blanks := [n for n, cell in cells if cell.value is None and cell.data_type == "n"]:
+                if formulas is None:
+                    book = stack.enter_context(_workbook(path, values=False))
+                    formulas = enumerate(book[sheet.title].values)
                 written = next(cells for at, cells in formulas if at == number)
                 if unknown := [row[n].coordinate for n in blanks if written[n] is not None]:
                     raise InputError(
@@ -107,4 +107,6 @@ def _rows(path: Path, dialect: Dialect) -> Iterator[Row]:
 
 def _spell(value: object) -> str:
     value = value.total_seconds() if isinstance(value, datetime.timedelta) else value
-    return TypedNumber(value) if type(value) in (int, float) else "" if value is None else str(value)
+    if type(value) in (int, float):
+        return TypedNumber(value)
+    return "" if value is None else str(value)

@@ -16,28 +16,17 @@ from otree_cli.io.text import read_blocks
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     names: dict[str, str] = {}
-    for block in read_blocks(path, dialect):
-        numbered = enumerate(block.lines(), block.first_line)
-        records = {
-            n: _record(line, f"{path}, line {n}")
-            for n, line in numbered
-            if line.strip() and line[:3] != "```"
-        }
+    for block in read_blocks(path, dialect.encoding):
+        lines = {n: line for n, line in enumerate(block.lines(), block.first_line) if line.strip()}
+        records = {n: _record(line, f"{path}, line {n}") for n, line in lines.items() if line[:3] != "```"}
         for record in records.values():
             names |= record
         check_limit(str(path), len(names), MAX_COLUMNS, "columns")
         if records:
             rows = [[record.get(name, "") for name in names] for record in records.values()]
             columns = text_columns(list(names), rows)
-            lines = np.array(list(records))
-            yield Table(
-                str(path),
-                columns,
-                lines,
-                dialect=dialect,
-                position=block.position,
-                typed=typed_cells(list(names), rows),
-            )
+            typed = typed_cells(list(names), rows)
+            yield block.table(path, columns, np.array(list(records)), typed=typed, open_ended=True)
 
 
 def _record(line: str, place: str) -> dict[str, str]:
@@ -46,9 +35,8 @@ def _record(line: str, place: str) -> dict[str, str]:
         if isinstance(value, dict):
             return {_whole(tidy(name[1:])): _whole(cell) for name, cell in _flatten("", value)}
     except json.JSONDecodeError as error:
-        raise InputError(
-            f"{place}: not JSON Lines, which has one whole object a line ({error.msg})."
-        ) from None
+        cause = f"not JSON Lines, which has one whole object a line ({error.msg})"
+        raise InputError(f"{place}: {cause}.") from None
     except RecursionError:
         raise InputError(f"{place}: the JSON is nested past the limit of {MAX_NESTING} levels.") from None
     raise InputError(f"{place}: not JSON Lines, which has one object a line, in braces.")
@@ -60,11 +48,10 @@ def _flatten(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, st
     if isinstance(value, dict | list):
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _flatten(f"{name}.{key}", inner, depth + 1)
+    elif isinstance(value, bool):
+        yield name, json.dumps(value)
     else:
-        yield (
-            name,
-            "" if value is None else json.dumps(value) if isinstance(value, bool) else cast(str, value),
-        )
+        yield name, "" if value is None else cast(str, value)
 
 
 def _whole(text: str) -> str:

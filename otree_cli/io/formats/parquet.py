@@ -22,10 +22,10 @@ _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
-    return _read_folder(path, dialect) if path.is_dir() else _read_file(path, dialect)
+    return _read_folder(path) if path.is_dir() else _read_file(path)
 
 
-def _read_folder(folder: Path, dialect: Dialect) -> Iterator[Table]:
+def _read_folder(folder: Path) -> Iterator[Table]:
     """A folder such as `arm=mail` gives its rows that column.
 
     pyarrow's data sets would keep only the first part's columns, and read `arm=007` as 7.
@@ -36,13 +36,15 @@ def _read_folder(folder: Path, dialect: Dialect) -> Iterator[Table]:
         if path.is_dir() or any(step.startswith(("_", ".")) and "=" not in step for step in steps):
             continue
         keys = [tuple(map(unquote, step.split("=", 1))) for step in steps[:-1] if "=" in step]
-        for chunk in _read_file(path, dialect):
+        for chunk in _read_file(path):
             named = {name: np.full(len(chunk), "" if cell == _NO_KEY else cell, TEXT) for name, cell in keys}
-            yield replace(chunk, columns=chunk.columns | named, position=done + chunk.position)
+            yield replace(
+                chunk, columns=chunk.columns | named, position=done + chunk.position, open_ended=True
+            )
         done += path.stat().st_size
 
 
-def _read_file(path: Path, dialect: Dialect) -> Iterator[Table]:
+def _read_file(path: Path) -> Iterator[Table]:
     done = 0
     try:
         with (
@@ -52,9 +54,7 @@ def _read_file(path: Path, dialect: Dialect) -> Iterator[Table]:
             size = 1 + _CHUNK_CELLS // max(1, len(file.schema_arrow))
             # Only pandas' own notes tell a categorical of numbers from numbers.
             noted = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
-            coded = frozenset(
-                str(note.get("name")) for note in noted if note.get("pandas_type") == "categorical"
-            )
+            coded = {str(note.get("name")) for note in noted if note.get("pandas_type") == "categorical"}
             for batch in file.iter_batches(size, use_threads=False):
                 parts = _columns(batch, str(path))
                 lines = np.arange(done + 1, done + len(batch) + 1)
@@ -64,8 +64,8 @@ def _read_file(path: Path, dialect: Dialect) -> Iterator[Table]:
                     {name: arrow_cells(column) for name, column in parts.items()},
                     lines,
                     "row",
-                    dialect,
-                    nominal=coded | {name for name in parts if types.is_dictionary(parts[name].type)},
+                    open_ended=any(types.is_nested(column.type) for column in file.schema_arrow),
+                    nominal=frozenset(n for n in parts if n in coded or types.is_dictionary(parts[n].type)),
                     position=max(1, path.stat().st_size * done // max(1, file.metadata.num_rows)),
                 )
     except (pyarrow.ArrowException, OSError, JSONDecodeError) as error:

@@ -22,4 +22,4 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     single = frame.select_dtypes("float32")
     frame[single.columns] = single.astype(str).astype(float)
     table = from_frame(frame, str(path))
-    yield replace(table, lines=table.lines + 1, dialect=dialect)
+    yield replace(table, lines=table.lines + 1)

@@ -18,7 +18,7 @@ from otree_cli.io.text import read_blocks
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     spellings: dict[float | str, str] = {}  # The first of each label, so that `1` and `1.00` are one.
-    for block in read_blocks(path, dialect):
+    for block in read_blocks(path, dialect.encoding):
         numbered = enumerate(block.lines(), block.first_line)
         rows = {number: tokens for number, line in numbered if (tokens := line.partition("#")[0].split())}
         if not rows:
@@ -31,14 +31,9 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         except (ValueError, OverflowError):
             features = SparseRows.join([_one_row(tokens, f"{path}, line {n}") for n, tokens in rows.items()])
         typed = [_label(tokens[0], f"{path}, line {n}") for n, tokens in rows.items()]
-        labels = np.array(
-            [spellings.setdefault(key if isinstance(key := label_key(t), float) else t, t) for t in typed],
-            TEXT,
-        )
-        lines = np.array(list(rows))
-        yield Table(
-            str(path), {"label": labels}, lines, "line", dialect, sparse=features, position=block.position
-        )
+        keys = (key if isinstance(key := label_key(label), float) else label for label in typed)
+        labels = np.array(list(map(spellings.setdefault, keys, typed)), TEXT)
+        yield block.table(path, {"label": labels}, np.array(list(rows)), sparse=features)
 
 
 def _features(rows: list[list[str]]) -> SparseRows:

@@ -44,7 +44,7 @@ _FAULTS = {
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
-    blocks = read_blocks(path, dialect, _BLOCK_BYTES)
+    blocks = read_blocks(path, dialect.encoding, _BLOCK_BYTES)
     first = list(itertools.islice(blocks, 1))
     rest: Iterator[Block] = itertools.chain(first, blocks)
     if first and (dialect.multi_line or _is_multi_line(first[0])):
@@ -72,10 +72,8 @@ def spell_examples(
     assert actions.tags is not None
     own = zip(actions.tags.tolist(), lines(actions.rows), strict=True)
     for shared, count, (logged, label) in zip(lines(contexts), actions.counts.tolist(), labels, strict=True):
-        offered = (
-            f"{f'0:{label} ' * (n == logged)}'{tag} {text}\n"
-            for n, (tag, text) in enumerate(itertools.islice(own, count))
-        )
+        offered = [f"'{tag} {text}\n" for tag, text in itertools.islice(own, count)]
+        offered[logged] = f"0:{label} {offered[logged]}"
         yield f"shared {shared}\n{''.join(offered)}\n"
 
 
@@ -102,31 +100,21 @@ def _scan(block: Block, source: str, dialect: Dialect, *, multi_line: bool) -> _
     labels = np.full((count, 3), np.nan)
     marks = np.zeros((count, 8), np.int64)
     lengths = np.zeros(count, np.int64)
-    room = 0 if dialect.skip_features else len(text) // 2  # A feature takes two bytes at least.
+    skip_features = dialect.only is not None
+    room = 0 if skip_features else len(text) // 2  # A feature takes two bytes at least.
     indices = np.empty(room, np.uint32)
     values = np.empty(room, np.float32)
-    fault, line, at = vw_parser.parse(
-        text,
-        block.ends,
-        dialect.skip_features,
-        multi_line,
-        dialect.scale_categories,
-        labels,
-        marks,
-        lengths,
-        indices,
-        values,
-    )
+    output = vw_parser.Lines(labels, marks, lengths, indices, values)
+    syntax = (multi_line, dialect.scale_categories)
+    fault, line, at = vw_parser.parse(text, block.ends, syntax, skip_features, output)
     if fault:
         raise fault_error(f"{source}, line {block.first_line + line}", block.data, fault, line, at)
     if marks[:, TOUCHES_BAR].any():
-        dialect.notices["labels"] = (
-            "Labels that touch the bar were read as labels. Vowpal Wabbit takes them for tags."
-        )
+        notice = "Labels that touch the bar were read as labels. Vowpal Wabbit takes them for tags."
+        block = replace(block, notices=block.notices | {"labels": notice})
     indptr = np.concatenate(([0], np.cumsum(np.maximum(lengths, 0))))
-    return _Lines(
-        block, labels, marks, lengths, SparseRows(indptr, indices[: indptr[-1]], values[: indptr[-1]])
-    )
+    features = SparseRows(indptr, indices[: indptr[-1]], values[: indptr[-1]])
+    return _Lines(block, labels, marks, lengths, features)
 
 
 def fault_error(place: str, data: bytes, fault: int, line: int, at: int) -> InputError:
@@ -159,9 +147,7 @@ def _parse(block: Block, source: str, dialect: Dialect) -> Table:
     features = replace(
         lines.features, indptr=np.append(lines.features.indptr[rows], lines.features.indptr[-1])
     )
-    return Table(
-        source, columns, rows + block.first_line, dialect=dialect, sparse=features, position=block.position
-    )
+    return lines.block.table(source, columns, rows + block.first_line, sparse=features)
 
 
 def _is_multi_line(block: Block) -> bool:
@@ -172,39 +158,27 @@ def _is_multi_line(block: Block) -> bool:
         return True
     labelled = [sum(bool(re.search(rb":[^\s:]+:0*\.?0*[1-9]", line)) for line in group) for group in groups]
     several = sum(len(group) > 1 for group in groups)
-    return (
-        max(labelled, default=2) <= 1
-        and several >= max(len(groups) / 2, 2 - any(labelled))
-        and len(groups) > 1
-    )
+    enough = several >= max(len(groups) / 2, 1 if any(labelled) else 2)
+    return len(groups) > 1 and max(labelled) <= 1 and enough
 
 
 def _whole_examples(blocks: Iterator[Block], path: Path) -> Iterator[Block]:
     """Move each block's unfinished example to the start of the next."""
     rest = b""
     line = 1
-    position = 0
     for block in blocks:
         data = rest + block.data
-        position = block.position
-        cut = (
-            data.rfind(b"\n\n") + 2
-            if b"\n\n" in data
-            else max((m.end() for m in re.finditer(rb"\n[ \t]+\n", data)), default=0)
-        )
-        whole = Block.of(data[:cut], line, position)
+        cut = data.rfind(b"\n\n") + 2
+        if cut < 2:
+            cut = max((blank.end() for blank in re.finditer(rb"\n[ \t]+\n", data)), default=0)
+        whole = Block.of(data[:cut], line, block.position, block.notices)
         rest = data[cut:]
         line += whole.line_count
         if not cut:
-            check_limit(
-                f"{path}, line {line}",
-                rest.count(b"\n") - 1,
-                MAX_ROW_ACTIONS,
-                "actions in one example",
-                _BLANK_LINES,
-            )
+            place = f"{path}, line {line}"
+            check_limit(place, rest.count(b"\n") - 1, MAX_ROW_ACTIONS, "actions in one example", _BLANK_LINES)
         yield whole
-    yield Block.of(rest, line, position)
+    yield Block.of(rest, line, block.position)
 
 
 _BLANK_LINES = "A blank line ends each example."
@@ -214,9 +188,8 @@ def _examples(block: Block, source: str, dialect: Dialect) -> Table:
     """The action is the position of the labelled line among an example's actions."""
     lines = _scan(block, source, dialect, multi_line=True)
     filled = np.flatnonzero(lines.lengths >= 0)
-    _, starts, example = np.unique(
-        np.cumsum(lines.lengths == BLANK)[filled], return_index=True, return_inverse=True
-    )
+    blanks_before = np.cumsum(lines.lengths == BLANK)[filled]
+    _, starts, example = np.unique(blanks_before, return_index=True, return_inverse=True)
     shared = lines.marks[filled, IS_SHARED] > 0
     count = len(starts)
     own = filled[~shared]
@@ -224,15 +197,13 @@ def _examples(block: Block, source: str, dialect: Dialect) -> Table:
     counts = np.bincount(owner, minlength=count)
     labelled = np.flatnonzero(~np.isnan(lines.labels[own, 2]))
     late = np.bincount(example, shared, count) > shared[starts]
+    twice = np.bincount(owner[labelled], minlength=count) > 1
+    crowded = counts > MAX_ROW_ACTIONS
     faults = {
         f"a shared line must be the first of its example. {_BLANK_LINES}": late,
         "an example has no actions.": counts == 0,
-        f"two actions have a probability, but an example can log only one. {_BLANK_LINES}": np.bincount(
-            owner[labelled], minlength=count
-        )
-        > 1,
-        f"an example has more actions than the limit of {MAX_ROW_ACTIONS:,}. {_BLANK_LINES}": counts
-        > MAX_ROW_ACTIONS,
+        f"two actions have a probability, but an example can log only one. {_BLANK_LINES}": twice,
+        f"an example has more actions than the limit of {MAX_ROW_ACTIONS:,}. {_BLANK_LINES}": crowded,
     }
     for fault, where in faults.items():
         if where.any():
@@ -246,12 +217,7 @@ def _examples(block: Block, source: str, dialect: Dialect) -> Table:
     columns: dict[str, Array] = dict(zip(("action", "cost", "propensity"), labels.T, strict=True))
     columns["tag"] = np.where(shared[starts], lines.texts(filled[starts], TAG_START), "")
     actions = ActionFeatures(lines.features[own], first, counts, lines.texts(own, TAG_START))
-    return Table(
-        source,
-        columns,
-        filled[starts] + block.first_line,
-        dialect=dialect,
-        sparse=replace(contexts, indptr=indptr),
-        position=block.position,
-        actions=actions,
+    contexts = replace(contexts, indptr=indptr)
+    return lines.block.table(
+        source, columns, filled[starts] + block.first_line, sparse=contexts, actions=actions
     )

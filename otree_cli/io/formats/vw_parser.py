@@ -5,7 +5,7 @@ Positions are unsigned so that the compiler adds no test for negative indices. N
 are read eight bytes at a time, which spares a mispredicted branch at the end of each.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -290,23 +290,24 @@ def _features(
     return count, end
 
 
+class Lines(NamedTuple):
+    labels: Floats
+    marks: Ints
+    lengths: Ints
+    indices: Ints
+    values: Floats
+
+
 @bare_kernel
 def parse(
-    text: Array,
-    ends: Ints,
-    skip_features: bool,
-    multi_line: bool,
-    scale_categories: bool,
-    labels: Floats,
-    marks: Ints,
-    lengths: Ints,
-    indices: Ints,
-    values: Floats,
+    text: Array, ends: Ints, syntax: tuple[bool, bool], skip_features: bool, out: Lines
 ) -> tuple[int, int, Any]:
     """Fill in each line's (action, cost, probability), marks and number of features.
 
     Returns a fault code, its line and its position.
     """
+    multi_line, scale_categories = syntax
+    labels, marks, lengths, indices, values = out
     count = np.uint64(0)
     start = np.uint64(0)
     for line in range(len(ends)):

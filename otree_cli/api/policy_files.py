@@ -1,0 +1,117 @@
+"""A decider to its file and back. docs/policy-files.md describes the keys."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import otree_cli
+from otree_cli.algorithms.registry import ALGORITHMS
+from otree_cli.api.decider import Decider
+from otree_cli.api.storage import damaged, pack, parts, read_packed, write_packed
+from otree_cli.core.actions import ActionSet
+from otree_cli.core.errors import InputError
+from otree_cli.core.limits import MAX_ACTIONS
+from otree_cli.core.policy import OnlinePolicy, Policy
+from otree_cli.core.rows import as_rows
+from otree_cli.features.encoding import EncodingLayout
+from otree_cli.features.hashing import Fingerprint
+from otree_cli.io.table import Dialect
+from otree_cli.logs.roles import Roles
+from otree_cli.logs.schema import LABEL_TYPES, Schema
+from otree_cli.models.bilinear import BilinearModel
+from otree_cli.models.objective import Objective
+from otree_cli.models.trees import Trees
+
+_SCHEMA_KEYS = ("roles", "encoder", "actions", "prices", "label_type", "catalogue", "trusted")
+
+
+def save_decider(decider: Decider, path: Path) -> None:
+    with decider.lock:
+        schema = decider.schema
+        packed = pack(
+            written_by=otree_cli.__version__,
+            algorithm=decider.algorithm,
+            model=decider.policy,
+            counts=decider.counts,
+            fingerprint=decider.fingerprint,
+            explanation=decider.explanation,
+            decimal_comma=schema.dialect.comma_seen,
+            scale_categories=schema.dialect.scale_categories,
+            **{key: getattr(schema, key) for key in _SCHEMA_KEYS},
+            **vars(decider.objective),
+        )
+    write_packed(path, packed)
+
+
+def load_decider(path: Path) -> Decider:
+    content = read_packed(path)
+    if "player" in content:
+        raise InputError(f"{path} holds an online learner. Open it with its class, as in LinUCB.load(path).")
+    try:
+        decider = _assemble({"counts": (), "catalogue": None, "explanation": None} | content)
+        _check(decider)
+    except (TypeError, ValueError, AttributeError, LookupError, AssertionError) as error:
+        raise damaged(path) from error
+    return decider
+
+
+def check_policy(policy: Policy, layout: EncodingLayout, columns: int, count: int) -> None:
+    """Compiled code trusts its arrays, so a file's are checked, and then tried on one row."""
+    for part, given in parts(policy, columns):
+        sound = getattr(part, "action_count", count) == count and (
+            not isinstance(part, Trees) or part.width in (1, count)
+        )
+        if not sound or (hasattr(part, "is_sound") and not part.is_sound(given)):
+            raise ValueError("unsound arrays")
+    if isinstance(policy, OnlinePolicy) != (layout in ("rows", "hashed")) or (
+        layout == "hashed" and not hasattr(policy, "scales")
+    ):
+        raise ValueError("another layout")
+    features = (
+        replace(as_rows(np.zeros((1, 1))), width=columns)
+        if isinstance(policy, OnlinePolicy)
+        else np.zeros((1, columns))
+    )
+    if (
+        not isinstance(policy, BilinearModel)
+        and not 0 <= policy.decide(features, ActionSet(count))[0] < count
+    ):
+        raise ValueError("an unknown action")
+
+
+def _assemble(content: dict[str, Any]) -> Decider:
+    policy = content["model"]
+    multi_line = isinstance(policy, BilinearModel) and content["catalogue"] is None
+    if isinstance(policy, OnlinePolicy) and content["encoder"].layout == "matrix":
+        content["encoder"] = replace(content["encoder"], layout="rows")  # `auto` once stored `shortlist` so.
+    dialect = Dialect(
+        comma_seen=content["decimal_comma"],
+        multi_line=multi_line,
+        scale_categories=content.get("scale_categories", False),
+    )
+    schema = Schema(**{key: content[key] for key in _SCHEMA_KEYS}, dialect=dialect)
+    objective = Objective(content["reward_range"], content.get("surcharges", ()), content.get("set_effects"))
+    facts = (content["counts"], content["fingerprint"], content["explanation"])
+    return Decider(content["algorithm"], schema, policy, objective, *facts)
+
+
+def _check(decider: Decider) -> None:
+    schema = decider.schema
+    count = len(schema.actions)
+    catalogue = schema.catalogue
+    sound = (
+        0 < count == len(schema.prices) <= MAX_ACTIONS
+        and all(isinstance(action, str) for action in schema.actions)
+        and isinstance(schema.roles, Roles)
+        and isinstance(decider.fingerprint, Fingerprint)
+        and decider.algorithm in ALGORITHMS
+        and schema.label_type in LABEL_TYPES
+        and len(decider.counts) in (0, count)
+        and (catalogue is None or (catalogue.is_whole() and len(catalogue.names) == count))
+    )
+    if not sound:
+        raise ValueError("unsound keys")
+    check_policy(decider.policy, schema.encoder.layout, schema.encoder.width, count)
+    decider.objective.restore(np.zeros((1, count)), ActionSet(count, np.ones((1, count), bool)))

@@ -1,0 +1,200 @@
+"""Fitted models as one zip file of JSON and plain arrays. Reading it runs no code from it.
+
+docs/policy-files.md describes the format. Released files must open for ever, so the tags below and the
+fields of their classes may gain defaults but never change.
+"""
+
+import contextlib
+import dataclasses
+import importlib
+import io
+import json
+import pkgutil
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from otree_cli.algorithms.registry import ALGORITHMS
+from otree_cli.api.migration import Json, from_version_1
+from otree_cli.core.arrays import Array
+from otree_cli.core.errors import InputError
+from otree_cli.core.limits import past_unpacking_limit, unpacking_limit
+from otree_cli.io.archives import check_file
+from otree_cli.io.files import replacing
+
+FORMAT = "otree-policy"
+VERSION = 2
+_TAGS = {
+    "constant": "models.scorers:Constant",
+    "linear": "models.scorers:Linear",
+    "majority": "models.scorers:Majority",
+    "trees": "models.trees:Trees",
+    "space": "features.scaling:Scaler",
+    "kernel": "models.kernel:Kernel",
+    "neighbours": "models.neighbours:Neighbours",
+    "per-action": "models.tables:PerAction",
+    "joint": "models.tables:Joint",
+    "blend": "models.tables:Blend",
+    "greedy": "models.tables:Greedy",
+    "greedy-on-rewards": "models.tables:GreedyOnRewards",
+    "bracket": "models.brackets:JudgedBracket",
+    "vote": "models.brackets:Vote",
+    "scales": "features.running_scales:Scales",
+    "linear-tree": "models.linear_tree:LinearTree",
+    "shortlist": "models.shortlist:ShortlistModel",
+    "bilinear": "models.bilinear:BilinearModel",
+    "sparse-rows": "core.rows:SparseRows",
+    "catalogue": "features.catalogue:Catalogue",
+    "derived": "features.derived:Derived",
+    "rule": "models.rule:Rule",
+    "split": "models.rule:Split",
+    "leaf": "models.rule:Leaf",
+    "explanation": "models.explanation:Explanation",
+    "group": "models.explanation:Group",
+    "number-column": "features.encoding:NumberColumn",
+    "text-column": "features.encoding:TextColumn",
+    "encoder": "features.encoding:Encoder",
+    "roles": "logs.roles:Roles",
+    "set-effects": "models.objective:SetEffects",
+    "fingerprint": "features.hashing:Fingerprint",
+}
+_TAG_OF = {f"otree_cli.{path}": tag for tag, path in _TAGS.items()}
+_DTYPES = ("<f4", "<f8", "<i4", "<i8", "<u4", "<u8")
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, MemoryError),
+    *(LookupError, TypeError, ValueError, RuntimeError, AttributeError),
+)
+Packed: TypeAlias = tuple[str, dict[str, io.BytesIO]]
+
+
+def pack(**content: object) -> Packed:
+    """A copy, as JSON and bytes. All arrays of one type lie end to end, since a blend has thousands."""
+    arrays: dict[str, io.BytesIO] = defaultdict(io.BytesIO)
+    header = {"format": FORMAT, "version": VERSION} | {k: _flatten(v, arrays) for k, v in content.items()}
+    return json.dumps(header), arrays
+
+
+def write_packed(path: Path, packed: Packed) -> None:
+    header, arrays = packed
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("policy.json"), header, zipfile.ZIP_DEFLATED, 1)
+        for dtype, data in arrays.items():
+            member = io.BytesIO()
+            np.save(member, np.frombuffer(data.getbuffer(), dtype))
+            # Packing a large table of weights takes longer than learning it, unless it is nearly empty.
+            sample = np.frombuffer(data.getbuffer(), np.uint8)[::1009]
+            hollow = np.count_nonzero(sample) < 0.1 * len(sample) and data.tell() < unpacking_limit() // 4
+            method = zipfile.ZIP_DEFLATED if len(sample) < 4000 or hollow else zipfile.ZIP_STORED
+            archive.writestr(zipfile.ZipInfo(f"{dtype[1:]}.npy"), member.getbuffer(), method, 1)
+
+
+def read_packed(path: Path) -> dict[str, Any]:
+    check_file(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            # Parsed JSON takes several times the room of its text.
+            growth = sum(m.file_size * (8 if m.filename == "policy.json" else 1) for m in archive.infolist())
+            if growth > unpacking_limit() + path.stat().st_size:
+                raise past_unpacking_limit(path)
+            header = json.loads(archive.read("policy.json"))
+            if header["format"] != FORMAT or header["version"] < 1:
+                raise ValueError("another format")
+            if header["version"] <= VERSION:
+                if header["version"] == 1:
+                    header = from_version_1(header)
+                    data = dict.fromkeys(_DTYPES, archive.read("arrays.bin"))
+                else:
+                    members = (name for name in archive.namelist() if name.endswith(".npy"))
+                    data = {f"<{name[:-4]}": np.load(archive.open(name)).data for name in members}
+                return {key: _rebuild(header[key], data) for key in header.keys() - {"format", "version"}}
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise damaged(path) from error
+    raise InputError(
+        f"{path} is from a newer release: its format is version {header['version']}, and this one reads up "
+        f"to {VERSION}. Upgrade otree-cli."
+    )
+
+
+def is_policy_file(path: Path) -> bool:
+    with contextlib.suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
+        return "policy.json" in archive.namelist()
+    return False
+
+
+def damaged(path: Path) -> InputError:
+    return InputError(
+        f"{path} is damaged, or is not a policy file. Copy it again, or make one with `otree fit`."
+    )
+
+
+def parts(model: Any, columns: int = 0) -> Iterator[tuple[Any, int]]:
+    """A model and every model inside it, each with the number of columns that it is given."""
+    if isinstance(model, tuple):
+        for member in model:
+            yield from parts(member, columns)
+    elif dataclasses.is_dataclass(model):
+        yield model, columns
+        inner = model.inner_columns(columns) if hasattr(model, "inner_columns") else columns
+        yield from parts(tuple(_fields(model).values()), inner)
+
+
+def _flatten(value: object, data: dict[str, io.BytesIO]) -> Json:
+    if isinstance(value, np.ndarray):
+        array = value.astype(value.dtype.newbyteorder("<"), copy=False)
+        if array.dtype.str not in _DTYPES:
+            raise TypeError(f"A policy file holds arrays of {', '.join(_DTYPES)}, and not of {array.dtype}.")
+        start = data[array.dtype.str].tell()
+        data[array.dtype.str].write(array.ravel().data)
+        return {"type": "array", "dtype": array.dtype.str, "shape": array.shape, "start": start}
+    if isinstance(value, tuple):
+        return [_flatten(member, data) for member in value]
+    if dataclasses.is_dataclass(value):
+        return {"type": _tag(type(value))} | {
+            name: _flatten(member, data) for name, member in _fields(value).items()
+        }
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _rebuild(value: Json, data: Mapping[str, bytes]) -> object:
+    if isinstance(value, list):
+        return tuple(_rebuild(member, data) for member in value)
+    if not isinstance(value, dict):
+        return value
+    if value["type"] == "array":
+        return _array(value, data)
+    kind = _tagged(value["type"])
+    return kind(**{name: _rebuild(member, data) for name, member in value.items() if name != "type"})
+
+
+def _tag(kind: type) -> str:
+    """A class in an algorithm's own file needs no line in the table. Its tag is `ALGORITHM/Class`."""
+    owners = (name for name, entry in ALGORITHMS.items() if entry.module == kind.__module__)
+    owner = next(owners, None)
+    return f"{owner}/{kind.__name__}" if owner else _TAG_OF[f"{kind.__module__}:{kind.__name__}"]
+
+
+def _tagged(tag: str) -> Any:
+    if tag in _TAGS:
+        return pkgutil.resolve_name(f"otree_cli.{_TAGS[tag]}")
+    owner, _, name = tag.partition("/")
+    kind = vars(importlib.import_module(ALGORITHMS[owner].module))[name]
+    if not dataclasses.is_dataclass(kind) or kind.__module__ != ALGORITHMS[owner].module:
+        raise KeyError(tag)
+    return kind
+
+
+def _array(entry: Json, data: Mapping[str, bytes]) -> Array:
+    dtype = np.dtype(_DTYPES[_DTYPES.index(entry["dtype"])])
+    flat = np.frombuffer(data[entry["dtype"]], dtype, int(np.prod(entry["shape"])), entry["start"])
+    return flat.reshape(entry["shape"]).astype(dtype.newbyteorder("="))
+
+
+def _fields(part: Any) -> dict[str, object]:
+    return {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}

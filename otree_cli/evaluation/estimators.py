@@ -1,0 +1,160 @@
+"""Estimators of the mean reward that a target policy would have had, for `evaluate` and for experiments.
+
+Each gives terms for every row. Terms add up over chunks and units, so one `estimate` serves them all.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from otree_cli.core.arrays import Floats
+from otree_cli.core.distributions import Certain, Distribution
+from otree_cli.core.log import Log
+from otree_cli.evaluation.intervals import Mean
+
+_STEPS = np.geomspace(1e-3, 1e2, 11)
+"""The grid of a tuned setting, in half decades, from where it does nearly all to where it does nothing."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """For each row of a log. A weight is the target's chance of the logged action, over the propensity."""
+
+    rewards: Floats
+    weights: Floats
+    modelled: Floats
+    """A model's reward for the logged action."""
+    modelled_target: Floats
+    """The same model's reward, averaged over the target's actions."""
+
+    @classmethod
+    def of(cls, target: Distribution, log: Log[Any], modelled: Floats) -> Self:
+        """`modelled` has a column for each action, or one that stands for all."""
+        weights = target.probability(log.actions) / log.propensities
+        if modelled.shape[1] == 1:
+            return cls(log.rewards, weights, modelled[:, 0], modelled[:, 0])
+        return cls(
+            log.rewards, weights, Certain(log.actions).expectation(modelled), target.expectation(modelled)
+        )
+
+    def corrected(self, weights: Floats) -> Floats:
+        """The doubly robust terms, with these weights on the residuals."""
+        return self.modelled_target + weights * (self.rewards - self.modelled)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """An estimate is the mean of `plain`, plus the sum of `weighted` over the sum of `weights`."""
+
+    plain: Floats | None
+    weighted: Floats | None = None
+    weights: Floats | None = None
+
+    def by_row(self, counts: Floats) -> dict[str, Floats]:
+        """For rows that count so much each."""
+        return {name: terms * counts for name, terms in vars(self).items() if terms is not None} | {
+            "count": counts
+        }
+
+
+def estimate(sums: Mapping[str, Floats], extra_variance: float = 0.0) -> Mean:
+    """From sums of terms over independent groups. With no weight at all, a ratio is unknown and left out."""
+    counts = sums["count"]
+    if "weights" not in sums or ("plain" in sums and not sums["weights"].any()):
+        return Mean.of(sums["plain"], counts, extra_variance)
+    ratio = Mean.of(sums["weighted"], sums["weights"], extra_variance)
+    if "plain" not in sums:
+        return ratio
+    # The delta method: terms whose mean is the ratio, and whose spread is the ratio's.
+    spread = (sums["weighted"] - ratio.value * sums["weights"]) * counts.sum() / sums["weights"].sum()
+    return Mean.of(sums["plain"] + ratio.value * counts + spread, counts, extra_variance)
+
+
+def direct_method(evidence: Evidence) -> Terms:
+    return Terms(evidence.modelled_target)
+
+
+def ips(evidence: Evidence) -> Terms:
+    return Terms(evidence.weights * evidence.rewards)
+
+
+def snips(evidence: Evidence) -> Terms:
+    """Σ w r / Σ w (Swaminathan and Joachims 2015)."""
+    return Terms(None, evidence.weights * evidence.rewards, evidence.weights)
+
+
+def doubly_robust(evidence: Evidence) -> Terms:
+    """The direct method, plus IPS on its residuals (Dudík, Langford and Li 2011)."""
+    return Terms(evidence.corrected(evidence.weights))
+
+
+def self_normalised_dr(evidence: Evidence) -> Terms:
+    """The direct method, plus SNIPS on its residuals."""
+    return Terms(
+        evidence.modelled_target, evidence.weights * (evidence.rewards - evidence.modelled), evidence.weights
+    )
+
+
+def switch_dr(evidence: Evidence, threshold: float | None = None) -> Terms:
+    """A row whose weight is above the threshold gets no correction (Wang, Agarwal and Dudík 2017)."""
+    weights = evidence.weights
+    grid = np.unique(weights.max() * np.minimum(_STEPS, 1)) if threshold is None else [threshold]
+    candidates = (evidence.corrected(weights * (weights <= level)) for level in grid)
+    # Dropping whole rows saves about the variance that a margin would charge, so that none would go.
+    return _tuned(candidates, evidence.corrected(weights), margin=0)
+
+
+def shrinkage_dr(evidence: Evidence, scale: float | None = None) -> Terms:
+    """A weight w becomes w λ / (w² + λ) (Su, Dimakopoulou, Krishnamurthy and Dudík 2020)."""
+    weights = evidence.weights
+    grid = max(weights.max(), 1) ** 2 * _STEPS if scale is None else [scale]
+    candidates = (evidence.corrected(weights * level / (weights**2 + level)) for level in grid)
+    return _tuned(candidates, evidence.corrected(weights))
+
+
+def log_smoothing(evidence: Evidence, smoothing: float | None = None) -> Terms:
+    """IPS with log(1 + λ w r) / λ for w r (Sakhi, Aouali, Alquier and Chopin 2024). Rewards lie in [0, 1]."""
+    terms = evidence.weights * evidence.rewards
+    grid = _STEPS / max(terms.max(), 1) if smoothing is None else [smoothing]
+    return _tuned((np.log1p(level * terms) / level for level in grid), terms)
+
+
+ESTIMATORS: dict[str, Callable[..., Terms]] = {
+    "dm": direct_method,
+    "ips": ips,
+    "snips": snips,
+    "dr": doubly_robust,
+    "sndr": self_normalised_dr,
+    "switch-dr": switch_dr,
+    "shrinkage-dr": shrinkage_dr,
+    "log-smoothing": log_smoothing,
+}
+
+
+def ips_rmse(target: Floats, logging: Floats, means: Floats) -> float:
+    """The closed form of IPS's error over logs of fixed rows, whose outcomes are 0 or 1.
+
+    Each table has the shape (rows, actions): two policies' chances, and the mean outcomes.
+    """
+    variances = (target**2 * means / logging).sum(axis=1) - (target * means).sum(axis=1) ** 2
+    return float(np.sqrt(max(variances.sum(), 0)) / len(means))
+
+
+def _tuned(candidates: Iterable[Floats], unbiased: Floats, margin: float = 1.0) -> Terms:
+    """The candidate whose squared bias plus variance is least, both estimated from the rows at hand.
+
+    The bias is taken as the distance from the unbiased estimate, plus `margin` of that distance's standard
+    errors, so that a candidate does not pass for unbiased by luck.
+    """
+
+    def squared_error(terms: Floats) -> float:
+        shifts = terms - unbiased
+        return float((abs(shifts.mean()) + margin * _error(shifts)) ** 2 + _error(terms) ** 2)
+
+    return Terms(min(candidates, key=squared_error))
+
+
+def _error(terms: Floats) -> float:
+    return float(np.sqrt(terms.var() / max(len(terms) - 1, 1)))

@@ -1,0 +1,103 @@
+"""What moves a policy's choices, and who gets each action."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, replace
+
+import numpy as np
+
+from otree_cli.core.arrays import Bools, Floats
+from otree_cli.core.seeds import Random
+from otree_cli.evaluation.values import Judged
+from otree_cli.evaluation.warnings import LEAST_EVENTS
+from otree_cli.features.columns import Categories
+from otree_cli.features.encoding import is_yes_or_no
+from otree_cli.features.selection import Column, Features
+from otree_cli.models.explanation import Group
+
+_PREDICTIONS = 4000
+_MOST_FEATURES = 60
+_MOST_GROUPS = 8
+
+
+def feature_importances(
+    features: Features, respond: Callable[[Features], Floats], random: Random
+) -> dict[str, float]:
+    """How much the differences between actions move when one feature is shuffled, as shares of 1.
+
+    `respond` gives a table of rows by actions. What a feature does to all actions alike counts for nothing.
+    """
+
+    def contrasts(rows: Features) -> Floats:
+        table = np.nan_to_num(respond(rows))
+        return np.asarray(table - table.mean(axis=1, keepdims=True))
+
+    if not (names := list(features.columns)):
+        return {}
+    size = max(60, _PREDICTIONS // min(len(names), _MOST_FEATURES))
+    base = features[random.randint(len(features), size=size)]
+    donors = features[random.randint(len(features), size=size)]
+    before = contrasts(base)
+    if len(names) > _MOST_FEATURES:
+        names = sorted(names, key=lambda name: -_association(base.columns[name], before))[:_MOST_FEATURES]
+    shuffled = [replace(base, columns=base.columns | {name: donors.columns[name]}) for name in names]
+    after = contrasts(Features.join(shuffled)).reshape(len(names), size, -1)
+    moves = ((after - before) ** 2).sum(axis=(1, 2))
+    shares = {name: float(moves[n] / moves.sum()) for n, name in enumerate(names) if moves[n] > 1e-18}
+    return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+
+def _association(column: Column, contrasts: Floats) -> float:
+    values = np.nan_to_num(column.codes if isinstance(column, Categories) else column).astype(np.float64)
+    return float(np.linalg.norm((values - values.mean()) @ contrasts) / (values.std() or 1))
+
+
+def action_groups(
+    judged: Judged, actions: Sequence[str], baseline: int | None, leading: Sequence[str]
+) -> list[Group]:
+    """Each group's action is set against the baseline, and the baseline against the next most chosen."""
+    chosen = judged.choices[0]
+    groups = []
+    counts = np.bincount(chosen, minlength=len(actions))
+    for action in np.argsort(-counts, kind="stable")[: min(_MOST_GROUPS, np.count_nonzero(counts))]:
+        inside = chosen == action
+        other = baseline
+        if action == baseline:
+            logged = np.bincount(judged.log.actions, minlength=len(actions))
+            ranked = np.lexsort((-logged, -counts))
+            other = next((int(rival) for rival in ranked if rival != action and logged[rival]), None)
+        rows = np.flatnonzero(inside if other is None else inside & judged.log.mask[:, other])
+        if len(rows) < LEAST_EVENTS:
+            continue
+        own = judged.take(rows)
+        earned = own.robust(own.choices[0])
+        against = own.log.rewards if other is None else own.robust(np.full(len(rows), other))
+        swings = own.by_unit(own.swings())
+        effect = own.mean(earned - against, float(swings @ swings)).interval()
+        traits = (_trait(name, judged.log.features.columns[name], inside) for name in leading[:4])
+        who = "everyone" if inside.all() else "; ".join(filter(None, traits)) or "much like the rest"
+        rival_name = "as logged" if other is None else actions[other]
+        groups.append(Group(actions[action], float(inside.mean()), rival_name, astuple(effect), who))
+    return groups
+
+
+def _trait(name: str, column: Column, inside: Bools) -> str:
+    """How the group differs from the other rows, if it does by a fifth of a standard deviation."""
+    if isinstance(column, Categories):
+        own, rest = (column[np.flatnonzero(rows)].counts() / rows.sum() for rows in (inside, ~inside))
+        top = int((own - rest).argmax()) if len(own) else 0
+        if not len(own) or own[top] - rest[top] < 0.1:
+            return ""
+        category = column.names[top]
+        typed = next((typed for typed, meant in column.spellings.items() if meant == category), category)
+        return f"{name} is {typed!r} for {own[top]:.0%} (others {rest[top]:.0%})"
+    own, rest = (column[rows & ~np.isnan(column)] for rows in (inside, ~inside))
+    if not len(own) or not len(rest) or abs(own.mean() - rest.mean()) <= 0.2 * np.nanstd(column):
+        return ""
+    if is_yes_or_no(column):
+        statement = name if " has " in name else f"{name} is 1"
+        return f"{statement} for {own.mean():.0%} (others {rest.mean():.0%})"
+    return f"{name} averages {_rounded(own.mean())} (others {_rounded(rest.mean())})"
+
+
+def _rounded(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"

@@ -1,0 +1,105 @@
+"""The public classes. Each takes its settings and its description from its algorithm."""
+
+from collections.abc import Hashable
+from typing import Any, Self, cast
+
+from otree_cli.algorithms import (
+    argmax,
+    auto,
+    banditron,
+    dr,
+    iw,
+    kernel_ucb,
+    linear_bandits,
+    offset,
+    offset_forest,
+    offset_linear,
+    offset_perceptron,
+    perceptron,
+    poem,
+    rule,
+    shortlist,
+)
+from otree_cli.algorithms.base import OnlineAlgorithm
+from otree_cli.core.log import Log
+from otree_cli.core.policy import OnlinePolicy, Policy
+from otree_cli.core.rows import SparseRows
+from otree_cli.facade.checks import UserMatrix
+from otree_cli.facade.estimator import Estimator
+from otree_cli.facade.player import Player
+
+
+class OffsetTree(offset.OffsetTree, Estimator): ...
+
+
+class ArgmaxRegression(argmax.ArgmaxRegression, Estimator): ...
+
+
+class PerActionRegression(argmax.PerActionRegression, Estimator): ...
+
+
+class ImportanceWeighting(iw.ImportanceWeighting, Estimator): ...
+
+
+class DoublyRobust(dr.DoublyRobust, Estimator): ...
+
+
+class Poem(poem.Poem, Estimator): ...
+
+
+class OffsetForest(offset_forest.OffsetForest, Estimator): ...
+
+
+class RulePolicy(rule.RulePolicy, Estimator): ...
+
+
+class Shortlist(shortlist.Shortlist, Player): ...
+
+
+class OffsetLinear(offset_linear.OffsetLinear, Player): ...
+
+
+class KernelUCB(kernel_ucb.KernelUCB, Player): ...
+
+
+class EpsilonGreedy(linear_bandits.EpsilonGreedy, Player): ...
+
+
+class LinUCB(linear_bandits.LinUCB, Player): ...
+
+
+class LinearThompson(linear_bandits.LinearThompson, Player): ...
+
+
+class SquareCB(linear_bandits.SquareCB, Player): ...
+
+
+class Banditron(banditron.Banditron, Player): ...
+
+
+class RealizableOffsetTree(offset_perceptron.RealizableOffsetTree, Player): ...
+
+
+class AgnosticOffsetTree(offset_perceptron.AgnosticOffsetTree, Player):
+    def _update(self, policy: OnlinePolicy, log: Log[SparseRows]) -> None:
+        """Each `learn` belongs to the `play` just before it, and counts only if that explored."""
+        assert isinstance(policy, offset_perceptron.PerceptronTree)
+        if self._draw[0] < policy.chances(1)[0]:
+            policy.update(log)
+        else:
+            policy.rounds += 1
+
+
+class Perceptron(perceptron.Perceptron, Player):
+    def learn(self, x: UserMatrix, label: Hashable) -> Self:  # type: ignore[override]
+        """Learn the right action for one context."""
+        return super().learn(x, label, 1.0)
+
+
+class AutoPolicy(auto.AutoPolicy, Player):
+    def _fitted(self, features: Any) -> Policy:
+        """After `start`, the first context settles who plays."""
+        if self._policy is None and isinstance(features, SparseRows) and hasattr(self, "actions_"):
+            player = cast(OnlineAlgorithm, self.resolve(auto.online_workload(features, len(self.actions_))))
+            self._policy = player.new_policy(len(self.actions_), features.width)
+        return super()._fitted(features)

@@ -1,0 +1,202 @@
+"""An algorithm in scikit-learn's style: arrays and DataFrames in, the caller's own labels out."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import UNUSED
+from sklearn.utils.metaestimators import available_if
+
+from otree_cli.algorithms.base import Algorithm, Workload
+from otree_cli.algorithms.registry import name_of
+from otree_cli.api.decider import Decider
+from otree_cli.api.explaining import importances
+from otree_cli.core.actions import ActionSet
+from otree_cli.core.arrays import Array, Floats, dense, is_dense
+from otree_cli.core.distributions import Explored
+from otree_cli.core.errors import InputError, check_number
+from otree_cli.core.log import Log
+from otree_cli.core.policy import EstimatesRewards, Policy, decide_in_blocks
+from otree_cli.core.rows import as_rows
+from otree_cli.core.seeds import as_random
+from otree_cli.evaluation.estimators import Evidence, estimate, snips
+from otree_cli.facade.checks import (
+    UserMatrix,
+    check_actions,
+    check_feedback,
+    check_matrix,
+    check_rows,
+    check_width,
+)
+from otree_cli.features.encoding import Encoder, EncodingLayout, NumberColumn, fit_encoder
+from otree_cli.features.hashing import Fingerprint, logged_hashes, row_hashes
+from otree_cli.features.selection import Features, Selection, select_features
+from otree_cli.io.source import is_frame
+from otree_cli.io.spelling import tidy
+from otree_cli.io.table import from_frame
+from otree_cli.logs.roles import Roles
+from otree_cli.logs.schema import LABEL_KINDS, Schema
+from otree_cli.models.explanation import Explanation
+
+SEEN_ROWS = 256
+SEEN_COLUMNS = 200
+"""So many contexts are kept for `explain`, if they are no wider than this."""
+
+
+class NotStartedError(InputError, NotFittedError):  # type: ignore[misc]
+    pass
+
+
+class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
+    # With metadata routing, the actions are scikit-learn's `y`, and the rest of the log follows unasked.
+    __metadata_request__fit = {"actions": UNUSED, "rewards": True, "propensities": True}  # noqa: RUF012
+    __metadata_request__score = __metadata_request__fit
+
+    _policy: Policy | None = None
+    _encoder: Encoder | None = None
+    """For a DataFrame, whose columns are then found by name."""
+    _layout: EncodingLayout
+    _seen: Features | None = None
+    _fingerprint = Fingerprint()
+
+    def fit(
+        self, X: UserMatrix, actions: ArrayLike, rewards: ArrayLike, propensities: ArrayLike | None = None
+    ) -> Self:
+        """Learn from a log.
+
+        Args:
+            X: contexts of shape (rows, features): an array, a sparse matrix or a DataFrame. A DataFrame
+                may hold text and missing values.
+            actions: the label of each row's logged action.
+            rewards: what it paid, in [0, 1]. `Shortlist` takes any numbers.
+            propensities: the probability that it had. None means uniform over the logged actions.
+        """
+        self.check_settings()
+        table = from_frame(X) if is_frame(X) else None
+        X = X if table else check_matrix(X, gaps=self.layout == "codes")
+        labels, codes = check_actions(actions, X.shape[0])
+        feedback = check_feedback(rewards, propensities, len(codes), len(labels), bounded=self.needs_range)
+        algorithm = self.resolve(Workload(len(codes), len(labels), X.shape[1]))
+        self._reset(labels, X.shape[1], algorithm.layout)
+        features = Features.of_matrix(X) if not table and is_dense(X) and X.shape[1] <= SEEN_COLUMNS else None
+        if table:
+            features = select_features(table, Selection(list(table.columns)), ())[0]
+            self.feature_names_in_ = np.array(list(table.columns), object)
+            self._encoder = fit_encoder(features, algorithm.layout)
+        encoded = self._encoder.encode(features) if self._encoder and features else self._matrix(X)
+        log = Log(encoded, codes, *feedback, ActionSet(len(labels)))
+        self._policy = algorithm.train(log, as_random(self.random_state))
+        if features:
+            self._seen = features[np.arange(0, len(log), 1 + len(log) // SEEN_ROWS)]
+            self._fingerprint = Fingerprint().add(logged_hashes(row_hashes(features), self._names(), log))
+        return self
+
+    def predict(self, X: UserMatrix) -> Array:
+        """The best action for each row, with no exploring and no learning."""
+        features = self._encode(X)
+        return self.actions_[decide_in_blocks(self._fitted(features).decide, features, self._offered)]
+
+    def probabilities(self, X: UserMatrix, epsilon: float = 0) -> Floats:
+        """Each row's chance of each of `actions_` in play. With chance `epsilon` any is played."""
+        check_number("epsilon", epsilon, 0, 1)
+        features = self._encode(X)
+        own = self._fitted(features).distribution(features, self._offered)
+        return Explored(own, self._offered, epsilon).table(len(self.actions_))
+
+    @available_if(lambda self: self.estimates_rewards)  # type: ignore[untyped-decorator]
+    def decision_function(self, X: UserMatrix) -> Floats:
+        """Each row's expected reward for each of `actions_`."""
+        features = self._encode(X)
+        if not isinstance(policy := self._fitted(features), EstimatesRewards):
+            raise InputError("The player that auto chose has no scores. Use Shortlist.")
+        return policy.scores(features, self._offered)
+
+    def score(
+        self,
+        X: UserMatrix,
+        actions: ArrayLike,
+        rewards: ArrayLike | None = None,
+        propensities: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> float:
+        """The mean reward that the policy would have earned on a log, by self-normalised IPS."""
+        if rewards is None:
+            raise InputError(
+                "score needs the rewards. Call sklearn.set_config(enable_metadata_routing=True) first."
+            )
+        chosen = self.predict(X)
+        labels, codes = check_actions(actions, len(chosen))
+        paid, chances = check_feedback(rewards, propensities, len(codes), len(labels), bounded=False)
+        unmodelled = np.zeros(len(paid))
+        terms = snips(Evidence(paid, (labels[codes] == chosen) / chances, unmodelled, unmodelled))
+        return estimate(
+            terms.by_row(np.ones(len(paid)) if sample_weight is None else np.asarray(sample_weight))
+        ).value
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _reset(self, labels: Array, width: int, layout: EncodingLayout) -> None:
+        for name in ("_policy", "_encoder", "_seen", "_fingerprint", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+        self.actions_ = labels
+        self.n_features_in_ = width
+        self._layout = layout
+        self._offered = ActionSet(len(labels))
+
+    def _fitted(self, features: Any) -> Policy:
+        if self._policy is None:
+            raise NotStartedError(
+                f"This {type(self).__name__} is not fitted yet. Call fit() or start() first."
+            )
+        return self._policy
+
+    def _encode(self, X: UserMatrix) -> Any:
+        if not hasattr(self, "actions_"):
+            self._fitted(X)
+        if self._encoder is None or not is_frame(X):
+            takes_rows = self._encoder is None and self._layout in ("rows", "hashed")
+            X = (
+                check_rows(X, self.n_features_in_)
+                if takes_rows
+                else check_matrix(X, gaps=self._layout == "codes")
+            )
+            check_width(X, self.n_features_in_)
+        if self._encoder is None:
+            return self._matrix(X) if self.n_features_in_ or not takes_rows else as_rows(self._matrix(X))
+        import pandas as pd
+
+        frame = X if is_frame(X) else pd.DataFrame(dense(X), columns=self.feature_names_in_)
+        return self._encoder.encode(self._encoder.read(from_frame(frame)))
+
+    def _matrix(self, X: UserMatrix) -> UserMatrix:
+        """With no features there is still one column, as from an encoder."""
+        return X if self.n_features_in_ else np.zeros((X.shape[0], 1))
+
+    def _names(self) -> tuple[str, ...]:
+        """The labels as a log spells them."""
+        names = (tidy(str(label)) for label in self.actions_.tolist())
+        return tuple(name.removesuffix(".0") if self.actions_.dtype.kind == "f" else name for name in names)
+
+    def _as_decider(self, explained: bool) -> Decider:
+        """For `evaluate`, `predict` and `explain`, which then choose as the class's own `predict` does."""
+        policy = self._fitted(None)
+        encoder = self._encoder
+        if encoder is None:
+            columns = (NumberColumn(f"x{n + 1}", math.nan, False, False) for n in range(self.n_features_in_))
+            encoder = Encoder(tuple(columns), None, "rows" if self._layout == "hashed" else self._layout)
+        names = self._names()
+        label_type = LABEL_KINDS.get(np.array(self.actions_.tolist()).dtype.kind, "text")
+        roles = Roles("action", "reward", False, "propensity")
+        schema = Schema(roles, encoder, names, (0.0,) * len(names), label_type, unnamed=self._encoder is None)
+        decider = Decider(name_of(self), schema, policy, fingerprint=self._fingerprint, explores=False)
+        if explained:
+            drivers = importances(decider, self._seen, 0) if self._seen else {}
+            decider.explanation = Explanation(tuple(drivers.items()), (), trusted=False)
+        return decider

@@ -1,0 +1,1 @@
+"""Tables to logs: infer_schema, read_log and validate."""

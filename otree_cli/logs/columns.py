@@ -1,0 +1,100 @@
+"""What each column of a log is for: a role, a feature, or nothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from otree_cli.core.log import Log
+from otree_cli.features.columns import has_words
+from otree_cli.features.selection import (
+    ID_NAME,
+    TIMESTAMP,
+    Features,
+    Selection,
+    reason_to_leave_out,
+    select_features,
+)
+from otree_cli.io.table import Table
+from otree_cli.logs.leaks import leaking_columns
+from otree_cli.logs.roles import Roles, optional_column, reserved_columns
+from otree_cli.logs.source import LogSource
+from otree_cli.logs.structure import IDENTICAL, find_time, find_unit, names_a_person
+
+
+@dataclass(frozen=True)
+class Columns:
+    roles: Roles
+    features: Features
+    """Of the rows that the columns were judged by."""
+    left_out: dict[str, str]
+    watched: tuple[str, ...]
+    ids: list[str]
+
+
+def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool) -> Columns:
+    """Unless the table is the `whole` log, constant columns stay."""
+    options = source.options
+    earlier = source.policy.roles if source.policy else source.roles
+    vouched = options.features is not None
+    taken, records = reserved_columns(table, source.roles)
+    records = [
+        name for name in records if not vouched and table.sparse is None and name not in source.decisions
+    ]
+    taken = [*taken, *source.decisions, *records]
+    free = [
+        name for name in table.columns if name not in taken and (table.sparse is None or name == "Timestamp")
+    ]
+    # A dropped column may still be the unit or the time.
+    reasons = {name: reason_to_leave_out(source.totals or table, name) or "" for name in free}
+    stamps = [name for name in free if reasons[name] == TIMESTAMP]
+    time = _role(table, options.time, earlier.time, "time", lambda: find_time(table, stamps))
+    gone = dict.fromkeys(records, "records a decision or its result")
+    if time:
+        gone[time] = "the time"
+    if source.totals:  # Each of its rows is repeated, and so is its id.
+        gone |= {name: reasons[name] for name in free if reasons[name] in ("an id", "an unnamed index")}
+    unusable = taken if vouched else [*taken, *gone]
+    features, left_out = select_features(table, _selection(table, source), unusable, whole=whole)
+
+    prose = {derived.column for derived in features.derived if derived.kind == "words"}
+    candidates = [name for name in free if name not in prose and (not source.totals or names_a_person(name))]
+    ids = [name for name in candidates if reasons[name].startswith("an id")]
+    unit = _role(table, options.unit, earlier.unit, "unit", lambda: find_unit(table, candidates, ids, log))
+    watched = []
+    if unit and unit in features.columns and not ID_NAME.search(unit) and not has_words(table, unit):
+        watched.append(unit)
+    if unit and unit not in (time, IDENTICAL):
+        gone[unit] = "the unit"
+    if source.decisions and not vouched:
+        # With no policy to go by, an outcome among the columns would bias the reward model.
+        gone |= dict.fromkeys(leaking_columns(log.with_features(features)), "gives the outcome away")
+    if not vouched:
+        columns = {
+            name: cells for name, cells in features.columns.items() if features.source_of(name) not in gone
+        }
+        derived = tuple(made for made in features.derived if made.column not in gone)
+        features = replace(features, columns=columns, derived=derived)
+    used = set(map(features.source_of, features.columns))
+    left_out |= {name: why for name, why in gone.items() if name not in used}
+    return Columns(replace(source.roles, unit=unit, time=time), features, left_out, tuple(watched), ids)
+
+
+def _role(
+    table: Table, stated: str | None, earlier: str | None, role: str, find: Callable[[], str | None]
+) -> str | None:
+    if stated is not None and stated.lower() == "none":
+        return None
+    if role == "unit" and stated == IDENTICAL:
+        return IDENTICAL
+    return optional_column(table, stated, earlier, role) or find()
+
+
+def _selection(table: Table, source: LogSource) -> Selection:
+    """A reward model takes the policy's columns. Others may be outcomes, and would bias it."""
+    options = source.options
+    if source.policy is None or table.sparse is not None:
+        return Selection(options.features, options.drop, options.text)
+    kinds = {table.find(name): kind for name, kind in source.policy.encoder.kinds.items()}
+    text = [name for name in table.columns if kinds.get(name) in ("text", "answer")]
+    text = [name for name in text if kinds[name] == "text" or has_words(table, name)]
+    unused = [name for name in table.columns if name not in kinds and options.features is None]
+    return Selection(options.features, [*options.drop, *unused], [*options.text, *text])

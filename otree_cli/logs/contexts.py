@@ -1,0 +1,68 @@
+"""Rows to decide for, read as a policy's own log was."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from otree_cli.core.actions import ActionSet
+from otree_cli.core.arrays import Ints
+from otree_cli.core.errors import InputError, listing
+from otree_cli.core.rows import ActionFeatures
+from otree_cli.features.selection import Features
+from otree_cli.io.formats.vw import ELIGIBLE
+from otree_cli.io.table import Table
+from otree_cli.logs.eligibility import ActionLists, read_lists
+from otree_cli.logs.roles import optional_column
+from otree_cli.logs.schema import Schema
+
+
+class Contexts(NamedTuple):
+    features: Any
+    """Encoded."""
+    offered: ActionSet
+    """Among the actions that the policy knows."""
+    names: Sequence[str]
+    """Of those, and then of any others that the rows allow."""
+    listed: ActionSet
+    """Among all the `names`. Exploring goes by this."""
+
+
+def eligibility_column(table: Table, schema: Schema, stated: str | None) -> str | None:
+    if stated == "none":
+        return None
+    if table.sparse is not None:
+        return ELIGIBLE
+    return optional_column(table, stated, schema.roles.eligible, "allowed actions")
+
+
+def missing_eligibility(schema: Schema) -> str:
+    return f"There is no column {schema.roles.eligible!r}, so every action is allowed."
+
+
+def read_contexts(table: Table, schema: Schema, eligible: str | None) -> tuple[Contexts, Features]:
+    """Also returns the features before they are encoded."""
+    if (table.actions is not None) != schema.dialect.multi_line:
+        forms = ("a table or single-line text", "multi-line text or dsjson, with each row's own actions")
+        trained, given = reversed(forms) if schema.dialect.multi_line else forms
+        raise InputError(f"The policy was trained on {trained}, and {table.source} is {given}.")
+    features = schema.encoder.read(table)
+    lists = read_lists(table, eligibility_column(table, schema, eligible), schema.actions)
+    return contexts_of(schema.encoder.encode(features), lists, schema, table.actions, table.place), features
+
+
+def contexts_of(
+    features: Any,
+    lists: ActionLists,
+    schema: Schema,
+    own: ActionFeatures | None,
+    place: Callable[[Ints], str],
+) -> Contexts:
+    known = schema.actions if own is None else tuple(map(str, range(own.counts.max())))
+    names = (*known, *lists.unknown(known))
+    allowed = lists.allowed(names, len(known))
+    among_known = None if allowed is None else allowed[:, : len(known)]
+    if among_known is not None and len(bad := np.flatnonzero(~among_known.any(axis=1))):
+        raise InputError(f"{place(bad)}: none of the policy's actions is allowed. It has {listing(known)}.")
+    offered = schema.offer(len(lists.codes), len(known), among_known, own)
+    return Contexts(features, offered, names, ActionSet(len(names), allowed))

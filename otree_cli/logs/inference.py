@@ -1,0 +1,246 @@
+"""`infer_schema`: from the whole of a log in memory, or from a stream's first rows and at most one scan."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from otree_cli.core.actions import ActionSet
+from otree_cli.core.arrays import TEXT, Bools
+from otree_cli.core.errors import InputError, listing
+from otree_cli.core.limits import MAX_ACTIONS, check_limit
+from otree_cli.core.log import Log
+from otree_cli.features.catalogue import Catalogue
+from otree_cli.features.columns import read_labels
+from otree_cli.features.encoding import Encoder, fit_encoder
+from otree_cli.features.hashing import extend_hashes, row_hashes
+from otree_cli.features.selection import Features
+from otree_cli.io.spelling import fold, sorted_labels, tidy
+from otree_cli.io.table import Table, join_tables
+from otree_cli.logs.columns import Columns, find_columns
+from otree_cli.logs.eligibility import read_lists, unknown_labels
+from otree_cli.logs.options import LogOptions, by_action
+from otree_cli.logs.reading import read_tables, with_propensities
+from otree_cli.logs.roles import no_usable_rows, read_feedback
+from otree_cli.logs.schema import Frequencies, LogSchema
+from otree_cli.logs.source import LogSource, open_catalogue
+from otree_cli.logs.structure import (
+    IDENTICAL,
+    UnitSample,
+    copied_throughout,
+    identical_rows_are_units,
+    unit_keys,
+)
+
+_LATE_ROWS = 2000
+"""A column that the first rows lack or leave empty is judged by so many rows that fill it."""
+_LEAST_REPEATS = 0.01
+"""An id is the unit if this share of the rows repeat it."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the schema is wanted for."""
+
+    streaming: bool
+    fixed_actions: bool = False
+    """Whether all actions and the range of the rewards must be known before the first row is learned."""
+    continued: bool = False
+    """Whether the first of the source's policies goes on learning."""
+
+
+class _Census:
+    """What a pass over the actions and rewards has counted."""
+
+    def __init__(self, source: LogSource) -> None:
+        self._source = source
+        self.frequencies = Frequencies()
+        self.lowest = np.inf
+        self.highest = -np.inf
+
+    def add(self, chunk: Table) -> tuple[Table, Log[None]]:
+        """Returns the usable rows. Under a rule, their propensities are from the rows so far."""
+        roles = self._source.roles
+        table, names, log = read_feedback(chunk, roles, self._source.options.drop_invalid)
+        if len(table):
+            lists = read_lists(table, roles.eligible, names)
+            self.frequencies.add(names, log.actions, lists)
+            check_limit(table.source, len(self.frequencies.actions), MAX_ACTIONS, "actions")
+            self.lowest = min(self.lowest, float(log.rewards.min()))
+            self.highest = max(self.highest, float(log.rewards.max()))
+            log = with_propensities(log, names, lists, self._source, self.frequencies)
+        return table, log
+
+
+def infer_schema(source: LogSource, needs: Needs) -> LogSchema:
+    if needs.streaming and source.roles.rule == "estimate":
+        raise InputError(
+            "--propensity estimate needs the whole log in memory. Choose another --algo, or name a column."
+        )
+    census = _Census(source)
+    sample, log = census.add(source.first if needs.streaming else source.whole())
+    if not len(sample) and not needs.streaming:
+        raise no_usable_rows(sample.source)
+    columns = find_columns(sample, log, source, whole=not needs.streaming)
+    if needs.streaming:
+        census, columns = _scan_if_needed(source, needs, census, columns)
+    schema = _settle(source, needs, census, columns, sample)
+    if schema.seeks_copies and _has_copies(source, schema, log.with_features(columns.features)):
+        return replace(schema, roles=replace(schema.roles, unit=IDENTICAL), seeks_copies=False)
+    return schema
+
+
+def _scan_if_needed(
+    source: LogSource, needs: Needs, census: _Census, columns: Columns
+) -> tuple[_Census, Columns]:
+    first = source.first
+    roles = source.roles
+    options = source.options
+    stated = options.actions is not None and options.reward_range is not None
+    counting = (
+        (needs.fixed_actions and not stated and not needs.continued)
+        or (roles.rule == "uniform" and options.actions is None and first.actions is None)
+        or roles.rule == "frequency"
+    )
+    unit = next(iter(columns.ids), None) if options.unit is None and columns.roles.unit is None else None
+    settled = {
+        name for name in first.columns if name not in columns.features.columns or _filled(first, name).any()
+    }
+    growing = (
+        first.sparse is None and not source.policy and (first.open_ended or len(settled) < len(first.columns))
+    )
+    if not (counting or unit or growing):
+        return census, columns
+
+    census = _Census(source)
+    units = UnitSample()
+    late = []
+    rows = 0
+    for chunk in source.scan(
+        None if growing else [roles.action, roles.outcome, roles.propensity, roles.eligible, unit]
+    ):
+        table, log = census.add(chunk)
+        if unit and unit in table.columns and len(table):
+            keys = unit_keys(table, unit, rows)
+            units.add(keys, keys, replace(log, offered=ActionSet(0)))
+        rows += len(table)
+        new = [
+            name for name in table.columns if growing and name not in settled and _filled(table, name).any()
+        ]
+        if new:
+            settled.update(new)
+            late.append(
+                table.take(
+                    np.unique(np.concatenate([np.flatnonzero(_filled(table, n))[:_LATE_ROWS] for n in new]))
+                )
+            )
+    if late:
+        sample, log = _Census(source).add(join_tables([first, *late]))
+        columns = find_columns(sample, log, source, whole=False)
+    if units.repeats > _LEAST_REPEATS:
+        columns = replace(columns, roles=replace(columns.roles, unit=unit))
+    return census, columns
+
+
+def _filled(table: Table, name: str) -> Bools:
+    cells = table.columns[name]
+    return np.asarray(cells != "" if cells.dtype == TEXT else cells == cells)
+
+
+def _settle(source: LogSource, needs: Needs, census: _Census, columns: Columns, sample: Table) -> LogSchema:
+    options = source.options
+    policy = source.policy
+    catalogue = open_catalogue(policy, options)
+    actions, closed = _actions(source, needs, census, catalogue, sample)
+    price_list: dict[Hashable, float] = {}
+    if policy and fold(policy.roles.outcome) == fold(
+        source.roles.outcome
+    ):  # Prices are in the reward's units.
+        price_list.update(zip(policy.actions, policy.prices, strict=True))
+    for action, price in (options.action_cost or {}).items():
+        price_list.pop(action, None)  # The later of two spellings counts.
+        price_list[action] = price
+    if closed:
+        by_action(options.action_cost or {}, actions, "--action-cost")
+    limits = (
+        (census.lowest, census.highest) if needs.fixed_actions and not needs.continued else (-np.inf, np.inf)
+    )
+    if options.reward_range is not None:
+        low, high = sorted(source.roles.sign * limit for limit in options.reward_range)
+        limits = (low, high)
+    if policy and needs.continued:
+        _check_features(policy.encoder, options)
+        encoder = policy.encoder
+    else:
+        encoder = fit_encoder(columns.features, "hashed" if needs.streaming else "matrix")
+    has_unit = options.unit is not None or columns.roles.unit is not None
+    return LogSchema(
+        columns.roles,
+        encoder,
+        tuple(actions),
+        tuple(by_action(price_list, actions).tolist()),
+        catalogue=catalogue,
+        dialect=replace(source.input.dialect, multi_line=sample.actions is not None),
+        streaming=needs.streaming,
+        closed=closed,
+        price_list=price_list,
+        reward_limits=limits,
+        frequencies=census.frequencies,
+        left_out=columns.left_out,
+        watched=columns.watched,
+        seeks_copies=not (has_unit or columns.ids or source.totals),
+    )
+
+
+def _actions(
+    source: LogSource, needs: Needs, census: _Census, catalogue: Catalogue | None, sample: Table
+) -> tuple[list[str], str]:
+    """Those known at the start, and why no others may come."""
+    if catalogue:
+        return list(catalogue.names), "--action-features"
+    stated = source.options.actions
+    declared = [tidy(str(action)) for action in stated or ()]
+    check_limit("--actions", len(declared), MAX_ACTIONS, "actions")
+    closed = "" if stated is None else "--actions"
+    if source.policy and needs.continued:
+        own = source.policy.actions
+        if needs.fixed_actions:
+            return list(own), "the policy, which takes no new ones. shortlist does"
+        return [*own, *unknown_labels(declared, own)], closed
+    if stated is None and (needs.fixed_actions or not needs.streaming):
+        declared = list(census.frequencies.actions)
+        closed = "the log's first pass"
+    others = [name for column in source.decisions for name in read_labels(sample, column).names]
+    others = (
+        [] if sample.actions else [*(name for schema in source.earlier for name in schema.actions), *others]
+    )
+    return sorted_labels([*declared, *unknown_labels(others, sorted_labels(declared))]), closed
+
+
+def _check_features(encoder: Encoder, options: LogOptions) -> None:
+    """A policy that goes on keeps its features. The options may repeat how it got them, and no more."""
+    kinds = {fold(name): kind for name, kind in encoder.kinds.items()}
+    clashes = {
+        "--drop": [name for name in options.drop if fold(name) in kinds],
+        "--text": [name for name in options.text if kinds.get(fold(name), "text") != "text"],
+        "--features": []
+        if options.features is None
+        else sorted(kinds.keys() ^ set(map(fold, options.features))),
+    }
+    for option, names in clashes.items():
+        if names:
+            raise InputError(
+                f"--from goes on with the policy's own features, so {option} cannot change "
+                f"{listing(map(repr, names))}. Leave out {option}, or fit a new policy."
+            )
+
+
+def _has_copies(source: LogSource, schema: LogSchema, sample: Log[Features]) -> bool:
+    if not schema.streaming:
+        contexts = row_hashes(sample.features)
+        hashes = extend_hashes(contexts, sample.actions, sample.rewards)
+        return identical_rows_are_units(contexts, sample) or copied_throughout(hashes) is not None
+    units = UnitSample()
+    for chunk in read_tables(source.head(), source, schema):
+        units.add(chunk.keys, chunk.hashes, chunk.log)
+    return units.shares_actions

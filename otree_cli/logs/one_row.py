@@ -1,0 +1,137 @@
+"""One context, as a mapping or as text, with no table on the way.
+
+A cell that needs any interpreting goes through the readers of tables, and so do its allowed actions.
+"""
+
+import functools
+import json
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from otree_cli.core.actions import ActionSet
+from otree_cli.core.arrays import TEXT
+from otree_cli.core.errors import InputError
+from otree_cli.core.limits import MAX_ROW_ACTIONS
+from otree_cli.core.rows import ActionFeatures, SparseRows
+from otree_cli.features.cells import CellEncoder, one_row_table
+from otree_cli.features.selection import Features
+from otree_cli.io.formats import vw_parser
+from otree_cli.io.formats.dsjson import feature_rows, read_event
+from otree_cli.io.formats.vw import fault_error, listed_actions
+from otree_cli.io.spelling import tidy
+from otree_cli.io.table import with_list_column
+from otree_cli.logs.contexts import Contexts, contexts_of, missing_eligibility
+from otree_cli.logs.eligibility import ActionLists, read_lists, split_actions, unknown_labels
+from otree_cli.logs.schema import Schema
+
+Context: TypeAlias = Mapping[str, object] | str
+Offered: TypeAlias = (
+    Sequence[Hashable] | Sequence[Mapping[str, object]] | Mapping[Hashable, Mapping[str, object]] | None
+)
+"""The allowed actions' names; or with action features, each action's features."""
+_FIRST = np.zeros(1, np.int64)
+_NO_TAGS = np.zeros(0, TEXT)
+
+
+class RowReader:
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._cells = CellEncoder(schema.encoder, schema.dialect.comma_seen)
+        self._every = schema.offer(1, len(schema.actions), None)
+        self._for_list = functools.lru_cache(2**10)(self._read_list)
+
+    def read(self, context: Context, actions: Any) -> Contexts:
+        schema = self._schema
+        if schema.dialect.multi_line:
+            return _with_own_actions(context if isinstance(context, str) else _as_event(context, actions))
+        own: tuple[str, ...] | None = None
+        if schema.encoder.indices is not None:
+            text = context if isinstance(context, str) else _spell(context)
+            rows, list_end, _ = _scan(
+                text, multi_line=False, scale_categories=schema.dialect.scale_categories
+            )
+            if len(rows.indptr) != 2:
+                raise InputError(f"This policy takes one line of Vowpal Wabbit text, not {len(rows)}.")
+            if list_end:
+                own = tuple(listed_actions(text.encode()[:list_end].decode()))
+            row = rows if schema.encoder.layout == "hashed" else schema.encoder.encode(Features(1, {}, rows))
+        elif isinstance(context, str):
+            raise InputError("This policy was trained on a table, so a context is a mapping of its columns.")
+        else:
+            row = self._cells.encode(context)
+            if schema.roles.eligible:
+                own = self._eligible(context, schema.roles.eligible, warn=actions is None)
+        if own is None and actions is None:
+            return Contexts(row, self._every, schema.actions, self._every)
+        if isinstance(actions, str):
+            actions = split_actions(actions.strip(), schema.actions)
+        given = None if actions is None else tuple(tidy(str(action)) for action in actions)
+        return self._for_list(own, given)._replace(features=row)
+
+    def _eligible(self, context: Mapping[str, object], column: str, *, warn: bool) -> tuple[str, ...] | None:
+        if isinstance(cell := context.get(column), str):
+            return split_actions(cell.strip(), self._schema.actions)
+        table = with_list_column(one_row_table(context), column)
+        found = table.find(column)
+        if warn and not found:
+            warnings.warn(missing_eligibility(self._schema), stacklevel=5)
+        return read_lists(table, found, self._schema.actions).lists[0]
+
+    def _read_list(self, own: tuple[str, ...] | None, given: tuple[str, ...] | None) -> Contexts:
+        """Where both the context and the caller list actions, one must be in both."""
+        names = own if given is None else given
+        if own is not None and given is not None:
+            names = tuple(set(given) - set(unknown_labels(given, own)))
+        return contexts_of(None, ActionLists([names], _FIRST), self._schema, None, lambda _: "The context")
+
+
+def _scan(text: str, *, multi_line: bool, scale_categories: bool = False) -> tuple[SparseRows, int, int]:
+    data = f"{text}\n".encode(errors="replace")
+    found = vw_parser.parse_example(np.frombuffer(data, np.uint8), multi_line, scale_categories)
+    indptr, indices, values, fault, at, shared = found
+    if fault:
+        raise fault_error("The example", data, fault, data.count(b"\n", 0, at), int(at))
+    return SparseRows(indptr, indices, values), int(at), shared
+
+
+def _with_own_actions(text: str) -> Contexts:
+    if text.lstrip().startswith("{"):
+        if (event := read_event(text, "The event")) is None:
+            raise InputError("The event is marked to be skipped.")
+        context = feature_rows([event.context])
+        actions = feature_rows(event.actions)
+    else:
+        rows, _, shared = _scan(text, multi_line=True)
+        if shared < 0:
+            raise InputError("A shared line must be the first of its example.")
+        context = SparseRows(rows.indptr[:2] if shared else np.zeros(2, np.int64), rows.indices, rows.values)
+        actions = SparseRows(rows.indptr[shared:], rows.indices, rows.values)
+    if not 0 < (count := len(actions)) <= MAX_ROW_ACTIONS:
+        raise InputError(f"An example needs from 1 to {MAX_ROW_ACTIONS:,} actions, not {count:,}.")
+    offered = ActionSet(count, None, ActionFeatures(actions, _FIRST, np.array([count]), _NO_TAGS))
+    return Contexts(context, offered, _positions(count), offered)
+
+
+@functools.cache
+def _positions(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
+
+
+def _as_event(context: Mapping[str, object], actions: Sequence[Mapping[str, object]] | None) -> str:
+    """As in dsjson, where the actions may also be the context's `_multi`."""
+    multi = list(actions) if actions else context.get("_multi", [])
+    return json.dumps({"c": {**context, "_multi": multi}}, default=float)
+
+
+def _spell(context: Mapping[str, object], space: str = "") -> str:
+    """A mapping as Vowpal Wabbit text. A mapping inside it is a namespace."""
+    own = (
+        f"{name}:{float(v) if isinstance(v, bool) else v}".replace(" ", "_").replace("|", "_")
+        for name, v in context.items()
+        if not isinstance(v, Mapping) and v is not None
+    )
+    inner = (_spell(value, name) for name, value in context.items() if isinstance(value, Mapping))
+    return " ".join([f"|{space}", *own, *inner])

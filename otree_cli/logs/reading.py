@@ -1,0 +1,175 @@
+"""`read_log`: a source's rows, as its schema says. A log in memory is a stream of one chunk."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from otree_cli.core.arrays import TEXT, Floats, Ints
+from otree_cli.core.errors import InputError
+from otree_cli.core.limits import MAX_ACTIONS, check_limit
+from otree_cli.core.log import Log
+from otree_cli.features.columns import read_labels, read_numbers
+from otree_cli.features.hashing import logged_hashes, row_hashes, scramble
+from otree_cli.features.selection import Column, Features
+from otree_cli.io.spelling import match_labels
+from otree_cli.io.table import Table
+from otree_cli.logs.counts import read_weights
+from otree_cli.logs.eligibility import ActionLists, read_lists, unknown_labels
+from otree_cli.logs.options import by_action
+from otree_cli.logs.roles import no_usable_rows, read_feedback
+from otree_cli.logs.schema import Frequencies, LogSchema
+from otree_cli.logs.source import LogSource
+from otree_cli.logs.structure import (
+    IDENTICAL,
+    copied_throughout,
+    identical_rows_are_units,
+    read_times,
+    unit_keys,
+)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Usable rows, and their log. Rewards are in the user's units, before prices."""
+
+    table: Table
+    log: Log[Features]
+    actions: tuple[str, ...]
+    """All that are known by now."""
+    prices: Floats
+    hashes: Ints
+    """Of each row's features, action and reward."""
+    keys: Ints
+    """Of each row's unit; or with none, of its features."""
+    watched: dict[str, Column]
+    dropped: int = 0
+
+
+def read_log(source: LogSource, schema: LogSchema) -> Iterator[Chunk]:
+    empty = True
+    for chunk in read_tables(source.chunks() if schema.streaming else [source.whole()], source, schema):
+        empty = False
+        yield chunk
+    if empty:
+        raise no_usable_rows(source.first.source)
+
+
+def read_tables(tables: Iterable[Table], source: LogSource, schema: LogSchema) -> Iterator[Chunk]:
+    """Each chunk waits for the next, so that it can answer for rows that are dropped after it."""
+    actions = schema.actions
+    needed = {*source.first.columns, *schema.encoder.kinds} if source.first.open_ended else set()
+    waiting = None
+    rows = dropped = 0
+    for whole in tables:
+        absent = {name: np.zeros(len(whole), TEXT) for name in needed if not whole.find(name)}
+        filled = replace(whole, columns=whole.columns | absent)
+        table, names, log = read_feedback(filled, schema.roles, source.options.drop_invalid)
+        dropped += len(whole) - len(table)
+        if len(table):
+            if waiting:
+                yield waiting
+            lists = read_lists(table, schema.roles.eligible, {*names, *actions})
+            if not schema.closed:
+                actions += _new_actions(
+                    table, [names[code] for code in _first_uses(log.actions)], lists, actions, source
+                )
+            log = with_propensities(log, names, lists, source, schema.frequencies)
+            waiting = _complete(
+                table, _numbered(table, log, names, lists, actions, schema), actions, rows, source, schema
+            )
+            rows += len(table)
+    if waiting:
+        yield replace(waiting, dropped=dropped)
+
+
+def with_propensities(
+    log: Log[None], names: Sequence[str], lists: ActionLists, source: LogSource, frequencies: Frequencies
+) -> Log[None]:
+    """Those of a rule. Until they are estimated, propensities are the actions' frequencies."""
+    if source.roles.rule == "uniform":
+        count = len(source.options.actions or frequencies.actions)
+        sizes = np.array([count if allowed is None else len(allowed) or 1 for allowed in lists.lists])
+        return replace(log, propensities=1 / sizes[lists.codes])
+    return replace(log, propensities=frequencies.of(names, log.actions, lists)) if source.roles.rule else log
+
+
+def _first_uses(codes: Ints) -> list[int]:
+    first = np.full(codes.max() + 1, len(codes))
+    first[codes[::-1]] = np.arange(len(codes))[::-1]
+    return list(np.argsort(first).tolist())
+
+
+def _new_actions(
+    table: Table, logged: list[str], lists: ActionLists, actions: tuple[str, ...], source: LogSource
+) -> tuple[str, ...]:
+    """In the order of first use. A policy's `1` finds a log's `1.0`, but within a log, labels stay as typed."""
+    if table.actions is not None:
+        return tuple(lists.unknown(actions))
+    known = set(actions)
+    new = [name for name in logged if name not in known]
+    if source.policy:
+        new = unknown_labels(new, source.policy.actions)
+    decided = (name for column in source.decisions for name in read_labels(table, column).names)
+    new += unknown_labels(decided, [*actions, *new])
+    check_limit(table.source, len(actions) + len(new), MAX_ACTIONS, "actions")
+    return tuple(new)
+
+
+def _numbered(
+    table: Table,
+    log: Log[None],
+    names: list[str],
+    lists: ActionLists,
+    known: Sequence[str],
+    schema: LogSchema,
+) -> Log[Features]:
+    """Number a chunk's actions as the whole log does, and check them and their rewards."""
+    actions = np.array(match_labels(names, known), np.int64)[log.actions]
+    if len(bad := np.flatnonzero(actions < 0)):
+        name = names[log.actions[bad[0]]]
+        raise InputError(f"{table.place(bad[:1])}: the action {name!r} is not in {schema.closed}.")
+    low, high = schema.reward_limits
+    if len(bad := np.flatnonzero((log.rewards < low) | (log.rewards > high))):
+        raise InputError(f"{table.place(bad)}: {schema.roles.outcome!r} is outside --reward-range.")
+    allowed = lists.allowed(known)
+    if allowed is not None and len(bad := np.flatnonzero(~allowed[np.arange(len(log)), actions])):
+        raise InputError(
+            f"{table.place(bad)}: the logged action {known[actions[bad[0]]]!r} is not among those "
+            "allowed. A cell lists them as a|b, or as [a, b]."
+        )
+    offered = schema.offer(len(table), len(known), allowed, table.actions)
+    return Log(schema.encoder.read(table), actions, log.rewards, log.propensities, offered)
+
+
+def _complete(
+    table: Table,
+    log: Log[Features],
+    actions: tuple[str, ...],
+    first_row: int,
+    source: LogSource,
+    schema: LogSchema,
+) -> Chunk:
+    """Add the units, weights and times."""
+    roles = schema.roles
+    contexts = row_hashes(log.features)
+    hashes = logged_hashes(contexts, actions, log)
+    keys = (
+        unit_keys(table, roles.unit, first_row)
+        if roles.unit and roles.unit != IDENTICAL
+        else scramble(contexts)
+    )
+    units = keys if roles.unit else None
+    if units is not None and not schema.streaming:
+        copies = copied_throughout(hashes) if roles.unit == IDENTICAL else None
+        if copies is not None and not identical_rows_are_units(keys, log):
+            units = copies
+        keys = units = np.unique(units, return_inverse=True)[1]
+    if roles.weight and not source.totals and ((weights := read_weights(table, roles.weight)) != 1).any():
+        log = replace(log, weights=weights)
+    watched: dict[str, Column] = {name: read_numbers(table, name) for name in schema.watched}
+    times = None
+    if roles.time:
+        watched[roles.time] = times = read_times(table, roles.time)
+    prices = by_action(schema.price_list, actions)
+    return Chunk(table, replace(log, units=units, times=times), actions, prices, hashes, keys, watched)

@@ -1,0 +1,126 @@
+"""What the columns and the actions of a log are. A schema is settled before the rows flow."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from otree_cli.core.actions import ActionSet
+from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.errors import InputError, listing
+from otree_cli.core.rows import ActionFeatures
+from otree_cli.features.catalogue import Catalogue
+from otree_cli.features.encoding import Encoder
+from otree_cli.io.table import Dialect, Table
+from otree_cli.logs.eligibility import ActionLists
+from otree_cli.logs.roles import Roles
+
+LABEL_TYPES: dict[str, Callable[[str], Hashable]] = {
+    "text": str,
+    "int": int,
+    "float": float,
+    "bool": "True".__eq__,
+}
+LABEL_KINDS = {"i": "int", "u": "int", "f": "float", "b": "bool"}
+"""By the kind of a NumPy type."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The part that a policy keeps, to read later rows as it read its log."""
+
+    roles: Roles
+    encoder: Encoder
+    actions: tuple[str, ...]
+    prices: tuple[float, ...]
+    label_type: str = "text"
+    catalogue: Catalogue | None = None
+    dialect: Dialect = field(default_factory=Dialect)
+    trusted: tuple[str, ...] = ()
+    """Features that the user named, and so vouched for."""
+    unnamed: bool = False
+    """Whether it was trained on an array, so that a table's columns are matched by their order."""
+
+    @property
+    def spelled(self) -> list[str | None]:
+        """The columns whose spelling matters, so that `007` must not become 7."""
+        return [
+            self.roles.eligible,
+            *(n for n, kind in self.encoder.kinds.items() if kind in ("text", "derived")),
+        ]
+
+    def matched_to(self, table: Table, names: Sequence[str]) -> "Schema":
+        """Give the features of a policy from an array these `names`, or else the table's sparse indices."""
+        if not self.unnamed:
+            return self
+        width = self.encoder.width
+        if table.sparse is not None:
+            return replace(self, encoder=Encoder((), np.arange(width), self.encoder.layout), unnamed=False)
+        if len(names) != len(self.encoder.columns):
+            raise InputError(
+                f"The policy was trained on an array of {width} columns, and {table.source} has {len(names)} "
+                f"that may be features: {listing(names)}. Give just the array's, in its order."
+            )
+        columns = tuple(
+            replace(column, name=name) for column, name in zip(self.encoder.columns, names, strict=True)
+        )
+        return replace(self, encoder=replace(self.encoder, columns=columns), unnamed=False)
+
+    def label(self, action: str) -> Hashable:
+        try:
+            return LABEL_TYPES[self.label_type](action)
+        except ValueError:  # An action that came later, and is no number.
+            return action
+
+    def offer(
+        self, rows: int, count: int, allowed: Bools | None, own: ActionFeatures | None = None
+    ) -> ActionSet:
+        """The actions' features are the rows' `own`, or those of the catalogue."""
+        if own is not None and allowed is not None and allowed.all():
+            allowed = None
+        return ActionSet(count, allowed, self.catalogue.for_rows(rows) if self.catalogue else own)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogSchema(Schema):
+    """With all that it takes to read one log. Its `actions` are those known at the start."""
+
+    streaming: bool
+    closed: str
+    """What a new action is refused for not being in. If this is empty, new ones join as they come."""
+    price_list: Mapping[Hashable, float]
+    reward_limits: tuple[float, float]
+    """Where they are known. Rewards outside them are refused."""
+    frequencies: "Frequencies"
+    left_out: dict[str, str]
+    watched: tuple[str, ...]
+    """Columns that are no features, but must not predict the action either."""
+    seeks_copies: bool
+    """Whether identical rows may yet turn out to be units."""
+
+
+class Frequencies:
+    """How often each action was logged, among the rows that allow the same actions."""
+
+    def __init__(self) -> None:
+        self._counts: dict[object, Counter[str]] = defaultdict(Counter)
+
+    @property
+    def actions(self) -> set[str]:
+        return set().union(*self._counts.values())
+
+    def add(self, names: Sequence[str], actions: Ints, lists: ActionLists) -> None:
+        cells, counts = np.unique(lists.codes * len(names) + actions, return_counts=True)
+        for cell, count in zip(cells.tolist(), counts.tolist(), strict=True):
+            self._counts[lists.lists[cell // len(names)]][names[cell % len(names)]] += count
+
+    def of(self, names: Sequence[str], actions: Ints, lists: ActionLists) -> Floats:
+        cells, places = np.unique(lists.codes * len(names) + actions, return_inverse=True)
+        groups = [self._counts[allowed] for allowed in lists.lists]
+        totals = [group.total() for group in groups]
+        shares = [
+            groups[code][names[action]] / totals[code]
+            for code, action in zip(*divmod(cells, len(names)), strict=True)
+        ]
+        return np.array(shares)[places]

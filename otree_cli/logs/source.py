@@ -1,0 +1,138 @@
+"""Open a log, and tell from its first rows which column is which, and how large the whole will be."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from otree_cli.core.errors import InputError
+from otree_cli.core.listener import Listener
+from otree_cli.features.catalogue import Catalogue, read_catalogue
+from otree_cli.features.columns import plain_columns, read_labels
+from otree_cli.io.reading import new_dialect, read_ahead
+from otree_cli.io.source import Input, Origin
+from otree_cli.io.spelling import fold
+from otree_cli.io.table import Table, join_tables
+from otree_cli.logs.counts import expand, read_weights
+from otree_cli.logs.memory import read_whole
+from otree_cli.logs.options import LogOptions
+from otree_cli.logs.roles import find_roles, lacks_action, reserved_columns
+from otree_cli.logs.schema import Schema
+
+_HEAD_CELLS = 2_000_000
+"""A stream looks this far ahead for repeated rows. The readers hold about as much in any case."""
+
+
+class LogSource:
+    """`earlier` are the schemas of the policies that will read it, of which the first gives the defaults."""
+
+    def __init__(
+        self,
+        origin: Origin,
+        options: LogOptions,
+        earlier: Sequence[Schema],
+        decisions: Sequence[str],
+        listener: Listener,
+    ) -> None:
+        self.options = options
+        policy = next(iter(earlier), None)
+        self._listener = listener
+        self.input = open_input(origin, policy, options)
+        named = options.action or (policy.roles.action if policy else None)
+        if lacks_action(self.input.head()[0], named):
+            self.input = self.input.with_parts_as(named or "action")
+        first = self.input.head()[0]
+        self.roles = roles = find_roles(first, options, policy.roles if policy else None)
+        self.decisions = [first.require(name, " of decisions") for name in decisions]
+        others = [*itertools.chain(*reserved_columns(first, roles)), *self.decisions, *options.drop]
+        names = other_columns(first, [*others, options.unit, options.time])
+        if options.features is not None:
+            names = [first.require(name, " to use as a feature") for name in options.features]
+        self.earlier = [schema.matched_to(first, names) for schema in earlier]
+        self.policy = next(iter(self.earlier), None)
+        spelled = [roles.action, roles.eligible, options.unit, options.time, *options.text, *self.decisions]
+        spelled += [roles.success and roles.outcome, *(name for schema in earlier for name in schema.spelled)]
+        self._numbers = plain_columns(first, spelled)
+        self.totals: Table | None = None
+        if roles.weight and first.sparse is None and not (read_weights(first, roles.weight) % 1).any():
+            weights = read_weights(whole := self.whole(), roles.weight)
+            if not (weights % 1).any() and (weights != 1).any():  # Whole numbers are counts of rows.
+                self.totals = whole
+        self.first = self.head(1)[0]
+
+    @property
+    def rows(self) -> float:
+        """In the whole log, at a guess."""
+        return len(self.first) * ((self.input.size or 1) / self.first.position if self.first.position else 1)
+
+    @property
+    def has_action_features(self) -> bool:
+        given = self.first.actions is not None or self.options.action_features is not None
+        return given or bool(self.policy and self.policy.catalogue)
+
+    def looks_sorted(self) -> bool:
+        """Whether the first rows have each action in one stretch."""
+        actions = read_labels(self.first, self.roles.action)
+        changes = np.count_nonzero(np.diff(actions.codes))
+        return bool(changes < 2 * len(actions.names) and changes < 0.2 * len(actions))
+
+    def head(self, cells: float = _HEAD_CELLS) -> list[Table]:
+        if self.totals is not None:
+            return [next(self._expanded(self.totals))]
+        return self.input.head(self._numbers, cells)
+
+    def chunks(self) -> Iterator[Table]:
+        if self.totals is not None:
+            return self._expanded(self.totals)
+        return self._with_progress("reading", self.input.chunks(self._numbers))
+
+    def scan(self, only: Iterable[str | None] | None) -> Iterator[Table]:
+        """A first pass, over these columns or over all."""
+        if self.totals is not None:
+            return self._expanded(self.totals)
+        if sum(chunk.cells for chunk in self.head()) < _HEAD_CELLS:
+            return iter(self.head())
+        names = None if only is None else frozenset(map(fold, filter(None, only)))
+        return self._with_progress("first pass", self.input.scan(self._numbers, names))
+
+    def whole(self) -> Table:
+        """Where a column of numbers turns to text, the file is read once more, for its spelling."""
+        table = read_whole(self.chunks(), self.input.size or 1)
+        if self.totals is None:
+            if mixed := self._numbers & set(map(fold, table.typed)):
+                self._numbers -= mixed
+                table = read_whole(self.chunks(), self.input.size or 1)
+            self.input.hold(table)
+        return table
+
+    def _expanded(self, totals: Table) -> Iterator[Table]:
+        return expand(totals, self.roles.weight or "", self.input.size or 1)
+
+    def _with_progress(self, task: str, chunks: Iterator[Table]) -> Iterator[Table]:
+        for chunk in read_ahead(chunks):
+            yield chunk
+            self._listener.progress(task, int(chunk.position), self.input.size, in_bytes=True)
+
+
+def other_columns(table: Table, taken: Iterable[str | None]) -> list[str]:
+    folded = set(map(fold, filter(None, taken)))
+    return [name for name in table.columns if fold(name) not in folded]
+
+
+def open_input(origin: "Origin | Table", schema: Schema | None, options: LogOptions) -> Input:
+    """In the dialect that the user states, and that a policy's own log showed."""
+    dialect = new_dialect(options.decimal, options.encoding, schema.dialect if schema else None)
+    eligible = options.eligible or (schema.roles.eligible if schema else None)
+    return Input(origin, replace(dialect, list_column=eligible), options.sheet or ())
+
+
+def open_catalogue(schema: Schema | None, options: LogOptions) -> Catalogue | None:
+    """The table of action features that is given now, or else a policy's own."""
+    known = schema.catalogue if schema else None
+    if options.action_features is None:
+        return known
+    if schema and not known:
+        raise InputError("This policy was fitted without --action-features, so it cannot use them.")
+    source = Input(options.action_features, new_dialect(options.decimal, options.encoding))
+    return read_catalogue(join_tables(list(source.chunks())), known)

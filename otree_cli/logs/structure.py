@@ -1,0 +1,181 @@
+"""Find what ties a log's rows together: the unit that they belong to, and their time."""
+
+import contextlib
+import itertools
+import math
+import re
+import zlib
+from collections.abc import Collection, Iterable
+from typing import Any, cast
+
+import numpy as np
+
+from otree_cli.core.actions import ActionSet
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.errors import InputError
+from otree_cli.core.log import Log
+from otree_cli.features.columns import has_words, read_categories, read_numbers
+from otree_cli.features.dates import read_dates
+from otree_cli.features.hashing import scramble
+from otree_cli.features.selection import ID_NAME
+from otree_cli.io.spelling import fold
+from otree_cli.io.table import Table
+
+IDENTICAL = "identical rows"
+"""In place of a column's name: rows with the same features are one unit."""
+
+_PERSON = re.compile(
+    r"(?:user|cust|client|member|patient|person|visitor|subject|account|household|student|pupil)"
+)
+_EVENT_TIME = re.compile(
+    r"(?:(?:event|log|logged|sent|send|shown|served|assign(?:ed|ment)?|decision|action|exposure|impression|"
+    r"visit|session|test|campaign|order|created?|request|treatment)[ _.-]?)?"
+    r"(?:date[ _.-]?time|time[ _.-]?stamp|date|time|day|week|ts|dt|ds|at|on|when|epoch|sent|created)"
+    r"(?:[ _.-]?(?:utc|ms))?"
+)
+_SAMPLED_ROWS = 4096
+_CERTAIN = 6
+"""Standard errors. Every column is tried, and a false unit would cost power."""
+
+
+def find_time(table: Table, timestamps: Iterable[str]) -> str | None:
+    """Of the columns that hold timestamps: one named as the log's own, or else one that orders its rows."""
+    readable = {}
+    for name in timestamps:
+        with contextlib.suppress(InputError):
+            seconds = read_dates(table, name)[0]
+            if np.isnan(seconds).mean() < 0.01:
+                readable[name] = np.diff(seconds[~np.isnan(seconds)])
+    named = (name for name in readable if _EVENT_TIME.fullmatch(fold(name)))
+    ordering = (name for name, steps in readable.items() if steps.min(initial=0) >= 0 and len(steps) >= 30)
+    return next(itertools.chain(named, ordering), None)
+
+
+def read_times(table: Table, name: str) -> Floats:
+    """Numbers in time's order. A row with no time counts as the earliest, so no later row judges it."""
+    times = read_dates(table, name)[0] if has_words(table, name) else read_numbers(table, name)
+    return np.nan_to_num(times, nan=float(np.nanmin(times, initial=1e30)))
+
+
+def unit_keys(table: Table, name: str, first_row: int = 0) -> Ints:
+    """A 64-bit hash of each row's cell, the same in every chunk. An empty cell is a unit of its own."""
+    cells = table.columns[name]
+    if cells.dtype.kind == "T":
+        labels = read_categories(table, name)
+        keys = np.array([*map(_key, labels.names), 0], np.uint64)[labels.codes]
+        missing = labels.codes < 0
+    else:
+        keys = np.nan_to_num(cells).astype(np.int64).view(np.uint64)
+        missing = cells != cells
+        if cells.dtype.kind == "f" and (cells[~missing] % 1).any():
+            keys = cells.astype(np.float64).view(np.uint64)
+    own = np.arange(first_row, first_row + len(cells), dtype=np.uint64) + np.uint64(2**63)
+    return scramble(np.where(missing, own, keys))
+
+
+def _key(text: str) -> int:
+    if text.isdecimal() and len(text) < 19:
+        return int(text)
+    return zlib.crc32(text.encode()) << 32 | zlib.adler32(text.encode())
+
+
+def names_a_person(name: str) -> bool:
+    return bool(ID_NAME.search(name) and _PERSON.match(fold(name)))
+
+
+def _has_fractions(head: Table, name: str) -> bool:
+    cells = head.columns[name]
+    if cells.dtype.kind != "T":
+        return bool((cells % 1 > 0).any())
+    return not has_words(head, name) and bool((np.strings.find(cells, ".") >= 0).any())
+
+
+def find_unit(table: Table, names: Iterable[str], ids: Collection[str], log: Log[Any]) -> str | None:
+    """An id whose values repeat, or a many-valued column within which the action hardly varies.
+
+    Of several, the coarsest in which the action was assigned: the school, and not the class.
+    """
+    found = []
+    head = table.take(np.arange(min(200, len(table))))
+    for name in names:
+        named = name in ids or bool(ID_NAME.search(name) or _PERSON.match(fold(name)))
+        if not named and _has_fractions(head, name):
+            continue
+        units = np.unique(unit_keys(table, name), return_inverse=True)[1]
+        count = int(units.max()) + 1
+        sticky = stickiness(units, log)
+        personal = names_a_person(name) and count >= 20
+        assigned = count >= (6 if sticky > 0.9 else 20) and sticky > (0.1 if named else 0.6)
+        if assigned or ((name in ids or personal) and count < 0.99 * len(table)):
+            found.append((not assigned, count / (2 if named else 1), name))
+    return min(found)[2] if found else None
+
+
+def stickiness(units: Ints, log: Log[Any]) -> float:
+    """How far two rows of a unit share their action beyond chance: 1 is always, and 0 is not shown."""
+    sizes = np.bincount(units)[units]
+    if not (repeated := sizes > 1).any():
+        return 0.0
+    cells = units * log.action_count + log.actions
+    _, pairs, alike = np.unique(cells, return_inverse=True, return_counts=True)
+    agreement = ((alike[pairs] - 1)[repeated] / (sizes[repeated] - 1)).mean()
+    # Another row with this one's context would take its action with this row's propensity.
+    chance = min(log.propensities[repeated].mean(), 1 - 1e-9)
+    error = math.sqrt(chance * (1 - chance) / (len(units) - units.max() - 1))
+    shown = agreement - chance > _CERTAIN * error and chance < 0.99
+    return float((agreement - chance) / (1 - chance)) if shown else 0.0
+
+
+def identical_rows_are_units(contexts: Ints, log: Log[Any]) -> bool:
+    """Given hashes of the features. A few coarse features make rows identical too, which is no fault."""
+    distinct, units = np.unique(contexts, return_inverse=True)
+    return len(distinct) >= max(10, len(units) / 50) and stickiness(units, log) > 0.1
+
+
+def copied_throughout(hashes: Ints) -> Ints | None:
+    """If a join wrote every row the same number of times, the unit of each. That shows in coarse rows too."""
+    counts = np.unique(hashes, return_counts=True)[1]
+    copies = int(np.gcd.reduce(counts))
+    # Counts that were designed or typed are often round, but then they are few, or all alike.
+    if copies == 1 or len(np.unique(counts)) < 12:
+        return None
+    return np.argsort(np.argsort(hashes, kind="stable")) // copies
+
+
+class UnitSample:
+    """All rows of a sample of the units: those whose keys are the smallest. Its size is fixed."""
+
+    def __init__(self) -> None:
+        self._log: Log[Ints] | None = None
+
+    def add(self, keys: Ints, hashes: Ints, log: Log[Any]) -> None:
+        new = Log(hashes, *log.feedback(), ActionSet(log.action_count), units=keys.astype(np.uint64))
+        if (old := self._log) is not None:
+            if len(old) == _SAMPLED_ROWS:
+                new = new.take(np.flatnonzero(new.units < self.keys[-1]))
+            new = Log.join([old, new], np.concatenate([old.features, new.features]))
+        self._log = new.take(np.argsort(cast(Ints, new.units), kind="stable")[:_SAMPLED_ROWS])
+
+    @property
+    def log(self) -> Log[Ints]:
+        """Its features are each row's hash."""
+        assert self._log is not None
+        return self._log
+
+    @property
+    def keys(self) -> Ints:
+        return cast(Ints, self.log.units)
+
+    @property
+    def repeats(self) -> float:
+        """The share of rows whose unit has an earlier row."""
+        return 0.0 if self._log is None else 1 - len(np.unique(self.keys)) / len(self.keys)
+
+    @property
+    def copies(self) -> float:
+        """The share of rows that are the same as an earlier row of their unit."""
+        return 1 - len(np.unique(scramble(self.keys) ^ self.log.features)) / len(self.keys)
+
+    @property
+    def shares_actions(self) -> bool:
+        return self._log is not None and identical_rows_are_units(self.keys, self._log)

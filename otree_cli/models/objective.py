@@ -1,0 +1,111 @@
+"""What a policy is trained on, and the way back from its scores to the user's units."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from otree_cli.core.actions import ActionSet
+from otree_cli.core.arrays import Floats
+from otree_cli.core.log import Log
+
+_MOST_ACTIONS = 64
+"""Whether later actions are allowed is not adjusted for: the work a row grows with the square of this."""
+_PENALTY = 5.0
+"""In rows. It keeps the effect of a set that is seldom seen near 0."""
+_FIRST_FIT = 32
+
+
+@dataclass(frozen=True)
+class SetEffects:
+    """What the set of allowed actions says about a row's reward, whichever of them is taken.
+
+    Rows that allow other actions may be other kinds of rows. A reward model that ignored this would credit an
+    action with the rows that it is offered on. So the reward is regressed on the barred actions and on the
+    logged one, and the part of the barred ones is taken off.
+    """
+
+    moments: Floats = field(default_factory=lambda: np.zeros((2 * _MOST_ACTIONS + 2,) * 2))
+    """Sums of the products of 1, the reward, and for each action whether it was barred and was taken."""
+    effects: Floats = field(default_factory=lambda: np.zeros(_MOST_ACTIONS + 1))
+    """The level of a row that bars nothing, and what each barred action adds."""
+
+    def levels(self, offered: ActionSet, rows: int) -> Floats:
+        if offered.allowed is None:
+            return np.full(rows, self.effects[0])
+        barred = ~offered.allowed[:, :_MOST_ACTIONS]
+        return np.asarray(self.effects[0] + barred @ self.effects[1 : 1 + barred.shape[1]])
+
+    def fit(self, log: Log[Any]) -> Floats:
+        self._add(log)
+        self._solve()
+        return self.levels(log.offered, len(log))
+
+    def follow(self, log: Log[Any]) -> Floats:
+        """Each row's level, from earlier rows alone. It is fitted anew whenever those have doubled."""
+        levels = np.empty(len(log))
+        done = 0
+        while done < len(log):
+            seen = int(self.moments[0, 0])
+            due = max(_FIRST_FIT, 1 << seen.bit_length())
+            part = log.take(slice(done, done + due - seen))
+            levels[done : done + len(part)] = self.levels(part.offered, len(part))
+            self._add(part)
+            if seen + len(part) == due:
+                self._solve()
+            done += len(part)
+        return levels
+
+    def _add(self, log: Log[Any]) -> None:
+        count = min(log.action_count, _MOST_ACTIONS)
+        inputs = np.ones((len(log), 2 * count + 2))
+        inputs[:, 1] = log.rewards
+        inputs[:, 2::2] = ~log.mask[:, :count]
+        inputs[:, 3::2] = log.actions[:, None] == np.arange(count)
+        self.moments[: inputs.shape[1], : inputs.shape[1]] += inputs.T @ inputs
+
+    def _solve(self) -> None:
+        means = self.moments[0] / self.moments[0, 0]
+        centred = self.moments - np.outer(means, self.moments[0])
+        slopes = np.linalg.solve(centred[2:, 2:] + _PENALTY * np.eye(2 * _MOST_ACTIONS), centred[2:, 1])
+        self.effects[1:] = slopes[::2].round(9)  # The last digits depend on the BLAS kernel.
+        self.effects[0] = -means[2::2] @ self.effects[1:]
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Turns rewards, net of today's prices, into those that a policy learns, and its scores back."""
+
+    reward_range: tuple[float, float] = (0.0, 1.0)
+    """The rewards that become 0 and 1."""
+    surcharges: tuple[float, ...] = ()
+    """How much each price has risen since the policy began to learn. They apply when it decides."""
+    set_effects: SetEffects | None = None
+
+    def fit(self, log: Log[Any], *, adjusting: bool) -> tuple["Objective", Floats]:
+        """For a whole log, with its rewards in [0, 1]. Adjusting them may widen the range."""
+        effects = SetEffects() if adjusting else None
+        rewards = log.rewards - effects.fit(log) if effects else log.rewards
+        low = float(rewards.min(initial=self.reward_range[0]))
+        high = float(rewards.max(initial=self.reward_range[1]))
+        return Objective((low, high), (), effects), (rewards - low) / (high - low or 1)
+
+    def follow(self, log: Log[Any]) -> tuple[Log[Any], Floats]:
+        """For the next rows of a stream. Also returns each row's level."""
+        low, high = self.reward_range
+        if self.surcharges:
+            log = log.with_rewards(log.rewards + self._surcharges(log.action_count)[log.actions])
+        levels = self.set_effects.follow(log) if self.set_effects else np.zeros(len(log))
+        if self.set_effects or (low, high) != (0, 1):
+            log = log.with_rewards((log.rewards - levels - low) / (high - low or 1))
+        return log, levels
+
+    def restore(self, scores: Floats, offered: ActionSet, levels: Floats | None = None) -> Floats:
+        low, high = self.reward_range
+        table = low + (high - low) * scores
+        if self.set_effects:
+            table += (self.set_effects.levels(offered, len(table)) if levels is None else levels)[:, None]
+        return table - self._surcharges(offered.count) if self.surcharges else table
+
+    def _surcharges(self, count: int) -> Floats:
+        return np.pad(self.surcharges, (0, max(0, count - len(self.surcharges))))[:count]

@@ -1,0 +1,13 @@
+"""What a play loop is paid: a sparse table of rows by actions, of which it reads only what it played."""
+
+from otree_cli.core.compiling import row_kernel
+from otree_cli.core.rows import Rows
+
+
+@row_kernel
+def payoff(payoffs: Rows, row: int, action: int) -> float:
+    indptr, actions, rewards = payoffs
+    for entry in range(indptr[row], indptr[row + 1]):
+        if actions[entry] == action:
+            return float(rewards[entry])
+    return 0.0
