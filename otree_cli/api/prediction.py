@@ -137,7 +137,7 @@ class Prediction:
             listener.notice(notice)
         if empty_rows:
             listener.notice(
-                f"{empty_rows:,} row(s) with only empty cells got no action. Match rows by an id, with --keep."
+                f"{empty_rows:,} row(s) with only empty cells got no action. Match rows by id, with --keep."
             )
 
     def _scores(self, contexts: Contexts) -> dict[str, Array]:

@@ -103,7 +103,7 @@ def _first_uses(codes: Ints) -> list[int]:
 def _new_actions(
     table: Table, logged: list[str], lists: ActionLists, actions: tuple[str, ...], source: LogSource
 ) -> tuple[str, ...]:
-    """In the order of first use. A policy's `1` finds a log's `1.0`, but within a log, labels stay as typed."""
+    """In the order of first use. A policy's `1` finds a log's `1.0`, but a log's own stay as typed."""
     if table.actions is not None:
         return tuple(lists.unknown(actions))
     known = set(actions)

@@ -15,6 +15,9 @@ from otree_cli.algorithms.registry import ALGORITHMS
 PUBLIC = [name for name, entry in ALGORITHMS.items() if entry.load().__name__ in otree_cli.__all__]
 offline = pytest.mark.parametrize("name", PUBLIC)
 online = pytest.mark.parametrize("name", [name for name in PUBLIC if ALGORITHMS[name].can("online")])
+# A perceptron has no bias and takes any reward above one half for a right answer, so it needs clean rewards.
+PERCEPTRONS = ["banditron", "perceptron"]
+noisy = pytest.mark.parametrize("name", [name for name in PUBLIC if name not in PERCEPTRONS])
 NAMES = np.array(["007", "None", "mail"])
 
 
@@ -42,12 +45,20 @@ def test_it_is_public_and_follows_scikit_learn(name):
         policy.predict(np.zeros((1, 4)))
 
 
-@offline
+@noisy
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array, pd.DataFrame])
 def test_it_learns_from_a_log_in_the_users_labels(name, container):
     features, *feedback, _ = draw()
     contexts, *_, best = draw(seed=1)
     assert (make(name).fit(container(features), *feedback).predict(container(contexts)) == best).mean() > 0.9
+
+
+@pytest.mark.parametrize("name", PERCEPTRONS)
+def test_a_perceptron_learns_from_a_log_of_right_and_wrong(name):
+    features, actions, _, propensities, labels = draw()
+    contexts, *_, best = draw(seed=1)
+    policy = make(name).fit(features, actions, actions == labels, propensities)
+    assert (policy.predict(contexts) == best).mean() > 0.9
 
 
 @offline
@@ -80,7 +91,7 @@ def test_degenerate_logs_give_logged_actions(name, actions, rewards):
     assert set(make(name).fit(features, actions, rewards).predict(features)) <= set(actions)
 
 
-@offline
+@noisy
 def test_with_no_features_it_picks_the_best_action_on_average(name):
     actions = np.arange(900) % 3
     rewards = np.random.RandomState(0).random_sample(900) < np.array([0.1, 0.9, 0.2])[actions]
