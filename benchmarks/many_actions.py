@@ -16,9 +16,8 @@ import numpy as np
 from benchmarks.shared import fastest, named_features, report
 from benchmarks.streaming import HEADER, SETTINGS, race
 from otree_cli import OffsetLinear, Shortlist
-from otree_cli.core.arrays import Ints, Matrix
+from otree_cli.core.arrays import Ints, Matrix, as_rows
 from otree_cli.core.log import Log
-from otree_cli.core.rows import as_rows
 from otree_cli.core.seeds import stream
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.simulation.catalogue import WORDNET

@@ -10,9 +10,8 @@ from typing import Self
 import numpy as np
 
 from benchmarks.shared import named_features, report, run_vw, vw_choices
-from otree_cli.core.arrays import Floats, Ints
-from otree_cli.core.listener import Listener
-from otree_cli.core.rows import as_rows
+from otree_cli.core.arrays import Floats, Ints, as_rows
+from otree_cli.core.errors import Listener
 from otree_cli.experiments.plan import make_plan, packaged_config
 from otree_cli.experiments.runner import Workers, run
 from otree_cli.experiments.yaml_file import Document, read_yaml

@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.shared import named_features, report, run_vw
 from otree_cli import AutoPolicy, Banditron, OffsetLinear
-from otree_cli.core.rows import SparseRows
+from otree_cli.core.arrays import SparseRows
 from otree_cli.core.seeds import stream
 from otree_cli.facade.player import Player
 from otree_cli.simulation.sources import as_stream, display_name, load_source

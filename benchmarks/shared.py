@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints
-from otree_cli.core.rows import SparseRows
+from otree_cli.core.arrays import Floats, Ints, SparseRows
 from otree_cli.core.seeds import Random, stream
 from otree_cli.reports.text_table import TextTable, markdown
 

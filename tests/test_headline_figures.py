@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from otree_cli.core.listener import Listener
+from otree_cli.core.errors import Listener
 from otree_cli.experiments.drift import LEAST_TOLERANCE, SINGLE_RUN_TOLERANCE, table_rows
 from otree_cli.experiments.plan import plan_file
 

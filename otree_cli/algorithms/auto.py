@@ -2,9 +2,9 @@
 
 from otree_cli.algorithms.base import Algorithm, Workload
 from otree_cli.algorithms.registry import ALGORITHMS
+from otree_cli.core.arrays import SparseRows
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy
-from otree_cli.core.rows import SparseRows
 from otree_cli.core.seeds import Random
 from otree_cli.models.shortlist_kernels import FEW_ACTIONS
 

@@ -5,15 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
-from otree_cli.algorithms.multiclass import Multiclass, add_row, choose, explore, new_weights
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.algorithms.perceptron import Multiclass, add_row, choose, explore, new_weights
+from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import bare_kernel, kernel
-from otree_cli.core.distributions import Certain, Distribution, Explored
 from otree_cli.core.errors import check_number
-from otree_cli.core.log import Feedback, Log
-from otree_cli.core.policy import OnlinePolicy
-from otree_cli.core.rows import Rows, SparseRows
+from otree_cli.core.log import ActionSet, Feedback, Log
+from otree_cli.core.policy import Certain, Distribution, Explored, OnlinePolicy
 from otree_cli.models.payoffs import payoff
 
 

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from otree_cli.core.arrays import as_rows
 from otree_cli.core.log import Log
 from otree_cli.core.policy import OnlinePolicy, Policy
-from otree_cli.core.rows import as_rows
 from otree_cli.core.seeds import Random, RandomState
 from otree_cli.features.encoding import EncodingLayout
 

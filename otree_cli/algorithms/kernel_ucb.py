@@ -9,15 +9,12 @@ import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.least_squares import absorb, predict_all, spread
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import kernel
-from otree_cli.core.distributions import Certain, Distribution
 from otree_cli.core.errors import check_number, check_whole
 from otree_cli.core.limits import check_limit
-from otree_cli.core.log import Log
-from otree_cli.core.policy import OnlinePolicy
-from otree_cli.core.rows import Rows, SparseRows
+from otree_cli.core.log import ActionSet, Log
+from otree_cli.core.policy import Certain, Distribution, OnlinePolicy
 from otree_cli.features.scaling import Scaler
 from otree_cli.models.kernel import rbf_features
 from otree_cli.models.payoffs import payoff

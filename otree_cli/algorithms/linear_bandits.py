@@ -8,15 +8,12 @@ import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.least_squares import absorb, spread
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import bare_kernel, kernel
-from otree_cli.core.distributions import Categorical, Distribution
 from otree_cli.core.errors import check_number
 from otree_cli.core.limits import check_limit
-from otree_cli.core.log import Feedback, Log
-from otree_cli.core.policy import OnlinePolicy
-from otree_cli.core.rows import Rows, SparseRows
+from otree_cli.core.log import ActionSet, Feedback, Log
+from otree_cli.core.policy import Categorical, Distribution, OnlinePolicy
 from otree_cli.features.running_scales import Scales
 from otree_cli.models.payoffs import payoff
 

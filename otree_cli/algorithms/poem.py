@@ -11,10 +11,9 @@ from scipy.special import softmax
 from otree_cli.algorithms.base import Algorithm
 from otree_cli.core.arrays import Floats, is_dense
 from otree_cli.core.errors import check_number
-from otree_cli.core.folds import make_folds
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy
-from otree_cli.core.seeds import Random
+from otree_cli.core.seeds import Random, make_folds
 from otree_cli.features.scaling import Scaler
 from otree_cli.models.scorers import Linear
 from otree_cli.models.tables import Greedy, PerAction

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from otree_cli.algorithms.base import Algorithm
-from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import Matrix, is_dense
 from otree_cli.core.errors import check_whole
-from otree_cli.core.folds import make_folds
-from otree_cli.core.log import Log
+from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import Policy
-from otree_cli.core.seeds import Random
+from otree_cli.core.seeds import Random, make_folds
 from otree_cli.learners.policy_tree import TreeSearch, open_rewards
 from otree_cli.learners.stacking import cross_fit_rewards
 

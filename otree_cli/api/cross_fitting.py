@@ -10,20 +10,18 @@ import numpy as np
 from otree_cli.algorithms.base import Algorithm
 from otree_cli.algorithms.registry import name_of
 from otree_cli.api.decider import Decider
-from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import Floats, Ints
-from otree_cli.core.folds import TIME_CUTS, Fold, forward_folds, make_folds
-from otree_cli.core.listener import Listener
-from otree_cli.core.log import Log
+from otree_cli.core.errors import Listener
+from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import OnlinePolicy
-from otree_cli.core.seeds import as_random, stream
+from otree_cli.core.seeds import TIME_CUTS, Fold, as_random, forward_folds, make_folds, stream
 from otree_cli.core.threads import cores, one_thread_each, quiet_libraries
 from otree_cli.evaluation.values import Judged
 from otree_cli.features.encoding import covariates, fit_encoder
 from otree_cli.features.hashing import canonical_order
 from otree_cli.features.selection import Features
-from otree_cli.logs.memory import check_fits
 from otree_cli.logs.schema import Schema
+from otree_cli.logs.source import check_fits
 from otree_cli.models.objective import Objective
 
 

@@ -10,13 +10,19 @@ from typing import Any, cast
 import numpy as np
 
 from otree_cli.algorithms.registry import ALGORITHMS
-from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import Bools, Floats, Ints
-from otree_cli.core.distributions import Certain, Distribution, Explored
 from otree_cli.core.errors import InputError, check_number, suggestion
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_ACTIONS, check_limit
-from otree_cli.core.log import Log
-from otree_cli.core.policy import EstimatesRewards, OnlinePolicy, Policy, decide_in_blocks
+from otree_cli.core.log import ActionSet, Log
+from otree_cli.core.policy import (
+    Certain,
+    Distribution,
+    EstimatesRewards,
+    Explored,
+    OnlinePolicy,
+    Policy,
+    decide_in_blocks,
+)
 from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.hashing import Fingerprint
 from otree_cli.io.spelling import match_labels, tidy

@@ -10,8 +10,7 @@ from otree_cli.api.decider import Decider
 from otree_cli.api.pipeline import Chooser, Pipeline
 from otree_cli.api.progressive import Progressive
 from otree_cli.core.arrays import Floats, Ints
-from otree_cli.core.errors import InputError, LogWarning, check_whole, listing
-from otree_cli.core.listener import Listener
+from otree_cli.core.errors import InputError, Listener, LogWarning, check_whole, listing
 from otree_cli.core.policy import EstimatesRewards
 from otree_cli.evaluation.judgement import Judgement
 from otree_cli.features.columns import read_labels

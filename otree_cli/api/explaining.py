@@ -9,11 +9,9 @@ import numpy as np
 from otree_cli.api.decider import Decider
 from otree_cli.api.pipeline import Pipeline
 from otree_cli.core.arrays import Floats
-from otree_cli.core.distributions import Certain
 from otree_cli.core.errors import InputError, check_choice
-from otree_cli.core.folds import make_folds
-from otree_cli.core.policy import EstimatesRewards
-from otree_cli.core.seeds import stream
+from otree_cli.core.policy import Certain, EstimatesRewards
+from otree_cli.core.seeds import make_folds, stream
 from otree_cli.evaluation.importance import action_groups, feature_importances
 from otree_cli.evaluation.judgement import Judgement, RuleSummary
 from otree_cli.features.encoding import fit_encoder

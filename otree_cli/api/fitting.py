@@ -19,8 +19,7 @@ from otree_cli.api.decider import Decider
 from otree_cli.api.explaining import simple_rule, study
 from otree_cli.api.pipeline import Pipeline
 from otree_cli.api.progressive import Progressive
-from otree_cli.core.errors import InputError, check_whole
-from otree_cli.core.listener import Listener
+from otree_cli.core.errors import InputError, Listener, check_whole
 from otree_cli.core.policy import RewardStream
 from otree_cli.core.seeds import derive_seed
 from otree_cli.evaluation.judgement import Judgement
@@ -30,11 +29,10 @@ from otree_cli.io.source import Origin
 from otree_cli.io.spelling import tidy
 from otree_cli.io.table import Dialect
 from otree_cli.logs.inference import Needs, infer_schema
-from otree_cli.logs.memory import fits_in_memory
 from otree_cli.logs.options import LogOptions, by_action
 from otree_cli.logs.roles import Roles
 from otree_cli.logs.schema import LABEL_KINDS, LogSchema, Schema
-from otree_cli.logs.source import LogSource
+from otree_cli.logs.source import LogSource, fits_in_memory
 from otree_cli.models.objective import Objective, SetEffects
 
 

@@ -10,11 +10,11 @@ import otree_cli
 from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.api.decider import Decider
 from otree_cli.api.storage import damaged, pack, parts, read_packed, write_packed
-from otree_cli.core.actions import ActionSet
+from otree_cli.core.arrays import as_rows
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ACTIONS
+from otree_cli.core.log import ActionSet
 from otree_cli.core.policy import OnlinePolicy, Policy
-from otree_cli.core.rows import as_rows
 from otree_cli.features.encoding import EncodingLayout
 from otree_cli.features.hashing import Fingerprint
 from otree_cli.io.table import Dialect

@@ -10,11 +10,10 @@ import numpy as np
 
 from otree_cli.api.decider import Decider
 from otree_cli.core.arrays import Array, Floats, Ints
-from otree_cli.core.errors import InputError, check_number
+from otree_cli.core.errors import InputError, Listener, check_number
 from otree_cli.core.limits import LARGEST_NUMBER
-from otree_cli.core.listener import Listener
 from otree_cli.core.seeds import Random, stream
-from otree_cli.evaluation.exploration import Limits, plan_within
+from otree_cli.evaluation.budget import Limits, plan_within
 from otree_cli.features.columns import plain_columns
 from otree_cli.features.encoding import Encoder
 from otree_cli.io.source import Input, Origin

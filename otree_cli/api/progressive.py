@@ -7,11 +7,9 @@ from typing import cast
 import numpy as np
 
 from otree_cli.api.decider import Decider
-from otree_cli.core.arrays import Floats, Ints
-from otree_cli.core.distributions import Certain
+from otree_cli.core.arrays import Floats, Ints, SparseRows
 from otree_cli.core.log import Log
-from otree_cli.core.policy import OnlinePolicy, RewardStream, blocks
-from otree_cli.core.rows import SparseRows
+from otree_cli.core.policy import Certain, OnlinePolicy, RewardStream, blocks
 from otree_cli.evaluation.values import Judged
 from otree_cli.features.selection import Features
 from otree_cli.logs.schema import Schema

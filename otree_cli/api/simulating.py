@@ -4,16 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
-from otree_cli.core.errors import InputError, check_choice
-from otree_cli.core.listener import Listener
+from otree_cli.core.errors import InputError, Listener, check_choice
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import stream
 from otree_cli.features.columns import Categories
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Column
-from otree_cli.io.files import replacing_text
+from otree_cli.io.files import replacing_text, writing_csv
 from otree_cli.io.spelling import fold
-from otree_cli.io.writing import writing_csv
 from otree_cli.simulation.environments import Environment
 from otree_cli.simulation.logging import LOGGING, REWARDS, simulate_log
 from otree_cli.simulation.sources import Source, as_environment

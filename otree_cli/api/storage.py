@@ -20,7 +20,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from otree_cli.algorithms.registry import ALGORITHMS
-from otree_cli.api.migration import Json, from_version_1
 from otree_cli.core.arrays import Array
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import past_unpacking_limit, unpacking_limit
@@ -48,7 +47,7 @@ _TAGS = {
     "linear-tree": "models.linear_tree:LinearTree",
     "shortlist": "models.shortlist:ShortlistModel",
     "bilinear": "models.bilinear:BilinearModel",
-    "sparse-rows": "core.rows:SparseRows",
+    "sparse-rows": "core.arrays:SparseRows",
     "catalogue": "features.catalogue:Catalogue",
     "derived": "features.derived:Derived",
     "rule": "models.rule:Rule",
@@ -69,6 +68,7 @@ _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, MemoryError),
     *(LookupError, TypeError, ValueError, RuntimeError, AttributeError),
 )
+Json: TypeAlias = Any
 Packed: TypeAlias = tuple[str, dict[str, io.BytesIO]]
 
 
@@ -106,7 +106,7 @@ def read_packed(path: Path) -> dict[str, Any]:
                 raise ValueError("another format")
             if header["version"] <= VERSION:
                 if header["version"] == 1:
-                    header = from_version_1(header)
+                    header = _from_version_1(header)
                     data = dict.fromkeys(_DTYPES, archive.read("arrays.bin"))
                 else:
                     members = (name for name in archive.namelist() if name.endswith(".npy"))
@@ -198,3 +198,28 @@ def _array(entry: Json, data: Mapping[str, bytes]) -> Array:
 
 def _fields(part: Any) -> dict[str, object]:
     return {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
+
+
+def _from_version_1(header: dict[str, Json]) -> dict[str, Json]:
+    """Version 1's three encoders are now one. Of its greedy models, only the regressions hold rewards."""
+    old = header["encoder"]
+    encoder = {"type": "encoder"}
+    if old["type"] == "hash-encoder":
+        no_indices = {"type": "array", "dtype": "<i8", "shape": [0], "start": 0}
+        columns = [_hashed_column(name, way) for name, way in zip(old["names"], old["ways"], strict=True)]
+        old = {"columns": columns, "indices": no_indices if old["sparse"] else None, "layout": "hashed"}
+    if header["algorithm"].startswith("argmax"):
+        header["model"]["type"] = "greedy-on-rewards"
+    return header | {"encoder": old | encoder, "scale_categories": True}
+
+
+def _hashed_column(name: str, way: str) -> Json:
+    if way == "text":
+        return {"type": "text-column", "name": name, "categories": []}
+    return {
+        "type": "number-column",
+        "name": name,
+        "median": 0,
+        "flagged": False,
+        "yes_or_no": way == "answer",
+    }

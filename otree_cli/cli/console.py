@@ -15,9 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import typer
 
-from otree_cli.core.errors import InputError
-from otree_cli.core.listener import Listener
-from otree_cli.core.printable import printable
+from otree_cli.core.errors import InputError, Listener, printable
 
 if TYPE_CHECKING:
     from otree_cli.reports.text_table import TextTable

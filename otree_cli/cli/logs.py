@@ -207,7 +207,7 @@ def predict(
     """
     from otree_cli.api.policy_files import load_decider
     from otree_cli.api.prediction import Prediction, PredictOptions
-    from otree_cli.io.writing import writing_csv
+    from otree_cli.io.files import writing_csv
     from otree_cli.logs.options import LogOptions
 
     if out:

@@ -1,14 +1,15 @@
-"""Names for the array types that pass between layers."""
+"""The arrays that pass between layers: names for their types, and sparse rows as the kernels take them."""
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
     from typing_extensions import TypeIs
-
-from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 """Labels or cells, whose type is the user's."""
@@ -40,3 +41,118 @@ def rows_by_group(groups: Ints, count: int) -> list[Ints]:
 
 def sum_by_group(groups: Ints, terms: Floats, count: int = 0) -> Floats:
     return np.asarray(np.bincount(groups, terms, count), np.float64)
+
+
+Rows: TypeAlias = tuple[Ints, Ints, Floats]
+"""`SparseRows.arrays`, as a kernel takes them."""
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """Compressed sparse rows. The indices name features: column numbers, or hashes of names."""
+
+    indptr: Ints
+    indices: Ints
+    values: Floats
+    width: int = 2**32
+
+    def __len__(self) -> int:
+        return len(self.indptr) - 1
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.width
+
+    @property
+    def arrays(self) -> Rows:
+        return self.indptr, self.indices, self.values
+
+    def __getitem__(self, rows: Ints | slice) -> Self:
+        if isinstance(rows, slice):
+            indptr = self.indptr[rows.start : rows.stop + 1]
+            entries = slice(indptr[0], indptr[-1])
+            return type(self)(indptr - indptr[0], self.indices[entries], self.values[entries], self.width)
+        lengths = self.indptr[rows + 1] - self.indptr[rows]
+        indptr = np.concatenate(([0], np.cumsum(lengths)))
+        cells = np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1])
+        return type(self)(indptr, self.indices[cells], self.values[cells], self.width)
+
+    def dense(self) -> Floats:
+        matrix = np.zeros(self.shape)
+        np.add.at(matrix, (np.repeat(np.arange(len(self)), np.diff(self.indptr)), self.indices), self.values)
+        return matrix
+
+    @classmethod
+    def one_hot(cls, indices: Ints, width: int = 2**32) -> Self:
+        values = np.ones(len(indices), np.float32)
+        return cls(np.arange(len(indices) + 1), indices.astype(np.uint32), values, width)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        lengths = np.concatenate([[0], *(np.diff(part.indptr) for part in parts)])
+        indices = np.concatenate([part.indices for part in parts])
+        return cls(np.cumsum(lengths), indices, np.concatenate([part.values for part in parts]))
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence[Self], rows: int) -> Self:
+        """Each row has the features of every part, in their order."""
+        starts = sum((part.indptr for part in parts), np.zeros(rows + 1, np.int64))
+        indices = np.empty(starts[-1], np.uint32)
+        values = np.empty(starts[-1], np.float32)
+        free = starts[:-1]
+        for part in parts:
+            lengths = np.diff(part.indptr)
+            cells = free
+            if (lengths != 1).any():
+                cells = np.repeat(free - part.indptr[:-1], lengths) + np.arange(len(part.values))
+            indices[cells] = part.indices
+            values[cells] = part.values
+            free = free + lengths
+        return cls(starts, indices, values)
+
+
+def as_rows(matrix: "Matrix | SparseRows") -> SparseRows:
+    """Rows in the types that the kernels are compiled for. A negative index turns huge.
+
+    A dense matrix keeps its zeros, which tell a learner that every row has the feature.
+    """
+    width = matrix.shape[1]
+    if is_dense(matrix):
+        rows, columns = matrix.shape
+        numbers = np.tile(np.arange(columns, dtype=np.uint32), rows)
+        matrix = SparseRows(np.arange(rows + 1) * columns, numbers, matrix.ravel())
+    indices = matrix.indices.view(np.uint32) if matrix.indices.dtype == np.int32 else matrix.indices
+    values = matrix.values if isinstance(matrix, SparseRows) else matrix.data
+    with np.errstate(over="ignore"):
+        values = np.require(values, np.float32, ("C", "W"))
+    indptr = np.require(matrix.indptr, np.int64, ("C", "W"))
+    return SparseRows(indptr, np.require(indices, np.uint32, ("C", "W")), values, width)
+
+
+@dataclass(frozen=True)
+class ActionFeatures:
+    """The features of a row's action `a` are `rows[first + a]`, for `a` below the row's count."""
+
+    rows: SparseRows
+    first: Ints
+    counts: Ints
+    tags: Texts | None = None
+    """For each of `rows`. None for a catalogue, which all rows of the log share."""
+
+    def __getitem__(self, rows: Ints | slice) -> "ActionFeatures":
+        first = self.first[rows]
+        counts = self.counts[rows]
+        if self.tags is None:
+            return ActionFeatures(self.rows, first, counts)
+        starts = np.cumsum(counts) - counts
+        kept = np.repeat(first - starts, counts) + np.arange(counts.sum())
+        return ActionFeatures(self.rows[kept], starts, counts, self.tags[kept])
+
+    @classmethod
+    def join(cls, parts: Sequence["ActionFeatures"]) -> "ActionFeatures":
+        counts = np.concatenate([part.counts for part in parts])
+        tags = [p.tags for p in parts if p.tags is not None]
+        if not tags:
+            return cls(parts[0].rows, np.zeros_like(counts), counts)
+        rows = SparseRows.join([part.rows for part in parts])
+        return cls(rows, np.cumsum(counts) - counts, counts, np.concatenate(tags, dtype=TEXT))

@@ -1,7 +1,8 @@
-"""The errors and warnings that bad input gets, and help with wording them."""
+"""What a user is told: errors, warnings and notices, and help with wording them."""
 
 import difflib
 import importlib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -67,3 +68,18 @@ def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
     names = list(choices)
     if value not in names:
         raise InputError(f"Unknown {name} {value!r}. {suggestion(str(value), names)}")
+
+
+class Listener:
+    """Ignores everything. The command line has a subclass that prints."""
+
+    def notice(self, message: str) -> None:
+        """Something that the user should know, but that is no result."""
+
+    def progress(self, task: str, done: int, total: int, *, in_bytes: bool = False) -> None:
+        """`done` out of `total` steps of a task are finished."""
+
+
+def printable(text: str) -> str:
+    """Show control characters rather than let them act on a terminal or break a table."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: repr(match[0])[1:-1], text)

@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import Array, Bools, Floats, Ints
+from otree_cli.core.arrays import Array, Bools, Floats, Ints, SparseRows
 from otree_cli.core.log import Log
-from otree_cli.core.rows import SparseRows
 from otree_cli.features.columns import Categories
 from otree_cli.features.selection import Column
 

@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from otree_cli.core.arrays import Floats
-from otree_cli.core.distributions import Certain, Distribution
 from otree_cli.core.log import Log
+from otree_cli.core.policy import Certain, Distribution
 from otree_cli.evaluation.intervals import Mean
 
 _STEPS = np.geomspace(1e-3, 1e2, 11)

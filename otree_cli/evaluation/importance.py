@@ -8,7 +8,7 @@ import numpy as np
 from otree_cli.core.arrays import Bools, Floats
 from otree_cli.core.seeds import Random
 from otree_cli.evaluation.values import Judged
-from otree_cli.evaluation.warnings import LEAST_EVENTS
+from otree_cli.evaluation.verdict import LEAST_EVENTS
 from otree_cli.features.columns import Categories
 from otree_cli.features.encoding import is_yes_or_no
 from otree_cli.features.selection import Column, Features

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix
-from otree_cli.core.folds import make_folds
-from otree_cli.core.seeds import Random, next_seed
+from otree_cli.core.seeds import Random, make_folds, next_seed
 
 
 def contradicts_uniform(counts: Floats | Ints) -> bool:

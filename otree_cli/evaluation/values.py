@@ -8,8 +8,8 @@ from typing import cast
 import numpy as np
 
 from otree_cli.core.arrays import Bools, Floats, Ints, sum_by_group
-from otree_cli.core.distributions import Certain
 from otree_cli.core.log import Log
+from otree_cli.core.policy import Certain
 from otree_cli.evaluation.estimators import ESTIMATORS, Evidence, Terms, doubly_robust, estimate
 from otree_cli.evaluation.intervals import Interval, Mean
 from otree_cli.features.selection import Features

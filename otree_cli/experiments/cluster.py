@@ -10,8 +10,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from otree_cli.core.errors import InputError, import_extra
-from otree_cli.core.listener import Listener
+from otree_cli.core.errors import InputError, Listener, import_extra
 from otree_cli.experiments.cells import Outcome, Task, attempt
 from otree_cli.experiments.journal import source_digest
 from otree_cli.experiments.local import DIED

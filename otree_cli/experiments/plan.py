@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from otree_cli.algorithms.registry import ALGORITHMS, check_action_features, setting_names
-from otree_cli.core.errors import InputError
+from otree_cli.core.errors import InputError, Listener
 from otree_cli.core.limits import check_limit
-from otree_cli.core.listener import Listener
 from otree_cli.experiments.cells import SIMULATORS, simulator
 from otree_cli.experiments.config import Config, DatasetSpec, parse_config
 from otree_cli.experiments.kinds import KINDS

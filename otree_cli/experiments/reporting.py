@@ -7,8 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from otree_cli.core.errors import InputError, check_choice
-from otree_cli.core.listener import Listener
+from otree_cli.core.errors import InputError, Listener, check_choice
 from otree_cli.experiments import folder
 from otree_cli.experiments.config import Layout, ReportSpec
 from otree_cli.experiments.folder import Stored

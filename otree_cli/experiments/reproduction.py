@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from otree_cli.core.errors import InputError, check_choice
-from otree_cli.core.listener import Listener
+from otree_cli.core.errors import InputError, Listener, check_choice
 from otree_cli.experiments import claims, drift
 from otree_cli.experiments.claims import NOT_RUN, Finding
 from otree_cli.experiments.folder import check_owner, read_manifest

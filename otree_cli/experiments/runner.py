@@ -7,7 +7,7 @@ from typing import Any
 
 from joblib import cpu_count
 
-from otree_cli.core.listener import Listener
+from otree_cli.core.errors import Listener
 from otree_cli.experiments import cluster, folder
 from otree_cli.experiments.cells import Outcome
 from otree_cli.experiments.config import Layout

@@ -7,10 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from otree_cli.core.arrays import Array, Floats, Ints, Matrix
+from otree_cli.core.arrays import Array, Floats, Ints, Matrix, SparseRows, as_rows
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_ACTIONS, check_limit
-from otree_cli.core.rows import SparseRows, as_rows
 
 UserMatrix: TypeAlias = Any
 """An array or what NumPy makes one of, a SciPy sparse matrix, or a DataFrame."""

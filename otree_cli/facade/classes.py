@@ -21,9 +21,9 @@ from otree_cli.algorithms import (
     shortlist,
 )
 from otree_cli.algorithms.base import OnlineAlgorithm
+from otree_cli.core.arrays import SparseRows
 from otree_cli.core.log import Log
 from otree_cli.core.policy import OnlinePolicy, Policy
-from otree_cli.core.rows import SparseRows
 from otree_cli.facade.checks import UserMatrix
 from otree_cli.facade.estimator import Estimator
 from otree_cli.facade.player import Player

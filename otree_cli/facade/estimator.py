@@ -15,13 +15,10 @@ from otree_cli.algorithms.base import Algorithm, Workload
 from otree_cli.algorithms.registry import name_of
 from otree_cli.api.decider import Decider
 from otree_cli.api.explaining import importances
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.arrays import Array, Floats, dense, is_dense
-from otree_cli.core.distributions import Explored
+from otree_cli.core.arrays import Array, Floats, as_rows, dense, is_dense
 from otree_cli.core.errors import InputError, check_number
-from otree_cli.core.log import Log
-from otree_cli.core.policy import EstimatesRewards, Policy, decide_in_blocks
-from otree_cli.core.rows import as_rows
+from otree_cli.core.log import ActionSet, Log
+from otree_cli.core.policy import EstimatesRewards, Explored, Policy, decide_in_blocks
 from otree_cli.core.seeds import as_random
 from otree_cli.evaluation.estimators import Evidence, estimate, snips
 from otree_cli.facade.checks import (

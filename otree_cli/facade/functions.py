@@ -14,10 +14,8 @@ from otree_cli.api.explaining import check_report, explanation_of, lines_of, sql
 from otree_cli.api.fitting import fit_log
 from otree_cli.api.policy_files import load_decider
 from otree_cli.api.prediction import Prediction, PredictOptions
-from otree_cli.core.arrays import is_dense
-from otree_cli.core.errors import InputError
-from otree_cli.core.listener import Listener
-from otree_cli.core.rows import as_rows
+from otree_cli.core.arrays import as_rows, is_dense
+from otree_cli.core.errors import InputError, Listener
 from otree_cli.evaluation.judgement import Judgement
 from otree_cli.facade.checks import check_matrix
 from otree_cli.facade.policy import Policy, Warner, as_frame

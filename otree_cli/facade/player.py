@@ -12,12 +12,11 @@ import otree_cli
 from otree_cli.algorithms.registry import ALGORITHMS, name_of
 from otree_cli.api.policy_files import check_policy
 from otree_cli.api.storage import damaged, pack, read_packed, write_packed
-from otree_cli.core.arrays import Array, Ints
+from otree_cli.core.arrays import Array, Ints, SparseRows
 from otree_cli.core.errors import InputError, check_number, check_whole
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.core.log import Log
 from otree_cli.core.policy import OnlinePolicy
-from otree_cli.core.rows import SparseRows
 from otree_cli.core.seeds import as_random
 from otree_cli.facade.checks import UserMatrix, check_actions, check_feedback
 from otree_cli.facade.estimator import SEEN_COLUMNS, SEEN_ROWS, Estimator

@@ -12,7 +12,7 @@ from otree_cli.api.decider import Decider
 from otree_cli.api.policy_files import load_decider, save_decider
 from otree_cli.api.prediction import Prediction, PredictOptions
 from otree_cli.core.arrays import Array
-from otree_cli.core.listener import Listener
+from otree_cli.core.errors import Listener
 from otree_cli.io.source import Origin
 from otree_cli.logs.one_row import Context, Offered
 from otree_cli.logs.options import LogOptions

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from otree_cli.core.arrays import ActionFeatures, SparseRows
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
-from otree_cli.core.rows import ActionFeatures, SparseRows
 from otree_cli.features.cells import CellEncoder
 from otree_cli.features.columns import read_labels
 from otree_cli.features.encoding import Encoder, fit_encoder

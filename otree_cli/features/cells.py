@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, Array, Floats
+from otree_cli.core.arrays import TEXT, Array, Floats, SparseRows, as_rows
 from otree_cli.core.limits import LARGEST_NUMBER
-from otree_cli.core.rows import SparseRows, as_rows
 from otree_cli.features.columns import read_categories
 from otree_cli.features.encoding import Encoder, TextColumn
 from otree_cli.features.hashing import hash_name

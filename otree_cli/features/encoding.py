@@ -8,10 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
+from otree_cli.core.arrays import Floats, Ints, Matrix, SparseRows, as_rows, is_dense
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.log import Log
-from otree_cli.core.rows import SparseRows, as_rows
 from otree_cli.features.columns import Categories, read_answers, read_categories, read_numbers
 from otree_cli.features.derived import Derived
 from otree_cli.features.hashing import hash_categories, hash_name

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import vector_kernel
-from otree_cli.core.rows import Rows, SparseRows
 
 HASH_FACTOR = np.uint32(2654435761)
 """A feature's hash is its index times this, modulo 2^32. Tables use the hash's top bits."""

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Floats, Ints, SparseRows
 from otree_cli.core.errors import InputError
-from otree_cli.core.rows import SparseRows
 from otree_cli.features.columns import Categories, read_categories, read_feature
 from otree_cli.features.dates import AmbiguousDatesError
 from otree_cli.features.derived import Derived, common_words, date_parts

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, Array, Bools, Floats, Ints, Texts
+from otree_cli.core.arrays import TEXT, ActionFeatures, Array, Bools, Floats, Ints, SparseRows, Texts
 from otree_cli.core.errors import InputError, listing, suggestion
 from otree_cli.core.limits import MAX_COLUMNS, check_limit
-from otree_cli.core.rows import ActionFeatures, SparseRows
 from otree_cli.io.spelling import MISSING_NUMBER, fold, parse_number, tidy, unescape_formula
 
 if TYPE_CHECKING:

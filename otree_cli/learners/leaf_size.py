@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints
-from otree_cli.core.folds import make_folds
 from otree_cli.core.log import Log
-from otree_cli.core.seeds import Random, next_seed
+from otree_cli.core.seeds import Random, make_folds, next_seed
 from otree_cli.learners.random_trees import Examples, Grower, Limits
 
 _MOST_ROWS = 30_000

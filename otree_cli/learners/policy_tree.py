@@ -13,10 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.actions import ActionSet, best_allowed, usable_actions
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, is_dense
 from otree_cli.core.limits import LARGEST_NUMBER
-from otree_cli.core.log import Log
+from otree_cli.core.log import ActionSet, Log, best_allowed, usable_actions
 from otree_cli.features.encoding import MOST_SET_VALUES
 from otree_cli.learners.histograms import bin_codes, joint_histograms, single_histograms
 from otree_cli.models.rule import Leaf, Rule, Split, columns_of

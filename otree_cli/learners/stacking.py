@@ -7,9 +7,8 @@ from functools import partial
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, dense
-from otree_cli.core.folds import Fold, make_folds
 from otree_cli.core.log import Log
-from otree_cli.core.seeds import Random, next_seed
+from otree_cli.core.seeds import Fold, Random, make_folds, next_seed
 from otree_cli.core.threads import one_thread_each
 from otree_cli.features.scaling import Scaler
 from otree_cli.learners.candidates import QUICK_BOOSTING, Candidates, is_narrow, suits_forests

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.arrays import Ints
+from otree_cli.core.arrays import ActionFeatures, Ints
 from otree_cli.core.errors import InputError, listing
-from otree_cli.core.rows import ActionFeatures
+from otree_cli.core.log import ActionSet
 from otree_cli.features.selection import Features
 from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.table import Table

@@ -11,11 +11,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.arrays import TEXT
+from otree_cli.core.arrays import TEXT, ActionFeatures, SparseRows
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ROW_ACTIONS
-from otree_cli.core.rows import ActionFeatures, SparseRows
+from otree_cli.core.log import ActionSet
 from otree_cli.features.cells import CellEncoder, one_row_table
 from otree_cli.features.selection import Features
 from otree_cli.io.formats import vw_parser

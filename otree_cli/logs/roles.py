@@ -8,11 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import TEXT, Bools, Floats
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
-from otree_cli.core.log import Log
+from otree_cli.core.log import ActionSet, Log
 from otree_cli.features.columns import read_labels, read_numbers
 from otree_cli.io.formats.dsjson import WEIGHT
 from otree_cli.io.formats.vw import ELIGIBLE

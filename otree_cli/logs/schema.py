@@ -6,10 +6,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.arrays import ActionFeatures, Bools, Floats, Ints
 from otree_cli.core.errors import InputError, listing
-from otree_cli.core.rows import ActionFeatures
+from otree_cli.core.log import ActionSet
 from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.encoding import Encoder
 from otree_cli.io.table import Dialect, Table

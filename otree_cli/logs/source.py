@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import psutil
 
-from otree_cli.core.errors import InputError
-from otree_cli.core.listener import Listener
+from otree_cli.core.errors import InputError, Listener
 from otree_cli.features.catalogue import Catalogue, read_catalogue
 from otree_cli.features.columns import plain_columns, read_labels
 from otree_cli.io.reading import new_dialect, read_ahead
@@ -15,7 +15,6 @@ from otree_cli.io.source import Input, Origin
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table, join_tables
 from otree_cli.logs.counts import expand, read_weights
-from otree_cli.logs.memory import read_whole
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.roles import find_roles, lacks_action, reserved_columns
 from otree_cli.logs.schema import Schema
@@ -136,3 +135,46 @@ def open_catalogue(schema: Schema | None, options: LogOptions) -> Catalogue | No
         raise InputError("This policy was fitted without --action-features, so it cannot use them.")
     source = Input(options.action_features, new_dialect(options.decimal, options.encoding))
     return read_catalogue(join_tables(list(source.chunks())), known)
+
+
+_BYTES_A_CELL = 64
+"""The cell as text, as a number, encoded, and copied for the folds."""
+
+
+def available_bytes() -> int:
+    """What is free, within a container's or the process's own limit if there is one."""
+    free = [psutil.virtual_memory().available]
+    process = psutil.Process()
+    if hasattr(process, "rlimit") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        free.append(limit - process.memory_info().vms)
+    try:
+        with open("/sys/fs/cgroup/memory.max") as file:  # noqa: PTH123
+            free.append(int(file.read()) - process.memory_info().rss)
+    except (OSError, ValueError):
+        pass
+    return int(min(free))
+
+
+def fits_in_memory(cells: float) -> bool:
+    return cells * _BYTES_A_CELL <= available_bytes()
+
+
+def check_fits(source: str, cells: float, available: int | None = None) -> None:
+    available = available_bytes() if available is None else available
+    if cells * _BYTES_A_CELL > available:
+        raise InputError(
+            f"{source} needs about {cells * _BYTES_A_CELL / 1e9:,.1f} GB in memory, and "
+            f"{available / 1e9:,.1f} GB is free. Stream it instead, with `otree fit --algo shortlist`."
+        )
+
+
+def read_whole(chunks: Iterable[Table], size: int) -> Table:
+    """The first chunks show how large the whole, of `size` bytes, will be."""
+    parts = []
+    cells = 0
+    available = available_bytes()
+    for chunk in chunks:
+        parts.append(chunk)
+        cells += chunk.cells
+        check_fits(chunk.source, cells * (size / chunk.position if chunk.position else 1), available)
+    return join_tables(parts)

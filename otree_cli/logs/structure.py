@@ -10,10 +10,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError
-from otree_cli.core.log import Log
+from otree_cli.core.log import ActionSet, Log
 from otree_cli.features.columns import has_words, read_categories, read_numbers
 from otree_cli.features.dates import read_dates
 from otree_cli.features.hashing import scramble

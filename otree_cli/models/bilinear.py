@@ -9,12 +9,10 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import row_kernel, vector_kernel
-from otree_cli.core.log import Feedback, Log
+from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import OnlinePolicy
-from otree_cli.core.rows import Rows, SparseRows
 from otree_cli.features.running_scales import HASH_FACTOR, Scales
 from otree_cli.io.formats.vw_parser import SPACE_BITS
 from otree_cli.models.adagrad import ACTIONS, MEAN, new_table, observe, step, table_bits

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import Bools, Floats, Ints, Matrix
+from otree_cli.core.log import ActionSet
 from otree_cli.core.policy import Policy
 from otree_cli.models.scorers import Scorer
 

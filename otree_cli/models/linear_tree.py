@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import kernel, row_kernel, vector_kernel
-from otree_cli.core.log import Feedback, Log
+from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import OnlinePolicy
-from otree_cli.core.rows import Rows, SparseRows
 from otree_cli.features.running_scales import Scales
 from otree_cli.models.payoffs import payoff
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import Floats
-from otree_cli.core.log import Log
+from otree_cli.core.log import ActionSet, Log
 
 _MOST_ACTIONS = 64
 """Whether later actions are allowed is not adjusted for: the work a row grows with the square of this."""

@@ -1,7 +1,7 @@
 """What a play loop is paid: a sparse table of rows by actions, of which it reads only what it played."""
 
+from otree_cli.core.arrays import Rows
 from otree_cli.core.compiling import row_kernel
-from otree_cli.core.rows import Rows
 
 
 @row_kernel

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import Bools, Floats, Ints, Matrix, is_dense
+from otree_cli.core.log import ActionSet
 from otree_cli.core.policy import Policy
 
 

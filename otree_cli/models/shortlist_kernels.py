@@ -5,10 +5,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
-from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.arrays import Bools, Floats, Ints, Rows
 from otree_cli.core.compiling import inlined, prefetch, row_kernel, vector_kernel
 from otree_cli.core.limits import MAX_ACTIONS
-from otree_cli.core.rows import Rows
 from otree_cli.models.adagrad import ACTIONS, MEAN, ROUNDS, observe, step
 from otree_cli.models.payoffs import payoff
 

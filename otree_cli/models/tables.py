@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
+from otree_cli.core.log import ActionSet
 from otree_cli.core.policy import Policy
 from otree_cli.models.scorers import Scorer
 

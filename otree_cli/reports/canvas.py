@@ -18,8 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import LogLocator, NullLocator
 
-from otree_cli.core.errors import listing
-from otree_cli.core.printable import printable
+from otree_cli.core.errors import listing, printable
 
 COLUMN = 3.3
 PAGE = 6.8

@@ -8,7 +8,7 @@ import jinja2
 import numpy as np
 
 from otree_cli.core.arrays import Floats
-from otree_cli.core.printable import printable
+from otree_cli.core.errors import printable
 from otree_cli.evaluation.curve import Curve
 from otree_cli.evaluation.judgement import Judgement
 from otree_cli.models.explanation import Explanation

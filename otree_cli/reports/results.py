@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import check_choice
-from otree_cli.io.writing import CsvWriter
+from otree_cli.io.files import CsvWriter
 from otree_cli.reports.text_table import TextTable, table_files
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from otree_cli.core.printable import printable
+from otree_cli.core.errors import printable
 
 WIDTH = 80
 _COLUMN_CHARACTERS = 64

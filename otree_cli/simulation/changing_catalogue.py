@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, Floats, Ints
-from otree_cli.core.rows import ActionFeatures, SparseRows, as_rows
+from otree_cli.core.arrays import TEXT, ActionFeatures, Floats, Ints, SparseRows, as_rows
 from otree_cli.core.seeds import Random
 from otree_cli.features.selection import Features
 from otree_cli.io.formats.vw_parser import SPACE_BITS

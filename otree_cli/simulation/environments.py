@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.arrays import Floats, Ints
-from otree_cli.core.rows import ActionFeatures
+from otree_cli.core.arrays import ActionFeatures, Floats, Ints
+from otree_cli.core.log import ActionSet
 from otree_cli.core.seeds import Random
 from otree_cli.features.selection import Features
 from otree_cli.simulation.dataset import Dataset

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.actions import ActionSet
 from otree_cli.core.arrays import Floats, Ints
-from otree_cli.core.log import Log
+from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.seeds import Random
 
 

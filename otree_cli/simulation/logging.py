@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
-from otree_cli.core.distributions import Certain, Explored
 from otree_cli.core.errors import check_number, check_whole
 from otree_cli.core.log import Log
+from otree_cli.core.policy import Certain, Explored
 from otree_cli.core.seeds import Random, next_seed
 from otree_cli.features.scaling import Scaler
 from otree_cli.learners.ensembles import Forest

@@ -9,9 +9,8 @@ from http.client import HTTPException
 import numpy as np
 from sklearn import datasets
 
-from otree_cli.core.arrays import TEXT
+from otree_cli.core.arrays import TEXT, SparseRows, as_rows
 from otree_cli.core.errors import InputError, check_choice
-from otree_cli.core.rows import SparseRows, as_rows
 from otree_cli.core.threads import quiet_libraries
 from otree_cli.features.columns import Categories
 from otree_cli.features.selection import Features, Selection

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from otree_cli.core.arrays import Ints
+from otree_cli.core.arrays import Ints, SparseRows, as_rows
 from otree_cli.core.errors import InputError, suggestion
-from otree_cli.core.rows import SparseRows, as_rows
 from otree_cli.core.seeds import Random
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Features, Selection

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Floats, Ints, SparseRows
 from otree_cli.core.compiling import kernel
-from otree_cli.core.rows import SparseRows
 from otree_cli.core.seeds import Random
 
 TOPICS = 9

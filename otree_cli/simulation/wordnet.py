@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from otree_cli.core.rows import as_rows
+from otree_cli.core.arrays import as_rows
 from otree_cli.features.columns import read_labels
 from otree_cli.features.selection import Features
 from otree_cli.io.reading import read_table

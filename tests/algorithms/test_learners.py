@@ -132,7 +132,7 @@ def test_kernels_work_where_no_cache_can_be_written():
         "import numba.core.caching as caching\n"
         "def refuse(self): raise PermissionError\n"
         "caching._CacheLocator.ensure_cache_path = refuse\n"
-        "from otree_cli.algorithms.multiclass import explore\n"
+        "from otree_cli.algorithms.perceptron import explore\n"
         "print(explore(1, 4, 0.5, 0.9), type(explore._cache).__name__)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True, env=os.environ).split() == [

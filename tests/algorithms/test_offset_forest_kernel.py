@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.log import Log
+from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.seeds import Random
 from otree_cli.learners.ensembles import Forest
 from otree_cli.reductions.bracket import balanced_tree
-from otree_cli.reductions.forest_kernel import train_random_offset_tree
+from otree_cli.reductions.forest import train_random_offset_tree
 from otree_cli.reductions.offset import train_offset_tree
 from otree_cli.reductions.weighting import with_sample_weights
 

@@ -7,8 +7,7 @@ from scipy.optimize import approx_fprime
 import otree_cli
 from otree_cli import InputError, Poem
 from otree_cli.algorithms.poem import Objective
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.log import Log
+from otree_cli.core.log import ActionSet, Log
 
 # Two rewarded rows of four. The uniform policy gives them the weights 5 and 1.
 REWARDED = Log(

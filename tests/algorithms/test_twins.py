@@ -6,7 +6,7 @@ from scipy import sparse
 
 from otree_cli import AgnosticOffsetTree, Banditron, OffsetLinear, Perceptron, RealizableOffsetTree
 from otree_cli.algorithms.perceptron import AdaptiveReference
-from otree_cli.core.rows import as_rows
+from otree_cli.core.arrays import as_rows
 from otree_cli.features.running_scales import Scales
 
 ROUNDS = 300

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from otree_cli.core.listener import Listener
+from otree_cli.core.errors import Listener
 from otree_cli.experiments.plan import ROOT, plan_file
 
 SMALL = "name: small\nrepeats: 2\ndatasets: [ecoli, glass]\nalgorithms: [offset, iw]\n"

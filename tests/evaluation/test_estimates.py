@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.log import Log
+from otree_cli.core.log import ActionSet, Log
 from otree_cli.evaluation.intervals import Mean
 from otree_cli.evaluation.paired import paired_sign
 from otree_cli.evaluation.propensities import contradicts_uniform, estimate_propensities

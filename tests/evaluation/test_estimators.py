@@ -6,9 +6,8 @@ import math
 import numpy as np
 import pytest
 
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.distributions import Certain, Explored
-from otree_cli.core.log import Log
+from otree_cli.core.log import ActionSet, Log
+from otree_cli.core.policy import Certain, Explored
 from otree_cli.evaluation.estimators import ESTIMATORS, Evidence, estimate, ips_rmse
 
 # The residuals are 0.5, -0.25, 0.5 and 0.25, and the direct method gives 0.5.

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from otree_cli.core.listener import Listener
+from otree_cli.core.errors import Listener
 from otree_cli.experiments.claims import Claim, judge, read_published
 from otree_cli.experiments.plan import plan_file
 from otree_cli.experiments.runner import Workers, run

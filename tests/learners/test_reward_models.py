@@ -6,8 +6,7 @@ from scipy.optimize import nnls
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.log import Log
+from otree_cli.core.log import ActionSet, Log
 from otree_cli.learners import kernel, stacking
 from otree_cli.learners.leaf_size import choose_leaf_size
 from otree_cli.learners.stacking import cross_fit_rewards

@@ -3,8 +3,7 @@ import pytest
 
 import otree_cli
 from otree_cli import ImportanceWeighting, OffsetTree
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.log import Log
+from otree_cli.core.log import ActionSet, Log
 from otree_cli.models.scorers import Constant
 from otree_cli.reductions.multiclass import train_all_pairs, train_one_against_all
 

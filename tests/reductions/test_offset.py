@@ -3,8 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.log import Log
+from otree_cli.core.log import ActionSet, Log
 from otree_cli.models.scorers import Constant
 from otree_cli.reductions.bracket import balanced_tree
 from otree_cli.reductions.offset import offset_examples, train_offset_tree

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from otree_cli.core.rows import SparseRows
+from otree_cli.core.arrays import SparseRows
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.simulation.environments import synthetic_environment
 from otree_cli.simulation.logging import LOGGING, REWARDS, Softmax, simulate_log

@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from otree_cli.core.errors import InputError
-from otree_cli.core.listener import Listener
+from otree_cli.core.errors import InputError, Listener
 from otree_cli.experiments.cells import SIMULATORS, Outcome, Task, simulator_of
 from otree_cli.experiments.config import AlgorithmLayout, AlgorithmSpec, Config, DatasetSpec, Layout
 from otree_cli.experiments.variants import Variant, spell_out, variants_of

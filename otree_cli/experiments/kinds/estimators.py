@@ -13,8 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from otree_cli.core.arrays import Floats
-from otree_cli.core.errors import check_choice, check_number
-from otree_cli.core.listener import Listener
+from otree_cli.core.errors import Listener, check_choice, check_number
 from otree_cli.core.seeds import stream
 from otree_cli.evaluation.estimators import ESTIMATORS, Evidence, estimate, ips_rmse
 from otree_cli.evaluation.intervals import Mean

@@ -9,12 +9,10 @@ import numpy as np
 
 from otree_cli.algorithms.base import Algorithm, Workload
 from otree_cli.algorithms.registry import ALGORITHMS
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.arrays import Ints, Matrix, is_dense
-from otree_cli.core.listener import Listener
-from otree_cli.core.log import Log
+from otree_cli.core.arrays import Ints, Matrix, as_rows, is_dense
+from otree_cli.core.errors import Listener
+from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import decide_in_blocks
-from otree_cli.core.rows import as_rows
 from otree_cli.core.seeds import as_random, stream
 from otree_cli.core.threads import quiet_libraries
 from otree_cli.experiments.cells import Outcome, Task, simulator_of

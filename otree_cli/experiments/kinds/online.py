@@ -12,12 +12,10 @@ import numpy as np
 from otree_cli.algorithms.auto import online_workload
 from otree_cli.algorithms.perceptron import AdaptiveReference
 from otree_cli.algorithms.registry import ALGORITHMS
-from otree_cli.core.actions import ActionSet
-from otree_cli.core.arrays import Ints
-from otree_cli.core.errors import InputError
-from otree_cli.core.listener import Listener
+from otree_cli.core.arrays import Ints, SparseRows
+from otree_cli.core.errors import InputError, Listener
+from otree_cli.core.log import ActionSet
 from otree_cli.core.policy import OnlinePolicy
-from otree_cli.core.rows import SparseRows
 from otree_cli.core.seeds import as_random, stream
 from otree_cli.experiments.cells import Outcome, Task
 from otree_cli.experiments.config import Config, DatasetSpec

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT
+from otree_cli.core.arrays import TEXT, ActionFeatures, SparseRows, as_rows
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_NESTING, MAX_ROW_ACTIONS, check_limit
-from otree_cli.core.rows import ActionFeatures, SparseRows, as_rows
 from otree_cli.io.formats.vw_parser import HASH_FACTOR, SPACE_BITS
 from otree_cli.io.table import Dialect, Table
 from otree_cli.io.text import read_blocks

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_svmlight_file
 
-from otree_cli.core.arrays import TEXT
+from otree_cli.core.arrays import TEXT, SparseRows
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_FEATURE_INDEX
-from otree_cli.core.rows import SparseRows
 from otree_cli.io.spelling import label_key
 from otree_cli.io.table import Dialect, Table
 from otree_cli.io.text import read_blocks

@@ -9,10 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, Array, Floats, Ints, Texts
+from otree_cli.core.arrays import TEXT, ActionFeatures, Array, Floats, Ints, SparseRows, Texts
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ROW_ACTIONS, check_limit
-from otree_cli.core.rows import ActionFeatures, SparseRows
 from otree_cli.core.threads import map_ahead
 from otree_cli.io.formats import vw_parser
 from otree_cli.io.formats.vw_parser import (
