@@ -109,17 +109,9 @@ class KernelPolicy(OnlinePolicy):
 
     def is_sound(self, columns: int) -> bool:
         size = len(self.basis)
-        shapes = [
-            array.shape for array in (self.history, self.points, self.basis, self.weights, self.covariances)
-        ]
-        count = self.action_count
-        return shapes == [
-            (_REBUILDS[-1], columns + 2),
-            (size, columns),
-            (size, size),
-            (count, size),
-            (count, size, size),
-        ]
+        inputs = (self.history.shape, self.points.shape) == ((_REBUILDS[-1], columns + 2), (size, columns))
+        fits = self.covariances.shape == (*self.weights.shape, size)
+        return inputs and fits and self.basis.shape == self.covariances.shape[1:] == (size, size)
 
     def _fits(self) -> Fits:
         return self.weights, self.covariances, self.alpha, self.rounds
@@ -134,9 +126,8 @@ class KernelPolicy(OnlinePolicy):
     def _remember(self, contexts: Floats, actions: Ints, rewards: Floats) -> None:
         self.rounds += len(contexts)
         if self.rounds <= len(self.history):
-            self.history[self.rounds - len(contexts) : self.rounds] = np.column_stack(
-                [contexts, actions, rewards]
-            )
+            latest = slice(self.rounds - len(contexts), self.rounds)
+            self.history[latest] = np.column_stack([contexts, actions, rewards])
             if self.rounds in _REBUILDS:
                 self._rebuild()
 

@@ -138,7 +138,6 @@ def _adaptive_rows(weights: Floats, squares: Floats, rows: Rows, labels: Ints) -
                 gradient = slack * values[entry]
                 for action, sign in ((label, 1.0), (rival, -1.0)):
                     squares[feature, action] += gradient * gradient
-                    weights[feature, action] += (
-                        sign * 0.3 * gradient / np.sqrt(0.1 + squares[feature, action])
-                    )
+                    size = np.sqrt(0.1 + squares[feature, action])
+                    weights[feature, action] += sign * 0.3 * gradient / size
     return played

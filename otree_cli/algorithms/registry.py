@@ -30,6 +30,8 @@ class Entry:
         return cast(type["Algorithm"], pkgutil.resolve_name(f"otree_cli.algorithms.{self.path}"))
 
 
+ONLINE = "offline online"
+"""Whatever plays can learn from a log too."""
 ALGORITHMS = {
     "offset": Entry("offset:OffsetTree", "offline", "the Offset Tree, as in the paper"),
     "argmax": Entry("argmax:ArgmaxRegression", "offline", "one regressor of the reward"),
@@ -43,21 +45,15 @@ ALGORITHMS = {
     "shortlist": Entry("shortlist:Shortlist", "offline online streaming", "linear, for many actions"),
     "bilinear": Entry("bilinear:Bilinear", "offline streaming", "for actions with features"),
     "offset-linear": Entry("offset_linear:OffsetLinear", "offline online streaming", "hashed linear nodes"),
-    "offset-realizable": Entry(
-        "offset_perceptron:RealizableOffsetTree", "offline online", "perceptron nodes, greedy"
-    ),
-    "offset-agnostic": Entry(
-        "offset_perceptron:AgnosticOffsetTree", "offline online", "perceptron nodes, exploring"
-    ),
-    "kernel-ucb": Entry("kernel_ucb:KernelUCB", "offline online", "for dense rows"),
-    "linucb": Entry("linear_bandits:LinUCB", "offline online", "ridge, with confidence bounds"),
-    "lints": Entry("linear_bandits:LinearThompson", "offline online", "ridge, with Thompson sampling"),
-    "squarecb": Entry("linear_bandits:SquareCB", "offline online", "ridge, with inverse gap weights"),
-    "epsilon-greedy": Entry(
-        "linear_bandits:EpsilonGreedy", "offline online", "ridge, with uniform exploring"
-    ),
-    "banditron": Entry("banditron:Banditron", "offline online", "a perceptron that explores"),
-    "perceptron": Entry("perceptron:Perceptron", "offline online", "full labels, for comparison"),
+    "offset-realizable": Entry("offset_perceptron:RealizableOffsetTree", ONLINE, "perceptron nodes, greedy"),
+    "offset-agnostic": Entry("offset_perceptron:AgnosticOffsetTree", ONLINE, "perceptron nodes, exploring"),
+    "kernel-ucb": Entry("kernel_ucb:KernelUCB", ONLINE, "for dense rows"),
+    "linucb": Entry("linear_bandits:LinUCB", ONLINE, "ridge, with confidence bounds"),
+    "lints": Entry("linear_bandits:LinearThompson", ONLINE, "ridge, with Thompson sampling"),
+    "squarecb": Entry("linear_bandits:SquareCB", ONLINE, "ridge, with inverse gap weights"),
+    "epsilon-greedy": Entry("linear_bandits:EpsilonGreedy", ONLINE, "ridge, with uniform exploring"),
+    "banditron": Entry("banditron:Banditron", ONLINE, "a perceptron that explores"),
+    "perceptron": Entry("perceptron:Perceptron", ONLINE, "full labels, for comparison"),
 }
 
 

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,17 +25,15 @@ from otree_cli.logs.source import check_fits
 from otree_cli.models.objective import Objective
 
 
+@dataclass
 class CrossFitting:
     """With an `algorithm`, also trains the final `decider` on all rows."""
 
-    def __init__(
-        self, schema: Schema, seed: int, listener: Listener, algorithm: Algorithm | None = None
-    ) -> None:
-        self._schema = schema
-        self._seed = seed
-        self._listener = listener
-        self._algorithm = algorithm
-        self.method = "The reward model is trained on other rows than those that it is used on."
+    _schema: Schema
+    _seed: int
+    _listener: Listener
+    _algorithm: Algorithm | None = None
+    method: str = "The reward model is trained on other rows than those that it is used on."
 
     def judge(self, log: Log[Features], choices: list[Ints]) -> tuple[Judged, Ints]:
         """Returns the rows in an order of its own, and that order."""
@@ -94,10 +92,8 @@ class CrossFitting:
             scores = np.zeros((2, len(log), log.action_count))
             own = others = [threads.submit(decide, number, held) for number, (_, held) in enumerate(folds)]
             if crossed:
-                others = [
-                    threads.submit(decide, _rival(n, folds, bool(forward)), held)
-                    for n, (_, held) in enumerate(folds)
-                ]
+                rivals = [_rival(number, folds, bool(forward)) for number in range(len(folds))]
+                others = [threads.submit(decide, rivals[n], held) for n, (_, held) in enumerate(folds)]
             for number, (_, held) in enumerate(folds):
                 self._listener.progress("fitting", number, len(folds) + 1)
                 for side, decided in enumerate((own, others)):

@@ -3,8 +3,9 @@
 import contextlib
 import random
 import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -69,21 +70,11 @@ class Decider:
             schema = self.schema
             if catalogue is None:
                 return replace(self)
-
-            def moved(amounts: tuple[float, ...]) -> tuple[float, ...]:
-                return tuple(
-                    by_action(dict(zip(schema.actions, amounts, strict=False)), catalogue.names).tolist()
-                )
-
-            objective = replace(
-                self.objective, surcharges=self.objective.surcharges and moved(self.objective.surcharges)
-            )
-            offering = replace(
-                schema, catalogue=catalogue, actions=catalogue.names, prices=moved(schema.prices)
-            )
-            return replace(
-                self, schema=offering, objective=objective, counts=self.counts and moved(self.counts)
-            )
+            names = catalogue.names
+            moved = partial(_moved, schema.actions, names)
+            objective = replace(self.objective, surcharges=moved(self.objective.surcharges))
+            schema = replace(schema, catalogue=catalogue, actions=names, prices=moved(schema.prices))
+            return replace(self, schema=schema, objective=objective, counts=moved(self.counts))
 
     def distribution(self, contexts: Contexts, epsilon: float = 0) -> Distribution:
         own = self._distribution(contexts.features, contexts.offered)
@@ -124,9 +115,8 @@ class Decider:
                 f"and {propensity!r}."
             )
         if self.schema.catalogue and isinstance(actions, Mapping):
-            self.snapshot(self.schema.catalogue.of_mappings(actions)).learn(
-                context, action, reward, propensity, None
-            )
+            offering = self.snapshot(self.schema.catalogue.of_mappings(actions))
+            offering.learn(context, action, reward, propensity, None)
             return
         with self.lock:
             contexts = self._read(context, actions)
@@ -195,20 +185,23 @@ class Decider:
         if 0 <= place < offered.count:
             return place, offered
         if offered.features or ALGORITHMS[self.algorithm].load().needs_range:
-            raise InputError(
-                f"{name!r} is no action of this policy. {suggestion(name, names[: offered.count])}"
-            )
+            known = names[: offered.count]
+            raise InputError(f"{name!r} is no action of this policy. {suggestion(name, known)}")
         check_limit("The policy", offered.count + 1, MAX_ACTIONS, "actions")
         allowed = None if offered.allowed is None else np.append(offered.allowed, [[True]], axis=1)
         return offered.count, ActionSet(offered.count + 1, allowed)
 
     def _add_action(self, name: str) -> None:
-        self.schema = replace(
-            self.schema, actions=(*self.schema.actions, name), prices=(*self.schema.prices, 0.0)
-        )
+        schema = self.schema
+        self.schema = replace(schema, actions=(*schema.actions, name), prices=(*schema.prices, 0.0))
         self.counts = (*self.counts, 0.0)
         self._reader = self._latest = None
 
     def _count(self, counts: tuple[float, ...]) -> None:
         self.counts = counts
         self._usable = ActionSet(len(counts)).without_rare(np.array(counts)).usable
+
+
+def _moved(old: Sequence[str], new: Sequence[str], amounts: tuple[float, ...]) -> tuple[float, ...]:
+    """Amounts for the `old` actions, if there are any, as those of the `new`."""
+    return tuple(by_action(dict(zip(old, amounts, strict=False)), new).tolist()) if amounts else ()

@@ -34,7 +34,6 @@ def evaluate_log(
     origin: Origin,
     options: LogOptions,
     listener: Listener,
-    *,
     first: Decider | None,
     against: Decider | None,
     decisions: list[str],
@@ -47,12 +46,9 @@ def evaluate_log(
     source = LogSource(origin, options, [decider.schema for decider in deciders], decisions, listener)
     encoder = first.schema.encoder if first else Encoder()
     large = encoder.layout == "hashed" and (encoder.indices is not None or source.input.size > _SMALL_BYTES)
-    schema = infer_schema(
-        source, Needs(source.has_action_features or (large and source.roles.rule != "estimate"))
-    )
-    policies = [
-        _PolicyChoices(decider, own, schema) for decider, own in zip(deciders, source.earlier, strict=True)
-    ]
+    streaming = source.has_action_features or (large and source.roles.rule != "estimate")
+    schema = infer_schema(source, Needs(streaming))
+    policies = [_PolicyChoices(*pair, schema) for pair in zip(deciders, source.earlier, strict=True)]
     choosers: dict[str, Chooser] = {first.algorithm: policies[0]} if first else {}
     choosers |= {f"the column {name!r}": partial(_of_column, name) for name in source.decisions}
     if against:
@@ -79,17 +75,16 @@ class _PolicyChoices:
     def __call__(self, chunk: Chunk) -> tuple[Ints, Floats | None]:
         decider = self.decider
         contexts, features = read_contexts(chunk.table, decider.schema, self._eligible)
-        hashes = (
-            chunk.hashes if features.sparse else logged_hashes(row_hashes(features), chunk.actions, chunk.log)
-        )
-        self.fingerprint = self.fingerprint.add(hashes)
+        names = chunk.actions
+        rows = chunk.hashes if features.sparse else logged_hashes(row_hashes(features), names, chunk.log)
+        self.fingerprint = self.fingerprint.add(rows)
         chosen = decider.choose(contexts.features, contexts.offered)
         if not contexts.offered.named:
             return chosen, None
         places = np.array(match_labels(decider.schema.actions, chunk.actions))
         if len(unknown := chosen[places[chosen] < 0]):
             raise InputError(
-                f"{decider.schema.actions[unknown[0]]!r} is chosen, and is not in --action-features."
+                f"{decider.schema.actions[unknown[0]]!r} is chosen, but not in --action-features."
             )
         if not isinstance(decider.policy, EstimatesRewards) or len(chunk.actions) > FEW_ACTIONS:
             return places[chosen], None
@@ -101,10 +96,8 @@ class _PolicyChoices:
 
 def _of_column(name: str, chunk: Chunk) -> tuple[Ints, None]:
     choices = read_labels(chunk.table, name)
-    if len(missing := np.flatnonzero(choices.codes < 0)):
-        raise InputError(
-            f"{chunk.table.place(missing)}: the decision {name!r} is missing. Every row needs one."
-        )
+    if len(blank := np.flatnonzero(choices.codes < 0)):
+        raise InputError(f"{chunk.table.place(blank)}: the decision {name!r} is missing. Each row needs one.")
     chosen = np.array(match_labels(choices.names, chunk.actions))[choices.codes]
     if len(bad := np.flatnonzero((chosen < 0) | ~chunk.log.mask[np.arange(len(chosen)), chosen])):
         raise InputError(f"{chunk.table.place(bad)}: the decision {name!r} is not among the allowed actions.")

@@ -5,15 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from otree_cli.algorithms import registry
 from otree_cli.algorithms.auto import choose_algorithm
 from otree_cli.algorithms.base import OnlineAlgorithm, Workload
-from otree_cli.algorithms.registry import (
-    ALGORITHMS,
-    check_action_features,
-    find_algorithm,
-    make_algorithm,
-    name_of,
-)
+from otree_cli.algorithms.registry import ALGORITHMS, check_action_features, make_algorithm, name_of
 from otree_cli.api.cross_fitting import CrossFitting
 from otree_cli.api.decider import Decider
 from otree_cli.api.explaining import simple_rule, study
@@ -40,7 +35,6 @@ def fit_log(
     origin: Origin,
     options: LogOptions,
     listener: Listener,
-    *,
     algo: str,
     settings: Mapping[str, object],
     earlier: Decider | None,
@@ -48,10 +42,10 @@ def fit_log(
 ) -> tuple[Decider, Judgement]:
     check_whole("seed", seed, 0, 2**63)
     if earlier and (settings or algo not in ("auto", earlier.algorithm)):
-        raise InputError(
-            "--from goes on with the policy's own algorithm and settings. Leave out --algo and --set."
-        )
-    _refuse_unstorable(settings.get("learner"), find_algorithm(algo, "offline").path.partition(":")[2])
+        raise InputError("--from keeps the policy's own algorithm and settings. Leave out --algo and --set.")
+    _refuse_unstorable(
+        settings.get("learner"), registry.find_algorithm(algo, "offline").path.partition(":")[2]
+    )
     if earlier:
         earlier.online_policy()
         with earlier.lock:
@@ -66,9 +60,8 @@ def fit_log(
         pipeline.fingerprint = decider.fingerprint
         pipeline.run(Progressive(schema, decider), {})
     else:
-        algorithm = algorithm.resolve(
-            Workload(len(source.whole()), len(schema.actions), schema.encoder.width)
-        )
+        work = Workload(len(source.whole()), len(schema.actions), schema.encoder.width)
+        algorithm = algorithm.resolve(work)
         scheme = CrossFitting(schema, seed, listener, algorithm)
         pipeline.run(scheme, {})
         decider = scheme.decider
@@ -76,13 +69,10 @@ def fit_log(
 
     counts = pipeline.tally.counts
     if earlier:
-        counts = counts + by_action(
-            dict(zip(earlier.schema.actions, earlier.counts, strict=True)), pipeline.actions
-        )
-    schema_kept = _kept(pipeline, decider.schema.encoder)
-    decider = replace(
-        decider, schema=schema_kept, counts=tuple(counts.tolist()), fingerprint=pipeline.fingerprint
-    )
+        before = dict(zip(earlier.schema.actions, earlier.counts, strict=True))
+        counts = counts + by_action(before, pipeline.actions)
+    kept = _kept(pipeline, decider.schema.encoder)
+    decider = replace(decider, schema=kept, counts=tuple(counts.tolist()), fingerprint=pipeline.fingerprint)
     decider.explanation = study(decider, pipeline, judgement)
     model = f"{name}, which auto chose to stream {why}" if why else name
     if name == "auto":
@@ -102,7 +92,7 @@ def _choose(algo: str, source: LogSource) -> tuple[str, str, bool]:
         streaming = ALGORITHMS[algo].load().layout == "hashed"
         if stated and not streaming:
             raise InputError(
-                "--actions and --reward-range are for streams. Leave them out, or add --algo shortlist."
+                "--actions and --reward-range are for streams. Add --algo shortlist to use them."
             )
         return algo, "", streaming
     width = len(table.columns) if table.sparse is None else len(table.sparse.values) / len(table)
@@ -111,17 +101,11 @@ def _choose(algo: str, source: LogSource) -> tuple[str, str, bool]:
         must_stream = "as --actions or --reward-range asks"
     elif not fits_in_memory(source.rows * table.cells / len(table)) and source.roles.rule != "estimate":
         must_stream = "since it would not fit in memory"
-    work = Workload(
-        source.rows,
-        len(read_labels(table, source.roles.action).names),
-        width,
-        sparse=table.sparse is not None,
-        action_features=source.has_action_features,
-        may_stream=source.roles.rule != "estimate" and not source.looks_sorted(),
-        must_stream=must_stream,
-    )
-    name, why = choose_algorithm(work)
-    if name != "auto" and (work.may_stream or must_stream or work.action_features):
+    count = len(read_labels(table, source.roles.action).names)
+    may_stream = source.roles.rule != "estimate" and not source.looks_sorted()
+    work = Workload(source.rows, count, width, table.sparse is not None, source.has_action_features)
+    name, why = choose_algorithm(replace(work, may_stream=may_stream, must_stream=must_stream))
+    if name != "auto" and (may_stream or must_stream or work.action_features):
         return name, why, True
     return "auto", "", False
 
@@ -165,9 +149,8 @@ def _kept(pipeline: Pipeline, encoder: Encoder) -> Schema:
     comma_seen = pipeline.summary.last.table.has_decimal_comma
     dialect = Dialect(None, None, comma_seen, schema.dialect.multi_line, schema.dialect.scale_categories)
     prices = tuple(pipeline.prices.tolist())
-    return Schema(
-        schema.roles, encoder, tuple(pipeline.actions), prices, label_type, schema.catalogue, dialect, trusted
-    )
+    actions = tuple(pipeline.actions)
+    return Schema(schema.roles, encoder, actions, prices, label_type, schema.catalogue, dialect, trusted)
 
 
 def _refuse_unstorable(learner: object, library_name: str) -> None:

@@ -55,18 +55,12 @@ class Pipeline:
             log = chunk.log
             if not number:
                 self.summary = Summary(chunk)
-                # A stream keeps a sum for each of its groups and actions.
-                self.tally = Tally(
-                    int(np.clip(2**20 // log.action_count, 256, 4096)) if self.schema.streaming else len(log)
-                )
+                self.tally = Tally(_stream_groups(log.action_count) if self.schema.streaming else len(log))
             self.summary.add(chunk)
             self.fingerprint = self.fingerprint.add(chunk.hashes)
             self._clipped += int((log.propensities < floor).sum())
-            net = replace(
-                log,
-                rewards=log.rewards - chunk.prices[log.actions],
-                propensities=np.maximum(log.propensities, floor),
-            )
+            rewards = log.rewards - chunk.prices[log.actions]
+            net = replace(log, rewards=rewards, propensities=np.maximum(log.propensities, floor))
             given = [choose(chunk) for choose in choosers.values()]
             judged, order = scheme.judge(net, [chosen for chosen, _ in given])
             if given and (scores := given[0][1]) is not None:
@@ -90,14 +84,11 @@ class Pipeline:
         roles = self.schema.roles
         warnings = validate(self.summary, self.source, self.schema)
         if roles.success is not None and self.tally.lowest == self.tally.highest == 0:
-            outcomes = read_labels(self.source.first, roles.outcome).names
-            raise InputError(
-                f"No row's {roles.outcome!r} is {roles.success!r}. {suggestion(roles.success, outcomes)}"
-            )
+            hint = suggestion(roles.success, read_labels(self.source.first, roles.outcome).names)
+            raise InputError(f"No row's {roles.outcome!r} is {roles.success!r}. {hint}")
         if (clip := self.source.options.clip) is not None:
-            warnings.append(
-                LogWarning("clipped", f"{self._clipped:,} row(s) had their propensity raised to {clip:g}.")
-            )
+            message = f"{self._clipped:,} row(s) had their propensity raised to {clip:g}."
+            warnings.append(LogWarning("clipped", message))
         warnings += [*self._check_rows(), *more]
         found = judge_tally(self.tally, self.actions, roles, self.baseline, warnings, self._names)
         if roles.unit and self.schema.streaming:
@@ -107,30 +98,22 @@ class Pipeline:
             found = replace(found, curve=spend_curve(self.held_out, self.prices, control, self.actions))
         outcome = f"{found.outcome} net of prices" if self.prices.any() else found.outcome
         notes = self.summary.notices | self._notes(found)
-        return replace(
-            found, outcome=outcome, method=self._method, left_out=self.schema.left_out, notes=notes
-        )
+        left_out = self.schema.left_out
+        return replace(found, outcome=outcome, method=self._method, left_out=left_out, notes=notes)
 
     def _check_rows(self) -> list[LogWarning]:
         log = self.sample.as_logged
         tally = self.tally
-        vouched = self.source.options.features is not None or bool(
-            self.source.policy and self.source.policy.trusted
-        )
+        policy = self.source.policy
+        vouched = self.source.options.features is not None or (policy and policy.trusted)
         warnings = [] if vouched else leak_warnings(log, self.schema.roles)
-        first, *others = self.sample.judged.choices
-        choices = {"the policy": first} | {
-            f"policy {number}": chosen for number, chosen in enumerate(others, 2)
-        }
+        numbered = enumerate(self.sample.judged.choices, 1)
+        choices = {"the policy" if number == 1 else f"policy {number}": chosen for number, chosen in numbered}
         if self.baseline.action is not None:
             choices["the baseline"] = np.full(len(log), self.baseline.action)
         warnings += check_assignment(log, self.sample.watched, choices, self.actions, self.schema.roles)
         untried = tally.chosen[tally.counts == 0].sum() / tally.chosen.sum()
-        if (
-            untried > MOST_UNSUPPORTED
-            and tally.named
-            and all(warning.code != "no_overlap" for warning in warnings)
-        ):
+        if untried > MOST_UNSUPPORTED and tally.named and all(w.code != "no_overlap" for w in warnings):
             warnings.append(overlap_warning(untried, "the policy"))
         return warnings
 
@@ -161,14 +144,17 @@ class Pipeline:
         return notes
 
 
+def _stream_groups(action_count: int) -> int:
+    """A stream keeps a sum for each of its groups and actions."""
+    return int(np.clip(2**20 // action_count, 256, 4096))
+
+
 def _with_estimated_propensities(log: Log[Features], seed: int) -> Log[Features]:
     order = canonical_order(log, seed)
     ordered = log.take(order)
     chances = np.empty(len(log))
     random = stream(seed, "propensities")
-    chances[order] = estimate_propensities(
-        covariates(ordered), ordered.actions, log.action_count, random, ordered.units
-    )
+    chances[order] = estimate_propensities(ordered.with_features(covariates(ordered)), random)
     return replace(log, propensities=chances)
 
 
@@ -206,9 +192,7 @@ class Sample:
         def stacked(tables: list[Floats]) -> Floats:
             """A table that is narrower lacks later actions, or has one figure for all."""
             width = log.action_count if any(table.shape[1] > 1 for table in tables) else 1
-            return np.vstack(
-                [np.pad(table, ((0, 0), (0, width - table.shape[1])), "edge") for table in tables]
-            )
+            return np.vstack([np.pad(each, ((0, 0), (0, width - each.shape[1])), "edge") for each in tables])
 
         scores = [part.scores for part in parts if part.scores is not None]
         choices = [np.concatenate(chosen) for chosen in zip(*(part.choices for part in parts), strict=True)]

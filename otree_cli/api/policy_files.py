@@ -60,24 +60,16 @@ def load_decider(path: Path) -> Decider:
 def check_policy(policy: Policy, layout: EncodingLayout, columns: int, count: int) -> None:
     """Compiled code trusts its arrays, so a file's are checked, and then tried on one row."""
     for part, given in parts(policy, columns):
-        sound = getattr(part, "action_count", count) == count and (
-            not isinstance(part, Trees) or part.width in (1, count)
-        )
-        if not sound or (hasattr(part, "is_sound") and not part.is_sound(given)):
+        fits = getattr(part, "action_count", count) == count
+        if isinstance(part, Trees) and part.width not in (1, count):
+            raise ValueError("trees of another width")
+        if not fits or (hasattr(part, "is_sound") and not part.is_sound(given)):
             raise ValueError("unsound arrays")
-    if isinstance(policy, OnlinePolicy) != (layout in ("rows", "hashed")) or (
-        layout == "hashed" and not hasattr(policy, "scales")
-    ):
+    online = isinstance(policy, OnlinePolicy)
+    if online != (layout in ("rows", "hashed")) or (layout == "hashed" and not hasattr(policy, "scales")):
         raise ValueError("another layout")
-    features = (
-        replace(as_rows(np.zeros((1, 1))), width=columns)
-        if isinstance(policy, OnlinePolicy)
-        else np.zeros((1, columns))
-    )
-    if (
-        not isinstance(policy, BilinearModel)
-        and not 0 <= policy.decide(features, ActionSet(count))[0] < count
-    ):
+    row = replace(as_rows(np.zeros((1, 1))), width=columns) if online else np.zeros((1, columns))
+    if not isinstance(policy, BilinearModel) and not 0 <= policy.decide(row, ActionSet(count))[0] < count:
         raise ValueError("an unknown action")
 
 
@@ -86,11 +78,8 @@ def _assemble(content: dict[str, Any]) -> Decider:
     multi_line = isinstance(policy, BilinearModel) and content["catalogue"] is None
     if isinstance(policy, OnlinePolicy) and content["encoder"].layout == "matrix":
         content["encoder"] = replace(content["encoder"], layout="rows")  # `auto` once stored `shortlist` so.
-    dialect = Dialect(
-        comma_seen=content["decimal_comma"],
-        multi_line=multi_line,
-        scale_categories=content.get("scale_categories", False),
-    )
+    scaled = content.get("scale_categories", False)
+    dialect = Dialect(None, None, content["decimal_comma"], multi_line, scaled)
     schema = Schema(**{key: content[key] for key in _SCHEMA_KEYS}, dialect=dialect)
     objective = Objective(content["reward_range"], content.get("surcharges", ()), content.get("set_effects"))
     facts = (content["counts"], content["fingerprint"], content["explanation"])

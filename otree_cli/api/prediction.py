@@ -29,7 +29,7 @@ _DRIFT = 0.3
 """A feature that says nothing on this much more of the rows than in training gets a notice."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class PredictOptions:
     keep: Sequence[str] = ()
     scores: bool = False
@@ -65,9 +65,7 @@ class Prediction:
         check_number("epsilon", epsilon, 0, 1)
         for _, contexts in self._read((), self._listener):
             table = self._decider.distribution(contexts, epsilon).table(len(contexts.names))
-            yield {
-                f"probability_{name}": chances for name, chances in zip(contexts.names, table.T, strict=True)
-            }
+            yield {f"probability_{name}": table[:, number] for number, name in enumerate(contexts.names)}
 
     def decisions(self, options: PredictOptions) -> Iterator[dict[str, Array]]:
         """The output's columns, for each chunk."""
@@ -101,9 +99,7 @@ class Prediction:
                 scores = self._scores(contexts)
                 score_names = score_names or list(dict.fromkeys([*_score_names(self._schema), *scores]))
                 if len(scores) > len(score_names):
-                    raise InputError(
-                        f"{table.source}: a later example has more actions than --scores has columns."
-                    )
+                    raise InputError(f"{table.source}: a row has more actions than --scores has columns.")
                 columns |= {name: scores.get(name, np.full(len(table), np.nan)) for name in score_names}
             yield columns
             rows += len(table)
@@ -113,18 +109,14 @@ class Prediction:
 
     def _read(self, carried: Iterable[str], listener: Listener) -> Iterator[tuple[Table, Contexts]]:
         schema = self._schema
-        if (
-            schema.roles.eligible
-            and self._eligible is None
-            and not eligibility_column(self._first, schema, None)
-        ):
+        sought = schema.roles.eligible and self._eligible is None
+        if sought and not eligibility_column(self._first, schema, None):
             listener.notice(missing_eligibility(schema))
         gaps = Counter[str]()
         notices: dict[str, str] = {}
         rows = empty_rows = 0
-        for table in self.source.chunks(
-            plain_columns(self._first, [*carried, *schema.spelled, self._eligible])
-        ):
+        plain = plain_columns(self._first, [*carried, *schema.spelled, self._eligible])
+        for table in self.source.chunks(plain):
             contexts, features = read_contexts(table, schema, self._eligible)
             yield table, contexts
             gaps.update({c.name: c.count_gaps(features.columns[c.name]) for c in schema.encoder.columns})
@@ -135,9 +127,8 @@ class Prediction:
         for notice in [*notices.values(), *_drift(schema.encoder, gaps, rows)]:
             listener.notice(notice)
         if empty_rows:
-            listener.notice(
-                f"{empty_rows:,} row(s) with only empty cells got no action. Match rows by id, with --keep."
-            )
+            remedy = "Match rows by an id, with --keep."
+            listener.notice(f"{empty_rows:,} row(s) with only empty cells got no action. {remedy}")
 
     def _scores(self, contexts: Contexts) -> dict[str, Array]:
         table = self._schema.roles.sign * self._decider.expected_rewards(contexts.features, contexts.offered)
@@ -147,18 +138,14 @@ class Prediction:
         """Limits hold over the whole file, so a first pass takes every row's scores."""
         schema = self._schema
         if schema.dialect.multi_line:
-            raise InputError(
-                "Limits need actions that mean the same on every row, and here each row has its own."
-            )
+            raise InputError("Limits need actions that mean the same on every row. Here each has its own.")
         if options.budget is not None:
             check_number("--budget", options.budget, -LARGEST_NUMBER, LARGEST_NUMBER)
             if not any(schema.prices):
                 raise InputError("This policy has no prices. Fit it with --action-cost, or use --cap.")
         for action, count in (options.cap or {}).items():
             if not isinstance(count, numbers.Real) or count < 0 or not float(count).is_integer():
-                raise InputError(
-                    f"The cap on {action!r} must be a whole number of rows, 0 or more, not {count}."
-                )
+                raise InputError(f"The cap on {action!r} must be a whole number, 0 or more, not {count}.")
         caps = by_action(options.cap or {}, schema.actions, "--cap", np.inf)
         scores = []
         allowed = []
@@ -166,12 +153,8 @@ class Prediction:
             table = np.nan_to_num(self._decider.expected_rewards(features, offered), nan=-LARGEST_NUMBER)
             scores.append(np.where(self._decider.choosable(offered).mask, table, -np.inf))
             allowed.append(np.broadcast_to(offered.allowed_mask, table.shape))
-        limits = Limits(
-            np.array(schema.prices),
-            np.inf if options.budget is None else options.budget,
-            caps,
-            schema.actions,
-        )
+        budget = np.inf if options.budget is None else options.budget
+        limits = Limits(np.array(schema.prices), budget, caps, schema.actions)
         return plan_within(np.vstack(scores), np.vstack(allowed), limits, options.epsilon or 0, random)
 
 
@@ -188,9 +171,9 @@ def _score_names(schema: Schema) -> list[str]:
 def _renamed(schema: Schema, epsilon: float | None) -> dict[str, str]:
     roles = schema.roles
     old = [roles.action, roles.outcome, roles.propensity, "action", "reward", "propensity", LOGGED_ACTION]
-    renamed = (
-        {"action": LOGGED_ACTION} if epsilon is None else {fold(name): SUPERSEDED + name for name in old}
-    )
+    renamed = {fold(name): SUPERSEDED + name for name in old}
+    if epsilon is None:
+        renamed = {"action": LOGGED_ACTION}
     return renamed | {fold(name): SUPERSEDED + name for name in _score_names(schema)}
 
 

@@ -60,11 +60,8 @@ class Progressive:
 
     def _model_rewards(self, log: Log[SparseRows], chosen: Ints) -> Floats:
         if self._rewards is None:
-            self._rewards = (
-                BilinearModel.new(bits=20)
-                if log.offered.features
-                else ShortlistModel.new(0, 18, candidates=0)
-            )
+            paired = log.offered.features is not None
+            self._rewards = BilinearModel.new(bits=20) if paired else ShortlistModel.new(0, 18, candidates=0)
         if log.action_count <= FEW_ACTIONS:
             return self._rewards.score_then_update(log)
         parts = blocks(len(log), log.action_count)
@@ -89,9 +86,8 @@ def _choose_then_update(learner: Decider, log: Log[SparseRows], levels: Floats) 
     policy = cast(OnlinePolicy, learner.policy)
     restore = learner.objective.restore
     few = log.action_count <= FEW_ACTIONS
-    if not isinstance(policy, RewardStream) or not (
-        few or learner.objective.surcharges or log.offered.features
-    ):
+    scores_all = few or learner.objective.surcharges or log.offered.features
+    if not isinstance(policy, RewardStream) or not scores_all:
         chosen, scores = policy.choose_then_update(log)
         return chosen, None if scores is None else restore(scores[:, None], log.offered, levels)
     chosen = np.empty(len(log), np.int64)

@@ -1,9 +1,11 @@
 """`simulate`: turn a labelled set into a log, which shows no label."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
+from otree_cli.core.arrays import SparseRows
 from otree_cli.core.errors import InputError, Listener, check_choice
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import stream
@@ -24,28 +26,15 @@ def write_simulated_log(
     check_choice("logging policy", logging, LOGGING)
     check_choice("kind of reward", rewards, REWARDS)
     random = stream(seed, "simulate")
-    environment = as_environment(
-        source, random, stream("problem")
-    )  # Another seed gives fresh rows of the same problem.
+    # Another seed gives fresh rows of the same problem.
+    environment = as_environment(source, random, stream("problem"))
     if environment.action_features is None:  # A changing catalogue keeps the order of time.
         environment = environment.take(random.permutation(len(environment)))
     features = fit_encoder(environment.features).encode(environment.features)
     log = simulate_log(environment, features, LOGGING[logging](), REWARDS[rewards](), random)
-    if (own_features := environment.action_features) and environment.features.sparse:
-        from otree_cli.io.formats.vw import spell_examples
-
-        listener.notice(
-            "The actions have features, so the log is multi-line text, with a cost of minus the reward."
-        )
-        labels = (
-            (int(a), f"{0 - r:.9g}:{p:.12g}")
-            for a, r, p in zip(log.actions, log.rewards, log.propensities, strict=True)
-        )
-        with replacing_text(out) as file:
-            file.writelines(spell_examples(environment.features.sparse, own_features, labels))
-        return len(log)
     if environment.features.sparse is not None:
-        _write_vw(environment, log, out, listener)
+        with replacing_text(out) as file:
+            file.writelines(_vw_lines(environment, environment.features.sparse, log, listener))
         return len(log)
     if ".vw" in out.suffixes:
         raise InputError(f"{out}: a table's log is written as CSV. Give a name that ends in .csv.")
@@ -54,10 +43,8 @@ def write_simulated_log(
         "reward": log.rewards,
         "propensity": log.propensities,
     }
-    columns = {
-        f"{name}_feature" if fold(name) in own else name: column
-        for name, column in environment.features.columns.items()
-    }
+    given = environment.features.columns
+    columns = {f"{name}_feature" if fold(name) in own else name: given[name] for name in given}
     with writing_csv(out, raw, listener.notice) as writer:
         for rows in np.array_split(np.arange(len(log)), 1 + len(log) // 20_000):
             writer.write({name: _spell(column[rows]) for name, column in (columns | own).items()})
@@ -70,26 +57,20 @@ def _spell(column: Column) -> list[str]:
     return ["" if value != value else repr(value).removesuffix(".0") for value in column.tolist()]
 
 
-def _write_vw(environment: Environment, log: Log, out: Path, listener: Listener) -> None:
-    from otree_cli.io.formats.vw import spell_features
+def _vw_lines(environment: Environment, rows: SparseRows, log: Log, listener: Listener) -> Iterable[str]:
+    from otree_cli.io.formats.vw import spell_examples, spell_features
 
-    assert environment.features.sparse is not None
+    costs = (f"{0 - r:.9g}:{p:.12g}" for r, p in zip(log.rewards, log.propensities, strict=True))
+    labels = zip(log.actions.tolist(), costs, strict=True)
+    sign = "with a cost of minus the reward"
+    if environment.action_features:
+        listener.notice(f"The actions have features, so the log is multi-line text, {sign}.")
+        return spell_examples(rows, environment.action_features, labels)
     names = environment.action_names
     if not all(name.isascii() and name.isdecimal() for name in names):
-        listener.notice(
-            f"Vowpal Wabbit numbers its actions: 1 to {len(names)} stand for {', '.join(names[:20])}."
-        )
+        shown = ", ".join(names[:20])
+        listener.notice(f"Vowpal Wabbit numbers its actions: 1 to {len(names)} stand for {shown}.")
         names = [str(number + 1) for number in range(len(names))]
-    listener.notice(
-        "The features are sparse, so the log is Vowpal Wabbit text, with a cost of minus the reward."
-    )
-    with replacing_text(out) as file:
-        rows = zip(
-            log.actions,
-            log.rewards,
-            log.propensities,
-            spell_features(environment.features.sparse),
-            strict=True,
-        )
-        for action, reward, propensity, features in rows:
-            file.write(f"{names[action]}:{0 - reward:.9g}:{propensity:.12g} | {features}\n")
+    listener.notice(f"The features are sparse, so the log is Vowpal Wabbit text, {sign}.")
+    lines = zip(labels, spell_features(rows), strict=True)
+    return (f"{names[action]}:{cost} | {features}\n" for (action, cost), features in lines)

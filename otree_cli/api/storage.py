@@ -129,9 +129,7 @@ def is_policy_file(path: Path) -> bool:
 
 
 def damaged(path: Path) -> InputError:
-    return InputError(
-        f"{path} is damaged, or is not a policy file. Copy it again, or make one with `otree fit`."
-    )
+    return InputError(f"{path} is damaged, or is not a policy file. Copy it again, or run `otree fit`.")
 
 
 def parts(model: Any, columns: int = 0) -> Iterator[tuple[Any, int]]:
@@ -156,9 +154,8 @@ def _flatten(value: object, data: dict[str, io.BytesIO]) -> Json:
     if isinstance(value, tuple):
         return [_flatten(member, data) for member in value]
     if dataclasses.is_dataclass(value):
-        return {"type": _tag(type(value))} | {
-            name: _flatten(member, data) for name, member in _fields(value).items()
-        }
+        members = {name: _flatten(member, data) for name, member in _fields(value).items()}
+        return {"type": _tag(type(value))} | members
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -216,10 +213,5 @@ def _from_version_1(header: dict[str, Json]) -> dict[str, Json]:
 def _hashed_column(name: str, way: str) -> Json:
     if way == "text":
         return {"type": "text-column", "name": name, "categories": []}
-    return {
-        "type": "number-column",
-        "name": name,
-        "median": 0,
-        "flagged": False,
-        "yes_or_no": way == "answer",
-    }
+    answer = way == "answer"
+    return {"type": "number-column", "name": name, "median": 0, "flagged": False, "yes_or_no": answer}

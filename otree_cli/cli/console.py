@@ -11,7 +11,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import typer
 
@@ -43,6 +43,17 @@ def show_tables(tables: Iterable["TextTable"]) -> None:
 
     for text_table in tables:
         show(text_table, Console(width=WIDTH, highlight=False))
+
+
+def option(metavar: str, about: str, default: Any = None, *flags: str, **more: Any) -> Any:
+    return typer.Option(default, *flags, metavar=metavar, help=about, **more)
+
+
+def flag(name: str, about: str) -> Any:
+    return typer.Option(False, name, help=about)
+
+
+DEBUG = flag("--debug", "Show a traceback on errors.")
 
 
 def split(names: str | None) -> list[str] | None:
@@ -121,15 +132,17 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
             say(message, err=True)
             raise typer.Exit(code) from None
 
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    flag = Annotated[bool, typer.Option("--debug", help="Show a traceback on errors.")]
-    added = [
-        inspect.Parameter("context", keyword, annotation=typer.Context),
-        inspect.Parameter("debug", keyword, default=False, annotation=flag),
-    ]
-    signature = inspect.signature(command)
-    vars(run)["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), *added])
-    run.__annotations__ = command.__annotations__ | {"context": typer.Context, "debug": flag}
+    def shared(context: typer.Context, debug: bool = DEBUG) -> None: ...
+
+    return with_parameters(run, command, shared)
+
+
+def with_parameters(run: Callable[..., None], *functions: Callable[..., Any]) -> Callable[..., None]:
+    """Have Typer give `run` the parameters of all these functions, except `options`."""
+    found = (p for function in functions for p in inspect.signature(function).parameters.values())
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in found if p.name != "options"]
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
 
 

@@ -1,7 +1,5 @@
 """`otree algos` and `otree datasets`."""
 
-from typing import Annotated
-
 import typer
 
 from otree_cli.algorithms.registry import ALGORITHMS
@@ -23,8 +21,8 @@ def algos() -> None:
 
 
 def datasets(
-    verb: Annotated[str, typer.Argument(metavar="[list | fetch]", show_default=False)] = "list",
-    name: Annotated[str | None, typer.Argument(help="For fetch: rcv1 or openml:ID.")] = None,
+    verb: str = typer.Argument("list", metavar="[list | fetch]", show_default=False),
+    name: str | None = typer.Argument(None, help="For fetch: rcv1 or openml:ID."),
 ) -> None:
     """List the named data sets, or download one into the cache.
 

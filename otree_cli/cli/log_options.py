@@ -4,78 +4,48 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Option
-
-from otree_cli.cli.console import split
+from otree_cli.cli.console import flag, option, split, with_parameters
 from otree_cli.core.errors import InputError
 
 if TYPE_CHECKING:
     from otree_cli.logs.options import LogOptions
 
-Drop = Annotated[str | None, Option(metavar="COLS", help="Columns that are no features.")]
-Text = Annotated[str | None, Option(metavar="COLS", help="Columns to read as categories.")]
-Eligible = Annotated[str | None, Option(metavar="COL", help="Each row's allowed actions, as A|B.")]
-ActionTable = Annotated[
-    Path | None, Option(metavar="FILE", help="A table of the actions, and their own features.")
-]
-Sheet = Annotated[
-    list[str] | None, Option(metavar="NAME | all", help="A workbook's sheet. Repeat for several.")
-]
-Decimal = Annotated[str | None, Option(metavar="point|comma", help="The file's decimal mark.")]
-Encoding = Annotated[str | None, Option(metavar="NAME", help="The text's encoding, such as cp1251.")]
+DROP = option("COLS", "Columns that are no features.")
+TEXT = option("COLS", "Columns to read as categories.")
+ELIGIBLE = option("COL", "Each row's allowed actions, as A|B.")
+ACTION_FEATURES = option("FILE", "A table of the actions, and their own features.")
+SHEET = option("NAME | all", "A workbook's sheet. Repeat for several.")
+DECIMAL = option("point|comma", "The file's decimal mark.")
+ENCODING = option("NAME", "The text's encoding, such as cp1251.")
+_PROPENSITY = option("COL", "The action's chance, or uniform, frequency or estimate. Default: propensity.")
 
 
 def log_options(
     *,
-    action: Annotated[str | None, Option(metavar="COL", help="The action taken. Default: action.")] = None,
-    reward: Annotated[str | None, Option(metavar="COL", help="What it paid. Default: reward.")] = None,
-    cost: Annotated[str | None, Option(metavar="COL", help="What it cost, in place of a reward.")] = None,
-    propensity: Annotated[
-        str | None,
-        Option(
-            metavar="COL", help="The action's chance, or uniform, frequency or estimate. Default: propensity."
-        ),
-    ] = None,
-    unit: Annotated[
-        str | None,
-        Option(metavar="COL | none", help="The customer or the like that rows share. Default: found."),
-    ] = None,
-    time: Annotated[
-        str | None, Option(metavar="COL | none", help="When each action was taken. Default: found.")
-    ] = None,
-    baseline: Annotated[
-        str | None,
-        Option(metavar="ACTION | best | logged", help="What to beat. Default: the best single action."),
-    ] = None,
-    weight: Annotated[str | None, Option(metavar="COL", help="How many rows each row stands for.")] = None,
-    success: Annotated[
-        str | None, Option(metavar="VALUE", help="The outcome that counts as a reward of 1.")
-    ] = None,
-    eligible: Eligible = None,
-    action_features: ActionTable = None,
-    sheet: Sheet = None,
-    features: Annotated[
-        str | None, Option(metavar="COLS", help="Use these columns alone as features.")
-    ] = None,
-    drop: Drop = None,
-    text: Text = None,
-    action_cost: Annotated[
-        list[str] | None, Option(metavar="ACTION=PRICE", help="An action's price. Repeat for each.")
-    ] = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
-    drop_invalid: Annotated[
-        bool, Option("--drop-invalid", help="Skip rows with no usable action, reward or propensity.")
-    ] = False,
-    clip: Annotated[float | None, Option(metavar="P", help="Raise smaller propensities to P.")] = None,
-    actions: Annotated[
-        str | None, Option(metavar="A,B,... | K", help="For a stream: its actions, or K for 1 to K.")
-    ] = None,
-    reward_range: Annotated[
-        str | None, Option(metavar="LOW,HIGH", help="For a stream: the range of its rewards or costs.")
-    ] = None,
+    action: str | None = option("COL", "The action taken. Default: action."),
+    reward: str | None = option("COL", "What it paid. Default: reward."),
+    cost: str | None = option("COL", "What it cost, in place of a reward."),
+    propensity: str | None = _PROPENSITY,
+    unit: str | None = option("COL | none", "The customer or the like that rows share. Default: found."),
+    time: str | None = option("COL | none", "When each action was taken. Default: found."),
+    baseline: str | None = option("ACTION | best | logged", "What to beat. Default: the best single action."),
+    weight: str | None = option("COL", "How many rows each row stands for."),
+    success: str | None = option("VALUE", "The outcome that counts as a reward of 1."),
+    eligible: str | None = ELIGIBLE,
+    action_features: Path | None = ACTION_FEATURES,
+    sheet: list[str] | None = SHEET,
+    features: str | None = option("COLS", "Use these columns alone as features."),
+    drop: str | None = DROP,
+    text: str | None = TEXT,
+    action_cost: list[str] | None = option("ACTION=PRICE", "An action's price. Repeat for each."),
+    decimal: str | None = DECIMAL,
+    encoding: str | None = ENCODING,
+    drop_invalid: bool = flag("--drop-invalid", "Skip rows with no usable action, reward or propensity."),
+    clip: float | None = option("P", "Raise smaller propensities to P."),
+    actions: str | None = option("A,B,... | K", "For a stream: its actions, or K for 1 to K."),
+    reward_range: str | None = option("LOW,HIGH", "For a stream: the range of its rewards or costs."),
 ) -> "LogOptions":
     given = dict(locals())
     from otree_cli.logs.options import LogOptions
@@ -85,16 +55,10 @@ def log_options(
         names = [str(number + 1) for number in range(min(int(names[0]), 100_000))]
     if reward_range is not None:
         ends = reward_range.replace(":", ",").partition(",")[::2]
-        given["reward_range"] = [
-            _number(end, f"--reward-range takes LOW,HIGH, not {reward_range!r}.") for end in ends
-        ]
-    lists = {
-        "features": split(features),
-        "drop": split(drop) or (),
-        "text": split(text) or (),
-        "actions": names,
-    }
-    given.update(lists, action_cost=amounts(action_cost, "--action-cost", "PRICE"))
+        problem = f"--reward-range takes LOW,HIGH, not {reward_range!r}."
+        given["reward_range"] = [_number(end, problem) for end in ends]
+    given.update(features=split(features), drop=split(drop) or (), text=split(text) or (), actions=names)
+    given.update(action_cost=amounts(action_cost, "--action-cost", "PRICE"))
     return LogOptions(**given)
 
 
@@ -107,23 +71,17 @@ def with_log_options(command: Callable[..., None]) -> Callable[..., None]:
         options = log_options(**{name: arguments.pop(name) for name in shared})
         command(options=options, **arguments)
 
-    own = [
-        parameter for name, parameter in inspect.signature(command).parameters.items() if name != "options"
-    ]
-    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
-    vars(run)["__signature__"] = inspect.Signature(parameters)
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+    return with_parameters(run, command, log_options)
 
 
-def amounts(entries: list[str] | None, option: str, unit: str) -> dict[Hashable, float]:
+def amounts(entries: list[str] | None, given_as: str, unit: str) -> dict[Hashable, float]:
     """A number for each action, from a repeated option."""
     found: dict[Hashable, float] = {}
     for entry in entries or []:
         name, _, amount = entry.rpartition("=")
         if name in found:
-            raise InputError(f"{option} names {name!r} twice.")
-        found[name] = _number(amount if name else "", f"{option} takes ACTION={unit}, not {entry!r}.")
+            raise InputError(f"{given_as} names {name!r} twice.")
+        found[name] = _number(amount if name else "", f"{given_as} takes ACTION={unit}, not {entry!r}.")
     return found
 
 

@@ -3,22 +3,12 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Option
+from typer import Argument
 
-from otree_cli.cli.console import Terminal, paragraph, say, show_tables, split
-from otree_cli.cli.log_options import (
-    ActionTable,
-    Decimal,
-    Drop,
-    Eligible,
-    Encoding,
-    Sheet,
-    Text,
-    amounts,
-    with_log_options,
-)
+from otree_cli.cli import log_options as shared
+from otree_cli.cli.console import Terminal, flag, option, paragraph, say, show_tables, split
 from otree_cli.core.errors import InputError, check_choice
 from otree_cli.io.files import check_destination, write_bytes
 
@@ -26,31 +16,28 @@ if TYPE_CHECKING:
     from otree_cli.evaluation.judgement import Judgement
     from otree_cli.logs.options import LogOptions
 
-Seed = Annotated[int, Option(metavar="N", min=0, help="The seed of all random choices.")]
-Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write the report as a page to share.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Raw = Annotated[bool, Option("--raw", help="Do not neutralise text that a spreadsheet would run.")]
+_SEED = option("N", "The seed of all random choices.", 0, min=0)
+_REPORT = option("FILE.html", "Also write the report as a page to share.")
+_JSON = flag("--json", "Print JSON.")
+_RAW = flag("--raw", "Do not neutralise text that a spreadsheet would run.")
+_POLICY = Argument(help="A file that `otree fit` wrote.")
 
 
 def simulate(
     *,
-    dataset: Annotated[str, Argument(help="A data set's name, or a labelled file.")],
-    out: Annotated[Path, Option(metavar="LOG", help="The log to write.")],
-    logging: Annotated[
-        str, Option(metavar="NAME", help="uniform, skewed, epsilon-greedy, softmax or incumbent.")
-    ] = "uniform",
-    rewards: Annotated[str, Option(metavar="NAME", help="binary, noisy, rare or continuous.")] = "binary",
-    label: Annotated[
-        str | None, Option(metavar="COL", help="A file's label. Default: its last column.")
-    ] = None,
-    rows: Annotated[int | None, Option(metavar="N", min=10, help="The size of a generated set.")] = None,
-    drop: Drop = None,
-    text: Text = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
-    sheet: Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet.")] = None,
-    seed: Seed = 0,
-    raw: Raw = False,
+    dataset: str = Argument(help="A data set's name, or a labelled file."),
+    out: Path = option("LOG", "The log to write.", ...),
+    logging: str = option("NAME", "uniform, skewed, epsilon-greedy, softmax or incumbent.", "uniform"),
+    rewards: str = option("NAME", "binary, noisy, rare or continuous.", "binary"),
+    label: str | None = option("COL", "A file's label. Default: its last column."),
+    rows: int | None = option("N", "The size of a generated set.", min=10),
+    drop: str | None = shared.DROP,
+    text: str | None = shared.TEXT,
+    decimal: str | None = shared.DECIMAL,
+    encoding: str | None = shared.ENCODING,
+    sheet: str | None = option("NAME", "A workbook's sheet."),
+    seed: int = _SEED,
+    raw: bool = _RAW,
 ) -> None:
     """Turn a labelled set into a log, which shows no label.
 
@@ -62,14 +49,9 @@ def simulate(
     from otree_cli.simulation.sources import display_name, load_source
 
     check_destination(out, Path(dataset))
+    selection = Selection(None, split(drop) or (), split(text) or ())
     source = load_source(
-        dataset,
-        rows=rows,
-        label=label,
-        selection=Selection(None, split(drop) or (), split(text) or ()),
-        decimal=decimal,
-        encoding=encoding,
-        sheet=sheet,
+        dataset, rows=rows, label=label, selection=selection, decimal=decimal, encoding=encoding, sheet=sheet
     )
     if isinstance(source, Dataset):
         Terminal().notice(f"{display_name(dataset)}: {'; '.join(source.notices())}.")
@@ -77,24 +59,17 @@ def simulate(
     say(f"Wrote {rows:,} rows to {out}", err=True)
 
 
-@with_log_options
+@shared.with_log_options
 def fit(
     options: "LogOptions",
-    *,
-    logs: Annotated[
-        list[Path], Argument(metavar="LOG...", help="The files of one log, or - for standard input.")
-    ],
-    out: Annotated[Path, Option(metavar="POLICY", help="The policy file to write.")],
-    algo: Annotated[str, Option(metavar="NAME", help="An algorithm; `otree algos` lists them.")] = "auto",
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the algorithm.")
-    ] = None,
-    start: Annotated[
-        Path | None, Option("--from", metavar="POLICY", help="A streaming policy to go on from.")
-    ] = None,
-    report: Report = None,
-    seed: Seed = 0,
-    as_json: Json = False,
+    logs: list[Path] = Argument(metavar="LOG...", help="The files of one log, or - for standard input."),
+    out: Path = option("POLICY", "The policy file to write.", ...),
+    algo: str = option("NAME", "An algorithm; `otree algos` lists them.", "auto"),
+    settings: list[str] | None = option("KEY=VALUE", "A setting of the algorithm.", None, "--set"),
+    start: Path | None = option("POLICY", "A streaming policy to go on from.", None, "--from"),
+    report: Path | None = _REPORT,
+    seed: int = _SEED,
+    as_json: bool = _JSON,
 ) -> None:
     """Learn a policy from a log, and say whether it beats the best single action.
 
@@ -110,33 +85,23 @@ def fit(
     given = _settings(settings or [])
     earlier = load_decider(start) if start else None
     with Terminal() as terminal:
-        decider, judgement = fit_log(
-            logs, options, terminal, algo=algo, settings=given, earlier=earlier, seed=seed
-        )
+        decider, judgement = fit_log(logs, options, terminal, algo, given, earlier, seed)
     save_decider(decider, out)
     say(f"Wrote {out}", err=True)
     write_report(report, judgement, decider)
     _report(judgement, as_json)
 
 
-@with_log_options
+@shared.with_log_options
 def evaluate(
     options: "LogOptions",
-    files: Annotated[
-        list[Path], Argument(metavar="[POLICY] LOG...", help="With --decisions, the policy may be left out.")
-    ],
-    decisions: Annotated[
-        list[str] | None, Option(metavar="COL", help="Judge this column of actions. Repeat to compare.")
-    ] = None,
-    against: Annotated[
-        Path | None, Option(metavar="POLICY", help="Compare with this policy, row by row.")
-    ] = None,
-    plot: Annotated[
-        Path | None, Option(metavar="FILE", help="Draw the estimates: .png, .pdf or .svg.")
-    ] = None,
-    report: Report = None,
-    seed: Seed = 0,
-    as_json: Json = False,
+    files: list[Path] = Argument(metavar="[POLICY] LOG...", help="With --decisions, no policy is needed."),
+    decisions: list[str] | None = option("COL", "Judge this column of actions. Repeat to compare."),
+    against: Path | None = option("POLICY", "Compare with this policy, row by row."),
+    plot: Path | None = option("FILE", "Draw the estimates: .png, .pdf or .svg."),
+    report: Path | None = _REPORT,
+    seed: int = _SEED,
+    as_json: bool = _JSON,
 ) -> None:
     """Estimate what a policy would have earned on a log.
 
@@ -160,9 +125,7 @@ def evaluate(
         check_choice("ending for --plot", plot.suffix.lower(), [".png", ".pdf", ".svg"])
         check_destination(plot, *inputs)
     with Terminal() as terminal:
-        judgement = evaluate_log(
-            files, options, terminal, first=policy, against=other, decisions=decisions or [], seed=seed
-        )
+        judgement = evaluate_log(files, options, terminal, policy, other, decisions or [], seed)
     write_report(report, judgement, policy)
     if plot:
         from otree_cli.reports.judgement import judgement_figure
@@ -173,31 +136,21 @@ def evaluate(
 
 def predict(
     *,
-    policy: Annotated[Path, Argument(help="A file that `otree fit` wrote.")],
-    contexts: Annotated[Path, Argument(help="Rows with the policy's features, or - for standard input.")],
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="The CSV to write. Default: standard output.")
-    ] = None,
-    keep: Annotated[str | None, Option(metavar="COLS | all", help="Columns to carry through.")] = None,
-    scores: Annotated[bool, Option("--scores", help="Add each action's expected reward.")] = False,
-    budget: Annotated[
-        float | None, Option(metavar="AMOUNT", help="The most that the actions' prices may add up to.")
-    ] = None,
-    cap: Annotated[
-        list[str] | None, Option(metavar="ACTION=COUNT", help="The most rows that may get an action.")
-    ] = None,
-    epsilon: Annotated[
-        float | None, Option(metavar="E", help="Explore with chance E, and write propensities.")
-    ] = None,
-    eligible: Eligible = None,
-    action_features: ActionTable = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
-    sheet: Sheet = None,
-    seed: Annotated[
-        int | None, Option(metavar="N", min=0, help="For exploring. Default: a fresh one.")
-    ] = None,
-    raw: Raw = False,
+    policy: Path = _POLICY,
+    contexts: Path = Argument(help="Rows with the policy's features, or - for standard input."),
+    out: Path | None = option("FILE", "The CSV to write. Default: standard output."),
+    keep: str | None = option("COLS | all", "Columns to carry through."),
+    scores: bool = flag("--scores", "Add each action's expected reward."),
+    budget: float | None = option("AMOUNT", "The most that the actions' prices may add up to."),
+    cap: list[str] | None = option("ACTION=COUNT", "The most rows that may get an action."),
+    epsilon: float | None = option("E", "Explore with chance E, and write propensities."),
+    eligible: str | None = shared.ELIGIBLE,
+    action_features: Path | None = shared.ACTION_FEATURES,
+    decimal: str | None = shared.DECIMAL,
+    encoding: str | None = shared.ENCODING,
+    sheet: list[str] | None = shared.SHEET,
+    seed: int | None = option("N", "For exploring. Default: a fresh one.", min=0),
+    raw: bool = _RAW,
 ) -> None:
     """Write an action for each row.
 
@@ -212,17 +165,9 @@ def predict(
 
     if out:
         check_destination(out, policy, contexts, *filter(None, [action_features]))
-    caps = amounts(cap, "--cap", "COUNT")
-    options = PredictOptions(
-        keep=split(keep) or [], scores=scores, epsilon=epsilon, budget=budget, cap=caps, seed=seed
-    )
-    reading = LogOptions(
-        eligible=eligible,
-        action_features=action_features,
-        decimal=decimal,
-        encoding=encoding,
-        sheet=sheet or (),
-    )
+    caps = shared.amounts(cap, "--cap", "COUNT")
+    options = PredictOptions(split(keep) or [], scores, epsilon, budget, caps, seed)
+    reading = LogOptions.among(locals())
     decider = load_decider(policy)
     decider.schema = replace(decider.schema, label_type="text")
     rows = 0
@@ -234,10 +179,7 @@ def predict(
         say(f"Wrote {rows:,} actions to {out}", err=True)
 
 
-def explain(
-    policy: Annotated[Path, Argument(help="A file that `otree fit` wrote.")],
-    sql: Annotated[bool, Option("--sql", help="Print a rule as one CASE expression.")] = False,
-) -> None:
+def explain(policy: Path = _POLICY, sql: bool = flag("--sql", "Print a rule as a CASE expression.")) -> None:
     """Say what drives a policy's choices, and who gets each action.
 
     Example: otree explain policy.otree
@@ -266,9 +208,8 @@ def _settings(entries: list[str]) -> dict[str, Any]:
     if malformed := [entry for entry in entries if "=" not in entry]:
         raise InputError(f"--set takes KEY=VALUE, not {malformed[0]!r}.")
     pairs = (entry.split("=", 1) for entry in entries)
-    return merge_settings(
-        {}, {key.strip(): parse_yaml(value, f"--set {key}").content for key, value in pairs}
-    )
+    changes = {key.strip(): parse_yaml(value, f"--set {key}").content for key, value in pairs}
+    return merge_settings({}, changes)
 
 
 def _report(judgement: "Judgement", as_json: bool) -> None:

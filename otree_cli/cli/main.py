@@ -4,13 +4,12 @@ import gc
 import io
 import os
 import sys
-from typing import Annotated
 
 import typer
 
 import otree_cli
 from otree_cli.cli import experiments, listings, logs
-from otree_cli.cli.console import guarded
+from otree_cli.cli.console import DEBUG, flag, guarded
 
 app = typer.Typer(
     help="Learn decisions from partial feedback: logs that show the reward of only the action taken.",
@@ -31,9 +30,7 @@ for _command in (
 
 @app.callback(invoke_without_command=True)
 def options(
-    context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
-    debug: Annotated[bool, typer.Option("--debug", help="Show a traceback on errors.")] = False,
+    context: typer.Context, version: bool = flag("--version", "Show the version."), debug: bool = DEBUG
 ) -> None:
     if version:
         typer.echo(f"otree {otree_cli.__version__}")

@@ -35,9 +35,8 @@ class Evidence:
         weights = target.probability(log.actions) / log.propensities
         if modelled.shape[1] == 1:
             return cls(log.rewards, weights, modelled[:, 0], modelled[:, 0])
-        return cls(
-            log.rewards, weights, Certain(log.actions).expectation(modelled), target.expectation(modelled)
-        )
+        logged = Certain(log.actions).expectation(modelled)
+        return cls(log.rewards, weights, logged, target.expectation(modelled))
 
     def corrected(self, weights: Floats) -> Floats:
         """The doubly robust terms, with these weights on the residuals."""
@@ -54,9 +53,8 @@ class Terms:
 
     def by_row(self, counts: Floats) -> dict[str, Floats]:
         """For rows that count so much each."""
-        return {name: terms * counts for name, terms in vars(self).items() if terms is not None} | {
-            "count": counts
-        }
+        parts = {name: terms * counts for name, terms in vars(self).items() if terms is not None}
+        return parts | {"count": counts}
 
 
 def estimate(sums: Mapping[str, Floats], extra_variance: float = 0.0) -> Mean:
@@ -92,9 +90,8 @@ def doubly_robust(evidence: Evidence) -> Terms:
 
 def self_normalised_dr(evidence: Evidence) -> Terms:
     """The direct method, plus SNIPS on its residuals."""
-    return Terms(
-        evidence.modelled_target, evidence.weights * (evidence.rewards - evidence.modelled), evidence.weights
-    )
+    residuals = evidence.rewards - evidence.modelled
+    return Terms(evidence.modelled_target, evidence.weights * residuals, evidence.weights)
 
 
 def switch_dr(evidence: Evidence, threshold: float | None = None) -> Terms:

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, Matrix
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, make_folds, next_seed
 
 
@@ -19,9 +20,7 @@ def contradicts_uniform(counts: Floats | Ints) -> bool:
     return bool(((statistic / freedom) ** (1 / 3) - 1 + variance) / math.sqrt(variance) > 3.7)
 
 
-def estimate_propensities(
-    features: Matrix, actions: Ints, action_count: int, random: Random, units: Ints | None = None
-) -> Floats:
+def estimate_propensities(log: Log, random: Random) -> Floats:
     """Each logged action's chance given the features, from models that did not see its row.
 
     The models are the plain frequencies, a logistic regression, and forests with small and large leaves.
@@ -31,17 +30,19 @@ def estimate_propensities(
     from otree_cli.learners.ensembles import Forest
     from otree_cli.learners.linear import class_probabilities
 
-    counts = np.bincount(actions, minlength=action_count)
+    features = log.features
+    actions = log.actions
+    counts = np.bincount(actions, minlength=log.action_count)
     chances = np.tile(counts[actions] / len(actions), (4, 1))
-    folds = make_folds(actions, 3, random, units) if len(actions) >= 30 else []
+    folds = make_folds(actions, 3, random, log.units) if len(actions) >= 30 else []
     for used, held in folds:
         used = used[:: 1 + len(used) // 100_000]
         own = np.arange(len(held)), actions[held]
-        logistic = class_probabilities(features[used], actions[used], action_count, features[held])
+        logistic = class_probabilities(features[used], actions[used], log.action_count, features[held])
         chances[1, held] = logistic[own]
         for model, share in ((2, 0.3), (3, 0.55)):
             forest = Forest(30, max(5, int(len(used) ** share)), 2 * forest_tries(features.shape[1]))
-            fitted = forest.multiclass(features, used, actions[used], action_count, next_seed(random))
+            fitted = forest.multiclass(features, used, actions[used], log.action_count, next_seed(random))
             chances[model, held] = fitted.table(features, held)[own]
     mixture = np.full(len(chances), 1 / len(chances))
     for _ in range(200):  # Expectation maximisation. The frequencies keep a share, so no chance is near 0.

@@ -1,7 +1,7 @@
 """What policies would have earned on a log: the estimators' terms, summed over groups of rows."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import cast
 
@@ -36,14 +36,9 @@ class Judged:
     rival_scores: Floats | None = None
 
     def take(self, rows: Ints) -> "Judged":
-        arrays = {
-            name: part[rows]
-            for name, part in vars(self).items()
-            if isinstance(part, np.ndarray) and name != "_units"
-        }
-        return replace(
-            self, log=self.log.take(rows), choices=[chosen[rows] for chosen in self.choices], **arrays
-        )
+        parts = {part.name: getattr(self, part.name) for part in fields(self)}
+        arrays = {name: part[rows] for name, part in parts.items() if isinstance(part, np.ndarray)}
+        return Judged(self.log.take(rows), [chosen[rows] for chosen in self.choices], **arrays)
 
     def evidence(self, actions: Ints) -> Evidence:
         return Evidence.of(Certain(actions), self.log, self.modelled)
@@ -54,9 +49,8 @@ class Judged:
 
     def swings(self) -> Floats:
         """By how much the first policy and its rival from another fold differ in what they earn."""
-        return self.robust(self.choices[0]) - self.robust(
-            self.choices[0] if self.rivals is None else self.rivals
-        )
+        own = self.choices[0]
+        return self.robust(own) - self.robust(own if self.rivals is None else self.rivals)
 
     def by_unit(self, terms: Floats) -> Floats:
         terms = terms if self.log.weights is None else terms * self.log.weights

@@ -60,9 +60,8 @@ def judge_tally(
     sign = roles.sign
     robust = tally.valuation.sums("dr")
     against = baseline.sums(tally.whole)
-    known = (
-        [] if baseline.best is None else np.flatnonzero((tally.counts > 0) & tally.always_allowed).tolist()
-    )
+    comparable = (tally.counts > 0) & tally.always_allowed
+    known = [] if baseline.best is None else np.flatnonzero(comparable).tolist()
     effects = {action: tally.whole.mean(tally.whole.always(action) - against) for action in known}
     same = baseline.action is not None and tally.chosen[baseline.action] == tally.chosen.sum()
     gain = Mean(0.0, 0.0) if same else values.mean(robust - baseline.sums(values), values.fold_variance)

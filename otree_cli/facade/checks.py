@@ -24,23 +24,19 @@ def check_matrix(X: UserMatrix, *, gaps: bool = False) -> Matrix:
         try:
             matrix.check_format()
         except ValueError as error:
-            raise InputError(
-                f"X is a malformed sparse matrix, with an index out of range: {error}."
-            ) from None
+            raise InputError(f"X is a malformed sparse matrix. An index is out of range: {error}.") from None
         check_limit("X", max(matrix.nnz, matrix.shape[1]), 2**31 - 1, "cells or columns")
         matrix.sum_duplicates()
         matrix.indptr = matrix.indptr.astype(np.int32)
         matrix.indices = matrix.indices.astype(np.int32)
         values = matrix.data
     else:
-        matrix = values = _numbers("X", X, "An offline policy's fit encodes the text in a DataFrame.")
+        matrix = values = _numbers("X", X, "fit encodes text if it is given a DataFrame.")
         values = values[~np.isnan(values)] if gaps else values
         if matrix.ndim != 2:
             raise InputError(f"X must have the shape (rows, features), not {matrix.shape}.")
     if not -LARGEST_NUMBER <= values.min(initial=0) <= values.max(initial=0) <= LARGEST_NUMBER:
-        raise InputError(
-            "X holds NaN or an infinite value. An offline policy's fit fills the gaps in a DataFrame."
-        )
+        raise InputError("X holds NaN or an infinite value. fit fills gaps if it is given a DataFrame.")
     return matrix
 
 
@@ -93,7 +89,7 @@ def check_actions(
 
 
 def check_feedback(
-    rewards: ArrayLike, propensities: ArrayLike | None, rows: int, action_count: int, *, bounded: bool = True
+    rewards: ArrayLike, propensities: ArrayLike | None, rows: int, action_count: int, bounded: bool
 ) -> tuple[Floats, Floats]:
     if rows == 0:
         raise InputError("The log has no rows.")
@@ -110,9 +106,7 @@ def check_feedback(
             "Rescale them, or use otree_cli.fit, which does."
         )
     if len(bad := np.flatnonzero(~((chances >= 1e-30) & (chances <= 1)))):
-        raise InputError(
-            f"propensities must be above 0 and at most 1, but row {bad[0]} has {chances[bad[0]]}."
-        )
+        raise InputError(f"propensities must be above 0 and at most 1. Row {bad[0]} has {chances[bad[0]]}.")
     return rewards, chances
 
 
@@ -125,6 +119,4 @@ def _numbers(name: str, values: ArrayLike, remedy: str = "") -> Floats:
 
 def _check_length(name: str, values: Array, rows: int) -> None:
     if values.shape != (rows,):
-        raise InputError(
-            f"{name} must have one value for each of the {rows} rows of X, not the shape {values.shape}."
-        )
+        raise InputError(f"{name} needs one value for each of the {rows} rows, not the shape {values.shape}.")

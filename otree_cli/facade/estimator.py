@@ -21,14 +21,8 @@ from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import EstimatesRewards, Explored, Policy, decide_in_blocks
 from otree_cli.core.seeds import as_random
 from otree_cli.evaluation.estimators import Evidence, estimate, snips
-from otree_cli.facade.checks import (
-    UserMatrix,
-    check_actions,
-    check_feedback,
-    check_matrix,
-    check_rows,
-    check_width,
-)
+from otree_cli.facade import checks
+from otree_cli.facade.checks import UserMatrix, check_actions, check_feedback, check_matrix
 from otree_cli.features.encoding import Encoder, EncodingLayout, NumberColumn, fit_encoder
 from otree_cli.features.hashing import Fingerprint, logged_hashes, row_hashes
 from otree_cli.features.selection import Features, Selection, select_features
@@ -122,17 +116,14 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
     ) -> float:
         """The mean reward that the policy would have earned on a log, by self-normalised IPS."""
         if rewards is None:
-            raise InputError(
-                "score needs the rewards. Call sklearn.set_config(enable_metadata_routing=True) first."
-            )
+            raise InputError("score needs rewards. Call sklearn.set_config(enable_metadata_routing=True).")
         chosen = self.predict(X)
         labels, codes = check_actions(actions, len(chosen))
         paid, chances = check_feedback(rewards, propensities, len(codes), len(labels), bounded=False)
         unmodelled = np.zeros(len(paid))
         terms = snips(Evidence(paid, (labels[codes] == chosen) / chances, unmodelled, unmodelled))
-        return estimate(
-            terms.by_row(np.ones(len(paid)) if sample_weight is None else np.asarray(sample_weight))
-        ).value
+        counts = np.ones(len(paid)) if sample_weight is None else np.asarray(sample_weight)
+        return estimate(terms.by_row(counts)).value
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -149,24 +140,20 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
 
     def _fitted(self, features: Any) -> Policy:
         if self._policy is None:
-            raise NotStartedError(
-                f"This {type(self).__name__} is not fitted yet. Call fit() or start() first."
-            )
+            raise NotStartedError(f"This {type(self).__name__} is not fitted yet. Call fit() or start().")
         return self._policy
 
     def _encode(self, X: UserMatrix) -> Any:
         if not hasattr(self, "actions_"):
             self._fitted(X)
+        if self._encoder is None and self._layout in ("rows", "hashed"):
+            rows = checks.check_rows(X, self.n_features_in_)
+            return rows if self.n_features_in_ else as_rows(self._matrix(rows))
         if self._encoder is None or not is_frame(X):
-            takes_rows = self._encoder is None and self._layout in ("rows", "hashed")
-            X = (
-                check_rows(X, self.n_features_in_)
-                if takes_rows
-                else check_matrix(X, gaps=self._layout == "codes")
-            )
-            check_width(X, self.n_features_in_)
+            X = check_matrix(X, gaps=self._layout == "codes")
+            checks.check_width(X, self.n_features_in_)
         if self._encoder is None:
-            return self._matrix(X) if self.n_features_in_ or not takes_rows else as_rows(self._matrix(X))
+            return self._matrix(X)
         import pandas as pd
 
         frame = X if is_frame(X) else pd.DataFrame(dense(X), columns=self.feature_names_in_)

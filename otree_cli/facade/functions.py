@@ -69,9 +69,7 @@ def fit(
     if from_policy is not None and not isinstance(from_policy, Policy | str | os.PathLike):
         raise InputError("from_policy takes what `fit` gave, or its file. A class goes on with partial_fit.")
     earlier = None if from_policy is None else _decider(from_policy)
-    decider, judgement = fit_log(
-        log, options, Listener(), algo=algo, settings=settings or {}, earlier=earlier, seed=seed
-    )
+    decider, judgement = fit_log(log, options, Listener(), algo, settings or {}, earlier, seed)
     write_report(report, judgement, decider)
     return Policy(decider), judgement
 
@@ -113,9 +111,7 @@ def evaluate(
     columns = [decisions] if isinstance(decisions, str) else list(decisions or ())
     first = None if policy is None else _decider(policy)
     other = None if against is None else _decider(against)
-    judgement = evaluate_log(
-        log, options, Listener(), first=first, against=other, decisions=columns, seed=seed
-    )
+    judgement = evaluate_log(log, options, Listener(), first, other, columns, seed)
     write_report(report, judgement, first)
     return judgement
 
@@ -138,16 +134,9 @@ def predict(
 ) -> "DataFrame":
     """The table that `otree predict` writes. Its notices come as warnings."""
     kept = [keep] if isinstance(keep, str) else keep
-    reading = LogOptions(
-        eligible=eligible,
-        action_features=action_features,
-        decimal=decimal,
-        encoding=encoding,
-        sheet=sheet or (),
-        drop=kept,
-    )
+    reading = LogOptions.among(locals() | {"drop": kept})
     prediction = Prediction(_decider(policy), _as_origin(contexts), reading, Warner())
-    options = PredictOptions(keep=kept, scores=scores, epsilon=epsilon, budget=budget, cap=cap, seed=seed)
+    options = PredictOptions(kept, scores, epsilon, budget, cap, seed)
     return as_frame(prediction.decisions(options), prediction)
 
 
@@ -165,9 +154,8 @@ class Explained:
     @property
     def groups(self) -> "DataFrame":
         """Who gets each action, and its held-out effect there."""
-        rows = [
-            (g.action, g.share, g.against, *g.effect, g.who) for g in explanation_of(self._decider).groups
-        ]
+        groups = explanation_of(self._decider).groups
+        rows = [(group.action, group.share, group.against, *group.effect, group.who) for group in groups]
         return _frame(rows, ["action", "share", "against", "effect", "low", "high", "who"])
 
     @property
@@ -191,7 +179,7 @@ def _decider(policy: AnyPolicy, *, explained: bool = False) -> Decider:
         return load_decider(Path(policy))
     if not hasattr(policy, "_as_decider"):
         raise InputError(
-            f"Give a policy, its file, or a fitted class of otree_cli, not {type(policy).__name__}."
+            f"Give a policy, its file, or a fitted otree_cli class, not {type(policy).__name__}."
         )
     return policy._as_decider(explained)
 

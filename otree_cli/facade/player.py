@@ -56,9 +56,7 @@ class Player(Estimator):
         """After `start` or `fit`, learn from the next rows of a log, in order."""
         rows = self._encode(X)
         codes = self._codes(actions, rows.shape[0], "actions")
-        feedback = check_feedback(
-            rewards, propensities, len(codes), len(self.actions_), bounded=self.needs_range
-        )
+        feedback = check_feedback(rewards, propensities, len(codes), len(self.actions_), self.needs_range)
         self._learning_from(rows).update(Log(rows, codes, *feedback, self._offered))
         return self
 
@@ -76,12 +74,9 @@ class Player(Estimator):
         reward = float(reward) if isinstance(reward, bool | np.bool_) else reward
         check_number("reward", reward, *((0, 1) if self.needs_range else (-LARGEST_NUMBER, LARGEST_NUMBER)))
         check_number("propensity", propensity, 1e-30, 1)
-        feedback = (
-            self._codes([action], 1, "action"),
-            np.full(1, float(reward)),
-            np.full(1, float(propensity)),
-        )
-        self._update(self._learning_from(row), Log(row, *feedback, self._offered))
+        code = self._codes([action], 1, "action")
+        log = Log(row, code, np.full(1, float(reward)), np.full(1, float(propensity)), self._offered)
+        self._update(self._learning_from(row), log)
         return self
 
     def play_stream(self, X: UserMatrix, labels: ArrayLike | Sequence[Hashable]) -> Array:
@@ -104,14 +99,8 @@ class Player(Estimator):
         state = {"_model": self._policy, "rounds_": self.rounds_, "_draw": self._draw, "_seen": seen}
         stored = tuple((key, False, value) for key, value in state.items())
         labels = tuple(self.actions_.tolist())
-        player = (
-            name_of(self),
-            settings,
-            labels,
-            self.n_features_in_,
-            tuple(self._random.get_state())[1:],
-            stored,
-        )
+        random = tuple(self._random.get_state())[1:]
+        player = (name_of(self), settings, labels, self.n_features_in_, random, stored)
         write_packed(Path(path), pack(player=player))
 
     @classmethod
@@ -137,9 +126,7 @@ class Player(Estimator):
 
     def _learning_from(self, rows: SparseRows) -> OnlinePolicy:
         if not isinstance(policy := self._fitted(rows), OnlinePolicy):
-            raise InputError(
-                "What auto fitted to the log cannot go on learning. Call start(), or use Shortlist."
-            )
+            raise InputError("What auto fitted to a log cannot learn more. Call start(), or use Shortlist.")
         self.rounds_ += len(rows)
         room = SEEN_ROWS - len(self._seen or ())
         if room > 0 and len(rows) and self._encoder is None and 0 < rows.width <= SEEN_COLUMNS:
@@ -173,9 +160,7 @@ def _restore(description: Any) -> Player:
     player: Player = getattr(otree_cli, ALGORITHMS[name].path.partition(":")[2])(**dict(settings))
     player.start(actions, width)
     player._random.set_state(cast(Any, ("MT19937", *random)))
-    state: dict[str, Any] = {
-        key: _restore(value)._policy if nested else value for key, nested, value in stored
-    }
+    state: Any = {key: _restore(value)._policy if nested else value for key, nested, value in stored}
     player.rounds_ = int(state["rounds_"])
     player._draw = np.full(1, 0.0) if state.get("_explored") else state.get("_draw", player._draw)
     player._seen = None if state.get("_seen") is None else Features.of_matrix(state["_seen"])

@@ -55,12 +55,8 @@ class Policy:
         cap: Mapping[Hashable, float] | None = None,
     ) -> Array:
         """Each row's likeliest action, in the labels of the log."""
-        reading = LogOptions(
-            decimal=decimal, encoding=encoding, eligible=eligible, action_features=action_features
-        )
-        chunks = Prediction(self._decider, contexts, reading, Warner()).decisions(
-            PredictOptions(budget=budget, cap=cap)
-        )
+        prediction = self._on(contexts, locals())
+        chunks = prediction.decisions(PredictOptions(budget=budget, cap=cap))
         return np.concatenate([columns["action"] for columns in chunks])
 
     def scores(
@@ -72,8 +68,7 @@ class Policy:
         action_features: "Origin | None" = None,
     ) -> "DataFrame":
         """A column `score_ACTION` for each action: its expected reward or cost, net of prices."""
-        reading = LogOptions(decimal=decimal, encoding=encoding, action_features=action_features)
-        prediction = Prediction(self._decider, contexts, reading, Warner())
+        prediction = self._on(contexts, locals())
         return as_frame(prediction.scores(), prediction)
 
     def probabilities(
@@ -87,10 +82,7 @@ class Policy:
         action_features: "Origin | None" = None,
     ) -> "DataFrame":
         """A column `probability_ACTION` for each action: its chance in `decide` with this `epsilon`."""
-        reading = LogOptions(
-            decimal=decimal, encoding=encoding, eligible=eligible, action_features=action_features
-        )
-        prediction = Prediction(self._decider, rows, reading, Warner())
+        prediction = self._on(rows, locals())
         return as_frame(prediction.probabilities(epsilon), prediction).fillna(0.0)
 
     def decide(self, context: Context, actions: Offered = None, epsilon: float = 0) -> tuple[Hashable, float]:
@@ -110,6 +102,9 @@ class Policy:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         save_decider(self._decider, Path(path))
+
+    def _on(self, rows: Origin, keywords: Mapping[str, object]) -> Prediction:
+        return Prediction(self._decider, rows, LogOptions.among(keywords), Warner())
 
     def _as_decider(self, explained: bool) -> Decider:
         return self._decider

@@ -36,13 +36,11 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     earlier = source.policy.roles if source.policy else source.roles
     vouched = options.features is not None
     taken, records = reserved_columns(table, source.roles)
-    records = [
-        name for name in records if not vouched and table.sparse is None and name not in source.decisions
-    ]
+    as_given = vouched or table.sparse is not None
+    records = [] if as_given else [name for name in records if name not in source.decisions]
     taken = [*taken, *source.decisions, *records]
-    free = [
-        name for name in table.columns if name not in taken and (table.sparse is None or name == "Timestamp")
-    ]
+    usable = table.columns if table.sparse is None else table.columns.keys() & {"Timestamp"}
+    free = [name for name in usable if name not in taken]
     # A dropped column may still be the unit or the time.
     reasons = {name: reason_to_leave_out(source.totals or table, name) or "" for name in free}
     stamps = [name for name in free if reasons[name] == TIMESTAMP]
@@ -68,9 +66,7 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
         # With no policy to go by, an outcome among the columns would bias the reward model.
         gone |= dict.fromkeys(leaking_columns(log.with_features(features)), "gives the outcome away")
     if not vouched:
-        columns = {
-            name: cells for name, cells in features.columns.items() if features.source_of(name) not in gone
-        }
+        columns = {name: c for name, c in features.columns.items() if features.source_of(name) not in gone}
         derived = tuple(made for made in features.derived if made.column not in gone)
         features = replace(features, columns=columns, derived=derived)
     used = set(map(features.source_of, features.columns))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from otree_cli.core.arrays import ActionFeatures, Ints
+from otree_cli.core.arrays import ActionFeatures
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.log import ActionSet
 from otree_cli.features.selection import Features
@@ -51,11 +51,7 @@ def read_contexts(table: Table, schema: Schema, eligible: str | None) -> tuple[C
 
 
 def contexts_of(
-    features: Any,
-    lists: ActionLists,
-    schema: Schema,
-    own: ActionFeatures | None,
-    place: Callable[[Ints], str],
+    features: Any, lists: ActionLists, schema: Schema, own: ActionFeatures | None, place: Callable[..., str]
 ) -> Contexts:
     known = schema.actions if own is None else tuple(map(str, range(own.counts.max())))
     names = (*known, *lists.unknown(known))

@@ -53,12 +53,9 @@ def likely_counts(features: Features) -> str | None:
     count = next((name for name in named if _are_counts(numbers[name])), None)
     if count is None or len(features) > 5000:
         return None
-    others = replace(
-        features, columns={name: cells for name, cells in features.columns.items() if name != count}
-    )
-    coarse = all(
-        len(np.unique(numbers[name])) <= max(2, len(features) / 2) for name in numbers.keys() - {count}
-    )
+    others = replace(features, columns={name: own for name, own in features.columns.items() if name != count})
+    levels = [len(np.unique(cells)) for name, cells in numbers.items() if name != count]
+    coarse = max(levels, default=0) <= max(2, len(features) / 2)
     # Totals have each context a few times at most: once for each action and outcome.
     return count if coarse and np.unique(row_hashes(others), return_counts=True)[1].max() <= 12 else None
 

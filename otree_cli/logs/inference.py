@@ -16,6 +16,7 @@ from otree_cli.features.hashing import extend_hashes, row_hashes
 from otree_cli.features.selection import Features
 from otree_cli.io.spelling import fold, sorted_labels, tidy
 from otree_cli.io.table import Table, join_tables
+from otree_cli.logs import structure
 from otree_cli.logs.columns import Columns, find_columns
 from otree_cli.logs.eligibility import read_lists, unknown_labels
 from otree_cli.logs.options import LogOptions, by_action
@@ -23,13 +24,7 @@ from otree_cli.logs.reading import read_tables, with_propensities
 from otree_cli.logs.roles import no_usable_rows, read_feedback
 from otree_cli.logs.schema import Frequencies, LogSchema
 from otree_cli.logs.source import LogSource, open_catalogue
-from otree_cli.logs.structure import (
-    IDENTICAL,
-    UnitSample,
-    copied_throughout,
-    identical_rows_are_units,
-    unit_keys,
-)
+from otree_cli.logs.structure import IDENTICAL, UnitSample, identical_rows_are_units, unit_keys
 
 _LATE_ROWS = 2000
 """A column that the first rows lack or leave empty is judged by so many rows that fill it."""
@@ -73,9 +68,8 @@ class _Census:
 
 def infer_schema(source: LogSource, needs: Needs) -> LogSchema:
     if needs.streaming and source.roles.rule == "estimate":
-        raise InputError(
-            "--propensity estimate needs the whole log in memory. Choose another --algo, or name a column."
-        )
+        remedy = "Choose another --algo, or name a column."
+        raise InputError(f"--propensity estimate needs the whole log in memory. {remedy}")
     census = _Census(source)
     sample, log = census.add(source.first if needs.streaming else source.whole())
     if not len(sample) and not needs.streaming:
@@ -102,12 +96,9 @@ def _scan_if_needed(
         or roles.rule == "frequency"
     )
     unit = next(iter(columns.ids), None) if options.unit is None and columns.roles.unit is None else None
-    settled = {
-        name for name in first.columns if name not in columns.features.columns or _filled(first, name).any()
-    }
-    growing = (
-        first.sparse is None and not source.policy and (first.open_ended or len(settled) < len(first.columns))
-    )
+    blank = {n for n in first.columns if n in columns.features.columns and not _filled(first, n).any()}
+    settled = first.columns.keys() - blank
+    growing = first.sparse is None and not source.policy and (first.open_ended or bool(blank))
     if not (counting or unit or growing):
         return census, columns
 
@@ -115,24 +106,17 @@ def _scan_if_needed(
     units = UnitSample()
     late = []
     rows = 0
-    for chunk in source.scan(
-        None if growing else [roles.action, roles.outcome, roles.propensity, roles.eligible, unit]
-    ):
+    needed = [roles.action, roles.outcome, roles.propensity, roles.eligible, unit]
+    for chunk in source.scan(None if growing else needed):
         table, log = census.add(chunk)
         if unit and unit in table.columns and len(table):
             keys = unit_keys(table, unit, rows)
             units.add(keys, keys, replace(log, offered=ActionSet(0)))
         rows += len(table)
-        new = [
-            name for name in table.columns if growing and name not in settled and _filled(table, name).any()
-        ]
-        if new:
+        if growing and (new := [n for n in table.columns if n not in settled and _filled(table, n).any()]):
             settled.update(new)
-            late.append(
-                table.take(
-                    np.unique(np.concatenate([np.flatnonzero(_filled(table, n))[:_LATE_ROWS] for n in new]))
-                )
-            )
+            filling = [np.flatnonzero(_filled(table, name))[:_LATE_ROWS] for name in new]
+            late.append(table.take(np.unique(np.concatenate(filling))))
     if late:
         sample, log = _Census(source).add(join_tables([first, *late]))
         columns = find_columns(sample, log, source, whole=False)
@@ -152,18 +136,16 @@ def _settle(source: LogSource, needs: Needs, census: _Census, columns: Columns, 
     catalogue = open_catalogue(policy, options)
     actions, closed = _actions(source, needs, census, catalogue, sample)
     price_list: dict[Hashable, float] = {}
-    if policy and fold(policy.roles.outcome) == fold(
-        source.roles.outcome
-    ):  # Prices are in the reward's units.
+    # Prices are in the reward's units.
+    if policy and fold(policy.roles.outcome) == fold(source.roles.outcome):
         price_list.update(zip(policy.actions, policy.prices, strict=True))
     for action, price in (options.action_cost or {}).items():
         price_list.pop(action, None)  # The later of two spellings counts.
         price_list[action] = price
     if closed:
         by_action(options.action_cost or {}, actions, "--action-cost")
-    limits = (
-        (census.lowest, census.highest) if needs.fixed_actions and not needs.continued else (-np.inf, np.inf)
-    )
+    measured = needs.fixed_actions and not needs.continued
+    limits = (census.lowest, census.highest) if measured else (-np.inf, np.inf)
     if options.reward_range is not None:
         low, high = sorted(source.roles.sign * limit for limit in options.reward_range)
         limits = (low, high)
@@ -209,10 +191,8 @@ def _actions(
     if stated is None and (needs.fixed_actions or not needs.streaming):
         declared = list(census.frequencies.actions)
         closed = "the log's first pass"
-    others = [name for column in source.decisions for name in read_labels(sample, column).names]
-    others = (
-        [] if sample.actions else [*(name for schema in source.earlier for name in schema.actions), *others]
-    )
+    decided = [name for column in source.decisions for name in read_labels(sample, column).names]
+    others = [] if sample.actions else [name for own in source.earlier for name in own.actions] + decided
     return sorted_labels([*declared, *unknown_labels(others, sorted_labels(declared))]), closed
 
 
@@ -222,9 +202,7 @@ def _check_features(encoder: Encoder, options: LogOptions) -> None:
     clashes = {
         "--drop": [name for name in options.drop if fold(name) in kinds],
         "--text": [name for name in options.text if kinds.get(fold(name), "text") != "text"],
-        "--features": []
-        if options.features is None
-        else sorted(kinds.keys() ^ set(map(fold, options.features))),
+        "--features": [] if options.features is None else sorted(kinds.keys() ^ map(fold, options.features)),
     }
     for option, names in clashes.items():
         if names:
@@ -238,7 +216,7 @@ def _has_copies(source: LogSource, schema: LogSchema, sample: Log[Features]) -> 
     if not schema.streaming:
         contexts = row_hashes(sample.features)
         hashes = extend_hashes(contexts, sample.actions, sample.rewards)
-        return identical_rows_are_units(contexts, sample) or copied_throughout(hashes) is not None
+        return identical_rows_are_units(contexts, sample) or structure.copied_throughout(hashes) is not None
     units = UnitSample()
     for chunk in read_tables(source.head(), source, schema):
         units.add(chunk.keys, chunk.hashes, chunk.log)

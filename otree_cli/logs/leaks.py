@@ -30,8 +30,10 @@ class LeakTest:
     def in_numbers(self, values: Floats) -> bool:
         """Tries the missing rows, and the run of constant reward at each end of the range."""
         missing = np.isnan(values)
+        if missing.all():
+            return self._gives_away(missing)
         cuts = [missing]
-        for ordered in (values, -values) if not missing.all() else ():
+        for ordered in (values, -values):
             first = self._rewards[np.nanargmin(ordered)]
             cuts.append(ordered < ordered[(self._rewards != first) & ~missing].min(initial=np.inf))
         return any(map(self._gives_away, cuts))

@@ -21,7 +21,7 @@ from otree_cli.io.formats import vw_parser
 from otree_cli.io.formats.dsjson import feature_rows, read_event
 from otree_cli.io.formats.vw import fault_error, listed_actions
 from otree_cli.io.spelling import tidy
-from otree_cli.io.table import with_list_column
+from otree_cli.io.table import Dialect, with_list_column
 from otree_cli.logs.contexts import Contexts, contexts_of, missing_eligibility
 from otree_cli.logs.eligibility import ActionLists, read_lists, split_actions, unknown_labels
 from otree_cli.logs.schema import Schema
@@ -32,6 +32,7 @@ Offered: TypeAlias = (
 )
 """The allowed actions' names; or with action features, each action's features."""
 _FIRST = np.zeros(1, np.int64)
+_MULTI_LINE = Dialect(multi_line=True)
 _NO_TAGS = np.zeros(0, TEXT)
 
 
@@ -49,9 +50,7 @@ class RowReader:
         own: tuple[str, ...] | None = None
         if schema.encoder.indices is not None:
             text = context if isinstance(context, str) else _spell(context)
-            rows, list_end, _ = _scan(
-                text, multi_line=False, scale_categories=schema.dialect.scale_categories
-            )
+            rows, list_end, _ = _scan(text, schema.dialect)
             if len(rows.indptr) != 2:
                 raise InputError(f"This policy takes one line of Vowpal Wabbit text, not {len(rows)}.")
             if list_end:
@@ -87,9 +86,10 @@ class RowReader:
         return contexts_of(None, ActionLists([names], _FIRST), self._schema, None, lambda _: "The context")
 
 
-def _scan(text: str, *, multi_line: bool, scale_categories: bool = False) -> tuple[SparseRows, int, int]:
+def _scan(text: str, dialect: Dialect) -> tuple[SparseRows, int, int]:
     data = f"{text}\n".encode(errors="replace")
-    found = vw_parser.parse_example(np.frombuffer(data, np.uint8), multi_line, scale_categories)
+    buffer = np.frombuffer(data, np.uint8)
+    found = vw_parser.parse_example(buffer, dialect.multi_line, dialect.scale_categories)
     indptr, indices, values, fault, at, shared = found
     if fault:
         raise fault_error("The example", data, fault, data.count(b"\n", 0, at), int(at))
@@ -103,7 +103,7 @@ def _with_own_actions(text: str) -> Contexts:
         context = feature_rows([event.context])
         actions = feature_rows(event.actions)
     else:
-        rows, _, shared = _scan(text, multi_line=True)
+        rows, _, shared = _scan(text, _MULTI_LINE)
         if shared < 0:
             raise InputError("A shared line must be the first of its example.")
         context = SparseRows(rows.indptr[:2] if shared else np.zeros(2, np.int64), rows.indices, rows.values)

@@ -55,8 +55,8 @@ class LogOptions:
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
-        """From the arguments of a function that names each option."""
-        return cls(**{option.name: arguments[option.name] for option in fields(cls)})
+        """From the arguments of a function that names some of the options."""
+        return cls(**{own.name: arguments[own.name] for own in fields(cls) if own.name in arguments})
 
 
 def by_action(

@@ -14,19 +14,16 @@ from otree_cli.features.hashing import logged_hashes, row_hashes, scramble
 from otree_cli.features.selection import Column, Features
 from otree_cli.io.spelling import match_labels
 from otree_cli.io.table import Table
+from otree_cli.logs import structure
 from otree_cli.logs.counts import read_weights
 from otree_cli.logs.eligibility import ActionLists, read_lists, unknown_labels
 from otree_cli.logs.options import by_action
 from otree_cli.logs.roles import no_usable_rows, read_feedback
 from otree_cli.logs.schema import Frequencies, LogSchema
 from otree_cli.logs.source import LogSource
-from otree_cli.logs.structure import (
-    IDENTICAL,
-    copied_throughout,
-    identical_rows_are_units,
-    read_times,
-    unit_keys,
-)
+from otree_cli.logs.structure import IDENTICAL, identical_rows_are_units, read_times, unit_keys
+
+Labels = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -71,13 +68,10 @@ def read_tables(tables: Iterable[Table], source: LogSource, schema: LogSchema) -
                 yield waiting
             lists = read_lists(table, schema.roles.eligible, {*names, *actions})
             if not schema.closed:
-                actions += _new_actions(
-                    table, [names[code] for code in _first_uses(log.actions)], lists, actions, source
-                )
+                actions += _new_actions(table, _by_first_use(names, log.actions), lists, actions, source)
             log = with_propensities(log, names, lists, source, schema.frequencies)
-            waiting = _complete(
-                table, _numbered(table, log, names, lists, actions, schema), actions, rows, source, schema
-            )
+            numbered = _numbered(table, log, names, lists, actions, schema)
+            waiting = _complete(table, numbered, actions, rows, source, schema)
             rows += len(table)
     if waiting:
         yield replace(waiting, dropped=dropped)
@@ -94,15 +88,15 @@ def with_propensities(
     return replace(log, propensities=frequencies.of(names, log.actions, lists)) if source.roles.rule else log
 
 
-def _first_uses(codes: Ints) -> list[int]:
+def _by_first_use(names: list[str], codes: Ints) -> list[str]:
     first = np.full(codes.max() + 1, len(codes))
     first[codes[::-1]] = np.arange(len(codes))[::-1]
-    return list(np.argsort(first).tolist())
+    return [names[code] for code in np.argsort(first)]
 
 
 def _new_actions(
-    table: Table, logged: list[str], lists: ActionLists, actions: tuple[str, ...], source: LogSource
-) -> tuple[str, ...]:
+    table: Table, logged: list[str], lists: ActionLists, actions: Labels, source: LogSource
+) -> Labels:
     """In the order of first use. A policy's `1` finds a log's `1.0`, but a log's own stay as typed."""
     if table.actions is not None:
         return tuple(lists.unknown(actions))
@@ -117,12 +111,7 @@ def _new_actions(
 
 
 def _numbered(
-    table: Table,
-    log: Log[None],
-    names: list[str],
-    lists: ActionLists,
-    known: Sequence[str],
-    schema: LogSchema,
+    table: Table, log: Log[None], names: list[str], lists: ActionLists, known: Labels, schema: LogSchema
 ) -> Log[Features]:
     """Number a chunk's actions as the whole log does, and check them and their rewards."""
     actions = np.array(match_labels(names, known), np.int64)[log.actions]
@@ -143,25 +132,17 @@ def _numbered(
 
 
 def _complete(
-    table: Table,
-    log: Log[Features],
-    actions: tuple[str, ...],
-    first_row: int,
-    source: LogSource,
-    schema: LogSchema,
+    table: Table, log: Log[Features], actions: Labels, first_row: int, source: LogSource, schema: LogSchema
 ) -> Chunk:
     """Add the units, weights and times."""
     roles = schema.roles
     contexts = row_hashes(log.features)
     hashes = logged_hashes(contexts, actions, log)
-    keys = (
-        unit_keys(table, roles.unit, first_row)
-        if roles.unit and roles.unit != IDENTICAL
-        else scramble(contexts)
-    )
+    has_column = roles.unit not in (None, IDENTICAL)
+    keys = unit_keys(table, str(roles.unit), first_row) if has_column else scramble(contexts)
     units = keys if roles.unit else None
     if units is not None and not schema.streaming:
-        copies = copied_throughout(hashes) if roles.unit == IDENTICAL else None
+        copies = structure.copied_throughout(hashes) if roles.unit == IDENTICAL else None
         if copies is not None and not identical_rows_are_units(keys, log):
             units = copies
         keys = units = np.unique(units, return_inverse=True)[1]

@@ -92,9 +92,8 @@ def find_roles(table: Table, options: LogOptions, earlier: Roles | None) -> Role
     if success is None and earlier and fold(earlier.outcome) == fold(outcome):
         success = earlier.success
     weight = optional_column(table, options.weight, earlier.weight if earlier else None, "weight")
-    eligible = optional_column(
-        table, options.eligible, earlier.eligible if earlier else None, "allowed actions"
-    )
+    lists = earlier.eligible if earlier else None
+    eligible = optional_column(table, options.eligible, lists, "allowed actions")
     if table.sparse is not None:  # These formats have their own ways to say so.
         weight = weight or table.find(WEIGHT)
         eligible = ELIGIBLE
@@ -143,11 +142,8 @@ def read_feedback(table: Table, roles: Roles, drop_invalid: bool) -> tuple[Table
         usable &= ~rows
     if not usable.all():
         return read_feedback(table.take(np.flatnonzero(usable)), roles, drop_invalid)
-    return (
-        table,
-        actions.names,
-        Log(None, actions.codes, rewards, propensities, ActionSet(len(actions.names))),
-    )
+    log = Log(None, actions.codes, rewards, propensities, ActionSet(len(actions.names)))
+    return table, actions.names, log
 
 
 def no_usable_rows(source: str) -> InputError:

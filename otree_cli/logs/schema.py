@@ -15,12 +15,8 @@ from otree_cli.io.table import Dialect, Table
 from otree_cli.logs.eligibility import ActionLists
 from otree_cli.logs.roles import Roles
 
-LABEL_TYPES: dict[str, Callable[[str], Hashable]] = {
-    "text": str,
-    "int": int,
-    "float": float,
-    "bool": "True".__eq__,
-}
+_Cast = Callable[[str], Hashable]
+LABEL_TYPES: dict[str, _Cast] = {"text": str, "int": int, "float": float, "bool": "True".__eq__}
 LABEL_KINDS = {"i": "int", "u": "int", "f": "float", "b": "bool"}
 """By the kind of a NumPy type."""
 
@@ -44,10 +40,8 @@ class Schema:
     @property
     def spelled(self) -> list[str | None]:
         """The columns whose spelling matters, so that `007` must not become 7."""
-        return [
-            self.roles.eligible,
-            *(n for n, kind in self.encoder.kinds.items() if kind in ("text", "derived")),
-        ]
+        texts = (name for name, kind in self.encoder.kinds.items() if kind in ("text", "derived"))
+        return [self.roles.eligible, *texts]
 
     def matched_to(self, table: Table, names: Sequence[str]) -> "Schema":
         """Give the features of a policy from an array these `names`, or else the table's sparse indices."""
@@ -61,9 +55,7 @@ class Schema:
                 f"The policy was trained on an array of {width} columns, and {table.source} has {len(names)} "
                 f"that may be features: {listing(names)}. Give just the array's, in its order."
             )
-        columns = tuple(
-            replace(column, name=name) for column, name in zip(self.encoder.columns, names, strict=True)
-        )
+        columns = tuple(replace(column, name=names[n]) for n, column in enumerate(self.encoder.columns))
         return replace(self, encoder=replace(self.encoder, columns=columns), unnamed=False)
 
     def label(self, action: str) -> Hashable:
@@ -118,8 +110,6 @@ class Frequencies:
         cells, places = np.unique(lists.codes * len(names) + actions, return_inverse=True)
         groups = [self._counts[allowed] for allowed in lists.lists]
         totals = [group.total() for group in groups]
-        shares = [
-            groups[code][names[action]] / totals[code]
-            for code, action in zip(*divmod(cells, len(names)), strict=True)
-        ]
+        pairs = zip(*divmod(cells, len(names)), strict=True)
+        shares = [groups[code][names[action]] / totals[code] for code, action in pairs]
         return np.array(shares)[places]

@@ -40,10 +40,8 @@ def validate(log: Summary, source: LogSource, schema: LogSchema) -> list[LogWarn
     roles = schema.roles
     by_action(source.options.action_cost or {}, log.last.actions, "--action-cost")
     found = {}
-    if log.last.dropped:
-        found["dropped_rows"] = (
-            f"{log.last.dropped:,} row(s) with no usable action, reward or propensity were left out."
-        )
+    if bad := log.last.dropped:
+        found["dropped_rows"] = f"{bad:,} row(s) with no usable action, reward or propensity were left out."
     if roles.rule == "estimate":
         found["estimated_propensities"] = (
             "Propensities were estimated. This assumes that the features explain the logged choices; if "
