@@ -7,10 +7,12 @@ import shlex
 from dataclasses import fields
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import otree_cli
-from otree_cli.algorithms import offset
+from otree_cli import algorithms
+from otree_cli.algorithms import offset, registry
 from otree_cli.evaluation.judgement import Judgement
 
 ROOT = Path(__file__).parents[1]
@@ -36,6 +38,22 @@ def test_the_library_page():
     for block in blocks("docs/library.md", "python"):
         exec(block, names)
     assert names["report"].verdict == "gain"
+
+
+def test_the_architectures_algorithm_works_with_one_file_and_one_line(otree, log, monkeypatch):
+    module, line = blocks("docs/architecture.md", "python")
+    Path("lms.py").write_text(module)
+    monkeypatch.setattr(algorithms, "__path__", [*algorithms.__path__, str(Path.cwd())])
+    monkeypatch.setitem(registry.ALGORITHMS, *eval(f"{{{line}}}", vars(registry)).popitem())
+    log.assign(age=(log.age - 45) / 20).drop(columns="income").to_csv("log.csv", index=False)
+
+    assert otree("fit log.csv --algo lms --set epsilon=0.3 --out lms.otree --json")["verdict"] == "gain"
+    assert otree("evaluate lms.otree log.csv --json")["estimates"]["dr"]["value"] > 0.7
+    decided = {otree_cli.load_policy("lms.otree").decide({"age": -1, "city": "Oslo"}) for _ in range(50)}
+    assert dict(decided)["mail"] == pytest.approx(0.8)
+    Path("online.yaml").write_text("{kind: online, repeats: 1, datasets: [ecoli], algorithms: [lms]}")
+    otree("run online.yaml --jobs 1")
+    assert pd.read_csv("results/online/summary.csv").set_index("algorithm").error["lms"] < 0.6
 
 
 def test_the_reference_has_every_public_name_and_keyword():

@@ -1,0 +1,289 @@
+"""Every path from a log to a decision gives one answer, or the options are refused by name.
+
+A new option joins `OPTIONS`, and `Case.refusal` if some algorithm or other option rules it out. A new algorithm
+joins by being in the registry. OTREE_PATHS_SEED deals other cases.
+"""
+
+import itertools
+import json
+import os
+import pickle
+import random
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import otree_cli
+from otree_cli.algorithms.registry import ALGORITHMS
+from otree_cli.io import text
+
+SEED = int(os.environ.get("OTREE_PATHS_SEED", "0"))
+ROWS = 300
+ACTIONS = ["call", "mail", "wait"]
+OPTIONS = {
+    "eligible": {"eligible": "open"},
+    "prices": {"action_cost": {"call": 0.25}},
+    "cost": {"cost": "reward"},
+    "success": {"success": "won"},
+    "weights": {"weight": "w"},
+    "totals": {"weight": "w"},
+    "unit": {"unit": "customer"},
+    "time": {"time": "day"},
+    "text": {"text": ["plan"]},
+    "drop": {"drop": ["city"]},
+    "features": {"features": ["age", "plan", "zone"]},
+    "clip": {"clip": 0.4},
+    "uniform": {"propensity": "uniform"},
+    "frequency": {"propensity": "frequency"},
+    "estimate": {"propensity": "estimate"},
+    "drop_invalid": {"drop_invalid": True},
+    "baseline": {"baseline": "logged"},
+    "catalogue": {"action_features": "catalogue.csv"},
+    "actions": {"actions": ACTIONS},
+    "range": {"reward_range": (0, 1)},
+    "from": {"from_policy": "earlier.otree"},
+}
+FORMATS = {
+    "csv": lambda frame, path: frame.to_csv(path, index=False),
+    "csv.gz": lambda frame, path: frame.to_csv(path, index=False, sep=";", decimal=","),
+    "jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True, double_precision=15),
+    "parquet": lambda frame, path: frame.to_parquet(path, row_group_size=70),
+}
+BLOCK_BYTES = [5000, 9000, text.BLOCK_BYTES]
+_OPTIONS_A_CASE = 8
+_QUICK = {"samples": 1, "n_estimators": 3, "bits": 12, "landmarks": 20, "penalty": 0.01}
+
+
+@dataclass(frozen=True)
+class Case:
+    algorithm: str
+    options: tuple[str, ...]
+    format: str
+    block_bytes: int
+
+    def __str__(self):
+        return "-".join([self.algorithm, *self.options, self.format, str(self.block_bytes)])
+
+    @property
+    def keywords(self):
+        return {key: value for option in self.options for key, value in OPTIONS[option].items()}
+
+    @property
+    def streams(self):
+        if self.algorithm == "auto":
+            return bool({"catalogue", "actions", "range"} & set(self.options))
+        return ALGORITHMS[self.algorithm].can("streaming") or "from" in self.options
+
+    @property
+    def refusal(self):
+        """What the message must name, if `fit` cannot do this."""
+        entry = ALGORITHMS[self.algorithm]
+        options = set(self.options)
+        if self.algorithm != "auto" and ("catalogue" in options) != entry.load().uses_action_features:
+            return "features"
+        # An earlier policy is fitted with the same options, so it is refused first.
+        earlier = replace(self, options=tuple(options - {"from"}))
+        if "from" in options and earlier.refusal:
+            return earlier.refusal
+        if "from" in options and not earlier.streams and (self.algorithm == "auto" or not entry.can("online")):
+            return "--from"
+        if options & {"actions", "range"} and not self.streams:
+            return "--actions and --reward-range"
+        return "--propensity estimate" if "estimate" in options and self.streams else None
+
+
+def can_meet(options):
+    """Two values for one keyword cannot even be typed."""
+    keys = [key for option in options for key in OPTIONS[option]]
+    return len(keys) == len(set(keys))
+
+
+def deal_cases():
+    """Each algorithm has a case, and each pair of options is in an accepted case if there can be one."""
+    draws = random.Random(SEED)
+    pairs = [pair for pair in itertools.combinations(OPTIONS, 2) if can_meet(pair)]
+    waiting = [pair for pair in pairs if any(not Case(name, pair, "", 0).refusal for name in ALGORITHMS)]
+    refused = [Case("auto", pair, "csv", BLOCK_BYTES[0]) for pair in pairs if pair not in waiting]
+    accepted = []
+    for turn, name in enumerate(itertools.cycle(draws.sample(list(ALGORITHMS), len(ALGORITHMS)))):
+        if turn >= len(ALGORITHMS) and not waiting:
+            return accepted, refused
+        needed = ("catalogue",) if Case(name, (), "", 0).refusal else ()
+        case = Case(name, needed, list(FORMATS)[turn % len(FORMATS)], draws.choice(BLOCK_BYTES))
+        for pair in [*draws.sample(waiting, len(waiting)), *draws.sample(pairs, len(pairs))]:
+            wider = replace(case, options=tuple(dict.fromkeys([*case.options, *pair])))
+            if can_meet(wider.options) and len(wider.options) <= _OPTIONS_A_CASE and not wider.refusal:
+                case = wider
+        if turn < len(ALGORITHMS) or any(set(pair) <= set(case.options) for pair in waiting):
+            accepted.append(case)
+        waiting = [pair for pair in waiting if not set(pair) <= set(case.options)]
+        alone = (Case(name, (*needed, option), "csv", BLOCK_BYTES[0]) for option in OPTIONS)
+        refused += [case for case in alone if case.refusal and turn < len(ALGORITHMS)]
+
+
+ACCEPTED, REFUSED = deal_cases()
+
+
+def make_log(options, seed):
+    """`call` pays for the young, `mail` in the zone 007 and not in the zone 7, and else `wait` does."""
+    draws = np.random.RandomState(seed)
+    frame = pd.DataFrame(
+        {
+            "age": draws.randint(18, 80, ROWS),
+            "income": np.where(draws.rand(ROWS) < 0.1, np.nan, draws.randint(0, 9000, ROWS) / 4),
+            "city": draws.choice(["Oslo", "Bern", "Málaga"], ROWS),
+            "plan": draws.randint(1, 4, ROWS),
+            "zone": draws.choice(["007", "7", "north"], ROWS),
+        }
+    )
+    lists = [ACTIONS]
+    if "eligible" in options:
+        lists = [ACTIONS, ACTIONS[:2], ACTIONS[1:]]
+    allowed = [lists[number] for number in draws.randint(len(lists), size=ROWS)]
+    frame["action"] = [draws.choice(names) for names in allowed]
+    best = np.select([frame.age < 40, frame.zone == "007"], ["call", "mail"], "wait")
+    paid = draws.rand(ROWS) < np.where(frame.action == best, 0.95, 0.05)
+    paid = ~paid if "cost" in options else paid
+    frame["reward"] = np.where(paid, "won", "lost") if "success" in options else paid * 1
+    if not {"uniform", "frequency", "estimate"} & set(options):
+        frame["propensity"] = [round(1 / len(names), 6) for names in allowed]
+    extras = {
+        "eligible": ("open", ["|".join(names) for names in allowed]),
+        "weights": ("w", draws.randint(2, 12, ROWS) / 4),
+        "totals": ("w", draws.randint(1, 3, ROWS)),
+        "unit": ("customer", draws.randint(1000, 1000 + ROWS // 2, ROWS)),
+        "time": ("day", pd.date_range("2025-01-01", periods=ROWS).strftime("%Y-%m-%d")),
+    }
+    frame = frame.assign(**dict(extra for option, extra in extras.items() if option in options))
+    if "drop_invalid" in options:
+        frame.loc[[3, 150, ROWS - 1], "reward"] = np.nan
+    return frame
+
+
+def as_flags(keywords):
+    for key, value in keywords.items():
+        flag = {"from_policy": "--from", "settings": "--set"}.get(key, "--" + key.replace("_", "-"))
+        if value is True:
+            yield flag
+        elif isinstance(value, dict):
+            yield from (f"{flag}={name}={amount}" for name, amount in value.items())
+        else:
+            yield f"{flag}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}"
+
+
+def prepare(case, monkeypatch):
+    """Write the files, and give the log and the keywords of `fit`."""
+    monkeypatch.setattr(text.read_blocks, "__defaults__", (None, case.block_bytes))
+    pd.DataFrame({"name": ACTIONS, "effort": [3, 1, 0], "kind": ["talk", "write", "none"]}).to_csv(
+        "catalogue.csv", index=False
+    )
+    log = make_log(case.options, SEED)
+    FORMATS[case.format](log, f"log.{case.format}")
+    defaults = vars(ALGORITHMS[case.algorithm].load()())
+    keywords = case.keywords | {"algo": case.algorithm}
+    settings = {key: value for key, value in _QUICK.items() if key in defaults}
+    earlier = replace(case, options=tuple(option for option in case.options if option != "from"))
+    if "from" in case.options and not earlier.refusal:
+        first = make_log(case.options, SEED + 2)
+        otree_cli.fit(first, algo=case.algorithm, settings=settings, **earlier.keywords)[0].save("earlier.otree")
+        return log, keywords
+    keywords.pop("from_policy", None)
+    return log, keywords | {"settings": settings}
+
+
+def numbers_in(content):
+    if isinstance(content, dict):
+        return [number for key in sorted(content) for number in numbers_in(content[key])]
+    return [np.nan if content is None else content]
+
+
+def assert_same_figures(printed, report, keys):
+    found = json.loads(json.dumps(report.to_json()))
+    for key in keys:
+        assert numbers_in(printed[key]) == pytest.approx(numbers_in(found[key]), abs=1e-6, nan_ok=True), key
+
+
+def ips_by_hand(case, log, chosen):
+    usable = log.reward.notna()
+    log = log[usable]
+    sign = -1 if "cost" in case.options else 1
+    outcomes = log.reward == "won" if "success" in case.options else log.reward
+    net = outcomes - sign * 0.25 * (log.action == "call") * ("prices" in case.options)
+    weights = log.get("w", pd.Series(1, log.index))
+    allowed = log.get("open", pd.Series("|".join(ACTIONS), log.index))
+    propensities = log.get("propensity", 1 / (allowed.str.count("[|]") + 1))
+    if "frequency" in case.options:
+        counts = weights if "totals" in case.options else weights * 0 + 1
+        taken = counts.groupby([allowed, log.action]).transform("sum")
+        propensities = taken / counts.groupby(allowed).transform("sum")
+    return np.average((chosen[usable] == log.action) * net / propensities, weights=weights)
+
+
+def assert_one_decision(otree, case, policy, fresh):
+    """The command on its own file and policy, against each way of the library's."""
+    file = f"fresh.{case.format}"
+    chosen = policy.predict(fresh)
+    otree(f"predict command.otree {file} --out chosen.csv")
+    policy.save("library.otree")
+    reloaded = otree_cli.load_policy("library.otree")
+    assert pd.read_csv("chosen.csv").action.tolist() == chosen.tolist()
+    assert otree_cli.predict("library.otree", file).action.tolist() == chosen.tolist()
+    assert reloaded.predict(fresh[::-1]).tolist() == chosen[::-1].tolist()
+    assert pickle.loads(pickle.dumps(policy)).predict(fresh).tolist() == chosen.tolist()
+
+    chances = policy.probabilities(fresh).rename(columns=lambda name: name.removeprefix("probability_"))
+    assert chances.sum(axis=1).to_numpy() == pytest.approx(1)
+    assert chances.idxmax(axis=1).tolist() == chosen.tolist()
+    for action in ACTIONS if "eligible" in case.options else []:
+        assert not chances[action][~fresh.open.str.contains(action)].any()
+    explored = reloaded.probabilities(file, epsilon=0.3)
+    for row, context in enumerate(fresh[:25].to_dict("records")):
+        action, propensity = reloaded.decide(context)
+        assert 0 < propensity == pytest.approx(chances[action][row], abs=1e-5)
+        action, propensity = policy.decide(context, epsilon=0.3)
+        assert 0 < propensity == pytest.approx(explored[f"probability_{action}"][row], abs=1e-5)
+    return chosen
+
+
+@pytest.mark.parametrize("case", ACCEPTED, ids=str)
+def test_all_paths_agree(otree, monkeypatch, case):
+    log, keywords = prepare(case, monkeypatch)
+    printed = otree(f"fit log.{case.format} --out command.otree --json", *as_flags(keywords))
+    policy, report = otree_cli.fit(log, **keywords)
+    assert printed["verdict"] == report.verdict
+    assert (printed["features"], printed["unit"], printed["time"]) == (report.features, report.unit, report.time)
+    # A stream's judges take in its actions and units a chunk at a time. Its policy does not depend on that.
+    figures = ["rows", "logged"] if case.streams else ["rows", "logged", "estimates", "gain", "action_shares"]
+    assert_same_figures(printed, report, figures)
+
+    fresh = make_log(case.options, SEED + 1)
+    FORMATS[case.format](fresh, f"fresh.{case.format}")
+    chosen = assert_one_decision(otree, case, policy, fresh)
+
+    stated = {"drop_invalid": True} if "drop_invalid" in case.options else {}
+    printed = otree(f"evaluate command.otree fresh.{case.format} --json", *as_flags(stated))
+    report = otree_cli.evaluate(policy, fresh, **stated)
+    assert_same_figures(printed, report, ["rows", "logged", "estimates", "action_shares"])
+    if "estimate" not in case.options:
+        assert report.estimates["ips"].value == pytest.approx(ips_by_hand(case, fresh, chosen))
+
+    if ALGORITHMS[policy.algorithm].can("online") and policy.algorithm != "auto":
+        reloaded = otree_cli.load_policy("command.otree")
+        for context in fresh[:40].to_dict("records"):
+            for learner in (policy, reloaded):
+                learner.learn(context, context["action"], -1 if "cost" in case.options else 0, 0.5)
+        reloaded.save("command.otree")
+        assert_one_decision(otree, case, policy, fresh)
+
+
+def test_what_cannot_meet_is_refused_by_name(otree, monkeypatch):
+    for case in REFUSED:
+        log, keywords = prepare(case, monkeypatch)
+        printed = otree("fit log.csv --out refused.otree", *as_flags(keywords), code=2)
+        with pytest.raises(otree_cli.InputError, match=case.refusal) as refusal:
+            otree_cli.fit(log, **keywords)
+        assert str(refusal.value) in printed.stderr
+        assert not Path("refused.otree").exists()
