@@ -1,7 +1,7 @@
 """Every path from a log to a decision gives one answer, or the options are refused by name.
 
-A new option joins `OPTIONS`, and `Case.refusal` if some algorithm or other option rules it out. A new algorithm
-joins by being in the registry. OTREE_PATHS_SEED deals other cases.
+A new option joins `OPTIONS`, and `Case.refusal` if some algorithm or other option rules it out. A new
+algorithm joins by being in the registry. OTREE_PATHS_SEED deals other cases.
 """
 
 import itertools
@@ -88,10 +88,16 @@ class Case:
         earlier = replace(self, options=tuple(options - {"from"}))
         if "from" in options and earlier.refusal:
             return earlier.refusal
-        if "from" in options and not earlier.streams and (self.algorithm == "auto" or not entry.can("online")):
+        if (
+            "from" in options
+            and not earlier.streams
+            and (self.algorithm == "auto" or not entry.can("online"))
+        ):
             return "--from"
         if options & {"actions", "range"} and not self.streams:
             return "--actions and --reward-range"
+        if {"drop", "features"} <= options:
+            return "--features or --drop"
         return "--propensity estimate" if "estimate" in options and self.streams else None
 
 
@@ -110,7 +116,7 @@ def deal_cases():
     accepted = []
     for turn, name in enumerate(itertools.cycle(draws.sample(list(ALGORITHMS), len(ALGORITHMS)))):
         if turn >= len(ALGORITHMS) and not waiting:
-            return accepted, refused
+            break
         needed = ("catalogue",) if Case(name, (), "", 0).refusal else ()
         case = Case(name, needed, list(FORMATS)[turn % len(FORMATS)], draws.choice(BLOCK_BYTES))
         for pair in [*draws.sample(waiting, len(waiting)), *draws.sample(pairs, len(pairs))]:
@@ -122,6 +128,7 @@ def deal_cases():
         waiting = [pair for pair in waiting if not set(pair) <= set(case.options)]
         alone = (Case(name, (*needed, option), "csv", BLOCK_BYTES[0]) for option in OPTIONS)
         refused += [case for case in alone if case.refusal and turn < len(ALGORITHMS)]
+    return accepted, refused
 
 
 ACCEPTED, REFUSED = deal_cases()
@@ -188,7 +195,9 @@ def prepare(case, monkeypatch):
     earlier = replace(case, options=tuple(option for option in case.options if option != "from"))
     if "from" in case.options and not earlier.refusal:
         first = make_log(case.options, SEED + 2)
-        otree_cli.fit(first, algo=case.algorithm, settings=settings, **earlier.keywords)[0].save("earlier.otree")
+        otree_cli.fit(first, algo=case.algorithm, settings=settings, **earlier.keywords)[0].save(
+            "earlier.otree"
+        )
         return log, keywords
     keywords.pop("from_policy", None)
     return log, keywords | {"settings": settings}
@@ -254,10 +263,12 @@ def test_all_paths_agree(otree, monkeypatch, case):
     printed = otree(f"fit log.{case.format} --out command.otree --json", *as_flags(keywords))
     policy, report = otree_cli.fit(log, **keywords)
     assert printed["verdict"] == report.verdict
-    assert (printed["features"], printed["unit"], printed["time"]) == (report.features, report.unit, report.time)
-    # A stream's judges take in its actions and units a chunk at a time. Its policy does not depend on that.
-    figures = ["rows", "logged"] if case.streams else ["rows", "logged", "estimates", "gain", "action_shares"]
-    assert_same_figures(printed, report, figures)
+    assert (printed["features"], printed["unit"], printed["time"]) == (
+        report.features,
+        report.unit,
+        report.time,
+    )
+    assert_same_figures(printed, report, ["rows", "logged", "estimates", "gain", "action_shares"])
 
     fresh = make_log(case.options, SEED + 1)
     FORMATS[case.format](fresh, f"fresh.{case.format}")

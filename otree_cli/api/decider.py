@@ -133,7 +133,9 @@ class Decider:
 
     def online_policy(self) -> OnlinePolicy:
         if not isinstance(self.policy, OnlinePolicy) or not self.counts:
-            raise InputError(f"This {self._described} cannot go on learning. Fit one with --algo shortlist.")
+            raise InputError(
+                f"This {self._described} cannot go on learning. For --from and learn, use shortlist."
+            )
         return self.policy
 
     def check_range(self, lowest: float, highest: float) -> None:

@@ -17,6 +17,10 @@ from otree_cli.models.bilinear import BilinearModel
 from otree_cli.models.shortlist import ShortlistModel
 from otree_cli.models.shortlist_kernels import FEW_ACTIONS
 
+_FIRST_BATCH = 16
+_LARGEST_BATCH = 2000
+"""The halves learn in batches that grow with the rows so far, so where a chunk ends changes nothing."""
+
 
 class Progressive:
     """With a `learner`, whose policy learns from the stream in place.
@@ -31,6 +35,9 @@ class Progressive:
         self._counts = np.zeros(0)
         self._rewards: RewardStream | None = None
         self._halves = [copy.deepcopy(learner) for _ in range(2) if learner and schema.roles.unit]
+        self._waiting: list[tuple[OnlinePolicy, Log[SparseRows]]] = []
+        self._rows = 0
+        self._due = _FIRST_BATCH
         self.method = "The reward model is trained on the rows before each row."
         if learner:
             self.method = (
@@ -70,14 +77,22 @@ class Progressive:
     def _by_halves(self, log: Log[SparseRows]) -> tuple[Ints, Ints]:
         assert log.units is not None
         chosen, rivals = np.empty((2, len(log)), np.int64)
-        for rows in np.array_split(np.arange(len(log)), 20):
-            parts = [rows[(log.units[rows] >> 40) % 2 == half] for half in (0, 1)]
-            logs = [log.take(part) for part in parts]
-            for half, (part, own) in enumerate(zip(parts, logs, strict=True)):
+        first = self._rows
+        while self._rows < first + len(log):
+            stop = min(self._due, first + len(log))
+            rows = np.arange(self._rows, stop) - first
+            for half, learner in enumerate(self._halves):
+                part = rows[(log.units[rows] >> 40) % 2 == half]
+                own = log.take(part)
                 chosen[part] = self._halves[1 - half].choose(own.features, own.offered)
-                rivals[part] = self._halves[half].choose(own.features, own.offered)
-            for learner, own in zip(self._halves, logs, strict=True):
-                cast(OnlinePolicy, learner.policy).update(own)
+                rivals[part] = learner.choose(own.features, own.offered)
+                self._waiting.append((cast(OnlinePolicy, learner.policy), own))
+            self._rows = stop
+            if stop == self._due:
+                self._due += min(_FIRST_BATCH + stop // 10, _LARGEST_BATCH)
+                while self._waiting:
+                    policy, own = self._waiting.pop(0)
+                    policy.update(own)
         return chosen, rivals
 
 

@@ -88,7 +88,7 @@ def select_features(
     of a file's columns changes nothing. Unless the table is the `whole` file, constant columns stay.
     """
     if selection.features is not None and selection.drop:
-        raise InputError("Give either the features to use or the ones to drop, not both.")
+        raise InputError("Give either --features or --drop, not both.")
     if table.sparse is not None:
         if selection.features is not None or selection.drop or selection.text:
             raise InputError(f"{table.source} has sparse features, which cannot be chosen by name.")

@@ -94,12 +94,8 @@ def test_estimated_propensities_are_near_the_true_ones():
     features = random.normal(size=(4000, 3))
     chance = np.where(features[:, 0] > 0, 0.85, 0.25)
     actions = (random.random_sample(4000) < chance) * 1
-    assert (
-        np.abs(
-            estimate_propensities(features, actions, 2, random) - np.where(actions, chance, 1 - chance)
-        ).mean()
-        < 0.05
-    )
+    log = Log(features, actions, np.zeros(4000), np.full(4000, np.nan), ActionSet(2))
+    assert np.abs(estimate_propensities(log, random) - np.where(actions, chance, 1 - chance)).mean() < 0.05
 
 
 def test_uniform_counts_pass_and_a_fixed_split_does_not():
