@@ -22,7 +22,7 @@ from otree_cli.core.arrays import Floats
 from otree_cli.core.seeds import stream
 from otree_cli.facade.policy import Policy
 from otree_cli.io.formats.vw import spell_examples
-from otree_cli.simulation.changing_catalogue import catalogue_environment
+from otree_cli.simulation.environments import catalogue_environment
 from otree_cli.simulation.logging import Binary, Uniform
 
 SETTINGS = [

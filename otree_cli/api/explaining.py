@@ -20,8 +20,7 @@ from otree_cli.io.files import check_destination, write_bytes
 from otree_cli.learners.policy_tree import TreeSearch, open_rewards
 from otree_cli.models.explanation import Explanation
 from otree_cli.models.rule import Rule
-from otree_cli.reports.explanation import explanation_as_tables
-from otree_cli.reports.rules import rule_lines, rule_sql
+from otree_cli.reports.explanation import explanation_as_tables, rule_lines, rule_sql
 from otree_cli.reports.text_table import TextTable
 
 _RULE_ROWS = 100_000

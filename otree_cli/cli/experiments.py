@@ -1,45 +1,35 @@
 """`otree run`, `otree compare`, `otree report` and `otree reproduce`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
-from typer import Option
 
-from otree_cli.cli.console import FAILED, Terminal, paragraph, say, show_tables, split
+from otree_cli.cli.console import FAILED, Terminal, flag, option, paragraph, say, show_tables, split
 from otree_cli.core.errors import InputError
 
 if TYPE_CHECKING:
     from otree_cli.experiments.kinds.base import Plan
 
-Datasets = Annotated[str | None, Option(metavar="NAME_OR_PATH,...", help="The data sets to use.")]
-Repeats = Annotated[int | None, Option(metavar="N", help="How many random splits or streams.")]
-Seed = Annotated[int | None, Option(metavar="N", help="The seed that all others derive from.")]
-Out = Annotated[Path | None, Option(metavar="DIR", help="The results folder. Default: results/NAME.")]
-Force = Annotated[bool, Option("--force", help="Replace another config's results.")]
-Jobs = Annotated[int | None, Option(min=1, metavar="N", help="Worker processes. Default: one for each core.")]
-Scheduler = Annotated[
-    str | None, Option(metavar="ADDRESS", help="A Dask scheduler, tcp://HOST:PORT, or local.")
-]
-Label = Annotated[str | None, Option(metavar="COLUMN", help="A file's label. Default: its last column.")]
-TextColumns = Annotated[str | None, Option(metavar="COLS", help="A file's columns to read as categories.")]
-Shown = Annotated[str | None, Option(metavar="NAME,...", help="The data sets to show, in order.")]
-Against = Annotated[str | None, Option(metavar="NAME", help="The algorithm that others are compared with.")]
-Target = Annotated[Path | None, Option(metavar="DIR", help="Where to write. Default: results/report-NAME.")]
-ResultsOut = Annotated[Path | None, Option(metavar="DIR", help="The folder of results. Default: results.")]
-Only = Annotated[str | None, Option(metavar="NAME,...", help="With --check: these experiments alone.")]
+_DATASETS = option("NAME_OR_PATH,...", "The data sets to use.")
+_REPEATS = option("N", "How many random splits or streams.")
+_SEED = option("N", "The seed that all others derive from.")
+_OUT = option("DIR", "The results folder. Default: results/NAME.")
+_FORCE = flag("--force", "Replace another config's results.")
+_JOBS = option("N", "Worker processes. Default: one for each core.", min=1)
+_SCHEDULER = option("ADDRESS", "A Dask scheduler, tcp://HOST:PORT, or local.")
 _MOST_FAILURES_SHOWN = 20
 
 
 def run(
-    config: Annotated[Path, typer.Argument(help="The experiment's YAML file.")],
-    datasets: Datasets = None,
-    repeats: Repeats = None,
-    seed: Seed = None,
-    out: Out = None,
-    force: Force = False,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
+    config: Path = typer.Argument(help="The experiment's YAML file."),
+    datasets: str | None = _DATASETS,
+    repeats: int | None = _REPEATS,
+    seed: int | None = _SEED,
+    out: Path | None = _OUT,
+    force: bool = _FORCE,
+    jobs: int | None = _JOBS,
+    scheduler: str | None = _SCHEDULER,
 ) -> None:
     """Run the experiment in a config, and write its tables and figures.
 
@@ -55,22 +45,22 @@ def run(
 
 def compare(
     *,
-    algos: Annotated[str, Option(metavar="NAME,...", help="The algorithms; `otree algos` lists them.")],
-    datasets: Datasets = None,
-    label: Label = None,
-    learner: Annotated[str | None, Option(metavar="NAME", help="The base learner, or a dotted path.")] = None,
-    online: Annotated[bool, Option("--online", help="Play a round at a time.")] = False,
-    drop: Annotated[str | None, Option(metavar="COLS", help="A file's columns to leave out.")] = None,
-    text: TextColumns = None,
-    decimal: Annotated[str | None, Option(metavar="point|comma", help="A file's decimal mark.")] = None,
-    encoding: Annotated[str | None, Option(metavar="NAME", help="A file's encoding.")] = None,
-    sheet: Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet.")] = None,
-    repeats: Repeats = None,
-    seed: Seed = None,
-    out: Out = None,
-    force: Force = False,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
+    algos: str = option("NAME,...", "The algorithms; `otree algos` lists them.", ...),
+    datasets: str | None = _DATASETS,
+    label: str | None = option("COLUMN", "A file's label. Default: its last column."),
+    learner: str | None = option("NAME", "The base learner, or a dotted path."),
+    online: bool = flag("--online", "Play a round at a time."),
+    drop: str | None = option("COLS", "A file's columns to leave out."),
+    text: str | None = option("COLS", "A file's columns to read as categories."),
+    decimal: str | None = option("point|comma", "A file's decimal mark."),
+    encoding: str | None = option("NAME", "A file's encoding."),
+    sheet: str | None = option("NAME", "A workbook's sheet."),
+    repeats: int | None = _REPEATS,
+    seed: int | None = _SEED,
+    out: Path | None = _OUT,
+    force: bool = _FORCE,
+    jobs: int | None = _JOBS,
+    scheduler: str | None = _SCHEDULER,
 ) -> None:
     """Compare algorithms with no config, by default on the 13 bundled sets.
 
@@ -86,12 +76,12 @@ def compare(
 
 
 def report(
-    results: Annotated[list[Path], typer.Argument(help="Results folders, of one kind.")],
-    algos: Annotated[str | None, Option(metavar="NAME,...", help="The algorithms to show, in order.")] = None,
-    datasets: Shown = None,
-    against: Against = None,
-    out: Target = None,
-    force: Force = False,
+    results: list[Path] = typer.Argument(help="Results folders, of one kind."),
+    algos: str | None = option("NAME,...", "The algorithms to show, in order."),
+    datasets: str | None = option("NAME,...", "The data sets to show, in order."),
+    against: str | None = option("NAME", "The algorithm that others are compared with."),
+    out: Path | None = option("DIR", "Where to write. Default: results/report-NAME."),
+    force: bool = _FORCE,
 ) -> None:
     """Redraw the tables and figures of stored results, merging several folders.
 
@@ -108,14 +98,12 @@ def report(
 
 
 def reproduce(
-    check: Annotated[
-        bool, Option("--check", help="Change no file; exit 1 if the stored results no longer hold.")
-    ] = False,
-    rcv1: Annotated[Path | None, Option(metavar="PATH", help="An svmlight sample of RCV1.")] = None,
-    out: ResultsOut = None,
-    only: Only = None,
-    force: Force = False,
-    jobs: Jobs = None,
+    check: bool = flag("--check", "Change no file; exit 1 if the stored results no longer hold."),
+    rcv1: Path | None = option("PATH", "An svmlight sample of RCV1."),
+    out: Path | None = option("DIR", "The folder of results. Default: results."),
+    only: str | None = option("NAME,...", "With --check: these experiments alone."),
+    force: bool = _FORCE,
+    jobs: int | None = _JOBS,
 ) -> None:
     """Test the published claims, and write a verdict on each.
 

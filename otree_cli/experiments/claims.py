@@ -97,7 +97,7 @@ def judge(claim: Claim, results: Results[Any] | None) -> Finding:
         gaps = np.array([errors(own) - errors(other) for own, other in zip(runs, rivals, strict=True)])
         return Finding(claim, spell_mean(*mean_and_error(gaps.mean(axis=0))), _VERDICTS[_sign(gaps)])
     if claim.test == "setting":
-        best = float(str(*results.sweeps[runs[0][0].algorithm].settings.values()))
+        best = float(str(*results.sweeps[runs[0][0].algorithm].swept.values()))
         near = max(best / claim.published, claim.published / best) <= claim.tolerance
         return Finding(claim, f"{best:g}", REPRODUCED if near else NOT_REPRODUCED)
     if claim.test == "slope":

@@ -1,12 +1,17 @@
 """The schemas of a config, whose keys docs/experiments.md describes, and of a manifest's layout."""
 
+from collections.abc import Mapping
+from dataclasses import fields
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
-from otree_cli.core.errors import suggestion
+from otree_cli.core.errors import check_choice, suggestion
 from otree_cli.experiments.yaml_file import Document
-from otree_cli.reports.results import DatasetLayout
+from otree_cli.reports.results import AlgorithmLayout, DatasetLayout
+from otree_cli.simulation.logging import LOGGING, REWARDS, TARGETS
+
+SIMULATORS: dict[str, Mapping[str, Any]] = {"logging": LOGGING, "rewards": REWARDS, "target": TARGETS}
 
 
 def _known_kind(name: object) -> object:
@@ -91,12 +96,14 @@ class Config(_Section):
     stand_in: StandIn | None = None
     report: ReportSpec = ReportSpec()
 
-
-class AlgorithmLayout(BaseModel):
-    name: str
-    settings: str
-    group: str | None = None
-    swept: dict[str, Any] = {}
+    def simulator(self, key: str, dataset: DatasetSpec | None = None) -> Any:
+        """The logging policy, kind of reward or target policy. A data set may have its own."""
+        choice = getattr(dataset, key, None) or getattr(self, key)
+        check_choice(key, choice.name, SIMULATORS[key])
+        make = SIMULATORS[key][choice.name]
+        for setting in choice.settings:
+            check_choice(f"setting of {choice.name}", setting, (field.name for field in fields(make)))
+        return make(**choice.settings)
 
 
 class Layout(BaseModel):

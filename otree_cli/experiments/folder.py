@@ -1,6 +1,5 @@
 """A results folder: whose it is, reading it back, and replacing its files without touching anyone else's."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any
 
 from otree_cli.core.errors import InputError
 from otree_cli.experiments.config import Config, Layout
-from otree_cli.experiments.journal import library_versions
+from otree_cli.experiments.journal import checksum, library_versions
 from otree_cli.experiments.kinds import KINDS
 from otree_cli.experiments.kinds.base import Plan, reading
 from otree_cli.experiments.kinds.policies import OPTIMAL
@@ -46,7 +45,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 def read_results(folder: Path) -> Stored:
     """It needs neither the data nor any code that the config named, and runs none."""
-    if not (manifest := read_manifest(folder)):
+    manifest = read_manifest(folder)
+    if not manifest:
         cause = f"it has no {MANIFEST} that otree wrote" if folder.is_dir() else "there is no such folder"
         raise InputError(f"Cannot read results from {folder}: {cause}. Give a folder that `otree run` wrote.")
     if (version := manifest.get("format_version")) != FORMAT_VERSION:
@@ -113,7 +113,7 @@ def keep_earlier(folder: Path, runs: bytes) -> Path | None:
     earlier = (folder / "runs.csv").read_bytes() if (folder / "runs.csv").is_file() else b""
     if set(earlier.splitlines()) <= set(runs.splitlines()):
         return None
-    kept = folder / EARLIER / _checksum(earlier)[:8]
+    kept = folder / EARLIER / checksum(earlier)[:8]
     for name in _TEXT_FILES:
         if (folder / name).is_file():
             write_bytes(kept / name, (folder / name).read_bytes())
@@ -123,14 +123,14 @@ def keep_earlier(folder: Path, runs: bytes) -> Path | None:
 def write_results(folder: Path, files: Mapping[str, bytes], manifest: Mapping[str, Any]) -> None:
     """An earlier run's file that has no successor is removed, if it is still as that run wrote it."""
     earlier = read_manifest(folder).get("files", {})
-    checksums = {name: _checksum(content) for name, content in files.items() if name != "timings.csv"}
+    checksums = {name: checksum(content) for name, content in files.items() if name != "timings.csv"}
     whole = {"format_version": FORMAT_VERSION, **manifest, "files": checksums}
     # The manifest goes first, so that a crash leaves an owner.
     write_bytes(folder / MANIFEST, (json.dumps(whole, indent=2, default=str) + "\n").encode())
     for name, content in files.items():
         write_bytes(folder / name, content)
     for name in set(RESULT_FILES) - files.keys():
-        if (folder / name).is_file() and earlier.get(name) == _checksum((folder / name).read_bytes()):
+        if (folder / name).is_file() and earlier.get(name) == checksum((folder / name).read_bytes()):
             (folder / name).unlink()
 
 
@@ -151,7 +151,3 @@ def _is_an_edit(manifest: Mapping[str, Any], plan: Plan) -> bool:
         )
     except (LookupError, TypeError, AttributeError):  # No manifest of a run, or a damaged one.
         return False
-
-
-def _checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from otree_cli.core.errors import InputError
-from otree_cli.experiments.cells import Outcome, Task
+from otree_cli.experiments.kinds.base import Outcome, Task
 
 FILE = ".otree-journal"
 
@@ -20,7 +20,7 @@ class Journal:
 
     def __init__(self, folder: Path, version: str) -> None:
         self._path = folder / FILE
-        self._version = _digest(version.encode())[:16]
+        self._version = checksum(version.encode())[:16]
         folder.mkdir(parents=True, exist_ok=True)
         try:
             self._open()
@@ -65,7 +65,7 @@ class Journal:
             raise
 
     def _key(self, task: Task) -> str:
-        return f"{self._version} {_digest(repr(task).encode(errors='replace'))}"
+        return f"{self._version} {checksum(repr(task).encode(errors='replace'))}"
 
 
 def library_versions() -> dict[str, str]:
@@ -76,7 +76,7 @@ def library_versions() -> dict[str, str]:
 @functools.cache
 def source_digest() -> str:
     files = sorted(Path(__file__).resolve().parents[1].rglob("*.py"))
-    return _digest(b"".join(file.read_bytes() for file in files))
+    return checksum(b"".join(file.read_bytes() for file in files))
 
 
 def code_version() -> str:
@@ -84,5 +84,5 @@ def code_version() -> str:
     return f"{source_digest()} {library_versions()}"
 
 
-def _digest(content: bytes) -> str:
+def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()

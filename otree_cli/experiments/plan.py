@@ -11,15 +11,14 @@ from typing import Any
 from otree_cli.algorithms.registry import ALGORITHMS, check_action_features, setting_names
 from otree_cli.core.errors import InputError, Listener
 from otree_cli.core.limits import check_limit
-from otree_cli.experiments.cells import SIMULATORS, simulator
-from otree_cli.experiments.config import Config, DatasetSpec, parse_config
+from otree_cli.experiments.config import SIMULATORS, Config, DatasetSpec, parse_config
 from otree_cli.experiments.kinds import KINDS
 from otree_cli.experiments.kinds.base import Plan
 from otree_cli.experiments.yaml_file import Document, Location, read_yaml
 from otree_cli.features.selection import Selection
 from otree_cli.simulation.catalogue import BUNDLED
-from otree_cli.simulation.changing_catalogue import KIND
 from otree_cli.simulation.dataset import Dataset
+from otree_cli.simulation.environments import CATALOGUE
 from otree_cli.simulation.sources import display_name, is_named, load_source
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -54,13 +53,13 @@ def make_plan(document: Document, identity: str, folder: Path, listener: Listene
         with _at(document, (kind.contestants_key, number), spec.settings):
             for variant in kind.variants(spec, folder):
                 others = {other.id for other in plan.variants}
-                groups = {other.sweep.group for other in plan.variants if other.sweep}
-                if variant.id in others | groups or (variant.sweep and variant.sweep.group in others):
+                groups = {other.group for other in plan.variants if other.group}
+                if variant.id in others | groups or (variant.group and variant.group in others):
                     raise InputError(f"two algorithms are called {variant.id!r}. Give one an id.")
                 plan.variants.append(variant)
     for key in SIMULATORS:
         with _at(document, (key,), {}):
-            simulator(key, getattr(config, key))
+            config.simulator(key)
     size = len(plan.variants) * config.repeats * max(len(config.datasets), len(config.actions))
     check_limit(config.name, size * max(1, len(config.log_sizes)), 1_000_000, "cells")
     for number, dataset in enumerate(config.datasets):
@@ -141,13 +140,11 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
     )
     if isinstance(source, Dataset) and (spec.path or not is_named(where)):
         listener.notice(f"{name}: {'; '.join(source.notices() + source.encoding_notices())}.")
-    plan.kind.check_source(source, where)
     for variant in plan.variants:
-        check_action_features(variant.name, where == KIND)
-    if spec.draws and where == KIND:
-        raise InputError(
-            f"{name} keeps its rows in the order of time, so it takes no draws. Give it rows instead."
-        )
+        check_action_features(variant.name, where == CATALOGUE)
+    if spec.draws and where == CATALOGUE:
+        cause = f"{name} keeps its rows in the order of time"
+        raise InputError(f"{cause}, so it takes no draws. Give it rows instead.")
     plan.sources[name] = source
     plan.checksums[name] = source.checksum()
     plan.tasks += plan.kind.dataset_cells(plan, name, spec, listener)

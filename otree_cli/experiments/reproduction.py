@@ -96,10 +96,11 @@ def _plans(rcv1: Path | None, only: list[str] | None, listener: Listener) -> lis
         wanted["rcv1-sample"] = ("rcv1", [str(rcv1.absolute())])
     if rcv1_is_cached():
         wanted["rcv1"] = ("rcv1", None)
-    for name in only or ():
-        check_choice("experiment", name, wanted)
-    chosen = [entry for name, entry in wanted.items() if not only or name in only]
-    return [plan_file(packaged_config(config), listener, datasets=data) for config, data in chosen]
+    if only:
+        for name in only:
+            check_choice("experiment", name, wanted)
+        wanted = {name: entry for name, entry in wanted.items() if name in only}
+    return [plan_file(packaged_config(config), listener, datasets=data) for config, data in wanted.values()]
 
 
 def _report(folder: Path, finished: dict[str, Finished]) -> Report:
@@ -119,8 +120,10 @@ def _file_drift(folder: Path, finished: Finished) -> Iterator[str]:
     for name in KINDS[finished.layout.kind].drift_files:
         path = folder / name
         compare = drift.csv_drift if path.suffix == ".csv" else drift.markdown_drift
-        found = compare(_read(path), fresh[name].decode()) if path.is_file() else ["it is missing"]
-        yield from (f"{path}: {difference}" for difference in found)
+        if path.is_file():
+            yield from (f"{path}: {difference}" for difference in compare(_read(path), fresh[name].decode()))
+        else:
+            yield f"{path}: it is missing"
 
 
 def _claim_drift(stored: list[str] | None, finding: Finding) -> Iterator[str]:

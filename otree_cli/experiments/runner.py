@@ -8,12 +8,10 @@ from typing import Any
 from joblib import cpu_count
 
 from otree_cli.core.errors import Listener
-from otree_cli.experiments import cluster, folder
-from otree_cli.experiments.cells import Outcome
+from otree_cli.experiments import folder, schedulers
 from otree_cli.experiments.config import Layout
 from otree_cli.experiments.journal import Journal, code_version
-from otree_cli.experiments.kinds.base import Plan
-from otree_cli.experiments.local import run_locally
+from otree_cli.experiments.kinds.base import Outcome, Plan
 from otree_cli.io.files import check_destination
 from otree_cli.reports.results import Results
 
@@ -71,18 +69,19 @@ def run(plan: Plan, workers: Workers, listener: Listener, journal: Journal | Non
     if outcomes:
         listener.notice(f"Resuming: {len(outcomes):,} of {len(tasks):,} cells are already done.")
     pending = sorted(set(range(len(tasks))) - outcomes.keys(), key=lambda n: (plan.kind.turn(tasks[n]), n))
+    to_do = [tasks[n] for n in pending]
     with contextlib.ExitStack() as stack:
         if workers.scheduler and pending:
-            client = stack.enter_context(cluster.connect(workers.scheduler, jobs))
-            ending = cluster.run_on_cluster(client, [tasks[n] for n in pending], plan.sources, listener)
+            client = stack.enter_context(schedulers.connect(workers.scheduler, jobs))
+            ending = schedulers.run_on_cluster(client, to_do, plan.sources, listener)
         else:
             built_in = not any(variant.fingerprint for variant in plan.variants)
-            ending = run_locally([tasks[n] for n in pending], plan.sources, jobs, may_fork=built_in)
+            ending = schedulers.run_locally(to_do, plan.sources, jobs, may_fork=built_in)
         listener.progress(plan.config.name, len(outcomes), len(tasks))
         for position, outcome in stack.enter_context(contextlib.closing(ending)):
             outcomes[pending[position]] = outcome
             if journal and "failure" not in outcome:
-                journal.record(tasks[pending[position]], outcome)
+                journal.record(to_do[position], outcome)
             listener.progress(plan.config.name, len(outcomes), len(tasks))
     return _collect(plan, [outcomes[n] for n in range(len(tasks))])
 
@@ -90,7 +89,7 @@ def run(plan: Plan, workers: Workers, listener: Listener, journal: Journal | Non
 def _collect(plan: Plan, outcomes: list[Outcome]) -> Finished:
     """`outcomes` runs parallel to the plan's tasks."""
     pairs = list(zip(plan.tasks, outcomes, strict=True))
-    failures = [f"{task.name}: {outcome['failure']}" for task, outcome in pairs if "failure" in outcome]
+    failures = [f"{task}: {outcome['failure']}" for task, outcome in pairs if "failure" in outcome]
     done = [(task, outcome) for task, outcome in pairs if "failure" not in outcome]
     layout = plan.kind.layout(plan.config, plan.checksums)
     results = plan.kind.results(layout, list(plan.kind.runs(plan, done, layout)), {})

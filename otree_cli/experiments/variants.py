@@ -1,13 +1,16 @@
-"""The algorithms of a config: sweeps spelled out, and a researcher's own classes found."""
+"""The algorithms of a config: sweeps spelled out, and a researcher's own classes found and fingerprinted."""
 
+import ast
 import hashlib
+import importlib.util
 import inspect
 import itertools
 import pkgutil
 import re
 import sys
+import sysconfig
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,11 +19,10 @@ from otree_cli.algorithms.registry import ALGORITHMS, find_algorithm, make_algor
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import check_limit
 from otree_cli.experiments.config import AlgorithmSpec
-from otree_cli.experiments.own_code import fingerprint
 from otree_cli.io.archives import check_file
-from otree_cli.reports.results import SweepPoint
 
 _METHODS = {"offline": ("fit", "predict"), "online": ("start", "play", "learn")}
+_LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")}
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ class Variant:
     id: str
     name: str
     settings: dict[str, Any]
-    sweep: SweepPoint | None = None
+    group: str = ""
+    swept: dict[str, Any] = field(default_factory=dict)
     code: bytes | None = field(default=None, repr=False)
     folder: str = field(default="", repr=False)
     """Where the config is, so that modules beside it can be imported."""
@@ -71,12 +74,14 @@ def spell_out(spec: AlgorithmSpec) -> Iterator[Variant]:
     group = spec.id or spec.name.rpartition(":")[2].rpartition(".")[2]
     if twice := spec.sweep.keys() & spec.settings.keys():
         raise InputError(f"{min(twice)!r} is both set and swept.")
+    if not spec.sweep:
+        yield Variant(group, spec.name, spec.settings)
+        return
     for count, values in enumerate(itertools.product(*spec.sweep.values()), 1):
         check_limit("sweep", count, 1000, "settings")
         point = dict(zip(spec.sweep, values, strict=True))
-        label = f"[{' '.join(f'{key}={_spell(value)}' for key, value in point.items())}]" if point else ""
-        sweep = SweepPoint(group, point) if point else None
-        yield Variant(group + label, spec.name, merge_settings(spec.settings, point), sweep)
+        label = " ".join(f"{key}={_spell(value)}" for key, value in point.items())
+        yield Variant(f"{group}[{label}]", spec.name, merge_settings(spec.settings, point), group, point)
 
 
 def variants_of(spec: AlgorithmSpec, ability: str, folder: Path) -> Iterator[Variant]:
@@ -102,8 +107,10 @@ def _dotted_names(value: object) -> Iterator[str]:
     """Settings that may name code, as a learner's does."""
     if isinstance(value, str) and re.fullmatch(r"\w+([.:]\w+)+", value):
         yield value
-    elif isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        yield from _dotted_names(list(value.values()))
+    elif isinstance(value, list):
+        for inner in value:
             yield from _dotted_names(inner)
 
 
@@ -118,9 +125,68 @@ def _try_out(variant: Variant, ability: str) -> None:
         raise
     except (Exception, SystemExit) as error:  # The user's own code may raise anything.
         raise InputError(f"Cannot make {variant.name}: {type(error).__name__}: {error}") from error
-    if variant.name not in ALGORITHMS and (
-        missing := [method for method in _METHODS[ability] if not hasattr(policy, method)]
-    ):
-        raise InputError(
-            f"{variant.name} has no method {missing[0]!r}. It needs {', '.join(_METHODS[ability])}."
-        )
+    needed = _METHODS[ability]
+    missing = [method for method in needed if not hasattr(policy, method)]
+    if missing and variant.name not in ALGORITHMS:
+        raise InputError(f"{variant.name} has no method {missing[0]!r}. It needs {', '.join(needed)}.")
+
+
+def fingerprint(modules: Iterable[str], code: bytes = b"") -> str:
+    """A digest of this code, these modules, and all that they import, even inside a function.
+
+    It notices an edit to a researcher's own code, so that its cells are run again and no others are.
+    A package counts whole. An installed one counts by when it was installed, and is not searched.
+    """
+    digest = hashlib.sha256(code)
+    seen = {"otree_cli", *sys.stdlib_module_names}
+    waiting = [*modules, *_imports(code)]
+    while waiting:
+        name = waiting.pop().replace(":", ".").partition(".")[0]
+        if name in seen:
+            continue
+        seen.add(name)
+        for file in _files(name):
+            if _is_installed(file):
+                digest.update(f"{name} {file.stat().st_mtime_ns}".encode())
+            else:
+                source = file.read_bytes()
+                digest.update(source)
+                waiting += _imports(source)
+    return digest.hexdigest()
+
+
+def _files(name: str) -> list[Path]:
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return []
+    if spec is None:
+        return []
+    files = {Path(spec.origin)} if spec.has_location and spec.origin else set()
+    if spec.submodule_search_locations:
+        for folder in map(Path, spec.submodule_search_locations):
+            if not _is_installed(folder):
+                files.update(folder.rglob("*.py"))
+    return sorted(filter(Path.is_file, files))
+
+
+def _is_installed(path: Path) -> bool:
+    return "site-packages" in path.parts or any(map(path.is_relative_to, _LIBRARIES))
+
+
+def _imports(source: bytes) -> Iterator[str]:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):  # A compiled module, or a fault that shows when the code is run.
+        return
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import(names=names):
+                yield from (alias.name for alias in names)
+            case ast.ImportFrom(module=str(module), level=0):
+                yield module
+            case ast.Call(
+                func=ast.Name(id="import_module" | "__import__") | ast.Attribute(attr="import_module"),
+                args=[ast.Constant(value=str(module)), *_],
+            ):
+                yield module

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
 
 from otree_cli.core.errors import InputError
-from otree_cli.reports.results import Figures, Results, Run, csv_bytes
+from otree_cli.reports.results import Results, Run, csv_bytes
 from otree_cli.reports.text_table import TextTable
 
 CASES = ("trained", "wrong", "worst")
@@ -27,17 +28,9 @@ class BoundRun(Run):
     bound: float
     ratio: float
     holds: bool
-
-    @property
-    def cell(self) -> tuple[object, ...]:
-        return (self.case, self.actions, self.rows, self.repeat)
-
-    @property
-    def figure(self) -> float:
-        return self.ratio
-
-    def sort_key(self, dataset: int, algorithm: int) -> tuple[int, ...]:
-        return (algorithm, self.actions, self.repeat)
+    cell = property(attrgetter("case", "actions", "rows", "repeat"))
+    figure = property(attrgetter("ratio"))
+    order = ("algorithm", "actions", "repeat")
 
 
 class BoundResults(Results[BoundRun]):
@@ -59,11 +52,6 @@ class BoundResults(Results[BoundRun]):
             "runs.csv": self._runs_csv(f"{keys} repeat {regrets} ratio holds"),
             "summary.csv": csv_bytes(f"{keys} cases {regrets} largest_ratio", summary),
         }
-
-    def _figures(self) -> Figures:
-        from otree_cli.reports.figures import bound_figures
-
-        return bound_figures(self)
 
     def _tables(self) -> list[TextTable]:
         groups = self.grouped("algorithm")

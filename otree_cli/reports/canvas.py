@@ -6,7 +6,7 @@ import math
 import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,24 +31,14 @@ _MARKERS = "os^vDPX*"
 _DASHES = ("solid", "dashed", "dotted")
 _NO_DATES: dict[str, dict[str, None]] = {"png": {"Software": None}, "pdf": {"CreationDate": None}}
 _FONT = "DejaVu Sans"  # Matplotlib's own.
-_PAPER: dict[Any, Any] = {
-    "font.size": POINTS,
-    "axes.titlesize": POINTS,
-    "figure.titlesize": POINTS,
-    "figure.labelsize": POINTS,
-    "axes.titlepad": 3,
-    "axes.labelpad": 2,
-    "axes.linewidth": 0.6,
-    "lines.linewidth": 1,
-    "lines.markersize": 3.2,
-    "legend.columnspacing": 0.8,
-    "legend.handlelength": 1.4,
-    "legend.handletextpad": 0.1,
-    "legend.labelspacing": 0.3,
-    "xtick.major.size": 2.5,
-    "ytick.major.size": 2.5,
-    "xtick.major.pad": 2,
-    "ytick.major.pad": 2,
+_PAPER: dict[str, dict[str, float]] = {
+    "font": {"size": POINTS},
+    "figure": {"titlesize": POINTS, "labelsize": POINTS},
+    "axes": {"titlesize": POINTS, "titlepad": 3, "labelpad": 2, "linewidth": 0.6},
+    "lines": {"linewidth": 1, "markersize": 3.2},
+    "legend": {"columnspacing": 0.8, "handlelength": 1.4, "handletextpad": 0.1, "labelspacing": 0.3},
+    "xtick.major": {"size": 2.5, "pad": 2},
+    "ytick.major": {"size": 2.5, "pad": 2},
 }
 
 
@@ -66,11 +56,9 @@ def wrapped(text: str, inches: float) -> str:
 
 def style(number: int) -> dict[str, Any]:
     """A colour and a marker, so that a series can be told apart in grey too."""
-    return {
-        "color": _COLOURS[number % len(_COLOURS)],
-        "marker": _MARKERS[number % len(_MARKERS)],
-        "markersize": min(4, matplotlib.rcParams["lines.markersize"]),
-    }
+    size = min(4, matplotlib.rcParams["lines.markersize"])
+    marker = _MARKERS[number % len(_MARKERS)]
+    return {"color": _COLOURS[number % len(_COLOURS)], "marker": marker, "markersize": size}
 
 
 def line_style(number: int) -> dict[str, Any]:
@@ -80,29 +68,24 @@ def line_style(number: int) -> dict[str, Any]:
 
 def paper_style() -> AbstractContextManager[None]:
     """Within it, figures are drawn at the size at which they will be printed."""
-    return matplotlib.rc_context(_PAPER)
+    settings: Any = {f"{group}.{key}": value for group, own in _PAPER.items() for key, value in own.items()}
+    return matplotlib.rc_context(settings)
 
 
-def panels(titles: Sequence[str], width: float = 4.0, height: float = 3.4) -> tuple[Figure, list[Axes]]:
-    """For a screen. `width` and `height` are each panel's."""
-    most_across = 3 if len(titles) <= 9 else 4
-    across = 2 if len(titles) == 4 else min(len(titles), most_across)
-    size = (max(5.5, width * across), height * math.ceil(len(titles) / across) + 0.6)
-    return _grid([plain(title) for title in titles], across, size)
-
-
-def paper_panels(titles: Sequence[str], shape: float = 0.8) -> tuple[Figure, list[Axes]]:
+def panels(titles: Sequence[str], shape: float = 0.8) -> tuple[Figure, list[Axes]]:
     """One column wide, or two if there are too many for a page. `shape` is a panel's height over width."""
     wide = len(titles) > _MOST_PANELS_IN_A_COLUMN
     width = PAGE if wide else COLUMN
     across_a_column = 2 if len(titles) > 2 else 1
     across = 4 if wide else across_a_column
     height = shape * width / across * math.ceil(len(titles) / across) * (1 if across > 1 else 0.75)
-    return _grid([wrapped(title, width / across - 0.3) for title in titles], across, (width, height))
+    return grid([wrapped(title, width / across - 0.3) for title in titles], across, (width, height))
 
 
-def legend(figure: Figure, series: Mapping[str, Any]) -> None:
-    """Under the panels. The figure grows to hold it."""
+def with_legend(figure: Figure, series: Mapping[str, Any], ylabel: str = "") -> Figure:
+    """Under the panels. The figure grows to hold it. All panels share the `ylabel`."""
+    if ylabel:
+        figure.supylabel(ylabel)
     points = matplotlib.rcParams["font.size"]
     width = figure.get_figwidth()
     # Matplotlib hides a label that starts with an underscore.
@@ -112,6 +95,7 @@ def legend(figure: Figure, series: Mapping[str, Any]) -> None:
     box = figure.legend(handles, labels, loc="outside lower center", ncols=across, frameon=False)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Fonts are chosen later.
         figure.set_figheight(figure.get_figheight() + box.get_window_extent().height / figure.dpi)
+    return figure
 
 
 def label_log_axis(axis: Axis) -> None:
@@ -122,17 +106,12 @@ def label_log_axis(axis: Axis) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-def render(figure: Figure, note: str = "", kind: str = "png") -> bytes:
-    """A character that no installed font has gives a warning."""
-    return _render(figure, note, [kind], 150, warnings.warn)[kind]
-
-
 def paper_files(figures: Mapping[str, Figure], note: str, notify: Callable[[str], None]) -> dict[str, bytes]:
     """Each figure as NAME.png and NAME.pdf."""
     files = {}
     notices = list[str]()
     for name, figure in figures.items():
-        for kind, content in _render(figure, note, ["png", "pdf"], 250, notices.append).items():
+        for kind, content in render(figure, note, ["png", "pdf"], 250, notices.append).items():
             files[f"{name}.{kind}"] = content
     for notice in dict.fromkeys(notices):
         notify(notice)
@@ -145,7 +124,7 @@ def _short(value: float) -> str:
     return f"{value / 1e3:g}k" if value >= 1e3 else f"{value:g}"
 
 
-def _grid(titles: Sequence[str], across: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
+def grid(titles: Sequence[str], across: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=size, layout="constrained")
     down = math.ceil(len(titles) / across)
     axes = [figure.add_subplot(down, across, number + 1) for number in range(len(titles))]
@@ -156,7 +135,7 @@ def _grid(titles: Sequence[str], across: int, size: tuple[float, float]) -> tupl
     return figure, axes
 
 
-def _render(
+def render(
     figure: Figure, note: str, kinds: Sequence[str], dpi: int, notify: Callable[[str], None]
 ) -> dict[str, bytes]:
     if note:
@@ -167,10 +146,8 @@ def _render(
     # Publishers ask for TrueType (42) in a PDF. Only Type 3 can hold the outlines of other fonts.
     font_type = 42 if _choose_fonts(figure, notify) else 3
     contents = {}
-    with (
-        matplotlib.rc_context({"pdf.fonttype": font_type}),
-        warnings.catch_warnings(action="ignore", category=UserWarning),  # Missing glyphs have been reported.
-    ):
+    quietly = warnings.catch_warnings(action="ignore", category=UserWarning)  # Missing glyphs were reported.
+    with matplotlib.rc_context({"pdf.fonttype": font_type}), quietly:
         for kind in kinds:
             content = io.BytesIO()
             figure.savefig(content, format=kind, dpi=dpi, metadata=_NO_DATES.get(kind))
@@ -187,10 +164,8 @@ def _choose_fonts(figure: Figure, notify: Callable[[str], None]) -> bool:
     texts = figure.findobj(Text)
     further, missing = fonts_for("".join(text.get_text() for text in texts))
     if missing:
-        notify(
-            f"No installed font has {listing(missing)}, so figures show a box for each. Install one that "
-            "does, such as one of the Noto fonts, and draw them again."
-        )
+        remedy = "Install one that does, such as one of the Noto fonts, and draw them again."
+        notify(f"No installed font has {listing(missing)}, so figures show a box for each. {remedy}")
     if further:
         for text in texts:
             text.set_fontfamily([_FONT, *(font.name for font in further)])
@@ -217,10 +192,8 @@ def _installed() -> list[font_manager.FontEntry]:
     """Each family's regular font, sans-serif first. Matplotlib's stored list may be older than a font."""
     manager = font_manager.fontManager
     for path in sorted(set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}):
-        try:
+        with suppress(OSError, RuntimeError, ValueError):  # A font that FreeType cannot scale is of no use.
             manager.addfont(path)
-        except (OSError, RuntimeError, ValueError):  # A font that FreeType cannot scale is of no use.
-            continue
     # The "Last Resort" font has a box for every character.
     regular = (font for font in manager.ttflist if font.style == "normal" and font.weight in (400, "normal"))
     usable = (font for font in regular if "Last Resort" not in font.name and Path(font.fname).exists())

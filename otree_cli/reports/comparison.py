@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import listing
 from otree_cli.evaluation.paired import paired_sign
-from otree_cli.reports.results import NO_RESULT, Figures, Ranking, Results, Run, csv_bytes
+from otree_cli.reports.results import NO_RESULT, Ranking, Results, Run, csv_bytes
 from otree_cli.reports.text_table import Bold, TextTable
 
 CurvePoint = tuple[int, int, float, float]
@@ -29,17 +30,9 @@ class PolicyRun(Run):
     fit_seconds: float = 0.0
     predict_seconds: float = 0.0
     curve: Sequence[Sequence[float]] = ()
-
-    @property
-    def cell(self) -> tuple[object, ...]:
-        return (self.dataset, self.rows, self.repeat)
-
-    @property
-    def figure(self) -> float:
-        return self.error
-
-    def sort_key(self, dataset: int, algorithm: int) -> tuple[int, ...]:
-        return (dataset, self.rows, algorithm, self.repeat)
+    cell = property(attrgetter("dataset", "rows", "repeat"))
+    figure = property(attrgetter("error"))
+    order = ("dataset", "rows", "algorithm", "repeat")
 
 
 _Column = list[list[PolicyRun]]
@@ -113,11 +106,6 @@ class PolicyResults(Results[PolicyRun]):
             files["curves.csv"] = csv_bytes("dataset algorithm rounds repeats error error_se", points)
         return files
 
-    def _figures(self) -> Figures:
-        from otree_cli.reports.figures import policy_figures
-
-        return policy_figures(self)
-
     def _tables(self) -> list[TextTable]:
         test = "a paired t-test at 5%"
         if any(dataset.overlap for dataset in self.sets.values()):
@@ -135,7 +123,9 @@ class PolicyResults(Results[PolicyRun]):
             caption += " The last rows use each set's largest log."
         if self.compared != self.datasets:
             caption += " Means and ranks leave out the data sets that some algorithm was not run on."
-        if best := ", ".join(self._best_settings()):
+        swept = [column for column in self.columns if column not in self.algorithms]
+        bests = [runs[0] for c in swept for dataset in self.datasets if (runs := self.repeats(dataset, c))]
+        if best := ", ".join(f"{run.algorithm} on {run.dataset}" for run in bests):
             caption += f" A sweep is shown at its best setting, chosen on these same runs: {best}."
         regret = f"Regret is the error minus that of {self._references()}, on the same rows."
         return [self._table("error", caption, standings), self._table("regret", regret, [])]
@@ -197,12 +187,6 @@ class PolicyResults(Results[PolicyRun]):
         if len(users) == 1:
             return next(iter(users))
         return " or ".join(f"{reference} ({listing(names, 3)})" for reference, names in users.items())
-
-    def _best_settings(self) -> Iterable[str]:
-        for column in self.columns:
-            for dataset in self.datasets:
-                if column not in self.algorithms and (runs := self.repeats(dataset, column)):
-                    yield f"{runs[0].algorithm} on {dataset}"
 
 
 def errors(runs: Iterable[PolicyRun]) -> Floats:

@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats
 from otree_cli.evaluation.paired import paired_sign
-from otree_cli.reports.results import NO_RESULT, Figures, Ranking, Results, Run, csv_bytes
+from otree_cli.reports.results import NO_RESULT, Ranking, Results, Run, csv_bytes
 from otree_cli.reports.text_table import Bold, TextTable
 
 
@@ -20,17 +21,9 @@ class EstimatorRun(Run):
     truth: float
     estimate: float
     covered: bool
-
-    @property
-    def cell(self) -> tuple[object, ...]:
-        return (self.dataset, self.repeat)
-
-    @property
-    def figure(self) -> float:
-        return self.estimate
-
-    def sort_key(self, dataset: int, algorithm: int) -> tuple[int, ...]:
-        return (dataset, algorithm, self.repeat)
+    cell = property(attrgetter("dataset", "repeat"))
+    figure = property(attrgetter("estimate"))
+    order = ("dataset", "algorithm", "repeat")
 
 
 class EstimatorResults(Results[EstimatorRun]):
@@ -74,11 +67,6 @@ class EstimatorResults(Results[EstimatorRun]):
             "runs.csv": csv_bytes("dataset estimator repeat truth estimate covered", runs),
             "summary.csv": csv_bytes("dataset estimator repeats bias rmse coverage", summary),
         }
-
-    def _figures(self) -> Figures:
-        from otree_cli.reports.figures import estimator_figures
-
-        return estimator_figures(self)
 
     def _tables(self) -> list[TextTable]:
         ranking = self.ranking()

@@ -2,18 +2,24 @@
 
 from collections import defaultdict
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from otree_cli.reports.bounds import CASES, BoundResults
-from otree_cli.reports.canvas import COLUMN, label_log_axis, legend, line_style, paper_panels, style, wrapped
+from otree_cli.reports.canvas import COLUMN, label_log_axis, line_style, panels, style, with_legend, wrapped
 from otree_cli.reports.comparison import PolicyResults, errors, mean_and_error
 from otree_cli.reports.estimators import EstimatorResults
-from otree_cli.reports.results import Ranking
+from otree_cli.reports.results import Ranking, Results
 
 
-def policy_figures(results: PolicyResults) -> dict[str, Figure]:
+def figures_of(results: Results[Any]) -> dict[str, Figure]:
+    if isinstance(results, BoundResults):
+        return {"bounds": _bound_scatter(results), "learning-curve": _regret_curves(results)}
+    if isinstance(results, EstimatorResults):
+        return {"rmse": _rmse(results)} | _rank_figures(results.ranking())
+    assert isinstance(results, PolicyResults)
     figures = {"curves": _rounds(results)} if results.online else {"errors": _scatter(results)}
     if results.has_several_sizes:
         figures["learning-curve"] = _learning_curves(results)
@@ -22,12 +28,8 @@ def policy_figures(results: PolicyResults) -> dict[str, Figure]:
     return figures | _rank_figures(results.ranking())
 
 
-def bound_figures(results: BoundResults) -> dict[str, Figure]:
-    return {"bounds": _bound_scatter(results), "learning-curve": _regret_curves(results)}
-
-
-def estimator_figures(results: EstimatorResults) -> dict[str, Figure]:
-    figure, (panel,) = paper_panels([""])
+def _rmse(results: EstimatorResults) -> Figure:
+    figure, (panel,) = panels([""])
     figure.set_figheight(0.5 + len(results.datasets) * max(0.2, 0.045 * len(results.algorithms)))
     levels = np.arange(len(results.datasets))
     marks = {}
@@ -41,14 +43,13 @@ def estimator_figures(results: EstimatorResults) -> dict[str, Figure]:
     label_log_axis(panel.xaxis)
     panel.set_yticks(levels, [wrapped(name, 1.1) for name in results.datasets])
     panel.grid(visible=False, axis="y")
-    legend(figure, marks)
-    return {"rmse": figure} | _rank_figures(results.ranking())
+    return with_legend(figure, marks)
 
 
 def _scatter(results: PolicyResults) -> Figure:
     """Each other algorithm against the focus, or with none, the reference against the focus."""
     rivals = [column for column in results.columns if column != results.focus]
-    figure, axes = paper_panels(rivals or ["the reference"], 1.05)
+    figure, axes = panels(rivals or ["the reference"], 1.05)
     top = 1.06 * max(0.05, *(errors(runs).mean() for runs in results.groups.values()))
     marks = {}
     for place, panel in enumerate(axes):
@@ -64,14 +65,12 @@ def _scatter(results: PolicyResults) -> Figure:
         panel.plot([0, top], [0, top], color="grey", linewidth=0.6, zorder=1)
         panel.set(xlim=(0, top), ylim=(0, top), xlabel=wrapped(f"error of {results.focus}", 1.4))
         panel.locator_params(nbins=4 if top > 0.2 else 2)
-    figure.supylabel("error of the panel's algorithm")
-    legend(figure, marks)
-    return figure
+    return with_legend(figure, marks, "error of the panel's algorithm")
 
 
 def _rounds(results: PolicyResults) -> Figure:
     """The band is two standard errors either way."""
-    figure, axes = paper_panels(results.datasets)
+    figure, axes = panels(results.datasets)
     lines = {}
     for panel, dataset in zip(axes, results.datasets, strict=True):
         for number, column in enumerate(results.columns):
@@ -86,12 +85,11 @@ def _rounds(results: PolicyResults) -> Figure:
         panel.set(xscale="log", yscale="log", xlabel="rounds", ylabel="error so far")
         label_log_axis(panel.xaxis)
         label_log_axis(panel.yaxis)
-    legend(figure, lines)
-    return figure
+    return with_legend(figure, lines)
 
 
 def _learning_curves(results: PolicyResults) -> Figure:
-    figure, axes = paper_panels(results.datasets, 0.9)
+    figure, axes = panels(results.datasets, 0.9)
     lines = {}
     for panel, dataset in zip(axes, results.datasets, strict=True):
         sizes = results.sizes(dataset)
@@ -103,19 +101,17 @@ def _learning_curves(results: PolicyResults) -> Figure:
         label_log_axis(panel.xaxis)
         if len(sizes) <= 3:
             panel.set_xticks(sizes, [f"{size:,}" for size in sizes])
-    figure.supylabel("test error")
-    legend(figure, lines)
-    return figure
+    return with_legend(figure, lines, "test error")
 
 
 def _sweeps(results: PolicyResults) -> Figure:
     """Error against each sweep's first parameter, with a line for each data set and value of the others."""
     groups = list(dict.fromkeys(point.group for point in results.sweeps.values()))
-    figure, axes = paper_panels(groups)
+    figure, axes = panels(groups)
     lines = {}
     numbers = dict[str, int]()
     for panel, group in zip(axes, groups, strict=True):
-        members = {name: point.settings for name, point in results.sweeps.items() if point.group == group}
+        members = {name: point.swept for name, point in results.sweeps.items() if point.group == group}
         parameter = next(iter(next(iter(members.values()))))
         values = [settings[parameter] for settings in members.values()]
         numeric = all(isinstance(value, Real) for value in values)
@@ -134,13 +130,12 @@ def _sweeps(results: PolicyResults) -> Figure:
             panel.set_xscale("log")
             label_log_axis(panel.xaxis)
         panel.set(xlabel=wrapped(parameter, 1.4), ylabel="error")
-    legend(figure, lines)
-    return figure
+    return with_legend(figure, lines)
 
 
 def _bound_scatter(results: BoundResults) -> Figure:
     by_algorithm = results.grouped("algorithm")
-    figure, axes = paper_panels(list(by_algorithm))
+    figure, axes = panels(list(by_algorithm))
     marks = {}
     for panel, runs in zip(axes, by_algorithm.values(), strict=True):
         (marks["regret = bound"],) = panel.plot([1e-4, 1], [1e-4, 1], color="grey", linewidth=0.8)
@@ -153,9 +148,7 @@ def _bound_scatter(results: BoundResults) -> Figure:
         label_log_axis(panel.xaxis)
         label_log_axis(panel.yaxis)
         panel.set_xticks([1e-3, 0.1, 10])
-    figure.supylabel("policy regret")
-    legend(figure, marks)
-    return figure
+    return with_legend(figure, marks, "policy regret")
 
 
 def _regret_curves(results: BoundResults) -> Figure:
@@ -163,7 +156,7 @@ def _regret_curves(results: BoundResults) -> Figure:
     sizes = sorted({run.rows for run in results.runs} - {0})
     counts = sorted({run.actions for run in results.runs})
     shown = sorted({counts[(len(counts) - 1) * third // 3] for third in range(4)})
-    figure, axes = paper_panels([f"{count} actions" for count in shown])
+    figure, axes = panels([f"{count} actions" for count in shown])
     lines = {}
     for panel, count in zip(axes, shown, strict=True):
         for number, name in enumerate(results.algorithms):
@@ -172,9 +165,7 @@ def _regret_curves(results: BoundResults) -> Figure:
             (lines[name],) = panel.plot(found, means, **style(number))
         panel.set(xscale="log", ylim=(0, None), xlabel="rows in the log")
         label_log_axis(panel.xaxis)
-    figure.supylabel("mean policy regret")
-    legend(figure, lines)
-    return figure
+    return with_legend(figure, lines, "mean policy regret")
 
 
 def _rank_figures(ranking: Ranking) -> dict[str, Figure]:

@@ -1,6 +1,7 @@
 """A judgement as terminal text and as a figure."""
 
 import math
+import warnings
 from collections.abc import Iterator
 
 from otree_cli.core.errors import listing
@@ -58,12 +59,6 @@ def decision_facts(judgement: Judgement) -> Iterator[str]:
 
 
 def judgement_tables(judgement: Judgement) -> list[TextTable]:
-    if judgement.has_estimates:
-        return [actions_table(judgement), values_table(judgement)]
-    return [actions_table(judgement)]
-
-
-def actions_table(judgement: Judgement) -> TextTable:
     shown = shown_actions(judgement)
     rows = []
     for action in shown:
@@ -77,10 +72,11 @@ def actions_table(judgement: Judgement) -> TextTable:
     hidden = len(judgement.actions) - len(shown)
     caption = f"{hidden:,} more actions are in the --json output." if hidden else ""
     header = ["action", "rows", "mean", "against the baseline", "policy"]
-    return TextTable("Actions", header, rows, caption=caption)
+    actions = TextTable("Actions", header, rows, caption=caption)
+    return [actions, _values_table(judgement)] if judgement.has_estimates else [actions]
 
 
-def values_table(judgement: Judgement) -> TextTable:
+def _values_table(judgement: Judgement) -> TextTable:
     values = [[name, *judgement.spell(interval)] for name, interval in _values(judgement).items()]
     values[0] = [Bold(cell) for cell in values[0]]
     gains = {f"gain over the baseline ({judgement.baseline})": judgement.gain}
@@ -94,10 +90,10 @@ def values_table(judgement: Judgement) -> TextTable:
 
 
 def judgement_figure(judgement: Judgement, kind: str) -> bytes:
-    from otree_cli.reports.canvas import panels, plain, render, style
+    from otree_cli.reports.canvas import grid, plain, render, style
 
-    titles = [f"Mean {judgement.outcome}, with 95% intervals", "The policy's choices"]
-    figure, (left, right) = panels(titles, 5.2, 3.4)
+    titles = [f"Mean {plain(judgement.outcome)}, with 95% intervals", "The policy's choices"]
+    figure, (left, right) = grid(titles, 2, (10.4, 4.0))
     values = _values(judgement) if judgement.has_estimates else {}
     for row, (name, interval) in enumerate(values.items()):
         spread = [[interval.value - interval.low], [interval.high - interval.value]]
@@ -116,7 +112,7 @@ def judgement_figure(judgement: Judgement, kind: str) -> bytes:
     note = f"{judgement.conclusion} Effective sample size: {size}."
     if judgement.warnings:
         note += f" Warnings: {listing(warning.code for warning in judgement.warnings)}."
-    return render(figure, note, kind)
+    return render(figure, note, [kind], 150, warnings.warn)[kind]
 
 
 def _values(judgement: Judgement) -> dict[str, Interval]:

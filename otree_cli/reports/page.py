@@ -21,20 +21,14 @@ _HEADLINES = {
     "insufficient_data": "There is too little data to tell",
     "withheld": "This data cannot support a conclusion yet",
 }
-_LEFT = 70
-_RIGHT = 545
-_TOP = 14
-_BOTTOM = 240
+_LEFT_AND_RIGHT = (70, 545)
+_BOTTOM_AND_TOP = (240, 14)
 """The curve's frame, within a picture of 560 by 290."""
 
 
 def report_page(judgement: Judgement, explanation: Explanation | None) -> str:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
+    templates = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    templates.loader = jinja2.FileSystemLoader(Path(__file__).parent)
     templates.filters |= {"spelled": judgement.spell_interval, "effect": spell_effect}
     templates.finalize = lambda value: printable(value) if type(value) is str else value
     trusted = judgement.verdict in ("gain", "no_gain")
@@ -69,10 +63,10 @@ def _chart(curve: Curve) -> dict[str, object]:
     marks = [mark for mark in ticks if spends[0] - 1e-12 <= mark <= spends[-1] * 1.001]
 
     def across(spend: Any) -> Any:
-        return np.interp(spend, spends[[0, -1]], [_LEFT, _RIGHT]).round(1)
+        return np.interp(spend, spends[[0, -1]], _LEFT_AND_RIGHT).round(1)
 
     def down(gain: Any) -> Any:
-        return np.interp(gain, [levels[0], levels[-1]], [_BOTTOM, _TOP]).round(1)
+        return np.interp(gain, [levels[0], levels[-1]], _BOTTOM_AND_TOP).round(1)
 
     def line(xs: Floats, ys: Floats) -> str:
         return " ".join(f"{x},{y}" for x, y in zip(across(xs), down(ys), strict=True))

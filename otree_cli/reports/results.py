@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from pydantic import BaseModel
@@ -18,46 +18,39 @@ from otree_cli.core.errors import check_choice
 from otree_cli.io.files import CsvWriter
 from otree_cli.reports.text_table import TextTable, table_files
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 NO_RESULT = "n/a"
-Figures = dict[str, "Figure"]
 _TIE = 1.5e-6
 """Result files have six decimals. Figures that near are tied, so that a redrawn table has the same ranks."""
 
 
 @dataclass(frozen=True)
-class Run(ABC):
+class Run:
     """One row of runs.csv. `dataset` is empty in an experiment that has none."""
 
     dataset: str
     algorithm: str
+    cell: ClassVar[Any]
+    """What the runs of all algorithms on one log share."""
+    figure: ClassVar[Any]
+    """What it measured. Two runs of one algorithm in one cell agree on it."""
+    order: ClassVar[tuple[str, ...]]
+    """The fields by which runs.csv is sorted."""
 
-    @property
-    @abstractmethod
-    def cell(self) -> tuple[object, ...]:
-        """What the runs of all algorithms on one log share."""
-
-    @property
-    @abstractmethod
-    def figure(self) -> float:
-        """What it measured. Two runs of one algorithm in one cell agree on it."""
-
-    @abstractmethod
-    def sort_key(self, dataset: int, algorithm: int) -> tuple[int, ...]:
+    def sort_key(self, dataset: int, algorithm: int) -> list[int]:
         """Its place in runs.csv, given the places of its data set and its algorithm."""
+        values = vars(self) | {"dataset": dataset, "algorithm": algorithm}
+        return [values[name] for name in self.order]
 
 
 R = TypeVar("R", bound=Run)
 
 
-@dataclass(frozen=True)
-class SweepPoint:
-    """One setting of a swept algorithm."""
-
-    group: str
-    settings: dict[str, object]
+class AlgorithmLayout(BaseModel):
+    name: str
+    settings: str
+    group: str = ""
+    """The name of the sweep that it is a setting of, if any."""
+    swept: dict[str, Any] = {}
 
 
 class DatasetLayout(BaseModel):
@@ -78,7 +71,7 @@ class Results(ABC, Generic[R]):
     sets: dict[str, DatasetLayout]
     runs: list[R]
     against: str | None = None
-    sweeps: dict[str, SweepPoint] = field(default_factory=dict)
+    sweeps: dict[str, AlgorithmLayout] = field(default_factory=dict)
     contestant: ClassVar[str] = "algorithm"
     """The word for what is compared, in messages and in runs.csv."""
     default_focus: ClassVar[str] = "offset"
@@ -136,18 +129,16 @@ class Results(ABC, Generic[R]):
 
     def figure_files(self, notify: Callable[[str], None]) -> dict[str, bytes]:
         from otree_cli.reports.canvas import paper_files, paper_style
+        from otree_cli.reports.figures import figures_of
 
         with paper_style():
-            return paper_files(self._figures(), self.note, notify) if self.runs else {}
+            return paper_files(figures_of(self), self.note, notify) if self.runs else {}
 
     @abstractmethod
     def csv_files(self) -> dict[str, bytes]: ...
 
     @abstractmethod
     def _tables(self) -> list[TextTable]: ...
-
-    @abstractmethod
-    def _figures(self) -> Figures: ...
 
     def _runs_csv(self, header: str) -> bytes:
         return csv_bytes(header, map(attrgetter(*header.split()), self.runs))

@@ -16,18 +16,10 @@ WIDTH = 80
 _COLUMN_CHARACTERS = 64
 _PAGE_CHARACTERS = 132
 """What a column and a page of a two-column paper hold, with the type still at 7 points or more."""
-_LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "±": r"$\pm$",
-}
+_SYMBOLS = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
+_LATEX = {char: rf"\text{name}{{}}" for char, name in _SYMBOLS.items()}
+_LATEX |= {char: rf"\{char}" for char in "&%$#_{}"}
+_LATEX |= {"[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$"}
 
 
 class Bold(str):
@@ -66,7 +58,9 @@ def latex(text_table: TextTable) -> str:
 
     A table too wide for one column takes two, and one too wide for those is continued in further floats.
     """
-    label = "tab:" + "-".join(re.findall(r"[a-z0-9]+", _ascii(text_table.title).lower()))
+    # Other letters become their code points, so that names in another script get different labels.
+    title = "".join(char if char.isascii() else f"u{ord(char):x}" for char in text_table.title)
+    label = "tab:" + "-".join(re.findall(r"[a-z0-9]+", title.lower()))
     widths = [max(map(cell_len, column)) + 2 for column in zip(*_all_rows(text_table), strict=True)]
     floats = []
     for number, columns in enumerate(_parts(widths, text_table.labels, _PAGE_CHARACTERS), 1):
@@ -100,11 +94,6 @@ def _latex_text(cell: str) -> str:
     escaped = re.sub(r"^-(?=\d)", "$-$", "".join(_LATEX.get(char, char) for char in printable(cell)))
     escaped = escaped.replace("--", "-{}-")  # TeX would join them into a dash.
     return rf"\textbf{{{escaped}}}" if isinstance(cell, Bold) else escaped
-
-
-def _ascii(text: str) -> str:
-    """Other letters become their code points, so that names in another script get different labels."""
-    return "".join(char if char.isascii() else f"u{ord(char):x}" for char in text)
 
 
 def _all_rows(text_table: TextTable) -> list[Sequence[str]]:

@@ -66,17 +66,16 @@ def labelled_set(table: Table, label: str | None, selection: Selection) -> Datas
     name = list(table.columns)[-1] if label is None else table.require(label, " for the label")
     labels = read_labels(table, name)
     if len(missing := np.flatnonzero(labels.codes < 0)):
-        place = table.place(missing)
-        raise InputError(f"{place}: the label {name!r} is missing. Remove or label these rows.")
+        raise InputError(
+            f"{table.place(missing)}: the label {name!r} is missing. Remove or label these rows."
+        )
     remedy = "Name the right column with --label."
     if len(labels.names) < 2:
         only = labels.names[0]
         raise InputError(f"{table.source}: the label {name!r} has one class only, {only!r}. {remedy}")
     check_limit(f"{table.source}, label {name!r}", len(labels.names), MAX_ACTIONS, "classes", remedy)
     if len(labels.names) > max(10, 0.5 * len(labels)):
-        raise InputError(
-            f"{table.source}: column {name!r} has {len(labels.names):,} values in {len(labels):,} rows, "
-            f"so it is no class label. {remedy}"
-        )
+        found = f"column {name!r} has {len(labels.names):,} values in {len(labels):,} rows"
+        raise InputError(f"{table.source}: {found}, so it is no class label. {remedy}")
     features, left_out = select_features(table, replace(selection, words=False), [name])
     return Dataset(features, labels, left_out, name, tuple(table.notices.values()))

@@ -1,14 +1,34 @@
-"""Problems whose every reward is known to the simulator, and never to a learner."""
+"""Problems whose every reward is known to the simulator, and never to a learner.
 
+A generator draws the rows from `random`, and the problem itself from `problem` if that is given.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.arrays import ActionFeatures, Floats, Ints
+from otree_cli.core.arrays import TEXT, ActionFeatures, Floats, Ints, SparseRows, as_rows
+from otree_cli.core.compiling import kernel
 from otree_cli.core.log import ActionSet
 from otree_cli.core.seeds import Random
 from otree_cli.features.selection import Features
-from otree_cli.simulation.dataset import Dataset
+from otree_cli.io.formats.vw_parser import SPACE_BITS
+
+CATALOGUE = "syncatalogue"
+_OFFERED = 8
+_STOCK = 40
+_SEASONS = 12
+_TRAITS = 6
+_SEGMENTS = 5
+_ITEM_TOPICS = 8
+TOPICS = 9
+WORDS = 400
+LABEL_NOISE = {"synsep": 0.0, "synnonsep": 0.05}
+_TOPIC_WORDS = 120
+_OFF = 5
+_ON = 20
+_CHUNK = 20_000
 
 
 @dataclass(frozen=True)
@@ -35,15 +55,17 @@ class Environment:
     def offered(self) -> ActionSet:
         return ActionSet(self.action_count, None, self.action_features)
 
-    @classmethod
-    def of(cls, dataset: Dataset) -> "Environment":
-        return cls(dataset.features, dataset.labels.names, dataset.labels.codes)
-
     def take(self, rows: Ints) -> "Environment":
         means = None if self.means is None else self.means[rows]
-        return Environment(
-            self.features[rows], self.action_names, self.labels[rows], means, self.offered[rows].features
-        )
+        items = self.offered[rows].features
+        return Environment(self.features[rows], self.action_names, self.labels[rows], means, items)
+
+    def split(self, test_rows: int, random: Random) -> tuple["Environment", "Environment"]:
+        """The training rows and the test rows."""
+        order = random.permutation(len(self))
+        if self.action_features:  # The latest rows, whose items are new, are the test.
+            order = np.roll(np.arange(len(self)), test_rows)
+        return self.take(order[test_rows:]), self.take(order[:test_rows])
 
     def pays(self, actions: Ints) -> Floats:
         """The expected reward of one action for each row."""
@@ -58,8 +80,7 @@ def synthetic_environment(
     """Five actions and 20 features, of which 8 matter.
 
     As in real logs, much of what the features predict is the same for every action, and no help in
-    choosing one. `curved` makes each action's own part of steps, products and waves. The
-    rewards' coefficients come from `problem` if it is given, and the rows from `random`.
+    choosing one. `curved` makes each action's own part of steps, products and waves.
     """
     problem = problem or random
     weights = problem.normal(size=(8, 5))
@@ -73,3 +94,77 @@ def synthetic_environment(
         terms = np.column_stack([*bends, 1.7 * (np.abs(g) - 0.8), h, np.sign(c)])
     means = 1 / (1 + np.exp(0.5 - 0.3 * terms @ weights - 0.3 * contexts[:, :8] @ shared - 0.2 * levels))
     return Environment(Features.of_matrix(contexts), list("12345"), means.argmax(axis=1), means)
+
+
+def catalogue_environment(rows: int, random: Random, problem: Random | None = None) -> Environment:
+    """`syncatalogue`: each row offers 8 of the 40 items in stock, and the stock changes 12 times.
+
+    Users and items each have six numbers and a category, whose products set the chance of a reward.
+    The rows are in the order of time, so the last third has only items that the rest never saw.
+    """
+    problem = problem or random
+    tastes = problem.normal(size=(_TRAITS, _TRAITS))
+    affinities = problem.normal(size=(_SEGMENTS, _ITEM_TOPICS))
+    quality = problem.normal(size=_TRAITS)
+    users = random.normal(size=(rows, _TRAITS)).round(3)
+    items = random.normal(size=(_STOCK * _SEASONS, _TRAITS)).round(3)
+    segments = random.randint(_SEGMENTS, size=rows)
+    topics = random.randint(_ITEM_TOPICS, size=len(items))
+    offered = random.random_sample((rows, _STOCK)).argsort(axis=1)[:, :_OFFERED]
+    offered += _STOCK * (np.arange(rows) * _SEASONS // rows)[:, None]
+    logits = 0.12 * np.einsum("ru,rau->ra", users @ tastes, items[offered]) + 0.1 * items[offered] @ quality
+    means = 1 / (1 + np.exp(1 - logits - 0.5 * affinities[segments[:, None], topics[offered]]))
+    tags = np.strings.add("item", offered.ravel().astype(TEXT)).astype(TEXT)
+    item_rows = _rows(items, topics, "A")[offered.ravel()]
+    actions = ActionFeatures(item_rows, np.arange(rows) * _OFFERED, np.full(rows, _OFFERED), tags)
+    features = Features(rows, {}, _rows(users, segments, "U"))
+    return Environment(features, list(map(str, range(_OFFERED))), means.argmax(axis=1), means, actions)
+
+
+def _rows(traits: Floats, categories: Ints, space: str) -> SparseRows:
+    numbers = np.column_stack([np.tile(np.arange(_TRAITS), (len(traits), 1)), _TRAITS + categories])
+    values = np.column_stack([traits, np.ones(len(traits))])
+    indices = numbers * (SPACE_BITS + 1) + ord(space)
+    return as_rows(SparseRows(np.arange(len(traits) + 1) * (_TRAITS + 1), indices.ravel(), values.ravel()))
+
+
+def topic_stream(
+    rows: int, noise: float, random: Random, problem: Random | None = None
+) -> Iterator[tuple[SparseRows, Ints, Ints]]:
+    """The Banditron's streams (Kakade, Shalev-Shwartz and Tewari 2008), as (documents, labels, true topics).
+
+    A topic has 20 to 40 of the first 120 words. A document drops 5 of its topic's words, and adds 20 of
+    the other 280. A share `noise` of the labels name another topic.
+    """
+    problem = problem or random
+    sizes = problem.randint(20, 41, TOPICS, dtype=np.int64)
+    vocabularies = np.array([problem.permutation(_TOPIC_WORDS) for _ in range(TOPICS)], np.uint32)
+    common = np.arange(_TOPIC_WORDS, WORDS, dtype=np.uint32)
+    for start in range(0, rows, _CHUNK):
+        count = min(_CHUNK, rows - start)
+        topics = random.randint(TOPICS, size=count, dtype=np.int64)
+        indptr = np.concatenate(([0], np.cumsum(sizes[topics] - _OFF + _ON)))
+        indices = np.empty(indptr[-1], np.uint32)
+        _write(vocabularies, sizes, common, topics, random.random_sample((count, _OFF + _ON)), indices)
+        shifts = random.randint(1, TOPICS, count, dtype=np.int64) * (random.random_sample(count) < noise)
+        documents = SparseRows(indptr, indices, np.ones(len(indices), np.float32))
+        yield documents, (topics + shifts) % TOPICS, topics
+
+
+@kernel
+def _write(vocabularies: Ints, sizes: Ints, common: Ints, topics: Ints, draws: Floats, indices: Ints) -> None:
+    """Partial shuffles bring the words to drop, and the words to add, to the front of their lists."""
+    at = 0
+    for row, topic in enumerate(topics):
+        words = vocabularies[topic]
+        for front in range(_OFF):
+            pick = front + int(draws[row, front] * (sizes[topic] - front))
+            words[front], words[pick] = words[pick], words[front]
+        for word in range(_OFF, sizes[topic]):
+            indices[at] = words[word]
+            at += 1
+        for front in range(_ON):
+            pick = front + int(draws[row, _OFF + front] * (len(common) - front))
+            common[front], common[pick] = common[pick], common[front]
+            indices[at] = common[front]
+            at += 1

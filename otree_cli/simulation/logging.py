@@ -50,6 +50,13 @@ class Skewed:
 
 
 @dataclass(frozen=True)
+class Greedy:
+    def around(self, scores: Floats) -> Floats:
+        """The chances, given a classifier's table of scores."""
+        return np.asarray(scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1]), np.float64)
+
+
+@dataclass(frozen=True)
 class EpsilonGreedy:
     """The choice of a weak classifier, or with chance `epsilon` any action.
 
@@ -66,10 +73,7 @@ class EpsilonGreedy:
         return self.around(self._scores(environment, features, random))
 
     def around(self, scores: Floats) -> Floats:
-        """The chances, given a classifier's table of scores."""
-        count = scores.shape[1]
-        best = scores.argmax(axis=1)[:, None] == np.arange(count)
-        return np.asarray(self.epsilon / count + (1 - self.epsilon) * best)
+        return np.asarray(self.epsilon / scores.shape[1] + (1 - self.epsilon) * Greedy().around(scores))
 
     def play(self, environment: Environment, features: Matrix, random: Random) -> tuple[Ints, Floats]:
         scores = self._scores(environment, features, random)
@@ -218,7 +222,8 @@ class Continuous:
 
 
 LoggingPolicy = Uniform | Skewed | EpsilonGreedy | Softmax | Incumbent
-RewardKind = Binary | Noisy | Rare | Continuous
+Rewards = Binary | Noisy | Rare | Continuous
+Target = Greedy | EpsilonGreedy | Softmax
 LOGGING: dict[str, type[LoggingPolicy]] = {
     "uniform": Uniform,
     "skewed": Skewed,
@@ -226,19 +231,15 @@ LOGGING: dict[str, type[LoggingPolicy]] = {
     "softmax": Softmax,
     "incumbent": Incumbent,
 }
-REWARDS: dict[str, type[RewardKind]] = {
-    "binary": Binary,
-    "noisy": Noisy,
-    "rare": Rare,
-    "continuous": Continuous,
-}
+REWARDS: dict[str, type[Rewards]] = {"binary": Binary, "noisy": Noisy, "rare": Rare, "continuous": Continuous}
+TARGETS: dict[str, type[Target]] = {"greedy": Greedy, "epsilon-greedy": EpsilonGreedy, "softmax": Softmax}
 
 
 def simulate_log(
     environment: Environment,
     features: Matrix,
     logging: LoggingPolicy,
-    rewards: RewardKind,
+    rewards: Rewards,
     random: Random,
     draws: int | None = None,
 ) -> Log:

@@ -1,19 +1,86 @@
-"""The three regret bounds, computed exactly from what the product's own reductions emit."""
+"""The three regret bounds on finite problems, as exact sums of what the product's own reductions emit."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats, Ints, Matrix
+from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.log import ActionSet, Log
+from otree_cli.core.seeds import Random
 from otree_cli.models.scorers import Linear, Scorer
 from otree_cli.reductions.bracket import Bracket, balanced_tree
 from otree_cli.reductions.offset import train_offset_tree
 from otree_cli.reductions.tournament import tournament, train_importance_weighted
 from otree_cli.reductions.weighting import WeightedExamples
-from otree_cli.simulation.finite import FiniteProblem
 
 TOLERANCE = 1e-9
+
+
+@dataclass(frozen=True)
+class FiniteProblem:
+    """A few contexts. `rewards` and their `chances` have the shape (contexts, actions, outcomes).
+
+    A context's features are its one-hot code. `logging` holds each context's action probabilities.
+    """
+
+    weights: Floats
+    rewards: Floats
+    chances: Floats
+    logging: Floats
+
+    @property
+    def means(self) -> Floats:
+        return np.asarray((self.rewards * self.chances).sum(axis=2))
+
+    @property
+    def contexts(self) -> Floats:
+        return np.eye(len(self.weights))
+
+    @property
+    def action_count(self) -> int:
+        return int(self.rewards.shape[1])
+
+    @classmethod
+    def certain(cls, rewards: Floats) -> "FiniteProblem":
+        """One context, in which each action always pays the same, under uniform logging."""
+        outcomes = np.asarray(rewards, np.float64).reshape(1, -1, 1)
+        return cls(np.ones(1), outcomes, np.ones_like(outcomes), np.full((1, len(rewards)), 1 / len(rewards)))
+
+    @classmethod
+    def draw(cls, action_count: int, contexts: int, random: Random) -> "FiniteProblem":
+        """Rewards that are certain, one-hot, 0 or 1, or anywhere in between, under uneven logging."""
+        shape = (contexts, action_count, 2)
+        kind = random.randint(4)
+        rewards = random.random_sample(shape)
+        first = random.random_sample(shape[:2])
+        if kind == 0:
+            first[:] = 1
+        elif kind < 3:
+            rewards[:] = (1, 0)
+            if kind == 1:
+                first = np.eye(action_count)[random.randint(action_count, size=contexts)]
+        weights = 0.2 + random.random_sample(contexts)
+        logging = 0.5 + random.random_sample(shape[:2])
+        chances = np.stack([first, 1 - first], axis=2)
+        return cls(weights / weights.sum(), rewards, chances, logging / logging.sum(axis=1, keepdims=True))
+
+    def regret(self, choices: Ints) -> float:
+        """Of the policy that plays `choices[x]` in context x."""
+        means = self.means
+        return float(self.weights @ (means.max(axis=1) - means[np.arange(len(choices)), choices]))
+
+    def every_row(self) -> tuple[Log, Ints, Floats]:
+        """A log with each possible row once, and each row's context and probability."""
+        context, action, outcome = np.indices(self.rewards.shape).reshape(3, -1)
+        propensities = self.logging[context, action]
+        offered = ActionSet(self.action_count)
+        log = Log(self.contexts[context], action, self.rewards.ravel(), propensities, offered)
+        return log, context, self.weights[context] * propensities * self.chances[context, action, outcome]
+
+    def sample(self, rows: int, random: Random) -> Log:
+        log, _, masses = self.every_row()
+        return log.take(random.choice(len(masses), rows, p=masses / masses.sum()))
 
 
 @dataclass(frozen=True)
@@ -47,7 +114,8 @@ class _Replay:
         self._script = script
         self._count = len(problem.weights)
         self.answers: list[Bools] = []
-        self._lost = self._total = 0.0
+        self._lost = 0.0
+        self._total = 0.0
 
     def __call__(self, rows: Ints, examples: WeightedExamples) -> Scorer:
         contexts = self._contexts[rows]
@@ -80,9 +148,8 @@ def offset_regrets(problem: FiniteProblem, script: Bools | None, offset: float =
 def weighting_regrets(problem: FiniteProblem, script: Bools | None, eliminations: int) -> Regrets:
     count = problem.action_count
     replay = _Replay(problem, script)
-    policy = train_importance_weighted(replay.log, eliminations, replay).decide(
-        problem.contexts, replay.log.offered
-    )
+    model = train_importance_weighted(replay.log, eliminations, replay)
+    policy = model.decide(problem.contexts, replay.log.offered)
     bracket, importances = tournament(count, eliminations)
     formula = _formula(problem, bracket, importances, replay.answers, problem.means)
     return Regrets(problem.regret(policy), replay.regret, formula, 4 * count * replay.regret)
@@ -99,11 +166,6 @@ def argmax_regrets(problem: FiniteProblem, predictions: Floats) -> Regrets:
     formula = float(problem.weights @ ((predictions - problem.means) ** 2).mean(axis=1))
     bound = math.sqrt(2 * problem.action_count * formula)
     return Regrets(problem.regret(predictions.argmax(axis=1)), base, formula, bound)
-
-
-def answers_of(classifiers: tuple[Scorer, ...], contexts: Matrix) -> Bools:
-    """Trained classifiers as a script."""
-    return np.array([classifier.score(contexts, np.arange(len(contexts))) > 0 for classifier in classifiers])
 
 
 def _formula(

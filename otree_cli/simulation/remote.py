@@ -43,10 +43,9 @@ def load_openml(identifier: str, label: str | None, selection: Selection) -> Dat
     name = f"openml:{identifier}"
     if not identifier.isdecimal():
         raise InputError(f"{name}: expected the number of an OpenML data set, such as openml:61.")
+    number = int(identifier)
     with _fetching(name, "With no network, save it elsewhere as ARFF or CSV and give that file's path."):
-        found = datasets.fetch_openml(
-            data_id=int(identifier), data_home=cache_folder(), as_frame="auto", n_retries=1
-        )
+        found = datasets.fetch_openml(data_id=number, data_home=cache_folder(), as_frame="auto", n_retries=1)
     target = label or next(iter(found.target_names), None)
     if found.frame is None:  # A sparse set.
         targets = np.reshape(found.target, (found.data.shape[0], -1)).T

@@ -9,16 +9,24 @@ import numpy as np
 from otree_cli.core.arrays import Ints, SparseRows, as_rows
 from otree_cli.core.errors import InputError, suggestion
 from otree_cli.core.seeds import Random
+from otree_cli.features.columns import read_labels
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Features, Selection
 from otree_cli.io.reading import new_dialect, read_table, stem
 from otree_cli.io.source import Input
 from otree_cli.io.table import join_tables
 from otree_cli.simulation import catalogue
-from otree_cli.simulation.changing_catalogue import KIND, catalogue_environment
 from otree_cli.simulation.dataset import Dataset, labelled_set
-from otree_cli.simulation.environments import Environment, synthetic_environment
-from otree_cli.simulation.topics import LABEL_NOISE, TOPICS, WORDS, topic_stream
+from otree_cli.simulation.environments import (
+    CATALOGUE,
+    LABEL_NOISE,
+    TOPICS,
+    WORDS,
+    Environment,
+    catalogue_environment,
+    synthetic_environment,
+    topic_stream,
+)
 
 _OFFLINE_TOPIC_ROWS = 45_000
 
@@ -71,9 +79,8 @@ def load_source(
     """A string is looked up in the catalogue before it is taken for a path."""
     if isinstance(where, str) and where in catalogue.GENERATED:
         if online and where not in LABEL_NOISE:
-            raise InputError(
-                f"{where} has rewards rather than labels, so it is for offline experiments only."
-            )
+            cause = f"{where} has rewards rather than labels"
+            raise InputError(f"{cause}, so it is for offline experiments only.")
         if where in LABEL_NOISE and not online:
             return Generated(where, rows or _OFFLINE_TOPIC_ROWS)
         return Generated(where, rows or catalogue.GENERATED[where].rows or 0)
@@ -81,9 +88,7 @@ def load_source(
         raise InputError(f"Only a generated set takes a number of rows, and {where} is not one.")
     if isinstance(where, str) and is_named(where):
         if where in catalogue.WORDNET:
-            from otree_cli.simulation.wordnet import load_wordnet
-
-            return load_wordnet(catalogue.WORDNET[where].classes)
+            return _load_wordnet(catalogue.WORDNET[where].classes)
         if where in catalogue.BUNDLED:
             return labelled_set(read_table(catalogue.bundled_path(where)), None, selection)
         from otree_cli.simulation import remote
@@ -99,11 +104,21 @@ def load_source(
     return labelled_set(join_tables(list(chunks)), label, selection)
 
 
+def _load_wordnet(classes: int) -> Dataset:
+    """TF-IDF over the words that two or more definitions have. A definition with none of them is left out."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    table = read_table(catalogue.bundled_path("wordnet"))
+    matrix = TfidfVectorizer(min_df=2).fit_transform(table.text("definition").tolist()).sorted_indices()
+    kept = np.flatnonzero(np.diff(matrix.indptr))
+    return Dataset(Features(len(kept), {}, as_rows(matrix[kept])), read_labels(table, f"k{classes}")[kept])
+
+
 def as_environment(source: Source, random: Random, problem: Random | None = None) -> Environment:
     """A generated problem is drawn from `problem` if that is given, so that it can have fresh rows."""
     if isinstance(source, Dataset):
-        return Environment.of(source)
-    if source.kind == KIND:
+        return Environment(source.features, source.labels.names, source.labels.codes)
+    if source.kind == CATALOGUE:
         return catalogue_environment(source.rows, random, problem)
     if source.kind not in LABEL_NOISE:
         return synthetic_environment(source.rows, random, curved=source.kind == "syncurved", problem=problem)

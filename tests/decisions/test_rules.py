@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import otree_cli
 from otree_cli.learners.histograms import bin_codes, joint_histograms, single_histograms
 from otree_cli.models.rule import Leaf, Rule, Split
-from otree_cli.reports.rules import rule_lines
+from otree_cli.reports.explanation import rule_lines
 
 TEXT = 'the "shop"'
 NUMBER = "owner's age"

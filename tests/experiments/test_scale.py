@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from otree_cli.experiments.cluster import connect
 from otree_cli.experiments.journal import FILE, Journal
+from otree_cli.experiments.schedulers import connect
 
 # Each cell leaves a mark, and from the fifth on it waits while the file `hold` exists.
 POLICY = """

@@ -52,7 +52,7 @@ def test_figures_are_a_column_wide_with_truetype_fonts_and_no_date():
 
 
 def drawn(label):
-    figure = canvas.panels([label], 1, 1)[0]
+    figure = canvas.grid([label], 1, (5.5, 1.6))[0]
     notices = []
     return canvas.paper_files({"f": figure}, "", notices.append)["f.png"], notices
 

@@ -5,9 +5,8 @@ import pytest
 
 from otree_cli.core.arrays import SparseRows
 from otree_cli.features.encoding import fit_encoder
-from otree_cli.simulation.environments import synthetic_environment
+from otree_cli.simulation.environments import _write, synthetic_environment, topic_stream
 from otree_cli.simulation.logging import LOGGING, REWARDS, Softmax, simulate_log
-from otree_cli.simulation.topics import _write, topic_stream
 
 ENVIRONMENT = synthetic_environment(40_000, np.random.RandomState(0), curved=True)
 FEATURES = fit_encoder(ENVIRONMENT.features).encode(ENVIRONMENT.features)

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from otree_cli.experiments.kinds.bounds import BoundsCell
 from otree_cli.experiments.variants import Variant
 from otree_cli.reductions import offset
-from otree_cli.simulation.finite import FiniteProblem
-from otree_cli.simulation.regret import argmax_regrets, offset_regrets, weighting_regrets
+from otree_cli.simulation.regret import FiniteProblem, argmax_regrets, offset_regrets, weighting_regrets
 
 
 @settings(max_examples=1000)

@@ -8,23 +8,34 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from otree_cli.core.errors import InputError, Listener
-from otree_cli.experiments.cells import SIMULATORS, Outcome, Task, simulator_of
-from otree_cli.experiments.config import AlgorithmLayout, AlgorithmSpec, Config, DatasetSpec, Layout
+from otree_cli.experiments.config import SIMULATORS, AlgorithmSpec, Config, DatasetSpec, Layout
 from otree_cli.experiments.variants import Variant, spell_out, variants_of
 from otree_cli.experiments.yaml_file import Document
 from otree_cli.io.spelling import unescape_formula
 from otree_cli.reports.comparison import Curves
-from otree_cli.reports.results import DatasetLayout, Results, Run
+from otree_cli.reports.results import AlgorithmLayout, DatasetLayout, Results, Run
 from otree_cli.simulation.sources import Source
 
+Outcome = dict[str, Any]
+"""What a cell measured, as JSON."""
 Row = Mapping[str, str]
 Done = list[tuple[Any, Outcome]]
 """The cells that did not fail, each with its outcome."""
 T = TypeVar("T")
 _COMMON_KEYS = ("name", "kind", "note", "seed", "repeats", "report")
+_latest: dict[object, Any] = {}
+
+
+class Task(Protocol):
+    """What a scheduler runs. `str` names it, and `repr` holds every setting that can change its outcome."""
+
+    @property
+    def dataset(self) -> str: ...
+
+    def run(self, source: Any) -> Outcome: ...
 
 
 @dataclass
@@ -83,9 +94,6 @@ class Kind(ABC):
         """Each setting of a contestant, checked."""
         return variants_of(spec, "online" if self.online else "offline", folder)
 
-    def check_source(self, source: Source, where: str) -> None:  # noqa: B027
-        """Refuse data that its cells cannot use."""
-
     def dataset_cells(self, plan: Plan, name: str, spec: DatasetSpec, listener: Listener) -> Iterable[Task]:
         return ()
 
@@ -106,19 +114,14 @@ class Kind(ABC):
         shared = config.model_dump(include={"name", "kind", "note", "report"})
         layout = Layout(**shared, method=self.method(config), algorithms={}, datasets={})
         for contestant in self.contestants(config):
-            for variant in spell_out(contestant):
-                entry = AlgorithmLayout(name=variant.name, settings=json.dumps(variant.settings, default=str))
-                if variant.sweep:
-                    entry.group = variant.sweep.group
-                    entry.swept = variant.sweep.settings
-                layout.algorithms[variant.id] = entry
+            for own in spell_out(contestant):
+                text = json.dumps(own.settings, default=str)
+                entry = AlgorithmLayout(name=own.name, settings=text, group=own.group, swept=own.swept)
+                layout.algorithms[own.id] = entry
+        test_fraction = round(config.test_fraction, 4)
         for (name, checksum), spec in zip(checksums.items(), config.datasets, strict=True):
-            protocol = {
-                "data": checksum,
-                "seed": config.seed,
-                "test_fraction": round(config.test_fraction, 4),
-            }
-            protocol |= {key: simulator_of(key, config, spec) for key in SIMULATORS}
+            protocol = {"data": checksum, "seed": config.seed, "test_fraction": test_fraction}
+            protocol |= {key: config.simulator(key, spec) for key in SIMULATORS}
             layout.datasets[name] = DatasetLayout(protocol={key: str(part) for key, part in protocol.items()})
         return layout
 
@@ -154,6 +157,14 @@ class Kind(ABC):
     def reconcile(self, runs: list[Any]) -> list[Any]:
         """Make runs that were merged from several folders agree with each other."""
         return runs
+
+
+def latest(key: object, make: Callable[[], T]) -> T:
+    """Cells that share a split run one after another, so the latest one is kept."""
+    if key not in _latest:
+        _latest.clear()
+        _latest[key] = make()
+    return cast(T, _latest[key])
 
 
 def counted(count: int, noun: str) -> str:

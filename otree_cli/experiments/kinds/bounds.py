@@ -12,9 +12,8 @@ from otree_cli.core.arrays import Bools, Floats
 from otree_cli.core.errors import InputError, check_choice
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, stream
-from otree_cli.experiments.cells import Outcome
 from otree_cli.experiments.config import AlgorithmSpec, Layout
-from otree_cli.experiments.kinds.base import Done, Kind, Plan, Row
+from otree_cli.experiments.kinds.base import Done, Kind, Outcome, Plan, Row
 from otree_cli.experiments.variants import Variant
 from otree_cli.learners.named import resolve_learner
 from otree_cli.reductions.bracket import Bracket, balanced_tree
@@ -23,8 +22,13 @@ from otree_cli.reductions.tournament import tournament, train_importance_weighte
 from otree_cli.reductions.weighting import with_sample_weights
 from otree_cli.reports.bounds import BoundResults, BoundRun
 from otree_cli.reports.comparison import Curves
-from otree_cli.simulation.finite import FiniteProblem
-from otree_cli.simulation.regret import Regrets, answers_of, argmax_regrets, offset_regrets, weighting_regrets
+from otree_cli.simulation.regret import (
+    FiniteProblem,
+    Regrets,
+    argmax_regrets,
+    offset_regrets,
+    weighting_regrets,
+)
 
 CONTEXTS = 4
 _SETTINGS = {"offset": ("learner", "offset"), "argmax": ("learner",), "iw": ("learner", "eliminations")}
@@ -39,8 +43,7 @@ class BoundsCell:
     variant: Variant
     dataset: str = ""
 
-    @property
-    def name(self) -> str:
+    def __str__(self) -> str:
         return f"{self.variant.id} with {self.actions} actions (repeat {self.repeat})"
 
     def run(self, source: None) -> Outcome:
@@ -85,7 +88,8 @@ class BoundsCell:
             model = train_offset_tree(log, self._bracket(), train, self._offset)
         else:
             model = train_importance_weighted(log, self._eliminations, train)
-        return self._regrets(problem, answers_of(model.classifiers, problem.contexts))
+        answers = [node.score(problem.contexts, np.arange(CONTEXTS)) > 0 for node in model.classifiers]
+        return self._regrets(problem, np.array(answers))
 
     def _wrong(self, problem: FiniteProblem, share: float, random: Random) -> Regrets:
         """The best possible learner, with a share of its answers spoiled."""
@@ -158,7 +162,7 @@ class Bounds(Kind):
     def faults(self, done: Done) -> Iterator[str]:
         for cell, outcome in done:
             if not all(case["holds"] for case in outcome["cases"]):
-                yield f"{cell.name}: the bound is broken, or the base regret differs from its formula"
+                yield f"{cell}: the bound is broken, or the base regret differs from its formula"
 
     def results(self, layout: Layout, runs: list[BoundRun], curves: Curves) -> BoundResults:
         """They know only the algorithms that have runs, once any has."""
@@ -167,8 +171,7 @@ class Bounds(Kind):
 
     def read_run(self, row: Row, layout: Layout) -> BoundRun:
         name = row["algorithm"]
-        case: dict[str, Any] = {"case": row["case"]}
+        case: dict[str, Any] = {"case": row["case"], "holds": row["holds"] == "True"}
         case |= {key: int(row[key]) for key in ("actions", "rows", "repeat")}
-        case["holds"] = row["holds"] == "True"
         case |= {key: float(row[key]) for key in ("policy_regret", "base_regret", "bound", "ratio")}
         return BoundRun("", name, layout.algorithms[name].name, **case)

@@ -17,16 +17,15 @@ from otree_cli.core.errors import Listener, check_choice, check_number
 from otree_cli.core.seeds import stream
 from otree_cli.evaluation.estimators import ESTIMATORS, Evidence, estimate, ips_rmse
 from otree_cli.evaluation.intervals import Mean
-from otree_cli.experiments.cells import Outcome, Target, Task, simulator_of
 from otree_cli.experiments.config import AlgorithmSpec, Config, DatasetSpec, Layout
-from otree_cli.experiments.kinds.base import Done, Kind, Plan, Row, counted
+from otree_cli.experiments.kinds.base import Done, Kind, Outcome, Plan, Row, Task, counted, latest
 from otree_cli.experiments.variants import Variant, spell_out
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.learners.linear import class_probabilities
 from otree_cli.learners.named import fit_regressor, resolve_learner
 from otree_cli.reports.estimators import EstimatorResults, EstimatorRun
 from otree_cli.simulation.environments import Environment
-from otree_cli.simulation.logging import LoggingPolicy, draw_actions
+from otree_cli.simulation.logging import LoggingPolicy, Target, draw_actions
 from otree_cli.simulation.sources import Source, as_environment
 
 LOGS_A_CELL = 100
@@ -43,8 +42,8 @@ class Tables:
 
 
 @dataclass(frozen=True)
-class Problem:
-    """What all the logs of one data set share."""
+class EstimatorCell:
+    """One estimator on a block of logs. Every estimator gets the same ones."""
 
     seed: int
     dataset: str
@@ -52,55 +51,16 @@ class Problem:
     test_rows: int
     logging: LoggingPolicy
     target: Target
-
-    def tables(self, source: Source) -> Tables:
-        """A data set's cells run one after another, so the latest tables are kept."""
-        if (tables := _latest.get(self)) is None:
-            _latest.clear()
-            tables = _latest[self] = self._fit(source)
-        return tables
-
-    def _fit(self, source: Source) -> Tables:
-        random = stream(self.seed, self.dataset, "split")
-        environment = as_environment(source, random)
-        order = random.permutation(len(environment))
-        test = environment.take(order[: self.test_rows])
-        train = environment.take(order[self.test_rows :])
-        encoder = fit_encoder(train.features)
-        ridge = resolve_learner("logistic")
-        features = encoder.encode(train.features)
-        contexts = encoder.encode(test.features)
-        models = [fit_regressor(ridge, features, np.arange(len(train)), loss, 0) for loss in _losses(train).T]
-        return Tables(
-            _losses(test),
-            np.column_stack([model.score(contexts, np.arange(len(test))) for model in models]),
-            self.target.around(class_probabilities(features, train.labels, len(models), contexts)),
-            self.logging.chances(test, contexts, random),
-        )
-
-
-_latest: dict[Problem, Tables] = {}
-
-
-@dataclass(frozen=True)
-class EstimatorCell:
-    """One estimator on a block of logs. Every estimator gets the same ones."""
-
-    problem: Problem
     repeats: range
     variant: Variant
 
-    @property
-    def dataset(self) -> str:
-        return self.problem.dataset
-
-    @property
-    def name(self) -> str:
+    def __str__(self) -> str:
         return f"{self.variant.id} on {self.dataset} (logs {self.repeats[0]} to {self.repeats[-1]})"
 
     def run(self, source: Source) -> Outcome:
-        tables = self.problem.tables(source)
-        random = stream(self.problem.seed, self.dataset, self.repeats[0])
+        problem = (self.seed, self.dataset, self.checksum, self.test_rows, self.logging, self.target)
+        tables = latest(problem, lambda: self._tables(source))
+        random = stream(self.seed, self.dataset, self.repeats[0])
         truth = float((tables.target * tables.losses).sum(axis=1).mean())
         modelled_target = (tables.target * tables.modelled).sum(axis=1)
         cumulative = tables.logging.cumsum(axis=1)
@@ -111,9 +71,8 @@ class EstimatorCell:
             losses = 1.0 * (random.random_sample(len(rows)) < tables.losses[logged])
             weights = tables.target[logged] / tables.logging[logged]
             evidence = Evidence(losses, weights, tables.modelled[logged], modelled_target)
-            found = estimate(
-                ESTIMATORS[self.variant.name](evidence, **self.variant.settings).by_row(np.ones(len(rows)))
-            )
+            terms = ESTIMATORS[self.variant.name](evidence, **self.variant.settings)
+            found = estimate(terms.by_row(np.ones(len(rows))))
             if math.isnan(found.value):  # No row agrees with the target, and the log's own mean must serve.
                 found = Mean.of(losses, np.ones(len(rows)))
             estimates.append(found.interval())
@@ -123,6 +82,18 @@ class EstimatorCell:
             "estimates": [found.value for found in estimates],
             "covered": [bool(found.low <= truth <= found.high) for found in estimates],
         }
+
+    def _tables(self, source: Source) -> Tables:
+        random = stream(self.seed, self.dataset, "split")
+        train, test = as_environment(source, random).split(self.test_rows, random)
+        encoder = fit_encoder(train.features)
+        ridge = resolve_learner("logistic")
+        features = encoder.encode(train.features)
+        contexts = encoder.encode(test.features)
+        models = [fit_regressor(ridge, features, np.arange(len(train)), loss, 0) for loss in _losses(train).T]
+        modelled = np.column_stack([model.score(contexts, np.arange(len(test))) for model in models])
+        target = self.target.around(class_probabilities(features, train.labels, len(models), contexts))
+        return Tables(_losses(test), modelled, target, self.logging.chances(test, contexts, random))
 
 
 class Estimators(Kind):
@@ -147,13 +118,13 @@ class Estimators(Kind):
             yield variant
 
     def dataset_cells(self, plan: Plan, name: str, spec: DatasetSpec, listener: Listener) -> Iterator[Task]:
-        logging = simulator_of("logging", plan.config, spec)
-        target = simulator_of("target", plan.config, spec)
-        problem = Problem(plan.config.seed, name, plan.checksums[name], plan.test_rows(name), logging, target)
+        logging = plan.config.simulator("logging", spec)
+        target = plan.config.simulator("target", spec)
+        problem = (plan.config.seed, name, plan.checksums[name], plan.test_rows(name), logging, target)
         logs = range(plan.config.repeats)
         for variant in plan.variants:
             for first in logs[::LOGS_A_CELL]:
-                yield EstimatorCell(problem, logs[first : first + LOGS_A_CELL], variant)
+                yield EstimatorCell(*problem, logs[first : first + LOGS_A_CELL], variant)
 
     def method(self, config: Config) -> str:
         logs = f"{config.logging.name} logging and a {config.target.name} target"
@@ -176,5 +147,5 @@ class Estimators(Kind):
 
 
 def _losses(environment: Environment) -> Floats:
-    actions = range(len(environment.action_names))
+    actions = range(environment.action_count)
     return np.column_stack([1 - environment.pays(np.full(len(environment), action)) for action in actions])

@@ -15,9 +15,8 @@ from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import decide_in_blocks
 from otree_cli.core.seeds import as_random, stream
 from otree_cli.core.threads import quiet_libraries
-from otree_cli.experiments.cells import Outcome, Task, simulator_of
 from otree_cli.experiments.config import Config, DatasetSpec
-from otree_cli.experiments.kinds.base import Plan, counted
+from otree_cli.experiments.kinds.base import Outcome, Plan, Task, counted, latest
 from otree_cli.experiments.kinds.policies import Cell, PolicyKind
 from otree_cli.experiments.variants import told
 from otree_cli.features.encoding import EncodingLayout, fit_encoder
@@ -26,7 +25,7 @@ from otree_cli.learners.ensembles import Forest
 from otree_cli.models.tables import Greedy
 from otree_cli.simulation.dataset import Dataset
 from otree_cli.simulation.environments import Environment
-from otree_cli.simulation.logging import LoggingPolicy, RewardKind, simulate_log
+from otree_cli.simulation.logging import LoggingPolicy, Rewards, simulate_log
 from otree_cli.simulation.sources import Source, as_environment
 
 
@@ -44,71 +43,66 @@ class Split:
         """The log and the test rows, as `fit` would give them to a learner. Copies, which it may change."""
         # Drawn rows are at hand as a matrix alone, which every learner also takes.
         if layout == "matrix" or len(self.log) != len(self.train):
-            return self.log.take(rows), as_rows(self.contexts) if layout in (
-                "rows",
-                "hashed",
-            ) else self.contexts.copy()
+            contexts = as_rows(self.contexts) if layout in ("rows", "hashed") else self.contexts.copy()
+            return self.log.take(rows), contexts
         encoder = fit_encoder(self.train.features, layout)
         log = self.log.take(rows).with_features(encoder.encode(self.train.features[rows]))
         return log, encoder.encode(self.test.features)
 
+    def reference(self, count: int, seed: int) -> Ints:
+        """The optimal actions, or those of a classifier that is given the first `count` labels."""
+        if self.test.means is not None:
+            return self.test.labels
+        rows = np.arange(count)
+        features = self.features[rows]
+        labels = self.train.labels[rows]
+        if is_dense(features) or np.ptp(labels) == 0:
+            forest = Forest(100).multiclass(features, rows, labels, self.log.action_count, seed)
+            return decide_in_blocks(Greedy(forest).decide, self.contexts, self.test.offered)
+        from sklearn.svm import LinearSVC
 
-_latest: dict[Cell, Split] = {}
+        scaling = Scaler.of(features)
+        with quiet_libraries():
+            model = LinearSVC(random_state=seed).fit(scaling.apply(features), labels)
+        return np.asarray(model.predict(scaling.apply(self.contexts)))
 
 
 @dataclass(frozen=True)
 class OfflineCell(Cell):
     test_rows: int
     logging: LoggingPolicy
-    rewards: RewardKind
+    rewards: Rewards
     draws: int | None = None
 
     def run(self, source: Source) -> Outcome:
-        split = self._split(source)
-        used = np.arange(self.rows)
+        split = latest(replace(self, rows=0, variant=None), lambda: self._split(source))
         test = split.test
         if self.variant is None:
-            used = np.arange(len(split.train)) if self.draws else used
-            actions = _reference(
-                split.train.take(used), split.features[used], test, split.contexts, self.own_seed
-            )
+            actions = split.reference(len(split.train) if self.draws else self.rows, self.own_seed)
             return {"error": float(1 - test.pays(actions).mean())}
         algorithm = self.make_policy(self.variant, test.action_count)
-        if built_in := self.variant.name in ALGORITHMS:
-            has_features = test.action_features is not None
-            work = Workload(
-                self.rows, test.action_count, split.contexts.shape[1], action_features=has_features
-            )
-            algorithm = algorithm.resolve(work)
-        log, contexts = split.encoded(algorithm.layout if built_in else "matrix", used)
+        built_in = self.variant.name in ALGORITHMS
+        if built_in:
+            work = Workload(self.rows, test.action_count, split.contexts.shape[1])
+            algorithm = algorithm.resolve(replace(work, action_features=test.action_features is not None))
+        log, contexts = split.encoded(algorithm.layout if built_in else "matrix", np.arange(self.rows))
         started = time.perf_counter()
         predict = _train(algorithm, log, test.offered) if built_in else _fit(algorithm, log)
         fitted = time.perf_counter()
         actions = np.asarray(predict(contexts))
         seconds = {"fit_seconds": fitted - started, "predict_seconds": time.perf_counter() - fitted}
-        if actions.shape != (len(test),) or not np.isin(actions, np.arange(log.action_count)).all():
-            raise ValueError(
-                f"predict must return one of the actions 0 to {log.action_count - 1} for each row"
-            )
+        count = log.action_count
+        if actions.shape != (len(test),) or not np.isin(actions, np.arange(count)).all():
+            raise ValueError(f"predict must return one of the actions 0 to {count - 1} for each row")
         return {"error": float(1 - test.pays(actions.astype(np.intp)).mean())} | seconds
 
     def _split(self, source: Source) -> Split:
-        """The cells of one repeat run one after another, so the latest split is kept."""
-        key = replace(self, rows=0, variant=None)
-        if (split := _latest.get(key)) is None:
-            _latest.clear()
-            random = stream(self.seed, self.dataset, self.repeat)
-            environment = as_environment(source, random)
-            order = random.permutation(len(environment))
-            if environment.action_features:  # The latest rows, whose items are new, are the test.
-                order = np.roll(np.arange(len(environment)), self.test_rows)
-            test = environment.take(order[: self.test_rows])
-            train = environment.take(order[self.test_rows :])
-            encoder = fit_encoder(train.features)
-            features = encoder.encode(train.features)
-            log = simulate_log(train, features, self.logging, self.rewards, random, self.draws)
-            split = _latest[key] = Split(train, test, log, encoder.encode(test.features), features)
-        return split
+        random = stream(self.seed, self.dataset, self.repeat)
+        train, test = as_environment(source, random).split(self.test_rows, random)
+        encoder = fit_encoder(train.features)
+        features = encoder.encode(train.features)
+        log = simulate_log(train, features, self.logging, self.rewards, random, self.draws)
+        return Split(train, test, log, encoder.encode(test.features), features)
 
 
 class Offline(PolicyKind):
@@ -119,8 +113,8 @@ class Offline(PolicyKind):
     def dataset_cells(self, plan: Plan, name: str, spec: DatasetSpec, listener: Listener) -> Iterator[Task]:
         config = plan.config
         test_rows = plan.test_rows(name)
-        logging = simulator_of("logging", config, spec)
-        rewards = simulator_of("rewards", config, spec)
+        logging = config.simulator("logging", spec)
+        rewards = config.simulator("rewards", spec)
         available = spec.draws or len(plan.sources[name]) - test_rows
         if max(config.log_sizes, default=0) > available:
             listener.notice(f"{name} has {available:,} training rows, so its larger logs are cut to that.")
@@ -154,18 +148,3 @@ def _train(algorithm: Algorithm, log: Log, offered: ActionSet) -> Callable[[Any]
 def _fit(own: Any, log: Log) -> Any:
     own.fit(log.features, *log.feedback(), **told(own.fit, log.action_count))
     return own.predict
-
-
-def _reference(train: Environment, features: Matrix, test: Environment, contexts: Matrix, seed: int) -> Ints:
-    count = len(train.action_names)
-    if test.means is not None:
-        return test.labels
-    if is_dense(features) or np.ptp(train.labels) == 0:
-        forest = Forest(100).multiclass(features, np.arange(len(train)), train.labels, count, seed)
-        return decide_in_blocks(Greedy(forest).decide, contexts, test.offered)
-    from sklearn.svm import LinearSVC
-
-    scaling = Scaler.of(features)
-    with quiet_libraries():
-        model = LinearSVC(random_state=seed).fit(scaling.apply(features), train.labels)
-    return np.asarray(model.predict(scaling.apply(contexts)))

@@ -17,9 +17,8 @@ from otree_cli.core.errors import InputError, Listener
 from otree_cli.core.log import ActionSet
 from otree_cli.core.policy import OnlinePolicy
 from otree_cli.core.seeds import as_random, stream
-from otree_cli.experiments.cells import Outcome, Task
 from otree_cli.experiments.config import Config, DatasetSpec
-from otree_cli.experiments.kinds.base import Plan, Row, counted, read_rows
+from otree_cli.experiments.kinds.base import Outcome, Plan, Row, Task, counted, read_rows
 from otree_cli.experiments.kinds.policies import Cell, PolicyKind, number
 from otree_cli.reports.comparison import Curves
 from otree_cli.simulation.dataset import Dataset
@@ -46,24 +45,21 @@ class OnlineCell(Cell):
         return {"error": curve[-1][1], "curve": curve, "fit_seconds": seconds}
 
     def _player(self, rounds: Stream) -> Callable[[SparseRows, Ints], Ints]:
+        count = rounds.action_count
         if self.variant is None:
-            return AdaptiveReference(rounds.action_count, rounds.n_features).play_stream
-        algorithm = self.make_policy(self.variant, rounds.action_count)
+            return AdaptiveReference(count, rounds.n_features).play_stream
+        algorithm = self.make_policy(self.variant, count)
         if self.variant.name not in ALGORITHMS:
-            algorithm.start(rounds.action_count, rounds.n_features)
+            algorithm.start(count, rounds.n_features)
             return partial(_play_by_turns, algorithm)
         random = as_random(self.own_seed)
-        offered = ActionSet(rounds.action_count)
         policy: OnlinePolicy | None = None
 
         def play(rows: SparseRows, labels: Ints) -> Ints:
             nonlocal policy
-            policy = policy or algorithm.resolve(online_workload(rows, offered.count)).new_policy(
-                offered.count, rows.width
-            )
-            return policy.play(
-                rows, offered, SparseRows.one_hot(labels, offered.count), random.random_sample(len(rows))
-            )
+            policy = policy or algorithm.resolve(online_workload(rows, count)).new_policy(count, rows.width)
+            rewards = SparseRows.one_hot(labels, count)
+            return policy.play(rows, ActionSet(count), rewards, random.random_sample(len(rows)))
 
         return play
 
@@ -72,16 +68,14 @@ class Online(PolicyKind):
     uses = ("stand_in",)
     online = True
 
-    def check_source(self, source: Source, where: str) -> None:
+    def dataset_cells(self, plan: Plan, name: str, spec: DatasetSpec, listener: Listener) -> Iterator[Task]:
+        source = plan.sources[name]
         rows = source.features.sparse if isinstance(source, Dataset) else None
         if rows is not None and not (lengths := np.diff(rows.indptr)).all():
-            row = lengths.argmin() + 1
-            raise InputError(f"{where}: data row {row} is empty, and a round needs a feature. Remove it.")
-
-    def dataset_cells(self, plan: Plan, name: str, spec: DatasetSpec, listener: Listener) -> Iterator[Task]:
-        rounds = len(plan.sources[name])
+            place = f"{spec.path or spec.name}: data row {lengths.argmin() + 1}"
+            raise InputError(f"{place} is empty, and a round needs a feature. Remove it.")
         for variant, repeat in self.grid(plan):
-            yield OnlineCell(plan.config.seed, name, plan.checksums[name], repeat, rounds, variant)
+            yield OnlineCell(plan.config.seed, name, plan.checksums[name], repeat, len(source), variant)
 
     def method(self, config: Config) -> str:
         streams = counted(config.repeats, "random stream")

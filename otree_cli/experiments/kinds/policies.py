@@ -14,7 +14,6 @@ from otree_cli.experiments.config import Layout
 from otree_cli.experiments.kinds.base import Done, Kind, Plan, Row, read_rows
 from otree_cli.experiments.variants import Variant
 from otree_cli.reports.comparison import Curves, PolicyResults, PolicyRun
-from otree_cli.reports.results import SweepPoint
 from otree_cli.simulation.dataset import Dataset
 from otree_cli.simulation.sources import Generated
 
@@ -37,8 +36,7 @@ class Cell:
     def algorithm(self) -> str:
         return self.variant.id if self.variant else "the reference"
 
-    @property
-    def name(self) -> str:
+    def __str__(self) -> str:
         return f"{self.algorithm} on {self.dataset} ({self.rows:,} rows, repeat {self.repeat})"
 
     @property
@@ -82,7 +80,7 @@ class PolicyKind(Kind):
         """The learner that regret on this labelled data is measured against."""
 
     def results(self, layout: Layout, runs: list[PolicyRun], curves: Curves) -> PolicyResults:
-        sweeps = {name: SweepPoint(a.group, a.swept) for name, a in layout.algorithms.items() if a.group}
+        sweeps = {name: entry for name, entry in layout.algorithms.items() if entry.group}
         results = cast(PolicyResults, super().results(layout, runs, curves))
         return replace(results, sweeps=sweeps, online=self.online, merged=layout.merged, stored_curves=curves)
 

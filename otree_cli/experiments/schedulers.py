@@ -1,0 +1,169 @@
+"""Run cells on this machine's cores, or on a Dask cluster."""
+
+import contextlib
+import functools
+import logging
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, wait
+from typing import Any
+
+import psutil
+from joblib.externals.loky import ProcessPoolExecutor
+from threadpoolctl import threadpool_limits
+
+from otree_cli.core.errors import InputError, Listener, import_extra
+from otree_cli.experiments.journal import source_digest
+from otree_cli.experiments.kinds.base import Outcome, Task
+
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
+DIED = {"failure": "its worker process died, perhaps for lack of memory"}
+_sources: dict[str, Any] = {}
+_PATIENCE_SECONDS = 4
+
+
+def attempt(task: Task, source: Any) -> Outcome:
+    """A failure is an outcome too, so that it costs no other cell."""
+    try:
+        return task.run(source)
+    except (Exception, SystemExit) as error:
+        return {"failure": f"{type(error).__name__}: {error}"}
+
+
+def run_locally(
+    tasks: Sequence[Task], sources: Mapping[str, Any], jobs: int, *, may_fork: bool = False
+) -> Generator[tuple[int, Outcome]]:
+    """Each task's position and outcome, as it ends. A cell has one thread, however many jobs there are.
+
+    A forked worker is spared seconds of imports. That is safe only on Linux, and only for our own
+    algorithms: a user's library may have threads that a fork would leave behind.
+    """
+    fork = may_fork and sys.platform == "linux"
+    if jobs == 1 or len(tasks) == 1:
+        with threadpool_limits(1):
+            for position, task in enumerate(tasks):
+                yield position, attempt(task, sources.get(task.dataset))
+        return
+    waiting = deque(range(len(tasks)))
+    while waiting:
+        suspects = yield from _until_a_worker_dies(tasks, waiting, sources, min(jobs, len(waiting)), fork)
+        for suspect in suspects:  # Alone, a cell that kills its worker shows itself and harms no other.
+            if (yield from _until_a_worker_dies(tasks, deque([suspect]), sources, 1, fork)):
+                yield suspect, DIED
+
+
+def _leave_with(owner: int) -> None:
+    """End this worker when the process that started the run does, even by `kill -9`."""
+    try:
+        process = psutil.Process(owner)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    finally:
+        os._exit(1)
+
+
+def _until_a_worker_dies(
+    tasks: Sequence[Task], waiting: deque[int], sources: Mapping[str, Any], jobs: int, fork: bool
+) -> Generator[tuple[int, Outcome], None, list[int]]:
+    """Returns the tasks that were under way at that moment, or none if all went well."""
+    start = {"context": multiprocessing.get_context("fork")} if fork else {"env": ONE_THREAD}
+    pool = ProcessPoolExecutor(jobs, initializer=_start_worker, initargs=(os.getpid(), sources), **start)
+    running: dict[Any, int] = {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < 2 * jobs:
+                running[pool.submit(_run_in_worker, tasks[waiting[0]])] = waiting[0]
+                waiting.popleft()
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                outcome = future.result()
+                yield running.pop(future), outcome
+    except BrokenExecutor:
+        return list(running.values())
+    finally:
+        pool.shutdown(kill_workers=True)
+    return []
+
+
+def _start_worker(owner: int, sources: Mapping[str, Any]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the owner, which ends its workers.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threadpool_limits(1)
+    threading.Thread(target=_leave_with, args=[owner], daemon=True).start()
+    _sources.update(sources)
+
+
+def _run_in_worker(task: Task) -> Outcome:
+    return attempt(task, _sources.get(task.dataset))
+
+
+@contextlib.contextmanager
+def connect(address: str, jobs: int) -> Iterator[Any]:
+    """A client of the scheduler at `address`, or for `local`, of a new cluster with `jobs` workers."""
+    distributed = import_extra("distributed", "dask", "--scheduler")
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    with contextlib.ExitStack() as stack:
+        if address == "local":
+            from otree_cli.experiments.local_cluster import local_cluster
+
+            address = stack.enter_context(local_cluster(jobs)).scheduler_address
+        try:
+            client = distributed.Client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            remedy = "Start one with `dask scheduler` and give its tcp://HOST:PORT, or use --scheduler local."
+            raise InputError(f"No Dask scheduler answers at {address}. {remedy}") from error
+        yield stack.enter_context(client)
+
+
+def run_on_cluster(
+    client: Any, tasks: Sequence[Task], sources: Mapping[str, Any], listener: Listener
+) -> Generator[tuple[int, Outcome]]:
+    """The workers need share no files with this machine."""
+    from distributed import KilledWorker, as_completed
+
+    if not client.nthreads():
+        advice = "Waiting for one; start it with `dask worker ADDRESS`."
+        listener.notice(f"The cluster has no workers yet. {advice}")
+        client.wait_for_workers(1)
+    try:
+        matching = set(client.run(source_digest).values()) <= {source_digest()}
+    except Exception as error:  # A worker without the package fails in ways that depend on Dask's version.
+        raise InputError(f"The Dask workers cannot run otree-cli ({error}). Install it on each.") from error
+    if not matching:
+        raise InputError("A Dask worker has another version of otree-cli. Install the same one everywhere.")
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        # Each data set goes to the scheduler once, inside a task. Unlike scattered data, a task can be run
+        # again when the worker that held its result is lost.
+        data = {}
+        for name in {task.dataset for task in tasks}:
+            data[name] = client.submit(pickle.loads, pickle.dumps(sources.get(name)), pure=False)
+    futures = {}
+    for position, task in enumerate(tasks):
+        futures[client.submit(_run, pickle.dumps(task), data[task.dataset], pure=False)] = position
+    for future in as_completed(futures, loop=client.loop):
+        try:
+            yield futures[future], future.result()
+        except KilledWorker:
+            yield futures[future], DIED
+        except Exception as error:
+            cause = type(error).__name__
+            raise InputError(f"The Dask cluster was lost ({cause}). Run again to resume.") from error
+
+
+@functools.cache
+def _one_thread() -> None:
+    import sklearn  # noqa: F401  # Its thread pools can be limited only once they are loaded.
+
+    threadpool_limits(1)
+
+
+def _run(task: bytes, source: Any) -> Outcome:
+    _one_thread()
+    return attempt(pickle.loads(task), source)
