@@ -118,7 +118,7 @@ def check_report(path: str | os.PathLike[str] | None, *others: object) -> None:
 def write_report(path: str | os.PathLike[str] | None, judgement: Judgement, decider: Decider | None) -> None:
     if path is None:
         return
-    from otree_cli.reports.page import report_page
+    from otree_cli.reports.judgement import report_page
 
     if decider and isinstance(decider.policy, Rule):
         judgement = replace(judgement, rule=RuleSummary(lines_of(decider), None, None))

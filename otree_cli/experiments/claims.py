@@ -11,11 +11,11 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats
 from otree_cli.evaluation.paired import paired_sign
+from otree_cli.experiments.kinds.bounds import BoundResults
+from otree_cli.experiments.kinds.estimators import EstimatorResults
+from otree_cli.experiments.kinds.policies import PolicyResults, errors, mean_and_error, spell_mean
+from otree_cli.experiments.results import Results
 from otree_cli.experiments.yaml_file import read_yaml
-from otree_cli.reports.bounds import BoundResults
-from otree_cli.reports.comparison import PolicyResults, errors, mean_and_error, spell_mean
-from otree_cli.reports.estimators import EstimatorResults
-from otree_cli.reports.results import Results
 from otree_cli.simulation.regret import TOLERANCE
 
 REPRODUCED = "reproduced"

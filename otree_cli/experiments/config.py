@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from otree_cli.core.errors import check_choice, suggestion
+from otree_cli.experiments.results import AlgorithmLayout, DatasetLayout
 from otree_cli.experiments.yaml_file import Document
-from otree_cli.reports.results import AlgorithmLayout, DatasetLayout
 from otree_cli.simulation.logging import LOGGING, REWARDS, TARGETS
 
 SIMULATORS: dict[str, Mapping[str, Any]] = {"logging": LOGGING, "rewards": REWARDS, "target": TARGETS}

@@ -12,9 +12,8 @@ from otree_cli.experiments.journal import checksum, library_versions
 from otree_cli.experiments.kinds import KINDS
 from otree_cli.experiments.kinds.base import Plan, reading
 from otree_cli.experiments.kinds.policies import OPTIMAL
+from otree_cli.experiments.results import Curves, Run
 from otree_cli.io.files import write_bytes
-from otree_cli.reports.comparison import Curves
-from otree_cli.reports.results import Run
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

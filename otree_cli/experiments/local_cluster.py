@@ -23,13 +23,8 @@ class _Worker(Worker):  # type: ignore[misc]
 
 
 def local_cluster(jobs: int) -> SpecCluster:
-    options = {
-        "worker_class": _Worker,
-        "host": _LOOPBACK,
-        "nthreads": 1,
-        "memory_limit": MEMORY_LIMIT // jobs,
-        "silence_logs": logging.CRITICAL,
-    }
+    options = {"worker_class": _Worker, "host": _LOOPBACK, "silence_logs": logging.CRITICAL}
+    options |= {"nthreads": 1, "memory_limit": MEMORY_LIMIT // jobs}
     return SpecCluster(
         scheduler={"cls": _Scheduler, "options": {"host": _LOOPBACK, "port": 0, "dashboard": False}},
         workers={number: {"cls": Nanny, "options": options} for number in range(jobs)},

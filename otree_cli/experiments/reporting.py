@@ -14,9 +14,8 @@ from otree_cli.experiments.folder import Stored
 from otree_cli.experiments.journal import Journal, code_version
 from otree_cli.experiments.kinds import KINDS
 from otree_cli.experiments.plan import digest
+from otree_cli.experiments.results import Curves, Results, Run
 from otree_cli.io.files import check_destination
-from otree_cli.reports.comparison import Curves
-from otree_cli.reports.results import Results, Run
 
 _Cells = dict[tuple[object, ...], list[Run]]
 _PROVENANCE = ("config", "versions", "failures", "sources")

@@ -12,8 +12,8 @@ from otree_cli.experiments import folder, schedulers
 from otree_cli.experiments.config import Layout
 from otree_cli.experiments.journal import Journal, code_version
 from otree_cli.experiments.kinds.base import Outcome, Plan
+from otree_cli.experiments.results import Results
 from otree_cli.io.files import check_destination
-from otree_cli.reports.results import Results
 
 
 @dataclass(frozen=True)

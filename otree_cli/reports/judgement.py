@@ -1,16 +1,34 @@
-"""A judgement as terminal text and as a figure."""
+"""A judgement as terminal text, as a figure and as a page."""
 
 import math
 import warnings
 from collections.abc import Iterator
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
 
-from otree_cli.core.errors import listing
+import numpy as np
+
+from otree_cli.core.arrays import Floats
+from otree_cli.core.errors import listing, printable
+from otree_cli.evaluation.curve import Curve
 from otree_cli.evaluation.intervals import Interval
 from otree_cli.evaluation.judgement import ActionSummary, Judgement
+from otree_cli.models.explanation import Explanation
+from otree_cli.reports.explanation import spell_effect
 from otree_cli.reports.text_table import Bold, TextTable
 
 _ESTIMATORS = {"dr": "doubly robust", "snips": "SNIPS", "ips": "IPS", "dm": "direct method *"}
 _MOST_ACTIONS_SHOWN = 12
+_HEADLINES = {
+    "gain": "Choosing case by case pays",
+    "no_gain": "Choosing case by case was not shown to pay",
+    "insufficient_data": "There is too little data to tell",
+    "withheld": "This data cannot support a conclusion yet",
+}
+_LEFT_AND_RIGHT = (70, 545)
+_BOTTOM_AND_TOP = (240, 14)
+"""The curve's frame, within a picture of 560 by 290."""
 
 
 def judgement_facts(judgement: Judgement) -> Iterator[str]:
@@ -59,7 +77,7 @@ def decision_facts(judgement: Judgement) -> Iterator[str]:
 
 
 def judgement_tables(judgement: Judgement) -> list[TextTable]:
-    shown = shown_actions(judgement)
+    shown = _shown_actions(judgement)
     rows = []
     for action in shown:
         effect = judgement.effects.get(action.action) if judgement.has_estimates else None
@@ -101,7 +119,7 @@ def judgement_figure(judgement: Judgement, kind: str) -> bytes:
         left.errorbar(interval.value, row, xerr=spread, capsize=3, **look)
     left.set_yticks(range(len(values)), [plain(name[:32]) for name in values])
     left.set_xlabel(f"{'lower' if judgement.is_cost else 'higher'} is better; * ignores model bias")
-    shown = shown_actions(judgement)
+    shown = _shown_actions(judgement)
     percents = [100 * judgement.action_shares.get(a.action, 0) for a in shown]
     right.barh(range(len(shown)), percents, color=style(0)["color"])
     right.set_yticks(range(len(shown)), [plain(a.action[:24]) for a in shown])
@@ -124,8 +142,66 @@ def _values(judgement: Judgement) -> dict[str, Interval]:
     return policy | others | {"as logged": judgement.logged}
 
 
-def shown_actions(judgement: Judgement) -> list[ActionSummary]:
+def _shown_actions(judgement: Judgement) -> list[ActionSummary]:
     if len(judgement.actions) <= _MOST_ACTIONS_SHOWN:
         return judgement.actions
     ranked = sorted(judgement.actions, key=lambda a: -judgement.action_shares.get(a.action, 0))
     return ranked[:_MOST_ACTIONS_SHOWN]
+
+
+def report_page(judgement: Judgement, explanation: Explanation | None) -> str:
+    """One HTML page that needs no network, for a reader who knows none of the field's words."""
+    import jinja2
+
+    templates = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    templates.loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    templates.filters |= {"spelled": judgement.spell_interval, "effect": spell_effect}
+    templates.finalize = lambda value: printable(value) if type(value) is str else value
+    trusted = judgement.verdict in ("gain", "no_gain")
+    effects = judgement.effects if trusted else {}
+    ends = [abs(end) for effect in effects.values() for end in (effect.low, effect.high)]
+    reach = max(ends, default=0) or 1
+    return templates.get_template("page.html").render(
+        j=judgement,
+        headline=_HEADLINES[judgement.verdict],
+        trusted=trusted,
+        total=[judgement.rows * number for number in astuple(judgement.gain)],
+        actions=_shown_actions(judgement),
+        effects=effects,
+        place=lambda value: round(50 + 47 * value / reach, 2),
+        number=judgement.spell_number,
+        chart=_chart(judgement.curve) if judgement.curve and len(judgement.curve.points) > 1 else None,
+        explanation=explanation if trusted else None,
+    )
+
+
+def _tick(number: float) -> str:
+    return f"{round(number, 12) + 0.0:,.6g}"
+
+
+def _chart(curve: Curve) -> dict[str, object]:
+    from matplotlib.ticker import MaxNLocator
+
+    points = [(p.spend, p.gain.value, p.gain.low, p.gain.high, p.random) for p in curve.points]
+    spends, values, lows, highs, randoms = np.array(points).T
+    levels = MaxNLocator(5).tick_values(min(lows.min(), randoms.min()), max(highs.max(), randoms.max()))
+    ticks = MaxNLocator(5).tick_values(spends[0], spends[-1])
+    marks = [mark for mark in ticks if spends[0] - 1e-12 <= mark <= spends[-1] * 1.001]
+
+    def across(spend: Any) -> Any:
+        return np.interp(spend, spends[[0, -1]], _LEFT_AND_RIGHT).round(1)
+
+    def down(gain: Any) -> Any:
+        return np.interp(gain, [levels[0], levels[-1]], _BOTTOM_AND_TOP).round(1)
+
+    def line(xs: Floats, ys: Floats) -> str:
+        return " ".join(f"{x},{y}" for x, y in zip(across(xs), down(ys), strict=True))
+
+    return {
+        "band": line(np.r_[spends, spends[::-1]], np.r_[lows, highs[::-1]]),
+        "policy": line(spends, values),
+        "random": line(spends, randoms),
+        "stop": (across(curve.stop.spend), down(curve.stop.gain.value)),
+        "levels": [(down(level), _tick(level)) for level in levels],
+        "marks": [(across(mark), _tick(mark) if curve.priced else f"{mark:.0%}") for mark in marks],
+    }

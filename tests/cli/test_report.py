@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from otree_cli.experiments.drift import table_rows
-from otree_cli.reports.results import Results
+from otree_cli.experiments.results import Results
 
 FIRST = Path(__file__).parents[1] / "fixtures" / "results-version-1"
 CONFIGS = {

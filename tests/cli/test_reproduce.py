@@ -8,11 +8,11 @@ import pytest
 
 from otree_cli.experiments import reproduction
 from otree_cli.experiments.claims import Claim, judge
+from otree_cli.experiments.kinds.policies import PolicyResults, PolicyRun
 from otree_cli.experiments.plan import ROOT, packaged_config
+from otree_cli.experiments.results import DatasetLayout
 from otree_cli.reductions import offset
 from otree_cli.reductions.weighting import WeightedExamples
-from otree_cli.reports.comparison import PolicyResults, PolicyRun
-from otree_cli.reports.results import DatasetLayout
 
 CHECK = "reproduce --check --jobs 1"
 

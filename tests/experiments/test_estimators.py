@@ -6,10 +6,10 @@ import pytest
 
 from otree_cli.core.errors import Listener
 from otree_cli.experiments.claims import Claim, judge, read_published
+from otree_cli.experiments.kinds.estimators import EstimatorResults, EstimatorRun
 from otree_cli.experiments.plan import plan_file
+from otree_cli.experiments.results import DatasetLayout
 from otree_cli.experiments.runner import Workers, run
-from otree_cli.reports.estimators import EstimatorResults, EstimatorRun
-from otree_cli.reports.results import DatasetLayout
 
 
 def write(config):

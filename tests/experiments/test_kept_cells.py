@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from otree_cli.experiments.kinds.offline import OfflineCell
+from otree_cli.experiments.results import Results
 from otree_cli.experiments.variants import fingerprint
-from otree_cli.reports.results import Results
 
 CONFIG = "name: kept\nrepeats: 3\ndatasets: [glass]\nalgorithms: [offset, {}]\n"
 MINE = """

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from otree_cli.experiments.kinds.policies import PolicyResults, PolicyRun
+from otree_cli.experiments.results import DatasetLayout, Ranking
 from otree_cli.reports import canvas
-from otree_cli.reports.comparison import PolicyResults, PolicyRun
-from otree_cli.reports.results import DatasetLayout, Ranking
 from otree_cli.reports.text_table import Bold
 
 

@@ -3,8 +3,8 @@ import warnings
 
 from rich.console import Console
 
-from otree_cli.reports.comparison import PolicyResults, PolicyRun
-from otree_cli.reports.results import DatasetLayout
+from otree_cli.experiments.kinds.policies import PolicyResults, PolicyRun
+from otree_cli.experiments.results import DatasetLayout
 from otree_cli.reports.text_table import Bold, TextTable, latex, markdown, show
 
 ODD = "=[red]a|b_c $\\x{ &\x1b"

@@ -12,11 +12,10 @@ from typing import Any, Protocol, TypeVar, cast
 
 from otree_cli.core.errors import InputError, Listener
 from otree_cli.experiments.config import SIMULATORS, AlgorithmSpec, Config, DatasetSpec, Layout
+from otree_cli.experiments.results import AlgorithmLayout, Curves, DatasetLayout, Results, Run
 from otree_cli.experiments.variants import Variant, spell_out, variants_of
 from otree_cli.experiments.yaml_file import Document
 from otree_cli.io.spelling import unescape_formula
-from otree_cli.reports.comparison import Curves
-from otree_cli.reports.results import AlgorithmLayout, DatasetLayout, Results, Run
 from otree_cli.simulation.sources import Source
 
 Outcome = dict[str, Any]

@@ -20,7 +20,7 @@ from otree_cli.core.seeds import as_random, stream
 from otree_cli.experiments.config import Config, DatasetSpec
 from otree_cli.experiments.kinds.base import Outcome, Plan, Row, Task, counted, read_rows
 from otree_cli.experiments.kinds.policies import Cell, PolicyKind, number
-from otree_cli.reports.comparison import Curves
+from otree_cli.experiments.results import Curves
 from otree_cli.simulation.dataset import Dataset
 from otree_cli.simulation.sources import Source, Stream, as_stream
 

@@ -19,6 +19,9 @@ from otree_cli.io.files import CsvWriter
 from otree_cli.reports.text_table import TextTable, table_files
 
 NO_RESULT = "n/a"
+CurvePoint = tuple[int, int, float, float]
+"""Rounds, repeats, and the mean error so far with its standard error."""
+Curves = dict[tuple[str, str], list[CurvePoint]]
 _TIE = 1.5e-6
 """Result files have six decimals. Figures that near are tied, so that a redrawn table has the same ranks."""
 
@@ -128,8 +131,8 @@ class Results(ABC, Generic[R]):
         return table_files(self.name, self.note, self.tables())
 
     def figure_files(self, notify: Callable[[str], None]) -> dict[str, bytes]:
+        from otree_cli.experiments.figures import figures_of
         from otree_cli.reports.canvas import paper_files, paper_style
-        from otree_cli.reports.figures import figures_of
 
         with paper_style():
             return paper_files(figures_of(self), self.note, notify) if self.runs else {}

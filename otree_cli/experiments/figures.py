@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from otree_cli.reports.bounds import CASES, BoundResults
+from otree_cli.experiments.kinds.bounds import CASES, BoundResults
+from otree_cli.experiments.kinds.estimators import EstimatorResults
+from otree_cli.experiments.kinds.policies import PolicyResults, errors, mean_and_error
+from otree_cli.experiments.results import Ranking, Results
 from otree_cli.reports.canvas import COLUMN, label_log_axis, line_style, panels, style, with_legend, wrapped
-from otree_cli.reports.comparison import PolicyResults, errors, mean_and_error
-from otree_cli.reports.estimators import EstimatorResults
-from otree_cli.reports.results import Ranking, Results
 
 
 def figures_of(results: Results[Any]) -> dict[str, Figure]:
