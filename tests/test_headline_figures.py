@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from otree_cli.core.errors import Listener
-from otree_cli.experiments.drift import LEAST_TOLERANCE, SINGLE_RUN_TOLERANCE, table_rows
 from otree_cli.experiments.plan import plan_file
+from otree_cli.experiments.reproduction import LEAST_TOLERANCE, SINGLE_RUN_TOLERANCE, table_rows
 
 ROOT = Path(__file__).parents[1]
 # How the README qualifies a name, and the id that this has in a config.

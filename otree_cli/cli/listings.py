@@ -39,13 +39,13 @@ def datasets(
         say(f"{name} comes with otree, and needs no download.")
     else:
         from otree_cli.features.selection import Selection
-        from otree_cli.simulation import remote
+        from otree_cli.simulation.dataset import load_openml, load_rcv1
 
         if name.startswith(catalogue.OPENML):
-            dataset = remote.load_openml(name.removeprefix(catalogue.OPENML), None, Selection())
+            dataset = load_openml(name.removeprefix(catalogue.OPENML), None, Selection())
         else:
             check_choice("data set", name, catalogue.NAMES)
-            dataset = remote.load_rcv1(download=True)
+            dataset = load_rcv1(download=True)
         say(f"{name} is in {catalogue.cache_folder()}: {len(dataset):,} rows.")
 
 

@@ -82,9 +82,9 @@ def _merge(
                 cells[run.algorithm][run.cell].append(run)
         # The settings of a sweep share a column, so they are renamed together.
         groups = defaultdict(list)
-        suffixes = {}
         for name, entry in part.layout.algorithms.items():
             groups[entry.group or name].append(name)
+        suffixes = {}
         for group, names in groups.items():
             suffix = ""
             while not all(_fits(layout, columns, part, name, cells[name], suffix) for name in names):

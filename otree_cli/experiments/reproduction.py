@@ -1,11 +1,20 @@
-"""`otree reproduce`: run the published experiments, and write or check the table of verdicts."""
+"""`otree reproduce`: run the published experiments, and write or check their results within a tolerance.
 
+Splits and logs come from random streams that NumPy has frozen, and trees are grown with exact sums. Compiled
+for a generic processor, or with OpenBLAS's Haswell or Nehalem kernels, no run of an offline learner changes
+at all. The tolerance is for the streaming learners, whose sums the compiler may reorder, and for other
+versions of scikit-learn.
+"""
+
+import csv
+import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from otree_cli.core.errors import InputError, Listener, check_choice
-from otree_cli.experiments import claims, drift
+from otree_cli.experiments import claims
 from otree_cli.experiments.claims import NOT_RUN, Finding
 from otree_cli.experiments.folder import check_owner, read_manifest
 from otree_cli.experiments.kinds import KINDS
@@ -18,6 +27,15 @@ from otree_cli.simulation.catalogue import rcv1_is_cached
 
 _TITLE = "The published claims, tested"
 _ALWAYS = ("bounds", "uci", "dudik2011", "estimators", "banditron")
+LEAST_TOLERANCE = 0.01
+SINGLE_RUN_TOLERANCE = 0.05
+_DRIFT_RULE = (
+    f"A mean may drift by {LEAST_TOLERANCE} or two of its standard errors, whichever is larger, and a "
+    f"single run by {SINGLE_RUN_TOLERANCE}."
+)
+_NAMES = ("dataset", "algorithm", "estimator", "case")
+_EXACT = (*_NAMES, "actions", "rows", "repeat", "repeats", "cases", "holds")
+_FIGURE = re.compile(r"(-?\d+\.\d{3})(?: ± (\d+\.\d+))?")
 
 
 @dataclass(frozen=True)
@@ -40,7 +58,7 @@ class Report:
         return (
             f"{markdown(text_table, 1)}\n`otree reproduce` wrote this page, from {links}. `otree reproduce "
             "--check` recomputes it, and fails if a bound breaks, a verdict changes or a figure drifts. "
-            f"{drift.RULE}\n\n## Sources\n\n{sources}"
+            f"{_DRIFT_RULE}\n\n## Sources\n\n{sources}"
         )
 
 
@@ -70,7 +88,7 @@ def check(
         folder = Path("results") if here else ROOT / "results"
     if not (folder / "README.md").is_file():
         raise InputError(f"{folder} has no README.md to check. Run `otree reproduce` to write it.")
-    stored = {row[0]: row for row in drift.table_rows(_read(folder / "README.md"))}
+    stored = {row[0]: row for row in table_rows(_read(folder / "README.md"))}
     finished = {}
     comparable = set()
     problems = list[str]()
@@ -119,7 +137,7 @@ def _file_drift(folder: Path, finished: Finished) -> Iterator[str]:
     fresh = finished.text_files()
     for name in KINDS[finished.layout.kind].drift_files:
         path = folder / name
-        compare = drift.csv_drift if path.suffix == ".csv" else drift.markdown_drift
+        compare = _csv_drift if path.suffix == ".csv" else _markdown_drift
         if path.is_file():
             yield from (f"{path}: {difference}" for difference in compare(_read(path), fresh[name].decode()))
         else:
@@ -132,9 +150,57 @@ def _claim_drift(stored: list[str] | None, finding: Finding) -> Iterator[str]:
         yield f"README.md has no row for {fresh[0]!r}"
     elif stored[-1] != NOT_RUN:
         for before, now in zip(stored[1:], fresh[1:], strict=True):
-            if drift.has_drifted(before, now):
+            if _has_drifted(before, now):
                 yield f"README.md, {fresh[0]!r}: it says {before!r}, but that is now {now!r}"
 
 
 def _read(path: Path) -> str:
     return path.read_text(encoding="utf-8", errors="replace")
+
+
+def _csv_drift(stored: str, fresh: str) -> Iterator[str]:
+    old = list(csv.DictReader(stored.splitlines()))
+    new = list(csv.DictReader(fresh.splitlines()))
+    if len(old) != len(new):
+        yield f"it has {len(old)} rows, and should have {len(new)}"
+        return
+    for line, (before, now) in enumerate(zip(old, new, strict=True), 2):
+        for column, value in now.items():
+            spread = float(now.get(f"{column}_se") or 0)
+            tolerance = SINGLE_RUN_TOLERANCE if "repeat" in now else max(LEAST_TOLERANCE, 2 * spread)
+            near = column not in _EXACT and _near(before.get(column), value, tolerance)
+            if before.get(column) != value and not near:
+                yield f"line {line} has {column} {before.get(column)}, but it is now {value}"
+
+
+def _markdown_drift(stored: str, fresh: str) -> Iterator[str]:
+    """Compares the figures with three decimals. Ranks and counts of wins may turn on a tie."""
+    old = table_rows(stored)
+    new = table_rows(fresh)
+    if [len(row) for row in old] != [len(row) for row in new]:
+        yield "its tables have other rows or columns than they should"
+        return
+    for before, now in zip(old, new, strict=True):
+        for cell, value in zip(before, now, strict=True):
+            if _FIGURE.fullmatch(value) and _has_drifted(cell, value):
+                yield f"{now[0]} has {cell}, but it is now {value}"
+
+
+def _has_drifted(stored: str, fresh: str) -> bool:
+    before = _FIGURE.fullmatch(stored)
+    now = _FIGURE.fullmatch(fresh)
+    if not before or not now:
+        return stored != fresh
+    return not _near(before[1], now[1], max(LEAST_TOLERANCE, 2 * float(now[2] or 0)))
+
+
+def table_rows(markdown: str) -> list[list[str]]:
+    lines = (line.strip() for line in markdown.splitlines())
+    return [[cell.strip(" *") for cell in line[1:-1].split("|")] for line in lines if line.startswith("|")]
+
+
+def _near(stored: str | None, fresh: str, tolerance: float) -> bool:
+    try:
+        return math.isclose(float(stored or ""), float(fresh), rel_tol=0, abs_tol=tolerance + 1e-9)
+    except ValueError:
+        return False

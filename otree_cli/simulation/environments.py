@@ -26,8 +26,8 @@ TOPICS = 9
 WORDS = 400
 LABEL_NOISE = {"synsep": 0.0, "synnonsep": 0.05}
 _TOPIC_WORDS = 120
-_OFF = 5
-_ON = 20
+_DROPPED = 5
+_ADDED = 20
 _CHUNK = 20_000
 
 
@@ -143,9 +143,9 @@ def topic_stream(
     for start in range(0, rows, _CHUNK):
         count = min(_CHUNK, rows - start)
         topics = random.randint(TOPICS, size=count, dtype=np.int64)
-        indptr = np.concatenate(([0], np.cumsum(sizes[topics] - _OFF + _ON)))
+        indptr = np.concatenate(([0], np.cumsum(sizes[topics] - _DROPPED + _ADDED)))
         indices = np.empty(indptr[-1], np.uint32)
-        _write(vocabularies, sizes, common, topics, random.random_sample((count, _OFF + _ON)), indices)
+        _write(vocabularies, sizes, common, topics, random.random_sample((count, _DROPPED + _ADDED)), indices)
         shifts = random.randint(1, TOPICS, count, dtype=np.int64) * (random.random_sample(count) < noise)
         documents = SparseRows(indptr, indices, np.ones(len(indices), np.float32))
         yield documents, (topics + shifts) % TOPICS, topics
@@ -157,14 +157,14 @@ def _write(vocabularies: Ints, sizes: Ints, common: Ints, topics: Ints, draws: F
     at = 0
     for row, topic in enumerate(topics):
         words = vocabularies[topic]
-        for front in range(_OFF):
+        for front in range(_DROPPED):
             pick = front + int(draws[row, front] * (sizes[topic] - front))
             words[front], words[pick] = words[pick], words[front]
-        for word in range(_OFF, sizes[topic]):
+        for word in range(_DROPPED, sizes[topic]):
             indices[at] = words[word]
             at += 1
-        for front in range(_ON):
-            pick = front + int(draws[row, _OFF + front] * (len(common) - front))
+        for front in range(_ADDED):
+            pick = front + int(draws[row, _DROPPED + front] * (len(common) - front))
             common[front], common[pick] = common[pick], common[front]
             indices[at] = common[front]
             at += 1

@@ -16,7 +16,7 @@ from otree_cli.io.reading import new_dialect, read_table, stem
 from otree_cli.io.source import Input
 from otree_cli.io.table import join_tables
 from otree_cli.simulation import catalogue
-from otree_cli.simulation.dataset import Dataset, labelled_set
+from otree_cli.simulation.dataset import Dataset, labelled_set, load_openml, load_rcv1
 from otree_cli.simulation.environments import (
     CATALOGUE,
     LABEL_NOISE,
@@ -91,11 +91,9 @@ def load_source(
             return _load_wordnet(catalogue.WORDNET[where].classes)
         if where in catalogue.BUNDLED:
             return labelled_set(read_table(catalogue.bundled_path(where)), None, selection)
-        from otree_cli.simulation import remote
-
         if where == "rcv1":
-            return remote.load_rcv1()
-        return remote.load_openml(where.removeprefix(catalogue.OPENML), label, selection)
+            return load_rcv1()
+        return load_openml(where.removeprefix(catalogue.OPENML), label, selection)
     path = Path(where).expanduser()
     if not path.exists() and not path.suffix:
         hint = suggestion(path.name, catalogue.NAMES)

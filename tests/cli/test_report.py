@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from otree_cli.experiments.drift import table_rows
+from otree_cli.experiments.reproduction import table_rows
 from otree_cli.experiments.results import Results
 
 FIRST = Path(__file__).parents[1] / "fixtures" / "results-version-1"

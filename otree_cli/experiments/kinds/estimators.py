@@ -36,16 +36,6 @@ LOGS_A_CELL = 100
 
 
 @dataclass(frozen=True)
-class Tables:
-    """For each held-out row and action. Only the simulator sees the `losses`."""
-
-    losses: Floats
-    modelled: Floats
-    target: Floats
-    logging: Floats
-
-
-@dataclass(frozen=True)
 class EstimatorCell:
     """One estimator on a block of logs. Every estimator gets the same ones."""
 
@@ -63,31 +53,31 @@ class EstimatorCell:
 
     def run(self, source: Source) -> Outcome:
         problem = (self.seed, self.dataset, self.checksum, self.test_rows, self.logging, self.target)
-        tables = latest(problem, lambda: self._tables(source))
+        losses, modelled, target, logging = latest(problem, lambda: self._tables(source))
         random = stream(self.seed, self.dataset, self.repeats[0])
-        truth = float((tables.target * tables.losses).sum(axis=1).mean())
-        modelled_target = (tables.target * tables.modelled).sum(axis=1)
-        cumulative = tables.logging.cumsum(axis=1)
+        truth = float((target * losses).sum(axis=1).mean())
+        modelled_target = (target * modelled).sum(axis=1)
+        cumulative = logging.cumsum(axis=1)
         rows = np.arange(len(cumulative))
         estimates = []
         for _ in self.repeats:
             logged = (rows, draw_actions(cumulative, random))
-            losses = 1.0 * (random.random_sample(len(rows)) < tables.losses[logged])
-            weights = tables.target[logged] / tables.logging[logged]
-            evidence = Evidence(losses, weights, tables.modelled[logged], modelled_target)
+            seen = 1.0 * (random.random_sample(len(rows)) < losses[logged])
+            evidence = Evidence(seen, target[logged] / logging[logged], modelled[logged], modelled_target)
             terms = ESTIMATORS[self.variant.name](evidence, **self.variant.settings)
             found = estimate(terms.by_row(np.ones(len(rows))))
             if math.isnan(found.value):  # No row agrees with the target, and the log's own mean must serve.
-                found = Mean.of(losses, np.ones(len(rows)))
+                found = Mean.of(seen, np.ones(len(rows)))
             estimates.append(found.interval())
         return {
             "truth": truth,
-            "ips_rmse": ips_rmse(tables.target, tables.logging, tables.losses),
+            "ips_rmse": ips_rmse(target, logging, losses),
             "estimates": [found.value for found in estimates],
             "covered": [bool(found.low <= truth <= found.high) for found in estimates],
         }
 
-    def _tables(self, source: Source) -> Tables:
+    def _tables(self, source: Source) -> tuple[Floats, Floats, Floats, Floats]:
+        """By held-out row and action: true and modelled losses, and the target's and the logger's chances."""
         random = stream(self.seed, self.dataset, "split")
         train, test = as_environment(source, random).split(self.test_rows, random)
         encoder = fit_encoder(train.features)
@@ -97,7 +87,7 @@ class EstimatorCell:
         models = [fit_regressor(ridge, features, np.arange(len(train)), loss, 0) for loss in _losses(train).T]
         modelled = np.column_stack([model.score(contexts, np.arange(len(test))) for model in models])
         target = self.target.around(class_probabilities(features, train.labels, len(models), contexts))
-        return Tables(_losses(test), modelled, target, self.logging.chances(test, contexts, random))
+        return _losses(test), modelled, target, self.logging.chances(test, contexts, random)
 
 
 @dataclass(frozen=True)
@@ -163,11 +153,9 @@ class EstimatorResults(Results[EstimatorRun]):
             f"{self.method} The best is in bold, with all that a paired t-test at 5% on the squared "
             f"errors cannot tell from it. Wins, ties and losses count data sets, against {self.focus}."
         )
-        return [
-            self._table("RMSE", caption, standings),
-            self._table("Bias", "The mean estimate minus the true error.", []),
-            self._table("Coverage", "The share of logs on which the 95% interval holds the true error.", []),
-        ]
+        covered = "The share of logs on which the 95% interval holds the true error."
+        bias = self._table("Bias", "The mean estimate minus the true error.", [])
+        return [self._table("RMSE", caption, standings), bias, self._table("Coverage", covered, [])]
 
     def _table(self, title: str, caption: str, footer: list[list[str]]) -> TextTable:
         rows = [[dataset, *self._cells(title.lower(), dataset)] for dataset in self.datasets]

@@ -38,12 +38,12 @@ class Cell:
     rows: int
     variant: Variant | None
 
+    def __str__(self) -> str:
+        return f"{self.algorithm} on {self.dataset} ({self.rows:,} rows, repeat {self.repeat})"
+
     @property
     def algorithm(self) -> str:
         return self.variant.id if self.variant else "the reference"
-
-    def __str__(self) -> str:
-        return f"{self.algorithm} on {self.dataset} ({self.rows:,} rows, repeat {self.repeat})"
 
     @property
     def own_seed(self) -> int:
