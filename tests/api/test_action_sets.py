@@ -10,10 +10,13 @@ from hypothesis import strategies as st
 
 import otree_cli
 from otree_cli.algorithms.registry import ALGORITHMS
+from otree_cli.core.arrays import as_rows
 from otree_cli.core.errors import InputError
+from otree_cli.core.log import ActionSet, Log
 
 NAMES = np.array(["a", "b", "c", "d"])
 FITTABLE = [name for name in ALGORITHMS if name != "bilinear"]
+PERCEPTRONS = ["perceptron", "banditron", "offset-realizable", "offset-agnostic"]
 
 
 def spelled(masks):
@@ -45,6 +48,29 @@ def test_no_policy_picks_an_action_that_is_not_allowed(algo):
             assert masks[np.arange(len(masks)), NAMES.searchsorted(list(actions))].all()
 
     check()
+
+
+# A perceptron takes any reward above one half for a right answer, so it cannot tell 0.7 from 1.
+@pytest.mark.parametrize("algo", [name for name in FITTABLE if name not in PERCEPTRONS])
+def test_an_action_earns_no_credit_where_it_had_no_rival(algo):
+    """`a` earns most in all, but only since most rows allow nothing else."""
+    rows = [("a", "a", 0.7)] * 6 + [("c", "c", 0)] * 4 + [("a|b", "a", 0.7), ("a|b", "b", 1)]
+    log = pd.DataFrame(rows * 40, columns=["open", "action", "reward"])
+    log["x"] = log.index // len(rows) % 2
+    policy = otree_cli.fit(log, algo=algo, eligible="open", propensity="uniform")[0]
+    assert policy.predict(pd.DataFrame({"x": [0, 1], "open": "a|b"})).tolist() == ["b", "b"]
+
+
+@pytest.mark.parametrize("algo", PERCEPTRONS)
+def test_a_perceptron_learns_nothing_where_there_was_no_choice(algo):
+    random = np.random.RandomState(0)
+    actions = random.randint(4, size=100)
+    rows = as_rows(random.normal(size=(100, 3)))
+    policy = ALGORITHMS[algo].load()().new_policy(4, 3)
+    policy.update(
+        Log(rows, actions, np.ones(100), np.ones(100), ActionSet(4, np.eye(4, dtype=bool)[actions]))
+    )
+    assert not policy.weights.any()
 
 
 @pytest.mark.parametrize("algo", ["auto", "shortlist"])

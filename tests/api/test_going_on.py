@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,8 @@ import pytest
 import otree_cli
 from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.core.errors import InputError
+from otree_cli.models.linear_tree import LinearTree
+from otree_cli.models.shortlist import ShortlistModel
 
 
 def lines(rows, actions, seed):
@@ -33,6 +37,44 @@ def test_decide_gives_what_predict_gives_from_several_threads(log, algo):
     with ThreadPoolExecutor(4) as threads:
         decided = list(threads.map(policy.decide, rows.to_dict("records")))
     assert decided == [(action, 1.0) for action in policy.predict(rows)]
+
+
+@pytest.mark.parametrize(("algo", "model"), [("shortlist", ShortlistModel), ("offset-linear", LinearTree)])
+def test_threads_that_learn_and_decide_take_turns(log, monkeypatch, algo, model):
+    shared, alone = (otree_cli.fit(log[:100], algo=algo)[0] for _ in range(2))
+    rows = log[100:220].to_dict("records")
+    inside = []
+    company = []
+    learned = []
+
+    def watched(method):
+        def call(*arguments):
+            inside.append(method)
+            time.sleep(0.001)  # Another thread now runs, unless it is locked out.
+            company.append(len(inside) - 1)
+            answer = method(*arguments)
+            if method.__name__ == "update":
+                learned.append(arguments[1].propensities[0])
+            inside.pop()
+            return answer
+
+        return call
+
+    def serve(policy, number):
+        """The propensity tells which row it was."""
+        row = rows[number]
+        policy.decide(row)
+        policy.learn(row, row["action"], 1 - row["reward"], 0.5 + number / 1000)
+
+    with monkeypatch.context() as patch, ThreadPoolExecutor(4) as threads:
+        patch.setattr(model, "decide", watched(model.decide))
+        patch.setattr(model, "update", watched(model.update))
+        list(threads.map(partial(serve, shared), range(120)))
+    assert company == [0] * 240
+    before = alone.predict(log).tolist()
+    for propensity in learned:
+        serve(alone, round(1000 * (propensity - 0.5)))
+    assert shared.predict(log).tolist() == alone.predict(log).tolist() != before
 
 
 @pytest.mark.parametrize("algo", ["auto", "shortlist"])
