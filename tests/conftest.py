@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 from typer.testing import CliRunner
 
 from otree_cli.cli.main import app
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # For the commands that tests start beside each other.
+threadpool_limits(1)  # NumPy is loaded already, and on small matrices its threads only wait for each other.
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

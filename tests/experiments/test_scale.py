@@ -15,18 +15,24 @@ import pytest
 from otree_cli.experiments.journal import FILE, Journal
 from otree_cli.experiments.schedulers import connect
 
-# Each cell leaves a mark, and from the fifth on it waits while the file `hold` exists.
+# Each cell leaves a mark, and from the fifth on it waits while the file `hold` exists. The policy
+# depends on its log and its seed, and needs only NumPy, so that a process that runs it starts quickly.
 POLICY = """
 import os, pathlib, time, uuid
-from otree_cli import OffsetTree
+import numpy as np
 
-class Gated(OffsetTree):
-    def fit(self, *log):
+class Gated:
+    def fit(self, X, actions, rewards, propensities):
         folder = pathlib.Path({folder!r})
         (folder / f"mark-{{os.getpid()}}-{{uuid.uuid4()}}").touch()
         while (folder / "hold").exists() and len(list(folder.glob("mark-*"))) > 4:
             time.sleep(0.02)
-        return super().fit(*log)
+        kept = np.random.permutation(np.flatnonzero(rewards))[:10]
+        self.rows = X[kept]
+        self.actions = actions[kept]
+
+    def predict(self, X):
+        return self.actions[np.abs(X[:, None] - self.rows).sum(axis=2).argmin(axis=1)]
 """
 RUN = "run config.yaml --out out"
 
@@ -110,7 +116,7 @@ def test_an_interrupted_run_leaves_no_worker_and_resumes_to_the_same_bytes(
     wait_until(lambda: all(map(is_gone, workers)))
     Path("hold").unlink()
     clear_marks()
-    assert start("otree_cli", f"{RUN} --jobs 1").wait(90) == 0
+    otree(f"{RUN} --jobs 1")
     assert len(marks()) <= 9
     assert Path("out/runs.csv").read_bytes() == expected
     assert [path.name for path in Path("out").glob(".*")] == [FILE]

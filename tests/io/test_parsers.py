@@ -127,7 +127,9 @@ def test_fuzzed_files_give_a_result_or_a_clear_error(name, edits):
 
 def test_the_scanner_stays_inside_its_buffers():
     code = """
-import numpy as np, pathlib
+import numba, numpy as np
+from otree_cli.core import compiling
+compiling.inlined = numba.njit  # Pasting the small steps in would double the time to compile.
 from otree_cli.io.formats import vw
 from otree_cli.io.table import Dialect
 from otree_cli.io.text import Block
@@ -142,10 +144,8 @@ for _ in range(5000):
         pass
 print(parsed)
 """
-    checked = os.environ | {
-        "NUMBA_BOUNDSCHECK": "1",
-        "NUMBA_CACHE_DIR": "cache",
-    }  # A step past an end now raises.
+    # A step past an end now raises.
+    checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0", "NUMBA_CACHE_DIR": "cache"}
     assert int(subprocess.check_output([sys.executable, "-c", code], env=checked)) > 500
 
 
