@@ -179,8 +179,9 @@ def _choose_rows(fits: Fits, contexts: Floats, allowed: Bools) -> Ints:
 
 @kernel
 def _update_rows(fits: Fits, contexts: Floats, actions: Ints, rewards: Floats) -> None:
+    gain = np.empty(contexts.shape[1])
     for row, action in enumerate(actions):
-        absorb(fits[0][action], fits[1][action], contexts[row], rewards[row])
+        absorb(fits[0][action], fits[1][action], contexts[row], rewards[row], gain)
 
 
 @kernel
@@ -189,8 +190,9 @@ def _play_rows(fits: Fits, contexts: Floats, payoffs: Rows) -> tuple[Ints, Float
     allowed = np.ones(len(weights), np.bool_)
     played = np.empty(len(contexts), np.int64)
     rewards = np.empty(len(contexts))
+    gain = np.empty(contexts.shape[1])
     for row in range(len(played)):
         played[row] = action = _choose(fits, earlier + row, contexts[row], allowed)
         rewards[row] = payoff(payoffs, row, action)
-        absorb(weights[action], covariances[action], contexts[row], rewards[row])
+        absorb(weights[action], covariances[action], contexts[row], rewards[row], gain)
     return played, rewards

@@ -1,7 +1,5 @@
 """Recursive least squares for each action, which the exploring linear and kernel players share."""
 
-import numpy as np
-
 from otree_cli.core.arrays import Floats
 from otree_cli.core.compiling import vector_kernel
 
@@ -29,9 +27,8 @@ def predict_all(weights: Floats, x: Floats, means: Floats) -> None:
 
 
 @vector_kernel
-def absorb(weights: Floats, covariance: Floats, x: Floats, reward: float) -> None:
-    """Sherman and Morrison's update of one action's fit."""
-    gain = np.empty(len(x))
+def absorb(weights: Floats, covariance: Floats, x: Floats, reward: float, gain: Floats) -> None:
+    """Sherman and Morrison's update of one action's fit. `gain` is room to work in."""
     error = reward
     shrink = 1 / (1 + spread(covariance, x, gain))
     for column in range(len(x)):

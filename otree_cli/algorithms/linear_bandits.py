@@ -12,7 +12,7 @@ from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import bare_kernel, kernel
 from otree_cli.core.errors import check_number
 from otree_cli.core.limits import check_limit
-from otree_cli.core.log import ActionSet, Feedback, Log
+from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import Categorical, Distribution, OnlinePolicy
 from otree_cli.features.running_scales import Scales
 from otree_cli.models.payoffs import payoff
@@ -126,7 +126,7 @@ class RidgePolicy(OnlinePolicy):
         return Categorical(_chance_rows(self._ridge(), self._scaled(features), offered.mask))
 
     def update(self, log: Log[SparseRows]) -> None:
-        _update_rows(self._ridge(), self._scaled(log.features, learning=True), log.feedback())
+        _update_rows(self._ridge(), self._scaled(log.features, learning=True), log.actions, log.rewards)
         self.rounds += len(log)
 
     def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
@@ -146,15 +146,20 @@ class RidgePolicy(OnlinePolicy):
 
 
 @kernel
-def _dense(ridge: _Ridge, rows: Rows, row: int) -> Floats:
-    """The row, if each action has a full covariance. Else nothing."""
+def _scratch(ridge: _Ridge) -> tuple[Floats, Floats, Floats, Floats]:
+    """Room for a dense row and its gain, if each action has a full covariance; and for three figures each."""
+    count, depth, width = ridge.covariances.shape
+    return np.zeros((2, width if depth == width else 0)), np.empty(count), np.empty(count), np.empty(count)
+
+
+@bare_kernel
+def _densify(rows: Rows, row: int, x: Floats) -> None:
     indptr, indices, values = rows
-    if ridge.covariances.shape[1] != ridge.weights.shape[1]:
-        return np.zeros(0)
-    x = np.zeros(ridge.weights.shape[1])
-    for entry in range(indptr[row], indptr[row + 1]):
-        x[indices[entry]] += values[entry]
-    return x
+    if len(x):
+        for column in range(len(x)):
+            x[column] = 0
+        for entry in range(indptr[row], indptr[row + 1]):
+            x[indices[entry]] += values[entry]
 
 
 @bare_kernel
@@ -168,23 +173,22 @@ def _moments(ridge: _Ridge, rows: Rows, row: int, action: int) -> tuple[float, f
     return mean, variance
 
 
-@kernel
-def _score(ridge: _Ridge, rows: Rows, row: int, x: Floats) -> tuple[Floats, Floats]:
+@bare_kernel
+def _score(ridge: _Ridge, rows: Rows, row: int, dense: Floats, means: Floats, deviations: Floats) -> None:
     """Each action's mean, and its standard deviation if the rule needs that."""
-    means = np.empty(len(ridge.weights))
-    deviations = np.zeros(len(means))
-    gain = np.empty(len(x))
     for action in range(len(means)):
         means[action], variance = _moments(ridge, rows, row, action)
-        if ridge.rule in (_UCB, _THOMPSON):
-            deviations[action] = math.sqrt(spread(ridge.covariances[action], x, gain) if len(x) else variance)
-    return means, deviations
+        if ridge.rule not in (_UCB, _THOMPSON):
+            variance = 0.0
+        elif dense.size:
+            variance = spread(ridge.covariances[action], dense[0], dense[1])
+        deviations[action] = math.sqrt(variance)
 
 
 @kernel
-def _thompson(means: Floats, widths: Floats) -> Floats:
+def _thompson(means: Floats, widths: Floats, chances: Floats) -> None:
     """The chance that each action's draw is the largest, by quadrature."""
-    chances = np.zeros(len(means))
+    chances[:] = 0
     rivals = np.flatnonzero(means + 4 * widths >= (means - 4 * widths).max())
     for action in rivals:
         for point in range(len(_POINTS)):
@@ -194,30 +198,28 @@ def _thompson(means: Floats, widths: Floats) -> Floats:
                 if other != action:
                     chance *= math.erfc((means[other] - draw) / widths[other] / 2**0.5) / 2
             chances[action] += chance
-    return np.asarray(chances / chances.sum())
+    chances /= chances.sum()
 
 
 @kernel
-def _choose(ridge: _Ridge, played: int, means: Floats, deviations: Floats) -> Floats:
+def _choose(ridge: _Ridge, played: int, means: Floats, deviations: Floats, chances: Floats) -> None:
     """Each action's chance. The play is drawn from these very numbers, so they are true."""
     if ridge.rule == _THOMPSON and ridge.strength > 0:
-        return _thompson(means, ridge.strength * deviations + 1e-12)
+        _thompson(means, ridge.strength * deviations + 1e-12, chances)
+        return
     best = np.argmax(means + ridge.strength * deviations)
-    chances = np.zeros(len(means))
     for action in range(len(means)):
-        if ridge.rule == _EPSILON:
-            chances[action] = ridge.strength / len(means)
-        elif ridge.rule == _GAPS:
+        chances[action] = ridge.strength / len(means) if ridge.rule == _EPSILON else 0
+        if ridge.rule == _GAPS:
             gap = means[best] - means[action]
             chances[action] = 1 / (len(means) + ridge.strength * math.sqrt(played + 1) * gap)
     chances[best] += 1 - chances.sum()
-    return chances
 
 
-@kernel
-def _update(ridge: _Ridge, rows: Rows, row: int, x: Floats, action: int, reward: float) -> None:
-    if len(x):
-        absorb(ridge.weights[action], ridge.covariances[action], x, reward)
+@bare_kernel
+def _update(ridge: _Ridge, rows: Rows, row: int, dense: Floats, action: int, reward: float) -> None:
+    if dense.size:
+        absorb(ridge.weights[action], ridge.covariances[action], dense[0], reward, dense[1])
         return
     indptr, indices, values = rows
     mean, total = _moments(ridge, rows, row, action)
@@ -230,32 +232,38 @@ def _update(ridge: _Ridge, rows: Rows, row: int, x: Floats, action: int, reward:
 
 @kernel
 def _chance_rows(ridge: _Ridge, rows: Rows, allowed: Bools) -> Floats:
-    table = np.zeros((len(rows[0]) - 1, len(ridge.weights)))
+    dense, means, deviations, chances = _scratch(ridge)
+    table = np.zeros((len(rows[0]) - 1, len(means)))
     for row in range(len(table)):
-        means, deviations = _score(ridge, rows, row, _dense(ridge, rows, row))
+        _densify(rows, row, dense[0])
+        _score(ridge, rows, row, dense, means, deviations)
         actions = np.flatnonzero(allowed[min(row, len(allowed) - 1)])
-        for place, chance in enumerate(_choose(ridge, ridge.rounds, means[actions], deviations[actions])):
-            table[row, actions[place]] = chance
+        _choose(ridge, ridge.rounds, means[actions], deviations[actions], chances[: len(actions)])
+        for place, action in enumerate(actions):
+            table[row, action] = chances[place]
     return table
 
 
 @kernel
-def _update_rows(ridge: _Ridge, rows: Rows, feedback: Feedback) -> None:
-    actions, rewards, _ = feedback
+def _update_rows(ridge: _Ridge, rows: Rows, actions: Ints, rewards: Floats) -> None:
+    dense = _scratch(ridge)[0]
     for row in range(len(actions)):
-        _update(ridge, rows, row, _dense(ridge, rows, row), actions[row], rewards[row])
+        _densify(rows, row, dense[0])
+        _update(ridge, rows, row, dense, actions[row], rewards[row])
 
 
 @kernel
 def _play_rows(ridge: _Ridge, rows: Rows, payoffs: Rows, draws: Floats) -> Ints:
+    dense, means, deviations, chances = _scratch(ridge)
     played = np.zeros(len(draws), np.int64)
     for row in range(len(played)):
-        x = _dense(ridge, rows, row)
-        means, deviations = _score(ridge, rows, row, x)
+        _densify(rows, row, dense[0])
+        _score(ridge, rows, row, dense, means, deviations)
+        _choose(ridge, ridge.rounds + row, means, deviations, chances)
         left = draws[row]
-        for action, chance in enumerate(_choose(ridge, ridge.rounds + row, means, deviations)):
+        for action, chance in enumerate(chances):
             if chance > 0 and left >= 0:
                 played[row] = action
                 left -= chance
-        _update(ridge, rows, row, x, played[row], payoff(payoffs, row, played[row]))
+        _update(ridge, rows, row, dense, played[row], payoff(payoffs, row, played[row]))
     return played

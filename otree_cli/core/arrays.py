@@ -78,9 +78,8 @@ class SparseRows:
         return type(self)(indptr, self.indices[cells], self.values[cells], self.width)
 
     def dense(self) -> Floats:
-        matrix = np.zeros(self.shape)
-        np.add.at(matrix, (np.repeat(np.arange(len(self)), np.diff(self.indptr)), self.indices), self.values)
-        return matrix
+        cells = np.repeat(np.arange(len(self)) * self.width, np.diff(self.indptr)) + self.indices
+        return sum_by_group(cells, self.values, len(self) * self.width).reshape(self.shape)
 
     @classmethod
     def one_hot(cls, indices: Ints, width: int = 2**32) -> Self:
