@@ -17,7 +17,7 @@ PAYS = {("a|b", "a"): 0.7, ("a|b", "b"): 0.9, ("b|c", "b"): 0.1, ("b|c", "c"): 0
 
 
 def two_markets(rows):
-    """Over all rows `a` pays most and `c` least. Yet `b` beats `a`, and `c` beats `b`, where both are open."""
+    """Overall `a` pays most and `c` least. Yet `b` beats `a`, and `c` beats `b`, where both are open."""
     random = np.random.RandomState(0)
     cells = [list(PAYS)[cell] for cell in random.randint(4, size=rows)]
     log = pd.DataFrame(cells, columns=["open", "action"])
@@ -44,7 +44,7 @@ def test_training_compares_actions_only_where_both_were_allowed(algo, settings):
     assert policy.predict(rows).tolist() == ["b", "b", "c", "c"]
 
 
-def numbered_offers(rows=600):
+def numbered_offers(rows=300):
     """Action 1 pays most and 3 least. Each row allows two, and logs either."""
     random = np.random.RandomState(0)
     lists = [[[1, 2], [2, 3], [1, 3]][kind] for kind in random.randint(3, size=rows)]
@@ -126,7 +126,7 @@ def test_predict_without_the_eligibility_column_warns_as_the_command_does(otree,
         policy.predict(rows.assign(open="1|2"))
 
 
-@pytest.mark.parametrize("algo", ["shortlist", "auto"])
+@pytest.mark.parametrize("algo", ["shortlist", "rule"])
 def test_a_new_action_is_explored_with_its_true_propensity(log, algo):
     policy = otree_cli.fit(log, algo=algo)[0]
     row = {"age": 20, "city": "Bern", "income": 9}

@@ -16,7 +16,7 @@ import otree_cli
 
 CLASSES = [name for name in otree_cli.__all__ if hasattr(getattr(otree_cli, name), "fit")]
 PLAYERS = [name for name in otree_cli.__all__ if hasattr(getattr(otree_cli, name), "play_stream")]
-SMALL = {"bits": 12, "samples": 3, "n_estimators": 5, "random_state": 0}
+SMALL = {"bits": 12, "samples": 3, "n_estimators": 5, "landmarks": 20, "random_state": 0}
 
 
 def small(name):

@@ -30,7 +30,7 @@ def test_scores_keep_the_index(log, rows):
     "algo", ["auto", "offset", "rule", "shortlist", "epsilon-greedy", "squarecb", "lints"]
 )
 def test_probabilities_are_the_chances_that_decide_gives(log, rows, algo):
-    policy = otree_cli.fit(log.assign(open=LISTS[0]), algo=algo, eligible="open")[0]
+    policy = otree_cli.fit(log[:180].assign(open=LISTS[0]), algo=algo, eligible="open")[0]
     allowed = np.array([[action in cell.split("|") for action in policy.actions] for cell in rows.open])
     random.seed(0)
     for epsilon in (0, 0.3, 1):

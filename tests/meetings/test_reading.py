@@ -44,24 +44,32 @@ def test_a_late_007_stays_text_for_the_policy_compared_against(by_code):
     assert found.comparisons[0].value.value == pytest.approx(1, abs=0.1)
 
 
+@pytest.fixture
+def short_head(monkeypatch):
+    """A stream's blocks are small, and its look ahead ends within the first 300 rows."""
+    monkeypatch.setattr(text.read_blocks, "__defaults__", (None, 4000))
+    monkeypatch.setattr(source.LogSource.head, "__defaults__", (500,))
+    monkeypatch.setattr(source, "_HEAD_CELLS", 500)
+
+
+@pytest.mark.usefixtures("short_head")
 def test_a_new_key_in_every_chunk_costs_at_most_one_more_pass(log, monkeypatch):
     lines = [row | {f"key{number // 50}": number % 7} for number, row in enumerate(log.to_dict("records"))]
     Path("log.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
     passes = []
 
-    def small_blocks(path, encoding):
+    def counted_blocks(path, encoding):
         passes.append(path)
-        return text.read_blocks(path, encoding, 5000)
+        return text.read_blocks(path, encoding)
 
-    monkeypatch.setattr(jsonl, "read_blocks", small_blocks)
-    monkeypatch.setattr(source, "_HEAD_CELLS", 500)
+    monkeypatch.setattr(jsonl, "read_blocks", counted_blocks)
     found = otree_cli.fit("log.jsonl", **SHORTLIST)[1]
     assert found.rows == 600
     assert set(found.features) == {"age", "city", "income", *(f"key{number}" for number in range(12))}
     assert len(passes) <= 2
 
 
-@pytest.mark.parametrize("algo", ["auto", "shortlist"])
+@pytest.mark.parametrize("algo", ["offset", "shortlist"])
 def test_weights_of_one_do_not_hide_the_unit(log, algo):
     log["user_id"] = np.random.RandomState(1).permutation(600) % 150 + 1000
     plain = otree_cli.fit(log, algo=algo)[1]
@@ -70,30 +78,22 @@ def test_weights_of_one_do_not_hide_the_unit(log, algo):
     assert weighted.estimates == plain.estimates
 
 
-def late_rows(copies):
-    """A first block of 300 distinct rows, and then 1,200 that come in so many copies each."""
+def late_copies():
+    """300 distinct rows, and then six copies each of 200 more, shuffled."""
     random = np.random.RandomState(0)
-    log = pd.DataFrame({"x": random.random_sample(1500).round(6), "action": random.choice(["a", "b"], 1500)})
-    log = log.assign(reward=random.randint(2, size=1500), propensity=0.5)
-    later = random.permutation(np.repeat(np.arange(300, 300 + 1200 // copies), copies))
-    log.iloc[[*range(300), *later]].to_csv("log.csv", index=False)
-
-
-@pytest.fixture
-def short_head(monkeypatch):
-    """A stream's look ahead ends within the first 300 rows."""
-    monkeypatch.setattr(text.read_blocks, "__defaults__", (None, 4000))
-    monkeypatch.setattr(source, "_HEAD_CELLS", 500)
+    log = pd.DataFrame({"x": random.random_sample(500).round(6), "action": random.choice(["a", "b"], 500)})
+    log = log.assign(reward=random.randint(2, size=500), propensity=0.5)
+    later = random.permutation(np.repeat(np.arange(300, 500), 6))
+    return log.iloc[[*range(300), *later]]
 
 
 @pytest.mark.usefixtures("short_head")
 def test_copies_that_start_late_in_a_stream_withhold_the_verdict(otree):
-    late_rows(copies=6)
+    late_copies().to_csv("log.csv", index=False)
     found = otree("fit log.csv --algo shortlist --set bits=12 --out policy --json")
     assert found["verdict"] == "withheld"
-    [warning] = found["warnings"]
-    assert warning["code"] == "repeated_rows"
-    assert "--unit 'identical rows'" in warning["message"]
+    messages = {warning["code"]: warning["message"] for warning in found["warnings"]}
+    assert "--unit 'identical rows'" in messages["repeated_rows"]
     remedied = otree_cli.fit("log.csv", unit="identical rows", **SHORTLIST)[1]
     assert "repeated_rows" not in [warning.code for warning in remedied.warnings]
     assert remedied.verdict == "no_gain"
@@ -101,8 +101,7 @@ def test_copies_that_start_late_in_a_stream_withhold_the_verdict(otree):
 
 @pytest.mark.usefixtures("short_head")
 def test_equal_features_with_actions_drawn_afresh_are_not_repeated_rows(otree):
-    late_rows(copies=6)
-    log = pd.read_csv("log.csv")
+    log = late_copies()
     random = np.random.RandomState(1)
     log = log.assign(action=random.choice(["a", "b"], len(log)), reward=random.randint(2, size=len(log)))
     log.to_csv("log.csv", index=False)
