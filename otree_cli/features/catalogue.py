@@ -44,25 +44,22 @@ class Catalogue:
 
     def is_whole(self) -> bool:
         rows = self.rows
-        lengths = np.diff(self.rows.indptr)
         whole = rows.indptr[0] == 0 and rows.indptr[-1] == len(rows.indices) == len(rows.values)
-        return bool(whole and len(rows) == len(self.names) and lengths.min() >= 0)
+        return bool(whole and len(rows) == len(self.names) and np.diff(rows.indptr).min() >= 0)
 
 
 def read_catalogue(table: Table, earlier: Catalogue | None = None) -> Catalogue:
     """The first column names the action. The others are read as an `earlier` catalogue's were."""
-    column = next(iter(table.columns))
-    labels = read_labels(table, column)
+    name = next(iter(table.columns))
+    labels = read_labels(table, name)
     check_limit(table.source, len(table), MAX_ACTIONS, "actions")
     if len(bad := np.flatnonzero((labels.codes < 0) | (np.append(labels.counts(), 0)[labels.codes] > 1))):
-        raise InputError(
-            f"{table.place(bad)}: each row needs an action of its own in the first column, {column!r}."
-        )
+        raise InputError(f"{table.place(bad)}: each row needs its own action in the first column, {name!r}.")
     table = table.take(np.argsort(labels.codes))
     if earlier:
         encoder = earlier.encoder
     else:
-        encoder = fit_encoder(select_features(table, Selection(), [column], whole=False)[0], "hashed")
+        encoder = fit_encoder(select_features(table, Selection(), [name], whole=False)[0], "hashed")
     rows = _with_names(encoder.encode(encoder.read(table)), labels.names)
     return Catalogue(tuple(labels.names), encoder, rows)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -40,8 +40,7 @@ class Categories:
         return cls(names, codes, spellings)
 
 
-@dataclass(frozen=True)
-class _Reading:
+class _Reading(NamedTuple):
     """A column read with one decimal mark: NaN where a cell is missing or a word."""
 
     numbers: Floats
@@ -69,9 +68,11 @@ def read_categories(table: Table, name: str) -> Categories:
 
 def read_numbers(table: Table, name: str, remedy: str = "Correct the cell.") -> Floats:
     """Numbers, with NaN for missing ones. Yes and no count as 1 and 0; any other word is an error."""
-    reading = _read(table, name)
-    _refuse_words(table, name, reading, remedy)
-    return reading.numbers
+    numbers, words = _read(table, name)
+    if len(rows := np.flatnonzero(words)):
+        word = str(table.text(name)[rows[0]])[:40]
+        raise InputError(f"{table.place(rows)}: {word!r} in column {name!r} is not a number. {remedy}")
+    return numbers
 
 
 def read_answers(table: Table, name: str) -> Floats:
@@ -79,9 +80,7 @@ def read_answers(table: Table, name: str) -> Floats:
     if not has_words(table, name):
         return read_numbers(table, name)
     spellings, codes = table.distinct(name)
-    answers = [
-        spelling.TRUTHS.get(text, spelling.parse_number(text, ".")) for text in map(spelling.fold, spellings)
-    ]
+    answers = [spelling.TRUTHS.get(text, spelling.parse_number(text, ".")) for text in map(fold, spellings)]
     return np.asarray(np.array(answers, np.float64)[codes])
 
 
@@ -104,18 +103,17 @@ def read_feature(table: Table, name: str) -> Floats | Categories:
         return read_categories(table, name)
     reading = _read(table, name)
     words = int(reading.words.sum())
-    if words:
-        numbers = reading.numbers[~np.isnan(reading.numbers)]
-        # A scale such as 2, 3, 4, "5more" uses its word often, and has few numbers.
-        rare = words <= max(1, 0.05 * len(numbers))
-        measured = len(np.unique(numbers)) > 20
-        distinct_words = len(set(table.text(name)[reading.words].tolist()))
-        outnumbered = words >= len(numbers) and distinct_words > (3 if measured else 0)
-        if outnumbered or not (rare or measured):
-            return read_categories(table, name)
-        remedy = "Correct the cell, or have the column read as categories with --text."
-        _refuse_words(table, name, reading, remedy)
-    return reading.numbers
+    if not words:
+        return reading.numbers
+    numbers = reading.numbers[~np.isnan(reading.numbers)]
+    # A scale such as 2, 3, 4, "5more" uses its word often, and has few numbers.
+    rare = words <= max(1, 0.05 * len(numbers))
+    measured = len(np.unique(numbers)) > 20
+    distinct_words = len(set(table.text(name)[reading.words].tolist()))
+    outnumbered = words >= len(numbers) and distinct_words > (3 if measured else 0)
+    if outnumbered or not (rare or measured):
+        return read_categories(table, name)
+    return read_numbers(table, name, "Correct the cell, or have the column read as categories with --text.")
 
 
 def category_of(text: str) -> str:
@@ -129,21 +127,13 @@ def _recode(values: list[str], codes: Ints, names: list[str]) -> Categories:
     return Categories(names, np.array([positions.get(value, -1) for value in values], np.intp)[codes])
 
 
-def _refuse_words(table: Table, name: str, reading: _Reading, remedy: str) -> None:
-    rows = np.flatnonzero(reading.words)
-    if len(rows):
-        word = str(table.text(name)[rows[0]])[:40]
-        raise InputError(f"{table.place(rows)}: {word!r} in column {name!r} is not a number. {remedy}")
-
-
 def _read(table: Table, name: str) -> _Reading:
     if (typed := table.typed.get(name)) is not None:  # Only the other cells' spelling is open to doubt.
         spelled = {name: np.where(typed, "", table.columns[name])}
         rest = _read(replace(table, columns=spelled, typed={}), name)
         numbers = rest.numbers.copy()
-        numbers[typed] = _read(
-            replace(table.take(np.flatnonzero(typed)), typed={}, decimal="."), name
-        ).numbers
+        stored = replace(table.take(np.flatnonzero(typed)), typed={}, decimal=".")
+        numbers[typed] = _read(stored, name).numbers
         return _Reading(numbers, rest.words)
     plain = plain_numbers(table.columns[name], table.has_decimal_comma)
     reading = _read_spelled(table, name) if plain is None else _Reading(plain, np.zeros(len(table), bool))

@@ -15,20 +15,8 @@ MOST_WORDS = 100
 PUNCTUATION = '.,;:!?()"/-\t\n'
 """Few enough for a rule's SQL to split words just as we do."""
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-MONTHS = (
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-)
+_YEAR = "january february march april may june july august september october november december"
+MONTHS = tuple(_YEAR.split())
 _TO_SPACES = str.maketrans(dict.fromkeys(PUNCTUATION, " "))
 
 
@@ -66,10 +54,8 @@ def date_parts(table: Table, name: str) -> Derived:
     """The parts that vary."""
     seconds, day_first = read_dates(table, name)
     parts = _calendar(seconds[~np.isnan(seconds)])
-    if not len(parts["hour"]):
-        return Derived(name, "date", (), day_first)
     numbers = {part: own.codes if isinstance(own, Categories) else own for part, own in parts.items()}
-    return Derived(name, "date", tuple(part for part in parts if np.ptp(numbers[part]) > 0), day_first)
+    return Derived(name, "date", tuple(part for part, n in numbers.items() if (n != n[:1]).any()), day_first)
 
 
 def common_words(table: Table, name: str) -> Derived:

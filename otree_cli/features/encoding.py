@@ -23,12 +23,8 @@ EncodingLayout = Literal["matrix", "rows", "hashed", "codes"]
 MOST_CATEGORIES = 100
 MOST_SET_VALUES = 30
 """A rule splits whole numbers from 0 to below this as sets, and so categories too."""
-_HASHED = {"text": "text, hashed"}
-_READERS: dict[str, Callable[[Table, str], Column]] = {
-    "text": read_categories,
-    "number": read_numbers,
-    "answer": read_answers,
-}
+_Reader = Callable[[Table, str], Column]
+_READERS: dict[str, _Reader] = {"text": read_categories, "number": read_numbers, "answer": read_answers}
 
 
 @dataclass(frozen=True)
@@ -50,9 +46,9 @@ class NumberColumn:
     def width(self) -> int:
         return 1 + self.flagged
 
-    @property
-    def description(self) -> str:
-        return "numbers; missing ones become the median, with a flag" if self.flagged else "numbers"
+    def describe(self, hashed: bool) -> str:
+        flagged = self.flagged and not hashed
+        return "numbers; missing ones become the median, with a flag" if flagged else "numbers"
 
     def count_gaps(self, column: Column) -> int:
         assert not isinstance(column, Categories)
@@ -67,9 +63,7 @@ class NumberColumn:
         assert not isinstance(column, Categories)
         missing = np.isnan(column)
         if math.isnan(self.median) and missing.any():
-            raise InputError(
-                f"{self.name!r} has gaps, and this policy was trained on an array that had none."
-            )
+            raise InputError(f"{self.name!r} has gaps, and this policy was trained on an array with none.")
         out[:, 0] = np.where(missing, self.median, column)
         if self.flagged:
             out[:, 1] = missing
@@ -100,10 +94,9 @@ class TextColumn:
     def width(self) -> int:
         return len(self.categories)
 
-    @property
-    def description(self) -> str:
+    def describe(self, hashed: bool) -> str:
         cut = f" for the {MOST_CATEGORIES} commonest values" if self.width == MOST_CATEGORIES else ""
-        return f"text, one-hot{cut}"
+        return "text, hashed" if hashed else f"text, one-hot{cut}"
 
     def positions(self, column: Column) -> Ints:
         """Each row's place in `categories`, or -1."""
@@ -158,15 +151,11 @@ class Encoder:
         hashed = self.layout == "hashed"
         if self.indices is not None:
             return {"all": "sparse, hashed"} if hashed else {f"{len(self.indices):,} distinct": "sparse"}
-        ways = {}
-        for column in self.columns:
-            if column.name in self.kinds:
-                ways[column.name] = _HASHED.get(column.kind, "numbers") if hashed else column.description
+        kinds = self.kinds
+        ways = {column.name: column.describe(hashed) for column in self.columns if column.name in kinds}
         for made in self.derived:
-            is_date = made.kind == "date"
-            ways[made.column] = (
-                f"dates, by {listing(made.parts)}" if is_date else "text, by its commonest words"
-            )
+            by_date = f"dates, by {listing(made.parts)}"
+            ways[made.column] = by_date if made.kind == "date" else "text, by its commonest words"
         return ways
 
     def read(self, table: Table) -> Features:
@@ -255,6 +244,4 @@ def _fit_column(name: str, column: Column) -> NumberColumn | TextColumn:
 
 
 def is_yes_or_no(column: Column) -> bool:
-    return not isinstance(column, Categories) and bool(
-        np.all((column == 0) | (column == 1) | np.isnan(column))
-    )
+    return isinstance(column, np.ndarray) and bool(np.all((column == 0) | (column == 1) | np.isnan(column)))

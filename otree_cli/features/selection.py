@@ -13,7 +13,7 @@ from otree_cli.features.columns import Categories, read_categories, read_feature
 from otree_cli.features.dates import AmbiguousDatesError
 from otree_cli.features.derived import Derived, common_words, date_parts
 from otree_cli.io.spelling import fold, is_date
-from otree_cli.io.table import UNNAMED, Table
+from otree_cli.io.table import PANDAS_INDEX, UNNAMED, Table
 
 Column = Floats | Categories
 TIMESTAMP = "a timestamp"
@@ -59,9 +59,8 @@ class Features:
             join = Categories.join if isinstance(first, Categories) else np.concatenate
             columns[name] = join(pieces)
         sparse = [part.sparse for part in parts if part.sparse is not None]
-        return cls(
-            sum(map(len, parts)), columns, SparseRows.join(sparse) if sparse else None, parts[0].derived
-        )
+        joined = SparseRows.join(sparse) if sparse else None
+        return cls(sum(map(len, parts)), columns, joined, parts[0].derived)
 
     @classmethod
     def of_matrix(cls, matrix: Floats) -> "Features":
@@ -160,7 +159,7 @@ def _reason(name: str, column: Column, whole: bool) -> str | None:
         return "constant" if distinct else "empty"
     if distinct == 0:
         return None
-    if name.startswith("__index_level_") or (name.startswith(UNNAMED) and distinct > 0.9 * present):
+    if name.startswith(PANDAS_INDEX) or (name.startswith(UNNAMED) and distinct > 0.9 * present):
         return "an unnamed index"
     named_id = bool(ID_NAME.search(name)) and (distinct > 0.9 * present or distinct > max(100, present / 20))
     if isinstance(column, Categories):

@@ -10,9 +10,8 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, cast
 
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.limits import past_unpacking_limit, unpacking_limit
@@ -36,8 +35,7 @@ _NO_TABLE = re.compile(
 DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 
 
-@dataclass(frozen=True)
-class Opened:
+class Opened(NamedTuple):
     file: IO[bytes]
     name: str
     """Of what is inside, without the compression's ending."""
@@ -132,14 +130,7 @@ def check_file(path: Path) -> None:
     if not path.exists():
         raise InputError(f"{path}: no such file.")
     if not path.is_file():
-        raise InputError(
-            f"{path} is a pipe or a device. Save it as a file, or give - to read standard input."
-        )
-
-
-def size_of(path: Path) -> int:
-    parts = path.rglob("*") if path.is_dir() else [path]
-    return sum(part.stat().st_size for part in parts)
+        raise InputError(f"{path} is a pipe or a device. Save it as a file, or give - for standard input.")
 
 
 def _only_table(path: Path, names: list[str]) -> str:

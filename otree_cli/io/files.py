@@ -24,9 +24,7 @@ def check_destination(path: Path, *inputs: Path) -> None:
         raise InputError(f"{path} is a folder. Give the name of a file to write.")
     for other in inputs:
         if path.samefile(other) if path.exists() and other.exists() else path.resolve() == other.resolve():
-            raise InputError(
-                f"{path} is also an input or another output, and would be overwritten. Choose another name."
-            )
+            raise InputError(f"{path} is also an input or output, and would be replaced. Choose a new name.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not _is_device(path) and not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"Cannot write {path}: {folder} is not a folder that you can write to.")

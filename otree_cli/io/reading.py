@@ -33,9 +33,7 @@ def new_dialect(decimal: str | None, encoding: str | None, earlier: Dialect | No
         b" ".decode(encoding or "ascii", "replace")
     except LookupError:
         raise InputError(f"Unknown encoding {encoding!r}. Give a name such as utf-8 or cp1251.") from None
-    return replace(
-        earlier or Dialect(), decimal=None if decimal is None else _MARKS[decimal], encoding=encoding
-    )
+    return replace(earlier or Dialect(), decimal=_MARKS.get(decimal or ""), encoding=encoding)
 
 
 def read_table(path: Path, decimal: str | None = None, encoding: str | None = None) -> Table:
@@ -93,9 +91,7 @@ def detect_format(path: Path, encoding: str | None) -> str:
         raise InputError(f"{path} is empty: it has no rows.")
     first = "".join(lines[:1]).lstrip().lower()
     if re.match(r"<(!doctype html|html|head|body)\b", first):
-        raise InputError(
-            f"{path} is a web page, not data. Download the file itself, with the page's Raw or Download link."
-        )
+        raise InputError(f"{path} is a web page, not data. Download it by the page's Raw or Download link.")
     if first.startswith("version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the data. Fetch that with `git lfs pull`.")
     if first.startswith("{") and any(map(is_event, head[:50])):
@@ -104,7 +100,8 @@ def detect_format(path: Path, encoding: str | None) -> str:
         return "arff"
     if suffix in (".jsonl", ".ndjson", ".json") or first.startswith("{"):
         return "jsonl"
-    if suffix in (".vw", ".ldf", ".adf") or _looks_like_vw(lines):
+    vw = [bool(_VW_LABELLED.match(line) or _VW_UNLABELLED.match(line)) for line in lines]
+    if suffix in (".vw", ".ldf", ".adf") or (sum(vw) > len(lines) / 2 and vw[0]):
         return "vw"
     pairs = sum(bool(_SVMLIGHT.match(line)) for line in lines)
     named = suffix in (".svm", ".svmlight", ".libsvm")
@@ -114,8 +111,3 @@ def detect_format(path: Path, encoding: str | None) -> str:
 def stem(path: Path) -> str:
     """A file's name without its format's ending: `a` for both a.csv and a.csv.gz."""
     return (path.with_suffix("") if path.suffix.lower() in (".gz", ".bz2", ".xz", ".zip") else path).stem
-
-
-def _looks_like_vw(lines: list[str]) -> bool:
-    matches = [bool(_VW_LABELLED.match(line) or _VW_UNLABELLED.match(line)) for line in lines]
-    return any(matches[:1]) and sum(matches) > len(lines) / 2

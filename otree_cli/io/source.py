@@ -1,7 +1,7 @@
 """The rows of one log, in a DataFrame or in files and sheets. They can be read more than once."""
 
+import atexit
 import copy
-import functools
 import itertools
 import os
 import shutil
@@ -19,7 +19,6 @@ import numpy as np
 from otree_cli.core.arrays import TEXT, Floats
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.seeds import stream
-from otree_cli.io.archives import size_of
 from otree_cli.io.reading import detect_format, in_dialect, read_chunks, stem
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Dialect, Table, from_frame, join_tables
@@ -57,7 +56,7 @@ class Input:
 
     @cached_property
     def size(self) -> int:
-        return sum(size_of(path) for path, _ in self._parts if path.exists())
+        return sum(_size(path) for path, _ in self._parts)
 
     def with_parts_as(self, column: str) -> "Input":
         """With several files or sheets, this column holds each one's name, and their rows are mixed."""
@@ -70,8 +69,6 @@ class Input:
 
     def head(self, numbers: frozenset[str] = frozenset(), cells: float = 1) -> list[Table]:
         """The first chunks, with at least so many cells. See `Dialect.plain_numbers` for the `numbers`."""
-        if self._whole is not None:
-            return [self._whole]
         if self._rest is None or (numbers != self._numbers and self._kept[0].format == "delimited"):
             self._rest = self._read(replace(self.dialect, plain_numbers=numbers))
             self._kept = []
@@ -89,8 +86,6 @@ class Input:
 
     def scan(self, numbers: frozenset[str], only: frozenset[str] | None) -> Iterator[Table]:
         """A pass of its own, which leaves the head as it is."""
-        if self._whole is not None:
-            return iter([self._whole])
         return self._read(replace(self.dialect, plain_numbers=numbers, only=only))
 
     def hold(self, whole: Table) -> None:
@@ -99,11 +94,13 @@ class Input:
         self._rest = None
 
     def _read(self, dialect: Dialect) -> Iterator[Table]:
+        if self._whole is not None:
+            return iter([self._whole])
         if len(self._parts) == 1:
             return read_chunks(self._parts[0][0], replace(dialect, sheet=self._parts[0][1]))
         columns: dict[str, str] = {}
         parts = [self._part(path, replace(dialect, sheet=sheet), columns) for path, sheet in self._parts]
-        sizes = [size_of(path) if path.exists() else 0 for path, _ in self._parts]
+        sizes = [_size(path) for path, _ in self._parts]
         return in_dialect(_mixed(parts, sizes) if self._part_column else _in_turn(parts, sizes), dialect, "")
 
     def _part(self, path: Path, dialect: Dialect, columns: dict[str, str]) -> Iterator[Table]:
@@ -136,6 +133,11 @@ def _paths(origin: object) -> list[Path]:
     return [_standard_input() if str(path) == "-" else Path(path).expanduser() for path in given]
 
 
+def _size(path: Path) -> int:
+    parts = path.rglob("*") if path.is_dir() else [path]
+    return sum(part.stat().st_size for part in parts) if path.exists() else 0
+
+
 def _sheets(path: Path, sheets: Sequence[str]) -> Sequence[str | None]:
     if not sheets:
         return [None]
@@ -146,14 +148,10 @@ def _sheets(path: Path, sheets: Sequence[str]) -> Sequence[str | None]:
     return sheet_names(path) if list(sheets) == [ALL_SHEETS] else sheets
 
 
-@functools.cache
-def _spool() -> "tempfile.TemporaryDirectory[str]":
-    return tempfile.TemporaryDirectory(prefix="otree-")
-
-
 def _standard_input() -> Path:
     """A copy on disk, which lasts as long as the program, since a log may need a second pass."""
-    path = Path(tempfile.mkdtemp(dir=_spool().name), "standard input")
+    path = Path(tempfile.mkdtemp(prefix="otree-"), "standard input")
+    atexit.register(shutil.rmtree, path.parent, ignore_errors=True)
     with path.open("wb") as file:
         shutil.copyfileobj(sys.stdin.buffer, file)
     return path
@@ -176,10 +174,8 @@ def _mixed(parts: list[Iterator[Table]], sizes: list[int]) -> Iterator[Table]:
         if chunk is not None:
             waiting.append((chunk, np.linspace(reached[behind], stop, len(chunk), endpoint=False)))
         reached[behind] = stop
-        due = [(table, places, places < reached.min() + (reached.min() == 1)) for table, places in waiting]
-        waiting = [
-            (table.take(np.flatnonzero(~now)), places[~now]) for table, places, now in due if not now.all()
-        ]
+        due = [(table, at, at < reached.min() + (reached.min() == 1)) for table, at in waiting]
+        waiting = [(table.take(np.flatnonzero(~now)), at[~now]) for table, at, now in due if not now.all()]
         if ready := [table.take(np.flatnonzero(now)) for table, _, now in due if now.any()]:
             joined = join_tables(ready)
             position = int(reached.min() * sum(sizes))

@@ -38,6 +38,11 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
+def encodable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which no encoding can hold."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
 def parse_number(text: str, decimal: str) -> float | None:
     """Read a folded cell with the given decimal mark, or return None if it is no such number."""
     text = text.replace("\u2212", "-")

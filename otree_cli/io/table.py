@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import TYPE_CHECKING, Self
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 UNNAMED = "Unnamed: "
+PANDAS_INDEX = "__index_level_"
 
 
 @dataclass(frozen=True)
@@ -118,10 +119,9 @@ class Table:
 
     def place(self, rows: Sequence[int] | Ints) -> str:
         """Name rows by where the user will find them."""
-        source = self.source
         rows = np.asarray(rows)
+        source = self.source if self.sources is None else self.sources[rows[0]]
         if self.sources is not None:
-            source = self.sources[rows[0]]
             rows = rows[self.sources[rows] == self.sources[rows[0]]]
         lines = list(dict.fromkeys(self.lines[rows].tolist()))
         unit = f"{self.unit}s" if len(lines) > 1 else self.unit
@@ -155,11 +155,8 @@ def join_tables(chunks: Sequence[Table]) -> Table:
         columns[name] = np.concatenate(parts)
     sparse = [chunk.sparse for chunk in chunks if chunk.sparse is not None]
     actions = [chunk.actions for chunk in chunks if chunk.actions is not None]
-    sources = None
-    if any(chunk.source != chunks[0].source or chunk.sources is not None for chunk in chunks):
-        sources = np.concatenate(
-            [np.full(len(c), c.source, TEXT) if c.sources is None else c.sources for c in chunks]
-        )
+    several = any(chunk.source != chunks[0].source or chunk.sources is not None for chunk in chunks)
+    sources = (np.full(len(c), c.source, TEXT) if c.sources is None else c.sources for c in chunks)
     return replace(
         chunks[-1],
         columns=columns,
@@ -167,7 +164,7 @@ def join_tables(chunks: Sequence[Table]) -> Table:
         lines=np.concatenate([chunk.lines for chunk in chunks]),
         sparse=SparseRows.join(sparse) if sparse else None,
         actions=ActionFeatures.join(actions) if actions else None,
-        sources=sources,
+        sources=np.concatenate(list(sources)) if several else None,
         comma_seen=any(chunk.comma_seen for chunk in chunks),
         notices={subject: notice for chunk in chunks for subject, notice in chunk.notices.items()},
     )
@@ -199,39 +196,36 @@ def shows_decimal_comma(table: Table) -> bool:
 
 def with_list_column(table: Table, name: str) -> Table:
     """Nested formats give a list as the columns `NAME.0`, `NAME.1` and so on. Put it back in one."""
-    items = [
-        column for column in table.columns if re.fullmatch(rf"{re.escape(fold(name))}\.\d+", fold(column))
-    ]
+    pattern = rf"{re.escape(fold(name))}\.\d+"
+    items = [column for column in table.columns if re.fullmatch(pattern, fold(column))]
     if not items:
         return table
     rows = zip(*(table.text(column).tolist() for column in items), strict=True)
-    lists = np.array([spell_list(filter(None, row)) for row in rows], TEXT)
+    lists = np.array([spell_cell(list(filter(None, row))) for row in rows], TEXT)
     whole = table.find(name)
     columns = {column: cells for column, cells in table.columns.items() if column not in items}
     columns[whole or name] = np.where(table.text(whole) == "", lists, table.text(whole)) if whole else lists
-    return replace(
-        table, columns=columns, typed={n: cells for n, cells in table.typed.items() if n not in items}
-    )
-
-
-def spell_list(items: Iterable[object]) -> str:
-    return json.dumps([str(item) for item in items], ensure_ascii=False)
+    typed = {column: cells for column, cells in table.typed.items() if column not in items}
+    return replace(table, columns=columns, typed=typed)
 
 
 def spell_cell(value: object) -> object:
     """A list in a cell becomes text."""
     if isinstance(value, set | frozenset):
-        return spell_list(sorted(map(str, value)))
-    return spell_list(value) if isinstance(value, list | tuple | np.ndarray) else value
+        value = sorted(map(str, value))
+    if isinstance(value, list | tuple | np.ndarray):
+        return json.dumps([str(item) for item in value], ensure_ascii=False)
+    return value
 
 
 class TypedNumber(str):
     """The spelling of a cell that its file types as a number."""
 
 
-def typed_cells(names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[str, Bools]:
+def typed_columns(names: list[str], rows: list[list[str]]) -> tuple[dict[str, Array], dict[str, Bools]]:
+    """Columns of text, and `Table.typed` for them."""
     marks = (np.array([type(cell) is TypedNumber for cell in column]) for column in zip(*rows, strict=True))
-    return {name: cells for name, cells in zip(names, marks, strict=True) if cells.any()}
+    return text_columns(names, rows), {name: own for name, own in zip(names, marks, strict=True) if own.any()}
 
 
 def column_names(header: Sequence[str], place: str) -> list[str]:

@@ -3,7 +3,8 @@
 import codecs
 import contextlib
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,34 +27,27 @@ _CONTROL_BYTES = bytes([*range(9), *range(14, 26), *range(28, 32)])
 class Block:
     """Whole lines, each ending in a line feed. `position` counts the bytes read from disk so far."""
 
+    source: str
     data: bytes
-    first_line: int
-    ends: Ints
-    """Where each line feed is."""
-    position: int
-    notices: dict[str, str]
+    first_line: int = 1
+    position: int = 0
+    notices: dict[str, str] = field(default_factory=dict)
 
-    @classmethod
-    def of(
-        cls, data: bytes, first_line: int, position: int, notices: dict[str, str] | None = None
-    ) -> "Block":
-        return cls(
-            data, first_line, np.flatnonzero(np.frombuffer(data, np.uint8) == 10), position, notices or {}
-        )
-
-    @property
-    def line_count(self) -> int:
-        return len(self.ends)
+    @cached_property
+    def ends(self) -> Ints:
+        """Where each line feed is."""
+        return np.flatnonzero(np.frombuffer(self.data, np.uint8) == 10)
 
     def lines(self) -> list[str]:
         return self.data.decode().split("\n")[:-1]
 
-    def table(self, source: object, columns: dict[str, Array], lines: Ints, **more: Any) -> Table:
-        return Table(str(source), columns, lines, position=self.position, notices=self.notices, **more)
+    def table(self, columns: dict[str, Array], lines: Ints, **more: Any) -> Table:
+        return Table(self.source, columns, lines, position=self.position, notices=self.notices, **more)
 
 
 def read_blocks(path: Path, encoding: str | None = None, size: int = BLOCK_BYTES) -> Generator[Block]:
     """Read plain or packed text, with any line ends. Plain ASCII says nothing of the encoding."""
+    source = str(path)
     line = 1
     rest = b""
     decoder = None
@@ -65,7 +59,10 @@ def read_blocks(path: Path, encoding: str | None = None, size: int = BLOCK_BYTES
                 if not encoding.lower().startswith("utf-8"):
                     notices["encoding"] = f"{path} was read as {encoding}. If that is wrong, give --encoding."
             if not number:
-                _refuse_binary(piece[:4096].decode(encoding or "ascii", "ignore").encode(), path)
+                head = piece[:4096].decode(encoding or "ascii", "ignore").encode()
+                # A few control bytes are ordinary: fixed-width exports pad text with NULs.
+                if len(head.translate(None, _CONTROL_BYTES)) < 0.95 * len(head):
+                    raise InputError(f"{path}, line 1: binary content, not text. Export the data as CSV.")
             if encoding:
                 decoder = decoder or codecs.getincrementaldecoder(encoding)()
                 piece = decoder.decode(piece).replace("\ufeff", "").encode()
@@ -76,18 +73,17 @@ def read_blocks(path: Path, encoding: str | None = None, size: int = BLOCK_BYTES
             if not cut:
                 rest += piece
                 continue
-            block = Block.of(_tidy(b"".join((rest, memoryview(piece)[:cut]))), line, position, notices)
-            line += block.line_count
+            block = Block(source, _tidy(b"".join((rest, memoryview(piece)[:cut]))), line, position, notices)
+            line += len(block.ends)
             rest = piece[cut:]
             yield block
         if decoder:
             decoder.decode(b"", final=True)
     except UnicodeError:
-        raise InputError(
-            f"{path}: not {encoding} text, from line {line} or later. Give its --encoding."
-        ) from None
+        message = f"{path}: not {encoding} text, from line {line} or later. Give its --encoding."
+        raise InputError(message) from None
     if rest := rest.rstrip(b"\x1a"):
-        yield Block.of(_tidy(rest + b"\n"), line, path.stat().st_size, notices)
+        yield Block(source, _tidy(rest + b"\n"), line, path.stat().st_size, notices)
 
 
 def first_lines(path: Path, encoding: str | None, count: int) -> list[str]:
@@ -98,12 +94,6 @@ def first_lines(path: Path, encoding: str | None, count: int) -> list[str]:
             if len(lines) >= count or block.position > MAX_LINE_BYTES:
                 break
     return lines[:count]
-
-
-def _refuse_binary(head: bytes, path: Path) -> None:
-    """A few control bytes are ordinary: fixed-width exports pad text with NULs."""
-    if len(head.translate(None, _CONTROL_BYTES)) < 0.95 * len(head):
-        raise InputError(f"{path}, line 1: binary content, not text. Export the data as CSV.")
 
 
 def _detect(piece: bytes) -> str:

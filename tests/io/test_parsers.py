@@ -138,7 +138,7 @@ for _ in range(5000):
     tail = random.choice(list(b" |::'#.-e10a"), random.randint(20)).tolist()
     line = random.choice([b"", b"|", b"1:0:1|"]) + bytes(tail)
     try:
-        parsed += len(vw._parse(Block.of(line + b"\\n", 1, 0), "", Dialect()))
+        parsed += len(vw._parse(Block("", line + b"\\n"), Dialect()))
         vw.vw_parser.parse_example(np.frombuffer(line + b"\\n", np.uint8), True, False)
     except vw.InputError:
         pass

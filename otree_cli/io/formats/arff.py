@@ -3,8 +3,8 @@
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,27 +14,17 @@ from otree_cli.io.text import Block, read_blocks
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _TOKEN = re.compile(rf"""{_QUOTED}|[,{{}}%]|[^\s,{{}}%]+""")
-_NUMERIC = {"numeric", "real", "integer"}
+_KINDS = {"numeric", "real", "integer", "string", "date"}
 
 
-@dataclass(frozen=True)
-class _Attribute:
+class _Attribute(NamedTuple):
     name: str
     kind: str
-    values: tuple[str, ...] = ()
-
-    @property
-    def omitted(self) -> str:
-        """What a sparse row means by leaving the attribute out."""
-        return self.values[0] if self.values else "0"
+    values: tuple[str, ...]
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
-    blocks = read_blocks(path, dialect.encoding)
-    numbered = (
-        (n, line, block) for block in blocks for n, line in enumerate(block.lines(), block.first_line)
-    )
-    lines = ((number, tokens, block) for number, line, block in numbered if (tokens := _tokens(line)))
+    lines = _lines(path, dialect.encoding)
     attributes = _header(lines, path)
     names = column_names([attribute.name for attribute in attributes], str(path))
     nominal = frozenset(n for n, a in zip(names, attributes, strict=True) if a.kind in ("{", "string"))
@@ -43,12 +33,16 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         rows = [_row(tokens, attributes, f"{path}, line {number}") for number, tokens, _ in chunk]
         numbers = np.array([number for number, _, _ in chunk])
         columns = text_columns(names, rows)
-        yield chunk[-1][2].table(path, columns, numbers, nominal=nominal, declared=declared, decimal=".")
+        yield chunk[-1][2].table(columns, numbers, nominal=nominal, declared=declared, decimal=".")
 
 
-def _tokens(line: str) -> list[str]:
-    tokens = _TOKEN.findall(line)
-    return tokens[: tokens.index("%")] if "%" in tokens else tokens
+def _lines(path: Path, encoding: str | None) -> Iterator[tuple[int, list[str], Block]]:
+    """The tokens before any comment, of each line that has some."""
+    for block in read_blocks(path, encoding):
+        for number, line in enumerate(block.lines(), block.first_line):
+            tokens = _TOKEN.findall(line)
+            if tokens and tokens[0] != "%":
+                yield number, tokens[: tokens.index("%")] if "%" in tokens else tokens, block
 
 
 def _unquote(token: str) -> str:
@@ -87,7 +81,7 @@ def _header(lines: Iterator[tuple[int, list[str], Block]], path: Path) -> list[_
             return attributes
         if keyword == "@attribute" and len(tokens) > 2:
             kind = tokens[2].lower().partition("[")[0]
-            if kind not in {*_NUMERIC, "string", "date"} and not (kind == "{" and tokens[-1] == "}"):
+            if kind not in _KINDS and not (kind == "{" and tokens[-1] == "}"):
                 raise InputError(f"{path}, line {number}: cannot read the attribute type {tokens[2]!r}.")
             listed = tokens[3:-1] if kind == "{" else []
             values = tuple(dict.fromkeys([*_values(listed), *(_unquote(t) for t in listed if t != ",")]))
@@ -112,9 +106,10 @@ def _row(tokens: list[str], attributes: list[_Attribute], place: str) -> list[st
 
 
 def _sparse_row(tokens: list[str], attributes: list[_Attribute], place: str) -> list[str]:
+    """An attribute that is left out is 0, or has its first declared value."""
     if tokens[-1] != "}":
         raise InputError(f"{place}: the sparse row has no closing brace.")
-    cells = [attribute.omitted for attribute in attributes]
+    cells = [attribute.values[0] if attribute.values else "0" for attribute in attributes]
     for group in filter(None, _groups(tokens[1:-1])):
         if len(group) != 2 or not re.fullmatch(r"[0-9]{1,9}", group[0]) or int(group[0]) >= len(cells):
             raise InputError(f"{place}: expected 'INDEX VALUE' with an index below {len(cells)}.")

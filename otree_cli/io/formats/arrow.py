@@ -12,12 +12,9 @@ from otree_cli.core.arrays import TEXT, Array
 def arrow_cells(column: pyarrow.Array) -> Array:
     """Numbers or text. pyarrow's own `to_numpy` would import pandas, which doubles a short command's time."""
     if types.is_floating(column.type) or (types.is_integer(column.type) and not column.null_count):
-        kind = "i" if types.is_signed_integer(column.type) else "u"
-        if types.is_floating(column.type):
-            kind = "f"
         present, data = column.buffers()
         rows = slice(column.offset, column.offset + len(column))
-        numbers = np.frombuffer(data, f"{kind}{column.type.byte_width}", rows.stop)[rows].copy()
+        numbers = np.frombuffer(data, column.type.to_pandas_dtype(), rows.stop)[rows].copy()
         if column.null_count:
             numbers[np.unpackbits(np.frombuffer(present, np.uint8), bitorder="little")[rows] == 0] = np.nan
         return numbers

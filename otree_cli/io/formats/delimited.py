@@ -4,6 +4,7 @@ pyarrow parses each block that has one whole row a line. Any other goes to Pytho
 and can say on which line a fault is.
 """
 
+import contextlib
 import csv
 import re
 from collections import Counter
@@ -11,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-from pyarrow import ArrowInvalid, BufferReader
+from pyarrow import BufferReader
 from pyarrow import csv as arrow_csv
 
 from otree_cli.core.arrays import TEXT, Array
@@ -29,9 +30,8 @@ _SPACE = " "
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-    head = [
-        "" if line.startswith("```") else line for line in first_lines(path, dialect.encoding, SAMPLE_ROWS)
-    ]
+    head = first_lines(path, dialect.encoding, SAMPLE_ROWS)
+    head = ["" if line.startswith("```") else line for line in head]
     if stated := re.fullmatch(r'"?sep=(.)"?\W*', head[0] if head else "", re.IGNORECASE):
         separator = stated[1]
         head[0] = ""
@@ -40,38 +40,33 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     layout = find_layout(_records(head, separator, 1)[0], str(path), "line")
     unfinished: list[str] = []
     blanks: list[tuple[int, Row]] = []
-    start = 0
     for block in read_blocks(path, dialect.encoding):
         if not unfinished and (columns := _regular_columns(block, separator, layout, dialect)):
-            numbers = block.first_line + np.arange(block.line_count)[-len(columns[layout.names[0]]) :]
-            yield block.table(path, columns, numbers)
+            numbers = block.first_line + np.arange(len(block.ends))[-len(columns[layout.names[0]]) :]
+            yield block.table(columns, numbers)
             continue
         lines = unfinished + block.lines()
-        start = block.first_line - len(unfinished)
-        top = start
-        headings = max(0, layout.last_heading_line + 1 - start)
-        records, finished = _records(lines[headings:], separator, start + headings)
+        top = block.first_line - len(unfinished)
+        headings = max(0, layout.last_heading_line + 1 - top)
+        records, finished = _records(lines[headings:], separator, top + headings)
         unfinished = lines[headings + finished :]
-        start = start + headings + finished
+        start = top + headings + finished
         if sum(map(len, unfinished)) > MAX_LINE_BYTES:
             break
         empty = sum(bool(row and not any(row) and lines[line - top].strip()) for line, row in records)
+        rows = _aligned(records, layout, path)
         if len(layout.names) == 1:  # A blank line among the rows is then a row, with its one cell empty.
-            blanks = [*blanks, *((line, [""]) for line, row in records if not "".join(row).strip())]
+            blanks += [(line, [""]) for line, row in records if not "".join(row).strip()]
             empty = 0
-            filled = _aligned(records, layout, path)
-            last = filled[-1][0] if filled else 0
-            records = sorted(filled + [b for b in blanks if b[0] < last])
-            blanks = [b for b in blanks if b[0] > last]
-        else:
-            records = _aligned(records, layout, path)
-        if records:
-            numbers = np.array([line for line, _ in records])
-            columns = text_columns(layout.names, [row for _, row in records])
+            last = rows[-1][0] if rows else 0
+            rows = sorted(rows + [blank for blank in blanks if blank[0] < last])
+            blanks = [blank for blank in blanks if blank[0] > last]
+        if rows:
+            columns = text_columns(layout.names, [row for _, row in rows])
             for name, cells in columns.items():
                 if fold(name) in dialect.plain_numbers and (parsed := plain_numbers(cells)) is not None:
                     columns[name] = parsed
-            yield block.table(path, columns, numbers, empty_rows=empty)
+            yield block.table(columns, np.array([line for line, _ in rows]), empty_rows=empty)
     if unfinished:
         raise InputError(f"{path}, line {start}: a quotation mark is opened and never closed.")
 
@@ -84,7 +79,7 @@ def _records(lines: list[str], separator: str, first_line: int) -> tuple[list[tu
     reader = csv.reader((f"{line}\n" for line in [*lines, ""]), delimiter=separator, skipinitialspace=True)
     records = []
     finished = 0
-    try:
+    with contextlib.suppress(csv.Error):  # The caller finds the record unfinished.
         for row in reader:
             if reader.line_num > len(lines):
                 break
@@ -93,8 +88,6 @@ def _records(lines: list[str], separator: str, first_line: int) -> tuple[list[tu
                 next(csv.reader(spanned, delimiter=separator, skipinitialspace=True, strict=True))
             records.append((first_line + finished, row))
             finished = reader.line_num
-    except csv.Error:  # The caller finds the record unfinished.
-        pass
     return records, finished
 
 
@@ -128,9 +121,9 @@ def _find_separator(lines: list[str]) -> str:
 def _regular_columns(block: Block, separator: str, layout: Layout, dialect: Dialect) -> dict[str, Array]:
     """Nothing, if any row needs the careful way."""
     headings = max(0, layout.last_heading_line + 1 - block.first_line)
-    data = block.data[block.ends[headings - 1] + 1 :] if 0 < headings < block.line_count else block.data
+    data = block.data[block.ends[headings - 1] + 1 :] if 0 < headings < len(block.ends) else block.data
     doubtful_quotes = b'"' in data and (data.count(b'"') % 2 or f'{separator} "'.encode() in data)
-    if separator == _SPACE or doubtful_quotes or headings >= block.line_count or len(layout.names) < 2:
+    if separator == _SPACE or doubtful_quotes or headings >= len(block.ends) or len(layout.names) < 2:
         return {}
     first, *others = layout.names
     wanted = [first, *(name for name in others if dialect.only is None or fold(name) in dialect.only)]
@@ -142,9 +135,9 @@ def _regular_columns(block: Block, separator: str, layout: Layout, dialect: Dial
             arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True),
             arrow_csv.ConvertOptions(column_types=kinds, null_values=["", "NA", "?"], include_columns=wanted),
         )
-    except (ArrowInvalid, ValueError):
+    except ValueError:  # As is pyarrow's ArrowInvalid.
         return {}
-    if len(parsed) != block.line_count - headings:
+    if len(parsed) != len(block.ends) - headings:
         return {}
     columns = {name: arrow_cells(parsed.column(number).chunk(0)) for number, name in enumerate(wanted)}
     blank = np.ones(len(parsed), bool)

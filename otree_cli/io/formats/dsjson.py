@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from otree_cli.core.arrays import TEXT, ActionFeatures, SparseRows, as_rows
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_NESTING, MAX_ROW_ACTIONS, check_limit
 from otree_cli.io.formats.vw_parser import HASH_FACTOR, SPACE_BITS
+from otree_cli.io.spelling import encodable
 from otree_cli.io.table import Dialect, Table
 from otree_cli.io.text import read_blocks
 
@@ -46,11 +48,9 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         columns = dict(zip(("action", "cost", "propensity", WEIGHT), np.array(labels).T, strict=True))
         columns |= {"tag": np.array(ids, TEXT), "Timestamp": np.array(times, TEXT)}
         counts = np.array([len(own) for own in actions])
-        rows = feature_rows([row for rows in actions for row in rows])
-        own = ActionFeatures(
-            rows, np.cumsum(counts) - counts, counts, np.array([tag for row in tags for tag in row], TEXT)
-        )
-        yield block.table(path, columns, np.array(list(events)), sparse=feature_rows(contexts), actions=own)
+        rows = feature_rows([*chain(*actions)])
+        own = ActionFeatures(rows, np.cumsum(counts) - counts, counts, np.array([*chain(*tags)], TEXT))
+        yield block.table(columns, np.array(list(events)), sparse=feature_rows(contexts), actions=own)
 
 
 def read_event(line: str, place: str) -> Event | None:
@@ -72,11 +72,11 @@ def read_event(line: str, place: str) -> Event | None:
             raise InputError(f"pdrop is {dropped:g}, and must be at least 0 and below 1")
         return Event(
             [index if chance > 0 else math.nan, cost, chance, 1 / (1 - dropped)],
-            _text(event.get("EventId", "")),
-            _text(event.get("Timestamp", "")),
+            encodable(str(event.get("EventId", ""))),
+            encodable(str(event.get("Timestamp", ""))),
             event_features(event["c"]),
             [event_features(action) for action in actions],
-            [_text(action.get("_tag", "")) for action in actions],
+            [encodable(str(action.get("_tag", ""))) for action in actions],
         )
     except RecursionError:
         raise InputError(f"{place}: the JSON is nested past the limit of {MAX_NESTING} levels.") from None
@@ -85,10 +85,6 @@ def read_event(line: str, place: str) -> Event | None:
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
         cause = f"not a dsjson event, with its actions as objects in c._multi ({error})"
         raise InputError(f"{place}: {cause}.") from None
-
-
-def _text(value: object) -> str:
-    return str(value).encode(errors="replace").decode()
 
 
 def event_features(content: dict[str, Any], space: str = "", depth: int = 0) -> list[Feature]:
@@ -122,14 +118,12 @@ def _index(space: str, *names: str) -> int:
         product = (state ^ word) * int(HASH_FACTOR) % 2**64
         return product ^ product >> 32
 
-    def extend(state: int, name: str) -> int:
+    def words(name: str) -> list[int]:
         data = name.encode(errors="replace")
-        for start in range(0, len(data) + 1, 8):
-            state = mix(state, int.from_bytes(data[start : start + 8], "little"))
-        return state
+        return [int.from_bytes(data[start : start + 8], "little") for start in range(0, len(data) + 1, 8)]
 
-    state = functools.reduce(extend, names, mix(extend(0, space), ord("|")))
-    return state & 0xFFFFFFFF - SPACE_BITS | sum(space.encode(errors="replace")[:1]) & SPACE_BITS
+    state = functools.reduce(mix, chain(words(space), b"|", *map(words, names)), 0)
+    return state & 0xFFFFFFFF - SPACE_BITS | words(space)[0] & SPACE_BITS
 
 
 def feature_rows(rows: Sequence[list[Feature]]) -> SparseRows:

@@ -4,7 +4,6 @@ import contextlib
 import datetime
 import itertools
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,7 @@ from otree_cli.core.errors import InputError, check_choice, import_extra, listin
 from otree_cli.core.threads import quiet_libraries
 from otree_cli.io.archives import read_bytes
 from otree_cli.io.formats.layout import SAMPLE_ROWS, Row, find_layout
-from otree_cli.io.table import Dialect, Table, TypedNumber, text_columns, typed_cells
+from otree_cli.io.table import Dialect, Table, TypedNumber, typed_columns
 
 if TYPE_CHECKING:
     from openpyxl import Workbook
@@ -32,30 +31,24 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
             "Choose with --sheet NAME; --sheet all reads them as one log, with a sheet for each action "
             "if need be."
         )
-        for table in _chunks(enumerate(_rows(path, sheet), 1), source):
-            yield replace(table, notices={"sheets": notice}) if others else table
+        yield from _chunks(enumerate(_rows(path, sheet), 1), source, {"sheets": notice} if others else {})
 
 
-def _chunks(rows: Iterator[tuple[int, Row]], source: str) -> Iterator[Table]:
+def _chunks(rows: Iterator[tuple[int, Row]], source: str, notices: dict[str, str]) -> Iterator[Table]:
     head = list(itertools.islice(rows, SAMPLE_ROWS))
     width = max((len(row) for _, row in head), default=0)
     layout = find_layout([(line, row + [""] * (width - len(row))) for line, row in head], source, "row")
     padding = [""] * len(layout.names)
-    records = (
-        (line, cells)
-        for line, row in itertools.chain(head, rows)
-        if line > layout.last_heading_line
-        and (cells := layout.align(row + padding[len(row) :], f"{source}, row {line}"))
-    )
     last = layout.last_heading_line
-    while chunk := list(itertools.islice(records, 10_000)):
-        empty = chunk[-1][0] - last - len(chunk)
-        last = chunk[-1][0]
-        lines = np.array([line for line, _ in chunk])
-        cells_by_row = [row for _, row in chunk]
-        columns = text_columns(layout.names, cells_by_row)
-        typed = typed_cells(layout.names, cells_by_row)
-        yield Table(source, columns, lines, "row", typed=typed, empty_rows=empty)
+    body = itertools.chain(head[last:], rows)
+    aligned = ((n, layout.align(row + padding[len(row) :], f"{source}, row {n}")) for n, row in body)
+    records = ((line, cells) for line, cells in aligned if cells)
+    while chunk := dict(itertools.islice(records, 10_000)):
+        lines = np.array(list(chunk))
+        empty = max(chunk) - last - len(chunk)
+        last = max(chunk)
+        columns, typed = typed_columns(layout.names, list(chunk.values()))
+        yield Table(source, columns, lines, "row", typed=typed, notices=notices, empty_rows=empty)
 
 
 def sheet_names(path: Path) -> list[str]:

@@ -9,8 +9,8 @@ import numpy as np
 
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COLUMNS, MAX_NESTING, check_limit
-from otree_cli.io.spelling import tidy
-from otree_cli.io.table import Dialect, Table, TypedNumber, text_columns, typed_cells
+from otree_cli.io.spelling import encodable, tidy
+from otree_cli.io.table import Dialect, Table, TypedNumber, typed_columns
 from otree_cli.io.text import read_blocks
 
 
@@ -24,16 +24,15 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         check_limit(str(path), len(names), MAX_COLUMNS, "columns")
         if records:
             rows = [[record.get(name, "") for name in names] for record in records.values()]
-            columns = text_columns(list(names), rows)
-            typed = typed_cells(list(names), rows)
-            yield block.table(path, columns, np.array(list(records)), typed=typed, open_ended=True)
+            columns, typed = typed_columns(list(names), rows)
+            yield block.table(columns, np.array(list(records)), typed=typed, open_ended=True)
 
 
 def _record(line: str, place: str) -> dict[str, str]:
     try:
         value = json.loads(line, parse_int=TypedNumber, parse_float=TypedNumber, parse_constant=str)
         if isinstance(value, dict):
-            return {_whole(tidy(name[1:])): _whole(cell) for name, cell in _flatten("", value)}
+            return {encodable(tidy(name[1:])): encodable(cell) for name, cell in _flatten("", value)}
     except json.JSONDecodeError as error:
         cause = f"not JSON Lines, which has one whole object a line ({error.msg})"
         raise InputError(f"{place}: {cause}.") from None
@@ -52,8 +51,3 @@ def _flatten(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, st
         yield name, json.dumps(value)
     else:
         yield name, "" if value is None else cast(str, value)
-
-
-def _whole(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which no encoding can hold."""
-    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from otree_cli.core.errors import InputError
 from otree_cli.io.spelling import MISSING_NUMBER, fold, is_number
@@ -12,8 +12,7 @@ Row = list[str]
 SAMPLE_ROWS = 200
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     names: list[str]
     header: Row
     last_heading_line: int

@@ -8,14 +8,15 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow
-from pyarrow import parquet, types
+from pyarrow import types
+from pyarrow.parquet import ParquetFile
 
 from otree_cli.core.arrays import TEXT
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COLUMNS, check_limit
 from otree_cli.io.archives import open_bytes
 from otree_cli.io.formats.arrow import arrow_cells
-from otree_cli.io.table import Dialect, Table, column_names
+from otree_cli.io.table import PANDAS_INDEX, Dialect, Table, column_names
 
 _CHUNK_CELLS = 500_000
 _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
@@ -38,47 +39,35 @@ def _read_folder(folder: Path) -> Iterator[Table]:
         keys = [tuple(map(unquote, step.split("=", 1))) for step in steps[:-1] if "=" in step]
         for chunk in _read_file(path):
             named = {name: np.full(len(chunk), "" if cell == _NO_KEY else cell, TEXT) for name, cell in keys}
-            yield replace(
-                chunk, columns=chunk.columns | named, position=done + chunk.position, open_ended=True
-            )
+            columns = chunk.columns | named
+            yield replace(chunk, columns=columns, position=done + chunk.position, open_ended=True)
         done += path.stat().st_size
 
 
 def _read_file(path: Path) -> Iterator[Table]:
     done = 0
     try:
-        with (
-            open_bytes(path) as opened,
-            parquet.ParquetFile(opened.file, buffer_size=2**16, pre_buffer=False) as file,
-        ):
+        with open_bytes(path) as data, ParquetFile(data.file, buffer_size=2**16, pre_buffer=False) as file:
             size = 1 + _CHUNK_CELLS // max(1, len(file.schema_arrow))
+            nested = any(types.is_nested(column.type) for column in file.schema_arrow)
             # Only pandas' own notes tell a categorical of numbers from numbers.
             noted = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
             coded = {str(note.get("name")) for note in noted if note.get("pandas_type") == "categorical"}
             for batch in file.iter_batches(size, use_threads=False):
                 parts = _columns(batch, str(path))
+                columns = {name: arrow_cells(column) for name, column in parts.items()}
+                nominal = frozenset(n for n in parts if n in coded or types.is_dictionary(parts[n].type))
                 lines = np.arange(done + 1, done + len(batch) + 1)
-                done = done + len(batch)
-                yield Table(
-                    str(path),
-                    {name: arrow_cells(column) for name, column in parts.items()},
-                    lines,
-                    "row",
-                    open_ended=any(types.is_nested(column.type) for column in file.schema_arrow),
-                    nominal=frozenset(n for n in parts if n in coded or types.is_dictionary(parts[n].type)),
-                    position=max(1, path.stat().st_size * done // max(1, file.metadata.num_rows)),
-                )
+                done += len(batch)
+                position = max(1, path.stat().st_size * done // max(1, file.metadata.num_rows))
+                yield Table(str(path), columns, lines, "row", nominal, position=position, open_ended=nested)
     except (pyarrow.ArrowException, OSError, JSONDecodeError) as error:
         raise InputError(f"{path}: the Parquet file is cut off or damaged ({error}).") from error
 
 
 def _columns(batch: pyarrow.RecordBatch, source: str) -> dict[str, pyarrow.Array]:
-    flat = [
-        pair
-        for name, column in zip(batch.schema.names, batch.columns, strict=True)
-        if not name.startswith("__index_level_")
-        for pair in _flatten(name, column)
-    ]
+    named = zip(batch.schema.names, batch.columns, strict=True)
+    flat = [pair for name, own in named if not name.startswith(PANDAS_INDEX) for pair in _flatten(name, own)]
     names = column_names([name for name, _ in flat], source)
     return dict(zip(names, (column for _, column in flat), strict=True))
 

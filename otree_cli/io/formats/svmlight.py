@@ -32,7 +32,7 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         typed = [_label(tokens[0], f"{path}, line {n}") for n, tokens in rows.items()]
         keys = (key if isinstance(key := label_key(label), float) else label for label in typed)
         labels = np.array(list(map(spellings.setdefault, keys, typed)), TEXT)
-        yield block.table(path, {"label": labels}, np.array(list(rows)), sparse=features)
+        yield block.table({"label": labels}, np.array(list(rows)), sparse=features)
 
 
 def _features(rows: list[list[str]]) -> SparseRows:

@@ -3,26 +3,18 @@
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, ActionFeatures, Array, Floats, Ints, SparseRows, Texts
+from otree_cli.core.arrays import TEXT, ActionFeatures, Array, Ints, SparseRows, Texts
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ROW_ACTIONS, check_limit
 from otree_cli.core.threads import map_ahead
 from otree_cli.io.formats import vw_parser
-from otree_cli.io.formats.vw_parser import (
-    ACTION_START,
-    BLANK,
-    IS_SHARED,
-    LIST_START,
-    SPACE_BITS,
-    TAG_START,
-    TOUCHES_BAR,
-)
+from otree_cli.io.formats.vw_parser import IS_SHARED, LIST_START, SPACE_BITS
 from otree_cli.io.table import Dialect, Table
 from otree_cli.io.text import Block, read_blocks
 
@@ -30,11 +22,10 @@ ELIGIBLE = "eligible"
 """The column of the actions that a line lists before its bar."""
 _BLOCK_BYTES = 2**23
 """Lines are long, and each block has a fixed cost."""
+_BLANK_LINES = "A blank line ends each example."
+_FORM = "Write ACTION:COST:PROBABILITY; a tag starts with ' or touches the bar."
 _FAULTS = {
-    vw_parser.BAD_LABEL: (
-        "cannot read the label {token!r}. Write ACTION:COST:PROBABILITY; a tag starts with ' or touches "
-        "the bar."
-    ),
+    vw_parser.BAD_LABEL: "cannot read the label {token!r}. " + _FORM,
     vw_parser.BAD_VALUE: "the value in {token!r} is not a finite number.",
     vw_parser.NO_BAR: "Vowpal Wabbit text needs a | before the features.",
     vw_parser.TWO_LOGGED: "two actions have a probability, but a row can log only one.",
@@ -47,8 +38,8 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     first = list(itertools.islice(blocks, 1))
     rest: Iterator[Block] = itertools.chain(first, blocks)
     if first and (dialect.multi_line or _is_multi_line(first[0])):
-        return map_ahead(partial(_examples, source=str(path), dialect=dialect), _whole_examples(rest, path))
-    return map_ahead(partial(_parse, source=str(path), dialect=dialect), rest)
+        return map_ahead(partial(_examples, dialect=dialect), _whole_examples(rest))
+    return map_ahead(partial(_parse, dialect=dialect), rest)
 
 
 def spell_features(rows: SparseRows) -> Iterator[str]:
@@ -76,44 +67,32 @@ def spell_examples(
         yield f"shared {shared}\n{''.join(offered)}\n"
 
 
-@dataclass(frozen=True)
-class _Lines:
-    """A block's lines as the scanner leaves them. `features` has a row for each, blank ones too."""
-
-    block: Block
-    labels: Floats
-    marks: Ints
-    lengths: Ints
-    features: SparseRows
-
-    def texts(self, rows: Ints, mark: int) -> Texts:
-        spans = self.marks[rows, mark : mark + 2]
-        if not spans.any():
-            return np.zeros(len(rows), TEXT)
-        return np.array([self.block.data[start:stop].decode() for start, stop in spans.tolist()], TEXT)
-
-
-def _scan(block: Block, source: str, dialect: Dialect, *, multi_line: bool) -> _Lines:
+def _scan(block: Block, dialect: Dialect, *, multi_line: bool) -> tuple[Table, Ints]:
+    """A row for each line that is no blank or comment, and the scanner's marks for it."""
     text = np.frombuffer(block.data, np.uint8)
-    count = block.line_count
-    labels = np.full((count, 3), np.nan)
-    marks = np.zeros((count, 8), np.int64)
-    lengths = np.zeros(count, np.int64)
-    skip_features = dialect.only is not None
-    room = 0 if skip_features else len(text) // 2  # A feature takes two bytes at least.
-    indices = np.empty(room, np.uint32)
-    values = np.empty(room, np.float32)
-    output = vw_parser.Lines(labels, marks, lengths, indices, values)
-    syntax = (multi_line, dialect.scale_categories)
-    fault, line, at = vw_parser.parse(text, block.ends, syntax, skip_features, output)
+    skip = dialect.only is not None
+    out = vw_parser.empty_lines(len(block.ends), 0 if skip else len(text))
+    fault, at, rows = vw_parser.parse(text, block.ends, multi_line, dialect.scale_categories, skip, out)
     if fault:
-        raise fault_error(f"{source}, line {block.first_line + line}", block.data, fault, line, at)
-    if marks[:, TOUCHES_BAR].any():
+        line = block.data.count(b"\n", 0, at)
+        raise fault_error(f"{block.source}, line {block.first_line + line}", block.data, fault, line, at)
+    labels, marks, (indptr, indices, values) = out
+    marks = marks[:rows]
+    if marks[:, vw_parser.TOUCHES_BAR].any():
         notice = "Labels that touch the bar were read as labels. Vowpal Wabbit takes them for tags."
         block = replace(block, notices=block.notices | {"labels": notice})
-    indptr = np.concatenate(([0], np.cumsum(np.maximum(lengths, 0))))
-    features = SparseRows(indptr, indices[: indptr[-1]], values[: indptr[-1]])
-    return _Lines(block, labels, marks, lengths, features)
+    columns: dict[str, Array] = dict(zip(("action", "cost", "propensity"), labels[:rows].T, strict=True))
+    columns["tag"] = _texts(block, marks, vw_parser.TAG_START)
+    features = SparseRows(indptr[: rows + 1], indices[: indptr[rows]], values[: indptr[rows]])
+    return block.table(columns, block.first_line + marks[:, vw_parser.LINE], sparse=features), marks
+
+
+def _texts(block: Block, marks: Ints, start: int) -> Texts:
+    """What stands in each line between this mark and the next."""
+    spans = marks[:, start : start + 2]
+    if not spans.any():
+        return np.zeros(len(spans), TEXT)
+    return np.array([block.data[first:last].decode() for first, last in spans.tolist()], TEXT)
 
 
 def fault_error(place: str, data: bytes, fault: int, line: int, at: int) -> InputError:
@@ -128,25 +107,19 @@ def listed_actions(text: str) -> list[str]:
     return [str(int(name)) if name.isdecimal() else name for name in names]
 
 
-def _parse(block: Block, source: str, dialect: Dialect) -> Table:
-    lines = _scan(block, source, dialect, multi_line=False)
-    if len(shared := np.flatnonzero(lines.marks[:, IS_SHARED])):
+def _parse(block: Block, dialect: Dialect) -> Table:
+    table, marks = _scan(block, dialect, multi_line=False)
+    if len(shared := np.flatnonzero(marks[:, IS_SHARED])):
         raise InputError(
-            f"{source}, line {block.first_line + shared[0]}: a shared line belongs to multi-line "
-            "--cb_adf text, where it starts an example, but the lines before it are single-line --cb text."
+            f"{table.place(shared[:1])}: a shared line belongs to multi-line --cb_adf text, where it starts "
+            "an example, but the lines before it are single-line --cb text."
         )
-    rows = np.flatnonzero(lines.lengths >= 0)
-    columns: dict[str, Array] = dict(zip(("action", "cost", "propensity"), lines.labels[rows].T, strict=True))
-    if (columns["action"] < 0).any():
-        columns["action"] = lines.texts(rows, ACTION_START)
-    columns["tag"] = lines.texts(rows, TAG_START)
-    listed = lines.texts(rows, LIST_START)
-    if lines.marks[:, LIST_START + 1].any():
-        columns[ELIGIBLE] = np.array(["|".join(listed_actions(text)) for text in listed.tolist()], TEXT)
-    features = replace(
-        lines.features, indptr=np.append(lines.features.indptr[rows], lines.features.indptr[-1])
-    )
-    return lines.block.table(source, columns, rows + block.first_line, sparse=features)
+    if (table.columns["action"] < 0).any():
+        table.columns["action"] = _texts(block, marks, vw_parser.ACTION_START)
+    if marks[:, vw_parser.LIST_STOP].any():
+        listed = _texts(block, marks, LIST_START).tolist()
+        table.columns[ELIGIBLE] = np.array(["|".join(listed_actions(text)) for text in listed], TEXT)
+    return table
 
 
 def _is_multi_line(block: Block) -> bool:
@@ -161,7 +134,7 @@ def _is_multi_line(block: Block) -> bool:
     return len(groups) > 1 and max(labelled) <= 1 and enough
 
 
-def _whole_examples(blocks: Iterator[Block], path: Path) -> Iterator[Block]:
+def _whole_examples(blocks: Iterator[Block]) -> Iterator[Block]:
     """Move each block's unfinished example to the start of the next."""
     rest = b""
     line = 1
@@ -170,33 +143,27 @@ def _whole_examples(blocks: Iterator[Block], path: Path) -> Iterator[Block]:
         cut = data.rfind(b"\n\n") + 2
         if cut < 2:
             cut = max((blank.end() for blank in re.finditer(rb"\n[ \t]+\n", data)), default=0)
-        whole = Block.of(data[:cut], line, block.position, block.notices)
+        whole = replace(block, data=data[:cut], first_line=line)
         rest = data[cut:]
-        line += whole.line_count
+        line += len(whole.ends)
         if not cut:
-            place = f"{path}, line {line}"
+            place = f"{block.source}, line {line}"
             check_limit(place, rest.count(b"\n") - 1, MAX_ROW_ACTIONS, "actions in one example", _BLANK_LINES)
         yield whole
-    yield Block.of(rest, line, block.position)
+    yield Block(block.source, rest, line, block.position)
 
 
-_BLANK_LINES = "A blank line ends each example."
-
-
-def _examples(block: Block, source: str, dialect: Dialect) -> Table:
+def _examples(block: Block, dialect: Dialect) -> Table:
     """The action is the position of the labelled line among an example's actions."""
-    lines = _scan(block, source, dialect, multi_line=True)
-    filled = np.flatnonzero(lines.lengths >= 0)
-    blanks_before = np.cumsum(lines.lengths == BLANK)[filled]
-    _, starts, example = np.unique(blanks_before, return_index=True, return_inverse=True)
-    shared = lines.marks[filled, IS_SHARED] > 0
-    count = len(starts)
-    own = filled[~shared]
-    owner = example[~shared]
-    counts = np.bincount(owner, minlength=count)
-    labelled = np.flatnonzero(~np.isnan(lines.labels[own, 2]))
-    late = np.bincount(example, shared, count) > shared[starts]
-    twice = np.bincount(owner[labelled], minlength=count) > 1
+    lines, marks = _scan(block, dialect, multi_line=True)
+    assert lines.sparse is not None
+    _, starts, example = np.unique(marks[:, vw_parser.BLANKS_BEFORE], return_index=True, return_inverse=True)
+    shared = marks[:, IS_SHARED] > 0
+    own = np.flatnonzero(~shared)
+    counts = np.bincount(example[own], minlength=len(starts))
+    labelled = own[~np.isnan(lines.columns["propensity"][own])]
+    late = np.bincount(example, shared, len(starts)) > shared[starts]
+    twice = np.bincount(example[labelled], minlength=len(starts)) > 1
     crowded = counts > MAX_ROW_ACTIONS
     faults = {
         f"a shared line must be the first of its example. {_BLANK_LINES}": late,
@@ -206,17 +173,13 @@ def _examples(block: Block, source: str, dialect: Dialect) -> Table:
     }
     for fault, where in faults.items():
         if where.any():
-            raise InputError(f"{source}, line {block.first_line + filled[starts[where.argmax()]]}: {fault}")
-    first = np.cumsum(counts) - counts
-    labels = np.full((count, 3), np.nan)
-    labels[owner[labelled]] = lines.labels[own[labelled]]
-    labels[owner[labelled], 0] = labelled - first[owner[labelled]]
-    contexts = lines.features[filled[starts][shared[starts]]]
-    indptr = contexts.indptr[np.concatenate(([0], np.cumsum(shared[starts])))]
-    columns: dict[str, Array] = dict(zip(("action", "cost", "propensity"), labels.T, strict=True))
-    columns["tag"] = np.where(shared[starts], lines.texts(filled[starts], TAG_START), "")
-    actions = ActionFeatures(lines.features[own], first, counts, lines.texts(own, TAG_START))
-    contexts = replace(contexts, indptr=indptr)
-    return lines.block.table(
-        source, columns, filled[starts] + block.first_line, sparse=contexts, actions=actions
-    )
+            raise InputError(f"{lines.place(starts[where][:1])}: {fault}")
+    logged = np.full(len(starts), -1)
+    logged[example[labelled]] = labelled
+    columns = {"action": np.where(logged < 0, np.nan, logged - starts - shared[starts])}
+    columns |= {name: np.append(lines.columns[name], np.nan)[logged] for name in ("cost", "propensity")}
+    columns["tag"] = np.where(shared[starts], lines.columns["tag"][starts], "")
+    actions = ActionFeatures(lines.sparse[own], np.cumsum(counts) - counts, counts, lines.columns["tag"][own])
+    contexts = lines.sparse[np.flatnonzero(shared)]
+    contexts = replace(contexts, indptr=contexts.indptr[np.concatenate(([0], np.cumsum(shared[starts])))])
+    return replace(lines, columns=columns, lines=lines.lines[starts], sparse=contexts, actions=actions)

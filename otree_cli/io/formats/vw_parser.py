@@ -5,19 +5,21 @@ Positions are unsigned so that the compiler adds no test for negative indices. N
 are read eight bytes at a time, which spares a mispredicted branch at the end of each.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import register_jitable
 
-from otree_cli.core.arrays import Array, Floats, Ints
+from otree_cli.core.arrays import Array, Floats, Ints, Rows
 from otree_cli.core.compiling import bare_kernel, inlined, kernel
 
 FINE, BAD_LABEL, BAD_VALUE, NO_BAR, TWO_LOGGED, NO_PROBABILITY = range(6)
-BLANK = -1
-COMMENT = -2
-TAG_START, TAG_STOP, ACTION_START, ACTION_STOP, LIST_START, LIST_STOP, IS_SHARED, TOUCHES_BAR = range(8)
+TAG_START, TAG_STOP, ACTION_START, ACTION_STOP, LIST_START, LIST_STOP = range(6)
+IS_SHARED, TOUCHES_BAR, LINE, BLANKS_BEFORE = range(6, 10)
 """The places of a line's marks."""
+Lines = tuple[Floats, Ints, Rows]
+"""Each line's (action, cost, probability), marks and features. Blank lines and comments have no row."""
 SPACE_BITS = 0x7F
 """In the multi-line formats, these bits of an index hold the first letter of the feature's namespace."""
 HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
@@ -28,7 +30,6 @@ _EACH = np.uint64(0x0101010101010101)
 _TOPS = np.uint64(0x8080808080808080)
 _POWERS = 10.0 ** np.arange(309)
 _LARGEST = 1e30
-_Cells = tuple[Ints, Floats]  # The indices and values of features.
 _SHARED = np.frombuffer(b"shared", np.uint8)
 _NAN = np.frombuffer(b"nan", np.uint8)
 _INF = np.frombuffer(b"inf", np.uint8)
@@ -122,7 +123,6 @@ def _number(text: Array, at: Any) -> tuple[float, Any]:
     start = at
     point = np.uint64(0)
     whole = np.uint64(0)
-    value = 0.0
     while True:
         digit = np.uint64(text[at]) - np.uint64(_ZERO)
         if digit <= np.uint64(9):
@@ -134,9 +134,9 @@ def _number(text: Array, at: Any) -> tuple[float, Any]:
         at += _ONE
     digits: Any = np.int64(at - start) - (point > 0)
     exponent: Any = -np.int64(at - point) if point else 0
-    if digits <= 18:
-        value = np.float64(np.int64(whole))
-    else:  # Too many digits for 64 bits.
+    value: Any = np.float64(np.int64(whole))
+    if digits > 18:  # Too many digits for 64 bits.
+        value = 0.0
         for place in range(start, at):
             value = value if text[place] == _POINT else value * 10.0 + (text[place] - _ZERO)
     if digits > 0 and text[at] | 32 == _E:
@@ -177,50 +177,45 @@ def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_lin
         if text[at] <= _SPACE:
             at += _ONE
             continue
-        start = at
-        stop = at
-        colon = at
+        start = stop = colon = at
         while not _ends_token(text[stop]):
             stop += _ONE
         while colon < stop and text[colon] != _COLON:
             colon += _ONE
         action, at = _number(text, start)
         action = action if at == colon and 0 <= action < 1e15 and action % 1 == 0 else -1.0  # Else a name.
-        cost = np.nan
-        probability = np.nan
-        parts = 1
+        cost = probability = np.nan
         valid = start < colon
         at = colon
         if text[at] == _COLON:
             cost, at = _number(text, at + _ONE)
-            parts = 2
             valid &= cost == cost
             if text[at] == _COLON:
                 probability, at = _number(text, at + _ONE)
-                parts = 3
                 valid &= probability == probability
         valid &= at == stop
+        complete = probability == probability
         touching = text[stop] == _BAR
         if _spells(text, start, stop, _SHARED):
             marks[IS_SHARED] = 1
-        elif text[start] == _QUOTE or (touching and not (valid and parts == 3 and not label[2] > 0)):
+        elif text[start] == _QUOTE or (touching and not (valid and complete and not label[2] > 0)):
             marks[TAG_START] = start + np.uint64(text[start] == _QUOTE)
             marks[TAG_STOP] = stop
         elif not valid:
             return BAD_LABEL, start
         else:
-            if parts == 3 and probability != 0 and label[2] > 0:
+            if complete and probability != 0 and label[2] > 0:
                 return TWO_LOGGED, start
-            if parts == 3 and (probability != 0 or not (multi_line or label[2] > 0)):
+            if complete and (probability != 0 or not (multi_line or label[2] > 0)):
                 label[0] = action
                 label[1] = cost
                 label[2] = probability
                 marks[ACTION_START] = start
                 marks[ACTION_STOP] = colon
                 marks[TOUCHES_BAR] = touching
-            entries = entries + 1
-            costs = costs + (parts == 2)
-            if entries > 1 or parts < 3:
+            entries += 1
+            costs += cost == cost and not complete
+            if entries > 1 or not complete:
                 marks[LIST_START] = first
                 marks[LIST_STOP] = stop
         at = stop
@@ -231,10 +226,10 @@ def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_lin
 
 @bare_kernel
 def _features(
-    text: Array, at: Any, end: Any, cells: _Cells, count: Any, multi_line: bool, scale_categories: bool
+    text: Array, at: Any, end: Any, rows: Rows, count: Any, multi_line: bool, scale_categories: bool
 ) -> tuple[Any, Any]:
     """Append a line's features. Returns the new count, and `end` or else the position of a fault."""
-    indices, values = cells
+    _, indices, values = rows
     namespace = _mix(np.uint64(0), _BAR)
     scale = 1.0
     named = False
@@ -290,24 +285,21 @@ def _features(
     return count, end
 
 
-class Lines(NamedTuple):
-    labels: Floats
-    marks: Ints
-    lengths: Ints
-    indices: Ints
-    values: Floats
+@register_jitable  # type: ignore[untyped-decorator]
+def empty_lines(count: int, size: int) -> Lines:
+    """Room for so many lines, and for the features in so many bytes. A feature takes two bytes at least."""
+    rows = (np.zeros(count + 1, np.int64), np.empty(size // 2, np.uint32), np.empty(size // 2, np.float32))
+    return np.full((count, 3), np.nan), np.zeros((count, 10), np.int64), rows
 
 
 @bare_kernel
 def parse(
-    text: Array, ends: Ints, syntax: tuple[bool, bool], skip_features: bool, out: Lines
-) -> tuple[int, int, Any]:
-    """Fill in each line's (action, cost, probability), marks and number of features.
-
-    Returns a fault code, its line and its position.
-    """
-    multi_line, scale_categories = syntax
-    labels, marks, lengths, indices, values = out
+    text: Array, ends: Ints, multi_line: bool, scale_categories: bool, skip_features: bool, out: Lines
+) -> tuple[int, Any, int]:
+    """Returns a fault code, its position, and the number of rows that were filled in."""
+    labels, marks, features = out
+    row = 0
+    blanks = 0
     count = np.uint64(0)
     start = np.uint64(0)
     for line in range(len(ends)):
@@ -317,56 +309,33 @@ def parse(
         while at < end and text[at] <= _SPACE:
             at += _ONE
         if at == end or text[at] == _HASH:
-            lengths[line] = BLANK if at == end else COMMENT
+            blanks += at == end
             continue
-        fault, at = _label(text, at, end, labels[line], marks[line], multi_line)
+        fault, at = _label(text, at, end, labels[row], marks[row], multi_line)
         if fault != FINE:
-            return fault, line, np.int64(at)
-        before = count
+            return fault, np.int64(at), row
         if not skip_features:
-            count, at = _features(text, at, end, (indices, values), count, multi_line, scale_categories)
+            count, at = _features(text, at, end, features, count, multi_line, scale_categories)
             if at != end:
-                return BAD_VALUE, line, np.int64(at)
-        lengths[line] = count - before
-    return FINE, 0, np.int64(0)
+                return BAD_VALUE, np.int64(at), row
+        marks[row, LINE] = line
+        marks[row, BLANKS_BEFORE] = blanks
+        row += 1
+        features[0][row] = count
+    return FINE, np.int64(0), row
 
 
 @kernel
-def parse_example(
-    text: Array, multi_line: bool, scale_categories: bool
-) -> tuple[Ints, Ints, Floats, int, int | np.int64, int]:
+def parse_example(text: Array, multi_line: bool, scale: bool) -> tuple[Ints, Ints, Floats, int, int, int]:
     """One example's features, a row a line, for a caller with microseconds to spare.
 
     Also returns a fault code; its position, or else where any list of actions ends; and how many lines are
     shared, or -1 if one that is not the first is.
     """
-    indices = np.empty(len(text) // 2 + 1, np.uint32)
-    values = np.empty(len(text) // 2 + 1, np.float32)
-    indptr = np.zeros(len(text) // 2 + 2, np.int64)
-    label = np.empty(3)
-    marks = np.zeros(8, np.int64)
-    count = np.uint64(0)
-    rows = 0
-    shared = 0
-    end = np.uint64(0)
-    while end < np.uint64(len(text)):
-        at = end
-        while text[end] != 10:
-            end += _ONE
-        while at < end and text[at] <= _SPACE:
-            at += _ONE
-        if at < end and text[at] != _HASH:
-            label[0] = np.nan
-            label[2] = np.nan
-            marks[IS_SHARED] = 0
-            fault, at = _label(text, at, end, label, marks, multi_line)
-            if fault == FINE:
-                count, at = _features(text, at, end, (indices, values), count, multi_line, scale_categories)
-            if fault != FINE or at != end:
-                return indptr[:1], indices[:0], values[:0], fault or BAD_VALUE, np.int64(at), 0
-            if marks[IS_SHARED]:
-                shared = -1 if rows else 1
-            rows = rows + 1
-            indptr[rows] = count
-        end += _ONE
-    return indptr[: rows + 1], indices[:count], values[:count], FINE, marks[LIST_STOP], shared
+    ends = np.flatnonzero(text == 10)
+    out = empty_lines(len(ends), len(text))
+    fault, at, rows = parse(text, ends, multi_line, scale, False, out)
+    _, marks, (indptr, indices, values) = out
+    shared = -1 if marks[1:, IS_SHARED].any() else marks[0, IS_SHARED]
+    at = at if fault else marks[0, LIST_STOP]
+    return indptr[: rows + 1], indices[: indptr[rows]], values[: indptr[rows]], fault, at, shared
