@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 from otree_cli.io.files import CsvWriter, replacing_text
-from otree_cli.io.reading import read_table
+from otree_cli.io.source import read_table
 from otree_cli.simulation.catalogue import bundled_path
 
 # Each set's files, and its columns in the files' order. "-" marks a column to drop.

@@ -14,7 +14,7 @@ from otree_cli.core.errors import check_number
 from otree_cli.core.limits import check_limit
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import Categorical, Distribution, OnlinePolicy
-from otree_cli.features.running_scales import Scales
+from otree_cli.features.scaling import Scales
 from otree_cli.models.payoffs import payoff
 
 _EPSILON, _UCB, _THOMPSON, _GAPS = range(4)

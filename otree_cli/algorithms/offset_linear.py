@@ -6,7 +6,7 @@ import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.core.errors import check_choice, check_number
-from otree_cli.features.running_scales import Scales
+from otree_cli.features.scaling import Scales
 from otree_cli.models.adagrad import check_table
 from otree_cli.models.linear_tree import RUNNING_MEAN, LinearTree
 

@@ -10,7 +10,7 @@ from otree_cli.core.compiling import bare_kernel, kernel
 from otree_cli.core.limits import check_limit
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import OnlinePolicy
-from otree_cli.features.running_scales import Scales
+from otree_cli.features.scaling import Scales
 
 
 def new_weights(name: str, width: int, columns: int) -> Floats:

@@ -9,9 +9,8 @@ import numpy as np
 from otree_cli.core.arrays import ActionFeatures, SparseRows
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
-from otree_cli.features.cells import CellEncoder
 from otree_cli.features.columns import read_labels
-from otree_cli.features.encoding import Encoder, fit_encoder
+from otree_cli.features.encoding import CellEncoder, Encoder, fit_encoder
 from otree_cli.features.hashing import hash_name
 from otree_cli.features.selection import Selection, select_features
 from otree_cli.io.spelling import tidy

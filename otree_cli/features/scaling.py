@@ -1,13 +1,25 @@
-"""Centre and scale the columns of a matrix. `running_scales` does so for a stream."""
+"""Centre and scale features: the columns of a matrix at once, or a stream's rows by running estimates.
 
-from dataclasses import dataclass
+The hash and the rules of `Scales` are part of the policy file format.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Matrix, dense, is_dense
+from otree_cli.core.arrays import Floats, Ints, Matrix, Rows, SparseRows, dense, is_dense
+from otree_cli.core.compiling import vector_kernel
 
 _SAMPLE_ROWS = 20_000
-_CLIP = 5
+_PLACE_CLIP = 5
+HASH_FACTOR = np.uint32(2654435761)
+"""A feature's hash is its index times this, modulo 2^32. Tables use the hash's top bits."""
+BIAS_INDEX = 2**32 - 1
+BIAS_VALUE = 0.2
+SCALE_BITS = 18
+_ROW_CLIP = np.float32(4)
+_BLOCK_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -43,4 +55,112 @@ class Scaler:
 
     def place(self, features: Matrix) -> Floats:
         """Dense, and cut off so that no outlier dominates a distance."""
-        return np.asarray(np.clip(self.apply(dense(features)), -_CLIP, _CLIP))
+        return np.asarray(np.clip(self.apply(dense(features)), -_PLACE_CLIP, _PLACE_CLIP))
+
+
+@dataclass(frozen=True)
+class Scales:
+    """For each hashed feature, a centre and one over a scale, which bring rows of any scale to unit length.
+
+    A feature that nine rows in ten have is standardised. Any other is divided by its largest size if that
+    is above 1, so that indicators and word weights stay as they are. So does a common word among rare ones.
+    """
+
+    table: Floats
+    progress: Ints
+    """Rows seen, rows sampled, whether any feature has needed scaling, and common and all cells sampled."""
+    moments: Floats = field(default_factory=lambda: np.zeros((2**SCALE_BITS, 4)))
+    """Each hashed feature's count, mean, sum of squared deviations and largest size."""
+
+    @classmethod
+    def new(cls) -> "Scales":
+        return cls(np.tile(np.array([0, 1], np.float32), (2**SCALE_BITS, 1)), np.zeros(5, np.int64))
+
+    def prepare(self, rows: SparseRows, learning: bool = False, *, unit: bool = True) -> Rows:
+        """Hashed, scaled rows of `unit` length that end in the bias. If `learning`, they move the scales."""
+        return _prepare((self.table, self.progress, self.moments), rows.arrays, learning, unit)
+
+    def blocks(self, rows: SparseRows, learning: bool = False) -> Iterator[tuple[slice, Rows]]:
+        """Prepared rows, few enough at a time to stay in the cache until they are used."""
+        for start in range(0, len(rows), _BLOCK_ROWS):
+            block = (rows.indptr[start : start + _BLOCK_ROWS + 1], rows.indices, rows.values)
+            prepared = _prepare((self.table, self.progress, self.moments), block, learning, True)
+            yield slice(start, start + _BLOCK_ROWS), prepared
+
+    def prepare_columns(self, rows: SparseRows, width: int, learning: bool = False) -> Rows:
+        """Scaled rows that keep their columns. The bias is column `width`."""
+        indptr, _, values = self.prepare(rows, learning)
+        return indptr, np.insert(rows.indices, rows.indptr[1:], width), values
+
+    def is_sound(self, columns: int) -> bool:
+        shapes = (self.table.shape, self.progress.shape, self.moments.shape)
+        typed = self.table.dtype == np.float32 and self.progress.dtype == np.int64
+        return typed and shapes == ((2**SCALE_BITS, 2), (5,), (2**SCALE_BITS, 4))
+
+
+@vector_kernel
+def _observe(table: Floats, progress: Ints, moments: Floats, hashes: Ints, values: Floats) -> None:
+    progress[1] += 1
+    for entry in range(len(values)):
+        slot = hashes[entry] >> (32 - SCALE_BITS)
+        value = np.float64(values[entry])
+        count = moments[slot, 0] + 1
+        deviation = value - moments[slot, 1]
+        moments[slot, 0] = count
+        moments[slot, 1] += deviation / count
+        moments[slot, 2] += deviation * (value - moments[slot, 1])
+        moments[slot, 3] = max(moments[slot, 3], abs(value))
+        common = progress[1] >= 8 and count >= 0.9 * progress[1]
+        progress[3] += common
+        progress[4] += progress[1] >= 8
+        is_word = moments[slot, 3] <= 1 and (progress[1] < 16 or 2 * progress[3] < progress[4])
+        if common and not is_word and moments[slot, 2] > 1e-60:
+            table[slot, 0] = moments[slot, 1]
+            table[slot, 1] = np.sqrt(count / moments[slot, 2])
+            progress[2] = 1
+        else:
+            table[slot, 0] = 0
+            table[slot, 1] = 1 / max(moments[slot, 3], 1.0)
+            progress[2] |= moments[slot, 3] > 1
+
+
+@vector_kernel
+def _prepare(scales: tuple[Floats, Ints, Floats], rows: Rows, learning: bool, unit: bool) -> Rows:
+    table, progress, moments = scales
+    indptr, indices, values = rows
+    size = indptr[-1] - indptr[0] + len(indptr) - 1
+    starts = np.zeros(len(indptr), np.int64)
+    hashes = np.empty(size, np.uint32)
+    scaled = np.empty(size, np.float32)
+    for row in range(len(indptr) - 1):
+        starts[row + 1] = indptr[row + 1] - indptr[0] + row + 1
+        first = np.uint64(indptr[row])
+        count = np.uint64(indptr[row + 1] - indptr[row])
+        out = np.uint64(indptr[row] - indptr[0] + row)
+        for entry in range(count):
+            hashes[out + entry] = indices[first + entry] * HASH_FACTOR
+        if progress[2]:
+            for entry in range(count):
+                slot = hashes[out + entry] >> np.uint32(32 - SCALE_BITS)
+                scaled[out + entry] = (values[first + entry] - table[slot, 0]) * table[slot, 1]
+        else:
+            for entry in range(count):
+                scaled[out + entry] = values[first + entry]
+        squares = np.float32(1e-30)
+        for entry in range(count):
+            value = min(max(scaled[out + entry], -_ROW_CLIP), _ROW_CLIP)
+            scaled[out + entry] = value
+            squares += value * value
+        # A row of small deviations is not stretched, or a lone feature would keep nothing but its sign.
+        factor = np.float32(1) / np.sqrt(max(squares, np.float32(4 if progress[2] else 0)))
+        if unit:
+            for entry in range(count):
+                scaled[out + entry] *= factor
+        hashes[out + count] = np.uint32(BIAS_INDEX) * HASH_FACTOR
+        scaled[out + count] = BIAS_VALUE
+        if learning:
+            # A sample is enough, once the scales have settled.
+            if progress[0] < 512 or progress[0] % 61 == 0:
+                _observe(table, progress, moments, hashes[out : out + count], values[first : first + count])
+            progress[0] += 1
+    return starts, hashes, scaled

@@ -15,11 +15,10 @@ from otree_cli.core.arrays import TEXT, ActionFeatures, SparseRows
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ROW_ACTIONS
 from otree_cli.core.log import ActionSet
-from otree_cli.features.cells import CellEncoder, one_row_table
+from otree_cli.features.encoding import CellEncoder, one_row_table
 from otree_cli.features.selection import Features
 from otree_cli.io.formats import vw_parser
-from otree_cli.io.formats.dsjson import feature_rows, read_event
-from otree_cli.io.formats.vw import fault_error, listed_actions
+from otree_cli.io.formats.vw import fault_error, feature_rows, listed_actions, read_event
 from otree_cli.io.spelling import tidy
 from otree_cli.io.table import Dialect, with_list_column
 from otree_cli.logs.contexts import Contexts, contexts_of, missing_eligibility

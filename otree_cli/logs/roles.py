@@ -13,8 +13,7 @@ from otree_cli.core.errors import InputError, listing
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.features.columns import read_labels, read_numbers
-from otree_cli.io.formats.dsjson import WEIGHT
-from otree_cli.io.formats.vw import ELIGIBLE
+from otree_cli.io.formats.vw import ELIGIBLE, WEIGHT
 from otree_cli.io.spelling import MISSING, fold, is_number, label_key
 from otree_cli.io.table import Table
 from otree_cli.logs.options import LogOptions

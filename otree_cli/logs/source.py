@@ -10,8 +10,7 @@ import psutil
 from otree_cli.core.errors import InputError, Listener
 from otree_cli.features.catalogue import Catalogue, read_catalogue
 from otree_cli.features.columns import plain_columns, read_labels
-from otree_cli.io.reading import new_dialect, read_ahead
-from otree_cli.io.source import Input, Origin
+from otree_cli.io.source import Input, Origin, new_dialect, read_ahead
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table, join_tables
 from otree_cli.logs.counts import expand, read_weights

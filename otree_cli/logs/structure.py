@@ -13,8 +13,7 @@ import numpy as np
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ActionSet, Log
-from otree_cli.features.columns import has_words, read_categories, read_numbers
-from otree_cli.features.dates import read_dates
+from otree_cli.features.columns import has_words, read_categories, read_dates, read_numbers
 from otree_cli.features.hashing import scramble
 from otree_cli.features.selection import ID_NAME
 from otree_cli.io.spelling import fold

@@ -13,7 +13,7 @@ from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import row_kernel, vector_kernel
 from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import OnlinePolicy
-from otree_cli.features.running_scales import HASH_FACTOR, Scales
+from otree_cli.features.scaling import HASH_FACTOR, Scales
 from otree_cli.io.formats.vw_parser import SPACE_BITS
 from otree_cli.models.adagrad import ACTIONS, MEAN, new_table, observe, step, table_bits
 

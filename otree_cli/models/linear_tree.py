@@ -14,7 +14,7 @@ from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import kernel, row_kernel, vector_kernel
 from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import OnlinePolicy
-from otree_cli.features.running_scales import Scales
+from otree_cli.features.scaling import Scales
 from otree_cli.models.payoffs import payoff
 
 RUNNING_MEAN = -1.0

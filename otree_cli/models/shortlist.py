@@ -14,7 +14,7 @@ from otree_cli.core.arrays import Bools, Floats, Ints, SparseRows
 from otree_cli.core.limits import MAX_ACTIONS
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import OnlinePolicy
-from otree_cli.features.running_scales import Scales
+from otree_cli.features.scaling import Scales
 from otree_cli.models import shortlist_kernels as kernels
 from otree_cli.models.adagrad import ACTIONS, new_table, table_bits
 from otree_cli.models.shortlist_kernels import LISTED, UNLISTED, Tables

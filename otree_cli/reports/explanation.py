@@ -8,8 +8,8 @@ import numpy as np
 
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER
-from otree_cli.features.derived import MONTHS, PUNCTUATION, WEEKDAYS, Derived
 from otree_cli.features.encoding import MOST_SET_VALUES, Encoder, TextColumn
+from otree_cli.features.selection import MONTHS, PUNCTUATION, WEEKDAYS, Derived
 from otree_cli.io.spelling import TRUTHS
 from otree_cli.models.explanation import Explanation
 from otree_cli.models.rule import Leaf, Rule, Split

@@ -12,8 +12,7 @@ from otree_cli.core.seeds import Random
 from otree_cli.features.columns import read_labels
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Features, Selection
-from otree_cli.io.reading import new_dialect, read_table, stem
-from otree_cli.io.source import Input
+from otree_cli.io.source import Input, new_dialect, read_table, stem
 from otree_cli.io.table import join_tables
 from otree_cli.simulation import catalogue
 from otree_cli.simulation.dataset import Dataset, labelled_set, load_openml, load_rcv1

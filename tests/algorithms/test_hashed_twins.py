@@ -10,7 +10,7 @@ from otree_cli.algorithms.bilinear import Bilinear
 from otree_cli.algorithms.shortlist import Shortlist
 from otree_cli.core.arrays import TEXT, ActionFeatures, SparseRows, as_rows
 from otree_cli.core.log import ActionSet, Log
-from otree_cli.features.running_scales import Scales
+from otree_cli.features.scaling import Scales
 
 RATE = 0.4
 

@@ -10,8 +10,7 @@ from otree_cli.algorithms.kernel_ucb import KernelUCB
 from otree_cli.algorithms.linear_bandits import EpsilonGreedy, LinearThompson, LinUCB, SquareCB
 from otree_cli.core.arrays import SparseRows, as_rows
 from otree_cli.core.log import ActionSet, Log
-from otree_cli.features.running_scales import Scales
-from otree_cli.features.scaling import Scaler
+from otree_cli.features.scaling import Scaler, Scales
 
 PENALTY = 0.1
 

@@ -7,7 +7,7 @@ from scipy import sparse
 from otree_cli import AgnosticOffsetTree, Banditron, OffsetLinear, Perceptron, RealizableOffsetTree
 from otree_cli.algorithms.perceptron import AdaptiveReference
 from otree_cli.core.arrays import as_rows
-from otree_cli.features.running_scales import Scales
+from otree_cli.features.scaling import Scales
 
 ROUNDS = 300
 WIDTH = 12

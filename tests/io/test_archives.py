@@ -13,7 +13,7 @@ import pytest
 
 from otree_cli import InputError
 from otree_cli.io.archives import read_pieces
-from otree_cli.io.reading import read_table
+from otree_cli.io.source import read_table
 
 CSV = b"a,b\n1,x\n2,y\n"
 

@@ -105,5 +105,5 @@ def test_a_compiler_cache_that_cannot_be_written_is_named(otree, monkeypatch):
     monkeypatch.setattr(config, "CACHE_DIR", str(Path("built").absolute()))
     monkeypatch.setattr(caching.IndexDataCacheFile, "_save_index", full)
     compiled = kernel(lambda: 1)
-    monkeypatch.setattr("otree_cli.io.reading.detect_format", lambda *_: compiled())
+    monkeypatch.setattr("otree_cli.io.source.detect_format", lambda *_: compiled())
     assert "compiler's cache in built: No space left" in otree("fit log --out p.otree", code=2).stderr

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from otree_cli import InputError
 from otree_cli.features.selection import Selection, select_features
-from otree_cli.io.reading import read_table
+from otree_cli.io.source import read_table
 from otree_cli.io.spelling import escape_formula, unescape_formula
 
 

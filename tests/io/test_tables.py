@@ -10,7 +10,7 @@ from otree_cli import InputError
 from otree_cli.features.columns import read_feature, read_labels, read_numbers
 from otree_cli.features.selection import Selection
 from otree_cli.io import text
-from otree_cli.io.reading import read_table
+from otree_cli.io.source import read_table
 from otree_cli.simulation.catalogue import BUNDLED
 from otree_cli.simulation.dataset import labelled_set
 from otree_cli.simulation.sources import load_source

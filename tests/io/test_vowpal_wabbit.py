@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from otree_cli import InputError, load_policy
-from otree_cli.io.formats.dsjson import is_event
-from otree_cli.io.reading import read_table
+from otree_cli.io.formats.vw import is_event
+from otree_cli.io.source import read_table
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.source import open_input
 

@@ -1,1 +1,1 @@
-"""One reader for each file format."""
+"""The readers of the file formats."""

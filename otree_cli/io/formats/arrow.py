@@ -1,12 +1,95 @@
-"""Columns that pyarrow has parsed, as NumPy arrays."""
+"""pyarrow's columns as NumPy arrays, and the Parquet files that hold them.
+
+Nested values are named as in JSON Lines.
+"""
 
 import datetime
+from collections.abc import Iterator
+from dataclasses import replace
+from json import JSONDecodeError
+from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow
 from pyarrow import types
 
 from otree_cli.core.arrays import TEXT, Array
+from otree_cli.core.errors import InputError
+from otree_cli.core.limits import MAX_COLUMNS, check_limit
+from otree_cli.io.archives import open_bytes
+from otree_cli.io.table import PANDAS_INDEX, Dialect, Table, column_names
+
+_CHUNK_CELLS = 500_000
+_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
+
+
+def read_parquet(path: Path, dialect: Dialect) -> Iterator[Table]:
+    """A file, or a folder of its parts."""
+    return _read_folder(path) if path.is_dir() else _read_file(path)
+
+
+def _read_folder(folder: Path) -> Iterator[Table]:
+    """A folder such as `arm=mail` gives its rows that column.
+
+    pyarrow's data sets would keep only the first part's columns, and read `arm=007` as 7.
+    """
+    done = 0
+    for path in sorted(folder.rglob("*.parquet")):
+        steps = path.relative_to(folder).parts
+        if path.is_dir() or any(step.startswith(("_", ".")) and "=" not in step for step in steps):
+            continue
+        keys = [tuple(map(unquote, step.split("=", 1))) for step in steps[:-1] if "=" in step]
+        for chunk in _read_file(path):
+            named = {name: np.full(len(chunk), "" if cell == _NO_KEY else cell, TEXT) for name, cell in keys}
+            columns = chunk.columns | named
+            yield replace(chunk, columns=columns, position=done + chunk.position, open_ended=True)
+        done += path.stat().st_size
+
+
+def _read_file(path: Path) -> Iterator[Table]:
+    from pyarrow.parquet import ParquetFile
+
+    done = 0
+    try:
+        with open_bytes(path) as data, ParquetFile(data.file, buffer_size=2**16, pre_buffer=False) as file:
+            size = 1 + _CHUNK_CELLS // max(1, len(file.schema_arrow))
+            nested = any(types.is_nested(column.type) for column in file.schema_arrow)
+            # Only pandas' own notes tell a categorical of numbers from numbers.
+            noted = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
+            coded = {str(note.get("name")) for note in noted if note.get("pandas_type") == "categorical"}
+            for batch in file.iter_batches(size, use_threads=False):
+                parts = _columns(batch, str(path))
+                columns = {name: arrow_cells(column) for name, column in parts.items()}
+                nominal = frozenset(n for n in parts if n in coded or types.is_dictionary(parts[n].type))
+                lines = np.arange(done + 1, done + len(batch) + 1)
+                done += len(batch)
+                position = max(1, path.stat().st_size * done // max(1, file.metadata.num_rows))
+                yield Table(str(path), columns, lines, "row", nominal, position=position, open_ended=nested)
+    except (pyarrow.ArrowException, OSError, JSONDecodeError) as error:
+        raise InputError(f"{path}: the Parquet file is cut off or damaged ({error}).") from error
+
+
+def _columns(batch: pyarrow.RecordBatch, source: str) -> dict[str, pyarrow.Array]:
+    named = zip(batch.schema.names, batch.columns, strict=True)
+    flat = [pair for name, own in named if not name.startswith(PANDAS_INDEX) for pair in _flatten(name, own)]
+    names = column_names([name for name, _ in flat], source)
+    return dict(zip(names, (column for _, column in flat), strict=True))
+
+
+def _flatten(name: str, column: pyarrow.Array) -> Iterator[tuple[str, pyarrow.Array]]:
+    if types.is_struct(column.type):
+        for inner, child in zip(column.type, column.flatten(), strict=True):
+            yield from _flatten(f"{name}.{inner.name}", child)
+    elif types.is_nested(column.type):
+        as_mapping = dict if types.is_map(column.type) else lambda items: dict(enumerate(items))
+        cells = [as_mapping(cell or ()) for cell in column.to_pylist()]
+        keys = dict.fromkeys(key for cell in cells for key in cell)
+        check_limit(f"Column {name!r}", len(keys), MAX_COLUMNS, "columns")
+        for key in keys:
+            yield from _flatten(f"{name}.{key}", pyarrow.array([cell.get(key) for cell in cells]))
+    else:
+        yield name, column
 
 
 def arrow_cells(column: pyarrow.Array) -> Array:

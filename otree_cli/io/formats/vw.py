@@ -1,20 +1,24 @@
-"""Vowpal Wabbit's `--cb` and `--cb_adf` text: the columns action, cost, propensity and tag, and features."""
+"""Vowpal Wabbit's `--cb`, `--cb_adf` and dsjson logs: action, cost, propensity, tag and features."""
 
-import itertools
+import json
+import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial, reduce
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, ActionFeatures, Array, Ints, SparseRows, Texts
+from otree_cli.core.arrays import TEXT, ActionFeatures, Array, Ints, SparseRows, Texts, as_rows
 from otree_cli.core.errors import InputError
-from otree_cli.core.limits import MAX_ROW_ACTIONS, check_limit
+from otree_cli.core.limits import LARGEST_NUMBER, MAX_NESTING, MAX_ROW_ACTIONS, check_limit
 from otree_cli.core.threads import map_ahead
 from otree_cli.io.formats import vw_parser
-from otree_cli.io.formats.vw_parser import IS_SHARED, LIST_START, SPACE_BITS
+from otree_cli.io.formats.vw_parser import HASH_FACTOR, IS_SHARED, LIST_START, SPACE_BITS
+from otree_cli.io.spelling import encodable
 from otree_cli.io.table import Dialect, Table
 from otree_cli.io.text import Block, read_blocks
 
@@ -31,12 +35,15 @@ _FAULTS = {
     vw_parser.TWO_LOGGED: "two actions have a probability, but a row can log only one.",
     vw_parser.NO_PROBABILITY: "the label has a cost but no probability. Write ACTION:COST:PROBABILITY.",
 }
+WEIGHT = "weight"
+"""The column that undoes `pdrop`, the chance that an event was not logged."""
+Feature = tuple[int, float]
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     blocks = read_blocks(path, dialect.encoding, _BLOCK_BYTES)
-    first = list(itertools.islice(blocks, 1))
-    rest: Iterator[Block] = itertools.chain(first, blocks)
+    first = list(islice(blocks, 1))
+    rest: Iterator[Block] = chain(first, blocks)
     if first and (dialect.multi_line or _is_multi_line(first[0])):
         return map_ahead(partial(_examples, dialect=dialect), _whole_examples(rest))
     return map_ahead(partial(_parse, dialect=dialect), rest)
@@ -62,7 +69,7 @@ def spell_examples(
     assert actions.tags is not None
     own = zip(actions.tags.tolist(), lines(actions.rows), strict=True)
     for shared, count, (logged, label) in zip(lines(contexts), actions.counts.tolist(), labels, strict=True):
-        offered = [f"'{tag} {text}\n" for tag, text in itertools.islice(own, count)]
+        offered = [f"'{tag} {text}\n" for tag, text in islice(own, count)]
         offered[logged] = f"0:{label} {offered[logged]}"
         yield f"shared {shared}\n{''.join(offered)}\n"
 
@@ -183,3 +190,111 @@ def _examples(block: Block, dialect: Dialect) -> Table:
     contexts = lines.sparse[np.flatnonzero(shared)]
     contexts = replace(contexts, indptr=contexts.indptr[np.concatenate(([0], np.cumsum(shared[starts])))])
     return replace(lines, columns=columns, lines=lines.lines[starts], sparse=contexts, actions=actions)
+
+
+def is_event(line: str) -> bool:
+    return '"_multi"' in line and bool(re.search(r'"c"\s*:\s*\{', line))
+
+
+class Event(NamedTuple):
+    label: list[float]
+    """The action, cost, propensity and weight."""
+    id: str
+    time: str
+    context: list[Feature]
+    actions: list[list[Feature]]
+    tags: list[str]
+
+
+def read_dsjson(path: Path, dialect: Dialect) -> Iterator[Table]:
+    """One event a line, with shared features in `c` and the actions in `c._multi`."""
+    for block in read_blocks(path, dialect.encoding):
+        lines = {number: line for number, line in enumerate(block.lines(), block.first_line) if line.strip()}
+        events = {n: event for n, line in lines.items() if (event := read_event(line, f"{path}, line {n}"))}
+        if not events:
+            continue
+        labels, ids, times, contexts, actions, tags = zip(*events.values(), strict=True)
+        columns = dict(zip(("action", "cost", "propensity", WEIGHT), np.array(labels).T, strict=True))
+        columns |= {"tag": np.array(ids, TEXT), "Timestamp": np.array(times, TEXT)}
+        counts = np.array([len(own) for own in actions])
+        rows = feature_rows([*chain(*actions)])
+        own = ActionFeatures(rows, np.cumsum(counts) - counts, counts, np.array([*chain(*tags)], TEXT))
+        yield block.table(columns, np.array(list(events)), sparse=feature_rows(contexts), actions=own)
+
+
+def read_event(line: str, place: str) -> Event | None:
+    try:
+        event = json.loads(line)
+        if event.get("_skipLearn") or event.get("a") == []:
+            return None
+        if "_slots" in event["c"]:
+            raise InputError("events with slots, which take several actions, are not supported")
+        actions = event["c"]["_multi"]
+        keys = {key.lower(): value for key, value in event.items()}
+        check_limit("`_multi`", len(actions), MAX_ROW_ACTIONS, "actions")
+        index = float(keys.get("_labelindex", math.nan))
+        cost = float(keys.get("_label_cost", math.nan))
+        chance = float(keys.get("_label_probability", math.nan))
+        if not actions or (index == index and index not in range(len(actions))):
+            raise InputError(f"_labelIndex is {index:g}, and `_multi` has {len(actions)} action(s)")
+        if not 0 <= (dropped := float(keys.get("pdrop", 0))) < 1:
+            raise InputError(f"pdrop is {dropped:g}, and must be at least 0 and below 1")
+        return Event(
+            [index if chance > 0 else math.nan, cost, chance, 1 / (1 - dropped)],
+            encodable(str(event.get("EventId", ""))),
+            encodable(str(event.get("Timestamp", ""))),
+            event_features(event["c"]),
+            [event_features(action) for action in actions],
+            [encodable(str(action.get("_tag", ""))) for action in actions],
+        )
+    except RecursionError:
+        raise InputError(f"{place}: the JSON is nested past the limit of {MAX_NESTING} levels.") from None
+    except InputError as error:
+        raise InputError(f"{place}: {str(error).rstrip('.')}.") from None
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
+        cause = f"not a dsjson event, with its actions as objects in c._multi ({error})"
+        raise InputError(f"{place}: {cause}.") from None
+
+
+def event_features(content: dict[str, Any], space: str = "", depth: int = 0) -> list[Feature]:
+    """Objects are namespaces, strings categories, `true` an indicator, and arrays of numbers positional."""
+    if depth > MAX_NESTING:
+        raise RecursionError
+    found: list[Feature] = []
+    for key, value in content.items():
+        if key.startswith("_"):
+            found += [(_index(space, word), 1.0) for word in value.split()] if key == "_text" else []
+        elif isinstance(value, str):
+            found.append((_index(space, key, value), 1.0))
+        elif isinstance(value, dict):
+            found += event_features(value, key, depth + 1)
+        elif isinstance(value, list):
+            for position, item in enumerate(value):
+                name = key if isinstance(item, list) else str(position)
+                found += event_features(item if isinstance(item, dict) else {name: item}, key, depth + 1)
+        elif value:
+            if not abs(value) <= LARGEST_NUMBER:
+                raise InputError(f"the value of {key!r} is not a finite number")
+            found.append((_index(space, key), float(value)))
+    return found
+
+
+@lru_cache(maxsize=2**16)
+def _index(space: str, *names: str) -> int:
+    """The index that the same feature has in multi-line text, so that one policy reads both."""
+
+    def mix(state: int, word: int) -> int:
+        product = (state ^ word) * int(HASH_FACTOR) % 2**64
+        return product ^ product >> 32
+
+    def words(name: str) -> list[int]:
+        data = name.encode(errors="replace")
+        return [int.from_bytes(data[start : start + 8], "little") for start in range(0, len(data) + 1, 8)]
+
+    state = reduce(mix, chain(words(space), b"|", *map(words, names)), 0)
+    return state & 0xFFFFFFFF - SPACE_BITS | words(space)[0] & SPACE_BITS
+
+
+def feature_rows(rows: Sequence[list[Feature]]) -> SparseRows:
+    cells = np.array([cell for row in rows for cell in row]).reshape(-1, 2)
+    return as_rows(SparseRows(np.cumsum([0, *map(len, rows)]), cells[:, 0], cells[:, 1]))
