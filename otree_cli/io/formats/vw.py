@@ -17,7 +17,7 @@ from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_NESTING, MAX_ROW_ACTIONS, check_limit
 from otree_cli.core.threads import map_ahead
 from otree_cli.io.formats import vw_parser
-from otree_cli.io.formats.vw_parser import HASH_FACTOR, IS_SHARED, LIST_START, SPACE_BITS
+from otree_cli.io.formats.vw_parser import HASH_FACTOR, IS_SHARED, LIST_START, SPACE_BITS, TAG_START
 from otree_cli.io.spelling import encodable
 from otree_cli.io.table import Dialect, Table
 from otree_cli.io.text import Block, read_blocks
@@ -89,14 +89,13 @@ def _scan(block: Block, dialect: Dialect, *, multi_line: bool) -> tuple[Table, I
         notice = "Labels that touch the bar were read as labels. Vowpal Wabbit takes them for tags."
         block = replace(block, notices=block.notices | {"labels": notice})
     columns: dict[str, Array] = dict(zip(("action", "cost", "propensity"), labels[:rows].T, strict=True))
-    columns["tag"] = _texts(block, marks, vw_parser.TAG_START)
     features = SparseRows(indptr[: rows + 1], indices[: indptr[rows]], values[: indptr[rows]])
     return block.table(columns, block.first_line + marks[:, vw_parser.LINE], sparse=features), marks
 
 
-def _texts(block: Block, marks: Ints, start: int) -> Texts:
+def _texts(block: Block, marks: Ints, start: int, rows: Ints | slice = slice(None)) -> Texts:
     """What stands in each line between this mark and the next."""
-    spans = marks[:, start : start + 2]
+    spans = marks[rows, start : start + 2]
     if not spans.any():
         return np.zeros(len(spans), TEXT)
     return np.array([block.data[first:last].decode() for first, last in spans.tolist()], TEXT)
@@ -123,6 +122,7 @@ def _parse(block: Block, dialect: Dialect) -> Table:
         )
     if (table.columns["action"] < 0).any():
         table.columns["action"] = _texts(block, marks, vw_parser.ACTION_START)
+    table.columns["tag"] = _texts(block, marks, TAG_START)
     if marks[:, vw_parser.LIST_STOP].any():
         listed = _texts(block, marks, LIST_START).tolist()
         table.columns[ELIGIBLE] = np.array(["|".join(listed_actions(text)) for text in listed], TEXT)
@@ -185,8 +185,9 @@ def _examples(block: Block, dialect: Dialect) -> Table:
     logged[example[labelled]] = labelled
     columns = {"action": np.where(logged < 0, np.nan, logged - starts - shared[starts])}
     columns |= {name: np.append(lines.columns[name], np.nan)[logged] for name in ("cost", "propensity")}
-    columns["tag"] = np.where(shared[starts], lines.columns["tag"][starts], "")
-    actions = ActionFeatures(lines.sparse[own], np.cumsum(counts) - counts, counts, lines.columns["tag"][own])
+    columns["tag"] = np.where(shared[starts], _texts(block, marks, TAG_START, starts), "")
+    tags = _texts(block, marks, TAG_START, own)
+    actions = ActionFeatures(lines.sparse[own], np.cumsum(counts) - counts, counts, tags)
     contexts = lines.sparse[np.flatnonzero(shared)]
     contexts = replace(contexts, indptr=contexts.indptr[np.concatenate(([0], np.cumsum(shared[starts])))])
     return replace(lines, columns=columns, lines=lines.lines[starts], sparse=contexts, actions=actions)

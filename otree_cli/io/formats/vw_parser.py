@@ -332,9 +332,14 @@ def parse_example(text: Array, multi_line: bool, scale: bool) -> tuple[Ints, Int
     Also returns a fault code; its position, or else where any list of actions ends; and how many lines are
     shared, or -1 if one that is not the first is.
     """
-    ends = np.flatnonzero(text == 10)
-    out = empty_lines(len(ends), len(text))
-    fault, at, rows = parse(text, ends, multi_line, scale, False, out)
+    ends = np.empty(len(text), np.int64)
+    count = 0
+    for place, byte in enumerate(text):  # Quicker than `flatnonzero`, which makes three passes.
+        if byte == 10:
+            ends[count] = place
+            count += 1
+    out = empty_lines(count, len(text))
+    fault, at, rows = parse(text, ends[:count], multi_line, scale, False, out)
     _, marks, (indptr, indices, values) = out
     shared = -1 if marks[1:, IS_SHARED].any() else marks[0, IS_SHARED]
     at = at if fault else marks[0, LIST_STOP]
