@@ -35,12 +35,10 @@ class Forest:
     def classifier(
         self, features: Matrix, rows: Ints, labels: Bools, weights: Floats | None, seed: int
     ) -> Trees:
-        return self.regressor(features, rows, np.where(labels, 1.0, -1.0), seed, weights)
+        return self._fit(features, rows, Examples.of(np.where(labels, 1.0, -1.0), weights), seed)
 
-    def regressor(
-        self, features: Matrix, rows: Ints, targets: Floats, seed: int, weights: Floats | None = None
-    ) -> Trees:
-        return self._fit(features, rows, Examples.of(targets, weights), seed)
+    def regressor(self, features: Matrix, rows: Ints, targets: Floats, seed: int) -> Trees:
+        return self._fit(features, rows, Examples.of(targets, None), seed)
 
     def multiclass(
         self, features: Matrix, rows: Ints, labels: Ints, width: int, seed: int, weights: Floats | None = None
@@ -91,14 +89,15 @@ class Boosting:
         leaf = max(1, min(self.min_samples_leaf, len(used) // 10), min(len(used), 2 * _ROWS_A_TREE) // 200)
         limits = Limits(leaf, tries=min(max(grower.columns, 8), 50), depth=self.max_depth)
         bias = float(np.average(targets, weights=weights))
-        residuals = targets - bias
+        examples = Examples.of(targets - bias, weights)
+        residuals = examples.targets  # Each round changes them in place.
         trees: list[Trees] = []
         losses = [float(weights[held] @ residuals[held] ** 2)]
         rounds = self.n_estimators if len(held) else min(self.n_estimators, 50)
         for number in range(rounds):
             start = random.randint(len(used))
             sample = shuffled[start : start + min(len(used) // 2, _ROWS_A_TREE)] if len(held) else used
-            trees.append(grower.grow(Examples.of(residuals, weights), limits, seed * 65_537 + number, sample))
+            trees.append(grower.grow(examples, limits, seed * 65_537 + number, sample))
             residuals -= self.learning_rate * trees[-1].score(features, rows)
             losses.append(float(weights[held] @ residuals[held] ** 2) if len(held) else -len(trees))
             if len(trees) - np.argmin(losses) >= _PATIENCE / self.learning_rate:

@@ -8,35 +8,20 @@ splits, so that dense and sparse features give the same tree.
 import math
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats, Ints, Matrix, is_dense
-from otree_cli.core.compiling import inlined, kernel
+from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, is_dense
+from otree_cli.core.compiling import bare_kernel, inlined, kernel
 from otree_cli.core.errors import check_number, check_whole
 from otree_cli.models.trees import Trees
 
 _WEIGHT, _SUM, _COUNT = range(3)
 _BLOCK = 32  # Cells in a block.
 _LARGE = 2048  # Cells in the shortest column where bounding blocks pays.
-
-
-class _Cells(NamedTuple):
-    """The nonzero cells, in order of column and then of value."""
-
-    columns: Ints
-    values: Floats
-    rows: Ints
-
-
-class _Criterion(NamedTuple):
-    """What cuts are judged by: each row's weight and weighted target, and by entropy or squared error."""
-
-    stats: Floats
-    xlogx_table: Floats
-    entropy: bool
-    leaf: int
+_CELL = np.dtype([("column", np.int32), ("value", np.float32), ("row", np.uint32)], align=True)
+_Splits = tuple[Ints, Floats, Ints]
+"""Each node's feature, threshold and first child."""
 
 
 @dataclass(frozen=True)
@@ -56,34 +41,29 @@ class PrunedTree:
     def classifier(
         self, features: Matrix, rows: Ints, labels: Bools, weights: Floats | None, seed: int
     ) -> Trees:
-        feature, threshold, child, totals = self._grow(features[rows], labels * 1.0, weights, entropy=True)
-        weight = totals[:, _WEIGHT]
-        positive = totals[:, _SUM]
+        splits, (weight, positive, _) = self._grow(features[rows], labels * 1.0, weights, entropy=True)
         errors = pessimistic_errors(weight, np.minimum(positive, weight - positive), self.confidence)
-        _prune(feature, child, errors, 0.1)
-        return _tree(feature, threshold, child, 2 * positive / weight - 1)
+        return _pruned(splits, errors, 0.1, 2 * positive / weight - 1)
 
     def regressor(self, features: Matrix, rows: Ints, targets: Floats, seed: int) -> Trees:
-        feature, threshold, child, totals = self._grow(features[rows], targets, None, entropy=False)
+        splits, (weight, total, _) = self._grow(features[rows], targets, None, entropy=False)
         # Each leaf is charged, as by Mallows's Cp, a multiple of the targets' variance.
         charge = 6 * targets.var() * math.log(self.confidence) / math.log(0.25)
-        _prune(feature, child, charge - totals[:, _SUM] ** 2 / totals[:, _WEIGHT], 0.0)
-        return _tree(feature, threshold, child, totals[:, _SUM] / totals[:, _WEIGHT])
+        return _pruned(splits, charge - total**2 / weight, 0.0, total / weight)
 
     def _grow(
         self, features: Matrix, targets: Floats, weights: Floats | None, entropy: bool
-    ) -> tuple[Ints, Floats, Ints, Floats]:
+    ) -> tuple[_Splits, Floats]:
         table = np.zeros(0)
         if entropy and weights is None:
             counts = np.arange(len(targets) + 1.0)
             table = counts * np.log2(np.maximum(counts, 1))
         weights = np.ones(len(targets)) if weights is None else weights
-        stats = np.stack([weights, weights * targets], axis=1).astype(np.float32)
-        depth = self.max_depth or len(targets)
+        stats = np.array([weights, weights * targets], np.float32).T.copy()
         cells = _sorted_cells(features)
         # NumPy asks for huge pages, which compiled code does not, and they are much quicker to touch.
-        spare = np.empty((max(len(cells.rows), len(stats)) + 1, 3), np.int32)
-        return _grow(cells, _Criterion(stats, table, entropy, self.min_samples_leaf), spare, depth)
+        spare = np.empty(max(len(cells), len(stats)), _CELL)
+        return _grow(cells, stats, table, entropy, self.min_samples_leaf, self.max_depth or len(stats), spare)
 
 
 def pessimistic_errors(weight: Floats, errors: Floats, confidence: float) -> Floats:
@@ -96,53 +76,50 @@ def pessimistic_errors(weight: Floats, errors: Floats, confidence: float) -> Flo
     return np.asarray(np.where(errors < 1, clean + errors * (wilson - clean), wilson))
 
 
-def _sorted_cells(features: Matrix) -> _Cells:
+def _sorted_cells(features: Matrix) -> Array:
+    """The nonzero cells, in order of column and then of value."""
     if is_dense(features):
         # With a row's number packed under its value's bits, one plain sort orders a column.
-        block = np.ascontiguousarray(features.astype(np.float32).T)
+        block = np.ascontiguousarray(features.T, np.float32)
         keys = _packed(block.view(np.int32))
         keys.sort(axis=1)
-        return _Cells(*_unpacked(keys, int(np.count_nonzero(block))))
+        return _unpacked(keys, block)
     cells = features.tocoo()
     values = cells.data.astype(np.float32)
     ranked = np.lexsort((cells.row, values, cells.col))
     ranked = ranked[values[ranked] != 0]
-    return _Cells(cells.col[ranked].astype(np.int32), values[ranked], cells.row[ranked].astype(np.int32))
+    return np.asarray(np.rec.fromarrays([cells.col[ranked], values[ranked], cells.row[ranked]], _CELL), _CELL)
 
 
 @kernel
 def _packed(bits: Ints) -> Ints:
-    """Each cell as an integer that sorts by the cell's value, and then by its row."""
     keys = np.empty(bits.shape, np.int64)
     for column in range(bits.shape[0]):
         for row in range(bits.shape[1]):
-            keys[column, row] = _ordered(np.int64(bits[column, row])) << 32 | row
+            own = np.int64(bits[column, row])
+            ordered = own ^ (own >> 31 & 0x7FFFFFFF)  # Such integers sort as the floats do.
+            keys[column, row] = ordered << 32 | row
     return keys
 
 
 @kernel
-def _unpacked(keys: Ints, count: int) -> tuple[Ints, Floats, Ints]:
-    columns = np.empty(count + 1, np.int32)
-    bits = np.empty(count + 1, np.int32)
-    rows = np.empty(count + 1, np.int32)
-    at = np.uint64(0)
-    for column in range(keys.shape[0]):
+def _unpacked(keys: Ints, block: Floats) -> Array:
+    cells = np.empty(keys.size, _CELL)
+    count = np.uint64(0)
+    for column in range(len(keys)):
         for key in keys[column]:
-            columns[at] = column
-            bits[at] = _ordered(key >> 32)
-            rows[at] = key & 0xFFFFFFFF
-            at += np.uint64(bits[at] & 0x7FFFFFFF != 0)
-    return columns[:count], bits[:count].view(np.float32), rows[:count]
+            cell = cells[count]
+            cell.column = column
+            cell.row = key & 0xFFFFFFFF
+            cell.value = block[column, cell.row]
+            count += np.uint64(cell.value != 0)
+    return cells[:count]
 
 
-@inlined
-def _ordered(bits: Any) -> Any:
-    """Turn the bits of a float into an integer of the same order, or turn them back."""
-    return bits ^ (bits >> 31 & 0x7FFFFFFF)
-
-
-def _tree(feature: Ints, threshold: Floats, child: Ints, values: Floats) -> Trees:
-    """Drop the nodes that pruning cut off."""
+def _pruned(splits: _Splits, costs: Floats, margin: float, values: Floats) -> Trees:
+    """The tree, without the nodes that pruning cuts off."""
+    feature, threshold, child = splits
+    _prune(feature, child, costs, margin)
     kept = feature != -2
     inner = feature[kept] >= 0
     number = np.cumsum(kept) - 1
@@ -181,7 +158,7 @@ def _purity(weight: float, total: float, entropy: bool, table: Floats) -> float:
     return total * total / weight
 
 
-@kernel
+@bare_kernel
 def _ceiling(weight: float, total: float, more: float, positive: float, node: Floats, table: Floats) -> float:
     """No cut within the next `more` weight is purer. Purity is convex, so it peaks at a corner."""
     highest = -np.inf
@@ -194,18 +171,18 @@ def _ceiling(weight: float, total: float, more: float, positive: float, node: Fl
     return highest
 
 
-@kernel
+@bare_kernel
 def _best_cut(
-    values: Floats, rows: Ints, stats: Floats, node: Floats, table: Floats, entropy: bool, least: float
+    cells: Array, stats: Floats, node: Floats, table: Floats, entropy: bool, least: float
 ) -> tuple[float, float, float]:
     """The gain, threshold and weight on the left of the best cut along one column's nonzero cells."""
     zero_weight = node[_WEIGHT]
     zero_sum = node[_SUM]
-    zeros = node[_COUNT] - len(rows)
+    zeros = node[_COUNT] - len(cells)
     if zeros > 0:
-        for position in range(len(rows)):
-            zero_weight -= stats[rows[position], _WEIGHT]
-            zero_sum -= stats[rows[position], _SUM]
+        for cell in cells:
+            zero_weight -= stats[cell.row, _WEIGHT]
+            zero_sum -= stats[cell.row, _SUM]
     best = -np.inf
     threshold = 0.0
     best_weight = 0.0
@@ -214,38 +191,37 @@ def _best_cut(
     total = 0.0
     previous = -np.inf
     position = 0
-    leap = 0 if entropy and len(rows) >= _LARGE else len(rows)
-    while position < len(rows) or zeros > 0:
-        if leap == position < len(rows) - _BLOCK:  # Pass over a block of cells whose cuts cannot win.
+    leap = 0 if entropy and len(cells) >= _LARGE else len(cells)
+    while position < len(cells) or zeros > 0:
+        if leap == position < len(cells) - _BLOCK:  # Pass over a block of cells whose cuts cannot win.
             leap += _BLOCK
             more = 0.0
             positive = 0.0
             steps = 0
             last = previous
-            for at in range(np.uint64(position), np.uint64(leap)):
-                row = np.uint32(rows[at])
-                more = more + stats[row, _WEIGHT]
-                positive = positive + stats[row, _SUM]
-                steps = steps + (values[at] > last)
-                last = float(values[at])
+            for cell in cells[position:leap]:
+                more += stats[cell.row, _WEIGHT]
+                positive += stats[cell.row, _SUM]
+                steps += cell.value > last
+                last = float(cell.value)
             plain = (zeros == 0 or last < 0) and least <= weight <= node[_WEIGHT] - least - more
             if plain and _ceiling(weight, total, more, positive, node, table) <= best:
-                weight = weight + more
-                total = total + positive
+                weight += more
+                total += positive
                 previous = last
                 position = leap
-                cuts = cuts + steps
+                cuts += steps
                 continue
-        if zeros > 0 and (position == len(rows) or values[position] > 0):
+        if zeros > 0 and (position == len(cells) or cells[position].value > 0):
             value = 0.0
             more_weight = zero_weight
             more_sum = zero_sum
             zeros = 0.0
         else:
-            row = np.uint32(rows[position])
-            value = float(values[position])
-            more_weight = stats[row, _WEIGHT]
-            more_sum = stats[row, _SUM]
+            cell = cells[np.uint64(position)]
+            value = float(cell.value)
+            more_weight = stats[cell.row, _WEIGHT]
+            more_sum = stats[cell.row, _SUM]
             position += 1
         if value > previous and least <= weight <= node[_WEIGHT] - least:
             cuts += 1
@@ -256,113 +232,96 @@ def _best_cut(
                 best = purity
                 threshold = middle if middle < value else previous
                 best_weight = weight
-        weight = weight + more_weight
-        total = total + more_sum
+        weight += more_weight
+        total += more_sum
         previous = value
     gain = best - _purity(node[_WEIGHT], node[_SUM], entropy, table)
     return gain - (math.log2(cuts) if entropy and cuts > 0 else 0.0), threshold, best_weight
 
 
 @kernel
-def _best_split(cells: _Cells, criterion: _Criterion, node: Floats, found: Floats) -> tuple[int, int, float]:
-    """The span of cells of the column to split on, which is empty if none gains, and the threshold."""
-    columns, values, rows = cells
-    stats, table, entropy, leaf = criterion
+def _best_split(
+    cells: Array, stats: Floats, node: Floats, table: Floats, entropy: bool, leaf: int
+) -> tuple[Array, float]:
+    """The cells of the column to split on, which are none if no column gains, and the threshold."""
     least = max(leaf, min(25.0, 0.05 * node[_WEIGHT])) if entropy else float(leaf)
-    start = 0
-    count = 0
+    found = []
     gains = 0.0
-    for stop in range(1, len(columns) + 1):
-        if stop < len(columns) and columns[stop] == columns[start]:
-            continue
-        gain, threshold, left = _best_cut(
-            values[start:stop], rows[start:stop], stats, node, table, entropy, least
-        )
-        if gain > 1e-9:
-            found[count, 0] = gain
-            found[count, 1] = gain / -_purity(node[_WEIGHT], left, True, table) if entropy else gain
-            found[count, 2] = threshold
-            found[count, 3] = start
-            found[count, 4] = stop
-            count = count + 1
-            gains = gains + gain
-        start = stop
-    best = -1
-    for entry in range(count):  # The best gain ratio among the columns whose gain is at least average.
-        if found[entry, 0] >= gains / count - 1e-9 and (best < 0 or found[entry, 1] > found[best, 1] + 1e-12):
-            best = entry
-    return (int(found[best, 3]), int(found[best, 4]), found[best, 2]) if best >= 0 else (0, 0, 0.0)
+    start = 0
+    for stop in range(1, len(cells) + 1):
+        if stop == len(cells) or cells[stop].column != cells[stop - 1].column:
+            gain, threshold, left = _best_cut(cells[start:stop], stats, node, table, entropy, least)
+            if gain > 1e-9:
+                merit = gain / -_purity(node[_WEIGHT], left, True, table) if entropy else gain
+                found.append((gain, merit, start, stop, threshold))
+                gains += gain
+            start = stop
+    best = cells[:0], 0.0
+    highest = -np.inf
+    for gain, merit, start, stop, threshold in found:  # The best gain ratio, among gains of at least average.
+        if gain >= gains / len(found) - 1e-9 and merit > highest + 1e-12:
+            best = cells[start:stop], threshold
+            highest = merit
+    return best
 
 
-@kernel
-def _partition(columns: Ints, values: Ints, rows: Ints, right: Bools, spare: Ints) -> int:
+@bare_kernel
+def _partition(cells: Array, right: Bools, spare: Array) -> int:
     """Move the cells whose rows go left to the front, keeping their order. Returns how many did."""
     kept = np.uint64(0)
     moved = np.uint64(0)
-    for position in range(len(rows)):
-        column = columns[position]
-        value = values[position]
-        row = rows[position]
-        columns[kept] = column
-        values[kept] = value
-        rows[kept] = row
-        spare[moved, 0] = column
-        spare[moved, 1] = value
-        spare[moved, 2] = row
-        kept += np.uint64(not right[np.uint32(row)])
-        moved += np.uint64(right[np.uint32(row)])
-    for position in range(np.int64(moved)):
-        at = kept + np.uint64(position)
-        columns[at] = spare[position, 0]
-        values[at] = spare[position, 1]
-        rows[at] = spare[position, 2]
+    for cell in cells:
+        goes_right = right[cell.row]
+        spare[moved] = cell
+        cells[kept] = cell
+        kept += np.uint64(not goes_right)
+        moved += np.uint64(goes_right)
+    for position in range(moved):
+        cells[kept + np.uint64(position)] = spare[position]
     return np.int64(kept)  # type: ignore[return-value]
 
 
 @kernel
 def _grow(
-    cells: _Cells, criterion: _Criterion, spare: Ints, max_depth: int
-) -> tuple[Ints, Floats, Ints, Floats]:
-    columns, values, rows = cells
-    stats = criterion.stats
+    cells: Array, stats: Floats, table: Floats, entropy: bool, leaf: int, max_depth: int, spare: Array
+) -> tuple[_Splits, Floats]:
+    """`stats` are each row's weight and weighted target. Also returns the nodes' weights, sums and counts."""
     size = 2 * len(stats)
     feature = np.full(size, -1, np.int32)
     child = np.zeros(size, np.int32)
     threshold = np.zeros(size, np.float32)
     totals = np.zeros((size, 3))
-    members = np.arange(len(stats), dtype=np.int32)
+    members: Array = np.zeros(len(stats), _CELL)
+    members["row"][:] = np.arange(len(stats))
     right = np.zeros(len(stats), np.bool_)
-    found = np.zeros((columns[-1] + 1 if len(columns) else 0, 5))
-    pending = [(0, 0, len(stats), 0, len(rows), 0)]
+    pending = [(0, members, cells, 0)]
     nodes = 1
     while len(pending) > 0:
-        node, first, last, start, stop, depth = pending.pop()
-        inside = members[first:last]
+        node, members, cells, depth = pending.pop()
         lowest = np.inf
         highest = -np.inf
-        for row in inside:
-            totals[node, _WEIGHT] += stats[row, _WEIGHT]
-            totals[node, _SUM] += stats[row, _SUM]
-            target = stats[row, _SUM] / stats[row, _WEIGHT]
+        for member in members:
+            totals[node, _WEIGHT] += stats[member.row, _WEIGHT]
+            totals[node, _SUM] += stats[member.row, _SUM]
+            target = stats[member.row, _SUM] / stats[member.row, _WEIGHT]
             lowest = min(lowest, target)
             highest = max(highest, target)
-        totals[node, _COUNT] = len(inside)
+        totals[node, _COUNT] = len(members)
         if lowest == highest or depth >= max_depth:
             continue
-        own = _Cells(columns[start:stop], values[start:stop], rows[start:stop])
-        begin, end, cut = _best_split(own, criterion, totals[node], found)
-        if begin == end:
+        column, cut = _best_split(cells, stats, totals[node], table, entropy, leaf)
+        if len(column) == 0:
             continue
-        feature[node] = own.columns[begin]
+        feature[node] = column[0].column
         threshold[node] = cut
         child[node] = nodes
-        for row in inside:
-            right[row] = cut < 0
-        for position in range(begin, end):
-            right[own.rows[position]] = own.values[position] > cut
-        middle = start + _partition(own.columns, own.values.view(np.int32), own.rows, right, spare)
-        centre = first + _partition(inside, inside, inside, right, spare)
-        pending.append((nodes + 1, centre, last, middle, stop, depth + 1))
-        pending.append((nodes, first, centre, start, middle, depth + 1))
+        for member in members:
+            right[member.row] = cut < 0
+        for cell in column:
+            right[cell.row] = cell.value > cut
+        middle = _partition(cells, right, spare)
+        centre = _partition(members, right, spare)
+        pending.append((nodes + 1, members[centre:], cells[middle:], depth + 1))
+        pending.append((nodes, members[:centre], cells[:middle], depth + 1))
         nodes += 2
-    return feature[:nodes], threshold[:nodes], child[:nodes], totals[:nodes]
+    return (feature[:nodes], threshold[:nodes], child[:nodes]), totals[:nodes].T

@@ -5,16 +5,14 @@ benchmarks/parts.py measures the gain.
 """
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
+from otree_cli.core.arrays import Floats, Ints, Matrix, Rows, is_dense
 from otree_cli.core.compiling import finite_kernel, inlined, kernel
 from otree_cli.models.trees import Nodes, Trees, sparse_cell
 
-Compressed = tuple[Ints, Ints, Floats]
-"""The pointers, indices and values of a sparse matrix."""
 _WIDE = 200
 """Past this many columns, a sparse matrix offers only columns that have a cell in the node."""
 
@@ -49,8 +47,8 @@ class Grower(NamedTuple):
     """Rows to grow trees on, in the layout that is quickest to scan. Positions count from 0 within it."""
 
     by_column: Floats
-    sparse_rows: Compressed
-    sparse_columns: Compressed
+    sparse_rows: Rows
+    sparse_columns: Rows
     size: int
     columns: int
 
@@ -94,15 +92,6 @@ def _uniform(state: Ints) -> float:
     return float((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
 
 
-@inlined
-def _extremes(cells: Floats, slot: Any, first: Any, last: Any) -> tuple[Any, Any]:
-    lowest = highest = cells[slot, first]
-    for at in range(first, last):
-        lowest = cells[slot, at] if cells[slot, at] < lowest else lowest
-        highest = cells[slot, at] if cells[slot, at] > highest else highest
-    return lowest, highest
-
-
 @finite_kernel
 def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, seed: int) -> Nodes:
     """`Grower.grow`, for other kernels. It rearranges `order`."""
@@ -134,7 +123,7 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
     wide = sparse and columns > _WIDE
     most_draws = 2 * tries if wide else max(columns, tries)
     feature = np.empty(2 * (size // leaf + 1), np.int32)
-    child = np.empty(2 * (size // leaf + 1), np.int32)
+    child = np.empty_like(feature)
     threshold = np.zeros(len(feature), np.float32)
     outputs = np.empty(size, np.int32)
     values = np.empty(size, np.float32)
@@ -169,7 +158,7 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
             node_sums[0] = total
             present[0] = 0
             kinds = 1
-        if width > 1:
+        else:
             for at in range(first, last):
                 output = np.uint32(classes[at])
                 if seen_at[output] != node:
@@ -211,18 +200,21 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
                     cells[own, at] = value = by_column[np.uint64(column), np.uint32(order[at])]
                     lowest = value if value < lowest else lowest
                     highest = value if value > highest else highest
-            elif column_starts[column + 1] - column_starts[column] < 10 * count:
+            else:
+                if column_starts[column + 1] - column_starts[column] < 10 * count:
+                    for at in range(first, last):
+                        cells[own, at] = 0
+                    for cell in range(column_starts[column], column_starts[column + 1]):
+                        place = places[column_rows[cell]]
+                        if start <= place < stop and order[place] == column_rows[cell]:
+                            cells[own, place] = column_data[cell]
+                else:  # A small node looks its rows up, rather than read a long column.
+                    for at in range(first, last):
+                        cells[own, at] = sparse_cell(indptr, indices, data, order[at], column)
+                lowest = highest = cells[own, first]
                 for at in range(first, last):
-                    cells[own, at] = 0
-                for cell in range(column_starts[column], column_starts[column + 1]):
-                    place = places[column_rows[cell]]
-                    if start <= place < stop and order[place] == column_rows[cell]:
-                        cells[own, place] = column_data[cell]
-                lowest, highest = _extremes(cells, own, first, last)
-            else:  # A small node looks its rows up, rather than read a long column.
-                for at in range(first, last):
-                    cells[own, at] = sparse_cell(indptr, indices, data, order[at], column)
-                lowest, highest = _extremes(cells, own, first, last)
+                    lowest = cells[own, at] if cells[own, at] < lowest else lowest
+                    highest = cells[own, at] if cells[own, at] > highest else highest
             if lowest == highest:
                 continue
             if leaf > 1:  # A cut between two rows' values seldom leaves one side too small, however skewed.

@@ -9,7 +9,7 @@ from scipy.special import xlogy
 from sklearn.tree import DecisionTreeRegressor
 
 from otree_cli.learners.ensembles import Boosting, Forest
-from otree_cli.learners.pruned_tree import PrunedTree, _best_cut, pessimistic_errors
+from otree_cli.learners.pruned_tree import _CELL, PrunedTree, _best_cut, pessimistic_errors
 from otree_cli.models.neighbours import nearest_neighbours
 
 seeds = st.integers(0, 10_000)
@@ -70,7 +70,7 @@ def test_passing_over_blocks_of_a_large_column_never_misses_the_best_cut(seed, s
     labels = signal * column + random.normal(size=6000) > 0.3
     stats = np.column_stack([weights, weights * labels]).astype(np.float32)
     whole = stats.sum(axis=0, dtype=float)
-    rows = np.flatnonzero(column).astype(np.int32)
+    rows = np.flatnonzero(column)
 
     def purity(weight, ones):
         return (xlogy(ones, ones) + xlogy(weight - ones, weight - ones) - xlogy(weight, weight)) / np.log(2)
@@ -78,7 +78,8 @@ def test_passing_over_blocks_of_a_large_column_never_misses_the_best_cut(seed, s
     left = stats.cumsum(axis=0, dtype=float)[:-1][np.diff(column) > 0]
     left = left[(left[:, 0] >= 25) & (left[:, 0] <= whole[0] - 25)]
     gains = purity(*left.T) + purity(*(whole - left).T) - purity(*whole) - np.log2(len(left))
-    gain, _, weight = _best_cut(column[rows], rows, stats, np.append(whole, 6000), np.zeros(0), True, 25.0)
+    cells = np.array([(0, column[row], row) for row in rows], _CELL)
+    gain, _, weight = _best_cut(cells, stats, np.append(whole, 6000), np.zeros(0), True, 25.0)
     assert (gain, weight) == pytest.approx((gains.max(), left[gains.argmax(), 0]), abs=1e-6)
 
 
