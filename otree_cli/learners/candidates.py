@@ -37,10 +37,8 @@ _MANY_ROWS = 50_000
 
 
 def per_action(learner: Learner, log: Log, random: Random) -> PerAction:
-    models = (
-        fit_regressor(learner, log.features, rows, log.rewards[rows], next_seed(random))
-        for rows in log.rows_by_action()
-    )
+    parts = log.rows_by_action()
+    models = (fit_regressor(learner, log.features, own, log.rewards[own], next_seed(random)) for own in parts)
     return PerAction(tuple(models))
 
 

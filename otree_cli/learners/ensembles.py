@@ -9,7 +9,7 @@ from otree_cli.core.arrays import Bools, Floats, Ints, Matrix
 from otree_cli.core.errors import check_number, check_whole
 from otree_cli.core.seeds import Random
 from otree_cli.learners.random_trees import Examples, Grower, Limits
-from otree_cli.models.scorers import Constant, Scorer
+from otree_cli.models.scorers import Constant, Scorer, Weights
 from otree_cli.models.trees import Trees, sum_of_trees
 
 _ROWS_A_TREE = 8000
@@ -32,16 +32,14 @@ class Forest:
             if value is not None or not name.startswith("max_"):
                 check_whole(name, value, 1)
 
-    def classifier(
-        self, features: Matrix, rows: Ints, labels: Bools, weights: Floats | None, seed: int
-    ) -> Trees:
+    def classifier(self, features: Matrix, rows: Ints, labels: Bools, weights: Weights, seed: int) -> Trees:
         return self._fit(features, rows, Examples.of(np.where(labels, 1.0, -1.0), weights), seed)
 
     def regressor(self, features: Matrix, rows: Ints, targets: Floats, seed: int) -> Trees:
         return self._fit(features, rows, Examples.of(targets, None), seed)
 
     def multiclass(
-        self, features: Matrix, rows: Ints, labels: Ints, width: int, seed: int, weights: Floats | None = None
+        self, features: Matrix, rows: Ints, labels: Ints, width: int, seed: int, weights: Weights = None
     ) -> Trees:
         """A model whose `table` holds each class's probability."""
         return self._fit(features, rows, Examples.of(np.ones(len(rows)), weights, labels, width), seed)
@@ -71,13 +69,11 @@ class Boosting:
             check_whole(name, getattr(self, name), 1)
         check_number("learning_rate", self.learning_rate, 0, 1, above=True)
 
-    def classifier(
-        self, features: Matrix, rows: Ints, labels: Bools, weights: Floats | None, seed: int
-    ) -> Scorer:
+    def classifier(self, features: Matrix, rows: Ints, labels: Bools, weights: Weights, seed: int) -> Scorer:
         return self.regressor(features, rows, np.where(labels, 1.0, -1.0), seed, weights)
 
     def regressor(
-        self, features: Matrix, rows: Ints, targets: Floats, seed: int, weights: Floats | None = None
+        self, features: Matrix, rows: Ints, targets: Floats, seed: int, weights: Weights = None
     ) -> Scorer:
         weights = np.ones(len(rows)) if weights is None else weights
         random = Random(seed)

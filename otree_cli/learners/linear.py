@@ -9,7 +9,7 @@ from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix
 from otree_cli.core.errors import check_number
 from otree_cli.core.threads import quiet_libraries
 from otree_cli.features.scaling import Scaler
-from otree_cli.models.scorers import Linear
+from otree_cli.models.scorers import Linear, Weights
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,7 @@ class Logistic:
     def __post_init__(self) -> None:
         check_number("C", self.C, 0, 1e12, above=True)
 
-    def classifier(
-        self, features: Matrix, rows: Ints, labels: Bools, weights: Floats | None, seed: int
-    ) -> Linear:
+    def classifier(self, features: Matrix, rows: Ints, labels: Bools, weights: Weights, seed: int) -> Linear:
         part = features[rows]
         scaling = Scaler.of(part)
         model = _logistic(scaling.apply(part), labels, weights, self.C)
@@ -33,7 +31,7 @@ class Logistic:
         return ridge(features[rows], targets, 1 / self.C)
 
 
-def ridge(features: Matrix, targets: Floats, penalty: float, weights: Floats | None = None) -> Linear:
+def ridge(features: Matrix, targets: Floats, penalty: float, weights: Weights = None) -> Linear:
     from sklearn.linear_model import Ridge
 
     scaling = Scaler.of(features)
@@ -51,7 +49,7 @@ def class_probabilities(features: Matrix, classes: Ints, width: int, others: Mat
     return table
 
 
-def _logistic(features: Matrix, labels: Array, weights: Floats | None, inverse_penalty: float) -> Any:
+def _logistic(features: Matrix, labels: Array, weights: Weights, inverse_penalty: float) -> Any:
     from sklearn.linear_model import LogisticRegression
 
     with quiet_libraries():  # Slow convergence, or rare classes.

@@ -3,7 +3,7 @@
 import dataclasses
 import pkgutil
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from otree_cli.core.errors import InputError, check_choice, suggestion
 from otree_cli.learners.ensembles import Boosting, Forest
 from otree_cli.learners.linear import Logistic
 from otree_cli.learners.pruned_tree import PrunedTree
-from otree_cli.models.scorers import Constant, Scorer
+from otree_cli.models.scorers import Constant, Scorer, Weights
 
 NAMED: dict[str, Any] = {"tree": PrunedTree, "logistic": Logistic, "forest": Forest, "boosting": Boosting}
 
@@ -27,7 +27,7 @@ LearnerSpec: TypeAlias = str | Mapping[str, object] | Estimator | None
 
 class Learner(Protocol):
     def classifier(
-        self, features: Matrix, rows: Ints, labels: Bools, weights: Floats | None, seed: int
+        self, features: Matrix, rows: Ints, labels: Bools, weights: Weights, seed: int
     ) -> Scorer: ...
 
     def regressor(self, features: Matrix, rows: Ints, targets: Floats, seed: int) -> Scorer: ...
@@ -39,9 +39,8 @@ def resolve_learner(spec: Any, *, weighted: bool = False, regression: bool = Fal
         spec = {"name": spec or "tree"}
     if isinstance(spec, Mapping):
         spec = _build(spec.get("name", "tree"), {key: value for key, value in spec.items() if key != "name"})
-    learner: Learner = spec
-    if type(learner) in NAMED.values():
-        return learner
+    if type(spec) in NAMED.values():
+        return cast(Learner, spec)
     if isinstance(spec, type) or not (hasattr(spec, "fit") and hasattr(spec, "predict")):
         raise InputError(f"A learner must be a name, or an object with fit and predict, not {spec!r}.")
     from otree_cli.learners.sklearn_adapter import SklearnLearner
@@ -59,7 +58,7 @@ def is_linear(learner: Learner) -> bool:
 
 
 def fit_classifier(
-    learner: Learner, features: Matrix, rows: Ints, labels: Bools, weights: Floats | None, seed: int
+    learner: Learner, features: Matrix, rows: Ints, labels: Bools, weights: Weights, seed: int
 ) -> Scorer:
     """With one label only, or no rows, the classifier is a constant."""
     if labels.all() or not labels.any():
@@ -79,10 +78,8 @@ def _build(name: Any, settings: dict[str, Any]) -> Any:
             check_choice(f"setting of {name}", key, (field.name for field in dataclasses.fields(NAMED[name])))
         return NAMED[name](**settings)
     if not isinstance(name, str) or "." not in name:
-        raise InputError(
-            f"Unknown learner {name!r}. {suggestion(str(name), NAMED)} A dotted path such as "
-            "sklearn.svm.SVC works too."
-        )
+        hint = suggestion(str(name), NAMED)
+        raise InputError(f"Unknown learner {name!r}. {hint} A dotted path such as sklearn.svm.SVC works too.")
     try:
         estimator = pkgutil.resolve_name(name)(**settings)
         if name.startswith("sklearn.") and hasattr(estimator, "_parameter_constraints"):

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, is_dense
+from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, dense, is_dense
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.core.log import ActionSet, Log, best_allowed, usable_actions
 from otree_cli.features.encoding import MOST_SET_VALUES
 from otree_cli.learners.histograms import bin_codes, joint_histograms, single_histograms
-from otree_cli.models.rule import Leaf, Rule, Split, columns_of
+from otree_cli.models.rule import Leaf, Rule, Split
 
 _BINS = 16
 _FEW_VALUES = 12
@@ -26,8 +26,7 @@ _MOST_FEATURES = 40
 _LEAST_ROWS = 10
 _CUT_CHARGE = 1.0
 _SET_CHARGE = 0.4
-"""In standard errors of a node's sum: for a threshold, and for a set, times the root of its values' number.
-"""
+"""In standard errors of a node's sum. A set's is multiplied by the root of the feature's count of values."""
 _PLAIN_FEATURES = 7
 """The charges were chosen on simulated logs with this many features, and grow with more."""
 _FULL = 6
@@ -35,12 +34,12 @@ _FULL = 6
 
 
 class TreeSearch:
-    def __init__(self, features: Matrix, rewards: Floats, most_features: int = _MOST_FEATURES) -> None:
+    def __init__(self, features: Matrix, rewards: Floats) -> None:
         self._names = np.arange(features.shape[1])
         if not is_dense(features):
             filled = np.bincount(features.indices, minlength=features.shape[1])
             self._names = np.argsort(-filled, kind="stable")[:200]
-        self._cells = columns_of(features, self._names)
+        self._cells = dense(features[:, self._names])
         self._rewards = rewards
         contrasts = rewards - rewards.mean(axis=1, keepdims=True)
         self._channels = np.column_stack([contrasts, np.ones(len(rewards))])
@@ -54,9 +53,9 @@ class TreeSearch:
         codes = [bin_codes(cells, self._edges[n], self._size - 1) for n, cells in enumerate(columns)]
         self._codes = np.array(codes)
         self._used = np.arange(len(self._names))
-        if len(self._used) > most_features:
+        if len(self._used) > _MOST_FEATURES:
             gains = self._stump_values(self._histograms(np.arange(len(rewards))))
-            self._used = np.sort(np.argsort(-gains, kind="stable")[:most_features])
+            self._used = np.sort(np.argsort(-gains, kind="stable")[:_MOST_FEATURES])
 
     def trees(self, rows: Ints, depths: Sequence[int]) -> list[Rule]:
         """The best tree of each of these depths, on these rows."""

@@ -14,6 +14,7 @@ import numpy as np
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, is_dense
 from otree_cli.core.compiling import bare_kernel, inlined, kernel
 from otree_cli.core.errors import check_number, check_whole
+from otree_cli.models.scorers import Weights
 from otree_cli.models.trees import Trees
 
 _WEIGHT, _SUM, _COUNT = range(3)
@@ -38,9 +39,7 @@ class PrunedTree:
         check_whole("min_samples_leaf", self.min_samples_leaf, 1)
         check_number("confidence", self.confidence, 0, 0.5, above=True)
 
-    def classifier(
-        self, features: Matrix, rows: Ints, labels: Bools, weights: Floats | None, seed: int
-    ) -> Trees:
+    def classifier(self, features: Matrix, rows: Ints, labels: Bools, weights: Weights, seed: int) -> Trees:
         splits, (weight, positive, _) = self._grow(features[rows], labels * 1.0, weights, entropy=True)
         errors = pessimistic_errors(weight, np.minimum(positive, weight - positive), self.confidence)
         return _pruned(splits, errors, 0.1, 2 * positive / weight - 1)
@@ -52,7 +51,7 @@ class PrunedTree:
         return _pruned(splits, charge - total**2 / weight, 0.0, total / weight)
 
     def _grow(
-        self, features: Matrix, targets: Floats, weights: Floats | None, entropy: bool
+        self, features: Matrix, targets: Floats, weights: Weights, entropy: bool
     ) -> tuple[_Splits, Floats]:
         table = np.zeros(0)
         if entropy and weights is None:

@@ -10,6 +10,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, is_dense
 from otree_cli.core.errors import InputError
+from otree_cli.models.scorers import Scorer, Weights
 
 
 @dataclass(frozen=True)
@@ -50,17 +51,14 @@ class SklearnLearner:
 
     def check_regression(self) -> None:
         if self._is_classifier and not hasattr(self.estimator, "predict_proba"):
-            raise InputError(
-                f"This algorithm predicts rewards, and {type(self.last_step).__name__} is a classifier with "
-                "no predict_proba. Give a regressor."
-            )
+            name = type(self.last_step).__name__
+            problem = f"This algorithm predicts rewards, and {name} is a classifier with no predict_proba."
+            raise InputError(f"{problem} Give a regressor.")
 
-    def classifier(
-        self, features: Matrix, rows: Ints, labels: Bools, weights: Floats | None, seed: int
-    ) -> FittedEstimator:
+    def classifier(self, features: Matrix, rows: Ints, labels: Bools, weights: Weights, seed: int) -> Scorer:
         return FittedEstimator(self._fit(features[rows], labels.astype(np.intp), weights, seed), shift=-0.5)
 
-    def regressor(self, features: Matrix, rows: Ints, targets: Floats, seed: int) -> FittedEstimator:
+    def regressor(self, features: Matrix, rows: Ints, targets: Floats, seed: int) -> Scorer:
         if not self._is_classifier:
             return FittedEstimator(self._fit(features[rows], targets, None, seed))
         weights = None
@@ -78,7 +76,7 @@ class SklearnLearner:
             return bool(self.estimator.__sklearn_tags__().estimator_type == "classifier")
         return hasattr(self.estimator, "predict_proba")
 
-    def _fit(self, features: Matrix, targets: Array, weights: Floats | None, seed: int) -> Any:
+    def _fit(self, features: Matrix, targets: Array, weights: Weights, seed: int) -> Any:
         estimator = clone(self.estimator, safe=False)
         params = estimator.get_params() if hasattr(estimator, "get_params") else {}
         if unseeded := [key for key in params if key.endswith("random_state") and params[key] is None]:

@@ -114,9 +114,8 @@ def _room(weights: Weights, pairs: PairRows) -> _Room:
         terms += cells
     hashes = np.empty((2, size), np.uint32)
     values = np.empty((2, size), np.float32)
-    return _Room(
-        hashes[0], values[0], hashes[1], values[1], np.empty(terms, np.uint32), np.empty(terms, np.float32)
-    )
+    slots = np.empty(terms, np.uint32)
+    return _Room(hashes[0], values[0], hashes[1], values[1], slots, np.empty(terms, np.float32))
 
 
 @row_kernel
@@ -224,9 +223,8 @@ def _update_rows(weights: Weights, pairs: PairRows, feedback: Feedback) -> None:
     room = _room(weights, pairs)
     actions, rewards, _ = feedback
     for row in range(len(actions)):
-        _update(
-            weights, pairs, pairs[2][row] + actions[row], _load_context(pairs, row, room), rewards[row], room
-        )
+        split = _load_context(pairs, row, room)
+        _update(weights, pairs, pairs[2][row] + actions[row], split, rewards[row], room)
 
 
 @vector_kernel

@@ -56,10 +56,8 @@ class LinearTree(OnlinePolicy):
     def choose_then_update(self, log: Log[SparseRows]) -> tuple[Ints, None]:
         chosen = np.empty(len(log), np.int64)
         for part, rows in self.scales.blocks(log.features, learning=True):
-            offered = log.offered[part]
-            chosen[part] = _choose_then_update(
-                self._tree(), rows, log.feedback(part), offered.allowed_mask, offered.mask
-            )
+            masks = (log.offered[part].allowed_mask, log.offered[part].mask)
+            chosen[part] = _choose_then_update(self._tree(), rows, log.feedback(part), *masks)
         return chosen, None
 
     def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
@@ -92,9 +90,8 @@ def _new_walk(tree: _Tree, rows: Rows) -> _Walk:
     shift = np.uint32(33 - round(np.log2(len(tree.table))))
     for entry in range(len(hashes)):
         slots[entry] = np.uint32(hashes[entry] >> shift) << np.uint32(1)
-    return _Walk(
-        (indptr, slots, values), np.empty(tree.inner + 1, np.float32), np.ones(2 * tree.inner + 1, np.bool_)
-    )
+    scores = np.empty(tree.inner + 1, np.float32)
+    return _Walk((indptr, slots, values), scores, np.ones(2 * tree.inner + 1, np.bool_))
 
 
 @row_kernel

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats, Ints, Matrix, is_dense
+from otree_cli.core.arrays import Bools, Floats, Ints, Matrix, dense
 from otree_cli.core.log import ActionSet
 from otree_cli.core.policy import Policy
 
@@ -47,15 +47,9 @@ class Rule(Policy):
             if isinstance(node, Leaf):
                 table[rows] = node.rewards
             else:
-                left = node.sends_left(columns_of(features, np.array([node.feature]))[rows, 0])
+                left = node.sends_left(dense(features[:, [node.feature]])[rows, 0])
                 waiting += [(node.left, rows[left]), (node.right, rows[~left])]
         return table
 
     def decide(self, features: Matrix, offered: ActionSet) -> Ints:
         return offered.best(self.scores(features, offered))
-
-
-def columns_of(features: Matrix, columns: Ints) -> Floats:
-    if is_dense(features):
-        return features[:, columns]
-    return np.asarray(features[:, columns] @ np.eye(len(columns)))

@@ -4,11 +4,14 @@ They are plain arrays, and their fields are part of the policy file format.
 """
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix
+
+Weights: TypeAlias = Floats | None
+"""Of the rows that a scorer is fitted to. None weighs them alike."""
 
 
 class Scorer(Protocol):

@@ -37,12 +37,11 @@ class Joint:
 
     def table(self, features: Matrix, rows: Ints) -> Floats:
         part = features[rows]
-        every = np.arange(len(rows))
-        inputs = (
-            with_actions(part, np.full(len(rows), action), self.action_count, self.products)
-            for action in range(self.action_count)
-        )
-        return np.column_stack([self.scorer.score(matrix, every) for matrix in inputs])
+        scores = []
+        for action in range(self.action_count):
+            inputs = with_actions(part, np.full(len(rows), action), self.action_count, self.products)
+            scores.append(self.scorer.score(inputs, np.arange(len(rows))))
+        return np.column_stack(scores)
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,6 @@ def with_actions(features: Matrix, actions: Ints, action_count: int, products: b
     features = sparse.csr_matrix(features)
     if products:
         indices = features.indices + np.repeat(actions * columns, np.diff(features.indptr))
-        features = sparse.csr_matrix(
-            (features.data, indices, features.indptr), shape=(rows, columns * action_count)
-        )
+        shape = (rows, columns * action_count)
+        features = sparse.csr_matrix((features.data, indices, features.indptr), shape=shape)
     return sparse.hstack([features, one_hot], format="csr")
