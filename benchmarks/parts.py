@@ -20,8 +20,8 @@ from otree_cli.core.seeds import stream
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.scaling import Scaler
 from otree_cli.learners.ensembles import Boosting, Forest
-from otree_cli.learners.kernel import Problem, fit_kernels
-from otree_cli.models.neighbours import Neighbours
+from otree_cli.learners.linear import Problem, fit_kernels
+from otree_cli.models.tables import Neighbours
 from otree_cli.simulation.sources import as_environment, load_source
 
 Work = Callable[[], Floats]

@@ -9,8 +9,7 @@ from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Random
 from otree_cli.core.threads import one_thread_each
-from otree_cli.learners.candidates import is_narrow, suits_forests
-from otree_cli.learners.distillation import distil_forest, distil_neighbours
+from otree_cli.learners.candidates import distil_forest, distil_neighbours, is_narrow, suits_forests
 from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.stacking import Stack, action_means
 from otree_cli.models.tables import GreedyOnRewards, RewardModel

@@ -14,8 +14,12 @@ from otree_cli.core.seeds import Random
 from otree_cli.learners.named import LearnerSpec
 from otree_cli.models.brackets import Vote
 from otree_cli.reductions.bracket import LEAF_ORDERS, leaf_order
-from otree_cli.reductions.multiclass import train_all_pairs, train_one_against_all
-from otree_cli.reductions.tournament import check_eliminations, train_importance_weighted
+from otree_cli.reductions.tournament import (
+    check_eliminations,
+    train_all_pairs,
+    train_importance_weighted,
+    train_one_against_all,
+)
 from otree_cli.reductions.weighting import costing_samples
 
 _REDUCTIONS = ("tournament", "all-pairs", "one-against-all")

@@ -16,8 +16,8 @@ from otree_cli.core.limits import check_limit
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import Certain, Distribution, OnlinePolicy
 from otree_cli.features.scaling import Scaler
-from otree_cli.models.kernel import rbf_features
 from otree_cli.models.payoffs import payoff
+from otree_cli.models.tables import rbf_features
 
 _REBUILDS = 2 ** np.arange(11)
 """After this many rounds, the scales and landmarks are taken anew from the contexts so far."""

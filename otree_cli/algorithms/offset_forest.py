@@ -11,8 +11,7 @@ from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Random
 from otree_cli.learners.candidates import forest_tries
-from otree_cli.learners.ensembles import Forest
-from otree_cli.learners.leaf_size import choose_leaf_size
+from otree_cli.learners.ensembles import Forest, choose_leaf_size
 from otree_cli.reductions.forest import grow_offset_forest
 
 

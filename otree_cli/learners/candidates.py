@@ -1,4 +1,8 @@
-"""Ways to predict every action's reward from a log, and which of them suit a given log."""
+"""Ways to predict every action's reward from a log, and which of them suit a given log.
+
+Each action's own model sees one row in k. A model distilled from the blend's predictions learns from every
+row for every action, which sharpens the boundaries between actions when rewards are clean.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,14 +15,11 @@ from otree_cli.core.arrays import Floats, Ints, dense, is_dense
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
 from otree_cli.features.scaling import Scaler
-from otree_cli.learners.ensembles import Boosting, Forest
-from otree_cli.learners.kernel import Problem, choose_gamma, fit_kernels
-from otree_cli.learners.leaf_size import choose_leaf_size
-from otree_cli.learners.linear import ridge
+from otree_cli.learners.ensembles import Boosting, Forest, choose_leaf_size
+from otree_cli.learners.linear import Problem, choose_gamma, fit_kernels, ridge
 from otree_cli.learners.named import Learner, fit_regressor
-from otree_cli.models.kernel import Kernel
 from otree_cli.models.scorers import Constant
-from otree_cli.models.tables import PerAction, RewardModel
+from otree_cli.models.tables import Kernel, Neighbours, PerAction, RewardModel, nearest_neighbours
 from otree_cli.models.trees import Trees, side_by_side
 
 # Budgets that trade time for accuracy. They were set on the bundled and the synthetic sets.
@@ -34,6 +35,10 @@ MOST_SCORES = 2e7
 QUICK_BOOSTING = Boosting(n_estimators=120, learning_rate=0.2)
 """For what all actions share, where a rough fit removes most of the noise, and past `_MANY_ROWS`."""
 _MANY_ROWS = 50_000
+_DISTILLED_ROWS = 15_000
+"""The search for neighbours takes time in the square of this."""
+_SPREAD = 0.85
+"""How much of a row's belief comes from its neighbours. Chosen on the bundled sets."""
 
 
 def per_action(learner: Learner, log: Log, random: Random) -> PerAction:
@@ -155,3 +160,43 @@ def _wide_ridges(log: Log, penalty: float) -> PerAction:
         for rows in log.rows_by_action()
     )
     return PerAction(tuple(models))
+
+
+def distil_forest(log: Log, soft_targets: Floats, random: Random) -> Trees:
+    """A forest that learns the teacher's choices, and heeds the confident ones most."""
+    rows = random.permutation(len(log))[:_DISTILLED_ROWS]
+    shares = _shares(soft_targets[rows], log.actions[rows], log.rewards[rows], 1)
+    choices = shares.argmax(axis=1)
+    weights = shares.max(axis=1) ** 2
+    forest = Forest(20 if len(rows) >= 3000 else 40)
+    return forest.multiclass(log.features, rows, choices, log.action_count, next_seed(random), weights)
+
+
+def distil_neighbours(log: Log, soft_targets: Floats, space: Scaler, random: Random) -> Neighbours:
+    """Let the teacher's beliefs spread along the graph of nearest neighbours (label propagation)."""
+    from scipy import sparse
+
+    rows = random.permutation(len(log))[:_DISTILLED_ROWS]
+    actions = log.actions[rows]
+    rewards = log.rewards[rows]
+    placed = space.place(log.features[rows])
+    points = np.ascontiguousarray(placed.T, np.float32)
+    nearest, weights = nearest_neighbours(points, placed, skip_self=True)
+    starts = np.arange(len(rows) + 1) * nearest.shape[1]
+    graph = sparse.csr_matrix((weights.ravel(), nearest.ravel(), starts), shape=(len(rows), len(rows)))
+    graph = graph + graph.T
+    degrees = np.asarray(graph.sum(axis=1))
+    shares = beliefs = _shares(soft_targets[rows], actions, rewards, 2)
+    for _ in range(20):
+        shares = _shares(_SPREAD * (graph @ shares) / degrees + (1 - _SPREAD) * beliefs, actions, rewards, 1)
+    return Neighbours(space, points, shares.astype(np.float32))
+
+
+def _shares(table: Floats, actions: Ints, rewards: Floats, power: int) -> Floats:
+    """Shares that sum to 1, in which the logged action has the reward that was really seen."""
+    logged = np.arange(len(table)), actions
+    shares = np.clip(table, 1e-3, 1) ** power
+    shares[logged] = 1e-12
+    shares *= ((1 - rewards) / shares.sum(axis=1))[:, None]
+    shares[logged] = rewards
+    return np.asarray(shares)

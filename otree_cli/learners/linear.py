@@ -1,5 +1,6 @@
-"""The `logistic` learner: logistic regression, or ridge where a regressor is needed."""
+"""Linear learners: logistic regression, ridge, and ridge on RBF features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,14 +8,20 @@ import numpy as np
 
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix
 from otree_cli.core.errors import check_number
+from otree_cli.core.seeds import Random
 from otree_cli.core.threads import quiet_libraries
 from otree_cli.features.scaling import Scaler
 from otree_cli.models.scorers import Linear, Weights
+from otree_cli.models.tables import Kernel, rbf_features
+
+_PENALTIES = 10.0 ** np.arange(-2.5, 5.6, 0.5)
+_GAMMAS = np.array([0.03, 0.1, 0.3, 1, 3])
+"""Over the features' total variance. They run from nearly linear to nearly nearest-neighbour."""
 
 
 @dataclass(frozen=True)
 class Logistic:
-    """`C` is the inverse of the penalty, which falls on standardised features."""
+    """Ridge, where a regressor is needed. `C` is one over the penalty, on standardised features."""
 
     C: float = 1.0
 
@@ -59,3 +66,85 @@ def _logistic(features: Matrix, labels: Array, weights: Weights, inverse_penalty
 def _unscaled(scaler: Scaler, weights: Floats, bias: float) -> Linear:
     """The same model, for features that have not been scaled."""
     return Linear(weights / scaler.scale, float(bias - weights @ (scaler.centre / scaler.scale)))
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Inputs of shape (rows, columns), targets of shape (rows, outputs), and a weight a row."""
+
+    inputs: Floats
+    targets: Floats
+    weights: Floats
+
+
+def fit_kernels(
+    space: Scaler,
+    problems: Sequence[Problem],
+    gamma: float,
+    landmarks: int,
+    random: Random,
+    penalty: float | None = None,
+) -> tuple[list[Kernel], float, float]:
+    """Kernel ridge for each problem, their one penalty, and if none was given, its leave-one-out loss.
+
+    Past `landmarks` rows, a random sample of them spans the model (Nystrom), so the cost stays linear.
+    benchmarks/parts.py measures this beside scikit-learn's Nystroem and RidgeCV.
+    """
+    paths = [_Path(problem, gamma, landmarks, random) for problem in problems]
+    losses = np.zeros(len(_PENALTIES))
+    if penalty is None:
+        spectra, each = zip(*(path.leave_one_out() for path in paths), strict=True)
+        losses = np.sum(each, axis=0)
+        # On a faint signal leave-one-out is itself noise, and could wipe out the slopes. At most, halve them.
+        strongest = np.mean([spectrum.max(initial=0) for spectrum in spectra])
+        penalty = float(min(_PENALTIES[losses.argmin()], max(strongest / 2, _PENALTIES[0])))
+    models = [Kernel(space, gamma, path.landmarks, *path.solve(penalty)) for path in paths]
+    return models, penalty, float(losses.min())
+
+
+def choose_gamma(space: Scaler, problems: Sequence[Problem], landmarks: int, random: Random) -> float:
+    spread = sum(float(problem.inputs.var(axis=0).sum()) for problem in problems if len(problem.inputs))
+    gammas = _GAMMAS * len(problems) / max(spread, 1e-9)
+    seed = random.randint(2**31 - 1)
+    losses = [fit_kernels(space, problems, gamma, landmarks, Random(seed))[2] for gamma in gammas]
+    return float(gammas[losses.index(min(losses))])
+
+
+class _Path:
+    """One problem's normal equations, from which ridge at every penalty follows."""
+
+    def __init__(self, problem: Problem, gamma: float, landmarks: int, random: Random) -> None:
+        inputs = problem.inputs
+        weights = problem.weights
+        self.landmarks = inputs[random.permutation(len(inputs))[: landmarks if gamma else 0]]
+        self._norm = np.eye(inputs.shape[1])
+        if gamma:
+            jitter = 1e-6 * np.eye(len(self.landmarks))
+            self._norm = rbf_features(self.landmarks, self.landmarks, gamma) + jitter
+            inputs = rbf_features(inputs, self.landmarks, gamma)
+        total = max(weights.sum(), 1e-12)
+        roots = np.sqrt(weights)[:, None]
+        self._shares = weights / total
+        self._means = self._shares @ inputs, self._shares @ problem.targets
+        self._inputs = (inputs - self._means[0]) * roots
+        self._targets = (problem.targets - self._means[1]) * roots
+        self._gram = self._inputs.T @ self._inputs
+        self._products = self._inputs.T @ self._targets
+
+    def leave_one_out(self) -> tuple[Floats, Floats]:
+        """The spectrum, and the loss at each penalty."""
+        basis = np.linalg.inv(np.linalg.cholesky(self._norm)).T
+        spectrum, axes = np.linalg.eigh(basis.T @ self._gram @ basis)
+        axes = basis @ axes
+        rows, outputs = self._targets.shape
+        inputs = self._inputs @ axes
+        shrinking = 1 / (np.maximum(spectrum, 0)[:, None] + _PENALTIES)
+        leverages = np.minimum(inputs**2 @ shrinking + self._shares[:, None], 0.999)
+        solutions = shrinking[:, :, None] * (axes.T @ self._products)[:, None, :]
+        errors = inputs @ solutions.reshape(len(axes), len(_PENALTIES) * outputs)
+        errors = errors.reshape(rows, len(_PENALTIES), outputs) - self._targets[:, None, :]
+        return spectrum, (np.einsum("rpo,rpo->rp", errors, errors) / (1 - leverages) ** 2).sum(axis=0)
+
+    def solve(self, penalty: float) -> tuple[Floats, Floats]:
+        weights = np.linalg.solve(self._gram + penalty * self._norm, self._products)
+        return weights, self._means[1] - self._means[0] @ weights

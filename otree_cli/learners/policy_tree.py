@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, dense, is_dense
+from otree_cli.core.compiling import kernel
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.core.log import ActionSet, Log, best_allowed, usable_actions
 from otree_cli.features.encoding import MOST_SET_VALUES
-from otree_cli.learners.histograms import bin_codes, joint_histograms, single_histograms
 from otree_cli.models.rule import Leaf, Rule, Split
 
 _BINS = 16
@@ -233,3 +233,45 @@ def open_rewards(rewards: Floats, log: Log[Any]) -> Floats:
     means = (rewards * log.allowed).sum(axis=0) / np.maximum(log.allowed.sum(axis=0), 1)
     best_open = rewards[np.arange(len(log)), best_allowed(means[None], log.allowed), None]
     return np.where(log.allowed, rewards, best_open)
+
+
+@kernel
+def bin_codes(cells: Floats, edges: Floats, gap: int) -> Array:
+    """How many edges lie below each cell. With so few, counting is quicker than a binary search."""
+    codes = np.empty(len(cells), np.uint8)
+    for row, cell in enumerate(cells):
+        below = 0
+        for edge in edges:
+            below += edge < cell
+        codes[row] = gap if np.isnan(cell) else below
+    return codes
+
+
+@kernel
+def single_histograms(codes: Array, channels: Floats, size: int) -> Floats:
+    """Of shape (features, bins, channels). `codes` are features by rows, and `channels` rows by sums."""
+    sums = np.zeros((len(codes), size, channels.shape[1]))
+    for row in range(len(channels)):
+        for feature in range(len(codes)):
+            code = codes[feature, row]
+            for channel in range(channels.shape[1]):
+                sums[feature, code, channel] += channels[row, channel]
+    return sums
+
+
+@kernel
+def joint_histograms(codes: Array, channels: Floats, size: int) -> Floats:
+    """Of shape (features, channels, bins, features, bins)."""
+    joint = np.zeros((len(codes), channels.shape[1], size, len(codes), size))
+    for one in range(len(codes)):
+        for other in range(one, len(codes)):
+            sums = np.zeros((size, size, channels.shape[1]))
+            for row in range(len(channels)):
+                first = codes[one, row]
+                second = codes[other, row]
+                for channel in range(channels.shape[1]):
+                    sums[first, second, channel] += channels[row, channel]
+            for first, second, channel in np.ndindex(sums.shape):
+                joint[one, channel, first, other, second] = sums[first, second, channel]
+                joint[other, channel, second, one, first] = sums[first, second, channel]
+    return joint

@@ -12,8 +12,7 @@ from otree_cli.core.seeds import Fold, Random, make_folds, next_seed
 from otree_cli.core.threads import one_thread_each
 from otree_cli.features.scaling import Scaler
 from otree_cli.learners.candidates import QUICK_BOOSTING, Candidates, is_narrow, suits_forests
-from otree_cli.learners.kernel import Problem, fit_kernels
-from otree_cli.learners.linear import ridge
+from otree_cli.learners.linear import Problem, fit_kernels, ridge
 from otree_cli.models.scorers import Constant, Scorer
 from otree_cli.models.tables import Blend, GreedyOnRewards, PerAction, RewardModel
 

@@ -1,5 +1,10 @@
-"""The error-correcting tournament (Beygelzimer, Langford and Ravikumar 2009), and the Filter Tree."""
+"""From multiclass examples to binary ones: by a tournament, by all pairs, or by one against all.
 
+The tournaments are the error-correcting one (Beygelzimer, Langford and Ravikumar 2009) and the Filter Tree.
+A logged row is an example of its own action, weighing reward over propensity.
+"""
+
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,8 +12,9 @@ import numpy as np
 from otree_cli.core.arrays import Floats, Matrix
 from otree_cli.core.errors import InputError, check_whole
 from otree_cli.core.log import Log
-from otree_cli.models.brackets import JudgedBracket
+from otree_cli.models.brackets import JudgedBracket, Vote
 from otree_cli.models.scorers import Scorer
+from otree_cli.models.tables import Greedy, PerAction
 from otree_cli.reductions.bracket import Bracket
 from otree_cli.reductions.weighting import MatchTrainer, WeightedExamples
 
@@ -43,10 +49,7 @@ def tournament(action_count: int, eliminations: int, leaves: Sequence[int] = ())
 def train_importance_weighted(
     log: Log, eliminations: int, train: MatchTrainer, leaves: Sequence[int] = ()
 ) -> JudgedBracket:
-    """Take each row as an example of its own action, weighing reward over propensity.
-
-    A match trains on the examples whose label is exactly one of the two players that reach it.
-    """
+    """A match trains on the examples whose label is exactly one of the two players that reach it."""
     bracket, importances = tournament(log.action_count, eliminations, leaves)
     weights = log.rewards / log.propensities
     # For each slot, the rows whose label is in it.
@@ -89,3 +92,29 @@ def _knock_out(bracket: Bracket, players: list[int]) -> int:
         winners = [bracket.add_match(*players[n : n + 2]) for n in range(0, len(players) - 1, 2)]
         players = winners + players[2 * len(winners) :]
     return players[0]
+
+
+def train_all_pairs(log: Log, train: MatchTrainer) -> Vote:
+    """A classifier for each pair of actions, on their examples that allow both. The most wins decide."""
+    weights = log.rewards / log.propensities
+    examples = [rows[weights[rows] > 0] for rows in log.rows_by_action()]
+    matches = []
+    for left, right in itertools.combinations(range(log.action_count), 2):
+        rows = np.concatenate([examples[left], examples[right]])
+        rows = rows[log.mask[rows, left] & log.mask[rows, right]]
+        pair = Bracket(log.action_count)
+        pair.champion = pair.add_match(left, right)
+        classifier = train(rows, WeightedExamples(log.actions[rows] == right, weights[rows]))
+        matches.append(pair.judged_by([classifier]))
+    return Vote(log.action_count, tuple(matches))
+
+
+def train_one_against_all(log: Log, train: MatchTrainer) -> Greedy:
+    """A classifier for each action, on the examples that allow it and another. The most confident decides."""
+    weights = log.rewards / log.propensities
+    useful = (log.rewards > 0) & (log.mask.sum(axis=1) > 1)
+    classifiers = []
+    for action in range(log.action_count):
+        rows = np.flatnonzero(useful & log.mask[:, action])
+        classifiers.append(train(rows, WeightedExamples(log.actions[rows] == action, weights[rows])))
+    return Greedy(PerAction(tuple(classifiers)))

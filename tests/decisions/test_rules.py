@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import otree_cli
-from otree_cli.learners.histograms import bin_codes, joint_histograms, single_histograms
+from otree_cli.learners.policy_tree import bin_codes, joint_histograms, single_histograms
 from otree_cli.models.rule import Leaf, Rule, Split
 from otree_cli.reports.explanation import rule_lines
 

@@ -7,8 +7,8 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from otree_cli.core.log import ActionSet, Log
-from otree_cli.learners import kernel, stacking
-from otree_cli.learners.leaf_size import choose_leaf_size
+from otree_cli.learners import linear, stacking
+from otree_cli.learners.ensembles import choose_leaf_size
 from otree_cli.learners.stacking import cross_fit_rewards
 
 
@@ -22,10 +22,10 @@ def draw(rows, flip):
 
 def test_the_ridge_path_gives_true_leave_one_out_losses():
     log = draw(30, 0.1)
-    path = kernel._Path(
-        kernel.Problem(log.features, log.rewards[:, None], np.ones(30)), 0.0, 0, np.random.RandomState(0)
+    path = linear._Path(
+        linear.Problem(log.features, log.rewards[:, None], np.ones(30)), 0.0, 0, np.random.RandomState(0)
     )
-    held_out = cross_val_predict(Ridge(kernel._PENALTIES[6]), log.features, log.rewards, cv=LeaveOneOut())
+    held_out = cross_val_predict(Ridge(linear._PENALTIES[6]), log.features, log.rewards, cv=LeaveOneOut())
     assert path.leave_one_out()[1][6] == pytest.approx(((held_out - log.rewards) ** 2).sum())
 
 

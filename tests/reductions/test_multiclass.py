@@ -5,7 +5,7 @@ import otree_cli
 from otree_cli import ImportanceWeighting, OffsetTree
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.models.scorers import Constant
-from otree_cli.reductions.multiclass import train_all_pairs, train_one_against_all
+from otree_cli.reductions.tournament import train_all_pairs, train_one_against_all
 
 LOG = Log(
     np.zeros((4, 1)),
