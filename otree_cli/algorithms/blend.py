@@ -36,7 +36,8 @@ def fit_blend(log: Log, random: Random) -> tuple[Policy, dict[str, float]]:
             stack.add("boosted", models.boosted)
             stack.add("kernel", models.kernel)
         fitted: dict[str, RewardModel] = {}
-        if affordable and stack.is_clean():  # On noisy rewards, votes and distilled models add only time.
+        # Votes and distilled models share out all actions, barred or not. On noise they add only time.
+        if affordable and log.mask.all() and stack.is_clean():
             _add_votes(stack, random)
             stack.add_distilled(_distillers(stack, random), stack.refit(fitted))
         weights = dict(sorted(stack.weights().items(), key=lambda item: -item[1]))

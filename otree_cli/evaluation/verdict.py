@@ -71,8 +71,8 @@ def judge_tally(
     pairs = len(known) * others / 2 if baseline.picked else others
     tail = TAIL / max(1, pairs)
     warnings = warnings + tally_warnings(tally, actions, roles)
-    if any(warning.code == "few_rewards" for warning in warnings):  # Then overlap is not what is lacking.
-        warnings = [warning for warning in warnings if warning.code != "no_overlap"]
+    explained = set().union(*(_EXPLAINS.get(warning.code, ()) for warning in warnings))
+    warnings = [warning for warning in warnings if warning.code not in explained]
     verdict = _verdict(interval, {warning.code for warning in warnings})
     negligible = _NEGLIGIBLE * tally.reward_spread
     unsettled = verdict == "no_gain" and interval.high > negligible and tally.lowest < tally.highest
@@ -164,6 +164,8 @@ def _comparisons(
 
 _WRONG_ASSIGNMENT = {"not_uniform", "weights_off", "unbalanced", "drifting_split", "no_overlap"}
 WITHHOLDING = frozenset({"leak", "sorted_log", "summed_rewards", "repeated_rows", *_WRONG_ASSIGNMENT})
+_EXPLAINS = {"few_rewards": {"no_overlap"}, "repeated_rows": _WRONG_ASSIGNMENT}
+"""A warning hides those that are only its symptoms, whose advice would mislead."""
 INSUFFICIENT = frozenset({"few_rewards", "heavy_tails", "few_units"})
 LEAST_EVENTS = 10
 """Of rewarded rows, and of units."""

@@ -38,7 +38,7 @@ class Fingerprint:
         """Whether the other log is this one, or takes a fifth or more of its rows from it."""
         if (self.rows, self.total) == (other.rows, other.total):
             return True
-        comparable = other.sample[other.sample <= self.sample[-1]]
+        comparable = other.sample[other.sample <= self.sample.max(initial=0)]
         shared = int(np.isin(comparable, self.sample).sum())
         distinct = len(np.unique(self.sample)) > 0.98 * len(self.sample) > 100
         return distinct and shared >= max(5, 0.2 * len(comparable))

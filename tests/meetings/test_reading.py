@@ -94,6 +94,7 @@ def test_copies_that_start_late_in_a_stream_withhold_the_verdict(otree):
     assert found["verdict"] == "withheld"
     messages = {warning["code"]: warning["message"] for warning in found["warnings"]}
     assert "--unit 'identical rows'" in messages["repeated_rows"]
+    assert "unbalanced" not in messages
     remedied = otree_cli.fit("log.csv", unit="identical rows", **SHORTLIST)[1]
     assert "repeated_rows" not in [warning.code for warning in remedied.warnings]
     assert remedied.verdict == "no_gain"
