@@ -167,7 +167,7 @@ def _moments(ridge: _Ridge, rows: Rows, row: int, action: int) -> tuple[float, f
     """An action's mean, and its variance under a diagonal covariance."""
     indptr, indices, values = rows
     mean = variance = 0.0
-    for entry in range(indptr[row], indptr[row + 1]):
+    for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
         mean += ridge.weights[action, indices[entry]] * values[entry]
         variance += ridge.covariances[action, 0, indices[entry]] * values[entry] ** 2
     return mean, variance

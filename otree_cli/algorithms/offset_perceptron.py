@@ -78,7 +78,7 @@ class PerceptronTree(OnlinePolicy):
 def _score(weights: Floats, rows: Rows, row: int, node: int) -> float:
     indptr, indices, values = rows
     score = 0.0
-    for entry in range(indptr[row], indptr[row + 1]):
+    for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
         score += weights[indices[entry], node] * values[entry]
     return score
 

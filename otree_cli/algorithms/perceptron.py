@@ -41,7 +41,7 @@ def choose(weights: Floats, rows: Rows, row: int, allowed: Bools, scores: Floats
     indptr, indices, values = rows
     for action in range(len(scores)):
         scores[action] = 0
-    for entry in range(indptr[row], indptr[row + 1]):
+    for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
         for action in range(len(scores)):
             scores[action] += weights[indices[entry], action] * values[entry]
     mask = min(row, len(allowed) - 1)
@@ -55,7 +55,7 @@ def choose(weights: Floats, rows: Rows, row: int, allowed: Bools, scores: Floats
 @bare_kernel
 def add_row(weights: Floats, rows: Rows, row: int, column: int, step: float) -> None:
     indptr, indices, values = rows
-    for entry in range(indptr[row], indptr[row + 1]):
+    for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
         weights[indices[entry], column] += step * values[entry]
 
 

@@ -14,7 +14,7 @@ from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.errors import InputError, check_number, suggestion
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_ACTIONS, check_limit
-from otree_cli.core.log import ActionSet, Log
+from otree_cli.core.log import ENOUGH_ROWS, ActionSet, Log
 from otree_cli.core.policy import (
     Certain,
     Distribution,
@@ -120,12 +120,13 @@ class Decider:
             return
         with self.lock:
             contexts = self._read(context, actions)
-            number, offered = self._place(tidy(str(action)), contexts)
-            priced = offered.named and number < len(self.schema.prices)
-            net = reward - self.schema.prices[number] if priced else reward
+            name = tidy(str(action))
+            number, offered = self._place(name, contexts)
+            prices = self.schema.prices if offered.named else None
+            net = reward - prices[number] if prices and number < len(prices) else reward
             self.check_range(net, net)
-            if offered.named and number == len(self.schema.actions):
-                self._add_action(tidy(str(action)))
+            if prices and number == len(prices):
+                self._add_action(name)
             feedback = (np.array([number]), np.array([net], np.float64), np.array([propensity], np.float64))
             policy.update(self.objective.follow(Log(contexts.features, *feedback, offered))[0])
             if offered.features is None and self.counts[number] < _WELL_KNOWN:
@@ -163,7 +164,7 @@ class Decider:
             check_number("epsilon", epsilon, 0, 1)
         distribution = self.distribution(contexts, epsilon)
         if type(distribution) is Certain:
-            return distribution.likeliest[0], 1.0
+            return distribution.likeliest.item(), 1.0
         played = distribution.sample(np.array([random.random()]))
         return played[0], float(distribution.probability(played)[0])
 
@@ -181,7 +182,10 @@ class Decider:
         """The action's number, and the row's actions once it has joined them."""
         names = contexts.names
         offered = contexts.offered
-        place = names.index(name) if name in names else match_labels([name], names)[0]
+        try:
+            place = names.index(name)
+        except ValueError:
+            place = match_labels([name], names)[0]
         if offered.allowed is not None and (place < 0 or not cast(Bools, contexts.listed.allowed)[0, place]):
             raise InputError(f"The action {name!r} is not among those allowed.")
         if 0 <= place < offered.count:
@@ -201,7 +205,9 @@ class Decider:
 
     def _count(self, counts: tuple[float, ...]) -> None:
         self.counts = counts
-        self._usable = ActionSet(len(counts)).without_rare(np.array(counts)).usable
+        self._usable = None
+        if counts and min(counts) < ENOUGH_ROWS:
+            self._usable = ActionSet(len(counts)).without_rare(np.array(counts)).usable
 
 
 def _moved(old: Sequence[str], new: Sequence[str], amounts: tuple[float, ...]) -> tuple[float, ...]:

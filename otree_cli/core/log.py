@@ -10,7 +10,8 @@ from typing_extensions import TypeVar
 
 from otree_cli.core.arrays import ActionFeatures, Bools, Floats, Ints, Matrix, rows_by_group
 
-_ENOUGH_ROWS = 30
+ENOUGH_ROWS = 30
+"""For an action's own mean to be roughly normal."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def best_allowed(scores: Floats, allowed: Bools | None) -> Ints:
 
 def usable_actions(counts: Floats | Ints) -> Bools:
     """All but those with few rows, and far fewer than the rest."""
-    return np.asarray((counts > 0) & (counts >= min(_ENOUGH_ROWS, counts.mean() / 20)))
+    return np.asarray((counts > 0) & (counts >= min(ENOUGH_ROWS, counts.mean() / 20)))
 
 
 Form = TypeVar("Form", default=Matrix)

@@ -82,12 +82,15 @@ class Explored(Distribution):
         return np.asarray(uniform + (1 - self._epsilon) * self._base.probability(actions))
 
     def sample(self, draws: Floats) -> Ints:
-        shares = np.minimum(draws / (self._epsilon or 1), 1)
+        exploring = draws < self._epsilon
+        others = self._base.sample(np.maximum(draws - self._epsilon, 0) / (1 - self._epsilon or 1))
+        if not exploring.any():
+            return others
+        shares = np.minimum(draws / self._epsilon, 1)
         picks = np.minimum((shares * self._sizes).astype(np.intp), self._sizes - 1)
         if self._allowed is not None:
             picks = (self._allowed.cumsum(axis=1) > picks[:, None]).argmax(axis=1)
-        others = self._base.sample(np.maximum(draws - self._epsilon, 0) / (1 - self._epsilon or 1))
-        return np.where(draws < self._epsilon, picks, others)
+        return np.where(exploring, picks, others)
 
 
 class Policy:

@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.log import ENOUGH_ROWS
 from otree_cli.evaluation.values import Judged, Valuation
 
 _TAIL_ROWS = 60
-_ENOUGH_ROWS = 30
-"""For an action's own mean to be roughly normal."""
 
 
 class Tally:
@@ -96,7 +95,7 @@ class Tally:
     @property
     def nameable(self) -> Ints:
         """The actions that may be called the best: always allowed, and logged often enough."""
-        enough = self.counts >= min(_ENOUGH_ROWS, self.counts.max() / 2)
+        enough = self.counts >= min(ENOUGH_ROWS, self.counts.max() / 2)
         return np.flatnonzero(enough & self.always_allowed & self.named)
 
     @property

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from otree_cli.core.arrays import Array, Floats, Ints, Matrix, SparseRows, as_rows
+from otree_cli.core.arrays import Array, Floats, Ints, Matrix, SparseRows, as_rows, is_dense
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_ACTIONS, check_limit
 
@@ -53,8 +53,10 @@ def check_rows(X: UserMatrix, width: int) -> SparseRows:
         X = X.tocsr() if hasattr(X, "tocsr") and X.ndim == 2 else check_matrix(X)
     check_width(X, width)
     rows = as_rows(X)
+    if is_dense(X):  # It has been checked, and its rows are made here.
+        return rows
     whole = rows.indptr[0] == 0 and rows.indptr[-1] == len(rows.indices) == len(rows.values)
-    if not whole or np.diff(rows.indptr).min(initial=0) < 0:
+    if not whole or (rows.indptr[1:] < rows.indptr[:-1]).any():
         raise InputError("X is a malformed sparse matrix.")
     if len(rows.indices) and int(rows.indices.max()) >= width:
         raise InputError(f"A feature index is out of range: the policy has {width} features.")

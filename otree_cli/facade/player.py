@@ -143,7 +143,7 @@ class Player(Estimator):
 
     def _rounds(self, X: UserMatrix) -> Any:
         rows = self._encode(X)
-        if isinstance(rows, SparseRows) and not (lengths := np.diff(rows.indptr)).all():
+        if isinstance(rows, SparseRows) and not (lengths := rows.indptr[1:] - rows.indptr[:-1]).all():
             raise InputError(f"Row {lengths.argmin()} is empty: a round needs at least one feature.")
         return rows
 

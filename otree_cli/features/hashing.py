@@ -70,7 +70,9 @@ def extend_hashes(hashes: Ints, *columns: Column | Ints) -> Ints:
 
 def _number_bits(numbers: Floats | Ints) -> Ints:
     # Single precision forgives a program that rounds the last digits when it saves a file again.
-    return np.asarray(np.nan_to_num(numbers.astype(np.float32) + np.float32(0), nan=-3e38).view(np.uint32))
+    single = numbers.astype(np.float32) + np.float32(0)
+    single[np.isnan(single)] = -3e38
+    return np.asarray(single.view(np.uint32))
 
 
 def hash_categories(prefix: str, column: Categories) -> Ints:

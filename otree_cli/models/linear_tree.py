@@ -2,7 +2,7 @@
 
 Nodes are numbered as a heap, as in `offset_perceptron`. The weight of (node, feature) is in slot
 `(top bits of the feature's hash + node) mod 2^bits`, beside its sum of squared gradients, so a feature's
-upper nodes share a cache line. Rows come from `running_scales`.
+upper nodes share a cache line. Rows come from `Scales`.
 """
 
 from dataclasses import dataclass, field

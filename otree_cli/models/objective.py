@@ -94,7 +94,7 @@ class Objective:
         low, high = self.reward_range
         if self.surcharges:
             log = log.with_rewards(log.rewards + self._surcharges(log.action_count)[log.actions])
-        levels = self.set_effects.follow(log) if self.set_effects else np.zeros(len(log))
+        levels = self.set_effects.follow(log) if self.set_effects else np.zeros(len(log.actions))
         if self.set_effects or (low, high) != (0, 1):
             log = log.with_rewards((log.rewards - levels - low) / (high - low or 1))
         return log, levels

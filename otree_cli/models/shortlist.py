@@ -2,7 +2,7 @@
 
 The weight of (feature, action) is in slot `top bits of the feature's hash + action`. For each feature and
 sign, `lists` holds the actions that it speaks for most, and their weights. To decide, a row adds up its
-features' lists, and the leaders are scored exactly. Rows come from `running_scales`.
+features' lists, and the leaders are scored exactly. Rows come from `Scales`.
 """
 
 from dataclasses import dataclass
@@ -59,6 +59,10 @@ class ShortlistModel(OnlinePolicy):
         return table
 
     def update(self, log: Log[SparseRows]) -> None:
+        if len(log.actions) == 1:
+            row = self.scales.prepare(log.features, learning=True)
+            kernels.update_rows(self._tables(), row, log.actions, log.rewards)
+            return
         for part, rows in self.scales.blocks(log.features, learning=True):
             kernels.update_rows(self._tables(), rows, log.actions[part], log.rewards[part])
 

@@ -104,8 +104,14 @@ def test_a_wide_sparse_matrix_is_never_made_dense(name):
     words = 1 * (np.arange(240) // 2 % 3 > 0)
     width = 1000 if name == "kernel-ucb" else 100_000  # It is for dense rows, and fills in its own copy.
     features = sparse.csr_matrix((np.ones(240), words * (width - 1), np.arange(241)), shape=(240, width))
+    toarray = sparse.csr_matrix.toarray
+
+    def only_if_narrow(matrix):
+        assert matrix.shape[1] <= 200  # A rule takes the commonest columns.
+        return toarray(matrix)
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sparse.csr_matrix, "toarray", lambda matrix: pytest.fail("densified"))
+        patch.setattr(sparse.csr_matrix, "toarray", only_if_narrow)
         assert (make(name).fit(features, actions, actions == words).predict(features) == words).all()
 
 
