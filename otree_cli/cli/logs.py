@@ -66,7 +66,7 @@ def fit(
     out: Path = option("POLICY", "The policy file to write.", ...),
     algo: str = option("NAME", "An algorithm; `otree algos` lists them.", "auto"),
     settings: list[str] | None = option("KEY=VALUE", "A setting of the algorithm.", None, "--set"),
-    start: Path | None = option("POLICY", "A streaming policy to go on from.", None, "--from"),
+    start: Path | None = option("POLICY", "An online or streaming policy to go on from.", None, "--from"),
     report: Path | None = _REPORT,
     seed: int = _SEED,
     as_json: bool = _JSON,
