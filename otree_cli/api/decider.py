@@ -1,6 +1,7 @@
 """A policy with the schema that its rows are read by. Every way of deciding goes through here."""
 
 import contextlib
+import copy
 import random
 import threading
 from collections.abc import Hashable, Mapping, Sequence
@@ -27,12 +28,12 @@ from otree_cli.core.policy import (
 from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.hashing import Fingerprint
 from otree_cli.io.spelling import match_labels, tidy
-from otree_cli.logs.contexts import Contexts
+from otree_cli.logs.contexts import Contexts, check_choosable
 from otree_cli.logs.one_row import Context, Offered, RowReader
 from otree_cli.logs.options import by_action
 from otree_cli.logs.schema import Schema
 from otree_cli.models.explanation import Explanation
-from otree_cli.models.objective import Objective
+from otree_cli.models.objective import Objective, SetEffects
 
 _NUMBERS = (float, int, np.number, np.bool_)
 _WELL_KNOWN = 1000
@@ -61,8 +62,10 @@ class Decider:
         self._count(self.counts)
 
     def __reduce__(self) -> tuple[object, ...]:
+        parts = (part.name for part in fields(self) if part.name != "lock")
         with self.lock:
-            return type(self), tuple(getattr(self, part.name) for part in fields(self) if part.name != "lock")
+            state = tuple(getattr(self, name) for name in parts)
+            return type(self), copy.deepcopy(state) if isinstance(self.policy, OnlinePolicy) else state
 
     def snapshot(self, catalogue: Catalogue | None = None) -> "Decider":
         """The same policy, with its actions as they are now, or a catalogue's. New ones have no price."""
@@ -72,7 +75,9 @@ class Decider:
                 return replace(self)
             names = catalogue.names
             moved = partial(_moved, schema.actions, names)
-            objective = replace(self.objective, surcharges=moved(self.objective.surcharges))
+            effects = self.objective.set_effects
+            effects = effects and effects.moved(match_labels(names, schema.actions))
+            objective = Objective(self.objective.reward_range, moved(self.objective.surcharges), effects)
             schema = replace(schema, catalogue=catalogue, actions=names, prices=moved(schema.prices))
             return replace(self, schema=schema, objective=objective, counts=moved(self.counts))
 
@@ -96,11 +101,13 @@ class Decider:
 
     def decide(self, context: Context, actions: Offered, epsilon: float) -> tuple[Hashable, float]:
         if self.schema.catalogue and isinstance(actions, Mapping):
-            offering = self.snapshot(self.schema.catalogue.of_mappings(actions))
+            offering = self._offering(self.schema.catalogue.of_mappings(actions))
             place, chance = offering._draw(offering._read(context, None), epsilon)
             return list(actions)[place], chance
         with self._guard:
             contexts = self._read(context, actions)
+            if epsilon and actions is None:  # A new name in a cell may be a slip, and is not explored.
+                contexts = contexts._replace(listed=contexts.offered)
             place, chance = self._draw(contexts, epsilon)
         return self.schema.label(contexts.names[place]), chance
 
@@ -115,7 +122,7 @@ class Decider:
                 f"and {propensity!r}."
             )
         if self.schema.catalogue and isinstance(actions, Mapping):
-            offering = self.snapshot(self.schema.catalogue.of_mappings(actions))
+            offering = self._offering(self.schema.catalogue.of_mappings(actions))
             offering.learn(context, action, reward, propensity, None)
             return
         with self.lock:
@@ -128,15 +135,21 @@ class Decider:
             if prices and number == len(prices):
                 self._add_action(name)
             feedback = (np.array([number]), np.array([net], np.float64), np.array([propensity], np.float64))
-            policy.update(self.objective.follow(Log(contexts.features, *feedback, offered))[0])
+            policy.update(self.follow(Log(contexts.features, *feedback, offered))[0])
             if offered.features is None and self.counts[number] < _WELL_KNOWN:
                 self._count((*self.counts[:number], self.counts[number] + 1, *self.counts[number + 1 :]))
 
+    def follow(self, log: Log[Any]) -> tuple[Log[Any], Floats]:
+        """`Objective.follow`. A reward model adjusts for allowed actions once some rows list them."""
+        limited = log.allowed is not None and log.offered.named
+        if limited and not self.objective.set_effects and hasattr(self.policy, "scores"):
+            self.objective = replace(self.objective, set_effects=SetEffects())
+        return self.objective.follow(log)
+
     def online_policy(self) -> OnlinePolicy:
         if not isinstance(self.policy, OnlinePolicy) or not self.counts:
-            raise InputError(
-                f"This {self._described} cannot go on learning. For --from and learn, use shortlist."
-            )
+            remedy = "For --from and learn, fit an online algorithm, such as shortlist."
+            raise InputError(f"This {self._described} cannot go on learning. {remedy}")
         return self.policy
 
     def check_range(self, lowest: float, highest: float) -> None:
@@ -150,6 +163,12 @@ class Decider:
         is_old = self.explanation is None and self.explores
         return f"{self.algorithm} policy, from an earlier release," if is_old else f"{self.algorithm} policy"
 
+    def _offering(self, catalogue: Catalogue) -> "Decider":
+        """With just these actions, whatever the context's column of allowed ones says."""
+        offering = self.snapshot(catalogue)
+        offering.schema = replace(offering.schema, roles=replace(offering.schema.roles, eligible=None))
+        return offering
+
     def _distribution(self, features: Any, offered: ActionSet) -> Distribution:
         if self.objective.surcharges:
             scores = np.nan_to_num(self.expected_rewards(features, offered), nan=-LARGEST_NUMBER)
@@ -162,6 +181,8 @@ class Decider:
     def _draw(self, contexts: Contexts, epsilon: float) -> tuple[int, float]:
         if epsilon:
             check_number("epsilon", epsilon, 0, 1)
+        if contexts.offered.allowed is not None:
+            check_choosable(contexts)
         distribution = self.distribution(contexts, epsilon)
         if type(distribution) is Certain:
             return distribution.likeliest.item(), 1.0

@@ -7,7 +7,7 @@ import numpy as np
 
 from otree_cli.api.cross_fitting import CrossFitting
 from otree_cli.api.decider import Decider
-from otree_cli.api.pipeline import Chooser, Pipeline
+from otree_cli.api.pipeline import TRAINING_LOG, Chooser, Pipeline
 from otree_cli.api.progressive import Progressive
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError, Listener, LogWarning, check_whole, listing
@@ -18,7 +18,7 @@ from otree_cli.features.encoding import Encoder
 from otree_cli.features.hashing import Fingerprint, logged_hashes, row_hashes
 from otree_cli.io.source import Origin
 from otree_cli.io.spelling import match_labels
-from otree_cli.logs.contexts import read_contexts
+from otree_cli.logs.contexts import check_choosable, read_contexts
 from otree_cli.logs.inference import Needs, infer_schema
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.reading import Chunk
@@ -59,8 +59,13 @@ def evaluate_log(
     _check_actions_meet(pipeline)
     warnings = []
     if any(policy.decider.fingerprint.recurs_in(policy.fingerprint) for policy in policies):
-        message = "The policy was trained on this log, or on much of it, so the estimate is optimistic."
-        warnings.append(LogWarning("training_log", f"{message} Use fresh rows."))
+        warnings.append(TRAINING_LOG)
+    used = {source.first.find(name) for own in source.earlier for name in own.encoder.kinds}
+    if given_away := used & {schema.roles.action, schema.roles.outcome}:
+        message = (
+            f"The policy uses {min(map(str, given_away))!r} as a feature, which is known only afterwards."
+        )
+        warnings.append(LogWarning("leak", f"{message} Fit it without that column."))
     return replace(pipeline.judgement(warnings), model=next(iter(choosers)))
 
 
@@ -75,6 +80,7 @@ class _PolicyChoices:
     def __call__(self, chunk: Chunk) -> tuple[Ints, Floats | None]:
         decider = self.decider
         contexts, features = read_contexts(chunk.table, decider.schema, self._eligible)
+        check_choosable(contexts, chunk.table)
         names = chunk.actions
         rows = chunk.hashes if features.sparse else logged_hashes(row_hashes(features), names, chunk.log)
         self.fingerprint = self.fingerprint.add(rows)

@@ -12,7 +12,7 @@ from otree_cli.algorithms.registry import ALGORITHMS, check_action_features, mak
 from otree_cli.api.cross_fitting import CrossFitting
 from otree_cli.api.decider import Decider
 from otree_cli.api.explaining import simple_rule, study
-from otree_cli.api.pipeline import Pipeline
+from otree_cli.api.pipeline import TRAINING_LOG, Pipeline
 from otree_cli.api.progressive import Progressive
 from otree_cli.core.errors import InputError, Listener, check_whole
 from otree_cli.core.policy import RewardStream
@@ -28,7 +28,7 @@ from otree_cli.logs.options import LogOptions, by_action
 from otree_cli.logs.roles import Roles
 from otree_cli.logs.schema import LABEL_KINDS, LogSchema, Schema
 from otree_cli.logs.source import LogSource, fits_in_memory
-from otree_cli.models.objective import Objective, SetEffects
+from otree_cli.models.objective import Objective
 
 
 def fit_log(
@@ -48,16 +48,14 @@ def fit_log(
     )
     if earlier:
         earlier.online_policy()
-        with earlier.lock:
-            earlier = copy.deepcopy(earlier)
+        earlier = copy.deepcopy(earlier)
     source = LogSource(origin, options, [earlier.schema] if earlier else [], [], listener)
     name, why, streaming = (earlier.algorithm, "", True) if earlier else _choose(algo, source)
     algorithm = make_algorithm(ALGORITHMS[name].load(), settings, derive_seed(seed, "learner"))
     schema = infer_schema(source, Needs(streaming, streaming and algorithm.needs_range, bool(earlier)))
     pipeline = Pipeline(source, schema, seed)
     if streaming:
-        decider = _repriced(earlier, schema) if earlier else _new_decider(algorithm, source, schema)
-        pipeline.fingerprint = decider.fingerprint
+        decider = _repriced(earlier, schema, options) if earlier else _new_decider(algorithm, schema)
         pipeline.run(Progressive(schema, decider), {})
     else:
         work = Workload(len(source.whole()), len(schema.actions), schema.encoder.width)
@@ -65,14 +63,16 @@ def fit_log(
         scheme = CrossFitting(schema, seed, listener, algorithm)
         pipeline.run(scheme, {})
         decider = scheme.decider
-    judgement = pipeline.judgement()
+    seen_before = decider.fingerprint.recurs_in(pipeline.fingerprint)
+    judgement = pipeline.judgement([TRAINING_LOG] if seen_before else [])
 
     counts = pipeline.tally.counts
     if earlier:
         before = dict(zip(earlier.schema.actions, earlier.counts, strict=True))
         counts = counts + by_action(before, pipeline.actions)
     kept = _kept(pipeline, decider.schema.encoder)
-    decider = replace(decider, schema=kept, counts=tuple(counts.tolist()), fingerprint=pipeline.fingerprint)
+    fingerprint = decider.fingerprint.join(pipeline.fingerprint)
+    decider = replace(decider, schema=kept, counts=tuple(counts.tolist()), fingerprint=fingerprint)
     decider.explanation = study(decider, pipeline, judgement)
     model = f"{name}, which auto chose to stream {why}" if why else name
     if name == "auto":
@@ -110,25 +110,24 @@ def _choose(algo: str, source: LogSource) -> tuple[str, str, bool]:
     return "auto", "", False
 
 
-def _new_decider(algorithm: OnlineAlgorithm, source: LogSource, schema: LogSchema) -> Decider:
+def _new_decider(algorithm: OnlineAlgorithm, schema: LogSchema) -> Decider:
     objective = Objective()
     if algorithm.needs_range:
         low, high = schema.reward_limits
         objective = Objective((low - max(schema.prices), high - min(schema.prices)))
-    if algorithm.estimates_rewards and schema.roles.eligible in source.first.columns:
-        objective = replace(objective, set_effects=SetEffects())
     policy = algorithm.new_policy(len(schema.actions) if algorithm.needs_range else 0, 0)
     return Decider(name_of(algorithm), schema, policy, objective)
 
 
-def _repriced(earlier: Decider, schema: LogSchema) -> Decider:
+def _repriced(earlier: Decider, schema: LogSchema, options: LogOptions) -> Decider:
     """A policy goes on learning net of its first prices. What they have risen by applies when it decides."""
     earlier = earlier.snapshot(schema.catalogue)
     own = earlier.schema
     rises = by_action(schema.price_list, own.actions) - own.prices
-    if not rises.any():
+    adapts = isinstance(earlier.policy, RewardStream)
+    if not rises.any() or not (adapts or options.action_cost):  # Another outcome drops the old prices.
         return earlier
-    if not isinstance(earlier.policy, RewardStream):
+    if not adapts:
         raise InputError(
             f"--action-cost cannot change the prices of this {earlier.algorithm} policy, which learned with "
             "them. Fit a new policy, or use shortlist, which takes a new price at once."

@@ -32,6 +32,10 @@ from otree_cli.logs.validation import Summary, validate
 
 Chooser = Callable[[Chunk], tuple[Ints, Floats | None]]
 """Gives the actions of a policy that is already made, and its scores if it has any."""
+TRAINING_LOG = LogWarning(
+    "training_log",
+    "The policy was trained on this log, or on much of it, so the estimate is optimistic. Use fresh rows.",
+)
 
 
 class Pipeline:

@@ -10,8 +10,9 @@ import numpy as np
 
 from otree_cli.api.decider import Decider
 from otree_cli.core.arrays import Array, Floats, Ints
-from otree_cli.core.errors import InputError, Listener, check_number
+from otree_cli.core.errors import InputError, Listener, check_number, listing
 from otree_cli.core.limits import LARGEST_NUMBER
+from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Random, stream
 from otree_cli.evaluation.budget import Limits, plan_within
 from otree_cli.features.columns import plain_columns
@@ -19,7 +20,8 @@ from otree_cli.features.encoding import Encoder
 from otree_cli.io.source import Input, Origin
 from otree_cli.io.spelling import fold, unescape_formula
 from otree_cli.io.table import Table
-from otree_cli.logs.contexts import Contexts, eligibility_column, missing_eligibility, read_contexts
+from otree_cli.logs import contexts as reader
+from otree_cli.logs.contexts import Contexts, check_choosable, read_contexts
 from otree_cli.logs.options import LogOptions, by_action
 from otree_cli.logs.roles import LOGGED_ACTION, SUPERSEDED
 from otree_cli.logs.schema import Schema
@@ -53,13 +55,14 @@ class Prediction:
         if len(names) != len(decider.schema.encoder.columns):  # A kept column may be a feature, or an id.
             names = other_columns(first, [*taken, *options.drop])
         self._schema = decider.schema.matched_to(first, names)
+        if decider.schema.unnamed and names != other_columns(first, [*taken, *options.drop]):
+            listener.notice(f"The features are taken to be {listing(map(repr, names))}, in this order.")
         self._decider = replace(decider, schema=self._schema)
         self._eligible = options.eligible
         self._listener = listener
 
     def scores(self) -> Iterator[dict[str, Array]]:
-        self._eligible = self._eligible if self._decider.objective.set_effects else "none"
-        return (self._scores(contexts) for _, contexts in self._read((), Listener()))
+        return (self._scores(contexts) for _, contexts in self._read((), self._listener, choosing=False))
 
     def probabilities(self, epsilon: float) -> Iterator[dict[str, Array]]:
         check_number("epsilon", epsilon, 0, 1)
@@ -107,17 +110,21 @@ class Prediction:
         if drawn and options.seed is None:
             self._listener.notice(f"Exploring with a fresh seed. To repeat these draws, give --seed {seed}.")
 
-    def _read(self, carried: Iterable[str], listener: Listener) -> Iterator[tuple[Table, Contexts]]:
+    def _read(
+        self, carried: Iterable[str], listener: Listener, *, choosing: bool = True
+    ) -> Iterator[tuple[Table, Contexts]]:
         schema = self._schema
         sought = schema.roles.eligible and self._eligible is None
-        if sought and not eligibility_column(self._first, schema, None):
-            listener.notice(missing_eligibility(schema))
+        if sought and not reader.eligibility_column(self._first, schema, None):
+            listener.notice(reader.missing_eligibility(schema))
         gaps = Counter[str]()
         notices: dict[str, str] = {}
         rows = empty_rows = 0
         plain = plain_columns(self._first, [*carried, *schema.spelled, self._eligible])
         for table in self.source.chunks(plain):
             contexts, features = read_contexts(table, schema, self._eligible)
+            if choosing:
+                check_choosable(contexts, table)
             yield table, contexts
             gaps.update({c.name: c.count_gaps(features.columns[c.name]) for c in schema.encoder.columns})
             notices |= table.notices
@@ -147,6 +154,8 @@ class Prediction:
             if not isinstance(count, numbers.Real) or count < 0 or not float(count).is_integer():
                 raise InputError(f"The cap on {action!r} must be a whole number, 0 or more, not {count}.")
         caps = by_action(options.cap or {}, schema.actions, "--cap", np.inf)
+        if self._decider.explores and type(self._decider.policy).distribution is not Policy.distribution:
+            self._listener.notice("Under limits only --epsilon explores. The policy's own way is off.")
         scores = []
         allowed = []
         for _, (features, offered, *_) in self._read((), Listener()):

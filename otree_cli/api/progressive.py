@@ -34,7 +34,9 @@ class Progressive:
         self._learner = learner
         self._counts = np.zeros(0)
         self._rewards: RewardStream | None = None
-        self._halves = [copy.deepcopy(learner) for _ in range(2) if learner and schema.roles.unit]
+        self._halves = []
+        if learner and schema.roles.unit:  # Which actions are too rare goes by the stream's counts alone.
+            self._halves = [replace(copy.deepcopy(learner), counts=()) for _ in range(2)]
         self._waiting: list[tuple[OnlinePolicy, Log[SparseRows]]] = []
         self._rows = 0
         self._due = _FIRST_BATCH
@@ -54,7 +56,7 @@ class Progressive:
             self._counts += np.bincount(log.actions, minlength=log.action_count)
             # It chooses only what the log has shown.
             shown = replace(encoded, offered=log.offered.without_rare(self._counts))
-            own, levels = self._learner.objective.follow(shown)
+            own, levels = self._learner.follow(shown)
             chosen, modelled = _choose_then_update(self._learner, own, levels)
             if self._halves:
                 chosen, rivals = self._by_halves(own)

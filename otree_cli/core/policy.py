@@ -73,11 +73,14 @@ class Explored(Distribution):
         self.likeliest = base.likeliest
         self._base = base
         self._epsilon = epsilon
+        self._count = offered.count
         self._allowed = offered.allowed
         self._sizes = offered.count if offered.allowed is None else offered.allowed.sum(axis=1)
 
     def probability(self, actions: Ints) -> Floats:
-        allowed = True if self._allowed is None else self._allowed[np.arange(len(actions)), actions]
+        allowed = actions < self._count
+        if self._allowed is not None:
+            allowed &= self._allowed[np.arange(len(actions)), np.where(allowed, actions, 0)]
         uniform = np.where(allowed, self._epsilon / self._sizes, 0)
         return np.asarray(uniform + (1 - self._epsilon) * self._base.probability(actions))
 

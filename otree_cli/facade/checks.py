@@ -72,7 +72,7 @@ def check_actions(
     labels = np.asarray(actions)
     if labels.dtype.kind == "U" and isinstance(actions, list | tuple) and labels.tolist() != list(actions):
         labels = np.array(actions, object)  # NumPy would turn the numbers in a mixed list into text.
-    _check_length(name, labels, rows)
+    check_length(name, labels, rows)
     if labels.dtype == object:
         cells = labels.tolist()
         distinct = np.array(sorted(set(cells), key=lambda label: (type(label).__name__, label)), object)
@@ -98,8 +98,8 @@ def check_feedback(
     rewards = _numbers("rewards", rewards)
     chances = _numbers("propensities", 1 / action_count if propensities is None else propensities)
     chances = np.full(rows, chances) if chances.ndim == 0 else chances
-    _check_length("rewards", rewards, rows)
-    _check_length("propensities", chances, rows)
+    check_length("rewards", rewards, rows)
+    check_length("propensities", chances, rows)
     if not bounded and len(bad := np.flatnonzero(~(np.abs(rewards) <= LARGEST_NUMBER))):
         raise InputError(f"rewards must be finite numbers, but row {bad[0]} has {rewards[bad[0]]}.")
     if bounded and len(bad := np.flatnonzero(~((rewards >= 0) & (rewards <= 1)))):
@@ -119,6 +119,6 @@ def _numbers(name: str, values: ArrayLike, remedy: str = "") -> Floats:
         raise InputError(f"{name} must hold numbers ({error}). {remedy}".strip()) from None
 
 
-def _check_length(name: str, values: Array, rows: int) -> None:
+def check_length(name: str, values: Array, rows: int) -> None:
     if values.shape != (rows,):
         raise InputError(f"{name} needs one value for each of the {rows} rows, not the shape {values.shape}.")

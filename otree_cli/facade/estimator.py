@@ -1,14 +1,14 @@
 """An algorithm in scikit-learn's style: arrays and DataFrames in, the caller's own labels out."""
 
 import math
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
-from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.metaestimators import available_if
 
 from otree_cli.algorithms.base import Algorithm, Workload
@@ -28,7 +28,7 @@ from otree_cli.features.hashing import Fingerprint, logged_hashes, row_hashes
 from otree_cli.features.selection import Features, Selection, select_features
 from otree_cli.io.source import is_frame
 from otree_cli.io.spelling import tidy
-from otree_cli.io.table import from_frame
+from otree_cli.io.table import Table, from_frame
 from otree_cli.logs.roles import Roles
 from otree_cli.logs.schema import LABEL_KINDS, Schema
 from otree_cli.models.explanation import Explanation
@@ -43,8 +43,8 @@ class NotStartedError(InputError, NotFittedError):  # type: ignore[misc]
 
 
 class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
-    # With metadata routing, the actions are scikit-learn's `y`, and the rest of the log follows unasked.
-    __metadata_request__fit = {"actions": UNUSED, "rewards": True, "propensities": True}  # noqa: RUF012
+    # With metadata routing, the log follows unasked. The actions may also be scikit-learn's `y`.
+    __metadata_request__fit = {"actions": True, "rewards": True, "propensities": True}  # noqa: RUF012
     __metadata_request__score = __metadata_request__fit
 
     _policy: Policy | None = None
@@ -72,18 +72,23 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         labels, codes = check_actions(actions, X.shape[0])
         feedback = check_feedback(rewards, propensities, len(codes), len(labels), bounded=self.needs_range)
         algorithm = self.resolve(Workload(len(codes), len(labels), X.shape[1]))
-        self._reset(labels, X.shape[1], algorithm.layout)
-        features = Features.of_matrix(X) if not table and is_dense(X) and X.shape[1] <= SEEN_COLUMNS else None
+        encoder = None
         if table:
             features = select_features(table, Selection(list(table.columns)), ())[0]
-            self.feature_names_in_ = np.array(list(table.columns), object)
-            self._encoder = fit_encoder(features, algorithm.layout)
-        encoded = self._encoder.encode(features) if self._encoder and features else self._matrix(X)
+            encoder = fit_encoder(features, algorithm.layout)
+        else:
+            features = Features.of_matrix(X) if is_dense(X) else Features(len(codes), {}, as_rows(X))
+        encoded = encoder.encode(features) if encoder else _with_a_column(X)
         log = Log(encoded, codes, *feedback, ActionSet(len(labels)))
-        self._policy = algorithm.train(log, as_random(self.random_state))
-        if features:
+        policy = algorithm.train(log, as_random(self.random_state))
+        self._reset(labels, X.shape[1], algorithm.layout)  # Only now, so that a failed fit loses nothing.
+        self._policy = policy
+        self._encoder = encoder
+        if table:
+            self.feature_names_in_ = np.array(list(table.columns), object)
+        if table or 0 < len(features.columns) <= SEEN_COLUMNS:
             self._seen = features[np.arange(0, len(log), 1 + len(log) // SEEN_ROWS)]
-            self._fingerprint = Fingerprint().add(logged_hashes(row_hashes(features), self._names(), log))
+        self._note(features, log)
         return self
 
     def predict(self, X: UserMatrix) -> Array:
@@ -123,7 +128,14 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         unmodelled = np.zeros(len(paid))
         terms = snips(Evidence(paid, (labels[codes] == chosen) / chances, unmodelled, unmodelled))
         counts = np.ones(len(paid)) if sample_weight is None else np.asarray(sample_weight)
+        checks.check_length("sample_weight", counts, len(paid))
         return estimate(terms.by_row(counts)).value
+
+    def set_params(self, **params: Any) -> Self:
+        try:
+            return cast(Self, super().set_params(**params))
+        except ValueError as error:
+            raise InputError(str(error)) from None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -138,6 +150,10 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         self._layout = layout
         self._offered = ActionSet(len(labels))
 
+    def _note(self, features: Features, log: Log[Any]) -> None:
+        """So that `evaluate` knows these rows for training rows."""
+        self._fingerprint = self._fingerprint.add(logged_hashes(row_hashes(features), self._names(), log))
+
     def _fitted(self, features: Any) -> Policy:
         if self._policy is None:
             raise NotStartedError(f"This {type(self).__name__} is not fitted yet. Call fit() or start().")
@@ -146,22 +162,28 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
     def _encode(self, X: UserMatrix) -> Any:
         if not hasattr(self, "actions_"):
             self._fitted(X)
+        X = self._in_order(X)
         if self._encoder is None and self._layout in ("rows", "hashed"):
             rows = checks.check_rows(X, self.n_features_in_)
-            return rows if self.n_features_in_ else as_rows(self._matrix(rows))
+            return rows if self.n_features_in_ else as_rows(_with_a_column(rows))
         if self._encoder is None or not is_frame(X):
             X = check_matrix(X, gaps=self._layout == "codes")
             checks.check_width(X, self.n_features_in_)
         if self._encoder is None:
-            return self._matrix(X)
+            return _with_a_column(X)
+        return self._encoder.encode(self._encoder.read(self._as_table(X)))
+
+    def _as_table(self, X: UserMatrix) -> Table:
         import pandas as pd
 
-        frame = X if is_frame(X) else pd.DataFrame(dense(X), columns=self.feature_names_in_)
-        return self._encoder.encode(self._encoder.read(from_frame(frame)))
+        if is_frame(X):
+            return from_frame(X)
+        return from_frame(pd.DataFrame(dense(check_matrix(X, gaps=True)), columns=self.feature_names_in_))
 
-    def _matrix(self, X: UserMatrix) -> UserMatrix:
-        """With no features there is still one column, as from an encoder."""
-        return X if self.n_features_in_ else np.zeros((X.shape[0], 1))
+    def _in_order(self, X: UserMatrix) -> UserMatrix:
+        """A player that was started on numbers finds them by name, once a DataFrame has named them."""
+        named = self._encoder is None and hasattr(self, "feature_names_in_") and is_frame(X)
+        return X[self.feature_names_in_] if named and set(self.feature_names_in_) <= set(X.columns) else X
 
     def _names(self) -> tuple[str, ...]:
         """The labels as a log spells them."""
@@ -172,15 +194,25 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         """For `evaluate`, `predict` and `explain`, which then choose as the class's own `predict` does."""
         policy = self._fitted(None)
         encoder = self._encoder
+        unnamed = not hasattr(self, "feature_names_in_")
         if encoder is None:
-            columns = (NumberColumn(f"x{n + 1}", math.nan, False, False) for n in range(self.n_features_in_))
+            given = [f"x{n + 1}" for n in range(self.n_features_in_)] if unnamed else self.feature_names_in_
+            columns = (NumberColumn(tidy(str(name)), math.nan, False, False) for name in given)
             encoder = Encoder(tuple(columns), None, "rows" if self._layout == "hashed" else self._layout)
         names = self._names()
         label_type = LABEL_KINDS.get(np.array(self.actions_.tolist()).dtype.kind, "text")
         roles = Roles("action", "reward", False, "propensity")
-        schema = Schema(roles, encoder, names, (0.0,) * len(names), label_type, unnamed=self._encoder is None)
+        schema = Schema(roles, encoder, names, (0.0,) * len(names), label_type, unnamed=unnamed)
         decider = Decider(name_of(self), schema, policy, fingerprint=self._fingerprint, explores=False)
         if explained:
-            drivers = importances(decider, self._seen, 0) if self._seen else {}
+            drivers = {}
+            if seen := self._seen:
+                cells = {own.name: c for own, c in zip(encoder.columns, seen.columns.values(), strict=True)}
+                drivers = importances(decider, replace(seen, columns=cells), 0)
             decider.explanation = Explanation(tuple(drivers.items()), (), trusted=False)
         return decider
+
+
+def _with_a_column(X: UserMatrix) -> UserMatrix:
+    """With no features there is still one column, as from an encoder."""
+    return X if X.shape[1] else np.zeros((X.shape[0], 1))

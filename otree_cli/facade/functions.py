@@ -177,10 +177,9 @@ def explain(policy: AnyPolicy) -> Explained:
 def _decider(policy: AnyPolicy, *, explained: bool = False) -> Decider:
     if isinstance(policy, str | os.PathLike):
         return load_decider(Path(policy))
-    if not hasattr(policy, "_as_decider"):
-        raise InputError(
-            f"Give a policy, its file, or a fitted otree_cli class, not {type(policy).__name__}."
-        )
+    if isinstance(policy, type) or not hasattr(policy, "_as_decider"):
+        remedy = "Of a search, give its best_estimator_."
+        raise InputError(f"Give a policy, its file or a fitted otree_cli model, not {policy!r:.60}. {remedy}")
     return policy._as_decider(explained)
 
 

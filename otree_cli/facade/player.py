@@ -57,7 +57,16 @@ class Player(Estimator):
         rows = self._encode(X)
         codes = self._codes(actions, rows.shape[0], "actions")
         feedback = check_feedback(rewards, propensities, len(codes), len(self.actions_), self.needs_range)
-        self._learning_from(rows).update(Log(rows, codes, *feedback, self._offered))
+        log = Log(rows, codes, *feedback, self._offered)
+        self._learning_from(rows).update(log)
+        if self._encoder:
+            self._note(self._encoder.read(self._as_table(X)), log)
+        elif hasattr(X, "tocsr") or isinstance(X, SparseRows):
+            self._note(Features(len(rows), {}, rows), log)
+        else:
+            self._note(Features.of_matrix(np.asarray(self._in_order(X), np.float64)), log)
+        if is_frame(X) and self.rounds_ == len(rows):
+            self.feature_names_in_ = np.array(X.columns, object)
         return self
 
     def play(self, x: UserMatrix) -> tuple[Hashable, float]:
@@ -93,7 +102,7 @@ class Player(Estimator):
         """Write all that it has learned, so that `load` can play on from here."""
         built_in = type(self).__module__.startswith("otree_cli.") and hasattr(self, "actions_")
         if not built_in or self._encoder or not isinstance(self._policy, OnlinePolicy | None):
-            raise InputError("Only a built-in learner that was started on numbers can be saved. Use pickle.")
+            raise InputError("Only a built-in learner of arrays can be saved. Use otree_cli.fit, or pickle.")
         settings = tuple(pair for pair in self.get_params().items() if pair[0] != "random_state")
         seen = np.array(list(self._seen.columns.values())).T if self._seen else None
         state = {"_model": self._policy, "rounds_": self.rounds_, "_draw": self._draw, "_seen": seen}

@@ -65,6 +65,7 @@ class Policy:
         *,
         decimal: str | None = None,
         encoding: str | None = None,
+        eligible: str | None = None,
         action_features: "Origin | None" = None,
     ) -> "DataFrame":
         """A column `score_ACTION` for each action: its expected reward or cost, net of prices."""

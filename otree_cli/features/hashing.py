@@ -31,8 +31,11 @@ class Fingerprint:
 
     def add(self, hashes: Ints) -> "Fingerprint":
         small = hashes if len(self.sample) < _SAMPLE else hashes[hashes < self.sample[-1]]
-        sample = np.sort(np.concatenate([self.sample, small]))[:_SAMPLE]
-        return Fingerprint(self.rows + len(hashes), (self.total + int(hashes.sum())) % 2**64, sample)
+        return self.join(Fingerprint(len(hashes), int(hashes.sum()), small))
+
+    def join(self, other: "Fingerprint") -> "Fingerprint":
+        sample = np.sort(np.concatenate([self.sample, other.sample]))[:_SAMPLE]
+        return Fingerprint(self.rows + other.rows, (self.total + other.total) % 2**64, sample)
 
     def recurs_in(self, other: "Fingerprint") -> bool:
         """Whether the other log is this one, or takes a fifth or more of its rows from it."""

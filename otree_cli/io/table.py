@@ -18,6 +18,8 @@ from otree_cli.io.spelling import MISSING_NUMBER, fold, parse_number, tidy, unes
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+GAPS = ("None", "null", "nan", "NaN", "<NA>")
+"""How Python, JSON and pandas spell a missing item of a list."""
 UNNAMED = "Unnamed: "
 PANDAS_INDEX = "__index_level_"
 
@@ -210,12 +212,11 @@ def with_list_column(table: Table, name: str) -> Table:
 
 
 def spell_cell(value: object) -> object:
-    """A list in a cell becomes text."""
-    if isinstance(value, set | frozenset):
-        value = sorted(map(str, value))
-    if isinstance(value, list | tuple | np.ndarray):
-        return json.dumps([str(item) for item in value], ensure_ascii=False)
-    return value
+    """A list in a cell becomes text, without its gaps."""
+    if not isinstance(value, list | tuple | np.ndarray | set | frozenset):
+        return value
+    items = [str(item) for item in value if isinstance(item, str) or str(item) not in GAPS]
+    return json.dumps(sorted(items) if isinstance(value, set | frozenset) else items, ensure_ascii=False)
 
 
 class TypedNumber(str):

@@ -1,6 +1,6 @@
 """Rows to decide for, read as a policy's own log was."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ class Contexts(NamedTuple):
     offered: ActionSet
     """Among the actions that the policy knows."""
     names: Sequence[str]
-    """Of those, and then of any others that the rows allow."""
+    """Of those, and then of any new ones."""
     listed: ActionSet
     """Among all the `names`. Exploring goes by this."""
 
@@ -47,17 +47,24 @@ def read_contexts(table: Table, schema: Schema, eligible: str | None) -> tuple[C
         raise InputError(f"The policy was trained on {trained}, and {table.source} is {given}.")
     features = schema.encoder.read(table)
     lists = read_lists(table, eligibility_column(table, schema, eligible), schema.actions)
-    return contexts_of(schema.encoder.encode(features), lists, schema, table.actions, table.place), features
+    return contexts_of(schema.encoder.encode(features), lists, schema, table.actions, ()), features
 
 
 def contexts_of(
-    features: Any, lists: ActionLists, schema: Schema, own: ActionFeatures | None, place: Callable[..., str]
+    features: Any, lists: ActionLists, schema: Schema, own: ActionFeatures | None, new: Sequence[str]
 ) -> Contexts:
+    """`new` are listed actions that the policy lacks, and may explore or learn."""
     known = schema.actions if own is None else tuple(map(str, range(own.counts.max())))
-    names = (*known, *lists.unknown(known))
+    names = (*known, *new)
     allowed = lists.allowed(names, len(known))
     among_known = None if allowed is None else allowed[:, : len(known)]
-    if among_known is not None and len(bad := np.flatnonzero(~among_known.any(axis=1))):
-        raise InputError(f"{place(bad)}: none of the policy's actions is allowed. It has {listing(known)}.")
     offered = schema.offer(len(lists.codes), len(known), among_known, own)
     return Contexts(features, offered, names, ActionSet(len(names), allowed))
+
+
+def check_choosable(contexts: Contexts, table: Table | None = None) -> None:
+    allowed = contexts.offered.allowed
+    if allowed is not None and len(bad := np.flatnonzero(~allowed.any(axis=1))):
+        place = table.place(bad) if table else "The context"
+        known = listing(contexts.names[: contexts.offered.count])
+        raise InputError(f"{place}: none of the policy's actions is allowed. It has {known}.")

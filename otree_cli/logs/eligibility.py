@@ -8,7 +8,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Bools, Ints
 from otree_cli.io.spelling import match_labels, sorted_labels, tidy, unescape_formula
-from otree_cli.io.table import Table
+from otree_cli.io.table import GAPS, Table
 
 _ITEM = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,\s"'][^,]*)""")
 
@@ -53,7 +53,9 @@ def split_actions(cell: str, actions: Collection[str]) -> tuple[str, ...]:
     """A cell has `|` between its actions, or is a list in brackets, as JSON and Python write one."""
     names = cell.split("|")
     if cell.startswith("[") and cell.endswith("]") and not any(tidy(name) in actions for name in names):
-        names = [re.sub(r"\\(.)", r"\1", "".join(item)) for item in _ITEM.findall(cell[1:-1])]
+        gaps = set(GAPS).difference(actions)  # Only an item with no quotes can be one.
+        items = (item for item in _ITEM.findall(cell[1:-1]) if item[2].strip() not in gaps)
+        names = [re.sub(r"\\(.)", r"\1", "".join(item)) for item in items]
     return tuple(sorted({tidy(unescape_formula(name)) for name in names} - {""}))
 
 

@@ -186,6 +186,8 @@ def _actions(
     if source.policy and needs.continued:
         own = source.policy.actions
         if needs.fixed_actions:
+            if stated is not None and (unknown_labels(declared, own) or unknown_labels(own, declared)):
+                raise InputError(f"--actions cannot change this policy's actions, which are {listing(own)}.")
             return list(own), "the policy, which takes no new ones. shortlist does"
         return [*own, *unknown_labels(declared, own)], closed
     if stated is None and (needs.fixed_actions or not needs.streaming):

@@ -22,7 +22,7 @@ from otree_cli.io.formats.vw import fault_error, feature_rows, listed_actions, r
 from otree_cli.io.spelling import tidy
 from otree_cli.io.table import Dialect, with_list_column
 from otree_cli.logs.contexts import Contexts, contexts_of, missing_eligibility
-from otree_cli.logs.eligibility import ActionLists, read_lists, split_actions, unknown_labels
+from otree_cli.logs.eligibility import ActionLists, read_lists, split_actions
 from otree_cli.logs.schema import Schema
 
 Context: TypeAlias = Mapping[str, object] | str
@@ -43,6 +43,7 @@ class RowReader:
         self._for_list = functools.lru_cache(2**10)(self._read_list)
 
     def read(self, context: Context, actions: Any) -> Contexts:
+        """The `actions` take the place of any list that the context has."""
         schema = self._schema
         if schema.dialect.multi_line:
             return _with_own_actions(context if isinstance(context, str) else _as_event(context, actions))
@@ -59,30 +60,29 @@ class RowReader:
             raise InputError("This policy was trained on a table, so a context is a mapping of its columns.")
         else:
             row = self._cells.encode(context)
-            if schema.roles.eligible:
-                own = self._eligible(context, schema.roles.eligible, warn=actions is None)
-        if own is None and actions is None:
-            return Contexts(row, self._every, schema.actions, self._every)
+            if schema.roles.eligible and actions is None:
+                own = self._eligible(context, schema.roles.eligible)
         if isinstance(actions, str):
-            actions = split_actions(actions.strip(), schema.actions)
-        given = None if actions is None else tuple(tidy(str(action)) for action in actions)
-        return self._for_list(own, given)._replace(features=row)
+            own = split_actions(actions.strip(), schema.actions)
+        elif actions is not None:
+            own = tuple(tidy(str(action)) for action in actions if action is not None)
+        if own is None:
+            return Contexts(row, self._every, schema.actions, self._every)
+        return self._for_list(own)._replace(features=row)
 
-    def _eligible(self, context: Mapping[str, object], column: str, *, warn: bool) -> tuple[str, ...] | None:
+    def _eligible(self, context: Mapping[str, object], column: str) -> tuple[str, ...] | None:
         if isinstance(cell := context.get(column), str):
             return split_actions(cell.strip(), self._schema.actions)
         table = with_list_column(one_row_table(context), column)
         found = table.find(column)
-        if warn and not found:
+        if not found:
             warnings.warn(missing_eligibility(self._schema), stacklevel=5)
         return read_lists(table, found, self._schema.actions).lists[0]
 
-    def _read_list(self, own: tuple[str, ...] | None, given: tuple[str, ...] | None) -> Contexts:
-        """Where both the context and the caller list actions, one must be in both."""
-        names = own if given is None else given
-        if own is not None and given is not None:
-            names = tuple(set(given) - set(unknown_labels(given, own)))
-        return contexts_of(None, ActionLists([names], _FIRST), self._schema, None, lambda _: "The context")
+    def _read_list(self, names: tuple[str, ...]) -> Contexts:
+        lists = ActionLists([names], _FIRST)
+        new = [] if self._schema.catalogue else lists.unknown(self._schema.actions)
+        return contexts_of(None, lists, self._schema, None, new)
 
 
 def _scan(text: str, dialect: Dialect) -> tuple[SparseRows, int, int]:

@@ -16,7 +16,8 @@ from otree_cli.logs.eligibility import ActionLists
 from otree_cli.logs.roles import Roles
 
 _Cast = Callable[[str], Hashable]
-LABEL_TYPES: dict[str, _Cast] = {"text": str, "int": int, "float": float, "bool": "True".__eq__}
+_TRUTHS = {"True": True, "False": False}
+LABEL_TYPES: dict[str, _Cast] = {"text": str, "int": int, "float": float, "bool": _TRUTHS.__getitem__}
 LABEL_KINDS = {"i": "int", "u": "int", "f": "float", "b": "bool"}
 """By the kind of a NumPy type."""
 
@@ -61,7 +62,7 @@ class Schema:
     def label(self, action: str) -> Hashable:
         try:
             return LABEL_TYPES[self.label_type](action)
-        except ValueError:  # An action that came later, and is no number.
+        except (ValueError, KeyError):  # An action that came later, and is of another type.
             return action
 
     def offer(

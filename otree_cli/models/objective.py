@@ -1,5 +1,6 @@
 """What a policy is trained on, and the way back from its scores to the user's units."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,8 +33,18 @@ class SetEffects:
     def levels(self, offered: ActionSet, rows: int) -> Floats:
         if offered.allowed is None:
             return np.full(rows, self.effects[0])
-        barred = ~offered.allowed[:, :_MOST_ACTIONS]
+        barred = ~offered.allowed[:, :_MOST_ACTIONS] & offered.allowed.any(axis=1, keepdims=True)
         return np.asarray(self.effects[0] + barred @ self.effects[1 : 1 + barred.shape[1]])
+
+    def moved(self, places: Sequence[int]) -> "SetEffects":
+        """For other numbers of the actions, given each one's old number, or -1."""
+        pairs = [(new, old) for new, old in enumerate(places[:_MOST_ACTIONS]) if 0 <= old < _MOST_ACTIONS]
+        new, old = np.array([(-1, -1), *pairs]).T + 1
+        moved = SetEffects()
+        moved.effects[new] = self.effects[old]
+        new, old = (np.append(2 * numbers, 2 * numbers + 1) for numbers in (new, old))
+        moved.moments[np.ix_(new, new)] = self.moments[np.ix_(old, old)]
+        return moved
 
     def fit(self, log: Log[Any]) -> Floats:
         self._add(log)

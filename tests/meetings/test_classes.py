@@ -142,3 +142,10 @@ def test_fitting_on_threads_leaves_the_warning_filters_alone(log, monkeypatch):
         filters = list(warnings.filters)  # By now, those that libraries add on import are among them.
         otree_cli.fit(log, algo="offset", settings={"learner": "logistic"})
         assert warnings.filters == filters
+
+
+def test_the_actions_may_be_routed_by_name(routed):
+    X, actions, feedback = routed
+    tree = small("OffsetTree").set_fit_request(actions=True).set_score_request(actions=True)
+    by_name = cross_val_score(tree, X, params={**feedback, "actions": actions}, cv=KFold(3))
+    assert by_name.tolist() == cross_val_score(tree, X, actions, params={**feedback}, cv=KFold(3)).tolist()

@@ -109,3 +109,9 @@ def test_going_on_may_repeat_how_the_features_were_chosen(options):
     later = campaign(50, seed=1)
     repeated = otree_cli.fit(later, from_policy=policy, **options)[0]
     assert net_rewards(repeated) == net_rewards(otree_cli.fit(later, from_policy=policy)[0])
+
+
+def test_another_outcome_drops_the_prices_of_a_policy_that_cannot_change_them():
+    earlier = otree_cli.fit(campaign(300), algo="offset-linear", action_cost={"call": 0.1})[0]
+    later = campaign(300, seed=1).rename(columns={"reward": "won"})
+    assert "prices" in otree_cli.fit(later, from_policy=earlier, reward="won")[1].notes
