@@ -291,7 +291,8 @@ def test_all_paths_agree(otree, monkeypatch, case):
 
 
 def test_what_cannot_meet_is_refused_by_name(otree, monkeypatch):
-    for case in REFUSED:
+    """Each set of options is tried with one of the algorithms that refuse it for the same reason."""
+    for case in {(case.options, case.refusal): case for case in REFUSED}.values():
         log, keywords = prepare(case, monkeypatch)
         printed = otree("fit log.csv --out refused.otree", *as_flags(keywords), code=2)
         with pytest.raises(otree_cli.InputError, match=case.refusal) as refusal:

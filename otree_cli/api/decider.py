@@ -77,7 +77,8 @@ class Decider:
             moved = partial(_moved, schema.actions, names)
             effects = self.objective.set_effects
             effects = effects and effects.moved(match_labels(names, schema.actions))
-            objective = Objective(self.objective.reward_range, moved(self.objective.surcharges), effects)
+            surcharges = moved(self.objective.surcharges)
+            objective = replace(self.objective, surcharges=surcharges, set_effects=effects)
             schema = replace(schema, catalogue=catalogue, actions=names, prices=moved(schema.prices))
             return replace(self, schema=schema, objective=objective, counts=moved(self.counts))
 
@@ -141,7 +142,7 @@ class Decider:
 
     def follow(self, log: Log[Any]) -> tuple[Log[Any], Floats]:
         """`Objective.follow`. A reward model adjusts for allowed actions once some rows list them."""
-        limited = log.allowed is not None and log.offered.named
+        limited = log.allowed is not None and log.offered.named and self.objective.adjusts
         if limited and not self.objective.set_effects and hasattr(self.policy, "scores"):
             self.objective = replace(self.objective, set_effects=SetEffects())
         return self.objective.follow(log)

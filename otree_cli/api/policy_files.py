@@ -1,6 +1,6 @@
 """A decider to its file and back. docs/policy-files.md describes the keys."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,8 @@ from otree_cli.models.objective import Objective
 from otree_cli.models.trees import Trees
 
 _SCHEMA_KEYS = ("roles", "encoder", "actions", "prices", "label_type", "catalogue", "trusted")
+_IF_ABSENT: dict[str, Any] = {"counts": (), "surcharges": (), "adjusts": False, "scale_categories": False}
+_IF_ABSENT |= dict.fromkeys(["catalogue", "explanation", "set_effects"])
 
 
 def save_decider(decider: Decider, path: Path) -> None:
@@ -50,7 +52,7 @@ def load_decider(path: Path) -> Decider:
     if "player" in content:
         raise InputError(f"{path} holds an online learner. Open it with its class, as in LinUCB.load(path).")
     try:
-        decider = _assemble({"counts": (), "catalogue": None, "explanation": None} | content)
+        decider = _assemble(_IF_ABSENT | content)
         _check(decider)
     except (TypeError, ValueError, AttributeError, LookupError, AssertionError) as error:
         raise damaged(path) from error
@@ -78,10 +80,9 @@ def _assemble(content: dict[str, Any]) -> Decider:
     multi_line = isinstance(policy, BilinearModel) and content["catalogue"] is None
     if isinstance(policy, OnlinePolicy) and content["encoder"].layout == "matrix":
         content["encoder"] = replace(content["encoder"], layout="rows")  # `auto` once stored `shortlist` so.
-    scaled = content.get("scale_categories", False)
-    dialect = Dialect(None, None, content["decimal_comma"], multi_line, scaled)
+    dialect = Dialect(None, None, content["decimal_comma"], multi_line, content["scale_categories"])
     schema = Schema(**{key: content[key] for key in _SCHEMA_KEYS}, dialect=dialect)
-    objective = Objective(content["reward_range"], content.get("surcharges", ()), content.get("set_effects"))
+    objective = Objective(**{part.name: content[part.name] for part in fields(Objective)})
     facts = (content["counts"], content["fingerprint"], content["explanation"])
     return Decider(content["algorithm"], schema, policy, objective, *facts)
 

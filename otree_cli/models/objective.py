@@ -91,6 +91,8 @@ class Objective:
     surcharges: tuple[float, ...] = ()
     """How much each price has risen since the policy began to learn. They apply when it decides."""
     set_effects: SetEffects | None = None
+    adjusts: bool = True
+    """False for a policy from a release with no `set_effects`, which goes on learning as it did."""
 
     def fit(self, log: Log[Any], *, adjusting: bool) -> tuple["Objective", Floats]:
         """For a whole log, with its rewards in [0, 1]. Adjusting them may widen the range."""
