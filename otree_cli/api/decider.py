@@ -180,11 +180,12 @@ class Decider:
             return Certain(self.policy.decide(features, self.choosable(offered)))
 
     def _draw(self, contexts: Contexts, epsilon: float) -> tuple[int, float]:
-        if epsilon:
-            check_number("epsilon", epsilon, 0, 1)
         if contexts.offered.allowed is not None:
             check_choosable(contexts)
-        distribution = self.distribution(contexts, epsilon)
+        distribution = self._distribution(contexts.features, contexts.offered)
+        if epsilon:
+            check_number("epsilon", epsilon, 0, 1)
+            distribution = Explored(distribution, contexts.listed, epsilon)
         if type(distribution) is Certain:
             return distribution.likeliest.item(), 1.0
         played = distribution.sample(np.array([random.random()]))

@@ -144,7 +144,10 @@ class ActionFeatures:
         if self.tags is None:
             return ActionFeatures(self.rows, first, counts)
         starts = np.cumsum(counts) - counts
-        kept = np.repeat(first - starts, counts) + np.arange(counts.sum())
+        shifts = first - starts
+        kept: Ints | slice = slice(shifts[0], shifts[0] + counts.sum()) if len(first) else slice(0, 0)
+        if (shifts != shifts[:1]).any():  # Rows that lie together need no copy.
+            kept = np.repeat(shifts, counts) + np.arange(counts.sum())
         return ActionFeatures(self.rows[kept], starts, counts, self.tags[kept])
 
     @classmethod

@@ -83,7 +83,8 @@ class Table:
 
     @property
     def cells(self) -> int:
-        return len(self) * len(self.columns) + (0 if self.sparse is None else len(self.sparse.values))
+        sparse = [self.sparse, self.actions and self.actions.rows]
+        return len(self) * len(self.columns) + sum(len(rows.values) for rows in sparse if rows is not None)
 
     @property
     def has_decimal_comma(self) -> bool:

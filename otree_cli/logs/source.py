@@ -18,8 +18,8 @@ from otree_cli.logs.options import LogOptions
 from otree_cli.logs.roles import find_roles, lacks_action, reserved_columns
 from otree_cli.logs.schema import Schema
 
-_HEAD_CELLS = 2_000_000
-"""A stream looks this far ahead for repeated rows. The readers hold about as much in any case."""
+_HEAD_CELLS = 1_000_000
+"""A stream looks this far ahead for repeated rows. Twice as far cost a twentieth of a short stream's time."""
 
 
 class LogSource:

@@ -128,18 +128,23 @@ def _regular_columns(block: Block, separator: str, layout: Layout, dialect: Dial
     first, *others = layout.names
     wanted = [first, *(name for name in others if dialect.only is None or fold(name) in dialect.only)]
     kinds = {name: "float64" if fold(name) in dialect.plain_numbers else "string" for name in wanted}
+    # A scan has the cores to itself. Otherwise the learner needs the others.
+    pieces = 1 if dialect.only is None or b'"' in data else 8
+    size = max(len(data) // pieces + 1, int(np.diff(block.ends, prepend=0).max()) + 2)
     try:
         parsed = arrow_csv.read_csv(
             BufferReader(data),
-            arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=layout.names),
-            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            arrow_csv.ReadOptions(use_threads=pieces > 1, block_size=size, column_names=layout.names),
+            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=pieces == 1),
             arrow_csv.ConvertOptions(column_types=kinds, null_values=["", "NA", "?"], include_columns=wanted),
         )
     except ValueError:  # As is pyarrow's ArrowInvalid.
         return {}
     if len(parsed) != len(block.ends) - headings:
         return {}
-    columns = {name: arrow_cells(parsed.column(number).chunk(0)) for number, name in enumerate(wanted)}
+    columns = {
+        name: arrow_cells(parsed.column(number).combine_chunks()) for number, name in enumerate(wanted)
+    }
     blank = np.ones(len(parsed), bool)
     for column in columns.values():
         blank[blank] = column[blank] == "" if column.dtype == TEXT else np.isnan(column[blank])
