@@ -83,7 +83,7 @@ class Table:
 
     @property
     def cells(self) -> int:
-        sparse = [self.sparse, self.actions and self.actions.rows]
+        sparse = [self.sparse, self.actions.rows if self.actions else None]
         return len(self) * len(self.columns) + sum(len(rows.values) for rows in sparse if rows is not None)
 
     @property
