@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -46,6 +46,14 @@ class Dialect:
     """Folded names of the columns that are needed. All else may be left unread."""
 
 
+class Coded(NamedTuple):
+    """A column whose `cells` are `values[codes]`."""
+
+    cells: Texts
+    values: Texts
+    codes: Ints
+
+
 @dataclass(frozen=True)
 class Table:
     """Named columns of text or numbers, and for the sparse formats the features beside them."""
@@ -77,6 +85,8 @@ class Table:
     format: str = ""
     open_ended: bool = False
     """Whether later rows may bring new columns."""
+    coded: dict[str, Coded] = field(default_factory=dict)
+    """What the parser knows of columns with few values. It counts while their cells stay the same array."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -116,9 +126,11 @@ class Table:
         if column.dtype.kind != "T":
             values, codes = np.unique(column, return_inverse=True)
             return [str(value).removesuffix(".0").replace("nan", "") for value in values], codes
-        seen: dict[str, int] = {}
-        codes = np.array([seen.setdefault(cell, len(seen)) for cell in column.tolist()], np.intp)
-        return list(seen), codes
+        coded = self.coded.get(name)
+        if coded and coded.cells is column:
+            spellings, places = _factorize(coded.values)
+            return spellings, places[coded.codes]
+        return _factorize(column)
 
     def place(self, rows: Sequence[int] | Ints) -> str:
         """Name rows by where the user will find them."""
@@ -139,7 +151,14 @@ class Table:
             sparse=None if self.sparse is None else self.sparse[rows],
             actions=None if self.actions is None else self.actions[rows],
             sources=None if self.sources is None else self.sources[rows],
+            coded={},
         )
+
+
+def _factorize(cells: Texts) -> tuple[list[str], Ints]:
+    seen: dict[str, int] = {}
+    codes = np.array([seen.setdefault(cell, len(seen)) for cell in cells.tolist()], np.intp)
+    return list(seen), codes
 
 
 def join_tables(chunks: Sequence[Table]) -> Table:

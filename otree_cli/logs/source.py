@@ -19,7 +19,7 @@ from otree_cli.logs.roles import find_roles, lacks_action, reserved_columns
 from otree_cli.logs.schema import Schema
 
 _HEAD_CELLS = 1_000_000
-"""A stream looks this far ahead for repeated rows. Twice as far cost a twentieth of a short stream's time."""
+"""A stream looks this far ahead for repeated rows. Twice as far would slow a short one by a twentieth."""
 
 
 class LogSource:

@@ -12,16 +12,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-from pyarrow import BufferReader
+from pyarrow import BufferReader, DataType, DictionaryArray, dictionary, float64, int32, string
 from pyarrow import csv as arrow_csv
 
-from otree_cli.core.arrays import TEXT, Array
+from otree_cli.core.arrays import TEXT
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_LINE_BYTES
 from otree_cli.io.formats.arrow import arrow_cells
 from otree_cli.io.formats.layout import SAMPLE_ROWS, Layout, Row, find_layout
 from otree_cli.io.spelling import fold
-from otree_cli.io.table import Dialect, Table, plain_numbers, text_columns
+from otree_cli.io.table import Coded, Dialect, Table, plain_numbers, text_columns
 from otree_cli.io.text import Block, first_lines, read_blocks
 
 _SEPARATORS = "\t;|,"  # A comma comes last, since it may be a decimal mark.
@@ -37,13 +37,14 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         head[0] = ""
     else:
         separator = _find_separator(head)
-    layout = find_layout(_records(head, separator, 1)[0], str(path), "line")
+    sample = _records(head, separator, 1)[0]
+    layout = find_layout(sample, str(path), "line")
+    kinds = _arrow_types(layout.names, [row for _, row in sample], dialect)
     unfinished: list[str] = []
     blanks: list[tuple[int, Row]] = []
     for block in read_blocks(path, dialect.encoding):
-        if not unfinished and (columns := _regular_columns(block, separator, layout, dialect)):
-            numbers = block.first_line + np.arange(len(block.ends))[-len(columns[layout.names[0]]) :]
-            yield block.table(columns, numbers)
+        if not unfinished and (table := _regular_table(block, separator, layout, kinds, dialect)):
+            yield table
             continue
         lines = unfinished + block.lines()
         top = block.first_line - len(unfinished)
@@ -118,16 +119,31 @@ def _find_separator(lines: list[str]) -> str:
     return best if agreement(best) > 0.3 else ","
 
 
-def _regular_columns(block: Block, separator: str, layout: Layout, dialect: Dialect) -> dict[str, Array]:
-    """Nothing, if any row needs the careful way."""
+def _arrow_types(names: list[str], sample: list[Row], dialect: Dialect) -> dict[str, DataType]:
+    """Of the first column and those that are needed. Text with few values is quicker as a dictionary."""
+    kinds = {}
+    for number, name in enumerate(names):
+        if number and dialect.only is not None and fold(name) not in dialect.only:
+            continue
+        if fold(name) in dialect.plain_numbers:
+            kinds[name] = float64()
+        elif len({row[number] for row in sample if number < len(row)}) < len(sample) / 2:
+            kinds[name] = dictionary(int32(), string())
+        else:
+            kinds[name] = string()
+    return kinds
+
+
+def _regular_table(
+    block: Block, separator: str, layout: Layout, kinds: dict[str, DataType], dialect: Dialect
+) -> Table | None:
+    """None, if any row needs the careful way."""
     headings = max(0, layout.last_heading_line + 1 - block.first_line)
     data = block.data[block.ends[headings - 1] + 1 :] if 0 < headings < len(block.ends) else block.data
     doubtful_quotes = b'"' in data and (data.count(b'"') % 2 or f'{separator} "'.encode() in data)
     if separator == _SPACE or doubtful_quotes or headings >= len(block.ends) or len(layout.names) < 2:
-        return {}
-    first, *others = layout.names
-    wanted = [first, *(name for name in others if dialect.only is None or fold(name) in dialect.only)]
-    kinds = {name: "float64" if fold(name) in dialect.plain_numbers else "string" for name in wanted}
+        return None
+    wanted = list(kinds)
     # A scan has the cores to itself. Otherwise the learner needs the others.
     pieces = 1 if dialect.only is None or b'"' in data else 8
     size = max(len(data) // pieces + 1, int(np.diff(block.ends, prepend=0).max()) + 2)
@@ -139,16 +155,24 @@ def _regular_columns(block: Block, separator: str, layout: Layout, dialect: Dial
             arrow_csv.ConvertOptions(column_types=kinds, null_values=["", "NA", "?"], include_columns=wanted),
         )
     except ValueError:  # As is pyarrow's ArrowInvalid.
-        return {}
+        return None
     if len(parsed) != len(block.ends) - headings:
-        return {}
-    columns = {
-        name: arrow_cells(parsed.column(number).combine_chunks()) for number, name in enumerate(wanted)
-    }
+        return None
+    columns = {}
+    coded = {}
+    for name, pieces_of_column in zip(wanted, parsed.columns, strict=True):
+        cells = pieces_of_column.combine_chunks()
+        if isinstance(cells, DictionaryArray):
+            values = arrow_cells(cells.dictionary)
+            codes = arrow_cells(cells.indices)
+            coded[name] = Coded(values[codes], values, codes)
+        columns[name] = coded[name].cells if name in coded else arrow_cells(cells)
     blank = np.ones(len(parsed), bool)
     for column in columns.values():
         blank[blank] = column[blank] == "" if column.dtype == TEXT else np.isnan(column[blank])
         if not blank.any():
             break
-    repeats_header = kinds[first] == "string" and layout.header and (columns[first] == layout.header[0]).any()
-    return {} if blank.any() or repeats_header else columns
+    first = columns[wanted[0]]
+    if blank.any() or (first.dtype == TEXT and layout.header and (first == layout.header[0]).any()):
+        return None
+    return block.table(columns, block.first_line + np.arange(headings, len(block.ends)), coded=coded)
