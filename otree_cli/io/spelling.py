@@ -56,6 +56,7 @@ def parse_number(text: str, decimal: str) -> float | None:
     return float(Decimal(plain) / 100) if percent else float(plain)
 
 
+@functools.lru_cache(maxsize=2**12)
 def is_number(text: str) -> bool:
     folded = fold(text)
     return any(parse_number(folded, mark) is not None for mark in _NUMBER)

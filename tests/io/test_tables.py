@@ -1,5 +1,6 @@
 import gzip
 import unicodedata
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -189,3 +190,14 @@ def test_real_format_samples(outside_data):
             assert read_table(path).actions.counts.tolist() == [3, 2, 2]
         else:
             assert len(read_table(path)) == len(path.read_text().strip().splitlines())
+
+
+def test_the_parsers_codes_give_what_the_cells_do(tmp_path):
+    (tmp_path / "t.csv").write_text("arm,n\n" + "b ,1\n007,2\nb,3\n,4\n" * 10)
+    table = read_table(tmp_path / "t.csv")
+    assert "arm" in table.coded
+    spellings, codes = table.distinct("arm")
+    assert spellings == ["b", "007", ""]
+    assert codes.tolist() == [0, 1, 0, 2] * 10
+    turned = replace(table, columns={"arm": table.columns["arm"][::-1]})
+    assert turned.distinct("arm")[0] == ["", "b", "007"]

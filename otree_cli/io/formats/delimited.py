@@ -18,6 +18,7 @@ from pyarrow import csv as arrow_csv
 from otree_cli.core.arrays import TEXT
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_LINE_BYTES
+from otree_cli.core.threads import map_ahead
 from otree_cli.io.formats.arrow import arrow_cells
 from otree_cli.io.formats.layout import SAMPLE_ROWS, Layout, Row, find_layout
 from otree_cli.io.spelling import fold
@@ -42,8 +43,14 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     kinds = _arrow_types(layout.names, [row for _, row in sample], dialect)
     unfinished: list[str] = []
     blanks: list[tuple[int, Row]] = []
-    for block in read_blocks(path, dialect.encoding):
-        if not unfinished and (table := _regular_table(block, separator, layout, kinds, dialect)):
+
+    def parse(block: Block) -> tuple[Block, Table | None]:
+        return block, _regular_table(block, separator, layout, kinds)
+
+    blocks = read_blocks(path, dialect.encoding)
+    # A scan has the cores to itself. Otherwise the learner needs the others.
+    for block, table in map(parse, blocks) if dialect.only is None else map_ahead(parse, blocks):
+        if table and not unfinished:
             yield table
             continue
         lines = unfinished + block.lines()
@@ -134,9 +141,7 @@ def _arrow_types(names: list[str], sample: list[Row], dialect: Dialect) -> dict[
     return kinds
 
 
-def _regular_table(
-    block: Block, separator: str, layout: Layout, kinds: dict[str, DataType], dialect: Dialect
-) -> Table | None:
+def _regular_table(block: Block, separator: str, layout: Layout, kinds: dict[str, DataType]) -> Table | None:
     """None, if any row needs the careful way."""
     headings = max(0, layout.last_heading_line + 1 - block.first_line)
     data = block.data[block.ends[headings - 1] + 1 :] if 0 < headings < len(block.ends) else block.data
@@ -144,14 +149,11 @@ def _regular_table(
     if separator == _SPACE or doubtful_quotes or headings >= len(block.ends) or len(layout.names) < 2:
         return None
     wanted = list(kinds)
-    # A scan has the cores to itself. Otherwise the learner needs the others.
-    pieces = 1 if dialect.only is None or b'"' in data else 8
-    size = max(len(data) // pieces + 1, int(np.diff(block.ends, prepend=0).max()) + 2)
     try:
         parsed = arrow_csv.read_csv(
             BufferReader(data),
-            arrow_csv.ReadOptions(use_threads=pieces > 1, block_size=size, column_names=layout.names),
-            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=pieces == 1),
+            arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=layout.names),
+            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True),
             arrow_csv.ConvertOptions(column_types=kinds, null_values=["", "NA", "?"], include_columns=wanted),
         )
     except ValueError:  # As is pyarrow's ArrowInvalid.
@@ -160,8 +162,8 @@ def _regular_table(
         return None
     columns = {}
     coded = {}
-    for name, pieces_of_column in zip(wanted, parsed.columns, strict=True):
-        cells = pieces_of_column.combine_chunks()
+    for number, name in enumerate(wanted):
+        cells = parsed.column(number).combine_chunks()
         if isinstance(cells, DictionaryArray):
             values = arrow_cells(cells.dictionary)
             codes = arrow_cells(cells.indices)
