@@ -201,3 +201,9 @@ def test_the_parsers_codes_give_what_the_cells_do(tmp_path):
     assert codes.tolist() == [0, 1, 0, 2] * 10
     turned = replace(table, columns={"arm": table.columns["arm"][::-1]})
     assert turned.distinct("arm")[0] == ["", "b", "007"]
+
+
+def test_long_categories_are_read_whole(tmp_path):
+    cells = ["a letter with a coupon for the spring sale", "no letter at all, and no call"] * 20
+    pd.DataFrame({"arm": cells, "n": range(40)}).to_csv(tmp_path / "t.csv", index=False)
+    assert read_table(tmp_path / "t.csv").columns["arm"].tolist() == cells
