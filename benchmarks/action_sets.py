@@ -48,7 +48,7 @@ def race(folder: Path, rows: int, problem: int) -> list[str]:
     log = folder / "log.vw"
     test = folder / "test.vw"
     model = folder / "model"
-    (fresh, means) = examples(5000, 1, problem)
+    fresh, means = examples(5000, 1, problem)
     log.write_text("".join(examples(rows, 0, problem)[0]))
     test.write_text("".join(fresh))
     ours, _ = measure(*OTREE, "fit", log, "--out", folder / "policy", tries=2)
@@ -73,7 +73,7 @@ def covers(seed: int) -> list[bool]:
     """A policy is fitted on one log, and judged on another whose items are all new. Values are costs."""
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "log.vw")
-        (fresh, means) = examples(2000, 2 + seed, seed % 10)
+        fresh, means = examples(2000, 2 + seed, seed % 10)
         log.write_text("".join(examples(1000, 0, seed % 10)[0]))
         policy, _ = otree_cli.fit(log)
         log.write_text("".join(fresh))

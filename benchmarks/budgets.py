@@ -50,7 +50,7 @@ def trial(kind: str, seed: int) -> Floats:
     """At each budget: the share of the best gain, whether the band covered, and its width."""
     random = stream("budgets", kind, seed)
     rows = np.arange(ROWS)
-    (log, chances) = draw(kind, random)
+    log, chances = draw(kind, random)
     played = random.randint(3, size=ROWS)
     log = log.assign(action=ACTIONS[played], reward=1 * (random.random_sample(ROWS) < chances[rows, played]))
     prices = dict(zip(ACTIONS.tolist(), PRICES.tolist(), strict=True))

@@ -96,7 +96,7 @@ def test_offset_linear(count, from_log):
     features, labels, chances = draw(count)
     logged = np.arange(ROUNDS) % count
     propensities = 0.2 + chances / 2
-    (weights, squares) = np.zeros((2, count - 1, WIDTH + 1))
+    weights, squares = np.zeros((2, count - 1, WIDTH + 1))
     played = []
     paid = 0.5
     inverse = 0.0
@@ -136,7 +136,7 @@ def test_offset_linear(count, from_log):
 
 def test_adaptive_reference(count):
     features, labels, _ = draw(count)
-    (weights, squares) = np.zeros((2, count, WIDTH + 1))
+    weights, squares = np.zeros((2, count, WIDTH + 1))
     played = []
     for x, label in zip(unit_rows(features), labels, strict=True):
         scores = (weights * x).sum(axis=1)

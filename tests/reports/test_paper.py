@@ -60,8 +60,8 @@ def drawn(label):
 def test_chinese_labels_are_not_boxes():
     if canvas.fonts_for("数据模型")[1]:
         pytest.skip("no font for Chinese is installed")
-    (one, notices) = drawn("数据")
-    (other, _) = drawn("模型")
+    one, notices = drawn("数据")
+    other, _ = drawn("模型")
     assert one != other
     assert not notices
 
