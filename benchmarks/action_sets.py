@@ -23,7 +23,9 @@ from otree_cli.core.seeds import stream
 from otree_cli.facade.policy import Policy
 from otree_cli.io.formats.vw import spell_examples
 from otree_cli.simulation.environments import catalogue_environment
-from otree_cli.simulation.logging import Binary, Uniform
+from otree_cli.simulation.logging import Uniform
+from otree_cli.simulation.rewards import Binary
+from otree_cli.simulation.supervised import Labelled
 
 SETTINGS = [
     f"--cb_adf {products} {learning}"
@@ -36,7 +38,8 @@ def examples(rows: int, seed: int, problem: int) -> tuple[list[str], Floats]:
     """Multi-line examples with a uniformly logged action each, and every action's expected reward."""
     random = stream("catalogue", seed, problem)
     environment = catalogue_environment(rows, random, stream("problem", problem))
-    actions, chances = Uniform().play(environment, np.zeros((0, 0)), random)
+    everyone = Labelled.of(environment, np.zeros((0, 0)))
+    actions, chances = Uniform().distribution(everyone, everyone.rows, random).draw(random)
     costs = 0 - Binary().draw(environment.pays(actions), random)
     features = environment.features
     labels = ((int(a), f"{cost:g}:{p:g}") for a, cost, p in zip(actions, costs, chances, strict=True))

@@ -12,8 +12,9 @@ from benchmarks.shared import report
 from otree_cli import AutoPolicy, OffsetForest, PerActionRegression
 from otree_cli.core.seeds import stream
 from otree_cli.features.encoding import fit_encoder
-from otree_cli.simulation.logging import LOGGING, REWARDS, simulate_log
-from otree_cli.simulation.sources import as_environment, load_source
+from otree_cli.simulation.logging import LOGGING, simulate_log
+from otree_cli.simulation.rewards import REWARDS
+from otree_cli.simulation.sources import load_source
 
 REPEATS = 5
 LOGS = [
@@ -33,10 +34,10 @@ POLICIES = {
 
 def shares(problem: str, logging: str, rewards: str, repeat: int) -> list[float]:
     random = stream("share", problem, repeat)
-    environment = as_environment(load_source(problem), random)
+    environment = load_source(problem).environment(random)
     features = fit_encoder(environment.features).encode(environment.features)
     train, test = np.split(np.arange(len(environment)), [30_000])
-    log = simulate_log(
+    log, _ = simulate_log(
         environment.take(train), features[train], LOGGING[logging](), REWARDS[rewards](), random
     )
     fresh = environment.take(test)

@@ -8,6 +8,7 @@ Each SETTING is one of Vowpal Wabbit's to try. By default it has the one that is
 import sys
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -21,17 +22,18 @@ from otree_cli.core.log import Log
 from otree_cli.core.seeds import stream
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.simulation.catalogue import WORDNET
-from otree_cli.simulation.logging import Binary, Incumbent, simulate_log
-from otree_cli.simulation.sources import as_environment, load_source
+from otree_cli.simulation.logging import Incumbent, simulate_log
+from otree_cli.simulation.rewards import Binary
+from otree_cli.simulation.sources import load_source
 
 
 def draw(name: str) -> tuple[Log, Matrix, Ints]:
     random = stream(0, name, 0)
-    environment = as_environment(load_source(name), random)
+    environment = load_source(name).environment(random)
     test, train = (environment.take(rows) for rows in np.split(random.permutation(len(environment)), [8000]))
     encoder = fit_encoder(train.features)
-    log = simulate_log(train, encoder.encode(train.features), Incumbent(), Binary(), random, 1_000_000)
-    return log, encoder.encode(test.features), test.labels
+    log, _ = simulate_log(train, encoder.encode(train.features), Incumbent(), Binary(), random, 1_000_000)
+    return replace(log, units=None), encoder.encode(test.features), test.labels
 
 
 def main(folder: Path, settings: Sequence[str]) -> None:

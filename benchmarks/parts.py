@@ -22,7 +22,7 @@ from otree_cli.features.scaling import Scaler
 from otree_cli.learners.ensembles import Boosting, Forest
 from otree_cli.learners.linear import Problem, fit_kernels
 from otree_cli.models.tables import Neighbours
-from otree_cli.simulation.sources import as_environment, load_source
+from otree_cli.simulation.sources import load_source
 
 Work = Callable[[], Floats]
 
@@ -73,7 +73,7 @@ def parts(train: Floats, targets: Floats, test: Floats) -> dict[str, tuple[Work,
 def compare(name: str) -> list[list[str]]:
     """The target is the expected reward of the first action, from as many rows as one action has in a log."""
     random = stream("parts", name)
-    environment = as_environment(load_source(name), random)
+    environment = load_source(name).environment(random)
     environment = environment.take(random.permutation(len(environment))[:6000])
     features = dense(fit_encoder(environment.features).encode(environment.features))
     means = environment.pays(np.zeros(6000, np.intp))

@@ -83,7 +83,7 @@ def main(sample: str, folder: Path) -> None:
     assert dataset.features.sparse is not None
     order = stream("documents").permutation(len(dataset))
     lines = np.array(list(named_features(dataset.features.sparse[order])), object)
-    topics = dataset.labels.codes[order]
+    topics = dataset.labels.best.codes[order]
     # The sample has four topics. For 1,024 actions, the labels are clusters of its documents.
     matrix = fit_encoder(dataset.features).encode(dataset.features[order])
     clusters = MiniBatchKMeans(1024, init="random", n_init=1, max_iter=2, random_state=0).fit_predict(matrix)

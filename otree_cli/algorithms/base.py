@@ -1,7 +1,7 @@
 """An algorithm is a dataclass of settings, which trains a policy."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class Algorithm:
     estimates_rewards: ClassVar[bool] = False
     """Whether its policy has `scores`."""
     uses_action_features: ClassVar[bool] = False
+    notices_ = cast(tuple[str, ...], ())
+    """What the user should know of its latest training. It has no annotation, so it is no setting."""
 
     _: KW_ONLY
     random_state: RandomState = None

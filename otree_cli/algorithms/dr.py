@@ -13,6 +13,7 @@ from otree_cli.learners.named import LearnerSpec
 from otree_cli.learners.stacking import cross_fit_rewards
 from otree_cli.reductions.bracket import balanced_tree
 from otree_cli.reductions.tournament import train_filter_tree
+from otree_cli.reductions.weighting import Costing
 
 
 @dataclass(eq=False, repr=False)
@@ -33,5 +34,5 @@ class DoublyRobust(Algorithm):
 
     def train(self, log: Log, random: Random) -> Policy:
         rewards = np.where(log.mask, log.robust_rewards(cross_fit_rewards(log, random)), np.nan)
-        train = match_trainer(self.estimator, self.weighting, self.samples, log, random)
+        train = match_trainer(self.estimator, self.weighting, Costing(self.samples, random), log)
         return train_filter_tree(log.features, rewards, balanced_tree(range(log.action_count)), train)

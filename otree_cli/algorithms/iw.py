@@ -20,7 +20,7 @@ from otree_cli.reductions.tournament import (
     train_importance_weighted,
     train_one_against_all,
 )
-from otree_cli.reductions.weighting import costing_samples
+from otree_cli.reductions.weighting import Costing
 
 _REDUCTIONS = ("tournament", "all-pairs", "one-against-all")
 _MOST_ACTIONS_IN_PAIRS = 300  # About 45,000 classifiers.
@@ -56,16 +56,19 @@ class ImportanceWeighting(Algorithm):
     def train(self, log: Log, random: Random) -> Policy:
         leaves = leaf_order(self.leaves, log.action_count, random)
         if self.weighting == "sample_weight":
+            self.notices_ = ()
             return self._reduce(log, leaves, random)
         members = []
-        for rows in costing_samples(log.rewards / log.propensities, self.samples, random):
+        costing = Costing(self.samples, random)
+        for rows in costing.samples(log.rewards / log.propensities):
             ones = np.ones(len(rows))
             sample = replace(log.take(rows), rewards=ones, propensities=ones)
             members.append(self._reduce(sample, leaves, random))
+        self.notices_ = costing.notices()
         return members[0] if len(members) == 1 else Vote(log.action_count, tuple(members))
 
     def _reduce(self, log: Log, leaves: list[int], random: Random) -> Policy:
-        train = match_trainer(self.estimator, self.weighting, self.samples, log, random)
+        train = match_trainer(self.estimator, self.weighting, Costing(self.samples, random), log)
         if self.reduction == "one-against-all":
             return train_one_against_all(log, train)
         if self.reduction == "all-pairs" and log.action_count > 1:

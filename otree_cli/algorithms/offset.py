@@ -11,6 +11,7 @@ from otree_cli.core.seeds import Random
 from otree_cli.learners.named import LearnerSpec
 from otree_cli.reductions.bracket import LEAF_ORDERS, balanced_tree, leaf_order
 from otree_cli.reductions.offset import train_offset_tree
+from otree_cli.reductions.weighting import Costing
 
 
 @dataclass(eq=False, repr=False)
@@ -45,5 +46,8 @@ class OffsetTree(Algorithm):
 
     def train(self, log: Log, random: Random) -> Policy:
         tree = balanced_tree(leaf_order(self.leaves, log.action_count, random))
-        train = match_trainer(self.estimator, self.weighting, self.samples, log, random)
-        return train_offset_tree(log, tree, train, resolve_offset(self.offset, log, random))
+        costing = Costing(self.samples, random)
+        train = match_trainer(self.estimator, self.weighting, costing, log)
+        policy = train_offset_tree(log, tree, train, resolve_offset(self.offset, log, random))
+        self.notices_ = costing.notices()
+        return policy

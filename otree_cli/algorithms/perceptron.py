@@ -88,8 +88,11 @@ class PerceptronPolicy(Multiclass):
         self._learn(log.features, log.offered, log.actions, log.rewards / log.propensities)
 
     def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
-        """Each row has one paying action, which is its label."""
-        return self._learn(rows, offered, payoffs.indices.astype(np.int64), np.ones(len(rows)))
+        """A row's label is the action that pays most. A row in which none pays teaches nothing."""
+        if (np.diff(payoffs.indptr) == 1).all():
+            return self._learn(rows, offered, payoffs.indices.astype(np.int64), np.ones(len(rows)))
+        table = payoffs.dense()
+        return self._learn(rows, offered, table.argmax(axis=1), np.sign(table.max(axis=1)))
 
     def _learn(self, rows: SparseRows, offered: ActionSet, labels: Ints, steps: Floats) -> Ints:
         return _perceptron_rows(self.weights, rows.arrays, offered.allowed_mask, labels, steps)

@@ -6,7 +6,13 @@ from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random
 from otree_cli.learners.named import LearnerSpec, resolve_learner
 from otree_cli.learners.stacking import cross_fit_rewards
-from otree_cli.reductions.weighting import WEIGHTINGS, MatchTrainer, with_costing, with_sample_weights
+from otree_cli.reductions.weighting import (
+    WEIGHTINGS,
+    Costing,
+    MatchTrainer,
+    with_costing,
+    with_sample_weights,
+)
 
 
 def check_weighting(estimator: LearnerSpec, weighting: str, samples: int) -> None:
@@ -15,12 +21,10 @@ def check_weighting(estimator: LearnerSpec, weighting: str, samples: int) -> Non
     resolve_learner(estimator, weighted=weighting == "sample_weight")
 
 
-def match_trainer(
-    estimator: LearnerSpec, weighting: str, samples: int, log: Log, random: Random
-) -> MatchTrainer:
+def match_trainer(estimator: LearnerSpec, weighting: str, costing: Costing, log: Log) -> MatchTrainer:
     if weighting == "costing":
-        return with_costing(resolve_learner(estimator), log.features, samples, random)
-    return with_sample_weights(resolve_learner(estimator, weighted=True), log.features, random)
+        return with_costing(resolve_learner(estimator), log.features, costing)
+    return with_sample_weights(resolve_learner(estimator, weighted=True), log.features, costing.random)
 
 
 def check_offset(offset: float | str) -> None:

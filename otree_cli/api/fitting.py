@@ -65,6 +65,8 @@ def fit_log(
         decider = scheme.decider
     seen_before = decider.fingerprint.recurs_in(pipeline.fingerprint)
     judgement = pipeline.judgement([TRAINING_LOG] if seen_before else [])
+    if algorithm.notices_:
+        judgement = replace(judgement, notes=judgement.notes | {"training": " ".join(algorithm.notices_)})
 
     counts = pipeline.tally.counts
     if earlier:

@@ -15,23 +15,25 @@ from otree_cli.features.selection import Column
 from otree_cli.io.files import replacing_text, writing_csv
 from otree_cli.io.spelling import fold
 from otree_cli.simulation.environments import Environment
-from otree_cli.simulation.logging import LOGGING, REWARDS, simulate_log
-from otree_cli.simulation.sources import Source, as_environment
+from otree_cli.simulation.logging import LOGGING, simulate_log
+from otree_cli.simulation.rewards import REWARDS
+from otree_cli.simulation.sources import Source, has_costs
 
 
 def write_simulated_log(
-    source: Source, out: Path, logging: str, rewards: str, seed: int, raw: bool, listener: Listener
+    source: Source, out: Path, logging: str, rewards: str | None, seed: int, raw: bool, listener: Listener
 ) -> int:
     """CSV for a table, and Vowpal Wabbit text for sparse features. Returns the number of rows."""
     check_choice("logging policy", logging, LOGGING)
+    rewards = rewards or ("exact" if has_costs(source) else "binary")
     check_choice("kind of reward", rewards, REWARDS)
     random = stream(seed, "simulate")
     # Another seed gives fresh rows of the same problem.
-    environment = as_environment(source, random, stream("problem"))
+    environment = source.environment(random, stream("problem"))
     if environment.action_features is None:  # A changing catalogue keeps the order of time.
         environment = environment.take(random.permutation(len(environment)))
     features = fit_encoder(environment.features).encode(environment.features)
-    log = simulate_log(environment, features, LOGGING[logging](), REWARDS[rewards](), random)
+    log, _ = simulate_log(environment, features, LOGGING[logging](), REWARDS[rewards](), random)
     if environment.features.sparse is not None:
         with replacing_text(out) as file:
             file.writelines(_vw_lines(environment, environment.features.sparse, log, listener))

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import typer
 
-from otree_cli.core.errors import InputError, Listener, printable
+from otree_cli.core.errors import Failure, InputError, Listener, listing, printable
 
 if TYPE_CHECKING:
     from otree_cli.reports.text_table import TextTable
@@ -24,6 +24,7 @@ FAILED = 1
 BAD_INPUT = 2
 INTERRUPTED = 130
 _PATIENCE_SECONDS = 2
+_MOST_FAILURES_SHOWN = 20
 
 
 def say(message: str, *, err: bool = False) -> None:
@@ -111,6 +112,28 @@ class Terminal(Listener):
                 bar.update(task, description=self._describe(), completed=done, total=end)
 
 
+class Failures(Exception):
+    """Ends a command whose other work was done."""
+
+    def __init__(self, failures: Iterable[Failure]) -> None:
+        self._by_cause: dict[str, list[Failure]] = {}
+        for failure in failures:
+            self._by_cause.setdefault(failure.cause, []).append(failure)
+
+    def show(self, debug: bool) -> None:
+        causes = list(self._by_cause.values())
+        for first, *others in causes[:_MOST_FAILURES_SHOWN]:
+            for line in first.traceback.splitlines() if debug else ():
+                say(line, err=True)
+            say(f"Failed: {first}", err=True)
+            if others:
+                say(f"  Likewise {listing((other.place for other in others), 2)}.", err=True)
+        if unshown := sum(map(len, causes[_MOST_FAILURES_SHOWN:])):
+            say(f"Failed: {unshown:,} more.", err=True)
+        if not debug and any(first.traceback for first, *_ in causes):
+            say("--debug shows where.", err=True)
+
+
 def guarded(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command --debug, and without it turn an exception into a line of text and an exit code."""
 
@@ -123,6 +146,9 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
             sys.stdout.flush()
         except (typer.Exit, typer.Abort):
             raise
+        except Failures as failures:
+            failures.show(debug or context.obj)
+            raise typer.Exit(FAILED) from None
         except BrokenPipeError:  # The reader of our output, such as `head`, has seen enough.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except (Exception, KeyboardInterrupt) as error:

@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from otree_cli.cli.console import FAILED, Terminal, flag, option, paragraph, say, show_tables, split
+from otree_cli.cli.console import Failures, Terminal, flag, option, paragraph, say, show_tables, split
+from otree_cli.cli.log_options import COSTS, LABELS
 from otree_cli.core.errors import InputError
 
 if TYPE_CHECKING:
     from otree_cli.experiments.kinds.base import Plan
 
-_DATASETS = option("NAME_OR_PATH,...", "The data sets to use.")
+_DATASETS = option("NAME_OR_PATH,...", "The data sets to use, or a folder of them.")
 _REPEATS = option("N", "How many random splits or streams.")
 _SEED = option("N", "The seed that all others derive from.")
 _OUT = option("DIR", "The results folder. Default: results/NAME.")
 _FORCE = flag("--force", "Replace another config's results.")
 _JOBS = option("N", "Worker processes. Default: one for each core.", min=1)
 _SCHEDULER = option("ADDRESS", "A Dask scheduler, tcp://HOST:PORT, or local.")
-_MOST_FAILURES_SHOWN = 20
 
 
 def run(
@@ -48,6 +48,8 @@ def compare(
     algos: str = option("NAME,...", "The algorithms; `otree algos` lists them.", ...),
     datasets: str | None = _DATASETS,
     label: str | None = option("COLUMN", "A file's label. Default: its last column."),
+    labels: str | None = LABELS,
+    costs: str | None = COSTS,
     learner: str | None = option("NAME", "The base learner, or a dotted path."),
     online: bool = flag("--online", "Play a round at a time."),
     drop: str | None = option("COLS", "A file's columns to leave out."),
@@ -69,6 +71,7 @@ def compare(
     from otree_cli.experiments.plan import plan_comparison
 
     reading: dict[str, object] = {"label": label, "drop": split(drop), "text": split(text)}
+    reading |= {"labels": split(labels), "costs": split(costs)}
     reading |= {"decimal": decimal, "encoding": encoding, "sheet": sheet}
     general = {"kind": "online" if online else None, "repeats": repeats, "seed": seed}
     plan = plan_comparison(split(algos) or [], learner, split(datasets), reading, general, Terminal())
@@ -119,8 +122,9 @@ def reproduce(
             raise InputError("--only goes with --check. To write one experiment's results, use `otree run`.")
         else:
             report = reproduction.write(out or Path("results"), rcv1, Workers(jobs), terminal, force=force)
-    show_tables([report.summary()])
-    _fail_on(report.problems)
+    show_tables(report.pages.summary())
+    if report.problems:
+        raise Failures(report.problems)
     page = report.folder / "README.md"
     paragraph(f"The results in {report.folder} still hold." if check else f"Wrote {page}")
 
@@ -135,13 +139,5 @@ def _run(plan: "Plan", out: Path | None, force: bool, jobs: int | None, schedule
     if finished.results.runs:
         paragraph(plan.config.note)
         say(f"Wrote {out}", err=True)
-    _fail_on(finished.failures)
-
-
-def _fail_on(problems: list[str]) -> None:
-    for problem in problems[:_MOST_FAILURES_SHOWN]:
-        say(f"Failed: {problem}", err=True)
-    if len(problems) > _MOST_FAILURES_SHOWN:
-        say(f"Failed: {len(problems) - _MOST_FAILURES_SHOWN:,} more.", err=True)
-    if problems:
-        raise typer.Exit(FAILED)
+    if finished.failures:
+        raise Failures(finished.failures)

@@ -35,14 +35,13 @@ def datasets(
         _list()
     elif name is None:
         raise InputError("Say what to fetch: rcv1 or openml:ID.")
-    elif name in catalogue.BUNDLED | catalogue.WORDNET | catalogue.GENERATED:
+    elif name in catalogue.NAMES and name not in catalogue.DOWNLOADED:
         say(f"{name} comes with otree, and needs no download.")
     else:
-        from otree_cli.features.selection import Selection
-        from otree_cli.simulation.dataset import load_openml, load_rcv1
+        from otree_cli.simulation.dataset import Reading, load_openml, load_rcv1
 
         if name.startswith(catalogue.OPENML):
-            dataset = load_openml(name.removeprefix(catalogue.OPENML), None, Selection())
+            dataset = load_openml(name.removeprefix(catalogue.OPENML), Reading())
         else:
             check_choice("data set", name, catalogue.NAMES)
             dataset = load_rcv1(download=True)
@@ -52,7 +51,7 @@ def datasets(
 def _list() -> None:
     from otree_cli.reports.text_table import TextTable
 
-    shipped = catalogue.BUNDLED | catalogue.WORDNET
+    shipped = catalogue.BUNDLED | catalogue.BORROWED | catalogue.WORDNET
     cached = "cached" if catalogue.rcv1_is_cached() else "to fetch"
     rows = []
     for where, entries in ("bundled", shipped), ("made", catalogue.GENERATED), (cached, catalogue.DOWNLOADED):
@@ -60,5 +59,5 @@ def _list() -> None:
             size = f"{entry.rows:,}" if entry.rows else ""
             rows.append([name, where, entry.about, size, f"{entry.features:,}", str(entry.classes)])
     header = ["name", "source", "about", "rows", "width", "k"]
-    caption = "A labelled file's path, or openml:ID, works wherever a name does."
+    caption = "A labelled file's path, a folder of them, or openml:ID works wherever a name does."
     show_tables([TextTable("Data sets", header, rows, caption=caption, labels=3)])

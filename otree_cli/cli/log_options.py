@@ -12,6 +12,8 @@ from otree_cli.core.errors import InputError
 if TYPE_CHECKING:
     from otree_cli.logs.options import LogOptions
 
+LABELS = option("COLS|FILE.xml", "A multilabel file's labels, or Mulan's XML.")
+COSTS = option("COLS", "A file's columns with each action's cost.")
 DROP = option("COLS", "Columns that are no features.")
 TEXT = option("COLS", "Columns to read as categories.")
 ELIGIBLE = option("COL", "Each row's allowed actions, as A|B.")

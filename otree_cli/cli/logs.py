@@ -28,8 +28,10 @@ def simulate(
     dataset: str = Argument(help="A data set's name, or a labelled file."),
     out: Path = option("LOG", "The log to write.", ...),
     logging: str = option("NAME", "uniform, skewed, epsilon-greedy, softmax or incumbent.", "uniform"),
-    rewards: str = option("NAME", "binary, noisy, rare or continuous.", "binary"),
+    rewards: str | None = option("NAME", "binary, exact, noisy, rare or continuous."),
     label: str | None = option("COL", "A file's label. Default: its last column."),
+    labels: str | None = shared.LABELS,
+    costs: str | None = shared.COSTS,
     rows: int | None = option("N", "The size of a generated set.", min=10),
     drop: str | None = shared.DROP,
     text: str | None = shared.TEXT,
@@ -44,15 +46,14 @@ def simulate(
     Example: otree simulate pendigits --out log.csv
     """
     from otree_cli.api.simulating import write_simulated_log
-    from otree_cli.features.selection import Selection
-    from otree_cli.simulation.dataset import Dataset
+    from otree_cli.simulation.dataset import Dataset, Reading
     from otree_cli.simulation.sources import display_name, load_source
 
     check_destination(out, Path(dataset))
-    selection = Selection(None, split(drop) or (), split(text) or ())
-    source = load_source(
-        dataset, rows=rows, label=label, selection=selection, decimal=decimal, encoding=encoding, sheet=sheet
-    )
+    lists = {"labels": labels, "costs": costs, "drop": drop, "text": text}
+    columns: dict[str, Any] = {key: split(names) or () for key, names in lists.items()}
+    reading = Reading(label, decimal=decimal, encoding=encoding, sheet=sheet, **columns)
+    source = load_source(dataset, reading, rows=rows)
     if isinstance(source, Dataset):
         Terminal().notice(f"{display_name(dataset)}: {'; '.join(source.notices())}.")
     rows = write_simulated_log(source, out, logging, rewards, seed, raw, Terminal())

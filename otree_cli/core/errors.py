@@ -21,6 +21,18 @@ class LogWarning:
     message: str
 
 
+@dataclass(frozen=True)
+class Failure:
+    """Of one piece of work, which does not stop the others."""
+
+    place: str
+    cause: str
+    traceback: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.cause}"
+
+
 def listing(items: Iterable[object], most: int = 8) -> str:
     """Join the first few items, and count the rest."""
     names = [str(item) for item in items]

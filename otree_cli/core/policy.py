@@ -65,6 +65,9 @@ class Categorical(Distribution):
         cumulative = self.chances.cumsum(axis=1)
         return np.asarray((cumulative > draws[:, None] * cumulative[:, -1:]).argmax(axis=1))
 
+    def table(self, count: int) -> Floats:
+        return self.chances if count == self.chances.shape[1] else super().table(count)
+
 
 class Explored(Distribution):
     """With chance `epsilon` any allowed one, and else the `base`. Around `Certain` it is epsilon-greedy."""
@@ -135,10 +138,10 @@ class OnlinePolicy(Policy):
         played = np.empty(len(rows), np.int64)
         for row in range(len(rows)):
             here = slice(row, row + 1)
-            distribution = self.distribution(rows[here], offered)
+            distribution = self.distribution(rows[here], offered[here])
             played[here] = action = distribution.sample(draws[here])
             reward = payoffs[here].dense()[0, action]
-            self.update(Log(rows[here], action, reward, distribution.probability(action), offered))
+            self.update(Log(rows[here], action, reward, distribution.probability(action), offered[here]))
         return played
 
 

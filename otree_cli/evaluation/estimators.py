@@ -135,7 +135,9 @@ def ips_rmse(target: Floats, logging: Floats, means: Floats) -> float:
 
     Each table has the shape (rows, actions): two policies' chances, and the mean outcomes.
     """
-    variances = (target**2 * means / logging).sum(axis=1) - (target * means).sum(axis=1) ** 2
+    variances = (target**2 * means / np.where(logging > 0, logging, np.inf)).sum(axis=1) - (
+        target * means
+    ).sum(axis=1) ** 2
     return float(np.sqrt(max(variances.sum(), 0)) / len(means))
 
 

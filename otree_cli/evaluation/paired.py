@@ -1,21 +1,47 @@
-"""Compare two algorithms over repeated splits of one data set."""
+"""The one test by which tables and claims compare two algorithms or estimators."""
 
-import numpy as np
+import math
+from dataclasses import dataclass
 
 from otree_cli.core.arrays import Floats
 
+LEVEL = 0.05
 
-def paired_sign(differences: Floats, overlap: float) -> int:
-    """1 or -1 if the mean difference is above or below zero at the 5% level, and else 0.
+
+@dataclass(frozen=True)
+class Comparison:
+    difference: float
+    p: float
+    """Two-sided. NaN where a single pair allows no test."""
+
+    @property
+    def sign(self) -> int:
+        """1 or -1 if the difference is above or below zero at the 5% level, and else 0."""
+        return int(math.copysign(1, self.difference)) if self.p < LEVEL else 0
+
+    @property
+    def p_text(self) -> str:
+        if math.isnan(self.p):
+            return ""
+        # Rounded down, so that a figure below 0.05 never shows as 0.050.
+        return "p<0.001" if self.p < 0.001 else f"p={math.floor(self.p * 1000) / 1000:.3f}"
+
+
+def paired_test(differences: Floats, overlap: float, noise: float = 0.0) -> Comparison:
+    """A t-test on the mean of the differences, one for each split.
 
     Splits of one set share rows, which a plain t-test takes for independent evidence. Nadeau and Bengio
     (2003) correct the variance by `overlap`, the number of test rows over the number of training rows.
+    `noise` is the part of the differences' variance that is known to come from independent logs, and so
+    needs no correction.
     """
-    from scipy.stats import t
+    from scipy.special import stdtr
 
     count = len(differences)
+    mean = float(differences.mean())
     if count < 2:
-        return 0
-    error = np.sqrt((1 / count + overlap) * differences.var(ddof=1))
-    significant = abs(differences.mean()) > t.ppf(0.975, count - 1) * error + 1e-12
-    return int(np.sign(differences.mean())) if significant else 0
+        return Comparison(mean, math.nan)
+    variance = float(differences.var(ddof=1))
+    error = math.sqrt(variance / count + overlap * max(variance - noise, 0))
+    statistic = 0.0 if abs(mean) < 1e-12 else abs(mean) / max(error, 1e-300)
+    return Comparison(mean, float(2 * stdtr(count - 1, -statistic)))

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from otree_cli.core.arrays import Floats
-from otree_cli.evaluation.paired import paired_sign
+from otree_cli.evaluation.paired import Comparison
+from otree_cli.experiments.contest import mean_and_error, spell_mean
 from otree_cli.experiments.kinds.bounds import BoundResults
-from otree_cli.experiments.kinds.estimators import EstimatorResults
-from otree_cli.experiments.kinds.policies import PolicyResults, errors, mean_and_error, spell_mean
+from otree_cli.experiments.kinds.estimator_results import EstimatorResults
+from otree_cli.experiments.kinds.policy_results import PolicyResults, errors
 from otree_cli.experiments.results import Results
 from otree_cli.experiments.yaml_file import read_yaml
 from otree_cli.simulation.regret import TOLERANCE
@@ -26,11 +27,10 @@ _VERDICTS = {-1: REPRODUCED, 0: INCONCLUSIVE, 1: NOT_REPRODUCED}
 _MEASURES = {"bias": "bias", "rmse": "RMSE"}
 RULES = (
     "A figure is reproduced if ours is within the tolerance shown, not reproduced if it is outside by "
-    "more than two standard errors, and else inconclusive. For an ordering, ours is the Offset Tree's "
-    "error minus its rival's, and the verdict comes from a test at 5%: Wilcoxon's over the data sets, or "
-    "on one set a paired t-test over the repeats. For a bound, ours is the largest regret over its bound, "
-    "an exact sum. For two estimators, ours is the first's bias or RMSE minus the second's, and the test "
-    "is a paired t-test over the logs."
+    "more than two standard errors, and else inconclusive. For a bound, ours is the largest regret over its "
+    "bound, an exact sum. For an ordering, ours is the first's error, bias or RMSE minus the second's, and "
+    "the verdict comes from the tables' own test: a paired t-test at 5% over the splits, corrected for "
+    "their overlap. Over several data sets, that tests their mean."
 )
 
 
@@ -62,13 +62,24 @@ class Finding:
     claim: Claim
     ours: str
     verdict: str
+    p: str = ""
 
 
-def read_published() -> tuple[list[Claim], dict[str, str]]:
-    """The claims, and each source's citation and caveats."""
+@dataclass(frozen=True)
+class Published:
+    """published.yaml explains its parts."""
+
+    claims: list[Claim]
+    sources: dict[str, str]
+    paper: str
+    tables: dict[str, list[str]]
+
+
+def read_published() -> Published:
     content = read_yaml(Path(__file__).with_name("published.yaml")).content
     claims = [Claim(**entry) for entry in content["claims"]]
-    return [*claims, *_orderings(content["estimators"])], content["sources"]
+    claims += _orderings(content["estimators"])
+    return Published(claims, content["sources"], content["paper"], content["tables"])
 
 
 def _orderings(table: Mapping[str, Any]) -> Iterator[Claim]:
@@ -80,7 +91,8 @@ def _orderings(table: Mapping[str, Any]) -> Iterator[Claim]:
                 if low < high:
                     text = f"{dataset}: {name} has less {word} than {rival}"
                     gap = low - high
-                    yield Claim(text, table["source"], "estimators", measure, name, rival, [dataset], gap)
+                    origin = (table["source"], table["experiment"])
+                    yield Claim(text, *origin, measure, name, rival, [dataset], gap)
 
 
 def judge(claim: Claim, results: Results[Any] | None) -> Finding:
@@ -91,23 +103,27 @@ def judge(claim: Claim, results: Results[Any] | None) -> Finding:
     if isinstance(results, EstimatorResults):
         return _judge_estimator(claim, results)
     assert isinstance(results, PolicyResults)
-    runs = [results.repeats(dataset, claim.algorithm) for dataset in claim.datasets or results.datasets]
+    datasets = claim.datasets or results.datasets
+    runs = [results.repeats(dataset, claim.algorithm) for dataset in datasets]
     if claim.test == "better":
-        rivals = [results.repeats(dataset, claim.rival) for dataset in claim.datasets or results.datasets]
-        gaps = np.array([errors(own) - errors(other) for own, other in zip(runs, rivals, strict=True)])
-        return Finding(claim, spell_mean(*mean_and_error(gaps.mean(axis=0))), _VERDICTS[_sign(gaps)])
+        return _by_test(claim, results.compare(datasets, claim.algorithm, claim.rival))
     if claim.test == "setting":
         best = float(str(*results.sweeps[runs[0][0].algorithm].swept.values()))
         near = max(best / claim.published, claim.published / best) <= claim.tolerance
         return Finding(claim, f"{best:g}", REPRODUCED if near else NOT_REPRODUCED)
     if claim.test == "slope":
-        ours, error = mean_and_error([_slope(np.array(run.curve)) for run in runs[0]])
+        ours, error = mean_and_error([_slope(np.array(run.curves["error"])) for run in runs[0]])
     else:
         ours, error = mean_and_error(np.mean([errors(repeats) for repeats in runs], axis=0))
     gap = ours - claim.published if claim.test == "at_most" else abs(ours - claim.published)
     excess = gap - claim.tolerance
     missed = NOT_REPRODUCED if excess > 2 * error else INCONCLUSIVE
     return Finding(claim, spell_mean(ours, error), REPRODUCED if excess <= 0 else missed)
+
+
+def _by_test(claim: Claim, test: Comparison | None) -> Finding:
+    assert test is not None
+    return Finding(claim, spell_mean(test.difference), _VERDICTS[test.sign], test.p_text)
 
 
 def _judge_bound(claim: Claim, results: BoundResults) -> Finding:
@@ -129,30 +145,7 @@ def _judge_estimator(claim: Claim, results: EstimatorResults) -> Finding:
         worst = max(ratios, key=lambda ratio: abs(ratio - claim.published))
         near = abs(worst - claim.published) <= claim.tolerance
         return Finding(claim, f"{worst:.3f}", REPRODUCED if near else NOT_REPRODUCED)
-    (dataset,) = claim.datasets
-    own = results.misses(dataset, claim.algorithm)
-    other = results.misses(dataset, claim.rival)
-    # Either way the gaps' mean has the sign of the difference that is claimed.
-    if claim.test == "rmse":
-        gaps = own**2 - other**2
-    else:
-        gaps = own * np.sign(own.mean()) - other * np.sign(other.mean())
-    size = abs(results.measure(claim.test, dataset, claim.algorithm))
-    rival_size = abs(results.measure(claim.test, dataset, claim.rival))
-    return Finding(claim, spell_mean(size - rival_size, math.nan), _VERDICTS[paired_sign(gaps, 0.0)])
-
-
-def _sign(gaps: Floats) -> int:
-    """Of differences by data set and repeat."""
-    from scipy.stats import wilcoxon
-
-    if len(gaps) == 1:
-        return paired_sign(gaps[0], 0.0)
-    means = gaps.mean(axis=1)
-    for sign, side in ((-1, "less"), (1, "greater")):
-        if means.any() and wilcoxon(means, alternative=side).pvalue < 0.025:
-            return sign
-    return 0
+    return _by_test(claim, results.compare(claim.datasets, claim.algorithm, claim.rival, measure=claim.test))
 
 
 def _slope(curve: Floats) -> float:

@@ -1,17 +1,32 @@
 """The schemas of a config, whose keys docs/experiments.md describes, and of a manifest's layout."""
 
-from collections.abc import Mapping
-from dataclasses import fields
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
-from otree_cli.core.errors import check_choice, suggestion
+from otree_cli.core.errors import suggestion
 from otree_cli.experiments.results import AlgorithmLayout, DatasetLayout
 from otree_cli.experiments.yaml_file import Document
-from otree_cli.simulation.logging import LOGGING, REWARDS, TARGETS
 
-SIMULATORS: dict[str, Mapping[str, Any]] = {"logging": LOGGING, "rewards": REWARDS, "target": TARGETS}
+SIMULATORS = ("logging", "rewards", "target", "reward_model")
+"""The keys that a data set's entry may have too, and that may be swept."""
+_ENVIRONMENT = re.compile(r"(.+\.py|\w{2,}(\.\w+)*):[^\W\d]\w*")
+_ENVIRONMENT_KEYS = ("name", "id", "rows", "draws", "settings", *SIMULATORS)
+_Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
+
+
+def names_environment(name: object) -> bool:
+    """`./file.py:Class` or `module:Class`. Any other dotted name is a file's."""
+    return isinstance(name, str) and bool(_ENVIRONMENT.fullmatch(name)) and not name.startswith("openml:")
 
 
 def _known_kind(name: object) -> object:
@@ -35,6 +50,14 @@ class Choice(_Section):
 
     model_config = ConfigDict(extra="allow")
     name: str
+    sweep: _Grid = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_from_sweep(cls, entry: Any) -> Any:
+        sweep = entry.get("sweep") if isinstance(entry, dict) and cls is Choice else None
+        names = sweep.get("name") if isinstance(sweep, dict) else None
+        return {"name": names[0]} | entry if isinstance(names, list) and names else entry
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -43,14 +66,17 @@ class Choice(_Section):
 
 class AlgorithmSpec(Choice):
     id: str | None = Field(None, min_length=1)
-    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    tune: _Grid = {}
 
 
 class DatasetSpec(_Section):
     name: str | None = Field(None, min_length=1)
     id: str | None = Field(None, min_length=1)
     path: str | None = None
+    test: str | None = None
     label: str | None = None
+    labels: Annotated[list[str], _Listed] = []
+    costs: Annotated[list[str], _Listed] = []
     drop: Annotated[list[str], _Listed] = []
     text: Annotated[list[str], _Listed] = []
     decimal: Literal["point", "comma"] | None = None
@@ -61,6 +87,18 @@ class DatasetSpec(_Section):
     logging: Annotated[Choice, _Named] | None = None
     rewards: Annotated[Choice, _Named] | None = None
     target: Annotated[Choice, _Named] | None = None
+    reward_model: Annotated[Choice, _Named] | None = None
+    settings: dict[str, Any] = {}
+    """For the constructor of a user's environment."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_settings(cls, entry: Any) -> Any:
+        if not isinstance(entry, dict) or not names_environment(entry.get("name")):
+            return entry
+        others = {key: value for key, value in entry.items() if key not in _ENVIRONMENT_KEYS}
+        kept = {key: value for key, value in entry.items() if key in _ENVIRONMENT_KEYS}
+        return kept | {"settings": others} if others else kept
 
 
 class StandIn(_Section):
@@ -84,10 +122,15 @@ class Config(_Section):
     note: str = ""
     seed: int = Field(0, ge=0)
     repeats: int = Field(10, ge=1, le=10_000)
+    splits: int = Field(1, ge=1, le=10_000)
+    horizon: int | None = Field(None, ge=1, le=10**10)
+    change_at: int | None = Field(None, ge=1)
     test_fraction: float = Field(1 / 3, gt=0, lt=1)
     logging: Annotated[Choice, _Named] = Choice(name="uniform")
     rewards: Annotated[Choice, _Named] = Choice(name="binary")
     target: Annotated[Choice, _Named] = Choice(name="greedy")
+    reward_model: Annotated[Choice, _Named] = Choice(name="ridge")
+    outcome: Literal["loss", "reward"] | None = None
     datasets: Annotated[list[Annotated[DatasetSpec, _Named]], _Listed] = []
     algorithms: Annotated[list[Annotated[AlgorithmSpec, _Named]], _Listed] = []
     estimators: Annotated[list[Annotated[AlgorithmSpec, _Named]], _Listed] = []
@@ -95,15 +138,6 @@ class Config(_Section):
     actions: list[Annotated[int, Field(ge=2, le=256)]] = []
     stand_in: StandIn | None = None
     report: ReportSpec = ReportSpec()
-
-    def simulator(self, key: str, dataset: DatasetSpec | None = None) -> Any:
-        """The logging policy, kind of reward or target policy. A data set may have its own."""
-        choice = getattr(dataset, key, None) or getattr(self, key)
-        check_choice(key, choice.name, SIMULATORS[key])
-        make = SIMULATORS[key][choice.name]
-        for setting in choice.settings:
-            check_choice(f"setting of {choice.name}", setting, (field.name for field in fields(make)))
-        return make(**choice.settings)
 
 
 class Layout(BaseModel):

@@ -1,30 +1,44 @@
 """The figures of experiments. Matplotlib is slow to import, so results load this module only to draw."""
 
-from collections import defaultdict
-from numbers import Real
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from otree_cli.experiments.contest import Contest
 from otree_cli.experiments.kinds.bounds import CASES, BoundResults
-from otree_cli.experiments.kinds.estimators import EstimatorResults
-from otree_cli.experiments.kinds.policies import PolicyResults, errors, mean_and_error
+from otree_cli.experiments.kinds.estimator_results import EstimatorResults
+from otree_cli.experiments.kinds.policy_results import PolicyResults, errors
 from otree_cli.experiments.results import Ranking, Results
-from otree_cli.reports.canvas import COLUMN, label_log_axis, line_style, panels, style, with_legend, wrapped
+from otree_cli.experiments.sweep_figure import sweep_figure
+from otree_cli.reports.canvas import (
+    COLUMN,
+    label_log_axis,
+    line_style,
+    panels,
+    short_number,
+    style,
+    with_legend,
+    wrapped,
+)
 
 
 def figures_of(results: Results[Any]) -> dict[str, Figure]:
     if isinstance(results, BoundResults):
         return {"bounds": _bound_scatter(results), "learning-curve": _regret_curves(results)}
     if isinstance(results, EstimatorResults):
-        return {"rmse": _rmse(results)} | _rank_figures(results.ranking())
-    assert isinstance(results, PolicyResults)
-    figures = {"curves": _rounds(results)} if results.online else {"errors": _scatter(results)}
+        figures = {"rmse": _rmse(results)}
+        measure = "RMSE"
+    else:
+        assert isinstance(results, PolicyResults)
+        figures = {"curves": _rounds(results)} if results.online else {"errors": _scatter(results)}
+        figures |= _regret_figures(results)
+        measure = "error" if results.online else "test error"
     if results.has_several_sizes:
-        figures["learning-curve"] = _learning_curves(results)
-    if results.sweeps:
-        figures["sweep"] = _sweeps(results)
+        figures["learning-curve"] = _learning_curves(results, measure)
+    if results.sweeps or any(results.sets[name].swept for name in results.datasets):
+        figures["sweep"] = sweep_figure(results, measure)
     return figures | _rank_figures(results.ranking())
 
 
@@ -39,7 +53,7 @@ def _rmse(results: EstimatorResults) -> Figure:
         (marks[name],) = panel.plot(rmse, levels + shift, linestyle="", **style(number))
     for level in levels[::2]:
         panel.axhspan(level - 0.5, level + 0.5, color="0.94", zorder=0)
-    panel.set(xscale="log", xlabel="RMSE of the estimated error", ylim=(len(levels) - 0.5, -0.5))
+    panel.set(xscale="log", xlabel=f"RMSE of the estimated {results.noun}", ylim=(len(levels) - 0.5, -0.5))
     label_log_axis(panel.xaxis)
     panel.set_yticks(levels, [wrapped(name, 1.1) for name in results.datasets])
     panel.grid(visible=False, axis="y")
@@ -50,7 +64,9 @@ def _scatter(results: PolicyResults) -> Figure:
     """Each other algorithm against the focus, or with none, the reference against the focus."""
     rivals = [column for column in results.columns if column != results.focus]
     figure, axes = panels(rivals or ["the reference"], 1.05)
-    top = 1.06 * max(0.05, *(errors(runs).mean() for runs in results.groups.values()))
+    means = [errors(runs).mean() for runs in results.groups.values()]
+    top = 1.06 * max(0.05, *means)
+    bottom = 1.06 * min(0, *means)  # Costs may be negative.
     marks = {}
     for place, panel in enumerate(axes):
         for number, dataset in enumerate(results.datasets):
@@ -62,75 +78,74 @@ def _scatter(results: PolicyResults) -> Figure:
                 point = (errors(own).mean(), other.mean())
                 (marks[dataset],) = panel.plot(*point, linestyle="", **style(number))
     for panel in axes:
-        panel.plot([0, top], [0, top], color="grey", linewidth=0.6, zorder=1)
-        panel.set(xlim=(0, top), ylim=(0, top), xlabel=wrapped(f"error of {results.focus}", 1.4))
+        panel.plot([bottom, top], [bottom, top], color="grey", linewidth=0.6, zorder=1)
+        panel.set(xlim=(bottom, top), ylim=(bottom, top), xlabel=wrapped(f"error of {results.focus}", 1.4))
         panel.locator_params(nbins=4 if top > 0.2 else 2)
     return with_legend(figure, marks, "error of the panel's algorithm")
 
 
 def _rounds(results: PolicyResults) -> Figure:
-    """The band is two standard errors either way."""
     figure, axes = panels(results.datasets)
-    lines = {}
+    lines: dict[str, Any] = {}
     for panel, dataset in zip(axes, results.datasets, strict=True):
-        for number, column in enumerate(results.columns):
-            runs = results.repeats(dataset, column)
-            if runs and (curve := results.curve(dataset, runs[0].algorithm)):
-                rounds, _, means, spreads = np.nan_to_num(np.array(curve)).T
-                band = [means - 2 * spreads, means, means + 2 * spreads]
-                low, middle, high = np.clip(band, 0.1 / rounds, 1)
-                name = column if column in results.algorithms else f"{column}, best setting"
-                (lines[name],) = panel.plot(rounds, middle, markevery=6, **line_style(number))
-                panel.fill_between(rounds, low, high, color=style(number)["color"], alpha=0.2, lw=0)
-        panel.set(xscale="log", yscale="log", xlabel="rounds", ylabel="error so far")
+        is_share = not results.sets[dataset].costs
+        lines |= _bands(panel, results, "error", dataset, is_share=is_share)
+        panel.set(xscale="log", xlabel="rounds", ylabel="error so far")
         label_log_axis(panel.xaxis)
-        label_log_axis(panel.yaxis)
+        if is_share:
+            panel.set_yscale("log")
+            label_log_axis(panel.yaxis)
     return with_legend(figure, lines)
 
 
-def _learning_curves(results: PolicyResults) -> Figure:
+def _regret_figures(results: PolicyResults) -> dict[str, Figure]:
+    """None offline, or for results that were stored without it."""
+    if not any(results.curve("cumulative_regret", *key[:2]) for key in results.groups):
+        return {}
+    figure, axes = panels(results.datasets)
+    lines: dict[str, Any] = {}
+    for panel, dataset in zip(axes, results.datasets, strict=True):
+        lines |= _bands(panel, results, "cumulative_regret", dataset, is_share=False)
+        panel.set(xlabel="rounds", xlim=(0, None))
+        panel.locator_params(nbins=4)
+        for axis in (panel.xaxis, panel.yaxis):
+            axis.set_major_formatter(lambda value, _: short_number(value))
+    return {"regret": with_legend(figure, lines, "cumulative regret")}
+
+
+def _bands(
+    panel: Axes, results: PolicyResults, measure: str, dataset: str, *, is_share: bool
+) -> dict[str, Any]:
+    """Each algorithm's mean curve, two standard errors either way, and a line where the rewards change."""
+    lines = {}
+    for number, column in enumerate(results.columns):
+        runs = results.repeats(dataset, column)
+        if runs and (curve := results.curve(measure, dataset, runs[0].algorithm)):
+            rounds, _, means, spreads = np.nan_to_num(np.array(curve)).T
+            band = np.array([means - 2 * spreads, means, means + 2 * spreads])
+            low, middle, high = np.clip(band, 0.1 / rounds, 1) if is_share else band
+            name = column if column in results.algorithms else f"{column}, best setting"
+            (lines[name],) = panel.plot(rounds, middle, markevery=6, **line_style(number))
+            panel.fill_between(rounds, low, high, color=style(number)["color"], alpha=0.2, lw=0)
+    if change := results.sets[dataset].protocol.get("change_at"):
+        lines["the change"] = panel.axvline(int(change), color="grey", linewidth=0.6, linestyle="dashed")
+    return lines
+
+
+def _learning_curves(results: Contest[Any], measure: str) -> Figure:
     figure, axes = panels(results.datasets, 0.9)
     lines = {}
     for panel, dataset in zip(axes, results.datasets, strict=True):
-        sizes = results.sizes(dataset)
+        sizes = results.sizes[dataset]
         for number, column in enumerate(results.columns):
-            if found := {size: runs for size in sizes if (runs := results.repeats(dataset, column, size))}:
-                means, spreads = np.nan_to_num([mean_and_error(errors(runs)) for runs in found.values()]).T
-                lines[column] = panel.errorbar(list(found), means, spreads, **line_style(number))
+            if found := [size for size in sizes if results.repeats(dataset, column, size)]:
+                means, spreads = np.nan_to_num([results.point(dataset, column, size) for size in found]).T
+                lines[column] = panel.errorbar(found, means, spreads, **line_style(number))
         panel.set(xscale="log", xlabel="rows in the log")
         label_log_axis(panel.xaxis)
         if len(sizes) <= 3:
             panel.set_xticks(sizes, [f"{size:,}" for size in sizes])
-    return with_legend(figure, lines, "test error")
-
-
-def _sweeps(results: PolicyResults) -> Figure:
-    """Error against each sweep's first parameter, with a line for each data set and value of the others."""
-    groups = list(dict.fromkeys(point.group for point in results.sweeps.values()))
-    figure, axes = panels(groups)
-    lines = {}
-    numbers = dict[str, int]()
-    for panel, group in zip(axes, groups, strict=True):
-        members = {name: point.swept for name, point in results.sweeps.items() if point.group == group}
-        parameter = next(iter(next(iter(members.values()))))
-        values = [settings[parameter] for settings in members.values()]
-        numeric = all(isinstance(value, Real) for value in values)
-        series = defaultdict(list)
-        for dataset in results.datasets:
-            for (name, settings), value in zip(members.items(), values, strict=True):
-                others = [f"{key}={other}" for key, other in settings.items() if key != parameter]
-                if runs := results.repeats(dataset, name):
-                    place = value if numeric else wrapped(str(value), 0.8)
-                    series[" ".join([dataset, *others])].append((place, *mean_and_error(errors(runs))))
-        for label, points in series.items():
-            xs, means, spreads = zip(*(sorted(points) if numeric else points), strict=True)
-            number = numbers.setdefault(label, len(numbers))
-            lines[label] = panel.errorbar(xs, means, np.nan_to_num(spreads), **line_style(number))
-        if numeric and 0 < 10 * np.min(np.array(values)) <= np.max(np.array(values)):
-            panel.set_xscale("log")
-            label_log_axis(panel.xaxis)
-        panel.set(xlabel=wrapped(parameter, 1.4), ylabel="error")
-    return with_legend(figure, lines)
+    return with_legend(figure, lines, measure)
 
 
 def _bound_scatter(results: BoundResults) -> Figure:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from otree_cli.core.errors import InputError
-from otree_cli.experiments.config import Config, Layout
+from otree_cli.experiments.conditions import conditions_of
+from otree_cli.experiments.config import Config, Layout, names_environment
 from otree_cli.experiments.journal import checksum, library_versions
 from otree_cli.experiments.kinds import KINDS
 from otree_cli.experiments.kinds.base import Plan, reading
@@ -18,9 +19,9 @@ from otree_cli.io.files import write_bytes
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 EARLIER = ".otree-earlier"
-DATA_FILES = ("runs.csv", "summary.csv", "curves.csv", "timings.csv")
+DATA_FILES = ("runs.csv", "summary.csv", "curves.csv", "regret.csv", "tuning.csv", "timings.csv")
 _TEXT_FILES = (MANIFEST, *DATA_FILES, "table.md", "table.tex")
-_FIGURES = ("errors", "curves", "learning-curve", "sweep", "bounds", "rmse", "critical-difference")
+_FIGURES = ("errors", "curves", "regret", "learning-curve", "sweep", "bounds", "rmse", "critical-difference")
 RESULT_FILES = (*_TEXT_FILES, *(f"{name}.{kind}" for name in _FIGURES for kind in ("png", "pdf")))
 
 
@@ -64,7 +65,9 @@ def read_results(folder: Path) -> Stored:
 def _infer(folder: Path, manifest: Mapping[str, Any]) -> Layout:
     """The first release stored no layout. Its config tells all but the reference, which its table names."""
     config = Config.model_validate(manifest["config"])
-    layout = KINDS[config.kind].layout(config, manifest["checksums"])
+    sets = zip(config.datasets, manifest["checksums"].items(), strict=True)
+    conditions = [own for spec, (name, data) in sets for own in conditions_of(config, spec, name, data, None)]
+    layout = KINDS[config.kind].layout(config, conditions)
     page = folder / "table.md"
     table = page.read_text(encoding="utf-8", errors="replace") if page.is_file() else ""
     learners = ("100 extra-trees", "a linear SVM", "an adaptive linear learner")
@@ -95,8 +98,11 @@ def check_identity(folder: Path, identity: str) -> None:
 def manifest_of(plan: Plan, layout: Layout, failures: list[str]) -> dict[str, Any]:
     config = plan.config.model_dump(exclude_none=True)
     for dataset in config["datasets"]:
-        if "path" in dataset:  # The checksum identifies the data, and where a user keeps it is private.
-            dataset["path"] = Path(dataset["path"]).name
+        # The checksum identifies the data, and where a user keeps it is private.
+        dataset |= {key: Path(dataset[key]).name for key in ("path", "test") if key in dataset}
+        dataset["labels"] = [Path(n).name if n.lower().endswith(".xml") else n for n in dataset["labels"]]
+        if names_environment(dataset.get("name")):
+            dataset["name"] = Path(dataset["name"]).name
     return {
         "identity": plan.identity,
         "config": config,

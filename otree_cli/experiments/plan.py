@@ -5,22 +5,25 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from otree_cli.algorithms.registry import ALGORITHMS, check_action_features, setting_names
 from otree_cli.core.errors import InputError, Listener
 from otree_cli.core.limits import check_limit
-from otree_cli.experiments.config import SIMULATORS, Config, DatasetSpec, parse_config
+from otree_cli.experiments.conditions import conditions_of, simulators
+from otree_cli.experiments.config import SIMULATORS, Choice, Config, DatasetSpec, parse_config
+from otree_cli.experiments.datasets import dataset_entry, dataset_id, expanded, open_dataset
 from otree_cli.experiments.kinds import KINDS
 from otree_cli.experiments.kinds.base import Plan
+from otree_cli.experiments.own_parts import OwnEnvironment
 from otree_cli.experiments.yaml_file import Document, Location, read_yaml
-from otree_cli.features.selection import Selection
-from otree_cli.simulation.catalogue import BUNDLED
-from otree_cli.simulation.dataset import Dataset
+from otree_cli.simulation.catalogue import BUNDLED, OPENML
 from otree_cli.simulation.environments import CATALOGUE
-from otree_cli.simulation.sources import display_name, is_named, load_source
+from otree_cli.simulation.sources import Generated, has_costs, is_named
 
+_MOST_RUNS = 1_000_000
 _PACKAGE = Path(__file__).resolve().parents[1]
 ROOT = _PACKAGE / "packaged" if (_PACKAGE / "packaged").is_dir() else _PACKAGE.parent
 """Where the configs and expected results are: inside an installed wheel, or at the top of a checkout."""
@@ -58,13 +61,15 @@ def make_plan(document: Document, identity: str, folder: Path, listener: Listene
                     raise InputError(f"two algorithms are called {variant.id!r}. Give one an id.")
                 plan.variants.append(variant)
     for key in SIMULATORS:
-        with _at(document, (key,), {}):
-            config.simulator(key)
+        with _at(document, (key,), getattr(config, key).settings):
+            list(simulators(key, getattr(config, key), folder))
     size = len(plan.variants) * config.repeats * max(len(config.datasets), len(config.actions))
-    check_limit(config.name, size * max(1, len(config.log_sizes)), 1_000_000, "cells")
-    for number, dataset in enumerate(config.datasets):
-        with _at(document, ("datasets", number), {}):
-            _add_dataset(plan, dataset, folder, listener)
+    check_limit(config.name, size * max(1, len(config.log_sizes)), _MOST_RUNS, "runs")
+    datasets = []
+    for number, entry in enumerate(config.datasets):
+        with _at(document, ("datasets", number), entry.settings):
+            datasets += [_add_dataset(plan, spec, folder, listener) for spec in expanded(entry, folder)]
+    plan.config = config.model_copy(update={"datasets": datasets})
     plan.tasks += kind.other_cells(plan)
     return plan
 
@@ -98,13 +103,13 @@ def _replace_datasets(document: Document, names: list[str], folder: Path) -> dic
     try:
         config = _settled(document)
     except InputError:  # The flag may supply what is missing. Any other fault shows again later.
-        return {"datasets": [_dataset_entry(name) for name in names]}
-    own = {_dataset_id(spec): spec.model_dump(exclude_none=True) for spec in config.datasets}
+        return {"datasets": [dataset_entry(name) for name in names]}
+    own = {dataset_id(spec): spec.model_dump(exclude_unset=True) for spec in config.datasets}
     files = {}
     for entry in own.values():
         if not is_named(path := entry.get("path") or entry.get("name", "")):
             files[(folder / path).resolve()] = entry
-    entries = [own.get(name) or files.get(Path(name).resolve()) or _dataset_entry(name) for name in names]
+    entries = [own.get(name) or files.get(Path(name).resolve()) or dataset_entry(name) for name in names]
     changes: dict[str, Any] = {"datasets": entries}
     if config.report.datasets:  # The flag chooses anew.
         changes["report"] = config.report.model_dump(exclude={"datasets"})
@@ -113,41 +118,37 @@ def _replace_datasets(document: Document, names: list[str], folder: Path) -> dic
     return changes
 
 
-def _dataset_entry(name: str) -> dict[str, Any]:
-    return {"name": name} if is_named(name) else {"path": str(Path(name).expanduser().absolute())}
-
-
-def _dataset_id(spec: DatasetSpec) -> str:
-    return spec.id or (spec.name if spec.path and spec.name else display_name(spec.path or spec.name or ""))
-
-
-def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener) -> None:
-    name = _dataset_id(spec)
-    where = spec.path or spec.name
-    if where is None:
-        raise InputError("a data set needs a name or a path.")
+def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener) -> DatasetSpec:
+    """Returns its entry, with the defaults that depend on its data."""
+    config = plan.config
+    name = dataset_id(spec)
     if name in plan.sources:
         raise InputError(f"two data sets are called {name!r}. Rename one, or give it an id in a config.")
-    source = load_source(
-        where if not spec.path and is_named(where) else folder / Path(where).expanduser(),
-        label=spec.label,
-        selection=Selection(drop=spec.drop, text=spec.text),
-        decimal=spec.decimal,
-        encoding=spec.encoding,
-        sheet=spec.sheet,
-        rows=spec.rows,
-        online=plan.kind.online,
-    )
-    if isinstance(source, Dataset) and (spec.path or not is_named(where)):
-        listener.notice(f"{name}: {'; '.join(source.notices() + source.encoding_notices())}.")
+    source = open_dataset(spec, config, folder, listener)
+    has_action_features = isinstance(source, Generated) and source.kind == CATALOGUE
     for variant in plan.variants:
-        check_action_features(variant.name, where == CATALOGUE)
-    if spec.draws and where == CATALOGUE:
-        cause = f"{name} keeps its rows in the order of time"
-        raise InputError(f"{cause}, so it takes no draws. Give it rows instead.")
+        if plan.kind.contestants_key == "algorithms":
+            check_action_features(variant.name, has_action_features)
+        elif has_action_features:
+            raise InputError(
+                f"the actions of {name} have features, which the target's classifier cannot use."
+            )
+    if spec.draws and isinstance(source, Generated) and (has_action_features or plan.kind.online):
+        raise InputError(f"{name} makes its rows in order, so it takes no draws. Give it rows instead.")
+    if has_costs(source) and not spec.rewards and "rewards" not in config.model_fields_set:
+        spec = spec.model_copy(update={"rewards": Choice(name="exact")})
     plan.sources[name] = source
     plan.checksums[name] = source.checksum()
-    plan.tasks += plan.kind.dataset_cells(plan, name, spec, listener)
+    conditions = list(conditions_of(config, spec, name, plan.checksums[name], folder))
+    if isinstance(source, OwnEnvironment):
+        conditions = [replace(own, parts=(*own.parts, source.part)) for own in conditions]
+    if len({own.name for own in plan.conditions + conditions}) < len(plan.conditions + conditions):
+        raise InputError(f"a sweep on {name} has one setting twice.")
+    plan.conditions += conditions
+    size = len(plan.variants) * config.repeats * config.splits * len(plan.conditions)
+    check_limit(config.name, size * max(1, len(config.log_sizes)), _MOST_RUNS, "runs")
+    plan.tasks += plan.kind.cells(plan, conditions, listener)
+    return spec
 
 
 def plan_comparison(
@@ -160,9 +161,9 @@ def plan_comparison(
 ) -> Plan:
     """`otree compare`. `reading` has keys of a data set's entry, and `general` top-level ones, or None."""
     names = BUNDLED if datasets is None else datasets
-    entries = [_dataset_entry(name) for name in names]
+    entries = [dataset_entry(name) for name in names]
     reading = {key: value for key, value in reading.items() if value is not None}
-    files = [entry for entry in entries if "path" in entry or ":" in entry["name"]]
+    files = [entry for entry in entries if "path" in entry or entry["name"].startswith(OPENML)]
     if reading and not files:
         raise InputError(f"--{next(iter(reading))} is for a file of your own. Give one with --datasets.")
     for entry in files:

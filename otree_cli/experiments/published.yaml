@@ -9,6 +9,13 @@
 #       tight    some case reaches the bound, at every number of actions
 #       closed_form  on every set, the measured RMSE over its closed form is within `tolerance` of `published`
 
+# The Offset Tree paper's claims open the page. The others have one line there for each of these tables.
+paper: BL09
+tables:
+  "Errors of the Offset Tree (Dudík and others 2011)": [dudik2011]
+  "Orderings of estimators (Dudík and others 2011)": [dudik2011-estimators]
+  "Errors of the Banditron (Kakade and others 2008)": [banditron, rcv1]
+
 sources:
   BL09: >-
     Beygelzimer and Langford, "The Offset Tree for Learning with Partial Labels", KDD 2009. Its own result
@@ -65,12 +72,13 @@ claims:
   - {claim: "Perceptron on RCV1", source: KST08, experiment: rcv1, test: value, algorithm: perceptron, published: 0.053, tolerance: 0.03}
   - {claim: "Banditron on RCV1", source: KST08, experiment: rcv1, test: value, algorithm: banditron, published: 0.163, tolerance: 0.03}
 
-  - {claim: "IPS's RMSE over its closed form, on the paper's set where they differ most", source: IPS, experiment: estimators, test: closed_form, algorithm: ips,
+  - {claim: "IPS's RMSE over its closed form, on the paper's set where they differ most", source: IPS, experiment: dudik2011-estimators, test: closed_form, algorithm: ips,
      datasets: &sets [ecoli, glass, letter, optdigits, page-blocks, pendigits, vehicle, yeast], published: 1, tolerance: 0.1}
 
 # Each pair of unequal figures in a column of this table is a claim.
 estimators:
   source: DLL11
+  experiment: dudik2011-estimators
   datasets: *sets
   bias:
     dm:  [0.129, 0.147, 0.213, 0.175, 0.063, 0.208, 0.281, 0.193]

@@ -14,7 +14,7 @@ from otree_cli.experiments.folder import Stored
 from otree_cli.experiments.journal import Journal, code_version
 from otree_cli.experiments.kinds import KINDS
 from otree_cli.experiments.plan import digest
-from otree_cli.experiments.results import Curves, Results, Run
+from otree_cli.experiments.results import Curves, Results, Run, set_names
 from otree_cli.io.files import check_destination
 
 _Cells = dict[tuple[object, ...], list[Run]]
@@ -30,7 +30,7 @@ def report(
     if len(parts) == 1:  # What its config chose holds, unless it is chosen anew.
         choice = _over(parts[0].layout.report, choice)
     for name in choice.datasets:
-        check_choice("data set", name, (name for part in parts for name in part.layout.datasets))
+        check_choice("data set", name, (name for part in parts for name in set_names(part.layout.datasets)))
     layout, runs, curves = _merge(parts, choice.datasets, listener)
     shown = KINDS[layout.kind].results(layout, runs, curves).select(**choice.model_dump())
     if not shown.runs:
@@ -92,16 +92,18 @@ def _merge(
             if suffix:
                 listener.notice(f"{group!r} in {part.folder} is another one, so it is {group + suffix!r}.")
             suffixes[group] = suffix
+        renamed_to = {}
         for name, entry in part.layout.algorithms.items():
             suffix = suffixes[entry.group or name]
+            renamed_to[name] = name + suffix
             renamed = entry.model_copy(update={"group": entry.group and entry.group + suffix})
             layout.algorithms.setdefault(name + suffix, renamed)
             column = columns.setdefault(name + suffix, {})
             for cell, runs in cells[name].items():
                 column.setdefault(cell, [replace(run, algorithm=name + suffix) for run in runs])
-            for dataset in layout.datasets:
-                found = (curves.get((dataset, name + suffix), []), part.curves.get((dataset, name), []))
-                curves[dataset, name + suffix] = max(found, key=lambda curve: curve[0][1] if curve else 0)
+        for (measure, dataset, name), curve in part.curves.items():
+            key = (measure, dataset, renamed_to.get(name, name))
+            curves[key] = max(curves.get(key, curve), curve, key=lambda own: own[0][1])  # The most repeats.
     runs = [run for column in columns.values() for cell in column.values() for run in cell]
     set_places = {name: place for place, name in enumerate(layout.datasets)}
     places = {name: place for place, name in enumerate(layout.algorithms)}
@@ -121,11 +123,14 @@ def _joined_layout(parts: Sequence[Stored], wanted: Sequence[str]) -> Layout:
                 f"{part.layout.kind}. Merge folders of one kind."
             )
         for name, dataset in part.layout.datasets.items():
-            if wanted and name not in wanted:
+            if wanted and name not in wanted and dataset.group not in wanted:
                 continue
             owner = owners.setdefault(name, part)
-            for key, value in owner.layout.datasets[name].protocol.items():
-                if dataset.protocol.get(key) != value:
+            first_seen = owner.layout.datasets[name]
+            if len(dataset.logger_errors) > len(first_seen.logger_errors):
+                first_seen.logger_errors = dataset.logger_errors
+            for key in first_seen.protocol | dataset.protocol:
+                if dataset.protocol.get(key) != first_seen.protocol.get(key):
                     raise InputError(
                         f"{owner.folder} and {part.folder} differ in the {key} of {name!r}, so their runs "
                         "cannot be paired. Run them alike, or leave that set out with --datasets."

@@ -10,23 +10,24 @@ import csv
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from otree_cli.core.errors import InputError, Listener, check_choice
+from otree_cli.core.errors import Failure, InputError, Listener, check_choice
 from otree_cli.experiments import claims
-from otree_cli.experiments.claims import NOT_RUN, Finding
+from otree_cli.experiments.claim_pages import DETAILS, FRONT, HEADINGS, ClaimPages, row, tally
+from otree_cli.experiments.claims import NOT_RUN
 from otree_cli.experiments.folder import check_owner, read_manifest
 from otree_cli.experiments.kinds import KINDS
 from otree_cli.experiments.kinds.base import Plan
 from otree_cli.experiments.plan import ROOT, packaged_config, plan_file
 from otree_cli.experiments.runner import Finished, Workers, run, run_into
 from otree_cli.io.files import write_bytes
-from otree_cli.reports.text_table import TextTable, markdown, markdown_text
+from otree_cli.reports.text_table import markdown_text
 from otree_cli.simulation.catalogue import rcv1_is_cached
 
-_TITLE = "The published claims, tested"
-_ALWAYS = ("bounds", "uci", "dudik2011", "estimators", "banditron")
+_ALWAYS = ("bounds", "uci", "dudik2011", "dudik2011-estimators", "banditron")
+_EARLIER_NAMES = {"estimators": "dudik2011-estimators"}
 LEAST_TOLERANCE = 0.01
 SINGLE_RUN_TOLERANCE = 0.05
 _DRIFT_RULE = (
@@ -41,41 +42,25 @@ _FIGURE = re.compile(r"(-?\d+\.\d{3})(?: ± (\d+\.\d+))?")
 @dataclass(frozen=True)
 class Report:
     folder: Path
-    findings: list[Finding]
-    problems: list[str]
-
-    def summary(self) -> TextTable:
-        rows = [[finding.claim.claim, finding.ours, finding.verdict] for finding in self.findings]
-        return TextTable(_TITLE, ["claim", "ours", "verdict"], rows, labels=3)
-
-    def page(self) -> str:
-        rows = [_row(finding) for finding in self.findings]
-        header = ["claim", "source", "published", "ours", "verdict"]
-        text_table = TextTable(_TITLE, header, rows, caption=claims.RULES, labels=5)
-        sources = "".join(f"- **{key}**: {text}\n" for key, text in claims.read_published()[1].items())
-        ran = dict.fromkeys(f.claim.experiment for f in self.findings if f.verdict != NOT_RUN)
-        links = ", ".join(f"[{name}]({name}/table.md)" for name in ran)
-        return (
-            f"{markdown(text_table, 1)}\n`otree reproduce` wrote this page, from {links}. `otree reproduce "
-            "--check` recomputes it, and fails if a bound breaks, a verdict changes or a figure drifts. "
-            f"{_DRIFT_RULE}\n\n## Sources\n\n{sources}"
-        )
+    pages: ClaimPages
+    problems: list[Failure]
 
 
 def write(folder: Path, rcv1: Path | None, workers: Workers, listener: Listener, *, force: bool) -> Report:
     plans = _plans(rcv1, None, listener)
-    page = folder / "README.md"
     if not force:
-        if page.exists() and not _read(page).startswith(f"# {_TITLE}"):
-            advice = "Choose another --out, or replace it with --force."
-            raise InputError(f"{page} is not a page that otree wrote. {advice}")
+        for name, heading in HEADINGS.items():
+            if (folder / name).exists() and not _read(folder / name).startswith(heading):
+                advice = "Choose another --out, or replace it with --force."
+                raise InputError(f"{folder / name} is not a page that otree wrote. {advice}")
         for plan in plans:
             check_owner(folder / plan.config.name, plan)
     finished = {}
     for plan in plans:
         finished[plan.config.name] = run_into(folder / plan.config.name, plan, workers, listener, force=force)
     report = _report(folder, finished)
-    write_bytes(page, report.page().encode())
+    for name, page in report.pages.files(_DRIFT_RULE).items():
+        write_bytes(folder / name, page.encode())
     return report
 
 
@@ -84,14 +69,14 @@ def check(
 ) -> Report:
     """Against `folder`, else the results here, else those that came with the package."""
     if folder is None:
-        here = Path("results/README.md").is_file() and Path("results/uci").is_dir()
+        here = Path("results", FRONT).is_file() and Path("results/uci").is_dir()
         folder = Path("results") if here else ROOT / "results"
-    if not (folder / "README.md").is_file():
-        raise InputError(f"{folder} has no README.md to check. Run `otree reproduce` to write it.")
-    stored = {row[0]: row for row in table_rows(_read(folder / "README.md"))}
+    for name in HEADINGS:
+        if not (folder / name).is_file():
+            raise InputError(f"{folder} has no {name} to check. Run `otree reproduce` to write it.")
     finished = {}
     comparable = set()
-    problems = list[str]()
+    problems = list[Failure]()
     for plan in _plans(rcv1, only, listener):
         name = plan.config.name
         finished[name] = run(plan, workers, listener)
@@ -102,10 +87,8 @@ def check(
         else:
             listener.notice(f"{folder} has no results for this {name} data, so its figures are not compared.")
     report = _report(folder, finished)
-    for finding in report.findings:
-        if finding.claim.experiment in comparable and finding.verdict != NOT_RUN:
-            problems += _claim_drift(stored.get(markdown_text(finding.claim.claim)), finding)
-    return Report(folder, report.findings, report.problems + problems)
+    problems += _page_drift(folder, report.pages, comparable)
+    return Report(folder, report.pages, report.problems + problems)
 
 
 def _plans(rcv1: Path | None, only: list[str] | None, listener: Listener) -> list[Plan]:
@@ -115,6 +98,7 @@ def _plans(rcv1: Path | None, only: list[str] | None, listener: Listener) -> lis
     if rcv1_is_cached():
         wanted["rcv1"] = ("rcv1", None)
     if only:
+        only = [_EARLIER_NAMES.get(name, name) for name in only]
         for name in only:
             check_choice("experiment", name, wanted)
         wanted = {name: entry for name, entry in wanted.items() if name in only}
@@ -124,34 +108,41 @@ def _plans(rcv1: Path | None, only: list[str] | None, listener: Listener) -> lis
 def _report(folder: Path, finished: dict[str, Finished]) -> Report:
     """A broken bound still gives a verdict. An experiment with a cell that crashed gives none."""
     whole = {name: done.results for name, done in finished.items() if done.is_whole}
-    findings = [claims.judge(claim, whole.get(claim.experiment)) for claim in claims.read_published()[0]]
-    return Report(folder, findings, [failure for done in finished.values() for failure in done.failures])
+    published = claims.read_published()
+    findings = [claims.judge(claim, whole.get(claim.experiment)) for claim in published.claims]
+    failures = [failure for done in finished.values() for failure in done.failures]
+    return Report(folder, ClaimPages(published, findings), failures)
 
 
-def _row(finding: Finding) -> list[str]:
-    claim = finding.claim
-    return [claim.claim, claim.source, claim.expectation, finding.ours, finding.verdict]
-
-
-def _file_drift(folder: Path, finished: Finished) -> Iterator[str]:
+def _file_drift(folder: Path, finished: Finished) -> Iterator[Failure]:
     fresh = finished.text_files()
     for name in KINDS[finished.layout.kind].drift_files:
         path = folder / name
         compare = _csv_drift if path.suffix == ".csv" else _markdown_drift
-        if path.is_file():
-            yield from (f"{path}: {difference}" for difference in compare(_read(path), fresh[name].decode()))
-        else:
-            yield f"{path}: it is missing"
+        differences = compare(_read(path), fresh[name].decode()) if path.is_file() else ["it is missing"]
+        yield from (Failure(str(path), difference) for difference in differences)
 
 
-def _claim_drift(stored: list[str] | None, finding: Finding) -> Iterator[str]:
-    fresh = _row(finding)
-    if stored is None or len(stored) != len(fresh):
-        yield f"README.md has no row for {fresh[0]!r}"
-    elif stored[-1] != NOT_RUN:
-        for before, now in zip(stored[1:], fresh[1:], strict=True):
-            if _has_drifted(before, now):
-                yield f"README.md, {fresh[0]!r}: it says {before!r}, but that is now {now!r}"
+def _page_drift(folder: Path, pages: ClaimPages, comparable: set[str]) -> Iterator[Failure]:
+    """A p-value may move, as long as its verdict stays."""
+    texts = {name: _read(folder / name) for name in HEADINGS}
+    stored = {cells[0]: cells for text in texts.values() for cells in table_rows(text)}
+    before = []
+    for finding in pages.findings:
+        page = FRONT if finding in pages.own else DETAILS
+        fresh = row(finding)
+        cells = stored.get(markdown_text(fresh[0]), [])
+        if len(cells) != len(fresh):
+            yield Failure(page, f"it has no row for {fresh[0]!r}")
+            continue
+        before.append(replace(finding, verdict=cells[-2]))
+        if finding.claim.experiment in comparable and NOT_RUN not in (finding.verdict, cells[-2]):
+            for old, now in zip(cells[1:-1], fresh[1:-1], strict=True):
+                if _has_drifted(old, now):
+                    yield Failure(f"{page}, {fresh[0]!r}", f"it says {old!r}, but that is now {now!r}")
+    for title, findings in replace(pages, findings=before).others.items():
+        if not re.search(rf"{re.escape(title)}.*: {tally(findings)}\.", texts[FRONT]):
+            yield Failure(FRONT, f"its line for {title!r} does not count the verdicts in {DETAILS}")
 
 
 def _read(path: Path) -> str:

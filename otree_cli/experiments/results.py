@@ -4,7 +4,7 @@ import io
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
@@ -20,8 +20,9 @@ from otree_cli.reports.text_table import TextTable, table_files
 
 NO_RESULT = "n/a"
 CurvePoint = tuple[int, int, float, float]
-"""Rounds, repeats, and the mean error so far with its standard error."""
-Curves = dict[tuple[str, str], list[CurvePoint]]
+"""Rounds, repeats, and the measure's mean so far with its standard error."""
+Curves = dict[tuple[str, str, str], list[CurvePoint]]
+"""By measure, data set and algorithm."""
 _TIE = 1.5e-6
 """Result files have six decimals. Figures that near are tied, so that a redrawn table has the same ranks."""
 
@@ -62,6 +63,12 @@ class DatasetLayout(BaseModel):
     reference: str = ""
     overlap: float = 0.0
     ips_rmse: float = 0.0
+    group: str = ""
+    """The data set, if this is one point of a sweep over its logs."""
+    swept: dict[str, Any] = {}
+    costs: bool = False
+    logger_errors: list[float] = []
+    """For each repeat."""
 
 
 @dataclass(frozen=True)
@@ -114,9 +121,11 @@ class Results(ABC, Generic[R]):
         for name in algorithms:
             check_choice("algorithm", name, members)
         for name in datasets:
-            check_choice("data set", name, self.sets)
+            check_choice("data set", name, set_names(self.sets))
         names = [*dict.fromkeys(member for name in algorithms or self.algorithms for member in members[name])]
-        sets = {name: self.sets[name] for name in datasets or self.sets}
+        sets = {
+            n: own for name in datasets or self.sets for n, own in self.sets.items() if name in (n, own.group)
+        }
         sweeps = {name: point for name, point in self.sweeps.items() if name in names}
         runs = [run for run in self.runs if run.algorithm in names and (not datasets or run.dataset in sets)]
         chosen = replace(self, algorithms=names, sets=sets, runs=runs, against=against, sweeps=sweeps)
@@ -146,13 +155,10 @@ class Results(ABC, Generic[R]):
     def _runs_csv(self, header: str) -> bytes:
         return csv_bytes(header, map(attrgetter(*header.split()), self.runs))
 
-    def _records(self, sign: Callable[[str, str, str], int | None]) -> list[str]:
-        """A table's row of wins, ties and losses. `sign` takes a data set, a column and its rival."""
-        row = ["win/tie/loss"]
-        for column in self.columns:
-            signs = [sign(dataset, column, self.focus) for dataset in self.datasets]
-            row.append("" if column == self.focus else "/".join(str(signs.count(s)) for s in (-1, 0, 1)))
-        return row
+
+def set_names(sets: Mapping[str, DatasetLayout]) -> list[str]:
+    """A data set's name stands for all points of a sweep over its logs."""
+    return [*dict.fromkeys(own.group or name for name, own in sets.items()), *sets]
 
 
 def csv_bytes(header: str, rows: Iterable[Sequence[object]]) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any
 
 from joblib import cpu_count
 
-from otree_cli.core.errors import Listener
+from otree_cli.core.errors import Failure, Listener, listing
 from otree_cli.experiments import folder, schedulers
 from otree_cli.experiments.config import Layout
 from otree_cli.experiments.journal import Journal, code_version
@@ -26,11 +26,11 @@ class Workers:
 
 @dataclass(frozen=True)
 class Finished:
-    """`failures` names each cell that failed, or that broke a bound."""
+    """`failures` has each cell that failed, or that broke a bound."""
 
     layout: Layout
     results: Results[Any]
-    failures: list[str]
+    failures: list[Failure]
     is_whole: bool
     """Whether every cell gave an outcome."""
 
@@ -45,7 +45,7 @@ class Finished:
 
 def run_into(out: Path, plan: Plan, workers: Workers, listener: Listener, *, force: bool = False) -> Finished:
     """Run what the folder's journal does not hold yet, and write the results there."""
-    layout = plan.kind.layout(plan.config, plan.checksums)
+    layout = plan.kind.layout(plan.config, plan.conditions)
     plan.kind.results(layout, [], {}).select(**layout.report.model_dump())  # Refuses names that it lacks.
     check_destination(out / folder.MANIFEST)
     with Journal(out, code_version()) as journal:
@@ -56,7 +56,9 @@ def run_into(out: Path, plan: Plan, workers: Workers, listener: Listener, *, for
             files = finished.text_files() | finished.shown.figure_files(listener.notice)
             if not force and (kept := folder.keep_earlier(out, files["runs.csv"])):
                 listener.notice(f"The earlier results had runs that these lack, and are kept in {kept}.")
-            folder.write_results(out, files, folder.manifest_of(plan, finished.layout, finished.failures))
+            folder.write_results(
+                out, files, folder.manifest_of(plan, finished.layout, list(map(str, finished.failures)))
+            )
             journal.forget_other_versions()
     return finished
 
@@ -75,22 +77,44 @@ def run(plan: Plan, workers: Workers, listener: Listener, journal: Journal | Non
             client = stack.enter_context(schedulers.connect(workers.scheduler, jobs))
             ending = schedulers.run_on_cluster(client, to_do, plan.sources, listener)
         else:
-            built_in = not any(variant.fingerprint for variant in plan.variants)
-            ending = schedulers.run_locally(to_do, plan.sources, jobs, may_fork=built_in)
+            keys = [plan.kind.batch(task) for task in to_do]
+            ending = schedulers.run_locally(
+                to_do, plan.sources, jobs, keys, may_fork=not plan.runs_outside_code
+            )
         listener.progress(plan.config.name, len(outcomes), len(tasks))
         for position, outcome in stack.enter_context(contextlib.closing(ending)):
             outcomes[pending[position]] = outcome
             if journal and "failure" not in outcome:
                 journal.record(to_do[position], outcome)
             listener.progress(plan.config.name, len(outcomes), len(tasks))
-    return _collect(plan, [outcomes[n] for n in range(len(tasks))])
+    ordered = [outcomes[n] for n in range(len(tasks))]
+    _pass_on_notices(tasks, ordered, listener)
+    return _collect(plan, ordered)
+
+
+def _pass_on_notices(tasks: list[Any], outcomes: list[Outcome], listener: Listener) -> None:
+    """One for each algorithm, however many of its cells gave it."""
+    first: dict[str, str] = {}
+    places: dict[str, list[str]] = {}
+    for task, outcome in zip(tasks, outcomes, strict=True):
+        for notice in outcome.get("notices", ()):
+            first.setdefault(task.algorithm, f"{task}: {notice}")
+            places.setdefault(task.algorithm, []).append(task.condition.name)
+    for name, notice in first.items():
+        others = places[name][1:]
+        more = f" The same holds for {len(others):,} more log(s), of {listing(dict.fromkeys(others), 4)}."
+        listener.notice(notice + more if others else notice)
 
 
 def _collect(plan: Plan, outcomes: list[Outcome]) -> Finished:
     """`outcomes` runs parallel to the plan's tasks."""
     pairs = list(zip(plan.tasks, outcomes, strict=True))
-    failures = [f"{task}: {outcome['failure']}" for task, outcome in pairs if "failure" in outcome]
+    failures = [
+        Failure(str(task), found["failure"], found.get("traceback", ""))
+        for task, found in pairs
+        if "failure" in found
+    ]
     done = [(task, outcome) for task, outcome in pairs if "failure" not in outcome]
-    layout = plan.kind.layout(plan.config, plan.checksums)
+    layout = plan.kind.layout(plan.config, plan.conditions)
     results = plan.kind.results(layout, list(plan.kind.runs(plan, done, layout)), {})
     return Finished(layout, results, [*failures, *plan.kind.faults(done)], is_whole=not failures)

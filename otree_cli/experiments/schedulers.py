@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import multiprocessing
 import os
@@ -10,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+import traceback
 import warnings
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -35,14 +37,21 @@ def attempt(task: Task, source: Any) -> Outcome:
     try:
         return task.run(source)
     except (Exception, SystemExit) as error:
-        return {"failure": f"{type(error).__name__}: {error}"}
+        cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        return {"failure": cause, "traceback": traceback.format_exc()}
 
 
 def run_locally(
-    tasks: Sequence[Task], sources: Mapping[str, Any], jobs: int, *, may_fork: bool = False
+    tasks: Sequence[Task],
+    sources: Mapping[str, Any],
+    jobs: int,
+    keys: Sequence[object],
+    *,
+    may_fork: bool = False,
 ) -> Generator[tuple[int, Outcome]]:
     """Each task's position and outcome, as it ends. A cell has one thread, however many jobs there are.
 
+    Neighbours with equal `keys` go to one worker as a batch, if that leaves enough batches to share out.
     A forked worker is spared seconds of imports. That is safe only on Linux, and only for our own
     algorithms: a user's library may have threads that a fork would leave behind.
     """
@@ -52,11 +61,13 @@ def run_locally(
             for position, task in enumerate(tasks):
                 yield position, attempt(task, sources.get(task.dataset))
         return
-    waiting = deque(range(len(tasks)))
+    waiting = deque(list(batch) for _, batch in itertools.groupby(range(len(tasks)), keys.__getitem__))
+    if len(waiting) < 2 * jobs:
+        waiting = deque([position] for position in range(len(tasks)))
     while waiting:
         suspects = yield from _until_a_worker_dies(tasks, waiting, sources, min(jobs, len(waiting)), fork)
         for suspect in suspects:  # Alone, a cell that kills its worker shows itself and harms no other.
-            if (yield from _until_a_worker_dies(tasks, deque([suspect]), sources, 1, fork)):
+            if (yield from _until_a_worker_dies(tasks, deque([[suspect]]), sources, 1, fork)):
                 yield suspect, DIED
 
 
@@ -71,22 +82,22 @@ def _leave_with(owner: int) -> None:
 
 
 def _until_a_worker_dies(
-    tasks: Sequence[Task], waiting: deque[int], sources: Mapping[str, Any], jobs: int, fork: bool
+    tasks: Sequence[Task], waiting: deque[list[int]], sources: Mapping[str, Any], jobs: int, fork: bool
 ) -> Generator[tuple[int, Outcome], None, list[int]]:
     """Returns the tasks that were under way at that moment, or none if all went well."""
     start = {"context": multiprocessing.get_context("fork")} if fork else {"env": ONE_THREAD}
     pool = ProcessPoolExecutor(jobs, initializer=_start_worker, initargs=(os.getpid(), sources), **start)
-    running: dict[Any, int] = {}
+    running: dict[Any, list[int]] = {}
     try:
         while waiting or running:
             while waiting and len(running) < 2 * jobs:
-                running[pool.submit(_run_in_worker, tasks[waiting[0]])] = waiting[0]
+                running[pool.submit(_run_in_worker, [tasks[n] for n in waiting[0]])] = waiting[0]
                 waiting.popleft()
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                outcome = future.result()
-                yield running.pop(future), outcome
+                outcomes = future.result()
+                yield from zip(running.pop(future), outcomes, strict=True)
     except BrokenExecutor:
-        return list(running.values())
+        return [position for batch in running.values() for position in batch]
     finally:
         pool.shutdown(kill_workers=True)
     return []
@@ -100,8 +111,8 @@ def _start_worker(owner: int, sources: Mapping[str, Any]) -> None:
     _sources.update(sources)
 
 
-def _run_in_worker(task: Task) -> Outcome:
-    return attempt(task, _sources.get(task.dataset))
+def _run_in_worker(batch: list[Task]) -> list[Outcome]:
+    return [attempt(task, _sources.get(task.dataset)) for task in batch]
 
 
 @contextlib.contextmanager

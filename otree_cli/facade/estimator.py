@@ -1,6 +1,7 @@
 """An algorithm in scikit-learn's style: arrays and DataFrames in, the caller's own labels out."""
 
 import math
+import warnings
 from dataclasses import replace
 from typing import Any, Self, cast
 
@@ -84,6 +85,8 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         self._reset(labels, X.shape[1], algorithm.layout)  # Only now, so that a failed fit loses nothing.
         self._policy = policy
         self._encoder = encoder
+        for notice in algorithm.notices_:
+            warnings.warn(notice, stacklevel=2)
         if table:
             self.feature_names_in_ = np.array(list(table.columns), object)
         if table or 0 < len(features.columns) <= SEEN_COLUMNS:

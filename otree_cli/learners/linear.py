@@ -46,12 +46,14 @@ def ridge(features: Matrix, targets: Floats, penalty: float, weights: Weights = 
     return _unscaled(scaling, model.coef_, model.intercept_)
 
 
-def class_probabilities(features: Matrix, classes: Ints, width: int, others: Matrix) -> Floats:
+def class_probabilities(
+    features: Matrix, classes: Ints, width: int, others: Matrix, weights: Weights = None, C: float = 1.0
+) -> Floats:
     """Fit a multinomial logistic regression, and give its table of probabilities for the `others`."""
     table = np.zeros((others.shape[0], width))
     if np.ptp(classes) > 0:
         scaling = Scaler.of(features)
-        model = _logistic(scaling.apply(features), classes, None, 1.0)
+        model = _logistic(scaling.apply(features), classes, weights, C)
         table[:, model.classes_] = model.predict_proba(scaling.apply(others))
     return table
 

@@ -50,7 +50,7 @@ class SklearnLearner:
             raise InputError(f"{type(self.last_step).__name__} takes no sample weights. {remedy}")
 
     def check_regression(self) -> None:
-        if self._is_classifier and not hasattr(self.estimator, "predict_proba"):
+        if self.is_classifier and not hasattr(self.estimator, "predict_proba"):
             name = type(self.last_step).__name__
             problem = f"This algorithm predicts rewards, and {name} is a classifier with no predict_proba."
             raise InputError(f"{problem} Give a regressor.")
@@ -59,7 +59,7 @@ class SklearnLearner:
         return FittedEstimator(self._fit(features[rows], labels.astype(np.intp), weights, seed), shift=-0.5)
 
     def regressor(self, features: Matrix, rows: Ints, targets: Floats, seed: int) -> Scorer:
-        if not self._is_classifier:
+        if not self.is_classifier:
             return FittedEstimator(self._fit(features[rows], targets, None, seed))
         weights = None
         if not np.isin(targets, (0, 1)).all():  # A reward r is a success of weight r and a failure of 1 - r.
@@ -70,8 +70,22 @@ class SklearnLearner:
         estimator = self._fit(features[rows], targets.astype(np.intp), weights, seed)
         return FittedEstimator(estimator, probability=True)
 
+    def probabilities(
+        self, features: Matrix, classes: Ints, weights: Weights, others: Matrix, seed: int
+    ) -> Floats:
+        """Fit a classifier, and give the `others` a column for each class that it saw."""
+        if weights is not None and np.ptp(weights) > 0:
+            self.check_weights("On a set with costs, give a classifier that does.")
+        else:
+            weights = None
+        estimator = self._fit(features, classes, weights, seed)
+        if hasattr(estimator, "predict_proba"):
+            return np.asarray(estimator.predict_proba(_accepted(estimator, others)))
+        chosen = np.asarray(estimator.predict(_accepted(estimator, others)))
+        return np.asarray(chosen[:, None] == np.unique(classes), np.float64)
+
     @property
-    def _is_classifier(self) -> bool:
+    def is_classifier(self) -> bool:
         if hasattr(self.estimator, "__sklearn_tags__"):
             return bool(self.estimator.__sklearn_tags__().estimator_type == "classifier")
         return hasattr(self.estimator, "predict_proba")

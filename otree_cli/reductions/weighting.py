@@ -11,6 +11,8 @@ from otree_cli.learners.named import Learner, fit_classifier
 from otree_cli.models.scorers import Majority, Scorer
 
 WEIGHTINGS = ("costing", "sample_weight")
+_TOO_FEW = 0.1
+"""With the default of ten samples, less than this leaves many rows out of every one."""
 
 
 @dataclass(frozen=True)
@@ -25,23 +27,42 @@ MatchTrainer = Callable[[Ints, WeightedExamples], Scorer]
 """Fits one match's classifier, given the log's rows that reach the match and their examples."""
 
 
-def costing_samples(weights: Floats, count: int, random: Random) -> list[Ints]:
-    """Costing (Zadrozny, Langford and Abe 2003): keep each example with a chance in proportion to its weight.
+@dataclass
+class Costing:
+    """Keep each example with a chance in proportion to its weight (Zadrozny, Langford and Abe 2003)."""
 
-    If all positive weights are equal then so are all samples, and there is just one.
-    """
-    positive = np.flatnonzero(weights > 0)
-    chances = weights[positive] / weights.max(initial=0)
-    if np.all(chances > 1 - 1e-12):
-        return [positive]
-    return [positive[random.random_sample(len(positive)) < chances] for _ in range(count)]
+    count: int
+    random: Random
+    offered: int = 0
+    kept: float = 0.0
+    """How many examples had a weight, and how many of them a sample was expected to keep, so far."""
+
+    def samples(self, weights: Floats) -> list[Ints]:
+        """If all positive weights are equal then so are all samples, and there is just one."""
+        positive = np.flatnonzero(weights > 0)
+        chances = weights[positive] / weights.max(initial=0)
+        self.offered += len(positive)
+        self.kept += float(chances.sum())
+        if np.all(chances > 1 - 1e-12):
+            return [positive]
+        return [positive[self.random.random_sample(len(positive)) < chances] for _ in range(self.count)]
+
+    def notices(self) -> tuple[str, ...]:
+        if self.kept >= _TOO_FEW * self.offered:
+            return ()
+        return (
+            f"Costing kept only {self.kept / self.offered:.1%} of the rows in each sample, because their "
+            "weights are uneven. Set weighting to sample_weight, which uses them all.",
+        )
 
 
-def with_costing(learner: Learner, features: Matrix, samples: int, random: Random) -> MatchTrainer:
+def with_costing(learner: Learner, features: Matrix, costing: Costing) -> MatchTrainer:
     def train(rows: Ints, examples: WeightedExamples) -> Scorer:
         members = tuple(
-            fit_classifier(learner, features, rows[kept], examples.labels[kept], None, next_seed(random))
-            for kept in costing_samples(examples.weights, samples, random)
+            fit_classifier(
+                learner, features, rows[kept], examples.labels[kept], None, next_seed(costing.random)
+            )
+            for kept in costing.samples(examples.weights)
         )
         return members[0] if len(members) == 1 else Majority(members)
 

@@ -102,7 +102,7 @@ def label_log_axis(axis: Axis) -> None:
     """Plain numbers, since a raised exponent is too small to read in print."""
     low, high = sorted(axis.get_view_interval())
     axis.set_major_locator(LogLocator(subs=(1,) if high > 60 * low else (1, 2, 5), numticks=7))
-    axis.set_major_formatter(lambda value, _: _short(value))
+    axis.set_major_formatter(lambda value, _: short_number(value))
     axis.set_minor_locator(NullLocator())
 
 
@@ -118,10 +118,10 @@ def paper_files(figures: Mapping[str, Figure], note: str, notify: Callable[[str]
     return files
 
 
-def _short(value: float) -> str:
-    if value >= 1e6:
+def short_number(value: float) -> str:
+    if abs(value) >= 1e6:
         return f"{value / 1e6:g}M"
-    return f"{value / 1e3:g}k" if value >= 1e3 else f"{value:g}"
+    return f"{value / 1e3:g}k" if abs(value) >= 1e3 else f"{value:g}"
 
 
 def grid(titles: Sequence[str], across: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:

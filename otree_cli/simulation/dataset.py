@@ -3,21 +3,33 @@
 import contextlib
 import hashlib
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from http.client import HTTPException
+from pathlib import Path
 
 import numpy as np
 
 from otree_cli.core.arrays import TEXT, SparseRows, as_rows
 from otree_cli.core.errors import InputError, check_choice, listing
-from otree_cli.core.limits import MAX_ACTIONS, check_limit
+from otree_cli.core.seeds import Random
 from otree_cli.core.threads import quiet_libraries
-from otree_cli.features.columns import Categories, read_labels
+from otree_cli.features.columns import Categories
 from otree_cli.features.selection import Features, Selection, select_features
-from otree_cli.io.spelling import fold, similar_labels
+from otree_cli.io.labelled import declared_labels, mulan_labels, read_labelled
+from otree_cli.io.source import new_dialect
+from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table, from_frame
 from otree_cli.simulation.catalogue import cache_folder, rcv1_is_cached
+from otree_cli.simulation.environments import Environment
+from otree_cli.simulation.labels import (
+    Labels,
+    cost_columns,
+    label_columns,
+    labels_in_text,
+    one_label,
+    possible_labels,
+)
 
 TOP_TOPICS = ["CCAT", "ECAT", "GCAT", "MCAT"]
 _WITHOUT_RCV1 = (
@@ -27,26 +39,45 @@ _WITHOUT_RCV1 = (
 
 
 @dataclass(frozen=True)
+class Reading:
+    """What the user said of a labelled set. With no `label`, `labels` or `costs`, the file has to tell."""
+
+    label: str | None = None
+    labels: Sequence[str] = ()
+    costs: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    text: Sequence[str] = ()
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    test: Path | None = None
+
+
+@dataclass(frozen=True)
 class Dataset:
     features: Features
-    labels: Categories
+    labels: Labels
     left_out: dict[str, str] = field(default_factory=dict)
-    label_column: str = "label"
-    reading: tuple[str, ...] = ()
-    """Notices on how the file was read."""
+    remarks: tuple[str, ...] = ()
+    """On how the file was read."""
+    test_rows: int = 0
+    """So many of the last rows came from a test file."""
 
     def __len__(self) -> int:
         return len(self.features)
 
     def notices(self) -> list[str]:
         """How the columns were read."""
-        notices = [f"the label is {self.label_column!r}, with {len(self.labels.names):,} classes"]
-        notices += [notice.rstrip(".") for notice in self.reading]
+        notices = [self.labels.about, *(remark.rstrip(".") for remark in self.remarks)]
         if self.left_out:
             notices.append("left out " + listing(f"{name!r} ({why})" for name, why in self.left_out.items()))
-        if similar := similar_labels(self.labels.names):
-            notices.append(f"the labels {similar}")
         return notices
+
+    def environment(self, random: Random, problem: Random | None = None) -> Environment:
+        labels = self.labels
+        return Environment(
+            self.features, labels.best.names, labels.best.codes, labels.means, cost_range=labels.cost_range
+        )
 
     def encoding_notices(self) -> list[str]:
         """How they are turned into numbers for a learner."""
@@ -61,7 +92,7 @@ class Dataset:
     def checksum(self) -> str:
         """Of the content as learners get it, so that saving the file another way changes nothing."""
         digest = hashlib.sha256()
-        for column in (*self.features.columns.values(), self.labels):
+        for column in (*self.features.columns.values(), self.labels.best):
             if isinstance(column, Categories):
                 digest.update(repr(column.names).encode() + column.codes.astype("<i8").tobytes())
             else:
@@ -69,29 +100,73 @@ class Dataset:
         if (rows := self.features.sparse) is not None:
             for array in (rows.indptr, rows.indices, rows.values):
                 digest.update(np.ascontiguousarray(array).data)
+        if self.labels.means is not None:
+            digest.update(repr(self.labels.cost_range).encode() + self.labels.means.astype("<f8").tobytes())
+        if self.test_rows:
+            digest.update(f"test {self.test_rows}".encode())
         return digest.hexdigest()
 
 
-def labelled_set(table: Table, label: str | None, selection: Selection) -> Dataset:
+def load_files(path: Path, reading: Reading) -> Dataset:
+    dialect = new_dialect(reading.decimal, reading.encoding)
+    if len(reading.labels) == 1 and reading.labels[0].lower().endswith(".xml"):
+        reading = replace(reading, labels=mulan_labels(Path(reading.labels[0])))
+    elif not reading.labels and not reading.costs:
+        declared = declared_labels(path, reading.encoding)
+        if reading.label is None:
+            reading = replace(reading, labels=[name for name in declared if name not in reading.drop])
+        elif fold(reading.label) in map(fold, declared):  # The other labels would give it away.
+            reading = replace(reading, drop=[*reading.drop, *declared])
+    apart = () if reading.drop or reading.text else reading.labels
+    paths = [path, reading.test] if reading.test else [path]
+    if reading.test and reading.test.resolve() == path.resolve():
+        raise InputError(f"{path} is its own test file, so learners would see the test rows.")
+    table, sizes = read_labelled(paths, dialect, reading.sheet, apart)
+    return replace(labelled_set(table, reading), test_rows=sum(sizes[1:]))
+
+
+def labelled_set(table: Table, reading: Reading) -> Dataset:
     """The label is the last column unless one is named."""
-    if table.sparse is not None and "label" not in table.columns:
-        raise InputError(f"{table.source} is a log, not a labelled set. Use `otree fit` on it.")
-    name = list(table.columns)[-1] if label is None else table.require(label, " for the label")
-    labels = read_labels(table, name)
-    if len(missing := np.flatnonzero(labels.codes < 0)):
-        raise InputError(
-            f"{table.place(missing)}: the label {name!r} is missing. Remove or label these rows."
-        )
-    remedy = "Name the right column with --label."
-    if len(labels.names) < 2:
-        only = labels.names[0]
-        raise InputError(f"{table.source}: the label {name!r} has one class only, {only!r}. {remedy}")
-    check_limit(f"{table.source}, label {name!r}", len(labels.names), MAX_ACTIONS, "classes", remedy)
-    if len(labels.names) > max(10, 0.5 * len(labels)):
-        found = f"column {name!r} has {len(labels.names):,} values in {len(labels):,} rows"
-        raise InputError(f"{table.source}: {found}, so it is no class label. {remedy}")
-    features, left_out = select_features(table, replace(selection, words=False), [name])
-    return Dataset(features, labels, left_out, name, tuple(table.notices.values()))
+    remarks = list(table.notices.values())
+    if sum(map(bool, (reading.label, reading.labels, reading.costs))) > 1:
+        raise InputError("Give only one of label, labels and costs.")
+    if reading.labels:
+        labels = label_columns(table, reading.labels)
+    elif reading.costs:
+        labels = cost_columns(table, reading.costs)
+    elif table.sparse is not None:
+        if "label" not in table.columns:
+            raise InputError(f"{table.source} is a log, not a labelled set. Use `otree fit` on it.")
+        table.require(reading.label or "label", " for the label")
+        labels = labels_in_text(table)
+    elif reading.label is not None:
+        labels = one_label(table, table.require(reading.label, " for the label"))
+    else:
+        remarks += _doubts_on_last_column(table, reading.drop)
+        labels = one_label(table, list(table.columns)[-1])
+    selection = Selection(drop=reading.drop, text=reading.text, words=False)
+    features, left_out = select_features(table, selection, labels.columns)
+    return Dataset(features, labels, left_out, tuple(remarks))
+
+
+def _doubts_on_last_column(table: Table, dropped: Sequence[str]) -> list[str]:
+    """A multilabel file that has lost its XML would give its other labels away as features."""
+    run = [name for name in possible_labels(table) if name not in dropped]
+    if len(run) < 2:
+        return []
+    remedy = "give --labels, with Mulan's XML file or their names"
+    named_alike = run[-2][:3] == run[-1][:3]
+    stand_apart = 2 < len(run) == len(table.declared) < len(table.columns)
+    if named_alike or stand_apart:
+        cause = f"{table.source} ends in attributes of 0 and 1, such as {run[-2]!r}, which look like labels"
+        raise InputError(f"{cause}. If they are, {remedy}. If only the last is, give --label {run[-1]}.")
+    return [f"{run[-2]!r} and other attributes of 0 and 1 are features (if they are labels, {remedy})"]
+
+
+def load_digits(reading: Reading) -> Dataset:
+    from sklearn import datasets
+
+    return labelled_set(from_frame(datasets.load_digits(as_frame=True).frame, "digits"), reading)
 
 
 def load_rcv1(*, download: bool = False) -> Dataset:
@@ -106,10 +181,11 @@ def load_rcv1(*, download: bool = False) -> Dataset:
     single = np.flatnonzero(topics.sum(axis=1) == 1)
     matrix = corpus.data[single]
     rows = SparseRows(matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), matrix.data)
-    return Dataset(Features(len(single), {}, rows), Categories(TOP_TOPICS, topics[single].argmax(axis=1)))
+    best = Categories(TOP_TOPICS, topics[single].argmax(axis=1))
+    return Dataset(Features(len(single), {}, rows), Labels(best, "the label is the top topic"))
 
 
-def load_openml(identifier: str, label: str | None, selection: Selection) -> Dataset:
+def load_openml(identifier: str, reading: Reading) -> Dataset:
     from sklearn.datasets import fetch_openml
 
     name = f"openml:{identifier}"
@@ -117,17 +193,19 @@ def load_openml(identifier: str, label: str | None, selection: Selection) -> Dat
         raise InputError(f"{name}: expected the number of an OpenML data set, such as openml:61.")
     with _fetching(name, "With no network, save it elsewhere as ARFF or CSV and give that file's path."):
         found = fetch_openml(data_id=int(identifier), data_home=cache_folder(), as_frame="auto", n_retries=1)
-    target = label or next(iter(found.target_names), None)
+    target = reading.label or next(iter(found.target_names), None)
     if found.frame is None:  # A sparse set.
         targets = np.reshape(found.target, (found.data.shape[0], -1)).T
         check_choice(f"label of {name}", target, found.target_names)
         labels = {"label": targets[found.target_names.index(target)].astype(str).astype(TEXT)}
         table = Table(name, labels, np.arange(targets.shape[1]), "row", sparse=as_rows(found.data.tocsr()))
-        return labelled_set(table, None, selection)
+        return labelled_set(table, replace(reading, label=None))
+    table = from_frame(found.frame, name)
+    if reading.labels or reading.costs:
+        return labelled_set(table, reading)
     # The other targets would give the label away.
     others = [other for other in found.target_names if fold(other) != fold(target or "")]
-    selection = replace(selection, drop=[*selection.drop, *others])
-    return labelled_set(from_frame(found.frame, name), target, selection)
+    return labelled_set(table, replace(reading, label=target, drop=[*reading.drop, *others]))
 
 
 @contextlib.contextmanager

@@ -4,13 +4,15 @@ A generator draws the rows from `random`, and the problem itself from `problem` 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
 
 import numpy as np
 
 from otree_cli.core.arrays import TEXT, ActionFeatures, Floats, Ints, SparseRows, as_rows
 from otree_cli.core.compiling import kernel
 from otree_cli.core.log import ActionSet
+from otree_cli.core.policy import Distribution
 from otree_cli.core.seeds import Random
 from otree_cli.features.selection import Features
 from otree_cli.io.formats.vw_parser import SPACE_BITS
@@ -29,13 +31,14 @@ _TOPIC_WORDS = 120
 _DROPPED = 5
 _ADDED = 20
 _CHUNK = 20_000
+Amount = TypeVar("Amount", float, Floats)
 
 
 @dataclass(frozen=True)
 class Environment:
     """Contexts, and what each action pays: 1 for a row's label, or else the `means` given.
 
-    Where there are `means`, of shape (rows, actions), the labels are the optimal policy.
+    Where there are `means`, of shape (rows, actions), the labels are each row's best action.
     """
 
     features: Features
@@ -43,6 +46,10 @@ class Environment:
     labels: Ints
     means: Floats | None = None
     action_features: ActionFeatures | None = None
+    generated: bool = False
+    """Whether the `means` are true expectations, so that the labels are the optimal policy."""
+    cost_range: tuple[float, float] | None = None
+    """The costs that pay 1 and 0, on a cost-sensitive set."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -55,14 +62,17 @@ class Environment:
     def offered(self) -> ActionSet:
         return ActionSet(self.action_count, None, self.action_features)
 
-    def take(self, rows: Ints) -> "Environment":
+    def take(self, rows: Ints) -> Self:
         means = None if self.means is None else self.means[rows]
         items = self.offered[rows].features
-        return Environment(self.features[rows], self.action_names, self.labels[rows], means, items)
+        labels = self.labels[rows]
+        return replace(self, features=self.features[rows], labels=labels, means=means, action_features=items)
 
-    def split(self, test_rows: int, random: Random) -> tuple["Environment", "Environment"]:
-        """The training rows and the test rows."""
+    def split(self, test_rows: int, random: Random, *, fixed: bool = False) -> tuple[Self, Self]:
+        """The training rows, and the test rows. If `fixed`, those are the last."""
         order = random.permutation(len(self))
+        if fixed:
+            order = order[np.argsort(order < len(self) - test_rows, kind="stable")]
         if self.action_features:  # The latest rows, whose items are new, are the test.
             order = np.roll(np.arange(len(self)), test_rows)
         return self.take(order[test_rows:]), self.take(order[:test_rows])
@@ -71,7 +81,40 @@ class Environment:
         """The expected reward of one action for each row."""
         if self.means is None:
             return np.asarray(actions == self.labels, np.float64)
-        return self.means[np.arange(len(self)), actions]
+        return np.asarray(self.means[np.arange(len(self)), actions], np.float64)
+
+    def table(self) -> Floats:
+        """The same for every action."""
+        is_label = self.labels[:, None] == np.arange(self.action_count)
+        return np.asarray(is_label if self.means is None else self.means, np.float64)
+
+    def value(self, policy: Distribution) -> float:
+        rewards = policy.probability(self.labels) if self.means is None else policy.expectation(self.means)
+        return float(rewards.mean())
+
+    def error(self, rewards: Amount) -> Amount:
+        """One minus the reward, or on a cost-sensitive set, the cost."""
+        low, high = self.cost_range or (0.0, 1.0)
+        return low + (high - low) * (1 - rewards)
+
+    def examples(self, rows: Ints) -> tuple[Ints, Ints, Floats | None]:
+        """Rows, classes and weights for a classifier, which then learns which action pays most.
+
+        A row that has several labels, or costs, is an example of each action that beats its worst.
+        """
+        if self.means is not None and not self.generated:
+            surplus = self.means[rows] - self.means[rows].min(axis=1, keepdims=True)
+            places, actions = np.nonzero(surplus)
+            if len(places):
+                weights = surplus[places, actions].astype(np.float64)
+                return rows[places], actions, weights / weights.mean()
+        return rows, self.labels[rows], None
+
+    @classmethod
+    def of_means(cls, features: Features, means: Floats, items: ActionFeatures | None = None) -> Self:
+        """A generated one. Actions with features are numbered from 0, as in multi-line text."""
+        names = [str(action + (items is None)) for action in range(means.shape[1])]
+        return cls(features, names, means.argmax(axis=1), means, items, generated=True)
 
 
 def synthetic_environment(
@@ -93,7 +136,7 @@ def synthetic_environment(
         bends = [np.sign(a), np.sign(b - 0.5), c * d, np.sign(e) * np.sign(a), 1.4 * np.sin(2 * f)]
         terms = np.column_stack([*bends, 1.7 * (np.abs(g) - 0.8), h, np.sign(c)])
     means = 1 / (1 + np.exp(0.5 - 0.3 * terms @ weights - 0.3 * contexts[:, :8] @ shared - 0.2 * levels))
-    return Environment(Features.of_matrix(contexts), list("12345"), means.argmax(axis=1), means)
+    return Environment.of_means(Features.of_matrix(contexts), means)
 
 
 def catalogue_environment(rows: int, random: Random, problem: Random | None = None) -> Environment:
@@ -118,7 +161,7 @@ def catalogue_environment(rows: int, random: Random, problem: Random | None = No
     item_rows = _rows(items, topics, "A")[offered.ravel()]
     actions = ActionFeatures(item_rows, np.arange(rows) * _OFFERED, np.full(rows, _OFFERED), tags)
     features = Features(rows, {}, _rows(users, segments, "U"))
-    return Environment(features, list(map(str, range(_OFFERED))), means.argmax(axis=1), means, actions)
+    return Environment.of_means(features, means, actions)
 
 
 def _rows(traits: Floats, categories: Ints, space: str) -> SparseRows:

@@ -1,33 +1,37 @@
-"""Simulate a log: who picks the actions, and how rewards are drawn."""
+"""Logging policies and target policies, and the simulation of a log."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
 from otree_cli.core.errors import check_number, check_whole
-from otree_cli.core.log import Log
-from otree_cli.core.policy import Certain, Explored
+from otree_cli.core.log import ActionSet, Log
+from otree_cli.core.policy import Categorical, Certain, Distribution, Explored
 from otree_cli.core.seeds import Random, next_seed
 from otree_cli.features.scaling import Scaler
 from otree_cli.learners.ensembles import Forest
-from otree_cli.learners.linear import class_probabilities
+from otree_cli.learners.linear import Logistic
+from otree_cli.learners.named import resolve_learner
 from otree_cli.simulation.environments import Environment
+from otree_cli.simulation.rewards import Rewards
+from otree_cli.simulation.supervised import Labelled
 
 _LEAST_PROBABILITY = 1e-3
 """Under softmax, so that a class which the classifier never saw is still tried."""
 
 
+class LoggingPolicy(Protocol):
+    def distribution(self, labelled: Labelled, rows: Ints, random: Random) -> Distribution:
+        """For these `rows`, which may repeat. It may learn from a few of the `labelled` ones."""
+
+
 @dataclass(frozen=True)
 class Uniform:
-    def chances(self, environment: Environment, features: Matrix, random: Random) -> Floats:
-        """Every action's probability, of shape (rows, actions)."""
-        return np.full((len(environment), environment.action_count), 1 / environment.action_count)
-
-    def play(self, environment: Environment, features: Matrix, random: Random) -> tuple[Ints, Floats]:
-        """An action for each row, and the probability that it had."""
-        actions = random.randint(environment.action_count, size=len(environment), dtype=np.int64)
-        return actions, np.full(len(environment), 1 / environment.action_count)
+    def distribution(self, labelled: Labelled, rows: Ints, random: Random) -> Distribution:
+        return _Even(len(rows), labelled.environment.action_count)
 
 
 @dataclass(frozen=True)
@@ -39,21 +43,16 @@ class Skewed:
     def __post_init__(self) -> None:
         check_number("ratio", self.ratio, 1, 1e6)
 
-    def chances(self, environment: Environment, features: Matrix, random: Random) -> Floats:
-        shares = random.permutation(np.geomspace(1, self.ratio, environment.action_count))
-        return np.broadcast_to(shares / shares.sum(), (len(environment), len(shares)))
-
-    def play(self, environment: Environment, features: Matrix, random: Random) -> tuple[Ints, Floats]:
-        shares = self.chances(environment, features, random)[0]
-        actions = random.choice(len(shares), len(environment), p=shares)
-        return actions, shares[actions]
+    def distribution(self, labelled: Labelled, rows: Ints, random: Random) -> Distribution:
+        shares = random.permutation(np.geomspace(1, self.ratio, labelled.environment.action_count))
+        return _Fixed(len(rows), shares / shares.sum())
 
 
 @dataclass(frozen=True)
 class Greedy:
-    def around(self, scores: Floats) -> Floats:
-        """The chances, given a classifier's table of scores."""
-        return np.asarray(scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1]), np.float64)
+    def around(self, scores: Floats) -> Distribution:
+        """Given a classifier's table of probabilities."""
+        return Certain(scores.argmax(axis=1))
 
 
 @dataclass(frozen=True)
@@ -69,57 +68,54 @@ class EpsilonGreedy:
     def __post_init__(self) -> None:
         check_number("epsilon", self.epsilon, 0, 1, above=True)
 
-    def chances(self, environment: Environment, features: Matrix, random: Random) -> Floats:
-        return self.around(self._scores(environment, features, random))
-
-    def around(self, scores: Floats) -> Floats:
-        return np.asarray(self.epsilon / scores.shape[1] + (1 - self.epsilon) * Greedy().around(scores))
-
-    def play(self, environment: Environment, features: Matrix, random: Random) -> tuple[Ints, Floats]:
-        scores = self._scores(environment, features, random)
-        return Explored(Certain(scores.argmax(axis=1)), environment.offered, self.epsilon).draw(random)
-
-    def _scores(self, environment: Environment, features: Matrix, random: Random) -> Floats:
-        seen = _seen_rows(environment, random)
+    def distribution(self, labelled: Labelled, rows: Ints, random: Random) -> Distribution:
+        few = labelled.take(_seen_rows(labelled, random))
         tree = Forest(1, min_samples_leaf=5, max_depth=3)
-        labels = environment.labels[seen]
-        model = tree.multiclass(features, seen, labels, environment.action_count, next_seed(random))
-        return model.table(features, np.arange(len(environment)))
+        return self.around(few.class_table(tree, labelled.features, next_seed(random))[rows])
+
+    def around(self, scores: Floats) -> Distribution:
+        return Explored(Certain(scores.argmax(axis=1)), ActionSet(scores.shape[1]), self.epsilon)
 
 
 @dataclass(frozen=True)
 class Softmax:
-    """A logistic regression's probabilities, to the power of 1 / `temperature`: the higher, the more even.
-
-    The classifier has seen a twentieth of the rows. Those rows get their chances from a second one, which
-    has seen as many others, so that no row's propensity gives its own label away.
-    """
+    """A logistic regression's probabilities, to the power of 1 / `temperature`: the higher, the more even."""
 
     temperature: float = 1.0
 
     def __post_init__(self) -> None:
         check_number("temperature", self.temperature, 0.05, 1e6)
 
-    def chances(self, environment: Environment, features: Matrix, random: Random) -> Floats:
-        count = environment.action_count
-        labels = environment.labels
-        seen = _seen_rows(environment, random)[: len(environment) // 2]
-        if not len(seen):
-            return Uniform().chances(environment, features, random)
-        others = random.permutation(np.setdiff1d(np.arange(len(environment)), seen))[: len(seen)]
-        table = class_probabilities(features[seen], labels[seen], count, features)
-        table[seen] = class_probabilities(features[others], labels[others], count, features[seen])
-        return self.around(table)
+    def distribution(self, labelled: Labelled, rows: Ints, random: Random) -> Distribution:
+        table = from_few_rows(
+            labelled, lambda few, contexts: few.class_table(Logistic(), contexts, 0), random
+        )
+        return self.around(table[rows])
 
-    def around(self, scores: Floats) -> Floats:
-        """The chances, given a classifier's table of probabilities."""
+    def around(self, scores: Floats) -> Distribution:
         powers = np.maximum(scores, _LEAST_PROBABILITY) ** (1 / self.temperature)
-        return np.asarray(powers / powers.sum(axis=1, keepdims=True))
+        return Categorical(powers / powers.sum(axis=1, keepdims=True))
 
-    def play(self, environment: Environment, features: Matrix, random: Random) -> tuple[Ints, Floats]:
-        chances = self.chances(environment, features, random)
-        actions = draw_actions(chances.cumsum(axis=1), random)
-        return actions, chances[np.arange(len(actions)), actions]
+
+@dataclass(frozen=True)
+class Following:
+    """A `rule` around a classifier of the user's choice."""
+
+    rule: Greedy | EpsilonGreedy | Softmax
+    learner: Any = "logistic"
+
+    def __post_init__(self) -> None:
+        resolve_learner(self.learner)
+
+    def distribution(self, labelled: Labelled, rows: Ints, random: Random) -> Distribution:
+        def scores(few: Labelled, contexts: Matrix) -> Floats:
+            return few.class_table(resolve_learner(self.learner), contexts, next_seed(random))
+
+        return self.rule.around(from_few_rows(labelled, scores, random)[rows])
+
+    def trained_on(self, training: Labelled, contexts: Matrix, seed: int) -> Distribution:
+        """For contexts that are none of the training rows."""
+        return self.rule.around(training.class_table(resolve_learner(self.learner), contexts, seed))
 
 
 @dataclass(frozen=True)
@@ -136,94 +132,88 @@ class Incumbent:
         check_whole("top", self.top, 1)
         check_number("epsilon", self.epsilon, 0, 1, above=True)
 
-    def chances(self, environment: Environment, features: Matrix, random: Random) -> Floats:
-        leaders = self._leaders(environment, features, random)
-        count = environment.action_count
-        table = np.full((len(leaders), count), self.epsilon / count)
-        table[np.arange(len(table))[:, None], leaders] += (1 - self.epsilon) / leaders.shape[1]
-        return table
-
-    def play(
-        self, environment: Environment, features: Matrix, random: Random, rows: Ints | None = None
-    ) -> tuple[Ints, Floats]:
-        leaders = self._leaders(environment, features, random)
-        count = environment.action_count
-        leaders = leaders if rows is None else leaders[rows]
-        picks = leaders[np.arange(len(leaders)), random.randint(leaders.shape[1], size=len(leaders))]
-        exploring = random.random_sample(len(picks)) < self.epsilon
-        actions = np.where(exploring, random.randint(count, size=len(picks)), picks)
-        return actions, self.epsilon / count + (1 - self.epsilon) * (leaders == actions[:, None]).mean(axis=1)
-
-    def _leaders(self, environment: Environment, features: Matrix, random: Random) -> Ints:
-        seen = _seen_rows(environment, random)[:3000]
+    def distribution(self, labelled: Labelled, rows: Ints, random: Random) -> Distribution:
+        count = labelled.environment.action_count
+        seen, classes, weights = labelled.environment.examples(_seen_rows(labelled, random)[:3000])
+        features = labelled.features
         features = Scaler.of(features).apply(features) if is_dense(features) else features
-        members = environment.labels[seen, None] == np.arange(environment.action_count)
-        centroids = np.asarray(features[seen].T @ (1.0 * members))
+        members = (classes[:, None] == np.arange(count)) * (1.0 if weights is None else weights[:, None])
+        centroids = np.asarray(features[seen].T @ members)
         centroids /= np.maximum(np.linalg.norm(centroids, axis=0), 1e-12)
         # The rounding and the stable sort settle ties alike on every machine.
-        starts = range(0, len(environment), 5000)
+        starts = range(0, features.shape[0], 5000)
         blocks = ((features[start : start + 5000] @ centroids).round(9) for start in starts)
-        return np.vstack([np.argsort(-block, axis=1, kind="stable")[:, : self.top] for block in blocks])
+        leaders = np.vstack([np.argsort(-block, axis=1, kind="stable")[:, : self.top] for block in blocks])
+        return _Leaders(leaders[rows], count, self.epsilon)
 
 
-def _seen_rows(environment: Environment, random: Random) -> Ints:
-    return random.permutation(len(environment))[: max(20, len(environment) // 20)]
+class _Fixed(Distribution):
+    """The same chances on every row."""
+
+    def __init__(self, rows: int, shares: Floats) -> None:
+        self.likeliest = np.full(rows, shares.argmax())
+        self._shares = shares
+
+    def probability(self, actions: Ints) -> Floats:
+        return self._shares[actions]
+
+    def sample(self, draws: Floats) -> Ints:
+        cumulative = self._shares.cumsum()
+        return np.searchsorted(cumulative / cumulative[-1], draws, side="right")
 
 
-def draw_actions(cumulative: Floats, random: Random) -> Ints:
-    """An action for each row, given the running sums of its chances."""
-    return np.asarray((cumulative[:, :-1] <= random.random_sample(len(cumulative))[:, None]).sum(axis=1))
+class _Even(_Fixed):
+    def __init__(self, rows: int, count: int) -> None:
+        super().__init__(rows, np.full(count, 1 / count))
+
+    def draw(self, random: Random) -> tuple[Ints, Floats]:
+        actions = random.randint(len(self._shares), size=len(self.likeliest), dtype=np.int64)
+        return actions, self.probability(actions)
 
 
-@dataclass(frozen=True)
-class Binary:
-    def draw(self, means: Floats, random: Random) -> Floats:
-        """Each kind's expectation is linear in `means`, so that the best policy stays the same."""
-        return np.asarray(random.random_sample(len(means)) < means, np.float64)
+class _Leaders(Distribution):
+    """One of each row's `leaders`, or with chance `epsilon` any action. It needs no table of them all."""
+
+    def __init__(self, leaders: Ints, count: int, epsilon: float) -> None:
+        self.likeliest = leaders[:, 0]
+        self._leaders = leaders
+        self._count = count
+        self._epsilon = epsilon
+
+    def probability(self, actions: Ints) -> Floats:
+        shares = (self._leaders == actions[:, None]).mean(axis=1)
+        return np.asarray(self._epsilon / self._count + (1 - self._epsilon) * shares)
+
+    def sample(self, draws: Floats) -> Ints:
+        return Categorical(self.table(self._count)).sample(draws)
+
+    def draw(self, random: Random) -> tuple[Ints, Floats]:
+        rows, top = self._leaders.shape
+        picks = self._leaders[np.arange(rows), random.randint(top, size=rows)]
+        exploring = random.random_sample(rows) < self._epsilon
+        actions = np.where(exploring, random.randint(self._count, size=rows), picks)
+        return actions, self.probability(actions)
 
 
-@dataclass(frozen=True)
-class Noisy:
-    """A reward is reversed with chance `flip`."""
-
-    flip: float = 0.2
-
-    def __post_init__(self) -> None:
-        check_number("flip", self.flip, 0, 0.499)
-
-    def draw(self, means: Floats, random: Random) -> Floats:
-        return Binary().draw(self.flip + (1 - 2 * self.flip) * means, random)
+def _seen_rows(labelled: Labelled, random: Random) -> Ints:
+    return random.permutation(labelled.rows)[: max(20, len(labelled.rows) // 20)]
 
 
-@dataclass(frozen=True)
-class Rare:
-    """Rewards are thinned until about `rate` of the rows have one."""
+def from_few_rows(labelled: Labelled, learn: Callable[[Labelled, Matrix], Floats], random: Random) -> Floats:
+    """A table for all rows, from a model that has seen a twentieth of them.
 
-    rate: float = 0.02
-
-    def __post_init__(self) -> None:
-        check_number("rate", self.rate, 0, 1, above=True)
-
-    def draw(self, means: Floats, random: Random) -> Floats:
-        return Binary().draw(means * self.rate / max(means.mean(), self.rate), random)
-
-
-@dataclass(frozen=True)
-class Continuous:
-    """A share `noise` of each reward is a uniform random number."""
-
-    noise: float = 0.7
-
-    def __post_init__(self) -> None:
-        check_number("noise", self.noise, 0, 0.999)
-
-    def draw(self, means: Floats, random: Random) -> Floats:
-        return (1 - self.noise) * means + self.noise * random.random_sample(len(means))
+    Those rows get theirs from a second model, which has seen as many others, so that no row's propensity
+    gives its own label away.
+    """
+    seen = _seen_rows(labelled, random)[: len(labelled.rows) // 2]
+    if not len(seen):
+        return np.full((1, labelled.environment.action_count), 1 / labelled.environment.action_count)
+    others = random.permutation(np.setdiff1d(labelled.rows, seen))[: len(seen)]
+    table = learn(labelled.take(seen), labelled.features)
+    table[seen] = learn(labelled.take(others), labelled.features[seen])
+    return table
 
 
-LoggingPolicy = Uniform | Skewed | EpsilonGreedy | Softmax | Incumbent
-Rewards = Binary | Noisy | Rare | Continuous
-Target = Greedy | EpsilonGreedy | Softmax
 LOGGING: dict[str, type[LoggingPolicy]] = {
     "uniform": Uniform,
     "skewed": Skewed,
@@ -231,8 +221,7 @@ LOGGING: dict[str, type[LoggingPolicy]] = {
     "softmax": Softmax,
     "incumbent": Incumbent,
 }
-REWARDS: dict[str, type[Rewards]] = {"binary": Binary, "noisy": Noisy, "rare": Rare, "continuous": Continuous}
-TARGETS: dict[str, type[Target]] = {"greedy": Greedy, "epsilon-greedy": EpsilonGreedy, "softmax": Softmax}
+TARGETS = {"greedy": Greedy, "epsilon-greedy": EpsilonGreedy, "softmax": Softmax}
 
 
 def simulate_log(
@@ -242,17 +231,16 @@ def simulate_log(
     rewards: Rewards,
     random: Random,
     draws: int | None = None,
-) -> Log:
-    """Learners cannot see the labels. The simulator keeps them, and passes on only the logged rewards.
+) -> tuple[Log, float]:
+    """A log, which shows no label, and the logging policy's own error on its rows.
 
-    The log has each row once, or else so many `draws` of them, with replacement.
+    The log has each row once, or else so many `draws` of them, with replacement. Draws of one row are a unit.
     """
-    rows = None if draws is None else random.randint(len(environment), size=draws)
-    drawn = environment if rows is None else environment.take(rows)
-    contexts = features if rows is None else features[rows]
-    if isinstance(logging, Incumbent):  # It ranks each distinct row once.
-        actions, propensities = logging.play(environment, features, random, rows)
-    else:
-        actions, propensities = logging.play(drawn, contexts, random)
+    everyone = Labelled.of(environment, features)
+    rows = everyone.rows if draws is None else random.randint(len(environment), size=draws)
+    drawn = environment if draws is None else environment.take(rows)
+    policy = logging.distribution(everyone, rows, random)
+    actions, propensities = policy.draw(random)
     paid = rewards.draw(drawn.pays(actions), random)
-    return Log(contexts, actions, paid, propensities, drawn.offered)
+    log = Log(features if draws is None else features[rows], actions, paid, propensities, drawn.offered)
+    return log if draws is None else replace(log, units=rows), drawn.error(drawn.value(policy))

@@ -4,18 +4,23 @@ import contextlib
 import csv
 import io
 import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
-from otree_cli.core.errors import InputError, Listener
-from otree_cli.experiments.config import SIMULATORS, AlgorithmSpec, Config, DatasetSpec, Layout
+from otree_cli.core.errors import Failure, InputError, Listener
+from otree_cli.core.seeds import Random
+from otree_cli.experiments.conditions import Condition
+from otree_cli.experiments.config import SIMULATORS, AlgorithmSpec, Config, Layout
 from otree_cli.experiments.results import AlgorithmLayout, Curves, DatasetLayout, Results, Run
-from otree_cli.experiments.variants import Variant, spell_out, variants_of
+from otree_cli.experiments.variants import Variant, algorithms_of, short_name, spell_out
 from otree_cli.experiments.yaml_file import Document
 from otree_cli.io.spelling import unescape_formula
+from otree_cli.simulation.dataset import Dataset
+from otree_cli.simulation.environments import Environment
 from otree_cli.simulation.sources import Source
 
 Outcome = dict[str, Any]
@@ -37,6 +42,16 @@ class Task(Protocol):
     def run(self, source: Any) -> Outcome: ...
 
 
+@dataclass(frozen=True)
+class HeldOut:
+    rows: int
+    fixed: bool
+    """Whether they are those of a test file."""
+
+    def split(self, source: Source, random: Random) -> tuple[Environment, Environment]:
+        return source.environment(random).split(self.rows, random, fixed=self.fixed)
+
+
 @dataclass
 class Plan:
     """`identity` tells one config from another, whatever flags it is run with."""
@@ -47,11 +62,27 @@ class Plan:
     variants: list[Variant] = field(default_factory=list)
     sources: dict[str, Source] = field(default_factory=dict)
     checksums: dict[str, str] = field(default_factory=dict)
+    conditions: list[Condition] = field(default_factory=list)
     tasks: list[Task] = field(default_factory=list)
 
-    def test_rows(self, dataset: str) -> int:
-        rows = len(self.sources[dataset])
-        return min(max(1, round(rows * self.config.test_fraction)), rows - 1)
+    def held_out(self, dataset: str) -> HeldOut:
+        source = self.sources[dataset]
+        if isinstance(source, Dataset) and source.test_rows:
+            return HeldOut(source.test_rows, fixed=True)
+        return HeldOut(
+            min(max(1, round(len(source) * self.config.test_fraction)), len(source) - 1), fixed=False
+        )
+
+    def overlap(self, dataset: str) -> float:
+        """Test rows over training rows, where the splits deal out the same rows anew."""
+        source = self.sources[dataset]
+        held_out = self.held_out(dataset)
+        is_dealt = self.kind.overlapping and isinstance(source, Dataset) and not held_out.fixed
+        return held_out.rows / (len(source) - held_out.rows) if is_dealt else 0.0
+
+    @property
+    def runs_outside_code(self) -> bool:
+        return any(v.fingerprint for v in self.variants) or any(own.parts for own in self.conditions)
 
 
 class Kind(ABC):
@@ -59,9 +90,10 @@ class Kind(ABC):
     uses: tuple[str, ...] = ()
     """A config's optional keys, beside those of every kind."""
     dataset_uses: tuple[str, ...] = ()
-    """Which of logging, rewards, target and draws a data set's entry may have."""
+    """Which of the simulators and draws a data set's entry may have."""
     contestants_key = "algorithms"
     test_fraction = 1 / 3
+    tunes = False
     online = False
     """Whether its data is read as a stream of rounds."""
     overlapping = False
@@ -76,9 +108,13 @@ class Kind(ABC):
             if getattr(config, key) != Config.model_fields[key].default:
                 raise document.error((key,), f"{key} {meaningless}")
         for number, dataset in enumerate(config.datasets):
-            for key in ("logging", "rewards", "target", "draws"):
+            for key in (*SIMULATORS, "draws"):
                 if key not in self.dataset_uses and getattr(dataset, key):
                     raise document.error(("datasets", number, key), f"{key} {meaningless}")
+        for number, spec in enumerate(self.contestants(config)):
+            if spec.tune and not self.tunes:
+                message = f"tune chooses on a log, and {meaningless} Use sweep."
+                raise document.error((self.contestants_key, number, "tune"), message)
         for key in self.needs:
             if not getattr(config, key):
                 raise document.error((key,), f"the key {key!r} is missing or empty.")
@@ -91,9 +127,10 @@ class Kind(ABC):
 
     def variants(self, spec: AlgorithmSpec, folder: Path) -> Iterator[Variant]:
         """Each setting of a contestant, checked."""
-        return variants_of(spec, "online" if self.online else "offline", folder)
+        return algorithms_of(spec, "online" if self.online else "offline", folder)
 
-    def dataset_cells(self, plan: Plan, name: str, spec: DatasetSpec, listener: Listener) -> Iterable[Task]:
+    def cells(self, plan: Plan, conditions: list[Condition], listener: Listener) -> Iterable[Task]:
+        """For the conditions of one data set."""
         return ()
 
     def other_cells(self, plan: Plan) -> Iterable[Task]:
@@ -104,37 +141,53 @@ class Kind(ABC):
         """Cells are started in this order, and then in the plan's."""
         return ()
 
+    def batch(self, cell: Any) -> object:
+        """Cells of one batch share costly work, so one worker had best run them all."""
+        return id(cell)
+
+    def protocol(self, config: Config, condition: Condition) -> dict[str, object]:
+        """All that decides its splits and logs."""
+        protocol = {
+            "data": condition.checksum,
+            "seed": config.seed,
+            "test_fraction": round(config.test_fraction, 4),
+        }
+        return protocol | {key: getattr(condition, key) for key in ("logging", "rewards", "target")}
+
     def method(self, config: Config) -> str:
         """A sentence on how the figures are measured."""
         return ""
 
-    def layout(self, config: Config, checksums: Mapping[str, str]) -> Layout:
-        """As far as a config tells. `checksums` names its data sets, in order."""
+    def layout(self, config: Config, conditions: Iterable[Condition]) -> Layout:
+        """As far as is known before any cell has run."""
         shared = config.model_dump(include={"name", "kind", "note", "report"})
         layout = Layout(**shared, method=self.method(config), algorithms={}, datasets={})
         for contestant in self.contestants(config):
             for own in spell_out(contestant):
-                text = json.dumps(own.settings, default=str)
+                text = json.dumps(own.settings | ({"tune": own.tune} if own.tune else {}), default=str)
                 entry = AlgorithmLayout(name=own.name, settings=text, group=own.group, swept=own.swept)
                 layout.algorithms[own.id] = entry
-        test_fraction = round(config.test_fraction, 4)
-        for (name, checksum), spec in zip(checksums.items(), config.datasets, strict=True):
-            protocol = {"data": checksum, "seed": config.seed, "test_fraction": test_fraction}
-            protocol |= {key: config.simulator(key, spec) for key in SIMULATORS}
-            layout.datasets[name] = DatasetLayout(protocol={key: str(part) for key, part in protocol.items()})
+        for condition in conditions:
+            protocol = {key: str(part) for key, part in self.protocol(config, condition).items()}
+            group = condition.dataset if condition.swept else ""
+            layout.datasets[condition.name] = DatasetLayout(
+                protocol=protocol, group=group, swept=condition.swept
+            )
         return layout
 
     @abstractmethod
     def runs(self, plan: Plan, done: Done, layout: Layout) -> Iterator[Run]:
         """Turn outcomes into runs, and note in the layout what they tell of each data set."""
 
-    def faults(self, done: Done) -> Iterable[str]:
+    def faults(self, done: Done) -> Iterable[Failure]:
         """What is wrong with cells that did give an outcome."""
         return ()
 
     def results(self, layout: Layout, runs: list[Any], curves: Curves) -> Results[Any]:
         names = list(layout.algorithms)
-        return self.results_class(layout.name, layout.method, layout.note, names, layout.datasets, runs)
+        sweeps = {name: entry for name, entry in layout.algorithms.items() if entry.group}
+        about = (layout.name, layout.method, layout.note)
+        return self.results_class(*about, names, layout.datasets, runs, sweeps=sweeps)
 
     @abstractmethod
     def read_run(self, row: Row, layout: Layout) -> Run:
@@ -168,6 +221,23 @@ def latest(key: object, make: Callable[[], T]) -> T:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}s" if count > 1 else f"{count} {noun}"
+
+
+def described(config: Config, key: str) -> str:
+    """The name of the logging policy or other simulator, for a caption."""
+    choices = [getattr(dataset, key) or getattr(config, key) for dataset in config.datasets]
+    names = {"the row's own" if "name" in choice.sweep else short_name(choice.name) for choice in choices}
+    return names.pop() if len(names) == 1 else "each set's own"
+
+
+def held_out_rows(config: Config) -> str:
+    share = f"{config.test_fraction:.0%} of the rows"
+    fixed = [dataset.test is not None for dataset in config.datasets]
+    return "the test file" if all(fixed) else f"the test file or {share}" if any(fixed) else share
+
+
+def number(cell: str) -> float:
+    return float(cell) if cell else math.nan
 
 
 @contextlib.contextmanager

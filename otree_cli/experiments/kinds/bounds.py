@@ -10,7 +10,7 @@ import numpy as np
 
 from otree_cli.algorithms.argmax import fit_joint
 from otree_cli.core.arrays import Bools, Floats
-from otree_cli.core.errors import InputError, check_choice
+from otree_cli.core.errors import Failure, InputError, check_choice
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, stream
 from otree_cli.experiments.config import AlgorithmSpec, Layout
@@ -230,10 +230,10 @@ class Bounds(Kind):
             for case in outcome["cases"]:
                 yield BoundRun("", cell.variant.id, cell.variant.name, cell.actions, cell.repeat, **case)
 
-    def faults(self, done: Done) -> Iterator[str]:
+    def faults(self, done: Done) -> Iterator[Failure]:
         for cell, outcome in done:
             if not all(case["holds"] for case in outcome["cases"]):
-                yield f"{cell}: the bound is broken, or the base regret differs from its formula"
+                yield Failure(str(cell), "the bound is broken, or the base regret differs from its formula")
 
     def results(self, layout: Layout, runs: list[BoundRun], curves: Curves) -> BoundResults:
         """They know only the algorithms that have runs, once any has."""

@@ -2,31 +2,44 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from otree_cli.algorithms.base import Algorithm, Workload
-from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.core.arrays import Ints, Matrix, as_rows, is_dense
 from otree_cli.core.errors import Listener
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import decide_in_blocks
 from otree_cli.core.seeds import as_random, stream
 from otree_cli.core.threads import quiet_libraries
-from otree_cli.experiments.config import Config, DatasetSpec
-from otree_cli.experiments.kinds.base import Outcome, Plan, Task, counted, latest
+from otree_cli.experiments.conditions import Condition
+from otree_cli.experiments.config import Config
+from otree_cli.experiments.kinds.base import (
+    HeldOut,
+    Outcome,
+    Plan,
+    Task,
+    counted,
+    described,
+    held_out_rows,
+    latest,
+)
 from otree_cli.experiments.kinds.policies import Cell, PolicyKind
-from otree_cli.experiments.variants import told
+from otree_cli.experiments.own_parts import own_policy
+from otree_cli.experiments.tuning import Validation
+from otree_cli.experiments.variants import Variant
 from otree_cli.features.encoding import EncodingLayout, fit_encoder
 from otree_cli.features.scaling import Scaler
 from otree_cli.learners.ensembles import Forest
 from otree_cli.models.tables import Greedy
 from otree_cli.simulation.dataset import Dataset
 from otree_cli.simulation.environments import Environment
-from otree_cli.simulation.logging import LoggingPolicy, Rewards, simulate_log
-from otree_cli.simulation.sources import Source, as_environment
+from otree_cli.simulation.logging import simulate_log
+from otree_cli.simulation.sources import Source
+
+_Decide = Callable[[Any, ActionSet], Ints]
 
 
 @dataclass(frozen=True)
@@ -36,115 +49,148 @@ class Split:
     train: Environment
     test: Environment
     log: Log
+    logger_error: float
     contexts: Matrix
     features: Matrix
+    validations: dict[int, Validation] = field(default_factory=dict)
+    """By the size of the log, once an algorithm has been tuned on it."""
 
-    def encoded(self, layout: EncodingLayout, rows: Ints) -> tuple[Log, Any]:
-        """The log and the test rows, as `fit` would give them to a learner. Copies, which it may change."""
+    def encoded(self, layout: EncodingLayout, count: int) -> tuple[Log, Any]:
+        """So many rows of the log, and the test rows, as `fit` would give them. Copies, free to change."""
+        rows = np.arange(count)
+        log = replace(self.log, units=None).take(rows)
         # Drawn rows are at hand as a matrix alone, which every learner also takes.
-        if layout == "matrix" or len(self.log) != len(self.train):
-            contexts = as_rows(self.contexts) if layout in ("rows", "hashed") else self.contexts.copy()
-            return self.log.take(rows), contexts
+        if layout == "matrix" or self.log.units is not None:
+            return log, as_rows(self.contexts) if layout in ("rows", "hashed") else self.contexts.copy()
         encoder = fit_encoder(self.train.features, layout)
-        log = self.log.take(rows).with_features(encoder.encode(self.train.features[rows]))
-        return log, encoder.encode(self.test.features)
+        return log.with_features(encoder.encode(self.train.features[rows])), encoder.encode(
+            self.test.features
+        )
 
     def reference(self, count: int, seed: int) -> Ints:
-        """The optimal actions, or those of a classifier that is given the first `count` labels."""
-        if self.test.means is not None:
+        """The optimal actions, or those of a classifier that is given the first `count` rows' labels."""
+        if self.test.generated:
             return self.test.labels
-        rows = np.arange(count)
-        features = self.features[rows]
-        labels = self.train.labels[rows]
+        features = self.features[np.arange(count)]
+        rows, labels, weights = self.train.examples(np.arange(count))
         if is_dense(features) or np.ptp(labels) == 0:
-            forest = Forest(100).multiclass(features, rows, labels, self.log.action_count, seed)
+            forest = Forest(100).multiclass(features, rows, labels, self.log.action_count, seed, weights)
             return decide_in_blocks(Greedy(forest).decide, self.contexts, self.test.offered)
         from sklearn.svm import LinearSVC
 
         scaling = Scaler.of(features)
         with quiet_libraries():
-            model = LinearSVC(random_state=seed).fit(scaling.apply(features), labels)
+            model = LinearSVC(random_state=seed).fit(scaling.apply(features)[rows], labels, weights)
         return np.asarray(model.predict(scaling.apply(self.contexts)))
+
+    def error(self, actions: Ints) -> float:
+        return self.test.error(float(self.test.pays(actions).mean()))
 
 
 @dataclass(frozen=True)
 class OfflineCell(Cell):
-    test_rows: int
-    logging: LoggingPolicy
-    rewards: Rewards
-    draws: int | None = None
+    held_out: HeldOut
 
     def run(self, source: Source) -> Outcome:
-        split = latest(replace(self, rows=0, variant=None), lambda: self._split(source))
-        test = split.test
+        split = latest(repr(replace(self, rows=0, variant=None)), lambda: self._split(source))
         if self.variant is None:
-            actions = split.reference(len(split.train) if self.draws else self.rows, self.own_seed)
-            return {"error": float(1 - test.pays(actions).mean())}
-        algorithm = self.make_policy(self.variant, test.action_count)
-        built_in = self.variant.name in ALGORITHMS
-        if built_in:
-            work = Workload(self.rows, test.action_count, split.contexts.shape[1])
-            algorithm = algorithm.resolve(replace(work, action_features=test.action_features is not None))
-        log, contexts = split.encoded(algorithm.layout if built_in else "matrix", np.arange(self.rows))
+            actions = split.reference(len(split.train) if self.condition.draws else self.rows, self.own_seed)
+            return {"error": split.error(actions), "logger_error": split.logger_error}
+        variant = self.variant
+        outcome: Outcome = {}
         started = time.perf_counter()
-        predict = _train(algorithm, log, test.offered) if built_in else _fit(algorithm, log)
+        if variant.tune:
+            candidates = variant.candidates()
+            outcome["tuned"] = max(candidates, key=lambda label: self._value(candidates[label], split))
+            variant = candidates[outcome["tuned"]]
+        tuning = time.perf_counter() - started
+        log, contexts = split.encoded(self._layout(variant, split), self.rows)
+        started = time.perf_counter()
+        decide, notices = self._train(variant, log)
         fitted = time.perf_counter()
-        actions = np.asarray(predict(contexts))
-        seconds = {"fit_seconds": fitted - started, "predict_seconds": time.perf_counter() - fitted}
-        count = log.action_count
-        if actions.shape != (len(test),) or not np.isin(actions, np.arange(count)).all():
-            raise ValueError(f"predict must return one of the actions 0 to {count - 1} for each row")
-        return {"error": float(1 - test.pays(actions.astype(np.intp)).mean())} | seconds
+        actions = decide(contexts, split.test.offered)
+        outcome |= {"fit_seconds": tuning + fitted - started, "predict_seconds": time.perf_counter() - fitted}
+        return outcome | {"error": split.error(actions), "notices": notices}
 
     def _split(self, source: Source) -> Split:
+        condition = self.condition
+        condition.reach_folders()
         random = stream(self.seed, self.dataset, self.repeat)
-        train, test = as_environment(source, random).split(self.test_rows, random)
+        train, test = self.held_out.split(source, random)
         encoder = fit_encoder(train.features)
         features = encoder.encode(train.features)
-        log = simulate_log(train, features, self.logging, self.rewards, random, self.draws)
-        return Split(train, test, log, encoder.encode(test.features), features)
+        log, error = simulate_log(
+            train, features, condition.logging, condition.rewards, random, condition.draws
+        )
+        return Split(train, test, log, error, encoder.encode(test.features), features)
+
+    def _value(self, candidate: Variant, split: Split) -> float:
+        if self.rows not in split.validations:
+            random = stream(self.seed, self.dataset, self.repeat, "tune")
+            split.validations[self.rows] = Validation.of(split.log.take(np.arange(self.rows)), random)
+        layout = self._layout(candidate, split)
+        log = split.encoded(layout, self.rows)[0]
+
+        def decide(used: Ints, held: Ints) -> Ints:
+            contexts = as_rows(log.features[held]) if layout in ("rows", "hashed") else log.features[held]
+            return self._train(candidate, log.take(used))[0](contexts, log.offered[held])
+
+        return split.validations[self.rows].value(decide)
+
+    def _layout(self, variant: Variant, split: Split) -> EncodingLayout:
+        return "matrix" if variant.is_own else self._algorithm(variant, split.log).layout
+
+    def _algorithm(self, variant: Variant, log: Log) -> Algorithm:
+        work = Workload(self.rows, log.action_count, log.features.shape[1])
+        work = replace(work, action_features=log.offered.features is not None)
+        algorithm: Algorithm = variant.make(self.own_seed, log.action_count).resolve(work)
+        return algorithm
+
+    def _train(self, variant: Variant, log: Log) -> tuple[_Decide, list[str]]:
+        """As its class would: an action that was never logged gets no number."""
+        if variant.is_own:
+            predict = own_policy(variant, self.own_seed, log)
+            return lambda contexts, _: predict(contexts), []
+        algorithm = self._algorithm(variant, log)
+        logged = np.arange(log.action_count)
+        if not log.offered.features:
+            logged, actions = np.unique(log.actions, return_inverse=True)
+            log = replace(log, actions=actions, offered=ActionSet(len(logged)))
+        policy = algorithm.train(log, as_random(algorithm.random_state))
+
+        def decide(contexts: Any, offered: ActionSet) -> Ints:
+            return logged[
+                decide_in_blocks(policy.decide, contexts, offered if offered.features else log.offered)
+            ]
+
+        return decide, list(algorithm.notices_)
 
 
 class Offline(PolicyKind):
     uses = ("test_fraction", "logging", "rewards", "log_sizes", "stand_in")
     dataset_uses = ("logging", "rewards", "draws")
+    tunes = True
     overlapping = True
 
-    def dataset_cells(self, plan: Plan, name: str, spec: DatasetSpec, listener: Listener) -> Iterator[Task]:
+    def cells(self, plan: Plan, conditions: list[Condition], listener: Listener) -> Iterator[Task]:
         config = plan.config
-        test_rows = plan.test_rows(name)
-        logging = config.simulator("logging", spec)
-        rewards = config.simulator("rewards", spec)
-        available = spec.draws or len(plan.sources[name]) - test_rows
+        name = conditions[0].dataset
+        held_out = plan.held_out(name)
+        available = conditions[0].draws or len(plan.sources[name]) - held_out.rows
         if max(config.log_sizes, default=0) > available:
             listener.notice(f"{name} has {available:,} training rows, so its larger logs are cut to that.")
-        common = (config.seed, name, plan.checksums[name])
-        for size in sorted({min(size, available) for size in config.log_sizes or [available]}):
-            for variant, repeat in self.grid(plan):
-                yield OfflineCell(*common, repeat, size, variant, test_rows, logging, rewards, spec.draws)
+        for condition in conditions:
+            for size in sorted({min(size, available) for size in config.log_sizes or [available]}):
+                for variant, repeat in self.grid(plan):
+                    yield OfflineCell(config.seed, condition, repeat, size, variant, held_out)
 
     def method(self, config: Config) -> str:
-        logs = f"{config.logging.name} logging and {config.rewards.name} rewards"
-        if any(dataset.logging or dataset.rewards for dataset in config.datasets):
-            logs = "each set's own logging and rewards"
         splits = counted(config.repeats, "random split")
-        return f"Test error over {splits}, with {config.test_fraction:.0%} of the rows held out, {logs}."
+        if all(dataset.test for dataset in config.datasets):
+            splits = counted(config.repeats, "log")
+        logs = f"{described(config, 'logging')} logging and {described(config, 'rewards')} rewards"
+        return f"Test error over {splits}, with {held_out_rows(config)} held out, {logs}."
 
     def reference(self, source: Dataset) -> str:
-        return "100 extra-trees" if source.features.sparse is None else "a linear SVM"
-
-
-def _train(algorithm: Algorithm, log: Log, offered: ActionSet) -> Callable[[Any], Ints]:
-    """As its class would: an action that was never logged gets no number."""
-    logged = np.arange(log.action_count)
-    if not offered.features:
-        logged, actions = np.unique(log.actions, return_inverse=True)
-        offered = ActionSet(len(logged))
-        log = replace(log, actions=actions, offered=offered)
-    policy = algorithm.train(log, as_random(algorithm.random_state))
-    return lambda contexts: logged[decide_in_blocks(policy.decide, contexts, offered)]
-
-
-def _fit(own: Any, log: Log) -> Any:
-    own.fit(log.features, *log.feedback(), **told(own.fit, log.action_count))
-    return own.predict
+        learner = "100 extra-trees" if source.features.sparse is None else "a linear SVM"
+        return f"{learner} given {'every cost' if source.labels.cost_range else 'the full labels'}"

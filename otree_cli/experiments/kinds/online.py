@@ -3,105 +3,133 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from otree_cli.algorithms.auto import online_workload
 from otree_cli.algorithms.perceptron import AdaptiveReference
-from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.core.arrays import Ints, SparseRows
 from otree_cli.core.errors import InputError, Listener
-from otree_cli.core.log import ActionSet
-from otree_cli.core.policy import OnlinePolicy
 from otree_cli.core.seeds import as_random, stream
-from otree_cli.experiments.config import Config, DatasetSpec
-from otree_cli.experiments.kinds.base import Outcome, Plan, Row, Task, counted, read_rows
-from otree_cli.experiments.kinds.policies import Cell, PolicyKind, number
+from otree_cli.experiments.conditions import Condition
+from otree_cli.experiments.config import Config
+from otree_cli.experiments.kinds.base import Outcome, Plan, Row, Task, counted, described, number, read_rows
+from otree_cli.experiments.kinds.policies import Cell, PolicyKind
+from otree_cli.experiments.kinds.policy_results import CURVE_FILES
+from otree_cli.experiments.own_parts import play_by_turns
 from otree_cli.experiments.results import Curves
 from otree_cli.simulation.dataset import Dataset
-from otree_cli.simulation.sources import Source, Stream, as_stream
+from otree_cli.simulation.sources import Source
+from otree_cli.simulation.streams import Rounds, as_stream
+
+_Play = Callable[[Rounds, SparseRows], Ints]
 
 
 @dataclass(frozen=True)
 class OnlineCell(Cell):
+    change_at: int | None = None
+
     def run(self, source: Source) -> Outcome:
-        rounds = as_stream(source, stream(self.seed, self.dataset, self.repeat))
-        play = self._player(rounds)
-        marks = np.unique(np.geomspace(min(10, self.rows), self.rows, 40).round().astype(np.int64))
-        mistakes = np.zeros(len(marks))
+        """Every player meets the same rounds, and the same rewards for the same actions."""
+        random = stream(self.seed, self.dataset, self.repeat)
+        luck = stream(self.seed, self.dataset, self.repeat, "rewards")
+        drawn = self.condition.draws is not None
+        early = np.unique(np.geomspace(min(10, self.rows), self.rows, 40).round().astype(np.int64))
+        even = np.unique(np.linspace(0, self.rows, 51)[1:].round().clip(1).astype(np.int64))
+        marks = np.concatenate([early, even])
+        totals = np.zeros(len(marks))
+        play = None
         done = 0
         seconds = 0.0
-        for rows, labels, optimal in rounds.chunks:
+        for rounds in as_stream(source, random, self.rows, drawn=drawn, change_at=self.change_at):
+            play = play or self._player(rounds)
+            payoffs = rounds.payoffs(self.condition.rewards, luck)
             started = time.perf_counter()
-            is_optimal = self.variant is None and optimal is not None
-            played = optimal if is_optimal else play(replace(rows, width=rounds.n_features), labels)
+            played = play(rounds, payoffs)
             seconds += time.perf_counter() - started
-            mistakes += np.searchsorted(done + np.flatnonzero(played != labels), marks)
-            done += len(labels)
-        curve = np.column_stack([marks, mistakes / marks]).tolist()
-        return {"error": curve[-1][1], "curve": curve, "fit_seconds": seconds}
+            errors = rounds.environment.error(rounds.environment.pays(played))
+            totals += np.append(0, errors.cumsum())[np.clip(marks - done, 0, len(rounds))]
+            done += len(rounds)
+        curve = np.column_stack([early, totals[: len(early)] / early]).tolist()
+        sums = np.column_stack([even, totals[len(early) :]]).tolist()
+        return {"error": curve[-1][1], "curve": curve, "totals": sums, "fit_seconds": seconds}
 
-    def _player(self, rounds: Stream) -> Callable[[SparseRows, Ints], Ints]:
-        count = rounds.action_count
-        if self.variant is None:
-            return AdaptiveReference(count, rounds.n_features).play_stream
-        algorithm = self.make_policy(self.variant, count)
-        if self.variant.name not in ALGORITHMS:
-            algorithm.start(count, rounds.n_features)
-            return partial(_play_by_turns, algorithm)
+    def _player(self, first: Rounds) -> _Play:
+        count = first.environment.action_count
+        width = first.contexts.width
+        variant = self.variant
+        if variant is None and first.best is not None:
+            return lambda rounds, _: np.asarray(rounds.best)
+        if variant is None:
+            reference = AdaptiveReference(count, width)
+            return lambda rounds, _: reference.play_stream(rounds.contexts, rounds.environment.labels)
+        algorithm = variant.make(self.own_seed, count)
+        if variant.is_own:
+            algorithm.start(count, width)
+            return lambda rounds, payoffs: play_by_turns(variant, algorithm, rounds.contexts, payoffs)
+        work = online_workload(first.contexts, count)
+        work = replace(work, action_features=first.environment.action_features is not None)
+        policy = algorithm.resolve(work).new_policy(count, width)
         random = as_random(self.own_seed)
-        policy: OnlinePolicy | None = None
 
-        def play(rows: SparseRows, labels: Ints) -> Ints:
-            nonlocal policy
-            policy = policy or algorithm.resolve(online_workload(rows, count)).new_policy(count, rows.width)
-            rewards = SparseRows.one_hot(labels, count)
-            return policy.play(rows, ActionSet(count), rewards, random.random_sample(len(rows)))
+        def play(rounds: Rounds, payoffs: SparseRows) -> Ints:
+            draws = random.random_sample(len(rounds))
+            return np.asarray(policy.play(rounds.contexts, rounds.environment.offered, payoffs, draws))
 
         return play
 
 
 class Online(PolicyKind):
-    uses = ("stand_in",)
+    uses = ("rewards", "horizon", "change_at", "stand_in")
+    dataset_uses = ("rewards", "draws")
     online = True
 
-    def dataset_cells(self, plan: Plan, name: str, spec: DatasetSpec, listener: Listener) -> Iterator[Task]:
+    def cells(self, plan: Plan, conditions: list[Condition], listener: Listener) -> Iterator[Task]:
+        config = plan.config
+        name = conditions[0].dataset
         source = plan.sources[name]
-        rows = source.features.sparse if isinstance(source, Dataset) else None
-        if rows is not None and not (lengths := np.diff(rows.indptr)).all():
-            place = f"{spec.path or spec.name}: data row {lengths.argmin() + 1}"
-            raise InputError(f"{place} is empty, and a round needs a feature. Remove it.")
-        for variant, repeat in self.grid(plan):
-            yield OnlineCell(plan.config.seed, name, plan.checksums[name], repeat, len(source), variant)
+        available = conditions[0].draws or len(source)
+        rounds = min(config.horizon or available, available)
+        if isinstance(source, Dataset) and source.test_rows:
+            listener.notice(f"{name}: online, every round is a test, so both of its files are played.")
+        if rounds < (config.horizon or 0):
+            listener.notice(f"{name} has {rounds:,} rounds, fewer than the horizon. For more, give it draws.")
+        if (config.change_at or 0) >= rounds:
+            raise InputError(f"{name} has {rounds:,} rounds, so it would end before change_at.")
+        for condition in conditions:
+            for variant, repeat in self.grid(plan):
+                yield OnlineCell(config.seed, condition, repeat, rounds, variant, config.change_at)
 
     def method(self, config: Config) -> str:
         streams = counted(config.repeats, "random stream")
-        return f"The share of wrong plays, exploration included, over {streams}."
+        rewards = described(config, "rewards")
+        more = "" if rewards == "binary" else f", with {rewards} rewards"
+        if config.change_at:
+            more += f". The best actions change after round {config.change_at:,}"
+        return f"Error a round, exploration included, over {streams}{more}."
+
+    def protocol(self, config: Config, condition: Condition) -> dict[str, object]:
+        stated = {"horizon": config.horizon, "change_at": config.change_at, "draws": condition.draws}
+        return super().protocol(config, condition) | {key: value for key, value in stated.items() if value}
 
     def reference(self, source: Dataset) -> str:
-        return "an adaptive linear learner"
+        if source.labels.means is None:
+            return "an adaptive linear learner given the full labels"
+        return "each row's best action"
 
     def read_curves(self, folder: Path) -> Curves:
-        def add(row: Row) -> None:
-            point = (int(row["rounds"]), int(row["repeats"]), float(row["error"]), number(row["error_se"]))
-            curves.setdefault((row["dataset"], row["algorithm"]), []).append(point)
+        def point(row: Row) -> None:
+            figures = (
+                int(row["rounds"]),
+                int(row["repeats"]),
+                number(row[measure]),
+                number(row[f"{measure}_se"]),
+            )
+            curves.setdefault((measure, row["dataset"], row["algorithm"]), []).append(figures)
 
         curves: Curves = {}
-        read_rows(folder / "curves.csv", add)
+        for measure, name in CURVE_FILES.items():
+            if measure == "error" or (folder / name).exists():  # Earlier releases stored no regret.
+                read_rows(folder / name, point)
         return curves
-
-
-def _play_by_turns(player: Any, rows: SparseRows, labels: Ints) -> Ints:
-    """A user's own player is driven a round at a time, so that it never holds a label."""
-    from scipy.sparse import csr_matrix
-
-    matrix = csr_matrix((rows.values, rows.indices, rows.indptr), shape=rows.shape)
-    played = np.empty(len(rows), np.int64)
-    for row, context in enumerate(matrix):
-        action, propensity = player.play(context)
-        player.learn(context, action, float(action == labels[row]), propensity)
-        played[row] = action
-    return played

@@ -1,27 +1,23 @@
-"""What offline and online experiments share: each measures policies' errors against a reference."""
+"""What offline and online experiments share: their cells, and how outcomes become runs."""
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from operator import attrgetter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats
-from otree_cli.core.errors import listing
 from otree_cli.core.seeds import derive_seed
-from otree_cli.evaluation.paired import paired_sign
+from otree_cli.experiments.conditions import Condition
 from otree_cli.experiments.config import Layout
-from otree_cli.experiments.kinds.base import Done, Kind, Plan, Row, read_rows
-from otree_cli.experiments.results import NO_RESULT, CurvePoint, Curves, Ranking, Results, Run, csv_bytes
+from otree_cli.experiments.kinds.base import Done, Kind, Plan, Row, number, read_rows
+from otree_cli.experiments.kinds.policy_results import TUNING_FILE, PolicyResults, PolicyRun
+from otree_cli.experiments.results import Curves
 from otree_cli.experiments.variants import Variant
-from otree_cli.reports.text_table import Bold, TextTable
 from otree_cli.simulation.dataset import Dataset
-from otree_cli.simulation.sources import Generated
+from otree_cli.simulation.sources import Generated, has_costs
 
 OPTIMAL = "the optimal policy"
 _ROUNDING = 2.5e-6  # What differences of six-decimal figures may be off by.
@@ -32,14 +28,17 @@ class Cell:
     """With no `variant`, the cell measures the reference."""
 
     seed: int
-    dataset: str
-    checksum: str
+    condition: Condition
     repeat: int
     rows: int
     variant: Variant | None
 
     def __str__(self) -> str:
-        return f"{self.algorithm} on {self.dataset} ({self.rows:,} rows, repeat {self.repeat})"
+        return f"{self.algorithm} on {self.condition.name} ({self.rows:,} rows, repeat {self.repeat})"
+
+    @property
+    def dataset(self) -> str:
+        return self.condition.dataset
 
     @property
     def algorithm(self) -> str:
@@ -49,197 +48,9 @@ class Cell:
     def own_seed(self) -> int:
         return derive_seed(self.seed, self.dataset, self.repeat, "learner", self.algorithm)
 
-    def make_policy(self, variant: Variant, action_count: int) -> Any:
-        np.random.seed(self.own_seed)  # For a user's policy that draws from NumPy's global stream.
-        return variant.make(self.own_seed, action_count)
-
-
-@dataclass(frozen=True)
-class PolicyRun(Run):
-    """One cell. An online run has a `curve` of (rounds, error so far)."""
-
-    rows: int
-    repeat: int
-    error: float
-    regret: float
-    fit_seconds: float = 0.0
-    predict_seconds: float = 0.0
-    curve: Sequence[Sequence[float]] = ()
-    cell = property(attrgetter("dataset", "rows", "repeat"))
-    figure = property(attrgetter("error"))
-    order = ("dataset", "rows", "algorithm", "repeat")
-
-
-_Column = list[list[PolicyRun]]
-"""The runs behind a mean, in a list for each data set."""
-
-
-@dataclass(frozen=True)
-class PolicyResults(Results[PolicyRun]):
-    online: bool = False
-    merged: bool = False
-    """Then an algorithm with no runs on a data set was not tried there, and did not fail."""
-    stored_curves: Curves = field(default_factory=dict)
-    """By data set and algorithm, for runs that were read from files, which keep only mean curves."""
-
-    @cached_property
-    def groups(self) -> dict[tuple[str, str, int], list[PolicyRun]]:
-        return self.grouped("dataset", "algorithm", "rows")
-
     @property
-    def columns(self) -> list[str]:
-        """Online, the settings of a sweep share one column, which shows the best."""
-        names = (self.sweeps[a].group if self.online and a in self.sweeps else a for a in self.algorithms)
-        return list(dict.fromkeys(names))
-
-    def sizes(self, dataset: str) -> list[int]:
-        return sorted({rows for name, _, rows in self.groups if name == dataset})
-
-    @property
-    def has_several_sizes(self) -> bool:
-        return any(len(self.sizes(dataset)) > 1 for dataset in self.datasets)
-
-    def repeats(self, dataset: str, column: str, rows: int | None = None) -> list[PolicyRun]:
-        """The runs behind one cell of a table, by default at the largest log size."""
-        rows = rows or self.sizes(dataset)[-1]
-        members = [a for a, point in self.sweeps.items() if point.group == column] or [column]
-        found = [runs for member in members if (runs := self.groups.get((dataset, member, rows)))]
-        return min(found, key=lambda runs: errors(runs).mean(), default=[])
-
-    def curve(self, dataset: str, algorithm: str) -> list[CurvePoint]:
-        if (dataset, algorithm) in self.stored_curves:
-            return self.stored_curves[dataset, algorithm]
-        return [
-            (int(point[0][0]), len(point), *mean_and_error([error for _, error in point]))
-            for point in zip(*(run.curve for run in self.repeats(dataset, algorithm)), strict=True)
-        ]
-
-    @property
-    def compared(self) -> list[str]:
-        """The data sets that count toward means and ranks."""
-        return [d for d in self.datasets if not self.merged or all(self.repeats(d, c) for c in self.columns)]
-
-    def ranking(self) -> Ranking:
-        """At each set's largest log. An algorithm that failed comes last."""
-        grid = [self.repeats(dataset, column) for dataset in self.compared for column in self.columns]
-        means = [errors(runs).mean() if runs else math.inf for runs in grid]
-        return Ranking(self.columns, np.reshape(means, (-1, len(self.columns))))
-
-    def csv_files(self) -> dict[str, bytes]:
-        summary = [
-            (*key, len(runs), *mean_and_error(errors(runs)), *mean_and_error([run.regret for run in runs]))
-            for key, runs in self.groups.items()
-        ]
-        header = "dataset algorithm rows repeats error error_se regret regret_se"
-        files = {
-            "runs.csv": self._runs_csv("dataset algorithm rows repeat error regret"),
-            "summary.csv": csv_bytes(header, summary),
-            "timings.csv": self._runs_csv("dataset algorithm rows repeat fit_seconds predict_seconds"),
-        }
-        if self.online:
-            points = [(*key[:2], *point) for key in self.groups for point in self.curve(*key[:2])]
-            files["curves.csv"] = csv_bytes("dataset algorithm rounds repeats error error_se", points)
-        return files
-
-    def _tables(self) -> list[TextTable]:
-        test = "a paired t-test at 5%"
-        if any(dataset.overlap for dataset in self.sets.values()):
-            test += ", corrected for overlapping splits (Nadeau and Bengio 2003)"
-        caption = f"{self.method} Mean ± standard error; the best is in bold"
-        standings = []
-        if len(self.columns) > 1 and self.compared:
-            standings.append(self.ranking().row())
-        if len(self.columns) > 1 and any(run.repeat for run in self.runs):  # One repeat allows no test.
-            standings.append(self._records(self._sign))
-            caption += f", with all that tie with it by {test}."
-            caption += f" Wins, ties and losses count data sets, against {self.focus}, by the same test"
-        caption += "."
-        if self.has_several_sizes:
-            caption += " The last rows use each set's largest log."
-        if self.compared != self.datasets:
-            caption += " Means and ranks leave out the data sets that some algorithm was not run on."
-        swept = [column for column in self.columns if column not in self.algorithms]
-        bests = [runs[0] for c in swept for dataset in self.datasets if (runs := self.repeats(dataset, c))]
-        if best := ", ".join(f"{run.algorithm} on {run.dataset}" for run in bests):
-            caption += f" A sweep is shown at its best setting, chosen on these same runs: {best}."
-        regret = f"Regret is the error minus that of {self._references()}, on the same rows."
-        return [self._table("error", caption, standings), self._table("regret", regret, [])]
-
-    def _table(self, measure: str, caption: str, standings: list[list[str]]) -> TextTable:
-        def measured(runs: list[PolicyRun]) -> tuple[float, float]:
-            return mean_and_error([getattr(run, measure) for run in runs] or [math.nan])
-
-        header = ["data set", "rows", *self.columns]
-        rows = []
-        for dataset in self.datasets:
-            for size in self.sizes(dataset):
-                cells = [self.repeats(dataset, column, size) for column in self.columns]
-                spelled = self._spell_row(list(map(measured, cells)), [[runs] for runs in cells])
-                rows.append([dataset, f"{size:,}", *spelled])
-        if len(self.compared) > 1:
-            columns = [[self.repeats(dataset, c) for dataset in self.compared] for c in self.columns]
-            means = [(float(np.mean([measured(runs)[0] for runs in column])), math.nan) for column in columns]
-            standings = [["mean", *self._spell_row(means, columns)], *standings]
-        footer = [[label, "", *figures] for label, *figures in standings]
-        if not self.has_several_sizes:
-            for row in (header, *rows, *footer):
-                del row[1]
-        labels = len(header) - len(self.columns)
-        return TextTable(f"Mean {measure} in {self.name}", header, rows, footer, caption, labels)
-
-    def _spell_row(self, means: Sequence[tuple[float, float]], columns: Sequence[_Column]) -> list[str]:
-        """With the best and its ties in bold."""
-        cells = [NO_RESULT if self.merged and math.isnan(pair[0]) else spell_mean(*pair) for pair in means]
-        if len(means) == 1:
-            return cells
-        found = [number for number, (mean, _) in enumerate(means) if not math.isnan(mean)]
-        best = min(found, key=lambda number: round(means[number][0], 5), default=0)
-        for number in found:
-            level = round(means[number][0], 3) == round(means[best][0], 3)
-            gaps, overlap = self._gaps(columns[number], columns[best])
-            if level or (len(gaps) > 1 and paired_sign(gaps, overlap) <= 0):
-                cells[number] = Bold(cells[number])
-        return cells
-
-    def _gaps(self, own: _Column, other: _Column) -> tuple[Floats, float]:
-        """For each repeat that all have, the mean gap in error over the data sets; and their overlap."""
-        by_repeat = [{run.repeat: run.error for run in runs} for runs in own + other]
-        shared = sorted(set(by_repeat[0]).intersection(*by_repeat))
-        if not shared:
-            return np.zeros(0), 0.0
-        table = np.array([[errors[repeat] for repeat in shared] for errors in by_repeat])
-        overlap = float(np.mean([self.sets[runs[0].dataset].overlap for runs in own]))
-        return (table[: len(own)] - table[len(own) :]).mean(axis=0), overlap
-
-    def _sign(self, dataset: str, column: str, rival: str) -> int | None:
-        gaps, overlap = self._gaps([self.repeats(dataset, column)], [self.repeats(dataset, rival)])
-        return paired_sign(gaps, overlap) if len(gaps) else None
-
-    def _references(self) -> str:
-        users: dict[str, list[str]] = {}
-        for name, dataset in self.sets.items():
-            users.setdefault(dataset.reference, []).append(name)
-        if len(users) == 1:
-            return next(iter(users))
-        return " or ".join(f"{reference} ({listing(names, 3)})" for reference, names in users.items())
-
-
-def errors(runs: Iterable[PolicyRun]) -> Floats:
-    return np.array([run.error for run in runs])
-
-
-def mean_and_error(values: Sequence[float] | Floats) -> tuple[float, float]:
-    """The mean and its standard error, which is NaN for a single value."""
-    array = np.asarray(values)
-    error = float(array.std(ddof=1) / math.sqrt(len(array))) if len(array) > 1 else math.nan
-    return float(array.mean()), error
-
-
-def spell_mean(mean: float, error: float) -> str:
-    if math.isnan(mean):
-        return "failed"
-    value = f"{round(mean, 3) + 0.0:.3f}"
-    return value if math.isnan(error) else f"{value} ± {error:.3f}"
+    def log(self) -> tuple[str, int, int]:
+        return self.condition.name, self.rows, self.repeat
 
 
 class PolicyKind(Kind):
@@ -251,32 +62,39 @@ class PolicyKind(Kind):
 
     def turn(self, cell: Cell) -> tuple[object, ...]:
         """The largest go first, so that no core is left with one at the end. A repeat's go together."""
-        return (-cell.rows, cell.dataset, cell.repeat)
+        return (-cell.rows, cell.condition.name, cell.repeat)
 
     def runs(self, plan: Plan, done: Done, layout: Layout) -> Iterator[PolicyRun]:
-        references = {(c.dataset, c.rows, c.repeat): found["error"] for c, found in done if c.variant is None}
+        references = {cell.log: outcome for cell, outcome in done if cell.variant is None}
+        for name, dataset in layout.datasets.items():
+            source = plan.sources[dataset.group or name]
+            dataset.reference = OPTIMAL if isinstance(source, Generated) else self.reference(source)
+            dataset.overlap = plan.overlap(dataset.group or name)
+            dataset.costs = has_costs(source)
+            own = {log[2]: found.get("logger_error") for log, found in references.items() if log[0] == name}
+            dataset.logger_errors = [round(error, 6) for error in own.values() if error is not None]
         for cell, outcome in done:
             if cell.variant is None:
                 continue
-            source = plan.sources[cell.dataset]
-            dataset = layout.datasets[cell.dataset]
-            if isinstance(source, Generated):
-                dataset.reference = OPTIMAL
-            else:
-                dataset.reference = f"{self.reference(source)} given the full labels"
-                if self.overlapping:
-                    dataset.overlap = cell.test_rows / (len(source) - cell.test_rows)
-            regret = outcome["error"] - references.get((cell.dataset, cell.rows, cell.repeat), math.nan)
-            yield PolicyRun(cell.dataset, cell.algorithm, cell.rows, cell.repeat, regret=regret, **outcome)
+            reference = references.get(cell.log, {})
+            curves = {"error": outcome["curve"]} if "curve" in outcome else {}
+            if "totals" in reference:
+                curves["cumulative_regret"] = np.array(outcome["totals"]) - np.array(reference["totals"]) * (
+                    0,
+                    1,
+                )
+            figures = (outcome["error"], outcome["error"] - reference.get("error", math.nan))
+            seconds = (outcome["fit_seconds"], outcome.get("predict_seconds", 0.0))
+            key = (cell.condition.name, cell.algorithm, cell.rows, cell.repeat)
+            yield PolicyRun(*key, *figures, *seconds, curves, outcome.get("tuned", ""))
 
     @abstractmethod
     def reference(self, source: Dataset) -> str:
-        """The learner that regret on this labelled data is measured against."""
+        """What regret on this labelled data is measured against."""
 
     def results(self, layout: Layout, runs: list[PolicyRun], curves: Curves) -> PolicyResults:
-        sweeps = {name: entry for name, entry in layout.algorithms.items() if entry.group}
         results = cast(PolicyResults, super().results(layout, runs, curves))
-        return replace(results, sweeps=sweeps, online=self.online, merged=layout.merged, stored_curves=curves)
+        return replace(results, online=self.online, merged=layout.merged, stored_curves=curves)
 
     def read_run(self, row: Row, layout: Layout) -> PolicyRun:
         return PolicyRun(*_key(row), float(row["error"]), number(row["regret"]))
@@ -286,12 +104,18 @@ class PolicyKind(Kind):
             return _key(row), (number(row["fit_seconds"]), number(row["predict_seconds"]))
 
         timings = folder / "timings.csv"
+        tuning = folder / TUNING_FILE
         seconds = dict(read_rows(timings, timing)) if timings.exists() else {}
+        settings = (
+            dict(read_rows(tuning, lambda row: (_key(row), row["settings"]))) if tuning.exists() else {}
+        )
         runs = []
         for run in super().read_runs(folder, layout):
             key = (run.dataset, run.algorithm, run.rows, run.repeat)
             fit, predict = seconds.get(key, (math.nan, math.nan))
-            runs.append(replace(run, fit_seconds=fit, predict_seconds=predict))
+            runs.append(
+                replace(run, fit_seconds=fit, predict_seconds=predict, settings=settings.get(key, ""))
+            )
         return runs
 
     def reconcile(self, runs: list[PolicyRun]) -> list[PolicyRun]:
@@ -307,7 +131,3 @@ class PolicyKind(Kind):
 
 def _key(row: Row) -> tuple[str, str, int, int]:
     return row["dataset"], row["algorithm"], int(row["rows"]), int(row["repeat"])
-
-
-def number(cell: str) -> float:
-    return float(cell) if cell else math.nan

@@ -15,7 +15,7 @@ from otree_cli.io.table import Dialect, Table
 from otree_cli.io.text import read_blocks
 
 
-def read(path: Path, dialect: Dialect) -> Iterator[Table]:
+def read(path: Path, dialect: Dialect, *, several_labels: bool = False) -> Iterator[Table]:
     spellings: dict[float | str, str] = {}  # The first of each label, so that `1` and `1.00` are one.
     for block in read_blocks(path, dialect.encoding):
         numbered = enumerate(block.lines(), block.first_line)
@@ -29,7 +29,10 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
             features = _features(list(rows.values()))
         except (ValueError, OverflowError):
             features = SparseRows.join([_one_row(tokens, f"{path}, line {n}") for n, tokens in rows.items()])
-        typed = [_label(tokens[0], f"{path}, line {n}") for n, tokens in rows.items()]
+        if not several_labels and (n := next((n for n, tokens in rows.items() if "," in tokens[0]), None)):
+            cause = f"several labels on a row ({rows[n][0]})"
+            raise InputError(f"{path}, line {n}: {cause}. Keep rows with exactly one.")
+        typed = [tokens[0].removeprefix("+").removesuffix(".0") for tokens in rows.values()]
         keys = (key if isinstance(key := label_key(label), float) else label for label in typed)
         labels = np.array(list(map(spellings.setdefault, keys, typed)), TEXT)
         yield block.table({"label": labels}, np.array(list(rows)), sparse=features)
@@ -54,9 +57,3 @@ def _one_row(tokens: list[str], place: str) -> SparseRows:
         raise InputError(f"{place}: a feature index is past the limit of {MAX_FEATURE_INDEX:,}.") from None
     except ValueError as error:
         raise InputError(f"{place}: expected 'LABEL INDEX:VALUE ...' ({str(error).rstrip('.')}).") from None
-
-
-def _label(token: str, place: str) -> str:
-    if "," in token:
-        raise InputError(f"{place}: several labels on a row ({token}). Keep rows with exactly one.")
-    return token.removeprefix("+").removesuffix(".0")

@@ -35,6 +35,8 @@ _FAULTS = {
     vw_parser.TWO_LOGGED: "two actions have a probability, but a row can log only one.",
     vw_parser.NO_PROBABILITY: "the label has a cost but no probability. Write ACTION:COST:PROBABILITY.",
 }
+_HEAD = re.compile(rb"(?m)^(?![\x00-\x09\x0b- ]*#)[^|\n]*(?=\|)")
+"""What stands before the first bar of a line that is no comment."""
 WEIGHT = "weight"
 """The column that undoes `pdrop`, the chance that an event was not logged."""
 Feature = tuple[int, float]
@@ -47,6 +49,33 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     if first and (dialect.multi_line or _is_multi_line(first[0])):
         return map_ahead(partial(_examples, dialect=dialect), _whole_examples(rest))
     return map_ahead(partial(_parse, dialect=dialect), rest)
+
+
+def read_labelled(path: Path, dialect: Dialect) -> Iterator[Table]:
+    """The text of --oaa, --multilabel_oaa and --csoaa: `3 |`, `1,3 |` or `1:0.5 2:0 |`."""
+    for block in read_blocks(path, dialect.encoding, _BLOCK_BYTES):
+        heads = [head.decode() for head in _HEAD.findall(block.data)]
+        bare = replace(block, data=_HEAD.sub(b"", block.data))
+        table = _scan(bare, dialect, multi_line=False)[0]
+        labels = {}
+        for row, head in enumerate(heads):
+            if head not in labels:
+                labels[head] = _full_label(head, table.place([row]))
+        yield replace(table, columns={"label": np.array([labels[head] for head in heads], TEXT)})
+
+
+def _full_label(head: str, place: str) -> str:
+    """Without its tag, which starts with a quote or touches the bar."""
+    if re.search(r"(?:^|\s)[^\s:']+:[^\s:]+:|^\s*shared\b", head):
+        raise InputError(f"{place} is from a log, not a labelled set. Use `otree fit` on it.")
+    tokens = [token for token in re.sub(r",\s+", ",", head).split() if token[0] != "'"]
+    if len(tokens) > 1 and head.endswith(tokens[-1]) and ":" not in tokens[-1]:
+        tokens.pop()
+    if not tokens or ":" in tokens[0]:
+        return " ".join(tokens)
+    if tokens[1:] not in ([], ["1"], ["1.0"]):
+        raise InputError(f"{place}: {head.strip()!r} has an importance weight. Leave the label alone.")
+    return tokens[0].removeprefix("+").removesuffix(".0")
 
 
 def spell_features(rows: SparseRows) -> Iterator[str]:

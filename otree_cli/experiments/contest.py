@@ -1,0 +1,141 @@
+"""Results that compare contestants on data sets: their rows, their bold figures, and their paired tests."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from otree_cli.core.arrays import Floats
+from otree_cli.evaluation.paired import Comparison
+from otree_cli.experiments.results import NO_RESULT, R, Ranking, Results
+from otree_cli.reports.text_table import Bold, TextTable
+
+
+class Contest(Results[R]):
+    """Where a method takes `rows`, None stands for the set's largest log."""
+
+    @abstractmethod
+    def point(self, dataset: str, column: str, rows: int | None = None) -> tuple[float, float]:
+        """The figure that is compared, with its standard error. Lower is better."""
+
+    @abstractmethod
+    def compare(
+        self, datasets: Sequence[str], column: str, rival: str, rows: int | None = None
+    ) -> Comparison | None:
+        """None if they have no log in common."""
+
+    @abstractmethod
+    def ranking(self) -> Ranking: ...
+
+    @cached_property
+    def groups(self) -> dict[tuple[str, str, int], list[R]]:
+        return self.grouped("dataset", "algorithm", "rows")
+
+    @cached_property
+    def sizes(self) -> dict[str, list[int]]:
+        sizes: dict[str, set[int]] = {}
+        for dataset, _, rows in self.groups:
+            sizes.setdefault(dataset, set()).add(rows)
+        return {dataset: sorted(own) for dataset, own in sizes.items()}
+
+    @property
+    def has_several_sizes(self) -> bool:
+        return any(len(sizes) > 1 for sizes in self.sizes.values())
+
+    @property
+    def size_note(self) -> str:
+        return " The last rows use each set's largest log." if self.has_several_sizes else ""
+
+    @property
+    def allows_tests(self) -> bool:
+        return len(self.columns) > 1 and any(len(runs) > 1 for runs in self.groups.values())
+
+    def repeats(self, dataset: str, column: str, rows: int | None = None) -> list[R]:
+        """The runs behind one cell of a table."""
+        return self.groups.get((dataset, column, rows or self.sizes[dataset][-1]), [])
+
+    def test_name(self, subject: str) -> str:
+        overlapping = any(dataset.overlap for dataset in self.sets.values())
+        correction = ", corrected for overlapping splits (Nadeau and Bengio 2003)" if overlapping else ""
+        return f"a paired t-test at 5% {subject}{correction}"
+
+    def embolden(
+        self, cells: list[str], means: list[float], datasets: Sequence[str], rows: int | None
+    ) -> list[str]:
+        """The best, and all that the test cannot tell from it. With no test, those that equal it."""
+        found = {
+            column: mean for column, mean in zip(self.columns, means, strict=True) if not math.isnan(mean)
+        }
+        if len(cells) == 1 or not found:
+            return cells
+        best = min(found, key=lambda column: round(found[column], 5))
+        ties = set()
+        for column in found:
+            test = self.compare(datasets, column, best, rows)
+            if test and (test.difference == 0 if math.isnan(test.p) else test.sign <= 0):
+                ties.add(column)
+        return [
+            Bold(cell) if column in ties else cell for column, cell in zip(self.columns, cells, strict=True)
+        ]
+
+    def records(self) -> list[str]:
+        row = ["win/tie/loss"]
+        for column in self.columns:
+            tests = (self.compare([dataset], column, self.focus) for dataset in self.datasets)
+            signs = [test.sign for test in tests if test]
+            row.append("" if column == self.focus else "/".join(str(signs.count(s)) for s in (-1, 0, 1)))
+        return row
+
+    def test_tables(self, measure: str, test: str, pooled: Sequence[str]) -> list[TextTable]:
+        """Each column against the focus, if there is anything to test. The `pooled` sets give a mean."""
+        rivals = [column for column in self.columns if column != self.focus]
+
+        def cells(datasets: Sequence[str], rows: int | None) -> list[str]:
+            tests = (self.compare(datasets, column, self.focus, rows) for column in rivals)
+            return [spell_test(test) if test else NO_RESULT for test in tests]
+
+        if not self.allows_tests:
+            return []
+        footer = [["mean", *cells(pooled, None)]] if len(pooled) > 1 else []
+        footer.append(list(filter(None, self.records())))
+        caption = f"The {measure} minus that of {self.focus}, with the p-value of {test}."
+        title = f"Paired tests in {self.name}"
+        return [self.grid(title, rivals, lambda dataset, rows: cells([dataset], rows), footer, caption)]
+
+    def grid(
+        self,
+        title: str,
+        columns: list[str],
+        cells: Callable[[str, int], list[str]],
+        footer: list[list[str]],
+        caption: str,
+    ) -> TextTable:
+        """A row for each data set and log size."""
+        header = ["data set", "rows", *columns]
+        rows = [
+            [name, f"{size:,}", *cells(name, size)] for name in self.datasets for size in self.sizes[name]
+        ]
+        footer = [[label, "", *figures] for label, *figures in footer]
+        if not self.has_several_sizes:
+            for row in (header, *rows, *footer):
+                del row[1]
+        return TextTable(title, header, rows, footer, caption, len(header) - len(columns))
+
+
+def mean_and_error(values: Sequence[float] | Floats) -> tuple[float, float]:
+    """The mean and its standard error. Either is NaN if there are too few values."""
+    array = np.asarray(values)
+    error = float(array.std(ddof=1) / math.sqrt(len(array))) if len(array) > 1 else math.nan
+    return float(array.mean()) if len(array) else math.nan, error
+
+
+def spell_mean(mean: float, error: float = math.nan) -> str:
+    value = f"{round(mean, 3) + 0.0:.3f}"
+    return value if math.isnan(error) else f"{value} ± {error:.3f}"
+
+
+def spell_test(test: Comparison) -> str:
+    difference = spell_mean(test.difference)
+    return f"{difference} ({test.p_text})" if test.p_text else difference

@@ -1,0 +1,172 @@
+"""The tables of an estimators experiment."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
+
+import numpy as np
+
+from otree_cli.core.arrays import Floats, rows_by_group
+from otree_cli.evaluation.paired import Comparison, paired_test
+from otree_cli.experiments.contest import Contest, spell_mean
+from otree_cli.experiments.results import NO_RESULT, Ranking, Run, csv_bytes
+from otree_cli.reports.text_table import TextTable
+
+_TITLES = {"rmse": "RMSE", "bias": "Bias", "relative": "Relative error", "coverage": "Coverage"}
+
+
+@dataclass(frozen=True)
+class EstimatorRun(Run):
+    """One estimator on one log. `covered` is whether its 95% interval, if it has one, holds the truth."""
+
+    repeat: int
+    truth: float
+    estimate: float
+    covered: bool | None
+    split: int = 0
+    rows: int = 0
+    """0 for a log of each held-out row."""
+    cell = property(attrgetter("dataset", "rows", "split", "repeat"))
+    figure = property(attrgetter("estimate"))
+    order = ("dataset", "rows", "algorithm", "split", "repeat")
+
+
+class EstimatorResults(Contest[EstimatorRun]):
+    contestant = "estimator"
+    default_focus = "dr"
+
+    @property
+    def noun(self) -> str:
+        """What was estimated."""
+        of_rewards = {dataset.protocol.get("outcome") == "reward" for dataset in self.sets.values()}
+        return "value" if len(of_rewards) > 1 else "mean reward" if True in of_rewards else "error"
+
+    @cached_property
+    def has_splits(self) -> bool:
+        return any(run.split for run in self.runs)
+
+    def measure(self, name: str, dataset: str, estimator: str, rows: int | None = None) -> float:
+        """`bias`, `rmse`, `relative` or `coverage`."""
+        runs = self.repeats(dataset, estimator, rows)
+        if not runs or (name == "coverage" and runs[0].covered is None):
+            return math.nan
+        if name == "coverage":
+            return float(np.mean([bool(run.covered) for run in runs]))
+        if name == "relative":
+            truths = np.abs([run.truth for run in runs])
+            return float(np.mean(abs(_misses(runs)) / truths)) if truths.all() else math.nan
+        return float(_misses(runs).mean()) if name == "bias" else math.sqrt((_misses(runs) ** 2).mean())
+
+    def point(self, dataset: str, column: str, rows: int | None = None) -> tuple[float, float]:
+        """The RMSE, and its standard error by the delta method."""
+        runs = self.repeats(dataset, column, rows)
+        squares = np.array([own.mean() for own in _by_split(runs, _misses(runs) ** 2)])
+        rmse = self.measure("rmse", dataset, column, rows)
+        if len(squares) < 2 or not rmse:
+            return rmse, math.nan
+        return rmse, float(squares.std(ddof=1) / math.sqrt(len(squares)) / (2 * rmse))
+
+    def compare(
+        self, datasets: Sequence[str], column: str, rival: str, rows: int | None = None, measure: str = "rmse"
+    ) -> Comparison | None:
+        """By squared error or by bias, on the logs that both had. The difference is in RMSE or in bias."""
+        (dataset,) = datasets
+        theirs = {run.cell: run for run in self.repeats(dataset, rival, rows)}
+        runs = [run for run in self.repeats(dataset, column, rows) if run.cell in theirs]
+        if not runs:
+            return None
+        own = _misses(runs)
+        other = _misses([theirs[run.cell] for run in runs])
+        if measure == "rmse":
+            gaps = own**2 - other**2
+            difference = math.sqrt((own**2).mean()) - math.sqrt((other**2).mean())
+        else:
+            gaps = own * np.sign(own.mean()) - other * np.sign(other.mean())
+            difference = float(gaps.mean())
+        splits = _by_split(runs, gaps)
+        overlap = self.sets[dataset].overlap if len({run.split for run in runs}) > 1 else 0.0
+        noise = float(np.mean([own.var(ddof=1) / len(own) if len(own) > 1 else 0 for own in splits]))
+        return Comparison(difference, paired_test(np.array([own.mean() for own in splits]), overlap, noise).p)
+
+    def ranking(self) -> Ranking:
+        rmse = np.array([[self.measure("rmse", name, a) for a in self.algorithms] for name in self.datasets])
+        return Ranking(self.algorithms, rmse[~np.isnan(rmse).any(axis=1)])
+
+    def csv_files(self) -> dict[str, bytes]:
+        """The columns `rows` and `split` come only with the keys that give them a meaning."""
+        sized = ["rows"] if any(run.rows for run in self.runs) else []
+        more = sized + (["split"] if self.has_splits else [])
+        summary = []
+        for (dataset, name, rows), runs in self.groups.items():
+            measures = (
+                self.measure(measure, dataset, name, rows) for measure in ("bias", "rmse", "coverage")
+            )
+            summary.append((dataset, name, len(runs), *measures, rows or ""))
+        each = []
+        for run in self.runs:
+            covered = "" if run.covered is None else int(run.covered)
+            own = {"rows": run.rows or "", "split": run.split}
+            each.append(
+                (
+                    run.dataset,
+                    run.algorithm,
+                    run.repeat,
+                    run.truth,
+                    run.estimate,
+                    covered,
+                    *map(own.get, more),
+                )
+            )
+        return {
+            "runs.csv": csv_bytes(" ".join(["dataset estimator repeat truth estimate covered", *more]), each),
+            "summary.csv": csv_bytes(
+                " ".join(["dataset estimator repeats bias rmse coverage", *sized]), summary
+            ),
+        }
+
+    def _tables(self) -> list[TextTable]:
+        ranking = self.ranking()
+        ranked = len(self.algorithms) > 1 and len(ranking.scores) > 0
+        test = "a paired t-test at 5% on the squared errors, over the logs, which speaks for this split alone"
+        if self.has_splits:
+            test = self.test_name("on the splits' mean squared errors")
+        caption = (
+            f"{self.method} The best is in bold, with all that tie with it by {test}. Wins, ties and "
+            f"losses count data sets, against {self.focus}, by the same test.{self.size_note}"
+        )
+        captions = {
+            "bias": f"The mean estimate minus the true {self.noun}.",
+            "relative": f"The mean distance from the true {self.noun}, as a share of it.",
+            "coverage": f"The share of logs on which the 95% interval holds the true {self.noun}.",
+        }
+        tables = [self._table("rmse", caption, [ranking.row(), self.records()] if ranked else [])]
+        tables += [self._table(measure, text, []) for measure, text in captions.items()]
+        return tables + self.test_tables("RMSE", test, [])
+
+    def _table(self, measure: str, caption: str, footer: list[list[str]]) -> TextTable:
+        def cells(dataset: str, rows: int) -> list[str]:
+            values = {name: self.measure(measure, dataset, name, rows) for name in self.algorithms}
+            spelled = [NO_RESULT if math.isnan(value) else spell_mean(value) for value in values.values()]
+            return (
+                self.embolden(spelled, list(values.values()), [dataset], rows)
+                if measure == "rmse"
+                else spelled
+            )
+
+        return self.grid(f"{_TITLES[measure]} in {self.name}", self.algorithms, cells, footer, caption)
+
+
+def _misses(runs: Sequence[EstimatorRun]) -> Floats:
+    return np.array([run.estimate - run.truth for run in runs])
+
+
+def _by_split(runs: Sequence[EstimatorRun], values: Floats) -> list[Floats]:
+    """Each split's values. With one split, the logs are all there is to go by, and each stands alone."""
+    splits, places = np.unique([run.split for run in runs], return_inverse=True)
+    return (
+        [values[rows] for rows in rows_by_group(places, len(splits))]
+        if len(splits) > 1
+        else list(values[:, None])
+    )

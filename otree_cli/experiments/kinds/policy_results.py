@@ -1,0 +1,190 @@
+"""The tables of offline and online experiments, which measure policies' errors against a reference."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+import numpy as np
+
+from otree_cli.core.arrays import Floats
+from otree_cli.core.errors import listing
+from otree_cli.evaluation.paired import Comparison, paired_test
+from otree_cli.experiments.contest import Contest, mean_and_error, spell_mean
+from otree_cli.experiments.results import NO_RESULT, CurvePoint, Curves, Ranking, Run, csv_bytes
+from otree_cli.reports.text_table import TextTable
+
+CURVE_FILES = {"error": "curves.csv", "cumulative_regret": "regret.csv"}
+TUNING_FILE = "tuning.csv"
+LOGGER = "logger"
+
+
+@dataclass(frozen=True)
+class PolicyRun(Run):
+    """One cell. An online run has `curves` of (rounds, a measure so far)."""
+
+    rows: int
+    repeat: int
+    error: float
+    regret: float
+    fit_seconds: float = 0.0
+    predict_seconds: float = 0.0
+    curves: dict[str, Sequence[Sequence[float]]] = field(default_factory=dict)
+    settings: str = ""
+    """Those that `tune` chose."""
+    cell = property(attrgetter("dataset", "rows", "repeat"))
+    figure = property(attrgetter("error"))
+    order = ("dataset", "rows", "algorithm", "repeat")
+
+
+@dataclass(frozen=True)
+class PolicyResults(Contest[PolicyRun]):
+    online: bool = False
+    merged: bool = False
+    """Then an algorithm with no runs on a data set was not tried there, and did not fail."""
+    stored_curves: Curves = field(default_factory=dict)
+    """For runs that were read from files, which keep only mean curves."""
+
+    @property
+    def columns(self) -> list[str]:
+        """Online, the settings of a sweep share one column, which shows the best."""
+        names = (self.sweeps[a].group if self.online and a in self.sweeps else a for a in self.algorithms)
+        return list(dict.fromkeys(names))
+
+    def repeats(self, dataset: str, column: str, rows: int | None = None) -> list[PolicyRun]:
+        members = [a for a, point in self.sweeps.items() if point.group == column] or [column]
+        found = [Contest.repeats(self, dataset, member, rows) for member in members]
+        return min(filter(None, found), key=lambda runs: errors(runs).mean(), default=[])
+
+    def point(self, dataset: str, column: str, rows: int | None = None) -> tuple[float, float]:
+        return mean_and_error(errors(self.repeats(dataset, column, rows)))
+
+    def compare(
+        self, datasets: Sequence[str], column: str, rival: str, rows: int | None = None
+    ) -> Comparison | None:
+        """On each repeat that all have, by the mean gap in error over the data sets."""
+        sides = [self.repeats(dataset, name, rows) for name in (column, rival) for dataset in datasets]
+        # Six decimals, as runs.csv has, so that a redrawn table has the same p-values.
+        by_repeat = [{run.repeat: round(run.error, 6) for run in runs} for runs in sides]
+        if not (shared := sorted(set(by_repeat[0]).intersection(*by_repeat))):
+            return None
+        own, other = np.split(np.array([[found[repeat] for repeat in shared] for found in by_repeat]), 2)
+        overlap = float(np.mean([self.sets[dataset].overlap for dataset in datasets]))
+        return paired_test((own - other).mean(axis=0), overlap)
+
+    def curve(self, measure: str, dataset: str, algorithm: str) -> list[CurvePoint]:
+        if (measure, dataset, algorithm) in self.stored_curves:
+            return self.stored_curves[measure, dataset, algorithm]
+        curves = [run.curves[measure] for run in self.repeats(dataset, algorithm) if measure in run.curves]
+        return [
+            (int(point[0][0]), len(point), *mean_and_error([figure for _, figure in point]))
+            for point in zip(*curves, strict=True)
+        ]
+
+    @property
+    def compared(self) -> list[str]:
+        """The data sets that count toward means and ranks."""
+        return [d for d in self.datasets if not self.merged or all(self.repeats(d, c) for c in self.columns)]
+
+    def ranking(self) -> Ranking:
+        """At each set's largest log. An algorithm that failed comes last."""
+        grid = [self.repeats(dataset, column) for dataset in self.compared for column in self.columns]
+        means = [errors(runs).mean() if runs else math.inf for runs in grid]
+        return Ranking(self.columns, np.reshape(means, (-1, len(self.columns))))
+
+    def csv_files(self) -> dict[str, bytes]:
+        summary = [
+            (*key, len(runs), *mean_and_error(errors(runs)), *mean_and_error([run.regret for run in runs]))
+            for key, runs in self.groups.items()
+        ]
+        header = "dataset algorithm rows repeats error error_se regret regret_se"
+        files = {
+            "runs.csv": self._runs_csv("dataset algorithm rows repeat error regret"),
+            "summary.csv": csv_bytes(header, summary),
+            "timings.csv": self._runs_csv("dataset algorithm rows repeat fit_seconds predict_seconds"),
+        }
+        for measure, name in CURVE_FILES.items():
+            if points := [
+                (*key[:2], *point) for key in self.groups for point in self.curve(measure, *key[:2])
+            ]:
+                files[name] = csv_bytes(f"dataset algorithm rounds repeats {measure} {measure}_se", points)
+        if tuned := [run for run in self.runs if run.settings]:
+            header = "dataset algorithm rows repeat settings"
+            files[TUNING_FILE] = csv_bytes(header, map(attrgetter(*header.split()), tuned))
+        return files
+
+    def _tables(self) -> list[TextTable]:
+        test = self.test_name("over the repeats")
+        caption = f"{self.method} Mean ± standard error; the best is in bold"
+        standings = []
+        if len(self.columns) > 1 and self.compared:
+            standings.append(self.ranking().row())
+        if self.allows_tests:
+            standings.append(self.records())
+            caption += f", with all that tie with it by {test}."
+            caption += f" Wins, ties and losses count data sets, against {self.focus}, by the same test"
+        caption += f".{self.size_note}{self._notes()}"
+        regret = f"Regret is the error minus that of {self._references()}, on the same rows."
+        tables = [self._table("error", caption, standings), self._table("regret", regret, [])]
+        return tables + self.test_tables("error", test, self.compared)
+
+    def _notes(self) -> str:
+        notes = ""
+        if self._shows_logger:
+            notes += f" The {LOGGER} is the logging policy, with its own error on the rows that it logged."
+        if costed := [name for name in self.datasets if self.sets[name].costs]:
+            notes += f" On {listing(costed, 3)}, error is the mean cost."
+        if self.compared != self.datasets:
+            notes += " Means and ranks leave out the data sets that some algorithm was not run on."
+        swept = [column for column in self.columns if column not in self.algorithms]
+        bests = [runs[0] for c in swept for dataset in self.datasets if (runs := self.repeats(dataset, c))]
+        if best := ", ".join(f"{run.algorithm} on {run.dataset}" for run in bests):
+            notes += f" A sweep is shown at its best setting, chosen on these same runs: {best}."
+        for name, runs in self.grouped("algorithm").items():
+            if choices := Counter(run.settings for run in runs if run.settings):
+                settings, count = choices.most_common(1)[0]
+                notes += f" {name} is tuned on each log alone, to {settings} on {count} of {choices.total()}."
+        return notes
+
+    @property
+    def _shows_logger(self) -> bool:
+        return any(self.sets[name].logger_errors for name in self.datasets)
+
+    def _table(self, measure: str, caption: str, standings: list[list[str]]) -> TextTable:
+        logger = [LOGGER] if measure == "error" and self._shows_logger else []
+
+        def measured(dataset: str, column: str, rows: int | None) -> tuple[float, float]:
+            return mean_and_error([getattr(run, measure) for run in self.repeats(dataset, column, rows)])
+
+        def spelled(means: list[tuple[float, float]], datasets: list[str], rows: int | None) -> list[str]:
+            gap = NO_RESULT if self.merged else "failed"
+            row = [gap if math.isnan(mean) else spell_mean(mean, error) for mean, error in means]
+            row = self.embolden(row, [mean for mean, _ in means], datasets, rows)
+            if logger:
+                own = [mean_and_error(self.sets[dataset].logger_errors) for dataset in datasets]
+                mean, error = own[0] if len(own) == 1 else (sum(mean for mean, _ in own) / len(own), math.nan)
+                row.append(NO_RESULT if math.isnan(mean) else spell_mean(mean, error))
+            return row
+
+        def cells(dataset: str, rows: int) -> list[str]:
+            return spelled([measured(dataset, column, rows) for column in self.columns], [dataset], rows)
+
+        footer = [row + [""] * len(logger) for row in standings]
+        if len(self.compared) > 1:
+            columns = ([measured(dataset, c, None)[0] for dataset in self.compared] for c in self.columns)
+            means = [(float(np.mean(column)), math.nan) for column in columns]
+            footer.insert(0, ["mean", *spelled(means, self.compared, None)])
+        return self.grid(f"Mean {measure} in {self.name}", self.columns + logger, cells, footer, caption)
+
+    def _references(self) -> str:
+        users: dict[str, list[str]] = {}
+        for name, dataset in self.sets.items():
+            users.setdefault(dataset.reference, []).append(name)
+        if len(users) == 1:
+            return next(iter(users))
+        return " or ".join(f"{reference} ({listing(names, 3)})" for reference, names in users.items())
+
+
+def errors(runs: Iterable[PolicyRun]) -> Floats:
+    return np.array([run.error for run in runs])

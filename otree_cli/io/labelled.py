@@ -1,0 +1,109 @@
+"""Read the files of labelled sets: their rows, the names of their label columns, and folders of them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+from otree_cli.core.errors import InputError, listing
+from otree_cli.io.archives import NO_TABLE, check_file
+from otree_cli.io.formats import arff, vw
+from otree_cli.io.source import Input, detect_format, in_dialect, stem
+from otree_cli.io.spelling import fold
+from otree_cli.io.table import Dialect, Table, join_tables
+from otree_cli.io.text import read_blocks
+
+_PART = re.compile(r"(?i)(.+?)[-_.](train|test|tra|tst)")
+_COMPANIONS = (".xml", ".names", ".yaml", ".yml", ".py", ".otree")
+
+
+def read_labelled(
+    paths: Sequence[Path], dialect: Dialect, sheet: str | None, apart: Sequence[str]
+) -> tuple[Table, list[int]]:
+    """The files' rows as one table, and how many each has.
+
+    Sparse formats give whatever stands before a row's features as the column `label`. A sparse ARFF file
+    stays sparse if the columns to keep `apart` from its features are named.
+    """
+    tables = [_read(path, dialect, sheet, apart) for path in paths]
+    names = {fold(name): name for name in tables[0].columns}
+    for number, table in enumerate(tables[1:], 1):
+        own = {fold(name): name for name in table.columns}
+        if (table.sparse is None) != (tables[0].sparse is None):
+            raise InputError(f"One of {paths[0]} and {table.source} is sparse. Give both in one form.")
+        if odd := sorted((names | own)[name] for name in names.keys() ^ own.keys()):
+            raise InputError(
+                f"{paths[0]} and {table.source} differ in the columns {listing(map(repr, odd))}."
+            )
+        columns = {names[fold(name)]: cells for name, cells in table.columns.items()}
+        typed = {names[fold(name)]: marks for name, marks in table.typed.items()}
+        tables[number] = replace(table, columns=columns, typed=typed)
+    return replace(join_tables(tables), source=tables[0].source), [len(table) for table in tables]
+
+
+def _read(path: Path, dialect: Dialect, sheet: str | None, apart: Sequence[str]) -> Table:
+    form = "" if sheet else detect_format(path, dialect.encoding)
+    if form == "vw":
+        chunks = vw.read_labelled(path, dialect)
+    elif form == "arff":
+        chunks = arff.read(path, dialect, apart)
+    elif form == "svmlight":
+        from otree_cli.io.formats import svmlight  # It imports scikit-learn.
+
+        chunks = svmlight.read(path, dialect, several_labels=True)
+    else:
+        return join_tables(list(Input(path, dialect, [sheet] if sheet else ()).chunks()))
+    rows = (replace(chunk, format=form) for chunk in chunks if len(chunk))
+    return join_tables(list(in_dialect(rows, dialect, f"{path} has no rows of data.")))
+
+
+def declared_labels(path: Path, encoding: str | None) -> list[str]:
+    """Those of a multilabel ARFF file: by MEKA's header, or else by Mulan's XML file of the same name."""
+    if detect_format(path, encoding) != "arff":
+        return []
+    if labels := arff.meka_labels(path, encoding):
+        return labels
+    beside = (path.with_name(f"{name}.xml") for name in (stem(path), _set_and_part(path)[0]))
+    return next((mulan_labels(file) for file in beside if file.is_file()), [])
+
+
+def mulan_labels(path: Path) -> list[str]:
+    """Labels may be nested, as a hierarchy."""
+    check_file(path)
+    try:
+        root = ElementTree.fromstring(b"".join(block.data for block in read_blocks(path)).decode())
+    except ElementTree.ParseError as error:
+        raise InputError(f"{path}: not valid XML ({error}).") from None
+    if names := [label.get("name", "") for label in root.iterfind(".//{*}label")]:
+        return names
+    raise InputError(f'{path} names no label. Mulan\'s XML has a <label name="..."> for each.')
+
+
+def sets_in(folder: Path) -> dict[str, list[Path]]:
+    """Each set's file by its name, or its files NAME-train and NAME-test. Parquet parts are no such sets."""
+    listed = (path for path in sorted(folder.iterdir()) if path.is_file() and not NO_TABLE.search(path.name))
+    files = [path for path in listed if path.suffix.lower() not in _COMPANIONS]
+    if any(folder.rglob("*.parquet")) and all(path.suffix == ".parquet" for path in files):
+        return {}
+    if not files:
+        raise InputError(f"The folder {folder} holds no data files.")
+    groups: dict[str, list[Path]] = {}
+    for path in files:
+        groups.setdefault(_set_and_part(path)[0], []).append(path)
+    sets = {}
+    for name, group in groups.items():
+        training = [path for path in group if _set_and_part(path)[1] in ("train", "tra")]
+        tests = [path for path in group if _set_and_part(path)[1] in ("test", "tst")]
+        if len(training) == len(tests) == 1:  # Mulan ships the whole set beside its two parts.
+            group = [path for path in group if path not in training + tests]
+            sets[f"{name}-split" if group else name] = training + tests
+        stems = [stem(path) for path in group]
+        sets |= {path.name if stems.count(stem(path)) > 1 else stem(path): [path] for path in group}
+    return sets
+
+
+def _set_and_part(path: Path) -> tuple[str, str]:
+    """`a` and `train`, for a-train.arff."""
+    match = _PART.fullmatch(stem(path))
+    return (match[1], match[2].lower()) if match else (stem(path), "")
