@@ -68,7 +68,7 @@ class Split:
         )
 
     def reference(self, count: int, seed: int) -> Ints:
-        """The optimal actions, or those of a classifier that is given the first `count` rows' labels."""
+        """The optimal actions, or those of a learner that is given the first `count` rows' labels."""
         if self.test.generated:
             return self.test.labels
         features = self.features[np.arange(count)]
@@ -76,12 +76,18 @@ class Split:
         if is_dense(features) or np.ptp(labels) == 0:
             forest = Forest(100).multiclass(features, rows, labels, self.log.action_count, seed, weights)
             return decide_in_blocks(Greedy(forest).decide, self.contexts, self.test.offered)
+        from sklearn.linear_model import Ridge
+        from sklearn.preprocessing import normalize
         from sklearn.svm import LinearSVC
 
         scaling = Scaler.of(features)
+        features = scaling.apply(features)
+        contexts = scaling.apply(self.contexts)
         with quiet_libraries():
-            model = LinearSVC(random_state=seed).fit(scaling.apply(features)[rows], labels, weights)
-        return np.asarray(model.predict(scaling.apply(self.contexts)))
+            if self.train.means is None:
+                return np.asarray(LinearSVC(random_state=seed).fit(features, labels).predict(contexts))
+            model = Ridge().fit(normalize(features), self.train.means[:count])
+        return np.asarray(model.predict(normalize(contexts)).argmax(axis=1))
 
     def error(self, actions: Ints) -> float:
         return self.test.error(float(self.test.pays(actions).mean()))
@@ -192,5 +198,6 @@ class Offline(PolicyKind):
         return f"Test error over {splits}, with {held_out_rows(config)} held out, {logs}."
 
     def reference(self, source: Dataset) -> str:
-        learner = "100 extra-trees" if source.features.sparse is None else "a linear SVM"
+        linear = "a linear SVM" if source.labels.means is None else "ridge regression"
+        learner = "100 extra-trees" if source.features.sparse is None else linear
         return f"{learner} given {'every cost' if source.labels.cost_range else 'the full labels'}"
