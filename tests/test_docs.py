@@ -79,3 +79,17 @@ def test_the_docstring_example():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", (ROOT / page).read_text(encoding="utf-8"))
     assert [target for target in targets if not (ROOT / page).parent.joinpath(target).exists()] == []
+
+
+def test_a_new_estimator_and_environment_reach_a_table_and_a_figure(otree):
+    page = "docs/your-own-parts.md"
+    (code,) = blocks(page, "python")
+    assert len(code.splitlines()) < 30
+    Path("mine.py").write_text(code)
+    Path("paper.yaml").write_text(*blocks(page, "yaml"))
+    otree("", *shlex.split(*blocks(page, "sh"))[1:], "--jobs", 1)
+    table, figure = re.findall(r"`(results/paper/.+?)`", (ROOT / page).read_text(encoding="utf-8"))
+    assert "clipped" in Path(table).read_text(encoding="utf-8")
+    assert Path(figure).read_bytes().startswith(b"%PDF")
+    small = pd.read_csv("results/paper/summary.csv").query("dataset == 'wheel' and rows == 100")
+    assert small.set_index("estimator").rmse.idxmin() == "clipped"

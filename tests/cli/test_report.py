@@ -14,6 +14,9 @@ CONFIGS = {
     "online": "datasets: [glass]\nalgorithms: [perceptron, {name: banditron, sweep: {gamma: [0.1, 0.5]}}]",
     "bounds": "actions: [2, 3]\nlog_sizes: [30]\nalgorithms: [offset, iw]",
     "estimators": "datasets: [ecoli, glass]\nestimators: [ips, dr]",
+    "offline swept": "datasets: [glass]\nlogging: {name: skewed, sweep: {ratio: [2, 5]}}\n"
+    "algorithms: [offset, {name: iw, tune: {eliminations: [1, 2]}}]",
+    "estimators split": "datasets: [glass]\nestimators: [ips, dr]\nsplits: 2\nlog_sizes: [50, 99]",
 }
 
 
@@ -47,9 +50,9 @@ def table(folder):
 
 @pytest.mark.parametrize("kind", CONFIGS)
 def test_every_kind_is_redrawn_as_it_was_run(otree, run, kind):
-    run("one", f"kind: {kind}\n{CONFIGS[kind]}")
+    run("one", f"kind: {kind.split()[0]}\n{CONFIGS[kind]}")
     otree("report one")
-    for name in {"runs.csv", "curves.csv", "table.md", "table.tex"} & {
+    for name in {"runs.csv", "curves.csv", "regret.csv", "tuning.csv", "table.md", "table.tex"} & {
         path.name for path in Path("one").iterdir()
     }:
         assert Path("results/report-one", name).read_bytes() == Path("one", name).read_bytes()
@@ -60,7 +63,7 @@ def test_every_kind_is_redrawn_as_it_was_run(otree, run, kind):
 
 def test_a_folder_of_the_first_release_opens_whole(report):
     report(f"{FIRST} --out new")
-    assert table("new") == table(FIRST)
+    assert table("new")[: len(table(FIRST))] == table(FIRST)  # The paired tests follow.
     assert Path("new/runs.csv").read_bytes() == (FIRST / "runs.csv").read_bytes()
     assert "100 extra-trees given the full labels" in Path("new/table.md").read_text(encoding="utf-8")
 
@@ -79,7 +82,7 @@ def test_a_merge_keeps_namesakes_apart_and_marks_what_was_not_run(run, report):
     assert "so it is 'offset (b)'" in report(f"{FIRST} b --algos offset --out one").stderr
     report(f"{FIRST} b --out both")
     header, _, ecoli, _, lymph, *_ = table("both")
-    assert (header[-1], ecoli[-1], lymph[1]) == ("offset (b)", "n/a", "n/a")
+    assert (header[-2], ecoli[-2], lymph[1]) == ("offset (b)", "n/a", "n/a")
     glass = pd.read_csv("both/runs.csv").query("dataset == 'glass'")
     assert (glass.error - glass.regret).groupby(glass["repeat"]).std().max() < 1e-5
 
@@ -92,7 +95,8 @@ def test_flags_and_a_config_choose_alike(run, report):
     report("chosen --out again")
     rows = table("flags")
     assert rows == table("chosen") == table("again")
-    assert (rows[0], rows[2][0], rows[6][:2]) == (["data set", "iw", "offset"], "glass", ["win/tie/loss", ""])
+    assert rows[0] == ["data set", "iw", "offset", "logger"]
+    assert (rows[2][0], rows[6][:2]) == ("glass", ["win/tie/loss", ""])
     assert Path("chosen/runs.csv").read_bytes() == Path("all/runs.csv").read_bytes()
     assert "Did you mean 'iw'?" in run("bad", config + "report: {against: iww}", code=2).stderr
     assert not Path("bad").exists()
@@ -103,7 +107,7 @@ def test_redrawing_in_place_keeps_every_run(report):
     report("first --algos iw --out first")
     assert table("first")[0] == ["data set", r"iw\[eliminations=1\]", r"iw\[eliminations=2\]"]
     report("first --out first")
-    assert table("first") == table(FIRST)
+    assert table("first")[: len(table(FIRST))] == table(FIRST)
 
 
 def test_what_cannot_be_reported_is_refused_by_name(run, report):

@@ -8,7 +8,7 @@ import pytest
 
 from otree_cli.experiments import reproduction
 from otree_cli.experiments.claims import Claim, judge
-from otree_cli.experiments.kinds.policies import PolicyResults, PolicyRun
+from otree_cli.experiments.kinds.policy_results import PolicyResults, PolicyRun
 from otree_cli.experiments.plan import ROOT, packaged_config
 from otree_cli.experiments.results import DatasetLayout
 from otree_cli.reductions import offset
@@ -71,9 +71,14 @@ def test_someone_elses_readme_is_not_replaced(otree, stored):
     assert (stored / "README.md").read_text() == "mine"
 
 
-def test_the_committed_page_has_a_row_for_each_claim():
-    page = (ROOT / "results" / "README.md").read_text(encoding="utf-8")
-    assert all(f"| {claim.claim} |" in page for claim in reproduction.claims.read_published()[0])
+def test_the_committed_page_opens_with_the_papers_claims_and_fits_on_a_screen():
+    published = reproduction.claims.read_published()
+    front = (ROOT / "results" / "README.md").read_text(encoding="utf-8")
+    details = (ROOT / "results" / "claims.md").read_text(encoding="utf-8")
+    for claim in published.claims:
+        assert f"| {claim.claim} |" in (front if claim.source == published.paper else details)
+    assert len(front.splitlines()) <= 40
+    assert all(f"- [{title}](claims.md#" in front for title in published.tables)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from scipy import stats
 
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.evaluation.intervals import Mean
-from otree_cli.evaluation.paired import paired_sign
+from otree_cli.evaluation.paired import paired_test
 from otree_cli.evaluation.propensities import contradicts_uniform, estimate_propensities
 from otree_cli.evaluation.values import Judged, Valuation
 from otree_cli.logs.leaks import LeakTest
@@ -67,12 +67,10 @@ def test_intervals_cover_a_known_value(chances):
 
 def test_overlapping_splits_need_more_evidence():
     gaps = np.array([0.03, -0.01] * 5) + 0.008
-    assert (
-        paired_sign(gaps, 0),
-        paired_sign(-gaps, 0),
-        paired_sign(gaps, 0.5),
-        paired_sign(gaps[:1], 0),
-    ) == (1, -1, 0, 0)
+    assert (paired_test(gaps, 0).sign, paired_test(-gaps, 0).sign) == (1, -1)
+    assert (paired_test(gaps, 0.5).sign, paired_test(gaps[:1], 0).sign) == (0, 0)
+    assert paired_test(gaps, 0).p == pytest.approx(stats.ttest_1samp(gaps, 0).pvalue)
+    assert paired_test(gaps, 0.5, noise=gaps.var(ddof=1)).p == pytest.approx(paired_test(gaps, 0).p)
 
 
 def test_a_later_outcome_is_a_leak_and_a_perfect_predictor_is_not():

@@ -6,7 +6,7 @@ import pytest
 
 from otree_cli.core.errors import Listener
 from otree_cli.experiments.claims import Claim, judge, read_published
-from otree_cli.experiments.kinds.estimators import EstimatorResults, EstimatorRun
+from otree_cli.experiments.kinds.estimator_results import EstimatorResults, EstimatorRun
 from otree_cli.experiments.plan import plan_file
 from otree_cli.experiments.results import DatasetLayout
 from otree_cli.experiments.runner import Workers, run
@@ -64,7 +64,7 @@ def test_a_bad_config_is_refused(otree, config, message):
 
 
 def test_each_published_ordering_is_a_claim_in_its_own_direction():
-    claims = {claim.claim for claim in read_published()[0] if claim.test in ("bias", "rmse")}
+    claims = {claim.claim for claim in read_published().claims if claim.test in ("bias", "rmse")}
     assert len(claims) == 2 * 8 * 3 - 4  # Four pairs of figures are equal.
     assert {"ecoli: dm has less RMSE than ips", "pendigits: ips has less RMSE than dr"} <= claims
 
@@ -87,3 +87,42 @@ def test_verdicts_on_estimators_are_computed(test, name, rival, verdict):
         "", "", "", list(misses), {"d": DatasetLayout(protocol={}, ips_rmse=0.2)}, runs
     )
     assert judge(Claim("", "", "", test, name, rival, ["d"], 1, 0.1), results).verdict == verdict
+
+
+def test_splits_have_their_own_truths_and_larger_logs_err_less(experiment):
+    runs = experiment(
+        "kind: estimators\nsplits: 3\nrepeats: 200\nlog_sizes: [50, 800]\n"
+        "datasets: [vehicle]\nestimators: [ips]"
+    )
+    assert runs.groupby("split").truth.nunique().tolist() == [1, 1, 1]
+    assert runs.truth.nunique() == 3
+    small, large = pd.read_csv("out/summary.csv").sort_values("rows").rmse
+    assert small / large == pytest.approx(4, rel=0.15)
+
+
+def test_the_reward_model_and_the_target_are_the_chosen_ones(experiment):
+    def run(keys):
+        runs = experiment(f"kind: estimators\nrepeats: 1\ndatasets: [pendigits]\nestimators: [dm]\n{keys}")
+        return runs.truth[0], abs(runs.estimate[0] - runs.truth[0])
+
+    truth, ridge = run("")
+    assert run("reward_model: logistic") == (truth, pytest.approx(0, abs=ridge / 4))
+    assert run("target: {name: greedy, learner: forest}")[0] < truth
+    assert run("outcome: reward") == pytest.approx((1 - truth, ridge), abs=1e-5)
+
+
+def test_a_claim_that_holds_on_some_splits_only_is_inconclusive():
+    def verdict(sizes):
+        runs = [
+            EstimatorRun("d", name, n, 0, size * (1 + n % 2 / 10), True, split)
+            for split, own in enumerate(sizes)
+            for name, size in {"dr": own, "ips": 0.1}.items()
+            for n in range(50)
+        ]
+        results = EstimatorResults(
+            "", "", "", ["dr", "ips"], {"d": DatasetLayout(protocol={}, overlap=1)}, runs
+        )
+        return judge(Claim("", "", "", "rmse", "dr", "ips", ["d"]), results).verdict
+
+    assert verdict([0.05]) == verdict([0.05, 0.051, 0.052] * 3) == "reproduced"
+    assert verdict([0.05, 0.12, 0.11] * 3) == "inconclusive"

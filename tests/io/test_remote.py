@@ -13,6 +13,7 @@ from sklearn.datasets import _openml, _rcv1
 from sklearn.datasets._base import _pkl_filepath
 from sklearn.utils import Bunch
 
+from otree_cli.simulation.dataset import Reading
 from otree_cli.simulation.sources import load_source
 
 
@@ -40,7 +41,7 @@ def test_rcv1_is_cut_to_documents_with_exactly_one_top_topic(otree):
     for name, content in files.items():
         joblib.dump(content, _pkl_filepath("cache/RCV1", name))
     dataset = load_source("rcv1")
-    assert [dataset.labels.names[code] for code in dataset.labels.codes] == ["CCAT", "MCAT", "GCAT"]
+    assert [dataset.labels.best.names[code] for code in dataset.labels.best.codes] == ["CCAT", "MCAT", "GCAT"]
     assert dataset.features.sparse.values.tolist() == [1, 3, 5]
     assert "3 rows" in otree("datasets fetch rcv1").stdout
 
@@ -57,7 +58,7 @@ def test_openml_sets_use_their_own_target(monkeypatch):
     frame = pd.DataFrame({"kind": pd.Categorical(list("abab")), "size": [1.5, 2, np.nan, 4]})
     monkeypatch.setattr(datasets, "fetch_openml", lambda **_: Bunch(frame=frame, target_names=["kind"]))
     dataset = load_source("openml:61")
-    assert (dataset.labels.names, list(dataset.features.columns)) == (["a", "b"], ["size"])
+    assert (dataset.labels.best.names, list(dataset.features.columns)) == (["a", "b"], ["size"])
 
 
 def test_another_openml_target_is_no_feature(monkeypatch):
@@ -65,8 +66,8 @@ def test_another_openml_target_is_no_feature(monkeypatch):
     found = Bunch(frame=frame, target_names=["kind", "shade"])
     monkeypatch.setattr(datasets, "fetch_openml", lambda **_: found)
     for label, names in ((None, ["a", "b"]), ("shade", ["x", "y"])):
-        dataset = load_source("openml:1", label=label)
-        assert (dataset.labels.names, list(dataset.features.columns)) == (names, ["size"])
+        dataset = load_source("openml:1", Reading(label=label))
+        assert (dataset.labels.best.names, list(dataset.features.columns)) == (names, ["size"])
 
 
 def test_a_sparse_openml_set_stays_sparse(monkeypatch):
@@ -77,6 +78,6 @@ def test_a_sparse_openml_set_stays_sparse(monkeypatch):
         return Bunch(frame=None, data=matrix, target=targets, target_names=["kind", "shade"])
 
     monkeypatch.setattr(datasets, "fetch_openml", fetch)
-    dataset = load_source("openml:1", label="shade")
-    assert (dataset.labels.names, dataset.labels.codes.tolist()) == (["x", "y"], [0, 0, 1])
+    dataset = load_source("openml:1", Reading(label="shade"))
+    assert (dataset.labels.best.names, dataset.labels.best.codes.tolist()) == (["x", "y"], [0, 0, 1])
     assert dataset.features.sparse.values.tolist() == [1, 2, 3]

@@ -9,11 +9,10 @@ import pytest
 
 from otree_cli import InputError
 from otree_cli.features.columns import read_feature, read_labels, read_numbers
-from otree_cli.features.selection import Selection
 from otree_cli.io import text
 from otree_cli.io.source import read_table
 from otree_cli.simulation.catalogue import BUNDLED
-from otree_cli.simulation.dataset import labelled_set
+from otree_cli.simulation.dataset import Reading, labelled_set
 from otree_cli.simulation.sources import load_source
 
 CLEAN = "age,city,income,kind\n31,Málaga,1200.5,a\n45,Bern,0.25,b\n22,Málaga,,a\n60,Oslo,33000,b\n"
@@ -64,7 +63,7 @@ def table_of(content, **options):
 
 
 def checksum(table):
-    return labelled_set(table, None, Selection()).checksum()
+    return labelled_set(table, Reading()).checksum()
 
 
 @pytest.mark.parametrize("name", SAVED)
@@ -88,7 +87,7 @@ def test_a_cover_sheet_is_passed_over():
 
 
 def test_labels_that_differ_only_in_spelling_get_a_notice():
-    dataset = labelled_set(table_of(CLEAN.replace("33000,b", "33000,B")), None, Selection())
+    dataset = labelled_set(table_of(CLEAN.replace("33000,b", "33000,B")), Reading())
     assert "the labels 'B' and 'b' count as different" in dataset.notices()[-1]
 
 
@@ -157,7 +156,7 @@ def test_ids_and_constants_are_left_out_with_the_reason(log):
         "userid": rows * 3,
         "one": 1,
     }
-    left_out = labelled_set(table_of(log.assign(**extras).to_csv()), "action", Selection()).left_out
+    left_out = labelled_set(table_of(log.assign(**extras).to_csv()), Reading(label="action")).left_out
     assert left_out == {
         "Unnamed: 0": "an unnamed index",
         "user_id": "an id",
@@ -173,7 +172,11 @@ def test_bundled_sets_are_as_listed(name):
     dataset = load_source(name)
     entry = BUNDLED[name]
     assert set(dataset.left_out.values()) <= {"constant"}
-    shape = (len(dataset), len(dataset.features.columns) + len(dataset.left_out), len(dataset.labels.names))
+    shape = (
+        len(dataset),
+        len(dataset.features.columns) + len(dataset.left_out),
+        len(dataset.labels.best.names),
+    )
     assert shape == (entry.rows, entry.features, entry.classes)
 
 

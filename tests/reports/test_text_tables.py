@@ -3,7 +3,7 @@ import warnings
 
 from rich.console import Console
 
-from otree_cli.experiments.kinds.policies import PolicyResults, PolicyRun
+from otree_cli.experiments.kinds.policy_results import PolicyResults, PolicyRun
 from otree_cli.experiments.results import DatasetLayout
 from otree_cli.reports.text_table import Bold, TextTable, latex, markdown, show
 
@@ -21,13 +21,14 @@ def results(algorithms, gaps):
 
 
 def test_the_table_has_the_best_in_bold_ranks_and_paired_wins():
-    errors, _ = results(["worse", "offset", "better", "level"], [0.1, 0, -0.1, -0.004]).tables()
+    errors, _, tests = results(["worse", "offset", "better", "level"], [0.1, 0, -0.1, -0.004]).tables()
     assert errors.rows == [[ODD, "0.405 ± 0.002", "0.300 ± 0.000", "0.205 ± 0.002", "0.301 ± 0.002"]]
     assert [isinstance(cell, Bold) for cell in errors.rows[0][1:]] == [False, False, True, False]
     assert errors.footer == [
         ["mean rank", "4.00", "2.00", "1.00", "3.00"],
         ["win/tie/loss", "0/0/1", "", "1/0/0", "0/1/0"],
     ]
+    assert tests.rows == [[ODD, "0.105 (p<0.001)", "-0.095 (p<0.001)", "0.001 (p=0.831)"]]
 
 
 def test_users_names_stay_text_in_every_form():

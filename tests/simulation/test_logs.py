@@ -6,7 +6,9 @@ import pytest
 from otree_cli.core.arrays import SparseRows
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.simulation.environments import _write, synthetic_environment, topic_stream
-from otree_cli.simulation.logging import LOGGING, REWARDS, Softmax, simulate_log
+from otree_cli.simulation.logging import LOGGING, Softmax, simulate_log
+from otree_cli.simulation.rewards import REWARDS
+from otree_cli.simulation.supervised import Labelled
 
 ENVIRONMENT = synthetic_environment(40_000, np.random.RandomState(0), curved=True)
 FEATURES = fit_encoder(ENVIRONMENT.features).encode(ENVIRONMENT.features)
@@ -15,29 +17,35 @@ FEATURES = fit_encoder(ENVIRONMENT.features).encode(ENVIRONMENT.features)
 @pytest.mark.parametrize("name", LOGGING)
 def test_recorded_propensities_are_the_true_ones(name):
     logging = Softmax(3) if name == "softmax" else LOGGING[name]()  # Rare actions would make the sums noisy.
-    log = simulate_log(ENVIRONMENT, FEATURES, logging, REWARDS["binary"](), np.random.RandomState(1))
+    log, error = simulate_log(ENVIRONMENT, FEATURES, logging, REWARDS["binary"](), np.random.RandomState(1))
     assert np.bincount(log.actions, 1 / log.propensities) / len(log) == pytest.approx([1] * 5, abs=0.06)
     assert np.bincount(log.actions, log.rewards / log.propensities) / len(log) == pytest.approx(
         ENVIRONMENT.means.mean(axis=0), abs=0.03
     )
+    assert error == pytest.approx(1 - log.rewards.mean(), abs=0.01)
 
 
 @pytest.mark.parametrize("name", LOGGING)
 def test_the_table_of_chances_is_the_one_that_is_played(name):
-    actions, propensities = LOGGING[name]().play(ENVIRONMENT, FEATURES, np.random.RandomState(1))
-    chances = LOGGING[name]().chances(ENVIRONMENT, FEATURES, np.random.RandomState(1))
+    labelled = Labelled.of(ENVIRONMENT, FEATURES)
+    policy = LOGGING[name]().distribution(labelled, labelled.rows, np.random.RandomState(1))
+    actions, propensities = policy.draw(np.random.RandomState(2))
+    chances = policy.table(5)
     assert np.allclose(chances[np.arange(len(actions)), actions], propensities)
     assert np.allclose(chances.sum(axis=1), 1)
 
 
 def test_a_higher_temperature_evens_the_chances():
     table = np.array([[0.8, 0.2]])
-    assert [Softmax(heat).around(table)[0, 0] for heat in (0.5, 1, 2)] == pytest.approx([16 / 17, 0.8, 2 / 3])
+    assert [Softmax(heat).around(table).table(2)[0, 0] for heat in (0.5, 1, 2)] == pytest.approx(
+        [16 / 17, 0.8, 2 / 3]
+    )
 
 
 def test_no_rows_softmax_chances_depend_on_its_own_label():
     def chances(labels):
-        return Softmax().chances(replace(small, labels=labels), FEATURES[:40], np.random.RandomState(0))
+        labelled = Labelled.of(replace(small, labels=labels), FEATURES[:40])
+        return Softmax().distribution(labelled, labelled.rows, np.random.RandomState(0)).table(5)
 
     small = ENVIRONMENT.take(np.arange(40))
     usual = chances(small.labels)
@@ -49,7 +57,7 @@ def test_no_rows_softmax_chances_depend_on_its_own_label():
 
 @pytest.mark.parametrize(
     ("name", "low", "high"),
-    [("binary", 0, 1), ("noisy", 0.2, 0.8), ("rare", 0, 0.04), ("continuous", 0.35, 0.65)],
+    [("binary", 0, 1), ("exact", 0, 1), ("noisy", 0.2, 0.8), ("rare", 0, 0.04), ("continuous", 0.35, 0.65)],
 )
 def test_rewards_have_the_stated_means(name, low, high):
     rewards = REWARDS[name]().draw(np.tile([0.0, 1.0], 40_000), np.random.RandomState(0))

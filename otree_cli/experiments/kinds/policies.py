@@ -77,13 +77,13 @@ class PolicyKind(Kind):
             if cell.variant is None:
                 continue
             reference = references.get(cell.log, {})
-            curves = {"error": outcome["curve"]} if "curve" in outcome else {}
+            curves = {"error": np.round(outcome["curve"], 6)} if "curve" in outcome else {}
             if "totals" in reference:
-                curves["cumulative_regret"] = np.array(outcome["totals"]) - np.array(reference["totals"]) * (
-                    0,
-                    1,
-                )
-            figures = (outcome["error"], outcome["error"] - reference.get("error", math.nan))
+                rounds, totals = np.transpose(outcome["totals"])
+                regrets = totals - np.array(reference["totals"])[:, 1]
+                curves["cumulative_regret"] = np.column_stack([rounds, regrets])
+            regret = outcome["error"] - reference.get("error", math.nan)
+            figures = (round(outcome["error"], 6), round(regret, 6))  # As in runs.csv, to be redrawn alike.
             seconds = (outcome["fit_seconds"], outcome.get("predict_seconds", 0.0))
             key = (cell.condition.name, cell.algorithm, cell.rows, cell.repeat)
             yield PolicyRun(*key, *figures, *seconds, curves, outcome.get("tuned", ""))

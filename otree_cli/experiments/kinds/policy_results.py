@@ -30,7 +30,7 @@ class PolicyRun(Run):
     regret: float
     fit_seconds: float = 0.0
     predict_seconds: float = 0.0
-    curves: dict[str, Sequence[Sequence[float]]] = field(default_factory=dict)
+    curves: dict[str, Floats] = field(default_factory=dict)
     settings: str = ""
     """Those that `tune` chose."""
     cell = property(attrgetter("dataset", "rows", "repeat"))
@@ -65,8 +65,7 @@ class PolicyResults(Contest[PolicyRun]):
     ) -> Comparison | None:
         """On each repeat that all have, by the mean gap in error over the data sets."""
         sides = [self.repeats(dataset, name, rows) for name in (column, rival) for dataset in datasets]
-        # Six decimals, as runs.csv has, so that a redrawn table has the same p-values.
-        by_repeat = [{run.repeat: round(run.error, 6) for run in runs} for runs in sides]
+        by_repeat = [{run.repeat: run.error for run in runs} for runs in sides]
         if not (shared := sorted(set(by_repeat[0]).intersection(*by_repeat))):
             return None
         own, other = np.split(np.array([[found[repeat] for repeat in shared] for found in by_repeat]), 2)
@@ -144,7 +143,8 @@ class PolicyResults(Contest[PolicyRun]):
         for name, runs in self.grouped("algorithm").items():
             if choices := Counter(run.settings for run in runs if run.settings):
                 settings, count = choices.most_common(1)[0]
-                notes += f" {name} is tuned on each log alone, to {settings} on {count} of {choices.total()}."
+                often = f"most often to {settings} ({count} of {choices.total()} logs)"
+                notes += f" {name} is tuned on each log alone, {often}."
         return notes
 
     @property
@@ -179,8 +179,8 @@ class PolicyResults(Contest[PolicyRun]):
 
     def _references(self) -> str:
         users: dict[str, list[str]] = {}
-        for name, dataset in self.sets.items():
-            users.setdefault(dataset.reference, []).append(name)
+        for name, reference in {own.group or name: own.reference for name, own in self.sets.items()}.items():
+            users.setdefault(reference, []).append(name)
         if len(users) == 1:
             return next(iter(users))
         return " or ".join(f"{reference} ({listing(names, 3)})" for reference, names in users.items())
