@@ -23,6 +23,8 @@ results: .venv/.installed
 	$(BIN)/otree run configs/robustness.yaml --force
 	$(BIN)/otree run configs/ablation.yaml --force
 	$(BIN)/otree run configs/softmax.yaml --force
+	$(BIN)/otree run configs/estimators.yaml --force
+	$(BIN)/otree run configs/obp.yaml --force
 	$(BIN)/otree run configs/online.yaml --force
 	$(BIN)/otree run configs/many-actions.yaml --force
 	$(BIN)/otree run configs/catalogue.yaml --force

@@ -77,7 +77,7 @@ class PolicyKind(Kind):
             if cell.variant is None:
                 continue
             reference = references.get(cell.log, {})
-            curves = {"error": np.round(outcome["curve"], 6)} if "curve" in outcome else {}
+            curves = {"error": np.array(outcome["curve"]).round(6)} if "curve" in outcome else {}
             if "totals" in reference:
                 rounds, totals = np.transpose(outcome["totals"])
                 regrets = totals - np.array(reference["totals"])[:, 1]
