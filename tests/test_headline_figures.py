@@ -63,6 +63,31 @@ def test_the_ablations_table():
             )
 
 
+def test_doubly_robust_beats_ips_on_as_many_sets_as_the_docs_say():
+    rmse = summary("estimators").pivot(index="dataset", columns="estimator", values="rmse")
+    wins = (rmse.dr <= rmse.ips).sum()
+    assert wins >= 9
+    assert f"on {wins} of the 10 sets" in (ROOT / "docs/comparing-estimators.md").read_text(encoding="utf-8")
+
+
+def test_open_bandit_pipelines_example_is_near_its_published_errors():
+    runs = pd.read_csv(ROOT / "results/obp/runs.csv")
+    errors = (runs.estimate / runs.truth - 1).abs().groupby(runs.estimator).mean()
+    header, _, published, ours = table_rows((ROOT / "docs/comparing-estimators.md").read_text("utf-8"))[-4:]
+    assert list(map(float, ours[1:])) == pytest.approx(errors[header[1:]].tolist(), abs=0.000501)
+    for name in ("ips", "snips", "dr"):
+        assert 1 / 1.5 < errors[name] / float(published[header.index(name)]) < 1.5
+
+
+@pytest.mark.parametrize("name", ["estimators", "obp"])
+def test_the_first_split_still_gives_its_stored_estimates(name):
+    plan = plan_file(ROOT / f"configs/{name}.yaml", Listener())
+    cell = next(cell for cell in plan.tasks if cell.variant.id == "dr")
+    stored = pd.read_csv(ROOT / "results" / name / "runs.csv").query("estimator == 'dr'").estimate
+    found = cell.run(plan.sources[cell.dataset])["estimates"]
+    assert found == pytest.approx(stored[: len(found)].tolist(), abs=LEAST_TOLERANCE)
+
+
 def test_the_readmes_figures_against_vowpal_wabbit():
     readme = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
     tables = table_rows((ROOT / "docs/benchmarks.md").read_text(encoding="utf-8"))

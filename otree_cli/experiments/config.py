@@ -94,7 +94,7 @@ class DatasetSpec(_Section):
     @model_validator(mode="before")
     @classmethod
     def _gather_settings(cls, entry: Any) -> Any:
-        if not isinstance(entry, dict) or not names_environment(entry.get("name")):
+        if not isinstance(entry, dict) or entry.get("path") or not names_environment(entry.get("name")):
             return entry
         others = {key: value for key, value in entry.items() if key not in _ENVIRONMENT_KEYS}
         kept = {key: value for key, value in entry.items() if key in _ENVIRONMENT_KEYS}

@@ -49,6 +49,15 @@ class Contest(Results[R]):
         return " The last rows use each set's largest log." if self.has_several_sizes else ""
 
     @property
+    def sweeps_logs(self) -> bool:
+        return any(self.sets[name].swept for name in self.datasets)
+
+    @property
+    def record_note(self) -> str:
+        counted = "each point of a sweep on each data set" if self.sweeps_logs else "data sets"
+        return f"Wins, ties and losses count {counted}, against {self.focus}, by the same test"
+
+    @property
     def allows_tests(self) -> bool:
         return len(self.columns) > 1 and any(len(runs) > 1 for runs in self.groups.values())
 

@@ -37,8 +37,10 @@ def figures_of(results: Results[Any]) -> dict[str, Figure]:
         measure = "error" if results.online else "test error"
     if results.has_several_sizes:
         figures["learning-curve"] = _learning_curves(results, measure)
-    if results.sweeps or any(results.sets[name].swept for name in results.datasets):
+    if results.sweeps or results.sweeps_logs:
         figures["sweep"] = sweep_figure(results, measure)
+    if results.sweeps_logs:  # Demšar's test needs independent data sets.
+        return figures
     return figures | _rank_figures(results.ranking())
 
 

@@ -11,12 +11,14 @@ from pathlib import Path
 _LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")}
 
 
-def fingerprint(modules: Iterable[str], code: bytes = b"") -> str:
-    """A digest of this code, these modules, and all that they import, even inside a function.
+def fingerprint(modules: Iterable[str], code: bytes = b"") -> tuple[str, str]:
+    """Digests of this code, these modules, and all that they import, even inside a function.
 
-    A package counts whole. An installed one counts by when it was installed, and is not searched.
+    The first is of sources, where a package counts whole, and is the same on every machine. The second is of
+    when each installed package was installed. Those are not searched.
     """
     digest = hashlib.sha256(code)
+    installs = hashlib.sha256()
     seen = {"otree_cli", *sys.stdlib_module_names}
     waiting = [*modules, *_imports(code)]
     while waiting:
@@ -26,12 +28,12 @@ def fingerprint(modules: Iterable[str], code: bytes = b"") -> str:
         seen.add(name)
         for file in _files(name):
             if _is_installed(file):
-                digest.update(f"{name} {file.stat().st_mtime_ns}".encode())
+                installs.update(f"{name} {file.stat().st_mtime_ns}".encode())
             else:
                 source = file.read_bytes()
                 digest.update(source)
                 waiting += _imports(source)
-    return digest.hexdigest()
+    return digest.hexdigest(), installs.hexdigest()
 
 
 def _files(name: str) -> list[Path]:

@@ -49,7 +49,7 @@ def plan_file(
 
 
 def make_plan(document: Document, identity: str, folder: Path, listener: Listener) -> Plan:
-    config = _settled(document)
+    config = _settled(document, listener)
     kind = KINDS[config.kind]
     plan = Plan(config, kind, identity)
     for number, spec in enumerate(kind.contestants(config)):
@@ -74,9 +74,9 @@ def make_plan(document: Document, identity: str, folder: Path, listener: Listene
     return plan
 
 
-def _settled(document: Document) -> Config:
+def _settled(document: Document, listener: Listener) -> Config:
     config = parse_config(document)
-    return KINDS[config.kind].settle(config, document)
+    return KINDS[config.kind].settle(config, document, listener)
 
 
 def digest(content: Any) -> str:
@@ -101,7 +101,7 @@ def _at(document: Document, location: Location, settings: Mapping[str, Any]) -> 
 def _replace_datasets(document: Document, names: list[str], folder: Path) -> dict[str, Any]:
     """A name or path picks the config's own entry, if it has one. A path is relative to where the user is."""
     try:
-        config = _settled(document)
+        config = _settled(document, Listener())
     except InputError:  # The flag may supply what is missing. Any other fault shows again later.
         return {"datasets": [dataset_entry(name) for name in names]}
     own = {dataset_id(spec): spec.model_dump(exclude_unset=True) for spec in config.datasets}
@@ -137,6 +137,10 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
         raise InputError(f"{name} makes its rows in order, so it takes no draws. Give it rows instead.")
     if has_costs(source) and not spec.rewards and "rewards" not in config.model_fields_set:
         spec = spec.model_copy(update={"rewards": Choice(name="exact")})
+    if spec.test and (config.splits > 1 or config.test_fraction != plan.kind.test_fraction):
+        listener.notice(
+            f"{name} has a test file, so it has that one split, whatever splits and test_fraction say."
+        )
     plan.sources[name] = source
     plan.checksums[name] = source.checksum()
     conditions = list(conditions_of(config, spec, name, plan.checksums[name], folder))

@@ -127,6 +127,7 @@ def _joined_layout(parts: Sequence[Stored], wanted: Sequence[str]) -> Layout:
                 continue
             owner = owners.setdefault(name, part)
             first_seen = owner.layout.datasets[name]
+            first_seen.overlap = max(first_seen.overlap, dataset.overlap)  # An earlier release stored none.
             if len(dataset.logger_errors) > len(first_seen.logger_errors):
                 first_seen.logger_errors = dataset.logger_errors
             for key in first_seen.protocol | dataset.protocol:

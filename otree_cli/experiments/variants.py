@@ -39,9 +39,10 @@ class Variant:
     tune: dict[str, list[Any]] = field(default_factory=dict)
     code: bytes | None = field(default=None, repr=False)
     folder: str = field(default="", repr=False)
-    """Where the config is, so that modules beside it can be imported."""
+    """Where the config is."""
     fingerprint: str = ""
-    """Of the code that it runs from outside this package, if any."""
+    installs: str = ""
+    """Of the sources and the installed packages that it runs from outside this package, if any."""
 
     @property
     def is_own(self) -> bool:
@@ -49,15 +50,16 @@ class Variant:
 
     @property
     def identity(self) -> str:
-        """The same on every machine, which its fingerprint is not."""
-        return f"{Path(self.name).name} {self.settings} {hashlib.sha256(self.code or b'').hexdigest()[:16]}"
+        """The same on every machine."""
+        return f"{Path(self.name).name} {self.settings} {self.fingerprint[:16]}"
 
     def candidates(self) -> dict[str, "Variant"]:
         """What `tune` chooses among, by their settings as text."""
-        points = grid(self.tune, "tune")
-        return {
-            label: replace(self, settings=merge_settings(self.settings, p), tune={}) for label, p in points
-        }
+        candidates = {}
+        for point in grid(self.tune, "tune"):
+            label = " ".join(f"{key}={value}" for key, value in point.items())
+            candidates[label] = replace(self, settings=merge_settings(self.settings, point), tune={})
+        return candidates
 
     def load(self) -> Any:
         self.reach_folder()
@@ -74,8 +76,13 @@ class Variant:
         return getattr(sys.modules[name], attribute)
 
     def reach_folder(self) -> None:
-        if self.folder and self.folder not in sys.path:
-            sys.path.append(self.folder)
+        """Modules beside the config, or beside its own file, can then be imported."""
+        beside = (
+            Path(self.folder, self.name.rpartition(":")[0]).parent if ".py:" in self.name else self.folder
+        )
+        for folder in (self.folder, str(beside)):
+            if self.folder and folder not in sys.path:
+                sys.path.append(folder)
 
     def make(self, seed: int, action_count: int = 2) -> Any:
         """A class whose constructor takes `n_actions` is told that, unless the config sets it."""
@@ -93,12 +100,11 @@ def told(function: Callable[..., object], action_count: int) -> dict[str, int]:
     return {"n_actions": action_count} if known else {}
 
 
-def grid(values: Mapping[str, Sequence[Any]], key: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Every combination of these settings, after its spelling."""
+def grid(values: Mapping[str, Sequence[Any]], key: str) -> Iterator[dict[str, Any]]:
+    """Every combination of these settings."""
     for count, chosen in enumerate(itertools.product(*values.values()), 1):
         check_limit(key, count, 1000, "settings")
-        point = dict(zip(values, chosen, strict=True))
-        yield spell(point), point
+        yield dict(zip(values, chosen, strict=True))
 
 
 def spell(point: Mapping[str, Any]) -> str:
@@ -125,13 +131,17 @@ def spell_out(spec: Choice) -> Iterator[Variant]:
     for (one, keys), (other, more) in itertools.combinations(uses.items(), 2):
         if twice := keys.keys() & more.keys():
             raise InputError(f"{min(twice)!r} is both {one} and {other}.")
+    if "learner" in tune and (inner := [key for key in spec.sweep if key.startswith("learner.")]):
+        raise InputError(
+            f"Tuning the learner would replace the swept {inner[0]!r}. Sweep both, or tune both."
+        )
     if not spec.sweep:
         yield Variant(group, spec.name, spec.settings, tune=tune)
         return
-    for label, point in grid(spec.sweep, "sweep"):
+    for point in grid(spec.sweep, "sweep"):
         settings = merge_settings(spec.settings, point)
         name = spec.name if is_contestant else str(settings.pop("name", spec.name))
-        yield Variant(f"{group}[{label}]", name, settings, group, point, tune)
+        yield Variant(f"{group}[{spell(point)}]", name, settings, group, point, tune)
 
 
 def located(variant: Variant, folder: Path) -> Variant:
@@ -146,7 +156,8 @@ def located(variant: Variant, folder: Path) -> Variant:
     elif variant.is_own:
         outside.append(variant.name)
     if outside or variant.code is not None:
-        return replace(variant, fingerprint=fingerprint(outside, variant.code or b""))
+        sources, installs = fingerprint(outside, variant.code or b"")
+        return replace(variant, fingerprint=sources, installs=installs)
     return variant
 
 

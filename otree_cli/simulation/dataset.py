@@ -109,20 +109,30 @@ class Dataset:
 
 def load_files(path: Path, reading: Reading) -> Dataset:
     dialect = new_dialect(reading.decimal, reading.encoding)
-    if len(reading.labels) == 1 and reading.labels[0].lower().endswith(".xml"):
-        reading = replace(reading, labels=mulan_labels(Path(reading.labels[0])))
-    elif not reading.labels and not reading.costs:
-        declared = declared_labels(path, reading.encoding)
-        if reading.label is None:
-            reading = replace(reading, labels=[name for name in declared if name not in reading.drop])
-        elif fold(reading.label) in map(fold, declared):  # The other labels would give it away.
-            reading = replace(reading, drop=[*reading.drop, *declared])
-    apart = () if reading.drop or reading.text else reading.labels
+    reading, hidden = _with_declared_labels(path, reading)
+    apart = [*reading.labels, *hidden] if reading.labels and not reading.drop and not reading.text else []
     paths = [path, reading.test] if reading.test else [path]
     if reading.test and reading.test.resolve() == path.resolve():
         raise InputError(f"{path} is its own test file, so learners would see the test rows.")
     table, sizes = read_labelled(paths, dialect, reading.sheet, apart)
+    if table.sparse is None:
+        reading = replace(reading, drop=[*reading.drop, *hidden])
     return replace(labelled_set(table, reading), test_rows=sum(sizes[1:]))
+
+
+def _with_declared_labels(path: Path, reading: Reading) -> tuple[Reading, list[str]]:
+    """Also returns the file's other labels, which as features would give the chosen ones away."""
+    declared = declared_labels(path, reading.encoding)
+    labels = reading.labels
+    if len(labels) == 1 and labels[0].lower().endswith(".xml"):
+        labels = mulan_labels(Path(labels[0]))
+    elif not (labels or reading.costs or reading.label):
+        labels = declared
+    dropped = set(map(fold, reading.drop))
+    reading = replace(reading, labels=[name for name in labels if fold(name) not in dropped])
+    chosen = set(map(fold, [*reading.labels, *reading.costs, reading.label or ""]))
+    others = [name for name in declared if fold(name) not in chosen]
+    return reading, others if len(others) < len(declared) else []
 
 
 def labelled_set(table: Table, reading: Reading) -> Dataset:
@@ -132,6 +142,10 @@ def labelled_set(table: Table, reading: Reading) -> Dataset:
         raise InputError("Give only one of label, labels and costs.")
     if reading.labels:
         labels = label_columns(table, reading.labels)
+        known = set(map(fold, [*reading.labels, *reading.drop]))
+        run = possible_labels(table) if table.sparse is None else []
+        if others := [repr(name) for name in run if fold(name) not in known]:
+            remarks.append(f"{listing(others, 3)} are features (if they are labels too, drop them)")
     elif reading.costs:
         labels = cost_columns(table, reading.costs)
     elif table.sparse is not None:
@@ -157,7 +171,7 @@ def _doubts_on_last_column(table: Table, dropped: Sequence[str]) -> list[str]:
     remedy = "give --labels, with Mulan's XML file or their names"
     named_alike = run[-2][:3] == run[-1][:3]
     stand_apart = 2 < len(run) == len(table.declared) < len(table.columns)
-    if named_alike or stand_apart:
+    if (named_alike or stand_apart) and fold(run[-1]) not in ("class", "label", "target"):
         cause = f"{table.source} ends in attributes of 0 and 1, such as {run[-2]!r}, which look like labels"
         raise InputError(f"{cause}. If they are, {remedy}. If only the last is, give --label {run[-1]}.")
     return [f"{run[-2]!r} and other attributes of 0 and 1 are features (if they are labels, {remedy})"]

@@ -97,6 +97,13 @@ class Environment:
         low, high = self.cost_range or (0.0, 1.0)
         return low + (high - low) * (1 - rewards)
 
+    def rescaled(self) -> Self:
+        """With rewards that go by these rows' own costs, so that they tell nothing of any other row."""
+        if self.cost_range is None:
+            return self
+        means, cost_range = cost_rewards(self.error(self.table()).round(9))
+        return replace(self, means=means, cost_range=cost_range)
+
     def examples(self, rows: Ints) -> tuple[Ints, Ints, Floats | None]:
         """Rows, classes and weights for a classifier, which then learns which action pays most.
 
@@ -115,6 +122,17 @@ class Environment:
         """A generated one. Actions with features are numbered from 0, as in multi-line text."""
         names = [str(action + (items is None)) for action in range(means.shape[1])]
         return cls(features, names, means.argmax(axis=1), means, items, generated=True)
+
+
+def cost_rewards(costs: Floats) -> tuple[Floats, tuple[float, float]]:
+    """Learners take rewards in [0, 1], so the range of the costs is mapped there. Returns that range too."""
+    low = float(costs.min())
+    high = float(costs.max())
+    if low >= 0 and high <= 1:
+        low = 0.0
+        high = 1.0
+    high = high if high > low else low + 1
+    return (high - costs) / (high - low), (low, high)
 
 
 def synthetic_environment(

@@ -13,6 +13,7 @@ from otree_cli.core.limits import MAX_ACTIONS, MAX_REWARD_CELLS, check_limit
 from otree_cli.features.columns import Categories, read_labels, read_numbers
 from otree_cli.io.spelling import parse_number, similar_labels, sorted_labels
 from otree_cli.io.table import Table
+from otree_cli.simulation.environments import cost_rewards
 
 
 @dataclass(frozen=True)
@@ -122,13 +123,7 @@ def _multilabel(names: list[str], marks: Floats) -> Labels:
 
 
 def _cost_sensitive(names: list[str], costs: Floats) -> Labels:
-    """Learners take rewards in [0, 1], so the range of the costs is mapped there."""
-    low = float(costs.min())
-    high = float(costs.max())
-    if low >= 0 and high <= 1:
-        low = 0.0
-        high = 1.0
-    high = high if high > low else low + 1
-    about = f"{len(names):,} actions have costs, of which {low:g} pays 1 and {high:g} pays 0"
-    best = Categories(names, costs.argmin(axis=1))
-    return Labels(best, about, ("label",), (high - costs) / (high - low), (low, high))
+    means, cost_range = cost_rewards(costs)
+    paid = "each pays 1 minus its cost" if cost_range == (0, 1) else "the least pays 1, and the largest 0"
+    about = f"{len(names):,} actions have costs from {costs.min():g} to {costs.max():g} ({paid})"
+    return Labels(Categories(names, costs.argmin(axis=1)), about, ("label",), means, cost_range)

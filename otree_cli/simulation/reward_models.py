@@ -28,12 +28,15 @@ class RewardModel:
     trained_on: str
 
     @classmethod
-    def of(cls, name: str, trained_on: str | None = None, **settings: Any) -> "RewardModel":
+    def of(cls, name: str, /, trained_on: str | None = None, **settings: Any) -> "RewardModel":
         model = cls(name, settings, trained_on or ("log" if name == "auto" else "labels"))
         check_choice("trained_on", model.trained_on, ("labels", "log"))
         names = ("ridge", "auto", *NAMED)
         if name not in names and "." not in name:
             raise InputError(f"Unknown reward_model {name!r}. {suggestion(name, names)}")
+        if name == "ridge":
+            for setting in settings:
+                check_choice("setting of ridge", setting, ["C"])
         if name != "auto":
             model._learner()
         elif settings or model.trained_on != "log":

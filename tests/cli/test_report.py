@@ -87,6 +87,17 @@ def test_a_merge_keeps_namesakes_apart_and_marks_what_was_not_run(run, report):
     assert (glass.error - glass.regret).groupby(glass["repeat"]).std().max() < 1e-5
 
 
+def test_a_folder_that_stored_no_overlap_takes_the_others(run, report):
+    config = "kind: estimators\ndatasets: [ecoli]\nestimators: [dm, ips]\n"
+    run("old", config)
+    manifest = json.loads(Path("old/manifest.json").read_text())
+    del manifest["layout"]["datasets"]["ecoli"]["overlap"]
+    Path("old/manifest.json").write_text(json.dumps(manifest))
+    run("new", config + "splits: 4")
+    report("old new --out both")
+    assert table("both") == table("new")
+
+
 def test_flags_and_a_config_choose_alike(run, report):
     config = "name: n\ndatasets: [ecoli, glass, lymph]\nalgorithms: [offset, argmax, iw]\n"
     run("all", config)

@@ -55,6 +55,8 @@ def test_ips_and_dr_are_unbiased_and_ips_errs_as_its_closed_form_says(dataset):
         ("estimators: [snip]", "Did you mean 'snips'?"),
         ("estimators: [{name: switch-dr, threshold: -1}]", "threshold must be a number"),
         ("estimators: [{name: ips, scale: 1}]", "Unknown setting of ips"),
+        ("reward_model: {name: ridge, alpha: 1}", "Unknown setting of ridge"),
+        ("reward_model: {name: tree, cls: 1}", "Unknown setting of tree"),
         ("target: softmx", "line 3: Unknown target"),
         ("algorithms: [offset]", "algorithms has no meaning"),
     ],

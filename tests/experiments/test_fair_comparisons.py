@@ -33,6 +33,16 @@ def test_tune_picks_the_same_settings_when_the_test_labels_are_shuffled(experime
     assert error < 0.4 < 0.65 < shuffled_error
 
 
+def test_tune_tells_apart_learners_with_the_same_values_and_keeps_a_sweep(experiment):
+    config = "repeats: 1\ndatasets: [vehicle]\nalgorithms: [{name: argmax-per-action, %s}]"
+    experiment(
+        config % "tune: {learner: [{name: forest, min_samples_leaf: 1}, {name: forest, max_depth: 1}]}"
+    )
+    assert "min_samples_leaf" in pd.read_csv("out/tuning.csv").settings[0]
+    clash = "tune: {learner: [tree, forest]}, sweep: {learner.max_depth: [1, 5]}"
+    assert "would replace the swept 'learner.max_depth'" in experiment(config % clash, code=2)
+
+
 def test_a_sweep_of_the_logger_and_the_rewards_gives_rows_a_figure_and_the_loggers_error(otree):
     Path("config.yaml").write_text(
         "repeats: 2\ndatasets: [vehicle]\nalgorithms: [argmax-per-action]\n"
@@ -48,6 +58,7 @@ def test_a_sweep_of_the_logger_and_the_rewards_gives_rows_a_figure_and_the_logge
     assert logger[2] == pytest.approx(0.75, abs=0.005)
     assert errors[2] < errors[3] - 0.1
     assert Path("out/sweep.pdf").read_bytes().startswith(b"%PDF")
+    assert not Path("out/critical-difference.pdf").exists()
 
 
 def test_a_point_of_a_sweep_has_the_log_of_a_run_at_that_setting(experiment):
@@ -61,6 +72,8 @@ def test_a_point_of_a_sweep_has_the_log_of_a_run_at_that_setting(experiment):
     [
         ("offset", "{name: softmax, temperature: 0.5}", True),
         ("{name: offset, weighting: sample_weight}", "{name: softmax, temperature: 0.5}", False),
+        ("iw", "{name: softmax, temperature: 0.5}", True),
+        ("iw", "uniform", False),
         ("offset", "uniform", False),
         ("offset", "{name: skewed, ratio: 3}", False),
     ],
@@ -68,3 +81,12 @@ def test_a_point_of_a_sweep_has_the_log_of_a_run_at_that_setting(experiment):
 def test_costing_says_when_it_kept_too_few_rows(experiment, algorithm, logging, is_said):
     runs = experiment(f"repeats: 1\ndatasets: [satimage]\nalgorithms: [{algorithm}]\nlogging: {logging}")
     assert ("Set weighting to sample_weight" in runs.attrs["notes"]) == is_said
+
+
+@pytest.mark.parametrize(("rare", "is_said"), [(0.01, True), (0.4, False)])
+def test_fit_says_so_too(otree, rare, is_said):
+    random = np.random.RandomState(0)
+    is_rare = random.random_sample(1000) < rare
+    log = {"x": random.random_sample(1000), "action": is_rare * 1, "reward": random.randint(2, size=1000)}
+    pd.DataFrame(log).assign(propensity=np.where(is_rare, rare, 1 - rare)).to_csv("log.csv", index=False)
+    assert ("Costing kept only" in otree("fit log.csv --algo offset --out policy.otree").output) == is_said

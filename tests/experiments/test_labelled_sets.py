@@ -69,6 +69,13 @@ def test_a_multilabel_file_never_gives_its_other_labels_as_features():
         load("fruit.arff", MULAN)
     Path("fruit.xml").write_text(XML)
     assert list(load("fruit.arff", MULAN, label="ripe").features.columns) == ["x"]
+    for reading in ({"labels": ["red", "ripe"]}, {"labels": ["fruit.xml"], "drop": ["round"]}):
+        found = load("fruit.arff", MULAN, **reading)
+        assert (found.labels.best.names, list(found.features.columns)) == (["red", "ripe"], ["x"])
+    sparse = load("fruit.arff", MULAN.replace(ROWS, "{0 7,1 1}\n{2 1,3 1}\n"), labels=["red", "ripe"])
+    assert sparse.features.sparse.values.tolist() == [7]
+    assert "'round' are features" in " ".join(load("lone.arff", MULAN, labels=["red", "ripe"]).notices())
+    assert len(load("plain.arff", MULAN.replace("ripe", "class")).features.columns) == 3
 
 
 def test_labelled_vowpal_wabbit_text_has_classes_or_costs():
@@ -115,6 +122,24 @@ def test_error_is_the_share_of_labels_lacked_or_the_mean_cost_on_the_test_file(e
     x, actions, rewards = np.load("seen.npy").T
     assert sorted(x) == frame.x[:40].tolist()
     assert rewards == pytest.approx(1 - np.where(actions, 25, frame.bus[x.astype(int)]) / 40)
+
+
+def test_the_test_rows_costs_change_no_log(experiment):
+    Path("first.py").write_text(FIRST)
+    Path("train.csv").write_text("x,a,b\n" + "".join(f"{n},{10 + n % 7},13.3\n" for n in range(30)))
+    logs = []
+    for cost in (12, 1000):
+        Path("test.csv").write_text(f"x,a,b\n1,{cost},11\n")
+        entry = "{name: 'my:routes', path: train.csv, test: test.csv, costs: [a, b]}"
+        runs = experiment(
+            f"repeats: 1\ntest_fraction: 0.1\nalgorithms: [./first.py:First]\ndatasets: [{entry}, glass]"
+        )
+        assert runs.error[0] == cost
+        experiment(f"repeats: 1\nalgorithms: [./first.py:First]\ndatasets: [{entry}]", out=f"only-{cost}")
+        logs.append(np.load("seen.npy").tolist())
+    assert logs[0] == logs[1]
+    assert "has a test file, so it has that one split" in runs.attrs["notes"]
+    assert "| mean |" not in Path("out/table.md").read_text(encoding="utf-8")  # Of a cost and an error rate.
 
 
 def test_a_folder_gives_each_of_its_sets_and_pairs_train_with_test(otree):

@@ -93,6 +93,14 @@ def test_an_own_estimator_gets_the_logs_of_the_built_in_ones_and_cannot_spoil_th
     assert estimates.twice.tolist() == pytest.approx(2 * estimates.ips, abs=2e-6)
     assert estimates.direct.tolist() == pytest.approx(estimates.dm, abs=2e-6)
     assert runs.truth[0] > 0.6  # A mean reward, not an error.
+    assert "all estimate the mean reward" in runs.attrs["notes"]
+
+
+@pytest.mark.parametrize(("share", "is_said"), [(1, True), (0.5, False)])
+def test_a_logger_that_never_takes_the_targets_actions_gets_a_notice(experiment, share, is_said):
+    logging = f"{{name: ./mine.py:MostlyFirst, share: {share}}}"
+    runs = experiment(f"kind: estimators\nrepeats: 1\ndatasets: [glass]\nlogging: {logging}")
+    assert runs.attrs["notes"].count("importance weighting is biased") == is_said
 
 
 def test_an_own_environment_and_logger_make_the_log(experiment):
@@ -156,6 +164,27 @@ def test_an_edit_reruns_the_cells_of_that_part(experiment):
     Path("mine.py").write_text(MINE.replace("high=0.9", "high=0.5"))
     assert (experiment(config).error == before.error).tolist() == [False, True]
     assert pd.read_csv("out/timings.csv").fit_seconds[1] == timings[1]
+
+
+@pytest.mark.parametrize("edit", [("share=0.6", "share=0.3"), ("factor=1", "factor=2")])
+def test_an_edited_logger_or_estimator_runs_again(experiment, edit):
+    Path("logger.py").write_text(MINE)
+    parts = "logging: ./logger.py:MostlyFirst\nestimators: [./mine.py:plain_ips]"
+    config = f"kind: estimators\ndatasets: [glass]\n{parts}"
+    before = experiment(config)
+    Path("logger.py" if "share" in edit[0] else "mine.py").write_text(MINE.replace(*edit))
+    assert not experiment(config).equals(before)
+
+
+def test_runs_on_an_environment_whose_helper_was_edited_are_not_paired(experiment, otree):
+    Path("code").mkdir()
+    Path("code/short.py").write_text("from corner_helper import Corners")
+    for out in ("one", "two"):
+        Path("code/corner_helper.py").write_text(f"{MINE}# {out}")
+        experiment(
+            "repeats: 1\ndatasets: [{name: ./code/short.py:Corners, rows: 60}]\nalgorithms: [offset]", out=out
+        )
+    assert "differ in the data of 'Corners'" in otree("report one two", code=2).stderr
 
 
 def test_debug_shows_the_traceback_of_a_cell_in_a_worker():

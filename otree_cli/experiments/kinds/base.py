@@ -101,7 +101,7 @@ class Kind(ABC):
     results_class: type[Results[Any]]
     drift_files: tuple[str, ...] = ("summary.csv", "runs.csv", "table.md")
 
-    def settle(self, config: Config, document: Document) -> Config:
+    def settle(self, config: Config, document: Document, listener: Listener) -> Config:
         """Refuse keys that it does not use or lacks, and fill in its own defaults."""
         meaningless = f"has no meaning in an experiment of kind {config.kind}."
         for key in sorted(config.model_fields_set - {*_COMMON_KEYS, *self.needs, *self.uses}):

@@ -133,8 +133,8 @@ class EstimatorResults(Contest[EstimatorRun]):
         if self.has_splits:
             test = self.test_name("on the splits' mean squared errors")
         caption = (
-            f"{self.method} The best is in bold, with all that tie with it by {test}. Wins, ties and "
-            f"losses count data sets, against {self.focus}, by the same test.{self.size_note}"
+            f"{self.method} The best is in bold, with all that tie with it by {test}. "
+            f"{self.record_note}.{self.size_note}"
         )
         captions = {
             "bias": f"The mean estimate minus the true {self.noun}.",

@@ -68,6 +68,11 @@ class Problem:
     def truth(self) -> float:
         return float((self.target * self.outcomes).sum(axis=1).mean())
 
+    def notices(self) -> list[str]:
+        unlogged = float((self.target * (self.logging == 0)).sum(axis=1).mean())
+        cause = f"the logging policy never takes {unlogged:.1%} of the target's actions"
+        return [f"{cause}, so importance weighting is biased."] if unlogged else []
+
 
 @dataclass(frozen=True)
 class EstimatorCell:
@@ -93,6 +98,11 @@ class EstimatorCell:
     def dataset(self) -> str:
         return self.condition.dataset
 
+    @property
+    def algorithm(self) -> str:
+        """What its notices are grouped by. They are on the logs, which all estimators share."""
+        return ""
+
     def run(self, source: Source) -> Outcome:
         shared = repr((self.seed, self.condition, self.held_out, self.outcome, self.split))
         problem = latest(shared, lambda: self._problem(source))
@@ -103,6 +113,7 @@ class EstimatorCell:
         low, high = problem.units
         truth = problem.truth
         return {
+            "notices": problem.notices(),
             "truth": low + (high - low) * truth,
             "ips_rmse": (high - low) * ips_rmse(problem.target, problem.logging, problem.outcomes),
             "estimates": [low + (high - low) * found.value for found in estimates],
@@ -212,10 +223,15 @@ class Estimators(Kind):
     results_class = EstimatorResults
     drift_files = ("summary.csv", "table.md")  # One log's estimate jumps when a tuned setting turns on a tie.
 
-    def settle(self, config: Config, document: Document) -> Config:
+    def settle(self, config: Config, document: Document, listener: Listener) -> Config:
         """A user's estimator is written for rewards, and all must be given the same."""
-        config = super().settle(config, document)
+        config = super().settle(config, document, listener)
         has_own = any(names_code(spec.name) for spec in config.estimators)
+        if has_own and not config.outcome:
+            listener.notice(
+                "With an estimator of your own, all estimate the mean reward and not the error, which "
+                "changes their RMSE. Set outcome to reward or loss to choose."
+            )
         return config.model_copy(update={"outcome": config.outcome or ("reward" if has_own else "loss")})
 
     def contestants(self, config: Config) -> list[AlgorithmSpec]:
@@ -256,6 +272,8 @@ class Estimators(Kind):
         noun = "mean reward" if config.outcome == "reward" else "error"
         logs = counted(config.repeats, "log")
         splits = f", on each of {config.splits} splits" if config.splits > 1 else ", on one split"
+        if config.splits > 1 and any(dataset.test for dataset in config.datasets):
+            splits += ", which are all the same where there is a test file"
         parts = ("logging", "rewards", "target", "reward_model")
         setting = "; ".join(f"{key.replace('_', ' ')}: {described(config, key)}" for key in parts)
         return (

@@ -123,6 +123,7 @@ class OfflineCell(Cell):
         condition.reach_folders()
         random = stream(self.seed, self.dataset, self.repeat)
         train, test = self.held_out.split(source, random)
+        train = train.rescaled()
         encoder = fit_encoder(train.features)
         features = encoder.encode(train.features)
         log, error = simulate_log(

@@ -86,6 +86,11 @@ class PolicyResults(Contest[PolicyRun]):
         """The data sets that count toward means and ranks."""
         return [d for d in self.datasets if not self.merged or all(self.repeats(d, c) for c in self.columns)]
 
+    @property
+    def averaged(self) -> list[str]:
+        """None if one has costs, whose units are its own."""
+        return [] if any(self.sets[name].costs for name in self.compared) else self.compared
+
     def ranking(self) -> Ranking:
         """At each set's largest log. An algorithm that failed comes last."""
         grid = [self.repeats(dataset, column) for dataset in self.compared for column in self.columns]
@@ -122,11 +127,11 @@ class PolicyResults(Contest[PolicyRun]):
         if self.allows_tests:
             standings.append(self.records())
             caption += f", with all that tie with it by {test}."
-            caption += f" Wins, ties and losses count data sets, against {self.focus}, by the same test"
+            caption += f" {self.record_note}"
         caption += f".{self.size_note}{self._notes()}"
         regret = f"Regret is the error minus that of {self._references()}, on the same rows."
         tables = [self._table("error", caption, standings), self._table("regret", regret, [])]
-        return tables + self.test_tables("error", test, self.compared)
+        return tables + self.test_tables("error", test, self.averaged)
 
     def _notes(self) -> str:
         notes = ""
@@ -171,10 +176,10 @@ class PolicyResults(Contest[PolicyRun]):
             return spelled([measured(dataset, column, rows) for column in self.columns], [dataset], rows)
 
         footer = [row + [""] * len(logger) for row in standings]
-        if len(self.compared) > 1:
-            columns = ([measured(dataset, c, None)[0] for dataset in self.compared] for c in self.columns)
+        if len(self.averaged) > 1:
+            columns = ([measured(dataset, c, None)[0] for dataset in self.averaged] for c in self.columns)
             means = [(float(np.mean(column)), math.nan) for column in columns]
-            footer.insert(0, ["mean", *spelled(means, self.compared, None)])
+            footer.insert(0, ["mean", *spelled(means, self.averaged, None)])
         return self.grid(f"Mean {measure} in {self.name}", self.columns + logger, cells, footer, caption)
 
     def _references(self) -> str:
