@@ -93,20 +93,18 @@ def test_the_readmes_figures_against_vowpal_wabbit():
     tables = table_rows((ROOT / "docs/benchmarks.md").read_text(encoding="utf-8"))
     in_memory, from_text = (row for row in tables if row[0] == "886")
     few, mean = (next(row for row in tables if row[0] == name) for name in ("4", "mean"))
-    online = [
-        row for row in tables if len(row) == 5 and row[0] in ("letter", "pendigits", "satimage", "optdigits")
-    ]
+    online, ahead, behind = tables[[row[0] for row in tables].index("mean error") :][:3]
 
     def ratio(cell):
         return float(re.search(r"\((.*)x\)", cell)[1])
 
-    share = sum(float(row[1]) for row in online) / sum(float(row[3]) for row in online)
     for quoted in (
         f"| Vowpal Wabbit | {mean[2]} |",
         f"{ratio(from_text[3]):.0f} times as fast as Vowpal Wabbit",
         f"an error of {from_text[2]} against {from_text[4]}",
         f"{ratio(few[4])} times as fast, at {few[3]} against {few[5]}",
         f"its error is {1 - float(in_memory[5]):.2f}",
-        f"makes {share:.2f} of",
+        f"a mean error of {float(online[1]):.3f} against Vowpal Wabbit's {float(online[3]):.3f}",
+        f"ahead on {ahead[1]} of them, and behind on {behind[1]}",
     ):
         assert quoted in readme

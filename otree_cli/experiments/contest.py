@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from otree_cli.core.arrays import Floats
+from otree_cli.core.errors import listing
 from otree_cli.evaluation.paired import Comparison
 from otree_cli.experiments.results import NO_RESULT, R, Ranking, Results
 from otree_cli.reports.text_table import Bold, TextTable
@@ -58,6 +59,11 @@ class Contest(Results[R]):
         return f"Wins, ties and losses count {counted}, against {self.focus}, by the same test"
 
     @property
+    def cost_note(self) -> str:
+        costed = [name for name in self.datasets if self.sets[name].costs]
+        return f" On {listing(costed, 3)}, error is the mean cost." if costed else ""
+
+    @property
     def allows_tests(self) -> bool:
         return len(self.columns) > 1 and any(len(runs) > 1 for runs in self.groups.values())
 
@@ -66,8 +72,9 @@ class Contest(Results[R]):
         return self.groups.get((dataset, column, rows or self.sizes[dataset][-1]), [])
 
     def test_name(self, subject: str) -> str:
-        overlapping = any(dataset.overlap for dataset in self.sets.values())
-        correction = ", corrected for overlapping splits (Nadeau and Bengio 2003)" if overlapping else ""
+        overlaps = [dataset.overlap for dataset in self.sets.values()]
+        where = "for overlapping splits" if all(overlaps) else "where splits overlap"
+        correction = f", corrected {where} (Nadeau and Bengio 2003)" if any(overlaps) else ""
         return f"a paired t-test at 5% {subject}{correction}"
 
     def embolden(

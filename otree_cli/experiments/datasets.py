@@ -61,7 +61,9 @@ def open_dataset(spec: DatasetSpec, config: Config, folder: Path, listener: List
     if is_own:
         part = located(Variant(dataset_id(spec), where, spec.settings), folder)
         try_out(part, lambda own: own.make(0, 0), ["sample"])
-        return OwnEnvironment(where, rows or _OWN_ROWS, part)
+        environment = OwnEnvironment(where, rows or _OWN_ROWS, part)
+        environment.check_repeatable()
+        return environment
     if spec.settings:
         raise InputError("settings are for an environment of your own.")
     labels = [str(folder / Path(n).expanduser()) if n.lower().endswith(".xml") else n for n in spec.labels]

@@ -70,8 +70,15 @@ def _actions(value: Any, what: str, shape: tuple[int, ...], count: int) -> Ints:
 
 def _pair(value: Any, what: str) -> tuple[Any, Any]:
     if not isinstance(value, tuple | list) or len(value) != 2:
-        raise _WrongReturn(f"must return the pair {what}, and gave a {type(value).__name__}")
+        raise _WrongReturn(f"must return the pair {what}, and gave one {type(value).__name__}")
     return value[0], value[1]
+
+
+def _check_same(one: Floats, other: Floats, remedy: str) -> None:
+    """Each cell makes its own copy of a log, so the copies must agree."""
+    if one.shape != other.shape or not np.allclose(one, other, atol=1e-6):
+        cause = "gave two results for one seed, so algorithms would not meet the same data"
+        raise _WrongReturn(f"{cause}. {remedy}, or take random_state in the constructor")
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,11 @@ class OwnEnvironment(Generated):
 
     def checksum(self) -> str:
         return f"generated:{self.part.identity}:{self.rows}"
+
+    def check_repeatable(self) -> None:
+        one, other = (self.environment(Random(0)) for _ in range(2))
+        with _blaming("environment", self.part):
+            _check_same(one.table(), other.table(), "Draw only from the `random` that sample is given")
 
     def environment(self, random: Random, problem: Random | None = None) -> Environment:
         with _blaming("environment", self.part):
@@ -108,12 +120,17 @@ class OwnLogging:
         count = labelled.environment.action_count
         seed = next_seed(random)
 
+        def probabilities(few: Labelled, contexts: Matrix) -> Floats:
+            own = self.part.make(seed, count)
+            own.fit(few.features[few.rows], few.environment.take(few.rows).table())
+            return _numbers(
+                own.probabilities(contexts.copy()), "probabilities", (contexts.shape[0], count), 1
+            )
+
         def chances(few: Labelled, contexts: Matrix) -> Floats:
             with _blaming("logging policy", self.part):
-                own = self.part.make(seed, count)
-                own.fit(few.features[few.rows], few.environment.take(few.rows).table())
-                table = own.probabilities(contexts.copy())
-                table = _numbers(table, "probabilities", (contexts.shape[0], count), 1)
+                table = probabilities(few, contexts)
+                _check_same(table, probabilities(few, contexts), "Draw only from NumPy's global stream")
                 sums = table.sum(axis=1, keepdims=True)
                 if len(wrong := sums[abs(sums - 1) > _SUM_TOLERANCE]):
                     raise _WrongReturn(f"gave a row of probabilities that sum to {wrong[0]:g}, not to 1")

@@ -14,7 +14,8 @@ from otree_cli.io.spelling import fold
 from otree_cli.io.table import Dialect, Table, join_tables
 from otree_cli.io.text import read_blocks
 
-_PART = re.compile(r"(?i)(.+?)[-_.](train|test|tra|tst)")
+_PART = re.compile(r"(?i)(?:(.+?)[-_.])?(train|test|tra|tst)")
+_LIBSVM_TEST = re.compile(r"(.+)\.t(\.gz|\.bz2|\.xz)?")
 _COMPANIONS = (".xml", ".names", ".yaml", ".yml", ".py", ".otree")
 
 
@@ -95,6 +96,8 @@ def sets_in(folder: Path) -> dict[str, list[Path]]:
     for name, group in groups.items():
         training = [path for path in group if _set_and_part(path)[1] in ("train", "tra")]
         tests = [path for path in group if _set_and_part(path)[1] in ("test", "tst")]
+        if len(group) == 2 and any(_LIBSVM_TEST.fullmatch(path.name) for path in group):
+            training = [path for path in group if path not in tests]
         if len(training) == len(tests) == 1:  # Mulan ships the whole set beside its two parts.
             group = [path for path in group if path not in training + tests]
             sets[f"{name}-split" if group else name] = training + tests
@@ -104,6 +107,8 @@ def sets_in(folder: Path) -> dict[str, list[Path]]:
 
 
 def _set_and_part(path: Path) -> tuple[str, str]:
-    """`a` and `train`, for a-train.arff."""
+    """`a` and `train`, for a-train.arff or a/train.arff."""
+    if match := _LIBSVM_TEST.fullmatch(path.name):
+        return match[1], "test"
     match = _PART.fullmatch(stem(path))
-    return (match[1], match[2].lower()) if match else (stem(path), "")
+    return (match[1] or path.absolute().parent.name, match[2].lower()) if match else (stem(path), "")

@@ -117,7 +117,20 @@ def load_files(path: Path, reading: Reading) -> Dataset:
     table, sizes = read_labelled(paths, dialect, reading.sheet, apart)
     if table.sparse is None:
         reading = replace(reading, drop=[*reading.drop, *hidden])
-    return replace(labelled_set(table, reading), test_rows=sum(sizes[1:]))
+    dataset = labelled_set(table, reading)
+    return _with_test_rows(dataset, sizes[1], reading.test) if reading.test else dataset
+
+
+def _with_test_rows(dataset: Dataset, count: int, path: Path) -> Dataset:
+    best = dataset.labels.best
+    tested = np.unique(best.codes[-count:])
+    unseen = [repr(best.names[code]) for code in np.setdiff1d(tested, best.codes[:-count])]
+    if not unseen or dataset.labels.means is not None:
+        return replace(dataset, test_rows=count)
+    remark = f"no training row has the label(s) {listing(unseen, 5)} of {path.name}"
+    if len(unseen) == len(tested):
+        raise InputError(f"The two files share no label: {remark}. Spell them alike.")
+    return replace(dataset, test_rows=count, remarks=(*dataset.remarks, remark))
 
 
 def _with_declared_labels(path: Path, reading: Reading) -> tuple[Reading, list[str]]:
@@ -143,7 +156,7 @@ def labelled_set(table: Table, reading: Reading) -> Dataset:
     if reading.labels:
         labels = label_columns(table, reading.labels)
         known = set(map(fold, [*reading.labels, *reading.drop]))
-        run = possible_labels(table) if table.sparse is None else []
+        run = possible_labels(table) if table.declared and table.sparse is None else []
         if others := [repr(name) for name in run if fold(name) not in known]:
             remarks.append(f"{listing(others, 3)} are features (if they are labels too, drop them)")
     elif reading.costs:
@@ -168,13 +181,13 @@ def _doubts_on_last_column(table: Table, dropped: Sequence[str]) -> list[str]:
     run = [name for name in possible_labels(table) if name not in dropped]
     if len(run) < 2:
         return []
-    remedy = "give --labels, with Mulan's XML file or their names"
+    remedy = "give --labels, with their names or Mulan's XML file"
     named_alike = run[-2][:3] == run[-1][:3]
     stand_apart = 2 < len(run) == len(table.declared) < len(table.columns)
-    if (named_alike or stand_apart) and fold(run[-1]) not in ("class", "label", "target"):
+    if table.declared and (named_alike or stand_apart) and fold(run[-1]) not in ("class", "label", "target"):
         cause = f"{table.source} ends in attributes of 0 and 1, such as {run[-2]!r}, which look like labels"
         raise InputError(f"{cause}. If they are, {remedy}. If only the last is, give --label {run[-1]}.")
-    return [f"{run[-2]!r} and other attributes of 0 and 1 are features (if they are labels, {remedy})"]
+    return [f"{run[-2]!r} and other columns of 0 and 1 are features (if they are labels, {remedy})"]
 
 
 def load_digits(reading: Reading) -> Dataset:

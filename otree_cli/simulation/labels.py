@@ -11,7 +11,7 @@ from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.limits import MAX_ACTIONS, MAX_REWARD_CELLS, check_limit
 from otree_cli.features.columns import Categories, read_labels, read_numbers
-from otree_cli.io.spelling import parse_number, similar_labels, sorted_labels
+from otree_cli.io.spelling import fold, parse_number, similar_labels, sorted_labels
 from otree_cli.io.table import Table
 from otree_cli.simulation.environments import cost_rewards
 
@@ -50,8 +50,10 @@ def one_label(table: Table, name: str) -> Labels:
 
 
 def label_columns(table: Table, names: Sequence[str]) -> Labels:
-    """A column of 0 and 1 for each label."""
+    """A column for each label, of 0 and 1, or of -1 and 1."""
     columns, marks = _numbers(table, names, "label")
+    if (np.abs(marks) == 1).all():
+        marks = marks.clip(0)
     if len(wrong := np.argwhere((marks != 0) & (marks != 1))):
         row, column = wrong[0]
         cause = f"the label {columns[column]!r} is {marks[row, column]:g}"
@@ -83,9 +85,14 @@ def labels_in_text(table: Table) -> Labels:
 
 
 def possible_labels(table: Table) -> list[str]:
-    """The run of attributes of 0 and 1 that ends an ARFF file, where Mulan puts its labels."""
-    is_binary = {name: set(table.declared.get(name, ())) == {"0", "1"} for name in table.columns}
-    return list(itertools.takewhile(is_binary.get, reversed(is_binary)))[::-1]
+    """The run of columns of 0 and 1 that ends a table, where Mulan puts its labels."""
+
+    def is_binary(name: str) -> bool:
+        if table.declared:
+            return set(table.declared.get(name, ())) == {"0", "1"}
+        return set(map(fold, table.distinct(name)[0])) in ({"0", "1"}, {"false", "true"}, {"no", "yes"})
+
+    return list(itertools.takewhile(is_binary, reversed(table.columns)))[::-1]
 
 
 def _numbers(table: Table, names: Sequence[str], noun: str) -> tuple[list[str], Floats]:
@@ -100,7 +107,9 @@ def _numbers(table: Table, names: Sequence[str], noun: str) -> tuple[list[str], 
 
 def _check_size(table: Table, names: Sequence[str]) -> None:
     if len(names) < 2:
-        raise InputError(f"{table.source}: labels or costs must name two or more actions, not {names}.")
+        raise InputError(
+            f"{table.source}: labels or costs need a column each for two or more actions, not {names}."
+        )
     check_limit(table.source, len(names), MAX_ACTIONS, "actions")
     check_limit(table.source, len(table) * len(names), MAX_REWARD_CELLS, "rows times actions")
 

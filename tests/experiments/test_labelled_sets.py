@@ -51,6 +51,7 @@ def load(name, text, **reading):
         ),
         ("fruit.arff", MULAN.replace(ROWS, "{0 1,1 1,3 1}\n{0 2,2 1}\n{0 3}\n{0 4,2 1,3 1}\n"), {}),
         ("fruit.csv", f"x,red,round,ripe\n{ROWS}", {"labels": ["red", "round", "ripe"]}),
+        ("fruit.csv", f"x,a,b,c\n{ROWS.replace('0', '-1')}", {"labels": ["a", "b", "c"]}),
         ("fruit.svm", "0,2 1:1\n1 1:2\n 1:3\n1,2 1:4\n", {}),
         ("fruit.vw", "1,3 | 1:1\n2 | 1:2\n | 1:3\n2,3 | 1:4\n", {}),
     ],
@@ -76,6 +77,22 @@ def test_a_multilabel_file_never_gives_its_other_labels_as_features():
     assert sparse.features.sparse.values.tolist() == [7]
     assert "'round' are features" in " ".join(load("lone.arff", MULAN, labels=["red", "ripe"]).notices())
     assert len(load("plain.arff", MULAN.replace("ripe", "class")).features.columns) == 3
+
+
+def test_a_table_that_may_have_several_labels_gets_a_notice():
+    assert "if they are labels" in " ".join(load("a.csv", f"x,a,b,c\n{ROWS}").notices())
+    assert "if they are labels" not in " ".join(load("a.csv", "x,c\n1,0\n2,1\n").notices())
+
+
+def test_labels_that_only_the_test_file_has_are_named():
+    def notices(labels):
+        Path("test.csv").write_text("x,y\n" + "".join(f"1,{label}\n" for label in labels))
+        return " ".join(load("train.csv", "x,y\n1,0\n2,1\n", test=Path("test.csv")).notices())
+
+    assert "no training row" not in notices([1, 0])
+    assert "no training row has the label(s) '2' of test.csv" in notices([1, 2])
+    with pytest.raises(InputError, match="share no label"):
+        notices([0.0, 1.0])
 
 
 def test_labelled_vowpal_wabbit_text_has_classes_or_costs():
@@ -145,10 +162,25 @@ def test_the_test_rows_costs_change_no_log(experiment):
 def test_a_folder_gives_each_of_its_sets_and_pairs_train_with_test(otree):
     Path("sets").mkdir()
     rows = "".join(f"{n % 2 + 1} | {n % 2}:1\n" for n in range(30))
-    for name in ("a.vw", "b-train.vw", "b-test.vw", "README.md", ".DS_Store"):
+    for name in (
+        "a.vw",
+        "b-train.vw",
+        "b-test.vw",
+        "c",
+        "c.t",
+        "train.vw",
+        "test.vw",
+        "README.md",
+        ".DS_Store",
+    ):
         Path("sets", name).write_text(rows)
     otree("compare --algos offset --repeats 1 --jobs 1 --datasets sets --out out")
-    assert pd.read_csv("out/runs.csv")[["dataset", "rows"]].to_numpy().tolist() == [["a", 20], ["b", 30]]
+    assert dict(pd.read_csv("out/runs.csv", index_col="dataset").rows) == {
+        "a": 20,
+        "b": 30,
+        "c": 30,
+        "sets": 30,
+    }
 
 
 def test_simulate_takes_labels_and_costs(otree):

@@ -128,6 +128,8 @@ def test_an_own_environment_and_logger_make_the_log(experiment):
         ("Environment", "X * np.inf, means", "gave inf in X"),
         ("Environment", "X, means * 10", "gave 9 in expected_rewards, which must be from 0 to 1"),
         ("Environment", "X, means[:, :1]", "gave expected_rewards for 1 action(s)"),
+        ("Environment", "X, np.random.default_rng().permuted(means)", "gave two results for one seed"),
+        ("Logger", "np.random.default_rng().permuted(table, axis=1)", "gave two results for one seed"),
         ("Logger", "table / 2", "gave a row of probabilities that sum to 0.5"),
         ("Logger", "-table", "gave -0.6 in probabilities"),
         ("Logger", "table[:, 1:]", "gave probabilities of shape (143, 5), not (143, 6)"),
@@ -140,7 +142,8 @@ def test_an_own_environment_and_logger_make_the_log(experiment):
 )
 def test_a_wrong_return_names_the_part_and_the_cause(experiment, part, returned, cause):
     Path("bad.py").write_text(BAD.format(returned))
-    assert f"./bad.py:{part} {cause}" in experiment(f"repeats: 1\n{USES[part]}", code=1)
+    code = 2 if part == "Environment" else 1  # It is tried before any cell starts.
+    assert f"./bad.py:{part} {cause}" in experiment(f"repeats: 1\n{USES[part]}", code=code)
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,7 @@ class EstimatorResults(Contest[EstimatorRun]):
             test = self.test_name("on the splits' mean squared errors")
         caption = (
             f"{self.method} The best is in bold, with all that tie with it by {test}. "
-            f"{self.record_note}.{self.size_note}"
+            f"{self.record_note}.{self.size_note}{self.cost_note}"
         )
         captions = {
             "bias": f"The mean estimate minus the true {self.noun}.",

@@ -43,7 +43,7 @@ from otree_cli.experiments.yaml_file import Document
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.simulation.logging import Following
 from otree_cli.simulation.reward_models import RewardModel
-from otree_cli.simulation.sources import Source
+from otree_cli.simulation.sources import Source, has_costs
 from otree_cli.simulation.supervised import Labelled
 
 _LOGS_A_CELL = {"labels": 100, "log": 10}
@@ -270,15 +270,13 @@ class Estimators(Kind):
 
     def method(self, config: Config) -> str:
         noun = "mean reward" if config.outcome == "reward" else "error"
-        logs = counted(config.repeats, "log")
+        logs = counted(config.repeats, "log") + (" drawn from" if config.log_sizes else " of")
         splits = f", on each of {config.splits} splits" if config.splits > 1 else ", on one split"
         if config.splits > 1 and any(dataset.test for dataset in config.datasets):
             splits += ", which are all the same where there is a test file"
         parts = ("logging", "rewards", "target", "reward_model")
         setting = "; ".join(f"{key.replace('_', ' ')}: {described(config, key)}" for key in parts)
-        return (
-            f"Estimates of a classifier's {noun} from {logs} of {held_out_rows(config)}{splits} ({setting})."
-        )
+        return f"Estimates of a classifier's {noun} from {logs} {held_out_rows(config)}{splits} ({setting})."
 
     def protocol(self, config: Config, condition: Condition) -> dict[str, object]:
         """Without the defaults, of which earlier releases' folders say nothing."""
@@ -298,6 +296,7 @@ class Estimators(Kind):
             squares.setdefault(name, {})[cell.split] = outcome["ips_rmse"] ** 2
             layout.datasets[name].ips_rmse = round(math.sqrt(np.mean(list(squares[name].values()))), 6)
             layout.datasets[name].overlap = plan.overlap(cell.dataset)
+            layout.datasets[name].costs = has_costs(plan.sources[cell.dataset]) and cell.outcome == "loss"
             truth = round(outcome["truth"], 6)  # As runs.csv has it, so that a redrawn table is the same.
             for repeat, found, covered in zip(
                 cell.repeats, outcome["estimates"], outcome["covered"], strict=True

@@ -94,7 +94,7 @@ class Online(PolicyKind):
         if isinstance(source, Dataset) and source.test_rows:
             listener.notice(f"{name}: online, every round is a test, so both of its files are played.")
         if rounds < (config.horizon or 0):
-            listener.notice(f"{name} has {rounds:,} rounds, fewer than the horizon. For more, give it draws.")
+            listener.notice(f"{name} has {rounds:,} rounds, fewer than the horizon. For more, set its draws.")
         if (config.change_at or 0) >= rounds:
             raise InputError(f"{name} has {rounds:,} rounds, so it would end before change_at.")
         for condition in conditions:

@@ -134,11 +134,13 @@ class PolicyResults(Contest[PolicyRun]):
         return tables + self.test_tables("error", test, self.averaged)
 
     def _notes(self) -> str:
-        notes = ""
+        notes = self.cost_note
+        if self.online:
+            lengths = [sizes[-1] for sizes in self.sizes.values()]
+            span = " to ".join(f"{rounds:,}" for rounds in sorted({min(lengths), max(lengths)}))
+            notes += f" A stream has {span} rounds."
         if self._shows_logger:
-            notes += f" The {LOGGER} is the logging policy, with its own error on the rows that it logged."
-        if costed := [name for name in self.datasets if self.sets[name].costs]:
-            notes += f" On {listing(costed, 3)}, error is the mean cost."
+            notes += f" The {LOGGER} is the logging policy, with its own error on all training rows."
         if self.compared != self.datasets:
             notes += " Means and ranks leave out the data sets that some algorithm was not run on."
         swept = [column for column in self.columns if column not in self.algorithms]
