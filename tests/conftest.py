@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from typer.testing import CliRunner
 
 from otree_cli.cli.main import app
+from otree_cli.experiments.results import Results
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # For the commands that tests start beside each other.
 threadpool_limits(1)  # NumPy is loaded already, and on small matrices its threads only wait for each other.
@@ -39,6 +40,16 @@ def otree():
         return json.loads(result.stdout) if "--json" in command and code == 0 else result
 
     return run
+
+
+@pytest.fixture
+def without_figures(otree, monkeypatch):
+    def command(arguments, code):
+        with monkeypatch.context() as patch:
+            patch.setattr(Results, "figure_files", lambda *_: {})
+            return otree(arguments, code=code)
+
+    return command
 
 
 @pytest.fixture

@@ -91,6 +91,11 @@ class DatasetSpec(_Section):
     settings: dict[str, Any] = {}
     """For the constructor of a user's environment."""
 
+    @property
+    def is_own(self) -> bool:
+        """Whether it is a user's environment."""
+        return not self.path and names_environment(self.name)
+
     @model_validator(mode="before")
     @classmethod
     def _gather_settings(cls, entry: Any) -> Any:

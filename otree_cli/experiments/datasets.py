@@ -26,7 +26,7 @@ def dataset_entry(name: str) -> dict[str, Any]:
 
 
 def dataset_id(spec: DatasetSpec) -> str:
-    if not spec.path and names_environment(spec.name):
+    if spec.is_own:
         return spec.id or short_name(spec.name or "")
     return spec.id or (spec.name if spec.path and spec.name else display_name(spec.path or spec.name or ""))
 
@@ -52,13 +52,12 @@ def expanded(spec: DatasetSpec, folder: Path) -> Iterator[DatasetSpec]:
 
 def open_dataset(spec: DatasetSpec, config: Config, folder: Path, listener: Listener) -> Source:
     where = spec.path or spec.name or ""
-    is_own = not spec.path and names_environment(where)
     rows = spec.rows
-    if config.horizon and (is_own or (not spec.path and where in GENERATED)):
+    if config.horizon and (spec.is_own or (not spec.path and where in GENERATED)):
         if rows not in (None, config.horizon):
             listener.notice(f"{dataset_id(spec)} makes as many rounds as the horizon, whatever its rows.")
         rows = config.horizon
-    if is_own:
+    if spec.is_own:
         part = located(Variant(dataset_id(spec), where, spec.settings), folder)
         try_out(part, lambda own: own.make(0, 0), ["sample"])
         environment = OwnEnvironment(where, rows or _OWN_ROWS, part)

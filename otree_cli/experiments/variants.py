@@ -77,11 +77,13 @@ class Variant:
 
     def reach_folder(self) -> None:
         """Modules beside the config, or beside its own file, can then be imported."""
-        beside = (
-            Path(self.folder, self.name.rpartition(":")[0]).parent if ".py:" in self.name else self.folder
-        )
-        for folder in (self.folder, str(beside)):
-            if self.folder and folder not in sys.path:
+        if not self.folder:
+            return
+        folders = [self.folder]
+        if ".py:" in self.name:
+            folders.append(str(Path(self.folder, self.name.rpartition(":")[0]).parent))
+        for folder in folders:
+            if folder not in sys.path:
                 sys.path.append(folder)
 
     def make(self, seed: int, action_count: int = 2) -> Any:

@@ -122,15 +122,18 @@ def load_files(path: Path, reading: Reading) -> Dataset:
 
 
 def _with_test_rows(dataset: Dataset, count: int, path: Path) -> Dataset:
+    dataset = replace(dataset, test_rows=count)
+    if dataset.labels.means is not None:
+        return dataset
     best = dataset.labels.best
     tested = np.unique(best.codes[-count:])
     unseen = [repr(best.names[code]) for code in np.setdiff1d(tested, best.codes[:-count])]
-    if not unseen or dataset.labels.means is not None:
-        return replace(dataset, test_rows=count)
+    if not unseen:
+        return dataset
     remark = f"no training row has the label(s) {listing(unseen, 5)} of {path.name}"
     if len(unseen) == len(tested):
         raise InputError(f"The two files share no label: {remark}. Spell them alike.")
-    return replace(dataset, test_rows=count, remarks=(*dataset.remarks, remark))
+    return replace(dataset, remarks=(*dataset.remarks, remark))
 
 
 def _with_declared_labels(path: Path, reading: Reading) -> tuple[Reading, list[str]]:

@@ -244,9 +244,10 @@ def test_simulate_writes_no_label_and_raises_no_warning(otree):
 def test_simulate_names_the_label_and_warns_of_labels_spelled_alike(otree):
     Path("set.csv").write_text("size,same,kind\n" + "1,0,old\n2,0,young\n" * 10 + "1,0,OLD\n")
     notes = otree("simulate set.csv --out log.csv").stderr
-    assert "the label is 'kind', with 3 classes;" in notes
-    assert "left out 'same' (constant)" in notes
-    assert "'OLD' and 'old' count as different" in notes
+    assert (
+        "the label is 'kind', with 3 classes; the labels 'OLD' and 'old' count as different. "
+        "If they are one, spell them alike; left out 'same' (constant)"
+    ) in notes
 
 
 def test_vowpal_wabbit_text_goes_through_all_commands_without_heavy_imports(otree):

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 from otree_cli.experiments.reproduction import table_rows
-from otree_cli.experiments.results import Results
 
 FIRST = Path(__file__).parents[1] / "fixtures" / "results-version-1"
 CONFIGS = {
@@ -18,16 +17,6 @@ CONFIGS = {
     "algorithms: [offset, {name: iw, tune: {eliminations: [1, 2]}}]",
     "estimators split": "datasets: [glass]\nestimators: [ips, dr]\nsplits: 2\nlog_sizes: [50, 99]",
 }
-
-
-@pytest.fixture
-def without_figures(otree, monkeypatch):
-    def command(arguments, code):
-        with monkeypatch.context() as patch:
-            patch.setattr(Results, "figure_files", lambda *_: {})
-            return otree(arguments, code=code)
-
-    return command
 
 
 @pytest.fixture

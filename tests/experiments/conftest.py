@@ -3,18 +3,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from otree_cli.experiments.results import Results
-
 
 @pytest.fixture
-def experiment(otree, monkeypatch):
+def experiment(without_figures):
     """Run a config, without its figures, and give its runs with the command's output as `attrs`."""
 
     def run(config, flags="--jobs 1", *, out="out", code=0):
         Path("config.yaml").write_text(config)
-        with monkeypatch.context() as patch:
-            patch.setattr(Results, "figure_files", lambda *_: {})
-            result = otree(f"run config.yaml --out {out} {flags}", code=code)
+        result = without_figures(f"run config.yaml --out {out} {flags}", code)
         if code:
             return " ".join(result.stderr.split())
         runs = pd.read_csv(f"{out}/runs.csv")

@@ -186,7 +186,8 @@ class PolicyResults(Contest[PolicyRun]):
 
     def _references(self) -> str:
         users: dict[str, list[str]] = {}
-        for name, reference in {own.group or name: own.reference for name, own in self.sets.items()}.items():
+        references = {own.group or name: own.reference for name, own in self.sets.items()}
+        for name, reference in references.items():
             users.setdefault(reference, []).append(name)
         if len(users) == 1:
             return next(iter(users))
