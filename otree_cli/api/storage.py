@@ -9,6 +9,7 @@ import dataclasses
 import importlib
 import io
 import json
+import math
 import pkgutil
 import zipfile
 import zlib
@@ -27,7 +28,7 @@ from otree_cli.io.archives import check_file
 from otree_cli.io.files import replacing
 
 FORMAT = "otree-policy"
-VERSION = 2
+VERSION = 3
 _TAGS = {
     "constant": "models.scorers:Constant",
     "linear": "models.scorers:Linear",
@@ -64,9 +65,13 @@ _TAGS = {
 }
 _TAG_OF = {f"otree_cli.{path}": tag for tag, path in _TAGS.items()}
 _DTYPES = ("<f4", "<f8", "<i4", "<i8", "<u4", "<u8")
+_CELLS = "<cells"
+"""The member that holds the filled cells of hollow arrays."""
+_SMALLEST_HOLLOW = 2**20
+_LARGEST_COMPRESSED = 2**22
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, MemoryError),
-    *(LookupError, TypeError, ValueError, RuntimeError, AttributeError),
+    *(LookupError, OverflowError, TypeError, ValueError, RuntimeError, AttributeError),
 )
 Json: TypeAlias = Any
 Packed: TypeAlias = tuple[str, dict[str, io.BytesIO]]
@@ -83,14 +88,14 @@ def write_packed(path: Path, packed: Packed) -> None:
     header, arrays = packed
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo("policy.json"), header, zipfile.ZIP_DEFLATED, 1)
-        for dtype, data in arrays.items():
-            member = io.BytesIO()
-            np.save(member, np.frombuffer(data.getbuffer(), dtype))
-            # Packing a large table of weights takes longer than learning it, unless it is nearly empty.
-            sample = np.frombuffer(data.getbuffer(), np.uint8)[::1009]
-            hollow = np.count_nonzero(sample) < 0.1 * len(sample) and data.tell() < unpacking_limit() // 4
-            method = zipfile.ZIP_DEFLATED if len(sample) < 4000 or hollow else zipfile.ZIP_STORED
-            archive.writestr(zipfile.ZipInfo(f"{dtype[1:]}.npy"), member.getbuffer(), method, 1)
+        for name, data in arrays.items():
+            entry = zipfile.ZipInfo(f"{name.lstrip('<')}.npy")
+            entry.file_size = data.tell()
+            # Compressing a table of weights takes longer than learning it.
+            if name != _CELLS and data.tell() < _LARGEST_COMPRESSED:
+                entry.compress_type = zipfile.ZIP_DEFLATED
+            with archive.open(entry, "w") as member:
+                np.save(member, np.frombuffer(data.getbuffer(), "<u8" if name == _CELLS else name))
 
 
 def read_packed(path: Path) -> dict[str, Any]:
@@ -105,6 +110,8 @@ def read_packed(path: Path) -> dict[str, Any]:
             if header["format"] != FORMAT or header["version"] < 1:
                 raise ValueError("another format")
             if header["version"] <= VERSION:
+                if growth + _hollow_bytes(header) > unpacking_limit() + path.stat().st_size:
+                    raise past_unpacking_limit(path)
                 if header["version"] == 1:
                     header = _from_version_1(header)
                     data = dict.fromkeys(_DTYPES, archive.read("arrays.bin"))
@@ -148,15 +155,33 @@ def _flatten(value: object, data: dict[str, io.BytesIO]) -> Json:
         array = value.astype(value.dtype.newbyteorder("<"), copy=False)
         if array.dtype.str not in _DTYPES:
             raise TypeError(f"A policy file holds arrays of {', '.join(_DTYPES)}, and not of {array.dtype}.")
+        entry = {"dtype": array.dtype.str, "shape": array.shape}
+        if hollow := _hollow(array.ravel(), data):
+            return entry | hollow
         start = data[array.dtype.str].tell()
         data[array.dtype.str].write(array.ravel().data)
-        return {"type": "array", "dtype": array.dtype.str, "shape": array.shape, "start": start}
+        return entry | {"type": "array", "start": start}
     if isinstance(value, tuple):
         return [_flatten(member, data) for member in value]
     if dataclasses.is_dataclass(value):
         members = {name: _flatten(member, data) for name, member in _fields(value).items()}
         return {"type": _tag(type(value))} | members
     return value.item() if isinstance(value, np.generic) else value
+
+
+def _hollow(flat: Array, data: dict[str, io.BytesIO]) -> Json | None:
+    """Of a large array whose cells of 8 bytes are mostly alike, as a hashed table's are, write the others."""
+    if flat.nbytes % 8 or not _SMALLEST_HOLLOW <= flat.nbytes <= unpacking_limit() // 8:
+        return None
+    cells = flat.view("<u8")
+    sample = np.sort(cells[::1009])
+    usual = sample[len(sample) // 2]
+    if (sample == usual).mean() < 0.6:
+        return None
+    places = np.flatnonzero(cells != usual)
+    start = data[_CELLS].tell()
+    data[_CELLS].writelines([places.astype("<u8").data, cells[places].data])
+    return {"type": "hollow", "usual": int(usual), "count": len(places), "start": start}
 
 
 def _rebuild(value: Json, data: Mapping[str, bytes]) -> object:
@@ -166,6 +191,8 @@ def _rebuild(value: Json, data: Mapping[str, bytes]) -> object:
         return value
     if value["type"] == "array":
         return _array(value, data)
+    if value["type"] == "hollow":
+        return _filled(value, data)
     kind = _tagged(value["type"])
     return kind(**{name: _rebuild(member, data) for name, member in value.items() if name != "type"})
 
@@ -191,6 +218,24 @@ def _array(entry: Json, data: Mapping[str, bytes]) -> Array:
     dtype = np.dtype(_DTYPES[_DTYPES.index(entry["dtype"])])
     flat = np.frombuffer(data[entry["dtype"]], dtype, int(np.prod(entry["shape"])), entry["start"])
     return flat.reshape(entry["shape"]).astype(dtype.newbyteorder("="))
+
+
+def _filled(entry: Json, data: Mapping[str, bytes]) -> Array:
+    dtype = np.dtype(_DTYPES[_DTYPES.index(entry["dtype"])])
+    places, others = np.frombuffer(data[_CELLS], "<u8", 2 * entry["count"], entry["start"]).reshape(2, -1)
+    cells = np.zeros(_hollow_bytes(entry) // 8, "<u8")
+    if entry["usual"]:
+        cells[:] = entry["usual"]
+    cells[places] = others
+    return cells.view(dtype).reshape(entry["shape"]).astype(dtype.newbyteorder("="), copy=False)
+
+
+def _hollow_bytes(value: Json) -> int:
+    """What the hollow arrays in it take up once they are filled."""
+    if isinstance(value, dict) and value.get("type") == "hollow":
+        return abs(math.prod(map(int, value["shape"]))) * np.dtype(value["dtype"]).itemsize
+    members = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return sum(map(_hollow_bytes, members))
 
 
 def _fields(part: Any) -> dict[str, object]:

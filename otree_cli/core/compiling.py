@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from llvmlite import ir
-from numba.extending import intrinsic, is_jitted
+from numba.core.caching import FunctionCache, NullCache
+from numba.core.runtime import rtsys
+from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _REORDERING = {"reassoc", "contract", "arcp", "nsz", "nnan"}
+_SHARED = (__file__, str(Path(__file__).with_name("instructions.py")))
+"""Files that any kernel may depend on."""
 
 
 def kernel(function: Function) -> Function:
@@ -47,21 +50,42 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(function, inline="always"))
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
-    """In a kernel, start to load `array[index]`, so that several misses of the cache overlap."""
+class _Cache:
+    """numba's cache of one function, which does nothing until the function is first called.
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
-        number = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
-        builder.call(
-            builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind),
-            [address, number(0), number(3), number(1)],
-        )
+    numba's own imports the whole compiler, with SciPy, before it loads a function that is already compiled.
+    That is a third of a short command's time.
+    """
 
-    return numba.void(array, numba.uint64), generate
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    @functools.cached_property
+    def _files(self) -> Any:
+        try:
+            return FunctionCache(self._function)
+        except RuntimeError:  # Neither the install nor the user's cache folder can be written to.
+            return NullCache()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return self._files.load_overload(signature, _Loading(context))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._files, name)
+
+
+class _Loading:
+    """A target context that does not load the compiler's registries. Compiling loads them for itself."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def refresh(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
 
 
 def _compile(function: Function, **options: Any) -> Function:
@@ -69,11 +93,10 @@ def _compile(function: Function, **options: Any) -> Function:
     # numba's cache notices an edit to the function's own file only. So its name also stands for the files
     # whose kernels it may call, and an upgrade that changes those finds nothing stale.
     files = _reachable_files(function) - {function.__code__.co_filename}
-    function.__qualname__ += f"_{zlib.crc32(''.join(map(_digest, sorted({__file__, *files}))).encode()):x}"
-    try:
-        return cast(Function, numba.njit(function, cache=True, **options))
-    except RuntimeError:  # Neither the install nor the user's cache folder can be written to.
-        return cast(Function, numba.njit(function, **options))
+    function.__qualname__ += f"_{zlib.crc32(''.join(map(_digest, sorted({*_SHARED, *files}))).encode()):x}"
+    compiled = numba.njit(function, **options)
+    compiled._cache = _Cache(function)
+    return cast(Function, compiled)
 
 
 def _reachable_files(function: Callable[..., Any]) -> set[str]:

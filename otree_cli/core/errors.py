@@ -75,6 +75,11 @@ def check_number(name: str, value: object, low: float, high: float, *, above: bo
         raise InputError(f"{name} must be a number {start} {high:g}, not {value!r}.")
 
 
+def check_flag(name: str, value: object) -> None:
+    if value not in (True, False):
+        raise InputError(f"{name} must be true or false, not {value!r}.")
+
+
 def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
     """Refuse a setting that is not one of the named choices."""
     names = list(choices)

@@ -26,6 +26,8 @@ EncodingLayout = Literal["matrix", "rows", "hashed", "codes"]
 MOST_CATEGORIES = 100
 MOST_SET_VALUES = 30
 """A rule splits whole numbers from 0 to below this as sets, and so categories too."""
+Hashed = tuple[Ints | int, Floats | float]
+"""A column's index and value in each row, or in all rows."""
 _Reader = Callable[[Table, str], Column]
 _READERS: dict[str, _Reader] = {"text": read_categories, "number": read_numbers, "answer": read_answers}
 _NUMBERS = (float, int, bool, np.float64, np.float32, np.int64, np.int32)
@@ -72,13 +74,14 @@ class NumberColumn:
         if self.flagged:
             out[:, 1] = missing
 
-    def hashed(self, column: Column) -> SparseRows:
+    def hashed(self, column: Column) -> Hashed:
         """A gap is a feature of its own."""
         assert not isinstance(column, Categories)
         missing = np.isnan(column)
         name = fold(self.name)
-        indices = np.where(missing, np.uint32(hash_name(f"{name}=")), np.uint32(hash_name(name)))
-        return SparseRows(np.arange(len(column) + 1), indices, np.where(missing, 1, column))
+        if not missing.any():
+            return hash_name(name), column
+        return np.where(missing, hash_name(f"{name}="), hash_name(name)), np.where(missing, 1, column)
 
 
 @dataclass(frozen=True)
@@ -123,9 +126,9 @@ class TextColumn:
         positions = self.positions(column)
         out[positions >= 0, positions[positions >= 0]] = 1
 
-    def hashed(self, column: Column) -> SparseRows:
+    def hashed(self, column: Column) -> Hashed:
         assert isinstance(column, Categories)
-        return SparseRows.one_hot(hash_categories(f"{fold(self.name)}=", column))
+        return hash_categories(f"{fold(self.name)}=", column), 1.0
 
 
 @dataclass(frozen=True)
@@ -182,12 +185,19 @@ class Encoder:
     def encode(self, features: Features) -> Any:
         """In the form that `layout` names, which is what the model beside it takes."""
         if self.layout == "hashed":
-            parts = [column.hashed(features.columns[column.name]) for column in self.columns]
-            return as_rows(features.sparse or SparseRows.side_by_side(parts, len(features)))
+            return as_rows(features.sparse or self._hashed(features))
         if self.layout == "codes":
             codes = [column.codes(features.columns[column.name]) for column in self.columns]
             return np.column_stack(codes) if codes else np.zeros((len(features), 1))
         return as_rows(self._matrix(features)) if self.layout == "rows" else self._matrix(features)
+
+    def _hashed(self, features: Features) -> SparseRows:
+        shape = (len(self.columns), len(features))
+        indices = np.empty(shape, np.uint32)
+        values = np.empty(shape, np.float32)
+        for place, column in enumerate(self.columns):
+            indices[place], values[place] = column.hashed(features.columns[column.name])
+        return SparseRows(np.arange(len(features) + 1) * len(self.columns), indices.T.ravel(), values.T.ravel())
 
     def _matrix(self, features: Features) -> Matrix:
         if features.sparse is not None and self.indices is not None:
@@ -309,7 +319,7 @@ class CellEncoder:
         assert isinstance(column, TextColumn)
         cell = read_categories(one_row_table({name: value}), name)
         if self._hashed:
-            return int(column.hashed(cell).indices[0])
+            return int(np.ravel(column.hashed(cell)[0])[0])
         return start + position if (position := int(column.positions(cell)[0])) >= 0 else -1
 
     def _by_table(self, context: Mapping[str, object]) -> Any:

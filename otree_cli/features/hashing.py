@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Floats, Ints, as_rows
+from otree_cli.core.compiling import kernel
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import stream
 from otree_cli.features.columns import Categories
@@ -50,12 +51,22 @@ class Fingerprint:
 def row_hashes(features: Features) -> Ints:
     """A 64-bit hash of each row's content, whatever its position or its spelling in the file."""
     hashes = np.zeros(len(features), np.uint64)
-    if (rows := features.sparse) is not None:
-        bits = rows.values.astype(np.float32, copy=False).view(np.uint32)
-        terms = bits ^ (rows.indices * np.uint32(2654435761))
-        filled = np.diff(rows.indptr) > 0
-        hashes[filled] = np.add.reduceat(terms * (terms >> 15 | 1), rows.indptr[:-1][filled], dtype=np.uint32)
+    if features.sparse is not None:
+        rows = as_rows(features.sparse)
+        hashes = _sparse_hashes(rows.indptr, rows.indices, rows.values.view(np.uint32))
     return extend_hashes(hashes, *features.columns.values())
+
+
+@kernel
+def _sparse_hashes(indptr: Ints, indices: Ints, bits: Ints) -> Ints:
+    hashes = np.empty(len(indptr) - 1, np.uint64)
+    for row in range(len(hashes)):
+        total = np.uint32(0)
+        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            term = np.uint32(bits[entry] ^ indices[entry] * np.uint32(2654435761))
+            total = np.uint32(total + term * (term >> np.uint32(15) | np.uint32(1)))
+        hashes[row] = total
+    return hashes
 
 
 def logged_hashes(contexts: Ints, names: Sequence[str], log: Log[Any]) -> Ints:

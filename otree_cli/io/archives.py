@@ -77,7 +77,7 @@ def read_pieces(path: Path, size: int) -> Iterator[tuple[bytes, int]]:
         measured = False
         mark = 0
         position = 0
-        while piece := opened.file.read(size):
+        while piece := opened.file.read(_to_line_end(opened.file, size)):
             if (unpacked := unpacked + len(piece)) > most:
                 raise past_unpacking_limit(path)
             if unpacked - mark >= _STRETCH:
@@ -88,6 +88,17 @@ def read_pieces(path: Path, size: int) -> Iterator[tuple[bytes, int]]:
                 mark = unpacked
                 position = opened.position()
             yield piece, opened.position()
+
+
+def _to_line_end(file: IO[bytes], size: int) -> int:
+    """A size at which a plain file's next piece ends a line, so that no reader need copy it to mend one."""
+    if type(file) is not io.BufferedReader:
+        return size
+    start = file.tell()
+    file.seek(start + size)
+    size += file.read(2**13).find(b"\n") + 1
+    file.seek(start)
+    return size
 
 
 def read_bytes(path: Path) -> io.BytesIO:

@@ -37,6 +37,8 @@ class Dialect:
     """Whether each row is known to bring its own actions, as in multi-line text and dsjson."""
     scale_categories: bool = False
     """Whether a namespace's scale applies to its categories, as for a policy of format version 1."""
+    action_tags: bool = True
+    """Whether anyone needs the tags of a multi-line example's actions."""
     sheet: str | None = None
     list_column: str | None = None
     """A nested list that stays one column."""
@@ -206,6 +208,8 @@ def plain_numbers(cells: Array, decimal_comma: bool = False) -> Floats | None:
 
 def shows_decimal_comma(table: Table) -> bool:
     """Whether any column shows it beyond doubt, as `0,5` does."""
+    if table.sparse is not None:
+        return False
     for name, column in table.columns.items():
         cells = column[~table.typed[name]] if name in table.typed else column
         if cells.dtype.kind == "T" and len(commas := cells[np.strings.find(cells, ",") >= 0]):

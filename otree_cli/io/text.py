@@ -11,13 +11,16 @@ from typing import Any
 import numpy as np
 
 from otree_cli.core.arrays import Array, Ints
+from otree_cli.core.compiling import kernel
 from otree_cli.core.errors import InputError
+from otree_cli.core.instructions import WINDOW, bytes_between, trailing_zeros
 from otree_cli.core.limits import MAX_LINE_BYTES
 from otree_cli.io.archives import read_pieces
 from otree_cli.io.table import Table
 
 BLOCK_BYTES = 2**21
 _SAMPLE_BYTES = 2**18
+_LINE_FEED = 10
 _DETECTED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 """A detector that may choose among all encodings often misses."""
 _CONTROL_BYTES = bytes([*range(9), *range(14, 26), *range(28, 32)])
@@ -36,13 +39,31 @@ class Block:
     @cached_property
     def ends(self) -> Ints:
         """Where each line feed is."""
-        return np.flatnonzero(np.frombuffer(self.data, np.uint8) == 10)
+        return line_ends(np.frombuffer(self.data, np.uint8))
 
     def lines(self) -> list[str]:
         return self.data.decode().split("\n")[:-1]
 
     def table(self, columns: dict[str, Array], lines: Ints, **more: Any) -> Table:
         return Table(self.source, columns, lines, position=self.position, notices=self.notices, **more)
+
+
+@kernel
+def line_ends(text: Array) -> Ints:
+    """NumPy would take a tenth of the time of a whole fit to find them."""
+    ends = np.empty(len(text), np.int32)  # Only what is written takes up memory.
+    count = 0
+    whole = len(text) - len(text) % WINDOW
+    for start in range(0, whole, WINDOW):
+        found = bytes_between(text, start, _LINE_FEED, _LINE_FEED)
+        while found:
+            ends[count] = start + np.int64(trailing_zeros(found))
+            count += 1
+            found &= found - np.uint64(1)
+    for place in range(whole, len(text)):
+        ends[count] = place
+        count += text[place] == _LINE_FEED
+    return ends[:count].astype(np.int64)
 
 
 def read_blocks(path: Path, encoding: str | None = None, size: int = BLOCK_BYTES) -> Generator[Block]:
@@ -73,7 +94,8 @@ def read_blocks(path: Path, encoding: str | None = None, size: int = BLOCK_BYTES
             if not cut:
                 rest += piece
                 continue
-            block = Block(source, _tidy(b"".join((rest, memoryview(piece)[:cut]))), line, position, notices)
+            whole = b"".join((rest, memoryview(piece)[:cut])) if rest or cut < len(piece) else piece
+            block = Block(source, _tidy(whole), line, position, notices)
             line += len(block.ends)
             rest = piece[cut:]
             yield block

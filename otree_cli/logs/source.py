@@ -36,7 +36,7 @@ class LogSource:
         self.options = options
         policy = next(iter(earlier), None)
         self._listener = listener
-        self.input = open_input(origin, policy, options)
+        self.input = open_input(origin, policy, options, action_tags=False)
         named = options.action or (policy.roles.action if policy else None)
         if lacks_action(self.input.head()[0], named):
             self.input = self.input.with_parts_as(named or "action")
@@ -118,11 +118,11 @@ def other_columns(table: Table, taken: Iterable[str | None]) -> list[str]:
     return [name for name in table.columns if fold(name) not in folded]
 
 
-def open_input(origin: "Origin | Table", schema: Schema | None, options: LogOptions) -> Input:
+def open_input(origin: "Origin | Table", schema: Schema | None, options: LogOptions, *, action_tags: bool = True) -> Input:
     """In the dialect that the user states, and that a policy's own log showed."""
     dialect = new_dialect(options.decimal, options.encoding, schema.dialect if schema else None)
     eligible = options.eligible or (schema.roles.eligible if schema else None)
-    return Input(origin, replace(dialect, list_column=eligible), options.sheet or ())
+    return Input(origin, replace(dialect, list_column=eligible, action_tags=action_tags), options.sheet or ())
 
 
 def open_catalogue(schema: Schema | None, options: LogOptions) -> Catalogue | None:

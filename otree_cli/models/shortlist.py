@@ -5,7 +5,7 @@ sign, `lists` holds the actions that it speaks for most, and their weights. To d
 features' lists, and the leaders are scored exactly. Rows come from `Scales`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from otree_cli.core.policy import OnlinePolicy
 from otree_cli.features.scaling import Scales
 from otree_cli.models import shortlist_kernels as kernels
 from otree_cli.models.adagrad import ACTIONS, new_table, table_bits
+from otree_cli.models.change import is_watch, new_watch
 from otree_cli.models.shortlist_kernels import LISTED, UNLISTED, Tables
 
 _LIST_BITS = 17
@@ -33,14 +34,15 @@ class ShortlistModel(OnlinePolicy):
     totals: Floats
     rate: float
     candidates: int
+    watch: Floats = field(default_factory=lambda: new_watch(False))
 
     @classmethod
-    def new(cls, action_count: int, bits: int = 22, rate: float = 0.3, candidates: int = 4) -> Self:
+    def new(cls, action_count: int, bits: int = 22, rate: float = 0.3, candidates: int = 4, recover: bool = False) -> Self:
         """Actions that come later are added as they come."""
         totals = np.zeros(UNLISTED + 1)
         totals[ACTIONS] = action_count
         lists = np.zeros(2 * LISTED << min(_LIST_BITS, bits), np.float32)
-        return cls(new_table(bits), lists, Scales.new(), totals, rate, candidates)
+        return cls(new_table(bits), lists, Scales.new(), totals, rate, candidates, new_watch(recover))
 
     def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
         if len(features.indptr) == 2:  # Cutting one row into blocks would take as long as the work.
@@ -61,15 +63,15 @@ class ShortlistModel(OnlinePolicy):
     def update(self, log: Log[SparseRows]) -> None:
         if len(log.actions) == 1:
             row = self.scales.prepare(log.features, learning=True)
-            kernels.update_rows(self._tables(), row, log.actions, log.rewards)
+            kernels.update_rows(self._tables(), row, log.feedback())
             return
         for part, rows in self.scales.blocks(log.features, learning=True):
-            kernels.update_rows(self._tables(), rows, log.actions[part], log.rewards[part])
+            kernels.update_rows(self._tables(), rows, log.feedback(part))
 
     def score_then_update(self, log: Log[SparseRows], actions: Ints | None = None) -> Floats:
         table = np.empty((len(log), log.action_count if actions is None else 1))
         for part, rows in self.scales.blocks(log.features, learning=True):
-            logged = (log.actions[part], log.rewards[part])
+            logged = log.feedback(part)
             if actions is None:
                 kernels.score_all_then_update(self._tables(), rows, logged, table[part])
             else:
@@ -80,7 +82,7 @@ class ShortlistModel(OnlinePolicy):
         chosen = np.empty(len(log), np.int64)
         scores = np.empty(len(log))
         for part, rows in self.scales.blocks(log.features, learning=True):
-            logged = (log.actions[part], log.rewards[part])
+            logged = log.feedback(part)
             limits = _limits(log.offered[part])
             chosen[part], scores[part] = kernels.choose_then_update(self._tables(), rows, logged, limits)
         return chosen, scores
@@ -98,6 +100,7 @@ class ShortlistModel(OnlinePolicy):
             table_bits(self.table)
             and self.totals.shape == (UNLISTED + 1,)
             and (self.totals.dtype.name, self.lists.dtype.name) == ("float64", "float32")
+            and is_watch(self.watch)
             and size >= 256
             and size & (size - 1) == 0
             and 0 <= listed.min() <= listed.max() <= self.totals[ACTIONS] <= MAX_ACTIONS
@@ -106,7 +109,7 @@ class ShortlistModel(OnlinePolicy):
 
     def _tables(self) -> Tables:
         """Made anew for each call, since a kept copy would part from the arrays when it is pickled."""
-        return self.table, self.lists, self.totals, self.scales.progress, float(self.rate), self.candidates
+        return self.table, self.lists, self.totals, self.scales.progress, self.watch, float(self.rate), self.candidates
 
 
 def _limits(offered: ActionSet) -> tuple[Bools, Any]:

@@ -3,12 +3,14 @@
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros
 
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows
-from otree_cli.core.compiling import inlined, prefetch, row_kernel, vector_kernel
+from otree_cli.core.compiling import inlined, row_kernel, vector_kernel
+from otree_cli.core.instructions import leading_zeros, prefetch
 from otree_cli.core.limits import MAX_ACTIONS
+from otree_cli.core.log import Feedback
 from otree_cli.models.adagrad import ACTIONS, MEAN, ROUNDS, observe, step
+from otree_cli.models.change import KEPT, has_changed
 from otree_cli.models.payoffs import payoff
 
 FEW_ACTIONS = 32
@@ -19,9 +21,11 @@ LISTED = 8
 UNLISTED = ACTIONS + 1
 """The place in `totals` of the number of rows that were learned with no lists."""
 
-Tables: TypeAlias = tuple[Floats, Floats, Floats, Ints, float, int]
+_GROUP = 4
+"""So many neighbouring actions are scored at once, for little more than the price of one."""
+
+Tables: TypeAlias = tuple[Floats, Floats, Floats, Ints, Floats, float, int]
 """The fields of `_Model`. Python passes a plain tuple a microsecond sooner than a named one."""
-Logged: TypeAlias = tuple[Ints, Floats]
 Limits: TypeAlias = tuple[Bools, Bools]
 
 
@@ -30,6 +34,7 @@ class _Model(NamedTuple):
     lists: Floats
     totals: Floats
     progress: Ints
+    watch: Floats
     rate: float
     candidates: int
 
@@ -85,7 +90,27 @@ def _score(model: _Model, x: _Row, action: Any) -> Any:
 
 
 @row_kernel
+def _score_group(model: _Model, x: _Row, first: Any) -> tuple[Any, Any, Any, Any]:
+    table = model.table
+    one = two = three = four = np.float32(0)
+    for entry in range(x.first, x.last):
+        start = _slot(table, x.hashes[entry], first)
+        value = x.values[entry]
+        one += table[start] * value
+        two += table[start + np.uint64(2)] * value
+        three += table[start + np.uint64(4)] * value
+        four += table[start + np.uint64(6)] * value
+    return one, two, three, four
+
+
+@row_kernel
 def _score_all(model: _Model, x: _Row, scores: Floats) -> None:
+    if len(scores) <= 2 * _GROUP:
+        for first in range(0, len(scores), _GROUP):
+            group = _score_group(model, x, first)
+            for action in range(first, min(first + _GROUP, len(scores))):
+                scores[action] = group[action - first]
+        return
     for action in range(len(scores)):
         scores[action] = 0
     for entry in range(x.first, x.last):
@@ -96,7 +121,7 @@ def _score_all(model: _Model, x: _Row, scores: Floats) -> None:
 
 
 @row_kernel
-def _nominate(model: _Model, x: _Row, votes: Floats, voted: Ints) -> int:
+def _nominate(model: _Model, x: _Row, votes: Floats, tallies: Floats, voted: Ints) -> int:
     """Add up the row's lists, and put the leaders first in `voted`, counted from 1. Returns their number."""
     count = np.uint64(0)
     for entry in range(x.first, x.last):
@@ -108,29 +133,34 @@ def _nominate(model: _Model, x: _Row, votes: Floats, voted: Ints) -> int:
             count += np.uint64(votes[action] == 0)
             votes[action] += model.lists[place + np.uint64(LISTED)] * size + np.float32(1e-20)
     votes[0] = 0  # The empty places of the lists.
+    for place in range(count):
+        tallies[place] = votes[voted[place]]
+        votes[voted[place]] = 0
+    ranks = tallies.view(np.int32)  # Tallies are not negative, so their bits are in the same order.
     leaders = min(int(np.int64(count)), model.candidates * (8 if _is_dense(model) else 1))
     for rank in range(leaders):
-        top = rank
-        for place in range(rank + 1, np.int64(count)):
-            top = place if votes[voted[place]] > votes[voted[top]] else top
+        highest = 0
+        for place in range(np.uint64(rank), count):
+            highest = max(highest, np.int64(ranks[place]) << 32 | np.int64(count - place))
+        top = np.int64(count) - (highest & 0xFFFFFFFF)
         voted[rank], voted[top] = voted[top], voted[rank]
+        ranks[top] = ranks[rank]
         for entry in range(x.first, x.last):
             prefetch(model.table, _slot(model.table, x.hashes[entry], max(voted[rank], 1) - 1))
-    for place in range(count):
-        votes[voted[place]] = 0
     return leaders
 
 
 @vector_kernel
-def _scratch(model: _Model, count: int) -> tuple[Floats, Floats, Ints]:
+def _scratch(model: _Model, count: int) -> tuple[Floats, Floats, Floats, Ints]:
     size = max(count, int(model.totals[ACTIONS]))
-    return np.empty(count, np.float32), np.zeros(size + 1, np.float32), np.empty(size + 2, np.uint32)
+    votes = np.zeros((2, size + 2), np.float32)
+    return np.empty(count, np.float32), votes[0], votes[1], np.empty(size + 2, np.uint32)
 
 
 @row_kernel
 def _choose(model: _Model, rows: Rows, row: int, limits: Limits, guest: int, scratch: Any) -> tuple[int, Any]:
     """The action and its score. A search also scores the `guest`, unless that is -1."""
-    scores, votes, voted = scratch
+    scores, votes, tallies, voted = scratch
     x = _row(rows, row)
     allowed = limits[0][min(row, len(limits[0]) - 1)]
     many = model.totals[ACTIONS] > (_FEW_DENSE_ACTIONS if _is_dense(model) else FEW_ACTIONS)
@@ -139,7 +169,7 @@ def _choose(model: _Model, rows: Rows, row: int, limits: Limits, guest: int, scr
     best = -1
     highest = np.float32(0)
     if many and trusted and limits[1][min(row, len(limits[1]) - 1)]:
-        leaders = _nominate(model, x, votes, voted)
+        leaders = _nominate(model, x, votes, tallies, voted)
         voted[leaders] = guest + 1
         for place in range(leaders + 1):
             action = int(voted[place]) - 1
@@ -181,10 +211,30 @@ def _enlist(lists: Floats, start: Any, action: Any, weight: Any) -> None:
 
 
 @row_kernel
-def _update(model: _Model, x: _Row, action: int, reward: float, score: Any) -> None:
+def _loosen(model: _Model) -> None:
+    """Forget how sure the weights are, and shrink them. Untouched memory stays so."""
+    for slot in range(0, len(model.table), 2):
+        if model.table[slot + 1] != 0:
+            model.table[slot] *= KEPT
+            model.table[slot + 1] = 0
+    for start in range(LISTED, len(model.lists), 2 * LISTED):
+        for place in range(start, start + LISTED):
+            if model.lists[place] != 0:
+                model.lists[place] *= KEPT
+
+
+@row_kernel
+def _update(model: _Model, x: _Row, action: int, reward: float, propensity: float) -> None:
     table, lists, totals = model[:3]
-    terms = observe(totals, reward, totals[MEAN] + score, model.rate)
     totals[ACTIONS] = max(totals[ACTIONS], action + 1)
+    size = min(_GROUP, int(totals[ACTIONS]))
+    first = min(action - action % _GROUP, int(totals[ACTIONS]) - size)
+    group = _score_group(model, x, first)
+    predicted = totals[MEAN] + group[action - first]
+    usual = totals[MEAN]
+    for neighbour in range(size):
+        usual += group[neighbour] / size
+    terms = observe(totals, reward, predicted, model.rate)
     listing = model.candidates > 0 and totals[ACTIONS] > FEW_ACTIONS
     if not listing:
         totals[UNLISTED] += 1
@@ -198,6 +248,8 @@ def _update(model: _Model, x: _Row, action: int, reward: float, score: Any) -> N
             if enlisting:
                 weight = -table[slot] if value < 0 else table[slot]
                 _enlist(lists, _list(lists, x.hashes[entry], value), action, weight)
+    if has_changed(model.watch, reward, propensity, predicted, usual):
+        _loosen(model)
 
 
 @vector_kernel
@@ -223,44 +275,44 @@ def score_rows(tables: Tables, rows: Rows, expected: Floats) -> None:
 
 
 @vector_kernel
-def update_rows(tables: Tables, rows: Rows, actions: Ints, rewards: Floats) -> None:
+def update_rows(tables: Tables, rows: Rows, logged: Feedback) -> None:
     model = _Model(*tables)
+    actions, rewards, propensities = logged
     for row in range(len(actions)):
         _prefetch(model, rows, row + 1, actions[min(row + 1, len(actions) - 1)])
-        x = _row(rows, row)
-        _update(model, x, actions[row], rewards[row], _score(model, x, actions[row]))
+        _update(model, _row(rows, row), actions[row], rewards[row], propensities[row])
 
 
 @vector_kernel
-def score_all_then_update(tables: Tables, rows: Rows, logged: Logged, expected: Floats) -> None:
+def score_all_then_update(tables: Tables, rows: Rows, logged: Feedback, expected: Floats) -> None:
     model = _Model(*tables)
-    actions, rewards = logged
+    actions, rewards, propensities = logged
     scores = np.empty(expected.shape[1], np.float32)
     for row in range(len(actions)):
         _prefetch(model, rows, row + 1, 0)
         _score_all(model, _row(rows, row), scores)
         for action in range(len(scores)):
             expected[row, action] = model.totals[MEAN] + scores[action]
-        _update(model, _row(rows, row), actions[row], rewards[row], scores[actions[row]])
+        _update(model, _row(rows, row), actions[row], rewards[row], propensities[row])
 
 
 @vector_kernel
-def score_then_update(tables: Tables, rows: Rows, logged: Logged, asked: Ints) -> Floats:
+def score_then_update(tables: Tables, rows: Rows, logged: Feedback, asked: Ints) -> Floats:
     model = _Model(*tables)
-    actions, rewards = logged
+    actions, rewards, propensities = logged
     expected = np.empty(len(actions))
     for row in range(len(actions)):
         _prefetch(model, rows, row + 1, actions[min(row + 1, len(actions) - 1)])
         x = _row(rows, row)
         expected[row] = model.totals[MEAN] + _score(model, x, asked[row])
-        _update(model, x, actions[row], rewards[row], _score(model, x, actions[row]))
+        _update(model, x, actions[row], rewards[row], propensities[row])
     return expected
 
 
 @vector_kernel
-def choose_then_update(tables: Tables, rows: Rows, logged: Logged, limits: Limits) -> tuple[Ints, Floats]:
+def choose_then_update(tables: Tables, rows: Rows, logged: Feedback, limits: Limits) -> tuple[Ints, Floats]:
     model = _Model(*tables)
-    actions, rewards = logged
+    actions, rewards, propensities = logged
     scratch = _scratch(model, limits[0].shape[1])
     chosen = np.empty(len(actions), np.int64)
     expected = np.empty(len(actions))
@@ -269,7 +321,7 @@ def choose_then_update(tables: Tables, rows: Rows, logged: Logged, limits: Limit
         chosen[row], score = _choose(model, rows, row, limits, -1, scratch)
         expected[row] = model.totals[MEAN] + score
         x = _row(rows, row)
-        _update(model, x, actions[row], rewards[row], _score(model, x, actions[row]))
+        _update(model, x, actions[row], rewards[row], propensities[row])
     return chosen, expected
 
 
@@ -280,6 +332,6 @@ def play_rows(tables: Tables, rows: Rows, payoffs: Rows, limits: Limits) -> Ints
     played = np.empty(len(rows[0]) - 1, np.int64)
     for row in range(len(played)):
         _prefetch(model, rows, row + 1, 0)
-        played[row], score = _choose(model, rows, row, limits, _next_guest(model), scratch)
-        _update(model, _row(rows, row), played[row], payoff(payoffs, row, played[row]), score)
+        played[row] = _choose(model, rows, row, limits, _next_guest(model), scratch)[0]
+        _update(model, _row(rows, row), played[row], payoff(payoffs, row, played[row]), 1.0)
     return played

@@ -119,15 +119,19 @@ def _scan(block: Block, dialect: Dialect, *, multi_line: bool) -> tuple[Table, I
         block = replace(block, notices=block.notices | {"labels": notice})
     columns: dict[str, Array] = dict(zip(("action", "cost", "propensity"), labels[:rows].T, strict=True))
     features = SparseRows(indptr[: rows + 1], indices[: indptr[rows]], values[: indptr[rows]])
-    return block.table(columns, block.first_line + marks[:, vw_parser.LINE], sparse=features), marks
+    return block.table(columns, np.int64(block.first_line) + marks[:, vw_parser.LINE], sparse=features), marks
 
 
 def _texts(block: Block, marks: Ints, start: int, rows: Ints | slice = slice(None)) -> Texts:
     """What stands in each line between this mark and the next."""
     spans = marks[rows, start : start + 2]
     if not spans.any():
-        return np.zeros(len(spans), TEXT)
+        return _blanks(len(spans))
     return np.array([block.data[first:last].decode() for first, last in spans.tolist()], TEXT)
+
+
+def _blanks(count: int) -> Texts:
+    return np.broadcast_to(np.array("", TEXT), count)
 
 
 def fault_error(place: str, data: bytes, fault: int, line: int, at: int) -> InputError:
@@ -193,7 +197,9 @@ def _examples(block: Block, dialect: Dialect) -> Table:
     """The action is the position of the labelled line among an example's actions."""
     lines, marks = _scan(block, dialect, multi_line=True)
     assert lines.sparse is not None
-    _, starts, example = np.unique(marks[:, vw_parser.BLANKS_BEFORE], return_index=True, return_inverse=True)
+    opens = np.diff(marks[:, vw_parser.BLANKS_BEFORE], prepend=-1) > 0
+    starts = np.flatnonzero(opens)
+    example = np.cumsum(opens) - 1
     shared = marks[:, IS_SHARED] > 0
     own = np.flatnonzero(~shared)
     counts = np.bincount(example[own], minlength=len(starts))
@@ -215,9 +221,9 @@ def _examples(block: Block, dialect: Dialect) -> Table:
     columns = {"action": np.where(logged < 0, np.nan, logged - starts - shared[starts])}
     columns |= {name: np.append(lines.columns[name], np.nan)[logged] for name in ("cost", "propensity")}
     columns["tag"] = np.where(shared[starts], _texts(block, marks, TAG_START, starts), "")
-    tags = _texts(block, marks, TAG_START, own)
-    actions = ActionFeatures(lines.sparse[own], np.cumsum(counts) - counts, counts, tags)
-    contexts = lines.sparse[np.flatnonzero(shared)]
+    tags = _texts(block, marks, TAG_START, own) if dialect.action_tags else _blanks(len(own))
+    contexts, offered = (SparseRows(*rows) for rows in vw_parser.take_out(lines.sparse.arrays, shared))
+    actions = ActionFeatures(offered, np.cumsum(counts) - counts, counts, tags)
     contexts = replace(contexts, indptr=contexts.indptr[np.concatenate(([0], np.cumsum(shared[starts])))])
     return replace(lines, columns=columns, lines=lines.lines[starts], sparse=contexts, actions=actions)
 

@@ -1,18 +1,19 @@
 """The compiled scanner for Vowpal Wabbit's text.
 
 Every scan stops at a line feed, and every line has one, which keeps the scanner inside its buffer.
-Positions are unsigned so that the compiler adds no test for negative indices. Names and short numbers
-are read eight bytes at a time, which spares a mispredicted branch at the end of each.
+Positions are unsigned so that the compiler adds no test for negative indices. The usual kind of feature is
+read with no loop over its bytes, which spares a mispredicted branch at the end of each name and number.
 """
 
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import register_jitable
 
-from otree_cli.core.arrays import Array, Floats, Ints, Rows
+from otree_cli.core.arrays import Array, Bools, Floats, Ints, Rows
 from otree_cli.core.compiling import bare_kernel, inlined, kernel
+from otree_cli.core.instructions import WINDOW, bytes_between, trailing_zeros, word_at
+from otree_cli.io.text import line_ends
 
 FINE, BAD_LABEL, BAD_VALUE, NO_BAR, TWO_LOGGED, NO_PROBABILITY = range(6)
 TAG_START, TAG_STOP, ACTION_START, ACTION_STOP, LIST_START, LIST_STOP = range(6)
@@ -22,14 +23,17 @@ Lines = tuple[Floats, Ints, Rows]
 """Each line's (action, cost, probability), marks and features. Blank lines and comments have no row."""
 SPACE_BITS = 0x7F
 """In the multi-line formats, these bits of an index hold the first letter of the feature's namespace."""
+Space = tuple[Any, float, Any, Any, bool]
+"""A namespace's hash and scale, an index's bits from the hash and its others, and if numbers are indices."""
 HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 _SPACE, _HASH, _QUOTE, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _COLON, _BAR, _E = b" #'+-.09:|e"
 _ONE = np.uint64(1)
-_EACH = np.uint64(0x0101010101010101)
-_TOPS = np.uint64(0x8080808080808080)
+_EIGHT = np.uint64(8)
 _POWERS = 10.0 ** np.arange(309)
+_TENS = 10 ** np.arange(9, dtype=np.uint64)
 _LARGEST = 1e30
+_LARGEST_USUAL = 1e8
 _SHARED = np.frombuffer(b"shared", np.uint8)
 _NAN = np.frombuffer(b"nan", np.uint8)
 _INF = np.frombuffer(b"inf", np.uint8)
@@ -48,71 +52,100 @@ def _mix(state: Any, word: Any) -> Any:
 
 
 @inlined
-def _word(text: Array, at: Any) -> Any:
-    """The next eight bytes, the first in the lowest place, with zeros past the end of the text."""
-    word = np.uint64(0)
-    if at + np.uint64(8) <= np.uint64(len(text)):
-        for place in range(8):  # The compiler makes this one load.
-            word |= np.uint64(text[at + np.uint64(place)]) << np.uint64(8 * place)
-    else:
-        for place in range(len(text) - np.int64(at)):
-            word |= np.uint64(text[at + np.uint64(place)]) << np.uint64(8 * place)
-    return word
-
-
-@inlined
-def _below(word: Any, limit: int) -> Any:
-    """Marks the first byte that is below the limit, and none before it."""
-    return (word - _EACH * np.uint64(limit)) & ~word & _TOPS
-
-
-@inlined
-def _equal(word: Any, byte: int) -> Any:
-    return _below(word ^ (_EACH * np.uint64(byte)), 1)
-
-
-@inlined
-def _before(marks: Any) -> tuple[Any, Any]:
-    """A mask of the bytes before the first marked one, and their number."""
-    mask = ((marks & (~marks + _ONE)) >> np.uint64(7)) - _ONE
-    return mask, np.uint64(trailing_zeros(marks)) >> np.uint64(3)
+def _low_bytes(word: Any, count: Any) -> Any:
+    """The first `count` of a word's bytes, from 0 to 7."""
+    return word & ((_ONE << (count << np.uint64(3))) - _ONE)
 
 
 @inlined
 def _name(text: Array, at: Any, state: Any) -> tuple[Any, Any]:
     """Mix the name that starts here into a hash. Returns that, and the position after the name."""
-    length = np.uint64(8)
-    while length == np.uint64(8):
-        word = _word(text, at)
-        mask, length = _before(_below(word, _SPACE + 1) | _equal(word, _COLON) | _equal(word, _BAR))
-        state = _mix(state, word & mask)
-        at = at + length
-    return state, at
+    word = np.uint64(0)
+    shift = np.uint64(0)
+    while not (_ends_token(text[at]) | (text[at] == _COLON)):
+        word |= np.uint64(text[at]) << shift
+        at = at + _ONE
+        shift = (shift + _EIGHT) & np.uint64(63)
+        if not shift:
+            state = _mix(state, word)
+            word = np.uint64(0)
+    return _mix(state, word), at
 
 
 @inlined
-def _short_number(text: Array, at: Any) -> tuple[float, Any]:
-    """Up to eight digits and a point, after any minus sign. Anything else gives NaN."""
-    word = _word(text, at)
-    sign = 1
-    if text[at] == _MINUS:
-        word = _word(text, at + _ONE)
-        sign = -1
-        at = at + _ONE
-    mask, length = _before(_below(word, _SPACE + 1))
-    word &= mask
-    whole_mask, whole = _before(_equal(word, _POINT))
-    digits = length - np.uint64(whole < length)
-    if digits == np.uint64(0) or text[at + length] > _SPACE:
-        return np.nan, at
-    word = (word & whole_mask) | ((word >> np.uint64(8)) & ~whole_mask)
-    word = (word ^ (_EACH * np.uint64(_ZERO))) << (np.uint64(8) * (np.uint64(8) - digits))
-    if (word | (word + _EACH * np.uint64(0x76))) & _TOPS:
-        return np.nan, at
-    word = (word * np.uint64(10) + (word >> np.uint64(8))) & np.uint64(0x00FF00FF00FF00FF)
-    word = (word * np.uint64(100) + (word >> np.uint64(16))) & np.uint64(0x0000FFFF0000FFFF)
-    word = (word * np.uint64(10_000) + (word >> np.uint64(32))) & np.uint64(0xFFFFFFFF)
-    return np.int64(word) * sign / _POWERS[digits - min(whole, digits)], at + length
+def _digits(text: Array, at: Any, count: Any) -> Any:
+    """The number that 1 to 8 digits spell."""
+    word = (word_at(text, at) & np.uint64(0x0F0F0F0F0F0F0F0F)) << (np.uint64(64) - (count << np.uint64(3)))
+    word = (word * np.uint64(10 * 2**8 + 1) >> np.uint64(8)) & np.uint64(0x00FF00FF00FF00FF)
+    word = (word * np.uint64(100 * 2**16 + 1) >> np.uint64(16)) & np.uint64(0x0000FFFF0000FFFF)
+    return word * np.uint64(10_000 * 2**32 + 1) >> np.uint64(32)
+
+
+@inlined
+def _usual_value(text: Array, at: Any, length: Any, others: Any) -> Any:
+    """A number such as -12.5, with up to 8 digits on each side of the point; and for any other text, NaN.
+
+    `others` has a bit for each byte from here on that is no digit.
+    """
+    negative = np.uint64(text[at] == _MINUS)
+    at = at + negative
+    length = length - negative
+    others = others >> negative
+    whole = trailing_zeros(others)
+    if whole - _ONE >= _EIGHT:
+        return np.nan
+    number = np.uint64(text[at] & 15) if whole == _ONE else _digits(text, at, whole)
+    places = np.uint64(0)
+    if whole != length:
+        places = length - whole - _ONE
+        rest = trailing_zeros(others >> (whole + _ONE))
+        if (text[at + whole] != _POINT) | (rest != places) | (places - _ONE >= _EIGHT):
+            return np.nan
+        number = number * _TENS[places] + _digits(text, at + whole + _ONE, places)
+    return np.int64(number) * (1 - 2 * np.int64(negative)) / _POWERS[places]
+
+
+@bare_kernel
+def _usual_features(text: Array, at: Any, end: Any, rows: Rows, count: Any, space: Space) -> tuple[Any, Any]:
+    """Append features such as ` word`, ` height:1.5` and ` 17:0.25`, each after one space.
+
+    Returns the new count, and the position of the first that needs the general way.
+    """
+    _, indices, values = rows
+    namespace, scale, kept, letter, bare_indices = space
+    end = min(end, np.uint64(max(len(text) - 2 * WINDOW, 0)))
+    while at < end and text[at] == _SPACE:
+        start = at + _ONE
+        blanks = bytes_between(text, start, 0, _SPACE)
+        length = trailing_zeros(blanks)
+        others = ~bytes_between(text, start, _ZERO, _NINE)
+        marks = bytes_between(text, start, _COLON, _COLON) | bytes_between(text, start, _BAR, _BAR)
+        size = trailing_zeros(marks | blanks)
+        if (length >= np.uint64(WINDOW)) | (size == np.uint64(0)):
+            break
+        value = 1.0
+        if size != length:
+            skip = size + _ONE
+            value = _usual_value(text, start + skip, length - skip, others >> skip)
+            if (text[start + size] != _COLON) | (value != value):
+                break
+        if bare_indices and not others & _ONE:
+            if trailing_zeros(others) != size or size > _EIGHT:
+                break
+            name = _digits(text, start, size)
+        else:
+            name = namespace
+            place = start
+            while size >= _EIGHT:
+                name = _mix(name, word_at(text, place))
+                place = place + _EIGHT
+                size = size - _EIGHT
+            name = _mix(name, _low_bytes(word_at(text, place), size))
+        indices[count] = (name & kept) | letter
+        values[count] = value * scale
+        count += _ONE
+        at = start + length
+    return count, at
 
 
 @inlined
@@ -154,7 +187,7 @@ def _number(text: Array, at: Any) -> tuple[float, Any]:
     value = value / scale if exponent < 0 else value * scale
     if digits == 0 or value > _LARGEST:
         value = np.nan
-    return -value if negative else value, at
+    return 0.0 - value if negative else value, at
 
 
 @bare_kernel
@@ -238,7 +271,10 @@ def _features(
     letter = np.uint64(0)
     while at < end:
         if text[at] <= _SPACE:
-            at += _ONE
+            if abs(scale) * _LARGEST_USUAL <= _LARGEST:
+                space = (namespace, scale, kept, letter, not (named | multi_line))
+                count, at = _usual_features(text, at, end, rows, count, space)
+            at += np.uint64(at < end)
             continue
         opens_namespace = text[at] == _BAR
         start = at + np.uint64(opens_namespace)
@@ -252,9 +288,7 @@ def _features(
                 name = np.uint64(index)
         if text[at] == _COLON:
             first = at + _ONE
-            value, at = _short_number(text, first)
-            if value != value:
-                value, at = _number(text, first)
+            value, at = _number(text, first)
             if value != value or not _ends_token(text[at]):
                 if at != first or opens_namespace or _ends_token(text[at]):
                     return count, start
@@ -289,7 +323,7 @@ def _features(
 def empty_lines(count: int, size: int) -> Lines:
     """Room for so many lines, and for the features in so many bytes. A feature takes two bytes at least."""
     rows = (np.zeros(count + 1, np.int64), np.empty(size // 2, np.uint32), np.empty(size // 2, np.float32))
-    return np.full((count, 3), np.nan), np.zeros((count, 10), np.int64), rows
+    return np.full((count, 3), np.nan), np.zeros((count, 10), np.int32), rows
 
 
 @bare_kernel
@@ -326,20 +360,36 @@ def parse(
 
 
 @kernel
+def take_out(rows: Rows, taken: Bools) -> tuple[Rows, Rows]:
+    """The rows that are `taken`, and the rest, which move up within the same arrays."""
+    indptr, indices, values = rows
+    lengths = np.diff(indptr)
+    starts = np.append(0, np.cumsum(lengths[taken]))
+    apart = (starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.float32))
+    moved = np.uint64(0)
+    for row in range(len(taken)):
+        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            if taken[row]:
+                apart[1][moved] = indices[entry]
+                apart[2][moved] = values[entry]
+                moved += _ONE
+            else:
+                indices[entry - moved] = indices[entry]
+                values[entry - moved] = values[entry]
+    left = indptr[-1] - starts[-1]
+    return apart, (np.append(0, np.cumsum(lengths[~taken])), indices[:left], values[:left])
+
+
+@kernel
 def parse_example(text: Array, multi_line: bool, scale: bool) -> tuple[Ints, Ints, Floats, int, int, int]:
     """One example's features, a row a line, for a caller with microseconds to spare.
 
     Also returns a fault code; its position, or else where any list of actions ends; and how many lines are
     shared, or -1 if one that is not the first is.
     """
-    ends = np.empty(len(text), np.int64)
-    count = 0
-    for place, byte in enumerate(text):  # Quicker than `flatnonzero`, which makes three passes.
-        if byte == 10:
-            ends[count] = place
-            count += 1
-    out = empty_lines(count, len(text))
-    fault, at, rows = parse(text, ends[:count], multi_line, scale, False, out)
+    ends = line_ends(text)
+    out = empty_lines(len(ends), len(text))
+    fault, at, rows = parse(text, ends, multi_line, scale, False, out)
     _, marks, (indptr, indices, values) = out
     shared = -1 if marks[1:, IS_SHARED].any() else marks[0, IS_SHARED]
     at = at if fault else marks[0, LIST_STOP]

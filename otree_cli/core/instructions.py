@@ -1,0 +1,75 @@
+"""Processor instructions that numba has no word for. They work in kernels only, on any processor."""
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.extending import intrinsic
+
+WINDOW = 32
+"""The bytes that `bytes_between` looks at."""
+_BYTE = ir.IntType(8)
+_NUMBER = ir.IntType(32)
+_WORD = ir.IntType(64)
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
+    """Of `array[index]`, which are the first two arguments, as a pointer to this kind."""
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer())
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """Start to load `array[index]`, so that several misses of the cache overlap."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature, arguments, _BYTE)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _NUMBER, _NUMBER, _NUMBER])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, _NUMBER(0), _NUMBER(3), _NUMBER(1)])
+
+    return numba.void(array, numba.uint64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def word_at(typing_context: Any, text: Any, at: Any) -> Any:
+    """The eight bytes from `text[at]`, the first in the lowest place. They must all be in the text."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments, _WORD), align=1)
+
+    return numba.uint64(text, numba.uint64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def bytes_between(typing_context: Any, text: Any, at: Any, low: Any, high: Any) -> Any:
+    """Bit i says whether `low <= text[at + i] <= high`. The whole `WINDOW` must be in the text."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(_BYTE, WINDOW)
+
+        def repeated(byte: Any) -> Any:
+            first = builder.insert_element(vector(ir.Undefined), byte, _NUMBER(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(_NUMBER, WINDOW)(None))
+
+        window = builder.load(_address(context, builder, signature, arguments, vector), align=1)
+        above_low = builder.sub(window, repeated(arguments[2]))
+        inside = builder.icmp_unsigned("<=", above_low, repeated(builder.sub(arguments[3], arguments[2])))
+        return builder.zext(builder.bitcast(inside, ir.IntType(WINDOW)), _WORD)
+
+    return numba.uint64(text, numba.uint64, numba.uint8, numba.uint8), generate
+
+
+def _zeros_at_one_end(instruction: str) -> Any:
+    def count(typing_context: Any, bits: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return getattr(builder, instruction)(arguments[0], ir.IntType(1)(0))
+
+        return bits(bits), generate
+
+    return intrinsic(count)
+
+
+trailing_zeros = _zeros_at_one_end("cttz")
+leading_zeros = _zeros_at_one_end("ctlz")
