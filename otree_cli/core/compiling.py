@@ -27,6 +27,11 @@ def bare_kernel(function: Function) -> Function:
     return _compile(function, _nrt=False)
 
 
+def pasted_kernel(function: Function) -> Function:
+    """A `bare_kernel` that is pasted into its callers, which spares passing each field of each array."""
+    return _compile(function, _nrt=False, forceinline=True)
+
+
 def vector_kernel(function: Function) -> Function:
     """A kernel that may reorder its sums, so that the processor can do several terms at once.
 

@@ -90,6 +90,7 @@ class _Room(NamedTuple):
     values: Floats
     picked: Ints
     picked_values: Floats
+    slopes: Floats
     slots: Ints
     terms: Floats
 
@@ -113,14 +114,25 @@ def _room(weights: Weights, pairs: PairRows) -> _Room:
             cells *= (0 if side == ACTION else context) + (0 if side == CONTEXT else action)
         terms += cells
     hashes = np.empty((2, size), np.uint32)
-    values = np.empty((2, size), np.float32)
+    values = np.empty((3, size), np.float32)
     slots = np.empty(terms, np.uint32)
-    return _Room(hashes[0], values[0], hashes[1], values[1], slots, np.empty(terms, np.float32))
+    return _Room(hashes[0], values[0], hashes[1], values[1], values[2], slots, np.empty(terms, np.float32))
 
 
 @row_kernel
 def _slot(feature: Any, bits: int) -> Any:
     return np.uint32(np.uint32(feature * _MIX) >> np.uint32(32 - bits)) << np.uint32(1)
+
+
+@row_kernel
+def _turned(feature: Any) -> Any:
+    return np.uint32(feature << np.uint32(15) | feature >> np.uint32(17))
+
+
+@row_kernel
+def _is_on(side: int, owner: int, feature: Any) -> bool:
+    """Whether a side of a product takes this feature of the context or the action."""
+    return bool(side == owner if side < 0 else feature & SPACE_BITS == side)
 
 
 @row_kernel
@@ -138,7 +150,7 @@ def _load_context(pairs: PairRows, row: int, room: _Room) -> int:
 @row_kernel
 def _expand(weights: Weights, actions: Rows, place: int, split: int, room: _Room) -> Any:
     """Write the terms of the loaded context with the action at this place. Returns their number."""
-    hashes, values, picked, picked_values, slots, terms = room
+    hashes, values, picked, picked_values, _, slots, terms = room
     bits, _, products = weights[2:]
     size = split
     for entry in range(actions[0][place], actions[0][place + 1] - 1):
@@ -159,7 +171,7 @@ def _expand(weights: Weights, actions: Rows, place: int, split: int, room: _Room
             count += np.uint64(right < 0 or hashes[entry] & SPACE_BITS == right)
         for entry in range(split if left == ACTION else 1, split if left == CONTEXT else size):
             if left < 0 or hashes[entry] & SPACE_BITS == left:
-                turned = np.uint32(hashes[entry] << np.uint32(15) | hashes[entry] >> np.uint32(17))
+                turned = _turned(hashes[entry])
                 value = values[entry]
                 for other in range(count):
                     slots[total + other] = _slot(turned ^ picked[other], bits)
@@ -169,11 +181,67 @@ def _expand(weights: Weights, actions: Rows, place: int, split: int, room: _Room
 
 
 @row_kernel
-def _score(weights: Weights, pairs: PairRows, place: int, split: int, room: _Room) -> Any:
-    score = np.float32(0)
-    for term in range(_expand(weights, pairs[1], place, split, room)):
-        score += weights[0][room.slots[term]] * room.terms[term]
-    return weights[1][MEAN] + score
+def _weight(weights: Weights, one: Any, other: Any) -> Any:
+    """Of the product of two features."""
+    return weights[0][_slot(_turned(one) ^ other, weights[2])]
+
+
+@row_kernel
+def _products(weights: Weights, room: _Room, start: int, stop: int, side: int) -> Any:
+    """The weighted sum of the products of two features that are both in this stretch, on this side."""
+    total = np.float32(0)
+    for product in range(len(weights[4])):
+        left = weights[4][product, 0]
+        right = weights[4][product, 1]
+        if left >= 0 or right >= 0 or left == right == side:
+            for one in range(start, stop):
+                if _is_on(left, side, room.hashes[one]):
+                    for other in range(start, stop):
+                        if _is_on(right, side, room.hashes[other]):
+                            value = room.values[one] * room.values[other]
+                            total += _weight(weights, room.hashes[one], room.hashes[other]) * value
+    return total
+
+
+@row_kernel
+def _slope(weights: Weights, feature: Any, split: int, room: _Room) -> Any:
+    """What one unit of an action's feature adds, alone and in products with the loaded context."""
+    total = weights[0][_slot(feature + np.uint32(1), weights[2])]
+    for product in range(len(weights[4])):
+        left = weights[4][product, 0]
+        right = weights[4][product, 1]
+        if _is_on(right, ACTION, feature):
+            for entry in range(np.uint64(1), np.uint64(split)):
+                if _is_on(left, CONTEXT, room.hashes[entry]):
+                    total += _weight(weights, room.hashes[entry], feature) * room.values[entry]
+        if _is_on(left, ACTION, feature):
+            for entry in range(np.uint64(1), np.uint64(split)):
+                if _is_on(right, CONTEXT, room.hashes[entry]):
+                    total += _weight(weights, feature, room.hashes[entry]) * room.values[entry]
+    return total
+
+
+@row_kernel
+def _score_actions(weights: Weights, pairs: PairRows, row: int, split: int, room: _Room, scores: Floats) -> None:
+    """The sums that `_expand` would give. A feature that the action before had there too is looked up once."""
+    indptr, hashes, values = pairs[1]
+    context = weights[1][MEAN] + _products(weights, room, 1, split, CONTEXT)
+    for entry in range(split):
+        context += weights[0][_slot(room.hashes[entry], weights[2])] * room.values[entry]
+    known = np.uint64(split)
+    for action in range(pairs[3][row]):
+        place = pairs[2][row] + action
+        score = np.float32(0)
+        size = np.uint64(split)
+        for entry in range(np.uint64(indptr[place]), np.uint64(indptr[place + 1] - 1)):
+            if size >= known or room.hashes[size] != hashes[entry]:
+                room.hashes[size] = hashes[entry]
+                room.slopes[size] = _slope(weights, hashes[entry], split, room)
+            room.values[size] = values[entry]
+            score += room.slopes[size] * values[entry]
+            size += np.uint64(1)
+        known = size
+        scores[action] = context + score + _products(weights, room, split, np.int64(size), ACTION)
 
 
 @row_kernel
@@ -194,28 +262,24 @@ def _update(weights: Weights, pairs: PairRows, place: int, split: int, reward: f
 @vector_kernel
 def _choose_rows(weights: Weights, pairs: PairRows, allowed: Bools) -> Ints:
     room = _room(weights, pairs)
-    first, counts = pairs[2:]
+    counts = pairs[3]
     chosen = np.zeros(len(counts), np.int64)
+    scores = np.empty(allowed.shape[1])
     for row in range(len(counts)):
-        split = _load_context(pairs, row, room)
+        _score_actions(weights, pairs, row, _load_context(pairs, row, room), room, scores)
         highest = -1e300
         for action in range(counts[row]):
-            if allowed[min(row, len(allowed) - 1), action]:
-                score = _score(weights, pairs, first[row] + action, split, room)
-                if score > highest:
-                    chosen[row] = action
-                    highest = score
+            if allowed[min(row, len(allowed) - 1), action] and scores[action] > highest:
+                chosen[row] = action
+                highest = scores[action]
     return chosen
 
 
 @vector_kernel
 def _score_rows(weights: Weights, pairs: PairRows, expected: Floats) -> None:
     room = _room(weights, pairs)
-    first, counts = pairs[2:]
-    for row in range(len(counts)):
-        split = _load_context(pairs, row, room)
-        for action in range(counts[row]):
-            expected[row, action] = _score(weights, pairs, first[row] + action, split, room)
+    for row in range(len(expected)):
+        _score_actions(weights, pairs, row, _load_context(pairs, row, room), room, expected[row])
 
 
 @vector_kernel
@@ -235,6 +299,5 @@ def _score_then_update(weights: Weights, pairs: PairRows, feedback: Feedback, ex
     for row in range(len(actions)):
         split = _load_context(pairs, row, room)
         expected[row, counts[row] :] = weights[1][MEAN]
-        for action in range(counts[row]):
-            expected[row, action] = _score(weights, pairs, first[row] + action, split, room)
+        _score_actions(weights, pairs, row, split, room, expected[row])
         _update(weights, pairs, first[row] + actions[row], split, rewards[row], room)

@@ -75,9 +75,13 @@ def _prefetch(model: _Model, rows: Rows, row: int, action: int) -> None:
         x = _row(rows, row)
         many = model.totals[ACTIONS] > FEW_ACTIONS
         for entry in range(x.first, x.last):
-            prefetch(model.table, _slot(model.table, x.hashes[entry], action if many else 0))
+            slot = _slot(model.table, x.hashes[entry], action - action % _GROUP if many else 0)
+            prefetch(model.table, slot)
+            prefetch(model.table, slot + np.uint64(2 * _GROUP - 1))
             if many:
-                prefetch(model.lists, _list(model.lists, x.hashes[entry], x.values[entry]))
+                start = _list(model.lists, x.hashes[entry], x.values[entry])
+                prefetch(model.lists, start)
+                prefetch(model.lists, start + np.uint64(2 * LISTED - 1))
 
 
 @row_kernel
@@ -132,6 +136,8 @@ def _nominate(model: _Model, x: _Row, votes: Floats, tallies: Floats, voted: Int
             voted[count] = action
             count += np.uint64(votes[action] == 0)
             votes[action] += model.lists[place + np.uint64(LISTED)] * size + np.float32(1e-20)
+            if not action:  # The rest of the list is empty too.
+                break
     votes[0] = 0  # The empty places of the lists.
     for place in range(count):
         tallies[place] = votes[voted[place]]

@@ -11,7 +11,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Rows
-from otree_cli.core.compiling import bare_kernel, inlined, kernel
+from otree_cli.core.compiling import bare_kernel, inlined, kernel, pasted_kernel
 from otree_cli.core.instructions import WINDOW, bytes_between, trailing_zeros, word_at
 from otree_cli.io.text import line_ends
 
@@ -105,7 +105,7 @@ def _usual_value(text: Array, at: Any, length: Any, others: Any) -> Any:
     return np.int64(number) * (1 - 2 * np.int64(negative)) / _POWERS[places]
 
 
-@bare_kernel
+@pasted_kernel
 def _usual_features(text: Array, at: Any, end: Any, rows: Rows, count: Any, space: Space) -> tuple[Any, Any]:
     """Append features such as ` word`, ` height:1.5` and ` 17:0.25`, each after one space.
 
@@ -190,7 +190,7 @@ def _number(text: Array, at: Any) -> tuple[float, Any]:
     return 0.0 - value if negative else value, at
 
 
-@bare_kernel
+@pasted_kernel
 def _spells(text: Array, start: Any, end: Any, word: Array) -> bool:
     if np.int64(end - start) != len(word):
         return False
@@ -200,7 +200,7 @@ def _spells(text: Array, start: Any, end: Any, word: Array) -> bool:
     return matching == len(word)
 
 
-@bare_kernel
+@pasted_kernel
 def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_line: bool) -> tuple[int, Any]:
     """Read up to the first bar. Of the actions there, the logged one has a probability above 0."""
     entries = 0
@@ -213,6 +213,14 @@ def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_lin
         start = stop = colon = at
         while not _ends_token(text[stop]):
             stop += _ONE
+        if text[start] == _QUOTE:
+            marks[TAG_START] = start + _ONE
+            marks[TAG_STOP] = at = stop
+            continue
+        if _spells(text, start, stop, _SHARED):
+            marks[IS_SHARED] = 1
+            at = stop
+            continue
         while colon < stop and text[colon] != _COLON:
             colon += _ONE
         action, at = _number(text, start)
@@ -229,10 +237,8 @@ def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_lin
         valid &= at == stop
         complete = probability == probability
         touching = text[stop] == _BAR
-        if _spells(text, start, stop, _SHARED):
-            marks[IS_SHARED] = 1
-        elif text[start] == _QUOTE or (touching and not (valid and complete and not label[2] > 0)):
-            marks[TAG_START] = start + np.uint64(text[start] == _QUOTE)
+        if touching and not (valid and complete and not label[2] > 0):
+            marks[TAG_START] = start
             marks[TAG_STOP] = stop
         elif not valid:
             return BAD_LABEL, start
@@ -257,7 +263,7 @@ def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_lin
     return NO_PROBABILITY if costs > 0 and label[0] != label[0] and not multi_line else FINE, at
 
 
-@bare_kernel
+@pasted_kernel
 def _features(
     text: Array, at: Any, end: Any, rows: Rows, count: Any, multi_line: bool, scale_categories: bool
 ) -> tuple[Any, Any]:
