@@ -36,6 +36,7 @@ __all__ = [
     "RealizableOffsetTree",
     "RulePolicy",
     "Shortlist",
+    "SparseUCB",
     "SquareCB",
     "evaluate",
     "explain",

@@ -16,7 +16,8 @@ _MOST_SCORES = 5e6
 _MOST_DENSE_FEATURES = 1000
 _MOST_KERNEL_ACTIONS = 200
 """A kernel player's memory grows with both."""
-_MOST_TREE_ACTIONS = 16
+_MOST_SPARSE_ACTIONS = 256
+"""`sparse-ucb` scores every action, and its weights crowd their table."""
 
 
 def choose_algorithm(work: Workload) -> tuple[str, str]:
@@ -26,7 +27,7 @@ def choose_algorithm(work: Workload) -> tuple[str, str]:
     if work.online:
         if not work.sparse and work.width <= _MOST_DENSE_FEATURES and work.actions <= _MOST_KERNEL_ACTIONS:
             return "kernel-ucb", ""
-        return "offset-linear" if work.actions <= _MOST_TREE_ACTIONS else "shortlist", ""
+        return "sparse-ucb" if work.actions <= _MOST_SPARSE_ACTIONS else "shortlist", ""
     if work.must_stream:
         return "shortlist", work.must_stream
     if work.actions > FEW_ACTIONS and work.rows * work.actions > _MOST_SCORES:

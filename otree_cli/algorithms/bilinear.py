@@ -7,7 +7,7 @@ import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.core.arrays import Ints
-from otree_cli.core.errors import InputError
+from otree_cli.core.errors import InputError, check_flag
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Random
@@ -22,7 +22,7 @@ class Bilinear(OnlineAlgorithm):
     Args:
         products: `context*action`, `action*action`, `context*context`, or two namespaces' first letters as
             for Vowpal Wabbit's -q, with commas between them; or `none`.
-        bits, learning_rate: as for `Shortlist`.
+        bits, learning_rate, recover: as for `Shortlist`.
     """
 
     layout = "hashed"
@@ -33,13 +33,15 @@ class Bilinear(OnlineAlgorithm):
     products: str = "context*action"
     bits: int = 22
     learning_rate: float = 0.5
+    recover: bool = True
 
     def check_settings(self) -> None:
         check_table(self.bits, self.learning_rate)
+        check_flag("recover", self.recover)
         self._sides()
 
     def new_policy(self, action_count: int, width: int) -> BilinearModel:
-        return BilinearModel.new(self._sides(), self.bits, self.learning_rate)
+        return BilinearModel.new(self._sides(), self.bits, self.learning_rate, self.recover)
 
     def train(self, log: Log[Any], random: Random) -> Policy:
         """In the log's own order, since later rows have the newer actions."""

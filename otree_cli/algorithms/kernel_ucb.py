@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from dataclasses import KW_ONLY, dataclass
-from typing import TypeAlias
+from dataclasses import KW_ONLY, dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,12 @@ from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.least_squares import absorb, predict_all, spread
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import kernel
-from otree_cli.core.errors import check_number, check_whole
+from otree_cli.core.errors import check_flag, check_number, check_whole
 from otree_cli.core.limits import check_limit
-from otree_cli.core.log import ActionSet, Log
+from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import Certain, Distribution, OnlinePolicy
 from otree_cli.features.scaling import Scaler
+from otree_cli.models.change import KEPT, has_changed, is_watch, new_watch
 from otree_cli.models.payoffs import payoff
 from otree_cli.models.tables import rbf_features
 
@@ -23,6 +24,10 @@ _REBUILDS = 2 ** np.arange(11)
 """After this many rounds, the scales and landmarks are taken anew from the contexts so far."""
 _PENALTY = 0.1
 _CONTENDERS = 4
+_SECOND_CHANCE = 1.5
+"""A guest's bonus grows with how much less it is known than the leader, so bad luck shuts out no action."""
+_PLAIN_RELEVANCE = 20.0
+"""Added to each feature's chi-square against the rewards, so that chance stretches none far."""
 
 
 @dataclass(eq=False, repr=False)
@@ -33,19 +38,22 @@ class KernelUCB(OnlineAlgorithm):
         alpha: how many standard deviations are added to a score.
         gamma: the kernel's rate, on standardised rows whose mean squared length is 1.
         landmarks: how many contexts span the model.
+        recover: whether it loosens what it has learned when it notices that the world has changed.
     """
 
     estimates_rewards = True
 
     alpha: float = 0.15
     _: KW_ONLY
-    gamma: float = 1.0
+    gamma: float = 0.5
     landmarks: int = 200
+    recover: bool = True
 
     def check_settings(self) -> None:
         check_number("alpha", self.alpha, 0, 1e6)
         check_number("gamma", self.gamma, 0, 1e6, above=True)
         check_whole("landmarks", self.landmarks, 1, int(_REBUILDS[-1]))
+        check_flag("recover", self.recover)
 
     def new_policy(self, action_count: int, width: int) -> OnlinePolicy:
         size = self.landmarks
@@ -60,11 +68,18 @@ class KernelUCB(OnlineAlgorithm):
             basis=np.zeros((size, size)),
             weights=np.zeros((action_count, size)),
             covariances=np.tile(np.eye(size) / _PENALTY, (action_count, 1, 1)),
+            plays=np.zeros(action_count),
+            watch=new_watch(self.recover),
         )
 
 
-Fits: TypeAlias = tuple[Floats, Floats, float, int]
-"""The weights, the covariances, alpha, and the number of rounds so far."""
+class _Fits(NamedTuple):
+    weights: Floats
+    covariances: Floats
+    alpha: float
+    rounds: int
+    plays: Floats
+    watch: Floats
 
 
 @dataclass
@@ -79,13 +94,17 @@ class KernelPolicy(OnlinePolicy):
     weights: Floats
     covariances: Floats
     rounds: int = 0
+    plays: Floats = field(default_factory=lambda: np.zeros(0))
+    """Of each action. A policy from file version 2 has none, and then also gives all features one weight."""
+    watch: Floats = field(default_factory=lambda: new_watch(False))
 
     @property
     def action_count(self) -> int:
         return len(self.weights)
 
     def scores(self, features: SparseRows, offered: ActionSet) -> Floats:
-        return self._embed(features.dense()) @ self.weights.T
+        embedded = self._embed(features.dense())
+        return embedded @ self.weights[:, : embedded.shape[1]].T
 
     def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
         return offered.best(self.scores(features, offered))
@@ -96,7 +115,7 @@ class KernelPolicy(OnlinePolicy):
     def update(self, log: Log[SparseRows]) -> None:
         for part in self._between_rebuilds(len(log)):
             contexts = log.features[part].dense()
-            _update_rows(self._fits(), self._embed(contexts), log.actions[part], log.rewards[part])
+            _update_rows(self._fits(), self._embed(contexts), log.feedback(part))
             self._remember(contexts, log.actions[part], log.rewards[part])
 
     def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
@@ -111,13 +130,19 @@ class KernelPolicy(OnlinePolicy):
         size = len(self.basis)
         inputs = (self.history.shape, self.points.shape) == ((_REBUILDS[-1], columns + 2), (size, columns))
         fits = self.covariances.shape == (*self.weights.shape, size)
+        fits = fits and is_watch(self.watch) and self.plays.shape in ((0,), (self.action_count,))
         return inputs and fits and self.basis.shape == self.covariances.shape[1:] == (size, size)
 
-    def _fits(self) -> Fits:
-        return self.weights, self.covariances, self.alpha, self.rounds
+    def _fits(self) -> _Fits:
+        return _Fits(self.weights, self.covariances, self.alpha, self.rounds, self.plays, self.watch)
 
     def _embed(self, contexts: Floats) -> Floats:
-        return rbf_features(self.scaler.apply(contexts), self.points, self.gamma) @ self.basis
+        """As wide as there are landmarks by now."""
+        used = max(1, np.count_nonzero(self.basis.diagonal()))
+        return (
+            rbf_features(self.scaler.apply(contexts), self.points[:used], self.gamma)
+            @ self.basis[:used, :used]
+        )
 
     def _between_rebuilds(self, rows: int) -> list[slice]:
         stops = np.union1d(_REBUILDS - self.rounds, [*range(0, rows, 2048), rows])
@@ -133,66 +158,110 @@ class KernelPolicy(OnlinePolicy):
 
     def _rebuild(self) -> None:
         contexts = self.history[: self.rounds, :-2]
-        actions, rewards = self.history[: self.rounds, -2:].T
+        actions = self.history[: self.rounds, -2].astype(np.int64)
+        rewards = self.history[: self.rounds, -1].copy()
         scaler = Scaler.of(contexts)
+        if len(self.plays):
+            relevance = _relevance(scaler.apply(contexts), actions, rewards)
+            scaler = Scaler(scaler.centre, scaler.scale / (relevance + _PLAIN_RELEVANCE))
         length = math.sqrt((scaler.apply(contexts) ** 2).sum(axis=1).mean()) or 1
         self.scaler = Scaler(scaler.centre, scaler.scale * length)
         used = min(self.rounds, len(self.points))
         self.points[:used] = points = self.scaler.apply(contexts[np.arange(used) * self.rounds // used])
         inner = rbf_features(points, points, self.gamma) + 1e-6 * np.eye(used)
         self.basis[:used, :used] = np.linalg.inv(np.linalg.cholesky(inner)).T
-        embedded = self._embed(contexts)
-        for action in np.unique(actions).astype(int):
-            own = embedded[actions == action]
-            self.covariances[action] = np.linalg.inv(own.T @ own + _PENALTY * np.eye(len(self.points)))
-            self.weights[action] = self.covariances[action] @ own.T @ rewards[actions == action]
+        self.weights[:] = 0
+        self.covariances[:, :used, :used] = np.eye(used) / _PENALTY
+        _refit(self._fits(), self._embed(contexts), actions, rewards)
+
+
+def _relevance(contexts: Floats, actions: Ints, rewards: Floats) -> Floats:
+    """Each feature's chi-square for its correlation with the reward, summed over the actions."""
+    taken = actions == np.unique(actions)[:, None]
+    residuals = taken * (rewards - (taken @ rewards / taken.sum(axis=1))[:, None])
+    standard = (contexts - contexts.mean(axis=0)) / (contexts.std(axis=0) + 1e-12)
+    squares = (residuals**2).sum(axis=1, keepdims=True) + 1e-9
+    return np.asarray(((residuals @ standard) ** 2 / squares).sum(axis=0))
 
 
 @kernel
-def _choose(fits: Fits, earlier: int, x: Floats, allowed: Bools) -> int:
-    """The bonus is worked out only for the best few, and for each other action in its turn."""
-    weights, covariances, alpha, _ = fits
-    means = np.empty(len(weights))
-    predict_all(weights, x, means)
-    means[~allowed] = -np.inf
-    gain = np.empty(len(x))
-    best = 0
+def _choose(fits: _Fits, earlier: int, x: Floats, means: Floats, allowed: Bools) -> int:
+    """The bonus is worked out only for the best few, and for a guest: each other action in its turn.
+
+    For the best few, a seldom played action counts as better than its mean.
+    """
+    means = np.where(allowed, means, -np.inf)
+    hopes = means + 1 / np.sqrt(1 + fits.plays) if len(fits.plays) else means.copy()
+    leader = int(np.argmax(means))
+    known = math.sqrt(spread(fits.covariances[leader], x))
+    most_bonus = fits.alpha * math.sqrt((x * x).sum() / _PENALTY)
+    best = leader
     highest = -np.inf
     action = earlier % len(means)
-    for _ in range(min(_CONTENDERS + 1, len(means))):
-        bound = means[action] + alpha * math.sqrt(spread(covariances[action], x, gain))
-        if bound > highest + 1e-9:
+    for turn in range(min(_CONTENDERS + 1, len(means))):
+        bonus = fits.alpha * known
+        if action != leader and (not turn or means[action] + most_bonus >= means[leader] + bonus - 1e-8):
+            deviation = math.sqrt(spread(fits.covariances[action], x))
+            bonus = fits.alpha * deviation
+            if not turn and len(fits.plays):
+                bonus *= max(1.0, _SECOND_CHANCE * math.log((deviation + 1e-9) / (known + 1e-9)))
+        if hopes[action] > -np.inf and means[action] + bonus > highest + 1e-9:
             best = action
-            highest = bound
-        means[action] = -np.inf
-        action = int(np.argmax(means))
+            highest = means[action] + bonus
+        hopes[action] = -np.inf
+        action = int(np.argmax(hopes))
     return best
 
 
 @kernel
-def _choose_rows(fits: Fits, contexts: Floats, allowed: Bools) -> Ints:
+def _update(fits: _Fits, x: Floats, means: Floats, action: int, reward: float, propensity: float) -> None:
+    absorb(fits.weights[action], fits.covariances[action], x, reward, np.empty(len(x)))
+    if len(fits.plays):
+        fits.plays[action] += 1
+    if has_changed(fits.watch, reward, propensity, means[action], means.mean()):
+        for other in range(len(means)):
+            for row in range(len(x)):
+                fits.weights[other, row] *= KEPT
+                fits.covariances[other, row, :row] = 0
+                fits.covariances[other, row, row] = 1 / _PENALTY
+        fits.plays[:] = 0
+
+
+@kernel
+def _refit(fits: _Fits, contexts: Floats, actions: Ints, rewards: Floats) -> None:
+    gain = np.empty(contexts.shape[1])
+    for row, action in enumerate(actions):
+        absorb(fits.weights[action], fits.covariances[action], contexts[row], rewards[row], gain)
+
+
+@kernel
+def _choose_rows(fits: _Fits, contexts: Floats, allowed: Bools) -> Ints:
     chosen = np.empty(len(contexts), np.int64)
+    means = np.empty(len(fits.weights))
     for row in range(len(chosen)):
-        chosen[row] = _choose(fits, fits[3], contexts[row], allowed[min(row, len(allowed) - 1)])
+        predict_all(fits.weights, contexts[row], means)
+        chosen[row] = _choose(fits, fits.rounds, contexts[row], means, allowed[min(row, len(allowed) - 1)])
     return chosen
 
 
 @kernel
-def _update_rows(fits: Fits, contexts: Floats, actions: Ints, rewards: Floats) -> None:
-    gain = np.empty(contexts.shape[1])
-    for row, action in enumerate(actions):
-        absorb(fits[0][action], fits[1][action], contexts[row], rewards[row], gain)
+def _update_rows(fits: _Fits, contexts: Floats, logged: Feedback) -> None:
+    actions, rewards, propensities = logged
+    means = np.empty(len(fits.weights))
+    for row in range(len(actions)):
+        predict_all(fits.weights, contexts[row], means)
+        _update(fits, contexts[row], means, actions[row], rewards[row], propensities[row])
 
 
 @kernel
-def _play_rows(fits: Fits, contexts: Floats, payoffs: Rows) -> tuple[Ints, Floats]:
-    weights, covariances, _, earlier = fits
-    allowed = np.ones(len(weights), np.bool_)
+def _play_rows(fits: _Fits, contexts: Floats, payoffs: Rows) -> tuple[Ints, Floats]:
+    allowed = np.ones(len(fits.weights), np.bool_)
+    means = np.empty(len(fits.weights))
     played = np.empty(len(contexts), np.int64)
     rewards = np.empty(len(contexts))
-    gain = np.empty(contexts.shape[1])
     for row in range(len(played)):
-        played[row] = action = _choose(fits, earlier + row, contexts[row], allowed)
-        rewards[row] = payoff(payoffs, row, action)
-        absorb(weights[action], covariances[action], contexts[row], rewards[row], gain)
+        predict_all(fits.weights, contexts[row], means)
+        played[row] = _choose(fits, fits.rounds + row, contexts[row], means, allowed)
+        rewards[row] = payoff(payoffs, row, played[row])
+        _update(fits, contexts[row], means, played[row], rewards[row], 1.0)
     return played, rewards

@@ -1,19 +1,23 @@
-"""Recursive least squares for each action, which the exploring linear and kernel players share."""
+"""Recursive least squares for each action, which the exploring linear and kernel players share.
+
+A covariance is symmetric, so only its lower triangle is read and kept up.
+"""
+
+import numpy as np
 
 from otree_cli.core.arrays import Floats
 from otree_cli.core.compiling import vector_kernel
 
 
 @vector_kernel
-def spread(covariance: Floats, x: Floats, gain: Floats) -> float:
-    """The variance of one action's prediction. `gain` gets the covariance times x."""
+def spread(covariance: Floats, x: Floats) -> float:
+    """The variance of one action's prediction."""
     variance = 0.0
-    for row in range(len(x)):
+    for row in range(np.uint64(len(x))):
         total = 0.0
-        for column in range(len(x)):
+        for column in range(row):
             total += covariance[row, column] * x[column]
-        gain[row] = total
-        variance = variance + total * x[row]
+        variance += x[row] * (2 * total + covariance[row, row] * x[row])
     return max(variance, 0.0)
 
 
@@ -29,12 +33,22 @@ def predict_all(weights: Floats, x: Floats, means: Floats) -> None:
 @vector_kernel
 def absorb(weights: Floats, covariance: Floats, x: Floats, reward: float, gain: Floats) -> None:
     """Sherman and Morrison's update of one action's fit. `gain` is room to work in."""
+    size = np.uint64(len(x))
+    for row in range(size):
+        total = 0.0
+        value = x[row]
+        for column in range(row):
+            total += covariance[row, column] * x[column]
+            gain[column] += covariance[row, column] * value
+        gain[row] = total + covariance[row, row] * value
     error = reward
-    shrink = 1 / (1 + spread(covariance, x, gain))
-    for column in range(len(x)):
+    variance = 0.0
+    for column in range(size):
         error -= weights[column] * x[column]
-    for row in range(len(x)):
-        weights[row] += gain[row] * shrink * error
+        variance += gain[column] * x[column]
+    shrink = 1 / (1 + max(variance, 0.0))
+    for row in range(size):
         factor = gain[row] * shrink
-        for column in range(len(x)):
+        weights[row] += factor * error
+        for column in range(row + np.uint64(1)):
             covariance[row, column] -= factor * gain[column]

@@ -181,7 +181,7 @@ def _score(ridge: _Ridge, rows: Rows, row: int, dense: Floats, means: Floats, de
         if ridge.rule not in (_UCB, _THOMPSON):
             variance = 0.0
         elif dense.size:
-            variance = spread(ridge.covariances[action], dense[0], dense[1])
+            variance = spread(ridge.covariances[action], dense[0])
         deviations[action] = math.sqrt(variance)
 
 

@@ -48,6 +48,7 @@ ALGORITHMS = {
     "offset-realizable": Entry("offset_perceptron:RealizableOffsetTree", ONLINE, "perceptron nodes, greedy"),
     "offset-agnostic": Entry("offset_perceptron:AgnosticOffsetTree", ONLINE, "perceptron nodes, exploring"),
     "kernel-ucb": Entry("kernel_ucb:KernelUCB", ONLINE, "for dense rows"),
+    "sparse-ucb": Entry("sparse_ucb:SparseUCB", "offline online streaming", "for sparse rows, such as text"),
     "linucb": Entry("linear_bandits:LinUCB", ONLINE, "ridge, with confidence bounds"),
     "lints": Entry("linear_bandits:LinearThompson", ONLINE, "ridge, with Thompson sampling"),
     "squarecb": Entry("linear_bandits:SquareCB", ONLINE, "ridge, with inverse gap weights"),

@@ -45,6 +45,7 @@ _TAGS = {
     "bracket": "models.brackets:JudgedBracket",
     "vote": "models.brackets:Vote",
     "scales": "features.scaling:Scales",
+    "term-weights": "features.term_weights:TermWeights",
     "linear-tree": "models.linear_tree:LinearTree",
     "shortlist": "models.shortlist:ShortlistModel",
     "bilinear": "models.bilinear:BilinearModel",

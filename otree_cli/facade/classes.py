@@ -19,6 +19,7 @@ from otree_cli.algorithms import (
     poem,
     rule,
     shortlist,
+    sparse_ucb,
 )
 from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.core.arrays import SparseRows
@@ -60,6 +61,9 @@ class OffsetLinear(offset_linear.OffsetLinear, Player): ...
 
 
 class KernelUCB(kernel_ucb.KernelUCB, Player): ...
+
+
+class SparseUCB(sparse_ucb.SparseUCB, Player): ...
 
 
 class EpsilonGreedy(linear_bandits.EpsilonGreedy, Player): ...

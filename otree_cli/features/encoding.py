@@ -197,7 +197,9 @@ class Encoder:
         values = np.empty(shape, np.float32)
         for place, column in enumerate(self.columns):
             indices[place], values[place] = column.hashed(features.columns[column.name])
-        return SparseRows(np.arange(len(features) + 1) * len(self.columns), indices.T.ravel(), values.T.ravel())
+        return SparseRows(
+            np.arange(len(features) + 1) * len(self.columns), indices.T.ravel(), values.T.ravel()
+        )
 
     def _matrix(self, features: Features) -> Matrix:
         if features.sparse is not None and self.indices is not None:

@@ -50,7 +50,7 @@ class Fingerprint:
 
 def row_hashes(features: Features) -> Ints:
     """A 64-bit hash of each row's content, whatever its position or its spelling in the file."""
-    hashes = np.zeros(len(features), np.uint64)
+    hashes: Ints = np.zeros(len(features), np.uint64)
     if features.sparse is not None:
         rows = as_rows(features.sparse)
         hashes = _sparse_hashes(rows.indptr, rows.indices, rows.values.view(np.uint32))

@@ -118,7 +118,9 @@ def other_columns(table: Table, taken: Iterable[str | None]) -> list[str]:
     return [name for name in table.columns if fold(name) not in folded]
 
 
-def open_input(origin: "Origin | Table", schema: Schema | None, options: LogOptions, *, action_tags: bool = True) -> Input:
+def open_input(
+    origin: "Origin | Table", schema: Schema | None, options: LogOptions, *, action_tags: bool = True
+) -> Input:
     """In the dialect that the user states, and that a policy's own log showed."""
     dialect = new_dialect(options.decimal, options.encoding, schema.dialect if schema else None)
     eligible = options.eligible or (schema.roles.eligible if schema else None)

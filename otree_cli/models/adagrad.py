@@ -9,9 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from otree_cli.core.arrays import Floats
-from otree_cli.core.compiling import inlined, row_kernel
+from otree_cli.core.compiling import bare_kernel, inlined, row_kernel
 from otree_cli.core.errors import check_number, check_whole
+from otree_cli.core.instructions import leading_zeros
 from otree_cli.core.limits import MAX_ACTIONS
+from otree_cli.models.change import KEPT
 
 ROUNDS, MEAN, SQUARES, LOW, HIGH, ERRORS, FOURTHS, ACTIONS = range(8)
 Step: TypeAlias = tuple[float, float, float, float]
@@ -38,6 +40,22 @@ def table_bits(table: Floats) -> int:
     bits = max(len(table) // 2 - MAX_ACTIONS, 1).bit_length() - 1
     fits = table.shape == (2 * (2**bits + MAX_ACTIONS),) and table.dtype == np.float32
     return bits if fits and 4 <= bits <= 28 else 0
+
+
+@row_kernel
+def slot_of(table: Floats, feature: Any, action: Any) -> Any:
+    """Where an action's weight for a hashed feature is."""
+    shift = leading_zeros(np.uint32(len(table) // 2 - MAX_ACTIONS)) + 1
+    return (np.uint64(feature >> np.uint32(shift)) + np.uint64(action)) << np.uint64(1)
+
+
+@bare_kernel
+def loosen(table: Floats) -> None:
+    """After a change, forget how sure the weights are, and shrink them. Untouched memory stays so."""
+    for slot in range(0, len(table), 2):
+        if table[slot + 1] != 0:
+            table[slot] *= KEPT
+            table[slot + 1] = 0
 
 
 @row_kernel

@@ -3,7 +3,7 @@
 Its terms are each feature of the context and of the action, and products of two features.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -15,15 +15,16 @@ from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import OnlinePolicy
 from otree_cli.features.scaling import HASH_FACTOR, Scales
 from otree_cli.io.formats.vw_parser import SPACE_BITS
-from otree_cli.models.adagrad import ACTIONS, MEAN, new_table, observe, step, table_bits
+from otree_cli.models.adagrad import ACTIONS, MEAN, loosen, new_table, observe, step, table_bits
+from otree_cli.models.change import has_changed, is_watch, mean_of, neighbours, new_watch
 
 CONTEXT = -1
 ACTION = -2
 """A side of a product takes all features of one of these, or of the namespaces with one first letter."""
 _MIX = np.uint32(0x85EBCA6B)
 
-Weights: TypeAlias = tuple[Floats, Floats, int, float, Ints]
-"""The table, the totals, the table's bits, the learning rate and the products."""
+Weights: TypeAlias = tuple[Floats, Floats, int, float, Ints, Floats]
+"""The table, the totals, the table's bits, the learning rate, the products and the watch for a change."""
 PairRows: TypeAlias = tuple[Rows, Rows, Ints, Ints]
 """The contexts and the actions; and for each context, its first action's place and its number of them."""
 
@@ -37,11 +38,15 @@ class BilinearModel(OnlinePolicy):
     rate: float
     products: Ints
     """Of shape (products, 2)."""
+    watch: Floats = field(default_factory=lambda: new_watch(False))
 
     @classmethod
-    def new(cls, products: Ints | None = None, bits: int = 22, rate: float = 0.5) -> Self:
+    def new(
+        cls, products: Ints | None = None, bits: int = 22, rate: float = 0.5, recover: bool = False
+    ) -> Self:
         sides = np.array([[CONTEXT, ACTION]]) if products is None else products
-        return cls(new_table(bits), Scales.new(), Scales.new(), np.zeros(ACTIONS + 1), rate, sides)
+        totals = np.zeros(ACTIONS + 1)
+        return cls(new_table(bits), Scales.new(), Scales.new(), totals, rate, sides, new_watch(recover))
 
     def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
         return _choose_rows(self._weights(), self._pairs(features, offered), offered.mask)
@@ -53,7 +58,8 @@ class BilinearModel(OnlinePolicy):
         return table
 
     def update(self, log: Log[SparseRows]) -> None:
-        _update_rows(self._weights(), self._pairs(log.features, log.offered, learning=True), log.feedback())
+        pairs = self._pairs(log.features, log.offered, learning=True)
+        _update_rows(self._weights(), pairs, log.feedback(), log.action_count)
 
     def score_then_update(self, log: Log[SparseRows], actions: Ints | None = None) -> Floats:
         table = np.empty((len(log), log.action_count))
@@ -63,7 +69,11 @@ class BilinearModel(OnlinePolicy):
 
     def is_sound(self, columns: int) -> bool:
         shapes: object = (self.totals.shape, self.totals.dtype, self.products.shape[1:], self.products.dtype)
-        return bool(table_bits(self.table)) and shapes == ((ACTIONS + 1,), np.float64, (2,), np.int64)
+        return (
+            bool(table_bits(self.table))
+            and is_watch(self.watch)
+            and shapes == ((ACTIONS + 1,), np.float64, (2,), np.int64)
+        )
 
     @cached_property
     def _settings(self) -> tuple[int, float, Ints]:
@@ -72,7 +82,7 @@ class BilinearModel(OnlinePolicy):
         return table_bits(self.table), float(self.rate), sides
 
     def _weights(self) -> Weights:
-        return self.table, self.totals, *self._settings
+        return self.table, self.totals, *self._settings, self.watch
 
     def _pairs(self, contexts: SparseRows, offered: ActionSet, learning: bool = False) -> PairRows:
         own = offered.features
@@ -151,7 +161,7 @@ def _load_context(pairs: PairRows, row: int, room: _Room) -> int:
 def _expand(weights: Weights, actions: Rows, place: int, split: int, room: _Room) -> Any:
     """Write the terms of the loaded context with the action at this place. Returns their number."""
     hashes, values, picked, picked_values, _, slots, terms = room
-    bits, _, products = weights[2:]
+    bits, _, products, _ = weights[2:]
     size = split
     for entry in range(actions[0][place], actions[0][place + 1] - 1):
         hashes[size] = actions[1][entry]
@@ -187,7 +197,7 @@ def _weight(weights: Weights, one: Any, other: Any) -> Any:
 
 
 @row_kernel
-def _products(weights: Weights, room: _Room, start: int, stop: int, side: int) -> Any:
+def _products(weights: Weights, room: _Room, start: int, stop: Any, side: int) -> Any:
     """The weighted sum of the products of two features that are both in this stretch, on this side."""
     total = np.float32(0)
     for product in range(len(weights[4])):
@@ -222,15 +232,20 @@ def _slope(weights: Weights, feature: Any, split: int, room: _Room) -> Any:
 
 
 @row_kernel
-def _score_actions(weights: Weights, pairs: PairRows, row: int, split: int, room: _Room, scores: Floats) -> None:
-    """The sums that `_expand` would give. A feature that the action before had there too is looked up once."""
-    indptr, hashes, values = pairs[1]
+def _score_actions(
+    weights: Weights, actions: Rows, first: int, split: int, room: _Room, scores: Floats
+) -> None:
+    """The sums of `_expand`'s terms, for as many actions as there are `scores`, from the `first` place.
+
+    A feature that the action before had in the same position is not looked up again.
+    """
+    indptr, hashes, values = actions
     context = weights[1][MEAN] + _products(weights, room, 1, split, CONTEXT)
     for entry in range(split):
         context += weights[0][_slot(room.hashes[entry], weights[2])] * room.values[entry]
     known = np.uint64(split)
-    for action in range(pairs[3][row]):
-        place = pairs[2][row] + action
+    for action in range(len(scores)):
+        place = first + action
         score = np.float32(0)
         size = np.uint64(split)
         for entry in range(np.uint64(indptr[place]), np.uint64(indptr[place + 1] - 1)):
@@ -246,7 +261,7 @@ def _score_actions(weights: Weights, pairs: PairRows, row: int, split: int, room
 
 @row_kernel
 def _update(weights: Weights, pairs: PairRows, place: int, split: int, reward: float, room: _Room) -> None:
-    table, totals, _, rate, _ = weights
+    table, totals, _, rate, _, _ = weights
     count = _expand(weights, pairs[1], place, split, room)
     score = length = np.float32(0)
     for term in range(count):
@@ -259,14 +274,29 @@ def _update(weights: Weights, pairs: PairRows, place: int, split: int, reward: f
             step(table, np.uint64(room.slots[term]), room.terms[term], as_unit_row)
 
 
+@row_kernel
+def _learn(
+    weights: Weights, pairs: PairRows, logged: Feedback, row: int, room: _Room, scores: Floats
+) -> None:
+    """Given the loaded context, and the scores of the logged action's neighbours."""
+    actions, rewards, propensities = logged
+    split = int(pairs[0][0][row + 1] - pairs[0][0][row])
+    _update(weights, pairs, pairs[2][row] + actions[row], split, rewards[row], room)
+    if len(weights[5]):
+        usual = mean_of(scores, *neighbours(actions[row], pairs[3][row]))
+        if has_changed(weights[5], rewards[row], propensities[row], scores[actions[row]], usual):
+            loosen(weights[0])
+
+
 @vector_kernel
 def _choose_rows(weights: Weights, pairs: PairRows, allowed: Bools) -> Ints:
     room = _room(weights, pairs)
-    counts = pairs[3]
+    first, counts = pairs[2:]
     chosen = np.zeros(len(counts), np.int64)
     scores = np.empty(allowed.shape[1])
     for row in range(len(counts)):
-        _score_actions(weights, pairs, row, _load_context(pairs, row, room), room, scores)
+        split = _load_context(pairs, row, room)
+        _score_actions(weights, pairs[1], first[row], split, room, scores[: counts[row]])
         highest = -1e300
         for action in range(counts[row]):
             if allowed[min(row, len(allowed) - 1), action] and scores[action] > highest:
@@ -278,26 +308,30 @@ def _choose_rows(weights: Weights, pairs: PairRows, allowed: Bools) -> Ints:
 @vector_kernel
 def _score_rows(weights: Weights, pairs: PairRows, expected: Floats) -> None:
     room = _room(weights, pairs)
-    for row in range(len(expected)):
-        _score_actions(weights, pairs, row, _load_context(pairs, row, room), room, expected[row])
-
-
-@vector_kernel
-def _update_rows(weights: Weights, pairs: PairRows, feedback: Feedback) -> None:
-    room = _room(weights, pairs)
-    actions, rewards, _ = feedback
-    for row in range(len(actions)):
+    first, counts = pairs[2:]
+    for row in range(len(counts)):
         split = _load_context(pairs, row, room)
-        _update(weights, pairs, pairs[2][row] + actions[row], split, rewards[row], room)
+        _score_actions(weights, pairs[1], first[row], split, room, expected[row, : counts[row]])
 
 
 @vector_kernel
-def _score_then_update(weights: Weights, pairs: PairRows, feedback: Feedback, expected: Floats) -> None:
+def _update_rows(weights: Weights, pairs: PairRows, logged: Feedback, action_count: int) -> None:
     room = _room(weights, pairs)
     first, counts = pairs[2:]
-    actions, rewards, _ = feedback
-    for row in range(len(actions)):
+    scores = np.empty(action_count)
+    for row, action in enumerate(logged[0]):
+        split = _load_context(pairs, row, room)
+        low, high = neighbours(action, counts[row])
+        _score_actions(weights, pairs[1], first[row] + low, split, room, scores[low:high])
+        _learn(weights, pairs, logged, row, room, scores)
+
+
+@vector_kernel
+def _score_then_update(weights: Weights, pairs: PairRows, logged: Feedback, expected: Floats) -> None:
+    room = _room(weights, pairs)
+    first, counts = pairs[2:]
+    for row in range(len(counts)):
         split = _load_context(pairs, row, room)
         expected[row, counts[row] :] = weights[1][MEAN]
-        _score_actions(weights, pairs, row, split, room, expected[row])
-        _update(weights, pairs, first[row] + actions[row], split, rewards[row], room)
+        _score_actions(weights, pairs[1], first[row], split, room, expected[row, : counts[row]])
+        _learn(weights, pairs, logged, row, room, expected[row])

@@ -22,6 +22,8 @@ _LEAST_SKILL = 5.0
 _MOST_WEIGHT = 100.0
 KEPT = 0.5
 """The share of its weights that a model keeps after an alarm, which says that under half came true."""
+GROUP = 4
+"""So many neighbouring actions stand for all, since they are scored for little more than the price of one."""
 
 
 def new_watch(recover: bool) -> Floats:
@@ -31,6 +33,21 @@ def new_watch(recover: bool) -> Floats:
 
 def is_watch(watch: Floats) -> bool:
     return watch.shape in ((0, 4), (2, 4)) and watch.dtype == np.float64
+
+
+@row_kernel
+def neighbours(action: int, count: int) -> tuple[int, int]:
+    """The range of the group that an action is in."""
+    last = min(action - action % GROUP + GROUP, count)
+    return max(last - GROUP, 0), last
+
+
+@row_kernel
+def mean_of(scores: Floats, first: int, last: int) -> float:
+    total = 0.0
+    for action in range(first, last):
+        total += scores[action]
+    return total / (last - first)
 
 
 @row_kernel

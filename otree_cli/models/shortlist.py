@@ -37,7 +37,9 @@ class ShortlistModel(OnlinePolicy):
     watch: Floats = field(default_factory=lambda: new_watch(False))
 
     @classmethod
-    def new(cls, action_count: int, bits: int = 22, rate: float = 0.3, candidates: int = 4, recover: bool = False) -> Self:
+    def new(
+        cls, action_count: int, bits: int = 22, rate: float = 0.3, candidates: int = 4, recover: bool = False
+    ) -> Self:
         """Actions that come later are added as they come."""
         totals = np.zeros(UNLISTED + 1)
         totals[ACTIONS] = action_count
@@ -109,7 +111,15 @@ class ShortlistModel(OnlinePolicy):
 
     def _tables(self) -> Tables:
         """Made anew for each call, since a kept copy would part from the arrays when it is pickled."""
-        return self.table, self.lists, self.totals, self.scales.progress, self.watch, float(self.rate), self.candidates
+        return (
+            self.table,
+            self.lists,
+            self.totals,
+            self.scales.progress,
+            self.watch,
+            float(self.rate),
+            self.candidates,
+        )
 
 
 def _limits(offered: ActionSet) -> tuple[Bools, Any]:

@@ -6,11 +6,10 @@ import numpy as np
 
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows
 from otree_cli.core.compiling import inlined, row_kernel, vector_kernel
-from otree_cli.core.instructions import leading_zeros, prefetch
-from otree_cli.core.limits import MAX_ACTIONS
+from otree_cli.core.instructions import prefetch
 from otree_cli.core.log import Feedback
-from otree_cli.models.adagrad import ACTIONS, MEAN, ROUNDS, observe, step
-from otree_cli.models.change import KEPT, has_changed
+from otree_cli.models.adagrad import ACTIONS, MEAN, ROUNDS, loosen, observe, slot_of, step
+from otree_cli.models.change import GROUP, KEPT, has_changed, mean_of, neighbours
 from otree_cli.models.payoffs import payoff
 
 FEW_ACTIONS = 32
@@ -20,9 +19,6 @@ _FEW_DENSE_ACTIONS = 256
 LISTED = 8
 UNLISTED = ACTIONS + 1
 """The place in `totals` of the number of rows that were learned with no lists."""
-
-_GROUP = 4
-"""So many neighbouring actions are scored at once, for little more than the price of one."""
 
 Tables: TypeAlias = tuple[Floats, Floats, Floats, Ints, Floats, float, int]
 """The fields of `_Model`. Python passes a plain tuple a microsecond sooner than a named one."""
@@ -52,12 +48,6 @@ def _row(rows: Rows, row: int) -> _Row:
 
 
 @row_kernel
-def _slot(table: Floats, feature: Any, action: Any) -> Any:
-    shift = leading_zeros(np.uint32(len(table) // 2 - MAX_ACTIONS)) + 1
-    return (np.uint64(feature >> np.uint32(shift)) + np.uint64(action)) << np.uint64(1)
-
-
-@row_kernel
 def _list(lists: Floats, feature: Any, value: Any) -> Any:
     number = np.uint64(feature >> np.uint32(11)) + np.uint64(value < 0)
     return number * np.uint64(2 * LISTED) & np.uint64(len(lists) - 1)
@@ -75,9 +65,9 @@ def _prefetch(model: _Model, rows: Rows, row: int, action: int) -> None:
         x = _row(rows, row)
         many = model.totals[ACTIONS] > FEW_ACTIONS
         for entry in range(x.first, x.last):
-            slot = _slot(model.table, x.hashes[entry], action - action % _GROUP if many else 0)
+            slot = slot_of(model.table, x.hashes[entry], action - action % GROUP if many else 0)
             prefetch(model.table, slot)
-            prefetch(model.table, slot + np.uint64(2 * _GROUP - 1))
+            prefetch(model.table, slot + np.uint64(2 * GROUP - 1))
             if many:
                 start = _list(model.lists, x.hashes[entry], x.values[entry])
                 prefetch(model.lists, start)
@@ -89,7 +79,7 @@ def _score(model: _Model, x: _Row, action: Any) -> Any:
     """Beyond the mean reward."""
     score = np.float32(0)
     for entry in range(x.first, x.last):
-        score += model.table[_slot(model.table, x.hashes[entry], action)] * x.values[entry]
+        score += model.table[slot_of(model.table, x.hashes[entry], action)] * x.values[entry]
     return score
 
 
@@ -98,7 +88,7 @@ def _score_group(model: _Model, x: _Row, first: Any) -> tuple[Any, Any, Any, Any
     table = model.table
     one = two = three = four = np.float32(0)
     for entry in range(x.first, x.last):
-        start = _slot(table, x.hashes[entry], first)
+        start = slot_of(table, x.hashes[entry], first)
         value = x.values[entry]
         one += table[start] * value
         two += table[start + np.uint64(2)] * value
@@ -109,16 +99,16 @@ def _score_group(model: _Model, x: _Row, first: Any) -> tuple[Any, Any, Any, Any
 
 @row_kernel
 def _score_all(model: _Model, x: _Row, scores: Floats) -> None:
-    if len(scores) <= 2 * _GROUP:
-        for first in range(0, len(scores), _GROUP):
+    if len(scores) <= 2 * GROUP:
+        for first in range(0, len(scores), GROUP):
             group = _score_group(model, x, first)
-            for action in range(first, min(first + _GROUP, len(scores))):
+            for action in range(first, min(first + GROUP, len(scores))):
                 scores[action] = group[action - first]
         return
     for action in range(len(scores)):
         scores[action] = 0
     for entry in range(x.first, x.last):
-        start = _slot(model.table, x.hashes[entry], 0)
+        start = slot_of(model.table, x.hashes[entry], 0)
         value = x.values[entry]
         for other in range(np.uint64(len(scores))):
             scores[other] += model.table[start + np.uint64(2) * other] * value
@@ -145,14 +135,14 @@ def _nominate(model: _Model, x: _Row, votes: Floats, tallies: Floats, voted: Int
     ranks = tallies.view(np.int32)  # Tallies are not negative, so their bits are in the same order.
     leaders = min(int(np.int64(count)), model.candidates * (8 if _is_dense(model) else 1))
     for rank in range(leaders):
-        highest = 0
+        highest: Any = 0
         for place in range(np.uint64(rank), count):
             highest = max(highest, np.int64(ranks[place]) << 32 | np.int64(count - place))
         top = np.int64(count) - (highest & 0xFFFFFFFF)
         voted[rank], voted[top] = voted[top], voted[rank]
         ranks[top] = ranks[rank]
         for entry in range(x.first, x.last):
-            prefetch(model.table, _slot(model.table, x.hashes[entry], max(voted[rank], 1) - 1))
+            prefetch(model.table, slot_of(model.table, x.hashes[entry], max(voted[rank], 1) - 1))
     return leaders
 
 
@@ -218,11 +208,7 @@ def _enlist(lists: Floats, start: Any, action: Any, weight: Any) -> None:
 
 @row_kernel
 def _loosen(model: _Model) -> None:
-    """Forget how sure the weights are, and shrink them. Untouched memory stays so."""
-    for slot in range(0, len(model.table), 2):
-        if model.table[slot + 1] != 0:
-            model.table[slot] *= KEPT
-            model.table[slot + 1] = 0
+    loosen(model.table)
     for start in range(LISTED, len(model.lists), 2 * LISTED):
         for place in range(start, start + LISTED):
             if model.lists[place] != 0:
@@ -233,13 +219,10 @@ def _loosen(model: _Model) -> None:
 def _update(model: _Model, x: _Row, action: int, reward: float, propensity: float) -> None:
     table, lists, totals = model[:3]
     totals[ACTIONS] = max(totals[ACTIONS], action + 1)
-    size = min(_GROUP, int(totals[ACTIONS]))
-    first = min(action - action % _GROUP, int(totals[ACTIONS]) - size)
-    group = _score_group(model, x, first)
+    first, last = neighbours(action, int(totals[ACTIONS]))
+    group: Any = _score_group(model, x, first)
     predicted = totals[MEAN] + group[action - first]
-    usual = totals[MEAN]
-    for neighbour in range(size):
-        usual += group[neighbour] / size
+    usual = totals[MEAN] + mean_of(group, 0, last - first)
     terms = observe(totals, reward, predicted, model.rate)
     listing = model.candidates > 0 and totals[ACTIONS] > FEW_ACTIONS
     if not listing:
@@ -248,7 +231,7 @@ def _update(model: _Model, x: _Row, action: int, reward: float, propensity: floa
     enlisting = listing and (error > 0 or _is_dense(model))
     if error != 0:
         for entry in range(x.first, x.last):
-            slot = _slot(table, x.hashes[entry], action)
+            slot = slot_of(table, x.hashes[entry], action)
             value = x.values[entry]
             step(table, slot, value, terms)
             if enlisting:
