@@ -161,11 +161,13 @@ class KernelPolicy(OnlinePolicy):
         actions = self.history[: self.rounds, -2].astype(np.int64)
         rewards = self.history[: self.rounds, -1].copy()
         scaler = Scaler.of(contexts)
+        placed = scaler.apply(contexts)
+        stretch: Floats | float = 1.0
         if len(self.plays):
-            relevance = _relevance(scaler.apply(contexts), actions, rewards)
-            scaler = Scaler(scaler.centre, scaler.scale / (relevance + _PLAIN_RELEVANCE))
-        length = math.sqrt((scaler.apply(contexts) ** 2).sum(axis=1).mean()) or 1
-        self.scaler = Scaler(scaler.centre, scaler.scale * length)
+            placed = scaler.place(contexts)  # One outlier must not shrink all distances.
+            stretch = _relevance(placed, actions, rewards) + _PLAIN_RELEVANCE
+        length = math.sqrt(((placed * stretch) ** 2).sum(axis=1).mean()) or 1
+        self.scaler = Scaler(scaler.centre, scaler.scale * length / stretch)
         used = min(self.rounds, len(self.points))
         self.points[:used] = points = self.scaler.apply(contexts[np.arange(used) * self.rounds // used])
         inner = rbf_features(points, points, self.gamma) + 1e-6 * np.eye(used)

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 WINDOW = 32
-"""The bytes that `bytes_between` looks at."""
+"""The cells that `bytes_between` and `at_most` look at."""
 _BYTE = ir.IntType(8)
 _NUMBER = ir.IntType(32)
 _WORD = ir.IntType(64)
@@ -17,6 +17,15 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: A
     """Of `array[index]`, which are the first two arguments, as a pointer to this kind."""
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     return builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer())
+
+
+def _repeated(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, WINDOW)(ir.Undefined), value, _NUMBER(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_NUMBER, WINDOW)(None))
+
+
+def _bits(builder: Any, truths: Any) -> Any:
+    return builder.zext(builder.bitcast(truths, ir.IntType(WINDOW)), _WORD)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -48,17 +57,32 @@ def bytes_between(typing_context: Any, text: Any, at: Any, low: Any, high: Any) 
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(_BYTE, WINDOW)
-
-        def repeated(byte: Any) -> Any:
-            first = builder.insert_element(vector(ir.Undefined), byte, _NUMBER(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(_NUMBER, WINDOW)(None))
-
         window = builder.load(_address(context, builder, signature, arguments, vector), align=1)
-        above_low = builder.sub(window, repeated(arguments[2]))
-        inside = builder.icmp_unsigned("<=", above_low, repeated(builder.sub(arguments[3], arguments[2])))
-        return builder.zext(builder.bitcast(inside, ir.IntType(WINDOW)), _WORD)
+        above_low = builder.sub(window, _repeated(builder, arguments[2]))
+        span = _repeated(builder, builder.sub(arguments[3], arguments[2]))
+        return _bits(builder, builder.icmp_unsigned("<=", above_low, span))
 
     return numba.uint64(text, numba.uint64, numba.uint8, numba.uint8), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def at_most(typing_context: Any, cells: Any, at: Any, limit: Any) -> Any:
+    """Bit i says whether `cells[at + i] <= limit`, in single precision. The whole `WINDOW` must be there."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.FloatType(), WINDOW)
+        window = builder.load(_address(context, builder, signature, arguments, vector), align=4)
+        return _bits(builder, builder.fcmp_ordered("<=", window, _repeated(builder, arguments[2])))
+
+    return numba.uint64(cells, numba.uint64, numba.float32), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def count_bits(typing_context: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return numba.int64(numba.uint64), generate
 
 
 def _zeros_at_one_end(instruction: str) -> Any:

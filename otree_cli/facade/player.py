@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -177,6 +178,8 @@ def _restore(description: Any) -> Player:
         player._policy = state.get("_model", state.get("_player"))
     else:  # The second release stored the parts of some policies one by one.
         own = vars(player._policy)
+        later = (part for part in fields(cast(Any, player._policy)) if part.default_factory is not MISSING)
+        own |= {part.name: cast(Any, part.default_factory)() for part in later}
         own |= {key.strip("_"): value for key, value in state.items() if key.strip("_") in own}
     if player._policy is not None:
         check_policy(player._policy, "rows", max(1, width), len(actions))

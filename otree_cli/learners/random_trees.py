@@ -11,10 +11,13 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix, Rows, is_dense
 from otree_cli.core.compiling import finite_kernel, inlined, kernel
+from otree_cli.core.instructions import WINDOW, at_most, count_bits
 from otree_cli.models.trees import Nodes, Trees, sparse_cell
 
 _WIDE = 200
 """Past this many columns, a sparse matrix offers only columns that have a cell in the node."""
+_MOST_COUNTED = 128
+"""Up to so many classes, a bit for each row and class is the quickest way to count them."""
 
 
 class Examples(NamedTuple):
@@ -117,7 +120,7 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
         weights[at] = max(np.rint(row_weights[row] / weight_unit), 1)
         alike &= sums[at] == sums[0] and weights[at] == weights[0]
     # Then every cut is valid, and counts give the sums.
-    counting = alike and leaf == 1 and width > 1 and size > 0
+    counting = alike and leaf == 1 and 1 < width <= _MOST_COUNTED and size > 0
     step = sums[0] if counting else 1
     places = np.full(len(indptr), -1, np.int32)  # Where each sparse row stands in `order`.
     wide = sparse and columns > _WIDE
@@ -127,11 +130,13 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
     threshold = np.zeros(len(feature), np.float32)
     outputs = np.empty(size, np.int32)
     values = np.empty(size, np.float32)
-    cells = np.empty((2, size), np.float32)
+    room = np.uint64(size + 2 * WINDOW)
+    cells = np.empty(2 * int(room), np.float32)  # Of the best column so far, and of the one being tried.
+    members = np.zeros((size // 64 + 1 if counting else 0, width), np.uint64)
     deck = np.arange(0 if wide else columns)
     node_sums = np.zeros(width, np.int64)
     left_sums = np.zeros(width, np.int64)
-    present = np.empty(width, np.int32)
+    present = np.empty(width + 1, np.int32)
     seen_at = np.full(width, -1)
     state = np.full(1, seed, np.uint64)
     pending = [(0, 0, size, 0)]
@@ -142,6 +147,7 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
         first = np.uint64(start)
         last = np.uint64(stop)
         count = stop - start
+        words = np.uint64((count + 63) // 64)
         if sparse:
             for at in range(first, last):
                 places[order[at]] = at
@@ -158,6 +164,23 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
             node_sums[0] = total
             present[0] = 0
             kinds = 1
+        elif counting:
+            for word in range(words):
+                for kind in range(width):
+                    members[word, kind] = 0
+            for at in range(first, last):
+                output = np.uint32(classes[at])
+                present[kinds] = output
+                kinds += seen_at[output] != node
+                seen_at[output] = node
+                members[(at - first) >> np.uint64(6), output] |= np.uint64(1) << (
+                    (at - first) & np.uint64(63)
+                )
+            for kind in range(kinds):
+                output = np.uint32(present[kind])
+                node_sums[output] = 0
+                for word in range(words):
+                    node_sums[output] += count_bits(members[word, output]) * step
         else:
             for at in range(first, last):
                 output = np.uint32(classes[at])
@@ -188,38 +211,38 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
                 cell = indptr[row] + int(_uniform(state) * (indptr[row + 1] - indptr[row]))
                 column = indices[cell] if cell < indptr[row + 1] else 0
             else:
-                top = drawn % columns
+                top = drawn if drawn < columns else drawn % columns
                 pick = top + int(_uniform(state) * (columns - top))
                 deck[top], deck[pick] = deck[pick], deck[top]
                 column = deck[top]
             drawn += 1
-            own = np.uint64(slot)
+            own = np.uint64(slot) * room
             if not sparse:
                 lowest = highest = by_column[np.uint64(column), np.uint32(order[first])]
                 for at in range(first, last):
-                    cells[own, at] = value = by_column[np.uint64(column), np.uint32(order[at])]
+                    cells[own + at] = value = by_column[np.uint64(column), np.uint32(order[at])]
                     lowest = value if value < lowest else lowest
                     highest = value if value > highest else highest
             else:
                 if column_starts[column + 1] - column_starts[column] < 10 * count:
                     for at in range(first, last):
-                        cells[own, at] = 0
+                        cells[own + at] = 0
                     for cell in range(column_starts[column], column_starts[column + 1]):
                         place = places[column_rows[cell]]
                         if start <= place < stop and order[place] == column_rows[cell]:
-                            cells[own, place] = column_data[cell]
+                            cells[own + np.uint64(place)] = column_data[cell]
                 else:  # A small node looks its rows up, rather than read a long column.
                     for at in range(first, last):
-                        cells[own, at] = sparse_cell(indptr, indices, data, order[at], column)
-                lowest = highest = cells[own, first]
+                        cells[own + at] = sparse_cell(indptr, indices, data, order[at], column)
+                lowest = highest = cells[own + first]
                 for at in range(first, last):
-                    lowest = cells[own, at] if cells[own, at] < lowest else lowest
-                    highest = cells[own, at] if cells[own, at] > highest else highest
+                    lowest = cells[own + at] if cells[own + at] < lowest else lowest
+                    highest = cells[own + at] if cells[own + at] > highest else highest
             if lowest == highest:
                 continue
             if leaf > 1:  # A cut between two rows' values seldom leaves one side too small, however skewed.
-                one = cells[slot, start + int(_uniform(state) * count)]
-                other = cells[slot, start + int(_uniform(state) * count)]
+                one = cells[own + first + np.uint64(_uniform(state) * count)]
+                other = cells[own + first + np.uint64(_uniform(state) * count)]
                 if one != other:
                     lowest = min(one, other)
                     highest = max(one, other)
@@ -229,14 +252,20 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
             left_weight = 0
             left_sum = 0
             if counting:
-                for at in range(first, last):
-                    on_the_left = cells[own, at] <= cut
-                    left += on_the_left
-                    left_sums[np.uint32(classes[at])] += on_the_left
+                for word in range(words):
+                    ahead = own + first + np.uint64(64) * word
+                    bits = at_most(cells, ahead, cut) | at_most(
+                        cells, ahead + np.uint64(WINDOW), cut
+                    ) << np.uint64(WINDOW)
+                    for kind in range(np.uint64(kinds)):
+                        output = np.uint32(present[kind])
+                        on_the_left = count_bits(bits & members[word, output])
+                        left += on_the_left
+                        left_sums[output] += on_the_left
                 left_weight = left * weights[0]
             else:
                 for at in range(first, last):
-                    on_the_left = cells[own, at] <= cut
+                    on_the_left = cells[own + at] <= cut
                     left += on_the_left
                     left_weight += weights[at] * on_the_left
                     left_sum += sums[at] * on_the_left
@@ -246,7 +275,7 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
                     left_sums[0] = left_sum
                 else:
                     for at in range(first, last):
-                        left_sums[np.uint32(classes[at])] += (cells[own, at] <= cut) * sums[at]
+                        left_sums[np.uint32(classes[at])] += (cells[own + at] <= cut) * sums[at]
             merit = 0.0
             for kind in range(np.uint64(kinds)):
                 output = np.uint32(present[kind])
@@ -277,7 +306,7 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
             if not alike:
                 sums[at], sums[middle] = sums[middle], sums[at]
                 weights[at], weights[middle] = weights[middle], weights[at]
-            middle += np.uint64(cells[np.uint64(1 - slot), at] <= best_cut)
+            middle += np.uint64(cells[np.uint64(1 - slot) * room + at] <= best_cut)
         feature[node] = best_column
         threshold[node] = best_cut
         child[node] = nodes

@@ -11,8 +11,8 @@ from otree_cli.models.scorers import Constant
 
 Nodes = tuple[Ints, Floats, Ints, Ints, Floats]
 """The arrays of `Trees` from `feature` to `values`. A named tuple would slow the walk of a single row."""
-_BLOCK = 512
-"""Rows that stay in the cache from tree to tree."""
+_BLOCK = 4096
+"""Rows that stay in the cache from tree to tree, and enough of them to be worth loading a tree for."""
 
 
 @dataclass(frozen=True)
@@ -111,8 +111,8 @@ def sparse_cell(indptr: Ints, indices: Ints, data: Floats, row: int, column: int
 def walk_dense(features: Floats, rows: Ints, roots: Ints, trees: Nodes, sums: Floats) -> None:
     """A block of rows goes down together, a level at a time, so that no step waits for the one before."""
     feature, threshold, child, outputs, values = trees
-    nodes = np.empty(_BLOCK, np.uint32)
-    moving = np.empty(_BLOCK, np.uint32)
+    nodes = np.empty(min(_BLOCK, len(rows)), np.uint32)
+    moving = np.empty_like(nodes)
     for start in range(0, len(rows), _BLOCK):
         block = rows[start : start + _BLOCK]
         for root in roots:

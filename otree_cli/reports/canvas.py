@@ -8,13 +8,14 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import matplotlib
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import LayoutEngine
 from matplotlib.text import Text
 from matplotlib.ticker import LogLocator, NullLocator
 
@@ -148,11 +149,14 @@ def render(
     contents = {}
     quietly = warnings.catch_warnings(action="ignore", category=UserWarning)  # Missing glyphs were reported.
     with matplotlib.rc_context({"pdf.fonttype": font_type}), quietly:
+        figure.set_dpi(dpi)
+        # Saving would lay it out for each kind, and draw it twice.
+        cast(LayoutEngine, figure.get_layout_engine()).execute(figure)
+        figure.set_layout_engine(None)
         for kind in kinds:
             content = io.BytesIO()
             figure.savefig(content, format=kind, dpi=dpi, metadata=_NO_DATES.get(kind))
             contents[kind] = content.getvalue()
-            figure.set_layout_engine("none")  # Laying out takes most of the time, and once is enough.
     return contents
 
 

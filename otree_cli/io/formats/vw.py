@@ -35,8 +35,8 @@ _FAULTS = {
     vw_parser.TWO_LOGGED: "two actions have a probability, but a row can log only one.",
     vw_parser.NO_PROBABILITY: "the label has a cost but no probability. Write ACTION:COST:PROBABILITY.",
 }
-_HEAD = re.compile(rb"(?m)^(?![\x00-\x09\x0b- ]*#)[^|\n]*(?=\|)")
-"""What stands before the first bar of a line that is no comment."""
+_HEAD = re.compile(rb"\n(?![\x00-\x09\x0b- ]*#)([^|\n]*)(?=\|)")
+"""A line feed, and what stands before the first bar of the next line, if that is no comment."""
 WEIGHT = "weight"
 """The column that undoes `pdrop`, the chance that an event was not logged."""
 Feature = tuple[int, float]
@@ -54,8 +54,9 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
 def read_labelled(path: Path, dialect: Dialect) -> Iterator[Table]:
     """The text of --oaa, --multilabel_oaa and --csoaa: `3 |`, `1,3 |` or `1:0.5 2:0 |`."""
     for block in read_blocks(path, dialect.encoding, _BLOCK_BYTES):
-        heads = [head.decode() for head in _HEAD.findall(block.data)]
-        bare = replace(block, data=_HEAD.sub(b"", block.data))
+        pieces = _HEAD.split(b"\n" + block.data)
+        heads = [head.decode() for head in pieces[1::2]]
+        bare = replace(block, data=b"\n".join(pieces[::2])[1:])
         table = _scan(bare, dialect, multi_line=False)[0]
         labels = {}
         for row, head in enumerate(heads):
