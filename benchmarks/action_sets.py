@@ -54,11 +54,11 @@ def race(folder: Path, rows: int, problem: int) -> list[str]:
     fresh, means = examples(5000, 1, problem)
     log.write_text("".join(examples(rows, 0, problem)[0]))
     test.write_text("".join(fresh))
-    ours, _ = measure(*OTREE, "fit", log, "--out", folder / "policy", tries=2)
+    ours = measure(*OTREE, "fit", log, "--out", folder / "policy").seconds
     value = means[np.arange(len(means)), otree_cli.load_policy(folder / "policy").predict(test)].mean()
     peers = []
     for setting in SETTINGS:
-        seconds, _ = measure(*PEER, *setting.split(), "-d", log, "-f", model, tries=1)
+        seconds = measure(*PEER, *setting.split(), "-d", log, "-f", model, tries=1).seconds
         run_vw("-t -d", test, "-i", model, "-p", folder / "theirs")
         chosen = [int(line.partition(":")[0]) for line in (folder / "theirs").read_text().split()]
         peers.append((means[np.arange(len(means)), chosen].mean(), seconds))
@@ -139,7 +139,7 @@ def in_memory(folder: Path, name: str) -> list[str]:
 
 
 def main(folder: Path) -> None:
-    races = [race(folder, rows, problem) for problem, rows in enumerate((5000, 30_000, 200_000))]
+    races = [race(folder, rows, problem) for problem, rows in enumerate((5000, 30_000, 200_000, 1_000_000))]
     report(
         "Value on unseen items",
         ["rows", "random", "optimal", "otree", "its best", "otree, s", "its quickest, s"],

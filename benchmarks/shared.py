@@ -1,15 +1,18 @@
 """What the benchmarks share: made-up text-like logs, Vowpal Wabbit, timing and printing."""
 
+import compileall
+import functools
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+import otree_cli
 from otree_cli.core.arrays import Floats, Ints, SparseRows
 from otree_cli.core.seeds import Random, stream
 from otree_cli.reports.text_table import TextTable, markdown
@@ -89,21 +92,39 @@ def report(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> 
 
 
 OTREE = [sys.executable, "-m", "otree_cli"]
-
-
 PEER = [sys.executable, "-m", "vowpalwabbit", "--quiet"]
 # A small go-between starts each command, since a child's peak memory would count this large process's.
 _MEASURE = """
 import resource, subprocess, sys, time
 started = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - started, used.ru_maxrss / 1000, used.ru_utime + used.ru_stime)
 """
 
 
-def measure(*command: str | Path, tries: int = 3) -> tuple[float, float]:
-    """Seconds and peak megabytes (on Linux), of the quickest try."""
-    outputs = (
-        subprocess.check_output([sys.executable, "-c", _MEASURE, *command]).split() for _ in range(tries)
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+    """At the peak, on Linux."""
+    cpu: float
+
+
+def measure(*command: str | Path, tries: int = 3, folder: Path | None = None) -> Cost:
+    """Of the quickest try."""
+    _compile_as_an_install_does()
+    go_between = [sys.executable, "-c", _MEASURE, *command]
+    return min(
+        Cost(*map(float, subprocess.check_output(go_between, cwd=folder).split())) for _ in range(tries)
     )
-    return min((float(seconds), float(megabytes)) for seconds, megabytes in outputs)
+
+
+def take_turns(commands: Sequence[Sequence[str | Path]], tries: int) -> list[float]:
+    """Each command's least seconds. They take turns, so that a slow spell of the machine meets them all."""
+    seconds = [[measure(*command, tries=1).seconds for command in commands] for _ in range(tries)]
+    return [min(own) for own in zip(*seconds, strict=True)]
+
+
+@functools.cache
+def _compile_as_an_install_does() -> None:
+    compileall.compile_dir(Path(otree_cli.__file__).parent, quiet=1)

@@ -13,7 +13,7 @@ import pandas as pd
 from sklearn.cluster import MiniBatchKMeans
 
 import otree_cli
-from benchmarks.shared import OTREE, PEER, measure, named_features, report, run_vw, vw_choices
+from benchmarks.shared import OTREE, PEER, measure, named_features, report, run_vw, take_turns, vw_choices
 from otree_cli.core.arrays import Array, Ints
 from otree_cli.core.seeds import stream
 from otree_cli.features.encoding import fit_encoder
@@ -39,16 +39,20 @@ def race(log: Path, test: Sequence[str], labels: Ints, count: int, settings: Seq
     folder = log.parent
     tries = 3 if count < 10 else 1
     (folder / "test.vw").write_text("".join(f"| {line}\n" for line in test))
-    ours, _ = measure(*OTREE, "fit", log, "--algo", "shortlist", "--out", folder / "policy")
+    own: list[str | Path] = [*OTREE, "fit", log, "--algo", "shortlist", "--out", folder / "policy"]
+    models = [folder / f"model-{number}" for number in range(len(settings))]
+    rivals: list[list[str | Path]] = [
+        [*PEER, "--cb", str(count), *setting.split(), "-d", log, "-f", model]
+        for setting, model in zip(settings, models, strict=True)
+    ]
+    ours, *theirs = take_turns([own, *rivals], tries)
+    ours = min(ours, measure(*own, tries=3 - tries).seconds) if tries < 3 else ours
     error = (
         otree_cli.load_policy(folder / "policy").predict(folder / "test.vw").astype(int) - 1 != labels
     ).mean()
     peers = []
-    for setting in settings:
-        seconds, _ = measure(
-            *PEER, "--cb", str(count), *setting.split(), "-d", log, "-f", folder / "model", tries=tries
-        )
-        run_vw("-t -d", folder / "test.vw", "-i", folder / "model", "-p", folder / "theirs")
+    for setting, model, seconds in zip(settings, models, theirs, strict=True):
+        run_vw("-t -d", folder / "test.vw", "-i", model, "-p", folder / "theirs")
         peers.append((seconds, (vw_choices(folder / "theirs", legacy="legacy" in setting) != labels).mean()))
     chosen = (min(peers), min(peers, key=lambda peer: peer[1]))
     return [
@@ -74,7 +78,7 @@ def write_tables(folder: Path, rows: int) -> list[Path]:
 
 
 def fit(log: Path) -> tuple[float, float]:
-    return measure(*OTREE, "fit", log, "--algo", "shortlist", "--out", log.with_name("policy"), tries=2)
+    return measure(*OTREE, "fit", log, "--algo", "shortlist", "--out", log.with_name("policy"), tries=2)[:2]
 
 
 def main(sample: str, folder: Path) -> None:
@@ -106,11 +110,12 @@ def main(sample: str, folder: Path) -> None:
     report("From 100,000 to 1,000,000 rows", ["format", "seconds", "MB"], growth)
 
     log = write_tables(folder, 500_000)[0]
-    reading, _ = measure(sys.executable, "-c", f"import pandas; pandas.read_csv({str(log)!r})")
-    fits = [
-        measure(*OTREE, "fit", log, "--algo", name, "--out", folder / "policy")[0]
-        for name in ("shortlist", "offset-linear")
+    commands: list[list[str | Path]] = [
+        [sys.executable, "-c", f"import pandas; pandas.read_csv({str(log)!r})"]
     ]
+    for name in ("shortlist", "offset-linear"):
+        commands.append([*OTREE, "fit", log, "--algo", name, "--out", folder / "policy"])
+    reading, *fits = take_turns(commands, 5)
     report(
         "A CSV of 500,000 by 20, seconds",
         ["pandas.read_csv", "shortlist", "offset-linear"],

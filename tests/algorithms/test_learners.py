@@ -133,10 +133,10 @@ def test_kernels_work_where_no_cache_can_be_written():
         "def refuse(self): raise PermissionError\n"
         "caching._CacheLocator.ensure_cache_path = refuse\n"
         "from otree_cli.algorithms.perceptron import explore\n"
-        "print(explore(1, 4, 0.5, 0.9), type(explore._cache).__name__)"
+        "print(explore(1, 4, 0.5, 0.9), explore.stats.cache_path)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True, env=os.environ).split() == [
         "(1,",
         "0.625)",
-        "NullCache",
+        "None",
     ]

@@ -103,11 +103,18 @@ def test_a_linear_bandit_gives_the_chances_of_its_twin(algorithm, explore, toler
         policy.update(one)
 
 
-def nystrom(contexts, rounds, gamma, landmarks):
+def nystrom(contexts, log, rounds, gamma, landmarks):
     """The contexts' features after so many rounds. Scales and landmarks date from the last power of two."""
     seen = contexts[: min(2 ** int(np.log2(rounds)), 1024)]
-    scaled = Scaler.of(seen).apply(contexts)
-    scaled /= np.sqrt((scaled[: len(seen)] ** 2).sum(axis=1).mean()) or 1
+    placed = Scaler.of(seen).place(seen)
+    standard = (placed - placed.mean(axis=0)) / (placed.std(axis=0) + 1e-12)
+    stretch = 20
+    for action in set(log.actions[: len(seen)]):
+        own = np.flatnonzero(log.actions[: len(seen)] == action)
+        residuals = log.rewards[own] - log.rewards[own].mean()
+        stretch += (residuals @ standard[own]) ** 2 / (residuals @ residuals + 1e-9)
+    scaled = Scaler.of(seen).apply(contexts) * stretch
+    scaled /= np.sqrt(((placed * stretch) ** 2).sum(axis=1).mean()) or 1
     used = min(len(seen), landmarks)
     points = scaled[np.arange(used) * len(seen) // used]
     similarities = np.exp(-gamma * cdist(scaled, points, "sqeuclidean"))
@@ -124,13 +131,18 @@ def test_kernel_ucb_scores_and_chooses_as_its_twin(count):
     for row in [*range(1, 100), 1000, 1023, 1024, 1025, 2099]:
         policy.update(log.take(slice(learned, row)))
         learned = row
-        means, deviations = posterior(ridge, nystrom(contexts[: row + 1], row, 0.5, 10), log, row)
+        means, deviations = posterior(ridge, nystrom(contexts[: row + 1], log, row, 0.5, 10), log, row)
         # The bound is worked out for one action in its turn, and for the four best of the rest.
-        ranked = [action for action in np.argsort(-means, kind="stable") if log.allowed[row, action]]
+        hopes = means + (1 + np.bincount(log.actions[:row], minlength=count)) ** -0.5
+        ranked = [action for action in np.argsort(-hopes, kind="stable") if log.allowed[row, action]]
+        leader = np.where(log.allowed[row], means, -np.inf).argmax()
+        deviations[row % count] *= max(
+            1, 1.5 * np.log((deviations[row % count] + 1e-9) / (deviations[leader] + 1e-9))
+        )
         contenders = [action for action in ranked if action == row % count]
         contenders += [action for action in ranked if action != row % count][:4]
         chosen = contenders[(means + 0.8 * deviations)[contenders].round(9).argmax()]
         one = log.take(slice(row, row + 1))
         assert policy.scores(one.features, one.offered)[0] == pytest.approx(means, abs=1e-6)
-        assert policy.decide(one.features, one.offered) == ranked[0]
+        assert policy.decide(one.features, one.offered) == leader
         assert policy.distribution(one.features, one.offered).probability(np.array([chosen])) == 1

@@ -65,7 +65,7 @@ def rewritten(change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header: header.update(version=3), "from a newer release"),
+        (lambda header: header.update(version=4), "from a newer release"),
         (lambda header: header["model"].update(type="os:system"), "damaged"),
         (lambda header: header["model"]["matches"].update(dtype="|O"), "damaged"),
         (lambda header: header["model"].update(champion=99), "damaged"),
@@ -104,3 +104,38 @@ def test_a_full_disk_leaves_the_earlier_file_whole(monkeypatch):
     with pytest.raises(OSError, match="No space"):
         otree_cli.load_policy(FIXTURES / "offset.otree").save("policy")
     assert [path.read_text() for path in Path().iterdir()] == ["earlier"]
+
+
+def small_stream():
+    Path("log.vw").write_text("".join(f"{1 + n % 2}:{-(n % 3 == 0)}:0.5 | w{n % 7}\n" for n in range(200)))
+    policy = otree_cli.fit("log.vw", algo="shortlist")[0]
+    policy.save("policy")
+    return policy
+
+
+def test_a_hashed_table_is_stored_by_its_filled_cells():
+    policy = small_stream()
+    assert Path("policy").stat().st_size < 20_000
+    assert (otree_cli.load_policy("policy").scores("log.vw") == policy.scores("log.vw")).all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"shape": [2**40]}, "unpacks to more than"),
+        ({"shape": [2]}, "damaged"),
+        ({"count": 10**6}, "damaged"),
+        ({"usual": 2**70}, "damaged"),
+    ],
+)
+def test_an_unsound_hollow_array_is_refused(change, message):
+    small_stream()
+    with zipfile.ZipFile("policy") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    header = json.loads(members["policy.json"])
+    header["model"]["table"] |= change
+    with zipfile.ZipFile("policy", "w") as archive:
+        for name, content in (members | {"policy.json": json.dumps(header)}).items():
+            archive.writestr(name, content)
+    with pytest.raises(InputError, match=message):
+        otree_cli.load_policy("policy")

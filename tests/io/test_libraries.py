@@ -97,6 +97,19 @@ def test_a_cached_kernel_follows_an_edit_two_calls_down():
         assert list(Path("built").rglob("outer*.nbi"))
 
 
+def test_a_cached_kernel_loads_without_the_compiler_and_others_still_compile():
+    Path("own.py").write_text(
+        "import sys, numba, numpy as np\n"
+        "from otree_cli.core.compiling import kernel\n"
+        "@kernel\n"
+        "def ones(): return np.ones(3)\n"
+        "print(ones().sum(), 'scipy.linalg' in sys.modules, numba.njit(lambda: len(ones()))())\n"
+    )
+    env = os.environ | {"NUMBA_CACHE_DIR": "built"}
+    outputs = [subprocess.check_output([sys.executable, "own.py"], env=env).split() for _ in range(2)]
+    assert outputs == [[b"3.0", b"True", b"3"], [b"3.0", b"False", b"3"]]
+
+
 def test_a_compiler_cache_that_cannot_be_written_is_named(otree, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

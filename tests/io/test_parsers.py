@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 
 from otree_cli import InputError
 from otree_cli.features.selection import Selection, select_features
+from otree_cli.io.formats import vw_parser
 from otree_cli.io.source import read_table
 from otree_cli.io.spelling import escape_formula, unescape_formula
+from otree_cli.io.text import line_ends
 
 
 def vw(text):
@@ -135,7 +137,7 @@ from otree_cli.io.table import Dialect
 from otree_cli.io.text import Block
 random, parsed = np.random.RandomState(0), 0
 for _ in range(5000):
-    tail = random.choice(list(b" |::'#.-e10a"), random.randint(20)).tolist()
+    tail = random.choice(list(b" |::'#.-e10a"), random.randint(random.choice([20, 90]))).tolist()
     line = random.choice([b"", b"|", b"1:0:1|"]) + bytes(tail)
     try:
         parsed += len(vw._parse(Block("", line + b"\\n"), Dialect()))
@@ -157,3 +159,25 @@ def test_escaping_a_formula_can_be_undone(text):
 def test_only_formulas_are_escaped():
     cells = ["=1+1", "@SUM(A1)", "+cmd|x", "-2+3", "-10%", "-1.5e-3", "+5", "-", "a=b"]
     assert [cell for cell in cells if escape_formula(cell) != cell] == cells[:4]
+
+
+_NAMES = st.text("a1é_-.", max_size=34) | st.integers(0, 2**33).map(str)
+_VALUES = st.from_regex(r"(:[-+]?[0-9]{0,10}\.?[0-9]{0,10}(e-?[0-9])?|:a:b)?", fullmatch=True)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["", "", "|"]), _NAMES, _VALUES), max_size=6), st.booleans())
+def test_the_scanners_quick_way_reads_what_its_general_way_does(tokens, multi_line):
+    def scanned(separator):
+        line = separator.join(["|", *map("".join, tokens)]) + " " * 70 + "\n"
+        *rows, fault, at, _ = vw_parser.parse_example(
+            np.frombuffer(line.encode(), np.uint8), multi_line, False
+        )
+        return [array.tobytes() for array in rows], fault, at
+
+    assert scanned(" ") == scanned("\t")
+
+
+@given(st.lists(st.sampled_from(b"\na\x8a"), max_size=100))
+def test_line_ends(cells):
+    text = np.frombuffer(bytes(cells), np.uint8)
+    assert line_ends(text).tolist() == np.flatnonzero(text == 10).tolist()

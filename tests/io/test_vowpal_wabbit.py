@@ -269,3 +269,29 @@ def test_its_own_samples_have_their_counts(outside_data):
 def test_it_parses_its_own_samples_alike(outside_data):
     for name in {*COUNTS, *(f"vw/{path.name}" for path in (outside_data / "formats/vw").iterdir())}:
         assert_agrees(outside_data / "formats" / name)
+
+
+def test_the_number_of_threads_changes_no_byte_of_a_policy(otree, monkeypatch):
+    random = np.random.RandomState(0)
+    lines = (
+        f"{a + 1}:{-int(a == w % 3)}:0.33 | w{w} x:0.5\n" for a, w in random.randint([3, 40], size=(2000, 2))
+    )
+    Path("log.vw").write_text("".join(lines))
+    monkeypatch.setattr("otree_cli.io.formats.vw._BLOCK_BYTES", 4000)
+    for cores in (1, 4):
+        monkeypatch.setattr("otree_cli.core.threads.cores", lambda cores=cores: cores)
+        otree(f"fit log.vw --algo shortlist --out {cores}.otree")
+    assert Path("1.otree").read_bytes() == Path("4.otree").read_bytes()
+
+
+def test_the_bake_offs_config_plays_vowpal_wabbit_beside_auto(otree, without_figures):
+    pytest.importorskip("vowpalwabbit")
+    Path("sets").mkdir()
+    for name in ("one", "two"):
+        Path("sets", f"{name}.vw").write_text("".join(f"{n % 3 + 1} | w{n % 3}\n" for n in range(60)))
+    config = Path(__file__).parents[2] / "configs/bakeoff.yaml"
+    otree(f"run {config} --datasets sets --repeats 2 --jobs 1 --out out")
+    assert "win/tie/loss" in Path("out/table.md").read_text(encoding="utf-8")
+    runs = np.genfromtxt("out/runs.csv", names=True, delimiter=",")
+    assert len(runs) == 12
+    assert runs["error"].max() < 0.5
