@@ -180,7 +180,8 @@ class Sample:
         self._watched: list[Features] = []
 
     def add(self, chunk: Chunk, judged: Judged, order: Ints) -> None:
-        rows = np.flatnonzero((self._rows + np.arange(len(order))) * _GOLDEN % 1 < self._share)
+        turns = (self._rows + np.arange(len(order))) * _GOLDEN
+        rows = np.flatnonzero(turns - np.floor(turns) < self._share)
         self._rows += len(order)
         self._parts.append(judged.take(rows))
         self._stated.append(np.array([chunk.log.rewards[order[rows]], chunk.log.propensities[order[rows]]]))

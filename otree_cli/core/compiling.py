@@ -95,9 +95,9 @@ class _Loading:
 
 def _compile(function: Function, **options: Any) -> Function:
     options |= {"nogil": True, "error_model": "numpy"}
-    # numba's cache notices an edit to the function's own file only. So its name also stands for the files
-    # whose kernels it may call, and an upgrade that changes those finds nothing stale.
-    files = _reachable_files(function) - {function.__code__.co_filename}
+    # numba's cache notices an edit to the function's own file only. So its name stands for that file as it
+    # was imported, and for all whose kernels it may call, and an upgrade finds nothing stale.
+    files = _reachable_files(function)
     function.__qualname__ += f"_{zlib.crc32(''.join(map(_digest, sorted({*_SHARED, *files}))).encode()):x}"
     compiled = numba.njit(function, **options)
     compiled._cache = _Cache(function)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, as_rows
+from otree_cli.core.arrays import Ints, as_rows
 from otree_cli.core.compiling import kernel
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import stream
@@ -16,6 +16,7 @@ from otree_cli.features.columns import Categories
 from otree_cli.features.selection import Column, Features
 
 _SAMPLE = 512
+_GAP, _INFINITY = np.array([-3e38, np.inf], np.float32).view(np.uint32).astype(np.uint64)
 
 
 @dataclass(frozen=True)
@@ -76,17 +77,26 @@ def logged_hashes(contexts: Ints, names: Sequence[str], log: Log[Any]) -> Ints:
 
 def extend_hashes(hashes: Ints, *columns: Column | Ints) -> Ints:
     for column in columns:
-        bits = hash_categories("", column) if isinstance(column, Categories) else _number_bits(column)
-        hashes = (hashes ^ bits) * np.uint64(0x9E3779B97F4A7C15)
-        hashes ^= hashes >> np.uint64(29)
+        if isinstance(column, Categories):
+            hashes = _extended(hashes, hash_categories("", column), False)
+        else:
+            # Single precision forgives a program that rounds the last digits when it saves a file again.
+            hashes = _extended(hashes, column.astype(np.float32).view(np.uint32), True)
     return hashes
 
 
-def _number_bits(numbers: Floats | Ints) -> Ints:
-    # Single precision forgives a program that rounds the last digits when it saves a file again.
-    single = numbers.astype(np.float32) + np.float32(0)
-    single[np.isnan(single)] = -3e38
-    return np.asarray(single.view(np.uint32))
+@kernel
+def _extended(hashes: Ints, bits: Ints, are_numbers: bool) -> Ints:
+    """Of numbers, both zeros count as one, and so do all NaNs."""
+    extended = np.empty(len(hashes), np.uint64)
+    for row in range(len(hashes)):
+        word = np.uint64(bits[row])
+        if are_numbers:
+            size = word & np.uint64(0x7FFFFFFF)
+            word = _GAP if size > _INFINITY else word * np.uint64(size > 0)
+        product = (hashes[row] ^ word) * np.uint64(0x9E3779B97F4A7C15)
+        extended[row] = product ^ product >> np.uint64(29)
+    return extended
 
 
 def hash_categories(prefix: str, column: Categories) -> Ints:

@@ -126,7 +126,8 @@ class Table:
         """A column's distinct spellings, and for each row the position of its own."""
         column = self.columns[name]
         if column.dtype.kind != "T":
-            values, codes = np.unique(column, return_inverse=True)
+            values = np.unique(column)  # Asking for the inverse would sort the rows, which takes longer.
+            codes = np.searchsorted(values, column)
             return [str(value).removesuffix(".0").replace("nan", "") for value in values], codes
         coded = self.coded.get(name)
         if coded and coded.cells is column:

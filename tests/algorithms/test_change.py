@@ -1,9 +1,11 @@
 """Learners recover when the best actions change, and a steady world raises no alarm."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from otree_cli import InputError
+from otree_cli import InputError, load_policy
 from otree_cli.algorithms.registry import ALGORITHMS, make_algorithm
 from otree_cli.core.arrays import TEXT, ActionFeatures, SparseRows, as_rows
 from otree_cli.core.log import ActionSet, Log
@@ -82,3 +84,21 @@ def test_a_rise_of_a_seldom_played_action_is_noticed():
 
 def test_a_season_that_moves_all_actions_raises_no_alarm():
     assert alarms([0.5, 0.5], [0.6, 0.4], [0.3, 0.1]) == []
+
+
+@pytest.mark.parametrize("name", ["shortlist", "sparse-ucb"])
+def test_an_alarm_comes_alike_in_one_fit_and_across_a_stored_policy(name, otree):
+    log, _ = uniform_log(name, 700)
+    rows = zip(log.actions, log.rewards, log.features.dense().argmax(axis=1), strict=True)
+    lines = [f"{action + 1}:{-reward}:0.3333 | s{segment}\n" for action, reward, segment in rows]
+    for file, part in {"whole": lines, "first": lines[: BEFORE + 50], "rest": lines[BEFORE + 50 :]}.items():
+        Path(f"{file}.vw").write_text("".join(part))
+    otree(f"fit whole.vw --algo {name} --out whole")
+    otree(f"fit whole.vw --algo {name} --set recover=false --out stiff")
+    otree(f"fit first.vw --algo {name} --out first")
+    otree("fit rest.vw --from first --out both")
+    whole, both, stiff = (
+        np.array(load_policy(file).scores("rest.vw")) for file in ("whole", "both", "stiff")
+    )
+    np.testing.assert_array_equal(whole, both)
+    assert (whole.argmax(axis=1) != stiff.argmax(axis=1)).mean() > 0.8
