@@ -101,4 +101,4 @@ def test_an_alarm_comes_alike_in_one_fit_and_across_a_stored_policy(name, otree)
         np.array(load_policy(file).scores("rest.vw")) for file in ("whole", "both", "stiff")
     )
     np.testing.assert_array_equal(whole, both)
-    assert (whole.argmax(axis=1) != stiff.argmax(axis=1)).mean() > 0.8
+    assert (whole.argmin(axis=1) != stiff.argmin(axis=1)).mean() > 0.8
