@@ -66,7 +66,7 @@ def play_shortlist(contexts: SparseRows, rewards: Floats, random: Random, recove
     for row in range(len(played)):
         context = contexts[row : row + 1]
         action, chance = Explored(policy.distribution(context, offered), offered, EPSILON).draw(random)
-        policy.update(Log(context, action, rewards[row, action], chance, offered))
+        policy.learn(Log(context, action, rewards[row, action], chance, offered))
         played[row] = action[0]
     return played
 

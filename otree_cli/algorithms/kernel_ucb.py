@@ -16,7 +16,7 @@ from otree_cli.core.limits import check_limit
 from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import Certain, Distribution, OnlinePolicy
 from otree_cli.features.scaling import Scaler
-from otree_cli.models.change import KEPT, has_changed, is_watch, new_watch
+from otree_cli.models.change import KEPT, has_changed, is_watch, new_watch, watch_for
 from otree_cli.models.payoffs import payoff
 from otree_cli.models.tables import rbf_features
 
@@ -95,7 +95,7 @@ class KernelPolicy(OnlinePolicy):
     covariances: Floats
     rounds: int = 0
     plays: Floats = field(default_factory=lambda: np.zeros(0))
-    """Of each action. A policy from file version 2 has none, and then also gives all features one weight."""
+    """Of each action, since the last change. A policy from file version 2 has none, and stretches nothing."""
     watch: Floats = field(default_factory=lambda: new_watch(False))
 
     @property
@@ -112,17 +112,22 @@ class KernelPolicy(OnlinePolicy):
     def distribution(self, features: SparseRows, offered: ActionSet) -> Distribution:
         return Certain(_choose_rows(self._fits(), self._embed(features.dense()), offered.mask))
 
-    def update(self, log: Log[SparseRows]) -> None:
+    def update(self, log: Log[SparseRows], *, live: bool = False) -> None:
         for part in self._between_rebuilds(len(log)):
             contexts = log.features[part].dense()
-            _update_rows(self._fits(), self._embed(contexts), log.feedback(part))
+            _update_rows(self._fits(live), self._embed(contexts), log.feedback(part))
             self._remember(contexts, log.actions[part], log.rewards[part])
+
+    def learn(self, log: Log[SparseRows]) -> None:
+        self.update(log, live=True)
 
     def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
         played = np.empty(len(rows), np.int64)
         for part in self._between_rebuilds(len(rows)):
             contexts = rows[part].dense()
-            played[part], rewards = _play_rows(self._fits(), self._embed(contexts), payoffs[part].arrays)
+            played[part], rewards = _play_rows(
+                self._fits(live=True), self._embed(contexts), payoffs[part].arrays
+            )
             self._remember(contexts, played[part], rewards)
         return played
 
@@ -133,8 +138,10 @@ class KernelPolicy(OnlinePolicy):
         fits = fits and is_watch(self.watch) and self.plays.shape in ((0,), (self.action_count,))
         return inputs and fits and self.basis.shape == self.covariances.shape[1:] == (size, size)
 
-    def _fits(self) -> _Fits:
-        return _Fits(self.weights, self.covariances, self.alpha, self.rounds, self.plays, self.watch)
+    def _fits(self, live: bool = False) -> _Fits:
+        return _Fits(
+            self.weights, self.covariances, self.alpha, self.rounds, self.plays, watch_for(self.watch, live)
+        )
 
     def _embed(self, contexts: Floats) -> Floats:
         """As wide as there are landmarks by now."""
@@ -174,7 +181,8 @@ class KernelPolicy(OnlinePolicy):
         self.basis[:used, :used] = np.linalg.inv(np.linalg.cholesky(inner)).T
         self.weights[:] = 0
         self.covariances[:, :used, :used] = np.eye(used) / _PENALTY
-        _refit(self._fits(), self._embed(contexts), actions, rewards)
+        since = slice(self.rounds - int(self.plays.sum()) if len(self.plays) else 0, None)
+        _refit(self._fits(), self._embed(contexts[since]), actions[since], rewards[since])
 
 
 def _relevance(contexts: Floats, actions: Ints, rewards: Floats) -> Floats:

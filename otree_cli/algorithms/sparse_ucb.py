@@ -14,7 +14,7 @@ from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import Certain, Distribution, OnlinePolicy
 from otree_cli.features.term_weights import Terms, TermWeights, count_row, weigh
 from otree_cli.models.adagrad import loosen, new_table, slot_of, table_bits
-from otree_cli.models.change import has_changed, is_watch, mean_of, neighbours, new_watch
+from otree_cli.models.change import has_changed, is_watch, mean_of, neighbours, new_watch, watch_for
 from otree_cli.models.payoffs import payoff
 
 _NOISE = 0.5
@@ -33,7 +33,7 @@ class SparseUCB(OnlineAlgorithm):
     Args:
         alpha: how many standard deviations are added to a score.
         bits: the weight table has `2 ** bits` slots, of 8 bytes each.
-        recover: whether it loosens what it has learned when it notices that the world has changed.
+        recover: whether it starts anew when it notices that the world has changed.
     """
 
     layout = "hashed"
@@ -91,11 +91,14 @@ class SparsePolicy(OnlinePolicy):
     def update(self, log: Log[SparseRows]) -> None:
         _update_rows(self._model(), log.features.arrays, log.feedback())
 
+    def learn(self, log: Log[SparseRows]) -> None:
+        _update_rows(self._model(live=True), log.features.arrays, log.feedback())
+
     def choose_then_update(self, log: Log[SparseRows]) -> tuple[Ints, None]:
         return _choose_then_update(self._model(), log.features.arrays, log.feedback(), log.offered.mask), None
 
     def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
-        return _play_rows(self._model(), rows.arrays, payoffs.arrays, offered.mask[0])
+        return _play_rows(self._model(live=True), rows.arrays, payoffs.arrays, offered.mask[0])
 
     def is_sound(self, columns: int) -> bool:
         shapes = (self.plays.ndim, self.earned.shape, self.plays.dtype.name, self.earned.dtype.name)
@@ -105,8 +108,15 @@ class SparsePolicy(OnlinePolicy):
             and shapes == (1, (1,), "float64", "float64")
         )
 
-    def _model(self) -> _Model:
-        return _Model(self.table, self.scales.arrays, float(self.alpha), self.plays, self.earned, self.watch)
+    def _model(self, *, live: bool = False) -> _Model:
+        return _Model(
+            self.table,
+            self.scales.arrays,
+            float(self.alpha),
+            self.plays,
+            self.earned,
+            watch_for(self.watch, live),
+        )
 
 
 class _Room(NamedTuple):
@@ -130,8 +140,10 @@ def _room(model: _Model, rows: Rows) -> _Room:
 @row_kernel
 def _score(model: _Model, room: _Room, size: int, first: Any, last: Any) -> None:
     """The means and variances of these actions."""
+    # The less the weights may move, the more a score leans on the mean reward.
+    level = (1 - _stakes(model)) * model.earned[0] / max(model.terms[1][0], 1.0)
     for action in range(first, last):
-        room.means[action] = 0
+        room.means[action] = level
         room.variances[action] = 0
     for entry in range(size):
         start = slot_of(model.table, room.hashes[entry], 0)
@@ -179,7 +191,7 @@ def _update(model: _Model, room: _Room, size: int, action: int, reward: float, p
     model.plays[action] += 1
     model.earned[0] += reward
     if has_changed(model.watch, reward, propensity, predicted, mean_of(room.means, first, last)):
-        loosen(model.table)
+        loosen(model.table, 0.0)  # Stale weights would use up the bonus of new actions.
         for other in range(len(model.plays)):
             model.plays[other] = 0
 

@@ -136,7 +136,7 @@ class Decider:
             if prices and number == len(prices):
                 self._add_action(name)
             feedback = (np.array([number]), np.array([net], np.float64), np.array([propensity], np.float64))
-            policy.update(self.follow(Log(contexts.features, *feedback, offered))[0])
+            policy.learn(self.follow(Log(contexts.features, *feedback, offered))[0])
             if offered.features is None and self.counts[number] < _WELL_KNOWN:
                 self._count((*self.counts[:number], self.counts[number] + 1, *self.counts[number + 1 :]))
 

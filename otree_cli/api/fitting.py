@@ -28,6 +28,7 @@ from otree_cli.logs.options import LogOptions, by_action
 from otree_cli.logs.roles import Roles
 from otree_cli.logs.schema import LABEL_KINDS, LogSchema, Schema
 from otree_cli.logs.source import LogSource, fits_in_memory
+from otree_cli.models.change import alarms_of
 from otree_cli.models.objective import Objective
 
 
@@ -49,6 +50,7 @@ def fit_log(
     if earlier:
         earlier.online_policy()
         earlier = copy.deepcopy(earlier)
+    earlier_alarms = alarms_of(earlier.policy) if earlier else 0
     source = LogSource(origin, options, [earlier.schema] if earlier else [], [], listener)
     name, why, streaming = (earlier.algorithm, "", True) if earlier else _choose(algo, source)
     algorithm = make_algorithm(ALGORITHMS[name].load(), settings, derive_seed(seed, "learner"))
@@ -67,6 +69,13 @@ def fit_log(
     judgement = pipeline.judgement([TRAINING_LOG] if seen_before else [])
     if algorithm.notices_:
         judgement = replace(judgement, notes=judgement.notes | {"training": " ".join(algorithm.notices_)})
+
+    if changes := alarms_of(decider.policy) - earlier_alarms:
+        note = (
+            f"The best actions changed {changes} time(s) in this log, so the policy goes by the latest rows. "
+            "To weigh all alike, name the --algo and add --set recover=false."
+        )
+        judgement = replace(judgement, notes=judgement.notes | {"change": note})
 
     counts = pipeline.tally.counts
     if earlier:

@@ -172,7 +172,7 @@ def _flatten(value: object, data: dict[str, io.BytesIO]) -> Json:
 
 def _hollow(flat: Array, data: dict[str, io.BytesIO]) -> Json | None:
     """Of a large array whose cells of 8 bytes are mostly alike, as a hashed table's are, write the others."""
-    if flat.nbytes % 8 or not _SMALLEST_HOLLOW <= flat.nbytes <= unpacking_limit() // 8:
+    if flat.nbytes % 8 or not _SMALLEST_HOLLOW <= flat.nbytes <= unpacking_limit() // 2:
         return None
     cells = flat.view("<u8")
     sample = np.sort(cells[::1009])

@@ -124,6 +124,10 @@ class OnlinePolicy(Policy):
         """Learn from each row in turn."""
         raise NotImplementedError
 
+    def learn(self, log: Log[SparseRows]) -> None:
+        """`update`, with what its own latest decision paid."""
+        self.update(log)
+
     def choose_then_update(self, log: Log[SparseRows]) -> tuple[Ints, Floats | None]:
         """Progressive validation: each row's likeliest action before it is learned, and any score for it."""
         chosen = np.empty(len(log), np.int64)
@@ -141,7 +145,7 @@ class OnlinePolicy(Policy):
             distribution = self.distribution(rows[here], offered[here])
             played[here] = action = distribution.sample(draws[here])
             reward = payoffs[here].dense()[0, action]
-            self.update(Log(rows[here], action, reward, distribution.probability(action), offered[here]))
+            self.learn(Log(rows[here], action, reward, distribution.probability(action), offered[here]))
         return played
 
 

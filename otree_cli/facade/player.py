@@ -132,7 +132,7 @@ class Player(Estimator):
         self._draw = np.ones(1)
 
     def _update(self, policy: OnlinePolicy, log: Log[SparseRows]) -> None:
-        policy.update(log)
+        policy.learn(log)
 
     def _learning_from(self, rows: SparseRows) -> OnlinePolicy:
         if not isinstance(policy := self._fitted(rows), OnlinePolicy):
@@ -168,6 +168,8 @@ class Player(Estimator):
 def _restore(description: Any) -> Player:
     name, settings, actions, width, random, stored = description
     player: Player = getattr(otree_cli, ALGORITHMS[name].path.partition(":")[2])(**dict(settings))
+    if "recover" in player.get_params().keys() - dict(settings).keys():
+        player.set_params(recover=False)
     player.start(actions, width)
     player._random.set_state(cast(Any, ("MT19937", *random)))
     state: Any = {key: _restore(value)._policy if nested else value for key, nested, value in stored}

@@ -13,7 +13,6 @@ from otree_cli.core.compiling import bare_kernel, inlined, row_kernel
 from otree_cli.core.errors import check_number, check_whole
 from otree_cli.core.instructions import leading_zeros
 from otree_cli.core.limits import MAX_ACTIONS
-from otree_cli.models.change import KEPT
 
 ROUNDS, MEAN, SQUARES, LOW, HIGH, ERRORS, FOURTHS, ACTIONS = range(8)
 Step: TypeAlias = tuple[float, float, float, float]
@@ -50,11 +49,11 @@ def slot_of(table: Floats, feature: Any, action: Any) -> Any:
 
 
 @bare_kernel
-def loosen(table: Floats) -> None:
+def loosen(table: Floats, kept: float) -> None:
     """After a change, forget how sure the weights are, and shrink them. Untouched memory stays so."""
     for slot in range(0, len(table), 2):
         if table[slot + 1] != 0:
-            table[slot] *= KEPT
+            table[slot] *= kept
             table[slot + 1] = 0
 
 

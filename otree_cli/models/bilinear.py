@@ -16,7 +16,7 @@ from otree_cli.core.policy import OnlinePolicy
 from otree_cli.features.scaling import HASH_FACTOR, Scales
 from otree_cli.io.formats.vw_parser import SPACE_BITS
 from otree_cli.models.adagrad import ACTIONS, MEAN, loosen, new_table, observe, step, table_bits
-from otree_cli.models.change import has_changed, is_watch, mean_of, neighbours, new_watch
+from otree_cli.models.change import KEPT, has_changed, is_watch, mean_of, neighbours, new_watch, watch_for
 
 CONTEXT = -1
 ACTION = -2
@@ -57,9 +57,12 @@ class BilinearModel(OnlinePolicy):
         _score_rows(self._weights(), self._pairs(features, offered), table)
         return table
 
-    def update(self, log: Log[SparseRows]) -> None:
+    def update(self, log: Log[SparseRows], *, live: bool = False) -> None:
         pairs = self._pairs(log.features, log.offered, learning=True)
-        _update_rows(self._weights(), pairs, log.feedback(), log.action_count)
+        _update_rows(self._weights(live), pairs, log.feedback(), log.action_count)
+
+    def learn(self, log: Log[SparseRows]) -> None:
+        self.update(log, live=True)
 
     def score_then_update(self, log: Log[SparseRows], actions: Ints | None = None) -> Floats:
         table = np.empty((len(log), log.action_count))
@@ -81,8 +84,8 @@ class BilinearModel(OnlinePolicy):
         sides = np.where(self.products < 0, self.products, self.products * int(HASH_FACTOR) & SPACE_BITS)
         return table_bits(self.table), float(self.rate), sides
 
-    def _weights(self) -> Weights:
-        return self.table, self.totals, *self._settings, self.watch
+    def _weights(self, live: bool = False) -> Weights:
+        return self.table, self.totals, *self._settings, watch_for(self.watch, live)
 
     def _pairs(self, contexts: SparseRows, offered: ActionSet, learning: bool = False) -> PairRows:
         own = offered.features
@@ -285,7 +288,7 @@ def _learn(
     if len(weights[5]):
         usual = mean_of(scores, *neighbours(actions[row], pairs[3][row]))
         if has_changed(weights[5], rewards[row], propensities[row], scores[actions[row]], usual):
-            loosen(weights[0])
+            loosen(weights[0], KEPT)
 
 
 @vector_kernel

@@ -1,10 +1,12 @@
 """Notice that the world has changed: Page's CUSUM test on whether a model's advantages still come true.
 
 A row's skill is (reward - usual) x (predicted - usual), where `usual` is what the model expects of the
-actions on average. The test is of its mean so far against a mean of 0. So a model that never had skill raises
-no alarm, and nor does a season that moves all actions of a uniform log alike.
+actions on average. Each test weighs two means of it against each other, as shares of its mean so far. So a
+model that never had skill raises no alarm.
 
-A second test weighs rows by their propensities. It is slower, and sees a seldom played action improve.
+A log gets only the first test, which asks whether the model has become worse than chance: no season makes it
+so. A learner that acts on what it learns also gets the other two, which ask whether its skill has gone. They
+are far quicker, and play soon mends a false alarm.
 """
 
 import numpy as np
@@ -12,27 +14,40 @@ import numpy as np
 from otree_cli.core.arrays import Floats
 from otree_cli.core.compiling import row_kernel
 
-_ROWS, _MEAN, _SQUARES, _EVIDENCE = range(4)
-_ALARM = 20.0
-"""A log of the likelihood ratio, which a steady world reaches about once in e^20 rows or less."""
+_ROWS, _MEAN, _SQUARES, _EVIDENCE, _ALARMS = range(5)
+_STEADY = (0.0, 1.0, 1.0)
+_CHANGED = (-0.25, 0.0, 0.0)
+_WEIGHTED = (True, True, False)
+"""For each test, its two means, and whether it divides by the propensity, as a seldom played action needs."""
+_ALARM = (10.0, 20.0, 20.0)
+"""Logs of the likelihood ratio. A world at a test's steady mean reaches h less than once in e^h rows."""
 _MOST_A_ROW = 1.0
 """So that no few rows raise an alarm, however clean the earlier ones were."""
 _LEAST_SKILL = 5.0
 """In standard errors."""
-_MOST_WEIGHT = 100.0
 KEPT = 0.5
-"""The share of its weights that a model keeps after an alarm, which says that under half came true."""
+"""The share of its weights that a model keeps after an alarm, in case only a part of the world changed."""
 GROUP = 4
 """So many neighbouring actions stand for all, since they are scored for little more than the price of one."""
 
 
 def new_watch(recover: bool) -> Floats:
     """The state of each test."""
-    return np.zeros((2 if recover else 0, 4))
+    return np.zeros((len(_STEADY) if recover else 0, _ALARMS + 1))
 
 
 def is_watch(watch: Floats) -> bool:
-    return watch.shape in ((0, 4), (2, 4)) and watch.dtype == np.float64
+    return watch.shape in (new_watch(False).shape, new_watch(True).shape) and watch.dtype == np.float64
+
+
+def watch_for(watch: Floats, live: bool) -> Floats:
+    """A view of the tests that apply."""
+    return watch if live else watch[:1]
+
+
+def alarms_of(policy: object) -> int:
+    """How many changes it has noticed in its life."""
+    return int(getattr(policy, "watch", new_watch(False))[:1, _ALARMS].sum())
 
 
 @row_kernel
@@ -53,22 +68,23 @@ def mean_of(scores: Floats, first: int, last: int) -> float:
 @row_kernel
 def has_changed(watch: Floats, reward: float, propensity: float, predicted: float, usual: float) -> bool:
     """Count a row. After an alarm the tests start anew."""
-    skill = (reward - usual) * (predicted - usual)
     alarm = False
     for test in range(len(watch)):
+        skill = (reward - usual) * (predicted - usual) / (propensity if _WEIGHTED[test] else 1.0)
         rows = watch[test, _ROWS]
         mean = watch[test, _MEAN]
         squares = watch[test, _SQUARES]
         if mean > 0 and (mean * rows) ** 2 > _LEAST_SKILL**2 * squares > 0:
-            against = mean * (mean / 2 - skill) * rows / squares
+            middle = mean * (_STEADY[test] + _CHANGED[test]) / 2
+            against = mean * (_STEADY[test] - _CHANGED[test]) * (middle - skill) * rows / squares
             watch[test, _EVIDENCE] = max(watch[test, _EVIDENCE] + min(against, _MOST_A_ROW), 0.0)
-            alarm |= watch[test, _EVIDENCE] > _ALARM
+            alarm |= watch[test, _EVIDENCE] > _ALARM[test]
         watch[test, _ROWS] = rows + 1
         watch[test, _MEAN] += (skill - mean) / (rows + 1)
         watch[test, _SQUARES] += (skill - mean) * (skill - watch[test, _MEAN])
-        skill /= max(propensity, 1 / _MOST_WEIGHT)
     if alarm:
         for test in range(len(watch)):
-            for place in range(4):
+            for place in range(_ALARMS):
                 watch[test, place] = 0
+            watch[test, _ALARMS] += 1
     return alarm

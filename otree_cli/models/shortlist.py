@@ -17,7 +17,7 @@ from otree_cli.core.policy import OnlinePolicy
 from otree_cli.features.scaling import Scales
 from otree_cli.models import shortlist_kernels as kernels
 from otree_cli.models.adagrad import ACTIONS, new_table, table_bits
-from otree_cli.models.change import is_watch, new_watch
+from otree_cli.models.change import is_watch, new_watch, watch_for
 from otree_cli.models.shortlist_kernels import LISTED, UNLISTED, Tables
 
 _LIST_BITS = 17
@@ -63,12 +63,12 @@ class ShortlistModel(OnlinePolicy):
         return table
 
     def update(self, log: Log[SparseRows]) -> None:
-        if len(log.actions) == 1:
-            row = self.scales.prepare(log.features, learning=True)
-            kernels.update_rows(self._tables(), row, log.feedback())
-            return
         for part, rows in self.scales.blocks(log.features, learning=True):
             kernels.update_rows(self._tables(), rows, log.feedback(part))
+
+    def learn(self, log: Log[SparseRows]) -> None:
+        row = self.scales.prepare(log.features, learning=True)
+        kernels.update_rows(self._tables(live=True), row, log.feedback())
 
     def score_then_update(self, log: Log[SparseRows], actions: Ints | None = None) -> Floats:
         table = np.empty((len(log), log.action_count if actions is None else 1))
@@ -92,7 +92,9 @@ class ShortlistModel(OnlinePolicy):
     def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
         played = np.empty(len(rows), np.int64)
         for part, block in self.scales.blocks(rows, learning=True):
-            played[part] = kernels.play_rows(self._tables(), block, payoffs[part].arrays, _limits(offered))
+            played[part] = kernels.play_rows(
+                self._tables(live=True), block, payoffs[part].arrays, _limits(offered)
+            )
         return played
 
     def is_sound(self, columns: int) -> bool:
@@ -109,14 +111,14 @@ class ShortlistModel(OnlinePolicy):
             and 0 <= self.candidates <= MAX_ACTIONS
         )
 
-    def _tables(self) -> Tables:
+    def _tables(self, *, live: bool = False) -> Tables:
         """Made anew for each call, since a kept copy would part from the arrays when it is pickled."""
         return (
             self.table,
             self.lists,
             self.totals,
             self.scales.progress,
-            self.watch,
+            watch_for(self.watch, live),
             float(self.rate),
             self.candidates,
         )

@@ -208,7 +208,7 @@ def _enlist(lists: Floats, start: Any, action: Any, weight: Any) -> None:
 
 @row_kernel
 def _loosen(model: _Model) -> None:
-    loosen(model.table)
+    loosen(model.table, KEPT)
     for start in range(LISTED, len(model.lists), 2 * LISTED):
         for place in range(start, start + LISTED):
             if model.lists[place] != 0:

@@ -1,18 +1,19 @@
 """Learners recover when the best actions change, and a steady world raises no alarm."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from otree_cli import InputError, load_policy
+from otree_cli import AutoPolicy, InputError, load_policy
 from otree_cli.algorithms.registry import ALGORITHMS, make_algorithm
 from otree_cli.core.arrays import TEXT, ActionFeatures, SparseRows, as_rows
 from otree_cli.core.log import ActionSet, Log
-from otree_cli.models.change import has_changed, new_watch
+from otree_cli.models.change import alarms_of, has_changed, new_watch, watch_for
 
 LEARNERS = {"shortlist": {}, "bilinear": {}, "sparse-ucb": {}, "kernel-ucb": {"landmarks": 20}}
-BEFORE = 10_000
+BEFORE = 15_000
 
 
 def uniform_log(name, after):
@@ -39,7 +40,7 @@ def trained(name, log, recover):
 
 @pytest.mark.parametrize("name", LEARNERS)
 def test_it_recovers_unless_it_is_told_not_to(name):
-    log, best = uniform_log(name, 700)
+    log, best = uniform_log(name, 1200)
     last = log.take(slice(len(log) - 100, len(log)))
     for recover in (True, False):
         right = trained(name, log, recover).decide(last.features, last.offered) == best[-100:]
@@ -59,10 +60,10 @@ def test_a_wrong_setting_is_named(name):
         make_algorithm(ALGORITHMS[name].load(), {"recover": "never"}, 0)
 
 
-def alarms(chances, before, after, scale=1.0):
+def alarms(chances, before, after, scale=1.0, live=True):
     """The rows that raise one, for a model that expects what the actions paid `before`."""
     random = np.random.RandomState(0)
-    watch = new_watch(True)
+    watch = watch_for(new_watch(True), live)
     found = []
     for row, action in enumerate(random.choice(len(chances), 2 * BEFORE, p=chances)):
         reward = scale * (random.random_sample() < (before if row < BEFORE else after)[action])
@@ -86,15 +87,49 @@ def test_a_season_that_moves_all_actions_raises_no_alarm():
     assert alarms([0.5, 0.5], [0.6, 0.4], [0.3, 0.1]) == []
 
 
+@pytest.mark.parametrize("chances", [[0.5, 0.5], [0.9, 0.1]], ids=["uniform", "greedy"])
+@pytest.mark.parametrize("after", [[0.12, 0.04], [0, 0]], ids=["a low season", "rewards not yet in"])
+def test_a_log_raises_no_alarm_while_the_best_action_is_no_worse_than_the_others(chances, after):
+    assert alarms(chances, [0.6, 0.2], after, live=False) == []
+    assert alarms(chances, [0.6, 0.2], after)
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_learning_from_its_own_decisions_notices_sooner_than_reading_a_log(name):
+    log, _ = uniform_log(name, 400)
+    rest = log.take(slice(BEFORE - 1000, len(log)))
+    read, live = (trained(name, log.take(slice(0, BEFORE - 1000)), True) for _ in range(2))
+    read.update(rest)
+    for row in range(len(rest)):
+        live.learn(rest.take(slice(row, row + 1)))
+    assert (alarms_of(read), alarms_of(live)) == (0, 1)
+
+
+@pytest.mark.parametrize(("is_text", "count", "change"), [(True, 20, 4000), (False, 4, 700)])
+def test_auto_plays_well_again_soon_after_a_change(is_text, count, change):
+    """With 700 rounds, kernel-ucb still has a rebuild to come, which must not bring the old rows back."""
+    random = np.random.RandomState(0)
+    topics = random.randint(count, size=change + (2500 if is_text else 400))
+    rows = np.eye(count)[topics] + random.normal(0, 0.1, (len(topics), count))
+    if is_text:
+        words = np.c_[topics[:, None] * 4 + [0, 1], random.randint(80, 3000, (len(topics), 4))]
+        rows = replace(as_rows(np.ones(words.shape)), indices=words.astype(np.uint32).ravel(), width=3000)
+    labels = (topics + (np.arange(len(topics)) >= change)) % count
+    played = AutoPolicy().start(count, rows.shape[1]).play_stream(rows, labels)
+    assert (played == labels)[-75:].mean() > 0.95
+
+
 @pytest.mark.parametrize("name", ["shortlist", "sparse-ucb"])
 def test_an_alarm_comes_alike_in_one_fit_and_across_a_stored_policy(name, otree):
-    log, _ = uniform_log(name, 700)
+    log, _ = uniform_log(name, 1200)
     rows = zip(log.actions, log.rewards, log.features.dense().argmax(axis=1), strict=True)
     lines = [f"{action + 1}:{-reward}:0.3333 | s{segment}\n" for action, reward, segment in rows]
     for file, part in {"whole": lines, "first": lines[: BEFORE + 50], "rest": lines[BEFORE + 50 :]}.items():
         Path(f"{file}.vw").write_text("".join(part))
-    otree(f"fit whole.vw --algo {name} --out whole")
-    otree(f"fit whole.vw --algo {name} --set recover=false --out stiff")
+    assert "changed 1 time" in otree(f"fit whole.vw --algo {name} --out whole --json")["notes"]["change"]
+    assert (
+        "change" not in otree(f"fit whole.vw --algo {name} --set recover=false --out stiff --json")["notes"]
+    )
     otree(f"fit first.vw --algo {name} --out first")
     otree("fit rest.vw --from first --out both")
     whole, both, stiff = (

@@ -39,7 +39,8 @@ class Twin:
         x = self.weigh(row)
         means = sum(self.weights[name] * value for name, value in x.items())
         variances = sum(value**2 / self.precisions[name] for name, value in x.items())
-        return means, variances, min(1, len(means) * (sum(self.rewards) + 3) / (len(self.rewards) + 1))
+        stakes = min(1, len(means) * (sum(self.rewards) + 3) / (len(self.rewards) + 1))
+        return means + (1 - stakes) * np.mean(self.rewards or [0]), variances, stakes
 
     def choose(self, row, allowed):
         means, variances, stakes = self.posterior(row)

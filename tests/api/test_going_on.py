@@ -53,7 +53,7 @@ def test_threads_that_learn_and_decide_take_turns(log, monkeypatch, algo, model)
             time.sleep(0.001)  # Another thread now runs, unless it is locked out.
             company.append(len(inside) - 1)
             answer = method(*arguments)
-            if method.__name__ == "update":
+            if method.__name__ == "learn":
                 learned.append(arguments[1].propensities[0])
             inside.pop()
             return answer
@@ -68,7 +68,7 @@ def test_threads_that_learn_and_decide_take_turns(log, monkeypatch, algo, model)
 
     with monkeypatch.context() as patch, ThreadPoolExecutor(4) as threads:
         patch.setattr(model, "decide", watched(model.decide))
-        patch.setattr(model, "update", watched(model.update))
+        patch.setattr(model, "learn", watched(model.learn))
         list(threads.map(partial(serve, shared), range(120)))
     assert company == [0] * 240
     before = alone.predict(log).tolist()

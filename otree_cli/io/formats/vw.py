@@ -17,7 +17,8 @@ from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_NESTING, MAX_ROW_ACTIONS, check_limit
 from otree_cli.core.threads import map_ahead
 from otree_cli.io.formats import vw_parser
-from otree_cli.io.formats.vw_parser import HASH_FACTOR, IS_SHARED, LIST_START, SPACE_BITS, TAG_START
+from otree_cli.io.formats.vw_parser import IS_SHARED, LIST_START, SPACE_BITS, TAG_START
+from otree_cli.io.formats.vw_tokens import HASH_FACTOR
 from otree_cli.io.spelling import encodable
 from otree_cli.io.table import Dialect, Table
 from otree_cli.io.text import Block, read_blocks

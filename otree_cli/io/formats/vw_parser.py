@@ -11,8 +11,29 @@ import numpy as np
 from numba.extending import register_jitable
 
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Rows
-from otree_cli.core.compiling import bare_kernel, inlined, kernel, pasted_kernel
+from otree_cli.core.compiling import bare_kernel, kernel, pasted_kernel
 from otree_cli.core.instructions import WINDOW, bytes_between, trailing_zeros, word_at
+from otree_cli.io.formats.vw_tokens import (
+    BAR,
+    COLON,
+    EIGHT,
+    HASH,
+    LARGEST,
+    LARGEST_USUAL,
+    NINE,
+    ONE,
+    QUOTE,
+    SPACE,
+    ZERO,
+    ends_token,
+    low_bytes,
+    mix,
+    read_digits,
+    read_name,
+    read_number,
+    spells,
+    usual_value,
+)
 from otree_cli.io.text import line_ends
 
 FINE, BAD_LABEL, BAD_VALUE, NO_BAR, TWO_LOGGED, NO_PROBABILITY = range(6)
@@ -25,84 +46,11 @@ SPACE_BITS = 0x7F
 """In the multi-line formats, these bits of an index hold the first letter of the feature's namespace."""
 Space = tuple[Any, float, Any, Any, bool]
 """A namespace's hash and scale, an index's bits from the hash and its others, and if numbers are indices."""
-HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
-_SPACE, _HASH, _QUOTE, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _COLON, _BAR, _E = b" #'+-.09:|e"
-_ONE = np.uint64(1)
-_EIGHT = np.uint64(8)
-_POWERS = 10.0 ** np.arange(309)
-_TENS = 10 ** np.arange(9, dtype=np.uint64)
-_LARGEST = 1e30
-_LARGEST_USUAL = 1e8
 _SHARED = np.frombuffer(b"shared", np.uint8)
 _NAN = np.frombuffer(b"nan", np.uint8)
 _INF = np.frombuffer(b"inf", np.uint8)
 _INFINITY = np.frombuffer(b"infinity", np.uint8)
-
-
-@inlined
-def _ends_token(byte: int) -> bool:
-    return (byte <= _SPACE) | (byte == _BAR)
-
-
-@inlined
-def _mix(state: Any, word: Any) -> Any:
-    product = (state ^ np.uint64(word)) * HASH_FACTOR
-    return product ^ (product >> np.uint64(32))
-
-
-@inlined
-def _low_bytes(word: Any, count: Any) -> Any:
-    """The first `count` of a word's bytes, from 0 to 7."""
-    return word & ((_ONE << (count << np.uint64(3))) - _ONE)
-
-
-@inlined
-def _name(text: Array, at: Any, state: Any) -> tuple[Any, Any]:
-    """Mix the name that starts here into a hash. Returns that, and the position after the name."""
-    word = np.uint64(0)
-    shift = np.uint64(0)
-    while not (_ends_token(text[at]) | (text[at] == _COLON)):
-        word |= np.uint64(text[at]) << shift
-        at = at + _ONE
-        shift = (shift + _EIGHT) & np.uint64(63)
-        if not shift:
-            state = _mix(state, word)
-            word = np.uint64(0)
-    return _mix(state, word), at
-
-
-@inlined
-def _digits(text: Array, at: Any, count: Any) -> Any:
-    """The number that 1 to 8 digits spell."""
-    word = (word_at(text, at) & np.uint64(0x0F0F0F0F0F0F0F0F)) << (np.uint64(64) - (count << np.uint64(3)))
-    word = (word * np.uint64(10 * 2**8 + 1) >> np.uint64(8)) & np.uint64(0x00FF00FF00FF00FF)
-    word = (word * np.uint64(100 * 2**16 + 1) >> np.uint64(16)) & np.uint64(0x0000FFFF0000FFFF)
-    return word * np.uint64(10_000 * 2**32 + 1) >> np.uint64(32)
-
-
-@inlined
-def _usual_value(text: Array, at: Any, length: Any, others: Any) -> Any:
-    """A number such as -12.5, with up to 8 digits on each side of the point; and for any other text, NaN.
-
-    `others` has a bit for each byte from here on that is no digit.
-    """
-    negative = np.uint64(text[at] == _MINUS)
-    at = at + negative
-    length = length - negative
-    others = others >> negative
-    whole = trailing_zeros(others)
-    if whole - _ONE >= _EIGHT:
-        return np.nan
-    number = np.uint64(text[at] & 15) if whole == _ONE else _digits(text, at, whole)
-    places = np.uint64(0)
-    if whole != length:
-        places = length - whole - _ONE
-        rest = trailing_zeros(others >> (whole + _ONE))
-        if (text[at + whole] != _POINT) | (rest != places) | (places - _ONE >= _EIGHT):
-            return np.nan
-        number = number * _TENS[places] + _digits(text, at + whole + _ONE, places)
-    return np.int64(number) * (1 - 2 * np.int64(negative)) / _POWERS[places]
 
 
 @pasted_kernel
@@ -114,90 +62,38 @@ def _usual_features(text: Array, at: Any, end: Any, rows: Rows, count: Any, spac
     _, indices, values = rows
     namespace, scale, kept, letter, bare_indices = space
     end = min(end, np.uint64(max(len(text) - 2 * WINDOW, 0)))
-    while at < end and text[at] == _SPACE:
-        start = at + _ONE
-        blanks = bytes_between(text, start, 0, _SPACE)
+    while at < end and text[at] == SPACE:
+        start = at + ONE
+        blanks = bytes_between(text, start, 0, SPACE)
         length = trailing_zeros(blanks)
-        others = ~bytes_between(text, start, _ZERO, _NINE)
-        marks = bytes_between(text, start, _COLON, _COLON) | bytes_between(text, start, _BAR, _BAR)
+        others = ~bytes_between(text, start, ZERO, NINE)
+        marks = bytes_between(text, start, COLON, COLON) | bytes_between(text, start, BAR, BAR)
         size = trailing_zeros(marks | blanks)
         if (length >= np.uint64(WINDOW)) | (size == np.uint64(0)):
             break
         value = 1.0
         if size != length:
-            skip = size + _ONE
-            value = _usual_value(text, start + skip, length - skip, others >> skip)
-            if (text[start + size] != _COLON) | (value != value):
+            skip = size + ONE
+            value = usual_value(text, start + skip, length - skip, others >> skip)
+            if (text[start + size] != COLON) | (value != value):
                 break
-        if bare_indices and not others & _ONE:
-            if trailing_zeros(others) != size or size > _EIGHT:
+        if bare_indices and not others & ONE:
+            if trailing_zeros(others) != size or size > EIGHT:
                 break
-            name = _digits(text, start, size)
+            name = read_digits(text, start, size)
         else:
             name = namespace
             place = start
-            while size >= _EIGHT:
-                name = _mix(name, word_at(text, place))
-                place = place + _EIGHT
-                size = size - _EIGHT
-            name = _mix(name, _low_bytes(word_at(text, place), size))
+            while size >= EIGHT:
+                name = mix(name, word_at(text, place))
+                place = place + EIGHT
+                size = size - EIGHT
+            name = mix(name, low_bytes(word_at(text, place), size))
         indices[count] = (name & kept) | letter
         values[count] = value * scale
-        count += _ONE
+        count += ONE
         at = start + length
     return count, at
-
-
-@inlined
-def _number(text: Array, at: Any) -> tuple[float, Any]:
-    """The number that starts here, or NaN, and the position after it."""
-    negative = text[at] == _MINUS
-    at += np.uint64(negative | (text[at] == _PLUS))
-    start = at
-    point = np.uint64(0)
-    whole = np.uint64(0)
-    while True:
-        digit = np.uint64(text[at]) - np.uint64(_ZERO)
-        if digit <= np.uint64(9):
-            whole = whole * np.uint64(10) + digit
-        elif text[at] == _POINT and not point:
-            point = at + _ONE
-        else:
-            break
-        at += _ONE
-    digits: Any = np.int64(at - start) - (point > 0)
-    exponent: Any = -np.int64(at - point) if point else 0
-    value: Any = np.float64(np.int64(whole))
-    if digits > 18:  # Too many digits for 64 bits.
-        value = 0.0
-        for place in range(start, at):
-            value = value if text[place] == _POINT else value * 10.0 + (text[place] - _ZERO)
-    if digits > 0 and text[at] | 32 == _E:
-        at += _ONE
-        sign = -1 if text[at] == _MINUS else 1
-        at += np.uint64((text[at] == _MINUS) | (text[at] == _PLUS))
-        start = at
-        power = 0
-        while _ZERO <= text[at] <= _NINE:
-            power = min(power * 10 + np.int64(text[at]) - _ZERO, 9999)  # type: ignore[assignment]
-            at += _ONE
-        exponent += sign * power
-        digits *= at > start
-    scale = _POWERS[min(abs(exponent), 308)]
-    value = value / scale if exponent < 0 else value * scale
-    if digits == 0 or value > _LARGEST:
-        value = np.nan
-    return 0.0 - value if negative else value, at
-
-
-@pasted_kernel
-def _spells(text: Array, start: Any, end: Any, word: Array) -> bool:
-    if np.int64(end - start) != len(word):
-        return False
-    matching = 0
-    for offset in range(len(word)):
-        matching += text[start + np.uint64(offset)] | 32 == word[offset]
-    return matching == len(word)
 
 
 @pasted_kernel
@@ -206,37 +102,37 @@ def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_lin
     entries = 0
     costs = 0
     first = at
-    while at < end and text[at] != _BAR:
-        if text[at] <= _SPACE:
-            at += _ONE
+    while at < end and text[at] != BAR:
+        if text[at] <= SPACE:
+            at += ONE
             continue
         start = stop = colon = at
-        while not _ends_token(text[stop]):
-            stop += _ONE
-        if text[start] == _QUOTE:
-            marks[TAG_START] = start + _ONE
+        while not ends_token(text[stop]):
+            stop += ONE
+        if text[start] == QUOTE:
+            marks[TAG_START] = start + ONE
             marks[TAG_STOP] = at = stop
             continue
-        if _spells(text, start, stop, _SHARED):
+        if spells(text, start, stop, _SHARED):
             marks[IS_SHARED] = 1
             at = stop
             continue
-        while colon < stop and text[colon] != _COLON:
-            colon += _ONE
-        action, at = _number(text, start)
+        while colon < stop and text[colon] != COLON:
+            colon += ONE
+        action, at = read_number(text, start)
         action = action if at == colon and 0 <= action < 1e15 and action % 1 == 0 else -1.0  # Else a name.
         cost = probability = np.nan
         valid = start < colon
         at = colon
-        if text[at] == _COLON:
-            cost, at = _number(text, at + _ONE)
+        if text[at] == COLON:
+            cost, at = read_number(text, at + ONE)
             valid &= cost == cost
-            if text[at] == _COLON:
-                probability, at = _number(text, at + _ONE)
+            if text[at] == COLON:
+                probability, at = read_number(text, at + ONE)
                 valid &= probability == probability
         valid &= at == stop
         complete = probability == probability
-        touching = text[stop] == _BAR
+        touching = text[stop] == BAR
         if touching and not (valid and complete and not label[2] > 0):
             marks[TAG_START] = start
             marks[TAG_STOP] = stop
@@ -269,46 +165,46 @@ def _features(
 ) -> tuple[Any, Any]:
     """Append a line's features. Returns the new count, and `end` or else the position of a fault."""
     _, indices, values = rows
-    namespace = _mix(np.uint64(0), _BAR)
+    namespace = mix(np.uint64(0), BAR)
     scale = 1.0
     named = False
     anonymous = np.uint64(0)
     kept = np.uint64(0xFFFFFFFF - SPACE_BITS * multi_line)
     letter = np.uint64(0)
     while at < end:
-        if text[at] <= _SPACE:
-            if abs(scale) * _LARGEST_USUAL <= _LARGEST:
+        if text[at] <= SPACE:
+            if abs(scale) * LARGEST_USUAL <= LARGEST:
                 space = (namespace, scale, kept, letter, not (named | multi_line))
                 count, at = _usual_features(text, at, end, rows, count, space)
             at += np.uint64(at < end)
             continue
-        opens_namespace = text[at] == _BAR
+        opens_namespace = text[at] == BAR
         start = at + np.uint64(opens_namespace)
-        name, at = _name(text, start, np.uint64(0) if opens_namespace else namespace)
+        name, at = read_name(text, start, np.uint64(0) if opens_namespace else namespace)
         stop = at
         value = 1.0
         factor = scale
-        if not (named | opens_namespace | multi_line) and _ZERO <= text[start] <= _NINE:
-            index, after = _number(text, start)  # Bare indices are the same features as in svmlight.
+        if not (named | opens_namespace | multi_line) and ZERO <= text[start] <= NINE:
+            index, after = read_number(text, start)  # Bare indices are the same features as in svmlight.
             if after == stop and index < 2**32 and index == np.floor(index):
                 name = np.uint64(index)
-        if text[at] == _COLON:
-            first = at + _ONE
-            value, at = _number(text, first)
-            if value != value or not _ends_token(text[at]):
-                if at != first or opens_namespace or _ends_token(text[at]):
+        if text[at] == COLON:
+            first = at + ONE
+            value, at = read_number(text, first)
+            if value != value or not ends_token(text[at]):
+                if at != first or opens_namespace or ends_token(text[at]):
                     return count, start
                 # `city:Oslo` is a category, whose value may hold more colons.
-                name, at = _name(text, first, name)
+                name, at = read_name(text, first, name)
                 value = 1.0
                 factor = scale if scale_categories else 1.0
-                while text[at] == _COLON:
-                    name, at = _name(text, at + _ONE, name)
-                infinite = _spells(text, first, at, _INF) | _spells(text, first, at, _INFINITY)
-                if infinite | _spells(text, first, at, _NAN):
+                while text[at] == COLON:
+                    name, at = read_name(text, at + ONE, name)
+                infinite = spells(text, first, at, _INF) | spells(text, first, at, _INFINITY)
+                if infinite | spells(text, first, at, _NAN):
                     return count, start
         if opens_namespace:
-            namespace = _mix(name, _BAR)
+            namespace = mix(name, BAR)
             scale = value
             named = start < stop
             anonymous = np.uint64(0)
@@ -316,12 +212,12 @@ def _features(
             continue
         if start == stop:
             name = name + (anonymous << np.uint64(7 * multi_line))
-            anonymous = anonymous + _ONE
-        if abs(value * factor) > _LARGEST:
+            anonymous = anonymous + ONE
+        if abs(value * factor) > LARGEST:
             return count, start
         indices[count] = (name & kept) | letter
         values[count] = value * factor
-        count += _ONE
+        count += ONE
     return count, end
 
 
@@ -345,10 +241,10 @@ def parse(
     for line in range(len(ends)):
         at = start
         end = np.uint64(ends[line])
-        start = end + _ONE
-        while at < end and text[at] <= _SPACE:
-            at += _ONE
-        if at == end or text[at] == _HASH:
+        start = end + ONE
+        while at < end and text[at] <= SPACE:
+            at += ONE
+        if at == end or text[at] == HASH:
             blanks += at == end
             continue
         fault, at = _label(text, at, end, labels[row], marks[row], multi_line)
@@ -378,7 +274,7 @@ def take_out(rows: Rows, taken: Bools) -> tuple[Rows, Rows]:
             if taken[row]:
                 apart[1][moved] = indices[entry]
                 apart[2][moved] = values[entry]
-                moved += _ONE
+                moved += ONE
             else:
                 indices[entry - moved] = indices[entry]
                 values[entry - moved] = values[entry]
