@@ -13,7 +13,7 @@ import numpy as np
 from otree_cli.core.arrays import Array, Ints
 from otree_cli.core.compiling import kernel
 from otree_cli.core.errors import InputError
-from otree_cli.core.instructions import WINDOW, bytes_between, trailing_zeros
+from otree_cli.core.instructions import WINDOW, bytes_between, count_bits, trailing_zeros
 from otree_cli.core.limits import MAX_LINE_BYTES
 from otree_cli.io.archives import read_pieces
 from otree_cli.io.table import Table
@@ -49,9 +49,21 @@ class Block:
 
 
 @kernel
+def count_between(text: Array, low: int, high: int) -> int:
+    """How many bytes are from `low` to `high`."""
+    whole = len(text) - len(text) % WINDOW
+    count = 0
+    for start in range(0, whole, WINDOW):
+        count += count_bits(bytes_between(text, start, low, high))
+    for place in range(whole, len(text)):
+        count += low <= text[place] <= high
+    return count
+
+
+@kernel
 def line_ends(text: Array) -> Ints:
     """NumPy would take a tenth of the time of a whole fit to find them."""
-    ends = np.empty(len(text), np.int32)  # Only what is written takes up memory.
+    ends = np.empty(count_between(text, _LINE_FEED, _LINE_FEED) + 1, np.int64)
     count = 0
     whole = len(text) - len(text) % WINDOW
     for start in range(0, whole, WINDOW):
@@ -63,7 +75,7 @@ def line_ends(text: Array) -> Ints:
     for place in range(whole, len(text)):
         ends[count] = place
         count += text[place] == _LINE_FEED
-    return ends[:count].astype(np.int64)
+    return ends[:count]
 
 
 def read_blocks(path: Path, encoding: str | None = None, size: int = BLOCK_BYTES) -> Generator[Block]:

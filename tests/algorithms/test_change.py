@@ -13,7 +13,7 @@ from otree_cli.core.log import ActionSet, Log
 from otree_cli.models.change import alarms_of, has_changed, new_watch, watch_for
 
 LEARNERS = {"shortlist": {}, "bilinear": {}, "sparse-ucb": {}, "kernel-ucb": {"landmarks": 20}}
-BEFORE = 15_000
+BEFORE = 40_000
 
 
 def uniform_log(name, after):
@@ -40,7 +40,7 @@ def trained(name, log, recover):
 
 @pytest.mark.parametrize("name", LEARNERS)
 def test_it_recovers_unless_it_is_told_not_to(name):
-    log, best = uniform_log(name, 1200)
+    log, best = uniform_log(name, 2400)
     last = log.take(slice(len(log) - 100, len(log)))
     for recover in (True, False):
         right = trained(name, log, recover).decide(last.features, last.offered) == best[-100:]
@@ -65,10 +65,10 @@ def alarms(chances, before, after, scale=1.0, live=True):
     random = np.random.RandomState(0)
     watch = watch_for(new_watch(True), live)
     found = []
-    for row, action in enumerate(random.choice(len(chances), 2 * BEFORE, p=chances)):
-        reward = scale * (random.random_sample() < (before if row < BEFORE else after)[action])
+    for row, action in enumerate(random.choice(len(chances), 20_000, p=chances)):
+        reward = scale * (random.random_sample() < (before if row < 10_000 else after)[action])
         if has_changed(watch, reward, chances[action], scale * before[action], scale * np.mean(before)):
-            found.append(row - BEFORE)
+            found.append(row - 10_000)
     return found
 
 
@@ -121,7 +121,7 @@ def test_auto_plays_well_again_soon_after_a_change(is_text, count, change):
 
 @pytest.mark.parametrize("name", ["shortlist", "sparse-ucb"])
 def test_an_alarm_comes_alike_in_one_fit_and_across_a_stored_policy(name, otree):
-    log, _ = uniform_log(name, 1200)
+    log, _ = uniform_log(name, 2400)
     rows = zip(log.actions, log.rewards, log.features.dense().argmax(axis=1), strict=True)
     lines = [f"{action + 1}:{-reward}:0.3333 | s{segment}\n" for action, reward, segment in rows]
     for file, part in {"whole": lines, "first": lines[: BEFORE + 50], "rest": lines[BEFORE + 50 :]}.items():

@@ -109,7 +109,7 @@ def _scan(block: Block, dialect: Dialect, *, multi_line: bool) -> tuple[Table, I
     """A row for each line that is no blank or comment, and the scanner's marks for it."""
     text = np.frombuffer(block.data, np.uint8)
     skip = dialect.only is not None
-    out = vw_parser.empty_lines(len(block.ends), 0 if skip else len(text))
+    out = vw_parser.empty_lines(len(block.ends), text[: 0 if skip else None])
     fault, at, rows = vw_parser.parse(text, block.ends, multi_line, dialect.scale_categories, skip, out)
     if fault:
         line = block.data.count(b"\n", 0, at)

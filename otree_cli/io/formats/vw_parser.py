@@ -34,7 +34,7 @@ from otree_cli.io.formats.vw_tokens import (
     spells,
     usual_value,
 )
-from otree_cli.io.text import line_ends
+from otree_cli.io.text import count_between, line_ends
 
 FINE, BAD_LABEL, BAD_VALUE, NO_BAR, TWO_LOGGED, NO_PROBABILITY = range(6)
 TAG_START, TAG_STOP, ACTION_START, ACTION_STOP, LIST_START, LIST_STOP = range(6)
@@ -222,9 +222,10 @@ def _features(
 
 
 @register_jitable  # type: ignore[untyped-decorator]
-def empty_lines(count: int, size: int) -> Lines:
-    """Room for so many lines, and for the features in so many bytes. A feature takes two bytes at least."""
-    rows = (np.zeros(count + 1, np.int64), np.empty(size // 2, np.uint32), np.empty(size // 2, np.float32))
+def empty_lines(count: int, text: Array) -> Lines:
+    """Room for so many lines, and for the features in this text, each of which comes after a blank."""
+    size = count_between(text, 0, SPACE)
+    rows = (np.zeros(count + 1, np.int64), np.empty(size, np.uint32), np.empty(size, np.float32))
     return np.full((count, 3), np.nan), np.zeros((count, 10), np.int32), rows
 
 
@@ -290,7 +291,7 @@ def parse_example(text: Array, multi_line: bool, scale: bool) -> tuple[Ints, Int
     shared, or -1 if one that is not the first is.
     """
     ends = line_ends(text)
-    out = empty_lines(len(ends), len(text))
+    out = empty_lines(len(ends), text)
     fault, at, rows = parse(text, ends, multi_line, scale, False, out)
     _, marks, (indptr, indices, values) = out
     shared = -1 if marks[1:, IS_SHARED].any() else marks[0, IS_SHARED]
