@@ -25,7 +25,7 @@ from otree_cli.io.text import Block, read_blocks
 
 ELIGIBLE = "eligible"
 """The column of the actions that a line lists before its bar."""
-_BLOCK_BYTES = 2**23
+_BLOCK_BYTES = 2**22
 """Lines are long, and each block has a fixed cost."""
 _BLANK_LINES = "A blank line ends each example."
 _FORM = "Write ACTION:COST:PROBABILITY; a tag starts with ' or touches the bar."

@@ -47,6 +47,8 @@ SPACE_BITS = 0x7F
 Space = tuple[Any, float, Any, Any, bool]
 """A namespace's hash and scale, an index's bits from the hash and its others, and if numbers are indices."""
 
+_ROOM_STEP = 2**18
+"""Arrays of one size fit each other's holes. With a new size for each block, the memory would creep up."""
 _SHARED = np.frombuffer(b"shared", np.uint8)
 _NAN = np.frombuffer(b"nan", np.uint8)
 _INF = np.frombuffer(b"inf", np.uint8)
@@ -225,6 +227,8 @@ def _features(
 def empty_lines(count: int, text: Array) -> Lines:
     """Room for so many lines, and for the features in this text, each of which comes after a blank."""
     size = count_between(text, 0, SPACE)
+    if size > _ROOM_STEP:
+        size += -size % _ROOM_STEP
     rows = (np.zeros(count + 1, np.int64), np.empty(size, np.uint32), np.empty(size, np.float32))
     return np.full((count, 3), np.nan), np.zeros((count, 10), np.int32), rows
 
