@@ -2,6 +2,7 @@
 
 import compileall
 import functools
+import os
 import subprocess
 import sys
 import time
@@ -113,6 +114,7 @@ class Cost(NamedTuple):
 def measure(*command: str | Path, tries: int = 3, folder: Path | None = None) -> Cost:
     """Of the quickest try."""
     _compile_as_an_install_does()
+    os.sync()  # Or a command that saves would wait for the input to reach the disk.
     go_between = [sys.executable, "-c", _MEASURE, *command]
     return min(
         Cost(*map(float, subprocess.check_output(go_between, cwd=folder).split())) for _ in range(tries)

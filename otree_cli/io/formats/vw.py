@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache, partial, reduce
 from itertools import chain, islice
@@ -25,7 +26,8 @@ from otree_cli.io.text import Block, read_blocks
 
 ELIGIBLE = "eligible"
 """The column of the actions that a line lists before its bar."""
-_BLOCK_BYTES = 2**22
+_GLANCE_BYTES = 2**18
+_BLOCK_BYTES = 2**23
 """Lines are long, and each block has a fixed cost."""
 _BLANK_LINES = "A blank line ends each example."
 _FORM = "Write ACTION:COST:PROBABILITY; a tag starts with ' or touches the bar."
@@ -44,12 +46,13 @@ Feature = tuple[int, float]
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
-    blocks = read_blocks(path, dialect.encoding, _BLOCK_BYTES)
-    first = list(islice(blocks, 1))
-    rest: Iterator[Block] = chain(first, blocks)
-    if first and (dialect.multi_line or _is_multi_line(first[0])):
-        return map_ahead(partial(_examples, dialect=dialect), _whole_examples(rest))
-    return map_ahead(partial(_parse, dialect=dialect), rest)
+    with closing(read_blocks(path, dialect.encoding, _GLANCE_BYTES)) as start:
+        first = next(start, None)
+    if first and (dialect.multi_line or _is_multi_line(first)):
+        # Short lines take more memory for each byte.
+        blocks = read_blocks(path, dialect.encoding, _BLOCK_BYTES // 2)
+        return map_ahead(partial(_examples, dialect=dialect), _whole_examples(blocks))
+    return map_ahead(partial(_parse, dialect=dialect), read_blocks(path, dialect.encoding, _BLOCK_BYTES))
 
 
 def read_labelled(path: Path, dialect: Dialect) -> Iterator[Table]:
