@@ -93,7 +93,8 @@ def test_the_readmes_figures_against_vowpal_wabbit():
     tables = table_rows((ROOT / "docs/benchmarks.md").read_text(encoding="utf-8"))
     in_memory, from_text = (row for row in tables if row[0] == "886")
     few, mean = (next(row for row in tables if row[0] == name) for name in ("4", "mean"))
-    online, ahead, behind = tables[[row[0] for row in tables].index("mean error") :][:3]
+    online = next(row for row in tables if row[0] == "held out")
+    ahead, _, behind = online[6].split("/")
 
     def ratio(cell):
         return float(re.search(r"\((.*)x\)", cell)[1])
@@ -104,7 +105,7 @@ def test_the_readmes_figures_against_vowpal_wabbit():
         f"an error of {from_text[2]} against {from_text[4]}",
         f"{ratio(few[4])} times as fast, at {few[3]} against {few[5]}",
         f"its error is {1 - float(in_memory[5]):.2f}",
-        f"a mean error of {float(online[1]):.3f} against Vowpal Wabbit's {float(online[3]):.3f}",
-        f"ahead on {ahead[1]} of them, and behind on {behind[1]}",
+        f"a mean error of {online[2]} against Vowpal Wabbit's {online[4]}",
+        f"ahead on {ahead} of them, and behind on {behind}",
     ):
         assert quoted in readme
