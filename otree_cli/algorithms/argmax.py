@@ -31,6 +31,10 @@ class ArgmaxRegression(Algorithm):
     def check_settings(self) -> None:
         resolve_learner(self.estimator, regression=True)
 
+    def folds(self, rows: int) -> int:
+        quick = is_linear(resolve_learner(self.estimator, regression=True)) and rows <= 200_000
+        return 20 if quick else super().folds(rows)
+
     def train(self, log: Log, random: Random) -> Policy:
         return GreedyOnRewards(fit_joint(resolve_learner(self.estimator, regression=True), log, random))
 

@@ -50,6 +50,10 @@ class Algorithm:
         """The algorithm that does this work. Only `auto` gives another."""
         return self
 
+    def folds(self, rows: int) -> int:
+        """For judging it. With more, each fold's policy is nearer the final one, and seeds matter less."""
+        return 5 if rows < 5000 else 3
+
     def train(self, log: Log[Any], random: Random) -> Policy:
         """Learn from a checked log, drawing from `random` alone."""
         raise NotImplementedError

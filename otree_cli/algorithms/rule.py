@@ -39,6 +39,10 @@ class RulePolicy(Algorithm):
     def check_settings(self) -> None:
         check_whole("max_depth", self.max_depth, 1, 8)
 
+    def folds(self, rows: int) -> int:
+        """A fold that misses the rule gains nothing, so each needs nearly all the rows."""
+        return 20 if rows <= 200_000 else 5
+
     def train(self, log: Log, random: Random) -> Policy:
         filled = log.with_features(_without_gaps(log.features))
         modelled = cross_fit_rewards(filled, random, forest=len(log) < _FOREST_ROWS)

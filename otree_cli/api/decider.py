@@ -27,6 +27,7 @@ from otree_cli.core.policy import (
 )
 from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.hashing import Fingerprint
+from otree_cli.features.seen_rows import Witness
 from otree_cli.io.spelling import match_labels, tidy
 from otree_cli.logs.contexts import Contexts, check_choosable
 from otree_cli.logs.one_row import Context, Offered, RowReader
@@ -52,6 +53,8 @@ class Decider:
     explanation: Explanation | None = None
     explores: bool = True
     """Whether a policy that explores does so here, or takes its best action."""
+    witness: Witness = field(default_factory=Witness)
+    """Of the rows that it has learned."""
     lock: "threading.RLock" = field(default_factory=threading.RLock)
     """Held while an online policy decides, learns or is saved."""
 
@@ -132,11 +135,16 @@ class Decider:
             number, offered = self._place(name, contexts)
             prices = self.schema.prices if offered.named else None
             net = reward - prices[number] if prices and number < len(prices) else reward
+            if offered.prices is not None:
+                net -= offered.prices[0, number]
             self.check_range(net, net)
             if prices and number == len(prices):
                 self._add_action(name)
             feedback = (np.array([number]), np.array([net], np.float64), np.array([propensity], np.float64))
             policy.learn(self.follow(Log(contexts.features, *feedback, offered))[0])
+            self.witness.add_row(
+                contexts.features, contexts.names[number] if offered is contexts.offered else name, reward
+            )
             if offered.features is None and self.counts[number] < _WELL_KNOWN:
                 self._count((*self.counts[:number], self.counts[number] + 1, *self.counts[number + 1 :]))
 
@@ -151,6 +159,10 @@ class Decider:
         if not isinstance(self.policy, OnlinePolicy) or not self.counts:
             remedy = "For --from and learn, fit an online algorithm, such as shortlist."
             raise InputError(f"This {self._described} cannot go on learning. {remedy}")
+        if self.schema.roles.guardrails:
+            raise InputError(
+                "This policy cannot go on learning and still keep its --guardrail. Fit a new one."
+            )
         return self.policy
 
     def check_range(self, lowest: float, highest: float) -> None:
@@ -171,7 +183,7 @@ class Decider:
         return offering
 
     def _distribution(self, features: Any, offered: ActionSet) -> Distribution:
-        if self.objective.surcharges:
+        if self.objective.reprices:
             scores = np.nan_to_num(self.expected_rewards(features, offered), nan=-LARGEST_NUMBER)
             return Certain(self.choosable(offered).best(scores))
         with self._guard:

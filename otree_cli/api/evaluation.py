@@ -1,5 +1,6 @@
 """`evaluate`: what a policy, or a column of decisions made elsewhere, would have earned on a log."""
 
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from otree_cli.api.cross_fitting import CrossFitting
 from otree_cli.api.decider import Decider
+from otree_cli.api.explaining import control_of
 from otree_cli.api.pipeline import TRAINING_LOG, Chooser, Pipeline
 from otree_cli.api.progressive import Progressive
 from otree_cli.core.arrays import Floats, Ints
@@ -16,6 +18,7 @@ from otree_cli.evaluation.judgement import Judgement
 from otree_cli.features.columns import read_labels
 from otree_cli.features.encoding import Encoder
 from otree_cli.features.hashing import Fingerprint, logged_hashes, row_hashes
+from otree_cli.features.seen_rows import Witness, context_hashes
 from otree_cli.io.source import Origin
 from otree_cli.io.spelling import match_labels
 from otree_cli.logs.contexts import check_choosable, read_contexts
@@ -40,7 +43,9 @@ def evaluate_log(
     seed: int,
 ) -> Judgement:
     check_whole("seed", seed, 0, 2**63)
-    if first is None and not decisions:
+    if first and options.probability:
+        raise InputError("--probability is the policy to judge. Give the other one with --against.")
+    if first is None and not decisions and not options.probability:
         raise InputError("Give either a policy and a log, or a log and --decisions COLUMN.")
     deciders = [given.snapshot() for given in (first, against) if given]
     source = LogSource(origin, options, [decider.schema for decider in deciders], decisions, listener)
@@ -50,18 +55,20 @@ def evaluate_log(
     schema = infer_schema(source, Needs(streaming))
     policies = [_PolicyChoices(*pair, schema) for pair in zip(deciders, source.earlier, strict=True)]
     choosers: dict[str, Chooser] = {first.algorithm: policies[0]} if first else {}
+    if source.probability:
+        choosers[f"the chances in {source.probability!r}"] = lambda chunk: (chunk.log.actions, None)
     choosers |= {f"the column {name!r}": partial(_of_column, name) for name in source.decisions}
     if against:
         choosers["the other policy"] = policies[-1]
 
-    pipeline = Pipeline(source, schema, seed)
+    pipeline = Pipeline(source, schema, seed, control_of(first))
     pipeline.run(Progressive(schema) if schema.streaming else CrossFitting(schema, seed, listener), choosers)
     _check_actions_meet(pipeline)
     warnings = []
-    if any(policy.decider.fingerprint.recurs_in(policy.fingerprint) for policy in policies):
+    if any(pipeline.was_learned_by(own.decider, own.witness.sketch(), own.fingerprint) for own in policies):
         warnings.append(TRAINING_LOG)
     used = {source.first.find(name) for own in source.earlier for name in own.encoder.kinds}
-    if given_away := used & {schema.roles.action, schema.roles.outcome}:
+    if given_away := used & {schema.roles.action, schema.roles.outcome, *schema.roles.outcomes}:
         message = (
             f"The policy uses {min(map(str, given_away))!r} as a feature, which is known only afterwards."
         )
@@ -70,20 +77,23 @@ def evaluate_log(
 
 
 class _PolicyChoices:
-    """Reads each chunk as `predict` would, and takes the fingerprint of the log as this policy sees it."""
+    """Reads each chunk as `predict` would, and sketches the log as this policy sees it."""
 
     def __init__(self, decider: Decider, own: Schema, schema: LogSchema) -> None:
         self.decider = replace(decider, schema=own).snapshot(schema.catalogue if own.catalogue else None)
         self._eligible = schema.roles.eligible
         self.fingerprint = Fingerprint()
+        self.witness = Witness()
 
     def __call__(self, chunk: Chunk) -> tuple[Ints, Floats | None]:
         decider = self.decider
         contexts, features = read_contexts(chunk.table, decider.schema, self._eligible)
         check_choosable(contexts, chunk.table)
         names = chunk.actions
-        rows = chunk.hashes if features.sparse else logged_hashes(row_hashes(features), names, chunk.log)
-        self.fingerprint = self.fingerprint.add(rows)
+        if decider.fingerprint.rows:
+            rows = chunk.hashes if features.sparse else logged_hashes(row_hashes(features), names, chunk.log)
+            self.fingerprint = self.fingerprint.add(rows)
+        self.witness.add(context_hashes(contexts.features), names, chunk.log.actions, chunk.log.rewards)
         chosen = decider.choose(contexts.features, contexts.offered)
         if not contexts.offered.named:
             return chosen, None
@@ -96,7 +106,10 @@ class _PolicyChoices:
             return places[chosen], None
         scores = np.full((len(chosen), len(chunk.actions) + 1), -np.inf)
         own = np.nan_to_num(decider.expected_rewards(contexts.features, contexts.offered), nan=-np.inf)
+        own = own if contexts.offered.prices is None else own + contexts.offered.prices
         scores[:, places] = own + decider.schema.prices - chunk.prices[places]
+        if chunk.log.offered.prices is not None:
+            scores[:, :-1] -= chunk.log.offered.prices
         return places[chosen], scores[:, :-1]
 
 
@@ -104,6 +117,13 @@ def _of_column(name: str, chunk: Chunk) -> tuple[Ints, None]:
     choices = read_labels(chunk.table, name)
     if len(blank := np.flatnonzero(choices.codes < 0)):
         raise InputError(f"{chunk.table.place(blank)}: the decision {name!r} is missing. Each row needs one.")
+    if all(re.fullmatch(r"[01]|[01]?[.,]\d+(e-\d+)?", label) for label in choices.names):
+        logged = [chunk.actions[action] for action in np.unique(chunk.log.actions)]
+        if min(match_labels(choices.names, logged)) < 0 and set(choices.names) - {"0", "1"}:
+            raise InputError(
+                f"--decisions takes a column of actions, and {name!r} holds chances. If they are a random "
+                f"policy's chances of each row's logged action, give --probability {name}."
+            )
     chosen = np.array(match_labels(choices.names, chunk.actions))[choices.codes]
     if len(bad := np.flatnonzero((chosen < 0) | ~chunk.log.mask[np.arange(len(chosen)), chosen])):
         raise InputError(f"{chunk.table.place(bad)}: the decision {name!r} is not among the allowed actions.")
@@ -115,6 +135,8 @@ def _check_actions_meet(pipeline: Pipeline) -> None:
     names = np.array(pipeline.actions, object)
     logged = tally.counts > 0
     known = pipeline.source.policy and set(pipeline.source.policy.actions) & set(names[logged])
+    if not tally.chosen.any():
+        raise InputError(f"The --probability {pipeline.source.probability!r} is 0 on every row.")
     if tally.named and not known and not tally.chosen[logged].any():
         raise InputError(
             f"{pipeline.source.first.source} logs none of the chosen actions: it has "

@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +13,15 @@ from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import InputError, check_choice
 from otree_cli.core.policy import Certain, EstimatesRewards
 from otree_cli.core.seeds import make_folds, stream
+from otree_cli.evaluation.conclusion import findings
 from otree_cli.evaluation.importance import action_groups, feature_importances
 from otree_cli.evaluation.judgement import Judgement, RuleSummary
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Features
 from otree_cli.io.files import check_destination, write_bytes
+from otree_cli.io.table import Table
 from otree_cli.learners.policy_tree import TreeSearch, open_rewards
+from otree_cli.logs.outcomes import read_prices
 from otree_cli.models.explanation import Explanation
 from otree_cli.models.rule import Rule
 from otree_cli.reports.explanation import explanation_as_tables, rule_lines, rule_sql
@@ -27,6 +31,8 @@ _RULE_ROWS = 100_000
 _RULE_FEATURES = 8
 _RULE_ACTIONS = 12
 """The rule beside a policy is a side remark, so its search is kept short."""
+_STEADY_SHARE = 0.1
+"""The share of the gain that a rule keeps is given only if its standard error is below this."""
 _LEADING_SHARE = 0.1
 """A group is described by the features with at least this share in the choice."""
 
@@ -42,8 +48,8 @@ def sql_of(decider: Decider) -> str:
 
 def explanation_tables(decider: Decider) -> list[TextTable]:
     lines = lines_of(decider) if isinstance(decider.policy, Rule) else []
-    outcome = decider.schema.roles.outcome
-    measure = f"{outcome} net of prices" if any(decider.schema.prices) else outcome
+    outcome = decider.schema.roles.measure
+    measure = f"{outcome} net of prices" if decider.schema.priced else outcome
     return explanation_as_tables(explanation_of(decider), lines, measure)
 
 
@@ -51,6 +57,10 @@ def explanation_of(decider: Decider) -> Explanation:
     if decider.explanation is None:
         raise InputError("This policy is from a release that kept no explanation. Fit it again.")
     return decider.explanation
+
+
+def control_of(decider: Decider | None) -> str | None:
+    return decider.explanation.control if decider and decider.explanation else None
 
 
 def rule_of(decider: Decider) -> Rule:
@@ -63,7 +73,11 @@ def importances(decider: Decider, features: Features, seed: int) -> dict[str, fl
     schema = decider.schema
 
     def respond(rows: Features) -> Floats:
-        contexts = (schema.encoder.encode(rows), schema.offer(len(rows), len(schema.actions), None))
+        cells: dict[str, Any] = rows.columns
+        priced = [(action, name) for action, name in schema.roles.price_columns if name in cells]
+        prices = read_prices(Table("", cells, np.arange(len(rows))), priced, schema.actions)
+        offered = replace(schema.offer(len(rows), len(schema.actions), None), prices=prices)
+        contexts = (schema.encoder.encode(rows), offered)
         if isinstance(decider.policy, EstimatesRewards):
             return decider.expected_rewards(*contexts)
         return Certain(decider.choose(*contexts)).table(len(schema.actions))
@@ -76,23 +90,36 @@ def study(decider: Decider, pipeline: Pipeline, judgement: Judgement) -> Explana
     drivers = importances(decider, pipeline.held_out.log.features, pipeline.seed)
     leading = [name for name, share in drivers.items() if share >= _LEADING_SHARE] or list(drivers)
     groups = []
-    if pipeline.tally.named:
-        groups = action_groups(pipeline.held_out, pipeline.actions, pipeline.baseline.action, leading)
-    return Explanation(tuple(drivers.items()), tuple(groups), judgement.verdict in ("gain", "no_gain"))
+    judge = pipeline.judge
+    if pipeline.saved:
+        groups = action_groups(pipeline.held_out, pipeline.saved, pipeline.actions, judge.baseline, leading)
+    trusted = judgement.verdict in ("gain", "no_gain")
+    signs = [judgement.targeting or judgement.gain, *([judgement.curve.ranking] if judgement.curve else [])]
+    return Explanation(
+        tuple(drivers.items()),
+        tuple(groups),
+        trusted,
+        judgement.recommendation,
+        (*findings(judgement),),
+        None if judge.control is None else judgement.control,
+        targets=not trusted or any(sign.low > 0 for sign in signs),
+    )
 
 
 def simple_rule(decider: Decider, pipeline: Pipeline, judgement: Judgement) -> RuleSummary | None:
-    """A rule's own lines; or for another policy that gains, a rule of two levels on its drivers."""
+    """A rule's own lines; or for another policy that is recommended, a rule of two levels on its drivers."""
     if isinstance(decider.policy, Rule):
         return RuleSummary(lines_of(decider), None, None)
-    baseline = pipeline.baseline.action
+    best = pipeline.judge.best
     random = stream(pipeline.seed, "rule")
     names = [name for name, _ in explanation_of(decider).drivers[:_RULE_FEATURES]]
-    if judgement.verdict != "gain" or not names or len(pipeline.actions) > _RULE_ACTIONS:
+    wanted = judgement.recommendation.kind == "policy" and not decider.schema.roles.guardrails
+    if not wanted or not names or len(pipeline.actions) > _RULE_ACTIONS:
         return None
     judged = pipeline.held_out.take(np.arange(min(len(pipeline.held_out.log), _RULE_ROWS)))
     log = judged.log
-    table = open_rewards(log.robust_rewards(judged.modelled), judged.log)
+    scores = log.robust_rewards(judged.modelled)
+    table = open_rewards(scores if log.weights is None else scores * log.weights[:, None], judged.log)
     features = replace(log.features, columns={name: log.features.columns[name] for name in names})
     encoder = fit_encoder(features, "codes")
     codes = encoder.encode(features)
@@ -100,11 +127,17 @@ def simple_rule(decider: Decider, pipeline: Pipeline, judgement: Judgement) -> R
     search = TreeSearch(codes, table)
     for used, held in make_folds(log.actions, 3, random, log.units):
         chosen[held] = search.trees(used, [2])[0].decide(codes[held], log.offered[held])
-    against = log.rewards if baseline is None else judged.robust(np.full(len(log), baseline))
-    gain = judged.mean(judged.robust(chosen) - against)
-    whole = judged.mean(judged.robust(judged.choices[0]) - against)
+    against = log.rewards if best is None else judged.robust(np.full(len(log), best))
+    kept = judged.robust(chosen) - against
+    whole = judged.robust(None) - against
+    gain = judged.mean(kept)
+    size = judged.mean(whole).value
+    share = gain.value / size if size > 0 else 0.0
+    steady = (
+        judged.mean(kept - share * whole).error < _STEADY_SHARE * size and judged.mean(whole).error < size / 4
+    )
     lines = rule_lines(search.trees(np.arange(len(log)), [2])[0], encoder, pipeline.actions)
-    return RuleSummary(lines, gain.interval(), gain.value / whole.value if whole.value > 0 else None)
+    return RuleSummary(lines, gain.interval(), share if steady else None)
 
 
 def check_report(path: str | os.PathLike[str] | None, *others: object) -> None:
@@ -118,7 +151,7 @@ def check_report(path: str | os.PathLike[str] | None, *others: object) -> None:
 def write_report(path: str | os.PathLike[str] | None, judgement: Judgement, decider: Decider | None) -> None:
     if path is None:
         return
-    from otree_cli.reports.judgement import report_page
+    from otree_cli.reports.page import report_page
 
     if decider and isinstance(decider.policy, Rule):
         judgement = replace(judgement, rule=RuleSummary(lines_of(decider), None, None))

@@ -3,23 +3,28 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from otree_cli.algorithms import registry
 from otree_cli.algorithms.auto import choose_algorithm
-from otree_cli.algorithms.base import OnlineAlgorithm, Workload
+from otree_cli.algorithms.base import Algorithm, OnlineAlgorithm, Workload
 from otree_cli.algorithms.registry import ALGORITHMS, check_action_features, make_algorithm, name_of
 from otree_cli.api.cross_fitting import CrossFitting
 from otree_cli.api.decider import Decider
-from otree_cli.api.explaining import simple_rule, study
+from otree_cli.api.explaining import control_of, explanation_of, simple_rule, study
 from otree_cli.api.pipeline import TRAINING_LOG, Pipeline
 from otree_cli.api.progressive import Progressive
-from otree_cli.core.errors import InputError, Listener, check_whole
+from otree_cli.core.arrays import Floats
+from otree_cli.core.errors import InputError, Listener, check_whole, listing
 from otree_cli.core.policy import RewardStream
 from otree_cli.core.seeds import derive_seed
+from otree_cli.evaluation.guardrails import Guarded, price_guardrails
 from otree_cli.evaluation.judgement import Judgement
 from otree_cli.features.columns import read_labels
 from otree_cli.features.encoding import Encoder
+from otree_cli.features.seen_rows import Witness
 from otree_cli.io.source import Origin
 from otree_cli.io.spelling import tidy
 from otree_cli.io.table import Dialect
@@ -30,6 +35,13 @@ from otree_cli.logs.schema import LABEL_KINDS, LogSchema, Schema
 from otree_cli.logs.source import LogSource, fits_in_memory
 from otree_cli.models.change import alarms_of
 from otree_cli.models.objective import Objective
+from otree_cli.models.rule import Leaf, Rule
+
+
+class _Fit(NamedTuple):
+    algorithm: Algorithm
+    decider: Decider
+    pipeline: Pipeline
 
 
 def fit_log(
@@ -40,6 +52,7 @@ def fit_log(
     settings: Mapping[str, object],
     earlier: Decider | None,
     seed: int,
+    save_recommended: bool = False,
 ) -> tuple[Decider, Judgement]:
     check_whole("seed", seed, 0, 2**63)
     if earlier and (settings or algo not in ("auto", earlier.algorithm)):
@@ -53,44 +66,116 @@ def fit_log(
     earlier_alarms = alarms_of(earlier.policy) if earlier else 0
     source = LogSource(origin, options, [earlier.schema] if earlier else [], [], listener)
     name, why, streaming = (earlier.algorithm, "", True) if earlier else _choose(algo, source)
-    algorithm = make_algorithm(ALGORITHMS[name].load(), settings, derive_seed(seed, "learner"))
-    schema = infer_schema(source, Needs(streaming, streaming and algorithm.needs_range, bool(earlier)))
-    pipeline = Pipeline(source, schema, seed)
-    if streaming:
-        decider = _repriced(earlier, schema, options) if earlier else _new_decider(algorithm, schema)
-        pipeline.run(Progressive(schema, decider), {})
-    else:
-        work = Workload(len(source.whole()), len(schema.actions), schema.encoder.width)
-        algorithm = algorithm.resolve(work)
-        scheme = CrossFitting(schema, seed, listener, algorithm)
-        pipeline.run(scheme, {})
-        decider = scheme.decider
-    seen_before = decider.fingerprint.recurs_in(pipeline.fingerprint)
+    untrained = make_algorithm(ALGORITHMS[name].load(), settings, derive_seed(seed, "learner"))
+    _refuse_for_streams(source, name, streaming and untrained.needs_range, earlier)
+    schema = infer_schema(source, Needs(streaming, streaming and untrained.needs_range, bool(earlier)))
+    reward_models: list[Floats] = []
+
+    def attempt(prices: Floats) -> tuple[_Fit, list[Guarded], float]:
+        pairs = zip(schema.roles.guardrails, prices.tolist(), strict=True)
+        roles = replace(schema.roles, guardrails=tuple(replace(own, price=price) for own, price in pairs))
+        pipeline = Pipeline(source, replace(schema, roles=roles), seed, control_of(earlier))
+        fit = _train(pipeline, copy.copy(untrained), earlier, listener, reward_models)
+        return fit, pipeline.judge.guarded(pipeline.saved), pipeline.judge.stake
+
+    algorithm, decider, pipeline = price_guardrails(attempt, len(schema.roles.guardrails))
+    seen = pipeline.witness.sketch()
+    seen_before = pipeline.was_learned_by(decider, seen, pipeline.fingerprint)
     judgement = pipeline.judgement([TRAINING_LOG] if seen_before else [])
-    if algorithm.notices_:
-        judgement = replace(judgement, notes=judgement.notes | {"training": " ".join(algorithm.notices_)})
-
-    if changes := alarms_of(decider.policy) - earlier_alarms:
-        note = (
-            f"The best actions changed {changes} time(s) in this log, so the policy goes by the latest rows. "
-            "To weigh all alike, name the --algo and add --set recover=false."
-        )
-        judgement = replace(judgement, notes=judgement.notes | {"change": note})
-
-    counts = pipeline.tally.counts
-    if earlier:
-        before = dict(zip(earlier.schema.actions, earlier.counts, strict=True))
-        counts = counts + by_action(before, pipeline.actions)
-    kept = _kept(pipeline, decider.schema.encoder)
-    fingerprint = decider.fingerprint.join(pipeline.fingerprint)
-    decider = replace(decider, schema=kept, counts=tuple(counts.tolist()), fingerprint=fingerprint)
+    decider.witness = Witness(decider.witness.sketch().join(seen))
     decider.explanation = study(decider, pipeline, judgement)
     model = f"{name}, which auto chose to stream {why}" if why else name
     if name == "auto":
         shares = getattr(algorithm, "weights_", {decider.algorithm: 1})
         model = "auto, which chose " + ", ".join(f"{share:.0%} {part}" for part, share in shares.items())
+    notes = judgement.notes | _notes(algorithm, decider, alarms_of(decider.policy) - earlier_alarms)
     rule = simple_rule(decider, pipeline, judgement)
-    return decider, replace(judgement, features=decider.schema.encoder.describe(), model=model, rule=rule)
+    judgement = replace(
+        judgement, features=decider.schema.encoder.describe(), model=model, rule=rule, notes=notes
+    )
+    return _as_recommended(decider, pipeline, judgement) if save_recommended else (decider, judgement)
+
+
+def _train(
+    pipeline: Pipeline,
+    algorithm: Any,
+    earlier: Decider | None,
+    listener: Listener,
+    reward_models: list[Floats],
+) -> _Fit:
+    schema = pipeline.schema
+    if schema.streaming:
+        options = pipeline.source.options
+        decider = _repriced(earlier, schema, options) if earlier else _new_decider(algorithm, schema)
+        pipeline.run(Progressive(schema, decider), {})
+    else:
+        work = Workload(len(pipeline.source.whole()), len(schema.actions), schema.encoder.width)
+        algorithm = algorithm.resolve(work)
+        scheme = CrossFitting(schema, pipeline.seed, listener, algorithm, reward_models)
+        pipeline.run(scheme, {})
+        decider = scheme.decider
+    counts = pipeline.tally.counts
+    if earlier:
+        before = dict(zip(earlier.schema.actions, earlier.counts, strict=True))
+        counts = counts + by_action(before, pipeline.actions)
+    decider = replace(decider, schema=_kept(pipeline, decider.schema.encoder), counts=tuple(counts.tolist()))
+    pipeline.try_on_sample(decider)
+    return _Fit(algorithm, decider, pipeline)
+
+
+def _notes(algorithm: Algorithm, decider: Decider, changes: int) -> dict[str, str]:
+    notes = {}
+    if algorithm.notices_:
+        notes["training"] = " ".join(algorithm.notices_)
+    if changes:
+        notes["change"] = (
+            f"The best actions changed {changes} time(s) in this log, so the policy goes by the latest rows. "
+            "To weigh all alike, name the --algo and add --set recover=false."
+        )
+    guardrails = decider.schema.roles.guardrails
+    if prices := [f"{own.column!r} as worth {own.sign * own.price:.3g}" for own in guardrails if own.price]:
+        notes["guardrails"] = f"For the guardrails' sake, the policy counts a unit of {listing(prices)}."
+    return notes
+
+
+def _as_recommended(decider: Decider, pipeline: Pipeline, judgement: Judgement) -> tuple[Decider, Judgement]:
+    """A rule of one line in place of the policy, if an action is recommended for everyone."""
+    action = judgement.recommendation.action
+    if action is None:
+        note = "No single action is recommended for everyone, so the learned policy is saved."
+        return decider, replace(judgement, notes=judgement.notes | {"saved": note})
+    actions = pipeline.actions
+    whole = pipeline.tally.whole
+    means = np.array([whole.mean(whole.always(number)).value for number in range(len(actions))])
+    chosen = actions.index(action)
+    # Where a row does not allow it, the next best follows.
+    means = np.where(
+        np.arange(len(actions)) == chosen, means, np.minimum(means, np.nextafter(means[chosen], -np.inf))
+    )
+    encoder = replace(decider.schema.encoder, columns=(), derived=(), layout="codes")
+    if encoder.indices is not None:
+        encoder = Encoder((), np.zeros(0, np.int64))
+    schema = replace(decider.schema, encoder=encoder, catalogue=None, trusted=())
+    explanation = replace(explanation_of(decider), drivers=(), groups=(), targets=False)
+    note = f"The saved policy gives everyone {action!r}. The policy's figures here are of the learned one."
+    shares = {name: float(name == action) for name in actions}
+    judgement = replace(judgement, action_shares=shares, rule=None, notes=judgement.notes | {"saved": note})
+    return Decider("rule", schema, Rule(Leaf(means), len(actions)), explanation=explanation), judgement
+
+
+def _refuse_for_streams(source: LogSource, name: str, fixed_range: bool, earlier: Decider | None) -> None:
+    roles = source.roles
+    if earlier and roles.guardrails:
+        raise InputError(
+            "--guardrail prices its outcome from the first row on, so it does not work with --from."
+        )
+    if earlier and roles.price_columns != earlier.schema.roles.price_columns:
+        raise InputError(
+            "With --from, --action-cost cannot change which prices are columns. Fit a new policy."
+        )
+    if fixed_range and (roles.guardrails or (roles.price_columns and not earlier)):
+        option = "--guardrail" if roles.guardrails else "--action-cost ACTION=COL"
+        raise InputError(f"{name} needs rewards in a known range, which {option} would leave. Use shortlist.")
 
 
 def _choose(algo: str, source: LogSource) -> tuple[str, str, bool]:
@@ -122,7 +207,7 @@ def _choose(algo: str, source: LogSource) -> tuple[str, str, bool]:
 
 
 def _new_decider(algorithm: OnlineAlgorithm, schema: LogSchema) -> Decider:
-    objective = Objective()
+    objective = Objective(deducts=bool(schema.roles.price_columns))
     if algorithm.needs_range:
         low, high = schema.reward_limits
         objective = Objective((low - max(schema.prices), high - min(schema.prices)))

@@ -17,6 +17,7 @@ from otree_cli.core.log import ActionSet
 from otree_cli.core.policy import OnlinePolicy, Policy
 from otree_cli.features.encoding import EncodingLayout
 from otree_cli.features.hashing import Fingerprint
+from otree_cli.features.seen_rows import Witness
 from otree_cli.io.table import Dialect
 from otree_cli.logs.roles import Roles
 from otree_cli.logs.schema import LABEL_TYPES, Schema
@@ -26,7 +27,7 @@ from otree_cli.models.trees import Trees
 
 _SCHEMA_KEYS = ("roles", "encoder", "actions", "prices", "label_type", "catalogue", "trusted")
 _IF_ABSENT: dict[str, Any] = {"counts": (), "surcharges": (), "adjusts": False, "scale_categories": False}
-_IF_ABSENT |= dict.fromkeys(["catalogue", "explanation", "set_effects"])
+_IF_ABSENT |= dict.fromkeys(["catalogue", "explanation", "set_effects", "seen"]) | {"deducts": False}
 
 
 def save_decider(decider: Decider, path: Path) -> None:
@@ -38,6 +39,7 @@ def save_decider(decider: Decider, path: Path) -> None:
             model=decider.policy,
             counts=decider.counts,
             fingerprint=decider.fingerprint,
+            seen=decider.witness.sketch(),
             explanation=decider.explanation,
             decimal_comma=schema.dialect.comma_seen,
             scale_categories=schema.dialect.scale_categories,
@@ -84,7 +86,7 @@ def _assemble(content: dict[str, Any]) -> Decider:
     schema = Schema(**{key: content[key] for key in _SCHEMA_KEYS}, dialect=dialect)
     objective = Objective(**{part.name: content[part.name] for part in fields(Objective)})
     facts = (content["counts"], content["fingerprint"], content["explanation"])
-    return Decider(content["algorithm"], schema, policy, objective, *facts)
+    return Decider(content["algorithm"], schema, policy, objective, *facts, witness=Witness(content["seen"]))
 
 
 def _check(decider: Decider) -> None:
@@ -96,6 +98,7 @@ def _check(decider: Decider) -> None:
         and all(isinstance(action, str) for action in schema.actions)
         and isinstance(schema.roles, Roles)
         and isinstance(decider.fingerprint, Fingerprint)
+        and decider.witness.sketch().is_sound()
         and decider.algorithm in ALGORITHMS
         and schema.label_type in LABEL_TYPES
         and len(decider.counts) in (0, count)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from otree_cli.api.decider import Decider
+from otree_cli.api.holdout import Holdout
 from otree_cli.core.arrays import Array, Floats, Ints
 from otree_cli.core.errors import InputError, Listener, check_number, listing
 from otree_cli.core.limits import LARGEST_NUMBER
@@ -18,14 +19,15 @@ from otree_cli.evaluation.budget import Limits, plan_within
 from otree_cli.features.columns import plain_columns
 from otree_cli.features.encoding import Encoder
 from otree_cli.io.source import Input, Origin
-from otree_cli.io.spelling import fold, unescape_formula
+from otree_cli.io.spelling import fold, tidy, unescape_formula
 from otree_cli.io.table import Table
 from otree_cli.logs import contexts as reader
 from otree_cli.logs.contexts import Contexts, check_choosable, read_contexts
 from otree_cli.logs.options import LogOptions, by_action
-from otree_cli.logs.roles import LOGGED_ACTION, SUPERSEDED
+from otree_cli.logs.roles import LOGGED_ACTION, POLICY_ACTION, SUPERSEDED, optional_column
 from otree_cli.logs.schema import Schema
 from otree_cli.logs.source import open_catalogue, open_input, other_columns
+from otree_cli.models.rule import Rule, Split
 
 _DRIFT = 0.3
 """A feature that says nothing on this much more of the rows than in training gets a notice."""
@@ -39,6 +41,11 @@ class PredictOptions:
     budget: float | None = None
     cap: Mapping[Hashable, float] | None = None
     seed: int | None = None
+    holdout: float | None = None
+    unit: str | None = None
+    baseline: Hashable | None = None
+    salt: str | None = None
+    repeats_verdict: bool = False
 
 
 class Prediction:
@@ -75,9 +82,14 @@ class Prediction:
         seed = secrets.randbelow(2**31) if options.seed is None else options.seed
         if options.epsilon is not None:
             check_number("--epsilon", options.epsilon, 0, 1)
-        carried = _carried(self._first, options.keep, _renamed(self._schema, options.epsilon), self._listener)
+        holdout = self._holdout(options)
+        renamed = _renamed(self._schema, randomised=options.epsilon is not None or bool(holdout))
+        carried = _carried(self._first, options.keep, renamed, self._listener)
+        if holdout:
+            carried.setdefault(holdout.unit, holdout.unit)
+        given = Counter[str]()
         random = stream(seed, "explore")
-        planned = self._plan(options, random) if options.budget is not None or options.cap else None
+        planned = self._plan(options, random, holdout) if options.budget is not None or options.cap else None
         tags = self._first.actions.tags if self._first.actions else None
         score_names: list[str] = []
         rows = 0
@@ -92,7 +104,16 @@ class Prediction:
                 chosen, propensities = self._decider.distribution(contexts, options.epsilon).draw(random)
             columns = {new: _kept(table, name, self.source) for name, new in carried.items()}
             labels = list(map(self._schema.label, contexts.names))
-            columns["action"] = np.array(labels, object if str in map(type, labels) else None)[chosen]
+            named = np.array(labels, object if str in map(type, labels) else None)
+            given.update(dict(zip(contexts.names, np.bincount(chosen).tolist(), strict=False)))
+            columns["action"] = named[chosen]
+            if holdout:
+                assigned, propensities = holdout.assign(table, chosen, contexts.offered)
+                columns |= {
+                    "action": named[assigned],
+                    "propensity": propensities,
+                    POLICY_ACTION: named[chosen],
+                }
             if tags is not None and tags.any() and table.actions and table.actions.tags is not None:
                 columns["action_tag"] = table.actions.tags[table.actions.first + chosen].astype(object)
             if options.epsilon is not None:
@@ -106,9 +127,28 @@ class Prediction:
                 columns |= {name: scores.get(name, np.full(len(table), np.nan)) for name in score_names}
             yield columns
             rows += len(table)
+        if options.repeats_verdict and (reminder := _reminder(self._decider, given)):
+            self._listener.notice(reminder)
         # A fixed seed would give the same rows the same "random" action each day.
         if drawn and options.seed is None:
             self._listener.notice(f"Exploring with a fresh seed. To repeat these draws, give --seed {seed}.")
+
+    def _holdout(self, options: PredictOptions) -> Holdout | None:
+        if options.holdout is None:
+            if (options.unit, options.baseline, options.salt) != (None, None, None):
+                raise InputError("--unit, --baseline and --salt are for --holdout.")
+            return None
+        check_number("--holdout", options.holdout, 0, 0.99, above=True)
+        if options.epsilon is not None:
+            raise InputError("--holdout and --epsilon are two ways to randomise. Give one.")
+        own = self._schema.roles.unit
+        unit = optional_column(self._first, options.unit and str(options.unit), own, "unit")
+        if unit is None:
+            raise InputError("--holdout needs --unit COL, the customer or the like that stays held out.")
+        baseline = None if options.baseline is None else tidy(str(options.baseline))
+        holdout = Holdout.of(self._decider, options.holdout, unit, baseline, str(options.salt or ""))
+        self._listener.notice(f"Held-out rows get {self._schema.actions[holdout.control]!r}.")
+        return holdout
 
     def _read(
         self, carried: Iterable[str], listener: Listener, *, choosing: bool = True
@@ -141,14 +181,14 @@ class Prediction:
         table = self._schema.roles.sign * self._decider.expected_rewards(contexts.features, contexts.offered)
         return {f"score_{name}": scores for name, scores in zip(contexts.names, table.T, strict=False)}
 
-    def _plan(self, options: PredictOptions, random: Random) -> tuple[Ints, Floats]:
+    def _plan(self, options: PredictOptions, random: Random, holdout: Holdout | None) -> tuple[Ints, Floats]:
         """Limits hold over the whole file, so a first pass takes every row's scores."""
         schema = self._schema
         if schema.dialect.multi_line:
             raise InputError("Limits need actions that mean the same on every row. Here each has its own.")
         if options.budget is not None:
             check_number("--budget", options.budget, -LARGEST_NUMBER, LARGEST_NUMBER)
-            if not any(schema.prices):
+            if not schema.priced:
                 raise InputError("This policy has no prices. Fit it with --action-cost, or use --cap.")
         for action, count in (options.cap or {}).items():
             if not isinstance(count, numbers.Real) or count < 0 or not float(count).is_integer():
@@ -158,12 +198,23 @@ class Prediction:
             self._listener.notice("Under limits only --epsilon explores. The policy's own way is off.")
         scores = []
         allowed = []
+        by_row = []
         for _, (features, offered, *_) in self._read((), Listener()):
             table = np.nan_to_num(self._decider.expected_rewards(features, offered), nan=-LARGEST_NUMBER)
             scores.append(np.where(self._decider.choosable(offered).mask, table, -np.inf))
             allowed.append(np.broadcast_to(offered.allowed_mask, table.shape))
+            by_row += [] if offered.prices is None else [offered.prices]
+        prices = np.array(schema.prices) + (np.vstack(by_row) if by_row else 0)
+        if holdout and caps[holdout.control] < np.inf:
+            raise InputError("--holdout gives more rows the control, so that can have no --cap.")
+        if (
+            holdout
+            and options.budget is not None
+            and (prices[..., holdout.control] > prices.min(axis=-1)).any()
+        ):
+            raise InputError("--holdout keeps to a --budget only if the control is the cheapest action.")
         budget = np.inf if options.budget is None else options.budget
-        limits = Limits(np.array(schema.prices), budget, caps, schema.actions)
+        limits = Limits(prices, budget, caps, schema.actions)
         return plan_within(np.vstack(scores), np.vstack(allowed), limits, options.epsilon or 0, random)
 
 
@@ -177,11 +228,34 @@ def _score_names(schema: Schema) -> list[str]:
     return [f"score_{name}" for name in schema.actions]
 
 
-def _renamed(schema: Schema, epsilon: float | None) -> dict[str, str]:
+def _reminder(decider: Decider, given: Counter[str]) -> str:
+    """What `fit` recommended, unless these actions are just that."""
+    explanation = decider.explanation
+    if not explanation or not (advice := explanation.recommendation) or advice.kind == "policy":
+        return ""
+    if advice.action is None:
+        return f"This policy was not recommended when it was fitted. {explanation.conclusion[-1]}"
+    if not isinstance(decider.policy, Rule) or isinstance(decider.policy.root, Split):
+        others = 1 - given[advice.action] / given.total()
+    else:  # One action for everyone departs only where that is not allowed.
+        others = float(decider.schema.actions[decider.policy.root.rewards.argmax()] != advice.action)
+    return (
+        (
+            f"The recommendation was {advice.action!r} for everyone, since choosing case by case was not "
+            f"shown to pay. This policy gives another action to {others:.1%} of these rows. To save that "
+            "action as the policy, fit with --save-recommended."
+        )
+        if others
+        else ""
+    )
+
+
+def _renamed(schema: Schema, randomised: bool) -> dict[str, str]:
     roles = schema.roles
     old = [roles.action, roles.outcome, roles.propensity, "action", "reward", "propensity", LOGGED_ACTION]
+    old += [*roles.outcomes, POLICY_ACTION]
     renamed = {fold(name): SUPERSEDED + name for name in old}
-    if epsilon is None:
+    if not randomised:
         renamed = {"action": LOGGED_ACTION}
     return renamed | {fold(name): SUPERSEDED + name for name in _score_names(schema)}
 

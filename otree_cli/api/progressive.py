@@ -1,6 +1,7 @@
 """Judge a stream: each row by models that have seen only the rows before it."""
 
 import copy
+from collections import defaultdict
 from dataclasses import replace
 from typing import cast
 
@@ -10,7 +11,10 @@ from otree_cli.api.decider import Decider
 from otree_cli.core.arrays import Floats, Ints, SparseRows
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Certain, OnlinePolicy, RewardStream, blocks
+from otree_cli.evaluation.guardrails import with_guardrail_prices
 from otree_cli.evaluation.values import Judged
+from otree_cli.evaluation.weighting import RunningMeans, weighted_rewards
+from otree_cli.features.seen_rows import context_hashes
 from otree_cli.features.selection import Features
 from otree_cli.logs.schema import Schema
 from otree_cli.models.bilinear import BilinearModel
@@ -31,6 +35,10 @@ class Progressive:
 
     def __init__(self, schema: Schema, learner: Decider | None = None) -> None:
         self._encoder = schema.encoder
+        self._roles = schema.roles
+        self._means: dict[object, RunningMeans] = defaultdict(RunningMeans)
+        self.learned: Ints | None = None
+        """Hashes of the contexts of the latest chunk, if they were learned."""
         self._learner = learner
         self._counts = np.zeros(0)
         self._rewards: RewardStream | None = None
@@ -55,7 +63,10 @@ class Progressive:
             self._counts = np.pad(self._counts, (0, log.action_count - len(self._counts)))
             self._counts += np.bincount(log.actions, minlength=log.action_count)
             # It chooses only what the log has shown.
-            shown = replace(encoded, offered=log.offered.without_rare(self._counts))
+            shown = replace(
+                self._taught(encoded, self._learner), offered=log.offered.without_rare(self._counts)
+            )
+            self.learned = context_hashes(encoded.features)
             own, levels = self._learner.follow(shown)
             chosen, modelled = _choose_then_update(self._learner, own, levels)
             if self._halves:
@@ -63,11 +74,24 @@ class Progressive:
                 modelled = None
             choices = [chosen]
         scores = modelled if modelled is not None and modelled.shape[1] == log.action_count else None
-        if modelled is None:
+        if modelled is None or (self._learner and self._roles.has_guardrail_prices):
             modelled = self._model_rewards(encoded, choices[0])
-        return Judged(log, choices, modelled, rivals=rivals, scores=scores), np.arange(len(log))
+        judged = Judged(log, choices, modelled, rivals=rivals, scores=scores)
+        if log.outcomes is not None:  # A further outcome's model is its mean so far.
+            everyone = np.zeros(len(log), np.intp)
+            columns = enumerate(log.outcomes.T)
+            means = [self._means[n].before_each(everyone, column, log.weights)[0] for n, column in columns]
+            judged = replace(judged, outcome_models=np.column_stack(means)[:, :, None])
+        return judged, np.arange(len(log))
+
+    def _taught(self, log: Log[SparseRows], learner: Decider) -> Log[SparseRows]:
+        log = weighted_rewards(with_guardrail_prices(log, self._roles), self._means["taught"])
+        if log.weights is None or hasattr(learner.policy, "scores"):
+            return log
+        return log.with_rewards(log.rewards.clip(*learner.objective.reward_range))
 
     def _model_rewards(self, log: Log[SparseRows], chosen: Ints) -> Floats:
+        log = weighted_rewards(log, self._means["modelled"])
         if self._rewards is None:
             paired = log.offered.features is not None
             self._rewards = BilinearModel.new(bits=20) if paired else ShortlistModel.new(0, 18, candidates=0)
@@ -103,7 +127,7 @@ def _choose_then_update(learner: Decider, log: Log[SparseRows], levels: Floats) 
     policy = cast(OnlinePolicy, learner.policy)
     restore = learner.objective.restore
     few = log.action_count <= FEW_ACTIONS
-    scores_all = few or learner.objective.surcharges or log.offered.features
+    scores_all = few or learner.objective.reprices or log.offered.features
     if not isinstance(policy, RewardStream) or not scores_all:
         chosen, scores = policy.choose_then_update(log)
         return chosen, None if scores is None else restore(scores[:, None], log.offered, levels)

@@ -62,6 +62,9 @@ _TAGS = {
     "encoder": "features.encoding:Encoder",
     "roles": "logs.roles:Roles",
     "set-effects": "models.objective:SetEffects",
+    "seen-rows": "features.seen_rows:SeenRows",
+    "guardrail": "logs.outcomes:Guardrail",
+    "recommendation": "models.explanation:Recommendation",
     "fingerprint": "features.hashing:Fingerprint",
 }
 _TAG_OF = {f"otree_cli.{path}": tag for tag, path in _TAGS.items()}

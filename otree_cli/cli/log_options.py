@@ -32,8 +32,8 @@ def log_options(
     propensity: str | None = _PROPENSITY,
     unit: str | None = option("COL | none", "The customer or the like that rows share. Default: found."),
     time: str | None = option("COL | none", "When each action was taken. Default: found."),
-    baseline: str | None = option("ACTION | best | logged", "What to beat. Default: the best single action."),
-    weight: str | None = option("COL", "How many rows each row stands for."),
+    baseline: str | None = option("ACTION | best | logged", "The control, or what else to beat."),
+    weight: str | None = option("COL", "In a table of totals, each row's count."),
     success: str | None = option("VALUE", "The outcome that counts as a reward of 1."),
     eligible: str | None = ELIGIBLE,
     action_features: Path | None = ACTION_FEATURES,
@@ -41,13 +41,22 @@ def log_options(
     features: str | None = option("COLS", "Use these columns alone as features."),
     drop: str | None = DROP,
     text: str | None = TEXT,
-    action_cost: list[str] | None = option("ACTION=PRICE", "An action's price. Repeat for each."),
+    action_cost: list[str] | None = option("ACTION=PRICE|COL", "An action's price. Repeat for each."),
     decimal: str | None = DECIMAL,
     encoding: str | None = ENCODING,
     drop_invalid: bool = flag("--drop-invalid", "Skip rows with no usable action, reward or propensity."),
     clip: float | None = option("P", "Raise smaller propensities to P."),
     actions: str | None = option("A,B,... | K", "For a stream: its actions, or K for 1 to K."),
     reward_range: str | None = option("LOW,HIGH", "For a stream: the range of its rewards or costs."),
+    outcome: list[str] | None = option("COL", "A further outcome to report. Repeat for each."),
+    worth: list[str] | None = option("COL=AMOUNT", "Make the reward a sum of outcomes. Repeat for each."),
+    guardrail: list[str] | None = option("'COL>=-0.01'", "Bound an outcome's change from the control."),
+    by: str | None = option("COL", "Also give the effects for each value of this column."),
+    min_effect: str | None = option("AMOUNT | PERCENT%", "Size the next test to show this effect."),
+    winsorize: float | None = option("QUANTILE", "Cap the rewards at this quantile, such as 0.999."),
+    per_unit: str | None = option("sum | max | mean", "Make each unit one row, with this of its outcomes."),
+    sampling_weight: str | None = option("COL", "1 over the chance that the row was kept."),
+    blank_reward: float | None = option("VALUE", "What a blank reward or outcome means, such as 0."),
 ) -> "LogOptions":
     given = dict(locals())
     from otree_cli.logs.options import LogOptions
@@ -60,7 +69,11 @@ def log_options(
         problem = f"--reward-range takes LOW,HIGH, not {reward_range!r}."
         given["reward_range"] = [_number(end, problem) for end in ends]
     given.update(features=split(features), drop=split(drop) or (), text=split(text) or (), actions=names)
-    given.update(action_cost=amounts(action_cost, "--action-cost", "PRICE"))
+    prices = _pairs(action_cost, "--action-cost", "ACTION=PRICE or ACTION=COL")
+    given.update(action_cost={action: _number_or_name(price) for action, price in prices.items()})
+    given.update(
+        worth=amounts(worth, "--worth", "COL=AMOUNT"), outcome=outcome or (), guardrail=guardrail or ()
+    )
     return LogOptions(**given)
 
 
@@ -76,15 +89,29 @@ def with_log_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_parameters(run, command, log_options)
 
 
-def amounts(entries: list[str] | None, given_as: str, unit: str) -> dict[Hashable, float]:
-    """A number for each action, from a repeated option."""
-    found: dict[Hashable, float] = {}
+def amounts(entries: list[str] | None, given_as: str, form: str) -> dict[Hashable, float]:
+    """A number for each name, from a repeated option."""
+    pairs = _pairs(entries, given_as, form).items()
+    return {name: _number(text, f"{given_as} takes {form}, not '{name}={text}'.") for name, text in pairs}
+
+
+def _pairs(entries: list[str] | None, given_as: str, form: str) -> dict[str, str]:
+    found = {}
     for entry in entries or []:
-        name, _, amount = entry.rpartition("=")
+        name, _, value = entry.rpartition("=")
+        if not name or not value:
+            raise InputError(f"{given_as} takes {form}, not {entry!r}.")
         if name in found:
             raise InputError(f"{given_as} names {name!r} twice.")
-        found[name] = _number(amount if name else "", f"{given_as} takes ACTION={unit}, not {entry!r}.")
+        found[name] = value
     return found
+
+
+def _number_or_name(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def _number(text: str, problem: str) -> float:

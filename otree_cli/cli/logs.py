@@ -68,11 +68,12 @@ def fit(
     algo: str = option("NAME", "An algorithm; `otree algos` lists them.", "auto"),
     settings: list[str] | None = option("KEY=VALUE", "A setting of the algorithm.", None, "--set"),
     start: Path | None = option("POLICY", "An online or streaming policy to go on from.", None, "--from"),
+    save_recommended: bool = flag("--save-recommended", "If one action is recommended for all, save that."),
     report: Path | None = _REPORT,
     seed: int = _SEED,
     as_json: bool = _JSON,
 ) -> None:
-    """Learn a policy from a log, and say whether it beats the best single action.
+    """Say what each action does, learn a policy, and recommend what to do.
 
     Example: otree fit log.csv --out policy.otree
     """
@@ -86,7 +87,7 @@ def fit(
     given = _settings(settings or [])
     earlier = load_decider(start) if start else None
     with Terminal() as terminal:
-        decider, judgement = fit_log(logs, options, terminal, algo, given, earlier, seed)
+        decider, judgement = fit_log(logs, options, terminal, algo, given, earlier, seed, save_recommended)
     save_decider(decider, out)
     say(f"Wrote {out}", err=True)
     write_report(report, judgement, decider)
@@ -98,6 +99,7 @@ def evaluate(
     options: "LogOptions",
     files: list[Path] = Argument(metavar="[POLICY] LOG...", help="With --decisions, no policy is needed."),
     decisions: list[str] | None = option("COL", "Judge this column of actions. Repeat to compare."),
+    probability: str | None = option("COL", "Judge a random policy, by its chance of each logged action."),
     against: Path | None = option("POLICY", "Compare with this policy, row by row."),
     plot: Path | None = option("FILE", "Draw the estimates: .png, .pdf or .svg."),
     report: Path | None = _REPORT,
@@ -117,8 +119,9 @@ def evaluate(
 
     inputs = [path for path in (*files, against, options.action_features) if isinstance(path, Path)]
     check_report(report, inputs)
-    has_policy = len(files) > 1 and (not decisions or is_policy_file(files[0]))
-    if not has_policy and not decisions:
+    has_policy = len(files) > 1 and (not (decisions or probability) or is_policy_file(files[0]))
+    options = replace(options, probability=probability)
+    if not has_policy and not decisions and not probability:
         raise InputError("Give either POLICY LOG, or LOG --decisions COLUMN.")
     policy = load_decider(files.pop(0)) if has_policy else None
     other = load_decider(against) if against else None
@@ -145,6 +148,12 @@ def predict(
     budget: float | None = option("AMOUNT", "The most that the actions' prices may add up to."),
     cap: list[str] | None = option("ACTION=COUNT", "The most rows that may get an action."),
     epsilon: float | None = option("E", "Explore with chance E, and write propensities."),
+    holdout: float | None = option(
+        "SHARE", "Give this share of the units the control, and write propensities."
+    ),
+    unit: str | None = option("COL", "For --holdout: the customer or the like that stays held out."),
+    baseline: str | None = option("ACTION", "For --holdout: the control. Default: the policy's."),
+    salt: str | None = option("TEXT", "For --holdout: another text holds out other units."),
     eligible: str | None = shared.ELIGIBLE,
     action_features: Path | None = shared.ACTION_FEATURES,
     decimal: str | None = shared.DECIMAL,
@@ -155,7 +164,7 @@ def predict(
 ) -> None:
     """Write an action for each row.
 
-    With --epsilon and --keep all, the output is the next log once rewards are added.
+    With --epsilon or --holdout, and --keep all, the output is the next log once rewards are added.
 
     Example: otree predict policy.otree tomorrow.csv --keep id --out actions.csv
     """
@@ -166,8 +175,20 @@ def predict(
 
     if out:
         check_destination(out, policy, contexts, *filter(None, [action_features]))
-    caps = shared.amounts(cap, "--cap", "COUNT")
-    options = PredictOptions(split(keep) or [], scores, epsilon, budget, caps, seed)
+    caps = shared.amounts(cap, "--cap", "ACTION=COUNT")
+    options = PredictOptions(
+        split(keep) or [],
+        scores,
+        epsilon,
+        budget,
+        caps,
+        seed,
+        holdout,
+        unit,
+        baseline,
+        salt,
+        repeats_verdict=True,
+    )
     reading = LogOptions.among(locals())
     decider = load_decider(policy)
     decider.schema = replace(decider.schema, label_type="text")
@@ -188,10 +209,18 @@ def explain(policy: Path = _POLICY, sql: bool = flag("--sql", "Print a rule as a
     from otree_cli.api import explaining
     from otree_cli.api.policy_files import load_decider
 
+    decider = load_decider(policy)
     if sql:
-        print(explaining.sql_of(load_decider(policy)))
-    else:
-        show_tables(explaining.explanation_tables(load_decider(policy)))
+        print(explaining.sql_of(decider))
+        advice = decider.explanation and decider.explanation.recommendation
+        if decider.explanation and advice and advice.kind != "policy":
+            say(f"Note: {decider.explanation.conclusion[-1]}", err=True)
+        return
+    tables = explaining.explanation_tables(decider)
+    if conclusion := explaining.explanation_of(decider).conclusion:
+        paragraph(" ".join(conclusion))
+        say("")
+    show_tables(tables)
 
 
 def _spell(cells: Any) -> list[str]:
@@ -214,6 +243,7 @@ def _settings(entries: list[str]) -> dict[str, Any]:
 
 
 def _report(judgement: "Judgement", as_json: bool) -> None:
+    from otree_cli.evaluation.conclusion import findings
     from otree_cli.reports.judgement import decision_facts, judgement_facts, judgement_tables
 
     if not as_json:
@@ -230,4 +260,5 @@ def _report(judgement: "Judgement", as_json: bool) -> None:
             say(f"Note: {note}", err=True)
         print(json.dumps(judgement.to_json(), indent=2))
     else:
-        say(judgement.conclusion)
+        for finding in findings(judgement):
+            say(finding)

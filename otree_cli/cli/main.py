@@ -10,6 +10,7 @@ import typer
 import otree_cli
 from otree_cli.cli import experiments, listings, logs
 from otree_cli.cli.console import DEBUG, flag, guarded
+from otree_cli.cli.help import GroupedHelp
 
 app = typer.Typer(
     help="Learn decisions from partial feedback: logs that show the reward of only the action taken.",
@@ -25,7 +26,7 @@ for _command in (
     *(listings.algos, listings.datasets),
     *(logs.simulate, logs.fit, logs.evaluate, logs.predict, logs.explain),
 ):
-    app.command()(guarded(_command))
+    app.command(cls=GroupedHelp if _command in (logs.fit, logs.evaluate) else None)(guarded(_command))
 
 
 @app.callback(invoke_without_command=True)

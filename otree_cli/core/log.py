@@ -24,13 +24,19 @@ class ActionSet:
     features: ActionFeatures | None = None
     usable: Bools | None = None
     """The actions that were logged often enough to be chosen, on a row that allows any such."""
+    prices: Floats | None = None
+    """Of shape (rows, count): the prices that differ from row to row."""
 
     def __getitem__(self, rows: Ints | slice) -> "ActionSet":
-        if self.allowed is None and self.features is None:
+        if self.allowed is None and self.features is None and self.prices is None:
             return self
         allowed = None if self.allowed is None else self.allowed[rows]
         features = None if self.features is None else self.features[rows]
-        return ActionSet(self.count, allowed, features, self.usable)
+        prices = None if self.prices is None else self.prices[rows]
+        return ActionSet(self.count, allowed, features, self.usable, prices)
+
+    def price_of(self, actions: Ints) -> Floats | float:
+        return 0.0 if self.prices is None else self.prices[np.arange(len(actions)), actions]
 
     @property
     def named(self) -> bool:
@@ -96,6 +102,8 @@ class Log(Generic[Form]):
     units: Ints | None = None
     """Rows with one number belong to one customer, school or the like, and are not independent."""
     times: Floats | None = None
+    outcomes: Floats | None = None
+    """A column for each further outcome."""
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -128,10 +136,13 @@ class Log(Generic[Form]):
                 [np.pad(part.mask, ((0, 0), (0, count - part.action_count))) for part in parts]
             )
         own = [part.offered.features for part in parts if part.offered.features is not None]
+        priced = [part.offered.prices for part in parts if part.offered.prices is not None]
+        padded = [np.pad(table, ((0, 0), (0, count - table.shape[1]))) for table in priced]
+        prices = np.vstack(padded) if padded else None
         stacked: dict[str, Any] = {
-            "offered": ActionSet(count, allowed, ActionFeatures.join(own) if own else None)
+            "offered": ActionSet(count, allowed, ActionFeatures.join(own) if own else None, None, prices)
         }
-        for name in ("actions", "rewards", "propensities", "units", "times"):
+        for name in ("actions", "rewards", "propensities", "units", "times", "outcomes"):
             if getattr(parts[0], name) is not None:
                 stacked[name] = np.concatenate([getattr(part, name) for part in parts])
         if any(part.weights is not None for part in parts):
@@ -141,6 +152,11 @@ class Log(Generic[Form]):
 
     def with_rewards(self, rewards: Floats) -> Self:
         return replace(self, rewards=rewards)
+
+    def outcome(self, number: int) -> Self:
+        """With a further outcome for the reward. Prices are no part of it."""
+        rewards = cast(Floats, self.outcomes)[:, number].copy()
+        return replace(self, rewards=rewards, offered=replace(self.offered, prices=None))
 
     def with_features(self, features: OtherForm) -> "Log[OtherForm]":
         return cast(Log[OtherForm], replace(self, features=cast(Form, features)))

@@ -38,6 +38,7 @@ class Steps:
     @classmethod
     def of(cls, scores: Floats, prices: Floats) -> "Steps":
         """A score of minus infinity bars an action."""
+        prices = np.broadcast_to(prices, scores.shape)
         open_prices = np.where(np.isfinite(scores), prices, np.inf)
         start = best_allowed(scores, open_prices == open_prices.min(axis=1, keepdims=True))
         rows = np.arange(len(scores))
@@ -45,13 +46,13 @@ class Steps:
         ceiling = np.full(len(scores), np.inf)
         found = []
         while len(rows):
-            extra = prices - prices[held, None]
+            extra = prices[rows] - prices[rows, held, None]
             gains = scores[rows] - scores[rows, held, None]
             slopes = np.where(extra > 0, gains / np.where(extra > 0, extra, 1), -np.inf)
             best = slopes.argmax(axis=1)
             steepest = np.minimum(slopes.max(axis=1), ceiling)
             going = steepest > -np.inf
-            found.append((rows[going], best[going], (prices[best] - prices[held])[going], steepest[going]))
+            found.append((rows[going], best[going], paid(extra, best)[going], steepest[going]))
             rows, held, _, ceiling = found[-1]
         rows, actions, costs, slopes = map(np.concatenate, zip(*found, strict=True))
         order = np.argsort(-slopes, kind="stable")
@@ -71,6 +72,11 @@ class Steps:
         return chosen
 
 
+def paid(prices: Floats, chosen: Ints) -> Floats:
+    """Here and below, `prices` are by action, or a table of rows by actions."""
+    return prices[chosen] if prices.ndim == 1 else prices[np.arange(len(chosen)), chosen]
+
+
 def within(spend: float, budget: float) -> bool:
     """Three prices of 0.1 fit a budget of 0.3, though their binary sum does not."""
     return spend <= budget + 1e-12 * abs(budget)
@@ -83,7 +89,7 @@ def allocate(scores: Floats, prices: Floats, budget: float, caps: Floats, names:
         return chosen
     _check_caps(np.isfinite(scores), caps, names)
     cap_prices, rate = _cap_prices(scores, prices, budget, caps, rate)
-    groups = _groups(scores)
+    groups = _groups(scores if prices.ndim == 1 else np.hstack([scores, prices]))
     plans: list[Ints | None] = []
     if (groups.max() + 1) * len(caps) > _EXACT_CELLS:
         favourites = (scores - cap_prices - rate * prices).argmax(axis=1)
@@ -93,12 +99,14 @@ def allocate(scores: Floats, prices: Floats, budget: float, caps: Floats, names:
     several = (caps < len(scores)).sum() > 1 and (groups.max() + 1) * len(caps) <= 25 * _EXACT_CELLS
     if several or not plans or plans[0] is None:
         plans.append(solve_allocation(scores, prices, budget, caps, groups))
-    if sound := [plan for plan in plans if plan is not None and within(math.fsum(prices[plan]), budget)]:
+    if sound := [
+        plan for plan in plans if plan is not None and within(math.fsum(paid(prices, plan)), budget)
+    ]:
         return max(sound, key=lambda plan: scores[np.arange(len(plan)), plan].sum())
     cheapest = solve_allocation(np.where(np.isfinite(scores), -prices, -np.inf), prices, np.inf, caps, groups)
     if cheapest is None:
         raise InputError("The caps cannot all be met: too many rows have only capped actions open to them.")
-    if not within(least := math.fsum(prices[cheapest]), budget):
+    if not within(least := math.fsum(paid(prices, cheapest)), budget):
         raise InputError(f"The budget cannot be met: within the caps, the cheapest plan costs {least:,.6g}.")
     return cheapest
 
@@ -163,23 +171,23 @@ def _by_barring(
 def _within_budget(scores: Floats, prices: Floats, budget: float, *, fill: bool = True) -> tuple[Ints, float]:
     """Also returns the score that one more unit of the budget would buy."""
     chosen = best_allowed(scores, None)
-    if within(math.fsum(prices[chosen]), budget):
+    if within(math.fsum(paid(prices, chosen)), budget):
         return chosen, 0.0
     steps = Steps.of(scores, prices)
     chosen = steps.start
-    if not within(spent := math.fsum(prices[chosen]), budget):
+    if not within(spent := math.fsum(paid(prices, chosen)), budget):
         raise InputError(
             f"The budget cannot be met: the cheapest actions that are open cost {spent:,.6g} in all."
         )
     rate = max(float(steps.slopes[min(steps.affordable(budget - spent), len(steps.slopes) - 1)]), 0.0)
     # Where the next step is too dear, what is left goes to cheaper ones.
     while fill:
-        extra = prices - prices[chosen, None]
-        left = budget - math.fsum(prices[chosen])
+        extra = prices - paid(prices, chosen)[:, None]
+        left = budget - math.fsum(paid(prices, chosen))
         fits = (extra >= 0) & (extra <= max(left, 0) + 1e-12 * abs(budget))
         steps = Steps.of(np.where(fits, scores, -np.inf), prices)
         count = min(steps.affordable(left + 1e-12 * abs(budget)), steps.worthwhile)
-        while count and not within(math.fsum(prices[steps.after(count)]), budget):
+        while count and not within(math.fsum(paid(prices, steps.after(count))), budget):
             count -= 1
         if not count:
             break
@@ -207,14 +215,16 @@ def plan_within(
     if not epsilon:
         return plan, np.ones(len(scores))
     allowed = allowed & (caps > 0)
-    shares = (allowed / allowed.sum(axis=1, keepdims=True)).sum(axis=0)
+    shares = allowed / allowed.sum(axis=1, keepdims=True)
 
     def room(limit: float, costs: Floats, what: str) -> float:
-        if limit >= len(scores) * costs.max():
+        costs = np.broadcast_to(costs, scores.shape)
+        if limit >= costs.max(axis=1).sum():
             return np.inf
-        spread = np.ptp(costs) * math.sqrt(len(scores) * min(epsilon * (1 - 1 / len(costs)), 0.25))
-        reserve = epsilon * shares @ costs + _MARGIN * spread + np.ptp(costs) * 2
-        if limit < reserve + (1 - epsilon) * len(scores) * costs.min():
+        ranges = np.ptp(costs, axis=1)
+        spread = math.sqrt(ranges @ ranges * min(epsilon * (1 - 1 / len(caps)), 0.25))
+        reserve = epsilon * (shares * costs).sum() + _MARGIN * spread + ranges.max() * 2
+        if limit < reserve + (1 - epsilon) * costs.min(axis=1).sum():
             raise InputError(
                 f"{what} cannot be met with --epsilon {epsilon:g}: exploring alone may take "
                 f"{reserve:,.4g}. Lower --epsilon."
@@ -233,5 +243,5 @@ def plan_within(
     while True:
         actions, chances = Explored(Certain(plan), ActionSet(len(caps), allowed), epsilon).draw(random)
         counts = np.bincount(actions, minlength=len(caps))
-        if within(math.fsum(prices[actions]), budget) and (counts <= caps).all():
+        if within(math.fsum(paid(prices, actions)), budget) and (counts <= caps).all():
             return actions, chances

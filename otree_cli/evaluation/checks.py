@@ -7,52 +7,159 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import Ints
+from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.errors import LogWarning, listing
-from otree_cli.core.log import Log
+from otree_cli.core.log import ENOUGH_ROWS, Log
 from otree_cli.evaluation.balance import Gap, find_gaps, sparse_columns
 from otree_cli.evaluation.propensities import contradicts_uniform
+from otree_cli.evaluation.weighting import unweighted_rows
 from otree_cli.features.selection import Column, Features
+from otree_cli.logs.leaks import drop_flag
 from otree_cli.logs.roles import Roles
 from otree_cli.logs.structure import stickiness
 
 MOST_UNSUPPORTED = 0.02
 """The share of rows on which a policy may choose what had no chance."""
+_NEARLY_EVEN = 1.2
+"""Designs are seldom this close to even without being so."""
+_LOST = "rows were lost, which no option can mend: find them."
 
 
-def check_assignment(
-    log: Log[Features],
-    extra: Mapping[str, Column],
-    choices: Mapping[str, Ints],
-    actions: list[str],
-    roles: Roles,
-) -> list[LogWarning]:
-    """`extra` has the time and other columns that are no features. `choices` are by whose they are."""
-    sparse = log.features.sparse
-    columns = {**(log.features.columns if sparse is None else sparse_columns(sparse)), **extra}
-    effect = design_effect(log)
-    gaps = find_gaps(log, columns, effect)
-    fixed = bool(np.ptp(log.propensities) == 0) or roles.rule == "frequency"
-    gaps = [replace(gap, columns=tuple(map(log.features.source_of, gap.columns))) for gap in gaps]
-    counts = np.bincount(log.actions)
-    if roles.rule == "uniform" and log.allowed is None and contradicts_uniform(counts[counts > 0] / effect):
+class Assignment:
+    """How the actions were given out. `extra` has the time and other columns that are no features."""
+
+    def __init__(
+        self,
+        log: Log[Features],
+        extra: Mapping[str, Column],
+        actions: list[str],
+        roles: Roles,
+        dropped: Sequence[str],
+    ) -> None:
+        self._rows = rows = unweighted_rows(log)
+        self._log = log = log if log.weights is None else log.take(rows)
+        self._actions = actions
+        self._roles = roles
+        self._dropped = dropped
+        sparse = log.features.sparse
+        columns = dict(log.features.columns if sparse is None else sparse_columns(sparse))
+        self._not_features = extra.keys() - columns.keys()
+        columns |= {name: column[rows] for name, column in extra.items()}
+        self._effect = design_effect(log)
+        gaps = find_gaps(log, columns, self._effect)
+        self._gaps = [replace(gap, columns=tuple(map(log.features.source_of, gap.columns))) for gap in gaps]
+        self._fault = self._find_fault()
+
+    @property
+    def supported(self) -> Bools:
+        """The actions that had a chance on nearly every row. If the propensities are wrong, none can tell."""
+        log = self._log
+        supported = np.ones(log.action_count, bool)
+        if self._fault or not log.offered.named:
+            return supported
+        reach = np.bincount(log.actions, 1 / log.propensities, log.action_count) / len(log)
+        suspects = (reach < 0.9) & (np.bincount(log.actions, minlength=log.action_count) >= ENOUGH_ROWS)
+        suspects[[gap.action for gap in self._gaps]] = True
+        suspects |= self._certain.mean() > MOST_UNSUPPORTED
+        for action in np.flatnonzero(suspects & log.mask.all(axis=0)):
+            supported[action] = self._unsupported(np.full(len(log), action)) <= MOST_UNSUPPORTED
+        return supported
+
+    def warnings(self, choices: Mapping[str, Ints], chances: Floats | None) -> list[LogWarning]:
+        """`choices` are by whose they are. With `chances`, the first is a random policy."""
+        if self._fault:
+            return [self._fault]
+        if chances is not None and (fault := self._wrong_chances(chances[self._rows])):
+            return [fault]
+        for whose, chosen in list(choices.items())[chances is not None :]:
+            if (share := self._unsupported(chosen[self._rows])) > MOST_UNSUPPORTED:
+                return [overlap_warning(share, whose, self._gaps[0].columns if self._gaps else ())]
+        if self._roles.rule == "frequency" and 1 < self._unevenness() < _NEARLY_EVEN:
+            message = (
+                f"The split is nearly even, but too far off for chance. If it was meant to be even, {_LOST} "
+                "The winner may then be wrong."
+            )
+            return [LogWarning("near_even_split", message)]
+        return []
+
+    @property
+    def _certain(self) -> Bools:
+        return self._log.propensities > (0.97 if self._roles.rule == "estimate" else 1 - 1e-6)
+
+    def _unevenness(self) -> float:
+        """The most rows of an action over the fewest, or 1 if an even split could give that."""
+        counts = np.bincount(self._log.actions)
+        counts = counts[counts > 0]
+        uneven = self._log.allowed is None and contradicts_uniform(counts / self._effect)
+        return float(counts.max() / counts.min()) if uneven else 1.0
+
+    def _find_fault(self) -> LogWarning | None:
+        log = self._log
+        rule = self._roles.rule
+        if rule == "uniform" and (ratio := self._unevenness()) > 1:
+            message = (
+                f"One action was logged {ratio:.3g} times as often as another. If the split was meant to be "
+                f"even, {_LOST} Only if it was unequal by design, use --propensity frequency."
+            )
+            return LogWarning("not_uniform", message)
+        # A shortfall alone may be an action that had no chance on some rows, unless all chances are alike.
+        fixed = np.ptp(log.propensities) == 0 and log.propensities[0] * log.action_count < 1.1
+        alike = fixed or rule == "frequency" or log.action_count == 2
+        two_sided = alike and log.propensities.max() < 1 and log.offered.features is None
+        wrong = [gap for gap in self._gaps if rule != "estimate" and (gap.mean_weight > 1 or two_sided)]
+        if overall := [gap for gap in wrong if not gap.columns and rule is None]:
+            return _weights_off(log, overall[0], self._actions)
+        wrong = [gap for gap in wrong if gap.columns]
+        return self._unbalanced(wrong) if wrong else None
+
+    def _unbalanced(self, gaps: list[Gap]) -> LogWarning:
+        gap = gaps[0]
+        time = self._roles.time
+        action = self._actions[gap.action]
+        size = f"{action!r} was taken {gap.mean_weight:.2f} times as often as the propensities say"
+        if any(other.columns == (time,) and other.evidence > gap.evidence / 2 for other in gaps):
+            message = (
+                f"The split drifted over {time!r}: in one period {size}. If that was planned, give each "
+                "row's own propensity, or use --propensity estimate. If not, rows were lost then."
+            )
+            return LogWarning("drifting_split", message)
+        names = list(dict.fromkeys(name for gap in gaps for name in gap.columns))[:5]
+        features = [name for name in names if name not in self._not_features]
+        remedy = f"give {drop_flag(self._dropped, features)}" if features else "no option may name it"
         message = (
-            f"One action was logged {counts.max() / counts[counts > 0].min():.3g} times as often as another, "
-            "which contradicts --propensity uniform. For a fixed, unequal split use --propensity frequency."
+            f"The action can be predicted from {listing(map(repr, names))}: on some rows {size}. If that was "
+            f"recorded after the action, {remedy}. If it steered the action, use it as a feature with "
+            "--propensity estimate. If neither, rows were lost."
         )
-        return [LogWarning("not_uniform", message)]
-    # A shortfall alone may be an action that had no chance on some rows, unless all rows' chances are alike.
-    alike = fixed or log.action_count == 2
-    two_sided = alike and log.propensities.max() < 1 and log.offered.features is None
-    wrong = [gap for gap in gaps if roles.rule != "estimate" and (gap.mean_weight > 1 or two_sided)]
-    if overall := [gap for gap in wrong if not gap.columns and roles.rule is None]:
-        return [_weights_off(log, overall[0], actions)]
-    if wrong := [gap for gap in wrong if gap.columns]:
-        return [_unbalanced(wrong, actions, roles)]
-    for whose, chosen in choices.items():
-        if (share := _unsupported(log, chosen, gaps, roles, effect)) > MOST_UNSUPPORTED:
-            return [overlap_warning(share, whose, gaps[0].columns if gaps else ())]
-    return []
+        return LogWarning("unbalanced", message)
+
+    def _wrong_chances(self, chances: Floats) -> LogWarning | None:
+        weights = chances / self._log.propensities
+        if abs(weights.mean() - 1) <= max(
+            MOST_UNSUPPORTED, 4 * weights.std() * math.sqrt(self._effect / len(weights))
+        ):
+            return None
+        message = (
+            f"The --probability over the propensity averages {weights.mean():.2f}, and should be 1. Either "
+            "it is not the chance of each row's logged action, or the policy takes actions that the log "
+            "never could."
+        )
+        return LogWarning("no_overlap", message)
+
+    def _unsupported(self, chosen: Ints) -> float:
+        """The share of rows on which the chosen action had no chance. A row with no choice has -1."""
+        log = self._log
+        if not (judged := chosen >= 0).any():
+            return 0.0
+        lacking = (chosen != log.actions) & self._certain
+        for gap in self._gaps:
+            lacking |= gap.rows & (chosen == gap.action) & (gap.mean_weight < 0.2)
+        # The weights' mean is the share of rows that do have overlap.
+        weights = ((chosen == log.actions) / log.propensities)[judged]
+        shortfall = 1 - weights.mean()
+        error = weights.std() * math.sqrt(self._effect / len(weights))
+        shown = np.count_nonzero(weights) >= ENOUGH_ROWS and shortfall > max(0.1, 4 * error)
+        return float(max(lacking[judged].mean(), shortfall if shown else 0))
 
 
 def overlap_warning(share: float, whose: str, columns: Sequence[str] = ()) -> LogWarning:
@@ -86,39 +193,7 @@ def _weights_off(log: Log[Features], gap: Gap, actions: list[str]) -> LogWarning
             return LogWarning("weights_off", message)
     message = (
         f"{actions[gap.action]!r} was logged {gap.mean_weight:.2f} times as often as its propensities say, "
-        "so they are wrong or rows are missing. Correct them, or use --propensity frequency or estimate."
+        f"so either they are wrong or {_LOST} Only if none were, correct the propensities, or for a fixed "
+        "split use --propensity frequency."
     )
     return LogWarning("weights_off", message)
-
-
-def _unbalanced(gaps: list[Gap], actions: list[str], roles: Roles) -> LogWarning:
-    gap = gaps[0]
-    size = f"{actions[gap.action]!r} was taken {gap.mean_weight:.2f} times as often as the propensities say"
-    if any(other.columns == (roles.time,) and other.evidence > gap.evidence / 2 for other in gaps):
-        message = (
-            f"The split drifted over {roles.time!r}: in one period {size}. Give each row's own propensity, "
-            "or use --propensity estimate."
-        )
-        return LogWarning("drifting_split", message)
-    names = list(dict.fromkeys(name for gap in gaps for name in gap.columns))
-    message = (
-        f"The action can be predicted from {listing(map(repr, names), 5)}: on some rows {size}. If that was "
-        f"recorded after the action, add --drop {','.join(names[:5])}; if it steered the action, use "
-        "--propensity estimate."
-    )
-    return LogWarning("unbalanced", message)
-
-
-def _unsupported(log: Log[Features], chosen: Ints, gaps: list[Gap], roles: Roles, effect: float) -> float:
-    """The share of rows on which the chosen action had no chance. A row with no choice has -1."""
-    judged = chosen >= 0
-    estimated = roles.rule == "estimate"
-    lacking = (chosen != log.actions) & (log.propensities > (0.97 if estimated else 1 - 1e-6))
-    for gap in gaps:
-        lacking |= gap.rows & (chosen == gap.action) & (gap.mean_weight < 0.2)
-    # The weights' mean is the share of rows that do have overlap.
-    weights = ((chosen == log.actions) / log.propensities)[judged]
-    shortfall = 1 - weights.mean()
-    error = weights.std() * math.sqrt(effect / len(weights))
-    shown = np.count_nonzero(weights) >= 30 and shortfall > max(0.1, 4 * error)
-    return float(max(lacking[judged].mean(), shortfall if shown else 0))

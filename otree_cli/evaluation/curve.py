@@ -1,21 +1,16 @@
-"""The curve of gain against spend, from held-out scores."""
+"""The curve of gain against spend, from held-out scores, and a test of the ranking behind it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats
-from otree_cli.evaluation.budget import Steps
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.evaluation.budget import Steps, paid
 from otree_cli.evaluation.intervals import Interval
 from otree_cli.evaluation.values import Judged
-from otree_cli.io.spelling import fold
 
 _POINTS = 20
-_CONTROL = re.compile(
-    r"0|no|none|false|control|ctrl|holdout|hold.out|baseline|placebo|nothing|untreated|no[ _-].+"
-)
 
 
 @dataclass(frozen=True)
@@ -36,44 +31,79 @@ class Curve:
     points: list[CurvePoint]
     stop: CurvePoint
     """Where the policy expects more spending to stop paying. The held-out rewards had no say in it."""
+    ranked: str
+    """The action that `ranking` is about: the one that does best at random."""
+    ranking: Interval
+    """What giving it in the policy's order gains over a random order, averaged over all shares treated."""
 
 
-def control_action(actions: Sequence[str], baseline: int | None, stated: bool) -> int | None:
-    """Without prices, the action that counts as no treatment."""
-    named = (number for number, name in enumerate(actions) if _CONTROL.fullmatch(fold(name)))
-    return baseline if stated and baseline is not None else next(named, baseline)
-
-
-def spend_curve(judged: Judged, prices: Floats, control: int | None, actions: Sequence[str]) -> Curve | None:
-    priced = bool(np.ptp(prices) > 0)
+def spend_curve(
+    judged: Judged,
+    prices: Floats,
+    control: int | None,
+    actions: Sequence[str],
+    saved: tuple[Judged, Ints] | None,
+) -> Curve | None:
+    """`saved` has the final policy's choices on some rows, which give the spend at the stop."""
     log = judged.log
+    priced = bool(np.ptp(prices) > 0) or log.offered.prices is not None
     if judged.scores is None or log.action_count < 2 or (control is None and not priced):
         return None
-    costs = prices if priced else 1.0 * (np.arange(log.action_count) != control)
+
+    def costs_on(rows: Judged) -> Floats:
+        by_row = rows.log.offered.prices
+        fixed = prices if priced else 1.0 * (np.arange(log.action_count) != control)
+        return fixed if by_row is None else fixed + by_row
+
+    costs = costs_on(judged)
     offered = log.offered.without_rare(np.bincount(log.actions, minlength=log.action_count)).mask
     tables = [table for table in (judged.scores, judged.rival_scores) if table is not None]
     steps, *rival = [Steps.of(np.where(offered, table, -np.inf), costs) for table in tables]
     if not len(steps.rows):
         return None
     base = judged.robust(steps.start)
-    least = costs[steps.start].mean()
+    least = paid(costs, steps.start).mean()
     rows = len(log)
     # At random, the money goes to the one paid action that gains the most for it.
-    blanket = [np.where(log.mask[:, action], action, steps.start) for action in np.unique(steps.actions)]
-    offers = [((judged.robust(chosen) - base).mean(), costs[chosen].mean() - least) for chosen in blanket]
-    paying = [(gain, cost) for gain, cost in offers if cost > 0] or [(0.0, 1.0)]
+    blanket = {int(a): np.where(log.mask[:, a], a, steps.start) for a in np.unique(steps.actions)}
+    offers = {
+        action: (judged.mean(judged.robust(chosen) - base).value, paid(costs, chosen).mean() - least)
+        for action, chosen in blanket.items()
+    }
+    paying = [(gain, cost) for gain, cost in offers.values() if cost > 0] or [(0.0, 1.0)]
 
-    def point(count: int) -> CurvePoint:
-        spend = float(steps.spent[count - 1] / rows) if count else 0.0
+    def point(count: int, spend: float | None = None) -> CurvePoint:
+        held_out = float(steps.spent[count - 1] / rows) if count else 0.0
+        spend = held_out if spend is None else max(spend, 0.0)
         earned = judged.robust(steps.after(count))
-        others = (other.after(other.affordable(spend * rows)) for other in rival)
+        others = (other.after(other.affordable(held_out * rows)) for other in rival)
         swings = [judged.by_unit(earned - judged.robust(chosen)) for chosen in others]
         gain = judged.mean(earned - base, sum(float(swing @ swing) for swing in swings))
         at_random = max(gain * min(1, spend / cost) for gain, cost in paying)
-        return CurvePoint(float(least) + spend, gain.interval(), float(at_random))
+        return CurvePoint(float(least + spend), gain.interval(), float(at_random))
 
-    stop = point(steps.worthwhile)
+    stop = point(steps.worthwhile, paid(costs_on(saved[0]), saved[1]).mean() - least if saved else None)
     end = rows * max(stop.spend - least, max(paying)[1])
     counts = dict.fromkeys(steps.affordable(end * number / _POINTS) for number in range(_POINTS + 1))
     start = actions[int(np.bincount(steps.start).argmax())]
-    return Curve(priced, start, [point(count) for count in counts], stop)
+    ranked = max(offers, key=offers.__getitem__)
+    ranking = _ranking(judged, judged.scores, steps.start, blanket[ranked])
+    return Curve(priced, start, [point(count) for count in counts], stop, actions[ranked], ranking)
+
+
+def _ranking(judged: Judged, scores: Floats, start: Ints, treated: Ints) -> Interval:
+    """The Qini form of the rank-weighted average treatment effect (Yadlowsky and others 2021)."""
+    rows = np.flatnonzero(start != treated)
+    priorities = np.nan_to_num(scores[rows, treated[rows]] - scores[rows, start[rows]])
+    spread = np.abs(np.clip(priorities, -1e100, 1e100)).max(initial=0) or 1
+    _, places = np.unique((priorities / spread).round(6), return_inverse=True)
+    weights = np.ones(len(rows)) if judged.log.weights is None else judged.log.weights[rows] + 1e-12
+    tied = np.bincount(places, weights) / weights.sum()
+    ranks = (tied.cumsum() - tied / 2 - 0.5)[places]
+    effects = (judged.robust(treated) - judged.robust(start))[rows]
+    terms = np.zeros(len(start))
+    terms[rows] = ranks * (effects - (effects @ weights) / (weights.sum() or 1))
+    sums = judged.by_unit(terms)
+    # Where folds rank each other's rows, a ranking that was fitted to noise doubles the variance.
+    crossed = judged.rival_scores is not None
+    return judged.mean(terms, float(((sums - sums.mean()) ** 2).sum()) if crossed else 0.0).interval()

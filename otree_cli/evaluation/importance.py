@@ -5,10 +5,10 @@ from dataclasses import astuple, replace
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats
+from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.seeds import Random
+from otree_cli.evaluation.tally import LEAST_EVENTS
 from otree_cli.evaluation.values import Judged
-from otree_cli.evaluation.verdict import LEAST_EVENTS
 from otree_cli.features.columns import Categories
 from otree_cli.features.encoding import is_yes_or_no
 from otree_cli.features.selection import Column, Features
@@ -17,6 +17,8 @@ from otree_cli.models.explanation import Group
 _PREDICTIONS = 4000
 _MOST_FEATURES = 60
 _MOST_GROUPS = 8
+_MOST_CODES = 8
+"""A column with no more whole values than this may hold codes, whose mean says nothing."""
 
 
 def feature_importances(
@@ -52,14 +54,21 @@ def _association(column: Column, contrasts: Floats) -> float:
 
 
 def action_groups(
-    judged: Judged, actions: Sequence[str], baseline: int | None, leading: Sequence[str]
+    judged: Judged,
+    saved: tuple[Judged, Ints],
+    actions: Sequence[str],
+    baseline: int | None,
+    leading: Sequence[str],
 ) -> list[Group]:
-    """Each group's action is set against the baseline, and the baseline against the next most chosen."""
-    chosen = judged.choices[0]
+    """Each group's action is set against the baseline, and the baseline against the next most chosen.
+
+    The shares and traits are those of the `saved` policy's choices, and the effects those of held-out ones.
+    """
+    chosen = saved[1]
     groups = []
     counts = np.bincount(chosen, minlength=len(actions))
     for action in np.argsort(-counts, kind="stable")[: min(_MOST_GROUPS, np.count_nonzero(counts))]:
-        inside = chosen == action
+        inside = judged.choices[0] == action
         other = baseline
         if action == baseline:
             logged = np.bincount(judged.log.actions, minlength=len(actions))
@@ -73,7 +82,8 @@ def action_groups(
         against = own.log.rewards if other is None else own.robust(np.full(len(rows), other))
         swings = own.by_unit(own.swings())
         effect = own.mean(earned - against, float(swings @ swings)).interval()
-        traits = (_trait(name, judged.log.features.columns[name], inside) for name in leading[:4])
+        inside = chosen == action
+        traits = (_trait(name, saved[0].log.features.columns[name], inside) for name in leading[:4])
         who = "everyone" if inside.all() else "; ".join(filter(None, traits)) or "much like the rest"
         rival_name = "as logged" if other is None else actions[other]
         groups.append(Group(actions[action], float(inside.mean()), rival_name, astuple(effect), who))
@@ -96,6 +106,12 @@ def _trait(name: str, column: Column, inside: Bools) -> str:
     if is_yes_or_no(column):
         statement = name if " has " in name else f"{name} is 1"
         return f"{statement} for {own.mean():.0%} (others {rest.mean():.0%})"
+    values = np.unique(column[~np.isnan(column)])
+    if len(values) <= _MOST_CODES and not (values % 1).any():
+        commoner = [value for value in values if (own == value).mean() > (rest == value).mean()]
+        shares = [np.isin(side, commoner).mean() for side in (own, rest)]
+        listed = " or ".join(f"{value:.0f}" for value in commoner)
+        return f"{name} is {listed} for {shares[0]:.0%} (others {shares[1]:.0%})"
     return f"{name} averages {_rounded(own.mean())} (others {_rounded(rest.mean())})"
 
 

@@ -5,8 +5,11 @@ from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from otree_cli.core.errors import LogWarning
+from otree_cli.evaluation.conclusion import findings, policy_words
 from otree_cli.evaluation.curve import Curve
+from otree_cli.evaluation.guardrails import Status
 from otree_cli.evaluation.intervals import Interval
+from otree_cli.models.explanation import Recommendation
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -21,6 +24,28 @@ class ActionSummary:
     action: str
     rows: int
     mean: float | None
+    raw_mean: float | None
+    """Before prices."""
+
+
+@dataclass(frozen=True)
+class OutcomeSummary:
+    """A further outcome, against the control. `gain` is the policy's change in it, whichever way is good."""
+
+    effects: dict[str, Interval | None]
+    lifts: dict[str, Interval | None]
+    gain: Interval | None
+    limits: list[str]
+    """Its guardrails."""
+
+
+@dataclass(frozen=True)
+class SegmentSummary:
+    """Against the control. The intervals of all segments hold together."""
+
+    rows: int
+    effects: dict[str, Interval | None]
+    lifts: dict[str, Interval | None]
 
 
 @dataclass(frozen=True)
@@ -61,13 +86,27 @@ class Judgement:
     outcome: str
     is_cost: bool
     baseline: str
-    effects: dict[str, Interval]
+    effects: dict[str, Interval | None]
     """Always taking each action, minus the baseline. The intervals hold together."""
     units: int
     unit: str | None
     time: str | None
     rows_needed: int | None
     comparisons: list[Comparison]
+    control: str
+    control_effects: dict[str, Interval | None]
+    lifts: dict[str, Interval | None]
+    """The same, as shares of the size of the control's mean."""
+    targeting: Interval | None
+    """The policy, less the best single action."""
+    recommendation: Recommendation
+    outcomes: dict[str, OutcomeSummary]
+    guardrails: dict[str, Status]
+    segments: dict[str, SegmentSummary]
+    min_effect: float | None
+    runners_up: list[str] = field(default_factory=list)
+    """The actions that a recommended one was not shown to beat."""
+    by: str | None = None
     method: str = ""
     features: dict[str, str] = field(default_factory=dict)
     """Each feature's encoding."""
@@ -87,9 +126,7 @@ class Judgement:
         """What --json prints. Where there is no estimate, an interval's three numbers are null."""
         content: dict[str, Any] = asdict(self, dict_factory=_without_nan)
         if not self.has_estimates:
-            intervals = [content[key] for key in ("best_constant", "gain", "gain_over_logged")]
-            for interval in (*content["estimates"].values(), *content["effects"].values(), *intervals):
-                interval.update(dict.fromkeys(interval))
+            _blank_intervals({key: part for key, part in content.items() if key != "logged"})
         content["best_constant"]["action"] = content.pop("best_action")
         content["notes"]["dm"] = "The direct method's interval ignores model bias."
         return content | {"conclusion": self.conclusion}
@@ -102,8 +139,12 @@ class Judgement:
         values = content["estimates"] | {key: content[key] for key in ("logged", "gain", "gain_over_logged")}
         actions = pd.DataFrame(content["actions"]).set_index("action")
         actions["share"] = pd.Series(self.action_shares)
-        effects = pd.DataFrame(content["effects"], ["value", "low", "high"]).T
-        actions = actions.join(effects.rename(columns={"value": "effect"}))
+        for key, names in {
+            "effects": ["effect", "low", "high"],
+            "lifts": ["lift", "lift_low", "lift_high"],
+        }.items():
+            known = {action: list(own.values()) for action, own in content[key].items() if own}
+            actions = actions.join(pd.DataFrame(known, names, dtype=float).T)
         points = self.curve.points if self.curve else ()
         rows = [(p.spend, p.gain.value, p.gain.low, p.gain.high, p.random) for p in points]
         curve = pd.DataFrame(rows, columns=["spend", "gain", "low", "high", "random"])
@@ -111,46 +152,11 @@ class Judgement:
 
     @property
     def baseline_words(self) -> str:
-        single = any(action.action == self.baseline for action in self.actions)
-        return f"always choosing {self.baseline!r}" if single else "going on as logged"
+        return policy_words(self, self.baseline)
 
     @property
     def conclusion(self) -> str:
-        baseline = self.baseline_words
-        value, low, high = self.spell(self.gain)
-        if self.verdict == "withheld":
-            return "No verdict is given until the warning is dealt with."
-        if self.verdict == "insufficient_data":
-            return "No gain was shown, and no action is recommended: the log has too little to go on."
-        if self.verdict == "gain":
-            interval = f"95% interval {low} to {high}"
-            return f"A gain was shown: the policy beats {baseline} by {value} a row ({interval})."
-        span = f"{low} to {high} a row"
-        if self.rows_needed:
-            finding = f"We cannot tell yet ({span}); about {self.rows_needed:,} rows would settle it."
-        elif self.gain.low == self.gain.high == 0 and self.rule and len(self.rule.lines) > 1:
-            finding = (
-                "The rule was found only with all the rows, so none tested it. Evaluate it on fresh ones."
-            )
-        elif self.gain.low == self.gain.high == 0:
-            finding = "The policy is no better, since it does just that."
-        elif self.gain.high < 0:
-            finding = f"The policy is no better: it does worse ({span})."
-        else:
-            finding = f"The policy is no better: it gains {high} a row at most."
-        return f"No gain over {baseline} was shown. {finding}{self._advice}"
-
-    @property
-    def _advice(self) -> str:
-        """An action is recommended only if it is shown to be better."""
-        effects = {name: effect.times(-1 if self.is_cost else 1) for name, effect in self.effects.items()}
-        others = [effect for name, effect in effects.items() if name != self.baseline]
-        if better := [name for name, effect in effects.items() if effect.low > 0]:
-            best = max(better, key=lambda name: effects[name].value)
-            return f" Always choosing {best!r} beats that baseline."
-        if others and self.baseline in effects and all(effect.high < 0 for effect in others):
-            return f" {self.baseline!r} beats every other action, and is the safe choice."
-        return " The log does not show which single action is best." if others else ""
+        return " ".join(findings(self))
 
     def spell(self, interval: Interval) -> list[str]:
         """With two digits of the logged value's uncertainty, or more where rounding would hide a sign."""
@@ -166,6 +172,14 @@ class Judgement:
 
     def spell_number(self, number: float) -> str:
         return self.spell(Interval(number, number, number))[0]
+
+
+def _blank_intervals(content: dict[str, Any]) -> None:
+    if content.keys() == {"value", "low", "high"} and not isinstance(content["value"], dict):
+        content.update(dict.fromkeys(content))
+    for part in content.values():
+        if isinstance(part, dict):
+            _blank_intervals(part)
 
 
 def _without_nan(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

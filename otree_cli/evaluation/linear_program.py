@@ -11,6 +11,8 @@ def solve_allocation(
     """An action for each row, or None if no plan meets the limits. A group's rows allow the same actions."""
     members = rows_by_group(groups, int(groups.max()) + 1)
     means = np.array([scores[rows].mean(axis=0) for rows in members])
+    if prices.ndim > 1:  # A group's dearest row stands for it, so that the budget holds whichever are picked.
+        prices = np.array([prices[rows].max(axis=0) for rows in members])
     quotas = _quotas(means, np.bincount(groups), prices, budget, np.minimum(caps, len(scores)))
     if quotas is None:
         return None
@@ -32,10 +34,10 @@ def _quotas(means: Floats, sizes: Ints, prices: Floats, budget: float, caps: Flo
     group, action = np.nonzero(np.isfinite(means))
     variables = np.arange(len(group))
     in_group = sparse.csr_array((np.ones(len(group)), (group, variables)), (len(means), len(group)))
-    of_action = sparse.csr_array((np.ones(len(group)), (action, variables)), (len(prices), len(group)))
+    of_action = sparse.csr_array((np.ones(len(group)), (action, variables)), (len(caps), len(group)))
     losses = (means.max(axis=1, keepdims=True) - means)[group, action]
     scale = np.abs(prices).max() or 1
-    costs = prices[action] / scale
+    costs = np.broadcast_to(prices, means.shape)[group, action] / scale
     limits = of_action
     ceilings = caps
     if budget < np.inf:

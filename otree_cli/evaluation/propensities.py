@@ -1,23 +1,16 @@
 """Propensities for a log that did not record them."""
 
-import math
-
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, make_folds, next_seed
+from otree_cli.logs.structure import is_extreme
 
 
 def contradicts_uniform(counts: Floats | Ints) -> bool:
-    """A chi-squared test at about 1e-4, by Wilson and Hilferty's approximation, which needs no SciPy."""
-    freedom = len(counts) - 1
-    expected = counts.mean()
-    if freedom == 0:
-        return False
-    statistic = ((counts - expected) ** 2).sum() / expected
-    variance = 2 / (9 * freedom)
-    return bool(((statistic / freedom) ** (1 / 3) - 1 + variance) / math.sqrt(variance) > 3.7)
+    """A chi-squared test at about 1 in 1,000."""
+    return is_extreme(float(((counts - counts.mean()) ** 2).sum() / counts.mean()), len(counts) - 1, 3.1)
 
 
 def estimate_propensities(log: Log, random: Random) -> Floats:
@@ -49,4 +42,7 @@ def estimate_propensities(log: Log, random: Random) -> Floats:
         mixture *= (chances / (mixture @ chances)).mean(axis=1)
         mixture[0] = max(mixture[0], 0.01)
         mixture /= mixture.sum()
-    return np.asarray(np.minimum(mixture @ chances, 1))
+    # Thinning rows changes how common an action is among those that are left.
+    weights = np.ones(len(log)) if log.weights is None else log.weights + 1e-12
+    thinning = np.bincount(actions, weights)[actions] / counts[actions] / weights.mean()
+    return np.asarray(np.minimum(mixture @ chances * thinning, 1))

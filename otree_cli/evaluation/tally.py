@@ -4,11 +4,21 @@ import math
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.arrays import Bools, Floats
+from otree_cli.core.errors import InputError
 from otree_cli.core.log import ENOUGH_ROWS
 from otree_cli.evaluation.values import Judged, Valuation
+from otree_cli.features.columns import Categories
 
+LEAST_EVENTS = 10
+"""Of rewarded rows, and of units."""
 _TAIL_ROWS = 60
+_LEAST_CARRIERS = 4
+_HEAVY_CARRIERS = 40
+_HEAVY_INDEX = 0.55
+"""Where the tail is heavy, a log that happens to lack its largest orders looks tame, and must show more."""
+_MOST_SEGMENTS = 50
+_SEGMENT_GROUPS = 4096
 
 
 class Tally:
@@ -19,8 +29,9 @@ class Tally:
         self.groups = groups
         self.whole = Valuation(groups)
         self.valuation = self.whole
-        self.rows = self.matches = 0
-        self._by_action: Floats = np.zeros((4, 0))
+        self.rows = self.matches = self.rare_rows = 0
+        self._squared_weights = 0.0
+        self._by_action: Floats = np.zeros((6, 0))
         self.lowest = np.inf
         self.highest = -np.inf
         self.smallest_propensity = 1.0
@@ -35,7 +46,9 @@ class Tally:
         count = judged.log.action_count
         if not self.rows:
             self.named = log.offered.named
-            self._centre = log.rewards.mean()
+            self._centre = np.average(
+                log.rewards, weights=None if log.weights is None else log.weights + 1e-12
+            )
             self._median = np.median(outcomes)
             self._usual = float(self._median) if (outcomes == self._median).mean() >= 0.9 else None
         numbers = self.rows + np.arange(len(log)) if log.units is None else log.units
@@ -49,7 +62,11 @@ class Tally:
         distances = np.abs(outcomes - self._median)
         least = self._extremes[0] if len(self._extremes) == _TAIL_ROWS else 0
         self._extremes = np.sort(np.append(self._extremes, distances[distances > least]))[-_TAIL_ROWS:]
-        self._by_action[:2] += [np.bincount(log.actions, terms, count) for terms in (None, log.rewards)]
+        weights = np.ones(len(log)) if log.weights is None else log.weights
+        sums = (None, weights * log.rewards, weights * outcomes, weights)
+        self._by_action[[0, 1, 4, 5]] += [np.bincount(log.actions, terms, count) for terms in sums]
+        self.rare_rows += len(log) if self._usual is None else int((outcomes != self._usual).sum())
+        self._squared_weights += float(((weights / log.propensities) ** 2 * log.propensities).sum())
         self.rows += len(log)
         self.smallest_propensity = min(self.smallest_propensity, log.propensities.min())
         if outcomes.min() < self.lowest:
@@ -67,12 +84,16 @@ class Tally:
     def _add_choices(self, judged: Judged, outcomes: Floats) -> None:
         log = judged.log
         chosen = judged.choices[0]
-        matches = chosen == log.actions
-        ratios = 1 / log.propensities[matches]
-        self._by_action[2] += np.bincount(chosen, minlength=log.action_count)
+        evidence = judged.evidence(None)
+        matches = evidence.weights > 0
+        ratios = evidence.weights[matches]
+        shares = None if judged.chances is None else evidence.weights
+        self._by_action[2] += np.bincount(chosen, shares, log.action_count)
         self._ratios += ratios.sum(), ratios @ ratios
         self.matches += len(ratios)
-        squares = (np.array([log.rewards, judged.robust(chosen)]) - self._centre) ** 2
+        squares = (np.array([log.rewards, evidence.corrected(evidence.weights)]) - self._centre) ** 2
+        if log.weights is not None:
+            squares[1] *= log.weights**2
         self._powers += squares.sum(axis=1), (squares * squares).sum(axis=1)
         if self._usual is not None:
             # All rare losses count, since a policy may gain by avoiding them.
@@ -85,18 +106,24 @@ class Tally:
         return self._by_action[0, :]
 
     @property
-    def totals(self) -> Floats:
-        return self._by_action[1, :]
+    def means(self) -> Floats:
+        """Two rows: each action's mean reward net of prices, and before them."""
+        return np.asarray(self._by_action[[1, 4]] / np.maximum(self._by_action[5], 1e-300))
+
+    @property
+    def has_rows(self) -> Bools:
+        """The actions that were logged often enough for an interval."""
+        return np.asarray(self.counts >= min(LEAST_EVENTS, self.counts.max()))
 
     @property
     def chosen(self) -> Floats:
         return self._by_action[2, :]
 
     @property
-    def nameable(self) -> Ints:
+    def nameable(self) -> Bools:
         """The actions that may be called the best: always allowed, and logged often enough."""
         enough = self.counts >= min(ENOUGH_ROWS, self.counts.max() / 2)
-        return np.flatnonzero(enough & self.always_allowed & self.named)
+        return np.asarray(enough & self.always_allowed & self.named)
 
     @property
     def effective_sample_size(self) -> float:
@@ -119,9 +146,60 @@ class Tally:
         return float(np.log(extremes / extremes[0]).mean()) if len(extremes) else 0.0
 
     @property
+    def has_extreme_rewards(self) -> bool:
+        """Whether a few rewards carry the variance, which capping them would mend."""
+        return bool(self._powers[0, 0] ** 2 < _HEAVY_CARRIERS * self._powers[1, 0] and self.tail_index > 0)
+
+    @property
+    def has_heavy_tails(self) -> bool:
+        return self.carriers < (_HEAVY_CARRIERS if self.tail_index > _HEAVY_INDEX else _LEAST_CARRIERS)
+
+    @property
+    def is_enough(self) -> bool:
+        """For the intervals of a further outcome or a segment. `unseen_variance` allows for rare events."""
+        steady = not (self.has_heavy_tails and self.has_extreme_rewards)
+        return steady and len(self.valuation.sums("count")) >= 2 * LEAST_EVENTS
+
+    @property
+    def unseen_variance(self) -> float:
+        """What two more rare outcomes would add. With hardly any, an interval would be far too short."""
+        if self.rare_rows >= 3 * LEAST_EVENTS or self._usual is None:
+            return 0.0
+        size = self.highest - self.lowest or 1
+        return 2 * size**2 * self._squared_weights / self.rows * np.count_nonzero(self.counts)
+
+    @property
     def reward_spread(self) -> float:
         return math.sqrt(self._powers[0, 0] / self.chosen.sum())
 
     @property
     def always_allowed(self) -> Bools:
         return np.asarray(self._by_action[3] == 0)
+
+
+class Tallies:
+    """One for the reward, one for each further outcome, and one for the reward in each segment."""
+
+    def __init__(self, groups: int, outcomes: int) -> None:
+        self.reward = Tally(groups)
+        self.outcomes = [Tally(groups) for _ in range(outcomes)]
+        self.segments: dict[str, Tally] = {}
+
+    def add(self, judged: Judged, before_prices: Floats, segments: Categories | None) -> None:
+        self.reward.add(judged, before_prices)
+        for number, tally in enumerate(self.outcomes):
+            own = judged.outcome(number)
+            tally.add(own, own.log.rewards)
+        if segments is None:
+            return
+        names = ["(blank)", *segments.names]
+        present = np.unique(segments.codes)
+        if len({*self.segments, *(names[code + 1] for code in present)}) > _MOST_SEGMENTS:
+            raise InputError(
+                f"--by takes a column of at most {_MOST_SEGMENTS} values. Group its values first."
+            )
+        plain = Judged(judged.log, [judged.log.actions], judged.modelled)
+        for code in present:
+            rows = np.flatnonzero(segments.codes == code)
+            tally = self.segments.setdefault(names[code + 1], Tally(min(self.reward.groups, _SEGMENT_GROUPS)))
+            tally.add(plain.take(rows), before_prices[rows])

@@ -1,7 +1,7 @@
 """What policies would have earned on a log: the estimators' terms, summed over groups of rows."""
 
 from collections import defaultdict
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import cast
 
@@ -34,16 +34,33 @@ class Judged:
     scores: Floats | None = None
     """The first policy's own expected rewards."""
     rival_scores: Floats | None = None
+    outcome_models: Floats | None = None
+    """For each row and further outcome, a row like those of `modelled`."""
+    chances: Floats | None = None
+    """Where the first policy is random: its chance of the logged action, which `choices` then repeats."""
 
     def take(self, rows: Ints) -> "Judged":
         parts = {part.name: getattr(self, part.name) for part in fields(self)}
         arrays = {name: part[rows] for name, part in parts.items() if isinstance(part, np.ndarray)}
         return Judged(self.log.take(rows), [chosen[rows] for chosen in self.choices], **arrays)
 
-    def evidence(self, actions: Ints) -> Evidence:
-        return Evidence.of(Certain(actions), self.log, self.modelled)
+    def outcome(self, number: int) -> "Judged":
+        """With a further outcome for the reward."""
+        assert self.outcome_models is not None
+        log = self.log.outcome(number)
+        return replace(self, log=log, choices=self.choices[:1], modelled=self.outcome_models[:, number])
 
-    def robust(self, actions: Ints) -> Floats:
+    def evidence(self, actions: Ints | None) -> Evidence:
+        """Of these actions, or with None, of the first policy."""
+        if actions is not None or self.chances is None:
+            return Evidence.of(
+                Certain(self.choices[0] if actions is None else actions), self.log, self.modelled
+            )
+        # The other actions' chances are unknown, so the model must be the same for all actions.
+        level = self.modelled.mean(axis=1)
+        return Evidence(self.log.rewards, self.chances / self.log.propensities, level, level)
+
+    def robust(self, actions: Ints | None) -> Floats:
         """Each row's doubly robust score for one action."""
         return cast(Floats, doubly_robust(self.evidence(actions)).plain)
 
@@ -82,10 +99,12 @@ class Valuation:
         shared = judged.modelled.shape[1] == 1
         terms = {("count", 0): Terms(np.ones(len(log))), ("logged", 0): Terms(log.rewards)}
         for policy, chosen in enumerate(judged.choices):
-            evidence = judged.evidence(chosen)
+            evidence = judged.evidence(chosen if policy else None)
             terms |= {(name, policy): ESTIMATORS[name](evidence) for name in REPORTED}
+        modelled = judged.evidence(log.actions).modelled
+        terms["residual", 0] = Terms(log.rewards - modelled)
         if shared:
-            terms["shared", 0] = Terms(evidence.modelled)
+            terms["shared", 0] = Terms(modelled)
         if judged.rivals is not None:
             terms["swing", 0] = Terms(judged.swings())
         for key, own in terms.items():
@@ -94,14 +113,14 @@ class Valuation:
                     self._sums[*key, part] += sum_by_group(groups, cells * weights, size)
         if new := log.action_count - len(self._by_action):
             self._by_action = np.pad(self._by_action, ((0, new), (0, 0)))
-        corrections = (log.rewards - evidence.modelled) / log.propensities
+        corrections = (log.rewards - modelled) / log.propensities
         np.add.at(self._by_action.reshape(-1), log.actions * size + groups, corrections * weights)
         if not shared:
             for action, column in enumerate(judged.modelled.T):
                 self._by_action[action] += sum_by_group(groups, column * weights, size)
 
     def sums(self, name: str, policy: int = 0, part: str = "plain") -> Floats:
-        """For each group with rows: `count`, `logged`, or a part of an estimator's terms for a policy."""
+        """For each group with rows: `count`, `logged`, `residual`, or a part of an estimator's terms."""
         return self._sums[name, policy, part][self._filled]
 
     def always(self, action: int) -> Floats:

@@ -1,119 +1,342 @@
-"""From a tally to a judgement: the baseline, the gain, each action's effect, warnings and the verdict."""
+"""From tallies to a judgement: the gain, the verdict, and the one recommendation that follows."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats
-from otree_cli.core.errors import InputError, LogWarning, check_choice, listing
-from otree_cli.core.log import usable_actions
+from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.errors import LogWarning
+from otree_cli.evaluation.effects import LOGGED, Effects, find_control, stated_action, sums_of
+from otree_cli.evaluation.guardrails import Guarded, Status, worst
 from otree_cli.evaluation.intervals import TAIL, Interval, Mean, Z
-from otree_cli.evaluation.judgement import ActionSummary, Comparison, Judgement, Verdict
-from otree_cli.evaluation.tally import Tally
-from otree_cli.evaluation.values import Valuation
-from otree_cli.io.spelling import match_labels, similar_labels
+from otree_cli.evaluation.judgement import (
+    ActionSummary,
+    Comparison,
+    Judgement,
+    OutcomeSummary,
+    SegmentSummary,
+    Verdict,
+)
+from otree_cli.evaluation.sufficiency import INSUFFICIENT, tally_warnings
+from otree_cli.evaluation.tally import LEAST_EVENTS, Tallies, Tally
+from otree_cli.evaluation.values import Judged
+from otree_cli.io.spelling import match_labels, sorted_labels
+from otree_cli.logs.options import LogOptions
 from otree_cli.logs.roles import Roles
+from otree_cli.models.explanation import Recommendation
 
-LOGGED = "logged"
-"""The baseline that goes on as the log did."""
 _NEGLIGIBLE = 0.01
 """A gain below this share of the rewards' standard deviation is taken for none."""
 _FOR_POWER = Z + NormalDist().inv_cdf(0.8)
+_WRONG_ASSIGNMENT = {"not_uniform", "weights_off", "unbalanced", "drifting_split", "no_overlap"}
+_WRONG_ROWS = {"repeated_rows", "uneven_units", "biased_losses"}
+WITHHOLDING = frozenset(
+    {"leak", "sorted_log", "summed_rewards", "training_log", *_WRONG_ROWS, *_WRONG_ASSIGNMENT}
+)
+_EXPLAINS = {"few_rewards": {"no_overlap"}} | dict.fromkeys(
+    _WRONG_ROWS, _WRONG_ASSIGNMENT | {"near_even_split"}
+)
+"""A warning hides those that are only its symptoms, whose advice would mislead."""
+_NOTHING = Recommendation("none", None)
 
 
-@dataclass(frozen=True)
-class Baseline:
-    """What a policy must beat. With no `action`, that is the logging policy."""
+@dataclass
+class Judge:
+    """An action is a number here, and None stands for going on as logged."""
 
-    action: int | None
-    best: int | None
-    picked: bool
-    """Whether the log itself picked it, as the best."""
+    tallies: Tallies
+    actions: list[str]
+    roles: Roles
+    options: LogOptions
+    prices: Floats
+    supported: Bools
+    """The actions that had a chance on nearly every row."""
+    earlier_control: str | None = None
 
-    @classmethod
-    def of(cls, tally: Tally, actions: list[str], stated: str | None) -> "Baseline":
-        best = max(tally.nameable.tolist(), key=lambda action: tally.whole.always(action).sum(), default=None)
-        if stated is not None and (named := match_labels([stated], actions)[0]) >= 0:
-            if not tally.always_allowed[named]:
-                raise InputError(f"--baseline {stated} is not allowed on every row. Use --baseline logged.")
-            return cls(named, best, False)
-        if stated is not None:
-            check_choice("baseline", stated, [*actions, "best", LOGGED])
-        return cls(None if stated == LOGGED else best, best, stated != LOGGED and best is not None)
+    @property
+    def tally(self) -> Tally:
+        return self.tallies.reward
 
-    def sums(self, values: Valuation) -> Floats:
-        return values.sums("logged") if self.action is None else values.always(self.action)
+    @cached_property
+    def known(self) -> Bools:
+        """The actions for which the log can show what giving them to everyone would do."""
+        tally = self.tally
+        return np.asarray((tally.counts > 0) & tally.always_allowed & self.supported & tally.named)
+
+    @cached_property
+    def _stated(self) -> int | None:
+        stated = self.options.baseline
+        return None if stated is None else stated_action(stated, self.actions, self.tally)
+
+    @cached_property
+    def control(self) -> int | None:
+        if self._stated is not None or self.options.baseline == LOGGED:
+            return self._stated
+        candidates = self.known & self.tally.nameable
+        earlier = match_labels([self.earlier_control or ""], self.actions)[0]
+        if earlier >= 0 and candidates[earlier]:
+            return earlier
+        return find_control(self.actions, candidates, self.tally.counts, self.prices)
+
+    @cached_property
+    def _contenders(self) -> list[int]:
+        """The actions that may be recommended for everyone."""
+        nameable = np.flatnonzero(self.known & self.tally.nameable).tolist()
+        return [action for action in nameable if self._keeps_guardrails(action) == "held"]
+
+    @cached_property
+    def best(self) -> int | None:
+        return max(self._contenders, key=lambda action: self.tally.whole.always(action).sum(), default=None)
+
+    @cached_property
+    def _picked(self) -> bool:
+        """Whether the log itself picked the baseline, as the best."""
+        if self.options.baseline is None:
+            return not self.roles.guardrails and self.best is not None
+        return self._stated is None and self.options.baseline != LOGGED and self.best is not None
+
+    @property
+    def baseline(self) -> int | None:
+        if self._picked:
+            return self.best
+        return self.control if self.roles.guardrails else self._stated
+
+    def guarded(self, saved: tuple[Judged, Ints] | None = None) -> list[Guarded]:
+        """The policy's guardrails. The `saved` policy's own choices on some rows must keep them too."""
+        found = []
+        for guardrail in self.roles.guardrails:
+            number = self.roles.outcomes.index(guardrail.column)
+            tally = self.tallies.outcomes[number]
+            changes = [_gain(tally, self.control, tally.unseen_variance)]
+            if saved and (saved[1] != self.control).any():
+                own = saved[0].outcome(number)
+                control = None if self.control is None else np.full(len(own.log), self.control)
+                change = own.robust(saved[1]) - (own.log.rewards if control is None else own.robust(control))
+                mean = own.mean(change, tally.unseen_variance)
+                changes.append(replace(mean, error=mean.error * math.sqrt(len(own.log) / tally.rows)))
+            found.append(Guarded(guardrail, changes, tally.is_enough))
+        return found
+
+    @property
+    def stake(self) -> float:
+        """The size of the policy's gain over the control."""
+        gain = _gain(self.tally, self.control)
+        return max(abs(gain.value), gain.error) or self.tally.reward_spread or 1.0
+
+    def judgement(
+        self, warnings: list[LogWarning], policies: Sequence[str], saved: tuple[Judged, Ints] | None
+    ) -> Judgement:
+        tally = self.tally
+        roles = self.roles
+        values = tally.valuation
+        sign = roles.sign
+        baseline = self.baseline
+        warnings = warnings + tally_warnings(tally, self.actions, roles, baseline)
+        explained = set().union(*(_EXPLAINS.get(warning.code, ()) for warning in warnings))
+        warnings = [warning for warning in warnings if warning.code not in explained]
+        targeting = self._targeting()
+        gain = targeting if targeting and self._picked else _gain(tally, baseline).interval()
+        verdict = _verdict(gain, {warning.code for warning in warnings})
+        best = (
+            Mean(math.nan, math.nan) if self.best is None else tally.whole.mean(tally.whole.always(self.best))
+        )
+        # The earliest rows may have no choices, and another level of reward. The baseline shows how much that
+        # shifts.
+        shift = (
+            tally.whole.mean(sums_of(tally.whole, baseline)).value
+            - values.mean(sums_of(values, baseline)).value
+        )
+        logged = tally.whole.mean(tally.whole.sums("logged"))
+        logged_shift = shift + values.mean(values.sums("logged")).value - logged.value
+        plain = Effects.of(tally, self.known, self.control)
+        differences, lifts = plain.named(self.actions, sign)
+        chosen = tally.chosen if saved is None else np.bincount(saved[1], minlength=len(self.actions))
+        statuses: dict[str, Status] = {}
+        for each in self.guarded(saved):
+            status = "unknown" if verdict == "withheld" else each.status()
+            statuses[each.guardrail.column] = worst([status, statuses.get(each.guardrail.column, "held")])
+        least_effect = self.options.least_effect(tally.whole.mean(sums_of(tally.whole, self.control)).value)
+        found = Judgement(
+            rows=tally.rows,
+            effective_sample_size=tally.effective_sample_size,
+            estimates={name: own.plus(shift).times(sign) for name, own in values.estimates().items()},
+            logged=logged.interval().times(sign),
+            best_constant=best.interval().times(sign),
+            best_action=None if self.best is None else self.actions[self.best],
+            gain=gain,
+            gain_over_logged=_gain(tally, None).interval().plus(logged_shift),
+            action_shares=dict(zip(self.actions, (chosen / chosen.sum()).tolist(), strict=True)),
+            verdict=verdict,
+            warnings=warnings,
+            actions=self._action_summaries(),
+            outcome=f"{roles.measure} net of prices" if self.prices.any() else roles.measure,
+            is_cost=roles.is_cost,
+            baseline=self._name(baseline),
+            effects=self._against_baseline(),
+            units=len(tally.whole.sums("count")) if roles.unit else tally.rows,
+            unit=roles.unit,
+            time=roles.time,
+            rows_needed=self._rows_needed(verdict, gain, least_effect),
+            comparisons=self._comparisons(policies),
+            control=self._name(self.control),
+            control_effects=differences,
+            lifts=lifts,
+            targeting=targeting,
+            recommendation=_NOTHING,
+            outcomes=self._outcomes(),
+            guardrails=statuses,
+            segments=self._segments(),
+            min_effect=least_effect,
+        )
+        return self._recommending(found, plain) if verdict in ("gain", "no_gain") else found
+
+    def _recommending(self, found: Judgement, plain: Effects) -> Judgement:
+        """The policy if targeting pays; or else an action shown to beat the control; or the control."""
+        whole = self.tally.whole
+        outdone = [number for number, other in enumerate(found.comparisons, 1) if other.difference.high < 0]
+        if any(
+            self.best is None or _gain(self.tally, self.best, policy=n).interval().low > 0 for n in outdone
+        ):
+            return found
+        pays = found.verdict == "gain" and (found.targeting is None or found.targeting.low > 0)
+        kept = worst(list(found.guardrails.values())) == "held"
+        if pays and kept and not outdone and found.gain_over_logged.high >= 0:
+            return replace(found, recommendation=Recommendation("policy", None))
+        shown = {
+            action: plain.differences[action] for action in self._contenders if action in plain.differences
+        }
+        others = [action for action in plain.differences if action != self.control]
+        if better := [action for action, effect in shown.items() if effect.low > 0]:
+            action = max(better, key=lambda action: shown[action].value)
+        elif self.control in shown and others and all(self._is_ruled_out(other, plain) for other in others):
+            action = self.control
+        else:
+            return found
+        if (
+            whole.mean(whole.always(action) - whole.sums("logged")).interval().high < 0
+            and not self.roles.guardrails
+        ):
+            return found  # What was logged already targets, and does better.
+        tail = TAIL / max(1, len(shown) - 1)
+        gaps = {other: whole.mean(whole.always(action) - whole.always(other)) for other in shown}
+        close = [
+            other
+            for other in shown
+            if other not in (action, self.control) and gaps[other].interval(tail).low <= 0
+        ]
+        recommendation = Recommendation("action", self.actions[action])
+        return replace(
+            found, recommendation=recommendation, runners_up=[self.actions[other] for other in close]
+        )
+
+    def _is_ruled_out(self, action: int, plain: Effects) -> bool:
+        return plain.differences[action].high < 0 or self._keeps_guardrails(action) == "broken"
+
+    def _keeps_guardrails(self, action: int) -> Status:
+        statuses = []
+        for guardrail in self.roles.guardrails:
+            tally = self.tallies.outcomes[self.roles.outcomes.index(guardrail.column)]
+            change = Mean(0.0, 0.0)
+            if action != self.control:
+                gap = tally.whole.always(action) - sums_of(tally.whole, self.control)
+                change = tally.whole.mean(gap, tally.unseen_variance)
+            tail = TAIL / max(1, self.known.sum() - 1)
+            statuses.append(Guarded(guardrail, [change], tally.is_enough).status(tail))
+        return worst(statuses)
+
+    def _targeting(self) -> Interval | None:
+        if self.best is None:
+            return None
+        whole = self.tally.whole
+        gaps = [whole.mean(whole.always(action) - whole.always(self.best)) for action in self._contenders]
+        return _gain(self.tally, self.best).interval(*_tails(gaps))
+
+    def _against_baseline(self) -> dict[str, Interval | None]:
+        tally = self.tally
+        listed = np.flatnonzero(tally.has_rows & tally.always_allowed & tally.named).tolist()
+        count = int(self.known.sum())
+        others = count - (self.baseline is not None)
+        # A baseline that the log picked could have been any action, so every pair counts as a comparison.
+        tail = TAIL / max(1, count * others / 2 if self._picked else others)
+        base = sums_of(tally.whole, self.baseline)
+        effects: dict[str, Interval | None] = {}
+        for action in listed:
+            effect = tally.whole.mean(tally.whole.always(action) - base).interval(tail, tail)
+            effects[self.actions[action]] = effect.times(self.roles.sign) if self.known[action] else None
+        return effects
+
+    def _action_summaries(self) -> list[ActionSummary]:
+        tally = self.tally
+        means = (self.roles.sign * tally.means + 0.0).T.tolist()
+        return [
+            ActionSummary(name, int(rows), *(both if rows else (None, None)))
+            for name, rows, both in zip(self.actions, tally.counts, means, strict=True)
+        ]
+
+    def _outcomes(self) -> dict[str, OutcomeSummary]:
+        found = {}
+        for name, tally in zip(self.roles.outcomes, self.tallies.outcomes, strict=True):
+            effects, lifts = Effects.of(tally, self.known & tally.is_enough, self.control).named(self.actions)
+            gain = _gain(tally, self.control, tally.unseen_variance).interval() if tally.is_enough else None
+            limits = [guardrail.limit for guardrail in self.roles.guardrails if guardrail.column == name]
+            found[name] = OutcomeSummary(effects, lifts, gain, limits)
+        return found
+
+    def _segments(self) -> dict[str, SegmentSummary]:
+        tallies = self.tallies.segments
+        judged = [name for name, own in tallies.items() if own.is_enough and own.rare_rows >= LEAST_EVENTS]
+        found = {}
+        for name in sorted_labels(tallies):
+            effects = Effects({}, {})
+            if name in judged:
+                effects = Effects.of(tallies[name], self.known, self.control, len(judged))
+            found[name] = SegmentSummary(tallies[name].rows, *effects.named(self.actions, self.roles.sign))
+        return found
+
+    def _rows_needed(self, verdict: Verdict, gain: Interval, least_effect: float | None) -> int | None:
+        """For an 80% chance to show the least effect, a gain of the size seen, or that none matters."""
+        tally = self.tally
+        negligible = _NEGLIGIBLE * tally.reward_spread
+        if verdict == "withheld" or tally.lowest == tally.highest:
+            return None
+        if least_effect:
+            error = min(tally.whole.mean(tally.whole.sums(name)).error for name in ("logged", "residual"))
+            needed = tally.rows * (2 * _FOR_POWER * error / least_effect) ** 2  # Two arms of half the rows.
+        elif verdict == "no_gain" and gain.high > negligible:
+            size = max(gain.value, negligible - min(gain.value, 0))
+            needed = tally.rows * max(1.2, (_FOR_POWER * _gain(tally, self.baseline).error / size) ** 2)
+        else:
+            return None
+        return int(float(f"{max(needed, 4 * LEAST_EVENTS):.2g}"))
+
+    def _comparisons(self, policies: Sequence[str]) -> list[Comparison]:
+        values = self.tally.valuation
+        tail = TAIL / max(1, len(policies) - 1)
+        return [
+            Comparison(
+                name,
+                values.mean(values.sums("dr", number)).interval().times(self.roles.sign),
+                _gain(self.tally, self.baseline, policy=number).interval(),
+                values.mean(values.sums("dr") - values.sums("dr", number)).interval(tail, tail),
+            )
+            for number, name in enumerate(policies[1:], 1)
+        ]
+
+    def _name(self, action: int | None) -> str:
+        return LOGGED if action is None else self.actions[action]
 
 
-def judge_tally(
-    tally: Tally,
-    actions: list[str],
-    roles: Roles,
-    baseline: Baseline,
-    warnings: list[LogWarning],
-    policies: Sequence[str],
-) -> Judgement:
+def _gain(tally: Tally, action: int | None, extra_variance: float = 0.0, policy: int = 0) -> Mean:
+    """Of a policy, on the held-out rows, over always taking an action."""
+    if not policy and action is not None and tally.chosen[action] == tally.chosen.sum():
+        return Mean(0.0, 0.0)
     values = tally.valuation
-    sign = roles.sign
-    robust = tally.valuation.sums("dr")
-    against = baseline.sums(tally.whole)
-    comparable = (tally.counts > 0) & tally.always_allowed
-    known = [] if baseline.best is None else np.flatnonzero(comparable).tolist()
-    effects = {action: tally.whole.mean(tally.whole.always(action) - against) for action in known}
-    same = baseline.action is not None and tally.chosen[baseline.action] == tally.chosen.sum()
-    gain = Mean(0.0, 0.0) if same else values.mean(robust - baseline.sums(values), values.fold_variance)
-    interval = gain.interval(*_tails([effects[a] for a in tally.nameable] if baseline.picked else []))
-    # A baseline that the log picked could have been any action, so every pair counts as a comparison.
-    others = len(known) if baseline.action is None else len(known) - 1
-    pairs = len(known) * others / 2 if baseline.picked else others
-    tail = TAIL / max(1, pairs)
-    warnings = warnings + tally_warnings(tally, actions, roles)
-    explained = set().union(*(_EXPLAINS.get(warning.code, ()) for warning in warnings))
-    warnings = [warning for warning in warnings if warning.code not in explained]
-    verdict = _verdict(interval, {warning.code for warning in warnings})
-    negligible = _NEGLIGIBLE * tally.reward_spread
-    unsettled = verdict == "no_gain" and interval.high > negligible and tally.lowest < tally.highest
-    best = Mean(math.nan, math.nan)
-    if baseline.best is not None:
-        best = tally.whole.mean(tally.whole.always(baseline.best))
-    # The earliest rows may have no choices, and another level of reward. The baseline shows how much that
-    # shifts.
-    shift = tally.whole.mean(against).value - values.mean(baseline.sums(values)).value
-    logged = tally.whole.mean(tally.whole.sums("logged"))
-    lift = values.mean(robust - values.sums("logged"), values.fold_variance)
-    lift_shift = shift + values.mean(values.sums("logged")).value - logged.value
-    return Judgement(
-        rows=tally.rows,
-        effective_sample_size=tally.effective_sample_size,
-        estimates={name: interval.plus(shift).times(sign) for name, interval in values.estimates().items()},
-        logged=logged.interval().times(sign),
-        best_constant=best.interval().times(sign),
-        best_action=None if baseline.best is None else actions[baseline.best],
-        gain=interval,
-        gain_over_logged=lift.interval().plus(lift_shift),
-        action_shares=dict(zip(actions, (tally.chosen / tally.chosen.sum()).tolist(), strict=True)),
-        verdict=verdict,
-        warnings=warnings,
-        actions=[
-            ActionSummary(name, int(n), float(sign * total / n) + 0.0 if n else None)
-            for name, n, total in zip(actions, tally.counts, tally.totals, strict=True)
-        ],
-        outcome=roles.outcome,
-        is_cost=roles.is_cost,
-        baseline=LOGGED if baseline.action is None else actions[baseline.action],
-        effects={
-            actions[action]: mean.interval(tail, tail).times(sign)
-            for action, mean in effects.items()
-            if tally.counts[action] >= min(LEAST_EVENTS, tally.counts.max())
-        },
-        units=len(tally.whole.sums("count")) if roles.unit else tally.rows,
-        unit=roles.unit,
-        time=roles.time,
-        rows_needed=_rows_needed(tally.rows, gain, negligible) if unsettled else None,
-        comparisons=_comparisons(values, policies, baseline, sign),
+    return values.mean(
+        values.sums("dr", policy) - sums_of(values, action), values.fold_variance + extra_variance
     )
 
 
@@ -134,86 +357,4 @@ def _verdict(gain: Interval, codes: set[str]) -> Verdict:
         return "withheld"
     if codes & INSUFFICIENT:
         return "insufficient_data"
-    if gain.low <= 0:
-        return "no_gain"
-    return "withheld" if "training_log" in codes else "gain"
-
-
-def _rows_needed(rows: int, gain: Mean, negligible: float) -> int:
-    """For an 80% chance to show a gain of the size seen, or to rule out one that matters."""
-    size = max(gain.value, negligible - min(gain.value, 0))
-    needed = rows * max(1.2, (_FOR_POWER * gain.error / size) ** 2)
-    return int(float(f"{needed:.2g}"))
-
-
-def _comparisons(
-    values: Valuation, policies: Sequence[str], baseline: Baseline, sign: int
-) -> list[Comparison]:
-    tail = TAIL / max(1, len(policies) - 1)
-    first = values.sums("dr")
-    return [
-        Comparison(
-            name,
-            values.mean(values.sums("dr", number)).interval().times(sign),
-            values.mean(values.sums("dr", number) - baseline.sums(values)).interval(),
-            values.mean(first - values.sums("dr", number)).interval(tail, tail),
-        )
-        for number, name in enumerate(policies[1:], 1)
-    ]
-
-
-_WRONG_ASSIGNMENT = {"not_uniform", "weights_off", "unbalanced", "drifting_split", "no_overlap"}
-WITHHOLDING = frozenset({"leak", "sorted_log", "summed_rewards", "repeated_rows", *_WRONG_ASSIGNMENT})
-_EXPLAINS = {"few_rewards": {"no_overlap"}, "repeated_rows": _WRONG_ASSIGNMENT}
-"""A warning hides those that are only its symptoms, whose advice would mislead."""
-INSUFFICIENT = frozenset({"few_rewards", "heavy_tails", "few_units"})
-LEAST_EVENTS = 10
-"""Of rewarded rows, and of units."""
-_LEAST_CARRIERS = 4
-_HEAVY_CARRIERS = 40
-_HEAVY_INDEX = 0.55
-"""Where the tail is heavy, a log that happens to lack its largest orders looks tame, and must show more."""
-
-
-def tally_warnings(tally: Tally, actions: list[str], roles: Roles) -> list[LogWarning]:
-    found = {}
-    units = len(tally.valuation.sums("count"))
-    if tally.lowest == tally.highest:
-        found["constant_reward"] = f"Every row has the same {roles.outcome!r}, so there is nothing to learn."
-    elif tally.events < LEAST_EVENTS:
-        found["few_rewards"] = (
-            f"Of the {tally.matches:,} rows that match the policy, only {tally.events} were rewarded or had "
-            "another rare outcome. That is too few for the intervals to be trusted: collect more rows."
-        )
-    elif units < LEAST_EVENTS:
-        found["few_units"] = (
-            f"There are only {units} values of {roles.unit!r} to judge by. Collect more, or if the rows are "
-            "independent, give --unit none."
-        )
-    elif tally.carriers < (_HEAVY_CARRIERS if tally.tail_index > _HEAVY_INDEX else _LEAST_CARRIERS):
-        found["heavy_tails"] = (
-            f"About {tally.carriers:.0f} row(s), with an extreme {roles.outcome!r} or a tiny propensity, "
-            "carry most of the variance, so the intervals cannot be trusted. Cap the extremes, or collect "
-            "more rows."
-        )
-    if tally.smallest_propensity < 0.02 / len(actions) or tally.effective_sample_size < 0.1 * tally.matches:
-        found["tiny_propensities"] = (
-            f"Propensities go down to {tally.smallest_propensity:.2g}, so a few rows can dominate; the "
-            f"effective sample size is {tally.effective_sample_size:,.0f}. --clip raises the smallest, at "
-            "the price of some bias."
-        )
-    names = np.array(actions, object)
-    unseen = (tally.counts == 0) & (tally.chosen > 0)
-    if unseen.any() and tally.named:
-        found["unlogged_actions"] = (
-            f"The policy chooses {listing(map(repr, names[unseen]))}, which this log never tried, so its "
-            "value there is a guess."
-        )
-    if (rare := (tally.counts > 0) & ~usable_actions(tally.counts)).any() and tally.named:
-        found["rare_actions"] = (
-            f"Too few rows took {listing(map(repr, names[rare]), 5)} to call that best, or for a new policy "
-            "to choose it."
-        )
-    if similar := similar_labels(actions):
-        found["similar_actions"] = f"The actions {similar}."
-    return [LogWarning(code, message) for code, message in found.items()]
+    return "gain" if gain.low > 0 else "no_gain"

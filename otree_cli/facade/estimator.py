@@ -16,7 +16,7 @@ from otree_cli.algorithms.base import Algorithm, Workload
 from otree_cli.algorithms.registry import name_of
 from otree_cli.api.decider import Decider
 from otree_cli.api.explaining import importances
-from otree_cli.core.arrays import Array, Floats, as_rows, dense, is_dense
+from otree_cli.core.arrays import Array, Floats, Ints, as_rows, dense, is_dense
 from otree_cli.core.errors import InputError, check_number
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import EstimatesRewards, Explored, Policy, decide_in_blocks
@@ -25,7 +25,7 @@ from otree_cli.evaluation.estimators import Evidence, estimate, snips
 from otree_cli.facade import checks
 from otree_cli.facade.checks import UserMatrix, check_actions, check_feedback, check_matrix
 from otree_cli.features.encoding import Encoder, EncodingLayout, NumberColumn, fit_encoder
-from otree_cli.features.hashing import Fingerprint, logged_hashes, row_hashes
+from otree_cli.features.seen_rows import Witness, context_hashes
 from otree_cli.features.selection import Features, Selection, select_features
 from otree_cli.io.source import is_frame
 from otree_cli.io.spelling import tidy
@@ -53,7 +53,6 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
     """For a DataFrame, whose columns are then found by name."""
     _layout: EncodingLayout
     _seen: Features | None = None
-    _fingerprint = Fingerprint()
 
     def fit(
         self, X: UserMatrix, actions: ArrayLike, rewards: ArrayLike, propensities: ArrayLike | None = None
@@ -91,7 +90,7 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
             self.feature_names_in_ = np.array(list(table.columns), object)
         if table or 0 < len(features.columns) <= SEEN_COLUMNS:
             self._seen = features[np.arange(0, len(log), 1 + len(log) // SEEN_ROWS)]
-        self._note(features, log)
+        self._note(log.features, log.actions, log.rewards)
         return self
 
     def predict(self, X: UserMatrix) -> Array:
@@ -146,16 +145,17 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _reset(self, labels: Array, width: int, layout: EncodingLayout) -> None:
-        for name in ("_policy", "_encoder", "_seen", "_fingerprint", "feature_names_in_"):
+        for name in ("_policy", "_encoder", "_seen", "feature_names_in_"):
             self.__dict__.pop(name, None)
         self.actions_ = labels
         self.n_features_in_ = width
         self._layout = layout
         self._offered = ActionSet(len(labels))
+        self._witness = Witness()
 
-    def _note(self, features: Features, log: Log[Any]) -> None:
+    def _note(self, encoded: Any, actions: Ints, rewards: Floats) -> None:
         """So that `evaluate` knows these rows for training rows."""
-        self._fingerprint = self._fingerprint.add(logged_hashes(row_hashes(features), self._names(), log))
+        self._witness.add(context_hashes(encoded), self._names(), actions, rewards)
 
     def _fitted(self, features: Any) -> Policy:
         if self._policy is None:
@@ -189,9 +189,12 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         return X[self.feature_names_in_] if named and set(self.feature_names_in_) <= set(X.columns) else X
 
     def _names(self) -> tuple[str, ...]:
-        """The labels as a log spells them."""
-        names = (tidy(str(label)) for label in self.actions_.tolist())
-        return tuple(name.removesuffix(".0") if self.actions_.dtype.kind == "f" else name for name in names)
+        return tuple(map(self._name_of, self.actions_.tolist()))
+
+    def _name_of(self, label: object) -> str:
+        """A label as a log spells it."""
+        name = tidy(str(label))
+        return name.removesuffix(".0") if self.actions_.dtype.kind == "f" else name
 
     def _as_decider(self, explained: bool) -> Decider:
         """For `evaluate`, `predict` and `explain`, which then choose as the class's own `predict` does."""
@@ -206,7 +209,7 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         label_type = LABEL_KINDS.get(np.array(self.actions_.tolist()).dtype.kind, "text")
         roles = Roles("action", "reward", False, "propensity")
         schema = Schema(roles, encoder, names, (0.0,) * len(names), label_type, unnamed=unnamed)
-        decider = Decider(name_of(self), schema, policy, fingerprint=self._fingerprint, explores=False)
+        decider = Decider(name_of(self), schema, policy, explores=False, witness=self._witness)
         if explained:
             drivers = {}
             if seen := self._seen:

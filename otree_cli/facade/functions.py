@@ -23,6 +23,7 @@ from otree_cli.features.selection import Features
 from otree_cli.io.source import Origin
 from otree_cli.io.table import Table
 from otree_cli.logs.options import LogOptions
+from otree_cli.models.explanation import Recommendation
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -39,6 +40,7 @@ def fit(
     settings: Mapping[str, object] | None = None,
     seed: int = 0,
     from_policy: Policy | str | os.PathLike[str] | None = None,
+    save_recommended: bool = False,
     report: str | os.PathLike[str] | None = None,
     action: str | None = None,
     reward: str | None = None,
@@ -55,13 +57,22 @@ def fit(
     features: Sequence[str] | None = None,
     drop: Sequence[str] = (),
     text: Sequence[str] = (),
-    action_cost: Mapping[Hashable, float] | None = None,
+    action_cost: Mapping[Hashable, float | str] | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
     drop_invalid: bool = False,
     clip: float | None = None,
     actions: Sequence[Hashable] | None = None,
     reward_range: tuple[float, float] | None = None,
+    outcome: str | Sequence[str] = (),
+    worth: Mapping[str, float] | None = None,
+    guardrail: str | Sequence[str] = (),
+    by: str | None = None,
+    min_effect: float | str | None = None,
+    winsorize: float | None = None,
+    per_unit: str | None = None,
+    sampling_weight: str | None = None,
+    blank_reward: float | None = None,
 ) -> tuple[Policy, Judgement]:
     """Learn a policy from a file or a DataFrame, and say what it is worth."""
     options = LogOptions.among(locals())
@@ -69,7 +80,9 @@ def fit(
     if from_policy is not None and not isinstance(from_policy, Policy | str | os.PathLike):
         raise InputError("from_policy takes what `fit` gave, or its file. A class goes on with partial_fit.")
     earlier = None if from_policy is None else _decider(from_policy)
-    decider, judgement = fit_log(log, options, Listener(), algo, settings or {}, earlier, seed)
+    decider, judgement = fit_log(
+        log, options, Listener(), algo, settings or {}, earlier, seed, save_recommended
+    )
     write_report(report, judgement, decider)
     return Policy(decider), judgement
 
@@ -80,6 +93,7 @@ def evaluate(
     *,
     decisions: str | Sequence[str] | None = None,
     against: "AnyPolicy | None" = None,
+    probability: str | None = None,
     seed: int = 0,
     report: str | os.PathLike[str] | None = None,
     action: str | None = None,
@@ -97,13 +111,22 @@ def evaluate(
     features: Sequence[str] | None = None,
     drop: Sequence[str] = (),
     text: Sequence[str] = (),
-    action_cost: Mapping[Hashable, float] | None = None,
+    action_cost: Mapping[Hashable, float | str] | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
     drop_invalid: bool = False,
     clip: float | None = None,
     actions: Sequence[Hashable] | None = None,
     reward_range: tuple[float, float] | None = None,
+    outcome: str | Sequence[str] = (),
+    worth: Mapping[str, float] | None = None,
+    guardrail: str | Sequence[str] = (),
+    by: str | None = None,
+    min_effect: float | str | None = None,
+    winsorize: float | None = None,
+    per_unit: str | None = None,
+    sampling_weight: str | None = None,
+    blank_reward: float | None = None,
 ) -> Judgement:
     """Judge a policy, or with None a column of `decisions`. The keywords default to the policy's own."""
     options = LogOptions.among(locals())
@@ -131,12 +154,18 @@ def predict(
     encoding: str | None = None,
     sheet: str | None = None,
     seed: int | None = None,
+    holdout: float | None = None,
+    unit: str | None = None,
+    baseline: Hashable | None = None,
+    salt: str | None = None,
 ) -> "DataFrame":
     """The table that `otree predict` writes. Its notices come as warnings."""
     kept = [keep] if isinstance(keep, str) else keep
     reading = LogOptions.among(locals() | {"drop": kept})
     prediction = Prediction(_decider(policy), _as_origin(contexts), reading, Warner())
-    options = PredictOptions(kept, scores, epsilon, budget, cap, seed)
+    options = PredictOptions(
+        kept, scores, epsilon, budget, cap, seed, holdout, unit, baseline, salt, repeats_verdict=True
+    )
     return as_frame(prediction.decisions(options), prediction)
 
 
@@ -145,6 +174,15 @@ class Explained:
     """What `explain` returns."""
 
     _decider: Decider
+
+    @property
+    def recommendation(self) -> Recommendation | None:
+        """What `fit` recommended."""
+        return explanation_of(self._decider).recommendation
+
+    @property
+    def conclusion(self) -> str:
+        return " ".join(explanation_of(self._decider).conclusion)
 
     @property
     def features(self) -> "DataFrame":

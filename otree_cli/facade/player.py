@@ -22,6 +22,7 @@ from otree_cli.core.seeds import as_random
 from otree_cli.facade.checks import UserMatrix, check_actions, check_feedback
 from otree_cli.facade.estimator import SEEN_COLUMNS, SEEN_ROWS, Estimator
 from otree_cli.features.encoding import EncodingLayout
+from otree_cli.features.seen_rows import Witness
 from otree_cli.features.selection import Features
 from otree_cli.io.source import is_frame
 
@@ -60,12 +61,7 @@ class Player(Estimator):
         feedback = check_feedback(rewards, propensities, len(codes), len(self.actions_), self.needs_range)
         log = Log(rows, codes, *feedback, self._offered)
         self._learning_from(rows).update(log)
-        if self._encoder:
-            self._note(self._encoder.read(self._as_table(X)), log)
-        elif hasattr(X, "tocsr") or isinstance(X, SparseRows):
-            self._note(Features(len(rows), {}, rows), log)
-        else:
-            self._note(Features.of_matrix(np.asarray(self._in_order(X), np.float64)), log)
+        self._note(rows, codes, log.rewards)
         if is_frame(X) and self.rounds_ == len(rows):
             self.feature_names_in_ = np.array(X.columns, object)
         return self
@@ -87,6 +83,7 @@ class Player(Estimator):
         code = self._codes([action], 1, "action")
         log = Log(row, code, np.full(1, float(reward)), np.full(1, float(propensity)), self._offered)
         self._update(self._learning_from(row), log)
+        self._witness.add_row(row, self._name_of(self.actions_[code[0]]), reward)
         return self
 
     def play_stream(self, X: UserMatrix, labels: ArrayLike | Sequence[Hashable]) -> Array:
@@ -97,7 +94,9 @@ class Player(Estimator):
         rows = self._rounds(X)
         payoffs = SparseRows.one_hot(self._codes(labels, rows.shape[0], "labels"), len(self.actions_))
         policy = self._learning_from(rows)
-        return self.actions_[policy.play(rows, self._offered, payoffs, self._random.random_sample(len(rows)))]
+        played = policy.play(rows, self._offered, payoffs, self._random.random_sample(len(rows)))
+        self._note(rows, played, 1.0 * (played == payoffs.indices))
+        return self.actions_[played]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that it has learned, so that `load` can play on from here."""
@@ -107,6 +106,7 @@ class Player(Estimator):
         settings = tuple(pair for pair in self.get_params().items() if pair[0] != "random_state")
         seen = np.array(list(self._seen.columns.values())).T if self._seen else None
         state = {"_model": self._policy, "rounds_": self.rounds_, "_draw": self._draw, "_seen": seen}
+        state["_witness"] = self._witness.sketch()
         stored = tuple((key, False, value) for key, value in state.items())
         labels = tuple(self.actions_.tolist())
         random = tuple(self._random.get_state())[1:]
@@ -176,6 +176,9 @@ def _restore(description: Any) -> Player:
     player.rounds_ = int(state["rounds_"])
     player._draw = np.full(1, 0.0) if state.get("_explored") else state.get("_draw", player._draw)
     player._seen = None if state.get("_seen") is None else Features.of_matrix(state["_seen"])
+    player._witness = Witness(state.get("_witness"))
+    if not player._witness.sketch().is_sound():
+        raise ValueError("an unsound sketch")
     if "_model" in state or "_player" in state:
         player._policy = state.get("_model", state.get("_player"))
     else:  # The second release stored the parts of some policies one by one.

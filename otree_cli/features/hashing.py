@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import Ints, as_rows
+from otree_cli.core.arrays import Ints, SparseRows, as_rows
 from otree_cli.core.compiling import kernel
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import stream
@@ -21,10 +21,10 @@ _GAP, _INFINITY = np.array([-3e38, np.inf], np.float32).view(np.uint32).astype(n
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Recognises a log, in any order of its rows, and most of one if its rows are all different.
+    """How the policy files of versions 1 and 2 know their training log. Later ones have `SeenRows`.
 
-    `sample` holds the smallest row hashes. Logs full of duplicates share rows by chance, so for them
-    only the whole counts.
+    `sample` holds the smallest hashes of rows with their rewards. Logs full of duplicates share rows by
+    chance, so for them only the whole counts.
     """
 
     rows: int = 0
@@ -33,11 +33,8 @@ class Fingerprint:
 
     def add(self, hashes: Ints) -> "Fingerprint":
         small = hashes if len(self.sample) < _SAMPLE else hashes[hashes < self.sample[-1]]
-        return self.join(Fingerprint(len(hashes), int(hashes.sum()), small))
-
-    def join(self, other: "Fingerprint") -> "Fingerprint":
-        sample = np.sort(np.concatenate([self.sample, other.sample]))[:_SAMPLE]
-        return Fingerprint(self.rows + other.rows, (self.total + other.total) % 2**64, sample)
+        sample = np.sort(np.concatenate([self.sample, small]))[:_SAMPLE]
+        return Fingerprint(self.rows + len(hashes), (self.total + int(hashes.sum())) % 2**64, sample)
 
     def recurs_in(self, other: "Fingerprint") -> bool:
         """Whether the other log is this one, or takes a fifth or more of its rows from it."""
@@ -53,9 +50,13 @@ def row_hashes(features: Features) -> Ints:
     """A 64-bit hash of each row's content, whatever its position or its spelling in the file."""
     hashes: Ints = np.zeros(len(features), np.uint64)
     if features.sparse is not None:
-        rows = as_rows(features.sparse)
-        hashes = _sparse_hashes(rows.indptr, rows.indices, rows.values.view(np.uint32))
+        hashes = sparse_hashes(as_rows(features.sparse))
     return extend_hashes(hashes, *features.columns.values())
+
+
+def sparse_hashes(rows: SparseRows) -> Ints:
+    """The order of a row's features changes nothing."""
+    return _sparse_hashes(rows.indptr, rows.indices, rows.values.view(np.uint32))
 
 
 @kernel

@@ -38,7 +38,7 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     taken, records = reserved_columns(table, source.roles)
     as_given = vouched or table.sparse is not None
     records = [] if as_given else [name for name in records if name not in source.decisions]
-    taken = [*taken, *source.decisions, *records]
+    taken = [*taken, *source.decisions, *filter(None, [source.probability]), *records]
     usable = table.columns if table.sparse is None else table.columns.keys() & {"Timestamp"}
     free = [name for name in usable if name not in taken]
     # A dropped column may still be the unit or the time.
@@ -48,6 +48,8 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     gone = dict.fromkeys(records, "records a decision or its result")
     if time:
         gone[time] = "the time"
+    per_unit = source.roles.per_unit
+    gone = dict.fromkeys(source.varying, "differs within a unit") | gone
     if source.totals:  # Each of its rows is repeated, and so is its id.
         gone |= {name: reasons[name] for name in free if reasons[name] in ("an id", "an unnamed index")}
     unusable = taken if vouched else [*taken, *gone]
@@ -56,21 +58,28 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     prose = {derived.column for derived in features.derived if derived.kind == "words"}
     candidates = [name for name in free if name not in prose and (not source.totals or names_a_person(name))]
     ids = [name for name in candidates if reasons[name].startswith("an id")]
-    unit = _role(table, options.unit, earlier.unit, "unit", lambda: find_unit(table, candidates, ids, log))
-    watched = []
+    unit = source.roles.unit
+    if not per_unit:
+        unit = _role(
+            table, options.unit, earlier.unit, "unit", lambda: find_unit(table, candidates, ids, log)
+        )
+    watched = [name for _, name in source.roles.price_columns]
     if unit and unit in features.columns and not ID_NAME.search(unit) and not has_words(table, unit):
         watched.append(unit)
     if unit and unit not in (time, IDENTICAL):
         gone[unit] = "the unit"
-    if source.decisions and not vouched:
+    if (source.decisions or source.probability) and not vouched:
         # With no policy to go by, an outcome among the columns would bias the reward model.
-        gone |= dict.fromkeys(leaking_columns(log.with_features(features)), "gives the outcome away")
+        gone |= dict.fromkeys(
+            leaking_columns(log.with_features(features), source.roles), "gives the outcome away"
+        )
     if not vouched:
         columns = {name: c for name, c in features.columns.items() if features.source_of(name) not in gone}
         derived = tuple(made for made in features.derived if made.column not in gone)
         features = replace(features, columns=columns, derived=derived)
     used = set(map(features.source_of, features.columns))
     left_out |= {name: why for name, why in gone.items() if name not in used}
+    watched = [name for name in watched if name not in features.columns]
     return Columns(replace(source.roles, unit=unit, time=time), features, left_out, tuple(watched), ids)
 
 

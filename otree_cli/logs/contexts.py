@@ -1,6 +1,7 @@
 """Rows to decide for, read as a policy's own log was."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from otree_cli.features.selection import Features
 from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.table import Table
 from otree_cli.logs.eligibility import ActionLists, read_lists
+from otree_cli.logs.outcomes import read_prices
 from otree_cli.logs.roles import optional_column
 from otree_cli.logs.schema import Schema
 
@@ -47,7 +49,13 @@ def read_contexts(table: Table, schema: Schema, eligible: str | None) -> tuple[C
         raise InputError(f"The policy was trained on {trained}, and {table.source} is {given}.")
     features = schema.encoder.read(table)
     lists = read_lists(table, eligibility_column(table, schema, eligible), schema.actions)
-    return contexts_of(schema.encoder.encode(features), lists, schema, table.actions, ()), features
+    contexts = contexts_of(schema.encoder.encode(features), lists, schema, table.actions, ())
+    return with_prices(contexts, table, schema), features
+
+
+def with_prices(contexts: Contexts, table: Table, schema: Schema) -> Contexts:
+    prices = read_prices(table, schema.roles.price_columns, schema.actions)
+    return contexts if prices is None else contexts._replace(offered=replace(contexts.offered, prices=prices))
 
 
 def contexts_of(

@@ -1,22 +1,24 @@
 """Logs whose rows stand for several: tables of totals, and sampling weights."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats
+from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COUNTED_ROWS, check_limit
 from otree_cli.features.columns import Categories, read_numbers
-from otree_cli.features.hashing import row_hashes
-from otree_cli.features.selection import Features
+from otree_cli.features.hashing import extend_hashes, row_hashes
+from otree_cli.features.selection import Features, reason_to_leave_out
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 from otree_cli.logs.roles import no_usable_rows
 
 _PIECE = 200_000
+_MOSTLY = 0.8
+"""Even a true table of totals has some rare contexts and outcomes, with one row each."""
 _COUNT_NAME = re.compile(
     r"n|(?:n|num|number|no)[ _.](?:of[ _])?\w+"
     r"|\w*(?:count|users|visitors|weight|freq(?:uency)?)|totals?|rows|people|impressions|trials"
@@ -28,6 +30,38 @@ def read_weights(table: Table, column: str) -> Floats:
     if len(bad := np.flatnonzero(~(weights >= 0))):
         raise InputError(f"{table.place(bad)}: the weight {column!r} is missing or below 0.")
     return weights
+
+
+def are_totals(table: Table, column: str, contexts: Sequence[str], outcome: str) -> bool:
+    """Whether each count is of all the people with its row's features, action and outcome.
+
+    Only then are the people in one row independent, and may be dealt to several folds. In such a table the
+    contexts and the outcomes recur in other rows, and no two rows are alike. A column that is named like a
+    count of people need only show the first.
+    """
+    surplus = np.maximum(read_weights(table, column) - 1, 0)
+
+    def recurring(names: Sequence[str]) -> float:
+        return float(np.average(_like_rows(table, names) > 1, weights=surplus)) if surplus.any() else 1.0
+
+    others = [name for name in table.columns if name != column and not _numbers_the_rows(table, name)]
+    if recurring([name for name in contexts if name in others]) < _MOSTLY:
+        return False
+    if _COUNT_NAME.fullmatch(fold(column)) and "weight" not in fold(column):
+        return True
+    return recurring([outcome]) >= _MOSTLY and bool((_like_rows(table, others) == 1).all())
+
+
+def _like_rows(table: Table, names: Sequence[str]) -> Ints:
+    """For each row, how many have its cells in these columns."""
+    hashes = extend_hashes(np.zeros(len(table), np.uint64), *(table.distinct(name)[1] for name in names))
+    _, places, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    return np.asarray(counts[places])
+
+
+def _numbers_the_rows(table: Table, name: str) -> bool:
+    is_id = reason_to_leave_out(table, name) in ("an id", "an unnamed index")
+    return is_id and len(table.distinct(name)[0]) == len(table)
 
 
 def expand(table: Table, column: str, size: int) -> Iterator[Table]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, Bools
+from otree_cli.core.arrays import TEXT, Bools, Floats
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
 from otree_cli.core.log import ActionSet, Log
@@ -19,9 +19,11 @@ from otree_cli.io.table import Table, join_tables
 from otree_cli.logs import structure
 from otree_cli.logs.columns import Columns, find_columns
 from otree_cli.logs.eligibility import read_lists, unknown_labels
+from otree_cli.logs.feedback import read_feedback
 from otree_cli.logs.options import LogOptions, by_action
+from otree_cli.logs.outcomes import winsorizing_limits
 from otree_cli.logs.reading import read_tables, with_propensities
-from otree_cli.logs.roles import no_usable_rows, read_feedback
+from otree_cli.logs.roles import Roles, no_usable_rows
 from otree_cli.logs.schema import Frequencies, LogSchema
 from otree_cli.logs.source import LogSource, open_catalogue
 from otree_cli.logs.structure import IDENTICAL, UnitSample, identical_rows_are_units, unit_keys
@@ -51,6 +53,8 @@ class _Census:
         self.frequencies = Frequencies()
         self.lowest = np.inf
         self.highest = -np.inf
+        self._rewards: list[Floats] = []
+        self._weights: list[Floats] = []
 
     def add(self, chunk: Table) -> tuple[Table, Log[None]]:
         """Returns the usable rows. Under a rule, their propensities are from the rows so far."""
@@ -58,12 +62,26 @@ class _Census:
         table, names, log = read_feedback(chunk, roles, self._source.options.drop_invalid)
         if len(table):
             lists = read_lists(table, roles.eligible, names)
-            self.frequencies.add(names, log.actions, lists)
+            weights = self._source.weights(table)
+            self.frequencies.add(names, log.actions, lists, weights)
+            if roles.winsorize:
+                self._rewards.append(log.rewards)
+                self._weights.append(np.ones(len(log)) if weights is None else weights)
             check_limit(table.source, len(self.frequencies.actions), MAX_ACTIONS, "actions")
             self.lowest = min(self.lowest, float(log.rewards.min()))
             self.highest = max(self.highest, float(log.rewards.max()))
             log = with_propensities(log, names, lists, self._source, self.frequencies)
         return table, log
+
+    def caps(self) -> tuple[float, float] | None:
+        """The lowest and highest reward that --winsorize leaves."""
+        roles = self._source.roles
+        if not roles.winsorize or not self._rewards:
+            return None
+        weights = np.concatenate(self._weights)
+        outcomes = roles.sign * np.concatenate(self._rewards)
+        low, high = winsorizing_limits(outcomes, weights if np.ptp(weights) else None, roles.winsorize)
+        return (-high, -low) if roles.is_cost else (low, high)
 
 
 def infer_schema(source: LogSource, needs: Needs) -> LogSchema:
@@ -94,6 +112,7 @@ def _scan_if_needed(
         (needs.fixed_actions and not stated and not needs.continued)
         or (roles.rule == "uniform" and options.actions is None and first.actions is None)
         or roles.rule == "frequency"
+        or roles.winsorize
     )
     unit = next(iter(columns.ids), None) if options.unit is None and columns.roles.unit is None else None
     blank = {n for n in first.columns if n in columns.features.columns and not _filled(first, n).any()}
@@ -106,7 +125,15 @@ def _scan_if_needed(
     units = UnitSample()
     late = []
     rows = 0
-    needed = [roles.action, roles.outcome, roles.propensity, roles.eligible, unit]
+    needed = [
+        roles.action,
+        roles.outcome,
+        roles.propensity,
+        roles.eligible,
+        roles.weight,
+        *roles.outcomes,
+        unit,
+    ]
     for chunk in source.scan(None if growing else needed):
         table, log = census.add(chunk)
         if unit and unit in table.columns and len(table):
@@ -136,21 +163,23 @@ def _settle(source: LogSource, needs: Needs, census: _Census, columns: Columns, 
     catalogue = open_catalogue(policy, options)
     actions, closed = _actions(source, needs, census, catalogue, sample)
     price_list: dict[Hashable, float] = {}
-    # Prices are in the reward's units.
-    if policy and fold(policy.roles.outcome) == fold(source.roles.outcome):
+    if policy and source.roles.has_reward_of(policy.roles):
         price_list.update(zip(policy.actions, policy.prices, strict=True))
-    for action, price in (options.action_cost or {}).items():
+    for action, price in options.fixed_prices.items():
         price_list.pop(action, None)  # The later of two spellings counts.
         price_list[action] = price
     if closed:
-        by_action(options.action_cost or {}, actions, "--action-cost")
+        by_action(options.fixed_prices, actions, "--action-cost")
     measured = needs.fixed_actions and not needs.continued
     limits = (census.lowest, census.highest) if measured else (-np.inf, np.inf)
+    caps = census.caps()
+    if measured and caps:
+        limits = (max(limits[0], caps[0]), min(limits[1], caps[1]))
     if options.reward_range is not None:
         low, high = sorted(source.roles.sign * limit for limit in options.reward_range)
         limits = (low, high)
     if policy and needs.continued:
-        _check_features(policy.encoder, options)
+        _check_features(policy.encoder, options, source.roles)
         encoder = policy.encoder
     else:
         encoder = fit_encoder(columns.features, "hashed" if needs.streaming else "matrix")
@@ -166,6 +195,7 @@ def _settle(source: LogSource, needs: Needs, census: _Census, columns: Columns, 
         closed=closed,
         price_list=price_list,
         reward_limits=limits,
+        caps=caps,
         frequencies=census.frequencies,
         left_out=columns.left_out,
         watched=columns.watched,
@@ -198,11 +228,13 @@ def _actions(
     return sorted_labels([*declared, *unknown_labels(others, sorted_labels(declared))]), closed
 
 
-def _check_features(encoder: Encoder, options: LogOptions) -> None:
+def _check_features(encoder: Encoder, options: LogOptions, roles: Roles) -> None:
     """A policy that goes on keeps its features. The options may repeat how it got them, and no more."""
     kinds = {fold(name): kind for name, kind in encoder.kinds.items()}
     clashes = {
         "--drop": [name for name in options.drop if fold(name) in kinds],
+        "--worth": [name for name, _ in roles.worth if fold(name) in kinds],
+        "--outcome": [name for name in roles.outcomes if fold(name) in kinds],
         "--text": [name for name in options.text if kinds.get(fold(name), "text") != "text"],
         "--features": [] if options.features is None else sorted(kinds.keys() ^ map(fold, options.features)),
     }

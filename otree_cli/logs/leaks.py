@@ -1,6 +1,10 @@
 """Find features that give the outcome away, as `conversion` does for `visit`."""
 
+import csv
+import io
 import math
+import shlex
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,6 +17,11 @@ from otree_cli.logs.roles import Roles
 
 _LEAST_ROWS = 30
 _LOG_CHANCE = math.log(1e-6)
+_EXACT = 0.03
+"""A formula may miss by this share of the reward's spread, which leaves room for rounded parts."""
+_FORMULA_ROWS = 3000
+_MOST_TERMS = 150
+_MOST_PRODUCTS = 3
 
 
 class LeakTest:
@@ -55,21 +64,93 @@ class LeakTest:
         return bool((log_chances < _LOG_CHANCE).sum() >= 2)
 
 
-def leaking_columns(log: Log[Features]) -> list[str]:
-    test = LeakTest(log.actions, log.rewards)
-    leaks = (
-        log.features.source_of(name)
-        for name, column in log.features.columns.items()
+def formula_columns(columns: Mapping[str, Floats], rewards: Floats, actions: Ints) -> list[str]:
+    """The columns of a formula that gives the reward: a weighted sum, with products, or a product of powers.
+
+    It is fitted to half the rows and must fit the rest almost exactly, and leave nothing to the action.
+    """
+    if len(rewards) < 2 * _LEAST_ROWS or not columns:
+        return []
+    names = list(columns)[: min(_MOST_TERMS, len(rewards) // 8)]
+    matrix = np.nan_to_num(np.column_stack([columns[name] for name in names]).astype(np.float64))
+    found = _formula(matrix, rewards, actions)
+    sized = np.flatnonzero(rewards)
+    if not found and len(sized) >= 2 * _LEAST_ROWS:
+        logs = np.log(np.where(matrix[sized] == 0, 1, np.abs(matrix[sized])))
+        found = _formula(logs, np.log(np.abs(rewards[sized])), actions[sized])
+    return [names[place] for place in sorted(found)]
+
+
+def _formula(matrix: Floats, targets: Floats, actions: Ints) -> set[int]:
+    """Least squares on the columns, and then on the products that best fit what is left, one at a time."""
+    if not np.ptp(targets[::2]) or not np.ptp(targets[1::2]):
+        return set()
+    inputs = (matrix - matrix[::2].mean(axis=0)) / np.maximum(matrix[::2].std(axis=0), 1e-12)
+    targets = (targets - targets[::2].mean()) / targets[::2].std()
+    single = inputs[::2]
+    squares = single * single
+    sizes = np.sqrt(np.maximum(squares.T @ squares, 1e-12))
+    sources = [{place} for place in range(matrix.shape[1])]
+    for _ in range(_MOST_PRODUCTS + 1):
+        fitted = inputs[::2]
+        slopes = np.linalg.solve(fitted.T @ fitted + 1e-6 * np.eye(len(sources)), fitted.T @ targets[::2])
+        left = targets - inputs @ slopes
+        if np.abs(left[1::2]).mean() < _EXACT * np.abs(targets[1::2]).mean():
+            needed = [own for own, slope in zip(sources, slopes, strict=True) if abs(slope) > _EXACT / 2]
+            return set() if _depends_on(left, actions) else set().union(*needed)
+        fits = np.abs(single.T @ (single * left[::2, None])) / sizes
+        one, other = np.unravel_index(fits.argmax(), fits.shape)
+        product = inputs[:, one] * inputs[:, other]
+        inputs = np.column_stack([inputs, product - product[::2].mean()])
+        sources.append({int(one), int(other)})
+    return set()
+
+
+def _depends_on(left: Floats, actions: Ints) -> bool:
+    """Whether some action's mean is four standard errors off, and by more than rounding."""
+    counts = np.maximum(np.bincount(actions), 1)
+    return bool((np.abs(np.bincount(actions, left)) / counts > 4 * left.std() / np.sqrt(counts) + 1e-5).any())
+
+
+def _leaks(log: Log[Features], rewards: Floats, capped: bool) -> list[str]:
+    test = LeakTest(log.actions, rewards)
+    columns = log.features.columns
+    leaks = [
+        name
+        for name, column in columns.items()
         if (test.in_categories(column.codes) if isinstance(column, Categories) else test.in_numbers(column))
-    )
-    return list(dict.fromkeys(leaks))
+    ]
+    rows = np.flatnonzero((rewards > rewards.min()) & (rewards < rewards.max()) | (not capped))
+    rows = rows[:: 1 + len(rows) // _FORMULA_ROWS]
+    numbers = {name: own[rows] for name, own in columns.items() if not isinstance(own, Categories)}
+    leaks += formula_columns(numbers, rewards[rows], log.actions[rows])
+    return list(dict.fromkeys(map(log.features.source_of, leaks)))
 
 
-def leak_warnings(log: Log[Features], roles: Roles) -> list[LogWarning]:
-    leaks = leaking_columns(log)
+def _leaks_by_outcome(log: Log[Features], roles: Roles) -> dict[str, list[str]]:
+    found = {roles.measure: _leaks(log, log.rewards, bool(roles.winsorize))}
+    if log.outcomes is not None:
+        found |= {name: _leaks(log, log.outcomes[:, n], False) for n, name in enumerate(roles.outcomes)}
+    return {outcome: leaks for outcome, leaks in found.items() if leaks}
+
+
+def leaking_columns(log: Log[Features], roles: Roles) -> list[str]:
+    return list(dict.fromkeys(name for leaks in _leaks_by_outcome(log, roles).values() for name in leaks))
+
+
+def leak_warnings(log: Log[Features], roles: Roles, dropped: Sequence[str]) -> list[LogWarning]:
+    found = _leaks_by_outcome(log, roles)
+    leaks = list(dict.fromkeys(name for own in found.values() for name in own))
     message = (
-        f"{listing(map(repr, leaks))} may give {roles.outcome!r} away: some of its values settle the "
-        f"outcome under every action. If it is known only afterwards, add --drop {','.join(leaks)}; if it "
-        "is known beforehand, name it in --features."
+        f"{listing(map(repr, leaks))} may give {listing(map(repr, found))} away, since the outcome follows "
+        f"from that under every action. If it is known only afterwards, give {drop_flag(dropped, leaks)}; if "
+        "it is known beforehand, name it in --features with the others."
     )
     return [LogWarning("leak", message)] if leaks else []
+
+
+def drop_flag(dropped: Sequence[str], more: Sequence[str]) -> str:
+    """As a shell takes it. A second --drop would replace the first, so it has all the columns."""
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(dict.fromkeys([*dropped, *more]))
+    return f"--drop {shlex.quote(line.getvalue())}"

@@ -21,7 +21,7 @@ from otree_cli.io.formats import vw_parser
 from otree_cli.io.formats.vw import fault_error, feature_rows, listed_actions, read_event
 from otree_cli.io.spelling import tidy
 from otree_cli.io.table import Dialect, with_list_column
-from otree_cli.logs.contexts import Contexts, contexts_of, missing_eligibility
+from otree_cli.logs.contexts import Contexts, contexts_of, missing_eligibility, with_prices
 from otree_cli.logs.eligibility import ActionLists, read_lists, split_actions
 from otree_cli.logs.schema import Schema
 
@@ -67,8 +67,12 @@ class RowReader:
         elif actions is not None:
             own = tuple(tidy(str(action)) for action in actions if action is not None)
         if own is None:
-            return Contexts(row, self._every, schema.actions, self._every)
-        return self._for_list(own)._replace(features=row)
+            contexts = Contexts(row, self._every, schema.actions, self._every)
+        else:
+            contexts = self._for_list(own)._replace(features=row)
+        if schema.roles.price_columns and not isinstance(context, str):
+            return with_prices(contexts, one_row_table(context), schema)
+        return contexts
 
     def _eligible(self, context: Mapping[str, object], column: str) -> tuple[str, ...] | None:
         if isinstance(cell := context.get(column), str):

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from otree_cli.core.arrays import Floats
-from otree_cli.core.errors import InputError, check_number, suggestion
+from otree_cli.core.errors import InputError, check_choice, check_number, suggestion
 from otree_cli.io.source import Origin
-from otree_cli.io.spelling import match_labels, tidy
+from otree_cli.io.spelling import match_labels, parse_number, tidy
 
 
 @dataclass(frozen=True)
@@ -31,27 +31,67 @@ class LogOptions:
     features: Sequence[str] | None = None
     drop: Sequence[str] = ()
     text: Sequence[str] = ()
-    action_cost: Mapping[Hashable, float] | None = None
+    action_cost: Mapping[Hashable, float | str] | None = None
     decimal: str | None = None
     encoding: str | None = None
     drop_invalid: bool = False
     clip: float | None = None
     actions: Sequence[Hashable] | None = None
     reward_range: tuple[float, float] | None = None
+    outcome: Sequence[str] = ()
+    worth: Mapping[str, float] | None = None
+    guardrail: Sequence[str] = ()
+    by: str | None = None
+    min_effect: float | str | None = None
+    winsorize: float | None = None
+    per_unit: str | None = None
+    sampling_weight: str | None = None
+    blank_reward: float | None = None
+    probability: str | None = None
 
     def __post_init__(self) -> None:
         if self.clip is not None:
             check_number("clip", self.clip, 0, 1, above=True)
         for action, price in (self.action_cost or {}).items():
-            check_number(f"The price of {action!r}", price, -1e30, 1e30)
+            if not isinstance(price, str):
+                check_number(f"The price of {action!r}", price, -1e30, 1e30)
+        if self.worth is not None and not isinstance(self.worth, Mapping):
+            raise InputError(f"worth takes a mapping of columns to amounts, not {self.worth!r}.")
+        for column, amount in (self.worth or {}).items():
+            check_number(f"The worth of {column!r}", amount, -1e30, 1e30)
+        if self.winsorize is not None:
+            check_number("--winsorize", self.winsorize, 0.5, 1, above=True)
+        if self.blank_reward is not None:
+            check_number("--blank-reward", self.blank_reward, -1e30, 1e30)
+        if self.per_unit is not None:
+            check_choice("--per-unit", self.per_unit, ["sum", "max", "mean"])
+        if self.weight is not None and self.sampling_weight is not None:
+            raise InputError("Give either --weight or --sampling-weight, not both.")
+        self.least_effect(1.0)
         if self.reward_range is not None and not -1e30 <= self.reward_range[0] < self.reward_range[1] <= 1e30:
             raise InputError("The reward range must be two numbers, the lower first.")
         for option in fields(self):  # A DataFrame's columns may be numbered.
             if option.type == str | None and getattr(self, option.name) is not None:
                 object.__setattr__(self, option.name, str(getattr(self, option.name)))
-        for name in ("features", "drop", "text", "sheet"):
+        for name in ("features", "drop", "text", "sheet", "outcome", "guardrail"):
             if (names := getattr(self, name)) is not None:
                 object.__setattr__(self, name, [names] if isinstance(names, str) else list(map(str, names)))
+
+    def least_effect(self, control_mean: float) -> float | None:
+        """`min_effect`, in the reward's units."""
+        if self.min_effect is None:
+            return None
+        text = str(self.min_effect).strip()
+        amount = parse_number(text.removesuffix("%"), ".")
+        if amount is None or not 1e-30 < amount < 1e30:
+            raise InputError(f"--min-effect takes an amount above 0, or a percentage as in 5%, not {text!r}.")
+        return amount * abs(control_mean) / 100 if text.endswith("%") else amount
+
+    @property
+    def fixed_prices(self) -> dict[Hashable, float]:
+        """With 0 for an action whose price is a column."""
+        prices = (self.action_cost or {}).items()
+        return {action: 0.0 if isinstance(price, str) else price for action, price in prices}
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:

@@ -1,7 +1,7 @@
 """`read_log`: a source's rows, as its schema says. A log in memory is a stream of one chunk."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,16 +9,17 @@ from otree_cli.core.arrays import TEXT, Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
 from otree_cli.core.log import Log
-from otree_cli.features.columns import read_labels, read_numbers
+from otree_cli.features.columns import Categories, read_labels, read_numbers
 from otree_cli.features.hashing import logged_hashes, row_hashes, scramble
 from otree_cli.features.selection import Column, Features
 from otree_cli.io.spelling import match_labels
 from otree_cli.io.table import Table
 from otree_cli.logs import structure
-from otree_cli.logs.counts import read_weights
 from otree_cli.logs.eligibility import ActionLists, read_lists, unknown_labels
+from otree_cli.logs.feedback import Losses, read_feedback
 from otree_cli.logs.options import by_action
-from otree_cli.logs.roles import no_usable_rows, read_feedback
+from otree_cli.logs.outcomes import read_prices
+from otree_cli.logs.roles import no_usable_rows
 from otree_cli.logs.schema import Frequencies, LogSchema
 from otree_cli.logs.source import LogSource
 from otree_cli.logs.structure import IDENTICAL, identical_rows_are_units, read_times, unit_keys
@@ -40,7 +41,16 @@ class Chunk:
     keys: Ints
     """Of each row's unit; or with none, of its features."""
     watched: dict[str, Column]
-    dropped: int = 0
+    segments: Categories | None
+    capped: int = 0
+    """How many rewards were winsorized."""
+    losses: Losses = field(default_factory=Losses)
+    """The last chunk has those of the whole log."""
+
+    @property
+    def paid(self) -> Floats:
+        """The price of each row's logged action."""
+        return self.prices[self.log.actions] + self.log.offered.price_of(self.log.actions)
 
 
 def read_log(source: LogSource, schema: LogSchema) -> Iterator[Chunk]:
@@ -57,12 +67,12 @@ def read_tables(tables: Iterable[Table], source: LogSource, schema: LogSchema) -
     actions = schema.actions
     needed = {*source.first.columns, *schema.encoder.kinds} if source.first.open_ended else set()
     waiting = None
-    rows = dropped = 0
+    rows = 0
+    losses = Losses()
     for whole in tables:
         absent = {name: np.zeros(len(whole), TEXT) for name in needed if not whole.find(name)}
         filled = replace(whole, columns=whole.columns | absent)
-        table, names, log = read_feedback(filled, schema.roles, source.options.drop_invalid)
-        dropped += len(whole) - len(table)
+        table, names, log = read_feedback(filled, schema.roles, source.options.drop_invalid, losses)
         if len(table):
             if waiting:
                 yield waiting
@@ -70,11 +80,16 @@ def read_tables(tables: Iterable[Table], source: LogSource, schema: LogSchema) -
             if not schema.closed:
                 actions += _new_actions(table, _by_first_use(names, log.actions), lists, actions, source)
             log = with_propensities(log, names, lists, source, schema.frequencies)
+            capped = 0
+            if schema.caps:
+                rewards = log.rewards.clip(*schema.caps)
+                capped = int((rewards != log.rewards).sum())
+                log = log.with_rewards(rewards)
             numbered = _numbered(table, log, names, lists, actions, schema)
-            waiting = _complete(table, numbered, actions, rows, source, schema)
+            waiting = replace(_complete(table, numbered, actions, rows, source, schema), capped=capped)
             rows += len(table)
     if waiting:
-        yield replace(waiting, dropped=dropped)
+        yield replace(waiting, losses=losses)
 
 
 def with_propensities(
@@ -128,7 +143,8 @@ def _numbered(
             "allowed. A cell lists them as a|b, or as [a, b]."
         )
     offered = schema.offer(len(table), len(known), allowed, table.actions)
-    return Log(schema.encoder.read(table), actions, log.rewards, log.propensities, offered)
+    offered = replace(offered, prices=read_prices(table, schema.roles.price_columns, known))
+    return replace(log.with_features(schema.encoder.read(table)), actions=actions, offered=offered)
 
 
 def _complete(
@@ -146,11 +162,15 @@ def _complete(
         if copies is not None and not identical_rows_are_units(keys, log):
             units = copies
         keys = units = np.unique(units, return_inverse=True)[1]
-    if roles.weight and not source.totals and ((weights := read_weights(table, roles.weight)) != 1).any():
-        log = replace(log, weights=weights)
     watched: dict[str, Column] = {name: read_numbers(table, name) for name in schema.watched}
     times = None
     if roles.time:
         watched[roles.time] = times = read_times(table, roles.time)
+    segments = None
+    if source.by:
+        segments = read_labels(table, source.by)
+        if source.by not in log.features.columns:
+            watched.setdefault(source.by, segments)
     prices = by_action(schema.price_list, actions)
-    return Chunk(table, replace(log, units=units, times=times), actions, prices, hashes, keys, watched)
+    log = replace(log, weights=source.weights(table), units=units, times=times)
+    return Chunk(table, log, actions, prices, hashes, keys, watched, segments)

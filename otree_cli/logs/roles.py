@@ -1,26 +1,22 @@
-"""A user's own log: which column is which, and whether each row can be used."""
+"""A user's own log: which column is which."""
 
 import difflib
 import re
-import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from otree_cli.core.arrays import TEXT, Bools, Floats
 from otree_cli.core.errors import InputError, listing
-from otree_cli.core.limits import MAX_ACTIONS, check_limit
-from otree_cli.core.log import ActionSet, Log
-from otree_cli.features.columns import read_labels, read_numbers
 from otree_cli.io.formats.vw import ELIGIBLE, WEIGHT
-from otree_cli.io.spelling import MISSING, fold, is_number, label_key
+from otree_cli.io.spelling import fold, match_labels, tidy
 from otree_cli.io.table import Table
 from otree_cli.logs.options import LogOptions
+from otree_cli.logs.outcomes import Guardrail
 
 PROPENSITY_RULES = ("uniform", "frequency", "estimate")
 LOGGED_ACTION = "logged_action"
 """What `predict` calls an input's `action` column, which still goes with the rewards beside it."""
+POLICY_ACTION = "policy_action"
+"""What a row would have got, had it not been held out."""
 SUPERSEDED = "superseded_"
 """What exploring puts before the names of an old action, reward and propensity, which go with nothing now."""
 
@@ -45,6 +41,32 @@ class Roles:
     eligible: str | None = None
     success: str | None = None
     """The outcome that counts as 1, where all others count as 0."""
+    sampled: bool = False
+    """Whether the user said that `weight` is a sampling weight."""
+    outcomes: tuple[str, ...] = ()
+    """The further ones, with those of `worth` and `guardrails`."""
+    worth: tuple[tuple[str, float], ...] = ()
+    """If there are any, the reward is the sum of these outcomes, each times its amount."""
+    guardrails: tuple[Guardrail, ...] = ()
+    price_columns: tuple[tuple[str, str], ...] = ()
+    """Actions, each with the column of its price."""
+    blank: float | None = None
+    per_unit: str | None = None
+    winsorize: float | None = None
+
+    @property
+    def measure(self) -> str:
+        """The reward, in words."""
+        terms = " + ".join(f"{amount:g} * {name}" for name, amount in self.worth)
+        return terms.replace("+ -", "- ") or self.outcome
+
+    @property
+    def has_guardrail_prices(self) -> bool:
+        return any(guardrail.price for guardrail in self.guardrails)
+
+    def has_reward_of(self, other: "Roles") -> bool:
+        """Whether the other's prices, which are in the units of its reward, apply."""
+        return fold(self.outcome) == fold(other.outcome) or bool(self.worth and other.worth)
 
     @property
     def sign(self) -> int:
@@ -69,6 +91,9 @@ def find_roles(table: Table, options: LogOptions, earlier: Roles | None) -> Role
         raise InputError("Give either --reward or --cost, not both.")
     if table.sparse is not None and "action" not in table.columns:
         raise InputError(f"{table.source} is a labelled set, not a log. Make one with `otree simulate`.")
+    worth = _worth(table, options, earlier)
+    if worth:
+        reward = worth[0][0]
     if reward is None and cost is None:
         if earlier and table.find(earlier.outcome):
             reward = earlier.outcome
@@ -88,15 +113,74 @@ def find_roles(table: Table, options: LogOptions, earlier: Roles | None) -> Role
     if len({action, outcome, propensity}) < 3:
         raise InputError("The action, the reward and the propensity must be three different columns.")
     success = options.success
-    if success is None and earlier and fold(earlier.outcome) == fold(outcome):
+    if success is None and earlier and not worth and fold(earlier.outcome) == fold(outcome):
         success = earlier.success
-    weight = optional_column(table, options.weight, earlier.weight if earlier else None, "weight")
+    stated = options.weight or options.sampling_weight
+    weight = optional_column(table, stated, earlier.weight if earlier else None, "weight")
+    sampled = options.sampling_weight is not None or bool(earlier and earlier.sampled and not stated)
     lists = earlier.eligible if earlier else None
     eligible = optional_column(table, options.eligible, lists, "allowed actions")
     if table.sparse is not None:  # These formats have their own ways to say so.
         weight = weight or table.find(WEIGHT)
         eligible = ELIGIBLE
-    return Roles(action, outcome, cost is not None, propensity, None, None, weight, eligible, success)
+    roles = Roles(
+        action, outcome, cost is not None, propensity, None, None, weight, eligible, success, sampled
+    )
+    return _with_outcomes(table, options, replace(roles, worth=worth), earlier)
+
+
+def _worth(table: Table, options: LogOptions, earlier: Roles | None) -> tuple[tuple[str, float], ...]:
+    stated = options.reward or options.cost
+    amounts = (options.worth or {}).items() or (earlier.worth if earlier and not stated else ())
+    worth = tuple((table.require(str(name), " for --worth"), float(amount)) for name, amount in amounts)
+    if len(dict(worth)) < len(worth):
+        raise InputError("--worth names one column twice.")
+    other_reward = options.reward and table.find(options.reward) not in dict(worth)
+    if worth and (other_reward or options.cost or options.success):
+        raise InputError(
+            "--worth makes the reward, so leave out --reward, --cost and --success. Give that column a "
+            "--worth of its own, which is negative for a cost."
+        )
+    return worth
+
+
+def _with_outcomes(table: Table, options: LogOptions, roles: Roles, earlier: Roles | None) -> Roles:
+    """What is not stated is as it was for the `earlier` policy, as far as this log has the columns."""
+    earlier = earlier or roles
+    same = earlier if roles.has_reward_of(earlier) else roles
+    given = list(map(Guardrail.parse, options.guardrail))
+    guardrails = [replace(own, column=table.require(own.column, " for --guardrail")) for own in given]
+    guardrails = guardrails or [
+        replace(own, column=found, price=0.0)
+        for own in earlier.guardrails
+        if (found := table.find(own.column))
+    ]
+    named = [table.require(name, " for --outcome") for name in options.outcome]
+    named = named or list(filter(None, map(table.find, earlier.outcomes)))
+    outcomes = dict.fromkeys([*dict(roles.worth), *named, *(own.column for own in guardrails)])
+
+    stated = {tidy(str(action)): price for action, price in (options.action_cost or {}).items()}
+    kept = [pair for pair in same.price_columns if match_labels([pair[0]], list(stated))[0] < 0]
+    columns = [*kept, *((action, price) for action, price in stated.items() if isinstance(price, str))]
+    purpose = " for a price. --action-cost takes ACTION=PRICE or ACTION=COL"
+    priced = tuple((action, table.require(name, purpose)) for action, name in columns)
+    if clash := outcomes.keys() & {roles.action, roles.propensity, roles.weight, roles.eligible}:
+        raise InputError(f"Column {min(map(str, clash))!r} has another role, so it cannot be an outcome too.")
+    if clash := {roles.action, roles.outcome, *outcomes} & {name for _, name in priced}:
+        raise InputError(
+            f"--action-cost needs a price that is known before the action, and {min(map(str, clash))!r} is "
+            "not. Give a cost that comes afterwards a negative --worth."
+        )
+    winsorize = options.winsorize or same.winsorize
+    return replace(
+        roles,
+        outcomes=tuple(outcomes),
+        guardrails=tuple(guardrails),
+        price_columns=priced,
+        blank=same.blank if options.blank_reward is None else float(options.blank_reward),
+        per_unit=options.per_unit or earlier.per_unit,
+        winsorize=None if winsorize in (None, 1) else float(winsorize or 1),
+    )
 
 
 def optional_column(table: Table, stated: str | None, earlier: str | None, role: str) -> str | None:
@@ -108,41 +192,9 @@ def optional_column(table: Table, stated: str | None, earlier: str | None, role:
 def reserved_columns(table: Table, roles: Roles) -> tuple[list[str], list[str]]:
     """The columns that have a role, and those whose names say that they record a decision or its result."""
     taken = list(filter(None, (roles.action, roles.outcome, roles.propensity, roles.weight, roles.eligible)))
-    pattern = re.compile(rf"action|reward|propensity(.score)?|action_tag|{SUPERSEDED}.*")
+    taken += roles.outcomes
+    pattern = re.compile(rf"action|reward|propensity(.score)?|action_tag|{POLICY_ACTION}|{SUPERSEDED}.*")
     return taken, [name for name in table.columns if name not in taken and pattern.fullmatch(fold(name))]
-
-
-def read_feedback(table: Table, roles: Roles, drop_invalid: bool) -> tuple[Table, list[str], Log[None]]:
-    """The usable rows, the names of their actions, and their log, whose propensities may await a rule."""
-    actions = read_labels(table, roles.action)
-    check_limit(f"{table.source}, column {roles.action!r}", len(actions.names), MAX_ACTIONS, "actions")
-    rewards = roles.sign * _read_outcomes(table, roles)
-    faults: dict[str, Bools] = {
-        f"the action {roles.action!r} is missing": actions.codes < 0,
-        f"the {'cost' if roles.is_cost else 'reward'} {roles.outcome!r} is missing": np.isnan(rewards),
-    }
-    propensities = np.full(len(table), np.nan)
-    if roles.rule is None:
-        propensities = read_numbers(table, roles.propensity)
-        name = f"the propensity {roles.propensity!r}"
-        if ((propensities > 1) & (propensities <= 100)).mean() > 0.5:
-            raise InputError(
-                f"{table.source}: {name} holds numbers such as {np.nanmax(propensities):g}, which look like "
-                "percentages. Divide them by 100, or write them with a % sign."
-            )
-        faults[f"{name} is missing"] = np.isnan(propensities)
-        faults[f"{name} is not above 0 and at most 1"] = (propensities < 1e-30) | (propensities > 1)
-    # In Vowpal Wabbit text a row may have no label at all, which is no fault.
-    usable = actions.codes >= 0 if table.sparse is not None else np.ones(len(table), bool)
-    for fault, rows in faults.items():
-        if not drop_invalid and (rows & usable).any():
-            place = table.place(np.flatnonzero(rows & usable))
-            raise InputError(f"{place}: {fault}. Correct these rows, or leave them out with --drop-invalid.")
-        usable &= ~rows
-    if not usable.all():
-        return read_feedback(table.take(np.flatnonzero(usable)), roles, drop_invalid)
-    log = Log(None, actions.codes, rewards, propensities, ActionSet(len(actions.names)))
-    return table, actions.names, log
 
 
 def no_usable_rows(source: str) -> InputError:
@@ -167,20 +219,6 @@ def _role(table: Table, role: str, given: str | None, earlier: str | None) -> st
     if sheets := table.notices.get("sheets"):
         remedy += f". {sheets.rstrip('.')}"
     raise InputError(f"{table.source} has no {role} column. {remedy}.")
-
-
-def _read_outcomes(table: Table, roles: Roles) -> Floats:
-    if roles.success is not None:
-        labels = read_labels(table, roles.outcome)
-        found = [label_key(name) == label_key(roles.success) for name in labels.names]
-        missing = [fold(name) in MISSING for name in labels.names]
-        return np.where([*missing, True], np.nan, [*found, False])[labels.codes]
-    remedy = "Use numbers, or yes and no."
-    words = read_labels(table, roles.outcome).names if table.columns[roles.outcome].dtype == TEXT else []
-    if 0 < len(words) <= 8:
-        offers = (f"--success {shlex.quote(word)}" for word in words if not is_number(word))
-        remedy += f" If one outcome counts as a success, name it: {' or '.join(offers)}."
-    return read_numbers(table, roles.outcome, remedy)
 
 
 def lacks_action(table: Table, stated: str | None) -> bool:

@@ -1,6 +1,6 @@
 """What the columns and the actions of a log are. A schema is settled before the rows flow."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -65,6 +65,10 @@ class Schema:
         except (ValueError, KeyError):  # An action that came later, and is of another type.
             return action
 
+    @property
+    def priced(self) -> bool:
+        return any(self.prices) or bool(self.roles.price_columns)
+
     def offer(
         self, rows: int, count: int, allowed: Bools | None, own: ActionFeatures | None = None
     ) -> ActionSet:
@@ -84,6 +88,8 @@ class LogSchema(Schema):
     price_list: Mapping[Hashable, float]
     reward_limits: tuple[float, float]
     """Where they are known. Rewards outside them are refused."""
+    caps: tuple[float, float] | None
+    """Rewards outside these are winsorized."""
     frequencies: "Frequencies"
     left_out: dict[str, str]
     watched: tuple[str, ...]
@@ -96,21 +102,23 @@ class Frequencies:
     """How often each action was logged, among the rows that allow the same actions."""
 
     def __init__(self) -> None:
-        self._counts: dict[object, Counter[str]] = defaultdict(Counter)
+        self._counts: dict[object, dict[str, float]] = defaultdict(lambda: defaultdict(float))
 
     @property
     def actions(self) -> set[str]:
         return set().union(*self._counts.values())
 
-    def add(self, names: Sequence[str], actions: Ints, lists: ActionLists) -> None:
-        cells, counts = np.unique(lists.codes * len(names) + actions, return_counts=True)
+    def add(self, names: Sequence[str], actions: Ints, lists: ActionLists, weights: Floats | None) -> None:
+        keys = lists.codes * len(names) + actions
+        cells, rows = np.unique(keys, return_counts=True)
+        counts = rows if weights is None else np.bincount(np.searchsorted(cells, keys), weights + 1e-12)
         for cell, count in zip(cells.tolist(), counts.tolist(), strict=True):
             self._counts[lists.lists[cell // len(names)]][names[cell % len(names)]] += count
 
     def of(self, names: Sequence[str], actions: Ints, lists: ActionLists) -> Floats:
         cells, places = np.unique(lists.codes * len(names) + actions, return_inverse=True)
         groups = [self._counts[allowed] for allowed in lists.lists]
-        totals = [group.total() for group in groups]
+        totals = [sum(group.values()) for group in groups]
         pairs = zip(*divmod(cells, len(names)), strict=True)
         shares = [groups[code][names[action]] / totals[code] for code, action in pairs]
         return np.array(shares)[places]

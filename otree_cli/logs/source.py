@@ -7,15 +7,18 @@ from dataclasses import replace
 import numpy as np
 import psutil
 
-from otree_cli.core.errors import InputError, Listener
+from otree_cli.core.arrays import Floats
+from otree_cli.core.errors import InputError, Listener, listing
 from otree_cli.features.catalogue import Catalogue, read_catalogue
 from otree_cli.features.columns import plain_columns, read_labels
+from otree_cli.features.selection import ID_NAME
 from otree_cli.io.source import Input, Origin, new_dialect, read_ahead
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table, join_tables
-from otree_cli.logs.counts import expand, read_weights
+from otree_cli.logs.counts import are_totals, expand, read_weights
+from otree_cli.logs.feedback import units_of
 from otree_cli.logs.options import LogOptions
-from otree_cli.logs.roles import find_roles, lacks_action, reserved_columns
+from otree_cli.logs.roles import find_roles, lacks_action, optional_column, reserved_columns
 from otree_cli.logs.schema import Schema
 
 _HEAD_CELLS = 1_000_000
@@ -43,7 +46,12 @@ class LogSource:
         first = self.input.head()[0]
         self.roles = roles = find_roles(first, options, policy.roles if policy else None)
         self.decisions = [first.require(name, " of decisions") for name in decisions]
-        others = [*itertools.chain(*reserved_columns(first, roles)), *self.decisions, *options.drop]
+        self.probability = optional_column(first, options.probability, None, "policy's chances")
+        self.by = optional_column(first, options.by, None, "segments")
+        if self.by in (roles.action, roles.outcome, *roles.outcomes):
+            raise InputError(f"--by needs a column that is known before the action, and {self.by!r} is not.")
+        others = [*itertools.chain(*reserved_columns(first, roles)), *self.decisions, self.probability]
+        others += options.drop
         names = other_columns(first, [*others, options.unit, options.time])
         if options.features is not None:
             names = [first.require(name, " to use as a feature") for name in options.features]
@@ -51,13 +59,59 @@ class LogSource:
         self.policy = next(iter(self.earlier), None)
         spelled = [roles.action, roles.eligible, options.unit, options.time, *options.text, *self.decisions]
         spelled += [roles.success and roles.outcome, *(name for schema in earlier for name in schema.spelled)]
-        self._numbers = plain_columns(first, spelled)
+        self._numbers = plain_columns(first, [*spelled, self.by])
         self.totals: Table | None = None
-        if roles.weight and first.sparse is None and not (read_weights(first, roles.weight) % 1).any():
-            weights = read_weights(whole := self.whole(), roles.weight)
-            if not (weights % 1).any() and (weights != 1).any():  # Whole numbers are counts of rows.
-                self.totals = whole
+        self.counted: Table | None = None
+        """The whole log, if its --weight is of whole numbers."""
+        self.varying: list[str] = []
+        """With `per_unit`, the columns that differ between a unit's rows."""
+        counts = roles.weight if first.sparse is None and not roles.sampled else None
+        if roles.per_unit:
+            self._settle_units(names)
+        elif counts and not (read_weights(first, counts) % 1).any():
+            weights = read_weights(whole := self.whole(), counts)
+            if not (weights % 1).any() and (weights != 1).any():
+                self.counted = whole
+                self.totals = whole if are_totals(whole, counts, names, roles.outcome) else None
         self.first = self.head(1)[0]
+
+    def weights(self, table: Table) -> Floats | None:
+        """The sampling weights of these rows. Totals have none, since they are read as their rows."""
+        if not self.roles.weight or self.totals is not None:
+            return None
+        weights = read_weights(table, self.roles.weight)
+        return weights if (weights != 1).any() else None
+
+    def _settle_units(self, names: Sequence[str]) -> None:
+        """A unit's rows may lie anywhere, so `per_unit` holds the whole log."""
+        roles = self.roles
+        options = self.options
+        if roles.weight and not roles.sampled:
+            raise InputError("--per-unit does not work with --weight. Give each unit a --sampling-weight.")
+        whole = self.whole()
+        earlier = self.policy.roles if self.policy else roles
+        stated = options.unit and options.unit.lower() != "none"
+        unit = optional_column(whole, options.unit if stated else None, earlier.unit, "unit")
+        ids = [
+            name for name in other_columns(whole, reserved_columns(whole, roles)[0]) if ID_NAME.search(name)
+        ]
+        repeated = [name for name in ids if len(whole.distinct(name)[0]) < len(whole)] or ids
+        unit = unit or (repeated[0] if len(repeated) == 1 else None)
+        if not unit or (options.unit and not stated):
+            hint = f" (perhaps {listing(map(repr, repeated), 3)})" if repeated else ""
+            raise InputError(
+                f"--per-unit needs the column of the visitor or customer. Give --unit COL{hint}."
+            )
+        timed = options.time and options.time.lower() != "none"
+        time = optional_column(whole, options.time if timed else None, earlier.time, "time")
+        self.roles = replace(roles, unit=unit, time=time)
+        first, units = units_of(whole, self.roles)
+        codes = {name: whole.distinct(name)[1] for name in dict.fromkeys([*names, *filter(None, [self.by])])}
+        self.varying = [name for name, own in codes.items() if (own != own[first][units]).any()]
+        if self.by in self.varying:
+            raise InputError(
+                f"With --per-unit, --by needs one value for each {unit!r}. {self.by!r} has more."
+            )
 
     @property
     def rows(self) -> float:

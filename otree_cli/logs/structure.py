@@ -124,6 +124,14 @@ def stickiness(units: Ints, log: Log[Any]) -> float:
     return float((agreement - chance) / (1 - chance)) if shown else 0.0
 
 
+def is_extreme(statistic: float, freedom: int, deviations: float) -> bool:
+    """A chi-squared test, by Wilson and Hilferty's approximation, which needs no SciPy."""
+    if freedom < 1:
+        return False
+    variance = 2 / (9 * freedom)
+    return bool(((statistic / freedom) ** (1 / 3) - 1 + variance) / math.sqrt(variance) > deviations)
+
+
 def identical_rows_are_units(contexts: Ints, log: Log[Any]) -> bool:
     """Given hashes of the features. A few coarse features make rows identical too, which is no fault."""
     distinct, units = np.unique(contexts, return_inverse=True)
@@ -147,7 +155,7 @@ class UnitSample:
         self._log: Log[Ints] | None = None
 
     def add(self, keys: Ints, hashes: Ints, log: Log[Any]) -> None:
-        new = Log(hashes, *log.feedback(), ActionSet(log.action_count), units=keys.astype(np.uint64))
+        new = Log(hashes, *log.feedback(), ActionSet(log.action_count), log.weights, keys.astype(np.uint64))
         if (old := self._log) is not None:
             if len(old) == _SAMPLED_ROWS:
                 new = new.take(np.flatnonzero(new.units < self.keys[-1]))

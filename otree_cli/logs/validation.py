@@ -1,16 +1,24 @@
 """`validate`: what is doubtful about a log itself, whatever policy is judged on it."""
 
+from typing import Any, cast
+
 import numpy as np
 
 from otree_cli.core.arrays import Ints
 from otree_cli.core.errors import LogWarning
+from otree_cli.core.log import Log
 from otree_cli.io.table import Table
 from otree_cli.logs.counts import likely_counts, read_weights
 from otree_cli.logs.options import by_action
 from otree_cli.logs.reading import Chunk
 from otree_cli.logs.schema import LogSchema
 from otree_cli.logs.source import LogSource
-from otree_cli.logs.structure import IDENTICAL, UnitSample
+from otree_cli.logs.structure import IDENTICAL, UnitSample, is_extreme, stickiness
+
+_MANY_BLANKS = 0.2
+_UNEVEN_LOSSES = 2.3
+_UNEVEN_SIZES = 2.6
+"""In standard deviations. A sound log with dropped rows then fails once in 100, and one with units in 200."""
 
 
 class Summary:
@@ -19,7 +27,7 @@ class Summary:
     def __init__(self, first: Chunk) -> None:
         self.features = first.log.features[np.arange(min(len(first.log), 5001))]
         self.last = first
-        self.rows = self.changes = 0
+        self.rows = self.changes = self.capped = self.zeros = 0
         self.counts: Ints = np.zeros(0, np.int64)
         self.units = UnitSample()
         self.notices: dict[str, str] = {}
@@ -28,6 +36,8 @@ class Summary:
         log = chunk.log
         self.last = chunk
         self.rows += len(log)
+        self.capped += chunk.capped
+        self.zeros += int((log.rewards == 0).sum())
         self.changes += int(np.count_nonzero(np.diff(log.actions)))
         self.counts = np.pad(self.counts, (0, log.action_count - len(self.counts)))
         self.counts += np.bincount(log.actions, minlength=log.action_count)
@@ -38,10 +48,21 @@ class Summary:
 def validate(log: Summary, source: LogSource, schema: LogSchema) -> list[LogWarning]:
     """Raises InputError for a wrong option that only the whole log can show."""
     roles = schema.roles
-    by_action(source.options.action_cost or {}, log.last.actions, "--action-cost")
+    by_action(source.options.fixed_prices, log.last.actions, "--action-cost")
     found = {}
-    if bad := log.last.dropped:
+    if bad := log.last.losses.rows:
         found["dropped_rows"] = f"{bad:,} row(s) with no usable action, reward or propensity were left out."
+        found |= _biased_losses(log)
+    if roles.unit not in (None, IDENTICAL) and not roles.per_unit and log.last.log.offered.named:
+        rows = log.units.log if schema.streaming else log.last.log
+        if sizes := _uneven_sizes(rows):
+            (few, smaller), (many, larger) = ((size, log.last.actions[action]) for size, action in sizes)
+            remedy = "--per-unit sum for its total, max for whether it ever did, or mean"
+            found["uneven_units"] = (
+                f"The rows for each {roles.unit!r} differ by action: {many:.3g} under {larger!r} and "
+                f"{few:.3g} under {smaller!r}. So a mean per row misleads. Judge each {roles.unit!r} once, "
+                f"with {remedy}."
+            )
     if roles.rule == "estimate":
         found["estimated_propensities"] = (
             "Propensities were estimated. This assumes that the features explain the logged choices; if "
@@ -57,10 +78,11 @@ def validate(log: Summary, source: LogSource, schema: LogSchema) -> list[LogWarn
         )
     if roles.weight is None and (column := likely_counts(log.features)):
         found["possible_totals"] = f"{column!r} looks like a count of rows. If it is, add --weight {column}."
-    if source.totals and roles.weight and _are_sums(source.totals, roles.outcome, roles.weight):
+    if source.counted and roles.weight and _are_sums(source.counted, roles.outcome, roles.weight):
         found["summed_rewards"] = (
             f"Each group of rows has one {roles.outcome!r} only, which looks like a sum or a mean, and not "
-            "what each of its rows got. Give a row for each outcome, with its own count."
+            "what each of its rows got. Give a row for each outcome, with its own count. If the rows "
+            "are single cases from a sample, use --sampling-weight."
         )
     if schema.streaming and schema.seeks_copies and log.units.shares_actions:
         found["repeated_rows"] = (
@@ -79,6 +101,47 @@ def validate(log: Summary, source: LogSource, schema: LogSchema) -> list[LogWarn
             "but the means are tilted toward them. If they are a mistake, remove them."
         )
     return [LogWarning(code, message) for code, message in found.items()]
+
+
+def _biased_losses(log: Summary) -> dict[str, str]:
+    """Leaving rows out is harmless only if it has nothing to do with what came of them."""
+    losses = log.last.losses
+    names = list(losses.read)
+    read, lost = (np.array([counts[name] for name in names]) for counts in (losses.read, losses.by_action))
+    share = lost.sum() / read.sum()
+    remedy = "Mend those rows."
+    if losses.blank_rewards:
+        remedy = "If a blank means that nothing happened, give --blank-reward 0. Otherwise mend those rows."
+    if losses.blank_rewards > _MANY_BLANKS * read.sum() and not log.zeros:
+        cause = f"{share:.0%} of the rows were left out, and no reward is 0, so the blanks look like zeros."
+        return {"biased_losses": f"{cause} {remedy}"}
+    statistic = ((lost - share * read) ** 2 / (read * share * (1 - share) + 1e-12)).sum()
+    if lost.sum() < 10 or not is_extreme(statistic, len(names) - 1, _UNEVEN_LOSSES):
+        return {}
+    rates = lost / read
+    most, least = (f"{rates[n]:.1%} of those of {names[n]!r}" for n in (rates.argmax(), rates.argmin()))
+    cause = f"Rows were left out unevenly: {most}, and {least}. What remains cannot be compared."
+    return {"biased_losses": f"{cause} {remedy}"}
+
+
+def _uneven_sizes(log: Log[Any]) -> list[tuple[float, int]]:
+    """If units keep their action, and it changes how many rows they have: the least and most, by action."""
+    _, first, units = np.unique(cast(Ints, log.units), return_index=True, return_inverse=True)
+    sizes = np.bincount(units, log.weights)
+    if len(sizes) == len(log) or stickiness(units, log) < 0.9:
+        return []
+    actions = log.actions[first]
+    weights = 1 / log.propensities[first]
+    common = np.flatnonzero(np.bincount(actions) >= 10)
+    totals = np.bincount(actions, weights)[common]
+    means = np.bincount(actions, weights * sizes)[common] / totals
+    variances = sizes.var() * np.bincount(actions, weights**2)[common] / totals**2 + 1e-12
+    if len(common) < 2:
+        return []
+    statistic = ((means - np.average(means, weights=1 / variances)) ** 2 / variances).sum()
+    if not is_extreme(statistic, len(common) - 1, _UNEVEN_SIZES):
+        return []
+    return [(float(means[n]), int(common[n])) for n in (means.argmin(), means.argmax())]
 
 
 def _are_sums(totals: Table, outcome: str, weight: str) -> bool:

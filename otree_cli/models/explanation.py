@@ -1,6 +1,7 @@
 """What `fit` found out about a policy's choices, kept in its file for `explain`."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -16,9 +17,21 @@ class Group:
 
 
 @dataclass(frozen=True)
+class Recommendation:
+    kind: Literal["action", "policy", "none"]
+    action: str | None
+
+
+@dataclass(frozen=True)
 class Explanation:
     drivers: tuple[tuple[str, float], ...]
     """Each feature's share in what moves the choice, the largest first."""
     groups: tuple[Group, ...]
     trusted: bool
     """Whether the log got a verdict, without which its effects mean little."""
+    recommendation: Recommendation | None = None
+    conclusion: tuple[str, ...] = ()
+    """In sentences, of which the last is the recommendation."""
+    control: str | None = None
+    targets: bool = True
+    """False if neither the policy's choices nor its ranking were shown to beat chance."""

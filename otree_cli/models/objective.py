@@ -93,18 +93,24 @@ class Objective:
     set_effects: SetEffects | None = None
     adjusts: bool = True
     """False for a policy from a release with no `set_effects`, which goes on learning as it did."""
+    deducts: bool = False
+    """Whether it learns rewards before the prices that differ by row, and takes those off when it decides."""
 
-    def fit(self, log: Log[Any], *, adjusting: bool) -> tuple["Objective", Floats]:
+    def fit(self, log: Log[Any], *, adjusting: bool, deducts: bool) -> tuple["Objective", Floats]:
         """For a whole log, with its rewards in [0, 1]. Adjusting them may widen the range."""
+        if deducts:
+            log = log.with_rewards(log.rewards + log.offered.price_of(log.actions))
         effects = SetEffects() if adjusting else None
         rewards = log.rewards - effects.fit(log) if effects else log.rewards
         low = float(rewards.min(initial=self.reward_range[0]))
         high = float(rewards.max(initial=self.reward_range[1]))
-        return Objective((low, high), (), effects), (rewards - low) / (high - low or 1)
+        return Objective((low, high), (), effects, deducts=deducts), (rewards - low) / (high - low or 1)
 
     def follow(self, log: Log[Any]) -> tuple[Log[Any], Floats]:
         """For the next rows of a stream. Also returns each row's level."""
         low, high = self.reward_range
+        if self.deducts:
+            log = log.with_rewards(log.rewards + log.offered.price_of(log.actions))
         if self.surcharges:
             log = log.with_rewards(log.rewards + self._surcharges(log.action_count)[log.actions])
         levels = self.set_effects.follow(log) if self.set_effects else np.zeros(len(log.actions))
@@ -117,7 +123,14 @@ class Objective:
         table = low + (high - low) * scores
         if self.set_effects:
             table += (self.set_effects.levels(offered, len(table)) if levels is None else levels)[:, None]
+        if self.deducts and offered.prices is not None:
+            table = table - offered.prices
         return table - self._surcharges(offered.count) if self.surcharges else table
+
+    @property
+    def reprices(self) -> bool:
+        """Whether the best action may be another than the policy's own."""
+        return self.deducts or bool(self.surcharges)
 
     def _surcharges(self, count: int) -> Floats:
         return np.pad(self.surcharges, (0, max(0, count - len(self.surcharges))))[:count]

@@ -42,6 +42,13 @@ def explanation_as_tables(
         tables.append(TextTable("The rule", ["when", "action"], [list(line) for line in lines], labels=2))
     rows = [[name, f"{share:.0%}"] for name, share in explanation.drivers[:_MOST_DRIVERS] if share >= 0.005]
     caption = "Shares of how much the differences between actions move when a feature is shuffled."
+    if not explanation.targets:
+        caption = "Choosing case by case was not shown to pay, nor the ranking to beat a random one."
+        caption += " What moves this policy's choices may be noise, so it is not listed."
+        return [
+            *tables,
+            TextTable("What drives the choice", ["feature", "share"], [["none shown", ""]], caption=caption),
+        ]
     if not rows:
         rows = [["none", ""]]
         caption = "The choice is the same for all rows, or the features are sparse and have no names."
@@ -51,7 +58,7 @@ def explanation_as_tables(
         for g in explanation.groups
     ]
     caption = f"Gains in {outcome} a row, with 95% intervals, on held-out rows of the training log."
-    caption += " Each was decided by a policy fitted without it, which may differ from the saved one."
+    caption += " Each was decided by a policy fitted without it. The shares are the saved policy's."
     if not explanation.trusted:
         caption += " That log got no verdict, so do not rely on them."
     if groups:

@@ -1,0 +1,77 @@
+"""The rows of a log that are kept for its checks, its curve and its explanation."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.log import Log
+from otree_cli.evaluation.values import Judged
+from otree_cli.features.selection import Column, Features
+from otree_cli.logs.reading import Chunk
+from otree_cli.logs.schema import LogSchema
+
+_STREAM_ROWS = 40_000
+_SPARSE_ROWS = 10_000
+_MEMORY_ROWS = 300_000
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class Sample:
+    """An even sample of the judged rows."""
+
+    def __init__(self, schema: LogSchema, expected_rows: float) -> None:
+        streamed = _STREAM_ROWS if schema.encoder.indices is None else _SPARSE_ROWS
+        self._share = (streamed if schema.streaming else _MEMORY_ROWS) / expected_rows
+        self._rows = 0
+        self._parts: list[Judged] = []
+        self._stated: list[Floats] = []
+        self._watched: list[Features] = []
+
+    def add(self, chunk: Chunk, judged: Judged, order: Ints) -> None:
+        turns = (self._rows + np.arange(len(order))) * _GOLDEN
+        rows = np.flatnonzero(turns - np.floor(turns) < self._share)
+        self._rows += len(order)
+        self._parts.append(judged.take(rows))
+        self._stated.append(np.array([chunk.log.rewards[order[rows]], chunk.log.propensities[order[rows]]]))
+        self._watched.append(Features(len(order), chunk.watched)[order[rows]])
+
+    @cached_property
+    def judged(self) -> Judged:
+        parts = self._parts
+        if len(parts) == 1:
+            return parts[0]
+        log = Log.join([part.log for part in parts], Features.join([part.log.features for part in parts]))
+
+        def stacked(name: str) -> Floats | None:
+            """A table that is narrower lacks later actions, or has one figure for all."""
+            tables = [getattr(part, name) for part in parts]
+            if any(table is None for table in tables):
+                return None
+            width = log.action_count if any(table.shape[-1] > 1 for table in tables) else 1
+            return np.concatenate(
+                [table[..., np.arange(width).clip(0, table.shape[-1] - 1)] for table in tables]
+            )
+
+        choices = [np.concatenate(chosen) for chosen in zip(*(part.choices for part in parts), strict=True)]
+        chances = [part.chances for part in parts if part.chances is not None]
+        return Judged(
+            log,
+            choices,
+            cast(Floats, stacked("modelled")),
+            scores=stacked("scores"),
+            outcome_models=stacked("outcome_models"),
+            chances=np.concatenate(chances) if chances else None,
+        )
+
+    @property
+    def as_logged(self) -> Log[Features]:
+        """With rewards before prices, and propensities before clipping."""
+        rewards, propensities = np.hstack(self._stated)
+        return replace(self.judged.log, rewards=rewards, propensities=propensities)
+
+    @property
+    def watched(self) -> dict[str, Column]:
+        return Features.join(self._watched).columns

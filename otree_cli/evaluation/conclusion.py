@@ -1,0 +1,172 @@
+"""A judgement in words: the plain result, whether targeting adds to it, and what to do."""
+
+from typing import TYPE_CHECKING
+
+from otree_cli.core.errors import listing
+from otree_cli.evaluation.intervals import Interval
+
+if TYPE_CHECKING:
+    from otree_cli.evaluation.judgement import Comparison, Judgement
+
+_MOST_NAMED = 3
+
+
+def findings(judgement: "Judgement") -> list[str]:
+    """The last is the recommendation."""
+    if judgement.verdict == "withheld":
+        return ["No verdict is given until the warning is dealt with."]
+    if judgement.verdict == "insufficient_data":
+        refusal = "No gain was shown, and no action is recommended: the log has too little to go on."
+        return list(filter(None, [_next_test(judgement), refusal]))
+    parts = (_better_policy, _plain_result, _targeting, _guardrails, _next_test, _recommendation)
+    return list(filter(None, (part(judgement) for part in parts)))
+
+
+def headline(judgement: "Judgement") -> str:
+    kind = judgement.recommendation.kind
+    if kind == "action":
+        return f"Choose {judgement.recommendation.action!r} for everyone"
+    if kind == "policy":
+        return "Choose case by case, as the policy does"
+    if judgement.verdict == "withheld":
+        return "This data cannot support a conclusion yet"
+    if judgement.verdict == "insufficient_data":
+        return "There is too little data to tell"
+    other = _outdone_by(judgement)
+    return f"Prefer {other.name} to this one" if other else "No change was shown to be worth making"
+
+
+def spell_lift(lift: Interval) -> str:
+    """As signed percentages, with a decimal where the interval is narrow or an end is near 0."""
+    numbers = [100 * number for number in (lift.value, lift.low, lift.high)]
+    smallest = min(abs(number) for number in [*numbers, (numbers[2] - numbers[1]) / 5])
+    digits = 0 if smallest >= 1 else 1 if smallest >= 0.1 else 2
+    return "{} ({} to {})".format(*(f"{number + 0.0:+,.{digits}f}%" for number in numbers))
+
+
+def policy_words(judgement: "Judgement", name: str) -> str:
+    single = any(action.action == name for action in judgement.actions)
+    return f"always choosing {name!r}" if single else "going on as logged"
+
+
+def _outdone_by(judgement: "Judgement") -> "Comparison | None":
+    better = (other for other in judgement.comparisons if other.difference.high < 0)
+    return min(better, key=lambda other: other.difference.value, default=None)
+
+
+def _better_policy(judgement: "Judgement") -> str:
+    if not (other := _outdone_by(judgement)):
+        return ""
+    lead = judgement.spell_interval(other.difference.times(-1))
+    return f"{other.name[0].upper()}{other.name[1:]} is better than this one, by {lead} a row."
+
+
+def _plain_result(judgement: "Judgement") -> str:
+    sign = -1 if judgement.is_cost else 1
+    others = {name: own for name, own in judgement.control_effects.items() if name != judgement.control}
+    effects = {name: effect for name, effect in others.items() if effect}
+    if not effects:
+        return (
+            "The log cannot show what any other action would do for everyone."
+            if judgement.best_action and others
+            else ""
+        )
+    ranked = sorted(effects, key=lambda name: -sign * effects[name].value)
+    clear = [name for name in ranked if effects[name].low > 0 or effects[name].high < 0]
+    control = (
+        repr(judgement.control) if judgement.control in judgement.control_effects else "the log's own mix"
+    )
+
+    def size(name: str) -> str:
+        lift = judgement.lifts[name]
+        return spell_lift(lift) if lift else f"{judgement.spell_interval(effects[name])} a row"
+
+    if not clear:
+        subject = f"{ranked[0]!r} was not" if len(ranked) == 1 else "no action was"
+        nearest = "the estimate is" if len(ranked) == 1 else f"for {ranked[0]!r}, the estimate is"
+        return (
+            f"Against {control}, {subject} shown to change {judgement.outcome}: {nearest} {size(ranked[0])}."
+        )
+    first, *rest = clear[:_MOST_NAMED]
+    changes = [
+        f"{first!r} changes {judgement.outcome} by {size(first)}",
+        *(f"{n!r} by {size(n)}" for n in rest),
+    ]
+    return f"Against {control}, {', and '.join(changes)}."
+
+
+def _targeting(judgement: "Judgement") -> str:
+    """Against the baseline, and where that is another, against the best single action."""
+    baseline = policy_words(judgement, judgement.baseline)
+    if judgement.verdict == "gain":
+        value, low, high = judgement.spell(judgement.gain)
+        found = (
+            f"A gain was shown: the policy beats {baseline} by {value} a row (95% interval {low} to {high})."
+        )
+    else:
+        found = f"No gain over {baseline} was shown by choosing case by case. {_no_gain(judgement)}"
+    targeting = judgement.targeting
+    if not targeting or judgement.best_action == judgement.baseline:
+        return found
+    best = policy_words(judgement, str(judgement.best_action))
+    size = f"{judgement.spell_interval(targeting)} a row"
+    if targeting.low > 0:
+        return f"{found} It beats {best}, the best single action, by {size}."
+    if targeting.low == targeting.high == 0:
+        return f"The policy comes to {best}, so targeting adds nothing."
+    if targeting.high < 0:
+        return f"Choosing case by case, as the policy does, is worse than {best}: {size}."
+    return f"Choosing case by case was not shown to add anything to {best}: {size}."
+
+
+def _no_gain(judgement: "Judgement") -> str:
+    gain = judgement.gain
+    _, low, high = judgement.spell(gain)
+    span = f"{low} to {high} a row"
+    if judgement.rows_needed and not judgement.min_effect:
+        return f"We cannot tell yet ({span}); about {judgement.rows_needed:,} rows would settle it."
+    if gain.low == gain.high == 0 and judgement.action_shares.get(judgement.baseline, 1) < 1:
+        return "The saved policy's pattern was found only with all the rows, so none tested it."
+    if gain.low == gain.high == 0:
+        return "The policy is no better, since it does just that."
+    if gain.high < 0:
+        return f"The policy is no better: it does worse ({span})."
+    if judgement.min_effect and gain.high > judgement.min_effect:
+        return f"We cannot tell yet ({span})."
+    return f"The policy is no better: it gains {high} a row at most."
+
+
+def _guardrails(judgement: "Judgement") -> str:
+    verbs = {"held": "keeps", "broken": "breaks", "unknown": "was not shown to keep"}
+    sentences = [
+        f"The policy {verbs[status]} the guardrail on {name} "
+        f"({' and '.join(judgement.outcomes[name].limits)})."
+        for name, status in judgement.guardrails.items()
+    ]
+    sign = -1 if judgement.is_cost else 1
+    effects = {name: sign * own.value for name, own in judgement.control_effects.items() if own}
+    best = effects.get(judgement.best_action or "", -float("inf"))
+    if sentences and (barred := [name for name, effect in effects.items() if effect > best]):
+        sentences.append(
+            f"Giving everyone {listing(map(repr, barred), 3)} was not shown to keep the guardrails."
+        )
+    return " ".join(sentences)
+
+
+def _next_test(judgement: "Judgement") -> str:
+    if not judgement.min_effect or not judgement.rows_needed:
+        return ""
+    return (
+        f"To show a difference of {judgement.min_effect:,.3g} a row four times in five, the next test needs "
+        f"about {judgement.rows_needed:,} rows, half of them held out."
+    )
+
+
+def _recommendation(judgement: "Judgement") -> str:
+    words = headline(judgement)
+    advice = f"Recommendation: {words[0].lower()}{words[1:]}."
+    if judgement.runners_up:
+        return f"{advice} It leads {listing(map(repr, judgement.runners_up), 3)}, though perhaps by chance."
+    if judgement.recommendation.kind == "none" and not _outdone_by(judgement):
+        return f"No action is recommended: {words[0].lower()}{words[1:]}."
+    return advice

@@ -1,0 +1,66 @@
+"""What a tally shows about its own worth: is there enough to trust the intervals?"""
+
+import numpy as np
+
+from otree_cli.core.errors import LogWarning, listing
+from otree_cli.core.log import usable_actions
+from otree_cli.evaluation.tally import LEAST_EVENTS, Tally
+from otree_cli.io.spelling import similar_labels
+from otree_cli.logs.outcomes import mild_quantile
+from otree_cli.logs.roles import Roles
+
+INSUFFICIENT = frozenset({"few_rewards", "few_rows", "heavy_tails", "few_units"})
+_LEAST_ROWS = 20
+"""Behind the policy's value, and behind the baseline's."""
+
+
+def tally_warnings(tally: Tally, actions: list[str], roles: Roles, baseline: int | None) -> list[LogWarning]:
+    found = _too_little(tally, actions, roles, baseline)
+    if tally.smallest_propensity < 0.02 / len(actions) or tally.effective_sample_size < 0.1 * tally.matches:
+        found["tiny_propensities"] = (
+            f"Propensities go down to {tally.smallest_propensity:.2g}, so a few rows can dominate; the "
+            f"effective sample size is {tally.effective_sample_size:,.0f}. --clip raises the smallest, at "
+            "the price of some bias."
+        )
+    names = np.array(actions, object)
+    unseen = (tally.counts == 0) & (tally.chosen > 0)
+    if unseen.any() and tally.named:
+        found["unlogged_actions"] = (
+            f"The policy chooses {listing(map(repr, names[unseen]))}, which this log never tried, so its "
+            "value there is a guess."
+        )
+    if (rare := (tally.counts > 0) & ~usable_actions(tally.counts)).any() and tally.named:
+        found["rare_actions"] = (
+            f"Too few rows took {listing(map(repr, names[rare]), 5)} to call that best, or for a new policy "
+            "to choose it."
+        )
+    if similar := similar_labels(actions):
+        found["similar_actions"] = f"The actions {similar}."
+    return [LogWarning(code, message) for code, message in found.items()]
+
+
+def _too_little(tally: Tally, actions: list[str], roles: Roles, baseline: int | None) -> dict[str, str]:
+    units = len(tally.valuation.sums("count"))
+    if tally.lowest == tally.highest:
+        return {"constant_reward": f"Every row has the same {roles.measure!r}, so there is nothing to learn."}
+    more = "That is too few for the intervals to be trusted: collect more rows."
+    if tally.events < LEAST_EVENTS:
+        cause = f"Of the {tally.matches:,} rows that match the policy, only {tally.events} were rewarded"
+        return {"few_rewards": f"{cause} or had another rare outcome. {more}"}
+    if units < LEAST_EVENTS:
+        cause = f"There are only {units} values of {roles.unit!r} to judge by."
+        return {"few_units": f"{cause} Collect more, or if the rows are independent, give --unit none."}
+    if tally.matches < _LEAST_ROWS:
+        return {"few_rows": f"Only {tally.matches} rows match the policy. {more}"}
+    if baseline is not None and 0 < tally.counts[baseline] < _LEAST_ROWS:
+        return {"few_rows": f"Only {tally.counts[baseline]:.0f} rows took {actions[baseline]!r}. {more}"}
+    if not tally.has_heavy_tails:
+        return {}
+    remedy = "Collect more rows."
+    if tally.has_extreme_rewards:
+        quantile = mild_quantile(tally.rare_rows / tally.rows)
+        if not roles.winsorize or float(quantile) < roles.winsorize:
+            remedy += f" Or cap the largest with --winsorize {quantile}, which hides any effect on those."
+    cause = f"with an extreme {roles.measure!r}, a large weight or a tiny propensity"
+    message = f"About {tally.carriers:.0f} row(s), {cause}, carry most of the variance"
+    return {"heavy_tails": f"{message}, so the intervals cannot be trusted. {remedy}"}

@@ -1,0 +1,143 @@
+"""Read each row's action, outcomes and propensity, and say which rows cannot be used."""
+
+import shlex
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from otree_cli.core.arrays import TEXT, Bools, Floats, Ints
+from otree_cli.core.errors import InputError
+from otree_cli.core.limits import MAX_ACTIONS, check_limit
+from otree_cli.core.log import ActionSet, Log
+from otree_cli.features.columns import Categories, read_labels, read_numbers
+from otree_cli.io.spelling import MISSING, fold, is_number, label_key
+from otree_cli.io.table import Table
+from otree_cli.logs.outcomes import by_unit
+from otree_cli.logs.roles import Roles
+from otree_cli.logs.structure import read_times, unit_keys
+
+_CORRECT = "Correct these rows, or leave them out with --drop-invalid."
+_BLANK = (
+    "If a blank means that nothing happened, as after a left join, add --blank-reward 0. Only if the value "
+    "was lost by chance, leave the rows out with --drop-invalid."
+)
+
+
+@dataclass
+class Losses:
+    """The rows that could not be used."""
+
+    rows: int = 0
+    blank_rewards: int = 0
+    by_action: Counter[str] = field(default_factory=Counter)
+    read: Counter[str] = field(default_factory=Counter)
+    """Each action's rows, usable or not."""
+
+    def add(self, actions: Categories, usable: Bools, rewards: Floats) -> None:
+        lost = np.flatnonzero(~usable)
+        self.rows += len(lost)
+        self.blank_rewards += int((np.isnan(rewards[lost]) & (actions.codes[lost] >= 0)).sum())
+        self.by_action.update(dict(zip(actions.names, actions[lost].counts().tolist(), strict=True)))
+        self.read.update(dict(zip(actions.names, actions.counts().tolist(), strict=True)))
+
+
+class Feedback(NamedTuple):
+    table: Table
+    """The usable rows. With `per_unit`, the first of each unit."""
+    names: list[str]
+    """Of the actions."""
+    log: Log[None]
+    """Its propensities may await a rule."""
+
+
+def read_feedback(table: Table, roles: Roles, drop_invalid: bool, losses: Losses | None = None) -> Feedback:
+    actions = read_labels(table, roles.action)
+    check_limit(f"{table.source}, column {roles.action!r}", len(actions.names), MAX_ACTIONS, "actions")
+    outcomes = {name: _filled(read_numbers(table, name), roles) for name in roles.outcomes}
+    faults = {f"the action {roles.action!r} is missing. {_CORRECT}": actions.codes < 0}
+    if roles.worth:
+        rewards = np.sum([amount * outcomes[name] for name, amount in roles.worth], axis=0)
+    else:
+        rewards = _filled(_read_rewards(table, roles), roles)
+        kind = "cost" if roles.is_cost else "reward"
+        faults[f"the {kind} {roles.outcome!r} is missing. {_BLANK}"] = np.isnan(rewards)
+    faults |= {f"the outcome {name!r} is missing. {_BLANK}": np.isnan(own) for name, own in outcomes.items()}
+    propensities = np.full(len(table), np.nan)
+    if roles.rule is None:
+        propensities = _read_propensities(table, roles.propensity)
+        name = f"the propensity {roles.propensity!r}"
+        faults[f"{name} is missing. {_CORRECT}"] = np.isnan(propensities)
+        faults[f"{name} is not above 0 and at most 1. {_CORRECT}"] = (propensities < 1e-30) | (
+            propensities > 1
+        )
+    # In Vowpal Wabbit text a row may have no label at all, which is no fault.
+    usable = actions.codes >= 0 if table.sparse is not None else np.ones(len(table), bool)
+    for fault, rows in faults.items():
+        if not drop_invalid and (rows & usable).any():
+            raise InputError(f"{table.place(np.flatnonzero(rows & usable))}: {fault}")
+        usable &= ~rows
+    if losses is not None:
+        losses.add(actions, usable, rewards)
+    if not usable.all():
+        return read_feedback(table.take(np.flatnonzero(usable)), roles, drop_invalid)
+    further = np.column_stack(list(outcomes.values())) if outcomes else None
+    log = Log(None, actions.codes, rewards, propensities, ActionSet(len(actions.names)), outcomes=further)
+    if roles.per_unit and len(table):
+        table, log = _per_unit(table, log, roles)
+    return Feedback(table, actions.names, log.with_rewards(-log.rewards) if roles.is_cost else log)
+
+
+def units_of(table: Table, roles: Roles) -> tuple[Ints, Ints]:
+    """Each unit's first row, by the time if that is known; and each row's unit, numbered in their order."""
+    order = np.argsort(read_times(table, roles.time), kind="stable") if roles.time else np.arange(len(table))
+    keys = unit_keys(table, str(roles.unit))
+    distinct, places = np.unique(keys[order], return_index=True)
+    first = order[places]
+    return np.sort(first), np.argsort(np.argsort(first))[np.searchsorted(distinct, keys)]
+
+
+def _per_unit(table: Table, log: Log[None], roles: Roles) -> tuple[Table, Log[None]]:
+    first, units = units_of(table, roles)
+    if len(mixed := np.flatnonzero(log.actions != log.actions[first][units])):
+        raise InputError(
+            f"{table.place([first[units[mixed[0]]], mixed[0]])}: one {roles.unit!r} has two actions, so "
+            "--per-unit cannot credit either. If each row was a decision of its own, leave --per-unit out."
+        )
+    how = str(roles.per_unit)
+    rewards = by_unit(units, log.rewards, how)
+    outcomes = None
+    if log.outcomes is not None:
+        outcomes = np.column_stack([by_unit(units, column, how) for column in log.outcomes.T])
+        if roles.worth:
+            rewards = outcomes @ [dict(roles.worth).get(name, 0) for name in roles.outcomes]
+    return table.take(first), replace(log.take(first), rewards=rewards, outcomes=outcomes)
+
+
+def _filled(values: Floats, roles: Roles) -> Floats:
+    return values if roles.blank is None else np.where(np.isnan(values), roles.blank, values)
+
+
+def _read_propensities(table: Table, column: str) -> Floats:
+    propensities = read_numbers(table, column)
+    if len(table) and ((propensities > 1) & (propensities <= 100)).mean() > 0.5:
+        raise InputError(
+            f"{table.source}: the propensity {column!r} holds numbers such as {np.nanmax(propensities):g}, "
+            "which look like percentages. Divide them by 100, or write them with a % sign."
+        )
+    return propensities
+
+
+def _read_rewards(table: Table, roles: Roles) -> Floats:
+    if roles.success is not None:
+        labels = read_labels(table, roles.outcome)
+        found = [label_key(name) == label_key(roles.success) for name in labels.names]
+        missing = [fold(name) in MISSING for name in labels.names]
+        return np.where([*missing, True], np.nan, [*found, False])[labels.codes]
+    remedy = "Use numbers, or yes and no."
+    words = read_labels(table, roles.outcome).names if table.columns[roles.outcome].dtype == TEXT else []
+    if 0 < len(words) <= 8:
+        offers = (f"--success {shlex.quote(word)}" for word in words if not is_number(word))
+        remedy += f" If one outcome counts as a success, name it: {' or '.join(offers)}."
+    return read_numbers(table, roles.outcome, remedy)
