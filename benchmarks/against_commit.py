@@ -42,6 +42,9 @@ def main(commit: str, folder: Path) -> None:
     for log in (text, write_tables(folder, 2000)[0]):
         found = side_by_side([ROOT, earlier], ["fit", log, "--algo", "shortlist"], folder, 7)
         table.append([f"fit --algo shortlist, 2,000 rows of {log.suffix}", *found])
+    for rows in (2000, 50_000):
+        found = side_by_side([ROOT, earlier], ["fit", write_tables(folder, rows)[0]], folder, 3)
+        table.append([f"fit, {rows:,} rows of .csv", *found])
     table.append(
         ["run configs/uci.yaml", *side_by_side([ROOT, earlier], ["run", "configs/uci.yaml"], folder, 3)]
     )

@@ -1,21 +1,22 @@
 """How often the verdict misleads, covers the truth, and finds a real gain.
 
-python -m benchmarks.calibration [ridge | auto | shortlist] [SEEDS]
+python -m benchmarks.calibration [ridge | auto | shortlist] [SEEDS] [PART OF A KIND'S NAME]...
 """
 
 import math
-import re
 import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
 
 import otree_cli
-from benchmarks.misleading_logs import KINDS, people
+from benchmarks.misleading_logs import KINDS, Case, people
 from benchmarks.shared import report
 from otree_cli.core.seeds import stream
 from otree_cli.evaluation.intervals import Interval
+from otree_cli.evaluation.judgement import Judgement
 
 LEARNERS: dict[str, dict[str, Any]] = {
     "ridge": {"algo": "argmax-per-action", "settings": {"learner": "logistic"}},
@@ -27,21 +28,66 @@ LEARNERS: dict[str, dict[str, Any]] = {
 def outcome(learner: str, kind: str, seed: int) -> list[float]:
     """Whether the log misled, was withheld, or had too little data; and given a verdict, what covered."""
     case = KINDS[kind](stream("calibration", kind, seed))
-    if learner == "shortlist" and case.options["propensity"] == "estimate":
-        return [math.nan] * 6
-    found = otree_cli.fit(case.log, seed=seed, **LEARNERS[learner], **case.options)[1]
+    options = LEARNERS[learner] | case.options
+    if not _applies(learner, case):
+        return [math.nan] * 7
+    policy, found = otree_cli.fit(case.log, seed=seed, **options)
+    if case.refitted:
+        policy, found = otree_cli.fit(case.log, from_policy=policy, **case.options)
     if found.verdict in ("withheld", "insufficient_data"):
-        return [0, found.verdict == "withheld", found.verdict == "insufficient_data", *[math.nan] * 3]
-    value = sum(share * case.means[name] for name, share in found.action_shares.items())
-    base = case.means[found.baseline]
-    advised = re.search(r"'(\w+)' beats (?:every|that)", found.conclusion)
-    misled = found.verdict == "gain" or bool(advised and case.means[advised[1]] < max(case.means.values()))
+        return [0, found.verdict == "withheld", found.verdict == "insufficient_data", *[math.nan] * 4]
+    means = case.means
+    value = sum(share * means[name] for name, share in found.action_shares.items())
+    if case.rewards:
+        fresh = people(5000, stream("fresh", seed))
+        value = float(np.mean(case.rewards(fresh, policy.predict(fresh))))
+    base = means[found.baseline]
+    control = means[found.control]
+    return [
+        _misled(found, means),
+        0,
+        0,
+        _covers(found.gain, value - base),
+        _covers(found.estimates["dr"], value),
+        all(_covers(own, means[name] - base) for name, own in found.effects.items()),
+        all(_covers(own, means[name] / control - 1) for name, own in found.lifts.items()),
+    ]
 
-    def covers(interval: Interval, truth: float) -> bool:
-        return interval.low - 1e-9 <= truth <= interval.high + 1e-9
 
-    effects = all(covers(effect, case.means[name] - base) for name, effect in found.effects.items())
-    return [misled, 0, 0, covers(found.gain, value - base), covers(found.estimates["dr"], value), effects]
+def _applies(learner: str, case: Case) -> bool:
+    """Only a stream goes on from an earlier policy, and a stream estimates no propensities."""
+    return case.options["propensity"] != "estimate" if learner == "shortlist" else not case.refitted
+
+
+def _misled(found: Judgement, means: dict[str, float]) -> bool:
+    best = max(means.values())
+    advice = found.recommendation
+    false_gain = found.verdict == "gain" and means[found.baseline] == best
+    return (
+        false_gain or advice.kind == "policy" or (advice.action is not None and means[advice.action] < best)
+    )
+
+
+def _covers(interval: Interval | None, truth: float) -> bool:
+    return interval is None or interval.low - 1e-9 <= truth <= interval.high + 1e-9
+
+
+def guarded(learner: str, bound: float, seed: int) -> list[float]:
+    """`b` sells more to everyone, and brings returns where the score is high: 0.08 a row, if all get it."""
+    random = stream("guardrail", bound, seed)
+    log = people(3000, random)
+    treated = log.action == "b"
+    log["reward"] = 1 * (random.random_sample(3000) < 0.3 + 0.15 * treated)
+    log["returned"] = 1 * (random.random_sample(3000) < 0.05 + 0.16 * treated * (log.score > 0))
+    options = {"propensity": "uniform", "baseline": "a", "guardrail": f"returned<={bound}"}
+    policy, found = otree_cli.fit(log, seed=seed, **LEARNERS[learner], **options)
+    fresh = people(20_000, random)
+    chosen = policy.predict(fresh) == "b"
+    held = found.guardrails["returned"] == "held"
+    broken = np.mean(0.16 * chosen * (fresh.score > 0)) > bound
+    advice = found.recommendation
+    misled = broken if advice.kind == "policy" else advice.action == "b" and bound < 0.08
+    return [held, held and broken, misled, chosen.mean()]
 
 
 def finds_gain(learner: str, lift: float, shift: float, seed: int) -> bool:
@@ -53,32 +99,30 @@ def finds_gain(learner: str, lift: float, shift: float, seed: int) -> bool:
     return otree_cli.fit(log, propensity="uniform", **LEARNERS[learner])[1].verdict == "gain"
 
 
-def main(learner: str, seeds: int) -> None:
-    parallel = Parallel(-1)
-    rows = []
-    for kind in KINDS:
-        found = np.ma.masked_invalid(parallel(delayed(outcome)(learner, kind, seed) for seed in range(seeds)))
-        rows.append([kind, *("" if rate is np.ma.masked else f"{rate:.1%}" for rate in found.mean(axis=0))])
-    header = [
-        "log",
-        "misled",
-        "withheld",
-        "too little data",
-        "gain covered",
-        "value covered",
-        "effects covered",
-    ]
-    report(f"{learner}, {seeds} logs of each kind", header, rows)
-    cases = [(lift, shift) for shift in (0.0, 0.5) for lift in (0.09, 0.12, 0.15)]
-    rates = [
-        np.mean(parallel(delayed(finds_gain)(learner, *case, n) for n in range(seeds))) for case in cases
-    ]
-    report(
-        "Real gains found",
-        [f"lift {lift}, border {shift}" for lift, shift in cases],
-        [[f"{r:.0%}" for r in rates]],
-    )
+def rates(measure: Callable[..., object], seeds: int, *arguments: object) -> list[str]:
+    found = np.ma.masked_invalid(Parallel(-1)(delayed(measure)(*arguments, seed) for seed in range(seeds)))
+    return ["" if rate is np.ma.masked else f"{rate:.1%}" for rate in found.reshape(seeds, -1).mean(axis=0)]
+
+
+def main(learner: str, seeds: int, wanted: Sequence[str]) -> None:
+    """`wanted` narrows it to some kinds, to `guardrails` or to `power`."""
+
+    def is_wanted(name: str) -> bool:
+        return not wanted or any(part in name for part in wanted)
+
+    header = ["log", "misled", "withheld", "too little data", "gain", "value", "effects", "lifts"]
+    rows = [[kind, *rates(outcome, seeds, learner, kind)] for kind in filter(is_wanted, KINDS)]
+    report(f"{learner}, {seeds} logs of each kind, and how often the intervals covered", header, rows)
+    if is_wanted("guardrails"):
+        header = ["bound", "held", "held but truly broken", "wrong recommendation", "rows treated"]
+        report(
+            "Guardrails", header, [[f"{b}", *rates(guarded, seeds, learner, b)] for b in (0.02, 0.05, 0.079)]
+        )
+    if is_wanted("power"):
+        cases = [(lift, shift) for shift in (0.0, 0.5) for lift in (0.09, 0.12, 0.15)]
+        found = [rates(finds_gain, seeds, learner, *case)[0] for case in cases]
+        report("Real gains found", [f"lift {lift}, border {shift}" for lift, shift in cases], [found])
 
 
 if __name__ == "__main__":
-    main(sys.argv[1] if sys.argv[1:] else "ridge", int(sys.argv[2]) if sys.argv[2:] else 200)
+    main(sys.argv[1] if sys.argv[1:] else "ridge", int(sys.argv[2]) if sys.argv[2:] else 200, sys.argv[3:])

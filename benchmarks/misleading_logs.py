@@ -1,4 +1,4 @@
-"""Made-up logs on which a verdict can go wrong. In each, an action's effect is the same on every row."""
+"""Made-up logs on which a verdict can go wrong. In each, one action is best on every row."""
 
 import math
 from collections.abc import Callable
@@ -22,6 +22,10 @@ class Case:
     means: dict[str, float]
     """What always taking each action is worth."""
     options: dict[str, Any] = field(default_factory=lambda: {"propensity": "uniform"})
+    rewards: Callable[[pd.DataFrame, Array], Floats] | None = None
+    """Of these choices on these rows, where an action's effect is not the same on all."""
+    refitted: bool = False
+    """Whether the policy goes on from one that has learned the same rows."""
 
 
 def people(rows: int, random: Random, names: str = "ab") -> pd.DataFrame:
@@ -164,18 +168,109 @@ def a_rare_arm(random: Random) -> Case:
     return replace(case, means=case.means | {"trial": 0.0})
 
 
-CLEAN = (two_tied_arms, five_tied_arms, a_named_baseline, one_worse_arm, a_season, greedy_logging)
-MISLEADING = (
-    *(repeat_customers, repeat_customers_with_no_id, randomised_shops, some_rows_copied, a_ramp_up),
-    *(
-        a_ramp_up_estimated,
-        a_feature_from_afterwards,
-        a_split_steered_by_two_columns,
-        a_segment_never_treated,
-    ),
-    *(the_chance_of_treatment, a_rare_arm),
+def a_tie_on_half_the_rows(random: Random) -> Case:
+    """The hardest for `gain`: the best action is plain, and a policy that departs from it loses nothing."""
+
+    def rewards(rows: pd.DataFrame, chosen: Array) -> Floats:
+        return np.asarray(0.4 - 0.2 * (chosen == "b") * (rows.score < 0))
+
+    log = people(3000, random)
+    case = paid(log, rewards(log, log.action.to_numpy()), random)
+    return replace(case, means={"a": 0.4, "b": 0.3}, rewards=rewards)
+
+
+def rounded_weights(random: Random) -> Case:
+    return paid(people(1200, random, "abc").assign(w=random.randint(1, 4, 1200)), 0.3, random, weight="w")
+
+
+def thinned_failures(share: float, option: str, random: Random) -> Case:
+    """Of the rows with no sale, a share is kept, with the inverse for a weight."""
+    log = people(12_000, random)
+    log["reward"] = 1 * (random.random_sample(12_000) < np.where(log.action == "b", 0.04, 0.05))
+    log = log[(log.reward == 1) | (random.random_sample(12_000) < share)]
+    log = log.assign(w=np.where(log.reward == 1, 1, 1 / share))
+    return Case(log, {"a": 0.05, "b": 0.04}, {"propensity": "uniform", option: "w"})
+
+
+def fitted_twice(random: Random) -> Case:
+    towns = [f"town-{number}" for number in random.randint(200, size=3000)]
+    return replace(paid(people(3000, random, "abc").assign(town=towns), 0.3, random), refitted=True)
+
+
+def a_reward_in_parts(random: Random) -> Case:
+    log = people(2000, random)
+    parts = {name: random.normal(50 - (log.action == "b"), 10).round() for name in ("web", "shop", "phone")}
+    return Case(log.assign(**parts, reward=sum(parts.values())), {"a": 150, "b": 147})
+
+
+def a_reward_that_is_a_product(random: Random) -> Case:
+    log = people(2000, random).assign(price=random.uniform(5, 15, 2000).round(2))
+    log["quantity"] = random.poisson(np.where(log.action == "b", 2.7, 3))
+    return Case(log.assign(reward=(log.price * log.quantity).round(2)), {"a": 30, "b": 27})
+
+
+def blanks_for_no_sale(options: dict[str, object], random: Random) -> Case:
+    log = people(3000, random)
+    new = log.action == "b"
+    sold = random.random_sample(3000) < np.where(new, 0.3, 0.15)
+    log["reward"] = np.where(sold, random.normal(np.where(new, 40, 50), 8).round(2), np.nan)
+    return Case(log, {"a": 7.5, "b": 12}, {"propensity": "frequency"} | options)
+
+
+def lost_visitors(random: Random) -> Case:
+    case = harmed(people(8000, random), np.full(8000, 0.3), random)
+    lost = (case.log.action == "b") & (case.log.reward == 0) & (random.random_sample(8000) < 0.3)
+    return replace(case, log=case.log[~lost])
+
+
+def a_row_for_each_event(options: dict[str, object], random: Random) -> Case:
+    """Those who get `b` order more often, and view twice as many pages."""
+    visitors = people(2000, random).assign(visitor_id=50_000 + np.arange(2000))
+    new = visitors.action == "b"
+    views = visitors.loc[visitors.index.repeat(1 + random.poisson(np.where(new, 3, 1)))]
+    orders = visitors[random.random_sample(2000) < np.where(new, 0.26, 0.2)]
+    log = pd.concat([views.assign(reward=0), orders.assign(reward=1)]).sample(frac=1, random_state=random)
+    return Case(log, {"a": 0.2, "b": 0.26}, {"propensity": "frequency"} | options)
+
+
+def bell_shaped(rows: int, random: Random) -> Case:
+    log = people(rows, random)
+    log["reward"] = random.normal(100 + 3 * (log.action == "b"), 10).round(1)
+    return Case(log, {"a": 100, "b": 103})
+
+
+def rare_large_orders(random: Random) -> Case:
+    log = people(8000, random, "abc")
+    log["reward"] = ((random.random_sample(8000) < 0.01) * random.lognormal(4.4, 0.8, 8000)).round(2)
+    return Case(log, dict.fromkeys("abc", 0.01 * math.exp(4.4 + 0.8**2 / 2)))
+
+
+def a_hold_out(random: Random) -> Case:
+    """Only those with a high score could get `b`, so what it would do for everyone is unknown."""
+    log = people(4000, random)
+    chance = 0.8 * (log.score > 0.3)
+    log = assigned(log, chance, random)
+    log["propensity"] = np.where(log.action == "b", chance, 1 - chance)
+    return harmed(log, 0.3 + 0.1 * np.tanh(log.score), random, None)
+
+
+_PLAIN = (
+    *(two_tied_arms, five_tied_arms, a_named_baseline, one_worse_arm, a_tie_on_half_the_rows, a_season),
+    *(greedy_logging, repeat_customers, repeat_customers_with_no_id, randomised_shops, some_rows_copied),
+    *(a_ramp_up, a_ramp_up_estimated, a_feature_from_afterwards, a_split_steered_by_two_columns),
+    *(a_segment_never_treated, the_chance_of_treatment, a_rare_arm, rounded_weights, fitted_twice),
+    *(a_reward_in_parts, a_reward_that_is_a_product, lost_visitors, a_hold_out, rare_large_orders),
 )
-KINDS: dict[str, Callable[[Random], Case]] = {
-    kind.__name__.replace("_", " "): kind for kind in CLEAN + MISLEADING
+KINDS: dict[str, Callable[[Random], Case]] = {kind.__name__.replace("_", " "): kind for kind in _PLAIN}
+KINDS |= {
+    "skewed revenue": partial(revenue, 1.0),
+    "heavy-tailed revenue": partial(revenue, 1.8),
+    "thinned failures": partial(thinned_failures, 1 / 8, "weight"),
+    "failures thinned by a fraction": partial(thinned_failures, 0.15, "sampling_weight"),
+    "blanks dropped": partial(blanks_for_no_sale, {"drop_invalid": True}),
+    "blanks read as 0": partial(blanks_for_no_sale, {"blank_reward": 0}),
+    "a row for each event": partial(a_row_for_each_event, {}),
+    "events summed by visitor": partial(a_row_for_each_event, {"per_unit": "sum"}),
+    "80 bell-shaped rows": partial(bell_shaped, 80),
+    "24 bell-shaped rows": partial(bell_shaped, 24),
 }
-KINDS |= {"skewed revenue": partial(revenue, 1.0), "heavy-tailed revenue": partial(revenue, 1.8)}

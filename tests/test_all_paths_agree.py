@@ -29,7 +29,8 @@ OPTIONS = {
     "cost": {"cost": "reward"},
     "success": {"success": "won"},
     "weights": {"weight": "w"},
-    "totals": {"weight": "w"},
+    "whole_weights": {"weight": "w"},
+    "sampled": {"sampling_weight": "w"},
     "unit": {"unit": "customer"},
     "time": {"time": "day"},
     "text": {"text": ["plan"]},
@@ -45,7 +46,18 @@ OPTIONS = {
     "actions": {"actions": ACTIONS},
     "range": {"reward_range": (0, 1)},
     "from": {"from_policy": "earlier.otree"},
+    "outcome": {"outcome": ["visits"]},
+    "worth": {"worth": {"reward": 2, "returned": -0.5}},
+    "guardrail": {"guardrail": "returned<=0.5"},
+    "fees": {"action_cost": {"call": "fee"}},
+    "by": {"by": "zone"},
+    "min_effect": {"min_effect": "5%"},
+    "winsorize": {"winsorize": 0.99},
+    "per_unit": {"per_unit": "max", "unit": "visitor"},
+    "blank": {"blank_reward": 0},
+    "recommended": {"save_recommended": True},
 }
+WEIGHTS = {"weights", "whole_weights"}
 FORMATS = {
     "csv": lambda frame, path: frame.to_csv(path, index=False),
     "csv.gz": lambda frame, path: frame.to_csv(path, index=False, sep=";", decimal=","),
@@ -53,7 +65,7 @@ FORMATS = {
     "parquet": lambda frame, path: frame.to_parquet(path, row_group_size=70),
 }
 BLOCK_BYTES = [5000, 9000, text.BLOCK_BYTES]
-_OPTIONS_A_CASE = 8
+_OPTIONS_A_CASE = 12
 _QUICK = {"samples": 1, "n_estimators": 3, "bits": 12, "landmarks": 20, "penalty": 0.01}
 
 
@@ -98,6 +110,17 @@ class Case:
             return "--actions and --reward-range"
         if {"drop", "features"} <= options:
             return "--features or --drop"
+        if "sampled" in options and options & WEIGHTS:
+            return "--weight or --sampling-weight"
+        if "per_unit" in options and options & WEIGHTS:
+            return "--per-unit"
+        if "worth" in options and options & {"cost", "success"}:
+            return "--worth"
+        in_range = self.streams and self.algorithm != "auto" and entry.load().needs_range
+        if "guardrail" in options and (in_range or "from" in options):
+            return "--guardrail"
+        if "fees" in options and in_range:
+            return "--action-cost ACTION=COL"
         return "--propensity estimate" if "estimate" in options and self.streams else None
 
 
@@ -160,14 +183,20 @@ def make_log(options, seed):
     extras = {
         "eligible": ("open", ["|".join(names) for names in allowed]),
         "weights": ("w", draws.randint(2, 12, ROWS) / 4),
-        "totals": ("w", draws.randint(1, 3, ROWS)),
+        "whole_weights": ("w", draws.randint(1, 3, ROWS)),
+        "sampled": ("w", draws.randint(1, 3, ROWS)),
+        "outcome": ("visits", draws.poisson(2, ROWS)),
+        "worth": ("returned", returned := 1 * (draws.rand(ROWS) < 0.2)),
+        "guardrail": ("returned", returned),
+        "fees": ("fee", draws.randint(1, 5, ROWS) / 16),
+        "per_unit": ("visitor", 5000 + np.arange(ROWS)),
         "unit": ("customer", draws.randint(1000, 1000 + ROWS // 2, ROWS)),
         "time": ("day", pd.date_range("2025-01-01", periods=ROWS).strftime("%Y-%m-%d")),
     }
     frame = frame.assign(**dict(extra for option, extra in extras.items() if option in options))
-    if "drop_invalid" in options:
+    if {"drop_invalid", "blank"} & set(options):
         frame.loc[[3, 150, ROWS - 1], "reward"] = np.nan
-    return frame
+    return pd.concat([frame, frame[::3]], ignore_index=True) if "per_unit" in options else frame
 
 
 def as_flags(keywords):
@@ -216,18 +245,21 @@ def assert_same_figures(printed, report, keys):
 
 
 def ips_by_hand(case, log, chosen):
-    usable = log.reward.notna()
+    usable = log.reward.notna() | ("blank" in case.options)
+    if "per_unit" in case.options:
+        usable &= ~log.visitor.duplicated()
     log = log[usable]
     sign = -1 if "cost" in case.options else 1
-    outcomes = log.reward == "won" if "success" in case.options else log.reward
-    net = outcomes - sign * 0.25 * (log.action == "call") * ("prices" in case.options)
+    outcomes = log.reward == "won" if "success" in case.options else log.reward.fillna(0)
+    if "worth" in case.options:
+        outcomes = 2 * outcomes - 0.5 * log.returned
+    net = outcomes - sign * (log.action == "call") * log.get("fee", 0.25 * ("prices" in case.options))
     weights = log.get("w", pd.Series(1, log.index))
     allowed = log.get("open", pd.Series("|".join(ACTIONS), log.index))
     propensities = log.get("propensity", 1 / (allowed.str.count("[|]") + 1))
     if "frequency" in case.options:
-        counts = weights if "totals" in case.options else weights * 0 + 1
-        taken = counts.groupby([allowed, log.action]).transform("sum")
-        propensities = taken / counts.groupby(allowed).transform("sum")
+        taken = weights.groupby([allowed, log.action]).transform("sum")
+        propensities = taken / weights.groupby(allowed).transform("sum")
     return np.average((chosen[usable] == log.action) * net / propensities, weights=weights)
 
 
@@ -268,7 +300,10 @@ def test_all_paths_agree(otree, monkeypatch, case):
         report.unit,
         report.time,
     )
-    assert_same_figures(printed, report, ["rows", "logged", "estimates", "gain", "action_shares"])
+    assert printed["conclusion"] == report.conclusion
+    assert_same_figures(printed, report, ["rows", "logged", "estimates", "gain", "action_shares", "lifts"])
+    assert_same_figures(printed, report, ["segments", "rows_needed"])
+    assert otree("explain command.otree --json")["recommendation"] == printed["recommendation"]
 
     fresh = make_log(case.options, SEED + 1)
     FORMATS[case.format](fresh, f"fresh.{case.format}")
@@ -281,7 +316,8 @@ def test_all_paths_agree(otree, monkeypatch, case):
     if "estimate" not in case.options:
         assert report.estimates["ips"].value == pytest.approx(ips_by_hand(case, fresh, chosen))
 
-    if ALGORITHMS[policy.algorithm].can("online") and policy.algorithm != "auto":
+    learns = ALGORITHMS[policy.algorithm].can("online") and policy.algorithm != "auto"
+    if learns and "guardrail" not in case.options:
         reloaded = otree_cli.load_policy("command.otree")
         for context in fresh[:40].to_dict("records"):
             for learner in (policy, reloaded):

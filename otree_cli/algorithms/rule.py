@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from otree_cli.algorithms.base import Algorithm
-from otree_cli.core.arrays import Matrix, is_dense
+from otree_cli.core.arrays import Floats, Matrix, is_dense
 from otree_cli.core.errors import check_whole
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import Policy
@@ -19,6 +19,8 @@ _EVIDENCE = 1.5
 The search already charges for each split. On simulated logs, this leaves one leaf on about 97% of those
 with no pattern, and finds weak rules in rare rewards that 2 misses.
 """
+_CLOSE = (0.0, 3.0)
+"""A lead in this range hangs on how three folds fell, so it is measured again with ten."""
 _FOREST_ROWS = 20_000
 """On more rows, a forest in the reward model takes a quarter of the time, to remove a little noise."""
 
@@ -47,20 +49,27 @@ class RulePolicy(Algorithm):
         filled = log.with_features(_without_gaps(log.features))
         modelled = cross_fit_rewards(filled, random, forest=len(log) < _FOREST_ROWS)
         rewards = open_rewards(log.robust_rewards(modelled), log)
-        everyone = np.arange(len(log))
         search = TreeSearch(log.features, rewards)
-        earned = np.zeros((self.max_depth + 1, len(log)))
-        for used, held in make_folds(log.actions, 3, random, log.units):
-            unseen = log.features[held]
-            for depth, rule in enumerate(search.trees(used, range(self.max_depth + 1))):
-                earned[depth, held] = rewards[held, rule.decide(unseen, ActionSet(log.action_count))]
-        best = int(earned.sum(axis=1).argmax())
-        units = everyone if log.units is None else log.units
-        gaps = [np.bincount(units, earned[best] - own) for own in earned]
-        leads = [gap.sum() / (np.linalg.norm(gap - gap.mean()) or 1) for gap in gaps]
-        # The shallowest tree that is about as good as the best.
-        depth = next(n for n in range(1, best + 1) if leads[n] <= 0.5) if leads[0] > _EVIDENCE else 0
-        return search.trees(everyone, [depth])[0]
+        depth, lead = _held_out_depth(search, log, rewards, self.max_depth, 3, random)
+        if _CLOSE[0] < lead < _CLOSE[1]:
+            depth, lead = _held_out_depth(search, log, rewards, self.max_depth, 10, random)
+        return search.trees(np.arange(len(log)), [depth if lead > _EVIDENCE else 0])[0]
+
+
+def _held_out_depth(
+    search: TreeSearch, log: Log, rewards: Floats, deepest: int, folds: int, random: Random
+) -> tuple[int, float]:
+    """The shallowest depth that is about as good as the best, and the best's lead over one leaf."""
+    earned = np.zeros((deepest + 1, len(log)))
+    for used, held in make_folds(log.actions, folds, random, log.units):
+        unseen = log.features[held]
+        for depth, rule in enumerate(search.trees(used, range(deepest + 1))):
+            earned[depth, held] = rewards[held, rule.decide(unseen, ActionSet(log.action_count))]
+    best = int(earned.sum(axis=1).argmax())
+    units = np.arange(len(log)) if log.units is None else log.units
+    gaps = [np.bincount(units, earned[best] - own) for own in earned]
+    leads = [gap.sum() / (np.linalg.norm(gap - gap.mean()) or 1) for gap in gaps]
+    return next((n for n in range(1, best + 1) if leads[n] <= 0.5), 0), float(leads[0])
 
 
 def _without_gaps(features: Matrix) -> Matrix:

@@ -234,19 +234,17 @@ def _reminder(decider: Decider, given: Counter[str]) -> str:
     if not explanation or not (advice := explanation.recommendation) or advice.kind == "policy":
         return ""
     if advice.action is None:
-        return f"This policy was not recommended when it was fitted. {explanation.conclusion[-1]}"
+        return f"When this policy was fitted, it was not recommended. {explanation.conclusion[-1]}"
     if not isinstance(decider.policy, Rule) or isinstance(decider.policy.root, Split):
         others = 1 - given[advice.action] / given.total()
     else:  # One action for everyone departs only where that is not allowed.
         others = float(decider.schema.actions[decider.policy.root.rewards.argmax()] != advice.action)
+    if not others:
+        return ""
     return (
-        (
-            f"The recommendation was {advice.action!r} for everyone, since choosing case by case was not "
-            f"shown to pay. This policy gives another action to {others:.1%} of these rows. To save that "
-            "action as the policy, fit with --save-recommended."
-        )
-        if others
-        else ""
+        f"The recommendation was {advice.action!r} for everyone, since choosing case by case was not shown "
+        f"to pay. This policy gives another action to {others:.1%} of these rows. To save that action as the "
+        "policy, fit with --save-recommended."
     )
 
 

@@ -168,5 +168,5 @@ def _recommendation(judgement: "Judgement") -> str:
     if judgement.runners_up:
         return f"{advice} It leads {listing(map(repr, judgement.runners_up), 3)}, though perhaps by chance."
     if judgement.recommendation.kind == "none" and not _outdone_by(judgement):
-        return f"No action is recommended: {words[0].lower()}{words[1:]}."
+        return f"{words}."
     return advice

@@ -13,10 +13,15 @@ from otree_cli.features.columns import Categories
 LEAST_EVENTS = 10
 """Of rewarded rows, and of units."""
 _TAIL_ROWS = 60
-_LEAST_CARRIERS = 4
+_TAIL_SHARE = 0.2
+"""The tail is the most extreme rewards: so many, or this share of those that differ from the median."""
+_LEAST_CARRIERS = 2.5
 _HEAVY_CARRIERS = 40
-_HEAVY_INDEX = 0.55
-"""Where the tail is heavy, a log that happens to lack its largest orders looks tame, and must show more."""
+_HEAVY_INDEX = 0.6
+"""Where the tail is heavy, a log that happens to lack its largest orders looks tame, and must show more.
+
+These three were set by the intervals' coverage, on normal, lognormal and Pareto rewards and on real spend.
+"""
 _MOST_SEGMENTS = 50
 _SEGMENT_GROUPS = 4096
 
@@ -29,7 +34,7 @@ class Tally:
         self.groups = groups
         self.whole = Valuation(groups)
         self.valuation = self.whole
-        self.rows = self.matches = self.rare_rows = 0
+        self.rows = self.matches = self.rare_rows = self._off_median = 0
         self._squared_weights = 0.0
         self._by_action: Floats = np.zeros((6, 0))
         self.lowest = np.inf
@@ -60,6 +65,7 @@ class Tally:
             self._by_action[3, known:] = self.rows
             self._by_action[3] += (~log.allowed).sum(axis=0)
         distances = np.abs(outcomes - self._median)
+        self._off_median += np.count_nonzero(distances)
         least = self._extremes[0] if len(self._extremes) == _TAIL_ROWS else 0
         self._extremes = np.sort(np.append(self._extremes, distances[distances > least]))[-_TAIL_ROWS:]
         weights = np.ones(len(log)) if log.weights is None else log.weights
@@ -142,7 +148,7 @@ class Tally:
     @property
     def tail_index(self) -> float:
         """Hill's estimate, from the most extreme rewards. At 0.5, the variance would be infinite."""
-        extremes = self._extremes[len(self._extremes) // 2 if len(self._extremes) < _TAIL_ROWS else 0 :]
+        extremes = self._extremes[-max(2, int(_TAIL_SHARE * self._off_median)) :]
         return float(np.log(extremes / extremes[0]).mean()) if len(extremes) else 0.0
 
     @property

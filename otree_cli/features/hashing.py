@@ -39,7 +39,7 @@ class Fingerprint:
     def recurs_in(self, other: "Fingerprint") -> bool:
         """Whether the other log is this one, or takes a fifth or more of its rows from it."""
         if (self.rows, self.total) == (other.rows, other.total):
-            return True
+            return self.rows > 0
         comparable = other.sample[other.sample <= self.sample.max(initial=0)]
         shared = int(np.isin(comparable, self.sample).sum())
         distinct = len(np.unique(self.sample)) > 0.98 * len(self.sample) > 100

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import astuple
 
 from otree_cli.core.errors import listing
-from otree_cli.evaluation.conclusion import policy_words
+from otree_cli.evaluation.conclusion import policy_words, spell_lift
 from otree_cli.evaluation.intervals import Interval
 from otree_cli.evaluation.judgement import ActionSummary, Judgement, OutcomeSummary, SegmentSummary
 from otree_cli.reports.explanation import spell_effect
@@ -77,11 +77,11 @@ def judgement_tables(judgement: Judgement) -> list[TextTable]:
     trusted = judgement.verdict in ("gain", "no_gain")
     rows = []
     for action in shown:
-        effect = judgement.control_effects[action.action] if judgement.has_estimates else None
+        effect = judgement.control_effects[action.action] if judgement.verdict != "withheld" else None
         lift = judgement.lifts[action.action] if trusted else None
         against = [
             judgement.spell_interval(effect) if effect else "unknown",
-            f"{lift.value:+,.1%}" if lift else "",
+            spell_lift(lift).partition(" ")[0] if lift else "",
         ]
         if action.action == judgement.control:
             against = ["control", ""]
@@ -111,7 +111,7 @@ def further_tables(judgement: Judgement, most: int) -> list[TextTable]:
         return [
             action,
             spell_effect(astuple(effect)) if effect else "unknown",
-            f"{lift.value:+,.1%}" if lift else "",
+            spell_lift(lift).partition(" ")[0] if lift else "",
         ]
 
     outcomes = []
@@ -152,9 +152,10 @@ def _values_table(judgement: Judgement) -> TextTable:
     rows: list[list[str]] = [[Bold(cell) for cell in (own[0], *judgement.spell(own[1]))], *values]
     rows += [[name, *judgement.spell(gain)] for name, gain in gains.items()]
     also = ", ".join(
-        f"{name.removeprefix('policy, ')} {judgement.spell_number(own.value)}" for name, own in others
+        f"{name.removeprefix('policy, ').replace('*', '(biased)')} {judgement.spell_number(own.value)}"
+        for name, own in others
     )
-    caption = f"{judgement.method} Other estimates: {also}. * Ignores model bias."
+    caption = f"{judgement.method} Other estimates: {also}."
     return TextTable(title, ["", "value", "low", "high"], rows, (), caption)
 
 

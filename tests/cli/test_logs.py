@@ -33,7 +33,8 @@ def codes(report):
 def test_fit_finds_a_real_gain_and_predict_acts_on_it(otree, log):
     log.rename(columns=str.upper).to_csv("log.csv", index=False)
     result = otree("fit log.csv --out policy")
-    assert result.stdout.splitlines()[-1].startswith("A gain was shown")
+    assert "\nA gain was shown" in result.stdout
+    assert result.stdout.endswith("Recommendation: choose case by case, as the policy does.\n")
     assert "text, one-hot): CITY" in result.stdout
     assert max(map(len, result.stdout.splitlines()[:-1])) <= 80
     Path("new.csv").write_text("id,income,extra,city,age\n001,5,x,Paris,20\n002,,y,Oslo,70\n")

@@ -88,7 +88,7 @@ def test_a_rule_that_no_fold_found_is_called_untested(fitted):
     report = fitted["rule"][1]
     untested = replace(report, verdict="no_gain", gain=report.gain.times(0), rows_needed=None)
     assert "none tested it" in untested.conclusion
-    assert "does just that" in replace(untested, rule=None).conclusion
+    assert "does just that" in replace(untested, action_shares={report.baseline: 1}).conclusion
 
 
 def test_a_line_drops_what_it_implies(fitted):
