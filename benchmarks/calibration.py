@@ -74,13 +74,13 @@ def _covers(interval: Interval | None, truth: float) -> bool:
 
 def guarded(learner: str, bound: float, seed: int) -> list[float]:
     """`b` sells more to everyone, and brings returns where the score is high: 0.08 a row, if all get it."""
-    random = stream("guardrail", bound, seed)
+    random = stream("guardrail", str(bound), seed)
     log = people(3000, random)
     treated = log.action == "b"
     log["reward"] = 1 * (random.random_sample(3000) < 0.3 + 0.15 * treated)
     log["returned"] = 1 * (random.random_sample(3000) < 0.05 + 0.16 * treated * (log.score > 0))
-    options = {"propensity": "uniform", "baseline": "a", "guardrail": f"returned<={bound}"}
-    policy, found = otree_cli.fit(log, seed=seed, **LEARNERS[learner], **options)
+    options: dict[str, Any] = LEARNERS[learner] | {"baseline": "a", "guardrail": f"returned<={bound}"}
+    policy, found = otree_cli.fit(log, propensity="uniform", seed=seed, **options)
     fresh = people(20_000, random)
     chosen = policy.predict(fresh) == "b"
     held = found.guardrails["returned"] == "held"

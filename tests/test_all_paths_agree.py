@@ -44,7 +44,7 @@ OPTIONS = {
     "baseline": {"baseline": "logged"},
     "catalogue": {"action_features": "catalogue.csv"},
     "actions": {"actions": ACTIONS},
-    "range": {"reward_range": (0, 1)},
+    "range": {"reward_range": (-0.5, 2)},
     "from": {"from_policy": "earlier.otree"},
     "outcome": {"outcome": ["visits"]},
     "worth": {"worth": {"reward": 2, "returned": -0.5}},
@@ -100,6 +100,8 @@ class Case:
         earlier = replace(self, options=tuple(options - {"from"}))
         if "from" in options and earlier.refusal:
             return earlier.refusal
+        if {"from", "recommended"} <= options:
+            return "--save-recommended"
         if (
             "from" in options
             and not earlier.streams
@@ -303,7 +305,7 @@ def test_all_paths_agree(otree, monkeypatch, case):
     assert printed["conclusion"] == report.conclusion
     assert_same_figures(printed, report, ["rows", "logged", "estimates", "gain", "action_shares", "lifts"])
     assert_same_figures(printed, report, ["segments", "rows_needed"])
-    assert otree("explain command.otree --json")["recommendation"] == printed["recommendation"]
+    assert vars(otree_cli.explain("command.otree").recommendation) == printed["recommendation"]
 
     fresh = make_log(case.options, SEED + 1)
     FORMATS[case.format](fresh, f"fresh.{case.format}")

@@ -134,7 +134,9 @@ class CrossFitting:
             if algorithm.estimates_rewards:
                 judged = replace(judged, scores=scores[0], rival_scores=scores[1])
             held_out = choices[0] >= 0 if forward else None
-            return replace(judged, choices=[choices[0]], held_out=held_out, rivals=choices[1])
+            return replace(
+                judged, choices=[choices[0]], held_out=held_out, rivals=choices[1], folds=len(folds)
+            )
 
         return finish
 

@@ -55,6 +55,10 @@ def fit_log(
     save_recommended: bool = False,
 ) -> tuple[Decider, Judgement]:
     check_whole("seed", seed, 0, 2**63)
+    if earlier and save_recommended:
+        raise InputError(
+            "--save-recommended would discard what the policy of --from has learned. Leave one out."
+        )
     if earlier and (settings or algo not in ("auto", earlier.algorithm)):
         raise InputError("--from keeps the policy's own algorithm and settings. Leave out --algo and --set.")
     _refuse_unstorable(

@@ -104,7 +104,10 @@ class Pipeline:
         prices = self.prices if by_row is None else self.prices + by_row.mean(axis=0)
         supported = self._assignment.supported
         roles = self.schema.roles
-        return Judge(self.tallies, self.actions, roles, self.source.options, prices, supported, self._control)
+        options = self.source.options
+        return Judge(
+            self.tallies, self.actions, roles, options, prices, supported, self._control, not self._names
+        )
 
     @cached_property
     def held_out(self) -> Judged:

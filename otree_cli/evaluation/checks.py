@@ -20,7 +20,7 @@ from otree_cli.logs.structure import stickiness
 
 MOST_UNSUPPORTED = 0.02
 """The share of rows on which a policy may choose what had no chance."""
-_NEARLY_EVEN = 1.2
+_NEARLY_EVEN = 1.35
 """Designs are seldom this close to even without being so."""
 _LOST = "rows were lost, which no option can mend: find them."
 

@@ -75,10 +75,10 @@ def spend_curve(
     def point(count: int, spend: float | None = None) -> CurvePoint:
         held_out = float(steps.spent[count - 1] / rows) if count else 0.0
         spend = held_out if spend is None else max(spend, 0.0)
-        earned = judged.robust(steps.after(count))
+        own = steps.after(count)
         others = (other.after(other.affordable(held_out * rows)) for other in rival)
-        swings = [judged.by_unit(earned - judged.robust(chosen)) for chosen in others]
-        gain = judged.mean(earned - base, sum(float(swing @ swing) for swing in swings))
+        swings = [judged.by_unit(judged.swings(own, chosen)) for chosen in others]
+        gain = judged.mean(judged.robust(own) - base, sum(float(swing @ swing) for swing in swings))
         at_random = max(gain * min(1, spend / cost) for gain, cost in paying)
         return CurvePoint(float(least + spend), gain.interval(), float(at_random))
 

@@ -80,7 +80,7 @@ def action_groups(
         own = judged.take(rows)
         earned = own.robust(own.choices[0])
         against = own.log.rewards if other is None else own.robust(np.full(len(rows), other))
-        swings = own.by_unit(own.swings())
+        swings = own.by_unit(own.swings(own.choices[0], own.rivals))
         effect = own.mean(earned - against, float(swings @ swings)).interval()
         inside = chosen == action
         traits = (_trait(name, saved[0].log.features.columns[name], inside) for name in leading[:4])

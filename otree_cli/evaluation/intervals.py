@@ -1,6 +1,7 @@
 """Intervals for a mean, from sums over independent groups of rows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -66,3 +67,15 @@ class Mean:
         freedom = self.freedom
         t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
         return t + max(skew, 0) * (2 * z * z + 1) / 6
+
+
+def tails_over_best(gaps: Sequence[Mean], learned: bool) -> tuple[float, float]:
+    """The chances of missing below and above, given each action's gap to the one that was picked as best.
+
+    The best of several close actions is overestimated (the winner's curse), so a gain over it is too low,
+    and the tails shift with their number. The lower stops at 5%, the level of a test against each action.
+    A policy that was `learned` where the actions are close errs on some rows, which leaves room for 7.5%.
+    The powers were set by the error rates on simulated logs, with other seeds than the benchmark's.
+    """
+    running = 1 + sum(math.exp(-((gap.value / gap.error) ** 2) / 4) for gap in gaps if gap.error > 0)
+    return TAIL * min(running**3, 3 if learned else 2), TAIL / running**2

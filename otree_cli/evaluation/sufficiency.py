@@ -1,9 +1,12 @@
-"""What a tally shows about its own worth: is there enough to trust the intervals?"""
+"""What a tally shows about its own worth: is there enough to trust the intervals, and how much would be?"""
+
+from statistics import NormalDist
 
 import numpy as np
 
 from otree_cli.core.errors import LogWarning, listing
 from otree_cli.core.log import usable_actions
+from otree_cli.evaluation.intervals import Interval, Z
 from otree_cli.evaluation.tally import LEAST_EVENTS, Tally
 from otree_cli.io.spelling import similar_labels
 from otree_cli.logs.outcomes import mild_quantile
@@ -12,6 +15,9 @@ from otree_cli.logs.roles import Roles
 INSUFFICIENT = frozenset({"few_rewards", "few_rows", "heavy_tails", "few_units"})
 _LEAST_ROWS = 20
 """Behind the policy's value, and behind the baseline's."""
+_NEGLIGIBLE = 0.01
+"""A gain below this share of the rewards' standard deviation is taken for none."""
+_FOR_POWER = Z + NormalDist().inv_cdf(0.8)
 
 
 def tally_warnings(tally: Tally, actions: list[str], roles: Roles, baseline: int | None) -> list[LogWarning]:
@@ -64,3 +70,23 @@ def _too_little(tally: Tally, actions: list[str], roles: Roles, baseline: int | 
     cause = f"with an extreme {roles.measure!r}, a large weight or a tiny propensity"
     message = f"About {tally.carriers:.0f} row(s), {cause}, carry most of the variance"
     return {"heavy_tails": f"{message}, so the intervals cannot be trusted. {remedy}"}
+
+
+def rows_to_show(tally: Tally, effect: float) -> int | None:
+    """For an 80% chance to show this effect, in two arms of half the rows."""
+    error = min(tally.whole.mean(tally.whole.sums(name)).error for name in ("logged", "residual"))
+    return _rounded(tally, (2 * _FOR_POWER * error / effect) ** 2)
+
+
+def rows_to_settle(tally: Tally, gain: Interval, error: float) -> int | None:
+    """For an 80% chance to show a gain of the size seen, or that none matters."""
+    negligible = _NEGLIGIBLE * tally.reward_spread
+    if not gain.high > negligible > 0:
+        return None
+    size = max(gain.value, negligible - min(gain.value, 0))
+    return _rounded(tally, max(1.2, (_FOR_POWER * error / size) ** 2))
+
+
+def _rounded(tally: Tally, times_the_log: float) -> int | None:
+    rows = max(tally.rows * times_the_log, 4 * LEAST_EVENTS)
+    return int(float(f"{rows:.2g}")) if tally.lowest < tally.highest else None

@@ -65,7 +65,7 @@ class Tally:
             self._by_action[3, known:] = self.rows
             self._by_action[3] += (~log.allowed).sum(axis=0)
         distances = np.abs(outcomes - self._median)
-        self._off_median += np.count_nonzero(distances)
+        self._off_median += int(np.count_nonzero(distances))
         least = self._extremes[0] if len(self._extremes) == _TAIL_ROWS else 0
         self._extremes = np.sort(np.append(self._extremes, distances[distances > least]))[-_TAIL_ROWS:]
         weights = np.ones(len(log)) if log.weights is None else log.weights

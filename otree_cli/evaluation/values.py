@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -38,11 +38,14 @@ class Judged:
     """For each row and further outcome, a row like those of `modelled`."""
     chances: Floats | None = None
     """Where the first policy is random: its chance of the logged action, which `choices` then repeats."""
+    folds: int = 1
 
     def take(self, rows: Ints) -> "Judged":
         parts = {part.name: getattr(self, part.name) for part in fields(self)}
-        arrays = {name: part[rows] for name, part in parts.items() if isinstance(part, np.ndarray)}
-        return Judged(self.log.take(rows), [chosen[rows] for chosen in self.choices], **arrays)
+        arrays: dict[str, Any] = {
+            name: part[rows] for name, part in parts.items() if isinstance(part, np.ndarray)
+        }
+        return replace(self, log=self.log.take(rows), choices=[own[rows] for own in self.choices], **arrays)
 
     def outcome(self, number: int) -> "Judged":
         """With a further outcome for the reward."""
@@ -64,10 +67,13 @@ class Judged:
         """Each row's doubly robust score for one action."""
         return cast(Floats, doubly_robust(self.evidence(actions)).plain)
 
-    def swings(self) -> Floats:
-        """By how much the first policy and its rival from another fold differ in what they earn."""
-        own = self.choices[0]
-        return self.robust(own) - self.robust(own if self.rivals is None else self.rivals)
+    def swings(self, own: Ints, rivals: Ints | None) -> Floats:
+        """By how much a fold's choices and those of another fold differ in what they earn.
+
+        With more folds, any two agree more, while all of them err together just as much.
+        """
+        gaps = self.robust(own) - self.robust(own if rivals is None else rivals)
+        return np.asarray(gaps * max(1, self.folds / 5) ** 0.25)
 
     def by_unit(self, terms: Floats) -> Floats:
         terms = terms if self.log.weights is None else terms * self.log.weights
@@ -106,7 +112,7 @@ class Valuation:
         if shared:
             terms["shared", 0] = Terms(modelled)
         if judged.rivals is not None:
-            terms["swing", 0] = Terms(judged.swings())
+            terms["swing", 0] = Terms(judged.swings(judged.choices[0], judged.rivals))
         for key, own in terms.items():
             for part, cells in vars(own).items():
                 if cells is not None:

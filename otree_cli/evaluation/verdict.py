@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import NormalDist
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.errors import LogWarning
 from otree_cli.evaluation.effects import LOGGED, Effects, find_control, stated_action, sums_of
 from otree_cli.evaluation.guardrails import Guarded, Status, worst
-from otree_cli.evaluation.intervals import TAIL, Interval, Mean, Z
+from otree_cli.evaluation.intervals import TAIL, Interval, Mean, tails_over_best
 from otree_cli.evaluation.judgement import (
     ActionSummary,
     Comparison,
@@ -21,7 +20,7 @@ from otree_cli.evaluation.judgement import (
     SegmentSummary,
     Verdict,
 )
-from otree_cli.evaluation.sufficiency import INSUFFICIENT, tally_warnings
+from otree_cli.evaluation.sufficiency import INSUFFICIENT, rows_to_settle, rows_to_show, tally_warnings
 from otree_cli.evaluation.tally import LEAST_EVENTS, Tallies, Tally
 from otree_cli.evaluation.values import Judged
 from otree_cli.io.spelling import match_labels, sorted_labels
@@ -29,9 +28,6 @@ from otree_cli.logs.options import LogOptions
 from otree_cli.logs.roles import Roles
 from otree_cli.models.explanation import Recommendation
 
-_NEGLIGIBLE = 0.01
-"""A gain below this share of the rewards' standard deviation is taken for none."""
-_FOR_POWER = Z + NormalDist().inv_cdf(0.8)
 _WRONG_ASSIGNMENT = {"not_uniform", "weights_off", "unbalanced", "drifting_split", "no_overlap"}
 _WRONG_ROWS = {"repeated_rows", "uneven_units", "biased_losses"}
 WITHHOLDING = frozenset(
@@ -55,7 +51,9 @@ class Judge:
     prices: Floats
     supported: Bools
     """The actions that had a chance on nearly every row."""
-    earlier_control: str | None = None
+    earlier_control: str | None
+    learned: bool
+    """Whether the policy was learned from this log."""
 
     @property
     def tally(self) -> Tally:
@@ -160,6 +158,11 @@ class Judge:
             status = "unknown" if verdict == "withheld" else each.status()
             statuses[each.guardrail.column] = worst([status, statuses.get(each.guardrail.column, "held")])
         least_effect = self.options.least_effect(tally.whole.mean(sums_of(tally.whole, self.control)).value)
+        needed = None
+        if least_effect and verdict != "withheld":
+            needed = rows_to_show(tally, least_effect)
+        elif verdict == "no_gain":
+            needed = rows_to_settle(tally, gain, _gain(tally, baseline).error)
         found = Judgement(
             rows=tally.rows,
             effective_sample_size=tally.effective_sample_size,
@@ -180,7 +183,7 @@ class Judge:
             units=len(tally.whole.sums("count")) if roles.unit else tally.rows,
             unit=roles.unit,
             time=roles.time,
-            rows_needed=self._rows_needed(verdict, gain, least_effect),
+            rows_needed=needed,
             comparisons=self._comparisons(policies),
             control=self._name(self.control),
             control_effects=differences,
@@ -253,7 +256,7 @@ class Judge:
             return None
         whole = self.tally.whole
         gaps = [whole.mean(whole.always(action) - whole.always(self.best)) for action in self._contenders]
-        return _gain(self.tally, self.best).interval(*_tails(gaps))
+        return _gain(self.tally, self.best).interval(*tails_over_best(gaps, self.learned))
 
     def _against_baseline(self) -> dict[str, Interval | None]:
         tally = self.tally
@@ -297,22 +300,6 @@ class Judge:
             found[name] = SegmentSummary(tallies[name].rows, *effects.named(self.actions, self.roles.sign))
         return found
 
-    def _rows_needed(self, verdict: Verdict, gain: Interval, least_effect: float | None) -> int | None:
-        """For an 80% chance to show the least effect, a gain of the size seen, or that none matters."""
-        tally = self.tally
-        negligible = _NEGLIGIBLE * tally.reward_spread
-        if verdict == "withheld" or tally.lowest == tally.highest:
-            return None
-        if least_effect:
-            error = min(tally.whole.mean(tally.whole.sums(name)).error for name in ("logged", "residual"))
-            needed = tally.rows * (2 * _FOR_POWER * error / least_effect) ** 2  # Two arms of half the rows.
-        elif verdict == "no_gain" and gain.high > negligible:
-            size = max(gain.value, negligible - min(gain.value, 0))
-            needed = tally.rows * max(1.2, (_FOR_POWER * _gain(tally, self.baseline).error / size) ** 2)
-        else:
-            return None
-        return int(float(f"{max(needed, 4 * LEAST_EVENTS):.2g}"))
-
     def _comparisons(self, policies: Sequence[str]) -> list[Comparison]:
         values = self.tally.valuation
         tail = TAIL / max(1, len(policies) - 1)
@@ -338,16 +325,6 @@ def _gain(tally: Tally, action: int | None, extra_variance: float = 0.0, policy:
     return values.mean(
         values.sums("dr", policy) - sums_of(values, action), values.fold_variance + extra_variance
     )
-
-
-def _tails(effects: list[Mean]) -> tuple[float, float]:
-    """The chances of missing below and above, given each action's effect against the one picked as best.
-
-    The best of several close actions is overestimated (the winner's curse), so the gain over it is too low.
-    The tails shift with their number; the lower never passes 5%, at which a gain over every action is shown.
-    """
-    running = 1 + sum(math.exp(-((mean.value / mean.error) ** 2) / 4) for mean in effects if mean.error > 0)
-    return TAIL * min(running, 2), TAIL / running
 
 
 def _verdict(gain: Interval, codes: set[str]) -> Verdict:

@@ -135,7 +135,7 @@ def _numbered(
         raise InputError(f"{table.place(bad[:1])}: the action {name!r} is not in {schema.closed}.")
     low, high = schema.reward_limits
     if len(bad := np.flatnonzero((log.rewards < low) | (log.rewards > high))):
-        raise InputError(f"{table.place(bad)}: {schema.roles.outcome!r} is outside --reward-range.")
+        raise InputError(f"{table.place(bad)}: {schema.roles.measure!r} is outside --reward-range.")
     allowed = lists.allowed(known)
     if allowed is not None and len(bad := np.flatnonzero(~allowed[np.arange(len(log)), actions])):
         raise InputError(

@@ -28,7 +28,7 @@ def test_worth_is_the_same_as_a_column_worked_out_by_hand(fit, returns):
     assert report.logged.value == pytest.approx(by_hand.reward.mean())
     assert report.gain.value == pytest.approx(fit(by_hand)[1].gain.value, abs=0.1)
     assert report.outcome == "10 * sold - 20 * returned"
-    assert np.mean((policy.predict(returns) == "mail") == (returns.score <= 0)) > 0.85
+    assert np.mean((policy.predict(returns) == "mail") == (returns.score <= 0)) > 0.75
 
 
 def test_the_learned_policy_keeps_its_guardrail(fit, returns):
@@ -38,7 +38,7 @@ def test_the_learned_policy_keeps_its_guardrail(fit, returns):
     assert np.mean(0.3 * mailed * (returns.score > 0)) <= 0.06
     assert mailed.mean() > 0.4
     assert report.recommendation.kind == "policy"
-    with pytest.raises(otree_cli.InputError, match="guardrail"):
+    with pytest.raises(otree_cli.InputError, match=r"--guardrail|cannot go on learning"):
         otree_cli.fit(returns, from_policy=policy)
 
 

@@ -68,7 +68,7 @@ def test_every_output_agrees(otree, one_winner):
     assert len(printed.splitlines()) <= 40
     assert words in page.partition("<h1")[2].partition("</h1>")[0]
     assert words in " ".join(otree("explain p.otree").stdout.split())
-    assert otree("explain p.otree --json")["recommendation"] == {"kind": "action", "action": "mail"}
+    assert advice(otree_cli.explain("p.otree")) == ("action", "mail")
 
 
 def test_predict_says_when_it_departs_from_the_advice_and_the_advice_can_be_saved(otree, experiment, coin):
@@ -125,5 +125,5 @@ def test_hillstrom_is_told_to_send_the_mens_email(outside_data):
 
 def test_help_shows_the_few_options_that_matter_first(otree):
     text = otree("fit --help").stdout
-    first = [text.index(f"  --{name} ") for name in ("out", "action", "reward", "propensity", "report")]
+    first = [text.index(f"  --{name} ") for name in ("out", "action", "reward", "propensity", "baseline")]
     assert max(first) < min(text.index(f"  --{name} ") for name in ("guardrail", "algo", "clip", "unit"))

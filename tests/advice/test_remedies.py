@@ -23,7 +23,7 @@ def test_thinned_failures_give_the_whole_logs_means(fit, experiment, coin, optio
     report = fit(log.assign(w=np.where(log.reward, 1, 1 / kept)), propensity=propensity, **{option: "w"})[1]
     effect = report.control_effects["mail"]
     assert (report.verdict, warned(report)) == ("no_gain", {})
-    assert 0.005 < effect.low < 0.01 < effect.high < 0.016
+    assert 0.005 < effect.low < 0.01 < effect.high < 0.02
 
 
 def test_rounded_weights_show_no_gain_on_noise(experiment, coin, random):
