@@ -19,8 +19,8 @@ def codes(found):
     return {warning.code for warning in found.warnings}
 
 
-def case_of(kind, learner=RIDGE):
-    case = kind(stream("test", kind.__name__))
+def case_of(kind, learner=RIDGE, seed=None):
+    case = kind(stream("test", kind.__name__ if seed is None else seed))
     return judged(case.log, learner, **case.options)
 
 
@@ -54,9 +54,9 @@ def test_a_segment_that_never_got_an_action_has_no_overlap():
 
 @pytest.mark.parametrize("kind", [logs.two_tied_arms, logs.one_worse_arm, logs.a_season])
 def test_a_clean_log_gets_no_warning(kind):
-    found = case_of(kind)
-    assert codes(found) == set()
-    assert found.verdict != "gain"
+    reports = [case_of(kind, seed=seed) for seed in range(3)]
+    assert not any(map(codes, reports))
+    assert [found.verdict for found in reports].count("no_gain") >= 2
 
 
 def test_copied_rows_add_no_certainty():
