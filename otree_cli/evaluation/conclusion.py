@@ -37,11 +37,13 @@ def headline(judgement: "Judgement") -> str:
 
 
 def spell_lift(lift: Interval) -> str:
-    """As signed percentages, with a decimal where the interval is narrow or an end is near 0."""
-    numbers = [100 * number for number in (lift.value, lift.low, lift.high)]
-    smallest = min(abs(number) for number in [*numbers, (numbers[2] - numbers[1]) / 5])
-    digits = 0 if smallest >= 1 else 1 if smallest >= 0.1 else 2
-    return "{} ({} to {})".format(*(f"{number + 0.0:+,.{digits}f}%" for number in numbers))
+    """As signed percentages, with decimals where the interval is narrow or a number is near 0."""
+
+    def percent(number: float) -> str:
+        size = 100 * min(abs(number) or 1, (lift.high - lift.low) / 5)
+        return f"{100 * number + 0.0:+,.{0 if size >= 1 else 1 if size >= 0.1 else 2}f}%"
+
+    return f"{percent(lift.value)} ({percent(lift.low)} to {percent(lift.high)})"
 
 
 def policy_words(judgement: "Judgement", name: str) -> str:
