@@ -31,7 +31,10 @@ def outcome(learner: str, kind: str, seed: int) -> list[float]:
     options = LEARNERS[learner] | case.options
     if not _applies(learner, case):
         return [math.nan] * 7
-    policy, found = otree_cli.fit(case.log, seed=seed, **options)
+    if "decisions" in options:
+        found = otree_cli.evaluate(None, case.log, seed=seed, **case.options)
+    else:
+        policy, found = otree_cli.fit(case.log, seed=seed, **options)
     if case.refitted:
         policy, found = otree_cli.fit(case.log, from_policy=policy, **case.options)
     if found.verdict in ("withheld", "insufficient_data"):
@@ -56,7 +59,7 @@ def outcome(learner: str, kind: str, seed: int) -> list[float]:
 
 def _applies(learner: str, case: Case) -> bool:
     """Only a stream goes on from an earlier policy, and a stream estimates no propensities."""
-    return case.options["propensity"] != "estimate" if learner == "shortlist" else not case.refitted
+    return case.options.get("propensity") != "estimate" if learner == "shortlist" else not case.refitted
 
 
 def _misled(found: Judgement, means: dict[str, float]) -> bool:

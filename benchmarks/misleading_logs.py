@@ -251,7 +251,8 @@ def a_hold_out(random: Random) -> Case:
     chance = 0.8 * (log.score > 0.3)
     log = assigned(log, chance, random)
     log["propensity"] = np.where(log.action == "b", chance, 1 - chance)
-    return harmed(log, 0.3 + 0.1 * np.tanh(log.score), random, None)
+    case = harmed(log.assign(rule=np.where(chance, "b", "a")), 0.3 + 0.1 * np.tanh(log.score), random, None)
+    return replace(case, options={"decisions": "rule", "baseline": "a"})
 
 
 _PLAIN = (

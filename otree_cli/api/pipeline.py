@@ -88,6 +88,8 @@ class Pipeline:
             segments = None if chunk.segments is None else chunk.segments[order]
             self.tallies.add(judged, log.rewards[order], segments)
             self.sample.add(chunk, judged, order)
+            if self.schema.streaming and not choosers:
+                self.tallies.learning.add(judged)
         self._method = scheme.method
         self.actions = list(chunk.actions)
         self.prices = chunk.prices

@@ -52,7 +52,7 @@ class Progressive:
         if learner:
             self.method = (
                 "Each row is judged before it is learned from: this is the average over training, which "
-                "understates the final policy."
+                "understates the final policy. The intervals' better ends allow for that."
             )
 
     def judge(self, log: Log[Features], choices: list[Ints]) -> tuple[Judged, Ints]:

@@ -23,6 +23,9 @@ class Interval:
     def plus(self, shift: float) -> "Interval":
         return Interval(self.value + shift, self.low + shift, self.high + shift)
 
+    def reaching(self, higher: float) -> "Interval":
+        return Interval(self.value, self.low, self.high + higher)
+
     def times(self, factor: float) -> "Interval":
         low, high = sorted((self.low * factor + 0.0, self.high * factor + 0.0))
         return Interval(self.value * factor + 0.0, low, high)

@@ -7,6 +7,7 @@ import numpy as np
 from otree_cli.core.arrays import Bools, Floats
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ENOUGH_ROWS
+from otree_cli.evaluation.learning_curve import LearningCurve
 from otree_cli.evaluation.values import Judged, Valuation
 from otree_cli.features.columns import Categories
 
@@ -190,6 +191,8 @@ class Tallies:
         self.reward = Tally(groups)
         self.outcomes = [Tally(groups) for _ in range(outcomes)]
         self.segments: dict[str, Tally] = {}
+        self.learning = LearningCurve()
+        """Empty, unless a policy learns from the stream."""
 
     def add(self, judged: Judged, before_prices: Floats, segments: Categories | None) -> None:
         self.reward.add(judged, before_prices)

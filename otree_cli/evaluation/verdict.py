@@ -136,8 +136,9 @@ class Judge:
         warnings = warnings + tally_warnings(tally, self.actions, roles, baseline)
         explained = set().union(*(_EXPLAINS.get(warning.code, ()) for warning in warnings))
         warnings = [warning for warning in warnings if warning.code not in explained]
-        targeting = self._targeting()
-        gain = targeting if targeting and self._picked else _gain(tally, baseline).interval()
+        later = self.tallies.learning.understatement
+        targeting = self._targeting(later)
+        gain = targeting if targeting and self._picked else _gain(tally, baseline).interval().reaching(later)
         verdict = _verdict(gain, {warning.code for warning in warnings})
         best = (
             Mean(math.nan, math.nan) if self.best is None else tally.whole.mean(tally.whole.always(self.best))
@@ -166,12 +167,14 @@ class Judge:
         found = Judgement(
             rows=tally.rows,
             effective_sample_size=tally.effective_sample_size,
-            estimates={name: own.plus(shift).times(sign) for name, own in values.estimates().items()},
+            estimates={
+                name: own.plus(shift).reaching(later).times(sign) for name, own in values.estimates().items()
+            },
             logged=logged.interval().times(sign),
             best_constant=best.interval().times(sign),
             best_action=None if self.best is None else self.actions[self.best],
             gain=gain,
-            gain_over_logged=_gain(tally, None).interval().plus(logged_shift),
+            gain_over_logged=_gain(tally, None).interval().plus(logged_shift).reaching(later),
             action_shares=dict(zip(self.actions, (chosen / chosen.sum()).tolist(), strict=True)),
             verdict=verdict,
             warnings=warnings,
@@ -251,12 +254,12 @@ class Judge:
             statuses.append(Guarded(guardrail, [change], tally.is_enough).status(tail))
         return worst(statuses)
 
-    def _targeting(self) -> Interval | None:
+    def _targeting(self, later: float) -> Interval | None:
         if self.best is None:
             return None
         whole = self.tally.whole
         gaps = [whole.mean(whole.always(action) - whole.always(self.best)) for action in self._contenders]
-        return _gain(self.tally, self.best).interval(*tails_over_best(gaps, self.learned))
+        return _gain(self.tally, self.best).interval(*tails_over_best(gaps, self.learned)).reaching(later)
 
     def _against_baseline(self) -> dict[str, Interval | None]:
         tally = self.tally

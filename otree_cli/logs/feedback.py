@@ -90,12 +90,15 @@ def read_feedback(table: Table, roles: Roles, drop_invalid: bool, losses: Losses
 
 
 def units_of(table: Table, roles: Roles) -> tuple[Ints, Ints]:
-    """Each unit's first row, by the time if that is known; and each row's unit, numbered in their order."""
+    """Each unit's first row, and each row's unit. Units are numbered by their first time, or else at random.
+
+    In a shuffled file, those with more rows would come first, and the order would foretell the outcome.
+    """
     order = np.argsort(read_times(table, roles.time), kind="stable") if roles.time else np.arange(len(table))
     keys = unit_keys(table, str(roles.unit))
     distinct, places = np.unique(keys[order], return_index=True)
-    first = order[places]
-    return np.sort(first), np.argsort(np.argsort(first))[np.searchsorted(distinct, keys)]
+    ranked = np.argsort(places) if roles.time else np.arange(len(places))
+    return order[places[ranked]], np.argsort(ranked)[np.searchsorted(distinct, keys)]
 
 
 def _per_unit(table: Table, log: Log[None], roles: Roles) -> tuple[Table, Log[None]]:
