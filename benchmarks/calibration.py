@@ -108,7 +108,7 @@ def rates(measure: Callable[..., object], seeds: int, *arguments: object) -> lis
 
 
 def main(learner: str, seeds: int, wanted: Sequence[str]) -> None:
-    """`wanted` narrows it to some kinds, to `guardrails` or to `power`."""
+    """`wanted` narrows it to some kinds, to `guardrails` or to `power`, or further, as in `power 0.09`."""
 
     def is_wanted(name: str) -> bool:
         return not wanted or any(part in name for part in wanted)
@@ -116,13 +116,11 @@ def main(learner: str, seeds: int, wanted: Sequence[str]) -> None:
     header = ["log", "misled", "withheld", "too little data", "gain", "value", "effects", "lifts"]
     rows = [[kind, *rates(outcome, seeds, learner, kind)] for kind in filter(is_wanted, KINDS)]
     report(f"{learner}, {seeds} logs of each kind, and how often the intervals covered", header, rows)
-    if is_wanted("guardrails"):
+    if bounds := [bound for bound in (0.02, 0.05, 0.079) if is_wanted(f"guardrails {bound}")]:
         header = ["bound", "held", "held but truly broken", "wrong recommendation", "rows treated"]
-        report(
-            "Guardrails", header, [[f"{b}", *rates(guarded, seeds, learner, b)] for b in (0.02, 0.05, 0.079)]
-        )
-    if is_wanted("power"):
-        cases = [(lift, shift) for shift in (0.0, 0.5) for lift in (0.09, 0.12, 0.15)]
+        report("Guardrails", header, [[f"{b}", *rates(guarded, seeds, learner, b)] for b in bounds])
+    if lifts := [lift for lift in (0.09, 0.12, 0.15) if is_wanted(f"power {lift}")]:
+        cases = [(lift, shift) for shift in (0.0, 0.5) for lift in lifts]
         found = [rates(finds_gain, seeds, learner, *case)[0] for case in cases]
         report("Real gains found", [f"lift {lift}, border {shift}" for lift, shift in cases], [found])
 

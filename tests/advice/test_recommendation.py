@@ -127,3 +127,16 @@ def test_help_shows_the_few_options_that_matter_first(otree):
     text = otree("fit --help").stdout
     first = [text.index(f"  --{name} ") for name in ("out", "action", "reward", "propensity", "baseline")]
     assert max(first) < min(text.index(f"  --{name} ") for name in ("guardrail", "algo", "clip", "unit"))
+
+
+def test_a_streams_interval_reaches_the_worth_of_the_policy_that_it_saves(experiment, coin, random):
+    """Each of 400 towns has its own taste, so the early rows are decided blindly."""
+    towns = random.randint(400, size=6000)
+    log = experiment(6000)[["action"]].assign(town=[f"town-{number}" for number in towns])
+    liked = np.where(towns % 2, "mail", "none")
+    policy, report = otree_cli.fit(
+        log.assign(reward=coin(0.1 + 0.8 * (log.action == liked))), algo="shortlist", propensity="uniform"
+    )
+    worth = 0.1 + 0.8 * np.mean(policy.predict(log) == liked)
+    value = report.estimates["dr"]
+    assert value.value + (value.value - value.low) < worth < value.high

@@ -7,6 +7,10 @@ import pandas as pd
 import pytest
 
 import otree_cli
+from otree_cli.core.errors import Listener
+from otree_cli.logs.feedback import units_of
+from otree_cli.logs.options import LogOptions
+from otree_cli.logs.source import LogSource
 
 
 def warned(report):
@@ -119,3 +123,13 @@ def test_rows_that_a_policy_has_learned_cannot_judge_it(experiment, coin, random
         report = otree_cli.evaluate("learned.otree", log[100:])
     assert report.verdict == "withheld"
     assert "training_log" in warned(report)
+
+
+def test_summed_units_are_not_streamed_in_the_order_of_their_sizes(experiment, random):
+    """In a shuffled file, the visitors with most rows are the first to appear."""
+    visitors = experiment(2000).assign(visitor_id=50_000 + np.arange(2000), reward=1)
+    log = visitors.loc[visitors.index.repeat(random.choice([1, 9], 2000))].sample(frac=1, random_state=random)
+    source = LogSource(log, LogOptions(propensity="uniform", unit="visitor_id"), [], [], Listener())
+    _, units = units_of(source.whole(), source.roles)
+    early, late = np.bincount(units).reshape(2, -1).mean(axis=1)
+    assert early == pytest.approx(late, abs=0.6)

@@ -29,7 +29,9 @@ def assert_alike(report, clean, noise=0.03):
         (report["gain"], clean["gain"]),
         (report["estimates"]["dr"], clean["estimates"]["dr"]),
     ):
-        assert one == pytest.approx(other, abs=noise)
+        assert (one["value"], one["low"]) == pytest.approx((other["value"], other["low"]), abs=noise)
+        # A stream's upper end also moves with what its last rows gained.
+        assert one["high"] == pytest.approx(other["high"], abs=2 * noise)
         assert one["high"] - one["low"] == pytest.approx(other["high"] - other["low"], rel=0.15)
 
 
