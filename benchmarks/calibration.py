@@ -90,6 +90,7 @@ def guarded(learner: str, bound: float, seed: int) -> list[float]:
     broken = np.mean(0.16 * chosen * (fresh.score > 0)) > bound
     advice = found.recommendation
     misled = broken if advice.kind == "policy" else advice.action == "b" and bound < 0.08
+    misled |= advice.action == "a"  # Where the score is low, `b` gains and brings no returns.
     return [held, held and broken, misled, chosen.mean()]
 
 

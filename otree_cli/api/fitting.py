@@ -151,11 +151,11 @@ def _as_recommended(decider: Decider, pipeline: Pipeline, judgement: Judgement) 
     actions = pipeline.actions
     whole = pipeline.tally.whole
     means = np.array([whole.mean(whole.always(number)).value for number in range(len(actions))])
-    chosen = actions.index(action)
-    # Where a row does not allow it, the next best follows.
-    means = np.where(
-        np.arange(len(actions)) == chosen, means, np.minimum(means, np.nextafter(means[chosen], -np.inf))
-    )
+    # Where a row does not allow it, the next best follows. What could not be recommended comes last.
+    places = np.arange(len(actions))
+    next_best = np.isin(places, pipeline.judge.contenders) & (means < means[actions.index(action)])
+    last = means.min() - (np.ptp(means) or 1)
+    means = np.where(next_best | (places == actions.index(action)), means, last)
     encoder = replace(decider.schema.encoder, columns=(), derived=(), layout="codes")
     if encoder.indices is not None:
         encoder = Encoder((), np.zeros(0, np.int64))

@@ -28,6 +28,7 @@ from otree_cli.features.seen_rows import SeenRows, Witness
 from otree_cli.features.selection import Features
 from otree_cli.logs.leaks import leak_warnings
 from otree_cli.logs.reading import Chunk, read_log
+from otree_cli.logs.roles import POLICY_ACTION
 from otree_cli.logs.schema import LogSchema
 from otree_cli.logs.source import LogSource
 from otree_cli.logs.structure import IDENTICAL
@@ -135,7 +136,7 @@ class Pipeline:
         found = self.judge.judgement([*warnings, *self._check_rows(), *more], self._names, self.saved)
         if roles.unit and self.schema.streaming:
             found = replace(found, units=round(self.tally.rows * (1 - self.summary.units.repeats)))
-        if found.verdict in ("gain", "no_gain") and self.tally.named:
+        if found.verdict in ("gain", "no_gain") and self.tally.named and self.judge.supported.all():
             curve = spend_curve(self.held_out, self.prices, self.judge.control, self.actions, self.saved)
             found = replace(found, curve=curve)
         notes = self.summary.notices | self._reading_notes() | self._notes(found)
@@ -164,6 +165,11 @@ class Pipeline:
         untried = tally.chosen[tally.counts == 0].sum() / tally.chosen.sum()
         if untried > MOST_UNSUPPORTED and tally.named and all(w.code != "no_overlap" for w in warnings):
             warnings.append(overlap_warning(untried, "the policy"))
+        if self.source.first.find(POLICY_ACTION) and self._names and not self.source.decisions:
+            hint = f" To judge the plan that `predict` made, give --decisions {POLICY_ACTION} and no policy."
+            warnings = [
+                replace(w, message=w.message + hint) if w.code == "no_overlap" else w for w in warnings
+            ]
         return warnings
 
     def _reading_notes(self) -> dict[str, str]:
@@ -191,6 +197,8 @@ class Pipeline:
                 f"This is no table of totals, so {roles.weight!r} is taken for a sampling weight: it weighs "
                 "each row, and adds no certainty."
             )
+        if filled := self.summary.last.losses.filled:
+            notes["blanks"] = f"{filled:,} blank outcome(s) are read as {roles.blank:g}."
         if self.schema.caps:
             cap = max(roles.sign * limit for limit in self.schema.caps)
             notes["winsorized"] = (
@@ -205,6 +213,8 @@ class Pipeline:
         notes = {}
         if self.schema.streaming and times is not None and (np.diff(times) < 0).mean() > 0.2:
             notes["time"] = f"A stream is judged in the file's order, which is not that of {roles.time!r}."
+        if self.source.options.min_effect and not judgement.min_effect:
+            notes["min_effect"] = "The control's mean may be 0, so give --min-effect as an amount."
         low = self.tally.lowest - self.judge.prices.max()
         high = self.tally.highest - self.judge.prices.min()
         shown = [*judgement.estimates.values(), judgement.best_constant]

@@ -10,6 +10,7 @@ import numpy as np
 
 from otree_cli.api.decider import Decider
 from otree_cli.api.holdout import Holdout
+from otree_cli.api.reminders import caveats, reminder
 from otree_cli.core.arrays import Array, Floats, Ints
 from otree_cli.core.errors import InputError, Listener, check_number, listing
 from otree_cli.core.limits import LARGEST_NUMBER
@@ -27,7 +28,6 @@ from otree_cli.logs.options import LogOptions, by_action
 from otree_cli.logs.roles import LOGGED_ACTION, POLICY_ACTION, SUPERSEDED, optional_column
 from otree_cli.logs.schema import Schema
 from otree_cli.logs.source import open_catalogue, open_input, other_columns
-from otree_cli.models.rule import Rule, Split
 
 _DRIFT = 0.3
 """A feature that says nothing on this much more of the rows than in training gets a notice."""
@@ -127,8 +127,12 @@ class Prediction:
                 columns |= {name: scores.get(name, np.full(len(table), np.nan)) for name in score_names}
             yield columns
             rows += len(table)
-        if options.repeats_verdict and (reminder := _reminder(self._decider, given)):
-            self._listener.notice(reminder)
+        altered = bool(planned or options.epsilon)
+        notices = list(caveats(self._schema.roles, self._first, altered=altered, scores=options.scores))
+        if options.repeats_verdict:
+            notices.append(reminder(self._decider, given, altered=altered))
+        for notice in filter(None, notices):
+            self._listener.notice(notice)
         # A fixed seed would give the same rows the same "random" action each day.
         if drawn and options.seed is None:
             self._listener.notice(f"Exploring with a fresh seed. To repeat these draws, give --seed {seed}.")
@@ -226,26 +230,6 @@ def _kept(table: Table, name: str, source: Input) -> Array:
 
 def _score_names(schema: Schema) -> list[str]:
     return [f"score_{name}" for name in schema.actions]
-
-
-def _reminder(decider: Decider, given: Counter[str]) -> str:
-    """What `fit` recommended, unless these actions are just that."""
-    explanation = decider.explanation
-    if not explanation or not (advice := explanation.recommendation) or advice.kind == "policy":
-        return ""
-    if advice.action is None:
-        return f"When this policy was fitted, it was not recommended. {explanation.conclusion[-1]}"
-    if not isinstance(decider.policy, Rule) or isinstance(decider.policy.root, Split):
-        others = 1 - given[advice.action] / given.total()
-    else:  # One action for everyone departs only where that is not allowed.
-        others = float(decider.schema.actions[decider.policy.root.rewards.argmax()] != advice.action)
-    if not others:
-        return ""
-    return (
-        f"The recommendation was {advice.action!r} for everyone, since choosing case by case was not shown "
-        f"to pay. This policy gives another action to {others:.1%} of these rows. To save that action as the "
-        "policy, fit with --save-recommended."
-    )
 
 
 def _renamed(schema: Schema, randomised: bool) -> dict[str, str]:

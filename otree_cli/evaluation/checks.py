@@ -20,6 +20,8 @@ from otree_cli.logs.structure import stickiness
 
 MOST_UNSUPPORTED = 0.02
 """The share of rows on which a policy may choose what had no chance."""
+_NO_CHANCE = 0.2
+"""Rows where an action's mean weight is below this are taken never to have had it."""
 _NEARLY_EVEN = 1.35
 """Designs are seldom this close to even without being so."""
 _LOST = "rows were lost, which no option can mend: find them."
@@ -122,6 +124,8 @@ class Assignment:
                 f"The split drifted over {time!r}: in one period {size}. If that was planned, give each "
                 "row's own propensity, or use --propensity estimate. If not, rows were lost then."
             )
+            if self._roles.per_unit:
+                message += " But if a unit's first row may come after its action, give --time none."
             return LogWarning("drifting_split", message)
         names = list(dict.fromkeys(name for gap in gaps for name in gap.columns))[:5]
         features = [name for name in names if name not in self._not_features]
@@ -153,7 +157,10 @@ class Assignment:
             return 0.0
         lacking = (chosen != log.actions) & self._certain
         for gap in self._gaps:
-            lacking |= gap.rows & (chosen == gap.action) & (gap.mean_weight < 0.2)
+            # The action may have had its chance on just those of the gap's rows where it is chosen.
+            rows = gap.rows & (chosen == gap.action)
+            reach = ((log.actions == gap.action) / log.propensities)[rows].sum()
+            lacking |= rows & (gap.mean_weight < _NO_CHANCE and reach < _NO_CHANCE * rows.sum())
         # The weights' mean is the share of rows that do have overlap.
         weights = ((chosen == log.actions) / log.propensities)[judged]
         shortfall = 1 - weights.mean()

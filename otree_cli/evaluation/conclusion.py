@@ -32,8 +32,15 @@ def headline(judgement: "Judgement") -> str:
         return "This data cannot support a conclusion yet"
     if judgement.verdict == "insufficient_data":
         return "There is too little data to tell"
-    other = _outdone_by(judgement)
-    return f"Prefer {other.name} to this one" if other else "No change was shown to be worth making"
+    if other := _outdone_by(judgement):
+        return f"Prefer {other.name} to this one"
+    if judgement.guardrails:
+        return "No one choice was shown to be best within the guardrails"
+    if judgement.verdict == "no_gain":
+        return "No change was shown to be worth making"
+    if judgement.trails_the_log:
+        return "What was logged does better than this policy"
+    return "The policy gains, but a single action may do as well"
 
 
 def spell_lift(lift: Interval) -> str:
@@ -52,15 +59,18 @@ def policy_words(judgement: "Judgement", name: str) -> str:
 
 
 def _outdone_by(judgement: "Judgement") -> "Comparison | None":
-    better = (other for other in judgement.comparisons if other.difference.high < 0)
+    better = (other for other in judgement.comparisons if other.is_better)
     return min(better, key=lambda other: other.difference.value, default=None)
 
 
 def _better_policy(judgement: "Judgement") -> str:
-    if not (other := _outdone_by(judgement)):
+    ahead = [other for other in judgement.comparisons if other.difference.high < 0]
+    if not ahead:
         return ""
+    other = _outdone_by(judgement) or ahead[0]
     lead = judgement.spell_interval(other.difference.times(-1))
-    return f"{other.name[0].upper()}{other.name[1:]} is better than this one, by {lead} a row."
+    but = "" if other.keeps_guardrails else ", but it was not shown to keep the guardrails"
+    return f"{other.name[0].upper()}{other.name[1:]} is better than this one, by {lead} a row{but}."
 
 
 def _plain_result(judgement: "Judgement") -> str:
@@ -113,7 +123,7 @@ def _targeting(judgement: "Judgement") -> str:
     best = policy_words(judgement, str(judgement.best_action))
     size = f"{judgement.spell_interval(targeting)} a row"
     if targeting.low > 0:
-        return f"{found} It beats {best}, the best single action, by {size}."
+        return f"{found} It beats {best}, the {judgement.best_words}, by {size}."
     if targeting.low == targeting.high == 0:
         return f"The policy comes to {best}, so targeting adds nothing."
     if targeting.high < 0:
@@ -145,13 +155,9 @@ def _guardrails(judgement: "Judgement") -> str:
         f"({' and '.join(judgement.outcomes[name].limits)})."
         for name, status in judgement.guardrails.items()
     ]
-    sign = -1 if judgement.is_cost else 1
-    effects = {name: sign * own.value for name, own in judgement.control_effects.items() if own}
-    best = effects.get(judgement.best_action or "", -float("inf"))
-    if sentences and (barred := [name for name, effect in effects.items() if effect > best]):
-        sentences.append(
-            f"Giving everyone {listing(map(repr, barred), 3)} was not shown to keep the guardrails."
-        )
+    for status, verb in verbs.items():
+        if barred := [repr(name) for name, own in judgement.barred_actions.items() if own == status]:
+            sentences.append(f"Giving everyone {' or '.join(barred[:_MOST_NAMED])} {verb} the guardrails.")
     return " ".join(sentences)
 
 

@@ -35,6 +35,12 @@ class Curve:
     """The action that `ranking` is about: the one that does best at random."""
     ranking: Interval
     """What giving it in the policy's order gains over a random order, averaged over all shares treated."""
+    start_varies: bool
+    """Whether `start` is only the commonest of the rows' cheapest actions."""
+
+    @property
+    def start_words(self) -> str:
+        return "each row's cheapest action" if self.start_varies else repr(self.start)
 
 
 def spend_curve(
@@ -88,7 +94,8 @@ def spend_curve(
     start = actions[int(np.bincount(steps.start).argmax())]
     ranked = max(offers, key=offers.__getitem__)
     ranking = _ranking(judged, judged.scores, steps.start, blanket[ranked])
-    return Curve(priced, start, [point(count) for count in counts], stop, actions[ranked], ranking)
+    points = [point(count) for count in counts]
+    return Curve(priced, start, points, stop, actions[ranked], ranking, bool(np.ptp(steps.start)))
 
 
 def _ranking(judged: Judged, scores: Floats, start: Ints, treated: Ints) -> Interval:

@@ -56,6 +56,12 @@ class Comparison:
     value: Interval
     gain: Interval
     difference: Interval
+    beats_every_action: bool
+    keeps_guardrails: bool
+
+    @property
+    def is_better(self) -> bool:
+        return self.difference.high < 0 and self.keeps_guardrails
 
 
 @dataclass(frozen=True)
@@ -104,6 +110,8 @@ class Judgement:
     guardrails: dict[str, Status]
     segments: dict[str, SegmentSummary]
     min_effect: float | None
+    barred_actions: dict[str, Status]
+    """Those that would do better than the best single action, but for the guardrails."""
     runners_up: list[str] = field(default_factory=list)
     """The actions that a recommended one was not shown to beat."""
     by: str | None = None
@@ -121,6 +129,15 @@ class Judgement:
     @property
     def has_estimates(self) -> bool:
         return not any(warning.code == "sorted_log" for warning in self.warnings)
+
+    @property
+    def trails_the_log(self) -> bool:
+        """What was logged is no rival under guardrails, since it need not keep them."""
+        return self.gain_over_logged.high < 0 and not self.guardrails
+
+    @property
+    def best_words(self) -> str:
+        return "best action within guardrails" if self.barred_actions else "best single action"
 
     def to_json(self) -> dict[str, Any]:
         """What --json prints. Where there is no estimate, an interval's three numbers are null."""

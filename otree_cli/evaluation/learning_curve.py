@@ -10,6 +10,8 @@ from otree_cli.evaluation.values import Judged
 _ENDS = np.unique(np.ceil(1.1 ** np.arange(300)))
 """Of stretches that grow by a tenth, so that the latest rows can be told apart in a stream of any length."""
 _LATEST = 1 / 3
+_MARGIN = 1.5
+"""In standard errors. One would cover the latest rows' gain, and the final policy has learned more still."""
 
 
 class LearningCurve:
@@ -29,10 +31,10 @@ class LearningCurve:
 
     @property
     def understatement(self) -> float:
-        """How much more the latest rows gained than all did, with one standard error to spare."""
+        """How much more the latest rows gained than all did, with a margin."""
         weight, gain, squares = self._sums.sum(axis=1)
         late_weight, late_gain, _ = self._sums[:, (1 - _LATEST) * self._rows < _ENDS].sum(axis=1)
         if not late_weight:
             return 0.0
         error = math.sqrt(squares / weight * max(0, 1 / late_weight - 1 / weight))
-        return max(0.0, float(late_gain / late_weight - gain / weight) + error)
+        return max(0.0, float(late_gain / late_weight - gain / weight) + _MARGIN * error)

@@ -73,9 +73,9 @@ def _too_little(tally: Tally, actions: list[str], roles: Roles, baseline: int | 
 
 
 def rows_to_show(tally: Tally, effect: float) -> int | None:
-    """For an 80% chance to show this effect, in two arms of half the rows."""
+    """For an 80% chance to show this effect, in two arms of half the rows, none of them sampled away."""
     error = min(tally.whole.mean(tally.whole.sums(name)).error for name in ("logged", "residual"))
-    return _rounded(tally, (2 * _FOR_POWER * error / effect) ** 2)
+    return _rounded(tally, tally.row_worth * (2 * _FOR_POWER * error / effect) ** 2)
 
 
 def rows_to_settle(tally: Tally, gain: Interval, error: float) -> int | None:

@@ -43,6 +43,7 @@ class Tally:
         self.smallest_propensity = 1.0
         self._ratios: Floats = np.zeros(2)
         self._powers: Floats = np.zeros((2, 2))
+        self._spreads: Floats = np.zeros(2)
         self._usual: float | None = None
         self._unusual_matches = self._matches_at_lowest = 0
 
@@ -74,6 +75,8 @@ class Tally:
         self._by_action[[0, 1, 4, 5]] += [np.bincount(log.actions, terms, count) for terms in sums]
         self.rare_rows += len(log) if self._usual is None else int((outcomes != self._usual).sum())
         self._squared_weights += float(((weights / log.propensities) ** 2 * log.propensities).sum())
+        squares = weights * (log.rewards - self._centre) ** 2
+        self._spreads += squares.sum(), weights @ squares
         self.rows += len(log)
         self.smallest_propensity = min(self.smallest_propensity, log.propensities.min())
         if outcomes.min() < self.lowest:
@@ -174,6 +177,12 @@ class Tally:
             return 0.0
         size = self.highest - self.lowest or 1
         return 2 * size**2 * self._squared_weights / self.rows * np.count_nonzero(self.counts)
+
+    @property
+    def row_worth(self) -> float:
+        """How many rows of the population tell as much of the mean reward as one row of a weighted sample."""
+        mean_weight = self._by_action[5].sum() / self.rows
+        return float(mean_weight * self._spreads[0] / self._spreads[1]) if self._spreads[1] else 1.0
 
     @property
     def reward_spread(self) -> float:

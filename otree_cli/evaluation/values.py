@@ -51,7 +51,7 @@ class Judged:
         """With a further outcome for the reward."""
         assert self.outcome_models is not None
         log = self.log.outcome(number)
-        return replace(self, log=log, choices=self.choices[:1], modelled=self.outcome_models[:, number])
+        return replace(self, log=log, modelled=self.outcome_models[:, number])
 
     def evidence(self, actions: Ints | None) -> Evidence:
         """Of these actions, or with None, of the first policy."""

@@ -1,4 +1,4 @@
-"""From tallies to a judgement: the gain, the verdict, and the one recommendation that follows."""
+"""From tallies to a judgement: the gain, the guardrails and the verdict."""
 
 import math
 from collections.abc import Sequence
@@ -20,11 +20,13 @@ from otree_cli.evaluation.judgement import (
     SegmentSummary,
     Verdict,
 )
+from otree_cli.evaluation.recommendation import recommending
 from otree_cli.evaluation.sufficiency import INSUFFICIENT, rows_to_settle, rows_to_show, tally_warnings
 from otree_cli.evaluation.tally import LEAST_EVENTS, Tallies, Tally
 from otree_cli.evaluation.values import Judged
 from otree_cli.io.spelling import match_labels, sorted_labels
 from otree_cli.logs.options import LogOptions
+from otree_cli.logs.outcomes import Guardrail
 from otree_cli.logs.roles import Roles
 from otree_cli.models.explanation import Recommendation
 
@@ -81,14 +83,18 @@ class Judge:
         return find_control(self.actions, candidates, self.tally.counts, self.prices)
 
     @cached_property
-    def _contenders(self) -> list[int]:
-        """The actions that may be recommended for everyone."""
+    def _statuses(self) -> dict[int, Status]:
         nameable = np.flatnonzero(self.known & self.tally.nameable).tolist()
-        return [action for action in nameable if self._keeps_guardrails(action) == "held"]
+        return {action: self._keeps_guardrails(action) for action in nameable}
+
+    @property
+    def contenders(self) -> list[int]:
+        """The actions that may be recommended for everyone."""
+        return [action for action, status in self._statuses.items() if status == "held"]
 
     @cached_property
     def best(self) -> int | None:
-        return max(self._contenders, key=lambda action: self.tally.whole.always(action).sum(), default=None)
+        return max(self.contenders, key=lambda action: self.tally.whole.always(action).sum(), default=None)
 
     @cached_property
     def _picked(self) -> bool:
@@ -139,6 +145,10 @@ class Judge:
         later = self.tallies.learning.understatement
         targeting = self._targeting(later)
         gain = targeting if targeting and self._picked else _gain(tally, baseline).interval().reaching(later)
+        if gain.low > 0 and saved and (saved[1] == baseline).all():
+            # The folds' policies departed from the baseline, and the one that is saved never does.
+            gain = Interval(0.0, 0.0, 0.0)
+            targeting = gain if baseline == self.best else targeting
         verdict = _verdict(gain, {warning.code for warning in warnings})
         best = (
             Mean(math.nan, math.nan) if self.best is None else tally.whole.mean(tally.whole.always(self.best))
@@ -158,7 +168,7 @@ class Judge:
         for each in self.guarded(saved):
             status = "unknown" if verdict == "withheld" else each.status()
             statuses[each.guardrail.column] = worst([status, statuses.get(each.guardrail.column, "held")])
-        least_effect = self.options.least_effect(tally.whole.mean(sums_of(tally.whole, self.control)).value)
+        least_effect = self._least_effect()
         needed = None
         if least_effect and verdict != "withheld":
             needed = rows_to_show(tally, least_effect)
@@ -197,55 +207,41 @@ class Judge:
             guardrails=statuses,
             segments=self._segments(),
             min_effect=least_effect,
+            barred_actions=self._barred(),
         )
-        return self._recommending(found, plain) if verdict in ("gain", "no_gain") else found
+        if verdict not in ("gain", "no_gain"):
+            return found
+        return recommending(found, tally.whole, plain, self.control, self._statuses)
 
-    def _recommending(self, found: Judgement, plain: Effects) -> Judgement:
-        """The policy if targeting pays; or else an action shown to beat the control; or the control."""
+    def _least_effect(self) -> float | None:
+        """A percentage of a mean that may be 0 is no amount."""
         whole = self.tally.whole
-        outdone = [number for number, other in enumerate(found.comparisons, 1) if other.difference.high < 0]
-        if any(
-            self.best is None or _gain(self.tally, self.best, policy=n).interval().low > 0 for n in outdone
-        ):
-            return found
-        pays = found.verdict == "gain" and (found.targeting is None or found.targeting.low > 0)
-        kept = worst(list(found.guardrails.values())) == "held"
-        if pays and kept and not outdone and found.gain_over_logged.high >= 0:
-            return replace(found, recommendation=Recommendation("policy", None))
-        shown = {
-            action: plain.differences[action] for action in self._contenders if action in plain.differences
-        }
-        others = [action for action in plain.differences if action != self.control]
-        if better := [action for action, effect in shown.items() if effect.low > 0]:
-            action = max(better, key=lambda action: shown[action].value)
-        elif self.control in shown and others and all(self._is_ruled_out(other, plain) for other in others):
-            action = self.control
-        else:
-            return found
-        if (
-            whole.mean(whole.always(action) - whole.sums("logged")).interval().high < 0
-            and not self.roles.guardrails
-        ):
-            return found  # What was logged already targets, and does better.
-        tail = TAIL / max(1, len(shown) - 1)
-        gaps = {other: whole.mean(whole.always(action) - whole.always(other)) for other in shown}
-        close = [
-            other
-            for other in shown
-            if other not in (action, self.control) and gaps[other].interval(tail).low <= 0
-        ]
-        recommendation = Recommendation("action", self.actions[action])
-        return replace(
-            found, recommendation=recommendation, runners_up=[self.actions[other] for other in close]
+        mean = whole.mean(sums_of(whole, self.control)).interval()
+        return self.options.least_effect(0.0 if mean.low <= 0 <= mean.high else mean.value) or None
+
+    def _barred(self) -> dict[str, Status]:
+        whole = self.tally.whole
+        best = -math.inf if self.best is None else whole.always(self.best).sum()
+        better = [action for action in self._statuses if whole.always(action).sum() > best]
+        return {self.actions[action]: self._statuses[action] for action in better}
+
+    def _policy_keeps_guardrails(self, policy: int) -> bool:
+        tallies = [self._tally_of(guardrail) for guardrail in self.roles.guardrails]
+        return all(
+            Guarded(
+                guardrail, [_gain(own, self.control, own.unseen_variance, policy)], own.is_enough
+            ).status()
+            == "held"
+            for guardrail, own in zip(self.roles.guardrails, tallies, strict=True)
         )
 
-    def _is_ruled_out(self, action: int, plain: Effects) -> bool:
-        return plain.differences[action].high < 0 or self._keeps_guardrails(action) == "broken"
+    def _tally_of(self, guardrail: Guardrail) -> Tally:
+        return self.tallies.outcomes[self.roles.outcomes.index(guardrail.column)]
 
     def _keeps_guardrails(self, action: int) -> Status:
         statuses = []
         for guardrail in self.roles.guardrails:
-            tally = self.tallies.outcomes[self.roles.outcomes.index(guardrail.column)]
+            tally = self._tally_of(guardrail)
             change = Mean(0.0, 0.0)
             if action != self.control:
                 gap = tally.whole.always(action) - sums_of(tally.whole, self.control)
@@ -258,7 +254,7 @@ class Judge:
         if self.best is None:
             return None
         whole = self.tally.whole
-        gaps = [whole.mean(whole.always(action) - whole.always(self.best)) for action in self._contenders]
+        gaps = [whole.mean(whole.always(action) - whole.always(self.best)) for action in self.contenders]
         return _gain(self.tally, self.best).interval(*tails_over_best(gaps, self.learned)).reaching(later)
 
     def _against_baseline(self) -> dict[str, Interval | None]:
@@ -312,6 +308,8 @@ class Judge:
                 values.mean(values.sums("dr", number)).interval().times(self.roles.sign),
                 _gain(self.tally, self.baseline, policy=number).interval(),
                 values.mean(values.sums("dr") - values.sums("dr", number)).interval(tail, tail),
+                self.best is None or _gain(self.tally, self.best, policy=number).interval().low > 0,
+                self._policy_keeps_guardrails(number),
             )
             for number, name in enumerate(policies[1:], 1)
         ]

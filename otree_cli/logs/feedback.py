@@ -31,6 +31,8 @@ class Losses:
 
     rows: int = 0
     blank_rewards: int = 0
+    filled: int = 0
+    """The blanks that were given a value, so that their rows could be used."""
     by_action: Counter[str] = field(default_factory=Counter)
     read: Counter[str] = field(default_factory=Counter)
     """Each action's rows, usable or not."""
@@ -55,12 +57,20 @@ class Feedback(NamedTuple):
 def read_feedback(table: Table, roles: Roles, drop_invalid: bool, losses: Losses | None = None) -> Feedback:
     actions = read_labels(table, roles.action)
     check_limit(f"{table.source}, column {roles.action!r}", len(actions.names), MAX_ACTIONS, "actions")
-    outcomes = {name: _filled(read_numbers(table, name), roles) for name in roles.outcomes}
+
+    def filled(values: Floats) -> Floats:
+        if roles.blank is None:
+            return values
+        if losses is not None:
+            losses.filled += int(np.isnan(values).sum())
+        return np.where(np.isnan(values), roles.blank, values)
+
+    outcomes = {name: filled(read_numbers(table, name)) for name in roles.outcomes}
     faults = {f"the action {roles.action!r} is missing. {_CORRECT}": actions.codes < 0}
     if roles.worth:
         rewards = np.sum([amount * outcomes[name] for name, amount in roles.worth], axis=0)
     else:
-        rewards = _filled(_read_rewards(table, roles), roles)
+        rewards = filled(_read_rewards(table, roles))
         kind = "cost" if roles.is_cost else "reward"
         faults[f"the {kind} {roles.outcome!r} is missing. {_BLANK}"] = np.isnan(rewards)
     faults |= {f"the outcome {name!r} is missing. {_BLANK}": np.isnan(own) for name, own in outcomes.items()}
@@ -106,7 +116,7 @@ def _per_unit(table: Table, log: Log[None], roles: Roles) -> tuple[Table, Log[No
     if len(mixed := np.flatnonzero(log.actions != log.actions[first][units])):
         raise InputError(
             f"{table.place([first[units[mixed[0]]], mixed[0]])}: one {roles.unit!r} has two actions, so "
-            "--per-unit cannot credit either. If each row was a decision of its own, leave --per-unit out."
+            "--per-unit cannot credit either. If each row was a decision of its own, give --per-unit none."
         )
     how = str(roles.per_unit)
     rewards = by_unit(units, log.rewards, how)
@@ -116,10 +126,6 @@ def _per_unit(table: Table, log: Log[None], roles: Roles) -> tuple[Table, Log[No
         if roles.worth:
             rewards = outcomes @ [dict(roles.worth).get(name, 0) for name in roles.outcomes]
     return table.take(first), replace(log.take(first), rewards=rewards, outcomes=outcomes)
-
-
-def _filled(values: Floats, roles: Roles) -> Floats:
-    return values if roles.blank is None else np.where(np.isnan(values), roles.blank, values)
 
 
 def _read_propensities(table: Table, column: str) -> Floats:

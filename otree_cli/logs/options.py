@@ -64,7 +64,7 @@ class LogOptions:
         if self.blank_reward is not None:
             check_number("--blank-reward", self.blank_reward, -1e30, 1e30)
         if self.per_unit is not None:
-            check_choice("--per-unit", self.per_unit, ["sum", "max", "mean"])
+            check_choice("--per-unit", self.per_unit, ["sum", "max", "mean", "none"])
         if self.weight is not None and self.sampling_weight is not None:
             raise InputError("Give either --weight or --sampling-weight, not both.")
         self.least_effect(1.0)

@@ -66,7 +66,7 @@ class Roles:
 
     def has_reward_of(self, other: "Roles") -> bool:
         """Whether the other's prices, which are in the units of its reward, apply."""
-        return fold(self.outcome) == fold(other.outcome) or bool(self.worth and other.worth)
+        return bool(self.worth and other.worth) or fold(self.measure) == fold(other.measure)
 
     @property
     def sign(self) -> int:
@@ -148,13 +148,7 @@ def _with_outcomes(table: Table, options: LogOptions, roles: Roles, earlier: Rol
     """What is not stated is as it was for the `earlier` policy, as far as this log has the columns."""
     earlier = earlier or roles
     same = earlier if roles.has_reward_of(earlier) else roles
-    given = list(map(Guardrail.parse, options.guardrail))
-    guardrails = [replace(own, column=table.require(own.column, " for --guardrail")) for own in given]
-    guardrails = guardrails or [
-        replace(own, column=found, price=0.0)
-        for own in earlier.guardrails
-        if (found := table.find(own.column))
-    ]
+    guardrails = _guardrails(table, options.guardrail, earlier.guardrails)
     named = [table.require(name, " for --outcome") for name in options.outcome]
     named = named or list(filter(None, map(table.find, earlier.outcomes)))
     outcomes = dict.fromkeys([*dict(roles.worth), *named, *(own.column for own in guardrails)])
@@ -178,9 +172,25 @@ def _with_outcomes(table: Table, options: LogOptions, roles: Roles, earlier: Rol
         guardrails=tuple(guardrails),
         price_columns=priced,
         blank=same.blank if options.blank_reward is None else float(options.blank_reward),
-        per_unit=options.per_unit or earlier.per_unit,
+        per_unit=None if options.per_unit == "none" else options.per_unit or earlier.per_unit,
         winsorize=None if winsorize in (None, 1) else float(winsorize or 1),
     )
+
+
+def _guardrails(table: Table, stated: Sequence[str], earlier: Sequence[Guardrail]) -> list[Guardrail]:
+    """A policy's own still hold, except on a column that is given another."""
+    given = [Guardrail.parse(text) for text in stated if text != "none"]
+    given = [replace(own, column=table.require(own.column, " for --guardrail")) for own in given]
+    kept = []
+    for own in () if "none" in stated else earlier:
+        if not (column := table.find(own.column)):
+            raise InputError(
+                f"The policy has a guardrail on {own.column!r}, which {table.source} lacks. Add that column, "
+                "or judge the policy without it by --guardrail none."
+            )
+        if all(other.column != column for other in given):
+            kept.append(replace(own, column=column, price=0.0))
+    return kept + given
 
 
 def optional_column(table: Table, stated: str | None, earlier: str | None, role: str) -> str | None:

@@ -100,17 +100,20 @@ class LogSource:
         if not unit or (options.unit and not stated):
             hint = f" (perhaps {listing(map(repr, repeated), 3)})" if repeated else ""
             raise InputError(
-                f"--per-unit needs the column of the visitor or customer. Give --unit COL{hint}."
+                f"--per-unit needs the column of the visitor or customer. Give --unit COL{hint}, "
+                "or --per-unit none to judge each row."
             )
         timed = options.time and options.time.lower() != "none"
         time = optional_column(whole, options.time if timed else None, earlier.time, "time")
         self.roles = replace(roles, unit=unit, time=time)
         first, units = units_of(whole, self.roles)
-        codes = {name: whole.distinct(name)[1] for name in dict.fromkeys([*names, *filter(None, [self.by])])}
+        single = [self.by, roles.weight, roles.eligible, None if roles.rule else roles.propensity]
+        single += [self.probability, *self.decisions, *(name for _, name in roles.price_columns)]
+        codes = {name: whole.distinct(name)[1] for name in dict.fromkeys([*names, *filter(None, single)])}
         self.varying = [name for name, own in codes.items() if (own != own[first][units]).any()]
-        if self.by in self.varying:
+        if several := [name for name in self.varying if name in single]:
             raise InputError(
-                f"With --per-unit, --by needs one value for each {unit!r}. {self.by!r} has more."
+                f"With --per-unit, {several[0]!r} needs one value for each {unit!r}. It has more."
             )
 
     @property

@@ -36,7 +36,7 @@ def decision_facts(judgement: Judgement) -> Iterator[str]:
     """What a budget buys, and what a rule would keep."""
     curve = judgement.curve
     if curve and curve.priced and curve.stop.spend <= curve.points[0].spend + 1e-12:
-        yield f"The policy spends nothing beyond {curve.start!r}."
+        yield f"The policy spends nothing beyond {curve.start_words}."
     elif curve and curve.priced:
         stop = curve.stop
         marks = [curve.points[len(curve.points) * part // 4] for part in (1, 2)]
@@ -46,7 +46,7 @@ def decision_facts(judgement: Judgement) -> Iterator[str]:
             for mark in dict.fromkeys(marks)
             if 0 < mark.spend < stop.spend and curve.ranking.low > 0
         )
-        gain = f"{judgement.spell_interval(stop.gain)} over {curve.start!r}"
+        gain = f"{judgement.spell_interval(stop.gain)} over {curve.start_words}"
         smaller_budgets = f" Spending {cheaper}." if cheaper else ""
         yield f"The policy spends {stop.spend:.3g} a row, which gains {gain}.{smaller_budgets}"
     if ranking := ranking_fact(judgement):
@@ -193,7 +193,7 @@ def _estimates(judgement: Judgement) -> dict[str, Interval]:
 def _values(judgement: Judgement) -> dict[str, Interval]:
     others = {other.name: other.value for other in judgement.comparisons}
     if judgement.best_action is not None:
-        others[f"best single action ({judgement.best_action})"] = judgement.best_constant
+        others[f"{judgement.best_words} ({judgement.best_action})"] = judgement.best_constant
     return _estimates(judgement) | others | {"as logged": judgement.logged}
 
 

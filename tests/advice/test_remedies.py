@@ -129,7 +129,7 @@ def test_summed_units_are_not_streamed_in_the_order_of_their_sizes(experiment, r
     """In a shuffled file, the visitors with most rows are the first to appear."""
     visitors = experiment(2000).assign(visitor_id=50_000 + np.arange(2000), reward=1)
     log = visitors.loc[visitors.index.repeat(random.choice([1, 9], 2000))].sample(frac=1, random_state=random)
-    source = LogSource(log, LogOptions(propensity="uniform", unit="visitor_id"), [], [], Listener())
+    source = LogSource(log, LogOptions(propensity="uniform", per_unit="sum"), [], [], Listener())
     _, units = units_of(source.whole(), source.roles)
     early, late = np.bincount(units).reshape(2, -1).mean(axis=1)
     assert early == pytest.approx(late, abs=0.6)

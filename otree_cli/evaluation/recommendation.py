@@ -1,0 +1,52 @@
+"""The one recommendation that follows from a judgement."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from otree_cli.evaluation.effects import Effects
+from otree_cli.evaluation.guardrails import Status, worst
+from otree_cli.evaluation.intervals import TAIL
+from otree_cli.evaluation.judgement import Judgement
+from otree_cli.evaluation.values import Valuation
+from otree_cli.models.explanation import Recommendation
+
+
+def recommending(
+    found: Judgement, whole: Valuation, plain: Effects, control: int | None, statuses: Mapping[int, Status]
+) -> Judgement:
+    """The policy if targeting pays; or else an action shown to beat the control; or the control.
+
+    `statuses` say which of the actions that could be given to everyone keep the guardrails.
+    """
+    outdone = [other for other in found.comparisons if other.is_better]
+    if any(other.beats_every_action for other in outdone):
+        return found
+    pays = found.verdict == "gain" and (found.targeting is None or found.targeting.low > 0)
+    kept = worst(list(found.guardrails.values())) == "held"
+    if pays and kept and not outdone and not found.trails_the_log:
+        return replace(found, recommendation=Recommendation("policy", None))
+
+    shown = {action: own for action, own in plain.differences.items() if statuses.get(action) == "held"}
+    ruled_out = [
+        own.high < 0 or statuses.get(action) == "broken"
+        for action, own in plain.differences.items()
+        if action != control
+    ]
+    if better := [action for action, effect in shown.items() if effect.low > 0]:
+        action = max(better, key=lambda action: shown[action].value)
+    elif control is not None and control in shown and ruled_out and all(ruled_out):
+        action = control
+    else:
+        return found
+    if not found.guardrails and whole.mean(whole.always(action) - whole.sums("logged")).interval().high < 0:
+        return found  # What was logged already targets, and does better.
+
+    tail = TAIL / max(1, len(shown) - 1)
+    names = [own.action for own in found.actions]
+    close = [
+        names[other]
+        for other in shown
+        if other not in (action, control)
+        and whole.mean(whole.always(action) - whole.always(other)).interval(tail).low <= 0
+    ]
+    return replace(found, recommendation=Recommendation("action", names[action]), runners_up=close)
