@@ -35,7 +35,7 @@ def headline(judgement: "Judgement") -> str:
     if other := _outdone_by(judgement):
         return f"Prefer {other.name} to this one"
     if judgement.guardrails:
-        return "No one choice was shown to be best within the guardrails"
+        return "No choice was shown to be best within the guardrails"
     if judgement.verdict == "no_gain":
         return "No change was shown to be worth making"
     if judgement.trails_the_log:
