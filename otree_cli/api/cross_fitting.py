@@ -18,6 +18,7 @@ from otree_cli.core.policy import OnlinePolicy
 from otree_cli.core.seeds import TIME_CUTS, Fold, as_random, forward_folds, make_folds, stream
 from otree_cli.core.threads import cores, one_thread_each, quiet_libraries
 from otree_cli.evaluation.guardrails import with_guardrail_prices
+from otree_cli.evaluation.trend import without_trend
 from otree_cli.evaluation.values import Judged
 from otree_cli.evaluation.weighting import weighted_rewards
 from otree_cli.features.encoding import covariates, fit_encoder
@@ -100,6 +101,7 @@ class CrossFitting:
 
         def train(own: Algorithm, rows: Log[Features]) -> Decider:
             encoder = fit_encoder(rows.features, own.layout)
+            rows = without_trend(rows) if own.estimates_rewards else rows
             objective, rewards = scale.fit(
                 rows, adjusting=adjusts_for_sets(own, log.offered), deducts=deducts
             )

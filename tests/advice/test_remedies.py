@@ -133,3 +133,17 @@ def test_summed_units_are_not_streamed_in_the_order_of_their_sizes(experiment, r
     _, units = units_of(source.whole(), source.roles)
     early, late = np.bincount(units).reshape(2, -1).mean(axis=1)
     assert early == pytest.approx(late, abs=0.6)
+
+
+def test_an_action_gets_no_credit_for_the_good_times_in_which_it_was_ramped_up(experiment, coin, random):
+    day = random.randint(90, size=3000)
+    chance = np.where(day < 40, 0.2, 0.7)
+    mail = coin(chance)
+    log = experiment(3000).assign(
+        day=day,
+        action=np.where(mail, "mail", "none"),
+        propensity=np.where(mail, chance, 1 - chance),
+        reward=coin(0.2 + day / 150 - 0.1 * mail),
+    )
+    report = otree_cli.fit(log, time="day", algo="argmax-per-action", settings={"learner": "logistic"})[1]
+    assert report.action_shares["none"] > 0.9
