@@ -91,6 +91,9 @@ class Pipeline:
             self.sample.add(chunk, judged, order)
             if self.schema.streaming and not choosers:
                 self.tallies.learning.add(judged)
+            elif judged.held_out is not None and judged.log.times is not None:
+                by_time = np.argsort(judged.log.times, kind="stable")
+                self.tallies.learning.add(judged.take(by_time[judged.held_out[by_time]]))
         self._method = scheme.method
         self.actions = list(chunk.actions)
         self.prices = chunk.prices

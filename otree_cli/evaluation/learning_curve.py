@@ -1,4 +1,4 @@
-"""By how much a stream's average over training may understate its final policy."""
+"""By how much rows that are judged by what was learned before them may understate the final policy."""
 
 import math
 

@@ -201,7 +201,7 @@ class Tallies:
         self.outcomes = [Tally(groups) for _ in range(outcomes)]
         self.segments: dict[str, Tally] = {}
         self.learning = LearningCurve()
-        """Empty, unless a policy learns from the stream."""
+        """Empty, unless each row is judged by a policy that learned from earlier ones."""
 
     def add(self, judged: Judged, before_prices: Floats, segments: Categories | None) -> None:
         self.reward.add(judged, before_prices)
