@@ -1,6 +1,6 @@
 """The verdict on two public experiments: on samples of one, and over seeds on the other.
 
-python -m benchmarks.real_logs HILLSTROM_CSV STARBUCKS_TRAINING_CSV
+python -m benchmarks.real_logs HILLSTROM_CSV STARBUCKS_TRAINING_CSV STARBUCKS_TEST_CSV
 """
 
 import sys
@@ -81,6 +81,19 @@ def starbucks(path: str) -> None:
     report("Starbucks with rule, ten seeds", list(figures), [list(figures.values())])
 
 
+def net_revenue(training: str, test: str) -> None:
+    """Among the rows that a policy picks: what the promoted half brought in, less what the other half did."""
+    log = pd.read_csv(test)
+    dollars = np.where(log.Promotion == "Yes", 10 * log.purchase - 0.15, -10 * log.purchase)
+    table = []
+    for algo in ("auto", "rule"):
+        picked = dollars[otree_cli.fit(training, algo=algo, **STARBUCKS)[0].predict(log) == "Yes"]
+        error = picked.std() * np.sqrt(len(picked))
+        table.append([algo, f"{len(picked):,}", f"${picked.sum():.0f}", f"${error:.0f}"])
+    report("Starbucks, on the test rows", ["policy", "rows picked", "net revenue", "standard error"], table)
+
+
 if __name__ == "__main__":
     hillstrom(sys.argv[1])
     starbucks(sys.argv[2])
+    net_revenue(sys.argv[2], sys.argv[3])

@@ -90,7 +90,10 @@ class CrossFitting:
         crossed = not forward or len(folds) > len(TIME_CUTS)
         self.method = f"Each row is judged by a policy that was learned without it ({len(folds)} folds)."
         if forward:
-            self.method = "Each row is judged by a policy that was learned from earlier rows alone."
+            self.method = (
+                "Each row is judged by a policy that was learned from earlier rows alone. The better ends "
+                "allow for what the final policy learned later."
+            )
         self._listener.progress("fitting", 0, len(folds) + 1)
         counts = tuple(np.bincount(log.actions, minlength=log.action_count).astype(float).tolist())
         # A rule's SQL could not take prices off, so it learns them as any other feature.

@@ -50,11 +50,15 @@ def log_options(
     reward_range: str | None = option("LOW,HIGH", "For a stream: the range of its rewards or costs."),
     outcome: list[str] | None = option("COL", "A further outcome to report. Repeat for each."),
     worth: list[str] | None = option("COL=AMOUNT", "Make the reward a sum of outcomes. Repeat for each."),
-    guardrail: list[str] | None = option("'COL>=-0.01'", "Bound an outcome's change from the control."),
+    guardrail: list[str] | None = option(
+        "'COL>=-0.01' | none", "Bound an outcome's change from the control."
+    ),
     by: str | None = option("COL", "Also give the effects for each value of this column."),
     min_effect: str | None = option("AMOUNT | PERCENT%", "Size the next test to show this effect."),
     winsorize: float | None = option("QUANTILE", "Cap the rewards at this quantile, such as 0.999."),
-    per_unit: str | None = option("sum | max | mean", "Make each unit one row, with this of its outcomes."),
+    per_unit: str | None = option(
+        "sum | max | mean | none", "Make each unit one row, with this of its outcomes."
+    ),
     sampling_weight: str | None = option("COL", "1 over the chance that the row was kept."),
     blank_reward: float | None = option("VALUE", "What a blank reward or outcome means, such as 0."),
 ) -> "LogOptions":

@@ -157,10 +157,12 @@ class Assignment:
             return 0.0
         lacking = (chosen != log.actions) & self._certain
         for gap in self._gaps:
+            if gap.mean_weight >= _NO_CHANCE:
+                continue
             # The action may have had its chance on just those of the gap's rows where it is chosen.
             rows = gap.rows & (chosen == gap.action)
             reach = ((log.actions == gap.action) / log.propensities)[rows].sum()
-            lacking |= rows & (gap.mean_weight < _NO_CHANCE and reach < _NO_CHANCE * rows.sum())
+            lacking |= rows & (reach < _NO_CHANCE * rows.sum())
         # The weights' mean is the share of rows that do have overlap.
         weights = ((chosen == log.actions) / log.propensities)[judged]
         shortfall = 1 - weights.mean()

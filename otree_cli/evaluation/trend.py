@@ -23,8 +23,8 @@ def without_trend(log: Log[Form]) -> Log[Form]:
         return log
     periods = np.searchsorted(np.quantile(log.times, np.arange(1, count) / count), log.times)
     parts = np.zeros((2, len(log)))
+    sides = [(groups, np.bincount(groups)[groups]) for groups in (log.actions, periods)]
     for _ in range(_ROUNDS):
-        for side, groups in enumerate((log.actions, periods)):
-            sums = np.bincount(groups, log.rewards - parts[1 - side])
-            parts[side] = sums[groups] / np.bincount(groups)[groups]
+        for side, (groups, sizes) in enumerate(sides):
+            parts[side] = np.bincount(groups, log.rewards - parts[1 - side])[groups] / sizes
     return log.with_rewards(log.rewards - parts[1] + parts[1].mean())

@@ -109,15 +109,14 @@ class Judge:
             return self.best
         return self.control if self.roles.guardrails else self._stated
 
-    def guarded(self, saved: tuple[Judged, Ints] | None = None) -> list[Guarded]:
+    def guarded(self, saved: tuple[Judged, Ints] | None = None, policy: int = 0) -> list[Guarded]:
         """The policy's guardrails. The `saved` policy's own choices on some rows must keep them too."""
         found = []
         for guardrail in self.roles.guardrails:
-            number = self.roles.outcomes.index(guardrail.column)
-            tally = self.tallies.outcomes[number]
-            changes = [_gain(tally, self.control, tally.unseen_variance)]
+            tally = self._tally_of(guardrail)
+            changes = [_gain(tally, self.control, tally.unseen_variance, policy)]
             if saved and (saved[1] != self.control).any():
-                own = saved[0].outcome(number)
+                own = saved[0].outcome(self.roles.outcomes.index(guardrail.column))
                 control = None if self.control is None else np.full(len(own.log), self.control)
                 change = own.robust(saved[1]) - (own.log.rewards if control is None else own.robust(control))
                 mean = own.mean(change, tally.unseen_variance)
@@ -222,18 +221,11 @@ class Judge:
     def _barred(self) -> dict[str, Status]:
         whole = self.tally.whole
         best = -math.inf if self.best is None else whole.always(self.best).sum()
-        better = [action for action in self._statuses if whole.always(action).sum() > best]
-        return {self.actions[action]: self._statuses[action] for action in better}
-
-    def _policy_keeps_guardrails(self, policy: int) -> bool:
-        tallies = [self._tally_of(guardrail) for guardrail in self.roles.guardrails]
-        return all(
-            Guarded(
-                guardrail, [_gain(own, self.control, own.unseen_variance, policy)], own.is_enough
-            ).status()
-            == "held"
-            for guardrail, own in zip(self.roles.guardrails, tallies, strict=True)
-        )
+        return {
+            self.actions[action]: status
+            for action, status in self._statuses.items()
+            if status != "held" and whole.always(action).sum() > best
+        }
 
     def _tally_of(self, guardrail: Guardrail) -> Tally:
         return self.tallies.outcomes[self.roles.outcomes.index(guardrail.column)]
@@ -309,7 +301,7 @@ class Judge:
                 _gain(self.tally, self.baseline, policy=number).interval(),
                 values.mean(values.sums("dr") - values.sums("dr", number)).interval(tail, tail),
                 self.best is None or _gain(self.tally, self.best, policy=number).interval().low > 0,
-                self._policy_keeps_guardrails(number),
+                all(each.status() == "held" for each in self.guarded(policy=number)),
             )
             for number, name in enumerate(policies[1:], 1)
         ]

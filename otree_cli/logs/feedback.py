@@ -58,19 +58,20 @@ def read_feedback(table: Table, roles: Roles, drop_invalid: bool, losses: Losses
     actions = read_labels(table, roles.action)
     check_limit(f"{table.source}, column {roles.action!r}", len(actions.names), MAX_ACTIONS, "actions")
 
-    def filled(values: Floats) -> Floats:
+    blanks: dict[str, int] = {}
+
+    def filled(name: str, values: Floats) -> Floats:
         if roles.blank is None:
             return values
-        if losses is not None:
-            losses.filled += int(np.isnan(values).sum())
+        blanks[name] = int(np.isnan(values).sum())
         return np.where(np.isnan(values), roles.blank, values)
 
-    outcomes = {name: filled(read_numbers(table, name)) for name in roles.outcomes}
+    outcomes = {name: filled(name, read_numbers(table, name)) for name in roles.outcomes}
     faults = {f"the action {roles.action!r} is missing. {_CORRECT}": actions.codes < 0}
     if roles.worth:
         rewards = np.sum([amount * outcomes[name] for name, amount in roles.worth], axis=0)
     else:
-        rewards = filled(_read_rewards(table, roles))
+        rewards = filled(roles.outcome, _read_rewards(table, roles))
         kind = "cost" if roles.is_cost else "reward"
         faults[f"the {kind} {roles.outcome!r} is missing. {_BLANK}"] = np.isnan(rewards)
     faults |= {f"the outcome {name!r} is missing. {_BLANK}": np.isnan(own) for name, own in outcomes.items()}
@@ -90,6 +91,7 @@ def read_feedback(table: Table, roles: Roles, drop_invalid: bool, losses: Losses
         usable &= ~rows
     if losses is not None:
         losses.add(actions, usable, rewards)
+        losses.filled += sum(blanks.values())
     if not usable.all():
         return read_feedback(table.take(np.flatnonzero(usable)), roles, drop_invalid)
     further = np.column_stack(list(outcomes.values())) if outcomes else None

@@ -98,9 +98,10 @@ def test_a_policy_of_units_can_be_judged_row_by_row(fit, one_winner):
     assert otree_cli.evaluate(policy, one_winner, per_unit="none").rows == 3000
 
 
-def test_filled_blanks_are_counted(fit, one_winner):
+@pytest.mark.parametrize("also", [{}, {"outcome": ["reward"]}, {"guardrail": "reward>=-1"}])
+def test_filled_blanks_are_counted_once(fit, one_winner, also):
     log = one_winner.assign(reward=one_winner.reward.where(one_winner.reward > 0))
-    note = otree_cli.evaluate(fit(log, blank_reward=0)[0], log).notes["blanks"]
+    note = otree_cli.evaluate(fit(log, blank_reward=0, **also)[0], log).notes["blanks"]
     assert note == f"{log.reward.isna().sum():,} blank outcome(s) are read as 0."
 
 

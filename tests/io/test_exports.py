@@ -25,13 +25,14 @@ def assert_alike(report, clean, noise=0.03):
     """The same rows in another order fall into other folds."""
     assert (report["rows"], report["verdict"]) == (clean["rows"], clean["verdict"])
     assert report["logged"]["value"] == pytest.approx(clean["logged"]["value"])
+    streamed = "average over training" in report["method"]
     for one, other in (
         (report["gain"], clean["gain"]),
         (report["estimates"]["dr"], clean["estimates"]["dr"]),
     ):
         assert (one["value"], one["low"]) == pytest.approx((other["value"], other["low"]), abs=noise)
         # A stream's upper end also moves with what its last rows gained.
-        assert one["high"] == pytest.approx(other["high"], abs=2 * noise)
+        assert one["high"] == pytest.approx(other["high"], abs=noise * (2 if streamed else 1))
         assert one["high"] - one["low"] == pytest.approx(other["high"] - other["low"], rel=0.15)
 
 
