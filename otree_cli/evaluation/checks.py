@@ -109,7 +109,7 @@ class Assignment:
         alike = fixed or rule == "frequency" or log.action_count == 2
         two_sided = alike and log.propensities.max() < 1 and log.offered.features is None
         wrong = [gap for gap in self._gaps if rule != "estimate" and (gap.mean_weight > 1 or two_sided)]
-        if overall := [gap for gap in wrong if not gap.columns and rule is None]:
+        if overall := [gap for gap in wrong if not gap.columns and rule in (None, "uniform")]:
             return _weights_off(log, overall[0], self._actions)
         wrong = [gap for gap in wrong if gap.columns]
         return self._unbalanced(wrong) if wrong else None

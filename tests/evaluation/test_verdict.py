@@ -96,6 +96,14 @@ def test_propensities_that_are_too_small_are_weights_off():
     assert "weights_off" not in codes(judged(log.assign(propensity=0.5)))
 
 
+def test_a_split_that_is_off_on_all_rows_is_not_blamed_on_a_feature():
+    log = trial(3000).assign(kept=20.0)
+    log.loc[0, ["action", "kept"]] = ["b.", 1.0]
+    found = judged(log, propensity="uniform", sampling_weight="kept")
+    assert "weights_off" in codes(found)
+    assert "unbalanced" not in codes(found)
+
+
 def test_labels_that_differ_in_case_are_similar_actions():
     log = trial(600)
     log["action"] = log.action.map({"a": "Email", "b": "email"})
