@@ -27,8 +27,10 @@ def recommending(
         return replace(found, recommendation=Recommendation("policy", None))
 
     shown = {action: own for action, own in plain.differences.items() if statuses.get(action) == "held"}
+    # An action that breaks a guardrail if everyone gets it may still pay for some, as in the policy.
+    promising = kept and found.gain.value > 0
     ruled_out = [
-        own.high < 0 or statuses.get(action) == "broken"
+        own.high < 0 or (statuses.get(action) == "broken" and not promising)
         for action, own in plain.differences.items()
         if action != control
     ]

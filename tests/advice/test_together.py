@@ -36,6 +36,16 @@ def test_a_guarded_policy_need_not_beat_the_logged_mix(fit, returns):
     assert "Giving everyone 'mail' breaks the guardrails." in report.conclusion
 
 
+@pytest.mark.parametrize(("treated", "advice"), [(0, ("action", "none")), (12, ("none", None))])
+def test_the_control_is_not_recommended_while_a_barred_action_may_pay_for_some(returns, treated, advice):
+    few = returns.score.rank() <= treated
+    log = returns.assign(plan=np.where(few, "mail", "none"))
+    report = otree_cli.evaluate(None, log, decisions="plan", propensity="uniform", guardrail=TIGHT)
+    assert (report.verdict, report.guardrails) == ("no_gain", {"returned": "held"})
+    assert (report.recommendation.kind, report.recommendation.action) == advice
+    assert "Giving everyone 'mail' breaks the guardrails." in report.conclusion
+
+
 def test_a_policy_that_breaks_a_guardrail_is_not_preferred(guarded, fresh):
     report = otree_cli.evaluate(guarded, fresh.assign(blanket="mail"), decisions="blanket")
     assert [other.keeps_guardrails for other in report.comparisons] == [False]
