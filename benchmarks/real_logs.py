@@ -14,7 +14,7 @@ from joblib import Parallel, delayed
 import otree_cli
 from benchmarks.shared import report
 from otree_cli.core.seeds import stream
-from otree_cli.evaluation.intervals import Z
+from otree_cli.evaluation.intervals import TAIL, critical_value
 
 HILLSTROM: dict[str, Any] = {
     "action": "segment",
@@ -60,7 +60,7 @@ def with_a_seed(path: str, seed: int) -> tuple[float, float, bool, float]:
     treated = np.mean(policy.predict(pd.read_csv(path)) == "Yes")
     return (
         gain.value,
-        (gain.high - gain.low) / (2 * Z),
+        (gain.high - gain.low) / (2 * critical_value(TAIL)),
         found.verdict == "gain",
         found.action_shares["Yes"] - treated,
     )

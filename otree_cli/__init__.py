@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from otree_cli.core.errors import InputError
     from otree_cli.facade.classes import *  # noqa: F403
     from otree_cli.facade.functions import evaluate, explain, fit, predict
-    from otree_cli.facade.policy import load_policy
+    from otree_cli.facade.policy import load_policy, new_policy
 
 __version__ = "0.2.0"
 __all__ = [
@@ -42,9 +42,10 @@ __all__ = [
     "explain",
     "fit",
     "load_policy",
+    "new_policy",
     "predict",
 ]
-_HOMES = {"InputError": "core.errors", "load_policy": "facade.policy"}
+_HOMES = {"InputError": "core.errors", "load_policy": "facade.policy", "new_policy": "facade.policy"}
 
 
 def __getattr__(name: str) -> Any:

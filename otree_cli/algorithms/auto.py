@@ -24,6 +24,8 @@ def choose_algorithm(work: Workload) -> tuple[str, str]:
     """A name in the registry, where `auto` stands for the blend; and for a log that gets another, why."""
     if work.action_features:
         return "bilinear", "since the actions have features"
+    if work.open_ended:
+        return "shortlist", ""
     if work.online:
         if not work.sparse and work.width <= _MOST_DENSE_FEATURES and work.actions <= _MOST_KERNEL_ACTIONS:
             return "kernel-ucb", ""

@@ -23,6 +23,8 @@ class Workload:
     sparse: bool = False
     action_features: bool = False
     online: bool = False
+    open_ended: bool = False
+    """Whether actions and features are not known in advance."""
     may_stream: bool = False
     must_stream: str = ""
     """Why, if it must."""

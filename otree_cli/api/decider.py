@@ -11,10 +11,11 @@ from typing import Any, cast
 
 import numpy as np
 
+from otree_cli.algorithms.growing import GrowingPolicy
 from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.errors import InputError, check_number, suggestion
-from otree_cli.core.limits import LARGEST_NUMBER, MAX_ACTIONS, check_limit
+from otree_cli.core.limits import LARGEST_NUMBER, MAX_ACTIONS, MAX_GROWING_ACTIONS, check_limit
 from otree_cli.core.log import ENOUGH_ROWS, ActionSet, Log
 from otree_cli.core.policy import (
     Certain,
@@ -23,6 +24,7 @@ from otree_cli.core.policy import (
     Explored,
     OnlinePolicy,
     Policy,
+    among_best,
     decide_in_blocks,
 )
 from otree_cli.features.catalogue import Catalogue
@@ -30,9 +32,9 @@ from otree_cli.features.hashing import Fingerprint
 from otree_cli.features.seen_rows import Witness
 from otree_cli.io.spelling import match_labels, tidy
 from otree_cli.logs.contexts import Contexts, check_choosable
-from otree_cli.logs.one_row import Context, Offered, RowReader
+from otree_cli.logs.one_row import Context, Offered, RowReader, has_names
 from otree_cli.logs.options import by_action
-from otree_cli.logs.schema import Schema
+from otree_cli.logs.schema import Schema, label_type_of
 from otree_cli.models.explanation import Explanation
 from otree_cli.models.objective import Objective, SetEffects
 
@@ -55,6 +57,8 @@ class Decider:
     """Whether a policy that explores does so here, or takes its best action."""
     witness: Witness = field(default_factory=Witness)
     """Of the rows that it has learned."""
+    epsilon: float = 0.0
+    """Its chance of exploring, where the caller states none."""
     lock: "threading.RLock" = field(default_factory=threading.RLock)
     """Held while an online policy decides, learns or is saved."""
 
@@ -89,6 +93,12 @@ class Decider:
         own = self._distribution(contexts.features, contexts.offered)
         return Explored(own, contexts.listed, epsilon) if epsilon else own
 
+    def distribution_for_one(self, contexts: Contexts, epsilon: float) -> Distribution:
+        """If it knows none of the row's actions, they are all as likely."""
+        if not contexts.offered.allowed_mask.any():
+            return Explored(Certain(contexts.listed.allowed_mask.argmax(axis=1)), contexts.listed, 1)
+        return self.distribution(contexts, epsilon)
+
     def choose(self, features: Any, offered: ActionSet) -> Ints:
         """Each row's likeliest action."""
         return decide_in_blocks(lambda *rows: self._distribution(*rows).likeliest, features, offered)
@@ -103,47 +113,73 @@ class Decider:
     def choosable(self, offered: ActionSet) -> ActionSet:
         return offered if self._usable is None or offered.features else replace(offered, usable=self._usable)
 
-    def decide(self, context: Context, actions: Offered, epsilon: float) -> tuple[Hashable, float]:
+    def decide(self, context: Context, actions: Offered, epsilon: float | None) -> tuple[Hashable, float]:
+        epsilon = self.epsilon if epsilon is None else epsilon
         if self.schema.catalogue and isinstance(actions, Mapping):
-            offering = self._offering(self.schema.catalogue.of_mappings(actions))
-            place, chance = offering._draw(offering._read(context, None), epsilon)
+            offering = self.offering(actions)
+            place, chance = offering._draw(offering.read(context, None), epsilon)
             return list(actions)[place], chance
+        if actions is None:
+            self.check_has_actions()
         with self._guard:
-            contexts = self._read(context, actions)
+            contexts = self.read(context, actions)
             if epsilon and actions is None:  # A new name in a cell may be a slip, and is not explored.
                 contexts = contexts._replace(listed=contexts.offered)
             place, chance = self._draw(contexts, epsilon)
-        return self.schema.label(contexts.names[place]), chance
+        name = contexts.names[place]
+        if (self.is_open or self.schema.dialect.multi_line) and has_names(actions):
+            given: Any = actions
+            return next((own for own in given if tidy(str(own)) == name), self.schema.label(name)), chance
+        return self.schema.label(name), chance
 
     def learn(
-        self, context: Context, action: Hashable, reward: float, propensity: float, actions: Offered
+        self,
+        context: Context,
+        action: Hashable,
+        reward: float,
+        propensity: float,
+        actions: Offered,
+        clip: bool = False,
     ) -> None:
-        """Nothing changes until every check has passed."""
-        policy = self.online_policy()
+        """Nothing changes until every check has passed. With `clip`, a reward out of range is brought in."""
+        self.online_policy()
         if not (isinstance(reward, _NUMBERS) and abs(reward) <= LARGEST_NUMBER and 0 < propensity <= 1):
             raise InputError(
                 f"The reward must be a number and the propensity above 0 and at most 1, not {reward!r} "
                 f"and {propensity!r}."
             )
         if self.schema.catalogue and isinstance(actions, Mapping):
-            offering = self._offering(self.schema.catalogue.of_mappings(actions))
-            offering.learn(context, action, reward, propensity, None)
+            self.offering(actions).learn(context, action, reward, propensity, None)
             return
         with self.lock:
-            contexts = self._read(context, actions)
+            contexts = self.read(context, actions)
+            if self._reader and (encoder := self._reader.grown(context)):
+                self._place(tidy(str(action)), contexts)
+                self._set_schema(replace(self.schema, encoder=encoder))
+                contexts = self.read(context, actions)
+            self.learn_from(contexts, action, reward, propensity, clip)
+
+    def learn_from(
+        self, contexts: Contexts, action: Hashable, reward: float, propensity: float, clip: bool = False
+    ) -> None:
+        """`learn`, for a row that is read already."""
+        policy = cast(OnlinePolicy, self.policy)
+        with self.lock:
             name = tidy(str(action))
             number, offered = self._place(name, contexts)
-            prices = self.schema.prices if offered.named else None
-            net = reward - prices[number] if prices and number < len(prices) else reward
+            prices = self.schema.prices if offered.named else ()
+            net = reward - prices[number] if number < len(prices) else reward
             if offered.prices is not None:
                 net -= offered.prices[0, number]
+            if clip:
+                net = float(np.clip(net, *self.reward_limits))
             self.check_range(net, net)
-            if prices and number == len(prices):
-                self._add_action(name)
+            if offered.named and number == len(prices):
+                self._add_action(action)
             feedback = (np.array([number]), np.array([net], np.float64), np.array([propensity], np.float64))
             policy.learn(self.follow(Log(contexts.features, *feedback, offered))[0])
             self.witness.add_row(
-                contexts.features, contexts.names[number] if offered is contexts.offered else name, reward
+                contexts.features, self.schema.actions[number] if offered.named else str(number), reward
             )
             if offered.features is None and self.counts[number] < _WELL_KNOWN:
                 self._count((*self.counts[:number], self.counts[number] + 1, *self.counts[number + 1 :]))
@@ -151,12 +187,14 @@ class Decider:
     def follow(self, log: Log[Any]) -> tuple[Log[Any], Floats]:
         """`Objective.follow`. A reward model adjusts for allowed actions once some rows list them."""
         limited = log.allowed is not None and log.offered.named and self.objective.adjusts
+        if limited and self.is_open:  # Its caller lists the actions even where all are allowed.
+            limited = not log.mask.all()
         if limited and not self.objective.set_effects and hasattr(self.policy, "scores"):
             self.objective = replace(self.objective, set_effects=SetEffects())
         return self.objective.follow(log)
 
     def online_policy(self) -> OnlinePolicy:
-        if not isinstance(self.policy, OnlinePolicy) or not self.counts:
+        if not isinstance(self.policy, OnlinePolicy) or not (self.counts or self.is_open):
             remedy = "For --from and learn, fit an online algorithm, such as shortlist."
             raise InputError(f"This {self._described} cannot go on learning. {remedy}")
         if self.schema.roles.guardrails:
@@ -167,18 +205,39 @@ class Decider:
 
     def check_range(self, lowest: float, highest: float) -> None:
         """A policy that does not estimate rewards needs them, net of prices, within a known range."""
-        low, high = self.objective.reward_range
-        if (lowest < low - 1e-9 or highest > high + 1e-9) and not hasattr(self.policy, "scores"):
+        low, high = self.reward_limits
+        if lowest < low - 1e-9 or highest > high + 1e-9:
             raise InputError("A reward is outside the range that the policy was first fitted on.")
+
+    def check_has_actions(self) -> None:
+        if not self.schema.actions and not self.schema.dialect.multi_line:
+            raise InputError(
+                "This policy knows no actions yet. Give `actions` to new_policy, or to `decide`."
+            )
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it started from nothing, and so takes in new actions and features."""
+        return self.schema.encoder.is_open
+
+    @property
+    def has_fixed_actions(self) -> bool:
+        return not self.is_open and ALGORITHMS[self.algorithm].load().needs_range
+
+    @property
+    def reward_limits(self) -> tuple[float, float]:
+        """Of what it can learn, net of prices."""
+        is_free = self.is_open or hasattr(self.policy, "scores")
+        return (-np.inf, np.inf) if is_free else self.objective.reward_range
 
     @property
     def _described(self) -> str:
-        is_old = self.explanation is None and self.explores
+        is_old = self.explanation is None and self.explores and not self.is_open
         return f"{self.algorithm} policy, from an earlier release," if is_old else f"{self.algorithm} policy"
 
-    def _offering(self, catalogue: Catalogue) -> "Decider":
-        """With just these actions, whatever the context's column of allowed ones says."""
-        offering = self.snapshot(catalogue)
+    def offering(self, actions: Mapping[Any, Any]) -> "Decider":
+        """A catalogue's policy with just these, whatever the context's column of allowed ones says."""
+        offering = self.snapshot(cast(Catalogue, self.schema.catalogue).of_mappings(actions))
         offering.schema = replace(offering.schema, roles=replace(offering.schema.roles, eligible=None))
         return offering
 
@@ -187,23 +246,29 @@ class Decider:
             scores = np.nan_to_num(self.expected_rewards(features, offered), nan=-LARGEST_NUMBER)
             return Certain(self.choosable(offered).best(scores))
         with self._guard:
+            if self.is_open and not isinstance(self.policy, GrowingPolicy):
+                return among_best(cast(EstimatesRewards, self.policy).scores(features, offered), offered)
             if self.explores:
                 return self.policy.distribution(features, self.choosable(offered))
             return Certain(self.policy.decide(features, self.choosable(offered)))
 
     def _draw(self, contexts: Contexts, epsilon: float) -> tuple[int, float]:
-        if contexts.offered.allowed is not None:
-            check_choosable(contexts)
-        distribution = self._distribution(contexts.features, contexts.offered)
         if epsilon:
             check_number("epsilon", epsilon, 0, 1)
-            distribution = Explored(distribution, contexts.listed, epsilon)
+        if self.is_open:
+            if not contexts.listed.allowed_mask.any():
+                raise InputError("There must be at least one action.")
+            distribution = self.distribution_for_one(contexts, epsilon)
+        else:
+            if contexts.offered.allowed is not None:
+                check_choosable(contexts)
+            distribution = self.distribution(contexts, epsilon)
         if type(distribution) is Certain:
             return distribution.likeliest.item(), 1.0
         played = distribution.sample(np.array([random.random()]))
         return played[0], float(distribution.probability(played)[0])
 
-    def _read(self, context: Context, actions: Offered) -> Contexts:
+    def read(self, context: Context, actions: Offered) -> Contexts:
         """`learn` is mostly given the text that `decide` has just read."""
         if actions is None and (latest := self._latest) and latest[0] is context:
             return latest[1]
@@ -225,23 +290,31 @@ class Decider:
             raise InputError(f"The action {name!r} is not among those allowed.")
         if 0 <= place < offered.count:
             return place, offered
-        if offered.features or ALGORITHMS[self.algorithm].load().needs_range:
+        if offered.features or self.has_fixed_actions:
             known = names[: offered.count]
             raise InputError(f"{name!r} is no action of this policy. {suggestion(name, known)}")
-        check_limit("The policy", offered.count + 1, MAX_ACTIONS, "actions")
+        most = MAX_GROWING_ACTIONS if isinstance(self.policy, GrowingPolicy) else MAX_ACTIONS
+        check_limit("The policy", offered.count + 1, most, "actions")
         allowed = None if offered.allowed is None else np.append(offered.allowed, [[True]], axis=1)
         return offered.count, ActionSet(offered.count + 1, allowed)
 
-    def _add_action(self, name: str) -> None:
+    def _add_action(self, action: Hashable) -> None:
         schema = self.schema
-        self.schema = replace(schema, actions=(*schema.actions, name), prices=(*schema.prices, 0.0))
+        actions = (*schema.actions, tidy(str(action)))
+        label_type = schema.label_type if schema.actions else label_type_of([action])
+        self._set_schema(
+            replace(schema, actions=actions, prices=(*schema.prices, 0.0), label_type=label_type)
+        )
         self.counts = (*self.counts, 0.0)
+
+    def _set_schema(self, schema: Schema) -> None:
+        self.schema = schema
         self._reader = self._latest = None
 
     def _count(self, counts: tuple[float, ...]) -> None:
         self.counts = counts
         self._usable = None
-        if counts and min(counts) < ENOUGH_ROWS:
+        if counts and min(counts) < ENOUGH_ROWS and not self.is_open:
             self._usable = ActionSet(len(counts)).without_rare(np.array(counts)).usable
 
 

@@ -9,19 +9,19 @@ import numpy as np
 from otree_cli.api.cross_fitting import CrossFitting
 from otree_cli.api.decider import Decider
 from otree_cli.api.explaining import control_of
-from otree_cli.api.pipeline import TRAINING_LOG, Chooser, Pipeline
+from otree_cli.api.pipeline import TRAINING_LOG, Choices, Chooser, Pipeline
 from otree_cli.api.progressive import Progressive
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError, Listener, LogWarning, check_whole, listing
-from otree_cli.core.policy import EstimatesRewards
+from otree_cli.core.policy import Certain, Distribution, EstimatesRewards, Explored, Renumbered
 from otree_cli.evaluation.judgement import Judgement
-from otree_cli.features.columns import read_labels
+from otree_cli.features.columns import read_labels, read_numbers
 from otree_cli.features.encoding import Encoder
 from otree_cli.features.hashing import Fingerprint, logged_hashes, row_hashes
 from otree_cli.features.seen_rows import Witness, context_hashes
 from otree_cli.io.source import Origin
 from otree_cli.io.spelling import match_labels
-from otree_cli.logs.contexts import check_choosable, read_contexts
+from otree_cli.logs.contexts import Contexts, check_choosable, read_contexts
 from otree_cli.logs.inference import Needs, infer_schema
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.reading import Chunk
@@ -45,21 +45,29 @@ def evaluate_log(
     check_whole("seed", seed, 0, 2**63)
     if first and options.probability:
         raise InputError("--probability is the policy to judge. Give the other one with --against.")
+    if options.probability and options.epsilon is not None:
+        raise InputError("--probability already gives the chances. Leave out --epsilon.")
     if first is None and not decisions and not options.probability:
         raise InputError("Give either a policy and a log, or a log and --decisions COLUMN.")
     deciders = [given.snapshot() for given in (first, against) if given]
+    for decider in deciders:
+        decider.check_has_actions()
     source = LogSource(origin, options, [decider.schema for decider in deciders], decisions, listener)
     encoder = first.schema.encoder if first else Encoder()
     large = encoder.layout == "hashed" and (encoder.indices is not None or source.input.size > _SMALL_BYTES)
     streaming = source.has_action_features or (large and source.roles.rule != "estimate")
     schema = infer_schema(source, Needs(streaming))
     policies = [_PolicyChoices(*pair, schema) for pair in zip(deciders, source.earlier, strict=True)]
-    choosers: dict[str, Chooser] = {first.algorithm: policies[0]} if first else {}
+    choosers: dict[str, Chooser] = {}
+    if first:
+        choosers[first.algorithm] = partial(policies[0].choose, epsilon=options.epsilon)
     if source.probability:
-        choosers[f"the chances in {source.probability!r}"] = lambda chunk: (chunk.log.actions, None)
-    choosers |= {f"the column {name!r}": partial(_of_column, name) for name in source.decisions}
+        choosers[f"the chances in {source.probability!r}"] = partial(_of_chances, source.probability)
+    for name in source.decisions:
+        epsilon = None if choosers else options.epsilon
+        choosers.setdefault(f"the column {name!r}", partial(_of_column, name, epsilon))
     if against:
-        choosers["the other policy"] = policies[-1]
+        choosers["the other policy"] = policies[-1].choose
 
     pipeline = Pipeline(source, schema, seed, control_of(first))
     pipeline.run(Progressive(schema) if schema.streaming else CrossFitting(schema, seed, listener), choosers)
@@ -73,7 +81,8 @@ def evaluate_log(
             f"The policy uses {min(map(str, given_away))!r} as a feature, which is known only afterwards."
         )
         warnings.append(LogWarning("leak", f"{message} Fit it without that column."))
-    return replace(pipeline.judgement(warnings), model=next(iter(choosers)))
+    exploring = "" if options.epsilon is None else f", exploring with epsilon {options.epsilon:g}"
+    return replace(pipeline.judgement(warnings), model=next(iter(choosers)) + exploring)
 
 
 class _PolicyChoices:
@@ -85,7 +94,8 @@ class _PolicyChoices:
         self.fingerprint = Fingerprint()
         self.witness = Witness()
 
-    def __call__(self, chunk: Chunk) -> tuple[Ints, Floats | None]:
+    def choose(self, chunk: Chunk, epsilon: float | None = None) -> Choices:
+        """Its likeliest actions, or with an `epsilon` its exact chances."""
         decider = self.decider
         contexts, features = read_contexts(chunk.table, decider.schema, self._eligible)
         check_choosable(contexts, chunk.table)
@@ -94,26 +104,47 @@ class _PolicyChoices:
             rows = chunk.hashes if features.sparse else logged_hashes(row_hashes(features), names, chunk.log)
             self.fingerprint = self.fingerprint.add(rows)
         self.witness.add(context_hashes(contexts.features), names, chunk.log.actions, chunk.log.rewards)
-        chosen = decider.choose(contexts.features, contexts.offered)
-        if not contexts.offered.named:
-            return chosen, None
-        places = np.array(match_labels(decider.schema.actions, chunk.actions))
-        if len(unknown := chosen[places[chosen] < 0]):
-            raise InputError(
-                f"{decider.schema.actions[unknown[0]]!r} is chosen, but not in --action-features."
+        if epsilon is not None:
+            places = self._places(contexts, chunk, np.flatnonzero(contexts.offered.allowed_mask.any(axis=0)))
+            return _of_distribution(
+                chunk, Renumbered(decider.distribution(contexts, epsilon), places, len(names))
             )
-        if not isinstance(decider.policy, EstimatesRewards) or len(chunk.actions) > FEW_ACTIONS:
-            return places[chosen], None
-        scores = np.full((len(chosen), len(chunk.actions) + 1), -np.inf)
+        chosen = decider.choose(contexts.features, contexts.offered)
+        places = self._places(contexts, chunk, chosen)
+        scored = isinstance(decider.policy, EstimatesRewards) and contexts.offered.named
+        scores = self._scores(contexts, chunk, places) if scored and len(names) <= FEW_ACTIONS else None
+        return Choices(places[chosen], scores)
+
+    def _places(self, contexts: Contexts, chunk: Chunk, chosen: Ints) -> Ints:
+        """The log's number for each of the policy's actions."""
+        places = np.array(match_labels(contexts.names, chunk.actions))
+        if len(unknown := chosen[places[chosen] < 0]):
+            raise InputError(f"{contexts.names[unknown[0]]!r} is chosen, but not in --action-features.")
+        return places
+
+    def _scores(self, contexts: Contexts, chunk: Chunk, places: Ints) -> Floats:
+        decider = self.decider
+        scores = np.full((len(chunk.log), len(chunk.actions) + 1), -np.inf)
         own = np.nan_to_num(decider.expected_rewards(contexts.features, contexts.offered), nan=-np.inf)
         own = own if contexts.offered.prices is None else own + contexts.offered.prices
         scores[:, places] = own + decider.schema.prices - chunk.prices[places]
         if chunk.log.offered.prices is not None:
             scores[:, :-1] -= chunk.log.offered.prices
-        return places[chosen], scores[:, :-1]
+        return scores[:, :-1]
 
 
-def _of_column(name: str, chunk: Chunk) -> tuple[Ints, None]:
+def _of_distribution(chunk: Chunk, distribution: Distribution) -> Choices:
+    return Choices(chunk.log.actions, None, distribution.probability(chunk.log.actions), distribution)
+
+
+def _of_chances(name: str, chunk: Chunk) -> Choices:
+    chances = read_numbers(chunk.table, name)
+    if len(bad := np.flatnonzero(~((chances >= 0) & (chances <= 1)))):
+        raise InputError(f"{chunk.table.place(bad)}: the --probability {name!r} must be from 0 to 1.")
+    return Choices(chunk.log.actions, chances=chances)
+
+
+def _of_column(name: str, epsilon: float | None, chunk: Chunk) -> Choices:
     choices = read_labels(chunk.table, name)
     if len(blank := np.flatnonzero(choices.codes < 0)):
         raise InputError(f"{chunk.table.place(blank)}: the decision {name!r} is missing. Each row needs one.")
@@ -127,7 +158,9 @@ def _of_column(name: str, chunk: Chunk) -> tuple[Ints, None]:
     chosen = np.array(match_labels(choices.names, chunk.actions))[choices.codes]
     if len(bad := np.flatnonzero((chosen < 0) | ~chunk.log.mask[np.arange(len(chosen)), chosen])):
         raise InputError(f"{chunk.table.place(bad)}: the decision {name!r} is not among the allowed actions.")
-    return chosen, None
+    if epsilon is None:
+        return Choices(chosen)
+    return _of_distribution(chunk, Explored(Certain(chosen), chunk.log.offered, epsilon))
 
 
 def _check_actions_meet(pipeline: Pipeline) -> None:
@@ -135,7 +168,7 @@ def _check_actions_meet(pipeline: Pipeline) -> None:
     names = np.array(pipeline.actions, object)
     logged = tally.counts > 0
     known = pipeline.source.policy and set(pipeline.source.policy.actions) & set(names[logged])
-    if not tally.chosen.any():
+    if pipeline.source.probability and not tally.chosen.any():
         raise InputError(f"The --probability {pipeline.source.probability!r} is 0 on every row.")
     if tally.named and not known and not tally.chosen[logged].any():
         raise InputError(

@@ -68,11 +68,12 @@ def fit_log(
         earlier.online_policy()
         earlier = copy.deepcopy(earlier)
     earlier_alarms = alarms_of(earlier.policy) if earlier else 0
-    source = LogSource(origin, options, [earlier.schema] if earlier else [], [], listener)
+    source = LogSource(origin, options, [earlier.schema] if earlier else [], [], listener, algo)
     name, why, streaming = (earlier.algorithm, "", True) if earlier else _choose(algo, source)
     untrained = make_algorithm(ALGORITHMS[name].load(), settings, derive_seed(seed, "learner"))
-    _refuse_for_streams(source, name, streaming and untrained.needs_range, earlier)
-    schema = infer_schema(source, Needs(streaming, streaming and untrained.needs_range, bool(earlier)))
+    fixed = earlier.has_fixed_actions if earlier else streaming and untrained.needs_range
+    _refuse_for_streams(source, name, fixed, earlier)
+    schema = infer_schema(source, Needs(streaming, fixed, bool(earlier)))
     reward_models: list[Floats] = []
 
     def attempt(prices: Floats) -> tuple[_Fit, list[Guarded], float]:
@@ -222,6 +223,7 @@ def _new_decider(algorithm: OnlineAlgorithm, schema: LogSchema) -> Decider:
 def _repriced(earlier: Decider, schema: LogSchema, options: LogOptions) -> Decider:
     """A policy goes on learning net of its first prices. What they have risen by applies when it decides."""
     earlier = earlier.snapshot(schema.catalogue)
+    earlier = replace(earlier, schema=replace(earlier.schema, encoder=schema.encoder))
     own = earlier.schema
     rises = by_action(schema.price_list, own.actions) - own.prices
     adapts = isinstance(earlier.policy, RewardStream)
@@ -249,7 +251,10 @@ def _kept(pipeline: Pipeline, encoder: Encoder) -> Schema:
     dialect = Dialect(None, None, comma_seen, schema.dialect.multi_line, schema.dialect.scale_categories)
     prices = tuple(pipeline.prices.tolist())
     actions = tuple(pipeline.actions)
-    return Schema(schema.roles, encoder, actions, prices, label_type, schema.catalogue, dialect, trusted)
+    roles = schema.roles
+    if source.first.is_live and source.first.sparse is None and pipeline.tally.always_allowed.all():
+        roles = replace(roles, eligible=None)  # Every request offered every action.
+    return Schema(roles, encoder, actions, prices, label_type, schema.catalogue, dialect, trusted)
 
 
 def _refuse_unstorable(learner: object, library_name: str) -> None:

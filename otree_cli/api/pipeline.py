@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from otree_cli.api.sample import Sample
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError, LogWarning, suggestion
 from otree_cli.core.log import Log
+from otree_cli.core.policy import Distribution
 from otree_cli.core.seeds import stream
 from otree_cli.evaluation.checks import MOST_UNSUPPORTED, Assignment, overlap_warning
 from otree_cli.evaluation.curve import spend_curve
@@ -21,7 +23,7 @@ from otree_cli.evaluation.propensities import estimate_propensities
 from otree_cli.evaluation.tally import Tallies
 from otree_cli.evaluation.values import Judged
 from otree_cli.evaluation.verdict import Judge
-from otree_cli.features.columns import read_labels, read_numbers
+from otree_cli.features.columns import read_labels
 from otree_cli.features.encoding import covariates
 from otree_cli.features.hashing import Fingerprint, canonical_order
 from otree_cli.features.seen_rows import SeenRows, Witness
@@ -34,8 +36,18 @@ from otree_cli.logs.source import LogSource
 from otree_cli.logs.structure import IDENTICAL
 from otree_cli.logs.validation import Summary, validate
 
-Chooser = Callable[[Chunk], tuple[Ints, Floats | None]]
-"""Gives the actions of a policy that is already made, and its scores if it has any."""
+
+class Choices(NamedTuple):
+    """Of a policy that is already made. If it is random, the `actions` are the logged ones."""
+
+    actions: Ints
+    scores: Floats | None = None
+    chances: Floats | None = None
+    """Of the logged actions."""
+    distribution: Distribution | None = None
+
+
+Chooser = Callable[[Chunk], Choices]
 TRAINING_LOG = LogWarning(
     "training_log",
     "The policy was trained on this log, or on much of it, so the estimate is optimistic. Use fresh rows.",
@@ -79,11 +91,9 @@ class Pipeline:
                 log, rewards=log.rewards - chunk.paid, propensities=np.maximum(log.propensities, floor)
             )
             given = [choose(chunk) for choose in choosers.values()]
-            judged, order = scheme.judge(net, [chosen for chosen, _ in given])
-            if given and (scores := given[0][1]) is not None:
-                judged = replace(judged, scores=scores[order])
-            if self.source.probability:
-                judged = replace(judged, chances=_read_chances(chunk, self.source.probability)[order])
+            judged, order = scheme.judge(net, [own.actions for own in given])
+            if given:
+                judged = _with_choices(judged, given[0], order, self.source.options.sequential)
             if scheme.learned is not None:
                 self.witness.add(scheme.learned, chunk.actions, log.actions, log.rewards)
             segments = None if chunk.segments is None else chunk.segments[order]
@@ -164,7 +174,9 @@ class Pipeline:
         choices = {"the policy" if number == 1 else f"policy {number}": chosen for number, chosen in numbered}
         if self.judge.baseline is not None:
             choices["the baseline"] = np.full(len(log), self.judge.baseline)
-        warnings += self._assignment.warnings(choices, self.sample.judged.chances)
+        warnings += self._assignment.warnings(
+            choices, self.sample.judged.chances, bool(self.source.probability)
+        )
         untried = tally.chosen[tally.counts == 0].sum() / tally.chosen.sum()
         if untried > MOST_UNSUPPORTED and tally.named and all(w.code != "no_overlap" for w in warnings):
             warnings.append(overlap_warning(untried, "the policy"))
@@ -216,6 +228,8 @@ class Pipeline:
         notes = {}
         if self.schema.streaming and times is not None and (np.diff(times) < 0).mean() > 0.2:
             notes["time"] = f"A stream is judged in the file's order, which is not that of {roles.time!r}."
+        if self.source.options.sequential:
+            notes["sequential"] = "The intervals hold however often this policy is judged as the log grows."
         if self.source.options.min_effect and not judgement.min_effect:
             notes["min_effect"] = "The control's mean may be 0, so give --min-effect as an amount."
         low = self.tally.lowest - self.judge.prices.max()
@@ -229,11 +243,13 @@ class Pipeline:
         return notes
 
 
-def _read_chances(chunk: Chunk, column: str) -> Floats:
-    chances = read_numbers(chunk.table, column)
-    if len(bad := np.flatnonzero(~((chances >= 0) & (chances <= 1)))):
-        raise InputError(f"{chunk.table.place(bad)}: the --probability {column!r} must be from 0 to 1.")
-    return chances
+def _with_choices(judged: Judged, first: Choices, order: Ints, sequential: bool) -> Judged:
+    target = None
+    if first.distribution and judged.modelled.shape[1] > 1:
+        target = first.distribution.table(judged.log.action_count)[order]
+    scores = judged.scores if first.scores is None else first.scores[order]
+    chances = None if first.chances is None else first.chances[order]
+    return replace(judged, scores=scores, chances=chances, target=target, sequential=sequential)
 
 
 def _stream_groups(action_count: int) -> int:

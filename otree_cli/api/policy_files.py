@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 import otree_cli
+from otree_cli.algorithms.growing import GrowingPolicy
 from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.api.decider import Decider
-from otree_cli.api.storage import damaged, pack, parts, read_packed, write_packed
+from otree_cli.api.storage import Packed, damaged, pack, parts, read_packed, write_packed
 from otree_cli.core.arrays import as_rows
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ACTIONS
@@ -18,6 +19,7 @@ from otree_cli.core.policy import OnlinePolicy, Policy
 from otree_cli.features.encoding import EncodingLayout
 from otree_cli.features.hashing import Fingerprint
 from otree_cli.features.seen_rows import Witness
+from otree_cli.io.database import is_database, latest_policy
 from otree_cli.io.table import Dialect
 from otree_cli.logs.roles import Roles
 from otree_cli.logs.schema import LABEL_TYPES, Schema
@@ -27,13 +29,20 @@ from otree_cli.models.trees import Trees
 
 _SCHEMA_KEYS = ("roles", "encoder", "actions", "prices", "label_type", "catalogue", "trusted")
 _IF_ABSENT: dict[str, Any] = {"counts": (), "surcharges": (), "adjusts": False, "scale_categories": False}
-_IF_ABSENT |= dict.fromkeys(["catalogue", "explanation", "set_effects", "seen"]) | {"deducts": False}
+_IF_ABSENT |= dict.fromkeys(["catalogue", "explanation", "set_effects", "seen"]) | {
+    "deducts": False,
+    "epsilon": 0.0,
+}
 
 
 def save_decider(decider: Decider, path: Path) -> None:
+    write_packed(path, pack_decider(decider))
+
+
+def pack_decider(decider: Decider) -> Packed:
     with decider.lock:
         schema = decider.schema
-        packed = pack(
+        return pack(
             written_by=otree_cli.__version__,
             algorithm=decider.algorithm,
             model=decider.policy,
@@ -41,16 +50,19 @@ def save_decider(decider: Decider, path: Path) -> None:
             fingerprint=decider.fingerprint,
             seen=decider.witness.sketch(),
             explanation=decider.explanation,
+            epsilon=decider.epsilon,
             decimal_comma=schema.dialect.comma_seen,
             scale_categories=schema.dialect.scale_categories,
             **{key: getattr(schema, key) for key in _SCHEMA_KEYS},
             **vars(decider.objective),
         )
-    write_packed(path, packed)
 
 
-def load_decider(path: Path) -> Decider:
-    content = read_packed(path)
+def load_decider(path: Path, archive: bytes | None = None) -> Decider:
+    """Of a policy file, of the service's database, or of this `archive` from inside one."""
+    if archive is None and is_database(path):
+        archive = latest_policy(path)
+    content = read_packed(path, archive)
     if "player" in content:
         raise InputError(f"{path} holds an online learner. Open it with its class, as in LinUCB.load(path).")
     try:
@@ -63,6 +75,13 @@ def load_decider(path: Path) -> Decider:
 
 def check_policy(policy: Policy, layout: EncodingLayout, columns: int, count: int) -> None:
     """Compiled code trusts its arrays, so a file's are checked, and then tried on one row."""
+    if isinstance(policy, GrowingPolicy):
+        if layout != "hashed" or not policy.is_sound(count):
+            raise ValueError("unsound memory")
+        check_policy(
+            policy.inner, "hashed" if policy.is_hashed else "rows", len(policy.columns) + 1, policy.room
+        )
+        return
     for part, given in parts(policy, columns):
         fits = getattr(part, "action_count", count) == count
         if isinstance(part, Trees) and part.width not in (1, count):
@@ -73,7 +92,11 @@ def check_policy(policy: Policy, layout: EncodingLayout, columns: int, count: in
     if online != (layout in ("rows", "hashed")) or (layout == "hashed" and not hasattr(policy, "scales")):
         raise ValueError("another layout")
     row = replace(as_rows(np.zeros((1, 1))), width=columns) if online else np.zeros((1, columns))
-    if not isinstance(policy, BilinearModel) and not 0 <= policy.decide(row, ActionSet(count))[0] < count:
+    if (
+        count
+        and not isinstance(policy, BilinearModel)
+        and not 0 <= policy.decide(row, ActionSet(count))[0] < count
+    ):
         raise ValueError("an unknown action")
 
 
@@ -86,7 +109,10 @@ def _assemble(content: dict[str, Any]) -> Decider:
     schema = Schema(**{key: content[key] for key in _SCHEMA_KEYS}, dialect=dialect)
     objective = Objective(**{part.name: content[part.name] for part in fields(Objective)})
     facts = (content["counts"], content["fingerprint"], content["explanation"])
-    return Decider(content["algorithm"], schema, policy, objective, *facts, witness=Witness(content["seen"]))
+    witness = Witness(content["seen"])
+    return Decider(
+        content["algorithm"], schema, policy, objective, *facts, witness=witness, epsilon=content["epsilon"]
+    )
 
 
 def _check(decider: Decider) -> None:
@@ -94,7 +120,9 @@ def _check(decider: Decider) -> None:
     count = len(schema.actions)
     catalogue = schema.catalogue
     sound = (
-        0 < count == len(schema.prices) <= MAX_ACTIONS
+        count == len(schema.prices) <= MAX_ACTIONS
+        and (count or decider.is_open)
+        and 0 <= decider.epsilon <= 1
         and all(isinstance(action, str) for action in schema.actions)
         and isinstance(schema.roles, Roles)
         and isinstance(decider.fingerprint, Fingerprint)

@@ -54,6 +54,7 @@ class Prediction:
     def __init__(
         self, decider: Decider, origin: "Origin | Table", options: LogOptions, listener: Listener
     ) -> None:
+        decider.check_has_actions()
         self.source = open_input(origin, decider.schema, options)
         self._first = first = self.source.head()[0]
         decider = decider.snapshot(open_catalogue(decider.schema, options))
@@ -71,8 +72,8 @@ class Prediction:
     def scores(self) -> Iterator[dict[str, Array]]:
         return (self._scores(contexts) for _, contexts in self._read((), self._listener, choosing=False))
 
-    def probabilities(self, epsilon: float) -> Iterator[dict[str, Array]]:
-        check_number("epsilon", epsilon, 0, 1)
+    def probabilities(self, epsilon: float | None) -> Iterator[dict[str, Array]]:
+        epsilon = self._decider.epsilon if epsilon is None else epsilon
         for _, contexts in self._read((), self._listener):
             table = self._decider.distribution(contexts, epsilon).table(len(contexts.names))
             yield {f"probability_{name}": table[:, number] for number, name in enumerate(contexts.names)}
@@ -80,8 +81,6 @@ class Prediction:
     def decisions(self, options: PredictOptions) -> Iterator[dict[str, Array]]:
         """The output's columns, for each chunk."""
         seed = secrets.randbelow(2**31) if options.seed is None else options.seed
-        if options.epsilon is not None:
-            check_number("--epsilon", options.epsilon, 0, 1)
         holdout = self._holdout(options)
         renamed = _renamed(self._schema, randomised=options.epsilon is not None or bool(holdout))
         carried = _carried(self._first, options.keep, renamed, self._listener)
@@ -161,6 +160,12 @@ class Prediction:
         sought = schema.roles.eligible and self._eligible is None
         if sought and not reader.eligibility_column(self._first, schema, None):
             listener.notice(reader.missing_eligibility(schema))
+        if schema.encoder.is_open and (
+            absent := [n for n in schema.encoder.kinds if not self._first.find(n)]
+        ):
+            listener.notice(
+                f"There is no column {listing(map(repr, absent), 3)}, so every row has a gap there."
+            )
         gaps = Counter[str]()
         notices: dict[str, str] = {}
         rows = empty_rows = 0

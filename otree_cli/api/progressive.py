@@ -86,9 +86,7 @@ class Progressive:
 
     def _taught(self, log: Log[SparseRows], learner: Decider) -> Log[SparseRows]:
         log = weighted_rewards(with_guardrail_prices(log, self._roles), self._means["taught"])
-        if log.weights is None or hasattr(learner.policy, "scores"):
-            return log
-        return log.with_rewards(log.rewards.clip(*learner.objective.reward_range))
+        return log if log.weights is None else log.with_rewards(log.rewards.clip(*learner.reward_limits))
 
     def _model_rewards(self, log: Log[SparseRows], chosen: Ints) -> Floats:
         log = weighted_rewards(log, self._means["modelled"])

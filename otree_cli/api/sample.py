@@ -64,6 +64,7 @@ class Sample:
             scores=stacked("scores"),
             outcome_models=stacked("outcome_models"),
             chances=np.concatenate(chances) if chances else None,
+            sequential=parts[0].sequential,
         )
 
     @property

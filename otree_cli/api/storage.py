@@ -16,7 +16,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
@@ -65,6 +65,9 @@ _TAGS = {
     "seen-rows": "features.seen_rows:SeenRows",
     "guardrail": "logs.outcomes:Guardrail",
     "recommendation": "models.explanation:Recommendation",
+    "growing": "algorithms.growing:GrowingPolicy",
+    "growing-scorer": "algorithms.growing:GrowingScorer",
+    "remembered": "algorithms.growing:Remembered",
     "fingerprint": "features.hashing:Fingerprint",
 }
 _TAG_OF = {f"otree_cli.{path}": tag for tag, path in _TAGS.items()}
@@ -89,8 +92,13 @@ def pack(**content: object) -> Packed:
 
 
 def write_packed(path: Path, packed: Packed) -> None:
+    with replacing(path) as file:
+        write_archive(file, packed)
+
+
+def write_archive(file: BinaryIO, packed: Packed) -> None:
     header, arrays = packed
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo("policy.json"), header, zipfile.ZIP_DEFLATED, 1)
         for name, data in arrays.items():
             entry = zipfile.ZipInfo(f"{name.lstrip('<')}.npy")
@@ -102,19 +110,21 @@ def write_packed(path: Path, packed: Packed) -> None:
                 np.save(member, np.frombuffer(data.getbuffer(), "<u8" if name == _CELLS else name))
 
 
-def read_packed(path: Path) -> dict[str, Any]:
+def read_packed(path: Path, content: bytes | None = None) -> dict[str, Any]:
+    """Of the file, or of this `content` from inside it."""
     check_file(path)
+    size = path.stat().st_size if content is None else len(content)
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(path if content is None else io.BytesIO(content)) as archive:
             # Parsed JSON takes several times the room of its text.
             growth = sum(m.file_size * (8 if m.filename == "policy.json" else 1) for m in archive.infolist())
-            if growth > unpacking_limit() + path.stat().st_size:
+            if growth > unpacking_limit() + size:
                 raise past_unpacking_limit(path)
             header = json.loads(archive.read("policy.json"))
             if header["format"] != FORMAT or header["version"] < 1:
                 raise ValueError("another format")
             if header["version"] <= VERSION:
-                if growth + _hollow_bytes(header) > unpacking_limit() + path.stat().st_size:
+                if growth + _hollow_bytes(header) > unpacking_limit() + size:
                     raise past_unpacking_limit(path)
                 if header["version"] == 1:
                     header = _from_version_1(header)

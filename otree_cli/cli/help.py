@@ -7,7 +7,7 @@ from typer.core import TyperCommand
 _GROUPS = {
     "Start with these": "action reward propensity baseline out decisions",
     "What counts": "cost success action_cost outcome worth guardrail blank_reward winsorize",
-    "What to report": "report plot as_json by min_effect against probability",
+    "What to report": "report plot as_json by min_effect against probability epsilon sequential",
     "How the rows came about": "unit per_unit time weight sampling_weight eligible clip drop_invalid",
     "Features": "drop features text action_features",
     "The learner": "algo settings start save_recommended seed actions reward_range",

@@ -100,6 +100,8 @@ def evaluate(
     files: list[Path] = Argument(metavar="[POLICY] LOG...", help="With --decisions, no policy is needed."),
     decisions: list[str] | None = option("COL", "Judge this column of actions. Repeat to compare."),
     probability: str | None = option("COL", "Judge a random policy, by its chance of each logged action."),
+    epsilon: float | None = option("E", "Judge the policy as it plays when it explores with chance E."),
+    sequential: bool = flag("--sequential", "Give intervals that hold however often you look."),
     against: Path | None = option("POLICY", "Compare with this policy, row by row."),
     plot: Path | None = option("FILE", "Draw the estimates: .png, .pdf or .svg."),
     report: Path | None = _REPORT,
@@ -120,7 +122,7 @@ def evaluate(
     inputs = [path for path in (*files, against, options.action_features) if isinstance(path, Path)]
     check_report(report, inputs)
     has_policy = len(files) > 1 and (not (decisions or probability) or is_policy_file(files[0]))
-    options = replace(options, probability=probability)
+    options = replace(options, probability=probability, epsilon=epsilon, sequential=sequential)
     if not has_policy and not decisions and not probability:
         raise InputError("Give either POLICY LOG, or LOG --decisions COLUMN.")
     policy = load_decider(files.pop(0)) if has_policy else None

@@ -8,7 +8,7 @@ import sys
 import typer
 
 import otree_cli
-from otree_cli.cli import experiments, listings, logs
+from otree_cli.cli import experiments, listings, logs, service
 from otree_cli.cli.console import DEBUG, flag, guarded
 from otree_cli.cli.help import GroupedHelp
 
@@ -24,7 +24,7 @@ app = typer.Typer(
 for _command in (
     *(experiments.run, experiments.compare, experiments.report, experiments.reproduce),
     *(listings.algos, listings.datasets),
-    *(logs.simulate, logs.fit, logs.evaluate, logs.predict, logs.explain),
+    *(logs.simulate, logs.fit, logs.evaluate, logs.predict, logs.explain, service.serve),
 ):
     app.command(cls=GroupedHelp if _command in (logs.fit, logs.evaluate) else None)(guarded(_command))
 

@@ -77,6 +77,10 @@ class SparseRows:
         cells = np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1])
         return type(self)(indptr, self.indices[cells], self.values[cells], self.width)
 
+    def is_whole(self) -> bool:
+        ends = self.indptr[0] == 0 and self.indptr[-1] == len(self.indices) == len(self.values)
+        return bool(ends and np.diff(self.indptr).min() >= 0)
+
     def dense(self) -> Floats:
         cells = np.repeat(np.arange(len(self)) * self.width, np.diff(self.indptr)) + self.indices
         return sum_by_group(cells, self.values, len(self) * self.width).reshape(self.shape)

@@ -46,6 +46,9 @@ class Certain(Distribution):
     def sample(self, draws: Floats) -> Ints:
         return self.likeliest
 
+    def table(self, count: int) -> Floats:
+        return np.asarray(self.likeliest[:, None] == np.arange(count), np.float64)
+
     def expectation(self, values: Floats) -> Floats:
         return values[np.arange(len(values)), self.likeliest]
 
@@ -66,7 +69,8 @@ class Categorical(Distribution):
         return np.asarray((cumulative > draws[:, None] * cumulative[:, -1:]).argmax(axis=1))
 
     def table(self, count: int) -> Floats:
-        return self.chances if count == self.chances.shape[1] else super().table(count)
+        lacking = count - self.chances.shape[1]
+        return np.pad(self.chances, ((0, 0), (0, lacking))) if lacking > 0 else self.chances[:, :count]
 
 
 class Explored(Distribution):
@@ -97,6 +101,32 @@ class Explored(Distribution):
         if self._allowed is not None:
             picks = (self._allowed.cumsum(axis=1) > picks[:, None]).argmax(axis=1)
         return np.where(exploring, picks, others)
+
+
+class Renumbered(Distribution):
+    """The `base`, whose action `a` is `places[a]` here. One with the place -1 must have no chance."""
+
+    def __init__(self, base: Distribution, places: Ints, count: int) -> None:
+        self.likeliest = places[base.likeliest]
+        self._base = base
+        self._places = places
+        self._own = np.full(count + 1, -1)
+        self._own[places] = np.arange(len(places))
+
+    def probability(self, actions: Ints) -> Floats:
+        own = self._own[actions]
+        return np.where(own >= 0, self._base.probability(np.maximum(own, 0)), 0)
+
+    def sample(self, draws: Floats) -> Ints:
+        return self._places[self._base.sample(draws)]
+
+
+def among_best(scores: Floats, offered: ActionSet) -> Categorical:
+    """Actions that tie share their chance, so that a policy that knows nothing plays evenly."""
+    allowed = offered.mask
+    known = np.where(allowed & (scores == scores), scores, -np.inf)
+    best = (known == known.max(axis=1, keepdims=True)) & allowed
+    return Categorical(best / best.sum(axis=1, keepdims=True))
 
 
 class Policy:

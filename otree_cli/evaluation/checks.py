@@ -67,11 +67,11 @@ class Assignment:
             supported[action] = self._unsupported(np.full(len(log), action)) <= MOST_UNSUPPORTED
         return supported
 
-    def warnings(self, choices: Mapping[str, Ints], chances: Floats | None) -> list[LogWarning]:
-        """`choices` are by whose they are. With `chances`, the first is a random policy."""
+    def warnings(self, choices: Mapping[str, Ints], chances: Floats | None, stated: bool) -> list[LogWarning]:
+        """`choices` are by whose they are. With `chances`, perhaps `stated` in a column, one is random."""
         if self._fault:
             return [self._fault]
-        if chances is not None and (fault := self._wrong_chances(chances[self._rows])):
+        if chances is not None and (fault := self._wrong_chances(chances[self._rows], stated)):
             return [fault]
         for whose, chosen in list(choices.items())[chances is not None :]:
             if (share := self._unsupported(chosen[self._rows])) > MOST_UNSUPPORTED:
@@ -137,12 +137,14 @@ class Assignment:
         )
         return LogWarning("unbalanced", message)
 
-    def _wrong_chances(self, chances: Floats) -> LogWarning | None:
+    def _wrong_chances(self, chances: Floats, stated: bool) -> LogWarning | None:
         weights = chances / self._log.propensities
         if abs(weights.mean() - 1) <= max(
             MOST_UNSUPPORTED, 4 * weights.std() * math.sqrt(self._effect / len(weights))
         ):
             return None
+        if not stated:
+            return overlap_warning(1 - weights.mean(), "the policy") if weights.mean() < 1 else None
         message = (
             f"The --probability over the propensity averages {weights.mean():.2f}, and should be 1. Either "
             "it is not the chance of each row's logged action, or the policy takes actions that the log "

@@ -9,7 +9,20 @@ from otree_cli.core.arrays import Floats
 
 _NORMAL = NormalDist()
 TAIL = 0.025
-Z = _NORMAL.inv_cdf(1 - TAIL)
+_TIGHTEST_ROWS = 10_000
+"""A confidence sequence is narrowest, beside a plain interval, at this size. It holds at any."""
+
+
+def critical_value(tail: float, sequential_rows: float = 0) -> float:
+    """In standard errors. With `sequential_rows`, it holds at all sizes of a growing log at once.
+
+    That is the normal mixture of Waudby-Smith and others (2024), an asymptotic confidence sequence.
+    """
+    if not sequential_rows:
+        return _NORMAL.inv_cdf(1 - tail)
+    level = -2 * math.log(2 * TAIL)
+    spread = sequential_rows * (level + math.log(level + 1)) / _TIGHTEST_ROWS
+    return math.sqrt(2 * (spread + 1) / spread * math.log(math.sqrt(spread + 1) / (2 * tail)))
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,8 @@ class Mean:
     error: float
     freedom: float = math.inf
     skew: float = 0.0
+    sequential_rows: int = 0
+    """If its interval must hold however often one looks, the number of rows by now."""
 
     @classmethod
     def of(cls, sums: Floats, counts: Floats, extra_variance: float = 0.0) -> "Mean":
@@ -66,7 +81,7 @@ class Mean:
 
     def _reach(self, tail: float, skew: float) -> float:
         """Cornish and Fisher's expansions. Importing SciPy's t would add a tenth to a streamed fit."""
-        z = _NORMAL.inv_cdf(1 - tail)
+        z = critical_value(tail, self.sequential_rows)
         freedom = self.freedom
         t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
         return t + max(skew, 0) * (2 * z * z + 1) / 6

@@ -6,7 +6,7 @@ import numpy as np
 
 from otree_cli.core.errors import LogWarning, listing
 from otree_cli.core.log import usable_actions
-from otree_cli.evaluation.intervals import Interval, Z
+from otree_cli.evaluation.intervals import TAIL, Interval, critical_value
 from otree_cli.evaluation.tally import LEAST_EVENTS, Tally
 from otree_cli.io.spelling import similar_labels
 from otree_cli.logs.outcomes import mild_quantile
@@ -17,7 +17,7 @@ _LEAST_ROWS = 20
 """Behind the policy's value, and behind the baseline's."""
 _NEGLIGIBLE = 0.01
 """A gain below this share of the rewards' standard deviation is taken for none."""
-_FOR_POWER = Z + NormalDist().inv_cdf(0.8)
+_FOR_POWER = NormalDist().inv_cdf(0.8)
 
 
 def tally_warnings(tally: Tally, actions: list[str], roles: Roles, baseline: int | None) -> list[LogWarning]:
@@ -75,7 +75,7 @@ def _too_little(tally: Tally, actions: list[str], roles: Roles, baseline: int | 
 def rows_to_show(tally: Tally, effect: float) -> int | None:
     """For an 80% chance to show this effect, in two arms of half the rows, none of them sampled away."""
     error = min(tally.whole.mean(tally.whole.sums(name)).error for name in ("logged", "residual"))
-    return _rounded(tally, tally.row_worth * (2 * _FOR_POWER * error / effect) ** 2)
+    return _rounded(tally, _times_the_log(tally, tally.row_worth * (2 * error / effect) ** 2))
 
 
 def rows_to_settle(tally: Tally, gain: Interval, error: float) -> int | None:
@@ -84,7 +84,15 @@ def rows_to_settle(tally: Tally, gain: Interval, error: float) -> int | None:
     if not gain.high > negligible > 0:
         return None
     size = max(gain.value, negligible - min(gain.value, 0))
-    return _rounded(tally, max(1.2, (_FOR_POWER * error / size) ** 2))
+    return _rounded(tally, max(1.2, _times_the_log(tally, (error / size) ** 2)))
+
+
+def _times_the_log(tally: Tally, variance: float) -> float:
+    """Given an estimate's variance over the squared effect. A sequential margin depends on the answer."""
+    times = 1.0
+    for _ in range(8):
+        times = variance * (critical_value(TAIL, times * tally.whole.sequential_rows) + _FOR_POWER) ** 2
+    return times
 
 
 def _rounded(tally: Tally, times_the_log: float) -> int | None:

@@ -97,8 +97,11 @@ class Tally:
         evidence = judged.evidence(None)
         matches = evidence.weights > 0
         ratios = evidence.weights[matches]
-        shares = None if judged.chances is None else evidence.weights
-        self._by_action[2] += np.bincount(chosen, shares, log.action_count)
+        if judged.target is None:
+            shares = None if judged.chances is None else evidence.weights
+            self._by_action[2] += np.bincount(chosen, shares, log.action_count)
+        else:
+            self._by_action[2] += judged.target.sum(axis=0)
         self._ratios += ratios.sum(), ratios @ ratios
         self.matches += len(ratios)
         squares = (np.array([log.rewards, evidence.corrected(evidence.weights)]) - self._centre) ** 2
@@ -216,7 +219,7 @@ class Tallies:
             raise InputError(
                 f"--by takes a column of at most {_MOST_SEGMENTS} values. Group its values first."
             )
-        plain = Judged(judged.log, [judged.log.actions], judged.modelled)
+        plain = Judged(judged.log, [judged.log.actions], judged.modelled, sequential=judged.sequential)
         for code in present:
             rows = np.flatnonzero(segments.codes == code)
             tally = self.segments.setdefault(names[code + 1], Tally(min(self.reward.groups, _SEGMENT_GROUPS)))

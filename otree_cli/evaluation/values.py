@@ -9,7 +9,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Bools, Floats, Ints, sum_by_group
 from otree_cli.core.log import Log
-from otree_cli.core.policy import Certain
+from otree_cli.core.policy import Categorical, Certain
 from otree_cli.evaluation.estimators import ESTIMATORS, Evidence, Terms, doubly_robust, estimate
 from otree_cli.evaluation.intervals import Interval, Mean
 from otree_cli.features.selection import Features
@@ -38,7 +38,11 @@ class Judged:
     """For each row and further outcome, a row like those of `modelled`."""
     chances: Floats | None = None
     """Where the first policy is random: its chance of the logged action, which `choices` then repeats."""
+    target: Floats | None = None
+    """Its chance of every action, if that is known and `modelled` tells the actions apart."""
     folds: int = 1
+    sequential: bool = False
+    """Whether intervals must hold however often one looks at a growing log."""
 
     def take(self, rows: Ints) -> "Judged":
         parts = {part.name: getattr(self, part.name) for part in fields(self)}
@@ -59,6 +63,8 @@ class Judged:
             return Evidence.of(
                 Certain(self.choices[0] if actions is None else actions), self.log, self.modelled
             )
+        if self.target is not None:
+            return Evidence.of(Categorical(self.target), self.log, self.modelled)
         # The other actions' chances are unknown, so the model must be the same for all actions.
         level = self.modelled.mean(axis=1)
         return Evidence(self.log.rewards, self.chances / self.log.propensities, level, level)
@@ -80,7 +86,8 @@ class Judged:
         return terms if self._units is None else sum_by_group(self._units, terms)
 
     def mean(self, terms: Floats, extra_variance: float = 0.0) -> Mean:
-        return Mean.of(self.by_unit(terms), self.by_unit(np.ones(len(terms))), extra_variance)
+        mean = Mean.of(self.by_unit(terms), self.by_unit(np.ones(len(terms))), extra_variance)
+        return replace(mean, sequential_rows=len(terms)) if self.sequential else mean
 
     @cached_property
     def _units(self) -> Ints | None:
@@ -97,10 +104,13 @@ class Valuation:
     def __init__(self, groups: int) -> None:
         self._sums: dict[tuple[str, int, str], Floats] = defaultdict(partial(np.zeros, groups))
         self._by_action: Floats = np.zeros((0, groups))
+        self.sequential_rows = 0
 
     def add(self, judged: Judged, groups: Ints) -> None:
         log = judged.log
         size = self._by_action.shape[1]
+        if judged.sequential:
+            self.sequential_rows += len(log)
         weights = np.ones(len(log)) if log.weights is None else log.weights
         shared = judged.modelled.shape[1] == 1
         terms = {("count", 0): Terms(np.ones(len(log))), ("logged", 0): Terms(log.rewards)}
@@ -134,7 +144,8 @@ class Valuation:
         return np.asarray(self._by_action[action][self._filled] + self.sums("shared"))
 
     def mean(self, sums: Floats, extra_variance: float = 0.0) -> Mean:
-        return Mean.of(sums, self.sums("count"), extra_variance)
+        mean = Mean.of(sums, self.sums("count"), extra_variance)
+        return replace(mean, sequential_rows=self.sequential_rows)
 
     @cached_property
     def fold_variance(self) -> float:
@@ -150,7 +161,8 @@ class Valuation:
         for name in REPORTED:
             sums = {key[2]: self.sums(*key) for key in list(self._sums) if key[:2] == (name, 0)}
             extra_variance = 0.0 if name == "dm" else self.fold_variance
-            intervals[name] = estimate(sums | {"count": self.sums("count")}, extra_variance).interval()
+            mean = estimate(sums | {"count": self.sums("count")}, extra_variance)
+            intervals[name] = replace(mean, sequential_rows=self.sequential_rows).interval()
         return intervals
 
     @cached_property

@@ -94,6 +94,8 @@ def evaluate(
     decisions: str | Sequence[str] | None = None,
     against: "AnyPolicy | None" = None,
     probability: str | None = None,
+    epsilon: float | None = None,
+    sequential: bool = False,
     seed: int = 0,
     report: str | os.PathLike[str] | None = None,
     action: str | None = None,

@@ -11,10 +11,11 @@ import numpy as np
 from otree_cli.api.decider import Decider
 from otree_cli.api.policy_files import load_decider, save_decider
 from otree_cli.api.prediction import Prediction, PredictOptions
+from otree_cli.api.starting import new_decider
 from otree_cli.core.arrays import Array
 from otree_cli.core.errors import Listener
 from otree_cli.io.source import Origin
-from otree_cli.logs.one_row import Context, Offered
+from otree_cli.logs.one_row import Context, Offered, has_features
 from otree_cli.logs.options import LogOptions
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ class Policy:
     def probabilities(
         self,
         rows: Origin,
-        epsilon: float = 0,
+        epsilon: float | None = None,
         *,
         decimal: str | None = None,
         encoding: str | None = None,
@@ -86,9 +87,14 @@ class Policy:
         prediction = self._on(rows, locals())
         return as_frame(prediction.probabilities(epsilon), prediction).fillna(0.0)
 
-    def decide(self, context: Context, actions: Offered = None, epsilon: float = 0) -> tuple[Hashable, float]:
-        """An action for one mapping or one example of Vowpal Wabbit text, and the chance that it had."""
-        return self._decider.decide(context, actions, epsilon)
+    def decide(
+        self, context: Context, actions: Offered = None, epsilon: float | None = None
+    ) -> tuple[Hashable, float]:
+        """An action for one mapping or one example of Vowpal Wabbit text, and the chance that it had.
+
+        `epsilon` is by default 0, or for a policy from `new_policy`, its floor.
+        """
+        return self._suited(actions).decide(context, actions, epsilon)
 
     def learn(
         self,
@@ -99,16 +105,44 @@ class Policy:
         actions: Offered = None,
     ) -> None:
         """Update an online policy in place. A cost is a negative reward."""
-        self._decider.learn(context, action, reward, propensity, actions)
+        self._suited(actions).learn(context, action, reward, propensity, actions)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         save_decider(self._decider, Path(path))
+
+    def _suited(self, actions: Offered) -> Decider:
+        return self._decider
 
     def _on(self, rows: Origin, keywords: Mapping[str, object]) -> Prediction:
         return Prediction(self._decider, rows, LogOptions.among(keywords), Warner())
 
     def _as_decider(self, explained: bool) -> Decider:
         return self._decider
+
+
+class NewAutoPolicy(Policy):
+    """Until it has learned a row, actions that come with features make it choose again."""
+
+    def __init__(self, decider: Decider, settings: Mapping[str, object]) -> None:
+        super().__init__(decider)
+        self._settings = settings
+
+    def _suited(self, actions: Offered) -> Decider:
+        decider = self._decider
+        if not decider.schema.dialect.multi_line and has_features(actions):
+            with decider.lock:
+                if decider is self._decider and not any(decider.counts):
+                    self._decider = new_decider("auto", None, self._settings, action_features=True)
+        return self._decider
+
+
+def new_policy(algo: str = "auto", actions: Iterable[Hashable] | None = None, **settings: object) -> Policy:
+    """An online policy that has seen nothing. It takes in new actions and features as it learns.
+
+    The `settings` are the algorithm's, and `epsilon`: its chance of exploring, which is by default 0.05.
+    """
+    decider = new_decider(algo, actions, settings)
+    return NewAutoPolicy(decider, settings) if algo == "auto" else Policy(decider)
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:

@@ -13,7 +13,7 @@ from otree_cli.features.columns import read_labels
 from otree_cli.features.encoding import CellEncoder, Encoder, fit_encoder
 from otree_cli.features.hashing import hash_name
 from otree_cli.features.selection import Selection, select_features
-from otree_cli.io.spelling import tidy
+from otree_cli.io.spelling import match_labels, tidy
 from otree_cli.io.table import Table
 
 
@@ -27,12 +27,17 @@ class Catalogue:
         return ActionFeatures(self.rows, np.zeros(count, np.int64), np.full(count, len(self.names)))
 
     def of_mappings(self, actions: Mapping[Hashable, Mapping[str, object]]) -> "Catalogue":
-        """These actions in place of its own."""
+        """These actions in place of its own. One of its own that comes with no features keeps them."""
         if not actions:
             raise InputError("There must be at least one action.")
         names = tuple(tidy(str(name)) for name in actions)
-        features = SparseRows.join([self._cells.encode(own) for own in actions.values()])
-        return Catalogue(names, self.encoder, _with_names(features, names))
+        rows = [
+            self.rows[place : place + 1]
+            if place >= 0 and not own
+            else _with_names(self._cells.encode(own), [name])
+            for name, place, own in zip(names, match_labels(names, self.names), actions.values(), strict=True)
+        ]
+        return Catalogue(names, self.encoder, SparseRows.join(rows))
 
     @cached_property
     def _cells(self) -> CellEncoder:
@@ -42,9 +47,7 @@ class Catalogue:
         return {name: value for name, value in vars(self).items() if name != "_cells"}
 
     def is_whole(self) -> bool:
-        rows = self.rows
-        whole = rows.indptr[0] == 0 and rows.indptr[-1] == len(rows.indices) == len(rows.values)
-        return bool(whole and len(rows) == len(self.names) and np.diff(rows.indptr).min() >= 0)
+        return self.rows.is_whole() and len(self.rows) == len(self.names)
 
 
 def read_catalogue(table: Table, earlier: Catalogue | None = None) -> Catalogue:

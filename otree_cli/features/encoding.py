@@ -26,6 +26,8 @@ EncodingLayout = Literal["matrix", "rows", "hashed", "codes"]
 MOST_CATEGORIES = 100
 MOST_SET_VALUES = 30
 """A rule splits whole numbers from 0 to below this as sets, and so categories too."""
+GAP_COLUMNS = 50
+"""Of an open encoder's columns, only the first so many have a feature for a gap. Tags may make thousands."""
 Hashed = tuple[Ints | int, Floats | float]
 """A column's index and value in each row, or in all rows."""
 _Reader = Callable[[Table, str], Column]
@@ -140,6 +142,8 @@ class Encoder:
     """For sparse input, the features that training rows have. In a matrix, others are ignored."""
     layout: EncodingLayout = "matrix"
     derived: tuple[Derived, ...] = ()
+    is_open: bool = False
+    """Whether it takes in new columns as its policy learns. A column that rows lack is then a gap."""
 
     @property
     def width(self) -> int:
@@ -176,9 +180,12 @@ class Encoder:
         columns: dict[str, Column] = {}
         for name, kind in self.kinds.items():
             here = found.get(name) or found.get(fold(name))
-            here = here or table.require(name, ", a feature of the policy")
-            made = [derived.read(table, here) for derived in self.derived if derived.column == name]
-            columns |= made[0] if made else {name: _READERS[kind](table, here)}
+            own = table
+            if not here and (self.is_open or table.is_live):
+                own = replace(table, columns={name: np.broadcast_to(np.nan, len(table))})
+            here = here or own.require(name, ", a feature of the policy")
+            made = [derived.read(own, here) for derived in self.derived if derived.column == name]
+            columns |= made[0] if made else {name: _READERS[kind](own, here)}
         columns = {column.name: columns[column.name] for column in self.columns}
         return Features(len(table), columns, None if self.indices is None else table.sparse, self.derived)
 
@@ -192,14 +199,20 @@ class Encoder:
         return as_rows(self._matrix(features)) if self.layout == "rows" else self._matrix(features)
 
     def _hashed(self, features: Features) -> SparseRows:
-        shape = (len(self.columns), len(features))
-        indices = np.empty(shape, np.uint32)
-        values = np.empty(shape, np.float32)
-        for place, column in enumerate(self.columns):
+        count = len(features)
+        filled = self.columns[: GAP_COLUMNS if self.is_open else None]
+        indices = np.empty((len(filled), count), np.uint32)
+        values = np.empty((len(filled), count), np.float32)
+        for place, column in enumerate(filled):
             indices[place], values[place] = column.hashed(features.columns[column.name])
-        return SparseRows(
-            np.arange(len(features) + 1) * len(self.columns), indices.T.ravel(), values.T.ravel()
-        )
+        parts = [SparseRows(np.arange(count + 1) * len(filled), indices.T.ravel(), values.T.ravel())]
+        for column in self.columns[len(filled) :]:
+            hashes, sizes = (
+                np.broadcast_to(own, count) for own in column.hashed(features.columns[column.name])
+            )
+            if (present := hashes != hash_name(f"{fold(column.name)}=")).any():
+                parts.append(SparseRows(np.append(0, present.cumsum()), hashes[present], sizes[present]))
+        return SparseRows.side_by_side(parts, count) if parts[1:] else parts[0]
 
     def _matrix(self, features: Features) -> Matrix:
         if features.sparse is not None and self.indices is not None:

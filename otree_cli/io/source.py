@@ -25,6 +25,7 @@ import numpy as np
 from otree_cli.core.arrays import TEXT, Floats
 from otree_cli.core.errors import InputError, check_choice, listing
 from otree_cli.core.seeds import stream
+from otree_cli.io import database
 from otree_cli.io.archives import open_bytes
 from otree_cli.io.formats.vw import is_event
 from otree_cli.io.spelling import fold
@@ -98,13 +99,15 @@ def detect_format(path: Path, encoding: str | None) -> str:
     if path.is_dir() and any(path.rglob("*.parquet")):
         return "parquet"
     with open_bytes(path) as opened:
-        magic = opened.file.read(11)
+        magic = opened.file.read(len(database.MAGIC))
         suffix = Path(opened.name.lower()).suffix
+    if magic == database.MAGIC:
+        return "sqlite"
     if magic.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old or encrypted Excel workbook. Save it as .xlsx or CSV.")
     if binary := {b"PAR1": "parquet", b"PK\x03\x04": "excel"}.get(magic[:4]):
         return binary
-    if magic == b"<stata_dta>" or re.match(rb"[\x66-\x73][\x01\x02]\x01", magic):
+    if magic.startswith(b"<stata_dta>") or re.match(rb"[\x66-\x73][\x01\x02]\x01", magic):
         return "stata"
     head = first_lines(path, encoding, 2000)
     lines = [line[:2000] for line in head if line.strip() and not line.lstrip().startswith(("#", "%"))][:50]
@@ -153,6 +156,15 @@ class Input:
             self._parts = [(path, sheet) for path in _paths(origin) for sheet in _sheets(path, sheets)]
         if len({(path.resolve(), sheet) for path, sheet in self._parts}) < len(self._parts):
             raise InputError("A file is given twice, and its rows would count twice.")
+        self.databases = {
+            path: database.last_settled(path) for path, _ in self._parts if database.is_database(path)
+        }
+        """Each one's last event, as it was opened."""
+        if 0 < len(self.databases) < len(self._parts):
+            raise InputError(
+                "The service's databases make one log with each other, and not with other files."
+            )
+        self._parts = [part for part in self._parts if self.databases.get(part[0], True)] or self._parts
         self._part_column: str | None = None
         self._kept: list[Table] = []
         self._rest: Iterator[Table] | None = None
@@ -200,10 +212,13 @@ class Input:
     def _read(self, dialect: Dialect) -> Iterator[Table]:
         if self._whole is not None:
             return iter([self._whole])
+        dialects = [
+            replace(dialect, sheet=sheet, last_event=self.databases.get(path)) for path, sheet in self._parts
+        ]
         if len(self._parts) == 1:
-            return read_chunks(self._parts[0][0], replace(dialect, sheet=self._parts[0][1]))
+            return read_chunks(self._parts[0][0], dialects[0])
         columns: dict[str, str] = {}
-        parts = [self._part(path, replace(dialect, sheet=sheet), columns) for path, sheet in self._parts]
+        parts = [self._part(path, own, columns) for (path, _), own in zip(self._parts, dialects, strict=True)]
         sizes = [_size(path) for path, _ in self._parts]
         return in_dialect(_mixed(parts, sizes) if self._part_column else _in_turn(parts, sizes), dialect, "")
 
@@ -211,10 +226,10 @@ class Input:
         """One file's chunks, under the first file's spelling of the `columns`."""
         for number, chunk in enumerate(read_chunks(path, dialect)):
             own = {fold(name): name for name in chunk.columns if name != "eligible" or chunk.sparse is None}
-            if not columns:
-                columns |= own
+            if not columns or chunk.is_live:
+                columns |= own | columns
             odd = sorted((columns | own)[name] for name in columns.keys() ^ own.keys())
-            if odd and not number and dialect.only is None:
+            if odd and not number and dialect.only is None and not chunk.is_live:
                 names = listing(map(repr, odd))
                 raise InputError(f"{chunk.source} and {self._parts[0][0]} differ in the columns {names}.")
             renamed = {name: columns.get(fold(name), name) for name in chunk.columns}

@@ -71,7 +71,7 @@ def label_key(label: str) -> float | str:
     """Equal for labels that probably mean the same: `1` and `1.0`, or `Email` and `email.`."""
     folded = fold(label)
     number = parse_number(folded, ".")
-    return folded.rstrip(".") if number is None else number
+    return folded.rstrip(".") if number is None or abs(number) >= 2**53 else number  # Long ids would round.
 
 
 def similar_labels(labels: Iterable[str]) -> str:

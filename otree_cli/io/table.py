@@ -40,6 +40,8 @@ class Dialect:
     action_tags: bool = True
     """Whether anyone needs the tags of a multi-line example's actions."""
     sheet: str | None = None
+    last_event: int | None = None
+    """Of a database that is still growing, so that every pass reads the same rows."""
     list_column: str | None = None
     """A nested list that stays one column."""
     plain_numbers: frozenset[str] = frozenset()
@@ -97,6 +99,11 @@ class Table:
     def cells(self) -> int:
         sparse = [self.sparse, self.actions.rows if self.actions else None]
         return len(self) * len(self.columns) + sum(len(rows.values) for rows in sparse if rows is not None)
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it is from the service's database, where a feature that no row has gets no column."""
+        return self.format == "sqlite"
 
     @property
     def has_decimal_comma(self) -> bool:
@@ -186,6 +193,7 @@ def join_tables(chunks: Sequence[Table]) -> Table:
         chunks[-1],
         columns=columns,
         typed=typed,
+        nominal=frozenset().union(*(chunk.nominal for chunk in chunks)),
         lines=np.concatenate([chunk.lines for chunk in chunks]),
         sparse=SparseRows.join(sparse) if sparse else None,
         actions=ActionFeatures.join(actions) if actions else None,

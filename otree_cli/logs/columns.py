@@ -13,6 +13,7 @@ from otree_cli.features.selection import (
     reason_to_leave_out,
     select_features,
 )
+from otree_cli.io.formats.rank_request import EVENT_TIME
 from otree_cli.io.table import Table
 from otree_cli.logs.leaks import leaking_columns
 from otree_cli.logs.roles import Roles, optional_column, reserved_columns
@@ -30,7 +31,7 @@ class Columns:
     ids: list[str]
 
 
-def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool) -> Columns:
+def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool, continued: bool) -> Columns:
     """Unless the table is the `whole` log, constant columns stay."""
     options = source.options
     earlier = source.policy.roles if source.policy else source.roles
@@ -39,7 +40,7 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     as_given = vouched or table.sparse is not None
     records = [] if as_given else [name for name in records if name not in source.decisions]
     taken = [*taken, *source.decisions, *filter(None, [source.probability]), *records]
-    usable = table.columns if table.sparse is None else table.columns.keys() & {"Timestamp"}
+    usable = table.columns if table.sparse is None else table.columns.keys() & {"Timestamp", EVENT_TIME}
     free = [name for name in usable if name not in taken]
     # A dropped column may still be the unit or the time.
     reasons = {name: reason_to_leave_out(source.totals or table, name) or "" for name in free}
@@ -53,7 +54,7 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     if source.totals:  # Each of its rows is repeated, and so is its id.
         gone |= {name: reasons[name] for name in free if reasons[name] in ("an id", "an unnamed index")}
     unusable = taken if vouched else [*taken, *gone]
-    features, left_out = select_features(table, _selection(table, source), unusable, whole=whole)
+    features, left_out = select_features(table, _selection(table, source, continued), unusable, whole=whole)
 
     prose = {derived.column for derived in features.derived if derived.kind == "words"}
     candidates = [name for name in free if name not in prose and (not source.totals or names_a_person(name))]
@@ -93,7 +94,7 @@ def _role(
     return optional_column(table, stated, earlier, role) or find()
 
 
-def _selection(table: Table, source: LogSource) -> Selection:
+def _selection(table: Table, source: LogSource, continued: bool) -> Selection:
     """A reward model takes the policy's columns. Others may be outcomes, and would bias it."""
     options = source.options
     if source.policy is None or table.sparse is not None:
@@ -101,5 +102,6 @@ def _selection(table: Table, source: LogSource) -> Selection:
     kinds = {table.find(name): kind for name, kind in source.policy.encoder.kinds.items()}
     text = [name for name in table.columns if kinds.get(name) in ("text", "answer")]
     text = [name for name in text if kinds[name] == "text" or has_words(table, name)]
-    unused = [name for name in table.columns if name not in kinds and options.features is None]
+    takes_more = options.features is not None or (continued and source.policy.encoder.is_open)
+    unused = [] if takes_more else [name for name in table.columns if name not in kinds]
     return Selection(options.features, [*options.drop, *unused], [*options.text, *text])

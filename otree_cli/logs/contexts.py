@@ -32,7 +32,7 @@ class Contexts(NamedTuple):
 def eligibility_column(table: Table, schema: Schema, stated: str | None) -> str | None:
     if stated == "none":
         return None
-    if table.sparse is not None:
+    if table.sparse is not None or (table.is_live and stated is None):
         return ELIGIBLE
     return optional_column(table, stated, schema.roles.eligible, "allowed actions")
 

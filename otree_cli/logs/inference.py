@@ -10,9 +10,10 @@ from otree_cli.core.errors import InputError, listing
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.features.catalogue import Catalogue
-from otree_cli.features.columns import read_labels
+from otree_cli.features.columns import Categories, read_labels
 from otree_cli.features.encoding import Encoder, fit_encoder
 from otree_cli.features.hashing import extend_hashes, row_hashes
+from otree_cli.features.open_columns import with_columns
 from otree_cli.features.selection import Features
 from otree_cli.io.spelling import fold, sorted_labels, tidy
 from otree_cli.io.table import Table, join_tables
@@ -92,7 +93,7 @@ def infer_schema(source: LogSource, needs: Needs) -> LogSchema:
     sample, log = census.add(source.first if needs.streaming else source.whole())
     if not len(sample) and not needs.streaming:
         raise no_usable_rows(sample.source)
-    columns = find_columns(sample, log, source, whole=not needs.streaming)
+    columns = find_columns(sample, log, source, whole=not needs.streaming, continued=needs.continued)
     if needs.streaming:
         census, columns = _scan_if_needed(source, needs, census, columns)
     schema = _settle(source, needs, census, columns, sample)
@@ -117,7 +118,8 @@ def _scan_if_needed(
     unit = next(iter(columns.ids), None) if options.unit is None and columns.roles.unit is None else None
     blank = {n for n in first.columns if n in columns.features.columns and not _filled(first, n).any()}
     settled = first.columns.keys() - blank
-    growing = first.sparse is None and not source.policy and (first.open_ended or bool(blank))
+    takes_columns = not source.policy or (needs.continued and source.policy.encoder.is_open)
+    growing = first.sparse is None and takes_columns and (first.open_ended or bool(blank))
     if not (counting or unit or growing):
         return census, columns
 
@@ -146,7 +148,7 @@ def _scan_if_needed(
             late.append(table.take(np.unique(np.concatenate(filling))))
     if late:
         sample, log = _Census(source).add(join_tables([first, *late]))
-        columns = find_columns(sample, log, source, whole=False)
+        columns = find_columns(sample, log, source, whole=False, continued=needs.continued)
     if units.repeats > _LEAST_REPEATS:
         columns = replace(columns, roles=replace(columns.roles, unit=unit))
     return census, columns
@@ -181,6 +183,12 @@ def _settle(source: LogSource, needs: Needs, census: _Census, columns: Columns, 
     if policy and needs.continued:
         _check_features(policy.encoder, options, source.roles)
         encoder = policy.encoder
+        if encoder.is_open:
+            features = columns.features
+            own = (name for name in features.columns if features.source_of(name) == name)
+            encoder = with_columns(
+                encoder, ((n, not isinstance(features.columns[n], Categories)) for n in own)
+            )
     else:
         encoder = fit_encoder(columns.features, "hashed" if needs.streaming else "matrix")
     has_unit = options.unit is not None or columns.roles.unit is not None
@@ -238,6 +246,8 @@ def _check_features(encoder: Encoder, options: LogOptions, roles: Roles) -> None
         "--text": [name for name in options.text if kinds.get(fold(name), "text") != "text"],
         "--features": [] if options.features is None else sorted(kinds.keys() ^ map(fold, options.features)),
     }
+    if encoder.is_open:
+        clashes["--features"] = [name for name in clashes["--features"] if name in kinds]
     for option, names in clashes.items():
         if names:
             raise InputError(

@@ -15,10 +15,11 @@ from otree_cli.core.arrays import TEXT, ActionFeatures, SparseRows
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ROW_ACTIONS
 from otree_cli.core.log import ActionSet
-from otree_cli.features.encoding import CellEncoder, one_row_table
+from otree_cli.features.encoding import CellEncoder, Encoder, one_row_table
+from otree_cli.features.open_columns import OpenCellEncoder
 from otree_cli.features.selection import Features
 from otree_cli.io.formats import vw_parser
-from otree_cli.io.formats.vw import fault_error, feature_rows, listed_actions, read_event
+from otree_cli.io.formats.vw import fault_error, feature_rows, listed_actions, named_action, read_event
 from otree_cli.io.spelling import tidy
 from otree_cli.io.table import Dialect, with_list_column
 from otree_cli.logs.contexts import Contexts, contexts_of, missing_eligibility, with_prices
@@ -38,13 +39,18 @@ _NO_TAGS = np.zeros(0, TEXT)
 class RowReader:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        self._cells = CellEncoder(schema.encoder, schema.dialect.comma_seen)
+        encoder = schema.encoder
+        self._cells = (
+            OpenCellEncoder(encoder) if encoder.is_open else CellEncoder(encoder, schema.dialect.comma_seen)
+        )
         self._every = schema.offer(1, len(schema.actions), None)
         self._for_list = functools.lru_cache(2**10)(self._read_list)
 
     def read(self, context: Context, actions: Any) -> Contexts:
         """The `actions` take the place of any list that the context has."""
         schema = self._schema
+        if schema.dialect.multi_line and has_names(actions):
+            return _with_named_actions(context, actions)
         if schema.dialect.multi_line:
             return _with_own_actions(context if isinstance(context, str) else _as_event(context, actions))
         own: tuple[str, ...] | None = None
@@ -58,6 +64,8 @@ class RowReader:
             row = rows if schema.encoder.layout == "hashed" else schema.encoder.encode(Features(1, {}, rows))
         elif isinstance(context, str):
             raise InputError("This policy was trained on a table, so a context is a mapping of its columns.")
+        elif schema.encoder.is_open and has_features(actions):
+            raise InputError("This policy cannot use the actions' own features. Start one with bilinear.")
         else:
             row = self._cells.encode(context)
             if schema.roles.eligible and actions is None:
@@ -74,6 +82,12 @@ class RowReader:
             return with_prices(contexts, one_row_table(context), schema)
         return contexts
 
+    def grown(self, context: Context) -> Encoder | None:
+        """An open encoder with the context's new features, if there are any."""
+        if self._schema.dialect.multi_line or isinstance(context, str):
+            return None
+        return self._cells.grown(context) if isinstance(self._cells, OpenCellEncoder) else None
+
     def _eligible(self, context: Mapping[str, object], column: str) -> tuple[str, ...] | None:
         if isinstance(cell := context.get(column), str):
             return split_actions(cell.strip(), self._schema.actions)
@@ -87,6 +101,24 @@ class RowReader:
         lists = ActionLists([names], _FIRST)
         new = [] if self._schema.catalogue else lists.unknown(self._schema.actions)
         return contexts_of(None, lists, self._schema, None, new)
+
+
+def has_names(actions: Any) -> bool:
+    """Whether these are names, or map names to features, rather than features alone."""
+    return actions is not None and any(not isinstance(action, Mapping) for action in actions)
+
+
+def has_features(actions: Any) -> bool:
+    if isinstance(actions, Mapping):
+        return any(actions.values())
+    return actions is not None and any(isinstance(action, Mapping) for action in actions)
+
+
+def own_actions(actions: SparseRows) -> ActionSet:
+    """For one row."""
+    if not 0 < (count := len(actions)) <= MAX_ROW_ACTIONS:
+        raise InputError(f"An example needs from 1 to {MAX_ROW_ACTIONS:,} actions, not {count:,}.")
+    return ActionSet(count, None, ActionFeatures(actions, _FIRST, np.array([count]), _NO_TAGS))
 
 
 def _scan(text: str, dialect: Dialect) -> tuple[SparseRows, int, int]:
@@ -111,10 +143,19 @@ def _with_own_actions(text: str) -> Contexts:
             raise InputError("A shared line must be the first of its example.")
         context = SparseRows(rows.indptr[:2] if shared else np.zeros(2, np.int64), rows.indices, rows.values)
         actions = SparseRows(rows.indptr[shared:], rows.indices, rows.values)
-    if not 0 < (count := len(actions)) <= MAX_ROW_ACTIONS:
-        raise InputError(f"An example needs from 1 to {MAX_ROW_ACTIONS:,} actions, not {count:,}.")
-    offered = ActionSet(count, None, ActionFeatures(actions, _FIRST, np.array([count]), _NO_TAGS))
-    return Contexts(context, offered, _positions(count), offered)
+    offered = own_actions(actions)
+    return Contexts(context, offered, _positions(offered.count), offered)
+
+
+def _with_named_actions(context: Context, actions: Any) -> Contexts:
+    if isinstance(context, str) or isinstance(actions, str):
+        raise InputError("With named actions, the context is a mapping and the actions a list or a mapping.")
+    names = tuple(tidy(str(name)) for name in actions)
+    if len(set(names)) < len(names):
+        raise InputError("An action is named twice.")
+    features = actions.values() if isinstance(actions, Mapping) else [None] * len(names)
+    multi = [named_action(name, own) for name, own in zip(names, features, strict=True)]
+    return _with_own_actions(_as_event(context, multi))._replace(names=names)
 
 
 @functools.cache
@@ -125,7 +166,12 @@ def _positions(count: int) -> tuple[str, ...]:
 def _as_event(context: Mapping[str, object], actions: Sequence[Mapping[str, object]] | None) -> str:
     """As in dsjson, where the actions may also be the context's `_multi`."""
     multi = list(actions) if actions else context.get("_multi", [])
-    return json.dumps({"c": {**context, "_multi": multi}}, default=float)
+    text = json.dumps({"c": {**context, "_multi": multi}}, default=float)
+    if "NaN" in text:  # To pandas and NumPy, that is a gap.
+        text = json.dumps(
+            json.loads(text, parse_constant=lambda word: None if word == "NaN" else float(word))
+        )
+    return text
 
 
 def _spell(context: Mapping[str, object], space: str = "") -> str:

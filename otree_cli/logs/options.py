@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from otree_cli.core.arrays import Floats
-from otree_cli.core.errors import InputError, check_choice, check_number, suggestion
+from otree_cli.core.errors import InputError, check_choice, check_flag, check_number, suggestion
 from otree_cli.io.source import Origin
 from otree_cli.io.spelling import match_labels, parse_number, tidy
 
@@ -48,10 +48,15 @@ class LogOptions:
     sampling_weight: str | None = None
     blank_reward: float | None = None
     probability: str | None = None
+    epsilon: float | None = None
+    sequential: bool = False
 
     def __post_init__(self) -> None:
         if self.clip is not None:
             check_number("clip", self.clip, 0, 1, above=True)
+        if self.epsilon is not None:
+            check_number("--epsilon", self.epsilon, 0, 1)
+        check_flag("sequential", self.sequential)
         for action, price in (self.action_cost or {}).items():
             if not isinstance(price, str):
                 check_number(f"The price of {action!r}", price, -1e30, 1e30)

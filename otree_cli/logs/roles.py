@@ -83,6 +83,8 @@ def find_roles(table: Table, options: LogOptions, earlier: Roles | None) -> Role
 
     The unit and the time are left for `infer_schema`.
     """
+    if table.is_live:
+        options = _for_database(options)
     reward = options.reward
     cost = options.cost
     action = options.action
@@ -118,7 +120,7 @@ def find_roles(table: Table, options: LogOptions, earlier: Roles | None) -> Role
     stated = options.weight or options.sampling_weight
     weight = optional_column(table, stated, earlier.weight if earlier else None, "weight")
     sampled = options.sampling_weight is not None or bool(earlier and earlier.sampled and not stated)
-    lists = earlier.eligible if earlier else None
+    lists = ELIGIBLE if table.is_live else earlier.eligible if earlier else None
     eligible = optional_column(table, options.eligible, lists, "allowed actions")
     if table.sparse is not None:  # These formats have their own ways to say so.
         weight = weight or table.find(WEIGHT)
@@ -127,6 +129,17 @@ def find_roles(table: Table, options: LogOptions, earlier: Roles | None) -> Role
         action, outcome, cost is not None, propensity, None, None, weight, eligible, success, sampled
     )
     return _with_outcomes(table, options, replace(roles, worth=worth), earlier)
+
+
+def _for_database(options: LogOptions) -> LogOptions:
+    """Its columns have these names, whatever a policy's own log called them."""
+    has_reward = options.reward or options.cost or options.worth
+    return replace(
+        options,
+        action=options.action or "action",
+        reward=options.reward if has_reward else "reward",
+        propensity=options.propensity or "propensity",
+    )
 
 
 def _worth(table: Table, options: LogOptions, earlier: Roles | None) -> tuple[tuple[str, float], ...]:

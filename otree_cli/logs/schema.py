@@ -22,6 +22,13 @@ LABEL_KINDS = {"i": "int", "u": "int", "f": "float", "b": "bool"}
 """By the kind of a NumPy type."""
 
 
+def label_type_of(labels: Sequence[Hashable]) -> str:
+    kinds = {
+        LABEL_KINDS.get(np.asarray(label).dtype.kind) if np.isscalar(label) else None for label in labels
+    }
+    return (kinds.pop() if len(kinds) == 1 else None) or "text"
+
+
 @dataclass(frozen=True)
 class Schema:
     """The part that a policy keeps, to read later rows as it read its log."""

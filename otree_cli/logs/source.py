@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -35,11 +36,15 @@ class LogSource:
         earlier: Sequence[Schema],
         decisions: Sequence[str],
         listener: Listener,
+        algo: str = "auto",
     ) -> None:
         self.options = options
         policy = next(iter(earlier), None)
         self._listener = listener
         self.input = open_input(origin, policy, options, action_tags=False)
+        if self.input.databases and not policy and not decisions:
+            own = _has_own_actions(list(self.input.databases), options, algo)
+            self.input.dialect = replace(self.input.dialect, multi_line=own)
         named = options.action or (policy.roles.action if policy else None)
         if lacks_action(self.input.head()[0], named):
             self.input = self.input.with_parts_as(named or "action")
@@ -168,6 +173,18 @@ class LogSource:
         for chunk in read_ahead(chunks):
             yield chunk
             self._listener.progress(task, int(chunk.position), self.input.size, in_bytes=True)
+
+
+def _has_own_actions(databases: list[Path], options: LogOptions, algo: str) -> bool:
+    """Whether to read them as dsjson. An option that names a column or an action asks for a table."""
+    from otree_cli.io.formats.sqlite import needs_own_actions
+
+    if options.action_features is not None or algo != "auto":
+        return options.action_features is None and algo == "bilinear"
+    stated = (options.features, options.drop, options.text, options.by, options.unit, options.outcome)
+    priced = (options.action_cost, options.worth, options.guardrail, options.actions)
+    named = any(stated) or any(priced) or options.baseline not in (None, "logged")
+    return not named and needs_own_actions(databases)
 
 
 def other_columns(table: Table, taken: Iterable[str | None]) -> list[str]:

@@ -28,6 +28,8 @@ class Summary:
         self.features = first.log.features[np.arange(min(len(first.log), 5001))]
         self.last = first
         self.rows = self.changes = self.capped = self.zeros = 0
+        self.propensities = 0.0
+        """Their sum."""
         self.counts: Ints = np.zeros(0, np.int64)
         self.units = UnitSample()
         self.notices: dict[str, str] = {}
@@ -37,6 +39,7 @@ class Summary:
         self.last = chunk
         self.rows += len(log)
         self.capped += chunk.capped
+        self.propensities += float(log.propensities.sum())
         self.zeros += int((log.rewards == 0).sum())
         self.changes += int(np.count_nonzero(np.diff(log.actions)))
         self.counts = np.pad(self.counts, (0, log.action_count - len(self.counts)))
@@ -68,7 +71,8 @@ def validate(log: Summary, source: LogSource, schema: LogSchema) -> list[LogWarn
             "Propensities were estimated. This assumes that the features explain the logged choices; if "
             "anything else steered both action and reward, every figure is biased."
         )
-    changes = log.rows * (1 - ((log.counts / log.rows) ** 2).sum())
+    # A logger that has a favourite, as a live policy does, repeats itself as often as its propensities say.
+    changes = log.rows * (1 - max(((log.counts / log.rows) ** 2).sum(), log.propensities / log.rows))
     if roles.unit:  # A unit's rows may lie together, and share their action.
         changes *= 1 - log.units.repeats
     if schema.streaming and log.last.log.offered.named and changes > 20 and log.changes < 0.2 * changes:

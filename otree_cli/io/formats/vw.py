@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache, partial, reduce
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, ActionFeatures, Array, Ints, SparseRows, Texts, as_rows
+from otree_cli.core.arrays import TEXT, ActionFeatures, Array, Ints, SparseRows, Texts
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_NESTING, MAX_ROW_ACTIONS, check_limit
 from otree_cli.core.threads import map_ahead
@@ -300,11 +300,11 @@ def read_event(line: str, place: str) -> Event | None:
 def event_features(content: dict[str, Any], space: str = "", depth: int = 0) -> list[Feature]:
     """Objects are namespaces, strings categories, `true` an indicator, and arrays of numbers positional."""
     if depth > MAX_NESTING:
-        raise RecursionError
+        raise InputError(f"the JSON is nested past the limit of {MAX_NESTING} levels")
     found: list[Feature] = []
     for key, value in content.items():
         if key.startswith("_"):
-            found += [(_index(space, word), 1.0) for word in value.split()] if key == "_text" else []
+            found += [(_index(space, word), 1.0) for word in str(value).split()] if key == "_text" else []
         elif isinstance(value, str):
             found.append((_index(space, key, value), 1.0))
         elif isinstance(value, dict):
@@ -337,5 +337,11 @@ def _index(space: str, *names: str) -> int:
 
 
 def feature_rows(rows: Sequence[list[Feature]]) -> SparseRows:
-    cells = np.array([cell for row in rows for cell in row]).reshape(-1, 2)
-    return as_rows(SparseRows(np.cumsum([0, *map(len, rows)]), cells[:, 0], cells[:, 1]))
+    indptr = np.array([0, *accumulate(map(len, rows))], np.int64)
+    indices = np.array([index for row in rows for index, _ in row], np.uint32)
+    return SparseRows(indptr, indices, np.array([value for row in rows for _, value in row], np.float32))
+
+
+def named_action(name: str, features: object) -> dict[str, object]:
+    """As an object of `_multi`. Its name is a feature too, for what its other features do not explain."""
+    return {"": features, "i": {"id": name}}

@@ -1,0 +1,114 @@
+"""The policy that is served: where it starts, what it learns, and its checkpoints."""
+
+import hashlib
+import io
+import itertools
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic_core import from_json
+
+from otree_cli.api.decider import Decider
+from otree_cli.api.policy_files import load_decider, pack_decider
+from otree_cli.api.starting import new_decider
+from otree_cli.api.storage import read_packed, write_archive
+from otree_cli.core.errors import InputError
+from otree_cli.core.log import ENOUGH_ROWS
+from otree_cli.io.archives import check_file
+from otree_cli.io.database import is_database, latest_policy
+from otree_cli.service.ranking import Ranker
+from otree_cli.service.store import Checkpoint, Event, Store
+
+_CHECKPOINT_EVENTS = 20_000
+_CHECKPOINT_SECONDS = 60
+"""A checkpoint follows whichever comes first, which bounds what a restart must learn again."""
+
+
+class Start(NamedTuple):
+    origin: str
+    """By this a restart knows whether to go on from a checkpoint."""
+    decider: Decider
+    is_new: bool
+
+
+def start_from_nothing(algo: str) -> Start:
+    decider = new_decider(algo, None, {}, action_features=True)
+    return Start(decider.algorithm, decider, is_new=True)
+
+
+def start_from_file(path: Path) -> Start:
+    """A policy's file, a player's, or another service's database."""
+    check_file(path)
+    archive = latest_policy(path) if is_database(path) else path.read_bytes()
+    origin = hashlib.sha256(archive).hexdigest()
+    if "player" not in read_packed(path, archive):
+        return Start(origin, load_decider(path, archive), is_new=False)
+    from otree_cli.facade.player import Player  # It imports scikit-learn.
+
+    decider = Player.load(path)._as_decider(explained=False)
+    counts = (float(ENOUGH_ROWS),) * len(decider.schema.actions)
+    return Start(origin, replace(decider, explores=True, counts=counts), is_new=False)
+
+
+class Learner:
+    """The database is the truth: the policy is its last checkpoint, plus the settled events after that."""
+
+    def __init__(
+        self, store: Store, path: Path, start: Start | None, frozen: bool, notify: Callable[[str], None]
+    ) -> None:
+        self._store = store
+        self._notify = notify
+        if kept := store.checkpoint(start.origin if start else None):
+            self._origin, self._position, self.learned, archive = kept
+            decider = load_decider(path, archive)
+        else:
+            if store.checkpoint(None):
+                notify("This is another policy than the database last served, which stays in it.")
+            start = start or start_from_nothing("auto")
+            decider = start.decider
+            self._origin = start.origin
+            self._position = 0 if start.is_new else store.settled  # A saved one may have learned those.
+            self.learned = 0
+        self.ranker = Ranker(decider, notify)
+        self.frozen = frozen or not self._can_learn(decider)
+        if not self.frozen and store.settled - self._position > _CHECKPOINT_EVENTS:
+            notify(f"Learning {store.settled - self._position:,} earlier events first.")
+        if not self.frozen:
+            self.learn(itertools.takewhile(lambda e: e.number <= store.settled, store.after(self._position)))
+        self._save()
+
+    def learn(self, events: Iterable[Event]) -> None:
+        """The next ones that are settled."""
+        for event in () if self.frozen else events:
+            self._position = event.number
+            if event.clock is None:
+                continue
+            try:
+                self.ranker.learn(from_json(event.request), event.action, event.reward, event.propensity)
+                self.learned += 1
+            except InputError as error:
+                self._notify(f"An event is in the log, but the policy cannot learn it: {error}")
+
+    def save_if_due(self, *, closing: bool = False) -> None:
+        unsaved = self._position - self._saved_position
+        stale = closing or time.monotonic() - self._saved_at > _CHECKPOINT_SECONDS
+        if unsaved >= _CHECKPOINT_EVENTS or (unsaved and stale):
+            self._save()
+
+    def _save(self) -> None:
+        archive = io.BytesIO()
+        write_archive(archive, pack_decider(self.ranker.decider))
+        self._store.keep(Checkpoint(self._origin, self._position, self.learned, archive.getvalue()))
+        self._saved_position = self._position
+        self._saved_at = time.monotonic()
+
+    def _can_learn(self, decider: Decider) -> bool:
+        try:
+            decider.online_policy()
+        except InputError:
+            self._notify(f"This {decider.algorithm} policy cannot go on learning, so it is served as it is.")
+            return False
+        return True

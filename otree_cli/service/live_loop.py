@@ -1,0 +1,170 @@
+"""Rank, reward and activate; and in the background, learn from each event when its wait has ended."""
+
+import asyncio
+import random
+import sqlite3
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic_core import from_json, to_json
+
+from otree_cli.core.errors import check_number
+from otree_cli.core.limits import LARGEST_REWARD
+from otree_cli.io.formats.rank_request import Request
+from otree_cli.service.learning import Learner
+from otree_cli.service.protocol import Refusal, read_rank, read_reward
+from otree_cli.service.store import Event, Store
+
+Result = TypeVar("Result")
+_BATCH_EVENTS = 32
+"""So many are learned at a time, while requests wait."""
+_IDLE_SECONDS = 0.01
+_SYNC_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    epsilon: float
+    reward_wait: float
+    default_reward: float
+
+    def __post_init__(self) -> None:
+        check_number("--epsilon", self.epsilon, 0, 1)
+        check_number("--reward-wait", self.reward_wait, 0, 1e9)
+        check_number("--default-reward", self.default_reward, -LARGEST_REWARD, LARGEST_REWARD)
+
+
+class LiveLoop:
+    """All of it runs on one thread. Requests that arrive together share a commit."""
+
+    def __init__(
+        self, store: Store, learner: Learner, settings: Settings, notify: Callable[[str], None]
+    ) -> None:
+        self._store = store
+        self._learner = learner
+        self._settings = settings
+        self._notify = notify
+        self._queue: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
+
+    def health(self) -> dict[str, int]:
+        return {**self._store.counts, "learned": self._learner.learned}
+
+    async def rank(self, body: bytes) -> str:
+        request = read_rank(body)
+        return await self._committed(lambda: self._rank(request, body))
+
+    async def reward(self, event_id: str, body: bytes) -> None:
+        value = read_reward(body)
+
+        def change() -> None:
+            if not (event := self._event(event_id)).rewarded:
+                self._store.reward(event, value)
+
+        await self._committed(change)
+
+    async def activate(self, event_id: str) -> None:
+        def change() -> None:
+            if (event := self._event(event_id)).clock is None:
+                self._store.activate(event)
+
+        await self._committed(change)
+
+    async def run(self) -> None:
+        """Learning as each reward arrived would favour the actions whose rewards come soon."""
+        synced = time.monotonic()
+        while True:
+            passed = []
+            try:
+                passed = self._store.settle(self._settings.reward_wait, _BATCH_EVENTS)
+                self._learner.learn(passed)
+                if time.monotonic() - synced > _SYNC_SECONDS:
+                    synced = time.monotonic()
+                    self._store.sync()
+                    self._learner.save_if_due()
+            except sqlite3.Error as error:
+                self._failure(error)
+            await asyncio.sleep(0 if len(passed) == _BATCH_EVENTS else _IDLE_SECONDS)
+
+    def close(self) -> None:
+        try:
+            self._store.sync()
+            self._learner.save_if_due(closing=True)
+        except sqlite3.Error as error:
+            self._failure(error)
+
+    def _rank(self, request: Request, body: bytes) -> str:
+        event_id = request.get("eventId")
+        if event_id and (earlier := self._store.find(event_id)):
+            if _stated(from_json(earlier.request)) != _stated(request):
+                raise Refusal(409, f"The eventId {event_id!r} belongs to another request. Give each its own.")
+            return earlier.answer
+        event_id = (
+            event_id or f"{time.time_ns():016x}{random.getrandbits(64):016x}"
+        )  # The index stays in order.
+        ids, own, scores = self._learner.ranker.opinion(request)
+        epsilon = self._settings.epsilon
+        chances = [min(1.0, epsilon / len(ids) + (1 - epsilon) * chance) for chance in own]
+        (chosen,) = random.choices(range(len(ids)), chances)
+        order = sorted(range(len(ids)), key=scores.__getitem__, reverse=True)
+        order.remove(chosen)
+        ranking = [{"id": ids[place], "probability": chances[place]} for place in (chosen, *order)]
+        if len(ids) < len(request["actions"]):
+            ranking += [
+                {"id": own["id"], "probability": 0.0} for own in request["actions"] if own["id"] not in ids
+            ]
+        answer = to_json({"ranking": ranking, "eventId": event_id, "rewardActionId": ids[chosen]}).decode()
+        active = not request.get("deferActivation")
+        default = self._settings.default_reward
+        self._store.add(event_id, active, ids[chosen], chances[chosen], default, body.decode(), answer)
+        return answer
+
+    def _event(self, event_id: str) -> Event:
+        if event := self._store.find(event_id):
+            return event
+        raise Refusal(404, f"This service has ranked no event {event_id[:256]!r}.")
+
+    def _committed(self, change: Callable[[], Result]) -> asyncio.Future[Result]:
+        """A change must write last, so that one that raises has written nothing."""
+        loop = asyncio.get_running_loop()
+        if not self._queue:
+            loop.call_soon(self._commit)
+        future: asyncio.Future[Result] = loop.create_future()
+        self._queue.append((change, future))
+        return future
+
+    def _commit(self) -> None:
+        batch = self._queue
+        self._queue = []
+        try:
+            with self._store.transaction():
+                outcomes = [_attempt(change) for change, _ in batch]
+        except sqlite3.Error as error:
+            outcomes = [self._failure(error) for _ in batch]
+        for (_, future), outcome in zip(batch, outcomes, strict=True):
+            if future.cancelled():
+                continue
+            if isinstance(outcome, Exception):
+                future.set_exception(outcome)
+            else:
+                future.set_result(outcome)
+
+    def _failure(self, error: sqlite3.Error) -> Refusal:
+        message = f"The database cannot be written: {error}."
+        self._notify(message)
+        return Refusal(503, f"{message} Nothing was changed, so try again later.")
+
+
+def _attempt(change: Callable[[], object]) -> object:
+    """One request's fault is not that of the others in its batch, but the database's is."""
+    try:
+        return change()
+    except sqlite3.Error:
+        raise
+    except Exception as error:
+        return error
+
+
+def _stated(request: Request) -> dict[str, object]:
+    return {key: value for key, value in request.items() if value}

@@ -1,0 +1,142 @@
+"""A request to rank, put to a policy of any kind."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json, to_json
+
+from otree_cli.api.decider import Decider
+from otree_cli.core.errors import InputError, listing
+from otree_cli.core.limits import MAX_FEATURE_PAIRS, MAX_REQUEST_FEATURES, check_limit
+from otree_cli.core.log import ActionSet
+from otree_cli.core.policy import EstimatesRewards
+from otree_cli.features.encoding import Encoder
+from otree_cli.io.formats.rank_request import (
+    Request,
+    action_features,
+    context_cells,
+    context_features,
+    offered_actions,
+)
+from otree_cli.io.formats.vw import feature_rows
+from otree_cli.io.nested import Cells, flatten
+from otree_cli.io.spelling import fold, match_labels, tidy
+from otree_cli.logs.contexts import Contexts
+from otree_cli.logs.one_row import own_actions
+
+_LARGEST_KEPT_MENU = 2**14
+"""In bytes. Most requests offer the same actions as earlier ones did, which need not be read again."""
+_folded = functools.lru_cache(2**12)(fold)
+
+
+class Opinion(NamedTuple):
+    """Of the actions that a request leaves, in its order, before exploring."""
+
+    ids: tuple[str, ...]
+    chances: list[float]
+    scores: list[float]
+
+
+class _Menu(NamedTuple):
+    ids: tuple[str, ...]
+    names: tuple[str, ...]
+    """As the policy spells them."""
+    offered: ActionSet
+    size: int
+    has_features: bool
+
+
+class Ranker:
+    def __init__(self, decider: Decider, notify: Callable[[str], None]) -> None:
+        self.decider = decider
+        self._notify = notify
+        self._kept_menu = functools.lru_cache(256)(_read_menu)
+
+    def opinion(self, request: Request) -> Opinion:
+        """Whatever the policy, it refuses what either way of reading the log would."""
+        menu = self._menu(request)
+        cells = context_cells(request)
+        features = context_features(request)
+        check_limit("contextFeatures", max(len(cells), len(features)), MAX_REQUEST_FEATURES, "features")
+        pairs = len(features) * menu.size
+        check_limit("The request", pairs, MAX_FEATURE_PAIRS, "pairs of a context's and an action's feature")
+        if self.decider.schema.dialect.multi_line:
+            scores = self.decider.expected_rewards(feature_rows([features]), menu.offered)[0].tolist()
+            best = max(scores)
+            share = 1 / scores.count(best)
+            return Opinion(menu.ids, [share if score == best else 0.0 for score in scores], scores)
+
+        decider = self.decider
+        context = self._context(request, cells)
+        if decider.schema.catalogue:
+            decider = decider.offering(self._described(request))
+        elif menu.has_features:
+            self._notify("This policy tells actions apart by their ids. It does not use their features.")
+        contexts = decider.read(context, None if decider.schema.catalogue else menu.names)
+        places = match_labels(menu.names, contexts.names)
+        chances = decider.distribution_for_one(contexts, 0).table(len(contexts.names))[0, places].tolist()
+        scores = chances
+        if isinstance(decider.policy, EstimatesRewards) and contexts.offered.count:
+            known = decider.expected_rewards(contexts.features, contexts.offered)[0]
+            scores = [known[n] if n < len(known) and known[n] == known[n] else -float("inf") for n in places]
+        return Opinion(menu.ids, chances, scores)
+
+    def learn(self, request: Request, action: str, reward: float, propensity: float) -> None:
+        """A reward outside the range that a policy must have counts as the nearest one inside it."""
+        decider = self.decider
+        menu = self._menu(request)
+        if decider.schema.dialect.multi_line:
+            contexts = Contexts(
+                feature_rows([context_features(request)]), menu.offered, menu.names, menu.offered
+            )
+            decider.learn_from(contexts, action, reward, propensity)
+            return
+        context = self._context(request, context_cells(request))
+        actions = self._described(request) if decider.schema.catalogue else menu.names
+        decider.learn(context, action, reward, propensity, actions, clip=True)
+
+    def _menu(self, request: Request) -> _Menu:
+        text = to_json(offered_actions(request))
+        return self._kept_menu(text) if len(text) <= _LARGEST_KEPT_MENU else _read_menu(text)
+
+    def _context(self, request: Request, cells: Cells) -> Cells:
+        encoder = self.decider.schema.encoder
+        if encoder.indices is not None:  # Vowpal Wabbit text, whose namespaces are the inner objects.
+            return {key: value for own in request.get("contextFeatures") or () for key, value in own.items()}
+        return cells if encoder.is_open else self._with_gaps(cells, encoder)
+
+    def _described(self, request: Request) -> dict[Any, Any]:
+        """An action of the catalogue that comes with no features keeps those that it has there."""
+        catalogue = self.decider.schema.catalogue
+        assert catalogue
+        actions = offered_actions(request)
+        places = match_labels([tidy(action["id"]) for action in actions], catalogue.names)
+        described = {}
+        for action, place in zip(actions, places, strict=True):
+            cells = flatten(action.get("features") or ())
+            described[action["id"]] = self._with_gaps(cells, catalogue.encoder) if cells or place < 0 else {}
+        return described
+
+    def _with_gaps(self, cells: Cells, encoder: Encoder) -> Cells:
+        given = {_folded(name): value for name, value in cells.items()}
+        own = {name: given.get(_folded(name)) for name in encoder.kinds}
+        if absent := [name for name, value in own.items() if value is None]:
+            self._notify(
+                f"A request lacks {listing(map(repr, absent), 3)}, which the policy takes for a gap."
+            )
+        return cells | own
+
+
+def _read_menu(text: bytes) -> _Menu:
+    actions = from_json(text)
+    rows = []
+    for action in actions:
+        try:
+            flatten(action.get("features") or ())
+            rows.append(action_features(action))
+        except InputError as error:
+            raise InputError(f"The action {action['id']!r}: {error}") from None
+    ids = tuple(action["id"] for action in actions)
+    offered = own_actions(feature_rows(rows))
+    return _Menu(ids, tuple(map(tidy, ids)), offered, sum(map(len, rows)), any(len(row) > 1 for row in rows))

@@ -1,0 +1,120 @@
+"""`serve`: put the parts together, and run them until a signal comes."""
+
+import asyncio
+import contextlib
+import copy
+import gc
+import os
+import socket
+import sqlite3
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from otree_cli.core.errors import InputError
+from otree_cli.service.learning import Learner, start_from_file, start_from_nothing
+from otree_cli.service.live_loop import LiveLoop, Settings
+from otree_cli.service.ranking import Ranker
+from otree_cli.service.routes import is_loopback, make_app
+from otree_cli.service.store import Store
+
+_MOST_NOTICES = 20
+_GRACE_SECONDS = 5
+
+
+def serve(
+    database: Path,
+    policy: Path | None,
+    algo: str | None,
+    settings: Settings,
+    frozen: bool,
+    address: tuple[str, int],
+    say: Callable[[str], None],
+) -> None:
+    key = os.environ.get("OTREE_API_KEY", "").strip()
+    if not key and not is_loopback(address[0]):
+        raise InputError(f"To listen on {address[0]!r}, set a key in the environment variable OTREE_API_KEY.")
+    if policy and algo:
+        raise InputError("Give either --policy or --algo, not both.")
+    if policy and policy.resolve() == database.resolve():
+        raise InputError("A service goes on with its database's own policy unasked. Leave out --policy.")
+    start = start_from_file(policy) if policy else start_from_nothing(algo) if algo else None
+    notify = _once_each(say)
+    if not settings.epsilon:
+        notify("With --epsilon 0 nothing may be explored, and then the log cannot judge any other policy.")
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(_listen(*address))
+        try:
+            store = stack.enter_context(contextlib.closing(Store(database)))
+            learner = Learner(store, database, start, frozen, notify)
+        except sqlite3.Error as error:
+            raise InputError(f"{database} cannot be used: {error}.") from error
+        del start
+        _warm_up(learner)
+        gc.freeze()
+        loop = stack.enter_context(contextlib.closing(LiveLoop(store, learner, settings, notify)))
+        host = f"[{address[0]}]" if ":" in address[0] else address[0]
+        say(
+            f"Serving {learner.ranker.decider.algorithm}{', frozen,' if learner.frozen else ''} at "
+            f"http://{host}:{listener.getsockname()[1]} with a reward wait of {settings.reward_wait:g} s."
+        )
+        with contextlib.suppress(KeyboardInterrupt):
+            run(make_app(loop, key), listener, loop.run)
+
+
+def run(app: ASGIApp, listener: socket.socket, background: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """If the `background` fails, so does the service, rather than answer without learning."""
+    config = uvicorn.Config(
+        app,
+        log_level="warning",
+        lifespan="off",
+        proxy_headers=False,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+    )
+
+    class Server(uvicorn.Server):
+        async def main_loop(self) -> None:
+            async with asyncio.TaskGroup() as tasks:
+                task = tasks.create_task(background())
+                await super().main_loop()
+                task.cancel()
+
+    Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address, family=family)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Its connections inherit this.
+    return listener
+
+
+def _warm_up(learner: Learner) -> None:
+    """On a copy of the policy, so that no request waits for the compiler."""
+    ranker = Ranker(copy.deepcopy(learner.ranker.decider), lambda _: None)
+    name = next(iter(ranker.decider.schema.actions), "a")
+    request = {"actions": [{"id": name}]}
+    with contextlib.suppress(InputError):
+        for reward in (0.0, 1.0):
+            ranker.opinion(request)
+            if not learner.frozen:
+                ranker.learn(request, name, reward, 1.0)
+
+
+def _once_each(say: Callable[[str], None]) -> Callable[[str], None]:
+    """A notice that every request raises must not flood the output."""
+    said: set[str] = set()
+
+    def notify(message: str) -> None:
+        kind = message[:20]
+        if message not in said and sum(own.startswith(kind) for own in said) < _MOST_NOTICES:
+            said.add(message)
+            say(f"Note: {message}")
+
+    return notify

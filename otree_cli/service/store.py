@@ -1,0 +1,160 @@
+"""The one writer of a database. Its format is in `io/database.py`."""
+
+import contextlib
+import itertools
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from otree_cli.core.errors import InputError
+from otree_cli.io.database import SCHEMA, check_format, is_database
+from otree_cli.io.files import check_destination
+
+
+class Event(NamedTuple):
+    number: int
+    clock: float | None
+    action: str
+    propensity: float
+    reward: float
+    rewarded: bool
+    request: str
+    answer: str
+
+
+class Checkpoint(NamedTuple):
+    origin: str
+    position: int
+    learned: int
+    policy: bytes
+
+
+_EVENTS = f"SELECT {', '.join(Event._fields)} FROM events"
+_NEXT_NUMBER = "(SELECT max(number) + 1 FROM events)"
+
+
+class Store:
+    """Changes are made inside `transaction`. `counts` has only what is committed."""
+
+    def __init__(self, path: Path) -> None:
+        check_destination(path)
+        if path.exists() and (not path.is_file() or (path.stat().st_size and not is_database(path))):
+            raise InputError(f"{path} is no database. Give a new name, and a policy's file with --policy.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            self._connection = connection = stack.enter_context(_connect(path))
+            if connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+                check_format(connection, path)
+            _lock(stack.enter_context(_connect(Path(f"{path.resolve()}-lock"), timeout=0)), path)
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = NORMAL")
+            if not self._one("SELECT count(*) FROM sqlite_master"):
+                connection.executescript(SCHEMA)
+            self.settled = self._one("SELECT settled FROM progress")
+            self._started = time.monotonic() - self._one("SELECT clock FROM progress")
+            pending = self._one("SELECT count(clock) FROM events WHERE number > ?", self.settled)
+            self.counts = Counter(ranked=self._one("SELECT count(*) FROM events"), pending=pending, late=0)
+            self._changes = Counter[str]()
+            self.close = stack.pop_all().close
+
+    def clock(self) -> float:
+        """It stands still while the service is down, when no reward could arrive."""
+        return time.monotonic() - self._started
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._changes.clear()
+        with self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield
+        self.counts.update(self._changes)
+
+    def find(self, event_id: str) -> Event | None:
+        row = self._connection.execute(f"{_EVENTS} WHERE id = ?", (event_id,)).fetchone()
+        return Event(*row) if row else None
+
+    def add(
+        self,
+        event_id: str,
+        active: bool,
+        action: str,
+        propensity: float,
+        default: float,
+        request: str,
+        answer: str,
+    ) -> None:
+        clock = self.clock() if active else None
+        row = (event_id, time.time(), clock, action, propensity, default, request, answer)
+        self._connection.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, 0, ?, ?)", row)
+        self._changes["ranked"] += 1
+        self._changes["pending"] += active
+
+    def reward(self, event: Event, value: float) -> None:
+        change = "UPDATE events SET reward = ?, rewarded = 1 WHERE number = ?"
+        self._connection.execute(change, (value, event.number))
+        self._changes["late"] += event.clock is not None and event.number <= self.settled
+
+    def activate(self, event: Event) -> None:
+        """Its wait begins now, so it goes to the end of the line."""
+        change = f"UPDATE events SET number = {_NEXT_NUMBER}, clock = ? WHERE number = ?"
+        self._connection.execute(change, (self.clock(), event.number))
+        self._changes["pending"] += 1
+
+    def settle(self, wait: float, most: int) -> list[Event]:
+        """Pass the next events whose wait has ended, and any that are not active among them."""
+        due = self.clock() - wait
+        with contextlib.closing(self.after(self.settled)) as coming:
+            passable = itertools.takewhile(lambda event: event.clock is None or event.clock <= due, coming)
+            passed = list(itertools.islice(passable, most))
+        if passed:
+            with self.transaction():
+                self._connection.execute("UPDATE progress SET settled = ?", (passed[-1].number,))
+                self._changes["pending"] -= sum(event.clock is not None for event in passed)
+            self.settled = passed[-1].number
+        return passed
+
+    def after(self, number: int) -> Generator[Event, None, None]:
+        query = f"{_EVENTS} WHERE number > ? ORDER BY number"
+        with contextlib.closing(self._connection.execute(query, (number,))) as rows:
+            yield from itertools.starmap(Event, rows)
+
+    def checkpoint(self, origin: str | None) -> Checkpoint | None:
+        """The latest of this origin, or with None, of any."""
+        query = "SELECT * FROM checkpoints WHERE origin = coalesce(?, origin) ORDER BY rowid DESC LIMIT 1"
+        row = self._connection.execute(query, (origin,)).fetchone()
+        return Checkpoint(*row) if row else None
+
+    def keep(self, checkpoint: Checkpoint) -> None:
+        with self.transaction():
+            self._connection.execute("INSERT OR REPLACE INTO checkpoints VALUES (?, ?, ?, ?)", checkpoint)
+
+    def sync(self) -> None:
+        """Note the clock, and have the disk take what only the operating system has so far."""
+        if self.counts["pending"]:
+            with self.transaction():
+                self._connection.execute("UPDATE progress SET clock = ?", (self.clock(),))
+        self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def _one(self, query: str, *values: object) -> int:
+        found: int = self._connection.execute(query, values).fetchone()[0]
+        return found
+
+
+def _connect(path: Path, timeout: float = 1) -> contextlib.closing[sqlite3.Connection]:
+    return contextlib.closing(sqlite3.connect(path, timeout, isolation_level=None))
+
+
+def _lock(connection: sqlite3.Connection, path: Path) -> None:
+    """An empty database beside it, whose lock the system frees however the process ends."""
+    try:
+        connection.execute("PRAGMA journal_mode = OFF")
+        connection.execute("BEGIN EXCLUSIVE")
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+            raise
+        raise InputError(
+            f"Another service is already running on {path}. Give each its own database."
+        ) from None
