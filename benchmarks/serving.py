@@ -32,7 +32,7 @@ WAIT = "--reward-wait 0.5"
 
 
 def rank_bodies() -> list[str]:
-    """Half the context's features are numbers. Each action has two features, and `%s` is for the event's id."""
+    """Half the context's features are numbers, and each action has two more. `%s` is for the id."""
     random = stream("serving")
     actions = [{"id": f"item-{n}", "features": [{"topic": f"t{n % 4}", "length": n}]} for n in range(ACTIONS)]
     bodies = []

@@ -13,7 +13,7 @@ import numpy as np
 
 from otree_cli.algorithms.growing import GrowingPolicy
 from otree_cli.algorithms.registry import ALGORITHMS
-from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.arrays import Bools, Floats, Ints, SparseRows
 from otree_cli.core.errors import InputError, check_number, suggestion
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_ACTIONS, MAX_GROWING_ACTIONS, check_limit
 from otree_cli.core.log import ENOUGH_ROWS, ActionSet, Log
@@ -28,7 +28,7 @@ from otree_cli.core.policy import (
     decide_in_blocks,
 )
 from otree_cli.features.catalogue import Catalogue
-from otree_cli.features.hashing import Fingerprint
+from otree_cli.features.hashing import Fingerprint, sparse_hashes
 from otree_cli.features.seen_rows import Witness
 from otree_cli.io.spelling import match_labels, tidy
 from otree_cli.logs.contexts import Contexts, check_choosable
@@ -105,7 +105,7 @@ class Decider:
 
     def expected_rewards(self, features: Any, offered: ActionSet) -> Floats:
         """In the log's units, net of prices."""
-        if not isinstance(self.policy, EstimatesRewards):
+        if not hasattr(self.policy, "scores"):
             raise InputError(f"This {self._described} has no scores. Fit one with --algo auto or shortlist.")
         with self._guard:
             return self.objective.restore(self.policy.scores(features, offered), offered)
@@ -142,7 +142,7 @@ class Decider:
         clip: bool = False,
     ) -> None:
         """Nothing changes until every check has passed. With `clip`, a reward out of range is brought in."""
-        self.online_policy()
+        policy = self.online_policy()
         if not (isinstance(reward, _NUMBERS) and abs(reward) <= LARGEST_NUMBER and 0 < propensity <= 1):
             raise InputError(
                 f"The reward must be a number and the propensity above 0 and at most 1, not {reward!r} "
@@ -153,20 +153,11 @@ class Decider:
             return
         with self.lock:
             contexts = self.read(context, actions)
-            if self._reader and (encoder := self._reader.grown(context)):
-                self._place(tidy(str(action)), contexts)
-                self._set_schema(replace(self.schema, encoder=encoder))
-                contexts = self.read(context, actions)
-            self.learn_from(contexts, action, reward, propensity, clip)
-
-    def learn_from(
-        self, contexts: Contexts, action: Hashable, reward: float, propensity: float, clip: bool = False
-    ) -> None:
-        """`learn`, for a row that is read already."""
-        policy = cast(OnlinePolicy, self.policy)
-        with self.lock:
             name = tidy(str(action))
             number, offered = self._place(name, contexts)
+            if self._reader and (encoder := self._reader.grown(context)):
+                self._set_schema(replace(self.schema, encoder=encoder))
+                contexts = self.read(context, actions)
             prices = self.schema.prices if offered.named else ()
             net = reward - prices[number] if number < len(prices) else reward
             if offered.prices is not None:
@@ -183,6 +174,13 @@ class Decider:
             )
             if offered.features is None and self.counts[number] < _WELL_KNOWN:
                 self._count((*self.counts[:number], self.counts[number] + 1, *self.counts[number + 1 :]))
+
+    def learn_examples(self, log: Log[SparseRows]) -> None:
+        """`learn`, for many rows that bring their own actions, and are read and checked already."""
+        with self.lock:
+            self.online_policy().learn(self.follow(log)[0])
+            positions = list(map(str, range(log.action_count)))
+            self.witness.add(sparse_hashes(log.features), positions, log.actions, log.rewards)
 
     def follow(self, log: Log[Any]) -> tuple[Log[Any], Floats]:
         """`Objective.follow`. A reward model adjusts for allowed actions once some rows list them."""

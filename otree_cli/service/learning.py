@@ -4,7 +4,7 @@ import hashlib
 import io
 import itertools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -19,9 +19,11 @@ from otree_cli.core.errors import InputError
 from otree_cli.core.log import ENOUGH_ROWS
 from otree_cli.io.archives import check_file
 from otree_cli.io.database import is_database, latest_policy
-from otree_cli.service.ranking import Ranker
+from otree_cli.service.ranking import Ranker, Round
 from otree_cli.service.store import Checkpoint, Event, Store
 
+BATCH_EVENTS = 32
+"""So many are learned at a time, while requests wait."""
 _CHECKPOINT_EVENTS = 20_000
 _CHECKPOINT_SECONDS = 60
 """A checkpoint follows whichever comes first, which bounds what a restart must learn again."""
@@ -74,29 +76,31 @@ class Learner:
             self.learned = 0
         self.ranker = Ranker(decider, notify)
         self.frozen = frozen or not self._can_learn(decider)
-        if not self.frozen and store.settled - self._position > _CHECKPOINT_EVENTS:
-            notify(f"Learning {store.settled - self._position:,} earlier events first.")
         if not self.frozen:
-            self.learn(itertools.takewhile(lambda e: e.number <= store.settled, store.after(self._position)))
+            self._catch_up()
         self._save()
 
-    def learn(self, events: Iterable[Event]) -> None:
+    def learn(self, events: Sequence[Event]) -> None:
         """The next ones that are settled."""
-        for event in () if self.frozen else events:
-            self._position = event.number
-            if event.clock is None:
-                continue
-            try:
-                self.ranker.learn(from_json(event.request), event.action, event.reward, event.propensity)
-                self.learned += 1
-            except InputError as error:
-                self._notify(f"An event is in the log, but the policy cannot learn it: {error}")
+        if events and not self.frozen:
+            active = (event for event in events if event.clock is not None)
+            rounds = [Round(from_json(own.request), own.action, own.reward, own.propensity) for own in active]
+            self.learned += self.ranker.learn(rounds)
+            self._position = events[-1].number
 
     def save_if_due(self, *, closing: bool = False) -> None:
         unsaved = self._position - self._saved_position
         stale = closing or time.monotonic() - self._saved_at > _CHECKPOINT_SECONDS
         if unsaved >= _CHECKPOINT_EVENTS or (unsaved and stale):
             self._save()
+
+    def _catch_up(self) -> None:
+        last = self._store.settled
+        if last - self._position > 2 * _CHECKPOINT_EVENTS:
+            self._notify(f"Learning about {last - self._position:,} earlier events first.")
+        behind = itertools.takewhile(lambda event: event.number <= last, self._store.after(self._position))
+        while events := list(itertools.islice(behind, BATCH_EVENTS)):
+            self.learn(events)
 
     def _save(self) -> None:
         archive = io.BytesIO()

@@ -1,10 +1,11 @@
 """Rank, reward and activate; and in the background, learn from each event when its wait has ended."""
 
 import asyncio
+import contextlib
 import random
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,15 +14,13 @@ from pydantic_core import from_json, to_json
 from otree_cli.core.errors import check_number
 from otree_cli.core.limits import LARGEST_REWARD
 from otree_cli.io.formats.rank_request import Request
-from otree_cli.service.learning import Learner
+from otree_cli.service.learning import BATCH_EVENTS, Learner
 from otree_cli.service.protocol import Refusal, read_rank, read_reward
 from otree_cli.service.store import Event, Store
 
 Result = TypeVar("Result")
-_BATCH_EVENTS = 32
-"""So many are learned at a time, while requests wait."""
-_IDLE_SECONDS = 0.01
-_SYNC_SECONDS = 1.0
+_IDLE_SECONDS = 0.02
+_SYNC_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Settings:
 
 
 class LiveLoop:
-    """All of it runs on one thread. Requests that arrive together share a commit."""
+    """It runs on one thread. Requests that arrive together share a commit."""
 
     def __init__(
         self, store: Store, learner: Learner, settings: Settings, notify: Callable[[str], None]
@@ -72,25 +71,34 @@ class LiveLoop:
         await self._committed(change)
 
     async def run(self) -> None:
-        """Learning as each reward arrived would favour the actions whose rewards come soon."""
-        synced = time.monotonic()
-        while True:
-            passed = []
-            try:
-                passed = self._store.settle(self._settings.reward_wait, _BATCH_EVENTS)
-                self._learner.learn(passed)
-                if time.monotonic() - synced > _SYNC_SECONDS:
-                    synced = time.monotonic()
-                    self._store.sync()
-                    self._learner.save_if_due()
-            except sqlite3.Error as error:
-                self._failure(error)
-            await asyncio.sleep(0 if len(passed) == _BATCH_EVENTS else _IDLE_SECONDS)
+        await asyncio.gather(self._keep_learning(), self._keep_saving())
 
     def close(self) -> None:
-        try:
-            self._store.sync()
+        with self._surviving_the_disk():
+            self._store.note_clock()
             self._learner.save_if_due(closing=True)
+
+    async def _keep_learning(self) -> None:
+        """Learning as each reward arrived would favour the actions whose rewards come soon."""
+        while True:
+            passed = []
+            with self._surviving_the_disk():
+                passed = self._store.settle(self._settings.reward_wait, BATCH_EVENTS)
+            self._learner.learn(passed)
+            await asyncio.sleep(0 if len(passed) == BATCH_EVENTS else _IDLE_SECONDS)
+
+    async def _keep_saving(self) -> None:
+        while True:
+            await asyncio.sleep(_SYNC_SECONDS)
+            with self._surviving_the_disk():
+                await self._store.sync()
+                self._store.note_clock()
+                self._learner.save_if_due()
+
+    @contextlib.contextmanager
+    def _surviving_the_disk(self) -> Iterator[None]:
+        try:
+            yield
         except sqlite3.Error as error:
             self._failure(error)
 

@@ -1,16 +1,17 @@
 """A request to rank, put to a policy of any kind."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 from pydantic_core import from_json, to_json
 
 from otree_cli.api.decider import Decider
+from otree_cli.core.arrays import ActionFeatures, SparseRows
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.limits import MAX_FEATURE_PAIRS, MAX_REQUEST_FEATURES, check_limit
-from otree_cli.core.log import ActionSet
-from otree_cli.core.policy import EstimatesRewards
+from otree_cli.core.log import ActionSet, Log
 from otree_cli.features.encoding import Encoder
 from otree_cli.io.formats.rank_request import (
     Request,
@@ -22,7 +23,6 @@ from otree_cli.io.formats.rank_request import (
 from otree_cli.io.formats.vw import feature_rows
 from otree_cli.io.nested import Cells, flatten
 from otree_cli.io.spelling import fold, match_labels, tidy
-from otree_cli.logs.contexts import Contexts
 from otree_cli.logs.one_row import own_actions
 
 _LARGEST_KEPT_MENU = 2**14
@@ -36,6 +36,13 @@ class Opinion(NamedTuple):
     ids: tuple[str, ...]
     chances: list[float]
     scores: list[float]
+
+
+class Round(NamedTuple):
+    request: Request
+    action: str
+    reward: float
+    propensity: float
 
 
 class _Menu(NamedTuple):
@@ -77,24 +84,36 @@ class Ranker:
         places = match_labels(menu.names, contexts.names)
         chances = decider.distribution_for_one(contexts, 0).table(len(contexts.names))[0, places].tolist()
         scores = chances
-        if isinstance(decider.policy, EstimatesRewards) and contexts.offered.count:
+        if hasattr(decider.policy, "scores") and contexts.offered.count:
             known = decider.expected_rewards(contexts.features, contexts.offered)[0]
             scores = [known[n] if n < len(known) and known[n] == known[n] else -float("inf") for n in places]
         return Opinion(menu.ids, chances, scores)
 
-    def learn(self, request: Request, action: str, reward: float, propensity: float) -> None:
-        """A reward outside the range that a policy must have counts as the nearest one inside it."""
+    def learn(self, rounds: Sequence[Round]) -> int:
+        """Returns how many it could. A reward outside a policy's range counts as the nearest inside it."""
         decider = self.decider
-        menu = self._menu(request)
-        if decider.schema.dialect.multi_line:
-            contexts = Contexts(
-                feature_rows([context_features(request)]), menu.offered, menu.names, menu.offered
-            )
-            decider.learn_from(contexts, action, reward, propensity)
-            return
-        context = self._context(request, context_cells(request))
-        actions = self._described(request) if decider.schema.catalogue else menu.names
-        decider.learn(context, action, reward, propensity, actions, clip=True)
+        if decider.schema.dialect.multi_line and rounds:
+            decider.learn_examples(self._examples(rounds))
+            return len(rounds)
+        learned = 0
+        for request, action, reward, propensity in rounds:
+            try:
+                context = self._context(request, context_cells(request))
+                actions = self._described(request) if decider.schema.catalogue else self._menu(request).names
+                decider.learn(context, action, reward, propensity, actions, clip=True)
+                learned += 1
+            except InputError as error:
+                self._notify(f"An event is in the log, but the policy cannot learn it: {error}")
+        return learned
+
+    def _examples(self, rounds: Sequence[Round]) -> Log[SparseRows]:
+        requests, actions, rewards, propensities = zip(*rounds, strict=True)
+        menus = list(map(self._menu, requests))
+        places = [menu.ids.index(action) for menu, action in zip(menus, actions, strict=True)]
+        own = ActionFeatures.join([cast(ActionFeatures, menu.offered.features) for menu in menus])
+        contexts = feature_rows(list(map(context_features, requests)))
+        offered = ActionSet(int(own.counts.max()), None, own)
+        return Log(contexts, np.array(places), np.array(rewards), np.array(propensities), offered)
 
     def _menu(self, request: Request) -> _Menu:
         text = to_json(offered_actions(request))

@@ -1,5 +1,6 @@
 """The routes, and who may call them."""
 
+import functools
 import hmac
 import ipaddress
 from collections.abc import Awaitable, Callable
@@ -21,6 +22,7 @@ _KEY_HEADER = "Ocp-Apim-Subscription-Key"
 _Endpoint = Callable[[Request], Awaitable[Response]]
 
 
+@functools.lru_cache(16)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

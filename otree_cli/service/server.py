@@ -17,7 +17,7 @@ from starlette.types import ASGIApp
 from otree_cli.core.errors import InputError
 from otree_cli.service.learning import Learner, start_from_file, start_from_nothing
 from otree_cli.service.live_loop import LiveLoop, Settings
-from otree_cli.service.ranking import Ranker
+from otree_cli.service.ranking import Ranker, Round
 from otree_cli.service.routes import is_loopback, make_app
 from otree_cli.service.store import Store
 
@@ -104,7 +104,7 @@ def _warm_up(learner: Learner) -> None:
         for reward in (0.0, 1.0):
             ranker.opinion(request)
             if not learner.frozen:
-                ranker.learn(request, name, reward, 1.0)
+                ranker.learn([Round(request, name, reward, 1.0)])
 
 
 def _once_each(say: Callable[[str], None]) -> Callable[[str], None]:

@@ -1,5 +1,6 @@
 """The one writer of a database. Its format is in `io/database.py`."""
 
+import asyncio
 import contextlib
 import itertools
 import sqlite3
@@ -33,6 +34,7 @@ class Checkpoint(NamedTuple):
 
 
 _EVENTS = f"SELECT {', '.join(Event._fields)} FROM events"
+_MOST_UNSYNCED_PAGES = 20_000
 _NEXT_NUMBER = "(SELECT max(number) + 1 FROM events)"
 
 
@@ -51,8 +53,10 @@ class Store:
             _lock(stack.enter_context(_connect(Path(f"{path.resolve()}-lock"), timeout=0)), path)
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute(f"PRAGMA wal_autocheckpoint = {_MOST_UNSYNCED_PAGES}")
             if not self._one("SELECT count(*) FROM sqlite_master"):
                 connection.executescript(SCHEMA)
+            self._background = stack.enter_context(_connect(path))
             self.settled = self._one("SELECT settled FROM progress")
             self._started = time.monotonic() - self._one("SELECT clock FROM progress")
             pending = self._one("SELECT count(clock) FROM events WHERE number > ?", self.settled)
@@ -131,12 +135,18 @@ class Store:
         with self.transaction():
             self._connection.execute("INSERT OR REPLACE INTO checkpoints VALUES (?, ?, ?, ?)", checkpoint)
 
-    def sync(self) -> None:
-        """Note the clock, and have the disk take what only the operating system has so far."""
+    def note_clock(self) -> None:
         if self.counts["pending"]:
             with self.transaction():
                 self._connection.execute("UPDATE progress SET clock = ?", (self.clock(),))
-        self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    async def sync(self) -> None:
+        """Have the disk take what only the operating system has so far.
+
+        Another thread does most of it. The rest must meet no write, or the write-ahead log would only grow.
+        """
+        await asyncio.to_thread(_sync, self._background)
+        _sync(self._connection)
 
     def _one(self, query: str, *values: object) -> int:
         found: int = self._connection.execute(query, values).fetchone()[0]
@@ -144,7 +154,11 @@ class Store:
 
 
 def _connect(path: Path, timeout: float = 1) -> contextlib.closing[sqlite3.Connection]:
-    return contextlib.closing(sqlite3.connect(path, timeout, isolation_level=None))
+    return contextlib.closing(sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False))
+
+
+def _sync(connection: sqlite3.Connection) -> None:
+    connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
 
 def _lock(connection: sqlite3.Connection, path: Path) -> None:
