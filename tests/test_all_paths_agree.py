@@ -18,7 +18,9 @@ import pytest
 
 import otree_cli
 from otree_cli.algorithms.registry import ALGORITHMS
+from otree_cli.api.policy_files import load_decider
 from otree_cli.io import text
+from otree_cli.service.ranking import Ranker
 
 SEED = int(os.environ.get("OTREE_PATHS_SEED", "0"))
 ROWS = 300
@@ -246,7 +248,7 @@ def assert_same_figures(printed, report, keys):
         assert numbers_in(printed[key]) == pytest.approx(numbers_in(found[key]), abs=1e-6, nan_ok=True), key
 
 
-def ips_by_hand(case, log, chosen):
+def ips_by_hand(case, log, chances):
     usable = log.reward.notna() | ("blank" in case.options)
     if "per_unit" in case.options:
         usable &= ~log.visitor.duplicated()
@@ -262,7 +264,7 @@ def ips_by_hand(case, log, chosen):
     if "frequency" in case.options:
         taken = weights.groupby([allowed, log.action]).transform("sum")
         propensities = taken / weights.groupby(allowed).transform("sum")
-    return np.average((chosen[usable] == log.action) * net / propensities, weights=weights)
+    return np.average(chances[usable] * net / propensities, weights=weights)
 
 
 def assert_one_decision(otree, case, policy, fresh):
@@ -282,12 +284,17 @@ def assert_one_decision(otree, case, policy, fresh):
     assert chances.idxmax(axis=1).tolist() == chosen.tolist()
     for action in ACTIONS if "eligible" in case.options else []:
         assert not chances[action][~fresh.open.str.contains(action)].any()
+    served = Ranker(load_decider(Path("library.otree")), print)
     explored = reloaded.probabilities(file, epsilon=0.3)
     for row, context in enumerate(fresh[:25].to_dict("records")):
         action, propensity = reloaded.decide(context)
         assert 0 < propensity == pytest.approx(chances[action][row], abs=1e-5)
         action, propensity = policy.decide(context, epsilon=0.3)
         assert 0 < propensity == pytest.approx(explored[f"probability_{action}"][row], abs=1e-5)
+        offered = context.get("open", "|".join(ACTIONS)).split("|")
+        sent = {name: value for name, value in context.items() if value == value}
+        request = {"contextFeatures": [sent], "actions": [{"id": name} for name in offered]}
+        assert served.opinion(request).chances == pytest.approx(chances[offered].iloc[row].tolist(), abs=1e-5)
     return chosen
 
 
@@ -312,11 +319,16 @@ def test_all_paths_agree(otree, monkeypatch, case):
     chosen = assert_one_decision(otree, case, policy, fresh)
 
     stated = {"drop_invalid": True} if "drop_invalid" in case.options else {}
+    chances = chosen == fresh.action
+    if ACCEPTED.index(case) % 2:
+        stated |= {"epsilon": 0.3, "sequential": True}
+        table = policy.probabilities(fresh, 0.3)
+        chances = pd.Series([table[f"probability_{action}"][row] for row, action in enumerate(fresh.action)])
     printed = otree(f"evaluate command.otree fresh.{case.format} --json", *as_flags(stated))
     report = otree_cli.evaluate(policy, fresh, **stated)
     assert_same_figures(printed, report, ["rows", "logged", "estimates", "action_shares"])
     if "estimate" not in case.options:
-        assert report.estimates["ips"].value == pytest.approx(ips_by_hand(case, fresh, chosen))
+        assert report.estimates["ips"].value == pytest.approx(ips_by_hand(case, fresh, chances))
 
     learns = ALGORITHMS[policy.algorithm].can("online") and policy.algorithm != "auto"
     if learns and "guardrail" not in case.options:

@@ -179,8 +179,6 @@ class GrowingPolicy(OnlinePolicy):
         return places[known], known
 
     def _commonest(self, rows: Remembered, share: float, most: int) -> Ints:
-        if self.is_hashed:
-            return self.columns
         hashes, counts = np.unique(rows.features.indices, return_counts=True)
         order = np.argsort(-counts, kind="stable")[:most]
         return np.sort(hashes[order][counts[order] >= max(2, share * len(rows))])
@@ -201,12 +199,14 @@ class GrowingPolicy(OnlinePolicy):
         return ActionSet(self.room, allowed)
 
     def _placed(self, rows: SparseRows) -> SparseRows:
-        if self.is_hashed:
-            return rows
         width = len(self.columns)
         places, known = self._places(rows)
         centres, scales = self.scaling[:, places]
         scaled = ((rows.values[known] - centres) / scales).clip(-_CLIP, _CLIP)
+        if self.is_hashed:  # It has room for the rare features too.
+            values = rows.values.copy()
+            values[known] = scaled
+            return replace(rows, values=values)
         placed = SparseRows(np.append(0, known.cumsum())[rows.indptr], places, scaled)
         ones = SparseRows.one_hot(np.full(len(rows), width))
         return replace(SparseRows.side_by_side([placed, ones], len(rows)), width=width + 1)

@@ -15,7 +15,13 @@ from otree_cli.algorithms.growing import GrowingPolicy
 from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.core.arrays import Bools, Floats, Ints, SparseRows
 from otree_cli.core.errors import InputError, check_number, suggestion
-from otree_cli.core.limits import LARGEST_NUMBER, MAX_ACTIONS, MAX_GROWING_ACTIONS, check_limit
+from otree_cli.core.limits import (
+    LARGEST_NUMBER,
+    LARGEST_REWARD,
+    MAX_ACTIONS,
+    MAX_GROWING_ACTIONS,
+    check_limit,
+)
 from otree_cli.core.log import ENOUGH_ROWS, ActionSet, Log
 from otree_cli.core.policy import (
     Certain,
@@ -205,7 +211,8 @@ class Decider:
         """A policy that does not estimate rewards needs them, net of prices, within a known range."""
         low, high = self.reward_limits
         if lowest < low - 1e-9 or highest > high + 1e-9:
-            raise InputError("A reward is outside the range that the policy was first fitted on.")
+            limits = f"of ±{high:g}" if self.is_open else "that the policy was first fitted on"
+            raise InputError(f"A reward is outside the range {limits}.")
 
     def check_has_actions(self) -> None:
         if not self.schema.actions and not self.schema.dialect.multi_line:
@@ -225,8 +232,9 @@ class Decider:
     @property
     def reward_limits(self) -> tuple[float, float]:
         """Of what it can learn, net of prices."""
-        is_free = self.is_open or hasattr(self.policy, "scores")
-        return (-np.inf, np.inf) if is_free else self.objective.reward_range
+        if self.is_open:
+            return -LARGEST_REWARD, LARGEST_REWARD
+        return (-np.inf, np.inf) if hasattr(self.policy, "scores") else self.objective.reward_range
 
     @property
     def _described(self) -> str:

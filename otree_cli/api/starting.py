@@ -1,7 +1,8 @@
 """`new_policy`: an online policy that has seen nothing."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from otree_cli.api.decider import Decider
 from otree_cli.core.errors import InputError, check_number
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
 from otree_cli.features.encoding import Encoder
+from otree_cli.features.scaling import Scales
 from otree_cli.io.spelling import similar_labels, tidy
 from otree_cli.io.table import Dialect
 from otree_cli.logs.roles import Roles
@@ -57,4 +59,6 @@ def new_decider(
     policy = (
         GrowingPolicy.new(algo, own, len(names)) if kind.needs_range else algorithm.new_policy(len(names), 0)
     )
+    hashed = {name: Scales.new(True) for name, part in vars(policy).items() if isinstance(part, Scales)}
+    policy = replace(cast(Any, policy), **hashed)
     return Decider(algo, schema, policy, counts=zeros, epsilon=float(epsilon))

@@ -6,7 +6,7 @@ from otree_cli.core.errors import InputError
 
 LARGEST_NUMBER = 1e30
 LARGEST_REWARD = 1e15
-"""Of the service. Its square must fit in single precision, or one request would spoil the policy."""
+"""In live learning. Its square must fit in single precision, or one reward would spoil the policy."""
 MAX_ACTIONS = 10_000
 MAX_GROWING_ACTIONS = 500
 MAX_COLUMNS = 20_000

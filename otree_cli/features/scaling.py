@@ -5,6 +5,7 @@ The hash and the rules of `Scales` are part of the policy file format.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
@@ -20,6 +21,7 @@ BIAS_VALUE = 0.2
 SCALE_BITS = 18
 _ROW_CLIP = np.float32(4)
 _BLOCK_ROWS = 1024
+_State: TypeAlias = tuple[Floats, Ints, Floats, bool]
 
 
 @dataclass(frozen=True)
@@ -71,20 +73,30 @@ class Scales:
     """Rows seen, rows sampled, whether any feature has needed scaling, and common and all cells sampled."""
     moments: Floats = field(default_factory=lambda: np.zeros((2**SCALE_BITS, 4)))
     """Each hashed feature's count, mean, sum of squared deviations and largest size."""
+    measures_all: bool = False
+    """For features that may come late or have gaps: any that varies gets a deviation of 1.
+
+    Its mean stays up to 2 away from 0, so that its presence still shows.
+    """
 
     @classmethod
-    def new(cls) -> "Scales":
-        return cls(np.tile(np.array([0, 1], np.float32), (2**SCALE_BITS, 1)), np.zeros(5, np.int64))
+    def new(cls, measures_all: bool = False) -> "Scales":
+        table = np.tile(np.array([0, 1], np.float32), (2**SCALE_BITS, 1))
+        return cls(table, np.zeros(5, np.int64), measures_all=measures_all)
+
+    @property
+    def _state(self) -> _State:
+        return self.table, self.progress, self.moments, bool(self.measures_all)
 
     def prepare(self, rows: SparseRows, learning: bool = False, *, unit: bool = True) -> Rows:
         """Hashed, scaled rows of `unit` length that end in the bias. If `learning`, they move the scales."""
-        return _prepare((self.table, self.progress, self.moments), rows.arrays, learning, unit)
+        return _prepare(self._state, rows.arrays, learning, unit)
 
     def blocks(self, rows: SparseRows, learning: bool = False) -> Iterator[tuple[slice, Rows]]:
         """Prepared rows, few enough at a time to stay in the cache until they are used."""
         for start in range(0, len(rows), _BLOCK_ROWS):
             block = (rows.indptr[start : start + _BLOCK_ROWS + 1], rows.indices, rows.values)
-            prepared = _prepare((self.table, self.progress, self.moments), block, learning, True)
+            prepared = _prepare(self._state, block, learning, True)
             yield slice(start, start + _BLOCK_ROWS), prepared
 
     def prepare_columns(self, rows: SparseRows, width: int, learning: bool = False) -> Rows:
@@ -99,7 +111,8 @@ class Scales:
 
 
 @vector_kernel
-def _observe(table: Floats, progress: Ints, moments: Floats, hashes: Ints, values: Floats) -> None:
+def _observe(scales: _State, hashes: Ints, values: Floats) -> None:
+    table, progress, moments, measures_all = scales
     progress[1] += 1
     for entry in range(len(values)):
         slot = hashes[entry] >> (32 - SCALE_BITS)
@@ -118,6 +131,11 @@ def _observe(table: Floats, progress: Ints, moments: Floats, hashes: Ints, value
             table[slot, 0] = moments[slot, 1]
             table[slot, 1] = np.sqrt(count / moments[slot, 2])
             progress[2] = 1
+        elif measures_all and count >= 8 and moments[slot, 2] > 1e-60:
+            spread = np.sqrt(moments[slot, 2] / count)
+            table[slot, 0] = moments[slot, 1] - min(max(moments[slot, 1], -2 * spread), 2 * spread)
+            table[slot, 1] = 1 / spread
+            progress[2] = 1
         else:
             table[slot, 0] = 0
             table[slot, 1] = 1 / max(moments[slot, 3], 1.0)
@@ -125,8 +143,8 @@ def _observe(table: Floats, progress: Ints, moments: Floats, hashes: Ints, value
 
 
 @vector_kernel
-def _prepare(scales: tuple[Floats, Ints, Floats], rows: Rows, learning: bool, unit: bool) -> Rows:
-    table, progress, moments = scales
+def _prepare(scales: _State, rows: Rows, learning: bool, unit: bool) -> Rows:
+    table, progress, _, measures_all = scales
     indptr, indices, values = rows
     size = indptr[-1] - indptr[0] + len(indptr) - 1
     starts = np.zeros(len(indptr), np.int64)
@@ -160,7 +178,7 @@ def _prepare(scales: tuple[Floats, Ints, Floats], rows: Rows, learning: bool, un
         scaled[out + count] = BIAS_VALUE
         if learning:
             # A sample is enough, once the scales have settled.
-            if progress[0] < 512 or progress[0] % 61 == 0:
-                _observe(table, progress, moments, hashes[out : out + count], values[first : first + count])
+            if progress[0] < 512 or progress[0] % (7 if measures_all else 61) == 0:
+                _observe(scales, hashes[out : out + count], values[first : first + count])
             progress[0] += 1
     return starts, hashes, scaled

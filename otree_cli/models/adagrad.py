@@ -22,6 +22,8 @@ _NEWTON = 3.0
 held below this many times the 1 / t of a Newton step. Both were set on WordNet and the synthetic sets."""
 _CLEAN = 0.05
 """The share of the rewards' variance that a model must predict for them to count as clean."""
+_LEAST_SPAN = 1e-15
+"""Rewards that are closer than this would make steps that overflow single precision."""
 
 
 def check_table(bits: int, learning_rate: float) -> None:
@@ -73,7 +75,7 @@ def observe(totals: Floats, reward: float, predicted: float, rate: float) -> Ste
     totals[LOW] = low
     totals[HIGH] = high
     error = reward - min(max(predicted, low), high)
-    if error == 0 or totals[SQUARES] <= 0:
+    if error == 0 or totals[SQUARES] <= 0 or high - low < _LEAST_SPAN:
         return 0.0, 1.0, 1.0, 1.0
     totals[ERRORS] += error**2
     totals[FOURTHS] += error**4

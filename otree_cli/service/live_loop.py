@@ -78,14 +78,20 @@ class LiveLoop:
             self._store.note_clock()
             self._learner.save_if_due(closing=True)
 
+    def learn_due(self) -> bool:
+        """One batch, and whether more may be due.
+
+        Learning as each reward arrived would favour the actions whose rewards come soon.
+        """
+        passed = []
+        with self._surviving_the_disk():
+            passed = self._store.settle(self._settings.reward_wait, BATCH_EVENTS)
+        self._learner.learn(passed)
+        return len(passed) == BATCH_EVENTS
+
     async def _keep_learning(self) -> None:
-        """Learning as each reward arrived would favour the actions whose rewards come soon."""
         while True:
-            passed = []
-            with self._surviving_the_disk():
-                passed = self._store.settle(self._settings.reward_wait, BATCH_EVENTS)
-            self._learner.learn(passed)
-            await asyncio.sleep(0 if len(passed) == BATCH_EVENTS else _IDLE_SECONDS)
+            await asyncio.sleep(0 if self.learn_due() else _IDLE_SECONDS)
 
     async def _keep_saving(self) -> None:
         while True:

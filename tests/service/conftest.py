@@ -1,0 +1,118 @@
+import asyncio
+import json
+import random
+from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
+
+from otree_cli.service.learning import Learner, start_from_file, start_from_nothing
+from otree_cli.service.live_loop import LiveLoop, Settings
+from otree_cli.service.routes import make_app
+from otree_cli.service.store import Store
+
+WAIT = 100
+
+
+class Live:
+    """The service in this process, with no socket, and a clock that the test moves."""
+
+    def __init__(
+        self, name="live.db", *, policy=None, algo=None, epsilon=0.3, default=0, frozen=False, key=""
+    ):
+        start = start_from_file(Path(policy)) if policy else start_from_nothing(algo) if algo else None
+        self.notices = []
+        self.store = Store(Path(name))
+        self.learner = Learner(self.store, Path(name), start, frozen, self.notices.append)
+        self.loop = LiveLoop(self.store, self.learner, Settings(epsilon, WAIT, default), self.notices.append)
+        self.app = make_app(self.loop, key)
+        self.runner = asyncio.Runner()
+
+    async def call(self, path, body=b"", method="POST", **headers):
+        sent = {"host": "127.0.0.1:8000", "content_type": "application/json"} | headers
+        pairs = [
+            (key.replace("_", "-").encode(), own.encode()) for key, own in sent.items() if own is not None
+        ]
+        path = path if path.startswith("/") else f"/personalizer/v1.0/{path}"
+        scope = {
+            "type": "http",
+            "method": method,
+            "path": unquote(path),
+            "headers": pairs,
+            "query_string": b"",
+        }
+        messages = []
+
+        async def receive():
+            return {
+                "type": "http.request",
+                "body": body if isinstance(body, bytes) else json.dumps(body).encode(),
+            }
+
+        async def send(message):
+            messages.append(message)
+
+        await self.app(scope, receive, send)
+        return messages[0]["status"], json.loads(messages[1]["body"] or "null")
+
+    def send(self, *arguments, **headers):
+        return self.runner.run(self.call(*arguments, **headers))
+
+    def rank(self, context=None, actions=("a", "b"), **more):
+        listed = [
+            {"id": name, "features": [actions[name]] if isinstance(actions, dict) else []} for name in actions
+        ]
+        status, answer = self.send("rank", {"contextFeatures": [context or {}], "actions": listed, **more})
+        assert status == 201, answer
+        return answer
+
+    def chances(self, *arguments, **more):
+        return {own["id"]: own["probability"] for own in self.rank(*arguments, **more)["ranking"]}
+
+    def reward(self, event_id, value=1):
+        assert self.send(f"events/{event_id}/reward", {"value": value}) == (204, None)
+
+    def play(self, rounds, world):
+        """`world` gives a context, the actions and the one that pays."""
+        for number in range(rounds):
+            context, actions, best = world()
+            if (answer := self.rank(context, actions))["rewardActionId"] == best:
+                self.reward(answer["eventId"])
+            if number % 50 == 49:
+                self.wait()
+        self.wait()
+
+    def wait(self, seconds=WAIT):
+        self.store._started -= seconds
+        while self.loop.learn_due():
+            pass
+
+    @property
+    def health(self):
+        return self.send("/health", method="GET")[1]
+
+    def kill(self):
+        self.store.close()
+        self.runner.close()
+
+    def stop(self):
+        self.loop.close()
+        self.kill()
+
+
+@pytest.fixture
+def live():
+    random.seed(0)
+    started = []
+    yield lambda *arguments, **options: started.append(Live(*arguments, **options)) or started[-1]
+    for own in started:
+        own.kill()
+
+
+@pytest.fixture
+def segments():
+    def world():
+        segment = random.choice("ab")
+        return {"user": {"segment": segment, "age": random.randint(18, 80)}}, ("a", "b", "c"), segment
+
+    return world

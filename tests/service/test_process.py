@@ -1,0 +1,77 @@
+"""The real command, on loopback."""
+
+import contextlib
+import re
+import shutil
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from azure.ai.personalizer import PersonalizerClient
+from azure.cognitiveservices import personalizer as older
+from azure.core.credentials import AzureKeyCredential
+from azure.core.exceptions import HttpResponseError
+from msrest.authentication import CognitiveServicesCredentials
+
+from benchmarks.live_loop import survive
+from benchmarks.live_service import Service
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+def test_microsofts_clients_rank_reward_and_activate():
+    with Service.on("live.db", "--reward-wait 0.2", key="secret") as service:
+        address = f"http://127.0.0.1:{service.port}"
+        actions = [{"id": name, "features": [{"kind": name}]} for name in ["tea", "juice"]]
+        request = {"actions": actions, "contextFeatures": [{"time": "morning"}], "deferActivation": True}
+        client = PersonalizerClient(address, AzureKeyCredential("secret"))
+        answer = client.rank(request | {"excludedActions": ["juice"]})
+        assert answer["rewardActionId"] == "tea"
+        client.reward(answer["eventId"], {"value": 0.5})
+        client.activate(answer["eventId"])
+        with pytest.raises(HttpResponseError, match=r"\(BadRequest\) actions"):
+            client.rank({"actions": []})
+        with pytest.raises(HttpResponseError, match="must hold the service's key"):
+            PersonalizerClient(address, AzureKeyCredential("wrong")).rank(request)
+
+        client = older.PersonalizerClient(address, CognitiveServicesCredentials("secret"))
+        listed = [older.models.RankableAction(**action) for action in actions]
+        answer = client.rank(
+            older.models.RankRequest(actions=listed, event_id="visit/2", defer_activation=True)
+        )
+        assert answer.ranking[0].id == answer.reward_action_id
+        client.events.reward(answer.event_id, 1)
+        client.events.activate(answer.event_id)
+        with pytest.raises(older.models.ErrorResponseException, match="at least 1"):
+            client.rank(older.models.RankRequest(actions=[]))
+        assert service.client.settle() == {"ranked": 2, "pending": 0, "late": 0, "learned": 2}
+    assert service.process.returncode == 0
+    with contextlib.closing(sqlite3.connect("live.db")) as connection:
+        assert connection.execute("SELECT reward FROM events").fetchall() == [(0.5,), (1,)]
+        assert connection.execute("SELECT learned FROM checkpoints").fetchall() == [(2,)]
+
+
+def test_a_kill_under_load_loses_nothing():
+    found = survive(Path("live.db"), kills=1, seconds=0.3)
+    assert (found.lost, found.changed_answers) == (0, 0)
+    assert found.learned == found.stored >= found.events > 0
+    assert found.mean_gap < 1e-9
+
+
+@pytest.mark.skipif(not shutil.which("curl") or not shutil.which("bash"), reason="it needs curl and bash")
+def test_the_page_from_an_empty_folder_to_a_verdict():
+    start, *blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/serving.md").read_text("utf-8"), re.DOTALL)
+    _, _, database, *options = start.split()
+    with Service.on(database, " ".join(options)) as service:
+        commands = "".join(blocks).replace(":8000", f":{service.port}")
+        script = f'otree() {{ "{sys.executable}" -m otree_cli "$@"; }}\n{commands}'
+        printed = subprocess.run(["bash", "-ec", script], capture_output=True, text=True, check=True).stdout
+    assert '"rewardActionId"' in printed
+    assert printed.count("A gain was shown") == 2
