@@ -4,5 +4,6 @@ import tomllib
 from pathlib import Path
 
 project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
-for requirement in (*project["dependencies"], *project["optional-dependencies"]["excel"]):
+extras = project["optional-dependencies"]
+for requirement in (*project["dependencies"], *extras["excel"], *extras["serve"]):
     print(requirement.replace(">=", "=="))

@@ -51,6 +51,10 @@ def test_the_architectures_algorithm_works_with_one_file_and_one_line(otree, log
     assert otree("evaluate lms.otree log.csv --json")["estimates"]["dr"]["value"] > 0.7
     decided = {otree_cli.load_policy("lms.otree").decide({"age": -1, "city": "Oslo"}) for _ in range(50)}
     assert dict(decided)["mail"] == pytest.approx(0.8)
+    fresh = otree_cli.new_policy("lms", epsilon=0)
+    for action, reward in [("a", 10), ("b", 30)] * 9:
+        fresh.learn({"age": 40}, action, reward)
+    assert fresh.decide({"age": 40}) == ("b", 1)
     Path("online.yaml").write_text("{kind: online, repeats: 1, datasets: [ecoli], algorithms: [lms]}")
     otree("run online.yaml --jobs 1")
     assert pd.read_csv("results/online/summary.csv").set_index("algorithm").error["lms"] < 0.6
