@@ -19,8 +19,8 @@ import pytest
 import otree_cli
 from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.api.policy_files import load_decider
+from otree_cli.api.ranking import Ranker
 from otree_cli.io import text
-from otree_cli.service.ranking import Ranker
 
 SEED = int(os.environ.get("OTREE_PATHS_SEED", "0"))
 ROWS = 300

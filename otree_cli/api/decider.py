@@ -161,9 +161,6 @@ class Decider:
             contexts = self.read(context, actions)
             name = tidy(str(action))
             number, offered = self._place(name, contexts)
-            if self._reader and (encoder := self._reader.grown(context)):
-                self._set_schema(replace(self.schema, encoder=encoder))
-                contexts = self.read(context, actions)
             prices = self.schema.prices if offered.named else ()
             net = reward - prices[number] if number < len(prices) else reward
             if offered.prices is not None:
@@ -171,6 +168,9 @@ class Decider:
             if clip:
                 net = float(np.clip(net, *self.reward_limits))
             self.check_range(net, net)
+            if self._reader and (encoder := self._reader.grown(context)):
+                self._set_schema(replace(self.schema, encoder=encoder))
+                contexts = self.read(context, actions)
             if offered.named and number == len(prices):
                 self._add_action(action)
             feedback = (np.array([number]), np.array([net], np.float64), np.array([propensity], np.float64))

@@ -1,8 +1,9 @@
 """`evaluate`: what a policy, or a column of decisions made elsewhere, would have earned on a log."""
 
+import json
 import re
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -13,20 +14,22 @@ from otree_cli.api.pipeline import TRAINING_LOG, Choices, Chooser, Pipeline
 from otree_cli.api.progressive import Progressive
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError, Listener, LogWarning, check_whole, listing
-from otree_cli.core.policy import Certain, Distribution, EstimatesRewards, Explored, Renumbered
+from otree_cli.core.policy import Categorical, Certain, Distribution, EstimatesRewards, Explored, Renumbered
 from otree_cli.evaluation.judgement import Judgement
+from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.columns import read_labels, read_numbers
 from otree_cli.features.encoding import Encoder
 from otree_cli.features.hashing import Fingerprint, logged_hashes, row_hashes
 from otree_cli.features.seen_rows import Witness, context_hashes
 from otree_cli.io.source import Origin
-from otree_cli.io.spelling import match_labels
+from otree_cli.io.spelling import match_labels, tidy
 from otree_cli.logs.contexts import Contexts, check_choosable, read_contexts
+from otree_cli.logs.eligibility import unknown_labels
 from otree_cli.logs.inference import Needs, infer_schema
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.reading import Chunk
 from otree_cli.logs.schema import LogSchema, Schema
-from otree_cli.logs.source import LogSource
+from otree_cli.logs.source import LogSource, open_catalogue
 from otree_cli.models.shortlist_kernels import FEW_ACTIONS
 
 _SMALL_BYTES = 5_000_000
@@ -54,10 +57,16 @@ def evaluate_log(
         decider.check_has_actions()
     source = LogSource(origin, options, [decider.schema for decider in deciders], decisions, listener)
     encoder = first.schema.encoder if first else Encoder()
-    large = encoder.layout == "hashed" and (encoder.indices is not None or source.input.size > _SMALL_BYTES)
+    sparse = source.first.sparse is not None
+    large = encoder.layout == "hashed" and (sparse or source.input.size > _SMALL_BYTES)
     streaming = source.has_action_features or (large and source.roles.rule != "estimate")
     schema = infer_schema(source, Needs(streaming))
-    policies = [_PolicyChoices(*pair, schema) for pair in zip(deciders, source.earlier, strict=True)]
+    catalogue = schema.catalogue
+    if source.judges_requests and options.action_features is not None:
+        catalogue = open_catalogue(source.policy, options)
+    policies = [
+        _PolicyChoices(*pair, schema, catalogue) for pair in zip(deciders, source.earlier, strict=True)
+    ]
     choosers: dict[str, Chooser] = {}
     if first:
         choosers[first.algorithm] = partial(policies[0].choose, epsilon=options.epsilon)
@@ -76,7 +85,8 @@ def evaluate_log(
     if any(pipeline.was_learned_by(own.decider, own.witness.sketch(), own.fingerprint) for own in policies):
         warnings.append(TRAINING_LOG)
     used = {source.first.find(name) for own in source.earlier for name in own.encoder.kinds}
-    if given_away := used & {schema.roles.action, schema.roles.outcome, *schema.roles.outcomes}:
+    given_away = used & {schema.roles.action, schema.roles.outcome, *schema.roles.outcomes}
+    if given_away and not source.judges_requests:
         message = (
             f"The policy uses {min(map(str, given_away))!r} as a feature, which is known only afterwards."
         )
@@ -88,8 +98,8 @@ def evaluate_log(
 class _PolicyChoices:
     """Reads each chunk as `predict` would, and sketches the log as this policy sees it."""
 
-    def __init__(self, decider: Decider, own: Schema, schema: LogSchema) -> None:
-        self.decider = replace(decider, schema=own).snapshot(schema.catalogue if own.catalogue else None)
+    def __init__(self, decider: Decider, own: Schema, schema: LogSchema, catalogue: Catalogue | None) -> None:
+        self.decider = replace(decider, schema=own).snapshot(catalogue if own.catalogue else None)
         self._eligible = schema.roles.eligible
         self.fingerprint = Fingerprint()
         self.witness = Witness()
@@ -97,6 +107,8 @@ class _PolicyChoices:
     def choose(self, chunk: Chunk, epsilon: float | None = None) -> Choices:
         """Its likeliest actions, or with an `epsilon` its exact chances."""
         decider = self.decider
+        if chunk.table.requests is not None and not self._reads_columns(chunk):
+            return self._answer(chunk, chunk.table.requests.tolist(), epsilon)
         contexts, features = read_contexts(chunk.table, decider.schema, self._eligible)
         check_choosable(contexts, chunk.table)
         names = chunk.actions
@@ -114,6 +126,40 @@ class _PolicyChoices:
         scored = isinstance(decider.policy, EstimatesRewards) and contexts.offered.named
         scores = self._scores(contexts, chunk, places) if scored and len(names) <= FEW_ACTIONS else None
         return Choices(places[chosen], scores)
+
+    def _reads_columns(self, chunk: Chunk) -> bool:
+        """Whether the columns of a live log tell the policy all that its requests did, which is quicker."""
+        schema = self.decider.schema
+        if schema.catalogue or schema.encoder.indices is not None or chunk.table.sparse is not None:
+            return False
+        return not unknown_labels(chunk.actions, schema.actions)
+
+    def _answer(self, chunk: Chunk, requests: list[str], epsilon: float | None) -> Choices:
+        """Put each request to the policy, as the service would."""
+        from otree_cli.api.ranking import Ranker
+
+        ranker = Ranker(self.decider, lambda _: None)
+        log = chunk.log
+        numbered = cache(lambda ids: match_labels([*map(tidy, ids)], chunk.actions))
+        table = np.zeros((len(log), log.action_count))
+        likeliest = np.empty(len(log), np.int64)
+        contexts = np.empty(len(log), np.uint64)
+        taken = []
+        for row, request in enumerate(requests):
+            try:
+                opinion = ranker.opinion(json.loads(request))
+            except InputError as error:
+                raise InputError(f"{chunk.table.place([row])}: {error}") from None
+            places = numbered(opinion.ids) if log.offered.named else list(range(len(opinion.ids)))
+            table[row, places] = opinion.explored(epsilon or 0)
+            likeliest[row] = places[opinion.chances.index(max(opinion.chances))]
+            contexts[row] = context_hashes(opinion.context)[0]
+            position = places.index(log.actions[row])
+            taken.append(
+                str(position) if self.decider.schema.dialect.multi_line else tidy(opinion.ids[position])
+            )
+        self.witness.add(contexts, taken, np.arange(len(log)), log.rewards)
+        return Choices(likeliest) if epsilon is None else _of_distribution(chunk, Categorical(table))
 
     def _places(self, contexts: Contexts, chunk: Chunk, chosen: Ints) -> Ints:
         """The log's number for each of the policy's actions."""

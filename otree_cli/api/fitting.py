@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from otree_cli.api.cross_fitting import CrossFitting
 from otree_cli.api.decider import Decider
 from otree_cli.api.explaining import control_of, explanation_of, simple_rule, study
 from otree_cli.api.pipeline import TRAINING_LOG, Pipeline
+from otree_cli.api.policy_files import load_decider
 from otree_cli.api.progressive import Progressive
 from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import InputError, Listener, check_whole, listing
@@ -94,6 +96,10 @@ def fit_log(
         shares = getattr(algorithm, "weights_", {decider.algorithm: 1})
         model = "auto, which chose " + ", ".join(f"{share:.0%} {part}" for part, share in shares.items())
     notes = judgement.notes | _notes(algorithm, decider, alarms_of(decider.policy) - earlier_alarms)
+    if not decider.schema.priced and any(map(_serves_prices, source.input.databases)):
+        notes["prices"] = (
+            "The service's policy has prices, and this one has none. Give them with --action-cost."
+        )
     rule = simple_rule(decider, pipeline, judgement)
     judgement = replace(
         judgement, features=decider.schema.encoder.describe(), model=model, rule=rule, notes=notes
@@ -141,6 +147,10 @@ def _notes(algorithm: Algorithm, decider: Decider, changes: int) -> dict[str, st
     if prices := [f"{own.column!r} as worth {own.sign * own.price:.3g}" for own in guardrails if own.price]:
         notes["guardrails"] = f"For the guardrails' sake, the policy counts a unit of {listing(prices)}."
     return notes
+
+
+def _serves_prices(database: Path) -> bool:
+    return load_decider(database).schema.priced
 
 
 def _as_recommended(decider: Decider, pipeline: Pipeline, judgement: Judgement) -> tuple[Decider, Judgement]:

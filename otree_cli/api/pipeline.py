@@ -190,7 +190,7 @@ class Pipeline:
     def _reading_notes(self) -> dict[str, str]:
         roles = self.schema.roles
         source = self.source
-        notes = {}
+        notes = dict(source.notes)
         if (
             source.policy
             and source.policy.priced

@@ -9,9 +9,9 @@ import numpy as np
 from otree_cli.algorithms.auto import choose_algorithm
 from otree_cli.algorithms.base import Workload
 from otree_cli.algorithms.growing import GrowingPolicy
-from otree_cli.algorithms.registry import ALGORITHMS, find_algorithm, make_algorithm, setting_names
+from otree_cli.algorithms.registry import ALGORITHMS, make_algorithm, setting_names
 from otree_cli.api.decider import Decider
-from otree_cli.core.errors import InputError, check_number
+from otree_cli.core.errors import InputError, check_choice, check_number
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
 from otree_cli.features.encoding import Encoder
 from otree_cli.features.scaling import Scales
@@ -30,8 +30,12 @@ def new_decider(
     """`action_features` tells `auto` whether they will come."""
     if algo == "auto":
         algo = choose_algorithm(Workload(0, 0, 0, action_features=action_features, open_ended=True))[0]
-    if algo not in ALGORITHMS or not ALGORITHMS[algo].load().uses_action_features:
-        find_algorithm(algo, "online")
+    able = [name for name, entry in ALGORITHMS.items() if entry.can("online") or entry.can("streaming")]
+    check_choice("algorithm", algo, ALGORITHMS)
+    if algo not in able:
+        raise InputError(
+            f"{algo!r} learns only from a whole log, and this needs an online one: {', '.join(able)}."
+        )
     kind = ALGORITHMS[algo].load()
     own = {key: value.item() if isinstance(value, np.generic) else value for key, value in settings.items()}
     epsilon = own.pop("epsilon", FLOOR)

@@ -124,7 +124,10 @@ def evaluate(
     has_policy = len(files) > 1 and (not (decisions or probability) or is_policy_file(files[0]))
     options = replace(options, probability=probability, epsilon=epsilon, sequential=sequential)
     if not has_policy and not decisions and not probability:
-        raise InputError("Give either POLICY LOG, or LOG --decisions COLUMN.")
+        raise InputError(
+            "Give either POLICY LOG, or LOG --decisions COLUMN. For the policy that made the log, "
+            "add --probability propensity."
+        )
     policy = load_decider(files.pop(0)) if has_policy else None
     other = load_decider(against) if against else None
     if plot:

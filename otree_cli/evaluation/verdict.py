@@ -315,9 +315,11 @@ def _gain(tally: Tally, action: int | None, extra_variance: float = 0.0, policy:
     if not policy and action is not None and tally.chosen[action] == tally.chosen.sum():
         return Mean(0.0, 0.0)
     values = tally.valuation
-    return values.mean(
-        values.sums("dr", policy) - sums_of(values, action), values.fold_variance + extra_variance
-    )
+    own = values.sums("dr", policy)
+    gaps = own - sums_of(values, action)
+    if np.abs(gaps).max() < 1e-12 * np.abs(own).max():  # They are the same policy, but for rounding.
+        gaps = np.zeros(len(gaps))
+    return values.mean(gaps, values.fold_variance + extra_variance)
 
 
 def _verdict(gain: Interval, codes: set[str]) -> Verdict:

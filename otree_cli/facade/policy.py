@@ -142,7 +142,7 @@ def new_policy(algo: str = "auto", actions: Iterable[Hashable] | None = None, **
     The `settings` are the algorithm's, and `epsilon`: its chance of exploring, which is by default 0.05.
     """
     decider = new_decider(algo, actions, settings)
-    return NewAutoPolicy(decider, settings) if algo == "auto" else Policy(decider)
+    return NewAutoPolicy(decider, settings) if algo == "auto" and actions is None else Policy(decider)
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:

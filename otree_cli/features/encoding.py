@@ -18,6 +18,7 @@ from otree_cli.core.log import Log
 from otree_cli.features.columns import Categories, read_answers, read_categories, read_numbers
 from otree_cli.features.hashing import hash_categories, hash_name
 from otree_cli.features.selection import Column, Derived, Features
+from otree_cli.io.formats.rank_request import column_for
 from otree_cli.io.spelling import fold, tidy
 from otree_cli.io.table import Table, shows_decimal_comma, spell_cell
 
@@ -177,15 +178,17 @@ class Encoder:
                 "Give Vowpal Wabbit or svmlight text."
             )
         found = {fold(name): name for name in table.columns} | {name: name for name in table.columns}
+        readers = _READERS | {"number": read_answers} if table.is_live else _READERS  # A word is then a gap.
         columns: dict[str, Column] = {}
         for name, kind in self.kinds.items():
-            here = found.get(name) or found.get(fold(name))
+            sought = column_for(name) if table.is_live else name
+            here = found.get(sought) or found.get(fold(sought))
             own = table
             if not here and (self.is_open or table.is_live):
                 own = replace(table, columns={name: np.broadcast_to(np.nan, len(table))})
             here = here or own.require(name, ", a feature of the policy")
             made = [derived.read(own, here) for derived in self.derived if derived.column == name]
-            columns |= made[0] if made else {name: _READERS[kind](own, here)}
+            columns |= made[0] if made else {name: readers[kind](own, here)}
         columns = {column.name: columns[column.name] for column in self.columns}
         return Features(len(table), columns, None if self.indices is None else table.sparse, self.derived)
 

@@ -14,18 +14,18 @@ from otree_cli.features.columns import category_of, read_answers
 from otree_cli.features.encoding import GAP_COLUMNS, Encoder, NumberColumn, TextColumn, one_row_table
 from otree_cli.features.hashing import hash_name
 from otree_cli.io.nested import flatten
-from otree_cli.io.spelling import MISSING, fold, tidy
+from otree_cli.io.spelling import MISSING, fold_name, tidy
 
 _NUMBERS = (float, int, np.number, np.bool_, Decimal)
 
 
 def with_columns(encoder: Encoder, kinds: Iterable[tuple[str, bool]]) -> Encoder:
     """Given names, each with whether it holds numbers. Those that it has stay as they are."""
-    columns = {fold(column.name): column for column in encoder.columns}
+    columns = {fold_name(column.name): column for column in encoder.columns}
     for name, is_number in kinds:
         # Read as answers are, a word among numbers is a gap and no error.
         column = NumberColumn(name, 0.0, False, True, 1.0) if is_number else TextColumn(name, (), 1.0)
-        columns.setdefault(fold(name), column)
+        columns.setdefault(fold_name(name), column)
     return replace(encoder, columns=tuple(columns.values())[:MAX_OPEN_COLUMNS])
 
 
@@ -34,14 +34,14 @@ class OpenCellEncoder:
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self._places = {_folded(column.name): place for place, column in enumerate(encoder.columns)}
+        self._places = {fold_name(column.name): place for place, column in enumerate(encoder.columns)}
         self._gaps = [hash_name(f"{name}=") for name in list(self._places)[:GAP_COLUMNS]]
 
     def encode(self, context: Mapping[str, object]) -> SparseRows:
         indices = self._gaps.copy()
         values = [1.0] * len(indices)
         for name, value in flatten([context]).items():
-            name = _folded(name)
+            name = fold_name(name)
             place = self._places.get(name)
             if place is None:
                 continue
@@ -67,11 +67,20 @@ class OpenCellEncoder:
 
     def grown(self, context: Mapping[str, object]) -> Encoder | None:
         """With the context's new features, if it has any. A feature's first value settles its kind."""
-        new = [
-            (tidy(name), isinstance(value, _NUMBERS))
-            for name, value in flatten([context]).items()
-            if _folded(name) not in self._places and _category(value) not in MISSING
-        ]
+        new = []
+        for name, value in flatten([context]).items():
+            place = self._places.get(fold_name(name))
+            if place is None:
+                if _category(value) not in MISSING:
+                    new.append((tidy(name), isinstance(value, _NUMBERS)))
+            elif (
+                type(value) is not bool
+                and isinstance(value, _NUMBERS)
+                and type(self._encoder.columns[place]) is TextColumn
+            ):
+                warnings.warn(
+                    f"{name!r} was first a word, so each of its numbers is a category too.", stacklevel=5
+                )
         if new and len(self._places) == MAX_OPEN_COLUMNS:
             message = (
                 f"The policy has {MAX_OPEN_COLUMNS:,} features, and ignores more. bilinear has no limit."
@@ -81,7 +90,6 @@ class OpenCellEncoder:
         return with_columns(self._encoder, new) if new else None
 
 
-_folded = functools.lru_cache(2**14)(fold)
 _category_of = functools.lru_cache(2**14)(category_of)
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from otree_cli.core.errors import InputError
+from otree_cli.io.database import is_database
 from otree_cli.io.spelling import escape_formula
 
 
@@ -25,6 +26,7 @@ def check_destination(path: Path, *inputs: Path) -> None:
     for other in inputs:
         if path.samefile(other) if path.exists() and other.exists() else path.resolve() == other.resolve():
             raise InputError(f"{path} is also an input or output, and would be replaced. Choose a new name.")
+    _refuse_database(path)
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not _is_device(path) and not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"Cannot write {path}: {folder} is not a folder that you can write to.")
@@ -33,6 +35,7 @@ def check_destination(path: Path, *inputs: Path) -> None:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write under a temporary name, and rename once all is on disk. The earlier file's mode is kept."""
+    _refuse_database(path)
     try:
         if _is_device(path):
             with path.open("wb") as device:
@@ -84,6 +87,11 @@ def replacing_text(path: Path) -> Iterator[TextIO]:
 def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+def _refuse_database(path: Path) -> None:
+    if is_database(path):
+        raise InputError(f"{path} is a database, whose events would be lost. Choose a new name.")
 
 
 def _is_device(path: Path) -> bool:

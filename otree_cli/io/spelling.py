@@ -33,6 +33,10 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+fold_name = functools.lru_cache(2**14)(fold)
+"""For names, which come again and again."""
+
+
 def tidy(text: str) -> str:
     """A label as typed, less the spaces around it, with its accents in one standard form."""
     return unicodedata.normalize("NFC", text.strip())

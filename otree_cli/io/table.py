@@ -42,6 +42,9 @@ class Dialect:
     sheet: str | None = None
     last_event: int | None = None
     """Of a database that is still growing, so that every pass reads the same rows."""
+    action_columns: frozenset[str] = frozenset()
+    """Of a database: the folded names of the actions' features that become columns."""
+    keeps_requests: bool = False
     list_column: str | None = None
     """A nested list that stays one column."""
     plain_numbers: frozenset[str] = frozenset()
@@ -79,6 +82,8 @@ class Table:
     """For the multi-line formats, each row's own actions."""
     sources: Texts | None = None
     """Each row's file, where there are several."""
+    requests: Texts | None = None
+    """Of the service's database: each event's request, as JSON."""
     decimal: str | None = None
     comma_seen: bool = False
     """Whether these rows, or earlier ones, show a decimal comma beyond doubt."""
@@ -161,6 +166,7 @@ class Table:
             sparse=None if self.sparse is None else self.sparse[rows],
             actions=None if self.actions is None else self.actions[rows],
             sources=None if self.sources is None else self.sources[rows],
+            requests=None if self.requests is None else self.requests[rows],
             coded={},
         )
 
@@ -187,6 +193,7 @@ def join_tables(chunks: Sequence[Table]) -> Table:
         columns[name] = np.concatenate(parts)
     sparse = [chunk.sparse for chunk in chunks if chunk.sparse is not None]
     actions = [chunk.actions for chunk in chunks if chunk.actions is not None]
+    requests = [chunk.requests for chunk in chunks if chunk.requests is not None]
     several = any(chunk.source != chunks[0].source or chunk.sources is not None for chunk in chunks)
     sources = (np.full(len(c), c.source, TEXT) if c.sources is None else c.sources for c in chunks)
     return replace(
@@ -198,6 +205,7 @@ def join_tables(chunks: Sequence[Table]) -> Table:
         sparse=SparseRows.join(sparse) if sparse else None,
         actions=ActionFeatures.join(actions) if actions else None,
         sources=np.concatenate(list(sources)) if several else None,
+        requests=np.concatenate(requests) if requests else None,
         comma_seen=any(chunk.comma_seen for chunk in chunks),
         notices={subject: notice for chunk in chunks for subject, notice in chunk.notices.items()},
     )

@@ -13,7 +13,7 @@ from otree_cli.features.selection import (
     reason_to_leave_out,
     select_features,
 )
-from otree_cli.io.formats.rank_request import EVENT_TIME
+from otree_cli.io.formats.rank_request import EVENT_ID
 from otree_cli.io.table import Table
 from otree_cli.logs.leaks import leaking_columns
 from otree_cli.logs.roles import Roles, optional_column, reserved_columns
@@ -40,7 +40,7 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     as_given = vouched or table.sparse is not None
     records = [] if as_given else [name for name in records if name not in source.decisions]
     taken = [*taken, *source.decisions, *filter(None, [source.probability]), *records]
-    usable = table.columns if table.sparse is None else table.columns.keys() & {"Timestamp", EVENT_TIME}
+    usable = table.columns if table.sparse is None or table.is_live else table.columns.keys() & {"Timestamp"}
     free = [name for name in usable if name not in taken]
     # A dropped column may still be the unit or the time.
     reasons = {name: reason_to_leave_out(source.totals or table, name) or "" for name in free}
@@ -59,6 +59,8 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     prose = {derived.column for derived in features.derived if derived.kind == "words"}
     candidates = [name for name in free if name not in prose and (not source.totals or names_a_person(name))]
     ids = [name for name in candidates if reasons[name].startswith("an id")]
+    if table.is_live:  # A stream follows only the first.
+        ids.sort(key=EVENT_ID.__eq__)
     unit = source.roles.unit
     if not per_unit:
         unit = _role(
@@ -97,7 +99,12 @@ def _role(
 def _selection(table: Table, source: LogSource, continued: bool) -> Selection:
     """A reward model takes the policy's columns. Others may be outcomes, and would bias it."""
     options = source.options
-    if source.policy is None or table.sparse is not None:
+    # Of a live log, every column was known before the action.
+    if (
+        source.policy is None
+        or table.sparse is not None
+        or (table.is_live and not source.policy.encoder.columns)
+    ):
         return Selection(options.features, options.drop, options.text)
     kinds = {table.find(name): kind for name, kind in source.policy.encoder.kinds.items()}
     text = [name for name in table.columns if kinds.get(name) in ("text", "answer")]

@@ -46,6 +46,11 @@ def read_contexts(table: Table, schema: Schema, eligible: str | None) -> tuple[C
     if (table.actions is not None) != schema.dialect.multi_line:
         forms = ("a table or single-line text", "multi-line text or dsjson, with each row's own actions")
         trained, given = reversed(forms) if schema.dialect.multi_line else forms
+        if schema.dialect.multi_line and schema.encoder.is_open:
+            raise InputError(
+                "This policy needs each row's own actions, as a service's database has them. For a table, "
+                "fit a policy to its log."
+            )
         raise InputError(f"The policy was trained on {trained}, and {table.source} is {given}.")
     features = schema.encoder.read(table)
     lists = read_lists(table, eligibility_column(table, schema, eligible), schema.actions)

@@ -162,7 +162,7 @@ def _filled(table: Table, name: str) -> Bools:
 def _settle(source: LogSource, needs: Needs, census: _Census, columns: Columns, sample: Table) -> LogSchema:
     options = source.options
     policy = source.policy
-    catalogue = open_catalogue(policy, options)
+    catalogue = None if source.judges_requests else open_catalogue(policy, options)
     actions, closed = _actions(source, needs, census, catalogue, sample)
     price_list: dict[Hashable, float] = {}
     if policy and source.roles.has_reward_of(policy.roles):
@@ -233,6 +233,10 @@ def _actions(
         closed = "the log's first pass"
     decided = [name for column in source.decisions for name in read_labels(sample, column).names]
     others = [] if sample.actions else [name for own in source.earlier for name in own.actions] + decided
+    if (
+        source.judges_requests and not sample.actions
+    ):  # A policy may choose what was offered, and never taken.
+        others += read_lists(sample, source.roles.eligible, declared).unknown(declared)
     return sorted_labels([*declared, *unknown_labels(others, sorted_labels(declared))]), closed
 
 

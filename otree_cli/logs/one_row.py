@@ -19,7 +19,8 @@ from otree_cli.features.encoding import CellEncoder, Encoder, one_row_table
 from otree_cli.features.open_columns import OpenCellEncoder
 from otree_cli.features.selection import Features
 from otree_cli.io.formats import vw_parser
-from otree_cli.io.formats.vw import fault_error, feature_rows, listed_actions, named_action, read_event
+from otree_cli.io.formats.rank_request import action_features, context_features
+from otree_cli.io.formats.vw import fault_error, feature_rows, listed_actions, read_event
 from otree_cli.io.spelling import tidy
 from otree_cli.io.table import Dialect, with_list_column
 from otree_cli.logs.contexts import Contexts, contexts_of, missing_eligibility, with_prices
@@ -154,8 +155,13 @@ def _with_named_actions(context: Context, actions: Any) -> Contexts:
     if len(set(names)) < len(names):
         raise InputError("An action is named twice.")
     features = actions.values() if isinstance(actions, Mapping) else [None] * len(names)
-    multi = [named_action(name, own) for name, own in zip(names, features, strict=True)]
-    return _with_own_actions(_as_event(context, multi))._replace(names=names)
+    listed = [{"id": name, "features": [own or {}]} for name, own in zip(names, features, strict=True)]
+    request = json.loads(_as_json({"contextFeatures": [context], "actions": listed}))
+    try:
+        offered = own_actions(feature_rows(list(map(action_features, request["actions"]))))
+    except AttributeError:
+        raise InputError("Each action's features must be a mapping.") from None
+    return Contexts(feature_rows([context_features(request)]), offered, names, offered)
 
 
 @functools.cache
@@ -165,13 +171,22 @@ def _positions(count: int) -> tuple[str, ...]:
 
 def _as_event(context: Mapping[str, object], actions: Sequence[Mapping[str, object]] | None) -> str:
     """As in dsjson, where the actions may also be the context's `_multi`."""
-    multi = list(actions) if actions else context.get("_multi", [])
-    text = json.dumps({"c": {**context, "_multi": multi}}, default=float)
-    if "NaN" in text:  # To pandas and NumPy, that is a gap.
-        text = json.dumps(
-            json.loads(text, parse_constant=lambda word: None if word == "NaN" else float(word))
-        )
-    return text
+    if not (multi := list(actions) if actions else context.get("_multi")):
+        raise InputError("This policy keeps no actions. Give `actions`: their names, or each one's features.")
+    return _as_json({"c": {**context, "_multi": multi}})
+
+
+def _as_json(content: object) -> str:
+    text = json.dumps(content, default=_plain)
+    if "NaN" not in text:  # To pandas and NumPy, that is a gap.
+        return text
+    return json.dumps(json.loads(text, parse_constant=lambda word: None if word == "NaN" else float(word)))
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return dict(value) if isinstance(value, Mapping) else float(value)
 
 
 def _spell(context: Mapping[str, object], space: str = "") -> str:

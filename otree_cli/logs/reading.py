@@ -121,6 +121,8 @@ def _new_actions(
         new = unknown_labels(new, source.policy.actions)
     decided = (name for column in source.decisions for name in read_labels(table, column).names)
     new += unknown_labels(decided, [*actions, *new])
+    if source.judges_requests:
+        new += lists.unknown([*actions, *new])
     check_limit(table.source, len(actions) + len(new), MAX_ACTIONS, "actions")
     return tuple(new)
 

@@ -123,7 +123,7 @@ def find_roles(table: Table, options: LogOptions, earlier: Roles | None) -> Role
     lists = ELIGIBLE if table.is_live else earlier.eligible if earlier else None
     eligible = optional_column(table, options.eligible, lists, "allowed actions")
     if table.sparse is not None:  # These formats have their own ways to say so.
-        weight = weight or table.find(WEIGHT)
+        weight = weight or (None if table.is_live else table.find(WEIGHT))
         eligible = ELIGIBLE
     roles = Roles(
         action, outcome, cost is not None, propensity, None, None, weight, eligible, success, sampled

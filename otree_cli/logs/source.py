@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -13,6 +12,7 @@ from otree_cli.core.errors import InputError, Listener, listing
 from otree_cli.features.catalogue import Catalogue, read_catalogue
 from otree_cli.features.columns import plain_columns, read_labels
 from otree_cli.features.selection import ID_NAME
+from otree_cli.io.formats.rank_request import action_columns
 from otree_cli.io.source import Input, Origin, new_dialect, read_ahead
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table, join_tables
@@ -36,17 +36,22 @@ class LogSource:
         earlier: Sequence[Schema],
         decisions: Sequence[str],
         listener: Listener,
-        algo: str = "auto",
+        algo: str | None = None,
     ) -> None:
+        """`algo` is the one that will learn from it, if any."""
         self.options = options
         policy = next(iter(earlier), None)
         self._listener = listener
         self.input = open_input(origin, policy, options, action_tags=False)
-        if self.input.databases and not policy and not decisions:
-            own = _has_own_actions(list(self.input.databases), options, algo)
-            self.input.dialect = replace(self.input.dialect, multi_line=own)
+        self.notes: dict[str, str] = {}
         named = options.action or (policy.roles.action if policy else None)
-        if lacks_action(self.input.head()[0], named):
+        self.judges_requests = bool(self.input.databases and earlier) and algo is None
+        """Whether policies are judged on what they would answer, so that their catalogues are their own."""
+        if self.input.databases:
+            from otree_cli.logs.databases import database_dialect
+
+            self.input.dialect, self.notes = database_dialect(self.input, options, earlier, algo)
+        elif lacks_action(self.input.head()[0], named):
             self.input = self.input.with_parts_as(named or "action")
         first = self.input.head()[0]
         self.roles = roles = find_roles(first, options, policy.roles if policy else None)
@@ -128,8 +133,8 @@ class LogSource:
 
     @property
     def has_action_features(self) -> bool:
-        given = self.first.actions is not None or self.options.action_features is not None
-        return given or bool(self.policy and self.policy.catalogue)
+        given = self.options.action_features is not None or bool(self.policy and self.policy.catalogue)
+        return self.first.actions is not None or (given and not self.judges_requests)
 
     def looks_sorted(self) -> bool:
         """Whether the first rows have each action in one stretch."""
@@ -175,18 +180,6 @@ class LogSource:
             self._listener.progress(task, int(chunk.position), self.input.size, in_bytes=True)
 
 
-def _has_own_actions(databases: list[Path], options: LogOptions, algo: str) -> bool:
-    """Whether to read them as dsjson. An option that names a column or an action asks for a table."""
-    from otree_cli.io.formats.sqlite import needs_own_actions
-
-    if options.action_features is not None or algo != "auto":
-        return options.action_features is None and algo == "bilinear"
-    stated = (options.features, options.drop, options.text, options.by, options.unit, options.outcome)
-    priced = (options.action_cost, options.worth, options.guardrail, options.actions)
-    named = any(stated) or any(priced) or options.baseline not in (None, "logged")
-    return not named and needs_own_actions(databases)
-
-
 def other_columns(table: Table, taken: Iterable[str | None]) -> list[str]:
     folded = set(map(fold, filter(None, taken)))
     return [name for name in table.columns if fold(name) not in folded]
@@ -198,7 +191,9 @@ def open_input(
     """In the dialect that the user states, and that a policy's own log showed."""
     dialect = new_dialect(options.decimal, options.encoding, schema.dialect if schema else None)
     eligible = options.eligible or (schema.roles.eligible if schema else None)
-    return Input(origin, replace(dialect, list_column=eligible, action_tags=action_tags), options.sheet or ())
+    columns = action_columns(schema.encoder.kinds if schema else ())
+    dialect = replace(dialect, list_column=eligible, action_tags=action_tags, action_columns=columns)
+    return Input(origin, dialect, options.sheet or ())
 
 
 def open_catalogue(schema: Schema | None, options: LogOptions) -> Catalogue | None:

@@ -13,20 +13,21 @@ from pydantic_core import from_json
 
 from otree_cli.api.decider import Decider
 from otree_cli.api.policy_files import load_decider, pack_decider
+from otree_cli.api.ranking import Ranker, Round
 from otree_cli.api.starting import new_decider
 from otree_cli.api.storage import read_packed, write_archive
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ENOUGH_ROWS
 from otree_cli.io.archives import check_file
 from otree_cli.io.database import is_database, latest_policy
-from otree_cli.service.ranking import Ranker, Round
 from otree_cli.service.store import Checkpoint, Event, Store
 
 BATCH_EVENTS = 32
 """So many are learned at a time, while requests wait."""
 _CHECKPOINT_EVENTS = 20_000
 _CHECKPOINT_SECONDS = 60
-"""A checkpoint follows whichever comes first, which bounds what a restart must learn again."""
+_CHECKPOINT_SHARE = 0.1
+"""Whichever comes first. They bound what a restart learns again, and how stale the stored policy is."""
 
 
 class Start(NamedTuple):
@@ -50,7 +51,7 @@ def start_from_file(path: Path) -> Start:
         return Start(origin, load_decider(path, archive), is_new=False)
     from otree_cli.facade.player import Player  # It imports scikit-learn.
 
-    decider = Player.load(path)._as_decider(explained=False)
+    decider = Player.load(path)._as_decider(explained=True)
     counts = (float(ENOUGH_ROWS),) * len(decider.schema.actions)
     return Start(origin, replace(decider, explores=True, counts=counts), is_new=False)
 
@@ -89,9 +90,10 @@ class Learner:
             self._position = events[-1].number
 
     def save_if_due(self, *, closing: bool = False) -> None:
-        unsaved = self._position - self._saved_position
+        unsaved = self._position - self._saved.position
         stale = closing or time.monotonic() - self._saved_at > _CHECKPOINT_SECONDS
-        if unsaved >= _CHECKPOINT_EVENTS or (unsaved and stale):
+        grown = self.learned > (1 + _CHECKPOINT_SHARE) * self._saved.learned
+        if unsaved >= _CHECKPOINT_EVENTS or grown or (unsaved and stale):
             self._save()
 
     def _catch_up(self) -> None:
@@ -105,8 +107,9 @@ class Learner:
     def _save(self) -> None:
         archive = io.BytesIO()
         write_archive(archive, pack_decider(self.ranker.decider))
-        self._store.keep(Checkpoint(self._origin, self._position, self.learned, archive.getvalue()))
-        self._saved_position = self._position
+        checkpoint = Checkpoint(self._origin, self._position, self.learned, archive.getvalue())
+        self._store.keep(checkpoint)
+        self._saved = checkpoint._replace(policy=b"")
         self._saved_at = time.monotonic()
 
     def _can_learn(self, decider: Decider) -> bool:

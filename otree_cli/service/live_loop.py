@@ -41,6 +41,7 @@ class LiveLoop:
     def __init__(
         self, store: Store, learner: Learner, settings: Settings, notify: Callable[[str], None]
     ) -> None:
+        store.start_clock()
         self._store = store
         self._learner = learner
         self._settings = settings
@@ -105,7 +106,7 @@ class LiveLoop:
     def _surviving_the_disk(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             self._failure(error)
 
     def _rank(self, request: Request, body: bytes) -> str:
@@ -117,11 +118,12 @@ class LiveLoop:
         event_id = (
             event_id or f"{time.time_ns():016x}{random.getrandbits(64):016x}"
         )  # The index stays in order.
-        ids, own, scores = self._learner.ranker.opinion(request)
-        epsilon = self._settings.epsilon
-        chances = [min(1.0, epsilon / len(ids) + (1 - epsilon) * chance) for chance in own]
+        self._learner.ranker.check_allowed(request)
+        opinion = self._learner.ranker.opinion(request)
+        ids = opinion.ids
+        chances = opinion.explored(self._settings.epsilon)
         (chosen,) = random.choices(range(len(ids)), chances)
-        order = sorted(range(len(ids)), key=scores.__getitem__, reverse=True)
+        order = sorted(range(len(ids)), key=opinion.scores.__getitem__, reverse=True)
         order.remove(chosen)
         ranking = [{"id": ids[place], "probability": chances[place]} for place in (chosen, *order)]
         if len(ids) < len(request["actions"]):
@@ -164,7 +166,7 @@ class LiveLoop:
             else:
                 future.set_result(outcome)
 
-    def _failure(self, error: sqlite3.Error) -> Refusal:
+    def _failure(self, error: Exception) -> Refusal:
         message = f"The database cannot be written: {error}."
         self._notify(message)
         return Refusal(503, f"{message} Nothing was changed, so try again later.")

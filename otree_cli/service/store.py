@@ -3,16 +3,16 @@
 import asyncio
 import contextlib
 import itertools
+import os
 import sqlite3
 import time
 from collections import Counter
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from otree_cli.core.errors import InputError
 from otree_cli.io.database import SCHEMA, check_format, is_database
-from otree_cli.io.files import check_destination
 
 
 class Event(NamedTuple):
@@ -35,6 +35,7 @@ class Checkpoint(NamedTuple):
 
 _EVENTS = f"SELECT {', '.join(Event._fields)} FROM events"
 _MOST_UNSYNCED_PAGES = 20_000
+_CHECKPOINT = "PRAGMA wal_checkpoint(PASSIVE)"
 _NEXT_NUMBER = "(SELECT max(number) + 1 FROM events)"
 
 
@@ -42,7 +43,6 @@ class Store:
     """Changes are made inside `transaction`. `counts` has only what is committed."""
 
     def __init__(self, path: Path) -> None:
-        check_destination(path)
         if path.exists() and (not path.is_file() or (path.stat().st_size and not is_database(path))):
             raise InputError(f"{path} is no database. Give a new name, and a policy's file with --policy.")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -58,11 +58,16 @@ class Store:
                 connection.executescript(SCHEMA)
             self._background = stack.enter_context(_connect(path))
             self.settled = self._one("SELECT settled FROM progress")
-            self._started = time.monotonic() - self._one("SELECT clock FROM progress")
+            self._write_ahead_log = Path(f"{path.resolve()}-wal")
             pending = self._one("SELECT count(clock) FROM events WHERE number > ?", self.settled)
             self.counts = Counter(ranked=self._one("SELECT count(*) FROM events"), pending=pending, late=0)
             self._changes = Counter[str]()
             self.close = stack.pop_all().close
+
+    def start_clock(self) -> None:
+        """Once requests can be answered. After a kill, the latest events know the time best."""
+        latest = self._one("SELECT coalesce(max(clock), 0) FROM events WHERE number > ?", self.settled)
+        self._started: float = time.monotonic() - max(latest, self._one("SELECT clock FROM progress"))
 
     def clock(self) -> float:
         """It stands still while the service is down, when no reward could arrive."""
@@ -145,20 +150,20 @@ class Store:
 
         Another thread does most of it. The rest must meet no write, or the write-ahead log would only grow.
         """
-        await asyncio.to_thread(_sync, self._background)
-        _sync(self._connection)
+        await asyncio.to_thread(self._sync_most)
+        self._connection.execute(_CHECKPOINT).fetchall()
 
-    def _one(self, query: str, *values: object) -> int:
-        found: int = self._connection.execute(query, values).fetchone()[0]
-        return found
+    def _sync_most(self) -> None:
+        with self._write_ahead_log.open("rb+") as file:  # A checkpoint that a reader holds up syncs nothing.
+            os.fsync(file.fileno())
+        self._background.execute(_CHECKPOINT).fetchall()
+
+    def _one(self, query: str, *values: object) -> Any:
+        return self._connection.execute(query, values).fetchone()[0]
 
 
 def _connect(path: Path, timeout: float = 1) -> contextlib.closing[sqlite3.Connection]:
     return contextlib.closing(sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False))
-
-
-def _sync(connection: sqlite3.Connection) -> None:
-    connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
 
 def _lock(connection: sqlite3.Connection, path: Path) -> None:

@@ -132,11 +132,33 @@ def test_what_it_cannot_do_is_refused_and_changes_nothing():
         (lambda: policy.predict(pd.DataFrame({"x": [1]})), "knows no actions"),
         (lambda: policy.learn({"x": 1}, "c", 1, actions=["a"]), "not among those allowed"),
         (lambda: policy.learn({"x": 1, "y": float("inf")}, "c", 1), "'y' is infinite"),
+        (lambda: policy.learn({"x": 1}, "c", 1e20), "outside the range"),
+        (lambda: new_policy("bilinear").decide({}), "Give `actions`"),
+        (lambda: new_policy(actions=["a"]).decide({}, {"a": {"x": 1}}), "bilinear"),
         (lambda: otree_cli.explain(policy).features, "never fitted"),
     ]:
         with pytest.raises(InputError, match=cause):
             call()
     assert (policy.actions, policy._decider.schema.encoder.columns) == ((), ())
+
+
+@pytest.mark.parametrize("algo", ["shortlist", "bilinear"])
+def test_a_late_measurement_far_from_zero_is_learned(algo):
+    policy = new_policy(algo, epsilon=0.5, bits=16)
+    for number in range(900):
+        context = {"year": random.uniform(1950, 2000)} if number > 550 else {}
+        action, propensity = policy.decide(context, ["old", "new"])
+        policy.learn(
+            context, action, (action == "new") == (context.get("year", 0) > 1975), propensity, ["old", "new"]
+        )
+    assert [policy.decide({"year": year}, ["old", "new"], 0)[0] for year in (1955, 1995)] == ["old", "new"]
+
+
+def test_numbers_in_a_feature_that_began_as_a_word_get_a_warning():
+    policy = new_policy()
+    policy.learn({"age": "unknown"}, "a", 1)
+    with pytest.warns(UserWarning, match="'age' was first a word"):
+        policy.learn({"age": 31}, "a", 1)
 
 
 def test_long_ids_are_different_actions():

@@ -64,8 +64,84 @@ def test_actions_that_never_come_again_are_learned_by_their_features(live, otree
         assert otree_cli.evaluate(policy, "live.db").warnings[-1].code == "training_log"
         actions = {"old": {"topic": "sport"}, "new": {"topic": "art"}}
         assert otree_cli.load_policy(policy).decide({"likes": "art"}, actions, 0) == ("new", 1)
+    itself = otree_cli.evaluate(None, "live.db", probability="propensity")
+    assert itself.gain.low == itself.gain.high == 0
     live("next.db", policy="p.otree", epsilon=0.5).play(150, news)
     assert otree_cli.evaluate("live.db", "next.db").estimates["snips"].value == 1
+
+
+@pytest.mark.parametrize("kind", ["rule", "linucb", "catalogue", "text", "own actions", "new"])
+@pytest.mark.parametrize("ids", [3, 150])
+def test_a_policy_is_judged_on_what_it_would_answer(live, log, kind, ids):
+    """So on a log that it served, every weight is 1, though some actions are new, and some tie."""
+    log = log.rename(columns={"reward": "paid", "age": "reward"})
+    if kind in ("text", "own actions"):
+        lines = ["1:-1:0.5 | x", "2:0:0.5 | x"] if kind == "text" else ["shared | x\n0:-1:0.5 | y\n| z\n"]
+        Path("log.vw").write_text("\n".join(lines * 30) + "\n")
+        policy = otree_cli.fit("log.vw")[0]
+    elif kind == "catalogue":
+        catalogue = pd.DataFrame({"name": ["mail", "None", "007"], "size": [1, 2, 3]})
+        policy = otree_cli.fit(log, reward="paid", action_features=catalogue)[0]
+    else:
+        policy = (
+            otree_cli.new_policy("bilinear")
+            if kind == "new"
+            else otree_cli.fit(log, algo=kind, reward="paid")[0]
+        )
+    policy.save("p.otree")
+
+    def world():
+        names = random.sample(["mail", "None", "1"], random.randint(0, 2)) + random.sample(
+            range(2, 2 + ids), 2
+        )
+        actions = {str(name): {"size": random.randint(1, 3)} for name in names}
+        return {"reward": random.randint(18, 80), "shop": random.choice("xy")}, actions, str(names[-1])
+
+    live(policy="p.otree", frozen=True).play(120, world)
+    report = otree_cli.evaluate(
+        policy, "live.db", epsilon=0.3, by="shop", against=otree_cli.new_policy("bilinear")
+    )
+    assert report.effective_sample_size == pytest.approx(120)
+    assert report.estimates["ips"].value == pytest.approx(report.logged.value)
+    assert (report.gain_over_logged.value, list(report.segments)) == (pytest.approx(0, abs=0.2), ["x", "y"])
+    assert ("positions" in report.notes.get("actions", "")) == (ids > 100)
+    assert "leak" not in [warning.code for warning in report.warnings]
+
+
+def test_an_actions_feature_that_varies_is_a_column(live):
+    def world():
+        sale = random.random() < 0.5
+        return {}, {"a": {"sale": sale, "size": 1}, "b": {"sale": False}}, "a" if sale else "b"
+
+    live(frozen=True).play(300, world)
+    policy, report = otree_cli.fit("live.db", algo="rule")
+    assert (report.verdict, list(report.features)) == ("gain", ["action.a.sale"])
+    policy.save("p.otree")
+    service = live("next.db", policy="p.otree", epsilon=0)
+    service.play(40, world)
+    assert otree_cli.evaluate(policy, "next.db").estimates["ips"].value == 1
+    assert len(service.notices) == 1
+
+
+@pytest.mark.parametrize("algo", ["rule", "bilinear"])
+def test_repeat_users_are_units_and_a_stray_word_is_a_gap(live, algo):
+    ages = iter([*range(100), "unknown", *range(199)])
+
+    def world():
+        return {"user": {"id": f"u{random.randrange(25)}"}, "age": next(ages), "weight": -1}, "ab", "a"
+
+    live(frozen=True).play(300, world)
+    report = otree_cli.fit("live.db", algo=algo)[1]
+    assert (report.unit, report.units) == ("user.id", 25)
+    assert report.notes["words in age"] == "live.db, event 101: 'age' holds numbers, so 'unknown' is a gap."
+    assert algo == "bilinear" or report.features["age"].startswith("numbers")
+
+
+def test_a_refit_says_that_the_served_policy_had_prices(live, log):
+    otree_cli.fit(log, algo="rule", action_cost={"mail": 0.1})[0].save("p.otree")
+    live(policy="p.otree").play(60, lambda: ({}, ("mail", "None"), "mail"))
+    assert "--action-cost" in otree_cli.fit("live.db", algo="rule")[1].notes["prices"]
+    assert "prices" not in otree_cli.fit("live.db", algo="rule", action_cost={"mail": 0.1})[1].notes
 
 
 def test_a_policys_own_names_for_its_columns_do_not_mislead(live, log):

@@ -1,3 +1,4 @@
+import os
 import sqlite3
 from pathlib import Path
 
@@ -7,7 +8,6 @@ import pytest
 import otree_cli
 from otree_cli.io.source import read_table
 from otree_cli.models.adagrad import MEAN, ROUNDS
-from otree_cli.service import learning
 
 
 def logged():
@@ -61,27 +61,26 @@ def test_a_deferred_event_waits_from_its_activation_or_teaches_nothing(live):
 
 
 @pytest.mark.parametrize("algo", ["auto", "shortlist", "linucb"])
-def test_a_restart_learns_just_what_its_checkpoint_lacks(live, segments, monkeypatch, algo):
-    monkeypatch.setattr(learning, "_CHECKPOINT_EVENTS", 50)
+def test_a_restart_learns_just_what_its_checkpoint_lacks(live, segments, algo):
     service = live(algo=algo)
     service.play(70, segments)
     service.learner.save_if_due()
-    service.play(45, segments)
+    service.play(5, segments)
     service.learner.save_if_due()
     answer = service.rank(eventId="open")
     request = {
         "contextFeatures": [{"user": {"segment": "a", "age": 30}}],
         "actions": [{"id": "a"}, {"id": "b"}],
     }
-    before = service.learner.ranker.opinion(request)
+    before = service.learner.ranker.opinion(request).scores
     service.kill()
 
     service = live(frozen=True)
-    assert service.health == {"ranked": 116, "pending": 1, "late": 0, "learned": 70}
+    assert service.health == {"ranked": 76, "pending": 1, "late": 0, "learned": 70}
     service.stop()
     service = live(algo=algo)
-    assert service.health["learned"] == 115
-    assert service.learner.ranker.opinion(request) == before
+    assert service.health["learned"] == 75
+    assert service.learner.ranker.opinion(request).scores == before
     assert service.rank(eventId="open") == answer
 
 
@@ -97,6 +96,33 @@ def test_the_wait_stands_still_while_the_service_is_down(live, monkeypatch):
     assert service.health["pending"] == 1
     service.wait(20)
     assert service.health["pending"] == 0
+
+
+def test_after_a_kill_the_clock_goes_on_from_the_last_event(live):
+    service = live()
+    service.wait(10_000)
+    service.rank()
+    service.kill()
+    service = live()
+    service.rank()
+    service.wait()
+    assert service.health["learned"] == 2
+
+
+def test_the_log_is_synced_while_a_reader_holds_up_the_checkpoint(live, monkeypatch):
+    service = live()
+    synced = []
+    monkeypatch.setattr("os.fsync", lambda file: synced.append(os.fstat(file).st_ino))
+    service.runner.run(service.store.sync())
+    assert synced == [Path("live.db-wal").stat().st_ino]
+
+
+def test_no_output_replaces_a_database(live, otree, log):
+    live().stop()
+    log.to_csv("log.csv", index=False)
+    assert "is a database" in otree("fit log.csv --out live.db", code=2).stderr
+    with pytest.raises(otree_cli.InputError, match="is a database"):
+        otree_cli.load_policy("live.db").save("live.db")
 
 
 def test_another_policy_takes_over_and_the_same_one_goes_on(live, segments, log):

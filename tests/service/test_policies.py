@@ -21,8 +21,8 @@ def test_an_offline_policy_takes_gaps_and_explores_new_actions(live, log):
     assert service.notices == ["This rule policy cannot go on learning, so it is served as it is."]
     assert service.chances(YOUNG, ["new", "newer"]) == {"new": 0.5, "newer": 0.5}
     assert service.chances({"age": 70}, {"mail": {"size": 2}, "None": {}})["None"] == pytest.approx(0.85)
-    assert "does not use their features" in service.notices[-1]
-    assert "lacks 'city', 'income'" in service.notices[-2]
+    assert "does not use their features" in service.notices[-2]
+    assert "lacks 'city', 'income'" in service.notices[-1]
     status, answer = service.send("rank", {"contextFeatures": [{"age": "old"}], "actions": [{"id": "mail"}]})
     assert status == 400
     assert "'old' in column 'age' is not a number" in answer["error"]["message"]
@@ -62,6 +62,29 @@ def test_a_policy_from_vowpal_wabbit_text_takes_namespaces(live):
     assert [service.rank({"user": {"likes": best}})["rewardActionId"] for best in "ab"] == ["a", "b"]
     service.wait()
     assert service.health["learned"] == 2
+
+
+def test_a_policys_own_column_of_allowed_actions_is_not_passed_over(live, log):
+    otree_cli.fit(log.assign(open="mail|None|007"), algo="rule", eligible="open")[0].save("p.otree")
+    service = live(policy="p.otree")
+    for allowed in ["None|007", ["None", "007"]]:
+        request = {"contextFeatures": [{"open": allowed}], "actions": [{"id": "None"}, {"id": "mail"}]}
+        assert "does not allow 'mail'" in service.send("rank", request)[1]["error"]["message"]
+        assert service.send("rank", request | {"excludedActions": ["mail"]})[0] == 201
+
+
+@pytest.mark.parametrize(
+    "context",
+    [lambda one, other: {"from": {"at": {"x": one}}, "to": {"at": {"x": other}}}, lambda one, _: {"_x": one}],
+)
+def test_the_default_policy_tells_features_apart_by_their_paths(live, context):
+    def world():
+        one, other = random.sample("ab", 2)
+        return context(one, other), "ab", one
+
+    service = live()
+    service.play(150, world)
+    assert [service.chances(context(*pair))["a"] for pair in ["ab", "ba"]] == pytest.approx([0.85, 0.15])
 
 
 def test_a_players_file_takes_numbered_features(live):

@@ -6,38 +6,54 @@ It is read as a table, whose actions are the ids; or as dsjson is, with each row
 import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from pydantic_core import from_json
 
 from otree_cli.core.arrays import TEXT, ActionFeatures, Array
 from otree_cli.core.errors import InputError
-from otree_cli.core.limits import MAX_COLUMNS, check_limit
+from otree_cli.core.limits import LARGEST_NUMBER, MAX_COLUMNS, check_limit
+from otree_cli.core.seeds import stream
 from otree_cli.io.database import last_settled, reading
 from otree_cli.io.formats.rank_request import (
     EVENT_ID,
     EVENT_TIME,
     Request,
+    action_cells,
+    action_columns,
     action_features,
     context_cells,
     context_features,
     offered_actions,
 )
 from otree_cli.io.formats.vw import ELIGIBLE, feature_rows
-from otree_cli.io.spelling import fold, tidy
+from otree_cli.io.nested import Cells
+from otree_cli.io.spelling import fold, fold_name, parse_number, tidy
 from otree_cli.io.table import Dialect, Table
 
 _CHUNK_EVENTS = 5000
 _SAMPLED_EVENTS = 2000
-_MOST_STEADY_ACTIONS = 100
-_MOST_STEADY_COLUMNS = 1000
+MOST_COLUMNS = 1000
+"""Of contexts that are worth reading as a table."""
+_MOST_LEVELS = 20
+"""Numbers with no more distinct values may be a scale, such as 1, 2 and "more"."""
 _EVENTS = """
 SELECT number, id, time, action, propensity, reward, request FROM events
 WHERE number > ? AND number <= ? AND clock IS NOT NULL ORDER BY number LIMIT ?
 """
+
+
+class Survey(NamedTuple):
+    actions: int
+    has_action_features: bool
+    varying: frozenset[str]
+    """The folded names of the actions' columns that differ between requests."""
+    columns: int
+    """Of the contexts."""
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
@@ -50,7 +66,6 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         notices = _waiting(connection, path, last)
         while events := connection.execute(_EVENTS, (done, last, _CHUNK_EVENTS)).fetchall():
             numbers, ids, times, actions, propensities, rewards, bodies = zip(*events, strict=True)
-            requests = [from_json(body) for body in bodies]
             columns: dict[str, Array] = {
                 EVENT_ID: np.array(ids, TEXT),
                 EVENT_TIME: np.array(times),
@@ -58,93 +73,110 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
                 "reward": np.array(rewards),
                 "propensity": np.array(propensities),
             }
-            if dialect.multi_line:
-                parts = _with_own_actions(requests, columns)
-            else:
-                parts = _as_columns(requests, columns, spellings)
-                check_limit(str(path), len(spellings), MAX_COLUMNS, "features", "Use --algo bilinear.")
-                if any(action.get("features") for action in requests[-1]["actions"]):
-                    notices["action_features"] = (
-                        "The actions are told apart by their ids here. --algo bilinear uses their features."
-                    )
             done = numbers[-1]
-            yield Table(
-                str(path),
-                lines=np.array(numbers),
-                unit="event",
-                position=size * done / last,
-                notices=notices,
-                **parts,
-            )
+            kept = np.array(bodies, TEXT) if dialect.keeps_requests else None
+            table = Table(str(path), columns, np.array(numbers), "event", decimal=".", requests=kept)
+            table = replace(table, position=size * done / last, notices=notices, open_ended=True)
+            requests = [from_json(body) for body in bodies]
+            table = _with_own_actions(table, requests) if dialect.multi_line else _with_ids(table, requests)
+            yield _with_features(table, _cells(requests, dialect, spellings))
     if not done:
         raise InputError(
             f"{path} has no event whose wait for a reward has ended. {''.join(notices.values())}"
         )
 
 
-def needs_own_actions(paths: Sequence[Path]) -> bool:
-    """Whether the ids are too many or do not settle the features, or a table would be too wide."""
-    features: dict[str, set[str]] = defaultdict(set)
+def survey(databases: Mapping[Path, int]) -> Survey:
+    """From an even sample of each database's events, up to the one with this number."""
+    first: dict[str, Cells] = {}
+    varying: set[str] = set()
     names: set[str] = set()
-    for path in paths:
-        last = last_settled(path)
+    for path, last in databases.items():
         with reading(path) as connection:
-            for start in range(0, last, 1 + last // _SAMPLED_EVENTS):
+            for start in stream("survey").permutation(last)[:_SAMPLED_EVENTS].tolist():
                 for *_, body in connection.execute(_EVENTS, (start, start + 1, 1)):
                     request = from_json(body)
                     names.update(context_cells(request))
                     for action in offered_actions(request):
-                        features[action["id"]].add(json.dumps(action.get("features") or [], sort_keys=True))
-    described = any(own != {"[]"} for own in features.values())
-    varying = sum(map(len, features.values())) >= 2 * len(features)
-    return (described and (varying or len(features) > _MOST_STEADY_ACTIONS)) or len(
-        names
-    ) > _MOST_STEADY_COLUMNS
+                        cells = action_cells(action)
+                        if cells != (earlier := first.setdefault(action["id"], cells)):
+                            varying.update(name for name, _ in cells.items() ^ earlier.items())
+    return Survey(len(first), any(first.values()) or bool(varying), action_columns(varying), len(names))
 
 
 def _waiting(connection: sqlite3.Connection, path: Path, last: int) -> dict[str, str]:
     count = connection.execute("SELECT count(clock) FROM events WHERE number > ?", (last,)).fetchone()[0]
-    notice = f"{count:,} event(s) in {path} are left out until the service has waited for their rewards."
+    notice = (
+        f"{count:,} event(s) in {path} are left out until their wait has ended. It passes only while the "
+        "service runs."
+    )
     return {f"waiting in {path}": notice} if count else {}
 
 
-def _with_own_actions(requests: list[Request], columns: dict[str, Array]) -> dict[str, Any]:
+def _with_own_actions(table: Table, requests: list[Request]) -> Table:
     offered = [offered_actions(request) for request in requests]
     ids = [[action["id"] for action in own] for own in offered]
-    places = [own.index(action) for own, action in zip(ids, columns["action"].tolist(), strict=True)]
+    places = [own.index(action) for own, action in zip(ids, table.columns["action"].tolist(), strict=True)]
     counts = np.array([len(own) for own in ids])
     rows = feature_rows([action_features(action) for own in offered for action in own])
     tags = np.array([name for own in ids for name in own], TEXT)
-    return {
-        "columns": columns | {"action": np.array(places, np.float64)},
-        "sparse": feature_rows([context_features(request) for request in requests]),
-        "actions": ActionFeatures(rows, np.cumsum(counts) - counts, counts, tags),
-    }
-
-
-def _as_columns(
-    requests: list[Request], columns: dict[str, Array], spellings: dict[str, str]
-) -> dict[str, Any]:
-    """`spellings` has the first spelling of each feature so far, by its folded name."""
-    lists = ([action["id"] for action in offered_actions(request)] for request in requests)
-    columns[ELIGIBLE] = np.array(
-        [json.dumps(own, ensure_ascii=False).replace("|", r"\|") for own in lists], TEXT
+    return replace(
+        table,
+        columns=table.columns | {"action": np.array(places, np.float64)},
+        sparse=feature_rows([context_features(request) for request in requests]),
+        actions=ActionFeatures(rows, np.cumsum(counts) - counts, counts, tags),
     )
+
+
+def _with_ids(table: Table, requests: list[Request]) -> Table:
+    lists = ([action["id"] for action in offered_actions(request)] for request in requests)
+    cells = [json.dumps(own, ensure_ascii=False).replace("|", r"\|") for own in lists]
+    return replace(table, columns=table.columns | {ELIGIBLE: np.array(cells, TEXT)})
+
+
+def _cells(
+    requests: list[Request], dialect: Dialect, spellings: dict[str, str]
+) -> dict[str, dict[int, object]]:
+    """Each feature's values, by row. `spellings` has each feature's first so far, by its folded name."""
     given: dict[str, dict[int, object]] = defaultdict(dict)
     for row, request in enumerate(requests):
-        for name, value in context_cells(request).items():
+        own = context_cells(request)
+        for action in offered_actions(request) if dialect.action_columns else ():
+            own |= {
+                name: cell
+                for name, cell in action_cells(action).items()
+                if fold_name(name) in dialect.action_columns
+            }
+        for name, value in own.items():
             given[name][row] = value
     cells: dict[str, dict[int, object]] = defaultdict(dict)
     for name, values in given.items():
-        cells[spellings.setdefault(fold(name), tidy(name))].update(values)
+        # Beside each row's own actions, columns serve only as units, segments and weights.
+        if not dialect.multi_line or len(spellings) < MOST_COLUMNS or fold(name) in spellings:
+            cells[spellings.setdefault(fold(name), tidy(name))].update(values)
+    check_limit("The database", len(spellings), MAX_COLUMNS, "features", "Use --algo bilinear.")
+    return cells
+
+
+def _with_features(table: Table, cells: dict[str, dict[int, object]]) -> Table:
+    """No one can correct a cell here, so a few words among measurements are gaps."""
+    columns = dict(table.columns)
+    notices = dict(table.notices)
     nominal = set()
     for name, values in cells.items():
-        rows = list(values)
-        if not any(isinstance(value, str) for value in values.values()):
-            columns[name] = np.full(len(requests), np.nan)
-            columns[name][rows] = list(values.values())
+        words = [row for row, value in values.items() if isinstance(value, str)]
+        numbers = {value for value in values.values() if not isinstance(value, str)}
+        if words and (len(numbers) <= _MOST_LEVELS or len(words) > len(values) / 2):
+            columns[name] = np.zeros(len(table), TEXT)
+            columns[name][list(values)] = [str(value).strip() for value in values.values()]
+            nominal.add(name)
             continue
-        columns[name] = np.zeros(len(requests), TEXT)
-        columns[name][rows] = [str(value).strip() for value in values.values()]
-        nominal.add(name)
-    return {"columns": columns, "nominal": frozenset(nominal), "open_ended": True}
+        columns[name] = np.full(len(table), np.nan)
+        read = (parse_number(fold(own), ".") if isinstance(own, str) else own for own in values.values())
+        columns[name][list(values)] = np.array(list(read), np.float64).clip(-LARGEST_NUMBER, LARGEST_NUMBER)
+        if gaps := [row for row in words if np.isnan(columns[name][row])]:
+            word = str(values[gaps[0]])[:40]
+            notices[f"words in {name}"] = (
+                f"{table.place(gaps)}: {name!r} holds numbers, so {word!r} is a gap."
+            )
+    return replace(table, columns=columns, notices=notices, nominal=frozenset(nominal))

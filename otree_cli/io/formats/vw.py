@@ -306,7 +306,8 @@ def event_features(content: dict[str, Any], space: str = "", depth: int = 0) -> 
         if key.startswith("_"):
             found += [(_index(space, word), 1.0) for word in str(value).split()] if key == "_text" else []
         elif isinstance(value, str):
-            found.append((_index(space, key, value), 1.0))
+            index = _index if len(value) < 200 else _index.__wrapped__  # Long texts would fill the memory.
+            found.append((index(space, key, value), 1.0))
         elif isinstance(value, dict):
             found += event_features(value, key, depth + 1)
         elif isinstance(value, list):
@@ -340,8 +341,3 @@ def feature_rows(rows: Sequence[list[Feature]]) -> SparseRows:
     indptr = np.array([0, *accumulate(map(len, rows))], np.int64)
     indices = np.array([index for row in rows for index, _ in row], np.uint32)
     return SparseRows(indptr, indices, np.array([value for row in rows for _, value in row], np.float32))
-
-
-def named_action(name: str, features: object) -> dict[str, object]:
-    """As an object of `_multi`. Its name is a feature too, for what its other features do not explain."""
-    return {"": features, "i": {"id": name}}

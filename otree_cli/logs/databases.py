@@ -1,0 +1,61 @@
+"""How to read the service's databases as a log: with actions that are ids, or with each row's own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from otree_cli.io.formats.rank_request import action_columns
+from otree_cli.io.formats.sqlite import MOST_COLUMNS, survey
+from otree_cli.io.source import Input
+from otree_cli.io.table import Dialect
+from otree_cli.logs.options import LogOptions
+from otree_cli.logs.schema import Schema
+
+_MOST_ACTIONS = 100
+_MOST_ACTION_COLUMNS = 300
+"""Past either, a model of the actions' features learns more than one for each id."""
+
+
+def database_dialect(
+    source: Input, options: LogOptions, policies: Sequence[Schema], algo: str | None
+) -> tuple[Dialect, dict[str, str]]:
+    """Also gives notes. With no `algo` the log only judges policies, and is read as suits it, not them."""
+    found = survey(source.databases)
+    many = found.has_action_features and (
+        found.actions > _MOST_ACTIONS or len(found.varying) > _MOST_ACTION_COLUMNS
+    )
+    if algo and policies:
+        own_actions = policies[0].dialect.multi_line
+    elif algo in (None, "auto"):
+        own_actions = (many or found.columns > MOST_COLUMNS) and not _needs_ids(options, policies)
+    else:
+        own_actions = algo == "bilinear" and options.action_features is None
+    has_catalogue = options.action_features is not None or any(own.catalogue for own in policies)
+    notes = {}
+    if own_actions:
+        notes["actions"] = (
+            "Each request brings its own actions, so the actions here are positions in its list."
+        )
+    elif algo and found.has_action_features and has_catalogue:
+        notes["actions"] = "The actions' features are those of --action-features, and not the requests'."
+    elif algo and many:
+        notes["actions"] = "Each id is learned on its own. --algo bilinear would learn from their features."
+    known = action_columns(name for own in policies for name in own.encoder.kinds)
+    columns = frozenset() if own_actions else known | found.varying
+    return replace(
+        source.dialect, multi_line=own_actions, action_columns=columns, keeps_requests=not algo
+    ), notes
+
+
+def _needs_ids(options: LogOptions, policies: Sequence[Schema]) -> bool:
+    """Whether an option names an action, or picks among the features."""
+    of_features = (
+        options.features,
+        options.drop,
+        options.text,
+        options.outcome,
+        options.worth,
+        options.guardrail,
+    )
+    of_actions = (options.action_cost, options.actions, options.eligible, options.per_unit)
+    named = options.baseline not in (None, "logged") or options.action_features is not None
+    return any(of_features) or any(of_actions) or named or any(own.priced for own in policies)
