@@ -159,7 +159,8 @@ def growth(folder: Path) -> None:
     with Service.on(folder / "growth.db", WAIT) as service:
         for stretch in range(1, 11):
             rate, *milliseconds = load(service.port, STRETCH, 10)
-            memory = psutil.Process(service.process.pid).memory_info().rss / 1e6
+            held = psutil.Process(service.process.pid).memory_info()
+            memory = (held.rss - getattr(held, "shared", 0)) / 1e6  # Libraries' pages come and go.
             disk = sum(path.stat().st_size for path in folder.glob("growth.db*")) / 1e6
             sizes = [f"{memory:.0f}", f"{disk:,.0f}"]
             rows.append(

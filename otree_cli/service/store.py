@@ -34,7 +34,7 @@ class Checkpoint(NamedTuple):
 
 
 _EVENTS = f"SELECT {', '.join(Event._fields)} FROM events"
-_MOST_UNSYNCED_PAGES = 20_000
+_LONG_LOG_PAGES = 10_000
 _CHECKPOINT = "PRAGMA wal_checkpoint(PASSIVE)"
 _NEXT_NUMBER = "(SELECT max(number) + 1 FROM events)"
 
@@ -53,7 +53,7 @@ class Store:
             _lock(stack.enter_context(_connect(Path(f"{path.resolve()}-lock"), timeout=0)), path)
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = NORMAL")
-            connection.execute(f"PRAGMA wal_autocheckpoint = {_MOST_UNSYNCED_PAGES}")
+            connection.execute(f"PRAGMA wal_autocheckpoint = {4 * _LONG_LOG_PAGES}")
             if not self._one("SELECT count(*) FROM sqlite_master"):
                 connection.executescript(SCHEMA)
             self._background = stack.enter_context(_connect(path))
@@ -148,15 +148,19 @@ class Store:
     async def sync(self) -> None:
         """Have the disk take what only the operating system has so far.
 
-        Another thread does most of it. The rest must meet no write, or the write-ahead log would only grow.
+        Another thread does that. But a write-ahead log starts over only after a checkpoint that met no write,
+        for which requests must wait. So that is seldom done, and only once little is left for it.
         """
-        await asyncio.to_thread(self._sync_most)
-        self._connection.execute(_CHECKPOINT).fetchall()
+        if await asyncio.to_thread(self._sync_most) > _LONG_LOG_PAGES:
+            for _ in range(3):
+                await asyncio.to_thread(self._sync_most)
+            self._connection.execute(_CHECKPOINT).fetchall()
 
-    def _sync_most(self) -> None:
+    def _sync_most(self) -> int:
+        """Returns the pages in the write-ahead log."""
         with self._write_ahead_log.open("rb+") as file:  # A checkpoint that a reader holds up syncs nothing.
             os.fsync(file.fileno())
-        self._background.execute(_CHECKPOINT).fetchall()
+        return int(self._background.execute(_CHECKPOINT).fetchall()[0][1])
 
     def _one(self, query: str, *values: object) -> Any:
         return self._connection.execute(query, values).fetchone()[0]
