@@ -82,10 +82,10 @@ def earnings(folder: Path) -> None:
                 service.client.settle()
                 verdicts.append(otree_cli.fit(database)[1].verdict)
         earned = ["", ""] if noise else [f"{np.mean(shares):.1%}", f"{min(shares):.1%}"]
-        counts = ", ".join(f"{verdicts.count(name)} `{name}`" for name in sorted(set(verdicts)))
-        rows.append([f"`{algo}`{', on noise' if noise else ''}", *earned, counts])
+        counts = ", ".join(f"{verdicts.count(name)} {name}" for name in sorted(set(verdicts)))
+        rows.append([f"{algo}{', on noise' if noise else ''}", *earned, counts])
     title = f"The share of what epsilon allows that is earned in rounds 4,000 to 5,000, over {SEEDS} runs"
-    report(title, ["", "mean", "least", "`fit` on the database"], rows)
+    report(title, ["", "mean", "least", "fit on the database"], rows)
 
 
 class Survival(NamedTuple):
@@ -201,7 +201,7 @@ def peeking(folder: Path) -> None:
     cells = [f"{share:.1%}" for share in shares]
     title = f"Of {LOGS} live logs with no gain, the share on which any of {LOOKS} looks shows one"
     rows = [["a plan by segment", *cells[:2]], ["the live policy itself", *cells[2:]]]
-    report(title, ["against one stated action", "plain", "`--sequential`"], rows)
+    report(title, ["against one stated action", "plain", "sequential"], rows)
 
 
 def main() -> None:

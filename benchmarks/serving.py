@@ -136,7 +136,7 @@ def speed(folder: Path) -> None:
                 ("learning, 1 event in 10 rewarded", "", 10, CONNECTIONS),
                 ("learning, every event rewarded", "", 1, CONNECTIONS),
                 ("frozen, 1 in 10", "--frozen", 10, CONNECTIONS),
-                ("`--algo shortlist`, 1 in 10", "--algo shortlist", 10, CONNECTIONS),
+                ("shortlist, 1 in 10", "--algo shortlist", 10, CONNECTIONS),
                 ("learning, 1 in 10, one connection", "", 10, 1),
             ]
         ):
