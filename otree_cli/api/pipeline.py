@@ -168,7 +168,8 @@ class Pipeline:
         tally = self.tally
         policy = self.source.policy
         options = self.source.options
-        vouched = options.features is not None or (policy and policy.trusted)
+        # A request's features cannot come from its outcome.
+        vouched = options.features is not None or (policy and policy.trusted) or self.source.first.is_live
         warnings = [] if vouched else leak_warnings(log, self.schema.roles, options.drop)
         numbered = enumerate(self.sample.judged.choices, 1)
         choices = {"the policy" if number == 1 else f"policy {number}": chosen for number, chosen in numbered}

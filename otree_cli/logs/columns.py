@@ -71,7 +71,7 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
         watched.append(unit)
     if unit and unit not in (time, IDENTICAL):
         gone[unit] = "the unit"
-    if (source.decisions or source.probability) and not vouched:
+    if (source.decisions or source.probability) and not vouched and not table.is_live:
         # With no policy to go by, an outcome among the columns would bias the reward model.
         gone |= dict.fromkeys(
             leaking_columns(log.with_features(features), source.roles), "gives the outcome away"

@@ -137,6 +137,16 @@ def test_repeat_users_are_units_and_a_stray_word_is_a_gap(live, algo):
     assert algo == "bilinear" or report.features["age"].startswith("numbers")
 
 
+def test_a_feature_that_settles_the_reward_is_no_leak_since_it_came_first(live):
+    def world():
+        visitor = random.choice(["a", "b", "bot"])
+        return {"visitor": visitor}, "ab", visitor
+
+    live(frozen=True).play(400, world)
+    assert otree_cli.fit("live.db", algo="rule")[1].verdict == "gain"
+    assert "visitor" not in otree_cli.evaluate(None, "live.db", probability="propensity").left_out
+
+
 def test_a_refit_says_that_the_served_policy_had_prices(live, log):
     otree_cli.fit(log, algo="rule", action_cost={"mail": 0.1})[0].save("p.otree")
     live(policy="p.otree").play(60, lambda: ({}, ("mail", "None"), "mail"))
