@@ -17,8 +17,6 @@ from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import Distribution, EstimatesRewards, OnlinePolicy
 
 _KEPT_ROWS = 10_000
-_FIRST_ROWS = 1000
-"""The latest rows are learned first, since `kernel-ucb` takes its landmarks from the first that it sees."""
 _LEAST_ROOM = 8
 _CLIP = 5
 _MOST_COLUMNS = 500
@@ -159,7 +157,8 @@ class GrowingPolicy(OnlinePolicy):
             self.reward_range = (float(rows.rewards.min()), float(rows.rewards.max()))
         self.inner = algorithm.new_policy(self.room, len(self.columns) + 1)
         if rows:
-            order = np.roll(np.arange(len(rows)), min(_FIRST_ROWS, len(rows) // 10))
+            # The latest tenth comes first, since `kernel-ucb` takes its landmarks from its first rows.
+            order = np.roll(np.arange(len(rows)), len(rows) // 10)
             self.inner.update(self._taught(rows.as_log(self.room).take(order)))
 
     def _moments(self, rows: SparseRows) -> Floats:

@@ -29,10 +29,8 @@ from otree_cli.models.trees import Trees
 
 _SCHEMA_KEYS = ("roles", "encoder", "actions", "prices", "label_type", "catalogue", "trusted")
 _IF_ABSENT: dict[str, Any] = {"counts": (), "surcharges": (), "adjusts": False, "scale_categories": False}
-_IF_ABSENT |= dict.fromkeys(["catalogue", "explanation", "set_effects", "seen"]) | {
-    "deducts": False,
-    "epsilon": 0.0,
-}
+_IF_ABSENT |= dict.fromkeys(["catalogue", "explanation", "set_effects", "seen"])
+_IF_ABSENT |= {"deducts": False, "epsilon": 0.0}
 
 
 def save_decider(decider: Decider, path: Path) -> None:

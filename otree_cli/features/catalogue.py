@@ -9,8 +9,9 @@ import numpy as np
 from otree_cli.core.arrays import ActionFeatures, SparseRows
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
+from otree_cli.features.cells import CellEncoder
 from otree_cli.features.columns import read_labels
-from otree_cli.features.encoding import CellEncoder, Encoder, fit_encoder
+from otree_cli.features.encoding import Encoder, fit_encoder
 from otree_cli.features.hashing import hash_name
 from otree_cli.features.selection import Selection, select_features
 from otree_cli.io.spelling import match_labels, tidy
@@ -31,6 +32,9 @@ class Catalogue:
         if not actions:
             raise InputError("There must be at least one action.")
         names = tuple(tidy(str(name)) for name in actions)
+        if all(actions.values()):  # Adding the names to all rows at once is several times as quick.
+            features = SparseRows.join([self._cells.encode(own) for own in actions.values()])
+            return Catalogue(names, self.encoder, _with_names(features, names))
         rows = [
             self.rows[place : place + 1]
             if place >= 0 and not own

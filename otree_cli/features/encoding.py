@@ -1,26 +1,22 @@
 """Turn features into numbers, in a way learned from training rows alone."""
 
-import functools
-import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
 from typing import Any, Literal
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, Array, Floats, Ints, Matrix, SparseRows, as_rows, is_dense
+from otree_cli.core.arrays import Floats, Ints, Matrix, SparseRows, as_rows, is_dense
 from otree_cli.core.errors import InputError, listing
-from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.core.log import Log
 from otree_cli.features.columns import Categories, read_answers, read_categories, read_numbers
 from otree_cli.features.hashing import hash_categories, hash_name
 from otree_cli.features.selection import Column, Derived, Features
 from otree_cli.io.formats.rank_request import column_for
-from otree_cli.io.spelling import fold, tidy
-from otree_cli.io.table import Table, shows_decimal_comma, spell_cell
+from otree_cli.io.spelling import fold
+from otree_cli.io.table import Table
 
 EncodingLayout = Literal["matrix", "rows", "hashed", "codes"]
 """One-hot columns; the same as `SparseRows`; hashed rows; or a column a feature, with NaN for gaps."""
@@ -33,7 +29,6 @@ Hashed = tuple[Ints | int, Floats | float]
 """A column's index and value in each row, or in all rows."""
 _Reader = Callable[[Table, str], Column]
 _READERS: dict[str, _Reader] = {"text": read_categories, "number": read_numbers, "answer": read_answers}
-_NUMBERS = (float, int, bool, np.float64, np.float32, np.int64, np.int32)
 
 
 @dataclass(frozen=True)
@@ -277,84 +272,3 @@ def _fit_column(name: str, column: Column) -> NumberColumn | TextColumn:
 
 def is_yes_or_no(column: Column) -> bool:
     return isinstance(column, np.ndarray) and bool(np.all((column == 0) | (column == 1) | np.isnan(column)))
-
-
-class CellEncoder:
-    """Encodes one mapping as an encoder does a table's row, without making a table."""
-
-    def __init__(self, encoder: Encoder, comma_seen: bool = False) -> None:
-        self._encoder = encoder
-        self._comma_seen = comma_seen
-        self._hashed = encoder.layout == "hashed"
-        # Dates, words and a rule's codes are rare in a request handler, and take the general way.
-        self._quick = not encoder.derived and encoder.layout != "codes"
-        starts = itertools.accumulate((column.width for column in encoder.columns), initial=0)
-        self._plan = [
-            (column.name, column, start, hash_name(fold(column.name)), hash_name(f"{fold(column.name)}="))
-            for column, start in zip(encoder.columns, starts, strict=False)
-        ]
-        self._indptr = np.array([0, len(encoder.columns)])
-        self._width = encoder.width
-        self._category = functools.lru_cache(2**14, typed=True)(self._find_category)
-
-    def encode(self, context: Mapping[str, object]) -> Any:
-        try:
-            return self._quickly(context) if self._quick else self._by_table(context)
-        except (KeyError, TypeError):  # A name in another case, or a cell that needs reading.
-            return self._by_table(context)
-
-    def _quickly(self, context: Mapping[str, Any]) -> "Floats | SparseRows":
-        places = []
-        values = []
-        for number, (name, column, start, own, gap) in enumerate(self._plan):
-            value = context[name]
-            if type(column) is TextColumn:
-                place = self._category(number, value)
-                value = 1.0
-            elif type(value) in _NUMBERS and -LARGEST_NUMBER <= value <= LARGEST_NUMBER:
-                place = own if self._hashed else start
-            elif value is not None and value == value:
-                raise TypeError
-            elif self._hashed:
-                place = gap
-                value = 1.0
-            else:
-                places.append(start + 1 if column.flagged else -1)  # type: ignore[union-attr]
-                values.append(1.0)
-                place = start
-                value = column.median  # type: ignore[union-attr]
-            places.append(place)
-            values.append(value)
-        if self._hashed:
-            return SparseRows(self._indptr, np.array(places, np.uint32), np.array(values, np.float32))
-        row = np.zeros(self._width + 1)  # What sets nothing goes to the spare place, -1.
-        row[places] = values
-        matrix = row[None, :-1].copy()
-        return as_rows(matrix) if self._encoder.layout == "rows" else matrix
-
-    def _find_category(self, number: int, value: object) -> int:
-        name, column, start, *_ = self._plan[number]
-        assert isinstance(column, TextColumn)
-        cell = read_categories(one_row_table({name: value}), name)
-        if self._hashed:
-            return int(np.ravel(column.hashed(cell)[0])[0])
-        return start + position if (position := int(column.positions(cell)[0])) >= 0 else -1
-
-    def _by_table(self, context: Mapping[str, object]) -> Any:
-        table = one_row_table(context)
-        table = replace(table, comma_seen=self._comma_seen or shows_decimal_comma(table))
-        return self._encoder.encode(self._encoder.read(table))
-
-
-def one_row_table(context: Mapping[str, object], prefix: str = "") -> Table:
-    """A mapping inside it gives columns such as `user.age`."""
-    columns: dict[str, Array] = {}
-    for key, value in context.items():
-        name = tidy(f"{prefix}{key}")
-        if isinstance(value, Mapping):
-            columns |= one_row_table(value, f"{name}.").columns
-        elif isinstance(value, Real) and not isinstance(value, bool):
-            columns[name] = np.array([value], np.int64 if isinstance(value, Integral) else np.float64)
-        else:
-            columns[name] = np.array(["" if value is None else str(spell_cell(value)).strip()], TEXT)
-    return Table("the context", columns, np.zeros(1, np.int64), "row")

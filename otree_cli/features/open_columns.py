@@ -10,8 +10,9 @@ import numpy as np
 
 from otree_cli.core.arrays import SparseRows
 from otree_cli.core.limits import MAX_OPEN_COLUMNS
+from otree_cli.features.cells import one_row_table
 from otree_cli.features.columns import category_of, read_answers
-from otree_cli.features.encoding import GAP_COLUMNS, Encoder, NumberColumn, TextColumn, one_row_table
+from otree_cli.features.encoding import GAP_COLUMNS, Encoder, NumberColumn, TextColumn
 from otree_cli.features.hashing import hash_name
 from otree_cli.io.nested import flatten
 from otree_cli.io.spelling import MISSING, fold_name, tidy

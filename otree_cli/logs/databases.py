@@ -41,9 +41,8 @@ def database_dialect(
         notes["actions"] = "Each id is learned on its own. --algo bilinear would learn from their features."
     known = action_columns(name for own in policies for name in own.encoder.kinds)
     columns = frozenset() if own_actions else known | found.varying
-    return replace(
-        source.dialect, multi_line=own_actions, action_columns=columns, keeps_requests=not algo
-    ), notes
+    dialect = replace(source.dialect, multi_line=own_actions, action_columns=columns)
+    return replace(dialect, keeps_requests=bool(policies) and not algo), notes
 
 
 def _needs_ids(options: LogOptions, policies: Sequence[Schema]) -> bool:

@@ -233,9 +233,8 @@ def _actions(
         closed = "the log's first pass"
     decided = [name for column in source.decisions for name in read_labels(sample, column).names]
     others = [] if sample.actions else [name for own in source.earlier for name in own.actions] + decided
-    if (
-        source.judges_requests and not sample.actions
-    ):  # A policy may choose what was offered, and never taken.
+    if source.judges_requests and not sample.actions:
+        # A policy may choose what was offered, and never taken.
         others += read_lists(sample, source.roles.eligible, declared).unknown(declared)
     return sorted_labels([*declared, *unknown_labels(others, sorted_labels(declared))]), closed
 

@@ -15,7 +15,8 @@ from otree_cli.core.arrays import TEXT, ActionFeatures, SparseRows
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ROW_ACTIONS
 from otree_cli.core.log import ActionSet
-from otree_cli.features.encoding import CellEncoder, Encoder, one_row_table
+from otree_cli.features.cells import CellEncoder, one_row_table
+from otree_cli.features.encoding import Encoder
 from otree_cli.features.open_columns import OpenCellEncoder
 from otree_cli.features.selection import Features
 from otree_cli.io.formats import vw_parser

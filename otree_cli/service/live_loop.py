@@ -115,9 +115,8 @@ class LiveLoop:
             if _stated(from_json(earlier.request)) != _stated(request):
                 raise Refusal(409, f"The eventId {event_id!r} belongs to another request. Give each its own.")
             return earlier.answer
-        event_id = (
-            event_id or f"{time.time_ns():016x}{random.getrandbits(64):016x}"
-        )  # The index stays in order.
+        # Ids that start with the time keep the index in order.
+        event_id = event_id or f"{time.time_ns():016x}{random.getrandbits(64):016x}"
         self._learner.ranker.check_allowed(request)
         opinion = self._learner.ranker.opinion(request)
         ids = opinion.ids

@@ -95,6 +95,6 @@ def _check_ids(ids: tuple[str, ...]) -> None:
                 f"The action id {name!r} is blank, has a control character, or is no name in a log."
             )
         seen.add(name)
-    if similar_labels(ids):
-        pair = similar_labels(ids).partition(" count as")[0]
+    if similar := similar_labels(ids):
+        pair = similar.partition(" count as")[0]
         raise InputError(f"The action ids {pair} differ only in spelling, so a log would confuse them.")
