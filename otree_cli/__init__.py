@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from otree_cli.facade.functions import evaluate, explain, fit, predict
     from otree_cli.facade.policy import load_policy, new_policy
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "AgnosticOffsetTree",
     "ArgmaxRegression",

@@ -16,8 +16,8 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: bash .ci/run
@@ -29,11 +29,11 @@ jobs:
     env:
       OTREE_DATA_DIR: ${{ github.workspace }}/.data
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - uses: actions/cache@v4
+      - uses: actions/cache@v5
         with:
           path: .data
           key: rcv1
@@ -41,7 +41,7 @@ jobs:
       - run: otree datasets fetch rcv1
       - run: otree reproduce --out whole-corpus --jobs 2
       - run: cat whole-corpus/README.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: whole-corpus
           path: whole-corpus

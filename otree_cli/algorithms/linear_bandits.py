@@ -17,10 +17,14 @@ from otree_cli.core.policy import Categorical, Distribution, OnlinePolicy
 from otree_cli.features.scaling import Scales
 from otree_cli.models.payoffs import payoff
 
-_EPSILON, _UCB, _THOMPSON, _GAPS = range(4)
+_EPSILON, _UCB, _COARSE_THOMPSON, _GAPS, _THOMPSON = range(5)
+"""Policy files hold these numbers. A player of file version 2 keeps its coarse chances, and plays as it did."""
 _MOST_FULL = 128
 """Past this many features, each action keeps only the diagonal of its covariance."""
 _PENALTY = 0.1
+_REACH = 4.5
+_STEP = 0.25
+"""In standard deviations. These leave each of Thompson sampling's chances within 0.003."""
 _POINTS, _MASSES = np.polynomial.hermite_e.hermegauss(9)
 
 
@@ -178,7 +182,7 @@ def _score(ridge: _Ridge, rows: Rows, row: int, dense: Floats, means: Floats, de
     """Each action's mean, and its standard deviation if the rule needs that."""
     for action in range(len(means)):
         means[action], variance = _moments(ridge, rows, row, action)
-        if ridge.rule not in (_UCB, _THOMPSON):
+        if ridge.rule in (_EPSILON, _GAPS):
             variance = 0.0
         elif dense.size:
             variance = spread(ridge.covariances[action], dense[0])
@@ -187,7 +191,39 @@ def _score(ridge: _Ridge, rows: Rows, row: int, dense: Floats, means: Floats, de
 
 @kernel
 def _thompson(means: Floats, widths: Floats, chances: Floats) -> None:
-    """The chance that each action's draw is the largest, by quadrature."""
+    """The chance that each action's draw is the largest.
+
+    It steps through the largest draw's distribution, at the pace of the narrowest action that can still get
+    there. Each step's mass is shared out by the actions' reversed hazard rates.
+    """
+    chances[:] = 0
+    level = (means - _REACH * widths).max()
+    rivals = np.flatnonzero(means + _REACH * widths >= level)
+    below = np.zeros(len(rivals))
+    hazards = np.zeros(len(rivals))
+    covered = 0.0
+    step = 0.0
+    while step < np.inf:
+        level = max(level + step, np.nextafter(level, np.inf))
+        step = np.inf
+        for place, action in enumerate(rivals):
+            score = (level - means[action]) / widths[action]
+            now = 1.0
+            if score < _REACH:
+                now = math.erfc(-score / 2**0.5) / 2
+                step = min(step, _STEP * widths[action])
+            hazards[place] = (now - below[place]) / (now + below[place] + 1e-300)
+            below[place] = now
+        mass = below.prod() - covered
+        covered += mass
+        mass /= hazards.sum() + 1e-300
+        for place, action in enumerate(rivals):
+            chances[action] += mass * hazards[place]
+
+
+@kernel
+def _coarse_thompson(means: Floats, widths: Floats, chances: Floats) -> None:
+    """Gauss-Hermite quadrature, which is far off where the widths differ much."""
     chances[:] = 0
     rivals = np.flatnonzero(means + 4 * widths >= (means - 4 * widths).max())
     for action in rivals:
@@ -206,6 +242,9 @@ def _choose(ridge: _Ridge, played: int, means: Floats, deviations: Floats, chanc
     """Each action's chance. The play is drawn from these very numbers, so they are true."""
     if ridge.rule == _THOMPSON and ridge.strength > 0:
         _thompson(means, ridge.strength * deviations + 1e-12, chances)
+        return
+    if ridge.rule == _COARSE_THOMPSON and ridge.strength > 0:
+        _coarse_thompson(means, ridge.strength * deviations + 1e-12, chances)
         return
     best = np.argmax(means + ridge.strength * deviations)
     for action in range(len(means)):

@@ -1,6 +1,7 @@
 """Compile hot loops with numba, cached on disk where there is a place to write."""
 
 import functools
+import logging
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -70,6 +71,7 @@ class _Cache:
         try:
             return FunctionCache(self._function)
         except RuntimeError:  # Neither the install nor the user's cache folder can be written to.
+            _warn_of_no_cache()
             return NullCache()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -78,6 +80,14 @@ class _Cache:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._files, name)
+
+
+@functools.cache
+def _warn_of_no_cache() -> None:
+    logging.getLogger("otree_cli").warning(
+        "Note: no folder can keep otree's compiled code, so each run compiles it again, which is slow. "
+        "Set NUMBA_CACHE_DIR to a folder that you can write to."
+    )
 
 
 class _Loading:

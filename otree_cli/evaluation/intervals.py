@@ -11,6 +11,8 @@ _NORMAL = NormalDist()
 TAIL = 0.025
 _TIGHTEST_ROWS = 10_000
 """A confidence sequence is narrowest, beside a plain interval, at this size. It holds at any."""
+_MANY_DEGREES = 100
+"""From here on, Fisher's expansion is right to four digits. Importing SciPy adds a tenth to a streamed fit."""
 
 
 def critical_value(tail: float, sequential_rows: float = 0) -> float:
@@ -23,6 +25,15 @@ def critical_value(tail: float, sequential_rows: float = 0) -> float:
     level = -2 * math.log(2 * TAIL)
     spread = sequential_rows * (level + math.log(level + 1)) / _TIGHTEST_ROWS
     return math.sqrt(2 * (spread + 1) / spread * math.log(math.sqrt(spread + 1) / (2 * tail)))
+
+
+def student_quantile(z: float, freedom: float) -> float:
+    """The t whose tail is that of the normal quantile `z`."""
+    if freedom >= _MANY_DEGREES:
+        return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+    from scipy.special import ndtr, stdtrit
+
+    return -float(stdtrit(freedom, ndtr(-z)))
 
 
 @dataclass(frozen=True)
@@ -80,11 +91,8 @@ class Mean:
         return Interval(self.value, self.value - low * self.error, self.value + high * self.error)
 
     def _reach(self, tail: float, skew: float) -> float:
-        """Cornish and Fisher's expansions. Importing SciPy's t would add a tenth to a streamed fit."""
         z = critical_value(tail, self.sequential_rows)
-        freedom = self.freedom
-        t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
-        return t + max(skew, 0) * (2 * z * z + 1) / 6
+        return student_quantile(z, self.freedom) + max(skew, 0) * (2 * z * z + 1) / 6
 
 
 def tails_over_best(gaps: Sequence[Mean], learned: bool) -> tuple[float, float]:
