@@ -18,7 +18,7 @@ from otree_cli.features.scaling import Scales
 from otree_cli.models.payoffs import payoff
 
 _EPSILON, _UCB, _COARSE_THOMPSON, _GAPS, _THOMPSON = range(5)
-"""Policy files hold these numbers. A player of file version 2 keeps its coarse chances, and plays as it did."""
+"""Policy files hold these numbers. A player of file version 2 keeps its coarse chances."""
 _MOST_FULL = 128
 """Past this many features, each action keeps only the diagonal of its covariance."""
 _PENALTY = 0.1

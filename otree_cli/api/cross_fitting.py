@@ -25,8 +25,8 @@ from otree_cli.features.encoding import covariates, fit_encoder
 from otree_cli.features.hashing import canonical_order
 from otree_cli.features.seen_rows import context_hashes
 from otree_cli.features.selection import Features
+from otree_cli.io.memory import check_fits
 from otree_cli.logs.schema import Schema
-from otree_cli.logs.source import check_fits
 from otree_cli.models.objective import Objective
 
 

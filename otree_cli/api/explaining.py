@@ -11,6 +11,7 @@ from otree_cli.api.decider import Decider
 from otree_cli.api.pipeline import Pipeline
 from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import InputError, check_choice
+from otree_cli.core.log import ActionSet
 from otree_cli.core.policy import Certain, EstimatesRewards
 from otree_cli.core.seeds import make_folds, stream
 from otree_cli.evaluation.conclusion import findings
@@ -24,7 +25,9 @@ from otree_cli.learners.policy_tree import TreeSearch, open_rewards
 from otree_cli.logs.outcomes import read_prices
 from otree_cli.models.explanation import Explanation
 from otree_cli.models.rule import Rule
-from otree_cli.reports.explanation import explanation_as_tables, rule_lines, rule_sql
+from otree_cli.reports.explanation import explanation_as_tables, rule_lines
+from otree_cli.reports.sql import Sql, rule_sql
+from otree_cli.reports.sql_dialects import DIALECTS
 from otree_cli.reports.text_table import TextTable
 
 _RULE_ROWS = 100_000
@@ -41,9 +44,10 @@ def lines_of(decider: Decider) -> list[tuple[str, str]]:
     return rule_lines(rule_of(decider), decider.schema.encoder, decider.schema.actions)
 
 
-def sql_of(decider: Decider) -> str:
-    schema = decider.schema
-    return rule_sql(rule_of(decider), schema.encoder, schema.actions, schema.roles.eligible)
+def sql_of(decider: Decider, dialect: str) -> Sql:
+    check_choice("SQL dialect", dialect, DIALECTS)
+    usable = decider.choosable(ActionSet(len(decider.schema.actions))).usable
+    return rule_sql(rule_of(decider), decider.schema, usable, dialect)
 
 
 def explanation_tables(decider: Decider) -> list[TextTable]:

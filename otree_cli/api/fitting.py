@@ -27,14 +27,15 @@ from otree_cli.evaluation.judgement import Judgement
 from otree_cli.features.columns import read_labels
 from otree_cli.features.encoding import Encoder
 from otree_cli.features.seen_rows import Witness
+from otree_cli.io.memory import fits_in_memory
 from otree_cli.io.source import Origin
 from otree_cli.io.spelling import tidy
 from otree_cli.io.table import Dialect
 from otree_cli.logs.inference import Needs, infer_schema
 from otree_cli.logs.options import LogOptions, by_action
 from otree_cli.logs.roles import Roles
-from otree_cli.logs.schema import LABEL_KINDS, LogSchema, Schema
-from otree_cli.logs.source import LogSource, fits_in_memory
+from otree_cli.logs.schema import LABEL_KINDS, AsWritten, LogSchema, Schema
+from otree_cli.logs.source import LogSource
 from otree_cli.models.change import alarms_of
 from otree_cli.models.objective import Objective
 from otree_cli.models.rule import Leaf, Rule
@@ -130,7 +131,7 @@ def _train(
         before = dict(zip(earlier.schema.actions, earlier.counts, strict=True))
         counts = counts + by_action(before, pipeline.actions)
     decider = replace(decider, schema=_kept(pipeline, decider.schema.encoder), counts=tuple(counts.tolist()))
-    pipeline.try_on_sample(decider)
+    pipeline.finish_with(decider)
     return _Fit(algorithm, decider, pipeline)
 
 
@@ -214,7 +215,9 @@ def _choose(algo: str, source: LogSource) -> tuple[str, str, bool]:
         must_stream = "since it would not fit in memory"
     count = len(read_labels(table, source.roles.action).names)
     may_stream = source.roles.rule != "estimate" and not source.looks_sorted()
-    work = Workload(source.rows, count, width, table.sparse is not None, source.has_action_features)
+    work = Workload(
+        source.people or source.rows, count, width, table.sparse is not None, source.has_action_features
+    )
     name, why = choose_algorithm(replace(work, may_stream=may_stream, must_stream=must_stream))
     if name != "auto" and (may_stream or must_stream or work.action_features):
         return name, why, True
@@ -258,13 +261,16 @@ def _kept(pipeline: Pipeline, encoder: Encoder) -> Schema:
         label_type = "int" if schema.dialect.multi_line else _label_type(source.input.frame, schema.roles)
         trusted = () if source.options.features is None else tuple(encoder.kinds)
     comma_seen = pipeline.summary.last.table.has_decimal_comma
-    dialect = Dialect(None, None, comma_seen, schema.dialect.multi_line, schema.dialect.scale_categories)
+    dialect = Dialect(None, None, comma_seen, schema.dialect.multi_line, schema.dialect.version)
     prices = tuple(pipeline.prices.tolist())
     actions = tuple(pipeline.actions)
     roles = schema.roles
     if source.first.is_live and source.first.sparse is None and pipeline.tally.always_allowed.all():
         roles = replace(roles, eligible=None)  # Every request offered every action.
-    return Schema(roles, encoder, actions, prices, label_type, schema.catalogue, dialect, trusted)
+    kept = Schema(roles, encoder, actions, prices, label_type, schema.catalogue, dialect, trusted)
+    return (
+        replace(kept, as_written=AsWritten.of(source.first, encoder)) if encoder.layout == "codes" else kept
+    )
 
 
 def _refuse_unstorable(learner: object, library_name: str) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from otree_cli.api.cross_fitting import CrossFitting
 from otree_cli.api.decider import Decider
 from otree_cli.api.progressive import Progressive
+from otree_cli.api.remainder import dealt, with_table_means
 from otree_cli.api.sample import Sample
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError, LogWarning, suggestion
@@ -25,11 +26,12 @@ from otree_cli.evaluation.values import Judged
 from otree_cli.evaluation.verdict import Judge
 from otree_cli.features.columns import read_labels
 from otree_cli.features.encoding import covariates
-from otree_cli.features.hashing import Fingerprint, canonical_order
+from otree_cli.features.hashing import Fingerprint, are_twins, canonical_order
 from otree_cli.features.seen_rows import SeenRows, Witness
 from otree_cli.features.selection import Features
+from otree_cli.logs.counts import read_weights
 from otree_cli.logs.leaks import leak_warnings
-from otree_cli.logs.reading import Chunk, read_log
+from otree_cli.logs.reading import Chunk, read_log, read_tables
 from otree_cli.logs.roles import POLICY_ACTION
 from otree_cli.logs.schema import LogSchema
 from otree_cli.logs.source import LogSource
@@ -51,6 +53,11 @@ Chooser = Callable[[Chunk], Choices]
 TRAINING_LOG = LogWarning(
     "training_log",
     "The policy was trained on this log, or on much of it, so the estimate is optimistic. Use fresh rows.",
+)
+_TWINS = LogWarning(
+    "identical_actions",
+    "In each example, all the actions have the same features, so nothing tells them apart, and more rows "
+    "would not help. Give each action a feature that names it. Its position and its tag are none.",
 )
 
 
@@ -74,7 +81,6 @@ class Pipeline:
 
     def run(self, scheme: CrossFitting | Progressive, choosers: Mapping[str, Chooser]) -> None:
         self._names = list(choosers)
-        floor = self.source.options.clip or 0
         for number, chunk in enumerate(read_log(self.source, self.schema)):
             if self.schema.roles.rule == "estimate":
                 chunk = replace(chunk, log=_with_estimated_propensities(chunk.log, self.seed))
@@ -86,12 +92,9 @@ class Pipeline:
                 self.tally = self.tallies.reward
             self.summary.add(chunk)
             self.fingerprint = self.fingerprint.add(chunk.hashes)
-            self._clipped += int((log.propensities < floor).sum())
-            net = replace(
-                log, rewards=log.rewards - chunk.paid, propensities=np.maximum(log.propensities, floor)
-            )
+            self._clipped += int((log.propensities < (self.source.options.clip or 0)).sum())
             given = [choose(chunk) for choose in choosers.values()]
-            judged, order = scheme.judge(net, [own.actions for own in given])
+            judged, order = scheme.judge(self._net(chunk), [own.actions for own in given])
             if given:
                 judged = _with_choices(judged, given[0], order, self.source.options.sequential)
             if scheme.learned is not None:
@@ -107,12 +110,37 @@ class Pipeline:
         self._method = scheme.method
         self.actions = list(chunk.actions)
         self.prices = chunk.prices
+        if choosers:
+            self._judge_remainder(list(choosers.values()))
 
-    def try_on_sample(self, decider: Decider) -> None:
-        judged = self.sample.judged
+    def finish_with(self, decider: Decider) -> None:
+        """Try the policy that `fit` saves on the sample, and on any rows that it did not learn from."""
+
+        def choose(log: Log[Features]) -> Ints:
+            return decider.choose(decider.schema.encoder.encode(log.features), log.offered)
+
         if self.tally.named:
-            encoded = decider.schema.encoder.encode(judged.log.features)
-            self.saved = (judged, decider.choose(encoded, judged.log.offered))
+            self.saved = (self.sample.judged, choose(self.sample.judged.log))
+        self._judge_remainder([lambda chunk: Choices(choose(chunk.log))])
+
+    def _net(self, chunk: Chunk) -> Log[Features]:
+        log = chunk.log
+        propensities = np.maximum(log.propensities, self.source.options.clip or 0)
+        return replace(log, rewards=log.rewards - chunk.paid, propensities=propensities)
+
+    def _judge_remainder(self, choosers: Sequence[Chooser]) -> None:
+        if self.source.remainder is None:
+            return
+        schema = replace(self.schema, actions=tuple(self.actions))
+        for chunk in read_tables([self.source.remainder], self.source, schema):
+            people = read_weights(chunk.table, str(schema.roles.weight)).astype(np.int64)
+            given = [choose(chunk) for choose in choosers]
+            judged = with_table_means(self._net(chunk), [own.actions for own in given], chunk.keys, people)
+            judged = _with_choices(judged, given[0], np.arange(len(people)), self.source.options.sequential)
+            for cells, rows in dealt(judged, people, self.tally.groups):
+                segments = None if chunk.segments is None else chunk.segments[rows]
+                self.tallies.add(cells, chunk.log.rewards[rows], segments)
+            self.tallies.learning.final_rows += int(people.sum())
 
     @cached_property
     def judge(self) -> Judge:
@@ -148,7 +176,7 @@ class Pipeline:
             warnings.append(LogWarning("clipped", message))
         found = self.judge.judgement([*warnings, *self._check_rows(), *more], self._names, self.saved)
         if roles.unit and self.schema.streaming:
-            found = replace(found, units=round(self.tally.rows * (1 - self.summary.units.repeats)))
+            found = replace(found, units=self.summary.streamed_units)
         if found.verdict in ("gain", "no_gain") and self.tally.named and self.judge.supported.all():
             curve = spend_curve(self.held_out, self.prices, self.judge.control, self.actions, self.saved)
             found = replace(found, curve=curve)
@@ -178,6 +206,8 @@ class Pipeline:
         warnings += self._assignment.warnings(
             choices, self.sample.judged.chances, bool(self.source.probability)
         )
+        if are_twins(log.offered):
+            warnings.append(_TWINS)
         untried = tally.chosen[tally.counts == 0].sum() / tally.chosen.sum()
         if untried > MOST_UNSUPPORTED and tally.named and all(w.code != "no_overlap" for w in warnings):
             warnings.append(overlap_warning(untried, "the policy"))
@@ -208,6 +238,17 @@ class Pipeline:
             notes["unit"] = "Rows with the same features share their action, so they are judged as one unit."
         elif roles.unit:
             notes["unit"] = f"Rows that share {roles.unit!r} are judged together, as one unit."
+        if roles.unit and self.schema.streaming and not self.summary.counts_all_units:
+            notes["unit_count"] = "The number of units is an estimate."
+        if not self.tally.named:
+            notes["positions"] = (
+                "Each row has its own actions, so a number here is only a position among them."
+            )
+        if source.remainder is not None:
+            notes["totals"] = (
+                f"All {self.tally.rows:,} rows count in the estimates. The models and the checks had "
+                f"a random {self.summary.rows:,} of them, and a warning's or a note's count is of those."
+            )
         if source.counted is not None and source.totals is None:
             notes["weights"] = (
                 f"This is no table of totals, so {roles.weight!r} is taken for a sampling weight: it weighs "

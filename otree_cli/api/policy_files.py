@@ -22,15 +22,15 @@ from otree_cli.features.seen_rows import Witness
 from otree_cli.io.database import is_database, latest_policy
 from otree_cli.io.table import Dialect
 from otree_cli.logs.roles import Roles
-from otree_cli.logs.schema import LABEL_TYPES, Schema
+from otree_cli.logs.schema import LABEL_TYPES, AsWritten, Schema
 from otree_cli.models.bilinear import BilinearModel
 from otree_cli.models.objective import Objective
 from otree_cli.models.trees import Trees
 
-_SCHEMA_KEYS = ("roles", "encoder", "actions", "prices", "label_type", "catalogue", "trusted")
+_SCHEMA_KEYS = ("roles", "encoder", "actions", "prices", "label_type", "catalogue", "trusted", "as_written")
 _IF_ABSENT: dict[str, Any] = {"counts": (), "surcharges": (), "adjusts": False, "scale_categories": False}
 _IF_ABSENT |= dict.fromkeys(["catalogue", "explanation", "set_effects", "seen"])
-_IF_ABSENT |= {"deducts": False, "epsilon": 0.0}
+_IF_ABSENT |= {"deducts": False, "epsilon": 0.0, "as_written": AsWritten()}
 
 
 def save_decider(decider: Decider, path: Path) -> None:
@@ -50,7 +50,7 @@ def pack_decider(decider: Decider) -> Packed:
             explanation=decider.explanation,
             epsilon=decider.epsilon,
             decimal_comma=schema.dialect.comma_seen,
-            scale_categories=schema.dialect.scale_categories,
+            reading=schema.dialect.version,
             **{key: getattr(schema, key) for key in _SCHEMA_KEYS},
             **vars(decider.objective),
         )
@@ -103,7 +103,8 @@ def _assemble(content: dict[str, Any]) -> Decider:
     multi_line = isinstance(policy, BilinearModel) and content["catalogue"] is None
     if isinstance(policy, OnlinePolicy) and content["encoder"].layout == "matrix":
         content["encoder"] = replace(content["encoder"], layout="rows")  # `auto` once stored `shortlist` so.
-    dialect = Dialect(None, None, content["decimal_comma"], multi_line, content["scale_categories"])
+    version = content.get("reading", 1 if content["scale_categories"] else 2)
+    dialect = Dialect(None, None, content["decimal_comma"], multi_line, version)
     schema = Schema(**{key: content[key] for key in _SCHEMA_KEYS}, dialect=dialect)
     objective = Objective(**{part.name: content[part.name] for part in fields(Objective)})
     facts = (content["counts"], content["fingerprint"], content["explanation"])
@@ -123,9 +124,11 @@ def _check(decider: Decider) -> None:
         and 0 <= decider.epsilon <= 1
         and all(isinstance(action, str) for action in schema.actions)
         and isinstance(schema.roles, Roles)
+        and isinstance(schema.as_written, AsWritten)
         and isinstance(decider.fingerprint, Fingerprint)
         and decider.witness.sketch().is_sound()
         and decider.algorithm in ALGORITHMS
+        and schema.dialect.version in (1, 2, 3)
         and schema.label_type in LABEL_TYPES
         and len(decider.counts) in (0, count)
         and (catalogue is None or (catalogue.is_whole() and len(catalogue.names) == count))

@@ -19,6 +19,7 @@ from otree_cli.core.seeds import Random, stream
 from otree_cli.evaluation.budget import Limits, plan_within
 from otree_cli.features.columns import plain_columns
 from otree_cli.features.encoding import Encoder
+from otree_cli.io.memory import HELD_WHOLE, check_fits
 from otree_cli.io.source import Input, Origin
 from otree_cli.io.spelling import fold, tidy, unescape_formula
 from otree_cli.io.table import Table
@@ -205,6 +206,8 @@ class Prediction:
         caps = by_action(options.cap or {}, schema.actions, "--cap", np.inf)
         if self._decider.explores and type(self._decider.policy).distribution is not Policy.distribution:
             self._listener.notice("Under limits only --epsilon explores. The policy's own way is off.")
+        rows = len(self._first) * self._first.times_over(self.source.size)
+        check_fits(self._first.source, rows * len(schema.actions), HELD_WHOLE)
         scores = []
         allowed = []
         by_row = []

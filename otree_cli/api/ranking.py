@@ -13,6 +13,7 @@ from otree_cli.core.errors import InputError, listing
 from otree_cli.core.limits import MAX_FEATURE_PAIRS, MAX_REQUEST_FEATURES, check_limit
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.features.encoding import Encoder
+from otree_cli.io.formats.dsjson import feature_rows
 from otree_cli.io.formats.rank_request import (
     Request,
     action_cells,
@@ -23,7 +24,6 @@ from otree_cli.io.formats.rank_request import (
     context_features,
     offered_actions,
 )
-from otree_cli.io.formats.vw import feature_rows
 from otree_cli.io.nested import Cells, flatten
 from otree_cli.io.spelling import fold_name, match_labels, tidy
 from otree_cli.io.table import spell_cell
@@ -68,14 +68,15 @@ class Ranker:
     def __init__(self, decider: Decider, notify: Callable[[str], None]) -> None:
         self.decider = decider
         self._notify = notify
+        self._version = decider.schema.dialect.version
         self._takes_action_columns = bool(action_columns(decider.schema.encoder.kinds))
-        self._kept_menu = functools.lru_cache(256)(_read_menu)
+        self._kept_menu = functools.lru_cache(256)(functools.partial(_read_menu, version=self._version))
 
     def opinion(self, request: Request) -> Opinion:
         """Whatever the policy, it refuses what either way of reading the log would."""
         menu = self._menu(request)
         cells = flatten(request.get("contextFeatures") or ())
-        features = context_features(request)
+        features = context_features(request, self._version)
         check_limit("contextFeatures", max(len(cells), len(features)), MAX_REQUEST_FEATURES, "features")
         pairs = len(features) * menu.size
         check_limit("The request", pairs, MAX_FEATURE_PAIRS, "pairs of a context's and an action's feature")
@@ -133,13 +134,13 @@ class Ranker:
         menus = list(map(self._menu, requests))
         places = [menu.ids.index(action) for menu, action in zip(menus, actions, strict=True)]
         own = ActionFeatures.join([cast(ActionFeatures, menu.offered.features) for menu in menus])
-        contexts = feature_rows(list(map(context_features, requests)))
+        contexts = feature_rows([context_features(request, self._version) for request in requests])
         offered = ActionSet(int(own.counts.max()), None, own)
         return Log(contexts, np.array(places), np.array(rewards), np.array(propensities), offered)
 
     def _menu(self, request: Request) -> _Menu:
         text = to_json(offered_actions(request))
-        return self._kept_menu(text) if len(text) <= _LARGEST_KEPT_MENU else _read_menu(text)
+        return self._kept_menu(text) if len(text) <= _LARGEST_KEPT_MENU else _read_menu(text, self._version)
 
     def _context(self, request: Request) -> Cells:
         encoder = self.decider.schema.encoder
@@ -185,13 +186,13 @@ def _for_best(scores: list[float], shared: bool) -> list[float]:
     return [float(place == first) for place in range(len(scores))]
 
 
-def _read_menu(text: bytes) -> _Menu:
+def _read_menu(text: bytes, version: int) -> _Menu:
     actions = from_json(text)
     rows = []
     for action in actions:
         try:
             flatten(action.get("features") or ())
-            rows.append(action_features(action))
+            rows.append(action_features(action, version))
         except InputError as error:
             raise InputError(f"The action {action['id']!r}: {error}") from None
     ids = tuple(action["id"] for action in actions)

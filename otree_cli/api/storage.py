@@ -61,6 +61,7 @@ _TAGS = {
     "text-column": "features.encoding:TextColumn",
     "encoder": "features.encoding:Encoder",
     "roles": "logs.roles:Roles",
+    "as-written": "logs.schema:AsWritten",
     "set-effects": "models.objective:SetEffects",
     "seen-rows": "features.seen_rows:SeenRows",
     "guardrail": "logs.outcomes:Guardrail",

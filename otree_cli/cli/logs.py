@@ -206,7 +206,11 @@ def predict(
         say(f"Wrote {rows:,} actions to {out}", err=True)
 
 
-def explain(policy: Path = _POLICY, sql: bool = flag("--sql", "Print a rule as a CASE expression.")) -> None:
+def explain(
+    policy: Path = _POLICY,
+    sql: bool = flag("--sql", "Print a rule as a CASE expression."),
+    dialect: str | None = option("NAME", "The SQL's database: sqlite (the default), duckdb or postgres."),
+) -> None:
     """Say what drives a policy's choices, and who gets each action.
 
     Example: otree explain policy.otree
@@ -214,9 +218,14 @@ def explain(policy: Path = _POLICY, sql: bool = flag("--sql", "Print a rule as a
     from otree_cli.api import explaining
     from otree_cli.api.policy_files import load_decider
 
+    if dialect is not None and not sql:
+        raise InputError("--dialect is that of the SQL, so it needs --sql.")
     decider = load_decider(policy)
     if sql:
-        print(explaining.sql_of(decider))
+        expression, notes = explaining.sql_of(decider, "sqlite" if dialect is None else dialect)
+        print(expression)
+        for note in notes:
+            say(f"Note: {note}", err=True)
         advice = decider.explanation and decider.explanation.recommendation
         if decider.explanation and advice and advice.kind != "policy":
             say(f"Note: {decider.explanation.conclusion[-1]}", err=True)

@@ -41,5 +41,5 @@ def unpacking_limit() -> int:
 def past_unpacking_limit(path: object) -> InputError:
     return InputError(
         f"{path} unpacks to more than the limit of {unpacking_limit() >> 20:,} MiB. If you trust it, raise "
-        "the limit with the environment variable OTREE_UNPACK_LIMIT_MIB."
+        "the limit with the environment variable OTREE_UNPACK_LIMIT_MIB. A log is then streamed."
     )

@@ -13,6 +13,7 @@ from otree_cli.core.log import ENOUGH_ROWS, Log
 from otree_cli.evaluation.balance import Gap, find_gaps, sparse_columns
 from otree_cli.evaluation.propensities import contradicts_uniform
 from otree_cli.evaluation.weighting import unweighted_rows
+from otree_cli.features.hashing import by_content
 from otree_cli.features.selection import Column, Features
 from otree_cli.logs.leaks import drop_flag
 from otree_cli.logs.roles import Roles
@@ -39,8 +40,9 @@ class Assignment:
         dropped: Sequence[str],
     ) -> None:
         self._rows = rows = unweighted_rows(log)
-        self._log = log = log if log.weights is None else log.take(rows)
-        self._actions = actions
+        log = log if log.weights is None else log.take(rows)
+        self._log = log = replace(log, actions=by_content(log.actions, log.offered))
+        self._actions = [repr(name) if log.offered.named else "an action" for name in actions]
         self._roles = roles
         self._dropped = dropped
         sparse = log.features.sparse
@@ -74,7 +76,8 @@ class Assignment:
         if chances is not None and (fault := self._wrong_chances(chances[self._rows], stated)):
             return [fault]
         for whose, chosen in list(choices.items())[chances is not None :]:
-            if (share := self._unsupported(chosen[self._rows])) > MOST_UNSUPPORTED:
+            share = self._unsupported(by_content(chosen[self._rows], self._log.offered))
+            if share > MOST_UNSUPPORTED:
                 return [overlap_warning(share, whose, self._gaps[0].columns if self._gaps else ())]
         if self._roles.rule == "frequency" and 1 < self._unevenness() < _NEARLY_EVEN:
             message = (
@@ -118,7 +121,7 @@ class Assignment:
         gap = gaps[0]
         time = self._roles.time
         action = self._actions[gap.action]
-        size = f"{action!r} was taken {gap.mean_weight:.2f} times as often as the propensities say"
+        size = f"{action} was taken {gap.mean_weight:.2f} times as often as the propensities say"
         if any(other.columns == (time,) and other.evidence > gap.evidence / 2 for other in gaps):
             message = (
                 f"The split drifted over {time!r}: in one period {size}. If that was planned, give each "
@@ -192,18 +195,19 @@ def design_effect(log: Log[Any]) -> float:
 
 
 def _weights_off(log: Log[Features], gap: Gap, actions: list[str]) -> LogWarning:
-    sides = np.unique(log.actions).tolist() if log.action_count == 2 and log.propensities.max() < 1 else []
-    for action in sides:
+    two_sided = log.action_count == 2 and log.propensities.max() < 1 and log.offered.named
+    for action in np.unique(log.actions).tolist() if two_sided else []:
         turned = np.where(log.actions == action, 1 - log.propensities, log.propensities)
         if not find_gaps(replace(log, propensities=turned), {}, design_effect(log)):
             message = (
-                f"The propensities look like the chance of {actions[1 - action]!r} on every row, but each "
-                f"must be the chance of its own row's action. Put 1 - p on the {actions[action]!r} rows, or "
+                f"The propensities look like the chance of {actions[1 - action]} on every row, but each "
+                f"must be the chance of its own row's action. Put 1 - p on the {actions[action]} rows, or "
                 "for a fixed split use --propensity frequency."
             )
             return LogWarning("weights_off", message)
+    subject = actions[gap.action] if log.offered.named else "An action"
     message = (
-        f"{actions[gap.action]!r} was logged {gap.mean_weight:.2f} times as often as its propensities say, "
+        f"{subject} was logged {gap.mean_weight:.2f} times as often as its propensities say, "
         f"so either they are wrong or {_LOST} Only if none were, correct the propensities, or for a fixed "
         "split use --propensity frequency."
     )

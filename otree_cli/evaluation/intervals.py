@@ -12,7 +12,7 @@ TAIL = 0.025
 _TIGHTEST_ROWS = 10_000
 """A confidence sequence is narrowest, beside a plain interval, at this size. It holds at any."""
 _MANY_DEGREES = 100
-"""From here on, Fisher's expansion is right to four digits. Importing SciPy adds a tenth to a streamed fit."""
+"""From here on, Fisher's expansion is right to four digits. Importing SciPy would slow a short stream."""
 
 
 def critical_value(tail: float, sequential_rows: float = 0) -> float:

@@ -51,6 +51,7 @@ class Tally:
         """`outcomes` are the rewards before prices."""
         log = judged.log
         count = judged.log.action_count
+        people = judged.people
         if not self.rows:
             self.named = log.offered.named
             self._centre = np.average(
@@ -65,19 +66,22 @@ class Tally:
         self._by_action = np.pad(self._by_action, ((0, 0), (0, count - known)))
         if log.allowed is not None:
             self._by_action[3, known:] = self.rows
-            self._by_action[3] += (~log.allowed).sum(axis=0)
+            self._by_action[3] += people @ ~log.allowed
         distances = np.abs(outcomes - self._median)
-        self._off_median += int(np.count_nonzero(distances))
+        self._off_median += int(people[distances > 0].sum())
         least = self._extremes[0] if len(self._extremes) == _TAIL_ROWS else 0
-        self._extremes = np.sort(np.append(self._extremes, distances[distances > least]))[-_TAIL_ROWS:]
-        weights = np.ones(len(log)) if log.weights is None else log.weights
-        sums = (None, weights * log.rewards, weights * outcomes, weights)
+        far = distances > least
+        extremes = np.repeat(distances[far], people[far].clip(max=_TAIL_ROWS).astype(np.intp))
+        self._extremes = np.sort(np.append(self._extremes, extremes))[-_TAIL_ROWS:]
+        each = np.ones(len(log)) if log.weights is None else log.weights
+        weights = each * people
+        sums = (people, weights * log.rewards, weights * outcomes, weights)
         self._by_action[[0, 1, 4, 5]] += [np.bincount(log.actions, terms, count) for terms in sums]
-        self.rare_rows += len(log) if self._usual is None else int((outcomes != self._usual).sum())
-        self._squared_weights += float(((weights / log.propensities) ** 2 * log.propensities).sum())
+        self.rare_rows += int(people.sum() if self._usual is None else people[outcomes != self._usual].sum())
+        self._squared_weights += float((weights * each / log.propensities).sum())
         squares = weights * (log.rewards - self._centre) ** 2
-        self._spreads += squares.sum(), weights @ squares
-        self.rows += len(log)
+        self._spreads += squares.sum(), each @ squares
+        self.rows += int(people.sum())
         self.smallest_propensity = min(self.smallest_propensity, log.propensities.min())
         if outcomes.min() < self.lowest:
             self.lowest = outcomes.min()
@@ -89,6 +93,8 @@ class Tally:
             judged = judged.take(rows)
             outcomes = outcomes[rows]
             self.valuation.add(judged, groups[rows])
+        elif self.valuation is not self.whole:
+            self.valuation.add(judged, groups)
         self._add_choices(judged, outcomes)
 
     def _add_choices(self, judged: Judged, outcomes: Floats) -> None:
@@ -96,23 +102,24 @@ class Tally:
         chosen = judged.choices[0]
         evidence = judged.evidence(None)
         matches = evidence.weights > 0
-        ratios = evidence.weights[matches]
+        people = judged.people
+        ratios = people * evidence.weights
         if judged.target is None:
-            shares = None if judged.chances is None else evidence.weights
+            shares = people if judged.chances is None else ratios
             self._by_action[2] += np.bincount(chosen, shares, log.action_count)
         else:
-            self._by_action[2] += judged.target.sum(axis=0)
-        self._ratios += ratios.sum(), ratios @ ratios
-        self.matches += len(ratios)
+            self._by_action[2] += people @ judged.target
+        self._ratios += ratios.sum(), ratios @ evidence.weights
+        self.matches += int(people[matches].sum())
         squares = (np.array([log.rewards, evidence.corrected(evidence.weights)]) - self._centre) ** 2
         if log.weights is not None:
             squares[1] *= log.weights**2
-        self._powers += squares.sum(axis=1), (squares * squares).sum(axis=1)
+        self._powers += squares @ people, (squares * squares) @ people
         if self._usual is not None:
             # All rare losses count, since a policy may gain by avoiding them.
             unusual = (outcomes > self._usual) & matches | (outcomes < self._usual)
-            self._unusual_matches += int(unusual.sum())
-        self._matches_at_lowest += int((matches & (outcomes == self.lowest)).sum())
+            self._unusual_matches += int(people[unusual].sum())
+        self._matches_at_lowest += int(people[matches & (outcomes == self.lowest)].sum())
 
     @property
     def counts(self) -> Floats:
@@ -219,7 +226,10 @@ class Tallies:
             raise InputError(
                 f"--by takes a column of at most {_MOST_SEGMENTS} values. Group its values first."
             )
-        plain = Judged(judged.log, [judged.log.actions], judged.modelled, sequential=judged.sequential)
+        log = judged.log
+        plain = Judged(
+            log, [log.actions], judged.modelled, copies=judged.copies, sequential=judged.sequential
+        )
         for code in present:
             rows = np.flatnonzero(segments.codes == code)
             tally = self.segments.setdefault(names[code + 1], Tally(min(self.reward.groups, _SEGMENT_GROUPS)))

@@ -40,6 +40,8 @@ class Judged:
     """Where the first policy is random: its chance of the logged action, which `choices` then repeats."""
     target: Floats | None = None
     """Its chance of every action, if that is known and `modelled` tells the actions apart."""
+    copies: Ints | None = None
+    """How many people each row stands for, who are as independent as rows are. Only tallies heed this."""
     folds: int = 1
     sequential: bool = False
     """Whether intervals must hold however often one looks at a growing log."""
@@ -50,6 +52,10 @@ class Judged:
             name: part[rows] for name, part in parts.items() if isinstance(part, np.ndarray)
         }
         return replace(self, log=self.log.take(rows), choices=[own[rows] for own in self.choices], **arrays)
+
+    @cached_property
+    def people(self) -> Floats:
+        return np.ones(len(self.log)) if self.copies is None else self.copies.astype(np.float64)
 
     def outcome(self, number: int) -> "Judged":
         """With a further outcome for the reward."""
@@ -110,8 +116,8 @@ class Valuation:
         log = judged.log
         size = self._by_action.shape[1]
         if judged.sequential:
-            self.sequential_rows += len(log)
-        weights = np.ones(len(log)) if log.weights is None else log.weights
+            self.sequential_rows += int(judged.people.sum())
+        weights = judged.people if log.weights is None else log.weights
         shared = judged.modelled.shape[1] == 1
         terms = {("count", 0): Terms(np.ones(len(log))), ("logged", 0): Terms(log.rewards)}
         for policy, chosen in enumerate(judged.choices):

@@ -148,7 +148,8 @@ class Judge:
             # The folds' policies departed from the baseline, and the one that is saved never does.
             gain = Interval(0.0, 0.0, 0.0)
             targeting = gain if baseline == self.best else targeting
-        verdict = _verdict(gain, {warning.code for warning in warnings})
+        codes = {warning.code for warning in warnings}
+        verdict = _verdict(gain, codes)
         best = (
             Mean(math.nan, math.nan) if self.best is None else tally.whole.mean(tally.whole.always(self.best))
         )
@@ -171,7 +172,7 @@ class Judge:
         needed = None
         if least_effect and verdict != "withheld":
             needed = rows_to_show(tally, least_effect)
-        elif verdict == "no_gain":
+        elif verdict == "no_gain" and "identical_actions" not in codes:
             needed = rows_to_settle(tally, gain, _gain(tally, baseline).error)
         found = Judgement(
             rows=tally.rows,

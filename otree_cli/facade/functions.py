@@ -4,7 +4,7 @@ import os
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from otree_cli.api.fitting import fit_log
 from otree_cli.api.policy_files import load_decider
 from otree_cli.api.prediction import Prediction, PredictOptions
 from otree_cli.core.arrays import as_rows, is_dense
-from otree_cli.core.errors import InputError, Listener
+from otree_cli.core.errors import InputError, Listener, check_choice
 from otree_cli.evaluation.judgement import Judgement
 from otree_cli.facade.checks import check_matrix
 from otree_cli.facade.policy import Policy, Warner, as_frame
@@ -24,6 +24,7 @@ from otree_cli.io.source import Origin
 from otree_cli.io.table import Table
 from otree_cli.logs.options import LogOptions
 from otree_cli.models.explanation import Recommendation
+from otree_cli.reports.sql_dialects import DIALECTS
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -176,6 +177,7 @@ class Explained:
     """What `explain` returns."""
 
     _decider: Decider
+    _dialect: str = "sqlite"
 
     @property
     def recommendation(self) -> Recommendation | None:
@@ -206,12 +208,18 @@ class Explained:
     @property
     def sql(self) -> str:
         """A rule as one CASE expression."""
-        return sql_of(self._decider)
+        return sql_of(self._decider, self._dialect).expression
+
+    @property
+    def sql_notes(self) -> list[str]:
+        """Where that expression may decide unlike `predict`."""
+        return sql_of(self._decider, self._dialect).notes
 
 
-def explain(policy: AnyPolicy) -> Explained:
-    """The same as `otree explain`, as DataFrames."""
-    return Explained(_decider(policy, explained=True))
+def explain(policy: AnyPolicy, *, dialect: Literal["sqlite", "duckdb", "postgres"] = "sqlite") -> Explained:
+    """The same as `otree explain`, as DataFrames. The `dialect` is that of its SQL."""
+    check_choice("SQL dialect", dialect, DIALECTS)
+    return Explained(_decider(policy, explained=True), dialect)
 
 
 def _decider(policy: AnyPolicy, *, explained: bool = False) -> Decider:

@@ -15,7 +15,7 @@ from otree_cli.features.encoding import Encoder, fit_encoder
 from otree_cli.features.hashing import hash_name
 from otree_cli.features.selection import Selection, select_features
 from otree_cli.io.spelling import match_labels, tidy
-from otree_cli.io.table import Table
+from otree_cli.io.table import Dialect, Table
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Catalogue:
 
     @cached_property
     def _cells(self) -> CellEncoder:
-        return CellEncoder(self.encoder)
+        return CellEncoder(self.encoder, Dialect())
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_cells"}

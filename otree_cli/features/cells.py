@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Mapping
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,18 +13,19 @@ from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.features.columns import read_categories
 from otree_cli.features.encoding import Encoder, TextColumn
 from otree_cli.features.hashing import hash_name
+from otree_cli.io.source import in_dialect
 from otree_cli.io.spelling import fold, tidy
-from otree_cli.io.table import Table, shows_decimal_comma, spell_cell
+from otree_cli.io.table import Dialect, Table, spell_cell
 
-_NUMBERS = (float, int, bool, np.float64, np.float32, np.int64, np.int32)
+_NUMBERS = (float, int, bool, np.float64, np.int64, np.int32)
 
 
 class CellEncoder:
     """Encodes one mapping as an encoder does a table's row, without making a table."""
 
-    def __init__(self, encoder: Encoder, comma_seen: bool = False) -> None:
+    def __init__(self, encoder: Encoder, dialect: Dialect) -> None:
         self._encoder = encoder
-        self._comma_seen = comma_seen
+        self._dialect = dialect
         self._hashed = encoder.layout == "hashed"
         # Dates, words and a rule's codes are rare in a request handler, and take the general way.
         self._quick = not encoder.derived and encoder.layout != "codes"
@@ -49,6 +49,8 @@ class CellEncoder:
         values = []
         for number, (name, column, start, own, gap) in enumerate(self._plan):
             value = context[name]
+            if type(value) is np.float32:
+                value = float(str(value) if self._dialect.version >= 3 else value)  # As in a table.
             if type(column) is TextColumn:
                 place = self._category(number, value)
                 value = 1.0
@@ -82,8 +84,7 @@ class CellEncoder:
         return start + position if (position := int(column.positions(cell)[0])) >= 0 else -1
 
     def _by_table(self, context: Mapping[str, object]) -> Any:
-        table = one_row_table(context)
-        table = replace(table, comma_seen=self._comma_seen or shows_decimal_comma(table))
+        table = next(in_dialect([one_row_table(context)], self._dialect, ""))
         return self._encoder.encode(self._encoder.read(table))
 
 
@@ -94,6 +95,8 @@ def one_row_table(context: Mapping[str, object], prefix: str = "") -> Table:
         name = tidy(f"{prefix}{key}")
         if isinstance(value, Mapping):
             columns |= one_row_table(value, f"{name}.").columns
+        elif isinstance(value, np.float32):
+            columns[name] = np.array([value])
         elif isinstance(value, Real) and not isinstance(value, bool):
             columns[name] = np.array([value], np.int64 if isinstance(value, Integral) else np.float64)
         else:

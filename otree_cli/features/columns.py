@@ -13,12 +13,12 @@ from otree_cli.core.arrays import Array, Bools, Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.io import spelling
-from otree_cli.io.spelling import fold
+from otree_cli.io.spelling import WHOLE_FLOATS, fold
 from otree_cli.io.table import Table, plain_numbers
 
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d.*)?)?")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?!.*[ap]m).*)?)?", re.IGNORECASE)
 _ZONE = re.compile(r"(?<=:\d\d)(?:[.,]\d+)? ?(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?)?$", re.IGNORECASE)
-_SPREADSHEET_DAYS_TO_1970 = 25_569
+SPREADSHEET_DAYS_TO_1970 = 25_569
 DAY = 86_400
 
 
@@ -96,6 +96,14 @@ def has_words(table: Table, name: str) -> bool:
     return bool(_read(table, name).words.any())
 
 
+def is_formatted(table: Table, name: str) -> bool:
+    """Whether a column has numbers that Python itself would not read alike, such as `1,5` or `3%`."""
+    numbers = read_numbers(table, name)
+    known = ~np.isnan(numbers)
+    plain = plain_numbers(table.columns[name][known])
+    return plain is None or bool((plain != numbers[known]).any())
+
+
 def plain_columns(table: Table, spelled: Iterable[str | None]) -> frozenset[str]:
     """Those that start with numbers as Python spells them, but for the `spelled`. See `Dialect`."""
     if table.format != "delimited" or table.has_decimal_comma:
@@ -112,7 +120,7 @@ def read_feature(table: Table, name: str) -> Floats | Categories:
     reading = _read(table, name)
     words = int(reading.words.sum())
     if not words:
-        return reading.numbers
+        return read_categories(table, name) if _merges(table, name, reading.numbers) else reading.numbers
     numbers = reading.numbers[~np.isnan(reading.numbers)]
     # A scale such as 2, 3, 4, "5more" uses its word often, and has few numbers.
     rare = words <= max(1, 0.05 * len(numbers))
@@ -122,6 +130,13 @@ def read_feature(table: Table, name: str) -> Floats | Categories:
     if outnumbered or not (rare or measured):
         return read_categories(table, name)
     return read_numbers(table, name, "Correct the cell, or have the column read as categories with --text.")
+
+
+def _merges(table: Table, name: str, numbers: Floats) -> bool:
+    """Whether floats would round many of a column's values into one, as they do long ids."""
+    if not (np.abs(numbers) >= WHOLE_FLOATS).any():
+        return False
+    return len(np.unique(numbers)) < 0.9 * len(read_categories(table, name).names)
 
 
 def category_of(text: str) -> str:
@@ -203,8 +218,10 @@ def read_dates(table: Table, name: str, day_first: bool | None = None) -> tuple[
         numbers = read_numbers(table, name)
         largest = np.nanmax(numbers, initial=1)
         if largest < 1e6:
-            return (numbers - _SPREADSHEET_DAYS_TO_1970) * DAY, None
-        return numbers / 1000 ** max(0, math.ceil(math.log(largest / 1e11, 1000))), None
+            seconds = (numbers - SPREADSHEET_DAYS_TO_1970) * DAY
+        else:
+            seconds = numbers / 1000 ** max(0, math.ceil(math.log(largest / 1e11, 1000)))
+        return seconds.round(3), None  # As a fraction of a day, one o'clock may fall a hair short.
     spellings, codes = table.distinct(name)
     texts = ["" if text.lower() in spelling.MISSING or text == "NaT" else text for text in spellings]
     if all(_ISO.fullmatch(text) for text in texts if text):

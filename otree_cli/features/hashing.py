@@ -10,7 +10,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Ints, SparseRows, as_rows
 from otree_cli.core.compiling import kernel
-from otree_cli.core.log import Log
+from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.seeds import stream
 from otree_cli.features.columns import Categories
 from otree_cli.features.selection import Column, Features
@@ -69,6 +69,31 @@ def _sparse_hashes(indptr: Ints, indices: Ints, bits: Ints) -> Ints:
             total = np.uint32(total + term * (term >> np.uint32(15) | np.uint32(1)))
         hashes[row] = total
     return hashes
+
+
+def by_content(actions: Ints, offered: ActionSet) -> Ints:
+    """Where each row brings its own actions, number these by their features, and twins at random.
+
+    A line's position is no action: some writers put the one that was played first. -1 stays as it is.
+    """
+    if offered.named or offered.features is None:
+        return actions
+    own = offered.features
+    hashes = sparse_hashes(own.rows)
+    owners = np.repeat(np.arange(len(own.counts)), own.counts)
+    order = np.lexsort((stream("twins").random_sample(len(hashes)), hashes, owners))
+    ranks = np.empty(len(order), np.int64)
+    ranks[order] = np.arange(len(order)) - own.first[owners]
+    return np.where(actions < 0, actions, ranks[own.first + actions.clip(0, own.counts - 1)])
+
+
+def are_twins(offered: ActionSet) -> bool:
+    """Whether rows bring several actions of their own, and in each row all have the same features."""
+    if offered.named or offered.features is None or offered.features.counts.max() < 2:
+        return False
+    own = offered.features
+    hashes = sparse_hashes(own.rows)
+    return bool((hashes == np.repeat(hashes[own.first], own.counts)).all())
 
 
 def logged_hashes(contexts: Ints, names: Sequence[str], log: Log[Any]) -> Ints:

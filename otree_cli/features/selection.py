@@ -22,7 +22,7 @@ from otree_cli.io.spelling import fold, is_date
 from otree_cli.io.table import PANDAS_INDEX, UNNAMED, Table
 
 MOST_WORDS = 100
-PUNCTUATION = '.,;:!?()"/-\t\n'
+PUNCTUATION = '.,;:!?()"/-\t\n\r'
 """Few enough for a rule's SQL to split words just as we do."""
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _YEAR = "january february march april may june july august september october november december"

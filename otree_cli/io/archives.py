@@ -9,7 +9,7 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
@@ -33,6 +33,8 @@ NO_TABLE = re.compile(
     r"(?i)(^|/)(__MACOSX/|[._][^/]*$|(readme|licen[cs]e)[^/]*$)|\.(md|pdf|html?|docx?|png|jpe?g)$"
 )
 DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+_measured: set[Hashable] = set()
+"""The large files that were skimmed to their end. A command opens its file several times."""
 
 
 class Opened(NamedTuple):
@@ -160,11 +162,17 @@ def _most_bytes(path: Path) -> int:
 
 def _check_unpacked_size(path: Path, opened: Opened, *, whole: bool = False) -> None:
     """These formats do not state it. Skim the `whole`, or for as long as the data is suspiciously tight."""
+    status = path.stat()
+    limit = unpacking_limit()
+    key = (path.resolve(), opened.name, status.st_size, status.st_mtime_ns, limit)
+    if key in _measured:
+        return
     unpacked = 0
-    most = _most_bytes(path)
     while piece := opened.file.read(2**20):
         unpacked += len(piece)
         if not whole and unpacked <= _HONEST_RATIO * (opened.position() - _READ_AHEAD):
             return
-        if unpacked > most:
+        if unpacked > max(limit, _HONEST_RATIO * opened.position()):
             raise past_unpacking_limit(path)
+    if unpacked > _STRETCH:
+        _measured.add(key)

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 from otree_cli.core.errors import InputError, listing
 from otree_cli.io.archives import NO_TABLE, check_file
 from otree_cli.io.formats import arff, vw
+from otree_cli.io.memory import read_whole
 from otree_cli.io.source import Input, detect_format, in_dialect, stem
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Dialect, Table, join_tables
@@ -54,9 +55,10 @@ def _read(path: Path, dialect: Dialect, sheet: str | None, apart: Sequence[str])
 
         chunks = svmlight.read(path, dialect, several_labels=True)
     else:
-        return join_tables(list(Input(path, dialect, [sheet] if sheet else ()).chunks()))
+        source = Input(path, dialect, [sheet] if sheet else ())
+        return read_whole(source.chunks(), source.size)
     rows = (replace(chunk, format=form) for chunk in chunks if len(chunk))
-    return join_tables(list(in_dialect(rows, dialect, f"{path} has no rows of data.")))
+    return read_whole(in_dialect(rows, dialect, f"{path} has no rows of data."), path.stat().st_size)
 
 
 def declared_labels(path: Path, encoding: str | None) -> list[str]:

@@ -27,21 +27,32 @@ from otree_cli.core.errors import InputError, check_choice, listing
 from otree_cli.core.seeds import stream
 from otree_cli.io import database
 from otree_cli.io.archives import open_bytes
-from otree_cli.io.formats.vw import is_event
+from otree_cli.io.foreign import SIGNATURE_BYTES, refuse_foreign
+from otree_cli.io.formats.dsjson import is_event
+from otree_cli.io.formats.vw import OTHER_PROBLEM
 from otree_cli.io.spelling import fold
-from otree_cli.io.table import Dialect, Table, from_frame, join_tables, shows_decimal_comma, with_list_column
+from otree_cli.io.table import (
+    Dialect,
+    Table,
+    from_frame,
+    join_tables,
+    shows_decimal_comma,
+    with_doubles,
+    with_list_column,
+)
 from otree_cli.io.text import first_lines
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_READERS = {"dsjson": "vw:read_dsjson", "parquet": "arrow:read_parquet"}
+_READERS = {"parquet": "arrow:read_parquet"}
 """In `formats`. Any other format has a module of its name, with a function `read`."""
 _MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 _VW_LABELLED = re.compile(
     r"\s*(?:shared\s+(?:'\S*\s*)?\||(?:\d+ +)+\|(?!.*\|\s*$)\S* \S*[a-zA-Z:]"
     r"|(?:\w+ +)*(?:\d+:[-+.\w]+(?::[-+.\w]+)?|[a-zA-Z_]\w*:[-+.\d]+:[.\d]+)(?:\s[^|,;]*)?\|)"
 )
+_VW_LOGGED = re.compile(r"\s*\d+:[-+.\de]+:(?:0?\.\d+|1(?:\.0*)?) [^|,;]*\|")
 _VW_UNLABELLED = re.compile(r"\s*(?:'\S*\s*)?\|(?!.*\|\s*$)|[^|,;]*\|\S* +[A-Za-z_]\w*:[-+.\d]")
 _SVMLIGHT = re.compile(r"\s*(?:[^\s:;]+\s+)?(?:(?:qid|-?\d+):[^\s,;:]+(?:\s+|$))++")
 Origin: TypeAlias = "str | os.PathLike[str] | DataFrame | Sequence[str | os.PathLike[str]]"
@@ -72,13 +83,16 @@ def read_chunks(path: Path, dialect: Dialect) -> Iterator[Table]:
 
 
 def in_dialect(chunks: Iterable[Table], dialect: Dialect, if_empty: str) -> Iterator[Table]:
-    """Settle what a cell means before any is read: the decimal mark, and which list stays whole."""
-    comma_seen = dialect.comma_seen
+    """Settle what a cell means before any is read: its precision, the decimal mark, and any whole list."""
+    comma_seen = False
     chunk = None
     for chunk in chunks:
         decimal = chunk.decimal or dialect.decimal
         comma_seen = not decimal and (comma_seen or chunk.comma_seen or shows_decimal_comma(chunk))
-        table = replace(chunk, decimal=decimal, comma_seen=comma_seen)
+        inherited = dialect.comma_seen and not (decimal or chunk.comma_separated)
+        table = replace(chunk, decimal=decimal, comma_seen=comma_seen or inherited)
+        if dialect.version >= 3:
+            table = with_doubles(table)
         yield with_list_column(table, dialect.list_column) if dialect.list_column else table
     if chunk is None:
         raise InputError(if_empty)
@@ -99,12 +113,11 @@ def detect_format(path: Path, encoding: str | None) -> str:
     if path.is_dir() and any(path.rglob("*.parquet")):
         return "parquet"
     with open_bytes(path) as opened:
-        magic = opened.file.read(len(database.MAGIC))
+        magic = opened.file.read(SIGNATURE_BYTES)
         suffix = Path(opened.name.lower()).suffix
-    if magic == database.MAGIC:
+    if magic.startswith(database.MAGIC):
         return "sqlite"
-    if magic.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{path} is an old or encrypted Excel workbook. Save it as .xlsx or CSV.")
+    refuse_foreign(path, magic)
     if binary := {b"PAR1": "parquet", b"PK\x03\x04": "excel"}.get(magic[:4]):
         return binary
     if magic.startswith(b"<stata_dta>") or re.match(rb"[\x66-\x73][\x01\x02]\x01", magic):
@@ -118,7 +131,7 @@ def detect_format(path: Path, encoding: str | None) -> str:
         raise InputError(f"{path} is a web page, not data. Download it by the page's Raw or Download link.")
     if first.startswith("version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the data. Fetch that with `git lfs pull`.")
-    if first.startswith("{") and any(map(is_event, head[:50])):
+    if first.startswith(("{", "[")) and any(is_event(line) for line in head if line.lstrip()[:1] == "{"):
         return "dsjson"
     if suffix == ".arff" or first.startswith(("@relation", "@attribute")):
         return "arff"
@@ -126,6 +139,9 @@ def detect_format(path: Path, encoding: str | None) -> str:
         return "jsonl"
     vw = [bool(_VW_LABELLED.match(line) or _VW_UNLABELLED.match(line)) for line in lines]
     if suffix in (".vw", ".ldf", ".adf") or (sum(vw) > len(lines) / 2 and vw[0]):
+        return "vw"
+    labelled = any(_VW_LOGGED.match(line) for line in lines) or re.match(OTHER_PROBLEM, first)
+    if labelled and all("|" in line for line in lines):
         return "vw"
     pairs = sum(bool(_SVMLIGHT.match(line)) for line in lines)
     named = suffix in (".svm", ".svmlight", ".libsvm")
@@ -182,6 +198,10 @@ class Input:
         named._part_column = column
         named._rest = None
         return named
+
+    def first_in_version(self, version: int) -> Table:
+        """The first chunk, as a policy of another release would read it."""
+        return next(self._read(replace(self.dialect, version=version)))
 
     def head(self, numbers: frozenset[str] = frozenset(), cells: float = 1) -> list[Table]:
         """The first chunks, with at least so many cells. See `Dialect.plain_numbers` for the `numbers`."""

@@ -8,6 +8,8 @@ from decimal import Decimal
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
 MISSING_NUMBER = MISSING | {"none", "-", "."}
+WHOLE_FLOATS = 2**53
+"""Past this, floats round whole numbers, and long ids would merge."""
 TRUTHS = {"yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0}
 
 _CURRENCY = re.compile(r"^([-+]?) ?[$€£¥₹] ?| ?[$€£¥₹]$")
@@ -75,7 +77,7 @@ def label_key(label: str) -> float | str:
     """Equal for labels that probably mean the same: `1` and `1.0`, or `Email` and `email.`."""
     folded = fold(label)
     number = parse_number(folded, ".")
-    return folded.rstrip(".") if number is None or abs(number) >= 2**53 else number  # Long ids would round.
+    return folded.rstrip(".") if number is None or abs(number) >= WHOLE_FLOATS else number
 
 
 def similar_labels(labels: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from otree_cli.core.arrays import TEXT, ActionFeatures, Array, Bools, Floats, Ints, SparseRows, Texts
 from otree_cli.core.errors import InputError, listing, suggestion
 from otree_cli.core.limits import MAX_COLUMNS, check_limit
-from otree_cli.io.spelling import MISSING_NUMBER, fold, parse_number, tidy, unescape_formula
+from otree_cli.io.spelling import MISSING_NUMBER, WHOLE_FLOATS, fold, parse_number, tidy, unescape_formula
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -35,8 +35,8 @@ class Dialect:
     """Whether an earlier log had decimal commas, which casts doubt on `8.250`."""
     multi_line: bool = False
     """Whether each row is known to bring its own actions, as in multi-line text and dsjson."""
-    scale_categories: bool = False
-    """Whether a namespace's scale applies to its categories, as for a policy of format version 1."""
+    version: int = 3
+    """A policy reads as it learned to, by the rules of its file format. docs/policy-files.md lists them."""
     action_tags: bool = True
     """Whether anyone needs the tags of a multi-line example's actions."""
     sheet: str | None = None
@@ -78,6 +78,10 @@ class Table:
     """In columns of text, the cells that the file itself types as numbers."""
     declared: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """Categories that the file declares, and that are distinct however alike they look."""
+    singles: frozenset[str] = frozenset()
+    """Columns that had single precision."""
+    labels: dict[str, dict[float, str]] = field(default_factory=dict)
+    """In columns of numbers, the values that have a name. That is their spelling."""
     actions: ActionFeatures | None = None
     """For the multi-line formats, each row's own actions."""
     sources: Texts | None = None
@@ -87,6 +91,8 @@ class Table:
     decimal: str | None = None
     comma_seen: bool = False
     """Whether these rows, or earlier ones, show a decimal comma beyond doubt."""
+    comma_separated: bool = False
+    """Such a file takes no doubt over from an earlier log, since its program writes decimal points."""
     notices: dict[str, str] = field(default_factory=dict)
     """What the user should know of how the file was read, by subject."""
     empty_rows: int = 0
@@ -104,6 +110,10 @@ class Table:
     def cells(self) -> int:
         sparse = [self.sparse, self.actions.rows if self.actions else None]
         return len(self) * len(self.columns) + sum(len(rows.values) for rows in sparse if rows is not None)
+
+    def times_over(self, size: int) -> float:
+        """How many times as long the whole file, of `size` bytes, is as the part up to here."""
+        return (size or 1) / self.position if self.position else 1
 
     @property
     def is_live(self) -> bool:
@@ -140,7 +150,10 @@ class Table:
         if column.dtype.kind != "T":
             values = np.unique(column)  # Asking for the inverse would sort the rows, which takes longer.
             codes = np.searchsorted(values, column)
-            return [str(value).removesuffix(".0").replace("nan", "") for value in values], codes
+            spellings = [str(value).removesuffix(".0").replace("nan", "") for value in values]
+            if labels := self.labels.get(name):
+                spellings = list(map(labels.get, values.tolist(), spellings))
+            return spellings, codes
         coded = self.coded.get(name)
         if coded and coded.cells is column:
             spellings, places = _factorize(coded.values)
@@ -200,6 +213,7 @@ def join_tables(chunks: Sequence[Table]) -> Table:
         chunks[-1],
         columns=columns,
         typed=typed,
+        labels={name: labels for chunk in chunks for name, labels in chunk.labels.items()},
         nominal=frozenset().union(*(chunk.nominal for chunk in chunks)),
         lines=np.concatenate([chunk.lines for chunk in chunks]),
         sparse=SparseRows.join(sparse) if sparse else None,
@@ -209,6 +223,21 @@ def join_tables(chunks: Sequence[Table]) -> Table:
         comma_seen=any(chunk.comma_seen for chunk in chunks),
         notices={subject: notice for chunk in chunks for subject, notice in chunk.notices.items()},
     )
+
+
+def with_doubles(table: Table) -> Table:
+    """Single precision is read by its shortest spelling, as in a CSV: 0.1 must not become 0.10000000149."""
+    singles = {name: cells for name, cells in table.columns.items() if cells.dtype == np.float32}
+    if not singles:
+        return table
+    import pyarrow
+
+    doubles = {}
+    for name, cells in singles.items():
+        buffers = [None, pyarrow.py_buffer(np.ascontiguousarray(cells))]
+        spelled = pyarrow.Array.from_buffers(pyarrow.float32(), len(cells), buffers).cast(pyarrow.string())
+        doubles[name] = np.frombuffer(spelled.cast(pyarrow.float64()).buffers()[1], np.float64, len(cells))
+    return replace(table, columns=table.columns | doubles, singles=frozenset(singles))
 
 
 def plain_numbers(cells: Array, decimal_comma: bool = False) -> Floats | None:
@@ -264,16 +293,37 @@ class TypedNumber(str):
     """The spelling of a cell that its file types as a number."""
 
 
+def spell_decimal(number: Decimal) -> TypedNumber:
+    """With all its digits, and no trailing zeros."""
+    text = format(number, "f")
+    return TypedNumber(text.rstrip("0").rstrip(".") if "." in text else text)
+
+
 def typed_columns(names: list[str], rows: list[list[str]]) -> tuple[dict[str, Array], dict[str, Bools]]:
     """Columns of text, and `Table.typed` for them."""
     marks = (np.array([type(cell) is TypedNumber for cell in column]) for column in zip(*rows, strict=True))
     return text_columns(names, rows), {name: own for name, own in zip(names, marks, strict=True) if own.any()}
 
 
+class TidiedName(str):
+    """A column's name that differs from its header, which a database may have kept `as_typed`."""
+
+    as_typed: str
+
+
+def tidy_name(header: str) -> str:
+    name = unescape_formula(tidy(header))
+    if name == header:
+        return name
+    tidied = TidiedName(name)
+    tidied.as_typed = header
+    return tidied
+
+
 def column_names(header: Sequence[str], place: str) -> list[str]:
     """Tidy a header, and refuse one that names a column twice."""
     check_limit(place, len(header), MAX_COLUMNS, "columns", "Use a sparse format such as svmlight.")
-    names = [unescape_formula(tidy(cell)) or f"{UNNAMED}{number}" for number, cell in enumerate(header)]
+    names = [tidy_name(cell) or f"{UNNAMED}{number}" for number, cell in enumerate(header)]
     if len(set(names)) < len(names):
         twice = next(name for number, name in enumerate(names) if name in names[:number])
         raise InputError(f"{place}: the header names two columns {twice!r}. Rename one.")
@@ -298,14 +348,16 @@ def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
         kind = series.dtype.kind
         if kind in "iu" and not series.hasnans:
             columns[name] = np.asarray(series, np.dtype(f"{kind}8"))
-        elif kind in "iuf":
-            columns[name] = series.to_numpy(np.float64, na_value=np.nan)
+        elif kind == "f" or (kind in "iu" and (series.dropna().abs() < WHOLE_FLOATS).all()):
+            single = kind == "f" and series.dtype.itemsize == 4
+            columns[name] = series.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
         elif kind == "m":
             columns[name] = series.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
         else:
             holds_lists = kind == "O" and infer_dtype(series).startswith(("mixed", "unknown"))
             codes, values = (series.astype(object).map(spell_cell) if holds_lists else series).factorize()
-            if kind == "O" and any(numbers := [isinstance(value, float | Decimal) for value in values]):
+            values = [spell_decimal(value) if isinstance(value, Decimal) else value for value in values]
+            if kind == "O" and any(numbers := [isinstance(value, float | TypedNumber) for value in values]):
                 typed[name] = np.array([*numbers, False])[codes]
             columns[name] = np.array([*(str(value).strip() for value in values), ""], TEXT)[codes]
             if series.dtype.name == "category":

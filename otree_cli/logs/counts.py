@@ -16,6 +16,9 @@ from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 from otree_cli.logs.roles import no_usable_rows
 
+_EXPANDED = 1_000_000
+_EXPANDED_FOR_EACH = 100
+"""Of a table of totals, models learn from so many people, or from so many for each row if that is more."""
 _PIECE = 200_000
 _MOSTLY = 0.8
 """Even a true table of totals has some rare contexts and outcomes, with one row each."""
@@ -64,15 +67,34 @@ def _numbers_the_rows(table: Table, name: str) -> bool:
     return is_id and len(table.distinct(name)[0]) == len(table)
 
 
-def expand(table: Table, column: str, size: int) -> Iterator[Table]:
-    """The rows that a table of counts stands for, in a random order and a piece at a time."""
+def read_counts(table: Table, column: str) -> Ints:
     counts = read_weights(table, column)
-    random = np.random.default_rng(0)
     check_limit(f"{table.source}, column {column!r}", int(counts.sum()), MAX_COUNTED_ROWS, "rows in all")
-    left = counts.astype(np.int64)
-    total = int(counts.sum())
-    if not total:
+    if not counts.any():
         raise no_usable_rows(table.source)
+    return counts.astype(np.int64)
+
+
+def counts_to_expand(counts: Ints) -> Ints:
+    """All the people, or of very many, a random part. It has one of each row, so that it lacks no value."""
+    size = max(_EXPANDED, _EXPANDED_FOR_EACH * len(counts))
+    if counts.sum() <= 2 * size:
+        return counts
+    drawn = np.random.default_rng(1).multivariate_hypergeometric(counts, size)
+    return np.asarray(np.maximum(drawn, counts > 0))
+
+
+def with_counts(table: Table, column: str, counts: Ints) -> Table:
+    """Without the rows that then have none."""
+    typed = {name: cells for name, cells in table.typed.items() if name != column}
+    return replace(table, columns=table.columns | {column: counts}, typed=typed).take(np.flatnonzero(counts))
+
+
+def expand(table: Table, counts: Ints, size: int) -> Iterator[Table]:
+    """The rows that a table of counts stands for, in a random order and a piece at a time."""
+    random = np.random.default_rng(0)
+    left = counts
+    total = int(counts.sum())
     while remaining := int(left.sum()):
         drawn = random.multivariate_hypergeometric(left, _PIECE) if remaining > _PIECE else left
         rows = random.permutation(np.repeat(np.arange(len(left)), drawn))

@@ -31,13 +31,10 @@ def database_dialect(
         own_actions = algo == "bilinear" and options.action_features is None
     has_catalogue = options.action_features is not None or any(own.catalogue for own in policies)
     notes = {}
-    if own_actions:
-        notes["actions"] = (
-            "Each request brings its own actions, so the actions here are positions in its list."
-        )
-    elif algo and found.has_action_features and has_catalogue:
+    by_id = algo and not own_actions
+    if by_id and found.has_action_features and has_catalogue:
         notes["actions"] = "The actions' features are those of --action-features, and not the requests'."
-    elif algo and many:
+    elif by_id and many:
         notes["actions"] = "Each id is learned on its own. --algo bilinear would learn from their features."
     known = action_columns(name for own in policies for name in own.encoder.kinds)
     columns = frozenset() if own_actions else known | found.varying

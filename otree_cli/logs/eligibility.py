@@ -1,5 +1,6 @@
 """Which actions each row allows."""
 
+import json
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -7,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from otree_cli.core.arrays import Bools, Ints
-from otree_cli.io.spelling import match_labels, sorted_labels, tidy, unescape_formula
+from otree_cli.io.spelling import encodable, match_labels, sorted_labels, tidy, unescape_formula
 from otree_cli.io.table import GAPS, Table
 
 _ITEM = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,\s"'][^,]*)""")
+_ESCAPE = re.compile(r"((?:\\u[0-9a-fA-F]{4})+)|\\(.)")
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,12 @@ def split_actions(cell: str, actions: Collection[str]) -> tuple[str, ...]:
     if cell.startswith("[") and cell.endswith("]") and not any(tidy(name) in actions for name in names):
         gaps = set(GAPS).difference(actions)  # Only an item with no quotes can be one.
         items = (item for item in _ITEM.findall(cell[1:-1]) if item[2].strip() not in gaps)
-        names = [re.sub(r"\\(.)", r"\1", "".join(item)) for item in items]
+        names = [_ESCAPE.sub(_unescaped, "".join(item)) for item in items]
     return tuple(sorted({tidy(unescape_formula(name)) for name in names} - {""}))
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return encodable(json.loads(f'"{escape[1]}"')) if escape[1] else escape[2]
 
 
 def unknown_labels(names: Iterable[str], known: Sequence[str]) -> list[str]:

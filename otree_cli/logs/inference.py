@@ -19,6 +19,7 @@ from otree_cli.io.spelling import fold, sorted_labels, tidy
 from otree_cli.io.table import Table, join_tables
 from otree_cli.logs import structure
 from otree_cli.logs.columns import Columns, find_columns
+from otree_cli.logs.counts import read_weights
 from otree_cli.logs.eligibility import read_lists, unknown_labels
 from otree_cli.logs.feedback import read_feedback
 from otree_cli.logs.options import LogOptions, by_action
@@ -57,13 +58,13 @@ class _Census:
         self._rewards: list[Floats] = []
         self._weights: list[Floats] = []
 
-    def add(self, chunk: Table) -> tuple[Table, Log[None]]:
+    def add(self, chunk: Table, counts: str | None = None) -> tuple[Table, Log[None]]:
         """Returns the usable rows. Under a rule, their propensities are from the rows so far."""
         roles = self._source.roles
         table, names, log = read_feedback(chunk, roles, self._source.options.drop_invalid)
         if len(table):
             lists = read_lists(table, roles.eligible, names)
-            weights = self._source.weights(table)
+            weights = read_weights(table, counts) if counts else self._source.weights(table)
             self.frequencies.add(names, log.actions, lists, weights)
             if roles.winsorize:
                 self._rewards.append(log.rewards)
@@ -96,6 +97,10 @@ def infer_schema(source: LogSource, needs: Needs) -> LogSchema:
     columns = find_columns(sample, log, source, whole=not needs.streaming, continued=needs.continued)
     if needs.streaming:
         census, columns = _scan_if_needed(source, needs, census, columns)
+    if source.remainder is not None and source.totals is not None:
+        census = _Census(source)
+        column = str(source.roles.weight)
+        census.add(source.totals.take(np.flatnonzero(read_weights(source.totals, column))), column)
     schema = _settle(source, needs, census, columns, sample)
     if schema.seeks_copies and _has_copies(source, schema, log.with_features(columns.features)):
         return replace(schema, roles=replace(schema.roles, unit=IDENTICAL), seeks_copies=False)

@@ -20,8 +20,9 @@ from otree_cli.features.encoding import Encoder
 from otree_cli.features.open_columns import OpenCellEncoder
 from otree_cli.features.selection import Features
 from otree_cli.io.formats import vw_parser
+from otree_cli.io.formats.dsjson import feature_rows, read_event
 from otree_cli.io.formats.rank_request import action_features, context_features
-from otree_cli.io.formats.vw import fault_error, feature_rows, listed_actions, read_event
+from otree_cli.io.formats.vw import fault_error, listed_actions, refuse_other_problems
 from otree_cli.io.spelling import tidy
 from otree_cli.io.table import Dialect, with_list_column
 from otree_cli.logs.contexts import Contexts, contexts_of, missing_eligibility, with_prices
@@ -34,7 +35,6 @@ Offered: TypeAlias = (
 )
 """The allowed actions' names; or with action features, each action's features."""
 _FIRST = np.zeros(1, np.int64)
-_MULTI_LINE = Dialect(multi_line=True)
 _NO_TAGS = np.zeros(0, TEXT)
 
 
@@ -42,9 +42,7 @@ class RowReader:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         encoder = schema.encoder
-        self._cells = (
-            OpenCellEncoder(encoder) if encoder.is_open else CellEncoder(encoder, schema.dialect.comma_seen)
-        )
+        self._cells = OpenCellEncoder(encoder) if encoder.is_open else CellEncoder(encoder, schema.dialect)
         self._every = schema.offer(1, len(schema.actions), None)
         self._for_list = functools.lru_cache(2**10)(self._read_list)
 
@@ -52,9 +50,10 @@ class RowReader:
         """The `actions` take the place of any list that the context has."""
         schema = self._schema
         if schema.dialect.multi_line and has_names(actions):
-            return _with_named_actions(context, actions)
+            return _with_named_actions(context, actions, schema.dialect.version)
         if schema.dialect.multi_line:
-            return _with_own_actions(context if isinstance(context, str) else _as_event(context, actions))
+            text = context if isinstance(context, str) else _as_event(context, actions)
+            return _with_own_actions(text, schema.dialect)
         own: tuple[str, ...] | None = None
         if schema.encoder.indices is not None:
             text = context if isinstance(context, str) else _spell(context)
@@ -126,21 +125,23 @@ def own_actions(actions: SparseRows) -> ActionSet:
 def _scan(text: str, dialect: Dialect) -> tuple[SparseRows, int, int]:
     data = f"{text}\n".encode(errors="replace")
     buffer = np.frombuffer(data, np.uint8)
-    found = vw_parser.parse_example(buffer, dialect.multi_line, dialect.scale_categories)
+    found = vw_parser.parse_example(buffer, dialect.multi_line, dialect.version)
     indptr, indices, values, fault, at, shared = found
+    if fault or at:
+        refuse_other_problems("The example", data)
     if fault:
         raise fault_error("The example", data, fault, data.count(b"\n", 0, at), int(at))
     return SparseRows(indptr, indices, values), int(at), shared
 
 
-def _with_own_actions(text: str) -> Contexts:
+def _with_own_actions(text: str, dialect: Dialect) -> Contexts:
     if text.lstrip().startswith("{"):
-        if (event := read_event(text, "The event")) is None:
-            raise InputError("The event is marked to be skipped.")
+        if (event := read_event(text, "The event", dialect.version)) is None:
+            raise InputError("The event has no context, or is marked to be skipped.")
         context = feature_rows([event.context])
         actions = feature_rows(event.actions)
     else:
-        rows, _, shared = _scan(text, _MULTI_LINE)
+        rows, _, shared = _scan(text, dialect)
         if shared < 0:
             raise InputError("A shared line must be the first of its example.")
         context = SparseRows(rows.indptr[:2] if shared else np.zeros(2, np.int64), rows.indices, rows.values)
@@ -149,7 +150,7 @@ def _with_own_actions(text: str) -> Contexts:
     return Contexts(context, offered, _positions(offered.count), offered)
 
 
-def _with_named_actions(context: Context, actions: Any) -> Contexts:
+def _with_named_actions(context: Context, actions: Any, version: int) -> Contexts:
     if isinstance(context, str) or isinstance(actions, str):
         raise InputError("With named actions, the context is a mapping and the actions a list or a mapping.")
     names = tuple(tidy(str(name)) for name in actions)
@@ -159,10 +160,12 @@ def _with_named_actions(context: Context, actions: Any) -> Contexts:
     listed = [{"id": name, "features": [own or {}]} for name, own in zip(names, features, strict=True)]
     request = json.loads(_as_json({"contextFeatures": [context], "actions": listed}))
     try:
-        offered = own_actions(feature_rows(list(map(action_features, request["actions"]))))
+        offered = own_actions(
+            feature_rows([action_features(action, version) for action in request["actions"]])
+        )
     except AttributeError:
         raise InputError("Each action's features must be a mapping.") from None
-    return Contexts(feature_rows([context_features(request)]), offered, names, offered)
+    return Contexts(feature_rows([context_features(request, version)]), offered, names, offered)
 
 
 @functools.cache
@@ -179,9 +182,9 @@ def _as_event(context: Mapping[str, object], actions: Sequence[Mapping[str, obje
 
 def _as_json(content: object) -> str:
     text = json.dumps(content, default=_plain)
-    if "NaN" not in text:  # To pandas and NumPy, that is a gap.
+    if "NaN" not in text:  # To pandas and NumPy, that is a gap. A 0 is no feature, and keeps its place.
         return text
-    return json.dumps(json.loads(text, parse_constant=lambda word: None if word == "NaN" else float(word)))
+    return json.dumps(json.loads(text, parse_constant=lambda word: 0 if word == "NaN" else float(word)))
 
 
 def _plain(value: Any) -> object:

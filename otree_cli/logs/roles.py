@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from otree_cli.core.errors import InputError, listing
-from otree_cli.io.formats.vw import ELIGIBLE, WEIGHT
+from otree_cli.io.formats.dsjson import WEIGHT
+from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.spelling import fold, match_labels, tidy
 from otree_cli.io.table import Table
 from otree_cli.logs.options import LogOptions
@@ -226,6 +227,8 @@ def no_usable_rows(source: str) -> InputError:
 
 def _role(table: Table, role: str, given: str | None, earlier: str | None) -> str:
     if given is not None:
+        if role == "action" and not table.find(given):
+            _refuse_flags(table, given)
         return table.require(given, f" for the {role}")
     if found := (earlier and table.find(earlier)) or table.find(role):
         return found
@@ -244,9 +247,20 @@ def _role(table: Table, role: str, given: str | None, earlier: str | None) -> st
     raise InputError(f"{table.source} has no {role} column. {remedy}.")
 
 
+def _refuse_flags(table: Table, given: str) -> None:
+    flags = [table.find(name.strip()) for name in given.split(",")]
+    if all(flags):
+        raise InputError(
+            f"--action takes one column, and {given!r} names {len(flags)}. If each marks an arm with a 1, "
+            f"merge them into one column, and drop them. In pandas: log['action'] = "
+            f"log[{flags}].idxmax(axis=1).where(log[{flags}].any(axis=1), 'control')"
+        )
+
+
 def lacks_action(table: Table, stated: str | None) -> bool:
     """Whether no column is, or looks like, the action. A name that is nearly a column's is a slip."""
     names = [fold(name) for name in table.columns]
     if stated:
-        return not difflib.get_close_matches(fold(stated), names, cutoff=0.8)
+        parts = {stated, *stated.split(",")}
+        return not any(difflib.get_close_matches(fold(part), names, cutoff=0.8) for part in parts)
     return not any(_LIKELY["action"].search(name) for name in names)

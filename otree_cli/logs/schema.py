@@ -10,8 +10,9 @@ from otree_cli.core.arrays import ActionFeatures, Bools, Floats, Ints
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.log import ActionSet
 from otree_cli.features.catalogue import Catalogue
+from otree_cli.features.columns import is_formatted
 from otree_cli.features.encoding import Encoder
-from otree_cli.io.table import Dialect, Table
+from otree_cli.io.table import Dialect, Table, TidiedName
 from otree_cli.logs.eligibility import ActionLists
 from otree_cli.logs.roles import Roles
 
@@ -30,6 +31,27 @@ def label_type_of(labels: Sequence[Hashable]) -> str:
 
 
 @dataclass(frozen=True)
+class AsWritten:
+    """What a rule's SQL must know of how its log was written."""
+
+    headers: tuple[tuple[str, str], ...] = ()
+    """The names that were tidied, each with its header as typed."""
+    formatted: tuple[str, ...] = ()
+    """The features whose numbers were written as `1,5`, `$3` or the like."""
+    singles: tuple[str, ...] = ()
+    """The features that had single precision."""
+
+    @classmethod
+    def of(cls, table: Table, encoder: Encoder) -> "AsWritten":
+        numbers = [name for name, kind in encoder.kinds.items() if kind == "number" and name in table.columns]
+        return cls(
+            tuple((name, name.as_typed) for name in table.columns if isinstance(name, TidiedName)),
+            tuple(name for name in numbers if is_formatted(table, name)),
+            tuple(name for name in numbers if name in table.singles),
+        )
+
+
+@dataclass(frozen=True)
 class Schema:
     """The part that a policy keeps, to read later rows as it read its log."""
 
@@ -44,6 +66,7 @@ class Schema:
     """Features that the user named, and so vouched for."""
     unnamed: bool = False
     """Whether it was trained on an array, so that a table's columns are matched by their order."""
+    as_written: AsWritten = field(default_factory=AsWritten)
 
     @property
     def spelled(self) -> list[str | None]:

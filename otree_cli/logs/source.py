@@ -5,22 +5,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-import psutil
 
-from otree_cli.core.arrays import Floats
+from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError, Listener, listing
 from otree_cli.features.catalogue import Catalogue, read_catalogue
 from otree_cli.features.columns import plain_columns, read_labels
 from otree_cli.features.selection import ID_NAME
 from otree_cli.io.formats.rank_request import action_columns
+from otree_cli.io.memory import STREAM_IT, read_whole
 from otree_cli.io.source import Input, Origin, new_dialect, read_ahead
 from otree_cli.io.spelling import fold
-from otree_cli.io.table import Table, join_tables
-from otree_cli.logs.counts import are_totals, expand, read_weights
+from otree_cli.io.table import Table
+from otree_cli.logs.counts import are_totals, counts_to_expand, expand, read_counts, read_weights, with_counts
 from otree_cli.logs.feedback import units_of
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.roles import find_roles, lacks_action, optional_column, reserved_columns
 from otree_cli.logs.schema import Schema
+from otree_cli.logs.structure import names_a_person
 
 _HEAD_CELLS = 1_000_000
 """A stream looks this far ahead for repeated rows. Twice as far would slow a short one by a twentieth."""
@@ -54,6 +55,8 @@ class LogSource:
         elif lacks_action(self.input.head()[0], named):
             self.input = self.input.with_parts_as(named or "action")
         first = self.input.head()[0]
+        if first.sparse is not None:
+            self._check_one_reading(first, {schema.dialect.version for schema in earlier})
         self.roles = roles = find_roles(first, options, policy.roles if policy else None)
         self.decisions = [first.require(name, " of decisions") for name in decisions]
         self.probability = optional_column(first, options.probability, None, "policy's chances")
@@ -71,6 +74,10 @@ class LogSource:
         spelled += [roles.success and roles.outcome, *(name for schema in earlier for name in schema.spelled)]
         self._numbers = plain_columns(first, [*spelled, self.by])
         self.totals: Table | None = None
+        self.remainder: Table | None = None
+        """Of large totals, the people who are not expanded into rows."""
+        self.people = 0
+        """Of totals, how many rows they stand for."""
         self.counted: Table | None = None
         """The whole log, if its --weight is of whole numbers."""
         self.varying: list[str] = []
@@ -82,8 +89,18 @@ class LogSource:
             weights = read_weights(whole := self.whole(), counts)
             if not (weights % 1).any() and (weights != 1).any():
                 self.counted = whole
-                self.totals = whole if are_totals(whole, counts, names, roles.outcome) else None
+                if are_totals(whole, counts, names, roles.outcome):
+                    self._settle_totals(whole, counts)
         self.first = self.head(1)[0]
+
+    def _check_one_reading(self, first: Table, versions: set[int]) -> None:
+        """The log is read once, for all the policies."""
+        for version in versions - {self.input.dialect.version}:
+            if not np.array_equal(_indices(first), _indices(self.input.first_in_version(version))):
+                raise InputError(
+                    "The policies are from releases that read some of this log's features differently. "
+                    "Evaluate each without --against, or fit the older one again."
+                )
 
     def weights(self, table: Table) -> Floats | None:
         """The sampling weights of these rows. Totals have none, since they are read as their rows."""
@@ -91,6 +108,18 @@ class LogSource:
             return None
         weights = read_weights(table, self.roles.weight)
         return weights if (weights != 1).any() else None
+
+    def _settle_totals(self, table: Table, column: str) -> None:
+        """Units and estimated propensities need every row."""
+        self.totals = table
+        self._counts = counts = read_counts(table, column)
+        self.people = int(counts.sum())
+        unit = self.options.unit or (self.policy and self.policy.roles.unit)
+        has_units = unit.lower() != "none" if unit else any(map(names_a_person, table.columns))
+        if not has_units and self.roles.rule != "estimate":
+            self._counts = counts_to_expand(counts)
+        if self._counts is not counts:
+            self.remainder = with_counts(table, column, counts - self._counts)
 
     def _settle_units(self, names: Sequence[str]) -> None:
         """A unit's rows may lie anywhere, so `per_unit` holds the whole log."""
@@ -129,7 +158,7 @@ class LogSource:
     @property
     def rows(self) -> float:
         """In the whole log, at a guess."""
-        return len(self.first) * ((self.input.size or 1) / self.first.position if self.first.position else 1)
+        return len(self.first) * self.first.times_over(self.input.size)
 
     @property
     def has_action_features(self) -> bool:
@@ -163,21 +192,27 @@ class LogSource:
 
     def whole(self) -> Table:
         """Where a column of numbers turns to text, the file is read once more, for its spelling."""
-        table = read_whole(self.chunks(), self.input.size or 1)
+        table = read_whole(self.chunks(), self.input.size, STREAM_IT)
         if self.totals is None:
             if mixed := self._numbers & set(map(fold, table.typed)):
                 self._numbers -= mixed
-                table = read_whole(self.chunks(), self.input.size or 1)
+                table = read_whole(self.chunks(), self.input.size, STREAM_IT)
             self.input.hold(table)
         return table
 
     def _expanded(self, totals: Table) -> Iterator[Table]:
-        return expand(totals, self.roles.weight or "", self.input.size or 1)
+        return expand(totals, self._counts, self.input.size or 1)
 
     def _with_progress(self, task: str, chunks: Iterator[Table]) -> Iterator[Table]:
         for chunk in read_ahead(chunks):
             yield chunk
             self._listener.progress(task, int(chunk.position), self.input.size, in_bytes=True)
+
+
+def _indices(table: Table) -> Ints:
+    """Of its contexts' sparse features, and of its actions'."""
+    parts = [table.sparse, table.actions.rows if table.actions else None]
+    return np.concatenate([rows.indices for rows in parts if rows is not None])
 
 
 def other_columns(table: Table, taken: Iterable[str | None]) -> list[str]:
@@ -204,47 +239,4 @@ def open_catalogue(schema: Schema | None, options: LogOptions) -> Catalogue | No
     if schema and not known:
         raise InputError("This policy was fitted without --action-features, so it cannot use them.")
     source = Input(options.action_features, new_dialect(options.decimal, options.encoding))
-    return read_catalogue(join_tables(list(source.chunks())), known)
-
-
-_BYTES_A_CELL = 64
-"""The cell as text, as a number, encoded, and copied for the folds."""
-
-
-def available_bytes() -> int:
-    """What is free, within a container's or the process's own limit if there is one."""
-    free = [psutil.virtual_memory().available]
-    process = psutil.Process()
-    if hasattr(process, "rlimit") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
-        free.append(limit - process.memory_info().vms)
-    try:
-        with open("/sys/fs/cgroup/memory.max") as file:  # noqa: PTH123
-            free.append(int(file.read()) - process.memory_info().rss)
-    except (OSError, ValueError):
-        pass
-    return int(min(free))
-
-
-def fits_in_memory(cells: float) -> bool:
-    return cells * _BYTES_A_CELL <= available_bytes()
-
-
-def check_fits(source: str, cells: float, available: int | None = None) -> None:
-    available = available_bytes() if available is None else available
-    if cells * _BYTES_A_CELL > available:
-        raise InputError(
-            f"{source} needs about {cells * _BYTES_A_CELL / 1e9:,.1f} GB in memory, and "
-            f"{available / 1e9:,.1f} GB is free. Stream it instead, with `otree fit --algo shortlist`."
-        )
-
-
-def read_whole(chunks: Iterable[Table], size: int) -> Table:
-    """The first chunks show how large the whole, of `size` bytes, will be."""
-    parts = []
-    cells = 0
-    available = available_bytes()
-    for chunk in chunks:
-        parts.append(chunk)
-        cells += chunk.cells
-        check_fits(chunk.source, cells * (size / chunk.position if chunk.position else 1), available)
-    return join_tables(parts)
+    return read_catalogue(read_whole(source.chunks(), source.size), known)

@@ -6,6 +6,7 @@ import math
 import re
 import zlib
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -14,7 +15,7 @@ from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.features.columns import has_words, read_categories, read_dates, read_numbers
-from otree_cli.features.hashing import scramble
+from otree_cli.features.hashing import by_content, scramble
 from otree_cli.features.selection import ID_NAME
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
@@ -155,10 +156,13 @@ class UnitSample:
         self._log: Log[Ints] | None = None
 
     def add(self, keys: Ints, hashes: Ints, log: Log[Any]) -> None:
-        new = Log(hashes, *log.feedback(), ActionSet(log.action_count), log.weights, keys.astype(np.uint64))
-        if (old := self._log) is not None:
-            if len(old) == _SAMPLED_ROWS:
-                new = new.take(np.flatnonzero(new.units < self.keys[-1]))
+        new = Log(hashes, *log.feedback(), log.offered, log.weights, keys.astype(np.uint64))
+        rows = np.arange(len(new))
+        if (old := self._log) is not None and len(old) == _SAMPLED_ROWS:
+            rows = np.flatnonzero(new.units < self.keys[-1])
+        new = new.take(rows[np.argsort(cast(Ints, new.units)[rows], kind="stable")[:_SAMPLED_ROWS]])
+        new = replace(new, actions=by_content(new.actions, new.offered), offered=ActionSet(log.action_count))
+        if old is not None:
             new = Log.join([old, new], np.concatenate([old.features, new.features]))
         self._log = new.take(np.argsort(cast(Ints, new.units), kind="stable")[:_SAMPLED_ROWS])
 

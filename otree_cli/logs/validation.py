@@ -15,6 +15,8 @@ from otree_cli.logs.schema import LogSchema
 from otree_cli.logs.source import LogSource
 from otree_cli.logs.structure import IDENTICAL, UnitSample, is_extreme, stickiness
 
+_COUNTED_UNITS = 2**17
+"""Past this, a stream's number of units is an estimate, with a standard error of 0.3%."""
 _MANY_BLANKS = 0.2
 _UNEVEN_LOSSES = 2.3
 _UNEVEN_SIZES = 2.6
@@ -32,6 +34,7 @@ class Summary:
         """Their sum."""
         self.counts: Ints = np.zeros(0, np.int64)
         self.units = UnitSample()
+        self._smallest_keys: Ints = np.zeros(0, np.uint64)
         self.notices: dict[str, str] = {}
 
     def add(self, chunk: Chunk) -> None:
@@ -46,6 +49,21 @@ class Summary:
         self.counts += np.bincount(log.actions, minlength=log.action_count)
         self.units.add(chunk.keys, chunk.hashes, log)
         self.notices |= chunk.table.notices
+        if log.units is not None:
+            keys = log.units.astype(np.uint64)
+            keys = keys if self.counts_all_units else keys[keys < self._smallest_keys[-1]]
+            self._smallest_keys = np.union1d(self._smallest_keys, keys)[:_COUNTED_UNITS]
+
+    @property
+    def counts_all_units(self) -> bool:
+        return len(self._smallest_keys) < _COUNTED_UNITS
+
+    @property
+    def streamed_units(self) -> int:
+        """A stream's keys are spread evenly, so how far the smallest reach tells how many there are."""
+        if self.counts_all_units:
+            return len(self._smallest_keys)
+        return min(self.rows, int(float(f"{_COUNTED_UNITS * 2**64 / int(self._smallest_keys[-1]):.3g}")))
 
 
 def validate(log: Summary, source: LogSource, schema: LogSchema) -> list[LogWarning]:

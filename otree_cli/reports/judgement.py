@@ -18,10 +18,13 @@ _MOST_FURTHER_ROWS = 8
 
 
 def judgement_facts(judgement: Judgement) -> Iterator[str]:
-    units = f", in {judgement.units:,} units by {judgement.unit!r}" if judgement.unit else ""
-    logged = len([action for action in judgement.actions if action.rows])
+    about = "about " if "unit_count" in judgement.notes else ""
+    units = f", in {about}{judgement.units:,} units by {judgement.unit!r}" if judgement.unit else ""
+    actions = f"{sum(action.rows > 0 for action in judgement.actions):,} actions"
+    if "positions" in judgement.notes:
+        actions = f"up to {len(judgement.actions):,} actions each"
     size = f"Effective sample size: {judgement.effective_sample_size:,.0f}"
-    yield f"Read {judgement.rows:,} rows with {logged:,} actions{units}. {size}."
+    yield f"Read {judgement.rows:,} rows with {actions}{units}. {size}."
     for encoding in dict.fromkeys(judgement.features.values()):
         names = [name for name, own in judgement.features.items() if own == encoding]
         yield f"Features ({encoding}): {listing(names, 12)}."

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import ndtr, ndtri
 
 from otree_cli.algorithms.kernel_ucb import KernelUCB
-from otree_cli.algorithms.linear_bandits import EpsilonGreedy, LinearThompson, LinUCB, SquareCB
+from otree_cli.algorithms.linear_bandits import EpsilonGreedy, LinearThompson, LinUCB, SquareCB, _thompson
 from otree_cli.core.arrays import SparseRows, as_rows
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.features.scaling import Scaler, Scales
@@ -79,7 +79,7 @@ def thompson(means, deviations, number):
         (EpsilonGreedy(0.3), epsilon_greedy, 1e-9),
         (LinUCB(0.3), upper_bound, 0),
         (SquareCB(3), inverse_gaps, 1e-5),
-        (LinearThompson(0.3), thompson, 0.02),
+        (LinearThompson(0.3), thompson, 0.004),
     ],
     ids=["epsilon-greedy", "linucb", "squarecb", "lints"],
 )
@@ -101,6 +101,14 @@ def test_a_linear_bandit_gives_the_chances_of_its_twin(algorithm, explore, toler
         found = policy.distribution(one.features, one.offered).table(4)[0]
         assert found == pytest.approx(chances, abs=tolerance)
         policy.update(one)
+
+
+def test_thompsons_chances_hold_where_one_action_is_far_less_known():
+    means, deviations = np.array([0.0, 0.32, 0.3]), np.array([1, 0.02, 0.03])
+    chances = np.zeros(3)
+    _thompson(means, 0.3 * deviations, chances)
+    assert chances == pytest.approx(thompson(means, deviations, 1), abs=0.003)
+    assert chances[0] == pytest.approx(0.143, abs=0.003)
 
 
 def nystrom(contexts, log, rounds, gamma, landmarks):

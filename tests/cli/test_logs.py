@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 import otree_cli
-from otree_cli.logs import source
 
 FIT = "fit log.csv --out policy --algo argmax-per-action --json"
 
@@ -229,7 +228,7 @@ def test_refusals_come_before_training(otree, fit, log, monkeypatch):
     )
     assert "also an input" in otree("fit log.csv --out log.csv", code=2).stderr
     assert "KEY=VALUE" in fit(log, "--set depth", code=2).stderr
-    monkeypatch.setattr(source, "available_bytes", lambda: 1000)
+    monkeypatch.setattr("otree_cli.io.memory.available_bytes", lambda: 1000)
     assert "--algo shortlist" in fit(log, code=2).stderr
     assert not Path("policy").exists()
 

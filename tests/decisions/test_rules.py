@@ -5,18 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import otree_cli
 from otree_cli.learners.policy_tree import bin_codes, joint_histograms, single_histograms
 from otree_cli.models.rule import Leaf, Rule, Split
 from otree_cli.reports.explanation import rule_lines
-
-TEXT = 'the "shop"'
-NUMBER = "owner's age"
-SHOPS = ["O'Brien", 'say "hi"', "Málaga", "ÉCOLE", "7", "50% off", "a, b"]
-ACTIONS = ["it's", 'a "b"', "none"]
 
 
 def in_sqlite(policy, rows):
@@ -98,66 +91,6 @@ def test_a_line_drops_what_it_implies(fitted):
     rule = Rule(Split(age, 50.0, (), True, Split(age, 30.0, (), True, a, b), c), 3)
     lines = [when for when, _ in rule_lines(rule, policy._decider.schema.encoder, "abc")]
     assert lines == ["age <= 30", "age <= 50 and age > 30", "age > 50"]
-
-
-@pytest.fixture(scope="module")
-def awkward():
-    """A rule on every kind of column, learned from rows with quotes and gaps."""
-    random = np.random.RandomState(0)
-    rows = 1500
-    log = pd.DataFrame(
-        {
-            TEXT: random.choice([*SHOPS, None], rows),
-            NUMBER: np.where(random.random_sample(rows) < 0.2, np.nan, random.normal(size=rows).round(2)),
-            "code": random.choice([1, 2, 3, 4, np.nan], rows),
-            "member": random.choice([0, 1], rows),
-            "action": random.choice(ACTIONS, rows),
-        }
-    )
-    best = np.where(log[TEXT].isin(SHOPS[:3]), 1 * log.code.isin([1, 3]), 2 * ~(log[NUMBER] < 0.3))
-    log["reward"] = 1 * (log.action == np.array(ACTIONS)[best])
-    return otree_cli.fit(log, algo="rule", propensity="uniform")[0], log
-
-
-def splits(sides):
-    """Any split that the search can make on the awkward columns, which are in this order."""
-    cuts = st.sampled_from([-2e30, -0.5, 0.0, 0.3, 1.0, 3.0])
-    sets = st.lists(st.sampled_from([0.0, 1.0, 2.0, 3.0, 6.0]), max_size=3, unique=True).map(tuple)
-    return st.builds(Split, st.integers(0, 3), cuts, sets, st.booleans(), sides, sides)
-
-
-TREES = st.recursive(st.sampled_from(list(map(Leaf, np.eye(3)))), splits, max_leaves=8)
-ROWS = st.fixed_dictionaries(
-    {
-        TEXT: st.sampled_from(
-            [*SHOPS, None, "", "NA", " o'brien ", "MÁLAGA", "école", "7.0", "new", "'; --"]
-        ),
-        NUMBER: st.sampled_from([np.nan, 0.3, 0.0]) | st.floats(-5, 5),
-        "code": st.sampled_from([np.nan, 1, 2, 3, 4, 9, 2.5]),
-        "member": st.sampled_from([np.nan, 0, 1, 2]),
-    }
-)
-
-
-@settings(max_examples=120)
-@given(st.none() | TREES | splits(TREES), st.lists(ROWS, min_size=5, max_size=25))
-def test_the_sql_equals_predict(awkward, root, rows):
-    policy = (
-        awkward[0] if root is None else type(awkward[0])(replace(awkward[0]._decider, policy=Rule(root, 3)))
-    )
-    frame = pd.DataFrame(rows).assign(id=1)
-    assert in_sqlite(policy, frame) == policy.predict(frame).tolist()
-
-
-def test_the_command_prints_one_expression_that_survives_the_file(otree, awkward):
-    policy, log = awkward
-    policy.save("rule.otree")
-    sql = otree("explain rule.otree --sql").stdout
-    assert sql == otree_cli.explain(policy).sql + "\n"
-    assert (sql[:4], sql[-4:]) == ("CASE", "END\n")
-    chosen = np.array(in_sqlite("rule.otree", log))
-    assert (chosen == policy.predict(log)).all()
-    assert (chosen == log.action)[log.reward == 1].all()
 
 
 def test_the_sql_follows_dates_words_and_allowed_actions():

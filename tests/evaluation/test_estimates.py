@@ -99,3 +99,10 @@ def test_estimated_propensities_are_near_the_true_ones():
 def test_uniform_counts_pass_and_a_fixed_split_does_not():
     assert not contradicts_uniform(np.array([1030, 980, 990]))
     assert contradicts_uniform(np.array([1150, 925, 925]))
+
+
+@pytest.mark.parametrize("freedom", [2, 2.5, 5, 30, 99, 100, 5000])
+def test_students_quantile_is_exact(freedom):
+    for tail in (0.025, 0.0005):
+        reach = Mean(0, 1, freedom).interval(tail, tail).high
+        assert reach == pytest.approx(stats.t.isf(tail, freedom), rel=1e-4)

@@ -117,6 +117,13 @@ def test_tight_data_after_an_ordinary_start_is_refused_before_it_is_used(monkeyp
     assert 0 < sum(sizes) <= 2**24
 
 
+def test_tight_data_is_refused_at_the_limit_however_long_its_file(monkeypatch):
+    monkeypatch.setenv("OTREE_UNPACK_LIMIT_MIB", "1")
+    Path("log").write_bytes(gzip.compress(bytes(2**22)) * 10 + b"no more is read" * 100_000)
+    with pytest.raises(InputError, match=r"limit of 1 MiB.*streamed"):
+        read_table(Path("log"))
+
+
 def test_a_log_that_is_packed_as_logs_are_may_pass_the_limit(trial, monkeypatch):
     monkeypatch.setenv("OTREE_UNPACK_LIMIT_MIB", "0")
     assert len(read(gzip.compress(trial.to_csv().encode()))) == 400

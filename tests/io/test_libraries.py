@@ -110,6 +110,14 @@ def test_a_cached_kernel_loads_without_the_compiler_and_others_still_compile():
     assert outputs == [[b"3.0", b"True", b"3"], [b"3.0", b"False", b"3"]]
 
 
+def test_with_no_folder_for_the_cache_a_note_names_the_remedy(monkeypatch, caplog):
+    assert kernel(lambda: 1)() == 1
+    assert not caplog.text
+    monkeypatch.setattr(caching.CacheImpl, "_locator_classes", [])
+    assert [kernel(lambda: 1)(), kernel(lambda: 2)()] == [1, 2]
+    assert caplog.text.count("Set NUMBA_CACHE_DIR") == 1
+
+
 def test_a_compiler_cache_that_cannot_be_written_is_named(otree, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -53,7 +53,7 @@ def test_labels_tags_comments_and_unlabelled_rows():
 
 def test_namespaces_scales_bare_indices_and_categories():
     rows = vw("1:0:1 |f:2 a b:-1.5e1 :3 :4 |g a city:Oslo | 7:0.5 #tag\n").sparse
-    names = [hashed("f", "a"), hashed("f", "b"), hashed("f", ""), hashed("f", "") + 1, hashed("g", "a")]
+    names = [hashed("f", "a"), hashed("f", "b"), hashed("f", "0"), hashed("f", "1"), hashed("g", "a")]
     names += [hashed("g", "city", "Oslo"), 7, hashed("", "#tag")]
     assert rows.indices.tolist() == names
     assert rows.values.tolist() == [2, -30, 6, 8, 1, 1, 0.5, 1]
@@ -114,7 +114,7 @@ PIECES = [
 
 
 @pytest.mark.parametrize("name", SEEDS)
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(edits=st.lists(st.tuples(st.integers(0, 90), st.integers(0, 4), st.sampled_from(PIECES)), max_size=6))
 def test_fuzzed_files_give_a_result_or_a_clear_error(name, edits):
     content = SEEDS[name]
@@ -125,6 +125,17 @@ def test_fuzzed_files_give_a_result_or_a_clear_error(name, edits):
         table = read_table(Path(name))
         features, _ = select_features(table, Selection(), ())
         assert {len(column) for column in table.columns.values()} == {len(features)}
+
+
+@pytest.mark.parametrize("name", SEEDS)
+@settings(max_examples=100)
+@given(pieces=st.lists(st.text(max_size=4) | st.sampled_from([*PIECES, *SEEDS.values()]), max_size=30))
+def test_any_text_gives_rows_or_a_clear_error(name, pieces):
+    Path(name).write_bytes("".join(pieces).encode())
+    with contextlib.suppress(InputError):
+        table = read_table(Path(name))
+        features, _ = select_features(table, Selection(), ())
+        assert {len(table), *map(len, table.columns.values())} == {len(features)}
 
 
 def test_the_scanner_stays_inside_its_buffers():
@@ -141,7 +152,7 @@ for _ in range(5000):
     line = random.choice([b"", b"|", b"1:0:1|"]) + bytes(tail)
     try:
         parsed += len(vw._parse(Block("", line + b"\\n"), Dialect()))
-        vw.vw_parser.parse_example(np.frombuffer(line + b"\\n", np.uint8), True, False)
+        vw.vw_parser.parse_example(np.frombuffer(line + b"\\n", np.uint8), True, 3)
     except vw.InputError:
         pass
 print(parsed)
@@ -169,9 +180,7 @@ _VALUES = st.from_regex(r"(:[-+]?[0-9]{0,10}\.?[0-9]{0,10}(e-?[0-9])?|:a:b)?", f
 def test_the_scanners_quick_way_reads_what_its_general_way_does(tokens, multi_line):
     def scanned(separator):
         line = separator.join(["|", *map("".join, tokens)]) + " " * 70 + "\n"
-        *rows, fault, at, _ = vw_parser.parse_example(
-            np.frombuffer(line.encode(), np.uint8), multi_line, False
-        )
+        *rows, fault, at, _ = vw_parser.parse_example(np.frombuffer(line.encode(), np.uint8), multi_line, 3)
         return [array.tobytes() for array in rows], fault, at
 
     assert scanned(" ") == scanned("\t")

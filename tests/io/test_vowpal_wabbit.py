@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from otree_cli import InputError, load_policy
-from otree_cli.io.formats.vw import is_event
+from otree_cli.io.formats.dsjson import is_event
 from otree_cli.io.source import read_table
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.source import open_input
@@ -113,9 +113,73 @@ def test_dsjson_has_the_features_of_the_same_example_as_text():
     assert table.actions.rows.indices.tolist() == text.actions.rows.indices.tolist() * 2
 
 
-def test_a_first_line_that_is_no_event_does_not_make_dsjson_a_table():
-    with pytest.raises(InputError, match="line 1: not a dsjson event"):
-        read('{"EventId": "a", "RewardValue": 1}\n' + EVENTS)
+def test_lone_rewards_and_checkpoints_are_skipped_with_a_notice():
+    table = read('[{"checkpoint": 1}]\n' + '{"EventId": "a", "RewardValue": 1}\n' * 60 + EVENTS)
+    assert table.lines.tolist() == [62, 63]
+    assert "such as line 1 of log" in table.notices["skipped"]
+    assert read(EVENTS).notices == {}
+    with pytest.raises(InputError, match="line 3: not a dsjson event"):
+        read(EVENTS + EVENTS[30:])
+
+
+LABEL = {"Action": 2, "Cost": -1, "Probability": 0.25}
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        {"_label": LABEL, "_labelIndex": 1, "c": {"_multi": [{}, {}]}},
+        {"c": {"_multi": [{}, {"_label": LABEL}]}, "pdrop": None},
+        {"c": {"_multi": [{}, None, {"_label": "0:-1:0.25"}]}},
+        {"c": {"_multi": [{}, {}], "_label_cost": -1, "_label_probability": 0.25, "_labelIndex": 1}},
+    ],
+)
+def test_a_label_may_be_an_object_or_lie_within_the_context(event):
+    table = read(json.dumps(event))
+    assert (labels(table), table.columns["weight"][0]) == ([(1, -1, 0.25)], 1)
+
+
+def test_a_label_that_names_no_position_is_refused():
+    with pytest.raises(InputError, match="no _labelIndex"):
+        read(json.dumps({"_label": LABEL, "c": {"_multi": [{}, {}]}}))
+
+
+def test_a_probability_of_0_is_no_label(otree):
+    assert labels(read("1:0:0 | a\n" + "1:1:0.5 | a\n2:0:0.5 | b\n" * 5))[:2] == [None, (1, 1, 0.5)]
+    assert otree("fit log --algo shortlist --out p.otree --json")["rows"] == 10
+
+
+@pytest.mark.parametrize(
+    ("text", "counts"),
+    [
+        ("|A x\n0:1:0.5 |A y\n", [2]),
+        ("|A x\n2:1:0.5 |A y\n\n", [2]),
+        ("0:1:1 |A x\n\n" * 40 + "|A x\n0:1:0.5 |A y\n", [1] * 40 + [2]),
+        ("tea|A x\n0:1:0.5 jam|A y\n\n" * 2, [2, 2]),
+        ("1:1:0.5 | x\n\n2:0:0.5 | y\n", None),
+        ("| x\n1:1:0.5 | y\n", None),
+    ],
+)
+def test_text_with_no_shared_line_is_told_by_its_labels_and_blank_lines(text, counts):
+    actions = read(text).actions
+    assert (actions and actions.counts.tolist()) == counts
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ccb shared |U a\nccb action |A tea\nccb slot 0:-1:0.5 |S top\n",
+        "ccb action |A tea\nccb slot 0:-1:0.5,1:0.5 |S top\n",
+        "slates shared 0.8 |U a\nslates action 0 |A tea\nslates slot 0:0.5 |S top\n",
+        "ca 185.1:0.65:0.01 | a\n",
+    ],
+)
+def test_the_text_of_other_problems_is_refused_by_name(text):
+    with pytest.raises(InputError, match=f"line 1: `{text.split()[0]}` lines, for .*, are not read"):
+        read(text)
+    policy = load_policy(Path(__file__).parents[1] / "fixtures/version-2/bilinear-adf.otree")
+    with pytest.raises(InputError, match="are not read"):
+        policy.decide(text)
 
 
 def test_a_log_of_one_event_gets_a_report(otree):

@@ -104,7 +104,7 @@ def test_a_policy_is_judged_on_what_it_would_answer(live, log, kind, ids):
     assert report.effective_sample_size == pytest.approx(120)
     assert report.estimates["ips"].value == pytest.approx(report.logged.value)
     assert (report.gain_over_logged.value, list(report.segments)) == (pytest.approx(0, abs=0.2), ["x", "y"])
-    assert ("positions" in report.notes.get("actions", "")) == (ids > 100)
+    assert ("positions" in report.notes) == (ids > 100)
     assert "leak" not in [warning.code for warning in report.warnings]
 
 

@@ -18,9 +18,11 @@ from otree_cli.core.arrays import TEXT, Array
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COLUMNS, check_limit
 from otree_cli.io.archives import open_bytes
-from otree_cli.io.table import PANDAS_INDEX, Dialect, Table, column_names
+from otree_cli.io.table import PANDAS_INDEX, Dialect, Table, column_names, spell_decimal
 
 _CHUNK_CELLS = 500_000
+_OPTIONS = {"buffer_size": 2**16, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
+"""In nanoseconds, the timestamps of Spark and Hive would wrap around after the year 2262."""
 _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -52,7 +54,7 @@ def _read_file(path: Path) -> Iterator[Table]:
 
     done = 0
     try:
-        with open_bytes(path) as data, ParquetFile(data.file, buffer_size=2**16, pre_buffer=False) as file:
+        with open_bytes(path) as data, ParquetFile(data.file, **_OPTIONS) as file:
             size = 1 + _CHUNK_CELLS // max(1, len(file.schema_arrow))
             nested = any(types.is_nested(column.type) for column in file.schema_arrow)
             # Only pandas' own notes tell a categorical of numbers from numbers.
@@ -60,12 +62,17 @@ def _read_file(path: Path) -> Iterator[Table]:
             coded = {str(note.get("name")) for note in noted if note.get("pandas_type") == "categorical"}
             for batch in file.iter_batches(size, use_threads=False):
                 parts = _columns(batch, str(path))
-                columns = {name: arrow_cells(column) for name, column in parts.items()}
+                notices: dict[str, str] = {}
+                columns = {name: _cells(column, name, notices) for name, column in parts.items()}
+                typed = {n: columns[n] != "" for n in parts if _is_long_decimal(parts[n])}
                 nominal = frozenset(n for n in parts if n in coded or types.is_dictionary(parts[n].type))
                 lines = np.arange(done + 1, done + len(batch) + 1)
                 done += len(batch)
                 position = max(1, path.stat().st_size * done // max(1, file.metadata.num_rows))
-                yield Table(str(path), columns, lines, "row", nominal, position=position, open_ended=nested)
+                table = Table(str(path), columns, lines, "row", nominal, position=position, typed=typed)
+                yield replace(table, notices=notices, open_ended=nested)
+    except MemoryError:
+        raise
     except (pyarrow.ArrowException, OSError, JSONDecodeError) as error:
         raise InputError(f"{path}: the Parquet file is cut off or damaged ({error}).") from error
 
@@ -86,10 +93,35 @@ def _flatten(name: str, column: pyarrow.Array) -> Iterator[tuple[str, pyarrow.Ar
         cells = [as_mapping(cell or ()) for cell in column.to_pylist()]
         keys = dict.fromkeys(key for cell in cells for key in cell)
         check_limit(f"Column {name!r}", len(keys), MAX_COLUMNS, "columns")
+        kind = column.type.item_type if types.is_map(column.type) else column.type.value_type
         for key in keys:
-            yield from _flatten(f"{name}.{key}", pyarrow.array([cell.get(key) for cell in cells]))
+            yield from _flatten(f"{name}.{key}", pyarrow.array([cell.get(key) for cell in cells], kind))
     else:
         yield name, column
+
+
+def _is_long_decimal(column: pyarrow.Array) -> bool:
+    """Whether it may have more digits than a float keeps, as ids do."""
+    return bool(types.is_decimal(column.type) and column.type.precision > 15)
+
+
+def _cells(column: pyarrow.Array, name: str, notices: dict[str, str]) -> Array:
+    if _is_long_decimal(column):
+        return np.array(["" if cell is None else spell_decimal(cell) for cell in column.to_pylist()], TEXT)
+    try:
+        return arrow_cells(column)
+    except (OverflowError, ValueError):
+        if not types.is_temporal(column.type):
+            raise
+    notices[f"dates in {name}"] = f"Column {name!r} has times outside the years 1 to 9999, which are gaps."
+    return arrow_cells(pyarrow.array(map(_in_calendar, column), column.type))
+
+
+def _in_calendar(cell: pyarrow.Scalar) -> object:
+    try:
+        return cell.as_py()
+    except (OverflowError, ValueError):
+        return None
 
 
 def arrow_cells(column: pyarrow.Array) -> Array:

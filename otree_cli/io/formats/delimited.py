@@ -9,6 +9,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +52,7 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     # A scan has the cores to itself. Otherwise the learner needs the others.
     for block, table in map(parse, blocks) if dialect.only is None else map_ahead(parse, blocks):
         if table and not unfinished:
-            yield table
+            yield replace(table, comma_separated=separator == ",")
             continue
         lines = unfinished + block.lines()
         top = block.first_line - len(unfinished)
@@ -74,7 +75,8 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
             for name, cells in columns.items():
                 if fold(name) in dialect.plain_numbers and (parsed := plain_numbers(cells)) is not None:
                     columns[name] = parsed
-            yield block.table(columns, np.array([line for line, _ in rows]), empty_rows=empty)
+            numbers = np.array([line for line, _ in rows])
+            yield block.table(columns, numbers, empty_rows=empty, comma_separated=separator == ",")
     if unfinished:
         raise InputError(f"{path}, line {start}: a quotation mark is opened and never closed.")
 

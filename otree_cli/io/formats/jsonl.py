@@ -9,8 +9,8 @@ import numpy as np
 
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COLUMNS, MAX_NESTING, check_limit
-from otree_cli.io.spelling import encodable, tidy
-from otree_cli.io.table import Dialect, Table, TypedNumber, typed_columns
+from otree_cli.io.spelling import encodable
+from otree_cli.io.table import Dialect, Table, TypedNumber, tidy_name, typed_columns
 from otree_cli.io.text import read_blocks
 
 
@@ -32,7 +32,7 @@ def _record(line: str, place: str) -> dict[str, str]:
     try:
         value = json.loads(line, parse_int=TypedNumber, parse_float=TypedNumber, parse_constant=str)
         if isinstance(value, dict):
-            return {encodable(tidy(name[1:])): encodable(cell) for name, cell in _flatten("", value)}
+            return {tidy_name(encodable(name[1:])): encodable(cell) for name, cell in _flatten("", value)}
     except json.JSONDecodeError as error:
         cause = f"not JSON Lines, which has one whole object a line ({error.msg})"
         raise InputError(f"{place}: {cause}.") from None

@@ -47,10 +47,12 @@ def find_layout(sample: Sequence[tuple[int, Row]], source: str, unit: str) -> La
         first = next((number for number, row in enumerate(rows) if _is_data(row, numeric, width)), 0)
         names = column_names([f"c{number + 1}" for number in range(width)], source)
         return Layout(names, [], sample[first][0] - 1)
-    line = sample[header][0]
+    line, as_typed = sample[header]
     cells = _trimmed(rows[header])
     unnamed = [""] * (min(width, len(rows[header])) - len(cells))
-    return Layout(column_names(cells + unnamed, f"{source}, {unit} {line}"), cells, line)
+    names = column_names(as_typed[: len(cells)] + unnamed, f"{source}, {unit} {line}")
+    breaks = "".join(as_typed).count("\n") if unit == "line" else 0  # A quoted name may span lines.
+    return Layout(names, cells, line + breaks)
 
 
 def _header_row(rows: list[Row], numeric: list[int], width: int) -> int | None:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from otree_cli.io.formats.vw import ELIGIBLE, Feature, event_features
+from otree_cli.io.formats.dsjson import Feature, event_features
+from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.nested import Cells, flatten
 from otree_cli.io.spelling import fold
 
@@ -42,16 +43,16 @@ def action_columns(names: Iterable[str]) -> frozenset[str]:
     return frozenset(name for name in map(fold, names) if name.startswith(_OF_ACTION))
 
 
-def context_features(request: Request) -> list[Feature]:
-    return _features(request.get("contextFeatures") or [])
+def context_features(request: Request, version: int) -> list[Feature]:
+    return _features(request.get("contextFeatures") or [], version)
 
 
-def action_features(action: dict[str, Any]) -> list[Feature]:
+def action_features(action: dict[str, Any], version: int) -> list[Feature]:
     """Its id is a feature too, for what its other features do not explain."""
-    return _features([*(action.get("features") or ()), {"i": {"id": action["id"]}}])
+    return _features([*(action.get("features") or ()), {"i": {"id": action["id"]}}], version)
 
 
-def _features(objects: list[dict[str, Any]]) -> list[Feature]:
+def _features(objects: list[dict[str, Any]], version: int) -> list[Feature]:
     """As in dsjson. That knows only a value's innermost object, and skips keys that start with `_`.
 
     So such values count once more, by their whole paths.
@@ -62,8 +63,8 @@ def _features(objects: list[dict[str, Any]]) -> list[Feature]:
         for key, value in own.items()
         if type(value) in (dict, list) or (key[:1] == "_" and key != "_text")
     ]
-    found = event_features({"": objects})
+    found = event_features({"": objects}, version)
     if hidden:
         paths = (pair for pair in flatten(hidden).items() if pair[0].count(".") > 1 or "._" in f".{pair[0]}")
-        found += event_features({f".{path}": value for path, value in paths})
+        found += event_features({f".{path}": value for path, value in paths}, version)
     return found

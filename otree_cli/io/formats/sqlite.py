@@ -19,6 +19,7 @@ from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_COLUMNS, check_limit
 from otree_cli.core.seeds import stream
 from otree_cli.io.database import last_settled, reading
+from otree_cli.io.formats.dsjson import feature_rows
 from otree_cli.io.formats.rank_request import (
     EVENT_ID,
     EVENT_TIME,
@@ -30,7 +31,7 @@ from otree_cli.io.formats.rank_request import (
     context_features,
     offered_actions,
 )
-from otree_cli.io.formats.vw import ELIGIBLE, feature_rows
+from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.nested import Cells
 from otree_cli.io.spelling import fold, fold_name, parse_number, tidy
 from otree_cli.io.table import Dialect, Table
@@ -78,7 +79,11 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
             table = Table(str(path), columns, np.array(numbers), "event", decimal=".", requests=kept)
             table = replace(table, position=size * done / last, notices=notices, open_ended=True)
             requests = [from_json(body) for body in bodies]
-            table = _with_own_actions(table, requests) if dialect.multi_line else _with_ids(table, requests)
+            table = (
+                _with_own_actions(table, requests, dialect.version)
+                if dialect.multi_line
+                else _with_ids(table, requests)
+            )
             yield _with_features(table, _cells(requests, dialect, spellings))
     if not done:
         raise InputError(
@@ -113,17 +118,17 @@ def _waiting(connection: sqlite3.Connection, path: Path, last: int) -> dict[str,
     return {f"waiting in {path}": notice} if count else {}
 
 
-def _with_own_actions(table: Table, requests: list[Request]) -> Table:
+def _with_own_actions(table: Table, requests: list[Request], version: int) -> Table:
     offered = [offered_actions(request) for request in requests]
     ids = [[action["id"] for action in own] for own in offered]
     places = [own.index(action) for own, action in zip(ids, table.columns["action"].tolist(), strict=True)]
     counts = np.array([len(own) for own in ids])
-    rows = feature_rows([action_features(action) for own in offered for action in own])
+    rows = feature_rows([action_features(action, version) for own in offered for action in own])
     tags = np.array([name for own in ids for name in own], TEXT)
     return replace(
         table,
         columns=table.columns | {"action": np.array(places, np.float64)},
-        sparse=feature_rows([context_features(request) for request in requests]),
+        sparse=feature_rows([context_features(request, version) for request in requests]),
         actions=ActionFeatures(rows, np.cumsum(counts) - counts, counts, tags),
     )
 

@@ -1,4 +1,4 @@
-"""Stata's .dta files, through pandas. Labelled values are read as their labels."""
+"""Stata's .dta files, through pandas. A column is categories if each of its values has a label."""
 
 import struct
 from collections.abc import Iterator
@@ -7,19 +7,37 @@ from pathlib import Path
 
 import pandas as pd
 
-from otree_cli.core.errors import InputError
+from otree_cli.core.errors import InputError, listing
 from otree_cli.io.archives import read_bytes
-from otree_cli.io.table import Dialect, Table, from_frame
+from otree_cli.io.memory import check_fits
+from otree_cli.io.spelling import tidy
+from otree_cli.io.table import Dialect, Table, from_frame, with_doubles
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     content = read_bytes(path)
+    remedy = "Stata files are read whole. Export it as Parquet or CSV."
+    check_fits(str(path), content.getbuffer().nbytes / 8, remedy)
     try:
-        frame = pd.read_stata(content)
+        # pandas' own conversion makes categories of numbers that have one label, and refuses a repeated one.
+        with pd.read_stata(content, convert_categoricals=False, iterator=True) as reader:
+            frame = reader.read()
+            label_sets = reader.value_labels()
+            set_names = dict(zip(frame.columns, reader._lbllist, strict=True))
     except (ValueError, LookupError, struct.error, StopIteration) as error:
         raise InputError(f"{path} is no readable Stata file ({error}).") from error
-    # Stata's floats have single precision: 0.1 must not become 0.10000000149.
-    single = frame.select_dtypes("float32")
-    frame[single.columns] = single.astype(str).astype(float)
-    table = from_frame(frame, str(path))
-    yield replace(table, lines=table.lines + 1)
+    partly = {}
+    for name in frame.select_dtypes("number"):
+        labels = {float(value): label for value, label in label_sets.get(set_names[name], {}).items()}
+        values = set(frame[name].dropna().unique().tolist())
+        if len(labels) > 1 and values <= labels.keys():
+            frame[name] = frame[name].map(labels).astype("category")
+        elif used := {value: label.strip() for value, label in labels.items() if value in values}:
+            partly[tidy(name)] = used
+    examples = (f"{name!r} ({min(labels):g} is {labels[min(labels)]!r})" for name, labels in partly.items())
+    notice = (
+        f"Only some values have a label in {listing(examples, 4)}, so the numbers are used. If such a value "
+        "stands for a gap, make it missing."
+    )
+    table = with_doubles(from_frame(frame, str(path)))
+    yield replace(table, lines=table.lines + 1, labels=partly, notices={"labels": notice} if partly else {})

@@ -1,26 +1,21 @@
-"""Vowpal Wabbit's `--cb`, `--cb_adf` and dsjson logs: action, cost, propensity, tag and features."""
+"""Vowpal Wabbit's `--cb` and `--cb_adf` text: action, cost, propensity, tag and features."""
 
-import json
-import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import lru_cache, partial, reduce
-from itertools import accumulate, chain, islice
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from otree_cli.core.arrays import TEXT, ActionFeatures, Array, Ints, SparseRows, Texts
 from otree_cli.core.errors import InputError
-from otree_cli.core.limits import LARGEST_NUMBER, MAX_NESTING, MAX_ROW_ACTIONS, check_limit
+from otree_cli.core.limits import MAX_ROW_ACTIONS, check_limit
 from otree_cli.core.threads import map_ahead
 from otree_cli.io.formats import vw_parser
 from otree_cli.io.formats.vw_parser import IS_SHARED, LIST_START, SPACE_BITS, TAG_START
-from otree_cli.io.formats.vw_tokens import HASH_FACTOR
-from otree_cli.io.spelling import encodable
 from otree_cli.io.table import Dialect, Table
 from otree_cli.io.text import Block, read_blocks
 
@@ -40,9 +35,9 @@ _FAULTS = {
 }
 _HEAD = re.compile(rb"\n(?![\x00-\x09\x0b- ]*#)([^|\n]*)(?=\|)")
 """A line feed, and what stands before the first bar of the next line, if that is no comment."""
-WEIGHT = "weight"
-"""The column that undoes `pdrop`, the chance that an event was not logged."""
-Feature = tuple[int, float]
+OTHER_PROBLEM = r"[ \t]*(?:(ccb|slates) +(?:shared|action|slot)\b|(ca) +[-+]?[\d.]+:)"
+"""How a line of another problem's text starts."""
+_PROBLEMS = {"ccb": "conditional contextual bandits", "slates": "slates", "ca": "continuous actions"}
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
@@ -113,7 +108,9 @@ def _scan(block: Block, dialect: Dialect, *, multi_line: bool) -> tuple[Table, I
     text = np.frombuffer(block.data, np.uint8)
     skip = dialect.only is not None
     out = vw_parser.empty_lines(len(block.ends), text[: 0 if skip else None])
-    fault, at, rows = vw_parser.parse(text, block.ends, multi_line, dialect.scale_categories, skip, out)
+    fault, at, rows = vw_parser.parse(text, block.ends, multi_line, dialect.version, skip, out)
+    if fault or out[1][:, vw_parser.LIST_STOP].any():
+        refuse_other_problems(block.source, block.data, block.first_line)
     if fault:
         line = block.data.count(b"\n", 0, at)
         raise fault_error(f"{block.source}, line {block.first_line + line}", block.data, fault, line, at)
@@ -137,6 +134,17 @@ def _texts(block: Block, marks: Ints, start: int, rows: Ints | slice = slice(Non
 
 def _blanks(count: int) -> Texts:
     return np.broadcast_to(np.array("", TEXT), count)
+
+
+def refuse_other_problems(source: str, data: bytes, first_line: int = 1) -> None:
+    """The scanner would take the words that start their lines for a list of actions."""
+    if found := re.search(rb"\n" + OTHER_PROBLEM.encode(), b"\n" + data):
+        word = (found[1] or found[2]).decode()
+        line = first_line + data.count(b"\n", 0, found.start())
+        raise InputError(
+            f"{source}, line {line}: `{word}` lines, for {_PROBLEMS[word]}, are not read. Give --cb or "
+            "--cb_adf text, in which each example takes one action from a list."
+        )
 
 
 def fault_error(place: str, data: bytes, fault: int, line: int, at: int) -> InputError:
@@ -168,15 +176,22 @@ def _parse(block: Block, dialect: Dialect) -> Table:
 
 
 def _is_multi_line(block: Block) -> bool:
-    """It starts with a shared line, or has groups of lines with at most one label each."""
+    """It starts with a shared line, or has groups of lines with at most one label each.
+
+    Lines with no label and no blank between them are single lines, as rows to predict for are.
+    """
     groups = [re.findall(rb"(?m)^[^|#\n]*\|", group) for group in re.split(rb"\n\s*\n", block.data[:200_000])]
-    groups = [group for group in groups if group][:30]
+    groups = [group for group in groups if group]
     if any(re.match(rb"\s*shared\b", group[0]) for group in groups):
         return True
     labelled = [sum(bool(re.search(rb":[^\s:]+:0*\.?0*[1-9]", line)) for line in group) for group in groups]
     several = sum(len(group) > 1 for group in groups)
-    enough = several >= max(len(groups) / 2, 1 if any(labelled) else 2)
-    return len(groups) > 1 and max(labelled) <= 1 and enough
+    if max(labelled, default=0) != 1:
+        return not any(labelled) and several >= max(len(groups) / 2, 2)
+    has_blank = len(groups) > 1 or block.data.endswith(b"\n\n")
+    # Single-line text numbers its actions from 1.
+    from_zero = any(re.match(rb"\s*0:", line) for group in groups for line in group)
+    return several > 0 and (from_zero or (has_blank and several >= len(groups) / 2))
 
 
 def _whole_examples(blocks: Iterator[Block]) -> Iterator[Block]:
@@ -231,113 +246,3 @@ def _examples(block: Block, dialect: Dialect) -> Table:
     actions = ActionFeatures(offered, np.cumsum(counts) - counts, counts, tags)
     contexts = replace(contexts, indptr=contexts.indptr[np.concatenate(([0], np.cumsum(shared[starts])))])
     return replace(lines, columns=columns, lines=lines.lines[starts], sparse=contexts, actions=actions)
-
-
-def is_event(line: str) -> bool:
-    return '"_multi"' in line and bool(re.search(r'"c"\s*:\s*\{', line))
-
-
-class Event(NamedTuple):
-    label: list[float]
-    """The action, cost, propensity and weight."""
-    id: str
-    time: str
-    context: list[Feature]
-    actions: list[list[Feature]]
-    tags: list[str]
-
-
-def read_dsjson(path: Path, dialect: Dialect) -> Iterator[Table]:
-    """One event a line, with shared features in `c` and the actions in `c._multi`."""
-    for block in read_blocks(path, dialect.encoding):
-        lines = {number: line for number, line in enumerate(block.lines(), block.first_line) if line.strip()}
-        events = {n: event for n, line in lines.items() if (event := read_event(line, f"{path}, line {n}"))}
-        if not events:
-            continue
-        labels, ids, times, contexts, actions, tags = zip(*events.values(), strict=True)
-        columns = dict(zip(("action", "cost", "propensity", WEIGHT), np.array(labels).T, strict=True))
-        columns |= {"tag": np.array(ids, TEXT), "Timestamp": np.array(times, TEXT)}
-        counts = np.array([len(own) for own in actions])
-        rows = feature_rows([*chain(*actions)])
-        own = ActionFeatures(rows, np.cumsum(counts) - counts, counts, np.array([*chain(*tags)], TEXT))
-        yield block.table(columns, np.array(list(events)), sparse=feature_rows(contexts), actions=own)
-
-
-def read_event(line: str, place: str) -> Event | None:
-    try:
-        event = json.loads(line)
-        if event.get("_skipLearn") or event.get("a") == []:
-            return None
-        if "_slots" in event["c"]:
-            raise InputError("events with slots, which take several actions, are not supported")
-        actions = event["c"]["_multi"]
-        keys = {key.lower(): value for key, value in event.items()}
-        check_limit("`_multi`", len(actions), MAX_ROW_ACTIONS, "actions")
-        index = float(keys.get("_labelindex", math.nan))
-        cost = float(keys.get("_label_cost", math.nan))
-        chance = float(keys.get("_label_probability", math.nan))
-        if not actions or (index == index and index not in range(len(actions))):
-            raise InputError(f"_labelIndex is {index:g}, and `_multi` has {len(actions)} action(s)")
-        if not 0 <= (dropped := float(keys.get("pdrop", 0))) < 1:
-            raise InputError(f"pdrop is {dropped:g}, and must be at least 0 and below 1")
-        return Event(
-            [index if chance > 0 else math.nan, cost, chance, 1 / (1 - dropped)],
-            encodable(str(event.get("EventId", ""))),
-            encodable(str(event.get("Timestamp", ""))),
-            event_features(event["c"]),
-            [event_features(action) for action in actions],
-            [encodable(str(action.get("_tag", ""))) for action in actions],
-        )
-    except RecursionError:
-        raise InputError(f"{place}: the JSON is nested past the limit of {MAX_NESTING} levels.") from None
-    except InputError as error:
-        raise InputError(f"{place}: {str(error).rstrip('.')}.") from None
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
-        cause = f"not a dsjson event, with its actions as objects in c._multi ({error})"
-        raise InputError(f"{place}: {cause}.") from None
-
-
-def event_features(content: dict[str, Any], space: str = "", depth: int = 0) -> list[Feature]:
-    """Objects are namespaces, strings categories, `true` an indicator, and arrays of numbers positional."""
-    if depth > MAX_NESTING:
-        raise InputError(f"the JSON is nested past the limit of {MAX_NESTING} levels")
-    found: list[Feature] = []
-    for key, value in content.items():
-        if key.startswith("_"):
-            found += [(_index(space, word), 1.0) for word in str(value).split()] if key == "_text" else []
-        elif isinstance(value, str):
-            index = _index if len(value) < 200 else _index.__wrapped__  # Long texts would fill the memory.
-            found.append((index(space, key, value), 1.0))
-        elif isinstance(value, dict):
-            found += event_features(value, key, depth + 1)
-        elif isinstance(value, list):
-            for position, item in enumerate(value):
-                name = key if isinstance(item, list) else str(position)
-                found += event_features(item if isinstance(item, dict) else {name: item}, key, depth + 1)
-        elif value:
-            if not abs(value) <= LARGEST_NUMBER:
-                raise InputError(f"the value of {key!r} is not a finite number")
-            found.append((_index(space, key), float(value)))
-    return found
-
-
-@lru_cache(maxsize=2**16)
-def _index(space: str, *names: str) -> int:
-    """The index that the same feature has in multi-line text, so that one policy reads both."""
-
-    def mix(state: int, word: int) -> int:
-        product = (state ^ word) * int(HASH_FACTOR) % 2**64
-        return product ^ product >> 32
-
-    def words(name: str) -> list[int]:
-        data = name.encode(errors="replace")
-        return [int.from_bytes(data[start : start + 8], "little") for start in range(0, len(data) + 1, 8)]
-
-    state = reduce(mix, chain(words(space), b"|", *map(words, names)), 0)
-    return state & 0xFFFFFFFF - SPACE_BITS | words(space)[0] & SPACE_BITS
-
-
-def feature_rows(rows: Sequence[list[Feature]]) -> SparseRows:
-    indptr = np.array([0, *accumulate(map(len, rows))], np.int64)
-    indices = np.array([index for row in rows for index, _ in row], np.uint32)
-    return SparseRows(indptr, indices, np.array([value for row in rows for _, value in row], np.float32))

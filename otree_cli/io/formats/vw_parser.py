@@ -31,6 +31,7 @@ from otree_cli.io.formats.vw_tokens import (
     read_digits,
     read_name,
     read_number,
+    spelled_digits,
     spells,
     usual_value,
 )
@@ -143,7 +144,7 @@ def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_lin
         else:
             if complete and probability != 0 and label[2] > 0:
                 return TWO_LOGGED, start
-            if complete and (probability != 0 or not (multi_line or label[2] > 0)):
+            if complete and probability != 0:
                 label[0] = action
                 label[1] = cost
                 label[2] = probability
@@ -163,7 +164,7 @@ def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_lin
 
 @pasted_kernel
 def _features(
-    text: Array, at: Any, end: Any, rows: Rows, count: Any, multi_line: bool, scale_categories: bool
+    text: Array, at: Any, end: Any, rows: Rows, count: Any, multi_line: bool, version: int
 ) -> tuple[Any, Any]:
     """Append a line's features. Returns the new count, and `end` or else the position of a fault."""
     _, indices, values = rows
@@ -199,7 +200,7 @@ def _features(
                 # `city:Oslo` is a category, whose value may hold more colons.
                 name, at = read_name(text, first, name)
                 value = 1.0
-                factor = scale if scale_categories else 1.0
+                factor = scale if version == 1 else 1.0
                 while text[at] == COLON:
                     name, at = read_name(text, at + ONE, name)
                 infinite = spells(text, first, at, _INF) | spells(text, first, at, _INFINITY)
@@ -213,7 +214,12 @@ def _features(
             letter = np.uint64(text[start] & SPACE_BITS if named & multi_line else 0)
             continue
         if start == stop:
-            name = name + (anonymous << np.uint64(7 * multi_line))
+            if version < 3:
+                name = name + (anonymous << np.uint64(7 * multi_line))
+            elif named | multi_line:  # The n-th value with no name is the feature that is named n.
+                name = mix(namespace, spelled_digits(anonymous))
+            else:
+                name = anonymous
             anonymous = anonymous + ONE
         if abs(value * factor) > LARGEST:
             return count, start
@@ -235,7 +241,7 @@ def empty_lines(count: int, text: Array) -> Lines:
 
 @bare_kernel
 def parse(
-    text: Array, ends: Ints, multi_line: bool, scale_categories: bool, skip_features: bool, out: Lines
+    text: Array, ends: Ints, multi_line: bool, version: int, skip_features: bool, out: Lines
 ) -> tuple[int, Any, int]:
     """Returns a fault code, its position, and the number of rows that were filled in."""
     labels, marks, features = out
@@ -256,7 +262,7 @@ def parse(
         if fault != FINE:
             return fault, np.int64(at), row
         if not skip_features:
-            count, at = _features(text, at, end, features, count, multi_line, scale_categories)
+            count, at = _features(text, at, end, features, count, multi_line, version)
             if at != end:
                 return BAD_VALUE, np.int64(at), row
         marks[row, LINE] = line
@@ -288,7 +294,7 @@ def take_out(rows: Rows, taken: Bools) -> tuple[Rows, Rows]:
 
 
 @kernel
-def parse_example(text: Array, multi_line: bool, scale: bool) -> tuple[Ints, Ints, Floats, int, int, int]:
+def parse_example(text: Array, multi_line: bool, version: int) -> tuple[Ints, Ints, Floats, int, int, int]:
     """One example's features, a row a line, for a caller with microseconds to spare.
 
     Also returns a fault code; its position, or else where any list of actions ends; and how many lines are
@@ -296,7 +302,7 @@ def parse_example(text: Array, multi_line: bool, scale: bool) -> tuple[Ints, Int
     """
     ends = line_ends(text)
     out = empty_lines(len(ends), text)
-    fault, at, rows = parse(text, ends, multi_line, scale, False, out)
+    fault, at, rows = parse(text, ends, multi_line, version, False, out)
     _, marks, (indptr, indices, values) = out
     shared = -1 if marks[1:, IS_SHARED].any() else marks[0, IS_SHARED]
     at = at if fault else marks[0, LIST_STOP]

@@ -60,6 +60,16 @@ def read_digits(text: Array, at: Any, count: Any) -> Any:
 
 
 @inlined
+def spelled_digits(number: Any) -> Any:
+    """The word that spells a number of up to 7 digits."""
+    word = np.uint64(0)
+    while number or not word:
+        word = (word << EIGHT) | (np.uint64(ZERO) + number % np.uint64(10))
+        number = number // np.uint64(10)
+    return word
+
+
+@inlined
 def usual_value(text: Array, at: Any, length: Any, others: Any) -> Any:
     """A number such as -12.5, with up to 8 digits on each side of the point; and for any other text, NaN.
 

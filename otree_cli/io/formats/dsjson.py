@@ -1,0 +1,207 @@
+"""Vowpal Wabbit's dsjson: one event a line, with shared features in `c` and the actions in `c._multi`."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, reduce
+from itertools import accumulate, chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from otree_cli.core.arrays import TEXT, ActionFeatures, SparseRows
+from otree_cli.core.errors import InputError
+from otree_cli.core.limits import LARGEST_NUMBER, MAX_NESTING, MAX_ROW_ACTIONS, check_limit
+from otree_cli.io.formats.vw_parser import SPACE_BITS
+from otree_cli.io.formats.vw_tokens import HASH_FACTOR
+from otree_cli.io.spelling import encodable
+from otree_cli.io.table import Dialect, Table
+from otree_cli.io.text import read_blocks
+
+WEIGHT = "weight"
+"""The column that undoes `pdrop`, the chance that an event was not logged."""
+_SEPARATORS = dict.fromkeys([*range(33), ord(":"), ord("|")], "_")
+"""What would end a name in text."""
+_TOO_DEEP = f"the JSON is nested past the limit of {MAX_NESTING} levels"
+Feature = tuple[int, float]
+Json = dict[str, Any]
+
+
+class Event(NamedTuple):
+    label: list[float]
+    """The action, cost, propensity and weight."""
+    id: str
+    time: str
+    context: list[Feature]
+    actions: list[list[Feature]]
+    tags: list[str]
+
+
+def is_event(line: str) -> bool:
+    return '"_multi"' in line and bool(re.search(r'"c"\s*:\s*\{', line))
+
+
+def read(path: Path, dialect: Dialect) -> Iterator[Table]:
+    notices: dict[str, str] = {}
+    for block in read_blocks(path, dialect.encoding):
+        events = {}
+        for number, line in enumerate(block.lines(), block.first_line):
+            if not line.strip():
+                continue
+            if event := read_event(line, f"{path}, line {number}", dialect.version):
+                events[number] = event
+            elif not notices and not is_event(line):
+                notices["skipped"] = (
+                    f"Lines with no event, such as line {number} of {path}, are skipped, as by Vowpal "
+                    "Wabbit. A reward on such a line is not joined to its event."
+                )
+        if not events:
+            continue
+        block.notices.update(notices)
+        labels, ids, times, contexts, actions, tags = zip(*events.values(), strict=True)
+        columns = dict(zip(("action", "cost", "propensity", WEIGHT), np.array(labels).T, strict=True))
+        columns |= {"tag": np.array(ids, TEXT), "Timestamp": np.array(times, TEXT)}
+        counts = np.array([len(own) for own in actions])
+        rows = feature_rows([*chain(*actions)])
+        own = ActionFeatures(rows, np.cumsum(counts) - counts, counts, np.array([*chain(*tags)], TEXT))
+        yield block.table(columns, np.array(list(events)), sparse=feature_rows(contexts), actions=own)
+
+
+def read_event(line: str, place: str, version: int) -> Event | None:
+    """None for a line that Vowpal Wabbit skips: a checkpoint, a lone reward, or an event so marked."""
+    if line.lstrip().startswith("["):
+        return None
+    try:
+        event = _DECODERS[version >= 3].decode(line)
+        if event.get("_skipLearn") or event.get("a") == [] or not event.keys() & {"a", "c"}:
+            return None
+        context = event["c"]
+        if "_slots" in context:
+            raise InputError("events with slots, which take several actions, are not supported")
+        lists = [own for key, own in context.items() if key == "_multi"] or [context["_multi"]]
+        actions = [action for action in chain(*lists) if action is not None]
+        check_limit("`_multi`", len(actions), MAX_ROW_ACTIONS, "actions")
+        if not 0 <= (dropped := float(event.get("pdrop") or 0)) < 1:
+            raise InputError(f"pdrop is {dropped:g}, and must be at least 0 and below 1")
+        return Event(
+            [*_label(event, actions), 1 / (1 - dropped)],
+            encodable(str(event.get("EventId") or "")),
+            encodable(str(event.get("Timestamp") or "")),
+            event_features(context, version),
+            [event_features(action, version) for action in actions],
+            [encodable(str(action.get("_tag", ""))) for action in actions],
+        )
+    except RecursionError:
+        raise InputError(f"{place}: {_TOO_DEEP}.") from None
+    except InputError as error:
+        raise InputError(f"{place}: {str(error).rstrip('.')}.") from None
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
+        cause = f"not a dsjson event, with its actions as objects in c._multi ({error})"
+        raise InputError(f"{place}: {cause}.") from None
+
+
+class _Repeating(Json):
+    """An object in which a key comes again. Each of its values is a feature."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self._pairs = pairs
+
+    def items(self) -> Any:
+        return self._pairs
+
+
+def _object(pairs: list[tuple[str, Any]]) -> Json:
+    content = dict(pairs)
+    return content if len(content) == len(pairs) else _Repeating(pairs)
+
+
+_DECODERS = (json.JSONDecoder(), json.JSONDecoder(object_pairs_hook=_object))
+
+
+def _label(event: Json, actions: list[Json]) -> tuple[float, float, float]:
+    """The action's position, the cost and the propensity. The label is the event's, or else an action's."""
+    label = _label_parts(event["c"]) | _label_parts(event)
+    for position, action in enumerate(actions):
+        if "_label" in action and float((own := _label_parts(action)).get("probability", 0)) > 0:
+            if label.get("index", position) != position:
+                raise InputError("two actions have a label, but an event can log only one")
+            label = own | {"index": position}
+    index, cost, chance = (float(label.get(part, math.nan)) for part in ("index", "cost", "probability"))
+    if not actions or (index == index and index not in range(len(actions))):
+        raise InputError(f"_labelIndex is {index:g}, and `_multi` has {len(actions)} action(s)")
+    if chance > 0 and index != index:
+        raise InputError("the event has a label, but no _labelIndex to say which action it is for")
+    return index if chance > 0 else math.nan, cost, chance
+
+
+def _label_parts(content: Json) -> Json:
+    """From keys such as `_label_cost` and `_labelIndex`, and from `_label`, which is an object or text."""
+    whole = content.get("_label") or {}
+    if isinstance(whole, str):
+        whole = dict(zip(("action", "cost", "probability"), whole.split(":"), strict=False))
+    parts = {key[6:].lstrip("_"): value for key, value in content.items() if key[:6].lower() == "_label"}
+    return {key.lower(): value for key, value in (whole | parts).items() if value is not None}
+
+
+def event_features(content: Json, version: int, space: str = "", depth: int = 0) -> list[Feature]:
+    """Objects are namespaces, strings categories, `true` an indicator, and arrays of numbers positional.
+
+    Before `version` 3, names kept their separators, and all items of an array took up a position.
+    """
+    if depth > MAX_NESTING:
+        raise InputError(_TOO_DEEP)
+    exact = version >= 3
+    found: list[Feature] = []
+    for key, value in content.items():
+        if key == "_text":
+            words = re.findall(r"[^ \t]+", str(value or "")) if exact else str(value).split()
+            found += [(_index(exact, space, word), 1.0) for word in words]
+        elif key.startswith("_"):
+            continue
+        elif isinstance(value, str):
+            index = _index if len(value) < 200 else _index.__wrapped__  # Long texts would fill the memory.
+            found.append((index(exact, space, key, value), 1.0))
+        elif isinstance(value, dict):
+            found += event_features(value, version, key, depth + 1)
+        elif isinstance(value, list):
+            position = 0
+            for item in value:
+                inner = item
+                if not isinstance(item, dict):
+                    inner = {key if isinstance(item, list) else str(position): item}
+                found += event_features(inner, version, key, depth + 1)
+                if not exact or not (item is None or item is inner):
+                    position += 1
+        elif value:
+            if not abs(value) <= LARGEST_NUMBER:
+                raise InputError(f"the value of {key!r} is not a finite number")
+            found.append((_index(exact, space, key), float(value)))
+    return found
+
+
+@lru_cache(maxsize=2**16)
+def _index(exact: bool, space: str, key: str, *value: str) -> int:
+    """The index that the same feature has in multi-line text, so that one policy reads both."""
+
+    def mix(state: int, word: int) -> int:
+        product = (state ^ word) * int(HASH_FACTOR) % 2**64
+        return product ^ product >> 32
+
+    def words(name: str) -> list[int]:
+        data = (name.translate(_SEPARATORS) if exact else name).encode(errors="replace")
+        return [int.from_bytes(data[start : start + 8], "little") for start in range(0, len(data) + 1, 8)]
+
+    if exact:  # Vowpal Wabbit's hash passes over the spaces around a key.
+        space = space.strip(" ")
+        key = key.strip(" ")
+    state = reduce(mix, chain(words(space), b"|", *map(words, (key, *value))), 0)
+    return state & 0xFFFFFFFF - SPACE_BITS | words(space)[0] & SPACE_BITS
+
+
+def feature_rows(rows: Sequence[list[Feature]]) -> SparseRows:
+    indptr = np.array([0, *accumulate(map(len, rows))], np.int64)
+    indices = np.array([index for row in rows for index, _ in row], np.uint32)
+    return SparseRows(indptr, indices, np.array([value for row in rows for _, value in row], np.float32))

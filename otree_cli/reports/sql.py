@@ -1,0 +1,262 @@
+"""A rule as one CASE expression, which reads each cell as `predict` does."""
+
+import functools
+import json
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from otree_cli.core.arrays import Bools
+from otree_cli.core.errors import InputError, listing
+from otree_cli.features.columns import DAY, SPREADSHEET_DAYS_TO_1970
+from otree_cli.features.encoding import TextColumn
+from otree_cli.features.selection import MONTHS, PUNCTUATION, WEEKDAYS
+from otree_cli.io.spelling import TRUTHS, escape_formula, fold, label_key, similar_labels
+from otree_cli.logs.schema import Schema
+from otree_cli.models.rule import Leaf, Rule, Split
+from otree_cli.reports.explanation import apart_from_gaps, origin_of, spell_number
+from otree_cli.reports.sql_dialects import DIALECTS, Step
+
+_ANSWERS = [[number, *(word for word in TRUTHS if TRUTHS[word] == int(number))] for number in "01"]
+_CALENDAR_NUMBERS = {day: n % 7 for n, day in enumerate(WEEKDAYS, 1)}
+_CALENDAR_NUMBERS |= {month: n for n, month in enumerate(MONTHS, 1)}
+_LIST_MARKS = ",\"'"
+_SIGMA = "\N{GREEK CAPITAL LETTER SIGMA}"
+_INNER_SIGMA = "\N{GREEK SMALL LETTER SIGMA}"
+_FINAL_SIGMA = "\N{GREEK SMALL LETTER FINAL SIGMA}"
+_LIMITS = {
+    "forms": "{title} lacks Unicode's NFKC. In {columns}, a form of a letter that the log did not have, such "
+    "as a full-width one, may make a known value unseen.",
+    "formatted": "The log wrote the numbers of {columns} with a decimal comma, a unit or the like. The table "
+    "must hold them as plain numbers.",
+    "dates": "{columns} must hold dates, timestamps, ISO text, or numbers from 1974 on. A timestamp with a "
+    "time zone is read in the session's zone, which must be the log's.",
+    "sigma": "In {columns}, a capital sigma counts as a final one just where a word ends.",
+    "similar": "Some actions differ only in spelling, so {columns} must spell each exactly.",
+    "lists": "Some actions have a comma, a quote, a bracket or a bar in their names, so {columns} must list "
+    "them as a|b, and not in brackets.",
+}
+
+
+class Sql(NamedTuple):
+    expression: str
+    notes: list[str]
+    """Where it may decide unlike `predict`."""
+
+
+def rule_sql(rule: Rule, schema: Schema, usable: Bools | None, dialect: str) -> Sql:
+    """An action that is not `usable` is chosen only where a row allows no other."""
+    if schema.encoder.indices is not None:
+        raise InputError("This rule is on sparse features, which are no columns of a table.")
+    writer = _Writer(schema, usable, dialect)
+    return Sql(writer.case(rule.root), writer.notes())
+
+
+class _Writer:
+    def __init__(self, schema: Schema, usable: Bools | None, dialect: str) -> None:
+        self._schema = schema
+        self._usable = np.ones(len(schema.actions), bool) if usable is None else usable
+        self._sql = DIALECTS[dialect]
+        self._limits: dict[str, dict[str, None]] = {}
+
+    def notes(self) -> list[str]:
+        return [
+            _LIMITS[limit].format(title=self._sql.title, columns=listing(map(repr, columns)))
+            for limit, columns in self._limits.items()
+        ]
+
+    def _note(self, limit: str, column: str) -> None:
+        self._limits.setdefault(limit, {})[column] = None
+
+    def case(self, node: Split | Leaf, indent: str = "") -> str:
+        if isinstance(node, Leaf):
+            return f"CASE WHEN 1 = 1 THEN {self._choice(node)} END"
+        lines = ["CASE"]
+        while isinstance(node, Split):
+            left = node.left
+            then = self._choice(left) if isinstance(left, Leaf) else self.case(left, indent + "    ")
+            lines += [f"  WHEN {self._test(node)}", f"  THEN {then}"]
+            node = node.right
+        return f"\n{indent}".join([*lines, f"  ELSE {self._choice(node)}", "END"])
+
+    def _cell(self, column: str) -> str:
+        return self._sql.name(dict(self._schema.as_written.headers).get(column, column))
+
+    def _test(self, split: Split) -> str:
+        """True if a row goes left. False and NULL go right."""
+        column = self._schema.encoder.columns[split.feature]
+        derived, part = origin_of(column.name, self._schema.encoder)
+        sides = split.sends_left(np.array([0.0, 1.0]))
+        if derived and derived.kind == "words":
+            if sides[0] == sides[1]:
+                return f"1 = {int(sides[0])}"
+            has = self._has_word(derived.column, part)
+            return has if sides[1] else f"NOT ({has})"
+        answers = np.flatnonzero(sides != split.gaps_left).tolist()
+        if derived:
+            number = self._date_part(derived.column, part)
+            if isinstance(column, TextColumn):
+                apart = [_CALENDAR_NUMBERS[column.categories[n]] for n in apart_from_gaps(split, column)]
+                return _apart(_among(f"COALESCE({number}, -1)", map(str, apart)), split)
+            if column.yes_or_no:
+                return _apart(_among(f"COALESCE({number}, -1)", map(str, answers)), split)
+            return _compare(number, split, split.threshold)
+        if isinstance(column, TextColumn):
+            apart = apart_from_gaps(split, column)
+            if apart and not self._sql.has_nfkc:
+                self._note("forms", column.name)
+            typed = "".join(spelling for n in apart for spelling in column.spellings[n])
+            return _apart(self._is_one_of(column.name, [column.categories[n] for n in apart], typed), split)
+        if column.yes_or_no:
+            words = [word for answer in answers for word in _ANSWERS[answer]]
+            return _apart(self._is_one_of(column.name, [*words, "-0"] if 0 in answers else words), split)
+        return self._number_test(column.name, split)
+
+    def _number_test(self, column: str, split: Split) -> str:
+        """A cell with no digit is a gap: NULL, NaN, NA or empty."""
+        written = self._schema.as_written
+        if column in written.formatted:
+            self._note("formatted", column)
+        threshold = split.threshold
+        if column in written.singles and float(str(np.float32(threshold))) == threshold:
+            threshold = max(threshold, float(np.float32(threshold)))  # A table may hold them widened.
+        cell = self._cell(column)
+        return _compare(
+            f"CASE WHEN {self._sql.has_digit(cell)} THEN {self._sql.double(cell)} END", split, threshold
+        )
+
+    def _is_one_of(self, column: str, categories: Sequence[str], typed: str = "") -> str:
+        sql = self._sql
+        forms = list(dict.fromkeys(form for name in categories for form in (name, escape_formula(name))))
+        steps = self._folding(forms, typed)
+        steps += sql.squeeze() if " " in "".join(forms) else [sql.trim]
+        value = sql.chain(sql.text(self._cell(column)), steps)
+        test = _among(value, map(sql.literal, forms))
+        if whole := [f"{name}." for name in categories if name.lstrip("-").isdecimal()]:  # 7.00 is 7.
+            return test + " OR " + _among(f"RTRIM({value}, '0')", map(sql.literal, whole))
+        return test
+
+    def _folding(self, folded: Sequence[str], typed: str) -> list[Step]:
+        """Steps that do as `fold` does to the letters of these texts, and to any that were `typed` so."""
+        sql = self._sql
+        apart = unicodedata.normalize("NFD", "\n".join(folded))
+        letters = [letter for letter, parts in _changing_letters().items() if parts in apart]
+        odd = {c: unicodedata.normalize("NFKC", c) for c in sorted(set(typed)) if not c.isspace()}
+        steps = [] if sql.has_nfkc else sql.translate({old: new for old, new in odd.items() if old != new})
+        steps += sql.compose(letters)
+        return steps + sql.translate({c: fold(c) for c in letters if fold(c) != c})
+
+    def _has_word(self, column: str, word: str) -> str:
+        sql = self._sql
+        steps: list[Step] = [sql.trim, *sql.translate(dict.fromkeys(PUNCTUATION, " "))]
+        steps.append(lambda text: f"' ' || {text} || ' '")
+        if _INNER_SIGMA in word or _FINAL_SIGMA in word:
+            self._note("sigma", column)
+            steps.append(sql.replace(f"{_SIGMA} ", f"{_FINAL_SIGMA} "))
+        steps += sql.translate(
+            {c: c.lower() for c in _changing_letters() if c != c.lower() and c.lower() in word}
+        )
+        return sql.contains(sql.chain(sql.text(self._cell(column)), steps), f" {word} ")
+
+    def _date_part(self, column: str, part: str) -> str:
+        """By the clock as written. A number's size tells a spreadsheet's days from seconds and finer."""
+        self._note("dates", column)
+        sql = self._sql
+        cell = self._cell(column)
+        text = sql.iso_text(cell)
+        number = sql.double(cell)
+        units = " ".join(
+            f"WHEN ABS({number}) <= 1e{11 + 3 * n} THEN {number} / 1e{3 * n - 3}" for n in (1, 2)
+        )
+        milliseconds = (
+            f"CASE WHEN {number} BETWEEN 1 AND 1e6 THEN ({number} - {SPREADSHEET_DAYS_TO_1970}) * {DAY}e3 "
+            f"WHEN ABS({number}) <= 1e11 THEN {number} * 1e3 {units} ELSE {number} / 1e6 END"
+        )
+        moment = (
+            f"CASE WHEN {text} LIKE '____-__-__%' THEN {text} "
+            f"WHEN {sql.has_digit(cell)} THEN {sql.from_epoch(milliseconds)} END"
+        )
+        if part == "weekday":
+            return sql.weekday(f"SUBSTR({moment}, 1, 10)")
+        return f"CAST(SUBSTR({moment} || ' 00', {6 if part == 'month' else 12}, 2) AS INTEGER)"
+
+    def _choice(self, leaf: Leaf) -> str:
+        """NULL if the row allows none of the actions."""
+        sql = self._sql
+        ranked = [self._schema.actions[action] for action in np.lexsort((-leaf.rewards, ~self._usable))]
+        column = self._schema.roles.eligible
+        if column is None:
+            return sql.literal(ranked[0])
+        forms, value, steps = self._listed(column)
+
+        def first_allowed(listed: str) -> str:
+            tests = (" OR ".join(sql.contains(listed, f"|{form}|") for form in forms[own]) for own in ranked)
+            pairs = zip(tests, map(sql.literal, ranked), strict=True)
+            return f"CASE {' '.join(f'WHEN {test} THEN {action}' for test, action in pairs)} END"
+
+        return sql.chain(value, steps, first_allowed)
+
+    def _listed(self, column: str) -> tuple[dict[str, list[str]], str, list[Step]]:
+        """Each action's spellings; and how a cell becomes `|a|b|`."""
+        sql = self._sql
+        actions = self._schema.actions
+        value = sql.text(self._cell(column))
+        marks = sql.list_brackets + _LIST_MARKS
+        if set(f"{marks}|\\") & set("".join(actions)):
+            self._note("lists", column)
+        else:
+            opens = _among(f"SUBSTR({sql.trim(value)}, 1, 1)", map(sql.literal, sql.list_brackets[::2]))
+            barred = sql.chain(value, sql.translate(dict.fromkeys(marks, "|")))
+            value = f"CASE WHEN {opens} THEN {barred} ELSE {value} END"
+        bars = [lambda text: f"'|' || {text} || '|'", sql.replace(" |", "|"), sql.replace("| ", "|")]
+        if similar_labels(actions):
+            self._note("similar", column)
+            return {name: [" ".join(name.split())] for name in actions}, value, [*sql.squeeze(), *bars]
+        if not sql.has_nfkc:
+            self._note("forms", column)
+        forms = {name: _spellings(name) for name in actions}
+        folding = self._folding([form for own in forms.values() for form in own], "".join(actions))
+        return forms, value, [*folding, *sql.squeeze(), *bars, sql.replace(".|", "|")]
+
+
+def _spellings(action: str) -> list[str]:
+    """Folded, and less a full stop: as typed, as a spreadsheet's text, as JSON, and as the same number."""
+    forms = [action, escape_formula(action)]
+    if not action.isascii():
+        forms.append(json.dumps(action)[1:-1])
+    if isinstance(number := label_key(action), float):
+        forms += [spell_number(number), repr(number)]
+    return list(dict.fromkeys(fold(form).removesuffix(".") for form in forms))
+
+
+@functools.cache
+def _changing_letters() -> dict[str, str]:
+    """Each that has a case to lose or an accent, with its folded form taken apart."""
+    letters = (chr(code) for code in range(0x30000))
+    changing = (
+        c for c in letters if c != c.casefold() or c != c.lower() or not unicodedata.is_normalized("NFD", c)
+    )
+    return {c: unicodedata.normalize("NFD", c.casefold()) for c in changing if not c.isspace()}
+
+
+def _compare(number: str, split: Split, threshold: float) -> str:
+    test = _among(number, map(_double, split.values)) if split.values else f"{number} <= {_double(threshold)}"
+    return f"COALESCE({test}, TRUE)" if split.gaps_left else test
+
+
+def _apart(test: str, split: Split) -> str:
+    """Given a test for the values that do not go with the gaps."""
+    return f"NOT ({test})" if split.gaps_left else test
+
+
+def _among(value: str, literals: Iterable[str]) -> str:
+    listed = ", ".join(literals)
+    return f"{value} IN ({listed})" if listed else "1 = 0"
+
+
+def _double(number: float) -> str:
+    """With no exponent, DuckDB would read a decimal, and round a long one twice."""
+    text = spell_number(number)
+    return f"{text}e0" if len(text) > 15 and "e" not in text else text
