@@ -1,36 +1,118 @@
-"""The walk-through's commands, and the library's examples, run as written."""
+"""The manual's commands and examples run as written, and its names and defaults are the code's."""
 
 import doctest
 import inspect
 import re
 import shlex
+import shutil
 from dataclasses import fields
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import typer
+import yaml
 
 import otree_cli
 from otree_cli import algorithms
 from otree_cli.algorithms import offset, registry
+from otree_cli.cli.main import app
 from otree_cli.evaluation.judgement import Judgement
+from otree_cli.experiments.results import Results
 
 ROOT = Path(__file__).parents[1]
+PAGES = [
+    "README.md",
+    "CONTRIBUTING.md",
+    "data/README.md",
+    *(f"docs/{p.name}" for p in sorted(ROOT.glob("docs/*.md"))),
+]
+RUN_APART = {"docs/your-own-log.md", "docs/your-own-parts.md", "docs/serving.md", "docs/vowpal-wabbit.md"}
+"""Each has a test that also checks what its commands print: here, in service/ and in io/."""
+SMALLER = {
+    "compare": "--datasets ecoli --repeats 1 --jobs 1",
+    "run": "--datasets ecoli --repeats 1 --jobs 1",
+    "reproduce": "--check --only bounds --jobs 1",
+}
+"""`.ci/run` has these at their full size."""
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("otree ")]
+
+
+def without_digits(text):
+    """Another processor may round another way."""
+    return re.sub(r"\d+", "0", text)
+
+
 def test_the_walk_through(otree):
-    exec(*blocks("docs/your-own-log.md", "python"), {})
-    lines = "".join(blocks("docs/your-own-log.md", "sh")).replace("\\\n", "").splitlines()
-    outputs = {words[1]: otree("", *words[1:]).stdout for words in map(shlex.split, lines)}
-    assert outputs.keys() == {"fit", "predict", "explain", "evaluate"}
-    (shown,) = blocks("docs/your-own-log.md", "sql")
-    assert set(re.findall(r"[a-z_]+", outputs["explain"])) == set(re.findall(r"[a-z_]+", shown))
-    assert "A gain was shown" in outputs["fit"]
-    assert "A gain was shown" in outputs["evaluate"]
+    page = "docs/your-own-log.md"
+    exec(*blocks(page, "python"), {})
+    outputs = [otree("", *words).stdout for words in commands(page)]
+    assert without_digits(outputs[0]).endswith(without_digits(*blocks(page, "text")))
+    assert without_digits(*blocks(page, "sql")) in map(without_digits, outputs)
+    assert sum("A gain was shown" in output for output in outputs) == 3
+
+
+def add_rewards(path):
+    rows = pd.read_csv(path)
+    rows.assign(reward=1 * (rows.action == rows.policy_action)).to_csv(path, index=False)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page not in RUN_APART])
+def test_each_other_pages_commands(otree, log, page, monkeypatch):
+    monkeypatch.setattr(Results, "figure_files", lambda *_: {})
+    arms = {"control": log[log.action == "None"], "mail": log[log.action == "mail"]}
+    with pd.ExcelWriter("trial.xlsx") as book:
+        for name, rows in arms.items():
+            rows[["age", "reward"]].to_excel(book, sheet_name=name, index=False)
+            rows[["age", "reward"]].to_csv(f"{name}.csv", index=False)
+    Path("totals.csv").write_text(blocks("docs/inputs.md", "text")[0])
+    otree_cli.fit(log, algo="shortlist")[0].save("policy.otree")
+    log[["age", "city", "income"]].assign(customer_id=log.index).to_csv("customers.csv", index=False)
+    for folder in ("uci", "best") if page == "docs/tables-and-figures.md" else ():
+        shutil.copytree(ROOT / "results" / folder, f"results/{folder}")
+    for words in commands(page):
+        if words[0] == "evaluate":
+            add_rewards(words[-1])
+        if words[0] == "reproduce":
+            words += ["--out", ROOT / "results"]
+        result = otree("", *words, *SMALLER.get(words[0], "").split())
+        assert result.output
+        assert "No verdict" not in result.output
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_commands_and_flags_in_the_text_exist(page):
+    known = typer.main.get_command(app).commands
+    flags = {flag for command in known.values() for own in command.params for flag in own.opts}
+    text = re.sub(r"(?s)```.*?```", "", (ROOT / page).read_text(encoding="utf-8"))
+    for name, rest in re.findall(r"`otree ([a-z]+)([^`]*)`", text):
+        own = {flag for option in known[name].params for flag in option.opts}
+        assert set(re.findall(r"--[a-z-]+", rest)) <= own
+    if page not in ("docs/vowpal-wabbit.md", "docs/benchmarks.md"):  # These have Vowpal Wabbit's too.
+        assert set(re.findall(r"`(--[a-z-]+)", text)) - flags <= {"--ect"}
+    for module in set(re.findall(r"python -m benchmarks\.([a-z_]+)", text)):
+        assert (ROOT / f"benchmarks/{module}.py").is_file()
+
+
+def test_the_table_of_algorithms_has_each_ones_defaults():
+    table = re.findall(
+        r"(?m)^\| `([a-z-]+)` \| (?:`[A-Z]|commands)(.*)", (ROOT / "docs/algorithms.md").read_text("utf-8")
+    )
+    assert {name for name, _ in table} == set(registry.ALGORITHMS)
+    for name, row in table:
+        algorithm = registry.ALGORITHMS[name].load()()
+        assert ("scores" in row.split("|")[1]) == algorithm.estimates_rewards
+        stated = yaml.safe_load("\n".join(re.findall(r"`(\w+: [^`]+)`", row))) or {}
+        stated.pop("learner", None)
+        assert stated == {key: getattr(algorithm, key) for key in stated}
 
 
 def test_the_library_page():
@@ -61,7 +143,8 @@ def test_the_architectures_algorithm_works_with_one_file_and_one_line(otree, log
 
 
 def test_the_reference_has_every_public_name_and_keyword():
-    words = set(re.findall(r"\w+", (ROOT / "docs/reference.md").read_text(encoding="utf-8")))
+    pages = [(ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("reference", "algorithms")]
+    words = set(re.findall(r"\w+", "".join(pages)))
     public = [getattr(otree_cli, name) for name in otree_cli.__all__ if name != "InputError"]
     keywords = {name for thing in public for name in inspect.signature(thing).parameters}
     assert {*otree_cli.__all__, *keywords, *(field.name for field in fields(Judgement))} - words == set()
@@ -71,18 +154,18 @@ def test_the_docstring_example():
     assert doctest.testmod(offset) == (0, 3)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "CONTRIBUTING.md",
-        "data/README.md",
-        *(f"docs/{path.name}" for path in ROOT.glob("docs/*.md")),
-    ],
-)
+@pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", (ROOT / page).read_text(encoding="utf-8"))
-    assert [target for target in targets if not (ROOT / page).parent.joinpath(target).exists()] == []
+    for file, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text(encoding="utf-8")
+    ):
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+            ]
 
 
 def test_a_new_estimator_and_environment_reach_a_table_and_a_figure(otree):

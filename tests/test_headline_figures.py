@@ -1,11 +1,13 @@
 """The figures that the README and the docs quote are those in results/, and `auto` still gives its own."""
 
+import json
 import re
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
+import otree_cli
 from otree_cli.core.errors import Listener
 from otree_cli.experiments.plan import plan_file
 from otree_cli.experiments.reproduction import LEAST_TOLERANCE, SINGLE_RUN_TOLERANCE, table_rows
@@ -25,6 +27,12 @@ def summary(*names):
 
 def rows(page):
     return [row for row in table_rows((ROOT / page).read_text(encoding="utf-8")) if row[0].startswith("`")]
+
+
+def test_every_result_is_from_this_release():
+    paths = (ROOT / "results" / config.stem / "manifest.json" for config in ROOT.glob("configs/*.yaml"))
+    manifests = [json.loads(path.read_bytes()) for path in paths if path.exists()]
+    assert {manifest["versions"]["otree-cli"] for manifest in manifests} == {otree_cli.__version__}
 
 
 def test_the_readmes_mean_errors():
