@@ -61,7 +61,7 @@ def test_the_walk_through(otree):
 
 
 def add_rewards(path):
-    rows = pd.read_csv(path)
+    rows = pd.read_csv(path, keep_default_na=False, dtype=str)
     rows.assign(reward=1 * (rows.action == rows.policy_action)).to_csv(path, index=False)
 
 
@@ -95,9 +95,9 @@ def test_the_commands_and_flags_in_the_text_exist(page):
     text = re.sub(r"(?s)```.*?```", "", (ROOT / page).read_text(encoding="utf-8"))
     for name, rest in re.findall(r"`otree ([a-z]+)([^`]*)`", text):
         own = {flag for option in known[name].params for flag in option.opts}
-        assert set(re.findall(r"--[a-z-]+", rest)) <= own
+        assert set(re.findall(r"--[\w-]+", rest)) <= own
     if page not in ("docs/vowpal-wabbit.md", "docs/benchmarks.md"):  # These have Vowpal Wabbit's too.
-        assert set(re.findall(r"`(--[a-z-]+)", text)) - flags <= {"--ect"}
+        assert set(re.findall(r"`(--[\w-]+)", text)) - flags <= {"--ect", "--cb", "--cb_adf"}
     for module in set(re.findall(r"python -m benchmarks\.([a-z_]+)", text)):
         assert (ROOT / f"benchmarks/{module}.py").is_file()
 

@@ -215,9 +215,7 @@ def _choose(algo: str, source: LogSource) -> tuple[str, str, bool]:
         must_stream = "since it would not fit in memory"
     count = len(read_labels(table, source.roles.action).names)
     may_stream = source.roles.rule != "estimate" and not source.looks_sorted()
-    work = Workload(
-        source.people or source.rows, count, width, table.sparse is not None, source.has_action_features
-    )
+    work = Workload(source.rows, count, width, table.sparse is not None, source.has_action_features)
     name, why = choose_algorithm(replace(work, may_stream=may_stream, must_stream=must_stream))
     if name != "auto" and (may_stream or must_stream or work.action_features):
         return name, why, True

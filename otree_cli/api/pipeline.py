@@ -10,8 +10,8 @@ import numpy as np
 from otree_cli.api.cross_fitting import CrossFitting
 from otree_cli.api.decider import Decider
 from otree_cli.api.progressive import Progressive
-from otree_cli.api.remainder import dealt, with_table_means
 from otree_cli.api.sample import Sample
+from otree_cli.api.totals import Batches, dealt, people_of, with_table_means
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError, LogWarning, suggestion
 from otree_cli.core.log import Log
@@ -29,7 +29,6 @@ from otree_cli.features.encoding import covariates
 from otree_cli.features.hashing import Fingerprint, are_twins, canonical_order
 from otree_cli.features.seen_rows import SeenRows, Witness
 from otree_cli.features.selection import Features
-from otree_cli.logs.counts import read_weights
 from otree_cli.logs.leaks import leak_warnings
 from otree_cli.logs.reading import Chunk, read_log, read_tables
 from otree_cli.logs.roles import POLICY_ACTION
@@ -54,6 +53,7 @@ TRAINING_LOG = LogWarning(
     "training_log",
     "The policy was trained on this log, or on much of it, so the estimate is optimistic. Use fresh rows.",
 )
+_BY_HALVES = "The policy learned from half of the people, and is judged on the other half."
 _TWINS = LogWarning(
     "identical_actions",
     "In each example, all the actions have the same features, so nothing tells them apart, and more rows "
@@ -81,6 +81,10 @@ class Pipeline:
 
     def run(self, scheme: CrossFitting | Progressive, choosers: Mapping[str, Chooser]) -> None:
         self._names = list(choosers)
+        large = self.source.large_totals
+        if large:
+            learned = next(read_tables([large.learned], self.source, self.schema))
+            batches = Batches(learned, self.schema, large.sample.sum())
         for number, chunk in enumerate(read_log(self.source, self.schema)):
             if self.schema.roles.rule == "estimate":
                 chunk = replace(chunk, log=_with_estimated_propensities(chunk.log, self.seed))
@@ -94,53 +98,66 @@ class Pipeline:
             self.fingerprint = self.fingerprint.add(chunk.hashes)
             self._clipped += int((log.propensities < (self.source.options.clip or 0)).sum())
             given = [choose(chunk) for choose in choosers.values()]
-            judged, order = scheme.judge(self._net(chunk), [own.actions for own in given])
+            judged, order = scheme.judge(
+                self._net(batches.averaged(chunk) if large else chunk), [own.actions for own in given]
+            )
             if given:
                 judged = _with_choices(judged, given[0], order, self.source.options.sequential)
             if scheme.learned is not None:
                 self.witness.add(scheme.learned, chunk.actions, log.actions, log.rewards)
             segments = None if chunk.segments is None else chunk.segments[order]
-            self.tallies.add(judged, log.rewards[order], segments)
             self.sample.add(chunk, judged, order)
+            if large:  # Estimates take these people's own outcomes.
+                held_out = None if choosers else np.zeros(len(log), bool)
+                own = replace(judged, log=self._net(chunk).take(order), held_out=held_out)
+                self.tallies.add(own, log.rewards[order], segments)
+                continue
+            self.tallies.add(judged, log.rewards[order], segments)
             if self.schema.streaming and not choosers:
                 self.tallies.learning.add(judged)
             elif judged.held_out is not None and judged.log.times is not None:
                 by_time = np.argsort(judged.log.times, kind="stable")
                 self.tallies.learning.add(judged.take(by_time[judged.held_out[by_time]]))
-        self._method = scheme.method
+        self._method = _BY_HALVES if large and not choosers else scheme.method
         self.actions = list(chunk.actions)
         self.prices = chunk.prices
         if choosers:
-            self._judge_remainder(list(choosers.values()))
+            self._judge_totals(list(choosers.values()))
 
     def finish_with(self, decider: Decider) -> None:
-        """Try the policy that `fit` saves on the sample, and on any rows that it did not learn from."""
+        """Try the policy that `fit` saves on the sample, and on the rest of large totals."""
 
         def choose(log: Log[Features]) -> Ints:
             return decider.choose(decider.schema.encoder.encode(log.features), log.offered)
 
         if self.tally.named:
             self.saved = (self.sample.judged, choose(self.sample.judged.log))
-        self._judge_remainder([lambda chunk: Choices(choose(chunk.log))])
+        self._judge_totals([lambda chunk: Choices(choose(chunk.log))])
 
     def _net(self, chunk: Chunk) -> Log[Features]:
         log = chunk.log
         propensities = np.maximum(log.propensities, self.source.options.clip or 0)
         return replace(log, rewards=log.rewards - chunk.paid, propensities=propensities)
 
-    def _judge_remainder(self, choosers: Sequence[Chooser]) -> None:
-        if self.source.remainder is None:
-            return
+    def _judge_totals(self, choosers: Sequence[Chooser]) -> None:
+        """The people of large totals who are not in the sample."""
+        large = self.source.large_totals
         schema = replace(self.schema, actions=tuple(self.actions))
-        for chunk in read_tables([self.source.remainder], self.source, schema):
-            people = read_weights(chunk.table, str(schema.roles.weight)).astype(np.int64)
-            given = [choose(chunk) for choose in choosers]
-            judged = with_table_means(self._net(chunk), [own.actions for own in given], chunk.keys, people)
-            judged = _with_choices(judged, given[0], np.arange(len(people)), self.source.options.sequential)
-            for cells, rows in dealt(judged, people, self.tally.groups):
-                segments = None if chunk.segments is None else chunk.segments[rows]
-                self.tallies.add(cells, chunk.log.rewards[rows], segments)
-            self.tallies.learning.final_rows += int(people.sum())
+        for table, is_held_out in large.others if large else ():
+            for chunk in read_tables([table], self.source, schema):
+                people = people_of(chunk, schema)
+                given = [choose(chunk) for choose in choosers]
+                judged = with_table_means(
+                    self._net(chunk), [own.actions for own in given], chunk.keys, people
+                )
+                judged = _with_choices(
+                    judged, given[0], np.arange(len(people)), self.source.options.sequential
+                )
+                if not self._names:
+                    judged = replace(judged, held_out=np.full(len(people), is_held_out))
+                for cells, rows in dealt(judged, people, self.tally.groups):
+                    segments = None if chunk.segments is None else chunk.segments[rows]
+                    self.tallies.add(cells, chunk.log.rewards[rows], segments)
 
     @cached_property
     def judge(self) -> Judge:
@@ -244,10 +261,10 @@ class Pipeline:
             notes["positions"] = (
                 "Each row has its own actions, so a number here is only a position among them."
             )
-        if source.remainder is not None:
+        if source.large_totals:
             notes["totals"] = (
-                f"All {self.tally.rows:,} rows count in the estimates. The models and the checks had "
-                f"a random {self.summary.rows:,} of them, and a warning's or a note's count is of those."
+                f"The checks had a random {self.summary.rows:,} of the rows, and a count in a warning or "
+                "a note is of those."
             )
         if source.counted is not None and source.totals is None:
             notes["weights"] = (

@@ -29,8 +29,8 @@ from otree_cli.models.trees import Trees
 
 _SCHEMA_KEYS = ("roles", "encoder", "actions", "prices", "label_type", "catalogue", "trusted", "as_written")
 _IF_ABSENT: dict[str, Any] = {"counts": (), "surcharges": (), "adjusts": False, "scale_categories": False}
-_IF_ABSENT |= dict.fromkeys(["catalogue", "explanation", "set_effects", "seen"])
-_IF_ABSENT |= {"deducts": False, "epsilon": 0.0, "as_written": AsWritten()}
+_IF_ABSENT |= dict.fromkeys(["catalogue", "explanation", "set_effects", "seen", "as_written"])
+_IF_ABSENT |= {"deducts": False, "epsilon": 0.0}
 
 
 def save_decider(decider: Decider, path: Path) -> None:
@@ -124,7 +124,7 @@ def _check(decider: Decider) -> None:
         and 0 <= decider.epsilon <= 1
         and all(isinstance(action, str) for action in schema.actions)
         and isinstance(schema.roles, Roles)
-        and isinstance(schema.as_written, AsWritten)
+        and isinstance(schema.as_written, AsWritten | None)
         and isinstance(decider.fingerprint, Fingerprint)
         and decider.witness.sketch().is_sound()
         and decider.algorithm in ALGORITHMS

@@ -13,7 +13,7 @@ from otree_cli.core.log import ENOUGH_ROWS, Log
 from otree_cli.evaluation.balance import Gap, find_gaps, sparse_columns
 from otree_cli.evaluation.propensities import contradicts_uniform
 from otree_cli.evaluation.weighting import unweighted_rows
-from otree_cli.features.hashing import by_content
+from otree_cli.features.hashing import by_content, position_follows_play
 from otree_cli.features.selection import Column, Features
 from otree_cli.logs.leaks import drop_flag
 from otree_cli.logs.roles import Roles
@@ -41,8 +41,11 @@ class Assignment:
     ) -> None:
         self._rows = rows = unweighted_rows(log)
         log = log if log.weights is None else log.take(rows)
-        self._log = log = replace(log, actions=by_content(log.actions, log.offered))
-        self._actions = [repr(name) if log.offered.named else "an action" for name in actions]
+        self._renumbered = position_follows_play(log)
+        self._log = log = (
+            replace(log, actions=by_content(log.actions, log.offered)) if self._renumbered else log
+        )
+        self._actions = ["an action" if self._renumbered else repr(name) for name in actions]
         self._roles = roles
         self._dropped = dropped
         sparse = log.features.sparse
@@ -76,7 +79,8 @@ class Assignment:
         if chances is not None and (fault := self._wrong_chances(chances[self._rows], stated)):
             return [fault]
         for whose, chosen in list(choices.items())[chances is not None :]:
-            share = self._unsupported(by_content(chosen[self._rows], self._log.offered))
+            own = chosen[self._rows]
+            share = self._unsupported(by_content(own, self._log.offered) if self._renumbered else own)
             if share > MOST_UNSUPPORTED:
                 return [overlap_warning(share, whose, self._gaps[0].columns if self._gaps else ())]
         if self._roles.rule == "frequency" and 1 < self._unevenness() < _NEARLY_EVEN:
@@ -113,7 +117,7 @@ class Assignment:
         two_sided = alike and log.propensities.max() < 1 and log.offered.features is None
         wrong = [gap for gap in self._gaps if rule != "estimate" and (gap.mean_weight > 1 or two_sided)]
         if overall := [gap for gap in wrong if not gap.columns and rule in (None, "uniform")]:
-            return _weights_off(log, overall[0], self._actions)
+            return _weights_off(log, overall[0], self._actions, self._renumbered)
         wrong = [gap for gap in wrong if gap.columns]
         return self._unbalanced(wrong) if wrong else None
 
@@ -194,8 +198,8 @@ def design_effect(log: Log[Any]) -> float:
     return float(1 + stickiness(units, log) * (np.bincount(units)[units].mean() - 1))
 
 
-def _weights_off(log: Log[Features], gap: Gap, actions: list[str]) -> LogWarning:
-    two_sided = log.action_count == 2 and log.propensities.max() < 1 and log.offered.named
+def _weights_off(log: Log[Features], gap: Gap, actions: list[str], renumbered: bool) -> LogWarning:
+    two_sided = log.action_count == 2 and log.propensities.max() < 1 and not renumbered
     for action in np.unique(log.actions).tolist() if two_sided else []:
         turned = np.where(log.actions == action, 1 - log.propensities, log.propensities)
         if not find_gaps(replace(log, propensities=turned), {}, design_effect(log)):
@@ -205,7 +209,7 @@ def _weights_off(log: Log[Features], gap: Gap, actions: list[str]) -> LogWarning
                 "for a fixed split use --propensity frequency."
             )
             return LogWarning("weights_off", message)
-    subject = actions[gap.action] if log.offered.named else "An action"
+    subject = "An action" if renumbered else actions[gap.action]
     message = (
         f"{subject} was logged {gap.mean_weight:.2f} times as often as its propensities say, "
         f"so either they are wrong or {_LOST} Only if none were, correct the propensities, or for a fixed "

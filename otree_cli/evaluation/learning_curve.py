@@ -19,8 +19,6 @@ class LearningCurve:
 
     def __init__(self) -> None:
         self._rows = 0
-        self.final_rows = 0
-        """Further rows, which the final policy itself decided."""
         self._sums: Floats = np.zeros((3, len(_ENDS)))
 
     def add(self, judged: Judged) -> None:
@@ -39,5 +37,4 @@ class LearningCurve:
         if not late_weight:
             return 0.0
         error = math.sqrt(squares / weight * max(0, 1 / late_weight - 1 / weight))
-        share = self._rows / (self._rows + self.final_rows)
-        return share * max(0.0, float(late_gain / late_weight - gain / weight) + _MARGIN * error)
+        return max(0.0, float(late_gain / late_weight - gain / weight) + _MARGIN * error)

@@ -89,12 +89,13 @@ class Tally:
         self.highest = max(self.highest, outcomes.max())
         if judged.held_out is not None:
             rows = np.flatnonzero(judged.held_out)
-            self.valuation = Valuation(self.groups)
+            if self.valuation is self.whole:
+                self.valuation = Valuation(self.groups)
+            if not len(rows):
+                return
             judged = judged.take(rows)
             outcomes = outcomes[rows]
             self.valuation.add(judged, groups[rows])
-        elif self.valuation is not self.whole:
-            self.valuation.add(judged, groups)
         self._add_choices(judged, outcomes)
 
     def _add_choices(self, judged: Judged, outcomes: Floats) -> None:

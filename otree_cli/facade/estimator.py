@@ -29,7 +29,7 @@ from otree_cli.features.seen_rows import Witness, context_hashes
 from otree_cli.features.selection import Features, Selection, select_features
 from otree_cli.io.source import is_frame
 from otree_cli.io.spelling import tidy
-from otree_cli.io.table import Table, from_frame, with_doubles
+from otree_cli.io.table import Table, from_frame
 from otree_cli.logs.roles import Roles
 from otree_cli.logs.schema import LABEL_KINDS, Schema
 from otree_cli.models.explanation import Explanation
@@ -67,7 +67,7 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
             propensities: the probability that it had. None means uniform over the logged actions.
         """
         self.check_settings()
-        table = with_doubles(from_frame(X)) if is_frame(X) else None
+        table = from_frame(X) if is_frame(X) else None
         X = X if table else check_matrix(X, gaps=self.layout == "codes")
         labels, codes = check_actions(actions, X.shape[0])
         feedback = check_feedback(rewards, propensities, len(codes), len(labels), bounded=self.needs_range)
@@ -180,9 +180,9 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         import pandas as pd
 
         if is_frame(X):
-            return with_doubles(from_frame(X))
+            return from_frame(X)
         frame = pd.DataFrame(dense(check_matrix(X, gaps=True)), columns=self.feature_names_in_)
-        return with_doubles(from_frame(frame))
+        return from_frame(frame)
 
     def _in_order(self, X: UserMatrix) -> UserMatrix:
         """A player that was started on numbers finds them by name, once a DataFrame has named them."""

@@ -9,14 +9,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from otree_cli.core.arrays import Array, Bools, Floats, Ints
+from otree_cli.core.arrays import TEXT, Array, Bools, Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.io import spelling
 from otree_cli.io.spelling import WHOLE_FLOATS, fold
 from otree_cli.io.table import Table, plain_numbers
 
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?!.*[ap]m).*)?)?", re.IGNORECASE)
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d.*)?)?")
+_TWELVE_HOURS = re.compile(r"\d ?[ap]m", re.IGNORECASE)
 _ZONE = re.compile(r"(?<=:\d\d)(?:[.,]\d+)? ?(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?)?$", re.IGNORECASE)
 SPREADSHEET_DAYS_TO_1970 = 25_569
 DAY = 86_400
@@ -97,11 +98,11 @@ def has_words(table: Table, name: str) -> bool:
 
 
 def is_formatted(table: Table, name: str) -> bool:
-    """Whether a column has numbers that Python itself would not read alike, such as `1,5` or `3%`."""
-    numbers = read_numbers(table, name)
-    known = ~np.isnan(numbers)
-    plain = plain_numbers(table.columns[name][known])
-    return plain is None or bool((plain != numbers[known]).any())
+    """Whether a column has cells with digits that are neither plain numbers nor ISO dates, such as `1,5`."""
+    if table.columns[name].dtype.kind != "T":
+        return False
+    cells = [text for text in table.distinct(name)[0] if any(map(str.isdigit, text)) and not _is_iso(text)]
+    return plain_numbers(np.array(cells, TEXT), table.has_decimal_comma and name not in table.typed) is None
 
 
 def plain_columns(table: Table, spelled: Iterable[str | None]) -> frozenset[str]:
@@ -209,7 +210,9 @@ class AmbiguousDatesError(InputError):
     """The day and the month could be either way round."""
 
 
-def read_dates(table: Table, name: str, day_first: bool | None = None) -> tuple[Floats, bool | None]:
+def read_dates(
+    table: Table, name: str, day_first: bool | None = None, version: int = 3
+) -> tuple[Floats, bool | None]:
     """Seconds since 1970 by the clock as written, or NaN; and whether days come first, if the cells show it.
 
     `day_first` settles cells that read both ways. Numbers count seconds or finer, or a spreadsheet's days.
@@ -221,10 +224,11 @@ def read_dates(table: Table, name: str, day_first: bool | None = None) -> tuple[
             seconds = (numbers - SPREADSHEET_DAYS_TO_1970) * DAY
         else:
             seconds = numbers / 1000 ** max(0, math.ceil(math.log(largest / 1e11, 1000)))
-        return seconds.round(3), None  # As a fraction of a day, one o'clock may fall a hair short.
+        # As a fraction of a day, one o'clock may fall a hair short.
+        return seconds.round(3) if version >= 3 else seconds, None
     spellings, codes = table.distinct(name)
     texts = ["" if text.lower() in spelling.MISSING or text == "NaT" else text for text in spellings]
-    if all(_ISO.fullmatch(text) for text in texts if text):
+    if all(_is_iso(text) if version >= 3 else _ISO.fullmatch(text) for text in texts if text):
         with contextlib.suppress(ValueError):
             return _seconds(np.array([text[:19] for text in texts], "datetime64[s]"))[codes], None
     local = [_ZONE.sub("", text) for text in texts]
@@ -242,6 +246,10 @@ def read_dates(table: Table, name: str, day_first: bool | None = None) -> tuple[
             "read two ways. Write dates as 2025-01-31."
         )
     return readings[order][0][codes], order if len(differing) or turned != other_turned else None
+
+
+def _is_iso(text: str) -> bool:
+    return bool(_ISO.fullmatch(text)) and not _TWELVE_HOURS.search(text, 18)
 
 
 def _parse_dates(texts: list[str], day_first: bool) -> tuple[Floats, int]:

@@ -16,6 +16,7 @@ from otree_cli.features.columns import Categories
 from otree_cli.features.selection import Column, Features
 
 _SAMPLE = 512
+_NEARLY_ALWAYS = 0.98
 _GAP, _INFINITY = np.array([-3e38, np.inf], np.float32).view(np.uint32).astype(np.uint64)
 
 
@@ -71,13 +72,17 @@ def _sparse_hashes(indptr: Ints, indices: Ints, bits: Ints) -> Ints:
     return hashes
 
 
-def by_content(actions: Ints, offered: ActionSet) -> Ints:
-    """Where each row brings its own actions, number these by their features, and twins at random.
+def position_follows_play(log: Log[Any]) -> bool:
+    """Whether rows bring their own actions, and the played one nearly always comes first, or last."""
+    if log.offered.named or log.offered.features is None:
+        return False
+    ends = (0, log.offered.features.counts - 1)
+    return any(np.mean(log.actions == end) >= _NEARLY_ALWAYS for end in ends)
 
-    A line's position is no action: some writers put the one that was played first. -1 stays as it is.
-    """
-    if offered.named or offered.features is None:
-        return actions
+
+def by_content(actions: Ints, offered: ActionSet) -> Ints:
+    """Number each row's own actions by their features, and twins at random. -1 stays as it is."""
+    assert offered.features is not None
     own = offered.features
     hashes = sparse_hashes(own.rows)
     owners = np.repeat(np.arange(len(own.counts)), own.counts)

@@ -89,7 +89,7 @@ def in_dialect(chunks: Iterable[Table], dialect: Dialect, if_empty: str) -> Iter
     for chunk in chunks:
         decimal = chunk.decimal or dialect.decimal
         comma_seen = not decimal and (comma_seen or chunk.comma_seen or shows_decimal_comma(chunk))
-        inherited = dialect.comma_seen and not (decimal or chunk.comma_separated)
+        inherited = dialect.comma_seen and not (decimal or chunk.has_points)
         table = replace(chunk, decimal=decimal, comma_seen=comma_seen or inherited)
         if dialect.version >= 3:
             table = with_doubles(table)
@@ -166,7 +166,7 @@ class Input:
         self._whole: Table | None = None
         self._parts: list[tuple[Path, str | None]] = []
         if is_frame(origin) or isinstance(origin, Table):
-            table = origin if isinstance(origin, Table) else from_frame(origin)
+            table = origin if isinstance(origin, Table) else from_frame(origin, version=dialect.version)
             self._whole = next(in_dialect(filter(len, [table]), dialect, "The DataFrame has no rows."))
         else:
             self._parts = [(path, sheet) for path in _paths(origin) for sheet in _sheets(path, sheets)]

@@ -49,6 +49,8 @@ class Dialect:
     """A nested list that stays one column."""
     plain_numbers: frozenset[str] = frozenset()
     """Folded names of columns that may be handed over as numbers, because no one needs their spelling."""
+    number_features: frozenset[str] = frozenset()
+    """Folded names of the columns that a policy takes as numbers, whatever labels their values have."""
     only: frozenset[str] | None = None
     """Folded names of the columns that are needed. All else may be left unread."""
 
@@ -91,8 +93,8 @@ class Table:
     decimal: str | None = None
     comma_seen: bool = False
     """Whether these rows, or earlier ones, show a decimal comma beyond doubt."""
-    comma_separated: bool = False
-    """Such a file takes no doubt over from an earlier log, since its program writes decimal points."""
+    has_points: bool = False
+    """Whether its numbers stand unquoted between commas, which settles any doubt from an earlier log."""
     notices: dict[str, str] = field(default_factory=dict)
     """What the user should know of how the file was read, by subject."""
     empty_rows: int = 0
@@ -293,12 +295,6 @@ class TypedNumber(str):
     """The spelling of a cell that its file types as a number."""
 
 
-def spell_decimal(number: Decimal) -> TypedNumber:
-    """With all its digits, and no trailing zeros."""
-    text = format(number, "f")
-    return TypedNumber(text.rstrip("0").rstrip(".") if "." in text else text)
-
-
 def typed_columns(names: list[str], rows: list[list[str]]) -> tuple[dict[str, Array], dict[str, Bools]]:
     """Columns of text, and `Table.typed` for them."""
     marks = (np.array([type(cell) is TypedNumber for cell in column]) for column in zip(*rows, strict=True))
@@ -335,7 +331,7 @@ def text_columns(names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[st
     return {name: np.strings.strip(np.array(column, TEXT)) for name, column in zip(names, cells, strict=True)}
 
 
-def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
+def from_frame(frame: "DataFrame", source: str = "the DataFrame", version: int = 3) -> Table:
     """View a pandas DataFrame as a table. Its rows are named by position, from 0."""
     from pandas.api.types import infer_dtype
 
@@ -349,17 +345,16 @@ def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
         if kind in "iu" and not series.hasnans:
             columns[name] = np.asarray(series, np.dtype(f"{kind}8"))
         elif kind == "f" or (kind in "iu" and (series.dropna().abs() < WHOLE_FLOATS).all()):
-            single = kind == "f" and series.dtype.itemsize == 4
+            single = kind == "f" and series.dtype.itemsize == 4 and version >= 3
             columns[name] = series.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
         elif kind == "m":
             columns[name] = series.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
         else:
             holds_lists = kind == "O" and infer_dtype(series).startswith(("mixed", "unknown"))
             codes, values = (series.astype(object).map(spell_cell) if holds_lists else series).factorize()
-            values = [spell_decimal(value) if isinstance(value, Decimal) else value for value in values]
-            if kind == "O" and any(numbers := [isinstance(value, float | TypedNumber) for value in values]):
+            if kind == "O" and any(numbers := [isinstance(value, float | Decimal) for value in values]):
                 typed[name] = np.array([*numbers, False])[codes]
             columns[name] = np.array([*(str(value).strip() for value in values), ""], TEXT)[codes]
             if series.dtype.name == "category":
                 nominal.add(name)
-    return Table(source, columns, np.arange(len(frame)), "row", nominal=frozenset(nominal), typed=typed)
+    return with_doubles(Table(source, columns, np.arange(len(frame)), "row", frozenset(nominal), typed=typed))

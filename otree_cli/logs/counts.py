@@ -1,8 +1,10 @@
 """Logs whose rows stand for several: tables of totals, and sampling weights."""
 
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +18,10 @@ from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 from otree_cli.logs.roles import no_usable_rows
 
-_EXPANDED = 1_000_000
-_EXPANDED_FOR_EACH = 100
-"""Of a table of totals, models learn from so many people, or from so many for each row if that is more."""
+_MOST_EXPANDED = 2_000_000
+_SAMPLE = 40_000
+_SAMPLE_FOR_EACH = 50
+"""Of totals for more people than that, models get a sample of this size, or so many for each row."""
 _PIECE = 200_000
 _MOSTLY = 0.8
 """Even a true table of totals has some rare contexts and outcomes, with one row each."""
@@ -75,16 +78,40 @@ def read_counts(table: Table, column: str) -> Ints:
     return counts.astype(np.int64)
 
 
-def counts_to_expand(counts: Ints) -> Ints:
-    """All the people, or of very many, a random part. It has one of each row, so that it lacks no value."""
-    size = max(_EXPANDED, _EXPANDED_FOR_EACH * len(counts))
-    if counts.sum() <= 2 * size:
-        return counts
-    drawn = np.random.default_rng(1).multivariate_hypergeometric(counts, size)
-    return np.asarray(np.maximum(drawn, counts > 0))
+class LargeTotals(NamedTuple):
+    """A table's people, in parts."""
+
+    sample: Ints
+    """For each row, how many are expanded."""
+    learned: Table
+    """Those whom the sample stands for, with its own."""
+    others: list[tuple[Table, bool]]
+    """All but the sample, each part with whether it is held out."""
 
 
-def with_counts(table: Table, column: str, counts: Ints) -> Table:
+def split_totals(table: Table, column: str, actions: Ints, learning: bool) -> LargeTotals | None:
+    """None if all can be expanded. When `learning`, half of the people are held out."""
+    counts = read_counts(table, column)
+    size = max(_SAMPLE, _SAMPLE_FOR_EACH * len(counts))
+    if counts.sum() <= max(_MOST_EXPANDED, 4 * size):
+        return None
+    random = _random_for(counts)
+    sample = random.multivariate_hypergeometric(counts, size)
+    for action in np.setdiff1d(actions[counts > 0], actions[sample > 0]):
+        sample[np.argmax(counts * (actions == action))] = 1
+    rest = counts - sample
+    held_out = random.binomial(rest, 0.5) if learning else np.zeros_like(rest)
+    parts = [(rest - held_out, not learning), (held_out, True)]
+    others = [(_with_counts(table, column, people), held) for people, held in parts if people.any()]
+    return LargeTotals(sample, _with_counts(table, column, counts - held_out), others)
+
+
+def _random_for(counts: Ints) -> np.random.Generator:
+    """With one seed, a new test of about the same size would give the rows of the last, and pass for it."""
+    return np.random.default_rng(zlib.crc32(counts.astype("<i8").tobytes()))
+
+
+def _with_counts(table: Table, column: str, counts: Ints) -> Table:
     """Without the rows that then have none."""
     typed = {name: cells for name, cells in table.typed.items() if name != column}
     return replace(table, columns=table.columns | {column: counts}, typed=typed).take(np.flatnonzero(counts))
@@ -92,7 +119,7 @@ def with_counts(table: Table, column: str, counts: Ints) -> Table:
 
 def expand(table: Table, counts: Ints, size: int) -> Iterator[Table]:
     """The rows that a table of counts stands for, in a random order and a piece at a time."""
-    random = np.random.default_rng(0)
+    random = _random_for(counts)
     left = counts
     total = int(counts.sum())
     while remaining := int(left.sum()):

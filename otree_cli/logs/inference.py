@@ -97,7 +97,7 @@ def infer_schema(source: LogSource, needs: Needs) -> LogSchema:
     columns = find_columns(sample, log, source, whole=not needs.streaming, continued=needs.continued)
     if needs.streaming:
         census, columns = _scan_if_needed(source, needs, census, columns)
-    if source.remainder is not None and source.totals is not None:
+    if source.large_totals and source.totals is not None:
         census = _Census(source)
         column = str(source.roles.weight)
         census.add(source.totals.take(np.flatnonzero(read_weights(source.totals, column))), column)

@@ -57,6 +57,8 @@ class LogOptions:
         if self.epsilon is not None:
             check_number("--epsilon", self.epsilon, 0, 1)
         check_flag("sequential", self.sequential)
+        if self.action_cost is not None and not hasattr(self.action_cost, "items"):
+            raise InputError(f"action_cost takes a mapping of actions to prices, not {self.action_cost!r}.")
         for action, price in (self.action_cost or {}).items():
             if not isinstance(price, str):
                 check_number(f"The price of {action!r}", price, -1e30, 1e30)

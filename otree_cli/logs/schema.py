@@ -37,17 +37,19 @@ class AsWritten:
     headers: tuple[tuple[str, str], ...] = ()
     """The names that were tidied, each with its header as typed."""
     formatted: tuple[str, ...] = ()
-    """The features whose numbers were written as `1,5`, `$3` or the like."""
+    """The features that were written as `1,5`, `$3`, `31/01/2025` or the like."""
     singles: tuple[str, ...] = ()
     """The features that had single precision."""
 
     @classmethod
     def of(cls, table: Table, encoder: Encoder) -> "AsWritten":
-        numbers = [name for name, kind in encoder.kinds.items() if kind == "number" and name in table.columns]
+        kinds = encoder.kinds
+        parsed = [name for name in table.columns if kinds.get(name) in ("number", "answer")]
+        parsed += [made.column for made in encoder.derived if made.kind == "date"]
         return cls(
             tuple((name, name.as_typed) for name in table.columns if isinstance(name, TidiedName)),
-            tuple(name for name in numbers if is_formatted(table, name)),
-            tuple(name for name in numbers if name in table.singles),
+            tuple(name for name in parsed if name in table.columns and is_formatted(table, name)),
+            tuple(name for name in parsed if name in table.singles),
         )
 
 
@@ -66,7 +68,7 @@ class Schema:
     """Features that the user named, and so vouched for."""
     unnamed: bool = False
     """Whether it was trained on an array, so that a table's columns are matched by their order."""
-    as_written: AsWritten = field(default_factory=AsWritten)
+    as_written: AsWritten | None = None
 
     @property
     def spelled(self) -> list[str | None]:

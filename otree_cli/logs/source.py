@@ -16,7 +16,7 @@ from otree_cli.io.memory import STREAM_IT, read_whole
 from otree_cli.io.source import Input, Origin, new_dialect, read_ahead
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
-from otree_cli.logs.counts import are_totals, counts_to_expand, expand, read_counts, read_weights, with_counts
+from otree_cli.logs.counts import LargeTotals, are_totals, expand, read_counts, read_weights, split_totals
 from otree_cli.logs.feedback import units_of
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.roles import find_roles, lacks_action, optional_column, reserved_columns
@@ -74,10 +74,7 @@ class LogSource:
         spelled += [roles.success and roles.outcome, *(name for schema in earlier for name in schema.spelled)]
         self._numbers = plain_columns(first, [*spelled, self.by])
         self.totals: Table | None = None
-        self.remainder: Table | None = None
-        """Of large totals, the people who are not expanded into rows."""
-        self.people = 0
-        """Of totals, how many rows they stand for."""
+        self.large_totals: LargeTotals | None = None
         self.counted: Table | None = None
         """The whole log, if its --weight is of whole numbers."""
         self.varying: list[str] = []
@@ -90,7 +87,7 @@ class LogSource:
             if not (weights % 1).any() and (weights != 1).any():
                 self.counted = whole
                 if are_totals(whole, counts, names, roles.outcome):
-                    self._settle_totals(whole, counts)
+                    self._settle_totals(whole, counts, learning=algo is not None)
         self.first = self.head(1)[0]
 
     def _check_one_reading(self, first: Table, versions: set[int]) -> None:
@@ -109,17 +106,15 @@ class LogSource:
         weights = read_weights(table, self.roles.weight)
         return weights if (weights != 1).any() else None
 
-    def _settle_totals(self, table: Table, column: str) -> None:
+    def _settle_totals(self, table: Table, column: str, learning: bool) -> None:
         """Units and estimated propensities need every row."""
         self.totals = table
-        self._counts = counts = read_counts(table, column)
-        self.people = int(counts.sum())
         unit = self.options.unit or (self.policy and self.policy.roles.unit)
         has_units = unit.lower() != "none" if unit else any(map(names_a_person, table.columns))
         if not has_units and self.roles.rule != "estimate":
-            self._counts = counts_to_expand(counts)
-        if self._counts is not counts:
-            self.remainder = with_counts(table, column, counts - self._counts)
+            self.large_totals = split_totals(
+                table, column, read_labels(table, self.roles.action).codes, learning
+            )
 
     def _settle_units(self, names: Sequence[str]) -> None:
         """A unit's rows may lie anywhere, so `per_unit` holds the whole log."""
@@ -201,7 +196,10 @@ class LogSource:
         return table
 
     def _expanded(self, totals: Table) -> Iterator[Table]:
-        return expand(totals, self._counts, self.input.size or 1)
+        counts = (
+            self.large_totals.sample if self.large_totals else read_counts(totals, str(self.roles.weight))
+        )
+        return expand(totals, counts, self.input.size or 1)
 
     def _with_progress(self, task: str, chunks: Iterator[Table]) -> Iterator[Table]:
         for chunk in read_ahead(chunks):
@@ -226,9 +224,12 @@ def open_input(
     """In the dialect that the user states, and that a policy's own log showed."""
     dialect = new_dialect(options.decimal, options.encoding, schema.dialect if schema else None)
     eligible = options.eligible or (schema.roles.eligible if schema else None)
-    columns = action_columns(schema.encoder.kinds if schema else ())
-    dialect = replace(dialect, list_column=eligible, action_tags=action_tags, action_columns=columns)
-    return Input(origin, dialect, options.sheet or ())
+    kinds = schema.encoder.kinds if schema else {}
+    dialect = replace(
+        dialect, list_column=eligible, action_tags=action_tags, action_columns=action_columns(kinds)
+    )
+    numbers = frozenset(fold(name) for name, kind in kinds.items() if kind == "number")
+    return Input(origin, replace(dialect, number_features=numbers), options.sheet or ())
 
 
 def open_catalogue(schema: Schema | None, options: LogOptions) -> Catalogue | None:

@@ -15,7 +15,7 @@ from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.features.columns import has_words, read_categories, read_dates, read_numbers
-from otree_cli.features.hashing import by_content, scramble
+from otree_cli.features.hashing import by_content, position_follows_play, scramble
 from otree_cli.features.selection import ID_NAME
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
@@ -161,7 +161,8 @@ class UnitSample:
         if (old := self._log) is not None and len(old) == _SAMPLED_ROWS:
             rows = np.flatnonzero(new.units < self.keys[-1])
         new = new.take(rows[np.argsort(cast(Ints, new.units)[rows], kind="stable")[:_SAMPLED_ROWS]])
-        new = replace(new, actions=by_content(new.actions, new.offered), offered=ActionSet(log.action_count))
+        actions = by_content(new.actions, new.offered) if position_follows_play(log) else new.actions
+        new = replace(new, actions=actions, offered=ActionSet(log.action_count))
         if old is not None:
             new = Log.join([old, new], np.concatenate([old.features, new.features]))
         self._log = new.take(np.argsort(cast(Ints, new.units), kind="stable")[:_SAMPLED_ROWS])

@@ -62,7 +62,7 @@ def explanation_as_tables(
 def rule_lines(rule: Rule, encoder: Encoder, actions: Sequence[str]) -> list[tuple[str, str]]:
     """For each leaf, who ends there, and their action."""
     return [
-        (" and ".join(_words(*step, encoder) for step in _needed(steps)) or "everyone", actions[action])
+        (" and ".join(split_words(*step, encoder) for step in _needed(steps)) or "everyone", actions[action])
         for steps, action in _paths(rule.root)
     ]
 
@@ -100,7 +100,7 @@ def apart_from_gaps(split: Split, column: TextColumn) -> list[int]:
     return np.flatnonzero(split.sends_left(codes) != split.gaps_left).tolist()
 
 
-def _words(split: Split, left: bool, encoder: Encoder) -> str:
+def split_words(split: Split, left: bool, encoder: Encoder) -> str:
     if encoder.indices is not None:
         return f"feature {encoder.indices[split.feature]} {_comparison(split, left)}"
     column = encoder.columns[split.feature]

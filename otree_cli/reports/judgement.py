@@ -20,7 +20,8 @@ _MOST_FURTHER_ROWS = 8
 def judgement_facts(judgement: Judgement) -> Iterator[str]:
     about = "about " if "unit_count" in judgement.notes else ""
     units = f", in {about}{judgement.units:,} units by {judgement.unit!r}" if judgement.unit else ""
-    actions = f"{sum(action.rows > 0 for action in judgement.actions):,} actions"
+    logged = sum(action.rows > 0 for action in judgement.actions)
+    actions = "1 action" if logged == 1 else f"{logged:,} actions"
     if "positions" in judgement.notes:
         actions = f"up to {len(judgement.actions):,} actions each"
     size = f"Effective sample size: {judgement.effective_sample_size:,.0f}"

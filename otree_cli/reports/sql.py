@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from otree_cli.core.arrays import Bools
-from otree_cli.core.errors import InputError, listing
+from otree_cli.core.errors import InputError, listing, printable
 from otree_cli.features.columns import DAY, SPREADSHEET_DAYS_TO_1970
 from otree_cli.features.encoding import TextColumn
-from otree_cli.features.selection import MONTHS, PUNCTUATION, WEEKDAYS
+from otree_cli.features.selection import MONTHS, WEEKDAYS, Derived
 from otree_cli.io.spelling import TRUTHS, escape_formula, fold, label_key, similar_labels
-from otree_cli.logs.schema import Schema
+from otree_cli.logs.schema import AsWritten, Schema
 from otree_cli.models.rule import Leaf, Rule, Split
-from otree_cli.reports.explanation import apart_from_gaps, origin_of, spell_number
+from otree_cli.reports.explanation import apart_from_gaps, origin_of, spell_number, split_words
 from otree_cli.reports.sql_dialects import DIALECTS, Step
 
 _ANSWERS = [[number, *(word for word in TRUTHS if TRUTHS[word] == int(number))] for number in "01"]
@@ -29,8 +29,12 @@ _FINAL_SIGMA = "\N{GREEK SMALL LETTER FINAL SIGMA}"
 _LIMITS = {
     "forms": "{title} lacks Unicode's NFKC. In {columns}, a form of a letter that the log did not have, such "
     "as a full-width one, may make a known value unseen.",
-    "formatted": "The log wrote the numbers of {columns} with a decimal comma, a unit or the like. The table "
-    "must hold them as plain numbers.",
+    "formatted": "The log wrote {columns} in a form that SQL does not read, such as 1,5 or $3 or "
+    "31/01/2025. The table must hold plain numbers, or true dates.",
+    "unrecorded": "This policy does not say how its log wrote {columns}. The table must hold plain "
+    "numbers, or true dates.",
+    "headers": "The SQL asks for {columns}, just as the log's header has it. Some loaders trim a name.",
+    "digits": "{columns} must be text. As numbers, values such as 007 or 1.50 would lose their spelling.",
     "dates": "{columns} must hold dates, timestamps, ISO text, or numbers from 1974 on. A timestamp with a "
     "time zone is read in the session's zone, which must be the log's.",
     "sigma": "In {columns}, a capital sigma counts as a final one just where a word ends.",
@@ -59,6 +63,7 @@ class _Writer:
         self._schema = schema
         self._usable = np.ones(len(schema.actions), bool) if usable is None else usable
         self._sql = DIALECTS[dialect]
+        self._written = schema.as_written or AsWritten()
         self._limits: dict[str, dict[str, None]] = {}
 
     def notes(self) -> list[str]:
@@ -77,12 +82,20 @@ class _Writer:
         while isinstance(node, Split):
             left = node.left
             then = self._choice(left) if isinstance(left, Leaf) else self.case(left, indent + "    ")
-            lines += [f"  WHEN {self._test(node)}", f"  THEN {then}"]
+            lines += [f"  {self._comment(node)}", f"  WHEN {self._test(node)}", f"  THEN {then}"]
             node = node.right
         return f"\n{indent}".join([*lines, f"  ELSE {self._choice(node)}", "END"])
 
+    def _comment(self, split: Split) -> str:
+        """The test in words. With no star in them, the log's text cannot end the comment."""
+        words = printable(split_words(split, True, self._schema.encoder))
+        return f"/* {words.replace('*', '_')} */"
+
     def _cell(self, column: str) -> str:
-        return self._sql.name(dict(self._schema.as_written.headers).get(column, column))
+        header = dict(self._written.headers).get(column, column)
+        if header != column:
+            self._note("headers", header)
+        return self._sql.name(header)
 
     def _test(self, split: Split) -> str:
         """True if a row goes left. False and NULL go right."""
@@ -92,8 +105,13 @@ class _Writer:
         if derived and derived.kind == "words":
             if sides[0] == sides[1]:
                 return f"1 = {int(sides[0])}"
-            has = self._has_word(derived.column, part)
+            has = self._has_word(derived, part)
             return has if sides[1] else f"NOT ({has})"
+        source = derived.column if derived else column.name
+        if source in self._written.formatted:
+            self._note("formatted", source)
+        elif not self._schema.as_written and (derived or not isinstance(column, TextColumn)):
+            self._note("unrecorded", source)
         answers = np.flatnonzero(sides != split.gaps_left).tolist()
         if derived:
             number = self._date_part(derived.column, part)
@@ -107,6 +125,8 @@ class _Writer:
             apart = apart_from_gaps(split, column)
             if apart and not self._sql.has_nfkc:
                 self._note("forms", column.name)
+            if any(_is_padded(column.categories[n]) for n in apart):
+                self._note("digits", column.name)
             typed = "".join(spelling for n in apart for spelling in column.spellings[n])
             return _apart(self._is_one_of(column.name, [column.categories[n] for n in apart], typed), split)
         if column.yes_or_no:
@@ -116,15 +136,14 @@ class _Writer:
 
     def _number_test(self, column: str, split: Split) -> str:
         """A cell with no digit is a gap: NULL, NaN, NA or empty."""
-        written = self._schema.as_written
-        if column in written.formatted:
-            self._note("formatted", column)
         threshold = split.threshold
-        if column in written.singles and float(str(np.float32(threshold))) == threshold:
+        if column in self._written.singles and float(str(np.float32(threshold))) == threshold:
             threshold = max(threshold, float(np.float32(threshold)))  # A table may hold them widened.
         cell = self._cell(column)
         return _compare(
-            f"CASE WHEN {self._sql.has_digit(cell)} THEN {self._sql.double(cell)} END", split, threshold
+            f"CASE WHEN {self._sql.has_digit(cell)} THEN {self._sql.trimmed_double(cell)} END",
+            split,
+            threshold,
         )
 
     def _is_one_of(self, column: str, categories: Sequence[str], typed: str = "") -> str:
@@ -148,9 +167,10 @@ class _Writer:
         steps += sql.compose(letters)
         return steps + sql.translate({c: fold(c) for c in letters if fold(c) != c})
 
-    def _has_word(self, column: str, word: str) -> str:
+    def _has_word(self, words: Derived, word: str) -> str:
+        column = words.column
         sql = self._sql
-        steps: list[Step] = [sql.trim, *sql.translate(dict.fromkeys(PUNCTUATION, " "))]
+        steps: list[Step] = [sql.trim, *sql.translate(dict.fromkeys(words.punctuation, " "))]
         steps.append(lambda text: f"' ' || {text} || ' '")
         if _INNER_SIGMA in word or _FINAL_SIGMA in word:
             self._note("sigma", column)
@@ -219,6 +239,12 @@ class _Writer:
         forms = {name: _spellings(name) for name in actions}
         folding = self._folding([form for own in forms.values() for form in own], "".join(actions))
         return forms, value, [*folding, *sql.squeeze(), *bars, sql.replace(".|", "|")]
+
+
+def _is_padded(category: str) -> bool:
+    """Whether it is a number that a numeric column would spell another way."""
+    number = label_key(category)
+    return isinstance(number, float) and spell_number(number) != category
 
 
 def _spellings(action: str) -> list[str]:

@@ -49,6 +49,9 @@ class SqlDialect:
         """By way of text, so that 0.1 in single precision is 0.1."""
         return f"CAST(CAST({cell} AS TEXT) AS DOUBLE PRECISION)"
 
+    def trimmed_double(self, cell: str) -> str:
+        return f"CAST({self.trim(f'CAST({cell} AS TEXT)')} AS DOUBLE PRECISION)"
+
     def has_digit(self, cell: str) -> str:
         raise NotImplementedError
 
@@ -133,6 +136,10 @@ class SQLite(SqlDialect):
 
     def double(self, cell: str) -> str:
         return f"CAST({cell} AS REAL)"
+
+    def trimmed_double(self, cell: str) -> str:
+        """As text, a number would keep only 15 digits."""
+        return self.double(f"CASE TYPEOF({cell}) WHEN 'text' THEN {self.trim(cell)} ELSE {cell} END")
 
     def has_digit(self, cell: str) -> str:
         return f"{cell} GLOB '*[0-9]*'"

@@ -38,6 +38,16 @@ def test_wrong_propensities_still_show_by_the_lines_features():
     assert codes(fitted(chances=(0.6, 0.2, 0.2))) == ["weights_off"]
 
 
+def test_where_the_played_line_varies_positions_must_fit_the_propensities():
+    random = np.random.RandomState(0)
+    examples = (
+        "".join(f"{'0:1:0.3333 ' * int(n == played)}|A x:{random.random_sample():.3f}\n" for n in range(3))
+        for played in random.choice(3, 600, p=[0.8, 0.1, 0.1])
+    )
+    Path("log.vw").write_text("\n".join(examples))
+    assert "weights_off" in codes(otree_cli.fit("log.vw")[1])
+
+
 def test_lines_that_are_all_alike_are_named_and_no_more_rows_are_asked_for():
     report = fitted(lines="'tag{} |A same\n")
     assert (report.verdict, codes(report), report.rows_needed) == ("no_gain", ["identical_actions"], None)

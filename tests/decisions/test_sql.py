@@ -32,7 +32,7 @@ SHOPS = [
     "Málaga",
     "New York",
     "7",
-    "50% off",
+    "50% */ off",
     "a\\b",
     "Straße",
     "=1+1",
@@ -196,7 +196,11 @@ KINDS = {
     "double": (AGE, "DOUBLE PRECISION", DOUBLES | st.just(np.nan)),
     "single": (AGE, "REAL", st.sampled_from([0.1, 0.3, 0.7, 0.70000005, 3.0, np.nan])),
     "decimal": (AGE, "NUMERIC(18, 3)", st.sampled_from(["0.100", "0.301", "3.000"]).map(Decimal)),
-    "number as text": (AGE, "TEXT", st.sampled_from(["0.1", " 0.7 ", "3e-1", "3\r", "", "NA", "nan", "-"])),
+    "number as text": (
+        AGE,
+        "TEXT",
+        st.sampled_from(["0.1", " 0.7 ", "3e-1", "3\r", "\xa03\u202f", "", "NA", "nan", "-"]),
+    ),
     "flag": ("member", "INTEGER", FLAGS),
     "flag as a decimal": ("member", "NUMERIC(4, 2)", FLAGS.map(lambda flag: Decimal(f"{flag}.00"))),
     "flag as a double": ("member", "DOUBLE PRECISION", FLAGS.map(float) | st.sampled_from([np.nan, -0.0])),
@@ -344,7 +348,7 @@ def test_the_command_prints_one_expression_and_says_where_it_may_differ(otree, p
     for dialect, name in {"": "`score `", "--dialect postgres": '"score "'}.items():
         result = otree(f"explain rule.otree --sql {dialect}")
         assert (result.stdout[:4], result.stdout[-4:], name in result.stdout) == ("CASE", "END\n", True)
-        assert "must hold them as plain numbers" in " ".join(result.stderr.split())
+        assert "must hold plain numbers" in " ".join(result.stderr.split())
     assert result.stdout == otree_cli.explain("rule.otree", dialect="postgres").sql + "\n"
     assert "needs --sql" in otree("explain rule.otree --dialect duckdb", code=2).stderr
     assert "Did you mean 'postgres'" in otree("explain rule.otree --sql --dialect postgresql", code=2).stderr
@@ -366,4 +370,29 @@ def test_a_test_that_may_be_inexact_has_a_note(policy, column, dialect, said):
     left, right, *_ = map(Leaf, np.eye(len(ACTIONS)))
     rule = without_lists(policy, Split(features_of(policy, column)[0], 0.0, (), False, left, right))
     notes = otree_cli.explain(rule, dialect=dialect).sql_notes
+    notes = [note for note in notes if "header" not in note]
     assert [said in note for note in notes] == ([True] if said else [])
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "said"),
+    [
+        (["0%", "0%", "100%"], {}, "a form that SQL does not read"),
+        (["30/01/2024", "31/01/2024", "13/02/2024"], {"time": "none"}, "a form that SQL does not read"),
+        (["1.50", "2.50", "3.50"], {"text": "score"}, "must be text"),
+    ],
+)
+def test_a_log_that_sql_would_misread_has_a_note(cells, options, said):
+    threshold_log(cells).rename(columns={"score ": " score"}).to_csv("log.csv", index=False)
+    policy, _ = otree_cli.fit("log.csv", algo="rule", propensity="uniform", **options)
+    notes = " ".join(otree_cli.explain(policy).sql_notes)
+    assert said in notes
+    assert "asks for ' score'" in notes
+
+
+def test_a_rule_from_an_earlier_release_runs_and_says_what_it_does_not_know(database):
+    policy = otree_cli.load_policy(Path(__file__).parents[1] / "fixtures/version-2/rule.otree")
+    rows = {"age": ["20", "60", "60"], "city": ["Bern", "OSLO", "007"], "joined": ["2024-01-06"] * 3}
+    rows["open"] = ["call|mail|none"] * 3
+    assert database.decide(policy, rows, {}) == predicted(policy, rows, {})
+    assert "does not say how its log wrote 'age'" in " ".join(otree_cli.explain(policy).sql_notes)

@@ -13,7 +13,9 @@ from pyarrow import parquet
 import otree_cli
 from otree_cli import InputError
 from otree_cli.features.columns import Categories, read_feature, read_labels, read_numbers
+from otree_cli.features.selection import Derived
 from otree_cli.io.source import read_table
+from otree_cli.io.table import from_frame
 
 
 def stata(frame, labels):
@@ -125,8 +127,9 @@ def test_a_comma_separated_file_takes_no_doubt_over_from_the_policys_log(trial, 
     otree("fit log.xlsx --drop note --algo argmax --out p.otree")
     Path("rows.csv").write_text("score,id\n1.125,1\n3.625,2\n")
     assert otree("predict p.otree rows.csv").stdout.split() == ["action", "letter", "coupon"]
-    Path("rows.csv").write_text("score;id\n1.125;1\n3.625;2\n")
-    assert "can be read two ways" in otree("predict p.otree rows.csv", code=2).stderr
+    for doubtful in ("score;id\n1.125;1\n3.625;2\n", 'score,id\n"1.125",1\n"3.625",2\n'):
+        Path("rows.csv").write_text(doubtful)
+        assert "can be read two ways" in otree("predict p.otree rows.csv", code=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -145,3 +148,28 @@ def test_what_is_held_whole_is_refused_from_its_first_rows(trial, otree, monkeyp
     monkeypatch.setattr("otree_cli.io.formats.arrow._CHUNK_CELLS", 400)
     monkeypatch.setattr("otree_cli.io.memory.available_bytes", lambda: 200_000)
     assert "stream" in otree(command, code=2).stderr.lower()
+
+
+def test_a_policy_that_takes_numbers_gets_them_from_rows_that_all_have_labels(trial):
+    log = trial.assign(score=(trial.score // 1).astype(int))
+    labels = {"score": {1: "low", 3: "high"}}
+    log.to_stata("log.dta", write_index=False, value_labels=labels)
+    log[log.score != 2].to_stata("ends.dta", write_index=False, value_labels=labels)
+    policy, _ = otree_cli.fit("log.dta", algo="argmax")
+    assert policy.predict("ends.dta").tolist() == policy.predict(log[log.score != 2]).tolist()
+
+
+def test_the_rules_of_an_earlier_release_still_hold_for_its_policies():
+    frame = pd.DataFrame({"x": np.float32([0.1]), "note": "a\rb", "at": "2024-01-05 03:00:00 PM"})
+    found = {}
+    for version in (2, 3):
+        table = from_frame(frame, version=version)
+        (has_a,) = Derived("note", "words", ("a",), version=version).read(table, "note").values()
+        (hour,) = Derived("at", "date", ("hour",), version=version).read(table, "at").values()
+        found[version] = (table.text("x")[0], has_a[0], hour[0])
+    assert found == {2: ("0.10000000149011612", 0, 3), 3: ("0.1", 1, 15)}
+
+
+def test_a_sheets_empty_margin_is_no_feature(trial, fit):
+    trial.to_excel("log.xlsx", index=False, startrow=2, startcol=1)
+    assert list(fit("log.xlsx")["features"]) == ["score"]

@@ -118,6 +118,7 @@ def test_lone_rewards_and_checkpoints_are_skipped_with_a_notice():
     assert table.lines.tolist() == [62, 63]
     assert "such as line 1 of log" in table.notices["skipped"]
     assert read(EVENTS).notices == {}
+    assert "skipped" in read(f"[{json.dumps(EVENT)}]\n{EVENTS}").notices
     with pytest.raises(InputError, match="line 3: not a dsjson event"):
         read(EVENTS + EVENTS[30:])
 
@@ -139,9 +140,8 @@ def test_a_label_may_be_an_object_or_lie_within_the_context(event):
     assert (labels(table), table.columns["weight"][0]) == ([(1, -1, 0.25)], 1)
 
 
-def test_a_label_that_names_no_position_is_refused():
-    with pytest.raises(InputError, match="no _labelIndex"):
-        read(json.dumps({"_label": LABEL, "c": {"_multi": [{}, {}]}}))
+def test_a_label_that_names_no_position_is_no_label():
+    assert read(json.dumps({"_label": LABEL, "c": {"_multi": [{}, {}]}})).text("action").tolist() == [""]
 
 
 def test_a_probability_of_0_is_no_label(otree):

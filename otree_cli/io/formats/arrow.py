@@ -6,6 +6,7 @@ Nested values are named as in JSON Lines.
 import datetime
 from collections.abc import Iterator
 from dataclasses import replace
+from decimal import Decimal
 from json import JSONDecodeError
 from pathlib import Path
 from urllib.parse import unquote
@@ -18,7 +19,7 @@ from otree_cli.core.arrays import TEXT, Array
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COLUMNS, check_limit
 from otree_cli.io.archives import open_bytes
-from otree_cli.io.table import PANDAS_INDEX, Dialect, Table, column_names, spell_decimal
+from otree_cli.io.table import PANDAS_INDEX, Dialect, Table, column_names
 
 _CHUNK_CELLS = 500_000
 _OPTIONS = {"buffer_size": 2**16, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
@@ -105,15 +106,21 @@ def _is_long_decimal(column: pyarrow.Array) -> bool:
     return bool(types.is_decimal(column.type) and column.type.precision > 15)
 
 
+def _spell_decimal(number: Decimal) -> str:
+    """With all its digits, and no trailing zeros."""
+    text = format(number, "f")
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
 def _cells(column: pyarrow.Array, name: str, notices: dict[str, str]) -> Array:
     if _is_long_decimal(column):
-        return np.array(["" if cell is None else spell_decimal(cell) for cell in column.to_pylist()], TEXT)
+        return np.array(["" if cell is None else _spell_decimal(cell) for cell in column.to_pylist()], TEXT)
     try:
         return arrow_cells(column)
     except (OverflowError, ValueError):
         if not types.is_temporal(column.type):
             raise
-    notices[f"dates in {name}"] = f"Column {name!r} has times outside the years 1 to 9999, which are gaps."
+    notices[f"dates in {name}"] = f"Column {name!r} has times outside the years 1 to 9999, which are missing."
     return arrow_cells(pyarrow.array(map(_in_calendar, column), column.type))
 
 

@@ -23,11 +23,12 @@ from otree_cli.core.threads import map_ahead
 from otree_cli.io.formats.arrow import arrow_cells
 from otree_cli.io.formats.layout import SAMPLE_ROWS, Layout, Row, find_layout
 from otree_cli.io.spelling import fold
-from otree_cli.io.table import Coded, Dialect, Table, plain_numbers, text_columns
+from otree_cli.io.table import Coded, Dialect, Table, plain_numbers, text_columns, tidy_name
 from otree_cli.io.text import Block, first_lines, read_blocks
 
 _SEPARATORS = "\t;|,"  # A comma comes last, since it may be a decimal mark.
 _SPACE = " "
+_QUOTED_NUMBER = re.compile(rb'"[^"\w]*\d+(?:[.,]\d+)+[^"\w]*"')
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
@@ -41,6 +42,8 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         separator = _find_separator(head)
     sample = _records(head, separator, 1)[0]
     layout = find_layout(sample, str(path), "line")
+    if layout.header and separator != _SPACE:
+        layout = _with_leading_spaces(layout, head[layout.last_heading_line - 1].split(separator))
     kinds = _arrow_types(layout.names, [row for _, row in sample], dialect)
     unfinished: list[str] = []
     blanks: list[tuple[int, Row]] = []
@@ -51,8 +54,9 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     blocks = read_blocks(path, dialect.encoding)
     # A scan has the cores to itself. Otherwise the learner needs the others.
     for block, table in map(parse, blocks) if dialect.only is None else map_ahead(parse, blocks):
+        has_points = dialect.comma_seen and separator == "," and not _QUOTED_NUMBER.search(block.data)
         if table and not unfinished:
-            yield replace(table, comma_separated=separator == ",")
+            yield replace(table, has_points=has_points)
             continue
         lines = unfinished + block.lines()
         top = block.first_line - len(unfinished)
@@ -76,7 +80,7 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
                 if fold(name) in dialect.plain_numbers and (parsed := plain_numbers(cells)) is not None:
                     columns[name] = parsed
             numbers = np.array([line for line, _ in rows])
-            yield block.table(columns, numbers, empty_rows=empty, comma_separated=separator == ",")
+            yield block.table(columns, numbers, empty_rows=empty, has_points=has_points)
     if unfinished:
         raise InputError(f"{path}, line {start}: a quotation mark is opened and never closed.")
 
@@ -99,6 +103,12 @@ def _records(lines: list[str], separator: str, first_line: int) -> tuple[list[tu
             records.append((first_line + finished, row))
             finished = reader.line_num
     return records, finished
+
+
+def _with_leading_spaces(layout: Layout, cells: Row) -> Layout:
+    """Records lose the spaces after a separator. A database may keep those of the header."""
+    typed = {name: name for name in map(tidy_name, cells)}
+    return layout._replace(names=[typed.get(name, name) for name in layout.names])
 
 
 def _aligned(records: Iterable[tuple[int, Row]], layout: Layout, path: Path) -> list[tuple[int, Row]]:

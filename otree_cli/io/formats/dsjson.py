@@ -52,10 +52,10 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
                 continue
             if event := read_event(line, f"{path}, line {number}", dialect.version):
                 events[number] = event
-            elif not notices and not is_event(line):
+            elif not notices and (line.lstrip()[0] == "[" or not is_event(line)):
                 notices["skipped"] = (
-                    f"Lines with no event, such as line {number} of {path}, are skipped, as by Vowpal "
-                    "Wabbit. A reward on such a line is not joined to its event."
+                    f"Lines that are no event in braces, such as line {number} of {path}, are skipped, as by "
+                    "Vowpal Wabbit. A reward on such a line is not joined to its event."
                 )
         if not events:
             continue
@@ -132,8 +132,6 @@ def _label(event: Json, actions: list[Json]) -> tuple[float, float, float]:
     index, cost, chance = (float(label.get(part, math.nan)) for part in ("index", "cost", "probability"))
     if not actions or (index == index and index not in range(len(actions))):
         raise InputError(f"_labelIndex is {index:g}, and `_multi` has {len(actions)} action(s)")
-    if chance > 0 and index != index:
-        raise InputError("the event has a label, but no _labelIndex to say which action it is for")
     return index if chance > 0 else math.nan, cost, chance
 
 

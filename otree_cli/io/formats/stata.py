@@ -10,8 +10,8 @@ import pandas as pd
 from otree_cli.core.errors import InputError, listing
 from otree_cli.io.archives import read_bytes
 from otree_cli.io.memory import check_fits
-from otree_cli.io.spelling import tidy
-from otree_cli.io.table import Dialect, Table, from_frame, with_doubles
+from otree_cli.io.spelling import fold, tidy
+from otree_cli.io.table import Dialect, Table, from_frame
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
@@ -30,14 +30,14 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     for name in frame.select_dtypes("number"):
         labels = {float(value): label for value, label in label_sets.get(set_names[name], {}).items()}
         values = set(frame[name].dropna().unique().tolist())
-        if len(labels) > 1 and values <= labels.keys():
+        if len(labels) > 1 and values <= labels.keys() and fold(name) not in dialect.number_features:
             frame[name] = frame[name].map(labels).astype("category")
         elif used := {value: label.strip() for value, label in labels.items() if value in values}:
             partly[tidy(name)] = used
     examples = (f"{name!r} ({min(labels):g} is {labels[min(labels)]!r})" for name, labels in partly.items())
     notice = (
-        f"Only some values have a label in {listing(examples, 4)}, so the numbers are used. If such a value "
-        "stands for a gap, make it missing."
+        f"Only some values have a label in {listing(examples, 4)}, so the column holds numbers. If "
+        "such a value stands for no answer, make it missing."
     )
-    table = with_doubles(from_frame(frame, str(path)))
+    table = from_frame(frame, str(path))
     yield replace(table, lines=table.lines + 1, labels=partly, notices={"labels": notice} if partly else {})

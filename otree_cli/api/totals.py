@@ -1,0 +1,103 @@
+"""Learn from a large table of totals, and judge on it, without a row for each person.
+
+Learners get a sample of the people, each with the mean reward of a batch of others like them, so the
+sample tells as much as all the batches do. For the estimates, each row's people are dealt at random to
+groups, and a cell of that deal stands for all its people. So every interval is as if each had had a row.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.log import Log
+from otree_cli.core.seeds import stream
+from otree_cli.evaluation.values import Judged
+from otree_cli.features.columns import Categories, read_categories
+from otree_cli.features.hashing import extend_hashes
+from otree_cli.features.selection import Features
+from otree_cli.logs.counts import read_weights
+from otree_cli.logs.reading import Chunk
+from otree_cli.logs.schema import LogSchema
+
+_FEWEST_GROUPS = 512
+_MOST_GROUPS = 2**14
+"""An interval's width is then right to about 3%, and to 0.6%."""
+_CELLS = 2**22
+_PIECE = 2**18
+_PRIOR_PEOPLE = 100
+"""In each context's mean, so that nobody's own reward makes up more than a hundredth of their model."""
+
+
+def people_of(totals: Chunk, schema: LogSchema) -> Ints:
+    return read_weights(totals.table, str(schema.roles.weight)).astype(np.int64)
+
+
+class Batches:
+    """Of the people in these `totals`, of whom a sample has `rows`."""
+
+    def __init__(self, totals: Chunk, schema: LogSchema, rows: float) -> None:
+        self._schema = schema
+        self._keys, cells = np.unique(self._cells(totals), return_inverse=True)
+        people = people_of(totals, schema)
+        values = _outcomes(totals.log)
+
+        def averaged(columns: Floats) -> Floats:
+            sums = np.column_stack([np.bincount(cells, people * column) for column in columns.T])
+            return np.asarray(sums / np.bincount(cells, people)[:, None])
+
+        self._means = averaged(values)
+        self._errors = np.sqrt(averaged((values - self._means[cells]) ** 2) * rows / people.sum())
+        self._random = stream("batches")
+
+    def averaged(self, chunk: Chunk) -> Chunk:
+        """Like rows get their people's exact mean, with the scatter that batches' means would have."""
+        cells = np.searchsorted(self._keys, self._cells(chunk))
+        noise = self._random.standard_normal(len(cells))
+        noise -= np.bincount(cells, noise)[cells] / np.bincount(cells)[cells]
+        values = self._means[cells] + noise[:, None] * self._errors[cells]
+        rewards = values[:, 0].clip(*self._schema.reward_limits)
+        further = None if chunk.log.outcomes is None else values[:, 1:]
+        return replace(chunk, log=replace(chunk.log, rewards=rewards, outcomes=further))
+
+    def _cells(self, chunk: Chunk) -> Ints:
+        """Equal for rows that differ in their outcomes alone."""
+        log = chunk.log
+        eligible = self._schema.roles.eligible
+        lists = [read_categories(chunk.table, eligible)] if eligible else []
+        actions = Categories(list(chunk.actions), log.actions)
+        return extend_hashes(chunk.keys, actions, log.propensities, *lists, *chunk.watched.values())
+
+
+def _outcomes(log: Log[Features]) -> Floats:
+    return np.column_stack([log.rewards, *([] if log.outcomes is None else [log.outcomes])])
+
+
+def with_table_means(log: Log[Features], choices: list[Ints], contexts: Ints, people: Ints) -> Judged:
+    """The reward model is each action's mean in each context, given hashes of the `contexts`."""
+    places = np.unique(contexts, return_inverse=True)[1]
+    cells = places * log.action_count + log.actions
+
+    def means(values: Floats) -> Floats:
+        size = (places.max() + 1) * log.action_count
+        sums, counts = (
+            np.bincount(cells, own, size).reshape(-1, log.action_count) for own in (people * values, people)
+        )
+        overall = sums.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
+        return np.asarray((sums + _PRIOR_PEOPLE * overall) / (counts + _PRIOR_PEOPLE))[places]
+
+    further = None if log.outcomes is None else np.stack([means(own) for own in log.outcomes.T], axis=1)
+    return Judged(log, choices, means(log.rewards), outcome_models=further)
+
+
+def dealt(judged: Judged, people: Ints, most_groups: int) -> Iterator[tuple[Judged, Ints]]:
+    """Pieces of the deal, whose units are the groups; and the row that each cell is from."""
+    groups = min(most_groups, int(np.clip(_CELLS // len(people), _FEWEST_GROUPS, _MOST_GROUPS)))
+    step = 1 + _PIECE // (groups * max(1, judged.log.action_count // 8))
+    random = np.random.default_rng(0)
+    for start in range(0, len(people), step):
+        deal = random.multinomial(people[start : start + step], np.full(groups, 1 / groups))
+        rows, units = np.nonzero(deal)
+        cells = judged.take(start + rows)
+        yield replace(cells, log=replace(cells.log, units=units), copies=deal[rows, units]), start + rows
