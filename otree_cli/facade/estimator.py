@@ -27,9 +27,10 @@ from otree_cli.facade.checks import UserMatrix, check_actions, check_feedback, c
 from otree_cli.features.encoding import Encoder, EncodingLayout, NumberColumn, fit_encoder
 from otree_cli.features.seen_rows import Witness, context_hashes
 from otree_cli.features.selection import Features, Selection, select_features
+from otree_cli.io.frames import from_frame
 from otree_cli.io.source import is_frame
 from otree_cli.io.spelling import tidy
-from otree_cli.io.table import Table, from_frame
+from otree_cli.io.table import Table
 from otree_cli.logs.roles import Roles
 from otree_cli.logs.schema import LABEL_KINDS, Schema
 from otree_cli.models.explanation import Explanation

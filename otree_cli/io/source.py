@@ -30,16 +30,9 @@ from otree_cli.io.archives import open_bytes
 from otree_cli.io.foreign import SIGNATURE_BYTES, refuse_foreign
 from otree_cli.io.formats.dsjson import is_event
 from otree_cli.io.formats.vw import OTHER_PROBLEM
+from otree_cli.io.frames import from_frame, with_doubles
 from otree_cli.io.spelling import fold
-from otree_cli.io.table import (
-    Dialect,
-    Table,
-    from_frame,
-    join_tables,
-    shows_decimal_comma,
-    with_doubles,
-    with_list_column,
-)
+from otree_cli.io.table import Dialect, Table, join_tables, shows_decimal_comma, with_list_column
 from otree_cli.io.text import first_lines
 
 if TYPE_CHECKING:

@@ -5,18 +5,14 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from otree_cli.core.arrays import TEXT, ActionFeatures, Array, Bools, Floats, Ints, SparseRows, Texts
 from otree_cli.core.errors import InputError, listing, suggestion
 from otree_cli.core.limits import MAX_COLUMNS, check_limit
-from otree_cli.io.spelling import MISSING_NUMBER, WHOLE_FLOATS, fold, parse_number, tidy, unescape_formula
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from otree_cli.io.spelling import MISSING_NUMBER, fold, parse_number, tidy, unescape_formula
 
 GAPS = ("None", "null", "nan", "NaN", "<NA>")
 """How Python, JSON and pandas spell a missing item of a list."""
@@ -227,21 +223,6 @@ def join_tables(chunks: Sequence[Table]) -> Table:
     )
 
 
-def with_doubles(table: Table) -> Table:
-    """Single precision is read by its shortest spelling, as in a CSV: 0.1 must not become 0.10000000149."""
-    singles = {name: cells for name, cells in table.columns.items() if cells.dtype == np.float32}
-    if not singles:
-        return table
-    import pyarrow
-
-    doubles = {}
-    for name, cells in singles.items():
-        buffers = [None, pyarrow.py_buffer(np.ascontiguousarray(cells))]
-        spelled = pyarrow.Array.from_buffers(pyarrow.float32(), len(cells), buffers).cast(pyarrow.string())
-        doubles[name] = np.frombuffer(spelled.cast(pyarrow.float64()).buffers()[1], np.float64, len(cells))
-    return replace(table, columns=table.columns | doubles, singles=frozenset(singles))
-
-
 def plain_numbers(cells: Array, decimal_comma: bool = False) -> Floats | None:
     """The quick way, for a column that Python itself can read."""
     if cells.dtype.kind != "T":
@@ -329,32 +310,3 @@ def column_names(header: Sequence[str], place: str) -> list[str]:
 def text_columns(names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[str, Array]:
     cells = zip(*rows, strict=True)
     return {name: np.strings.strip(np.array(column, TEXT)) for name, column in zip(names, cells, strict=True)}
-
-
-def from_frame(frame: "DataFrame", source: str = "the DataFrame", version: int = 3) -> Table:
-    """View a pandas DataFrame as a table. Its rows are named by position, from 0."""
-    from pandas.api.types import infer_dtype
-
-    columns = {}
-    nominal = set()
-    typed = {}
-    names = column_names([str(name) for name in frame.columns], source)
-    for number, name in enumerate(names):
-        series = frame.iloc[:, number]
-        kind = series.dtype.kind
-        if kind in "iu" and not series.hasnans:
-            columns[name] = np.asarray(series, np.dtype(f"{kind}8"))
-        elif kind == "f" or (kind in "iu" and (series.dropna().abs() < WHOLE_FLOATS).all()):
-            single = kind == "f" and series.dtype.itemsize == 4 and version >= 3
-            columns[name] = series.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
-        elif kind == "m":
-            columns[name] = series.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
-        else:
-            holds_lists = kind == "O" and infer_dtype(series).startswith(("mixed", "unknown"))
-            codes, values = (series.astype(object).map(spell_cell) if holds_lists else series).factorize()
-            if kind == "O" and any(numbers := [isinstance(value, float | Decimal) for value in values]):
-                typed[name] = np.array([*numbers, False])[codes]
-            columns[name] = np.array([*(str(value).strip() for value in values), ""], TEXT)[codes]
-            if series.dtype.name == "category":
-                nominal.add(name)
-    return with_doubles(Table(source, columns, np.arange(len(frame)), "row", frozenset(nominal), typed=typed))

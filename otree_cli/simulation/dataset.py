@@ -16,10 +16,11 @@ from otree_cli.core.seeds import Random
 from otree_cli.core.threads import quiet_libraries
 from otree_cli.features.columns import Categories
 from otree_cli.features.selection import Features, Selection, select_features
+from otree_cli.io.frames import from_frame
 from otree_cli.io.labelled import declared_labels, mulan_labels, read_labelled
 from otree_cli.io.source import new_dialect
 from otree_cli.io.spelling import fold
-from otree_cli.io.table import Table, from_frame
+from otree_cli.io.table import Table
 from otree_cli.simulation.catalogue import cache_folder, rcv1_is_cached
 from otree_cli.simulation.environments import Environment
 from otree_cli.simulation.labels import (

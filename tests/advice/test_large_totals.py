@@ -8,7 +8,7 @@ import pytest
 
 import otree_cli
 from otree_cli.features.columns import read_labels
-from otree_cli.io.table import from_frame
+from otree_cli.io.frames import from_frame
 from otree_cli.logs import counts
 
 RATES = {("old", "A"): 0.1, ("old", "B"): 0.3, ("new", "A"): 0.5, ("new", "B"): 0.3004}

@@ -14,8 +14,8 @@ import otree_cli
 from otree_cli import InputError
 from otree_cli.features.columns import Categories, read_feature, read_labels, read_numbers
 from otree_cli.features.selection import Derived
+from otree_cli.io.frames import from_frame
 from otree_cli.io.source import read_table
-from otree_cli.io.table import from_frame
 
 
 def stata(frame, labels):

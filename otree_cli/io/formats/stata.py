@@ -9,9 +9,10 @@ import pandas as pd
 
 from otree_cli.core.errors import InputError, listing
 from otree_cli.io.archives import read_bytes
+from otree_cli.io.frames import from_frame
 from otree_cli.io.memory import check_fits
 from otree_cli.io.spelling import fold, tidy
-from otree_cli.io.table import Dialect, Table, from_frame
+from otree_cli.io.table import Dialect, Table
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:

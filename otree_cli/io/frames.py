@@ -1,0 +1,58 @@
+"""Typed columns as a table's: those of a DataFrame, and single precision from anywhere."""
+
+from dataclasses import replace
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from otree_cli.core.arrays import TEXT
+from otree_cli.io.spelling import WHOLE_FLOATS
+from otree_cli.io.table import Table, column_names, spell_cell
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+def from_frame(frame: "DataFrame", source: str = "the DataFrame", version: int = 3) -> Table:
+    """View a pandas DataFrame as a table. Its rows are named by position, from 0."""
+    from pandas.api.types import infer_dtype
+
+    columns = {}
+    nominal = set()
+    typed = {}
+    names = column_names([str(name) for name in frame.columns], source)
+    for number, name in enumerate(names):
+        series = frame.iloc[:, number]
+        kind = series.dtype.kind
+        if kind in "iu" and not series.hasnans:
+            columns[name] = np.asarray(series, np.dtype(f"{kind}8"))
+        elif kind == "f" or (kind in "iu" and (series.dropna().abs() < WHOLE_FLOATS).all()):
+            single = kind == "f" and series.dtype.itemsize == 4 and version >= 3
+            columns[name] = series.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
+        elif kind == "m":
+            columns[name] = series.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
+        else:
+            holds_lists = kind == "O" and infer_dtype(series).startswith(("mixed", "unknown"))
+            codes, values = (series.astype(object).map(spell_cell) if holds_lists else series).factorize()
+            if kind == "O" and any(numbers := [isinstance(value, float | Decimal) for value in values]):
+                typed[name] = np.array([*numbers, False])[codes]
+            columns[name] = np.array([*(str(value).strip() for value in values), ""], TEXT)[codes]
+            if series.dtype.name == "category":
+                nominal.add(name)
+    return with_doubles(Table(source, columns, np.arange(len(frame)), "row", frozenset(nominal), typed=typed))
+
+
+def with_doubles(table: Table) -> Table:
+    """Single precision is read by its shortest spelling, as in a CSV: 0.1 must not become 0.10000000149."""
+    singles = {name: cells for name, cells in table.columns.items() if cells.dtype == np.float32}
+    if not singles:
+        return table
+    import pyarrow
+
+    doubles = {}
+    for name, cells in singles.items():
+        buffers = [None, pyarrow.py_buffer(np.ascontiguousarray(cells))]
+        spelled = pyarrow.Array.from_buffers(pyarrow.float32(), len(cells), buffers).cast(pyarrow.string())
+        doubles[name] = np.frombuffer(spelled.cast(pyarrow.float64()).buffers()[1], np.float64, len(cells))
+    return replace(table, columns=table.columns | doubles, singles=frozenset(singles))
