@@ -1,13 +1,16 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN = .venv/bin
 
-.PHONY: run test lint results
+.PHONY: run test test-slow lint results
 
 run: .venv/.installed
 	$(BIN)/otree run configs/uci.yaml
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -rs -m "not slow"
+
+test-slow: .venv/.installed-dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -rs -m slow
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -34,7 +34,7 @@ SMALLER = {
     "run": "--datasets ecoli --repeats 1 --jobs 1",
     "reproduce": "--check --only bounds --jobs 1",
 }
-"""`.ci/run` has these at their full size."""
+"""Options that shorten the long commands."""
 
 
 def blocks(page, language):
@@ -51,6 +51,7 @@ def without_digits(text):
     return re.sub(r"\d+", "0", text)
 
 
+@pytest.mark.slow
 def test_the_walk_through(otree):
     page = "docs/your-own-log.md"
     exec(*blocks(page, "python"), {})
@@ -66,6 +67,7 @@ def add_rewards(path):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page not in RUN_APART])
+@pytest.mark.slow
 def test_each_other_pages_commands(otree, log, page, monkeypatch):
     monkeypatch.setattr(Results, "figure_files", lambda *_: {})
     arms = {"control": log[log.action == "None"], "mail": log[log.action == "mail"]}
@@ -115,6 +117,7 @@ def test_the_table_of_algorithms_has_each_ones_defaults():
         assert stated == {key: getattr(algorithm, key) for key in stated}
 
 
+@pytest.mark.slow
 def test_the_library_page():
     names = {}
     for block in blocks("docs/library.md", "python"):
@@ -168,6 +171,7 @@ def test_links_lead_somewhere(page):
             ]
 
 
+@pytest.mark.slow
 def test_a_new_estimator_and_environment_reach_a_table_and_a_figure(otree):
     page = "docs/your-own-parts.md"
     (code,) = blocks(page, "python")

@@ -43,6 +43,7 @@ def test_the_readmes_mean_errors():
         assert float(figure) == pytest.approx(means[QUALIFIED.get(name, name.strip("`"))], abs=0.000501), name
 
 
+@pytest.mark.slow
 def test_auto_still_gives_its_stored_errors():
     plan = plan_file(
         ROOT / "configs/best.yaml", Listener(), datasets=["ecoli", "vehicle", "satimage"], repeats=2
@@ -88,6 +89,7 @@ def test_open_bandit_pipelines_example_is_near_its_published_errors():
 
 
 @pytest.mark.parametrize("name", ["estimators", "obp"])
+@pytest.mark.slow
 def test_the_first_split_still_gives_its_stored_estimates(name):
     plan = plan_file(ROOT / f"configs/{name}.yaml", Listener())
     cell = next(cell for cell in plan.tasks if cell.variant.id == "dr")

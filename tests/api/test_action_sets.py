@@ -139,6 +139,7 @@ def test_an_algorithm_that_cannot_use_action_features_says_so():
         otree_cli.fit(log, algo="offset", action_features=table, propensity="uniform")
 
 
+@pytest.mark.slow
 def test_multi_line_text_from_simulate_to_predict(otree):
     otree("simulate syncatalogue --out log.vw")
     examples = Path("log.vw").read_text().split("\n\n")

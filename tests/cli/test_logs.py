@@ -250,6 +250,7 @@ def test_simulate_names_the_label_and_warns_of_labels_spelled_alike(otree):
     ) in notes
 
 
+@pytest.mark.slow
 def test_vowpal_wabbit_text_goes_through_all_commands_without_heavy_imports(otree):
     Path("words.svm").write_text("".join(f"{n % 3 + 1} {n % 3 + 1}:1 {n % 7 + 9}:0.5\n" for n in range(900)))
     otree("simulate words.svm --out log.vw")
@@ -291,6 +292,7 @@ def test_scores_are_calibrated_and_the_action_is_the_best_one(otree):
     assert "no scores. Fit one with --algo auto" in otree("predict policy log.csv --scores", code=2).stderr
 
 
+@pytest.mark.slow
 def test_real_logs(otree, outside_data):
     logs = outside_data / "logs"
     quick = "fit --out policy --algo argmax-per-action --set learner=logistic --json"

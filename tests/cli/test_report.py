@@ -38,6 +38,7 @@ def table(folder):
 
 
 @pytest.mark.parametrize("kind", CONFIGS)
+@pytest.mark.slow
 def test_every_kind_is_redrawn_as_it_was_run(otree, run, kind):
     run("one", f"kind: {kind.split()[0]}\n{CONFIGS[kind]}")
     otree("report one")

@@ -138,6 +138,7 @@ def test_online_runs_give_curves_and_show_a_sweep_at_its_best(run):
     ("fault", "jobs", "message"),
     [("raise", 1, "RuntimeError: on purpose"), ("die", 2, "its worker process died")],
 )
+@pytest.mark.slow
 def test_a_failing_cell_is_named_and_loses_no_other(run, fault, jobs, message):
     config = (
         "name: f\nrepeats: 1\ndatasets: [glass]\nalgorithms: [offset, "

@@ -48,6 +48,7 @@ def test_a_report_gives_frames(fitted, campaign):
     assert frames["curve"].columns.tolist() == ["spend", "gain", "low", "high", "random"]
 
 
+@pytest.mark.slow
 def test_on_hillstrom_past_purchases_drive_the_womens_email(outside_data):
     log = pd.read_csv(outside_data / "logs" / "hillstrom.csv").query("segment != 'Mens E-Mail'")
     options = {

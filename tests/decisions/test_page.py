@@ -39,6 +39,7 @@ def rendered(path):
 
 
 @pytest.mark.skipif(not BROWSER, reason="Chromium is not installed")
+@pytest.mark.slow
 def test_the_page_loads_nothing_and_markup_stays_text(campaign, server, tmp_path):
     address, asked = server
     action = f'<img src="{address}/action">'

@@ -192,6 +192,7 @@ def test_simulate_takes_labels_and_costs(otree):
         assert (log.reward == ((log.x == 2) | (log.action == "b")) ^ (flag == "costs")).all()
 
 
+@pytest.mark.slow
 def test_the_bake_off_sets_load_as_they_are(outside_data):
     Path("config.yaml").write_text("algorithms: [offset]")
     plan = plan_file(Path("config.yaml"), Listener(), datasets=[str(outside_data / "bakeoff")])
@@ -201,6 +202,7 @@ def test_the_bake_off_sets_load_as_they_are(outside_data):
 
 
 @pytest.mark.parametrize("kind", ["offline", "online"])
+@pytest.mark.slow
 def test_bibtex_and_yeast_run(experiment, outside_data, kind):
     config = f"kind: {kind}\nrepeats: 1\nalgorithms: [shortlist]\ndatasets: ['{outside_data}/multilabel']"
     runs = experiment(config).set_index("dataset")

@@ -70,6 +70,7 @@ def test_each_key_changes_the_runs_or_is_refused_by_name(experiment, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_all_keys_together_give_the_same_bytes_on_every_path(experiment, otree, kind):
     text = config(kind, taken(kind))
     experiment(text, out="one")

@@ -190,6 +190,7 @@ def test_runs_on_an_environment_whose_helper_was_edited_are_not_paired(experimen
     assert "differ in the data of 'Corners'" in otree("report one two", code=2).stderr
 
 
+@pytest.mark.slow
 def test_debug_shows_the_traceback_of_a_cell_in_a_worker():
     Path("bad.py").write_text(BAD.format("1 / 0"))
     Path("config.yaml").write_text(f"splits: 2\n{USES['estimator']}")

@@ -99,6 +99,7 @@ def free_port():
     ("how", "flags", "code"),
     [(signal.SIGKILL, "", -9), (signal.SIGINT, "", 130), (signal.SIGKILL, "--scheduler local", -9)],
 )
+@pytest.mark.slow
 def test_an_interrupted_run_leaves_no_worker_and_resumes_to_the_same_bytes(
     otree, expected, start, how, flags, code
 ):
@@ -122,6 +123,7 @@ def test_an_interrupted_run_leaves_no_worker_and_resumes_to_the_same_bytes(
     assert [path.name for path in Path("out").glob(".*")] == [FILE]
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_bytes_even_when_a_worker_is_killed(otree, expected, start):
     address = f"tcp://127.0.0.1:{free_port()}"
     Path("elsewhere").mkdir()
@@ -164,6 +166,7 @@ def test_a_local_cluster_listens_only_for_dask_and_only_on_loopback():
     assert all(address.startswith("tcp://127.0.0.1:") for address in own)
 
 
+@pytest.mark.slow
 def test_no_scheduler_or_no_extra_is_a_clear_error(otree, monkeypatch):
     command = f"compare --algos offset --datasets glass --scheduler tcp://127.0.0.1:{free_port()}"
     assert "No Dask scheduler answers" in otree(command, code=2).stderr

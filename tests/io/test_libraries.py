@@ -83,6 +83,7 @@ def test_an_estimator_without_the_sparse_tag_is_given_dense_rows():
     assert ((fitted.score(features, rows) > 0) == labels).all()
 
 
+@pytest.mark.slow
 def test_a_cached_kernel_follows_an_edit_two_calls_down():
     def module(name, body, imports=""):
         start = f"from otree_cli.core.compiling import kernel\n{imports}\n"
@@ -97,6 +98,7 @@ def test_a_cached_kernel_follows_an_edit_two_calls_down():
         assert list(Path("built").rglob("outer*.nbi"))
 
 
+@pytest.mark.slow
 def test_a_cached_kernel_loads_without_the_compiler_and_others_still_compile():
     Path("own.py").write_text(
         "import sys, numba, numpy as np\n"

@@ -138,6 +138,7 @@ def test_any_text_gives_rows_or_a_clear_error(name, pieces):
         assert {len(table), *map(len, table.columns.values())} == {len(features)}
 
 
+@pytest.mark.slow
 def test_the_scanner_stays_inside_its_buffers():
     code = """
 import numba, numpy as np

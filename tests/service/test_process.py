@@ -58,6 +58,7 @@ def test_microsofts_clients_rank_reward_and_activate():
         assert connection.execute("SELECT learned FROM checkpoints").fetchall() == [(2,)]
 
 
+@pytest.mark.slow
 def test_a_kill_under_load_loses_nothing():
     found = survive(Path("live.db"), kills=1, seconds=0.3)
     assert (found.lost, found.changed_answers) == (0, 0)
@@ -66,6 +67,7 @@ def test_a_kill_under_load_loses_nothing():
 
 
 @pytest.mark.skipif(not shutil.which("curl") or not shutil.which("bash"), reason="it needs curl and bash")
+@pytest.mark.slow
 def test_the_page_from_an_empty_folder_to_a_verdict():
     start, *blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/serving.md").read_text("utf-8"), re.DOTALL)
     _, _, database, *options = start.split()
