@@ -82,9 +82,6 @@ class Pipeline:
     def run(self, scheme: CrossFitting | Progressive, choosers: Mapping[str, Chooser]) -> None:
         self._names = list(choosers)
         large = self.source.large_totals
-        if large:
-            learned = next(read_tables([large.learned], self.source, self.schema))
-            batches = Batches(learned, self.schema, large.sample.sum())
         for number, chunk in enumerate(read_log(self.source, self.schema)):
             if self.schema.roles.rule == "estimate":
                 chunk = replace(chunk, log=_with_estimated_propensities(chunk.log, self.seed))
@@ -98,9 +95,8 @@ class Pipeline:
             self.fingerprint = self.fingerprint.add(chunk.hashes)
             self._clipped += int((log.propensities < (self.source.options.clip or 0)).sum())
             given = [choose(chunk) for choose in choosers.values()]
-            judged, order = scheme.judge(
-                self._net(batches.averaged(chunk) if large else chunk), [own.actions for own in given]
-            )
+            taught = self._batches.averaged(chunk) if large else chunk
+            judged, order = scheme.judge(self._net(taught), [own.actions for own in given])
             if given:
                 judged = _with_choices(judged, given[0], order, self.source.options.sequential)
             if scheme.learned is not None:
@@ -134,6 +130,13 @@ class Pipeline:
             self.saved = (self.sample.judged, choose(self.sample.judged.log))
         self._judge_totals([lambda chunk: Choices(choose(chunk.log))])
 
+    @cached_property
+    def _batches(self) -> Batches:
+        large = self.source.large_totals
+        assert large is not None
+        learned = next(read_tables([large.learned], self.source, self.schema))
+        return Batches(learned, self.schema, large.sample.sum())
+
     def _net(self, chunk: Chunk) -> Log[Features]:
         log = chunk.log
         propensities = np.maximum(log.propensities, self.source.options.clip or 0)
@@ -166,9 +169,8 @@ class Pipeline:
         supported = self._assignment.supported
         roles = self.schema.roles
         options = self.source.options
-        return Judge(
-            self.tallies, self.actions, roles, options, prices, supported, self._control, not self._names
-        )
+        learned = not (self._names or self.source.large_totals)
+        return Judge(self.tallies, self.actions, roles, options, prices, supported, self._control, learned)
 
     @cached_property
     def held_out(self) -> Judged:

@@ -55,7 +55,7 @@ class Judge:
     """The actions that had a chance on nearly every row."""
     earlier_control: str | None
     learned: bool
-    """Whether the policy was learned from this log."""
+    """Whether the policy was learned from the rows that it is judged on."""
 
     @property
     def tally(self) -> Tally:

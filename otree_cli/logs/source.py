@@ -225,11 +225,10 @@ def open_input(
     dialect = new_dialect(options.decimal, options.encoding, schema.dialect if schema else None)
     eligible = options.eligible or (schema.roles.eligible if schema else None)
     kinds = schema.encoder.kinds if schema else {}
-    dialect = replace(
-        dialect, list_column=eligible, action_tags=action_tags, action_columns=action_columns(kinds)
-    )
     numbers = frozenset(fold(name) for name, kind in kinds.items() if kind == "number")
-    return Input(origin, replace(dialect, number_features=numbers), options.sheet or ())
+    dialect = replace(dialect, list_column=eligible, action_tags=action_tags)
+    dialect = replace(dialect, action_columns=action_columns(kinds), number_features=numbers)
+    return Input(origin, dialect, options.sheet or ())
 
 
 def open_catalogue(schema: Schema | None, options: LogOptions) -> Catalogue | None:

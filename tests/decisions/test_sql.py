@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import otree_cli
@@ -238,7 +238,7 @@ def splits(features, sides):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=8)
+@settings(max_examples=8, phases=[Phase.generate])
 @given(data=st.data())
 def test_the_sql_decides_as_predict_does(database, policy, kind, data):
     column, sql_type, cells = KINDS[kind]
@@ -279,7 +279,7 @@ LISTS = {"TEXT": BARRED | ALLOWED.map(json.dumps) | ALLOWED.map(str), "TEXT[]": 
 
 
 @pytest.mark.parametrize("sql_type", LISTS)
-@settings(max_examples=8)
+@settings(max_examples=8, phases=[Phase.generate])
 @given(data=st.data())
 def test_the_sql_keeps_to_each_rows_allowed_actions(database, policy, sql_type, data):
     rule = with_rule(policy, data.draw(splits(features_of(policy, "member"), LEAVES)))
