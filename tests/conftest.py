@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import sys
@@ -15,6 +16,7 @@ from otree_cli.experiments.results import Results
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # For the commands that tests start beside each other.
 threadpool_limits(1)  # NumPy is loaded already, and on small matrices its threads only wait for each other.
+gc.set_threshold(50_000)  # With these libraries loaded, the usual 700 has the collector run all the time.
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -16,6 +16,8 @@ from otree_cli.reductions.weighting import WeightedExamples
 
 CHECK = "reproduce --check --jobs 1"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def stored(otree, monkeypatch):

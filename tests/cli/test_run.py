@@ -72,6 +72,7 @@ def test_a_run_writes_the_result_files_and_fits_80_columns(run):
     assert max(map(len, result.stdout.splitlines())) <= 80
 
 
+@pytest.mark.slow
 def test_results_ignore_jobs_order_and_other_algorithms(run):
     run(SMALL, "--jobs 1 --out one")
     run(SMALL, "--jobs 2 --out two")

@@ -180,6 +180,7 @@ def test_bundled_sets_are_as_listed(name):
     assert shape == (entry.rows, entry.features, entry.classes)
 
 
+@pytest.mark.slow
 def test_real_format_samples(outside_data):
     shapes = {"labor": (57, 17), "vote": (435, 17), "credit.g": (1000, 21), "sparseDataSet-test": (61, 505)}
     for name, shape in shapes.items():
