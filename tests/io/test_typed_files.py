@@ -81,11 +81,11 @@ def test_single_precision_gets_the_decisions_of_the_csv(options):
 
 
 def test_far_dates_from_spark_are_right():
-    dates = [datetime.datetime(9999, 12, 31), datetime.datetime(1, 1, 1, 5), None]
+    dates = [datetime.datetime(9999, 12, 31, 5), datetime.datetime(1, 1, 1), None]
     parquet.write_table(pyarrow.table({"until": dates}), "log.parquet", use_deprecated_int96_timestamps=True)
     table = read_table(Path("log.parquet"))
     assert (table.text("until").tolist(), table.notices) == (
-        ["9999-12-31 00:00:00", "0001-01-01 05:00:00", ""],
+        ["9999-12-31 05:00:00", "0001-01-01 00:00:00", ""],
         {},
     )
 
