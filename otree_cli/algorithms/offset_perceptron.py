@@ -17,6 +17,9 @@ from otree_cli.core.policy import Certain, Distribution, Explored, OnlinePolicy
 from otree_cli.models.linear_tree import mark_live
 from otree_cli.models.payoffs import payoff
 
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+"""Its multiples, modulo 1, spread evenly, and stand in for random numbers."""
+
 
 class RealizableOffsetTree(OnlineAlgorithm):
     """Plays greedily and learns from every round. Strong on clean problems, and fails on noisy ones."""
@@ -27,7 +30,7 @@ class RealizableOffsetTree(OnlineAlgorithm):
 
 @dataclass(eq=False, repr=False)
 class AgnosticOffsetTree(OnlineAlgorithm):
-    """Explores in round t with chance `min(1, c * t ** (-1 / 3))`, and in play learns from only those."""
+    """Explores in round t with chance `min(1, c * t ** (-1 / 3))`, and learns from only those rounds."""
 
     c: float = 1.0
 
@@ -62,8 +65,18 @@ class PerceptronTree(OnlinePolicy):
         return Explored(best, offered, self.chances(1)[0]) if self.c else best
 
     def update(self, log: Log[SparseRows]) -> None:
-        _update_rows(self.weights, log.features.arrays, log.feedback(), log.offered.allowed_mask)
-        self.rounds += len(log)
+        """A tree that explores learns from exploring rounds alone, so that it sees all actions equally often.
+
+        The draws say which rounds those were. Without them, see `_counts_as_exploring`.
+        """
+        count = len(log)
+        coins = np.full(count, -1.0)  # Below every chance, so the row is learned.
+        if self.c and log.draws is not None:
+            log = log.take(np.flatnonzero(log.draws < self.chances(count)))
+        elif self.c:
+            coins = (self.rounds + np.arange(count)) * _GOLDEN_RATIO % 1
+        _update_rows(self.weights, log.features.arrays, log.feedback(), log.offered.allowed_mask, coins)
+        self.rounds += count
 
     def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
         played = _play_rows(self.weights, rows.arrays, payoffs.arrays, self.chances(len(rows)), draws)
@@ -119,13 +132,30 @@ def _choose_rows(weights: Floats, rows: Rows, allowed: Bools) -> Ints:
     return chosen
 
 
+@bare_kernel
+def _counts_as_exploring(propensity: float, live: Bools, coin: float) -> bool:
+    """Whether a round that played the greedy action is taken to have explored.
+
+    With k allowed actions, exploring gives each the chance (1 - p) / (k - 1), out of the greedy one's p.
+    """
+    others = -1
+    for leaf in range(len(live) // 2, len(live)):
+        others += live[leaf]
+    return coin * others * propensity < 1 - propensity
+
+
 @kernel
-def _update_rows(weights: Floats, rows: Rows, feedback: Feedback, allowed: Bools) -> None:
+def _update_rows(weights: Floats, rows: Rows, feedback: Feedback, allowed: Bools, coins: Floats) -> None:
     live = np.ones(2 * weights.shape[1] + 1, np.bool_)
-    actions, rewards, _ = feedback
-    for row in range(len(actions)):
+    actions, rewards, propensities = feedback
+    for row, action in enumerate(actions):
         mark_live(allowed, row, live)
-        _update(weights, rows, row, actions[row], rewards[row], live)
+        if (
+            coins[row] < 0
+            or action != _choose(weights, rows, row, live)
+            or _counts_as_exploring(propensities[row], live, coins[row])
+        ):
+            _update(weights, rows, row, action, rewards[row], live)
 
 
 @kernel

@@ -104,6 +104,8 @@ class Log(Generic[Form]):
     times: Floats | None = None
     outcomes: Floats | None = None
     """A column for each further outcome."""
+    draws: Floats | None = None
+    """The uniform number from which each action was sampled, where a play loop still has it."""
 
     def __len__(self) -> int:
         return len(self.actions)

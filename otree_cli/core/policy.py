@@ -175,7 +175,8 @@ class OnlinePolicy(Policy):
             distribution = self.distribution(rows[here], offered[here])
             played[here] = action = distribution.sample(draws[here])
             reward = payoffs[here].dense()[0, action]
-            self.learn(Log(rows[here], action, reward, distribution.probability(action), offered[here]))
+            propensity = distribution.probability(action)
+            self.learn(Log(rows[here], action, reward, propensity, offered[here], draws=draws[here]))
         return played
 
 

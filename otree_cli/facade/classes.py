@@ -23,8 +23,7 @@ from otree_cli.algorithms import (
 )
 from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.core.arrays import SparseRows
-from otree_cli.core.log import Log
-from otree_cli.core.policy import OnlinePolicy, Policy
+from otree_cli.core.policy import Policy
 from otree_cli.facade.checks import UserMatrix
 from otree_cli.facade.estimator import Estimator
 from otree_cli.facade.player import Player
@@ -84,14 +83,7 @@ class Banditron(banditron.Banditron, Player): ...
 class RealizableOffsetTree(offset_perceptron.RealizableOffsetTree, Player): ...
 
 
-class AgnosticOffsetTree(offset_perceptron.AgnosticOffsetTree, Player):
-    def _update(self, policy: OnlinePolicy, log: Log[SparseRows]) -> None:
-        """Each `learn` belongs to the `play` just before it, and counts only if that explored."""
-        assert isinstance(policy, offset_perceptron.PerceptronTree)
-        if self._draw[0] < policy.chances(1)[0]:
-            policy.update(log)
-        else:
-            policy.rounds += 1
+class AgnosticOffsetTree(offset_perceptron.AgnosticOffsetTree, Player): ...
 
 
 class Perceptron(perceptron.Perceptron, Player):

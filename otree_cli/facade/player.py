@@ -81,8 +81,8 @@ class Player(Estimator):
         check_number("reward", reward, *((0, 1) if self.needs_range else (-LARGEST_NUMBER, LARGEST_NUMBER)))
         check_number("propensity", propensity, 1e-30, 1)
         code = self._codes([action], 1, "action")
-        log = Log(row, code, np.full(1, float(reward)), np.full(1, float(propensity)), self._offered)
-        self._update(self._learning_from(row), log)
+        feedback = (code, np.full(1, float(reward)), np.full(1, float(propensity)))
+        self._learning_from(row).learn(Log(row, *feedback, self._offered, draws=self._draw))
         self._witness.add_row(row, self._name_of(self.actions_[code[0]]), reward)
         return self
 
@@ -130,9 +130,6 @@ class Player(Estimator):
         super()._reset(labels, width, layout)
         self.rounds_ = 0
         self._draw = np.ones(1)
-
-    def _update(self, policy: OnlinePolicy, log: Log[SparseRows]) -> None:
-        policy.learn(log)
 
     def _learning_from(self, rows: SparseRows) -> OnlinePolicy:
         if not isinstance(policy := self._fitted(rows), OnlinePolicy):

@@ -15,7 +15,6 @@ WIDTH = 8
 PLAYERS = [name for name in ALGORITHMS if ALGORITHMS[name].can("online")]
 BANDITS = [name for name in PLAYERS if name not in ("auto", "perceptron")]
 SETTINGS = {
-    "offset-agnostic": {"c": 1e6},  # In play it learns only from rounds that explore, so all must.
     "banditron": {"gamma": 0.3},
     "kernel-ucb": {"landmarks": 10},
 }
