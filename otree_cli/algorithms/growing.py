@@ -15,6 +15,7 @@ from otree_cli.core.arrays import Bools, Floats, Ints, SparseRows, as_rows, sum_
 from otree_cli.core.limits import MAX_GROWING_ACTIONS, check_limit
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import Distribution, EstimatesRewards, OnlinePolicy
+from otree_cli.models.change import alarms_of
 
 _KEPT_ROWS = 10_000
 _LEAST_ROOM = 8
@@ -85,6 +86,8 @@ class GrowingPolicy(OnlinePolicy):
     until_review: int = 1
     built_from: int = 0
     """The number of rows that it remembered then. Doubling them is worth another build."""
+    alarms: int = 0
+    """How many changes its inner policies have noticed."""
 
     @staticmethod
     def new(algorithm: str, settings: dict[str, Any], action_count: int) -> "GrowingPolicy":
@@ -110,10 +113,14 @@ class GrowingPolicy(OnlinePolicy):
         while done < len(log):
             part = log.take(slice(done, min(len(log), done + self.until_review)))
             taught = self._taught(part)
+            earlier_alarms = alarms_of(self.inner)
             if live:
                 self.inner.learn(taught)
             else:
                 self.inner.update(taught)
+            if new_alarms := alarms_of(self.inner) - earlier_alarms:
+                self.alarms += new_alarms
+                self.memory = ()  # A rebuild must not bring back the world from before the change.
             self.memory = (*self.memory, Remembered.of(part))
             self.until_review -= len(part)
             if not self.until_review:
@@ -160,6 +167,8 @@ class GrowingPolicy(OnlinePolicy):
             # The latest tenth comes first, since `kernel-ucb` takes its landmarks from its first rows.
             order = np.roll(np.arange(len(rows)), len(rows) // 10)
             self.inner.update(self._taught(rows.as_log(self.room).take(order)))
+            # A first change may be noticed only now. Learning rows again counts none twice.
+            self.alarms = max(self.alarms, min(alarms_of(self.inner), 1))
 
     def _moments(self, rows: SparseRows) -> Floats:
         """Of each column's values where it has any. An indicator stays as it is."""

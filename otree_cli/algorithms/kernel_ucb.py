@@ -16,7 +16,7 @@ from otree_cli.core.limits import check_limit
 from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import Certain, Distribution, OnlinePolicy
 from otree_cli.features.scaling import Scaler
-from otree_cli.models.change import KEPT, has_changed, is_watch, new_watch, watch_for
+from otree_cli.models.change import KEPT, has_changed, is_watch, mean_of_allowed, new_watch, watch_for
 from otree_cli.models.payoffs import payoff
 from otree_cli.models.tables import rbf_features
 
@@ -115,7 +115,9 @@ class KernelPolicy(OnlinePolicy):
     def update(self, log: Log[SparseRows], *, live: bool = False) -> None:
         for part in self._between_rebuilds(len(log)):
             contexts = log.features[part].dense()
-            _update_rows(self._fits(live), self._embed(contexts), log.feedback(part))
+            _update_rows(
+                self._fits(live), self._embed(contexts), log.feedback(part), log.offered[part].allowed_mask
+            )
             self._remember(contexts, log.actions[part], log.rewards[part])
 
     def learn(self, log: Log[SparseRows]) -> None:
@@ -224,11 +226,15 @@ def _choose(fits: _Fits, earlier: int, x: Floats, means: Floats, allowed: Bools)
 
 
 @kernel
-def _update(fits: _Fits, x: Floats, means: Floats, action: int, reward: float, propensity: float) -> None:
+def _update(
+    fits: _Fits, x: Floats, means: Floats, allowed: Bools, action: int, reward: float, propensity: float
+) -> None:
     absorb(fits.weights[action], fits.covariances[action], x, reward, np.empty(len(x)))
     if len(fits.plays):
         fits.plays[action] += 1
-    if has_changed(fits.watch, reward, propensity, means[action], means.mean()):
+    if has_changed(
+        fits.watch, reward, propensity, means[action], mean_of_allowed(means, allowed, 0, len(means))
+    ):
         for other in range(len(means)):
             for row in range(len(x)):
                 fits.weights[other, row] *= KEPT
@@ -255,12 +261,20 @@ def _choose_rows(fits: _Fits, contexts: Floats, allowed: Bools) -> Ints:
 
 
 @kernel
-def _update_rows(fits: _Fits, contexts: Floats, logged: Feedback) -> None:
+def _update_rows(fits: _Fits, contexts: Floats, logged: Feedback, allowed: Bools) -> None:
     actions, rewards, propensities = logged
     means = np.empty(len(fits.weights))
     for row in range(len(actions)):
         predict_all(fits.weights, contexts[row], means)
-        _update(fits, contexts[row], means, actions[row], rewards[row], propensities[row])
+        _update(
+            fits,
+            contexts[row],
+            means,
+            allowed[min(row, len(allowed) - 1)],
+            actions[row],
+            rewards[row],
+            propensities[row],
+        )
 
 
 @kernel
@@ -273,5 +287,5 @@ def _play_rows(fits: _Fits, contexts: Floats, payoffs: Rows) -> tuple[Ints, Floa
         predict_all(fits.weights, contexts[row], means)
         played[row] = _choose(fits, fits.rounds + row, contexts[row], means, allowed)
         rewards[row] = payoff(payoffs, row, played[row])
-        _update(fits, contexts[row], means, played[row], rewards[row], 1.0)
+        _update(fits, contexts[row], means, allowed, played[row], rewards[row], 1.0)
     return played, rewards

@@ -14,7 +14,7 @@ from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import Certain, Distribution, OnlinePolicy
 from otree_cli.features.term_weights import Terms, TermWeights, count_row, weigh
 from otree_cli.models.adagrad import loosen, new_table, slot_of, table_bits
-from otree_cli.models.change import has_changed, is_watch, mean_of, neighbours, new_watch, watch_for
+from otree_cli.models.change import has_changed, is_watch, mean_of_allowed, neighbours, new_watch, watch_for
 from otree_cli.models.payoffs import payoff
 
 _NOISE = 0.5
@@ -89,13 +89,15 @@ class SparsePolicy(OnlinePolicy):
         return Certain(_choose_rows(self._model(), features.arrays, offered.mask))
 
     def update(self, log: Log[SparseRows]) -> None:
-        _update_rows(self._model(), log.features.arrays, log.feedback())
+        _update_rows(self._model(), log.features.arrays, log.feedback(), log.offered.allowed_mask)
 
     def learn(self, log: Log[SparseRows]) -> None:
-        _update_rows(self._model(live=True), log.features.arrays, log.feedback())
+        _update_rows(self._model(live=True), log.features.arrays, log.feedback(), log.offered.allowed_mask)
 
     def choose_then_update(self, log: Log[SparseRows]) -> tuple[Ints, None]:
-        return _choose_then_update(self._model(), log.features.arrays, log.feedback(), log.offered.mask), None
+        return _choose_then_update(
+            self._model(), log.features.arrays, log.feedback(), log.offered.allowed_mask, log.offered.mask
+        ), None
 
     def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
         return _play_rows(self._model(live=True), rows.arrays, payoffs.arrays, offered.mask[0])
@@ -176,7 +178,9 @@ def _choose(model: _Model, room: _Room, size: int, allowed: Bools) -> int:
 
 
 @row_kernel
-def _update(model: _Model, room: _Room, size: int, action: int, reward: float, propensity: float) -> None:
+def _update(
+    model: _Model, room: _Room, size: int, allowed: Bools, action: int, reward: float, propensity: float
+) -> None:
     """A Kalman filter's step, with a diagonal covariance."""
     first, last = neighbours(action, len(model.plays))
     _score(model, room, size, first, last)
@@ -190,7 +194,9 @@ def _update(model: _Model, room: _Room, size: int, action: int, reward: float, p
         model.table[slot + np.uint64(1)] += value * value / noise
     model.plays[action] += 1
     model.earned[0] += reward
-    if has_changed(model.watch, reward, propensity, predicted, mean_of(room.means, first, last)):
+    if has_changed(
+        model.watch, reward, propensity, predicted, mean_of_allowed(room.means, allowed, first, last)
+    ):
         loosen(model.table, 0.0)  # Stale weights would use up the bonus of new actions.
         for other in range(len(model.plays)):
             model.plays[other] = 0
@@ -218,24 +224,42 @@ def _choose_rows(model: _Model, rows: Rows, allowed: Bools) -> Ints:
 
 
 @vector_kernel
-def _update_rows(model: _Model, rows: Rows, logged: Feedback) -> None:
+def _update_rows(model: _Model, rows: Rows, logged: Feedback, allowed: Bools) -> None:
     room = _room(model, rows)
     actions, rewards, propensities = logged
     for row in range(len(actions)):
         size = weigh(model.terms, rows, row, room.hashes, room.values)
-        _update(model, room, size, actions[row], rewards[row], propensities[row])
+        _update(
+            model,
+            room,
+            size,
+            allowed[min(row, len(allowed) - 1)],
+            actions[row],
+            rewards[row],
+            propensities[row],
+        )
         count_row(model.terms, rows, row)
 
 
 @vector_kernel
-def _choose_then_update(model: _Model, rows: Rows, logged: Feedback, allowed: Bools) -> Ints:
+def _choose_then_update(
+    model: _Model, rows: Rows, logged: Feedback, allowed: Bools, choosable: Bools
+) -> Ints:
     room = _room(model, rows)
     actions, rewards, propensities = logged
     chosen = np.empty(len(actions), np.int64)
     for row in range(len(actions)):
         size = weigh(model.terms, rows, row, room.hashes, room.values)
-        chosen[row] = _choose(model, room, size, allowed[min(row, len(allowed) - 1)])
-        _update(model, room, size, actions[row], rewards[row], propensities[row])
+        chosen[row] = _choose(model, room, size, choosable[min(row, len(choosable) - 1)])
+        _update(
+            model,
+            room,
+            size,
+            allowed[min(row, len(allowed) - 1)],
+            actions[row],
+            rewards[row],
+            propensities[row],
+        )
         count_row(model.terms, rows, row)
     return chosen
 
@@ -247,6 +271,6 @@ def _play_rows(model: _Model, rows: Rows, payoffs: Rows, allowed: Bools) -> Ints
     for row in range(len(played)):
         size = weigh(model.terms, rows, row, room.hashes, room.values)
         played[row] = _choose(model, room, size, allowed)
-        _update(model, room, size, played[row], payoff(payoffs, row, played[row]), 1.0)
+        _update(model, room, size, allowed, played[row], payoff(payoffs, row, played[row]), 1.0)
         count_row(model.terms, rows, row)
     return played

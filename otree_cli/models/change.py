@@ -11,7 +11,7 @@ are far quicker, and play soon mends a false alarm.
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats
+from otree_cli.core.arrays import Bools, Floats
 from otree_cli.core.compiling import row_kernel
 
 _ROWS, _MEAN, _SQUARES, _EVIDENCE, _ALARMS = range(5)
@@ -47,6 +47,8 @@ def watch_for(watch: Floats, live: bool) -> Floats:
 
 def alarms_of(policy: object) -> int:
     """How many changes it has noticed in its life."""
+    if hasattr(policy, "alarms"):  # It wraps another policy, and counts for that.
+        return int(policy.alarms)
     return int(getattr(policy, "watch", new_watch(False))[:1, _ALARMS].sum())
 
 
@@ -63,6 +65,17 @@ def mean_of(scores: Floats, first: int, last: int) -> float:
     for action in range(first, last):
         total += scores[action]
     return total / (last - first)
+
+
+@row_kernel
+def mean_of_allowed(scores: Floats, allowed: Bools, first: int, last: int) -> float:
+    """The mean score of the allowed actions in a range. A growing policy's spare ones would hide a change."""
+    total = 0.0
+    count = 0
+    for action in range(first, last):
+        total += scores[action] * allowed[action]
+        count += allowed[action]
+    return total / max(count, 1)
 
 
 @row_kernel

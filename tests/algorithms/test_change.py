@@ -4,9 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from otree_cli import AutoPolicy, InputError, load_policy
+from otree_cli import AutoPolicy, InputError, fit, load_policy, new_policy
 from otree_cli.algorithms.registry import ALGORITHMS, make_algorithm
 from otree_cli.core.arrays import TEXT, ActionFeatures, SparseRows, as_rows
 from otree_cli.core.log import ActionSet, Log
@@ -137,3 +138,18 @@ def test_an_alarm_comes_alike_in_one_fit_and_across_a_stored_policy(name, otree)
     )
     np.testing.assert_array_equal(whole, both)
     assert (whole.argmin(axis=1) != stiff.argmin(axis=1)).mean() > 0.8
+
+
+@pytest.mark.parametrize("name", ["sparse-ucb", "kernel-ucb"])
+@pytest.mark.parametrize(("count", "changes"), [(3, False), (2, True), (3, True)])
+def test_a_change_is_reported_for_a_policy_that_started_from_nothing(name, count, changes):
+    random = np.random.RandomState(0)
+    segments, actions = random.randint(count, size=(2, 7000))
+    best = (segments + changes * (np.arange(7000) >= 2000)) % count
+    rewards = 1 * (random.random_sample(7000) < np.where(actions == best, 0.9, 0.1))
+    log = pd.DataFrame({"segment": np.array(list("xyz"))[segments], "action": actions, "reward": rewards})
+    settings = {"landmarks": 10} if name == "kernel-ucb" else {"bits": 12}
+    policy, report = fit(log, from_policy=new_policy(name, **settings), propensity="uniform")
+    assert ("changed 1 time" in report.notes.get("change", "")) == changes
+    assert (policy.predict(log[5000:]).astype(int) == best[5000:]).all()
+    assert "change" not in fit(log[5000:], from_policy=policy, propensity="uniform")[1].notes
