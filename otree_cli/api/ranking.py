@@ -24,7 +24,7 @@ from otree_cli.io.formats.rank_request import (
     context_features,
     offered_actions,
 )
-from otree_cli.io.nested import Cells, flatten
+from otree_cli.io.nested import Cells, present_cells
 from otree_cli.io.spelling import fold_name, match_labels, tidy
 from otree_cli.io.table import spell_cell
 from otree_cli.logs.eligibility import split_actions, unknown_labels
@@ -75,7 +75,7 @@ class Ranker:
     def opinion(self, request: Request) -> Opinion:
         """Whatever the policy, it refuses what either way of reading the log would."""
         menu = self._menu(request)
-        cells = flatten(request.get("contextFeatures") or ())
+        cells = present_cells(request.get("contextFeatures") or ())
         features = context_features(request, self._version)
         check_limit("contextFeatures", max(len(cells), len(features)), MAX_REQUEST_FEATURES, "features")
         pairs = len(features) * menu.size
@@ -159,7 +159,7 @@ class Ranker:
         places = match_labels([tidy(action["id"]) for action in actions], catalogue.names)
         described = {}
         for action, place in zip(actions, places, strict=True):
-            cells = flatten(action.get("features") or ())
+            cells = present_cells(action.get("features") or ())
             described[action["id"]] = self._with_gaps(cells, catalogue.encoder) if cells or place < 0 else {}
         return described
 
@@ -191,7 +191,7 @@ def _read_menu(text: bytes, version: int) -> _Menu:
     rows = []
     for action in actions:
         try:
-            flatten(action.get("features") or ())
+            present_cells(action.get("features") or ())
             rows.append(action_features(action, version))
         except InputError as error:
             raise InputError(f"The action {action['id']!r}: {error}") from None

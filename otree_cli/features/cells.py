@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -13,8 +13,9 @@ from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.features.columns import read_categories
 from otree_cli.features.encoding import Encoder, TextColumn
 from otree_cli.features.hashing import hash_name
+from otree_cli.io.nested import LISTS, Pairs, flatten, members_of
 from otree_cli.io.source import in_dialect
-from otree_cli.io.spelling import fold, tidy
+from otree_cli.io.spelling import fold, fold_name, tidy
 from otree_cli.io.table import Dialect, Table, spell_cell
 
 _NUMBERS = (float, int, bool, np.float64, np.int64, np.int32)
@@ -78,27 +79,43 @@ class CellEncoder:
     def _find_category(self, number: int, value: object) -> int:
         name, column, start, *_ = self._plan[number]
         assert isinstance(column, TextColumn)
-        cell = read_categories(one_row_table({name: value}), name)
+        cell = read_categories(one_row_table({name: value}, [name]), name)
         if self._hashed:
             return int(np.ravel(column.hashed(cell)[0])[0])
         return start + position if (position := int(column.positions(cell)[0])) >= 0 else -1
 
     def _by_table(self, context: Mapping[str, object]) -> Any:
-        table = next(in_dialect([one_row_table(context)], self._dialect, ""))
+        table = next(in_dialect([one_row_table(context, self._encoder.kinds)], self._dialect, ""))
         return self._encoder.encode(self._encoder.read(table))
 
 
-def one_row_table(context: Mapping[str, object], prefix: str = "") -> Table:
-    """A mapping inside it gives columns such as `user.age`."""
-    columns: dict[str, Array] = {}
-    for key, value in context.items():
-        name = tidy(f"{prefix}{key}")
-        if isinstance(value, Mapping):
-            columns |= one_row_table(value, f"{name}.").columns
-        elif isinstance(value, np.float32):
-            columns[name] = np.array([value])
-        elif isinstance(value, Real) and not isinstance(value, bool):
-            columns[name] = np.array([value], np.int64 if isinstance(value, Integral) else np.float64)
-        else:
-            columns[name] = np.array(["" if value is None else str(spell_cell(value)).strip()], TEXT)
+def one_row_table(context: Mapping[str, object], wanted: Iterable[str] = ()) -> Table:
+    """A mapping as a table of one row, with its nested values flattened.
+
+    A list that is itself a `wanted` column stays one cell. A wanted item that a list is too short for, as
+    `tags.2` may be, is missing, as it is in a file whose other rows have longer lists.
+    """
+    sought = {fold_name(name): name for name in wanted}
+    items: set[str] = set()
+
+    def members(name: str, value: object) -> Pairs | None:
+        if isinstance(value, LISTS) or value is None:
+            whole = fold_name(name)
+            parts = {item for item in sought if f"{item}.".startswith(f"{whole}.")}
+            if parts == {whole}:
+                return None
+            items.update(parts)
+        return members_of(name, value)
+
+    cells = {tidy(name): value for name, value in flatten(context.items(), members)}
+    cells |= {sought[item]: None for item in items.difference(map(fold_name, cells))}
+    columns = {name: _one_cell(value) for name, value in cells.items()}
     return Table("the context", columns, np.zeros(1, np.int64), "row")
+
+
+def _one_cell(value: object) -> Array:
+    if isinstance(value, np.float32):
+        return np.array([value])
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return np.array([value], np.int64 if isinstance(value, Integral) else np.float64)
+    return np.array(["" if value is None else str(spell_cell(value)).strip()], TEXT)

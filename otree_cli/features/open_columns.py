@@ -14,7 +14,7 @@ from otree_cli.features.cells import one_row_table
 from otree_cli.features.columns import category_of, read_answers
 from otree_cli.features.encoding import GAP_COLUMNS, Encoder, NumberColumn, TextColumn
 from otree_cli.features.hashing import hash_name
-from otree_cli.io.nested import flatten
+from otree_cli.io.nested import present_cells
 from otree_cli.io.spelling import MISSING, fold_name, tidy
 
 _NUMBERS = (float, int, np.number, np.bool_, Decimal)
@@ -41,7 +41,7 @@ class OpenCellEncoder:
     def encode(self, context: Mapping[str, object]) -> SparseRows:
         indices = self._gaps.copy()
         values = [1.0] * len(indices)
-        for name, value in flatten([context]).items():
+        for name, value in present_cells([context]).items():
             name = fold_name(name)
             place = self._places.get(name)
             if place is None:
@@ -69,7 +69,7 @@ class OpenCellEncoder:
     def grown(self, context: Mapping[str, object]) -> Encoder | None:
         """With the context's new features, if it has any. A feature's first value settles its kind."""
         new = []
-        for name, value in flatten([context]).items():
+        for name, value in present_cells([context]).items():
             place = self._places.get(fold_name(name))
             if place is None:
                 if _category(value) not in MISSING:

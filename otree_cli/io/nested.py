@@ -1,47 +1,60 @@
-"""Nested values, as a program or a request gives them, under flat names such as `user.age` and `vector.0`."""
+"""The one flattener: nested values under flat names, such as `user.age` and `vector.0`.
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+A file, a single row and a request all go through it, so a feature has one name in each.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_NESTING
 
-Cells = dict[str, Any]
-_NESTED = (Mapping, list, tuple, np.ndarray)
+Cells: TypeAlias = dict[str, Any]
+Pairs: TypeAlias = Iterable[tuple[Any, Any]]
+LISTS = (list, tuple, np.ndarray)
+_PLAIN = frozenset({str, float, int, bool})
 
 
-def flatten(objects: Iterable[Mapping[str, object]]) -> Cells:
-    """Gaps are left out. A name that comes again is `name#2`."""
+def members_of(name: str, value: object) -> Pairs | None:
+    """The keys and values of a mapping, or the positions and items of a list. None for any other value."""
+    if isinstance(value, LISTS):
+        return enumerate(value)
+    return value.items() if isinstance(value, Mapping) else None
+
+
+def flatten(
+    pairs: Pairs, members: Callable[[str, Any], Pairs | None] = members_of, prefix: str = "", depth: int = 0
+) -> list[tuple[str, Any]]:
+    """Each innermost value, with its path as a name. `members` says what is inside a named value."""
+    if depth > MAX_NESTING:
+        raise InputError(f"The features are nested past the limit of {MAX_NESTING} levels.")
+    flat = []
+    for key, value in pairs:
+        name = f"{prefix}{key}"
+        if type(value) in _PLAIN or (inner := members(name, value)) is None:
+            flat.append((name, value))
+        else:
+            flat += flatten(inner, members, f"{name}.", depth + 1)
+    return flat
+
+
+def present_cells(objects: Iterable[Mapping[str, object]]) -> Cells:
+    """The flat values of some objects, without the missing ones. A name that comes again is `name#2`."""
     cells: Cells = {}
     repeats: dict[str, int] = {}
     for content in objects:
-        _add(cells, repeats, "", content.items(), 0)
-    return cells
-
-
-def _add(
-    cells: Cells, repeats: dict[str, int], prefix: str, pairs: Iterable[tuple[Any, Any]], depth: int
-) -> None:
-    if depth > MAX_NESTING:
-        raise InputError(f"The features are nested past the limit of {MAX_NESTING} levels.")
-    for key, value in pairs:
-        name = f"{prefix}{key}"
-        if isinstance(value, str):
-            pass
-        elif isinstance(value, (float, int, np.number)):
-            if value != value:
+        for name, value in flatten(content.items()):
+            if isinstance(value, (float, int, np.number)):
+                if value != value:
+                    continue
+                if not -LARGEST_NUMBER <= value <= LARGEST_NUMBER:
+                    raise InputError(f"{name!r} is infinite, or past {LARGEST_NUMBER:g}.")
+            elif value is None:
                 continue
-            if not -LARGEST_NUMBER <= value <= LARGEST_NUMBER:
-                raise InputError(f"{name!r} is infinite, or past {LARGEST_NUMBER:g}.")
-        elif value is None:
-            continue
-        elif isinstance(value, _NESTED):
-            inner = value.items() if isinstance(value, Mapping) else enumerate(value)
-            _add(cells, repeats, f"{name}.", inner, depth + 1)
-            continue
-        if name in cells:
-            repeats[name] = repeats.get(name, 1) + 1
-            name = f"{name}#{repeats[name]}"
-        cells[name] = value
+            if name in cells:
+                repeats[name] = repeats.get(name, 1) + 1
+                name = f"{name}#{repeats[name]}"
+            cells[name] = value
+    return cells

@@ -92,7 +92,7 @@ class RowReader:
     def _eligible(self, context: Mapping[str, object], column: str) -> tuple[str, ...] | None:
         if isinstance(cell := context.get(column), str):
             return split_actions(cell.strip(), self._schema.actions)
-        table = with_list_column(one_row_table(context), column)
+        table = with_list_column(one_row_table(context, [column]), column)
         found = table.find(column)
         if not found:
             warnings.warn(missing_eligibility(self._schema), stacklevel=5)

@@ -19,6 +19,7 @@ from otree_cli.core.arrays import TEXT, Array
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COLUMNS, check_limit
 from otree_cli.io.archives import open_bytes
+from otree_cli.io.nested import Pairs, flatten
 from otree_cli.io.table import PANDAS_INDEX, Dialect, Table, column_names
 
 _CHUNK_CELLS = 500_000
@@ -80,25 +81,23 @@ def _read_file(path: Path) -> Iterator[Table]:
 
 def _columns(batch: pyarrow.RecordBatch, source: str) -> dict[str, pyarrow.Array]:
     named = zip(batch.schema.names, batch.columns, strict=True)
-    flat = [pair for name, own in named if not name.startswith(PANDAS_INDEX) for pair in _flatten(name, own)]
+    flat = flatten(((name, column) for name, column in named if not name.startswith(PANDAS_INDEX)), _members)
     names = column_names([name for name, _ in flat], source)
     return dict(zip(names, (column for _, column in flat), strict=True))
 
 
-def _flatten(name: str, column: pyarrow.Array) -> Iterator[tuple[str, pyarrow.Array]]:
+def _members(name: str, column: pyarrow.Array) -> Pairs | None:
+    """The columns inside a nested one: one for each field of a struct, key of a map or position in a list."""
     if types.is_struct(column.type):
-        for inner, child in zip(column.type, column.flatten(), strict=True):
-            yield from _flatten(f"{name}.{inner.name}", child)
-    elif types.is_nested(column.type):
-        as_mapping = dict if types.is_map(column.type) else lambda items: dict(enumerate(items))
-        cells = [as_mapping(cell or ()) for cell in column.to_pylist()]
-        keys = dict.fromkeys(key for cell in cells for key in cell)
-        check_limit(f"Column {name!r}", len(keys), MAX_COLUMNS, "columns")
-        kind = column.type.item_type if types.is_map(column.type) else column.type.value_type
-        for key in keys:
-            yield from _flatten(f"{name}.{key}", pyarrow.array([cell.get(key) for cell in cells], kind))
-    else:
-        yield name, column
+        return zip((inner.name for inner in column.type), column.flatten(), strict=True)
+    if not types.is_nested(column.type):
+        return None
+    is_map = types.is_map(column.type)
+    cells = [dict(cell or () if is_map else enumerate(cell or ())) for cell in column.to_pylist()]
+    keys = dict.fromkeys(key for cell in cells for key in cell)
+    check_limit(f"Column {name!r}", len(keys), MAX_COLUMNS, "columns")
+    kind = column.type.item_type if is_map else column.type.value_type
+    return ((key, pyarrow.array([cell.get(key) for cell in cells], kind)) for key in keys)
 
 
 def _is_long_decimal(column: pyarrow.Array) -> bool:

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COLUMNS, MAX_NESTING, check_limit
+from otree_cli.io.nested import flatten
 from otree_cli.io.spelling import encodable
 from otree_cli.io.table import Dialect, Table, TypedNumber, tidy_name, typed_columns
 from otree_cli.io.text import read_blocks
@@ -32,22 +32,16 @@ def _record(line: str, place: str) -> dict[str, str]:
     try:
         value = json.loads(line, parse_int=TypedNumber, parse_float=TypedNumber, parse_constant=str)
         if isinstance(value, dict):
-            return {tidy_name(encodable(name[1:])): encodable(cell) for name, cell in _flatten("", value)}
+            return {tidy_name(encodable(name)): _spell(cell) for name, cell in flatten(value.items())}
     except json.JSONDecodeError as error:
         cause = f"not JSON Lines, which has one whole object a line ({error.msg})"
         raise InputError(f"{place}: {cause}.") from None
-    except RecursionError:
+    except (RecursionError, InputError):
         raise InputError(f"{place}: the JSON is nested past the limit of {MAX_NESTING} levels.") from None
     raise InputError(f"{place}: not JSON Lines, which has one object a line, in braces.")
 
 
-def _flatten(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, str]]:
-    if depth > MAX_NESTING:
-        raise RecursionError
-    if isinstance(value, dict | list):
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _flatten(f"{name}.{key}", inner, depth + 1)
-    elif isinstance(value, bool):
-        yield name, json.dumps(value)
-    else:
-        yield name, "" if value is None else cast(str, value)
+def _spell(value: str | bool | None) -> str:
+    if isinstance(value, bool):
+        return json.dumps(value)
+    return "" if value is None else encodable(value)

@@ -5,7 +5,7 @@ from typing import Any
 
 from otree_cli.io.formats.dsjson import Feature, event_features
 from otree_cli.io.formats.vw import ELIGIBLE
-from otree_cli.io.nested import Cells, flatten
+from otree_cli.io.nested import Cells, present_cells
 from otree_cli.io.spelling import fold
 
 Request = Any
@@ -27,14 +27,16 @@ def column_for(feature: str) -> str:
 
 
 def context_cells(request: Request) -> Cells:
-    return {column_for(name): value for name, value in flatten(request.get("contextFeatures") or ()).items()}
+    return {
+        column_for(name): value for name, value in present_cells(request.get("contextFeatures") or ()).items()
+    }
 
 
 def action_cells(action: dict[str, Any]) -> Cells:
     """Under names such as `action.tea.price`."""
     return {
         f"{_OF_ACTION}{action['id']}.{name}": own
-        for name, own in flatten(action.get("features") or ()).items()
+        for name, own in present_cells(action.get("features") or ()).items()
     }
 
 
@@ -65,6 +67,8 @@ def _features(objects: list[dict[str, Any]], version: int) -> list[Feature]:
     ]
     found = event_features({"": objects}, version)
     if hidden:
-        paths = (pair for pair in flatten(hidden).items() if pair[0].count(".") > 1 or "._" in f".{pair[0]}")
+        paths = (
+            pair for pair in present_cells(hidden).items() if pair[0].count(".") > 1 or "._" in f".{pair[0]}"
+        )
         found += event_features({f".{path}": value for path, value in paths}, version)
     return found

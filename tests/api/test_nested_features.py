@@ -1,0 +1,42 @@
+"""A nested value gives the same features in a file, in one row and in a request."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import otree_cli
+
+
+def records(count):
+    random = np.random.RandomState(0)
+    for _ in range(count):
+        vector = random.normal(size=2).round(2).tolist()
+        tags = random.choice(["new", "sale", "gift"], random.randint(3)).tolist()
+        action = random.choice(["a", "b"])
+        reward = int((vector[1] > 0) == (action == "a"))
+        yield {"user": {"vector": vector}, "tags": tags, "action": action, "reward": reward}
+
+
+@pytest.mark.parametrize("algo", ["argmax", "rule", "shortlist"])
+def test_decide_takes_lists_of_any_length_as_predict_does(algo):
+    rows = list(records(400))
+    rows[0]["tags"] = None
+    Path("log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    policy, _ = otree_cli.fit("log.jsonl", algo=algo, propensity="uniform")
+    expected = policy.predict("log.jsonl").tolist()[:40]
+    assert set(expected) == {"a", "b"}
+    assert [policy.decide(row)[0] for row in rows[:40]] == expected
+    with_arrays = [row | {"user": {"vector": np.array(row["user"]["vector"])}} for row in rows[:40]]
+    assert [policy.decide(row)[0] for row in with_arrays] == expected
+    with pytest.raises(otree_cli.InputError, match=r"no column 'user\.vector\.0'"):
+        policy.decide({"tags": []})
+
+
+def test_a_list_stays_one_category_for_a_policy_that_learned_it_so():
+    log = pd.DataFrame(records(400)).drop(columns="user")
+    log["reward"] = 1 * (log.tags.map(bool) == (log.action == "a"))
+    policy, _ = otree_cli.fit(log, algo="argmax", propensity="uniform")
+    assert [policy.decide({"tags": tags})[0] for tags in (["new"], ("new",), [])] == ["a", "a", "b"]
