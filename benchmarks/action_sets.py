@@ -18,9 +18,9 @@ from vowpalwabbit import Workspace
 
 import otree_cli
 from benchmarks.shared import OTREE, PEER, Documents, fastest, measure, report, run_vw
+from otree_cli.api.policy import Policy
 from otree_cli.core.arrays import Floats
 from otree_cli.core.seeds import stream
-from otree_cli.facade.policy import Policy
 from otree_cli.io.formats.vw import spell_examples
 from otree_cli.simulation.environments import catalogue_environment
 from otree_cli.simulation.logging import Uniform

@@ -16,7 +16,7 @@ from joblib import Parallel, delayed
 
 from benchmarks.online_errors import SETTINGS, Stream, own_error, peer_errors
 from benchmarks.shared import OTREE, PEER, measure, report
-from otree_cli.algorithms.auto import AutoPolicy, online_workload
+from otree_cli.algorithms.auto.algorithm import AutoPolicy, online_workload
 
 ROUNDS = 5000
 SHUFFLES = 3

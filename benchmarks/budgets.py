@@ -14,7 +14,8 @@ import otree_cli
 from benchmarks.shared import report
 from otree_cli.core.arrays import Floats
 from otree_cli.core.seeds import Random, stream
-from otree_cli.evaluation.budget import Steps, allocate
+from otree_cli.deciding.budget import allocate
+from otree_cli.evaluation.spending import Steps
 
 ROWS = 20_000
 ACTIONS = np.array(["none", "letter", "call"])

@@ -16,7 +16,7 @@ from benchmarks.misleading_logs import KINDS, Case, people
 from benchmarks.shared import report
 from otree_cli.core.seeds import stream
 from otree_cli.evaluation.intervals import Interval
-from otree_cli.evaluation.judgement import Judgement
+from otree_cli.evaluation.report import Judgement
 
 LEARNERS: dict[str, dict[str, Any]] = {
     "ridge": {"algo": "argmax-per-action", "settings": {"learner": "logistic"}},

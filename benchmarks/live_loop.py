@@ -23,9 +23,9 @@ from joblib import Parallel, delayed
 import otree_cli
 from benchmarks.live_service import Client, Service
 from benchmarks.shared import report
-from otree_cli.api.policy_files import load_decider
+from otree_cli.algorithms.shared.adagrad import MEAN, ROUNDS
 from otree_cli.core.seeds import Random, stream
-from otree_cli.models.adagrad import MEAN, ROUNDS
+from otree_cli.storage.policy_files import load_decider
 
 ACTIONS = ["mail", "call", "gift"]
 GOOD = 0.7

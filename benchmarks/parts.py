@@ -21,7 +21,7 @@ from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.scaling import Scaler
 from otree_cli.learners.ensembles import Boosting, Forest
 from otree_cli.learners.linear import Problem, fit_kernels
-from otree_cli.models.tables import Neighbours
+from otree_cli.learners.reward_models import Neighbours
 from otree_cli.simulation.sources import load_source
 
 Work = Callable[[], Floats]

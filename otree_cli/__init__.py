@@ -9,10 +9,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from otree_cli.api.classes import *  # noqa: F403
+    from otree_cli.api.functions import evaluate, explain, fit, predict
+    from otree_cli.api.policy import load_policy, new_policy
     from otree_cli.core.errors import InputError
-    from otree_cli.facade.classes import *  # noqa: F403
-    from otree_cli.facade.functions import evaluate, explain, fit, predict
-    from otree_cli.facade.policy import load_policy, new_policy
 
 __version__ = "0.3.0"
 __all__ = [
@@ -45,13 +45,13 @@ __all__ = [
     "new_policy",
     "predict",
 ]
-_HOMES = {"InputError": "core.errors", "load_policy": "facade.policy", "new_policy": "facade.policy"}
+_HOMES = {"InputError": "core.errors", "load_policy": "api.policy", "new_policy": "api.policy"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'otree_cli' has no attribute {name!r}")
-    home = _HOMES.get(name, "facade.functions" if name.islower() else "facade.classes")
+    home = _HOMES.get(name, "api.functions" if name.islower() else "api.classes")
     return getattr(importlib.import_module(f"otree_cli.{home}"), name)
 
 

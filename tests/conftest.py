@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 from typer.testing import CliRunner
 
+import otree_cli
 from otree_cli.cli.main import app
 from otree_cli.experiments.results import Results
 
@@ -22,6 +23,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 ROOT = Path(__file__).parents[1]
+PRICES = {"letter": 0.05, "call": 0.15}
 
 
 @pytest.fixture(autouse=True)
@@ -78,3 +80,28 @@ def outside_data():
     if not folder.is_dir():
         pytest.skip("the real logs and format samples are not part of the project, and are not beside it")
     return folder
+
+
+@pytest.fixture(scope="session")
+def campaign():
+    """Calls pay for the old, and letters for the young in Oslo. Income moves the outcome, and no choice."""
+    random = np.random.RandomState(0)
+    rows = 3000
+    log = pd.DataFrame(
+        {
+            "income": random.randint(10, 90, rows) * 1000,
+            "age": random.randint(18, 80, rows),
+            "city": random.choice(["Oslo", "Bern", "Málaga"], rows),
+            "action": random.choice(["none", "letter", "call"], rows),
+        }
+    )
+    log["best"] = np.where(log.age > 50, "call", np.where(log.city == "Oslo", "letter", "none"))
+    lift = 0.45 * ((log.action == log.best) & (log.action != "none")) - 0.1 * (log.action != "none")
+    return log.assign(reward=1 * (random.random_sample(rows) < 0.1 + log.income / 180_000 + lift))
+
+
+@pytest.fixture(scope="session")
+def fitted(campaign):
+    """A policy and its report, for each of `auto` and `rule`."""
+    options = {"propensity": "uniform", "drop": ["best"], "action_cost": PRICES}
+    return {algo: otree_cli.fit(campaign, algo=algo, **options) for algo in ("auto", "rule")}

@@ -18,9 +18,9 @@ import pytest
 
 import otree_cli
 from otree_cli.algorithms.registry import ALGORITHMS
-from otree_cli.api.policy_files import load_decider
-from otree_cli.api.ranking import Ranker
+from otree_cli.deciding.ranking import Ranker
 from otree_cli.io import text
+from otree_cli.storage.policy_files import load_decider
 
 SEED = int(os.environ.get("OTREE_PATHS_SEED", "0"))
 ROWS = 300

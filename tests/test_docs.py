@@ -17,8 +17,9 @@ import otree_cli
 from otree_cli import algorithms
 from otree_cli.algorithms import offset, registry
 from otree_cli.cli.main import app
-from otree_cli.evaluation.judgement import Judgement
+from otree_cli.evaluation.report import Judgement
 from otree_cli.experiments.results import Results
+from otree_cli.storage import tags
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -125,11 +126,12 @@ def test_the_library_page():
     assert names["report"].verdict == "gain"
 
 
-def test_the_architectures_algorithm_works_with_one_file_and_one_line(otree, log, monkeypatch):
-    module, line = blocks("docs/architecture.md", "python")
+def test_the_architectures_algorithm_works_with_one_file_and_two_lines(otree, log, monkeypatch):
+    module, line, tag_line = blocks("docs/architecture.md", "python")
     Path("lms.py").write_text(module)
     monkeypatch.setattr(algorithms, "__path__", [*algorithms.__path__, str(Path.cwd())])
     monkeypatch.setitem(registry.ALGORITHMS, *eval(f"{{{line}}}", vars(registry)).popitem())
+    monkeypatch.setitem(tags.TAGS, *eval(f"{{{tag_line}}}").popitem())
     log.assign(age=(log.age - 45) / 20).drop(columns="income").to_csv("log.csv", index=False)
 
     assert otree("fit log.csv --algo lms --set epsilon=0.3 --out lms.otree --json")["verdict"] == "gain"

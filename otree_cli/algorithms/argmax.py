@@ -10,7 +10,7 @@ from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Random, next_seed
 from otree_cli.learners.candidates import per_action
 from otree_cli.learners.named import Learner, LearnerSpec, fit_regressor, is_linear, resolve_learner
-from otree_cli.models.tables import GreedyOnRewards, Joint, with_actions
+from otree_cli.learners.reward_models import GreedyOnRewards, Joint, with_actions
 
 
 @dataclass(eq=False, repr=False)

@@ -6,12 +6,12 @@ import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.perceptron import Multiclass, add_row, choose, explore, new_weights
+from otree_cli.algorithms.shared.payoffs import payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import bare_kernel, kernel
 from otree_cli.core.errors import check_number
 from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import Certain, Distribution, Explored, OnlinePolicy
-from otree_cli.models.payoffs import payoff
 
 
 @dataclass(eq=False, repr=False)

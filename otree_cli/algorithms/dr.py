@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from otree_cli.algorithms.base import Algorithm
-from otree_cli.algorithms.shared_settings import check_weighting, match_trainer
+from otree_cli.algorithms.shared.settings import check_weighting, match_trainer
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Random

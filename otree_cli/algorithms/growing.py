@@ -11,11 +11,11 @@ import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.registry import ALGORITHMS, make_algorithm
+from otree_cli.algorithms.shared.change_detector import alarms_of
 from otree_cli.core.arrays import Bools, Floats, Ints, SparseRows, as_rows, sum_by_group
 from otree_cli.core.limits import MAX_GROWING_ACTIONS, check_limit
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import Distribution, EstimatesRewards, OnlinePolicy
-from otree_cli.models.change import alarms_of
 
 _KEPT_ROWS = 10_000
 _LEAST_ROOM = 8

@@ -5,14 +5,13 @@ from dataclasses import KW_ONLY, dataclass, replace
 import numpy as np
 
 from otree_cli.algorithms.base import Algorithm
-from otree_cli.algorithms.shared_settings import check_weighting, match_trainer
+from otree_cli.algorithms.shared.settings import check_weighting, match_trainer
 from otree_cli.core.errors import check_choice
 from otree_cli.core.limits import check_limit
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Random
 from otree_cli.learners.named import LearnerSpec
-from otree_cli.models.brackets import Vote
 from otree_cli.reductions.bracket import LEAF_ORDERS, leaf_order
 from otree_cli.reductions.tournament import (
     check_eliminations,
@@ -20,6 +19,7 @@ from otree_cli.reductions.tournament import (
     train_importance_weighted,
     train_one_against_all,
 )
+from otree_cli.reductions.trained import Vote
 from otree_cli.reductions.weighting import Costing
 
 _REDUCTIONS = ("tournament", "all-pairs", "one-against-all")

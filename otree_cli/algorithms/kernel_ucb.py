@@ -8,7 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
-from otree_cli.algorithms.least_squares import absorb, predict_all, spread
+from otree_cli.algorithms.shared.change_detector import (
+    KEPT,
+    has_changed,
+    is_watch,
+    mean_of_allowed,
+    new_watch,
+    watch_for,
+)
+from otree_cli.algorithms.shared.least_squares import absorb, predict_all, spread
+from otree_cli.algorithms.shared.payoffs import payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import kernel
 from otree_cli.core.errors import check_flag, check_number, check_whole
@@ -16,9 +25,7 @@ from otree_cli.core.limits import check_limit
 from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import Certain, Distribution, OnlinePolicy
 from otree_cli.features.scaling import Scaler
-from otree_cli.models.change import KEPT, has_changed, is_watch, mean_of_allowed, new_watch, watch_for
-from otree_cli.models.payoffs import payoff
-from otree_cli.models.tables import rbf_features
+from otree_cli.learners.reward_models import rbf_features
 
 _REBUILDS = 2 ** np.arange(11)
 """After this many rounds, the scales and landmarks are taken anew from the contexts so far."""

@@ -7,7 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
-from otree_cli.algorithms.least_squares import absorb, spread
+from otree_cli.algorithms.shared.least_squares import absorb, spread
+from otree_cli.algorithms.shared.payoffs import payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import bare_kernel, kernel
 from otree_cli.core.errors import check_number
@@ -15,7 +16,6 @@ from otree_cli.core.limits import check_limit
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import Categorical, Distribution, OnlinePolicy
 from otree_cli.features.scaling import Scales
-from otree_cli.models.payoffs import payoff
 
 _EPSILON, _UCB, _COARSE_THOMPSON, _GAPS, _THOMPSON = range(5)
 """Policy files hold these numbers. A player of file version 2 keeps its coarse chances."""

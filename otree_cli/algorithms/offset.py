@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 
 from otree_cli.algorithms.base import Algorithm
-from otree_cli.algorithms.shared_settings import check_offset, check_weighting, match_trainer, resolve_offset
+from otree_cli.algorithms.shared.settings import check_offset, check_weighting, match_trainer, resolve_offset
 from otree_cli.core.errors import check_choice
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from otree_cli.algorithms.base import Algorithm
-from otree_cli.algorithms.shared_settings import check_offset, resolve_offset
+from otree_cli.algorithms.shared.settings import check_offset, resolve_offset
 from otree_cli.core.errors import check_whole
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy

@@ -1,14 +1,28 @@
-"""`offset-linear`: an Offset Tree of hashed linear classifiers, for play, logs and streams."""
+"""`offset-linear`: an Offset Tree of linear classifiers that share one hashed table, trained by AdaGrad.
 
-from dataclasses import dataclass
+Nodes are numbered as a heap, as in `offset_perceptron`. The weight of (node, feature) is in slot
+`(top bits of the feature's hash + node) mod 2^bits`, beside its sum of squared gradients, so a feature's
+upper nodes share a cache line. Rows come from `Scales`.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
+from otree_cli.algorithms.shared.adagrad import check_table
+from otree_cli.algorithms.shared.payoffs import payoff
+from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
+from otree_cli.core.compiling import kernel, row_kernel, vector_kernel
 from otree_cli.core.errors import check_choice, check_number
+from otree_cli.core.log import ActionSet, Feedback, Log
+from otree_cli.core.policy import OnlinePolicy
 from otree_cli.features.scaling import Scales
-from otree_cli.models.adagrad import check_table
-from otree_cli.models.linear_tree import RUNNING_MEAN, LinearTree
+
+RUNNING_MEAN = -1.0
+"""In place of an offset: use the mean reward so far."""
+_DAMPING = np.float32(0.1)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -36,7 +50,199 @@ class OffsetLinear(OnlineAlgorithm):
         else:
             check_number("offset", self.offset, 0, 1)
 
-    def new_policy(self, action_count: int, width: int) -> LinearTree:
+    def new_policy(self, action_count: int, width: int) -> "LinearTree":
         offset = RUNNING_MEAN if self.offset == "mean" else float(self.offset)
         table = np.zeros(2 << self.bits, np.float32)
         return LinearTree(action_count, table, Scales.new(), float(self.learning_rate), offset, np.zeros(3))
+
+
+class _Tree(NamedTuple):
+    table: Floats
+    totals: Floats
+    inner: int
+    """The number of inner nodes, and so the first leaf."""
+    rate: float
+    offset: float
+
+
+@dataclass(frozen=True)
+class LinearTree(OnlinePolicy):
+    """`table` holds 2^bits pairs of a weight and its sum of squared gradients."""
+
+    action_count: int
+    table: Floats
+    scales: Scales
+    rate: float = 0.3
+    offset: float = RUNNING_MEAN
+    totals: Floats = field(default_factory=lambda: np.zeros(3))
+    """The number of rounds, and the sums of rewards and of inverse propensities."""
+
+    def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
+        chosen = np.empty(len(features), np.int64)
+        for part, rows in self.scales.blocks(features):
+            chosen[part] = _choose_rows(self._tree(), rows, offered[part].mask)
+        return chosen
+
+    def update(self, log: Log[SparseRows]) -> None:
+        for part, rows in self.scales.blocks(log.features, learning=True):
+            _update_rows(self._tree(), rows, log.feedback(part), log.offered[part].allowed_mask)
+
+    def choose_then_update(self, log: Log[SparseRows]) -> tuple[Ints, None]:
+        chosen = np.empty(len(log), np.int64)
+        for part, rows in self.scales.blocks(log.features, learning=True):
+            masks = (log.offered[part].allowed_mask, log.offered[part].mask)
+            chosen[part] = _choose_then_update(self._tree(), rows, log.feedback(part), *masks)
+        return chosen, None
+
+    def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
+        played = np.empty(len(rows), np.int64)
+        for part, block in self.scales.blocks(rows, learning=True):
+            played[part] = _play_rows(self._tree(), block, payoffs[part].arrays)
+        return played
+
+    def _tree(self) -> _Tree:
+        return _Tree(self.table, self.totals, self.action_count - 1, float(self.rate), float(self.offset))
+
+    def is_sound(self, columns: int) -> bool:
+        size = len(self.table)
+        whole = self.table.shape == (size,) and self.table.dtype == np.float32
+        return whole and self.totals.shape == (3,) and 4 <= size <= 2**31 and size & (size - 1) == 0
+
+
+class _Walk(NamedTuple):
+    """Rows with slots for hashes, each node's score on the way down, and whether it has an allowed leaf."""
+
+    rows: Rows
+    scores: Floats
+    live: Bools
+
+
+@kernel
+def _new_walk(tree: _Tree, rows: Rows) -> _Walk:
+    indptr, hashes, values = rows
+    slots = np.empty_like(hashes)
+    shift = np.uint32(33 - round(np.log2(len(tree.table))))
+    for entry in range(len(hashes)):
+        slots[entry] = np.uint32(hashes[entry] >> shift) << np.uint32(1)
+    scores = np.empty(tree.inner + 1, np.float32)
+    return _Walk((indptr, slots, values), scores, np.ones(2 * tree.inner + 1, np.bool_))
+
+
+@row_kernel
+def _score(table: Floats, rows: Rows, row: int, node: int) -> Any:
+    indptr, slots, values = rows
+    mask = np.uint64(len(table) - 1)
+    score = np.float32(0)
+    for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+        score += table[(slots[entry] + np.uint64(2 * node)) & mask] * values[entry]
+    return score
+
+
+@row_kernel
+def _step(tree: _Tree, rows: Rows, row: int, node: int, pull: float) -> None:
+    """One AdaGrad step along `pull` times the row."""
+    indptr, slots, values = rows
+    table = tree.table
+    mask = np.uint64(len(table) - 1)
+    for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+        slot = (slots[entry] + np.uint64(2 * node)) & mask
+        gradient = np.float32(pull) * values[entry]
+        squares = table[slot + np.uint64(1)] + gradient * gradient
+        table[slot + np.uint64(1)] = squares
+        table[slot] += np.float32(tree.rate) * gradient / np.sqrt(_DAMPING + squares)
+
+
+@row_kernel
+def mark_live(allowed: Bools, row: int, live: Bools) -> None:
+    """A node is live if an allowed action lies under it. A mask of one row is marked once, for all rows."""
+    if row < len(allowed):
+        for node in range(len(live) - 1, -1, -1):
+            leaf = node - allowed.shape[1] + 1
+            live[node] = allowed[row, leaf] if leaf >= 0 else live[2 * node + 1] | live[2 * node + 2]
+
+
+@row_kernel
+def _choose(tree: _Tree, walk: _Walk, row: int, live: Bools) -> int:
+    """The leaf at the end of the way down."""
+    node = 0
+    while node < tree.inner:
+        walk.scores[node] = _score(tree.table, walk.rows, row, node)
+        side = walk.scores[node] > 0
+        node = 2 * node + 1 + (side == live[2 * node + 1 + side])
+    return node
+
+
+@row_kernel
+def _update(tree: _Tree, walk: _Walk, row: int, logged: tuple[int, float, float], way: int) -> None:
+    """Climb from the logged action. Above the leaf `way`, if that is not -1, the scores are known."""
+    action, reward, propensity = logged
+    totals = tree.totals
+    level = tree.offset
+    if level == RUNNING_MEAN:
+        level = (totals[1] + 0.5) / (totals[0] + 1)
+        if totals[2] == totals[0]:  # Greedy play: its failures must weigh no more than its successes.
+            level = min(level, 0.5)
+    totals[0] += 1
+    totals[1] += reward
+    totals[2] += 1 / propensity
+    weight = 2 * abs(reward - level) / propensity * totals[0] / totals[2]
+    node = tree.inner + action
+    while node > 0:
+        from_right = node % 2 == 0
+        node = (node - 1) // 2
+        if not walk.live[2 * node + 2 - from_right]:  # A bye teaches nothing.
+            continue
+        while way > node:
+            way = (way - 1) // 2
+        score = walk.scores[node] if way == node else _score(tree.table, walk.rows, row, node)
+        label = 1.0 if from_right == (reward >= level) else -1.0
+        slack = min(1 - label * score, 1.0)  # A squared hinge that turns straight, so noise cannot drag it.
+        if slack > 0:
+            _step(tree, walk.rows, row, node, label * weight * slack)
+        if (score > 0) != from_right:  # The score from before the update: a later one would hide failures.
+            break
+
+
+@vector_kernel
+def _choose_rows(tree: _Tree, rows: Rows, offered: Bools) -> Ints:
+    walk = _new_walk(tree, rows)
+    chosen = np.empty(len(rows[0]) - 1, np.int64)
+    for row in range(len(chosen)):
+        mark_live(offered, row, walk.live)
+        chosen[row] = _choose(tree, walk, row, walk.live) - tree.inner
+    return chosen
+
+
+@vector_kernel
+def _update_rows(tree: _Tree, rows: Rows, feedback: Feedback, allowed: Bools) -> None:
+    walk = _new_walk(tree, rows)
+    actions, rewards, propensities = feedback
+    for row in range(len(actions)):
+        mark_live(allowed, row, walk.live)
+        _update(tree, walk, row, (actions[row], rewards[row], propensities[row]), -1)
+
+
+@vector_kernel
+def _choose_then_update(tree: _Tree, rows: Rows, feedback: Feedback, allowed: Bools, offered: Bools) -> Ints:
+    walk = _new_walk(tree, rows)
+    choosable = walk.live.copy()
+    actions, rewards, propensities = feedback
+    chosen = np.empty(len(actions), np.int64)
+    for row in range(len(actions)):
+        mark_live(offered, row, choosable)
+        mark_live(allowed, row, walk.live)
+        leaf = _choose(tree, walk, row, choosable)
+        _update(tree, walk, row, (actions[row], rewards[row], propensities[row]), leaf)
+        chosen[row] = leaf - tree.inner
+    return chosen
+
+
+@vector_kernel
+def _play_rows(tree: _Tree, rows: Rows, payoffs: Rows) -> Ints:
+    walk = _new_walk(tree, rows)
+    played = np.empty(len(rows[0]) - 1, np.int64)
+    for row in range(len(played)):
+        leaf = _choose(tree, walk, row, walk.live)
+        played[row] = leaf - tree.inner
+        _update(tree, walk, row, (played[row], payoff(payoffs, row, played[row]), 1.0), leaf)
+    return played

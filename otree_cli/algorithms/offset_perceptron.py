@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
+from otree_cli.algorithms.offset_linear import mark_live
 from otree_cli.algorithms.perceptron import add_row, explore, new_weights
+from otree_cli.algorithms.shared.payoffs import payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import bare_kernel, kernel
 from otree_cli.core.errors import check_number
 from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import Certain, Distribution, Explored, OnlinePolicy
-from otree_cli.models.linear_tree import mark_live
-from otree_cli.models.payoffs import payoff
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 """Its multiples, modulo 1, spread evenly, and stand in for random numbers."""

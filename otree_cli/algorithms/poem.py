@@ -15,8 +15,8 @@ from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Random, make_folds
 from otree_cli.features.scaling import Scaler
-from otree_cli.models.scorers import Linear
-from otree_cli.models.tables import Greedy, PerAction
+from otree_cli.learners.reward_models import Greedy, PerAction
+from otree_cli.learners.scorers import Linear
 
 # The candidates for a setting that is left to the log. They span the useful range by tenfold steps, and
 # the most cautious comes first, so that it wins a tie.

@@ -32,6 +32,7 @@ class Entry:
 
 ONLINE = "offline online"
 """Whatever plays can learn from a log too."""
+STREAMING = "offline online streaming"
 ALGORITHMS = {
     "offset": Entry("offset:OffsetTree", "offline", "the Offset Tree, as in the paper"),
     "argmax": Entry("argmax:ArgmaxRegression", "offline", "one regressor of the reward"),
@@ -40,15 +41,15 @@ ALGORITHMS = {
     "dr": Entry("dr:DoublyRobust", "offline", "the doubly robust Filter Tree"),
     "poem": Entry("poem:Poem", "offline", "a softmax policy, pessimistic IPS"),
     "offset-forest": Entry("offset_forest:OffsetForest", "offline", "shuffled offset trees that vote"),
-    "auto": Entry("auto:AutoPolicy", "offline online streaming", "picks what suits the data"),
-    "rule": Entry("rule:RulePolicy", "offline", "a few lines that a person can read"),
-    "shortlist": Entry("shortlist:Shortlist", "offline online streaming", "linear, for many actions"),
-    "bilinear": Entry("bilinear:Bilinear", "offline streaming", "for actions with features"),
-    "offset-linear": Entry("offset_linear:OffsetLinear", "offline online streaming", "hashed linear nodes"),
+    "auto": Entry("auto.algorithm:AutoPolicy", STREAMING, "picks what suits the data"),
+    "rule": Entry("rule.algorithm:RulePolicy", "offline", "a few lines that a person can read"),
+    "shortlist": Entry("shortlist.algorithm:Shortlist", STREAMING, "linear, for many actions"),
+    "bilinear": Entry("bilinear.algorithm:Bilinear", "offline streaming", "for actions with features"),
+    "offset-linear": Entry("offset_linear:OffsetLinear", STREAMING, "hashed linear nodes"),
     "offset-realizable": Entry("offset_perceptron:RealizableOffsetTree", ONLINE, "perceptron nodes, greedy"),
     "offset-agnostic": Entry("offset_perceptron:AgnosticOffsetTree", ONLINE, "perceptron nodes, exploring"),
     "kernel-ucb": Entry("kernel_ucb:KernelUCB", ONLINE, "for dense rows"),
-    "sparse-ucb": Entry("sparse_ucb:SparseUCB", "offline online streaming", "for sparse rows, such as text"),
+    "sparse-ucb": Entry("sparse_ucb:SparseUCB", STREAMING, "for sparse rows, such as text"),
     "linucb": Entry("linear_bandits:LinUCB", ONLINE, "ridge, with confidence bounds"),
     "lints": Entry("linear_bandits:LinearThompson", ONLINE, "ridge, with Thompson sampling"),
     "squarecb": Entry("linear_bandits:SquareCB", ONLINE, "ridge, with inverse gap weights"),

@@ -7,15 +7,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
+from otree_cli.algorithms.shared.adagrad import loosen, new_table, slot_of, table_bits
+from otree_cli.algorithms.shared.change_detector import (
+    has_changed,
+    is_watch,
+    mean_of_allowed,
+    neighbours,
+    new_watch,
+    watch_for,
+)
+from otree_cli.algorithms.shared.payoffs import payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import row_kernel, vector_kernel
 from otree_cli.core.errors import check_flag, check_number, check_whole
 from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import Certain, Distribution, OnlinePolicy
 from otree_cli.features.term_weights import Terms, TermWeights, count_row, weigh
-from otree_cli.models.adagrad import loosen, new_table, slot_of, table_bits
-from otree_cli.models.change import has_changed, is_watch, mean_of_allowed, neighbours, new_watch, watch_for
-from otree_cli.models.payoffs import payoff
 
 _NOISE = 0.5
 """A reward's variance over a weight's prior variance."""

@@ -1,1 +1,1 @@
-"""The decider, its file, and the one pipeline of fit and evaluate."""
+"""The public functions and classes. They check and convert arguments, and call the layers below."""

@@ -13,7 +13,7 @@ from otree_cli.core.errors import InputError, check_choice
 from otree_cli.io.files import check_destination, write_bytes
 
 if TYPE_CHECKING:
-    from otree_cli.evaluation.judgement import Judgement
+    from otree_cli.evaluation.report import Judgement
     from otree_cli.logs.options import LogOptions
 
 _SEED = option("N", "The seed of all random choices.", 0, min=0)
@@ -45,8 +45,8 @@ def simulate(
 
     Example: otree simulate pendigits --out log.csv
     """
-    from otree_cli.api.simulating import write_simulated_log
     from otree_cli.simulation.dataset import Dataset, Reading
+    from otree_cli.simulation.log_files import write_simulated_log
     from otree_cli.simulation.sources import display_name, load_source
 
     check_destination(out, Path(dataset))
@@ -77,9 +77,9 @@ def fit(
 
     Example: otree fit log.csv --out policy.otree
     """
-    from otree_cli.api.explaining import check_report, write_report
-    from otree_cli.api.fitting import fit_log
-    from otree_cli.api.policy_files import load_decider, save_decider
+    from otree_cli.analysis.explaining import check_report, write_report
+    from otree_cli.analysis.fitting import fit_log
+    from otree_cli.storage.policy_files import load_decider, save_decider
 
     inputs = [*logs, options.action_features] if isinstance(options.action_features, Path) else logs
     check_destination(out, *inputs)
@@ -114,10 +114,10 @@ def evaluate(
 
     Example: otree evaluate policy.otree fresh.csv --plot value.png
     """
-    from otree_cli.api.evaluation import evaluate_log
-    from otree_cli.api.explaining import check_report, write_report
-    from otree_cli.api.policy_files import load_decider
-    from otree_cli.api.storage import is_policy_file
+    from otree_cli.analysis.evaluating import evaluate_log
+    from otree_cli.analysis.explaining import check_report, write_report
+    from otree_cli.storage.archive import is_policy_file
+    from otree_cli.storage.policy_files import load_decider
 
     inputs = [path for path in (*files, against, options.action_features) if isinstance(path, Path)]
     check_report(report, inputs)
@@ -137,7 +137,7 @@ def evaluate(
         judgement = evaluate_log(files, options, terminal, policy, other, decisions or [], seed)
     write_report(report, judgement, policy)
     if plot:
-        from otree_cli.reports.judgement import judgement_figure
+        from otree_cli.reports.terminal import judgement_figure
 
         write_bytes(plot, judgement_figure(judgement, plot.suffix.lower()[1:]))
     _report(judgement, as_json)
@@ -173,10 +173,10 @@ def predict(
 
     Example: otree predict policy.otree tomorrow.csv --keep id --out actions.csv
     """
-    from otree_cli.api.policy_files import load_decider
-    from otree_cli.api.prediction import Prediction, PredictOptions
+    from otree_cli.deciding.prediction import Prediction, PredictOptions
     from otree_cli.io.files import writing_csv
     from otree_cli.logs.options import LogOptions
+    from otree_cli.storage.policy_files import load_decider
 
     if out:
         check_destination(out, policy, contexts, *filter(None, [action_features]))
@@ -215,8 +215,8 @@ def explain(
 
     Example: otree explain policy.otree
     """
-    from otree_cli.api import explaining
-    from otree_cli.api.policy_files import load_decider
+    from otree_cli.analysis import explaining
+    from otree_cli.storage.policy_files import load_decider
 
     if dialect is not None and not sql:
         raise InputError("--dialect is that of the SQL, so it needs --sql.")
@@ -258,7 +258,7 @@ def _settings(entries: list[str]) -> dict[str, Any]:
 
 def _report(judgement: "Judgement", as_json: bool) -> None:
     from otree_cli.evaluation.conclusion import findings
-    from otree_cli.reports.judgement import decision_facts, judgement_facts, judgement_tables
+    from otree_cli.reports.terminal import decision_facts, judgement_facts, judgement_tables
 
     if not as_json:
         for fact in judgement_facts(judgement):

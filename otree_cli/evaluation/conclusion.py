@@ -6,7 +6,7 @@ from otree_cli.core.errors import listing
 from otree_cli.evaluation.intervals import Interval
 
 if TYPE_CHECKING:
-    from otree_cli.evaluation.judgement import Comparison, Judgement
+    from otree_cli.evaluation.report import Comparison, Judgement
 
 _MOST_NAMED = 3
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints
-from otree_cli.evaluation.budget import Steps, paid
 from otree_cli.evaluation.intervals import Interval
+from otree_cli.evaluation.spending import Steps, paid
 from otree_cli.evaluation.values import Judged
 
 _POINTS = 20

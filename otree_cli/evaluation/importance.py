@@ -7,12 +7,12 @@ import numpy as np
 
 from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.seeds import Random
+from otree_cli.evaluation.explanation import Group
 from otree_cli.evaluation.tally import LEAST_EVENTS
 from otree_cli.evaluation.values import Judged
 from otree_cli.features.columns import Categories
 from otree_cli.features.encoding import is_yes_or_no
 from otree_cli.features.selection import Column, Features
-from otree_cli.models.explanation import Group
 
 _PREDICTIONS = 4000
 _MOST_FEATURES = 60

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from otree_cli.evaluation.effects import Effects
+from otree_cli.evaluation.explanation import Recommendation
 from otree_cli.evaluation.guardrails import Status, worst
 from otree_cli.evaluation.intervals import TAIL
-from otree_cli.evaluation.judgement import Judgement
+from otree_cli.evaluation.report import Judgement
 from otree_cli.evaluation.values import Valuation
-from otree_cli.models.explanation import Recommendation
 
 
 def recommending(

@@ -10,9 +10,11 @@ import numpy as np
 from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.errors import LogWarning
 from otree_cli.evaluation.effects import LOGGED, Effects, find_control, stated_action, sums_of
+from otree_cli.evaluation.explanation import Recommendation
 from otree_cli.evaluation.guardrails import Guarded, Status, worst
 from otree_cli.evaluation.intervals import TAIL, Interval, Mean, tails_over_best
-from otree_cli.evaluation.judgement import (
+from otree_cli.evaluation.recommendation import recommending
+from otree_cli.evaluation.report import (
     ActionSummary,
     Comparison,
     Judgement,
@@ -20,7 +22,6 @@ from otree_cli.evaluation.judgement import (
     SegmentSummary,
     Verdict,
 )
-from otree_cli.evaluation.recommendation import recommending
 from otree_cli.evaluation.sufficiency import INSUFFICIENT, rows_to_settle, rows_to_show, tally_warnings
 from otree_cli.evaluation.tally import LEAST_EVENTS, Tallies, Tally
 from otree_cli.evaluation.values import Judged
@@ -28,7 +29,6 @@ from otree_cli.io.spelling import match_labels, sorted_labels
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.outcomes import Guardrail
 from otree_cli.logs.roles import Roles
-from otree_cli.models.explanation import Recommendation
 
 _WRONG_ASSIGNMENT = {"not_uniform", "weights_off", "unbalanced", "drifting_split", "no_overlap"}
 _WRONG_ROWS = {"repeated_rows", "uneven_units", "biased_losses"}

@@ -14,7 +14,7 @@ from otree_cli.core.log import Log
 from otree_cli.features.columns import Categories, read_answers, read_categories, read_numbers
 from otree_cli.features.hashing import hash_categories, hash_name
 from otree_cli.features.selection import Column, Derived, Features
-from otree_cli.io.formats.rank_request import column_for
+from otree_cli.io.formats.request import column_for
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 

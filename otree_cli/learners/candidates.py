@@ -18,9 +18,9 @@ from otree_cli.features.scaling import Scaler
 from otree_cli.learners.ensembles import Boosting, Forest, choose_leaf_size
 from otree_cli.learners.linear import Problem, choose_gamma, fit_kernels, ridge
 from otree_cli.learners.named import Learner, fit_regressor
-from otree_cli.models.scorers import Constant
-from otree_cli.models.tables import Kernel, Neighbours, PerAction, RewardModel, nearest_neighbours
-from otree_cli.models.trees import Trees, side_by_side
+from otree_cli.learners.reward_models import Kernel, Neighbours, PerAction, RewardModel, nearest_neighbours
+from otree_cli.learners.scorers import Constant
+from otree_cli.learners.trees import Trees, side_by_side
 
 # Budgets that trade time for accuracy. They were set on the bundled and the synthetic sets.
 _KERNEL_WORK = 5e8

@@ -10,8 +10,8 @@ from otree_cli.core.errors import check_number, check_whole
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, make_folds, next_seed
 from otree_cli.learners.random_trees import Examples, Grower, Limits
-from otree_cli.models.scorers import Constant, Scorer, Weights
-from otree_cli.models.trees import Trees, sum_of_trees
+from otree_cli.learners.scorers import Constant, Scorer, Weights
+from otree_cli.learners.trees import Trees, sum_of_trees
 
 _ROWS_A_TREE = 8000
 """A boosted tree takes half the rows, up to this many: its few leaves need no more."""

@@ -11,8 +11,8 @@ from otree_cli.core.errors import check_number
 from otree_cli.core.seeds import Random
 from otree_cli.core.threads import quiet_libraries
 from otree_cli.features.scaling import Scaler
-from otree_cli.models.scorers import Linear, Weights
-from otree_cli.models.tables import Kernel, rbf_features
+from otree_cli.learners.reward_models import Kernel, rbf_features
+from otree_cli.learners.scorers import Linear, Weights
 
 _PENALTIES = 10.0 ** np.arange(-2.5, 5.6, 0.5)
 _GAMMAS = np.array([0.03, 0.1, 0.3, 1, 3])

@@ -12,7 +12,7 @@ from otree_cli.core.errors import InputError, check_choice, suggestion
 from otree_cli.learners.ensembles import Boosting, Forest
 from otree_cli.learners.linear import Logistic
 from otree_cli.learners.pruned_tree import PrunedTree
-from otree_cli.models.scorers import Constant, Scorer, Weights
+from otree_cli.learners.scorers import Constant, Scorer, Weights
 
 NAMED: dict[str, Any] = {"tree": PrunedTree, "logistic": Logistic, "forest": Forest, "boosting": Boosting}
 

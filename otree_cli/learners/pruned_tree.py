@@ -14,8 +14,8 @@ import numpy as np
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, is_dense
 from otree_cli.core.compiling import bare_kernel, inlined, kernel
 from otree_cli.core.errors import check_number, check_whole
-from otree_cli.models.scorers import Weights
-from otree_cli.models.trees import Trees
+from otree_cli.learners.scorers import Weights
+from otree_cli.learners.trees import Trees
 
 _WEIGHT, _SUM, _COUNT = range(3)
 _BLOCK = 32  # Cells in a block.

@@ -12,7 +12,7 @@ import numpy as np
 from otree_cli.core.arrays import Floats, Ints, Matrix, Rows, is_dense
 from otree_cli.core.compiling import finite_kernel, inlined, kernel
 from otree_cli.core.instructions import WINDOW, at_most, count_bits
-from otree_cli.models.trees import Nodes, Trees, sparse_cell
+from otree_cli.learners.trees import Nodes, Trees, sparse_cell
 
 _WIDE = 200
 """Past this many columns, a sparse matrix offers only columns that have a cell in the node."""

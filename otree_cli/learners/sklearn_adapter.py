@@ -10,7 +10,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, is_dense
 from otree_cli.core.errors import InputError
-from otree_cli.models.scorers import Scorer, Weights
+from otree_cli.learners.scorers import Scorer, Weights
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from otree_cli.core.threads import one_thread_each
 from otree_cli.features.scaling import Scaler
 from otree_cli.learners.candidates import QUICK_BOOSTING, Candidates, is_narrow, suits_forests
 from otree_cli.learners.linear import Problem, fit_kernels, ridge
-from otree_cli.models.scorers import Constant, Scorer
-from otree_cli.models.tables import Blend, GreedyOnRewards, PerAction, RewardModel
+from otree_cli.learners.reward_models import Blend, GreedyOnRewards, PerAction, RewardModel
+from otree_cli.learners.scorers import Constant, Scorer
 
 _PULL = 15
 """The prior on the weights counts as this many squared standard errors: a model must beat it clearly."""

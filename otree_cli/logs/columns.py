@@ -13,7 +13,7 @@ from otree_cli.features.selection import (
     reason_to_leave_out,
     select_features,
 )
-from otree_cli.io.formats.rank_request import EVENT_ID
+from otree_cli.io.formats.request import EVENT_ID
 from otree_cli.io.table import Table
 from otree_cli.logs.leaks import leaking_columns
 from otree_cli.logs.roles import Roles, optional_column, reserved_columns

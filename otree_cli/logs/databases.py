@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from otree_cli.io.formats.rank_request import action_columns
+from otree_cli.io.formats.request import action_columns
 from otree_cli.io.formats.sqlite import MOST_COLUMNS, survey
 from otree_cli.io.source import Input
 from otree_cli.io.table import Dialect

@@ -21,7 +21,7 @@ from otree_cli.features.open_columns import OpenCellEncoder
 from otree_cli.features.selection import Features
 from otree_cli.io.formats import vw_parser
 from otree_cli.io.formats.dsjson import feature_rows, read_event
-from otree_cli.io.formats.rank_request import action_features, context_features
+from otree_cli.io.formats.request import action_features, context_features
 from otree_cli.io.formats.vw import fault_error, listed_actions, refuse_other_problems
 from otree_cli.io.spelling import tidy
 from otree_cli.io.table import Dialect, with_list_column

@@ -11,7 +11,7 @@ from otree_cli.core.errors import InputError, Listener, listing
 from otree_cli.features.catalogue import Catalogue, read_catalogue
 from otree_cli.features.columns import plain_columns, read_labels
 from otree_cli.features.selection import ID_NAME
-from otree_cli.io.formats.rank_request import action_columns
+from otree_cli.io.formats.request import action_columns
 from otree_cli.io.memory import STREAM_IT, read_whole
 from otree_cli.io.source import Input, Origin, new_dialect, read_ahead
 from otree_cli.io.spelling import fold

@@ -6,8 +6,8 @@ import numpy as np
 
 from otree_cli.core.arrays import Bools
 from otree_cli.core.seeds import Random
-from otree_cli.models.brackets import JudgedBracket
-from otree_cli.models.scorers import Scorer
+from otree_cli.learners.scorers import Scorer
+from otree_cli.reductions.trained import JudgedBracket
 
 LEAF_ORDERS = ("sorted", "shuffled")
 

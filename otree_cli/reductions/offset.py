@@ -4,9 +4,9 @@ import numpy as np
 
 from otree_cli.core.arrays import Bools, Floats
 from otree_cli.core.log import Log
-from otree_cli.models.brackets import JudgedBracket
-from otree_cli.models.scorers import Scorer
+from otree_cli.learners.scorers import Scorer
 from otree_cli.reductions.bracket import Bracket
+from otree_cli.reductions.trained import JudgedBracket
 from otree_cli.reductions.weighting import MatchTrainer, WeightedExamples
 
 

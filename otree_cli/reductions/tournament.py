@@ -12,10 +12,10 @@ import numpy as np
 from otree_cli.core.arrays import Floats, Matrix
 from otree_cli.core.errors import InputError, check_whole
 from otree_cli.core.log import Log
-from otree_cli.models.brackets import JudgedBracket, Vote
-from otree_cli.models.scorers import Scorer
-from otree_cli.models.tables import Greedy, PerAction
+from otree_cli.learners.reward_models import Greedy, PerAction
+from otree_cli.learners.scorers import Scorer
 from otree_cli.reductions.bracket import Bracket
+from otree_cli.reductions.trained import JudgedBracket, Vote
 from otree_cli.reductions.weighting import MatchTrainer, WeightedExamples
 
 

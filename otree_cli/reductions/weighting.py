@@ -8,7 +8,7 @@ import numpy as np
 from otree_cli.core.arrays import Bools, Floats, Ints, Matrix
 from otree_cli.core.seeds import Random, next_seed
 from otree_cli.learners.named import Learner, fit_classifier
-from otree_cli.models.scorers import Majority, Scorer
+from otree_cli.learners.scorers import Majority, Scorer
 
 WEIGHTINGS = ("costing", "sample_weight")
 _TOO_FEW = 0.1

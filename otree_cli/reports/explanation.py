@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from otree_cli.algorithms.rule.policy import Leaf, Rule, Split
 from otree_cli.core.limits import LARGEST_NUMBER
+from otree_cli.evaluation.explanation import Explanation
 from otree_cli.features.encoding import MOST_SET_VALUES, Encoder, TextColumn
 from otree_cli.features.selection import Derived
-from otree_cli.models.explanation import Explanation
-from otree_cli.models.rule import Leaf, Rule, Split
 from otree_cli.reports.text_table import TextTable
 
 _MOST_DRIVERS = 8

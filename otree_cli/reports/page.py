@@ -11,10 +11,10 @@ from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import printable
 from otree_cli.evaluation.conclusion import findings, headline, policy_words, spell_lift
 from otree_cli.evaluation.curve import Curve
-from otree_cli.evaluation.judgement import Judgement
-from otree_cli.models.explanation import Explanation
+from otree_cli.evaluation.explanation import Explanation
+from otree_cli.evaluation.report import Judgement
 from otree_cli.reports.explanation import spell_effect
-from otree_cli.reports.judgement import further_tables, ranking_fact, shown_actions
+from otree_cli.reports.terminal import further_tables, ranking_fact, shown_actions
 
 _LEFT_AND_RIGHT = (70, 545)
 _BOTTOM_AND_TOP = (240, 14)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from otree_cli.algorithms.rule.policy import Leaf, Rule, Split
 from otree_cli.core.arrays import Bools
 from otree_cli.core.errors import InputError, listing, printable
 from otree_cli.features.columns import DAY, SPREADSHEET_DAYS_TO_1970
@@ -15,7 +16,6 @@ from otree_cli.features.encoding import TextColumn
 from otree_cli.features.selection import MONTHS, WEEKDAYS, Derived
 from otree_cli.io.spelling import TRUTHS, escape_formula, fold, label_key, similar_labels
 from otree_cli.logs.schema import AsWritten, Schema
-from otree_cli.models.rule import Leaf, Rule, Split
 from otree_cli.reports.explanation import apart_from_gaps, origin_of, spell_number, split_words
 from otree_cli.reports.sql_dialects import DIALECTS, Step
 

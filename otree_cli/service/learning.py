@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from otree_cli.api.decider import Decider
-from otree_cli.api.policy_files import load_decider, pack_decider
-from otree_cli.api.ranking import Ranker, Round
-from otree_cli.api.starting import new_decider
-from otree_cli.api.storage import read_packed, write_archive
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ENOUGH_ROWS
+from otree_cli.deciding.decider import Decider
+from otree_cli.deciding.growing import new_decider
+from otree_cli.deciding.ranking import Ranker, Round
 from otree_cli.io.archives import check_file
 from otree_cli.io.database import is_database, latest_policy
 from otree_cli.service.store import Checkpoint, Event, Store
+from otree_cli.storage.archive import read_packed, write_archive
+from otree_cli.storage.policy_files import load_decider, pack_decider
 
 BATCH_EVENTS = 32
 """So many are learned at a time, while requests wait."""
@@ -49,7 +49,7 @@ def start_from_file(path: Path) -> Start:
     origin = hashlib.sha256(archive).hexdigest()
     if "player" not in read_packed(path, archive):
         return Start(origin, load_decider(path, archive), is_new=False)
-    from otree_cli.facade.player import Player  # It imports scikit-learn.
+    from otree_cli.api.online_estimator import Player  # It imports scikit-learn.
 
     decider = Player.load(path)._as_decider(explained=True)
     counts = (float(ENOUGH_ROWS),) * len(decider.schema.actions)

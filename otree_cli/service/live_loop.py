@@ -13,7 +13,7 @@ from pydantic_core import from_json, to_json
 
 from otree_cli.core.errors import check_number
 from otree_cli.core.limits import LARGEST_REWARD
-from otree_cli.io.formats.rank_request import Request
+from otree_cli.io.formats.request import Request
 from otree_cli.service.learning import BATCH_EVENTS, Learner
 from otree_cli.service.protocol import Refusal, read_rank, read_reward
 from otree_cli.service.store import Event, Store

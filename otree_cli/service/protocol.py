@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from otree_cli.core.errors import InputError, suggestion
 from otree_cli.core.limits import LARGEST_REWARD, MAX_NESTING, MAX_ROW_ACTIONS
-from otree_cli.io.formats.rank_request import Request, offered_actions
+from otree_cli.io.formats.request import Request, offered_actions
 from otree_cli.io.spelling import similar_labels, tidy, unescape_formula
 
 _STRICT = ConfigDict(strict=True, extra="forbid")

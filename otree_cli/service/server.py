@@ -14,8 +14,8 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
-from otree_cli.api.ranking import Ranker, Round
 from otree_cli.core.errors import InputError
+from otree_cli.deciding.ranking import Ranker, Round
 from otree_cli.service.learning import Learner, start_from_file, start_from_nothing
 from otree_cli.service.live_loop import LiveLoop, Settings
 from otree_cli.service.routes import is_loopback, make_app

@@ -8,7 +8,7 @@ import numpy as np
 from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.seeds import Random
-from otree_cli.models.scorers import Linear, Scorer
+from otree_cli.learners.scorers import Linear, Scorer
 from otree_cli.reductions.bracket import Bracket, balanced_tree
 from otree_cli.reductions.offset import train_offset_tree
 from otree_cli.reductions.tournament import tournament, train_importance_weighted

@@ -12,8 +12,8 @@ from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, make_folds
 from otree_cli.learners.linear import Logistic
 from otree_cli.learners.named import NAMED, Learner, resolve_learner
+from otree_cli.learners.scorers import Scorer
 from otree_cli.learners.stacking import cross_fit_rewards
-from otree_cli.models.scorers import Scorer
 from otree_cli.simulation.supervised import Labelled, is_multiclass
 
 _FOLDS = 3

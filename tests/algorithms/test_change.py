@@ -9,9 +9,9 @@ import pytest
 
 from otree_cli import AutoPolicy, InputError, fit, load_policy, new_policy
 from otree_cli.algorithms.registry import ALGORITHMS, make_algorithm
+from otree_cli.algorithms.shared.change_detector import alarms_of, has_changed, new_watch, watch_for
 from otree_cli.core.arrays import TEXT, ActionFeatures, SparseRows, as_rows
 from otree_cli.core.log import ActionSet, Log
-from otree_cli.models.change import alarms_of, has_changed, new_watch, watch_for
 
 LEARNERS = {"shortlist": {}, "bilinear": {}, "sparse-ucb": {}, "kernel-ucb": {"landmarks": 20}}
 BEFORE = 40_000

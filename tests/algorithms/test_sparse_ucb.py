@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 import otree_cli
-from otree_cli.algorithms.auto import choose_algorithm
+from otree_cli.algorithms.auto.algorithm import choose_algorithm
 from otree_cli.algorithms.base import Workload
 from otree_cli.core.arrays import as_rows
 from otree_cli.core.log import ActionSet, Log

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import otree_cli
-from otree_cli.api import evaluation
+from otree_cli.analysis import evaluating as evaluation
 from otree_cli.evaluation.intervals import TAIL, critical_value
 
 

@@ -10,7 +10,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from otree_cli.learners.ensembles import Boosting, Forest
 from otree_cli.learners.pruned_tree import _CELL, PrunedTree, _best_cut, pessimistic_errors
-from otree_cli.models.tables import nearest_neighbours
+from otree_cli.learners.reward_models import nearest_neighbours
 
 seeds = st.integers(0, 10_000)
 

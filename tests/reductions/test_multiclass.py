@@ -4,7 +4,7 @@ import pytest
 import otree_cli
 from otree_cli import ImportanceWeighting, OffsetTree
 from otree_cli.core.log import ActionSet, Log
-from otree_cli.models.scorers import Constant
+from otree_cli.learners.scorers import Constant
 from otree_cli.reductions.tournament import train_all_pairs, train_one_against_all
 
 LOG = Log(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from otree_cli.core.log import ActionSet, Log
-from otree_cli.models.scorers import Constant
+from otree_cli.learners.scorers import Constant
 from otree_cli.reductions.bracket import balanced_tree
 from otree_cli.reductions.tournament import tournament, train_filter_tree, train_importance_weighted
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from otree_cli.models.scorers import Constant
+from otree_cli.learners.scorers import Constant
 from otree_cli.reductions.weighting import (
     Costing,
     WeightedExamples,

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import otree_cli
+from otree_cli.algorithms.shared.adagrad import MEAN, ROUNDS
 from otree_cli.io.source import read_table
-from otree_cli.models.adagrad import MEAN, ROUNDS
 
 
 def logged():

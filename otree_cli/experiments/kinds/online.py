@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from otree_cli.algorithms.auto import online_workload
+from otree_cli.algorithms.auto.algorithm import online_workload
 from otree_cli.algorithms.perceptron import AdaptiveReference
 from otree_cli.core.arrays import Ints, SparseRows
 from otree_cli.core.errors import InputError, Listener

@@ -20,7 +20,7 @@ from otree_cli.core.limits import LARGEST_NUMBER, MAX_COLUMNS, check_limit
 from otree_cli.core.seeds import stream
 from otree_cli.io.database import last_settled, reading
 from otree_cli.io.formats.dsjson import feature_rows
-from otree_cli.io.formats.rank_request import (
+from otree_cli.io.formats.request import (
     EVENT_ID,
     EVENT_TIME,
     Request,

@@ -1,0 +1,67 @@
+"""What `auto` learns from a log in memory: a blend of reward models, weighted from the log alone."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from otree_cli.core.arrays import Floats
+from otree_cli.core.log import Log
+from otree_cli.core.policy import Policy
+from otree_cli.core.seeds import Random
+from otree_cli.core.threads import one_thread_each
+from otree_cli.learners.candidates import distil_forest, distil_neighbours, is_narrow, suits_forests
+from otree_cli.learners.ensembles import Forest
+from otree_cli.learners.reward_models import GreedyOnRewards, RewardModel
+from otree_cli.learners.stacking import Stack, action_means
+from otree_cli.reductions.forest import grow_offset_forest
+
+
+def fit_blend(log: Log, random: Random) -> tuple[Policy, dict[str, float]]:
+    """Also returns each chosen model's share, the largest first."""
+    spread = log.features.max(axis=0) - log.features.min(axis=0)
+    if len(log) < 4 or np.ptp(log.rewards) == 0 or spread.max() == 0:
+        return GreedyOnRewards(action_means(log)), {"mean": 1.0}
+    with one_thread_each():
+        stack = Stack(log, random)
+        models = stack.candidates
+        stack.add("linear", models.linear)
+        if not is_narrow(log):
+            stack.add("stiff linear", models.stiff_linear)
+        affordable = suits_forests(log)
+        if affordable:
+            stack.add("forest", models.forest)
+        if affordable and is_narrow(log):
+            if not stack.is_clean():
+                models.expect_noise()
+            stack.add("boosted", models.boosted)
+            stack.add("kernel", models.kernel)
+        fitted: dict[str, RewardModel] = {}
+        # Votes and distilled models share out all actions, barred or not. On noise they add only time.
+        if affordable and log.mask.all() and stack.is_clean():
+            _add_votes(stack, random)
+            stack.add_distilled(_distillers(stack, random), stack.refit(fitted))
+        weights = dict(sorted(stack.weights().items(), key=lambda item: -item[1]))
+        shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
+        return stack.policy(stack.refit(fitted)), shares
+
+
+def _add_votes(stack: Stack, random: Random) -> None:
+    models = stack.candidates
+    node = Forest(1, models.leaf, models.tries)
+
+    def offset_forest(log: Log) -> RewardModel:
+        return grow_offset_forest(log, 15, log.rewards.mean(), node, random)
+
+    stack.add("offset forest", offset_forest, votes=True)
+    stack.add("weighted forest", models.weighted_forest, votes=True)
+    if is_narrow(stack.log):
+        stack.add("weighted kernel", models.weighted_kernel, votes=True)
+
+
+def _distillers(stack: Stack, random: Random) -> dict[str, Callable[[Log, Floats], RewardModel]]:
+    if not is_narrow(stack.log):
+        return {}
+    return {
+        "distilled forest": lambda log, targets: distil_forest(log, targets, random),
+        "neighbours": lambda log, targets: distil_neighbours(log, targets, stack.candidates.space, random),
+    }

@@ -1,0 +1,1 @@
+"""`bilinear`: a linear model for actions that have features."""

@@ -1,0 +1,1 @@
+"""`rule`: a shallow decision tree that a person can read."""

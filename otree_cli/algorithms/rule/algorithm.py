@@ -1,0 +1,79 @@
+"""`rule`: a shallow decision tree on doubly robust scores, which a person can read and a database can run."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from otree_cli.algorithms.base import Algorithm
+from otree_cli.algorithms.rule.search import TreeSearch, open_rewards
+from otree_cli.core.arrays import Floats, Matrix, is_dense
+from otree_cli.core.errors import check_whole
+from otree_cli.core.log import ActionSet, Log
+from otree_cli.core.policy import Policy
+from otree_cli.core.seeds import Random, make_folds
+from otree_cli.learners.stacking import cross_fit_rewards
+
+_EVIDENCE = 1.5
+"""Standard errors by which a tree must beat one leaf on held-out rows.
+
+The search already charges for each split. On simulated logs, this leaves one leaf on about 88% of those
+with no pattern, and finds weak rules in rare rewards that 2 misses.
+"""
+_CLOSE = (0.0, 3.0)
+"""A lead in this range hangs on how three folds fell, so it is measured again with ten."""
+_FOREST_ROWS = 20_000
+"""On more rows, a forest in the reward model takes a quarter of the time, to remove a little noise."""
+
+
+@dataclass(eq=False, repr=False)
+class RulePolicy(Algorithm):
+    """A shallow tree, whose depth is chosen on held-out rows.
+
+    Args:
+        max_depth: the most questions that a row is asked, from 1 to 8.
+    """
+
+    layout = "codes"
+    estimates_rewards = True
+
+    max_depth: int = 3
+
+    def check_settings(self) -> None:
+        check_whole("max_depth", self.max_depth, 1, 8)
+
+    def folds(self, rows: int) -> int:
+        """A fold that misses the rule gains nothing, so each needs nearly all the rows."""
+        return 20 if rows <= 200_000 else 5
+
+    def train(self, log: Log, random: Random) -> Policy:
+        filled = log.with_features(_without_gaps(log.features))
+        modelled = cross_fit_rewards(filled, random, forest=len(log) < _FOREST_ROWS)
+        rewards = open_rewards(log.robust_rewards(modelled), log)
+        search = TreeSearch(log.features, rewards)
+        depth, lead = _held_out_depth(search, log, rewards, self.max_depth, 3, random)
+        if _CLOSE[0] < lead < _CLOSE[1]:
+            depth, lead = _held_out_depth(search, log, rewards, self.max_depth, 10, random)
+        return search.trees(np.arange(len(log)), [depth if lead > _EVIDENCE else 0])[0]
+
+
+def _held_out_depth(
+    search: TreeSearch, log: Log, rewards: Floats, deepest: int, folds: int, random: Random
+) -> tuple[int, float]:
+    """The shallowest depth that is about as good as the best, and the best's lead over one leaf."""
+    earned = np.zeros((deepest + 1, len(log)))
+    for used, held in make_folds(log.actions, folds, random, log.units):
+        unseen = log.features[held]
+        for depth, rule in enumerate(search.trees(used, range(deepest + 1))):
+            earned[depth, held] = rewards[held, rule.decide(unseen, ActionSet(log.action_count))]
+    best = int(earned.sum(axis=1).argmax())
+    units = np.arange(len(log)) if log.units is None else log.units
+    gaps = [np.bincount(units, earned[best] - own) for own in earned]
+    leads = [gap.sum() / (np.linalg.norm(gap - gap.mean()) or 1) for gap in gaps]
+    return next((n for n in range(1, best + 1) if leads[n] <= 0.5), 0), float(leads[0])
+
+
+def _without_gaps(features: Matrix) -> Matrix:
+    if not is_dense(features) or not (gaps := np.isnan(features)).any():
+        return features
+    means = np.nansum(features, axis=0) / np.maximum((~gaps).sum(axis=0), 1)
+    return np.column_stack([np.where(gaps, means, features), gaps[:, gaps.any(axis=0)]])

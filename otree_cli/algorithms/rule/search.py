@@ -1,0 +1,277 @@
+"""The tree that earns the most in a table of rewards (Zhou, Athey and Wager 2023).
+
+Two levels are searched exactly over binned features, and more are added greedily. Each split is charged
+about what it would gain on noise. Histograms have the shape (actions + 1, ..., bins), with counts last.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from otree_cli.algorithms.rule.policy import Leaf, Rule, Split
+from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, dense, is_dense
+from otree_cli.core.compiling import kernel
+from otree_cli.core.limits import LARGEST_NUMBER
+from otree_cli.core.log import ActionSet, Log, best_allowed, usable_actions
+from otree_cli.features.encoding import MOST_SET_VALUES
+
+_BINS = 16
+_FEW_VALUES = 12
+_MOST_FEATURES = 40
+_LEAST_ROWS = 10
+_CUT_CHARGE = 1.0
+_SET_CHARGE = 0.4
+"""In standard errors of a node's sum. A set's is multiplied by the root of the feature's count of values."""
+_PLAIN_FEATURES = 7
+"""The charges were chosen on simulated logs with this many features, and grow with more."""
+_FULL = 6
+"""Up to this many values or actions, all subsets or pairs are tried."""
+
+
+class TreeSearch:
+    def __init__(self, features: Matrix, rewards: Floats) -> None:
+        self._names = np.arange(features.shape[1])
+        if not is_dense(features):
+            filled = np.bincount(features.indices, minlength=features.shape[1])
+            self._names = np.argsort(-filled, kind="stable")[:200]
+        self._cells = dense(features[:, self._names])
+        self._rewards = rewards
+        contrasts = rewards - rewards.mean(axis=1, keepdims=True)
+        self._channels = np.column_stack([contrasts, np.ones(len(rewards))])
+        self._noise = math.sqrt(2 * contrasts.var(axis=0).sum() / max(1, rewards.shape[1] - 1))
+        # The more features there are, the more the luckiest split gains on noise.
+        self._noise *= max(1, math.sqrt(math.log(len(self._names)) / math.log(_PLAIN_FEATURES)))
+        columns = np.ascontiguousarray(self._cells.T)
+        self._edges, sets = zip(*map(_edges, columns), strict=True)
+        self._sets = np.array(sets)
+        self._size = 1 + max(map(len, self._edges))
+        codes = [bin_codes(cells, self._edges[n], self._size - 1) for n, cells in enumerate(columns)]
+        self._codes = np.array(codes)
+        self._used = np.arange(len(self._names))
+        if len(self._used) > _MOST_FEATURES:
+            gains = self._stump_values(self._histograms(np.arange(len(rewards))))
+            self._used = np.sort(np.argsort(-gains, kind="stable")[:_MOST_FEATURES])
+
+    def trees(self, rows: Ints, depths: Sequence[int]) -> list[Rule]:
+        """The best tree of each of these depths, on these rows."""
+        roots = [self._leaf(rows), self._stump(rows)]
+        if max(depths) > 1:
+            roots.append(self._two_levels(rows))
+        while len(roots) <= max(depths):
+            roots.append(self._extend(roots[-1], rows))
+        return [Rule(self._finish(roots[depth], rows), self._rewards.shape[1]) for depth in depths]
+
+    def _histograms(self, rows: Ints) -> Floats:
+        sums = single_histograms(self._codes_of(rows), self._channels.take(rows, axis=0), self._size)
+        return sums.transpose(2, 0, 1)
+
+    def _codes_of(self, rows: Ints) -> Array:
+        return self._codes[self._used].take(rows, axis=1)
+
+    def _candidates(self, feature: int, histogram: Floats) -> tuple[Bools, Floats]:
+        """Ways to part a feature's bins, and what each is charged."""
+        bins = np.arange(self._size)
+        filled = np.flatnonzero(histogram[-1])
+        cuts = bins <= np.arange(len(self._edges[feature]))[:, None]
+        cuts = np.vstack([cuts, cuts | (bins == bins[-1])]) if histogram[-1, -1] else cuts
+        sets = []
+        if self._sets[feature] and 2 < len(filled) <= _FULL:
+            for size in range(1, len(filled) // 2 + 1):
+                sets += [np.isin(bins, part) for part in itertools.combinations(filled, size)]
+        elif self._sets[feature] and len(filled) > 2:
+            for one, other in self._pairs:
+                advantages = (histogram[one] - histogram[other])[filled] / histogram[-1, filled]
+                order = filled[np.argsort(advantages)]
+                sets += [np.isin(bins, order[:size]) for size in range(1, len(filled))]
+            sets += [bins == own for own in filled]
+        masks = np.vstack([cuts, *sets])
+        charges = np.where(np.arange(len(masks)) < len(cuts), _CUT_CHARGE, _set_charge(len(filled)))
+        sizes = masks @ histogram[-1]
+        total = histogram[-1].sum()
+        kept = (sizes >= _LEAST_ROWS) & (total - sizes >= _LEAST_ROWS)
+        return masks[kept], charges[kept] * self._noise * math.sqrt(total)
+
+    @cached_property
+    def _pairs(self) -> list[tuple[int, int]]:
+        count = self._rewards.shape[1]
+        best = int(self._rewards.sum(axis=0).argmax())
+        return [pair for pair in itertools.combinations(range(count), 2) if count <= _FULL or best in pair]
+
+    def _stump_values(self, histograms: Floats) -> Floats:
+        """What the best split on each feature earns, less its charge, for many nodes at once."""
+        totals = histograms.sum(axis=-1, keepdims=True)
+        below = histograms[..., :-1].cumsum(axis=-1)
+        sides = [below, below + histograms[..., -1:]] if histograms[-1, ..., -1].any() else [below]
+        error = self._noise * np.sqrt(np.maximum(totals[-1, ..., 0], 0))
+        cuts = [(left[:-1].max(axis=0) + (totals - left)[:-1].max(axis=0)).max(axis=-1) for left in sides]
+        values = np.max(cuts, axis=0) - _CUT_CHARGE * error
+        if (sets := self._sets[self._used]).any() and self._pairs:
+            own = histograms[..., sets, :]
+            earned = [np.maximum(own[one], own[other]).sum(axis=-1) for one, other in self._pairs]
+            charges = _set_charge((own[-1] > 0).sum(axis=-1)) * error[..., sets]
+            values[..., sets] = np.maximum(values[..., sets], np.max(earned, axis=0) - charges)
+        return np.asarray(np.maximum(values, totals[:-1, ..., 0].max(axis=0)))
+
+    def _leaf(self, rows: Ints) -> Leaf:
+        own = self._rewards.take(rows, axis=0) if len(rows) else self._rewards
+        return Leaf(np.einsum("ij->j", own) / len(own))
+
+    def _stump(self, rows: Ints) -> Split | Leaf:
+        histograms = self._histograms(rows)
+        place = int(self._stump_values(histograms).argmax())
+        feature = self._used[place]
+        histogram = histograms[:, place]
+        masks, charges = self._candidates(feature, histogram)
+        left = histogram[:-1] @ masks.T
+        totals = histogram[:-1].sum(axis=1, keepdims=True)
+        gains = left.max(axis=0) + (totals - left).max(axis=0) - charges - totals.max()
+        if gains.max(initial=0) > 1e-9:
+            return self._split(feature, masks[gains.argmax()], rows, self._leaf)
+        return self._leaf(rows)
+
+    def _two_levels(self, rows: Ints) -> Split | Leaf:
+        codes = self._codes_of(rows)
+        channels = self._channels.take(rows, axis=0)
+        size = self._size
+        joint = joint_histograms(codes, channels, size)
+        best = channels[:, :-1].sum(axis=0).max() + 1e-9
+        found = None
+        for feature, own in zip(self._used.tolist(), joint, strict=True):
+            masks, charges = self._candidates(feature, own[:, :, 0].sum(axis=-1))
+            left = (masks @ own.reshape(len(own), size, -1)).reshape(len(own), len(masks), len(codes), size)
+            right = own.sum(axis=1)[:, None] - left
+            values = self._stump_values(left).max(axis=-1) + self._stump_values(right).max(axis=-1) - charges
+            if values.max(initial=-np.inf) > best:
+                best = values.max()
+                found = (feature, masks[values.argmax()])
+        return self._split(*found, rows, self._stump) if found else self._leaf(rows)
+
+    def _split(self, feature: int, mask: Bools, rows: Ints, grow: Callable[[Ints], Split | Leaf]) -> Split:
+        left = mask[self._codes[feature, rows]]
+        edges = self._edges[feature]
+        inside = np.flatnonzero(mask[:-1])
+        gaps = self._codes[feature, rows] == self._size - 1
+        gaps_left = bool(mask[-1] if gaps.any() else left.mean() > 0.5)  # With none seen, the larger side.
+        ordered = len(inside) == inside.max(initial=-1) + 1
+        threshold = float(edges[inside[-1]]) if len(inside) else -np.inf
+        if gaps.any() and not gaps_left and left[~gaps].all():  # Known values against gaps.
+            ordered = True
+            threshold = np.inf
+        values = () if ordered else tuple(edges[inside].tolist())
+        return Split(int(feature), threshold, values, gaps_left, grow(rows[left]), grow(rows[~left]))
+
+    def _extend(self, node: Split | Leaf, rows: Ints) -> Split | Leaf:
+        if isinstance(node, Leaf):
+            return self._stump(rows)
+        goes_left = node.sends_left(self._cells[rows, node.feature])
+        left = self._extend(node.left, rows[goes_left])
+        return replace(node, left=left, right=self._extend(node.right, rows[~goes_left]))
+
+    def _finish(self, node: Split | Leaf, rows: Ints) -> Split | Leaf:
+        """Move each threshold off its bin's edge to the best round number, and merge leaves that agree."""
+        if isinstance(node, Leaf):
+            return self._leaf(rows)
+        cells = self._cells[rows, node.feature]
+        order = np.argsort(cells)[: np.count_nonzero(~np.isnan(cells))]
+        steps = np.flatnonzero(np.diff(cells[order]) > 0)
+        if not node.values and len(steps) and cells[order[0]] <= node.threshold < cells[order[-1]]:
+            advantages = self._earnings(node.left, rows) - self._earnings(node.right, rows)
+            gains = advantages[order].cumsum()[steps]
+            # Of the cuts that are as good as the best to within noise, any will do.
+            close = steps[gains >= gains.max() - 0.25 * self._noise]
+            near = close[np.abs(close - steps[gains.argmax()]) <= len(rows) / 200]
+            node = replace(node, threshold=_roundest(cells[order[near.min()]], cells[order[near.max() + 1]]))
+        goes_left = node.sends_left(cells)
+        left = self._finish(node.left, rows[goes_left])
+        right = self._finish(node.right, rows[~goes_left])
+        best = [side.rewards.argmax() for side in (left, right) if isinstance(side, Leaf)]
+        if len(best) == 2 and best[0] == best[1]:
+            return self._leaf(rows)
+        feature = int(self._names[node.feature])
+        threshold = float(np.clip(node.threshold, -LARGEST_NUMBER * 2, LARGEST_NUMBER * 2))
+        return replace(node, feature=feature, threshold=threshold, left=left, right=right)
+
+    def _earnings(self, node: Split | Leaf, rows: Ints) -> Floats:
+        count = self._rewards.shape[1]
+        return self._rewards[rows, Rule(node, count).decide(self._cells, ActionSet(count))[rows]]
+
+
+def _set_charge(values: int | Ints) -> Floats:
+    return np.asarray(np.maximum(_CUT_CHARGE, _SET_CHARGE * np.sqrt(values)) + 0.1)
+
+
+def _edges(cells: Floats) -> tuple[Floats, bool]:
+    """Each bin's upper edge, and whether the values are codes, which may be split as sets."""
+    values = np.unique(present := cells[~np.isnan(cells)])
+    if not len(values):
+        return np.zeros(1), False
+    few = len(values) <= _FEW_VALUES or 0 <= values[0] <= values[-1] < MOST_SET_VALUES
+    codes = few and not (values % 1).any()
+    if codes or len(values) <= _BINS:
+        return values, bool(codes)
+    return np.unique(np.quantile(present, np.arange(1, _BINS + 1) / _BINS, method="lower")), False
+
+
+def _roundest(low: float, high: float) -> float:
+    """The number with the fewest digits from `low` up to, but not at, `high`."""
+    middle = float(low + high) / 2 - float(high - low) * 1e-6  # Between 1 and 2, this rounds to 1.
+    rounded = (round(middle, digits) for digits in range(-15, 16))
+    return next((number + 0.0 for number in rounded if low <= number < high), float(low))
+
+
+def open_rewards(rewards: Floats, log: Log[Any]) -> Floats:
+    """Where an action is not allowed a row gets the best that is, and a rare action never leads."""
+    usable = usable_actions(np.bincount(log.actions, minlength=log.action_count))
+    rewards = np.where(usable, rewards, rewards[:, usable].mean(axis=1, keepdims=True) - 1e-6)
+    if log.allowed is None:
+        return rewards
+    means = (rewards * log.allowed).sum(axis=0) / np.maximum(log.allowed.sum(axis=0), 1)
+    best_open = rewards[np.arange(len(log)), best_allowed(means[None], log.allowed), None]
+    return np.where(log.allowed, rewards, best_open)
+
+
+@kernel
+def bin_codes(cells: Floats, edges: Floats, gap: int) -> Array:
+    """How many edges lie below each cell. With so few, counting is quicker than a binary search."""
+    codes = np.empty(len(cells), np.uint8)
+    for row, cell in enumerate(cells):
+        below = 0
+        for edge in edges:
+            below += edge < cell
+        codes[row] = gap if np.isnan(cell) else below
+    return codes
+
+
+@kernel
+def single_histograms(codes: Array, channels: Floats, size: int) -> Floats:
+    """Of shape (features, bins, channels). `codes` are features by rows, and `channels` rows by sums."""
+    sums = np.zeros((len(codes), size, channels.shape[1]))
+    for row in range(len(channels)):
+        for feature in range(len(codes)):
+            code = codes[feature, row]
+            for channel in range(channels.shape[1]):
+                sums[feature, code, channel] += channels[row, channel]
+    return sums
+
+
+@kernel
+def joint_histograms(codes: Array, channels: Floats, size: int) -> Floats:
+    """Of shape (features, channels, bins, features, bins)."""
+    joint = np.zeros((len(codes), channels.shape[1], size, len(codes), size))
+    for one in range(len(codes)):
+        for other in range(one, len(codes)):
+            sums = np.zeros((size, size, channels.shape[1]))
+            for row in range(len(channels)):
+                first = codes[one, row]
+                second = codes[other, row]
+                for channel in range(channels.shape[1]):
+                    sums[first, second, channel] += channels[row, channel]
+            for first, second, channel in np.ndindex(sums.shape):
+                joint[one, channel, first, other, second] = sums[first, second, channel]
+                joint[other, channel, second, one, first] = sums[first, second, channel]
+    return joint

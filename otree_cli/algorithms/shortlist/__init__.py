@@ -1,0 +1,1 @@
+"""`shortlist`: a hashed linear model for many actions."""

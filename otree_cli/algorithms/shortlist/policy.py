@@ -1,0 +1,129 @@
+"""A linear reward model for each action in one hashed table, and a search whose cost ignores their number.
+
+The weight of (feature, action) is in slot `top bits of the feature's hash + action`. For each feature and
+sign, `lists` holds the actions that it speaks for most, and their weights. To decide, a row adds up its
+features' lists, and the leaders are scored exactly. Rows come from `Scales`.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from otree_cli.algorithms.shared.adagrad import ACTIONS, new_table, table_bits
+from otree_cli.algorithms.shared.change_detector import is_watch, new_watch, watch_for
+from otree_cli.algorithms.shortlist import kernels
+from otree_cli.algorithms.shortlist.kernels import LISTED, UNLISTED, Tables
+from otree_cli.core.arrays import Bools, Floats, Ints, SparseRows
+from otree_cli.core.limits import MAX_ACTIONS
+from otree_cli.core.log import ActionSet, Log
+from otree_cli.core.policy import OnlinePolicy
+from otree_cli.features.scaling import Scales
+
+_LIST_BITS = 17
+_EVERY_ROW = np.ones(1, bool)
+
+
+@dataclass(frozen=True)
+class ShortlistModel(OnlinePolicy):
+    """With no `candidates`, it is the flat model, which scores every action."""
+
+    table: Floats
+    lists: Floats
+    scales: Scales
+    totals: Floats
+    rate: float
+    candidates: int
+    watch: Floats = field(default_factory=lambda: new_watch(False))
+
+    @classmethod
+    def new(
+        cls, action_count: int, bits: int = 22, rate: float = 0.3, candidates: int = 4, recover: bool = False
+    ) -> Self:
+        """Actions that come later are added as they come."""
+        totals = np.zeros(UNLISTED + 1)
+        totals[ACTIONS] = action_count
+        lists = np.zeros(2 * LISTED << min(_LIST_BITS, bits), np.float32)
+        return cls(new_table(bits), lists, Scales.new(), totals, rate, candidates, new_watch(recover))
+
+    def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
+        if len(features.indptr) == 2:  # Cutting one row into blocks would take as long as the work.
+            return kernels.choose_rows(self._tables(), self.scales.prepare(features), _limits(offered))
+        chosen = np.empty(len(features), np.int64)
+        for part, rows in self.scales.blocks(features):
+            chosen[part] = kernels.choose_rows(self._tables(), rows, _limits(offered[part]))
+        return chosen
+
+    def scores(self, features: SparseRows, offered: ActionSet) -> Floats:
+        """NaN for an action that it has not met."""
+        table = np.empty((len(features), offered.count))
+        for part, rows in self.scales.blocks(features):
+            kernels.score_rows(self._tables(), rows, table[part])
+        table[:, int(self.totals[ACTIONS]) :] = np.nan
+        return table
+
+    def update(self, log: Log[SparseRows]) -> None:
+        for part, rows in self.scales.blocks(log.features, learning=True):
+            kernels.update_rows(self._tables(), rows, log.feedback(part))
+
+    def learn(self, log: Log[SparseRows]) -> None:
+        row = self.scales.prepare(log.features, learning=True)
+        kernels.update_rows(self._tables(live=True), row, log.feedback())
+
+    def score_then_update(self, log: Log[SparseRows], actions: Ints | None = None) -> Floats:
+        table = np.empty((len(log), log.action_count if actions is None else 1))
+        for part, rows in self.scales.blocks(log.features, learning=True):
+            logged = log.feedback(part)
+            if actions is None:
+                kernels.score_all_then_update(self._tables(), rows, logged, table[part])
+            else:
+                table[part, 0] = kernels.score_then_update(self._tables(), rows, logged, actions[part])
+        return table
+
+    def choose_then_update(self, log: Log[SparseRows]) -> tuple[Ints, Floats]:
+        chosen = np.empty(len(log), np.int64)
+        scores = np.empty(len(log))
+        for part, rows in self.scales.blocks(log.features, learning=True):
+            logged = log.feedback(part)
+            limits = _limits(log.offered[part])
+            chosen[part], scores[part] = kernels.choose_then_update(self._tables(), rows, logged, limits)
+        return chosen, scores
+
+    def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
+        played = np.empty(len(rows), np.int64)
+        for part, block in self.scales.blocks(rows, learning=True):
+            played[part] = kernels.play_rows(
+                self._tables(live=True), block, payoffs[part].arrays, _limits(offered)
+            )
+        return played
+
+    def is_sound(self, columns: int) -> bool:
+        size = len(self.lists)
+        listed = self.lists.reshape(-1, 2, LISTED)[:, 0]
+        return bool(
+            table_bits(self.table)
+            and self.totals.shape == (UNLISTED + 1,)
+            and (self.totals.dtype.name, self.lists.dtype.name) == ("float64", "float32")
+            and is_watch(self.watch)
+            and size >= 256
+            and size & (size - 1) == 0
+            and 0 <= listed.min() <= listed.max() <= self.totals[ACTIONS] <= MAX_ACTIONS
+            and 0 <= self.candidates <= MAX_ACTIONS
+        )
+
+    def _tables(self, *, live: bool = False) -> Tables:
+        """Made anew for each call, since a kept copy would part from the arrays when it is pickled."""
+        return (
+            self.table,
+            self.lists,
+            self.totals,
+            self.scales.progress,
+            watch_for(self.watch, live),
+            float(self.rate),
+            self.candidates,
+        )
+
+
+def _limits(offered: ActionSet) -> tuple[Bools, Any]:
+    """What each row may choose, and whether it may search. A row that bars some actions scores the rest."""
+    return offered.mask, _EVERY_ROW if offered.allowed is None else offered.allowed.all(axis=1)

@@ -1,0 +1,164 @@
+"""Judge a log in memory: each row by models that were trained on other folds."""
+
+import copy
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from otree_cli.algorithms.base import Algorithm
+from otree_cli.algorithms.registry import name_of
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.errors import Listener
+from otree_cli.core.log import ActionSet, Log
+from otree_cli.core.policy import OnlinePolicy
+from otree_cli.core.seeds import TIME_CUTS, Fold, as_random, forward_folds, make_folds, stream
+from otree_cli.core.threads import cores, one_thread_each, quiet_libraries
+from otree_cli.deciding.decider import Decider
+from otree_cli.deciding.reward_transform import Objective
+from otree_cli.evaluation.guardrails import with_guardrail_prices
+from otree_cli.evaluation.trend import without_trend
+from otree_cli.evaluation.values import Judged
+from otree_cli.evaluation.weighting import weighted_rewards
+from otree_cli.features.encoding import covariates, fit_encoder
+from otree_cli.features.hashing import canonical_order
+from otree_cli.features.selection import Features
+from otree_cli.features.training_rows import context_hashes
+from otree_cli.io.memory import check_fits
+from otree_cli.logs.schema import Schema
+
+
+@dataclass
+class CrossFitting:
+    """With an `algorithm`, also trains the final `decider` on all rows."""
+
+    _schema: Schema
+    _seed: int
+    _listener: Listener
+    _algorithm: Algorithm | None = None
+    _modelled: list[Floats] = field(default_factory=list)
+    """For the reward and each further outcome. Another pass over the same log may be given the same list."""
+    method: str = "The reward model is trained on other rows than those that it is used on."
+    learned: Ints | None = None
+    """Hashes of the contexts that the final policy learned, in the file's order."""
+
+    def judge(self, log: Log[Features], choices: list[Ints]) -> tuple[Judged, Ints]:
+        """Returns the rows in an order of its own, and that order."""
+        width = self._schema.encoder.width if log.features.sparse is None else 0
+        outcomes = [] if log.outcomes is None else range(log.outcomes.shape[1])
+        check_fits("The log", len(log) * (log.action_count * (1 + len(outcomes)) / 4 + width / 2))
+        order = canonical_order(log, self._seed)
+        as_read = log.features
+        log = log.take(order)
+        judged = Judged(log, [chosen[order] for chosen in choices], np.zeros((0, 0)))
+        # Compiled code lets go of the interpreter, so the folds can share the cores as threads.
+        with one_thread_each(), quiet_libraries(), ThreadPoolExecutor(cores()) as threads:
+            taught = weighted_rewards(with_guardrail_prices(log, self._schema.roles))
+            finish = self._cross_validate(self._algorithm, taught, threads) if self._algorithm else None
+            models = []
+            if not self._modelled:
+                inputs = log.with_features(covariates(log))
+                models = [
+                    threads.submit(self._model, own) for own in (inputs, *map(inputs.outcome, outcomes))
+                ]
+            judged = finish(judged) if finish else judged
+        self._modelled += [model.result() for model in models]
+        if self._algorithm:
+            self.learned = context_hashes(self.decider.schema.encoder.encode(as_read))
+        further = np.stack(self._modelled[1:], axis=1) if outcomes else None
+        return replace(judged, modelled=self._modelled[0], outcome_models=further), order
+
+    def _model(self, log: Log) -> Floats:
+        from otree_cli.learners.stacking import cross_fit_rewards
+
+        log = weighted_rewards(log)
+        scale = _scale_of(log, deducts=True)
+        return scale.restore(
+            cross_fit_rewards(scale.follow(log)[0], stream(self._seed, "rewards")), log.offered
+        )
+
+    def _cross_validate(
+        self, algorithm: Algorithm, log: Log[Features], threads: ThreadPoolExecutor
+    ) -> Callable[[Judged], Judged]:
+        """Start the training, and give a function that waits for it and fills in the held-out choices."""
+        random = stream(self._seed, "folds")
+        forward = [] if log.times is None else forward_folds(log.times, random, log.units)
+        folds = forward or make_folds(log.actions, algorithm.folds(len(log)), random, log.units)
+        # Folds that trained on each other's rows err together.
+        crossed = not forward or len(folds) > len(TIME_CUTS)
+        self.method = f"Each row is judged by a policy that was learned without it ({len(folds)} folds)."
+        if forward:
+            self.method = (
+                "Each row is judged by a policy that was learned from earlier rows alone. The better ends "
+                "allow for what the final policy learned later."
+            )
+        self._listener.progress("fitting", 0, len(folds) + 1)
+        counts = tuple(np.bincount(log.actions, minlength=log.action_count).astype(float).tolist())
+        # A rule's SQL could not take prices off, so it learns them as any other feature.
+        deducts = (
+            algorithm.estimates_rewards and algorithm.layout != "codes" and log.offered.prices is not None
+        )
+        scale = _scale_of(log, deducts)
+
+        def train(own: Algorithm, rows: Log[Features]) -> Decider:
+            encoder = fit_encoder(rows.features, own.layout)
+            rows = without_trend(rows) if own.estimates_rewards else rows
+            objective, rewards = scale.fit(
+                rows, adjusting=adjusts_for_sets(own, log.offered), deducts=deducts
+            )
+            encoded = rows.with_features(encoder.encode(rows.features)).with_rewards(rewards)
+            policy = own.train(encoded, as_random(own.random_state))
+            return Decider(name_of(own), replace(self._schema, encoder=encoder), policy, objective, counts)
+
+        final = threads.submit(train, algorithm, log)
+        trained = [threads.submit(train, copy.copy(algorithm), log.take(used)) for used, _ in folds]
+
+        def decide(fold: int, rows: Ints) -> tuple[Ints, Floats | float]:
+            decider = trained[fold].result()
+            held = (decider.schema.encoder.encode(log.features[rows]), log.offered[rows])
+            if not algorithm.estimates_rewards:
+                return decider.choose(*held), 0.0
+            scores = decider.expected_rewards(*held)
+            explores = isinstance(decider.policy, OnlinePolicy)
+            return decider.choose(*held) if explores else decider.choosable(held[1]).best(scores), scores
+
+        def finish(judged: Judged) -> Judged:
+            choices = np.full((2, len(log)), -1)
+            scores = np.zeros((2, len(log), log.action_count))
+            own = others = [threads.submit(decide, number, held) for number, (_, held) in enumerate(folds)]
+            if crossed:
+                rivals = [_rival(number, folds, bool(forward)) for number in range(len(folds))]
+                others = [threads.submit(decide, rivals[n], held) for n, (_, held) in enumerate(folds)]
+            for number, (_, held) in enumerate(folds):
+                self._listener.progress("fitting", number, len(folds) + 1)
+                for side, decided in enumerate((own, others)):
+                    choices[side, held], scores[side, held] = decided[number].result()
+            self.decider = final.result()
+            if algorithm.estimates_rewards:
+                judged = replace(judged, scores=scores[0], rival_scores=scores[1])
+            held_out = choices[0] >= 0 if forward else None
+            return replace(
+                judged, choices=[choices[0]], held_out=held_out, rivals=choices[1], folds=len(folds)
+            )
+
+        return finish
+
+
+def _scale_of(log: Log[Any], deducts: bool) -> Objective:
+    rewards = log.rewards + log.offered.price_of(log.actions) if deducts else log.rewards
+    return Objective((float(rewards.min()), float(rewards.max())), deducts=deducts)
+
+
+def adjusts_for_sets(algorithm: Algorithm, offered: ActionSet) -> bool:
+    """A reduction needs no adjusting: its byes compare two actions only on rows that allow both."""
+    return algorithm.estimates_rewards and offered.named and offered.allowed is not None
+
+
+def _rival(number: int, folds: list[Fold], forward: bool) -> int:
+    """Another fold that has as many rows to train on."""
+    sizes = np.array([len(used) for used, _ in folds], float)
+    gaps = np.abs(sizes - sizes[number])
+    gaps[number] = np.inf
+    return int(gaps.argmin()) if forward else (number + 1) % len(folds)

@@ -1,0 +1,95 @@
+"""`evaluate`: what a policy, or a column of decisions made elsewhere, would have earned on a log."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from otree_cli.analysis.choosers import PolicyChoices, of_chances, of_column
+from otree_cli.analysis.cross_fitting import CrossFitting
+from otree_cli.analysis.pipeline import TRAINING_LOG, Chooser, Pipeline
+from otree_cli.analysis.progressive import Progressive
+from otree_cli.core.errors import InputError, Listener, LogWarning, check_whole, listing
+from otree_cli.deciding.decider import Decider
+from otree_cli.evaluation.report import Judgement
+from otree_cli.features.encoding import Encoder
+from otree_cli.io.source import Origin
+from otree_cli.logs.inference import Needs, infer_schema
+from otree_cli.logs.options import LogOptions
+from otree_cli.logs.source import LogSource, open_catalogue
+
+_SMALL_BYTES = 5_000_000
+"""A smaller table is judged in memory even for a streaming policy, since the reward model is better there."""
+
+
+def evaluate_log(
+    origin: Origin,
+    options: LogOptions,
+    listener: Listener,
+    first: Decider | None,
+    against: Decider | None,
+    decisions: list[str],
+    seed: int,
+) -> Judgement:
+    check_whole("seed", seed, 0, 2**63)
+    if first and options.probability:
+        raise InputError("--probability is the policy to judge. Give the other one with --against.")
+    if options.probability and options.epsilon is not None:
+        raise InputError("--probability already gives the chances. Leave out --epsilon.")
+    if first is None and not decisions and not options.probability:
+        raise InputError("Give either a policy and a log, or a log and --decisions COLUMN.")
+    deciders = [given.snapshot() for given in (first, against) if given]
+    for decider in deciders:
+        decider.check_has_actions()
+    source = LogSource(origin, options, [decider.schema for decider in deciders], decisions, listener)
+    encoder = first.schema.encoder if first else Encoder()
+    sparse = source.first.sparse is not None
+    large = encoder.layout == "hashed" and (sparse or source.input.size > _SMALL_BYTES)
+    streaming = source.has_action_features or (large and source.roles.rule != "estimate")
+    schema = infer_schema(source, Needs(streaming))
+    catalogue = schema.catalogue
+    if source.judges_requests and options.action_features is not None:
+        catalogue = open_catalogue(source.policy, options)
+    policies = [
+        PolicyChoices(*pair, schema, catalogue) for pair in zip(deciders, source.earlier, strict=True)
+    ]
+    choosers: dict[str, Chooser] = {}
+    if first:
+        choosers[first.algorithm] = partial(policies[0].choose, epsilon=options.epsilon)
+    if source.probability:
+        choosers[f"the chances in {source.probability!r}"] = partial(of_chances, source.probability)
+    for name in source.decisions:
+        epsilon = None if choosers else options.epsilon
+        choosers.setdefault(f"the column {name!r}", partial(of_column, name, epsilon))
+    if against:
+        choosers["the other policy"] = policies[-1].choose
+
+    pipeline = Pipeline(source, schema, seed, first.control if first else None)
+    pipeline.run(Progressive(schema) if schema.streaming else CrossFitting(schema, seed, listener), choosers)
+    _check_actions_meet(pipeline)
+    warnings = []
+    if any(pipeline.was_learned_by(own.decider, own.witness.sketch(), own.fingerprint) for own in policies):
+        warnings.append(TRAINING_LOG)
+    used = {source.first.find(name) for own in source.earlier for name in own.encoder.kinds}
+    given_away = used & {schema.roles.action, schema.roles.outcome, *schema.roles.outcomes}
+    if given_away and not source.judges_requests:
+        message = (
+            f"The policy uses {min(map(str, given_away))!r} as a feature, which is known only afterwards."
+        )
+        warnings.append(LogWarning("leak", f"{message} Fit it without that column."))
+    exploring = "" if options.epsilon is None else f", exploring with epsilon {options.epsilon:g}"
+    return replace(pipeline.judgement(warnings), model=next(iter(choosers)) + exploring)
+
+
+def _check_actions_meet(pipeline: Pipeline) -> None:
+    tally = pipeline.tally
+    names = np.array(pipeline.actions, object)
+    logged = tally.counts > 0
+    known = pipeline.source.policy and set(pipeline.source.policy.actions) & set(names[logged])
+    if pipeline.source.probability and not tally.chosen.any():
+        raise InputError(f"The --probability {pipeline.source.probability!r} is 0 on every row.")
+    if tally.named and not known and not tally.chosen[logged].any():
+        raise InputError(
+            f"{pipeline.source.first.source} logs none of the chosen actions: it has "
+            f"{listing(names[logged])}, not {listing(names[tally.chosen > 0])}."
+        )

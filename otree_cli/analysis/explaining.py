@@ -1,0 +1,163 @@
+"""`explain`: why a policy chooses as it does. `fit` finds that out, while it has held-out rows."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from otree_cli.algorithms.rule.policy import Rule
+from otree_cli.algorithms.rule.search import TreeSearch, open_rewards
+from otree_cli.analysis.pipeline import Pipeline
+from otree_cli.core.arrays import Floats
+from otree_cli.core.errors import InputError, check_choice
+from otree_cli.core.log import ActionSet
+from otree_cli.core.policy import Certain, EstimatesRewards
+from otree_cli.core.seeds import make_folds, stream
+from otree_cli.deciding.decider import Decider
+from otree_cli.evaluation.conclusion import findings
+from otree_cli.evaluation.explanation import Explanation
+from otree_cli.evaluation.importance import action_groups, feature_importances
+from otree_cli.evaluation.report import Judgement, RuleSummary
+from otree_cli.features.encoding import fit_encoder
+from otree_cli.features.selection import Features
+from otree_cli.io.files import check_destination, write_bytes
+from otree_cli.io.table import Table
+from otree_cli.logs.outcomes import read_prices
+from otree_cli.reports.explanation import explanation_as_tables, rule_lines
+from otree_cli.reports.sql import Sql, rule_sql
+from otree_cli.reports.sql_dialects import DIALECTS
+from otree_cli.reports.text_table import TextTable
+
+_RULE_ROWS = 100_000
+_RULE_FEATURES = 8
+_RULE_ACTIONS = 12
+"""The rule beside a policy is a side remark, so its search is kept short."""
+_STEADY_SHARE = 0.1
+"""The share of the gain that a rule keeps is given only if its standard error is below this."""
+_LEADING_SHARE = 0.1
+"""A group is described by the features with at least this share in the choice."""
+
+
+def lines_of(decider: Decider) -> list[tuple[str, str]]:
+    return rule_lines(rule_of(decider), decider.schema.encoder, decider.schema.actions)
+
+
+def sql_of(decider: Decider, dialect: str) -> Sql:
+    check_choice("SQL dialect", dialect, DIALECTS)
+    usable = decider.choosable(ActionSet(len(decider.schema.actions))).usable
+    return rule_sql(rule_of(decider), decider.schema, usable, dialect)
+
+
+def explanation_tables(decider: Decider) -> list[TextTable]:
+    lines = lines_of(decider) if isinstance(decider.policy, Rule) else []
+    outcome = decider.schema.roles.measure
+    measure = f"{outcome} net of prices" if decider.schema.priced else outcome
+    return explanation_as_tables(explanation_of(decider), lines, measure)
+
+
+def explanation_of(decider: Decider) -> Explanation:
+    if decider.explanation is None and decider.is_open:
+        raise InputError(
+            "This policy was never fitted to a log, so it has no explanation. Fit one to its log."
+        )
+    if decider.explanation is None:
+        raise InputError("This policy is from a release that kept no explanation. Fit it again.")
+    return decider.explanation
+
+
+def rule_of(decider: Decider) -> Rule:
+    if not isinstance(decider.policy, Rule):
+        raise InputError(f"This {decider.algorithm} policy is no rule. Fit one with --algo rule.")
+    return decider.policy
+
+
+def importances(decider: Decider, features: Features, seed: int) -> dict[str, float]:
+    schema = decider.schema
+
+    def respond(rows: Features) -> Floats:
+        cells: dict[str, Any] = rows.columns
+        priced = [(action, name) for action, name in schema.roles.price_columns if name in cells]
+        prices = read_prices(Table("", cells, np.arange(len(rows))), priced, schema.actions)
+        offered = replace(schema.offer(len(rows), len(schema.actions), None), prices=prices)
+        contexts = (schema.encoder.encode(rows), offered)
+        if isinstance(decider.policy, EstimatesRewards):
+            return decider.expected_rewards(*contexts)
+        return Certain(decider.choose(*contexts)).table(len(schema.actions))
+
+    return feature_importances(features, respond, stream(seed, "drivers"))
+
+
+def study(decider: Decider, pipeline: Pipeline, judgement: Judgement) -> Explanation:
+    """Of a policy that has just been fitted."""
+    drivers = importances(decider, pipeline.held_out.log.features, pipeline.seed)
+    leading = [name for name, share in drivers.items() if share >= _LEADING_SHARE] or list(drivers)
+    groups = []
+    judge = pipeline.judge
+    if pipeline.saved:
+        groups = action_groups(pipeline.held_out, pipeline.saved, pipeline.actions, judge.baseline, leading)
+    trusted = judgement.verdict in ("gain", "no_gain")
+    signs = [judgement.targeting or judgement.gain, *([judgement.curve.ranking] if judgement.curve else [])]
+    return Explanation(
+        tuple(drivers.items()),
+        tuple(groups),
+        trusted,
+        judgement.recommendation,
+        (*findings(judgement),),
+        None if judge.control is None else judgement.control,
+        targets=not trusted or any(sign.low > 0 for sign in signs),
+    )
+
+
+def simple_rule(decider: Decider, pipeline: Pipeline, judgement: Judgement) -> RuleSummary | None:
+    """A rule's own lines; or for another policy that is recommended, a rule of two levels on its drivers."""
+    if isinstance(decider.policy, Rule):
+        return RuleSummary(lines_of(decider), None, None)
+    best = pipeline.judge.best
+    random = stream(pipeline.seed, "rule")
+    names = [name for name, _ in explanation_of(decider).drivers[:_RULE_FEATURES]]
+    wanted = judgement.recommendation.kind == "policy" and not decider.schema.roles.guardrails
+    if not wanted or not names or len(pipeline.actions) > _RULE_ACTIONS:
+        return None
+    judged = pipeline.held_out.take(np.arange(min(len(pipeline.held_out.log), _RULE_ROWS)))
+    log = judged.log
+    scores = log.robust_rewards(judged.modelled)
+    table = open_rewards(scores if log.weights is None else scores * log.weights[:, None], judged.log)
+    features = replace(log.features, columns={name: log.features.columns[name] for name in names})
+    encoder = fit_encoder(features, "codes")
+    codes = encoder.encode(features)
+    chosen = np.empty(len(log), np.int64)
+    search = TreeSearch(codes, table)
+    for used, held in make_folds(log.actions, 3, random, log.units):
+        chosen[held] = search.trees(used, [2])[0].decide(codes[held], log.offered[held])
+    against = log.rewards if best is None else judged.robust(np.full(len(log), best))
+    kept = judged.robust(chosen) - against
+    whole = judged.robust(None) - against
+    gain = judged.mean(kept)
+    size = judged.mean(whole).value
+    share = gain.value / size if size > 0 else 0.0
+    steady = (
+        judged.mean(kept - share * whole).error < _STEADY_SHARE * size and judged.mean(whole).error < size / 4
+    )
+    lines = rule_lines(search.trees(np.arange(len(log)), [2])[0], encoder, pipeline.actions)
+    return RuleSummary(lines, gain.interval(), share if steady else None)
+
+
+def check_report(path: str | os.PathLike[str] | None, *others: object) -> None:
+    """`others` are what else is read or written, as paths or lists of them."""
+    if path is not None:
+        check_choice("ending for --report", Path(path).suffix.lower(), [".html", ".htm"])
+        given = [one for other in others for one in (other if isinstance(other, list | tuple) else [other])]
+        check_destination(Path(path), *(Path(one) for one in given if isinstance(one, str | os.PathLike)))
+
+
+def write_report(path: str | os.PathLike[str] | None, judgement: Judgement, decider: Decider | None) -> None:
+    if path is None:
+        return
+    from otree_cli.reports.page import report_page
+
+    if decider and isinstance(decider.policy, Rule):
+        judgement = replace(judgement, rule=RuleSummary(lines_of(decider), None, None))
+    page = report_page(judgement, decider.explanation if decider else None)
+    write_bytes(Path(path), page.encode(errors="replace"))

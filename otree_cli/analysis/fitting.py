@@ -1,0 +1,288 @@
+"""`fit`: judge an algorithm on rows that it did not learn from, and train it on them all."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from otree_cli.algorithms import registry
+from otree_cli.algorithms.auto.algorithm import choose_algorithm
+from otree_cli.algorithms.base import Algorithm, OnlineAlgorithm, Workload
+from otree_cli.algorithms.registry import ALGORITHMS, check_action_features, make_algorithm, name_of
+from otree_cli.algorithms.rule.policy import Leaf, Rule
+from otree_cli.algorithms.shared.change_detector import alarms_of
+from otree_cli.analysis.cross_fitting import CrossFitting
+from otree_cli.analysis.explaining import explanation_of, simple_rule, study
+from otree_cli.analysis.pipeline import TRAINING_LOG, Pipeline
+from otree_cli.analysis.progressive import Progressive
+from otree_cli.core.arrays import Floats
+from otree_cli.core.errors import InputError, Listener, check_whole, listing
+from otree_cli.core.policy import RewardStream
+from otree_cli.core.seeds import derive_seed
+from otree_cli.deciding.decider import Decider
+from otree_cli.deciding.reward_transform import Objective
+from otree_cli.evaluation.guardrails import Guarded, price_guardrails
+from otree_cli.evaluation.report import Judgement
+from otree_cli.features.columns import read_labels
+from otree_cli.features.encoding import Encoder
+from otree_cli.features.training_rows import Witness
+from otree_cli.io.memory import fits_in_memory
+from otree_cli.io.source import Origin
+from otree_cli.io.spelling import tidy
+from otree_cli.io.table import Dialect
+from otree_cli.logs.inference import Needs, infer_schema
+from otree_cli.logs.options import LogOptions, by_action
+from otree_cli.logs.roles import Roles
+from otree_cli.logs.schema import LABEL_KINDS, AsWritten, LogSchema, Schema
+from otree_cli.logs.source import LogSource
+from otree_cli.storage.policy_files import load_decider
+
+
+class _Fit(NamedTuple):
+    algorithm: Algorithm
+    decider: Decider
+    pipeline: Pipeline
+
+
+def fit_log(
+    origin: Origin,
+    options: LogOptions,
+    listener: Listener,
+    algo: str,
+    settings: Mapping[str, object],
+    earlier: Decider | None,
+    seed: int,
+    save_recommended: bool = False,
+) -> tuple[Decider, Judgement]:
+    check_whole("seed", seed, 0, 2**63)
+    if earlier and save_recommended:
+        raise InputError(
+            "--save-recommended would discard what the policy of --from has learned. Leave one out."
+        )
+    if earlier and (settings or algo not in ("auto", earlier.algorithm)):
+        raise InputError("--from keeps the policy's own algorithm and settings. Leave out --algo and --set.")
+    _refuse_unstorable(
+        settings.get("learner"), registry.find_algorithm(algo, "offline").path.partition(":")[2]
+    )
+    if earlier:
+        earlier.online_policy()
+        earlier = copy.deepcopy(earlier)
+    earlier_alarms = alarms_of(earlier.policy) if earlier else 0
+    source = LogSource(origin, options, [earlier.schema] if earlier else [], [], listener, algo)
+    name, why, streaming = (earlier.algorithm, "", True) if earlier else _choose(algo, source)
+    untrained = make_algorithm(ALGORITHMS[name].load(), settings, derive_seed(seed, "learner"))
+    fixed = earlier.has_fixed_actions if earlier else streaming and untrained.needs_range
+    _refuse_for_streams(source, name, fixed, earlier)
+    schema = infer_schema(source, Needs(streaming, fixed, bool(earlier)))
+    reward_models: list[Floats] = []
+
+    def attempt(prices: Floats) -> tuple[_Fit, list[Guarded], float]:
+        pairs = zip(schema.roles.guardrails, prices.tolist(), strict=True)
+        roles = replace(schema.roles, guardrails=tuple(replace(own, price=price) for own, price in pairs))
+        pipeline = Pipeline(source, replace(schema, roles=roles), seed, earlier.control if earlier else None)
+        fit = _train(pipeline, copy.copy(untrained), earlier, listener, reward_models)
+        return fit, pipeline.judge.guarded(pipeline.saved), pipeline.judge.stake
+
+    algorithm, decider, pipeline = price_guardrails(attempt, len(schema.roles.guardrails))
+    seen = pipeline.witness.sketch()
+    seen_before = pipeline.was_learned_by(decider, seen, pipeline.fingerprint)
+    judgement = pipeline.judgement([TRAINING_LOG] if seen_before else [])
+    decider.witness = Witness(decider.witness.sketch().join(seen))
+    decider.explanation = study(decider, pipeline, judgement)
+    model = f"{name}, which auto chose to stream {why}" if why else name
+    if name == "auto":
+        shares = getattr(algorithm, "weights_", {decider.algorithm: 1})
+        model = "auto, which chose " + ", ".join(f"{share:.0%} {part}" for part, share in shares.items())
+    notes = judgement.notes | _notes(algorithm, decider, alarms_of(decider.policy) - earlier_alarms)
+    if not decider.schema.priced and any(map(_serves_prices, source.input.databases)):
+        notes["prices"] = (
+            "The service's policy has prices, and this one has none. Give them with --action-cost."
+        )
+    rule = simple_rule(decider, pipeline, judgement)
+    judgement = replace(
+        judgement, features=decider.schema.encoder.describe(), model=model, rule=rule, notes=notes
+    )
+    return _as_recommended(decider, pipeline, judgement) if save_recommended else (decider, judgement)
+
+
+def _train(
+    pipeline: Pipeline,
+    algorithm: Any,
+    earlier: Decider | None,
+    listener: Listener,
+    reward_models: list[Floats],
+) -> _Fit:
+    schema = pipeline.schema
+    if schema.streaming:
+        options = pipeline.source.options
+        decider = _repriced(earlier, schema, options) if earlier else _new_decider(algorithm, schema)
+        pipeline.run(Progressive(schema, decider), {})
+    else:
+        work = Workload(len(pipeline.source.whole()), len(schema.actions), schema.encoder.width)
+        algorithm = algorithm.resolve(work)
+        scheme = CrossFitting(schema, pipeline.seed, listener, algorithm, reward_models)
+        pipeline.run(scheme, {})
+        decider = scheme.decider
+    counts = pipeline.tally.counts
+    if earlier:
+        before = dict(zip(earlier.schema.actions, earlier.counts, strict=True))
+        counts = counts + by_action(before, pipeline.actions)
+    decider = replace(decider, schema=_kept(pipeline, decider.schema.encoder), counts=tuple(counts.tolist()))
+    pipeline.finish_with(decider)
+    return _Fit(algorithm, decider, pipeline)
+
+
+def _notes(algorithm: Algorithm, decider: Decider, changes: int) -> dict[str, str]:
+    notes = {}
+    if algorithm.notices_:
+        notes["training"] = " ".join(algorithm.notices_)
+    if changes:
+        notes["change"] = (
+            f"The best actions changed {changes} time(s) in this log, so the policy goes by the latest rows. "
+            "To weigh all alike, name the --algo and add --set recover=false."
+        )
+    guardrails = decider.schema.roles.guardrails
+    if prices := [f"{own.column!r} as worth {own.sign * own.price:.3g}" for own in guardrails if own.price]:
+        notes["guardrails"] = f"For the guardrails' sake, the policy counts a unit of {listing(prices)}."
+    return notes
+
+
+def _serves_prices(database: Path) -> bool:
+    return load_decider(database).schema.priced
+
+
+def _as_recommended(decider: Decider, pipeline: Pipeline, judgement: Judgement) -> tuple[Decider, Judgement]:
+    """A rule of one line in place of the policy, if an action is recommended for everyone."""
+    action = judgement.recommendation.action
+    if action is None:
+        note = "No single action is recommended for everyone, so the learned policy is saved."
+        return decider, replace(judgement, notes=judgement.notes | {"saved": note})
+    actions = pipeline.actions
+    whole = pipeline.tally.whole
+    means = np.array([whole.mean(whole.always(number)).value for number in range(len(actions))])
+    # Where a row does not allow it, the next best follows. What could not be recommended comes last.
+    places = np.arange(len(actions))
+    next_best = np.isin(places, pipeline.judge.contenders) & (means < means[actions.index(action)])
+    last = means.min() - (np.ptp(means) or 1)
+    means = np.where(next_best | (places == actions.index(action)), means, last)
+    encoder = replace(decider.schema.encoder, columns=(), derived=(), layout="codes")
+    if encoder.indices is not None:
+        encoder = Encoder((), np.zeros(0, np.int64))
+    schema = replace(decider.schema, encoder=encoder, catalogue=None, trusted=())
+    explanation = replace(explanation_of(decider), drivers=(), groups=(), targets=False)
+    note = f"The saved policy gives everyone {action!r}. The policy's figures here are of the learned one."
+    shares = {name: float(name == action) for name in actions}
+    judgement = replace(judgement, action_shares=shares, rule=None, notes=judgement.notes | {"saved": note})
+    return Decider("rule", schema, Rule(Leaf(means), len(actions)), explanation=explanation), judgement
+
+
+def _refuse_for_streams(source: LogSource, name: str, fixed_range: bool, earlier: Decider | None) -> None:
+    roles = source.roles
+    if earlier and roles.guardrails:
+        raise InputError(
+            "--guardrail prices its outcome from the first row on, so it does not work with --from."
+        )
+    if earlier and roles.price_columns != earlier.schema.roles.price_columns:
+        raise InputError(
+            "With --from, --action-cost cannot change which prices are columns. Fit a new policy."
+        )
+    if fixed_range and (roles.guardrails or (roles.price_columns and not earlier)):
+        option = "--guardrail" if roles.guardrails else "--action-cost ACTION=COL"
+        raise InputError(f"{name} needs rewards in a known range, which {option} would leave. Use shortlist.")
+
+
+def _choose(algo: str, source: LogSource) -> tuple[str, str, bool]:
+    """The algorithm to run, why if `auto` chose it, and whether to stream."""
+    table = source.first
+    options = source.options
+    stated = options.actions is not None or options.reward_range is not None
+    if algo != "auto":
+        check_action_features(algo, source.has_action_features)
+        streaming = ALGORITHMS[algo].load().layout == "hashed"
+        if stated and not streaming:
+            raise InputError(
+                "--actions and --reward-range are for streams. Add --algo shortlist to use them."
+            )
+        return algo, "", streaming
+    width = len(table.columns) if table.sparse is None else len(table.sparse.values) / len(table)
+    must_stream = ""
+    if stated:
+        must_stream = "as --actions or --reward-range asks"
+    elif not fits_in_memory(source.rows * table.cells / len(table)) and source.roles.rule != "estimate":
+        must_stream = "since it would not fit in memory"
+    count = len(read_labels(table, source.roles.action).names)
+    may_stream = source.roles.rule != "estimate" and not source.looks_sorted()
+    work = Workload(source.rows, count, width, table.sparse is not None, source.has_action_features)
+    name, why = choose_algorithm(replace(work, may_stream=may_stream, must_stream=must_stream))
+    if name != "auto" and (may_stream or must_stream or work.action_features):
+        return name, why, True
+    return "auto", "", False
+
+
+def _new_decider(algorithm: OnlineAlgorithm, schema: LogSchema) -> Decider:
+    objective = Objective(deducts=bool(schema.roles.price_columns))
+    if algorithm.needs_range:
+        low, high = schema.reward_limits
+        objective = Objective((low - max(schema.prices), high - min(schema.prices)))
+    policy = algorithm.new_policy(len(schema.actions) if algorithm.needs_range else 0, 0)
+    return Decider(name_of(algorithm), schema, policy, objective)
+
+
+def _repriced(earlier: Decider, schema: LogSchema, options: LogOptions) -> Decider:
+    """A policy goes on learning net of its first prices. What they have risen by applies when it decides."""
+    earlier = earlier.snapshot(schema.catalogue)
+    earlier = replace(earlier, schema=replace(earlier.schema, encoder=schema.encoder))
+    own = earlier.schema
+    rises = by_action(schema.price_list, own.actions) - own.prices
+    adapts = isinstance(earlier.policy, RewardStream)
+    if not rises.any() or not (adapts or options.action_cost):  # Another outcome drops the old prices.
+        return earlier
+    if not adapts:
+        raise InputError(
+            f"--action-cost cannot change the prices of this {earlier.algorithm} policy, which learned with "
+            "them. Fit a new policy, or use shortlist, which takes a new price at once."
+        )
+    rises[: len(earlier.objective.surcharges)] += earlier.objective.surcharges
+    return replace(earlier, objective=replace(earlier.objective, surcharges=tuple(rises.tolist())))
+
+
+def _kept(pipeline: Pipeline, encoder: Encoder) -> Schema:
+    source = pipeline.source
+    schema = pipeline.schema
+    if source.policy:
+        label_type = source.policy.label_type
+        trusted = source.policy.trusted
+    else:
+        label_type = "int" if schema.dialect.multi_line else _label_type(source.input.frame, schema.roles)
+        trusted = () if source.options.features is None else tuple(encoder.kinds)
+    comma_seen = pipeline.summary.last.table.has_decimal_comma
+    dialect = Dialect(None, None, comma_seen, schema.dialect.multi_line, schema.dialect.version)
+    prices = tuple(pipeline.prices.tolist())
+    actions = tuple(pipeline.actions)
+    roles = schema.roles
+    if source.first.is_live and source.first.sparse is None and pipeline.tally.always_allowed.all():
+        roles = replace(roles, eligible=None)  # Every request offered every action.
+    kept = Schema(roles, encoder, actions, prices, label_type, schema.catalogue, dialect, trusted)
+    return (
+        replace(kept, as_written=AsWritten.of(source.first, encoder)) if encoder.layout == "codes" else kept
+    )
+
+
+def _refuse_unstorable(learner: object, library_name: str) -> None:
+    name = learner.get("name", "tree") if isinstance(learner, Mapping) else learner
+    if name is not None and (not isinstance(name, str) or "." in name):
+        raise InputError(
+            f"The learner {name} cannot be stored in a policy file, which holds no code. Choose tree, "
+            f"logistic, forest or boosting, or use the library: otree_cli.{library_name}(estimator=...)."
+        )
+
+
+def _label_type(frame: Any, roles: Roles) -> str:
+    """A DataFrame's numbers or booleans come back as such. A file's labels come back as typed."""
+    if frame is None:
+        return "text"
+    column = next(frame[name] for name in frame.columns if roles.action == tidy(str(name)))
+    return LABEL_KINDS.get(getattr(column.dtype, "categories", column).infer_objects().dtype.kind, "text")

@@ -1,0 +1,139 @@
+"""Judge a stream: each row by models that have seen only the rows before it."""
+
+import copy
+from collections import defaultdict
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from otree_cli.algorithms.bilinear.policy import BilinearModel
+from otree_cli.algorithms.shortlist.kernels import FEW_ACTIONS
+from otree_cli.algorithms.shortlist.policy import ShortlistModel
+from otree_cli.core.arrays import Floats, Ints, SparseRows
+from otree_cli.core.log import Log
+from otree_cli.core.policy import Certain, OnlinePolicy, RewardStream, blocks
+from otree_cli.deciding.decider import Decider
+from otree_cli.evaluation.guardrails import with_guardrail_prices
+from otree_cli.evaluation.values import Judged
+from otree_cli.evaluation.weighting import RunningMeans, weighted_rewards
+from otree_cli.features.selection import Features
+from otree_cli.features.training_rows import context_hashes
+from otree_cli.logs.schema import Schema
+
+_FIRST_BATCH = 16
+_LARGEST_BATCH = 2000
+"""The halves learn in batches that grow with the rows so far, so where a chunk ends changes nothing."""
+
+
+class Progressive:
+    """With a `learner`, whose policy learns from the stream in place.
+
+    Where rows share units, a policy would remember a unit's earlier rows. Two more then each learn from half
+    the units, and judge the other half.
+    """
+
+    def __init__(self, schema: Schema, learner: Decider | None = None) -> None:
+        self._encoder = schema.encoder
+        self._roles = schema.roles
+        self._means: dict[object, RunningMeans] = defaultdict(RunningMeans)
+        self.learned: Ints | None = None
+        """Hashes of the contexts of the latest chunk, if they were learned."""
+        self._learner = learner
+        self._counts = np.zeros(0)
+        self._rewards: RewardStream | None = None
+        self._halves = []
+        if learner and schema.roles.unit:  # Which actions are too rare goes by the stream's counts alone.
+            self._halves = [replace(copy.deepcopy(learner), counts=()) for _ in range(2)]
+        self._waiting: list[tuple[OnlinePolicy, Log[SparseRows]]] = []
+        self._rows = 0
+        self._due = _FIRST_BATCH
+        self.method = "The reward model is trained on the rows before each row."
+        if learner:
+            self.method = (
+                "Each row is judged before it is learned from: this is the average over training, which "
+                "understates the final policy. The intervals' better ends allow for that."
+            )
+
+    def judge(self, log: Log[Features], choices: list[Ints]) -> tuple[Judged, Ints]:
+        encoded = log.with_features(self._encoder.encode(log.features))
+        modelled = rivals = None
+        if self._learner:
+            self._learner.check_range(log.rewards.min(), log.rewards.max())
+            self._counts = np.pad(self._counts, (0, log.action_count - len(self._counts)))
+            self._counts += np.bincount(log.actions, minlength=log.action_count)
+            # It chooses only what the log has shown.
+            shown = replace(
+                self._taught(encoded, self._learner), offered=log.offered.without_rare(self._counts)
+            )
+            self.learned = context_hashes(encoded.features)
+            own, levels = self._learner.follow(shown)
+            chosen, modelled = _choose_then_update(self._learner, own, levels)
+            if self._halves:
+                chosen, rivals = self._by_halves(own)
+                modelled = None
+            choices = [chosen]
+        scores = modelled if modelled is not None and modelled.shape[1] == log.action_count else None
+        if modelled is None or (self._learner and self._roles.has_guardrail_prices):
+            modelled = self._model_rewards(encoded, choices[0])
+        judged = Judged(log, choices, modelled, rivals=rivals, scores=scores)
+        if log.outcomes is not None:  # A further outcome's model is its mean so far.
+            everyone = np.zeros(len(log), np.intp)
+            columns = enumerate(log.outcomes.T)
+            means = [self._means[n].before_each(everyone, column, log.weights)[0] for n, column in columns]
+            judged = replace(judged, outcome_models=np.column_stack(means)[:, :, None])
+        return judged, np.arange(len(log))
+
+    def _taught(self, log: Log[SparseRows], learner: Decider) -> Log[SparseRows]:
+        log = weighted_rewards(with_guardrail_prices(log, self._roles), self._means["taught"])
+        return log if log.weights is None else log.with_rewards(log.rewards.clip(*learner.reward_limits))
+
+    def _model_rewards(self, log: Log[SparseRows], chosen: Ints) -> Floats:
+        log = weighted_rewards(log, self._means["modelled"])
+        if self._rewards is None:
+            paired = log.offered.features is not None
+            self._rewards = BilinearModel.new(bits=20) if paired else ShortlistModel.new(0, 18, candidates=0)
+        if log.action_count <= FEW_ACTIONS:
+            return self._rewards.score_then_update(log)
+        parts = blocks(len(log), log.action_count)
+        return np.vstack([self._rewards.score_then_update(log.take(part), chosen[part]) for part in parts])
+
+    def _by_halves(self, log: Log[SparseRows]) -> tuple[Ints, Ints]:
+        assert log.units is not None
+        chosen, rivals = np.empty((2, len(log)), np.int64)
+        first = self._rows
+        while self._rows < first + len(log):
+            stop = min(self._due, first + len(log))
+            rows = np.arange(self._rows, stop) - first
+            for half, learner in enumerate(self._halves):
+                part = rows[(log.units[rows] >> 40) % 2 == half]
+                own = log.take(part)
+                chosen[part] = self._halves[1 - half].choose(own.features, own.offered)
+                rivals[part] = learner.choose(own.features, own.offered)
+                self._waiting.append((cast(OnlinePolicy, learner.policy), own))
+            self._rows = stop
+            if stop == self._due:
+                self._due += min(_FIRST_BATCH + stop // 10, _LARGEST_BATCH)
+                while self._waiting:
+                    policy, own = self._waiting.pop(0)
+                    policy.update(own)
+        return chosen, rivals
+
+
+def _choose_then_update(learner: Decider, log: Log[SparseRows], levels: Floats) -> tuple[Ints, Floats | None]:
+    """Also gives the rewards that the policy expected, if it can: of a few actions, or else of the chosen."""
+    policy = cast(OnlinePolicy, learner.policy)
+    restore = learner.objective.restore
+    few = log.action_count <= FEW_ACTIONS
+    scores_all = few or learner.objective.reprices or log.offered.features
+    if not isinstance(policy, RewardStream) or not scores_all:
+        chosen, scores = policy.choose_then_update(log)
+        return chosen, None if scores is None else restore(scores[:, None], log.offered, levels)
+    chosen = np.empty(len(log), np.int64)
+    expected = np.empty((len(log), log.action_count if few else 1))
+    for part in blocks(len(log), log.action_count):
+        rows = log.take(part)
+        table = restore(policy.score_then_update(rows), rows.offered, levels[part])
+        chosen[part] = rows.offered.best(table)
+        expected[part] = table if few else Certain(chosen[part]).expectation(table)[:, None]
+    return chosen, expected

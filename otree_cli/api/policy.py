@@ -1,0 +1,158 @@
+"""What `fit` returns and `load_policy` opens. docs/reference.md describes each method."""
+
+import os
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from otree_cli.core.arrays import Array
+from otree_cli.core.errors import Listener
+from otree_cli.deciding.decider import Decider
+from otree_cli.deciding.growing import new_decider
+from otree_cli.deciding.prediction import Prediction, PredictOptions
+from otree_cli.io.source import Origin
+from otree_cli.logs.one_row import Context, Offered, has_features
+from otree_cli.logs.options import LogOptions
+from otree_cli.storage.policy_files import load_decider, save_decider
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Warner(Listener):
+    def notice(self, message: str) -> None:
+        warnings.warn(message, stacklevel=2)
+
+
+class Policy:
+    """It takes a user's rows as they are: a DataFrame or a file, or for `decide` and `learn`, one row."""
+
+    def __init__(self, decider: Decider) -> None:
+        self._decider = decider
+
+    def __repr__(self) -> str:
+        return f"Policy(algorithm={self.algorithm!r}, {len(self.actions)} actions)"
+
+    @property
+    def algorithm(self) -> str:
+        return self._decider.algorithm
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        return self._decider.schema.actions
+
+    def predict(
+        self,
+        contexts: Origin,
+        *,
+        decimal: str | None = None,
+        encoding: str | None = None,
+        eligible: str | None = None,
+        action_features: "Origin | None" = None,
+        budget: float | None = None,
+        cap: Mapping[Hashable, float] | None = None,
+    ) -> Array:
+        """Each row's likeliest action, in the labels of the log."""
+        prediction = self._on(contexts, locals())
+        chunks = prediction.decisions(PredictOptions(budget=budget, cap=cap))
+        return np.concatenate([columns["action"] for columns in chunks])
+
+    def scores(
+        self,
+        contexts: Origin,
+        *,
+        decimal: str | None = None,
+        encoding: str | None = None,
+        eligible: str | None = None,
+        action_features: "Origin | None" = None,
+    ) -> "DataFrame":
+        """A column `score_ACTION` for each action: its expected reward or cost, net of prices."""
+        prediction = self._on(contexts, locals())
+        return as_frame(prediction.scores(), prediction)
+
+    def probabilities(
+        self,
+        rows: Origin,
+        epsilon: float | None = None,
+        *,
+        decimal: str | None = None,
+        encoding: str | None = None,
+        eligible: str | None = None,
+        action_features: "Origin | None" = None,
+    ) -> "DataFrame":
+        """A column `probability_ACTION` for each action: its chance in `decide` with this `epsilon`."""
+        prediction = self._on(rows, locals())
+        return as_frame(prediction.probabilities(epsilon), prediction).fillna(0.0)
+
+    def decide(
+        self, context: Context, actions: Offered = None, epsilon: float | None = None
+    ) -> tuple[Hashable, float]:
+        """An action for one mapping or one example of Vowpal Wabbit text, and the chance that it had.
+
+        `epsilon` is by default 0, or for a policy from `new_policy`, its floor.
+        """
+        return self._suited(actions).decide(context, actions, epsilon)
+
+    def learn(
+        self,
+        context: Context,
+        action: Hashable,
+        reward: float,
+        propensity: float = 1.0,
+        actions: Offered = None,
+    ) -> None:
+        """Update an online policy in place. A cost is a negative reward."""
+        self._suited(actions).learn(context, action, reward, propensity, actions)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        save_decider(self._decider, Path(path))
+
+    def _suited(self, actions: Offered) -> Decider:
+        return self._decider
+
+    def _on(self, rows: Origin, keywords: Mapping[str, object]) -> Prediction:
+        return Prediction(self._decider, rows, LogOptions.among(keywords), Warner())
+
+    def _as_decider(self, explained: bool) -> Decider:
+        return self._decider
+
+
+class NewAutoPolicy(Policy):
+    """Until it has learned a row, actions that come with features make it choose again."""
+
+    def __init__(self, decider: Decider, settings: Mapping[str, object]) -> None:
+        super().__init__(decider)
+        self._settings = settings
+
+    def _suited(self, actions: Offered) -> Decider:
+        decider = self._decider
+        if not decider.schema.dialect.multi_line and has_features(actions):
+            with decider.lock:
+                if decider is self._decider and not any(decider.counts):
+                    self._decider = new_decider("auto", None, self._settings, action_features=True)
+        return self._decider
+
+
+def new_policy(algo: str = "auto", actions: Iterable[Hashable] | None = None, **settings: object) -> Policy:
+    """An online policy that has seen nothing. It takes in new actions and features as it learns.
+
+    The `settings` are the algorithm's, and `epsilon`: its chance of exploring, which is by default 0.05.
+    """
+    decider = new_decider(algo, actions, settings)
+    return NewAutoPolicy(decider, settings) if algo == "auto" and actions is None else Policy(decider)
+
+
+def load_policy(path: str | os.PathLike[str]) -> Policy:
+    """Read a policy file. It holds numbers and text only, so loading it runs no code from it."""
+    return Policy(load_decider(Path(path)))
+
+
+def as_frame(chunks: Iterable[dict[str, Array]], prediction: Prediction) -> "DataFrame":
+    """With the index of the DataFrame that the rows came from, if they did."""
+    import pandas as pd
+
+    frame = pd.concat(map(pd.DataFrame, chunks), ignore_index=True)
+    return frame if prediction.source.frame is None else frame.set_axis(prediction.source.frame.index)

@@ -1,0 +1,278 @@
+"""`predict`: an action for each row, a chunk at a time."""
+
+import numbers
+import secrets
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from otree_cli.core.arrays import Array, Floats, Ints
+from otree_cli.core.errors import InputError, Listener, check_number, listing
+from otree_cli.core.limits import LARGEST_NUMBER
+from otree_cli.core.policy import Policy
+from otree_cli.core.seeds import Random, stream
+from otree_cli.deciding.budget import Limits, plan_within
+from otree_cli.deciding.decider import Decider
+from otree_cli.deciding.holdout import Holdout
+from otree_cli.deciding.reminders import caveats, reminder
+from otree_cli.features.columns import plain_columns
+from otree_cli.features.encoding import Encoder
+from otree_cli.io.memory import HELD_WHOLE, check_fits
+from otree_cli.io.source import Input, Origin
+from otree_cli.io.spelling import fold, tidy, unescape_formula
+from otree_cli.io.table import Table
+from otree_cli.logs import contexts as reader
+from otree_cli.logs.contexts import Contexts, check_choosable, read_contexts
+from otree_cli.logs.options import LogOptions, by_action
+from otree_cli.logs.roles import LOGGED_ACTION, POLICY_ACTION, SUPERSEDED, optional_column
+from otree_cli.logs.schema import Schema
+from otree_cli.logs.source import open_catalogue, open_input, other_columns
+
+_DRIFT = 0.3
+"""A feature that says nothing on this much more of the rows than in training gets a notice."""
+
+
+@dataclass(frozen=True)
+class PredictOptions:
+    keep: Sequence[str] = ()
+    scores: bool = False
+    epsilon: float | None = None
+    budget: float | None = None
+    cap: Mapping[Hashable, float] | None = None
+    seed: int | None = None
+    holdout: float | None = None
+    unit: str | None = None
+    baseline: Hashable | None = None
+    salt: str | None = None
+    repeats_verdict: bool = False
+
+
+class Prediction:
+    """One policy on one file or DataFrame. Of the `options`, those that say how to read it count."""
+
+    def __init__(
+        self, decider: Decider, origin: "Origin | Table", options: LogOptions, listener: Listener
+    ) -> None:
+        decider.check_has_actions()
+        self.source = open_input(origin, decider.schema, options)
+        self._first = first = self.source.head()[0]
+        decider = decider.snapshot(open_catalogue(decider.schema, options))
+        taken = ["action", "reward", "propensity", options.eligible]
+        names = other_columns(first, taken)
+        if len(names) != len(decider.schema.encoder.columns):  # A kept column may be a feature, or an id.
+            names = other_columns(first, [*taken, *options.drop])
+        self._schema = decider.schema.matched_to(first, names)
+        if decider.schema.unnamed and names != other_columns(first, [*taken, *options.drop]):
+            listener.notice(f"The features are taken to be {listing(map(repr, names))}, in this order.")
+        self._decider = replace(decider, schema=self._schema)
+        self._eligible = options.eligible
+        self._listener = listener
+
+    def scores(self) -> Iterator[dict[str, Array]]:
+        return (self._scores(contexts) for _, contexts in self._read((), self._listener, choosing=False))
+
+    def probabilities(self, epsilon: float | None) -> Iterator[dict[str, Array]]:
+        epsilon = self._decider.epsilon if epsilon is None else epsilon
+        for _, contexts in self._read((), self._listener):
+            table = self._decider.distribution(contexts, epsilon).table(len(contexts.names))
+            yield {f"probability_{name}": table[:, number] for number, name in enumerate(contexts.names)}
+
+    def decisions(self, options: PredictOptions) -> Iterator[dict[str, Array]]:
+        """The output's columns, for each chunk."""
+        seed = secrets.randbelow(2**31) if options.seed is None else options.seed
+        holdout = self._holdout(options)
+        renamed = _renamed(self._schema, randomised=options.epsilon is not None or bool(holdout))
+        carried = _carried(self._first, options.keep, renamed, self._listener)
+        if holdout:
+            carried.setdefault(holdout.unit, holdout.unit)
+        given = Counter[str]()
+        random = stream(seed, "explore")
+        planned = self._plan(options, random, holdout) if options.budget is not None or options.cap else None
+        tags = self._first.actions.tags if self._first.actions else None
+        score_names: list[str] = []
+        rows = 0
+        drawn = False
+        for table, contexts in self._read(carried, self._listener):
+            if planned:
+                chosen = planned[0][rows : rows + len(table)]
+                propensities = planned[1][rows : rows + len(table)]
+            elif options.epsilon is None:
+                chosen = self._decider.choose(contexts.features, contexts.offered)
+            else:
+                chosen, propensities = self._decider.distribution(contexts, options.epsilon).draw(random)
+            columns = {new: _kept(table, name, self.source) for name, new in carried.items()}
+            labels = list(map(self._schema.label, contexts.names))
+            named = np.array(labels, object if str in map(type, labels) else None)
+            given.update(dict(zip(contexts.names, np.bincount(chosen).tolist(), strict=False)))
+            columns["action"] = named[chosen]
+            if holdout:
+                assigned, propensities = holdout.assign(table, chosen, contexts.offered)
+                columns |= {
+                    "action": named[assigned],
+                    "propensity": propensities,
+                    POLICY_ACTION: named[chosen],
+                }
+            if tags is not None and tags.any() and table.actions and table.actions.tags is not None:
+                columns["action_tag"] = table.actions.tags[table.actions.first + chosen].astype(object)
+            if options.epsilon is not None:
+                columns["propensity"] = propensities
+                drawn = drawn or bool((propensities < 1).any())
+            if options.scores:
+                scores = self._scores(contexts)
+                score_names = score_names or list(dict.fromkeys([*_score_names(self._schema), *scores]))
+                if len(scores) > len(score_names):
+                    raise InputError(f"{table.source}: a row has more actions than --scores has columns.")
+                columns |= {name: scores.get(name, np.full(len(table), np.nan)) for name in score_names}
+            yield columns
+            rows += len(table)
+        altered = bool(planned or options.epsilon)
+        notices = list(caveats(self._schema.roles, self._first, altered=altered, scores=options.scores))
+        if options.repeats_verdict:
+            notices.append(reminder(self._decider, given, altered=altered))
+        for notice in filter(None, notices):
+            self._listener.notice(notice)
+        # A fixed seed would give the same rows the same "random" action each day.
+        if drawn and options.seed is None:
+            self._listener.notice(f"Exploring with a fresh seed. To repeat these draws, give --seed {seed}.")
+
+    def _holdout(self, options: PredictOptions) -> Holdout | None:
+        if options.holdout is None:
+            if (options.unit, options.baseline, options.salt) != (None, None, None):
+                raise InputError("--unit, --baseline and --salt are for --holdout.")
+            return None
+        check_number("--holdout", options.holdout, 0, 0.99, above=True)
+        if options.epsilon is not None:
+            raise InputError("--holdout and --epsilon are two ways to randomise. Give one.")
+        own = self._schema.roles.unit
+        unit = optional_column(self._first, options.unit and str(options.unit), own, "unit")
+        if unit is None:
+            raise InputError("--holdout needs --unit COL, the customer or the like that stays held out.")
+        baseline = None if options.baseline is None else tidy(str(options.baseline))
+        holdout = Holdout.of(self._decider, options.holdout, unit, baseline, str(options.salt or ""))
+        self._listener.notice(f"Held-out rows get {self._schema.actions[holdout.control]!r}.")
+        return holdout
+
+    def _read(
+        self, carried: Iterable[str], listener: Listener, *, choosing: bool = True
+    ) -> Iterator[tuple[Table, Contexts]]:
+        schema = self._schema
+        sought = schema.roles.eligible and self._eligible is None
+        if sought and not reader.eligibility_column(self._first, schema, None):
+            listener.notice(reader.missing_eligibility(schema))
+        if schema.encoder.is_open and (
+            absent := [n for n in schema.encoder.kinds if not self._first.find(n)]
+        ):
+            listener.notice(
+                f"There is no column {listing(map(repr, absent), 3)}, so every row has a gap there."
+            )
+        gaps = Counter[str]()
+        notices: dict[str, str] = {}
+        rows = empty_rows = 0
+        plain = plain_columns(self._first, [*carried, *schema.spelled, self._eligible])
+        for table in self.source.chunks(plain):
+            contexts, features = read_contexts(table, schema, self._eligible)
+            if choosing:
+                check_choosable(contexts, table)
+            yield table, contexts
+            gaps.update({c.name: c.count_gaps(features.columns[c.name]) for c in schema.encoder.columns})
+            notices |= table.notices
+            rows += len(table)
+            empty_rows += table.empty_rows
+            listener.progress("predicting", int(table.position), self.source.size, in_bytes=True)
+        for notice in [*notices.values(), *_drift(schema.encoder, gaps, rows)]:
+            listener.notice(notice)
+        if empty_rows:
+            remedy = "Match rows by an id, with --keep."
+            listener.notice(f"{empty_rows:,} row(s) with only empty cells got no action. {remedy}")
+
+    def _scores(self, contexts: Contexts) -> dict[str, Array]:
+        table = self._schema.roles.sign * self._decider.expected_rewards(contexts.features, contexts.offered)
+        return {f"score_{name}": scores for name, scores in zip(contexts.names, table.T, strict=False)}
+
+    def _plan(self, options: PredictOptions, random: Random, holdout: Holdout | None) -> tuple[Ints, Floats]:
+        """Limits hold over the whole file, so a first pass takes every row's scores."""
+        schema = self._schema
+        if schema.dialect.multi_line:
+            raise InputError("Limits need actions that mean the same on every row. Here each has its own.")
+        if options.budget is not None:
+            check_number("--budget", options.budget, -LARGEST_NUMBER, LARGEST_NUMBER)
+            if not schema.priced:
+                raise InputError("This policy has no prices. Fit it with --action-cost, or use --cap.")
+        for action, count in (options.cap or {}).items():
+            if not isinstance(count, numbers.Real) or count < 0 or not float(count).is_integer():
+                raise InputError(f"The cap on {action!r} must be a whole number, 0 or more, not {count}.")
+        caps = by_action(options.cap or {}, schema.actions, "--cap", np.inf)
+        if self._decider.explores and type(self._decider.policy).distribution is not Policy.distribution:
+            self._listener.notice("Under limits only --epsilon explores. The policy's own way is off.")
+        rows = len(self._first) * self._first.times_over(self.source.size)
+        check_fits(self._first.source, rows * len(schema.actions), HELD_WHOLE)
+        scores = []
+        allowed = []
+        by_row = []
+        for _, (features, offered, *_) in self._read((), Listener()):
+            table = np.nan_to_num(self._decider.expected_rewards(features, offered), nan=-LARGEST_NUMBER)
+            scores.append(np.where(self._decider.choosable(offered).mask, table, -np.inf))
+            allowed.append(np.broadcast_to(offered.allowed_mask, table.shape))
+            by_row += [] if offered.prices is None else [offered.prices]
+        prices = np.array(schema.prices) + (np.vstack(by_row) if by_row else 0)
+        if holdout and caps[holdout.control] < np.inf:
+            raise InputError("--holdout gives more rows the control, so that can have no --cap.")
+        if (
+            holdout
+            and options.budget is not None
+            and (prices[..., holdout.control] > prices.min(axis=-1)).any()
+        ):
+            raise InputError("--holdout keeps to a --budget only if the control is the cheapest action.")
+        budget = np.inf if options.budget is None else options.budget
+        limits = Limits(prices, budget, caps, schema.actions)
+        return plan_within(np.vstack(scores), np.vstack(allowed), limits, options.epsilon or 0, random)
+
+
+def _kept(table: Table, name: str, source: Input) -> Array:
+    if source.frame is not None:
+        return np.asarray(source.frame.iloc[:, list(table.columns).index(name)])
+    return np.array(list(map(unescape_formula, table.text(name).tolist())), object)
+
+
+def _score_names(schema: Schema) -> list[str]:
+    return [f"score_{name}" for name in schema.actions]
+
+
+def _renamed(schema: Schema, randomised: bool) -> dict[str, str]:
+    roles = schema.roles
+    old = [roles.action, roles.outcome, roles.propensity, "action", "reward", "propensity", LOGGED_ACTION]
+    old += [*roles.outcomes, POLICY_ACTION]
+    renamed = {fold(name): SUPERSEDED + name for name in old}
+    if not randomised:
+        renamed = {"action": LOGGED_ACTION}
+    return renamed | {fold(name): SUPERSEDED + name for name in _score_names(schema)}
+
+
+def _drift(encoder: Encoder, gaps: Counter[str], rows: int) -> Iterator[str]:
+    for column in encoder.columns:
+        if gaps[column.name] / rows > column.gaps + _DRIFT and gaps[column.name] >= 10:
+            yield (
+                f"{column.name!r} is blank or has an unseen value on {gaps[column.name] / rows:.0%} of the "
+                f"rows, against {column.gaps:.0%} in training, so these actions may be far off. Check it."
+            )
+
+
+def _carried(
+    table: Table, keep: Sequence[str], renamed: dict[str, str], listener: Listener
+) -> dict[str, str]:
+    """Each kept column's name in the output.
+
+    Exploring output is the next log, where an earlier decision or result must not pass for the new one.
+    """
+    everything = list(keep) == ["all"] and "all" not in table.columns
+    names = list(table.columns) if everything else [table.require(name, " to keep") for name in keep]
+    carried = dict(zip(names, names, strict=True))
+    for name in carried:
+        if fold(name) in renamed:
+            carried[name] = renamed[fold(name)]
+            while carried[name] in table.columns:
+                carried[name] = SUPERSEDED + carried[name]
+            listener.notice(f"The input's column {name!r} is written as {carried[name]!r}.")
+    return carried

@@ -1,1 +1,0 @@
-"""Fitted models as plain data, and the policy file."""

@@ -1,0 +1,1 @@
+"""Policy files: the archive, the tags of stored classes, and the migrations from earlier versions."""
