@@ -16,7 +16,7 @@ from benchmarks.misleading_logs import KINDS, Case, people
 from benchmarks.shared import report
 from otree_cli.core.seeds import stream
 from otree_cli.evaluation.intervals import Interval
-from otree_cli.evaluation.report import Judgement
+from otree_cli.evaluation.report import Report
 
 LEARNERS: dict[str, dict[str, Any]] = {
     "ridge": {"algo": "argmax-per-action", "settings": {"learner": "logistic"}},
@@ -62,7 +62,7 @@ def _applies(learner: str, case: Case) -> bool:
     return case.options.get("propensity") != "estimate" if learner == "shortlist" else not case.refitted
 
 
-def _misled(found: Judgement, means: dict[str, float]) -> bool:
+def _misled(found: Report, means: dict[str, float]) -> bool:
     best = max(means.values())
     advice = found.recommendation
     false_gain = found.verdict == "gain" and means[found.baseline] == best

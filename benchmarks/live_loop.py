@@ -184,14 +184,14 @@ def ever_shows_a_gain(seed: int) -> list[bool]:
     """For a plan by segment, and for the live policy itself: with plain intervals, and sequential ones."""
     log = live_log(seed, ROUNDS_PLAYED)
     looks = [log[:rows] for rows in np.linspace(0, len(log), LOOKS + 1, dtype=int)[1:]]
-    judged: list[dict[str, Any]] = [{"decisions": "plan"}, {"probability": "propensity", "drop": "plan"}]
+    scored: list[dict[str, Any]] = [{"decisions": "plan"}, {"probability": "propensity", "drop": "plan"}]
     return [
         any(
             otree_cli.evaluate(None, look, baseline="mail", sequential=sequential, **own).verdict == "gain"
             for look in looks
             if (look.action == "mail").any()
         )
-        for own in judged
+        for own in scored
         for sequential in (False, True)
     ]
 

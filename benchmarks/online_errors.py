@@ -18,7 +18,7 @@ from benchmarks.shared import named_features, report, run_vw
 from otree_cli.algorithms.auto.algorithm import AutoPolicy, online_workload
 from otree_cli.algorithms.banditron import Banditron
 from otree_cli.algorithms.base import Algorithm, OnlineAlgorithm
-from otree_cli.algorithms.offset_linear.algorithm import OffsetLinear
+from otree_cli.algorithms.offset_linear import OffsetLinear
 from otree_cli.core.arrays import Ints, SparseRows, as_rows
 from otree_cli.core.log import ActionSet
 from otree_cli.core.seeds import Random, stream

@@ -17,7 +17,7 @@ import otree_cli
 from otree_cli import algorithms
 from otree_cli.algorithms import offset, registry
 from otree_cli.cli.main import app
-from otree_cli.evaluation.report import Judgement
+from otree_cli.evaluation.report import Report
 from otree_cli.experiments.results import Results
 from otree_cli.storage import tags
 
@@ -152,7 +152,7 @@ def test_the_reference_has_every_public_name_and_keyword():
     words = set(re.findall(r"\w+", "".join(pages)))
     public = [getattr(otree_cli, name) for name in otree_cli.__all__ if name != "InputError"]
     keywords = {name for thing in public for name in inspect.signature(thing).parameters}
-    assert {*otree_cli.__all__, *keywords, *(field.name for field in fields(Judgement))} - words == set()
+    assert {*otree_cli.__all__, *keywords, *(field.name for field in fields(Report))} - words == set()
 
 
 def test_the_docstring_example():

@@ -88,8 +88,8 @@ def test_the_functions(log):
     assert policy.predict(contexts=PEOPLE, **limits).tolist() == ["mail", "None"]
     assert policy.scores(contexts=PEOPLE, action_features=None, decimal=None, encoding=None).shape == (2, 3)
 
-    judged = otree_cli.evaluate(policy, log.assign(all="mail"), decisions=["all"], against=policy, **options)
-    assert [comparison.difference.value > 0 for comparison in judged.comparisons] == [True, False]
+    scored = otree_cli.evaluate(policy, log.assign(all="mail"), decisions=["all"], against=policy, **options)
+    assert [comparison.difference.value > 0 for comparison in scored.comparisons] == [True, False]
 
 
 def test_one_row_at_a_time(log):
@@ -111,8 +111,8 @@ def test_the_commands(otree, log):
     fitted = otree(f"fit one.csv two.csv --out rule --algo rule --report page.html {shared} --json")
     otree(f"fit one.csv --out stream --algo shortlist {shared}")
     otree("fit two.csv --out stream --from stream")
-    judged = otree(f"evaluate rule two.csv --against stream --report page.html {shared} --json")
-    assert fitted.keys() == judged.keys() >= JSON_KEYS
+    scored = otree(f"evaluate rule two.csv --against stream --report page.html {shared} --json")
+    assert fitted.keys() == scored.keys() >= JSON_KEYS
     assert otree("explain rule --sql").stdout.startswith("CASE")
     otree("predict rule one.csv --out out.csv --scores --budget 1 --cap 007=0 --eligible open")
     assert pd.read_csv("out.csv").action.eq("mail").sum() == 10

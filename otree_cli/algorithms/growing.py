@@ -29,7 +29,7 @@ _SLACK = 0.1
 
 
 @dataclass(frozen=True)
-class Remembered:
+class ReplayBuffer:
     """Rows as they were learned."""
 
     features: SparseRows
@@ -81,7 +81,7 @@ class GrowingPolicy(OnlinePolicy):
     scaling: Floats = field(default_factory=lambda: np.zeros((2, 0)))
     """Each such column's centre and scale."""
     reward_range: tuple[float, float] = (0.0, 0.0)
-    memory: tuple[Remembered, ...] = ()
+    memory: tuple[ReplayBuffer, ...] = ()
     """First the rows up to the last review, and then those since."""
     until_review: int = 1
     built_from: int = 0
@@ -121,7 +121,7 @@ class GrowingPolicy(OnlinePolicy):
             if new_alarms := alarms_of(self.inner) - earlier_alarms:
                 self.alarms += new_alarms
                 self.memory = ()  # A rebuild must not bring back the world from before the change.
-            self.memory = (*self.memory, Remembered.of(part))
+            self.memory = (*self.memory, ReplayBuffer.of(part))
             self.until_review -= len(part)
             if not self.until_review:
                 self._review()
@@ -138,7 +138,7 @@ class GrowingPolicy(OnlinePolicy):
         return sizes and shaped and all(part.is_sound(self.room) for part in self.memory)
 
     def _review(self) -> None:
-        rows = Remembered.latest(self.memory)
+        rows = ReplayBuffer.latest(self.memory)
         self.memory = (rows,)
         self.until_review = 1 + len(rows) // 10
         low, high = self.reward_range
@@ -156,7 +156,7 @@ class GrowingPolicy(OnlinePolicy):
 
     def _rebuild(self) -> None:
         algorithm: OnlineAlgorithm = make_algorithm(ALGORITHMS[self.algorithm].load(), dict(self.settings), 0)
-        rows = Remembered.latest(self.memory) if self.memory else None
+        rows = ReplayBuffer.latest(self.memory) if self.memory else None
         if rows:
             self.columns = self._commonest(rows, _RARE, _MOST_COLUMNS)
             self.scaling = self._moments(rows.features)
@@ -186,7 +186,7 @@ class GrowingPolicy(OnlinePolicy):
         known = np.append(self.columns, -1)[places] == rows.indices
         return places[known], known
 
-    def _commonest(self, rows: Remembered, share: float, most: int) -> Ints:
+    def _commonest(self, rows: ReplayBuffer, share: float, most: int) -> Ints:
         hashes, counts = np.unique(rows.features.indices, return_counts=True)
         order = np.argsort(-counts, kind="stable")[:most]
         return np.sort(hashes[order][counts[order] >= max(2, share * len(rows))])

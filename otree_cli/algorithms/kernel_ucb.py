@@ -11,10 +11,10 @@ from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.shared.change_detector import (
     KEPT,
     has_changed,
-    is_watch,
+    is_detector,
     mean_of_allowed,
-    new_watch,
-    watch_for,
+    new_detector,
+    tests_for,
 )
 from otree_cli.algorithms.shared.least_squares import absorb, predict_all, spread
 from otree_cli.algorithms.shared.payoffs import payoff
@@ -76,7 +76,7 @@ class KernelUCB(OnlineAlgorithm):
             weights=np.zeros((action_count, size)),
             covariances=np.tile(np.eye(size) / _PENALTY, (action_count, 1, 1)),
             plays=np.zeros(action_count),
-            watch=new_watch(self.recover),
+            detector=new_detector(self.recover),
         )
 
 
@@ -86,7 +86,7 @@ class _Fits(NamedTuple):
     alpha: float
     rounds: int
     plays: Floats
-    watch: Floats
+    detector: Floats
 
 
 @dataclass
@@ -103,7 +103,7 @@ class KernelPolicy(OnlinePolicy):
     rounds: int = 0
     plays: Floats = field(default_factory=lambda: np.zeros(0))
     """Of each action, since the last change. A policy from file version 2 has none, and stretches nothing."""
-    watch: Floats = field(default_factory=lambda: new_watch(False))
+    detector: Floats = field(default_factory=lambda: new_detector(False))
 
     @property
     def action_count(self) -> int:
@@ -144,12 +144,17 @@ class KernelPolicy(OnlinePolicy):
         size = len(self.basis)
         inputs = (self.history.shape, self.points.shape) == ((_REBUILDS[-1], columns + 2), (size, columns))
         fits = self.covariances.shape == (*self.weights.shape, size)
-        fits = fits and is_watch(self.watch) and self.plays.shape in ((0,), (self.action_count,))
+        fits = fits and is_detector(self.detector) and self.plays.shape in ((0,), (self.action_count,))
         return inputs and fits and self.basis.shape == self.covariances.shape[1:] == (size, size)
 
     def _fits(self, live: bool = False) -> _Fits:
         return _Fits(
-            self.weights, self.covariances, self.alpha, self.rounds, self.plays, watch_for(self.watch, live)
+            self.weights,
+            self.covariances,
+            self.alpha,
+            self.rounds,
+            self.plays,
+            tests_for(self.detector, live),
         )
 
     def _embed(self, contexts: Floats) -> Floats:
@@ -240,7 +245,7 @@ def _update(
     if len(fits.plays):
         fits.plays[action] += 1
     if has_changed(
-        fits.watch, reward, propensity, means[action], mean_of_allowed(means, allowed, 0, len(means))
+        fits.detector, reward, propensity, means[action], mean_of_allowed(means, allowed, 0, len(means))
     ):
         for other in range(len(means)):
             for row in range(len(x)):

@@ -10,11 +10,11 @@ from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.shared.adagrad import loosen, new_table, slot_of, table_bits
 from otree_cli.algorithms.shared.change_detector import (
     has_changed,
-    is_watch,
+    is_detector,
     mean_of_allowed,
     neighbours,
-    new_watch,
-    watch_for,
+    new_detector,
+    tests_for,
 )
 from otree_cli.algorithms.shared.payoffs import payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
@@ -57,7 +57,7 @@ class SparseUCB(OnlineAlgorithm):
         check_flag("recover", self.recover)
 
     def new_policy(self, action_count: int, width: int) -> OnlinePolicy:
-        state = (np.zeros(action_count), np.zeros(1), new_watch(self.recover))
+        state = (np.zeros(action_count), np.zeros(1), new_detector(self.recover))
         return SparsePolicy(new_table(self.bits), TermWeights(), float(self.alpha), *state)
 
 
@@ -67,7 +67,7 @@ class _Model(NamedTuple):
     alpha: float
     plays: Floats
     earned: Floats
-    watch: Floats
+    detector: Floats
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class SparsePolicy(OnlinePolicy):
     """Of each action, since the last change."""
     earned: Floats
     """The sum of all rewards."""
-    watch: Floats
+    detector: Floats
 
     @property
     def action_count(self) -> int:
@@ -113,7 +113,7 @@ class SparsePolicy(OnlinePolicy):
         shapes = (self.plays.ndim, self.earned.shape, self.plays.dtype.name, self.earned.dtype.name)
         return (
             bool(table_bits(self.table))
-            and is_watch(self.watch)
+            and is_detector(self.detector)
             and shapes == (1, (1,), "float64", "float64")
         )
 
@@ -124,7 +124,7 @@ class SparsePolicy(OnlinePolicy):
             float(self.alpha),
             self.plays,
             self.earned,
-            watch_for(self.watch, live),
+            tests_for(self.detector, live),
         )
 
 
@@ -202,7 +202,7 @@ def _update(
     model.plays[action] += 1
     model.earned[0] += reward
     if has_changed(
-        model.watch, reward, propensity, predicted, mean_of_allowed(room.means, allowed, first, last)
+        model.detector, reward, propensity, predicted, mean_of_allowed(room.means, allowed, first, last)
     ):
         loosen(model.table, 0.0)  # Stale weights would use up the bonus of new actions.
         for other in range(len(model.plays)):

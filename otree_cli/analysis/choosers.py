@@ -16,7 +16,7 @@ from otree_cli.deciding.decider import Decider
 from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.columns import read_labels, read_numbers
 from otree_cli.features.hashing import Fingerprint, logged_hashes, row_hashes
-from otree_cli.features.training_rows import Witness, context_hashes
+from otree_cli.features.training_rows import TrainingRows, context_hashes
 from otree_cli.io.spelling import match_labels, tidy
 from otree_cli.logs.contexts import Contexts, check_choosable, read_contexts
 from otree_cli.logs.eligibility import unknown_labels
@@ -31,7 +31,7 @@ class PolicyChoices:
         self.decider = replace(decider, schema=own).snapshot(catalogue if own.catalogue else None)
         self._eligible = schema.roles.eligible
         self.fingerprint = Fingerprint()
-        self.witness = Witness()
+        self.training_rows = TrainingRows()
 
     def choose(self, chunk: Chunk, epsilon: float | None = None) -> Choices:
         """Its likeliest actions, or with an `epsilon` its exact chances."""
@@ -44,7 +44,7 @@ class PolicyChoices:
         if decider.fingerprint.rows:
             rows = chunk.hashes if features.sparse else logged_hashes(row_hashes(features), names, chunk.log)
             self.fingerprint = self.fingerprint.add(rows)
-        self.witness.add(context_hashes(contexts.features), names, chunk.log.actions, chunk.log.rewards)
+        self.training_rows.add(context_hashes(contexts.features), names, chunk.log.actions, chunk.log.rewards)
         if epsilon is not None:
             places = self._places(contexts, chunk, np.flatnonzero(contexts.offered.allowed_mask.any(axis=0)))
             return _of_distribution(
@@ -87,7 +87,7 @@ class PolicyChoices:
             taken.append(
                 str(position) if self.decider.schema.dialect.multi_line else tidy(opinion.ids[position])
             )
-        self.witness.add(contexts, taken, np.arange(len(log)), log.rewards)
+        self.training_rows.add(contexts, taken, np.arange(len(log)), log.rewards)
         return Choices(likeliest) if epsilon is None else _of_distribution(chunk, Categorical(table))
 
     def _places(self, contexts: Contexts, chunk: Chunk, chosen: Ints) -> Ints:

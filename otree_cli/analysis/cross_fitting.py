@@ -17,10 +17,10 @@ from otree_cli.core.policy import OnlinePolicy
 from otree_cli.core.seeds import TIME_CUTS, Fold, as_random, forward_folds, make_folds, stream
 from otree_cli.core.threads import cores, one_thread_each, quiet_libraries
 from otree_cli.deciding.decider import Decider
-from otree_cli.deciding.reward_transform import Objective
+from otree_cli.deciding.reward_transform import RewardTransform
 from otree_cli.evaluation.guardrails import with_guardrail_prices
 from otree_cli.evaluation.trend import without_trend
-from otree_cli.evaluation.values import Judged
+from otree_cli.evaluation.values import ScoredLog
 from otree_cli.evaluation.weighting import weighted_rewards
 from otree_cli.features.encoding import covariates, fit_encoder
 from otree_cli.features.hashing import canonical_order
@@ -44,7 +44,7 @@ class CrossFitting:
     learned: Ints | None = None
     """Hashes of the contexts that the final policy learned, in the file's order."""
 
-    def judge(self, log: Log[Features], choices: list[Ints]) -> tuple[Judged, Ints]:
+    def score(self, log: Log[Features], choices: list[Ints]) -> tuple[ScoredLog, Ints]:
         """Returns the rows in an order of its own, and that order."""
         width = self._schema.encoder.width if log.features.sparse is None else 0
         outcomes = [] if log.outcomes is None else range(log.outcomes.shape[1])
@@ -52,7 +52,7 @@ class CrossFitting:
         order = canonical_order(log, self._seed)
         as_read = log.features
         log = log.take(order)
-        judged = Judged(log, [chosen[order] for chosen in choices], np.zeros((0, 0)))
+        scored = ScoredLog(log, [chosen[order] for chosen in choices], np.zeros((0, 0)))
         # Compiled code lets go of the interpreter, so the folds can share the cores as threads.
         with one_thread_each(), quiet_libraries(), ThreadPoolExecutor(cores()) as threads:
             taught = weighted_rewards(with_guardrail_prices(log, self._schema.roles))
@@ -63,12 +63,12 @@ class CrossFitting:
                 models = [
                     threads.submit(self._model, own) for own in (inputs, *map(inputs.outcome, outcomes))
                 ]
-            judged = finish(judged) if finish else judged
+            scored = finish(scored) if finish else scored
         self._modelled += [model.result() for model in models]
         if self._algorithm:
             self.learned = context_hashes(self.decider.schema.encoder.encode(as_read))
         further = np.stack(self._modelled[1:], axis=1) if outcomes else None
-        return replace(judged, modelled=self._modelled[0], outcome_models=further), order
+        return replace(scored, modelled=self._modelled[0], outcome_models=further), order
 
     def _model(self, log: Log) -> Floats:
         from otree_cli.learners.stacking import cross_fit_rewards
@@ -81,7 +81,7 @@ class CrossFitting:
 
     def _cross_validate(
         self, algorithm: Algorithm, log: Log[Features], threads: ThreadPoolExecutor
-    ) -> Callable[[Judged], Judged]:
+    ) -> Callable[[ScoredLog], ScoredLog]:
         """Start the training, and give a function that waits for it and fills in the held-out choices."""
         random = stream(self._seed, "folds")
         forward = [] if log.times is None else forward_folds(log.times, random, log.units)
@@ -105,12 +105,14 @@ class CrossFitting:
         def train(own: Algorithm, rows: Log[Features]) -> Decider:
             encoder = fit_encoder(rows.features, own.layout)
             rows = without_trend(rows) if own.estimates_rewards else rows
-            objective, rewards = scale.fit(
+            reward_transform, rewards = scale.fit(
                 rows, adjusting=adjusts_for_sets(own, log.offered), deducts=deducts
             )
             encoded = rows.with_features(encoder.encode(rows.features)).with_rewards(rewards)
             policy = own.train(encoded, as_random(own.random_state))
-            return Decider(name_of(own), replace(self._schema, encoder=encoder), policy, objective, counts)
+            return Decider(
+                name_of(own), replace(self._schema, encoder=encoder), policy, reward_transform, counts
+            )
 
         final = threads.submit(train, algorithm, log)
         trained = [threads.submit(train, copy.copy(algorithm), log.take(used)) for used, _ in folds]
@@ -124,7 +126,7 @@ class CrossFitting:
             explores = isinstance(decider.policy, OnlinePolicy)
             return decider.choose(*held) if explores else decider.choosable(held[1]).best(scores), scores
 
-        def finish(judged: Judged) -> Judged:
+        def finish(scored: ScoredLog) -> ScoredLog:
             choices = np.full((2, len(log)), -1)
             scores = np.zeros((2, len(log), log.action_count))
             own = others = [threads.submit(decide, number, held) for number, (_, held) in enumerate(folds)]
@@ -137,18 +139,18 @@ class CrossFitting:
                     choices[side, held], scores[side, held] = decided[number].result()
             self.decider = final.result()
             if algorithm.estimates_rewards:
-                judged = replace(judged, scores=scores[0], rival_scores=scores[1])
+                scored = replace(scored, scores=scores[0], rival_scores=scores[1])
             held_out = choices[0] >= 0 if forward else None
             return replace(
-                judged, choices=[choices[0]], held_out=held_out, rivals=choices[1], folds=len(folds)
+                scored, choices=[choices[0]], held_out=held_out, rivals=choices[1], folds=len(folds)
             )
 
         return finish
 
 
-def _scale_of(log: Log[Any], deducts: bool) -> Objective:
+def _scale_of(log: Log[Any], deducts: bool) -> RewardTransform:
     rewards = log.rewards + log.offered.price_of(log.actions) if deducts else log.rewards
-    return Objective((float(rewards.min()), float(rewards.max())), deducts=deducts)
+    return RewardTransform((float(rewards.min()), float(rewards.max())), deducts=deducts)
 
 
 def adjusts_for_sets(algorithm: Algorithm, offered: ActionSet) -> bool:

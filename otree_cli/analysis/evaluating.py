@@ -11,7 +11,7 @@ from otree_cli.analysis.pipeline import TRAINING_LOG, Chooser, Pipeline
 from otree_cli.analysis.progressive import Progressive
 from otree_cli.core.errors import InputError, Listener, LogWarning, check_whole, listing
 from otree_cli.deciding.decider import Decider
-from otree_cli.evaluation.report import Judgement
+from otree_cli.evaluation.report import Report
 from otree_cli.features.encoding import Encoder
 from otree_cli.io.source import Origin
 from otree_cli.logs.inference import Needs, infer_schema
@@ -30,7 +30,7 @@ def evaluate_log(
     against: Decider | None,
     decisions: list[str],
     seed: int,
-) -> Judgement:
+) -> Report:
     check_whole("seed", seed, 0, 2**63)
     if first and options.probability:
         raise InputError("--probability is the policy to judge. Give the other one with --against.")
@@ -68,7 +68,9 @@ def evaluate_log(
     pipeline.run(Progressive(schema) if schema.streaming else CrossFitting(schema, seed, listener), choosers)
     _check_actions_meet(pipeline)
     warnings = []
-    if any(pipeline.was_learned_by(own.decider, own.witness.sketch(), own.fingerprint) for own in policies):
+    if any(
+        pipeline.was_learned_by(own.decider, own.training_rows.sketch(), own.fingerprint) for own in policies
+    ):
         warnings.append(TRAINING_LOG)
     used = {source.first.find(name) for own in source.earlier for name in own.encoder.kinds}
     given_away = used & {schema.roles.action, schema.roles.outcome, *schema.roles.outcomes}
@@ -78,7 +80,7 @@ def evaluate_log(
         )
         warnings.append(LogWarning("leak", f"{message} Fit it without that column."))
     exploring = "" if options.epsilon is None else f", exploring with epsilon {options.epsilon:g}"
-    return replace(pipeline.judgement(warnings), model=next(iter(choosers)) + exploring)
+    return replace(pipeline.report(warnings), model=next(iter(choosers)) + exploring)
 
 
 def _check_actions_meet(pipeline: Pipeline) -> None:

@@ -19,7 +19,7 @@ from otree_cli.deciding.decider import Decider
 from otree_cli.evaluation.conclusion import findings
 from otree_cli.evaluation.explanation import Explanation
 from otree_cli.evaluation.importance import action_groups, feature_importances
-from otree_cli.evaluation.report import Judgement, RuleSummary
+from otree_cli.evaluation.report import Report, RuleSummary
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Features
 from otree_cli.io.files import check_destination, write_bytes
@@ -73,7 +73,7 @@ def rule_of(decider: Decider) -> Rule:
     return decider.policy
 
 
-def importances(decider: Decider, features: Features, seed: int) -> dict[str, float]:
+def importances_of(decider: Decider, features: Features, seed: int) -> dict[str, float]:
     schema = decider.schema
 
     def respond(rows: Features) -> Floats:
@@ -89,41 +89,43 @@ def importances(decider: Decider, features: Features, seed: int) -> dict[str, fl
     return feature_importances(features, respond, stream(seed, "drivers"))
 
 
-def study(decider: Decider, pipeline: Pipeline, judgement: Judgement) -> Explanation:
+def study(decider: Decider, pipeline: Pipeline, report: Report) -> Explanation:
     """Of a policy that has just been fitted."""
-    drivers = importances(decider, pipeline.held_out.log.features, pipeline.seed)
-    leading = [name for name, share in drivers.items() if share >= _LEADING_SHARE] or list(drivers)
+    importances = importances_of(decider, pipeline.held_out.log.features, pipeline.seed)
+    leading = [name for name, share in importances.items() if share >= _LEADING_SHARE] or list(importances)
     groups = []
-    judge = pipeline.judge
+    evaluator = pipeline.evaluator
     if pipeline.saved:
-        groups = action_groups(pipeline.held_out, pipeline.saved, pipeline.actions, judge.baseline, leading)
-    trusted = judgement.verdict in ("gain", "no_gain")
-    signs = [judgement.targeting or judgement.gain, *([judgement.curve.ranking] if judgement.curve else [])]
+        groups = action_groups(
+            pipeline.held_out, pipeline.saved, pipeline.actions, evaluator.baseline, leading
+        )
+    trusted = report.verdict in ("gain", "no_gain")
+    signs = [report.targeting or report.gain, *([report.curve.ranking] if report.curve else [])]
     return Explanation(
-        tuple(drivers.items()),
+        tuple(importances.items()),
         tuple(groups),
         trusted,
-        judgement.recommendation,
-        (*findings(judgement),),
-        None if judge.control is None else judgement.control,
+        report.recommendation,
+        (*findings(report),),
+        None if evaluator.control is None else report.control,
         targets=not trusted or any(sign.low > 0 for sign in signs),
     )
 
 
-def simple_rule(decider: Decider, pipeline: Pipeline, judgement: Judgement) -> RuleSummary | None:
+def simple_rule(decider: Decider, pipeline: Pipeline, report: Report) -> RuleSummary | None:
     """A rule's own lines; or for another policy that is recommended, a rule of two levels on its drivers."""
     if isinstance(decider.policy, Rule):
         return RuleSummary(lines_of(decider), None, None)
-    best = pipeline.judge.best
+    best = pipeline.evaluator.best
     random = stream(pipeline.seed, "rule")
-    names = [name for name, _ in explanation_of(decider).drivers[:_RULE_FEATURES]]
-    wanted = judgement.recommendation.kind == "policy" and not decider.schema.roles.guardrails
+    names = [name for name, _ in explanation_of(decider).importances[:_RULE_FEATURES]]
+    wanted = report.recommendation.kind == "policy" and not decider.schema.roles.guardrails
     if not wanted or not names or len(pipeline.actions) > _RULE_ACTIONS:
         return None
-    judged = pipeline.held_out.take(np.arange(min(len(pipeline.held_out.log), _RULE_ROWS)))
-    log = judged.log
-    scores = log.robust_rewards(judged.modelled)
-    table = open_rewards(scores if log.weights is None else scores * log.weights[:, None], judged.log)
+    scored = pipeline.held_out.take(np.arange(min(len(pipeline.held_out.log), _RULE_ROWS)))
+    log = scored.log
+    scores = log.robust_rewards(scored.modelled)
+    table = open_rewards(scores if log.weights is None else scores * log.weights[:, None], scored.log)
     features = replace(log.features, columns={name: log.features.columns[name] for name in names})
     encoder = fit_encoder(features, "codes")
     codes = encoder.encode(features)
@@ -131,14 +133,14 @@ def simple_rule(decider: Decider, pipeline: Pipeline, judgement: Judgement) -> R
     search = TreeSearch(codes, table)
     for used, held in make_folds(log.actions, 3, random, log.units):
         chosen[held] = search.trees(used, [2])[0].decide(codes[held], log.offered[held])
-    against = log.rewards if best is None else judged.robust(np.full(len(log), best))
-    kept = judged.robust(chosen) - against
-    whole = judged.robust(None) - against
-    gain = judged.mean(kept)
-    size = judged.mean(whole).value
+    against = log.rewards if best is None else scored.robust(np.full(len(log), best))
+    kept = scored.robust(chosen) - against
+    whole = scored.robust(None) - against
+    gain = scored.mean(kept)
+    size = scored.mean(whole).value
     share = gain.value / size if size > 0 else 0.0
     steady = (
-        judged.mean(kept - share * whole).error < _STEADY_SHARE * size and judged.mean(whole).error < size / 4
+        scored.mean(kept - share * whole).error < _STEADY_SHARE * size and scored.mean(whole).error < size / 4
     )
     lines = rule_lines(search.trees(np.arange(len(log)), [2])[0], encoder, pipeline.actions)
     return RuleSummary(lines, gain.interval(), share if steady else None)
@@ -152,12 +154,12 @@ def check_report(path: str | os.PathLike[str] | None, *others: object) -> None:
         check_destination(Path(path), *(Path(one) for one in given if isinstance(one, str | os.PathLike)))
 
 
-def write_report(path: str | os.PathLike[str] | None, judgement: Judgement, decider: Decider | None) -> None:
+def write_report(path: str | os.PathLike[str] | None, report: Report, decider: Decider | None) -> None:
     if path is None:
         return
     from otree_cli.reports.page import report_page
 
     if decider and isinstance(decider.policy, Rule):
-        judgement = replace(judgement, rule=RuleSummary(lines_of(decider), None, None))
-    page = report_page(judgement, decider.explanation if decider else None)
+        report = replace(report, rule=RuleSummary(lines_of(decider), None, None))
+    page = report_page(report, decider.explanation if decider else None)
     write_bytes(Path(path), page.encode(errors="replace"))

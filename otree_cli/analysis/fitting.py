@@ -23,12 +23,12 @@ from otree_cli.core.errors import InputError, Listener, check_whole, listing
 from otree_cli.core.policy import RewardStream
 from otree_cli.core.seeds import derive_seed
 from otree_cli.deciding.decider import Decider
-from otree_cli.deciding.reward_transform import Objective
+from otree_cli.deciding.reward_transform import RewardTransform
 from otree_cli.evaluation.guardrails import Guarded, price_guardrails
-from otree_cli.evaluation.report import Judgement
+from otree_cli.evaluation.report import Report
 from otree_cli.features.columns import read_labels
 from otree_cli.features.encoding import Encoder
-from otree_cli.features.training_rows import Witness
+from otree_cli.features.training_rows import TrainingRows
 from otree_cli.io.memory import fits_in_memory
 from otree_cli.io.source import Origin
 from otree_cli.io.spelling import tidy
@@ -56,7 +56,7 @@ def fit_log(
     earlier: Decider | None,
     seed: int,
     save_recommended: bool = False,
-) -> tuple[Decider, Judgement]:
+) -> tuple[Decider, Report]:
     check_whole("seed", seed, 0, 2**63)
     if earlier and save_recommended:
         raise InputError(
@@ -84,28 +84,26 @@ def fit_log(
         roles = replace(schema.roles, guardrails=tuple(replace(own, price=price) for own, price in pairs))
         pipeline = Pipeline(source, replace(schema, roles=roles), seed, earlier.control if earlier else None)
         fit = _train(pipeline, copy.copy(untrained), earlier, listener, reward_models)
-        return fit, pipeline.judge.guarded(pipeline.saved), pipeline.judge.stake
+        return fit, pipeline.evaluator.guarded(pipeline.saved), pipeline.evaluator.stake
 
     algorithm, decider, pipeline = price_guardrails(attempt, len(schema.roles.guardrails))
-    seen = pipeline.witness.sketch()
+    seen = pipeline.training_rows.sketch()
     seen_before = pipeline.was_learned_by(decider, seen, pipeline.fingerprint)
-    judgement = pipeline.judgement([TRAINING_LOG] if seen_before else [])
-    decider.witness = Witness(decider.witness.sketch().join(seen))
-    decider.explanation = study(decider, pipeline, judgement)
+    report = pipeline.report([TRAINING_LOG] if seen_before else [])
+    decider.training_rows = TrainingRows(decider.training_rows.sketch().join(seen))
+    decider.explanation = study(decider, pipeline, report)
     model = f"{name}, which auto chose to stream {why}" if why else name
     if name == "auto":
         shares = getattr(algorithm, "weights_", {decider.algorithm: 1})
         model = "auto, which chose " + ", ".join(f"{share:.0%} {part}" for part, share in shares.items())
-    notes = judgement.notes | _notes(algorithm, decider, alarms_of(decider.policy) - earlier_alarms)
+    notes = report.notes | _notes(algorithm, decider, alarms_of(decider.policy) - earlier_alarms)
     if not decider.schema.priced and any(map(_serves_prices, source.input.databases)):
         notes["prices"] = (
             "The service's policy has prices, and this one has none. Give them with --action-cost."
         )
-    rule = simple_rule(decider, pipeline, judgement)
-    judgement = replace(
-        judgement, features=decider.schema.encoder.describe(), model=model, rule=rule, notes=notes
-    )
-    return _as_recommended(decider, pipeline, judgement) if save_recommended else (decider, judgement)
+    rule = simple_rule(decider, pipeline, report)
+    report = replace(report, features=decider.schema.encoder.describe(), model=model, rule=rule, notes=notes)
+    return _as_recommended(decider, pipeline, report) if save_recommended else (decider, report)
 
 
 def _train(
@@ -154,29 +152,29 @@ def _serves_prices(database: Path) -> bool:
     return load_decider(database).schema.priced
 
 
-def _as_recommended(decider: Decider, pipeline: Pipeline, judgement: Judgement) -> tuple[Decider, Judgement]:
+def _as_recommended(decider: Decider, pipeline: Pipeline, report: Report) -> tuple[Decider, Report]:
     """A rule of one line in place of the policy, if an action is recommended for everyone."""
-    action = judgement.recommendation.action
+    action = report.recommendation.action
     if action is None:
         note = "No single action is recommended for everyone, so the learned policy is saved."
-        return decider, replace(judgement, notes=judgement.notes | {"saved": note})
+        return decider, replace(report, notes=report.notes | {"saved": note})
     actions = pipeline.actions
     whole = pipeline.tally.whole
     means = np.array([whole.mean(whole.always(number)).value for number in range(len(actions))])
     # Where a row does not allow it, the next best follows. What could not be recommended comes last.
     places = np.arange(len(actions))
-    next_best = np.isin(places, pipeline.judge.contenders) & (means < means[actions.index(action)])
+    next_best = np.isin(places, pipeline.evaluator.contenders) & (means < means[actions.index(action)])
     last = means.min() - (np.ptp(means) or 1)
     means = np.where(next_best | (places == actions.index(action)), means, last)
     encoder = replace(decider.schema.encoder, columns=(), derived=(), layout="codes")
     if encoder.indices is not None:
         encoder = Encoder((), np.zeros(0, np.int64))
     schema = replace(decider.schema, encoder=encoder, catalogue=None, trusted=())
-    explanation = replace(explanation_of(decider), drivers=(), groups=(), targets=False)
+    explanation = replace(explanation_of(decider), importances=(), groups=(), targets=False)
     note = f"The saved policy gives everyone {action!r}. The policy's figures here are of the learned one."
     shares = {name: float(name == action) for name in actions}
-    judgement = replace(judgement, action_shares=shares, rule=None, notes=judgement.notes | {"saved": note})
-    return Decider("rule", schema, Rule(Leaf(means), len(actions)), explanation=explanation), judgement
+    report = replace(report, action_shares=shares, rule=None, notes=report.notes | {"saved": note})
+    return Decider("rule", schema, Rule(Leaf(means), len(actions)), explanation=explanation), report
 
 
 def _refuse_for_streams(source: LogSource, name: str, fixed_range: bool, earlier: Decider | None) -> None:
@@ -223,12 +221,12 @@ def _choose(algo: str, source: LogSource) -> tuple[str, str, bool]:
 
 
 def _new_decider(algorithm: OnlineAlgorithm, schema: LogSchema) -> Decider:
-    objective = Objective(deducts=bool(schema.roles.price_columns))
+    reward_transform = RewardTransform(deducts=bool(schema.roles.price_columns))
     if algorithm.needs_range:
         low, high = schema.reward_limits
-        objective = Objective((low - max(schema.prices), high - min(schema.prices)))
+        reward_transform = RewardTransform((low - max(schema.prices), high - min(schema.prices)))
     policy = algorithm.new_policy(len(schema.actions) if algorithm.needs_range else 0, 0)
-    return Decider(name_of(algorithm), schema, policy, objective)
+    return Decider(name_of(algorithm), schema, policy, reward_transform)
 
 
 def _repriced(earlier: Decider, schema: LogSchema, options: LogOptions) -> Decider:
@@ -245,8 +243,10 @@ def _repriced(earlier: Decider, schema: LogSchema, options: LogOptions) -> Decid
             f"--action-cost cannot change the prices of this {earlier.algorithm} policy, which learned with "
             "them. Fit a new policy, or use shortlist, which takes a new price at once."
         )
-    rises[: len(earlier.objective.surcharges)] += earlier.objective.surcharges
-    return replace(earlier, objective=replace(earlier.objective, surcharges=tuple(rises.tolist())))
+    rises[: len(earlier.reward_transform.surcharges)] += earlier.reward_transform.surcharges
+    return replace(
+        earlier, reward_transform=replace(earlier.reward_transform, surcharges=tuple(rises.tolist()))
+    )
 
 
 def _kept(pipeline: Pipeline, encoder: Encoder) -> Schema:

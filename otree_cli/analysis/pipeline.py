@@ -20,15 +20,15 @@ from otree_cli.deciding.decider import Decider
 from otree_cli.evaluation.checks import MOST_UNSUPPORTED, Assignment, overlap_warning
 from otree_cli.evaluation.curve import spend_curve
 from otree_cli.evaluation.propensities import estimate_propensities
-from otree_cli.evaluation.report import Judgement
+from otree_cli.evaluation.report import Report
 from otree_cli.evaluation.tally import Tallies
-from otree_cli.evaluation.values import Judged
-from otree_cli.evaluation.verdict import Judge
+from otree_cli.evaluation.values import ScoredLog
+from otree_cli.evaluation.verdict import Evaluator
 from otree_cli.features.columns import read_labels
 from otree_cli.features.encoding import covariates
 from otree_cli.features.hashing import Fingerprint, are_twins, canonical_order
 from otree_cli.features.selection import Features
-from otree_cli.features.training_rows import SeenRows, Witness
+from otree_cli.features.training_rows import RowSketch, TrainingRows
 from otree_cli.logs.leaks import leak_warnings
 from otree_cli.logs.reading import Chunk, read_log, read_tables
 from otree_cli.logs.roles import POLICY_ACTION
@@ -71,9 +71,9 @@ class Pipeline:
         self.seed = seed
         self._control = control
         self.fingerprint = Fingerprint()
-        self.witness = Witness()
+        self.training_rows = TrainingRows()
         """Of the rows that a policy learns here."""
-        self.saved: tuple[Judged, Ints] | None = None
+        self.saved: tuple[ScoredLog, Ints] | None = None
         """The sample, and what the policy that `fit` saves chooses for it."""
         rows = source.rows if schema.streaming else len(source.whole())
         self.sample = Sample(schema, rows)
@@ -96,24 +96,24 @@ class Pipeline:
             self._clipped += int((log.propensities < (self.source.options.clip or 0)).sum())
             given = [choose(chunk) for choose in choosers.values()]
             taught = self._batches.averaged(chunk) if large else chunk
-            judged, order = scheme.judge(self._net(taught), [own.actions for own in given])
+            scored, order = scheme.score(self._net(taught), [own.actions for own in given])
             if given:
-                judged = _with_choices(judged, given[0], order, self.source.options.sequential)
+                scored = _with_choices(scored, given[0], order, self.source.options.sequential)
             if scheme.learned is not None:
-                self.witness.add(scheme.learned, chunk.actions, log.actions, log.rewards)
+                self.training_rows.add(scheme.learned, chunk.actions, log.actions, log.rewards)
             segments = None if chunk.segments is None else chunk.segments[order]
-            self.sample.add(chunk, judged, order)
+            self.sample.add(chunk, scored, order)
             if large:  # Estimates take these people's own outcomes.
                 held_out = None if choosers else np.zeros(len(log), bool)
-                own = replace(judged, log=self._net(chunk).take(order), held_out=held_out)
+                own = replace(scored, log=self._net(chunk).take(order), held_out=held_out)
                 self.tallies.add(own, log.rewards[order], segments)
                 continue
-            self.tallies.add(judged, log.rewards[order], segments)
+            self.tallies.add(scored, log.rewards[order], segments)
             if self.schema.streaming and not choosers:
-                self.tallies.learning.add(judged)
-            elif judged.held_out is not None and judged.log.times is not None:
-                by_time = np.argsort(judged.log.times, kind="stable")
-                self.tallies.learning.add(judged.take(by_time[judged.held_out[by_time]]))
+                self.tallies.learning.add(scored)
+            elif scored.held_out is not None and scored.log.times is not None:
+                by_time = np.argsort(scored.log.times, kind="stable")
+                self.tallies.learning.add(scored.take(by_time[scored.held_out[by_time]]))
         self._method = _BY_HALVES if large and not choosers else scheme.method
         self.actions = list(chunk.actions)
         self.prices = chunk.prices
@@ -127,7 +127,7 @@ class Pipeline:
             return decider.choose(decider.schema.encoder.encode(log.features), log.offered)
 
         if self.tally.named:
-            self.saved = (self.sample.judged, choose(self.sample.judged.log))
+            self.saved = (self.sample.scored, choose(self.sample.scored.log))
         self._judge_totals([lambda chunk: Choices(choose(chunk.log))])
 
     @cached_property
@@ -150,41 +150,43 @@ class Pipeline:
             for chunk in read_tables([table], self.source, schema):
                 people = people_of(chunk, schema)
                 given = [choose(chunk) for choose in choosers]
-                judged = with_table_means(
+                scored = with_table_means(
                     self._net(chunk), [own.actions for own in given], chunk.keys, people
                 )
-                judged = _with_choices(
-                    judged, given[0], np.arange(len(people)), self.source.options.sequential
+                scored = _with_choices(
+                    scored, given[0], np.arange(len(people)), self.source.options.sequential
                 )
                 if not self._names:
-                    judged = replace(judged, held_out=np.full(len(people), is_held_out))
-                for cells, rows in dealt(judged, people, self.tally.groups):
+                    scored = replace(scored, held_out=np.full(len(people), is_held_out))
+                for cells, rows in dealt(scored, people, self.tally.groups):
                     segments = None if chunk.segments is None else chunk.segments[rows]
                     self.tallies.add(cells, chunk.log.rewards[rows], segments)
 
     @cached_property
-    def judge(self) -> Judge:
-        by_row = self.sample.judged.log.offered.prices
+    def evaluator(self) -> Evaluator:
+        by_row = self.sample.scored.log.offered.prices
         prices = self.prices if by_row is None else self.prices + by_row.mean(axis=0)
         supported = self._assignment.supported
         roles = self.schema.roles
         options = self.source.options
         learned = not (self._names or self.source.large_totals)
-        return Judge(self.tallies, self.actions, roles, options, prices, supported, self._control, learned)
+        return Evaluator(
+            self.tallies, self.actions, roles, options, prices, supported, self._control, learned
+        )
 
     @cached_property
-    def held_out(self) -> Judged:
-        judged = self.sample.judged
-        return judged if judged.held_out is None else judged.take(np.flatnonzero(judged.held_out))
+    def held_out(self) -> ScoredLog:
+        scored = self.sample.scored
+        return scored if scored.held_out is None else scored.take(np.flatnonzero(scored.held_out))
 
-    def was_learned_by(self, decider: Decider, seen: SeenRows, fingerprint: Fingerprint) -> bool:
+    def was_learned_by(self, decider: Decider, seen: RowSketch, fingerprint: Fingerprint) -> bool:
         """Given this log as the policy sees it, in today's form and in that of earlier releases."""
         chance = float(self.sample.as_logged.propensities.mean())
         with decider.lock:
-            own = decider.witness.sketch()
+            own = decider.training_rows.sketch()
         return own.recur_in(seen, chance) or decider.fingerprint.recurs_in(fingerprint)
 
-    def judgement(self, more: Sequence[LogWarning] = ()) -> Judgement:
+    def report(self, more: Sequence[LogWarning] = ()) -> Report:
         roles = self.schema.roles
         warnings = validate(self.summary, self.source, self.schema)
         if roles.success is not None and self.tally.lowest == self.tally.highest == 0:
@@ -193,11 +195,11 @@ class Pipeline:
         if (clip := self.source.options.clip) is not None:
             message = f"{self._clipped:,} row(s) had their propensity raised to {clip:g}."
             warnings.append(LogWarning("clipped", message))
-        found = self.judge.judgement([*warnings, *self._check_rows(), *more], self._names, self.saved)
+        found = self.evaluator.report([*warnings, *self._check_rows(), *more], self._names, self.saved)
         if roles.unit and self.schema.streaming:
             found = replace(found, units=self.summary.streamed_units)
-        if found.verdict in ("gain", "no_gain") and self.tally.named and self.judge.supported.all():
-            curve = spend_curve(self.held_out, self.prices, self.judge.control, self.actions, self.saved)
+        if found.verdict in ("gain", "no_gain") and self.tally.named and self.evaluator.supported.all():
+            curve = spend_curve(self.held_out, self.prices, self.evaluator.control, self.actions, self.saved)
             found = replace(found, curve=curve)
         notes = self.summary.notices | self._reading_notes() | self._notes(found)
         left_out = self.schema.left_out
@@ -218,12 +220,12 @@ class Pipeline:
         # A request's features cannot come from its outcome.
         vouched = options.features is not None or (policy and policy.trusted) or self.source.first.is_live
         warnings = [] if vouched else leak_warnings(log, self.schema.roles, options.drop)
-        numbered = enumerate(self.sample.judged.choices, 1)
+        numbered = enumerate(self.sample.scored.choices, 1)
         choices = {"the policy" if number == 1 else f"policy {number}": chosen for number, chosen in numbered}
-        if self.judge.baseline is not None:
-            choices["the baseline"] = np.full(len(log), self.judge.baseline)
+        if self.evaluator.baseline is not None:
+            choices["the baseline"] = np.full(len(log), self.evaluator.baseline)
         warnings += self._assignment.warnings(
-            choices, self.sample.judged.chances, bool(self.source.probability)
+            choices, self.sample.scored.chances, bool(self.source.probability)
         )
         if are_twins(log.offered):
             warnings.append(_TWINS)
@@ -283,19 +285,19 @@ class Pipeline:
             )
         return notes
 
-    def _notes(self, judgement: Judgement) -> dict[str, str]:
+    def _notes(self, report: Report) -> dict[str, str]:
         roles = self.schema.roles
-        times = self.sample.judged.log.times
+        times = self.sample.scored.log.times
         notes = {}
         if self.schema.streaming and times is not None and (np.diff(times) < 0).mean() > 0.2:
             notes["time"] = f"A stream is judged in the file's order, which is not that of {roles.time!r}."
         if self.source.options.sequential:
             notes["sequential"] = "The intervals hold however often this policy is judged as the log grows."
-        if self.source.options.min_effect and not judgement.min_effect:
+        if self.source.options.min_effect and not report.min_effect:
             notes["min_effect"] = "The control's mean may be 0, so give --min-effect as an amount."
-        low = self.tally.lowest - self.judge.prices.max()
-        high = self.tally.highest - self.judge.prices.min()
-        shown = [*judgement.estimates.values(), judgement.best_constant]
+        low = self.tally.lowest - self.evaluator.prices.max()
+        high = self.tally.highest - self.evaluator.prices.min()
+        shown = [*report.estimates.values(), report.best_constant]
         if any(abs(roles.sign * each.value - (low + high) / 2) > (high - low) * 0.5001 > 0 for each in shown):
             notes["range"] = (
                 f"An estimate lies outside the range of {roles.measure!r}: the reward model, and weighting "
@@ -304,13 +306,13 @@ class Pipeline:
         return notes
 
 
-def _with_choices(judged: Judged, first: Choices, order: Ints, sequential: bool) -> Judged:
+def _with_choices(scored: ScoredLog, first: Choices, order: Ints, sequential: bool) -> ScoredLog:
     target = None
-    if first.distribution and judged.modelled.shape[1] > 1:
-        target = first.distribution.table(judged.log.action_count)[order]
-    scores = judged.scores if first.scores is None else first.scores[order]
+    if first.distribution and scored.modelled.shape[1] > 1:
+        target = first.distribution.table(scored.log.action_count)[order]
+    scores = scored.scores if first.scores is None else first.scores[order]
     chances = None if first.chances is None else first.chances[order]
-    return replace(judged, scores=scores, chances=chances, target=target, sequential=sequential)
+    return replace(scored, scores=scores, chances=chances, target=target, sequential=sequential)
 
 
 def _stream_groups(action_count: int) -> int:

@@ -15,7 +15,7 @@ from otree_cli.core.log import Log
 from otree_cli.core.policy import Certain, OnlinePolicy, RewardStream, blocks
 from otree_cli.deciding.decider import Decider
 from otree_cli.evaluation.guardrails import with_guardrail_prices
-from otree_cli.evaluation.values import Judged
+from otree_cli.evaluation.values import ScoredLog
 from otree_cli.evaluation.weighting import RunningMeans, weighted_rewards
 from otree_cli.features.selection import Features
 from otree_cli.features.training_rows import context_hashes
@@ -55,7 +55,7 @@ class Progressive:
                 "understates the final policy. The intervals' better ends allow for that."
             )
 
-    def judge(self, log: Log[Features], choices: list[Ints]) -> tuple[Judged, Ints]:
+    def score(self, log: Log[Features], choices: list[Ints]) -> tuple[ScoredLog, Ints]:
         encoded = log.with_features(self._encoder.encode(log.features))
         modelled = rivals = None
         if self._learner:
@@ -76,13 +76,13 @@ class Progressive:
         scores = modelled if modelled is not None and modelled.shape[1] == log.action_count else None
         if modelled is None or (self._learner and self._roles.has_guardrail_prices):
             modelled = self._model_rewards(encoded, choices[0])
-        judged = Judged(log, choices, modelled, rivals=rivals, scores=scores)
+        scored = ScoredLog(log, choices, modelled, rivals=rivals, scores=scores)
         if log.outcomes is not None:  # A further outcome's model is its mean so far.
             everyone = np.zeros(len(log), np.intp)
             columns = enumerate(log.outcomes.T)
             means = [self._means[n].before_each(everyone, column, log.weights)[0] for n, column in columns]
-            judged = replace(judged, outcome_models=np.column_stack(means)[:, :, None])
-        return judged, np.arange(len(log))
+            scored = replace(scored, outcome_models=np.column_stack(means)[:, :, None])
+        return scored, np.arange(len(log))
 
     def _taught(self, log: Log[SparseRows], learner: Decider) -> Log[SparseRows]:
         log = weighted_rewards(with_guardrail_prices(log, self._roles), self._means["taught"])
@@ -123,9 +123,9 @@ class Progressive:
 def _choose_then_update(learner: Decider, log: Log[SparseRows], levels: Floats) -> tuple[Ints, Floats | None]:
     """Also gives the rewards that the policy expected, if it can: of a few actions, or else of the chosen."""
     policy = cast(OnlinePolicy, learner.policy)
-    restore = learner.objective.restore
+    restore = learner.reward_transform.restore
     few = log.action_count <= FEW_ACTIONS
-    scores_all = few or learner.objective.reprices or log.offered.features
+    scores_all = few or learner.reward_transform.reprices or log.offered.features
     if not isinstance(policy, RewardStream) or not scores_all:
         chosen, scores = policy.choose_then_update(log)
         return chosen, None if scores is None else restore(scores[:, None], log.offered, levels)

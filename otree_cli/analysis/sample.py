@@ -8,7 +8,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.log import Log
-from otree_cli.evaluation.values import Judged
+from otree_cli.evaluation.values import ScoredLog
 from otree_cli.features.selection import Column, Features
 from otree_cli.logs.reading import Chunk
 from otree_cli.logs.schema import LogSchema
@@ -26,20 +26,20 @@ class Sample:
         streamed = _STREAM_ROWS if schema.encoder.indices is None else _SPARSE_ROWS
         self._share = (streamed if schema.streaming else _MEMORY_ROWS) / expected_rows
         self._rows = 0
-        self._parts: list[Judged] = []
+        self._parts: list[ScoredLog] = []
         self._stated: list[Floats] = []
         self._watched: list[Features] = []
 
-    def add(self, chunk: Chunk, judged: Judged, order: Ints) -> None:
+    def add(self, chunk: Chunk, scored: ScoredLog, order: Ints) -> None:
         turns = (self._rows + np.arange(len(order))) * _GOLDEN
         rows = np.flatnonzero(turns - np.floor(turns) < self._share)
         self._rows += len(order)
-        self._parts.append(judged.take(rows))
+        self._parts.append(scored.take(rows))
         self._stated.append(np.array([chunk.log.rewards[order[rows]], chunk.log.propensities[order[rows]]]))
         self._watched.append(Features(len(order), chunk.watched)[order[rows]])
 
     @cached_property
-    def judged(self) -> Judged:
+    def scored(self) -> ScoredLog:
         parts = self._parts
         if len(parts) == 1:
             return parts[0]
@@ -57,7 +57,7 @@ class Sample:
 
         choices = [np.concatenate(chosen) for chosen in zip(*(part.choices for part in parts), strict=True)]
         chances = [part.chances for part in parts if part.chances is not None]
-        return Judged(
+        return ScoredLog(
             log,
             choices,
             cast(Floats, stacked("modelled")),
@@ -71,7 +71,7 @@ class Sample:
     def as_logged(self) -> Log[Features]:
         """With rewards before prices, and propensities before clipping."""
         rewards, propensities = np.hstack(self._stated)
-        return replace(self.judged.log, rewards=rewards, propensities=propensities)
+        return replace(self.scored.log, rewards=rewards, propensities=propensities)
 
     @property
     def watched(self) -> dict[str, Column]:

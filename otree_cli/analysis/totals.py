@@ -13,7 +13,7 @@ import numpy as np
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import stream
-from otree_cli.evaluation.values import Judged
+from otree_cli.evaluation.values import ScoredLog
 from otree_cli.features.columns import Categories, read_categories
 from otree_cli.features.hashing import extend_hashes
 from otree_cli.features.selection import Features
@@ -74,7 +74,7 @@ def _outcomes(log: Log[Features]) -> Floats:
     return np.column_stack([log.rewards, *([] if log.outcomes is None else [log.outcomes])])
 
 
-def with_table_means(log: Log[Features], choices: list[Ints], contexts: Ints, people: Ints) -> Judged:
+def with_table_means(log: Log[Features], choices: list[Ints], contexts: Ints, people: Ints) -> ScoredLog:
     """The reward model is each action's mean in each context, given hashes of the `contexts`."""
     places = np.unique(contexts, return_inverse=True)[1]
     cells = places * log.action_count + log.actions
@@ -88,16 +88,16 @@ def with_table_means(log: Log[Features], choices: list[Ints], contexts: Ints, pe
         return np.asarray((sums + _PRIOR_PEOPLE * overall) / (counts + _PRIOR_PEOPLE))[places]
 
     further = None if log.outcomes is None else np.stack([means(own) for own in log.outcomes.T], axis=1)
-    return Judged(log, choices, means(log.rewards), outcome_models=further)
+    return ScoredLog(log, choices, means(log.rewards), outcome_models=further)
 
 
-def dealt(judged: Judged, people: Ints, most_groups: int) -> Iterator[tuple[Judged, Ints]]:
+def dealt(scored: ScoredLog, people: Ints, most_groups: int) -> Iterator[tuple[ScoredLog, Ints]]:
     """Pieces of the deal, whose units are the groups; and the row that each cell is from."""
     groups = min(most_groups, int(np.clip(_CELLS // len(people), _FEWEST_GROUPS, _MOST_GROUPS)))
-    step = 1 + _PIECE // (groups * max(1, judged.log.action_count // 8))
+    step = 1 + _PIECE // (groups * max(1, scored.log.action_count // 8))
     random = np.random.default_rng(0)
     for start in range(0, len(people), step):
         deal = random.multinomial(people[start : start + step], np.full(groups, 1 / groups))
         rows, units = np.nonzero(deal)
-        cells = judged.take(start + rows)
+        cells = scored.take(start + rows)
         yield replace(cells, log=replace(cells.log, units=units), copies=deal[rows, units]), start + rows

@@ -14,7 +14,6 @@ from sklearn.utils.metaestimators import available_if
 
 from otree_cli.algorithms.base import Algorithm, Workload
 from otree_cli.algorithms.registry import name_of
-from otree_cli.analysis.explaining import importances
 from otree_cli.api import checks
 from otree_cli.api.checks import UserMatrix, check_actions, check_feedback, check_matrix
 from otree_cli.core.arrays import Array, Floats, Ints, as_rows, dense, is_dense
@@ -27,7 +26,7 @@ from otree_cli.evaluation.estimators import Evidence, estimate, snips
 from otree_cli.evaluation.explanation import Explanation
 from otree_cli.features.encoding import Encoder, EncodingLayout, NumberColumn, fit_encoder
 from otree_cli.features.selection import Features, Selection, select_features
-from otree_cli.features.training_rows import Witness, context_hashes
+from otree_cli.features.training_rows import TrainingRows, context_hashes
 from otree_cli.io.frames import from_frame
 from otree_cli.io.source import is_frame
 from otree_cli.io.spelling import tidy
@@ -152,11 +151,11 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         self.n_features_in_ = width
         self._layout = layout
         self._offered = ActionSet(len(labels))
-        self._witness = Witness()
+        self._training_rows = TrainingRows()
 
     def _note(self, encoded: Any, actions: Ints, rewards: Floats) -> None:
         """So that `evaluate` knows these rows for training rows."""
-        self._witness.add(context_hashes(encoded), self._names(), actions, rewards)
+        self._training_rows.add(context_hashes(encoded), self._names(), actions, rewards)
 
     def _fitted(self, features: Any) -> Policy:
         if self._policy is None:
@@ -211,13 +210,13 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         label_type = LABEL_KINDS.get(np.array(self.actions_.tolist()).dtype.kind, "text")
         roles = Roles("action", "reward", False, "propensity")
         schema = Schema(roles, encoder, names, (0.0,) * len(names), label_type, unnamed=unnamed)
-        decider = Decider(name_of(self), schema, policy, explores=False, witness=self._witness)
+        decider = Decider(name_of(self), schema, policy, explores=False, training_rows=self._training_rows)
         if explained:
-            drivers = {}
+            importances = {}
             if seen := self._seen:
                 cells = {own.name: c for own, c in zip(encoder.columns, seen.columns.values(), strict=True)}
-                drivers = importances(decider, replace(seen, columns=cells), 0)
-            decider.explanation = Explanation(tuple(drivers.items()), (), trusted=False)
+                importances = importances_of(decider, replace(seen, columns=cells), 0)
+            decider.explanation = Explanation(tuple(importances.items()), (), trusted=False)
         return decider
 
 

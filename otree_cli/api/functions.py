@@ -18,7 +18,7 @@ from otree_cli.core.errors import InputError, Listener, check_choice
 from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.prediction import Prediction, PredictOptions
 from otree_cli.evaluation.explanation import Recommendation
-from otree_cli.evaluation.report import Judgement
+from otree_cli.evaluation.report import Report
 from otree_cli.features.selection import Features
 from otree_cli.io.source import Origin
 from otree_cli.io.table import Table
@@ -74,18 +74,16 @@ def fit(
     per_unit: str | None = None,
     sampling_weight: str | None = None,
     blank_reward: float | None = None,
-) -> tuple[Policy, Judgement]:
+) -> tuple[Policy, Report]:
     """Learn a policy from a file or a DataFrame, and say what it is worth."""
     options = LogOptions.among(locals())
     check_report(report, log, from_policy, action_features)
     if from_policy is not None and not isinstance(from_policy, Policy | str | os.PathLike):
         raise InputError("from_policy takes what `fit` gave, or its file. A class goes on with partial_fit.")
     earlier = None if from_policy is None else _decider(from_policy)
-    decider, judgement = fit_log(
-        log, options, Listener(), algo, settings or {}, earlier, seed, save_recommended
-    )
-    write_report(report, judgement, decider)
-    return Policy(decider), judgement
+    decider, result = fit_log(log, options, Listener(), algo, settings or {}, earlier, seed, save_recommended)
+    write_report(report, result, decider)
+    return Policy(decider), result
 
 
 def evaluate(
@@ -130,16 +128,16 @@ def evaluate(
     per_unit: str | None = None,
     sampling_weight: str | None = None,
     blank_reward: float | None = None,
-) -> Judgement:
+) -> Report:
     """Judge a policy, or with None a column of `decisions`. The keywords default to the policy's own."""
     options = LogOptions.among(locals())
     check_report(report, log, policy, against, action_features)
     columns = [decisions] if isinstance(decisions, str) else list(decisions or ())
     first = None if policy is None else _decider(policy)
     other = None if against is None else _decider(against)
-    judgement = evaluate_log(log, options, Listener(), first, other, columns, seed)
-    write_report(report, judgement, first)
-    return judgement
+    result = evaluate_log(log, options, Listener(), first, other, columns, seed)
+    write_report(report, result, first)
+    return result
 
 
 def predict(
@@ -191,7 +189,7 @@ class Explained:
     @property
     def features(self) -> "DataFrame":
         """Each `feature`'s `share` in what drives the choice of action."""
-        return _frame(explanation_of(self._decider).drivers, ["feature", "share"])
+        return _frame(explanation_of(self._decider).importances, ["feature", "share"])
 
     @property
     def groups(self) -> "DataFrame":

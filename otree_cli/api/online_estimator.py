@@ -21,13 +21,13 @@ from otree_cli.core.policy import OnlinePolicy
 from otree_cli.core.seeds import as_random
 from otree_cli.features.encoding import EncodingLayout
 from otree_cli.features.selection import Features
-from otree_cli.features.training_rows import Witness
+from otree_cli.features.training_rows import TrainingRows
 from otree_cli.io.source import is_frame
 from otree_cli.storage.archive import damaged, pack, read_packed, write_packed
 from otree_cli.storage.policy_files import check_policy
 
 
-class Player(Estimator):
+class OnlineEstimator(Estimator):
     """Call `start` or `fit`, and then `play_stream`; or with the same result, `play` and `learn`."""
 
     def start(self, actions: int | Iterable[Hashable], n_features: int) -> Self:
@@ -83,7 +83,7 @@ class Player(Estimator):
         code = self._codes([action], 1, "action")
         feedback = (code, np.full(1, float(reward)), np.full(1, float(propensity)))
         self._learning_from(row).learn(Log(row, *feedback, self._offered, draws=self._draw))
-        self._witness.add_row(row, self._name_of(self.actions_[code[0]]), reward)
+        self._training_rows.add_row(row, self._name_of(self.actions_[code[0]]), reward)
         return self
 
     def play_stream(self, X: UserMatrix, labels: ArrayLike | Sequence[Hashable]) -> Array:
@@ -106,7 +106,7 @@ class Player(Estimator):
         settings = tuple(pair for pair in self.get_params().items() if pair[0] != "random_state")
         seen = np.array(list(self._seen.columns.values())).T if self._seen else None
         state = {"_model": self._policy, "rounds_": self.rounds_, "_draw": self._draw, "_seen": seen}
-        state["_witness"] = self._witness.sketch()
+        state["_witness"] = self._training_rows.sketch()
         stored = tuple((key, False, value) for key, value in state.items())
         labels = tuple(self.actions_.tolist())
         random = tuple(self._random.get_state())[1:]
@@ -162,9 +162,9 @@ class Player(Estimator):
         return rows
 
 
-def _restore(description: Any) -> Player:
+def _restore(description: Any) -> OnlineEstimator:
     name, settings, actions, width, random, stored = description
-    player: Player = getattr(otree_cli, ALGORITHMS[name].path.partition(":")[2])(**dict(settings))
+    player: OnlineEstimator = getattr(otree_cli, ALGORITHMS[name].path.partition(":")[2])(**dict(settings))
     if "recover" in player.get_params().keys() - dict(settings).keys():
         player.set_params(recover=False)
     player.start(actions, width)
@@ -173,8 +173,8 @@ def _restore(description: Any) -> Player:
     player.rounds_ = int(state["rounds_"])
     player._draw = np.full(1, 0.0) if state.get("_explored") else state.get("_draw", player._draw)
     player._seen = None if state.get("_seen") is None else Features.of_matrix(state["_seen"])
-    player._witness = Witness(state.get("_witness"))
-    if not player._witness.sketch().is_sound():
+    player._training_rows = TrainingRows(state.get("_witness"))
+    if not player._training_rows.sketch().is_sound():
         raise ValueError("an unsound sketch")
     if "_model" in state or "_player" in state:
         player._policy = state.get("_model", state.get("_player"))

@@ -13,7 +13,7 @@ from otree_cli.core.errors import InputError, check_choice
 from otree_cli.io.files import check_destination, write_bytes
 
 if TYPE_CHECKING:
-    from otree_cli.evaluation.report import Judgement
+    from otree_cli.evaluation.report import Report
     from otree_cli.logs.options import LogOptions
 
 _SEED = option("N", "The seed of all random choices.", 0, min=0)
@@ -87,11 +87,11 @@ def fit(
     given = _settings(settings or [])
     earlier = load_decider(start) if start else None
     with Terminal() as terminal:
-        decider, judgement = fit_log(logs, options, terminal, algo, given, earlier, seed, save_recommended)
+        decider, result = fit_log(logs, options, terminal, algo, given, earlier, seed, save_recommended)
     save_decider(decider, out)
     say(f"Wrote {out}", err=True)
-    write_report(report, judgement, decider)
-    _report(judgement, as_json)
+    write_report(report, result, decider)
+    _report(result, as_json)
 
 
 @shared.with_log_options
@@ -134,13 +134,13 @@ def evaluate(
         check_choice("ending for --plot", plot.suffix.lower(), [".png", ".pdf", ".svg"])
         check_destination(plot, *inputs)
     with Terminal() as terminal:
-        judgement = evaluate_log(files, options, terminal, policy, other, decisions or [], seed)
-    write_report(report, judgement, policy)
+        result = evaluate_log(files, options, terminal, policy, other, decisions or [], seed)
+    write_report(report, result, policy)
     if plot:
-        from otree_cli.reports.terminal import judgement_figure
+        from otree_cli.reports.terminal import report_figure
 
-        write_bytes(plot, judgement_figure(judgement, plot.suffix.lower()[1:]))
-    _report(judgement, as_json)
+        write_bytes(plot, report_figure(result, plot.suffix.lower()[1:]))
+    _report(result, as_json)
 
 
 def predict(
@@ -256,23 +256,23 @@ def _settings(entries: list[str]) -> dict[str, Any]:
     return merge_settings({}, changes)
 
 
-def _report(judgement: "Judgement", as_json: bool) -> None:
+def _report(result: "Report", as_json: bool) -> None:
     from otree_cli.evaluation.conclusion import findings
-    from otree_cli.reports.terminal import decision_facts, judgement_facts, judgement_tables
+    from otree_cli.reports.terminal import decision_facts, report_facts, report_tables
 
     if not as_json:
-        for fact in judgement_facts(judgement):
+        for fact in report_facts(result):
             paragraph(fact)
         say("")
-        show_tables(judgement_tables(judgement))
-        for fact in decision_facts(judgement):
+        show_tables(report_tables(result))
+        for fact in decision_facts(result):
             paragraph(fact)
-    for warning in judgement.warnings:
+    for warning in result.warnings:
         say(f"Warning: {warning.message}", err=True)
     if as_json:
-        for note in judgement.notes.values():
+        for note in result.notes.values():
             say(f"Note: {note}", err=True)
-        print(json.dumps(judgement.to_json(), indent=2))
+        print(json.dumps(result.to_json(), indent=2))
     else:
-        for finding in findings(judgement):
+        for finding in findings(result):
             say(finding)

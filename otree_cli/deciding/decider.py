@@ -33,11 +33,11 @@ from otree_cli.core.policy import (
     among_best,
     decide_in_blocks,
 )
-from otree_cli.deciding.reward_transform import Objective, SetEffects
+from otree_cli.deciding.reward_transform import RewardTransform, SetEffects
 from otree_cli.evaluation.explanation import Explanation
 from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.hashing import Fingerprint, sparse_hashes
-from otree_cli.features.training_rows import Witness
+from otree_cli.features.training_rows import TrainingRows
 from otree_cli.io.spelling import match_labels, tidy
 from otree_cli.logs.contexts import Contexts, check_choosable
 from otree_cli.logs.one_row import Context, Offered, RowReader, has_names
@@ -54,14 +54,14 @@ class Decider:
     algorithm: str
     schema: Schema
     policy: Policy
-    objective: Objective = field(default_factory=Objective)
+    reward_transform: RewardTransform = field(default_factory=RewardTransform)
     counts: tuple[float, ...] = ()
     """How often each action was logged. One that hardly was is never chosen."""
     fingerprint: Fingerprint = field(default_factory=Fingerprint)
     explanation: Explanation | None = None
     explores: bool = True
     """Whether a policy that explores does so here, or takes its best action."""
-    witness: Witness = field(default_factory=Witness)
+    training_rows: TrainingRows = field(default_factory=TrainingRows)
     """Of the rows that it has learned."""
     epsilon: float = 0.0
     """Its chance of exploring, where the caller states none."""
@@ -88,12 +88,12 @@ class Decider:
                 return replace(self)
             names = catalogue.names
             moved = partial(_moved, schema.actions, names)
-            effects = self.objective.set_effects
+            effects = self.reward_transform.set_effects
             effects = effects and effects.moved(match_labels(names, schema.actions))
-            surcharges = moved(self.objective.surcharges)
-            objective = replace(self.objective, surcharges=surcharges, set_effects=effects)
+            surcharges = moved(self.reward_transform.surcharges)
+            reward_transform = replace(self.reward_transform, surcharges=surcharges, set_effects=effects)
             schema = replace(schema, catalogue=catalogue, actions=names, prices=moved(schema.prices))
-            return replace(self, schema=schema, objective=objective, counts=moved(self.counts))
+            return replace(self, schema=schema, reward_transform=reward_transform, counts=moved(self.counts))
 
     def distribution(self, contexts: Contexts, epsilon: float = 0) -> Distribution:
         own = self._distribution(contexts.features, contexts.offered)
@@ -114,7 +114,7 @@ class Decider:
         if not hasattr(self.policy, "scores"):
             raise InputError(f"This {self._described} has no scores. Fit one with --algo auto or shortlist.")
         with self._guard:
-            return self.objective.restore(self.policy.scores(features, offered), offered)
+            return self.reward_transform.restore(self.policy.scores(features, offered), offered)
 
     def choosable(self, offered: ActionSet) -> ActionSet:
         return offered if self._usable is None or offered.features else replace(offered, usable=self._usable)
@@ -175,7 +175,7 @@ class Decider:
                 self._add_action(action)
             feedback = (np.array([number]), np.array([net], np.float64), np.array([propensity], np.float64))
             policy.learn(self.follow(Log(contexts.features, *feedback, offered))[0])
-            self.witness.add_row(
+            self.training_rows.add_row(
                 contexts.features, self.schema.actions[number] if offered.named else str(number), reward
             )
             if offered.features is None and self.counts[number] < _WELL_KNOWN:
@@ -186,16 +186,16 @@ class Decider:
         with self.lock:
             self.online_policy().learn(self.follow(log)[0])
             positions = list(map(str, range(log.action_count)))
-            self.witness.add(sparse_hashes(log.features), positions, log.actions, log.rewards)
+            self.training_rows.add(sparse_hashes(log.features), positions, log.actions, log.rewards)
 
     def follow(self, log: Log[Any]) -> tuple[Log[Any], Floats]:
-        """`Objective.follow`. A reward model adjusts for allowed actions once some rows list them."""
-        limited = log.allowed is not None and log.offered.named and self.objective.adjusts
+        """`RewardTransform.follow`. A reward model adjusts for allowed actions once some rows list them."""
+        limited = log.allowed is not None and log.offered.named and self.reward_transform.adjusts
         if limited and self.is_open:  # Its caller lists the actions even where all are allowed.
             limited = not log.mask.all()
-        if limited and not self.objective.set_effects and hasattr(self.policy, "scores"):
-            self.objective = replace(self.objective, set_effects=SetEffects())
-        return self.objective.follow(log)
+        if limited and not self.reward_transform.set_effects and hasattr(self.policy, "scores"):
+            self.reward_transform = replace(self.reward_transform, set_effects=SetEffects())
+        return self.reward_transform.follow(log)
 
     def online_policy(self) -> OnlinePolicy:
         if not isinstance(self.policy, OnlinePolicy) or not (self.counts or self.is_open):
@@ -239,7 +239,7 @@ class Decider:
         """Of what it can learn, net of prices."""
         if self.is_open:
             return -LARGEST_REWARD, LARGEST_REWARD
-        return (-np.inf, np.inf) if hasattr(self.policy, "scores") else self.objective.reward_range
+        return (-np.inf, np.inf) if hasattr(self.policy, "scores") else self.reward_transform.reward_range
 
     @property
     def _described(self) -> str:
@@ -253,7 +253,7 @@ class Decider:
         return offering
 
     def _distribution(self, features: Any, offered: ActionSet) -> Distribution:
-        if self.objective.reprices:
+        if self.reward_transform.reprices:
             scores = np.nan_to_num(self.expected_rewards(features, offered), nan=-LARGEST_NUMBER)
             return Certain(self.choosable(offered).best(scores))
         with self._guard:

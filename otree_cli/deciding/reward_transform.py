@@ -83,7 +83,7 @@ class SetEffects:
 
 
 @dataclass(frozen=True)
-class Objective:
+class RewardTransform:
     """Turns rewards, net of today's prices, into those that a policy learns, and its scores back."""
 
     reward_range: tuple[float, float] = (0.0, 1.0)
@@ -96,7 +96,7 @@ class Objective:
     deducts: bool = False
     """Whether it learns rewards before the prices that differ by row, and takes those off when it decides."""
 
-    def fit(self, log: Log[Any], *, adjusting: bool, deducts: bool) -> tuple["Objective", Floats]:
+    def fit(self, log: Log[Any], *, adjusting: bool, deducts: bool) -> tuple["RewardTransform", Floats]:
         """For a whole log, with its rewards in [0, 1]. Adjusting them may widen the range."""
         if deducts:
             log = log.with_rewards(log.rewards + log.offered.price_of(log.actions))
@@ -104,7 +104,7 @@ class Objective:
         rewards = log.rewards - effects.fit(log) if effects else log.rewards
         low = float(rewards.min(initial=self.reward_range[0]))
         high = float(rewards.max(initial=self.reward_range[1]))
-        return Objective((low, high), (), effects, deducts=deducts), (rewards - low) / (high - low or 1)
+        return RewardTransform((low, high), (), effects, deducts=deducts), (rewards - low) / (high - low or 1)
 
     def follow(self, log: Log[Any]) -> tuple[Log[Any], Floats]:
         """For the next rows of a stream. Also returns each row's level."""

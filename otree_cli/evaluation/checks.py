@@ -162,7 +162,7 @@ class Assignment:
     def _unsupported(self, chosen: Ints) -> float:
         """The share of rows on which the chosen action had no chance. A row with no choice has -1."""
         log = self._log
-        if not (judged := chosen >= 0).any():
+        if not (scored := chosen >= 0).any():
             return 0.0
         lacking = (chosen != log.actions) & self._certain
         for gap in self._gaps:
@@ -173,11 +173,11 @@ class Assignment:
             reach = ((log.actions == gap.action) / log.propensities)[rows].sum()
             lacking |= rows & (reach < _NO_CHANCE * rows.sum())
         # The weights' mean is the share of rows that do have overlap.
-        weights = ((chosen == log.actions) / log.propensities)[judged]
+        weights = ((chosen == log.actions) / log.propensities)[scored]
         shortfall = 1 - weights.mean()
         error = weights.std() * math.sqrt(self._effect / len(weights))
         shown = np.count_nonzero(weights) >= ENOUGH_ROWS and shortfall > max(0.1, 4 * error)
-        return float(max(lacking[judged].mean(), shortfall if shown else 0))
+        return float(max(lacking[scored].mean(), shortfall if shown else 0))
 
 
 def overlap_warning(share: float, whose: str, columns: Sequence[str] = ()) -> LogWarning:

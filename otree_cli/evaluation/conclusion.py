@@ -6,39 +6,39 @@ from otree_cli.core.errors import listing
 from otree_cli.evaluation.intervals import Interval
 
 if TYPE_CHECKING:
-    from otree_cli.evaluation.report import Comparison, Judgement
+    from otree_cli.evaluation.report import Comparison, Report
 
 _MOST_NAMED = 3
 
 
-def findings(judgement: "Judgement") -> list[str]:
+def findings(report: "Report") -> list[str]:
     """The last is the recommendation."""
-    if judgement.verdict == "withheld":
+    if report.verdict == "withheld":
         return ["No verdict is given until the warning is dealt with."]
-    if judgement.verdict == "insufficient_data":
+    if report.verdict == "insufficient_data":
         refusal = "No gain was shown, and no action is recommended: the log has too little to go on."
-        return list(filter(None, [_next_test(judgement), refusal]))
+        return list(filter(None, [_next_test(report), refusal]))
     parts = (_better_policy, _plain_result, _targeting, _guardrails, _next_test, _recommendation)
-    return list(filter(None, (part(judgement) for part in parts)))
+    return list(filter(None, (part(report) for part in parts)))
 
 
-def headline(judgement: "Judgement") -> str:
-    kind = judgement.recommendation.kind
+def headline(report: "Report") -> str:
+    kind = report.recommendation.kind
     if kind == "action":
-        return f"Choose {judgement.recommendation.action!r} for everyone"
+        return f"Choose {report.recommendation.action!r} for everyone"
     if kind == "policy":
         return "Choose case by case, as the policy does"
-    if judgement.verdict == "withheld":
+    if report.verdict == "withheld":
         return "This data cannot support a conclusion yet"
-    if judgement.verdict == "insufficient_data":
+    if report.verdict == "insufficient_data":
         return "There is too little data to tell"
-    if other := _outdone_by(judgement):
+    if other := _outdone_by(report):
         return f"Prefer {other.name} to this one"
-    if judgement.guardrails:
+    if report.guardrails:
         return "No choice was shown to be best within the guardrails"
-    if judgement.verdict == "no_gain":
+    if report.verdict == "no_gain":
         return "No change was shown to be worth making"
-    if judgement.trails_the_log:
+    if report.trails_the_log:
         return "What was logged does better than this policy"
     return "The policy gains, but a single action may do as well"
 
@@ -53,77 +53,73 @@ def spell_lift(lift: Interval) -> str:
     return f"{percent(lift.value)} ({percent(lift.low)} to {percent(lift.high)})"
 
 
-def policy_words(judgement: "Judgement", name: str) -> str:
-    single = any(action.action == name for action in judgement.actions)
+def policy_words(report: "Report", name: str) -> str:
+    single = any(action.action == name for action in report.actions)
     return f"always choosing {name!r}" if single else "going on as logged"
 
 
-def _outdone_by(judgement: "Judgement") -> "Comparison | None":
-    better = (other for other in judgement.comparisons if other.is_better)
+def _outdone_by(report: "Report") -> "Comparison | None":
+    better = (other for other in report.comparisons if other.is_better)
     return min(better, key=lambda other: other.difference.value, default=None)
 
 
-def _better_policy(judgement: "Judgement") -> str:
-    ahead = [other for other in judgement.comparisons if other.difference.high < 0]
+def _better_policy(report: "Report") -> str:
+    ahead = [other for other in report.comparisons if other.difference.high < 0]
     if not ahead:
         return ""
-    other = _outdone_by(judgement) or ahead[0]
-    lead = judgement.spell_interval(other.difference.times(-1))
+    other = _outdone_by(report) or ahead[0]
+    lead = report.spell_interval(other.difference.times(-1))
     but = "" if other.keeps_guardrails else ", but it was not shown to keep the guardrails"
     return f"{other.name[0].upper()}{other.name[1:]} is better than this one, by {lead} a row{but}."
 
 
-def _plain_result(judgement: "Judgement") -> str:
-    sign = -1 if judgement.is_cost else 1
-    others = {name: own for name, own in judgement.control_effects.items() if name != judgement.control}
+def _plain_result(report: "Report") -> str:
+    sign = -1 if report.is_cost else 1
+    others = {name: own for name, own in report.control_effects.items() if name != report.control}
     effects = {name: effect for name, effect in others.items() if effect}
     if not effects:
         return (
             "The log cannot show what any other action would do for everyone."
-            if judgement.best_action and others
+            if report.best_action and others
             else ""
         )
     ranked = sorted(effects, key=lambda name: -sign * effects[name].value)
     clear = [name for name in ranked if effects[name].low > 0 or effects[name].high < 0]
-    control = (
-        repr(judgement.control) if judgement.control in judgement.control_effects else "the log's own mix"
-    )
+    control = repr(report.control) if report.control in report.control_effects else "the log's own mix"
 
     def size(name: str) -> str:
-        lift = judgement.lifts[name]
-        return spell_lift(lift) if lift else f"{judgement.spell_interval(effects[name])} a row"
+        lift = report.lifts[name]
+        return spell_lift(lift) if lift else f"{report.spell_interval(effects[name])} a row"
 
     if not clear:
         subject = f"{ranked[0]!r} was not" if len(ranked) == 1 else "no action was"
         nearest = "the estimate is" if len(ranked) == 1 else f"for {ranked[0]!r}, the estimate is"
-        return (
-            f"Against {control}, {subject} shown to change {judgement.outcome}: {nearest} {size(ranked[0])}."
-        )
+        return f"Against {control}, {subject} shown to change {report.outcome}: {nearest} {size(ranked[0])}."
     first, *rest = clear[:_MOST_NAMED]
     changes = [
-        f"{first!r} changes {judgement.outcome} by {size(first)}",
+        f"{first!r} changes {report.outcome} by {size(first)}",
         *(f"{n!r} by {size(n)}" for n in rest),
     ]
     return f"Against {control}, {', and '.join(changes)}."
 
 
-def _targeting(judgement: "Judgement") -> str:
+def _targeting(report: "Report") -> str:
     """Against the baseline, and where that is another, against the best single action."""
-    baseline = policy_words(judgement, judgement.baseline)
-    if judgement.verdict == "gain":
-        value, low, high = judgement.spell(judgement.gain)
+    baseline = policy_words(report, report.baseline)
+    if report.verdict == "gain":
+        value, low, high = report.spell(report.gain)
         found = (
             f"A gain was shown: the policy beats {baseline} by {value} a row (95% interval {low} to {high})."
         )
     else:
-        found = f"No gain over {baseline} was shown by choosing case by case. {_no_gain(judgement)}"
-    targeting = judgement.targeting
-    if not targeting or judgement.best_action == judgement.baseline:
+        found = f"No gain over {baseline} was shown by choosing case by case. {_no_gain(report)}"
+    targeting = report.targeting
+    if not targeting or report.best_action == report.baseline:
         return found
-    best = policy_words(judgement, str(judgement.best_action))
-    size = f"{judgement.spell_interval(targeting)} a row"
+    best = policy_words(report, str(report.best_action))
+    size = f"{report.spell_interval(targeting)} a row"
     if targeting.low > 0:
-        return f"{found} It beats {best}, the {judgement.best_words}, by {size}."
+        return f"{found} It beats {best}, the {report.best_words}, by {size}."
     if targeting.low == targeting.high == 0:
         return f"The policy comes to {best}, so targeting adds nothing."
     if targeting.high < 0:
@@ -131,50 +127,49 @@ def _targeting(judgement: "Judgement") -> str:
     return f"Choosing case by case was not shown to add anything to {best}: {size}."
 
 
-def _no_gain(judgement: "Judgement") -> str:
-    gain = judgement.gain
-    _, low, high = judgement.spell(gain)
+def _no_gain(report: "Report") -> str:
+    gain = report.gain
+    _, low, high = report.spell(gain)
     span = f"{low} to {high} a row"
-    if judgement.rows_needed and not judgement.min_effect:
-        return f"We cannot tell yet ({span}); about {judgement.rows_needed:,} rows would settle it."
-    if gain.low == gain.high == 0 and judgement.action_shares.get(judgement.baseline, 1) < 1:
+    if report.rows_needed and not report.min_effect:
+        return f"We cannot tell yet ({span}); about {report.rows_needed:,} rows would settle it."
+    if gain.low == gain.high == 0 and report.action_shares.get(report.baseline, 1) < 1:
         return "The saved policy's pattern was found only with all the rows, so none tested it."
     if gain.low == gain.high == 0:
         return "The policy is no better, since it does just that."
     if gain.high < 0:
         return f"The policy is no better: it does worse ({span})."
-    if judgement.min_effect and gain.high > judgement.min_effect:
+    if report.min_effect and gain.high > report.min_effect:
         return f"We cannot tell yet ({span})."
     return f"The policy is no better: it gains {high} a row at most."
 
 
-def _guardrails(judgement: "Judgement") -> str:
+def _guardrails(report: "Report") -> str:
     verbs = {"held": "keeps", "broken": "breaks", "unknown": "was not shown to keep"}
     sentences = [
-        f"The policy {verbs[status]} the guardrail on {name} "
-        f"({' and '.join(judgement.outcomes[name].limits)})."
-        for name, status in judgement.guardrails.items()
+        f"The policy {verbs[status]} the guardrail on {name} ({' and '.join(report.outcomes[name].limits)})."
+        for name, status in report.guardrails.items()
     ]
     for status, verb in verbs.items():
-        if barred := [repr(name) for name, own in judgement.barred_actions.items() if own == status]:
+        if barred := [repr(name) for name, own in report.barred_actions.items() if own == status]:
             sentences.append(f"Giving everyone {' or '.join(barred[:_MOST_NAMED])} {verb} the guardrails.")
     return " ".join(sentences)
 
 
-def _next_test(judgement: "Judgement") -> str:
-    if not judgement.min_effect or not judgement.rows_needed:
+def _next_test(report: "Report") -> str:
+    if not report.min_effect or not report.rows_needed:
         return ""
     return (
-        f"To show a difference of {judgement.min_effect:,.3g} a row four times in five, the next test needs "
-        f"about {judgement.rows_needed:,} rows, half of them held out."
+        f"To show a difference of {report.min_effect:,.3g} a row four times in five, the next test needs "
+        f"about {report.rows_needed:,} rows, half of them held out."
     )
 
 
-def _recommendation(judgement: "Judgement") -> str:
-    words = headline(judgement)
+def _recommendation(report: "Report") -> str:
+    words = headline(report)
     advice = f"Recommendation: {words[0].lower()}{words[1:]}."
-    if judgement.runners_up:
-        return f"{advice} It leads {listing(map(repr, judgement.runners_up), 3)}, though perhaps by chance."
-    if judgement.recommendation.kind == "none" and not _outdone_by(judgement):
+    if report.runners_up:
+        return f"{advice} It leads {listing(map(repr, report.runners_up), 3)}, though perhaps by chance."
+    if report.recommendation.kind == "none" and not _outdone_by(report):
         return f"{words}."
     return advice

@@ -8,7 +8,7 @@ import numpy as np
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.evaluation.intervals import Interval
 from otree_cli.evaluation.spending import Steps, paid
-from otree_cli.evaluation.values import Judged
+from otree_cli.evaluation.values import ScoredLog
 
 _POINTS = 20
 
@@ -44,36 +44,36 @@ class Curve:
 
 
 def spend_curve(
-    judged: Judged,
+    scored: ScoredLog,
     prices: Floats,
     control: int | None,
     actions: Sequence[str],
-    saved: tuple[Judged, Ints] | None,
+    saved: tuple[ScoredLog, Ints] | None,
 ) -> Curve | None:
     """`saved` has the final policy's choices on some rows, which give the spend at the stop."""
-    log = judged.log
+    log = scored.log
     priced = bool(np.ptp(prices) > 0) or log.offered.prices is not None
-    if judged.scores is None or log.action_count < 2 or (control is None and not priced):
+    if scored.scores is None or log.action_count < 2 or (control is None and not priced):
         return None
 
-    def costs_on(rows: Judged) -> Floats:
+    def costs_on(rows: ScoredLog) -> Floats:
         by_row = rows.log.offered.prices
         fixed = prices if priced else 1.0 * (np.arange(log.action_count) != control)
         return fixed if by_row is None else fixed + by_row
 
-    costs = costs_on(judged)
+    costs = costs_on(scored)
     offered = log.offered.without_rare(np.bincount(log.actions, minlength=log.action_count)).mask
-    tables = [table for table in (judged.scores, judged.rival_scores) if table is not None]
+    tables = [table for table in (scored.scores, scored.rival_scores) if table is not None]
     steps, *rival = [Steps.of(np.where(offered, table, -np.inf), costs) for table in tables]
     if not len(steps.rows):
         return None
-    base = judged.robust(steps.start)
+    base = scored.robust(steps.start)
     least = paid(costs, steps.start).mean()
     rows = len(log)
     # At random, the money goes to the one paid action that gains the most for it.
     blanket = {int(a): np.where(log.mask[:, a], a, steps.start) for a in np.unique(steps.actions)}
     offers = {
-        action: (judged.mean(judged.robust(chosen) - base).value, paid(costs, chosen).mean() - least)
+        action: (scored.mean(scored.robust(chosen) - base).value, paid(costs, chosen).mean() - least)
         for action, chosen in blanket.items()
     }
     paying = [(gain, cost) for gain, cost in offers.values() if cost > 0] or [(0.0, 1.0)]
@@ -83,8 +83,8 @@ def spend_curve(
         spend = held_out if spend is None else max(spend, 0.0)
         own = steps.after(count)
         others = (other.after(other.affordable(held_out * rows)) for other in rival)
-        swings = [judged.by_unit(judged.swings(own, chosen)) for chosen in others]
-        gain = judged.mean(judged.robust(own) - base, sum(float(swing @ swing) for swing in swings))
+        fold_gaps = [scored.by_unit(scored.fold_gaps(own, chosen)) for chosen in others]
+        gain = scored.mean(scored.robust(own) - base, sum(float(swing @ swing) for swing in fold_gaps))
         at_random = max(gain * min(1, spend / cost) for gain, cost in paying)
         return CurvePoint(float(least + spend), gain.interval(), float(at_random))
 
@@ -93,24 +93,24 @@ def spend_curve(
     counts = dict.fromkeys(steps.affordable(end * number / _POINTS) for number in range(_POINTS + 1))
     start = actions[int(np.bincount(steps.start).argmax())]
     ranked = max(offers, key=offers.__getitem__)
-    ranking = _ranking(judged, judged.scores, steps.start, blanket[ranked])
+    ranking = _ranking(scored, scored.scores, steps.start, blanket[ranked])
     points = [point(count) for count in counts]
     return Curve(priced, start, points, stop, actions[ranked], ranking, bool(np.ptp(steps.start)))
 
 
-def _ranking(judged: Judged, scores: Floats, start: Ints, treated: Ints) -> Interval:
+def _ranking(scored: ScoredLog, scores: Floats, start: Ints, treated: Ints) -> Interval:
     """The Qini form of the rank-weighted average treatment effect (Yadlowsky and others 2021)."""
     rows = np.flatnonzero(start != treated)
     priorities = np.nan_to_num(scores[rows, treated[rows]] - scores[rows, start[rows]])
     spread = np.abs(np.clip(priorities, -1e100, 1e100)).max(initial=0) or 1
     _, places = np.unique((priorities / spread).round(6), return_inverse=True)
-    weights = np.ones(len(rows)) if judged.log.weights is None else judged.log.weights[rows] + 1e-12
+    weights = np.ones(len(rows)) if scored.log.weights is None else scored.log.weights[rows] + 1e-12
     tied = np.bincount(places, weights) / weights.sum()
     ranks = (tied.cumsum() - tied / 2 - 0.5)[places]
-    effects = (judged.robust(treated) - judged.robust(start))[rows]
+    effects = (scored.robust(treated) - scored.robust(start))[rows]
     terms = np.zeros(len(start))
     terms[rows] = ranks * (effects - (effects @ weights) / (weights.sum() or 1))
-    sums = judged.by_unit(terms)
+    sums = scored.by_unit(terms)
     # Where folds rank each other's rows, a ranking that was fitted to noise doubles the variance.
-    crossed = judged.rival_scores is not None
-    return judged.mean(terms, float(((sums - sums.mean()) ** 2).sum()) if crossed else 0.0).interval()
+    crossed = scored.rival_scores is not None
+    return scored.mean(terms, float(((sums - sums.mean()) ** 2).sum()) if crossed else 0.0).interval()

@@ -11,7 +11,7 @@ from otree_cli.core.arrays import Bools, Floats
 from otree_cli.core.errors import InputError, check_choice
 from otree_cli.evaluation.intervals import TAIL, Interval
 from otree_cli.evaluation.tally import LEAST_EVENTS, Tally
-from otree_cli.evaluation.values import Valuation
+from otree_cli.evaluation.values import EstimatorSums
 from otree_cli.io.spelling import fold, match_labels
 
 LOGGED = "logged"
@@ -54,7 +54,7 @@ def find_control(actions: Sequence[str], known: Bools, counts: Floats, prices: F
     return int(min(cheapest, key=lambda action: actions[action]))
 
 
-def sums_of(values: Valuation, action: int | None) -> Floats:
+def sums_of(values: EstimatorSums, action: int | None) -> Floats:
     return values.sums("logged") if action is None else values.always(action)
 
 
@@ -91,7 +91,7 @@ class Effects:
 
 
 def _lift(
-    values: Valuation, gap: Floats, base: Floats, tail: float, extra_variance: float
+    values: EstimatorSums, gap: Floats, base: Floats, tail: float, extra_variance: float
 ) -> Interval | None:
     """Fieller's interval for the gap over the size of the base. There is none if the base may be 0.
 

@@ -24,7 +24,7 @@ class Recommendation:
 
 @dataclass(frozen=True)
 class Explanation:
-    drivers: tuple[tuple[str, float], ...]
+    importances: tuple[tuple[str, float], ...]
     """Each feature's share in what moves the choice, the largest first."""
     groups: tuple[Group, ...]
     trusted: bool

@@ -9,7 +9,7 @@ from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.seeds import Random
 from otree_cli.evaluation.explanation import Group
 from otree_cli.evaluation.tally import LEAST_EVENTS
-from otree_cli.evaluation.values import Judged
+from otree_cli.evaluation.values import ScoredLog
 from otree_cli.features.columns import Categories
 from otree_cli.features.encoding import is_yes_or_no
 from otree_cli.features.selection import Column, Features
@@ -54,8 +54,8 @@ def _association(column: Column, contrasts: Floats) -> float:
 
 
 def action_groups(
-    judged: Judged,
-    saved: tuple[Judged, Ints],
+    scored: ScoredLog,
+    saved: tuple[ScoredLog, Ints],
     actions: Sequence[str],
     baseline: int | None,
     leading: Sequence[str],
@@ -68,20 +68,20 @@ def action_groups(
     groups = []
     counts = np.bincount(chosen, minlength=len(actions))
     for action in np.argsort(-counts, kind="stable")[: min(_MOST_GROUPS, np.count_nonzero(counts))]:
-        inside = judged.choices[0] == action
+        inside = scored.choices[0] == action
         other = baseline
         if action == baseline:
-            logged = np.bincount(judged.log.actions, minlength=len(actions))
+            logged = np.bincount(scored.log.actions, minlength=len(actions))
             ranked = np.lexsort((-logged, -counts))
             other = next((int(rival) for rival in ranked if rival != action and logged[rival]), None)
-        rows = np.flatnonzero(inside if other is None else inside & judged.log.mask[:, other])
+        rows = np.flatnonzero(inside if other is None else inside & scored.log.mask[:, other])
         if len(rows) < LEAST_EVENTS:
             continue
-        own = judged.take(rows)
+        own = scored.take(rows)
         earned = own.robust(own.choices[0])
         against = own.log.rewards if other is None else own.robust(np.full(len(rows), other))
-        swings = own.by_unit(own.swings(own.choices[0], own.rivals))
-        effect = own.mean(earned - against, float(swings @ swings)).interval()
+        fold_gaps = own.by_unit(own.fold_gaps(own.choices[0], own.rivals))
+        effect = own.mean(earned - against, float(fold_gaps @ fold_gaps)).interval()
         inside = chosen == action
         traits = (_trait(name, saved[0].log.features.columns[name], inside) for name in leading[:4])
         who = "everyone" if inside.all() else "; ".join(filter(None, traits)) or "much like the rest"

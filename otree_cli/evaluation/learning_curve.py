@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from otree_cli.core.arrays import Floats
-from otree_cli.evaluation.values import Judged
+from otree_cli.evaluation.values import ScoredLog
 
 _ENDS = np.unique(np.ceil(1.1 ** np.arange(300)))
 """Of stretches that grow by a tenth, so that the latest rows can be told apart in a stream of any length."""
@@ -21,10 +21,10 @@ class LearningCurve:
         self._rows = 0
         self._sums: Floats = np.zeros((3, len(_ENDS)))
 
-    def add(self, judged: Judged) -> None:
-        log = judged.log
+    def add(self, scored: ScoredLog) -> None:
+        log = scored.log
         weights = np.ones(len(log)) if log.weights is None else log.weights
-        gains = weights * (judged.robust(None) - log.rewards)
+        gains = weights * (scored.robust(None) - log.rewards)
         stretches = _ENDS.searchsorted(self._rows + np.arange(len(log)), "right")
         self._sums += [np.bincount(stretches, terms, len(_ENDS)) for terms in (weights, gains, gains * gains)]
         self._rows += len(log)

@@ -7,13 +7,13 @@ from otree_cli.evaluation.effects import Effects
 from otree_cli.evaluation.explanation import Recommendation
 from otree_cli.evaluation.guardrails import Status, worst
 from otree_cli.evaluation.intervals import TAIL
-from otree_cli.evaluation.report import Judgement
-from otree_cli.evaluation.values import Valuation
+from otree_cli.evaluation.report import Report
+from otree_cli.evaluation.values import EstimatorSums
 
 
 def recommending(
-    found: Judgement, whole: Valuation, plain: Effects, control: int | None, statuses: Mapping[int, Status]
-) -> Judgement:
+    found: Report, whole: EstimatorSums, plain: Effects, control: int | None, statuses: Mapping[int, Status]
+) -> Report:
     """The policy if targeting pays; or else an action shown to beat the control; or the control.
 
     `statuses` say which of the actions that could be given to everyone keep the guardrails.

@@ -74,7 +74,7 @@ class RuleSummary:
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Report:
     """A policy's worth, in the user's units. Gains are positive where the policy is better, for costs too."""
 
     rows: int

@@ -8,7 +8,7 @@ from otree_cli.core.arrays import Bools, Floats
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ENOUGH_ROWS
 from otree_cli.evaluation.learning_curve import LearningCurve
-from otree_cli.evaluation.values import Judged, Valuation
+from otree_cli.evaluation.values import EstimatorSums, ScoredLog
 from otree_cli.features.columns import Categories
 
 LEAST_EVENTS = 10
@@ -33,7 +33,7 @@ class Tally:
     def __init__(self, groups: int) -> None:
         self._extremes = np.zeros(0)
         self.groups = groups
-        self.whole = Valuation(groups)
+        self.whole = EstimatorSums(groups)
         self.valuation = self.whole
         self.rows = self.matches = self.rare_rows = self._off_median = 0
         self._squared_weights = 0.0
@@ -47,11 +47,11 @@ class Tally:
         self._usual: float | None = None
         self._unusual_matches = self._matches_at_lowest = 0
 
-    def add(self, judged: Judged, outcomes: Floats) -> None:
+    def add(self, scored: ScoredLog, outcomes: Floats) -> None:
         """`outcomes` are the rewards before prices."""
-        log = judged.log
-        count = judged.log.action_count
-        people = judged.people
+        log = scored.log
+        count = scored.log.action_count
+        people = scored.people
         if not self.rows:
             self.named = log.offered.named
             self._centre = np.average(
@@ -61,7 +61,7 @@ class Tally:
             self._usual = float(self._median) if (outcomes == self._median).mean() >= 0.9 else None
         numbers = self.rows + np.arange(len(log)) if log.units is None else log.units
         groups = (numbers % self.groups).astype(np.int64)
-        self.whole.add(judged, groups)
+        self.whole.add(scored, groups)
         known = self._by_action.shape[1]
         self._by_action = np.pad(self._by_action, ((0, 0), (0, count - known)))
         if log.allowed is not None:
@@ -87,29 +87,29 @@ class Tally:
             self.lowest = outcomes.min()
             self._matches_at_lowest = 0
         self.highest = max(self.highest, outcomes.max())
-        if judged.held_out is not None:
-            rows = np.flatnonzero(judged.held_out)
+        if scored.held_out is not None:
+            rows = np.flatnonzero(scored.held_out)
             if self.valuation is self.whole:
-                self.valuation = Valuation(self.groups)
+                self.valuation = EstimatorSums(self.groups)
             if not len(rows):
                 return
-            judged = judged.take(rows)
+            scored = scored.take(rows)
             outcomes = outcomes[rows]
-            self.valuation.add(judged, groups[rows])
-        self._add_choices(judged, outcomes)
+            self.valuation.add(scored, groups[rows])
+        self._add_choices(scored, outcomes)
 
-    def _add_choices(self, judged: Judged, outcomes: Floats) -> None:
-        log = judged.log
-        chosen = judged.choices[0]
-        evidence = judged.evidence(None)
+    def _add_choices(self, scored: ScoredLog, outcomes: Floats) -> None:
+        log = scored.log
+        chosen = scored.choices[0]
+        evidence = scored.evidence(None)
         matches = evidence.weights > 0
-        people = judged.people
+        people = scored.people
         ratios = people * evidence.weights
-        if judged.target is None:
-            shares = people if judged.chances is None else ratios
+        if scored.target is None:
+            shares = people if scored.chances is None else ratios
             self._by_action[2] += np.bincount(chosen, shares, log.action_count)
         else:
-            self._by_action[2] += people @ judged.target
+            self._by_action[2] += people @ scored.target
         self._ratios += ratios.sum(), ratios @ evidence.weights
         self.matches += int(people[matches].sum())
         squares = (np.array([log.rewards, evidence.corrected(evidence.weights)]) - self._centre) ** 2
@@ -214,10 +214,10 @@ class Tallies:
         self.learning = LearningCurve()
         """Empty, unless each row is judged by a policy that learned from earlier ones."""
 
-    def add(self, judged: Judged, before_prices: Floats, segments: Categories | None) -> None:
-        self.reward.add(judged, before_prices)
+    def add(self, scored: ScoredLog, before_prices: Floats, segments: Categories | None) -> None:
+        self.reward.add(scored, before_prices)
         for number, tally in enumerate(self.outcomes):
-            own = judged.outcome(number)
+            own = scored.outcome(number)
             tally.add(own, own.log.rewards)
         if segments is None:
             return
@@ -227,9 +227,9 @@ class Tallies:
             raise InputError(
                 f"--by takes a column of at most {_MOST_SEGMENTS} values. Group its values first."
             )
-        log = judged.log
-        plain = Judged(
-            log, [log.actions], judged.modelled, copies=judged.copies, sequential=judged.sequential
+        log = scored.log
+        plain = ScoredLog(
+            log, [log.actions], scored.modelled, copies=scored.copies, sequential=scored.sequential
         )
         for code in present:
             rows = np.flatnonzero(segments.codes == code)

@@ -18,7 +18,7 @@ REPORTED = ("ips", "snips", "dm", "dr")
 
 
 @dataclass(frozen=True)
-class Judged:
+class ScoredLog:
     """Rows of a log, with choices and modelled rewards that were made without them. Rewards are net."""
 
     log: Log[Features]
@@ -46,7 +46,7 @@ class Judged:
     sequential: bool = False
     """Whether intervals must hold however often one looks at a growing log."""
 
-    def take(self, rows: Ints) -> "Judged":
+    def take(self, rows: Ints) -> "ScoredLog":
         parts = {part.name: getattr(self, part.name) for part in fields(self)}
         arrays: dict[str, Any] = {
             name: part[rows] for name, part in parts.items() if isinstance(part, np.ndarray)
@@ -57,7 +57,7 @@ class Judged:
     def people(self) -> Floats:
         return np.ones(len(self.log)) if self.copies is None else self.copies.astype(np.float64)
 
-    def outcome(self, number: int) -> "Judged":
+    def outcome(self, number: int) -> "ScoredLog":
         """With a further outcome for the reward."""
         assert self.outcome_models is not None
         log = self.log.outcome(number)
@@ -79,7 +79,7 @@ class Judged:
         """Each row's doubly robust score for one action."""
         return cast(Floats, doubly_robust(self.evidence(actions)).plain)
 
-    def swings(self, own: Ints, rivals: Ints | None) -> Floats:
+    def fold_gaps(self, own: Ints, rivals: Ints | None) -> Floats:
         """By how much a fold's choices and those of another fold differ in what they earn.
 
         With more folds, any two agree more, while all of them err together just as much.
@@ -100,7 +100,7 @@ class Judged:
         return None if self.log.units is None else np.unique(self.log.units, return_inverse=True)[1]
 
 
-class Valuation:
+class EstimatorSums:
     """Sums over groups of rows, which arrive in any number of chunks.
 
     The groups are independent, so their spread gives every interval. In a stream they are a fixed number
@@ -112,23 +112,23 @@ class Valuation:
         self._by_action: Floats = np.zeros((0, groups))
         self.sequential_rows = 0
 
-    def add(self, judged: Judged, groups: Ints) -> None:
-        log = judged.log
+    def add(self, scored: ScoredLog, groups: Ints) -> None:
+        log = scored.log
         size = self._by_action.shape[1]
-        if judged.sequential:
-            self.sequential_rows += int(judged.people.sum())
-        weights = judged.people if log.weights is None else log.weights
-        shared = judged.modelled.shape[1] == 1
+        if scored.sequential:
+            self.sequential_rows += int(scored.people.sum())
+        weights = scored.people if log.weights is None else log.weights
+        shared = scored.modelled.shape[1] == 1
         terms = {("count", 0): Terms(np.ones(len(log))), ("logged", 0): Terms(log.rewards)}
-        for policy, chosen in enumerate(judged.choices):
-            evidence = judged.evidence(chosen if policy else None)
+        for policy, chosen in enumerate(scored.choices):
+            evidence = scored.evidence(chosen if policy else None)
             terms |= {(name, policy): ESTIMATORS[name](evidence) for name in REPORTED}
-        modelled = judged.evidence(log.actions).modelled
+        modelled = scored.evidence(log.actions).modelled
         terms["residual", 0] = Terms(log.rewards - modelled)
         if shared:
             terms["shared", 0] = Terms(modelled)
-        if judged.rivals is not None:
-            terms["swing", 0] = Terms(judged.swings(judged.choices[0], judged.rivals))
+        if scored.rivals is not None:
+            terms["swing", 0] = Terms(scored.fold_gaps(scored.choices[0], scored.rivals))
         for key, own in terms.items():
             for part, cells in vars(own).items():
                 if cells is not None:
@@ -138,7 +138,7 @@ class Valuation:
         corrections = (log.rewards - modelled) / log.propensities
         np.add.at(self._by_action.reshape(-1), log.actions * size + groups, corrections * weights)
         if not shared:
-            for action, column in enumerate(judged.modelled.T):
+            for action, column in enumerate(scored.modelled.T):
                 self._by_action[action] += sum_by_group(groups, column * weights, size)
 
     def sums(self, name: str, policy: int = 0, part: str = "plain") -> Floats:
@@ -159,8 +159,8 @@ class Valuation:
 
         This adds nothing for a stable policy, and up to the whole variance again for one fitted to noise.
         """
-        swings = self.sums("swing")
-        return float(swings @ swings)
+        fold_gaps = self.sums("swing")
+        return float(fold_gaps @ fold_gaps)
 
     def estimates(self) -> dict[str, Interval]:
         intervals = {}

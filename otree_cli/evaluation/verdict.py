@@ -17,14 +17,14 @@ from otree_cli.evaluation.recommendation import recommending
 from otree_cli.evaluation.report import (
     ActionSummary,
     Comparison,
-    Judgement,
     OutcomeSummary,
+    Report,
     SegmentSummary,
     Verdict,
 )
 from otree_cli.evaluation.sufficiency import INSUFFICIENT, rows_to_settle, rows_to_show, tally_warnings
 from otree_cli.evaluation.tally import LEAST_EVENTS, Tallies, Tally
-from otree_cli.evaluation.values import Judged
+from otree_cli.evaluation.values import ScoredLog
 from otree_cli.io.spelling import match_labels, sorted_labels
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.outcomes import Guardrail
@@ -43,7 +43,7 @@ _NOTHING = Recommendation("none", None)
 
 
 @dataclass
-class Judge:
+class Evaluator:
     """An action is a number here, and None stands for going on as logged."""
 
     tallies: Tallies
@@ -109,7 +109,7 @@ class Judge:
             return self.best
         return self.control if self.roles.guardrails else self._stated
 
-    def guarded(self, saved: tuple[Judged, Ints] | None = None, policy: int = 0) -> list[Guarded]:
+    def guarded(self, saved: tuple[ScoredLog, Ints] | None = None, policy: int = 0) -> list[Guarded]:
         """The policy's guardrails. The `saved` policy's own choices on some rows must keep them too."""
         found = []
         for guardrail in self.roles.guardrails:
@@ -130,9 +130,9 @@ class Judge:
         gain = _gain(self.tally, self.control)
         return max(abs(gain.value), gain.error) or self.tally.reward_spread or 1.0
 
-    def judgement(
-        self, warnings: list[LogWarning], policies: Sequence[str], saved: tuple[Judged, Ints] | None
-    ) -> Judgement:
+    def report(
+        self, warnings: list[LogWarning], policies: Sequence[str], saved: tuple[ScoredLog, Ints] | None
+    ) -> Report:
         tally = self.tally
         roles = self.roles
         values = tally.valuation
@@ -174,7 +174,7 @@ class Judge:
             needed = rows_to_show(tally, least_effect)
         elif verdict == "no_gain" and "identical_actions" not in codes:
             needed = rows_to_settle(tally, gain, _gain(tally, baseline).error)
-        found = Judgement(
+        found = Report(
             rows=tally.rows,
             effective_sample_size=tally.effective_sample_size,
             estimates={
@@ -283,12 +283,12 @@ class Judge:
 
     def _segments(self) -> dict[str, SegmentSummary]:
         tallies = self.tallies.segments
-        judged = [name for name, own in tallies.items() if own.is_enough and own.rare_rows >= LEAST_EVENTS]
+        scored = [name for name, own in tallies.items() if own.is_enough and own.rare_rows >= LEAST_EVENTS]
         found = {}
         for name in sorted_labels(tallies):
             effects = Effects({}, {})
-            if name in judged:
-                effects = Effects.of(tallies[name], self.known, self.control, len(judged))
+            if name in scored:
+                effects = Effects.of(tallies[name], self.known, self.control, len(scored))
             found[name] = SegmentSummary(tallies[name].rows, *effects.named(self.actions, self.roles.sign))
         return found
 

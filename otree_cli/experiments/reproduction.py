@@ -40,13 +40,15 @@ _FIGURE = re.compile(r"(-?\d+\.\d{3})(?: ± (\d+\.\d+))?")
 
 
 @dataclass(frozen=True)
-class Report:
+class Reproduction:
     folder: Path
     pages: ClaimPages
     problems: list[Failure]
 
 
-def write(folder: Path, rcv1: Path | None, workers: Workers, listener: Listener, *, force: bool) -> Report:
+def write(
+    folder: Path, rcv1: Path | None, workers: Workers, listener: Listener, *, force: bool
+) -> Reproduction:
     plans = _plans(rcv1, None, listener)
     if not force:
         for name, heading in HEADINGS.items():
@@ -66,7 +68,7 @@ def write(folder: Path, rcv1: Path | None, workers: Workers, listener: Listener,
 
 def check(
     folder: Path | None, rcv1: Path | None, only: list[str] | None, workers: Workers, listener: Listener
-) -> Report:
+) -> Reproduction:
     """Against `folder`, else the results here, else those that came with the package."""
     if folder is None:
         here = Path("results", FRONT).is_file() and Path("results/uci").is_dir()
@@ -88,7 +90,7 @@ def check(
             listener.notice(f"{folder} has no results for this {name} data, so its figures are not compared.")
     report = _report(folder, finished)
     problems += _page_drift(folder, report.pages, comparable)
-    return Report(folder, report.pages, report.problems + problems)
+    return Reproduction(folder, report.pages, report.problems + problems)
 
 
 def _plans(rcv1: Path | None, only: list[str] | None, listener: Listener) -> list[Plan]:
@@ -105,13 +107,13 @@ def _plans(rcv1: Path | None, only: list[str] | None, listener: Listener) -> lis
     return [plan_file(packaged_config(config), listener, datasets=data) for config, data in wanted.values()]
 
 
-def _report(folder: Path, finished: dict[str, Finished]) -> Report:
+def _report(folder: Path, finished: dict[str, Finished]) -> Reproduction:
     """A broken bound still gives a verdict. An experiment with a cell that crashed gives none."""
     whole = {name: done.results for name, done in finished.items() if done.is_whole}
     published = claims.read_published()
     findings = [claims.judge(claim, whole.get(claim.experiment)) for claim in published.claims]
     failures = [failure for done in finished.values() for failure in done.failures]
-    return Report(folder, ClaimPages(published, findings), failures)
+    return Reproduction(folder, ClaimPages(published, findings), failures)
 
 
 def _file_drift(folder: Path, finished: Finished) -> Iterator[Failure]:

@@ -22,7 +22,7 @@ _GAP, _INFINITY = np.array([-3e38, np.inf], np.float32).view(np.uint32).astype(n
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """How the policy files of versions 1 and 2 know their training log. Later ones have `SeenRows`.
+    """How the policy files of versions 1 and 2 know their training log. Later ones have `RowSketch`.
 
     `sample` holds the smallest hashes of rows with their rewards. Logs full of duplicates share rows by
     chance, so for them only the whole counts.

@@ -29,7 +29,7 @@ def _none() -> Ints:
 
 
 @dataclass(frozen=True)
-class SeenRows:
+class RowSketch:
     """Three signs, for a log that is the same in any order, that shares rows, or that shares a stretch."""
 
     totals: Ints = field(default_factory=lambda: np.zeros((1, 2), np.uint64))
@@ -41,7 +41,7 @@ class SeenRows:
     latest: Ints = field(default_factory=_none)
     """The rows that the next run begins with."""
 
-    def add(self, contexts: Ints, actions: Categories, rewards: Floats) -> "SeenRows":
+    def add(self, contexts: Ints, actions: Categories, rewards: Floats) -> "RowSketch":
         names = scramble(hash_categories("", actions).astype(np.uint64)) >> np.uint64(64) - _ACTION_BITS
         rows = scramble(contexts) >> _ACTION_BITS << _ACTION_BITS | names
         hashes = scramble(rows)
@@ -49,29 +49,29 @@ class SeenRows:
         totals[-1] += np.array([hashes.sum(), extend_hashes(hashes, rewards).sum()], np.uint64)
         recent = np.concatenate([self.latest, hashes])
         runs = _run_hashes(recent, _RUN)
-        return SeenRows(
+        return RowSketch(
             totals, _distinct(self.rows, rows), _smallest(self.runs, runs), recent[1 - _RUN :].copy()
         )
 
-    def join(self, log: "SeenRows") -> "SeenRows":
+    def join(self, log: "RowSketch") -> "RowSketch":
         """With one more log. Rows that are added later start another."""
         totals = np.vstack([self.totals, log.totals, np.zeros((1, 2), np.uint64)])
         totals = np.vstack([totals[totals.any(axis=1)][-_MOST_BATCHES:], totals[-1:]])
-        return SeenRows(totals, _distinct(self.rows, log.rows), _smallest(self.runs, log.runs))
+        return RowSketch(totals, _distinct(self.rows, log.rows), _smallest(self.runs, log.runs))
 
-    def recur_in(self, log: "SeenRows", chance: float) -> bool:
+    def recur_in(self, log: "RowSketch", chance: float) -> bool:
         """`chance` is the log's mean propensity, with which a context would get the same action afresh."""
         kind = int(len(log.rows) <= _FEW_KINDS)
         wholes = [*self.totals[:, kind], self.totals[:, kind].sum()]
         return log.totals[-1, kind] in wholes or self._shares_runs(log) or self._shares_rows(log, chance)
 
-    def _shares_runs(self, log: "SeenRows") -> bool:
+    def _shares_runs(self, log: "RowSketch") -> bool:
         runs = log.runs[log.runs <= _reach(self.runs)]
         # In a sorted or a designed log the runs repeat, and so would be those of another such log.
         varied = len(np.unique(runs)) > 0.98 * len(runs) and len(log.rows) > 1
         return bool(varied and np.isin(runs, self.runs).sum() >= max(5, _SHARE * len(runs)))
 
-    def _shares_rows(self, log: "SeenRows", chance: float) -> bool:
+    def _shares_rows(self, log: "RowSketch", chance: float) -> bool:
         """The same customers in a new test are no fault. Their having the same actions is."""
         reach = min(_reach(self.rows), _reach(log.rows))
         own, other = (_with_one_action(rows[rows <= reach]) for rows in (self.rows, log.rows))
@@ -87,11 +87,11 @@ class SeenRows:
         return shaped and all(array.dtype == np.uint64 for array in arrays)
 
 
-class Witness:
+class TrainingRows:
     """Adds to a sketch a row at a time, at little cost a row."""
 
-    def __init__(self, seen: SeenRows | None = None) -> None:
-        self._seen = seen or SeenRows()
+    def __init__(self, seen: RowSketch | None = None) -> None:
+        self._seen = seen or RowSketch()
         self._waiting: list[tuple[int, str, float]] = []
 
     def add_row(self, row: SparseRows, action: str, reward: float) -> None:
@@ -102,7 +102,7 @@ class Witness:
     def add(self, contexts: Ints, names: Sequence[str], actions: Ints, rewards: Floats) -> None:
         self._seen = self.sketch().add(contexts, Categories(list(names), actions), rewards)
 
-    def sketch(self) -> SeenRows:
+    def sketch(self) -> RowSketch:
         if self._waiting:
             contexts, names, rewards = zip(*self._waiting, strict=True)
             actions = Categories(list(names), np.arange(len(names)))

@@ -7,7 +7,7 @@ import numpy as np
 from otree_cli.core.arrays import Bools
 from otree_cli.core.seeds import Random
 from otree_cli.learners.scorers import Scorer
-from otree_cli.reductions.trained import JudgedBracket
+from otree_cli.reductions.trained import TrainedBracket
 
 LEAF_ORDERS = ("sorted", "shuffled")
 
@@ -41,9 +41,9 @@ class Bracket:
             reached += [reached[left] | reached[right], reached[left] & reached[right]]
         return list(reached[self.action_count + 1 :: 2])
 
-    def judged_by(self, classifiers: Sequence[Scorer]) -> "JudgedBracket":
+    def with_classifiers(self, classifiers: Sequence[Scorer]) -> "TrainedBracket":
         matches = np.array(self.matches, np.int64).reshape(-1, 2)
-        return JudgedBracket(self.action_count, matches, self.champion, tuple(classifiers))
+        return TrainedBracket(self.action_count, matches, self.champion, tuple(classifiers))
 
 
 def leaf_order(name: str, action_count: int, random: Random) -> list[int]:

@@ -18,7 +18,7 @@ from otree_cli.learners.scorers import Constant
 from otree_cli.learners.trees import Nodes, Trees, walk_dense
 from otree_cli.reductions.bracket import Bracket, balanced_tree
 from otree_cli.reductions.offset import train_offset_tree
-from otree_cli.reductions.trained import JudgedBracket, Vote
+from otree_cli.reductions.trained import TrainedBracket, Vote
 from otree_cli.reductions.weighting import with_sample_weights
 
 _ROWS_A_TREE = 200_000
@@ -47,7 +47,7 @@ def grow_offset_forest(log: Log, count: int, offset: float | Floats, node: Fores
 
 def train_random_offset_tree(
     log: Log, tree: Bracket, node: Forest, offset: float, random: Random
-) -> JudgedBracket:
+) -> TrainedBracket:
     """For dense features, with one of `node`'s extra-trees at each node."""
     matches = np.array(tree.matches, np.int64).reshape(-1, 2)
     seeds = np.array([next_seed(random) * 65_537 for _ in matches], np.int64)
@@ -59,7 +59,7 @@ def train_random_offset_tree(
     grown = _train(log.features, log.actions.astype(np.int64), surplus, (matches, contested), seeds, limits)
     root = np.zeros(1, np.int32)
     scorers = [Trees(root, *nodes) if len(nodes[0]) else Constant(float(nodes[4][0])) for nodes in grown]
-    return tree.judged_by(scorers)
+    return tree.with_classifiers(scorers)
 
 
 @kernel

@@ -6,7 +6,7 @@ from otree_cli.core.arrays import Bools, Floats
 from otree_cli.core.log import Log
 from otree_cli.learners.scorers import Scorer
 from otree_cli.reductions.bracket import Bracket
-from otree_cli.reductions.trained import JudgedBracket
+from otree_cli.reductions.trained import TrainedBracket
 from otree_cli.reductions.weighting import MatchTrainer, WeightedExamples
 
 
@@ -23,7 +23,7 @@ def passes_filter(sides: Bools, choices: Bools) -> Bools:
     return np.equal(sides, choices)
 
 
-def train_offset_tree(log: Log, tree: Bracket, train: MatchTrainer, offset: float | Floats) -> JudgedBracket:
+def train_offset_tree(log: Log, tree: Bracket, train: MatchTrainer, offset: float | Floats) -> TrainedBracket:
     """Train each node, from the leaves up, on the rows that survive the nodes below it.
 
     `offset` is a number, or a cross-fitted reward for each row and action, whose mean over a node's two
@@ -44,7 +44,7 @@ def train_offset_tree(log: Log, tree: Bracket, train: MatchTrainer, offset: floa
         sides = np.arange(len(rows)) >= len(on_left)
         level = offset
         if isinstance(offset, np.ndarray):
-            below = tree.judged_by(nodes)
+            below = tree.with_classifiers(nodes)
             rivals_of_left = below.occupants(right, log.features, on_left)
             rivals_of_right = below.occupants(left, log.features, on_right)
             rivals = np.concatenate([rivals_of_left, rivals_of_right])
@@ -53,4 +53,4 @@ def train_offset_tree(log: Log, tree: Bracket, train: MatchTrainer, offset: floa
         if tree.winner(node) != tree.champion:
             winners = rows[passes_filter(sides, nodes[-1].score(log.features, rows) > 0)]
             survivors[tree.winner(node)] = np.concatenate([winners, byes])
-    return tree.judged_by(nodes)
+    return tree.with_classifiers(nodes)

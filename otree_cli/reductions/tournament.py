@@ -15,7 +15,7 @@ from otree_cli.core.log import Log
 from otree_cli.learners.reward_models import Greedy, PerAction
 from otree_cli.learners.scorers import Scorer
 from otree_cli.reductions.bracket import Bracket
-from otree_cli.reductions.trained import JudgedBracket, Vote
+from otree_cli.reductions.trained import TrainedBracket, Vote
 from otree_cli.reductions.weighting import MatchTrainer, WeightedExamples
 
 
@@ -48,7 +48,7 @@ def tournament(action_count: int, eliminations: int, leaves: Sequence[int] = ())
 
 def train_importance_weighted(
     log: Log, eliminations: int, train: MatchTrainer, leaves: Sequence[int] = ()
-) -> JudgedBracket:
+) -> TrainedBracket:
     """A match trains on the examples whose label is exactly one of the two players that reach it."""
     bracket, importances = tournament(log.action_count, eliminations, leaves)
     weights = log.rewards / log.propensities
@@ -67,10 +67,12 @@ def train_importance_weighted(
         won = ((classifiers[-1].score(log.features, here) > 0) == sides) | ~played
         holding[bracket.winner(match)] = np.concatenate([here[won], both])
         holding[bracket.winner(match) + 1] = np.concatenate([here[~won], both])
-    return bracket.judged_by(classifiers)
+    return bracket.with_classifiers(classifiers)
 
 
-def train_filter_tree(features: Matrix, rewards: Floats, tree: Bracket, train: MatchTrainer) -> JudgedBracket:
+def train_filter_tree(
+    features: Matrix, rewards: Floats, tree: Bracket, train: MatchTrainer
+) -> TrainedBracket:
     """With a reward for every row and action, each node learns which of its two rivals pays more.
 
     An action that is not allowed has NaN, and gives its rival a bye.
@@ -83,7 +85,7 @@ def train_filter_tree(features: Matrix, rewards: Floats, tree: Bracket, train: M
         nodes.append(train(rows, WeightedExamples(right > left, np.nan_to_num(np.abs(right - left)))))
         winner = np.where(nodes[-1].score(features, rows) > 0, right, left)
         paid[tree.winner(node)] = np.where(np.isnan(winner), np.fmax(left, right), winner)
-    return tree.judged_by(nodes)
+    return tree.with_classifiers(nodes)
 
 
 def _knock_out(bracket: Bracket, players: list[int]) -> int:
@@ -105,7 +107,7 @@ def train_all_pairs(log: Log, train: MatchTrainer) -> Vote:
         pair = Bracket(log.action_count)
         pair.champion = pair.add_match(left, right)
         classifier = train(rows, WeightedExamples(log.actions[rows] == right, weights[rows]))
-        matches.append(pair.judged_by([classifier]))
+        matches.append(pair.with_classifiers([classifier]))
     return Vote(log.action_count, tuple(matches))
 
 

@@ -11,7 +11,7 @@ from otree_cli.learners.scorers import Scorer
 
 
 @dataclass(frozen=True)
-class JudgedBracket(Policy):
+class TrainedBracket(Policy):
     """A bracket with a classifier at each match, which scores above 0 where the right side wins."""
 
     action_count: int

@@ -32,7 +32,9 @@ def explanation_as_tables(
     tables = []
     if lines:
         tables.append(TextTable("The rule", ["when", "action"], [list(line) for line in lines], labels=2))
-    rows = [[name, f"{share:.0%}"] for name, share in explanation.drivers[:_MOST_DRIVERS] if share >= 0.005]
+    rows = [
+        [name, f"{share:.0%}"] for name, share in explanation.importances[:_MOST_DRIVERS] if share >= 0.005
+    ]
     caption = "Shares of how much the differences between actions move when a feature is shuffled."
     if not explanation.targets:
         caption = "Choosing case by case was not shown to pay, nor the ranking to beat a random one."

@@ -12,7 +12,7 @@ from otree_cli.core.errors import printable
 from otree_cli.evaluation.conclusion import findings, headline, policy_words, spell_lift
 from otree_cli.evaluation.curve import Curve
 from otree_cli.evaluation.explanation import Explanation
-from otree_cli.evaluation.report import Judgement
+from otree_cli.evaluation.report import Report
 from otree_cli.reports.explanation import spell_effect
 from otree_cli.reports.terminal import further_tables, ranking_fact, shown_actions
 
@@ -21,37 +21,37 @@ _BOTTOM_AND_TOP = (240, 14)
 """The curve's frame, within a picture of 560 by 290."""
 
 
-def report_page(judgement: Judgement, explanation: Explanation | None) -> str:
+def report_page(report: Report, explanation: Explanation | None) -> str:
     templates = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     templates.loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    templates.filters |= {"spelled": judgement.spell_interval, "effect": spell_effect, "lift": spell_lift}
+    templates.filters |= {"spelled": report.spell_interval, "effect": spell_effect, "lift": spell_lift}
     templates.finalize = lambda value: printable(value) if type(value) is str else value
-    trusted = judgement.verdict in ("gain", "no_gain")
-    effects = {name: own for name, own in judgement.control_effects.items() if own and trusted}
+    trusted = report.verdict in ("gain", "no_gain")
+    effects = {name: own for name, own in report.control_effects.items() if own and trusted}
     ends = [abs(end) for effect in effects.values() for end in (effect.low, effect.high)]
     reach = max(ends, default=0) or 1
-    advice = judgement.recommendation
-    gain = judgement.gain if advice.kind == "policy" else None
-    if advice.action in effects and advice.action != judgement.control:
-        gain = effects[advice.action].times(-1 if judgement.is_cost else 1)
-    curve = judgement.curve
+    advice = report.recommendation
+    gain = report.gain if advice.kind == "policy" else None
+    if advice.action in effects and advice.action != report.control:
+        gain = effects[advice.action].times(-1 if report.is_cost else 1)
+    curve = report.curve
     return templates.get_template("page.html").render(
-        j=judgement,
-        headline=headline(judgement),
-        findings=findings(judgement)[: -1 if trusted and not judgement.runners_up else None],
+        j=report,
+        headline=headline(report),
+        findings=findings(report)[: -1 if trusted and not report.runners_up else None],
         trusted=trusted,
         gain=gain,
-        against=policy_words(judgement, judgement.baseline if advice.kind == "policy" else judgement.control),
-        control=policy_words(judgement, judgement.control),
-        total=[judgement.rows * number for number in astuple(gain)] if gain else None,
-        priced=any(action.mean != action.raw_mean for action in judgement.actions),
-        actions=shown_actions(judgement),
+        against=policy_words(report, report.baseline if advice.kind == "policy" else report.control),
+        control=policy_words(report, report.control),
+        total=[report.rows * number for number in astuple(gain)] if gain else None,
+        priced=any(action.mean != action.raw_mean for action in report.actions),
+        actions=shown_actions(report),
         effects=effects,
         place=lambda value: round(50 + 47 * value / reach, 2),
-        number=judgement.spell_number,
-        further=further_tables(judgement, most=200),
+        number=report.spell_number,
+        further=further_tables(report, most=200),
         chart=_chart(curve) if curve and len(curve.points) > 1 else None,
-        ranking=ranking_fact(judgement),
+        ranking=ranking_fact(report),
         explanation=explanation if trusted and advice.kind == "policy" else None,
     )
 

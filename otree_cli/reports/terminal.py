@@ -8,7 +8,7 @@ from dataclasses import astuple
 from otree_cli.core.errors import listing
 from otree_cli.evaluation.conclusion import policy_words, spell_lift
 from otree_cli.evaluation.intervals import Interval
-from otree_cli.evaluation.report import ActionSummary, Judgement, OutcomeSummary, SegmentSummary
+from otree_cli.evaluation.report import ActionSummary, OutcomeSummary, Report, SegmentSummary
 from otree_cli.reports.explanation import spell_effect
 from otree_cli.reports.text_table import Bold, TextTable
 
@@ -17,48 +17,48 @@ _MOST_ACTIONS_SHOWN = 12
 _MOST_FURTHER_ROWS = 8
 
 
-def judgement_facts(judgement: Judgement) -> Iterator[str]:
-    about = "about " if "unit_count" in judgement.notes else ""
-    units = f", in {about}{judgement.units:,} units by {judgement.unit!r}" if judgement.unit else ""
-    logged = sum(action.rows > 0 for action in judgement.actions)
+def report_facts(report: Report) -> Iterator[str]:
+    about = "about " if "unit_count" in report.notes else ""
+    units = f", in {about}{report.units:,} units by {report.unit!r}" if report.unit else ""
+    logged = sum(action.rows > 0 for action in report.actions)
     actions = "1 action" if logged == 1 else f"{logged:,} actions"
-    if "positions" in judgement.notes:
-        actions = f"up to {len(judgement.actions):,} actions each"
-    size = f"Effective sample size: {judgement.effective_sample_size:,.0f}"
-    yield f"Read {judgement.rows:,} rows with {actions}{units}. {size}."
-    for encoding in dict.fromkeys(judgement.features.values()):
-        names = [name for name, own in judgement.features.items() if own == encoding]
+    if "positions" in report.notes:
+        actions = f"up to {len(report.actions):,} actions each"
+    size = f"Effective sample size: {report.effective_sample_size:,.0f}"
+    yield f"Read {report.rows:,} rows with {actions}{units}. {size}."
+    for encoding in dict.fromkeys(report.features.values()):
+        names = [name for name, own in report.features.items() if own == encoding]
         yield f"Features ({encoding}): {listing(names, 12)}."
-    if judgement.left_out:
-        yield f"Left out: {listing((f'{name} ({why})' for name, why in judgement.left_out.items()), 12)}."
-    if judgement.model:
-        yield f"Policy: {judgement.model}."
-    yield from judgement.notes.values()
+    if report.left_out:
+        yield f"Left out: {listing((f'{name} ({why})' for name, why in report.left_out.items()), 12)}."
+    if report.model:
+        yield f"Policy: {report.model}."
+    yield from report.notes.values()
 
 
-def decision_facts(judgement: Judgement) -> Iterator[str]:
+def decision_facts(report: Report) -> Iterator[str]:
     """What a budget buys, and what a rule would keep."""
-    curve = judgement.curve
+    curve = report.curve
     if curve and curve.priced and curve.stop.spend <= curve.points[0].spend + 1e-12:
         yield f"The policy spends nothing beyond {curve.start_words}."
     elif curve and curve.priced:
         stop = curve.stop
         marks = [curve.points[len(curve.points) * part // 4] for part in (1, 2)]
         cheaper = ", and ".join(
-            f"{mark.spend:.3g} gains {judgement.spell(mark.gain)[0]} (at random, "
-            f"{judgement.spell_number(mark.random)})"
+            f"{mark.spend:.3g} gains {report.spell(mark.gain)[0]} (at random, "
+            f"{report.spell_number(mark.random)})"
             for mark in dict.fromkeys(marks)
             if 0 < mark.spend < stop.spend and curve.ranking.low > 0
         )
-        gain = f"{judgement.spell_interval(stop.gain)} over {curve.start_words}"
+        gain = f"{report.spell_interval(stop.gain)} over {curve.start_words}"
         smaller_budgets = f" Spending {cheaper}." if cheaper else ""
         yield f"The policy spends {stop.spend:.3g} a row, which gains {gain}.{smaller_budgets}"
-    if ranking := ranking_fact(judgement):
+    if ranking := ranking_fact(report):
         yield ranking
-    if (rule := judgement.rule) and rule.gain and (len(rule.lines) == 1 or rule.gain.low <= 0):
+    if (rule := report.rule) and rule.gain and (len(rule.lines) == 1 or rule.gain.low <= 0):
         yield "No rule of two levels was shown to beat the best single action."
     elif rule and rule.gain:
-        gain = f"gain {judgement.spell_interval(rule.gain)} over the best single action"
+        gain = f"gain {report.spell_interval(rule.gain)} over the best single action"
         if rule.share_kept is not None:
             gain += f", about {min(max(rule.share_kept, 0), 1):.0%} of what the policy does"
         yield f"A rule of {len(rule.lines)} lines would {gain}. Fit one with --algo rule."
@@ -67,47 +67,47 @@ def decision_facts(judgement: Judgement) -> Iterator[str]:
         yield from (f"Rule: {action!r} {link} {when}." for when, action in rule.lines)
 
 
-def ranking_fact(judgement: Judgement) -> str:
-    if not (curve := judgement.curve) or curve.ranking.low == curve.ranking.high:
+def ranking_fact(report: Report) -> str:
+    if not (curve := report.curve) or curve.ranking.low == curve.ranking.high:
         return ""
     verb = "beats" if curve.ranking.low > 0 else "was not shown to beat"
     size = spell_effect(astuple(curve.ranking))
     return f"The policy's ranking of who should get {curve.ranked!r} {verb} a random one: {size} a row."
 
 
-def judgement_tables(judgement: Judgement) -> list[TextTable]:
-    shown = shown_actions(judgement)
+def report_tables(report: Report) -> list[TextTable]:
+    shown = shown_actions(report)
     priced = any(action.mean != action.raw_mean for action in shown)
-    trusted = judgement.verdict in ("gain", "no_gain")
+    trusted = report.verdict in ("gain", "no_gain")
     rows = []
     for action in shown:
-        effect = judgement.control_effects[action.action] if judgement.verdict != "withheld" else None
-        lift = judgement.lifts[action.action] if trusted else None
+        effect = report.control_effects[action.action] if report.verdict != "withheld" else None
+        lift = report.lifts[action.action] if trusted else None
         against = [
-            judgement.spell_interval(effect) if effect else "unknown",
+            report.spell_interval(effect) if effect else "unknown",
             spell_lift(lift).partition(" ")[0] if lift else "",
         ]
-        if action.action == judgement.control:
+        if action.action == report.control:
             against = ["control", ""]
         means = (action.raw_mean, action.mean) if priced else (action.mean,)
-        spelled = ["" if mean is None else judgement.spell_number(mean) for mean in means]
-        share = f"{judgement.action_shares.get(action.action, 0):.1%}"
+        spelled = ["" if mean is None else report.spell_number(mean) for mean in means]
+        share = f"{report.action_shares.get(action.action, 0):.1%}"
         rows.append([action.action, f"{action.rows:,}", *spelled, *against, share])
-    hidden = len(judgement.actions) - len(shown)
+    hidden = len(report.actions) - len(shown)
     caption = f"{hidden:,} more actions are in the --json output." if hidden else ""
-    against_what = "against the control" if judgement.control in judgement.lifts else "against the log"
+    against_what = "against the control" if report.control in report.lifts else "against the log"
     header = ["action", "rows", "mean", *(["net"] if priced else []), against_what, "lift", "policy"]
     actions = TextTable("Actions", header, rows, caption=caption)
-    if not judgement.has_estimates:
+    if not report.has_estimates:
         return [actions]
-    return [actions, *further_tables(judgement, _MOST_FURTHER_ROWS), _values_table(judgement)]
+    return [actions, *further_tables(report, _MOST_FURTHER_ROWS), _values_table(report)]
 
 
-def further_tables(judgement: Judgement, most: int) -> list[TextTable]:
+def further_tables(report: Report, most: int) -> list[TextTable]:
     """Of the further outcomes and of the segments, each with at most so many rows."""
-    if judgement.verdict == "withheld":
+    if report.verdict == "withheld":
         return []
-    others = [own.action for own in shown_actions(judgement) if own.action != judgement.control]
+    others = [own.action for own in shown_actions(report) if own.action != report.control]
 
     def cells(summary: OutcomeSummary | SegmentSummary, action: str) -> list[str]:
         effect = summary.effects[action]
@@ -119,18 +119,18 @@ def further_tables(judgement: Judgement, most: int) -> list[TextTable]:
         ]
 
     outcomes = []
-    for name, outcome in judgement.outcomes.items():
+    for name, outcome in report.outcomes.items():
         outcomes += [[name, *cells(outcome, action)] for action in others]
         outcomes.append(
             [name, "the policy", spell_effect(astuple(outcome.gain)) if outcome.gain else "unknown", ""]
         )
-    by_size = sorted(judgement.segments, key=lambda name: -judgement.segments[name].rows)
-    order = by_size if len(by_size) * len(others) > most else judgement.segments
-    segments = [[name, *cells(judgement.segments[name], action)] for name in order for action in others]
-    control = policy_words(judgement, judgement.control)
+    by_size = sorted(report.segments, key=lambda name: -report.segments[name].rows)
+    order = by_size if len(by_size) * len(others) > most else report.segments
+    segments = [[name, *cells(report.segments[name], action)] for name in order for action in others]
+    control = policy_words(report, report.control)
     parts = [
         (f"Further outcomes, against {control}", "outcome", outcomes),
-        (f"Effects on {judgement.outcome} by segment, against {control}", str(judgement.by), segments),
+        (f"Effects on {report.outcome} by segment, against {control}", str(report.by), segments),
     ]
     tables = []
     for title, label, rows in parts:
@@ -142,70 +142,68 @@ def further_tables(judgement: Judgement, most: int) -> list[TextTable]:
     return tables
 
 
-def _values_table(judgement: Judgement) -> TextTable:
-    estimates = _estimates(judgement)
-    values = [
-        [name, *judgement.spell(own)] for name, own in _values(judgement).items() if name not in estimates
-    ]
+def _values_table(report: Report) -> TextTable:
+    estimates = _estimates(report)
+    values = [[name, *report.spell(own)] for name, own in _values(report).items() if name not in estimates]
     own, *others = estimates.items()
-    gains = {f"gain over the baseline ({judgement.baseline})": judgement.gain}
-    gains |= {"gain over the log": judgement.gain_over_logged}
-    gains |= {f"gain over {other.name}": other.difference for other in judgement.comparisons}
-    better = "lower" if judgement.is_cost else "higher"
-    title = f"Mean {judgement.outcome} ({better} is better), with 95% intervals"
-    rows: list[list[str]] = [[Bold(cell) for cell in (own[0], *judgement.spell(own[1]))], *values]
-    rows += [[name, *judgement.spell(gain)] for name, gain in gains.items()]
+    gains = {f"gain over the baseline ({report.baseline})": report.gain}
+    gains |= {"gain over the log": report.gain_over_logged}
+    gains |= {f"gain over {other.name}": other.difference for other in report.comparisons}
+    better = "lower" if report.is_cost else "higher"
+    title = f"Mean {report.outcome} ({better} is better), with 95% intervals"
+    rows: list[list[str]] = [[Bold(cell) for cell in (own[0], *report.spell(own[1]))], *values]
+    rows += [[name, *report.spell(gain)] for name, gain in gains.items()]
     also = ", ".join(
-        f"{name.removeprefix('policy, ').replace('*', '(biased)')} {judgement.spell_number(own.value)}"
+        f"{name.removeprefix('policy, ').replace('*', '(biased)')} {report.spell_number(own.value)}"
         for name, own in others
     )
-    caption = f"{judgement.method} Other estimates: {also}."
+    caption = f"{report.method} Other estimates: {also}."
     return TextTable(title, ["", "value", "low", "high"], rows, (), caption)
 
 
-def judgement_figure(judgement: Judgement, kind: str) -> bytes:
+def report_figure(report: Report, kind: str) -> bytes:
     from otree_cli.reports.canvas import grid, plain, render, style
 
-    titles = [f"Mean {plain(judgement.outcome)}, with 95% intervals", "The policy's choices"]
+    titles = [f"Mean {plain(report.outcome)}, with 95% intervals", "The policy's choices"]
     figure, (left, right) = grid(titles, 2, (10.4, 4.0))
-    values = _values(judgement) if judgement.has_estimates else {}
+    values = _values(report) if report.has_estimates else {}
     for row, (name, interval) in enumerate(values.items()):
         spread = [[interval.value - interval.low], [interval.high - interval.value]]
         look = style(0 if name.startswith("policy") else 1)
         left.errorbar(interval.value, row, xerr=spread, capsize=3, **look)
     left.set_yticks(range(len(values)), [plain(name[:32]) for name in values])
-    left.set_xlabel(f"{'lower' if judgement.is_cost else 'higher'} is better; * ignores model bias")
-    shown = shown_actions(judgement)
-    percents = [100 * judgement.action_shares.get(a.action, 0) for a in shown]
+    left.set_xlabel(f"{'lower' if report.is_cost else 'higher'} is better; * ignores model bias")
+    shown = shown_actions(report)
+    percents = [100 * report.action_shares.get(a.action, 0) for a in shown]
     right.barh(range(len(shown)), percents, color=style(0)["color"])
     right.set_yticks(range(len(shown)), [plain(a.action[:24]) for a in shown])
     right.set_xlabel("% of rows")
     left.invert_yaxis()
     right.invert_yaxis()
-    size = f"{judgement.effective_sample_size:,.0f} of {judgement.rows:,} rows"
-    note = f"{judgement.conclusion} Effective sample size: {size}."
-    if judgement.warnings:
-        note += f" Warnings: {listing(warning.code for warning in judgement.warnings)}."
+    size = f"{report.effective_sample_size:,.0f} of {report.rows:,} rows"
+    note = f"{report.conclusion} Effective sample size: {size}."
+    if report.warnings:
+        note += f" Warnings: {listing(warning.code for warning in report.warnings)}."
     return render(figure, note, [kind], 150, warnings.warn)[kind]
 
 
-def _estimates(judgement: Judgement) -> dict[str, Interval]:
-    estimates = {f"policy, {name}": judgement.estimates[key] for key, name in _ESTIMATORS.items()}
+def _estimates(report: Report) -> dict[str, Interval]:
+    estimates = {f"policy, {name}": report.estimates[key] for key, name in _ESTIMATORS.items()}
     return {name: estimate for name, estimate in estimates.items() if not math.isnan(estimate.value)}
 
 
-def _values(judgement: Judgement) -> dict[str, Interval]:
-    others = {other.name: other.value for other in judgement.comparisons}
-    if judgement.best_action is not None:
-        others[f"{judgement.best_words} ({judgement.best_action})"] = judgement.best_constant
-    return _estimates(judgement) | others | {"as logged": judgement.logged}
+def _values(report: Report) -> dict[str, Interval]:
+    others = {other.name: other.value for other in report.comparisons}
+    if report.best_action is not None:
+        others[f"{report.best_words} ({report.best_action})"] = report.best_constant
+    return _estimates(report) | others | {"as logged": report.logged}
 
 
-def shown_actions(judgement: Judgement) -> list[ActionSummary]:
-    if len(judgement.actions) <= _MOST_ACTIONS_SHOWN:
-        return judgement.actions
-    named = (judgement.control, judgement.recommendation.action)
+def shown_actions(report: Report) -> list[ActionSummary]:
+    if len(report.actions) <= _MOST_ACTIONS_SHOWN:
+        return report.actions
+    named = (report.control, report.recommendation.action)
     ranked = sorted(
-        judgement.actions, key=lambda a: (a.action not in named, -judgement.action_shares.get(a.action, 0))
+        report.actions, key=lambda a: (a.action not in named, -report.action_shares.get(a.action, 0))
     )
     return ranked[:_MOST_ACTIONS_SHOWN]

@@ -49,9 +49,9 @@ def start_from_file(path: Path) -> Start:
     origin = hashlib.sha256(archive).hexdigest()
     if "player" not in read_packed(path, archive):
         return Start(origin, load_decider(path, archive), is_new=False)
-    from otree_cli.api.online_estimator import Player  # It imports scikit-learn.
+    from otree_cli.api.online_estimator import OnlineEstimator  # It imports scikit-learn.
 
-    decider = Player.load(path)._as_decider(explained=True)
+    decider = OnlineEstimator.load(path)._as_decider(explained=True)
     counts = (float(ENOUGH_ROWS),) * len(decider.schema.actions)
     return Start(origin, replace(decider, explores=True, counts=counts), is_new=False)
 

@@ -16,10 +16,10 @@ from otree_cli.core.limits import MAX_ACTIONS
 from otree_cli.core.log import ActionSet
 from otree_cli.core.policy import OnlinePolicy, Policy
 from otree_cli.deciding.decider import Decider
-from otree_cli.deciding.reward_transform import Objective
+from otree_cli.deciding.reward_transform import RewardTransform
 from otree_cli.features.encoding import EncodingLayout
 from otree_cli.features.hashing import Fingerprint
-from otree_cli.features.training_rows import Witness
+from otree_cli.features.training_rows import TrainingRows
 from otree_cli.io.database import is_database, latest_policy
 from otree_cli.io.table import Dialect
 from otree_cli.learners.trees import Trees
@@ -46,13 +46,13 @@ def pack_decider(decider: Decider) -> Packed:
             model=decider.policy,
             counts=decider.counts,
             fingerprint=decider.fingerprint,
-            seen=decider.witness.sketch(),
+            seen=decider.training_rows.sketch(),
             explanation=decider.explanation,
             epsilon=decider.epsilon,
             decimal_comma=schema.dialect.comma_seen,
             reading=schema.dialect.version,
             **{key: getattr(schema, key) for key in _SCHEMA_KEYS},
-            **vars(decider.objective),
+            **vars(decider.reward_transform),
         )
 
 
@@ -106,11 +106,17 @@ def _assemble(content: dict[str, Any]) -> Decider:
     version = content.get("reading", 1 if content["scale_categories"] else 2)
     dialect = Dialect(None, None, content["decimal_comma"], multi_line, version)
     schema = Schema(**{key: content[key] for key in _SCHEMA_KEYS}, dialect=dialect)
-    objective = Objective(**{part.name: content[part.name] for part in fields(Objective)})
+    reward_transform = RewardTransform(**{part.name: content[part.name] for part in fields(RewardTransform)})
     facts = (content["counts"], content["fingerprint"], content["explanation"])
-    witness = Witness(content["seen"])
+    training_rows = TrainingRows(content["seen"])
     return Decider(
-        content["algorithm"], schema, policy, objective, *facts, witness=witness, epsilon=content["epsilon"]
+        content["algorithm"],
+        schema,
+        policy,
+        reward_transform,
+        *facts,
+        training_rows=training_rows,
+        epsilon=content["epsilon"],
     )
 
 
@@ -126,7 +132,7 @@ def _check(decider: Decider) -> None:
         and isinstance(schema.roles, Roles)
         and isinstance(schema.as_written, AsWritten | None)
         and isinstance(decider.fingerprint, Fingerprint)
-        and decider.witness.sketch().is_sound()
+        and decider.training_rows.sketch().is_sound()
         and decider.algorithm in ALGORITHMS
         and schema.dialect.version in (1, 2, 3)
         and schema.label_type in LABEL_TYPES
@@ -136,4 +142,4 @@ def _check(decider: Decider) -> None:
     if not sound:
         raise ValueError("unsound keys")
     check_policy(decider.policy, schema.encoder.layout, schema.encoder.width, count)
-    decider.objective.restore(np.zeros((1, count)), ActionSet(count, np.ones((1, count), bool)))
+    decider.reward_transform.restore(np.zeros((1, count)), ActionSet(count, np.ones((1, count), bool)))

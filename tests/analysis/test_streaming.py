@@ -32,13 +32,13 @@ def test_chunks_formats_and_stated_facts_change_nothing(long_log, monkeypatch):
     long_log.to_parquet("log.parquet")
     monkeypatch.setattr(text.read_blocks, "__defaults__", (None, 5000))
     stated = {"actions": ["None", "007", "mail"], "reward_range": (0, 1)}
-    for other, judgement in (
+    for other, report in (
         stream("log.csv"),
         stream("log.parquet"),
         stream("log.csv", **stated),
         stream(long_log),
     ):
-        assert judgement.estimates["dr"].high == pytest.approx(whole.estimates["dr"].high)
+        assert report.estimates["dr"].high == pytest.approx(whole.estimates["dr"].high)
         assert (other.predict("log.csv") == policy.predict(long_log)).all()
 
 
@@ -47,8 +47,8 @@ def test_an_action_or_a_reward_that_comes_late_is_found(long_log, monkeypatch):
     long_log.loc[2350, "reward"] = 5
     long_log.to_csv("log.csv", index=False)
     monkeypatch.setattr(text.read_blocks, "__defaults__", (None, 5000))
-    policy, judgement = stream("log.csv")
-    assert (policy.actions, policy._decider.objective.reward_range, judgement.rows) == (
+    policy, report = stream("log.csv")
+    assert (policy.actions, policy._decider.reward_transform.reward_range, report.rows) == (
         ("007", "late", "mail", "None"),
         (0, 5),
         2400,
@@ -83,6 +83,6 @@ def test_a_row_is_judged_before_it_is_learned_from():
     noise = pd.DataFrame(random.normal(size=(1000, 300))).assign(
         action=random.randint(2, size=1000), reward=random.randint(2, size=1000)
     )
-    policy, judgement = stream(noise, propensity="uniform")
-    assert judgement.estimates["dr"].low < 0.5 < judgement.estimates["dr"].high
+    policy, report = stream(noise, propensity="uniform")
+    assert report.estimates["dr"].low < 0.5 < report.estimates["dr"].high
     assert otree_cli.evaluate(policy, noise).estimates["dr"].low > 0.55  # Afterwards it remembers the noise.

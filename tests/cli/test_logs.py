@@ -45,7 +45,7 @@ def test_fit_finds_a_real_gain_and_predict_acts_on_it(otree, log):
 
 def test_fit_and_evaluate_print_one_schema(otree, fit, log):
     fitted = fit(log)
-    judged = otree("evaluate policy log.csv --json --plot plot.png")
+    scored = otree("evaluate policy log.csv --json --plot plot.png")
     keys = {
         "rows",
         "effective_sample_size",
@@ -57,7 +57,7 @@ def test_fit_and_evaluate_print_one_schema(otree, fit, log):
         "warnings",
         "verdict",
     }
-    assert fitted.keys() == judged.keys() >= keys
+    assert fitted.keys() == scored.keys() >= keys
     assert set(fitted["estimates"]) == {"ips", "snips", "dm", "dr"}
     assert fitted["estimates"]["dr"]["low"] < 0.85 < fitted["estimates"]["dr"]["high"]
     assert (fitted["verdict"], fitted["best_constant"]["action"], fitted["logged"]["value"]) == (
@@ -65,7 +65,7 @@ def test_fit_and_evaluate_print_one_schema(otree, fit, log):
         "None",
         pytest.approx(log.reward.mean()),
     )
-    assert (judged["verdict"], codes(judged)) == ("withheld", {"training_log"})
+    assert (scored["verdict"], codes(scored)) == ("withheld", {"training_log"})
     assert Path("plot.png").read_bytes().startswith(b"\x89PNG")
 
 

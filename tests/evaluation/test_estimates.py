@@ -6,7 +6,7 @@ from otree_cli.core.log import ActionSet, Log
 from otree_cli.evaluation.intervals import Mean
 from otree_cli.evaluation.paired import paired_test
 from otree_cli.evaluation.propensities import contradicts_uniform, estimate_propensities
-from otree_cli.evaluation.values import Judged, Valuation
+from otree_cli.evaluation.values import EstimatorSums, ScoredLog
 from otree_cli.logs.leaks import LeakTest
 
 REWARDS = np.array([1, 0, 1, 0.5])
@@ -15,17 +15,17 @@ MATCHES = np.array([True, True, False, True])
 MODELLED = np.array([0.8, 0.2, 0.6, 0.4])
 
 
-def judged(rewards, propensities, actions, chosen, modelled):
-    return Judged(Log(None, actions, rewards, propensities, ActionSet(2)), [chosen], modelled)
+def scored(rewards, propensities, actions, chosen, modelled):
+    return ScoredLog(Log(None, actions, rewards, propensities, ActionSet(2)), [chosen], modelled)
 
 
 @pytest.mark.parametrize("parts", [1, 2, 4])
 def test_values_worked_by_hand(parts):
-    valuation = Valuation(4)
+    valuation = EstimatorSums(4)
     actions = 1 * ~MATCHES
     table = np.column_stack([MODELLED, np.full(4, 0.5)])
     for rows in np.split(np.arange(4), parts):
-        valuation.add(judged(REWARDS[rows], PROPENSITIES[rows], actions[rows], 0 * rows, table[rows]), rows)
+        valuation.add(scored(REWARDS[rows], PROPENSITIES[rows], actions[rows], 0 * rows, table[rows]), rows)
     # The weights are 2, 4, 0, 5.
     found = {name: interval.value for name, interval in valuation.estimates().items()}
     assert found == pytest.approx({"ips": 4.5 / 4, "snips": 4.5 / 11, "dm": 0.5, "dr": 0.525})
@@ -53,9 +53,9 @@ def test_intervals_cover_a_known_value(chances):
         x = random.random_sample(1000)
         actions = random.choice(2, 1000, p=chances)
         rewards = random.random_sample(1000) < np.where(actions == 1, x, 1 - x)
-        valuation = Valuation(100)
+        valuation = EstimatorSums(100)
         # A wrong reward model, which only the direct method trusts.
-        rows = judged(
+        rows = scored(
             rewards * 1.0, np.array(chances)[actions], actions, 1 * (x > 0.5), 0.3 + 0.5 * x[:, None]
         )
         valuation.add(rows, np.arange(1000) % 100)

@@ -11,7 +11,7 @@ from otree_cli.core.seeds import stream
 RIDGE = {"algo": "argmax-per-action", "settings": {"learner": "logistic"}}
 
 
-def judged(log, learner=RIDGE, **options):
+def scored(log, learner=RIDGE, **options):
     return otree_cli.fit(log, **learner, **options)[1]
 
 
@@ -21,7 +21,7 @@ def codes(found):
 
 def case_of(kind, learner=RIDGE, seed=None):
     case = kind(stream("test", kind.__name__ if seed is None else seed))
-    return judged(case.log, learner, **case.options)
+    return scored(case.log, learner, **case.options)
 
 
 def trial(rows, lift=0.0, seed=0):
@@ -61,7 +61,7 @@ def test_a_clean_log_gets_no_warning(kind):
 
 def test_copied_rows_add_no_certainty():
     log = trial(1500)
-    once, thrice = (judged(rows, propensity="uniform") for rows in (log, pd.concat([log] * 3)))
+    once, thrice = (scored(rows, propensity="uniform") for rows in (log, pd.concat([log] * 3)))
     assert "duplicated_rows" in codes(thrice) - codes(once)
     widths = [found.effects["b" if found.baseline == "a" else "a"] for found in (once, thrice)]
     assert widths[1].high - widths[1].low == pytest.approx(widths[0].high - widths[0].low, rel=0.15)
@@ -70,7 +70,7 @@ def test_copied_rows_add_no_certainty():
 def test_a_randomised_shop_is_found_unasked_and_widens_the_interval():
     case = logs.randomised_shops(stream("shops"))
     by_shop, by_row = (
-        judged(case.log, baseline="a", **case.options, **more) for more in ({}, {"unit": "none"})
+        scored(case.log, baseline="a", **case.options, **more) for more in ({}, {"unit": "none"})
     )
     assert (by_shop.unit is None, by_row.unit is None) == (False, True)
     wide, narrow = (found.effects["b"].high - found.effects["b"].low for found in (by_shop, by_row))
@@ -78,13 +78,13 @@ def test_a_randomised_shop_is_found_unasked_and_widens_the_interval():
 
 
 def test_an_effect_against_a_named_baseline():
-    found = judged(trial(8000, 0.1), propensity="uniform", baseline="a")
+    found = scored(trial(8000, 0.1), propensity="uniform", baseline="a")
     assert found.baseline == "a"
     assert 0 < found.effects["b"].low < 0.1 < found.effects["b"].high
 
 
 def test_no_better_is_told_from_cannot_tell_yet():
-    few, many = (judged(trial(rows, -0.03), propensity="uniform") for rows in (300, 40_000))
+    few, many = (scored(trial(rows, -0.03), propensity="uniform") for rows in (300, 40_000))
     assert few.rows_needed > 300
     assert many.rows_needed is None
     assert few.conclusion != many.conclusion
@@ -92,14 +92,14 @@ def test_no_better_is_told_from_cannot_tell_yet():
 
 def test_propensities_that_are_too_small_are_weights_off():
     log = trial(2000)
-    assert "weights_off" in codes(judged(log.assign(propensity=0.2)))
-    assert "weights_off" not in codes(judged(log.assign(propensity=0.5)))
+    assert "weights_off" in codes(scored(log.assign(propensity=0.2)))
+    assert "weights_off" not in codes(scored(log.assign(propensity=0.5)))
 
 
 def test_a_split_that_is_off_on_all_rows_is_not_blamed_on_a_feature():
     log = trial(3000).assign(kept=20.0)
     log.loc[0, ["action", "kept"]] = ["b.", 1.0]
-    found = judged(log, propensity="uniform", sampling_weight="kept")
+    found = scored(log, propensity="uniform", sampling_weight="kept")
     assert "weights_off" in codes(found)
     assert "unbalanced" not in codes(found)
 
@@ -107,7 +107,7 @@ def test_a_split_that_is_off_on_all_rows_is_not_blamed_on_a_feature():
 def test_labels_that_differ_in_case_are_similar_actions():
     log = trial(600)
     log["action"] = log.action.map({"a": "Email", "b": "email"})
-    assert "similar_actions" in codes(judged(log, propensity="uniform"))
+    assert "similar_actions" in codes(scored(log, propensity="uniform"))
 
 
 def test_choosing_an_action_that_the_log_lacks_is_unlogged_actions(log):
@@ -120,17 +120,17 @@ def test_choosing_an_action_that_the_log_lacks_is_unlogged_actions(log):
 def test_one_huge_order_is_heavy_tails():
     log = trial(2000).astype({"reward": float})
     log.loc[5, "reward"] = 1e4
-    found = judged(log, propensity="uniform")
+    found = scored(log, propensity="uniform")
     assert (found.verdict, "heavy_tails" in codes(found)) == ("insufficient_data", True)
 
 
 def test_few_units_and_rare_actions():
     log = trial(1200)
     assert "few_units" in codes(
-        judged(log.assign(shop=np.arange(1200) % 6), propensity="uniform", unit="shop")
+        scored(log.assign(shop=np.arange(1200) % 6), propensity="uniform", unit="shop")
     )
     log.loc[:2, "action"] = "c"
-    assert "rare_actions" in codes(judged(log, propensity="frequency"))
+    assert "rare_actions" in codes(scored(log, propensity="frequency"))
 
 
 def test_decisions_are_compared_on_the_same_rows(otree):

@@ -64,7 +64,7 @@ class Policy(Spy):
     def predict(self, X):
         return {0}
 
-class Player:
+class OnlineEstimator:
     def start(self, count, width): pass
     def learn(self, *feedback): pass
     def play(self, x):
@@ -75,7 +75,7 @@ USES = {
     "Environment": "datasets: [{name: ./bad.py:Environment, rows: 60}]\nalgorithms: [offset]",
     "Logger": "datasets: [glass]\nlogging: ./bad.py:Logger\nalgorithms: [offset]",
     "Policy": "datasets: [glass]\nalgorithms: [./bad.py:Policy]",
-    "Player": "kind: online\ndatasets: [glass]\nalgorithms: [./bad.py:Player]",
+    "OnlineEstimator": "kind: online\ndatasets: [glass]\nalgorithms: [./bad.py:OnlineEstimator]",
 }
 
 
@@ -134,10 +134,10 @@ def test_an_own_environment_and_logger_make_the_log(experiment):
         ("Logger", "-table", "gave -0.6 in probabilities"),
         ("Logger", "table[:, 1:]", "gave probabilities of shape (143, 5), not (143, 6)"),
         ("Policy", "np.full(len(X), 6)", "gave 6 in predict's actions, which must be from 0 to 5"),
-        ("Player", "-1, 0.5", "gave -1 as its action, which must be from 0 to 5"),
-        ("Player", "0.5, 0.5", "gave a fraction as its action"),
-        ("Player", "0, 2", "gave 2 as its propensity"),
-        ("Player", "0", "must return the pair (action, propensity)"),
+        ("OnlineEstimator", "-1, 0.5", "gave -1 as its action, which must be from 0 to 5"),
+        ("OnlineEstimator", "0.5, 0.5", "gave a fraction as its action"),
+        ("OnlineEstimator", "0, 2", "gave 2 as its propensity"),
+        ("OnlineEstimator", "0", "must return the pair (action, propensity)"),
     ],
 )
 def test_a_wrong_return_names_the_part_and_the_cause(experiment, part, returned, cause):

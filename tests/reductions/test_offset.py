@@ -74,7 +74,7 @@ def test_a_row_meets_a_logarithmic_number_of_classifiers_and_every_action_can_wi
             return np.random.RandomState(len(batches)).normal(size=len(rows))
 
     tree = balanced_tree(range(count))
-    chosen = tree.judged_by([Coin() for _ in tree.matches]).decide(
+    chosen = tree.with_classifiers([Coin() for _ in tree.matches]).decide(
         np.zeros((3000, 1)), ActionSet(tree.action_count)
     )
     assert len(tree.matches) == len(batches) == count - 1

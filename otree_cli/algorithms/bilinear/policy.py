@@ -13,11 +13,11 @@ from otree_cli.algorithms.shared.adagrad import ACTIONS, MEAN, loosen, new_table
 from otree_cli.algorithms.shared.change_detector import (
     KEPT,
     has_changed,
-    is_watch,
+    is_detector,
     mean_of,
     neighbours,
-    new_watch,
-    watch_for,
+    new_detector,
+    tests_for,
 )
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import row_kernel, vector_kernel
@@ -46,7 +46,7 @@ class BilinearModel(OnlinePolicy):
     rate: float
     products: Ints
     """Of shape (products, 2)."""
-    watch: Floats = field(default_factory=lambda: new_watch(False))
+    detector: Floats = field(default_factory=lambda: new_detector(False))
 
     @classmethod
     def new(
@@ -54,7 +54,7 @@ class BilinearModel(OnlinePolicy):
     ) -> Self:
         sides = np.array([[CONTEXT, ACTION]]) if products is None else products
         totals = np.zeros(ACTIONS + 1)
-        return cls(new_table(bits), Scales.new(), Scales.new(), totals, rate, sides, new_watch(recover))
+        return cls(new_table(bits), Scales.new(), Scales.new(), totals, rate, sides, new_detector(recover))
 
     def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
         return _choose_rows(self._weights(), self._pairs(features, offered), offered.mask)
@@ -82,7 +82,7 @@ class BilinearModel(OnlinePolicy):
         shapes: object = (self.totals.shape, self.totals.dtype, self.products.shape[1:], self.products.dtype)
         return (
             bool(table_bits(self.table))
-            and is_watch(self.watch)
+            and is_detector(self.detector)
             and shapes == ((ACTIONS + 1,), np.float64, (2,), np.int64)
         )
 
@@ -93,7 +93,7 @@ class BilinearModel(OnlinePolicy):
         return table_bits(self.table), float(self.rate), sides
 
     def _weights(self, live: bool = False) -> Weights:
-        return self.table, self.totals, *self._settings, watch_for(self.watch, live)
+        return self.table, self.totals, *self._settings, tests_for(self.detector, live)
 
     def _pairs(self, contexts: SparseRows, offered: ActionSet, learning: bool = False) -> PairRows:
         own = offered.features

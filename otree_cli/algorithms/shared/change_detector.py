@@ -31,25 +31,28 @@ GROUP = 4
 """So many neighbouring actions stand for all, since they are scored for little more than the price of one."""
 
 
-def new_watch(recover: bool) -> Floats:
+def new_detector(recover: bool) -> Floats:
     """The state of each test."""
     return np.zeros((len(_STEADY) if recover else 0, _ALARMS + 1))
 
 
-def is_watch(watch: Floats) -> bool:
-    return watch.shape in (new_watch(False).shape, new_watch(True).shape) and watch.dtype == np.float64
+def is_detector(detector: Floats) -> bool:
+    return (
+        detector.shape in (new_detector(False).shape, new_detector(True).shape)
+        and detector.dtype == np.float64
+    )
 
 
-def watch_for(watch: Floats, live: bool) -> Floats:
+def tests_for(detector: Floats, live: bool) -> Floats:
     """A view of the tests that apply."""
-    return watch if live else watch[:1]
+    return detector if live else detector[:1]
 
 
 def alarms_of(policy: object) -> int:
     """How many changes it has noticed in its life."""
     if hasattr(policy, "alarms"):  # It wraps another policy, and counts for that.
         return int(policy.alarms)
-    return int(getattr(policy, "watch", new_watch(False))[:1, _ALARMS].sum())
+    return int(getattr(policy, "detector", new_detector(False))[:1, _ALARMS].sum())
 
 
 @row_kernel
@@ -79,25 +82,25 @@ def mean_of_allowed(scores: Floats, allowed: Bools, first: int, last: int) -> fl
 
 
 @row_kernel
-def has_changed(watch: Floats, reward: float, propensity: float, predicted: float, usual: float) -> bool:
+def has_changed(detector: Floats, reward: float, propensity: float, predicted: float, usual: float) -> bool:
     """Count a row. After an alarm the tests start anew."""
     alarm = False
-    for test in range(len(watch)):
+    for test in range(len(detector)):
         skill = (reward - usual) * (predicted - usual) / (propensity if _WEIGHTED[test] else 1.0)
-        rows = watch[test, _ROWS]
-        mean = watch[test, _MEAN]
-        squares = watch[test, _SQUARES]
+        rows = detector[test, _ROWS]
+        mean = detector[test, _MEAN]
+        squares = detector[test, _SQUARES]
         if mean > 0 and (mean * rows) ** 2 > _LEAST_SKILL**2 * squares > 0:
             middle = mean * (_STEADY[test] + _CHANGED[test]) / 2
             against = mean * (_STEADY[test] - _CHANGED[test]) * (middle - skill) * rows / squares
-            watch[test, _EVIDENCE] = max(watch[test, _EVIDENCE] + min(against, _MOST_A_ROW), 0.0)
-            alarm |= watch[test, _EVIDENCE] > _ALARM[test]
-        watch[test, _ROWS] = rows + 1
-        watch[test, _MEAN] += (skill - mean) / (rows + 1)
-        watch[test, _SQUARES] += (skill - mean) * (skill - watch[test, _MEAN])
+            detector[test, _EVIDENCE] = max(detector[test, _EVIDENCE] + min(against, _MOST_A_ROW), 0.0)
+            alarm |= detector[test, _EVIDENCE] > _ALARM[test]
+        detector[test, _ROWS] = rows + 1
+        detector[test, _MEAN] += (skill - mean) / (rows + 1)
+        detector[test, _SQUARES] += (skill - mean) * (skill - detector[test, _MEAN])
     if alarm:
-        for test in range(len(watch)):
+        for test in range(len(detector)):
             for place in range(_ALARMS):
-                watch[test, place] = 0
-            watch[test, _ALARMS] += 1
+                detector[test, place] = 0
+            detector[test, _ALARMS] += 1
     return alarm

@@ -30,7 +30,7 @@ class _Model(NamedTuple):
     lists: Floats
     totals: Floats
     progress: Ints
-    watch: Floats
+    detector: Floats
     rate: float
     candidates: int
 
@@ -237,7 +237,7 @@ def _update(model: _Model, x: _Row, action: int, reward: float, propensity: floa
             if enlisting:
                 weight = -table[slot] if value < 0 else table[slot]
                 _enlist(lists, _list(lists, x.hashes[entry], value), action, weight)
-    if has_changed(model.watch, reward, propensity, predicted, usual):
+    if has_changed(model.detector, reward, propensity, predicted, usual):
         _loosen(model)
 
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from otree_cli.algorithms.shared.adagrad import ACTIONS, new_table, table_bits
-from otree_cli.algorithms.shared.change_detector import is_watch, new_watch, watch_for
+from otree_cli.algorithms.shared.change_detector import is_detector, new_detector, tests_for
 from otree_cli.algorithms.shortlist import kernels
 from otree_cli.algorithms.shortlist.kernels import LISTED, UNLISTED, Tables
 from otree_cli.core.arrays import Bools, Floats, Ints, SparseRows
@@ -34,7 +34,7 @@ class ShortlistModel(OnlinePolicy):
     totals: Floats
     rate: float
     candidates: int
-    watch: Floats = field(default_factory=lambda: new_watch(False))
+    detector: Floats = field(default_factory=lambda: new_detector(False))
 
     @classmethod
     def new(
@@ -44,7 +44,7 @@ class ShortlistModel(OnlinePolicy):
         totals = np.zeros(UNLISTED + 1)
         totals[ACTIONS] = action_count
         lists = np.zeros(2 * LISTED << min(_LIST_BITS, bits), np.float32)
-        return cls(new_table(bits), lists, Scales.new(), totals, rate, candidates, new_watch(recover))
+        return cls(new_table(bits), lists, Scales.new(), totals, rate, candidates, new_detector(recover))
 
     def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
         if len(features.indptr) == 2:  # Cutting one row into blocks would take as long as the work.
@@ -104,7 +104,7 @@ class ShortlistModel(OnlinePolicy):
             table_bits(self.table)
             and self.totals.shape == (UNLISTED + 1,)
             and (self.totals.dtype.name, self.lists.dtype.name) == ("float64", "float32")
-            and is_watch(self.watch)
+            and is_detector(self.detector)
             and size >= 256
             and size & (size - 1) == 0
             and 0 <= listed.min() <= listed.max() <= self.totals[ACTIONS] <= MAX_ACTIONS
@@ -118,7 +118,7 @@ class ShortlistModel(OnlinePolicy):
             self.lists,
             self.totals,
             self.scales.progress,
-            watch_for(self.watch, live),
+            tests_for(self.detector, live),
             float(self.rate),
             self.candidates,
         )
