@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -100,10 +100,10 @@ class KernelPolicy(OnlinePolicy):
     basis: Floats
     weights: Floats
     covariances: Floats
+    plays: Floats
+    """How often each action was played since the last change."""
+    detector: Floats
     rounds: int = 0
-    plays: Floats = field(default_factory=lambda: np.zeros(0))
-    """Of each action, since the last change. A policy from file version 2 has none, and stretches nothing."""
-    detector: Floats = field(default_factory=lambda: new_detector(False))
 
     @property
     def action_count(self) -> int:
@@ -144,7 +144,7 @@ class KernelPolicy(OnlinePolicy):
         size = len(self.basis)
         inputs = (self.history.shape, self.points.shape) == ((_REBUILDS[-1], columns + 2), (size, columns))
         fits = self.covariances.shape == (*self.weights.shape, size)
-        fits = fits and is_detector(self.detector) and self.plays.shape in ((0,), (self.action_count,))
+        fits = fits and is_detector(self.detector) and self.plays.shape == (self.action_count,)
         return inputs and fits and self.basis.shape == self.covariances.shape[1:] == (size, size)
 
     def _fits(self, live: bool = False) -> _Fits:
@@ -182,11 +182,8 @@ class KernelPolicy(OnlinePolicy):
         actions = self.history[: self.rounds, -2].astype(np.int64)
         rewards = self.history[: self.rounds, -1].copy()
         scaler = Scaler.of(contexts)
-        placed = scaler.apply(contexts)
-        stretch: Floats | float = 1.0
-        if len(self.plays):
-            placed = scaler.place(contexts)  # One outlier must not shrink all distances.
-            stretch = _relevance(placed, actions, rewards) + _PLAIN_RELEVANCE
+        placed = scaler.place(contexts)  # One outlier must not shrink all distances.
+        stretch = _relevance(placed, actions, rewards) + _PLAIN_RELEVANCE
         length = math.sqrt(((placed * stretch) ** 2).sum(axis=1).mean()) or 1
         self.scaler = Scaler(scaler.centre, scaler.scale * length / stretch)
         used = min(self.rounds, len(self.points))
@@ -195,7 +192,7 @@ class KernelPolicy(OnlinePolicy):
         self.basis[:used, :used] = np.linalg.inv(np.linalg.cholesky(inner)).T
         self.weights[:] = 0
         self.covariances[:, :used, :used] = np.eye(used) / _PENALTY
-        since = slice(self.rounds - int(self.plays.sum()) if len(self.plays) else 0, None)
+        since = slice(self.rounds - int(self.plays.sum()), None)
         _refit(self._fits(), self._embed(contexts[since]), actions[since], rewards[since])
 
 
@@ -215,7 +212,7 @@ def _choose(fits: _Fits, earlier: int, x: Floats, means: Floats, allowed: Bools)
     For the best few, a seldom played action counts as better than its mean.
     """
     means = np.where(allowed, means, -np.inf)
-    hopes = means + 1 / np.sqrt(1 + fits.plays) if len(fits.plays) else means.copy()
+    hopes = means + 1 / np.sqrt(1 + fits.plays)
     leader = int(np.argmax(means))
     known = math.sqrt(spread(fits.covariances[leader], x))
     most_bonus = fits.alpha * math.sqrt((x * x).sum() / _PENALTY)
@@ -227,7 +224,7 @@ def _choose(fits: _Fits, earlier: int, x: Floats, means: Floats, allowed: Bools)
         if action != leader and (not turn or means[action] + most_bonus >= means[leader] + bonus - 1e-8):
             deviation = math.sqrt(spread(fits.covariances[action], x))
             bonus = fits.alpha * deviation
-            if not turn and len(fits.plays):
+            if not turn:
                 bonus *= max(1.0, _SECOND_CHANCE * math.log((deviation + 1e-9) / (known + 1e-9)))
         if hopes[action] > -np.inf and means[action] + bonus > highest + 1e-9:
             best = action
@@ -242,8 +239,7 @@ def _update(
     fits: _Fits, x: Floats, means: Floats, allowed: Bools, action: int, reward: float, propensity: float
 ) -> None:
     absorb(fits.weights[action], fits.covariances[action], x, reward, np.empty(len(x)))
-    if len(fits.plays):
-        fits.plays[action] += 1
+    fits.plays[action] += 1
     if has_changed(
         fits.detector, reward, propensity, means[action], mean_of_allowed(means, allowed, 0, len(means))
     ):

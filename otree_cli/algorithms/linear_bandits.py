@@ -17,15 +17,14 @@ from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import Categorical, Distribution, OnlinePolicy
 from otree_cli.features.scaling import Scales
 
-_EPSILON, _UCB, _COARSE_THOMPSON, _GAPS, _THOMPSON = range(5)
-"""Policy files hold these numbers. A player of file version 2 keeps its coarse chances."""
+_EPSILON, _UCB, _THOMPSON, _GAPS = range(4)
+"""The ways to explore. Policy files hold these numbers."""
 _MOST_FULL = 128
 """Past this many features, each action keeps only the diagonal of its covariance."""
 _PENALTY = 0.1
 _REACH = 4.5
 _STEP = 0.25
 """In standard deviations. These leave each of Thompson sampling's chances within 0.003."""
-_POINTS, _MASSES = np.polynomial.hermite_e.hermegauss(9)
 
 
 @dataclass(eq=False, repr=False)
@@ -222,29 +221,10 @@ def _thompson(means: Floats, widths: Floats, chances: Floats) -> None:
 
 
 @kernel
-def _coarse_thompson(means: Floats, widths: Floats, chances: Floats) -> None:
-    """Gauss-Hermite quadrature, which is far off where the widths differ much."""
-    chances[:] = 0
-    rivals = np.flatnonzero(means + 4 * widths >= (means - 4 * widths).max())
-    for action in rivals:
-        for point in range(len(_POINTS)):
-            chance = _MASSES[point]
-            draw = means[action] + _POINTS[point] * widths[action]
-            for other in rivals:
-                if other != action:
-                    chance *= math.erfc((means[other] - draw) / widths[other] / 2**0.5) / 2
-            chances[action] += chance
-    chances /= chances.sum()
-
-
-@kernel
 def _choose(ridge: _Ridge, played: int, means: Floats, deviations: Floats, chances: Floats) -> None:
     """Each action's chance. The play is drawn from these very numbers, so they are true."""
     if ridge.rule == _THOMPSON and ridge.strength > 0:
         _thompson(means, ridge.strength * deviations + 1e-12, chances)
-        return
-    if ridge.rule == _COARSE_THOMPSON and ridge.strength > 0:
-        _coarse_thompson(means, ridge.strength * deviations + 1e-12, chances)
         return
     best = np.argmax(means + ridge.strength * deviations)
     for action in range(len(means)):

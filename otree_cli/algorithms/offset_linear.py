@@ -5,7 +5,7 @@ Nodes are numbered as a heap, as in `offset_perceptron`. The weight of (node, fe
 upper nodes share a cache line. Rows come from `Scales`.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,9 +72,9 @@ class LinearTree(OnlinePolicy):
     action_count: int
     table: Floats
     scales: Scales
-    rate: float = 0.3
-    offset: float = RUNNING_MEAN
-    totals: Floats = field(default_factory=lambda: np.zeros(3))
+    rate: float
+    offset: float
+    totals: Floats
     """The number of rounds, and the sums of rewards and of inverse propensities."""
 
     def decide(self, features: SparseRows, offered: ActionSet) -> Ints:

@@ -14,6 +14,7 @@ from sklearn.utils.metaestimators import available_if
 
 from otree_cli.algorithms.base import Algorithm, Workload
 from otree_cli.algorithms.registry import name_of
+from otree_cli.analysis.explaining import importances_of
 from otree_cli.api import checks
 from otree_cli.api.checks import UserMatrix, check_actions, check_feedback, check_matrix
 from otree_cli.core.arrays import Array, Floats, Ints, as_rows, dense, is_dense

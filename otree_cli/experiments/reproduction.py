@@ -27,7 +27,6 @@ from otree_cli.reports.text_table import markdown_text
 from otree_cli.simulation.catalogue import rcv1_is_cached
 
 _ALWAYS = ("bounds", "uci", "dudik2011", "dudik2011-estimators", "banditron")
-_EARLIER_NAMES = {"estimators": "dudik2011-estimators"}
 LEAST_TOLERANCE = 0.01
 SINGLE_RUN_TOLERANCE = 0.05
 _DRIFT_RULE = (
@@ -100,7 +99,6 @@ def _plans(rcv1: Path | None, only: list[str] | None, listener: Listener) -> lis
     if rcv1_is_cached():
         wanted["rcv1"] = ("rcv1", None)
     if only:
-        only = [_EARLIER_NAMES.get(name, name) for name in only]
         for name in only:
             check_choice("experiment", name, wanted)
         wanted = {name: entry for name, entry in wanted.items() if name in only}

@@ -210,9 +210,7 @@ class AmbiguousDatesError(InputError):
     """The day and the month could be either way round."""
 
 
-def read_dates(
-    table: Table, name: str, day_first: bool | None = None, version: int = 3
-) -> tuple[Floats, bool | None]:
+def read_dates(table: Table, name: str, day_first: bool | None = None) -> tuple[Floats, bool | None]:
     """Seconds since 1970 by the clock as written, or NaN; and whether days come first, if the cells show it.
 
     `day_first` settles cells that read both ways. Numbers count seconds or finer, or a spreadsheet's days.
@@ -225,10 +223,10 @@ def read_dates(
         else:
             seconds = numbers / 1000 ** max(0, math.ceil(math.log(largest / 1e11, 1000)))
         # As a fraction of a day, one o'clock may fall a hair short.
-        return seconds.round(3) if version >= 3 else seconds, None
+        return seconds.round(3), None
     spellings, codes = table.distinct(name)
     texts = ["" if text.lower() in spelling.MISSING or text == "NaT" else text for text in spellings]
-    if all(_is_iso(text) if version >= 3 else _ISO.fullmatch(text) for text in texts if text):
+    if all(_is_iso(text) for text in texts if text):
         with contextlib.suppress(ValueError):
             return _seconds(np.array([text[:19] for text in texts], "datetime64[s]"))[codes], None
     local = [_ZONE.sub("", text) for text in texts]

@@ -22,7 +22,7 @@ from otree_cli.io.spelling import fold, is_date
 from otree_cli.io.table import PANDAS_INDEX, UNNAMED, Table
 
 MOST_WORDS = 100
-_PUNCTUATION = '.,;:!?()"/-\t\n\r'
+PUNCTUATION = '.,;:!?()"/-\t\n\r'
 """Few enough for a rule's SQL to split words just as we do."""
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _YEAR = "january february march april may june july august september october november december"
@@ -49,12 +49,6 @@ class Derived:
     kind: Literal["date", "words"]
     parts: tuple[str, ...]
     day_first: bool | None = None
-    version: int = 2
-    """Of the rules of reading. Files from before this field have 2."""
-
-    @property
-    def punctuation(self) -> str:
-        return _PUNCTUATION if self.version >= 3 else _PUNCTUATION.replace("\r", "")
 
     @property
     def names(self) -> dict[str, str]:
@@ -66,9 +60,9 @@ class Derived:
 
     def read(self, table: Table, name: str) -> dict[str, Floats | Categories]:
         if self.kind == "date":
-            parts = _calendar(read_dates(table, name, self.day_first, self.version)[0])
+            parts = _calendar(read_dates(table, name, self.day_first)[0])
             return {feature: parts[part] for feature, part in self.names.items()}
-        texts, codes = _words(table, name, self.punctuation)
+        texts, codes = _words(table, name)
         places = {word: n for n, word in enumerate(self.parts)}
         present = np.zeros((len(self.parts), len(texts)), np.float32)
         for number, words in enumerate(texts):
@@ -83,12 +77,12 @@ def date_parts(table: Table, name: str) -> Derived:
     parts = _calendar(seconds[~np.isnan(seconds)])
     numbers = {part: own.codes if isinstance(own, Categories) else own for part, own in parts.items()}
     varying = tuple(part for part, n in numbers.items() if (n != n[:1]).any())
-    return Derived(name, "date", varying, day_first, version=3)
+    return Derived(name, "date", varying, day_first)
 
 
 def common_words(table: Table, name: str) -> Derived:
     """The words that best split the rows in two. Ids and other text of one word a cell have none."""
-    texts, codes = _words(table, name, _PUNCTUATION)
+    texts, codes = _words(table, name)
     several_words = sum(len(words) > 1 for words in texts) > len(texts) / 2
     if not several_words or not (np.strings.find(table.text(name)[:200], " ") >= 0).any():
         return Derived(name, "words", ())
@@ -97,12 +91,12 @@ def common_words(table: Table, name: str) -> Derived:
     sides = {word: min(n, len(sample) - n) for word, n in rows.items() if any(map(str.isalpha, word))}
     useful = [word for word in sides if sides[word] >= max(5, len(sample) / 200)]
     useful.sort(key=lambda word: (-sides[word], word))
-    return Derived(name, "words", tuple(sorted(useful[:MOST_WORDS])), version=3)
+    return Derived(name, "words", tuple(sorted(useful[:MOST_WORDS])))
 
 
-def _words(table: Table, name: str, punctuation: str) -> tuple[list[set[str]], Ints]:
+def _words(table: Table, name: str) -> tuple[list[set[str]], Ints]:
     spellings, codes = table.distinct(name)
-    to_spaces = str.maketrans(dict.fromkeys(punctuation, " "))
+    to_spaces = str.maketrans(dict.fromkeys(PUNCTUATION, " "))
     return [set(text.lower().translate(to_spaces).split(" ")) - {""} for text in spellings], codes
 
 

@@ -13,7 +13,7 @@ from otree_cli.core.arrays import Bools
 from otree_cli.core.errors import InputError, listing, printable
 from otree_cli.features.columns import DAY, SPREADSHEET_DAYS_TO_1970
 from otree_cli.features.encoding import TextColumn
-from otree_cli.features.selection import MONTHS, WEEKDAYS, Derived
+from otree_cli.features.selection import MONTHS, PUNCTUATION, WEEKDAYS, Derived
 from otree_cli.io.spelling import TRUTHS, escape_formula, fold, label_key, similar_labels
 from otree_cli.logs.schema import AsWritten, Schema
 from otree_cli.reports.explanation import apart_from_gaps, origin_of, spell_number, split_words
@@ -170,7 +170,7 @@ class _Writer:
     def _has_word(self, words: Derived, word: str) -> str:
         column = words.column
         sql = self._sql
-        steps: list[Step] = [sql.trim, *sql.translate(dict.fromkeys(words.punctuation, " "))]
+        steps: list[Step] = [sql.trim, *sql.translate(dict.fromkeys(PUNCTUATION, " "))]
         steps.append(lambda text: f"' ' || {text} || ' '")
         if _INNER_SIGMA in word or _FINAL_SIGMA in word:
             self._note("sigma", column)

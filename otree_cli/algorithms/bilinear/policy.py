@@ -3,7 +3,7 @@
 Its terms are each feature of the context and of the action, and products of two features.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -46,7 +46,7 @@ class BilinearModel(OnlinePolicy):
     rate: float
     products: Ints
     """Of shape (products, 2)."""
-    detector: Floats = field(default_factory=lambda: new_detector(False))
+    detector: Floats
 
     @classmethod
     def new(

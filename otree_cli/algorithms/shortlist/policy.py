@@ -5,7 +5,7 @@ sign, `lists` holds the actions that it speaks for most, and their weights. To d
 features' lists, and the leaders are scored exactly. Rows come from `Scales`.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -34,7 +34,7 @@ class ShortlistModel(OnlinePolicy):
     totals: Floats
     rate: float
     candidates: int
-    detector: Floats = field(default_factory=lambda: new_detector(False))
+    detector: Floats
 
     @classmethod
     def new(
