@@ -8,13 +8,14 @@ use, so that the command line starts quickly.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from otree_cli.core.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from otree_cli.api.classes import *  # noqa: F403
     from otree_cli.api.functions import evaluate, explain, fit, predict
     from otree_cli.api.policy import load_policy, new_policy
     from otree_cli.core.errors import InputError
 
-__version__ = "0.3.0"
 __all__ = [
     "AgnosticOffsetTree",
     "ArgmaxRegression",

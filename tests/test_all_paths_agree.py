@@ -20,6 +20,7 @@ import otree_cli
 from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.deciding.ranking import Ranker
 from otree_cli.io import text
+from otree_cli.io.formats.request import Request
 from otree_cli.storage.policy_files import load_decider
 
 SEED = int(os.environ.get("OTREE_PATHS_SEED", "0"))
@@ -294,7 +295,9 @@ def assert_one_decision(otree, case, policy, fresh):
         offered = context.get("open", "|".join(ACTIONS)).split("|")
         sent = {name: value for name, value in context.items() if value == value}
         request = {"contextFeatures": [sent], "actions": [{"id": name} for name in offered]}
-        assert served.opinion(request).chances == pytest.approx(chances[offered].iloc[row].tolist(), abs=1e-5)
+        assert served.rank(Request(request)).distribution.chances[0] == pytest.approx(
+            chances[offered].iloc[row].tolist(), abs=1e-5
+        )
     return chosen
 
 

@@ -1,6 +1,5 @@
 """What a policy, a column of decisions or a column of chances would have done on a log's rows."""
 
-import json
 import re
 from dataclasses import replace
 from functools import cache
@@ -8,16 +7,17 @@ from functools import cache
 import numpy as np
 
 from otree_cli.algorithms.shortlist.kernels import FEW_ACTIONS
-from otree_cli.analysis.pipeline import Choices
+from otree_cli.analysis.scheme import Choices
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.policy import Categorical, Certain, Distribution, EstimatesRewards, Explored, Renumbered
 from otree_cli.deciding.decider import Decider
+from otree_cli.deciding.ranking import Ranker
 from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.columns import read_labels, read_numbers
-from otree_cli.features.hashing import Fingerprint, logged_hashes, row_hashes
 from otree_cli.features.training_rows import TrainingRows, context_hashes
-from otree_cli.io.spelling import match_labels, tidy
+from otree_cli.io.formats.request import Request
+from otree_cli.io.spelling import match_labels
 from otree_cli.logs.contexts import Contexts, check_choosable, read_contexts
 from otree_cli.logs.eligibility import unknown_labels
 from otree_cli.logs.reading import Chunk
@@ -30,7 +30,6 @@ class PolicyChoices:
     def __init__(self, decider: Decider, own: Schema, schema: LogSchema, catalogue: Catalogue | None) -> None:
         self.decider = replace(decider, schema=own).snapshot(catalogue if own.catalogue else None)
         self._eligible = schema.roles.eligible
-        self.fingerprint = Fingerprint()
         self.training_rows = TrainingRows()
 
     def choose(self, chunk: Chunk, epsilon: float | None = None) -> Choices:
@@ -38,12 +37,9 @@ class PolicyChoices:
         decider = self.decider
         if chunk.table.requests is not None and not self._reads_columns(chunk):
             return self._answer(chunk, chunk.table.requests.tolist(), epsilon)
-        contexts, features = read_contexts(chunk.table, decider.schema, self._eligible)
+        contexts, _ = read_contexts(chunk.table, decider.schema, self._eligible)
         check_choosable(contexts, chunk.table)
         names = chunk.actions
-        if decider.fingerprint.rows:
-            rows = chunk.hashes if features.sparse else logged_hashes(row_hashes(features), names, chunk.log)
-            self.fingerprint = self.fingerprint.add(rows)
         self.training_rows.add(context_hashes(contexts.features), names, chunk.log.actions, chunk.log.rewards)
         if epsilon is not None:
             places = self._places(contexts, chunk, np.flatnonzero(contexts.offered.allowed_mask.any(axis=0)))
@@ -65,28 +61,26 @@ class PolicyChoices:
 
     def _answer(self, chunk: Chunk, requests: list[str], epsilon: float | None) -> Choices:
         """Put each request to the policy, as the service would."""
-        from otree_cli.deciding.ranking import Ranker
-
         ranker = Ranker(self.decider, lambda _: None)
         log = chunk.log
-        numbered = cache(lambda ids: match_labels([*map(tidy, ids)], chunk.actions))
+        numbered = cache(lambda names: match_labels(names, chunk.actions))
         table = np.zeros((len(log), log.action_count))
         likeliest = np.empty(len(log), np.int64)
         contexts = np.empty(len(log), np.uint64)
         taken = []
-        for row, request in enumerate(requests):
+        for row, text in enumerate(requests):
             try:
-                opinion = ranker.opinion(json.loads(request))
+                request = Request.parse(text)
+                ranking = ranker.rank(request, epsilon or 0)
             except InputError as error:
                 raise InputError(f"{chunk.table.place([row])}: {error}") from None
-            places = numbered(opinion.ids) if log.offered.named else list(range(len(opinion.ids)))
-            table[row, places] = opinion.explored(epsilon or 0)
-            likeliest[row] = places[opinion.chances.index(max(opinion.chances))]
-            contexts[row] = context_hashes(opinion.context)[0]
+            names = request.menu.names
+            places = numbered(names) if log.offered.named else list(range(len(names)))
+            table[row, places] = ranking.distribution.chances[0]
+            likeliest[row] = places[ranking.distribution.likeliest[0]]
+            contexts[row] = context_hashes(ranking.context)[0]
             position = places.index(log.actions[row])
-            taken.append(
-                str(position) if self.decider.schema.dialect.multi_line else tidy(opinion.ids[position])
-            )
+            taken.append(names[position] if self.decider.schema.named_actions else str(position))
         self.training_rows.add(contexts, taken, np.arange(len(log)), log.rewards)
         return Choices(likeliest) if epsilon is None else _of_distribution(chunk, Categorical(table))
 

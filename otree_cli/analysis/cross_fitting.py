@@ -10,6 +10,7 @@ import numpy as np
 
 from otree_cli.algorithms.base import Algorithm
 from otree_cli.algorithms.registry import name_of
+from otree_cli.analysis.scheme import Scheme
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import Listener
 from otree_cli.core.log import ActionSet, Log
@@ -31,7 +32,7 @@ from otree_cli.logs.schema import Schema
 
 
 @dataclass
-class CrossFitting:
+class CrossFitting(Scheme):
     """With an `algorithm`, also trains the final `decider` on all rows."""
 
     _schema: Schema
@@ -41,11 +42,17 @@ class CrossFitting:
     _modelled: list[Floats] = field(default_factory=list)
     """For the reward and each further outcome. Another pass over the same log may be given the same list."""
     method: str = "The reward model is trained on other rows than those that it is used on."
-    learned: Ints | None = None
-    """Hashes of the contexts that the final policy learned, in the file's order."""
+
+    def __post_init__(self) -> None:
+        self.reuses_rows = self._algorithm is not None
+
+    def in_learning_order(self, scored: ScoredLog) -> ScoredLog | None:
+        if scored.held_out is None or scored.log.times is None:
+            return None
+        by_time = np.argsort(scored.log.times, kind="stable")
+        return scored.take(by_time[scored.held_out[by_time]])
 
     def score(self, log: Log[Features], choices: list[Ints]) -> tuple[ScoredLog, Ints]:
-        """Returns the rows in an order of its own, and that order."""
         width = self._schema.encoder.width if log.features.sparse is None else 0
         outcomes = [] if log.outcomes is None else range(log.outcomes.shape[1])
         check_fits("The log", len(log) * (log.action_count * (1 + len(outcomes)) / 4 + width / 2))

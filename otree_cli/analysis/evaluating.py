@@ -7,8 +7,9 @@ import numpy as np
 
 from otree_cli.analysis.choosers import PolicyChoices, of_chances, of_column
 from otree_cli.analysis.cross_fitting import CrossFitting
-from otree_cli.analysis.pipeline import TRAINING_LOG, Chooser, Pipeline
+from otree_cli.analysis.pipeline import TRAINING_LOG, Pipeline
 from otree_cli.analysis.progressive import Progressive
+from otree_cli.analysis.scheme import Chooser
 from otree_cli.core.errors import InputError, Listener, LogWarning, check_whole, listing
 from otree_cli.deciding.decider import Decider
 from otree_cli.evaluation.report import Report
@@ -48,7 +49,7 @@ def evaluate_log(
     streaming = source.has_action_features or (large and source.roles.rule != "estimate")
     schema = infer_schema(source, Needs(streaming))
     catalogue = schema.catalogue
-    if source.judges_requests and options.action_features is not None:
+    if source.replays_requests and options.action_features is not None:
         catalogue = open_catalogue(source.policy, options)
     policies = [
         PolicyChoices(*pair, schema, catalogue) for pair in zip(deciders, source.earlier, strict=True)
@@ -68,19 +69,22 @@ def evaluate_log(
     pipeline.run(Progressive(schema) if schema.streaming else CrossFitting(schema, seed, listener), choosers)
     _check_actions_meet(pipeline)
     warnings = []
-    if any(
-        pipeline.was_learned_by(own.decider, own.training_rows.sketch(), own.fingerprint) for own in policies
-    ):
+    if any(pipeline.was_learned_by(policy.decider, policy.training_rows.sketch()) for policy in policies):
         warnings.append(TRAINING_LOG)
     used = {source.first.find(name) for own in source.earlier for name in own.encoder.kinds}
     given_away = used & {schema.roles.action, schema.roles.outcome, *schema.roles.outcomes}
-    if given_away and not source.judges_requests:
+    if given_away and not source.replays_requests:
         message = (
             f"The policy uses {min(map(str, given_away))!r} as a feature, which is known only afterwards."
         )
         warnings.append(LogWarning("leak", f"{message} Fit it without that column."))
     exploring = "" if options.epsilon is None else f", exploring with epsilon {options.epsilon:g}"
-    return replace(pipeline.report(warnings), model=next(iter(choosers)) + exploring)
+    report = pipeline.report(warnings)
+    if any(policy.decider.training_rows.is_empty for policy in policies):
+        report.notes["training_rows"] = (
+            "A policy here has no record of its training rows, so nothing checks that this log is new to it."
+        )
+    return replace(report, model=next(iter(choosers)) + exploring)
 
 
 def _check_actions_meet(pipeline: Pipeline) -> None:

@@ -58,12 +58,8 @@ def explanation_tables(decider: Decider) -> list[TextTable]:
 
 
 def explanation_of(decider: Decider) -> Explanation:
-    if decider.explanation is None and decider.is_open:
-        raise InputError(
-            "This policy was never fitted to a log, so it has no explanation. Fit one to its log."
-        )
     if decider.explanation is None:
-        raise InputError("This policy is from a release that kept no explanation. Fit it again.")
+        raise InputError("This policy has no explanation, which only `fit` makes. Fit a policy to its log.")
     return decider.explanation
 
 

@@ -31,12 +31,9 @@ from otree_cli.features.encoding import Encoder
 from otree_cli.features.training_rows import TrainingRows
 from otree_cli.io.memory import fits_in_memory
 from otree_cli.io.source import Origin
-from otree_cli.io.spelling import tidy
-from otree_cli.io.table import Dialect
 from otree_cli.logs.inference import Needs, infer_schema
 from otree_cli.logs.options import LogOptions, by_action
-from otree_cli.logs.roles import Roles
-from otree_cli.logs.schema import LABEL_KINDS, AsWritten, LogSchema, Schema
+from otree_cli.logs.schema import AsWritten, LogSchema, Schema
 from otree_cli.logs.source import LogSource
 from otree_cli.storage.policy_files import load_decider
 
@@ -88,7 +85,7 @@ def fit_log(
 
     algorithm, decider, pipeline = price_guardrails(attempt, len(schema.roles.guardrails))
     seen = pipeline.training_rows.sketch()
-    seen_before = pipeline.was_learned_by(decider, seen, pipeline.fingerprint)
+    seen_before = pipeline.was_learned_by(decider, seen)
     report = pipeline.report([TRAINING_LOG] if seen_before else [])
     decider.training_rows = TrainingRows(decider.training_rows.sketch().join(seen))
     decider.explanation = study(decider, pipeline, report)
@@ -97,7 +94,7 @@ def fit_log(
         shares = getattr(algorithm, "weights_", {decider.algorithm: 1})
         model = "auto, which chose " + ", ".join(f"{share:.0%} {part}" for part, share in shares.items())
     notes = report.notes | _notes(algorithm, decider, alarms_of(decider.policy) - earlier_alarms)
-    if not decider.schema.priced and any(map(_serves_prices, source.input.databases)):
+    if not decider.schema.priced and any(map(_has_prices, source.logging_policies)):
         notes["prices"] = (
             "The service's policy has prices, and this one has none. Give them with --action-cost."
         )
@@ -119,7 +116,7 @@ def _train(
         decider = _repriced(earlier, schema, options) if earlier else _new_decider(algorithm, schema)
         pipeline.run(Progressive(schema, decider), {})
     else:
-        work = Workload(len(pipeline.source.whole()), len(schema.actions), schema.encoder.width)
+        work = Workload(len(pipeline.source.reader.whole()), len(schema.actions), schema.encoder.width)
         algorithm = algorithm.resolve(work)
         scheme = CrossFitting(schema, pipeline.seed, listener, algorithm, reward_models)
         pipeline.run(scheme, {})
@@ -128,7 +125,9 @@ def _train(
     if earlier:
         before = dict(zip(earlier.schema.actions, earlier.counts, strict=True))
         counts = counts + by_action(before, pipeline.actions)
-    decider = replace(decider, schema=_kept(pipeline, decider.schema.encoder), counts=tuple(counts.tolist()))
+    decider = replace(
+        decider, schema=_schema_to_keep(pipeline, decider.schema.encoder), counts=tuple(counts.tolist())
+    )
     pipeline.finish_with(decider)
     return _Fit(algorithm, decider, pipeline)
 
@@ -148,8 +147,8 @@ def _notes(algorithm: Algorithm, decider: Decider, changes: int) -> dict[str, st
     return notes
 
 
-def _serves_prices(database: Path) -> bool:
-    return load_decider(database).schema.priced
+def _has_prices(policy_file: Path) -> bool:
+    return load_decider(policy_file).schema.priced
 
 
 def _as_recommended(decider: Decider, pipeline: Pipeline, report: Report) -> tuple[Decider, Report]:
@@ -249,25 +248,24 @@ def _repriced(earlier: Decider, schema: LogSchema, options: LogOptions) -> Decid
     )
 
 
-def _kept(pipeline: Pipeline, encoder: Encoder) -> Schema:
+def _schema_to_keep(pipeline: Pipeline, encoder: Encoder) -> Schema:
+    """What the saved policy needs in order to read later rows as it read this log."""
     source = pipeline.source
-    schema = pipeline.schema
-    if source.policy:
-        label_type = source.policy.label_type
-        trusted = source.policy.trusted
-    else:
-        label_type = "int" if schema.dialect.multi_line else _label_type(source.input.frame, schema.roles)
-        trusted = () if source.options.features is None else tuple(encoder.kinds)
-    comma_seen = pipeline.summary.last.table.has_decimal_comma
-    dialect = Dialect(None, None, comma_seen, schema.dialect.multi_line, schema.dialect.version)
-    prices = tuple(pipeline.prices.tolist())
-    actions = tuple(pipeline.actions)
-    roles = schema.roles
-    if source.first.is_live and source.first.sparse is None and pipeline.tally.always_allowed.all():
-        roles = replace(roles, eligible=None)  # Every request offered every action.
-    kept = Schema(roles, encoder, actions, prices, label_type, schema.catalogue, dialect, trusted)
-    return (
-        replace(kept, as_written=AsWritten.of(source.first, encoder)) if encoder.layout == "codes" else kept
+    roles = pipeline.schema.roles
+    if source.lists_every_offer and pipeline.tally.always_allowed.all():
+        roles = replace(roles, eligible=None)
+    trusted = () if source.options.features is None else tuple(encoder.kinds)
+    return Schema(
+        roles,
+        encoder,
+        tuple(pipeline.actions),
+        tuple(pipeline.prices.tolist()),
+        label_type=source.label_type,
+        catalogue=pipeline.schema.catalogue,
+        named_actions=pipeline.schema.named_actions,
+        decimal_comma=pipeline.summary.last.table.has_decimal_comma,
+        trusted=source.policy.trusted if source.policy else trusted,
+        as_written=AsWritten.of(source.first, encoder) if encoder.layout == "codes" else None,
     )
 
 
@@ -278,11 +276,3 @@ def _refuse_unstorable(learner: object, library_name: str) -> None:
             f"The learner {name} cannot be stored in a policy file, which holds no code. Choose tree, "
             f"logistic, forest or boosting, or use the library: otree_cli.{library_name}(estimator=...)."
         )
-
-
-def _label_type(frame: Any, roles: Roles) -> str:
-    """A DataFrame's numbers or booleans come back as such. A file's labels come back as typed."""
-    if frame is None:
-        return "text"
-    column = next(frame[name] for name in frame.columns if roles.action == tidy(str(name)))
-    return LABEL_KINDS.get(getattr(column.dtype, "categories", column).infer_objects().dtype.kind, "text")

@@ -10,6 +10,7 @@ import numpy as np
 from otree_cli.algorithms.bilinear.policy import BilinearModel
 from otree_cli.algorithms.shortlist.kernels import FEW_ACTIONS
 from otree_cli.algorithms.shortlist.policy import ShortlistModel
+from otree_cli.analysis.scheme import Scheme
 from otree_cli.core.arrays import Floats, Ints, SparseRows
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Certain, OnlinePolicy, RewardStream, blocks
@@ -26,7 +27,7 @@ _LARGEST_BATCH = 2000
 """The halves learn in batches that grow with the rows so far, so where a chunk ends changes nothing."""
 
 
-class Progressive:
+class Progressive(Scheme):
     """With a `learner`, whose policy learns from the stream in place.
 
     Where rows share units, a policy would remember a unit's earlier rows. Two more then each learn from half
@@ -37,8 +38,7 @@ class Progressive:
         self._encoder = schema.encoder
         self._roles = schema.roles
         self._means: dict[object, RunningMeans] = defaultdict(RunningMeans)
-        self.learned: Ints | None = None
-        """Hashes of the contexts of the latest chunk, if they were learned."""
+        self.reuses_rows = learner is not None
         self._learner = learner
         self._counts = np.zeros(0)
         self._rewards: RewardStream | None = None
@@ -54,6 +54,9 @@ class Progressive:
                 "Each row is judged before it is learned from: this is the average over training, which "
                 "understates the final policy. The intervals' better ends allow for that."
             )
+
+    def in_learning_order(self, scored: ScoredLog) -> ScoredLog | None:
+        return scored if self._learner else None
 
     def score(self, log: Log[Features], choices: list[Ints]) -> tuple[ScoredLog, Ints]:
         encoded = log.with_features(self._encoder.encode(log.features))

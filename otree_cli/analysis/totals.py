@@ -5,22 +5,27 @@ sample tells as much as all the batches do. For the estimates, each row's people
 groups, and a cell of that deal stands for all its people. So every interval is as if each had had a row.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from otree_cli.analysis.scheme import Chooser, Scheme, add_to, with_first_policy
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import stream
+from otree_cli.evaluation.tally import Tallies
 from otree_cli.evaluation.values import ScoredLog
 from otree_cli.features.columns import Categories, read_categories
 from otree_cli.features.hashing import extend_hashes
 from otree_cli.features.selection import Features
-from otree_cli.logs.counts import read_weights
-from otree_cli.logs.reading import Chunk
+from otree_cli.logs.counts import LargeTotals, read_weights
+from otree_cli.logs.options import LogOptions
+from otree_cli.logs.reading import Chunk, read_tables
 from otree_cli.logs.schema import LogSchema
+from otree_cli.logs.source import LogSource
 
+_BY_HALVES = "The policy learned from half of the people, and is judged on the other half."
 _FEWEST_GROUPS = 512
 _MOST_GROUPS = 2**14
 """An interval's width is then right to about 3%, and to 0.6%."""
@@ -28,6 +33,61 @@ _CELLS = 2**22
 _PIECE = 2**18
 _PRIOR_PEOPLE = 100
 """In each context's mean, so that nobody's own reward makes up more than a hundredth of their model."""
+
+
+class LargeTotalsScheme(Scheme):
+    """Another scheme scores the sample. A learned policy is evaluated on people whom it did not learn."""
+
+    def __init__(self, inner: Scheme, totals: LargeTotals, source: LogSource, schema: LogSchema) -> None:
+        self._inner = inner
+        self._totals = totals
+        self._source = source
+        self._schema = schema
+        self._is_learning = inner.reuses_rows
+        self.method = _BY_HALVES if self._is_learning else inner.method
+        learned = next(read_tables([totals.learned], source, schema))
+        self._batches = Batches(learned, schema, totals.sample.sum())
+
+    def add(
+        self, chunk: Chunk, choosers: Sequence[Chooser], options: LogOptions, tallies: Tallies
+    ) -> tuple[ScoredLog, Ints]:
+        """Models get batches' mean rewards, and the tallies get these people's own."""
+        choices = [choose(chunk) for choose in choosers]
+        averaged = self._batches.averaged(chunk).net_log(options.clip)
+        scored, order = self._inner.score(averaged, [choice.actions for choice in choices])
+        scored = with_first_policy(scored, choices, order, options)
+        self.learned = self._inner.learned
+        held_out = np.zeros(len(order), bool) if self._is_learning else None
+        as_logged = replace(scored, log=chunk.net_log(options.clip).take(order), held_out=held_out)
+        add_to(tallies, as_logged, chunk, order)
+        return scored, order
+
+    def finish(self, actions: Sequence[str], choosers: Sequence[Chooser], tallies: Tallies) -> None:
+        """Count the people who are not in the sample."""
+        options = self._source.options
+        schema = replace(self._schema, actions=tuple(actions))
+        for table, is_held_out in self._totals.others:
+            for chunk in read_tables([table], self._source, schema):
+                people = people_of(chunk, schema)
+                choices = [choose(chunk) for choose in choosers]
+                chosen = [choice.actions for choice in choices]
+                scored = with_table_means(chunk.net_log(options.clip), chosen, chunk.keys, people)
+                scored = with_first_policy(scored, choices, np.arange(len(people)), options)
+                if self._is_learning:
+                    scored = replace(scored, held_out=np.full(len(people), is_held_out))
+                for cells, rows in dealt(scored, people, tallies.reward.groups):
+                    add_to(tallies, cells, chunk, rows)
+
+    def notes(self, rows: int) -> dict[str, str]:
+        note = (
+            f"The checks had a random {rows:,} of the rows, and a count in a warning or a note is of those."
+        )
+        return {"totals": note}
+
+
+def for_source(scheme: Scheme, source: LogSource, schema: LogSchema) -> Scheme:
+    """The scheme itself, unless the log is a table of totals too large to expand."""
+    return LargeTotalsScheme(scheme, source.large_totals, source, schema) if source.large_totals else scheme
 
 
 def people_of(totals: Chunk, schema: LogSchema) -> Ints:

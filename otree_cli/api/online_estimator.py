@@ -2,14 +2,12 @@
 
 import os
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-import otree_cli
 from otree_cli.algorithms.registry import ALGORITHMS, name_of
 from otree_cli.api.checks import UserMatrix, check_actions, check_feedback
 from otree_cli.api.estimator import SEEN_COLUMNS, SEEN_ROWS, Estimator
@@ -23,8 +21,8 @@ from otree_cli.features.encoding import EncodingLayout
 from otree_cli.features.selection import Features
 from otree_cli.features.training_rows import TrainingRows
 from otree_cli.io.source import is_frame
-from otree_cli.storage.archive import damaged, pack, read_packed, write_packed
-from otree_cli.storage.policy_files import check_policy
+from otree_cli.storage.archive import refusing_damage
+from otree_cli.storage.learner_files import StoredLearner, load_learner, save_learner
 
 
 class OnlineEstimator(Estimator):
@@ -71,8 +69,8 @@ class OnlineEstimator(Estimator):
         row = self._one_row(x)
         distribution = self._fitted(row).distribution(row, self._offered)
         self._draw = self._random.random_sample(1)
-        played = distribution.sample(self._draw)
-        return self.actions_[played].tolist()[0], float(distribution.probability(played)[0])
+        played, propensity = distribution.play(self._draw)
+        return self.actions_[played].tolist()[0], propensity.item()
 
     def learn(self, x: UserMatrix, action: Hashable, reward: float, propensity: float = 1.0) -> Self:
         """Learn what the action that `play` gave has paid, in [0, 1]."""
@@ -104,27 +102,38 @@ class OnlineEstimator(Estimator):
         if not built_in or self._encoder or not isinstance(self._policy, OnlinePolicy | None):
             raise InputError("Only a built-in learner of arrays can be saved. Use otree_cli.fit, or pickle.")
         settings = tuple(pair for pair in self.get_params().items() if pair[0] != "random_state")
-        seen = np.array(list(self._seen.columns.values())).T if self._seen else None
-        state = {"_model": self._policy, "rounds_": self.rounds_, "_draw": self._draw, "_seen": seen}
-        state["_witness"] = self._training_rows.sketch()
-        stored = tuple((key, False, value) for key, value in state.items())
-        labels = tuple(self.actions_.tolist())
-        random = tuple(self._random.get_state())[1:]
-        player = (name_of(self), settings, labels, self.n_features_in_, random, stored)
-        write_packed(Path(path), pack(player=player))
+        stored = StoredLearner(
+            algorithm=name_of(self),
+            settings=settings,
+            actions=tuple(self.actions_.tolist()),
+            width=self.n_features_in_,
+            policy=self._policy,
+            rounds=self.rounds_,
+            seen=self._training_rows.sketch(),
+            contexts=np.array(list(self._seen.columns.values())).T if self._seen else None,
+            random_state=tuple(self._random.get_state())[1:],
+            last_draw=self._draw,
+        )
+        save_learner(stored, Path(path))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        content = read_packed(Path(path))
-        if "player" not in content:
-            raise InputError(f"{path} holds no online learner. If `otree fit` wrote it, use load_policy.")
-        try:
-            player = _restore(content["player"])
-        except (TypeError, ValueError, LookupError, AttributeError) as error:
-            raise damaged(Path(path)) from error
-        if not isinstance(player, cls):
-            raise InputError(f"{path} holds a {name_of(player)} learner, which is no {cls.__name__}.")
-        return player
+        """Open what `save` wrote."""
+        stored = load_learner(Path(path))
+        if not issubclass(cls, ALGORITHMS[stored.algorithm].load()):
+            raise InputError(f"{path} holds a {stored.algorithm} learner, which is no {cls.__name__}.")
+        with refusing_damage(Path(path)):
+            return cls(**dict(stored.settings))._restore(stored)
+
+    def _restore(self, stored: StoredLearner) -> Self:
+        self.start(stored.actions, stored.width)
+        self._policy = stored.policy
+        self.rounds_ = int(stored.rounds)
+        self._training_rows = TrainingRows(stored.seen)
+        self._seen = None if stored.contexts is None else Features.of_matrix(stored.contexts)
+        self._random.set_state(cast(Any, ("MT19937", *stored.random_state)))
+        self._draw = stored.last_draw
+        return self
 
     def _reset(self, labels: Array, width: int, layout: EncodingLayout) -> None:
         super()._reset(labels, width, layout)
@@ -160,29 +169,3 @@ class OnlineEstimator(Estimator):
         if rows.shape[0] != 1:
             raise InputError(f"A round has one context, not {rows.shape[0]}.")
         return rows
-
-
-def _restore(description: Any) -> OnlineEstimator:
-    name, settings, actions, width, random, stored = description
-    player: OnlineEstimator = getattr(otree_cli, ALGORITHMS[name].path.partition(":")[2])(**dict(settings))
-    if "recover" in player.get_params().keys() - dict(settings).keys():
-        player.set_params(recover=False)
-    player.start(actions, width)
-    player._random.set_state(cast(Any, ("MT19937", *random)))
-    state: Any = {key: _restore(value)._policy if nested else value for key, nested, value in stored}
-    player.rounds_ = int(state["rounds_"])
-    player._draw = np.full(1, 0.0) if state.get("_explored") else state.get("_draw", player._draw)
-    player._seen = None if state.get("_seen") is None else Features.of_matrix(state["_seen"])
-    player._training_rows = TrainingRows(state.get("_witness"))
-    if not player._training_rows.sketch().is_sound():
-        raise ValueError("an unsound sketch")
-    if "_model" in state or "_player" in state:
-        player._policy = state.get("_model", state.get("_player"))
-    else:  # The second release stored the parts of some policies one by one.
-        own = vars(player._policy)
-        later = (part for part in fields(cast(Any, player._policy)) if part.default_factory is not MISSING)
-        own |= {part.name: cast(Any, part.default_factory)() for part in later}
-        own |= {key.strip("_"): value for key, value in state.items() if key.strip("_") in own}
-    if player._policy is not None:
-        check_policy(player._policy, "rows", max(1, width), len(actions))
-    return player

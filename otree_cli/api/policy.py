@@ -129,7 +129,7 @@ class NewAutoPolicy(Policy):
 
     def _suited(self, actions: Offered) -> Decider:
         decider = self._decider
-        if not decider.schema.dialect.multi_line and has_features(actions):
+        if decider.schema.named_actions and has_features(actions):
             with decider.lock:
                 if decider is self._decider and not any(decider.counts):
                     self._decider = new_decider("auto", None, self._settings, action_features=True)
@@ -155,4 +155,4 @@ def as_frame(chunks: Iterable[dict[str, Array]], prediction: Prediction) -> "Dat
     import pandas as pd
 
     frame = pd.concat(map(pd.DataFrame, chunks), ignore_index=True)
-    return frame if prediction.source.frame is None else frame.set_axis(prediction.source.frame.index)
+    return frame if prediction.source.index is None else frame.set_axis(prediction.source.index)

@@ -8,10 +8,14 @@ from typing import Any, Generic, Self, TypeAlias, cast
 import numpy as np
 from typing_extensions import TypeVar
 
-from otree_cli.core.arrays import ActionFeatures, Bools, Floats, Ints, Matrix, rows_by_group
+from otree_cli.core.arrays import TEXT, ActionFeatures, Bools, Floats, Ints, Matrix, SparseRows, rows_by_group
+from otree_cli.core.errors import InputError
+from otree_cli.core.limits import MAX_ROW_ACTIONS
 
 ENOUGH_ROWS = 30
 """For an action's own mean to be roughly normal."""
+_FIRST = np.zeros(1, np.int64)
+_NO_TAGS = np.zeros(0, TEXT)
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,14 @@ class ActionSet:
     prices: Floats | None = None
     """Of shape (rows, count): the prices that differ from row to row."""
 
+    @classmethod
+    def of_one_row(cls, features: SparseRows) -> "ActionSet":
+        """The actions that one context brings, given each one's features."""
+        count = len(features)
+        if not 0 < count <= MAX_ROW_ACTIONS:
+            raise InputError(f"An example needs from 1 to {MAX_ROW_ACTIONS:,} actions, not {count:,}.")
+        return cls(count, None, ActionFeatures(features, _FIRST, np.array([count]), _NO_TAGS))
+
     def __getitem__(self, rows: Ints | slice) -> "ActionSet":
         if self.allowed is None and self.features is None and self.prices is None:
             return self
@@ -40,7 +52,7 @@ class ActionSet:
 
     @property
     def named(self) -> bool:
-        """Whether a number means one action on every row. In multi-line text, each row brings its own."""
+        """Whether a number means one action on every row. If not, each row brings its own."""
         return self.features is None or self.features.tags is None
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from random import random as fresh_draw
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -20,10 +21,19 @@ class Distribution(Protocol):
     def sample(self, draws: Floats) -> Ints:
         """Given one uniform number in [0, 1) for each row, so that batching changes nothing."""
 
-    def draw(self, random: Random) -> tuple[Ints, Floats]:
-        """An action for each row, and its propensity."""
-        actions = self.sample(random.random_sample(len(self.likeliest)))
+    def play(self, draws: Floats) -> tuple[Ints, Floats]:
+        """An action for each row, and its propensity. Outside kernels, every choice is drawn here."""
+        actions = self.sample(draws)
         return actions, self.probability(actions)
+
+    def draw(self, random: Random) -> tuple[Ints, Floats]:
+        """`play`, with the numbers of a seeded stream."""
+        return self.play(random.random_sample(len(self.likeliest)))
+
+    def draw_one(self) -> tuple[int, float]:
+        """`play`, for a single live row."""
+        actions, propensities = self.play(np.array([fresh_draw()]))
+        return actions.item(), propensities.item()
 
     def table(self, count: int) -> Floats:
         rows = len(self.likeliest)
@@ -45,6 +55,9 @@ class Certain(Distribution):
 
     def sample(self, draws: Floats) -> Ints:
         return self.likeliest
+
+    def draw_one(self) -> tuple[int, float]:
+        return self.likeliest.item(), 1.0
 
     def table(self, count: int) -> Floats:
         return np.asarray(self.likeliest[:, None] == np.arange(count), np.float64)
@@ -90,6 +103,11 @@ class Explored(Distribution):
             allowed &= self._allowed[np.arange(len(actions)), np.where(allowed, actions, 0)]
         uniform = np.where(allowed, self._epsilon / self._sizes, 0)
         return np.asarray(uniform + (1 - self._epsilon) * self._base.probability(actions))
+
+    def table(self, count: int) -> Floats:
+        if self._allowed is not None or count != self._count:
+            return super().table(count)
+        return np.asarray(self._epsilon / count + (1 - self._epsilon) * self._base.table(count))
 
     def sample(self, draws: Floats) -> Ints:
         exploring = draws < self._epsilon
@@ -172,10 +190,9 @@ class OnlinePolicy(Policy):
         played = np.empty(len(rows), np.int64)
         for row in range(len(rows)):
             here = slice(row, row + 1)
-            distribution = self.distribution(rows[here], offered[here])
-            played[here] = action = distribution.sample(draws[here])
+            action, propensity = self.distribution(rows[here], offered[here]).play(draws[here])
+            played[here] = action
             reward = payoffs[here].dense()[0, action]
-            propensity = distribution.probability(action)
             self.learn(Log(rows[here], action, reward, propensity, offered[here], draws=draws[here]))
         return played
 

@@ -2,24 +2,20 @@
 
 import contextlib
 import copy
-import random
 import threading
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from otree_cli.algorithms.growing import GrowingPolicy
 from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.core.arrays import Bools, Floats, Ints, SparseRows
 from otree_cli.core.errors import InputError, check_number, suggestion
 from otree_cli.core.limits import (
     LARGEST_NUMBER,
-    LARGEST_REWARD,
     MAX_ACTIONS,
-    MAX_GROWING_ACTIONS,
     check_limit,
 )
 from otree_cli.core.log import ENOUGH_ROWS, ActionSet, Log
@@ -30,17 +26,17 @@ from otree_cli.core.policy import (
     Explored,
     OnlinePolicy,
     Policy,
-    among_best,
     decide_in_blocks,
 )
 from otree_cli.deciding.reward_transform import RewardTransform, SetEffects
 from otree_cli.evaluation.explanation import Explanation
 from otree_cli.features.catalogue import Catalogue
-from otree_cli.features.hashing import Fingerprint, sparse_hashes
+from otree_cli.features.hashing import sparse_hashes
 from otree_cli.features.training_rows import TrainingRows
+from otree_cli.io.formats.request import Request
 from otree_cli.io.spelling import match_labels, tidy
 from otree_cli.logs.contexts import Contexts, check_choosable
-from otree_cli.logs.one_row import Context, Offered, RowReader, has_names
+from otree_cli.logs.one_row import Context, Offered, RowReader, has_names, row_reader
 from otree_cli.logs.options import by_action
 from otree_cli.logs.schema import Schema, label_type_of
 
@@ -51,22 +47,25 @@ _WELL_KNOWN = 1000
 
 @dataclass(eq=False)
 class Decider:
+    """A policy, with what turns a user's row into its input, and its choice into the user's label."""
+
     algorithm: str
     schema: Schema
     policy: Policy
     reward_transform: RewardTransform = field(default_factory=RewardTransform)
     counts: tuple[float, ...] = ()
     """How often each action was logged. One that hardly was is never chosen."""
-    fingerprint: Fingerprint = field(default_factory=Fingerprint)
     explanation: Explanation | None = None
     explores: bool = True
     """Whether a policy that explores does so here, or takes its best action."""
     training_rows: TrainingRows = field(default_factory=TrainingRows)
-    """Of the rows that it has learned."""
+    """By these, `evaluate` and `fit --from` know a log that the policy has already learned."""
     epsilon: float = 0.0
     """Its chance of exploring, where the caller states none."""
     lock: "threading.RLock" = field(default_factory=threading.RLock)
     """Held while an online policy decides, learns or is saved."""
+
+    _range_words: ClassVar[str] = "that the policy was first fitted on"
 
     def __post_init__(self) -> None:
         self._guard = self.lock if isinstance(self.policy, OnlinePolicy) else contextlib.nullcontext()
@@ -95,15 +94,21 @@ class Decider:
             schema = replace(schema, catalogue=catalogue, actions=names, prices=moved(schema.prices))
             return replace(self, schema=schema, reward_transform=reward_transform, counts=moved(self.counts))
 
-    def distribution(self, contexts: Contexts, epsilon: float = 0) -> Distribution:
-        own = self._distribution(contexts.features, contexts.offered)
-        return Explored(own, contexts.listed, epsilon) if epsilon else own
+    def distribution(
+        self, contexts: Contexts, epsilon: float = 0, scores: Floats | None = None
+    ) -> Distribution:
+        """Each row's chances, exploring with `epsilon`. `scores` spares working out the rewards again."""
+        base = self._distribution(contexts.features, contexts.offered, scores)
+        return Explored(base, contexts.listed, epsilon) if epsilon else base
 
-    def distribution_for_one(self, contexts: Contexts, epsilon: float) -> Distribution:
-        """If it knows none of the row's actions, they are all as likely."""
-        if not contexts.offered.allowed_mask.any():
+    def distribution_for_one(
+        self, contexts: Contexts, epsilon: float, scores: Floats | None = None
+    ) -> Distribution:
+        """`distribution`, for one row. If the policy knows none of its actions, they are all as likely."""
+        offered = contexts.offered
+        if not offered.count or (offered.allowed is not None and not offered.allowed.any()):
             return Explored(Certain(contexts.listed.allowed_mask.argmax(axis=1)), contexts.listed, 1)
-        return self.distribution(contexts, epsilon)
+        return self.distribution(contexts, epsilon, scores)
 
     def choose(self, features: Any, offered: ActionSet) -> Ints:
         """Each row's likeliest action."""
@@ -111,32 +116,34 @@ class Decider:
 
     def expected_rewards(self, features: Any, offered: ActionSet) -> Floats:
         """In the log's units, net of prices."""
-        if not hasattr(self.policy, "scores"):
-            raise InputError(f"This {self._described} has no scores. Fit one with --algo auto or shortlist.")
+        if not self.has_scores:
+            raise InputError(
+                f"This {self.algorithm} policy has no scores. Fit one with --algo auto or shortlist."
+            )
         with self._guard:
-            return self.reward_transform.restore(self.policy.scores(features, offered), offered)
+            return self.reward_transform.restore(
+                cast(EstimatesRewards, self.policy).scores(features, offered), offered
+            )
 
     def choosable(self, offered: ActionSet) -> ActionSet:
         return offered if self._usable is None or offered.features else replace(offered, usable=self._usable)
 
     def decide(self, context: Context, actions: Offered, epsilon: float | None) -> tuple[Hashable, float]:
         epsilon = self.epsilon if epsilon is None else epsilon
-        if self.schema.catalogue and isinstance(actions, Mapping):
-            offering = self.offering(actions)
-            place, chance = offering._draw(offering.read(context, None), epsilon)
-            return list(actions)[place], chance
-        if actions is None:
-            self.check_has_actions()
+        if epsilon:
+            check_number("epsilon", epsilon, 0, 1)
+        decider, listed = self.offering(actions)
+        if listed is None:
+            decider.check_has_actions()
         with self._guard:
-            contexts = self.read(context, actions)
-            if epsilon and actions is None:  # A new name in a cell may be a slip, and is not explored.
+            contexts = decider.read(context, listed)
+            if epsilon and listed is None:  # A new name in a cell may be a slip, and is not explored.
                 contexts = contexts._replace(listed=contexts.offered)
-            place, chance = self._draw(contexts, epsilon)
-        name = contexts.names[place]
-        if (self.is_open or self.schema.dialect.multi_line) and has_names(actions):
-            given: Any = actions
-            return next((own for own in given if tidy(str(own)) == name), self.schema.label(name)), chance
-        return self.schema.label(name), chance
+            self._check_offer(contexts)
+            place, propensity = decider.distribution_for_one(contexts, epsilon).draw_one()
+        if decider is not self:
+            return list(actions or ())[place], propensity
+        return self._label(contexts.names[place], actions), propensity
 
     def learn(
         self,
@@ -154,8 +161,9 @@ class Decider:
                 f"The reward must be a number and the propensity above 0 and at most 1, not {reward!r} "
                 f"and {propensity!r}."
             )
-        if self.schema.catalogue and isinstance(actions, Mapping):
-            self.offering(actions).learn(context, action, reward, propensity, None)
+        decider, actions = self.offering(actions)
+        if decider is not self:
+            decider.learn(context, action, reward, propensity, actions)
             return
         with self.lock:
             contexts = self.read(context, actions)
@@ -181,7 +189,7 @@ class Decider:
             if offered.features is None and self.counts[number] < _WELL_KNOWN:
                 self._count((*self.counts[:number], self.counts[number] + 1, *self.counts[number + 1 :]))
 
-    def learn_examples(self, log: Log[SparseRows]) -> None:
+    def learn_log(self, log: Log[SparseRows]) -> None:
         """`learn`, for many rows that bring their own actions, and are read and checked already."""
         with self.lock:
             self.online_policy().learn(self.follow(log)[0])
@@ -190,17 +198,14 @@ class Decider:
 
     def follow(self, log: Log[Any]) -> tuple[Log[Any], Floats]:
         """`RewardTransform.follow`. A reward model adjusts for allowed actions once some rows list them."""
-        limited = log.allowed is not None and log.offered.named and self.reward_transform.adjusts
-        if limited and self.is_open:  # Its caller lists the actions even where all are allowed.
-            limited = not log.mask.all()
-        if limited and not self.reward_transform.set_effects and hasattr(self.policy, "scores"):
+        if self._limits_actions(log) and not self.reward_transform.set_effects and self.has_scores:
             self.reward_transform = replace(self.reward_transform, set_effects=SetEffects())
         return self.reward_transform.follow(log)
 
     def online_policy(self) -> OnlinePolicy:
-        if not isinstance(self.policy, OnlinePolicy) or not (self.counts or self.is_open):
-            remedy = "For --from and learn, fit an online algorithm, such as shortlist."
-            raise InputError(f"This {self._described} cannot go on learning. {remedy}")
+        if not isinstance(self.policy, OnlinePolicy) or not self._can_learn:
+            remedy = "For --from and learn, fit a new one with an online algorithm, such as shortlist."
+            raise InputError(f"This {self.algorithm} policy cannot go on learning. {remedy}")
         if self.schema.roles.guardrails:
             raise InputError(
                 "This policy cannot go on learning and still keep its --guardrail. Fit a new one."
@@ -211,11 +216,10 @@ class Decider:
         """A policy that does not estimate rewards needs them, net of prices, within a known range."""
         low, high = self.reward_limits
         if lowest < low - 1e-9 or highest > high + 1e-9:
-            limits = f"of ±{high:g}" if self.is_open else "that the policy was first fitted on"
-            raise InputError(f"A reward is outside the range {limits}.")
+            raise InputError(f"A reward is outside the range {self._range_words}.")
 
     def check_has_actions(self) -> None:
-        if not self.schema.actions and not self.schema.dialect.multi_line:
+        if not self.schema.actions and self.schema.named_actions:
             raise InputError(
                 "This policy knows no actions yet. Give `actions` to new_policy, or to `decide`."
             )
@@ -226,65 +230,69 @@ class Decider:
         return self.explanation.control if self.explanation else None
 
     @property
-    def is_open(self) -> bool:
-        """Whether it started from nothing, and so takes in new actions and features."""
-        return self.schema.encoder.is_open
+    def has_scores(self) -> bool:
+        return hasattr(self.policy, "scores")
 
     @property
     def has_fixed_actions(self) -> bool:
-        return not self.is_open and ALGORITHMS[self.algorithm].load().needs_range
+        return ALGORITHMS[self.algorithm].load().needs_range
 
     @property
     def reward_limits(self) -> tuple[float, float]:
-        """Of what it can learn, net of prices."""
-        if self.is_open:
-            return -LARGEST_REWARD, LARGEST_REWARD
-        return (-np.inf, np.inf) if hasattr(self.policy, "scores") else self.reward_transform.reward_range
+        """The lowest and the highest reward that the policy can learn, net of prices."""
+        return (-np.inf, np.inf) if self.has_scores else self.reward_transform.reward_range
 
     @property
-    def _described(self) -> str:
-        is_old = self.explanation is None and self.explores and not self.is_open
-        return f"{self.algorithm} policy, from an earlier release," if is_old else f"{self.algorithm} policy"
+    def _can_learn(self) -> bool:
+        return bool(self.counts)
 
-    def offering(self, actions: Mapping[Any, Any]) -> "Decider":
-        """A catalogue's policy with just these, whatever the context's column of allowed ones says."""
-        offering = self.snapshot(cast(Catalogue, self.schema.catalogue).of_mappings(actions))
-        offering.schema = replace(offering.schema, roles=replace(offering.schema.roles, eligible=None))
-        return offering
+    @property
+    def _most_actions(self) -> int:
+        return MAX_ACTIONS
 
-    def _distribution(self, features: Any, offered: ActionSet) -> Distribution:
+    def offering(self, actions: Offered) -> tuple["Decider", Offered]:
+        """The decider for one call, and the actions to read with it.
+
+        If the policy has a catalogue and the actions come with features, they replace it for this call.
+        """
+        catalogue = self.schema.catalogue
+        if not catalogue or not isinstance(actions, Mapping):
+            return self, actions
+        decider = self.snapshot(catalogue.of_mappings(actions))
+        decider.schema = replace(decider.schema, roles=replace(decider.schema.roles, eligible=None))
+        return decider, None
+
+    def _distribution(self, features: Any, offered: ActionSet, scores: Floats | None = None) -> Distribution:
         if self.reward_transform.reprices:
-            scores = np.nan_to_num(self.expected_rewards(features, offered), nan=-LARGEST_NUMBER)
-            return Certain(self.choosable(offered).best(scores))
+            scores = self.expected_rewards(features, offered) if scores is None else scores
+            return Certain(self.choosable(offered).best(np.nan_to_num(scores, nan=-LARGEST_NUMBER)))
         with self._guard:
-            if self.is_open and not isinstance(self.policy, GrowingPolicy):
-                return among_best(cast(EstimatesRewards, self.policy).scores(features, offered), offered)
             if self.explores:
                 return self.policy.distribution(features, self.choosable(offered))
             return Certain(self.policy.decide(features, self.choosable(offered)))
 
-    def _draw(self, contexts: Contexts, epsilon: float) -> tuple[int, float]:
-        if epsilon:
-            check_number("epsilon", epsilon, 0, 1)
-        if self.is_open:
-            if not contexts.listed.allowed_mask.any():
-                raise InputError("There must be at least one action.")
-            distribution = self.distribution_for_one(contexts, epsilon)
-        else:
-            if contexts.offered.allowed is not None:
-                check_choosable(contexts)
-            distribution = self.distribution(contexts, epsilon)
-        if type(distribution) is Certain:
-            return distribution.likeliest.item(), 1.0
-        played = distribution.sample(np.array([random.random()]))
-        return played[0], float(distribution.probability(played)[0])
+    def _check_offer(self, contexts: Contexts) -> None:
+        if contexts.offered.allowed is not None:
+            check_choosable(contexts)
 
-    def read(self, context: Context, actions: Offered) -> Contexts:
+    def _label(self, name: str, actions: Offered) -> Hashable:
+        """What `decide` returns for the action with this name."""
+        return self.schema.label(name) if self.schema.named_actions else self._as_given(name, actions)
+
+    def _as_given(self, name: str, actions: Any) -> Hashable:
+        """The caller's own object for an action, such as 7 for the name "7"."""
+        labels = actions if has_names(actions) else ()
+        return next((label for label in labels if tidy(str(label)) == name), self.schema.label(name))
+
+    def _limits_actions(self, log: Log[Any]) -> bool:
+        return log.allowed is not None and log.offered.named
+
+    def read(self, context: Context | Request, actions: Offered) -> Contexts:
         """`learn` is mostly given the text that `decide` has just read."""
         if actions is None and (latest := self._latest) and latest[0] is context:
             return latest[1]
         if self._reader is None:
-            self._reader = RowReader(self.schema)
+            self._reader = row_reader(self.schema)
         contexts = self._reader.read(context, actions)
         self._latest = (context, contexts) if actions is None and type(context) is str else None
         return contexts
@@ -304,8 +312,7 @@ class Decider:
         if offered.features or self.has_fixed_actions:
             known = names[: offered.count]
             raise InputError(f"{name!r} is no action of this policy. {suggestion(name, known)}")
-        most = MAX_GROWING_ACTIONS if isinstance(self.policy, GrowingPolicy) else MAX_ACTIONS
-        check_limit("The policy", offered.count + 1, most, "actions")
+        check_limit("The policy", offered.count + 1, self._most_actions, "actions")
         allowed = None if offered.allowed is None else np.append(offered.allowed, [[True]], axis=1)
         return offered.count, ActionSet(offered.count + 1, allowed)
 
@@ -325,7 +332,7 @@ class Decider:
     def _count(self, counts: tuple[float, ...]) -> None:
         self.counts = counts
         self._usable = None
-        if counts and min(counts) < ENOUGH_ROWS and not self.is_open:
+        if counts and min(counts) < ENOUGH_ROWS:
             self._usable = ActionSet(len(counts)).without_rare(np.array(counts)).usable
 
 

@@ -1,4 +1,4 @@
-"""`new_policy`: an online policy that has seen nothing."""
+"""`new_policy`: a decider that starts from nothing, and takes in new actions and features as it learns."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
@@ -10,18 +10,67 @@ from otree_cli.algorithms.auto.algorithm import choose_algorithm
 from otree_cli.algorithms.base import Workload
 from otree_cli.algorithms.growing import GrowingPolicy
 from otree_cli.algorithms.registry import ALGORITHMS, make_algorithm, setting_names
+from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import InputError, check_choice, check_number
-from otree_cli.core.limits import MAX_ACTIONS, check_limit
+from otree_cli.core.limits import LARGEST_REWARD, MAX_ACTIONS, MAX_GROWING_ACTIONS, check_limit
+from otree_cli.core.log import ActionSet, Log
+from otree_cli.core.policy import Distribution, EstimatesRewards, among_best
 from otree_cli.deciding.decider import Decider
-from otree_cli.features.encoding import Encoder
+from otree_cli.features.growing_encoder import GrowingEncoder
 from otree_cli.features.scaling import Scales
 from otree_cli.io.spelling import similar_labels, tidy
-from otree_cli.io.table import Dialect
+from otree_cli.logs.contexts import Contexts
+from otree_cli.logs.one_row import Offered
 from otree_cli.logs.roles import Roles
 from otree_cli.logs.schema import Schema, label_type_of
 
 FLOOR = 0.05
 """The chance of exploring, where none is stated."""
+
+
+class GrowingDecider(Decider):
+    """It learns any reward and any action, and chooses an action however seldom it has seen it."""
+
+    _range_words = f"of ±{LARGEST_REWARD:g}"
+
+    @property
+    def has_fixed_actions(self) -> bool:
+        return False
+
+    @property
+    def reward_limits(self) -> tuple[float, float]:
+        return -LARGEST_REWARD, LARGEST_REWARD
+
+    @property
+    def _can_learn(self) -> bool:
+        return True
+
+    @property
+    def _most_actions(self) -> int:
+        return MAX_GROWING_ACTIONS if isinstance(self.policy, GrowingPolicy) else MAX_ACTIONS
+
+    def choosable(self, offered: ActionSet) -> ActionSet:
+        return offered
+
+    def _distribution(self, features: Any, offered: ActionSet, scores: Floats | None = None) -> Distribution:
+        """A greedy policy shares its chance among tied actions, so that it starts by playing them evenly."""
+        if self.reward_transform.reprices or isinstance(self.policy, GrowingPolicy):
+            return super()._distribution(features, offered, scores)
+        if scores is None:
+            with self._guard:
+                scores = cast(EstimatesRewards, self.policy).scores(features, offered)
+        return among_best(scores, offered)
+
+    def _check_offer(self, contexts: Contexts) -> None:
+        if not contexts.listed.allowed_mask.any():
+            raise InputError("There must be at least one action.")
+
+    def _label(self, name: str, actions: Offered) -> Hashable:
+        return self._as_given(name, actions)
+
+    def _limits_actions(self, log: Log[Any]) -> bool:
+        """Its caller lists the actions even where all are allowed."""
+        return super()._limits_actions(log) and not log.mask.all()
 
 
 def new_decider(
@@ -54,15 +103,15 @@ def new_decider(
     if len(set(names)) < len(names) or "" in names or similar_labels(names):
         raise InputError("Each action needs a name of its own, which differs in more than letter case.")
 
-    multi_line = kind.uses_action_features
-    encoder = Encoder((), np.zeros(0, np.int64) if multi_line else None, "hashed", is_open=True)
+    named = not kind.uses_action_features
+    encoder = GrowingEncoder((), None if named else np.zeros(0, np.int64), "hashed")
     zeros = (0.0,) * len(names)
     roles = Roles("action", "reward", False, "propensity")
-    label_type = "int" if multi_line else label_type_of(labels)
-    schema = Schema(roles, encoder, names, zeros, label_type, dialect=Dialect(multi_line=multi_line))
+    label_type = label_type_of(labels) if named else "int"
+    schema = Schema(roles, encoder, names, zeros, label_type, named_actions=named)
     policy = (
         GrowingPolicy.new(algo, own, len(names)) if kind.needs_range else algorithm.new_policy(len(names), 0)
     )
     hashed = {name: Scales.new(True) for name, part in vars(policy).items() if isinstance(part, Scales)}
     policy = replace(cast(Any, policy), **hashed)
-    return Decider(algo, schema, policy, counts=zeros, epsilon=float(epsilon))
+    return GrowingDecider(algo, schema, policy, counts=zeros, epsilon=float(epsilon))

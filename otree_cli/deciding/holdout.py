@@ -30,7 +30,7 @@ class Holdout:
     @classmethod
     def of(cls, decider: Decider, share: float, unit: str, baseline: str | None, salt: str) -> Self:
         actions = decider.schema.actions
-        if decider.schema.dialect.multi_line:
+        if not decider.schema.named_actions:
             raise InputError(
                 "--holdout needs a control that means the same on every row. Here each has its own."
             )

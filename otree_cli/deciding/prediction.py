@@ -17,11 +17,10 @@ from otree_cli.deciding.budget import Limits, plan_within
 from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.holdout import Holdout
 from otree_cli.deciding.reminders import caveats, reminder
-from otree_cli.features.columns import plain_columns
 from otree_cli.features.encoding import Encoder
 from otree_cli.io.memory import HELD_WHOLE, check_fits
-from otree_cli.io.source import Input, Origin
-from otree_cli.io.spelling import fold, tidy, unescape_formula
+from otree_cli.io.source import Origin
+from otree_cli.io.spelling import fold, tidy
 from otree_cli.io.table import Table
 from otree_cli.logs import contexts as reader
 from otree_cli.logs.contexts import Contexts, check_choosable, read_contexts
@@ -102,7 +101,7 @@ class Prediction:
                 chosen = self._decider.choose(contexts.features, contexts.offered)
             else:
                 chosen, propensities = self._decider.distribution(contexts, options.epsilon).draw(random)
-            columns = {new: _kept(table, name, self.source) for name, new in carried.items()}
+            columns = {new: self.source.as_given(table, name) for name, new in carried.items()}
             labels = list(map(self._schema.label, contexts.names))
             named = np.array(labels, object if str in map(type, labels) else None)
             given.update(dict(zip(contexts.names, np.bincount(chosen).tolist(), strict=False)))
@@ -161,7 +160,7 @@ class Prediction:
         sought = schema.roles.eligible and self._eligible is None
         if sought and not reader.eligibility_column(self._first, schema, None):
             listener.notice(reader.missing_eligibility(schema))
-        if schema.encoder.is_open and (
+        if schema.encoder.takes_new_columns and (
             absent := [n for n in schema.encoder.kinds if not self._first.find(n)]
         ):
             listener.notice(
@@ -170,7 +169,7 @@ class Prediction:
         gaps = Counter[str]()
         notices: dict[str, str] = {}
         rows = empty_rows = 0
-        plain = plain_columns(self._first, [*carried, *schema.spelled, self._eligible])
+        plain = self.source.plain_columns(self._first, [*carried, *schema.spelled, self._eligible])
         for table in self.source.chunks(plain):
             contexts, features = read_contexts(table, schema, self._eligible)
             if choosing:
@@ -194,7 +193,7 @@ class Prediction:
     def _plan(self, options: PredictOptions, random: Random, holdout: Holdout | None) -> tuple[Ints, Floats]:
         """Limits hold over the whole file, so a first pass takes every row's scores."""
         schema = self._schema
-        if schema.dialect.multi_line:
+        if not schema.named_actions:
             raise InputError("Limits need actions that mean the same on every row. Here each has its own.")
         if options.budget is not None:
             check_number("--budget", options.budget, -LARGEST_NUMBER, LARGEST_NUMBER)
@@ -228,12 +227,6 @@ class Prediction:
         budget = np.inf if options.budget is None else options.budget
         limits = Limits(prices, budget, caps, schema.actions)
         return plan_within(np.vstack(scores), np.vstack(allowed), limits, options.epsilon or 0, random)
-
-
-def _kept(table: Table, name: str, source: Input) -> Array:
-    if source.frame is not None:
-        return np.asarray(source.frame.iloc[:, list(table.columns).index(name)])
-    return np.array(list(map(unescape_formula, table.text(name).tolist())), object)
 
 
 def _score_names(schema: Schema) -> list[str]:

@@ -91,8 +91,6 @@ class RewardTransform:
     surcharges: tuple[float, ...] = ()
     """How much each price has risen since the policy began to learn. They apply when it decides."""
     set_effects: SetEffects | None = None
-    adjusts: bool = True
-    """False for a policy from a release with no `set_effects`, which goes on learning as it did."""
     deducts: bool = False
     """Whether it learns rewards before the prices that differ by row, and takes those off when it decides."""
 

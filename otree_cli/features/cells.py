@@ -51,7 +51,7 @@ class CellEncoder:
         for number, (name, column, start, own, gap) in enumerate(self._plan):
             value = context[name]
             if type(value) is np.float32:
-                value = float(str(value) if self._dialect.version >= 3 else value)  # As in a table.
+                value = float(str(value))  # As in a table.
             if type(column) is TextColumn:
                 place = self._category(number, value)
                 value = 1.0

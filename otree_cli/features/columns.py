@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -103,15 +103,6 @@ def is_formatted(table: Table, name: str) -> bool:
         return False
     cells = [text for text in table.distinct(name)[0] if any(map(str.isdigit, text)) and not _is_iso(text)]
     return plain_numbers(np.array(cells, TEXT), table.has_decimal_comma and name not in table.typed) is None
-
-
-def plain_columns(table: Table, spelled: Iterable[str | None]) -> frozenset[str]:
-    """Those that start with numbers as Python spells them, but for the `spelled`. See `Dialect`."""
-    if table.format != "delimited" or table.has_decimal_comma:
-        return frozenset()
-    heads = {fold(name): plain_numbers(cells[:2000]) for name, cells in table.columns.items()}
-    sizes = {name: np.nanmax(np.abs(head), initial=0) for name, head in heads.items() if head is not None}
-    return frozenset(name for name in sizes if 0 < sizes[name] < 1e12) - set(map(fold, filter(None, spelled)))
 
 
 def read_feature(table: Table, name: str) -> Floats | Categories:

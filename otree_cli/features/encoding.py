@@ -2,9 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from otree_cli.core.log import Log
 from otree_cli.features.columns import Categories, read_answers, read_categories, read_numbers
 from otree_cli.features.hashing import hash_categories, hash_name
 from otree_cli.features.selection import Column, Derived, Features
-from otree_cli.io.formats.request import column_for
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 
@@ -23,8 +22,6 @@ EncodingLayout = Literal["matrix", "rows", "hashed", "codes"]
 MOST_CATEGORIES = 100
 MOST_SET_VALUES = 30
 """A rule splits whole numbers from 0 to below this as sets, and so categories too."""
-GAP_COLUMNS = 50
-"""Of an open encoder's columns, only the first so many have a feature for a gap. Tags may make thousands."""
 Hashed = tuple[Ints | int, Floats | float]
 """A column's index and value in each row, or in all rows."""
 _Reader = Callable[[Table, str], Column]
@@ -138,8 +135,13 @@ class Encoder:
     """For sparse input, the features that training rows have. In a matrix, others are ignored."""
     layout: EncodingLayout = "matrix"
     derived: tuple[Derived, ...] = ()
-    is_open: bool = False
-    """Whether it takes in new columns as its policy learns. A column that rows lack is then a gap."""
+    old_hashes: int = 0
+    """How sparse features are hashed. Weights are stored by hash, so this cannot be migrated.
+
+    0 is the current way. With 1, dsjson's names and values with no name have other hashes. With 2, a
+    namespace's scale also applies to its categories. docs/policy-files.md gives the details.
+    """
+    takes_new_columns: ClassVar[bool] = False
 
     @property
     def width(self) -> int:
@@ -173,17 +175,18 @@ class Encoder:
                 "Give Vowpal Wabbit or svmlight text."
             )
         found = {fold(name): name for name in table.columns} | {name: name for name in table.columns}
-        readers = _READERS | {"number": read_answers} if table.is_live else _READERS  # A word is then a gap.
+        optional = table.facts.features_are_optional
+        readers = _READERS | {"number": read_answers} if optional else _READERS  # A word is then a gap.
         columns: dict[str, Column] = {}
         for name, kind in self.kinds.items():
-            sought = column_for(name) if table.is_live else name
-            here = found.get(sought) or found.get(fold(sought))
-            own = table
-            if not here and (self.is_open or table.is_live):
-                own = replace(table, columns={name: np.broadcast_to(np.nan, len(table))})
-            here = here or own.require(name, ", a feature of the policy")
-            made = [derived.read(own, here) for derived in self.derived if derived.column == name]
-            columns |= made[0] if made else {name: readers[kind](own, here)}
+            sought = table.facts.column_for(name)
+            header = found.get(sought) or found.get(fold(sought))
+            holder = table
+            if not header and (self.takes_new_columns or optional):
+                holder = replace(table, columns={name: np.broadcast_to(np.nan, len(table))})
+            header = header or holder.require(name, ", a feature of the policy")
+            parts = [derived.read(holder, header) for derived in self.derived if derived.column == name]
+            columns |= parts[0] if parts else {name: readers[kind](holder, header)}
         columns = {column.name: columns[column.name] for column in self.columns}
         return Features(len(table), columns, None if self.indices is None else table.sparse, self.derived)
 
@@ -196,21 +199,12 @@ class Encoder:
             return np.column_stack(codes) if codes else np.zeros((len(features), 1))
         return as_rows(self._matrix(features)) if self.layout == "rows" else self._matrix(features)
 
+    def going_on_with(self, features: Features) -> "Encoder":
+        """The encoder with which its policy learns from a later log that has these features."""
+        return self
+
     def _hashed(self, features: Features) -> SparseRows:
-        count = len(features)
-        filled = self.columns[: GAP_COLUMNS if self.is_open else None]
-        indices = np.empty((len(filled), count), np.uint32)
-        values = np.empty((len(filled), count), np.float32)
-        for place, column in enumerate(filled):
-            indices[place], values[place] = column.hashed(features.columns[column.name])
-        parts = [SparseRows(np.arange(count + 1) * len(filled), indices.T.ravel(), values.T.ravel())]
-        for column in self.columns[len(filled) :]:
-            hashes, sizes = (
-                np.broadcast_to(own, count) for own in column.hashed(features.columns[column.name])
-            )
-            if (present := hashes != hash_name(f"{fold(column.name)}=")).any():
-                parts.append(SparseRows(np.append(0, present.cumsum()), hashes[present], sizes[present]))
-        return SparseRows.side_by_side(parts, count) if parts[1:] else parts[0]
+        return hash_columns(self.columns, features)
 
     def _matrix(self, features: Features) -> Matrix:
         if features.sparse is not None and self.indices is not None:
@@ -221,6 +215,16 @@ class Encoder:
             column.write(features.columns[column.name], matrix[:, start : start + column.width])
             start += column.width
         return matrix
+
+
+def hash_columns(columns: Sequence[NumberColumn | TextColumn], features: Features) -> SparseRows:
+    """Rows with one hashed entry for each column, a gap included."""
+    count = len(features)
+    indices = np.empty((len(columns), count), np.uint32)
+    values = np.empty((len(columns), count), np.float32)
+    for place, column in enumerate(columns):
+        indices[place], values[place] = column.hashed(features.columns[column.name])
+    return SparseRows(np.arange(count + 1) * len(columns), indices.T.ravel(), values.T.ravel())
 
 
 def fit_encoder(features: Features, layout: EncodingLayout = "matrix") -> Encoder:

@@ -3,7 +3,6 @@
 import functools
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,36 +14,8 @@ from otree_cli.core.seeds import stream
 from otree_cli.features.columns import Categories
 from otree_cli.features.selection import Column, Features
 
-_SAMPLE = 512
 _NEARLY_ALWAYS = 0.98
 _GAP, _INFINITY = np.array([-3e38, np.inf], np.float32).view(np.uint32).astype(np.uint64)
-
-
-@dataclass(frozen=True)
-class Fingerprint:
-    """How the policy files of versions 1 and 2 know their training log. Later ones have `RowSketch`.
-
-    `sample` holds the smallest hashes of rows with their rewards. Logs full of duplicates share rows by
-    chance, so for them only the whole counts.
-    """
-
-    rows: int = 0
-    total: int = 0
-    sample: Ints = field(default_factory=lambda: np.zeros(0, np.uint64))
-
-    def add(self, hashes: Ints) -> "Fingerprint":
-        small = hashes if len(self.sample) < _SAMPLE else hashes[hashes < self.sample[-1]]
-        sample = np.sort(np.concatenate([self.sample, small]))[:_SAMPLE]
-        return Fingerprint(self.rows + len(hashes), (self.total + int(hashes.sum())) % 2**64, sample)
-
-    def recurs_in(self, other: "Fingerprint") -> bool:
-        """Whether the other log is this one, or takes a fifth or more of its rows from it."""
-        if (self.rows, self.total) == (other.rows, other.total):
-            return self.rows > 0
-        comparable = other.sample[other.sample <= self.sample.max(initial=0)]
-        shared = int(np.isin(comparable, self.sample).sum())
-        distinct = len(np.unique(self.sample)) > 0.98 * len(self.sample) > 100
-        return distinct and shared >= max(5, 0.2 * len(comparable))
 
 
 def row_hashes(features: Features) -> Ints:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from typing import Any, Literal
 
 import numpy as np
@@ -28,9 +29,6 @@ WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", 
 _YEAR = "january february march april may june july august september october november december"
 MONTHS = tuple(_YEAR.split())
 Column = Floats | Categories
-TIMESTAMP = "a timestamp"
-_FREE_TEXT = "an id or free text"
-
 ID_NAME = re.compile(
     r"(?i:(?:^|[ _.-])(?:id|uuid|guid|key|index|idx|no|nr)\.?$|^id[ _.-]|^row|^#$)|[a-z]I[Dd]$"
     r"|(?i:(?<![a-z])(?!(?:un|pre)?paid$|(?:max|min)?bid$|acid$|lipid$|fluid$)[a-z]{3,}id$)"
@@ -39,6 +37,25 @@ _TIME_NAME = re.compile(
     r"(?i)time_?stamp|date|(?:^|[ _.-])"
     r"(?:time|ts|at|on|epoch|when|day|created|updated|joined|registered|sign(?:ed)?[ _]?up|born|dob)$"
 )
+
+
+class LeftOut(StrEnum):
+    """Why a column is no feature. The values are the words in which a report says so."""
+
+    DROPPED = "dropped"
+    CONSTANT = "constant"
+    EMPTY = "empty"
+    INDEX = "an unnamed index"
+    ID = "an id"
+    ID_OR_TEXT = "an id or free text"
+    TIMESTAMP = "a timestamp"
+    AMBIGUOUS_DATES = "dates whose day and month could be either way round"
+    BROKEN_DATES = "a timestamp, with cells that are no dates"
+    TIME = "the time"
+    UNIT = "the unit"
+    VARIES_IN_UNIT = "differs within a unit"
+    RECORD = "records a decision or its result"
+    LEAK = "gives the outcome away"
 
 
 @dataclass(frozen=True)
@@ -163,7 +180,7 @@ class Selection:
 
 def select_features(
     table: Table, selection: Selection, taken: Iterable[str], *, whole: bool = True
-) -> tuple[Features, dict[str, str]]:
+) -> tuple[Features, dict[str, LeftOut]]:
     """The features, and why each other column was left out.
 
     `taken` names the columns that have another role. Features come in order of name, so that the order
@@ -178,7 +195,7 @@ def select_features(
     table = replace(table, nominal=table.nominal | {table.require(name) for name in selection.text})
     roles = set(taken)
     dropped = [table.require(name, " to drop") for name in selection.drop]
-    left_out = {name: "dropped" for name in dropped if name not in roles}
+    left_out = {name: LeftOut.DROPPED for name in dropped if name not in roles}
     if selection.features is None:
         names = [name for name in table.columns if name not in roles and name not in left_out]
     else:
@@ -194,14 +211,14 @@ def select_features(
         made = None
         if name not in table.nominal and (isinstance(column, Categories) or not chosen):
             try:
-                if reason == TIMESTAMP:
+                if reason is LeftOut.TIMESTAMP:
                     made = date_parts(table, name)
-                elif reason == _FREE_TEXT and selection.words:
+                elif reason is LeftOut.ID_OR_TEXT and selection.words:
                     made = common_words(table, name)
             except AmbiguousDatesError:
-                reason = "dates whose day and month could be either way round"
+                reason = LeftOut.AMBIGUOUS_DATES
             except InputError:
-                reason = "a timestamp, with cells that are no dates"
+                reason = LeftOut.BROKEN_DATES
         if made and made.parts:
             derived.append(made)
             columns |= made.read(table, name)
@@ -212,7 +229,7 @@ def select_features(
     return Features(len(table), columns, derived=tuple(derived)), left_out
 
 
-def reason_to_leave_out(table: Table, name: str) -> str | None:
+def reason_to_leave_out(table: Table, name: str) -> LeftOut | None:
     """Why a column, had it not been dropped, would be no feature."""
     try:
         return _reason(name, _read(table, name, chosen=False), whole=False)
@@ -230,7 +247,7 @@ def _read(table: Table, name: str, chosen: bool) -> Column:
         return categories
 
 
-def _reason(name: str, column: Column, whole: bool) -> str | None:
+def _reason(name: str, column: Column, whole: bool) -> LeftOut | None:
     if isinstance(column, Categories):
         distinct = len(column.names)
         present = int((column.codes >= 0).sum())
@@ -239,21 +256,21 @@ def _reason(name: str, column: Column, whole: bool) -> str | None:
         distinct = len(np.unique(values))
         present = len(values)
     if whole and (distinct == 0 or (distinct == 1 and present == len(column))):
-        return "constant" if distinct else "empty"
+        return LeftOut.CONSTANT if distinct else LeftOut.EMPTY
     if distinct == 0:  # A stream's later rows may fill it, unless it is only a sheet's margin.
-        return "empty" if name.startswith(UNNAMED) else None
+        return LeftOut.EMPTY if name.startswith(UNNAMED) else None
     if name.startswith(PANDAS_INDEX) or (name.startswith(UNNAMED) and distinct > 0.9 * present):
-        return "an unnamed index"
+        return LeftOut.INDEX
     named_id = bool(ID_NAME.search(name)) and (distinct > 0.9 * present or distinct > max(100, present / 20))
     if isinstance(column, Categories):
         sample = column.names[:: 1 + distinct // 50]
         if sum(map(is_date, sample)) > 0.8 * len(sample):
-            return TIMESTAMP
-        return _FREE_TEXT if named_id or distinct > max(20, 0.5 * present) else None
+            return LeftOut.TIMESTAMP
+        return LeftOut.ID_OR_TEXT if named_id or distinct > max(20, 0.5 * present) else None
     # Seconds since 1970, or the days since 1900 that spreadsheets count.
     if _TIME_NAME.search(name) and (values.min() > 3e8 or 32_000 < values.min() <= values.max() < 55_000):
-        return TIMESTAMP
+        return LeftOut.TIMESTAMP
     if (values % 1).any():
         return None
     counts_rows = distinct == present >= 50 and np.ptp(values) == present - 1
-    return "an id" if named_id or counts_rows else None
+    return LeftOut.ID if named_id or counts_rows else None

@@ -102,6 +102,10 @@ class TrainingRows:
     def add(self, contexts: Ints, names: Sequence[str], actions: Ints, rewards: Floats) -> None:
         self._seen = self.sketch().add(contexts, Categories(list(names), actions), rewards)
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._waiting and not len(self._seen.rows)
+
     def sketch(self) -> RowSketch:
         if self._waiting:
             contexts, names, rewards = zip(*self._waiting, strict=True)

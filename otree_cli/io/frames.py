@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-def from_frame(frame: "DataFrame", source: str = "the DataFrame", version: int = 3) -> Table:
+def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
     """View a pandas DataFrame as a table. Its rows are named by position, from 0."""
     from pandas.api.types import infer_dtype
 
@@ -28,7 +28,7 @@ def from_frame(frame: "DataFrame", source: str = "the DataFrame", version: int =
         if kind in "iu" and not series.hasnans:
             columns[name] = np.asarray(series, np.dtype(f"{kind}8"))
         elif kind == "f" or (kind in "iu" and (series.dropna().abs() < WHOLE_FLOATS).all()):
-            single = kind == "f" and series.dtype.itemsize == 4 and version >= 3
+            single = kind == "f" and series.dtype.itemsize == 4
             columns[name] = series.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
         elif kind == "m":
             columns[name] = series.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)

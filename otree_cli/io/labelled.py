@@ -8,9 +8,10 @@ from xml.etree import ElementTree
 
 from otree_cli.core.errors import InputError, listing
 from otree_cli.io.archives import NO_TABLE, check_file
+from otree_cli.io.detection import detect_format
 from otree_cli.io.formats import arff, vw
 from otree_cli.io.memory import read_whole
-from otree_cli.io.source import Input, detect_format, in_dialect, stem
+from otree_cli.io.source import Input, in_dialect, stem
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Dialect, Table, join_tables
 from otree_cli.io.text import read_blocks
@@ -57,7 +58,7 @@ def _read(path: Path, dialect: Dialect, sheet: str | None, apart: Sequence[str])
     else:
         source = Input(path, dialect, [sheet] if sheet else ())
         return read_whole(source.chunks(), source.size)
-    rows = (replace(chunk, format=form) for chunk in chunks if len(chunk))
+    rows = filter(len, chunks)
     return read_whole(in_dialect(rows, dialect, f"{path} has no rows of data."), path.stat().st_size)
 
 

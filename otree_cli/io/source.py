@@ -8,7 +8,6 @@ import copy
 import itertools
 import os
 import pkgutil
-import re
 import shutil
 import sys
 import tempfile
@@ -22,18 +21,21 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, Floats
+from otree_cli.core.arrays import TEXT, Array, Floats
 from otree_cli.core.errors import InputError, check_choice, listing
 from otree_cli.core.seeds import stream
 from otree_cli.io import database
-from otree_cli.io.archives import open_bytes
-from otree_cli.io.foreign import SIGNATURE_BYTES, refuse_foreign
-from otree_cli.io.formats.dsjson import is_event
-from otree_cli.io.formats.vw import OTHER_PROBLEM
+from otree_cli.io.detection import detect_format
 from otree_cli.io.frames import from_frame, with_doubles
-from otree_cli.io.spelling import fold
-from otree_cli.io.table import Dialect, Table, join_tables, shows_decimal_comma, with_list_column
-from otree_cli.io.text import first_lines
+from otree_cli.io.spelling import fold, tidy, unescape_formula
+from otree_cli.io.table import (
+    Dialect,
+    Table,
+    join_tables,
+    plain_numbers,
+    shows_decimal_comma,
+    with_list_column,
+)
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -41,13 +43,6 @@ if TYPE_CHECKING:
 _READERS = {"parquet": "arrow:read_parquet"}
 """In `formats`. Any other format has a module of its name, with a function `read`."""
 _MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
-_VW_LABELLED = re.compile(
-    r"\s*(?:shared\s+(?:'\S*\s*)?\||(?:\d+ +)+\|(?!.*\|\s*$)\S* \S*[a-zA-Z:]"
-    r"|(?:\w+ +)*(?:\d+:[-+.\w]+(?::[-+.\w]+)?|[a-zA-Z_]\w*:[-+.\d]+:[.\d]+)(?:\s[^|,;]*)?\|)"
-)
-_VW_LOGGED = re.compile(r"\s*\d+:[-+.\de]+:(?:0?\.\d+|1(?:\.0*)?) [^|,;]*\|")
-_VW_UNLABELLED = re.compile(r"\s*(?:'\S*\s*)?\|(?!.*\|\s*$)|[^|,;]*\|\S* +[A-Za-z_]\w*:[-+.\d]")
-_SVMLIGHT = re.compile(r"\s*(?:[^\s:;]+\s+)?(?:(?:qid|-?\d+):[^\s,;:]+(?:\s+|$))++")
 Origin: TypeAlias = "str | os.PathLike[str] | DataFrame | Sequence[str | os.PathLike[str]]"
 ALL_SHEETS = "all"
 
@@ -67,11 +62,11 @@ def read_table(path: Path, decimal: str | None = None, encoding: str | None = No
     return join_tables(list(read_chunks(path, new_dialect(decimal, encoding))))
 
 
-def read_chunks(path: Path, dialect: Dialect) -> Iterator[Table]:
+def read_chunks(path: Path, dialect: Dialect, known_format: str = "") -> Iterator[Table]:
     """The file's rows, a few megabytes at a time. There is at least one row."""
-    name = detect_format(path, dialect.encoding)
+    name = known_format or detect_format(path, dialect.encoding)
     read = pkgutil.resolve_name("otree_cli.io.formats." + _READERS.get(name, f"{name}:read"))
-    chunks = (replace(chunk, format=name) for chunk in read(path, dialect) if len(chunk))
+    chunks = filter(len, read(path, dialect))
     return in_dialect(chunks, dialect, f"{path} has no rows of data.")
 
 
@@ -83,9 +78,7 @@ def in_dialect(chunks: Iterable[Table], dialect: Dialect, if_empty: str) -> Iter
         decimal = chunk.decimal or dialect.decimal
         comma_seen = not decimal and (comma_seen or chunk.comma_seen or shows_decimal_comma(chunk))
         inherited = dialect.comma_seen and not (decimal or chunk.has_points)
-        table = replace(chunk, decimal=decimal, comma_seen=comma_seen or inherited)
-        if dialect.version >= 3:
-            table = with_doubles(table)
+        table = with_doubles(replace(chunk, decimal=decimal, comma_seen=comma_seen or inherited))
         yield with_list_column(table, dialect.list_column) if dialect.list_column else table
     if chunk is None:
         raise InputError(if_empty)
@@ -102,45 +95,6 @@ def read_ahead(chunks: Iterator[Table]) -> Iterator[Table]:
             yield chunk
 
 
-def detect_format(path: Path, encoding: str | None) -> str:
-    if path.is_dir() and any(path.rglob("*.parquet")):
-        return "parquet"
-    with open_bytes(path) as opened:
-        magic = opened.file.read(SIGNATURE_BYTES)
-        suffix = Path(opened.name.lower()).suffix
-    if magic.startswith(database.MAGIC):
-        return "sqlite"
-    refuse_foreign(path, magic)
-    if binary := {b"PAR1": "parquet", b"PK\x03\x04": "excel"}.get(magic[:4]):
-        return binary
-    if magic.startswith(b"<stata_dta>") or re.match(rb"[\x66-\x73][\x01\x02]\x01", magic):
-        return "stata"
-    head = first_lines(path, encoding, 2000)
-    lines = [line[:2000] for line in head if line.strip() and not line.lstrip().startswith(("#", "%"))][:50]
-    if not lines and len(head) < 2000:
-        raise InputError(f"{path} is empty: it has no rows.")
-    first = "".join(lines[:1]).lstrip().lower()
-    if re.match(r"<(!doctype html|html|head|body)\b", first):
-        raise InputError(f"{path} is a web page, not data. Download it by the page's Raw or Download link.")
-    if first.startswith("version https://git-lfs"):
-        raise InputError(f"{path} is a Git LFS pointer, not the data. Fetch that with `git lfs pull`.")
-    if first.startswith(("{", "[")) and any(is_event(line) for line in head if line.lstrip()[:1] == "{"):
-        return "dsjson"
-    if suffix == ".arff" or first.startswith(("@relation", "@attribute")):
-        return "arff"
-    if suffix in (".jsonl", ".ndjson", ".json") or first.startswith("{"):
-        return "jsonl"
-    vw = [bool(_VW_LABELLED.match(line) or _VW_UNLABELLED.match(line)) for line in lines]
-    if suffix in (".vw", ".ldf", ".adf") or (sum(vw) > len(lines) / 2 and vw[0]):
-        return "vw"
-    labelled = any(_VW_LOGGED.match(line) for line in lines) or re.match(OTHER_PROBLEM, first)
-    if labelled and all("|" in line for line in lines):
-        return "vw"
-    pairs = sum(bool(_SVMLIGHT.match(line)) for line in lines)
-    named = suffix in (".svm", ".svmlight", ".libsvm")
-    return "svmlight" if named or (pairs > len(lines) / 2 and _SVMLIGHT.match(first)) else "delimited"
-
-
 def stem(path: Path) -> str:
     """A file's name without its format's ending: `a` for both a.csv and a.csv.gz."""
     return (path.with_suffix("") if path.suffix.lower() in (".gz", ".bz2", ".xz", ".zip") else path).stem
@@ -155,11 +109,11 @@ class Input:
 
     def __init__(self, origin: "Origin | Table", dialect: Dialect, sheets: Sequence[str] = ()) -> None:
         self.dialect = dialect
-        self.frame: DataFrame | None = origin if is_frame(origin) else None
+        self._frame: DataFrame | None = origin if is_frame(origin) else None
         self._whole: Table | None = None
         self._parts: list[tuple[Path, str | None]] = []
         if is_frame(origin) or isinstance(origin, Table):
-            table = origin if isinstance(origin, Table) else from_frame(origin, version=dialect.version)
+            table = origin if isinstance(origin, Table) else from_frame(origin)
             self._whole = next(in_dialect(filter(len, [table]), dialect, "The DataFrame has no rows."))
         else:
             self._parts = [(path, sheet) for path in _paths(origin) for sheet in _sheets(path, sheets)]
@@ -183,6 +137,10 @@ class Input:
     def size(self) -> int:
         return sum(_size(path) for path, _ in self._parts)
 
+    @cached_property
+    def _formats(self) -> dict[Path, str]:
+        return {path: detect_format(path, self.dialect.encoding) for path, _ in self._parts}
+
     def with_parts_as(self, column: str) -> "Input":
         """With several files or sheets, this column holds each one's name, and their rows are mixed."""
         if len(self._parts) < 2:
@@ -192,13 +150,41 @@ class Input:
         named._rest = None
         return named
 
-    def first_in_version(self, version: int) -> Table:
-        """The first chunk, as a policy of another release would read it."""
-        return next(self._read(replace(self.dialect, version=version)))
+    def first_with(self, old_hashes: int) -> Table:
+        """The first chunk, as a policy with these hashes would read it."""
+        return next(self._read(replace(self.dialect, old_hashes=old_hashes)))
+
+    def plain_columns(self, first: Table, spelled: Iterable[str | None]) -> frozenset[str]:
+        """The `Dialect.plain_numbers` to ask for: columns that start with numbers, but for the `spelled`."""
+        if next(iter(self._formats.values()), "") != "delimited" or first.has_decimal_comma:
+            return frozenset()
+        heads = {fold(name): plain_numbers(cells[:2000]) for name, cells in first.columns.items()}
+        sizes = {name: np.nanmax(np.abs(head), initial=0) for name, head in heads.items() if head is not None}
+        return frozenset(name for name in sizes if 0 < sizes[name] < 1e12) - set(
+            map(fold, filter(None, spelled))
+        )
+
+    def as_given(self, table: Table, name: str) -> Array:
+        """A column of one of its chunks, with the cells as the user gave them."""
+        if self._frame is not None:
+            return np.asarray(self._frame.iloc[:, list(table.columns).index(name)])
+        return np.array(list(map(unescape_formula, table.text(name).tolist())), object)
+
+    def kind_of(self, name: str) -> str:
+        """The NumPy kind of a column's values, such as `i`. Only a DataFrame types them."""
+        if self._frame is None:
+            return "T"
+        column = next(self._frame[header] for header in self._frame.columns if name == tidy(str(header)))
+        return str(getattr(column.dtype, "categories", column).infer_objects().dtype.kind)
+
+    @property
+    def index(self) -> Any:
+        """The labels of the rows, if they have any."""
+        return None if self._frame is None else self._frame.index
 
     def head(self, numbers: frozenset[str] = frozenset(), cells: float = 1) -> list[Table]:
         """The first chunks, with at least so many cells. See `Dialect.plain_numbers` for the `numbers`."""
-        if self._rest is None or (numbers != self._numbers and self._kept[0].format == "delimited"):
+        if self._rest is None or numbers != self._numbers:
             self._rest = self._read(replace(self.dialect, plain_numbers=numbers))
             self._kept = []
             self._numbers = numbers
@@ -226,10 +212,12 @@ class Input:
         if self._whole is not None:
             return iter([self._whole])
         dialects = [
-            replace(dialect, sheet=sheet, last_event=self.databases.get(path)) for path, sheet in self._parts
+            replace(dialect, sheet=sheet, events=dialect.events._replace(last=self.databases.get(path)))
+            for path, sheet in self._parts
         ]
         if len(self._parts) == 1:
-            return read_chunks(self._parts[0][0], dialects[0])
+            path = self._parts[0][0]
+            return read_chunks(path, dialects[0], self._formats[path])
         columns: dict[str, str] = {}
         parts = [self._part(path, own, columns) for (path, _), own in zip(self._parts, dialects, strict=True)]
         sizes = [_size(path) for path, _ in self._parts]
@@ -237,12 +225,12 @@ class Input:
 
     def _part(self, path: Path, dialect: Dialect, columns: dict[str, str]) -> Iterator[Table]:
         """One file's chunks, under the first file's spelling of the `columns`."""
-        for number, chunk in enumerate(read_chunks(path, dialect)):
+        for number, chunk in enumerate(read_chunks(path, dialect, self._formats[path])):
             own = {fold(name): name for name in chunk.columns if name != "eligible" or chunk.sparse is None}
-            if not columns or chunk.is_live:
+            if not columns or chunk.facts.features_are_optional:
                 columns |= own | columns
             odd = sorted((columns | own)[name] for name in columns.keys() ^ own.keys())
-            if odd and not number and dialect.only is None and not chunk.is_live:
+            if odd and not number and dialect.only is None and not chunk.facts.features_are_optional:
                 names = listing(map(repr, odd))
                 raise InputError(f"{chunk.source} and {self._parts[0][0]} differ in the columns {names}.")
             renamed = {name: columns.get(fold(name), name) for name in chunk.columns}

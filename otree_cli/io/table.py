@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -20,6 +20,16 @@ UNNAMED = "Unnamed: "
 PANDAS_INDEX = "__index_level_"
 
 
+class EventQuery(NamedTuple):
+    """What to read of a service's database."""
+
+    last: int | None = None
+    """The number of the last event, so that every pass over a growing database reads the same rows."""
+    action_columns: frozenset[str] = frozenset()
+    """The folded names of the actions' features that become columns."""
+    with_requests: bool = False
+
+
 @dataclass(frozen=True)
 class Dialect:
     """What a reader is told. What it finds out comes back with each table."""
@@ -29,18 +39,14 @@ class Dialect:
     encoding: str | None = None
     comma_seen: bool = False
     """Whether an earlier log had decimal commas, which casts doubt on `8.250`."""
-    multi_line: bool = False
-    """Whether each row is known to bring its own actions, as in multi-line text and dsjson."""
-    version: int = 3
-    """A policy reads as it learned to, by the rules of its file format. docs/policy-files.md lists them."""
+    own_actions: bool = False
+    """Whether each row is known to bring its own actions, with their features."""
+    old_hashes: int = 0
+    """See `Encoder.old_hashes`."""
     action_tags: bool = True
     """Whether anyone needs the tags of a multi-line example's actions."""
     sheet: str | None = None
-    last_event: int | None = None
-    """Of a database that is still growing, so that every pass reads the same rows."""
-    action_columns: frozenset[str] = frozenset()
-    """Of a database: the folded names of the actions' features that become columns."""
-    keeps_requests: bool = False
+    events: EventQuery = field(default_factory=EventQuery)
     list_column: str | None = None
     """A nested list that stays one column."""
     plain_numbers: frozenset[str] = frozenset()
@@ -49,6 +55,28 @@ class Dialect:
     """Folded names of the columns that a policy takes as numbers, whatever labels their values have."""
     only: frozenset[str] | None = None
     """Folded names of the columns that are needed. All else may be left unread."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a reader knows of its rows from their format, so that later code need not ask which that was."""
+
+    roles: Mapping[str, str] = field(default_factory=dict)
+    """The format's own column for any of `action`, `reward`, `propensity`, `eligible` and `weight`."""
+    unit_or_time: tuple[str, ...] | None = None
+    """The only columns that may turn out to be the unit or the time. None allows any."""
+    row_id: str | None = None
+    """A column that differs on every row."""
+    features_came_first: bool = False
+    """Whether every feature was recorded before the action, and so cannot give the outcome away."""
+    features_are_optional: bool = False
+    """Whether rows give only the features they have. An absent column, or a word among numbers, is a gap."""
+    reserved: frozenset[str] = frozenset()
+    """The names that the format's own columns take."""
+
+    def column_for(self, feature: str) -> str:
+        """A feature with a reserved name gets `context.` before it."""
+        return f"context.{feature}" if feature.strip().lower() in self.reserved else feature
 
 
 class Coded(NamedTuple):
@@ -85,7 +113,7 @@ class Table:
     sources: Texts | None = None
     """Each row's file, where there are several."""
     requests: Texts | None = None
-    """Of the service's database: each event's request, as JSON."""
+    """The request behind each row, as JSON, where the log has kept it."""
     decimal: str | None = None
     comma_seen: bool = False
     """Whether these rows, or earlier ones, show a decimal comma beyond doubt."""
@@ -95,7 +123,7 @@ class Table:
     """What the user should know of how the file was read, by subject."""
     empty_rows: int = 0
     """How many rows were skipped because all their cells were empty."""
-    format: str = ""
+    facts: Facts = Facts()
     open_ended: bool = False
     """Whether later rows may bring new columns."""
     coded: dict[str, Coded] = field(default_factory=dict)
@@ -112,11 +140,6 @@ class Table:
     def times_over(self, size: int) -> float:
         """How many times as long the whole file, of `size` bytes, is as the part up to here."""
         return (size or 1) / self.position if self.position else 1
-
-    @property
-    def is_live(self) -> bool:
-        """Whether it is from the service's database, where a feature that no row has gets no column."""
-        return self.format == "sqlite"
 
     @property
     def has_decimal_comma(self) -> bool:

@@ -7,13 +7,12 @@ from otree_cli.core.log import Log
 from otree_cli.features.columns import has_words
 from otree_cli.features.selection import (
     ID_NAME,
-    TIMESTAMP,
     Features,
+    LeftOut,
     Selection,
     reason_to_leave_out,
     select_features,
 )
-from otree_cli.io.formats.request import EVENT_ID
 from otree_cli.io.table import Table
 from otree_cli.logs.leaks import leaking_columns
 from otree_cli.logs.roles import Roles, optional_column, reserved_columns
@@ -26,7 +25,7 @@ class Columns:
     roles: Roles
     features: Features
     """Of the rows that the columns were judged by."""
-    left_out: dict[str, str]
+    left_out: dict[str, LeftOut]
     watched: tuple[str, ...]
     ids: list[str]
 
@@ -40,27 +39,27 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     as_given = vouched or table.sparse is not None
     records = [] if as_given else [name for name in records if name not in source.decisions]
     taken = [*taken, *source.decisions, *filter(None, [source.probability]), *records]
-    usable = table.columns if table.sparse is None or table.is_live else table.columns.keys() & {"Timestamp"}
+    facts = table.facts
+    usable = table.columns if facts.unit_or_time is None else facts.unit_or_time
     free = [name for name in usable if name not in taken]
     # A dropped column may still be the unit or the time.
-    reasons = {name: reason_to_leave_out(source.totals or table, name) or "" for name in free}
-    stamps = [name for name in free if reasons[name] == TIMESTAMP]
+    reasons = {name: reason_to_leave_out(source.totals or table, name) for name in free}
+    stamps = [name for name in free if reasons[name] is LeftOut.TIMESTAMP]
     time = _role(table, options.time, earlier.time, "time", lambda: find_time(table, stamps))
-    gone = dict.fromkeys(records, "records a decision or its result")
+    gone = dict.fromkeys(records, LeftOut.RECORD)
     if time:
-        gone[time] = "the time"
+        gone[time] = LeftOut.TIME
     per_unit = source.roles.per_unit
-    gone = dict.fromkeys(source.varying, "differs within a unit") | gone
+    gone = dict.fromkeys(source.varying, LeftOut.VARIES_IN_UNIT) | gone
     if source.totals:  # Each of its rows is repeated, and so is its id.
-        gone |= {name: reasons[name] for name in free if reasons[name] in ("an id", "an unnamed index")}
+        gone |= {name: why for name, why in reasons.items() if why in (LeftOut.ID, LeftOut.INDEX)}
     unusable = taken if vouched else [*taken, *gone]
     features, left_out = select_features(table, _selection(table, source, continued), unusable, whole=whole)
 
     prose = {derived.column for derived in features.derived if derived.kind == "words"}
     candidates = [name for name in free if name not in prose and (not source.totals or names_a_person(name))]
-    ids = [name for name in candidates if reasons[name].startswith("an id")]
-    if table.is_live:  # A stream follows only the first.
-        ids.sort(key=EVENT_ID.__eq__)
+    ids = [name for name in candidates if reasons[name] in (LeftOut.ID, LeftOut.ID_OR_TEXT)]
+    ids.sort(key=lambda name: name == facts.row_id)  # A stream follows only the first.
     unit = source.roles.unit
     if not per_unit:
         unit = _role(
@@ -70,12 +69,10 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     if unit and unit in features.columns and not ID_NAME.search(unit) and not has_words(table, unit):
         watched.append(unit)
     if unit and unit not in (time, IDENTICAL):
-        gone[unit] = "the unit"
-    if (source.decisions or source.probability) and not vouched and not table.is_live:
+        gone[unit] = LeftOut.UNIT
+    if (source.decisions or source.probability) and not vouched and not facts.features_came_first:
         # With no policy to go by, an outcome among the columns would bias the reward model.
-        gone |= dict.fromkeys(
-            leaking_columns(log.with_features(features), source.roles), "gives the outcome away"
-        )
+        gone |= dict.fromkeys(leaking_columns(log.with_features(features), source.roles), LeftOut.LEAK)
     if not vouched:
         columns = {name: c for name, c in features.columns.items() if features.source_of(name) not in gone}
         derived = tuple(made for made in features.derived if made.column not in gone)
@@ -99,16 +96,15 @@ def _role(
 def _selection(table: Table, source: LogSource, continued: bool) -> Selection:
     """A reward model takes the policy's columns. Others may be outcomes, and would bias it."""
     options = source.options
-    # Of a live log, every column was known before the action.
     if (
         source.policy is None
         or table.sparse is not None
-        or (table.is_live and not source.policy.encoder.columns)
+        or (table.facts.features_came_first and not source.policy.encoder.columns)
     ):
         return Selection(options.features, options.drop, options.text)
     kinds = {table.find(name): kind for name, kind in source.policy.encoder.kinds.items()}
     text = [name for name in table.columns if kinds.get(name) in ("text", "answer")]
     text = [name for name in text if kinds[name] == "text" or has_words(table, name)]
-    takes_more = options.features is not None or (continued and source.policy.encoder.is_open)
+    takes_more = options.features is not None or (continued and source.policy.encoder.takes_new_columns)
     unused = [] if takes_more else [name for name in table.columns if name not in kinds]
     return Selection(options.features, [*options.drop, *unused], [*options.text, *text])

@@ -32,8 +32,10 @@ class Contexts(NamedTuple):
 def eligibility_column(table: Table, schema: Schema, stated: str | None) -> str | None:
     if stated == "none":
         return None
-    if table.sparse is not None or (table.is_live and stated is None):
+    if table.sparse is not None:
         return ELIGIBLE
+    if stated is None and "eligible" in table.facts.roles:
+        return table.facts.roles["eligible"]
     return optional_column(table, stated, schema.roles.eligible, "allowed actions")
 
 
@@ -43,10 +45,10 @@ def missing_eligibility(schema: Schema) -> str:
 
 def read_contexts(table: Table, schema: Schema, eligible: str | None) -> tuple[Contexts, Features]:
     """Also returns the features before they are encoded."""
-    if (table.actions is not None) != schema.dialect.multi_line:
+    if (table.actions is None) != schema.named_actions:
         forms = ("a table or single-line text", "multi-line text or dsjson, with each row's own actions")
-        trained, given = reversed(forms) if schema.dialect.multi_line else forms
-        if schema.dialect.multi_line and schema.encoder.is_open:
+        trained, given = forms if schema.named_actions else reversed(forms)
+        if not schema.named_actions and schema.encoder.takes_new_columns:
             raise InputError(
                 "This policy needs each row's own actions, as a service's database has them. For a table, "
                 "fit a policy to its log."

@@ -13,7 +13,7 @@ from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COUNTED_ROWS, check_limit
 from otree_cli.features.columns import Categories, read_numbers
 from otree_cli.features.hashing import extend_hashes, row_hashes
-from otree_cli.features.selection import Features, reason_to_leave_out
+from otree_cli.features.selection import Features, LeftOut, reason_to_leave_out
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 from otree_cli.logs.roles import no_usable_rows
@@ -66,7 +66,7 @@ def _like_rows(table: Table, names: Sequence[str]) -> Ints:
 
 
 def _numbers_the_rows(table: Table, name: str) -> bool:
-    is_id = reason_to_leave_out(table, name) in ("an id", "an unnamed index")
+    is_id = reason_to_leave_out(table, name) in (LeftOut.ID, LeftOut.INDEX)
     return is_id and len(table.distinct(name)[0]) == len(table)
 
 

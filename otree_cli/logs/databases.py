@@ -6,7 +6,7 @@ from dataclasses import replace
 from otree_cli.io.formats.request import action_columns
 from otree_cli.io.formats.sqlite import MOST_COLUMNS, survey
 from otree_cli.io.source import Input
-from otree_cli.io.table import Dialect
+from otree_cli.io.table import Dialect, EventQuery
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.schema import Schema
 
@@ -24,7 +24,7 @@ def database_dialect(
         found.actions > _MOST_ACTIONS or len(found.varying) > _MOST_ACTION_COLUMNS
     )
     if algo and policies:
-        own_actions = policies[0].dialect.multi_line
+        own_actions = not policies[0].named_actions
     elif algo in (None, "auto"):
         own_actions = (many or found.columns > MOST_COLUMNS) and not _needs_ids(options, policies)
     else:
@@ -38,8 +38,8 @@ def database_dialect(
         notes["actions"] = "Each id is learned on its own. --algo bilinear would learn from their features."
     known = action_columns(name for own in policies for name in own.encoder.kinds)
     columns = frozenset() if own_actions else known | found.varying
-    dialect = replace(source.dialect, multi_line=own_actions, action_columns=columns)
-    return replace(dialect, keeps_requests=bool(policies) and not algo), notes
+    events = EventQuery(action_columns=columns, with_requests=bool(policies) and not algo)
+    return replace(source.dialect, own_actions=own_actions, events=events), notes
 
 
 def _needs_ids(options: LogOptions, policies: Sequence[Schema]) -> bool:

@@ -10,10 +10,9 @@ from otree_cli.core.errors import InputError, listing
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.features.catalogue import Catalogue
-from otree_cli.features.columns import Categories, read_labels
+from otree_cli.features.columns import read_labels
 from otree_cli.features.encoding import Encoder, fit_encoder
 from otree_cli.features.hashing import extend_hashes, row_hashes
-from otree_cli.features.open_columns import with_columns
 from otree_cli.features.selection import Features
 from otree_cli.io.spelling import fold, sorted_labels, tidy
 from otree_cli.io.table import Table, join_tables
@@ -91,7 +90,7 @@ def infer_schema(source: LogSource, needs: Needs) -> LogSchema:
         remedy = "Choose another --algo, or name a column."
         raise InputError(f"--propensity estimate needs the whole log in memory. {remedy}")
     census = _Census(source)
-    sample, log = census.add(source.first if needs.streaming else source.whole())
+    sample, log = census.add(source.first if needs.streaming else source.reader.whole())
     if not len(sample) and not needs.streaming:
         raise no_usable_rows(sample.source)
     columns = find_columns(sample, log, source, whole=not needs.streaming, continued=needs.continued)
@@ -123,7 +122,7 @@ def _scan_if_needed(
     unit = next(iter(columns.ids), None) if options.unit is None and columns.roles.unit is None else None
     blank = {n for n in first.columns if n in columns.features.columns and not _filled(first, n).any()}
     settled = first.columns.keys() - blank
-    takes_columns = not source.policy or (needs.continued and source.policy.encoder.is_open)
+    takes_columns = not source.policy or (needs.continued and source.policy.encoder.takes_new_columns)
     growing = first.sparse is None and takes_columns and (first.open_ended or bool(blank))
     if not (counting or unit or growing):
         return census, columns
@@ -141,7 +140,7 @@ def _scan_if_needed(
         *roles.outcomes,
         unit,
     ]
-    for chunk in source.scan(None if growing else needed):
+    for chunk in source.reader.scan(None if growing else needed):
         table, log = census.add(chunk)
         if unit and unit in table.columns and len(table):
             keys = unit_keys(table, unit, rows)
@@ -167,7 +166,7 @@ def _filled(table: Table, name: str) -> Bools:
 def _settle(source: LogSource, needs: Needs, census: _Census, columns: Columns, sample: Table) -> LogSchema:
     options = source.options
     policy = source.policy
-    catalogue = None if source.judges_requests else open_catalogue(policy, options)
+    catalogue = None if source.replays_requests else open_catalogue(policy, options)
     actions, closed = _actions(source, needs, census, catalogue, sample)
     price_list: dict[Hashable, float] = {}
     if policy and source.roles.has_reward_of(policy.roles):
@@ -187,13 +186,7 @@ def _settle(source: LogSource, needs: Needs, census: _Census, columns: Columns, 
         limits = (low, high)
     if policy and needs.continued:
         _check_features(policy.encoder, options, source.roles)
-        encoder = policy.encoder
-        if encoder.is_open:
-            features = columns.features
-            own = (name for name in features.columns if features.source_of(name) == name)
-            encoder = with_columns(
-                encoder, ((n, not isinstance(features.columns[n], Categories)) for n in own)
-            )
+        encoder = policy.encoder.going_on_with(columns.features)
     else:
         encoder = fit_encoder(columns.features, "hashed" if needs.streaming else "matrix")
     has_unit = options.unit is not None or columns.roles.unit is not None
@@ -203,7 +196,7 @@ def _settle(source: LogSource, needs: Needs, census: _Census, columns: Columns, 
         tuple(actions),
         tuple(by_action(price_list, actions).tolist()),
         catalogue=catalogue,
-        dialect=replace(source.input.dialect, multi_line=sample.actions is not None),
+        named_actions=sample.actions is None,
         streaming=needs.streaming,
         closed=closed,
         price_list=price_list,
@@ -238,7 +231,7 @@ def _actions(
         closed = "the log's first pass"
     decided = [name for column in source.decisions for name in read_labels(sample, column).names]
     others = [] if sample.actions else [name for own in source.earlier for name in own.actions] + decided
-    if source.judges_requests and not sample.actions:
+    if source.replays_requests and not sample.actions:
         # A policy may choose what was offered, and never taken.
         others += read_lists(sample, source.roles.eligible, declared).unknown(declared)
     return sorted_labels([*declared, *unknown_labels(others, sorted_labels(declared))]), closed
@@ -254,7 +247,7 @@ def _check_features(encoder: Encoder, options: LogOptions, roles: Roles) -> None
         "--text": [name for name in options.text if kinds.get(fold(name), "text") != "text"],
         "--features": [] if options.features is None else sorted(kinds.keys() ^ map(fold, options.features)),
     }
-    if encoder.is_open:
+    if encoder.takes_new_columns:
         clashes["--features"] = [name for name in clashes["--features"] if name in kinds]
     for option, names in clashes.items():
         if names:
@@ -270,6 +263,6 @@ def _has_copies(source: LogSource, schema: LogSchema, sample: Log[Features]) -> 
         hashes = extend_hashes(contexts, sample.actions, sample.rewards)
         return identical_rows_are_units(contexts, sample) or structure.copied_throughout(hashes) is not None
     units = UnitSample()
-    for chunk in read_tables(source.head(), source, schema):
+    for chunk in read_tables(source.reader.head(), source, schema):
         units.add(chunk.keys, chunk.hashes, chunk.log)
     return units.shares_actions

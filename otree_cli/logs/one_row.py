@@ -1,4 +1,4 @@
-"""One context, as a mapping or as text, with no table on the way.
+"""Read one context, given as a mapping, as text or as a request, with no table on the way.
 
 A cell that needs any interpreting goes through the readers of tables, and so do its allowed actions.
 """
@@ -11,20 +11,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, ActionFeatures, SparseRows
+from otree_cli.core.arrays import SparseRows
 from otree_cli.core.errors import InputError
-from otree_cli.core.limits import MAX_ROW_ACTIONS
 from otree_cli.core.log import ActionSet
 from otree_cli.features.cells import CellEncoder, one_row_table
 from otree_cli.features.encoding import Encoder
-from otree_cli.features.open_columns import OpenCellEncoder
+from otree_cli.features.growing_encoder import GrowingCellEncoder, GrowingEncoder
 from otree_cli.features.selection import Features
 from otree_cli.io.formats import vw_parser
 from otree_cli.io.formats.dsjson import feature_rows, read_event
-from otree_cli.io.formats.request import action_features, context_features
-from otree_cli.io.formats.vw import fault_error, listed_actions, refuse_other_problems
+from otree_cli.io.formats.request import Request
+from otree_cli.io.formats.vw import fault_error, listed_actions, refuse_other_problems, spell_mapping
 from otree_cli.io.spelling import tidy
-from otree_cli.io.table import Dialect, with_list_column
+from otree_cli.io.table import with_list_column
 from otree_cli.logs.contexts import Contexts, contexts_of, missing_eligibility, with_prices
 from otree_cli.logs.eligibility import ActionLists, read_lists, split_actions
 from otree_cli.logs.schema import Schema
@@ -34,74 +33,151 @@ Offered: TypeAlias = (
     Sequence[Hashable] | Sequence[Mapping[str, object]] | Mapping[Hashable, Mapping[str, object]] | None
 )
 """The allowed actions' names; or with action features, each action's features."""
+_Names: TypeAlias = tuple[str, ...] | None
 _FIRST = np.zeros(1, np.int64)
-_NO_TAGS = np.zeros(0, TEXT)
 
 
 class RowReader:
+    """Reads one row as a policy's schema says. `row_reader` picks the subclass."""
+
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        encoder = schema.encoder
-        self._cells = OpenCellEncoder(encoder) if encoder.is_open else CellEncoder(encoder, schema.dialect)
-        self._every = schema.offer(1, len(schema.actions), None)
+        self._old_hashes = schema.encoder.old_hashes
+
+    def read(self, context: Any, actions: Any) -> Contexts:
+        """The `actions` take the place of any list that the context has."""
+        raise NotImplementedError
+
+    def grown(self, context: Any) -> Encoder | None:
+        """The encoder with the context's new features, if it takes any and there are some."""
+        return None
+
+    def _parse(self, text: str) -> tuple[SparseRows, int, int]:
+        """Vowpal Wabbit text: each line's features, where a list of actions ends, and its shared lines."""
+        data = f"{text}\n".encode(errors="replace")
+        buffer = np.frombuffer(data, np.uint8)
+        parsed = vw_parser.parse_example(buffer, not self._schema.named_actions, self._old_hashes)
+        indptr, indices, values, fault, at, shared = parsed
+        if fault or at:
+            refuse_other_problems("The example", data)
+        if fault:
+            raise fault_error("The example", data, fault, data.count(b"\n", 0, at), int(at))
+        return SparseRows(indptr, indices, values), int(at), shared
+
+
+class _NamedActionsReader(RowReader):
+    def __init__(self, schema: Schema) -> None:
+        super().__init__(schema)
+        self._every_action = schema.offer(1, len(schema.actions), None)
         self._for_list = functools.lru_cache(2**10)(self._read_list)
 
-    def read(self, context: Context, actions: Any) -> Contexts:
-        """The `actions` take the place of any list that the context has."""
+    def read(self, context: Any, actions: Any) -> Contexts:
         schema = self._schema
-        if schema.dialect.multi_line and has_names(actions):
-            return _with_named_actions(context, actions, schema.dialect.version)
-        if schema.dialect.multi_line:
-            text = context if isinstance(context, str) else _as_event(context, actions)
-            return _with_own_actions(text, schema.dialect)
-        own: tuple[str, ...] | None = None
-        if schema.encoder.indices is not None:
-            text = context if isinstance(context, str) else _spell(context)
-            rows, list_end, _ = _scan(text, schema.dialect)
-            if len(rows.indptr) != 2:
-                raise InputError(f"This policy takes one line of Vowpal Wabbit text, not {len(rows)}.")
-            if list_end:
-                own = tuple(listed_actions(text.encode()[:list_end].decode()))
-            row = rows if schema.encoder.layout == "hashed" else schema.encoder.encode(Features(1, {}, rows))
-        elif isinstance(context, str):
-            raise InputError("This policy was trained on a table, so a context is a mapping of its columns.")
-        elif schema.encoder.is_open and has_features(actions):
-            raise InputError("This policy cannot use the actions' own features. Start one with bilinear.")
-        else:
-            row = self._cells.encode(context)
-            if schema.roles.eligible and actions is None:
-                own = self._eligible(context, schema.roles.eligible)
+        row, listed = self._encode(context, actions)
         if isinstance(actions, str):
-            own = split_actions(actions.strip(), schema.actions)
+            listed = split_actions(actions.strip(), schema.actions)
         elif actions is not None:
-            own = tuple(tidy(str(action)) for action in actions if action is not None)
-        if own is None:
-            contexts = Contexts(row, self._every, schema.actions, self._every)
+            listed = tuple(tidy(str(action)) for action in actions if action is not None)
+        if listed is None:
+            contexts = Contexts(row, self._every_action, schema.actions, self._every_action)
         else:
-            contexts = self._for_list(own)._replace(features=row)
+            contexts = self._for_list(listed)._replace(features=row)
         if schema.roles.price_columns and not isinstance(context, str):
             return with_prices(contexts, one_row_table(context), schema)
         return contexts
 
-    def grown(self, context: Context) -> Encoder | None:
-        """An open encoder with the context's new features, if there are any."""
-        if self._schema.dialect.multi_line or isinstance(context, str):
-            return None
-        return self._cells.grown(context) if isinstance(self._cells, OpenCellEncoder) else None
-
-    def _eligible(self, context: Mapping[str, object], column: str) -> tuple[str, ...] | None:
-        if isinstance(cell := context.get(column), str):
-            return split_actions(cell.strip(), self._schema.actions)
-        table = with_list_column(one_row_table(context, [column]), column)
-        found = table.find(column)
-        if not found:
-            warnings.warn(missing_eligibility(self._schema), stacklevel=5)
-        return read_lists(table, found, self._schema.actions).lists[0]
+    def _encode(self, context: Context, actions: Offered) -> tuple[Any, _Names]:
+        """The encoded row, and the actions that the context itself lists."""
+        raise NotImplementedError
 
     def _read_list(self, names: tuple[str, ...]) -> Contexts:
         lists = ActionLists([names], _FIRST)
         new = [] if self._schema.catalogue else lists.unknown(self._schema.actions)
         return contexts_of(None, lists, self._schema, None, new)
+
+
+class _SparseReader(_NamedActionsReader):
+    def _encode(self, context: Context, actions: Offered) -> tuple[Any, _Names]:
+        encoder = self._schema.encoder
+        text = context if isinstance(context, str) else spell_mapping(context)
+        rows, list_end, _ = self._parse(text)
+        if len(rows.indptr) != 2:
+            raise InputError(f"This policy takes one line of Vowpal Wabbit text, not {len(rows)}.")
+        listed = tuple(listed_actions(text.encode()[:list_end].decode())) if list_end else None
+        return rows if encoder.layout == "hashed" else encoder.encode(Features(1, {}, rows)), listed
+
+
+class _ColumnsReader(_NamedActionsReader):
+    def __init__(self, schema: Schema, cells: CellEncoder | GrowingCellEncoder) -> None:
+        super().__init__(schema)
+        self._cells = cells
+
+    def _encode(self, context: Context, actions: Offered) -> tuple[Any, _Names]:
+        if isinstance(context, str):
+            raise InputError("This policy was trained on a table, so a context is a mapping of its columns.")
+        row = self._cells.encode(context)
+        column = self._schema.roles.eligible
+        return row, self._eligible(context, column) if column and actions is None else None
+
+    def _eligible(self, context: Mapping[str, object], column: str) -> _Names:
+        if isinstance(cell := context.get(column), str):
+            return split_actions(cell.strip(), self._schema.actions)
+        table = with_list_column(one_row_table(context, [column]), column)
+        header = table.find(column)
+        if not header:
+            warnings.warn(missing_eligibility(self._schema), stacklevel=7)
+        return read_lists(table, header, self._schema.actions).lists[0]
+
+
+class _GrowingColumnsReader(_ColumnsReader):
+    _cells: GrowingCellEncoder
+
+    def grown(self, context: Any) -> Encoder | None:
+        return self._cells.grown(context)
+
+    def _encode(self, context: Context, actions: Offered) -> tuple[Any, _Names]:
+        if has_features(actions):
+            raise InputError("This policy cannot use the actions' own features. Start one with bilinear.")
+        return super()._encode(context, actions)
+
+
+class _OwnActionsReader(RowReader):
+    """For a policy that keeps no actions, so that each row brings its own."""
+
+    def read(self, context: Any, actions: Any) -> Contexts:
+        if has_names(actions):
+            context = _as_request(context, actions)
+        if isinstance(context, Request):
+            offered = context.menu.action_set(self._old_hashes)
+            row = feature_rows([context.context.hashed(self._old_hashes)])
+            return Contexts(row, offered, context.menu.names, offered)
+        text = context if isinstance(context, str) else _as_event(context, actions)
+        row, features = self._read_event(text) if text.lstrip().startswith("{") else self._read_lines(text)
+        offered = ActionSet.of_one_row(features)
+        return Contexts(row, offered, _positions(offered.count), offered)
+
+    def _read_event(self, text: str) -> tuple[SparseRows, SparseRows]:
+        if (event := read_event(text, "The event", self._old_hashes)) is None:
+            raise InputError("The event has no context, or is marked to be skipped.")
+        return feature_rows([event.context]), feature_rows(event.actions)
+
+    def _read_lines(self, text: str) -> tuple[SparseRows, SparseRows]:
+        rows, _, shared = self._parse(text)
+        if shared < 0:
+            raise InputError("A shared line must be the first of its example.")
+        context = SparseRows(rows.indptr[:2] if shared else np.zeros(2, np.int64), rows.indices, rows.values)
+        return context, SparseRows(rows.indptr[shared:], rows.indices, rows.values)
+
+
+def row_reader(schema: Schema) -> RowReader:
+    encoder = schema.encoder
+    if not schema.named_actions:
+        return _OwnActionsReader(schema)
+    if encoder.indices is not None:
+        return _SparseReader(schema)
+    if isinstance(encoder, GrowingEncoder):
+        return _GrowingColumnsReader(schema, GrowingCellEncoder(encoder))
+    return _ColumnsReader(schema, CellEncoder(encoder, schema.dialect))
 
 
 def has_names(actions: Any) -> bool:
@@ -115,66 +191,28 @@ def has_features(actions: Any) -> bool:
     return actions is not None and any(isinstance(action, Mapping) for action in actions)
 
 
-def own_actions(actions: SparseRows) -> ActionSet:
-    """For one row."""
-    if not 0 < (count := len(actions)) <= MAX_ROW_ACTIONS:
-        raise InputError(f"An example needs from 1 to {MAX_ROW_ACTIONS:,} actions, not {count:,}.")
-    return ActionSet(count, None, ActionFeatures(actions, _FIRST, np.array([count]), _NO_TAGS))
-
-
-def _scan(text: str, dialect: Dialect) -> tuple[SparseRows, int, int]:
-    data = f"{text}\n".encode(errors="replace")
-    buffer = np.frombuffer(data, np.uint8)
-    found = vw_parser.parse_example(buffer, dialect.multi_line, dialect.version)
-    indptr, indices, values, fault, at, shared = found
-    if fault or at:
-        refuse_other_problems("The example", data)
-    if fault:
-        raise fault_error("The example", data, fault, data.count(b"\n", 0, at), int(at))
-    return SparseRows(indptr, indices, values), int(at), shared
-
-
-def _with_own_actions(text: str, dialect: Dialect) -> Contexts:
-    if text.lstrip().startswith("{"):
-        if (event := read_event(text, "The event", dialect.version)) is None:
-            raise InputError("The event has no context, or is marked to be skipped.")
-        context = feature_rows([event.context])
-        actions = feature_rows(event.actions)
-    else:
-        rows, _, shared = _scan(text, dialect)
-        if shared < 0:
-            raise InputError("A shared line must be the first of its example.")
-        context = SparseRows(rows.indptr[:2] if shared else np.zeros(2, np.int64), rows.indices, rows.values)
-        actions = SparseRows(rows.indptr[shared:], rows.indices, rows.values)
-    offered = own_actions(actions)
-    return Contexts(context, offered, _positions(offered.count), offered)
-
-
-def _with_named_actions(context: Context, actions: Any, version: int) -> Contexts:
-    if isinstance(context, str) or isinstance(actions, str):
-        raise InputError("With named actions, the context is a mapping and the actions a list or a mapping.")
-    names = tuple(tidy(str(name)) for name in actions)
-    if len(set(names)) < len(names):
-        raise InputError("An action is named twice.")
-    features = actions.values() if isinstance(actions, Mapping) else [None] * len(names)
-    listed = [{"id": name, "features": [own or {}]} for name, own in zip(names, features, strict=True)]
-    request = json.loads(_as_json({"contextFeatures": [context], "actions": listed}))
-    try:
-        offered = own_actions(
-            feature_rows([action_features(action, version) for action in request["actions"]])
-        )
-    except AttributeError:
-        raise InputError("Each action's features must be a mapping.") from None
-    return Contexts(feature_rows([context_features(request, version)]), offered, names, offered)
-
-
 @functools.cache
 def _positions(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count)))
 
 
+def _as_request(context: Context, actions: Any) -> Request:
+    if isinstance(context, str) or isinstance(actions, str):
+        raise InputError("With named actions, the context is a mapping and the actions a list or a mapping.")
+    names = tuple(tidy(str(name)) for name in actions)
+    if len(set(names)) < len(names):
+        raise InputError("An action is named twice.")
+    described = actions.values() if isinstance(actions, Mapping) else [None] * len(names)
+    if not all(isinstance(features or {}, Mapping) for features in described):
+        raise InputError("Each action's features must be a mapping.")
+    listed = [
+        {"id": name, "features": [features or {}]} for name, features in zip(names, described, strict=True)
+    ]
+    return Request(json.loads(_as_json({"contextFeatures": [context], "actions": listed})))
+
+
 def _as_event(context: Mapping[str, object], actions: Sequence[Mapping[str, object]] | None) -> str:
-    """As in dsjson, where the actions may also be the context's `_multi`."""
+    """One line of dsjson, in which the actions may also be the context's `_multi`."""
     if not (multi := list(actions) if actions else context.get("_multi")):
         raise InputError("This policy keeps no actions. Give `actions`: their names, or each one's features.")
     return _as_json({"c": {**context, "_multi": multi}})
@@ -191,14 +229,3 @@ def _plain(value: Any) -> object:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     return dict(value) if isinstance(value, Mapping) else float(value)
-
-
-def _spell(context: Mapping[str, object], space: str = "") -> str:
-    """A mapping as Vowpal Wabbit text. A mapping inside it is a namespace."""
-    own = (
-        f"{name}:{float(v) if isinstance(v, bool) else v}".replace(" ", "_").replace("|", "_")
-        for name, v in context.items()
-        if not isinstance(v, Mapping) and v is not None
-    )
-    inner = (_spell(value, name) for name, value in context.items() if isinstance(value, Mapping))
-    return " ".join([f"|{space}", *own, *inner])

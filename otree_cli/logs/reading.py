@@ -47,15 +47,18 @@ class Chunk:
     losses: Losses = field(default_factory=Losses)
     """The last chunk has those of the whole log."""
 
-    @property
-    def paid(self) -> Floats:
-        """The price of each row's logged action."""
-        return self.prices[self.log.actions] + self.log.offered.price_of(self.log.actions)
+    def net_log(self, clip: float | None) -> Log[Features]:
+        """The log with each row's price taken off its reward, and no propensity below `clip`."""
+        log = self.log
+        paid = self.prices[log.actions] + log.offered.price_of(log.actions)
+        return replace(log, rewards=log.rewards - paid, propensities=np.maximum(log.propensities, clip or 0))
 
 
 def read_log(source: LogSource, schema: LogSchema) -> Iterator[Chunk]:
     empty = True
-    for chunk in read_tables(source.chunks() if schema.streaming else [source.whole()], source, schema):
+    for chunk in read_tables(
+        source.reader.chunks() if schema.streaming else [source.reader.whole()], source, schema
+    ):
         empty = False
         yield chunk
     if empty:
@@ -121,7 +124,7 @@ def _new_actions(
         new = unknown_labels(new, source.policy.actions)
     decided = (name for column in source.decisions for name in read_labels(table, column).names)
     new += unknown_labels(decided, [*actions, *new])
-    if source.judges_requests:
+    if source.replays_requests:
         new += lists.unknown([*actions, *new])
     check_limit(table.source, len(actions) + len(new), MAX_ACTIONS, "actions")
     return tuple(new)

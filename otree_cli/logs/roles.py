@@ -2,11 +2,10 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from otree_cli.core.errors import InputError, listing
-from otree_cli.io.formats.dsjson import WEIGHT
 from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.spelling import fold, match_labels, tidy
 from otree_cli.io.table import Table
@@ -84,8 +83,8 @@ def find_roles(table: Table, options: LogOptions, earlier: Roles | None) -> Role
 
     The unit and the time are left for `infer_schema`.
     """
-    if table.is_live:
-        options = _for_database(options)
+    stated_roles = table.facts.roles
+    options = _with_stated_roles(options, stated_roles)
     reward = options.reward
     cost = options.cost
     action = options.action
@@ -120,11 +119,11 @@ def find_roles(table: Table, options: LogOptions, earlier: Roles | None) -> Role
         success = earlier.success
     stated = options.weight or options.sampling_weight
     weight = optional_column(table, stated, earlier.weight if earlier else None, "weight")
+    weight = weight or stated_roles.get("weight")
     sampled = options.sampling_weight is not None or bool(earlier and earlier.sampled and not stated)
-    lists = ELIGIBLE if table.is_live else earlier.eligible if earlier else None
+    lists = stated_roles.get("eligible", earlier.eligible if earlier else None)
     eligible = optional_column(table, options.eligible, lists, "allowed actions")
-    if table.sparse is not None:  # These formats have their own ways to say so.
-        weight = weight or (None if table.is_live else table.find(WEIGHT))
+    if table.sparse is not None:  # Any line may list its actions, though the first ones do not.
         eligible = ELIGIBLE
     roles = Roles(
         action, outcome, cost is not None, propensity, None, None, weight, eligible, success, sampled
@@ -132,14 +131,14 @@ def find_roles(table: Table, options: LogOptions, earlier: Roles | None) -> Role
     return _with_outcomes(table, options, replace(roles, worth=worth), earlier)
 
 
-def _for_database(options: LogOptions) -> LogOptions:
-    """Its columns have these names, whatever a policy's own log called them."""
+def _with_stated_roles(options: LogOptions, roles: Mapping[str, str]) -> LogOptions:
+    """A format's own names count before those that a policy's log had, and after the user's."""
     has_reward = options.reward or options.cost or options.worth
     return replace(
         options,
-        action=options.action or "action",
-        reward=options.reward if has_reward else "reward",
-        propensity=options.propensity or "propensity",
+        action=options.action or roles.get("action", options.action),
+        reward=options.reward if has_reward else roles.get("reward", options.reward),
+        propensity=options.propensity or roles.get("propensity", options.propensity),
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from otree_cli.core.log import ActionSet
 from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.columns import is_formatted
 from otree_cli.features.encoding import Encoder
+from otree_cli.features.selection import LeftOut
 from otree_cli.io.table import Dialect, Table, TidiedName
 from otree_cli.logs.eligibility import ActionLists
 from otree_cli.logs.roles import Roles
@@ -63,12 +64,24 @@ class Schema:
     prices: tuple[float, ...]
     label_type: str = "text"
     catalogue: Catalogue | None = None
-    dialect: Dialect = field(default_factory=Dialect)
+    named_actions: bool = True
+    """Whether an action is the same on every row. If not, each row brings its own, which go by position."""
+    decimal_comma: bool = False
+    """Whether the log had decimal commas, which casts doubt on `8.250` in a later file."""
     trusted: tuple[str, ...] = ()
     """Features that the user named, and so vouched for."""
     unnamed: bool = False
     """Whether it was trained on an array, so that a table's columns are matched by their order."""
     as_written: AsWritten | None = None
+
+    @property
+    def dialect(self) -> Dialect:
+        """What a reader of later rows must be told."""
+        return Dialect(
+            comma_seen=self.decimal_comma,
+            own_actions=not self.named_actions,
+            old_hashes=self.encoder.old_hashes,
+        )
 
     @property
     def spelled(self) -> list[str | None]:
@@ -123,7 +136,7 @@ class LogSchema(Schema):
     caps: tuple[float, float] | None
     """Rewards outside these are winsorized."""
     frequencies: "Frequencies"
-    left_out: dict[str, str]
+    left_out: dict[str, LeftOut]
     watched: tuple[str, ...]
     """Columns that are no features, but must not predict the action either."""
     seeks_copies: bool

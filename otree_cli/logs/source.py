@@ -1,30 +1,29 @@
 """Open a log, and tell from its first rows which column is which, and how large the whole will be."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError, Listener, listing
 from otree_cli.features.catalogue import Catalogue, read_catalogue
-from otree_cli.features.columns import plain_columns, read_labels
+from otree_cli.features.columns import read_labels
 from otree_cli.features.selection import ID_NAME
 from otree_cli.io.formats.request import action_columns
-from otree_cli.io.memory import STREAM_IT, read_whole
-from otree_cli.io.source import Input, Origin, new_dialect, read_ahead
+from otree_cli.io.memory import read_whole
+from otree_cli.io.source import Input, Origin, new_dialect
 from otree_cli.io.spelling import fold
-from otree_cli.io.table import Table
-from otree_cli.logs.counts import LargeTotals, are_totals, expand, read_counts, read_weights, split_totals
+from otree_cli.io.table import EventQuery, Table
+from otree_cli.logs.counts import LargeTotals, are_totals, read_counts, read_weights, split_totals
 from otree_cli.logs.feedback import units_of
 from otree_cli.logs.options import LogOptions
+from otree_cli.logs.passes import FileReader, LogReader, TotalsReader
 from otree_cli.logs.roles import find_roles, lacks_action, optional_column, reserved_columns
-from otree_cli.logs.schema import Schema
+from otree_cli.logs.schema import LABEL_KINDS, Schema
 from otree_cli.logs.structure import names_a_person
-
-_HEAD_CELLS = 1_000_000
-"""A stream looks this far ahead for repeated rows. Twice as far would slow a short one by a twentieth."""
 
 
 class LogSource:
@@ -42,11 +41,10 @@ class LogSource:
         """`algo` is the one that will learn from it, if any."""
         self.options = options
         policy = next(iter(earlier), None)
-        self._listener = listener
         self.input = open_input(origin, policy, options, action_tags=False)
         self.notes: dict[str, str] = {}
         named = options.action or (policy.roles.action if policy else None)
-        self.judges_requests = bool(self.input.databases and earlier) and algo is None
+        self.replays_requests = bool(self.input.databases and earlier) and algo is None
         """Whether policies are judged on what they would answer, so that their catalogues are their own."""
         if self.input.databases:
             from otree_cli.logs.databases import database_dialect
@@ -56,7 +54,7 @@ class LogSource:
             self.input = self.input.with_parts_as(named or "action")
         first = self.input.head()[0]
         if first.sparse is not None:
-            self._check_one_reading(first, {schema.dialect.version for schema in earlier})
+            self._check_same_hashes(first, {schema.encoder.old_hashes for schema in earlier})
         self.roles = roles = find_roles(first, options, policy.roles if policy else None)
         self.decisions = [first.require(name, " of decisions") for name in decisions]
         self.probability = optional_column(first, options.probability, None, "policy's chances")
@@ -72,7 +70,8 @@ class LogSource:
         self.policy = next(iter(self.earlier), None)
         spelled = [roles.action, roles.eligible, options.unit, options.time, *options.text, *self.decisions]
         spelled += [roles.success and roles.outcome, *(name for schema in earlier for name in schema.spelled)]
-        self._numbers = plain_columns(first, [*spelled, self.by])
+        numbers = self.input.plain_columns(first, [*spelled, self.by])
+        self.reader: LogReader = FileReader(self.input, numbers, listener)
         self.totals: Table | None = None
         self.large_totals: LargeTotals | None = None
         self.counted: Table | None = None
@@ -83,17 +82,22 @@ class LogSource:
         if roles.per_unit:
             self._settle_units(names)
         elif counts and not (read_weights(first, counts) % 1).any():
-            weights = read_weights(whole := self.whole(), counts)
+            weights = read_weights(whole := self.reader.whole(), counts)
             if not (weights % 1).any() and (weights != 1).any():
                 self.counted = whole
                 if are_totals(whole, counts, names, roles.outcome):
                     self._settle_totals(whole, counts, learning=algo is not None)
-        self.first = self.head(1)[0]
+                else:
+                    self.notes["weights"] = (
+                        f"This is no table of totals, so {counts!r} is taken for a sampling weight: it "
+                        "weighs each row, and adds no certainty."
+                    )
+        self.first = self.reader.first()
 
-    def _check_one_reading(self, first: Table, versions: set[int]) -> None:
+    def _check_same_hashes(self, first: Table, hashes: set[int]) -> None:
         """The log is read once, for all the policies."""
-        for version in versions - {self.input.dialect.version}:
-            if not np.array_equal(_indices(first), _indices(self.input.first_in_version(version))):
+        for old_hashes in hashes - {self.input.dialect.old_hashes}:
+            if not np.array_equal(_indices(first), _indices(self.input.first_with(old_hashes))):
                 raise InputError(
                     "The policies are from releases that read some of this log's features differently. "
                     "Evaluate each without --against, or fit the older one again."
@@ -115,6 +119,8 @@ class LogSource:
             self.large_totals = split_totals(
                 table, column, read_labels(table, self.roles.action).codes, learning
             )
+        counts = self.large_totals.sample if self.large_totals else read_counts(table, column)
+        self.reader = TotalsReader(table, counts, self.input.size)
 
     def _settle_units(self, names: Sequence[str]) -> None:
         """A unit's rows may lie anywhere, so `per_unit` holds the whole log."""
@@ -122,7 +128,7 @@ class LogSource:
         options = self.options
         if roles.weight and not roles.sampled:
             raise InputError("--per-unit does not work with --weight. Give each unit a --sampling-weight.")
-        whole = self.whole()
+        whole = self.reader.whole()
         earlier = self.policy.roles if self.policy else roles
         stated = options.unit and options.unit.lower() != "none"
         unit = optional_column(whole, options.unit if stated else None, earlier.unit, "unit")
@@ -158,53 +164,32 @@ class LogSource:
     @property
     def has_action_features(self) -> bool:
         given = self.options.action_features is not None or bool(self.policy and self.policy.catalogue)
-        return self.first.actions is not None or (given and not self.judges_requests)
+        return self.first.actions is not None or (given and not self.replays_requests)
+
+    @property
+    def logging_policies(self) -> list[Path]:
+        """The files of the policies that made this log, where it says which they are."""
+        return list(self.input.databases)
+
+    @property
+    def label_type(self) -> str:
+        """The type in which a policy from this log gives its actions. A file's labels stay text."""
+        if self.policy:
+            return self.policy.label_type
+        if self.first.actions is not None:
+            return "int"
+        return LABEL_KINDS.get(self.input.kind_of(self.roles.action), "text")
+
+    @property
+    def lists_every_offer(self) -> bool:
+        """Whether each row lists its actions as a matter of course, and not because some are barred."""
+        return "eligible" in self.first.facts.roles and self.first.sparse is None
 
     def looks_sorted(self) -> bool:
         """Whether the first rows have each action in one stretch."""
         actions = read_labels(self.first, self.roles.action)
         changes = np.count_nonzero(np.diff(actions.codes))
         return bool(changes < 2 * len(actions.names) and changes < 0.2 * len(actions))
-
-    def head(self, cells: float = _HEAD_CELLS) -> list[Table]:
-        if self.totals is not None:
-            return [next(self._expanded(self.totals))]
-        return self.input.head(self._numbers, cells)
-
-    def chunks(self) -> Iterator[Table]:
-        if self.totals is not None:
-            return self._expanded(self.totals)
-        return self._with_progress("reading", self.input.chunks(self._numbers))
-
-    def scan(self, only: Iterable[str | None] | None) -> Iterator[Table]:
-        """A first pass, over these columns or over all."""
-        if self.totals is not None:
-            return self._expanded(self.totals)
-        if sum(chunk.cells for chunk in self.head()) < _HEAD_CELLS:
-            return iter(self.head())
-        names = None if only is None else frozenset(map(fold, filter(None, only)))
-        return self._with_progress("first pass", self.input.scan(self._numbers, names))
-
-    def whole(self) -> Table:
-        """Where a column of numbers turns to text, the file is read once more, for its spelling."""
-        table = read_whole(self.chunks(), self.input.size, STREAM_IT)
-        if self.totals is None:
-            if mixed := self._numbers & set(map(fold, table.typed)):
-                self._numbers -= mixed
-                table = read_whole(self.chunks(), self.input.size, STREAM_IT)
-            self.input.hold(table)
-        return table
-
-    def _expanded(self, totals: Table) -> Iterator[Table]:
-        counts = (
-            self.large_totals.sample if self.large_totals else read_counts(totals, str(self.roles.weight))
-        )
-        return expand(totals, counts, self.input.size or 1)
-
-    def _with_progress(self, task: str, chunks: Iterator[Table]) -> Iterator[Table]:
-        for chunk in read_ahead(chunks):
-            yield chunk
-            self._listener.progress(task, int(chunk.position), self.input.size, in_bytes=True)
 
 
 def _indices(table: Table) -> Ints:
@@ -227,7 +212,9 @@ def open_input(
     kinds = schema.encoder.kinds if schema else {}
     numbers = frozenset(fold(name) for name, kind in kinds.items() if kind == "number")
     dialect = replace(dialect, list_column=eligible, action_tags=action_tags)
-    dialect = replace(dialect, action_columns=action_columns(kinds), number_features=numbers)
+    dialect = replace(
+        dialect, events=EventQuery(action_columns=action_columns(kinds)), number_features=numbers
+    )
     return Input(origin, dialect, options.sheet or ())
 
 

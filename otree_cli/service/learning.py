@@ -9,8 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic_core import from_json
-
+from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ENOUGH_ROWS
 from otree_cli.deciding.decider import Decider
@@ -18,8 +17,10 @@ from otree_cli.deciding.growing import new_decider
 from otree_cli.deciding.ranking import Ranker, Round
 from otree_cli.io.archives import check_file
 from otree_cli.io.database import is_database, latest_policy
+from otree_cli.io.formats.request import Request
 from otree_cli.service.store import Checkpoint, Event, Store
 from otree_cli.storage.archive import read_packed, write_archive
+from otree_cli.storage.learner_files import load_learner
 from otree_cli.storage.policy_files import load_decider, pack_decider
 
 BATCH_EVENTS = 32
@@ -47,11 +48,12 @@ def start_from_file(path: Path) -> Start:
     check_file(path)
     archive = latest_policy(path) if is_database(path) else path.read_bytes()
     origin = hashlib.sha256(archive).hexdigest()
-    if "player" not in read_packed(path, archive):
+    if "learner" not in read_packed(path, archive):
         return Start(origin, load_decider(path, archive), is_new=False)
-    from otree_cli.api.online_estimator import OnlineEstimator  # It imports scikit-learn.
+    from otree_cli.api import classes  # It imports scikit-learn.
 
-    decider = OnlineEstimator.load(path)._as_decider(explained=True)
+    kind = ALGORITHMS[load_learner(path).algorithm].load()
+    decider = getattr(classes, kind.__name__).load(path)._as_decider(explained=True)
     counts = (float(ENOUGH_ROWS),) * len(decider.schema.actions)
     return Start(origin, replace(decider, explores=True, counts=counts), is_new=False)
 
@@ -85,7 +87,10 @@ class Learner:
         """The next ones that are settled."""
         if events and not self.frozen:
             active = (event for event in events if event.clock is not None)
-            rounds = [Round(from_json(own.request), own.action, own.reward, own.propensity) for own in active]
+            rounds = [
+                Round(Request.parse(event.request), event.action, event.reward, event.propensity)
+                for event in active
+            ]
             self.learned += self.ranker.learn(rounds)
             self._position = events[-1].number
 

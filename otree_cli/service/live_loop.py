@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from otree_cli.core.errors import check_number
 from otree_cli.core.limits import LARGEST_REWARD
@@ -110,29 +110,27 @@ class LiveLoop:
             self._failure(error)
 
     def _rank(self, request: Request, body: bytes) -> str:
-        event_id = request.get("eventId")
+        event_id = request.event_id
         if event_id and (earlier := self._store.find(event_id)):
-            if _stated(from_json(earlier.request)) != _stated(request):
+            if not request.says_the_same(Request.parse(earlier.request)):
                 raise Refusal(409, f"The eventId {event_id!r} belongs to another request. Give each its own.")
             return earlier.answer
         # Ids that start with the time keep the index in order.
         event_id = event_id or f"{time.time_ns():016x}{random.getrandbits(64):016x}"
-        self._learner.ranker.check_allowed(request)
-        opinion = self._learner.ranker.opinion(request)
-        ids = opinion.ids
-        chances = opinion.explored(self._settings.epsilon)
-        (chosen,) = random.choices(range(len(ids)), chances)
-        order = sorted(range(len(ids)), key=opinion.scores.__getitem__, reverse=True)
+        ranker = self._learner.ranker
+        ranker.reader.check_allowed(request)
+        distribution, scores, _ = ranker.rank(request, self._settings.epsilon)
+        chosen, propensity = distribution.draw_one()
+        ids = request.menu.ids
+        chances = distribution.chances[0].tolist()
+        order = (-scores).argsort(kind="stable").tolist()
         order.remove(chosen)
         ranking = [{"id": ids[place], "probability": chances[place]} for place in (chosen, *order)]
-        if len(ids) < len(request["actions"]):
-            ranking += [
-                {"id": own["id"], "probability": 0.0} for own in request["actions"] if own["id"] not in ids
-            ]
+        ranking += [{"id": action, "probability": 0.0} for action in request.excluded]
         answer = to_json({"ranking": ranking, "eventId": event_id, "rewardActionId": ids[chosen]}).decode()
-        active = not request.get("deferActivation")
+        active = not request.is_deferred
         default = self._settings.default_reward
-        self._store.add(event_id, active, ids[chosen], chances[chosen], default, body.decode(), answer)
+        self._store.add(event_id, active, ids[chosen], propensity, default, body.decode(), answer)
         return answer
 
     def _event(self, event_id: str) -> Event:
@@ -179,7 +177,3 @@ def _attempt(change: Callable[[], object]) -> object:
         raise
     except Exception as error:
         return error
-
-
-def _stated(request: Request) -> dict[str, object]:
-    return {key: value for key, value in request.items() if value}

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from otree_cli.core.errors import InputError, suggestion
 from otree_cli.core.limits import LARGEST_REWARD, MAX_NESTING, MAX_ROW_ACTIONS
-from otree_cli.io.formats.request import Request, offered_actions
+from otree_cli.io.formats.request import Request
 from otree_cli.io.spelling import similar_labels, tidy, unescape_formula
 
 _STRICT = ConfigDict(strict=True, extra="forbid")
@@ -56,11 +56,12 @@ _KEYS = [*_Rank.__annotations__, *_Action.__annotations__, *_Reward.__annotation
 
 
 def read_rank(body: bytes) -> Request:
-    request = _validated(_RANK, body)
-    _check_ids(tuple([action["id"] for action in request["actions"]]))
-    if _UNPRINTABLE.search(request.get("eventId") or ""):
+    content = _validated(_RANK, body)
+    _check_ids(tuple([action["id"] for action in content["actions"]]))
+    if _UNPRINTABLE.search(content.get("eventId") or ""):
         raise InputError("eventId has a control character.")
-    if request.get("excludedActions") and not offered_actions(request):
+    request = Request(content)
+    if not request.menu.ids:
         raise InputError("excludedActions leaves no action to choose.")
     return request
 

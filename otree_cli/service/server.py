@@ -16,6 +16,7 @@ from starlette.types import ASGIApp
 
 from otree_cli.core.errors import InputError
 from otree_cli.deciding.ranking import Ranker, Round
+from otree_cli.io.formats.request import Request
 from otree_cli.service.learning import Learner, start_from_file, start_from_nothing
 from otree_cli.service.live_loop import LiveLoop, Settings
 from otree_cli.service.routes import is_loopback, make_app
@@ -99,10 +100,10 @@ def _warm_up(learner: Learner) -> None:
     """On a copy of the policy, so that no request waits for the compiler."""
     ranker = Ranker(copy.deepcopy(learner.ranker.decider), lambda _: None)
     name = next(iter(ranker.decider.schema.actions), "a")
-    request = {"actions": [{"id": name}]}
+    request = Request({"actions": [{"id": name}]})
     with contextlib.suppress(InputError):
         for reward in (0.0, 1.0):
-            ranker.opinion(request)
+            ranker.rank(request)
             if not learner.frozen:
                 ranker.learn([Round(request, name, reward, 1.0)])
 

@@ -1,7 +1,6 @@
 """Fitted models as one zip file of JSON and plain arrays. Reading it runs no code from it.
 
-docs/policy-files.md describes the format. Released files must open for ever, so the tags below and the
-fields of their classes may gain defaults but never change.
+docs/policy-files.md describes the format.
 """
 
 import contextlib
@@ -23,10 +22,10 @@ from otree_cli.core.errors import InputError
 from otree_cli.core.limits import past_unpacking_limit, unpacking_limit
 from otree_cli.io.archives import check_file
 from otree_cli.io.files import replacing
+from otree_cli.storage.migrations import VERSION, array_bytes, upgrade
 from otree_cli.storage.tags import class_of, tag_of
 
 FORMAT = "otree-policy"
-VERSION = 3
 _DTYPES = ("<f4", "<f8", "<i4", "<i8", "<u4", "<u8")
 _CELLS = "<cells"
 """The member that holds the filled cells of hollow arrays."""
@@ -34,7 +33,7 @@ _SMALLEST_HOLLOW = 2**20
 _LARGEST_COMPRESSED = 2**22
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, MemoryError),
-    *(LookupError, OverflowError, TypeError, ValueError, RuntimeError, AttributeError),
+    *(LookupError, OverflowError, TypeError, ValueError, RuntimeError, AttributeError, AssertionError),
 )
 Json: TypeAlias = Any
 Packed: TypeAlias = tuple[str, dict[str, io.BytesIO]]
@@ -43,7 +42,7 @@ Packed: TypeAlias = tuple[str, dict[str, io.BytesIO]]
 def pack(**content: object) -> Packed:
     """A copy, as JSON and bytes. All arrays of one type lie end to end, since a blend has thousands."""
     arrays: dict[str, io.BytesIO] = defaultdict(io.BytesIO)
-    header = {"format": FORMAT, "version": VERSION} | {k: _flatten(v, arrays) for k, v in content.items()}
+    header = {"format": FORMAT, "version": VERSION} | {k: _as_json(v, arrays) for k, v in content.items()}
     return json.dumps(header), arrays
 
 
@@ -67,7 +66,7 @@ def write_archive(file: BinaryIO, packed: Packed) -> None:
 
 
 def read_packed(path: Path, content: bytes | None = None) -> dict[str, Any]:
-    """Of the file, or of this `content` from inside it."""
+    """The keys of a policy file, in their current form. `content` is its bytes, if a database holds them."""
     check_file(path)
     size = path.stat().st_size if content is None else len(content)
     try:
@@ -82,17 +81,15 @@ def read_packed(path: Path, content: bytes | None = None) -> dict[str, Any]:
             if header["version"] <= VERSION:
                 if growth + _hollow_bytes(header) > unpacking_limit() + size:
                     raise past_unpacking_limit(path)
-                if header["version"] == 1:
-                    header = _from_version_1(header)
-                    data = dict.fromkeys(_DTYPES, archive.read("arrays.bin"))
-                else:
-                    members = (name for name in archive.namelist() if name.endswith(".npy"))
-                    data = {f"<{name[:-4]}": np.load(archive.open(name)).data for name in members}
-                return {key: _rebuild(header[key], data) for key in header.keys() - {"format", "version"}}
+                data = array_bytes(archive, header["version"])
+                plain = {
+                    key: _with_arrays(header[key], data) for key in header.keys() - {"format", "version"}
+                }
+                return {key: _built(value) for key, value in upgrade(plain, header["version"]).items()}
     except InputError:
         raise
     except _DAMAGE as error:
-        raise damaged(path) from error
+        raise _damaged(path) from error
     raise InputError(
         f"{path} is from a newer release: its format is version {header['version']}, and this one reads up "
         f"to {VERSION}. Upgrade otree-cli."
@@ -105,8 +102,17 @@ def is_policy_file(path: Path) -> bool:
     return False
 
 
-def damaged(path: Path) -> InputError:
+def _damaged(path: Path) -> InputError:
     return InputError(f"{path} is damaged, or is not a policy file. Copy it again, or run `otree fit`.")
+
+
+@contextlib.contextmanager
+def refusing_damage(path: Path) -> Iterator[None]:
+    """Whatever goes wrong while the parts of a file are checked and put together, the file is damaged."""
+    try:
+        yield
+    except _DAMAGE as error:
+        raise _damaged(path) from error
 
 
 def parts(model: Any, columns: int = 0) -> Iterator[tuple[Any, int]]:
@@ -120,7 +126,7 @@ def parts(model: Any, columns: int = 0) -> Iterator[tuple[Any, int]]:
         yield from parts(tuple(_fields(model).values()), inner)
 
 
-def _flatten(value: object, data: dict[str, io.BytesIO]) -> Json:
+def _as_json(value: object, data: dict[str, io.BytesIO]) -> Json:
     if isinstance(value, np.ndarray):
         array = value.astype(value.dtype.newbyteorder("<"), copy=False)
         if array.dtype.str not in _DTYPES:
@@ -132,15 +138,15 @@ def _flatten(value: object, data: dict[str, io.BytesIO]) -> Json:
         data[array.dtype.str].write(array.ravel().data)
         return entry | {"type": "array", "start": start}
     if isinstance(value, tuple):
-        return [_flatten(member, data) for member in value]
+        return [_as_json(member, data) for member in value]
     if dataclasses.is_dataclass(value):
-        members = {name: _flatten(member, data) for name, member in _fields(value).items()}
+        members = {name: _as_json(member, data) for name, member in _fields(value).items()}
         return {"type": tag_of(type(value))} | members
     return value.item() if isinstance(value, np.generic) else value
 
 
 def _hollow(flat: Array, data: dict[str, io.BytesIO]) -> Json | None:
-    """Of a large array whose cells of 8 bytes are mostly alike, as a hashed table's are, write the others."""
+    """Write only the unusual 8-byte cells of a large array, such as a hashed table. None if many are."""
     if flat.nbytes % 8 or not _SMALLEST_HOLLOW <= flat.nbytes <= unpacking_limit() // 2:
         return None
     cells = flat.view("<u8")
@@ -154,17 +160,26 @@ def _hollow(flat: Array, data: dict[str, io.BytesIO]) -> Json | None:
     return {"type": "hollow", "usual": int(usual), "count": len(places), "start": start}
 
 
-def _rebuild(value: Json, data: Mapping[str, bytes]) -> object:
+def _with_arrays(value: Json, data: Mapping[str, bytes]) -> object:
+    """Stored JSON with its arrays read, and tuples for its lists: the form that migrations work on."""
     if isinstance(value, list):
-        return tuple(_rebuild(member, data) for member in value)
+        return tuple(_with_arrays(member, data) for member in value)
     if not isinstance(value, dict):
         return value
     if value["type"] == "array":
         return _array(value, data)
     if value["type"] == "hollow":
         return _filled(value, data)
-    kind = class_of(value["type"])
-    return kind(**{name: _rebuild(member, data) for name, member in value.items() if name != "type"})
+    return {name: _with_arrays(member, data) for name, member in value.items()}
+
+
+def _built(value: object) -> object:
+    """With an object of its tag's class in place of each dict."""
+    if isinstance(value, tuple):
+        return tuple(map(_built, value))
+    if not isinstance(value, dict):
+        return value
+    return class_of(value["type"])(**{name: _built(part) for name, part in value.items() if name != "type"})
 
 
 def _array(entry: Json, data: Mapping[str, bytes]) -> Array:
@@ -193,23 +208,3 @@ def _hollow_bytes(value: Json) -> int:
 
 def _fields(part: Any) -> dict[str, object]:
     return {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
-
-
-def _from_version_1(header: dict[str, Json]) -> dict[str, Json]:
-    """Version 1's three encoders are now one. Of its greedy models, only the regressions hold rewards."""
-    old = header["encoder"]
-    encoder = {"type": "encoder"}
-    if old["type"] == "hash-encoder":
-        no_indices = {"type": "array", "dtype": "<i8", "shape": [0], "start": 0}
-        columns = [_hashed_column(name, way) for name, way in zip(old["names"], old["ways"], strict=True)]
-        old = {"columns": columns, "indices": no_indices if old["sparse"] else None, "layout": "hashed"}
-    if header["algorithm"].startswith("argmax"):
-        header["model"]["type"] = "greedy-on-rewards"
-    return header | {"encoder": old | encoder, "scale_categories": True}
-
-
-def _hashed_column(name: str, way: str) -> Json:
-    if way == "text":
-        return {"type": "text-column", "name": name, "categories": []}
-    answer = way == "answer"
-    return {"type": "number-column", "name": name, "median": 0, "flagged": False, "yes_or_no": answer}

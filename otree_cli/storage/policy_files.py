@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-import otree_cli
 from otree_cli.algorithms.bilinear.policy import BilinearModel
 from otree_cli.algorithms.growing import GrowingPolicy
 from otree_cli.algorithms.registry import ALGORITHMS
@@ -15,22 +14,23 @@ from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ACTIONS
 from otree_cli.core.log import ActionSet
 from otree_cli.core.policy import OnlinePolicy, Policy
+from otree_cli.core.version import __version__
 from otree_cli.deciding.decider import Decider
+from otree_cli.deciding.growing import GrowingDecider
 from otree_cli.deciding.reward_transform import RewardTransform
 from otree_cli.features.encoding import EncodingLayout
-from otree_cli.features.hashing import Fingerprint
+from otree_cli.features.growing_encoder import GrowingEncoder
 from otree_cli.features.training_rows import TrainingRows
 from otree_cli.io.database import is_database, latest_policy
-from otree_cli.io.table import Dialect
 from otree_cli.learners.trees import Trees
 from otree_cli.logs.roles import Roles
 from otree_cli.logs.schema import LABEL_TYPES, AsWritten, Schema
-from otree_cli.storage.archive import Packed, damaged, pack, parts, read_packed, write_packed
+from otree_cli.storage.archive import Packed, pack, parts, read_packed, refusing_damage, write_packed
 
-_SCHEMA_KEYS = ("roles", "encoder", "actions", "prices", "label_type", "catalogue", "trusted", "as_written")
-_IF_ABSENT: dict[str, Any] = {"counts": (), "surcharges": (), "adjusts": False, "scale_categories": False}
-_IF_ABSENT |= dict.fromkeys(["catalogue", "explanation", "set_effects", "seen", "as_written"])
-_IF_ABSENT |= {"deducts": False, "epsilon": 0.0}
+_SCHEMA_KEYS = (
+    *("roles", "encoder", "actions", "named_actions", "prices", "label_type", "catalogue"),
+    *("decimal_comma", "trusted", "as_written"),
+)
 
 
 def save_decider(decider: Decider, path: Path) -> None:
@@ -41,33 +41,28 @@ def pack_decider(decider: Decider) -> Packed:
     with decider.lock:
         schema = decider.schema
         return pack(
-            written_by=otree_cli.__version__,
+            written_by=__version__,
             algorithm=decider.algorithm,
             model=decider.policy,
             counts=decider.counts,
-            fingerprint=decider.fingerprint,
             seen=decider.training_rows.sketch(),
             explanation=decider.explanation,
             epsilon=decider.epsilon,
-            decimal_comma=schema.dialect.comma_seen,
-            reading=schema.dialect.version,
             **{key: getattr(schema, key) for key in _SCHEMA_KEYS},
             **vars(decider.reward_transform),
         )
 
 
 def load_decider(path: Path, archive: bytes | None = None) -> Decider:
-    """Of a policy file, of the service's database, or of this `archive` from inside one."""
+    """Open a policy file, or the policy in a service's database. `archive` is a file's bytes from there."""
     if archive is None and is_database(path):
         archive = latest_policy(path)
     content = read_packed(path, archive)
-    if "player" in content:
+    if "learner" in content:
         raise InputError(f"{path} holds an online learner. Open it with its class, as in LinUCB.load(path).")
-    try:
-        decider = _assemble(_IF_ABSENT | content)
+    with refusing_damage(path):
+        decider = _assemble(content)
         _check(decider)
-    except (TypeError, ValueError, AttributeError, LookupError, AssertionError) as error:
-        raise damaged(path) from error
     return decider
 
 
@@ -99,23 +94,16 @@ def check_policy(policy: Policy, layout: EncodingLayout, columns: int, count: in
 
 
 def _assemble(content: dict[str, Any]) -> Decider:
-    policy = content["model"]
-    multi_line = isinstance(policy, BilinearModel) and content["catalogue"] is None
-    if isinstance(policy, OnlinePolicy) and content["encoder"].layout == "matrix":
-        content["encoder"] = replace(content["encoder"], layout="rows")  # `auto` once stored `shortlist` so.
-    version = content.get("reading", 1 if content["scale_categories"] else 2)
-    dialect = Dialect(None, None, content["decimal_comma"], multi_line, version)
-    schema = Schema(**{key: content[key] for key in _SCHEMA_KEYS}, dialect=dialect)
-    reward_transform = RewardTransform(**{part.name: content[part.name] for part in fields(RewardTransform)})
-    facts = (content["counts"], content["fingerprint"], content["explanation"])
-    training_rows = TrainingRows(content["seen"])
-    return Decider(
+    schema = Schema(**{key: content[key] for key in _SCHEMA_KEYS})
+    kind = GrowingDecider if isinstance(schema.encoder, GrowingEncoder) else Decider
+    return kind(
         content["algorithm"],
         schema,
-        policy,
-        reward_transform,
-        *facts,
-        training_rows=training_rows,
+        content["model"],
+        RewardTransform(**{part.name: content[part.name] for part in fields(RewardTransform)}),
+        content["counts"],
+        content["explanation"],
+        training_rows=TrainingRows(content["seen"]),
         epsilon=content["epsilon"],
     )
 
@@ -126,15 +114,14 @@ def _check(decider: Decider) -> None:
     catalogue = schema.catalogue
     sound = (
         count == len(schema.prices) <= MAX_ACTIONS
-        and (count or decider.is_open)
+        and (count or isinstance(decider, GrowingDecider))
+        and schema.named_actions == (catalogue is not None or not isinstance(decider.policy, BilinearModel))
         and 0 <= decider.epsilon <= 1
         and all(isinstance(action, str) for action in schema.actions)
         and isinstance(schema.roles, Roles)
         and isinstance(schema.as_written, AsWritten | None)
-        and isinstance(decider.fingerprint, Fingerprint)
         and decider.training_rows.sketch().is_sound()
         and decider.algorithm in ALGORITHMS
-        and schema.dialect.version in (1, 2, 3)
         and schema.label_type in LABEL_TYPES
         and len(decider.counts) in (0, count)
         and (catalogue is None or (catalogue.is_whole() and len(catalogue.names) == count))

@@ -39,6 +39,7 @@ TAGS = {
     "number-column": "features.encoding:NumberColumn",
     "text-column": "features.encoding:TextColumn",
     "encoder": "features.encoding:Encoder",
+    "growing-encoder": "features.growing_encoder:GrowingEncoder",
     "roles": "logs.roles:Roles",
     "as-written": "logs.schema:AsWritten",
     "set-effects": "deciding.reward_transform:SetEffects",
@@ -54,7 +55,7 @@ TAGS = {
     "offset-realizable/PerceptronTree": "algorithms.offset_perceptron:PerceptronTree",
     "perceptron/PerceptronPolicy": "algorithms.perceptron:PerceptronPolicy",
     "sparse-ucb/SparsePolicy": "algorithms.sparse_ucb:SparsePolicy",
-    "fingerprint": "features.hashing:Fingerprint",
+    "learner": "storage.learner_files:StoredLearner",
 }
 
 

@@ -130,7 +130,7 @@ def test_summed_units_are_not_streamed_in_the_order_of_their_sizes(experiment, r
     visitors = experiment(2000).assign(visitor_id=50_000 + np.arange(2000), reward=1)
     log = visitors.loc[visitors.index.repeat(random.choice([1, 9], 2000))].sample(frac=1, random_state=random)
     source = LogSource(log, LogOptions(propensity="uniform", per_unit="sum"), [], [], Listener())
-    _, units = units_of(source.whole(), source.roles)
+    _, units = units_of(source.reader.whole(), source.roles)
     early, late = np.bincount(units).reshape(2, -1).mean(axis=1)
     assert early == pytest.approx(late, abs=0.6)
 

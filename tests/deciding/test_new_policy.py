@@ -135,7 +135,7 @@ def test_what_it_cannot_do_is_refused_and_changes_nothing():
         (lambda: policy.learn({"x": 1}, "c", 1e20), "outside the range"),
         (lambda: new_policy("bilinear").decide({}), "Give `actions`"),
         (lambda: new_policy(actions=["a"]).decide({}, {"a": {"x": 1}}), "bilinear"),
-        (lambda: otree_cli.explain(policy).features, "never fitted"),
+        (lambda: otree_cli.explain(policy).features, "no explanation"),
     ]:
         with pytest.raises(InputError, match=cause):
             call()

@@ -66,9 +66,9 @@ def as_text(pairs, space=""):
     return " ".join(parts)
 
 
-def ours(text, version=3):
+def ours(text, old_hashes=0):
     Path("log").write_bytes(text.encode())
-    (table,) = read_chunks(Path("log"), Dialect(version=version))
+    (table,) = read_chunks(Path("log"), Dialect(old_hashes=old_hashes))
     lines = (table.sparse, table.actions.rows)
     return [
         sorted((i, v) for i, v in zip(r.indices.tolist(), r.values.tolist(), strict=True) if v) for r in lines
@@ -128,16 +128,16 @@ EVENT = '{"c": {"U": {"town": "New York", "n": 1, "n": 2}, "v": [1, null, 2], "_
 
 def test_a_policy_of_an_earlier_release_keeps_the_hashes_that_it_learned():
     """The indices are those that the release 773abe5 gives."""
-    assert ours(EVENT, version=2) == [
+    assert ours(EVENT, old_hashes=1) == [
         [(648510421, 1), (1000536054, 2), (2434190037, 2), (4236825590, 1)],
         [(3074360567, 3)],
     ]
-    assert ours("shared |v :1 :2\n|w :3\n", version=2) == [
+    assert ours("shared |v :1 :2\n|w :3\n", old_hashes=1) == [
         [(2299044598, 1), (2299044726, 2)],
         [(1578718839, 3)],
     ]
     otree_cli.load_policy(STORED).save("again.otree")
-    assert otree_cli.load_policy("again.otree")._decider.schema.dialect.version == 2
+    assert otree_cli.load_policy("again.otree")._decider.schema.encoder.old_hashes
 
 
 def towns(rows, seed):

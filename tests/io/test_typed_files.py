@@ -159,15 +159,11 @@ def test_a_policy_that_takes_numbers_gets_them_from_rows_that_all_have_labels(tr
     assert policy.predict("ends.dta").tolist() == policy.predict(log[log.score != 2]).tolist()
 
 
-def test_the_rules_of_an_earlier_release_still_hold_for_its_policies():
-    frame = pd.DataFrame({"x": np.float32([0.1]), "note": "a\rb", "at": "2024-01-05 03:00:00 PM"})
-    found = {}
-    for version in (2, 3):
-        table = from_frame(frame, version=version)
-        (has_a,) = Derived("note", "words", ("a",), version=version).read(table, "note").values()
-        (hour,) = Derived("at", "date", ("hour",), version=version).read(table, "at").values()
-        found[version] = (table.text("x")[0], has_a[0], hour[0])
-    assert found == {2: ("0.10000000149011612", 0, 3), 3: ("0.1", 1, 15)}
+def test_single_precision_carriage_returns_and_twelve_hour_times_are_read_as_written():
+    table = from_frame(pd.DataFrame({"x": np.float32([0.1]), "note": "a\rb", "at": "2024-01-05 03:00:00 PM"}))
+    (has_a,) = Derived("note", "words", ("a",)).read(table, "note").values()
+    (hour,) = Derived("at", "date", ("hour",)).read(table, "at").values()
+    assert (table.text("x")[0], has_a[0], hour[0]) == ("0.1", 1, 15)
 
 
 def test_a_sheets_empty_margin_is_no_feature(trial, fit):

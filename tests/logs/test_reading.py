@@ -10,7 +10,7 @@ import pytest
 import otree_cli
 from otree_cli.io import text
 from otree_cli.io.formats import jsonl
-from otree_cli.logs import source
+from otree_cli.logs import passes
 
 SHORTLIST = {"algo": "shortlist", "settings": {"bits": 12}}
 
@@ -48,8 +48,7 @@ def test_a_late_007_stays_text_for_the_policy_compared_against(by_code):
 def short_head(monkeypatch):
     """A stream's blocks are small, and its look ahead ends within the first 300 rows."""
     monkeypatch.setattr(text.read_blocks, "__defaults__", (None, 4000))
-    monkeypatch.setattr(source.LogSource.head, "__defaults__", (500,))
-    monkeypatch.setattr(source, "_HEAD_CELLS", 500)
+    monkeypatch.setattr(passes, "_HEAD_CELLS", 500)
 
 
 @pytest.mark.usefixtures("short_head")

@@ -8,6 +8,7 @@ import pytest
 
 import otree_cli
 from otree_cli.io.formats import sqlite
+from otree_cli.io.formats.request import Request
 from otree_cli.io.source import Input
 from otree_cli.io.table import Dialect
 
@@ -191,3 +192,17 @@ def test_a_database_of_version_1_opens_and_goes_on(live):
     assert service.send("events/deferred/activate")[0] == 204
     service.wait()
     assert service.health["learned"] == 104
+
+
+def test_a_stored_services_policy_scores_nested_features_as_it_did(live):
+    """The database and the figures are from the release 44b2a1f."""
+    shutil.unpack_archive(FIXTURES / "version-3/database.zip")
+    assert otree_cli.fit("live.db", algo="rule")[1].logged.value == pytest.approx(106 / 150)
+    context = {"weather": {"now": {"feels": "warm"}}, "home town": "New York", "tags": ["a", 1.5]}
+    menu = {
+        "tea": {"kind": {"hot": {"leaf": "green"}}, "price": 2},
+        "cola": {"kind": {"cold": 1}, "_size": 3},
+    }
+    actions = [{"id": name, "features": [features]} for name, features in menu.items()]
+    ranking = live().learner.ranker.rank(Request({"contextFeatures": [context], "actions": actions}))
+    assert ranking.scores == pytest.approx([-0.004815, 1.141751], abs=1e-5)

@@ -7,6 +7,7 @@ import pytest
 
 import otree_cli
 from otree_cli.algorithms.shared.adagrad import MEAN, ROUNDS
+from otree_cli.io.formats.request import Request
 from otree_cli.io.source import read_table
 
 
@@ -72,7 +73,7 @@ def test_a_restart_learns_just_what_its_checkpoint_lacks(live, segments, algo):
         "contextFeatures": [{"user": {"segment": "a", "age": 30}}],
         "actions": [{"id": "a"}, {"id": "b"}],
     }
-    before = service.learner.ranker.opinion(request).scores
+    before = service.learner.ranker.rank(Request(request)).scores.tolist()
     service.kill()
 
     service = live(frozen=True)
@@ -80,7 +81,7 @@ def test_a_restart_learns_just_what_its_checkpoint_lacks(live, segments, algo):
     service.stop()
     service = live(algo=algo)
     assert service.health["learned"] == 75
-    assert service.learner.ranker.opinion(request).scores == before
+    assert service.learner.ranker.rank(Request(request)).scores.tolist() == before
     assert service.rank(eventId="open") == answer
 
 

@@ -174,7 +174,7 @@ def test_whatever_is_accepted_is_learned_and_comes_back_from_the_log(live, algo)
 
     send()
     assert service.health["learned"] == len(answers) > 20
-    (own,) = Input("live.db", Dialect(multi_line=True)).chunks()
+    (own,) = Input("live.db", Dialect(own_actions=True)).chunks()
     (table,) = Input("live.db", Dialect()).chunks()
     assert len(own) == len(table) == len(answers)
     logged = read_labels(table, "action")

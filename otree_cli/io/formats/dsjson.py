@@ -17,11 +17,12 @@ from otree_cli.core.limits import LARGEST_NUMBER, MAX_NESTING, MAX_ROW_ACTIONS, 
 from otree_cli.io.formats.vw_parser import SPACE_BITS
 from otree_cli.io.formats.vw_tokens import HASH_FACTOR
 from otree_cli.io.spelling import encodable
-from otree_cli.io.table import Dialect, Table
+from otree_cli.io.table import Dialect, Facts, Table
 from otree_cli.io.text import read_blocks
 
 WEIGHT = "weight"
 """The column that undoes `pdrop`, the chance that an event was not logged."""
+_FACTS = Facts({"weight": WEIGHT}, unit_or_time=("Timestamp",))
 _SEPARATORS = dict.fromkeys([*range(33), ord(":"), ord("|")], "_")
 """What would end a name in text."""
 _TOO_DEEP = f"the JSON is nested past the limit of {MAX_NESTING} levels"
@@ -50,7 +51,7 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         for number, line in enumerate(block.lines(), block.first_line):
             if not line.strip():
                 continue
-            if event := read_event(line, f"{path}, line {number}", dialect.version):
+            if event := read_event(line, f"{path}, line {number}", dialect.old_hashes):
                 events[number] = event
             elif not notices and (line.lstrip()[0] == "[" or not is_event(line)):
                 notices["skipped"] = (
@@ -66,15 +67,17 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         counts = np.array([len(own) for own in actions])
         rows = feature_rows([*chain(*actions)])
         own = ActionFeatures(rows, np.cumsum(counts) - counts, counts, np.array([*chain(*tags)], TEXT))
-        yield block.table(columns, np.array(list(events)), sparse=feature_rows(contexts), actions=own)
+        yield block.table(
+            columns, np.array(list(events)), sparse=feature_rows(contexts), actions=own, facts=_FACTS
+        )
 
 
-def read_event(line: str, place: str, version: int) -> Event | None:
+def read_event(line: str, place: str, old_hashes: int) -> Event | None:
     """None for a line that Vowpal Wabbit skips: a checkpoint, a lone reward, or an event so marked."""
     if line.lstrip().startswith("["):
         return None
     try:
-        event = _DECODERS[version >= 3].decode(line)
+        event = (_PLAIN_DECODER if old_hashes else _DECODER).decode(line)
         if event.get("_skipLearn") or event.get("a") == [] or not event.keys() & {"a", "c"}:
             return None
         context = event["c"]
@@ -89,8 +92,8 @@ def read_event(line: str, place: str, version: int) -> Event | None:
             [*_label(event, actions), 1 / (1 - dropped)],
             encodable(str(event.get("EventId") or "")),
             encodable(str(event.get("Timestamp") or "")),
-            event_features(context, version),
-            [event_features(action, version) for action in actions],
+            event_features(context, old_hashes),
+            [event_features(action, old_hashes) for action in actions],
             [encodable(str(action.get("_tag", ""))) for action in actions],
         )
     except RecursionError:
@@ -118,7 +121,8 @@ def _object(pairs: list[tuple[str, Any]]) -> Json:
     return content if len(content) == len(pairs) else _Repeating(pairs)
 
 
-_DECODERS = (json.JSONDecoder(), json.JSONDecoder(object_pairs_hook=_object))
+_DECODER = json.JSONDecoder(object_pairs_hook=_object)
+_PLAIN_DECODER = json.JSONDecoder()
 
 
 def _label(event: Json, actions: list[Json]) -> tuple[float, float, float]:
@@ -144,14 +148,14 @@ def _label_parts(content: Json) -> Json:
     return {key.lower(): value for key, value in (whole | parts).items() if value is not None}
 
 
-def event_features(content: Json, version: int, space: str = "", depth: int = 0) -> list[Feature]:
+def event_features(content: Json, old_hashes: int, space: str = "", depth: int = 0) -> list[Feature]:
     """Objects are namespaces, strings categories, `true` an indicator, and arrays of numbers positional.
 
-    Before `version` 3, names kept their separators, and all items of an array took up a position.
+    With `old_hashes`, names keep their separators, and all items of an array take up a position.
     """
     if depth > MAX_NESTING:
         raise InputError(_TOO_DEEP)
-    exact = version >= 3
+    exact = not old_hashes
     found: list[Feature] = []
     for key, value in content.items():
         if key == "_text":
@@ -163,14 +167,14 @@ def event_features(content: Json, version: int, space: str = "", depth: int = 0)
             index = _index if len(value) < 200 else _index.__wrapped__  # Long texts would fill the memory.
             found.append((index(exact, space, key, value), 1.0))
         elif isinstance(value, dict):
-            found += event_features(value, version, key, depth + 1)
+            found += event_features(value, old_hashes, key, depth + 1)
         elif isinstance(value, list):
             position = 0
             for item in value:
                 inner = item
                 if not isinstance(item, dict):
                     inner = {key if isinstance(item, list) else str(position): item}
-                found += event_features(inner, version, key, depth + 1)
+                found += event_features(inner, old_hashes, key, depth + 1)
                 if not exact or not (item is None or item is inner):
                     position += 1
         elif value:

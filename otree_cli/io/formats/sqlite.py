@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from pydantic_core import from_json
 
 from otree_cli.core.arrays import TEXT, ActionFeatures, Array
 from otree_cli.core.errors import InputError
@@ -20,17 +19,7 @@ from otree_cli.core.limits import LARGEST_NUMBER, MAX_COLUMNS, check_limit
 from otree_cli.core.seeds import stream
 from otree_cli.io.database import last_settled, reading
 from otree_cli.io.formats.dsjson import feature_rows
-from otree_cli.io.formats.request import (
-    EVENT_ID,
-    EVENT_TIME,
-    Request,
-    action_cells,
-    action_columns,
-    action_features,
-    context_cells,
-    context_features,
-    offered_actions,
-)
+from otree_cli.io.formats.request import EVENT_ID, EVENT_TIME, REQUEST_FACTS, Request, action_columns
 from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.nested import Cells
 from otree_cli.io.spelling import fold, fold_name, parse_number, tidy
@@ -59,7 +48,7 @@ class Survey(NamedTuple):
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     """Each chunk is a transaction of its own, so that a slow reader does not hold up the service."""
-    last = last_settled(path) if dialect.last_event is None else dialect.last_event
+    last = last_settled(path) if dialect.events.last is None else dialect.events.last
     size = path.stat().st_size
     spellings: dict[str, str] = {}
     done = 0
@@ -75,13 +64,21 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
                 "propensity": np.array(propensities),
             }
             done = numbers[-1]
-            kept = np.array(bodies, TEXT) if dialect.keeps_requests else None
-            table = Table(str(path), columns, np.array(numbers), "event", decimal=".", requests=kept)
+            kept = np.array(bodies, TEXT) if dialect.events.with_requests else None
+            table = Table(
+                str(path),
+                columns,
+                np.array(numbers),
+                "event",
+                decimal=".",
+                requests=kept,
+                facts=REQUEST_FACTS,
+            )
             table = replace(table, position=size * done / last, notices=notices, open_ended=True)
-            requests = [from_json(body) for body in bodies]
+            requests = list(map(Request.parse, bodies))
             table = (
-                _with_own_actions(table, requests, dialect.version)
-                if dialect.multi_line
+                _with_own_actions(table, requests, dialect.old_hashes)
+                if dialect.own_actions
                 else _with_ids(table, requests)
             )
             yield _with_features(table, _cells(requests, dialect, spellings))
@@ -100,11 +97,10 @@ def survey(databases: Mapping[Path, int]) -> Survey:
         with reading(path) as connection:
             for start in stream("survey").permutation(last)[:_SAMPLED_EVENTS].tolist():
                 for *_, body in connection.execute(_EVENTS, (start, start + 1, 1)):
-                    request = from_json(body)
-                    names.update(context_cells(request))
-                    for action in offered_actions(request):
-                        cells = action_cells(action)
-                        if cells != (earlier := first.setdefault(action["id"], cells)):
+                    request = Request.parse(body)
+                    names.update(request.columns)
+                    for action, cells in zip(request.menu.ids, request.menu.columns, strict=True):
+                        if cells != (earlier := first.setdefault(action, cells)):
                             varying.update(name for name, _ in cells.items() ^ earlier.items())
     return Survey(len(first), any(first.values()) or bool(varying), action_columns(varying), len(names))
 
@@ -118,24 +114,23 @@ def _waiting(connection: sqlite3.Connection, path: Path, last: int) -> dict[str,
     return {f"waiting in {path}": notice} if count else {}
 
 
-def _with_own_actions(table: Table, requests: list[Request], version: int) -> Table:
-    offered = [offered_actions(request) for request in requests]
-    ids = [[action["id"] for action in own] for own in offered]
-    places = [own.index(action) for own, action in zip(ids, table.columns["action"].tolist(), strict=True)]
-    counts = np.array([len(own) for own in ids])
-    rows = feature_rows([action_features(action, version) for own in offered for action in own])
-    tags = np.array([name for own in ids for name in own], TEXT)
+def _with_own_actions(table: Table, requests: list[Request], old_hashes: int) -> Table:
+    menus = [request.menu for request in requests]
+    taken = table.columns["action"].tolist()
+    places = [menu.ids.index(action) for menu, action in zip(menus, taken, strict=True)]
+    counts = np.array([len(menu.ids) for menu in menus])
+    rows = feature_rows([features for menu in menus for features in menu.hashed(old_hashes)])
+    tags = np.array([name for menu in menus for name in menu.ids], TEXT)
     return replace(
         table,
         columns=table.columns | {"action": np.array(places, np.float64)},
-        sparse=feature_rows([context_features(request, version) for request in requests]),
+        sparse=feature_rows([request.context.hashed(old_hashes) for request in requests]),
         actions=ActionFeatures(rows, np.cumsum(counts) - counts, counts, tags),
     )
 
 
 def _with_ids(table: Table, requests: list[Request]) -> Table:
-    lists = ([action["id"] for action in offered_actions(request)] for request in requests)
-    cells = [json.dumps(own, ensure_ascii=False).replace("|", r"\|") for own in lists]
+    cells = [json.dumps(request.menu.ids, ensure_ascii=False).replace("|", r"\|") for request in requests]
     return replace(table, columns=table.columns | {ELIGIBLE: np.array(cells, TEXT)})
 
 
@@ -144,20 +139,17 @@ def _cells(
 ) -> dict[str, dict[int, object]]:
     """Each feature's values, by row. `spellings` has each feature's first so far, by its folded name."""
     given: dict[str, dict[int, object]] = defaultdict(dict)
+    wanted = dialect.events.action_columns
     for row, request in enumerate(requests):
-        own = context_cells(request)
-        for action in offered_actions(request) if dialect.action_columns else ():
-            own |= {
-                name: cell
-                for name, cell in action_cells(action).items()
-                if fold_name(name) in dialect.action_columns
-            }
-        for name, value in own.items():
+        columns = request.columns
+        for features in request.menu.columns if wanted else ():
+            columns |= {name: cell for name, cell in features.items() if fold_name(name) in wanted}
+        for name, value in columns.items():
             given[name][row] = value
     cells: dict[str, dict[int, object]] = defaultdict(dict)
     for name, values in given.items():
         # Beside each row's own actions, columns serve only as units, segments and weights.
-        if not dialect.multi_line or len(spellings) < MOST_COLUMNS or fold(name) in spellings:
+        if not dialect.own_actions or len(spellings) < MOST_COLUMNS or fold(name) in spellings:
             cells[spellings.setdefault(fold(name), tidy(name))].update(values)
     check_limit("The database", len(spellings), MAX_COLUMNS, "features", "Use --algo bilinear.")
     return cells

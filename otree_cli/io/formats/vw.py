@@ -1,7 +1,7 @@
 """Vowpal Wabbit's `--cb` and `--cb_adf` text: action, cost, propensity, tag and features."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -16,11 +16,12 @@ from otree_cli.core.limits import MAX_ROW_ACTIONS, check_limit
 from otree_cli.core.threads import map_ahead
 from otree_cli.io.formats import vw_parser
 from otree_cli.io.formats.vw_parser import IS_SHARED, LIST_START, SPACE_BITS, TAG_START
-from otree_cli.io.table import Dialect, Table
+from otree_cli.io.table import Dialect, Facts, Table
 from otree_cli.io.text import Block, read_blocks
 
 ELIGIBLE = "eligible"
 """The column of the actions that a line lists before its bar."""
+_FACTS = Facts({"eligible": ELIGIBLE}, unit_or_time=())
 _GLANCE_BYTES = 2**18
 _BLOCK_BYTES = 2**23
 """Lines are long, and each block has a fixed cost."""
@@ -43,7 +44,7 @@ _PROBLEMS = {"ccb": "conditional contextual bandits", "slates": "slates", "ca": 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     with closing(read_blocks(path, dialect.encoding, _GLANCE_BYTES)) as start:
         first = next(start, None)
-    if first and (dialect.multi_line or _is_multi_line(first)):
+    if first and (dialect.own_actions or _is_multi_line(first)):
         # Short lines take more memory for each byte.
         blocks = read_blocks(path, dialect.encoding, _BLOCK_BYTES // 2)
         return map_ahead(partial(_examples, dialect=dialect), _whole_examples(blocks))
@@ -108,7 +109,7 @@ def _scan(block: Block, dialect: Dialect, *, multi_line: bool) -> tuple[Table, I
     text = np.frombuffer(block.data, np.uint8)
     skip = dialect.only is not None
     out = vw_parser.empty_lines(len(block.ends), text[: 0 if skip else None])
-    fault, at, rows = vw_parser.parse(text, block.ends, multi_line, dialect.version, skip, out)
+    fault, at, rows = vw_parser.parse(text, block.ends, multi_line, dialect.old_hashes, skip, out)
     if fault or out[1][:, vw_parser.LIST_STOP].any():
         refuse_other_problems(block.source, block.data, block.first_line)
     if fault:
@@ -121,7 +122,9 @@ def _scan(block: Block, dialect: Dialect, *, multi_line: bool) -> tuple[Table, I
         block = replace(block, notices=block.notices | {"labels": notice})
     columns: dict[str, Array] = dict(zip(("action", "cost", "propensity"), labels[:rows].T, strict=True))
     features = SparseRows(indptr[: rows + 1], indices[: indptr[rows]], values[: indptr[rows]])
-    return block.table(columns, np.int64(block.first_line) + marks[:, vw_parser.LINE], sparse=features), marks
+    return block.table(
+        columns, np.int64(block.first_line) + marks[:, vw_parser.LINE], sparse=features, facts=_FACTS
+    ), marks
 
 
 def _texts(block: Block, marks: Ints, start: int, rows: Ints | slice = slice(None)) -> Texts:
@@ -246,3 +249,14 @@ def _examples(block: Block, dialect: Dialect) -> Table:
     actions = ActionFeatures(offered, np.cumsum(counts) - counts, counts, tags)
     contexts = replace(contexts, indptr=contexts.indptr[np.concatenate(([0], np.cumsum(shared[starts])))])
     return replace(lines, columns=columns, lines=lines.lines[starts], sparse=contexts, actions=actions)
+
+
+def spell_mapping(context: Mapping[str, object], space: str = "") -> str:
+    """A mapping as Vowpal Wabbit text. A mapping inside it is a namespace."""
+    features = (
+        f"{name}:{float(v) if isinstance(v, bool) else v}".replace(" ", "_").replace("|", "_")
+        for name, v in context.items()
+        if not isinstance(v, Mapping) and v is not None
+    )
+    inner = (spell_mapping(value, name) for name, value in context.items() if isinstance(value, Mapping))
+    return " ".join([f"|{space}", *features, *inner])

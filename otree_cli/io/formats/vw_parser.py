@@ -43,6 +43,8 @@ IS_SHARED, TOUCHES_BAR, LINE, BLANKS_BEFORE = range(6, 10)
 """The places of a line's marks."""
 Lines = tuple[Floats, Ints, Rows]
 """Each line's (action, cost, probability), marks and features. Blank lines and comments have no row."""
+_SCALED_CATEGORIES = 2
+"""See `Encoder.old_hashes`."""
 SPACE_BITS = 0x7F
 """In the multi-line formats, these bits of an index hold the first letter of the feature's namespace."""
 Space = tuple[Any, float, Any, Any, bool]
@@ -164,7 +166,7 @@ def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_lin
 
 @pasted_kernel
 def _features(
-    text: Array, at: Any, end: Any, rows: Rows, count: Any, multi_line: bool, version: int
+    text: Array, at: Any, end: Any, rows: Rows, count: Any, multi_line: bool, old_hashes: int
 ) -> tuple[Any, Any]:
     """Append a line's features. Returns the new count, and `end` or else the position of a fault."""
     _, indices, values = rows
@@ -200,7 +202,7 @@ def _features(
                 # `city:Oslo` is a category, whose value may hold more colons.
                 name, at = read_name(text, first, name)
                 value = 1.0
-                factor = scale if version == 1 else 1.0
+                factor = scale if old_hashes == _SCALED_CATEGORIES else 1.0
                 while text[at] == COLON:
                     name, at = read_name(text, at + ONE, name)
                 infinite = spells(text, first, at, _INF) | spells(text, first, at, _INFINITY)
@@ -214,7 +216,7 @@ def _features(
             letter = np.uint64(text[start] & SPACE_BITS if named & multi_line else 0)
             continue
         if start == stop:
-            if version < 3:
+            if old_hashes:
                 name = name + (anonymous << np.uint64(7 * multi_line))
             elif named | multi_line:  # The n-th value with no name is the feature that is named n.
                 name = mix(namespace, spelled_digits(anonymous))
@@ -241,7 +243,7 @@ def empty_lines(count: int, text: Array) -> Lines:
 
 @bare_kernel
 def parse(
-    text: Array, ends: Ints, multi_line: bool, version: int, skip_features: bool, out: Lines
+    text: Array, ends: Ints, multi_line: bool, old_hashes: int, skip_features: bool, out: Lines
 ) -> tuple[int, Any, int]:
     """Returns a fault code, its position, and the number of rows that were filled in."""
     labels, marks, features = out
@@ -262,7 +264,7 @@ def parse(
         if fault != FINE:
             return fault, np.int64(at), row
         if not skip_features:
-            count, at = _features(text, at, end, features, count, multi_line, version)
+            count, at = _features(text, at, end, features, count, multi_line, old_hashes)
             if at != end:
                 return BAD_VALUE, np.int64(at), row
         marks[row, LINE] = line
@@ -294,7 +296,7 @@ def take_out(rows: Rows, taken: Bools) -> tuple[Rows, Rows]:
 
 
 @kernel
-def parse_example(text: Array, multi_line: bool, version: int) -> tuple[Ints, Ints, Floats, int, int, int]:
+def parse_example(text: Array, multi_line: bool, old_hashes: int) -> tuple[Ints, Ints, Floats, int, int, int]:
     """One example's features, a row a line, for a caller with microseconds to spare.
 
     Also returns a fault code; its position, or else where any list of actions ends; and how many lines are
@@ -302,7 +304,7 @@ def parse_example(text: Array, multi_line: bool, version: int) -> tuple[Ints, In
     """
     ends = line_ends(text)
     out = empty_lines(len(ends), text)
-    fault, at, rows = parse(text, ends, multi_line, version, False, out)
+    fault, at, rows = parse(text, ends, multi_line, old_hashes, False, out)
     _, marks, (indptr, indices, values) = out
     shared = -1 if marks[1:, IS_SHARED].any() else marks[0, IS_SHARED]
     at = at if fault else marks[0, LIST_STOP]

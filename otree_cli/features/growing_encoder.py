@@ -3,37 +3,61 @@
 import functools
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
+from typing import Self
 
 import numpy as np
 
 from otree_cli.core.arrays import SparseRows
 from otree_cli.core.limits import MAX_OPEN_COLUMNS
 from otree_cli.features.cells import one_row_table
-from otree_cli.features.columns import category_of, read_answers
-from otree_cli.features.encoding import GAP_COLUMNS, Encoder, NumberColumn, TextColumn
+from otree_cli.features.columns import Categories, category_of, read_answers
+from otree_cli.features.encoding import Encoder, NumberColumn, TextColumn, hash_columns
 from otree_cli.features.hashing import hash_name
+from otree_cli.features.selection import Features
 from otree_cli.io.nested import present_cells
 from otree_cli.io.spelling import MISSING, fold_name, tidy
 
+GAP_COLUMNS = 50
+"""Only the first so many columns have a feature for a gap, since tags may make thousands."""
 _NUMBERS = (float, int, np.number, np.bool_, Decimal)
 
 
-def with_columns(encoder: Encoder, kinds: Iterable[tuple[str, bool]]) -> Encoder:
-    """Given names, each with whether it holds numbers. Those that it has stay as they are."""
-    columns = {fold_name(column.name): column for column in encoder.columns}
-    for name, is_number in kinds:
-        # Read as answers are, a word among numbers is a gap and no error.
-        column = NumberColumn(name, 0.0, False, True, 1.0) if is_number else TextColumn(name, (), 1.0)
-        columns.setdefault(fold_name(name), column)
-    return replace(encoder, columns=tuple(columns.values())[:MAX_OPEN_COLUMNS])
+@dataclass(frozen=True)
+class GrowingEncoder(Encoder):
+    """A hashing encoder that gains columns as its policy learns. A column that rows lack is a gap."""
+
+    takes_new_columns = True
+
+    def going_on_with(self, features: Features) -> Encoder:
+        plain = (name for name in features.columns if features.source_of(name) == name)
+        return self.with_columns((name, not isinstance(features.columns[name], Categories)) for name in plain)
+
+    def with_columns(self, kinds: Iterable[tuple[str, bool]]) -> Self:
+        """Add the new ones among these names, each given with whether it holds numbers."""
+        columns = {fold_name(column.name): column for column in self.columns}
+        for name, is_number in kinds:
+            # Read as answers are, a word among numbers is a gap and no error.
+            column = NumberColumn(name, 0.0, False, True, 1.0) if is_number else TextColumn(name, (), 1.0)
+            columns.setdefault(fold_name(name), column)
+        return replace(self, columns=tuple(columns.values())[:MAX_OPEN_COLUMNS])
+
+    def _hashed(self, features: Features) -> SparseRows:
+        count = len(features)
+        parts = [hash_columns(self.columns[:GAP_COLUMNS], features)]
+        for column in self.columns[GAP_COLUMNS:]:
+            entries = column.hashed(features.columns[column.name])
+            hashes, values = (np.broadcast_to(part, count) for part in entries)
+            if (present := hashes != hash_name(f"{fold_name(column.name)}=")).any():
+                parts.append(SparseRows(np.append(0, present.cumsum()), hashes[present], values[present]))
+        return SparseRows.side_by_side(parts, count) if parts[1:] else parts[0]
 
 
-class OpenCellEncoder:
-    """Encodes one mapping as an open encoder does a table's row."""
+class GrowingCellEncoder:
+    """Encodes one mapping as a `GrowingEncoder` does a table's row."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: GrowingEncoder) -> None:
         self._encoder = encoder
         self._places = {fold_name(column.name): place for place, column in enumerate(encoder.columns)}
         self._gaps = [hash_name(f"{name}=") for name in list(self._places)[:GAP_COLUMNS]]
@@ -88,7 +112,7 @@ class OpenCellEncoder:
             )
             warnings.warn(message, stacklevel=5)
             return None
-        return with_columns(self._encoder, new) if new else None
+        return self._encoder.with_columns(new) if new else None
 
 
 _category_of = functools.lru_cache(2**14)(category_of)

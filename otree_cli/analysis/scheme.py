@@ -1,0 +1,86 @@
+"""A scheme gives each row of a log choices and modelled rewards that were made without that row.
+
+There are three: cross-fitting in memory, progressive validation in a stream, and either on large totals.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.log import Log
+from otree_cli.core.policy import Distribution
+from otree_cli.evaluation.tally import Tallies
+from otree_cli.evaluation.values import ScoredLog
+from otree_cli.features.selection import Features
+from otree_cli.logs.options import LogOptions
+from otree_cli.logs.reading import Chunk
+
+
+class Choices(NamedTuple):
+    """What a finished policy does on a chunk. If the policy is random, `actions` are the logged ones."""
+
+    actions: Ints
+    scores: Floats | None = None
+    chances: Floats | None = None
+    """A random policy's chance of each logged action."""
+    distribution: Distribution | None = None
+
+
+Chooser = Callable[[Chunk], Choices]
+
+
+class Scheme:
+    method: str
+    """How the rows were held out, in a sentence for the report."""
+    learned: Ints | None = None
+    """Hashes of the latest chunk's contexts, in the file's order, if a policy learned them."""
+    reuses_rows: bool = False
+    """Whether a policy is learned from the same rows that it is evaluated on."""
+
+    def score(self, log: Log[Features], choices: list[Ints]) -> tuple[ScoredLog, Ints]:
+        """The scored rows, in an order of the scheme's own, and that order."""
+        raise NotImplementedError
+
+    def add(
+        self, chunk: Chunk, choosers: Sequence[Chooser], options: LogOptions, tallies: Tallies
+    ) -> tuple[ScoredLog, Ints]:
+        """`score` a chunk, and count it in the tallies."""
+        choices = [choose(chunk) for choose in choosers]
+        scored, order = self.score(chunk.net_log(options.clip), [choice.actions for choice in choices])
+        scored = with_first_policy(scored, choices, order, options)
+        add_to(tallies, scored, chunk, order)
+        if (ordered := self.in_learning_order(scored)) is not None:
+            tallies.learning.add(ordered)
+        return scored, order
+
+    def in_learning_order(self, scored: ScoredLog) -> ScoredLog | None:
+        """If rows were decided by what was learned before them: those rows, the earliest first."""
+        return None
+
+    def finish(self, actions: Sequence[str], choosers: Sequence[Chooser], tallies: Tallies) -> None:
+        """Count any rows that no chunk had, now that the policies are final."""
+
+    def notes(self, rows: int) -> dict[str, str]:
+        """What the report should say of the scheme, given how many rows the chunks had."""
+        return {}
+
+
+def add_to(tallies: Tallies, scored: ScoredLog, chunk: Chunk, rows: Ints) -> None:
+    """Count scored rows, which are these `rows` of the chunk."""
+    tallies.add(scored, chunk.log.rewards[rows], None if chunk.segments is None else chunk.segments[rows])
+
+
+def with_first_policy(
+    scored: ScoredLog, choices: list[Choices], order: Ints, options: LogOptions
+) -> ScoredLog:
+    """Add the scores and chances of the policy that gets the verdict, if it was given and not learned."""
+    if not choices:
+        return scored
+    first = choices[0]
+    target = None
+    if first.distribution and scored.modelled.shape[1] > 1:
+        target = first.distribution.table(scored.log.action_count)[order]
+    scores = scored.scores if first.scores is None else first.scores[order]
+    chances = None if first.chances is None else first.chances[order]
+    return replace(scored, scores=scores, chances=chances, target=target, sequential=options.sequential)

@@ -1,0 +1,78 @@
+"""Turn a request into the context and the actions that a policy's `decide` and `learn` take."""
+
+from collections.abc import Callable
+from typing import Any
+
+from otree_cli.core.errors import InputError, listing
+from otree_cli.features.catalogue import Catalogue
+from otree_cli.features.encoding import Encoder
+from otree_cli.io.formats.request import REQUEST_FACTS, Menu, Request, action_columns
+from otree_cli.io.nested import Cells
+from otree_cli.io.spelling import fold_name, match_labels
+from otree_cli.io.table import spell_cell
+from otree_cli.logs.eligibility import split_actions, unknown_labels
+from otree_cli.logs.one_row import Offered
+from otree_cli.logs.schema import Schema
+
+
+class RequestReader:
+    """`notify` is told where a request and the policy do not match."""
+
+    def __init__(self, schema: Schema, notify: Callable[[str], None]) -> None:
+        self._schema = schema
+        self._notify = notify
+        self._takes_action_columns = bool(action_columns(schema.encoder.kinds))
+
+    def arguments(self, request: Request) -> tuple[Any, Offered]:
+        schema = self._schema
+        if not schema.named_actions:
+            return request, None
+        if schema.catalogue:
+            return self._context(request), self._described(request.menu, schema.catalogue)
+        if request.menu.has_features and not self._takes_action_columns:
+            self._notify("This policy tells actions apart by their ids. It does not use their features.")
+        return self._context(request), request.menu.names
+
+    def check_allowed(self, request: Request) -> None:
+        """The log says that each offered action had a chance, so the policy's own column cannot bar one."""
+        column = self._schema.roles.eligible
+        if column is None or self._schema.encoder.indices is not None:
+            return
+        names = request.menu.names
+        for content in request.context.objects:
+            for name, cell in content.items():
+                if fold_name(name) != fold_name(column) or cell is None:
+                    continue
+                if barred := unknown_labels(names, split_actions(str(spell_cell(cell)), names)):
+                    raise InputError(f"{column!r} does not allow {barred[0]!r}. Name it in excludedActions.")
+
+    def _context(self, request: Request) -> Cells:
+        encoder = self._schema.encoder
+        if encoder.indices is not None:  # Sparse features, whose namespaces are the inner objects.
+            return {key: value for content in request.context.objects for key, value in content.items()}
+        cells = request.columns
+        for columns in request.menu.columns if self._takes_action_columns else ():
+            cells |= columns
+        return cells if encoder.takes_new_columns else self._with_gaps(cells, encoder)
+
+    def _described(self, menu: Menu, catalogue: Catalogue) -> dict[Any, Cells]:
+        """Each action's features. One that comes with none keeps those that it has in the catalogue."""
+        places = match_labels(menu.names, catalogue.names)
+        return {
+            action: self._with_gaps(features.cells, catalogue.encoder) if features.cells or place < 0 else {}
+            for action, features, place in zip(menu.ids, menu.features, places, strict=True)
+        }
+
+    def _with_gaps(self, cells: Cells, encoder: Encoder) -> Cells:
+        """The cells, with every column of the encoder under its own name, and None for those not sent."""
+        sent = {fold_name(name): value for name, value in cells.items()}
+        needed = {
+            name: sent.get(fold_name(REQUEST_FACTS.column_for(name)), sent.get(fold_name(name)))
+            for name in encoder.kinds
+        }
+        absent = [name for name, value in needed.items() if value is None]
+        if absent and not action_columns(absent):
+            self._notify(
+                f"A request lacks {listing(map(repr, absent), 3)}, which the policy was fitted with."
+            )
+        return cells | needed
