@@ -24,6 +24,7 @@ from otree_cli.storage import tags
 ROOT = Path(__file__).parents[1]
 PAGES = [
     "README.md",
+    "CHANGELOG.md",
     "CONTRIBUTING.md",
     "data/README.md",
     *(f"docs/{p.name}" for p in sorted(ROOT.glob("docs/*.md"))),

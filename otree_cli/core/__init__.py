@@ -1,1 +1,1 @@
-"""The log, the model protocol, folds, errors, limits and seeds."""
+"""The log, the policy protocol, arrays, compiling, errors, limits and seeds."""

@@ -13,23 +13,23 @@ from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ROW_ACTIONS
 
 ENOUGH_ROWS = 30
-"""For an action's own mean to be roughly normal."""
+"""With so many rows, an action's mean reward is roughly normal."""
 _FIRST = np.zeros(1, np.int64)
 _NO_TAGS = np.zeros(0, TEXT)
 
 
 @dataclass(frozen=True)
 class ActionSet:
-    """Actions are numbered from 0."""
+    """The actions on offer in some rows. They are numbered from 0."""
 
     count: int
     allowed: Bools | None = None
-    """Of shape (rows, count). None allows every action."""
+    """Whether each row allows each action, as rows by actions. None allows every action."""
     features: ActionFeatures | None = None
     usable: Bools | None = None
     """The actions that were logged often enough to be chosen, on a row that allows any such."""
     prices: Floats | None = None
-    """Of shape (rows, count): the prices that differ from row to row."""
+    """The prices that differ from row to row, as rows by actions."""
 
     @classmethod
     def of_one_row(cls, features: SparseRows) -> "ActionSet":
@@ -57,12 +57,12 @@ class ActionSet:
 
     @property
     def allowed_mask(self) -> Bools:
-        """For a kernel, with one row if all rows are alike. Learning goes by this."""
+        """`allowed` as a kernel takes it, with a single row if all rows are alike. Learning goes by this."""
         return _all_of(self.count) if self.allowed is None else np.ascontiguousarray(self.allowed)
 
     @property
     def mask(self) -> Bools:
-        """The same, for what a policy may choose."""
+        """`allowed_mask` less the actions that are not `usable`. Choosing goes by this."""
         if self.usable is None:
             return self.allowed_mask
         both = self.allowed_mask & self.usable
@@ -73,7 +73,7 @@ class ActionSet:
         return best_allowed(scores, self.mask if is_limited else None)
 
     def without_rare(self, counts: Floats | Ints) -> "ActionSet":
-        """Given each action's logged rows. An action with features is judged by those, however rare it is."""
+        """Mark the rare actions as not `usable`, given their logged rows. One with features always is."""
         if self.features is not None or not len(counts) or (usable := usable_actions(counts)).all():
             return self
         return replace(self, usable=usable)
@@ -89,7 +89,7 @@ def best_allowed(scores: Floats, allowed: Bools | None) -> Ints:
 
 
 def usable_actions(counts: Floats | Ints) -> Bools:
-    """All but those with few rows, and far fewer than the rest."""
+    """Whether each action has at least `ENOUGH_ROWS` rows, or a twentieth of the mean count."""
     return np.asarray((counts > 0) & (counts >= min(ENOUGH_ROWS, counts.mean() / 20)))
 
 
@@ -149,12 +149,14 @@ class Log(Generic[Form]):
             allowed = np.vstack(
                 [np.pad(part.mask, ((0, 0), (0, count - part.action_count))) for part in parts]
             )
-        own = [part.offered.features for part in parts if part.offered.features is not None]
+        described = [part.offered.features for part in parts if part.offered.features is not None]
         priced = [part.offered.prices for part in parts if part.offered.prices is not None]
         padded = [np.pad(table, ((0, 0), (0, count - table.shape[1]))) for table in priced]
         prices = np.vstack(padded) if padded else None
         stacked: dict[str, Any] = {
-            "offered": ActionSet(count, allowed, ActionFeatures.join(own) if own else None, None, prices)
+            "offered": ActionSet(
+                count, allowed, ActionFeatures.join(described) if described else None, None, prices
+            )
         }
         for name in ("actions", "rewards", "propensities", "units", "times", "outcomes"):
             if getattr(parts[0], name) is not None:
@@ -168,7 +170,7 @@ class Log(Generic[Form]):
         return replace(self, rewards=rewards)
 
     def outcome(self, number: int) -> Self:
-        """With a further outcome for the reward. Prices are no part of it."""
+        """The log with a further outcome in place of the reward, and no prices."""
         rewards = cast(Floats, self.outcomes)[:, number].copy()
         return replace(self, rewards=rewards, offered=replace(self.offered, prices=None))
 
@@ -179,7 +181,7 @@ class Log(Generic[Form]):
         return rows_by_group(self.actions, self.action_count)
 
     def robust_rewards(self, modelled: Floats) -> Floats:
-        """Doubly robust scores: a model's table of rewards, with each row's logged action corrected."""
+        """Doubly robust scores: `modelled`, plus `(reward - modelled) / propensity` for the logged action."""
         table = np.broadcast_to(modelled, (len(self), self.action_count)).copy()
         logged = (np.arange(len(self)), self.actions)
         table[logged] += (self.rewards - table[logged]) / self.propensities

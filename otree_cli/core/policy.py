@@ -13,13 +13,15 @@ from otree_cli.core.seeds import Random
 
 
 class Distribution(Protocol):
+    """For each of some rows, a chance of each action."""
+
     likeliest: Ints
 
     def probability(self, actions: Ints) -> Floats:
-        """Of one action for each row."""
+        """Each row's chance of its entry in `actions`."""
 
     def sample(self, draws: Floats) -> Ints:
-        """Given one uniform number in [0, 1) for each row, so that batching changes nothing."""
+        """An action for each row, given a uniform number in [0, 1) for each, so batching changes nothing."""
 
     def play(self, draws: Floats) -> tuple[Ints, Floats]:
         """An action for each row, and its propensity. Outside kernels, every choice is drawn here."""
@@ -40,7 +42,7 @@ class Distribution(Protocol):
         return np.column_stack([self.probability(np.full(rows, action)) for action in range(count)])
 
     def expectation(self, values: Floats) -> Floats:
-        """Of a table of rows by actions."""
+        """Each row's mean of `values`, a table of rows by actions, under its chances."""
         return np.asarray((self.table(values.shape[1]) * values).sum(axis=1))
 
 
@@ -87,7 +89,7 @@ class Categorical(Distribution):
 
 
 class Explored(Distribution):
-    """With chance `epsilon` any allowed one, and else the `base`. Around `Certain` it is epsilon-greedy."""
+    """Any allowed action with chance `epsilon`, and else the `base`. Around `Certain`, epsilon-greedy."""
 
     def __init__(self, base: Distribution, offered: ActionSet, epsilon: float) -> None:
         self.likeliest = base.likeliest
@@ -128,12 +130,12 @@ class Renumbered(Distribution):
         self.likeliest = places[base.likeliest]
         self._base = base
         self._places = places
-        self._own = np.full(count + 1, -1)
-        self._own[places] = np.arange(len(places))
+        self._in_base = np.full(count + 1, -1)
+        self._in_base[places] = np.arange(len(places))
 
     def probability(self, actions: Ints) -> Floats:
-        own = self._own[actions]
-        return np.where(own >= 0, self._base.probability(np.maximum(own, 0)), 0)
+        in_base = self._in_base[actions]
+        return np.where(in_base >= 0, self._base.probability(np.maximum(in_base, 0)), 0)
 
     def sample(self, draws: Floats) -> Ints:
         return self._places[self._base.sample(draws)]

@@ -13,11 +13,7 @@ import numpy as np
 from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.core.arrays import Bools, Floats, Ints, SparseRows
 from otree_cli.core.errors import InputError, check_number, suggestion
-from otree_cli.core.limits import (
-    LARGEST_NUMBER,
-    MAX_ACTIONS,
-    check_limit,
-)
+from otree_cli.core.limits import LARGEST_NUMBER, MAX_ACTIONS, check_limit
 from otree_cli.core.log import ENOUGH_ROWS, ActionSet, Log
 from otree_cli.core.policy import (
     Certain,
@@ -41,7 +37,7 @@ from otree_cli.logs.options import by_action
 from otree_cli.logs.schema import Schema, label_type_of
 
 _NUMBERS = (float, int, np.number, np.bool_)
-_WELL_KNOWN = 1000
+_MOST_COUNTED = 1000
 """An action's count only decides whether it is too rare to choose, so past this it need not be kept up."""
 
 
@@ -61,7 +57,7 @@ class Decider:
     training_rows: TrainingRows = field(default_factory=TrainingRows)
     """By these, `evaluate` and `fit --from` know a log that the policy has already learned."""
     epsilon: float = 0.0
-    """Its chance of exploring, where the caller states none."""
+    """The chance of exploring, where the caller states none."""
     lock: "threading.RLock" = field(default_factory=threading.RLock)
     """Held while an online policy decides, learns or is saved."""
 
@@ -71,7 +67,7 @@ class Decider:
         self._guard = self.lock if isinstance(self.policy, OnlinePolicy) else contextlib.nullcontext()
         self._reader: RowReader | None = None
         self._latest: tuple[object, Contexts] | None = None
-        self._count(self.counts)
+        self._set_counts(self.counts)
 
     def __reduce__(self) -> tuple[object, ...]:
         parts = (part.name for part in fields(self) if part.name != "lock")
@@ -115,20 +111,20 @@ class Decider:
         return decide_in_blocks(lambda *rows: self._distribution(*rows).likeliest, features, offered)
 
     def expected_rewards(self, features: Any, offered: ActionSet) -> Floats:
-        """In the log's units, net of prices."""
+        """Each action's expected reward, as rows by actions, in the log's units and net of prices."""
         if not self.has_scores:
             raise InputError(
                 f"This {self.algorithm} policy has no scores. Fit one with --algo auto or shortlist."
             )
         with self._guard:
-            return self.reward_transform.restore(
-                cast(EstimatesRewards, self.policy).scores(features, offered), offered
-            )
+            scores = cast(EstimatesRewards, self.policy).scores(features, offered)
+            return self.reward_transform.restore(scores, offered)
 
     def choosable(self, offered: ActionSet) -> ActionSet:
         return offered if self._usable is None or offered.features else replace(offered, usable=self._usable)
 
     def decide(self, context: Context, actions: Offered, epsilon: float | None) -> tuple[Hashable, float]:
+        """Draw an action for one row. Returns its label and its propensity."""
         epsilon = self.epsilon if epsilon is None else epsilon
         if epsilon:
             check_number("epsilon", epsilon, 0, 1)
@@ -154,7 +150,7 @@ class Decider:
         actions: Offered,
         clip: bool = False,
     ) -> None:
-        """Nothing changes until every check has passed. With `clip`, a reward out of range is brought in."""
+        """Learn one row. Nothing changes until every check has passed. `clip` brings a reward into range."""
         policy = self.online_policy()
         if not (isinstance(reward, _NUMBERS) and abs(reward) <= LARGEST_NUMBER and 0 < propensity <= 1):
             raise InputError(
@@ -186,8 +182,8 @@ class Decider:
             self.training_rows.add_row(
                 contexts.features, self.schema.actions[number] if offered.named else str(number), reward
             )
-            if offered.features is None and self.counts[number] < _WELL_KNOWN:
-                self._count((*self.counts[:number], self.counts[number] + 1, *self.counts[number + 1 :]))
+            if offered.features is None and self.counts[number] < _MOST_COUNTED:
+                self._set_counts((*self.counts[:number], self.counts[number] + 1, *self.counts[number + 1 :]))
 
     def learn_log(self, log: Log[SparseRows]) -> None:
         """`learn`, for many rows that bring their own actions, and are read and checked already."""
@@ -288,7 +284,7 @@ class Decider:
         return log.allowed is not None and log.offered.named
 
     def read(self, context: Context | Request, actions: Offered) -> Contexts:
-        """`learn` is mostly given the text that `decide` has just read."""
+        """Encode one row. The latest text is cached, since `learn` mostly gets what `decide` just read."""
         if actions is None and (latest := self._latest) and latest[0] is context:
             return latest[1]
         if self._reader is None:
@@ -329,7 +325,7 @@ class Decider:
         self.schema = schema
         self._reader = self._latest = None
 
-    def _count(self, counts: tuple[float, ...]) -> None:
+    def _set_counts(self, counts: tuple[float, ...]) -> None:
         self.counts = counts
         self._usable = None
         if counts and min(counts) < ENOUGH_ROWS:

@@ -86,12 +86,14 @@ def new_decider(
             f"{algo!r} learns only from a whole log, and this needs an online one: {', '.join(able)}."
         )
     kind = ALGORITHMS[algo].load()
-    own = {key: value.item() if isinstance(value, np.generic) else value for key, value in settings.items()}
-    epsilon = own.pop("epsilon", FLOOR)
+    settings = {
+        key: value.item() if isinstance(value, np.generic) else value for key, value in settings.items()
+    }
+    epsilon = settings.pop("epsilon", FLOOR)
     check_number("epsilon", epsilon, 0, 1)
     if "epsilon" in (setting_names(kind) or ()):  # The floor does its exploring.
-        own["epsilon"] = 0
-    algorithm = make_algorithm(kind, own, 0)
+        settings["epsilon"] = 0
+    algorithm = make_algorithm(kind, settings, 0)
 
     if isinstance(actions, str | Mapping) or not isinstance(actions, Iterable | None):
         raise InputError("actions takes a list of names. Actions with features go to `decide` and `learn`.")
@@ -110,7 +112,9 @@ def new_decider(
     label_type = label_type_of(labels) if named else "int"
     schema = Schema(roles, encoder, names, zeros, label_type, named_actions=named)
     policy = (
-        GrowingPolicy.new(algo, own, len(names)) if kind.needs_range else algorithm.new_policy(len(names), 0)
+        GrowingPolicy.new(algo, settings, len(names))
+        if kind.needs_range
+        else algorithm.new_policy(len(names), 0)
     )
     hashed = {name: Scales.new(True) for name, part in vars(policy).items() if isinstance(part, Scales)}
     policy = replace(cast(Any, policy), **hashed)

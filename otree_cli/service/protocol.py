@@ -75,7 +75,7 @@ def _validated(adapter: TypeAdapter[Any], body: bytes) -> Any:
         return adapter.validate_json(body)
     except ValidationError as error:
         faults = error.errors(include_input=False)
-    fault = next((own for own in faults if own["type"] == "extra_forbidden"), faults[0])
+    fault = next((fault for fault in faults if fault["type"] == "extra_forbidden"), faults[0])
     place = ".".join(map(str, fault["loc"]))[:100] or "The body"
     if fault["type"] == "extra_forbidden":
         raise InputError(f"{place} is an unknown key. {suggestion(str(fault['loc'][-1])[:100], _KEYS)}")
@@ -91,7 +91,12 @@ def _check_ids(ids: tuple[str, ...]) -> None:
     for name in ids:
         if name in seen:
             raise InputError(f"actions has the id {name!r} twice.")
-        if not (own := tidy(name)) or own == "?" or _UNPRINTABLE.search(own) or own != unescape_formula(own):
+        if (
+            not (label := tidy(name))
+            or label == "?"
+            or _UNPRINTABLE.search(label)
+            or label != unescape_formula(label)
+        ):
             raise InputError(
                 f"The action id {name!r} is blank, has a control character, or is no name in a log."
             )
