@@ -3,15 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    TypeAdapter,
-    ValidationError,
-    model_validator,
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from otree_cli.core.errors import suggestion
 from otree_cli.experiments.results import AlgorithmLayout, DatasetLayout
@@ -29,13 +21,7 @@ def names_environment(name: object) -> bool:
     return isinstance(name, str) and bool(_ENVIRONMENT.fullmatch(name)) and not name.startswith("openml:")
 
 
-def _known_kind(name: object) -> object:
-    from otree_cli.experiments.kinds import KINDS  # The kinds import this module.
-
-    return TypeAdapter(Literal[*KINDS]).validate_python(name)  # type: ignore[arg-type]
-
-
-_KindName = Annotated[str, BeforeValidator(_known_kind)]
+KindName = Literal["offline", "online", "bounds", "estimators"]
 _Named = BeforeValidator(lambda value: value if isinstance(value, dict) else {"name": value})
 _Listed = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
 _FolderName = Annotated[str, Field(pattern=r"^[^/\\.\x00][^/\\\x00]*$", max_length=150)]
@@ -123,7 +109,7 @@ class ReportSpec(_Section):
 
 class Config(_Section):
     name: _FolderName
-    kind: _KindName = "offline"
+    kind: KindName = "offline"
     note: str = ""
     seed: int = Field(0, ge=0)
     repeats: int = Field(10, ge=1, le=10_000)
@@ -149,7 +135,7 @@ class Layout(BaseModel):
     """What it takes, beside the runs, to draw an experiment's results and to merge them with others."""
 
     name: str
-    kind: _KindName
+    kind: KindName
     note: str
     method: str
     algorithms: dict[str, AlgorithmLayout]

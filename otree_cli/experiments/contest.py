@@ -13,6 +13,8 @@ from otree_cli.evaluation.paired import Comparison
 from otree_cli.experiments.results import NO_RESULT, R, Ranking, Results
 from otree_cli.reports.text_table import Bold, TextTable
 
+LOGGER = "logger"
+
 
 class Contest(Results[R]):
     """Where a method takes `rows`, None stands for the set's largest log."""

@@ -1,137 +1,32 @@
-"""The figures of experiments. Matplotlib is slow to import, so results load this module only to draw."""
+"""The figures that compare contestants: learning curves, sweeps and the critical-difference diagram.
 
+Matplotlib is slow to import, so results load this module only to draw.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from otree_cli.experiments.contest import Contest
-from otree_cli.experiments.kinds.bounds import CASES, BoundResults
-from otree_cli.experiments.kinds.estimator_results import EstimatorResults
-from otree_cli.experiments.kinds.policy_results import PolicyResults, errors
-from otree_cli.experiments.results import Ranking, Results
-from otree_cli.experiments.sweep_figure import sweep_figure
-from otree_cli.reports.canvas import (
-    COLUMN,
-    label_log_axis,
-    line_style,
-    panels,
-    short_number,
-    style,
-    with_legend,
-    wrapped,
-)
+from otree_cli.experiments.contest import LOGGER, Contest, mean_and_error
+from otree_cli.experiments.results import Ranking
+from otree_cli.experiments.variants import spell
+from otree_cli.reports.canvas import COLUMN, label_log_axis, line_style, panels, style, with_legend, wrapped
 
 
-def figures_of(results: Results[Any]) -> dict[str, Figure]:
-    if isinstance(results, BoundResults):
-        return {"bounds": _bound_scatter(results), "learning-curve": _regret_curves(results)}
-    if isinstance(results, EstimatorResults):
-        figures = {"rmse": _rmse(results)}
-        measure = "RMSE"
-    else:
-        assert isinstance(results, PolicyResults)
-        figures = {"curves": _rounds(results)} if results.online else {"errors": _scatter(results)}
-        figures |= _regret_figures(results)
-        measure = "error" if results.online else "test error"
+def comparison_figures(results: Contest[Any], measure: str) -> dict[str, Figure]:
+    """The figures that these results allow, by file name. `measure` labels the vertical axes."""
+    figures = {}
     if results.has_several_sizes:
         figures["learning-curve"] = _learning_curves(results, measure)
     if results.sweeps or results.sweeps_logs:
-        figures["sweep"] = sweep_figure(results, measure)
+        figures["sweep"] = _sweep_figure(results, measure)
     if results.sweeps_logs:  # Demšar's test needs independent data sets.
         return figures
     return figures | _rank_figures(results.ranking())
-
-
-def _rmse(results: EstimatorResults) -> Figure:
-    figure, (panel,) = panels([""])
-    figure.set_figheight(0.5 + len(results.datasets) * max(0.2, 0.045 * len(results.algorithms)))
-    levels = np.arange(len(results.datasets))
-    marks = {}
-    for number, name in enumerate(results.algorithms):
-        rmse = [max(results.measure("rmse", dataset, name), 1e-4) for dataset in results.datasets]
-        shift = 0.8 * ((number + 0.5) / len(results.algorithms) - 0.5)
-        (marks[name],) = panel.plot(rmse, levels + shift, linestyle="", **style(number))
-    for level in levels[::2]:
-        panel.axhspan(level - 0.5, level + 0.5, color="0.94", zorder=0)
-    panel.set(xscale="log", xlabel=f"RMSE of the estimated {results.noun}", ylim=(len(levels) - 0.5, -0.5))
-    label_log_axis(panel.xaxis)
-    panel.set_yticks(levels, [wrapped(name, 1.1) for name in results.datasets])
-    panel.grid(visible=False, axis="y")
-    return with_legend(figure, marks)
-
-
-def _scatter(results: PolicyResults) -> Figure:
-    """Each other algorithm against the focus, or with none, the reference against the focus."""
-    rivals = [column for column in results.columns if column != results.focus]
-    figure, axes = panels(rivals or ["the reference"], 1.05)
-    means = [errors(runs).mean() for runs in results.groups.values()]
-    top = 1.06 * max(0.05, *means)
-    bottom = 1.06 * min(0, *means)  # Costs may be negative.
-    marks = {}
-    for place, panel in enumerate(axes):
-        for number, dataset in enumerate(results.datasets):
-            own = results.repeats(dataset, results.focus)
-            reference = np.array([run.error - run.regret for run in own])
-            other = errors(results.repeats(dataset, rivals[place])) if rivals else reference
-            if own and len(other) and np.isfinite(other).all():
-                top = max(top, 1.06 * other.mean())
-                point = (errors(own).mean(), other.mean())
-                (marks[dataset],) = panel.plot(*point, linestyle="", **style(number))
-    for panel in axes:
-        panel.plot([bottom, top], [bottom, top], color="grey", linewidth=0.6, zorder=1)
-        panel.set(xlim=(bottom, top), ylim=(bottom, top), xlabel=wrapped(f"error of {results.focus}", 1.4))
-        panel.locator_params(nbins=4 if top > 0.2 else 2)
-    return with_legend(figure, marks, "error of the panel's algorithm")
-
-
-def _rounds(results: PolicyResults) -> Figure:
-    figure, axes = panels(results.datasets)
-    lines: dict[str, Any] = {}
-    for panel, dataset in zip(axes, results.datasets, strict=True):
-        is_share = not results.sets[dataset].costs
-        lines |= _bands(panel, results, "error", dataset, is_share=is_share)
-        panel.set(xscale="log", xlabel="rounds", ylabel="error so far")
-        label_log_axis(panel.xaxis)
-        if is_share:
-            panel.set_yscale("log")
-            label_log_axis(panel.yaxis)
-    return with_legend(figure, lines)
-
-
-def _regret_figures(results: PolicyResults) -> dict[str, Figure]:
-    """None offline, or for results that were stored without it."""
-    if not any(results.curve("cumulative_regret", *key[:2]) for key in results.groups):
-        return {}
-    figure, axes = panels(results.datasets)
-    lines: dict[str, Any] = {}
-    for panel, dataset in zip(axes, results.datasets, strict=True):
-        lines |= _bands(panel, results, "cumulative_regret", dataset, is_share=False)
-        panel.set(xlabel="rounds", xlim=(0, None))
-        panel.locator_params(nbins=4)
-        for axis in (panel.xaxis, panel.yaxis):
-            axis.set_major_formatter(lambda value, _: short_number(value))
-    return {"regret": with_legend(figure, lines, "cumulative regret")}
-
-
-def _bands(
-    panel: Axes, results: PolicyResults, measure: str, dataset: str, *, is_share: bool
-) -> dict[str, Any]:
-    """Each algorithm's mean curve, two standard errors either way, and a line where the rewards change."""
-    lines = {}
-    for number, column in enumerate(results.columns):
-        runs = results.repeats(dataset, column)
-        if runs and (curve := results.curve(measure, dataset, runs[0].algorithm)):
-            rounds, _, means, spreads = np.nan_to_num(np.array(curve)).T
-            band = np.array([means - 2 * spreads, means, means + 2 * spreads])
-            low, middle, high = np.clip(band, 0.1 / rounds, 1) if is_share else band
-            name = column if column in results.algorithms else f"{column}, best setting"
-            (lines[name],) = panel.plot(rounds, middle, markevery=6, **line_style(number))
-            panel.fill_between(rounds, low, high, color=style(number)["color"], alpha=0.2, lw=0)
-    if change := results.sets[dataset].protocol.get("change_at"):
-        lines["the change"] = panel.axvline(int(change), color="grey", linewidth=0.6, linestyle="dashed")
-    return lines
 
 
 def _learning_curves(results: Contest[Any], measure: str) -> Figure:
@@ -148,41 +43,6 @@ def _learning_curves(results: Contest[Any], measure: str) -> Figure:
         if len(sizes) <= 3:
             panel.set_xticks(sizes, [f"{size:,}" for size in sizes])
     return with_legend(figure, lines, measure)
-
-
-def _bound_scatter(results: BoundResults) -> Figure:
-    by_algorithm = results.grouped("algorithm")
-    figure, axes = panels(list(by_algorithm))
-    marks = {}
-    for panel, runs in zip(axes, by_algorithm.values(), strict=True):
-        (marks["regret = bound"],) = panel.plot([1e-4, 1], [1e-4, 1], color="grey", linewidth=0.8)
-        for number, case in enumerate(CASES):
-            points = [(run.bound, run.policy_regret) for run in runs if run.case == case and run.ratio > 0]
-            (marks[case],) = panel.plot(*np.reshape(points, (-1, 2)).T, linestyle="", **style(number))
-            if case != "worst":  # Those are few, and must stand out among the others.
-                marks[case].set(markersize=2.2, markeredgewidth=0, alpha=0.6)
-        panel.set(xscale="log", yscale="log", xlim=(1e-4, 50), ylim=(1e-4, 2), xlabel="bound")
-        label_log_axis(panel.xaxis)
-        label_log_axis(panel.yaxis)
-        panel.set_xticks([1e-3, 0.1, 10])
-    return with_legend(figure, marks, "policy regret")
-
-
-def _regret_curves(results: BoundResults) -> Figure:
-    trained = results.grouped("algorithm", "actions", "rows")
-    sizes = sorted({run.rows for run in results.runs} - {0})
-    counts = sorted({run.actions for run in results.runs})
-    shown = sorted({counts[(len(counts) - 1) * third // 3] for third in range(4)})
-    figure, axes = panels([f"{count} actions" for count in shown])
-    lines = {}
-    for panel, count in zip(axes, shown, strict=True):
-        for number, name in enumerate(results.algorithms):
-            found = [size for size in sizes if (name, count, size) in trained]
-            means = [np.mean([run.policy_regret for run in trained[name, count, size]]) for size in found]
-            (lines[name],) = panel.plot(found, means, **style(number))
-        panel.set(xscale="log", ylim=(0, None), xlabel="rows in the log")
-        label_log_axis(panel.xaxis)
-    return with_legend(figure, lines, "mean policy regret")
 
 
 def _rank_figures(ranking: Ranking) -> dict[str, Figure]:
@@ -219,3 +79,61 @@ def _rank_figures(ranking: Ranking) -> dict[str, Figure]:
     panel.spines[["left", "right", "bottom"]].set_visible(False)
     figure.supxlabel("A bar joins ranks that Nemenyi's test at 5% cannot tell apart.")
     return {"critical-difference": figure}
+
+
+@dataclass
+class _Panel:
+    parameter: str
+    series: dict[str, list[tuple[Any, float, float]]] = field(default_factory=lambda: defaultdict(list))
+    """Each point is the parameter's value, a mean, and its standard error."""
+
+
+def _sweep_figure(results: Contest[Any], measure: str) -> Figure:
+    """Against each sweep's first parameter."""
+    found = [*_of_logs(results).items(), *_of_algorithms(results).items()]
+    figure, axes = panels([title for title, _ in found])
+    lines = {}
+    numbers = dict[str, int]()
+    for axis, (_, panel) in zip(axes, found, strict=True):
+        values = [value for points in panel.series.values() for value, _, _ in points]
+        numeric = all(isinstance(value, Real) for value in values)
+        for label, points in panel.series.items():
+            settings, means, spreads = zip(*(sorted(points) if numeric else points), strict=True)
+            places = settings if numeric else [wrapped(spell({"": value})[1:], 0.8) for value in settings]
+            look = line_style(numbers.setdefault(label, len(numbers)))
+            lines[label] = axis.errorbar(places, means, np.nan_to_num(spreads), **look)
+        if values and numeric and 0 < 10 * min(values) <= max(values):
+            axis.set_xscale("log")
+            label_log_axis(axis.xaxis)
+        axis.set(xlabel=wrapped(panel.parameter, 1.4))
+    return with_legend(figure, lines, measure)
+
+
+def _of_logs(results: Contest[Any]) -> dict[str, _Panel]:
+    """A panel for each data set and value of the other parameters, with a line for each algorithm."""
+    found: dict[str, _Panel] = {}
+    for name in results.datasets:
+        dataset = results.sets[name]
+        if not dataset.swept:
+            continue
+        (parameter, value), *others = dataset.swept.items()
+        panel = found.setdefault(f"{dataset.group} {spell(dict(others))}".strip(), _Panel(parameter))
+        for column in results.columns:
+            if results.repeats(name, column):
+                panel.series[column].append((value, *results.point(name, column)))
+        if dataset.logger_errors:
+            panel.series[f"the {LOGGER}"].append((value, *mean_and_error(dataset.logger_errors)))
+    return found
+
+
+def _of_algorithms(results: Contest[Any]) -> dict[str, _Panel]:
+    """A panel for each sweep, with a line for each data set and value of the other parameters."""
+    found: dict[str, _Panel] = {}
+    for dataset in results.datasets:
+        for name, entry in results.sweeps.items():
+            (parameter, value), *others = entry.swept.items()
+            panel = found.setdefault(entry.group, _Panel(parameter))
+            if results.repeats(dataset, name):
+                label = f"{dataset} {spell(dict(others))}".strip()
+                panel.series[label].append((value, *results.point(dataset, name)))
+    return found

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from pydantic import BaseModel
@@ -17,6 +17,9 @@ from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import check_choice
 from otree_cli.io.files import CsvWriter
 from otree_cli.reports.text_table import TextTable, table_files
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 NO_RESULT = "n/a"
 CurvePoint = tuple[int, int, float, float]
@@ -140,17 +143,20 @@ class Results(ABC, Generic[R]):
         return table_files(self.name, self.note, self.tables())
 
     def figure_files(self, notify: Callable[[str], None]) -> dict[str, bytes]:
-        from otree_cli.experiments.figures import figures_of
         from otree_cli.reports.canvas import paper_files, paper_style
 
         with paper_style():
-            return paper_files(figures_of(self), self.note, notify) if self.runs else {}
+            return paper_files(self._figures(), self.note, notify) if self.runs else {}
 
     @abstractmethod
     def csv_files(self) -> dict[str, bytes]: ...
 
     @abstractmethod
     def _tables(self) -> list[TextTable]: ...
+
+    @abstractmethod
+    def _figures(self) -> dict[str, "Figure"]:
+        """The figures by file name. Matplotlib is slow to import, so only code that draws imports it."""
 
     def _runs_csv(self, header: str) -> bytes:
         return csv_bytes(header, map(attrgetter(*header.split()), self.runs))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -30,6 +30,9 @@ from otree_cli.simulation.regret import (
     offset_regrets,
     weighting_regrets,
 )
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 CONTEXTS = 4
 _SETTINGS = {"offset": ("learner", "offset"), "argmax": ("learner",), "iw": ("learner", "eliminations")}
@@ -197,10 +200,52 @@ class BoundResults(Results[BoundRun]):
             tables.append(TextTable("The factor of importance weighting", header, factors, (), caption))
         return tables
 
+    def _figures(self) -> dict[str, "Figure"]:
+        return {"bounds": _bound_scatter(self), "learning-curve": _regret_curves(self)}
+
     def _largest(self, runs: list[BoundRun]) -> list[str]:
         """Each algorithm's largest ratio among these runs."""
         columns = ([run.ratio for run in runs if run.algorithm == name] for name in self.algorithms)
         return [f"{max(ratios):.3f}" if ratios else "failed" for ratios in columns]
+
+
+def _bound_scatter(results: BoundResults) -> "Figure":
+    from otree_cli.reports import canvas
+
+    by_algorithm = results.grouped("algorithm")
+    figure, axes = canvas.panels(list(by_algorithm))
+    marks = {}
+    for panel, runs in zip(axes, by_algorithm.values(), strict=True):
+        (marks["regret = bound"],) = panel.plot([1e-4, 1], [1e-4, 1], color="grey", linewidth=0.8)
+        for number, case in enumerate(CASES):
+            points = [(run.bound, run.policy_regret) for run in runs if run.case == case and run.ratio > 0]
+            (marks[case],) = panel.plot(*np.reshape(points, (-1, 2)).T, linestyle="", **canvas.style(number))
+            if case != "worst":  # Those are few, and must stand out among the others.
+                marks[case].set(markersize=2.2, markeredgewidth=0, alpha=0.6)
+        panel.set(xscale="log", yscale="log", xlim=(1e-4, 50), ylim=(1e-4, 2), xlabel="bound")
+        canvas.label_log_axis(panel.xaxis)
+        canvas.label_log_axis(panel.yaxis)
+        panel.set_xticks([1e-3, 0.1, 10])
+    return canvas.with_legend(figure, marks, "policy regret")
+
+
+def _regret_curves(results: BoundResults) -> "Figure":
+    from otree_cli.reports import canvas
+
+    trained = results.grouped("algorithm", "actions", "rows")
+    sizes = sorted({run.rows for run in results.runs} - {0})
+    counts = sorted({run.actions for run in results.runs})
+    shown = sorted({counts[(len(counts) - 1) * third // 3] for third in range(4)})
+    figure, axes = canvas.panels([f"{count} actions" for count in shown])
+    lines = {}
+    for panel, count in zip(axes, shown, strict=True):
+        for number, name in enumerate(results.algorithms):
+            found = [size for size in sizes if (name, count, size) in trained]
+            means = [np.mean([run.policy_regret for run in trained[name, count, size]]) for size in found]
+            (lines[name],) = panel.plot(found, means, **canvas.style(number))
+        panel.set(xscale="log", ylim=(0, None), xlabel="rows in the log")
+        canvas.label_log_axis(panel.xaxis)
+    return canvas.with_legend(figure, lines, "mean policy regret")
 
 
 class Bounds(Kind):

@@ -1,10 +1,11 @@
-"""The tables of an estimators experiment."""
+"""The tables and figures of an estimators experiment."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from otree_cli.evaluation.paired import Comparison, paired_test
 from otree_cli.experiments.contest import Contest, spell_mean
 from otree_cli.experiments.results import NO_RESULT, Ranking, Run, csv_bytes
 from otree_cli.reports.text_table import TextTable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _TITLES = {"rmse": "RMSE", "bias": "Bias", "relative": "Relative error", "coverage": "Coverage"}
 
@@ -145,6 +149,11 @@ class EstimatorResults(Contest[EstimatorRun]):
         tables += [self._table(measure, text, []) for measure, text in captions.items()]
         return tables + self.test_tables("RMSE", test, [])
 
+    def _figures(self) -> dict[str, "Figure"]:
+        from otree_cli.experiments.figures import comparison_figures
+
+        return {"rmse": _rmse(self)} | comparison_figures(self, "RMSE")
+
     def _table(self, measure: str, caption: str, footer: list[list[str]]) -> TextTable:
         def cells(dataset: str, rows: int) -> list[str]:
             values = {name: self.measure(measure, dataset, name, rows) for name in self.algorithms}
@@ -170,3 +179,23 @@ def _by_split(runs: Sequence[EstimatorRun], values: Floats) -> list[Floats]:
         if len(splits) > 1
         else list(values[:, None])
     )
+
+
+def _rmse(results: EstimatorResults) -> "Figure":
+    from otree_cli.reports import canvas
+
+    figure, (panel,) = canvas.panels([""])
+    figure.set_figheight(0.5 + len(results.datasets) * max(0.2, 0.045 * len(results.algorithms)))
+    levels = np.arange(len(results.datasets))
+    marks = {}
+    for number, name in enumerate(results.algorithms):
+        rmse = [max(results.measure("rmse", dataset, name), 1e-4) for dataset in results.datasets]
+        shift = 0.8 * ((number + 0.5) / len(results.algorithms) - 0.5)
+        (marks[name],) = panel.plot(rmse, levels + shift, linestyle="", **canvas.style(number))
+    for level in levels[::2]:
+        panel.axhspan(level - 0.5, level + 0.5, color="0.94", zorder=0)
+    panel.set(xscale="log", xlabel=f"RMSE of the estimated {results.noun}", ylim=(len(levels) - 0.5, -0.5))
+    canvas.label_log_axis(panel.xaxis)
+    panel.set_yticks(levels, [canvas.wrapped(name, 1.1) for name in results.datasets])
+    panel.grid(visible=False, axis="y")
+    return canvas.with_legend(figure, marks)

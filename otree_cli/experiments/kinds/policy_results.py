@@ -1,23 +1,27 @@
-"""The tables of offline and online experiments, which measure policies' errors against a reference."""
+"""The tables and figures of offline and online experiments: each policy's error and regret."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import listing
 from otree_cli.evaluation.paired import Comparison, paired_test
-from otree_cli.experiments.contest import Contest, mean_and_error, spell_mean
+from otree_cli.experiments.contest import LOGGER, Contest, mean_and_error, spell_mean
 from otree_cli.experiments.results import NO_RESULT, CurvePoint, Curves, Ranking, Run, csv_bytes
 from otree_cli.reports.text_table import TextTable
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 CURVE_FILES = {"error": "curves.csv", "cumulative_regret": "regret.csv"}
 TUNING_FILE = "tuning.csv"
-LOGGER = "logger"
 
 
 @dataclass(frozen=True)
@@ -133,6 +137,13 @@ class PolicyResults(Contest[PolicyRun]):
         tables = [self._table("error", caption, standings), self._table("regret", regret, [])]
         return tables + self.test_tables("error", test, self.averaged)
 
+    def _figures(self) -> dict[str, "Figure"]:
+        from otree_cli.experiments.figures import comparison_figures
+
+        figures = {"curves": _rounds(self)} if self.online else {"errors": _scatter(self)}
+        figures |= _regret_figures(self)
+        return figures | comparison_figures(self, "error" if self.online else "test error")
+
     def _notes(self) -> str:
         notes = self.cost_note
         if self.online:
@@ -196,3 +207,85 @@ class PolicyResults(Contest[PolicyRun]):
 
 def errors(runs: Iterable[PolicyRun]) -> Floats:
     return np.array([run.error for run in runs])
+
+
+def _scatter(results: PolicyResults) -> "Figure":
+    """Each other algorithm against the focus, or with none, the reference against the focus."""
+    from otree_cli.reports import canvas
+
+    rivals = [column for column in results.columns if column != results.focus]
+    figure, axes = canvas.panels(rivals or ["the reference"], 1.05)
+    means = [errors(runs).mean() for runs in results.groups.values()]
+    top = 1.06 * max(0.05, *means)
+    bottom = 1.06 * min(0, *means)  # Costs may be negative.
+    marks = {}
+    for place, panel in enumerate(axes):
+        for number, dataset in enumerate(results.datasets):
+            own = results.repeats(dataset, results.focus)
+            reference = np.array([run.error - run.regret for run in own])
+            other = errors(results.repeats(dataset, rivals[place])) if rivals else reference
+            if own and len(other) and np.isfinite(other).all():
+                top = max(top, 1.06 * other.mean())
+                point = (errors(own).mean(), other.mean())
+                (marks[dataset],) = panel.plot(*point, linestyle="", **canvas.style(number))
+    for panel in axes:
+        panel.plot([bottom, top], [bottom, top], color="grey", linewidth=0.6, zorder=1)
+        panel.set(
+            xlim=(bottom, top), ylim=(bottom, top), xlabel=canvas.wrapped(f"error of {results.focus}", 1.4)
+        )
+        panel.locator_params(nbins=4 if top > 0.2 else 2)
+    return canvas.with_legend(figure, marks, "error of the panel's algorithm")
+
+
+def _rounds(results: PolicyResults) -> "Figure":
+    from otree_cli.reports import canvas
+
+    figure, axes = canvas.panels(results.datasets)
+    lines: dict[str, Any] = {}
+    for panel, dataset in zip(axes, results.datasets, strict=True):
+        is_share = not results.sets[dataset].costs
+        lines |= _bands(panel, results, "error", dataset, is_share=is_share)
+        panel.set(xscale="log", xlabel="rounds", ylabel="error so far")
+        canvas.label_log_axis(panel.xaxis)
+        if is_share:
+            panel.set_yscale("log")
+            canvas.label_log_axis(panel.yaxis)
+    return canvas.with_legend(figure, lines)
+
+
+def _regret_figures(results: PolicyResults) -> dict[str, "Figure"]:
+    """None offline, or for results that were stored without it."""
+    from otree_cli.reports import canvas
+
+    if not any(results.curve("cumulative_regret", *key[:2]) for key in results.groups):
+        return {}
+    figure, axes = canvas.panels(results.datasets)
+    lines: dict[str, Any] = {}
+    for panel, dataset in zip(axes, results.datasets, strict=True):
+        lines |= _bands(panel, results, "cumulative_regret", dataset, is_share=False)
+        panel.set(xlabel="rounds", xlim=(0, None))
+        panel.locator_params(nbins=4)
+        for axis in (panel.xaxis, panel.yaxis):
+            axis.set_major_formatter(lambda value, _: canvas.short_number(value))
+    return {"regret": canvas.with_legend(figure, lines, "cumulative regret")}
+
+
+def _bands(
+    panel: "Axes", results: PolicyResults, measure: str, dataset: str, *, is_share: bool
+) -> dict[str, Any]:
+    """Each algorithm's mean curve, two standard errors either way, and a line where the rewards change."""
+    from otree_cli.reports import canvas
+
+    lines = {}
+    for number, column in enumerate(results.columns):
+        runs = results.repeats(dataset, column)
+        if runs and (curve := results.curve(measure, dataset, runs[0].algorithm)):
+            rounds, _, means, spreads = np.nan_to_num(np.array(curve)).T
+            band = np.array([means - 2 * spreads, means, means + 2 * spreads])
+            low, middle, high = np.clip(band, 0.1 / rounds, 1) if is_share else band
+            name = column if column in results.algorithms else f"{column}, best setting"
+            (lines[name],) = panel.plot(rounds, middle, markevery=6, **canvas.line_style(number))
+            panel.fill_between(rounds, low, high, color=canvas.style(number)["color"], alpha=0.2, lw=0)
+    if change := results.sets[dataset].protocol.get("change_at"):
+        lines["the change"] = panel.axvline(int(change), color="grey", linewidth=0.6, linestyle="dashed")
+    return lines
