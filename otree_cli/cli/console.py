@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 FAILED = 1
 BAD_INPUT = 2
 INTERRUPTED = 130
-_PATIENCE_SECONDS = 2
+_PROGRESS_DELAY_SECONDS = 2
 _MOST_FAILURES_SHOWN = 20
 
 
 def say(message: str, *, err: bool = False) -> None:
-    """Print text as text: no markup is read in it, and no control character acts."""
+    """Print a message literally: markup is not read, and control characters have no effect."""
     print(printable(message), file=sys.stderr if err else sys.stdout)
 
 
@@ -58,12 +58,12 @@ DEBUG = flag("--debug", "Show a traceback on errors.")
 
 
 def split(names: str | None) -> list[str] | None:
-    """A list from the command line. A name with a comma in it goes in double quotes."""
+    """Parse a comma-separated option. A name with a comma in it goes in double quotes."""
     return None if names is None else [name.strip() for name in next(csv.reader([names]), []) if name.strip()]
 
 
 class Terminal(Listener):
-    """Notices go to stderr. So does progress, once a wait passes two seconds: a bar, or in a file, a line."""
+    """Prints notices to stderr, and after two seconds progress too: as a bar, or in a file as lines."""
 
     def __init__(self) -> None:
         self._state = ("working", 0, 0, False)
@@ -92,7 +92,7 @@ class Terminal(Listener):
         return f"{printable(task)}, {amount}"
 
     def _watch(self) -> None:
-        if self._done.wait(_PATIENCE_SECONDS):
+        if self._done.wait(_PROGRESS_DELAY_SECONDS):
             return
         if not sys.stderr.isatty():
             say(f"Busy: {self._describe()}", err=True)
@@ -113,7 +113,7 @@ class Terminal(Listener):
 
 
 class Failures(Exception):
-    """Ends a command whose other work was done."""
+    """Raised at the end of a command when part of its work failed and the rest was done."""
 
     def __init__(self, failures: Iterable[Failure]) -> None:
         self._by_cause: dict[str, list[Failure]] = {}
@@ -122,25 +122,25 @@ class Failures(Exception):
 
     def show(self, debug: bool) -> None:
         causes = list(self._by_cause.values())
-        for first, *others in causes[:_MOST_FAILURES_SHOWN]:
+        for first, *repeats in causes[:_MOST_FAILURES_SHOWN]:
             for line in first.traceback.splitlines() if debug else ():
                 say(line, err=True)
             say(f"Failed: {first}", err=True)
-            if others:
-                say(f"  Likewise {listing((other.place for other in others), 2)}.", err=True)
+            if repeats:
+                say(f"  Likewise {listing((failure.place for failure in repeats), 2)}.", err=True)
         if unshown := sum(map(len, causes[_MOST_FAILURES_SHOWN:])):
             say(f"Failed: {unshown:,} more.", err=True)
         if not debug and any(first.traceback for first, *_ in causes):
             say("--debug shows where.", err=True)
 
 
-def guarded(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command --debug, and without it turn an exception into a line of text and an exit code."""
+def with_error_handling(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --debug to a command. Without that flag, an exception becomes a message and an exit code."""
 
     @functools.wraps(command)
     def run(context: typer.Context, debug: bool, **arguments: Any) -> None:
         if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it too cleans up.
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as on Ctrl-C.
         try:
             command(**arguments)
             sys.stdout.flush()
@@ -154,7 +154,7 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
         except (Exception, KeyboardInterrupt) as error:
             if debug or context.obj:
                 raise
-            message, code = _explain(error)
+            message, code = _message_and_exit_code(error)
             say(message, err=True)
             raise typer.Exit(code) from None
 
@@ -165,14 +165,14 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
 
 def with_parameters(run: Callable[..., None], *functions: Callable[..., Any]) -> Callable[..., None]:
     """Have Typer give `run` the parameters of all these functions, except `options`."""
-    found = (p for function in functions for p in inspect.signature(function).parameters.values())
-    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in found if p.name != "options"]
+    declared = (p for function in functions for p in inspect.signature(function).parameters.values())
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in declared if p.name != "options"]
     vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
 
 
-def _explain(error: BaseException) -> tuple[str, int]:
+def _message_and_exit_code(error: BaseException) -> tuple[str, int]:
     if isinstance(error, KeyboardInterrupt) or isinstance(error.__cause__, KeyboardInterrupt):
         return "Interrupted.", INTERRUPTED  # numba wraps an interrupt that comes while it runs.
     if isinstance(error, InputError):

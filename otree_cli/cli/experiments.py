@@ -93,8 +93,8 @@ def report(
     from otree_cli.experiments import reporting
     from otree_cli.experiments.config import ReportSpec
 
-    choice = ReportSpec(algorithms=split(algos) or [], datasets=split(datasets) or [], against=against)
-    shown, out = reporting.report(results, choice, out, Terminal(), force=force)
+    selection = ReportSpec(algorithms=split(algos) or [], datasets=split(datasets) or [], against=against)
+    shown, out = reporting.report(results, selection, out, Terminal(), force=force)
     show_tables(shown.tables())
     paragraph(shown.note)
     say(f"Wrote {out}", err=True)
@@ -117,16 +117,16 @@ def reproduce(
 
     with Terminal() as terminal:
         if check:
-            report = reproduction.check(out, rcv1, split(only), Workers(jobs), terminal)
+            result = reproduction.check(out, rcv1, split(only), Workers(jobs), terminal)
         elif split(only) is not None:
             raise InputError("--only goes with --check. To write one experiment's results, use `otree run`.")
         else:
-            report = reproduction.write(out or Path("results"), rcv1, Workers(jobs), terminal, force=force)
-    show_tables(report.pages.summary())
-    if report.problems:
-        raise Failures(report.problems)
-    page = report.folder / "README.md"
-    paragraph(f"The results in {report.folder} still hold." if check else f"Wrote {page}")
+            result = reproduction.write(out or Path("results"), rcv1, Workers(jobs), terminal, force=force)
+    show_tables(result.pages.summary())
+    if result.problems:
+        raise Failures(result.problems)
+    page = result.folder / "README.md"
+    paragraph(f"The results in {result.folder} still hold." if check else f"Wrote {page}")
 
 
 def _run(plan: "Plan", out: Path | None, force: bool, jobs: int | None, scheduler: str | None) -> None:

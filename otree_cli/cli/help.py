@@ -17,8 +17,8 @@ _GROUPS = {
 
 class GroupedHelp(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        parameters = {str(own.name): own for own in self.get_params(ctx)}
-        arguments = [name for name, own in parameters.items() if own.param_type_name == "argument"]
+        parameters = {str(parameter.name): parameter for parameter in self.get_params(ctx)}
+        arguments = [name for name in parameters if parameters[name].param_type_name == "argument"]
         groups = {"Arguments": arguments} | {title: names.split() for title, names in _GROUPS.items()}
         for title, names in (groups | {"Other": list(parameters)}).items():
             records = [parameters.pop(name).get_help_record(ctx) for name in names if name in parameters]

@@ -32,13 +32,14 @@ def datasets(
     """
     check_choice("subcommand", verb, ["list", "fetch"])
     if verb == "list":
-        _list()
+        _list_datasets()
     elif name is None:
         raise InputError("Say what to fetch: rcv1 or openml:ID.")
     elif name in catalogue.NAMES and name not in catalogue.DOWNLOADED:
         say(f"{name} comes with otree, and needs no download.")
     else:
-        from otree_cli.simulation.dataset import Reading, load_openml, load_rcv1
+        from otree_cli.simulation.dataset import Reading
+        from otree_cli.simulation.sources import load_openml, load_rcv1
 
         if name.startswith(catalogue.OPENML):
             dataset = load_openml(name.removeprefix(catalogue.OPENML), Reading())
@@ -48,16 +49,17 @@ def datasets(
         say(f"{name} is in {catalogue.cache_folder()}: {len(dataset):,} rows.")
 
 
-def _list() -> None:
+def _list_datasets() -> None:
     from otree_cli.reports.text_table import TextTable
 
-    shipped = catalogue.BUNDLED | catalogue.BORROWED | catalogue.WORDNET
+    shipped = catalogue.BUNDLED | catalogue.FROM_SKLEARN | catalogue.WORDNET
     cached = "cached" if catalogue.rcv1_is_cached() else "to fetch"
     rows = []
-    for where, entries in ("bundled", shipped), ("made", catalogue.GENERATED), (cached, catalogue.DOWNLOADED):
+    by_origin = {"bundled": shipped, "made": catalogue.GENERATED, cached: catalogue.DOWNLOADED}
+    for origin, entries in by_origin.items():
         for name, entry in entries.items():
             size = f"{entry.rows:,}" if entry.rows else ""
-            rows.append([name, where, entry.about, size, f"{entry.features:,}", str(entry.classes)])
+            rows.append([name, origin, entry.about, size, f"{entry.features:,}", str(entry.classes)])
     header = ["name", "source", "about", "rows", "width", "k"]
     caption = "A labelled file's path, a folder of them, or openml:ID works wherever a name does."
     show_tables([TextTable("Data sets", header, rows, caption=caption, labels=3)])

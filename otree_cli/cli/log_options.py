@@ -1,4 +1,4 @@
-"""The options that `fit` and `evaluate` share."""
+"""The options that describe a log, which `fit` and `evaluate` share. Other commands use a few."""
 
 import functools
 import inspect
@@ -62,7 +62,7 @@ def log_options(
     sampling_weight: str | None = option("COL", "1 over the chance that the row was kept."),
     blank_reward: float | None = option("VALUE", "What a blank reward or outcome means, such as 0."),
 ) -> "LogOptions":
-    given = dict(locals())
+    arguments = dict(locals())
     from otree_cli.logs.options import LogOptions
 
     names = split(actions)
@@ -71,14 +71,13 @@ def log_options(
     if reward_range is not None:
         ends = reward_range.replace(":", ",").partition(",")[::2]
         problem = f"--reward-range takes LOW,HIGH, not {reward_range!r}."
-        given["reward_range"] = [_number(end, problem) for end in ends]
-    given.update(features=split(features), drop=split(drop) or (), text=split(text) or (), actions=names)
+        arguments["reward_range"] = [_number(end, problem) for end in ends]
+    arguments.update(features=split(features), drop=split(drop) or (), text=split(text) or (), actions=names)
     prices = _pairs(action_cost, "--action-cost", "ACTION=PRICE or ACTION=COL")
-    given.update(action_cost={action: _number_or_name(price) for action, price in prices.items()})
-    given.update(
-        worth=amounts(worth, "--worth", "COL=AMOUNT"), outcome=outcome or (), guardrail=guardrail or ()
-    )
-    return LogOptions(**given)
+    arguments["action_cost"] = {action: _number_or_name(price) for action, price in prices.items()}
+    arguments["worth"] = amounts(worth, "--worth", "COL=AMOUNT")
+    arguments.update(outcome=outcome or (), guardrail=guardrail or ())
+    return LogOptions(**arguments)
 
 
 def with_log_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -93,22 +92,22 @@ def with_log_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_parameters(run, command, log_options)
 
 
-def amounts(entries: list[str] | None, given_as: str, form: str) -> dict[Hashable, float]:
-    """A number for each name, from a repeated option."""
-    pairs = _pairs(entries, given_as, form).items()
-    return {name: _number(text, f"{given_as} takes {form}, not '{name}={text}'.") for name, text in pairs}
+def amounts(entries: list[str] | None, option_name: str, form: str) -> dict[Hashable, float]:
+    """Parse a repeated NAME=NUMBER option."""
+    pairs = _pairs(entries, option_name, form).items()
+    return {name: _number(text, f"{option_name} takes {form}, not '{name}={text}'.") for name, text in pairs}
 
 
-def _pairs(entries: list[str] | None, given_as: str, form: str) -> dict[str, str]:
-    found = {}
+def _pairs(entries: list[str] | None, option_name: str, form: str) -> dict[str, str]:
+    pairs = {}
     for entry in entries or []:
         name, _, value = entry.rpartition("=")
         if not name or not value:
-            raise InputError(f"{given_as} takes {form}, not {entry!r}.")
-        if name in found:
-            raise InputError(f"{given_as} names {name!r} twice.")
-        found[name] = value
-    return found
+            raise InputError(f"{option_name} takes {form}, not {entry!r}.")
+        if name in pairs:
+            raise InputError(f"{option_name} names {name!r} twice.")
+        pairs[name] = value
+    return pairs
 
 
 def _number_or_name(text: str) -> float | str:

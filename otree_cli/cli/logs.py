@@ -84,14 +84,14 @@ def fit(
     inputs = [*logs, options.action_features] if isinstance(options.action_features, Path) else logs
     check_destination(out, *inputs)
     check_report(report, out, start, inputs)
-    given = _settings(settings or [])
-    earlier = load_decider(start) if start else None
+    overrides = _parse_settings(settings or [])
+    initial = load_decider(start) if start else None
     with Terminal() as terminal:
-        decider, result = fit_log(logs, options, terminal, algo, given, earlier, seed, save_recommended)
+        decider, result = fit_log(logs, options, terminal, algo, overrides, initial, seed, save_recommended)
     save_decider(decider, out)
     say(f"Wrote {out}", err=True)
     write_report(report, result, decider)
-    _report(result, as_json)
+    _print_report(result, as_json)
 
 
 @shared.with_log_options
@@ -129,18 +129,18 @@ def evaluate(
             "add --probability propensity."
         )
     policy = load_decider(files.pop(0)) if has_policy else None
-    other = load_decider(against) if against else None
+    rival = load_decider(against) if against else None
     if plot:
         check_choice("ending for --plot", plot.suffix.lower(), [".png", ".pdf", ".svg"])
         check_destination(plot, *inputs)
     with Terminal() as terminal:
-        result = evaluate_log(files, options, terminal, policy, other, decisions or [], seed)
+        result = evaluate_log(files, options, terminal, policy, rival, decisions or [], seed)
     write_report(report, result, policy)
     if plot:
         from otree_cli.reports.terminal import report_figure
 
         write_bytes(plot, report_figure(result, plot.suffix.lower()[1:]))
-    _report(result, as_json)
+    _print_report(result, as_json)
 
 
 def predict(
@@ -181,19 +181,9 @@ def predict(
     if out:
         check_destination(out, policy, contexts, *filter(None, [action_features]))
     caps = shared.amounts(cap, "--cap", "ACTION=COUNT")
-    options = PredictOptions(
-        split(keep) or [],
-        scores,
-        epsilon,
-        budget,
-        caps,
-        seed,
-        holdout,
-        unit,
-        baseline,
-        salt,
-        repeats_verdict=True,
-    )
+    holding_out = (holdout, unit, baseline, salt)
+    kept = split(keep) or []
+    options = PredictOptions(kept, scores, epsilon, budget, caps, seed, *holding_out, repeats_verdict=True)
     reading = LogOptions.among(locals())
     decider = load_decider(policy)
     decider.schema = replace(decider.schema, label_type="text")
@@ -226,9 +216,9 @@ def explain(
         print(expression)
         for note in notes:
             say(f"Note: {note}", err=True)
-        advice = decider.explanation and decider.explanation.recommendation
-        if decider.explanation and advice and advice.kind != "policy":
-            say(f"Note: {decider.explanation.conclusion[-1]}", err=True)
+        explanation = decider.explanation
+        if explanation and explanation.recommendation and explanation.recommendation.kind != "policy":
+            say(f"Note: {explanation.conclusion[-1]}", err=True)
         return
     tables = explaining.explanation_tables(decider)
     if conclusion := explaining.explanation_of(decider).conclusion:
@@ -243,7 +233,7 @@ def _spell(cells: Any) -> list[str]:
     return [f"{number:.12g}" if number == number else "" for number in cells.tolist()]
 
 
-def _settings(entries: list[str]) -> dict[str, Any]:
+def _parse_settings(entries: list[str]) -> dict[str, Any]:
     if not entries:
         return {}
     from otree_cli.algorithms.registry import merge_settings
@@ -256,7 +246,7 @@ def _settings(entries: list[str]) -> dict[str, Any]:
     return merge_settings({}, changes)
 
 
-def _report(result: "Report", as_json: bool) -> None:
+def _print_report(result: "Report", as_json: bool) -> None:
     from otree_cli.evaluation.conclusion import findings
     from otree_cli.reports.terminal import decision_facts, report_facts, report_tables
 

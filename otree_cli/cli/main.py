@@ -9,7 +9,7 @@ import typer
 
 import otree_cli
 from otree_cli.cli import experiments, listings, logs, service
-from otree_cli.cli.console import DEBUG, flag, guarded
+from otree_cli.cli.console import DEBUG, flag, with_error_handling
 from otree_cli.cli.help import GroupedHelp
 
 app = typer.Typer(
@@ -26,7 +26,8 @@ for _command in (
     *(listings.algos, listings.datasets),
     *(logs.simulate, logs.fit, logs.evaluate, logs.predict, logs.explain, service.serve),
 ):
-    app.command(cls=GroupedHelp if _command in (logs.fit, logs.evaluate) else None)(guarded(_command))
+    _help_class = GroupedHelp if _command in (logs.fit, logs.evaluate) else None
+    app.command(cls=_help_class)(with_error_handling(_command))
 
 
 @app.callback(invoke_without_command=True)

@@ -1,1 +1,1 @@
-"""Configs, the grid of cells that they describe, and the published claims."""
+"""Experiments: their configs, cells, schedulers and result folders, and the published claims."""

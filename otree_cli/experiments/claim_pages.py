@@ -1,4 +1,4 @@
-"""The verdicts as two pages: the Offset Tree paper's claims on one screen, and all others behind it."""
+"""The verdicts as two Markdown pages: one for the Offset Tree paper's claims, and one for all others."""
 
 import re
 from collections import Counter
@@ -23,22 +23,22 @@ class ClaimPages:
     findings: list[Finding]
 
     @property
-    def own(self) -> list[Finding]:
+    def paper_findings(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.claim.source == self.published.paper]
 
     @property
-    def others(self) -> dict[str, list[Finding]]:
-        """By their table's title."""
-        rest = [finding for finding in self.findings if finding not in self.own]
+    def other_findings(self) -> dict[str, list[Finding]]:
+        """The findings on other papers' claims, by the title of their table."""
+        rest = [finding for finding in self.findings if finding not in self.paper_findings]
         tables = self.published.tables.items()
         return {
             title: [f for f in rest if f.claim.experiment in experiments] for title, experiments in tables
         }
 
     def summary(self) -> list[TextTable]:
-        """For a terminal."""
-        rows = [[finding.claim.claim, finding.ours, finding.verdict] for finding in self.own]
-        counts = [[title, tally(findings)] for title, findings in self.others.items()]
+        """The short tables that the terminal shows."""
+        rows = [[finding.claim.claim, finding.ours, finding.verdict] for finding in self.paper_findings]
+        counts = [[title, tally(findings)] for title, findings in self.other_findings.items()]
         return [
             TextTable(TITLE, ["claim", "ours", "verdict"], rows, labels=3),
             TextTable(_OTHERS, ["table", "verdicts"], counts, labels=2),
@@ -46,11 +46,12 @@ class ClaimPages:
 
     def files(self, drift_rule: str) -> dict[str, str]:
         lines = [
-            f"- [{title}]({DETAILS}#{_anchor(title)}): {tally(own)}." for title, own in self.others.items()
+            f"- [{title}]({DETAILS}#{_anchor(title)}): {tally(findings)}."
+            for title, findings in self.other_findings.items()
         ]
         front = [
             HEADINGS[FRONT],
-            _section("The Offset Tree paper (Beygelzimer and Langford 2009)", self.own),
+            _section("The Offset Tree paper (Beygelzimer and Langford 2009)", self.paper_findings),
             f"## {_OTHERS}",
             "\n".join(lines),
             f"`otree reproduce` wrote this page, by [these rules and sources]({DETAILS}#rules).",
@@ -59,7 +60,7 @@ class ClaimPages:
         details = [
             HEADINGS[DETAILS],
             f"[The Offset Tree paper's own]({FRONT}) come first.",
-            *(_section(title, findings) for title, findings in self.others.items()),
+            *(_section(title, findings) for title, findings in self.other_findings.items()),
             "## Rules",
             markdown_text(claims.RULES),
             f"{checking} {drift_rule}",
@@ -69,7 +70,7 @@ class ClaimPages:
         return {FRONT: "\n\n".join(front) + "\n", DETAILS: "\n\n".join(details) + "\n"}
 
 
-def row(finding: Finding) -> list[str]:
+def finding_row(finding: Finding) -> list[str]:
     claim = finding.claim
     return [claim.claim, claim.source, claim.expectation, finding.ours, finding.verdict, finding.p]
 
@@ -80,7 +81,7 @@ def tally(findings: list[Finding]) -> str:
 
 
 def _section(title: str, findings: list[Finding]) -> str:
-    table = markdown(TextTable(title, _HEADER, list(map(row, findings)), labels=len(_HEADER)))
+    table = markdown(TextTable(title, _HEADER, list(map(finding_row, findings)), labels=len(_HEADER)))
     ran = dict.fromkeys(finding.claim.experiment for finding in findings if finding.verdict != NOT_RUN)
     links = ", ".join(f"[{name}]({name}/table.md)" for name in ran)
     return f"{table}\nFrom {links}." if links else table.rstrip()

@@ -11,10 +11,10 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats
 from otree_cli.evaluation.paired import Comparison
-from otree_cli.experiments.contest import mean_and_error, spell_mean
 from otree_cli.experiments.kinds.bounds import BoundResults
 from otree_cli.experiments.kinds.estimator_results import EstimatorResults
 from otree_cli.experiments.kinds.policy_results import PolicyResults, errors
+from otree_cli.experiments.paired_results import mean_and_error, spell_mean
 from otree_cli.experiments.results import Results
 from otree_cli.experiments.yaml_file import read_yaml
 from otree_cli.simulation.regret import TOLERANCE
@@ -36,7 +36,7 @@ RULES = (
 
 @dataclass(frozen=True)
 class Claim:
-    """published.yaml explains the tests. With no `datasets`, all those of the experiment count."""
+    """A published claim, as published.yaml explains. Empty `datasets` means all of the experiment's."""
 
     claim: str
     source: str
@@ -67,7 +67,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Published:
-    """published.yaml explains its parts."""
+    """The contents of published.yaml, which explains each field."""
 
     claims: list[Claim]
     sources: dict[str, str]
@@ -78,11 +78,11 @@ class Published:
 def read_published() -> Published:
     content = read_yaml(Path(__file__).with_name("published.yaml")).content
     claims = [Claim(**entry) for entry in content["claims"]]
-    claims += _orderings(content["estimators"])
+    claims += _ordering_claims(content["estimators"])
     return Published(claims, content["sources"], content["paper"], content["tables"])
 
 
-def _orderings(table: Mapping[str, Any]) -> Iterator[Claim]:
+def _ordering_claims(table: Mapping[str, Any]) -> Iterator[Claim]:
     """A claim for every two estimators whose published figures differ, by measure and data set."""
     for measure, word in _MEASURES.items():
         for column, dataset in enumerate(table["datasets"]):
@@ -95,38 +95,38 @@ def _orderings(table: Mapping[str, Any]) -> Iterator[Claim]:
                     yield Claim(text, *origin, measure, name, rival, [dataset], gap)
 
 
-def judge(claim: Claim, results: Results[Any] | None) -> Finding:
+def check_claim(claim: Claim, results: Results[Any] | None) -> Finding:
     if results is None:
         return Finding(claim, "", NOT_RUN)
     if isinstance(results, BoundResults):
-        return _judge_bound(claim, results)
+        return _check_bound(claim, results)
     if isinstance(results, EstimatorResults):
-        return _judge_estimator(claim, results)
+        return _check_estimator(claim, results)
     assert isinstance(results, PolicyResults)
     datasets = claim.datasets or results.datasets
     runs = [results.repeats(dataset, claim.algorithm) for dataset in datasets]
     if claim.test == "better":
-        return _by_test(claim, results.compare(datasets, claim.algorithm, claim.rival))
+        return _paired_finding(claim, results.compare(datasets, claim.algorithm, claim.rival))
     if claim.test == "setting":
         best = float(str(*results.sweeps[runs[0][0].algorithm].swept.values()))
         near = max(best / claim.published, claim.published / best) <= claim.tolerance
         return Finding(claim, f"{best:g}", REPRODUCED if near else NOT_REPRODUCED)
     if claim.test == "slope":
-        ours, error = mean_and_error([_slope(np.array(run.curves["error"])) for run in runs[0]])
+        ours, error = mean_and_error([_late_log_log_slope(np.array(run.curves["error"])) for run in runs[0]])
     else:
         ours, error = mean_and_error(np.mean([errors(repeats) for repeats in runs], axis=0))
     gap = ours - claim.published if claim.test == "at_most" else abs(ours - claim.published)
     excess = gap - claim.tolerance
-    missed = NOT_REPRODUCED if excess > 2 * error else INCONCLUSIVE
-    return Finding(claim, spell_mean(ours, error), REPRODUCED if excess <= 0 else missed)
+    miss_verdict = NOT_REPRODUCED if excess > 2 * error else INCONCLUSIVE
+    return Finding(claim, spell_mean(ours, error), REPRODUCED if excess <= 0 else miss_verdict)
 
 
-def _by_test(claim: Claim, test: Comparison | None) -> Finding:
+def _paired_finding(claim: Claim, test: Comparison | None) -> Finding:
     assert test is not None
     return Finding(claim, spell_mean(test.difference), _VERDICTS[test.sign], test.p_text)
 
 
-def _judge_bound(claim: Claim, results: BoundResults) -> Finding:
+def _check_bound(claim: Claim, results: BoundResults) -> Finding:
     runs = [run for run in results.runs if run.theorem == claim.algorithm]
     if claim.test == "bound":
         ratio = max(run.ratio for run in runs)
@@ -138,16 +138,17 @@ def _judge_bound(claim: Claim, results: BoundResults) -> Finding:
     return Finding(claim, f"{ratio:.3f}", REPRODUCED if holds else NOT_REPRODUCED)
 
 
-def _judge_estimator(claim: Claim, results: EstimatorResults) -> Finding:
+def _check_estimator(claim: Claim, results: EstimatorResults) -> Finding:
     if claim.test == "closed_form":
         datasets = claim.datasets or results.datasets
         ratios = [results.measure("rmse", d, claim.algorithm) / results.sets[d].ips_rmse for d in datasets]
         worst = max(ratios, key=lambda ratio: abs(ratio - claim.published))
         near = abs(worst - claim.published) <= claim.tolerance
         return Finding(claim, f"{worst:.3f}", REPRODUCED if near else NOT_REPRODUCED)
-    return _by_test(claim, results.compare(claim.datasets, claim.algorithm, claim.rival, measure=claim.test))
+    test = results.compare(claim.datasets, claim.algorithm, claim.rival, measure=claim.test)
+    return _paired_finding(claim, test)
 
 
-def _slope(curve: Floats) -> float:
+def _late_log_log_slope(curve: Floats) -> float:
     late = np.log(np.maximum(curve[curve[:, 0] >= curve[-1, 0] / 10], 1e-300))
     return float(np.polyfit(late[:, 0], late[:, 1], 1)[0])

@@ -1,4 +1,4 @@
-"""A condition is one row of a table: a data set, and the simulators that make its logs."""
+"""A condition is one row of a results table: a data set, and the simulators that make its logs."""
 
 import itertools
 from collections.abc import Iterator
@@ -8,8 +8,8 @@ from typing import Any
 
 from otree_cli.core.errors import check_choice
 from otree_cli.experiments.config import SIMULATORS, Choice, Config, DatasetSpec
-from otree_cli.experiments.own_parts import OwnLogging
-from otree_cli.experiments.variants import Variant, located, spell, spell_out, try_out
+from otree_cli.experiments.own_parts import UserLogging
+from otree_cli.experiments.variants import Variant, check_constructs, expand_sweep, spell, with_code
 from otree_cli.simulation.logging import LOGGING, TARGETS, Following, LoggingPolicy
 from otree_cli.simulation.reward_models import RewardModel
 from otree_cli.simulation.rewards import REWARDS, Rewards
@@ -19,7 +19,7 @@ _BUILT_IN: dict[str, dict[str, Any]] = {"logging": LOGGING, "rewards": REWARDS, 
 
 @dataclass(frozen=True)
 class Condition:
-    """Seeds derive from the `dataset`, so the points of a sweep share their splits."""
+    """Seeds derive from `dataset`, so the points of a sweep share their splits."""
 
     name: str
     dataset: str
@@ -30,24 +30,24 @@ class Condition:
     reward_model: RewardModel
     draws: int | None = None
     swept: dict[str, Any] = field(default_factory=dict)
-    parts: tuple[Variant, ...] = ()
-    """Those that run code from outside this package."""
+    user_code: tuple[Variant, ...] = ()
+    """The simulators that run code from outside this package."""
 
-    def reach_folders(self) -> None:
-        """A worker must find the modules beside the config."""
-        for part in self.parts:
-            part.reach_folder()
+    def extend_import_path(self) -> None:
+        """Let a worker import the modules beside the config."""
+        for part in self.user_code:
+            part.extend_import_path()
 
 
 def simulators(key: str, choice: Choice, folder: Path | None) -> Iterator[tuple[Variant, Any]]:
     """The logging policy, kind of reward, target or reward model, at each point of its sweep.
 
-    With no `folder` the config is a stored one, of the first release, and no code that it names may run.
+    With no `folder` the config comes from a manifest, and no code that it names may run.
     """
-    for variant in spell_out(choice):
+    for variant in expand_sweep(choice):
         if folder is not None:
-            variant = located(variant, folder)
-        elif variant.is_own or "learner" in variant.settings:
+            variant = with_code(variant, folder)
+        elif variant.is_user_code or "learner" in variant.settings:
             raise ValueError(f"its {key} names code")
         yield variant, _simulator(key, variant)
 
@@ -56,32 +56,33 @@ def _simulator(key: str, variant: Variant) -> Any:
     settings = dict(variant.settings)
     if key == "reward_model":
         return RewardModel.of(variant.name, **settings)
-    if key == "logging" and variant.is_own:
-        try_out(variant, lambda own: own.make(0), ("fit", "probabilities"))
-        return OwnLogging(variant)
+    if key == "logging" and variant.is_user_code:
+        check_constructs(variant, lambda part: part.make(0), ("fit", "probabilities"))
+        return UserLogging(variant)
     check_choice(key, variant.name, _BUILT_IN[key])
-    make = _BUILT_IN[key][variant.name]
-    names = [field.name for field in fields(make)] + (
-        ["learner"] if hasattr(make, "around") and key != "rewards" else []
-    )
+    simulator_class = _BUILT_IN[key][variant.name]
+    names = [field.name for field in fields(simulator_class)]
+    if hasattr(simulator_class, "from_scores"):
+        names.append("learner")
     for setting in settings:
         check_choice(f"setting of {variant.name}", setting, names)
     learner = settings.pop("learner", None)
-    return make(**settings) if learner is None else Following(make(**settings), learner)
+    simulator = simulator_class(**settings)
+    return simulator if learner is None else Following(simulator, learner)
 
 
 def conditions_of(
     config: Config, spec: DatasetSpec, name: str, checksum: str, folder: Path | None
 ) -> Iterator[Condition]:
-    """One for each point of the sweeps. A data set's own simulators replace the config's."""
+    """One condition for each point of the sweeps. A data set's simulators replace the config's."""
     points = [list(simulators(key, getattr(spec, key) or getattr(config, key), folder)) for key in SIMULATORS]
-    for chosen in itertools.product(*points):
+    for point in itertools.product(*points):
         swept = {}
-        for key, (variant, _) in zip(SIMULATORS, chosen, strict=True):
+        for key, (variant, _) in zip(SIMULATORS, point, strict=True):
             for setting, value in variant.swept.items():
                 label = key if setting == "name" else setting
                 swept[f"{key}.{setting}" if label in swept else label] = value
-        made = {key: simulator for key, (_, simulator) in zip(SIMULATORS, chosen, strict=True)}
-        parts = tuple(variant for variant, _ in chosen if variant.fingerprint)
+        by_key = {key: simulator for key, (_, simulator) in zip(SIMULATORS, point, strict=True)}
+        user_code = tuple(variant for variant, _ in point if variant.fingerprint)
         row = f"{name}[{spell(swept)}]" if swept else name
-        yield Condition(row, name, checksum, draws=spec.draws, swept=swept, parts=parts, **made)
+        yield Condition(row, name, checksum, draws=spec.draws, swept=swept, user_code=user_code, **by_key)

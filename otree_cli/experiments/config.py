@@ -17,7 +17,7 @@ _Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
 
 
 def names_environment(name: object) -> bool:
-    """`./file.py:Class` or `module:Class`. Any other dotted name is a file's."""
+    """Whether a name has the form `./file.py:Class` or `module:Class`, as a user's environment does."""
     return isinstance(name, str) and bool(_ENVIRONMENT.fullmatch(name)) and not name.startswith("openml:")
 
 
@@ -32,7 +32,7 @@ class _Section(BaseModel):
 
 
 class Choice(_Section):
-    """A name, with its settings beside it."""
+    """A config entry that names a part, with the part's settings as further keys."""
 
     model_config = ConfigDict(extra="allow")
     name: str
@@ -75,11 +75,10 @@ class DatasetSpec(_Section):
     target: Annotated[Choice, _Named] | None = None
     reward_model: Annotated[Choice, _Named] | None = None
     settings: dict[str, Any] = {}
-    """For the constructor of a user's environment."""
+    """The arguments for the constructor of a user's environment."""
 
     @property
-    def is_own(self) -> bool:
-        """Whether it is a user's environment."""
+    def is_user_environment(self) -> bool:
         return not self.path and names_environment(self.name)
 
     @model_validator(mode="before")
@@ -87,9 +86,9 @@ class DatasetSpec(_Section):
     def _gather_settings(cls, entry: Any) -> Any:
         if not isinstance(entry, dict) or entry.get("path") or not names_environment(entry.get("name")):
             return entry
-        others = {key: value for key, value in entry.items() if key not in _ENVIRONMENT_KEYS}
+        settings = {key: value for key, value in entry.items() if key not in _ENVIRONMENT_KEYS}
         kept = {key: value for key, value in entry.items() if key in _ENVIRONMENT_KEYS}
-        return kept | {"settings": others} if others else kept
+        return kept | {"settings": settings} if settings else kept
 
 
 class StandIn(_Section):
@@ -132,7 +131,7 @@ class Config(_Section):
 
 
 class Layout(BaseModel):
-    """What it takes, beside the runs, to draw an experiment's results and to merge them with others."""
+    """The manifest's description of an experiment. With the runs, it suffices to draw and merge results."""
 
     name: str
     kind: KindName

@@ -1,4 +1,4 @@
-"""The figures that compare contestants: learning curves, sweeps and the critical-difference diagram.
+"""The figures that all comparisons share: learning curves, sweeps and the critical-difference diagram.
 
 Matplotlib is slow to import, so results load this module only to draw.
 """
@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from otree_cli.experiments.contest import LOGGER, Contest, mean_and_error
+from otree_cli.experiments.paired_results import LOGGER, PairedResults, mean_and_error
 from otree_cli.experiments.results import Ranking
 from otree_cli.experiments.variants import spell
 from otree_cli.reports.canvas import COLUMN, label_log_axis, line_style, panels, style, with_legend, wrapped
 
 
-def comparison_figures(results: Contest[Any], measure: str) -> dict[str, Figure]:
+def comparison_figures(results: PairedResults[Any], measure: str) -> dict[str, Figure]:
     """The figures that these results allow, by file name. `measure` labels the vertical axes."""
     figures = {}
     if results.has_several_sizes:
@@ -29,15 +29,15 @@ def comparison_figures(results: Contest[Any], measure: str) -> dict[str, Figure]
     return figures | _rank_figures(results.ranking())
 
 
-def _learning_curves(results: Contest[Any], measure: str) -> Figure:
+def _learning_curves(results: PairedResults[Any], measure: str) -> Figure:
     figure, axes = panels(results.datasets, 0.9)
     lines = {}
     for panel, dataset in zip(axes, results.datasets, strict=True):
         sizes = results.sizes[dataset]
         for number, column in enumerate(results.columns):
-            if found := [size for size in sizes if results.repeats(dataset, column, size)]:
-                means, spreads = np.nan_to_num([results.point(dataset, column, size) for size in found]).T
-                lines[column] = panel.errorbar(found, means, spreads, **line_style(number))
+            if run_sizes := [size for size in sizes if results.repeats(dataset, column, size)]:
+                means, errors = np.nan_to_num([results.point(dataset, column, size) for size in run_sizes]).T
+                lines[column] = panel.errorbar(run_sizes, means, errors, **line_style(number))
         panel.set(xscale="log", xlabel="rows in the log")
         label_log_axis(panel.xaxis)
         if len(sizes) <= 3:
@@ -88,20 +88,20 @@ class _Panel:
     """Each point is the parameter's value, a mean, and its standard error."""
 
 
-def _sweep_figure(results: Contest[Any], measure: str) -> Figure:
-    """Against each sweep's first parameter."""
-    found = [*_of_logs(results).items(), *_of_algorithms(results).items()]
-    figure, axes = panels([title for title, _ in found])
+def _sweep_figure(results: PairedResults[Any], measure: str) -> Figure:
+    """The measure against each sweep's first parameter."""
+    titled_panels = [*_log_sweep_panels(results).items(), *_algorithm_sweep_panels(results).items()]
+    figure, axes = panels([title for title, _ in titled_panels])
     lines = {}
     numbers = dict[str, int]()
-    for axis, (_, panel) in zip(axes, found, strict=True):
+    for axis, (_, panel) in zip(axes, titled_panels, strict=True):
         values = [value for points in panel.series.values() for value, _, _ in points]
         numeric = all(isinstance(value, Real) for value in values)
         for label, points in panel.series.items():
-            settings, means, spreads = zip(*(sorted(points) if numeric else points), strict=True)
+            settings, means, errors = zip(*(sorted(points) if numeric else points), strict=True)
             places = settings if numeric else [wrapped(spell({"": value})[1:], 0.8) for value in settings]
             look = line_style(numbers.setdefault(label, len(numbers)))
-            lines[label] = axis.errorbar(places, means, np.nan_to_num(spreads), **look)
+            lines[label] = axis.errorbar(places, means, np.nan_to_num(errors), **look)
         if values and numeric and 0 < 10 * min(values) <= max(values):
             axis.set_xscale("log")
             label_log_axis(axis.xaxis)
@@ -109,31 +109,31 @@ def _sweep_figure(results: Contest[Any], measure: str) -> Figure:
     return with_legend(figure, lines, measure)
 
 
-def _of_logs(results: Contest[Any]) -> dict[str, _Panel]:
+def _log_sweep_panels(results: PairedResults[Any]) -> dict[str, _Panel]:
     """A panel for each data set and value of the other parameters, with a line for each algorithm."""
-    found: dict[str, _Panel] = {}
+    by_title: dict[str, _Panel] = {}
     for name in results.datasets:
         dataset = results.sets[name]
         if not dataset.swept:
             continue
-        (parameter, value), *others = dataset.swept.items()
-        panel = found.setdefault(f"{dataset.group} {spell(dict(others))}".strip(), _Panel(parameter))
+        (parameter, value), *fixed = dataset.swept.items()
+        panel = by_title.setdefault(f"{dataset.group} {spell(dict(fixed))}".strip(), _Panel(parameter))
         for column in results.columns:
             if results.repeats(name, column):
                 panel.series[column].append((value, *results.point(name, column)))
         if dataset.logger_errors:
             panel.series[f"the {LOGGER}"].append((value, *mean_and_error(dataset.logger_errors)))
-    return found
+    return by_title
 
 
-def _of_algorithms(results: Contest[Any]) -> dict[str, _Panel]:
+def _algorithm_sweep_panels(results: PairedResults[Any]) -> dict[str, _Panel]:
     """A panel for each sweep, with a line for each data set and value of the other parameters."""
-    found: dict[str, _Panel] = {}
+    by_title: dict[str, _Panel] = {}
     for dataset in results.datasets:
         for name, entry in results.sweeps.items():
-            (parameter, value), *others = entry.swept.items()
-            panel = found.setdefault(entry.group, _Panel(parameter))
+            (parameter, value), *fixed = entry.swept.items()
+            panel = by_title.setdefault(entry.group, _Panel(parameter))
             if results.repeats(dataset, name):
-                label = f"{dataset} {spell(dict(others))}".strip()
+                label = f"{dataset} {spell(dict(fixed))}".strip()
                 panel.series[label].append((value, *results.point(dataset, name)))
-    return found
+    return by_title

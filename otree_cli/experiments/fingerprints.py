@@ -1,4 +1,4 @@
-"""Notice an edit to a researcher's own code, so that its cells are run again and no others are."""
+"""Detect an edit to a user's code, so that its cells are run again and no others are."""
 
 import ast
 import hashlib
@@ -14,8 +14,8 @@ _LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")}
 def fingerprint(modules: Iterable[str], code: bytes = b"") -> tuple[str, str]:
     """Digests of this code, these modules, and all that they import, even inside a function.
 
-    The first is of sources, where a package counts whole, and is the same on every machine. The second is of
-    when each installed package was installed. Those are not searched.
+    The first digest covers source files, a package counting whole, and is the same on every machine. The
+    second covers when each installed package was installed. Installed packages are not searched.
     """
     digest = hashlib.sha256(code)
     installs = hashlib.sha256()

@@ -1,4 +1,4 @@
-"""A results folder: whose it is, reading it back, and replacing its files without touching anyone else's."""
+"""A results folder: which config owns it, reading it back, and replacing only the files that otree wrote."""
 
 import json
 from collections.abc import Mapping
@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from otree_cli.core.errors import InputError
-from otree_cli.experiments.conditions import conditions_of
+from otree_cli.experiments.conditions import Condition, conditions_of
 from otree_cli.experiments.config import Config, Layout, names_environment
 from otree_cli.experiments.journal import checksum, library_versions
 from otree_cli.experiments.kinds import KINDS
-from otree_cli.experiments.kinds.base import Plan, reading
+from otree_cli.experiments.kinds.base import Plan, parsing
 from otree_cli.experiments.kinds.policies import OPTIMAL
 from otree_cli.experiments.results import Curves, Run
 from otree_cli.io.files import write_bytes
@@ -26,7 +26,7 @@ RESULT_FILES = (*_TEXT_FILES, *(f"{name}.{kind}" for name in _FIGURES for kind i
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredResults:
     folder: Path
     manifest: dict[str, Any]
     layout: Layout
@@ -35,7 +35,7 @@ class Stored:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    """Empty if there is none that this program wrote."""
+    """The folder's manifest, or an empty dict if it has none that otree wrote."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
     except (OSError, ValueError):
@@ -43,30 +43,32 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest if isinstance(manifest, dict) and {"identity", "files"} <= manifest.keys() else {}
 
 
-def read_results(folder: Path) -> Stored:
-    """It needs neither the data nor any code that the config named, and runs none."""
+def read_results(folder: Path) -> StoredResults:
+    """Read a results folder. This needs neither the data nor any code that the config named."""
     manifest = read_manifest(folder)
     if not manifest:
         cause = f"it has no {MANIFEST} that otree wrote" if folder.is_dir() else "there is no such folder"
         raise InputError(f"Cannot read results from {folder}: {cause}. Give a folder that `otree run` wrote.")
     if (version := manifest.get("format_version")) != FORMAT_VERSION:
-        found = f"{folder} is in format version {version}"
-        raise InputError(f"{found}, and this release reads {FORMAT_VERSION}. Upgrade otree-cli.")
-    with reading(folder / MANIFEST):
+        cause = f"{folder} is in format version {version}"
+        raise InputError(f"{cause}, and this release reads {FORMAT_VERSION}. Upgrade otree-cli.")
+    with parsing(folder / MANIFEST):
         has_layout = "layout" in manifest
-        layout = Layout.model_validate(manifest["layout"]) if has_layout else _infer(folder, manifest)
+        layout = Layout.model_validate(manifest["layout"]) if has_layout else _infer_layout(folder, manifest)
     curves = KINDS[layout.kind].read_curves(folder)
     runs = KINDS[layout.kind].read_runs(folder, layout)
     if not runs:
         raise InputError(f"{folder / 'runs.csv'} is damaged: it has no runs. Run its experiment again.")
-    return Stored(folder, manifest, layout, runs, curves)
+    return StoredResults(folder, manifest, layout, runs, curves)
 
 
-def _infer(folder: Path, manifest: Mapping[str, Any]) -> Layout:
-    """The first release stored no layout. Its config tells all but the reference, which its table names."""
+def _infer_layout(folder: Path, manifest: Mapping[str, Any]) -> Layout:
+    """The layout for a manifest that has none: from its config, and the reference that table.md names."""
     config = Config.model_validate(manifest["config"])
     sets = zip(config.datasets, manifest["checksums"].items(), strict=True)
-    conditions = [own for spec, (name, data) in sets for own in conditions_of(config, spec, name, data, None)]
+    conditions: list[Condition] = []
+    for spec, (name, data_checksum) in sets:
+        conditions += conditions_of(config, spec, name, data_checksum, None)
     layout = KINDS[config.kind].layout(config, conditions)
     page = folder / "table.md"
     table = page.read_text(encoding="utf-8", errors="replace") if page.is_file() else ""
@@ -83,8 +85,8 @@ def _infer(folder: Path, manifest: Mapping[str, Any]) -> Layout:
 
 
 def check_owner(folder: Path, plan: Plan) -> None:
-    """A folder belongs to a config, and to its edits."""
-    if not _is_an_edit(read_manifest(folder), plan):
+    """Refuse a folder that holds the results of a config other than this one or an edit of it."""
+    if not _is_same_config_edited(read_manifest(folder), plan):
         check_identity(folder, plan.identity)
 
 
@@ -114,7 +116,7 @@ def manifest_of(plan: Plan, layout: Layout, failures: list[str]) -> dict[str, An
 
 
 def keep_earlier(folder: Path, runs: bytes) -> Path | None:
-    """If the folder has runs that these lack, copy its text files aside, and say where."""
+    """If the folder has runs that `runs` lacks, copy its text files aside and return where."""
     earlier = (folder / "runs.csv").read_bytes() if (folder / "runs.csv").is_file() else b""
     if set(earlier.splitlines()) <= set(runs.splitlines()):
         return None
@@ -126,12 +128,12 @@ def keep_earlier(folder: Path, runs: bytes) -> Path | None:
 
 
 def write_results(folder: Path, files: Mapping[str, bytes], manifest: Mapping[str, Any]) -> None:
-    """An earlier run's file that has no successor is removed, if it is still as that run wrote it."""
+    """Write the files, and remove any that an earlier run wrote, this run lacks, and no one has edited."""
     earlier = read_manifest(folder).get("files", {})
     checksums = {name: checksum(content) for name, content in files.items() if name != "timings.csv"}
-    whole = {"format_version": FORMAT_VERSION, **manifest, "files": checksums}
+    complete = {"format_version": FORMAT_VERSION, **manifest, "files": checksums}
     # The manifest goes first, so that a crash leaves an owner.
-    write_bytes(folder / MANIFEST, (json.dumps(whole, indent=2, default=str) + "\n").encode())
+    write_bytes(folder / MANIFEST, (json.dumps(complete, indent=2, default=str) + "\n").encode())
     for name, content in files.items():
         write_bytes(folder / name, content)
     for name in set(RESULT_FILES) - files.keys():
@@ -139,10 +141,10 @@ def write_results(folder: Path, files: Mapping[str, bytes], manifest: Mapping[st
             (folder / name).unlink()
 
 
-def _is_an_edit(manifest: Mapping[str, Any], plan: Plan) -> bool:
-    """Of the same name and kind, with an algorithm and a data set in common.
+def _is_same_config_edited(manifest: Mapping[str, Any], plan: Plan) -> bool:
+    """Whether the stored config has the plan's name and kind, and shares an algorithm and a data set.
 
-    The name that `otree compare` makes up changes with its options, so any two of those are the same.
+    The name that `otree compare` makes up changes with its options, so any two such names match.
     """
     new = plan.config
     try:
@@ -151,7 +153,7 @@ def _is_an_edit(manifest: Mapping[str, Any], plan: Plan) -> bool:
         return bool(
             (old["name"] == new.name or all(name.startswith("compare-") for name in (old["name"], new.name)))
             and old["kind"] == new.kind
-            and names & {spec.name for spec in plan.kind.contestants(new)}
+            and names & {spec.name for spec in plan.kind.algorithm_specs(new)}
             and (not plan.checksums or plan.checksums.keys() & manifest["checksums"])
         )
     except (LookupError, TypeError, AttributeError):  # No manifest of a run, or a damaged one.

@@ -16,7 +16,7 @@ FILE = ".otree-journal"
 
 
 class Journal:
-    """SQLite survives `kill -9`, and its lock, which dies with the process, keeps a second run out."""
+    """Cell outcomes in SQLite, which survives `kill -9`. Its lock keeps a second run out of the folder."""
 
     def __init__(self, folder: Path, version: str) -> None:
         self._path = folder / FILE
@@ -80,7 +80,7 @@ def source_digest() -> str:
 
 
 def code_version() -> str:
-    """Changes with this package's source and the libraries. A user's own code is in its cells' keys."""
+    """A text that changes with this package's source and libraries. A user's code is in its cells' keys."""
     return f"{source_digest()} {library_versions()}"
 
 

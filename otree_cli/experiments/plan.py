@@ -14,14 +14,14 @@ from otree_cli.core.errors import InputError, Listener
 from otree_cli.core.limits import check_limit
 from otree_cli.experiments.conditions import conditions_of, simulators
 from otree_cli.experiments.config import SIMULATORS, Choice, Config, DatasetSpec, parse_config
-from otree_cli.experiments.datasets import dataset_entry, dataset_id, expanded, open_dataset
+from otree_cli.experiments.datasets import dataset_entry, dataset_id, expand_folder, open_dataset
 from otree_cli.experiments.kinds import KINDS
 from otree_cli.experiments.kinds.base import Plan
-from otree_cli.experiments.own_parts import OwnEnvironment
+from otree_cli.experiments.own_parts import UserEnvironment
 from otree_cli.experiments.yaml_file import Document, Location, read_yaml
 from otree_cli.simulation.catalogue import BUNDLED, OPENML
-from otree_cli.simulation.environments import CATALOGUE
-from otree_cli.simulation.sources import Generated, has_costs, is_named
+from otree_cli.simulation.environments import CATALOGUE, Generated
+from otree_cli.simulation.sources import has_costs, is_named
 
 _MOST_RUNS = 1_000_000
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -32,7 +32,7 @@ ROOT = _PACKAGE / "packaged" if (_PACKAGE / "packaged").is_dir() else _PACKAGE.p
 def plan_file(
     path: Path, listener: Listener, *, datasets: list[str] | None = None, **flags: int | None
 ) -> Plan:
-    """`datasets` and the other flags that are not None override the file."""
+    """Plan the config in a file. `datasets` and the other flags that are not None override the file."""
     if path.parent == Path("configs") and not path.exists() and (ROOT / path).exists():
         path = ROOT / path  # Outside a checkout, `configs/uci.yaml` is the copy that came with the package.
     document = read_yaml(path)
@@ -49,34 +49,34 @@ def plan_file(
 
 
 def make_plan(document: Document, identity: str, folder: Path, listener: Listener) -> Plan:
-    config = _settled(document, listener)
+    config = _checked_config(document, listener)
     kind = KINDS[config.kind]
     plan = Plan(config, kind, identity)
-    for number, spec in enumerate(kind.contestants(config)):
-        with _at(document, (kind.contestants_key, number), spec.settings):
+    for number, spec in enumerate(kind.algorithm_specs(config)):
+        with _errors_at(document, (kind.algorithms_key, number), spec.settings):
             for variant in kind.variants(spec, folder):
-                others = {other.id for other in plan.variants}
-                groups = {other.group for other in plan.variants if other.group}
-                if variant.id in others | groups or (variant.group and variant.group in others):
+                ids = {earlier.id for earlier in plan.variants}
+                groups = {earlier.group for earlier in plan.variants if earlier.group}
+                if variant.id in ids | groups or (variant.group and variant.group in ids):
                     raise InputError(f"two algorithms are called {variant.id!r}. Give one an id.")
                 plan.variants.append(variant)
     for key in SIMULATORS:
-        with _at(document, (key,), getattr(config, key).settings):
+        with _errors_at(document, (key,), getattr(config, key).settings):
             list(simulators(key, getattr(config, key), folder))
     size = len(plan.variants) * config.repeats * max(len(config.datasets), len(config.actions))
     check_limit(config.name, size * max(1, len(config.log_sizes)), _MOST_RUNS, "runs")
     datasets = []
     for number, entry in enumerate(config.datasets):
-        with _at(document, ("datasets", number), entry.settings):
-            datasets += [_add_dataset(plan, spec, folder, listener) for spec in expanded(entry, folder)]
+        with _errors_at(document, ("datasets", number), entry.settings):
+            datasets += [_add_dataset(plan, spec, folder, listener) for spec in expand_folder(entry, folder)]
     plan.config = config.model_copy(update={"datasets": datasets})
     plan.tasks += kind.other_cells(plan)
     return plan
 
 
-def _settled(document: Document, listener: Listener) -> Config:
+def _checked_config(document: Document, listener: Listener) -> Config:
     config = parse_config(document)
-    return KINDS[config.kind].settle(config, document, listener)
+    return KINDS[config.kind].check_config(config, document, listener)
 
 
 def digest(content: Any) -> str:
@@ -89,8 +89,8 @@ def digest(content: Any) -> str:
 
 
 @contextlib.contextmanager
-def _at(document: Document, location: Location, settings: Mapping[str, Any]) -> Iterator[None]:
-    """Give an error the line of this entry, or of the one of its settings that the message names."""
+def _errors_at(document: Document, location: Location, settings: Mapping[str, Any]) -> Iterator[None]:
+    """Give an error the line of this config entry, or of the entry's setting that the message names."""
     try:
         yield
     except InputError as error:
@@ -99,27 +99,29 @@ def _at(document: Document, location: Location, settings: Mapping[str, Any]) -> 
 
 
 def _replace_datasets(document: Document, names: list[str], folder: Path) -> dict[str, Any]:
-    """A name or path picks the config's own entry, if it has one. A path is relative to where the user is."""
+    """The config keys that --datasets changes. A name or path picks the config's entry, if it has one."""
     try:
-        config = _settled(document, Listener())
+        config = _checked_config(document, Listener())
     except InputError:  # The flag may supply what is missing. Any other fault shows again later.
         return {"datasets": [dataset_entry(name) for name in names]}
-    own = {dataset_id(spec): spec.model_dump(exclude_unset=True) for spec in config.datasets}
+    configured = {dataset_id(spec): spec.model_dump(exclude_unset=True) for spec in config.datasets}
     files = {}
-    for entry in own.values():
+    for entry in configured.values():
         if not is_named(path := entry.get("path") or entry.get("name", "")):
             files[(folder / path).resolve()] = entry
-    entries = [own.get(name) or files.get(Path(name).resolve()) or dataset_entry(name) for name in names]
+    entries = [
+        configured.get(name) or files.get(Path(name).resolve()) or dataset_entry(name) for name in names
+    ]
     changes: dict[str, Any] = {"datasets": entries}
     if config.report.datasets:  # The flag chooses anew.
         changes["report"] = config.report.model_dump(exclude={"datasets"})
-    if config.stand_in and not own.keys() >= set(names):
+    if config.stand_in and not configured.keys() >= set(names):
         changes |= config.stand_in.model_dump()
     return changes
 
 
 def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener) -> DatasetSpec:
-    """Returns its entry, with the defaults that depend on its data."""
+    """Add a data set's cells to the plan. Returns its entry, with the defaults that depend on its data."""
     config = plan.config
     name = dataset_id(spec)
     if name in plan.sources:
@@ -127,7 +129,7 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
     source = open_dataset(spec, config, folder, listener)
     has_action_features = isinstance(source, Generated) and source.kind == CATALOGUE
     for variant in plan.variants:
-        if plan.kind.contestants_key == "algorithms":
+        if plan.kind.algorithms_key == "algorithms":
             check_action_features(variant.name, has_action_features)
         elif has_action_features:
             raise InputError(
@@ -144,11 +146,11 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
     plan.sources[name] = source
     plan.checksums[name] = source.checksum()
     conditions = list(conditions_of(config, spec, name, plan.checksums[name], folder))
-    if isinstance(source, OwnEnvironment):
-        conditions = [replace(own, parts=(*own.parts, source.part)) for own in conditions]
-    if len({own.name for own in plan.conditions + conditions}) < len(plan.conditions + conditions):
-        raise InputError(f"a sweep on {name} has one setting twice.")
+    if isinstance(source, UserEnvironment):
+        conditions = [replace(c, user_code=(*c.user_code, source.part)) for c in conditions]
     plan.conditions += conditions
+    if len({condition.name for condition in plan.conditions}) < len(plan.conditions):
+        raise InputError(f"a sweep on {name} has one setting twice.")
     size = len(plan.variants) * config.repeats * config.splits * len(plan.conditions)
     check_limit(config.name, size * max(1, len(config.log_sizes)), _MOST_RUNS, "runs")
     plan.tasks += plan.kind.cells(plan, conditions, listener)
@@ -163,7 +165,7 @@ def plan_comparison(
     general: Mapping[str, Any],
     listener: Listener,
 ) -> Plan:
-    """`otree compare`. `reading` has keys of a data set's entry, and `general` top-level ones, or None."""
+    """Plan `otree compare`. `reading` has keys of a data set's entry, and `general` top-level keys."""
     names = BUNDLED if datasets is None else datasets
     entries = [dataset_entry(name) for name in names]
     reading = {key: value for key, value in reading.items() if value is not None}
@@ -173,15 +175,17 @@ def plan_comparison(
     for entry in files:
         entry.update(reading)
     known = [name for name in algorithms if learner and name in ALGORITHMS]
-    takers = [name for name in known if "learner" in (setting_names(ALGORITHMS[name].load()) or ())]
-    specs = [{"name": name, "learner": learner} if name in takers else {"name": name} for name in algorithms]
+    with_learner = [name for name in known if "learner" in (setting_names(ALGORITHMS[name].load()) or ())]
+    specs = [
+        {"name": name, "learner": learner} if name in with_learner else {"name": name} for name in algorithms
+    ]
     content: dict[str, Any] = {"datasets": entries, "algorithms": specs}
     content |= {key: value for key, value in general.items() if value is not None}
     identity = digest(content)
     words = re.sub(r"[^A-Za-z0-9]+", "-", "-".join(algorithms))[:60].strip("-")
     document = Document(content | {"name": f"compare-{words}-{identity[:8]}"})
     plan = make_plan(document, identity, Path(), listener)
-    if learner and not takers:
+    if learner and not with_learner:
         raise InputError("None of these algorithms takes a base learner, so --learner would change nothing.")
     return plan
 

@@ -10,7 +10,7 @@ from typing import Any
 from otree_cli.core.errors import InputError, Listener, check_choice
 from otree_cli.experiments import folder
 from otree_cli.experiments.config import Layout, ReportSpec
-from otree_cli.experiments.folder import Stored
+from otree_cli.experiments.folder import StoredResults
 from otree_cli.experiments.journal import Journal, code_version
 from otree_cli.experiments.kinds import KINDS
 from otree_cli.experiments.plan import digest
@@ -23,16 +23,21 @@ _PROVENANCE = ("config", "versions", "failures", "sources")
 
 
 def report(
-    folders: Sequence[Path], choice: ReportSpec, out: Path | None, listener: Listener, *, force: bool = False
+    folders: Sequence[Path],
+    selection: ReportSpec,
+    out: Path | None,
+    listener: Listener,
+    *,
+    force: bool = False,
 ) -> tuple[Results[Any], Path]:
-    """Returns what was drawn, and where. If `out` is the one folder read, its CSV files stay as they are."""
+    """Return the results drawn and their folder. If `out` is the one folder read, its CSV files are kept."""
     parts = [folder.read_results(path) for path in {path.resolve(): path for path in folders}.values()]
-    if len(parts) == 1:  # What its config chose holds, unless it is chosen anew.
-        choice = _over(parts[0].layout.report, choice)
-    for name in choice.datasets:
+    if len(parts) == 1:  # The config's selection holds, unless a flag overrides it.
+        selection = _overridden(parts[0].layout.report, selection)
+    for name in selection.datasets:
         check_choice("data set", name, (name for part in parts for name in set_names(part.layout.datasets)))
-    layout, runs, curves = _merge(parts, choice.datasets, listener)
-    shown = KINDS[layout.kind].results(layout, runs, curves).select(**choice.model_dump())
+    layout, runs, curves = _merge(parts, selection.datasets, listener)
+    shown = KINDS[layout.kind].results(layout, runs, curves).select(**selection.model_dump())
     if not shown.runs:
         raise InputError("None of these algorithms was run on any of these data sets.")
     out = out or Path("results", "report-" + re.sub(r"[\W_]+", "-", layout.name)[:60].strip("-"))
@@ -53,7 +58,7 @@ def report(
             files |= shown.csv_files()
             layout.algorithms = {name: layout.algorithms[name] for name in shown.algorithms}
             layout.datasets = shown.sets
-            layout.report = ReportSpec(against=choice.against)
+            layout.report = ReportSpec(against=selection.against)
             sources = [{key: p.manifest[key] for key in _PROVENANCE if key in p.manifest} for p in parts]
             manifest = {"identity": identity, "sources": sources}
             manifest["layout"] = layout.model_dump(exclude_defaults=True)
@@ -61,17 +66,17 @@ def report(
     return shown, out
 
 
-def _over(stored: ReportSpec, given: ReportSpec) -> ReportSpec:
-    algorithms = given.algorithms or stored.algorithms
-    against = stored.against if not given.algorithms or stored.against in algorithms else None
-    datasets = given.datasets or stored.datasets
-    return ReportSpec(algorithms=algorithms, datasets=datasets, against=given.against or against)
+def _overridden(stored: ReportSpec, flags: ReportSpec) -> ReportSpec:
+    algorithms = flags.algorithms or stored.algorithms
+    against = stored.against if not flags.algorithms or stored.against in algorithms else None
+    datasets = flags.datasets or stored.datasets
+    return ReportSpec(algorithms=algorithms, datasets=datasets, against=flags.against or against)
 
 
 def _merge(
-    parts: Sequence[Stored], datasets: Sequence[str], listener: Listener
+    parts: Sequence[StoredResults], datasets: Sequence[str], listener: Listener
 ) -> tuple[Layout, list[Run], Curves]:
-    """A run that two folders share counts once. If `datasets` are named, only those have to agree."""
+    """Merge folders, counting a shared run once. If `datasets` are named, only those have to agree."""
     layout = _joined_layout(parts, datasets)
     columns: dict[str, _Cells] = {}
     curves: Curves = {}
@@ -87,7 +92,7 @@ def _merge(
         suffixes = {}
         for group, names in groups.items():
             suffix = ""
-            while not all(_fits(layout, columns, part, name, cells[name], suffix) for name in names):
+            while not all(_can_take_name(layout, columns, part, name, cells[name], suffix) for name in names):
                 suffix += f" ({part.folder.resolve().name})"
             if suffix:
                 listener.notice(f"{group!r} in {part.folder} is another one, so it is {group + suffix!r}.")
@@ -103,7 +108,8 @@ def _merge(
                 column.setdefault(cell, [replace(run, algorithm=name + suffix) for run in runs])
         for (measure, dataset, name), curve in part.curves.items():
             key = (measure, dataset, renamed_to.get(name, name))
-            curves[key] = max(curves.get(key, curve), curve, key=lambda own: own[0][1])  # The most repeats.
+            if key not in curves or curve[0][1] > curves[key][0][1]:  # Keep the one with the most repeats.
+                curves[key] = curve
     runs = [run for column in columns.values() for cell in column.values() for run in cell]
     set_places = {name: place for place, name in enumerate(layout.datasets)}
     places = {name: place for place, name in enumerate(layout.algorithms)}
@@ -112,10 +118,10 @@ def _merge(
     return layout, runs, curves
 
 
-def _joined_layout(parts: Sequence[Stored], wanted: Sequence[str]) -> Layout:
+def _joined_layout(parts: Sequence[StoredResults], wanted: Sequence[str]) -> Layout:
     first = parts[0]
     layouts = [part.layout for part in parts]
-    owners: dict[str, Stored] = {}
+    owners: dict[str, StoredResults] = {}
     for part in parts:
         if part.layout.kind != first.layout.kind:
             raise InputError(
@@ -127,7 +133,7 @@ def _joined_layout(parts: Sequence[Stored], wanted: Sequence[str]) -> Layout:
                 continue
             owner = owners.setdefault(name, part)
             first_seen = owner.layout.datasets[name]
-            first_seen.overlap = max(first_seen.overlap, dataset.overlap)  # An earlier release stored none.
+            first_seen.overlap = max(first_seen.overlap, dataset.overlap)  # A manifest may lack it.
             if len(dataset.logger_errors) > len(first_seen.logger_errors):
                 first_seen.logger_errors = dataset.logger_errors
             for key in first_seen.protocol | dataset.protocol:
@@ -136,28 +142,31 @@ def _joined_layout(parts: Sequence[Stored], wanted: Sequence[str]) -> Layout:
                         f"{owner.folder} and {part.folder} differ in the {key} of {name!r}, so their runs "
                         "cannot be paired. Run them alike, or leave that set out with --datasets."
                     )
-    methods = {layout.method for layout in layouts}
+    methods = [layouts[0].method]
+    if any(layout.method != methods[0] for layout in layouts):
+        methods = [f"{layout.name}: {layout.method}" for layout in layouts]
     return Layout(
         name=" + ".join(dict.fromkeys(layout.name for layout in layouts)),
         kind=first.layout.kind,
         note=" ".join(dict.fromkeys(layout.note for layout in layouts if layout.note)),
-        method=" ".join(methods if len(methods) == 1 else (f"{own.name}: {own.method}" for own in layouts)),
+        method=" ".join(methods),
         algorithms={},
         datasets={name: owner.layout.datasets[name] for name, owner in owners.items()},
         merged=len(parts) > 1 or first.layout.merged,
     )
 
 
-def _fits(
-    layout: Layout, columns: dict[str, _Cells], part: Stored, name: str, cells: _Cells, suffix: str
+def _can_take_name(
+    layout: Layout, columns: dict[str, _Cells], part: StoredResults, name: str, cells: _Cells, suffix: str
 ) -> bool:
     """Whether the name is free, or is the same algorithm's: by their shared runs, or else by settings."""
-    own = part.layout.algorithms[name]
+    entry = part.layout.algorithms[name]
     if (known := layout.algorithms.get(name + suffix)) is None:
-        if own.group:
-            return own.group + suffix not in layout.algorithms
-        return all(other.group != name + suffix for other in layout.algorithms.values())
+        if entry.group:
+            return entry.group + suffix not in layout.algorithms
+        return all(taken.group != name + suffix for taken in layout.algorithms.values())
     column = columns[name + suffix]
     if shared := column.keys() & cells.keys():
-        return all([run.figure for run in column[c]] == [run.figure for run in cells[c]] for c in shared)
-    return (known.name, known.settings) == (own.name, own.settings)
+        known_values = [[run.measurement for run in column[cell]] for cell in shared]
+        return known_values == [[run.measurement for run in cells[cell]] for cell in shared]
+    return (known.name, known.settings) == (entry.name, entry.settings)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from otree_cli.core.errors import Failure, InputError, Listener, check_choice
 from otree_cli.experiments import claims
-from otree_cli.experiments.claim_pages import DETAILS, FRONT, HEADINGS, ClaimPages, row, tally
+from otree_cli.experiments.claim_pages import DETAILS, FRONT, HEADINGS, ClaimPages, finding_row, tally
 from otree_cli.experiments.claims import NOT_RUN
 from otree_cli.experiments.folder import check_owner, read_manifest
 from otree_cli.experiments.kinds import KINDS
@@ -26,15 +26,15 @@ from otree_cli.io.files import write_bytes
 from otree_cli.reports.text_table import markdown_text
 from otree_cli.simulation.catalogue import rcv1_is_cached
 
-_ALWAYS = ("bounds", "uci", "dudik2011", "dudik2011-estimators", "banditron")
+_BUNDLED_EXPERIMENTS = ("bounds", "uci", "dudik2011", "dudik2011-estimators", "banditron")
 LEAST_TOLERANCE = 0.01
 SINGLE_RUN_TOLERANCE = 0.05
 _DRIFT_RULE = (
     f"A mean may drift by {LEAST_TOLERANCE} or two of its standard errors, whichever is larger, and a "
     f"single run by {SINGLE_RUN_TOLERANCE}."
 )
-_NAMES = ("dataset", "algorithm", "estimator", "case")
-_EXACT = (*_NAMES, "actions", "rows", "repeat", "repeats", "cases", "holds")
+_NAME_COLUMNS = ("dataset", "algorithm", "estimator", "case")
+_EXACT_COLUMNS = (*_NAME_COLUMNS, "actions", "rows", "repeat", "repeats", "cases", "holds")
 _FIGURE = re.compile(r"(-?\d+\.\d{3})(?: ± (\d+\.\d+))?")
 
 
@@ -59,16 +59,16 @@ def write(
     finished = {}
     for plan in plans:
         finished[plan.config.name] = run_into(folder / plan.config.name, plan, workers, listener, force=force)
-    report = _report(folder, finished)
-    for name, page in report.pages.files(_DRIFT_RULE).items():
+    reproduced = _verdicts(folder, finished)
+    for name, page in reproduced.pages.files(_DRIFT_RULE).items():
         write_bytes(folder / name, page.encode())
-    return report
+    return reproduced
 
 
 def check(
     folder: Path | None, rcv1: Path | None, only: list[str] | None, workers: Workers, listener: Listener
 ) -> Reproduction:
-    """Against `folder`, else the results here, else those that came with the package."""
+    """Compare fresh runs with `folder`, or else with ./results, or else with the packaged results."""
     if folder is None:
         here = Path("results", FRONT).is_file() and Path("results/uci").is_dir()
         folder = Path("results") if here else ROOT / "results"
@@ -82,18 +82,18 @@ def check(
         name = plan.config.name
         finished[name] = run(plan, workers, listener)
         # Nothing stored speaks for a corpus that was not at hand then, or for another sample of it.
-        if name in _ALWAYS or read_manifest(folder / name).get("checksums") == plan.checksums:
+        if name in _BUNDLED_EXPERIMENTS or read_manifest(folder / name).get("checksums") == plan.checksums:
             comparable.add(name)
             problems += _file_drift(folder / name, finished[name])
         else:
             listener.notice(f"{folder} has no results for this {name} data, so its figures are not compared.")
-    report = _report(folder, finished)
-    problems += _page_drift(folder, report.pages, comparable)
-    return Reproduction(folder, report.pages, report.problems + problems)
+    reproduced = _verdicts(folder, finished)
+    problems += _page_drift(folder, reproduced.pages, comparable)
+    return Reproduction(folder, reproduced.pages, reproduced.problems + problems)
 
 
 def _plans(rcv1: Path | None, only: list[str] | None, listener: Listener) -> list[Plan]:
-    wanted: dict[str, tuple[str, list[str] | None]] = {name: (name, None) for name in _ALWAYS}
+    wanted: dict[str, tuple[str, list[str] | None]] = {name: (name, None) for name in _BUNDLED_EXPERIMENTS}
     if rcv1:
         wanted["rcv1-sample"] = ("rcv1", [str(rcv1.absolute())])
     if rcv1_is_cached():
@@ -105,11 +105,11 @@ def _plans(rcv1: Path | None, only: list[str] | None, listener: Listener) -> lis
     return [plan_file(packaged_config(config), listener, datasets=data) for config, data in wanted.values()]
 
 
-def _report(folder: Path, finished: dict[str, Finished]) -> Reproduction:
-    """A broken bound still gives a verdict. An experiment with a cell that crashed gives none."""
-    whole = {name: done.results for name, done in finished.items() if done.is_whole}
+def _verdicts(folder: Path, finished: dict[str, Finished]) -> Reproduction:
+    """The verdicts. An experiment with a broken bound gets them, and one with a crashed cell does not."""
+    complete = {name: done.results for name, done in finished.items() if done.is_complete}
     published = claims.read_published()
-    findings = [claims.judge(claim, whole.get(claim.experiment)) for claim in published.claims]
+    findings = [claims.check_claim(claim, complete.get(claim.experiment)) for claim in published.claims]
     failures = [failure for done in finished.values() for failure in done.failures]
     return Reproduction(folder, ClaimPages(published, findings), failures)
 
@@ -124,13 +124,13 @@ def _file_drift(folder: Path, finished: Finished) -> Iterator[Failure]:
 
 
 def _page_drift(folder: Path, pages: ClaimPages, comparable: set[str]) -> Iterator[Failure]:
-    """A p-value may move, as long as its verdict stays."""
+    """The differences between stored and fresh verdict pages. A p-value may move if its verdict stays."""
     texts = {name: _read(folder / name) for name in HEADINGS}
     stored = {cells[0]: cells for text in texts.values() for cells in table_rows(text)}
     before = []
     for finding in pages.findings:
-        page = FRONT if finding in pages.own else DETAILS
-        fresh = row(finding)
+        page = FRONT if finding in pages.paper_findings else DETAILS
+        fresh = finding_row(finding)
         cells = stored.get(markdown_text(fresh[0]), [])
         if len(cells) != len(fresh):
             yield Failure(page, f"it has no row for {fresh[0]!r}")
@@ -140,7 +140,7 @@ def _page_drift(folder: Path, pages: ClaimPages, comparable: set[str]) -> Iterat
             for old, now in zip(cells[1:-1], fresh[1:-1], strict=True):
                 if _has_drifted(old, now):
                     yield Failure(f"{page}, {fresh[0]!r}", f"it says {old!r}, but that is now {now!r}")
-    for title, findings in replace(pages, findings=before).others.items():
+    for title, findings in replace(pages, findings=before).other_findings.items():
         if not re.search(rf"{re.escape(title)}.*: {tally(findings)}\.", texts[FRONT]):
             yield Failure(FRONT, f"its line for {title!r} does not count the verdicts in {DETAILS}")
 
@@ -159,13 +159,13 @@ def _csv_drift(stored: str, fresh: str) -> Iterator[str]:
         for column, value in now.items():
             spread = float(now.get(f"{column}_se") or 0)
             tolerance = SINGLE_RUN_TOLERANCE if "repeat" in now else max(LEAST_TOLERANCE, 2 * spread)
-            near = column not in _EXACT and _near(before.get(column), value, tolerance)
+            near = column not in _EXACT_COLUMNS and _near(before.get(column), value, tolerance)
             if before.get(column) != value and not near:
                 yield f"line {line} has {column} {before.get(column)}, but it is now {value}"
 
 
 def _markdown_drift(stored: str, fresh: str) -> Iterator[str]:
-    """Compares the figures with three decimals. Ranks and counts of wins may turn on a tie."""
+    """The drift in figures with three decimals. Ranks and wins may turn on a tie, and are skipped."""
     old = table_rows(stored)
     new = table_rows(fresh)
     if [len(row) for row in old] != [len(row) for row in new]:

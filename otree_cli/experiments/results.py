@@ -25,7 +25,7 @@ NO_RESULT = "n/a"
 CurvePoint = tuple[int, int, float, float]
 """Rounds, repeats, and the measure's mean so far with its standard error."""
 Curves = dict[tuple[str, str, str], list[CurvePoint]]
-"""By measure, data set and algorithm."""
+"""Mean curves by measure, data set and algorithm."""
 _TIE = 1.5e-6
 """Result files have six decimals. Figures that near are tied, so that a redrawn table has the same ranks."""
 
@@ -37,14 +37,14 @@ class Run:
     dataset: str
     algorithm: str
     cell: ClassVar[Any]
-    """What the runs of all algorithms on one log share."""
-    figure: ClassVar[Any]
-    """What it measured. Two runs of one algorithm in one cell agree on it."""
+    """The key that the runs of all algorithms on one log share."""
+    measurement: ClassVar[Any]
+    """The run's main measurement. Two runs of one algorithm in one cell agree on it."""
     order: ClassVar[tuple[str, ...]]
     """The fields by which runs.csv is sorted."""
 
     def sort_key(self, dataset: int, algorithm: int) -> list[int]:
-        """Its place in runs.csv, given the places of its data set and its algorithm."""
+        """The run's place in runs.csv, given the places of its data set and its algorithm."""
         values = vars(self) | {"dataset": dataset, "algorithm": algorithm}
         return [values[name] for name in self.order]
 
@@ -56,13 +56,13 @@ class AlgorithmLayout(BaseModel):
     name: str
     settings: str
     group: str = ""
-    """The name of the sweep that it is a setting of, if any."""
+    """The name of the sweep that this algorithm is a setting of, if any."""
     swept: dict[str, Any] = {}
 
 
 class DatasetLayout(BaseModel):
     protocol: dict[str, str]
-    """All that decides its splits and logs. Runs can be paired only if they agree on this."""
+    """The settings that decide the splits and logs. Runs can be paired only if they agree on these."""
     reference: str = ""
     overlap: float = 0.0
     ips_rmse: float = 0.0
@@ -71,7 +71,7 @@ class DatasetLayout(BaseModel):
     swept: dict[str, Any] = {}
     costs: bool = False
     logger_errors: list[float] = []
-    """For each repeat."""
+    """The logging policy's error in each repeat."""
 
 
 @dataclass(frozen=True)
@@ -85,24 +85,24 @@ class Results(ABC, Generic[R]):
     runs: list[R]
     against: str | None = None
     sweeps: dict[str, AlgorithmLayout] = field(default_factory=dict)
-    contestant: ClassVar[str] = "algorithm"
+    algorithm_noun: ClassVar[str] = "algorithm"
     """The word for what is compared, in messages and in runs.csv."""
-    default_focus: ClassVar[str] = "offset"
+    default_baseline: ClassVar[str] = "offset"
 
     @cached_property
     def datasets(self) -> list[str]:
-        """Those that have runs, in order."""
-        found = self.grouped("dataset")
-        return [name for name in self.sets if name in found]
+        """The data sets that have runs, in order."""
+        with_runs = self.grouped("dataset")
+        return [name for name in self.sets if name in with_runs]
 
     @property
     def columns(self) -> list[str]:
         return self.algorithms
 
     @property
-    def focus(self) -> str:
+    def baseline(self) -> str:
         """The column that the others are compared with."""
-        default = self.default_focus if self.default_focus in self.algorithms else self.columns[0]
+        default = self.default_baseline if self.default_baseline in self.algorithms else self.columns[0]
         return self.against or default
 
     def grouped(self, *fields: str) -> dict[Any, list[R]]:
@@ -114,9 +114,9 @@ class Results(ABC, Generic[R]):
         return dict(groups)
 
     def select(self, algorithms: Sequence[str], datasets: Sequence[str], against: str | None) -> Self:
-        """In the order given; none means all. A sweep's name stands for all of its settings.
+        """The results of these algorithms and data sets, in this order. An empty list means all.
 
-        `against` is what the others are compared with. A name that the results lack is an error.
+        A sweep's name stands for all its settings. `against` is the baseline. An unknown name is an error.
         """
         members = {name: [name] for name in self.algorithms}
         for name, point in self.sweeps.items():
@@ -127,13 +127,16 @@ class Results(ABC, Generic[R]):
             check_choice("data set", name, set_names(self.sets))
         names = [*dict.fromkeys(member for name in algorithms or self.algorithms for member in members[name])]
         sets = {
-            n: own for name in datasets or self.sets for n, own in self.sets.items() if name in (n, own.group)
+            n: layout
+            for name in datasets or self.sets
+            for n, layout in self.sets.items()
+            if name in (n, layout.group)
         }
         sweeps = {name: point for name, point in self.sweeps.items() if name in names}
         runs = [run for run in self.runs if run.algorithm in names and (not datasets or run.dataset in sets)]
         chosen = replace(self, algorithms=names, sets=sets, runs=runs, against=against, sweeps=sweeps)
         if against is not None:
-            check_choice(f"{self.contestant} to compare with", against, chosen.columns)
+            check_choice(f"{self.algorithm_noun} to compare with", against, chosen.columns)
         return chosen
 
     def tables(self) -> list[TextTable]:
@@ -163,11 +166,12 @@ class Results(ABC, Generic[R]):
 
 
 def set_names(sets: Mapping[str, DatasetLayout]) -> list[str]:
-    """A data set's name stands for all points of a sweep over its logs."""
-    return [*dict.fromkeys(own.group or name for name, own in sets.items()), *sets]
+    """The names that select data sets. A set's name stands for all points of a sweep over its logs."""
+    return [*dict.fromkeys(layout.group or name for name, layout in sets.items()), *sets]
 
 
 def csv_bytes(header: str, rows: Iterable[Sequence[object]]) -> bytes:
+    """A CSV file with the columns that `header` lists. A row's cells beyond those are dropped."""
     text = io.StringIO()
     cells = [[_spell(cell) for cell in row] for row in rows]
     CsvWriter(text).write({name: [row[n] for row in cells] for n, name in enumerate(header.split())})
@@ -192,11 +196,11 @@ class Ranking:
 
     @property
     def ranks(self) -> Floats:
-        """Tied scores share the mean of their ranks."""
-        own = self.scores[:, :, None]
-        other = self.scores[:, None, :]
-        beaten = (other < own - _TIE).sum(axis=2)
-        beats = (own < other - _TIE).sum(axis=2)
+        """Each name's mean rank over the data sets. Tied scores share the mean of their ranks."""
+        scores = self.scores[:, :, None]
+        rivals = self.scores[:, None, :]
+        beaten = (rivals < scores - _TIE).sum(axis=2)
+        beats = (scores < rivals - _TIE).sum(axis=2)
         return np.asarray(((len(self.names) + 1 + beaten - beats) / 2).mean(axis=0))
 
     @property

@@ -26,17 +26,17 @@ class Workers:
 
 @dataclass(frozen=True)
 class Finished:
-    """`failures` has each cell that failed, or that broke a bound."""
+    """The results of a run. `failures` has each cell that failed or broke a bound."""
 
     layout: Layout
     results: Results[Any]
     failures: list[Failure]
-    is_whole: bool
+    is_complete: bool
     """Whether every cell gave an outcome."""
 
     @property
     def shown(self) -> Results[Any]:
-        """What the tables and figures show. The CSV files hold all."""
+        """The results that the tables and figures show. The CSV files hold all of them."""
         return self.results.select(**self.layout.report.model_dump())
 
     def text_files(self) -> dict[str, bytes]:
@@ -46,7 +46,7 @@ class Finished:
 def run_into(out: Path, plan: Plan, workers: Workers, listener: Listener, *, force: bool = False) -> Finished:
     """Run what the folder's journal does not hold yet, and write the results there."""
     layout = plan.kind.layout(plan.config, plan.conditions)
-    plan.kind.results(layout, [], {}).select(**layout.report.model_dump())  # Refuses names that it lacks.
+    plan.kind.results(layout, [], {}).select(**layout.report.model_dump())  # Refuses unknown names early.
     check_destination(out / folder.MANIFEST)
     with Journal(out, code_version()) as journal:
         if not force:
@@ -56,33 +56,32 @@ def run_into(out: Path, plan: Plan, workers: Workers, listener: Listener, *, for
             files = finished.text_files() | finished.shown.figure_files(listener.notice)
             if not force and (kept := folder.keep_earlier(out, files["runs.csv"])):
                 listener.notice(f"The earlier results had runs that these lack, and are kept in {kept}.")
-            folder.write_results(
-                out, files, folder.manifest_of(plan, finished.layout, list(map(str, finished.failures)))
-            )
+            manifest = folder.manifest_of(plan, finished.layout, list(map(str, finished.failures)))
+            folder.write_results(out, files, manifest)
             journal.forget_other_versions()
     return finished
 
 
 def run(plan: Plan, workers: Workers, listener: Listener, journal: Journal | None = None) -> Finished:
-    """With no journal, every cell is computed."""
+    """Run the cells that the journal lacks, or with no journal all of them."""
     tasks = plan.tasks
     jobs = workers.jobs or cpu_count()
-    outcomes = {n: found for n, task in enumerate(tasks) if journal and (found := journal.find(task))}
+    outcomes = {n: outcome for n, task in enumerate(tasks) if journal and (outcome := journal.find(task))}
     if outcomes:
         listener.notice(f"Resuming: {len(outcomes):,} of {len(tasks):,} cells are already done.")
-    pending = sorted(set(range(len(tasks))) - outcomes.keys(), key=lambda n: (plan.kind.turn(tasks[n]), n))
+    pending = [n for n in range(len(tasks)) if n not in outcomes]
+    pending.sort(key=lambda n: plan.kind.start_order(tasks[n]))
     to_do = [tasks[n] for n in pending]
     with contextlib.ExitStack() as stack:
         if workers.scheduler and pending:
             client = stack.enter_context(schedulers.connect(workers.scheduler, jobs))
-            ending = schedulers.run_on_cluster(client, to_do, plan.sources, listener)
+            completed = schedulers.run_on_cluster(client, to_do, plan.sources, listener)
         else:
-            keys = [plan.kind.batch(task) for task in to_do]
-            ending = schedulers.run_locally(
-                to_do, plan.sources, jobs, keys, may_fork=not plan.runs_outside_code
-            )
+            keys = [plan.kind.batch_key(task) for task in to_do]
+            may_fork = not plan.runs_outside_code
+            completed = schedulers.run_locally(to_do, plan.sources, jobs, keys, may_fork=may_fork)
         listener.progress(plan.config.name, len(outcomes), len(tasks))
-        for position, outcome in stack.enter_context(contextlib.closing(ending)):
+        for position, outcome in stack.enter_context(contextlib.closing(completed)):
             outcomes[pending[position]] = outcome
             if journal and "failure" not in outcome:
                 journal.record(to_do[position], outcome)
@@ -93,7 +92,7 @@ def run(plan: Plan, workers: Workers, listener: Listener, journal: Journal | Non
 
 
 def _pass_on_notices(tasks: list[Any], outcomes: list[Outcome], listener: Listener) -> None:
-    """One for each algorithm, however many of its cells gave it."""
+    """Give one notice for each algorithm, however many of its cells had one."""
     first: dict[str, str] = {}
     places: dict[str, list[str]] = {}
     for task, outcome in zip(tasks, outcomes, strict=True):
@@ -107,14 +106,14 @@ def _pass_on_notices(tasks: list[Any], outcomes: list[Outcome], listener: Listen
 
 
 def _collect(plan: Plan, outcomes: list[Outcome]) -> Finished:
-    """`outcomes` runs parallel to the plan's tasks."""
-    pairs = list(zip(plan.tasks, outcomes, strict=True))
-    failures = [
-        Failure(str(task), found["failure"], found.get("traceback", ""))
-        for task, found in pairs
-        if "failure" in found
-    ]
-    done = [(task, outcome) for task, outcome in pairs if "failure" not in outcome]
+    """Turn the outcomes, one for each of the plan's tasks, into results."""
+    done = []
+    failures = []
+    for task, outcome in zip(plan.tasks, outcomes, strict=True):
+        if "failure" in outcome:
+            failures.append(Failure(str(task), outcome["failure"], outcome.get("traceback", "")))
+        else:
+            done.append((task, outcome))
     layout = plan.kind.layout(plan.config, plan.conditions)
     results = plan.kind.results(layout, list(plan.kind.runs(plan, done, layout)), {})
-    return Finished(layout, results, [*failures, *plan.kind.faults(done)], is_whole=not failures)
+    return Finished(layout, results, [*failures, *plan.kind.faults(done)], is_complete=not failures)

@@ -26,14 +26,14 @@ from otree_cli.core.errors import InputError, Listener, import_extra
 from otree_cli.experiments.journal import source_digest
 from otree_cli.experiments.kinds.base import Outcome, Task
 
-ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
-DIED = {"failure": "its worker process died, perhaps for lack of memory"}
+_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
+_WORKER_DIED = {"failure": "its worker process died, perhaps for lack of memory"}
 _sources: dict[str, Any] = {}
-_PATIENCE_SECONDS = 4
+_CONNECT_TIMEOUT_SECONDS = 4
 
 
-def attempt(task: Task, source: Any) -> Outcome:
-    """A failure is an outcome too, so that it costs no other cell."""
+def _run_task(task: Task, source: Any) -> Outcome:
+    """A task's outcome. An exception becomes a failed outcome, so that it costs no other cell."""
     try:
         return task.run(source)
     except (Exception, SystemExit) as error:
@@ -59,33 +59,33 @@ def run_locally(
     if jobs == 1 or len(tasks) == 1:
         with threadpool_limits(1):
             for position, task in enumerate(tasks):
-                yield position, attempt(task, sources.get(task.dataset))
+                yield position, _run_task(task, sources.get(task.dataset))
         return
     waiting = deque(list(batch) for _, batch in itertools.groupby(range(len(tasks)), keys.__getitem__))
     if len(waiting) < 2 * jobs:
         waiting = deque([position] for position in range(len(tasks)))
     while waiting:
-        suspects = yield from _until_a_worker_dies(tasks, waiting, sources, min(jobs, len(waiting)), fork)
+        suspects = yield from _run_pool(tasks, waiting, sources, min(jobs, len(waiting)), fork)
         for suspect in suspects:  # Alone, a cell that kills its worker shows itself and harms no other.
-            if (yield from _until_a_worker_dies(tasks, deque([[suspect]]), sources, 1, fork)):
-                yield suspect, DIED
+            if (yield from _run_pool(tasks, deque([[suspect]]), sources, 1, fork)):
+                yield suspect, _WORKER_DIED
 
 
-def _leave_with(owner: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     """End this worker when the process that started the run does, even by `kill -9`."""
     try:
-        process = psutil.Process(owner)
+        process = psutil.Process(parent)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.2)
     finally:
         os._exit(1)
 
 
-def _until_a_worker_dies(
+def _run_pool(
     tasks: Sequence[Task], waiting: deque[list[int]], sources: Mapping[str, Any], jobs: int, fork: bool
 ) -> Generator[tuple[int, Outcome], None, list[int]]:
-    """Returns the tasks that were under way at that moment, or none if all went well."""
-    start = {"context": multiprocessing.get_context("fork")} if fork else {"env": ONE_THREAD}
+    """Yield outcomes until a worker dies. Returns the tasks under way then, or none if none died."""
+    start = {"context": multiprocessing.get_context("fork")} if fork else {"env": _ONE_THREAD}
     pool = ProcessPoolExecutor(jobs, initializer=_start_worker, initargs=(os.getpid(), sources), **start)
     running: dict[Any, list[int]] = {}
     try:
@@ -103,16 +103,16 @@ def _until_a_worker_dies(
     return []
 
 
-def _start_worker(owner: int, sources: Mapping[str, Any]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the owner, which ends its workers.
+def _start_worker(parent: int, sources: Mapping[str, Any]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which ends its workers.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threadpool_limits(1)
-    threading.Thread(target=_leave_with, args=[owner], daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=[parent], daemon=True).start()
     _sources.update(sources)
 
 
 def _run_in_worker(batch: list[Task]) -> list[Outcome]:
-    return [attempt(task, _sources.get(task.dataset)) for task in batch]
+    return [_run_task(task, _sources.get(task.dataset)) for task in batch]
 
 
 @contextlib.contextmanager
@@ -126,7 +126,7 @@ def connect(address: str, jobs: int) -> Iterator[Any]:
 
             address = stack.enter_context(local_cluster(jobs)).scheduler_address
         try:
-            client = distributed.Client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
+            client = distributed.Client(address, timeout=_CONNECT_TIMEOUT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             remedy = "Start one with `dask scheduler` and give its tcp://HOST:PORT, or use --scheduler local."
             raise InputError(f"No Dask scheduler answers at {address}. {remedy}") from error
@@ -136,7 +136,7 @@ def connect(address: str, jobs: int) -> Iterator[Any]:
 def run_on_cluster(
     client: Any, tasks: Sequence[Task], sources: Mapping[str, Any], listener: Listener
 ) -> Generator[tuple[int, Outcome]]:
-    """The workers need share no files with this machine."""
+    """Each task's position and outcome, as it ends. The workers need share no files with this machine."""
     from distributed import KilledWorker, as_completed
 
     if not client.nthreads():
@@ -157,12 +157,12 @@ def run_on_cluster(
             data[name] = client.submit(pickle.loads, pickle.dumps(sources.get(name)), pure=False)
     futures = {}
     for position, task in enumerate(tasks):
-        futures[client.submit(_run, pickle.dumps(task), data[task.dataset], pure=False)] = position
+        futures[client.submit(_run_pickled, pickle.dumps(task), data[task.dataset], pure=False)] = position
     for future in as_completed(futures, loop=client.loop):
         try:
             yield futures[future], future.result()
         except KilledWorker:
-            yield futures[future], DIED
+            yield futures[future], _WORKER_DIED
         except Exception as error:
             cause = type(error).__name__
             raise InputError(f"The Dask cluster was lost ({cause}). Run again to resume.") from error
@@ -175,6 +175,6 @@ def _one_thread() -> None:
     threadpool_limits(1)
 
 
-def _run(task: bytes, source: Any) -> Outcome:
+def _run_pickled(task: bytes, source: Any) -> Outcome:
     _one_thread()
-    return attempt(pickle.loads(task), source)
+    return _run_task(pickle.loads(task), source)

@@ -18,7 +18,7 @@ FOLDS = 3
 
 @dataclass(frozen=True)
 class Validation:
-    """It is made from a log alone, and every algorithm on that log gets the same one."""
+    """A log's folds and cross-fitted reward model. Every algorithm tuned on that log gets the same ones."""
 
     log: Log
     folds: list[Fold]
@@ -26,17 +26,17 @@ class Validation:
 
     @classmethod
     def of(cls, log: Log, random: Random) -> "Validation":
-        """Where no model of each action's reward can be had, the mean reward stands for them all."""
+        """If a model of each action's reward is not possible, the mean reward stands for every action's."""
         folds = make_folds(log.actions, FOLDS, random, log.units)
         if log.offered.named and len(log) * log.action_count <= MOST_SCORES:
             return cls(log, folds, cross_fit_rewards(log, random))
         return cls(log, folds, np.full((len(log), 1), log.rewards.mean()))
 
     def value(self, decide: Callable[[Ints, Ints], Ints]) -> float:
-        """`decide` learns from the first rows that it is given, and chooses actions for the second."""
+        """The doubly robust value of `decide(train_rows, test_rows)`, which gives the test rows' actions."""
         chosen = np.empty(len(self.log), np.intp)
-        for used, held in self.folds:
-            chosen[held] = decide(used, held)
+        for train_rows, test_rows in self.folds:
+            chosen[test_rows] = decide(train_rows, test_rows)
         terms = doubly_robust(Evidence.of(Certain(chosen), self.log, self.modelled)).plain
         assert terms is not None
         return round(float(terms.mean()), 6)  # So that a tie goes to the first setting on every machine.

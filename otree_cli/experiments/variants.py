@@ -1,4 +1,4 @@
-"""The parts that a config names: sweeps spelled out, and a researcher's own code found and loaded.
+"""The parts that a config names: sweeps expanded, and a user's code found and loaded.
 
 Algorithms, estimators, logging policies and environments all come through here.
 """
@@ -39,22 +39,22 @@ class Variant:
     tune: dict[str, list[Any]] = field(default_factory=dict)
     code: bytes | None = field(default=None, repr=False)
     folder: str = field(default="", repr=False)
-    """Where the config is."""
+    """The config's folder."""
     fingerprint: str = ""
     installs: str = ""
-    """Of the sources and the installed packages that it runs from outside this package, if any."""
+    """The digests of the sources and of the installed packages that the part runs from outside otree."""
 
     @property
-    def is_own(self) -> bool:
+    def is_user_code(self) -> bool:
         return names_code(self.name)
 
     @property
     def identity(self) -> str:
-        """The same on every machine."""
+        """A description of the part and its code that is the same on every machine."""
         return f"{Path(self.name).name} {self.settings} {self.fingerprint[:16]}"
 
     def candidates(self) -> dict[str, "Variant"]:
-        """What `tune` chooses among, by their settings as text."""
+        """The variants that `tune` chooses among, by their settings as text."""
         candidates = {}
         for point in grid(self.tune, "tune"):
             label = " ".join(f"{key}={value}" for key, value in point.items())
@@ -62,8 +62,8 @@ class Variant:
         return candidates
 
     def load(self) -> Any:
-        self.reach_folder()
-        if not self.is_own:
+        self.extend_import_path()
+        if not self.is_user_code:
             return ALGORITHMS[self.name].load()
         if self.code is None:
             return pkgutil.resolve_name(self.name)
@@ -75,8 +75,8 @@ class Variant:
             exec(compile(self.code, module.__file__, "exec", dont_inherit=True), vars(module))
         return getattr(sys.modules[name], attribute)
 
-    def reach_folder(self) -> None:
-        """Modules beside the config, or beside its own file, can then be imported."""
+    def extend_import_path(self) -> None:
+        """Let modules beside the config, or beside the part's file, be imported."""
         if not self.folder:
             return
         folders = [self.folder]
@@ -87,14 +87,14 @@ class Variant:
                 sys.path.append(folder)
 
     def make(self, seed: int, action_count: int = 2) -> Any:
-        """A class whose constructor takes `n_actions` is told that, unless the config sets it."""
-        kind = self.load()
+        """Construct the part. A constructor that takes `n_actions` gets it, unless the config sets it."""
+        part_class = self.load()
         np.random.seed(seed)  # For a user's code that draws from NumPy's global stream.
-        return make_algorithm(kind, told(kind, action_count) | self.settings, seed)
+        return make_algorithm(part_class, n_actions_keyword(part_class, action_count) | self.settings, seed)
 
 
-def told(function: Callable[..., object], action_count: int) -> dict[str, int]:
-    """The keyword that gives the number of actions to a function that asks for it."""
+def n_actions_keyword(function: Callable[..., object], action_count: int) -> dict[str, int]:
+    """`{"n_actions": action_count}` if the function has that parameter, and else no keywords."""
     try:
         known = action_count and "n_actions" in inspect.signature(function).parameters
     except ValueError:  # A compiled function may have no signature to read.
@@ -124,15 +124,15 @@ def short_name(name: str) -> str:
     return name.rpartition(":")[2].rpartition(".")[2]
 
 
-def spell_out(spec: Choice) -> Iterator[Variant]:
-    """An entry's variants, one for each setting of a sweep. It loads no code."""
-    is_contestant = isinstance(spec, AlgorithmSpec)
+def expand_sweep(spec: Choice) -> Iterator[Variant]:
+    """An entry's variants, one for each point of its sweep. No code is loaded."""
+    is_algorithm = isinstance(spec, AlgorithmSpec)
     group = (spec.id if isinstance(spec, AlgorithmSpec) else None) or short_name(spec.name)
     tune = spec.tune if isinstance(spec, AlgorithmSpec) else {}
     uses = {"set": spec.settings, "swept": spec.sweep, "tuned": tune}
-    for (one, keys), (other, more) in itertools.combinations(uses.items(), 2):
-        if twice := keys.keys() & more.keys():
-            raise InputError(f"{min(twice)!r} is both {one} and {other}.")
+    for (use, keys), (other_use, other_keys) in itertools.combinations(uses.items(), 2):
+        if twice := keys.keys() & other_keys.keys():
+            raise InputError(f"{min(twice)!r} is both {use} and {other_use}.")
     if "learner" in tune and (inner := [key for key in spec.sweep if key.startswith("learner.")]):
         raise InputError(
             f"Tuning the learner would replace the swept {inner[0]!r}. Sweep both, or tune both."
@@ -142,20 +142,20 @@ def spell_out(spec: Choice) -> Iterator[Variant]:
         return
     for point in grid(spec.sweep, "sweep"):
         settings = merge_settings(spec.settings, point)
-        name = spec.name if is_contestant else str(settings.pop("name", spec.name))
+        name = spec.name if is_algorithm else str(settings.pop("name", spec.name))
         yield Variant(f"{group}[{spell(point)}]", name, settings, group, point, tune)
 
 
-def located(variant: Variant, folder: Path) -> Variant:
-    """With the code that it names, and the fingerprint of all that it runs from outside this package."""
+def with_code(variant: Variant, folder: Path) -> Variant:
+    """The variant with the code that it names, and the fingerprint of all it runs from outside otree."""
     file = variant.name.rpartition(":")[0]
     variant = replace(variant, folder=str(folder.resolve()))
-    variant.reach_folder()
+    variant.extend_import_path()
     outside = list(_dotted_names([variant.settings, variant.tune]))
     if file.endswith(".py"):
         check_file(folder / file)
         variant = replace(variant, code=(folder / file).read_bytes())
-    elif variant.is_own:
+    elif variant.is_user_code:
         outside.append(variant.name)
     if outside or variant.code is not None:
         sources, installs = fingerprint(outside, variant.code or b"")
@@ -164,31 +164,32 @@ def located(variant: Variant, folder: Path) -> Variant:
 
 
 def algorithms_of(spec: AlgorithmSpec, ability: str, folder: Path) -> Iterator[Variant]:
-    for variant in spell_out(spec):
+    for variant in expand_sweep(spec):
         # Whatever streams can play, if only greedily.
         streams = variant.name in ALGORITHMS and ALGORITHMS[variant.name].can("streaming")
-        if not variant.is_own and not streams:
+        if not variant.is_user_code and not streams:
             find_algorithm(variant.name, ability)
-        variant = located(variant, folder)
+        variant = with_code(variant, folder)
+        methods = _METHODS[ability] if variant.is_user_code else ()
         for candidate in variant.candidates().values():
-            try_out(candidate, lambda own: own.make(0), _METHODS[ability] if variant.is_own else ())
+            check_constructs(candidate, lambda part: part.make(0), methods)
         yield variant
 
 
-def try_out(variant: Variant, make: Callable[[Variant], object], methods: Sequence[str]) -> None:
-    """Make it once, so that a wrong name or setting shows before any work starts."""
+def check_constructs(variant: Variant, make: Callable[[Variant], object], methods: Sequence[str]) -> None:
+    """Construct a part once, so that a wrong name, setting or method shows before any work starts."""
     try:
-        made = make(variant)
+        instance = make(variant)
     except InputError:
         raise
     except (Exception, SystemExit) as error:  # The user's own code may raise anything.
         raise InputError(f"Cannot make {variant.name}: {type(error).__name__}: {error}") from error
-    if missing := [method for method in methods if not hasattr(made, method)]:
+    if missing := [method for method in methods if not hasattr(instance, method)]:
         raise InputError(f"{variant.name} has no method {missing[0]!r}. It needs {', '.join(methods)}.")
 
 
 def _dotted_names(value: object) -> Iterator[str]:
-    """Settings that may name code, as a learner's does."""
+    """The values among these settings that may name code, as a learner's does."""
     if isinstance(value, str) and re.fullmatch(r"\w+([.:]\w+)+", value):
         yield value
     elif isinstance(value, dict):

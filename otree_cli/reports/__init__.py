@@ -1,1 +1,1 @@
-"""Results as terminal text, Markdown, LaTeX, HTML and figures."""
+"""Reports, explanations and tables as terminal text, Markdown, LaTeX, HTML, SQL and figures."""

@@ -1,4 +1,4 @@
-"""The look that all figures share, and the fonts for their text."""
+"""The layout, style and fonts that all figures share, and their rendering to files."""
 
 import functools
 import io
@@ -44,12 +44,12 @@ _PAPER: dict[str, dict[str, float]] = {
 
 
 def plain(text: str) -> str:
-    """A name as a label, which Matplotlib would otherwise read as mathematics between dollar signs."""
+    """Escape a label, which Matplotlib would otherwise read as mathematics between dollar signs."""
     return printable(text).replace("$", r"\$")
 
 
 def wrapped(text: str, inches: float) -> str:
-    """`plain`, in lines that fit this width in a figure for a paper."""
+    """An escaped label, in lines that fit this width in a figure for a paper."""
     room = int(inches * 122 / POINTS)
     text = printable(text).replace("[", " [") if len(text) > room else printable(text)  # A sweep's setting.
     return "\n".join(map(plain, textwrap.wrap(text, room)))
@@ -68,13 +68,15 @@ def line_style(number: int) -> dict[str, Any]:
 
 
 def paper_style() -> AbstractContextManager[None]:
-    """Within it, figures are drawn at the size at which they will be printed."""
-    settings: Any = {f"{group}.{key}": value for group, own in _PAPER.items() for key, value in own.items()}
+    """A context in which figures are drawn at the size at which they will be printed."""
+    settings: Any = {
+        f"{group}.{key}": value for group, values in _PAPER.items() for key, value in values.items()
+    }
     return matplotlib.rc_context(settings)
 
 
 def panels(titles: Sequence[str], shape: float = 0.8) -> tuple[Figure, list[Axes]]:
-    """One column wide, or two if there are too many for a page. `shape` is a panel's height over width."""
+    """A figure with a panel for each title, one column wide or two. `shape` is a panel's height / width."""
     wide = len(titles) > _MOST_PANELS_IN_A_COLUMN
     width = PAGE if wide else COLUMN
     across_a_column = 2 if len(titles) > 2 else 1
@@ -84,7 +86,7 @@ def panels(titles: Sequence[str], shape: float = 0.8) -> tuple[Figure, list[Axes
 
 
 def with_legend(figure: Figure, series: Mapping[str, Any], ylabel: str = "") -> Figure:
-    """Under the panels. The figure grows to hold it. All panels share the `ylabel`."""
+    """Add a legend under the panels, growing the figure to hold it, and a `ylabel` that they share."""
     if ylabel:
         figure.supylabel(ylabel)
     points = matplotlib.rcParams["font.size"]
@@ -100,7 +102,7 @@ def with_legend(figure: Figure, series: Mapping[str, Any], ylabel: str = "") -> 
 
 
 def label_log_axis(axis: Axis) -> None:
-    """Plain numbers, since a raised exponent is too small to read in print."""
+    """Label a log axis with plain numbers, since a raised exponent is too small to read in print."""
     low, high = sorted(axis.get_view_interval())
     axis.set_major_locator(LogLocator(subs=(1,) if high > 60 * low else (1, 2, 5), numticks=7))
     axis.set_major_formatter(lambda value, _: short_number(value))
@@ -166,14 +168,14 @@ def _choose_fonts(figure: Figure, notify: Callable[[str], None]) -> bool:
         panel.get_xticklabels()
         panel.get_yticklabels()
     texts = figure.findobj(Text)
-    further, missing = fonts_for("".join(text.get_text() for text in texts))
+    extra_fonts, missing = fonts_for("".join(text.get_text() for text in texts))
     if missing:
         remedy = "Install one that does, such as one of the Noto fonts, and draw them again."
         notify(f"No installed font has {listing(missing)}, so figures show a box for each. {remedy}")
-    if further:
+    if extra_fonts:
         for text in texts:
-            text.set_fontfamily([_FONT, *(font.name for font in further)])
-    return all(font.fname.lower().endswith(".ttf") for font in further)
+            text.set_fontfamily([_FONT, *(font.name for font in extra_fonts)])
+    return all(font.fname.lower().endswith(".ttf") for font in extra_fonts)
 
 
 def fonts_for(text: str) -> tuple[list[font_manager.FontEntry], str]:
@@ -183,9 +185,9 @@ def fonts_for(text: str) -> tuple[list[font_manager.FontEntry], str]:
         return [], ""
     fonts = []
     for font in _installed():
-        if found := missing & _characters(font.fname):
+        if covered := missing & _characters(font.fname):
             fonts.append(font)
-            missing -= found
+            missing -= covered
         if not missing:
             break
     return fonts, "".join(map(chr, sorted(missing)))

@@ -1,4 +1,4 @@
-"""An explanation as tables, and its rule in the user's own columns and values, as lines."""
+"""An explanation as tables, and its rule as lines that use the log's column names and values."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,11 +14,11 @@ from otree_cli.reports.text_table import TextTable
 
 _MOST_DRIVERS = 8
 Step = tuple[Split, bool]
-"""A split, and whether the way goes left."""
+"""A split, and whether the path goes left there."""
 
 
 def spell_effect(effect: Sequence[float]) -> str:
-    """With two digits of its interval's width, and every sign showing."""
+    """`value (low to high)`, with two digits of the interval's width, and enough to show every sign."""
     width = effect[2] - effect[1]
     smallest = min((abs(number) for number in effect if abs(number) > 1e-12), default=1)
     digits = min(12, max(0, 1 - math.floor(math.log10(width)))) if width > 1e-12 else 2
@@ -32,21 +32,19 @@ def explanation_as_tables(
     tables = []
     if lines:
         tables.append(TextTable("The rule", ["when", "action"], [list(line) for line in lines], labels=2))
-    rows = [
-        [name, f"{share:.0%}"] for name, share in explanation.importances[:_MOST_DRIVERS] if share >= 0.005
-    ]
+    drivers = explanation.importances[:_MOST_DRIVERS]
+    rows = [[name, f"{share:.0%}"] for name, share in drivers if share >= 0.005]
     caption = "Shares of how much the differences between actions move when a feature is shuffled."
     if not explanation.targets:
         caption = "Choosing case by case was not shown to pay, nor the ranking to beat a random one."
         caption += " What moves this policy's choices may be noise, so it is not listed."
-        return [
-            *tables,
-            TextTable("What drives the choice", ["feature", "share"], [["none shown", ""]], caption=caption),
-        ]
-    if not rows:
+        rows = [["none shown", ""]]
+    elif not rows:
         rows = [["none", ""]]
         caption = "The choice is the same for all rows, or the features are sparse and have no names."
     tables.append(TextTable("What drives the choice", ["feature", "share"], rows, caption=caption))
+    if not explanation.targets:
+        return tables
     groups = [
         [g.action, f"{g.share:.0%}", f"{spell_effect(g.effect)} over {g.against}", g.who]
         for g in explanation.groups
@@ -62,7 +60,7 @@ def explanation_as_tables(
 
 
 def rule_lines(rule: Rule, encoder: Encoder, actions: Sequence[str]) -> list[tuple[str, str]]:
-    """For each leaf, who ends there, and their action."""
+    """For each leaf, the condition that leads to it, in words, and its action."""
     return [
         (" and ".join(split_words(*step, encoder) for step in _needed(steps)) or "everyone", actions[action])
         for steps, action in _paths(rule.root)
@@ -78,17 +76,17 @@ def _paths(node: Split | Leaf, steps: tuple[Step, ...] = ()) -> Iterator[tuple[t
 
 
 def _needed(steps: tuple[Step, ...]) -> Iterator[Step]:
-    """Without the steps that a later one implies, as `age <= 30` does `age <= 50`."""
+    """The steps that no later step implies, as `age <= 30` implies `age <= 50`."""
     for place, (split, left) in enumerate(steps):
-        later_steps = [(later, way) for later, way in steps[place + 1 :] if later.feature == split.feature]
-        if not any(_implies(later, way, split, left) for later, way in later_steps):
+        later_steps = [step for step in steps[place + 1 :] if step[0].feature == split.feature]
+        if not any(_implies(*step, split, left) for step in later_steps):
             yield split, left
 
 
-def _implies(one: Split, way: bool, other: Split, left: bool) -> bool:
-    marks = np.array([one.threshold, other.threshold, *one.values, *other.values])
-    cells = np.concatenate([marks, np.nextafter(marks, np.inf), np.nextafter(marks, -np.inf), [np.nan]])
-    return bool((other.sends_left(cells) == left)[one.sends_left(cells) == way].all())
+def _implies(later: Split, later_left: bool, earlier: Split, earlier_left: bool) -> bool:
+    edges = np.array([later.threshold, earlier.threshold, *later.values, *earlier.values])
+    cells = np.concatenate([edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf), [np.nan]])
+    return bool((earlier.sends_left(cells) == earlier_left)[later.sends_left(cells) == later_left].all())
 
 
 def origin_of(name: str, encoder: Encoder) -> tuple[Derived | None, str]:
@@ -96,8 +94,8 @@ def origin_of(name: str, encoder: Encoder) -> tuple[Derived | None, str]:
     return next(origins, (None, ""))
 
 
-def apart_from_gaps(split: Split, column: TextColumn) -> list[int]:
-    """The categories that do not go where gaps and unseen values do."""
+def categories_opposite_missing(split: Split, column: TextColumn) -> list[int]:
+    """The categories that a split sends to the other side from missing and unseen values."""
     codes = np.where(np.array(column.ranks) < MOST_SET_VALUES, column.ranks, np.nan)
     return np.flatnonzero(split.sends_left(codes) != split.gaps_left).tolist()
 
@@ -108,16 +106,16 @@ def split_words(split: Split, left: bool, encoder: Encoder) -> str:
     column = encoder.columns[split.feature]
     derived, part = origin_of(column.name, encoder)
     if isinstance(column, TextColumn):
-        shown = [repr(column.spelling(n)) for n in apart_from_gaps(split, column)]
+        shown = [repr(column.spelling(n)) for n in categories_opposite_missing(split, column)]
         return f"{column.name} {_is_among(shown or ['known'], left != split.gaps_left)}"
     sides = split.sends_left(np.array([0.0, 1.0])) == left
     if derived and derived.kind == "words":
         return f"{derived.column} {'has' if sides[1] else 'lacks'} the word {part!r}"
     if abs(split.threshold) > LARGEST_NUMBER and not split.values:
         return f"{column.name} is {'missing' if left == split.gaps_left else 'known'}"
-    told = f"is {int(sides[1])}" if column.yes_or_no and sides.sum() == 1 else _comparison(split, left)
+    condition = f"is {int(sides[1])}" if column.yes_or_no and sides.sum() == 1 else _comparison(split, left)
     missing = " (or is missing)" if column.flagged and left == split.gaps_left else ""
-    return f"{column.name} {told}{missing}"
+    return f"{column.name} {condition}{missing}"
 
 
 def _comparison(split: Split, left: bool) -> str:

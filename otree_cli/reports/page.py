@@ -1,4 +1,4 @@
-"""A judgement as one HTML page that needs no network, for a reader who knows none of the field's words."""
+"""A report as one HTML page that needs no network, for a reader who knows none of the field's words."""
 
 from dataclasses import astuple
 from pathlib import Path
@@ -27,32 +27,32 @@ def report_page(report: Report, explanation: Explanation | None) -> str:
     templates.filters |= {"spelled": report.spell_interval, "effect": spell_effect, "lift": spell_lift}
     templates.finalize = lambda value: printable(value) if type(value) is str else value
     trusted = report.verdict in ("gain", "no_gain")
-    effects = {name: own for name, own in report.control_effects.items() if own and trusted}
+    effects = {name: effect for name, effect in report.control_effects.items() if effect and trusted}
     ends = [abs(end) for effect in effects.values() for end in (effect.low, effect.high)]
-    reach = max(ends, default=0) or 1
-    advice = report.recommendation
-    gain = report.gain if advice.kind == "policy" else None
-    if advice.action in effects and advice.action != report.control:
-        gain = effects[advice.action].times(-1 if report.is_cost else 1)
+    largest_effect = max(ends, default=0) or 1
+    recommendation = report.recommendation
+    gain = report.gain if recommendation.kind == "policy" else None
+    if recommendation.action in effects and recommendation.action != report.control:
+        gain = effects[recommendation.action].times(-1 if report.is_cost else 1)
     curve = report.curve
     return templates.get_template("page.html").render(
-        j=report,
+        report=report,
         headline=headline(report),
         findings=findings(report)[: -1 if trusted and not report.runners_up else None],
         trusted=trusted,
         gain=gain,
-        against=policy_words(report, report.baseline if advice.kind == "policy" else report.control),
+        against=policy_words(report, report.baseline if recommendation.kind == "policy" else report.control),
         control=policy_words(report, report.control),
         total=[report.rows * number for number in astuple(gain)] if gain else None,
         priced=any(action.mean != action.raw_mean for action in report.actions),
         actions=shown_actions(report),
         effects=effects,
-        place=lambda value: round(50 + 47 * value / reach, 2),
+        place=lambda value: round(50 + 47 * value / largest_effect, 2),
         number=report.spell_number,
         further=further_tables(report, most=200),
         chart=_chart(curve) if curve and len(curve.points) > 1 else None,
         ranking=ranking_fact(report),
-        explanation=explanation if trusted and advice.kind == "policy" else None,
+        explanation=explanation if trusted and recommendation.kind == "policy" else None,
     )
 
 
@@ -69,20 +69,20 @@ def _chart(curve: Curve) -> dict[str, object]:
     ticks = MaxNLocator(5).tick_values(spends[0], spends[-1])
     marks = [mark for mark in ticks if spends[0] - 1e-12 <= mark <= spends[-1] * 1.001]
 
-    def across(spend: Any) -> Any:
+    def to_x(spend: Any) -> Any:
         return np.interp(spend, spends[[0, -1]], _LEFT_AND_RIGHT).round(1)
 
-    def down(gain: Any) -> Any:
+    def to_y(gain: Any) -> Any:
         return np.interp(gain, [levels[0], levels[-1]], _BOTTOM_AND_TOP).round(1)
 
     def line(xs: Floats, ys: Floats) -> str:
-        return " ".join(f"{x},{y}" for x, y in zip(across(xs), down(ys), strict=True))
+        return " ".join(f"{x},{y}" for x, y in zip(to_x(xs), to_y(ys), strict=True))
 
     return {
         "band": line(np.r_[spends, spends[::-1]], np.r_[lows, highs[::-1]]),
         "policy": line(spends, values),
         "random": line(spends, randoms),
-        "stop": (across(curve.stop.spend), down(curve.stop.gain.value)),
-        "levels": [(down(level), _tick(level)) for level in levels],
-        "marks": [(across(mark), _tick(mark) if curve.priced else f"{mark:.0%}") for mark in marks],
+        "stop": (to_x(curve.stop.spend), to_y(curve.stop.gain.value)),
+        "levels": [(to_y(level), _tick(level)) for level in levels],
+        "marks": [(to_x(mark), _tick(mark) if curve.priced else f"{mark:.0%}") for mark in marks],
     }

@@ -16,7 +16,7 @@ from otree_cli.features.encoding import TextColumn
 from otree_cli.features.selection import MONTHS, PUNCTUATION, WEEKDAYS, Derived
 from otree_cli.io.spelling import TRUTHS, escape_formula, fold, label_key, similar_labels
 from otree_cli.logs.schema import AsWritten, Schema
-from otree_cli.reports.explanation import apart_from_gaps, origin_of, spell_number, split_words
+from otree_cli.reports.explanation import categories_opposite_missing, origin_of, spell_number, split_words
 from otree_cli.reports.sql_dialects import DIALECTS, Step
 
 _ANSWERS = [[number, *(word for word in TRUTHS if TRUTHS[word] == int(number))] for number in "01"]
@@ -47,11 +47,11 @@ _LIMITS = {
 class Sql(NamedTuple):
     expression: str
     notes: list[str]
-    """Where it may decide unlike `predict`."""
+    """The cases in which the expression may decide unlike `predict`."""
 
 
 def rule_sql(rule: Rule, schema: Schema, usable: Bools | None, dialect: str) -> Sql:
-    """An action that is not `usable` is chosen only where a row allows no other."""
+    """A rule as SQL. An action that is not `usable` is chosen only where a row allows no other."""
     if schema.encoder.indices is not None:
         raise InputError("This rule is on sparse features, which are no columns of a table.")
     writer = _Writer(schema, usable, dialect)
@@ -87,7 +87,7 @@ class _Writer:
         return f"\n{indent}".join([*lines, f"  ELSE {self._choice(node)}", "END"])
 
     def _comment(self, split: Split) -> str:
-        """The test in words. With no star in them, the log's text cannot end the comment."""
+        """The split in words, as a comment. Stars are replaced, so the log's text cannot end the comment."""
         words = printable(split_words(split, True, self._schema.encoder))
         return f"/* {words.replace('*', '_')} */"
 
@@ -98,7 +98,7 @@ class _Writer:
         return self._sql.name(header)
 
     def _test(self, split: Split) -> str:
-        """True if a row goes left. False and NULL go right."""
+        """The condition under which a row goes left. False and NULL go right."""
         column = self._schema.encoder.columns[split.feature]
         derived, part = origin_of(column.name, self._schema.encoder)
         sides = split.sends_left(np.array([0.0, 1.0]))
@@ -116,35 +116,34 @@ class _Writer:
         if derived:
             number = self._date_part(derived.column, part)
             if isinstance(column, TextColumn):
-                apart = [_CALENDAR_NUMBERS[column.categories[n]] for n in apart_from_gaps(split, column)]
-                return _apart(_among(f"COALESCE({number}, -1)", map(str, apart)), split)
+                names = [column.categories[n] for n in categories_opposite_missing(split, column)]
+                apart = [_CALENDAR_NUMBERS[name] for name in names]
+                return _goes_left(_among(f"COALESCE({number}, -1)", map(str, apart)), split)
             if column.yes_or_no:
-                return _apart(_among(f"COALESCE({number}, -1)", map(str, answers)), split)
+                return _goes_left(_among(f"COALESCE({number}, -1)", map(str, answers)), split)
             return _compare(number, split, split.threshold)
         if isinstance(column, TextColumn):
-            apart = apart_from_gaps(split, column)
+            apart = categories_opposite_missing(split, column)
             if apart and not self._sql.has_nfkc:
                 self._note("forms", column.name)
-            if any(_is_padded(column.categories[n]) for n in apart):
+            names = [column.categories[n] for n in apart]
+            if any(map(_is_padded, names)):
                 self._note("digits", column.name)
             typed = "".join(spelling for n in apart for spelling in column.spellings[n])
-            return _apart(self._is_one_of(column.name, [column.categories[n] for n in apart], typed), split)
+            return _goes_left(self._is_one_of(column.name, names, typed), split)
         if column.yes_or_no:
             words = [word for answer in answers for word in _ANSWERS[answer]]
-            return _apart(self._is_one_of(column.name, [*words, "-0"] if 0 in answers else words), split)
+            return _goes_left(self._is_one_of(column.name, [*words, "-0"] if 0 in answers else words), split)
         return self._number_test(column.name, split)
 
     def _number_test(self, column: str, split: Split) -> str:
-        """A cell with no digit is a gap: NULL, NaN, NA or empty."""
+        """The condition on a numeric column. A cell with no digit is missing: NULL, NaN, NA or empty."""
         threshold = split.threshold
         if column in self._written.singles and float(str(np.float32(threshold))) == threshold:
             threshold = max(threshold, float(np.float32(threshold)))  # A table may hold them widened.
         cell = self._cell(column)
-        return _compare(
-            f"CASE WHEN {self._sql.has_digit(cell)} THEN {self._sql.trimmed_double(cell)} END",
-            split,
-            threshold,
-        )
+        number = f"CASE WHEN {self._sql.has_digit(cell)} THEN {self._sql.trimmed_double(cell)} END"
+        return _compare(number, split, threshold)
 
     def _is_one_of(self, column: str, categories: Sequence[str], typed: str = "") -> str:
         sql = self._sql
@@ -160,10 +159,11 @@ class _Writer:
     def _folding(self, folded: Sequence[str], typed: str) -> list[Step]:
         """Steps that do as `fold` does to the letters of these texts, and to any that were `typed` so."""
         sql = self._sql
-        apart = unicodedata.normalize("NFD", "\n".join(folded))
-        letters = [letter for letter, parts in _changing_letters().items() if parts in apart]
-        odd = {c: unicodedata.normalize("NFKC", c) for c in sorted(set(typed)) if not c.isspace()}
-        steps = [] if sql.has_nfkc else sql.translate({old: new for old, new in odd.items() if old != new})
+        decomposed = unicodedata.normalize("NFD", "\n".join(folded))
+        letters = [letter for letter, parts in _changing_letters().items() if parts in decomposed]
+        normalized = {c: unicodedata.normalize("NFKC", c) for c in sorted(set(typed)) if not c.isspace()}
+        changes = {old: new for old, new in normalized.items() if old != new}
+        steps = [] if sql.has_nfkc else sql.translate(changes)
         steps += sql.compose(letters)
         return steps + sql.translate({c: fold(c) for c in letters if fold(c) != c})
 
@@ -175,13 +175,12 @@ class _Writer:
         if _INNER_SIGMA in word or _FINAL_SIGMA in word:
             self._note("sigma", column)
             steps.append(sql.replace(f"{_SIGMA} ", f"{_FINAL_SIGMA} "))
-        steps += sql.translate(
-            {c: c.lower() for c in _changing_letters() if c != c.lower() and c.lower() in word}
-        )
+        capitals = [c for c in _changing_letters() if c != c.lower() and c.lower() in word]
+        steps += sql.translate({c: c.lower() for c in capitals})
         return sql.contains(sql.chain(sql.text(self._cell(column)), steps), f" {word} ")
 
     def _date_part(self, column: str, part: str) -> str:
-        """By the clock as written. A number's size tells a spreadsheet's days from seconds and finer."""
+        """A date's weekday, month or hour, as written. A number's size tells days from seconds and finer."""
         self._note("dates", column)
         sql = self._sql
         cell = self._cell(column)
@@ -203,7 +202,7 @@ class _Writer:
         return f"CAST(SUBSTR({moment} || ' 00', {6 if part == 'month' else 12}, 2) AS INTEGER)"
 
     def _choice(self, leaf: Leaf) -> str:
-        """NULL if the row allows none of the actions."""
+        """The leaf's best action among those that the row allows, or NULL if it allows none."""
         sql = self._sql
         ranked = [self._schema.actions[action] for action in np.lexsort((-leaf.rewards, ~self._usable))]
         column = self._schema.roles.eligible
@@ -212,14 +211,16 @@ class _Writer:
         forms, value, steps = self._listed(column)
 
         def first_allowed(listed: str) -> str:
-            tests = (" OR ".join(sql.contains(listed, f"|{form}|") for form in forms[own]) for own in ranked)
+            tests = (
+                " OR ".join(sql.contains(listed, f"|{form}|") for form in forms[name]) for name in ranked
+            )
             pairs = zip(tests, map(sql.literal, ranked), strict=True)
             return f"CASE {' '.join(f'WHEN {test} THEN {action}' for test, action in pairs)} END"
 
         return sql.chain(value, steps, first_allowed)
 
     def _listed(self, column: str) -> tuple[dict[str, list[str]], str, list[Step]]:
-        """Each action's spellings; and how a cell becomes `|a|b|`."""
+        """Each action's spellings, and the expression and steps that turn a cell into `|a|b|`."""
         sql = self._sql
         actions = self._schema.actions
         value = sql.text(self._cell(column))
@@ -237,18 +238,19 @@ class _Writer:
         if not sql.has_nfkc:
             self._note("forms", column)
         forms = {name: _spellings(name) for name in actions}
-        folding = self._folding([form for own in forms.values() for form in own], "".join(actions))
+        all_forms = [form for spellings in forms.values() for form in spellings]
+        folding = self._folding(all_forms, "".join(actions))
         return forms, value, [*folding, *sql.squeeze(), *bars, sql.replace(".|", "|")]
 
 
 def _is_padded(category: str) -> bool:
-    """Whether it is a number that a numeric column would spell another way."""
+    """Whether a category is a number that a numeric column would spell another way, as 007 is."""
     number = label_key(category)
     return isinstance(number, float) and spell_number(number) != category
 
 
 def _spellings(action: str) -> list[str]:
-    """Folded, and less a full stop: as typed, as a spreadsheet's text, as JSON, and as the same number."""
+    """An action as typed, as a spreadsheet's text, as JSON and as a number: folded, with no final stop."""
     forms = [action, escape_formula(action)]
     if not action.isascii():
         forms.append(json.dumps(action)[1:-1])
@@ -259,7 +261,7 @@ def _spellings(action: str) -> list[str]:
 
 @functools.cache
 def _changing_letters() -> dict[str, str]:
-    """Each that has a case to lose or an accent, with its folded form taken apart."""
+    """Each letter that has a case to lose or an accent, with its folded and decomposed form."""
     letters = (chr(code) for code in range(0x30000))
     changing = (
         c for c in letters if c != c.casefold() or c != c.lower() or not unicodedata.is_normalized("NFD", c)
@@ -272,8 +274,8 @@ def _compare(number: str, split: Split, threshold: float) -> str:
     return f"COALESCE({test}, TRUE)" if split.gaps_left else test
 
 
-def _apart(test: str, split: Split) -> str:
-    """Given a test for the values that do not go with the gaps."""
+def _goes_left(test: str, split: Split) -> str:
+    """The condition for going left, given a test for the values that do not go with missing ones."""
     return f"NOT ({test})" if split.gaps_left else test
 
 
@@ -283,6 +285,6 @@ def _among(value: str, literals: Iterable[str]) -> str:
 
 
 def _double(number: float) -> str:
-    """With no exponent, DuckDB would read a decimal, and round a long one twice."""
+    """A number as a literal. With no exponent, DuckDB would read a decimal, and round a long one twice."""
     text = spell_number(number)
     return f"{text}e0" if len(text) > 15 and "e" not in text else text

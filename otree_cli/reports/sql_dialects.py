@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 
 Step = Callable[[str], str]
-"""From one expression to the next."""
+"""A function that wraps one SQL expression in another."""
 _SPACES = [code for code in range(0x3001) if chr(code).isspace()]
 _INLINE_STEPS = 6
 """SQLite's parser has a short stack, so a longer chain goes into a WITH clause, so many steps at a time."""
@@ -30,7 +30,7 @@ class SqlDialect:
         return '"' + column.replace('"', '""') + '"'
 
     def literal(self, text: str) -> str:
-        """Characters that do not show are given by number, so that pasting cannot lose them."""
+        """A string literal. Unprintable characters are given by number, so that pasting cannot lose them."""
         parts = []
         for shows, run in itertools.groupby(text, lambda c: c.isprintable()):
             if shows:
@@ -46,7 +46,7 @@ class SqlDialect:
         return self.trim(self.text(cell))
 
     def double(self, cell: str) -> str:
-        """By way of text, so that 0.1 in single precision is 0.1."""
+        """A cell as a double, by way of text, so that 0.1 in single precision is 0.1."""
         return f"CAST(CAST({cell} AS TEXT) AS DOUBLE PRECISION)"
 
     def trimmed_double(self, cell: str) -> str:
@@ -62,11 +62,11 @@ class SqlDialect:
         return f"REGEXP_REPLACE({text}, '^{self._space}+|{self._space}+$', '', 'g')"
 
     def squeeze(self) -> list[Step]:
-        """White space becomes one space between words."""
+        """Steps that trim a text, and turn each run of white space into one space."""
         return [lambda text: f"TRIM(REGEXP_REPLACE({text}, '{self._space}+', ' ', 'g'))"]
 
     def compose(self, letters: Iterable[str]) -> list[Step]:
-        """Join accents to their letters, of which these matter."""
+        """Steps that join accents to their letters, at least for these `letters`."""
         raise NotImplementedError
 
     def replace(self, old: str, new: str) -> Step:
@@ -80,15 +80,15 @@ class SqlDialect:
         return steps
 
     def chain(self, value: str, steps: Sequence[Step], last: Step = str) -> str:
-        """Only the `last` step may name its argument more than once."""
+        """Apply the steps in turn. Only the `last` step may name its argument more than once."""
         return last(reduce(lambda value, step: step(value), steps, value))
 
     def from_epoch(self, milliseconds: str) -> str:
-        """As ISO text, in UTC."""
+        """A Unix time as ISO text, in UTC."""
         raise NotImplementedError
 
     def weekday(self, date: str) -> str:
-        """From 0 for Sunday."""
+        """A date's weekday, from 0 for Sunday."""
         return f"EXTRACT(DOW FROM CAST({date} AS DATE))"
 
 
@@ -113,7 +113,7 @@ class PostgreSQL(SqlDialect):
     _space = r"[\t-\r\u001c- \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]"
 
     def iso_text(self, cell: str) -> str:
-        """A cast would follow the setting DateStyle."""
+        """Goes through JSON, since a cast would follow the setting DateStyle."""
         return self.trim(f"(TO_JSON({cell}) #>> '{{}}')")
 
     def has_digit(self, cell: str) -> str:
@@ -131,14 +131,14 @@ class SQLite(SqlDialect):
     _character = "CHAR"
 
     def name(self, column: str) -> str:
-        """In double quotes, the name of a column that the table lacks would be taken for text."""
+        """Uses backticks: in double quotes, a column that the table lacks would be taken for text."""
         return "`" + column.replace("`", "``") + "`"
 
     def double(self, cell: str) -> str:
         return f"CAST({cell} AS REAL)"
 
     def trimmed_double(self, cell: str) -> str:
-        """As text, a number would keep only 15 digits."""
+        """Trims only text cells, since a number cast to text keeps only 15 digits."""
         return self.double(f"CASE TYPEOF({cell}) WHEN 'text' THEN {self.trim(cell)} ELSE {cell} END")
 
     def has_digit(self, cell: str) -> str:
@@ -151,13 +151,13 @@ class SQLite(SqlDialect):
         return f"TRIM({text}, CHAR({','.join(map(str, _SPACES))}))"
 
     def squeeze(self) -> list[Step]:
-        """With the tabs gone, one after each space marks it, and a marked space before another goes."""
+        """Lacking regular expressions, marks each space with a tab, and drops those that another follows."""
         spaces = [self.replace(chr(code), " ") for code in _SPACES if code != ord(" ")]
         runs = [self.replace(" ", " \t"), self.replace("\t ", ""), self.replace("\t", "")]
         return [self.trim, *spaces, *runs]
 
     def compose(self, letters: Iterable[str]) -> list[Step]:
-        """The longest first, so that a letter with two accents gets both."""
+        """Replaces the longest forms first, so that a letter with two accents gets both."""
         pairs = {unicodedata.normalize("NFD", c): c for c in letters if unicodedata.is_normalized("NFC", c)}
         return [self.replace(old, pairs[old]) for old in sorted(pairs, key=len, reverse=True) if len(old) > 1]
 

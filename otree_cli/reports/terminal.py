@@ -1,4 +1,4 @@
-"""A judgement as terminal text and as a figure."""
+"""A report as sentences and tables for the terminal and the HTML page, and as a figure."""
 
 import math
 import warnings
@@ -27,7 +27,7 @@ def report_facts(report: Report) -> Iterator[str]:
     size = f"Effective sample size: {report.effective_sample_size:,.0f}"
     yield f"Read {report.rows:,} rows with {actions}{units}. {size}."
     for encoding in dict.fromkeys(report.features.values()):
-        names = [name for name, own in report.features.items() if own == encoding]
+        names = [name for name, used in report.features.items() if used == encoding]
         yield f"Features ({encoding}): {listing(names, 12)}."
     if report.left_out:
         yield f"Left out: {listing((f'{name} ({why})' for name, why in report.left_out.items()), 12)}."
@@ -37,7 +37,7 @@ def report_facts(report: Report) -> Iterator[str]:
 
 
 def decision_facts(report: Report) -> Iterator[str]:
-    """What a budget buys, and what a rule would keep."""
+    """Sentences on what a budget buys, and on how much of the gain a short rule would keep."""
     curve = report.curve
     if curve and curve.priced and curve.stop.spend <= curve.points[0].spend + 1e-12:
         yield f"The policy spends nothing beyond {curve.start_words}."
@@ -83,10 +83,7 @@ def report_tables(report: Report) -> list[TextTable]:
     for action in shown:
         effect = report.control_effects[action.action] if report.verdict != "withheld" else None
         lift = report.lifts[action.action] if trusted else None
-        against = [
-            report.spell_interval(effect) if effect else "unknown",
-            spell_lift(lift).partition(" ")[0] if lift else "",
-        ]
+        against = [report.spell_interval(effect) if effect else "unknown", _lift_cell(lift)]
         if action.action == report.control:
             against = ["control", ""]
         means = (action.raw_mean, action.mean) if priced else (action.mean,)
@@ -104,29 +101,24 @@ def report_tables(report: Report) -> list[TextTable]:
 
 
 def further_tables(report: Report, most: int) -> list[TextTable]:
-    """Of the further outcomes and of the segments, each with at most so many rows."""
+    """The tables of further outcomes and of segments, each with at most `most` rows."""
     if report.verdict == "withheld":
         return []
-    others = [own.action for own in shown_actions(report) if own.action != report.control]
+    treatments = [shown.action for shown in shown_actions(report) if shown.action != report.control]
 
     def cells(summary: OutcomeSummary | SegmentSummary, action: str) -> list[str]:
         effect = summary.effects[action]
         lift = summary.lifts[action]
-        return [
-            action,
-            spell_effect(astuple(effect)) if effect else "unknown",
-            spell_lift(lift).partition(" ")[0] if lift else "",
-        ]
+        return [action, spell_effect(astuple(effect)) if effect else "unknown", _lift_cell(lift)]
 
     outcomes = []
     for name, outcome in report.outcomes.items():
-        outcomes += [[name, *cells(outcome, action)] for action in others]
-        outcomes.append(
-            [name, "the policy", spell_effect(astuple(outcome.gain)) if outcome.gain else "unknown", ""]
-        )
+        outcomes += [[name, *cells(outcome, action)] for action in treatments]
+        gain = spell_effect(astuple(outcome.gain)) if outcome.gain else "unknown"
+        outcomes.append([name, "the policy", gain, ""])
     by_size = sorted(report.segments, key=lambda name: -report.segments[name].rows)
-    order = by_size if len(by_size) * len(others) > most else report.segments
-    segments = [[name, *cells(report.segments[name], action)] for name in order for action in others]
+    order = by_size if len(by_size) * len(treatments) > most else report.segments
+    segments = [[name, *cells(report.segments[name], action)] for name in order for action in treatments]
     control = policy_words(report, report.control)
     parts = [
         (f"Further outcomes, against {control}", "outcome", outcomes),
@@ -135,27 +127,31 @@ def further_tables(report: Report, most: int) -> list[TextTable]:
     tables = []
     for title, label, rows in parts:
         caption = f"{len(rows) - most:,} more rows are in the --json output." if len(rows) > most else ""
+        header = [label, "action", "effect", "lift"]
         if rows:
-            tables.append(
-                TextTable(title, [label, "action", "effect", "lift"], rows[:most], (), caption, labels=2)
-            )
+            tables.append(TextTable(title, header, rows[:most], (), caption, labels=2))
     return tables
+
+
+def _lift_cell(lift: Interval | None) -> str:
+    return spell_lift(lift).partition(" ")[0] if lift else ""
 
 
 def _values_table(report: Report) -> TextTable:
     estimates = _estimates(report)
-    values = [[name, *report.spell(own)] for name, own in _values(report).items() if name not in estimates]
-    own, *others = estimates.items()
+    references = {name: value for name, value in _values(report).items() if name not in estimates}
+    (main_name, main_estimate), *other_estimates = estimates.items()
     gains = {f"gain over the baseline ({report.baseline})": report.gain}
     gains |= {"gain over the log": report.gain_over_logged}
-    gains |= {f"gain over {other.name}": other.difference for other in report.comparisons}
+    gains |= {f"gain over {rival.name}": rival.difference for rival in report.comparisons}
     better = "lower" if report.is_cost else "higher"
     title = f"Mean {report.outcome} ({better} is better), with 95% intervals"
-    rows: list[list[str]] = [[Bold(cell) for cell in (own[0], *report.spell(own[1]))], *values]
-    rows += [[name, *report.spell(gain)] for name, gain in gains.items()]
+    rows: list[list[str]] = [[Bold(cell) for cell in (main_name, *report.spell(main_estimate))]]
+    for intervals in (references, gains):
+        rows += [[name, *report.spell(interval)] for name, interval in intervals.items()]
     also = ", ".join(
-        f"{name.removeprefix('policy, ').replace('*', '(biased)')} {report.spell_number(own.value)}"
-        for name, own in others
+        f"{name.removeprefix('policy, ').replace('*', '(biased)')} {report.spell_number(estimate.value)}"
+        for name, estimate in other_estimates
     )
     caption = f"{report.method} Other estimates: {also}."
     return TextTable(title, ["", "value", "low", "high"], rows, (), caption)
@@ -193,17 +189,16 @@ def _estimates(report: Report) -> dict[str, Interval]:
 
 
 def _values(report: Report) -> dict[str, Interval]:
-    others = {other.name: other.value for other in report.comparisons}
+    rivals = {rival.name: rival.value for rival in report.comparisons}
     if report.best_action is not None:
-        others[f"{report.best_words} ({report.best_action})"] = report.best_constant
-    return _estimates(report) | others | {"as logged": report.logged}
+        rivals[f"{report.best_words} ({report.best_action})"] = report.best_constant
+    return _estimates(report) | rivals | {"as logged": report.logged}
 
 
 def shown_actions(report: Report) -> list[ActionSummary]:
     if len(report.actions) <= _MOST_ACTIONS_SHOWN:
         return report.actions
     named = (report.control, report.recommendation.action)
-    ranked = sorted(
-        report.actions, key=lambda a: (a.action not in named, -report.action_shares.get(a.action, 0))
-    )
+    shares = report.action_shares
+    ranked = sorted(report.actions, key=lambda a: (a.action not in named, -shares.get(a.action, 0)))
     return ranked[:_MOST_ACTIONS_SHOWN]

@@ -54,7 +54,7 @@ def markdown(text_table: TextTable, level: int = 2) -> str:
 
 
 def latex(text_table: TextTable) -> str:
-    """A float whose label is `tab:` and the title's words.
+    """A table as a LaTeX float whose label is `tab:` and the title's words.
 
     A table too wide for one column takes two, and one too wide for those is continued in further floats.
     """
@@ -137,7 +137,7 @@ def show(text_table: TextTable, console: Console) -> None:
 
 
 def _heading(name: str) -> str:
-    """A long name takes two lines."""
+    """A column's heading, on two lines if it is long."""
     name = printable(name)
     cut = name.find("[") if "[" in name else name.rfind("-", 0, 11) + 1
     return f"{name[:cut]}\n{name[cut:]}" if len(name) > 11 and cut > 0 else name
@@ -148,7 +148,7 @@ def _compact(cell: str) -> str:
 
 
 def _parts(widths: Sequence[int], labels: int, room: int) -> Iterator[list[int]]:
-    """The columns of each part of a table. Every part has the first `labels`."""
+    """The columns of each part of a table that is split to fit. Every part repeats the label columns."""
     columns = list(range(labels))
     for column in range(labels, len(widths)):
         if len(columns) > labels and sum(widths[n] for n in [*columns, column]) > room:

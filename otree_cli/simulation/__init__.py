@@ -1,1 +1,1 @@
-"""Labelled sets and synthetic problems turned into logs; the catalogue."""
+"""Labelled data sets and synthetic problems, the logs and streams simulated from them, and exact regret."""

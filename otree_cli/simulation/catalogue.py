@@ -40,9 +40,9 @@ WORDNET = {
     "wordnet-240": Entry(81_934, 24_532, 240, "the same, with finer kinds"),
     "wordnet": Entry(81_934, 24_532, 886, "the same, with the finest"),
 }
-BORROWED = {"digits": Entry(1_797, 64, 10, "scikit-learn's part of optdigits")}
+FROM_SKLEARN = {"digits": Entry(1_797, 64, 10, "scikit-learn's part of optdigits")}
 DOWNLOADED = {"rcv1": Entry(None, 47_236, 4, "Reuters news with one top topic")}
-NAMES = [*BUNDLED, *BORROWED, *WORDNET, *GENERATED, *DOWNLOADED]
+NAMES = [*BUNDLED, *FROM_SKLEARN, *WORDNET, *GENERATED, *DOWNLOADED]
 OPENML = "openml:"
 
 

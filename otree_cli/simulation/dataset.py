@@ -1,27 +1,20 @@
-"""Labelled sets, from which logs are simulated: read from a table, or downloaded by scikit-learn."""
+"""Labelled data sets, from which logs are simulated, and how a file or table becomes one."""
 
-import contextlib
 import hashlib
-import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from http.client import HTTPException
 from pathlib import Path
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, SparseRows, as_rows
-from otree_cli.core.errors import InputError, check_choice, listing
+from otree_cli.core.errors import InputError, listing
 from otree_cli.core.seeds import Random
-from otree_cli.core.threads import quiet_libraries
 from otree_cli.features.columns import Categories
 from otree_cli.features.selection import Features, Selection, select_features
-from otree_cli.io.frames import from_frame
 from otree_cli.io.labelled import declared_labels, mulan_labels, read_labelled
 from otree_cli.io.source import new_dialect
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
-from otree_cli.simulation.catalogue import cache_folder, rcv1_is_cached
 from otree_cli.simulation.environments import Environment
 from otree_cli.simulation.labels import (
     Labels,
@@ -32,16 +25,10 @@ from otree_cli.simulation.labels import (
     possible_labels,
 )
 
-TOP_TOPICS = ["CCAT", "ECAT", "GCAT", "MCAT"]
-_WITHOUT_RCV1 = (
-    "With no network, copy a filled cache and point OTREE_DATA_DIR at it, or give an svmlight file with "
-    "--datasets FILE; configs/banditron.yaml needs no download."
-)
-
 
 @dataclass(frozen=True)
 class Reading:
-    """What the user said of a labelled set. With no `label`, `labels` or `costs`, the file has to tell."""
+    """The options for reading a labelled set. With no `label`, `labels` or `costs`, the file has to tell."""
 
     label: str | None = None
     labels: Sequence[str] = ()
@@ -60,15 +47,15 @@ class Dataset:
     labels: Labels
     left_out: dict[str, str] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()
-    """On how the file was read."""
+    """Remarks on how the file was read."""
     test_rows: int = 0
-    """So many of the last rows came from a test file."""
+    """How many of the last rows came from a test file."""
 
     def __len__(self) -> int:
         return len(self.features)
 
     def notices(self) -> list[str]:
-        """How the columns were read."""
+        """Phrases on how the columns were read."""
         notices = [self.labels.about, *(remark.rstrip(".") for remark in self.remarks)]
         if self.left_out:
             notices.append("left out " + listing(f"{name!r} ({why})" for name, why in self.left_out.items()))
@@ -81,7 +68,7 @@ class Dataset:
         )
 
     def encoding_notices(self) -> list[str]:
-        """How they are turned into numbers for a learner."""
+        """Phrases on how the columns are turned into numbers for a learner."""
         columns = self.features.columns.values()
         notices = []
         if texts := sum(isinstance(column, Categories) for column in columns):
@@ -91,7 +78,7 @@ class Dataset:
         return notices
 
     def checksum(self) -> str:
-        """Of the content as learners get it, so that saving the file another way changes nothing."""
+        """A digest of the content as learners get it, so that saving the file another way changes nothing."""
         digest = hashlib.sha256()
         for column in (*self.features.columns.values(), self.labels.best):
             if isinstance(column, Categories):
@@ -138,7 +125,7 @@ def _with_test_rows(dataset: Dataset, count: int, path: Path) -> Dataset:
 
 
 def _with_declared_labels(path: Path, reading: Reading) -> tuple[Reading, list[str]]:
-    """Also returns the file's other labels, which as features would give the chosen ones away."""
+    """The reading with its labels named, and the file's other labels, which as features would leak."""
     declared = declared_labels(path, reading.encoding)
     labels = reading.labels
     if len(labels) == 1 and labels[0].lower().endswith(".xml"):
@@ -153,15 +140,15 @@ def _with_declared_labels(path: Path, reading: Reading) -> tuple[Reading, list[s
 
 
 def labelled_set(table: Table, reading: Reading) -> Dataset:
-    """The label is the last column unless one is named."""
+    """Split a table into features and labels. The label is the last column unless one is named."""
     remarks = list(table.notices.values())
     if sum(map(bool, (reading.label, reading.labels, reading.costs))) > 1:
         raise InputError("Give only one of label, labels and costs.")
     if reading.labels:
         labels = label_columns(table, reading.labels)
         known = set(map(fold, [*reading.labels, *reading.drop]))
-        run = possible_labels(table) if table.declared and table.sparse is None else []
-        if others := [repr(name) for name in run if fold(name) not in known]:
+        binary = possible_labels(table) if table.declared and table.sparse is None else []
+        if others := [repr(name) for name in binary if fold(name) not in known]:
             remarks.append(f"{listing(others, 3)} are features (if they are labels too, drop them)")
     elif reading.costs:
         labels = cost_columns(table, reading.costs)
@@ -173,82 +160,25 @@ def labelled_set(table: Table, reading: Reading) -> Dataset:
     elif reading.label is not None:
         labels = one_label(table, table.require(reading.label, " for the label"))
     else:
-        remarks += _doubts_on_last_column(table, reading.drop)
+        remarks += _check_last_column(table, reading.drop)
         labels = one_label(table, list(table.columns)[-1])
     selection = Selection(drop=reading.drop, text=reading.text, words=False)
     features, left_out = select_features(table, selection, labels.columns)
     return Dataset(features, labels, left_out, tuple(remarks))
 
 
-def _doubts_on_last_column(table: Table, dropped: Sequence[str]) -> list[str]:
-    """A multilabel file that has lost its XML would give its other labels away as features."""
-    run = [name for name in possible_labels(table) if name not in dropped]
-    if len(run) < 2:
+def _check_last_column(table: Table, dropped: Sequence[str]) -> list[str]:
+    """Refuse or remark on a likely multilabel file, whose other labels would leak as features."""
+    binary = [name for name in possible_labels(table) if name not in dropped]
+    if len(binary) < 2:
         return []
     remedy = "give --labels, with their names or Mulan's XML file"
-    named_alike = run[-2][:3] == run[-1][:3]
-    stand_apart = 2 < len(run) == len(table.declared) < len(table.columns)
-    if table.declared and (named_alike or stand_apart) and fold(run[-1]) not in ("class", "label", "target"):
-        cause = f"{table.source} ends in attributes of 0 and 1, such as {run[-2]!r}, which look like labels"
-        raise InputError(f"{cause}. If they are, {remedy}. If only the last is, give --label {run[-1]}.")
-    return [f"{run[-2]!r} and other columns of 0 and 1 are features (if they are labels, {remedy})"]
-
-
-def load_digits(reading: Reading) -> Dataset:
-    from sklearn import datasets
-
-    return labelled_set(from_frame(datasets.load_digits(as_frame=True).frame, "digits"), reading)
-
-
-def load_rcv1(*, download: bool = False) -> Dataset:
-    """The documents that have exactly one of the four top-level topics."""
-    from sklearn.datasets import fetch_rcv1
-
-    if not download and not rcv1_is_cached():
-        raise InputError(f"rcv1 is not in {cache_folder()}. Run `otree datasets fetch rcv1`. {_WITHOUT_RCV1}")
-    with _fetching("rcv1", _WITHOUT_RCV1):
-        corpus = fetch_rcv1(data_home=cache_folder(), download_if_missing=download, n_retries=1)
-    topics = corpus.target[:, [list(corpus.target_names).index(topic) for topic in TOP_TOPICS]].toarray()
-    single = np.flatnonzero(topics.sum(axis=1) == 1)
-    matrix = corpus.data[single]
-    rows = SparseRows(matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), matrix.data)
-    best = Categories(TOP_TOPICS, topics[single].argmax(axis=1))
-    return Dataset(Features(len(single), {}, rows), Labels(best, "the label is the top topic"))
-
-
-def load_openml(identifier: str, reading: Reading) -> Dataset:
-    from sklearn.datasets import fetch_openml
-
-    name = f"openml:{identifier}"
-    if not identifier.isdecimal():
-        raise InputError(f"{name}: expected the number of an OpenML data set, such as openml:61.")
-    with _fetching(name, "With no network, save it elsewhere as ARFF or CSV and give that file's path."):
-        found = fetch_openml(data_id=int(identifier), data_home=cache_folder(), as_frame="auto", n_retries=1)
-    target = reading.label or next(iter(found.target_names), None)
-    if found.frame is None:  # A sparse set.
-        targets = np.reshape(found.target, (found.data.shape[0], -1)).T
-        check_choice(f"label of {name}", target, found.target_names)
-        labels = {"label": targets[found.target_names.index(target)].astype(str).astype(TEXT)}
-        table = Table(name, labels, np.arange(targets.shape[1]), "row", sparse=as_rows(found.data.tocsr()))
-        return labelled_set(table, replace(reading, label=None))
-    table = from_frame(found.frame, name)
-    if reading.labels or reading.costs:
-        return labelled_set(table, reading)
-    # The other targets would give the label away.
-    others = [other for other in found.target_names if fold(other) != fold(target or "")]
-    return labelled_set(table, replace(reading, label=target, drop=[*reading.drop, *others]))
-
-
-@contextlib.contextmanager
-def _fetching(name: str, remedy: str) -> Iterator[None]:
-    timeout = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(10)  # scikit-learn sets none, and would wait for ever on a silent network.
-    try:
-        with quiet_libraries():
-            yield
-    except (OSError, HTTPException) as error:
-        raise InputError(f"Could not download {name} ({error}). {remedy}") from error
-    except (ValueError, EOFError, KeyError) as error:
-        raise InputError(f"Could not load {name} into {cache_folder()} ({error}).") from error
-    finally:
-        socket.setdefaulttimeout(timeout)
+    named_alike = binary[-2][:3] == binary[-1][:3]
+    stand_apart = 2 < len(binary) == len(table.declared) < len(table.columns)
+    is_named_label = fold(binary[-1]) in ("class", "label", "target")
+    if table.declared and (named_alike or stand_apart) and not is_named_label:
+        cause = (
+            f"{table.source} ends in attributes of 0 and 1, such as {binary[-2]!r}, which look like labels"
+        )
+        raise InputError(f"{cause}. If they are, {remedy}. If only the last is, give --label {binary[-1]}.")
+    return [f"{binary[-2]!r} and other columns of 0 and 1 are features (if they are labels, {remedy})"]

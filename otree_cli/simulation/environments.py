@@ -36,7 +36,7 @@ Amount = TypeVar("Amount", float, Floats)
 
 @dataclass(frozen=True)
 class Environment:
-    """Contexts, and what each action pays: 1 for a row's label, or else the `means` given.
+    """Contexts, and each action's expected reward: 1 for a row's label, or else the `means` given.
 
     Where there are `means`, of shape (rows, actions), the labels are each row's best action.
     """
@@ -49,7 +49,7 @@ class Environment:
     generated: bool = False
     """Whether the `means` are true expectations, so that the labels are the optimal policy."""
     cost_range: tuple[float, float] | None = None
-    """The costs that pay 1 and 0, on a cost-sensitive set."""
+    """The costs whose rewards are 1 and 0, on a cost-sensitive set."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -69,7 +69,7 @@ class Environment:
         return replace(self, features=self.features[rows], labels=labels, means=means, action_features=items)
 
     def split(self, test_rows: int, random: Random, *, fixed: bool = False) -> tuple[Self, Self]:
-        """The training rows, and the test rows. If `fixed`, those are the last."""
+        """The training rows and the test rows. If `fixed`, the test rows are the last ones."""
         order = random.permutation(len(self))
         if fixed:
             order = order[np.argsort(order < len(self) - test_rows, kind="stable")]
@@ -84,7 +84,7 @@ class Environment:
         return np.asarray(self.means[np.arange(len(self)), actions], np.float64)
 
     def table(self) -> Floats:
-        """The same for every action."""
+        """The expected rewards, as a table of rows by actions."""
         is_label = self.labels[:, None] == np.arange(self.action_count)
         return np.asarray(is_label if self.means is None else self.means, np.float64)
 
@@ -98,7 +98,7 @@ class Environment:
         return low + (high - low) * (1 - rewards)
 
     def rescaled(self) -> Self:
-        """With rewards that go by these rows' own costs, so that they tell nothing of any other row."""
+        """The environment with rewards scaled by these rows' costs alone, so that no other row leaks in."""
         if self.cost_range is None:
             return self
         means, cost_range = cost_rewards(self.error(self.table()).round(9))
@@ -119,13 +119,39 @@ class Environment:
 
     @classmethod
     def of_means(cls, features: Features, means: Floats, items: ActionFeatures | None = None) -> Self:
-        """A generated one. Actions with features are numbered from 0, as in multi-line text."""
+        """A generated environment. Actions with features are numbered from 0, as in multi-line text."""
         names = [str(action + (items is None)) for action in range(means.shape[1])]
         return cls(features, names, means.argmax(axis=1), means, items, generated=True)
 
 
+@dataclass(frozen=True)
+class Generated:
+    """A synthetic problem, drawn anew for each repeat. Its optimal policy is known."""
+
+    kind: str
+    rows: int
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def checksum(self) -> str:
+        return f"generated:{self.kind}:{self.rows}"
+
+    def environment(self, random: Random, problem: Random | None = None) -> Environment:
+        """Draw the rows from `random`, and the problem itself from `problem` if that is given."""
+        if self.kind == CATALOGUE:
+            return catalogue_environment(self.rows, random, problem)
+        if self.kind not in LABEL_NOISE:
+            return synthetic_environment(self.rows, random, curved=self.kind == "syncurved", problem=problem)
+        noise = LABEL_NOISE[self.kind]
+        documents, _, topics = zip(*topic_stream(self.rows, noise, random, problem), strict=True)
+        is_topic = np.concatenate(topics)[:, None] == np.arange(TOPICS)
+        features = Features(self.rows, {}, SparseRows.join(documents))
+        return Environment.of_means(features, np.where(is_topic, 1 - noise, noise / (TOPICS - 1)))
+
+
 def cost_rewards(costs: Floats) -> tuple[Floats, tuple[float, float]]:
-    """Learners take rewards in [0, 1], so the range of the costs is mapped there. Returns that range too."""
+    """Rewards `(high - cost) / (high - low)` and (low, high), which is (0, 1) if that holds all costs."""
     low = float(costs.min())
     high = float(costs.max())
     if low >= 0 and high <= 1:
@@ -176,13 +202,13 @@ def catalogue_environment(rows: int, random: Random, problem: Random | None = No
     logits = 0.12 * np.einsum("ru,rau->ra", users @ tastes, items[offered]) + 0.1 * items[offered] @ quality
     means = 1 / (1 + np.exp(1 - logits - 0.5 * affinities[segments[:, None], topics[offered]]))
     tags = np.strings.add("item", offered.ravel().astype(TEXT)).astype(TEXT)
-    item_rows = _rows(items, topics, "A")[offered.ravel()]
+    item_rows = _sparse_features(items, topics, "A")[offered.ravel()]
     actions = ActionFeatures(item_rows, np.arange(rows) * _OFFERED, np.full(rows, _OFFERED), tags)
-    features = Features(rows, {}, _rows(users, segments, "U"))
+    features = Features(rows, {}, _sparse_features(users, segments, "U"))
     return Environment.of_means(features, means, actions)
 
 
-def _rows(traits: Floats, categories: Ints, space: str) -> SparseRows:
+def _sparse_features(traits: Floats, categories: Ints, space: str) -> SparseRows:
     numbers = np.column_stack([np.tile(np.arange(_TRAITS), (len(traits), 1)), _TRAITS + categories])
     values = np.column_stack([traits, np.ones(len(traits))])
     indices = numbers * (SPACE_BITS + 1) + ord(space)
@@ -206,14 +232,17 @@ def topic_stream(
         topics = random.randint(TOPICS, size=count, dtype=np.int64)
         indptr = np.concatenate(([0], np.cumsum(sizes[topics] - _DROPPED + _ADDED)))
         indices = np.empty(indptr[-1], np.uint32)
-        _write(vocabularies, sizes, common, topics, random.random_sample((count, _DROPPED + _ADDED)), indices)
+        draws = random.random_sample((count, _DROPPED + _ADDED))
+        _fill_documents(vocabularies, sizes, common, topics, draws, indices)
         shifts = random.randint(1, TOPICS, count, dtype=np.int64) * (random.random_sample(count) < noise)
         documents = SparseRows(indptr, indices, np.ones(len(indices), np.float32))
         yield documents, (topics + shifts) % TOPICS, topics
 
 
 @kernel
-def _write(vocabularies: Ints, sizes: Ints, common: Ints, topics: Ints, draws: Floats, indices: Ints) -> None:
+def _fill_documents(
+    vocabularies: Ints, sizes: Ints, common: Ints, topics: Ints, draws: Floats, indices: Ints
+) -> None:
     """Partial shuffles bring the words to drop, and the words to add, to the front of their lists."""
     at = 0
     for row, topic in enumerate(topics):

@@ -1,4 +1,4 @@
-"""What each action pays on a labelled set's rows: by one label, by several, or by a cost for each action."""
+"""Each action's reward on a labelled set's rows: by one label, by several, or by a cost for each action."""
 
 import itertools
 import math
@@ -22,11 +22,11 @@ class Labels:
     """The actions' names, and each row's best."""
     about: str
     columns: tuple[str, ...] = ()
-    """Those of the table that they take up."""
+    """The table's columns that hold the labels."""
     means: Floats | None = None
     """Rewards in [0, 1], of shape (rows, actions). With none, the best action pays 1 and all others 0."""
     cost_range: tuple[float, float] | None = None
-    """The costs that pay 1 and 0."""
+    """The costs whose rewards are 1 and 0."""
 
 
 def one_label(table: Table, name: str) -> Labels:
@@ -41,8 +41,8 @@ def one_label(table: Table, name: str) -> Labels:
         raise InputError(f"{table.source}: the label {name!r} has one class only, {only!r}. {remedy}")
     check_limit(f"{table.source}, label {name!r}", len(labels.names), MAX_ACTIONS, "classes", remedy)
     if len(labels.names) > max(10, 0.5 * len(labels)):
-        found = f"column {name!r} has {len(labels.names):,} values in {len(labels):,} rows"
-        raise InputError(f"{table.source}: {found}, so it is no class label. {remedy}")
+        cause = f"column {name!r} has {len(labels.names):,} values in {len(labels):,} rows"
+        raise InputError(f"{table.source}: {cause}, so it is no class label. {remedy}")
     about = f"the label is {name!r}, with {len(labels.names):,} classes"
     if similar := similar_labels(labels.names):
         about += f"; the labels {similar}"
@@ -50,15 +50,15 @@ def one_label(table: Table, name: str) -> Labels:
 
 
 def label_columns(table: Table, names: Sequence[str]) -> Labels:
-    """A column for each label, of 0 and 1, or of -1 and 1."""
-    columns, marks = _numbers(table, names, "label")
-    if (np.abs(marks) == 1).all():
-        marks = marks.clip(0)
-    if len(wrong := np.argwhere((marks != 0) & (marks != 1))):
+    """Multilabel targets, from a column for each label, of 0 and 1 or of -1 and 1."""
+    columns, indicators = _numbers(table, names, "label")
+    if (np.abs(indicators) == 1).all():
+        indicators = indicators.clip(0)
+    if len(wrong := np.argwhere((indicators != 0) & (indicators != 1))):
         row, column = wrong[0]
-        cause = f"the label {columns[column]!r} is {marks[row, column]:g}"
+        cause = f"the label {columns[column]!r} is {indicators[row, column]:g}"
         raise InputError(f"{table.place([row])}: {cause}, and must be 0 or 1. For costs, give costs.")
-    return replace(_multilabel(columns, marks), columns=tuple(columns))
+    return replace(_multilabel(columns, indicators), columns=tuple(columns))
 
 
 def cost_columns(table: Table, names: Sequence[str]) -> Labels:
@@ -67,12 +67,12 @@ def cost_columns(table: Table, names: Sequence[str]) -> Labels:
 
 
 def labels_in_text(table: Table) -> Labels:
-    """Before the features of svmlight or Vowpal Wabbit text: `3`, or `1,3`, or the costs `1:0.5 2:0`."""
+    """The labels of svmlight or Vowpal Wabbit text: `3`, or `1,3`, or the costs `1:0.5 2:0`."""
     spellings, codes = table.distinct("label")
     if not any("," in text or ":" in text for text in spellings):
         return one_label(table, "label")
     with_costs = any(":" in text for text in spellings)
-    rows = [_costs(text) if with_costs else _marks(text) for text in spellings]
+    rows = [_costs(text) if with_costs else _indicators(text) for text in spellings]
     names = sorted_labels({name for row in rows for name in row})
     _check_size(table, names)
     places = {name: place for place, name in enumerate(names)}
@@ -114,7 +114,7 @@ def _check_size(table: Table, names: Sequence[str]) -> None:
     check_limit(table.source, len(table) * len(names), MAX_REWARD_CELLS, "rows times actions")
 
 
-def _marks(text: str) -> dict[str, float]:
+def _indicators(text: str) -> dict[str, float]:
     return {name.removeprefix("+").removesuffix(".0"): 1.0 for name in text.split(",") if name}
 
 
@@ -126,9 +126,10 @@ def _costs(text: str) -> dict[str, float]:
     }
 
 
-def _multilabel(names: list[str], marks: Floats) -> Labels:
-    about = f"it has {len(names):,} labels, {marks.sum(axis=1).mean():.1f} to a row"
-    return Labels(Categories(names, marks.argmax(axis=1)), about, ("label",), marks.astype(np.float32))
+def _multilabel(names: list[str], indicators: Floats) -> Labels:
+    about = f"it has {len(names):,} labels, {indicators.sum(axis=1).mean():.1f} to a row"
+    best = Categories(names, indicators.argmax(axis=1))
+    return Labels(best, about, ("label",), indicators.astype(np.float32))
 
 
 def _cost_sensitive(names: list[str], costs: Floats) -> Labels:

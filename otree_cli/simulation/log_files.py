@@ -23,7 +23,7 @@ from otree_cli.simulation.sources import Source, has_costs
 def write_simulated_log(
     source: Source, out: Path, logging: str, rewards: str | None, seed: int, raw: bool, listener: Listener
 ) -> int:
-    """CSV for a table, and Vowpal Wabbit text for sparse features. Returns the number of rows."""
+    """Write CSV for a table, or Vowpal Wabbit text for sparse features. Returns the number of rows."""
     check_choice("logging policy", logging, LOGGING)
     rewards = rewards or ("exact" if has_costs(source) else "binary")
     check_choice("kind of reward", rewards, REWARDS)
@@ -40,16 +40,16 @@ def write_simulated_log(
         return len(log)
     if ".vw" in out.suffixes:
         raise InputError(f"{out}: a table's log is written as CSV. Give a name that ends in .csv.")
-    own: dict[str, Column] = {
+    feedback: dict[str, Column] = {
         "action": Categories(environment.action_names, log.actions),
         "reward": log.rewards,
         "propensity": log.propensities,
     }
-    given = environment.features.columns
-    columns = {f"{name}_feature" if fold(name) in own else name: given[name] for name in given}
+    contexts = environment.features.columns
+    columns = {f"{name}_feature" if fold(name) in feedback else name: contexts[name] for name in contexts}
     with writing_csv(out, raw, listener.notice) as writer:
         for rows in np.array_split(np.arange(len(log)), 1 + len(log) // 20_000):
-            writer.write({name: _spell(column[rows]) for name, column in (columns | own).items()})
+            writer.write({name: _spell(column[rows]) for name, column in (columns | feedback).items()})
     return len(log)
 
 

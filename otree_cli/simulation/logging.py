@@ -1,4 +1,4 @@
-"""Logging policies and target policies, and the simulation of a log."""
+"""Logging policies and target policies, and the simulation of a log. Manifests hold their classes' reprs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -20,23 +20,23 @@ from otree_cli.simulation.rewards import Rewards
 from otree_cli.simulation.supervised import Labelled
 
 _LEAST_PROBABILITY = 1e-3
-"""Under softmax, so that a class which the classifier never saw is still tried."""
+"""The floor on a score under softmax, so that a class which the classifier never saw is still tried."""
 
 
 class LoggingPolicy(Protocol):
     def distribution(self, labelled: Labelled, rows: Ints, random: Random) -> Distribution:
-        """For these `rows`, which may repeat. It may learn from a few of the `labelled` ones."""
+        """The action probabilities for `rows`, which may repeat. A policy may learn from a few labels."""
 
 
 @dataclass(frozen=True)
 class Uniform:
     def distribution(self, labelled: Labelled, rows: Ints, random: Random) -> Distribution:
-        return _Even(len(rows), labelled.environment.action_count)
+        return _UniformActions(len(rows), labelled.environment.action_count)
 
 
 @dataclass(frozen=True)
 class Skewed:
-    """Fixed chances that fall by equal factors, the largest being `ratio` times the smallest."""
+    """Fixed probabilities that fall by equal factors, the largest being `ratio` times the smallest."""
 
     ratio: float = 10.0
 
@@ -45,13 +45,13 @@ class Skewed:
 
     def distribution(self, labelled: Labelled, rows: Ints, random: Random) -> Distribution:
         shares = random.permutation(np.geomspace(1, self.ratio, labelled.environment.action_count))
-        return _Fixed(len(rows), shares / shares.sum())
+        return _ContextFree(len(rows), shares / shares.sum())
 
 
 @dataclass(frozen=True)
 class Greedy:
-    def around(self, scores: Floats) -> Distribution:
-        """Given a classifier's table of probabilities."""
+    def from_scores(self, scores: Floats) -> Distribution:
+        """The policy, given a classifier's table of class probabilities."""
         return Certain(scores.argmax(axis=1))
 
 
@@ -69,17 +69,17 @@ class EpsilonGreedy:
         check_number("epsilon", self.epsilon, 0, 1, above=True)
 
     def distribution(self, labelled: Labelled, rows: Ints, random: Random) -> Distribution:
-        few = labelled.take(_seen_rows(labelled, random))
+        sample = labelled.take(_training_sample(labelled, random))
         tree = Forest(1, min_samples_leaf=5, max_depth=3)
-        return self.around(few.class_table(tree, labelled.features, next_seed(random))[rows])
+        return self.from_scores(sample.class_table(tree, labelled.features, next_seed(random))[rows])
 
-    def around(self, scores: Floats) -> Distribution:
+    def from_scores(self, scores: Floats) -> Distribution:
         return Explored(Certain(scores.argmax(axis=1)), ActionSet(scores.shape[1]), self.epsilon)
 
 
 @dataclass(frozen=True)
 class Softmax:
-    """A logistic regression's probabilities, to the power of 1 / `temperature`: the higher, the more even."""
+    """Probabilities proportional to `p ** (1 / temperature)`, where p is a logistic regression's."""
 
     temperature: float = 1.0
 
@@ -87,19 +87,19 @@ class Softmax:
         check_number("temperature", self.temperature, 0.05, 1e6)
 
     def distribution(self, labelled: Labelled, rows: Ints, random: Random) -> Distribution:
-        table = from_few_rows(
-            labelled, lambda few, contexts: few.class_table(Logistic(), contexts, 0), random
-        )
-        return self.around(table[rows])
+        def scores(sample: Labelled, contexts: Matrix) -> Floats:
+            return sample.class_table(Logistic(), contexts, 0)
 
-    def around(self, scores: Floats) -> Distribution:
+        return self.from_scores(cross_fit_on_sample(labelled, scores, random)[rows])
+
+    def from_scores(self, scores: Floats) -> Distribution:
         powers = np.maximum(scores, _LEAST_PROBABILITY) ** (1 / self.temperature)
         return Categorical(powers / powers.sum(axis=1, keepdims=True))
 
 
 @dataclass(frozen=True)
 class Following:
-    """A `rule` around a classifier of the user's choice."""
+    """A policy that applies `rule` to the class probabilities of a `learner` of the user's choice."""
 
     rule: Greedy | EpsilonGreedy | Softmax
     learner: Any = "logistic"
@@ -108,14 +108,14 @@ class Following:
         resolve_learner(self.learner)
 
     def distribution(self, labelled: Labelled, rows: Ints, random: Random) -> Distribution:
-        def scores(few: Labelled, contexts: Matrix) -> Floats:
-            return few.class_table(resolve_learner(self.learner), contexts, next_seed(random))
+        def scores(sample: Labelled, contexts: Matrix) -> Floats:
+            return sample.class_table(resolve_learner(self.learner), contexts, next_seed(random))
 
-        return self.rule.around(from_few_rows(labelled, scores, random)[rows])
+        return self.rule.from_scores(cross_fit_on_sample(labelled, scores, random)[rows])
 
     def trained_on(self, training: Labelled, contexts: Matrix, seed: int) -> Distribution:
-        """For contexts that are none of the training rows."""
-        return self.rule.around(training.class_table(resolve_learner(self.learner), contexts, seed))
+        """The action probabilities for new contexts, from a classifier fitted to all training rows."""
+        return self.rule.from_scores(training.class_table(resolve_learner(self.learner), contexts, seed))
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class Incumbent:
 
     def distribution(self, labelled: Labelled, rows: Ints, random: Random) -> Distribution:
         count = labelled.environment.action_count
-        seen, classes, weights = labelled.environment.examples(_seen_rows(labelled, random)[:3000])
+        seen, classes, weights = labelled.environment.examples(_training_sample(labelled, random)[:3000])
         features = labelled.features
         features = Scaler.of(features).apply(features) if is_dense(features) else features
         members = (classes[:, None] == np.arange(count)) * (1.0 if weights is None else weights[:, None])
@@ -143,12 +143,12 @@ class Incumbent:
         # The rounding and the stable sort settle ties alike on every machine.
         starts = range(0, features.shape[0], 5000)
         blocks = ((features[start : start + 5000] @ centroids).round(9) for start in starts)
-        leaders = np.vstack([np.argsort(-block, axis=1, kind="stable")[:, : self.top] for block in blocks])
-        return _Leaders(leaders[rows], count, self.epsilon)
+        top_actions = [np.argsort(-block, axis=1, kind="stable")[:, : self.top] for block in blocks]
+        return _TopActions(np.vstack(top_actions)[rows], count, self.epsilon)
 
 
-class _Fixed(Distribution):
-    """The same chances on every row."""
+class _ContextFree(Distribution):
+    """The same probabilities on every row."""
 
     def __init__(self, rows: int, shares: Floats) -> None:
         self.likeliest = np.full(rows, shares.argmax())
@@ -162,7 +162,7 @@ class _Fixed(Distribution):
         return np.searchsorted(cumulative / cumulative[-1], draws, side="right")
 
 
-class _Even(_Fixed):
+class _UniformActions(_ContextFree):
     def __init__(self, rows: int, count: int) -> None:
         super().__init__(rows, np.full(count, 1 / count))
 
@@ -171,41 +171,43 @@ class _Even(_Fixed):
         return actions, self.probability(actions)
 
 
-class _Leaders(Distribution):
-    """One of each row's `leaders`, or with chance `epsilon` any action. It needs no table of them all."""
+class _TopActions(Distribution):
+    """One of each row's top actions, or with chance `epsilon` any action, without a table of them all."""
 
-    def __init__(self, leaders: Ints, count: int, epsilon: float) -> None:
-        self.likeliest = leaders[:, 0]
-        self._leaders = leaders
+    def __init__(self, top_actions: Ints, count: int, epsilon: float) -> None:
+        self.likeliest = top_actions[:, 0]
+        self._top_actions = top_actions
         self._count = count
         self._epsilon = epsilon
 
     def probability(self, actions: Ints) -> Floats:
-        shares = (self._leaders == actions[:, None]).mean(axis=1)
+        shares = (self._top_actions == actions[:, None]).mean(axis=1)
         return np.asarray(self._epsilon / self._count + (1 - self._epsilon) * shares)
 
     def sample(self, draws: Floats) -> Ints:
         return Categorical(self.table(self._count)).sample(draws)
 
     def draw(self, random: Random) -> tuple[Ints, Floats]:
-        rows, top = self._leaders.shape
-        picks = self._leaders[np.arange(rows), random.randint(top, size=rows)]
+        rows, top = self._top_actions.shape
+        picks = self._top_actions[np.arange(rows), random.randint(top, size=rows)]
         exploring = random.random_sample(rows) < self._epsilon
         actions = np.where(exploring, random.randint(self._count, size=rows), picks)
         return actions, self.probability(actions)
 
 
-def _seen_rows(labelled: Labelled, random: Random) -> Ints:
+def _training_sample(labelled: Labelled, random: Random) -> Ints:
     return random.permutation(labelled.rows)[: max(20, len(labelled.rows) // 20)]
 
 
-def from_few_rows(labelled: Labelled, learn: Callable[[Labelled, Matrix], Floats], random: Random) -> Floats:
+def cross_fit_on_sample(
+    labelled: Labelled, learn: Callable[[Labelled, Matrix], Floats], random: Random
+) -> Floats:
     """A table for all rows, from a model that has seen a twentieth of them.
 
     Those rows get theirs from a second model, which has seen as many others, so that no row's propensity
     gives its own label away.
     """
-    seen = _seen_rows(labelled, random)[: len(labelled.rows) // 2]
+    seen = _training_sample(labelled, random)[: len(labelled.rows) // 2]
     if not len(seen):
         return np.full((1, labelled.environment.action_count), 1 / labelled.environment.action_count)
     others = random.permutation(np.setdiff1d(labelled.rows, seen))[: len(seen)]
@@ -236,11 +238,11 @@ def simulate_log(
 
     The log has each row once, or else so many `draws` of them, with replacement. Draws of one row are a unit.
     """
-    everyone = Labelled.of(environment, features)
-    rows = everyone.rows if draws is None else random.randint(len(environment), size=draws)
+    labelled = Labelled.of(environment, features)
+    rows = labelled.rows if draws is None else random.randint(len(environment), size=draws)
     drawn = environment if draws is None else environment.take(rows)
-    policy = logging.distribution(everyone, rows, random)
+    policy = logging.distribution(labelled, rows, random)
     actions, propensities = policy.draw(random)
-    paid = rewards.draw(drawn.pays(actions), random)
-    log = Log(features if draws is None else features[rows], actions, paid, propensities, drawn.offered)
+    observed = rewards.draw(drawn.pays(actions), random)
+    log = Log(features if draws is None else features[rows], actions, observed, propensities, drawn.offered)
     return log if draws is None else replace(log, units=rows), drawn.error(drawn.value(policy))

@@ -19,19 +19,19 @@ TOLERANCE = 1e-9
 
 @dataclass(frozen=True)
 class FiniteProblem:
-    """A few contexts. `rewards` and their `chances` have the shape (contexts, actions, outcomes).
+    """A few contexts. `rewards` and their `probabilities` have the shape (contexts, actions, outcomes).
 
     A context's features are its one-hot code. `logging` holds each context's action probabilities.
     """
 
     weights: Floats
     rewards: Floats
-    chances: Floats
+    probabilities: Floats
     logging: Floats
 
     @property
     def means(self) -> Floats:
-        return np.asarray((self.rewards * self.chances).sum(axis=2))
+        return np.asarray((self.rewards * self.probabilities).sum(axis=2))
 
     @property
     def contexts(self) -> Floats:
@@ -49,7 +49,7 @@ class FiniteProblem:
 
     @classmethod
     def draw(cls, action_count: int, contexts: int, random: Random) -> "FiniteProblem":
-        """Rewards that are certain, one-hot, 0 or 1, or anywhere in between, under uneven logging."""
+        """A random problem under uneven logging, with rewards that are certain, one-hot, binary or any."""
         shape = (contexts, action_count, 2)
         kind = random.randint(4)
         rewards = random.random_sample(shape)
@@ -62,11 +62,12 @@ class FiniteProblem:
                 first = np.eye(action_count)[random.randint(action_count, size=contexts)]
         weights = 0.2 + random.random_sample(contexts)
         logging = 0.5 + random.random_sample(shape[:2])
-        chances = np.stack([first, 1 - first], axis=2)
-        return cls(weights / weights.sum(), rewards, chances, logging / logging.sum(axis=1, keepdims=True))
+        probabilities = np.stack([first, 1 - first], axis=2)
+        logging /= logging.sum(axis=1, keepdims=True)
+        return cls(weights / weights.sum(), rewards, probabilities, logging)
 
     def regret(self, choices: Ints) -> float:
-        """Of the policy that plays `choices[x]` in context x."""
+        """The regret of the policy that plays `choices[x]` in context x."""
         means = self.means
         return float(self.weights @ (means.max(axis=1) - means[np.arange(len(choices)), choices]))
 
@@ -76,7 +77,8 @@ class FiniteProblem:
         propensities = self.logging[context, action]
         offered = ActionSet(self.action_count)
         log = Log(self.contexts[context], action, self.rewards.ravel(), propensities, offered)
-        return log, context, self.weights[context] * propensities * self.chances[context, action, outcome]
+        masses = self.weights[context] * propensities * self.probabilities[context, action, outcome]
+        return log, context, masses
 
     def sample(self, rows: int, random: Random) -> Log:
         log, _, masses = self.every_row()
@@ -103,7 +105,7 @@ class Regrets:
         return self.policy <= self.bound + TOLERANCE and abs(self.base - self.formula) <= TOLERANCE
 
 
-class _Replay:
+class _ScriptedLearner:
     """Stands in for a base learner: answers from a script, and adds up the examples that it is handed.
 
     With no script it answers as well as possible.
@@ -134,32 +136,33 @@ class _Replay:
 
 
 def offset_regrets(problem: FiniteProblem, script: Bools | None, offset: float = 0.5) -> Regrets:
-    """`script[node, x]` is whether that node picks its right side in context x."""
+    """The Offset Tree's regrets, where `script[node, x]` is whether a node picks its right side at x."""
     count = problem.action_count
-    replay = _Replay(problem, script)
+    learner = _ScriptedLearner(problem, script)
     tree = balanced_tree(range(count))
-    policy = train_offset_tree(replay.log, tree, replay, offset).decide(problem.contexts, replay.log.offered)
-    masses = (np.abs(problem.rewards - offset) * problem.chances).sum(axis=2)
-    formula = _formula(problem, tree, [1] * (count - 1), replay.answers, masses)
-    bound = 2 * max(offset, 1 - offset) * (count - 1) * replay.regret
-    return Regrets(problem.regret(policy), replay.regret, formula, bound)
+    model = train_offset_tree(learner.log, tree, learner, offset)
+    policy = model.decide(problem.contexts, learner.log.offered)
+    masses = (np.abs(problem.rewards - offset) * problem.probabilities).sum(axis=2)
+    formula = _closed_form_regret(problem, tree, [1] * (count - 1), learner.answers, masses)
+    bound = 2 * max(offset, 1 - offset) * (count - 1) * learner.regret
+    return Regrets(problem.regret(policy), learner.regret, formula, bound)
 
 
 def weighting_regrets(problem: FiniteProblem, script: Bools | None, eliminations: int) -> Regrets:
     count = problem.action_count
-    replay = _Replay(problem, script)
-    model = train_importance_weighted(replay.log, eliminations, replay)
-    policy = model.decide(problem.contexts, replay.log.offered)
+    learner = _ScriptedLearner(problem, script)
+    model = train_importance_weighted(learner.log, eliminations, learner)
+    policy = model.decide(problem.contexts, learner.log.offered)
     bracket, importances = tournament(count, eliminations)
-    formula = _formula(problem, bracket, importances, replay.answers, problem.means)
-    return Regrets(problem.regret(policy), replay.regret, formula, 4 * count * replay.regret)
+    formula = _closed_form_regret(problem, bracket, importances, learner.answers, problem.means)
+    return Regrets(problem.regret(policy), learner.regret, formula, 4 * count * learner.regret)
 
 
 def argmax_regrets(problem: FiniteProblem, predictions: Floats) -> Regrets:
-    """The base regret is the excess squared error under uniform actions."""
+    """Argmax regression's regrets. The base regret is the excess squared error under uniform actions."""
 
     def squared_error(table: Floats) -> float:
-        errors = ((table[:, :, None] - problem.rewards) ** 2 * problem.chances).sum(axis=2)
+        errors = ((table[:, :, None] - problem.rewards) ** 2 * problem.probabilities).sum(axis=2)
         return float(problem.weights @ errors.mean(axis=1))
 
     base = max(0.0, squared_error(predictions) - squared_error(problem.means))
@@ -168,14 +171,15 @@ def argmax_regrets(problem: FiniteProblem, predictions: Floats) -> Regrets:
     return Regrets(problem.regret(predictions.argmax(axis=1)), base, formula, bound)
 
 
-def _formula(
+def _closed_form_regret(
     problem: FiniteProblem, bracket: Bracket, importances: list[int], answers: list[Bools], masses: Floats
 ) -> float:
-    """The gaps of the matches that the worse rival wins, over all rivals' masses. It sees no example."""
+    """The binary regret in theory: the reward gaps of wrongly decided matches / all matches' weights."""
     means = problem.means
     contexts = np.arange(len(problem.weights))
     slots = [np.full(len(contexts), action) for action in range(problem.action_count)]
-    lost = total = 0.0
+    lost = 0.0
+    total = 0.0
     for (left, right), importance, answer in zip(bracket.matches, importances, answers, strict=True):
         winner = np.where(answer, slots[right], slots[left])
         loser = np.where(answer, slots[left], slots[right])

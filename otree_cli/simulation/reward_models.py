@@ -44,41 +44,41 @@ class RewardModel:
         return model
 
     def from_labels(self, training: Labelled, contexts: Matrix, seed: int) -> Floats:
-        """Where each row has one label, its probability is the expected reward."""
+        """Expected rewards from full labels. Where each row has one label, they are class probabilities."""
         learner = self._learner()
         if self.name != "ridge" and is_multiclass(learner) and training.environment.means is None:
             return training.class_table(learner, contexts, seed)
         return training.reward_table(learner, contexts, seed)
 
     def from_log(self, log: Log, random: Random) -> Floats:
-        """Cross-fitted: one model of the features and the action, which never saw the row."""
+        """Cross-fitted expected rewards, each from a model of features and action that never saw the row."""
         if self.name == "auto":
             return cross_fit_rewards(log, random)
         table = np.empty((len(log), log.action_count))
-        for used, held in make_folds(log.actions, _FOLDS, random, log.units):
-            table[held] = fit_joint(self._learner(), log.take(used), random).table(log.features, held)
+        for train_rows, test_rows in make_folds(log.actions, _FOLDS, random, log.units):
+            model = fit_joint(self._learner(), log.take(train_rows), random)
+            table[test_rows] = model.table(log.features, test_rows)
         return table
 
     def _learner(self) -> Learner:
         name = "logistic" if self.name == "ridge" else self.name
         learner = resolve_learner({"name": name, **self.settings}, regression=True)
-        return _LogisticChances(**self.settings) if self.name == "logistic" else learner
+        return _LogisticRegressor(**self.settings) if self.name == "logistic" else learner
 
 
-class _LogisticChances(Logistic):
-    """It regresses by its probabilities. A reward r is a success of weight r and a failure of 1 - r."""
+class _LogisticRegressor(Logistic):
+    """A regressor by logistic probabilities. A reward r is a success of weight r and a failure of 1 - r."""
 
     def regressor(self, features: Matrix, rows: Ints, targets: Floats, seed: int) -> Any:
         weights = np.concatenate([targets, 1 - targets])
         kept = weights > 0
         successes = np.arange(len(weights)) < len(rows)
-        return _Chances(
-            self.classifier(features, np.tile(rows, 2)[kept], successes[kept], weights[kept], seed)
-        )
+        logits = self.classifier(features, np.tile(rows, 2)[kept], successes[kept], weights[kept], seed)
+        return _Sigmoid(logits)
 
 
 @dataclass(frozen=True)
-class _Chances:
+class _Sigmoid:
     logits: Scorer
 
     def score(self, features: Matrix, rows: Ints) -> Floats:

@@ -1,4 +1,4 @@
-"""How a reward is drawn from what an action pays. Each is linear in that, so the best policy stays best."""
+"""Reward noise. An expected reward is linear in the environment's mean, so the best policy stays best."""
 
 from dataclasses import dataclass
 
@@ -14,11 +14,11 @@ class Rewards:
     def expected(self, means: Floats) -> Floats:
         return means
 
-    def around(self, expected: Floats, random: Random) -> Floats:
+    def sample(self, expected: Floats, random: Random) -> Floats:
         return np.asarray(random.random_sample(expected.shape) < expected, np.float64)
 
     def draw(self, means: Floats, random: Random) -> Floats:
-        return self.around(self.expected(means), random)
+        return self.sample(self.expected(means), random)
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Binary(Rewards):
 class Exact(Rewards):
     """No noise, as suits a set that records each action's cost."""
 
-    def around(self, expected: Floats, random: Random) -> Floats:
+    def sample(self, expected: Floats, random: Random) -> Floats:
         return expected
 
 
@@ -72,7 +72,7 @@ class Continuous(Rewards):
     def expected(self, means: Floats) -> Floats:
         return (1 - self.noise) * means + self.noise / 2
 
-    def around(self, expected: Floats, random: Random) -> Floats:
+    def sample(self, expected: Floats, random: Random) -> Floats:
         return np.asarray(expected - self.noise / 2 + self.noise * random.random_sample(expected.shape))
 
 

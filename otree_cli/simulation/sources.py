@@ -1,66 +1,35 @@
-"""Find a data set by its name or its path."""
+"""Load a data set by name or path: bundled, generated, downloaded by scikit-learn, or a user's file."""
 
-from dataclasses import dataclass, replace
+import contextlib
+import socket
+from collections.abc import Iterator
+from dataclasses import replace
+from http.client import HTTPException
 from pathlib import Path
 
 import numpy as np
 
-from otree_cli.core.arrays import SparseRows, as_rows
-from otree_cli.core.errors import InputError, suggestion
-from otree_cli.core.seeds import Random
-from otree_cli.features.columns import read_labels
+from otree_cli.core.arrays import TEXT, SparseRows, as_rows
+from otree_cli.core.errors import InputError, check_choice, suggestion
+from otree_cli.core.threads import quiet_libraries
+from otree_cli.features.columns import Categories, read_labels
 from otree_cli.features.selection import Features
+from otree_cli.io.frames import from_frame
 from otree_cli.io.source import read_table, stem
+from otree_cli.io.spelling import fold
+from otree_cli.io.table import Table
 from otree_cli.simulation import catalogue
-from otree_cli.simulation.dataset import (
-    Dataset,
-    Reading,
-    labelled_set,
-    load_digits,
-    load_files,
-    load_openml,
-    load_rcv1,
-)
-from otree_cli.simulation.environments import (
-    CATALOGUE,
-    LABEL_NOISE,
-    TOPICS,
-    Environment,
-    catalogue_environment,
-    synthetic_environment,
-    topic_stream,
-)
+from otree_cli.simulation.catalogue import cache_folder
+from otree_cli.simulation.dataset import Dataset, Reading, labelled_set, load_files
+from otree_cli.simulation.environments import LABEL_NOISE, Generated
 from otree_cli.simulation.labels import Labels
 
 _OFFLINE_TOPIC_ROWS = 45_000
-
-
-@dataclass(frozen=True)
-class Generated:
-    """A synthetic problem, drawn anew for each repeat. Its optimal policy is known."""
-
-    kind: str
-    rows: int
-
-    def __len__(self) -> int:
-        return self.rows
-
-    def checksum(self) -> str:
-        return f"generated:{self.kind}:{self.rows}"
-
-    def environment(self, random: Random, problem: Random | None = None) -> Environment:
-        """The problem itself is drawn from `problem` if that is given, so that it can have fresh rows."""
-        if self.kind == CATALOGUE:
-            return catalogue_environment(self.rows, random, problem)
-        if self.kind not in LABEL_NOISE:
-            return synthetic_environment(self.rows, random, curved=self.kind == "syncurved", problem=problem)
-        noise = LABEL_NOISE[self.kind]
-        documents, _, topics = zip(*topic_stream(self.rows, noise, random, problem), strict=True)
-        is_topic = np.concatenate(topics)[:, None] == np.arange(TOPICS)
-        features = Features(self.rows, {}, SparseRows.join(documents))
-        return Environment.of_means(features, np.where(is_topic, 1 - noise, noise / (TOPICS - 1)))
-
-
+TOP_TOPICS = ["CCAT", "ECAT", "GCAT", "MCAT"]
+_WITHOUT_RCV1 = (
+    "With no network, copy a filled cache and point OTREE_DATA_DIR at it, or give an svmlight file with "
+    "--datasets FILE; configs/banditron.yaml needs no download."
+)
 Source = Dataset | Generated
 
 
@@ -77,26 +46,26 @@ def display_name(name: str) -> str:
 
 
 def load_source(
-    where: str | Path,
+    name_or_path: str | Path,
     reading: Reading = Reading(),  # noqa: B008
     *,
     rows: int | None = None,
     online: bool = False,
 ) -> Source:
-    """A string is looked up in the catalogue before it is taken for a path."""
-    named = where if isinstance(where, str) and is_named(where) else ""
+    """Load a data set. A string is looked up in the catalogue before it is taken for a path."""
+    named = name_or_path if isinstance(name_or_path, str) and is_named(name_or_path) else ""
     if named and not named.startswith(catalogue.OPENML):
         for key in ("labels", "costs"):
             if getattr(reading, key):
-                raise InputError(f"{key} is for a file of your own, and {where} has its labels.")
+                raise InputError(f"{key} is for a file of your own, and {name_or_path} has its labels.")
     if named and reading.test:
-        raise InputError(f"test goes with the path of a training file, and {where} is a name.")
+        raise InputError(f"test goes with the path of a training file, and {name_or_path} is a name.")
     if named in catalogue.GENERATED:
         if named in LABEL_NOISE and not online:
             return Generated(named, rows or _OFFLINE_TOPIC_ROWS)
         return Generated(named, rows or catalogue.GENERATED[named].rows or 0)
     if rows is not None:
-        raise InputError(f"Only a generated set takes a number of rows, and {where} is not one.")
+        raise InputError(f"Only a generated set takes a number of rows, and {name_or_path} is not one.")
     if named in catalogue.WORDNET:
         return _load_wordnet(catalogue.WORDNET[named].classes)
     if named in catalogue.BUNDLED:
@@ -107,7 +76,7 @@ def load_source(
         return load_rcv1()
     if named:
         return load_openml(named.removeprefix(catalogue.OPENML), reading)
-    path = Path(where).expanduser()
+    path = Path(name_or_path).expanduser()
     if not path.exists() and not path.suffix:
         hint = suggestion(path.name, catalogue.NAMES)
         raise InputError(f"{path.name!r} is neither a known data set nor a file. {hint}")
@@ -123,3 +92,63 @@ def _load_wordnet(classes: int) -> Dataset:
     kept = np.flatnonzero(np.diff(matrix.indptr))
     labels = Labels(read_labels(table, f"k{classes}")[kept], f"the label is one of {classes} kinds")
     return Dataset(Features(len(kept), {}, as_rows(matrix[kept])), labels)
+
+
+def load_digits(reading: Reading) -> Dataset:
+    from sklearn import datasets
+
+    return labelled_set(from_frame(datasets.load_digits(as_frame=True).frame, "digits"), reading)
+
+
+def load_rcv1(*, download: bool = False) -> Dataset:
+    """The documents that have exactly one of the four top-level topics."""
+    from sklearn.datasets import fetch_rcv1
+
+    if not download and not catalogue.rcv1_is_cached():
+        raise InputError(f"rcv1 is not in {cache_folder()}. Run `otree datasets fetch rcv1`. {_WITHOUT_RCV1}")
+    with _fetching("rcv1", _WITHOUT_RCV1):
+        corpus = fetch_rcv1(data_home=cache_folder(), download_if_missing=download, n_retries=1)
+    topics = corpus.target[:, [list(corpus.target_names).index(topic) for topic in TOP_TOPICS]].toarray()
+    single = np.flatnonzero(topics.sum(axis=1) == 1)
+    matrix = corpus.data[single]
+    rows = SparseRows(matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), matrix.data)
+    best = Categories(TOP_TOPICS, topics[single].argmax(axis=1))
+    return Dataset(Features(len(single), {}, rows), Labels(best, "the label is the top topic"))
+
+
+def load_openml(identifier: str, reading: Reading) -> Dataset:
+    from sklearn.datasets import fetch_openml
+
+    name = f"openml:{identifier}"
+    if not identifier.isdecimal():
+        raise InputError(f"{name}: expected the number of an OpenML data set, such as openml:61.")
+    with _fetching(name, "With no network, save it elsewhere as ARFF or CSV and give that file's path."):
+        bunch = fetch_openml(data_id=int(identifier), data_home=cache_folder(), as_frame="auto", n_retries=1)
+    target = reading.label or next(iter(bunch.target_names), None)
+    if bunch.frame is None:  # A sparse set.
+        targets = np.reshape(bunch.target, (bunch.data.shape[0], -1)).T
+        check_choice(f"label of {name}", target, bunch.target_names)
+        labels = {"label": targets[bunch.target_names.index(target)].astype(str).astype(TEXT)}
+        table = Table(name, labels, np.arange(targets.shape[1]), "row", sparse=as_rows(bunch.data.tocsr()))
+        return labelled_set(table, replace(reading, label=None))
+    table = from_frame(bunch.frame, name)
+    if reading.labels or reading.costs:
+        return labelled_set(table, reading)
+    # The other targets would give the label away.
+    others = [column for column in bunch.target_names if fold(column) != fold(target or "")]
+    return labelled_set(table, replace(reading, label=target, drop=[*reading.drop, *others]))
+
+
+@contextlib.contextmanager
+def _fetching(name: str, remedy: str) -> Iterator[None]:
+    timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(10)  # scikit-learn sets none, and would wait for ever on a silent network.
+    try:
+        with quiet_libraries():
+            yield
+    except (OSError, HTTPException) as error:
+        raise InputError(f"Could not download {name} ({error}). {remedy}") from error
+    except (ValueError, EOFError, KeyError) as error:
+        raise InputError(f"Could not load {name} into {cache_folder()} ({error}).") from error
+    finally:
+        socket.setdefaulttimeout(timeout)

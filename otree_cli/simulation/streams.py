@@ -1,4 +1,4 @@
-"""Any source as a stream of rounds, in chunks."""
+"""A data set or a generated problem as a stream of rounds, in chunks."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,9 +9,9 @@ from otree_cli.core.arrays import Ints, SparseRows, as_rows
 from otree_cli.core.seeds import Random
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Features
-from otree_cli.simulation.environments import LABEL_NOISE, TOPICS, WORDS, Environment, topic_stream
+from otree_cli.simulation.environments import LABEL_NOISE, TOPICS, WORDS, Environment, Generated, topic_stream
 from otree_cli.simulation.rewards import Binary, Exact, Rewards
-from otree_cli.simulation.sources import Generated, Source
+from otree_cli.simulation.sources import Source
 
 _CHUNK = 20_000
 
@@ -31,7 +31,7 @@ class Rounds:
         return Rounds(self.contexts[rows], self.environment.take(rows), best)
 
     def payoffs(self, rewards: Rewards, random: Random) -> SparseRows:
-        """What every action would get, of which a player is told only what it played."""
+        """Every action's reward in each round. An algorithm sees only that of the action it played."""
         environment = self.environment
         if environment.means is None and isinstance(rewards, Binary | Exact):
             return SparseRows.one_hot(environment.labels, environment.action_count)
@@ -40,7 +40,7 @@ class Rounds:
         return as_rows(csr_matrix(rewards.draw(environment.table(), random)))
 
     def changed(self) -> "Rounds":
-        """Each action pays what the one before it did. For actions with features, r becomes 1 - r."""
+        """The rounds after a change: action a pays what a - 1 did. With action features, r becomes 1 - r."""
         old = self.environment
         if old.action_features is not None:
             new = Environment.of_means(old.features, 1 - old.table(), old.action_features)
@@ -53,7 +53,7 @@ class Rounds:
 def as_stream(
     source: Source, random: Random, count: int, *, drawn: bool = False, change_at: int | None = None
 ) -> Iterator[Rounds]:
-    """So many of a set's rows in a random order, or `drawn` with replacement. Features are never scaled."""
+    """`count` of a set's rows in a random order, or `drawn` with replacement. Features are not scaled."""
     unchanged = count if change_at is None else change_at
     for rounds in _chunks(source, random, count, drawn):
         if unchanged >= len(rounds):

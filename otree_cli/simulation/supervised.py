@@ -39,8 +39,8 @@ class Labelled:
             scores = np.maximum(self.reward_table(learner, contexts, seed), 1e-9)
             return np.asarray(scores / scores.sum(axis=1, keepdims=True))
         table = np.zeros((contexts.shape[0], count))
-        found = learner.probabilities(self.features[rows], classes, weights, contexts, seed)  # type: ignore[attr-defined]
-        table[:, np.unique(classes)] = found
+        probabilities = learner.probabilities(self.features[rows], classes, weights, contexts, seed)  # type: ignore[attr-defined]
+        table[:, np.unique(classes)] = probabilities
         return table
 
     def reward_table(self, learner: Learner, contexts: Matrix, seed: int) -> Floats:

@@ -124,8 +124,10 @@ def test_propensities_must_be_stated_and_make_sense(fit, log):
     message = fit(log.rename(columns={"propensity": "propensity_score"}), code=2).stderr
     assert all(word in message for word in ("'propensity_score'", "uniform", "frequency", "estimate"))
     uneven = log.drop(columns="propensity")[(log.action == "mail") | (log.index < 250)]
-    found = [codes(fit(uneven, f"--propensity {rule}")) for rule in ("uniform", "frequency", "estimate")]
-    assert found == [{"not_uniform"}, set(), {"estimated_propensities"}]
+    warnings_by_rule = [
+        codes(fit(uneven, f"--propensity {rule}")) for rule in ("uniform", "frequency", "estimate")
+    ]
+    assert warnings_by_rule == [{"not_uniform"}, set(), {"estimated_propensities"}]
     tiny = log.assign(propensity=log.propensity.mask(log.index < 3, 1e-5))
     assert "tiny_propensities" in codes(fit(tiny))
     assert fit(tiny, "--clip 0.1")["warnings"][0]["message"].startswith(

@@ -22,9 +22,9 @@ def test_percentages_are_named(log):
 
 
 def test_tiny_figures_keep_their_sign(log):
-    found = otree_cli.fit(log.assign(reward=log.reward * 1e-6), algo="shortlist")[1]
-    low = re.search(r"interval (\S+) to", found.conclusion)[1]
-    assert float(low) == pytest.approx(found.gain.low, rel=0.05)
+    report = otree_cli.fit(log.assign(reward=log.reward * 1e-6), algo="shortlist")[1]
+    low = re.search(r"interval (\S+) to", report.conclusion)[1]
+    assert float(low) == pytest.approx(report.gain.low, rel=0.05)
 
 
 def test_prices_are_not_kept_in_silence_for_another_reward(otree, log):
@@ -50,10 +50,9 @@ def test_a_declared_action_that_was_never_logged_is_never_chosen(log, algo):
 
 
 def test_a_numeric_id_in_one_word_is_no_feature(log):
-    found = otree_cli.fit(log.assign(userid=np.random.RandomState(0).permutation(9000)[:600]), algo="offset")[
-        1
-    ]
-    assert "userid" in found.left_out
+    ids = np.random.RandomState(0).permutation(9000)[:600]
+    report = otree_cli.fit(log.assign(userid=ids), algo="offset")[1]
+    assert "userid" in report.left_out
 
 
 def test_exploring_writes_the_chance_of_each_rows_own_action(log):

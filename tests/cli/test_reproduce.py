@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from otree_cli.experiments import reproduction
-from otree_cli.experiments.claims import Claim, judge
+from otree_cli.experiments.claims import Claim, check_claim
 from otree_cli.experiments.kinds.policy_results import PolicyResults, PolicyRun
 from otree_cli.experiments.plan import ROOT, packaged_config
 from otree_cli.experiments.results import DatasetLayout
@@ -29,7 +29,7 @@ def stored(otree, monkeypatch):
     )
     Path("bounds.yaml").write_text(small.replace(", 3000, 30000", ""))
     monkeypatch.setattr(reproduction, "packaged_config", lambda name: Path(f"{name}.yaml"))
-    monkeypatch.setattr(reproduction, "_ALWAYS", ("bounds",))
+    monkeypatch.setattr(reproduction, "_BUNDLED_EXPERIMENTS", ("bounds",))
     otree("reproduce --jobs 1 --out stored")
     return Path("stored")
 
@@ -100,4 +100,4 @@ def test_verdicts_are_computed(test, ours, verdict):
         PolicyRun("d", "b", 9, n, 0.3, 0) for n in range(6)
     ]
     results = PolicyResults("", "", "", ["a", "b"], {"d": DatasetLayout(protocol={})}, runs)
-    assert judge(Claim("", "", "", test, "a", "b", (), 0.3, 0.04), results).verdict == verdict
+    assert check_claim(Claim("", "", "", test, "a", "b", (), 0.3, 0.04), results).verdict == verdict

@@ -80,9 +80,9 @@ def test_results_ignore_jobs_order_and_other_algorithms(run):
         SMALL.replace("offset, iw", "iw, argmax, offset").replace("ecoli, glass", "glass, ecoli"),
         "--jobs 1 --out more",
     )
-    one = Path("one/runs.csv").read_text()
-    assert one == Path("two/runs.csv").read_text()
-    assert set(one.splitlines()) < set(Path("more/runs.csv").read_text().splitlines())
+    serial = Path("one/runs.csv").read_text()
+    assert serial == Path("two/runs.csv").read_text()
+    assert set(serial.splitlines()) < set(Path("more/runs.csv").read_text().splitlines())
 
 
 def test_no_learner_can_see_a_training_label_or_a_test_row(run):
@@ -200,8 +200,8 @@ def test_a_bad_config_is_refused_before_any_work(run, config, message):
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem)
 def test_shipped_configs_are_valid(path):
     Path("tiny.svm").write_text("1 1:1\n2 2:1\n" * 5)
-    own_data = path.stem in ("bounds", "robustness", "catalogue")
-    plan = plan_file(path, Listener(), datasets=None if own_data else ["tiny.svm"])
+    keeps_its_data = path.stem in ("bounds", "robustness", "catalogue")
+    plan = plan_file(path, Listener(), datasets=None if keeps_its_data else ["tiny.svm"])
     assert plan.config.name == path.stem + "-sample" * path.stem.startswith("rcv1")
     assert plan.tasks
 

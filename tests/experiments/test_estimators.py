@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from otree_cli.core.errors import Listener
-from otree_cli.experiments.claims import Claim, judge, read_published
+from otree_cli.experiments.claims import Claim, check_claim, read_published
 from otree_cli.experiments.kinds.estimator_results import EstimatorResults, EstimatorRun
 from otree_cli.experiments.plan import plan_file
 from otree_cli.experiments.results import DatasetLayout
@@ -88,7 +88,7 @@ def test_verdicts_on_estimators_are_computed(test, name, rival, verdict):
     results = EstimatorResults(
         "", "", "", list(misses), {"d": DatasetLayout(protocol={}, ips_rmse=0.2)}, runs
     )
-    assert judge(Claim("", "", "", test, name, rival, ["d"], 1, 0.1), results).verdict == verdict
+    assert check_claim(Claim("", "", "", test, name, rival, ["d"], 1, 0.1), results).verdict == verdict
 
 
 def test_splits_have_their_own_truths_and_larger_logs_err_less(experiment):
@@ -117,14 +117,14 @@ def test_a_claim_that_holds_on_some_splits_only_is_inconclusive():
     def verdict(sizes):
         runs = [
             EstimatorRun("d", name, n, 0, size * (1 + n % 2 / 10), True, split)
-            for split, own in enumerate(sizes)
-            for name, size in {"dr": own, "ips": 0.1}.items()
+            for split, dr_size in enumerate(sizes)
+            for name, size in {"dr": dr_size, "ips": 0.1}.items()
             for n in range(50)
         ]
         results = EstimatorResults(
             "", "", "", ["dr", "ips"], {"d": DatasetLayout(protocol={}, overlap=1)}, runs
         )
-        return judge(Claim("", "", "", "rmse", "dr", "ips", ["d"]), results).verdict
+        return check_claim(Claim("", "", "", "rmse", "dr", "ips", ["d"]), results).verdict
 
     assert verdict([0.05]) == verdict([0.05, 0.051, 0.052] * 3) == "reproduced"
     assert verdict([0.05, 0.12, 0.11] * 3) == "inconclusive"

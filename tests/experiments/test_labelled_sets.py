@@ -58,10 +58,10 @@ def load(name, text, **reading):
 )
 def test_every_form_of_a_multilabel_set_gives_the_same_rewards_and_no_label_as_a_feature(name, text, reading):
     Path("fruit.xml").write_text(XML)
-    found = load(name, text, **reading)
-    assert found.labels.means.tolist() == MARKS
-    sparse = found.features.sparse
-    values = sparse.values if sparse is not None else np.concatenate(list(found.features.columns.values()))
+    dataset = load(name, text, **reading)
+    assert dataset.labels.means.tolist() == MARKS
+    sparse = dataset.features.sparse
+    values = sparse.values if sparse is not None else np.concatenate(list(dataset.features.columns.values()))
     assert values.tolist() == [1, 2, 3, 4]
 
 
@@ -71,8 +71,8 @@ def test_a_multilabel_file_never_gives_its_other_labels_as_features():
     Path("fruit.xml").write_text(XML)
     assert list(load("fruit.arff", MULAN, label="ripe").features.columns) == ["x"]
     for reading in ({"labels": ["red", "ripe"]}, {"labels": ["fruit.xml"], "drop": ["round"]}):
-        found = load("fruit.arff", MULAN, **reading)
-        assert (found.labels.best.names, list(found.features.columns)) == (["red", "ripe"], ["x"])
+        dataset = load("fruit.arff", MULAN, **reading)
+        assert (dataset.labels.best.names, list(dataset.features.columns)) == (["red", "ripe"], ["x"])
     sparse = load("fruit.arff", MULAN.replace(ROWS, "{0 7,1 1}\n{2 1,3 1}\n"), labels=["red", "ripe"])
     assert sparse.features.sparse.values.tolist() == [7]
     assert "'round' are features" in " ".join(load("lone.arff", MULAN, labels=["red", "ripe"]).notices())

@@ -86,8 +86,8 @@ def mine(scratch_folder, monkeypatch):
 
 
 def test_an_own_estimator_gets_the_logs_of_the_built_in_ones_and_cannot_spoil_them(experiment):
-    own = "./mine.py:plain_ips, {name: ./mine.py:plain_ips, id: twice, factor: 2}, ./mine.py:direct"
-    runs = experiment(f"kind: estimators\nrepeats: 3\ndatasets: [vehicle]\nestimators: [{own}, ips, dm]")
+    entries = "./mine.py:plain_ips, {name: ./mine.py:plain_ips, id: twice, factor: 2}, ./mine.py:direct"
+    runs = experiment(f"kind: estimators\nrepeats: 3\ndatasets: [vehicle]\nestimators: [{entries}, ips, dm]")
     estimates = runs.pivot(index="repeat", columns="estimator", values="estimate")
     assert estimates.plain_ips.tolist() == pytest.approx(estimates.ips, abs=2e-6)
     assert estimates.twice.tolist() == pytest.approx(2 * estimates.ips, abs=2e-6)

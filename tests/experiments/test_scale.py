@@ -161,9 +161,9 @@ def test_a_local_cluster_listens_only_for_dask_and_only_on_loopback():
     before = listening()
     with connect("local", 1) as client:
         (worker,) = client.scheduler_info()["workers"].items()
-        own = {client.scheduler.address, worker[0], worker[1]["nanny"]}
-        assert listening() - before == own
-    assert all(address.startswith("tcp://127.0.0.1:") for address in own)
+        dask_addresses = {client.scheduler.address, worker[0], worker[1]["nanny"]}
+        assert listening() - before == dask_addresses
+    assert all(address.startswith("tcp://127.0.0.1:") for address in dask_addresses)
 
 
 @pytest.mark.slow

@@ -22,10 +22,10 @@ def server():
             asked.append(self.path)
             self.send_error(404)
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Recorder) as own:
-        threading.Thread(target=own.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{own.server_port}", asked
-        own.shutdown()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Recorder) as http_server:
+        threading.Thread(target=http_server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{http_server.server_port}", asked
+        http_server.shutdown()
 
 
 def rendered(path):

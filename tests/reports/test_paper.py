@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from otree_cli.experiments.kinds.policies import PolicyResults, PolicyRun
+from otree_cli.experiments.kinds.policy_results import PolicyResults, PolicyRun
 from otree_cli.experiments.results import DatasetLayout, Ranking
 from otree_cli.reports import canvas
 from otree_cli.reports.text_table import Bold
@@ -60,9 +60,9 @@ def drawn(label):
 def test_chinese_labels_are_not_boxes():
     if canvas.fonts_for("数据模型")[1]:
         pytest.skip("no font for Chinese is installed")
-    one, notices = drawn("数据")
-    other, _ = drawn("模型")
-    assert one != other
+    first, notices = drawn("数据")
+    second, _ = drawn("模型")
+    assert first != second
     assert not notices
 
 

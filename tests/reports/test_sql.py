@@ -160,7 +160,8 @@ def without_lists(policy, root):
 
 
 def features_of(policy, column):
-    return [n for n, own in enumerate(policy._decider.schema.encoder.columns) if own.name.startswith(column)]
+    names = [encoded.name for encoded in policy._decider.schema.encoder.columns]
+    return [n for n, name in enumerate(names) if name.startswith(column)]
 
 
 @st.composite

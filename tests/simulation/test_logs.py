@@ -5,7 +5,7 @@ import pytest
 
 from otree_cli.core.arrays import SparseRows
 from otree_cli.features.encoding import fit_encoder
-from otree_cli.simulation.environments import _write, synthetic_environment, topic_stream
+from otree_cli.simulation.environments import _fill_documents, synthetic_environment, topic_stream
 from otree_cli.simulation.logging import LOGGING, Softmax, simulate_log
 from otree_cli.simulation.rewards import REWARDS
 from otree_cli.simulation.supervised import Labelled
@@ -37,7 +37,7 @@ def test_the_table_of_chances_is_the_one_that_is_played(name):
 
 def test_a_higher_temperature_evens_the_chances():
     table = np.array([[0.8, 0.2]])
-    assert [Softmax(heat).around(table).table(2)[0, 0] for heat in (0.5, 1, 2)] == pytest.approx(
+    assert [Softmax(heat).from_scores(table).table(2)[0, 0] for heat in (0.5, 1, 2)] == pytest.approx(
         [16 / 17, 0.8, 2 / 3]
     )
 
@@ -71,20 +71,20 @@ def test_the_banditrons_documents_are_as_described():
     assert len(parts) == 2
     assert (np.concatenate(labels) != topics).mean() == pytest.approx(0.05, abs=0.005)
     documents = [set(words) for words in np.split(rows.indices, rows.indptr[1:-1])]
-    own = [
+    topic_words = [
         {word for word in words if word < 120}
         for words, topic in zip(documents, topics, strict=True)
         if topic == 0
     ]
     assert {sum(word >= 120 for word in words) for words in documents[:500]} == {20}
-    assert {len(words) for words in own} == {len(set.union(*own)) - 5}
-    assert 20 <= len(set.union(*own)) <= 40
+    assert {len(words) for words in topic_words} == {len(set.union(*topic_words)) - 5}
+    assert 20 <= len(set.union(*topic_words)) <= 40
 
 
 def test_the_document_kernel_agrees_with_plain_shuffles():
     draws = np.random.RandomState(0).random_sample((1, 25))
     indices = np.empty(45, np.uint32)
-    _write(
+    _fill_documents(
         np.arange(120, dtype=np.uint32)[None],
         np.array([30]),
         np.arange(120, 400, dtype=np.uint32),
@@ -92,10 +92,10 @@ def test_the_document_kernel_agrees_with_plain_shuffles():
         draws,
         indices,
     )
-    own = list(range(30))
+    topic_words = list(range(30))
     common = list(range(120, 400))
-    for words, chances in ((own, draws[0, :5]), (common, draws[0, 5:])):
+    for words, chances in ((topic_words, draws[0, :5]), (common, draws[0, 5:])):
         for front, chance in enumerate(chances):
             pick = front + int(chance * (len(words) - front))
             words[front], words[pick] = words[pick], words[front]
-    assert indices.tolist() == own[5:] + common[:20]
+    assert indices.tolist() == topic_words[5:] + common[:20]

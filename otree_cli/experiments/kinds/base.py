@@ -1,4 +1,4 @@
-"""A kind of experiment owns its settings, its cells, its summary and its stored form."""
+"""`Kind`, which defines an experiment's config keys, cells and results, and the `Plan` of its cells."""
 
 import contextlib
 import csv
@@ -16,7 +16,7 @@ from otree_cli.core.seeds import Random
 from otree_cli.experiments.conditions import Condition
 from otree_cli.experiments.config import SIMULATORS, AlgorithmSpec, Config, Layout
 from otree_cli.experiments.results import AlgorithmLayout, Curves, DatasetLayout, Results, Run
-from otree_cli.experiments.variants import Variant, algorithms_of, short_name, spell_out
+from otree_cli.experiments.variants import Variant, algorithms_of, expand_sweep
 from otree_cli.experiments.yaml_file import Document
 from otree_cli.io.spelling import unescape_formula
 from otree_cli.simulation.dataset import Dataset
@@ -34,7 +34,7 @@ _latest: dict[object, Any] = {}
 
 
 class Task(Protocol):
-    """What a scheduler runs. `str` names it, and `repr` holds every setting that can change its outcome."""
+    """A cell for a scheduler to run. `str` names it, and `repr` holds all that affects its outcome."""
 
     @property
     def dataset(self) -> str: ...
@@ -46,7 +46,7 @@ class Task(Protocol):
 class HeldOut:
     rows: int
     fixed: bool
-    """Whether they are those of a test file."""
+    """Whether the held-out rows come from a test file."""
 
     def split(self, source: Source, random: Random) -> tuple[Environment, Environment]:
         return source.environment(random).split(self.rows, random, fixed=self.fixed)
@@ -54,7 +54,7 @@ class HeldOut:
 
 @dataclass
 class Plan:
-    """`identity` tells one config from another, whatever flags it is run with."""
+    """A checked config with its data and cells. `identity` tells configs apart, whatever the flags."""
 
     config: Config
     kind: "Kind"
@@ -69,20 +69,19 @@ class Plan:
         source = self.sources[dataset]
         if isinstance(source, Dataset) and source.test_rows:
             return HeldOut(source.test_rows, fixed=True)
-        return HeldOut(
-            min(max(1, round(len(source) * self.config.test_fraction)), len(source) - 1), fixed=False
-        )
+        rows = max(1, round(len(source) * self.config.test_fraction))
+        return HeldOut(min(rows, len(source) - 1), fixed=False)
 
     def overlap(self, dataset: str) -> float:
-        """Test rows over training rows, where the splits deal out the same rows anew."""
+        """Test rows / training rows, for Nadeau and Bengio's correction, or 0 if splits share no rows."""
         source = self.sources[dataset]
         held_out = self.held_out(dataset)
-        is_dealt = self.kind.overlapping and isinstance(source, Dataset) and not held_out.fixed
-        return held_out.rows / (len(source) - held_out.rows) if is_dealt else 0.0
+        is_resplit = self.kind.overlapping and isinstance(source, Dataset) and not held_out.fixed
+        return held_out.rows / (len(source) - held_out.rows) if is_resplit else 0.0
 
     @property
     def runs_outside_code(self) -> bool:
-        return any(v.fingerprint for v in self.variants) or any(own.parts for own in self.conditions)
+        return any(v.fingerprint for v in self.variants) or any(c.user_code for c in self.conditions)
 
 
 class Kind(ABC):
@@ -91,18 +90,18 @@ class Kind(ABC):
     """A config's optional keys, beside those of every kind."""
     dataset_uses: tuple[str, ...] = ()
     """Which of the simulators and draws a data set's entry may have."""
-    contestants_key = "algorithms"
+    algorithms_key = "algorithms"
     test_fraction = 1 / 3
     tunes = False
     online = False
-    """Whether its data is read as a stream of rounds."""
+    """Whether the data is read as a stream of rounds."""
     overlapping = False
-    """Whether its repeats share test rows."""
+    """Whether the repeats share test rows."""
     results_class: type[Results[Any]]
     drift_files: tuple[str, ...] = ("summary.csv", "runs.csv", "table.md")
 
-    def settle(self, config: Config, document: Document, listener: Listener) -> Config:
-        """Refuse keys that it does not use or lacks, and fill in its own defaults."""
+    def check_config(self, config: Config, document: Document, listener: Listener) -> Config:
+        """Refuse a config with keys that this kind does not use or lacks, and fill in the kind's defaults."""
         meaningless = f"has no meaning in an experiment of kind {config.kind}."
         for key in sorted(config.model_fields_set - {*_COMMON_KEYS, *self.needs, *self.uses}):
             if getattr(config, key) != Config.model_fields[key].default:
@@ -111,10 +110,10 @@ class Kind(ABC):
             for key in (*SIMULATORS, "draws"):
                 if key not in self.dataset_uses and getattr(dataset, key):
                     raise document.error(("datasets", number, key), f"{key} {meaningless}")
-        for number, spec in enumerate(self.contestants(config)):
+        for number, spec in enumerate(self.algorithm_specs(config)):
             if spec.tune and not self.tunes:
                 message = f"tune chooses on a log, and {meaningless} Use sweep."
-                raise document.error((self.contestants_key, number, "tune"), message)
+                raise document.error((self.algorithms_key, number, "tune"), message)
         for key in self.needs:
             if not getattr(config, key):
                 raise document.error((key,), f"the key {key!r} is missing or empty.")
@@ -122,31 +121,31 @@ class Kind(ABC):
             return config
         return config.model_copy(update={"test_fraction": self.test_fraction})
 
-    def contestants(self, config: Config) -> list[AlgorithmSpec]:
+    def algorithm_specs(self, config: Config) -> list[AlgorithmSpec]:
         return config.algorithms
 
     def variants(self, spec: AlgorithmSpec, folder: Path) -> Iterator[Variant]:
-        """Each setting of a contestant, checked."""
+        """The checked variants of one algorithm's entry, one for each point of its sweep."""
         return algorithms_of(spec, "online" if self.online else "offline", folder)
 
     def cells(self, plan: Plan, conditions: list[Condition], listener: Listener) -> Iterable[Task]:
-        """For the conditions of one data set."""
+        """The cells for the conditions of one data set."""
         return ()
 
     def other_cells(self, plan: Plan) -> Iterable[Task]:
-        """Those that need no data set."""
+        """The cells that need no data set."""
         return ()
 
-    def turn(self, cell: Any) -> tuple[object, ...]:
-        """Cells are started in this order, and then in the plan's."""
+    def start_order(self, cell: Any) -> tuple[object, ...]:
+        """The key by which cells are started. Ties keep the plan's order."""
         return ()
 
-    def batch(self, cell: Any) -> object:
-        """Cells of one batch share costly work, so one worker had best run them all."""
+    def batch_key(self, cell: Any) -> object:
+        """Cells with equal keys share costly work, so one worker should run them all."""
         return id(cell)
 
     def protocol(self, config: Config, condition: Condition) -> dict[str, object]:
-        """All that decides its splits and logs."""
+        """The settings that decide a condition's splits and logs."""
         protocol = {
             "data": condition.checksum,
             "seed": config.seed,
@@ -159,20 +158,20 @@ class Kind(ABC):
         return ""
 
     def layout(self, config: Config, conditions: Iterable[Condition]) -> Layout:
-        """As far as is known before any cell has run."""
+        """The layout, as far as it is known before any cell has run."""
         shared = config.model_dump(include={"name", "kind", "note", "report"})
         layout = Layout(**shared, method=self.method(config), algorithms={}, datasets={})
-        for contestant in self.contestants(config):
-            for own in spell_out(contestant):
-                text = json.dumps(own.settings | ({"tune": own.tune} if own.tune else {}), default=str)
-                entry = AlgorithmLayout(name=own.name, settings=text, group=own.group, swept=own.swept)
-                layout.algorithms[own.id] = entry
+        for spec in self.algorithm_specs(config):
+            for variant in expand_sweep(spec):
+                tuning = {"tune": variant.tune} if variant.tune else {}
+                text = json.dumps(variant.settings | tuning, default=str)
+                sweep: dict[str, Any] = {"group": variant.group, "swept": variant.swept}
+                layout.algorithms[variant.id] = AlgorithmLayout(name=variant.name, settings=text, **sweep)
         for condition in conditions:
             protocol = {key: str(part) for key, part in self.protocol(config, condition).items()}
             group = condition.dataset if condition.swept else ""
-            layout.datasets[condition.name] = DatasetLayout(
-                protocol=protocol, group=group, swept=condition.swept
-            )
+            dataset = DatasetLayout(protocol=protocol, group=group, swept=condition.swept)
+            layout.datasets[condition.name] = dataset
         return layout
 
     @abstractmethod
@@ -180,7 +179,7 @@ class Kind(ABC):
         """Turn outcomes into runs, and note in the layout what they tell of each data set."""
 
     def faults(self, done: Done) -> Iterable[Failure]:
-        """What is wrong with cells that did give an outcome."""
+        """Failures among the cells that did give an outcome, such as a broken bound."""
         return ()
 
     def results(self, layout: Layout, runs: list[Any], curves: Curves) -> Results[Any]:
@@ -191,17 +190,17 @@ class Kind(ABC):
 
     @abstractmethod
     def read_run(self, row: Row, layout: Layout) -> Run:
-        """One row of runs.csv."""
+        """Parse one row of runs.csv."""
 
     def read_runs(self, folder: Path, layout: Layout) -> list[Any]:
-        def listed(row: Row) -> Run:
-            name = row[self.results_class.contestant]
+        def read_listed_run(row: Row) -> Run:
+            name = row[self.results_class.algorithm_noun]
             needs_data = "datasets" in self.needs
             if name not in layout.algorithms or (needs_data and row["dataset"] not in layout.datasets):
                 raise ValueError(f"manifest.json does not list one of its runs of {name!r}")
             return self.read_run(row, layout)
 
-        return read_rows(folder / "runs.csv", listed)
+        return read_rows(folder / "runs.csv", read_listed_run)
 
     def read_curves(self, folder: Path) -> Curves:
         return {}
@@ -211,38 +210,21 @@ class Kind(ABC):
         return runs
 
 
-def latest(key: object, make: Callable[[], T]) -> T:
-    """Cells that share a split run one after another, so the latest one is kept."""
+def cache_latest(key: object, make: Callable[[], T]) -> T:
+    """`make()`, cached for the latest key alone, since cells that share a split run one after another."""
     if key not in _latest:
         _latest.clear()
         _latest[key] = make()
     return cast(T, _latest[key])
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}s" if count > 1 else f"{count} {noun}"
-
-
-def described(config: Config, key: str) -> str:
-    """The name of the logging policy or other simulator, for a caption."""
-    choices = [getattr(dataset, key) or getattr(config, key) for dataset in config.datasets]
-    names = {"the row's own" if "name" in choice.sweep else short_name(choice.name) for choice in choices}
-    return names.pop() if len(names) == 1 else "each set's own"
-
-
-def held_out_rows(config: Config) -> str:
-    share = f"{config.test_fraction:.0%} of the rows"
-    fixed = [dataset.test is not None for dataset in config.datasets]
-    return "the test file" if all(fixed) else f"the test file or {share}" if any(fixed) else share
-
-
-def number(cell: str) -> float:
+def float_or_nan(cell: str) -> float:
     return float(cell) if cell else math.nan
 
 
 @contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Blame this stored file for whatever cannot be parsed."""
+def parsing(path: Path) -> Iterator[None]:
+    """Report a parse error inside the block as damage to this stored file."""
     try:
         yield
     except (LookupError, TypeError, ValueError, csv.Error) as error:
@@ -252,7 +234,7 @@ def reading(path: Path) -> Iterator[None]:
 
 def read_rows(path: Path, parse: Callable[[Row], T]) -> list[T]:
     parsed = []
-    with reading(path):
+    with parsing(path):
         for row in csv.DictReader(io.StringIO(path.read_bytes().decode("utf-8-sig"), newline="")):
             if None in row or None in row.values():
                 raise ValueError("a row has more or fewer cells than the header")

@@ -1,4 +1,4 @@
-"""A bounds experiment: trained, wrong and worst-case learners on finite problems."""
+"""A bounds experiment: regret against its bound, for trained, wrong and worst-case learners."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -71,13 +71,13 @@ class BoundsCell:
             yield "worst", 0, self.worst()
 
     def worst(self) -> Regrets:
-        """The first action is the best, and loses as cheaply as it can."""
+        """The worst case: the first action is the best, and loses at the least cost in base regret."""
         first = np.arange(self.actions) == 0
         if self.variant.name == "argmax":
-            # The two rivals are each misjudged by half their gap. The tie goes to the earlier, worse one.
+            # The two rivals are each mispredicted by half their gap. The tie goes to the earlier, worse one.
             rewards = np.where(np.roll(first, 1), 1.0, 0.0)
-            guesses = np.where(first | (rewards > 0), 0.5, 0.0)
-            return argmax_regrets(FiniteProblem.certain(rewards), guesses[None])
+            predictions = np.where(first | (rewards > 0), 0.5, 0.0)
+            return argmax_regrets(FiniteProblem.certain(rewards), predictions[None])
         # Importance weighting suffers most when every action pays nearly the same, and so adds weight.
         rewards = np.where(first, 1.0, 0.99 if self.variant.name == "iw" else 0.0)
         script = self._script(rewards[None], lambda left, right: left == 1)  # Only the first action pays 1.
@@ -86,8 +86,8 @@ class BoundsCell:
     def _trained(self, problem: FiniteProblem, log: Log, random: Random) -> Regrets:
         learner = resolve_learner(self.variant.settings.get("learner"))
         if self.variant.name == "argmax":
-            guesses = fit_joint(learner, log, random).table(problem.contexts, np.arange(CONTEXTS))
-            return argmax_regrets(problem, guesses)
+            predictions = fit_joint(learner, log, random).table(problem.contexts, np.arange(CONTEXTS))
+            return argmax_regrets(problem, predictions)
         train = with_sample_weights(learner, log.features, random)
         if self.variant.name == "offset":
             model = train_offset_tree(log, self._bracket(), train, self._offset)
@@ -97,11 +97,11 @@ class BoundsCell:
         return self._regrets(problem, np.array(answers))
 
     def _wrong(self, problem: FiniteProblem, share: float, random: Random) -> Regrets:
-        """The best possible learner, with a share of its answers spoiled."""
+        """The regrets of the best possible learner, once a share of its answers is corrupted."""
         means = problem.means
         if self.variant.name == "argmax":
-            spoiled = random.random_sample(means.shape) < share
-            return argmax_regrets(problem, np.where(spoiled, random.random_sample(means.shape), means))
+            corrupted = random.random_sample(means.shape) < share
+            return argmax_regrets(problem, np.where(corrupted, random.random_sample(means.shape), means))
 
         def right_wins(left: Floats, right: Floats) -> Bools:
             return np.not_equal(right > left, random.random_sample(CONTEXTS) < share)
@@ -109,7 +109,7 @@ class BoundsCell:
         return self._regrets(problem, self._script(means, right_wins))
 
     def _script(self, values: Floats, right_wins: Callable[[Floats, Floats], Bools]) -> Bools:
-        """Play the bracket. `values` has a row for each context and a column for each action."""
+        """Whether the right side wins, by match and context. `values` is of contexts by actions."""
         slots = list(values.T)
         script = []
         for left, right in self._bracket().matches:
@@ -152,7 +152,7 @@ class BoundRun(Run):
     ratio: float
     holds: bool
     cell = property(attrgetter("case", "actions", "rows", "repeat"))
-    figure = property(attrgetter("ratio"))
+    measurement = property(attrgetter("ratio"))
     order = ("algorithm", "actions", "repeat")
 
 
@@ -220,7 +220,7 @@ def _bound_scatter(results: BoundResults) -> "Figure":
         for number, case in enumerate(CASES):
             points = [(run.bound, run.policy_regret) for run in runs if run.case == case and run.ratio > 0]
             (marks[case],) = panel.plot(*np.reshape(points, (-1, 2)).T, linestyle="", **canvas.style(number))
-            if case != "worst":  # Those are few, and must stand out among the others.
+            if case != "worst":  # The worst cases are few, and must stand out.
                 marks[case].set(markersize=2.2, markeredgewidth=0, alpha=0.6)
         panel.set(xscale="log", yscale="log", xlim=(1e-4, 50), ylim=(1e-4, 2), xlabel="bound")
         canvas.label_log_axis(panel.xaxis)
@@ -240,9 +240,9 @@ def _regret_curves(results: BoundResults) -> "Figure":
     lines = {}
     for panel, count in zip(axes, shown, strict=True):
         for number, name in enumerate(results.algorithms):
-            found = [size for size in sizes if (name, count, size) in trained]
-            means = [np.mean([run.policy_regret for run in trained[name, count, size]]) for size in found]
-            (lines[name],) = panel.plot(found, means, **canvas.style(number))
+            run_sizes = [size for size in sizes if (name, count, size) in trained]
+            means = [np.mean([run.policy_regret for run in trained[name, count, size]]) for size in run_sizes]
+            (lines[name],) = panel.plot(run_sizes, means, **canvas.style(number))
         panel.set(xscale="log", ylim=(0, None), xlabel="rows in the log")
         canvas.label_log_axis(panel.xaxis)
     return canvas.with_legend(figure, lines, "mean policy regret")
@@ -281,7 +281,7 @@ class Bounds(Kind):
                 yield Failure(str(cell), "the bound is broken, or the base regret differs from its formula")
 
     def results(self, layout: Layout, runs: list[BoundRun], curves: Curves) -> BoundResults:
-        """They know only the algorithms that have runs, once any has."""
+        """Once any algorithm has runs, the results list only the algorithms that do."""
         names = dict.fromkeys(run.algorithm for run in runs) or layout.algorithms
         return BoundResults(layout.name, layout.method, layout.note, list(names), {}, runs)
 

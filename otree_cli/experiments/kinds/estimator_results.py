@@ -11,7 +11,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, rows_by_group
 from otree_cli.evaluation.paired import Comparison, paired_test
-from otree_cli.experiments.contest import Contest, spell_mean
+from otree_cli.experiments.paired_results import PairedResults, spell_mean
 from otree_cli.experiments.results import NO_RESULT, Ranking, Run, csv_bytes
 from otree_cli.reports.text_table import TextTable
 
@@ -31,19 +31,19 @@ class EstimatorRun(Run):
     covered: bool | None
     split: int = 0
     rows: int = 0
-    """0 for a log of each held-out row."""
+    """The log's size, or 0 if the log has each held-out row once."""
     cell = property(attrgetter("dataset", "rows", "split", "repeat"))
-    figure = property(attrgetter("estimate"))
+    measurement = property(attrgetter("estimate"))
     order = ("dataset", "rows", "algorithm", "split", "repeat")
 
 
-class EstimatorResults(Contest[EstimatorRun]):
-    contestant = "estimator"
-    default_focus = "dr"
+class EstimatorResults(PairedResults[EstimatorRun]):
+    algorithm_noun = "estimator"
+    default_baseline = "dr"
 
     @property
     def noun(self) -> str:
-        """What was estimated."""
+        """The word for what was estimated."""
         of_rewards = {dataset.protocol.get("outcome") == "reward" for dataset in self.sets.values()}
         return "value" if len(of_rewards) > 1 else "mean reward" if True in of_rewards else "error"
 
@@ -52,7 +52,7 @@ class EstimatorResults(Contest[EstimatorRun]):
         return any(run.split for run in self.runs)
 
     def measure(self, name: str, dataset: str, estimator: str, rows: int | None = None) -> float:
-        """`bias`, `rmse`, `relative` or `coverage`."""
+        """An estimator's `bias`, `rmse`, `relative` error or `coverage` over its logs, or NaN."""
         runs = self.repeats(dataset, estimator, rows)
         if not runs or (name == "coverage" and runs[0].covered is None):
             return math.nan
@@ -60,13 +60,13 @@ class EstimatorResults(Contest[EstimatorRun]):
             return float(np.mean([bool(run.covered) for run in runs]))
         if name == "relative":
             truths = np.abs([run.truth for run in runs])
-            return float(np.mean(abs(_misses(runs)) / truths)) if truths.all() else math.nan
-        return float(_misses(runs).mean()) if name == "bias" else math.sqrt((_misses(runs) ** 2).mean())
+            return float(np.mean(abs(_errors(runs)) / truths)) if truths.all() else math.nan
+        return float(_errors(runs).mean()) if name == "bias" else math.sqrt((_errors(runs) ** 2).mean())
 
     def point(self, dataset: str, column: str, rows: int | None = None) -> tuple[float, float]:
         """The RMSE, and its standard error by the delta method."""
         runs = self.repeats(dataset, column, rows)
-        squares = np.array([own.mean() for own in _by_split(runs, _misses(runs) ** 2)])
+        squares = np.array([split.mean() for split in _by_split(runs, _errors(runs) ** 2)])
         rmse = self.measure("rmse", dataset, column, rows)
         if len(squares) < 2 or not rmse:
             return rmse, math.nan
@@ -75,59 +75,48 @@ class EstimatorResults(Contest[EstimatorRun]):
     def compare(
         self, datasets: Sequence[str], column: str, rival: str, rows: int | None = None, measure: str = "rmse"
     ) -> Comparison | None:
-        """By squared error or by bias, on the logs that both had. The difference is in RMSE or in bias."""
+        """The paired test on the logs that both estimators had. The difference is in RMSE or in bias."""
         (dataset,) = datasets
-        theirs = {run.cell: run for run in self.repeats(dataset, rival, rows)}
-        runs = [run for run in self.repeats(dataset, column, rows) if run.cell in theirs]
+        rival_runs = {run.cell: run for run in self.repeats(dataset, rival, rows)}
+        runs = [run for run in self.repeats(dataset, column, rows) if run.cell in rival_runs]
         if not runs:
             return None
-        own = _misses(runs)
-        other = _misses([theirs[run.cell] for run in runs])
+        errors = _errors(runs)
+        rival_errors = _errors([rival_runs[run.cell] for run in runs])
         if measure == "rmse":
-            gaps = own**2 - other**2
-            difference = math.sqrt((own**2).mean()) - math.sqrt((other**2).mean())
+            gaps = errors**2 - rival_errors**2
+            difference = math.sqrt((errors**2).mean()) - math.sqrt((rival_errors**2).mean())
         else:
-            gaps = own * np.sign(own.mean()) - other * np.sign(other.mean())
+            gaps = errors * np.sign(errors.mean()) - rival_errors * np.sign(rival_errors.mean())
             difference = float(gaps.mean())
         splits = _by_split(runs, gaps)
         overlap = self.sets[dataset].overlap if len({run.split for run in runs}) > 1 else 0.0
-        noise = float(np.mean([own.var(ddof=1) / len(own) if len(own) > 1 else 0 for own in splits]))
-        return Comparison(difference, paired_test(np.array([own.mean() for own in splits]), overlap, noise).p)
+        noise = float(np.mean([split.var(ddof=1) / len(split) if len(split) > 1 else 0 for split in splits]))
+        split_means = np.array([split.mean() for split in splits])
+        return Comparison(difference, paired_test(split_means, overlap, noise).p)
 
     def ranking(self) -> Ranking:
         rmse = np.array([[self.measure("rmse", name, a) for a in self.algorithms] for name in self.datasets])
         return Ranking(self.algorithms, rmse[~np.isnan(rmse).any(axis=1)])
 
     def csv_files(self) -> dict[str, bytes]:
-        """The columns `rows` and `split` come only with the keys that give them a meaning."""
-        sized = ["rows"] if any(run.rows for run in self.runs) else []
-        more = sized + (["split"] if self.has_splits else [])
+        """The columns `rows` and `split` are written only if the config sets `log_sizes` or `splits`."""
+        size_column = " rows" if any(run.rows for run in self.runs) else ""
+        split_column = " split" if self.has_splits else ""
         summary = []
         for (dataset, name, rows), runs in self.groups.items():
-            measures = (
-                self.measure(measure, dataset, name, rows) for measure in ("bias", "rmse", "coverage")
-            )
+            measures = [self.measure(key, dataset, name, rows) for key in ("bias", "rmse", "coverage")]
             summary.append((dataset, name, len(runs), *measures, rows or ""))
-        each = []
+        run_rows = []
         for run in self.runs:
             covered = "" if run.covered is None else int(run.covered)
-            own = {"rows": run.rows or "", "split": run.split}
-            each.append(
-                (
-                    run.dataset,
-                    run.algorithm,
-                    run.repeat,
-                    run.truth,
-                    run.estimate,
-                    covered,
-                    *map(own.get, more),
-                )
-            )
+            size = [run.rows or ""] if size_column else []
+            estimate = (run.truth, run.estimate, covered)
+            run_rows.append((run.dataset, run.algorithm, run.repeat, *estimate, *size, run.split))
+        header = f"dataset estimator repeat truth estimate covered{size_column}{split_column}"
         return {
-            "runs.csv": csv_bytes(" ".join(["dataset estimator repeat truth estimate covered", *more]), each),
-            "summary.csv": csv_bytes(
-                " ".join(["dataset estimator repeats bias rmse coverage", *sized]), summary
-            ),
+            "runs.csv": csv_bytes(header, run_rows),
+            "summary.csv": csv_bytes(f"dataset estimator repeats bias rmse coverage{size_column}", summary),
         }
 
     def _tables(self) -> list[TextTable]:
@@ -138,50 +127,46 @@ class EstimatorResults(Contest[EstimatorRun]):
             test = self.test_name("on the splits' mean squared errors")
         caption = (
             f"{self.method} The best is in bold, with all that tie with it by {test}. "
-            f"{self.record_note}.{self.size_note}{self.cost_note}"
+            f"{self.win_tie_loss_note}.{self.size_note}{self.cost_note}"
         )
         captions = {
             "bias": f"The mean estimate minus the true {self.noun}.",
             "relative": f"The mean distance from the true {self.noun}, as a share of it.",
             "coverage": f"The share of logs on which the 95% interval holds the true {self.noun}.",
         }
-        tables = [self._table("rmse", caption, [ranking.row(), self.records()] if ranked else [])]
+        tables = [self._table("rmse", caption, [ranking.row(), self.win_tie_loss()] if ranked else [])]
         tables += [self._table(measure, text, []) for measure, text in captions.items()]
         return tables + self.test_tables("RMSE", test, [])
 
     def _figures(self) -> dict[str, "Figure"]:
         from otree_cli.experiments.figures import comparison_figures
 
-        return {"rmse": _rmse(self)} | comparison_figures(self, "RMSE")
+        return {"rmse": _rmse_figure(self)} | comparison_figures(self, "RMSE")
 
     def _table(self, measure: str, caption: str, footer: list[list[str]]) -> TextTable:
         def cells(dataset: str, rows: int) -> list[str]:
             values = {name: self.measure(measure, dataset, name, rows) for name in self.algorithms}
             spelled = [NO_RESULT if math.isnan(value) else spell_mean(value) for value in values.values()]
-            return (
-                self.embolden(spelled, list(values.values()), [dataset], rows)
-                if measure == "rmse"
-                else spelled
-            )
+            if measure != "rmse":
+                return spelled
+            return self.bold_best(spelled, list(values.values()), [dataset], rows)
 
         return self.grid(f"{_TITLES[measure]} in {self.name}", self.algorithms, cells, footer, caption)
 
 
-def _misses(runs: Sequence[EstimatorRun]) -> Floats:
+def _errors(runs: Sequence[EstimatorRun]) -> Floats:
     return np.array([run.estimate - run.truth for run in runs])
 
 
 def _by_split(runs: Sequence[EstimatorRun], values: Floats) -> list[Floats]:
-    """Each split's values. With one split, the logs are all there is to go by, and each stands alone."""
+    """The values grouped by split. With only one split, each log is a group."""
     splits, places = np.unique([run.split for run in runs], return_inverse=True)
-    return (
-        [values[rows] for rows in rows_by_group(places, len(splits))]
-        if len(splits) > 1
-        else list(values[:, None])
-    )
+    if len(splits) <= 1:
+        return list(values[:, None])
+    return [values[rows] for rows in rows_by_group(places, len(splits))]
 
 
-def _rmse(results: EstimatorResults) -> "Figure":
+def _rmse_figure(results: EstimatorResults) -> "Figure":
     from otree_cli.reports import canvas
 
     figure, (panel,) = canvas.panels([""])

@@ -22,23 +22,12 @@ from otree_cli.core.seeds import Random, derive_seed, stream
 from otree_cli.evaluation.estimators import ESTIMATORS, Evidence, estimate, ips_rmse
 from otree_cli.evaluation.intervals import Interval, Mean
 from otree_cli.experiments.conditions import Condition
-from otree_cli.experiments.config import AlgorithmSpec, Config, Layout
-from otree_cli.experiments.kinds.base import (
-    Done,
-    HeldOut,
-    Kind,
-    Outcome,
-    Plan,
-    Row,
-    Task,
-    counted,
-    described,
-    held_out_rows,
-    latest,
-)
+from otree_cli.experiments.config import SIMULATORS, AlgorithmSpec, Config, Layout
+from otree_cli.experiments.kinds.base import Done, HeldOut, Kind, Outcome, Plan, Row, Task, cache_latest
+from otree_cli.experiments.kinds.captions import count_of, held_out_rows, simulator_name
 from otree_cli.experiments.kinds.estimator_results import EstimatorResults, EstimatorRun
-from otree_cli.experiments.own_parts import make_estimator, own_estimate
-from otree_cli.experiments.variants import Variant, located, names_code, spell_out, try_out
+from otree_cli.experiments.own_parts import make_estimator, user_estimate
+from otree_cli.experiments.variants import Variant, check_constructs, expand_sweep, names_code, with_code
 from otree_cli.experiments.yaml_file import Document
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.simulation.logging import Following
@@ -46,8 +35,8 @@ from otree_cli.simulation.reward_models import RewardModel
 from otree_cli.simulation.sources import Source, has_costs
 from otree_cli.simulation.supervised import Labelled
 
-_LOGS_A_CELL = {"labels": 100, "log": 10}
-"""By what the reward model is trained on. A model's table for each log is kept while its cells run."""
+_LOGS_PER_CELL = {"labels": 100, "log": 10}
+"""Logs in a cell, by the reward model's `trained_on`. A model of each log keeps its table in memory."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +48,8 @@ class Problem:
     target: Floats
     logging: Floats
     modelled: Floats | None
-    """None if the model is trained on each log."""
-    units: tuple[float, float]
+    """The reward model's predictions, or None if the model is trained on each log."""
+    outcome_range: tuple[float, float]
     """What the outcomes 0 and 1 stand for."""
     models: dict[object, list[Floats]] = field(default_factory=dict)
 
@@ -76,7 +65,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class EstimatorCell:
-    """One estimator on a block of logs. Every estimator gets the same ones.
+    """One estimator on a block of logs. Every estimator gets the same logs.
 
     A log has each held-out row once, or else so many `rows`, drawn from them with replacement.
     """
@@ -100,36 +89,33 @@ class EstimatorCell:
 
     @property
     def algorithm(self) -> str:
-        """What its notices are grouped by. They are on the logs, which all estimators share."""
+        """The key that groups notices: empty, since they are about logs that all estimators share."""
         return ""
 
     def run(self, source: Source) -> Outcome:
-        shared = repr((self.seed, self.condition, self.held_out, self.outcome, self.split))
-        problem = latest(shared, lambda: self._problem(source))
-        estimates = [
-            self._estimate(problem, *parts)
-            for parts in zip(self.repeats, self._logs(problem), self._models(problem), strict=True)
-        ]
-        low, high = problem.units
+        split_key = repr((self.seed, self.condition, self.held_out, self.outcome, self.split))
+        problem = cache_latest(split_key, lambda: self._problem(source))
+        logs = zip(self.repeats, self._logs(problem), self._models(problem), strict=True)
+        estimates = [self._estimate(problem, repeat, log, modelled) for repeat, log, modelled in logs]
+        low, high = problem.outcome_range
         truth = problem.truth
+        covered = [interval.low <= truth <= interval.high for interval in estimates]
         return {
             "notices": problem.notices(),
             "truth": low + (high - low) * truth,
             "ips_rmse": (high - low) * ips_rmse(problem.target, problem.logging, problem.outcomes),
-            "estimates": [low + (high - low) * found.value for found in estimates],
-            "covered": [
-                None if self.variant.is_own else found.low <= truth <= found.high for found in estimates
-            ],
+            "estimates": [low + (high - low) * interval.value for interval in estimates],
+            "covered": [None] * len(covered) if self.variant.is_user_code else covered,
         }
 
-    def _names(self, *more: str | int) -> tuple[str | int, ...]:
-        """Of a random stream. The first split's are those of an experiment that has no others."""
+    def _seed_names(self, *more: str | int) -> tuple[str | int, ...]:
+        """The names that seed a random stream. Split 0 adds no name, so more splits do not change it."""
         return (self.seed, self.dataset, *more, *([self.split] if self.split else []))
 
     def _problem(self, source: Source) -> Problem:
         condition = self.condition
-        condition.reach_folders()
-        random = stream(*self._names("split"))
+        condition.extend_import_path()
+        random = stream(*self._seed_names("split"))
         train, test = self.held_out.split(source, random)
         encoder = fit_encoder(train.features)
         training = Labelled.of(train, encoder.encode(train.features))
@@ -137,18 +123,24 @@ class EstimatorCell:
         contexts = logged.features
         target = condition.target if isinstance(condition.target, Following) else Following(condition.target)
         if isinstance(condition.logging, Following):
-            logging = condition.logging.trained_on(training, contexts, derive_seed(*self._names("logging")))
+            seed = derive_seed(*self._seed_names("logging"))
+            logging = condition.logging.trained_on(training, contexts, seed)
         else:
             logging = condition.logging.distribution(logged, logged.rows, random)
-        chosen = target.trained_on(training, contexts, derive_seed(*self._names("target")))
+        target_policy = target.trained_on(training, contexts, derive_seed(*self._seed_names("target")))
         modelled = None
         if condition.reward_model.trained_on == "labels":
-            seed = derive_seed(*self._names("model"))
+            seed = derive_seed(*self._seed_names("model"))
             modelled = self._outcomes(condition.reward_model.from_labels(training, contexts, seed))
-        units = test.cost_range if test.cost_range and self.outcome == "loss" else (0.0, 1.0)
+        outcome_range = test.cost_range if test.cost_range and self.outcome == "loss" else (0.0, 1.0)
         count = test.action_count
         return Problem(
-            contexts, self._outcomes(test.table()), chosen.table(count), logging.table(count), modelled, units
+            contexts,
+            self._outcomes(test.table()),
+            target_policy.table(count),
+            logging.table(count),
+            modelled,
+            outcome_range,
         )
 
     def _outcomes(self, means: Floats) -> Floats:
@@ -156,25 +148,24 @@ class EstimatorCell:
         return 1 - expected if self.outcome == "loss" else expected
 
     def _logs(self, problem: Problem) -> Iterator[Log[None]]:
-        """A log's units are its rows' places among the held-out ones."""
-        random = stream(*self._names(self.repeats[0], *([f"{self.rows} rows"] if self.rows else [])))
+        """The block's logs. A log's `units` are its rows' positions among the held-out rows."""
+        random = stream(*self._seed_names(self.repeats[0], *([f"{self.rows} rows"] if self.rows else [])))
         cumulative = problem.logging.cumsum(axis=1)
-        offered = ActionSet(cumulative.shape[1])
+        count, action_count = cumulative.shape
+        offered = ActionSet(action_count)
         for _ in self.repeats:
-            rows = (
-                random.randint(len(cumulative), size=self.rows) if self.rows else np.arange(len(cumulative))
-            )
+            rows = random.randint(count, size=self.rows) if self.rows else np.arange(count)
             actions = _draw_actions(cumulative[rows] if self.rows else cumulative, random)
-            seen = self.condition.rewards.around(problem.outcomes[rows, actions], random)
-            yield Log(None, actions, seen, problem.logging[rows, actions], offered, units=rows)
+            observed = self.condition.rewards.sample(problem.outcomes[rows, actions], random)
+            yield Log(None, actions, observed, problem.logging[rows, actions], offered, units=rows)
 
     def _models(self, problem: Problem) -> list[Floats | None]:
-        """For each log, the table of the model that was trained on it, if any."""
+        """Each log's predictions from the reward model trained on it, or None if labels trained it."""
         if problem.modelled is not None:
             return [None] * len(self.repeats)
         key = (self.rows, self.repeats)
         if key not in problem.models:
-            random = stream(*self._names("model", self.repeats[0]))
+            random = stream(*self._seed_names("model", self.repeats[0]))
             logs = (log.with_features(problem.contexts[log.units]) for log in self._logs(problem))
             tables = [self.condition.reward_model.from_log(log, random) for log in logs]
             problem.models.clear()
@@ -185,63 +176,53 @@ class EstimatorCell:
         rows = cast(Ints, log.units) if self.rows else slice(None)
         target = problem.target[rows]
         modelled = cast(Floats, problem.modelled)[rows] if modelled is None else modelled
-        if self.variant.is_own:
-            seed = derive_seed(*self._names(self.variant.id, repeat))
-            return Interval(own_estimate(self.variant, seed, log, target, modelled), math.nan, math.nan)
+        if self.variant.is_user_code:
+            seed = derive_seed(*self._seed_names(self.variant.id, repeat))
+            return Interval(user_estimate(self.variant, seed, log, target, modelled), math.nan, math.nan)
         ones = np.ones(len(log))
         evidence = Evidence.of(Categorical(target), log, modelled)
-        found = estimate(ESTIMATORS[self.variant.name](evidence, **self.variant.settings).by_row(ones))
-        if math.isnan(found.value):  # No row agrees with the target, and the log's own mean must serve.
-            found = Mean.of(log.rewards, ones)
-        return found.interval()
+        mean = estimate(ESTIMATORS[self.variant.name](evidence, **self.variant.settings).by_row(ones))
+        if math.isnan(mean.value):  # No row agrees with the target, and the log's mean reward must serve.
+            mean = Mean.of(log.rewards, ones)
+        return mean.interval()
 
 
 def _draw_actions(cumulative: Floats, random: Random) -> Ints:
-    """An action for each row, given the running sums of its chances."""
+    """An action for each row, given the cumulative sums of its probabilities."""
     draws = random.random_sample(len(cumulative))[:, None]
     return np.asarray((cumulative > draws * cumulative[:, -1:]).argmax(axis=1))
 
 
 class Estimators(Kind):
     needs = ("datasets",)
-    uses = (
-        "estimators",
-        "test_fraction",
-        "logging",
-        "rewards",
-        "target",
-        "reward_model",
-        "outcome",
-        "splits",
-        "log_sizes",
-        "stand_in",
-    )
-    dataset_uses = ("logging", "rewards", "target", "reward_model")
-    contestants_key = "estimators"
+    uses = ("estimators", "test_fraction", *SIMULATORS, "outcome", "splits", "log_sizes", "stand_in")
+    dataset_uses = SIMULATORS
+    algorithms_key = "estimators"
     test_fraction = 0.5  # The paper's protocol halves a set.
     overlapping = True
     results_class = EstimatorResults
     drift_files = ("summary.csv", "table.md")  # One log's estimate jumps when a tuned setting turns on a tie.
 
-    def settle(self, config: Config, document: Document, listener: Listener) -> Config:
-        """A user's estimator is written for rewards, and all must be given the same."""
-        config = super().settle(config, document, listener)
-        has_own = any(names_code(spec.name) for spec in config.estimators)
-        if has_own and not config.outcome:
+    def check_config(self, config: Config, document: Document, listener: Listener) -> Config:
+        """Check the config, and choose `outcome`: rewards for all if a user's estimator is among them."""
+        config = super().check_config(config, document, listener)
+        has_user_estimator = any(names_code(spec.name) for spec in config.estimators)
+        if has_user_estimator and not config.outcome:
             listener.notice(
                 "With an estimator of your own, all estimate the mean reward and not the error, which "
                 "changes their RMSE. Set outcome to reward or loss to choose."
             )
-        return config.model_copy(update={"outcome": config.outcome or ("reward" if has_own else "loss")})
+        default = "reward" if has_user_estimator else "loss"
+        return config.model_copy(update={"outcome": config.outcome or default})
 
-    def contestants(self, config: Config) -> list[AlgorithmSpec]:
+    def algorithm_specs(self, config: Config) -> list[AlgorithmSpec]:
         return config.estimators or [AlgorithmSpec(name=name, id=None) for name in ESTIMATORS]
 
     def variants(self, spec: AlgorithmSpec, folder: Path) -> Iterator[Variant]:
-        for variant in spell_out(spec):
-            if variant.is_own:
-                variant = located(variant, folder)
-                try_out(variant, lambda own: make_estimator(own, 0), ())
+        for variant in expand_sweep(spec):
+            if variant.is_user_code:
+                variant = with_code(variant, folder)
+                check_constructs(variant, lambda part: make_estimator(part, 0), ())
             else:
                 check_choice("estimator", variant.name, ESTIMATORS)
                 _, *settings = inspect.signature(ESTIMATORS[variant.name]).parameters
@@ -256,30 +237,29 @@ class Estimators(Kind):
         logs = range(config.repeats)
         for condition in conditions:
             common = (config.seed, condition, plan.held_out(condition.dataset), config.outcome or "loss")
-            step = _LOGS_A_CELL[condition.reward_model.trained_on]
+            step = _LOGS_PER_CELL[condition.reward_model.trained_on]
             for rows, variant, split in itertools.product(sizes, plan.variants, range(config.splits)):
                 for first in logs[::step]:
                     yield EstimatorCell(*common, split, rows, logs[first : first + step], variant)
 
-    def turn(self, cell: EstimatorCell) -> tuple[object, ...]:
-        """The largest go first. Cells that share a split, and then a block of logs, go together."""
+    def start_order(self, cell: EstimatorCell) -> tuple[object, ...]:
+        """The largest cells go first. Cells that share a split, and then a block of logs, go together."""
         return (-cell.held_out.rows, cell.condition.name, cell.split, cell.rows or 0, cell.repeats[0])
 
-    def batch(self, cell: EstimatorCell) -> object:
+    def batch_key(self, cell: EstimatorCell) -> object:
         return cell.condition.name, cell.split
 
     def method(self, config: Config) -> str:
         noun = "mean reward" if config.outcome == "reward" else "error"
-        logs = counted(config.repeats, "log") + (" drawn from" if config.log_sizes else " of")
+        logs = count_of(config.repeats, "log") + (" drawn from" if config.log_sizes else " of")
         splits = f", on each of {config.splits} splits" if config.splits > 1 else ", on one split"
         if config.splits > 1 and any(dataset.test for dataset in config.datasets):
             splits += ", which are all the same where there is a test file"
-        parts = ("logging", "rewards", "target", "reward_model")
-        setting = "; ".join(f"{key.replace('_', ' ')}: {described(config, key)}" for key in parts)
+        setting = "; ".join(f"{key.replace('_', ' ')}: {simulator_name(config, key)}" for key in SIMULATORS)
         return f"Estimates of a classifier's {noun} from {logs} {held_out_rows(config)}{splits} ({setting})."
 
     def protocol(self, config: Config, condition: Condition) -> dict[str, object]:
-        """Without the defaults, of which earlier releases' folders say nothing."""
+        """A key at its default is left out, so that it matches a manifest that lacks the key."""
         protocol = super().protocol(config, condition)
         if condition.reward_model != RewardModel.of("ridge"):
             protocol["reward_model"] = condition.reward_model
@@ -298,16 +278,13 @@ class Estimators(Kind):
             layout.datasets[name].overlap = plan.overlap(cell.dataset)
             layout.datasets[name].costs = has_costs(plan.sources[cell.dataset]) and cell.outcome == "loss"
             truth = round(outcome["truth"], 6)  # As runs.csv has it, so that a redrawn table is the same.
-            for repeat, found, covered in zip(
-                cell.repeats, outcome["estimates"], outcome["covered"], strict=True
-            ):
-                yield EstimatorRun(
-                    name, cell.variant.id, repeat, truth, round(found, 6), covered, cell.split, cell.rows or 0
-                )
+            split_and_size = (cell.split, cell.rows or 0)
+            estimates = [round(value, 6) for value in outcome["estimates"]]
+            for repeat, value, covered in zip(cell.repeats, estimates, outcome["covered"], strict=True):
+                yield EstimatorRun(name, cell.variant.id, repeat, truth, value, covered, *split_and_size)
 
     def read_run(self, row: Row, layout: Layout) -> EstimatorRun:
         covered = row["covered"] == "1" if row["covered"] else None
-        figures = (int(row["repeat"]), float(row["truth"]), float(row["estimate"]), covered)
-        return EstimatorRun(
-            row["dataset"], row["estimator"], *figures, int(row.get("split", 0)), int(row.get("rows") or 0)
-        )
+        measured = (int(row["repeat"]), float(row["truth"]), float(row["estimate"]), covered)
+        split_and_size = (int(row.get("split", 0)), int(row.get("rows") or 0))
+        return EstimatorRun(row["dataset"], row["estimator"], *measured, *split_and_size)

@@ -16,18 +16,10 @@ from otree_cli.core.seeds import as_random, stream
 from otree_cli.core.threads import quiet_libraries
 from otree_cli.experiments.conditions import Condition
 from otree_cli.experiments.config import Config
-from otree_cli.experiments.kinds.base import (
-    HeldOut,
-    Outcome,
-    Plan,
-    Task,
-    counted,
-    described,
-    held_out_rows,
-    latest,
-)
+from otree_cli.experiments.kinds.base import HeldOut, Outcome, Plan, Task, cache_latest
+from otree_cli.experiments.kinds.captions import count_of, held_out_rows, simulator_name
 from otree_cli.experiments.kinds.policies import Cell, PolicyKind
-from otree_cli.experiments.own_parts import own_policy
+from otree_cli.experiments.own_parts import fit_user_policy
 from otree_cli.experiments.tuning import Validation
 from otree_cli.experiments.variants import Variant
 from otree_cli.features.encoding import EncodingLayout, fit_encoder
@@ -53,19 +45,18 @@ class Split:
     contexts: Matrix
     features: Matrix
     validations: dict[int, Validation] = field(default_factory=dict)
-    """By the size of the log, once an algorithm has been tuned on it."""
+    """The folds for `tune`, cached by the size of the log."""
 
     def encoded(self, layout: EncodingLayout, count: int) -> tuple[Log, Any]:
-        """So many rows of the log, and the test rows, as `fit` would give them. Copies, free to change."""
+        """Copies of the log's first `count` rows and of the test contexts, encoded as `fit` would."""
         rows = np.arange(count)
         log = replace(self.log, units=None).take(rows)
         # Drawn rows are at hand as a matrix alone, which every learner also takes.
         if layout == "matrix" or self.log.units is not None:
             return log, as_rows(self.contexts) if layout in ("rows", "hashed") else self.contexts.copy()
         encoder = fit_encoder(self.train.features, layout)
-        return log.with_features(encoder.encode(self.train.features[rows])), encoder.encode(
-            self.test.features
-        )
+        features = encoder.encode(self.train.features[rows])
+        return log.with_features(features), encoder.encode(self.test.features)
 
     def reference(self, count: int, seed: int) -> Ints:
         """The optimal actions, or those of a learner that is given the first `count` rows' labels."""
@@ -98,16 +89,18 @@ class OfflineCell(Cell):
     held_out: HeldOut
 
     def run(self, source: Source) -> Outcome:
-        split = latest(repr(replace(self, rows=0, variant=None)), lambda: self._split(source))
+        split = cache_latest(repr(replace(self, rows=0, variant=None)), lambda: self._split(source))
         if self.variant is None:
-            actions = split.reference(len(split.train) if self.condition.draws else self.rows, self.own_seed)
+            count = len(split.train) if self.condition.draws else self.rows
+            actions = split.reference(count, self.learner_seed)
             return {"error": split.error(actions), "logger_error": split.logger_error}
         variant = self.variant
         outcome: Outcome = {}
         started = time.perf_counter()
         if variant.tune:
             candidates = variant.candidates()
-            outcome["tuned"] = max(candidates, key=lambda label: self._value(candidates[label], split))
+            values = {label: self._validated_value(candidates[label], split) for label in candidates}
+            outcome["tuned"] = max(values, key=values.__getitem__)
             variant = candidates[outcome["tuned"]]
         tuning = time.perf_counter() - started
         log, contexts = split.encoded(self._layout(variant, split), self.rows)
@@ -120,7 +113,7 @@ class OfflineCell(Cell):
 
     def _split(self, source: Source) -> Split:
         condition = self.condition
-        condition.reach_folders()
+        condition.extend_import_path()
         random = stream(self.seed, self.dataset, self.repeat)
         train, test = self.held_out.split(source, random)
         train = train.rescaled()
@@ -131,32 +124,34 @@ class OfflineCell(Cell):
         )
         return Split(train, test, log, error, encoder.encode(test.features), features)
 
-    def _value(self, candidate: Variant, split: Split) -> float:
+    def _validated_value(self, candidate: Variant, split: Split) -> float:
         if self.rows not in split.validations:
             random = stream(self.seed, self.dataset, self.repeat, "tune")
             split.validations[self.rows] = Validation.of(split.log.take(np.arange(self.rows)), random)
         layout = self._layout(candidate, split)
         log = split.encoded(layout, self.rows)[0]
 
-        def decide(used: Ints, held: Ints) -> Ints:
-            contexts = as_rows(log.features[held]) if layout in ("rows", "hashed") else log.features[held]
-            return self._train(candidate, log.take(used))[0](contexts, log.offered[held])
+        def decide(train_rows: Ints, test_rows: Ints) -> Ints:
+            contexts: Any = log.features[test_rows]
+            if layout in ("rows", "hashed"):
+                contexts = as_rows(contexts)
+            return self._train(candidate, log.take(train_rows))[0](contexts, log.offered[test_rows])
 
         return split.validations[self.rows].value(decide)
 
     def _layout(self, variant: Variant, split: Split) -> EncodingLayout:
-        return "matrix" if variant.is_own else self._algorithm(variant, split.log).layout
+        return "matrix" if variant.is_user_code else self._algorithm(variant, split.log).layout
 
     def _algorithm(self, variant: Variant, log: Log) -> Algorithm:
         work = Workload(self.rows, log.action_count, log.features.shape[1])
         work = replace(work, action_features=log.offered.features is not None)
-        algorithm: Algorithm = variant.make(self.own_seed, log.action_count).resolve(work)
+        algorithm: Algorithm = variant.make(self.learner_seed, log.action_count).resolve(work)
         return algorithm
 
     def _train(self, variant: Variant, log: Log) -> tuple[_Decide, list[str]]:
-        """As its class would: an action that was never logged gets no number."""
-        if variant.is_own:
-            predict = own_policy(variant, self.own_seed, log)
+        """The trained policy and its notices. As in the public classes, unlogged actions are left out."""
+        if variant.is_user_code:
+            predict = fit_user_policy(variant, self.learner_seed, log)
             return lambda contexts, _: predict(contexts), []
         algorithm = self._algorithm(variant, log)
         logged = np.arange(log.action_count)
@@ -166,9 +161,8 @@ class OfflineCell(Cell):
         policy = algorithm.train(log, as_random(algorithm.random_state))
 
         def decide(contexts: Any, offered: ActionSet) -> Ints:
-            return logged[
-                decide_in_blocks(policy.decide, contexts, offered if offered.features else log.offered)
-            ]
+            offered = offered if offered.features else log.offered
+            return logged[decide_in_blocks(policy.decide, contexts, offered)]
 
         return decide, list(algorithm.notices_)
 
@@ -192,10 +186,10 @@ class Offline(PolicyKind):
                     yield OfflineCell(config.seed, condition, repeat, size, variant, held_out)
 
     def method(self, config: Config) -> str:
-        splits = counted(config.repeats, "random split")
+        splits = count_of(config.repeats, "random split")
         if all(dataset.test for dataset in config.datasets):
-            splits = counted(config.repeats, "log")
-        logs = f"{described(config, 'logging')} logging and {described(config, 'rewards')} rewards"
+            splits = count_of(config.repeats, "log")
+        logs = f"{simulator_name(config, 'logging')} logging and {simulator_name(config, 'rewards')} rewards"
         return f"Test error over {splits}, with {held_out_rows(config)} held out, {logs}."
 
     def reference(self, source: Dataset) -> str:

@@ -1,4 +1,4 @@
-"""An online experiment: each player learns as it plays a stream, a round at a time."""
+"""An online experiment: each algorithm learns as it plays a stream, a round at a time."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -14,10 +14,11 @@ from otree_cli.core.errors import InputError, Listener
 from otree_cli.core.seeds import as_random, stream
 from otree_cli.experiments.conditions import Condition
 from otree_cli.experiments.config import Config
-from otree_cli.experiments.kinds.base import Outcome, Plan, Row, Task, counted, described, number, read_rows
+from otree_cli.experiments.kinds.base import Outcome, Plan, Row, Task, float_or_nan, read_rows
+from otree_cli.experiments.kinds.captions import count_of, simulator_name
 from otree_cli.experiments.kinds.policies import Cell, PolicyKind
 from otree_cli.experiments.kinds.policy_results import CURVE_FILES
-from otree_cli.experiments.own_parts import play_by_turns
+from otree_cli.experiments.own_parts import play_user_algorithm
 from otree_cli.experiments.results import Curves
 from otree_cli.simulation.dataset import Dataset
 from otree_cli.simulation.sources import Source
@@ -31,28 +32,28 @@ class OnlineCell(Cell):
     change_at: int | None = None
 
     def run(self, source: Source) -> Outcome:
-        """Every player meets the same rounds, and the same rewards for the same actions."""
+        """Play the stream. All algorithms meet the same rounds, and the same reward for each action."""
         random = stream(self.seed, self.dataset, self.repeat)
-        luck = stream(self.seed, self.dataset, self.repeat, "rewards")
+        reward_random = stream(self.seed, self.dataset, self.repeat, "rewards")
         drawn = self.condition.draws is not None
-        early = np.unique(np.geomspace(min(10, self.rows), self.rows, 40).round().astype(np.int64))
-        even = np.unique(np.linspace(0, self.rows, 51)[1:].round().clip(1).astype(np.int64))
-        marks = np.concatenate([early, even])
-        totals = np.zeros(len(marks))
+        log_spaced = np.unique(np.geomspace(min(10, self.rows), self.rows, 40).round().astype(np.int64))
+        evenly_spaced = np.unique(np.linspace(0, self.rows, 51)[1:].round().clip(1).astype(np.int64))
+        checkpoints = np.concatenate([log_spaced, evenly_spaced])
+        totals = np.zeros(len(checkpoints))
         play = None
         done = 0
         seconds = 0.0
         for rounds in as_stream(source, random, self.rows, drawn=drawn, change_at=self.change_at):
             play = play or self._player(rounds)
-            payoffs = rounds.payoffs(self.condition.rewards, luck)
+            payoffs = rounds.payoffs(self.condition.rewards, reward_random)
             started = time.perf_counter()
             played = play(rounds, payoffs)
             seconds += time.perf_counter() - started
             errors = rounds.environment.error(rounds.environment.pays(played))
-            totals += np.append(0, errors.cumsum())[np.clip(marks - done, 0, len(rounds))]
+            totals += np.append(0, errors.cumsum())[np.clip(checkpoints - done, 0, len(rounds))]
             done += len(rounds)
-        curve = np.column_stack([early, totals[: len(early)] / early]).tolist()
-        sums = np.column_stack([even, totals[len(early) :]]).tolist()
+        curve = np.column_stack([log_spaced, totals[: len(log_spaced)] / log_spaced]).tolist()
+        sums = np.column_stack([evenly_spaced, totals[len(log_spaced) :]]).tolist()
         return {"error": curve[-1][1], "curve": curve, "totals": sums, "fit_seconds": seconds}
 
     def _player(self, first: Rounds) -> _Play:
@@ -64,14 +65,14 @@ class OnlineCell(Cell):
         if variant is None:
             reference = AdaptiveReference(count, width)
             return lambda rounds, _: reference.play_stream(rounds.contexts, rounds.environment.labels)
-        algorithm = variant.make(self.own_seed, count)
-        if variant.is_own:
+        algorithm = variant.make(self.learner_seed, count)
+        if variant.is_user_code:
             algorithm.start(count, width)
-            return lambda rounds, payoffs: play_by_turns(variant, algorithm, rounds.contexts, payoffs)
+            return lambda rounds, payoffs: play_user_algorithm(variant, algorithm, rounds.contexts, payoffs)
         work = online_workload(first.contexts, count)
         work = replace(work, action_features=first.environment.action_features is not None)
         policy = algorithm.resolve(work).new_policy(count, width)
-        random = as_random(self.own_seed)
+        random = as_random(self.learner_seed)
 
         def play(rounds: Rounds, payoffs: SparseRows) -> Ints:
             draws = random.random_sample(len(rounds))
@@ -102,8 +103,8 @@ class Online(PolicyKind):
                 yield OnlineCell(config.seed, condition, repeat, rounds, variant, config.change_at)
 
     def method(self, config: Config) -> str:
-        streams = counted(config.repeats, "random stream")
-        rewards = described(config, "rewards")
+        streams = count_of(config.repeats, "random stream")
+        rewards = simulator_name(config, "rewards")
         more = "" if rewards == "binary" else f", with {rewards} rewards"
         if config.change_at:
             more += f". The best actions change after round {config.change_at:,}"
@@ -119,17 +120,14 @@ class Online(PolicyKind):
         return "each row's best action"
 
     def read_curves(self, folder: Path) -> Curves:
-        def point(row: Row) -> None:
-            figures = (
-                int(row["rounds"]),
-                int(row["repeats"]),
-                number(row[measure]),
-                number(row[f"{measure}_se"]),
-            )
-            curves.setdefault((measure, row["dataset"], row["algorithm"]), []).append(figures)
+        def add_point(row: Row) -> None:
+            mean = float_or_nan(row[measure])
+            error = float_or_nan(row[f"{measure}_se"])
+            point = (int(row["rounds"]), int(row["repeats"]), mean, error)
+            curves.setdefault((measure, row["dataset"], row["algorithm"]), []).append(point)
 
         curves: Curves = {}
         for measure, name in CURVE_FILES.items():
-            if measure == "error" or (folder / name).exists():  # Earlier releases stored no regret.
-                read_rows(folder / name, point)
+            if measure == "error" or (folder / name).exists():  # regret.csv is optional.
+                read_rows(folder / name, add_point)
         return curves

@@ -12,12 +12,13 @@ import numpy as np
 from otree_cli.core.seeds import derive_seed
 from otree_cli.experiments.conditions import Condition
 from otree_cli.experiments.config import Layout
-from otree_cli.experiments.kinds.base import Done, Kind, Plan, Row, number, read_rows
+from otree_cli.experiments.kinds.base import Done, Kind, Plan, Row, float_or_nan, read_rows
 from otree_cli.experiments.kinds.policy_results import TUNING_FILE, PolicyResults, PolicyRun
 from otree_cli.experiments.results import Curves
 from otree_cli.experiments.variants import Variant
 from otree_cli.simulation.dataset import Dataset
-from otree_cli.simulation.sources import Generated, has_costs
+from otree_cli.simulation.environments import Generated
+from otree_cli.simulation.sources import has_costs
 
 OPTIMAL = "the optimal policy"
 _ROUNDING = 2.5e-6  # What differences of six-decimal figures may be off by.
@@ -25,7 +26,7 @@ _ROUNDING = 2.5e-6  # What differences of six-decimal figures may be off by.
 
 @dataclass(frozen=True)
 class Cell:
-    """With no `variant`, the cell measures the reference."""
+    """One algorithm on one log or stream. With no `variant`, the cell measures the reference."""
 
     seed: int
     condition: Condition
@@ -45,7 +46,7 @@ class Cell:
         return self.variant.id if self.variant else "the reference"
 
     @property
-    def own_seed(self) -> int:
+    def learner_seed(self) -> int:
         return derive_seed(self.seed, self.dataset, self.repeat, "learner", self.algorithm)
 
     @property
@@ -57,11 +58,11 @@ class PolicyKind(Kind):
     results_class = PolicyResults
 
     def grid(self, plan: Plan) -> list[tuple[Variant | None, int]]:
-        """Each variant and the reference, with each repeat."""
+        """Every pair of a variant (None for the reference) and a repeat."""
         return [(v, repeat) for v in [*plan.variants, None] for repeat in range(plan.config.repeats)]
 
-    def turn(self, cell: Cell) -> tuple[object, ...]:
-        """The largest go first, so that no core is left with one at the end. A repeat's go together."""
+    def start_order(self, cell: Cell) -> tuple[object, ...]:
+        """The largest cells go first, so that no core is left with one at the end. Repeats stay together."""
         return (-cell.rows, cell.condition.name, cell.repeat)
 
     def runs(self, plan: Plan, done: Done, layout: Layout) -> Iterator[PolicyRun]:
@@ -71,8 +72,9 @@ class PolicyKind(Kind):
             dataset.reference = OPTIMAL if isinstance(source, Generated) else self.reference(source)
             dataset.overlap = plan.overlap(dataset.group or name)
             dataset.costs = has_costs(source)
-            own = {log[2]: found.get("logger_error") for log, found in references.items() if log[0] == name}
-            dataset.logger_errors = [round(error, 6) for error in own.values() if error is not None]
+            by_repeat = {log[2]: outcome for log, outcome in references.items() if log[0] == name}
+            logger_errors = (outcome.get("logger_error") for outcome in by_repeat.values())
+            dataset.logger_errors = [round(error, 6) for error in logger_errors if error is not None]
         for cell, outcome in done:
             if cell.variant is None:
                 continue
@@ -97,34 +99,32 @@ class PolicyKind(Kind):
         return replace(results, online=self.online, merged=layout.merged, stored_curves=curves)
 
     def read_run(self, row: Row, layout: Layout) -> PolicyRun:
-        return PolicyRun(*_key(row), float(row["error"]), number(row["regret"]))
+        return PolicyRun(*_key(row), float(row["error"]), float_or_nan(row["regret"]))
 
     def read_runs(self, folder: Path, layout: Layout) -> list[PolicyRun]:
         def timing(row: Row) -> tuple[object, tuple[float, float]]:
-            return _key(row), (number(row["fit_seconds"]), number(row["predict_seconds"]))
+            return _key(row), (float_or_nan(row["fit_seconds"]), float_or_nan(row["predict_seconds"]))
 
         timings = folder / "timings.csv"
         tuning = folder / TUNING_FILE
         seconds = dict(read_rows(timings, timing)) if timings.exists() else {}
-        settings = (
-            dict(read_rows(tuning, lambda row: (_key(row), row["settings"]))) if tuning.exists() else {}
-        )
+        chosen = read_rows(tuning, lambda row: (_key(row), row["settings"])) if tuning.exists() else []
+        settings = dict(chosen)
         runs = []
         for run in super().read_runs(folder, layout):
             key = (run.dataset, run.algorithm, run.rows, run.repeat)
             fit, predict = seconds.get(key, (math.nan, math.nan))
-            runs.append(
-                replace(run, fit_seconds=fit, predict_seconds=predict, settings=settings.get(key, ""))
-            )
+            tuned = settings.get(key, "")
+            runs.append(replace(run, fit_seconds=fit, predict_seconds=predict, settings=tuned))
         return runs
 
     def reconcile(self, runs: list[PolicyRun]) -> list[PolicyRun]:
-        """Another release's reference may have erred differently. Each log keeps the first that is known."""
+        """Measure all regrets on a log against one reference error, the first known: folders may differ."""
         references: dict[object, float] = {}
         for position, run in enumerate(runs):
-            if not math.isnan(own := run.error - run.regret):
-                reference = references.setdefault(run.cell, own)
-                if abs(reference - own) > _ROUNDING:
+            if not math.isnan(reference_error := run.error - run.regret):
+                reference = references.setdefault(run.cell, reference_error)
+                if abs(reference - reference_error) > _ROUNDING:
                     runs[position] = replace(run, regret=run.error - reference)
         return runs
 

@@ -12,7 +12,7 @@ import numpy as np
 from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import listing
 from otree_cli.evaluation.paired import Comparison, paired_test
-from otree_cli.experiments.contest import LOGGER, Contest, mean_and_error, spell_mean
+from otree_cli.experiments.paired_results import LOGGER, PairedResults, mean_and_error, spell_mean
 from otree_cli.experiments.results import NO_RESULT, CurvePoint, Curves, Ranking, Run, csv_bytes
 from otree_cli.reports.text_table import TextTable
 
@@ -26,7 +26,7 @@ TUNING_FILE = "tuning.csv"
 
 @dataclass(frozen=True)
 class PolicyRun(Run):
-    """One cell. An online run has `curves` of (rounds, a measure so far)."""
+    """One algorithm on one log or stream. An online run has `curves` of (rounds, a measure so far)."""
 
     rows: int
     repeat: int
@@ -36,19 +36,19 @@ class PolicyRun(Run):
     predict_seconds: float = 0.0
     curves: dict[str, Floats] = field(default_factory=dict)
     settings: str = ""
-    """Those that `tune` chose."""
+    """The settings that `tune` chose."""
     cell = property(attrgetter("dataset", "rows", "repeat"))
-    figure = property(attrgetter("error"))
+    measurement = property(attrgetter("error"))
     order = ("dataset", "rows", "algorithm", "repeat")
 
 
 @dataclass(frozen=True)
-class PolicyResults(Contest[PolicyRun]):
+class PolicyResults(PairedResults[PolicyRun]):
     online: bool = False
     merged: bool = False
-    """Then an algorithm with no runs on a data set was not tried there, and did not fail."""
+    """In merged results, an algorithm with no runs on a data set was not tried there, and did not fail."""
     stored_curves: Curves = field(default_factory=dict)
-    """For runs that were read from files, which keep only mean curves."""
+    """The mean curves of runs that were read from files, which keep no single run's curve."""
 
     @property
     def columns(self) -> list[str]:
@@ -58,8 +58,8 @@ class PolicyResults(Contest[PolicyRun]):
 
     def repeats(self, dataset: str, column: str, rows: int | None = None) -> list[PolicyRun]:
         members = [a for a, point in self.sweeps.items() if point.group == column] or [column]
-        found = [Contest.repeats(self, dataset, member, rows) for member in members]
-        return min(filter(None, found), key=lambda runs: errors(runs).mean(), default=[])
+        member_runs = [PairedResults.repeats(self, dataset, member, rows) for member in members]
+        return min(filter(None, member_runs), key=lambda runs: errors(runs).mean(), default=[])
 
     def point(self, dataset: str, column: str, rows: int | None = None) -> tuple[float, float]:
         return mean_and_error(errors(self.repeats(dataset, column, rows)))
@@ -67,14 +67,15 @@ class PolicyResults(Contest[PolicyRun]):
     def compare(
         self, datasets: Sequence[str], column: str, rival: str, rows: int | None = None
     ) -> Comparison | None:
-        """On each repeat that all have, by the mean gap in error over the data sets."""
+        """The paired test, over the repeats that all share, of the mean gap in error on the data sets."""
         sides = [self.repeats(dataset, name, rows) for name in (column, rival) for dataset in datasets]
         by_repeat = [{run.repeat: run.error for run in runs} for runs in sides]
         if not (shared := sorted(set(by_repeat[0]).intersection(*by_repeat))):
             return None
-        own, other = np.split(np.array([[found[repeat] for repeat in shared] for found in by_repeat]), 2)
+        table = np.array([[side[repeat] for repeat in shared] for side in by_repeat])
+        column_errors, rival_errors = np.split(table, 2)
         overlap = float(np.mean([self.sets[dataset].overlap for dataset in datasets]))
-        return paired_test((own - other).mean(axis=0), overlap)
+        return paired_test((column_errors - rival_errors).mean(axis=0), overlap)
 
     def curve(self, measure: str, dataset: str, algorithm: str) -> list[CurvePoint]:
         if (measure, dataset, algorithm) in self.stored_curves:
@@ -92,11 +93,11 @@ class PolicyResults(Contest[PolicyRun]):
 
     @property
     def averaged(self) -> list[str]:
-        """None if one has costs, whose units are its own."""
+        """The data sets in the row of means. It is empty if any has costs, whose units do not compare."""
         return [] if any(self.sets[name].costs for name in self.compared) else self.compared
 
     def ranking(self) -> Ranking:
-        """At each set's largest log. An algorithm that failed comes last."""
+        """The ranks by mean error at each data set's largest log. An algorithm that failed comes last."""
         grid = [self.repeats(dataset, column) for dataset in self.compared for column in self.columns]
         means = [errors(runs).mean() if runs else math.inf for runs in grid]
         return Ranking(self.columns, np.reshape(means, (-1, len(self.columns))))
@@ -113,9 +114,8 @@ class PolicyResults(Contest[PolicyRun]):
             "timings.csv": self._runs_csv("dataset algorithm rows repeat fit_seconds predict_seconds"),
         }
         for measure, name in CURVE_FILES.items():
-            if points := [
-                (*key[:2], *point) for key in self.groups for point in self.curve(measure, *key[:2])
-            ]:
+            points = [(*key[:2], *point) for key in self.groups for point in self.curve(measure, *key[:2])]
+            if points:
                 files[name] = csv_bytes(f"dataset algorithm rounds repeats {measure} {measure}_se", points)
         if tuned := [run for run in self.runs if run.settings]:
             header = "dataset algorithm rows repeat settings"
@@ -129,9 +129,9 @@ class PolicyResults(Contest[PolicyRun]):
         if len(self.columns) > 1 and self.compared:
             standings.append(self.ranking().row())
         if self.allows_tests:
-            standings.append(self.records())
+            standings.append(self.win_tie_loss())
             caption += f", with all that tie with it by {test}."
-            caption += f" {self.record_note}"
+            caption += f" {self.win_tie_loss_note}"
         caption += f".{self.size_note}{self._notes()}"
         regret = f"Regret is the error minus that of {self._references()}, on the same rows."
         tables = [self._table("error", caption, standings), self._table("regret", regret, [])]
@@ -140,7 +140,7 @@ class PolicyResults(Contest[PolicyRun]):
     def _figures(self) -> dict[str, "Figure"]:
         from otree_cli.experiments.figures import comparison_figures
 
-        figures = {"curves": _rounds(self)} if self.online else {"errors": _scatter(self)}
+        figures = {"curves": _error_curves(self)} if self.online else {"errors": _error_scatter(self)}
         figures |= _regret_figures(self)
         return figures | comparison_figures(self, "error" if self.online else "test error")
 
@@ -178,10 +178,11 @@ class PolicyResults(Contest[PolicyRun]):
         def spelled(means: list[tuple[float, float]], datasets: list[str], rows: int | None) -> list[str]:
             gap = NO_RESULT if self.merged else "failed"
             row = [gap if math.isnan(mean) else spell_mean(mean, error) for mean, error in means]
-            row = self.embolden(row, [mean for mean, _ in means], datasets, rows)
+            row = self.bold_best(row, [mean for mean, _ in means], datasets, rows)
             if logger:
-                own = [mean_and_error(self.sets[dataset].logger_errors) for dataset in datasets]
-                mean, error = own[0] if len(own) == 1 else (sum(mean for mean, _ in own) / len(own), math.nan)
+                logged = [mean_and_error(self.sets[dataset].logger_errors) for dataset in datasets]
+                mean = sum(mean for mean, _ in logged) / len(logged)
+                error = logged[0][1] if len(logged) == 1 else math.nan
                 row.append(NO_RESULT if math.isnan(mean) else spell_mean(mean, error))
             return row
 
@@ -196,24 +197,26 @@ class PolicyResults(Contest[PolicyRun]):
         return self.grid(f"Mean {measure} in {self.name}", self.columns + logger, cells, footer, caption)
 
     def _references(self) -> str:
-        users: dict[str, list[str]] = {}
-        references = {own.group or name: own.reference for name, own in self.sets.items()}
+        datasets_by_reference: dict[str, list[str]] = {}
+        references = {dataset.group or name: dataset.reference for name, dataset in self.sets.items()}
         for name, reference in references.items():
-            users.setdefault(reference, []).append(name)
-        if len(users) == 1:
-            return next(iter(users))
-        return " or ".join(f"{reference} ({listing(names, 3)})" for reference, names in users.items())
+            datasets_by_reference.setdefault(reference, []).append(name)
+        if len(datasets_by_reference) == 1:
+            return next(iter(datasets_by_reference))
+        return " or ".join(
+            f"{reference} ({listing(names, 3)})" for reference, names in datasets_by_reference.items()
+        )
 
 
 def errors(runs: Iterable[PolicyRun]) -> Floats:
     return np.array([run.error for run in runs])
 
 
-def _scatter(results: PolicyResults) -> "Figure":
-    """Each other algorithm against the focus, or with none, the reference against the focus."""
+def _error_scatter(results: PolicyResults) -> "Figure":
+    """Each other algorithm's error against the baseline's, or if there is no other, the reference's."""
     from otree_cli.reports import canvas
 
-    rivals = [column for column in results.columns if column != results.focus]
+    rivals = [column for column in results.columns if column != results.baseline]
     figure, axes = canvas.panels(rivals or ["the reference"], 1.05)
     means = [errors(runs).mean() for runs in results.groups.values()]
     top = 1.06 * max(0.05, *means)
@@ -221,30 +224,29 @@ def _scatter(results: PolicyResults) -> "Figure":
     marks = {}
     for place, panel in enumerate(axes):
         for number, dataset in enumerate(results.datasets):
-            own = results.repeats(dataset, results.focus)
-            reference = np.array([run.error - run.regret for run in own])
-            other = errors(results.repeats(dataset, rivals[place])) if rivals else reference
-            if own and len(other) and np.isfinite(other).all():
-                top = max(top, 1.06 * other.mean())
-                point = (errors(own).mean(), other.mean())
+            runs = results.repeats(dataset, results.baseline)
+            reference = np.array([run.error - run.regret for run in runs])
+            rival_errors = errors(results.repeats(dataset, rivals[place])) if rivals else reference
+            if runs and len(rival_errors) and np.isfinite(rival_errors).all():
+                top = max(top, 1.06 * rival_errors.mean())
+                point = (errors(runs).mean(), rival_errors.mean())
                 (marks[dataset],) = panel.plot(*point, linestyle="", **canvas.style(number))
     for panel in axes:
         panel.plot([bottom, top], [bottom, top], color="grey", linewidth=0.6, zorder=1)
-        panel.set(
-            xlim=(bottom, top), ylim=(bottom, top), xlabel=canvas.wrapped(f"error of {results.focus}", 1.4)
-        )
+        panel.set(xlim=(bottom, top), ylim=(bottom, top))
+        panel.set_xlabel(canvas.wrapped(f"error of {results.baseline}", 1.4))
         panel.locator_params(nbins=4 if top > 0.2 else 2)
     return canvas.with_legend(figure, marks, "error of the panel's algorithm")
 
 
-def _rounds(results: PolicyResults) -> "Figure":
+def _error_curves(results: PolicyResults) -> "Figure":
     from otree_cli.reports import canvas
 
     figure, axes = canvas.panels(results.datasets)
     lines: dict[str, Any] = {}
     for panel, dataset in zip(axes, results.datasets, strict=True):
         is_share = not results.sets[dataset].costs
-        lines |= _bands(panel, results, "error", dataset, is_share=is_share)
+        lines |= _draw_mean_curves(panel, results, "error", dataset, is_share=is_share)
         panel.set(xscale="log", xlabel="rounds", ylabel="error so far")
         canvas.label_log_axis(panel.xaxis)
         if is_share:
@@ -254,7 +256,7 @@ def _rounds(results: PolicyResults) -> "Figure":
 
 
 def _regret_figures(results: PolicyResults) -> dict[str, "Figure"]:
-    """None offline, or for results that were stored without it."""
+    """The figure of cumulative regret, if the results have such curves."""
     from otree_cli.reports import canvas
 
     if not any(results.curve("cumulative_regret", *key[:2]) for key in results.groups):
@@ -262,7 +264,7 @@ def _regret_figures(results: PolicyResults) -> dict[str, "Figure"]:
     figure, axes = canvas.panels(results.datasets)
     lines: dict[str, Any] = {}
     for panel, dataset in zip(axes, results.datasets, strict=True):
-        lines |= _bands(panel, results, "cumulative_regret", dataset, is_share=False)
+        lines |= _draw_mean_curves(panel, results, "cumulative_regret", dataset, is_share=False)
         panel.set(xlabel="rounds", xlim=(0, None))
         panel.locator_params(nbins=4)
         for axis in (panel.xaxis, panel.yaxis):
@@ -270,7 +272,7 @@ def _regret_figures(results: PolicyResults) -> dict[str, "Figure"]:
     return {"regret": canvas.with_legend(figure, lines, "cumulative regret")}
 
 
-def _bands(
+def _draw_mean_curves(
     panel: "Axes", results: PolicyResults, measure: str, dataset: str, *, is_share: bool
 ) -> dict[str, Any]:
     """Each algorithm's mean curve, two standard errors either way, and a line where the rewards change."""
@@ -280,8 +282,8 @@ def _bands(
     for number, column in enumerate(results.columns):
         runs = results.repeats(dataset, column)
         if runs and (curve := results.curve(measure, dataset, runs[0].algorithm)):
-            rounds, _, means, spreads = np.nan_to_num(np.array(curve)).T
-            band = np.array([means - 2 * spreads, means, means + 2 * spreads])
+            rounds, _, means, standard_errors = np.nan_to_num(np.array(curve)).T
+            band = np.array([means - 2 * standard_errors, means, means + 2 * standard_errors])
             low, middle, high = np.clip(band, 0.1 / rounds, 1) if is_share else band
             name = column if column in results.algorithms else f"{column}, best setting"
             (lines[name],) = panel.plot(rounds, middle, markevery=6, **canvas.line_style(number))

@@ -1,4 +1,4 @@
-"""Results that compare contestants on data sets: their rows, their bold figures, and their paired tests."""
+"""Results that compare algorithms or estimators on data sets by paired tests, and their tables."""
 
 import math
 from abc import abstractmethod
@@ -16,18 +16,18 @@ from otree_cli.reports.text_table import Bold, TextTable
 LOGGER = "logger"
 
 
-class Contest(Results[R]):
-    """Where a method takes `rows`, None stands for the set's largest log."""
+class PairedResults(Results[R]):
+    """Results whose columns ran on the same logs. `rows=None` means a data set's largest log."""
 
     @abstractmethod
     def point(self, dataset: str, column: str, rows: int | None = None) -> tuple[float, float]:
-        """The figure that is compared, with its standard error. Lower is better."""
+        """The measure that is compared, and its standard error. Lower is better."""
 
     @abstractmethod
     def compare(
         self, datasets: Sequence[str], column: str, rival: str, rows: int | None = None
     ) -> Comparison | None:
-        """None if they have no log in common."""
+        """The paired test of `column` minus `rival`, or None if the two have no log in common."""
 
     @abstractmethod
     def ranking(self) -> Ranking: ...
@@ -41,7 +41,7 @@ class Contest(Results[R]):
         sizes: dict[str, set[int]] = {}
         for dataset, _, rows in self.groups:
             sizes.setdefault(dataset, set()).add(rows)
-        return {dataset: sorted(own) for dataset, own in sizes.items()}
+        return {dataset: sorted(distinct) for dataset, distinct in sizes.items()}
 
     @property
     def has_several_sizes(self) -> bool:
@@ -56,9 +56,9 @@ class Contest(Results[R]):
         return any(self.sets[name].swept for name in self.datasets)
 
     @property
-    def record_note(self) -> str:
+    def win_tie_loss_note(self) -> str:
         counted = "each point of a sweep on each data set" if self.sweeps_logs else "data sets"
-        return f"Wins, ties and losses count {counted}, against {self.focus}, by the same test"
+        return f"Wins, ties and losses count {counted}, against {self.baseline}, by the same test"
 
     @property
     def cost_note(self) -> str:
@@ -79,46 +79,44 @@ class Contest(Results[R]):
         correction = f", corrected {where} (Nadeau and Bengio 2003)" if any(overlaps) else ""
         return f"a paired t-test at 5% {subject}{correction}"
 
-    def embolden(
+    def bold_best(
         self, cells: list[str], means: list[float], datasets: Sequence[str], rows: int | None
     ) -> list[str]:
-        """The best, and all that the test cannot tell from it. With no test, those that equal it."""
-        found = {
-            column: mean for column, mean in zip(self.columns, means, strict=True) if not math.isnan(mean)
-        }
-        if len(cells) == 1 or not found:
+        """Set in bold the best cell and all that tie with it by the test, or without a test, equal it."""
+        pairs = zip(self.columns, means, strict=True)
+        measured = {column: mean for column, mean in pairs if not math.isnan(mean)}
+        if len(cells) == 1 or not measured:
             return cells
-        best = min(found, key=lambda column: round(found[column], 5))
+        best = min(measured, key=lambda column: round(measured[column], 5))
         ties = set()
-        for column in found:
+        for column in measured:
             test = self.compare(datasets, column, best, rows)
             if test and (test.difference == 0 if math.isnan(test.p) else test.sign <= 0):
                 ties.add(column)
-        return [
-            Bold(cell) if column in ties else cell for column, cell in zip(self.columns, cells, strict=True)
-        ]
+        by_column = zip(self.columns, cells, strict=True)
+        return [Bold(cell) if column in ties else cell for column, cell in by_column]
 
-    def records(self) -> list[str]:
+    def win_tie_loss(self) -> list[str]:
         row = ["win/tie/loss"]
         for column in self.columns:
-            tests = (self.compare([dataset], column, self.focus) for dataset in self.datasets)
+            tests = (self.compare([dataset], column, self.baseline) for dataset in self.datasets)
             signs = [test.sign for test in tests if test]
-            row.append("" if column == self.focus else "/".join(str(signs.count(s)) for s in (-1, 0, 1)))
+            row.append("" if column == self.baseline else "/".join(str(signs.count(s)) for s in (-1, 0, 1)))
         return row
 
     def test_tables(self, measure: str, test: str, pooled: Sequence[str]) -> list[TextTable]:
-        """Each column against the focus, if there is anything to test. The `pooled` sets give a mean."""
-        rivals = [column for column in self.columns if column != self.focus]
+        """A table of each column against the baseline, if a test is possible. `pooled` sets give a mean."""
+        rivals = [column for column in self.columns if column != self.baseline]
 
         def cells(datasets: Sequence[str], rows: int | None) -> list[str]:
-            tests = (self.compare(datasets, column, self.focus, rows) for column in rivals)
+            tests = (self.compare(datasets, column, self.baseline, rows) for column in rivals)
             return [spell_test(test) if test else NO_RESULT for test in tests]
 
         if not self.allows_tests:
             return []
         footer = [["mean", *cells(pooled, None)]] if len(pooled) > 1 else []
-        footer.append(list(filter(None, self.records())))
-        caption = f"The {measure} minus that of {self.focus}, with the p-value of {test}."
+        footer.append(list(filter(None, self.win_tie_loss())))
+        caption = f"The {measure} minus that of {self.baseline}, with the p-value of {test}."
         title = f"Paired tests in {self.name}"
         return [self.grid(title, rivals, lambda dataset, rows: cells([dataset], rows), footer, caption)]
 
@@ -130,7 +128,7 @@ class Contest(Results[R]):
         footer: list[list[str]],
         caption: str,
     ) -> TextTable:
-        """A row for each data set and log size."""
+        """A table with a row for each data set and log size."""
         header = ["data set", "rows", *columns]
         rows = [
             [name, f"{size:,}", *cells(name, size)] for name in self.datasets for size in self.sizes[name]
