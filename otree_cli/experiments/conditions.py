@@ -8,7 +8,7 @@ from typing import Any
 
 from otree_cli.core.errors import check_choice
 from otree_cli.experiments.config import SIMULATORS, Choice, Config, DatasetSpec
-from otree_cli.experiments.own_parts import UserLogging
+from otree_cli.experiments.user_code import UserLogging
 from otree_cli.experiments.variants import Variant, check_constructs, expand_sweep, spell, with_code
 from otree_cli.simulation.logging import LOGGING, TARGETS, Following, LoggingPolicy
 from otree_cli.simulation.reward_models import RewardModel

@@ -6,7 +6,7 @@ from typing import Any
 
 from otree_cli.core.errors import InputError, Listener
 from otree_cli.experiments.config import Config, DatasetSpec, names_environment
-from otree_cli.experiments.own_parts import UserEnvironment
+from otree_cli.experiments.user_code import UserEnvironment
 from otree_cli.experiments.variants import Variant, check_constructs, short_name, with_code
 from otree_cli.io.labelled import sets_in
 from otree_cli.simulation.catalogue import GENERATED

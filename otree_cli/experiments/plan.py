@@ -17,7 +17,7 @@ from otree_cli.experiments.config import SIMULATORS, Choice, Config, DatasetSpec
 from otree_cli.experiments.datasets import dataset_entry, dataset_id, expand_folder, open_dataset
 from otree_cli.experiments.kinds import KINDS
 from otree_cli.experiments.kinds.base import Plan
-from otree_cli.experiments.own_parts import UserEnvironment
+from otree_cli.experiments.user_code import UserEnvironment
 from otree_cli.experiments.yaml_file import Document, Location, read_yaml
 from otree_cli.simulation.catalogue import BUNDLED, OPENML
 from otree_cli.simulation.environments import CATALOGUE, Generated

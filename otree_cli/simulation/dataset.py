@@ -10,7 +10,7 @@ import numpy as np
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.seeds import Random
 from otree_cli.features.columns import Categories
-from otree_cli.features.selection import Features, Selection, select_features
+from otree_cli.features.selection import Features, LeftOut, Selection, select_features
 from otree_cli.io.labelled import declared_labels, mulan_labels, read_labelled
 from otree_cli.io.source import new_dialect
 from otree_cli.io.spelling import fold
@@ -45,7 +45,7 @@ class Reading:
 class Dataset:
     features: Features
     labels: Labels
-    left_out: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, LeftOut] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()
     """Remarks on how the file was read."""
     test_rows: int = 0

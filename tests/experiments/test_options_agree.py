@@ -9,7 +9,7 @@ import pytest
 
 from otree_cli.experiments.config import Config
 
-from .test_own_parts import MINE
+from .test_user_code import MINE
 
 KINDS = {
     "offline": "algorithms: [{name: offset, tune: {learner.max_depth: [1, 5]}}]",

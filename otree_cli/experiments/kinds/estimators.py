@@ -26,7 +26,7 @@ from otree_cli.experiments.config import SIMULATORS, AlgorithmSpec, Config, Layo
 from otree_cli.experiments.kinds.base import Done, HeldOut, Kind, Outcome, Plan, Row, Task, cache_latest
 from otree_cli.experiments.kinds.captions import count_of, held_out_rows, simulator_name
 from otree_cli.experiments.kinds.estimator_results import EstimatorResults, EstimatorRun
-from otree_cli.experiments.own_parts import make_estimator, user_estimate
+from otree_cli.experiments.user_code import make_estimator, user_estimate
 from otree_cli.experiments.variants import Variant, check_constructs, expand_sweep, names_code, with_code
 from otree_cli.experiments.yaml_file import Document
 from otree_cli.features.encoding import fit_encoder

@@ -19,8 +19,8 @@ from otree_cli.experiments.config import Config
 from otree_cli.experiments.kinds.base import HeldOut, Outcome, Plan, Task, cache_latest
 from otree_cli.experiments.kinds.captions import count_of, held_out_rows, simulator_name
 from otree_cli.experiments.kinds.policies import Cell, PolicyKind
-from otree_cli.experiments.own_parts import fit_user_policy
 from otree_cli.experiments.tuning import Validation
+from otree_cli.experiments.user_code import fit_user_policy
 from otree_cli.experiments.variants import Variant
 from otree_cli.features.encoding import EncodingLayout, fit_encoder
 from otree_cli.features.scaling import Scaler

@@ -18,8 +18,8 @@ from otree_cli.experiments.kinds.base import Outcome, Plan, Row, Task, float_or_
 from otree_cli.experiments.kinds.captions import count_of, simulator_name
 from otree_cli.experiments.kinds.policies import Cell, PolicyKind
 from otree_cli.experiments.kinds.policy_results import CURVE_FILES
-from otree_cli.experiments.own_parts import play_user_algorithm
 from otree_cli.experiments.results import Curves
+from otree_cli.experiments.user_code import play_user_algorithm
 from otree_cli.simulation.dataset import Dataset
 from otree_cli.simulation.sources import Source
 from otree_cli.simulation.streams import Rounds, as_stream
