@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from otree_cli.algorithms.registry import ALGORITHMS
-from otree_cli.core.arrays import Floats
+from otree_cli.core.arrays import Array, Floats
 from otree_cli.core.errors import InputError
 from otree_cli.core.policy import Policy
 from otree_cli.features.training_rows import RowSketch
@@ -28,7 +28,7 @@ class StoredLearner:
     """Some of the rows that it learned, for `explain`."""
     random_state: tuple[Any, ...]
     """The state of its Mersenne Twister."""
-    last_draw: Floats
+    last_draw: Array
     """The uniform number behind its latest `play`."""
 
 

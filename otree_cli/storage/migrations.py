@@ -117,8 +117,9 @@ def _from_version_3(content: Part) -> Part:
 
 
 def _policy(content: Part) -> Part:
-    absent = dict.fromkeys(["catalogue", "explanation", "set_effects", "seen", "as_written"])
-    content = absent | {"counts": (), "surcharges": (), "deducts": False, "epsilon": 0.0} | content
+    absent: Part = dict.fromkeys(["catalogue", "explanation", "set_effects", "seen", "as_written"])
+    absent |= {"counts": (), "surcharges": (), "deducts": False, "epsilon": 0.0}
+    content = absent | content
     encoder = content["encoder"]
     model = content["model"]
     first_version = content.pop("reading", 1 if content.pop("scale_categories", False) else 2)
