@@ -2,7 +2,7 @@
 
 import codecs
 import contextlib
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -21,9 +21,7 @@ from otree_cli.io.table import Table
 BLOCK_BYTES = 2**21
 _SAMPLE_BYTES = 2**18
 _LINE_FEED = 10
-_DETECTED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-"""A detector that may choose among all encodings often misses."""
-_CONTROL_BYTES = bytes([*range(9), *range(14, 26), *range(28, 32)])
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 
 
 @dataclass(frozen=True)
@@ -79,26 +77,12 @@ def line_ends(text: Array) -> Ints:
 
 
 def read_blocks(path: Path, encoding: str | None = None, size: int = BLOCK_BYTES) -> Generator[Block]:
-    """Read plain or packed text, with any line ends. Plain ASCII says nothing of the encoding."""
-    source = str(path)
+    """Read plain or packed text, with any line ends, about `size` bytes at a time."""
+    notices: dict[str, str] = {}
     line = 1
     rest = b""
-    decoder = None
-    notices = {}
     try:
-        for number, (piece, position) in enumerate(read_pieces(path, size)):
-            if not encoding and not _is_plain(piece):
-                encoding = _detect(piece)
-                if not encoding.lower().startswith("utf-8"):
-                    notices["encoding"] = f"{path} was read as {encoding}. If that is wrong, give --encoding."
-            if not number:
-                head = piece[:4096].decode(encoding or "ascii", "ignore").encode()
-                # A few control bytes are ordinary: fixed-width exports pad text with NULs.
-                if len(head.translate(None, _CONTROL_BYTES)) < 0.95 * len(head):
-                    raise InputError(f"{path}, line 1: binary content, not text. Export the data as CSV.")
-            if encoding:
-                decoder = decoder or codecs.getincrementaldecoder(encoding)()
-                piece = decoder.decode(piece).replace("\ufeff", "").encode()
+        for piece, position in _utf8_pieces(path, encoding, size, notices):
             # A carriage return at the very end may be half of a CRLF.
             cut = 1 + (piece.rfind(b"\n") if b"\n" in piece else piece.rfind(b"\r", 0, -1))
             if len(rest) + (piece.find(b"\n") if cut else len(piece)) > MAX_LINE_BYTES:
@@ -107,17 +91,14 @@ def read_blocks(path: Path, encoding: str | None = None, size: int = BLOCK_BYTES
                 rest += piece
                 continue
             whole = b"".join((rest, memoryview(piece)[:cut])) if rest or cut < len(piece) else piece
-            block = Block(source, _tidy(whole), line, position, notices)
+            block = Block(str(path), _tidy(whole), line, position, notices)
             line += len(block.ends)
             rest = piece[cut:]
             yield block
-        if decoder:
-            decoder.decode(b"", final=True)
-    except UnicodeError:
-        message = f"{path}: not {encoding} text, from line {line} or later. Give its --encoding."
-        raise InputError(message) from None
-    if rest := rest.rstrip(b"\x1a"):
-        yield Block(source, _tidy(rest + b"\n"), line, path.stat().st_size, notices)
+    except UnicodeError as error:
+        raise InputError(f"{path}, line {line} or later: {error}") from None
+    if rest := rest.rstrip(b"\x1a"):  # Ctrl-Z ends a file of DOS.
+        yield Block(str(path), _tidy(rest + b"\n"), line, path.stat().st_size, notices)
 
 
 def first_lines(path: Path, encoding: str | None, count: int) -> list[str]:
@@ -130,21 +111,47 @@ def first_lines(path: Path, encoding: str | None, count: int) -> list[str]:
     return lines[:count]
 
 
-def _is_plain(piece: bytes) -> bool:
-    """NumPy is five times as quick as `isascii`, and lets other threads run."""
+def _utf8_pieces(
+    path: Path, encoding: str | None, size: int, notices: dict[str, str]
+) -> Iterator[tuple[bytes, int]]:
+    """`read_pieces`, recoded as UTF-8. A detected encoding other than UTF-8 is named in `notices`."""
+    decoder = None
+    try:
+        for piece, position in read_pieces(path, size):
+            # ASCII passes as it is: importing chardet takes 45 ms, and decoding copies each piece twice.
+            if not encoding and not _is_ascii(piece):
+                encoding = _detect(piece)
+                if not encoding.lower().startswith("utf-8"):
+                    notices["encoding"] = f"{path} was read as {encoding}. If that is wrong, give --encoding."
+            if encoding:
+                decoder = decoder or codecs.getincrementaldecoder(encoding)()
+                piece = decoder.decode(piece).replace("\ufeff", "").encode()
+            yield piece, position
+        if decoder:
+            decoder.decode(b"", final=True)
+    except UnicodeError:
+        message = f"binary content, or not {encoding} text. Export the data as CSV, or give its --encoding."
+        raise UnicodeError(message) from None
+
+
+def _is_ascii(piece: bytes) -> bool:
+    """Whether a piece is ASCII, with no NULs of UTF-16 or 32. NumPy is five times as quick as `isascii`."""
     return bool(np.frombuffer(piece, np.uint8).max() < 128) and b"\0" not in piece[:400]
 
 
 def _detect(piece: bytes) -> str:
-    """From the first sample that is not ASCII, so that the size of the blocks changes nothing."""
+    """The encoding of the first sample that is not ASCII, so that the size of the pieces changes nothing."""
     import chardet
 
     samples = (piece[start : start + _SAMPLE_BYTES] for start in range(0, len(piece), _SAMPLE_BYTES))
-    sample = next(sample for sample in samples if not _is_plain(sample))
-    return chardet.detect(sample, max_bytes=len(sample), include_encodings=_DETECTED)["encoding"] or "utf-8"
+    sample = next(sample for sample in samples if not _is_ascii(sample))
+    # Left to choose among all encodings, chardet often misses.
+    found = chardet.detect(sample, max_bytes=len(sample), include_encodings=(*_UNICODE, "cp1252"))
+    return found["encoding"] or "utf-8"
 
 
 def _tidy(data: bytes) -> bytes:
+    """End each line with a line feed alone, and drop the NULs with which fixed-width exports pad text."""
     if b"\r" in data:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return data.replace(b"\0", b"") if b"\0" in data else data
