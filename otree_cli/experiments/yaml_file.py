@@ -53,7 +53,7 @@ def read_yaml(path: Path) -> Document:
     for block in read_blocks(path):
         text += block.data.decode()
         check_limit(str(path), len(text), MAX_CONFIG_BYTES, "bytes of YAML")
-    return parse_yaml(re.sub(r"(?m)^```.*", "", text).replace("\xa0", " "), str(path))
+    return parse_yaml(text.replace("\xa0", " "), str(path))
 
 
 def parse_yaml(text: str, source: str) -> Document:

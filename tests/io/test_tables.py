@@ -38,6 +38,7 @@ SAVED = {
     "title": "Customers in May\n\n" + CLEAN,
     "padded title": "Customers,,,\nExported,2024-01-31,,\n" + CLEAN,
     "wide comment": "# a,b,c,d\n" + CLEAN,
+    "fenced": f"Here is the table:\n```csv\n{CLEAN}```",
     "sep line": "sep=;\n" + SEMICOLONS,
     "spaces": CLEAN.replace(",", " , "),
     "header case": CLEAN.replace("age,city", "AGE,City"),
@@ -102,12 +103,21 @@ def test_blocks_may_end_anywhere(size, monkeypatch):
     assert table.lines.tolist() == [2, 4, 5]
 
 
+@pytest.mark.parametrize(("around", "size"), [("{}", 7), ("{}", 1000), ("```csv\n{}```\n", 1000)])
+def test_a_fence_in_a_quoted_cell_is_kept(around, size, monkeypatch):
+    monkeypatch.setattr(text.read_blocks, "__defaults__", (None, size))
+    table = table_of(around.format('a,b\n1,"run\n```sh\nls ""x""\n```\nnow"\n2,x\n3,y\n'))
+    assert table.text("b").tolist() == ['run\n```sh\nls "x"\n```\nnow', "x", "y"]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("", "is empty"),
         ("a,b\n", "has no rows"),
         (CLEAN + "1,2\n", "line 6: ragged row"),
+        (f"```csv\n{CLEAN}1,2\n```\n", "line 7: ragged row"),
+        ('```json\n{"a": 1}\n{"a": \n```\n', "line 3: not JSON Lines"),
         (CLEAN + "1,x,2,a,extra\n", "line 6: ragged row"),
         (CLEAN + '1,"open,2,a\n', "line 6: a quotation mark"),
         (CLEAN.replace("Bern", '"Bern').replace("Oslo", '"Oslo'), "line 3: a quotation mark"),

@@ -34,7 +34,6 @@ _QUOTED_NUMBER = re.compile(rb'"[^"\w]*\d+(?:[.,]\d+)+[^"\w]*"')
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     head = first_lines(path, dialect.encoding, SAMPLE_ROWS)
-    head = ["" if line.startswith("```") else line for line in head]
     if stated := re.fullmatch(r'"?sep=(.)"?\W*', head[0] if head else "", re.IGNORECASE):
         separator = stated[1]
         head[0] = ""

@@ -18,7 +18,7 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     names: dict[str, str] = {}
     for block in read_blocks(path, dialect.encoding):
         lines = {n: line for n, line in enumerate(block.lines(), block.first_line) if line.strip()}
-        records = {n: _record(line, f"{path}, line {n}") for n, line in lines.items() if line[:3] != "```"}
+        records = {n: _record(line, f"{path}, line {n}") for n, line in lines.items()}
         for record in records.values():
             names |= record
         check_limit(str(path), len(names), MAX_COLUMNS, "columns")

@@ -21,7 +21,7 @@ class Layout(NamedTuple):
     def align(self, row: Row, place: str) -> Row | None:
         """The row's cells under the header's names, or None for a row with no data in it."""
         filled = _trimmed(row)
-        if not filled or filled[0].startswith("```") or filled == self.header:
+        if not filled or filled == self.header:
             return None
         if len(row) < len(self.names) or len(filled) > len(self.names):
             raise InputError(
