@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import re
+import sys
 import tarfile
 import zipfile
 import zlib
@@ -18,10 +19,8 @@ from otree_cli.core.limits import past_unpacking_limit, unpacking_limit
 
 _HONEST_RATIO = 100
 """A file that is packed no tighter than this may unpack to any size, as a large log must."""
-_READ_AHEAD = 2**17
-"""The most that a decompressor takes from the disk before it needs it."""
-_STRETCH = 2**23
-"""Unpacked bytes between two looks at how tight the data is."""
+_SUSPICIOUS_BYTES = 2**23
+"""Once a stream has unpacked this much more than the honest ratio explains, all of it is measured."""
 _MOST_LAYERS = 4
 _ZIP = b"PK\x03\x04"
 _CODECS: dict[bytes, Callable[[IO[bytes]], Any]] = {
@@ -34,19 +33,20 @@ NO_TABLE = re.compile(
 )
 DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 _measured: set[Hashable] = set()
-"""The large files that were skimmed to their end. A command opens its file several times."""
+"""The streams that were unpacked to their end within the limit. A command opens its file several times."""
 
 
 class Opened(NamedTuple):
     file: IO[bytes]
     name: str
-    """Of what is inside, without the compression's ending."""
+    """The name of what is inside, without an ending such as .gz."""
     position: Callable[[], int]
     """How far the disk has been read."""
 
 
 @contextlib.contextmanager
 def open_bytes(path: Path) -> Iterator[Opened]:
+    """Open a file's content, under any layers of packing."""
     check_file(path)
     with contextlib.ExitStack() as stack:
         disk = stack.enter_context(path.open("rb"))
@@ -69,32 +69,15 @@ def open_bytes(path: Path) -> Iterator[Opened]:
 
 
 def read_pieces(path: Path, size: int) -> Iterator[tuple[bytes, int]]:
-    """The content, and how far the disk has been read.
-
-    Data that is packed tight may follow an ordinary start. Then the whole is measured before more is used.
-    """
+    """The content in pieces of about `size` bytes, each with how far the disk has been read."""
     with open_bytes(path) as opened:
-        unpacked = 0
-        most = _most_bytes(path)
-        measured = False
-        mark = 0
-        position = 0
         while piece := opened.file.read(_to_line_end(opened.file, size)):
-            if (unpacked := unpacked + len(piece)) > most:
-                raise past_unpacking_limit(path)
-            if unpacked - mark >= _STRETCH:
-                if not measured and unpacked - mark > _HONEST_RATIO * (opened.position() - position):
-                    with open_bytes(path) as again:
-                        _check_unpacked_size(path, again, whole=True)
-                    measured = True
-                mark = unpacked
-                position = opened.position()
             yield piece, opened.position()
 
 
 def _to_line_end(file: IO[bytes], size: int) -> int:
     """A size at which a plain file's next piece ends a line, so that no reader need copy it to mend one."""
-    if type(file) is not io.BufferedReader:
+    if not isinstance(getattr(file, "raw", None), io.FileIO):
         return size
     start = file.tell()
     file.seek(start + size)
@@ -114,18 +97,16 @@ def read_bytes(path: Path) -> io.BytesIO:
 def _unpack(path: Path, outer: Opened, stack: contextlib.ExitStack) -> Opened | None:
     """Take off one layer of packing, if there is one."""
     file = outer.file
-    if isinstance(file, gzip.GzipFile | bz2.BZ2File | lzma.LZMAFile):
-        _check_unpacked_size(path, outer)
     file.seek(0)
     head = file.read(262)
     file.seek(0)
     if codec := next((codec for mark, codec in _CODECS.items() if re.match(mark, head)), None):
         name = re.sub(r"(?i)\.(gz|bz2|xz)$", "", outer.name)
-        return Opened(stack.enter_context(codec(file)), name, outer.position)
+        stream = _CheckedStream(path, stack.enter_context(codec(file)), head, outer.position)
+        return Opened(io.BufferedReader(stream), name, outer.position)
     if head.startswith(_ZIP):
         archive = stack.enter_context(zipfile.ZipFile(file))
-        if sum(member.file_size for member in archive.infolist()) > _most_bytes(path):
-            raise past_unpacking_limit(path)
+        _check_size(path, sum(member.file_size for member in archive.infolist()), path.stat().st_size)
         if "[Content_Types].xml" in archive.namelist():  # A workbook.
             return None
         name = _only_table(path, [member.filename for member in archive.infolist() if not member.is_dir()])
@@ -133,6 +114,7 @@ def _unpack(path: Path, outer: Opened, stack: contextlib.ExitStack) -> Opened | 
     if head[257:] == b"ustar":
         bundle = stack.enter_context(tarfile.open(fileobj=file))  # noqa: SIM115
         name = _only_table(path, [member.name for member in bundle if member.isfile()])
+        _check_size(path, bundle.getmember(name).size, path.stat().st_size)  # A member may be sparse.
         return Opened(cast(IO[bytes], bundle.extractfile(name)), name, outer.position)
     return None
 
@@ -156,23 +138,53 @@ def _only_table(path: Path, names: list[str]) -> str:
     return tables[0]
 
 
-def _most_bytes(path: Path) -> int:
-    return max(unpacking_limit(), _HONEST_RATIO * path.stat().st_size)
+def _check_size(path: Path, unpacked: int, packed: int) -> None:
+    if unpacked > max(unpacking_limit(), _HONEST_RATIO * packed):
+        raise past_unpacking_limit(path)
 
 
-def _check_unpacked_size(path: Path, opened: Opened, *, whole: bool = False) -> None:
-    """These formats do not state it. Skim the `whole`, or for as long as the data is suspiciously tight."""
-    status = path.stat()
-    limit = unpacking_limit()
-    key = (path.resolve(), opened.name, status.st_size, status.st_mtime_ns, limit)
-    if key in _measured:
-        return
-    unpacked = 0
-    while piece := opened.file.read(2**20):
-        unpacked += len(piece)
-        if not whole and unpacked <= _HONEST_RATIO * (opened.position() - _READ_AHEAD):
-            return
-        if unpacked > max(limit, _HONEST_RATIO * opened.position()):
-            raise past_unpacking_limit(path)
-    if unpacked > _STRETCH:
-        _measured.add(key)
+class _CheckedStream(io.RawIOBase):
+    """The content of gzip, bzip2 or xz, which state no size. So it is checked as it is read or skipped."""
+
+    def __init__(self, path: Path, file: IO[bytes], head: bytes, position: Callable[[], int]) -> None:
+        self._path = path
+        self._file = file
+        self._position = position
+        self._key = (path.resolve(), path.stat().st_mtime_ns, head)
+        self._excess = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        before = self._position()
+        piece = self._read(len(buffer))
+        buffer[: len(piece)] = piece
+        self._excess = max(0, self._excess + len(piece) - _HONEST_RATIO * (self._position() - before))
+        if self._excess > _SUSPICIOUS_BYTES and self._key not in _measured:
+            here = self.tell()
+            self.seek(0, io.SEEK_END)  # This refuses a bomb before anything has spent time on parsing it.
+            self.seek(here)
+            _measured.add(self._key)
+        return len(piece)
+
+    def tell(self) -> int:
+        return self._file.tell()
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_END:
+            self.seek(sys.maxsize)
+        target = offset if whence == io.SEEK_SET else self.tell() + offset
+        if target < self.tell():
+            self._file.seek(target)
+        while self.tell() < target and self._read(target - self.tell()):
+            pass
+        return self.tell()
+
+    def _read(self, size: int) -> bytes:
+        piece = self._file.read(min(size, 2**20))
+        _check_size(self._path, self.tell(), self._position())
+        return piece

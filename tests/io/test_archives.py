@@ -66,7 +66,7 @@ def test_a_packed_table_is_told_by_its_content(kind):
     assert {name: table.text(name).tolist() for name in table.columns} == {"a": ["1", "2"], "b": ["x", "y"]}
 
 
-@pytest.mark.parametrize("packer", ["zip", "gz"])
+@pytest.mark.parametrize("packer", ["zip", "gz", "tar.gz"])
 @pytest.mark.parametrize("method", ["to_excel", "to_parquet", "to_stata"])
 def test_binary_formats_may_be_packed_too(trial, method, packer):
     content = io.BytesIO()
@@ -115,6 +115,19 @@ def test_tight_data_after_an_ordinary_start_is_refused_before_it_is_used(monkeyp
     with pytest.raises(InputError, match="limit of 1 MiB"):
         sizes.extend(len(piece) for piece, _ in read_pieces(Path("log"), 2**20))
     assert 0 < sum(sizes) <= 2**24
+
+
+def test_tight_data_that_is_only_skipped_is_refused_too(monkeypatch):
+    monkeypatch.setenv("OTREE_UNPACK_LIMIT_MIB", "1")
+    members = {"a.png": random.Random(0).randbytes(200_000), "b.png": bytes(2**25), "log.csv": CSV}
+    with pytest.raises(InputError, match="limit of 1 MiB"):
+        read(gzip.compress(tarred(members)))
+
+
+def test_tight_data_within_the_limit_is_read_whole():
+    content = b"a,b\n" * 2**22
+    Path("log").write_bytes(gzip.compress(content))
+    assert b"".join(piece for piece, _ in read_pieces(Path("log"), 2**20)) == content
 
 
 def test_tight_data_is_refused_at_the_limit_however_long_its_file(monkeypatch):
