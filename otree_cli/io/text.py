@@ -108,8 +108,9 @@ def _line_blocks(path: Path, encoding: str | None, size: int) -> Iterator[Block]
             line += len(block.ends)
             rest = piece[cut:]
             yield block
-    except UnicodeError as error:
-        raise InputError(f"{path}, line {line} or later: {error}") from None
+    except UnicodeError:
+        cause = f"not {encoding} text" if encoding else "binary content, or text in an unknown encoding"
+        raise InputError(f"{path}, line {line} or later: {cause}. Give its --encoding.") from None
     if rest := rest.rstrip(b"\x1a"):  # Ctrl-Z ends a file of DOS.
         yield Block(str(path), _tidy(rest + b"\n"), line, path.stat().st_size, notices)
 
@@ -129,22 +130,18 @@ def _utf8_pieces(
 ) -> Iterator[tuple[bytes, int]]:
     """`read_pieces`, recoded as UTF-8. A detected encoding other than UTF-8 is named in `notices`."""
     decoder = None
-    try:
-        for piece, position in read_pieces(path, size):
-            # ASCII passes as it is: importing chardet takes 45 ms, and decoding copies each piece twice.
-            if not encoding and not _is_ascii(piece):
-                encoding = _detect(piece)
-                if not encoding.lower().startswith("utf-8"):
-                    notices["encoding"] = f"{path} was read as {encoding}. If that is wrong, give --encoding."
-            if encoding:
-                decoder = decoder or codecs.getincrementaldecoder(encoding)()
-                piece = decoder.decode(piece).replace("\ufeff", "").encode()
-            yield piece, position
-        if decoder:
-            decoder.decode(b"", final=True)
-    except UnicodeError:
-        message = f"binary content, or not {encoding} text. Export the data as CSV, or give its --encoding."
-        raise UnicodeError(message) from None
+    for piece, position in read_pieces(path, size):
+        # ASCII passes as it is: importing chardet takes 45 ms, and decoding copies each piece twice.
+        if not encoding and not _is_ascii(piece):
+            encoding = _detect(piece)
+            if not encoding.lower().startswith("utf-8"):
+                notices["encoding"] = f"{path} was read as {encoding}. If that is wrong, give --encoding."
+        if encoding:
+            decoder = decoder or codecs.getincrementaldecoder(encoding)()
+            piece = decoder.decode(piece).replace("\ufeff", "").encode()
+        yield piece, position
+    if decoder:
+        decoder.decode(b"", final=True)
 
 
 def _is_ascii(piece: bytes) -> bool:
