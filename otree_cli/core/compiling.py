@@ -1,4 +1,7 @@
-"""Compile hot loops with numba, cached on disk where there is a place to write."""
+"""Compile hot loops with numba, cached on disk where there is a place to write.
+
+`numba.core`, `_cache` and `_nrt` are numba's internals, so pyproject.toml sets a ceiling on its version.
+"""
 
 import functools
 import logging
