@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from otree_cli.core.errors import InputError
 from otree_cli.deciding.ranking import Ranker, Round
@@ -68,22 +68,33 @@ def serve(
 
 def run(app: ASGIApp, listener: socket.socket, background: Callable[[], Coroutine[Any, Any, None]]) -> None:
     """If the `background` fails, so does the service, rather than answer without learning."""
+    failures: list[Exception] = []
+
+    async def run_background() -> None:
+        try:
+            await background()
+        except Exception as failure:
+            failures.append(failure)
+            server.should_exit = True
+
+    async def with_lifespan(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan":
+            return await app(scope, receive, send)
+        await receive()
+        task = asyncio.create_task(run_background())
+        await send({"type": "lifespan.startup.complete"})
+        with contextlib.suppress(asyncio.CancelledError):  # A second Ctrl-C cancels the wait.
+            await receive()
+        task.cancel()
+        return await send({"type": "lifespan.shutdown.complete"})
+
     config = uvicorn.Config(
-        app,
-        log_level="warning",
-        lifespan="off",
-        proxy_headers=False,
-        timeout_graceful_shutdown=_GRACE_SECONDS,
+        with_lifespan, log_level="warning", proxy_headers=False, timeout_graceful_shutdown=_GRACE_SECONDS
     )
-
-    class Server(uvicorn.Server):
-        async def main_loop(self) -> None:
-            async with asyncio.TaskGroup() as tasks:
-                task = tasks.create_task(background())
-                await super().main_loop()
-                task.cancel()
-
-    Server(config).run([listener])
+    server = uvicorn.Server(config)
+    server.run([listener])
+    if failures:
+        raise failures[0]
 
 
 def _listen(host: str, port: int) -> socket.socket:

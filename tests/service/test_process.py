@@ -1,8 +1,10 @@
 """The real command, on loopback."""
 
+import asyncio
 import contextlib
 import re
 import shutil
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -14,9 +16,11 @@ from azure.cognitiveservices import personalizer as older
 from azure.core.credentials import AzureKeyCredential
 from azure.core.exceptions import HttpResponseError
 from msrest.authentication import CognitiveServicesCredentials
+from starlette.applications import Starlette
 
 from benchmarks.live_loop import survive
 from benchmarks.live_service import Service
+from otree_cli.service.server import run
 
 ROOT = Path(__file__).parents[2]
 
@@ -56,6 +60,16 @@ def test_microsofts_clients_rank_reward_and_activate():
     with contextlib.closing(sqlite3.connect("live.db")) as connection:
         assert connection.execute("SELECT reward FROM events").fetchall() == [(0.5,), (1,)]
         assert connection.execute("SELECT learned FROM checkpoints").fetchall() == [(2,)]
+
+
+@pytest.mark.parametrize("seconds", [0, 0.2])
+def test_a_failure_in_the_background_stops_the_service(seconds):
+    async def fail():
+        await asyncio.sleep(seconds)
+        raise RuntimeError("no more learning")
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, pytest.raises(RuntimeError, match="no more"):
+        run(Starlette(), listener, fail)
 
 
 @pytest.mark.slow
