@@ -56,6 +56,17 @@ def test_stata_gives_value_labels_and_the_numbers_as_typed():
         read("t.dta")
 
 
+def test_stata_labels_are_never_dropped_silently(monkeypatch):
+    def labels_without_their_columns(reader):
+        del reader._lbllist
+        return {"arms": {0: "control", 1: "mail"}}
+
+    pd.DataFrame({"arm": [0, 1]}).to_stata("t.dta")
+    monkeypatch.setattr(pd.io.stata.StataReader, "value_labels", labels_without_their_columns)
+    with pytest.raises(InputError, match="value labels cannot be read with pandas"):
+        read("t.dta")
+
+
 def test_nested_parquet_is_named_as_json_lines_is():
     frame = pd.DataFrame(
         {

@@ -5,7 +5,7 @@ import datetime
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from otree_cli.io.table import Dialect, Table, TypedNumber, typed_columns
 
 if TYPE_CHECKING:
     from openpyxl import Workbook
-    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
@@ -72,14 +71,14 @@ def _workbook(path: Path, *, values: bool = True) -> Iterator["Workbook"]:
         raise InputError(f"{path} is no readable xlsx workbook ({error}). Save it again.") from error
 
 
-def _tables(book: "Workbook") -> list["ReadOnlyWorksheet"]:
+def _tables(book: "Workbook") -> list[Any]:
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"] or book.worksheets
     heads = (itertools.islice(sheet.values, SAMPLE_ROWS) for sheet in sheets)
     sizes = [sum(cell is not None for row in head for cell in row) for head in heads]
     return [sheet for sheet, size in zip(sheets, sizes, strict=True) if 10 * size >= max(sizes)]
 
 
-def _rows(path: Path, sheet: "ReadOnlyWorksheet") -> Iterator[Row]:
+def _rows(path: Path, sheet: Any) -> Iterator[Row]:
     with contextlib.ExitStack() as stack:
         formulas: Iterator[tuple[int, tuple[object, ...]]] | None = None
         for number, row in enumerate(sheet.iter_rows()):

@@ -24,12 +24,15 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         with pd.read_stata(content, convert_categoricals=False, iterator=True) as reader:
             frame = reader.read()
             label_sets = reader.value_labels()
-            set_names = dict(zip(frame.columns, reader._lbllist, strict=True))
+            # pandas has no public way to tell which set of labels a column uses.
+            set_names = dict(zip(frame.columns, getattr(reader, "_lbllist", ()), strict=False))
     except (ValueError, LookupError, struct.error, StopIteration) as error:
         raise InputError(f"{path} is no readable Stata file ({error}).") from error
+    if label_sets and not set_names:
+        raise InputError(f"{path}: its value labels cannot be read with pandas {pd.__version__}. Use CSV.")
     partly = {}
     for name in frame.select_dtypes("number"):
-        labels = {float(value): label for value, label in label_sets.get(set_names[name], {}).items()}
+        labels = {float(value): label for value, label in label_sets.get(set_names.get(name), {}).items()}
         values = set(frame[name].dropna().unique().tolist())
         if len(labels) > 1 and values <= labels.keys() and fold(name) not in dialect.number_features:
             frame[name] = frame[name].map(labels).astype("category")
