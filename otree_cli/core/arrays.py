@@ -17,7 +17,7 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
 Texts: TypeAlias = NDArray[Any]
-"""Of dtype TEXT, which NumPy's annotations lose in nearly every call."""
+"""An array of dtype TEXT, which NumPy's annotations lose in nearly every call."""
 
 Matrix: TypeAlias = "Floats | csr_matrix"
 """Encoded features: a C-ordered float64 array, or a SciPy CSR matrix with sorted 32-bit indices."""
@@ -98,7 +98,7 @@ class SparseRows:
 
     @classmethod
     def side_by_side(cls, parts: Sequence[Self], rows: int) -> Self:
-        """Each row has the features of every part, in their order."""
+        """Join the parts so that each row has the features of all of them, in their order."""
         starts = sum((part.indptr for part in parts), np.zeros(rows + 1, np.int64))
         indices = np.empty(starts[-1], np.uint32)
         values = np.empty(starts[-1], np.float32)
@@ -140,7 +140,7 @@ class ActionFeatures:
     first: Ints
     counts: Ints
     tags: Texts | None = None
-    """For each of `rows`. None for a catalogue, which all rows of the log share."""
+    """The tag of each of `rows`. None for a catalogue, which all rows of the log share."""
 
     def __getitem__(self, rows: Ints | slice) -> "ActionFeatures":
         first = self.first[rows]

@@ -59,10 +59,10 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(function, inline="always"))
 
 
-class _Cache:
-    """numba's cache of one function, which does nothing until the function is first called.
+class _LazyCache:
+    """A wrapper of one function's cache, which does nothing until the function is first called.
 
-    numba's own imports the whole compiler, with SciPy, before it loads a function that is already compiled.
+    numba's cache imports the whole compiler, with SciPy, before it loads a function that is already compiled.
     That is a third of a short command's time.
     """
 
@@ -79,7 +79,7 @@ class _Cache:
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
-        return self._files.load_overload(signature, _Loading(context))
+        return self._files.load_overload(signature, _LoadingContext(context))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._files, name)
@@ -93,7 +93,7 @@ def _warn_of_no_cache() -> None:
     )
 
 
-class _Loading:
+class _LoadingContext:
     """A target context that does not load the compiler's registries. Compiling loads them for itself."""
 
     def __init__(self, context: Any) -> None:
@@ -113,12 +113,12 @@ def _compile(function: Function, **options: Any) -> Function:
     files = _reachable_files(function)
     function.__qualname__ += f"_{zlib.crc32(''.join(map(_digest, sorted({*_SHARED, *files}))).encode()):x}"
     compiled = numba.njit(function, **options)
-    compiled._cache = _Cache(function)
+    compiled._cache = _LazyCache(function)
     return cast(Function, compiled)
 
 
 def _reachable_files(function: Callable[..., Any]) -> set[str]:
-    """Its own, those of the kernels that its module imports, and so on."""
+    """The function's file, the files of the kernels that its module imports, and so on."""
     files = set()
     waiting = [function]
     while waiting:

@@ -15,7 +15,7 @@ class InputError(ValueError):
 
 @dataclass(frozen=True)
 class LogWarning:
-    """The `code` is for programs, and stays the same from release to release."""
+    """A warning about a log. The `code` is for programs, and stays the same from release to release."""
 
     code: str
     message: str
@@ -23,7 +23,7 @@ class LogWarning:
 
 @dataclass(frozen=True)
 class Failure:
-    """Of one piece of work, which does not stop the others."""
+    """The failure of one piece of work, which does not stop the others."""
 
     place: str
     cause: str
@@ -88,7 +88,7 @@ def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
 
 
 class Listener:
-    """Ignores everything. The command line has a subclass that prints."""
+    """Receives notices and progress, and ignores them. The command line has a subclass that prints."""
 
     def notice(self, message: str) -> None:
         """Something that the user should know, but that is no result."""

@@ -7,24 +7,24 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 WINDOW = 32
-"""The cells that `bytes_between` and `at_most` look at."""
+"""The number of cells that `bytes_between` and `at_most` look at."""
 _BYTE = ir.IntType(8)
-_NUMBER = ir.IntType(32)
+_INT32 = ir.IntType(32)
 _WORD = ir.IntType(64)
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
-    """Of `array[index]`, which are the first two arguments, as a pointer to this kind."""
+    """The address of `array[index]`, which are the first two arguments, as a pointer to this kind."""
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     return builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer())
 
 
-def _repeated(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, WINDOW)(ir.Undefined), value, _NUMBER(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_NUMBER, WINDOW)(None))
+def _broadcast(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, WINDOW)(ir.Undefined), value, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, WINDOW)(None))
 
 
-def _bits(builder: Any, truths: Any) -> Any:
+def _bit_mask(builder: Any, truths: Any) -> Any:
     return builder.zext(builder.bitcast(truths, ir.IntType(WINDOW)), _WORD)
 
 
@@ -34,9 +34,9 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = _address(context, builder, signature, arguments, _BYTE)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, _NUMBER, _NUMBER, _NUMBER])
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
         function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(function, [address, _NUMBER(0), _NUMBER(3), _NUMBER(1)])
+        builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])
 
     return numba.void(array, numba.uint64), generate
 
@@ -58,9 +58,9 @@ def bytes_between(typing_context: Any, text: Any, at: Any, low: Any, high: Any) 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(_BYTE, WINDOW)
         window = builder.load(_address(context, builder, signature, arguments, vector), align=1)
-        above_low = builder.sub(window, _repeated(builder, arguments[2]))
-        span = _repeated(builder, builder.sub(arguments[3], arguments[2]))
-        return _bits(builder, builder.icmp_unsigned("<=", above_low, span))
+        above_low = builder.sub(window, _broadcast(builder, arguments[2]))
+        span = _broadcast(builder, builder.sub(arguments[3], arguments[2]))
+        return _bit_mask(builder, builder.icmp_unsigned("<=", above_low, span))
 
     return numba.uint64(text, numba.uint64, numba.uint8, numba.uint8), generate
 
@@ -72,7 +72,7 @@ def at_most(typing_context: Any, cells: Any, at: Any, limit: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(ir.FloatType(), WINDOW)
         window = builder.load(_address(context, builder, signature, arguments, vector), align=4)
-        return _bits(builder, builder.fcmp_ordered("<=", window, _repeated(builder, arguments[2])))
+        return _bit_mask(builder, builder.fcmp_ordered("<=", window, _broadcast(builder, arguments[2])))
 
     return numba.uint64(cells, numba.uint64, numba.float32), generate
 

@@ -6,7 +6,7 @@ from otree_cli.core.errors import InputError
 
 LARGEST_NUMBER = 1e30
 LARGEST_REWARD = 1e15
-"""In live learning. Its square must fit in single precision, or one reward would spoil the policy."""
+"""The limit in live learning. A reward's square must fit in single precision, or it spoils the policy."""
 MAX_ACTIONS = 10_000
 MAX_GROWING_ACTIONS = 500
 MAX_COLUMNS = 20_000
@@ -31,7 +31,7 @@ def check_limit(place: str, size: int, limit: int, unit: str, remedy: str = "") 
 
 
 def unpacking_limit() -> int:
-    """In bytes. What is past it may be an honest file, so the user can raise it."""
+    """The bytes that any file may unpack to. A larger file may be honest, so the user can raise this."""
     stated = os.environ.get("OTREE_UNPACK_LIMIT_MIB", "512")
     if not stated.isdecimal():
         raise InputError(f"OTREE_UNPACK_LIMIT_MIB must be a whole number, not {stated!r}.")

@@ -52,11 +52,11 @@ def make_folds(strata: Ints, count: int, random: Random, units: Ints | None = No
 
 
 TIME_CUTS = (0.15, 0.3, 0.5, 0.75)
-"""Training on these shares of the rows costs about as much as three folds do, and leaves few unjudged."""
+"""Training on these shares of the rows costs about as much as three folds do, and leaves few untested."""
 
 
 def forward_folds(times: Floats, random: Random, units: Ints | None = None) -> list[Fold]:
-    """Each period is held out from what came before it. The first never is.
+    """Folds that hold out each period but the first, and train on what came before it.
 
     Where units outlast a period, each period is also split three ways by unit. With too few distinct
     times there are no folds.
@@ -65,12 +65,12 @@ def forward_folds(times: Floats, random: Random, units: Ints | None = None) -> l
     periods = np.searchsorted(starts, times, side="left")
     if (periods > 0).mean() < 0.5:
         return []
-    everyone = np.arange(len(times))
+    all_rows = np.arange(len(times))
     lasting = units is not None and len(np.unique(units * 8 + periods)) > len(np.unique(units))
-    splits = make_folds(np.zeros_like(everyone), 3, random, units) if lasting else [(everyone, everyone)]
+    splits = make_folds(np.zeros_like(all_rows), 3, random, units) if lasting else [(all_rows, all_rows)]
     folds = [
-        (used[periods[used] < period], held[periods[held] == period])
+        (train[periods[train] < period], held[periods[held] == period])
         for period in range(1, len(starts) + 1)
-        for used, held in splits
+        for train, held in splits
     ]
-    return [(used, held) for used, held in folds if len(used) and len(held)]
+    return [(train, held) for train, held in folds if len(train) and len(held)]

@@ -1,4 +1,4 @@
-"""Share the cores."""
+"""Threads: how many to use, mapping over them, and warning filters that they can share."""
 
 import contextlib
 import functools
@@ -16,7 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 
 def one_thread_each() -> AbstractContextManager[object]:
-    """On matrices this small BLAS threads gain nothing, and on a busy machine they cost dearly."""
+    """Limit BLAS and OpenMP to one thread. On small matrices more gain nothing, and slow a busy machine."""
     return _thread_pools().limit(limits=1)  # type: ignore[no-any-return]
 
 
@@ -32,7 +32,7 @@ _quiet_filters = contextlib.ExitStack()
 
 @contextlib.contextmanager
 def quiet_libraries() -> Iterator[None]:
-    """Hide scikit-learn's and openpyxl's remarks until the last thread has left.
+    """Hide scikit-learn's and openpyxl's warnings until the last thread has left.
 
     `warnings.catch_warnings` alone is not safe: two threads restore each other's filters, which then stay.
     """
@@ -62,9 +62,9 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iter
     """Work on a few items at once, on threads. The results come in order, so the threads change none."""
     workers = min(cores(), 4)
     with ThreadPoolExecutor(workers) as threads:
-        coming: deque[Future[Result]] = deque()
+        pending: deque[Future[Result]] = deque()
         for item in items:
-            coming.append(threads.submit(function, item))
-            if len(coming) > workers:
-                yield coming.popleft().result()
-        yield from (future.result() for future in coming)
+            pending.append(threads.submit(function, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)

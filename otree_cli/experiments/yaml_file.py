@@ -22,7 +22,7 @@ _SCALARS = {
 
 
 class _Loader(yaml.SafeLoader):
-    """Plain scalars much as in YAML 1.2: `1e-3` is a number, and `no`, `007` and dates are text."""
+    """Reads plain scalars much as YAML 1.2 does: `1e-3` is a number, and `no`, `007` and dates are text."""
 
     yaml_implicit_resolvers = {}  # noqa: RUF012
 
@@ -61,7 +61,7 @@ def parse_yaml(text: str, source: str) -> Document:
         _check_size(text, source)
         lines: dict[Location, int] = {}
         if node := yaml.compose(text, _Loader):
-            _locate(node, (), lines, source)
+            _record_lines(node, (), lines, source)
         return Document(yaml.load(text, _Loader), source, lines)
     except InputError:
         raise
@@ -83,7 +83,7 @@ def _check_size(text: str, source: str) -> None:
         check_limit(source, count, MAX_CONFIG_VALUES, "values")
 
 
-def _locate(node: yaml.Node, location: Location, lines: dict[Location, int], source: str) -> None:
+def _record_lines(node: yaml.Node, location: Location, lines: dict[Location, int], source: str) -> None:
     check_limit(source, len(lines), MAX_CONFIG_VALUES, "values, once aliases are expanded,")
     check_limit(source, len(location), 20, "levels of nesting, once aliases are expanded,")
     if isinstance(node, yaml.ScalarNode):
@@ -97,4 +97,4 @@ def _locate(node: yaml.Node, location: Location, lines: dict[Location, int], sou
             message = f"the key {place[-1]!r} is repeated from line {lines[place]}."
             raise InputError(f"{source}, line {line}: {message}")
         lines[place] = line
-        _locate(value, place, lines, source)
+        _record_lines(value, place, lines, source)

@@ -99,7 +99,7 @@ def _is_device(path: Path) -> bool:
 
 
 class CsvWriter:
-    """Takes columns a chunk at a time. `escaped` counts the cells that it neutralised."""
+    """Writes columns a chunk at a time. `escaped` counts the formulas that it put a quote before."""
 
     def __init__(self, file: TextIO, *, raw: bool = False, separator: str = ",") -> None:
         self._writer = csv.writer(file, lineterminator="\n", delimiter=separator)
@@ -109,11 +109,11 @@ class CsvWriter:
 
     def write(self, columns: Mapping[str, Sequence[str]]) -> None:
         if not self._started:
-            self._writer.writerow(self._safe(list(columns)))
+            self._writer.writerow(self._escape(list(columns)))
             self._started = True
-        self._writer.writerows(zip(*map(self._safe, columns.values()), strict=True))
+        self._writer.writerows(zip(*map(self._escape, columns.values()), strict=True))
 
-    def _safe(self, cells: Sequence[str]) -> Sequence[str]:
+    def _escape(self, cells: Sequence[str]) -> Sequence[str]:
         changes = {} if self._raw else {c: safe for c in set(cells) if (safe := escape_formula(c)) != c}
         if not changes:
             return cells
@@ -123,7 +123,7 @@ class CsvWriter:
 
 @contextlib.contextmanager
 def writing_csv(path: Path | None, raw: bool, notify: Callable[[str], None]) -> Iterator[CsvWriter]:
-    """To a file, which is replaced only once it is whole, or with no path to standard output."""
+    """Write CSV to a file, which is replaced only once it is whole, or with no path to standard output."""
     suffixes = [suffix.lower() for suffix in path.suffixes] if path else []
     if suffixes and suffixes[-1] in (".xlsx", ".parquet", ".json", ".jsonl"):
         raise InputError(f"{path}: the output is CSV. Give a name that ends in .csv, .tsv or .csv.gz.")

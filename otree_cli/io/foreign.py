@@ -1,4 +1,4 @@
-"""Formats that are not read, by their first bytes, so that an error can name them."""
+"""Recognise unsupported formats by their first bytes, so that an error can name them."""
 
 import re
 from pathlib import Path
@@ -24,6 +24,6 @@ _FORMATS = {
 
 
 def refuse_foreign(path: Path, start: bytes) -> None:
-    for signature, words in _FORMATS.items():
+    for signature, description in _FORMATS.items():
         if re.match(signature, start, re.DOTALL):
-            raise InputError(f"{path} is {words}.")
+            raise InputError(f"{path} is {description}.")

@@ -1,4 +1,4 @@
-"""Refuse what would not fit in memory, from its first rows."""
+"""Refuse a table that would not fit in memory, judging by its first rows."""
 
 import contextlib
 from collections.abc import Iterable
@@ -10,13 +10,13 @@ from otree_cli.core.errors import InputError
 from otree_cli.io.table import Table, join_tables
 
 _BYTES_A_CELL = 64
-"""The cell as text, as a number, encoded, and copied for the folds."""
+"""A cell is held as text, as a number, encoded, and in copies for the folds."""
 STREAM_IT = "Stream it instead, with `otree fit --algo shortlist`."
 HELD_WHOLE = "Here every row is held, so give fewer. `otree fit` and plain `otree predict` stream any number."
 
 
 def available_bytes() -> int:
-    """What is free, within a container's or the process's own limit if there is one."""
+    """The free memory, within any limit on the container or the process."""
     free = [psutil.virtual_memory().available]
     process = psutil.Process()
     if hasattr(process, "rlimit") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
@@ -40,7 +40,7 @@ def check_fits(source: str, cells: float, remedy: str = STREAM_IT, available: in
 
 
 def read_whole(chunks: Iterable[Table], size: int, remedy: str = HELD_WHOLE) -> Table:
-    """The first chunks show how large the whole, of `size` bytes, will be."""
+    """Join the chunks of a file of `size` bytes, or refuse it as soon as they show that it will not fit."""
     parts = []
     cells = 0
     available = available_bytes()

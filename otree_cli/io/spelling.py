@@ -27,7 +27,7 @@ _DATE = re.compile(
     rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{{4}}|\d\d)"
     rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:(?:t|,? ){_TIME})?|{_TIME}"
 )
-_HARMLESS = re.compile(r"[-+](?:[$€£]?[\d.,]+(?:[eE][-+]?\d+)?(?: ?%|[$€£])?(?:[ \w%])*)?")
+_SIGNED_AMOUNT = re.compile(r"[-+](?:[$€£]?[\d.,]+(?:[eE][-+]?\d+)?(?: ?%|[$€£])?(?:[ \w%])*)?")
 
 
 def fold(text: str) -> str:
@@ -36,7 +36,7 @@ def fold(text: str) -> str:
 
 
 fold_name = functools.lru_cache(2**14)(fold)
-"""For names, which come again and again."""
+"""`fold` with a cache, for names, which come again and again."""
 
 
 def tidy(text: str) -> str:
@@ -45,7 +45,7 @@ def tidy(text: str) -> str:
 
 
 def encodable(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which no encoding can hold."""
+    """The text with `?` for each half of a surrogate pair, which JSON can spell and no encoding can hold."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
@@ -74,7 +74,7 @@ def is_date(folded: str) -> bool:
 
 @functools.lru_cache(maxsize=2**14)
 def label_key(label: str) -> float | str:
-    """Equal for labels that probably mean the same: `1` and `1.0`, or `Email` and `email.`."""
+    """A key that labels share if they probably mean the same: `1` and `1.0`, or `Email` and `email.`."""
     folded = fold(label)
     number = parse_number(folded, ".")
     return folded.rstrip(".") if number is None or abs(number) >= WHOLE_FLOATS else number
@@ -90,7 +90,7 @@ def similar_labels(labels: Iterable[str]) -> str:
 
 
 def sorted_labels(labels: Iterable[str]) -> list[str]:
-    """Numbers in order of size, then words in the order of the alphabet."""
+    """Sort labels: numbers by size, and then words by the alphabet."""
     return sorted(labels, key=lambda label: (isinstance(key := label_key(label), str), key, label))
 
 
@@ -105,7 +105,7 @@ def unescape_formula(text: str) -> str:
 
 def _is_formula(text: str) -> bool:
     text = text.lstrip()
-    return text.startswith(("=", "+", "-", "@")) and not _HARMLESS.fullmatch(text)
+    return text.startswith(("=", "+", "-", "@")) and not _SIGNED_AMOUNT.fullmatch(text)
 
 
 def match_labels(labels: Sequence[str], known: Sequence[str]) -> list[int]:

@@ -39,7 +39,7 @@ class Block:
 
     @cached_property
     def ends(self) -> Ints:
-        """Where each line feed is."""
+        """The position of each line feed."""
         return line_ends(np.frombuffer(self.data, np.uint8))
 
     def lines(self) -> list[str]:
@@ -63,7 +63,7 @@ def count_between(text: Array, low: int, high: int) -> int:
 
 @kernel
 def line_ends(text: Array) -> Ints:
-    """NumPy would take a tenth of the time of a whole fit to find them."""
+    """The position of each line feed. NumPy would take a tenth of the time of a whole fit to find them."""
     ends = np.empty(count_between(text, _LINE_FEED, _LINE_FEED) + 1, np.int64)
     count = 0
     whole = len(text) - len(text) % WINDOW
@@ -90,7 +90,7 @@ def read_blocks(path: Path, encoding: str | None = None, size: int = BLOCK_BYTES
 
 
 def _line_blocks(path: Path, encoding: str | None, size: int) -> Iterator[Block]:
-    """Cut the text where lines end, and number them."""
+    """Cut the text into numbered blocks that end where a line does."""
     notices: dict[str, str] = {}
     line = 1
     rest = b""

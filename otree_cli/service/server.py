@@ -1,4 +1,4 @@
-"""`serve`: put the parts together, and run them until a signal comes."""
+"""Put the service together from its store, learner and routes, and run it until a signal comes."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ from otree_cli.service.live_loop import LiveLoop, Settings
 from otree_cli.service.routes import is_loopback, make_app
 from otree_cli.service.store import Store
 
-_MOST_NOTICES = 20
+_MOST_SIMILAR_NOTICES = 20
 _GRACE_SECONDS = 5
 
 
@@ -67,7 +67,7 @@ def serve(
 
 
 def run(app: ASGIApp, listener: socket.socket, background: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    """If the `background` fails, so does the service, rather than answer without learning."""
+    """Serve the app. If `background` fails, so does the service, rather than answer without learning."""
     failures: list[Exception] = []
 
     async def run_background() -> None:
@@ -120,12 +120,12 @@ def _warm_up(learner: Learner) -> None:
 
 
 def _once_each(say: Callable[[str], None]) -> Callable[[str], None]:
-    """A notice that every request raises must not flood the output."""
+    """Wrap `say` so that it gives each notice once, and only a few that begin alike."""
     said: set[str] = set()
 
     def notify(message: str) -> None:
         kind = message[:20]
-        if message not in said and sum(own.startswith(kind) for own in said) < _MOST_NOTICES:
+        if message not in said and sum(earlier.startswith(kind) for earlier in said) < _MOST_SIMILAR_NOTICES:
             said.add(message)
             say(f"Note: {message}")
 

@@ -1,4 +1,4 @@
-"""The one writer of a database. Its format is in `io/database.py`."""
+"""The one writer of a database. The format is in `io/database.py`."""
 
 import asyncio
 import contextlib
@@ -54,23 +54,23 @@ class Store:
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute(f"PRAGMA wal_autocheckpoint = {4 * _LONG_LOG_PAGES}")
-            if not self._one("SELECT count(*) FROM sqlite_master"):
+            if not self._scalar("SELECT count(*) FROM sqlite_master"):
                 connection.executescript(SCHEMA)
             self._background = stack.enter_context(_connect(path))
-            self.settled = self._one("SELECT settled FROM progress")
+            self.settled = self._scalar("SELECT settled FROM progress")
             self._write_ahead_log = Path(f"{path.resolve()}-wal")
-            pending = self._one("SELECT count(clock) FROM events WHERE number > ?", self.settled)
-            self.counts = Counter(ranked=self._one("SELECT count(*) FROM events"), pending=pending, late=0)
+            pending = self._scalar("SELECT count(clock) FROM events WHERE number > ?", self.settled)
+            self.counts = Counter(ranked=self._scalar("SELECT count(*) FROM events"), pending=pending, late=0)
             self._changes = Counter[str]()
             self.close = stack.pop_all().close
 
     def start_clock(self) -> None:
-        """Once requests can be answered. After a kill, the latest events know the time best."""
-        latest = self._one("SELECT coalesce(max(clock), 0) FROM events WHERE number > ?", self.settled)
-        self._started: float = time.monotonic() - max(latest, self._one("SELECT clock FROM progress"))
+        """Resume the clock, once requests can be answered. After a kill, the latest event has its time."""
+        latest = self._scalar("SELECT coalesce(max(clock), 0) FROM events WHERE number > ?", self.settled)
+        self._started: float = time.monotonic() - max(latest, self._scalar("SELECT clock FROM progress"))
 
     def clock(self) -> float:
-        """It stands still while the service is down, when no reward could arrive."""
+        """The seconds that the service has been up. While it is down, no reward can arrive."""
         return time.monotonic() - self._started
 
     @contextlib.contextmanager
@@ -107,13 +107,13 @@ class Store:
         self._changes["late"] += event.clock is not None and event.number <= self.settled
 
     def activate(self, event: Event) -> None:
-        """Its wait begins now, so it goes to the end of the line."""
+        """Begin a deferred event's wait for its reward, which moves the event to the end of the queue."""
         change = f"UPDATE events SET number = {_NEXT_NUMBER}, clock = ? WHERE number = ?"
         self._connection.execute(change, (self.clock(), event.number))
         self._changes["pending"] += 1
 
     def settle(self, wait: float, most: int) -> list[Event]:
-        """Pass the next events whose wait has ended, and any that are not active among them."""
+        """Settle and return the next events whose wait has ended, with any inactive ones among them."""
         due = self.clock() - wait
         with contextlib.closing(self.after(self.settled)) as coming:
             passable = itertools.takewhile(lambda event: event.clock is None or event.clock <= due, coming)
@@ -131,7 +131,7 @@ class Store:
             yield from itertools.starmap(Event, rows)
 
     def checkpoint(self, origin: str | None) -> Checkpoint | None:
-        """The latest of this origin, or with None, of any."""
+        """The latest checkpoint of this origin or, with None, of any origin."""
         query = "SELECT * FROM checkpoints WHERE origin = coalesce(?, origin) ORDER BY rowid DESC LIMIT 1"
         row = self._connection.execute(query, (origin,)).fetchone()
         return Checkpoint(*row) if row else None
@@ -146,23 +146,23 @@ class Store:
                 self._connection.execute("UPDATE progress SET clock = ?", (self.clock(),))
 
     async def sync(self) -> None:
-        """Have the disk take what only the operating system has so far.
+        """Flush committed changes from the operating system to the disk.
 
         Another thread does that. But a write-ahead log starts over only after a checkpoint that met no write,
         for which requests must wait. So that is seldom done, and only once little is left for it.
         """
-        if await asyncio.to_thread(self._sync_most) > _LONG_LOG_PAGES:
+        if await asyncio.to_thread(self._flush_log) > _LONG_LOG_PAGES:
             for _ in range(3):
-                await asyncio.to_thread(self._sync_most)
+                await asyncio.to_thread(self._flush_log)
             self._connection.execute(_CHECKPOINT).fetchall()
 
-    def _sync_most(self) -> int:
-        """Returns the pages in the write-ahead log."""
+    def _flush_log(self) -> int:
+        """Flush without holding up requests, and return the number of pages in the write-ahead log."""
         with self._write_ahead_log.open("rb+") as file:  # A checkpoint that a reader holds up syncs nothing.
             os.fsync(file.fileno())
         return int(self._background.execute(_CHECKPOINT).fetchall()[0][1])
 
-    def _one(self, query: str, *values: object) -> Any:
+    def _scalar(self, query: str, *values: object) -> Any:
         return self._connection.execute(query, values).fetchone()[0]
 
 
@@ -171,7 +171,7 @@ def _connect(path: Path, timeout: float = 1) -> contextlib.closing[sqlite3.Conne
 
 
 def _lock(connection: sqlite3.Connection, path: Path) -> None:
-    """An empty database beside it, whose lock the system frees however the process ends."""
+    """Lock an empty database beside the real one. The system frees the lock however the process ends."""
     try:
         connection.execute("PRAGMA journal_mode = OFF")
         connection.execute("BEGIN EXCLUSIVE")

@@ -29,7 +29,7 @@ class _Attribute(NamedTuple):
 
 
 def read(path: Path, dialect: Dialect, apart: Sequence[str] = ()) -> Iterator[Table]:
-    """Given the columns to keep `apart`, sparse rows of numbers keep all others as sparse features."""
+    """Read the rows. If they are sparse numbers, all columns but those kept `apart` are sparse features."""
     lines = _lines(path, dialect.encoding)
     attributes = _header(lines, path)[1]
     names = column_names([attribute.name for attribute in attributes], str(path))
@@ -56,7 +56,7 @@ def read(path: Path, dialect: Dialect, apart: Sequence[str] = ()) -> Iterator[Ta
 
 
 def meka_labels(path: Path, encoding: str | None) -> list[str]:
-    """`@relation 'name: -C 6'` makes the first six attributes labels, and `-C -6` the last six."""
+    """The names of the labels: the first six attributes for `@relation 'name: -C 6'`, the last for -6."""
     relation, attributes = _header(_lines(path, encoding), path)
     found = re.search(r":(?:.*\s)?-[Cc]\s+(-?\d{1,9})\b", relation)
     count = int(found[1]) if found else 0
@@ -85,7 +85,7 @@ def _features(rows: list[dict[int, str]], kept: Container[int], places: list[str
 
 
 def _lines(path: Path, encoding: str | None) -> Iterator[tuple[int, list[str], Block]]:
-    """The tokens before any comment, of each line that has some."""
+    """Each line's number, its tokens before any comment, and its block. Lines with no tokens are skipped."""
     for block in read_blocks(path, encoding):
         for number, line in enumerate(block.lines(), block.first_line):
             tokens = _TOKEN.findall(line)
@@ -94,7 +94,7 @@ def _lines(path: Path, encoding: str | None) -> Iterator[tuple[int, list[str], B
 
 
 def _unquote(token: str) -> str:
-    """A question mark keeps its quotes, which make it a value and not a gap."""
+    """Remove quotes and escapes. A question mark keeps its quotes, which make it a value and not a gap."""
     if token in ("'?'", '"?"'):
         return "'?'"
     if len(token) > 1 and token[0] == token[-1] in "'\"":
@@ -102,8 +102,8 @@ def _unquote(token: str) -> str:
     return token
 
 
-def _groups(tokens: list[str]) -> list[list[str]]:
-    """What stands between the commas."""
+def _split_at_commas(tokens: list[str]) -> list[list[str]]:
+    """Split the tokens at commas, and unquote them."""
     groups: list[list[str]] = [[]]
     for token in tokens:
         if token == ",":
@@ -114,11 +114,11 @@ def _groups(tokens: list[str]) -> list[list[str]]:
 
 
 def _values(tokens: list[str], count: int | None = None) -> list[str]:
-    """To Weka, spaces separate values just as commas do. Other programs write values with spaces in them."""
-    apart = [_unquote(token) for token in tokens if token != ","]
-    if "," not in tokens or (len(apart) == count and tokens.count(",") < count - 1):
-        return apart
-    return [" ".join(group).strip() for group in _groups(tokens)]
+    """The values in a list. Weka separates them by spaces too, and other programs put spaces inside them."""
+    words = [_unquote(token) for token in tokens if token != ","]
+    if "," not in tokens or (len(words) == count and tokens.count(",") < count - 1):
+        return words
+    return [" ".join(group).strip() for group in _split_at_commas(tokens)]
 
 
 def _header(lines: Iterator[tuple[int, list[str], Block]], path: Path) -> tuple[str, list[_Attribute]]:
@@ -169,7 +169,7 @@ def _sparse_row(tokens: list[str], count: int, place: str) -> dict[int, str]:
     if tokens[-1] != "}":
         raise InputError(f"{place}: the sparse row has no closing brace.")
     cells = {}
-    for group in filter(None, _groups(tokens[1:-1])):
+    for group in filter(None, _split_at_commas(tokens[1:-1])):
         if len(group) != 2 or not re.fullmatch(r"[0-9]{1,9}", group[0]) or int(group[0]) >= count:
             raise InputError(f"{place}: expected 'INDEX VALUE' with an index below {count}.")
         cells[int(group[0])] = group[1]

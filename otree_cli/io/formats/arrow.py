@@ -29,12 +29,12 @@ _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
 def read_parquet(path: Path, dialect: Dialect) -> Iterator[Table]:
-    """A file, or a folder of its parts."""
+    """Read a Parquet file, or a folder of its parts."""
     return _read_folder(path) if path.is_dir() else _read_file(path)
 
 
 def _read_folder(folder: Path) -> Iterator[Table]:
-    """A folder such as `arm=mail` gives its rows that column.
+    """Read the parts in turn. A subfolder such as `arm=mail` gives its rows that column.
 
     pyarrow's data sets would keep only the first part's columns, and read `arm=007` as 7.
     """
@@ -101,12 +101,12 @@ def _members(name: str, column: pyarrow.Array) -> Pairs | None:
 
 
 def _is_long_decimal(column: pyarrow.Array) -> bool:
-    """Whether it may have more digits than a float keeps, as ids do."""
+    """Whether a column is of decimals that may have more digits than a float keeps, as ids do."""
     return bool(types.is_decimal(column.type) and column.type.precision > 15)
 
 
 def _spell_decimal(number: Decimal) -> str:
-    """With all its digits, and no trailing zeros."""
+    """The number as text, with all its digits and no trailing zeros."""
     text = format(number, "f")
     return text.rstrip("0").rstrip(".") if "." in text else text
 
@@ -120,10 +120,10 @@ def _cells(column: pyarrow.Array, name: str, notices: dict[str, str]) -> Array:
         if not types.is_temporal(column.type):
             raise
     notices[f"dates in {name}"] = f"Column {name!r} has times outside the years 1 to 9999, which are missing."
-    return arrow_cells(pyarrow.array(map(_in_calendar, column), column.type))
+    return arrow_cells(pyarrow.array(map(_time_or_none, column), column.type))
 
 
-def _in_calendar(cell: pyarrow.Scalar) -> object:
+def _time_or_none(cell: pyarrow.Scalar) -> object:
     try:
         return cell.as_py()
     except (OverflowError, ValueError):
@@ -131,7 +131,7 @@ def _in_calendar(cell: pyarrow.Scalar) -> object:
 
 
 def arrow_cells(column: pyarrow.Array) -> Array:
-    """Numbers or text. pyarrow's own `to_numpy` would import pandas, which doubles a short command's time."""
+    """A column as numbers or text. `to_numpy` would import pandas, which doubles a short command's time."""
     if types.is_floating(column.type) or (types.is_integer(column.type) and not column.null_count):
         present, data = column.buffers()
         rows = slice(column.offset, column.offset + len(column))

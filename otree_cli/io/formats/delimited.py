@@ -43,12 +43,12 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     layout = find_layout(sample, str(path), "line")
     if layout.header and separator != _SPACE:
         layout = _with_leading_spaces(layout, head[layout.last_heading_line - 1].split(separator))
-    kinds = _arrow_types(layout.names, [row for _, row in sample], dialect)
+    types = _arrow_types(layout.names, [row for _, row in sample], dialect)
     unfinished: list[str] = []
     blanks: list[tuple[int, Row]] = []
 
     def parse(block: Block) -> tuple[Block, Table | None]:
-        return block, _regular_table(block, separator, layout, kinds)
+        return block, _arrow_table(block, separator, layout, types)
 
     blocks = read_blocks(path, dialect.encoding)
     # A scan has the cores to itself. Otherwise the learner needs the others.
@@ -105,9 +105,9 @@ def _records(lines: list[str], separator: str, first_line: int) -> tuple[list[tu
 
 
 def _with_leading_spaces(layout: Layout, cells: Row) -> Layout:
-    """Records lose the spaces after a separator. A database may keep those of the header."""
-    typed = {name: name for name in map(tidy_name, cells)}
-    return layout._replace(names=[typed.get(name, name) for name in layout.names])
+    """Give the names back the spaces after a separator, which `csv` drops and a database may keep."""
+    as_typed = {name: name for name in map(tidy_name, cells)}
+    return layout._replace(names=[as_typed.get(name, name) for name in layout.names])
 
 
 def _aligned(records: Iterable[tuple[int, Row]], layout: Layout, path: Path) -> list[tuple[int, Row]]:
@@ -138,34 +138,34 @@ def _find_separator(lines: list[str]) -> str:
 
 
 def _arrow_types(names: list[str], sample: list[Row], dialect: Dialect) -> dict[str, DataType]:
-    """Of the first column and those that are needed. Text with few values is quicker as a dictionary."""
-    kinds = {}
+    """The types of the first column and the needed ones. Text of few values is quicker as a dictionary."""
+    types = {}
     for number, name in enumerate(names):
         if number and dialect.only is not None and fold(name) not in dialect.only:
             continue
         if fold(name) in dialect.plain_numbers:
-            kinds[name] = float64()
+            types[name] = float64()
         elif len({row[number] for row in sample if number < len(row)}) < len(sample) / 2:
-            kinds[name] = dictionary(int32(), string())
+            types[name] = dictionary(int32(), string())
         else:
-            kinds[name] = string()
-    return kinds
+            types[name] = string()
+    return types
 
 
-def _regular_table(block: Block, separator: str, layout: Layout, kinds: dict[str, DataType]) -> Table | None:
-    """None, if any row needs the careful way."""
+def _arrow_table(block: Block, separator: str, layout: Layout, types: dict[str, DataType]) -> Table | None:
+    """Parse a block with pyarrow, or return None if any row needs Python's `csv`."""
     headings = max(0, layout.last_heading_line + 1 - block.first_line)
     data = block.data[block.ends[headings - 1] + 1 :] if 0 < headings < len(block.ends) else block.data
     doubtful_quotes = b'"' in data and (data.count(b'"') % 2 or f'{separator} "'.encode() in data)
     if separator == _SPACE or doubtful_quotes or headings >= len(block.ends) or len(layout.names) < 2:
         return None
-    wanted = list(kinds)
+    wanted = list(types)
     try:
         parsed = arrow_csv.read_csv(
             BufferReader(data),
             arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=layout.names),
             arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True),
-            arrow_csv.ConvertOptions(column_types=kinds, null_values=["", "NA", "?"], include_columns=wanted),
+            arrow_csv.ConvertOptions(column_types=types, null_values=["", "NA", "?"], include_columns=wanted),
         )
     except ValueError:  # As is pyarrow's ArrowInvalid.
         return None

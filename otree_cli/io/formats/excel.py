@@ -1,4 +1,4 @@
-"""One sheet of an xlsx workbook: that which is named, or the first visible one that is more than a cover."""
+"""Read one sheet of an xlsx workbook: the named one, or the first visible one that is more than a cover."""
 
 import contextlib
 import datetime
@@ -24,7 +24,7 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     with _workbook(path) as book:
         if dialect.sheet:
             check_choice(f"sheet of {path}:", dialect.sheet, book.sheetnames)
-        sheet, *others = [book[dialect.sheet]] if dialect.sheet else _tables(book)
+        sheet, *others = [book[dialect.sheet]] if dialect.sheet else _data_sheets(book)
         notice = (
             f"Only the sheet {sheet.title!r} was read, and not {listing(repr(s.title) for s in others)}. "
             "Choose with --sheet NAME; --sheet all reads them as one log, with a sheet for each action "
@@ -52,7 +52,7 @@ def _chunks(rows: Iterator[tuple[int, Row]], source: str, notices: dict[str, str
 
 def sheet_names(path: Path) -> list[str]:
     with _workbook(path) as book:
-        return [sheet.title for sheet in _tables(book)]
+        return [sheet.title for sheet in _data_sheets(book)]
 
 
 @contextlib.contextmanager
@@ -71,7 +71,7 @@ def _workbook(path: Path, *, values: bool = True) -> Iterator["Workbook"]:
         raise InputError(f"{path} is no readable xlsx workbook ({error}). Save it again.") from error
 
 
-def _tables(book: "Workbook") -> list[Any]:
+def _data_sheets(book: "Workbook") -> list[Any]:
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"] or book.worksheets
     heads = (itertools.islice(sheet.values, SAMPLE_ROWS) for sheet in sheets)
     sizes = [sum(cell is not None for row in head for cell in row) for head in heads]

@@ -32,7 +32,7 @@ class Layout(NamedTuple):
 
 
 def find_layout(sample: Sequence[tuple[int, Row]], source: str, unit: str) -> Layout:
-    """Decide from the first rows, each with its line number. With no header, columns are c1, c2, ..."""
+    """Find the header in the first rows, each with its line number. With none, columns are c1, c2, ..."""
     sample = [(line, row) for line, row in sample if _trimmed(row)]
     if not sample:
         raise InputError(f"{source} is empty: it has no rows.")
@@ -88,7 +88,7 @@ def _mostly_numbers(rows: list[Row], column: int) -> bool:
 
 
 def _counts_from_zero(row: Row) -> bool:
-    """pandas names the columns of an array 0, 1, 2, ..."""
+    """Whether the row reads 0, 1, 2, ..., as does the header that pandas gives an array."""
     numbers = [cell for cell in row if is_number(cell)]
     return len(numbers) >= 3 and numbers == [str(number) for number in range(len(numbers))]
 

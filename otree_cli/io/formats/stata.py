@@ -30,18 +30,18 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         raise InputError(f"{path} is no readable Stata file ({error}).") from error
     if label_sets and not set_names:
         raise InputError(f"{path}: its value labels cannot be read with pandas {pd.__version__}. Use CSV.")
-    partly = {}
+    partial = {}
     for name in frame.select_dtypes("number"):
         labels = {float(value): label for value, label in label_sets.get(set_names.get(name), {}).items()}
         values = set(frame[name].dropna().unique().tolist())
         if len(labels) > 1 and values <= labels.keys() and fold(name) not in dialect.number_features:
             frame[name] = frame[name].map(labels).astype("category")
         elif used := {value: label.strip() for value, label in labels.items() if value in values}:
-            partly[tidy(name)] = used
-    examples = (f"{name!r} ({min(labels):g} is {labels[min(labels)]!r})" for name, labels in partly.items())
+            partial[tidy(name)] = used
+    examples = (f"{name!r} ({min(labels):g} is {labels[min(labels)]!r})" for name, labels in partial.items())
     notice = (
         f"Only some values have a label in {listing(examples, 4)}, so the column holds numbers. If "
         "such a value stands for no answer, make it missing."
     )
     table = from_frame(frame, str(path))
-    yield replace(table, lines=table.lines + 1, labels=partly, notices={"labels": notice} if partly else {})
+    yield replace(table, lines=table.lines + 1, labels=partial, notices={"labels": notice} if partial else {})

@@ -49,7 +49,7 @@ def _features(rows: list[list[str]]) -> SparseRows:
 
 
 def _one_row(tokens: list[str], place: str) -> SparseRows:
-    """The slow way, which takes indices in any order and can say where a fault is."""
+    """Parse one row alone. That is slow, but takes indices in any order and can say where a fault is."""
     pairs = [token for token in tokens[1:] if not token.startswith("qid:")]
     try:
         return _features([[tokens[0], *sorted(pairs, key=lambda pair: int(pair.partition(":")[0]))]])

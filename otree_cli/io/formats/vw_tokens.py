@@ -70,23 +70,23 @@ def spelled_digits(number: Any) -> Any:
 
 
 @inlined
-def usual_value(text: Array, at: Any, length: Any, others: Any) -> Any:
-    """A number such as -12.5, with up to 8 digits on each side of the point; and for any other text, NaN.
+def usual_value(text: Array, at: Any, length: Any, non_digits: Any) -> Any:
+    """Read a number such as -12.5, with up to 8 digits on each side of the point. Any other text is NaN.
 
-    `others` has a bit for each byte from here on that is no digit.
+    `non_digits` has a bit for each byte from here on that is no digit.
     """
     negative = np.uint64(text[at] == MINUS)
     at = at + negative
     length = length - negative
-    others = others >> negative
-    whole = trailing_zeros(others)
+    non_digits = non_digits >> negative
+    whole = trailing_zeros(non_digits)
     if whole - ONE >= EIGHT:
         return np.nan
     number = np.uint64(text[at] & 15) if whole == ONE else read_digits(text, at, whole)
     places = np.uint64(0)
     if whole != length:
         places = length - whole - ONE
-        rest = trailing_zeros(others >> (whole + ONE))
+        rest = trailing_zeros(non_digits >> (whole + ONE))
         if (text[at + whole] != POINT) | (rest != places) | (places - ONE >= EIGHT):
             return np.nan
         number = number * _TENS[places] + read_digits(text, at + whole + ONE, places)
@@ -137,6 +137,7 @@ def read_number(text: Array, at: Any) -> tuple[float, Any]:
 
 @pasted_kernel
 def spells(text: Array, start: Any, end: Any, word: Array) -> bool:
+    """Whether `text[start:end]` is this lower-case word, in any letter case."""
     if np.int64(end - start) != len(word):
         return False
     matching = 0
