@@ -18,7 +18,7 @@ from otree_cli.core.policy import Distribution, EstimatesRewards, among_best
 from otree_cli.deciding.decider import Decider
 from otree_cli.features.growing_encoder import GrowingEncoder
 from otree_cli.features.scaling import Scales
-from otree_cli.io.spelling import similar_labels, tidy
+from otree_cli.io.spelling import lookalikes, tidy
 from otree_cli.logs.contexts import Contexts
 from otree_cli.logs.one_row import Offered
 from otree_cli.logs.roles import Roles
@@ -102,7 +102,7 @@ def new_decider(
         raise InputError(f"{algo} keeps no list of actions. Give them to each `decide` and `learn`.")
     names = tuple(tidy(str(label)) for label in labels)
     check_limit("actions", len(names), MAX_ACTIONS, "actions")
-    if len(set(names)) < len(names) or "" in names or similar_labels(names):
+    if len(set(names)) < len(names) or "" in names or lookalikes(names):
         raise InputError("Each action needs a name of its own, which differs in more than letter case.")
 
     named = not kind.uses_action_features

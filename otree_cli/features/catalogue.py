@@ -28,19 +28,17 @@ class Catalogue:
         return ActionFeatures(self.rows, np.zeros(count, np.int64), np.full(count, len(self.names)))
 
     def of_mappings(self, actions: Mapping[Hashable, Mapping[str, object]]) -> "Catalogue":
-        """These actions in place of its own. One of its own that comes with no features keeps them."""
+        """A catalogue of these actions. A known action that comes with no features keeps its old ones."""
         if not actions:
             raise InputError("There must be at least one action.")
         names = tuple(tidy(str(name)) for name in actions)
         if all(actions.values()):  # Adding the names to all rows at once is several times as quick.
-            features = SparseRows.join([self._cells.encode(own) for own in actions.values()])
+            features = SparseRows.join([self._cells.encode(cells) for cells in actions.values()])
             return Catalogue(names, self.encoder, _with_names(features, names))
-        rows = [
-            self.rows[place : place + 1]
-            if place >= 0 and not own
-            else _with_names(self._cells.encode(own), [name])
-            for name, place, own in zip(names, match_labels(names, self.names), actions.values(), strict=True)
-        ]
+        rows = []
+        for name, row, cells in zip(names, match_labels(names, self.names), actions.values(), strict=True):
+            keeps = row >= 0 and not cells
+            rows.append(self.rows[row : row + 1] if keeps else _with_names(self._cells.encode(cells), [name]))
         return Catalogue(names, self.encoder, SparseRows.join(rows))
 
     @cached_property
@@ -55,7 +53,7 @@ class Catalogue:
 
 
 def read_catalogue(table: Table, earlier: Catalogue | None = None) -> Catalogue:
-    """The first column names the action. The others are read as an `earlier` catalogue's were."""
+    """Read a table whose first column names the actions. An `earlier` catalogue's encoder is reused."""
     name = next(iter(table.columns))
     labels = read_labels(table, name)
     check_limit(table.source, len(table), MAX_ACTIONS, "actions")
@@ -71,6 +69,6 @@ def read_catalogue(table: Table, earlier: Catalogue | None = None) -> Catalogue:
 
 
 def _with_names(rows: SparseRows, names: Sequence[str]) -> SparseRows:
-    """An action's name is a feature too, for what its other features do not explain."""
+    """Add each action's name as a feature, for what its other features do not explain."""
     hashes = np.array([hash_name(f"={name}") for name in names], np.uint32)
     return SparseRows.side_by_side([rows, SparseRows.one_hot(hashes)], len(names))

@@ -1,4 +1,4 @@
-"""Encode one mapping, as a request handler gives it, by the rules of a table's encoder."""
+"""Encode one mapping as an `Encoder` does a table's row, but where possible without making a table."""
 
 import functools
 import itertools
@@ -22,8 +22,6 @@ _NUMBERS = (float, int, bool, np.float64, np.int64, np.int32)
 
 
 class CellEncoder:
-    """Encodes one mapping as an encoder does a table's row, without making a table."""
-
     def __init__(self, encoder: Encoder, dialect: Dialect) -> None:
         self._encoder = encoder
         self._dialect = dialect
@@ -48,7 +46,7 @@ class CellEncoder:
     def _quickly(self, context: Mapping[str, Any]) -> "Floats | SparseRows":
         places = []
         values = []
-        for number, (name, column, start, own, gap) in enumerate(self._plan):
+        for number, (name, column, start, value_hash, gap_hash) in enumerate(self._plan):
             value = context[name]
             if type(value) is np.float32:
                 value = float(str(value))  # As in a table.
@@ -56,11 +54,11 @@ class CellEncoder:
                 place = self._category(number, value)
                 value = 1.0
             elif type(value) in _NUMBERS and -LARGEST_NUMBER <= value <= LARGEST_NUMBER:
-                place = own if self._hashed else start
+                place = value_hash if self._hashed else start
             elif value is not None and value == value:
                 raise TypeError
             elif self._hashed:
-                place = gap
+                place = gap_hash
                 value = 1.0
             else:
                 places.append(start + 1 if column.flagged else -1)  # type: ignore[union-attr]

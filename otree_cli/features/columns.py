@@ -66,13 +66,13 @@ def read_labels(table: Table, name: str) -> Categories:
 def read_categories(table: Table, name: str) -> Categories:
     """A text feature. Letter case, spacing and the spelling of a number make no difference."""
     spellings, codes = table.distinct(name)
-    apart: dict[str, str] = {}
+    declared: dict[str, str] = {}
     for value in table.declared.get(name, ()):
-        taken = category_of(value) in {*apart.values(), *spelling.MISSING}
-        apart[value] = f"{category_of(value)} ({len(apart) + 1})" if taken else category_of(value)
-    folded = [apart.get(text) or category_of(text) for text in spellings]
-    found = _recode(folded, codes, sorted(set(folded) - spelling.MISSING))
-    return replace(found, spellings=dict(zip(spellings, folded, strict=True)))
+        clashes = category_of(value) in {*declared.values(), *spelling.MISSING}
+        declared[value] = f"{category_of(value)} ({len(declared) + 1})" if clashes else category_of(value)
+    folded = [declared.get(text) or category_of(text) for text in spellings]
+    categories = _recode(folded, codes, sorted(set(folded) - spelling.MISSING))
+    return replace(categories, spellings=dict(zip(spellings, folded, strict=True)))
 
 
 def read_numbers(table: Table, name: str, remedy: str = "Correct the cell.") -> Floats:
@@ -85,7 +85,7 @@ def read_numbers(table: Table, name: str, remedy: str = "Correct the cell.") -> 
 
 
 def read_answers(table: Table, name: str) -> Floats:
-    """A feature that held only 0 and 1, or yes and no. Any other word is unseen, and so missing."""
+    """A yes-or-no feature as 1 and 0. Any other word is missing, and no error."""
     if not has_words(table, name):
         return read_numbers(table, name)
     spellings, codes = table.distinct(name)
@@ -112,7 +112,9 @@ def read_feature(table: Table, name: str) -> Floats | Categories:
     reading = _read(table, name)
     words = int(reading.words.sum())
     if not words:
-        return read_categories(table, name) if _merges(table, name, reading.numbers) else reading.numbers
+        return (
+            read_categories(table, name) if _loses_digits(table, name, reading.numbers) else reading.numbers
+        )
     numbers = reading.numbers[~np.isnan(reading.numbers)]
     # A scale such as 2, 3, 4, "5more" uses its word often, and has few numbers.
     rare = words <= max(1, 0.05 * len(numbers))
@@ -124,7 +126,7 @@ def read_feature(table: Table, name: str) -> Floats | Categories:
     return read_numbers(table, name, "Correct the cell, or have the column read as categories with --text.")
 
 
-def _merges(table: Table, name: str, numbers: Floats) -> bool:
+def _loses_digits(table: Table, name: str, numbers: Floats) -> bool:
     """Whether floats would round many of a column's values into one, as they do long ids."""
     if not (np.abs(numbers) >= WHOLE_FLOATS).any():
         return False
@@ -132,6 +134,7 @@ def _merges(table: Table, name: str, numbers: Floats) -> bool:
 
 
 def category_of(text: str) -> str:
+    """The category that a cell stands for: its text folded, with `7.0` as `7`."""
     folded = fold(spelling.unescape_formula(text))
     whole, point, fraction = folded.partition(".")
     return whole if point and whole.lstrip("-").isdecimal() and not fraction.strip("0") else folded
@@ -144,14 +147,14 @@ def _recode(values: list[str], codes: Ints, names: list[str]) -> Categories:
 
 def _read(table: Table, name: str) -> _Reading:
     if (typed := table.typed.get(name)) is not None:  # Only the other cells' spelling is open to doubt.
-        spelled = {name: np.where(typed, "", table.columns[name])}
-        rest = _read(replace(table, columns=spelled, typed={}), name)
+        text_cells = {name: np.where(typed, "", table.columns[name])}
+        rest = _read(replace(table, columns=text_cells, typed={}), name)
         numbers = rest.numbers.copy()
         stored = replace(table.take(np.flatnonzero(typed)), typed={}, decimal=".")
         numbers[typed] = _read(stored, name).numbers
         return _Reading(numbers, rest.words)
     plain = plain_numbers(table.columns[name], table.has_decimal_comma)
-    reading = _read_spelled(table, name) if plain is None else _Reading(plain, np.zeros(len(table), bool))
+    reading = _read_text(table, name) if plain is None else _Reading(plain, np.zeros(len(table), bool))
     huge = np.abs(reading.numbers) > LARGEST_NUMBER
     if huge.any() and not reading.words.any():
         raise InputError(
@@ -161,7 +164,7 @@ def _read(table: Table, name: str) -> _Reading:
     return _Reading(np.where(huge, np.nan, reading.numbers), reading.words | huge) if huge.any() else reading
 
 
-def _read_spelled(table: Table, name: str) -> _Reading:
+def _read_text(table: Table, name: str) -> _Reading:
     spellings, codes = table.distinct(name)
     folded = [fold(spelling.unescape_formula(text)) for text in spellings]
     if table.decimal:
@@ -204,7 +207,7 @@ class AmbiguousDatesError(InputError):
 def read_dates(table: Table, name: str, day_first: bool | None = None) -> tuple[Floats, bool | None]:
     """Seconds since 1970 by the clock as written, or NaN; and whether days come first, if the cells show it.
 
-    `day_first` settles cells that read both ways. Numbers count seconds or finer, or a spreadsheet's days.
+    `day_first` decides cells that read both ways. Numbers count seconds or finer, or a spreadsheet's days.
     """
     if not has_words(table, name):
         numbers = read_numbers(table, name)
@@ -227,14 +230,14 @@ def read_dates(table: Table, name: str, day_first: bool | None = None) -> tuple[
     if len(rows := np.flatnonzero(unread[order][codes])):
         text = texts[codes[rows[0]]][:40]
         raise InputError(f"{table.place(rows)}: {text!r} in column {name!r} is not a date.")
-    (one, turned), (other, other_turned) = readings.values()
+    (one, swaps), (other, other_swaps) = readings.values()
     differing = np.flatnonzero((np.abs(one - other) > 0)[codes])
-    if len(differing) and turned == other_turned and day_first is None:
+    if len(differing) and swaps == other_swaps and day_first is None:
         raise AmbiguousDatesError(
             f"{table.place(differing[:1])}: {texts[codes[differing[0]]]!r} in column {name!r} can be "
             "read two ways. Write dates as 2025-01-31."
         )
-    return readings[order][0][codes], order if len(differing) or turned != other_turned else None
+    return readings[order][0][codes], order if len(differing) or swaps != other_swaps else None
 
 
 def _is_iso(text: str) -> bool:
@@ -242,7 +245,7 @@ def _is_iso(text: str) -> bool:
 
 
 def _parse_dates(texts: list[str], day_first: bool) -> tuple[Floats, int]:
-    """Also counts the dates that pandas could read only the other way round."""
+    """Seconds since 1970, and how many dates pandas could read only with day and month swapped."""
     import pandas as pd
 
     cells = pd.Series(texts)

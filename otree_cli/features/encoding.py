@@ -18,7 +18,7 @@ from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 
 EncodingLayout = Literal["matrix", "rows", "hashed", "codes"]
-"""One-hot columns; the same as `SparseRows`; hashed rows; or a column a feature, with NaN for gaps."""
+"""`matrix` is one-hot, `rows` the same as `SparseRows`, and `codes` one column a feature, NaN for gaps."""
 MOST_CATEGORIES = 100
 MOST_SET_VALUES = 30
 """A rule splits whole numbers from 0 to below this as sets, and so categories too."""
@@ -30,14 +30,14 @@ _READERS: dict[str, _Reader] = {"text": read_categories, "number": read_numbers,
 
 @dataclass(frozen=True)
 class NumberColumn:
-    """Missing numbers become the median, with a flag beside them if training rows had any."""
+    """Missing numbers become the median, and are `flagged` beside it if training rows had any."""
 
     name: str
     median: float
     flagged: bool
     yes_or_no: bool
     gaps: float = 0.0
-    """The share of training rows in which the column said nothing."""
+    """The share of training rows in which the number was missing."""
 
     @property
     def kind(self) -> str:
@@ -56,7 +56,7 @@ class NumberColumn:
         return int(np.isnan(column).sum())
 
     def codes(self, column: Column) -> Floats:
-        """Where training rows had only 0 and 1, any other number is unseen, and counts as a gap."""
+        """The numbers, with NaN for gaps. In a `yes_or_no` column, any but 0 and 1 is a gap."""
         cells = np.asarray(column, np.float64)
         return np.where((cells == 0) | (cells == 1), cells, np.nan) if self.yes_or_no else cells
 
@@ -70,7 +70,7 @@ class NumberColumn:
             out[:, 1] = missing
 
     def hashed(self, column: Column) -> Hashed:
-        """A gap is a feature of its own."""
+        """Each row's hash and value. A gap is a feature of its own."""
         assert not isinstance(column, Categories)
         missing = np.isnan(column)
         name = fold(self.name)
@@ -110,7 +110,7 @@ class TextColumn:
         return next(iter(self.spellings[position]), self.categories[position])
 
     def codes(self, column: Column) -> Floats:
-        """The commonest categories' ranks. All others count as gaps."""
+        """Each row's category as its rank by frequency, or NaN if it is not among the commonest."""
         codes = np.array([*self.ranks, np.nan])[self.positions(column)]
         return np.where(codes < MOST_SET_VALUES, codes, np.nan)
 
@@ -128,7 +128,7 @@ class TextColumn:
 
 @dataclass(frozen=True)
 class Encoder:
-    """Gives a matrix, or for a learner that cannot look at all rows first, rows of hashed features."""
+    """Turns features into a matrix or, for a streaming learner, into hashed rows."""
 
     columns: tuple[NumberColumn | TextColumn, ...] = ()
     indices: Ints | None = None
@@ -145,27 +145,27 @@ class Encoder:
 
     @property
     def width(self) -> int:
-        """With no features there is still one column, of zeros, so that learners need no special case."""
+        """The number of encoded columns. With no features there is one, of zeros, to spare a special case."""
         widths = (1 if self.layout == "codes" else column.width for column in self.columns)
         return max(1, sum(widths) if self.indices is None else len(self.indices))
 
     @property
     def kinds(self) -> dict[str, str]:
         """Each column that is needed, and how to read it."""
-        made = {name for derived in self.derived for name in derived.names}
-        own = {column.name: column.kind for column in self.columns if column.name not in made}
-        return own | {derived.column: "derived" for derived in self.derived}
+        derived_names = {name for derived in self.derived for name in derived.names}
+        plain = {column.name: column.kind for column in self.columns if column.name not in derived_names}
+        return plain | {derived.column: "derived" for derived in self.derived}
 
     def describe(self) -> dict[str, str]:
         hashed = self.layout == "hashed"
         if self.indices is not None:
             return {"all": "sparse, hashed"} if hashed else {f"{len(self.indices):,} distinct": "sparse"}
         kinds = self.kinds
-        ways = {column.name: column.describe(hashed) for column in self.columns if column.name in kinds}
-        for made in self.derived:
-            by_date = f"dates, by {listing(made.parts)}"
-            ways[made.column] = by_date if made.kind == "date" else "text, by its commonest words"
-        return ways
+        phrases = {column.name: column.describe(hashed) for column in self.columns if column.name in kinds}
+        for derived in self.derived:
+            by_date = f"dates, by {listing(derived.parts)}"
+            phrases[derived.column] = by_date if derived.kind == "date" else "text, by its commonest words"
+        return phrases
 
     def read(self, table: Table) -> Features:
         """The columns that a policy was trained on, as the kinds that they were then."""
@@ -174,13 +174,13 @@ class Encoder:
                 f"{table.source} is a table, but the policy was trained on sparse features. "
                 "Give Vowpal Wabbit or svmlight text."
             )
-        found = {fold(name): name for name in table.columns} | {name: name for name in table.columns}
+        headers = {fold(name): name for name in table.columns} | {name: name for name in table.columns}
         optional = table.facts.features_are_optional
         readers = _READERS | {"number": read_answers} if optional else _READERS  # A word is then a gap.
         columns: dict[str, Column] = {}
         for name, kind in self.kinds.items():
             sought = table.facts.column_for(name)
-            header = found.get(sought) or found.get(fold(sought))
+            header = headers.get(sought) or headers.get(fold(sought))
             holder = table
             if not header and (self.takes_new_columns or optional):
                 holder = replace(table, columns={name: np.broadcast_to(np.nan, len(table))})
@@ -191,7 +191,7 @@ class Encoder:
         return Features(len(table), columns, None if self.indices is None else table.sparse, self.derived)
 
     def encode(self, features: Features) -> Any:
-        """In the form that `layout` names, which is what the model beside it takes."""
+        """The features as numbers, in the encoder's `layout`."""
         if self.layout == "hashed":
             return as_rows(features.sparse or self._hashed(features))
         if self.layout == "codes":
@@ -200,7 +200,7 @@ class Encoder:
         return as_rows(self._matrix(features)) if self.layout == "rows" else self._matrix(features)
 
     def going_on_with(self, features: Features) -> "Encoder":
-        """The encoder with which its policy learns from a later log that has these features."""
+        """The encoder with which a policy goes on learning from a later log that has these features."""
         return self
 
     def _hashed(self, features: Features) -> SparseRows:

@@ -60,6 +60,7 @@ class GrowingCellEncoder:
     def __init__(self, encoder: GrowingEncoder) -> None:
         self._encoder = encoder
         self._places = {fold_name(column.name): place for place, column in enumerate(encoder.columns)}
+        self._is_text = [type(column) is TextColumn for column in encoder.columns]
         self._gaps = [hash_name(f"{name}=") for name in list(self._places)[:GAP_COLUMNS]]
 
     def encode(self, context: Mapping[str, object]) -> SparseRows:
@@ -70,7 +71,7 @@ class GrowingCellEncoder:
             place = self._places.get(name)
             if place is None:
                 continue
-            if type(self._encoder.columns[place]) is TextColumn:
+            if self._is_text[place]:
                 category = _category(value)
                 if category in MISSING:
                     continue
@@ -91,26 +92,19 @@ class GrowingCellEncoder:
         return SparseRows(indptr, np.array(indices, np.uint32), np.array(values, np.float32))
 
     def grown(self, context: Mapping[str, object]) -> Encoder | None:
-        """With the context's new features, if it has any. A feature's first value settles its kind."""
+        """The encoder extended by the context's new features, or None. A first value sets a column's kind."""
         new = []
         for name, value in present_cells([context]).items():
             place = self._places.get(fold_name(name))
             if place is None:
                 if _category(value) not in MISSING:
                     new.append((tidy(name), isinstance(value, _NUMBERS)))
-            elif (
-                type(value) is not bool
-                and isinstance(value, _NUMBERS)
-                and type(self._encoder.columns[place]) is TextColumn
-            ):
-                warnings.warn(
-                    f"{name!r} was first a word, so each of its numbers is a category too.", stacklevel=5
-                )
+            elif type(value) is not bool and isinstance(value, _NUMBERS) and self._is_text[place]:
+                message = f"{name!r} was first a word, so each of its numbers is a category too."
+                warnings.warn(message, stacklevel=5)
         if new and len(self._places) == MAX_OPEN_COLUMNS:
-            message = (
-                f"The policy has {MAX_OPEN_COLUMNS:,} features, and ignores more. bilinear has no limit."
-            )
-            warnings.warn(message, stacklevel=5)
+            message = f"The policy has {MAX_OPEN_COLUMNS:,} features, and ignores more."
+            warnings.warn(f"{message} bilinear has no limit.", stacklevel=5)
             return None
         return self._encoder.with_columns(new) if new else None
 

@@ -27,7 +27,7 @@ def row_hashes(features: Features) -> Ints:
 
 
 def sparse_hashes(rows: SparseRows) -> Ints:
-    """The order of a row's features changes nothing."""
+    """A hash of each sparse row, whatever the order of its features."""
     return _sparse_hashes(rows.indptr, rows.indices, rows.values.view(np.uint32))
 
 
@@ -52,28 +52,28 @@ def position_follows_play(log: Log[Any]) -> bool:
 
 
 def by_content(actions: Ints, offered: ActionSet) -> Ints:
-    """Number each row's own actions by their features, and twins at random. -1 stays as it is."""
+    """Number each row's own actions by their features, and identical ones at random. -1 stays as it is."""
     assert offered.features is not None
-    own = offered.features
-    hashes = sparse_hashes(own.rows)
-    owners = np.repeat(np.arange(len(own.counts)), own.counts)
+    features = offered.features
+    hashes = sparse_hashes(features.rows)
+    owners = np.repeat(np.arange(len(features.counts)), features.counts)
     order = np.lexsort((stream("twins").random_sample(len(hashes)), hashes, owners))
     ranks = np.empty(len(order), np.int64)
-    ranks[order] = np.arange(len(order)) - own.first[owners]
-    return np.where(actions < 0, actions, ranks[own.first + actions.clip(0, own.counts - 1)])
+    ranks[order] = np.arange(len(order)) - features.first[owners]
+    return np.where(actions < 0, actions, ranks[features.first + actions.clip(0, features.counts - 1)])
 
 
 def are_twins(offered: ActionSet) -> bool:
     """Whether rows bring several actions of their own, and in each row all have the same features."""
     if offered.named or offered.features is None or offered.features.counts.max() < 2:
         return False
-    own = offered.features
-    hashes = sparse_hashes(own.rows)
-    return bool((hashes == np.repeat(hashes[own.first], own.counts)).all())
+    features = offered.features
+    hashes = sparse_hashes(features.rows)
+    return bool((hashes == np.repeat(hashes[features.first], features.counts)).all())
 
 
 def logged_hashes(contexts: Ints, names: Sequence[str], log: Log[Any]) -> Ints:
-    """Of each row's features, action and reward, given the hashes of the features."""
+    """A hash of each row's features, action and reward. `contexts` are the hashes of the features."""
     return extend_hashes(contexts, Categories(list(names), log.actions), log.rewards)
 
 
@@ -89,7 +89,7 @@ def extend_hashes(hashes: Ints, *columns: Column | Ints) -> Ints:
 
 @kernel
 def _extended(hashes: Ints, bits: Ints, are_numbers: bool) -> Ints:
-    """Of numbers, both zeros count as one, and so do all NaNs."""
+    """Mix one column's `bits` into the hashes. Among numbers, both zeros count as one, and so do all NaNs."""
     extended = np.empty(len(hashes), np.uint64)
     for row in range(len(hashes)):
         word = np.uint64(bits[row])

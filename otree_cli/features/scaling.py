@@ -13,7 +13,7 @@ from otree_cli.core.arrays import Floats, Ints, Matrix, Rows, SparseRows, dense,
 from otree_cli.core.compiling import vector_kernel
 
 _SAMPLE_ROWS = 20_000
-_PLACE_CLIP = 5
+_DISTANCE_CLIP = 5
 HASH_FACTOR = np.uint32(2654435761)
 """A feature's hash is its index times this, modulo 2^32. Tables use the hash's top bits."""
 BIAS_INDEX = 2**32 - 1
@@ -21,27 +21,31 @@ BIAS_VALUE = 0.2
 SCALE_BITS = 18
 _ROW_CLIP = np.float32(4)
 _BLOCK_ROWS = 1024
+# The columns of `Scales.table` and `Scales.moments`, and the places in `Scales.progress`.
+_CENTRE, _FACTOR = range(2)
+COUNT, MEAN, SQUARES, _LARGEST = range(4)
+ROWS_SEEN, _ROWS_SAMPLED, _IS_SCALING, COMMON_CELLS, SAMPLED_CELLS = range(5)
 _State: TypeAlias = tuple[Floats, Ints, Floats, bool]
 
 
 @dataclass(frozen=True)
 class Scaler:
-    """scikit-learn's scalers blow up an indicator that is seldom set, or let one outlier flatten a column."""
+    """`(x - centre) / scale` by column. Unlike scikit-learn's, it withstands rare indicators and outliers."""
 
     centre: Floats
     scale: Floats
 
     @classmethod
     def of(cls, features: Matrix) -> "Scaler":
-        """A sparse matrix is not centred, which would fill it, and its word weights keep their scale."""
+        """Fit a scaler. A sparse matrix is not centred, and its word weights keep their scale."""
         if not is_dense(features):
             largest = abs(features).max(axis=0).toarray().ravel()
             means = np.ravel(features.mean(axis=0))
             squares = np.ravel(features.power(2).mean(axis=0))
             filled = np.ravel((features != 0).mean(axis=0))
             spread = np.sqrt(np.maximum(squares - means**2, 0))
-            as_it_is = ((filled <= 0.5) & (largest <= 1)) | (spread <= 1e-7 * largest)
-            return cls(np.zeros(len(spread)), np.where(as_it_is, np.maximum(largest, 1), spread))
+            unscaled = ((filled <= 0.5) & (largest <= 1)) | (spread <= 1e-7 * largest)
+            return cls(np.zeros(len(spread)), np.where(unscaled, np.maximum(largest, 1), spread))
         values = features[:: 1 + len(features) // _SAMPLE_ROWS]
         low, high = np.quantile(values, [0.01, 0.99], axis=0)
         ranges = np.where(high > low, high - low, np.ptp(values, axis=0))
@@ -56,13 +60,13 @@ class Scaler:
         return scaled
 
     def place(self, features: Matrix) -> Floats:
-        """Dense, and cut off so that no outlier dominates a distance."""
-        return np.asarray(np.clip(self.apply(dense(features)), -_PLACE_CLIP, _PLACE_CLIP))
+        """The scaled features, dense and clipped so that no outlier dominates a distance."""
+        return np.asarray(np.clip(self.apply(dense(features)), -_DISTANCE_CLIP, _DISTANCE_CLIP))
 
 
 @dataclass(frozen=True)
 class Scales:
-    """For each hashed feature, a centre and one over a scale, which bring rows of any scale to unit length.
+    """Running scales for hashed features: x becomes `(x - centre) * factor`, with both in `table`.
 
     A feature that nine rows in ten have is standardised. Any other is divided by its largest size if that
     is above 1, so that indicators and word weights stay as they are. So does a common word among rare ones.
@@ -74,9 +78,9 @@ class Scales:
     moments: Floats = field(default_factory=lambda: np.zeros((2**SCALE_BITS, 4)))
     """Each hashed feature's count, mean, sum of squared deviations and largest size."""
     measures_all: bool = False
-    """For features that may come late or have gaps: any that varies gets a deviation of 1.
+    """Whether every feature that varies gets a deviation of 1, as suits those that come late or have gaps.
 
-    Its mean stays up to 2 away from 0, so that its presence still shows.
+    Such a feature's mean stays up to 2 away from 0, so that its presence still shows.
     """
 
     @classmethod
@@ -113,33 +117,36 @@ class Scales:
 @vector_kernel
 def _observe(scales: _State, hashes: Ints, values: Floats) -> None:
     table, progress, moments, measures_all = scales
-    progress[1] += 1
+    progress[_ROWS_SAMPLED] += 1
+    sampled = progress[_ROWS_SAMPLED]
     for entry in range(len(values)):
         slot = hashes[entry] >> (32 - SCALE_BITS)
         value = np.float64(values[entry])
-        count = moments[slot, 0] + 1
-        deviation = value - moments[slot, 1]
-        moments[slot, 0] = count
-        moments[slot, 1] += deviation / count
-        moments[slot, 2] += deviation * (value - moments[slot, 1])
-        moments[slot, 3] = max(moments[slot, 3], abs(value))
-        common = progress[1] >= 8 and count >= 0.9 * progress[1]
-        progress[3] += common
-        progress[4] += progress[1] >= 8
-        is_word = moments[slot, 3] <= 1 and (progress[1] < 16 or 2 * progress[3] < progress[4])
-        if common and not is_word and moments[slot, 2] > 1e-60:
-            table[slot, 0] = moments[slot, 1]
-            table[slot, 1] = np.sqrt(count / moments[slot, 2])
-            progress[2] = 1
-        elif measures_all and count >= 8 and moments[slot, 2] > 1e-60:
-            spread = np.sqrt(moments[slot, 2] / count)
-            table[slot, 0] = moments[slot, 1] - min(max(moments[slot, 1], -2 * spread), 2 * spread)
-            table[slot, 1] = 1 / spread
-            progress[2] = 1
+        count = moments[slot, COUNT] + 1
+        deviation = value - moments[slot, MEAN]
+        moments[slot, COUNT] = count
+        mean = moments[slot, MEAN] + deviation / count
+        moments[slot, MEAN] = mean
+        moments[slot, SQUARES] += deviation * (value - mean)
+        moments[slot, _LARGEST] = max(moments[slot, _LARGEST], abs(value))
+        common = sampled >= 8 and count >= 0.9 * sampled
+        progress[COMMON_CELLS] += common
+        progress[SAMPLED_CELLS] += sampled >= 8
+        mostly_rare = 2 * progress[COMMON_CELLS] < progress[SAMPLED_CELLS]
+        is_word = moments[slot, _LARGEST] <= 1 and (sampled < 16 or mostly_rare)
+        if common and not is_word and moments[slot, SQUARES] > 1e-60:
+            table[slot, _CENTRE] = mean
+            table[slot, _FACTOR] = np.sqrt(count / moments[slot, SQUARES])
+            progress[_IS_SCALING] = 1
+        elif measures_all and count >= 8 and moments[slot, SQUARES] > 1e-60:
+            spread = np.sqrt(moments[slot, SQUARES] / count)
+            table[slot, _CENTRE] = mean - min(max(mean, -2 * spread), 2 * spread)
+            table[slot, _FACTOR] = 1 / spread
+            progress[_IS_SCALING] = 1
         else:
-            table[slot, 0] = 0
-            table[slot, 1] = 1 / max(moments[slot, 3], 1.0)
-            progress[2] |= moments[slot, 3] > 1
+            table[slot, _CENTRE] = 0
+            table[slot, _FACTOR] = 1 / max(moments[slot, _LARGEST], 1.0)
+            progress[_IS_SCALING] |= moments[slot, _LARGEST] > 1
 
 
 @vector_kernel
@@ -157,10 +164,10 @@ def _prepare(scales: _State, rows: Rows, learning: bool, unit: bool) -> Rows:
         out = np.uint64(indptr[row] - indptr[0] + row)
         for entry in range(count):
             hashes[out + entry] = indices[first + entry] * HASH_FACTOR
-        if progress[2]:
+        if progress[_IS_SCALING]:
             for entry in range(count):
                 slot = hashes[out + entry] >> np.uint32(32 - SCALE_BITS)
-                scaled[out + entry] = (values[first + entry] - table[slot, 0]) * table[slot, 1]
+                scaled[out + entry] = (values[first + entry] - table[slot, _CENTRE]) * table[slot, _FACTOR]
         else:
             for entry in range(count):
                 scaled[out + entry] = values[first + entry]
@@ -170,15 +177,15 @@ def _prepare(scales: _State, rows: Rows, learning: bool, unit: bool) -> Rows:
             scaled[out + entry] = value
             squares += value * value
         # A row of small deviations is not stretched, or a lone feature would keep nothing but its sign.
-        factor = np.float32(1) / np.sqrt(max(squares, np.float32(4 if progress[2] else 0)))
+        factor = np.float32(1) / np.sqrt(max(squares, np.float32(4 if progress[_IS_SCALING] else 0)))
         if unit:
             for entry in range(count):
                 scaled[out + entry] *= factor
         hashes[out + count] = np.uint32(BIAS_INDEX) * HASH_FACTOR
         scaled[out + count] = BIAS_VALUE
         if learning:
-            # A sample is enough, once the scales have settled.
-            if progress[0] < 512 or progress[0] % (7 if measures_all else 61) == 0:
+            # A sample is enough, once the scales have converged.
+            if progress[ROWS_SEEN] < 512 or progress[ROWS_SEEN] % (7 if measures_all else 61) == 0:
                 _observe(scales, hashes[out : out + count], values[first : first + count])
-            progress[0] += 1
+            progress[ROWS_SEEN] += 1
     return starts, hashes, scaled

@@ -24,10 +24,10 @@ from otree_cli.io.table import PANDAS_INDEX, UNNAMED, Table
 
 MOST_WORDS = 100
 PUNCTUATION = '.,;:!?()"/-\t\n\r'
-"""Few enough for a rule's SQL to split words just as we do."""
+"""The characters that split words. They are few, so that a rule's SQL can split at the same ones."""
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_YEAR = "january february march april may june july august september october november december"
-MONTHS = tuple(_YEAR.split())
+_MONTH_NAMES = "january february march april may june july august september october november december"
+MONTHS = tuple(_MONTH_NAMES.split())
 Column = Floats | Categories
 ID_NAME = re.compile(
     r"(?i:(?:^|[ _.-])(?:id|uuid|guid|key|index|idx|no|nr)\.?$|^id[ _.-]|^row|^#$)|[a-z]I[Dd]$"
@@ -60,7 +60,7 @@ class LeftOut(StrEnum):
 
 @dataclass(frozen=True)
 class Derived:
-    """The `parts` of a column: its weekday, month and hour, or whether it has each of some words."""
+    """Features derived from a column: its weekday, month and hour, or whether it has each of some words."""
 
     column: str
     kind: Literal["date", "words"]
@@ -69,7 +69,7 @@ class Derived:
 
     @property
     def names(self) -> dict[str, str]:
-        """Each feature's part."""
+        """The name of each derived feature, with the part that it holds."""
         return {
             f"{self.column} ({part})" if self.kind == "date" else f"{self.column} has {part!r}": part
             for part in self.parts
@@ -89,11 +89,11 @@ class Derived:
 
 
 def date_parts(table: Table, name: str) -> Derived:
-    """The parts that vary."""
+    """The features to derive from a column of dates: those of weekday, month and hour that vary."""
     seconds, day_first = read_dates(table, name)
     parts = _calendar(seconds[~np.isnan(seconds)])
-    numbers = {part: own.codes if isinstance(own, Categories) else own for part, own in parts.items()}
-    varying = tuple(part for part, n in numbers.items() if (n != n[:1]).any())
+    numbers = {part: cells.codes if isinstance(cells, Categories) else cells for part, cells in parts.items()}
+    varying = tuple(part for part, cells in numbers.items() if (cells != cells[:1]).any())
     return Derived(name, "date", varying, day_first)
 
 
@@ -137,7 +137,7 @@ class Features:
     columns: dict[str, Column]
     sparse: SparseRows | None = None
     derived: tuple[Derived, ...] = ()
-    """Where the columns that are not the table's own come from."""
+    """How the features that are not columns of the table were derived."""
 
     def __len__(self) -> int:
         return self.rows
@@ -208,20 +208,20 @@ def select_features(
     for name in sorted(names, key=lambda name: (fold(name), name)):
         column = _read(table, name, chosen=chosen)
         reason = _reason(name, column, whole)
-        made = None
+        derivation = None
         if name not in table.nominal and (isinstance(column, Categories) or not chosen):
             try:
                 if reason is LeftOut.TIMESTAMP:
-                    made = date_parts(table, name)
+                    derivation = date_parts(table, name)
                 elif reason is LeftOut.ID_OR_TEXT and selection.words:
-                    made = common_words(table, name)
+                    derivation = common_words(table, name)
             except AmbiguousDatesError:
                 reason = LeftOut.AMBIGUOUS_DATES
             except InputError:
                 reason = LeftOut.BROKEN_DATES
-        if made and made.parts:
-            derived.append(made)
-            columns |= made.read(table, name)
+        if derivation and derivation.parts:
+            derived.append(derivation)
+            columns |= derivation.read(table, name)
         elif reason and not chosen:
             left_out[name] = reason
         else:

@@ -1,4 +1,4 @@
-"""Weigh a stream's sparse features as words are weighed: by how rare they have been so far."""
+"""TF-IDF weights for a stream's sparse features, from their frequencies so far."""
 
 import math
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Rows
 from otree_cli.core.compiling import row_kernel
-from otree_cli.features.scaling import BIAS_INDEX, HASH_FACTOR, SCALE_BITS
+from otree_cli.features.scaling import BIAS_INDEX, COUNT, HASH_FACTOR, MEAN, SCALE_BITS, SQUARES
 
 _BIAS_VALUE = 0.7
 _COMMON = 0.9
@@ -21,9 +21,9 @@ Terms: TypeAlias = tuple[Floats, Floats]
 
 @dataclass(frozen=True)
 class TermWeights:
-    """A value x becomes the root of log(1 + x) times the inverse document frequency, in a row of length 1.
+    """Weighs x as `sign(x) * sqrt(log(1 + |x|) * idf)`, where `idf = log(1 + (rows + 1) / (count + 1))`.
 
-    A feature that nine rows in ten have is a measurement, and is standardised. A zero counts as absent.
+    A feature that 90% of rows have is standardised. Zeros count as absent. A row's norm is at most 1.
     """
 
     moments: Floats = field(default_factory=lambda: np.zeros((2**SCALE_BITS, 3)))
@@ -41,9 +41,9 @@ class TermWeights:
 
 @row_kernel
 def weigh(terms: Terms, rows: Rows, row: int, hashes: Ints, weighed: Floats) -> int:
-    """Write a row's hashes and values, with the bias last. Returns their number."""
-    moments = terms[0]
-    seen = terms[1][0]
+    """Write a row's hashes and weighted values, with the bias last. Returns how many there are."""
+    moments, row_count = terms
+    seen = row_count[0]
     indptr, indices, values = rows
     size = 0
     squares = 1e-30
@@ -52,9 +52,9 @@ def weigh(terms: Terms, rows: Rows, row: int, hashes: Ints, weighed: Floats) -> 
         if value != 0:
             hashes[size] = indices[entry] * HASH_FACTOR
             slot = hashes[size] >> np.uint32(32 - SCALE_BITS)
-            count = moments[slot, 0]
-            if seen >= _FEWEST_ROWS and count >= _COMMON * seen and moments[slot, 2] > 1e-60:
-                deviations = (value - moments[slot, 1]) * math.sqrt(count / moments[slot, 2])
+            count = moments[slot, COUNT]
+            if seen >= _FEWEST_ROWS and count >= _COMMON * seen and moments[slot, SQUARES] > 1e-60:
+                deviations = (value - moments[slot, MEAN]) * math.sqrt(count / moments[slot, SQUARES])
                 weighed[size] = _MEASUREMENT * min(max(deviations, -_CLIP), _CLIP)
             else:
                 rarity = math.log(1 + (seen + 1) / (count + 1))
@@ -78,7 +78,7 @@ def count_row(terms: Terms, rows: Rows, row: int) -> None:
     for entry in range(indptr[row], indptr[row + 1]):
         if values[entry] != 0:
             slot = np.uint32(indices[entry] * HASH_FACTOR) >> np.uint32(32 - SCALE_BITS)
-            deviation = values[entry] - moments[slot, 1]
-            moments[slot, 0] += 1
-            moments[slot, 1] += deviation / moments[slot, 0]
-            moments[slot, 2] += deviation * (values[entry] - moments[slot, 1])
+            deviation = values[entry] - moments[slot, MEAN]
+            moments[slot, COUNT] += 1
+            moments[slot, MEAN] += deviation / moments[slot, COUNT]
+            moments[slot, SQUARES] += deviation * (values[entry] - moments[slot, MEAN])

@@ -1,1 +1,1 @@
-"""Files to tables and back."""
+"""Files, DataFrames and the service's database as tables, and the writing of files."""

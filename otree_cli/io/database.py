@@ -60,7 +60,7 @@ def check_format(connection: sqlite3.Connection, path: Path) -> None:
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
-    """Also while a service writes to it."""
+    """A read-only connection, which works while a service writes to the database."""
     if not is_database(path):
         raise InputError(f"{path} is a packed database. Unpack it first.")
     try:
@@ -75,17 +75,16 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 def last_settled(path: Path) -> int:
-    """The number of the last event in the log, or 0."""
+    """The number of the last active event whose wait for a reward has ended, or 0."""
     with reading(path) as connection:
-        query = (
-            "SELECT max(number) FROM events WHERE number <= (SELECT settled FROM progress) AND clock NOT NULL"
-        )
+        finished = "number <= (SELECT settled FROM progress) AND clock NOT NULL"
+        query = f"SELECT max(number) FROM events WHERE {finished}"
         return int(connection.execute(query).fetchone()[0] or 0)
 
 
 def latest_policy(path: Path) -> bytes:
     with reading(path) as connection:
-        found = connection.execute("SELECT policy FROM checkpoints ORDER BY rowid DESC LIMIT 1").fetchone()
-    if not found:
+        row = connection.execute("SELECT policy FROM checkpoints ORDER BY rowid DESC LIMIT 1").fetchone()
+    if not row:
         raise InputError(f"{path} holds no policy yet.")
-    return bytes(found[0])
+    return bytes(row[0])

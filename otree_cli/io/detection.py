@@ -1,4 +1,4 @@
-"""Tell a file's format from its content. A format named NAME is read by `formats/NAME.py`."""
+"""Tell a file's format from its content and its suffix."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Typed columns as a table's: those of a DataFrame, and single precision from anywhere."""
+"""Turn a pandas DataFrame into a table, and single-precision columns into doubles."""
 
 from dataclasses import replace
 from decimal import Decimal
@@ -44,7 +44,7 @@ def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
 
 
 def with_doubles(table: Table) -> Table:
-    """Single precision is read by its shortest spelling, as in a CSV: 0.1 must not become 0.10000000149."""
+    """Widen float32 columns by their shortest spelling, as a CSV would: 0.1 stays 0.1, not 0.10000000149."""
     singles = {name: cells for name, cells in table.columns.items() if cells.dtype == np.float32}
     if not singles:
         return table
@@ -53,6 +53,6 @@ def with_doubles(table: Table) -> Table:
     doubles = {}
     for name, cells in singles.items():
         buffers = [None, pyarrow.py_buffer(np.ascontiguousarray(cells))]
-        spelled = pyarrow.Array.from_buffers(pyarrow.float32(), len(cells), buffers).cast(pyarrow.string())
-        doubles[name] = np.frombuffer(spelled.cast(pyarrow.float64()).buffers()[1], np.float64, len(cells))
+        texts = pyarrow.Array.from_buffers(pyarrow.float32(), len(cells), buffers).cast(pyarrow.string())
+        doubles[name] = np.frombuffer(texts.cast(pyarrow.float64()).buffers()[1], np.float64, len(cells))
     return replace(table, columns=table.columns | doubles, singles=frozenset(singles))

@@ -32,16 +32,13 @@ def read_labelled(
     tables = [_read(path, dialect, sheet, apart) for path in paths]
     names = {fold(name): name for name in tables[0].columns}
     for number, table in enumerate(tables[1:], 1):
-        own = {fold(name): name for name in table.columns}
+        headers = {fold(name): name for name in table.columns}
         if (table.sparse is None) != (tables[0].sparse is None):
             raise InputError(f"One of {paths[0]} and {table.source} is sparse. Give both in one form.")
-        if odd := sorted((names | own)[name] for name in names.keys() ^ own.keys()):
-            raise InputError(
-                f"{paths[0]} and {table.source} differ in the columns {listing(map(repr, odd))}."
-            )
-        columns = {names[fold(name)]: cells for name, cells in table.columns.items()}
-        typed = {names[fold(name)]: marks for name, marks in table.typed.items()}
-        tables[number] = replace(table, columns=columns, typed=typed)
+        if odd := sorted((names | headers)[name] for name in names.keys() ^ headers.keys()):
+            listed = listing(map(repr, odd))
+            raise InputError(f"{paths[0]} and {table.source} differ in the columns {listed}.")
+        tables[number] = table.spelled_as(names)
     return replace(join_tables(tables), source=tables[0].source), [len(table) for table in tables]
 
 
@@ -63,7 +60,7 @@ def _read(path: Path, dialect: Dialect, sheet: str | None, apart: Sequence[str])
 
 
 def declared_labels(path: Path, encoding: str | None) -> list[str]:
-    """Those of a multilabel ARFF file: by MEKA's header, or else by Mulan's XML file of the same name."""
+    """The label columns of a multilabel ARFF file, from MEKA's header or else Mulan's XML file beside it."""
     if detect_format(path, encoding) != "arff":
         return []
     if labels := arff.meka_labels(path, encoding):
@@ -73,7 +70,7 @@ def declared_labels(path: Path, encoding: str | None) -> list[str]:
 
 
 def mulan_labels(path: Path) -> list[str]:
-    """Labels may be nested, as a hierarchy."""
+    """The names of the labels in Mulan's XML file, at any depth of their hierarchy."""
     check_file(path)
     try:
         root = ElementTree.fromstring(b"".join(block.data for block in read_blocks(path)).decode())
@@ -110,7 +107,7 @@ def sets_in(folder: Path) -> dict[str, list[Path]]:
 
 
 def _set_and_part(path: Path) -> tuple[str, str]:
-    """`a` and `train`, for a-train.arff or a/train.arff."""
+    """A file's set and part: `("a", "train")` for a-train.arff or a/train.arff."""
     if match := _LIBSVM_TEST.fullmatch(path.name):
         return match[1], "test"
     match = _PART.fullmatch(stem(path))

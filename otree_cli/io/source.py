@@ -26,6 +26,7 @@ from otree_cli.core.errors import InputError, check_choice, listing
 from otree_cli.core.seeds import stream
 from otree_cli.io import database
 from otree_cli.io.detection import detect_format
+from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.frames import from_frame, with_doubles
 from otree_cli.io.spelling import fold, tidy, unescape_formula
 from otree_cli.io.table import (
@@ -41,14 +42,14 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _READERS = {"parquet": "arrow:read_parquet"}
-"""In `formats`. Any other format has a module of its name, with a function `read`."""
+"""The exceptions to the rule that format NAME is read by `formats.NAME.read`."""
 _MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 Origin: TypeAlias = "str | os.PathLike[str] | DataFrame | Sequence[str | os.PathLike[str]]"
 ALL_SHEETS = "all"
 
 
 def new_dialect(decimal: str | None, encoding: str | None, earlier: Dialect | None = None) -> Dialect:
-    """What the user stated, beside what an earlier log showed."""
+    """The `earlier` log's dialect, with the decimal mark and the encoding that the user stated."""
     if decimal is not None:
         check_choice("decimal mark", decimal, _MARKS)
     try:
@@ -71,7 +72,7 @@ def read_chunks(path: Path, dialect: Dialect, known_format: str = "") -> Iterato
 
 
 def in_dialect(chunks: Iterable[Table], dialect: Dialect, if_empty: str) -> Iterator[Table]:
-    """Settle what a cell means before any is read: its precision, the decimal mark, and any whole list."""
+    """Apply the dialect to each chunk: double precision, the decimal mark, and the list column."""
     comma_seen = False
     chunk = None
     for chunk in chunks:
@@ -105,7 +106,7 @@ def is_frame(X: object) -> bool:
 
 
 class Input:
-    """`-` is standard input. Chunks that were read ahead are kept, so that the next pass starts with them."""
+    """The files, sheets or DataFrame of one log. `-` is standard input. Chunks read ahead are reused."""
 
     def __init__(self, origin: "Origin | Table", dialect: Dialect, sheets: Sequence[str] = ()) -> None:
         self.dialect = dialect
@@ -122,7 +123,7 @@ class Input:
         self.databases = {
             path: database.last_settled(path) for path, _ in self._parts if database.is_database(path)
         }
-        """Each one's last event, as it was opened."""
+        """The number of each database's last event, at the time of opening."""
         if 0 < len(self.databases) < len(self._parts):
             raise InputError(
                 "The service's databases make one log with each other, and not with other files."
@@ -142,7 +143,7 @@ class Input:
         return {path: detect_format(path, self.dialect.encoding) for path, _ in self._parts}
 
     def with_parts_as(self, column: str) -> "Input":
-        """With several files or sheets, this column holds each one's name, and their rows are mixed."""
+        """If there are several files or sheets, mix their rows, and put each one's name in `column`."""
         if len(self._parts) < 2:
             return self
         named = copy.copy(self)
@@ -154,18 +155,17 @@ class Input:
         """The first chunk, as a policy with these hashes would read it."""
         return next(self._read(replace(self.dialect, old_hashes=old_hashes)))
 
-    def plain_columns(self, first: Table, spelled: Iterable[str | None]) -> frozenset[str]:
-        """The `Dialect.plain_numbers` to ask for: columns that start with numbers, but for the `spelled`."""
+    def plain_columns(self, first: Table, as_text: Iterable[str | None]) -> frozenset[str]:
+        """The `Dialect.plain_numbers` to ask for: columns that start with numbers, except `as_text`."""
         if next(iter(self._formats.values()), "") != "delimited" or first.has_decimal_comma:
             return frozenset()
         heads = {fold(name): plain_numbers(cells[:2000]) for name, cells in first.columns.items()}
         sizes = {name: np.nanmax(np.abs(head), initial=0) for name, head in heads.items() if head is not None}
-        return frozenset(name for name in sizes if 0 < sizes[name] < 1e12) - set(
-            map(fold, filter(None, spelled))
-        )
+        numeric = frozenset(name for name in sizes if 0 < sizes[name] < 1e12)
+        return numeric.difference(map(fold, filter(None, as_text)))
 
     def as_given(self, table: Table, name: str) -> Array:
-        """A column of one of its chunks, with the cells as the user gave them."""
+        """A column of one of the chunks, with the cells as the user gave them."""
         if self._frame is not None:
             return np.asarray(self._frame.iloc[:, list(table.columns).index(name)])
         return np.array(list(map(unescape_formula, table.text(name).tolist())), object)
@@ -200,57 +200,57 @@ class Input:
         return itertools.chain((head.popleft() for _ in range(len(head))), rest)
 
     def scan(self, numbers: frozenset[str], only: frozenset[str] | None) -> Iterator[Table]:
-        """A pass of its own, which leaves the head as it is."""
+        """The chunks for a separate pass, which leaves those read ahead as they are."""
         return self._read(replace(self.dialect, plain_numbers=numbers, only=only))
 
     def hold(self, whole: Table) -> None:
-        """Keep all its rows, so that no later pass reads the files."""
+        """Keep all the rows in memory, so that no later pass reads the files."""
         self._whole = whole
         self._rest = None
 
     def _read(self, dialect: Dialect) -> Iterator[Table]:
         if self._whole is not None:
             return iter([self._whole])
-        dialects = [
-            replace(dialect, sheet=sheet, events=dialect.events._replace(last=self.databases.get(path)))
-            for path, sheet in self._parts
-        ]
         if len(self._parts) == 1:
-            path = self._parts[0][0]
-            return read_chunks(path, dialects[0], self._formats[path])
+            return self._read_part(*self._parts[0], dialect)
         columns: dict[str, str] = {}
-        parts = [self._part(path, own, columns) for (path, _), own in zip(self._parts, dialects, strict=True)]
+        parts = [self._aligned(path, sheet, dialect, columns) for path, sheet in self._parts]
         sizes = [_size(path) for path, _ in self._parts]
-        return in_dialect(_mixed(parts, sizes) if self._part_column else _in_turn(parts, sizes), dialect, "")
+        merge = _interleaved if self._part_column else _in_turn
+        return in_dialect(merge(parts, sizes), dialect, "")
 
-    def _part(self, path: Path, dialect: Dialect, columns: dict[str, str]) -> Iterator[Table]:
-        """One file's chunks, under the first file's spelling of the `columns`."""
-        for number, chunk in enumerate(read_chunks(path, dialect, self._formats[path])):
-            own = {fold(name): name for name in chunk.columns if name != "eligible" or chunk.sparse is None}
-            if not columns or chunk.facts.features_are_optional:
-                columns |= own | columns
-            odd = sorted((columns | own)[name] for name in columns.keys() ^ own.keys())
+    def _read_part(self, path: Path, sheet: str | None, dialect: Dialect) -> Iterator[Table]:
+        events = dialect.events._replace(last=self.databases.get(path))
+        return read_chunks(path, replace(dialect, sheet=sheet, events=events), self._formats[path])
+
+    def _aligned(
+        self, path: Path, sheet: str | None, dialect: Dialect, names: dict[str, str]
+    ) -> Iterator[Table]:
+        """One file's chunks, with the first file's spelling of the column `names`."""
+        for number, chunk in enumerate(self._read_part(path, sheet, dialect)):
+            headers = {fold(name): name for name in chunk.columns if name != ELIGIBLE or chunk.sparse is None}
+            if not names or chunk.facts.features_are_optional:
+                names |= headers | names
+            odd = sorted((names | headers)[name] for name in names.keys() ^ headers.keys())
             if odd and not number and dialect.only is None and not chunk.facts.features_are_optional:
-                names = listing(map(repr, odd))
-                raise InputError(f"{chunk.source} and {self._parts[0][0]} differ in the columns {names}.")
-            renamed = {name: columns.get(fold(name), name) for name in chunk.columns}
-            cells = {renamed[name]: column for name, column in chunk.columns.items()}
-            typed = {renamed[name]: marks for name, marks in chunk.typed.items()}
+                listed = listing(map(repr, odd))
+                raise InputError(f"{chunk.source} and {self._parts[0][0]} differ in the columns {listed}.")
+            table = chunk.spelled_as(names)
             notices = dict(chunk.notices)
             if self._part_column:
                 alone = sum(other == path for other, _ in self._parts) == 1
-                cells[self._part_column] = np.full(len(chunk), stem(path) if alone else dialect.sheet, TEXT)
-                part = "sheet" if dialect.sheet else "file"
+                table.columns[self._part_column] = np.full(len(chunk), stem(path) if alone else sheet, TEXT)
+                part = "sheet" if sheet else "file"
                 notices["actions"] = f"With no action column, each {part}'s name is its action."
-            yield replace(chunk, columns=cells, typed=typed, notices=notices)
+            yield replace(table, notices=notices)
 
 
 def _paths(origin: object) -> list[Path]:
-    given: Sequence[Any] = origin if isinstance(origin, list | tuple) else [origin]
-    wrong = [type(path).__name__ for path in given if not isinstance(path, str | os.PathLike)]
-    if wrong or not given:
+    paths: Sequence[Any] = origin if isinstance(origin, list | tuple) else [origin]
+    wrong = [type(path).__name__ for path in paths if not isinstance(path, str | os.PathLike)]
+    if wrong or not paths:
         raise InputError(f"Give a file's path or a pandas DataFrame, not {listing(wrong) or 'nothing'}.")
-    return [_standard_input() if str(path) == "-" else Path(path).expanduser() for path in given]
+    return [_standard_input() if str(path) == "-" else Path(path).expanduser() for path in paths]
 
 
 def _size(path: Path) -> int:
@@ -269,7 +269,7 @@ def _sheets(path: Path, sheets: Sequence[str]) -> Sequence[str | None]:
 
 
 def _standard_input() -> Path:
-    """A copy on disk, which lasts as long as the program, since a log may need a second pass."""
+    """Copy standard input to a file that lasts as long as the program, since a log may need a second pass."""
     path = Path(tempfile.mkdtemp(prefix="otree-"), "standard input")
     atexit.register(shutil.rmtree, path.parent, ignore_errors=True)
     with path.open("wb") as file:
@@ -282,7 +282,7 @@ def _in_turn(parts: list[Iterator[Table]], sizes: list[int]) -> Iterator[Table]:
         yield from (replace(chunk, position=start + chunk.position) for chunk in part)
 
 
-def _mixed(parts: list[Iterator[Table]], sizes: list[int]) -> Iterator[Table]:
+def _interleaved(parts: list[Iterator[Table]], sizes: list[int]) -> Iterator[Table]:
     """Go through all files at one relative pace, so that a stream meets every action all along."""
     random = stream("mixed")
     reached = np.zeros(len(parts))

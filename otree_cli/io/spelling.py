@@ -80,13 +80,18 @@ def label_key(label: str) -> float | str:
     return folded.rstrip(".") if number is None or abs(number) >= WHOLE_FLOATS else number
 
 
-def similar_labels(labels: Iterable[str]) -> str:
-    """A sentence on the first labels that differ in spelling alone, or nothing if none do."""
+def lookalikes(labels: Iterable[str]) -> str:
+    """The first two labels that differ in spelling alone, as `'a' and 'A'`; or nothing if none do."""
     seen: dict[float | str, str] = {}
     for label in labels:
         if (other := seen.setdefault(label_key(label), label)) != label:
-            return f"{other!r} and {label!r} count as different. If they are one, spell them alike"
+            return f"{other!r} and {label!r}"
     return ""
+
+
+def similar_labels(labels: Iterable[str]) -> str:
+    """A sentence on the `lookalikes`, or nothing if there are none."""
+    return (pair := lookalikes(labels)) and f"{pair} count as different. If they are one, spell them alike"
 
 
 def sorted_labels(labels: Iterable[str]) -> list[str]:

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class EventQuery(NamedTuple):
 
 @dataclass(frozen=True)
 class Dialect:
-    """What a reader is told. What it finds out comes back with each table."""
+    """The options for a reader of files. What a reader finds out is in the `Table` that it returns."""
 
     decimal: str | None = None
     """The decimal mark, if the user stated it."""
@@ -44,7 +44,7 @@ class Dialect:
     old_hashes: int = 0
     """See `Encoder.old_hashes`."""
     action_tags: bool = True
-    """Whether anyone needs the tags of a multi-line example's actions."""
+    """Whether to read the tags of a multi-line example's actions."""
     sheet: str | None = None
     events: EventQuery = field(default_factory=EventQuery)
     list_column: str | None = None
@@ -75,7 +75,7 @@ class Facts:
     """The names that the format's own columns take."""
 
     def column_for(self, feature: str) -> str:
-        """A feature with a reserved name gets `context.` before it."""
+        """The column that holds a feature: its name, with `context.` before it if that is reserved."""
         return f"context.{feature}" if feature.strip().lower() in self.reserved else feature
 
 
@@ -107,7 +107,7 @@ class Table:
     singles: frozenset[str] = frozenset()
     """Columns that had single precision."""
     labels: dict[str, dict[float, str]] = field(default_factory=dict)
-    """In columns of numbers, the values that have a name. That is their spelling."""
+    """Value labels: in columns of numbers, the names that stand for some values."""
     actions: ActionFeatures | None = None
     """For the multi-line formats, each row's own actions."""
     sources: Texts | None = None
@@ -118,7 +118,7 @@ class Table:
     comma_seen: bool = False
     """Whether these rows, or earlier ones, show a decimal comma beyond doubt."""
     has_points: bool = False
-    """Whether its numbers stand unquoted between commas, which settles any doubt from an earlier log."""
+    """Whether numbers stand unquoted between commas, which rules out a decimal comma."""
     notices: dict[str, str] = field(default_factory=dict)
     """What the user should know of how the file was read, by subject."""
     empty_rows: int = 0
@@ -127,7 +127,7 @@ class Table:
     open_ended: bool = False
     """Whether later rows may bring new columns."""
     coded: dict[str, Coded] = field(default_factory=dict)
-    """What the parser knows of columns with few values. It counts while their cells stay the same array."""
+    """Dictionary encodings of columns with few values. Each is valid while its `cells` are the column."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -138,7 +138,7 @@ class Table:
         return len(self) * len(self.columns) + sum(len(rows.values) for rows in sparse if rows is not None)
 
     def times_over(self, size: int) -> float:
-        """How many times as long the whole file, of `size` bytes, is as the part up to here."""
+        """The ratio of the whole file's `size` in bytes to the part that has been read."""
         return (size or 1) / self.position if self.position else 1
 
     @property
@@ -152,11 +152,11 @@ class Table:
         return next((column for column in self.columns if fold(column) == fold(name)), None)
 
     def require(self, name: str, purpose: str = "") -> str:
-        found = self.find(name)
-        if found is None:
+        column = self.find(name)
+        if column is None:
             hint = suggestion(name, self.columns)
             raise InputError(f"{self.source} has no column {name!r}{purpose}. {hint}")
-        return found
+        return column
 
     def text(self, name: str) -> Texts:
         """A column as text. Numbers get their shortest spelling, and missing ones are empty."""
@@ -182,7 +182,7 @@ class Table:
         return _factorize(column)
 
     def place(self, rows: Sequence[int] | Ints) -> str:
-        """Name rows by where the user will find them."""
+        """Where the rows are, for a message: the file, and the lines in it."""
         rows = np.asarray(rows)
         source = self.source if self.sources is None else self.sources[rows[0]]
         if self.sources is not None:
@@ -190,6 +190,16 @@ class Table:
         lines = list(dict.fromkeys(self.lines[rows].tolist()))
         unit = f"{self.unit}s" if len(lines) > 1 else self.unit
         return f"{source}, {unit} {listing(lines, 5)}"
+
+    def spelled_as(self, headers: Mapping[str, str]) -> Self:
+        """The same table with other spellings of its column names, given by their folded forms."""
+        new = {name: headers.get(fold(name), name) for name in self.columns}
+        parts: dict[str, Any] = {}
+        for part in ("columns", "typed", "declared", "labels", "coded"):
+            parts[part] = {new.get(name, name): value for name, value in getattr(self, part).items()}
+        for part in ("nominal", "singles"):
+            parts[part] = frozenset(new.get(name, name) for name in getattr(self, part))
+        return replace(self, **parts)
 
     def take(self, rows: Ints) -> Self:
         return replace(
@@ -247,7 +257,7 @@ def join_tables(chunks: Sequence[Table]) -> Table:
 
 
 def plain_numbers(cells: Array, decimal_comma: bool = False) -> Floats | None:
-    """The quick way, for a column that Python itself can read."""
+    """The cells as floats if Python's own parser reads them all, which is quick, and otherwise None."""
     if cells.dtype.kind != "T":
         return cells.astype(np.float64, copy=False)
     with contextlib.suppress(ValueError):
@@ -259,7 +269,7 @@ def plain_numbers(cells: Array, decimal_comma: bool = False) -> Floats | None:
 
 
 def shows_decimal_comma(table: Table) -> bool:
-    """Whether any column shows it beyond doubt, as `0,5` does."""
+    """Whether any column shows a decimal comma beyond doubt, as `0,5` does."""
     if table.sparse is not None:
         return False
     for name, column in table.columns.items():
@@ -273,7 +283,7 @@ def shows_decimal_comma(table: Table) -> bool:
 
 
 def with_list_column(table: Table, name: str) -> Table:
-    """Nested formats give a list as the columns `NAME.0`, `NAME.1` and so on. Put it back in one."""
+    """Join the columns `NAME.0`, `NAME.1` and so on, which nested formats make of a list, into one."""
     pattern = rf"{re.escape(fold(name))}\.\d+"
     items = [column for column in table.columns if re.fullmatch(pattern, fold(column))]
     if not items:
@@ -288,7 +298,7 @@ def with_list_column(table: Table, name: str) -> Table:
 
 
 def spell_cell(value: object) -> object:
-    """A list in a cell becomes text, without its gaps."""
+    """A list as JSON text, without its missing items. Any other value is returned as it is."""
     if not isinstance(value, list | tuple | np.ndarray | set | frozenset):
         return value
     items = [str(item) for item in value if isinstance(item, str) or str(item) not in GAPS]
@@ -301,8 +311,9 @@ class TypedNumber(str):
 
 def typed_columns(names: list[str], rows: list[list[str]]) -> tuple[dict[str, Array], dict[str, Bools]]:
     """Columns of text, and `Table.typed` for them."""
-    marks = (np.array([type(cell) is TypedNumber for cell in column]) for column in zip(*rows, strict=True))
-    return text_columns(names, rows), {name: own for name, own in zip(names, marks, strict=True) if own.any()}
+    masks = (np.array([type(cell) is TypedNumber for cell in column]) for column in zip(*rows, strict=True))
+    typed = {name: mask for name, mask in zip(names, masks, strict=True) if mask.any()}
+    return text_columns(names, rows), typed
 
 
 class TidiedName(str):

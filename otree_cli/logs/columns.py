@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from otree_cli.core.log import Log
 from otree_cli.features.columns import has_words
@@ -24,77 +25,75 @@ from otree_cli.logs.structure import IDENTICAL, find_time, find_unit, names_a_pe
 class Columns:
     roles: Roles
     features: Features
-    """Of the rows that the columns were judged by."""
+    """The features of the sample rows from which the roles were inferred."""
     left_out: dict[str, LeftOut]
-    watched: tuple[str, ...]
+    balance_columns: tuple[str, ...]
     ids: list[str]
 
 
 def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool, continued: bool) -> Columns:
-    """Unless the table is the `whole` log, constant columns stay."""
+    """Find the unit, the time and the features. Unless the table is the `whole` log, constant ones stay."""
     options = source.options
     earlier = source.policy.roles if source.policy else source.roles
-    vouched = options.features is not None
-    taken, records = reserved_columns(table, source.roles)
-    as_given = vouched or table.sparse is not None
-    records = [] if as_given else [name for name in records if name not in source.decisions]
-    taken = [*taken, *source.decisions, *filter(None, [source.probability]), *records]
+    features_named = options.features is not None
+    reserved, records = reserved_columns(table, source.roles)
+    keeps_records = features_named or table.sparse is not None
+    records = [] if keeps_records else [name for name in records if name not in source.decisions]
+    reserved = [*reserved, *source.decisions, *filter(None, [source.probability]), *records]
     facts = table.facts
     usable = table.columns if facts.unit_or_time is None else facts.unit_or_time
-    free = [name for name in usable if name not in taken]
+    free = [name for name in usable if name not in reserved]
     # A dropped column may still be the unit or the time.
     reasons = {name: reason_to_leave_out(source.totals or table, name) for name in free}
-    stamps = [name for name in free if reasons[name] is LeftOut.TIMESTAMP]
-    time = _role(table, options.time, earlier.time, "time", lambda: find_time(table, stamps))
-    gone = dict.fromkeys(records, LeftOut.RECORD)
+    timestamps = [name for name in free if reasons[name] is LeftOut.TIMESTAMP]
+    time = _role_column(table, options.time, earlier.time, "time", lambda: find_time(table, timestamps))
+    excluded = dict.fromkeys(records, LeftOut.RECORD)
     if time:
-        gone[time] = LeftOut.TIME
-    per_unit = source.roles.per_unit
-    gone = dict.fromkeys(source.varying, LeftOut.VARIES_IN_UNIT) | gone
+        excluded[time] = LeftOut.TIME
+    excluded = dict.fromkeys(source.varying_in_unit, LeftOut.VARIES_IN_UNIT) | excluded
     if source.totals:  # Each of its rows is repeated, and so is its id.
-        gone |= {name: why for name, why in reasons.items() if why in (LeftOut.ID, LeftOut.INDEX)}
-    unusable = taken if vouched else [*taken, *gone]
+        excluded |= {name: why for name, why in reasons.items() if why in (LeftOut.ID, LeftOut.INDEX)}
+    unusable = reserved if features_named else [*reserved, *excluded]
     features, left_out = select_features(table, _selection(table, source, continued), unusable, whole=whole)
 
-    prose = {derived.column for derived in features.derived if derived.kind == "words"}
-    candidates = [name for name in free if name not in prose and (not source.totals or names_a_person(name))]
+    texts = {derived.column for derived in features.derived if derived.kind == "words"}
+    candidates = [name for name in free if name not in texts and (not source.totals or names_a_person(name))]
     ids = [name for name in candidates if reasons[name] in (LeftOut.ID, LeftOut.ID_OR_TEXT)]
     ids.sort(key=lambda name: name == facts.row_id)  # A stream follows only the first.
     unit = source.roles.unit
-    if not per_unit:
-        unit = _role(
-            table, options.unit, earlier.unit, "unit", lambda: find_unit(table, candidates, ids, log)
-        )
-    watched = [name for _, name in source.roles.price_columns]
+    if not source.roles.per_unit:
+        detect = partial(find_unit, table, candidates, ids, log)
+        by_features = options.unit == IDENTICAL
+        unit = IDENTICAL if by_features else _role_column(table, options.unit, earlier.unit, "unit", detect)
+    balance = [name for _, name in source.roles.price_columns]
     if unit and unit in features.columns and not ID_NAME.search(unit) and not has_words(table, unit):
-        watched.append(unit)
+        balance.append(unit)
     if unit and unit not in (time, IDENTICAL):
-        gone[unit] = LeftOut.UNIT
-    if (source.decisions or source.probability) and not vouched and not facts.features_came_first:
+        excluded[unit] = LeftOut.UNIT
+    if (source.decisions or source.probability) and not features_named and not facts.features_came_first:
         # With no policy to go by, an outcome among the columns would bias the reward model.
-        gone |= dict.fromkeys(leaking_columns(log.with_features(features), source.roles), LeftOut.LEAK)
-    if not vouched:
-        columns = {name: c for name, c in features.columns.items() if features.source_of(name) not in gone}
-        derived = tuple(made for made in features.derived if made.column not in gone)
+        excluded |= dict.fromkeys(leaking_columns(log.with_features(features), source.roles), LeftOut.LEAK)
+    if not features_named:
+        kept = [name for name in features.columns if features.source_of(name) not in excluded]
+        columns = {name: features.columns[name] for name in kept}
+        derived = tuple(part for part in features.derived if part.column not in excluded)
         features = replace(features, columns=columns, derived=derived)
     used = set(map(features.source_of, features.columns))
-    left_out |= {name: why for name, why in gone.items() if name not in used}
-    watched = [name for name in watched if name not in features.columns]
-    return Columns(replace(source.roles, unit=unit, time=time), features, left_out, tuple(watched), ids)
+    left_out |= {name: reason for name, reason in excluded.items() if name not in used}
+    balance = [name for name in balance if name not in features.columns]
+    return Columns(replace(source.roles, unit=unit, time=time), features, left_out, tuple(balance), ids)
 
 
-def _role(
-    table: Table, stated: str | None, earlier: str | None, role: str, find: Callable[[], str | None]
+def _role_column(
+    table: Table, stated: str | None, earlier: str | None, role: str, detect: Callable[[], str | None]
 ) -> str | None:
     if stated is not None and stated.lower() == "none":
         return None
-    if role == "unit" and stated == IDENTICAL:
-        return IDENTICAL
-    return optional_column(table, stated, earlier, role) or find()
+    return optional_column(table, stated, earlier, role) or detect()
 
 
 def _selection(table: Table, source: LogSource, continued: bool) -> Selection:
-    """A reward model takes the policy's columns. Others may be outcomes, and would bias it."""
+    """Which columns may be features: the policy's, if any. Others may be outcomes, and bias a model."""
     options = source.options
     if (
         source.policy is None

@@ -1,4 +1,4 @@
-"""Rows to decide for, read as a policy's own log was."""
+"""Read the rows that a policy is to decide for, in the way that its training log was read."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,14 +19,15 @@ from otree_cli.logs.schema import Schema
 
 
 class Contexts(NamedTuple):
+    """Encoded features, and the actions on offer in each row."""
+
     features: Any
-    """Encoded."""
     offered: ActionSet
-    """Among the actions that the policy knows."""
+    """Which of the actions that the policy knows are allowed."""
     names: Sequence[str]
-    """Of those, and then of any new ones."""
+    """The names of the known actions, followed by any new ones."""
     listed: ActionSet
-    """Among all the `names`. Exploring goes by this."""
+    """Which of all the `names` are allowed. Exploration draws from these."""
 
 
 def eligibility_column(table: Table, schema: Schema, stated: str | None) -> str | None:
@@ -44,16 +45,16 @@ def missing_eligibility(schema: Schema) -> str:
 
 
 def read_contexts(table: Table, schema: Schema, eligible: str | None) -> tuple[Contexts, Features]:
-    """Also returns the features before they are encoded."""
+    """The table's contexts, and its features before encoding."""
     if (table.actions is None) != schema.named_actions:
         forms = ("a table or single-line text", "multi-line text or dsjson, with each row's own actions")
-        trained, given = forms if schema.named_actions else reversed(forms)
+        trained, table_form = forms if schema.named_actions else reversed(forms)
         if not schema.named_actions and schema.encoder.takes_new_columns:
             raise InputError(
                 "This policy needs each row's own actions, as a service's database has them. For a table, "
                 "fit a policy to its log."
             )
-        raise InputError(f"The policy was trained on {trained}, and {table.source} is {given}.")
+        raise InputError(f"The policy was trained on {trained}, and {table.source} is {table_form}.")
     features = schema.encoder.read(table)
     lists = read_lists(table, eligibility_column(table, schema, eligible), schema.actions)
     contexts = contexts_of(schema.encoder.encode(features), lists, schema, table.actions, ())
@@ -66,18 +67,23 @@ def with_prices(contexts: Contexts, table: Table, schema: Schema) -> Contexts:
 
 
 def contexts_of(
-    features: Any, lists: ActionLists, schema: Schema, own: ActionFeatures | None, new: Sequence[str]
+    features: Any,
+    lists: ActionLists,
+    schema: Schema,
+    row_actions: ActionFeatures | None,
+    new: Sequence[str],
 ) -> Contexts:
-    """`new` are listed actions that the policy lacks, and may explore or learn."""
-    known = schema.actions if own is None else tuple(map(str, range(own.counts.max())))
+    """Pair features with their allowed actions. `new` names listed actions that the policy lacks."""
+    known = schema.actions if row_actions is None else tuple(map(str, range(row_actions.counts.max())))
     names = (*known, *new)
     allowed = lists.allowed(names, len(known))
     among_known = None if allowed is None else allowed[:, : len(known)]
-    offered = schema.offer(len(lists.codes), len(known), among_known, own)
+    offered = schema.offer(len(lists.codes), len(known), among_known, row_actions)
     return Contexts(features, offered, names, ActionSet(len(names), allowed))
 
 
 def check_choosable(contexts: Contexts, table: Table | None = None) -> None:
+    """Refuse a row that allows none of the policy's actions."""
     allowed = contexts.offered.allowed
     if allowed is not None and len(bad := np.flatnonzero(~allowed.any(axis=1))):
         place = table.place(bad) if table else "The context"

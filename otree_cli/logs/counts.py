@@ -20,9 +20,9 @@ from otree_cli.logs.roles import no_usable_rows
 
 _MOST_EXPANDED = 2_000_000
 _SAMPLE = 40_000
-_SAMPLE_FOR_EACH = 50
-"""Of totals for more people than that, models get a sample of this size, or so many for each row."""
-_PIECE = 200_000
+_SAMPLE_PER_ROW = 50
+"""Totals past `_MOST_EXPANDED` people are sampled: `max(_SAMPLE, _SAMPLE_PER_ROW * rows)` of them."""
+_CHUNK_ROWS = 200_000
 _MOSTLY = 0.8
 """Even a true table of totals has some rare contexts and outcomes, with one row each."""
 _COUNT_NAME = re.compile(
@@ -39,33 +39,33 @@ def read_weights(table: Table, column: str) -> Floats:
 
 
 def are_totals(table: Table, column: str, contexts: Sequence[str], outcome: str) -> bool:
-    """Whether each count is of all the people with its row's features, action and outcome.
+    """Whether the table has totals: each row counts everyone with its features, action and outcome.
 
-    Only then are the people in one row independent, and may be dealt to several folds. In such a table the
+    Only then are the people in one row independent, and may be split across folds. In such a table the
     contexts and the outcomes recur in other rows, and no two rows are alike. A column that is named like a
     count of people need only show the first.
     """
     surplus = np.maximum(read_weights(table, column) - 1, 0)
 
     def recurring(names: Sequence[str]) -> float:
-        return float(np.average(_like_rows(table, names) > 1, weights=surplus)) if surplus.any() else 1.0
+        return float(np.average(_group_sizes(table, names) > 1, weights=surplus)) if surplus.any() else 1.0
 
-    others = [name for name in table.columns if name != column and not _numbers_the_rows(table, name)]
+    others = [name for name in table.columns if name != column and not _is_row_id(table, name)]
     if recurring([name for name in contexts if name in others]) < _MOSTLY:
         return False
     if _COUNT_NAME.fullmatch(fold(column)) and "weight" not in fold(column):
         return True
-    return recurring([outcome]) >= _MOSTLY and bool((_like_rows(table, others) == 1).all())
+    return recurring([outcome]) >= _MOSTLY and bool((_group_sizes(table, others) == 1).all())
 
 
-def _like_rows(table: Table, names: Sequence[str]) -> Ints:
-    """For each row, how many have its cells in these columns."""
+def _group_sizes(table: Table, names: Sequence[str]) -> Ints:
+    """For each row, the number of rows that equal it in these columns."""
     hashes = extend_hashes(np.zeros(len(table), np.uint64), *(table.distinct(name)[1] for name in names))
     _, places, counts = np.unique(hashes, return_inverse=True, return_counts=True)
     return np.asarray(counts[places])
 
 
-def _numbers_the_rows(table: Table, name: str) -> bool:
+def _is_row_id(table: Table, name: str) -> bool:
     is_id = reason_to_leave_out(table, name) in (LeftOut.ID, LeftOut.INDEX)
     return is_id and len(table.distinct(name)[0]) == len(table)
 
@@ -79,20 +79,20 @@ def read_counts(table: Table, column: str) -> Ints:
 
 
 class LargeTotals(NamedTuple):
-    """A table's people, in parts."""
+    """The people of a table of totals that is too large to expand, split into a sample and the rest."""
 
     sample: Ints
-    """For each row, how many are expanded."""
+    """How many of each row's people are in the sample, which is expanded to one row a person."""
     learned: Table
-    """Those whom the sample stands for, with its own."""
+    """The totals of the training people: the sample, and all others who are not held out."""
     others: list[tuple[Table, bool]]
-    """All but the sample, each part with whether it is held out."""
+    """The totals of the people outside the sample, in parts, each with whether it is held out."""
 
 
 def split_totals(table: Table, column: str, actions: Ints, learning: bool) -> LargeTotals | None:
-    """None if all can be expanded. When `learning`, half of the people are held out."""
+    """Sample large totals, or None if all can be expanded. When `learning`, half of the rest are held out."""
     counts = read_counts(table, column)
-    size = max(_SAMPLE, _SAMPLE_FOR_EACH * len(counts))
+    size = max(_SAMPLE, _SAMPLE_PER_ROW * len(counts))
     if counts.sum() <= max(_MOST_EXPANDED, 4 * size):
         return None
     random = _random_for(counts)
@@ -107,23 +107,23 @@ def split_totals(table: Table, column: str, actions: Ints, learning: bool) -> La
 
 
 def _random_for(counts: Ints) -> np.random.Generator:
-    """With one seed, a new test of about the same size would give the rows of the last, and pass for it."""
+    """A generator seeded by the counts. With a fixed seed, a new test could pass for the training log."""
     return np.random.default_rng(zlib.crc32(counts.astype("<i8").tobytes()))
 
 
 def _with_counts(table: Table, column: str, counts: Ints) -> Table:
-    """Without the rows that then have none."""
+    """The table with these counts, and without the rows whose count is 0."""
     typed = {name: cells for name, cells in table.typed.items() if name != column}
     return replace(table, columns=table.columns | {column: counts}, typed=typed).take(np.flatnonzero(counts))
 
 
 def expand(table: Table, counts: Ints, size: int) -> Iterator[Table]:
-    """The rows that a table of counts stands for, in a random order and a piece at a time."""
+    """The rows that a table of counts stands for, in a random order and a chunk at a time."""
     random = _random_for(counts)
     left = counts
     total = int(counts.sum())
     while remaining := int(left.sum()):
-        drawn = random.multivariate_hypergeometric(left, _PIECE) if remaining > _PIECE else left
+        drawn = random.multivariate_hypergeometric(left, _CHUNK_ROWS) if remaining > _CHUNK_ROWS else left
         rows = random.permutation(np.repeat(np.arange(len(left)), drawn))
         left = left - drawn
         yield replace(table.take(rows), position=size * (total - int(left.sum())) / total)
@@ -136,11 +136,12 @@ def likely_counts(features: Features) -> str | None:
     count = next((name for name in named if _are_counts(numbers[name])), None)
     if count is None or len(features) > 5000:
         return None
-    others = replace(features, columns={name: own for name, own in features.columns.items() if name != count})
+    others = {name: cells for name, cells in features.columns.items() if name != count}
+    contexts = row_hashes(replace(features, columns=others))
     levels = [len(np.unique(cells)) for name, cells in numbers.items() if name != count]
     coarse = max(levels, default=0) <= max(2, len(features) / 2)
     # Totals have each context a few times at most: once for each action and outcome.
-    return count if coarse and np.unique(row_hashes(others), return_counts=True)[1].max() <= 12 else None
+    return count if coarse and np.unique(contexts, return_counts=True)[1].max() <= 12 else None
 
 
 def _are_counts(cells: Floats) -> bool:

@@ -12,46 +12,40 @@ from otree_cli.logs.schema import Schema
 
 _MOST_ACTIONS = 100
 _MOST_ACTION_COLUMNS = 300
-"""Past either, a model of the actions' features learns more than one for each id."""
+"""Past either limit, a model of the actions' features learns more than a model for each id."""
 
 
 def database_dialect(
     source: Input, options: LogOptions, policies: Sequence[Schema], algo: str | None
 ) -> tuple[Dialect, dict[str, str]]:
-    """Also gives notes. With no `algo` the log only judges policies, and is read as suits it, not them."""
-    found = survey(source.databases)
-    many = found.has_action_features and (
-        found.actions > _MOST_ACTIONS or len(found.varying) > _MOST_ACTION_COLUMNS
-    )
+    """The dialect in which to read the databases, and notes. With no `algo`, the log only evaluates."""
+    contents = survey(source.databases)
+    too_many = contents.action_count > _MOST_ACTIONS or len(contents.varying) > _MOST_ACTION_COLUMNS
+    prefers_features = contents.has_action_features and too_many
     if algo and policies:
         own_actions = not policies[0].named_actions
     elif algo in (None, "auto"):
-        own_actions = (many or found.columns > MOST_COLUMNS) and not _needs_ids(options, policies)
+        too_wide = contents.context_columns > MOST_COLUMNS
+        own_actions = (prefers_features or too_wide) and not _needs_ids(options, policies)
     else:
         own_actions = algo == "bilinear" and options.action_features is None
-    has_catalogue = options.action_features is not None or any(own.catalogue for own in policies)
+    has_catalogue = options.action_features is not None or any(policy.catalogue for policy in policies)
     notes = {}
     by_id = algo and not own_actions
-    if by_id and found.has_action_features and has_catalogue:
+    if by_id and contents.has_action_features and has_catalogue:
         notes["actions"] = "The actions' features are those of --action-features, and not the requests'."
-    elif by_id and many:
+    elif by_id and prefers_features:
         notes["actions"] = "Each id is learned on its own. --algo bilinear would learn from their features."
-    known = action_columns(name for own in policies for name in own.encoder.kinds)
-    columns = frozenset() if own_actions else known | found.varying
+    known = action_columns(name for policy in policies for name in policy.encoder.kinds)
+    columns = frozenset() if own_actions else known | contents.varying
     events = EventQuery(action_columns=columns, with_requests=bool(policies) and not algo)
     return replace(source.dialect, own_actions=own_actions, events=events), notes
 
 
 def _needs_ids(options: LogOptions, policies: Sequence[Schema]) -> bool:
     """Whether an option names an action, or picks among the features."""
-    of_features = (
-        options.features,
-        options.drop,
-        options.text,
-        options.outcome,
-        options.worth,
-        options.guardrail,
-    )
+    of_features = (options.features, options.drop, options.text)
+    of_outcomes = (options.outcome, options.worth, options.guardrail)
     of_actions = (options.action_cost, options.actions, options.eligible, options.per_unit)
     named = options.baseline not in (None, "logged") or options.action_features is not None
-    return any(of_features) or any(of_actions) or named or any(own.priced for own in policies)
+    return any([*of_features, *of_outcomes, *of_actions, named, *(policy.priced for policy in policies)])

@@ -23,11 +23,11 @@ class ActionLists:
     codes: Ints
 
     def unknown(self, actions: Sequence[str]) -> list[str]:
-        """The names that are listed, and are none of these."""
+        """The listed names that are not among the `actions`."""
         return unknown_labels(sorted_labels(set().union(*filter(None, self.lists))), actions)
 
     def allowed(self, actions: Sequence[str], known: int | None = None) -> Bools | None:
-        """A row with no list allows the first `known` actions, which are by default all."""
+        """A mask of rows by actions, or None with no lists. A row with no list allows the first `known`."""
         if not any(names is not None for names in self.lists):
             return None
         listed = list(set().union(*filter(None, self.lists)))
@@ -39,7 +39,7 @@ class ActionLists:
 
 
 def read_lists(table: Table, column: str | None, actions: Collection[str]) -> ActionLists:
-    """In the multi-line formats, a row's actions are named by their positions."""
+    """Each row's allowed actions. In the multi-line formats, they are named by their positions."""
     if table.actions is not None:
         counts, places = np.unique(table.actions.counts, return_inverse=True)
         return ActionLists([tuple(map(str, range(count))) for count in counts], places)
@@ -52,7 +52,7 @@ def read_lists(table: Table, column: str | None, actions: Collection[str]) -> Ac
 
 
 def split_actions(cell: str, actions: Collection[str]) -> tuple[str, ...]:
-    """A cell has `|` between its actions, or is a list in brackets, as JSON and Python write one."""
+    """The actions that a cell lists, as `a|b` or in brackets, as JSON and Python write a list."""
     names = cell.split("|")
     if cell.startswith("[") and cell.endswith("]") and not any(tidy(name) in actions for name in names):
         gaps = set(GAPS).difference(actions)  # Only an item with no quotes can be one.

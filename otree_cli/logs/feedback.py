@@ -26,16 +26,16 @@ _BLANK = (
 
 
 @dataclass
-class Losses:
-    """The rows that could not be used."""
+class DropCounts:
+    """Counts of the rows that could not be used."""
 
     rows: int = 0
     blank_rewards: int = 0
     filled: int = 0
-    """The blanks that were given a value, so that their rows could be used."""
+    """How many blanks were filled by --blank-reward, so that their rows could be used."""
     by_action: Counter[str] = field(default_factory=Counter)
     read: Counter[str] = field(default_factory=Counter)
-    """Each action's rows, usable or not."""
+    """How many rows each action has, usable or not. `by_action` counts the dropped ones."""
 
     def add(self, actions: Categories, usable: Bools, rewards: Floats) -> None:
         lost = np.flatnonzero(~usable)
@@ -48,13 +48,15 @@ class Losses:
 class Feedback(NamedTuple):
     table: Table
     """The usable rows. With `per_unit`, the first of each unit."""
-    names: list[str]
-    """Of the actions."""
+    action_names: list[str]
     log: Log[None]
-    """Its propensities may await a rule."""
+    """Under a propensity rule, the propensities are NaN until `with_propensities` fills them in."""
 
 
-def read_feedback(table: Table, roles: Roles, drop_invalid: bool, losses: Losses | None = None) -> Feedback:
+def read_feedback(
+    table: Table, roles: Roles, drop_invalid: bool, dropped: DropCounts | None = None
+) -> Feedback:
+    """Read the usable rows. An unusable one is an error unless `drop_invalid`; `dropped` counts them."""
     actions = read_labels(table, roles.action)
     check_limit(f"{table.source}, column {roles.action!r}", len(actions.names), MAX_ACTIONS, "actions")
 
@@ -74,24 +76,24 @@ def read_feedback(table: Table, roles: Roles, drop_invalid: bool, losses: Losses
         rewards = filled(roles.outcome, _read_rewards(table, roles))
         kind = "cost" if roles.is_cost else "reward"
         faults[f"the {kind} {roles.outcome!r} is missing. {_BLANK}"] = np.isnan(rewards)
-    faults |= {f"the outcome {name!r} is missing. {_BLANK}": np.isnan(own) for name, own in outcomes.items()}
+    for name, values in outcomes.items():
+        faults[f"the outcome {name!r} is missing. {_BLANK}"] = np.isnan(values)
     propensities = np.full(len(table), np.nan)
     if roles.rule is None:
         propensities = _read_propensities(table, roles.propensity)
-        name = f"the propensity {roles.propensity!r}"
-        faults[f"{name} is missing. {_CORRECT}"] = np.isnan(propensities)
-        faults[f"{name} is not above 0 and at most 1. {_CORRECT}"] = (propensities < 1e-30) | (
-            propensities > 1
-        )
+        subject = f"the propensity {roles.propensity!r}"
+        out_of_range = (propensities < 1e-30) | (propensities > 1)
+        faults[f"{subject} is missing. {_CORRECT}"] = np.isnan(propensities)
+        faults[f"{subject} is not above 0 and at most 1. {_CORRECT}"] = out_of_range
     # In Vowpal Wabbit text a row may have no label at all, which is no fault.
     usable = actions.codes >= 0 if table.sparse is not None else np.ones(len(table), bool)
     for fault, rows in faults.items():
         if not drop_invalid and (rows & usable).any():
             raise InputError(f"{table.place(np.flatnonzero(rows & usable))}: {fault}")
         usable &= ~rows
-    if losses is not None:
-        losses.add(actions, usable, rewards)
-        losses.filled += sum(blanks.values())
+    if dropped is not None:
+        dropped.add(actions, usable, rewards)
+        dropped.filled += sum(blanks.values())
     if not usable.all():
         return read_feedback(table.take(np.flatnonzero(usable)), roles, drop_invalid)
     further = np.column_stack(list(outcomes.values())) if outcomes else None
@@ -104,7 +106,7 @@ def read_feedback(table: Table, roles: Roles, drop_invalid: bool, losses: Losses
 def units_of(table: Table, roles: Roles) -> tuple[Ints, Ints]:
     """Each unit's first row, and each row's unit. Units are numbered by their first time, or else at random.
 
-    In a shuffled file, those with more rows would come first, and the order would foretell the outcome.
+    In a shuffled file, units with more rows would come first, and the order would foretell the outcome.
     """
     order = np.argsort(read_times(table, roles.time), kind="stable") if roles.time else np.arange(len(table))
     keys = unit_keys(table, str(roles.unit))
@@ -143,9 +145,9 @@ def _read_propensities(table: Table, column: str) -> Floats:
 def _read_rewards(table: Table, roles: Roles) -> Floats:
     if roles.success is not None:
         labels = read_labels(table, roles.outcome)
-        found = [label_key(name) == label_key(roles.success) for name in labels.names]
+        successes = [label_key(name) == label_key(roles.success) for name in labels.names]
         missing = [fold(name) in MISSING for name in labels.names]
-        return np.where([*missing, True], np.nan, [*found, False])[labels.codes]
+        return np.where([*missing, True], np.nan, [*successes, False])[labels.codes]
     remedy = "Use numbers, or yes and no."
     words = read_labels(table, roles.outcome).names if table.columns[roles.outcome].dtype == TEXT else []
     if 0 < len(words) <= 8:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from otree_cli.features.hashing import extend_hashes, row_hashes
 from otree_cli.features.selection import Features
 from otree_cli.io.spelling import fold, sorted_labels, tidy
 from otree_cli.io.table import Table, join_tables
-from otree_cli.logs import structure
 from otree_cli.logs.columns import Columns, find_columns
 from otree_cli.logs.counts import read_weights
 from otree_cli.logs.eligibility import read_lists, unknown_labels
@@ -27,17 +27,17 @@ from otree_cli.logs.reading import read_tables, with_propensities
 from otree_cli.logs.roles import Roles, no_usable_rows
 from otree_cli.logs.schema import Frequencies, LogSchema
 from otree_cli.logs.source import LogSource, open_catalogue
-from otree_cli.logs.structure import IDENTICAL, UnitSample, identical_rows_are_units, unit_keys
+from otree_cli.logs.structure import IDENTICAL, UnitSample, copy_units, identical_rows_are_units, unit_keys
 
 _LATE_ROWS = 2000
-"""A column that the first rows lack or leave empty is judged by so many rows that fill it."""
+"""The kind of a column that the first rows lack or leave empty is inferred from this many later rows."""
 _LEAST_REPEATS = 0.01
 """An id is the unit if this share of the rows repeat it."""
 
 
 @dataclass(frozen=True)
 class Needs:
-    """What the schema is wanted for."""
+    """What the algorithm or the evaluation needs of a schema."""
 
     streaming: bool
     fixed_actions: bool = False
@@ -46,8 +46,8 @@ class Needs:
     """Whether the first of the source's policies goes on learning."""
 
 
-class _Census:
-    """What a pass over the actions and rewards has counted."""
+class _LogCounts:
+    """The frequencies of the actions and the range of the rewards, gathered in one pass."""
 
     def __init__(self, source: LogSource) -> None:
         self._source = source
@@ -57,13 +57,13 @@ class _Census:
         self._rewards: list[Floats] = []
         self._weights: list[Floats] = []
 
-    def add(self, chunk: Table, counts: str | None = None) -> tuple[Table, Log[None]]:
-        """Returns the usable rows. Under a rule, their propensities are from the rows so far."""
+    def add(self, chunk: Table, count_column: str | None = None) -> tuple[Table, Log[None]]:
+        """Count a chunk and return its usable rows. A rule's propensities are from the rows so far."""
         roles = self._source.roles
         table, names, log = read_feedback(chunk, roles, self._source.options.drop_invalid)
         if len(table):
             lists = read_lists(table, roles.eligible, names)
-            weights = read_weights(table, counts) if counts else self._source.weights(table)
+            weights = read_weights(table, count_column) if count_column else self._source.weights(table)
             self.frequencies.add(names, log.actions, lists, weights)
             if roles.winsorize:
                 self._rewards.append(log.rewards)
@@ -89,26 +89,27 @@ def infer_schema(source: LogSource, needs: Needs) -> LogSchema:
     if needs.streaming and source.roles.rule == "estimate":
         remedy = "Choose another --algo, or name a column."
         raise InputError(f"--propensity estimate needs the whole log in memory. {remedy}")
-    census = _Census(source)
-    sample, log = census.add(source.first if needs.streaming else source.reader.whole())
+    counts = _LogCounts(source)
+    sample, log = counts.add(source.first if needs.streaming else source.reader.whole())
     if not len(sample) and not needs.streaming:
         raise no_usable_rows(sample.source)
     columns = find_columns(sample, log, source, whole=not needs.streaming, continued=needs.continued)
     if needs.streaming:
-        census, columns = _scan_if_needed(source, needs, census, columns)
+        counts, columns = _scan_if_needed(source, needs, counts, columns)
     if source.large_totals and source.totals is not None:
-        census = _Census(source)
+        counts = _LogCounts(source)
         column = str(source.roles.weight)
-        census.add(source.totals.take(np.flatnonzero(read_weights(source.totals, column))), column)
-    schema = _settle(source, needs, census, columns, sample)
+        counts.add(source.totals.take(np.flatnonzero(read_weights(source.totals, column))), column)
+    schema = _schema_of(source, needs, counts, columns, sample)
     if schema.seeks_copies and _has_copies(source, schema, log.with_features(columns.features)):
         return replace(schema, roles=replace(schema.roles, unit=IDENTICAL), seeks_copies=False)
     return schema
 
 
 def _scan_if_needed(
-    source: LogSource, needs: Needs, census: _Census, columns: Columns
-) -> tuple[_Census, Columns]:
+    source: LogSource, needs: Needs, counts: _LogCounts, columns: Columns
+) -> tuple[_LogCounts, Columns]:
+    """Make a first pass over a stream, if its first rows cannot show its actions, its unit or its columns."""
     first = source.first
     roles = source.roles
     options = source.options
@@ -121,41 +122,32 @@ def _scan_if_needed(
     )
     unit = next(iter(columns.ids), None) if options.unit is None and columns.roles.unit is None else None
     blank = {n for n in first.columns if n in columns.features.columns and not _filled(first, n).any()}
-    settled = first.columns.keys() - blank
+    known = first.columns.keys() - blank
     takes_columns = not source.policy or (needs.continued and source.policy.encoder.takes_new_columns)
     growing = first.sparse is None and takes_columns and (first.open_ended or bool(blank))
     if not (counting or unit or growing):
-        return census, columns
+        return counts, columns
 
-    census = _Census(source)
+    counts = _LogCounts(source)
     units = UnitSample()
     late = []
     rows = 0
-    needed = [
-        roles.action,
-        roles.outcome,
-        roles.propensity,
-        roles.eligible,
-        roles.weight,
-        *roles.outcomes,
-        unit,
-    ]
-    for chunk in source.reader.scan(None if growing else needed):
-        table, log = census.add(chunk)
+    for chunk in source.reader.scan(None if growing else [*roles.feedback_columns, unit]):
+        table, log = counts.add(chunk)
         if unit and unit in table.columns and len(table):
             keys = unit_keys(table, unit, rows)
             units.add(keys, keys, replace(log, offered=ActionSet(0)))
         rows += len(table)
-        if growing and (new := [n for n in table.columns if n not in settled and _filled(table, n).any()]):
-            settled.update(new)
+        if growing and (new := [n for n in table.columns if n not in known and _filled(table, n).any()]):
+            known.update(new)
             filling = [np.flatnonzero(_filled(table, name))[:_LATE_ROWS] for name in new]
             late.append(table.take(np.unique(np.concatenate(filling))))
     if late:
-        sample, log = _Census(source).add(join_tables([first, *late]))
+        sample, log = _LogCounts(source).add(join_tables([first, *late]))
         columns = find_columns(sample, log, source, whole=False, continued=needs.continued)
     if units.repeats > _LEAST_REPEATS:
         columns = replace(columns, roles=replace(columns.roles, unit=unit))
-    return census, columns
+    return counts, columns
 
 
 def _filled(table: Table, name: str) -> Bools:
@@ -163,22 +155,24 @@ def _filled(table: Table, name: str) -> Bools:
     return np.asarray(cells != "" if cells.dtype == TEXT else cells == cells)
 
 
-def _settle(source: LogSource, needs: Needs, census: _Census, columns: Columns, sample: Table) -> LogSchema:
+def _schema_of(
+    source: LogSource, needs: Needs, counts: _LogCounts, columns: Columns, sample: Table
+) -> LogSchema:
     options = source.options
     policy = source.policy
     catalogue = None if source.replays_requests else open_catalogue(policy, options)
-    actions, closed = _actions(source, needs, census, catalogue, sample)
+    actions, closed_by = _actions(source, needs, counts, catalogue, sample)
     price_list: dict[Hashable, float] = {}
     if policy and source.roles.has_reward_of(policy.roles):
         price_list.update(zip(policy.actions, policy.prices, strict=True))
     for action, price in options.fixed_prices.items():
         price_list.pop(action, None)  # The later of two spellings counts.
         price_list[action] = price
-    if closed:
+    if closed_by:
         by_action(options.fixed_prices, actions, "--action-cost")
     measured = needs.fixed_actions and not needs.continued
-    limits = (census.lowest, census.highest) if measured else (-np.inf, np.inf)
-    caps = census.caps()
+    limits = (counts.lowest, counts.highest) if measured else (-np.inf, np.inf)
+    caps = counts.caps()
     if measured and caps:
         limits = (max(limits[0], caps[0]), min(limits[1], caps[1]))
     if options.reward_range is not None:
@@ -198,47 +192,47 @@ def _settle(source: LogSource, needs: Needs, census: _Census, columns: Columns, 
         catalogue=catalogue,
         named_actions=sample.actions is None,
         streaming=needs.streaming,
-        closed=closed,
+        closed_by=closed_by,
         price_list=price_list,
         reward_limits=limits,
         caps=caps,
-        frequencies=census.frequencies,
+        frequencies=counts.frequencies,
         left_out=columns.left_out,
-        watched=columns.watched,
+        balance_columns=columns.balance_columns,
         seeks_copies=not (has_unit or columns.ids or source.totals),
     )
 
 
 def _actions(
-    source: LogSource, needs: Needs, census: _Census, catalogue: Catalogue | None, sample: Table
-) -> tuple[list[str], str]:
-    """Those known at the start, and why no others may come."""
+    source: LogSource, needs: Needs, counts: _LogCounts, catalogue: Catalogue | None, sample: Table
+) -> tuple[list[str], str | None]:
+    """The actions known at the start, and the value for `LogSchema.closed_by`."""
     if catalogue:
         return list(catalogue.names), "--action-features"
     stated = source.options.actions
     declared = [tidy(str(action)) for action in stated or ()]
     check_limit("--actions", len(declared), MAX_ACTIONS, "actions")
-    closed = "" if stated is None else "--actions"
+    closed_by = None if stated is None else "--actions"
     if source.policy and needs.continued:
-        own = source.policy.actions
+        kept = source.policy.actions
         if needs.fixed_actions:
-            if stated is not None and (unknown_labels(declared, own) or unknown_labels(own, declared)):
-                raise InputError(f"--actions cannot change this policy's actions, which are {listing(own)}.")
-            return list(own), "the policy, which takes no new ones. shortlist does"
-        return [*own, *unknown_labels(declared, own)], closed
+            if stated is not None and (unknown_labels(declared, kept) or unknown_labels(kept, declared)):
+                raise InputError(f"--actions cannot change this policy's actions, which are {listing(kept)}.")
+            return list(kept), "the policy, which takes no new ones. shortlist does"
+        return [*kept, *unknown_labels(declared, kept)], closed_by
     if stated is None and (needs.fixed_actions or not needs.streaming):
-        declared = list(census.frequencies.actions)
-        closed = "the log's first pass"
+        declared = list(counts.frequencies.actions)
+        closed_by = "the log's first pass"
     decided = [name for column in source.decisions for name in read_labels(sample, column).names]
-    others = [] if sample.actions else [name for own in source.earlier for name in own.actions] + decided
+    others = [] if sample.actions else [*chain(*(schema.actions for schema in source.earlier)), *decided]
     if source.replays_requests and not sample.actions:
         # A policy may choose what was offered, and never taken.
         others += read_lists(sample, source.roles.eligible, declared).unknown(declared)
-    return sorted_labels([*declared, *unknown_labels(others, sorted_labels(declared))]), closed
+    return sorted_labels([*declared, *unknown_labels(others, sorted_labels(declared))]), closed_by
 
 
 def _check_features(encoder: Encoder, options: LogOptions, roles: Roles) -> None:
-    """A policy that goes on keeps its features. The options may repeat how it got them, and no more."""
+    """Refuse options that would change the features of a policy that goes on learning."""
     kinds = {fold(name): kind for name, kind in encoder.kinds.items()}
     clashes = {
         "--drop": [name for name in options.drop if fold(name) in kinds],
@@ -261,7 +255,7 @@ def _has_copies(source: LogSource, schema: LogSchema, sample: Log[Features]) -> 
     if not schema.streaming:
         contexts = row_hashes(sample.features)
         hashes = extend_hashes(contexts, sample.actions, sample.rewards)
-        return identical_rows_are_units(contexts, sample) or structure.copied_throughout(hashes) is not None
+        return identical_rows_are_units(contexts, sample) or copy_units(hashes) is not None
     units = UnitSample()
     for chunk in read_tables(source.reader.head(), source, schema):
         units.add(chunk.keys, chunk.hashes, chunk.log)

@@ -37,7 +37,7 @@ class LeakTest:
         self._counts = np.bincount(actions)
 
     def in_numbers(self, values: Floats) -> bool:
-        """Tries the missing rows, and the run of constant reward at each end of the range."""
+        """Whether the missing rows, or the run of constant reward at either end of the range, leak."""
         missing = np.isnan(values)
         if missing.all():
             return self._gives_away(missing)
@@ -67,38 +67,38 @@ class LeakTest:
 def formula_columns(columns: Mapping[str, Floats], rewards: Floats, actions: Ints) -> list[str]:
     """The columns of a formula that gives the reward: a weighted sum, with products, or a product of powers.
 
-    It is fitted to half the rows and must fit the rest almost exactly, and leave nothing to the action.
+    The formula is fitted to half the rows. It must fit the rest almost exactly, whatever the action.
     """
     if len(rewards) < 2 * _LEAST_ROWS or not columns:
         return []
     names = list(columns)[: min(_MOST_TERMS, len(rewards) // 8)]
     matrix = np.nan_to_num(np.column_stack([columns[name] for name in names]).astype(np.float64))
-    found = _formula(matrix, rewards, actions)
-    sized = np.flatnonzero(rewards)
-    if not found and len(sized) >= 2 * _LEAST_ROWS:
-        logs = np.log(np.where(matrix[sized] == 0, 1, np.abs(matrix[sized])))
-        found = _formula(logs, np.log(np.abs(rewards[sized])), actions[sized])
-    return [names[place] for place in sorted(found)]
+    terms = _formula(matrix, rewards, actions)
+    nonzero = np.flatnonzero(rewards)
+    if not terms and len(nonzero) >= 2 * _LEAST_ROWS:
+        logs = np.log(np.where(matrix[nonzero] == 0, 1, np.abs(matrix[nonzero])))
+        terms = _formula(logs, np.log(np.abs(rewards[nonzero])), actions[nonzero])
+    return [names[place] for place in sorted(terms)]
 
 
 def _formula(matrix: Floats, targets: Floats, actions: Ints) -> set[int]:
-    """Least squares on the columns, and then on the products that best fit what is left, one at a time."""
+    """The columns of an exact least-squares fit, if any. Products of two columns are added greedily."""
     if not np.ptp(targets[::2]) or not np.ptp(targets[1::2]):
         return set()
     inputs = (matrix - matrix[::2].mean(axis=0)) / np.maximum(matrix[::2].std(axis=0), 1e-12)
     targets = (targets - targets[::2].mean()) / targets[::2].std()
     single = inputs[::2]
     squares = single * single
-    sizes = np.sqrt(np.maximum(squares.T @ squares, 1e-12))
+    norms = np.sqrt(np.maximum(squares.T @ squares, 1e-12))
     sources = [{place} for place in range(matrix.shape[1])]
     for _ in range(_MOST_PRODUCTS + 1):
         fitted = inputs[::2]
         slopes = np.linalg.solve(fitted.T @ fitted + 1e-6 * np.eye(len(sources)), fitted.T @ targets[::2])
-        left = targets - inputs @ slopes
-        if np.abs(left[1::2]).mean() < _EXACT * np.abs(targets[1::2]).mean():
-            needed = [own for own, slope in zip(sources, slopes, strict=True) if abs(slope) > _EXACT / 2]
-            return set() if _depends_on(left, actions) else set().union(*needed)
-        fits = np.abs(single.T @ (single * left[::2, None])) / sizes
+        residuals = targets - inputs @ slopes
+        if np.abs(residuals[1::2]).mean() < _EXACT * np.abs(targets[1::2]).mean():
+            needed = [term for term, slope in zip(sources, slopes, strict=True) if abs(slope) > _EXACT / 2]
+            return set() if _depends_on(residuals, actions) else set().union(*needed)
+        fits = np.abs(single.T @ (single * residuals[::2, None])) / norms
         one, other = np.unravel_index(fits.argmax(), fits.shape)
         product = inputs[:, one] * inputs[:, other]
         inputs = np.column_stack([inputs, product - product[::2].mean()])
@@ -106,10 +106,11 @@ def _formula(matrix: Floats, targets: Floats, actions: Ints) -> set[int]:
     return set()
 
 
-def _depends_on(left: Floats, actions: Ints) -> bool:
-    """Whether some action's mean is four standard errors off, and by more than rounding."""
+def _depends_on(residuals: Floats, actions: Ints) -> bool:
+    """Whether some action's mean residual is four standard errors off, and by more than rounding."""
     counts = np.maximum(np.bincount(actions), 1)
-    return bool((np.abs(np.bincount(actions, left)) / counts > 4 * left.std() / np.sqrt(counts) + 1e-5).any())
+    means = np.abs(np.bincount(actions, residuals)) / counts
+    return bool((means > 4 * residuals.std() / np.sqrt(counts) + 1e-5).any())
 
 
 def _leaks(log: Log[Features], rewards: Floats, capped: bool) -> list[str]:
@@ -122,16 +123,16 @@ def _leaks(log: Log[Features], rewards: Floats, capped: bool) -> list[str]:
     ]
     rows = np.flatnonzero((rewards > rewards.min()) & (rewards < rewards.max()) | (not capped))
     rows = rows[:: 1 + len(rows) // _FORMULA_ROWS]
-    numbers = {name: own[rows] for name, own in columns.items() if not isinstance(own, Categories)}
+    numbers = {name: cells[rows] for name, cells in columns.items() if not isinstance(cells, Categories)}
     leaks += formula_columns(numbers, rewards[rows], log.actions[rows])
     return list(dict.fromkeys(map(log.features.source_of, leaks)))
 
 
 def _leaks_by_outcome(log: Log[Features], roles: Roles) -> dict[str, list[str]]:
-    found = {roles.measure: _leaks(log, log.rewards, bool(roles.winsorize))}
+    by_name = {roles.measure: _leaks(log, log.rewards, bool(roles.winsorize))}
     if log.outcomes is not None:
-        found |= {name: _leaks(log, log.outcomes[:, n], False) for n, name in enumerate(roles.outcomes)}
-    return {outcome: leaks for outcome, leaks in found.items() if leaks}
+        by_name |= {name: _leaks(log, log.outcomes[:, n], False) for n, name in enumerate(roles.outcomes)}
+    return {outcome: leaks for outcome, leaks in by_name.items() if leaks}
 
 
 def leaking_columns(log: Log[Features], roles: Roles) -> list[str]:
@@ -139,18 +140,18 @@ def leaking_columns(log: Log[Features], roles: Roles) -> list[str]:
 
 
 def leak_warnings(log: Log[Features], roles: Roles, dropped: Sequence[str]) -> list[LogWarning]:
-    found = _leaks_by_outcome(log, roles)
-    leaks = list(dict.fromkeys(name for own in found.values() for name in own))
+    outcomes = _leaks_by_outcome(log, roles)
+    leaks = list(dict.fromkeys(name for names in outcomes.values() for name in names))
     message = (
-        f"{listing(map(repr, leaks))} may give {listing(map(repr, found))} away, since the outcome follows "
-        f"from that under every action. If it is known only afterwards, give {drop_flag(dropped, leaks)}; if "
-        "it is known beforehand, name it in --features with the others."
+        f"{listing(map(repr, leaks))} may give {listing(map(repr, outcomes))} away, since the outcome "
+        "follows from that under every action. If it is known only afterwards, give "
+        f"{drop_flag(dropped, leaks)}; if it is known beforehand, name it in --features with the others."
     )
     return [LogWarning("leak", message)] if leaks else []
 
 
 def drop_flag(dropped: Sequence[str], more: Sequence[str]) -> str:
-    """As a shell takes it. A second --drop would replace the first, so it has all the columns."""
+    """A --drop option, quoted for a shell. It repeats the `dropped`, since a second --drop replaces them."""
     line = io.StringIO()
     csv.writer(line, lineterminator="").writerow(dict.fromkeys([*dropped, *more]))
     return f"--drop {shlex.quote(line.getvalue())}"

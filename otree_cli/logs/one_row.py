@@ -1,6 +1,6 @@
 """Read one context, given as a mapping, as text or as a request, with no table on the way.
 
-A cell that needs any interpreting goes through the readers of tables, and so do its allowed actions.
+A cell or a list of allowed actions that needs any interpreting goes through the readers of tables.
 """
 
 import functools
@@ -45,15 +45,15 @@ class RowReader:
         self._old_hashes = schema.encoder.old_hashes
 
     def read(self, context: Any, actions: Any) -> Contexts:
-        """The `actions` take the place of any list that the context has."""
+        """Encode the context. The `actions` take the place of any list that the context has."""
         raise NotImplementedError
 
     def grown(self, context: Any) -> Encoder | None:
-        """The encoder with the context's new features, if it takes any and there are some."""
+        """The encoder extended by the context's new features, or None if there are none or it takes none."""
         return None
 
     def _parse(self, text: str) -> tuple[SparseRows, int, int]:
-        """Vowpal Wabbit text: each line's features, where a list of actions ends, and its shared lines."""
+        """Parse Vowpal Wabbit text: each line's features, where its action list ends, and shared lines."""
         data = f"{text}\n".encode(errors="replace")
         buffer = np.frombuffer(data, np.uint8)
         parsed = vw_parser.parse_example(buffer, not self._schema.named_actions, self._old_hashes)
@@ -142,7 +142,7 @@ class _GrowingColumnsReader(_ColumnsReader):
 
 
 class _OwnActionsReader(RowReader):
-    """For a policy that keeps no actions, so that each row brings its own."""
+    """Reads rows that bring their own actions, for a policy that stores none."""
 
     def read(self, context: Any, actions: Any) -> Contexts:
         if has_names(actions):
@@ -181,7 +181,7 @@ def row_reader(schema: Schema) -> RowReader:
 
 
 def has_names(actions: Any) -> bool:
-    """Whether these are names, or map names to features, rather than features alone."""
+    """Whether the `actions` are names, or map names to features, rather than being features alone."""
     return actions is not None and any(not isinstance(action, Mapping) for action in actions)
 
 

@@ -1,4 +1,4 @@
-"""What a user may say about a log."""
+"""The options by which a user says how to read a log."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -96,24 +96,24 @@ class LogOptions:
 
     @property
     def fixed_prices(self) -> dict[Hashable, float]:
-        """With 0 for an action whose price is a column."""
+        """Each action's --action-cost, with 0 for an action whose price is a column."""
         prices = (self.action_cost or {}).items()
         return {action: 0.0 if isinstance(price, str) else price for action, price in prices}
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
-        """From the arguments of a function that names some of the options."""
-        return cls(**{own.name: arguments[own.name] for own in fields(cls) if own.name in arguments})
+        """The options among a function's `arguments`. Other arguments are ignored."""
+        return cls(**{field.name: arguments[field.name] for field in fields(cls) if field.name in arguments})
 
 
 def by_action(
     amounts: Mapping[Any, float], actions: Sequence[str], option: str = "", otherwise: float = 0.0
 ) -> Floats:
-    """An amount for each action. With the `option` named, an unknown action is an error."""
-    found = np.full(len(actions) + 1, otherwise)
+    """The `amounts` in the order of the `actions`. With the `option` named, an unknown action is an error."""
+    ordered = np.full(len(actions) + 1, otherwise)
     names = [tidy(str(action)) for action in amounts]
     for name, position, amount in zip(names, match_labels(names, actions), amounts.values(), strict=True):
         if position < 0 and option:
             raise InputError(f"{option} names {name!r}, which is no action. {suggestion(name, actions)}")
-        found[position] = amount
-    return found[:-1]
+        ordered[position] = amount
+    return ordered[:-1]

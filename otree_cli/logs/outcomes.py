@@ -1,4 +1,4 @@
-"""What came of each row: the reward, the further outcomes and their guardrails, and the prices paid."""
+"""Guardrails, outcomes per unit, winsorizing, and prices that vary by row."""
 
 import math
 import re
@@ -18,7 +18,7 @@ _GUARDRAIL = re.compile(r"(.+?)\s*(>=|<=)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]
 
 @dataclass(frozen=True)
 class Guardrail:
-    """A bound on an outcome's mean, less the control's."""
+    """A bound on `policy's mean - control's mean` of an outcome."""
 
     column: str
     sign: int
@@ -52,7 +52,7 @@ def by_unit(units: Ints, values: Floats, how: str) -> Floats:
 
 
 def winsorizing_limits(outcomes: Floats, weights: Floats | None, quantile: float) -> tuple[float, float]:
-    """The highest value to keep is the quantile. A loss may be as large, or as the opposite quantile."""
+    """The limits `(-max(|low|, |high|), high)`, from the quantiles `1 - quantile` and `quantile`."""
     method = "linear" if weights is None else "inverted_cdf"
     low, high = np.quantile(outcomes, [1 - quantile, quantile], method=method, weights=weights)  # type: ignore[call-overload]
     low = -max(abs(low), abs(high))
@@ -66,20 +66,18 @@ def winsorizing_limits(outcomes: Floats, weights: Floats | None, quantile: float
 
 
 def mild_quantile(unusual: float) -> str:
-    """One that caps a tenth to a hundredth of the rewards that are not the usual one, given their share."""
+    """A quantile that caps 1% to 10% of the rewards that are not the median, whose share is `unusual`."""
     return "0." + "9" * max(2, math.ceil(-math.log10(max(unusual, 1e-9) / 10)))
 
 
 def read_prices(table: Table, columns: Sequence[tuple[str, str]], actions: Sequence[str]) -> Floats | None:
-    """A table of rows by actions, given the column of each action whose price varies by row."""
+    """The prices, rows by actions, given `(action, column)` for each action whose price varies by row."""
     if not columns:
         return None
     prices = np.zeros((len(table), len(actions) + 1))  # The last column takes actions that are yet to come.
     for place, (action, name) in zip(match_labels([a for a, _ in columns], actions), columns, strict=True):
         prices[:, place] = read_numbers(table, table.require(name, f" for the price of {action!r}"))
         if len(blank := np.flatnonzero(np.isnan(prices[:, place]))):
-            raise InputError(
-                f"{table.place(blank)}: {name!r} is missing. Every row needs what {action!r} would cost "
-                "there."
-            )
+            remedy = f"Every row needs what {action!r} would cost there."
+            raise InputError(f"{table.place(blank)}: {name!r} is missing. {remedy}")
     return prices[:, :-1]

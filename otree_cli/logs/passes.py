@@ -24,10 +24,10 @@ class LogReader(Protocol):
         """The first few chunks."""
 
     def chunks(self) -> Iterator[Table]:
-        """The main pass."""
+        """All the chunks, for the main pass."""
 
     def scan(self, only: Iterable[str | None] | None) -> Iterator[Table]:
-        """An earlier pass, which needs only these columns, or with None all."""
+        """The chunks for a preliminary pass, which needs `only` these columns, or with None all."""
 
     def whole(self) -> Table:
         """All rows, in memory."""
@@ -36,30 +36,29 @@ class LogReader(Protocol):
 @dataclass
 class FileReader:
     _input: Input
-    _numbers: frozenset[str]
-    """See `Dialect.plain_numbers`."""
+    _plain_numbers: frozenset[str]
     _listener: Listener
 
     def first(self) -> Table:
-        return self._input.head(self._numbers)[0]
+        return self._input.head(self._plain_numbers)[0]
 
     def head(self) -> list[Table]:
-        return self._input.head(self._numbers, _HEAD_CELLS)
+        return self._input.head(self._plain_numbers, _HEAD_CELLS)
 
     def chunks(self) -> Iterator[Table]:
-        return self._with_progress("reading", self._input.chunks(self._numbers))
+        return self._with_progress("reading", self._input.chunks(self._plain_numbers))
 
     def scan(self, only: Iterable[str | None] | None) -> Iterator[Table]:
         if sum(chunk.cells for chunk in self.head()) < _HEAD_CELLS:
             return iter(self.head())
         names = None if only is None else frozenset(map(fold, filter(None, only)))
-        return self._with_progress("first pass", self._input.scan(self._numbers, names))
+        return self._with_progress("first pass", self._input.scan(self._plain_numbers, names))
 
     def whole(self) -> Table:
-        """Where a column of numbers turns to text, the file is read once more, for its spelling."""
+        """All rows. If a column of numbers turns to text, the file is read again, for its spelling."""
         table = read_whole(self.chunks(), self._input.size, STREAM_IT)
-        if mixed := self._numbers & set(map(fold, table.typed)):
-            self._numbers -= mixed
+        if mixed := self._plain_numbers & set(map(fold, table.typed)):
+            self._plain_numbers -= mixed
             table = read_whole(self.chunks(), self._input.size, STREAM_IT)
         self._input.hold(table)
         return table

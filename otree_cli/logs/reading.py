@@ -14,15 +14,14 @@ from otree_cli.features.hashing import logged_hashes, row_hashes, scramble
 from otree_cli.features.selection import Column, Features
 from otree_cli.io.spelling import match_labels
 from otree_cli.io.table import Table
-from otree_cli.logs import structure
 from otree_cli.logs.eligibility import ActionLists, read_lists, unknown_labels
-from otree_cli.logs.feedback import Losses, read_feedback
+from otree_cli.logs.feedback import DropCounts, read_feedback
 from otree_cli.logs.options import by_action
 from otree_cli.logs.outcomes import read_prices
 from otree_cli.logs.roles import no_usable_rows
 from otree_cli.logs.schema import Frequencies, LogSchema
 from otree_cli.logs.source import LogSource
-from otree_cli.logs.structure import IDENTICAL, identical_rows_are_units, read_times, unit_keys
+from otree_cli.logs.structure import IDENTICAL, copy_units, identical_rows_are_units, read_times, unit_keys
 
 Labels = tuple[str, ...]
 
@@ -34,18 +33,19 @@ class Chunk:
     table: Table
     log: Log[Features]
     actions: tuple[str, ...]
-    """All that are known by now."""
+    """The names of all actions that are known by now."""
     prices: Floats
     hashes: Ints
-    """Of each row's features, action and reward."""
+    """The hash of each row's features, action and reward."""
     keys: Ints
-    """Of each row's unit; or with none, of its features."""
+    """A key for each row's unit or, where there are no units, the hash of its features."""
     watched: dict[str, Column]
+    """The columns besides the features that the balance check tests: they must not predict the action."""
     segments: Categories | None
     capped: int = 0
     """How many rewards were winsorized."""
-    losses: Losses = field(default_factory=Losses)
-    """The last chunk has those of the whole log."""
+    losses: DropCounts = field(default_factory=DropCounts)
+    """The rows dropped from the whole log. Only the last chunk has them."""
 
     def net_log(self, clip: float | None) -> Log[Features]:
         """The log with each row's price taken off its reward, and no propensity below `clip`."""
@@ -55,10 +55,9 @@ class Chunk:
 
 
 def read_log(source: LogSource, schema: LogSchema) -> Iterator[Chunk]:
+    tables = source.reader.chunks() if schema.streaming else [source.reader.whole()]
     empty = True
-    for chunk in read_tables(
-        source.reader.chunks() if schema.streaming else [source.reader.whole()], source, schema
-    ):
+    for chunk in read_tables(tables, source, schema):
         empty = False
         yield chunk
     if empty:
@@ -66,21 +65,21 @@ def read_log(source: LogSource, schema: LogSchema) -> Iterator[Chunk]:
 
 
 def read_tables(tables: Iterable[Table], source: LogSource, schema: LogSchema) -> Iterator[Chunk]:
-    """Each chunk waits for the next, so that it can answer for rows that are dropped after it."""
+    """The tables as chunks. Each is held until the next is read, so that the last can count dropped rows."""
     actions = schema.actions
     needed = {*source.first.columns, *schema.encoder.kinds} if source.first.open_ended else set()
-    waiting = None
+    pending = None
     rows = 0
-    losses = Losses()
-    for whole in tables:
-        absent = {name: np.zeros(len(whole), TEXT) for name in needed if not whole.find(name)}
-        filled = replace(whole, columns=whole.columns | absent)
-        table, names, log = read_feedback(filled, schema.roles, source.options.drop_invalid, losses)
+    dropped = DropCounts()
+    for raw in tables:
+        absent = {name: np.zeros(len(raw), TEXT) for name in needed if not raw.find(name)}
+        filled = replace(raw, columns=raw.columns | absent)
+        table, names, log = read_feedback(filled, schema.roles, source.options.drop_invalid, dropped)
         if len(table):
-            if waiting:
-                yield waiting
+            if pending:
+                yield pending
             lists = read_lists(table, schema.roles.eligible, {*names, *actions})
-            if not schema.closed:
+            if schema.closed_by is None:
                 actions += _new_actions(table, _by_first_use(names, log.actions), lists, actions, source)
             log = with_propensities(log, names, lists, source, schema.frequencies)
             capped = 0
@@ -89,16 +88,16 @@ def read_tables(tables: Iterable[Table], source: LogSource, schema: LogSchema) -
                 capped = int((rewards != log.rewards).sum())
                 log = log.with_rewards(rewards)
             numbered = _numbered(table, log, names, lists, actions, schema)
-            waiting = replace(_complete(table, numbered, actions, rows, source, schema), capped=capped)
+            pending = replace(_complete(table, numbered, actions, rows, source, schema), capped=capped)
             rows += len(table)
-    if waiting:
-        yield replace(waiting, losses=losses)
+    if pending:
+        yield replace(pending, losses=dropped)
 
 
 def with_propensities(
     log: Log[None], names: Sequence[str], lists: ActionLists, source: LogSource, frequencies: Frequencies
 ) -> Log[None]:
-    """Those of a rule. Until they are estimated, propensities are the actions' frequencies."""
+    """The log with the propensities of its rule, if any. Under `estimate` they start as frequencies."""
     if source.roles.rule == "uniform":
         count = len(source.options.actions or frequencies.actions)
         sizes = np.array([count if allowed is None else len(allowed) or 1 for allowed in lists.lists])
@@ -115,7 +114,7 @@ def _by_first_use(names: list[str], codes: Ints) -> list[str]:
 def _new_actions(
     table: Table, logged: list[str], lists: ActionLists, actions: Labels, source: LogSource
 ) -> Labels:
-    """In the order of first use. A policy's `1` finds a log's `1.0`, but a log's own stay as typed."""
+    """The chunk's unknown actions. A policy's `1` matches a log's `1.0`, but within a log the two differ."""
     if table.actions is not None:
         return tuple(lists.unknown(actions))
     known = set(actions)
@@ -137,7 +136,7 @@ def _numbered(
     actions = np.array(match_labels(names, known), np.int64)[log.actions]
     if len(bad := np.flatnonzero(actions < 0)):
         name = names[log.actions[bad[0]]]
-        raise InputError(f"{table.place(bad[:1])}: the action {name!r} is not in {schema.closed}.")
+        raise InputError(f"{table.place(bad[:1])}: the action {name!r} is not in {schema.closed_by}.")
     low, high = schema.reward_limits
     if len(bad := np.flatnonzero((log.rewards < low) | (log.rewards > high))):
         raise InputError(f"{table.place(bad)}: {schema.roles.measure!r} is outside --reward-range.")
@@ -163,19 +162,19 @@ def _complete(
     keys = unit_keys(table, str(roles.unit), first_row) if has_column else scramble(contexts)
     units = keys if roles.unit else None
     if units is not None and not schema.streaming:
-        copies = structure.copied_throughout(hashes) if roles.unit == IDENTICAL else None
+        copies = copy_units(hashes) if roles.unit == IDENTICAL else None
         if copies is not None and not identical_rows_are_units(keys, log):
             units = copies
         keys = units = np.unique(units, return_inverse=True)[1]
-    watched: dict[str, Column] = {name: read_numbers(table, name) for name in schema.watched}
+    balance: dict[str, Column] = {name: read_numbers(table, name) for name in schema.balance_columns}
     times = None
     if roles.time:
-        watched[roles.time] = times = read_times(table, roles.time)
+        balance[roles.time] = times = read_times(table, roles.time)
     segments = None
     if source.by:
         segments = read_labels(table, source.by)
         if source.by not in log.features.columns:
-            watched.setdefault(source.by, segments)
+            balance.setdefault(source.by, segments)
     prices = by_action(schema.price_list, actions)
     log = replace(log, weights=source.weights(table), units=units, times=times)
-    return Chunk(table, log, actions, prices, hashes, keys, watched, segments)
+    return Chunk(table, log, actions, prices, hashes, keys, balance, segments)

@@ -16,7 +16,7 @@ from otree_cli.logs.schema import Schema
 
 
 class RequestReader:
-    """`notify` is told where a request and the policy do not match."""
+    """Reads requests for one policy, and tells `notify` where a request and the policy do not match."""
 
     def __init__(self, schema: Schema, notify: Callable[[str], None]) -> None:
         self._schema = schema
@@ -28,13 +28,13 @@ class RequestReader:
         if not schema.named_actions:
             return request, None
         if schema.catalogue:
-            return self._context(request), self._described(request.menu, schema.catalogue)
+            return self._context(request), self._action_features(request.menu, schema.catalogue)
         if request.menu.has_features and not self._takes_action_columns:
             self._notify("This policy tells actions apart by their ids. It does not use their features.")
         return self._context(request), request.menu.names
 
     def check_allowed(self, request: Request) -> None:
-        """The log says that each offered action had a chance, so the policy's own column cannot bar one."""
+        """Refuse a request whose eligibility column bars an offered action, which the log gives a chance."""
         column = self._schema.roles.eligible
         if column is None or self._schema.encoder.indices is not None:
             return
@@ -55,7 +55,7 @@ class RequestReader:
             cells |= columns
         return cells if encoder.takes_new_columns else self._with_gaps(cells, encoder)
 
-    def _described(self, menu: Menu, catalogue: Catalogue) -> dict[Any, Cells]:
+    def _action_features(self, menu: Menu, catalogue: Catalogue) -> dict[Any, Cells]:
         """Each action's features. One that comes with none keeps those that it has in the catalogue."""
         places = match_labels(menu.names, catalogue.names)
         return {
@@ -72,7 +72,6 @@ class RequestReader:
         }
         absent = [name for name, value in needed.items() if value is None]
         if absent and not action_columns(absent):
-            self._notify(
-                f"A request lacks {listing(map(repr, absent), 3)}, which the policy was fitted with."
-            )
+            names = listing(map(repr, absent), 3)
+            self._notify(f"A request lacks {names}, which the policy was fitted with.")
         return cells | needed

@@ -1,4 +1,4 @@
-"""A user's own log: which column is which."""
+"""Find which column of a log is the action, the reward, the propensity and so on."""
 
 import difflib
 import re
@@ -44,15 +44,22 @@ class Roles:
     sampled: bool = False
     """Whether the user said that `weight` is a sampling weight."""
     outcomes: tuple[str, ...] = ()
-    """The further ones, with those of `worth` and `guardrails`."""
+    """The secondary outcomes, including those of `worth` and `guardrails`."""
     worth: tuple[tuple[str, float], ...] = ()
-    """If there are any, the reward is the sum of these outcomes, each times its amount."""
+    """Pairs of an outcome and an amount. If there are any, `reward = sum(amount * outcome)`."""
     guardrails: tuple[Guardrail, ...] = ()
     price_columns: tuple[tuple[str, str], ...] = ()
     """Actions, each with the column of its price."""
     blank: float | None = None
+    """The value of a blank reward or outcome."""
     per_unit: str | None = None
     winsorize: float | None = None
+
+    @property
+    def feedback_columns(self) -> list[str]:
+        """The columns that record a decision and its result, and so are never features."""
+        names = (self.action, self.outcome, self.propensity, self.weight, self.eligible)
+        return [*filter(None, names), *self.outcomes]
 
     @property
     def measure(self) -> str:
@@ -65,12 +72,12 @@ class Roles:
         return any(guardrail.price for guardrail in self.guardrails)
 
     def has_reward_of(self, other: "Roles") -> bool:
-        """Whether the other's prices, which are in the units of its reward, apply."""
+        """Whether both measure the same reward, so that the other's prices apply."""
         return bool(self.worth and other.worth) or fold(self.measure) == fold(other.measure)
 
     @property
     def sign(self) -> int:
-        """Multiplies an outcome to give a reward, and back."""
+        """-1 for a cost and otherwise 1, so that `reward = sign * outcome`."""
         return -1 if self.is_cost else 1
 
     @property
@@ -104,14 +111,14 @@ def find_roles(table: Table, options: LogOptions, earlier: Roles | None) -> Role
             cost = "cost"
     if action is None and table.find("action") and (earlier is None or fold(earlier.action) == "action"):
         action = table.find(LOGGED_ACTION)
-    action = _role(table, "action", action, earlier.action if earlier else None)
-    outcome = _role(table, "reward", reward or cost, None)
+    action = _require_role(table, "action", action, earlier.action if earlier else None)
+    outcome = _require_role(table, "reward", reward or cost, None)
     if propensity is None and earlier and earlier.rule and not table.find("propensity"):
         propensity = earlier.rule  # A log that records its propensities knows better than a rule.
     if propensity is not None and propensity.lower() in PROPENSITY_RULES:
         propensity = propensity.lower()
     else:
-        propensity = _role(table, "propensity", propensity, earlier.propensity if earlier else None)
+        propensity = _require_role(table, "propensity", propensity, earlier.propensity if earlier else None)
     if len({action, outcome, propensity}) < 3:
         raise InputError("The action, the reward and the propensity must be three different columns.")
     success = options.success
@@ -125,14 +132,13 @@ def find_roles(table: Table, options: LogOptions, earlier: Roles | None) -> Role
     eligible = optional_column(table, options.eligible, lists, "allowed actions")
     if table.sparse is not None:  # Any line may list its actions, though the first ones do not.
         eligible = ELIGIBLE
-    roles = Roles(
-        action, outcome, cost is not None, propensity, None, None, weight, eligible, success, sampled
-    )
-    return _with_outcomes(table, options, replace(roles, worth=worth), earlier)
+    roles = Roles(action, outcome, cost is not None, propensity, weight=weight, eligible=eligible)
+    roles = replace(roles, success=success, sampled=sampled, worth=worth)
+    return _with_outcomes(table, options, roles, earlier)
 
 
 def _with_stated_roles(options: LogOptions, roles: Mapping[str, str]) -> LogOptions:
-    """A format's own names count before those that a policy's log had, and after the user's."""
+    """Fill unset options with the format's own columns, which so take precedence over a policy's."""
     has_reward = options.reward or options.cost or options.worth
     return replace(
         options,
@@ -158,13 +164,13 @@ def _worth(table: Table, options: LogOptions, earlier: Roles | None) -> tuple[tu
 
 
 def _with_outcomes(table: Table, options: LogOptions, roles: Roles, earlier: Roles | None) -> Roles:
-    """What is not stated is as it was for the `earlier` policy, as far as this log has the columns."""
+    """Add outcomes, guardrails and prices. What is not stated is as it was for the `earlier` policy."""
     earlier = earlier or roles
     same = earlier if roles.has_reward_of(earlier) else roles
     guardrails = _guardrails(table, options.guardrail, earlier.guardrails)
     named = [table.require(name, " for --outcome") for name in options.outcome]
     named = named or list(filter(None, map(table.find, earlier.outcomes)))
-    outcomes = dict.fromkeys([*dict(roles.worth), *named, *(own.column for own in guardrails)])
+    outcomes = dict.fromkeys([*dict(roles.worth), *named, *(rail.column for rail in guardrails)])
 
     stated = {tidy(str(action)): price for action, price in (options.action_cost or {}).items()}
     kept = [pair for pair in same.price_columns if match_labels([pair[0]], list(stated))[0] < 0]
@@ -191,22 +197,23 @@ def _with_outcomes(table: Table, options: LogOptions, roles: Roles, earlier: Rol
 
 
 def _guardrails(table: Table, stated: Sequence[str], earlier: Sequence[Guardrail]) -> list[Guardrail]:
-    """A policy's own still hold, except on a column that is given another."""
-    given = [Guardrail.parse(text) for text in stated if text != "none"]
-    given = [replace(own, column=table.require(own.column, " for --guardrail")) for own in given]
+    """The `stated` guardrails, and the policy's `earlier` ones on all other columns."""
+    new = [Guardrail.parse(text) for text in stated if text != "none"]
+    new = [replace(rail, column=table.require(rail.column, " for --guardrail")) for rail in new]
     kept = []
-    for own in () if "none" in stated else earlier:
-        if not (column := table.find(own.column)):
+    for rail in () if "none" in stated else earlier:
+        if not (column := table.find(rail.column)):
             raise InputError(
-                f"The policy has a guardrail on {own.column!r}, which {table.source} lacks. Add that column, "
-                "or judge the policy without it by --guardrail none."
+                f"The policy has a guardrail on {rail.column!r}, which {table.source} lacks. Add that "
+                "column, or judge the policy without it by --guardrail none."
             )
-        if all(other.column != column for other in given):
-            kept.append(replace(own, column=column, price=0.0))
-    return kept + given
+        if all(other.column != column for other in new):
+            kept.append(replace(rail, column=column, price=0.0))
+    return kept + new
 
 
 def optional_column(table: Table, stated: str | None, earlier: str | None, role: str) -> str | None:
+    """The `stated` column, which must exist, or else the `earlier` one if the table has it."""
     if stated is not None:
         return table.require(stated, f" for the {role}")
     return table.find(earlier) if earlier else None
@@ -214,8 +221,7 @@ def optional_column(table: Table, stated: str | None, earlier: str | None, role:
 
 def reserved_columns(table: Table, roles: Roles) -> tuple[list[str], list[str]]:
     """The columns that have a role, and those whose names say that they record a decision or its result."""
-    taken = list(filter(None, (roles.action, roles.outcome, roles.propensity, roles.weight, roles.eligible)))
-    taken += roles.outcomes
+    taken = roles.feedback_columns
     pattern = re.compile(rf"action|reward|propensity(.score)?|action_tag|{POLICY_ACTION}|{SUPERSEDED}.*")
     return taken, [name for name in table.columns if name not in taken and pattern.fullmatch(fold(name))]
 
@@ -224,13 +230,13 @@ def no_usable_rows(source: str) -> InputError:
     return InputError(f"{source} has no row with an action, a reward and a propensity.")
 
 
-def _role(table: Table, role: str, given: str | None, earlier: str | None) -> str:
-    if given is not None:
-        if role == "action" and not table.find(given):
-            _refuse_flags(table, given)
-        return table.require(given, f" for the {role}")
-    if found := (earlier and table.find(earlier)) or table.find(role):
-        return found
+def _require_role(table: Table, role: str, stated: str | None, earlier: str | None) -> str:
+    if stated is not None:
+        if role == "action" and not table.find(stated):
+            _refuse_dummy_columns(table, stated)
+        return table.require(stated, f" for the {role}")
+    if column := (earlier and table.find(earlier)) or table.find(role):
+        return column
     likely: Sequence[str] = [name for name in table.columns if _LIKELY[role].search(fold(name))]
     remedy = f"Name it with --{role}" + (" or --cost" if role == "reward" else "")
     remedy += f" (perhaps {listing(map(repr, likely), 3)})" if likely else ""
@@ -241,23 +247,22 @@ def _role(table: Table, role: str, given: str | None, earlier: str | None) -> st
         )
     else:
         remedy += f". Its columns are: {listing(table.columns, 15)}"
-    if sheets := table.notices.get("sheets"):
-        remedy += f". {sheets.rstrip('.')}"
-    raise InputError(f"{table.source} has no {role} column. {remedy}.")
+    sheets = table.notices.get("sheets", "")
+    raise InputError(f"{table.source} has no {role} column. {remedy}. {sheets}".rstrip())
 
 
-def _refuse_flags(table: Table, given: str) -> None:
-    flags = [table.find(name.strip()) for name in given.split(",")]
+def _refuse_dummy_columns(table: Table, stated: str) -> None:
+    flags = [table.find(name.strip()) for name in stated.split(",")]
     if all(flags):
         raise InputError(
-            f"--action takes one column, and {given!r} names {len(flags)}. If each marks an arm with a 1, "
+            f"--action takes one column, and {stated!r} names {len(flags)}. If each marks an arm with a 1, "
             f"merge them into one column, and drop them. In pandas: log['action'] = "
             f"log[{flags}].idxmax(axis=1).where(log[{flags}].any(axis=1), 'control')"
         )
 
 
 def lacks_action(table: Table, stated: str | None) -> bool:
-    """Whether no column is, or looks like, the action. A name that is nearly a column's is a slip."""
+    """Whether no column is, or looks like, the action. A name that is nearly a column's is a typo."""
     names = [fold(name) for name in table.columns]
     if stated:
         parts = {stated, *stated.split(",")}

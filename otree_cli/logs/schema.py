@@ -1,4 +1,4 @@
-"""What the columns and the actions of a log are. A schema is settled before the rows flow."""
+"""What the columns and the actions of a log are. A schema is fixed before the main pass over the rows."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -17,18 +17,17 @@ from otree_cli.io.table import Dialect, Table, TidiedName
 from otree_cli.logs.eligibility import ActionLists
 from otree_cli.logs.roles import Roles
 
-_Cast = Callable[[str], Hashable]
 _TRUTHS = {"True": True, "False": False}
+_Cast = Callable[[str], Hashable]
 LABEL_TYPES: dict[str, _Cast] = {"text": str, "int": int, "float": float, "bool": _TRUTHS.__getitem__}
 LABEL_KINDS = {"i": "int", "u": "int", "f": "float", "b": "bool"}
-"""By the kind of a NumPy type."""
+"""The label type for each kind of NumPy type."""
 
 
 def label_type_of(labels: Sequence[Hashable]) -> str:
-    kinds = {
-        LABEL_KINDS.get(np.asarray(label).dtype.kind) if np.isscalar(label) else None for label in labels
-    }
-    return (kinds.pop() if len(kinds) == 1 else None) or "text"
+    kinds = (np.asarray(label).dtype.kind if np.isscalar(label) else "O" for label in labels)
+    types = {LABEL_KINDS.get(kind, "text") for kind in kinds}
+    return types.pop() if len(types) == 1 else "text"
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class AsWritten:
     def of(cls, table: Table, encoder: Encoder) -> "AsWritten":
         kinds = encoder.kinds
         parsed = [name for name in table.columns if kinds.get(name) in ("number", "answer")]
-        parsed += [made.column for made in encoder.derived if made.kind == "date"]
+        parsed += [derived.column for derived in encoder.derived if derived.kind == "date"]
         return cls(
             tuple((name, name.as_typed) for name in table.columns if isinstance(name, TidiedName)),
             tuple(name for name in parsed if name in table.columns and is_formatted(table, name)),
@@ -56,7 +55,7 @@ class AsWritten:
 
 @dataclass(frozen=True)
 class Schema:
-    """The part that a policy keeps, to read later rows as it read its log."""
+    """What a policy keeps of its log's schema, to read later rows in the same way."""
 
     roles: Roles
     encoder: Encoder
@@ -69,9 +68,9 @@ class Schema:
     decimal_comma: bool = False
     """Whether the log had decimal commas, which casts doubt on `8.250` in a later file."""
     trusted: tuple[str, ...] = ()
-    """Features that the user named, and so vouched for."""
+    """The features that the user named in --features, which are taken not to leak the outcome."""
     unnamed: bool = False
-    """Whether it was trained on an array, so that a table's columns are matched by their order."""
+    """Whether the policy was trained on an array, so that a table's columns are matched by their order."""
     as_written: AsWritten | None = None
 
     @property
@@ -105,6 +104,7 @@ class Schema:
         return replace(self, encoder=replace(self.encoder, columns=columns), unnamed=False)
 
     def label(self, action: str) -> Hashable:
+        """The action's name, in the type that the training log's actions had."""
         try:
             return LABEL_TYPES[self.label_type](action)
         except (ValueError, KeyError):  # An action that came later, and is of another type.
@@ -115,29 +115,29 @@ class Schema:
         return any(self.prices) or bool(self.roles.price_columns)
 
     def offer(
-        self, rows: int, count: int, allowed: Bools | None, own: ActionFeatures | None = None
+        self, rows: int, count: int, allowed: Bools | None, features: ActionFeatures | None = None
     ) -> ActionSet:
-        """The actions' features are the rows' `own`, or those of the catalogue."""
-        if own is not None and allowed is not None and allowed.all():
+        """The action set for so many rows. Action features are the catalogue's, or else `features`."""
+        if features is not None and allowed is not None and allowed.all():
             allowed = None
-        return ActionSet(count, allowed, self.catalogue.for_rows(rows) if self.catalogue else own)
+        return ActionSet(count, allowed, self.catalogue.for_rows(rows) if self.catalogue else features)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LogSchema(Schema):
-    """With all that it takes to read one log. Its `actions` are those known at the start."""
+    """A schema with all that it takes to read one log. Its `actions` are those known at the start."""
 
     streaming: bool
-    closed: str
-    """What a new action is refused for not being in. If this is empty, new ones join as they come."""
+    closed_by: str | None
+    """What fixed the set of actions, as an error names it. With None, new actions join as they come."""
     price_list: Mapping[Hashable, float]
     reward_limits: tuple[float, float]
-    """Where they are known. Rewards outside them are refused."""
+    """The range outside which a reward is refused. It is infinite unless stated or measured."""
     caps: tuple[float, float] | None
     """Rewards outside these are winsorized."""
     frequencies: "Frequencies"
     left_out: dict[str, LeftOut]
-    watched: tuple[str, ...]
+    balance_columns: tuple[str, ...]
     """Columns that are no features, but must not predict the action either."""
     seeks_copies: bool
     """Whether identical rows may yet turn out to be units."""
@@ -161,6 +161,7 @@ class Frequencies:
             self._counts[lists.lists[cell // len(names)]][names[cell % len(names)]] += count
 
     def of(self, names: Sequence[str], actions: Ints, lists: ActionLists) -> Floats:
+        """Each row's propensity: its action's share of the rows that allow the same actions."""
         cells, places = np.unique(lists.codes * len(names) + actions, return_inverse=True)
         groups = [self._counts[allowed] for allowed in lists.lists]
         totals = [sum(group.values()) for group in groups]

@@ -27,7 +27,7 @@ from otree_cli.logs.structure import names_a_person
 
 
 class LogSource:
-    """`earlier` are the schemas of the policies that will read it, of which the first gives the defaults."""
+    """An open log with its roles. `earlier` are the schemas of its policies; the first gives defaults."""
 
     def __init__(
         self,
@@ -38,14 +38,14 @@ class LogSource:
         listener: Listener,
         algo: str | None = None,
     ) -> None:
-        """`algo` is the one that will learn from it, if any."""
+        """`algo` is the algorithm that will learn from the log, if any."""
         self.options = options
         policy = next(iter(earlier), None)
         self.input = open_input(origin, policy, options, action_tags=False)
         self.notes: dict[str, str] = {}
         named = options.action or (policy.roles.action if policy else None)
         self.replays_requests = bool(self.input.databases and earlier) and algo is None
-        """Whether policies are judged on what they would answer, so that their catalogues are their own."""
+        """Whether policies are evaluated on the logged requests, each with its own catalogue."""
         if self.input.databases:
             from otree_cli.logs.databases import database_dialect
 
@@ -68,25 +68,26 @@ class LogSource:
             names = [first.require(name, " to use as a feature") for name in options.features]
         self.earlier = [schema.matched_to(first, names) for schema in earlier]
         self.policy = next(iter(self.earlier), None)
-        spelled = [roles.action, roles.eligible, options.unit, options.time, *options.text, *self.decisions]
-        spelled += [roles.success and roles.outcome, *(name for schema in earlier for name in schema.spelled)]
-        numbers = self.input.plain_columns(first, [*spelled, self.by])
+        as_text = [roles.action, roles.eligible, options.unit, options.time, *options.text, *self.decisions]
+        as_text += [roles.success and roles.outcome, *(name for schema in earlier for name in schema.spelled)]
+        numbers = self.input.plain_columns(first, [*as_text, self.by])
         self.reader: LogReader = FileReader(self.input, numbers, listener)
         self.totals: Table | None = None
         self.large_totals: LargeTotals | None = None
         self.counted: Table | None = None
         """The whole log, if its --weight is of whole numbers."""
-        self.varying: list[str] = []
+        self.varying_in_unit: list[str] = []
         """With `per_unit`, the columns that differ between a unit's rows."""
         counts = roles.weight if first.sparse is None and not roles.sampled else None
         if roles.per_unit:
-            self._settle_units(names)
+            self._find_units(names)
         elif counts and not (read_weights(first, counts) % 1).any():
-            weights = read_weights(whole := self.reader.whole(), counts)
+            whole = self.reader.whole()
+            weights = read_weights(whole, counts)
             if not (weights % 1).any() and (weights != 1).any():
                 self.counted = whole
                 if are_totals(whole, counts, names, roles.outcome):
-                    self._settle_totals(whole, counts, learning=algo is not None)
+                    self._read_as_totals(whole, counts, learning=algo is not None)
                 else:
                     self.notes["weights"] = (
                         f"This is no table of totals, so {counts!r} is taken for a sampling weight: it "
@@ -95,7 +96,7 @@ class LogSource:
         self.first = self.reader.first()
 
     def _check_same_hashes(self, first: Table, hashes: set[int]) -> None:
-        """The log is read once, for all the policies."""
+        """Refuse policies that hash this log's features differently, since it is read once for all."""
         for old_hashes in hashes - {self.input.dialect.old_hashes}:
             if not np.array_equal(_indices(first), _indices(self.input.first_with(old_hashes))):
                 raise InputError(
@@ -110,20 +111,19 @@ class LogSource:
         weights = read_weights(table, self.roles.weight)
         return weights if (weights != 1).any() else None
 
-    def _settle_totals(self, table: Table, column: str, learning: bool) -> None:
-        """Units and estimated propensities need every row."""
+    def _read_as_totals(self, table: Table, column: str, learning: bool) -> None:
+        """Expand the totals: a sample if they are large, unless units or estimated propensities need all."""
         self.totals = table
         unit = self.options.unit or (self.policy and self.policy.roles.unit)
         has_units = unit.lower() != "none" if unit else any(map(names_a_person, table.columns))
         if not has_units and self.roles.rule != "estimate":
-            self.large_totals = split_totals(
-                table, column, read_labels(table, self.roles.action).codes, learning
-            )
+            actions = read_labels(table, self.roles.action).codes
+            self.large_totals = split_totals(table, column, actions, learning)
         counts = self.large_totals.sample if self.large_totals else read_counts(table, column)
         self.reader = TotalsReader(table, counts, self.input.size)
 
-    def _settle_units(self, names: Sequence[str]) -> None:
-        """A unit's rows may lie anywhere, so `per_unit` holds the whole log."""
+    def _find_units(self, names: Sequence[str]) -> None:
+        """Find the unit and the time for `per_unit`, in the whole log, as a unit's rows may lie anywhere."""
         roles = self.roles
         options = self.options
         if roles.weight and not roles.sampled:
@@ -132,9 +132,7 @@ class LogSource:
         earlier = self.policy.roles if self.policy else roles
         stated = options.unit and options.unit.lower() != "none"
         unit = optional_column(whole, options.unit if stated else None, earlier.unit, "unit")
-        ids = [
-            name for name in other_columns(whole, reserved_columns(whole, roles)[0]) if ID_NAME.search(name)
-        ]
+        ids = [name for name in other_columns(whole, roles.feedback_columns) if ID_NAME.search(name)]
         repeated = [name for name in ids if len(whole.distinct(name)[0]) < len(whole)] or ids
         unit = unit or (repeated[0] if len(repeated) == 1 else None)
         if not unit or (options.unit and not stated):
@@ -150,21 +148,19 @@ class LogSource:
         single = [self.by, roles.weight, roles.eligible, None if roles.rule else roles.propensity]
         single += [self.probability, *self.decisions, *(name for _, name in roles.price_columns)]
         codes = {name: whole.distinct(name)[1] for name in dict.fromkeys([*names, *filter(None, single)])}
-        self.varying = [name for name, own in codes.items() if (own != own[first][units]).any()]
-        if several := [name for name in self.varying if name in single]:
-            raise InputError(
-                f"With --per-unit, {several[0]!r} needs one value for each {unit!r}. It has more."
-            )
+        self.varying_in_unit = [name for name, cells in codes.items() if (cells != cells[first][units]).any()]
+        if clash := [name for name in self.varying_in_unit if name in single]:
+            raise InputError(f"With --per-unit, {clash[0]!r} needs one value for each {unit!r}. It has more.")
 
     @property
     def rows(self) -> float:
-        """In the whole log, at a guess."""
+        """An estimate of the number of rows in the whole log."""
         return len(self.first) * self.first.times_over(self.input.size)
 
     @property
     def has_action_features(self) -> bool:
-        given = self.options.action_features is not None or bool(self.policy and self.policy.catalogue)
-        return self.first.actions is not None or (given and not self.replays_requests)
+        has_table = self.options.action_features is not None or bool(self.policy and self.policy.catalogue)
+        return self.first.actions is not None or (has_table and not self.replays_requests)
 
     @property
     def logging_policies(self) -> list[Path]:
@@ -193,7 +189,7 @@ class LogSource:
 
 
 def _indices(table: Table) -> Ints:
-    """Of its contexts' sparse features, and of its actions'."""
+    """The indices of the sparse features of a table's contexts and actions."""
     parts = [table.sparse, table.actions.rows if table.actions else None]
     return np.concatenate([rows.indices for rows in parts if rows is not None])
 
@@ -206,15 +202,14 @@ def other_columns(table: Table, taken: Iterable[str | None]) -> list[str]:
 def open_input(
     origin: "Origin | Table", schema: Schema | None, options: LogOptions, *, action_tags: bool = True
 ) -> Input:
-    """In the dialect that the user states, and that a policy's own log showed."""
+    """Open the rows in the dialect that the user states, and that a policy's training log showed."""
     dialect = new_dialect(options.decimal, options.encoding, schema.dialect if schema else None)
     eligible = options.eligible or (schema.roles.eligible if schema else None)
     kinds = schema.encoder.kinds if schema else {}
     numbers = frozenset(fold(name) for name, kind in kinds.items() if kind == "number")
+    events = EventQuery(action_columns=action_columns(kinds))
     dialect = replace(dialect, list_column=eligible, action_tags=action_tags)
-    dialect = replace(
-        dialect, events=EventQuery(action_columns=action_columns(kinds)), number_features=numbers
-    )
+    dialect = replace(dialect, events=events, number_features=numbers)
     return Input(origin, dialect, options.sheet or ())
 
 

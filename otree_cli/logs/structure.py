@@ -33,12 +33,12 @@ _EVENT_TIME = re.compile(
     r"(?:[ _.-]?(?:utc|ms))?"
 )
 _SAMPLED_ROWS = 4096
-_CERTAIN = 6
-"""Standard errors. Every column is tried, and a false unit would cost power."""
+_UNIT_Z = 6
+"""The z-score that shows a unit. It is high since every column is tried, and a false unit costs power."""
 
 
 def find_time(table: Table, timestamps: Iterable[str]) -> str | None:
-    """Of the columns that hold timestamps: one named as the log's own, or else one that orders its rows."""
+    """The first of the `timestamps` that is named like an event's time, or else that orders the rows."""
     readable = {}
     for name in timestamps:
         with contextlib.suppress(InputError):
@@ -51,7 +51,7 @@ def find_time(table: Table, timestamps: Iterable[str]) -> str | None:
 
 
 def read_times(table: Table, name: str) -> Floats:
-    """Numbers in time's order. A row with no time counts as the earliest, so no later row judges it."""
+    """A column as numbers in time order. A missing time counts as the earliest."""
     times = read_dates(table, name)[0] if has_words(table, name) else read_numbers(table, name)
     return np.nan_to_num(times, nan=float(np.nanmin(times, initial=1e30)))
 
@@ -68,8 +68,8 @@ def unit_keys(table: Table, name: str, first_row: int = 0) -> Ints:
         missing = cells != cells
         if cells.dtype.kind == "f" and (cells[~missing] % 1).any():
             keys = cells.astype(np.float64).view(np.uint64)
-    own = np.arange(first_row, first_row + len(cells), dtype=np.uint64) + np.uint64(2**63)
-    return scramble(np.where(missing, own, keys))
+    row_keys = np.arange(first_row, first_row + len(cells), dtype=np.uint64) + np.uint64(2**63)
+    return scramble(np.where(missing, row_keys, keys))
 
 
 def _key(text: str) -> int:
@@ -92,9 +92,9 @@ def _has_fractions(head: Table, name: str) -> bool:
 def find_unit(table: Table, names: Iterable[str], ids: Collection[str], log: Log[Any]) -> str | None:
     """An id whose values repeat, or a many-valued column within which the action hardly varies.
 
-    Of several, the coarsest in which the action was assigned: the school, and not the class.
+    Among several, the coarsest by which the action was assigned wins: the school, and not the class.
     """
-    found = []
+    candidates = []
     head = table.take(np.arange(min(200, len(table))))
     for name in names:
         named = name in ids or bool(ID_NAME.search(name) or _PERSON.match(fold(name)))
@@ -102,16 +102,16 @@ def find_unit(table: Table, names: Iterable[str], ids: Collection[str], log: Log
             continue
         units = np.unique(unit_keys(table, name), return_inverse=True)[1]
         count = int(units.max()) + 1
-        sticky = stickiness(units, log)
+        correlation = stickiness(units, log)
         personal = names_a_person(name) and count >= 20
-        assigned = count >= (6 if sticky > 0.9 else 20) and sticky > (0.1 if named else 0.6)
+        assigned = count >= (6 if correlation > 0.9 else 20) and correlation > (0.1 if named else 0.6)
         if assigned or ((name in ids or personal) and count < 0.99 * len(table)):
-            found.append((not assigned, count / (2 if named else 1), name))
-    return min(found)[2] if found else None
+            candidates.append((not assigned, count / (2 if named else 1), name))
+    return min(candidates)[2] if candidates else None
 
 
 def stickiness(units: Ints, log: Log[Any]) -> float:
-    """How far two rows of a unit share their action beyond chance: 1 is always, and 0 is not shown."""
+    """The actions' correlation within units, `(agreement - chance) / (1 - chance)`, or 0 if insignificant."""
     sizes = np.bincount(units)[units]
     if not (repeated := sizes > 1).any():
         return 0.0
@@ -121,12 +121,12 @@ def stickiness(units: Ints, log: Log[Any]) -> float:
     # Another row with this one's context would take its action with this row's propensity.
     chance = min(log.propensities[repeated].mean(), 1 - 1e-9)
     error = math.sqrt(chance * (1 - chance) / (len(units) - units.max() - 1))
-    shown = agreement - chance > _CERTAIN * error and chance < 0.99
-    return float((agreement - chance) / (1 - chance)) if shown else 0.0
+    significant = agreement - chance > _UNIT_Z * error and chance < 0.99
+    return float((agreement - chance) / (1 - chance)) if significant else 0.0
 
 
 def is_extreme(statistic: float, freedom: int, deviations: float) -> bool:
-    """A chi-squared test, by Wilson and Hilferty's approximation, which needs no SciPy."""
+    """Whether a chi-squared statistic's z-score (Wilson and Hilferty, with no SciPy) exceeds `deviations`."""
     if freedom < 1:
         return False
     variance = 2 / (9 * freedom)
@@ -134,13 +134,13 @@ def is_extreme(statistic: float, freedom: int, deviations: float) -> bool:
 
 
 def identical_rows_are_units(contexts: Ints, log: Log[Any]) -> bool:
-    """Given hashes of the features. A few coarse features make rows identical too, which is no fault."""
+    """Whether rows with equal `contexts` (hashes) share their action, and not just coarse features."""
     distinct, units = np.unique(contexts, return_inverse=True)
     return len(distinct) >= max(10, len(units) / 50) and stickiness(units, log) > 0.1
 
 
-def copied_throughout(hashes: Ints) -> Ints | None:
-    """If a join wrote every row the same number of times, the unit of each. That shows in coarse rows too."""
+def copy_units(hashes: Ints) -> Ints | None:
+    """Each row's unit if a join wrote every row the same number of times, and otherwise None."""
     counts = np.unique(hashes, return_counts=True)[1]
     copies = int(np.gcd.reduce(counts))
     # Counts that were designed or typed are often round, but then they are few, or all alike.
@@ -169,7 +169,7 @@ class UnitSample:
 
     @property
     def log(self) -> Log[Ints]:
-        """Its features are each row's hash."""
+        """The sampled rows, with each row's hash in place of its features."""
         assert self._log is not None
         return self._log
 

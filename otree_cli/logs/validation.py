@@ -1,4 +1,4 @@
-"""`validate`: what is doubtful about a log itself, whatever policy is judged on it."""
+"""`validate`: what is doubtful about a log itself, whatever policy is evaluated on it."""
 
 from typing import Any, cast
 
@@ -18,9 +18,9 @@ from otree_cli.logs.structure import IDENTICAL, UnitSample, is_extreme, stickine
 _COUNTED_UNITS = 2**17
 """Past this, a stream's number of units is an estimate, with a standard error of 0.3%."""
 _MANY_BLANKS = 0.2
-_UNEVEN_LOSSES = 2.3
+_UNEVEN_DROPS = 2.3
 _UNEVEN_SIZES = 2.6
-"""In standard deviations. A sound log with dropped rows then fails once in 100, and one with units in 200."""
+"""Z-scores, at which a sound log fails once in 100 if it has dropped rows, and once in 200 with units."""
 
 
 class Summary:
@@ -29,9 +29,11 @@ class Summary:
     def __init__(self, first: Chunk) -> None:
         self.features = first.log.features[np.arange(min(len(first.log), 5001))]
         self.last = first
-        self.rows = self.changes = self.capped = self.zeros = 0
-        self.propensities = 0.0
-        """Their sum."""
+        self.rows = 0
+        self.capped = 0
+        self.action_changes = 0
+        self.zero_rewards = 0
+        self.propensity_sum = 0.0
         self.counts: Ints = np.zeros(0, np.int64)
         self.units = UnitSample()
         self._smallest_keys: Ints = np.zeros(0, np.uint64)
@@ -42,9 +44,9 @@ class Summary:
         self.last = chunk
         self.rows += len(log)
         self.capped += chunk.capped
-        self.propensities += float(log.propensities.sum())
-        self.zeros += int((log.rewards == 0).sum())
-        self.changes += int(np.count_nonzero(np.diff(log.actions)))
+        self.propensity_sum += float(log.propensities.sum())
+        self.zero_rewards += int((log.rewards == 0).sum())
+        self.action_changes += int(np.count_nonzero(np.diff(log.actions)))
         self.counts = np.pad(self.counts, (0, log.action_count - len(self.counts)))
         self.counts += np.bincount(log.actions, minlength=log.action_count)
         self.units.add(chunk.keys, chunk.hashes, log)
@@ -60,54 +62,55 @@ class Summary:
 
     @property
     def streamed_units(self) -> int:
-        """A stream's keys are spread evenly, so how far the smallest reach tells how many there are."""
+        """The number of units, estimated past `_COUNTED_UNITS` from the k smallest keys as `k / key_k`."""
         if self.counts_all_units:
             return len(self._smallest_keys)
         return min(self.rows, int(float(f"{_COUNTED_UNITS * 2**64 / int(self._smallest_keys[-1]):.3g}")))
 
 
 def validate(log: Summary, source: LogSource, schema: LogSchema) -> list[LogWarning]:
-    """Raises InputError for a wrong option that only the whole log can show."""
+    """The warnings about a log. Raises InputError for a wrong option that only the whole log can show."""
     roles = schema.roles
     by_action(source.options.fixed_prices, log.last.actions, "--action-cost")
-    found = {}
+    named_actions = log.last.log.offered.named
+    warned = {}
     if bad := log.last.losses.rows:
-        found["dropped_rows"] = f"{bad:,} row(s) with no usable action, reward or propensity were left out."
-        found |= _biased_losses(log)
-    if roles.unit not in (None, IDENTICAL) and not roles.per_unit and log.last.log.offered.named:
+        warned["dropped_rows"] = f"{bad:,} row(s) with no usable action, reward or propensity were left out."
+        warned |= _biased_drops(log)
+    if roles.unit not in (None, IDENTICAL) and not roles.per_unit and named_actions:
         rows = log.units.log if schema.streaming else log.last.log
         if sizes := _uneven_sizes(rows):
             (few, smaller), (many, larger) = ((size, log.last.actions[action]) for size, action in sizes)
             remedy = "--per-unit sum for its total, max for whether it ever did, or mean"
-            found["uneven_units"] = (
+            warned["uneven_units"] = (
                 f"The rows for each {roles.unit!r} differ by action: {many:.3g} under {larger!r} and "
                 f"{few:.3g} under {smaller!r}. So a mean per row misleads. Judge each {roles.unit!r} once, "
                 f"with {remedy}."
             )
     if roles.rule == "estimate":
-        found["estimated_propensities"] = (
+        warned["estimated_propensities"] = (
             "Propensities were estimated. This assumes that the features explain the logged choices; if "
             "anything else steered both action and reward, every figure is biased."
         )
     # A logger that has a favourite, as a live policy does, repeats itself as often as its propensities say.
-    changes = log.rows * (1 - max(((log.counts / log.rows) ** 2).sum(), log.propensities / log.rows))
+    changes = log.rows * (1 - max(((log.counts / log.rows) ** 2).sum(), log.propensity_sum / log.rows))
     if roles.unit:  # A unit's rows may lie together, and share their action.
         changes *= 1 - log.units.repeats
-    if schema.streaming and log.last.log.offered.named and changes > 20 and log.changes < 0.2 * changes:
-        found["sorted_log"] = (
+    if schema.streaming and named_actions and changes > 20 and log.action_changes < 0.2 * changes:
+        warned["sorted_log"] = (
             "The rows seem to be sorted by action. A stream learns in file order, so the policy is poor and "
             "an estimate would be far off. Shuffle the rows, or choose an in-memory --algo."
         )
     if roles.weight is None and (column := likely_counts(log.features)):
-        found["possible_totals"] = f"{column!r} looks like a count of rows. If it is, add --weight {column}."
+        warned["possible_totals"] = f"{column!r} looks like a count of rows. If it is, add --weight {column}."
     if source.counted and roles.weight and _are_sums(source.counted, roles.outcome, roles.weight):
-        found["summed_rewards"] = (
+        warned["summed_rewards"] = (
             f"Each group of rows has one {roles.outcome!r} only, which looks like a sum or a mean, and not "
             "what each of its rows got. Give a row for each outcome, with its own count. If the rows "
             "are single cases from a sample, use --sampling-weight."
         )
     if schema.streaming and schema.seeks_copies and log.units.shares_actions:
-        found["repeated_rows"] = (
+        warned["repeated_rows"] = (
             "Rows with the same features share their action, which the first rows did not show. They are not "
             f"independent: remove the copies, or add --unit '{IDENTICAL}'."
         )
@@ -118,27 +121,27 @@ def validate(log: Summary, source: LogSource, schema: LogSchema) -> list[LogWarn
         count = f"{log.rows - len(np.unique(log.last.keys)):,}"
         if schema.streaming:
             count = f"About {log.rows * log.units.copies:,.0f}"
-        found["duplicated_rows"] = (
+        warned["duplicated_rows"] = (
             f"{count} rows are copies of others, as a join can make them. The intervals count each once, "
             "but the means are tilted toward them. If they are a mistake, remove them."
         )
-    return [LogWarning(code, message) for code, message in found.items()]
+    return [LogWarning(code, message) for code, message in warned.items()]
 
 
-def _biased_losses(log: Summary) -> dict[str, str]:
-    """Leaving rows out is harmless only if it has nothing to do with what came of them."""
-    losses = log.last.losses
-    names = list(losses.read)
-    read, lost = (np.array([counts[name] for name in names]) for counts in (losses.read, losses.by_action))
+def _biased_drops(log: Summary) -> dict[str, str]:
+    """A warning if the dropped rows seem to depend on their reward or their action."""
+    dropped = log.last.losses
+    names = list(dropped.read)
+    read, lost = (np.array([counts[name] for name in names]) for counts in (dropped.read, dropped.by_action))
     share = lost.sum() / read.sum()
     remedy = "Mend those rows."
-    if losses.blank_rewards:
+    if dropped.blank_rewards:
         remedy = "If a blank means that nothing happened, give --blank-reward 0. Otherwise mend those rows."
-    if losses.blank_rewards > _MANY_BLANKS * read.sum() and not log.zeros:
+    if dropped.blank_rewards > _MANY_BLANKS * read.sum() and not log.zero_rewards:
         cause = f"{share:.0%} of the rows were left out, and no reward is 0, so the blanks look like zeros."
         return {"biased_losses": f"{cause} {remedy}"}
     statistic = ((lost - share * read) ** 2 / (read * share * (1 - share) + 1e-12)).sum()
-    if lost.sum() < 10 or not is_extreme(statistic, len(names) - 1, _UNEVEN_LOSSES):
+    if lost.sum() < 10 or not is_extreme(statistic, len(names) - 1, _UNEVEN_DROPS):
         return {}
     rates = lost / read
     most, least = (f"{rates[n]:.1%} of those of {names[n]!r}" for n in (rates.argmax(), rates.argmin()))
@@ -147,7 +150,7 @@ def _biased_losses(log: Summary) -> dict[str, str]:
 
 
 def _uneven_sizes(log: Log[Any]) -> list[tuple[float, int]]:
-    """If units keep their action, and it changes how many rows they have: the least and most, by action."""
+    """The lowest and highest mean unit size, each with its action, if the action changes a unit's size."""
     _, first, units = np.unique(cast(Ints, log.units), return_index=True, return_inverse=True)
     sizes = np.bincount(units, log.weights)
     if len(sizes) == len(log) or stickiness(units, log) < 0.9:
@@ -155,11 +158,11 @@ def _uneven_sizes(log: Log[Any]) -> list[tuple[float, int]]:
     actions = log.actions[first]
     weights = 1 / log.propensities[first]
     common = np.flatnonzero(np.bincount(actions) >= 10)
+    if len(common) < 2:
+        return []
     totals = np.bincount(actions, weights)[common]
     means = np.bincount(actions, weights * sizes)[common] / totals
     variances = sizes.var() * np.bincount(actions, weights**2)[common] / totals**2 + 1e-12
-    if len(common) < 2:
-        return []
     statistic = ((means - np.average(means, weights=1 / variances)) ** 2 / variances).sum()
     if not is_extreme(statistic, len(common) - 1, _UNEVEN_SIZES):
         return []

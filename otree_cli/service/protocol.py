@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from otree_cli.core.errors import InputError, suggestion
 from otree_cli.core.limits import LARGEST_REWARD, MAX_NESTING, MAX_ROW_ACTIONS
 from otree_cli.io.formats.request import Request
-from otree_cli.io.spelling import similar_labels, tidy, unescape_formula
+from otree_cli.io.spelling import lookalikes, tidy, unescape_formula
 
 _STRICT = ConfigDict(strict=True, extra="forbid")
 _Id = Annotated[str, Field(min_length=1, max_length=256)]
@@ -101,6 +101,5 @@ def _check_ids(ids: tuple[str, ...]) -> None:
                 f"The action id {name!r} is blank, has a control character, or is no name in a log."
             )
         seen.add(name)
-    if similar := similar_labels(ids):
-        pair = similar.partition(" count as")[0]
+    if pair := lookalikes(ids):
         raise InputError(f"The action ids {pair} differ only in spelling, so a log would confuse them.")

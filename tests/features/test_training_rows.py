@@ -96,7 +96,7 @@ def test_a_failed_fit_keeps_the_earlier_model():
     assert tree.predict(log[FEATURES]).tolist() == before
 
 
-def test_slips_with_classes_are_named():
+def test_mistakes_with_classes_are_named():
     log = noise()
     player = otree_cli.LinUCB().fit(log[FEATURES], log.action, log.reward)
     with pytest.raises(otree_cli.InputError, match="fitted otree_cli model"):

@@ -153,7 +153,7 @@ for _ in range(5000):
     line = random.choice([b"", b"|", b"1:0:1|"]) + bytes(tail)
     try:
         parsed += len(vw._parse(Block("", line + b"\\n"), Dialect()))
-        vw.vw_parser.parse_example(np.frombuffer(line + b"\\n", np.uint8), True, 3)
+        vw.vw_parser.parse_example(np.frombuffer(line + b"\\n", np.uint8), True, 0)
     except vw.InputError:
         pass
 print(parsed)
@@ -181,7 +181,7 @@ _VALUES = st.from_regex(r"(:[-+]?[0-9]{0,10}\.?[0-9]{0,10}(e-?[0-9])?|:a:b)?", f
 def test_the_scanners_quick_way_reads_what_its_general_way_does(tokens, multi_line):
     def scanned(separator):
         line = separator.join(["|", *map("".join, tokens)]) + " " * 70 + "\n"
-        *rows, fault, at, _ = vw_parser.parse_example(np.frombuffer(line.encode(), np.uint8), multi_line, 3)
+        *rows, fault, at, _ = vw_parser.parse_example(np.frombuffer(line.encode(), np.uint8), multi_line, 0)
         return [array.tobytes() for array in rows], fault, at
 
     assert scanned(" ") == scanned("\t")

@@ -15,7 +15,8 @@ from otree_cli import InputError
 from otree_cli.features.columns import Categories, read_feature, read_labels, read_numbers
 from otree_cli.features.selection import Derived
 from otree_cli.io.frames import from_frame
-from otree_cli.io.source import read_table
+from otree_cli.io.source import Input, read_table
+from otree_cli.io.table import Dialect
 
 
 def stata(frame, labels):
@@ -169,3 +170,11 @@ def test_single_precision_carriage_returns_and_twelve_hour_times_are_read_as_wri
 def test_a_sheets_empty_margin_is_no_feature(trial, fit):
     trial.to_excel("log.xlsx", index=False, startrow=2, startcol=1)
     assert list(fit("log.xlsx")["features"]) == ["score"]
+
+
+def test_value_labels_hold_in_files_whose_headers_differ_in_letter_case():
+    for name in ("score", "Score"):
+        frame = pd.DataFrame({name: [1, 2, 3]})
+        frame.to_stata(f"{name}{name.istitle()}.dta", write_index=False, value_labels={name: {1: "low"}})
+    chunks = Input(["scoreFalse.dta", "ScoreTrue.dta"], Dialect()).chunks()
+    assert [chunk.text("score").tolist() for chunk in chunks] == [["low", "2", "3"]] * 2

@@ -19,7 +19,7 @@ FITTABLE = [name for name in ALGORITHMS if name != "bilinear"]
 PERCEPTRONS = ["perceptron", "banditron", "offset-realizable", "offset-agnostic"]
 
 
-def spelled(masks):
+def with_bars(masks):
     return ["|".join(NAMES[mask]) for mask in masks]
 
 
@@ -30,7 +30,7 @@ def offers(rows, seed=0):
     masks = np.column_stack([age < 40, np.ones(rows, bool), *(random.random_sample((2, rows)) < 0.7)])
     played = (random.random_sample(masks.shape) * masks).argmax(axis=1)
     reward = 1 * (random.random_sample(rows) < np.array([0.9, 0.2, 0.5, 0.3])[played])
-    return pd.DataFrame({"age": age, "open": spelled(masks), "action": NAMES[played], "reward": reward})
+    return pd.DataFrame({"age": age, "open": with_bars(masks), "action": NAMES[played], "reward": reward})
 
 
 @pytest.mark.parametrize("algo", FITTABLE)
@@ -41,7 +41,7 @@ def test_no_policy_picks_an_action_that_is_not_allowed(algo):
     @given(st.lists(st.integers(1, 15), min_size=1, max_size=30), st.sampled_from([0.0, 0.5]))
     def check(codes, epsilon):
         masks = np.array(codes)[:, None] >> np.arange(4) & 1 == 1
-        rows = pd.DataFrame({"age": 18 + 2 * np.arange(len(codes)), "open": spelled(masks)})
+        rows = pd.DataFrame({"age": 18 + 2 * np.arange(len(codes)), "open": with_bars(masks)})
         chosen = otree_cli.predict(policy, rows, epsilon=epsilon, seed=0)["action"]
         alone = [policy.decide(row, epsilon=epsilon)[0] for row in rows.to_dict("records")]
         for actions in (chosen, alone):
@@ -76,11 +76,11 @@ def test_a_perceptron_learns_nothing_where_there_was_no_choice(algo):
 @pytest.mark.parametrize("algo", ["auto", "shortlist"])
 def test_the_value_is_that_of_the_best_allowed_action(algo):
     log = offers(6000)
-    found = otree_cli.fit(log, algo=algo, eligible="open", propensity="uniform")[1]
+    report = otree_cli.fit(log, algo=algo, eligible="open", propensity="uniform")[1]
     pays = dict(zip(NAMES, [0.9, 0.2, 0.5, 0.3], strict=True))
     best = np.mean([max(pays[name] for name in cell.split("|")) for cell in log.open])
-    assert found.estimates["dr"].value == pytest.approx(best, abs=0.04)
-    assert found.verdict == "gain"
+    assert report.estimates["dr"].value == pytest.approx(best, abs=0.04)
+    assert report.verdict == "gain"
 
 
 def test_a_logged_action_that_was_not_allowed_is_named_by_its_line(otree):
@@ -109,15 +109,14 @@ def articles(rows):
     likes = random.choice(table.topic, rows)
     shown = random.randint(6, size=rows)
     clicked = random.random_sample(rows) < np.where(table.topic.to_numpy()[shown] == likes, 0.7, 0.1)
-    return pd.DataFrame(
-        {"likes": likes, "action": table.article.to_numpy()[shown], "reward": 1 * clicked}
-    ), table
+    log = pd.DataFrame({"likes": likes, "action": table.article.to_numpy()[shown], "reward": 1 * clicked})
+    return log, table
 
 
 def test_actions_never_logged_are_scored_by_their_features():
     log, table = articles(3000)
-    policy, found = otree_cli.fit(log, action_features=table, propensity="uniform")
-    assert (policy.algorithm, found.verdict) == ("bilinear", "gain")
+    policy, report = otree_cli.fit(log, action_features=table, propensity="uniform")
+    assert (policy.algorithm, report.verdict) == ("bilinear", "gain")
     policy.save("policy")
     today = pd.DataFrame({"article": ["x", "y"], "topic": ["food", "art"]})
     readers = pd.DataFrame({"likes": ["art", "food"]})
@@ -148,6 +147,5 @@ def test_multi_line_text_from_simulate_to_predict(otree):
     assert otree("fit log.vw --out policy --json")["verdict"] == "gain"
     assert otree("evaluate policy new.vw --json")["verdict"] == "gain"
     policy = otree_cli.load_policy("policy")
-    assert [policy.decide(text)[0] for text in examples[-3000:-2950]] == policy.predict("new.vw")[
-        :50
-    ].tolist()
+    predicted = policy.predict("new.vw")[:50].tolist()
+    assert [policy.decide(text)[0] for text in examples[-3000:-2950]] == predicted

@@ -76,10 +76,10 @@ def as_parquet(log):
 SPELLINGS = {
     "lists in a DataFrame": lambda log: log,
     "arrays in a DataFrame": lambda log: log.assign(open=list(map(np.array, log.open))),
-    "lists of text in a DataFrame": lambda log: log.assign(open=[list(map(str, own)) for own in log.open]),
+    "lists of text in a DataFrame": lambda log: log.assign(open=[list(map(str, ids)) for ids in log.open]),
     "brackets in a DataFrame": lambda log: log.assign(open=list(map(str, log.open))),
     "brackets in a CSV": as_csv,
-    "quotes in a CSV": lambda log: as_csv(log.assign(open=[list(map(str, own)) for own in log.open])),
+    "quotes in a CSV": lambda log: as_csv(log.assign(open=[list(map(str, ids)) for ids in log.open])),
     "lists in JSONL": as_jsonl,
     "lists in Parquet": as_parquet,
 }
@@ -90,13 +90,13 @@ def test_a_list_of_allowed_actions_is_read_as_bars_are(spelling):
     log = numbered_offers()
     options = {"eligible": "open", "propensity": "uniform", **SHORTLIST}
     expected = otree_cli.fit(with_bars(log), **options)[1]
-    spelled = SPELLINGS[spelling](log)
-    policy, found = otree_cli.fit(spelled, **options)
-    assert list(found.features) == ["age"]
-    assert found.estimates["ips"].value == pytest.approx(expected.estimates["ips"].value)
-    assert list(map(int, policy.predict(spelled))) == list(map(min, log.open))
-    value = otree_cli.evaluate(policy, spelled).estimates["dr"].value
-    assert value == pytest.approx(np.mean([1.2 - 0.3 * min(own) for own in log.open]), abs=0.02)
+    written = SPELLINGS[spelling](log)
+    policy, report = otree_cli.fit(written, **options)
+    assert list(report.features) == ["age"]
+    assert report.estimates["ips"].value == pytest.approx(expected.estimates["ips"].value)
+    assert list(map(int, policy.predict(written))) == list(map(min, log.open))
+    value = otree_cli.evaluate(policy, written).estimates["dr"].value
+    assert value == pytest.approx(np.mean([1.2 - 0.3 * min(ids) for ids in log.open]), abs=0.02)
 
 
 @pytest.fixture(scope="module")

@@ -25,7 +25,7 @@ def coded(codes, seed):
 
 @pytest.fixture
 def by_code():
-    """Also writes a log whose first block has only plain numbers for codes."""
+    """A policy that reads `code` as text. Also writes later.csv, whose first block has only numeric codes."""
     later = coded(["7", "8"] * 150 + ["007"] * 200, seed=1)
     padding = "x" * (text.BLOCK_BYTES // 250)
     later.assign(padding=[padding] * 300 + ["x"] * 200).to_csv("later.csv", index=False)
@@ -33,15 +33,15 @@ def by_code():
 
 
 def test_a_late_007_stays_text_when_evaluate_is_given_features(by_code):
-    found = otree_cli.evaluate(by_code, "later.csv", features=["code"])
-    assert found.action_shares == pytest.approx({"a": 0.6, "b": 0.4})
-    assert found.estimates["snips"].value == pytest.approx(1)
+    report = otree_cli.evaluate(by_code, "later.csv", features=["code"])
+    assert report.action_shares == pytest.approx({"a": 0.6, "b": 0.4})
+    assert report.estimates["snips"].value == pytest.approx(1)
 
 
 def test_a_late_007_stays_text_for_the_policy_compared_against(by_code):
     by_age = otree_cli.fit(coded(["7"] * 200, seed=2), features=["age"], **SHORTLIST)[0]
-    found = otree_cli.evaluate(by_age, "later.csv", against=by_code)
-    assert found.comparisons[0].value.value == pytest.approx(1, abs=0.1)
+    report = otree_cli.evaluate(by_age, "later.csv", against=by_code)
+    assert report.comparisons[0].value.value == pytest.approx(1, abs=0.1)
 
 
 @pytest.fixture
@@ -62,9 +62,9 @@ def test_a_new_key_in_every_chunk_costs_at_most_one_more_pass(log, monkeypatch):
         return text.read_blocks(path, encoding)
 
     monkeypatch.setattr(jsonl, "read_blocks", counted_blocks)
-    found = otree_cli.fit("log.jsonl", **SHORTLIST)[1]
-    assert found.rows == 600
-    assert set(found.features) == {"age", "city", "income", *(f"key{number}" for number in range(12))}
+    report = otree_cli.fit("log.jsonl", **SHORTLIST)[1]
+    assert report.rows == 600
+    assert set(report.features) == {"age", "city", "income", *(f"key{number}" for number in range(12))}
     assert len(passes) <= 2
 
 
@@ -89,9 +89,9 @@ def late_copies():
 @pytest.mark.usefixtures("short_head")
 def test_copies_that_start_late_in_a_stream_withhold_the_verdict(otree):
     late_copies().to_csv("log.csv", index=False)
-    found = otree("fit log.csv --algo shortlist --set bits=12 --out policy --json")
-    assert found["verdict"] == "withheld"
-    messages = {warning["code"]: warning["message"] for warning in found["warnings"]}
+    report = otree("fit log.csv --algo shortlist --set bits=12 --out policy --json")
+    assert report["verdict"] == "withheld"
+    messages = {warning["code"]: warning["message"] for warning in report["warnings"]}
     assert "--unit 'identical rows'" in messages["repeated_rows"]
     assert "unbalanced" not in messages
     remedied = otree_cli.fit("log.csv", unit="identical rows", **SHORTLIST)[1]
@@ -105,5 +105,5 @@ def test_equal_features_with_actions_drawn_afresh_are_not_repeated_rows(otree):
     random = np.random.RandomState(1)
     log = log.assign(action=random.choice(["a", "b"], len(log)), reward=random.randint(2, size=len(log)))
     log.to_csv("log.csv", index=False)
-    found = otree("fit log.csv --algo shortlist --set bits=12 --out policy --json")
-    assert (found["verdict"], found["warnings"]) == ("no_gain", [])
+    report = otree("fit log.csv --algo shortlist --set bits=12 --out policy --json")
+    assert (report["verdict"], report["warnings"]) == ("no_gain", [])

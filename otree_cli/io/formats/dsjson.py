@@ -24,7 +24,7 @@ WEIGHT = "weight"
 """The column that undoes `pdrop`, the chance that an event was not logged."""
 _FACTS = Facts({"weight": WEIGHT}, unit_or_time=("Timestamp",))
 _SEPARATORS = dict.fromkeys([*range(33), ord(":"), ord("|")], "_")
-"""What would end a name in text."""
+"""The characters that end a name in Vowpal Wabbit text, each mapped to `_`."""
 _TOO_DEEP = f"the JSON is nested past the limit of {MAX_NESTING} levels"
 Feature = tuple[int, float]
 Json = dict[str, Any]
@@ -64,16 +64,15 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         labels, ids, times, contexts, actions, tags = zip(*events.values(), strict=True)
         columns = dict(zip(("action", "cost", "propensity", WEIGHT), np.array(labels).T, strict=True))
         columns |= {"tag": np.array(ids, TEXT), "Timestamp": np.array(times, TEXT)}
-        counts = np.array([len(own) for own in actions])
+        counts = np.array(list(map(len, actions)))
         rows = feature_rows([*chain(*actions)])
-        own = ActionFeatures(rows, np.cumsum(counts) - counts, counts, np.array([*chain(*tags)], TEXT))
-        yield block.table(
-            columns, np.array(list(events)), sparse=feature_rows(contexts), actions=own, facts=_FACTS
-        )
+        offered = ActionFeatures(rows, np.cumsum(counts) - counts, counts, np.array([*chain(*tags)], TEXT))
+        lines = np.array(list(events))
+        yield block.table(columns, lines, sparse=feature_rows(contexts), actions=offered, facts=_FACTS)
 
 
 def read_event(line: str, place: str, old_hashes: int) -> Event | None:
-    """None for a line that Vowpal Wabbit skips: a checkpoint, a lone reward, or an event so marked."""
+    """A line's event, or None if Vowpal Wabbit skips it: a checkpoint, a lone reward, or one so marked."""
     if line.lstrip().startswith("["):
         return None
     try:
@@ -83,7 +82,7 @@ def read_event(line: str, place: str, old_hashes: int) -> Event | None:
         context = event["c"]
         if "_slots" in context:
             raise InputError("events with slots, which take several actions, are not supported")
-        lists = [own for key, own in context.items() if key == "_multi"] or [context["_multi"]]
+        lists = [value for key, value in context.items() if key == "_multi"] or [context["_multi"]]
         actions = [action for action in chain(*lists) if action is not None]
         check_limit("`_multi`", len(actions), MAX_ROW_ACTIONS, "actions")
         if not 0 <= (dropped := float(event.get("pdrop") or 0)) < 1:
@@ -129,10 +128,10 @@ def _label(event: Json, actions: list[Json]) -> tuple[float, float, float]:
     """The action's position, the cost and the propensity. The label is the event's, or else an action's."""
     label = _label_parts(event["c"]) | _label_parts(event)
     for position, action in enumerate(actions):
-        if "_label" in action and float((own := _label_parts(action)).get("probability", 0)) > 0:
+        if "_label" in action and float((parts := _label_parts(action)).get("probability", 0)) > 0:
             if label.get("index", position) != position:
                 raise InputError("two actions have a label, but an event can log only one")
-            label = own | {"index": position}
+            label = parts | {"index": position}
     index, cost, chance = (float(label.get(part, math.nan)) for part in ("index", "cost", "probability"))
     if not actions or (index == index and index not in range(len(actions))):
         raise InputError(f"_labelIndex is {index:g}, and `_multi` has {len(actions)} action(s)")
@@ -140,7 +139,7 @@ def _label(event: Json, actions: list[Json]) -> tuple[float, float, float]:
 
 
 def _label_parts(content: Json) -> Json:
-    """From keys such as `_label_cost` and `_labelIndex`, and from `_label`, which is an object or text."""
+    """A label's fields, from keys such as `_label_cost` and from `_label`, which is an object or text."""
     whole = content.get("_label") or {}
     if isinstance(whole, str):
         whole = dict(zip(("action", "cost", "probability"), whole.split(":"), strict=False))
@@ -149,39 +148,39 @@ def _label_parts(content: Json) -> Json:
 
 
 def event_features(content: Json, old_hashes: int, space: str = "", depth: int = 0) -> list[Feature]:
-    """Objects are namespaces, strings categories, `true` an indicator, and arrays of numbers positional.
+    """An object's hashed features. Objects are namespaces, strings categories, and arrays positional.
 
     With `old_hashes`, names keep their separators, and all items of an array take up a position.
     """
     if depth > MAX_NESTING:
         raise InputError(_TOO_DEEP)
     exact = not old_hashes
-    found: list[Feature] = []
+    features: list[Feature] = []
     for key, value in content.items():
         if key == "_text":
             words = re.findall(r"[^ \t]+", str(value or "")) if exact else str(value).split()
-            found += [(_index(exact, space, word), 1.0) for word in words]
+            features += [(_index(exact, space, word), 1.0) for word in words]
         elif key.startswith("_"):
             continue
         elif isinstance(value, str):
             index = _index if len(value) < 200 else _index.__wrapped__  # Long texts would fill the memory.
-            found.append((index(exact, space, key, value), 1.0))
+            features.append((index(exact, space, key, value), 1.0))
         elif isinstance(value, dict):
-            found += event_features(value, old_hashes, key, depth + 1)
+            features += event_features(value, old_hashes, key, depth + 1)
         elif isinstance(value, list):
             position = 0
             for item in value:
                 inner = item
                 if not isinstance(item, dict):
                     inner = {key if isinstance(item, list) else str(position): item}
-                found += event_features(inner, old_hashes, key, depth + 1)
+                features += event_features(inner, old_hashes, key, depth + 1)
                 if not exact or not (item is None or item is inner):
                     position += 1
         elif value:
             if not abs(value) <= LARGEST_NUMBER:
                 raise InputError(f"the value of {key!r} is not a finite number")
-            found.append((_index(exact, space, key), float(value)))
-    return found
+            features.append((_index(exact, space, key), float(value)))
+    return features
 
 
 @lru_cache(maxsize=2**16)

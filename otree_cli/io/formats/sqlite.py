@@ -28,7 +28,7 @@ from otree_cli.io.table import Dialect, Table
 _CHUNK_EVENTS = 5000
 _SAMPLED_EVENTS = 2000
 MOST_COLUMNS = 1000
-"""Of contexts that are worth reading as a table."""
+"""Contexts with more columns than this are not worth reading as a table."""
 _MOST_LEVELS = 20
 """Numbers with no more distinct values may be a scale, such as 1, 2 and "more"."""
 _EVENTS = """
@@ -38,16 +38,15 @@ WHERE number > ? AND number <= ? AND clock IS NOT NULL ORDER BY number LIMIT ?
 
 
 class Survey(NamedTuple):
-    actions: int
+    action_count: int
     has_action_features: bool
     varying: frozenset[str]
     """The folded names of the actions' columns that differ between requests."""
-    columns: int
-    """Of the contexts."""
+    context_columns: int
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
-    """Each chunk is a transaction of its own, so that a slow reader does not hold up the service."""
+    """The events, in chunks. Each is one transaction, so that a slow reader does not hold up the service."""
     last = last_settled(path) if dialect.events.last is None else dialect.events.last
     size = path.stat().st_size
     spellings: dict[str, str] = {}
@@ -65,31 +64,22 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
             }
             done = numbers[-1]
             kept = np.array(bodies, TEXT) if dialect.events.with_requests else None
-            table = Table(
-                str(path),
-                columns,
-                np.array(numbers),
-                "event",
-                decimal=".",
-                requests=kept,
-                facts=REQUEST_FACTS,
-            )
-            table = replace(table, position=size * done / last, notices=notices, open_ended=True)
+            table = Table(str(path), columns, np.array(numbers), "event", decimal=".", facts=REQUEST_FACTS)
+            position = size * done / last
+            table = replace(table, position=position, requests=kept, notices=notices, open_ended=True)
             requests = list(map(Request.parse, bodies))
-            table = (
-                _with_own_actions(table, requests, dialect.old_hashes)
-                if dialect.own_actions
-                else _with_ids(table, requests)
-            )
+            if dialect.own_actions:
+                table = _with_own_actions(table, requests, dialect.old_hashes)
+            else:
+                table = _with_ids(table, requests)
             yield _with_features(table, _cells(requests, dialect, spellings))
     if not done:
-        raise InputError(
-            f"{path} has no event whose wait for a reward has ended. {''.join(notices.values())}"
-        )
+        waiting = "".join(notices.values())
+        raise InputError(f"{path} has no event whose wait for a reward has ended. {waiting}")
 
 
 def survey(databases: Mapping[Path, int]) -> Survey:
-    """From an even sample of each database's events, up to the one with this number."""
+    """Survey a random sample of each database's events, up to the event whose number it is mapped to."""
     first: dict[str, Cells] = {}
     varying: set[str] = set()
     names: set[str] = set()
@@ -138,16 +128,16 @@ def _cells(
     requests: list[Request], dialect: Dialect, spellings: dict[str, str]
 ) -> dict[str, dict[int, object]]:
     """Each feature's values, by row. `spellings` has each feature's first so far, by its folded name."""
-    given: dict[str, dict[int, object]] = defaultdict(dict)
+    by_name: dict[str, dict[int, object]] = defaultdict(dict)
     wanted = dialect.events.action_columns
     for row, request in enumerate(requests):
         columns = request.columns
         for features in request.menu.columns if wanted else ():
             columns |= {name: cell for name, cell in features.items() if fold_name(name) in wanted}
         for name, value in columns.items():
-            given[name][row] = value
+            by_name[name][row] = value
     cells: dict[str, dict[int, object]] = defaultdict(dict)
-    for name, values in given.items():
+    for name, values in by_name.items():
         # Beside each row's own actions, columns serve only as units, segments and weights.
         if not dialect.own_actions or len(spellings) < MOST_COLUMNS or fold(name) in spellings:
             cells[spellings.setdefault(fold(name), tidy(name))].update(values)
@@ -156,7 +146,7 @@ def _cells(
 
 
 def _with_features(table: Table, cells: dict[str, dict[int, object]]) -> Table:
-    """No one can correct a cell here, so a few words among measurements are gaps."""
+    """Add the features as columns. No one can correct a cell here, so a few words among numbers are gaps."""
     columns = dict(table.columns)
     notices = dict(table.notices)
     nominal = set()
@@ -169,11 +159,10 @@ def _with_features(table: Table, cells: dict[str, dict[int, object]]) -> Table:
             nominal.add(name)
             continue
         columns[name] = np.full(len(table), np.nan)
-        read = (parse_number(fold(own), ".") if isinstance(own, str) else own for own in values.values())
+        read = (parse_number(fold(cell), ".") if isinstance(cell, str) else cell for cell in values.values())
         columns[name][list(values)] = np.array(list(read), np.float64).clip(-LARGEST_NUMBER, LARGEST_NUMBER)
         if gaps := [row for row in words if np.isnan(columns[name][row])]:
             word = str(values[gaps[0]])[:40]
-            notices[f"words in {name}"] = (
-                f"{table.place(gaps)}: {name!r} holds numbers, so {word!r} is a gap."
-            )
+            place = table.place(gaps)
+            notices[f"words in {name}"] = f"{place}: {name!r} holds numbers, so {word!r} is a gap."
     return replace(table, columns=columns, notices=notices, nominal=frozenset(nominal))

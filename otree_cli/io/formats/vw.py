@@ -1,4 +1,4 @@
-"""Vowpal Wabbit's `--cb` and `--cb_adf` text: action, cost, propensity, tag and features."""
+"""Read and write Vowpal Wabbit's text: `--cb` and `--cb_adf` logs, and labelled sets."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -24,7 +24,7 @@ ELIGIBLE = "eligible"
 _FACTS = Facts({"eligible": ELIGIBLE}, unit_or_time=())
 _GLANCE_BYTES = 2**18
 _BLOCK_BYTES = 2**23
-"""Lines are long, and each block has a fixed cost."""
+"""Blocks are large, because lines are long and each block has a fixed cost."""
 _BLANK_LINES = "A blank line ends each example."
 _FORM = "Write ACTION:COST:PROBABILITY; a tag starts with ' or touches the bar."
 _FAULTS = {
@@ -66,7 +66,7 @@ def read_labelled(path: Path, dialect: Dialect) -> Iterator[Table]:
 
 
 def _full_label(head: str, place: str) -> str:
-    """Without its tag, which starts with a quote or touches the bar."""
+    """The label before a line's bar, without its tag, which starts with a quote or touches the bar."""
     if re.search(r"(?:^|\s)[^\s:']+:[^\s:]+:|^\s*shared\b", head):
         raise InputError(f"{place} is from a log, not a labelled set. Use `otree fit` on it.")
     tokens = [token for token in re.sub(r",\s+", ",", head).split() if token[0] != "'"]
@@ -97,9 +97,9 @@ def spell_examples(
         return (f"|{space} f{text.replace(' ', ' f')}" for space, text in zip(spaces, numbered, strict=True))
 
     assert actions.tags is not None
-    own = zip(actions.tags.tolist(), lines(actions.rows), strict=True)
+    action_lines = zip(actions.tags.tolist(), lines(actions.rows), strict=True)
     for shared, count, (logged, label) in zip(lines(contexts), actions.counts.tolist(), labels, strict=True):
-        offered = [f"'{tag} {text}\n" for tag, text in islice(own, count)]
+        offered = [f"'{tag} {text}\n" for tag, text in islice(action_lines, count)]
         offered[logged] = f"0:{label} {offered[logged]}"
         yield f"shared {shared}\n{''.join(offered)}\n"
 
@@ -110,21 +110,20 @@ def _scan(block: Block, dialect: Dialect, *, multi_line: bool) -> tuple[Table, I
     skip = dialect.only is not None
     out = vw_parser.empty_lines(len(block.ends), text[: 0 if skip else None])
     fault, at, rows = vw_parser.parse(text, block.ends, multi_line, dialect.old_hashes, skip, out)
-    if fault or out[1][:, vw_parser.LIST_STOP].any():
+    labels, marks, (indptr, indices, values) = out
+    if fault or marks[:, vw_parser.LIST_STOP].any():
         refuse_other_problems(block.source, block.data, block.first_line)
     if fault:
         line = block.data.count(b"\n", 0, at)
         raise fault_error(f"{block.source}, line {block.first_line + line}", block.data, fault, line, at)
-    labels, marks, (indptr, indices, values) = out
     marks = marks[:rows]
     if marks[:, vw_parser.TOUCHES_BAR].any():
         notice = "Labels that touch the bar were read as labels. Vowpal Wabbit takes them for tags."
         block = replace(block, notices=block.notices | {"labels": notice})
     columns: dict[str, Array] = dict(zip(("action", "cost", "propensity"), labels[:rows].T, strict=True))
     features = SparseRows(indptr[: rows + 1], indices[: indptr[rows]], values[: indptr[rows]])
-    return block.table(
-        columns, np.int64(block.first_line) + marks[:, vw_parser.LINE], sparse=features, facts=_FACTS
-    ), marks
+    lines = np.int64(block.first_line) + marks[:, vw_parser.LINE]
+    return block.table(columns, lines, sparse=features, facts=_FACTS), marks
 
 
 def _texts(block: Block, marks: Ints, start: int, rows: Ints | slice = slice(None)) -> Texts:
@@ -140,10 +139,10 @@ def _blanks(count: int) -> Texts:
 
 
 def refuse_other_problems(source: str, data: bytes, first_line: int = 1) -> None:
-    """The scanner would take the words that start their lines for a list of actions."""
-    if found := re.search(rb"\n" + OTHER_PROBLEM.encode(), b"\n" + data):
-        word = (found[1] or found[2]).decode()
-        line = first_line + data.count(b"\n", 0, found.start())
+    """Refuse `ccb`, `slates` and `ca` text, whose first words the scanner would take for actions."""
+    if match := re.search(rb"\n" + OTHER_PROBLEM.encode(), b"\n" + data):
+        word = (match[1] or match[2]).decode()
+        line = first_line + data.count(b"\n", 0, match.start())
         raise InputError(
             f"{source}, line {line}: `{word}` lines, for {_PROBLEMS[word]}, are not read. Give --cb or "
             "--cb_adf text, in which each example takes one action from a list."
@@ -179,7 +178,7 @@ def _parse(block: Block, dialect: Dialect) -> Table:
 
 
 def _is_multi_line(block: Block) -> bool:
-    """It starts with a shared line, or has groups of lines with at most one label each.
+    """Whether the text has shared lines, or groups of lines with at most one label each.
 
     Lines with no label and no blank between them are single lines, as rows to predict for are.
     """
@@ -217,16 +216,16 @@ def _whole_examples(blocks: Iterator[Block]) -> Iterator[Block]:
 
 
 def _examples(block: Block, dialect: Dialect) -> Table:
-    """The action is the position of the labelled line among an example's actions."""
+    """A row for each multi-line example. Its action is the labelled line's position among its actions."""
     lines, marks = _scan(block, dialect, multi_line=True)
     assert lines.sparse is not None
     opens = np.diff(marks[:, vw_parser.BLANKS_BEFORE], prepend=-1) > 0
     starts = np.flatnonzero(opens)
     example = np.cumsum(opens) - 1
     shared = marks[:, IS_SHARED] > 0
-    own = np.flatnonzero(~shared)
-    counts = np.bincount(example[own], minlength=len(starts))
-    labelled = own[~np.isnan(lines.columns["propensity"][own])]
+    unshared = np.flatnonzero(~shared)
+    counts = np.bincount(example[unshared], minlength=len(starts))
+    labelled = unshared[~np.isnan(lines.columns["propensity"][unshared])]
     late = np.bincount(example, shared, len(starts)) > shared[starts]
     twice = np.bincount(example[labelled], minlength=len(starts)) > 1
     crowded = counts > MAX_ROW_ACTIONS
@@ -244,7 +243,7 @@ def _examples(block: Block, dialect: Dialect) -> Table:
     columns = {"action": np.where(logged < 0, np.nan, logged - starts - shared[starts])}
     columns |= {name: np.append(lines.columns[name], np.nan)[logged] for name in ("cost", "propensity")}
     columns["tag"] = np.where(shared[starts], _texts(block, marks, TAG_START, starts), "")
-    tags = _texts(block, marks, TAG_START, own) if dialect.action_tags else _blanks(len(own))
+    tags = _texts(block, marks, TAG_START, unshared) if dialect.action_tags else _blanks(len(unshared))
     contexts, offered = (SparseRows(*rows) for rows in vw_parser.take_out(lines.sparse.arrays, shared))
     actions = ActionFeatures(offered, np.cumsum(counts) - counts, counts, tags)
     contexts = replace(contexts, indptr=contexts.indptr[np.concatenate(([0], np.cumsum(shared[starts])))])

@@ -40,7 +40,8 @@ from otree_cli.io.text import count_between, line_ends
 FINE, BAD_LABEL, BAD_VALUE, NO_BAR, TWO_LOGGED, NO_PROBABILITY = range(6)
 TAG_START, TAG_STOP, ACTION_START, ACTION_STOP, LIST_START, LIST_STOP = range(6)
 IS_SHARED, TOUCHES_BAR, LINE, BLANKS_BEFORE = range(6, 10)
-"""The places of a line's marks."""
+"""The columns of a line's marks."""
+_ACTION, _COST, _PROBABILITY = range(3)
 Lines = tuple[Floats, Ints, Rows]
 """Each line's (action, cost, probability), marks and features. Blank lines and comments have no row."""
 _SCALED_CATEGORIES = 2
@@ -51,7 +52,7 @@ Space = tuple[Any, float, Any, Any, bool]
 """A namespace's hash and scale, an index's bits from the hash and its others, and if numbers are indices."""
 
 _ROOM_STEP = 2**18
-"""Arrays of one size fit each other's holes. With a new size for each block, the memory would creep up."""
+"""Array sizes are rounded up to this, so that freed memory is reused and does not creep up."""
 _SHARED = np.frombuffer(b"shared", np.uint8)
 _NAN = np.frombuffer(b"nan", np.uint8)
 _INF = np.frombuffer(b"inf", np.uint8)
@@ -103,7 +104,7 @@ def _usual_features(text: Array, at: Any, end: Any, rows: Rows, count: Any, spac
 
 @pasted_kernel
 def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_line: bool) -> tuple[int, Any]:
-    """Read up to the first bar. Of the actions there, the logged one has a probability above 0."""
+    """Read a line's label, up to the first bar. The logged action is the one with a probability above 0."""
     entries = 0
     costs = 0
     first = at
@@ -138,18 +139,18 @@ def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_lin
         valid &= at == stop
         complete = probability == probability
         touching = text[stop] == BAR
-        if touching and not (valid and complete and not label[2] > 0):
+        if touching and not (valid and complete and not label[_PROBABILITY] > 0):
             marks[TAG_START] = start
             marks[TAG_STOP] = stop
         elif not valid:
             return BAD_LABEL, start
         else:
-            if complete and probability != 0 and label[2] > 0:
+            if complete and probability != 0 and label[_PROBABILITY] > 0:
                 return TWO_LOGGED, start
             if complete and probability != 0:
-                label[0] = action
-                label[1] = cost
-                label[2] = probability
+                label[_ACTION] = action
+                label[_COST] = cost
+                label[_PROBABILITY] = probability
                 marks[ACTION_START] = start
                 marks[ACTION_STOP] = colon
                 marks[TOUCHES_BAR] = touching
@@ -161,7 +162,7 @@ def _label(text: Array, at: Any, end: Any, label: Floats, marks: Ints, multi_lin
         at = stop
     if at == end:
         return NO_BAR, at
-    return NO_PROBABILITY if costs > 0 and label[0] != label[0] and not multi_line else FINE, at
+    return NO_PROBABILITY if costs > 0 and np.isnan(label[_ACTION]) and not multi_line else FINE, at
 
 
 @pasted_kernel
@@ -245,7 +246,7 @@ def empty_lines(count: int, text: Array) -> Lines:
 def parse(
     text: Array, ends: Ints, multi_line: bool, old_hashes: int, skip_features: bool, out: Lines
 ) -> tuple[int, Any, int]:
-    """Returns a fault code, its position, and the number of rows that were filled in."""
+    """Parse the lines into `out`. Returns a fault code, its position, and the number of rows filled in."""
     labels, marks, features = out
     row = 0
     blanks = 0
@@ -280,19 +281,21 @@ def take_out(rows: Rows, taken: Bools) -> tuple[Rows, Rows]:
     indptr, indices, values = rows
     lengths = np.diff(indptr)
     starts = np.append(0, np.cumsum(lengths[taken]))
-    apart = (starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.float32))
+    taken_indices = np.empty(starts[-1], np.uint32)
+    taken_values = np.empty(starts[-1], np.float32)
     moved = np.uint64(0)
     for row in range(len(taken)):
         for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
             if taken[row]:
-                apart[1][moved] = indices[entry]
-                apart[2][moved] = values[entry]
+                taken_indices[moved] = indices[entry]
+                taken_values[moved] = values[entry]
                 moved += ONE
             else:
                 indices[entry - moved] = indices[entry]
                 values[entry - moved] = values[entry]
     left = indptr[-1] - starts[-1]
-    return apart, (np.append(0, np.cumsum(lengths[~taken])), indices[:left], values[:left])
+    rest = (np.append(0, np.cumsum(lengths[~taken])), indices[:left], values[:left])
+    return (starts, taken_indices, taken_values), rest
 
 
 @kernel
