@@ -1,17 +1,13 @@
 """A judgement in words: the plain result, whether targeting adds to it, and what to do."""
 
-from typing import TYPE_CHECKING
-
 from otree_cli.core.errors import listing
 from otree_cli.evaluation.intervals import Interval
-
-if TYPE_CHECKING:
-    from otree_cli.evaluation.report import Comparison, Report
+from otree_cli.evaluation.report_data import Comparison, ReportData
 
 _MOST_NAMED = 3
 
 
-def findings(report: "Report") -> list[str]:
+def findings(report: ReportData) -> list[str]:
     """The last is the recommendation."""
     if report.verdict == "withheld":
         return ["No verdict is given until the warning is dealt with."]
@@ -22,7 +18,7 @@ def findings(report: "Report") -> list[str]:
     return list(filter(None, (part(report) for part in parts)))
 
 
-def headline(report: "Report") -> str:
+def headline(report: ReportData) -> str:
     kind = report.recommendation.kind
     if kind == "action":
         return f"Choose {report.recommendation.action!r} for everyone"
@@ -53,17 +49,17 @@ def spell_lift(lift: Interval) -> str:
     return f"{percent(lift.value)} ({percent(lift.low)} to {percent(lift.high)})"
 
 
-def policy_words(report: "Report", name: str) -> str:
+def policy_words(report: ReportData, name: str) -> str:
     single = any(action.action == name for action in report.actions)
     return f"always choosing {name!r}" if single else "going on as logged"
 
 
-def _outdone_by(report: "Report") -> "Comparison | None":
+def _outdone_by(report: ReportData) -> Comparison | None:
     better = (other for other in report.comparisons if other.is_better)
     return min(better, key=lambda other: other.difference.value, default=None)
 
 
-def _better_policy(report: "Report") -> str:
+def _better_policy(report: ReportData) -> str:
     ahead = [other for other in report.comparisons if other.difference.high < 0]
     if not ahead:
         return ""
@@ -73,7 +69,7 @@ def _better_policy(report: "Report") -> str:
     return f"{other.name[0].upper()}{other.name[1:]} is better than this one, by {lead} a row{but}."
 
 
-def _plain_result(report: "Report") -> str:
+def _plain_result(report: ReportData) -> str:
     sign = -1 if report.is_cost else 1
     others = {name: own for name, own in report.control_effects.items() if name != report.control}
     effects = {name: effect for name, effect in others.items() if effect}
@@ -103,7 +99,7 @@ def _plain_result(report: "Report") -> str:
     return f"Against {control}, {', and '.join(changes)}."
 
 
-def _targeting(report: "Report") -> str:
+def _targeting(report: ReportData) -> str:
     """Against the baseline, and where that is another, against the best single action."""
     baseline = policy_words(report, report.baseline)
     if report.verdict == "gain":
@@ -127,7 +123,7 @@ def _targeting(report: "Report") -> str:
     return f"Choosing case by case was not shown to add anything to {best}: {size}."
 
 
-def _no_gain(report: "Report") -> str:
+def _no_gain(report: ReportData) -> str:
     gain = report.gain
     _, low, high = report.spell(gain)
     span = f"{low} to {high} a row"
@@ -144,7 +140,7 @@ def _no_gain(report: "Report") -> str:
     return f"The policy is no better: it gains {high} a row at most."
 
 
-def _guardrails(report: "Report") -> str:
+def _guardrails(report: ReportData) -> str:
     verbs = {"held": "keeps", "broken": "breaks", "unknown": "was not shown to keep"}
     sentences = [
         f"The policy {verbs[status]} the guardrail on {name} ({' and '.join(report.outcomes[name].limits)})."
@@ -156,7 +152,7 @@ def _guardrails(report: "Report") -> str:
     return " ".join(sentences)
 
 
-def _next_test(report: "Report") -> str:
+def _next_test(report: ReportData) -> str:
     if not report.min_effect or not report.rows_needed:
         return ""
     return (
@@ -165,7 +161,7 @@ def _next_test(report: "Report") -> str:
     )
 
 
-def _recommendation(report: "Report") -> str:
+def _recommendation(report: ReportData) -> str:
     words = headline(report)
     advice = f"Recommendation: {words[0].lower()}{words[1:]}."
     if report.runners_up:

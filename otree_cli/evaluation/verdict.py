@@ -14,11 +14,11 @@ from otree_cli.evaluation.explanation import Recommendation
 from otree_cli.evaluation.guardrails import Guarded, Status, worst
 from otree_cli.evaluation.intervals import TAIL, Interval, Mean, tails_over_best
 from otree_cli.evaluation.recommendation import recommending
-from otree_cli.evaluation.report import (
+from otree_cli.evaluation.report import Report
+from otree_cli.evaluation.report_data import (
     ActionSummary,
     Comparison,
     OutcomeSummary,
-    Report,
     SegmentSummary,
     Verdict,
 )

@@ -1,0 +1,151 @@
+"""The figures that `fit` and `evaluate` report, and how their numbers are rounded."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from otree_cli.core.errors import LogWarning
+from otree_cli.evaluation.curve import Curve
+from otree_cli.evaluation.explanation import Recommendation
+from otree_cli.evaluation.guardrails import Status
+from otree_cli.evaluation.intervals import Interval
+
+Verdict = Literal["gain", "no_gain", "insufficient_data", "withheld"]
+
+
+@dataclass(frozen=True)
+class ActionSummary:
+    """`mean` is None for an action that the policy chooses but the log never shows."""
+
+    action: str
+    rows: int
+    mean: float | None
+    raw_mean: float | None
+    """Before prices."""
+
+
+@dataclass(frozen=True)
+class OutcomeSummary:
+    """A further outcome, against the control. `gain` is the policy's change in it, whichever way is good."""
+
+    effects: dict[str, Interval | None]
+    lifts: dict[str, Interval | None]
+    gain: Interval | None
+    limits: list[str]
+    """Its guardrails."""
+
+
+@dataclass(frozen=True)
+class SegmentSummary:
+    """Against the control. The intervals of all segments hold together."""
+
+    rows: int
+    effects: dict[str, Interval | None]
+    lifts: dict[str, Interval | None]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Another policy on the same rows. `difference` is paired: how much better the first policy is."""
+
+    name: str
+    value: Interval
+    gain: Interval
+    difference: Interval
+    beats_every_action: bool
+    keeps_guardrails: bool
+
+    @property
+    def is_better(self) -> bool:
+        return self.difference.high < 0 and self.keeps_guardrails
+
+
+@dataclass(frozen=True)
+class RuleSummary:
+    """A rule's lines. Beside another policy, also its held-out gain, and its share of the other's."""
+
+    lines: list[tuple[str, str]]
+    gain: Interval | None
+    share_kept: float | None
+
+
+@dataclass(frozen=True)
+class ReportData:
+    """The fields of a `Report`, from which `conclusion.py` writes its sentences."""
+
+    rows: int
+    effective_sample_size: float
+    estimates: dict[str, Interval]
+    logged: Interval
+    best_constant: Interval
+    best_action: str | None
+    gain: Interval
+    gain_over_logged: Interval
+    action_shares: dict[str, float]
+    verdict: Verdict
+    warnings: list[LogWarning]
+    actions: list[ActionSummary]
+    outcome: str
+    is_cost: bool
+    baseline: str
+    effects: dict[str, Interval | None]
+    """Always taking each action, minus the baseline. The intervals hold together."""
+    units: int
+    unit: str | None
+    time: str | None
+    rows_needed: int | None
+    comparisons: list[Comparison]
+    control: str
+    control_effects: dict[str, Interval | None]
+    lifts: dict[str, Interval | None]
+    """The same, as shares of the size of the control's mean."""
+    targeting: Interval | None
+    """The policy, less the best single action."""
+    recommendation: Recommendation
+    outcomes: dict[str, OutcomeSummary]
+    guardrails: dict[str, Status]
+    segments: dict[str, SegmentSummary]
+    min_effect: float | None
+    barred_actions: dict[str, Status]
+    """Those that would do better than the best single action, but for the guardrails."""
+    runners_up: list[str] = field(default_factory=list)
+    """The actions that a recommended one was not shown to beat."""
+    by: str | None = None
+    method: str = ""
+    features: dict[str, str] = field(default_factory=dict)
+    """Each feature's encoding."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Why each other column is no feature."""
+    model: str = ""
+    notes: dict[str, str] = field(default_factory=dict)
+    """What is worth knowing and needs no action, by subject."""
+    curve: Curve | None = None
+    rule: RuleSummary | None = None
+
+    @property
+    def has_estimates(self) -> bool:
+        return not any(warning.code == "sorted_log" for warning in self.warnings)
+
+    @property
+    def trails_the_log(self) -> bool:
+        """What was logged is no rival under guardrails, since it need not keep them."""
+        return self.gain_over_logged.high < 0 and not self.guardrails
+
+    @property
+    def best_words(self) -> str:
+        return "best action within guardrails" if self.barred_actions else "best single action"
+
+    def spell(self, interval: Interval) -> list[str]:
+        """With two digits of the logged value's uncertainty, or more where rounding would hide a sign."""
+        width = self.logged.high - self.logged.low
+        numbers = (interval.value, interval.low, interval.high)
+        digits = min(12, max(0, 1 - math.floor(math.log10(width)))) if width > 1e-12 else 4
+        smallest = min((abs(number) for number in numbers if abs(number) > 10.0 ** -(digits + 5)), default=1)
+        digits = digits if round(smallest, digits) else -math.floor(math.log10(smallest))
+        return [f"{round(number, digits) + 0.0:,.{digits}f}" for number in numbers]
+
+    def spell_interval(self, interval: Interval) -> str:
+        return "{} ({} to {})".format(*self.spell(interval))
+
+    def spell_number(self, number: float) -> str:
+        return self.spell(Interval(number, number, number))[0]
