@@ -1,6 +1,6 @@
 """`offset-linear`: an Offset Tree of linear classifiers that share one hashed table, trained by AdaGrad.
 
-Nodes are numbered as a heap, as in `offset_perceptron`. The weight of (node, feature) is in slot
+Nodes are numbered as in `shared/heap_tree.py`. The weight of (node, feature) is in slot
 `(top bits of the feature's hash + node) mod 2^bits`, beside its sum of squared gradients, so a feature's
 upper nodes share a cache line. Rows come from `Scales`.
 """
@@ -12,6 +12,7 @@ import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.shared.adagrad import check_table
+from otree_cli.algorithms.shared.heap_tree import mark_live
 from otree_cli.algorithms.shared.payoffs import payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import kernel, row_kernel, vector_kernel
@@ -150,15 +151,6 @@ def _step(tree: _Tree, rows: Rows, row: int, node: int, pull: float) -> None:
         squares = table[slot + np.uint64(1)] + gradient * gradient
         table[slot + np.uint64(1)] = squares
         table[slot] += np.float32(tree.rate) * gradient / np.sqrt(_DAMPING + squares)
-
-
-@row_kernel
-def mark_live(allowed: Bools, row: int, live: Bools) -> None:
-    """A node is live if an allowed action lies under it. A mask of one row is marked once, for all rows."""
-    if row < len(allowed):
-        for node in range(len(live) - 1, -1, -1):
-            leaf = node - allowed.shape[1] + 1
-            live[node] = allowed[row, leaf] if leaf >= 0 else live[2 * node + 1] | live[2 * node + 2]
 
 
 @row_kernel

@@ -1,15 +1,12 @@
-"""`offset-realizable` and `offset-agnostic`: the paper's online Offset Trees of perceptrons.
-
-Nodes are numbered as a heap: node n has the children 2n + 1 and 2n + 2, and action a is leaf k - 1 + a.
-"""
+"""`offset-realizable` and `offset-agnostic`: the paper's online Offset Trees of perceptrons, as heaps."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
-from otree_cli.algorithms.offset_linear import mark_live
 from otree_cli.algorithms.perceptron import add_row, explore, new_weights
+from otree_cli.algorithms.shared.heap_tree import mark_live
 from otree_cli.algorithms.shared.payoffs import payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import bare_kernel, kernel

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
-from otree_cli.algorithms.bilinear.policy import ACTION, CONTEXT, BilinearModel
+from otree_cli.algorithms.bilinear.kernels import ACTION, CONTEXT
+from otree_cli.algorithms.bilinear.policy import BilinearModel
 from otree_cli.algorithms.shared.adagrad import check_table
 from otree_cli.core.arrays import Ints
 from otree_cli.core.errors import InputError, check_flag

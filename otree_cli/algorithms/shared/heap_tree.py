@@ -1,0 +1,13 @@
+"""The online Offset Trees are heaps: node n has children 2n + 1 and 2n + 2; action a is leaf k - 1 + a."""
+
+from otree_cli.core.arrays import Bools
+from otree_cli.core.compiling import row_kernel
+
+
+@row_kernel
+def mark_live(allowed: Bools, row: int, live: Bools) -> None:
+    """A node is live if an allowed action lies under it. A mask of one row is marked once, for all rows."""
+    if row < len(allowed):
+        for node in range(len(live) - 1, -1, -1):
+            leaf = node - allowed.shape[1] + 1
+            live[node] = allowed[row, leaf] if leaf >= 0 else live[2 * node + 1] | live[2 * node + 2]
