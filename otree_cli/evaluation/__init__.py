@@ -1,1 +1,1 @@
-"""Estimators, intervals, checks on a log, and the verdict."""
+"""Off-policy estimators and their intervals, checks on a log, and the report with its verdict."""

@@ -18,7 +18,7 @@ from otree_cli.features.columns import Categories
 from otree_cli.features.selection import Column
 
 _FALSE_ALARMS = 0.02
-"""By the bound, which overstates the chance about tenfold."""
+"""The false alarm rate by Hoeffding's bound, which overstates it about tenfold."""
 _LEAST_GAP = 0.05
 """A mean weight nearer to 1 is put down to rounded propensities, however large the log."""
 _MOST_ACTIONS = 12
@@ -31,7 +31,7 @@ _Region = tuple[tuple[str, ...], Bools]
 
 @dataclass(frozen=True)
 class Gap:
-    """An action whose weights are off in some rows. With no `columns`, those are all rows."""
+    """An action whose mean weight is off 1 in some rows. With no `columns`, those are all rows."""
 
     columns: tuple[str, ...]
     action: int
@@ -45,7 +45,7 @@ def find_gaps(log: Log[Any], columns: Mapping[str, Column], design_effect: float
     counts = np.bincount(log.actions, minlength=log.action_count)
     actions = [int(a) for a in np.argsort(-counts, kind="stable")[:_MOST_ACTIONS] if counts[a]]
     weights = np.array([(log.actions == action) / log.propensities for action in actions])
-    test = _Test(actions, weights, log.mask.T[actions], design_effect, len(columns))
+    test = _BalanceTest(actions, weights, log.mask.T[actions], design_effect, len(columns))
     gaps = test.in_ranges((), np.zeros(len(log), np.intp), ordered=False)
     numbers = {}
     for name, column in columns.items():
@@ -68,7 +68,7 @@ def find_gaps(log: Log[Any], columns: Mapping[str, Column], design_effect: float
 
 
 def sparse_columns(rows: SparseRows, most: int = 24) -> dict[str, Column]:
-    """The commonest features, as columns."""
+    """The commonest sparse features, as dense columns."""
     indices, counts = np.unique(rows[0:500].indices, return_counts=True)
     common = np.sort(indices[np.argsort(-counts, kind="stable")[:most]])
     cells = np.flatnonzero(np.isin(rows.indices & 0xFFFF, common & 0xFFFF, kind="table"))
@@ -80,7 +80,7 @@ def sparse_columns(rows: SparseRows, most: int = 24) -> dict[str, Column]:
 
 
 def _bins(values: Floats) -> Ints:
-    """Quantile bins. A value that many rows share has its own, and so have the missing ones."""
+    """Each value's quantile bin. A value that many rows share has a bin to itself, as NaN has."""
     sample = np.sort(values[:: 1 + len(values) // 2000])
     sample = sample[~np.isnan(sample)]
     if not len(sample):
@@ -95,7 +95,7 @@ def _bins(values: Floats) -> Ints:
     return codes.astype(np.intp)
 
 
-class _Test:
+class _BalanceTest:
     def __init__(
         self, actions: list[int], weights: Floats, allowed: Bools, design_effect: float, columns: int
     ) -> None:
@@ -141,7 +141,7 @@ class _Test:
         return self._clearest(np.array([summed(row) for row in self._weights]), np.array(counts), describe)
 
     def in_linear_score(self, names: list[str], matrix: Floats, used: Bools) -> list[Gap]:
-        """Fitted on half the rows and tried on the rest, for a lean that many columns share."""
+        """Gaps along a score fitted on the `used` rows, for an imbalance that many columns share."""
         inputs = matrix[:, used] / np.maximum(matrix.std(axis=1, keepdims=True), 1e-6)
         targets = (self._weights - self._allowed)[:, used] / np.sqrt(self._largest)
         penalty = 0.01 * (1 + used.sum()) * np.eye(len(inputs))
@@ -153,9 +153,10 @@ class _Test:
 
     def _clearest(self, sums: Floats, counts: Array, describe: Callable[[int], _Region]) -> list[Gap]:
         means = np.where(counts > 0, sums / np.maximum(counts, 1), 1)
-        seen = np.clip(means / self._largest, 1e-12, 1 - 1e-12)
+        observed = np.clip(means / self._largest, 1e-12, 1 - 1e-12)
         expected = np.clip(1 / self._largest, 1e-12, 1 - 1e-12)
-        divergence = seen * np.log(seen / expected) + (1 - seen) * np.log((1 - seen) / (1 - expected))
+        divergence = observed * np.log(observed / expected)
+        divergence += (1 - observed) * np.log((1 - observed) / (1 - expected))
         evidence = divergence * counts / self._design_effect
         gaps = []
         for off in (means > 1 + _LEAST_GAP, means < 1 - _LEAST_GAP):

@@ -20,7 +20,7 @@ from otree_cli.logs.roles import Roles
 from otree_cli.logs.structure import stickiness
 
 MOST_UNSUPPORTED = 0.02
-"""The share of rows on which a policy may choose what had no chance."""
+"""The largest share of rows on which a policy may choose an action that had no chance."""
 _NO_CHANCE = 0.2
 """Rows where an action's mean weight is below this are taken never to have had it."""
 _NEARLY_EVEN = 1.35
@@ -29,7 +29,7 @@ _LOST = "rows were lost, which no option can mend: find them."
 
 
 class Assignment:
-    """How the actions were given out. `extra` has the time and other columns that are no features."""
+    """Checks on how actions were assigned. `extra` has the time and other columns that are no features."""
 
     def __init__(
         self,
@@ -39,33 +39,34 @@ class Assignment:
         roles: Roles,
         dropped: Sequence[str],
     ) -> None:
-        self._rows = rows = unweighted_rows(log)
-        log = log if log.weights is None else log.take(rows)
+        self._rows = unweighted_rows(log)
+        log = log if log.weights is None else log.take(self._rows)
         self._renumbered = position_follows_play(log)
-        self._log = log = (
-            replace(log, actions=by_content(log.actions, log.offered)) if self._renumbered else log
-        )
+        if self._renumbered:
+            log = replace(log, actions=by_content(log.actions, log.offered))
+        self._log = log
         self._actions = ["an action" if self._renumbered else repr(name) for name in actions]
         self._roles = roles
         self._dropped = dropped
         sparse = log.features.sparse
         columns = dict(log.features.columns if sparse is None else sparse_columns(sparse))
         self._not_features = extra.keys() - columns.keys()
-        columns |= {name: column[rows] for name, column in extra.items()}
-        self._effect = design_effect(log)
-        gaps = find_gaps(log, columns, self._effect)
+        columns |= {name: column[self._rows] for name, column in extra.items()}
+        self._design_effect = design_effect(log)
+        gaps = find_gaps(log, columns, self._design_effect)
         self._gaps = [replace(gap, columns=tuple(map(log.features.source_of, gap.columns))) for gap in gaps]
         self._fault = self._find_fault()
 
     @property
     def supported(self) -> Bools:
-        """The actions that had a chance on nearly every row. If the propensities are wrong, none can tell."""
+        """The actions that had a chance on nearly every row; or all, if the propensities are wrong."""
         log = self._log
         supported = np.ones(log.action_count, bool)
         if self._fault or not log.offered.named:
             return supported
-        reach = np.bincount(log.actions, 1 / log.propensities, log.action_count) / len(log)
-        suspects = (reach < 0.9) & (np.bincount(log.actions, minlength=log.action_count) >= ENOUGH_ROWS)
+        mean_weights = np.bincount(log.actions, 1 / log.propensities, log.action_count) / len(log)
+        counts = np.bincount(log.actions, minlength=log.action_count)
+        suspects = (mean_weights < 0.9) & (counts >= ENOUGH_ROWS)
         suspects[[gap.action for gap in self._gaps]] = True
         suspects |= self._certain.mean() > MOST_UNSUPPORTED
         for action in np.flatnonzero(suspects & log.mask.all(axis=0)):
@@ -73,14 +74,18 @@ class Assignment:
         return supported
 
     def warnings(self, choices: Mapping[str, Ints], chances: Floats | None, stated: bool) -> list[LogWarning]:
-        """`choices` are by whose they are. With `chances`, perhaps `stated` in a column, one is random."""
+        """At most one warning: of wrong propensities, of no overlap, or of an uneven split.
+
+        `choices` are by policy. If the first policy is random, `chances` are its probabilities of the logged
+        actions, which a column may have `stated`.
+        """
         if self._fault:
             return [self._fault]
         if chances is not None and (fault := self._wrong_chances(chances[self._rows], stated)):
             return [fault]
         for whose, chosen in list(choices.items())[chances is not None :]:
-            own = chosen[self._rows]
-            share = self._unsupported(by_content(own, self._log.offered) if self._renumbered else own)
+            chosen = chosen[self._rows]
+            share = self._unsupported(by_content(chosen, self._log.offered) if self._renumbered else chosen)
             if share > MOST_UNSUPPORTED:
                 return [overlap_warning(share, whose, self._gaps[0].columns if self._gaps else ())]
         if self._roles.rule == "frequency" and 1 < self._unevenness() < _NEARLY_EVEN:
@@ -99,7 +104,7 @@ class Assignment:
         """The most rows of an action over the fewest, or 1 if an even split could give that."""
         counts = np.bincount(self._log.actions)
         counts = counts[counts > 0]
-        uneven = self._log.allowed is None and contradicts_uniform(counts / self._effect)
+        uneven = self._log.allowed is None and contradicts_uniform(counts / self._design_effect)
         return float(counts.max() / counts.min()) if uneven else 1.0
 
     def _find_fault(self) -> LogWarning | None:
@@ -146,9 +151,8 @@ class Assignment:
 
     def _wrong_chances(self, chances: Floats, stated: bool) -> LogWarning | None:
         weights = chances / self._log.propensities
-        if abs(weights.mean() - 1) <= max(
-            MOST_UNSUPPORTED, 4 * weights.std() * math.sqrt(self._effect / len(weights))
-        ):
+        error = weights.std() * math.sqrt(self._design_effect / len(weights))
+        if abs(weights.mean() - 1) <= max(MOST_UNSUPPORTED, 4 * error):
             return None
         if not stated:
             return overlap_warning(1 - weights.mean(), "the policy") if weights.mean() < 1 else None
@@ -170,14 +174,14 @@ class Assignment:
                 continue
             # The action may have had its chance on just those of the gap's rows where it is chosen.
             rows = gap.rows & (chosen == gap.action)
-            reach = ((log.actions == gap.action) / log.propensities)[rows].sum()
-            lacking |= rows & (reach < _NO_CHANCE * rows.sum())
+            weight = ((log.actions == gap.action) / log.propensities)[rows].sum()
+            lacking |= rows & (weight < _NO_CHANCE * rows.sum())
         # The weights' mean is the share of rows that do have overlap.
         weights = ((chosen == log.actions) / log.propensities)[scored]
         shortfall = 1 - weights.mean()
-        error = weights.std() * math.sqrt(self._effect / len(weights))
-        shown = np.count_nonzero(weights) >= ENOUGH_ROWS and shortfall > max(0.1, 4 * error)
-        return float(max(lacking[scored].mean(), shortfall if shown else 0))
+        error = weights.std() * math.sqrt(self._design_effect / len(weights))
+        significant = np.count_nonzero(weights) >= ENOUGH_ROWS and shortfall > max(0.1, 4 * error)
+        return float(max(lacking[scored].mean(), shortfall if significant else 0))
 
 
 def overlap_warning(share: float, whose: str, columns: Sequence[str] = ()) -> LogWarning:
@@ -191,7 +195,7 @@ def overlap_warning(share: float, whose: str, columns: Sequence[str] = ()) -> Lo
 
 
 def design_effect(log: Log[Any]) -> float:
-    """How many rows it takes to learn as much of the assignment as one independent row tells."""
+    """Kish's design effect on the assignment: `1 + within-unit correlation * (rows a unit - 1)`."""
     if log.units is None:
         return 1.0
     units = np.unique(log.units, return_inverse=True)[1]
@@ -201,8 +205,8 @@ def design_effect(log: Log[Any]) -> float:
 def _weights_off(log: Log[Features], gap: Gap, actions: list[str], renumbered: bool) -> LogWarning:
     two_sided = log.action_count == 2 and log.propensities.max() < 1 and not renumbered
     for action in np.unique(log.actions).tolist() if two_sided else []:
-        turned = np.where(log.actions == action, 1 - log.propensities, log.propensities)
-        if not find_gaps(replace(log, propensities=turned), {}, design_effect(log)):
+        flipped = np.where(log.actions == action, 1 - log.propensities, log.propensities)
+        if not find_gaps(replace(log, propensities=flipped), {}, design_effect(log)):
             message = (
                 f"The propensities look like the chance of {actions[1 - action]} on every row, but each "
                 f"must be the chance of its own row's action. Put 1 - p on the {actions[action]} rows, or "

@@ -1,4 +1,4 @@
-"""A judgement in words: the plain result, whether targeting adds to it, and what to do."""
+"""A report in words: each action's effect, whether targeting adds to it, and what to do."""
 
 from otree_cli.core.errors import listing
 from otree_cli.evaluation.intervals import Interval
@@ -8,13 +8,13 @@ _MOST_NAMED = 3
 
 
 def findings(report: ReportData) -> list[str]:
-    """The last is the recommendation."""
+    """The conclusion in sentences, of which the last is the recommendation."""
     if report.verdict == "withheld":
         return ["No verdict is given until the warning is dealt with."]
     if report.verdict == "insufficient_data":
         refusal = "No gain was shown, and no action is recommended: the log has too little to go on."
         return list(filter(None, [_next_test(report), refusal]))
-    parts = (_better_policy, _plain_result, _targeting, _guardrails, _next_test, _recommendation)
+    parts = (_better_policy, _action_effects, _targeting, _guardrails, _next_test, _recommendation)
     return list(filter(None, (part(report) for part in parts)))
 
 
@@ -40,7 +40,7 @@ def headline(report: ReportData) -> str:
 
 
 def spell_lift(lift: Interval) -> str:
-    """As signed percentages, with decimals where the interval is narrow or a number is near 0."""
+    """A lift as signed percentages, with decimals where its interval is narrow or a number is near 0."""
 
     def percent(number: float) -> str:
         size = 100 * min(abs(number) or 1, (lift.high - lift.low) / 5)
@@ -69,16 +69,14 @@ def _better_policy(report: ReportData) -> str:
     return f"{other.name[0].upper()}{other.name[1:]} is better than this one, by {lead} a row{but}."
 
 
-def _plain_result(report: ReportData) -> str:
+def _action_effects(report: ReportData) -> str:
     sign = -1 if report.is_cost else 1
-    others = {name: own for name, own in report.control_effects.items() if name != report.control}
+    others = {name: effect for name, effect in report.control_effects.items() if name != report.control}
     effects = {name: effect for name, effect in others.items() if effect}
+    if not effects and report.best_action and others:
+        return "The log cannot show what any other action would do for everyone."
     if not effects:
-        return (
-            "The log cannot show what any other action would do for everyone."
-            if report.best_action and others
-            else ""
-        )
+        return ""
     ranked = sorted(effects, key=lambda name: -sign * effects[name].value)
     clear = [name for name in ranked if effects[name].low > 0 or effects[name].high < 0]
     control = repr(report.control) if report.control in report.control_effects else "the log's own mix"
@@ -92,30 +90,28 @@ def _plain_result(report: ReportData) -> str:
         nearest = "the estimate is" if len(ranked) == 1 else f"for {ranked[0]!r}, the estimate is"
         return f"Against {control}, {subject} shown to change {report.outcome}: {nearest} {size(ranked[0])}."
     first, *rest = clear[:_MOST_NAMED]
-    changes = [
-        f"{first!r} changes {report.outcome} by {size(first)}",
-        *(f"{n!r} by {size(n)}" for n in rest),
-    ]
+    changes = [f"{first!r} changes {report.outcome} by {size(first)}"]
+    changes += [f"{name!r} by {size(name)}" for name in rest]
     return f"Against {control}, {', and '.join(changes)}."
 
 
 def _targeting(report: ReportData) -> str:
-    """Against the baseline, and where that is another, against the best single action."""
+    """The policy against the baseline and, if that is another action, against the best single one."""
     baseline = policy_words(report, report.baseline)
     if report.verdict == "gain":
         value, low, high = report.spell(report.gain)
-        found = (
+        sentence = (
             f"A gain was shown: the policy beats {baseline} by {value} a row (95% interval {low} to {high})."
         )
     else:
-        found = f"No gain over {baseline} was shown by choosing case by case. {_no_gain(report)}"
+        sentence = f"No gain over {baseline} was shown by choosing case by case. {_no_gain(report)}"
     targeting = report.targeting
     if not targeting or report.best_action == report.baseline:
-        return found
+        return sentence
     best = policy_words(report, str(report.best_action))
     size = f"{report.spell_interval(targeting)} a row"
     if targeting.low > 0:
-        return f"{found} It beats {best}, the {report.best_words}, by {size}."
+        return f"{sentence} It beats {best}, the {report.best_words}, by {size}."
     if targeting.low == targeting.high == 0:
         return f"The policy comes to {best}, so targeting adds nothing."
     if targeting.high < 0:
@@ -147,7 +143,7 @@ def _guardrails(report: ReportData) -> str:
         for name, status in report.guardrails.items()
     ]
     for status, verb in verbs.items():
-        if barred := [repr(name) for name, own in report.barred_actions.items() if own == status]:
+        if barred := [repr(name) for name in report.barred_actions if report.barred_actions[name] == status]:
             sentences.append(f"Giving everyone {' or '.join(barred[:_MOST_NAMED])} {verb} the guardrails.")
     return " ".join(sentences)
 

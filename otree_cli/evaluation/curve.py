@@ -50,7 +50,7 @@ def spend_curve(
     actions: Sequence[str],
     saved: tuple[ScoredLog, Ints] | None,
 ) -> Curve | None:
-    """`saved` has the final policy's choices on some rows, which give the spend at the stop."""
+    """The Qini curve, if there are prices or a control. The `saved` choices give the spend at `stop`."""
     log = scored.log
     priced = bool(np.ptp(prices) > 0) or log.offered.prices is not None
     if scored.scores is None or log.action_count < 2 or (control is None and not priced):
@@ -64,7 +64,7 @@ def spend_curve(
     costs = costs_on(scored)
     offered = log.offered.without_rare(np.bincount(log.actions, minlength=log.action_count)).mask
     tables = [table for table in (scored.scores, scored.rival_scores) if table is not None]
-    steps, *rival = [Steps.of(np.where(offered, table, -np.inf), costs) for table in tables]
+    steps, *other_fold = [Steps.of(np.where(offered, table, -np.inf), costs) for table in tables]
     if not len(steps.rows):
         return None
     base = scored.robust(steps.start)
@@ -81,15 +81,20 @@ def spend_curve(
     def point(count: int, spend: float | None = None) -> CurvePoint:
         held_out = float(steps.spent[count - 1] / rows) if count else 0.0
         spend = held_out if spend is None else max(spend, 0.0)
-        own = steps.after(count)
-        others = (other.after(other.affordable(held_out * rows)) for other in rival)
-        fold_gaps = [scored.by_unit(scored.fold_gaps(own, chosen)) for chosen in others]
-        gain = scored.mean(scored.robust(own) - base, sum(float(swing @ swing) for swing in fold_gaps))
+        chosen = steps.after(count)
+        other_choices = (other.after(other.affordable(held_out * rows)) for other in other_fold)
+        fold_gaps = [scored.by_unit(scored.fold_gaps(chosen, other)) for other in other_choices]
+        gain = scored.mean(scored.robust(chosen) - base, sum(float(gaps @ gaps) for gaps in fold_gaps))
         at_random = max(gain * min(1, spend / cost) for gain, cost in paying)
         return CurvePoint(float(least + spend), gain.interval(), float(at_random))
 
-    stop = point(steps.worthwhile, paid(costs_on(saved[0]), saved[1]).mean() - least if saved else None)
-    end = rows * max(stop.spend - least, max(paying)[1])
+    saved_spend = None
+    if saved:
+        sample, saved_choices = saved
+        saved_spend = paid(costs_on(sample), saved_choices).mean() - least
+    stop = point(steps.worthwhile, saved_spend)
+    _, blanket_cost = max(paying)
+    end = rows * max(stop.spend - least, blanket_cost)
     counts = dict.fromkeys(steps.affordable(end * number / _POINTS) for number in range(_POINTS + 1))
     start = actions[int(np.bincount(steps.start).argmax())]
     ranked = max(offers, key=offers.__getitem__)
@@ -102,8 +107,8 @@ def _ranking(scored: ScoredLog, scores: Floats, start: Ints, treated: Ints) -> I
     """The Qini form of the rank-weighted average treatment effect (Yadlowsky and others 2021)."""
     rows = np.flatnonzero(start != treated)
     priorities = np.nan_to_num(scores[rows, treated[rows]] - scores[rows, start[rows]])
-    spread = np.abs(np.clip(priorities, -1e100, 1e100)).max(initial=0) or 1
-    _, places = np.unique((priorities / spread).round(6), return_inverse=True)
+    largest = np.abs(np.clip(priorities, -1e100, 1e100)).max(initial=0) or 1
+    _, places = np.unique((priorities / largest).round(6), return_inverse=True)
     weights = np.ones(len(rows)) if scored.log.weights is None else scored.log.weights[rows] + 1e-12
     tied = np.bincount(places, weights) / weights.sum()
     ranks = (tied.cumsum() - tied / 2 - 0.5)[places]

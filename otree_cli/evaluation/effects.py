@@ -1,4 +1,4 @@
-"""The plain result: what each action does, against the control."""
+"""The A/B test's result: each action's average effect and lift against the control."""
 
 import math
 import re
@@ -21,7 +21,7 @@ _CONTROL = re.compile(
     r"|(?:.+[ _-])?control(?:[ _-].+)?|old(?:[ _-].+)?|original|current|default|status.quo"
 )
 _FAR_MORE = 1.5
-"""An action with so many times the rows of every other is the usual one."""
+"""An action with this many times the rows of every other is the usual one."""
 
 
 def stated_action(stated: str, actions: Sequence[str], tally: Tally) -> int | None:
@@ -35,11 +35,12 @@ def stated_action(stated: str, actions: Sequence[str], tally: Tally) -> int | No
 
 
 def named_control(actions: Sequence[str]) -> list[int]:
+    """The actions whose names suggest a control, such as `placebo` or `no_mail`."""
     return [number for number, name in enumerate(actions) if _CONTROL.fullmatch(fold(name))]
 
 
 def find_control(actions: Sequence[str], known: Bools, counts: Floats, prices: Floats) -> int | None:
-    """One that is named like a control; or of the cheapest, the usual one, or else the first.
+    """An action named like a control; or among the cheapest, the usual one, or else the first by name.
 
     The outcomes have no say, so the comparisons with it need no allowance for its choice.
     """
@@ -55,19 +56,20 @@ def find_control(actions: Sequence[str], known: Bools, counts: Floats, prices: F
 
 
 def sums_of(values: EstimatorSums, action: int | None) -> Floats:
+    """The group sums of always taking an action, or for None, of the logged rewards."""
     return values.sums("logged") if action is None else values.always(action)
 
 
 @dataclass(frozen=True)
 class Effects:
-    """Of each action against the control, in the tally's units. The intervals hold together."""
+    """Each action's effect against the control, in the tally's units, with simultaneous intervals."""
 
     differences: dict[int, Interval]
     lifts: dict[int, Interval | None]
 
     @classmethod
     def of(cls, tally: Tally, known: Bools, control: int | None, families: int = 1) -> "Effects":
-        """`families` is the number of such tables that are to hold together."""
+        """Bonferroni's correction is over the actions, and over this many `families` of such tables."""
         shown = [action for action in np.flatnonzero(tally.has_rows).tolist() if known[action]]
         if control is not None and control not in shown:
             return cls({}, {})
@@ -78,14 +80,13 @@ class Effects:
         unseen = {action: 0.0 if action == control else tally.unseen_variance for action in shown}
         differences = {a: whole.mean(gaps[a], unseen[a]).interval(tail, tail) for a in shown}
         enough = tally.rare_rows >= LEAST_EVENTS
-        return cls(
-            differences, {a: _lift(whole, gaps[a], base, tail, unseen[a]) if enough else None for a in shown}
-        )
+        lifts = {a: _lift(whole, gaps[a], base, tail, unseen[a]) if enough else None for a in shown}
+        return cls(differences, lifts)
 
     def named(self, actions: Sequence[str], sign: int = 1) -> tuple[dict[str, Interval | None], ...]:
         """The differences and the lifts, by name, with None for what the log cannot show."""
         return tuple(
-            {name: own.times(sign) if (own := table.get(n)) else None for n, name in enumerate(actions)}
+            {name: effect.times(sign) if (effect := table.get(n)) else None for n, name in enumerate(actions)}
             for table in (self.differences, self.lifts)
         )
 
@@ -95,7 +96,7 @@ def _lift(
 ) -> Interval | None:
     """Fieller's interval for the gap over the size of the base. There is none if the base may be 0.
 
-    It leaves out 0 just when the gap's own interval does.
+    The lift's interval leaves out 0 just when the gap's does.
     """
     level = values.mean(base)
     mean = values.mean(gap, extra_variance)

@@ -20,7 +20,7 @@ _STEPS = np.geomspace(1e-3, 1e2, 11)
 
 @dataclass(frozen=True)
 class Evidence:
-    """For each row of a log. A weight is the target's chance of the logged action, over the propensity."""
+    """What estimators take from each row. A weight is `target's chance of the action / propensity`."""
 
     rewards: Floats
     weights: Floats
@@ -52,22 +52,22 @@ class Terms:
     weights: Floats | None = None
 
     def by_row(self, counts: Floats) -> dict[str, Floats]:
-        """For rows that count so much each."""
+        """The sums that `estimate` takes, where each row is a group and weighs its count."""
         parts = {name: terms * counts for name, terms in vars(self).items() if terms is not None}
         return parts | {"count": counts}
 
 
 def estimate(sums: Mapping[str, Floats], extra_variance: float = 0.0) -> Mean:
-    """From sums of terms over independent groups. With no weight at all, a ratio is unknown and left out."""
+    """The estimate, given its terms' sums over independent groups. A ratio of no weight is left out."""
     counts = sums["count"]
     if "weights" not in sums or ("plain" in sums and not sums["weights"].any()):
         return Mean.of(sums["plain"], counts, extra_variance)
     ratio = Mean.of(sums["weighted"], sums["weights"], extra_variance)
     if "plain" not in sums:
         return ratio
-    # The delta method: terms whose mean is the ratio, and whose spread is the ratio's.
-    spread = (sums["weighted"] - ratio.value * sums["weights"]) * counts.sum() / sums["weights"].sum()
-    return Mean.of(sums["plain"] + ratio.value * counts + spread, counts, extra_variance)
+    # The delta method: terms whose mean is the ratio, and whose variance is the ratio's.
+    influence = (sums["weighted"] - ratio.value * sums["weights"]) * counts.sum() / sums["weights"].sum()
+    return Mean.of(sums["plain"] + ratio.value * counts + influence, counts, extra_variance)
 
 
 def direct_method(evidence: Evidence) -> Terms:
@@ -135,9 +135,8 @@ def ips_rmse(target: Floats, logging: Floats, means: Floats) -> float:
 
     Each table has the shape (rows, actions): two policies' chances, and the mean outcomes.
     """
-    variances = (target**2 * means / np.where(logging > 0, logging, np.inf)).sum(axis=1) - (
-        target * means
-    ).sum(axis=1) ** 2
+    second_moments = (target**2 * means / np.where(logging > 0, logging, np.inf)).sum(axis=1)
+    variances = second_moments - (target * means).sum(axis=1) ** 2
     return float(np.sqrt(max(variances.sum(), 0)) / len(means))
 
 
@@ -150,10 +149,11 @@ def _tuned(candidates: Iterable[Floats], unbiased: Floats, margin: float = 1.0) 
 
     def squared_error(terms: Floats) -> float:
         shifts = terms - unbiased
-        return float((abs(shifts.mean()) + margin * _error(shifts)) ** 2 + _error(terms) ** 2)
+        bias = abs(shifts.mean()) + margin * _standard_error(shifts)
+        return float(bias**2 + _standard_error(terms) ** 2)
 
     return Terms(min(candidates, key=squared_error))
 
 
-def _error(terms: Floats) -> float:
+def _standard_error(terms: Floats) -> float:
     return float(np.sqrt(terms.var() / max(len(terms) - 1, 1)))

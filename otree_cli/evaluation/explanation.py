@@ -6,13 +6,13 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Group:
-    """The held-out rows that got one action, and what it earned there beyond another."""
+    """The rows that the policy gives one action, and that action's held-out effect `against` another."""
 
     action: str
     share: float
     against: str
     effect: tuple[float, float, float]
-    """With its 95% interval. Positive is better, for costs too."""
+    """The estimate and the ends of its 95% interval. Positive is better, for costs too."""
     who: str
 
 
@@ -31,7 +31,7 @@ class Explanation:
     """Whether the log got a verdict, without which its effects mean little."""
     recommendation: Recommendation | None = None
     conclusion: tuple[str, ...] = ()
-    """In sentences, of which the last is the recommendation."""
+    """The report's sentences, of which the last is the recommendation."""
     control: str | None = None
     targets: bool = True
     """False if neither the policy's choices nor its ranking were shown to beat chance."""

@@ -30,14 +30,16 @@ class Guarded:
     trusted: bool
 
     def status(self, tail: float = TAIL) -> Status:
-        own = self.guardrail
-        room = [change.interval(tail, tail).plus(-own.bound).times(own.sign) for change in self.changes]
-        if all(each.low >= 0 for each in room) and (self.trusted or not any(c.error for c in self.changes)):
+        intervals = [change.interval(tail, tail) for change in self.changes]
+        margins = [interval.plus(-self.guardrail.bound).times(self.guardrail.sign) for interval in intervals]
+        exact = not any(change.error for change in self.changes)
+        if all(margin.low >= 0 for margin in margins) and (self.trusted or exact):
             return "held"
-        return "broken" if room[0].high < 0 and self.trusted else "unknown"
+        return "broken" if margins[0].high < 0 and self.trusted else "unknown"
 
     @property
     def seems_held(self) -> bool:
+        """Whether the estimates clear the bound, whatever their intervals."""
         return all(self.guardrail.sign * (c.value - self.guardrail.bound) >= 0 for c in self.changes)
 
 
@@ -47,7 +49,7 @@ def worst(statuses: Sequence[Status]) -> Status:
 
 
 def with_guardrail_prices(log: Log[Form], roles: Roles) -> Log[Form]:
-    """The rewards that a policy learns."""
+    """The log that a policy learns: each guardrail's outcome joins the reward at its price."""
     for guardrail in roles.guardrails:
         outcomes = log.outcome(roles.outcomes.index(guardrail.column)).rewards
         log = log.with_rewards(log.rewards + guardrail.sign * guardrail.price * outcomes)
@@ -64,23 +66,23 @@ def price_guardrails(
     """
 
     def unmet(guarded: list[Guarded]) -> Floats:
-        return np.array([each.status(_SEARCH_TAIL) != "held" for each in guarded], float)
+        return np.array([guard.status(_SEARCH_TAIL) != "held" for guard in guarded], float)
 
     prices = lower = np.zeros(count)
-    found, guarded, stake = attempt(prices)
-    changes = [each.changes[0] for each in guarded]
-    break_even = np.array([stake / (max(abs(change.value), change.error) or 1) for change in changes])
+    fit, guarded, gain_size = attempt(prices)
+    changes = [guard.changes[0] for guard in guarded]
+    break_even = np.array([gain_size / (max(abs(change.value), change.error) or 1) for change in changes])
     fallback = None
     for rise in range(_MOST_RISES + 1):
         if not unmet(guarded).any():
             break
-        if fallback is None and all(each.seems_held for each in guarded):
-            fallback = found
+        if fallback is None and all(guard.seems_held for guard in guarded):
+            fallback = fit
         if rise == _MOST_RISES:
-            return found if fallback is None else fallback
+            return fit if fallback is None else fallback
         lower = prices
         prices = np.where(unmet(guarded), np.maximum(_GROWTH * prices, break_even), prices)
-        found, guarded, _ = attempt(prices)
+        fit, guarded, _ = attempt(prices)
     for _ in range(_HALVINGS if prices.any() else 0):
         middle = (lower + prices) / 2
         cheaper, guarded, _ = attempt(middle)
@@ -88,5 +90,5 @@ def price_guardrails(
             lower = middle
         else:
             prices = middle
-            found = cheaper
-    return found
+            fit = cheaper
+    return fit

@@ -1,4 +1,4 @@
-"""What moves a policy's choices, and who gets each action."""
+"""Which features move a policy's choices (permutation importance), and who gets each action."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
@@ -60,11 +60,11 @@ def action_groups(
     baseline: int | None,
     leading: Sequence[str],
 ) -> list[Group]:
-    """Each group's action is set against the baseline, and the baseline against the next most chosen.
+    """A group for each action chosen, against the baseline; the baseline's is against the next most chosen.
 
     The shares and traits are those of the `saved` policy's choices, and the effects those of held-out ones.
     """
-    chosen = saved[1]
+    sample, chosen = saved
     groups = []
     counts = np.bincount(chosen, minlength=len(actions))
     for action in np.argsort(-counts, kind="stable")[: min(_MOST_GROUPS, np.count_nonzero(counts))]:
@@ -73,46 +73,46 @@ def action_groups(
         if action == baseline:
             logged = np.bincount(scored.log.actions, minlength=len(actions))
             ranked = np.lexsort((-logged, -counts))
-            other = next((int(rival) for rival in ranked if rival != action and logged[rival]), None)
+            other = next((int(second) for second in ranked if second != action and logged[second]), None)
         rows = np.flatnonzero(inside if other is None else inside & scored.log.mask[:, other])
         if len(rows) < LEAST_EVENTS:
             continue
-        own = scored.take(rows)
-        earned = own.robust(own.choices[0])
-        against = own.log.rewards if other is None else own.robust(np.full(len(rows), other))
-        fold_gaps = own.by_unit(own.fold_gaps(own.choices[0], own.rivals))
-        effect = own.mean(earned - against, float(fold_gaps @ fold_gaps)).interval()
+        group = scored.take(rows)
+        earned = group.robust(group.choices[0])
+        against = group.log.rewards if other is None else group.robust(np.full(len(rows), other))
+        fold_gaps = group.by_unit(group.fold_gaps(group.choices[0], group.rivals))
+        effect = group.mean(earned - against, float(fold_gaps @ fold_gaps)).interval()
         inside = chosen == action
-        traits = (_trait(name, saved[0].log.features.columns[name], inside) for name in leading[:4])
+        traits = (_trait(name, sample.log.features.columns[name], inside) for name in leading[:4])
         who = "everyone" if inside.all() else "; ".join(filter(None, traits)) or "much like the rest"
-        rival_name = "as logged" if other is None else actions[other]
-        groups.append(Group(actions[action], float(inside.mean()), rival_name, astuple(effect), who))
+        other_name = "as logged" if other is None else actions[other]
+        groups.append(Group(actions[action], float(inside.mean()), other_name, astuple(effect), who))
     return groups
 
 
 def _trait(name: str, column: Column, inside: Bools) -> str:
     """How the group differs from the other rows, if it does by a fifth of a standard deviation."""
     if isinstance(column, Categories):
-        own, rest = (column[np.flatnonzero(rows)].counts() / rows.sum() for rows in (inside, ~inside))
-        top = int((own - rest).argmax()) if len(own) else 0
-        if not len(own) or own[top] - rest[top] < 0.1:
+        group, rest = (column[np.flatnonzero(rows)].counts() / rows.sum() for rows in (inside, ~inside))
+        top = int((group - rest).argmax()) if len(group) else 0
+        if not len(group) or group[top] - rest[top] < 0.1:
             return ""
         category = column.names[top]
         typed = next((typed for typed, meant in column.spellings.items() if meant == category), category)
-        return f"{name} is {typed!r} for {own[top]:.0%} (others {rest[top]:.0%})"
-    own, rest = (column[rows & ~np.isnan(column)] for rows in (inside, ~inside))
-    if not len(own) or not len(rest) or abs(own.mean() - rest.mean()) <= 0.2 * np.nanstd(column):
+        return f"{name} is {typed!r} for {group[top]:.0%} (others {rest[top]:.0%})"
+    group, rest = (column[rows & ~np.isnan(column)] for rows in (inside, ~inside))
+    if not len(group) or not len(rest) or abs(group.mean() - rest.mean()) <= 0.2 * np.nanstd(column):
         return ""
     if is_yes_or_no(column):
         statement = name if " has " in name else f"{name} is 1"
-        return f"{statement} for {own.mean():.0%} (others {rest.mean():.0%})"
+        return f"{statement} for {group.mean():.0%} (others {rest.mean():.0%})"
     values = np.unique(column[~np.isnan(column)])
     if len(values) <= _MOST_CODES and not (values % 1).any():
-        commoner = [value for value in values if (own == value).mean() > (rest == value).mean()]
-        shares = [np.isin(side, commoner).mean() for side in (own, rest)]
+        commoner = [value for value in values if (group == value).mean() > (rest == value).mean()]
+        shares = [np.isin(side, commoner).mean() for side in (group, rest)]
         listed = " or ".join(f"{value:.0f}" for value in commoner)
         return f"{name} is {listed} for {shares[0]:.0%} (others {shares[1]:.0%})"
-    return f"{name} averages {_rounded(own.mean())} (others {_rounded(rest.mean())})"
+    return f"{name} averages {_rounded(group.mean())} (others {_rounded(rest.mean())})"
 
 
 def _rounded(number: float) -> str:

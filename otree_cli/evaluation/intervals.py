@@ -16,15 +16,15 @@ _MANY_DEGREES = 100
 
 
 def critical_value(tail: float, sequential_rows: float = 0) -> float:
-    """In standard errors. With `sequential_rows`, it holds at all sizes of a growing log at once.
+    """The normal quantile for this tail; or with `sequential_rows`, one that holds at all sizes at once.
 
     That is the normal mixture of Waudby-Smith and others (2024), an asymptotic confidence sequence.
     """
     if not sequential_rows:
         return _NORMAL.inv_cdf(1 - tail)
     level = -2 * math.log(2 * TAIL)
-    spread = sequential_rows * (level + math.log(level + 1)) / _TIGHTEST_ROWS
-    return math.sqrt(2 * (spread + 1) / spread * math.log(math.sqrt(spread + 1) / (2 * tail)))
+    information = sequential_rows * (level + math.log(level + 1)) / _TIGHTEST_ROWS
+    return math.sqrt(2 * (information + 1) / information * math.log(math.sqrt(information + 1) / (2 * tail)))
 
 
 def student_quantile(z: float, freedom: float) -> float:
@@ -48,6 +48,7 @@ class Interval:
         return Interval(self.value + shift, self.low + shift, self.high + shift)
 
     def reaching(self, higher: float) -> "Interval":
+        """The interval with its upper end raised by this much."""
         return Interval(self.value, self.low, self.high + higher)
 
     def times(self, factor: float) -> "Interval":
@@ -57,40 +58,40 @@ class Interval:
 
 @dataclass(frozen=True)
 class Mean:
-    """A ratio of sums, with what its interval needs."""
+    """An estimated mean, with its standard error, degrees of freedom and skew."""
 
     value: float
     error: float
     freedom: float = math.inf
     skew: float = 0.0
     sequential_rows: int = 0
-    """If its interval must hold however often one looks, the number of rows by now."""
+    """The number of rows so far, if the interval must hold however often one looks; else 0."""
 
     @classmethod
     def of(cls, sums: Floats, counts: Floats, extra_variance: float = 0.0) -> "Mean":
-        """The degrees of freedom are Satterthwaite's: few, where a few groups carry the variance."""
+        """The ratio of the groups' sums to their counts, with Satterthwaite's degrees of freedom."""
         total = float(counts.sum())
         groups = len(sums)
         if not total:
             return cls(math.nan, math.nan)
         value = float(sums.sum() / total)
         deviations = sums - value * counts
-        spread = float(deviations @ deviations)
-        error = math.sqrt(spread * groups / max(1, groups - 1) + extra_variance) / total
-        if spread <= 1e-24 * value**2 * float(counts @ counts):  # Nothing but rounding.
+        scatter = float(deviations @ deviations)
+        error = math.sqrt(scatter * groups / max(1, groups - 1) + extra_variance) / total
+        if scatter <= 1e-24 * value**2 * float(counts @ counts):  # Nothing but rounding.
             return cls(value, math.sqrt(extra_variance) / total)
-        deviations /= math.sqrt(spread)
+        deviations /= math.sqrt(scatter)
         squares = deviations * deviations
         freedom = min(groups - 1, 2 / max(float(squares @ squares) - 1 / groups, 1e-12))
         return cls(value, error, max(freedom, 2), float(squares @ deviations))
 
     def interval(self, below: float = TAIL, above: float = TAIL) -> Interval:
         """Student's interval with these tails, lengthened on the side that skew makes too short."""
-        low = self._reach(below, -self.skew)
-        high = self._reach(above, self.skew)
+        low = self._half_width(below, -self.skew)
+        high = self._half_width(above, self.skew)
         return Interval(self.value, self.value - low * self.error, self.value + high * self.error)
 
-    def _reach(self, tail: float, skew: float) -> float:
+    def _half_width(self, tail: float, skew: float) -> float:
         z = critical_value(tail, self.sequential_rows)
         return student_quantile(z, self.freedom) + max(skew, 0) * (2 * z * z + 1) / 6
 
@@ -100,8 +101,8 @@ def tails_over_best(gaps: Sequence[Mean], learned: bool) -> tuple[float, float]:
 
     The best of several close actions is overestimated (the winner's curse), so a gain over it is too low,
     and the tails shift with their number. The lower stops at 5%, the level of a test against each action.
-    A policy that was `learned` where the actions are close errs on some rows, which leaves room for 7.5%.
+    A policy that was `learned` where the actions are close errs on some rows, which allows 7.5%.
     The powers were set by the error rates on simulated logs, with other seeds than the benchmark's.
     """
-    running = 1 + sum(math.exp(-((gap.value / gap.error) ** 2) / 4) for gap in gaps if gap.error > 0)
-    return TAIL * min(running**3, 3 if learned else 2), TAIL / running**2
+    contenders = 1 + sum(math.exp(-((gap.value / gap.error) ** 2) / 4) for gap in gaps if gap.error > 0)
+    return TAIL * min(contenders**3, 3 if learned else 2), TAIL / contenders**2

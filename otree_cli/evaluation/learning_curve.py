@@ -1,4 +1,4 @@
-"""By how much rows that are judged by what was learned before them may understate the final policy."""
+"""By how much progressive validation, which scores each row before learning it, understates a policy."""
 
 import math
 
@@ -8,10 +8,10 @@ from otree_cli.core.arrays import Floats
 from otree_cli.evaluation.values import ScoredLog
 
 _ENDS = np.unique(np.ceil(1.1 ** np.arange(300)))
-"""Of stretches that grow by a tenth, so that the latest rows can be told apart in a stream of any length."""
+"""The ends of stretches that grow by a tenth, so that a stream of any length can tell its latest rows."""
 _LATEST = 1 / 3
 _MARGIN = 1.5
-"""In standard errors. One would cover the latest rows' gain, and the final policy has learned more still."""
+"""Standard errors added. One would cover the latest rows' gain; the final policy has learned more still."""
 
 
 class LearningCurve:

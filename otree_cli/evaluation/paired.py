@@ -12,7 +12,7 @@ LEVEL = 0.05
 class Comparison:
     difference: float
     p: float
-    """Two-sided. NaN where a single pair allows no test."""
+    """The two-sided p-value, or NaN where a single pair allows no test."""
 
     @property
     def sign(self) -> int:

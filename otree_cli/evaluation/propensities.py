@@ -1,4 +1,4 @@
-"""Propensities for a log that did not record them."""
+"""Propensities for a log that did not record them, and a test of whether they could be uniform."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from otree_cli.logs.structure import is_extreme
 
 
 def contradicts_uniform(counts: Floats | Ints) -> bool:
-    """A chi-squared test at about 1 in 1,000."""
+    """Whether a chi-squared test rejects equal chances for these counts, at about 1 in 1,000."""
     return is_extreme(float(((counts - counts.mean()) ** 2).sum() / counts.mean()), len(counts) - 1, 3.1)
 
 
@@ -27,16 +27,17 @@ def estimate_propensities(log: Log, random: Random) -> Floats:
     actions = log.actions
     counts = np.bincount(actions, minlength=log.action_count)
     chances = np.tile(counts[actions] / len(actions), (4, 1))
+    _, by_logistic, *by_forests = chances  # Views. The first row keeps the frequencies.
     folds = make_folds(actions, 3, random, log.units) if len(actions) >= 30 else []
     for used, held in folds:
         used = used[:: 1 + len(used) // 100_000]
-        own = np.arange(len(held)), actions[held]
+        logged = np.arange(len(held)), actions[held]
         logistic = class_probabilities(features[used], actions[used], log.action_count, features[held])
-        chances[1, held] = logistic[own]
-        for model, share in ((2, 0.3), (3, 0.55)):
-            forest = Forest(30, max(5, int(len(used) ** share)), 2 * forest_tries(features.shape[1]))
+        by_logistic[held] = logistic[logged]
+        for by_forest, power in zip(by_forests, (0.3, 0.55), strict=True):
+            forest = Forest(30, max(5, int(len(used) ** power)), 2 * forest_tries(features.shape[1]))
             fitted = forest.multiclass(features, used, actions[used], log.action_count, next_seed(random))
-            chances[model, held] = fitted.table(features, held)[own]
+            by_forest[held] = fitted.table(features, held)[logged]
     mixture = np.full(len(chances), 1 / len(chances))
     for _ in range(200):  # Expectation maximisation. The frequencies keep a share, so no chance is near 0.
         mixture *= (chances / (mixture @ chances)).mean(axis=1)

@@ -1,6 +1,5 @@
-"""The one recommendation that follows from a judgement."""
+"""The one recommendation that follows from a report."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from otree_cli.evaluation.effects import Effects
@@ -12,26 +11,27 @@ from otree_cli.evaluation.values import EstimatorSums
 
 
 def recommending(
-    found: Report, whole: EstimatorSums, plain: Effects, control: int | None, statuses: Mapping[int, Status]
+    report: Report, whole: EstimatorSums, effects: Effects, control: int | None, statuses: dict[int, Status]
 ) -> Report:
-    """The policy if targeting pays; or else an action shown to beat the control; or the control.
+    """Recommend the policy if targeting pays; or else an action shown to beat the control; or the control.
 
     `statuses` say which of the actions that could be given to everyone keep the guardrails.
     """
-    outdone = [other for other in found.comparisons if other.is_better]
+    outdone = [other for other in report.comparisons if other.is_better]
     if any(other.beats_every_action for other in outdone):
-        return found
-    pays = found.verdict == "gain" and (found.targeting is None or found.targeting.low > 0)
-    kept = worst(list(found.guardrails.values())) == "held"
-    if pays and kept and not outdone and not found.trails_the_log:
-        return replace(found, recommendation=Recommendation("policy", None))
+        return report
+    pays = report.verdict == "gain" and (report.targeting is None or report.targeting.low > 0)
+    kept = worst(list(report.guardrails.values())) == "held"
+    if pays and kept and not outdone and not report.trails_the_log:
+        return replace(report, recommendation=Recommendation("policy", None))
 
-    shown = {action: own for action, own in plain.differences.items() if statuses.get(action) == "held"}
+    differences = effects.differences
+    shown = {action: effect for action, effect in differences.items() if statuses.get(action) == "held"}
     # An action that breaks a guardrail if everyone gets it may still pay for some, as in the policy.
-    promising = kept and found.gain.value > 0
+    promising = kept and report.gain.value > 0
     ruled_out = [
-        own.high < 0 or (statuses.get(action) == "broken" and not promising)
-        for action, own in plain.differences.items()
+        effect.high < 0 or (statuses.get(action) == "broken" and not promising)
+        for action, effect in differences.items()
         if action != control
     ]
     if better := [action for action, effect in shown.items() if effect.low > 0]:
@@ -39,16 +39,16 @@ def recommending(
     elif control is not None and control in shown and ruled_out and all(ruled_out):
         action = control
     else:
-        return found
-    if not found.guardrails and whole.mean(whole.always(action) - whole.sums("logged")).interval().high < 0:
-        return found  # What was logged already targets, and does better.
+        return report
+    if not report.guardrails and whole.mean(whole.always(action) - whole.sums("logged")).interval().high < 0:
+        return report  # What was logged already targets, and does better.
 
     tail = TAIL / max(1, len(shown) - 1)
-    names = [own.action for own in found.actions]
+    names = [summary.action for summary in report.actions]
     close = [
         names[other]
         for other in shown
         if other not in (action, control)
         and whole.mean(whole.always(action) - whole.always(other)).interval(tail).low <= 0
     ]
-    return replace(found, recommendation=Recommendation("action", names[action]), runners_up=close)
+    return replace(report, recommendation=Recommendation("action", names[action]), runners_up=close)

@@ -43,11 +43,9 @@ class Report(ReportData):
         values = content["estimates"] | {key: content[key] for key in ("logged", "gain", "gain_over_logged")}
         actions = pd.DataFrame(content["actions"]).set_index("action")
         actions["share"] = pd.Series(self.action_shares)
-        for key, names in {
-            "effects": ["effect", "low", "high"],
-            "lifts": ["lift", "lift_low", "lift_high"],
-        }.items():
-            known = {action: list(own.values()) for action, own in content[key].items() if own}
+        columns = {"effects": ["effect", "low", "high"], "lifts": ["lift", "lift_low", "lift_high"]}
+        for key, names in columns.items():
+            known = {action: list(interval.values()) for action, interval in content[key].items() if interval}
             actions = actions.join(pd.DataFrame(known, names, dtype=float).T)
         points = self.curve.points if self.curve else ()
         rows = [(p.spend, p.gain.value, p.gain.low, p.gain.high, p.random) for p in points]

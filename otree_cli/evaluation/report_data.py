@@ -15,13 +15,13 @@ Verdict = Literal["gain", "no_gain", "insufficient_data", "withheld"]
 
 @dataclass(frozen=True)
 class ActionSummary:
-    """`mean` is None for an action that the policy chooses but the log never shows."""
+    """An action's rows and mean reward, which is None if the policy chooses it but the log never did."""
 
     action: str
     rows: int
     mean: float | None
     raw_mean: float | None
-    """Before prices."""
+    """The mean before prices."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,12 @@ class OutcomeSummary:
     lifts: dict[str, Interval | None]
     gain: Interval | None
     limits: list[str]
-    """Its guardrails."""
+    """The outcome's guardrails, as text."""
 
 
 @dataclass(frozen=True)
 class SegmentSummary:
-    """Against the control. The intervals of all segments hold together."""
+    """One segment's effects against the control. The intervals of all segments hold together."""
 
     rows: int
     effects: dict[str, Interval | None]
@@ -62,7 +62,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class RuleSummary:
-    """A rule's lines. Beside another policy, also its held-out gain, and its share of the other's."""
+    """A rule's lines and, if it stands for another policy, its held-out gain and its share of that one's."""
 
     lines: list[tuple[str, str]]
     gain: Interval | None
@@ -98,7 +98,7 @@ class ReportData:
     control: str
     control_effects: dict[str, Interval | None]
     lifts: dict[str, Interval | None]
-    """The same, as shares of the size of the control's mean."""
+    """The `control_effects`, as shares of the size of the control's mean."""
     targeting: Interval | None
     """The policy, less the best single action."""
     recommendation: Recommendation
@@ -107,7 +107,7 @@ class ReportData:
     segments: dict[str, SegmentSummary]
     min_effect: float | None
     barred_actions: dict[str, Status]
-    """Those that would do better than the best single action, but for the guardrails."""
+    """The actions that would beat the best single action, but for the guardrails."""
     runners_up: list[str] = field(default_factory=list)
     """The actions that a recommended one was not shown to beat."""
     by: str | None = None
@@ -128,7 +128,7 @@ class ReportData:
 
     @property
     def trails_the_log(self) -> bool:
-        """What was logged is no rival under guardrails, since it need not keep them."""
+        """Whether the logging policy does better. It does not count under guardrails, which it may break."""
         return self.gain_over_logged.high < 0 and not self.guardrails
 
     @property
@@ -136,7 +136,7 @@ class ReportData:
         return "best action within guardrails" if self.barred_actions else "best single action"
 
     def spell(self, interval: Interval) -> list[str]:
-        """With two digits of the logged value's uncertainty, or more where rounding would hide a sign."""
+        """An interval's numbers, to two digits of the logged value's uncertainty, or more to show a sign."""
         width = self.logged.high - self.logged.low
         numbers = (interval.value, interval.low, interval.high)
         digits = min(12, max(0, 1 - math.floor(math.log10(width)))) if width > 1e-12 else 4

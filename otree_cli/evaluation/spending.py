@@ -19,7 +19,7 @@ class Steps:
     rows: Ints
     actions: Ints
     spent: Floats
-    """Beyond the start, by the end of each step."""
+    """The total spent beyond the start, by the end of each step."""
     slopes: Floats
 
     @classmethod
@@ -29,19 +29,19 @@ class Steps:
         open_prices = np.where(np.isfinite(scores), prices, np.inf)
         start = best_allowed(scores, open_prices == open_prices.min(axis=1, keepdims=True))
         rows = np.arange(len(scores))
-        held = start
+        current = start
         ceiling = np.full(len(scores), np.inf)
-        found = []
+        rounds = []
         while len(rows):
-            extra = prices[rows] - prices[rows, held, None]
-            gains = scores[rows] - scores[rows, held, None]
+            extra = prices[rows] - prices[rows, current, None]
+            gains = scores[rows] - scores[rows, current, None]
             slopes = np.where(extra > 0, gains / np.where(extra > 0, extra, 1), -np.inf)
             best = slopes.argmax(axis=1)
             steepest = np.minimum(slopes.max(axis=1), ceiling)
             going = steepest > -np.inf
-            found.append((rows[going], best[going], paid(extra, best)[going], steepest[going]))
-            rows, held, _, ceiling = found[-1]
-        rows, actions, costs, slopes = map(np.concatenate, zip(*found, strict=True))
+            rounds.append((rows[going], best[going], paid(extra, best)[going], steepest[going]))
+            rows, current, _, ceiling = rounds[-1]
+        rows, actions, costs, slopes = map(np.concatenate, zip(*rounds, strict=True))
         order = np.argsort(-slopes, kind="stable")
         return cls(start, rows[order], actions[order], np.cumsum(costs[order]), slopes[order])
 
@@ -51,9 +51,11 @@ class Steps:
         return int(np.count_nonzero(self.slopes > 0))
 
     def affordable(self, amount: float) -> int:
+        """How many steps this amount pays for."""
         return int(np.searchsorted(self.spent, amount * (1 + 1e-9), "right"))
 
     def after(self, count: int) -> Ints:
+        """Each row's action after this many steps."""
         chosen = self.start.copy()
         chosen[self.rows[:count]] = self.actions[:count]  # A row's later step overwrites its earlier one.
         return chosen

@@ -1,4 +1,4 @@
-"""What a tally shows about its own worth: is there enough to trust the intervals, and how much would be?"""
+"""Whether a log has enough data for its intervals to be trusted, and how many rows would be enough."""
 
 from statistics import NormalDist
 
@@ -14,16 +14,16 @@ from otree_cli.logs.roles import Roles
 
 INSUFFICIENT = frozenset({"few_rewards", "few_rows", "heavy_tails", "few_units"})
 _LEAST_ROWS = 20
-"""Behind the policy's value, and behind the baseline's."""
+"""The fewest rows that must match the policy, and that must have taken the baseline."""
 _NEGLIGIBLE = 0.01
 """A gain below this share of the rewards' standard deviation is taken for none."""
-_FOR_POWER = NormalDist().inv_cdf(0.8)
+_POWER_QUANTILE = NormalDist().inv_cdf(0.8)
 
 
 def tally_warnings(tally: Tally, actions: list[str], roles: Roles, baseline: int | None) -> list[LogWarning]:
-    found = _too_little(tally, actions, roles, baseline)
+    messages = _too_little(tally, actions, roles, baseline)
     if tally.smallest_propensity < 0.02 / len(actions) or tally.effective_sample_size < 0.1 * tally.matches:
-        found["tiny_propensities"] = (
+        messages["tiny_propensities"] = (
             f"Propensities go down to {tally.smallest_propensity:.2g}, so a few rows can dominate; the "
             f"effective sample size is {tally.effective_sample_size:,.0f}. --clip raises the smallest, at "
             "the price of some bias."
@@ -31,18 +31,18 @@ def tally_warnings(tally: Tally, actions: list[str], roles: Roles, baseline: int
     names = np.array(actions, object)
     unseen = (tally.counts == 0) & (tally.chosen > 0)
     if unseen.any() and tally.named:
-        found["unlogged_actions"] = (
+        messages["unlogged_actions"] = (
             f"The policy chooses {listing(map(repr, names[unseen]))}, which this log never tried, so its "
             "value there is a guess."
         )
     if (rare := (tally.counts > 0) & ~usable_actions(tally.counts)).any() and tally.named:
-        found["rare_actions"] = (
+        messages["rare_actions"] = (
             f"Too few rows took {listing(map(repr, names[rare]), 5)} to call that best, or for a new policy "
             "to choose it."
         )
     if similar := similar_labels(actions):
-        found["similar_actions"] = f"The actions {similar}."
-    return [LogWarning(code, message) for code, message in found.items()]
+        messages["similar_actions"] = f"The actions {similar}."
+    return [LogWarning(code, message) for code, message in messages.items()]
 
 
 def _too_little(tally: Tally, actions: list[str], roles: Roles, baseline: int | None) -> dict[str, str]:
@@ -68,19 +68,19 @@ def _too_little(tally: Tally, actions: list[str], roles: Roles, baseline: int | 
         if not roles.winsorize or float(quantile) < roles.winsorize:
             remedy += f" Or cap the largest with --winsorize {quantile}, which hides any effect on those."
     cause = f"with an extreme {roles.measure!r}, a large weight or a tiny propensity"
-    message = f"About {tally.carriers:.0f} row(s), {cause}, carry most of the variance"
+    message = f"About {tally.variance_rows:.0f} row(s), {cause}, carry most of the variance"
     return {"heavy_tails": f"{message}, so the intervals cannot be trusted. {remedy}"}
 
 
 def rows_to_show(tally: Tally, effect: float) -> int | None:
-    """For an 80% chance to show this effect, in two arms of half the rows, none of them sampled away."""
+    """The rows that give 80% power for this effect, in two equal arms with none sampled away."""
     error = min(tally.whole.mean(tally.whole.sums(name)).error for name in ("logged", "residual"))
     return _rounded(tally, _times_the_log(tally, tally.row_worth * (2 * error / effect) ** 2))
 
 
 def rows_to_settle(tally: Tally, gain: Interval, error: float) -> int | None:
-    """For an 80% chance to show a gain of the size seen, or that none matters."""
-    negligible = _NEGLIGIBLE * tally.reward_spread
+    """The rows that give 80% power to show a gain of the size seen, or that none matters."""
+    negligible = _NEGLIGIBLE * tally.reward_deviation
     if not gain.high > negligible > 0:
         return None
     size = max(gain.value, negligible - min(gain.value, 0))
@@ -88,10 +88,10 @@ def rows_to_settle(tally: Tally, gain: Interval, error: float) -> int | None:
 
 
 def _times_the_log(tally: Tally, variance: float) -> float:
-    """Given an estimate's variance over the squared effect. A sequential margin depends on the answer."""
+    """How many times the log's rows give 80% power, for an estimate's variance over the squared effect."""
     times = 1.0
-    for _ in range(8):
-        times = variance * (critical_value(TAIL, times * tally.whole.sequential_rows) + _FOR_POWER) ** 2
+    for _ in range(8):  # A sequential margin depends on the answer.
+        times = variance * (critical_value(TAIL, times * tally.whole.sequential_rows) + _POWER_QUANTILE) ** 2
     return times
 
 

@@ -1,4 +1,4 @@
-"""Running counts of a judged log, in any number of chunks."""
+"""Running counts and sums of a scored log, which may arrive in any number of chunks."""
 
 import math
 
@@ -12,23 +12,27 @@ from otree_cli.evaluation.values import EstimatorSums, ScoredLog
 from otree_cli.features.columns import Categories
 
 LEAST_EVENTS = 10
-"""Of rewarded rows, and of units."""
+"""The fewest rewarded rows, and the fewest units, that an interval needs."""
 _TAIL_ROWS = 60
 _TAIL_SHARE = 0.2
 """The tail is the most extreme rewards: so many, or this share of those that differ from the median."""
-_LEAST_CARRIERS = 2.5
-_HEAVY_CARRIERS = 40
+_LIGHT_ROWS = 2.5
+_HEAVY_ROWS = 40
 _HEAVY_INDEX = 0.6
-"""Where the tail is heavy, a log that happens to lack its largest orders looks tame, and must show more.
+"""The fewest `variance_rows` for a light and a heavy tail, which looks tame if it lacks its largest values.
 
 These three were set by the intervals' coverage, on normal, lognormal and Pareto rewards and on real spend.
 """
 _MOST_SEGMENTS = 50
 _SEGMENT_GROUPS = 4096
+_ROWS, _NET, _CHOSEN, _BARRED, _GROSS, _WEIGHTS = range(6)
+"""Each action's sums. Rewards are net or gross of prices, and `_BARRED` counts rows that did not allow it."""
+_REWARDS, _SCORES = range(2)
+"""Second and fourth moments are kept of the rewards, and of the policy's doubly robust scores."""
 
 
 class Tally:
-    """`whole` values actions on all rows, and `valuation` values policies on the rows that are held out."""
+    """One outcome's sums. `whole` values actions on all rows, and `valuation` policies on held-out rows."""
 
     def __init__(self, groups: int) -> None:
         self._extremes = np.zeros(0)
@@ -41,22 +45,21 @@ class Tally:
         self.lowest = np.inf
         self.highest = -np.inf
         self.smallest_propensity = 1.0
-        self._ratios: Floats = np.zeros(2)
-        self._powers: Floats = np.zeros((2, 2))
-        self._spreads: Floats = np.zeros(2)
+        self._ratios = self._squared_ratios = 0.0  # Sums of the policy's importance weights.
+        self._squares, self._fourths = np.zeros((2, 2))
+        self._scatter = self._sample_scatter = 0.0
         self._usual: float | None = None
         self._unusual_matches = self._matches_at_lowest = 0
 
     def add(self, scored: ScoredLog, outcomes: Floats) -> None:
         """`outcomes` are the rewards before prices."""
         log = scored.log
-        count = scored.log.action_count
+        count = log.action_count
         people = scored.people
         if not self.rows:
             self.named = log.offered.named
-            self._centre = np.average(
-                log.rewards, weights=None if log.weights is None else log.weights + 1e-12
-            )
+            positive_weights = None if log.weights is None else log.weights + 1e-12
+            self._centre = np.average(log.rewards, weights=positive_weights)
             self._median = np.median(outcomes)
             self._usual = float(self._median) if (outcomes == self._median).mean() >= 0.9 else None
         numbers = self.rows + np.arange(len(log)) if log.units is None else log.units
@@ -65,22 +68,24 @@ class Tally:
         known = self._by_action.shape[1]
         self._by_action = np.pad(self._by_action, ((0, 0), (0, count - known)))
         if log.allowed is not None:
-            self._by_action[3, known:] = self.rows
-            self._by_action[3] += people @ ~log.allowed
+            self._by_action[_BARRED, known:] = self.rows
+            self._by_action[_BARRED] += people @ ~log.allowed
         distances = np.abs(outcomes - self._median)
         self._off_median += int(people[distances > 0].sum())
         least = self._extremes[0] if len(self._extremes) == _TAIL_ROWS else 0
         far = distances > least
         extremes = np.repeat(distances[far], people[far].clip(max=_TAIL_ROWS).astype(np.intp))
         self._extremes = np.sort(np.append(self._extremes, extremes))[-_TAIL_ROWS:]
-        each = np.ones(len(log)) if log.weights is None else log.weights
-        weights = each * people
-        sums = (people, weights * log.rewards, weights * outcomes, weights)
-        self._by_action[[0, 1, 4, 5]] += [np.bincount(log.actions, terms, count) for terms in sums]
+        sampling_weights = np.ones(len(log)) if log.weights is None else log.weights
+        weights = sampling_weights * people
+        sums = {_ROWS: people, _NET: weights * log.rewards, _GROSS: weights * outcomes, _WEIGHTS: weights}
+        for place, terms in sums.items():
+            self._by_action[place] += np.bincount(log.actions, terms, count)
         self.rare_rows += int(people.sum() if self._usual is None else people[outcomes != self._usual].sum())
-        self._squared_weights += float((weights * each / log.propensities).sum())
+        self._squared_weights += float((weights * sampling_weights / log.propensities).sum())
         squares = weights * (log.rewards - self._centre) ** 2
-        self._spreads += squares.sum(), each @ squares
+        self._scatter += squares.sum()
+        self._sample_scatter += float(sampling_weights @ squares)
         self.rows += int(people.sum())
         self.smallest_propensity = min(self.smallest_propensity, log.propensities.min())
         if outcomes.min() < self.lowest:
@@ -107,15 +112,17 @@ class Tally:
         ratios = people * evidence.weights
         if scored.target is None:
             shares = people if scored.chances is None else ratios
-            self._by_action[2] += np.bincount(chosen, shares, log.action_count)
+            self._by_action[_CHOSEN] += np.bincount(chosen, shares, log.action_count)
         else:
-            self._by_action[2] += people @ scored.target
-        self._ratios += ratios.sum(), ratios @ evidence.weights
+            self._by_action[_CHOSEN] += people @ scored.target
+        self._ratios += ratios.sum()
+        self._squared_ratios += float(ratios @ evidence.weights)
         self.matches += int(people[matches].sum())
         squares = (np.array([log.rewards, evidence.corrected(evidence.weights)]) - self._centre) ** 2
         if log.weights is not None:
-            squares[1] *= log.weights**2
-        self._powers += squares @ people, (squares * squares) @ people
+            squares[_SCORES] *= log.weights**2
+        self._squares += squares @ people
+        self._fourths += (squares * squares) @ people
         if self._usual is not None:
             # All rare losses count, since a policy may gain by avoiding them.
             unusual = (outcomes > self._usual) & matches | (outcomes < self._usual)
@@ -124,12 +131,12 @@ class Tally:
 
     @property
     def counts(self) -> Floats:
-        return self._by_action[0, :]
+        return self._by_action[_ROWS, :]
 
     @property
     def means(self) -> Floats:
         """Two rows: each action's mean reward net of prices, and before them."""
-        return np.asarray(self._by_action[[1, 4]] / np.maximum(self._by_action[5], 1e-300))
+        return np.asarray(self._by_action[[_NET, _GROSS]] / np.maximum(self._by_action[_WEIGHTS], 1e-300))
 
     @property
     def has_rows(self) -> Bools:
@@ -138,7 +145,7 @@ class Tally:
 
     @property
     def chosen(self) -> Floats:
-        return self._by_action[2, :]
+        return self._by_action[_CHOSEN, :]
 
     @property
     def nameable(self) -> Bools:
@@ -148,7 +155,7 @@ class Tally:
 
     @property
     def effective_sample_size(self) -> float:
-        return float(self._ratios[0] ** 2 / self._ratios[1]) if self.matches else 0.0
+        return float(self._ratios**2 / self._squared_ratios) if self.matches else 0.0
 
     @property
     def events(self) -> int:
@@ -156,9 +163,9 @@ class Tally:
         return self.matches - self._matches_at_lowest if self._usual is None else self._unusual_matches
 
     @property
-    def carriers(self) -> float:
-        """How many rows, in effect, carry the variance of the rewards or of the policy's scores."""
-        return float((self._powers[0] ** 2 / np.maximum(self._powers[1], 1e-300)).min())
+    def variance_rows(self) -> float:
+        """The rows that in effect carry the variance, `(Σ d²)² / Σ d⁴`, of rewards or DR scores if fewer."""
+        return float((self._squares**2 / np.maximum(self._fourths, 1e-300)).min())
 
     @property
     def tail_index(self) -> float:
@@ -169,21 +176,22 @@ class Tally:
     @property
     def has_extreme_rewards(self) -> bool:
         """Whether a few rewards carry the variance, which capping them would mend."""
-        return bool(self._powers[0, 0] ** 2 < _HEAVY_CARRIERS * self._powers[1, 0] and self.tail_index > 0)
+        few = self._squares[_REWARDS] ** 2 < _HEAVY_ROWS * self._fourths[_REWARDS]
+        return bool(few and self.tail_index > 0)
 
     @property
     def has_heavy_tails(self) -> bool:
-        return self.carriers < (_HEAVY_CARRIERS if self.tail_index > _HEAVY_INDEX else _LEAST_CARRIERS)
+        return self.variance_rows < (_HEAVY_ROWS if self.tail_index > _HEAVY_INDEX else _LIGHT_ROWS)
 
     @property
     def is_enough(self) -> bool:
-        """For the intervals of a further outcome or a segment. `unseen_variance` allows for rare events."""
+        """Whether a further outcome or a segment can get intervals. `unseen_variance` covers rare events."""
         steady = not (self.has_heavy_tails and self.has_extreme_rewards)
         return steady and len(self.valuation.sums("count")) >= 2 * LEAST_EVENTS
 
     @property
     def unseen_variance(self) -> float:
-        """What two more rare outcomes would add. With hardly any, an interval would be far too short."""
+        """The variance that two more rare outcomes would add. With very few, an interval needs it."""
         if self.rare_rows >= 3 * LEAST_EVENTS or self._usual is None:
             return 0.0
         size = self.highest - self.lowest or 1
@@ -192,33 +200,33 @@ class Tally:
     @property
     def row_worth(self) -> float:
         """How many rows of the population tell as much of the mean reward as one row of a weighted sample."""
-        mean_weight = self._by_action[5].sum() / self.rows
-        return float(mean_weight * self._spreads[0] / self._spreads[1]) if self._spreads[1] else 1.0
+        mean_weight = self._by_action[_WEIGHTS].sum() / self.rows
+        return float(mean_weight * self._scatter / self._sample_scatter) if self._sample_scatter else 1.0
 
     @property
-    def reward_spread(self) -> float:
-        return math.sqrt(self._powers[0, 0] / self.chosen.sum())
+    def reward_deviation(self) -> float:
+        return math.sqrt(self._squares[_REWARDS] / self.chosen.sum())
 
     @property
     def always_allowed(self) -> Bools:
-        return np.asarray(self._by_action[3] == 0)
+        return np.asarray(self._by_action[_BARRED] == 0)
 
 
 class Tallies:
-    """One for the reward, one for each further outcome, and one for the reward in each segment."""
+    """A tally for the reward, one for each further outcome, and one for the reward in each segment."""
 
     def __init__(self, groups: int, outcomes: int) -> None:
         self.reward = Tally(groups)
         self.outcomes = [Tally(groups) for _ in range(outcomes)]
         self.segments: dict[str, Tally] = {}
         self.learning = LearningCurve()
-        """Empty, unless each row is judged by a policy that learned from earlier ones."""
+        """Empty, unless each row is scored by a policy that learned from earlier ones."""
 
     def add(self, scored: ScoredLog, before_prices: Floats, segments: Categories | None) -> None:
         self.reward.add(scored, before_prices)
         for number, tally in enumerate(self.outcomes):
-            own = scored.outcome(number)
-            tally.add(own, own.log.rewards)
+            outcome = scored.outcome(number)
+            tally.add(outcome, outcome.log.rewards)
         if segments is None:
             return
         names = ["(blank)", *segments.names]

@@ -10,9 +10,9 @@ _ROUNDS = 10
 
 
 def without_trend(log: Log[Form]) -> Log[Form]:
-    """If an action's chance changed with time, it would get the credit for the times when it was common.
+    """Regress the reward on the period and the action, by backfitting, and remove the period's part.
 
-    So the reward is regressed on the period and the action, by backfitting, and the period's part is removed.
+    Otherwise an action whose chance changed with time would get the credit for the times when it was common.
     """
     count = min(_MOST_PERIODS, len(log) // _PERIOD_ROWS)
     if log.times is None or count < 2:
@@ -22,9 +22,9 @@ def without_trend(log: Log[Form]) -> Log[Form]:
     if (chances[log.actions] == log.propensities).all():
         return log
     periods = np.searchsorted(np.quantile(log.times, np.arange(1, count) / count), log.times)
-    parts = np.zeros((2, len(log)))
-    sides = [(groups, np.bincount(groups)[groups]) for groups in (log.actions, periods)]
+    action_sizes, period_sizes = (np.bincount(groups)[groups] for groups in (log.actions, periods))
+    trend = np.zeros(len(log))
     for _ in range(_ROUNDS):
-        for side, (groups, sizes) in enumerate(sides):
-            parts[side] = np.bincount(groups, log.rewards - parts[1 - side])[groups] / sizes
-    return log.with_rewards(log.rewards - parts[1] + parts[1].mean())
+        action_means = np.bincount(log.actions, log.rewards - trend)[log.actions] / action_sizes
+        trend = np.bincount(periods, log.rewards - action_means)[periods] / period_sizes
+    return log.with_rewards(log.rewards - trend + trend.mean())

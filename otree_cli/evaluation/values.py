@@ -19,27 +19,27 @@ REPORTED = ("ips", "snips", "dm", "dr")
 
 @dataclass(frozen=True)
 class ScoredLog:
-    """Rows of a log, with choices and modelled rewards that were made without them. Rewards are net."""
+    """Rows of a log, with choices and modelled rewards from models that did not see them. Rewards are net."""
 
     log: Log[Features]
     choices: list[Ints]
-    """Of each policy. The first is the one that gets the verdict."""
+    """The action that each policy chose for each row. The verdict is on the first policy."""
     modelled: Floats
-    """Of shape (rows, actions); or (rows, 1), where the first policy's figure stands for all actions."""
+    """Modelled rewards, of rows by actions; or one column, the first policy's, that stands for all."""
 
     held_out: Bools | None = None
     """The rows that have choices, where the earliest have none."""
     rivals: Ints | None = None
-    """The choices of a policy from another fold, where folds judge each other."""
+    """The choices of a policy from another fold, under cross-fitting."""
     scores: Floats | None = None
-    """The first policy's own expected rewards."""
+    """The rewards that the first policy expects. `rival_scores` are those of another fold's policy."""
     rival_scores: Floats | None = None
     outcome_models: Floats | None = None
     """For each row and further outcome, a row like those of `modelled`."""
     chances: Floats | None = None
     """Where the first policy is random: its chance of the logged action, which `choices` then repeats."""
     target: Floats | None = None
-    """Its chance of every action, if that is known and `modelled` tells the actions apart."""
+    """A random first policy's chance of every action, if known and `modelled` tells them apart."""
     copies: Ints | None = None
     """How many people each row stands for, who are as independent as rows are. Only tallies heed this."""
     folds: int = 1
@@ -48,27 +48,25 @@ class ScoredLog:
 
     def take(self, rows: Ints) -> "ScoredLog":
         parts = {part.name: getattr(self, part.name) for part in fields(self)}
-        arrays: dict[str, Any] = {
-            name: part[rows] for name, part in parts.items() if isinstance(part, np.ndarray)
-        }
-        return replace(self, log=self.log.take(rows), choices=[own[rows] for own in self.choices], **arrays)
+        arrays: Any = {name: part[rows] for name, part in parts.items() if isinstance(part, np.ndarray)}
+        choices = [chosen[rows] for chosen in self.choices]
+        return replace(self, log=self.log.take(rows), choices=choices, **arrays)
 
     @cached_property
     def people(self) -> Floats:
         return np.ones(len(self.log)) if self.copies is None else self.copies.astype(np.float64)
 
     def outcome(self, number: int) -> "ScoredLog":
-        """With a further outcome for the reward."""
+        """The same rows, with a further outcome in place of the reward."""
         assert self.outcome_models is not None
         log = self.log.outcome(number)
         return replace(self, log=log, modelled=self.outcome_models[:, number])
 
     def evidence(self, actions: Ints | None) -> Evidence:
-        """Of these actions, or with None, of the first policy."""
+        """The estimators' inputs for these actions, or with None, for the first policy."""
         if actions is not None or self.chances is None:
-            return Evidence.of(
-                Certain(self.choices[0] if actions is None else actions), self.log, self.modelled
-            )
+            chosen = self.choices[0] if actions is None else actions
+            return Evidence.of(Certain(chosen), self.log, self.modelled)
         if self.target is not None:
             return Evidence.of(Categorical(self.target), self.log, self.modelled)
         # The other actions' chances are unknown, so the model must be the same for all actions.
@@ -76,15 +74,15 @@ class ScoredLog:
         return Evidence(self.log.rewards, self.chances / self.log.propensities, level, level)
 
     def robust(self, actions: Ints | None) -> Floats:
-        """Each row's doubly robust score for one action."""
+        """Each row's doubly robust score for these actions, or with None, for the first policy."""
         return cast(Floats, doubly_robust(self.evidence(actions)).plain)
 
-    def fold_gaps(self, own: Ints, rivals: Ints | None) -> Floats:
+    def fold_gaps(self, chosen: Ints, other_fold: Ints | None) -> Floats:
         """By how much a fold's choices and those of another fold differ in what they earn.
 
         With more folds, any two agree more, while all of them err together just as much.
         """
-        gaps = self.robust(own) - self.robust(own if rivals is None else rivals)
+        gaps = self.robust(chosen) - self.robust(chosen if other_fold is None else other_fold)
         return np.asarray(gaps * max(1, self.folds / 5) ** 0.25)
 
     def by_unit(self, terms: Floats) -> Floats:
@@ -101,9 +99,9 @@ class ScoredLog:
 
 
 class EstimatorSums:
-    """Sums over groups of rows, which arrive in any number of chunks.
+    """The estimators' terms, summed over groups of rows that arrive in any number of chunks.
 
-    The groups are independent, so their spread gives every interval. In a stream they are a fixed number
+    The groups are independent, so their variance gives every interval. In a stream they are a fixed number
     of random ones, and the memory does not grow.
     """
 
@@ -128,9 +126,9 @@ class EstimatorSums:
         if shared:
             terms["shared", 0] = Terms(modelled)
         if scored.rivals is not None:
-            terms["swing", 0] = Terms(scored.fold_gaps(scored.choices[0], scored.rivals))
-        for key, own in terms.items():
-            for part, cells in vars(own).items():
+            terms["fold_gap", 0] = Terms(scored.fold_gaps(scored.choices[0], scored.rivals))
+        for key, parts in terms.items():
+            for part, cells in vars(parts).items():
                 if cells is not None:
                     self._sums[*key, part] += sum_by_group(groups, cells * weights, size)
         if new := log.action_count - len(self._by_action):
@@ -155,11 +153,11 @@ class EstimatorSums:
 
     @cached_property
     def fold_variance(self) -> float:
-        """Folds that train on each other's rows err together, by as much as their policies disagree.
+        """The variance from cross-fitting, whose folds err together by as much as their policies disagree.
 
         This adds nothing for a stable policy, and up to the whole variance again for one fitted to noise.
         """
-        fold_gaps = self.sums("swing")
+        fold_gaps = self.sums("fold_gap")
         return float(fold_gaps @ fold_gaps)
 
     def estimates(self) -> dict[str, Interval]:
@@ -173,6 +171,6 @@ class EstimatorSums:
 
     @cached_property
     def _filled(self) -> "Ints | slice":
-        """To be asked for only once all rows are in."""
+        """The groups that have rows. Ask only once all rows are in."""
         counts = self._sums["count", 0, "plain"]
         return slice(None) if counts.all() else np.flatnonzero(counts)

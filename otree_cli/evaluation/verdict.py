@@ -1,4 +1,4 @@
-"""From tallies to a judgement: the gain, the guardrails and the verdict."""
+"""From tallies to a report: the gain, the guardrails and the verdict."""
 
 import math
 from collections.abc import Sequence
@@ -39,12 +39,11 @@ _EXPLAINS = {"few_rewards": {"no_overlap"}} | dict.fromkeys(
     _WRONG_ROWS, _WRONG_ASSIGNMENT | {"near_even_split"}
 )
 """A warning hides those that are only its symptoms, whose advice would mislead."""
-_NOTHING = Recommendation("none", None)
 
 
 @dataclass
 class Evaluator:
-    """An action is a number here, and None stands for going on as logged."""
+    """Makes a `Report` of tallies. An action is a number here, and None stands for going on as logged."""
 
     tallies: Tallies
     actions: list[str]
@@ -55,7 +54,7 @@ class Evaluator:
     """The actions that had a chance on nearly every row."""
     earlier_control: str | None
     learned: bool
-    """Whether the policy was learned from the rows that it is judged on."""
+    """Whether the policy was learned from the rows that it is evaluated on."""
 
     @property
     def tally(self) -> Tally:
@@ -111,80 +110,79 @@ class Evaluator:
 
     def guarded(self, saved: tuple[ScoredLog, Ints] | None = None, policy: int = 0) -> list[Guarded]:
         """The policy's guardrails. The `saved` policy's own choices on some rows must keep them too."""
-        found = []
+        sample, chosen = saved or (None, None)
+        guards = []
         for guardrail in self.roles.guardrails:
             tally = self._tally_of(guardrail)
             changes = [_gain(tally, self.control, tally.unseen_variance, policy)]
-            if saved and (saved[1] != self.control).any():
-                own = saved[0].outcome(self.roles.outcomes.index(guardrail.column))
-                control = None if self.control is None else np.full(len(own.log), self.control)
-                change = own.robust(saved[1]) - (own.log.rewards if control is None else own.robust(control))
-                mean = own.mean(change, tally.unseen_variance)
-                changes.append(replace(mean, error=mean.error * math.sqrt(len(own.log) / tally.rows)))
-            found.append(Guarded(guardrail, changes, tally.is_enough))
-        return found
+            if sample and chosen is not None and (chosen != self.control).any():
+                outcome = sample.outcome(self.roles.outcomes.index(guardrail.column))
+                base = outcome.log.rewards
+                if self.control is not None:
+                    base = outcome.robust(np.full(len(chosen), self.control))
+                mean = outcome.mean(outcome.robust(chosen) - base, tally.unseen_variance)
+                changes.append(replace(mean, error=mean.error * math.sqrt(len(outcome.log) / tally.rows)))
+            guards.append(Guarded(guardrail, changes, tally.is_enough))
+        return guards
 
     @property
     def stake(self) -> float:
         """The size of the policy's gain over the control."""
         gain = _gain(self.tally, self.control)
-        return max(abs(gain.value), gain.error) or self.tally.reward_spread or 1.0
+        return max(abs(gain.value), gain.error) or self.tally.reward_deviation or 1.0
 
     def report(
         self, warnings: list[LogWarning], policies: Sequence[str], saved: tuple[ScoredLog, Ints] | None
     ) -> Report:
         tally = self.tally
         roles = self.roles
+        whole = tally.whole
         values = tally.valuation
         sign = roles.sign
         baseline = self.baseline
         warnings = warnings + tally_warnings(tally, self.actions, roles, baseline)
         explained = set().union(*(_EXPLAINS.get(warning.code, ()) for warning in warnings))
         warnings = [warning for warning in warnings if warning.code not in explained]
-        later = self.tallies.learning.understatement
-        targeting = self._targeting(later)
-        gain = targeting if targeting and self._picked else _gain(tally, baseline).interval().reaching(later)
-        if gain.low > 0 and saved and (saved[1] == baseline).all():
+        understatement = self.tallies.learning.understatement
+        targeting = self._targeting(understatement)
+        gain = targeting if self._picked else None
+        gain = gain or _gain(tally, baseline).interval().reaching(understatement)
+        _, saved_choices = saved or (None, None)
+        if gain.low > 0 and saved_choices is not None and (saved_choices == baseline).all():
             # The folds' policies departed from the baseline, and the one that is saved never does.
             gain = Interval(0.0, 0.0, 0.0)
             targeting = gain if baseline == self.best else targeting
         codes = {warning.code for warning in warnings}
         verdict = _verdict(gain, codes)
-        best = (
-            Mean(math.nan, math.nan) if self.best is None else tally.whole.mean(tally.whole.always(self.best))
-        )
-        # The earliest rows may have no choices, and another level of reward. The baseline shows how much that
-        # shifts.
-        shift = (
-            tally.whole.mean(sums_of(tally.whole, baseline)).value
-            - values.mean(sums_of(values, baseline)).value
-        )
-        logged = tally.whole.mean(tally.whole.sums("logged"))
+        best = Mean(math.nan, math.nan) if self.best is None else whole.mean(whole.always(self.best))
+        # The earliest rows may have no choices, and another level of reward. The baseline shows the shift.
+        shift = whole.mean(sums_of(whole, baseline)).value - values.mean(sums_of(values, baseline)).value
+        logged = whole.mean(whole.sums("logged"))
         logged_shift = shift + values.mean(values.sums("logged")).value - logged.value
-        plain = Effects.of(tally, self.known, self.control)
-        differences, lifts = plain.named(self.actions, sign)
-        chosen = tally.chosen if saved is None else np.bincount(saved[1], minlength=len(self.actions))
+        effects = Effects.of(tally, self.known, self.control)
+        differences, lifts = effects.named(self.actions, sign)
+        count = len(self.actions)
+        chosen = tally.chosen if saved_choices is None else np.bincount(saved_choices, minlength=count)
         statuses: dict[str, Status] = {}
-        for each in self.guarded(saved):
-            status = "unknown" if verdict == "withheld" else each.status()
-            statuses[each.guardrail.column] = worst([status, statuses.get(each.guardrail.column, "held")])
+        for guard in self.guarded(saved):
+            status = "unknown" if verdict == "withheld" else guard.status()
+            statuses[guard.guardrail.column] = worst([status, statuses.get(guard.guardrail.column, "held")])
         least_effect = self._least_effect()
         needed = None
         if least_effect and verdict != "withheld":
             needed = rows_to_show(tally, least_effect)
         elif verdict == "no_gain" and "identical_actions" not in codes:
             needed = rows_to_settle(tally, gain, _gain(tally, baseline).error)
-        found = Report(
+        estimates = {name: value.plus(shift) for name, value in values.estimates().items()}
+        report = Report(
             rows=tally.rows,
             effective_sample_size=tally.effective_sample_size,
-            estimates={
-                name: own.plus(shift).reaching(later).times(sign) for name, own in values.estimates().items()
-            },
+            estimates={name: value.reaching(understatement).times(sign) for name, value in estimates.items()},
             logged=logged.interval().times(sign),
             best_constant=best.interval().times(sign),
             best_action=None if self.best is None else self.actions[self.best],
             gain=gain,
-            gain_over_logged=_gain(tally, None).interval().plus(logged_shift).reaching(later),
+            gain_over_logged=_gain(tally, None).interval().plus(logged_shift).reaching(understatement),
             action_shares=dict(zip(self.actions, (chosen / chosen.sum()).tolist(), strict=True)),
             verdict=verdict,
             warnings=warnings,
@@ -193,7 +191,7 @@ class Evaluator:
             is_cost=roles.is_cost,
             baseline=self._name(baseline),
             effects=self._against_baseline(),
-            units=len(tally.whole.sums("count")) if roles.unit else tally.rows,
+            units=len(whole.sums("count")) if roles.unit else tally.rows,
             unit=roles.unit,
             time=roles.time,
             rows_needed=needed,
@@ -202,7 +200,7 @@ class Evaluator:
             control_effects=differences,
             lifts=lifts,
             targeting=targeting,
-            recommendation=_NOTHING,
+            recommendation=Recommendation("none", None),
             outcomes=self._outcomes(),
             guardrails=statuses,
             segments=self._segments(),
@@ -210,11 +208,11 @@ class Evaluator:
             barred_actions=self._barred(),
         )
         if verdict not in ("gain", "no_gain"):
-            return found
-        return recommending(found, tally.whole, plain, self.control, self._statuses)
+            return report
+        return recommending(report, whole, effects, self.control, self._statuses)
 
     def _least_effect(self) -> float | None:
-        """A percentage of a mean that may be 0 is no amount."""
+        """--min-effect as an amount. A percentage of a mean that may be 0 gives None."""
         whole = self.tally.whole
         mean = whole.mean(sums_of(whole, self.control)).interval()
         return self.options.least_effect(0.0 if mean.low <= 0 <= mean.high else mean.value) or None
@@ -243,12 +241,13 @@ class Evaluator:
             statuses.append(Guarded(guardrail, [change], tally.is_enough).status(tail))
         return worst(statuses)
 
-    def _targeting(self, later: float) -> Interval | None:
+    def _targeting(self, understatement: float) -> Interval | None:
         if self.best is None:
             return None
         whole = self.tally.whole
         gaps = [whole.mean(whole.always(action) - whole.always(self.best)) for action in self.contenders]
-        return _gain(self.tally, self.best).interval(*tails_over_best(gaps, self.learned)).reaching(later)
+        tails = tails_over_best(gaps, self.learned)
+        return _gain(self.tally, self.best).interval(*tails).reaching(understatement)
 
     def _against_baseline(self) -> dict[str, Interval | None]:
         tally = self.tally
@@ -273,24 +272,25 @@ class Evaluator:
         ]
 
     def _outcomes(self) -> dict[str, OutcomeSummary]:
-        found = {}
+        summaries = {}
         for name, tally in zip(self.roles.outcomes, self.tallies.outcomes, strict=True):
             effects, lifts = Effects.of(tally, self.known & tally.is_enough, self.control).named(self.actions)
             gain = _gain(tally, self.control, tally.unseen_variance).interval() if tally.is_enough else None
             limits = [guardrail.limit for guardrail in self.roles.guardrails if guardrail.column == name]
-            found[name] = OutcomeSummary(effects, lifts, gain, limits)
-        return found
+            summaries[name] = OutcomeSummary(effects, lifts, gain, limits)
+        return summaries
 
     def _segments(self) -> dict[str, SegmentSummary]:
         tallies = self.tallies.segments
-        scored = [name for name, own in tallies.items() if own.is_enough and own.rare_rows >= LEAST_EVENTS]
-        found = {}
+        usable = [tally for tally in tallies.values() if tally.is_enough and tally.rare_rows >= LEAST_EVENTS]
+        summaries = {}
         for name in sorted_labels(tallies):
+            tally = tallies[name]
             effects = Effects({}, {})
-            if name in scored:
-                effects = Effects.of(tallies[name], self.known, self.control, len(scored))
-            found[name] = SegmentSummary(tallies[name].rows, *effects.named(self.actions, self.roles.sign))
-        return found
+            if tally in usable:
+                effects = Effects.of(tally, self.known, self.control, len(usable))
+            summaries[name] = SegmentSummary(tally.rows, *effects.named(self.actions, self.roles.sign))
+        return summaries
 
     def _comparisons(self, policies: Sequence[str]) -> list[Comparison]:
         values = self.tally.valuation
@@ -302,7 +302,7 @@ class Evaluator:
                 _gain(self.tally, self.baseline, policy=number).interval(),
                 values.mean(values.sums("dr") - values.sums("dr", number)).interval(tail, tail),
                 self.best is None or _gain(self.tally, self.best, policy=number).interval().low > 0,
-                all(each.status() == "held" for each in self.guarded(policy=number)),
+                all(guard.status() == "held" for guard in self.guarded(policy=number)),
             )
             for number, name in enumerate(policies[1:], 1)
         ]
@@ -312,13 +312,13 @@ class Evaluator:
 
 
 def _gain(tally: Tally, action: int | None, extra_variance: float = 0.0, policy: int = 0) -> Mean:
-    """Of a policy, on the held-out rows, over always taking an action."""
+    """A policy's gain over always taking an action, on the held-out rows."""
     if not policy and action is not None and tally.chosen[action] == tally.chosen.sum():
         return Mean(0.0, 0.0)
     values = tally.valuation
-    own = values.sums("dr", policy)
-    gaps = own - sums_of(values, action)
-    if np.abs(gaps).max() < 1e-12 * np.abs(own).max():  # They are the same policy, but for rounding.
+    policy_sums = values.sums("dr", policy)
+    gaps = policy_sums - sums_of(values, action)
+    if np.abs(gaps).max() < 1e-12 * np.abs(policy_sums).max():  # They are the same policy, but for rounding.
         gaps = np.zeros(len(gaps))
     return values.mean(gaps, values.fold_variance + extra_variance)
 

@@ -16,7 +16,7 @@ class RunningMeans:
         self._totals: dict[int, Floats] = {}
 
     def before_each(self, groups: Ints, values: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
-        """For each row, its group's mean value and mean weight, in which the first weight is its own."""
+        """Each row's group's mean value before that row, and the group's mean weight with that row."""
         weights = np.ones(len(values)) if weights is None else weights
         terms = np.column_stack([weights * values, weights, np.ones(len(values))])
         sums = np.empty_like(terms)
@@ -24,7 +24,8 @@ class RunningMeans:
             running = np.vstack([self._totals.get(group, np.zeros(3)), terms[rows]]).cumsum(axis=0)
             sums[rows] = running[:-1]
             self._totals[group] = running[-1]
-        return sums[:, 0] / np.maximum(sums[:, 1], 1e-300), (sums[:, 1] + weights) / (sums[:, 2] + 1)
+        value_sums, weight_sums, counts = sums.T
+        return value_sums / np.maximum(weight_sums, 1e-300), (weight_sums + weights) / (counts + 1)
 
 
 def weighted_rewards(log: Log[Form], earlier: RunningMeans | None = None) -> Log[Form]:
@@ -38,16 +39,17 @@ def weighted_rewards(log: Log[Form], earlier: RunningMeans | None = None) -> Log
     prices = log.offered.price_of(log.actions)
     rewards = log.rewards + prices
     if earlier:
-        means, usual = earlier.before_each(log.actions, rewards, log.weights)
+        means, mean_weights = earlier.before_each(log.actions, rewards, log.weights)
     else:
         totals = np.bincount(log.actions, log.weights)[log.actions]
         means = np.bincount(log.actions, log.weights * rewards)[log.actions] / np.maximum(totals, 1e-300)
-        usual = totals / np.bincount(log.actions)[log.actions]
-    return log.with_rewards(means + log.weights / np.maximum(usual, 1e-300) * (rewards - means) - prices)
+        mean_weights = totals / np.bincount(log.actions)[log.actions]
+    stretches = log.weights / np.maximum(mean_weights, 1e-300)
+    return log.with_rewards(means + stretches * (rewards - means) - prices)
 
 
 def unweighted_rows(log: Log[Any]) -> Ints:
-    """Rows that are like a sample with no weights: each is kept with a chance in proportion to its own."""
+    """Rows that are like a sample with no weights: each is kept with a chance in proportion to its weight."""
     if log.weights is None:
         return np.arange(len(log))
     order = np.sort(log.weights)

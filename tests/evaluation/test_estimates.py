@@ -27,8 +27,8 @@ def test_values_worked_by_hand(parts):
     for rows in np.split(np.arange(4), parts):
         valuation.add(scored(REWARDS[rows], PROPENSITIES[rows], actions[rows], 0 * rows, table[rows]), rows)
     # The weights are 2, 4, 0, 5.
-    found = {name: interval.value for name, interval in valuation.estimates().items()}
-    assert found == pytest.approx({"ips": 4.5 / 4, "snips": 4.5 / 11, "dm": 0.5, "dr": 0.525})
+    values = {name: interval.value for name, interval in valuation.estimates().items()}
+    assert values == pytest.approx({"ips": 4.5 / 4, "snips": 4.5 / 11, "dm": 0.5, "dr": 0.525})
     assert valuation.sums("dr") == pytest.approx([1.2, -0.6, 0.6, 0.9])
     assert valuation.always(1) == pytest.approx([0.5, 0.5, 1.5, 0.5])
     assert valuation.mean(valuation.sums("dr")).error == pytest.approx(

@@ -52,15 +52,15 @@ def test_evidence_takes_a_random_target_by_its_chances():
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_it_matches_a_worked_example(name):
     settings, expected = WORKED[name]
-    found = estimated(name, EVIDENCE, **settings).interval()
-    assert found.value == pytest.approx(expected)
-    assert found.low < found.value < found.high
+    result = estimated(name, EVIDENCE, **settings).interval()
+    assert result.value == pytest.approx(expected)
+    assert result.low < result.value < result.high
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_log_that_never_agrees_with_the_target_leaves_only_snips_without_a_number(name):
-    found = estimated(name, Evidence(np.ones(1), np.zeros(1), np.full(1, 0.5), np.full(1, 0.5)))
-    assert found.value == pytest.approx(
+    result = estimated(name, Evidence(np.ones(1), np.zeros(1), np.full(1, 0.5), np.full(1, 0.5)))
+    assert result.value == pytest.approx(
         {"ips": 0, "log-smoothing": 0, "snips": np.nan}.get(name, 0.5), nan_ok=True
     )
 
@@ -69,11 +69,11 @@ def test_a_log_that_never_agrees_with_the_target_leaves_only_snips_without_a_num
     ("name", "unbiased"), [("switch-dr", "dr"), ("shrinkage-dr", "dr"), ("log-smoothing", "ips")]
 )
 def test_tuning_lowers_the_error_under_heavy_weights_and_leaves_even_ones_alone(name, unbiased):
-    def squared_error(estimator, spread):
+    def squared_error(estimator, sigma):
         random = np.random.RandomState(0)
         misses = []
         for _ in range(150):
-            weights = random.lognormal(-(spread**2) / 2, spread, 200)
+            weights = random.lognormal(-(sigma**2) / 2, sigma, 200)
             model = np.full(200, 0.45)
             evidence = Evidence(1.0 * (random.random_sample(200) < 0.5), weights, model, model)
             misses.append(estimated(estimator, evidence).value - 0.5)

@@ -61,7 +61,9 @@ def test_sequential_widens_every_interval_and_moves_no_estimate(log):
     options = {"by": "city", "outcome": "visits", "decisions": "other", "min_effect": 0.1}
     plain, wide = (otree_cli.evaluate(policy, later, sequential=flag, **options) for flag in (False, True))
     narrow = dict(intervals(plain.to_json()))
-    widened = {path: own for path, own in intervals(wide.to_json()) if own["low"] < own["high"]}
+    widened = {
+        path: interval for path, interval in intervals(wide.to_json()) if interval["low"] < interval["high"]
+    }
     assert {path.split(".")[1] for path in widened} >= {
         "gain",
         "segments",
@@ -69,9 +71,9 @@ def test_sequential_widens_every_interval_and_moves_no_estimate(log):
         "comparisons",
         "curve",
     }
-    for path, own in widened.items():
-        assert own["value"] == narrow[path]["value"]
-        assert own["high"] - own["low"] > 1.5 * (narrow[path]["high"] - narrow[path]["low"]), path
+    for path, interval in widened.items():
+        assert interval["value"] == narrow[path]["value"]
+        assert interval["high"] - interval["low"] > 1.5 * (narrow[path]["high"] - narrow[path]["low"]), path
     assert wide.rows_needed > 1.5 * plain.rows_needed
 
 

@@ -15,8 +15,8 @@ def scored(log, learner=RIDGE, **options):
     return otree_cli.fit(log, **learner, **options)[1]
 
 
-def codes(found):
-    return {warning.code for warning in found.warnings}
+def codes(report):
+    return {warning.code for warning in report.warnings}
 
 
 def case_of(kind, learner=RIDGE, seed=None):
@@ -41,29 +41,29 @@ def trial(rows, lift=0.0, seed=0):
     ],
 )
 def test_a_log_that_misleads_gets_no_verdict(kind, code, learner):
-    found = case_of(kind, learner)
-    assert found.verdict == "withheld"
-    assert code in codes(found)
+    report = case_of(kind, learner)
+    assert report.verdict == "withheld"
+    assert code in codes(report)
 
 
 def test_a_segment_that_never_got_an_action_has_no_overlap():
-    found = case_of(logs.a_segment_never_treated)
-    assert found.verdict == "withheld"
-    assert "no_overlap" in codes(found)
+    report = case_of(logs.a_segment_never_treated)
+    assert report.verdict == "withheld"
+    assert "no_overlap" in codes(report)
 
 
 @pytest.mark.parametrize("kind", [logs.two_tied_arms, logs.one_worse_arm, logs.a_season])
 def test_a_clean_log_gets_no_warning(kind):
     reports = [case_of(kind, seed=seed) for seed in range(3)]
     assert not any(map(codes, reports))
-    assert [found.verdict for found in reports].count("no_gain") >= 2
+    assert [report.verdict for report in reports].count("no_gain") >= 2
 
 
 def test_copied_rows_add_no_certainty():
     log = trial(1500)
     once, thrice = (scored(rows, propensity="uniform") for rows in (log, pd.concat([log] * 3)))
     assert "duplicated_rows" in codes(thrice) - codes(once)
-    widths = [found.effects["b" if found.baseline == "a" else "a"] for found in (once, thrice)]
+    widths = [report.effects["b" if report.baseline == "a" else "a"] for report in (once, thrice)]
     assert widths[1].high - widths[1].low == pytest.approx(widths[0].high - widths[0].low, rel=0.15)
 
 
@@ -73,14 +73,14 @@ def test_a_randomised_shop_is_found_unasked_and_widens_the_interval():
         scored(case.log, baseline="a", **case.options, **more) for more in ({}, {"unit": "none"})
     )
     assert (by_shop.unit is None, by_row.unit is None) == (False, True)
-    wide, narrow = (found.effects["b"].high - found.effects["b"].low for found in (by_shop, by_row))
+    wide, narrow = (report.effects["b"].high - report.effects["b"].low for report in (by_shop, by_row))
     assert wide > 1.5 * narrow
 
 
 def test_an_effect_against_a_named_baseline():
-    found = scored(trial(8000, 0.1), propensity="uniform", baseline="a")
-    assert found.baseline == "a"
-    assert 0 < found.effects["b"].low < 0.1 < found.effects["b"].high
+    report = scored(trial(8000, 0.1), propensity="uniform", baseline="a")
+    assert report.baseline == "a"
+    assert 0 < report.effects["b"].low < 0.1 < report.effects["b"].high
 
 
 def test_no_better_is_told_from_cannot_tell_yet():
@@ -99,9 +99,9 @@ def test_propensities_that_are_too_small_are_weights_off():
 def test_a_split_that_is_off_on_all_rows_is_not_blamed_on_a_feature():
     log = trial(3000).assign(kept=20.0)
     log.loc[0, ["action", "kept"]] = ["b.", 1.0]
-    found = scored(log, propensity="uniform", sampling_weight="kept")
-    assert "weights_off" in codes(found)
-    assert "unbalanced" not in codes(found)
+    report = scored(log, propensity="uniform", sampling_weight="kept")
+    assert "weights_off" in codes(report)
+    assert "unbalanced" not in codes(report)
 
 
 def test_labels_that_differ_in_case_are_similar_actions():
@@ -120,8 +120,8 @@ def test_choosing_an_action_that_the_log_lacks_is_unlogged_actions(log):
 def test_one_huge_order_is_heavy_tails():
     log = trial(2000).astype({"reward": float})
     log.loc[5, "reward"] = 1e4
-    found = scored(log, propensity="uniform")
-    assert (found.verdict, "heavy_tails" in codes(found)) == ("insufficient_data", True)
+    report = scored(log, propensity="uniform")
+    assert (report.verdict, "heavy_tails" in codes(report)) == ("insufficient_data", True)
 
 
 def test_few_units_and_rare_actions():
@@ -135,10 +135,10 @@ def test_few_units_and_rare_actions():
 
 def test_decisions_are_compared_on_the_same_rows(otree):
     trial(6000, 0.15).assign(new="b", old="a", twin="b").to_csv("log.csv", index=False)
-    found = otree(
+    report = otree(
         "evaluate log.csv --decisions new --decisions old --decisions twin --propensity uniform --json"
     )
-    old, twin = (other["difference"] for other in found["comparisons"])
+    old, twin = (other["difference"] for other in report["comparisons"])
     assert 0.1 < old["low"] < 0.15 < old["high"]
     assert twin["low"] == twin["high"] == 0
 
@@ -156,9 +156,9 @@ def test_scores_are_calibrated_and_the_action_is_the_best_score():
         }
     )
     for algo in ("auto", "shortlist"):
-        found = otree_cli.predict(
+        table = otree_cli.predict(
             otree_cli.fit(log, algo=algo, propensity="uniform")[0], log[["x"]], scores=True
         )
-        scores = found[["score_0", "score_1"]].to_numpy()
+        scores = table[["score_0", "score_1"]].to_numpy()
         assert np.abs(scores - means).mean() < 1.5
-        assert found.action.tolist() == scores.argmax(axis=1).tolist()
+        assert table.action.tolist() == scores.argmax(axis=1).tolist()
