@@ -1,4 +1,4 @@
-"""Ways to predict every action's reward from a log, and which of them suit a given log.
+"""The candidate reward models that `auto` stacks, and which of them suit a log.
 
 Each action's own model sees one row in k. A model distilled from the blend's predictions learns from every
 row for every action, which sharpens the boundaries between actions when rewards are clean.
@@ -33,17 +33,19 @@ _GAMMA_ACTIONS = 8
 MOST_SCORES = 2e7
 """Rows times actions. Past it, the tables of held-out scores take gigabytes."""
 QUICK_BOOSTING = Boosting(n_estimators=120, learning_rate=0.2)
-"""For what all actions share, where a rough fit removes most of the noise, and past `_MANY_ROWS`."""
+"""Boosting for what all actions share, where a rough fit removes most noise, and past `_MANY_ROWS`."""
 _MANY_ROWS = 50_000
 _DISTILLED_ROWS = 15_000
 """The search for neighbours takes time in the square of this."""
-_SPREAD = 0.85
+_PROPAGATION = 0.85
 """How much of a row's belief comes from its neighbours. Chosen on the bundled sets."""
 
 
 def per_action(learner: Learner, log: Log, random: Random) -> PerAction:
-    parts = log.rows_by_action()
-    models = (fit_regressor(learner, log.features, own, log.rewards[own], next_seed(random)) for own in parts)
+    """One regressor of the reward for each action, fitted to that action's rows."""
+    models = []
+    for rows in log.rows_by_action():
+        models.append(fit_regressor(learner, log.features, rows, log.rewards[rows], next_seed(random)))
     return PerAction(tuple(models))
 
 
@@ -53,7 +55,7 @@ def is_narrow(log: Log) -> bool:
 
 
 def suits_forests(log: Log) -> bool:
-    """Every row is scored for every action, and on many rare words trees grow deep and gain little."""
+    """Whether forests pay: they score every action on every row, and grow deep on many rare words."""
     shallow = is_dense(log.features) or is_narrow(log) or len(log) <= 1500
     return shallow and len(log) * log.action_count <= MOST_SCORES
 
@@ -72,7 +74,7 @@ class Candidates:
         self._penalties: dict[str, float] = {}
 
     def expect_noise(self) -> None:
-        """Noisy rewards bear only smooth kernels, which few landmarks span."""
+        """Use fewer landmarks, since noisy rewards bear only smooth kernels."""
         self._landmarks = min(self._landmarks, _FEW_LANDMARKS)
 
     @cached_property
@@ -87,12 +89,12 @@ class Candidates:
     def linear(self, log: Log) -> RewardModel:
         if not is_narrow(log):
             return _wide_ridges(log, 1.0)
-        models = fit_kernels(self.space, self._action_problems(log), 0.0, 0, self._random)[0]
+        models = fit_kernels(self.space, self._action_problems(log), 0.0, 0, self._random).models
         weights = np.hstack([model.weights for model in models])
         return replace(models[0], weights=weights, bias=np.hstack([model.bias for model in models]))
 
     def stiff_linear(self, log: Log) -> RewardModel:
-        """Wide features have no cheap leave-one-out, so a second penalty competes instead."""
+        """Ridge with a second, larger penalty, since wide features have no cheap leave-one-out."""
         return _wide_ridges(log, 50.0)
 
     def kernel(self, log: Log) -> RewardModel:
@@ -108,7 +110,7 @@ class Candidates:
         return self._trees_for_each(Boosting() if len(self._log) <= _MANY_ROWS else QUICK_BOOSTING, log)
 
     def weighted_forest(self, log: Log) -> RewardModel:
-        """Importance weighting: which action a rewarded row tends to have."""
+        """A forest that predicts a rewarded row's action, weighted by reward over propensity."""
         rows, weights = _rewarded(log)
         forest = Forest(self._trees, self.leaf, self.tries)
         seed = next_seed(self._random)
@@ -144,7 +146,7 @@ class Candidates:
 
 
 def forest_tries(columns: int) -> int:
-    """More than the usual root of the number of columns: in a noisy log, few columns matter."""
+    """How many cuts a node tries. It is above the usual sqrt(columns): in a noisy log, few columns matter."""
     return int(min(max(np.sqrt(columns), min(columns / 2, 16), min(columns, 2)), 40))
 
 
@@ -188,7 +190,8 @@ def distil_neighbours(log: Log, soft_targets: Floats, space: Scaler, random: Ran
     degrees = np.asarray(graph.sum(axis=1))
     shares = beliefs = _shares(soft_targets[rows], actions, rewards, 2)
     for _ in range(20):
-        shares = _shares(_SPREAD * (graph @ shares) / degrees + (1 - _SPREAD) * beliefs, actions, rewards, 1)
+        mixed = _PROPAGATION * (graph @ shares) / degrees + (1 - _PROPAGATION) * beliefs
+        shares = _shares(mixed, actions, rewards, 1)
     return Neighbours(space, points, shares.astype(np.float32))
 
 

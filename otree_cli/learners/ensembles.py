@@ -124,9 +124,9 @@ def choose_leaf_size(log: Log, surplus: Floats, tries: int, random: Random) -> i
     size = 2 * len(log) / log.action_count
     fine, fine_error = _signal(log, pairs, 0.0, tries, random)
     coarse, coarse_error = _signal(log, pairs, 1 / 40, tries, random)
-    hopeful = max(fine + 1.5 * fine_error, coarse + 1.5 * coarse_error)
-    if hopeful >= _CLEAN:
-        return max(1, round(size / 2000 * (1 - hopeful) / hopeful))
+    optimistic = max(fine + 1.5 * fine_error, coarse + 1.5 * coarse_error)
+    if optimistic >= _CLEAN:
+        return max(1, round(size / 2000 * (1 - optimistic) / optimistic))
     return max(1, round(min(size / 12, 0.3 * math.sqrt(size / max(coarse - coarse_error, 0.001)))))
 
 
@@ -156,7 +156,7 @@ def _signal(
         for used, held in make_folds(np.zeros_like(rows), _FOLDS, random, units):
             trees = (grower.grow(examples, limits, next_seed(random), used) for _ in range(_TREES))
             scores = np.array([tree.score(log.features, rows[held]) for tree in trees])
-            # Taking off the trees' own scatter leaves the loss that many more of them would have.
+            # Taking off the variance between the trees leaves the loss that many more of them would have.
             losses = (scores.mean(axis=0) - examples.targets[held]) ** 2 - scores.var(axis=0, ddof=1) / _TREES
             gains.append(examples.weights[held] * (1 - losses))
     terms = np.concatenate(gains)

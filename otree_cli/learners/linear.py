@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,12 @@ from otree_cli.learners.scorers import Linear, Weights
 
 _PENALTIES = 10.0 ** np.arange(-2.5, 5.6, 0.5)
 _GAMMAS = np.array([0.03, 0.1, 0.3, 1, 3])
-"""Over the features' total variance. They run from nearly linear to nearly nearest-neighbour."""
+"""Kernel rates times the features' total variance, from nearly linear to nearly nearest-neighbour."""
 
 
 @dataclass(frozen=True)
 class Logistic:
-    """Ridge, where a regressor is needed. `C` is one over the penalty, on standardised features."""
+    """Logistic regression, or ridge as a regressor. `C` is 1 / penalty, on standardised features."""
 
     C: float = 1.0
 
@@ -79,6 +79,12 @@ class Problem:
     weights: Floats
 
 
+class KernelFit(NamedTuple):
+    models: list[Kernel]
+    penalty: float
+    loss: float
+
+
 def fit_kernels(
     space: Scaler,
     problems: Sequence[Problem],
@@ -86,33 +92,34 @@ def fit_kernels(
     landmarks: int,
     random: Random,
     penalty: float | None = None,
-) -> tuple[list[Kernel], float, float]:
+) -> KernelFit:
     """Kernel ridge for each problem, their one penalty, and if none was given, its leave-one-out loss.
 
     Past `landmarks` rows, a random sample of them spans the model (Nystrom), so the cost stays linear.
     benchmarks/parts.py measures this beside scikit-learn's Nystroem and RidgeCV.
     """
-    paths = [_Path(problem, gamma, landmarks, random) for problem in problems]
+    paths = [_RidgePath(problem, gamma, landmarks, random) for problem in problems]
     losses = np.zeros(len(_PENALTIES))
     if penalty is None:
-        spectra, each = zip(*(path.leave_one_out() for path in paths), strict=True)
-        losses = np.sum(each, axis=0)
+        spectra, problem_losses = zip(*(path.leave_one_out() for path in paths), strict=True)
+        losses = np.sum(problem_losses, axis=0)
         # On a faint signal leave-one-out is itself noise, and could wipe out the slopes. At most, halve them.
         strongest = np.mean([spectrum.max(initial=0) for spectrum in spectra])
         penalty = float(min(_PENALTIES[losses.argmin()], max(strongest / 2, _PENALTIES[0])))
     models = [Kernel(space, gamma, path.landmarks, *path.solve(penalty)) for path in paths]
-    return models, penalty, float(losses.min())
+    return KernelFit(models, penalty, float(losses.min()))
 
 
 def choose_gamma(space: Scaler, problems: Sequence[Problem], landmarks: int, random: Random) -> float:
-    spread = sum(float(problem.inputs.var(axis=0).sum()) for problem in problems if len(problem.inputs))
-    gammas = _GAMMAS * len(problems) / max(spread, 1e-9)
+    """The RBF kernel's rate with the least leave-one-out loss."""
+    variance = sum(float(problem.inputs.var(axis=0).sum()) for problem in problems if len(problem.inputs))
+    gammas = _GAMMAS * len(problems) / max(variance, 1e-9)
     seed = random.randint(2**31 - 1)
-    losses = [fit_kernels(space, problems, gamma, landmarks, Random(seed))[2] for gamma in gammas]
+    losses = [fit_kernels(space, problems, gamma, landmarks, Random(seed)).loss for gamma in gammas]
     return float(gammas[losses.index(min(losses))])
 
 
-class _Path:
+class _RidgePath:
     """One problem's normal equations, from which ridge at every penalty follows."""
 
     def __init__(self, problem: Problem, gamma: float, landmarks: int, random: Random) -> None:
@@ -127,9 +134,10 @@ class _Path:
         total = max(weights.sum(), 1e-12)
         roots = np.sqrt(weights)[:, None]
         self._shares = weights / total
-        self._means = self._shares @ inputs, self._shares @ problem.targets
-        self._inputs = (inputs - self._means[0]) * roots
-        self._targets = (problem.targets - self._means[1]) * roots
+        self._input_means = self._shares @ inputs
+        self._target_means = self._shares @ problem.targets
+        self._inputs = (inputs - self._input_means) * roots
+        self._targets = (problem.targets - self._target_means) * roots
         self._gram = self._inputs.T @ self._inputs
         self._products = self._inputs.T @ self._targets
 
@@ -149,4 +157,4 @@ class _Path:
 
     def solve(self, penalty: float) -> tuple[Floats, Floats]:
         weights = np.linalg.solve(self._gram + penalty * self._norm, self._products)
-        return weights, self._means[1] - self._means[0] @ weights
+        return weights, self._target_means - self._input_means @ weights

@@ -1,4 +1,4 @@
-"""Find a base learner from its name, and fit it safely to whatever rows a node has."""
+"""The base learners by name, and how one is fitted to a node that may have few rows or one label."""
 
 import dataclasses
 import pkgutil
@@ -34,7 +34,7 @@ class Learner(Protocol):
 
 
 def resolve_learner(spec: Any, *, weighted: bool = False, regression: bool = False) -> Learner:
-    """From a name, a dotted path, a mapping of `name` and settings, or an estimator."""
+    """The learner for a name, a dotted path, a mapping of `name` and settings, or an estimator."""
     if spec is None or isinstance(spec, str):
         spec = {"name": spec or "tree"}
     if isinstance(spec, Mapping):
@@ -60,7 +60,7 @@ def is_linear(learner: Learner) -> bool:
 def fit_classifier(
     learner: Learner, features: Matrix, rows: Ints, labels: Bools, weights: Weights, seed: int
 ) -> Scorer:
-    """With one label only, or no rows, the classifier is a constant."""
+    """Fit the learner's classifier, or a constant where there is one label only or no rows."""
     if labels.all() or not labels.any():
         return Constant(1.0 if labels.any() else -1.0)
     return learner.classifier(features, rows, labels, weights, seed)

@@ -27,7 +27,7 @@ _Splits = tuple[Ints, Floats, Ints]
 
 @dataclass(frozen=True)
 class PrunedTree:
-    """`confidence` is C4.5's pruning level: lower prunes more, and 0.5 prunes least."""
+    """A C4.5 tree. `confidence` is its pruning level: lower prunes more, and 0.5 prunes least."""
 
     max_depth: int | None = None
     min_samples_leaf: int = 2
@@ -69,8 +69,8 @@ def pessimistic_errors(weight: Floats, errors: Floats, confidence: float) -> Flo
     """The upper confidence limit on a leaf's errors: exact for none, Wilson's from one, linear between."""
     z = NormalDist().inv_cdf(1 - confidence)
     rate = np.minimum((np.maximum(errors, 1) + 0.5) / weight, 1)
-    spread = z * np.sqrt(rate * (1 - rate) / weight + (z / weight) ** 2 / 4)
-    wilson = weight * (rate + z * z / (2 * weight) + spread) / (1 + z * z / weight)
+    margin = z * np.sqrt(rate * (1 - rate) / weight + (z / weight) ** 2 / 4)
+    wilson = weight * (rate + z * z / (2 * weight) + margin) / (1 + z * z / weight)
     clean = weight * (1 - confidence ** (1 / weight))
     return np.asarray(np.where(errors < 1, clean + errors * (wilson - clean), wilson))
 
@@ -95,8 +95,8 @@ def _packed(bits: Ints) -> Ints:
     keys = np.empty(bits.shape, np.int64)
     for column in range(bits.shape[0]):
         for row in range(bits.shape[1]):
-            own = np.int64(bits[column, row])
-            ordered = own ^ (own >> 31 & 0x7FFFFFFF)  # Such integers sort as the floats do.
+            signed = np.int64(bits[column, row])
+            ordered = signed ^ (signed >> 31 & 0x7FFFFFFF)  # Such integers sort as the floats do.
             keys[column, row] = ordered << 32 | row
     return keys
 
@@ -159,7 +159,7 @@ def _purity(weight: float, total: float, entropy: bool, table: Floats) -> float:
 
 @bare_kernel
 def _ceiling(weight: float, total: float, more: float, positive: float, node: Floats, table: Floats) -> float:
-    """No cut within the next `more` weight is purer. Purity is convex, so it peaks at a corner."""
+    """A bound on any cut's purity within the next `more` weight. Purity is convex, so peaks at a corner."""
     highest = -np.inf
     for corner in range(4):
         ones = positive * (corner & 1)
@@ -244,7 +244,7 @@ def _best_split(
 ) -> tuple[Array, float]:
     """The cells of the column to split on, which are none if no column gains, and the threshold."""
     least = max(leaf, min(25.0, 0.05 * node[_WEIGHT])) if entropy else float(leaf)
-    found = []
+    candidates = []
     gains = 0.0
     start = 0
     for stop in range(1, len(cells) + 1):
@@ -252,13 +252,13 @@ def _best_split(
             gain, threshold, left = _best_cut(cells[start:stop], stats, node, table, entropy, least)
             if gain > 1e-9:
                 merit = gain / -_purity(node[_WEIGHT], left, True, table) if entropy else gain
-                found.append((gain, merit, start, stop, threshold))
+                candidates.append((gain, merit, start, stop, threshold))
                 gains += gain
             start = stop
     best = cells[:0], 0.0
     highest = -np.inf
-    for gain, merit, start, stop, threshold in found:  # The best gain ratio, among gains of at least average.
-        if gain >= gains / len(found) - 1e-9 and merit > highest + 1e-12:
+    for gain, merit, start, stop, threshold in candidates:  # The best gain ratio, of gains at least average.
+        if gain >= gains / len(candidates) - 1e-9 and merit > highest + 1e-12:
             best = cells[start:stop], threshold
             highest = merit
     return best
@@ -284,7 +284,7 @@ def _partition(cells: Array, right: Bools, spare: Array) -> int:
 def _grow(
     cells: Array, stats: Floats, table: Floats, entropy: bool, leaf: int, max_depth: int, spare: Array
 ) -> tuple[_Splits, Floats]:
-    """`stats` are each row's weight and weighted target. Also returns the nodes' weights, sums and counts."""
+    """The splits, and each node's weight, sum and count. `stats` are rows' weights and weighted targets."""
     size = 2 * len(stats)
     feature = np.full(size, -1, np.int32)
     child = np.zeros(size, np.int32)

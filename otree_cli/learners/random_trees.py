@@ -21,10 +21,7 @@ _MOST_COUNTED = 128
 
 
 class Examples(NamedTuple):
-    """A row's target counts for its class's output, and as 0 for the rest of the `width` outputs.
-
-    So with targets of 1, leaves hold class shares.
-    """
+    """Weighted targets, each for its class's output and 0 for the rest. Targets of 1 give class shares."""
 
     targets: Floats
     weights: Floats
@@ -73,12 +70,13 @@ class Grower(NamedTuple):
 
 @inlined
 def _unit(largest: float) -> float:
-    """Values become multiples of it. Whole numbers add up alike in any order, and so on any processor."""
+    """The step to which values are rounded. Whole numbers add up alike in any order, and on any processor."""
     return 2.0 ** math.ceil(math.log2(largest) - 28.5)
 
 
 @kernel
 def by_column_of(features: Floats, rows: Ints) -> Floats:
+    """The rows' features in single precision, of shape (columns, rows)."""
     block = np.empty((features.shape[1], len(rows)), np.float32)
     for position in range(len(rows)):
         for column in range(features.shape[1]):
@@ -130,8 +128,8 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
     threshold = np.zeros(len(feature), np.float32)
     outputs = np.empty(size, np.int32)
     values = np.empty(size, np.float32)
-    room = np.uint64(size + 2 * WINDOW)
-    cells = np.empty(2 * int(room), np.float32)  # Of the best column so far, and of the one being tried.
+    stride = np.uint64(size + 2 * WINDOW)
+    cells = np.empty(2 * int(stride), np.float32)  # The best column so far, and the one being tried.
     members = np.zeros((size // 64 + 1 if counting else 0, width), np.uint64)
     deck = np.arange(0 if wide else columns)
     node_sums = np.zeros(width, np.int64)
@@ -173,9 +171,8 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
                 present[kinds] = output
                 kinds += seen_at[output] != node
                 seen_at[output] = node
-                members[(at - first) >> np.uint64(6), output] |= np.uint64(1) << (
-                    (at - first) & np.uint64(63)
-                )
+                offset = at - first
+                members[offset >> np.uint64(6), output] |= np.uint64(1) << (offset & np.uint64(63))
             for kind in range(kinds):
                 output = np.uint32(present[kind])
                 node_sums[output] = 0
@@ -216,33 +213,33 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
                 deck[top], deck[pick] = deck[pick], deck[top]
                 column = deck[top]
             drawn += 1
-            own = np.uint64(slot) * room
+            base = np.uint64(slot) * stride
             if not sparse:
                 lowest = highest = by_column[np.uint64(column), np.uint32(order[first])]
                 for at in range(first, last):
-                    cells[own + at] = value = by_column[np.uint64(column), np.uint32(order[at])]
+                    cells[base + at] = value = by_column[np.uint64(column), np.uint32(order[at])]
                     lowest = value if value < lowest else lowest
                     highest = value if value > highest else highest
             else:
                 if column_starts[column + 1] - column_starts[column] < 10 * count:
                     for at in range(first, last):
-                        cells[own + at] = 0
+                        cells[base + at] = 0
                     for cell in range(column_starts[column], column_starts[column + 1]):
                         place = places[column_rows[cell]]
                         if start <= place < stop and order[place] == column_rows[cell]:
-                            cells[own + np.uint64(place)] = column_data[cell]
+                            cells[base + np.uint64(place)] = column_data[cell]
                 else:  # A small node looks its rows up, rather than read a long column.
                     for at in range(first, last):
-                        cells[own + at] = sparse_cell(indptr, indices, data, order[at], column)
-                lowest = highest = cells[own + first]
+                        cells[base + at] = sparse_cell(indptr, indices, data, order[at], column)
+                lowest = highest = cells[base + first]
                 for at in range(first, last):
-                    lowest = cells[own + at] if cells[own + at] < lowest else lowest
-                    highest = cells[own + at] if cells[own + at] > highest else highest
+                    lowest = cells[base + at] if cells[base + at] < lowest else lowest
+                    highest = cells[base + at] if cells[base + at] > highest else highest
             if lowest == highest:
                 continue
             if leaf > 1:  # A cut between two rows' values seldom leaves one side too small, however skewed.
-                one = cells[own + first + np.uint64(_uniform(state) * count)]
-                other = cells[own + first + np.uint64(_uniform(state) * count)]
+                one = cells[base + first + np.uint64(_uniform(state) * count)]
+                other = cells[base + first + np.uint64(_uniform(state) * count)]
                 if one != other:
                     lowest = min(one, other)
                     highest = max(one, other)
@@ -253,10 +250,9 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
             left_sum = 0
             if counting:
                 for word in range(words):
-                    ahead = own + first + np.uint64(64) * word
-                    bits = at_most(cells, ahead, cut) | at_most(
-                        cells, ahead + np.uint64(WINDOW), cut
-                    ) << np.uint64(WINDOW)
+                    ahead = base + first + np.uint64(64) * word
+                    upper_bits = at_most(cells, ahead + np.uint64(WINDOW), cut)
+                    bits = at_most(cells, ahead, cut) | upper_bits << np.uint64(WINDOW)
                     for kind in range(np.uint64(kinds)):
                         output = np.uint32(present[kind])
                         on_the_left = count_bits(bits & members[word, output])
@@ -265,7 +261,7 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
                 left_weight = left * weights[0]
             else:
                 for at in range(first, last):
-                    on_the_left = cells[own + at] <= cut
+                    on_the_left = cells[base + at] <= cut
                     left += on_the_left
                     left_weight += weights[at] * on_the_left
                     left_sum += sums[at] * on_the_left
@@ -275,7 +271,7 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
                     left_sums[0] = left_sum
                 else:
                     for at in range(first, last):
-                        left_sums[np.uint32(classes[at])] += (cells[own + at] <= cut) * sums[at]
+                        left_sums[np.uint32(classes[at])] += (cells[base + at] <= cut) * sums[at]
             merit = 0.0
             for kind in range(np.uint64(kinds)):
                 output = np.uint32(present[kind])
@@ -306,7 +302,7 @@ def grow_tree(grower: Grower, order: Ints, examples: Examples, limits: Limits, s
             if not alike:
                 sums[at], sums[middle] = sums[middle], sums[at]
                 weights[at], weights[middle] = weights[middle], weights[at]
-            middle += np.uint64(cells[np.uint64(1 - slot) * room + at] <= best_cut)
+            middle += np.uint64(cells[np.uint64(1 - slot) * stride + at] <= best_cut)
         feature[node] = best_column
         threshold[node] = best_cut
         child[node] = nodes

@@ -18,7 +18,7 @@ _NEIGHBOURS = 5
 
 class RewardModel(Protocol):
     def table(self, features: Matrix, rows: Ints) -> Floats:
-        """Of shape (rows, actions)."""
+        """A number for each of these rows and each action, of shape (rows, actions)."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Greedy(Policy):
 
 @dataclass(frozen=True)
 class GreedyOnRewards(Greedy):
-    """The table holds expected rewards; or with `shared`, the mean over actions, how they differ from it."""
+    """Act on a table of expected rewards; or with `shared`, their mean over actions, on its contrasts."""
 
     shared: RewardModel | None = None
 
@@ -124,7 +124,7 @@ class Kernel:
 
 
 def rbf_features(points: Floats, landmarks: Floats, gamma: float) -> Floats:
-    """One product gives the exponents, with the squared lengths as two more columns."""
+    """`exp(-gamma * |point - landmark|²)` for each pair, with the exponents from one matrix product."""
     left = np.column_stack([points, np.einsum("ij,ij->i", points, points), np.ones(len(points))])
     lengths = np.einsum("ij,ij->i", landmarks, landmarks)
     right = np.column_stack([2 * landmarks, -np.ones(len(landmarks)), -lengths])
@@ -149,6 +149,7 @@ class Neighbours:
 
 
 def nearest_neighbours(points: Floats, queries: Floats, skip_self: bool) -> tuple[Ints, Floats]:
+    """Each query's nearest points, and weights for them that sum to 1."""
     count = max(1, min(_NEIGHBOURS, points.shape[1] - skip_self))
     nearest = np.zeros((len(queries), count), np.intp)
     distances = np.full((len(queries), count), np.inf)

@@ -11,7 +11,7 @@ import numpy as np
 from otree_cli.core.arrays import Floats, Ints, Matrix
 
 Weights: TypeAlias = Floats | None
-"""Of the rows that a scorer is fitted to. None weighs them alike."""
+"""The weights of the rows that a scorer is fitted to. None weighs them alike."""
 
 
 class Scorer(Protocol):

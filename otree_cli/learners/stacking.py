@@ -19,9 +19,9 @@ from otree_cli.learners.scorers import Constant, Scorer
 _PULL = 15
 """The prior on the weights counts as this many squared standard errors: a model must beat it clearly."""
 _LINEAR_PRIOR = 0.8
-"""Below 1, since on noise even ridge's slopes are too steep."""
+"""The linear model's prior weight. It is below 1, since on noise even ridge's slopes are too steep."""
 _CLEAN = 0.1
-"""Simulated labelled sets explain far more of the residuals' variance, and real experiments far less."""
+"""The share of residual variance explained in a clean log. Labelled sets lie far above, real tests below."""
 _LEAST_SHARE = 0.05
 """A model with less of the blend changes few decisions, and would cost a refit."""
 _MOST_ROW_WEIGHT = 5
@@ -40,7 +40,7 @@ class _Entry:
 
 
 class Stack:
-    """Models compete on the differences between actions alone, since only those change a decision.
+    """Stacked reward models, which compete on the differences between actions, since only those decide.
 
     What the features predict for all actions alike, `shared`, is cross-fitted and taken off first. The
     plain mean of each action is always a candidate.
@@ -170,13 +170,13 @@ class Stack:
         boosted = []
         for used, held in folds:
             used = used[:: 1 + len(used) // _SHARED_ROWS]
-            left = targets.copy()
+            residuals = targets.copy()
             linear.append(_shared_ridge(log, used, targets[used], weights[used], random))
-            left[used] -= linear[-1].score(log.features, used)
+            residuals[used] -= linear[-1].score(log.features, used)
             seed = next_seed(random)
-            boosted.append(QUICK_BOOSTING.regressor(log.features, used, left[used], seed, weights[used]))
-            predictions[held, 0] = linear[-1].score(log.features, held)
-            predictions[held, 1] = boosted[-1].score(log.features, held)
+            boosted.append(QUICK_BOOSTING.regressor(log.features, used, residuals[used], seed, weights[used]))
+            for column, model in enumerate((linear[-1], boosted[-1])):
+                predictions[held, column] = model.score(log.features, held)
         shares = _nnls(predictions * np.sqrt(weights)[:, None], targets * np.sqrt(weights))
         shared = predictions @ shares
         # Below about three standard errors it is chance, and would only blur clean rewards.
@@ -251,4 +251,4 @@ def _shared_ridge(log: Log, rows: Ints, targets: Floats, weights: Floats, random
         return ridge(features, targets, 1.0, weights)
     space = Scaler.of(dense(features))
     problem = Problem(space.place(features), targets[:, None], weights)
-    return fit_kernels(space, [problem], 0.0, 0, random)[0][0]
+    return fit_kernels(space, [problem], 0.0, 0, random).models[0]

@@ -96,6 +96,7 @@ def side_by_side(scorers: Sequence[Trees | Constant]) -> Trees:
 
 @inlined
 def sparse_cell(indptr: Ints, indices: Ints, data: Floats, row: int, column: int) -> float:
+    """One cell of a CSR matrix, by binary search."""
     low = indptr[row]
     high = indptr[row + 1]
     while low < high:
@@ -109,7 +110,7 @@ def sparse_cell(indptr: Ints, indices: Ints, data: Floats, row: int, column: int
 
 @kernel
 def walk_dense(features: Floats, rows: Ints, roots: Ints, trees: Nodes, sums: Floats) -> None:
-    """A block of rows goes down together, a level at a time, so that no step waits for the one before."""
+    """Add the trees' outputs to `sums`. A block of rows goes down a level at a time, so no step waits."""
     feature, threshold, child, outputs, values = trees
     nodes = np.empty(min(_BLOCK, len(rows)), np.uint32)
     moving = np.empty_like(nodes)

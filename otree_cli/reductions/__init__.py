@@ -1,1 +1,1 @@
-"""Brackets of binary classifiers and the ways to train them."""
+"""Reductions to binary classification: the Offset Tree and its forest, tournaments, and Costing."""

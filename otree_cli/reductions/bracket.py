@@ -41,7 +41,7 @@ class Bracket:
             reached += [reached[left] | reached[right], reached[left] & reached[right]]
         return list(reached[self.action_count + 1 :: 2])
 
-    def with_classifiers(self, classifiers: Sequence[Scorer]) -> "TrainedBracket":
+    def with_classifiers(self, classifiers: Sequence[Scorer]) -> TrainedBracket:
         matches = np.array(self.matches, np.int64).reshape(-1, 2)
         return TrainedBracket(self.action_count, matches, self.champion, tuple(classifiers))
 

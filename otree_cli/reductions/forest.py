@@ -25,7 +25,7 @@ _ROWS_A_TREE = 200_000
 
 
 def grow_offset_forest(log: Log, count: int, offset: float | Floats, node: Forest, random: Random) -> Vote:
-    """In a large log each tree takes a random part, of a fifth or more, which keeps the cost linear."""
+    """Grow `count` offset trees. In a large log each takes a random part, of a fifth or more, for speed."""
     share = max(0.2, min(1.0, _ROWS_A_TREE / len(log)))
     node = replace(node, min_samples_leaf=max(1, round(node.min_samples_leaf * share)))
     members = []
@@ -48,7 +48,7 @@ def grow_offset_forest(log: Log, count: int, offset: float | Floats, node: Fores
 def train_random_offset_tree(
     log: Log, tree: Bracket, node: Forest, offset: float, random: Random
 ) -> TrainedBracket:
-    """For dense features, with one of `node`'s extra-trees at each node."""
+    """`train_offset_tree` in one compiled call, for dense features and one extra-tree at each node."""
     matches = np.array(tree.matches, np.int64).reshape(-1, 2)
     seeds = np.array([next_seed(random) * 65_537 for _ in matches], np.int64)
     limits = node.limits(len(log), log.features.shape[1])
@@ -58,7 +58,8 @@ def train_random_offset_tree(
         contested = np.array(tree.contested(log.allowed), bool).reshape(len(matches), len(log))
     grown = _train(log.features, log.actions.astype(np.int64), surplus, (matches, contested), seeds, limits)
     root = np.zeros(1, np.int32)
-    scorers = [Trees(root, *nodes) if len(nodes[0]) else Constant(float(nodes[4][0])) for nodes in grown]
+    trees = [Trees(root, *nodes) for nodes in grown]
+    scorers = [one if len(one.feature) else Constant(float(one.values[0])) for one in trees]
     return tree.with_classifiers(scorers)
 
 
@@ -66,7 +67,7 @@ def train_random_offset_tree(
 def _train(
     features: Floats, actions: Ints, surplus: Floats, bracket: tuple[Ints, Bools], seeds: Ints, limits: Limits
 ) -> list[Nodes]:
-    """`surplus` is each row's reward above the offset, over its propensity.
+    """Each match's tree. `surplus` is each row's reward above the offset, over its propensity.
 
     A node with one label only gets no nodes, and that label as its one value.
     """
@@ -118,7 +119,7 @@ def _train(
 
 @kernel
 def _filter(cells: Floats, rows: Ints, on_left: int, tree: Nodes) -> Ints:
-    """The rows whose own side the tree picks."""
+    """The rows for which the tree picks the side that their action is on."""
     scores = np.zeros((len(rows), 1))
     walk_dense(cells.T, np.arange(len(rows)), np.zeros(1, np.int32), tree, scores)
     climbing = np.empty(len(rows), np.int64)

@@ -13,7 +13,10 @@ from otree_cli.reductions.weighting import MatchTrainer, WeightedExamples
 def offset_examples(
     sides: Bools, rewards: Floats, propensities: Floats, offset: float | Floats
 ) -> WeightedExamples:
-    """A reward above the offset speaks for the side that was played, and one below it for the other."""
+    """Turn logged choices between two sides into binary examples, of weight `|reward - offset| / p`.
+
+    A reward below the offset is evidence for the side that was not taken.
+    """
     surplus = rewards - offset
     return WeightedExamples(labels=sides == (surplus >= 0), weights=np.abs(surplus) / propensities)
 
@@ -27,7 +30,7 @@ def train_offset_tree(log: Log, tree: Bracket, train: MatchTrainer, offset: floa
     """Train each node, from the leaves up, on the rows that survive the nodes below it.
 
     `offset` is a number, or a cross-fitted reward for each row and action, whose mean over a node's two
-    rivals is then used.
+    contestants is then used.
     """
     survivors = dict(enumerate(log.rows_by_action()))
     nodes: list[Scorer] = []
@@ -45,10 +48,10 @@ def train_offset_tree(log: Log, tree: Bracket, train: MatchTrainer, offset: floa
         level = offset
         if isinstance(offset, np.ndarray):
             below = tree.with_classifiers(nodes)
-            rivals_of_left = below.occupants(right, log.features, on_left)
-            rivals_of_right = below.occupants(left, log.features, on_right)
-            rivals = np.concatenate([rivals_of_left, rivals_of_right])
-            level = (offset[rows, log.actions[rows]] + offset[rows, rivals]) / 2
+            opponents_of_left = below.occupants(right, log.features, on_left)
+            opponents_of_right = below.occupants(left, log.features, on_right)
+            opponents = np.concatenate([opponents_of_left, opponents_of_right])
+            level = (offset[rows, log.actions[rows]] + offset[rows, opponents]) / 2
         nodes.append(train(rows, offset_examples(sides, log.rewards[rows], log.propensities[rows], level)))
         if tree.winner(node) != tree.champion:
             winners = rows[passes_filter(sides, nodes[-1].score(log.features, rows) > 0)]

@@ -49,7 +49,7 @@ def tournament(action_count: int, eliminations: int, leaves: Sequence[int] = ())
 def train_importance_weighted(
     log: Log, eliminations: int, train: MatchTrainer, leaves: Sequence[int] = ()
 ) -> TrainedBracket:
-    """A match trains on the examples whose label is exactly one of the two players that reach it."""
+    """Train a tournament, each match on the examples whose label is exactly one of its two players."""
     bracket, importances = tournament(log.action_count, eliminations, leaves)
     weights = log.rewards / log.propensities
     # For each slot, the rows whose label is in it.
@@ -73,9 +73,9 @@ def train_importance_weighted(
 def train_filter_tree(
     features: Matrix, rewards: Floats, tree: Bracket, train: MatchTrainer
 ) -> TrainedBracket:
-    """With a reward for every row and action, each node learns which of its two rivals pays more.
+    """With a reward for every row and action, each node learns which of its two players pays more.
 
-    An action that is not allowed has NaN, and gives its rival a bye.
+    An action that is not allowed has NaN, and gives its opponent a bye.
     """
     rows = np.arange(len(rewards))
     paid = dict(enumerate(rewards.T))  # What the occupant of a slot pays, on each row.

@@ -20,7 +20,7 @@ class TrainedBracket(Policy):
     classifiers: tuple[Scorer, ...]
 
     def decide(self, features: Matrix, offered: ActionSet) -> Ints:
-        """A bracket of only some actions gives -1 on a row that allows none of them."""
+        """Each row's champion; or -1, where a bracket of only some actions has none that the row allows."""
         chosen = self.occupants(self.champion, features, np.arange(features.shape[0]))
         if not offered.mask.all():
             allowed = np.broadcast_to(offered.mask, (len(chosen), self.action_count))
@@ -40,13 +40,13 @@ class TrainedBracket(Policy):
 
     def is_sound(self, columns: int) -> bool:
         """Whether every match draws on earlier slots, so that a walk down ends, for a bracket from a file."""
-        own = self.action_count + 2 * np.arange(len(self.matches))[:, None]
-        ordered = ((self.matches >= 0) & (self.matches < own)).all()
+        winner_slots = self.action_count + 2 * np.arange(len(self.matches))[:, None]
+        ordered = ((self.matches >= 0) & (self.matches < winner_slots)).all()
         slots = self.action_count + self.matches.size
         return bool(ordered and 0 <= self.champion < slots and len(self.classifiers) * 2 == self.matches.size)
 
     def occupants(self, slot: int, features: Matrix, rows: Ints) -> Ints:
-        """The action that reaches a slot, for each row. Only the matches on a row's way down are judged."""
+        """The action that reaches a slot, for each row. Only the matches on a row's way down are played."""
         actions = np.empty(len(rows), np.intp)
         waiting = {slot: [np.arange(len(rows))]}
         while waiting:
@@ -77,8 +77,8 @@ class Vote(Policy):
         return offered.best(self._shares(features, offered))
 
     def _shares(self, features: Matrix, offered: ActionSet) -> Floats:
-        """Of the votes. A tie goes to the choice of the earlier members. A last column is for -1."""
-        shares = np.zeros((features.shape[0], self.action_count + 1))
+        """Each action's share of the votes. A tie goes to the choice of the earlier members."""
+        shares = np.zeros((features.shape[0], self.action_count + 1))  # The last column takes the -1s.
         for number, member in enumerate(self.members):
             vote = (1 + 1e-6 / (1 + number)) / len(self.members)
             shares[np.arange(len(shares)), member.decide(features, offered)] += vote

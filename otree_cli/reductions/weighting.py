@@ -38,7 +38,7 @@ class Costing:
     """How many examples had a weight, and how many of them a sample was expected to keep, so far."""
 
     def samples(self, weights: Floats) -> list[Ints]:
-        """If all positive weights are equal then so are all samples, and there is just one."""
+        """The rows of each sample. If all positive weights are equal, there is just one sample."""
         positive = np.flatnonzero(weights > 0)
         chances = weights[positive] / weights.max(initial=0)
         self.offered += len(positive)
@@ -58,13 +58,11 @@ class Costing:
 
 def with_costing(learner: Learner, features: Matrix, costing: Costing) -> MatchTrainer:
     def train(rows: Ints, examples: WeightedExamples) -> Scorer:
-        members = tuple(
-            fit_classifier(
-                learner, features, rows[kept], examples.labels[kept], None, next_seed(costing.random)
-            )
-            for kept in costing.samples(examples.weights)
-        )
-        return members[0] if len(members) == 1 else Majority(members)
+        members = []
+        for kept in costing.samples(examples.weights):
+            seed = next_seed(costing.random)
+            members.append(fit_classifier(learner, features, rows[kept], examples.labels[kept], None, seed))
+        return members[0] if len(members) == 1 else Majority(tuple(members))
 
     return train
 

@@ -22,7 +22,7 @@ def draw(rows, flip):
 
 def test_the_ridge_path_gives_true_leave_one_out_losses():
     log = draw(30, 0.1)
-    path = linear._Path(
+    path = linear._RidgePath(
         linear.Problem(log.features, log.rewards[:, None], np.ones(30)), 0.0, 0, np.random.RandomState(0)
     )
     held_out = cross_val_predict(Ridge(linear._PENALTIES[6]), log.features, log.rewards, cv=LeaveOneOut())

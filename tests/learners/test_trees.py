@@ -35,7 +35,7 @@ def entropy(labels):
 
 def plain_split(features, labels):
     """C4.5's choice of column, by brute force."""
-    found = []
+    candidates = []
     least = max(2, 0.05 * len(labels))
     for column, values in enumerate(features.T):
         sides = [
@@ -48,9 +48,9 @@ def plain_split(features, labels):
             for side in sides
         ]
         if gains and max(gains) > 0:
-            found.append((max(gains), max(gains) / entropy(sides[np.argmax(gains)]), column))
-    average = np.mean([gain for gain, _, _ in found])
-    return max((ratio, -column) for gain, ratio, column in found if gain >= average - 1e-9)[1] * -1
+            candidates.append((max(gains), max(gains) / entropy(sides[np.argmax(gains)]), column))
+    average = np.mean([gain for gain, _, _ in candidates])
+    return max((ratio, -column) for gain, ratio, column in candidates if gain >= average - 1e-9)[1] * -1
 
 
 @given(seeds)

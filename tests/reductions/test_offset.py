@@ -52,7 +52,7 @@ def test_only_rows_that_the_lower_nodes_agree_with_reach_the_root(answers, at_ro
     assert [rows for rows, _ in seen] == [[0, 1], [2, 3], at_root]
 
 
-def test_a_learned_offset_is_the_mean_over_the_two_rivals():
+def test_a_learned_offset_is_the_mean_over_the_two_contestants():
     seen = []
     modelled = np.tile([0.1, 0.3, 0.5, 0.9], (4, 1))
     train_offset_tree(

@@ -55,7 +55,7 @@ def test_a_match_trains_on_the_examples_whose_label_is_exactly_one_of_its_player
     assert model.decide(log.features, log.offered).tolist() == [0] * 4
 
 
-def test_the_filter_tree_weighs_a_node_by_the_gap_between_its_rivals():
+def test_the_filter_tree_weighs_a_node_by_the_gap_between_its_players():
     seen = []
 
     def right_wins(rows, examples):
