@@ -1,1 +1,1 @@
-"""One file an algorithm, with its kernels beside it; the registry; and what `auto` chooses."""
+"""The algorithms, a file or folder each; their registry; and the wrapper that lets an online one grow."""

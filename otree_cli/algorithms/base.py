@@ -19,7 +19,7 @@ class Workload:
     rows: float
     actions: int
     width: float
-    """Features a row."""
+    """The number of features in a row."""
     sparse: bool = False
     action_features: bool = False
     online: bool = False
@@ -27,15 +27,15 @@ class Workload:
     """Whether actions and features are not known in advance."""
     may_stream: bool = False
     must_stream: str = ""
-    """Why, if it must."""
+    """Why the log must be streamed, or "" if it need not be."""
 
 
 @dataclass(eq=False, repr=False)
 class Algorithm:
     layout: ClassVar[EncodingLayout] = "matrix"
-    """The form in which it takes features. `fit` streams the log for one that takes hashed rows."""
+    """The form of features that the algorithm takes. For hashed rows, `fit` streams the log."""
     needs_range: ClassVar[bool] = True
-    """Whether it must know all actions from the start, and take rewards in [0, 1]."""
+    """Whether the algorithm must know all actions from the start, and take rewards in [0, 1]."""
     estimates_rewards: ClassVar[bool] = False
     """Whether its policy has `scores`."""
     uses_action_features: ClassVar[bool] = False
@@ -53,7 +53,7 @@ class Algorithm:
         return self
 
     def folds(self, rows: int) -> int:
-        """For judging it. With more, each fold's policy is nearer the final one, and seeds matter less."""
+        """The number of cross-fitting folds. With more, each fold's policy is nearer the final one."""
         return 5 if rows < 5000 else 3
 
     def train(self, log: Log[Any], random: Random) -> Policy:
@@ -66,7 +66,7 @@ class OnlineAlgorithm(Algorithm):
     layout: ClassVar[EncodingLayout] = "rows"
 
     def new_policy(self, action_count: int, width: int) -> OnlinePolicy:
-        """One that has seen nothing, for rows of so many columns. Hashed rows have no width."""
+        """A policy that has seen nothing, for rows of `width` columns. Hashed rows have no width."""
         raise NotImplementedError
 
     def train(self, log: Log[Any], random: Random) -> Policy:

@@ -1,6 +1,6 @@
 """New actions, new features and rewards of any size, for an algorithm that must know them from the start.
 
-Its policy is made with room to spare. When it is outgrown, a larger one learns the latest rows again.
+The inner policy has spare actions. When it is outgrown, a larger one learns the latest rows again.
 """
 
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ _SLACK = 0.1
 
 @dataclass(frozen=True)
 class ReplayBuffer:
-    """Rows as they were learned."""
+    """Rows that were learned, kept so that a rebuilt policy can learn them again."""
 
     features: SparseRows
     allowed: SparseRows
@@ -54,7 +54,7 @@ class ReplayBuffer:
         features = SparseRows.join([part.features for part in parts])
         allowed = SparseRows.join([part.allowed for part in parts])
         feedback = zip(*((part.actions, part.rewards, part.propensities) for part in parts), strict=True)
-        return cls(features[kept], allowed[kept], *(np.concatenate(own)[kept] for own in feedback))
+        return cls(features[kept], allowed[kept], *(np.concatenate(arrays)[kept] for arrays in feedback))
 
     def as_log(self, count: int) -> Log[SparseRows]:
         offered = ActionSet(count, replace(self.allowed, width=count).dense() > 0)
@@ -69,13 +69,13 @@ class ReplayBuffer:
 
 @dataclass
 class GrowingPolicy(OnlinePolicy):
-    """It takes hashed rows, and rewards as they are."""
+    """An online policy that rebuilds its `inner` one as needed. It takes hashed rows and raw rewards."""
 
     algorithm: str
     settings: tuple[tuple[str, Any], ...]
     inner: OnlinePolicy = field(default_factory=OnlinePolicy)
     room: int = 0
-    """The number of actions that the `inner` policy has."""
+    """The capacity: how many actions the `inner` policy has, with the spare ones."""
     columns: Ints = field(default_factory=lambda: np.zeros(0, np.uint32))
     """The hashes that have a column, in order. The last column is always 1."""
     scaling: Floats = field(default_factory=lambda: np.zeros((2, 0)))
@@ -85,7 +85,7 @@ class GrowingPolicy(OnlinePolicy):
     """First the rows up to the last review, and then those since."""
     until_review: int = 1
     built_from: int = 0
-    """The number of rows that it remembered then. Doubling them is worth another build."""
+    """The number of rows in `memory` at the last build. Doubling them is worth another."""
     alarms: int = 0
     """How many changes its inner policies have noticed."""
 
@@ -93,7 +93,7 @@ class GrowingPolicy(OnlinePolicy):
     def new(algorithm: str, settings: dict[str, Any], action_count: int) -> "GrowingPolicy":
         kind = GrowingScorer if ALGORITHMS[algorithm].load().estimates_rewards else GrowingPolicy
         policy = kind(algorithm, tuple(settings.items()))
-        policy._make_room(max(1, action_count))
+        policy._reserve(max(1, action_count))
         return policy
 
     @property
@@ -112,12 +112,12 @@ class GrowingPolicy(OnlinePolicy):
         done = 0
         while done < len(log):
             part = log.take(slice(done, min(len(log), done + self.until_review)))
-            taught = self._taught(part)
+            inner_log = self._inner_log(part)
             earlier_alarms = alarms_of(self.inner)
             if live:
-                self.inner.learn(taught)
+                self.inner.learn(inner_log)
             else:
-                self.inner.update(taught)
+                self.inner.update(inner_log)
             if new_alarms := alarms_of(self.inner) - earlier_alarms:
                 self.alarms += new_alarms
                 self.memory = ()  # A rebuild must not bring back the world from before the change.
@@ -131,7 +131,7 @@ class GrowingPolicy(OnlinePolicy):
         self.update(log, live=True)
 
     def is_sound(self, count: int) -> bool:
-        """But for the `inner` policy."""
+        """Whether the fields from a file agree. The `inner` policy is checked separately."""
         low, high = self.reward_range
         sizes = count <= self.room <= 2 * MAX_GROWING_ACTIONS and self.until_review > 0 and low <= high
         shaped = self.scaling.shape == (2, *self.columns.shape)
@@ -148,7 +148,7 @@ class GrowingPolicy(OnlinePolicy):
         if len(lacking) or outside or _KEPT_ROWS > len(rows) >= 2 * self.built_from:
             self._rebuild()
 
-    def _make_room(self, count: int) -> None:
+    def _reserve(self, count: int) -> None:
         if count > self.room:
             check_limit(self.algorithm, count, MAX_GROWING_ACTIONS, "actions", "Use shortlist.")
             self.room = max(_LEAST_ROOM, 2 * count)
@@ -166,12 +166,12 @@ class GrowingPolicy(OnlinePolicy):
         if rows:
             # The latest tenth comes first, since `kernel-ucb` takes its landmarks from its first rows.
             order = np.roll(np.arange(len(rows)), len(rows) // 10)
-            self.inner.update(self._taught(rows.as_log(self.room).take(order)))
+            self.inner.update(self._inner_log(rows.as_log(self.room).take(order)))
             # A first change may be noticed only now. Learning rows again counts none twice.
             self.alarms = max(self.alarms, min(alarms_of(self.inner), 1))
 
     def _moments(self, rows: SparseRows) -> Floats:
-        """Of each column's values where it has any. An indicator stays as it is."""
+        """Each column's centre and scale, from the rows that have it. An indicator stays as it is."""
         places, known = self._places(rows)
         values = rows.values[known].astype(np.float64)
         counts = np.bincount(places, minlength=len(self.columns))
@@ -191,7 +191,7 @@ class GrowingPolicy(OnlinePolicy):
         order = np.argsort(-counts, kind="stable")[:most]
         return np.sort(hashes[order][counts[order] >= max(2, share * len(rows))])
 
-    def _taught(self, log: Log[SparseRows]) -> Log[SparseRows]:
+    def _inner_log(self, log: Log[SparseRows]) -> Log[SparseRows]:
         offered = self._widened(replace(log.offered, usable=None), len(log))
         low, high = self.reward_range
         rewards = (log.rewards - low) / (high - low or np.inf)
@@ -200,8 +200,8 @@ class GrowingPolicy(OnlinePolicy):
         return Log(self._placed(log.features), log.actions, rewards, log.propensities, offered)
 
     def _widened(self, offered: ActionSet, rows: int) -> ActionSet:
-        """The spare actions are not allowed. This may replace the `inner` policy."""
-        self._make_room(offered.count)
+        """The offered actions, with the spare ones barred. This may replace the `inner` policy."""
+        self._reserve(offered.count)
         allowed: Bools = np.zeros((rows, self.room), bool)
         allowed[:, : offered.count] = offered.mask
         return ActionSet(self.room, allowed)
@@ -211,7 +211,7 @@ class GrowingPolicy(OnlinePolicy):
         places, known = self._places(rows)
         centres, scales = self.scaling[:, places]
         scaled = ((rows.values[known] - centres) / scales).clip(-_CLIP, _CLIP)
-        if self.is_hashed:  # It has room for the rare features too.
+        if self.is_hashed:  # A hashed policy takes the rare features too.
             values = rows.values.copy()
             values[known] = scaled
             return replace(rows, values=values)

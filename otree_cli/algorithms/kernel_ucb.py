@@ -16,7 +16,7 @@ from otree_cli.algorithms.shared.change_detector import (
     new_detector,
     tests_for,
 )
-from otree_cli.algorithms.shared.least_squares import absorb, predict_all, spread
+from otree_cli.algorithms.shared.least_squares import predict_all, prediction_variance, update_fit
 from otree_cli.algorithms.shared.payoffs import payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import kernel
@@ -29,10 +29,11 @@ from otree_cli.learners.reward_models import rbf_features
 
 _REBUILDS = 2 ** np.arange(11)
 """After this many rounds, the scales and landmarks are taken anew from the contexts so far."""
+_ACTION, _REWARD = -2, -1
 _PENALTY = 0.1
 _CONTENDERS = 4
 _SECOND_CHANCE = 1.5
-"""A guest's bonus grows with how much less it is known than the leader, so bad luck shuts out no action."""
+"""The round-robin action's bonus grows with how much less it is known than the leader, to undo bad luck."""
 _PLAIN_RELEVANCE = 20.0
 """Added to each feature's chi-square against the rewards, so that chance stretches none far."""
 
@@ -122,9 +123,8 @@ class KernelPolicy(OnlinePolicy):
     def update(self, log: Log[SparseRows], *, live: bool = False) -> None:
         for part in self._between_rebuilds(len(log)):
             contexts = log.features[part].dense()
-            _update_rows(
-                self._fits(live), self._embed(contexts), log.feedback(part), log.offered[part].allowed_mask
-            )
+            allowed = log.offered[part].allowed_mask
+            _update_rows(self._fits(live), self._embed(contexts), log.feedback(part), allowed)
             self._remember(contexts, log.actions[part], log.rewards[part])
 
     def learn(self, log: Log[SparseRows]) -> None:
@@ -134,9 +134,8 @@ class KernelPolicy(OnlinePolicy):
         played = np.empty(len(rows), np.int64)
         for part in self._between_rebuilds(len(rows)):
             contexts = rows[part].dense()
-            played[part], rewards = _play_rows(
-                self._fits(live=True), self._embed(contexts), payoffs[part].arrays
-            )
+            embedded = self._embed(contexts)
+            played[part], rewards = _play_rows(self._fits(live=True), embedded, payoffs[part].arrays)
             self._remember(contexts, played[part], rewards)
         return played
 
@@ -148,22 +147,14 @@ class KernelPolicy(OnlinePolicy):
         return inputs and fits and self.basis.shape == self.covariances.shape[1:] == (size, size)
 
     def _fits(self, live: bool = False) -> _Fits:
-        return _Fits(
-            self.weights,
-            self.covariances,
-            self.alpha,
-            self.rounds,
-            self.plays,
-            tests_for(self.detector, live),
-        )
+        tests = tests_for(self.detector, live)
+        return _Fits(self.weights, self.covariances, self.alpha, self.rounds, self.plays, tests)
 
     def _embed(self, contexts: Floats) -> Floats:
-        """As wide as there are landmarks by now."""
+        """The contexts' Nystrom features, one for each landmark so far."""
         used = max(1, np.count_nonzero(self.basis.diagonal()))
-        return (
-            rbf_features(self.scaler.apply(contexts), self.points[:used], self.gamma)
-            @ self.basis[:used, :used]
-        )
+        similarities = rbf_features(self.scaler.apply(contexts), self.points[:used], self.gamma)
+        return similarities @ self.basis[:used, :used]
 
     def _between_rebuilds(self, rows: int) -> list[slice]:
         stops = np.union1d(_REBUILDS - self.rounds, [*range(0, rows, 2048), rows])
@@ -178,16 +169,17 @@ class KernelPolicy(OnlinePolicy):
                 self._rebuild()
 
     def _rebuild(self) -> None:
-        contexts = self.history[: self.rounds, :-2]
-        actions = self.history[: self.rounds, -2].astype(np.int64)
-        rewards = self.history[: self.rounds, -1].copy()
+        contexts = self.history[: self.rounds, :_ACTION]
+        actions = self.history[: self.rounds, _ACTION].astype(np.int64)
+        rewards = self.history[: self.rounds, _REWARD].copy()
         scaler = Scaler.of(contexts)
         placed = scaler.place(contexts)  # One outlier must not shrink all distances.
         stretch = _relevance(placed, actions, rewards) + _PLAIN_RELEVANCE
         length = math.sqrt(((placed * stretch) ** 2).sum(axis=1).mean()) or 1
         self.scaler = Scaler(scaler.centre, scaler.scale * length / stretch)
         used = min(self.rounds, len(self.points))
-        self.points[:used] = points = self.scaler.apply(contexts[np.arange(used) * self.rounds // used])
+        points = self.scaler.apply(contexts[np.arange(used) * self.rounds // used])
+        self.points[:used] = points
         inner = rbf_features(points, points, self.gamma) + 1e-6 * np.eye(used)
         self.basis[:used, :used] = np.linalg.inv(np.linalg.cholesky(inner)).T
         self.weights[:] = 0
@@ -206,31 +198,31 @@ def _relevance(contexts: Floats, actions: Ints, rewards: Floats) -> Floats:
 
 
 @kernel
-def _choose(fits: _Fits, earlier: int, x: Floats, means: Floats, allowed: Bools) -> int:
-    """The bonus is worked out only for the best few, and for a guest: each other action in its turn.
+def _choose(fits: _Fits, rounds: int, x: Floats, means: Floats, allowed: Bools) -> int:
+    """The action with the highest upper bound, among the best few and one more that is taken round-robin.
 
-    For the best few, a seldom played action counts as better than its mean.
+    The best few are by `mean + 1 / sqrt(1 + plays)`, which favours seldom played actions.
     """
     means = np.where(allowed, means, -np.inf)
-    hopes = means + 1 / np.sqrt(1 + fits.plays)
+    priorities = means + 1 / np.sqrt(1 + fits.plays)
     leader = int(np.argmax(means))
-    known = math.sqrt(spread(fits.covariances[leader], x))
+    leader_deviation = math.sqrt(prediction_variance(fits.covariances[leader], x))
     most_bonus = fits.alpha * math.sqrt((x * x).sum() / _PENALTY)
     best = leader
     highest = -np.inf
-    action = earlier % len(means)
+    action = rounds % len(means)
     for turn in range(min(_CONTENDERS + 1, len(means))):
-        bonus = fits.alpha * known
+        bonus = fits.alpha * leader_deviation
         if action != leader and (not turn or means[action] + most_bonus >= means[leader] + bonus - 1e-8):
-            deviation = math.sqrt(spread(fits.covariances[action], x))
+            deviation = math.sqrt(prediction_variance(fits.covariances[action], x))
             bonus = fits.alpha * deviation
             if not turn:
-                bonus *= max(1.0, _SECOND_CHANCE * math.log((deviation + 1e-9) / (known + 1e-9)))
-        if hopes[action] > -np.inf and means[action] + bonus > highest + 1e-9:
+                bonus *= max(1.0, _SECOND_CHANCE * math.log((deviation + 1e-9) / (leader_deviation + 1e-9)))
+        if priorities[action] > -np.inf and means[action] + bonus > highest + 1e-9:
             best = action
             highest = means[action] + bonus
-        hopes[action] = -np.inf
-        action = int(np.argmax(hopes))
+        priorities[action] = -np.inf
+        action = int(np.argmax(priorities))
     return best
 
 
@@ -238,11 +230,10 @@ def _choose(fits: _Fits, earlier: int, x: Floats, means: Floats, allowed: Bools)
 def _update(
     fits: _Fits, x: Floats, means: Floats, allowed: Bools, action: int, reward: float, propensity: float
 ) -> None:
-    absorb(fits.weights[action], fits.covariances[action], x, reward, np.empty(len(x)))
+    update_fit(fits.weights[action], fits.covariances[action], x, reward, np.empty(len(x)))
     fits.plays[action] += 1
-    if has_changed(
-        fits.detector, reward, propensity, means[action], mean_of_allowed(means, allowed, 0, len(means))
-    ):
+    average = mean_of_allowed(means, allowed, 0, len(means))
+    if has_changed(fits.detector, reward, propensity, means[action], average):
         for other in range(len(means)):
             for row in range(len(x)):
                 fits.weights[other, row] *= KEPT
@@ -255,7 +246,7 @@ def _update(
 def _refit(fits: _Fits, contexts: Floats, actions: Ints, rewards: Floats) -> None:
     gain = np.empty(contexts.shape[1])
     for row, action in enumerate(actions):
-        absorb(fits.weights[action], fits.covariances[action], contexts[row], rewards[row], gain)
+        update_fit(fits.weights[action], fits.covariances[action], contexts[row], rewards[row], gain)
 
 
 @kernel
@@ -274,15 +265,8 @@ def _update_rows(fits: _Fits, contexts: Floats, logged: Feedback, allowed: Bools
     means = np.empty(len(fits.weights))
     for row in range(len(actions)):
         predict_all(fits.weights, contexts[row], means)
-        _update(
-            fits,
-            contexts[row],
-            means,
-            allowed[min(row, len(allowed) - 1)],
-            actions[row],
-            rewards[row],
-            propensities[row],
-        )
+        mask = allowed[min(row, len(allowed) - 1)]
+        _update(fits, contexts[row], means, mask, actions[row], rewards[row], propensities[row])
 
 
 @kernel

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
-from otree_cli.algorithms.shared.least_squares import absorb, spread
+from otree_cli.algorithms.shared.least_squares import prediction_variance, update_fit
 from otree_cli.algorithms.shared.payoffs import payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import bare_kernel, kernel
@@ -19,12 +19,13 @@ from otree_cli.features.scaling import Scales
 
 _EPSILON, _UCB, _THOMPSON, _GAPS = range(4)
 """The ways to explore. Policy files hold these numbers."""
+_ROW, _GAIN = range(2)
 _MOST_FULL = 128
 """Past this many features, each action keeps only the diagonal of its covariance."""
 _PENALTY = 0.1
 _REACH = 4.5
 _STEP = 0.25
-"""In standard deviations. These leave each of Thompson sampling's chances within 0.003."""
+"""The reach and step of Thompson sampling's integral, in deviations. They leave chances within 0.003."""
 
 
 @dataclass(eq=False, repr=False)
@@ -98,7 +99,7 @@ class _Ridge(NamedTuple):
 @dataclass
 class RidgePolicy(OnlinePolicy):
     weights: Floats
-    """Of shape (actions, features and the bias)."""
+    """Each action's weights for the features, and last for the bias."""
     covariances: Floats
     scales: Scales
     rule: int
@@ -149,8 +150,8 @@ class RidgePolicy(OnlinePolicy):
 
 
 @kernel
-def _scratch(ridge: _Ridge) -> tuple[Floats, Floats, Floats, Floats]:
-    """Room for a dense row and its gain, if each action has a full covariance; and for three figures each."""
+def _new_buffers(ridge: _Ridge) -> tuple[Floats, Floats, Floats, Floats]:
+    """A dense row and its gain, empty for diagonal covariances; and the means, deviations and chances."""
     count, depth, width = ridge.covariances.shape
     return np.zeros((2, width if depth == width else 0)), np.empty(count), np.empty(count), np.empty(count)
 
@@ -184,7 +185,7 @@ def _score(ridge: _Ridge, rows: Rows, row: int, dense: Floats, means: Floats, de
         if ridge.rule in (_EPSILON, _GAPS):
             variance = 0.0
         elif dense.size:
-            variance = spread(ridge.covariances[action], dense[0])
+            variance = prediction_variance(ridge.covariances[action], dense[_ROW])
         deviations[action] = math.sqrt(variance)
 
 
@@ -197,15 +198,15 @@ def _thompson(means: Floats, widths: Floats, chances: Floats) -> None:
     """
     chances[:] = 0
     level = (means - _REACH * widths).max()
-    rivals = np.flatnonzero(means + _REACH * widths >= level)
-    below = np.zeros(len(rivals))
-    hazards = np.zeros(len(rivals))
+    contenders = np.flatnonzero(means + _REACH * widths >= level)
+    below = np.zeros(len(contenders))
+    hazards = np.zeros(len(contenders))
     covered = 0.0
     step = 0.0
     while step < np.inf:
         level = max(level + step, np.nextafter(level, np.inf))
         step = np.inf
-        for place, action in enumerate(rivals):
+        for place, action in enumerate(contenders):
             score = (level - means[action]) / widths[action]
             now = 1.0
             if score < _REACH:
@@ -216,13 +217,13 @@ def _thompson(means: Floats, widths: Floats, chances: Floats) -> None:
         mass = below.prod() - covered
         covered += mass
         mass /= hazards.sum() + 1e-300
-        for place, action in enumerate(rivals):
+        for place, action in enumerate(contenders):
             chances[action] += mass * hazards[place]
 
 
 @kernel
 def _choose(ridge: _Ridge, played: int, means: Floats, deviations: Floats, chances: Floats) -> None:
-    """Each action's chance. The play is drawn from these very numbers, so they are true."""
+    """Write each action's chance. The play is drawn from these very numbers, so they are its propensities."""
     if ridge.rule == _THOMPSON and ridge.strength > 0:
         _thompson(means, ridge.strength * deviations + 1e-12, chances)
         return
@@ -238,7 +239,7 @@ def _choose(ridge: _Ridge, played: int, means: Floats, deviations: Floats, chanc
 @bare_kernel
 def _update(ridge: _Ridge, rows: Rows, row: int, dense: Floats, action: int, reward: float) -> None:
     if dense.size:
-        absorb(ridge.weights[action], ridge.covariances[action], dense[0], reward, dense[1])
+        update_fit(ridge.weights[action], ridge.covariances[action], dense[_ROW], reward, dense[_GAIN])
         return
     indptr, indices, values = rows
     mean, total = _moments(ridge, rows, row, action)
@@ -251,10 +252,10 @@ def _update(ridge: _Ridge, rows: Rows, row: int, dense: Floats, action: int, rew
 
 @kernel
 def _chance_rows(ridge: _Ridge, rows: Rows, allowed: Bools) -> Floats:
-    dense, means, deviations, chances = _scratch(ridge)
+    dense, means, deviations, chances = _new_buffers(ridge)
     table = np.zeros((len(rows[0]) - 1, len(means)))
     for row in range(len(table)):
-        _densify(rows, row, dense[0])
+        _densify(rows, row, dense[_ROW])
         _score(ridge, rows, row, dense, means, deviations)
         actions = np.flatnonzero(allowed[min(row, len(allowed) - 1)])
         _choose(ridge, ridge.rounds, means[actions], deviations[actions], chances[: len(actions)])
@@ -265,18 +266,18 @@ def _chance_rows(ridge: _Ridge, rows: Rows, allowed: Bools) -> Floats:
 
 @kernel
 def _update_rows(ridge: _Ridge, rows: Rows, actions: Ints, rewards: Floats) -> None:
-    dense = _scratch(ridge)[0]
+    dense, _, _, _ = _new_buffers(ridge)
     for row in range(len(actions)):
-        _densify(rows, row, dense[0])
+        _densify(rows, row, dense[_ROW])
         _update(ridge, rows, row, dense, actions[row], rewards[row])
 
 
 @kernel
 def _play_rows(ridge: _Ridge, rows: Rows, payoffs: Rows, draws: Floats) -> Ints:
-    dense, means, deviations, chances = _scratch(ridge)
+    dense, means, deviations, chances = _new_buffers(ridge)
     played = np.zeros(len(draws), np.int64)
     for row in range(len(played)):
-        _densify(rows, row, dense[0])
+        _densify(rows, row, dense[_ROW])
         _score(ridge, rows, row, dense, means, deviations)
         _choose(ridge, ridge.rounds + row, means, deviations, chances)
         left = draws[row]

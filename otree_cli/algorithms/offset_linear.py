@@ -24,6 +24,7 @@ from otree_cli.features.scaling import Scales
 RUNNING_MEAN = -1.0
 """In place of an offset: use the mean reward so far."""
 _DAMPING = np.float32(0.1)
+_ROUNDS, _REWARDS, _WEIGHTS = range(3)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -68,7 +69,7 @@ class _Tree(NamedTuple):
 
 @dataclass(frozen=True)
 class LinearTree(OnlinePolicy):
-    """`table` holds 2^bits pairs of a weight and its sum of squared gradients."""
+    """The policy of `offset-linear`. `table` holds 2^bits pairs of a weight and its squared gradients."""
 
     action_count: int
     table: Floats
@@ -165,29 +166,29 @@ def _choose(tree: _Tree, walk: _Walk, row: int, live: Bools) -> int:
 
 
 @row_kernel
-def _update(tree: _Tree, walk: _Walk, row: int, logged: tuple[int, float, float], way: int) -> None:
-    """Climb from the logged action. Above the leaf `way`, if that is not -1, the scores are known."""
+def _update(tree: _Tree, walk: _Walk, row: int, logged: tuple[int, float, float], scored: int) -> None:
+    """Climb from the logged action. Above the leaf `scored`, unless that is -1, the scores are known."""
     action, reward, propensity = logged
     totals = tree.totals
-    level = tree.offset
-    if level == RUNNING_MEAN:
-        level = (totals[1] + 0.5) / (totals[0] + 1)
-        if totals[2] == totals[0]:  # Greedy play: its failures must weigh no more than its successes.
-            level = min(level, 0.5)
-    totals[0] += 1
-    totals[1] += reward
-    totals[2] += 1 / propensity
-    weight = 2 * abs(reward - level) / propensity * totals[0] / totals[2]
+    offset = tree.offset
+    if offset == RUNNING_MEAN:
+        offset = (totals[_REWARDS] + 0.5) / (totals[_ROUNDS] + 1)
+        if totals[_WEIGHTS] == totals[_ROUNDS]:  # In greedy play, failures must not outweigh successes.
+            offset = min(offset, 0.5)
+    totals[_ROUNDS] += 1
+    totals[_REWARDS] += reward
+    totals[_WEIGHTS] += 1 / propensity
+    weight = 2 * abs(reward - offset) / propensity * totals[_ROUNDS] / totals[_WEIGHTS]
     node = tree.inner + action
     while node > 0:
         from_right = node % 2 == 0
         node = (node - 1) // 2
         if not walk.live[2 * node + 2 - from_right]:  # A bye teaches nothing.
             continue
-        while way > node:
-            way = (way - 1) // 2
-        score = walk.scores[node] if way == node else _score(tree.table, walk.rows, row, node)
-        label = 1.0 if from_right == (reward >= level) else -1.0
+        while scored > node:
+            scored = (scored - 1) // 2
+        score = walk.scores[node] if scored == node else _score(tree.table, walk.rows, row, node)
+        label = 1.0 if from_right == (reward >= offset) else -1.0
         slack = min(1 - label * score, 1.0)  # A squared hinge that turns straight, so noise cannot drag it.
         if slack > 0:
             _step(tree, walk.rows, row, node, label * weight * slack)

@@ -15,7 +15,7 @@ from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import Certain, Distribution, Explored, OnlinePolicy
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
-"""Its multiples, modulo 1, spread evenly, and stand in for random numbers."""
+"""A number whose multiples, modulo 1, fall evenly, and stand in for random numbers."""
 
 
 class RealizableOffsetTree(OnlineAlgorithm):
@@ -40,7 +40,7 @@ class AgnosticOffsetTree(OnlineAlgorithm):
 
 @dataclass
 class PerceptronTree(OnlinePolicy):
-    """`weights` is of features by inner nodes. With `c = 0` it never explores."""
+    """An Offset Tree whose `weights` are of features by inner nodes. With `c = 0` it never explores."""
 
     weights: Floats
     c: float = 0.0
@@ -50,8 +50,8 @@ class PerceptronTree(OnlinePolicy):
     def action_count(self) -> int:
         return int(self.weights.shape[1]) + 1
 
-    def chances(self, rounds: int) -> Floats:
-        """Of exploring, in each of the next rounds."""
+    def epsilons(self, rounds: int) -> Floats:
+        """The chance of exploring in each of the next rounds, `min(1, c / cbrt(t))`."""
         return np.asarray(np.minimum(1, self.c / np.cbrt(self.rounds + 1 + np.arange(rounds))))
 
     def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
@@ -59,7 +59,7 @@ class PerceptronTree(OnlinePolicy):
 
     def distribution(self, features: SparseRows, offered: ActionSet) -> Distribution:
         best = Certain(self.decide(features, offered))
-        return Explored(best, offered, self.chances(1)[0]) if self.c else best
+        return Explored(best, offered, self.epsilons(1)[0]) if self.c else best
 
     def update(self, log: Log[SparseRows]) -> None:
         """A tree that explores learns from exploring rounds alone, so that it sees all actions equally often.
@@ -69,14 +69,14 @@ class PerceptronTree(OnlinePolicy):
         count = len(log)
         coins = np.full(count, -1.0)  # Below every chance, so the row is learned.
         if self.c and log.draws is not None:
-            log = log.take(np.flatnonzero(log.draws < self.chances(count)))
+            log = log.take(np.flatnonzero(log.draws < self.epsilons(count)))
         elif self.c:
             coins = (self.rounds + np.arange(count)) * _GOLDEN_RATIO % 1
         _update_rows(self.weights, log.features.arrays, log.feedback(), log.offered.allowed_mask, coins)
         self.rounds += count
 
     def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
-        played = _play_rows(self.weights, rows.arrays, payoffs.arrays, self.chances(len(rows)), draws)
+        played = _play_rows(self.weights, rows.arrays, payoffs.arrays, self.epsilons(len(rows)), draws)
         self.rounds += len(rows)
         return played
 
@@ -156,13 +156,13 @@ def _update_rows(weights: Floats, rows: Rows, feedback: Feedback, allowed: Bools
 
 
 @kernel
-def _play_rows(weights: Floats, rows: Rows, payoffs: Rows, chances: Floats, draws: Floats) -> Ints:
+def _play_rows(weights: Floats, rows: Rows, payoffs: Rows, epsilons: Floats, draws: Floats) -> Ints:
     """A tree that explores learns from those rounds only."""
     live = np.ones(2 * weights.shape[1] + 1, np.bool_)
     played = np.empty(len(draws), np.int64)
     for row in range(len(played)):
         best = _choose(weights, rows, row, live)
-        played[row], _ = explore(best, weights.shape[1] + 1, chances[row], draws[row])
-        if chances[row] == 0 or draws[row] < chances[row]:
+        played[row], _ = explore(best, weights.shape[1] + 1, epsilons[row], draws[row])
+        if epsilons[row] == 0 or draws[row] < epsilons[row]:
             _update(weights, rows, row, played[row], payoff(payoffs, row, played[row]), live)
     return played

@@ -1,4 +1,4 @@
-"""`perceptron`, whose kernels the other perceptrons share, and the reference for online regret."""
+"""`perceptron`, with the kernels that all perceptrons share; and the full-label reference for regret."""
 
 from dataclasses import dataclass
 
@@ -37,7 +37,7 @@ class Multiclass(OnlinePolicy):
 
 @bare_kernel
 def choose(weights: Floats, rows: Rows, row: int, allowed: Bools, scores: Floats) -> int:
-    """The first of the top-scoring allowed actions. All the `scores` are left there."""
+    """The first of the top-scoring allowed actions. Every action's score is left in `scores`."""
     indptr, indices, values = rows
     for action in range(len(scores)):
         scores[action] = 0
@@ -124,22 +124,22 @@ def _perceptron_rows(weights: Floats, rows: Rows, allowed: Bools, labels: Ints, 
 
 @kernel
 def _adaptive_rows(weights: Floats, squares: Floats, rows: Rows, labels: Ints) -> Ints:
-    """AdaGrad on the squared hinge between the label and its closest rival."""
+    """AdaGrad on the squared hinge between the label and the best other action."""
     indptr, indices, values = rows
     scores = np.empty(weights.shape[1])
     allowed = np.ones((1, len(scores)), np.bool_)
     played = np.empty(len(labels), np.int64)
     for row, label in enumerate(labels):
         played[row] = choose(weights, rows, row, allowed, scores)
-        own = scores[label]
+        label_score = scores[label]
         scores[label] = -np.inf
-        rival = np.argmax(scores)
-        slack = min(1 - own + scores[rival], 1.0)
+        runner_up = np.argmax(scores)
+        slack = min(1 - label_score + scores[runner_up], 1.0)
         if slack > 0:
             for entry in range(indptr[row], indptr[row + 1]):
                 feature = indices[entry]
                 gradient = slack * values[entry]
-                for action, sign in ((label, 1.0), (rival, -1.0)):
+                for action, sign in ((label, 1.0), (runner_up, -1.0)):
                     squares[feature, action] += gradient * gradient
                     size = np.sqrt(0.1 + squares[feature, action])
                     weights[feature, action] += sign * 0.3 * gradient / size

@@ -79,7 +79,7 @@ class Poem(Algorithm):
 
 @dataclass(frozen=True)
 class Objective:
-    """Weights have a row for each feature and a last one for the biases, and a column for each action."""
+    """POEM's objective, of weights with a row a feature and a last for the biases, and a column an action."""
 
     penalty: float
     variance_penalty: float
@@ -93,7 +93,7 @@ class Objective:
         chances = softmax(np.where(rewarded.mask, scores, -np.inf), axis=1)
         ratios = chances[logged] / rewarded.propensities
         terms = rewarded.rewards * np.minimum(ratios, self.clip)
-        slopes = np.where(ratios < self.clip, terms, 0)  # Of each term, against its action's log chance.
+        slopes = np.where(ratios < self.clip, terms, 0)  # d term / d log(its action's chance).
         if self.smoothing:
             slopes /= 1 + self.smoothing * terms
             terms = np.log1p(self.smoothing * terms) / self.smoothing
@@ -119,12 +119,12 @@ class Objective:
             penalty = self.penalty * (flat @ flat) / 2
             return penalty - value / unit, self.penalty * flat - gradient.ravel() / unit
 
-        found = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})
-        return np.asarray(found.x).reshape(start.shape)
+        result = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})
+        return np.asarray(result.x).reshape(start.shape)
 
 
 def _cross_validate(objectives: list[Objective], log: Log, random: Random) -> Objective:
-    """The one whose policies earn most on held-out rows, by IPS about the mean reward."""
+    """The objective whose policies earn most on held-out rows, by IPS about the mean reward."""
     earned = np.zeros(len(objectives))
     for fold in make_folds(log.actions, _FOLDS, random, log.units):
         train, held = map(log.take, fold)

@@ -22,10 +22,6 @@ class Entry:
     def can(self, ability: str) -> bool:
         return ability in self.abilities.split()
 
-    @property
-    def module(self) -> str:
-        return f"otree_cli.algorithms.{self.path.partition(':')[0]}"
-
     def load(self) -> type["Algorithm"]:
         return cast(type["Algorithm"], pkgutil.resolve_name(f"otree_cli.algorithms.{self.path}"))
 
@@ -71,15 +67,18 @@ def find_algorithm(name: str, ability: str) -> Entry:
     return ALGORITHMS[name]
 
 
-def check_action_features(name: str, given: bool) -> None:
-    if name != "auto" and given != (name in ALGORITHMS and ALGORITHMS[name].load().uses_action_features):
-        if given:
-            raise InputError(f"{name} cannot use the actions' own features. Choose auto or bilinear.")
+def check_action_features(name: str, has_features: bool) -> None:
+    if name == "auto":
+        return
+    uses_features = name in ALGORITHMS and ALGORITHMS[name].load().uses_action_features
+    if has_features and not uses_features:
+        raise InputError(f"{name} cannot use the actions' own features. Choose auto or bilinear.")
+    if uses_features and not has_features:
         raise InputError(f"{name} needs actions with features: --action-features, --cb_adf text or dsjson.")
 
 
 def name_of(algorithm: "Algorithm") -> str:
-    """Of its class, or of the nearest one that it derives from."""
+    """The registry's name for an algorithm's class, or for the nearest class that it derives from."""
     names = {f"otree_cli.algorithms.{entry.path}": name for name, entry in ALGORITHMS.items()}
     paths = (f"{kind.__module__}:{kind.__name__}" for kind in type(algorithm).__mro__)
     return next(names[path] for path in paths if path in names)
@@ -98,7 +97,7 @@ def setting_names(kind: Any) -> list[str] | None:
 
 
 def merge_settings(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A change such as `learner.max_depth` goes inside the learner."""
+    """The settings with these changes, of which one such as `learner.max_depth` goes inside the learner."""
     merged = dict(settings)
     inner: dict[str, Any] = {}
     for key, value in changes.items():
@@ -110,7 +109,7 @@ def merge_settings(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> d
 
 
 def make_algorithm(kind: Any, settings: Mapping[str, Any], seed: int) -> Any:
-    """A built-in one, or a user's own class, with its settings checked."""
+    """An instance of a built-in algorithm, with its settings checked, or of a user's class."""
     parameters = inspect.signature(kind).parameters
     names = setting_names(kind)
     arguments = dict(settings)

@@ -29,7 +29,7 @@ _NOISE = 0.5
 _NEW_ACTION = 10.0
 _EARLY_PLAYS = 8.0
 """An action's variance starts so high, and has halved after so many plays. See docs/algorithms.md."""
-_HOPE = 3.0
+_PRIOR_REWARD = 3.0
 """The reward that counts as earned before the first round."""
 
 
@@ -77,7 +77,7 @@ class SparsePolicy(OnlinePolicy):
     scales: TermWeights
     alpha: float
     plays: Floats
-    """Of each action, since the last change."""
+    """How often each action was played since the last change."""
     earned: Floats
     """The sum of all rewards."""
     detector: Floats
@@ -102,34 +102,24 @@ class SparsePolicy(OnlinePolicy):
         _update_rows(self._model(live=True), log.features.arrays, log.feedback(), log.offered.allowed_mask)
 
     def choose_then_update(self, log: Log[SparseRows]) -> tuple[Ints, None]:
-        return _choose_then_update(
-            self._model(), log.features.arrays, log.feedback(), log.offered.allowed_mask, log.offered.mask
-        ), None
+        masks = (log.offered.allowed_mask, log.offered.mask)
+        return _choose_then_update(self._model(), log.features.arrays, log.feedback(), *masks), None
 
     def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
         return _play_rows(self._model(live=True), rows.arrays, payoffs.arrays, offered.mask[0])
 
     def is_sound(self, columns: int) -> bool:
         shapes = (self.plays.ndim, self.earned.shape, self.plays.dtype.name, self.earned.dtype.name)
-        return (
-            bool(table_bits(self.table))
-            and is_detector(self.detector)
-            and shapes == (1, (1,), "float64", "float64")
-        )
+        shaped = shapes == (1, (1,), "float64", "float64")
+        return bool(table_bits(self.table)) and is_detector(self.detector) and shaped
 
     def _model(self, *, live: bool = False) -> _Model:
-        return _Model(
-            self.table,
-            self.scales.arrays,
-            float(self.alpha),
-            self.plays,
-            self.earned,
-            tests_for(self.detector, live),
-        )
+        tests = tests_for(self.detector, live)
+        return _Model(self.table, self.scales.arrays, float(self.alpha), self.plays, self.earned, tests)
 
 
-class _Room(NamedTuple):
-    """For one weighed row, and two figures for each action."""
+class _Buffers(NamedTuple):
+    """One weighted row, and each action's mean and variance for it."""
 
     hashes: Ints
     values: Floats
@@ -138,46 +128,49 @@ class _Room(NamedTuple):
 
 
 @vector_kernel
-def _room(model: _Model, rows: Rows) -> _Room:
+def _new_buffers(model: _Model, rows: Rows) -> _Buffers:
+    indptr, _, _ = rows
     size = 1
-    for row in range(len(rows[0]) - 1):
-        size = max(size, rows[0][row + 1] - rows[0][row] + 1)
-    figures = np.empty((2, len(model.plays)), np.float32)
-    return _Room(np.empty(size, np.uint32), np.empty(size, np.float32), figures[0], figures[1])
+    for row in range(len(indptr) - 1):
+        size = max(size, indptr[row + 1] - indptr[row] + 1)
+    means = np.empty(len(model.plays), np.float32)
+    return _Buffers(np.empty(size, np.uint32), np.empty(size, np.float32), means, np.empty_like(means))
 
 
 @row_kernel
-def _score(model: _Model, room: _Room, size: int, first: Any, last: Any) -> None:
+def _score(model: _Model, buffers: _Buffers, size: int, first: Any, last: Any) -> None:
     """The means and variances of these actions."""
+    _, rounds = model.terms
     # The less the weights may move, the more a score leans on the mean reward.
-    level = (1 - _stakes(model)) * model.earned[0] / max(model.terms[1][0], 1.0)
+    level = (1 - _reward_scale(model)) * model.earned[0] / max(rounds[0], 1.0)
     for action in range(first, last):
-        room.means[action] = level
-        room.variances[action] = 0
+        buffers.means[action] = level
+        buffers.variances[action] = 0
     for entry in range(size):
-        start = slot_of(model.table, room.hashes[entry], 0)
-        value = room.values[entry]
+        start = slot_of(model.table, buffers.hashes[entry], 0)
+        value = buffers.values[entry]
         for other in range(np.uint64(first), np.uint64(last)):
             slot = start + np.uint64(2) * other
-            room.means[other] += model.table[slot] * value
-            room.variances[other] += value * value / (np.float32(1) + model.table[slot + np.uint64(1)])
+            buffers.means[other] += model.table[slot] * value
+            buffers.variances[other] += value * value / (np.float32(1) + model.table[slot + np.uint64(1)])
 
 
 @row_kernel
-def _stakes(model: _Model) -> float:
+def _reward_scale(model: _Model) -> float:
     """What the best action may pay: at most k times the mean so far. Rare rewards shrink the prior."""
-    return float(min(1.0, len(model.plays) * (max(model.earned[0], 0.0) + _HOPE) / (model.terms[1][0] + 1)))
+    _, rounds = model.terms
+    return float(min(1.0, len(model.plays) * (max(model.earned[0], 0.0) + _PRIOR_REWARD) / (rounds[0] + 1)))
 
 
 @row_kernel
-def _choose(model: _Model, room: _Room, size: int, allowed: Bools) -> int:
-    _score(model, room, size, 0, len(model.plays))
-    width = model.alpha * _stakes(model)
+def _choose(model: _Model, buffers: _Buffers, size: int, allowed: Bools) -> int:
+    _score(model, buffers, size, 0, len(model.plays))
+    width = model.alpha * _reward_scale(model)
     best = -1
     highest = 0.0
     for action in range(len(model.plays)):
-        variance = room.variances[action] + _NEW_ACTION / (1 + model.plays[action] / _EARLY_PLAYS)
-        bound = room.means[action] + width * math.sqrt(variance)
+        variance = buffers.variances[action] + _NEW_ACTION / (1 + model.plays[action] / _EARLY_PLAYS)
+        bound = buffers.means[action] + width * math.sqrt(variance)
         if allowed[action] and (best < 0 or bound > highest):
             best = action
             highest = bound
@@ -186,24 +179,23 @@ def _choose(model: _Model, room: _Room, size: int, allowed: Bools) -> int:
 
 @row_kernel
 def _update(
-    model: _Model, room: _Room, size: int, allowed: Bools, action: int, reward: float, propensity: float
+    model: _Model, buffers: _Buffers, size: int, allowed: Bools, action: int, reward: float, propensity: float
 ) -> None:
     """A Kalman filter's step, with a diagonal covariance."""
     first, last = neighbours(action, len(model.plays))
-    _score(model, room, size, first, last)
-    predicted = np.float64(room.means[action])
-    noise = _NOISE / _stakes(model) ** 2
-    gain = (reward - min(max(predicted, 0.0), 1.0)) / (room.variances[action] + noise)
+    _score(model, buffers, size, first, last)
+    predicted = np.float64(buffers.means[action])
+    noise = _NOISE / _reward_scale(model) ** 2
+    gain = (reward - min(max(predicted, 0.0), 1.0)) / (buffers.variances[action] + noise)
     for entry in range(size):
-        slot = slot_of(model.table, room.hashes[entry], action)
-        value = room.values[entry]
+        slot = slot_of(model.table, buffers.hashes[entry], action)
+        value = buffers.values[entry]
         model.table[slot] += gain * value / (1 + model.table[slot + np.uint64(1)])
         model.table[slot + np.uint64(1)] += value * value / noise
     model.plays[action] += 1
     model.earned[0] += reward
-    if has_changed(
-        model.detector, reward, propensity, predicted, mean_of_allowed(room.means, allowed, first, last)
-    ):
+    average = mean_of_allowed(buffers.means, allowed, first, last)
+    if has_changed(model.detector, reward, propensity, predicted, average):
         loosen(model.table, 0.0)  # Stale weights would use up the bonus of new actions.
         for other in range(len(model.plays)):
             model.plays[other] = 0
@@ -211,40 +203,34 @@ def _update(
 
 @vector_kernel
 def _score_rows(model: _Model, rows: Rows) -> Floats:
-    room = _room(model, rows)
+    buffers = _new_buffers(model, rows)
     expected = np.empty((len(rows[0]) - 1, len(model.plays)))
     for row in range(len(expected)):
-        _score(model, room, weigh(model.terms, rows, row, room.hashes, room.values), 0, len(model.plays))
+        size = weigh(model.terms, rows, row, buffers.hashes, buffers.values)
+        _score(model, buffers, size, 0, len(model.plays))
         for action in range(len(model.plays)):
-            expected[row, action] = room.means[action]
+            expected[row, action] = buffers.means[action]
     return expected
 
 
 @vector_kernel
 def _choose_rows(model: _Model, rows: Rows, allowed: Bools) -> Ints:
-    room = _room(model, rows)
+    buffers = _new_buffers(model, rows)
     chosen = np.empty(len(rows[0]) - 1, np.int64)
     for row in range(len(chosen)):
-        size = weigh(model.terms, rows, row, room.hashes, room.values)
-        chosen[row] = _choose(model, room, size, allowed[min(row, len(allowed) - 1)])
+        size = weigh(model.terms, rows, row, buffers.hashes, buffers.values)
+        chosen[row] = _choose(model, buffers, size, allowed[min(row, len(allowed) - 1)])
     return chosen
 
 
 @vector_kernel
 def _update_rows(model: _Model, rows: Rows, logged: Feedback, allowed: Bools) -> None:
-    room = _room(model, rows)
+    buffers = _new_buffers(model, rows)
     actions, rewards, propensities = logged
     for row in range(len(actions)):
-        size = weigh(model.terms, rows, row, room.hashes, room.values)
-        _update(
-            model,
-            room,
-            size,
-            allowed[min(row, len(allowed) - 1)],
-            actions[row],
-            rewards[row],
-            propensities[row],
-        )
+        size = weigh(model.terms, rows, row, buffers.hashes, buffers.values)
+        mask = allowed[min(row, len(allowed) - 1)]
+        _update(model, buffers, size, mask, actions[row], rewards[row], propensities[row])
         count_row(model.terms, rows, row)
 
 
@@ -252,32 +238,25 @@ def _update_rows(model: _Model, rows: Rows, logged: Feedback, allowed: Bools) ->
 def _choose_then_update(
     model: _Model, rows: Rows, logged: Feedback, allowed: Bools, choosable: Bools
 ) -> Ints:
-    room = _room(model, rows)
+    buffers = _new_buffers(model, rows)
     actions, rewards, propensities = logged
     chosen = np.empty(len(actions), np.int64)
     for row in range(len(actions)):
-        size = weigh(model.terms, rows, row, room.hashes, room.values)
-        chosen[row] = _choose(model, room, size, choosable[min(row, len(choosable) - 1)])
-        _update(
-            model,
-            room,
-            size,
-            allowed[min(row, len(allowed) - 1)],
-            actions[row],
-            rewards[row],
-            propensities[row],
-        )
+        size = weigh(model.terms, rows, row, buffers.hashes, buffers.values)
+        chosen[row] = _choose(model, buffers, size, choosable[min(row, len(choosable) - 1)])
+        mask = allowed[min(row, len(allowed) - 1)]
+        _update(model, buffers, size, mask, actions[row], rewards[row], propensities[row])
         count_row(model.terms, rows, row)
     return chosen
 
 
 @vector_kernel
 def _play_rows(model: _Model, rows: Rows, payoffs: Rows, allowed: Bools) -> Ints:
-    room = _room(model, rows)
+    buffers = _new_buffers(model, rows)
     played = np.empty(len(rows[0]) - 1, np.int64)
     for row in range(len(played)):
-        size = weigh(model.terms, rows, row, room.hashes, room.values)
-        played[row] = _choose(model, room, size, allowed)
-        _update(model, room, size, allowed, played[row], payoff(payoffs, row, played[row]), 1.0)
+        size = weigh(model.terms, rows, row, buffers.hashes, buffers.values)
+        played[row] = _choose(model, buffers, size, allowed)
+        _update(model, buffers, size, allowed, played[row], payoff(payoffs, row, played[row]), 1.0)
         count_row(model.terms, rows, row)
     return played

@@ -24,11 +24,13 @@ def uniform_log(name, after):
     segments, actions = random.randint([[6], [3]], size=(2, rows))
     best = (segments + (np.arange(rows) >= BEFORE)) % 3
     rewards = 1.0 * (random.random_sample(rows) < np.where(actions == best, 0.7, 0.28))
-    own = None
+    action_features = None
     if name == "bilinear":
         names = SparseRows.one_hot(np.tile([101, 202, 303], rows))
-        own = ActionFeatures(names, 3 * np.arange(rows), np.full(rows, 3), np.zeros(3 * rows, TEXT))
-    offered = ActionSet(3, None, own)
+        action_features = ActionFeatures(
+            names, 3 * np.arange(rows), np.full(rows, 3), np.zeros(3 * rows, TEXT)
+        )
+    offered = ActionSet(3, None, action_features)
     return Log(as_rows(np.eye(6)[segments]), actions, rewards, np.full(rows, 1 / 3), offered), best
 
 
@@ -65,12 +67,12 @@ def alarms(chances, before, after, scale=1.0, live=True):
     """The rows that raise one, for a model that expects what the actions paid `before`."""
     random = np.random.RandomState(0)
     detector = tests_for(new_detector(True), live)
-    found = []
+    delays = []
     for row, action in enumerate(random.choice(len(chances), 20_000, p=chances)):
         reward = scale * (random.random_sample() < (before if row < 10_000 else after)[action])
         if has_changed(detector, reward, chances[action], scale * before[action], scale * np.mean(before)):
-            found.append(row - 10_000)
-    return found
+            delays.append(row - 10_000)
+    return delays
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1.0, 1e6])

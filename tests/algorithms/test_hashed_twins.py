@@ -59,8 +59,8 @@ class PlainShortlist:
     def score(self, x, action):
         return self.regressor.score({(feature, action): value for feature, value in x.items()})
 
-    def choose(self, x, allowed, guest=True):
-        """The guest is one more candidate: each action in its turn."""
+    def choose(self, x, allowed, round_robin=True):
+        """With `round_robin` there is one more candidate: each action in its turn."""
         candidates = np.flatnonzero(allowed)
         if self.searches and allowed.all():
             votes = Counter()
@@ -68,7 +68,7 @@ class PlainShortlist:
                 for action, weight in self.lists[feature, value < 0].items():
                     votes[action] += weight * abs(value)
             nominated = [action for action, _ in votes.most_common(self.leaders)]
-            if guest:
+            if round_robin:
                 nominated.append(len(self.regressor.rewards) % self.count)
             candidates = nominated or candidates
         return max(candidates, key=lambda action: self.score(x, action))
@@ -135,7 +135,7 @@ def test_shortlist_answers_each_row_before_it_learns_as_its_twin(count):
     chosen = []
     scores = []
     for row, x in enumerate(as_dicts(*Scales.new().prepare(log.features, learning=True))):
-        chosen.append(twin.choose(x, log.allowed[row], guest=False))
+        chosen.append(twin.choose(x, log.allowed[row], round_robin=False))
         scores.append([twin.score(x, action) for action in range(count)])
         twin.learn(x, log.actions[row], log.rewards[row])
     of_chosen = np.array(scores)[np.arange(len(log)), chosen]
@@ -143,11 +143,11 @@ def test_shortlist_answers_each_row_before_it_learns_as_its_twin(count):
     def new():
         return Shortlist(learning_rate=RATE, candidates=2).new_policy(count, 0)
 
-    found, expected = new().choose_then_update(log)
-    assert found.tolist() == chosen
+    actual, expected = new().choose_then_update(log)
+    assert actual.tolist() == chosen
     np.testing.assert_allclose(expected, of_chosen, atol=1e-3)
     np.testing.assert_allclose(new().score_then_update(log), scores, atol=1e-3)
-    np.testing.assert_allclose(new().score_then_update(log, found)[:, 0], of_chosen, atol=1e-3)
+    np.testing.assert_allclose(new().score_then_update(log, actual)[:, 0], of_chosen, atol=1e-3)
 
 
 @pytest.mark.parametrize("count", [5, 40])
@@ -179,10 +179,10 @@ def terms(context, action, products):
     both = context | action
     sides = {"context": context, "action": action}
     sides |= {letter: {name: both[name] for name in both if name[0] == letter} for letter in "UVAB"}
-    found = {"bias": 1} | both
+    values = {"bias": 1} | both
     for left, right in products:
-        found |= {(one, other): both[one] * both[other] for one in sides[left] for other in sides[right]}
-    return found
+        values |= {(one, other): both[one] * both[other] for one in sides[left] for other in sides[right]}
+    return values
 
 
 @pytest.mark.parametrize("catalogue", [False, True])
@@ -201,12 +201,14 @@ def test_bilinear_scores_and_decides_as_its_twin(setting, products, catalogue):
     counts = np.full(120, 4) if catalogue else random.randint(1, 5, 120)
     first = np.zeros(120, np.int64) if catalogue else counts.cumsum() - counts
     items = words(4 if catalogue else counts.sum(), "AB", random)
-    own = ActionFeatures(hashed(items), first, counts, None if catalogue else np.zeros(len(items), TEXT))
+    action_features = ActionFeatures(
+        hashed(items), first, counts, None if catalogue else np.zeros(len(items), TEXT)
+    )
     actions = random.randint(counts)
     exists = np.arange(4) < counts[:, None]
     allowed = exists & ((random.random_sample((120, 4)) < 0.6) | (np.arange(4) == actions[:, None]))
     rewards = random.normal([5 * context.get(("U", 0), 0) for context in contexts])
-    log = Log(hashed(contexts), actions, rewards, np.ones(120), ActionSet(4, allowed, own))
+    log = Log(hashed(contexts), actions, rewards, np.ones(120), ActionSet(4, allowed, action_features))
 
     twin = PlainRegressor()
     pairs = [

@@ -45,8 +45,8 @@ def diagonal_ridge(inputs, rewards, x):
 
 def posterior(fit, inputs, log, row):
     """Each action's mean and standard deviation for this row, given the rows before it."""
-    own = [np.flatnonzero(log.actions[:row] == action) for action in range(log.action_count)]
-    means, variances = np.transpose([fit(inputs[rows], log.rewards[rows], inputs[row]) for rows in own])
+    by_action = [np.flatnonzero(log.actions[:row] == action) for action in range(log.action_count)]
+    means, variances = np.transpose([fit(inputs[rows], log.rewards[rows], inputs[row]) for rows in by_action])
     return means, np.sqrt(variances)
 
 
@@ -98,8 +98,8 @@ def test_a_linear_bandit_gives_the_chances_of_its_twin(algorithm, explore, toler
         one = log.take(slice(row, row + 1))
         assert policy.scores(one.features, one.offered)[0] == pytest.approx(means, abs=1e-6)
         assert policy.decide(one.features, one.offered) == one.offered.best(means[None])
-        found = policy.distribution(one.features, one.offered).table(4)[0]
-        assert found == pytest.approx(chances, abs=tolerance)
+        table = policy.distribution(one.features, one.offered).table(4)[0]
+        assert table == pytest.approx(chances, abs=tolerance)
         policy.update(one)
 
 
@@ -118,9 +118,9 @@ def nystrom(contexts, log, rounds, gamma, landmarks):
     standard = (placed - placed.mean(axis=0)) / (placed.std(axis=0) + 1e-12)
     stretch = 20
     for action in set(log.actions[: len(seen)]):
-        own = np.flatnonzero(log.actions[: len(seen)] == action)
-        residuals = log.rewards[own] - log.rewards[own].mean()
-        stretch += (residuals @ standard[own]) ** 2 / (residuals @ residuals + 1e-9)
+        taken = np.flatnonzero(log.actions[: len(seen)] == action)
+        residuals = log.rewards[taken] - log.rewards[taken].mean()
+        stretch += (residuals @ standard[taken]) ** 2 / (residuals @ residuals + 1e-9)
     scaled = Scaler.of(seen).apply(contexts) * stretch
     scaled /= np.sqrt(((placed * stretch) ** 2).sum(axis=1).mean()) or 1
     used = min(len(seen), landmarks)
@@ -141,8 +141,8 @@ def test_kernel_ucb_scores_and_chooses_as_its_twin(count):
         learned = row
         means, deviations = posterior(ridge, nystrom(contexts[: row + 1], log, row, 0.5, 10), log, row)
         # The bound is worked out for one action in its turn, and for the four best of the rest.
-        hopes = means + (1 + np.bincount(log.actions[:row], minlength=count)) ** -0.5
-        ranked = [action for action in np.argsort(-hopes, kind="stable") if log.allowed[row, action]]
+        priorities = means + (1 + np.bincount(log.actions[:row], minlength=count)) ** -0.5
+        ranked = [action for action in np.argsort(-priorities, kind="stable") if log.allowed[row, action]]
         leader = np.where(log.allowed[row], means, -np.inf).argmax()
         deviations[row % count] *= max(
             1, 1.5 * np.log((deviations[row % count] + 1e-9) / (deviations[leader] + 1e-9))

@@ -39,17 +39,17 @@ class Twin:
         x = self.weigh(row)
         means = sum(self.weights[name] * value for name, value in x.items())
         variances = sum(value**2 / self.precisions[name] for name, value in x.items())
-        stakes = min(1, len(means) * (sum(self.rewards) + 3) / (len(self.rewards) + 1))
-        return means + (1 - stakes) * np.mean(self.rewards or [0]), variances, stakes
+        reward_scale = min(1, len(means) * (sum(self.rewards) + 3) / (len(self.rewards) + 1))
+        return means + (1 - reward_scale) * np.mean(self.rewards or [0]), variances, reward_scale
 
     def choose(self, row, allowed):
-        means, variances, stakes = self.posterior(row)
-        bounds = means + self.alpha * stakes * np.sqrt(variances + 80 / (8 + self.plays))
+        means, variances, reward_scale = self.posterior(row)
+        bounds = means + self.alpha * reward_scale * np.sqrt(variances + 80 / (8 + self.plays))
         return np.where(allowed, bounds, -np.inf).argmax()
 
     def learn(self, row, action, reward):
-        means, variances, stakes = self.posterior(row)
-        noise = 0.5 / stakes**2
+        means, variances, reward_scale = self.posterior(row)
+        noise = 0.5 / reward_scale**2
         gain = (reward - np.clip(means[action], 0, 1)) / (variances[action] + noise)
         for name, value in self.weigh(row).items():
             self.weights[name][action] += gain * value / self.precisions[name][action]

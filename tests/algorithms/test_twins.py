@@ -141,10 +141,10 @@ def test_adaptive_reference(count):
     for x, label in zip(unit_rows(features), labels, strict=True):
         scores = (weights * x).sum(axis=1)
         played.append(scores.argmax())
-        rival = np.where(np.arange(count) == label, -np.inf, scores).argmax()
-        gradient = np.clip(1 - scores[label] + scores[rival], 0, 1) * x
-        squares[[label, rival]] += gradient**2
-        weights[[label, rival]] += [[0.3], [-0.3]] * gradient / np.sqrt(0.1 + squares[[label, rival]])
+        runner_up = np.where(np.arange(count) == label, -np.inf, scores).argmax()
+        gradient = np.clip(1 - scores[label] + scores[runner_up], 0, 1) * x
+        squares[[label, runner_up]] += gradient**2
+        weights[[label, runner_up]] += [[0.3], [-0.3]] * gradient / np.sqrt(0.1 + squares[[label, runner_up]])
     assert (
         AdaptiveReference(count, WIDTH).play_stream(as_rows(sparse.csr_matrix(features)), labels).tolist()
         == played

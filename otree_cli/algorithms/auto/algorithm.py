@@ -15,13 +15,13 @@ _MOST_SCORES = 5e6
 """Past any of these, the blend would take minutes. It scores every action on every row."""
 _MOST_DENSE_FEATURES = 1000
 _MOST_KERNEL_ACTIONS = 200
-"""A kernel player's memory grows with both."""
+"""The memory of `kernel-ucb` grows with both."""
 _MOST_SPARSE_ACTIONS = 256
 """`sparse-ucb` scores every action, and its weights crowd their table."""
 
 
 def choose_algorithm(work: Workload) -> tuple[str, str]:
-    """A name in the registry, where `auto` stands for the blend; and for a log that gets another, why."""
+    """The algorithm's name in the registry, where `auto` is the blend; and if a log gets another, why."""
     if work.action_features:
         return "bilinear", "since the actions have features"
     if work.open_ended:
@@ -42,13 +42,13 @@ def choose_algorithm(work: Workload) -> tuple[str, str]:
 
 
 def online_workload(first: SparseRows, action_count: int) -> Workload:
-    """Online, the first context has to tell. A narrow one counts as dense."""
+    """The workload of online play, as its first context shows it. A narrow context counts as dense."""
     filled = first.width <= 64 or (len(first) > 0 and first.indptr[1] >= first.width / 3)
     return Workload(0, action_count, first.width, sparse=not filled, online=True)
 
 
 class AutoPolicy(Algorithm):
-    """From a log, a weighted blend of reward models. Online, the player that suits the first context.
+    """From a log, a weighted blend of reward models. Online, the algorithm that suits the first context.
 
     Attributes:
         weights_: each chosen model's share, by name.

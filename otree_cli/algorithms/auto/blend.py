@@ -17,9 +17,9 @@ from otree_cli.reductions.forest import grow_offset_forest
 
 
 def fit_blend(log: Log, random: Random) -> tuple[Policy, dict[str, float]]:
-    """Also returns each chosen model's share, the largest first."""
-    spread = log.features.max(axis=0) - log.features.min(axis=0)
-    if len(log) < 4 or np.ptp(log.rewards) == 0 or spread.max() == 0:
+    """The blend's policy, and each chosen model's share in it, the largest first."""
+    ranges = log.features.max(axis=0) - log.features.min(axis=0)
+    if len(log) < 4 or np.ptp(log.rewards) == 0 or ranges.max() == 0:
         return GreedyOnRewards(action_means(log)), {"mean": 1.0}
     with one_thread_each():
         stack = Stack(log, random)

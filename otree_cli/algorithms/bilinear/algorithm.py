@@ -18,7 +18,7 @@ from otree_cli.core.seeds import Random
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Bilinear(OnlineAlgorithm):
-    """For the commands alone, since it needs a log with action features.
+    """A linear model of (context, action) pairs. Only the commands offer it, as it needs action features.
 
     Args:
         products: `context*action`, `action*action`, `context*context`, or two namespaces' first letters as
@@ -45,7 +45,7 @@ class Bilinear(OnlineAlgorithm):
         return BilinearModel.new(self._sides(), self.bits, self.learning_rate, self.recover)
 
     def train(self, log: Log[Any], random: Random) -> Policy:
-        """In the log's own order, since later rows have the newer actions."""
+        """One pass in the log's order, since later rows have the newer actions."""
         policy = self.new_policy(log.action_count, 0)
         policy.update(log)
         return policy

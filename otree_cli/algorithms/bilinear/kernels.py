@@ -14,16 +14,26 @@ from otree_cli.io.formats.vw_parser import SPACE_BITS
 CONTEXT = -1
 ACTION = -2
 """A side of a product takes all features of one of these, or of the namespaces with one first letter."""
+_LEFT, _RIGHT = range(2)
 _MIX = np.uint32(0x85EBCA6B)
 
-Weights: TypeAlias = tuple[Floats, Floats, int, float, Ints, Floats]
-"""The table, the totals, the table's bits, the learning rate, the products and the watch for a change."""
+Tables: TypeAlias = tuple[Floats, Floats, int, float, Ints, Floats]
+"""The fields of `_Model`, as a plain tuple, which Python passes sooner than a named one."""
 PairRows: TypeAlias = tuple[Rows, Rows, Ints, Ints]
 """The contexts and the actions; and for each context, its first action's place and its number of them."""
 
 
-class _Room(NamedTuple):
-    """For one pair: its features, those that the right side of a product picks, and all its terms."""
+class _Model(NamedTuple):
+    table: Floats
+    totals: Floats
+    bits: int
+    rate: float
+    products: Ints
+    detector: Floats
+
+
+class _Buffers(NamedTuple):
+    """Buffers for one pair: its features, those that a product's right side picks, and all its terms."""
 
     hashes: Ints
     values: Floats
@@ -35,7 +45,8 @@ class _Room(NamedTuple):
 
 
 @row_kernel
-def _longest(indptr: Ints) -> int:
+def _longest(rows: Rows) -> int:
+    indptr, _, _ = rows
     longest = 0
     for row in range(len(indptr) - 1):
         longest = max(longest, indptr[row + 1] - indptr[row])
@@ -43,19 +54,20 @@ def _longest(indptr: Ints) -> int:
 
 
 @vector_kernel
-def _room(weights: Weights, pairs: PairRows) -> _Room:
-    context = _longest(pairs[0][0])
-    action = _longest(pairs[1][0])
+def _new_buffers(model: _Model, contexts: Rows, actions: Rows) -> _Buffers:
+    context = _longest(contexts)
+    action = _longest(actions)
     size = terms = context + action + 1
-    for product in weights[4]:
+    for product in model.products:
         cells = 1
         for side in product:
             cells *= (0 if side == ACTION else context) + (0 if side == CONTEXT else action)
         terms += cells
-    hashes = np.empty((2, size), np.uint32)
-    values = np.empty((3, size), np.float32)
+    hashes = np.empty(size, np.uint32)
+    values = np.empty(size, np.float32)
     slots = np.empty(terms, np.uint32)
-    return _Room(hashes[0], values[0], hashes[1], values[1], values[2], slots, np.empty(terms, np.float32))
+    term_values = np.empty(terms, np.float32)
+    return _Buffers(hashes, values, hashes.copy(), values.copy(), values.copy(), slots, term_values)
 
 
 @row_kernel
@@ -64,7 +76,7 @@ def _slot(feature: Any, bits: int) -> Any:
 
 
 @row_kernel
-def _turned(feature: Any) -> Any:
+def _rotated(feature: Any) -> Any:
     return np.uint32(feature << np.uint32(15) | feature >> np.uint32(17))
 
 
@@ -75,34 +87,34 @@ def _is_on(side: int, owner: int, feature: Any) -> bool:
 
 
 @row_kernel
-def _load_context(pairs: PairRows, row: int, room: _Room) -> int:
-    """Backwards, so that the bias comes first. Returns where the action's features start."""
-    indptr, hashes, values = pairs[0]
+def _load_context(contexts: Rows, row: int, buffers: _Buffers) -> int:
+    """Copy a context backwards, so that the bias comes first. Returns where the action's features start."""
+    indptr, hashes, values = contexts
     split = int(indptr[row + 1] - indptr[row])
     for entry in range(split):
-        room.hashes[entry] = hashes[indptr[row + 1] - 1 - entry]
-        room.values[entry] = values[indptr[row + 1] - 1 - entry]
-    room.values[0] = 1
+        buffers.hashes[entry] = hashes[indptr[row + 1] - 1 - entry]
+        buffers.values[entry] = values[indptr[row + 1] - 1 - entry]
+    buffers.values[0] = 1
     return split
 
 
 @row_kernel
-def _expand(weights: Weights, actions: Rows, place: int, split: int, room: _Room) -> Any:
+def _expand(model: _Model, actions: Rows, place: int, split: int, buffers: _Buffers) -> Any:
     """Write the terms of the loaded context with the action at this place. Returns their number."""
-    hashes, values, picked, picked_values, _, slots, terms = room
-    bits, _, products, _ = weights[2:]
+    hashes, values, picked, picked_values, _, slots, terms = buffers
+    indptr, action_hashes, action_values = actions
     size = split
-    for entry in range(actions[0][place], actions[0][place + 1] - 1):
-        hashes[size] = actions[1][entry]
-        values[size] = actions[2][entry]
+    for entry in range(indptr[place], indptr[place + 1] - 1):
+        hashes[size] = action_hashes[entry]
+        values[size] = action_values[entry]
         size += 1
     for entry in range(size):
-        slots[entry] = _slot(hashes[entry] + np.uint32(entry >= split), bits)
+        slots[entry] = _slot(hashes[entry] + np.uint32(entry >= split), model.bits)
         terms[entry] = values[entry]
     total = np.uint64(size)
-    for product in range(len(products)):
-        left = products[product, 0]
-        right = products[product, 1]
+    for product in range(len(model.products)):
+        left = model.products[product, _LEFT]
+        right = model.products[product, _RIGHT]
         count = np.uint64(0)
         for entry in range(split if right == ACTION else 1, split if right == CONTEXT else size):
             picked[count] = hashes[entry]
@@ -110,122 +122,124 @@ def _expand(weights: Weights, actions: Rows, place: int, split: int, room: _Room
             count += np.uint64(right < 0 or hashes[entry] & SPACE_BITS == right)
         for entry in range(split if left == ACTION else 1, split if left == CONTEXT else size):
             if left < 0 or hashes[entry] & SPACE_BITS == left:
-                turned = _turned(hashes[entry])
+                rotated = _rotated(hashes[entry])
                 value = values[entry]
                 for other in range(count):
-                    slots[total + other] = _slot(turned ^ picked[other], bits)
+                    slots[total + other] = _slot(rotated ^ picked[other], model.bits)
                     terms[total + other] = value * picked_values[other]
                 total += count
     return total
 
 
 @row_kernel
-def _weight(weights: Weights, one: Any, other: Any) -> Any:
-    """Of the product of two features."""
-    return weights[0][_slot(_turned(one) ^ other, weights[2])]
+def _weight(model: _Model, one: Any, other: Any) -> Any:
+    """The weight of the product of two features."""
+    return model.table[_slot(_rotated(one) ^ other, model.bits)]
 
 
 @row_kernel
-def _products(weights: Weights, room: _Room, start: int, stop: Any, side: int) -> Any:
+def _products(model: _Model, buffers: _Buffers, start: int, stop: Any, side: int) -> Any:
     """The weighted sum of the products of two features that are both in this stretch, on this side."""
     total = np.float32(0)
-    for product in range(len(weights[4])):
-        left = weights[4][product, 0]
-        right = weights[4][product, 1]
+    for product in range(len(model.products)):
+        left = model.products[product, _LEFT]
+        right = model.products[product, _RIGHT]
         if left >= 0 or right >= 0 or left == right == side:
             for one in range(start, stop):
-                if _is_on(left, side, room.hashes[one]):
+                if _is_on(left, side, buffers.hashes[one]):
                     for other in range(start, stop):
-                        if _is_on(right, side, room.hashes[other]):
-                            value = room.values[one] * room.values[other]
-                            total += _weight(weights, room.hashes[one], room.hashes[other]) * value
+                        if _is_on(right, side, buffers.hashes[other]):
+                            value = buffers.values[one] * buffers.values[other]
+                            total += _weight(model, buffers.hashes[one], buffers.hashes[other]) * value
     return total
 
 
 @row_kernel
-def _slope(weights: Weights, feature: Any, split: int, room: _Room) -> Any:
+def _slope(model: _Model, feature: Any, split: int, buffers: _Buffers) -> Any:
     """What one unit of an action's feature adds, alone and in products with the loaded context."""
-    total = weights[0][_slot(feature + np.uint32(1), weights[2])]
-    for product in range(len(weights[4])):
-        left = weights[4][product, 0]
-        right = weights[4][product, 1]
+    total = model.table[_slot(feature + np.uint32(1), model.bits)]
+    for product in range(len(model.products)):
+        left = model.products[product, _LEFT]
+        right = model.products[product, _RIGHT]
         if _is_on(right, ACTION, feature):
             for entry in range(np.uint64(1), np.uint64(split)):
-                if _is_on(left, CONTEXT, room.hashes[entry]):
-                    total += _weight(weights, room.hashes[entry], feature) * room.values[entry]
+                if _is_on(left, CONTEXT, buffers.hashes[entry]):
+                    total += _weight(model, buffers.hashes[entry], feature) * buffers.values[entry]
         if _is_on(left, ACTION, feature):
             for entry in range(np.uint64(1), np.uint64(split)):
-                if _is_on(right, CONTEXT, room.hashes[entry]):
-                    total += _weight(weights, feature, room.hashes[entry]) * room.values[entry]
+                if _is_on(right, CONTEXT, buffers.hashes[entry]):
+                    total += _weight(model, feature, buffers.hashes[entry]) * buffers.values[entry]
     return total
 
 
 @row_kernel
 def _score_actions(
-    weights: Weights, actions: Rows, first: int, split: int, room: _Room, scores: Floats
+    model: _Model, actions: Rows, first: int, split: int, buffers: _Buffers, scores: Floats
 ) -> None:
     """The sums of `_expand`'s terms, for as many actions as there are `scores`, from the `first` place.
 
     A feature that the action before had in the same position is not looked up again.
     """
     indptr, hashes, values = actions
-    context = weights[1][MEAN] + _products(weights, room, 1, split, CONTEXT)
+    context = model.totals[MEAN] + _products(model, buffers, 1, split, CONTEXT)
     for entry in range(split):
-        context += weights[0][_slot(room.hashes[entry], weights[2])] * room.values[entry]
+        context += model.table[_slot(buffers.hashes[entry], model.bits)] * buffers.values[entry]
     known = np.uint64(split)
     for action in range(len(scores)):
         place = first + action
         score = np.float32(0)
         size = np.uint64(split)
         for entry in range(np.uint64(indptr[place]), np.uint64(indptr[place + 1] - 1)):
-            if size >= known or room.hashes[size] != hashes[entry]:
-                room.hashes[size] = hashes[entry]
-                room.slopes[size] = _slope(weights, hashes[entry], split, room)
-            room.values[size] = values[entry]
-            score += room.slopes[size] * values[entry]
+            if size >= known or buffers.hashes[size] != hashes[entry]:
+                buffers.hashes[size] = hashes[entry]
+                buffers.slopes[size] = _slope(model, hashes[entry], split, buffers)
+            buffers.values[size] = values[entry]
+            score += buffers.slopes[size] * values[entry]
             size += np.uint64(1)
         known = size
-        scores[action] = context + score + _products(weights, room, split, np.int64(size), ACTION)
+        scores[action] = context + score + _products(model, buffers, split, np.int64(size), ACTION)
 
 
 @row_kernel
-def _update(weights: Weights, pairs: PairRows, place: int, split: int, reward: float, room: _Room) -> None:
-    table, totals, _, rate, _, _ = weights
-    count = _expand(weights, pairs[1], place, split, room)
+def _update(model: _Model, actions: Rows, place: int, split: int, reward: float, buffers: _Buffers) -> None:
+    table = model.table
+    count = _expand(model, actions, place, split, buffers)
     score = length = np.float32(0)
     for term in range(count):
-        score += table[room.slots[term]] * room.terms[term]
-        length += room.terms[term] * room.terms[term]
-    error, damping, slow, newton = observe(totals, reward, totals[MEAN] + score, rate)
+        score += table[buffers.slots[term]] * buffers.terms[term]
+        length += buffers.terms[term] * buffers.terms[term]
+    error, damping, slow, newton = observe(model.totals, reward, model.totals[MEAN] + score, model.rate)
     as_unit_row: Any = (error, damping * length, slow * np.sqrt(length), newton)
     if error != 0:
         for term in range(count):
-            step(table, np.uint64(room.slots[term]), room.terms[term], as_unit_row)
+            step(table, np.uint64(buffers.slots[term]), buffers.terms[term], as_unit_row)
 
 
 @row_kernel
 def _learn(
-    weights: Weights, pairs: PairRows, logged: Feedback, row: int, room: _Room, scores: Floats
+    model: _Model, pairs: PairRows, logged: Feedback, row: int, buffers: _Buffers, scores: Floats
 ) -> None:
-    """Given the loaded context, and the scores of the logged action's neighbours."""
+    """Learn one row, given its loaded context and the scores of the logged action's neighbours."""
+    (indptr, _, _), action_rows, first, counts = pairs
     actions, rewards, propensities = logged
-    split = int(pairs[0][0][row + 1] - pairs[0][0][row])
-    _update(weights, pairs, pairs[2][row] + actions[row], split, rewards[row], room)
-    if len(weights[5]):
-        usual = mean_of(scores, *neighbours(actions[row], pairs[3][row]))
-        if has_changed(weights[5], rewards[row], propensities[row], scores[actions[row]], usual):
-            loosen(weights[0], KEPT)
+    split = int(indptr[row + 1] - indptr[row])
+    _update(model, action_rows, first[row] + actions[row], split, rewards[row], buffers)
+    if len(model.detector):
+        average = mean_of(scores, *neighbours(actions[row], counts[row]))
+        if has_changed(model.detector, rewards[row], propensities[row], scores[actions[row]], average):
+            loosen(model.table, KEPT)
 
 
 @vector_kernel
-def choose_rows(weights: Weights, pairs: PairRows, allowed: Bools) -> Ints:
-    room = _room(weights, pairs)
-    first, counts = pairs[2:]
+def choose_rows(tables: Tables, pairs: PairRows, allowed: Bools) -> Ints:
+    model = _Model(*tables)
+    contexts, actions, first, counts = pairs
+    buffers = _new_buffers(model, contexts, actions)
     chosen = np.zeros(len(counts), np.int64)
     scores = np.empty(allowed.shape[1])
     for row in range(len(counts)):
-        split = _load_context(pairs, row, room)
-        _score_actions(weights, pairs[1], first[row], split, room, scores[: counts[row]])
+        split = _load_context(contexts, row, buffers)
+        _score_actions(model, actions, first[row], split, buffers, scores[: counts[row]])
         highest = -1e300
         for action in range(counts[row]):
             if allowed[min(row, len(allowed) - 1), action] and scores[action] > highest:
@@ -235,32 +249,36 @@ def choose_rows(weights: Weights, pairs: PairRows, allowed: Bools) -> Ints:
 
 
 @vector_kernel
-def score_rows(weights: Weights, pairs: PairRows, expected: Floats) -> None:
-    room = _room(weights, pairs)
-    first, counts = pairs[2:]
+def score_rows(tables: Tables, pairs: PairRows, expected: Floats) -> None:
+    model = _Model(*tables)
+    contexts, actions, first, counts = pairs
+    buffers = _new_buffers(model, contexts, actions)
     for row in range(len(counts)):
-        split = _load_context(pairs, row, room)
-        _score_actions(weights, pairs[1], first[row], split, room, expected[row, : counts[row]])
+        split = _load_context(contexts, row, buffers)
+        _score_actions(model, actions, first[row], split, buffers, expected[row, : counts[row]])
 
 
 @vector_kernel
-def update_rows(weights: Weights, pairs: PairRows, logged: Feedback, action_count: int) -> None:
-    room = _room(weights, pairs)
-    first, counts = pairs[2:]
+def update_rows(tables: Tables, pairs: PairRows, logged: Feedback, action_count: int) -> None:
+    model = _Model(*tables)
+    contexts, actions, first, counts = pairs
+    buffers = _new_buffers(model, contexts, actions)
     scores = np.empty(action_count)
-    for row, action in enumerate(logged[0]):
-        split = _load_context(pairs, row, room)
+    played, _, _ = logged
+    for row, action in enumerate(played):
+        split = _load_context(contexts, row, buffers)
         low, high = neighbours(action, counts[row])
-        _score_actions(weights, pairs[1], first[row] + low, split, room, scores[low:high])
-        _learn(weights, pairs, logged, row, room, scores)
+        _score_actions(model, actions, first[row] + low, split, buffers, scores[low:high])
+        _learn(model, pairs, logged, row, buffers, scores)
 
 
 @vector_kernel
-def score_then_update(weights: Weights, pairs: PairRows, logged: Feedback, expected: Floats) -> None:
-    room = _room(weights, pairs)
-    first, counts = pairs[2:]
+def score_then_update(tables: Tables, pairs: PairRows, logged: Feedback, expected: Floats) -> None:
+    model = _Model(*tables)
+    contexts, actions, first, counts = pairs
+    buffers = _new_buffers(model, contexts, actions)
     for row in range(len(counts)):
-        split = _load_context(pairs, row, room)
-        expected[row, counts[row] :] = weights[1][MEAN]
-        _score_actions(weights, pairs[1], first[row], split, room, expected[row, : counts[row]])
-        _learn(weights, pairs, logged, row, room, expected[row])
+        split = _load_context(contexts, row, buffers)
+        expected[row, counts[row] :] = model.totals[MEAN]
+        _score_actions(model, actions, first[row], split, buffers, expected[row, : counts[row]])
+        _learn(model, pairs, logged, row, buffers, expected[row])

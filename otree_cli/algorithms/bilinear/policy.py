@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from otree_cli.algorithms.bilinear import kernels
-from otree_cli.algorithms.bilinear.kernels import ACTION, CONTEXT, PairRows, Weights
+from otree_cli.algorithms.bilinear.kernels import ACTION, CONTEXT, PairRows, Tables
 from otree_cli.algorithms.shared.adagrad import ACTIONS, new_table, table_bits
 from otree_cli.algorithms.shared.change_detector import is_detector, new_detector, tests_for
 from otree_cli.core.arrays import Floats, Ints, SparseRows
@@ -28,7 +28,7 @@ class BilinearModel(OnlinePolicy):
     totals: Floats
     rate: float
     products: Ints
-    """Of shape (products, 2)."""
+    """The two sides of each product, of shape (products, 2)."""
     detector: Floats
 
     @classmethod
@@ -40,17 +40,17 @@ class BilinearModel(OnlinePolicy):
         return cls(new_table(bits), Scales.new(), Scales.new(), totals, rate, sides, new_detector(recover))
 
     def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
-        return kernels.choose_rows(self._weights(), self._pairs(features, offered), offered.mask)
+        return kernels.choose_rows(self._tables(), self._pairs(features, offered), offered.mask)
 
     def scores(self, features: SparseRows, offered: ActionSet) -> Floats:
-        """NaN past a row's last action."""
+        """Expected rewards, of shape (rows, actions), with NaN past a row's last action."""
         table = np.full((len(features), offered.count), np.nan)
-        kernels.score_rows(self._weights(), self._pairs(features, offered), table)
+        kernels.score_rows(self._tables(), self._pairs(features, offered), table)
         return table
 
     def update(self, log: Log[SparseRows], *, live: bool = False) -> None:
         pairs = self._pairs(log.features, log.offered, learning=True)
-        kernels.update_rows(self._weights(live), pairs, log.feedback(), log.action_count)
+        kernels.update_rows(self._tables(live), pairs, log.feedback(), log.action_count)
 
     def learn(self, log: Log[SparseRows]) -> None:
         self.update(log, live=True)
@@ -58,16 +58,13 @@ class BilinearModel(OnlinePolicy):
     def score_then_update(self, log: Log[SparseRows], actions: Ints | None = None) -> Floats:
         table = np.empty((len(log), log.action_count))
         pairs = self._pairs(log.features, log.offered, learning=True)
-        kernels.score_then_update(self._weights(), pairs, log.feedback(), table)
+        kernels.score_then_update(self._tables(), pairs, log.feedback(), table)
         return table if actions is None else np.take_along_axis(table, actions[:, None], axis=1)
 
     def is_sound(self, columns: int) -> bool:
         shapes: object = (self.totals.shape, self.totals.dtype, self.products.shape[1:], self.products.dtype)
-        return (
-            bool(table_bits(self.table))
-            and is_detector(self.detector)
-            and shapes == ((ACTIONS + 1,), np.float64, (2,), np.int64)
-        )
+        shaped = shapes == ((ACTIONS + 1,), np.float64, (2,), np.int64)
+        return bool(table_bits(self.table)) and is_detector(self.detector) and shaped
 
     @cached_property
     def _settings(self) -> tuple[int, float, Ints]:
@@ -75,13 +72,13 @@ class BilinearModel(OnlinePolicy):
         sides = np.where(self.products < 0, self.products, self.products * int(HASH_FACTOR) & SPACE_BITS)
         return table_bits(self.table), float(self.rate), sides
 
-    def _weights(self, live: bool = False) -> Weights:
+    def _tables(self, live: bool = False) -> Tables:
         return self.table, self.totals, *self._settings, tests_for(self.detector, live)
 
     def _pairs(self, contexts: SparseRows, offered: ActionSet, learning: bool = False) -> PairRows:
-        own = offered.features
-        assert own is not None
+        features = offered.features
+        assert features is not None
         if learning and offered.named and not self.action_scales.progress[0]:  # A catalogue is scaled once.
-            self.action_scales.prepare(own.rows, learning=True)
-        actions = self.action_scales.prepare(own.rows, learning and not offered.named, unit=False)
-        return self.scales.prepare(contexts, learning, unit=False), actions, own.first, own.counts
+            self.action_scales.prepare(features.rows, learning=True)
+        actions = self.action_scales.prepare(features.rows, learning and not offered.named, unit=False)
+        return self.scales.prepare(contexts, learning, unit=False), actions, features.first, features.counts

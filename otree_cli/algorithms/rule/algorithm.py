@@ -42,7 +42,7 @@ class RulePolicy(Algorithm):
         check_whole("max_depth", self.max_depth, 1, 8)
 
     def folds(self, rows: int) -> int:
-        """A fold that misses the rule gains nothing, so each needs nearly all the rows."""
+        """Many folds, since one that misses the rule gains nothing, so each needs nearly all the rows."""
         return 20 if rows <= 200_000 else 5
 
     def train(self, log: Log, random: Random) -> Policy:
@@ -67,7 +67,7 @@ def _held_out_depth(
             earned[depth, held] = rewards[held, rule.decide(unseen, ActionSet(log.action_count))]
     best = int(earned.sum(axis=1).argmax())
     units = np.arange(len(log)) if log.units is None else log.units
-    gaps = [np.bincount(units, earned[best] - own) for own in earned]
+    gaps = [np.bincount(units, earned[best] - at_depth) for at_depth in earned]
     leads = [gap.sum() / (np.linalg.norm(gap - gap.mean()) or 1) for gap in gaps]
     return next((n for n in range(1, best + 1) if leads[n] <= 0.5), 0), float(leads[0])
 

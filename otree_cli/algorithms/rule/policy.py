@@ -1,4 +1,4 @@
-"""A shallow decision tree over whole features, in which a gap has a side."""
+"""A shallow decision tree over whole features, in which each split has a side for gaps (missing values)."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from otree_cli.core.policy import Policy
 @dataclass(frozen=True)
 class Leaf:
     rewards: Floats
-    """Each action's mean."""
+    """Each action's mean reward in the leaf."""
 
 
 @dataclass(frozen=True)

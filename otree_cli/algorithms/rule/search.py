@@ -1,4 +1,4 @@
-"""The tree that earns the most in a table of rewards (Zhou, Athey and Wager 2023).
+"""The search for the policy tree that earns the most in a table of rewards (Zhou, Athey and Wager 2023).
 
 Two levels are searched exactly over binned features, and more are added greedily. Each split is charged
 about what it would gain on noise. Histograms have the shape (actions + 1, ..., bins), with counts last.
@@ -20,13 +20,14 @@ from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.core.log import ActionSet, Log, best_allowed, usable_actions
 from otree_cli.features.encoding import MOST_SET_VALUES
 
+_COUNTS = _GAP_BIN = -1
 _BINS = 16
 _FEW_VALUES = 12
 _MOST_FEATURES = 40
 _LEAST_ROWS = 10
 _CUT_CHARGE = 1.0
 _SET_CHARGE = 0.4
-"""In standard errors of a node's sum. A set's is multiplied by the root of the feature's count of values."""
+"""A split's charge, in standard errors of a node's sum. A set's is times sqrt(the number of values)."""
 _PLAIN_FEATURES = 7
 """The charges were chosen on simulated logs with this many features, and grow with more."""
 _FULL = 6
@@ -76,23 +77,23 @@ class TreeSearch:
     def _candidates(self, feature: int, histogram: Floats) -> tuple[Bools, Floats]:
         """Ways to part a feature's bins, and what each is charged."""
         bins = np.arange(self._size)
-        filled = np.flatnonzero(histogram[-1])
+        filled = np.flatnonzero(histogram[_COUNTS])
         cuts = bins <= np.arange(len(self._edges[feature]))[:, None]
-        cuts = np.vstack([cuts, cuts | (bins == bins[-1])]) if histogram[-1, -1] else cuts
+        cuts = np.vstack([cuts, cuts | (bins == bins[_GAP_BIN])]) if histogram[_COUNTS, _GAP_BIN] else cuts
         sets = []
         if self._sets[feature] and 2 < len(filled) <= _FULL:
             for size in range(1, len(filled) // 2 + 1):
                 sets += [np.isin(bins, part) for part in itertools.combinations(filled, size)]
         elif self._sets[feature] and len(filled) > 2:
             for one, other in self._pairs:
-                advantages = (histogram[one] - histogram[other])[filled] / histogram[-1, filled]
+                advantages = (histogram[one] - histogram[other])[filled] / histogram[_COUNTS, filled]
                 order = filled[np.argsort(advantages)]
                 sets += [np.isin(bins, order[:size]) for size in range(1, len(filled))]
-            sets += [bins == own for own in filled]
+            sets += [bins == code for code in filled]
         masks = np.vstack([cuts, *sets])
         charges = np.where(np.arange(len(masks)) < len(cuts), _CUT_CHARGE, _set_charge(len(filled)))
-        sizes = masks @ histogram[-1]
-        total = histogram[-1].sum()
+        sizes = masks @ histogram[_COUNTS]
+        total = histogram[_COUNTS].sum()
         kept = (sizes >= _LEAST_ROWS) & (total - sizes >= _LEAST_ROWS)
         return masks[kept], charges[kept] * self._noise * math.sqrt(total)
 
@@ -105,21 +106,22 @@ class TreeSearch:
     def _stump_values(self, histograms: Floats) -> Floats:
         """What the best split on each feature earns, less its charge, for many nodes at once."""
         totals = histograms.sum(axis=-1, keepdims=True)
-        below = histograms[..., :-1].cumsum(axis=-1)
-        sides = [below, below + histograms[..., -1:]] if histograms[-1, ..., -1].any() else [below]
-        error = self._noise * np.sqrt(np.maximum(totals[-1, ..., 0], 0))
-        cuts = [(left[:-1].max(axis=0) + (totals - left)[:-1].max(axis=0)).max(axis=-1) for left in sides]
-        values = np.max(cuts, axis=0) - _CUT_CHARGE * error
+        below = histograms[..., :_GAP_BIN].cumsum(axis=-1)
+        gaps = histograms[..., _GAP_BIN:]
+        sides = [below, below + gaps] if gaps[_COUNTS].any() else [below]
+        error = self._noise * np.sqrt(np.maximum(totals[_COUNTS, ..., 0], 0))
+        cuts = [left[:_COUNTS].max(axis=0) + (totals - left)[:_COUNTS].max(axis=0) for left in sides]
+        values = np.max([cut.max(axis=-1) for cut in cuts], axis=0) - _CUT_CHARGE * error
         if (sets := self._sets[self._used]).any() and self._pairs:
-            own = histograms[..., sets, :]
-            earned = [np.maximum(own[one], own[other]).sum(axis=-1) for one, other in self._pairs]
-            charges = _set_charge((own[-1] > 0).sum(axis=-1)) * error[..., sets]
+            of_sets = histograms[..., sets, :]
+            earned = [np.maximum(of_sets[one], of_sets[other]).sum(axis=-1) for one, other in self._pairs]
+            charges = _set_charge((of_sets[_COUNTS] > 0).sum(axis=-1)) * error[..., sets]
             values[..., sets] = np.maximum(values[..., sets], np.max(earned, axis=0) - charges)
-        return np.asarray(np.maximum(values, totals[:-1, ..., 0].max(axis=0)))
+        return np.asarray(np.maximum(values, totals[:_COUNTS, ..., 0].max(axis=0)))
 
     def _leaf(self, rows: Ints) -> Leaf:
-        own = self._rewards.take(rows, axis=0) if len(rows) else self._rewards
-        return Leaf(np.einsum("ij->j", own) / len(own))
+        rewards = self._rewards.take(rows, axis=0) if len(rows) else self._rewards
+        return Leaf(np.einsum("ij->j", rewards) / len(rewards))
 
     def _stump(self, rows: Ints) -> Split | Leaf:
         histograms = self._histograms(rows)
@@ -127,8 +129,8 @@ class TreeSearch:
         feature = self._used[place]
         histogram = histograms[:, place]
         masks, charges = self._candidates(feature, histogram)
-        left = histogram[:-1] @ masks.T
-        totals = histogram[:-1].sum(axis=1, keepdims=True)
+        left = histogram[:_COUNTS] @ masks.T
+        totals = histogram[:_COUNTS].sum(axis=1, keepdims=True)
         gains = left.max(axis=0) + (totals - left).max(axis=0) - charges - totals.max()
         if gains.max(initial=0) > 1e-9:
             return self._split(feature, masks[gains.argmax()], rows, self._leaf)
@@ -139,24 +141,25 @@ class TreeSearch:
         channels = self._channels.take(rows, axis=0)
         size = self._size
         joint = joint_histograms(codes, channels, size)
-        best = channels[:, :-1].sum(axis=0).max() + 1e-9
-        found = None
-        for feature, own in zip(self._used.tolist(), joint, strict=True):
-            masks, charges = self._candidates(feature, own[:, :, 0].sum(axis=-1))
-            left = (masks @ own.reshape(len(own), size, -1)).reshape(len(own), len(masks), len(codes), size)
-            right = own.sum(axis=1)[:, None] - left
+        best = channels[:, :_COUNTS].sum(axis=0).max() + 1e-9
+        split = None
+        for feature, pairs in zip(self._used.tolist(), joint, strict=True):
+            masks, charges = self._candidates(feature, pairs[:, :, 0].sum(axis=-1))
+            left = masks @ pairs.reshape(len(pairs), size, -1)
+            left = left.reshape(len(pairs), len(masks), len(codes), size)
+            right = pairs.sum(axis=1)[:, None] - left
             values = self._stump_values(left).max(axis=-1) + self._stump_values(right).max(axis=-1) - charges
             if values.max(initial=-np.inf) > best:
                 best = values.max()
-                found = (feature, masks[values.argmax()])
-        return self._split(*found, rows, self._stump) if found else self._leaf(rows)
+                split = (feature, masks[values.argmax()])
+        return self._split(*split, rows, self._stump) if split else self._leaf(rows)
 
     def _split(self, feature: int, mask: Bools, rows: Ints, grow: Callable[[Ints], Split | Leaf]) -> Split:
         left = mask[self._codes[feature, rows]]
         edges = self._edges[feature]
-        inside = np.flatnonzero(mask[:-1])
+        inside = np.flatnonzero(mask[:_GAP_BIN])
         gaps = self._codes[feature, rows] == self._size - 1
-        gaps_left = bool(mask[-1] if gaps.any() else left.mean() > 0.5)  # With none seen, the larger side.
+        gaps_left = bool(mask[_GAP_BIN] if gaps.any() else left.mean() > 0.5)  # Or else, the larger side.
         ordered = len(inside) == inside.max(initial=-1) + 1
         threshold = float(edges[inside[-1]]) if len(inside) else -np.inf
         if gaps.any() and not gaps_left and left[~gaps].all():  # Known values against gaps.
@@ -225,7 +228,7 @@ def _roundest(low: float, high: float) -> float:
 
 
 def open_rewards(rewards: Floats, log: Log[Any]) -> Floats:
-    """Where an action is not allowed a row gets the best that is, and a rare action never leads."""
+    """The rewards to search: a barred action pays as the best allowed one, and a rare action never leads."""
     usable = usable_actions(np.bincount(log.actions, minlength=log.action_count))
     rewards = np.where(usable, rewards, rewards[:, usable].mean(axis=1, keepdims=True) - 1e-6)
     if log.allowed is None:
@@ -249,7 +252,7 @@ def bin_codes(cells: Floats, edges: Floats, gap: int) -> Array:
 
 @kernel
 def single_histograms(codes: Array, channels: Floats, size: int) -> Floats:
-    """Of shape (features, bins, channels). `codes` are features by rows, and `channels` rows by sums."""
+    """Sums of shape (features, bins, channels). `codes` are features by rows, `channels` rows by sums."""
     sums = np.zeros((len(codes), size, channels.shape[1]))
     for row in range(len(channels)):
         for feature in range(len(codes)):
@@ -261,7 +264,7 @@ def single_histograms(codes: Array, channels: Floats, size: int) -> Floats:
 
 @kernel
 def joint_histograms(codes: Array, channels: Floats, size: int) -> Floats:
-    """Of shape (features, channels, bins, features, bins)."""
+    """Sums for each pair of features, of shape (features, channels, bins, features, bins)."""
     joint = np.zeros((len(codes), channels.shape[1], size, len(codes), size))
     for one in range(len(codes)):
         for other in range(one, len(codes)):

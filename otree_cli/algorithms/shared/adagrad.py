@@ -16,6 +16,7 @@ from otree_cli.core.limits import MAX_ACTIONS
 
 ROUNDS, MEAN, SQUARES, LOW, HIGH, ERRORS, FOURTHS, ACTIONS = range(8)
 Step: TypeAlias = tuple[float, float, float, float]
+"""The error, the damping, and the inverses of AdaGrad's rate and of Newton's."""
 _DAMPING = 0.05
 _NEWTON = 3.0
 """AdaGrad's steps fall as 1 / sqrt(t), which leaves weights jittering on noisy rewards. So they are also
@@ -32,12 +33,12 @@ def check_table(bits: int, learning_rate: float) -> None:
 
 
 def new_table(bits: int) -> Floats:
-    """With room past the end, so that a feature's actions lie side by side without wrapping round."""
+    """A table with spare slots at its end, so that a feature's actions lie side by side without wrapping."""
     return np.zeros(2 * (2**bits + MAX_ACTIONS), np.float32)
 
 
 def table_bits(table: Floats) -> int:
-    """Or 0, for an array that is no such table."""
+    """The `bits` that `new_table` was given, or 0 for an array that is no such table."""
     bits = max(len(table) // 2 - MAX_ACTIONS, 1).bit_length() - 1
     fits = table.shape == (2 * (2**bits + MAX_ACTIONS),) and table.dtype == np.float32
     return bits if fits and 4 <= bits <= 28 else 0
@@ -90,8 +91,9 @@ def observe(totals: Floats, reward: float, predicted: float, rate: float) -> Ste
 
 @inlined
 def step(table: Floats, slot: Any, value: Any, terms: Step) -> None:
-    gradient = np.float32(terms[0]) * value
+    error, damping, slow, newton = terms
+    gradient = np.float32(error) * value
     squares = table[slot + np.uint64(1)] + gradient * gradient
     table[slot + np.uint64(1)] = squares
-    brake = np.sqrt(np.float32(terms[1]) + squares) * np.float32(terms[2]) + squares * np.float32(terms[3])
+    brake = np.sqrt(np.float32(damping) + squares) * np.float32(slow) + squares * np.float32(newton)
     table[slot] += gradient / brake

@@ -1,7 +1,7 @@
 """Notice that the world has changed: Page's CUSUM test on whether a model's advantages still come true.
 
-A row's skill is (reward - usual) x (predicted - usual), where `usual` is what the model expects of the
-actions on average. Each test weighs two means of it against each other, as shares of its mean so far. So a
+A row's skill is (reward - average) x (predicted - average), where `average` is the model's mean score over
+the actions. Each test weighs two means of the skill against each other, as shares of its mean so far. So a
 model that never had skill raises no alarm.
 
 A log gets only the first test, which asks whether the model has become worse than chance: no season makes it
@@ -22,9 +22,9 @@ _WEIGHTED = (True, True, False)
 _ALARM = (10.0, 20.0, 20.0)
 """Logs of the likelihood ratio. A world at a test's steady mean reaches h less than once in e^h rows."""
 _MOST_A_ROW = 1.0
-"""So that no few rows raise an alarm, however clean the earlier ones were."""
+"""The most evidence that one row adds, so that a few raise no alarm, however clean the earlier ones."""
 _LEAST_SKILL = 5.0
-"""In standard errors."""
+"""The standard errors by which the mean skill must be above 0 before a test starts."""
 KEPT = 0.5
 """The share of its weights that a model keeps after an alarm, in case only a part of the world changed."""
 GROUP = 4
@@ -37,10 +37,8 @@ def new_detector(recover: bool) -> Floats:
 
 
 def is_detector(detector: Floats) -> bool:
-    return (
-        detector.shape in (new_detector(False).shape, new_detector(True).shape)
-        and detector.dtype == np.float64
-    )
+    shapes = (new_detector(False).shape, new_detector(True).shape)
+    return detector.shape in shapes and detector.dtype == np.float64
 
 
 def tests_for(detector: Floats, live: bool) -> Floats:
@@ -49,7 +47,7 @@ def tests_for(detector: Floats, live: bool) -> Floats:
 
 
 def alarms_of(policy: object) -> int:
-    """How many changes it has noticed in its life."""
+    """How many changes a policy has noticed in its life."""
     if hasattr(policy, "alarms"):  # It wraps another policy, and counts for that.
         return int(policy.alarms)
     return int(getattr(policy, "detector", new_detector(False))[:1, _ALARMS].sum())
@@ -82,11 +80,11 @@ def mean_of_allowed(scores: Floats, allowed: Bools, first: int, last: int) -> fl
 
 
 @row_kernel
-def has_changed(detector: Floats, reward: float, propensity: float, predicted: float, usual: float) -> bool:
-    """Count a row. After an alarm the tests start anew."""
+def has_changed(detector: Floats, reward: float, propensity: float, predicted: float, average: float) -> bool:
+    """Count a row, and say whether it raises an alarm, after which the tests start anew."""
     alarm = False
     for test in range(len(detector)):
-        skill = (reward - usual) * (predicted - usual) / (propensity if _WEIGHTED[test] else 1.0)
+        skill = (reward - average) * (predicted - average) / (propensity if _WEIGHTED[test] else 1.0)
         rows = detector[test, _ROWS]
         mean = detector[test, _MEAN]
         squares = detector[test, _SQUARES]

@@ -1,4 +1,4 @@
-"""Recursive least squares for each action, which the exploring linear and kernel players share.
+"""Recursive least squares for each action, which the linear bandits and `kernel-ucb` share.
 
 A covariance is symmetric, so only its lower triangle is read and kept up.
 """
@@ -10,8 +10,8 @@ from otree_cli.core.compiling import vector_kernel
 
 
 @vector_kernel
-def spread(covariance: Floats, x: Floats) -> float:
-    """The variance of one action's prediction."""
+def prediction_variance(covariance: Floats, x: Floats) -> float:
+    """The variance of one action's prediction, `x' covariance x`."""
     variance = 0.0
     for row in range(np.uint64(len(x))):
         total = 0.0
@@ -31,8 +31,8 @@ def predict_all(weights: Floats, x: Floats, means: Floats) -> None:
 
 
 @vector_kernel
-def absorb(weights: Floats, covariance: Floats, x: Floats, reward: float, gain: Floats) -> None:
-    """Sherman and Morrison's update of one action's fit. `gain` is room to work in."""
+def update_fit(weights: Floats, covariance: Floats, x: Floats, reward: float, gain: Floats) -> None:
+    """Sherman and Morrison's update of one action's fit. `gain` is a buffer."""
     size = np.uint64(len(x))
     for row in range(size):
         total = 0.0

@@ -1,4 +1,4 @@
-"""What a play loop is paid: a sparse table of rows by actions, of which it reads only what it played."""
+"""The rewards of simulated play: a sparse table of rows by actions, read only where the policy played."""
 
 from otree_cli.core.arrays import Rows
 from otree_cli.core.compiling import row_kernel

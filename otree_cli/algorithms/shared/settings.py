@@ -35,7 +35,7 @@ def check_offset(offset: float | str) -> None:
 
 
 def resolve_offset(offset: float | str, log: Log, random: Random) -> float | Floats:
-    """Always from the whole log: the rows that reach a node are mostly rewarded ones."""
+    """The offset as a number or a table. It is of the whole log, as a node sees mostly rewarded rows."""
     if offset == "learned":
         return cross_fit_rewards(log, random)
     return float(log.rewards.mean() if offset == "mean" else offset)

@@ -16,6 +16,7 @@ FEW_ACTIONS = 32
 """Up to here, scoring every action is as quick as a search."""
 _FEW_DENSE_ACTIONS = 256
 """Dense rows keep their weights in the cache, and no one feature says much: they need more candidates too."""
+_COMMON_CELLS, _ALL_CELLS = 3, 4  # Places in `Scales.progress`.
 LISTED = 8
 UNLISTED = ACTIONS + 1
 """The place in `totals` of the number of rows that were learned with no lists."""
@@ -23,6 +24,7 @@ UNLISTED = ACTIONS + 1
 Tables: TypeAlias = tuple[Floats, Floats, Floats, Ints, Floats, float, int]
 """The fields of `_Model`. Python passes a plain tuple a microsecond sooner than a named one."""
 Limits: TypeAlias = tuple[Bools, Bools]
+"""The actions that each row may choose, and whether the row may search."""
 
 
 class _Model(NamedTuple):
@@ -44,7 +46,8 @@ class _Row(NamedTuple):
 
 @inlined
 def _row(rows: Rows, row: int) -> _Row:
-    return _Row(rows[1], rows[2], np.uint64(rows[0][row]), np.uint64(rows[0][row + 1]))
+    indptr, hashes, values = rows
+    return _Row(hashes, values, np.uint64(indptr[row]), np.uint64(indptr[row + 1]))
 
 
 @row_kernel
@@ -55,7 +58,7 @@ def _list(lists: Floats, feature: Any, value: Any) -> Any:
 
 @row_kernel
 def _is_dense(model: _Model) -> bool:
-    return bool(2 * model.progress[3] > model.progress[4])
+    return bool(2 * model.progress[_COMMON_CELLS] > model.progress[_ALL_CELLS])
 
 
 @row_kernel
@@ -76,7 +79,7 @@ def _prefetch(model: _Model, rows: Rows, row: int, action: int) -> None:
 
 @row_kernel
 def _score(model: _Model, x: _Row, action: Any) -> Any:
-    """Beyond the mean reward."""
+    """An action's score, beyond the mean reward."""
     score = np.float32(0)
     for entry in range(x.first, x.last):
         score += model.table[slot_of(model.table, x.hashes[entry], action)] * x.values[entry]
@@ -147,26 +150,29 @@ def _nominate(model: _Model, x: _Row, votes: Floats, tallies: Floats, voted: Int
 
 
 @vector_kernel
-def _scratch(model: _Model, count: int) -> tuple[Floats, Floats, Floats, Ints]:
+def _new_buffers(model: _Model, limits: Limits) -> tuple[Floats, Floats, Floats, Ints]:
+    masks, _ = limits
+    _, count = masks.shape
     size = max(count, int(model.totals[ACTIONS]))
-    votes = np.zeros((2, size + 2), np.float32)
-    return np.empty(count, np.float32), votes[0], votes[1], np.empty(size + 2, np.uint32)
+    votes = np.zeros(size + 2, np.float32)
+    return np.empty(count, np.float32), votes, np.zeros_like(votes), np.empty(size + 2, np.uint32)
 
 
 @row_kernel
-def _choose(model: _Model, rows: Rows, row: int, limits: Limits, guest: int, scratch: Any) -> tuple[int, Any]:
-    """The action and its score. A search also scores the `guest`, unless that is -1."""
-    scores, votes, tallies, voted = scratch
+def _choose(model: _Model, rows: Rows, row: int, limits: Limits, extra: int, buffers: Any) -> tuple[int, Any]:
+    """The best action and its score. A search also scores the `extra` candidate, unless that is -1."""
+    scores, votes, tallies, voted = buffers
     x = _row(rows, row)
-    allowed = limits[0][min(row, len(limits[0]) - 1)]
+    masks, may_search = limits
+    allowed = masks[min(row, len(masks) - 1)]
     many = model.totals[ACTIONS] > (_FEW_DENSE_ACTIONS if _is_dense(model) else FEW_ACTIONS)
     # Lists that began late are trusted once they have seen most of the rows.
     trusted = model.candidates > 0 and model.totals[ROUNDS] >= 4 * model.totals[UNLISTED]
     best = -1
     highest = np.float32(0)
-    if many and trusted and limits[1][min(row, len(limits[1]) - 1)]:
+    if many and trusted and may_search[min(row, len(may_search) - 1)]:
         leaders = _nominate(model, x, votes, tallies, voted)
-        voted[leaders] = guest + 1
+        voted[leaders] = extra + 1
         for place in range(leaders + 1):
             action = int(voted[place]) - 1
             if 0 <= action < len(allowed) and allowed[action]:
@@ -186,8 +192,8 @@ def _choose(model: _Model, rows: Rows, row: int, limits: Limits, guest: int, scr
 
 
 @row_kernel
-def _next_guest(model: _Model) -> int:
-    """Each action in turn gets a hearing, or one that was never tried never would be."""
+def _round_robin(model: _Model) -> int:
+    """The extra candidate: each action in turn, or one that was never tried never would be."""
     return int(model.totals[ROUNDS] % max(model.totals[ACTIONS], 1))
 
 
@@ -222,12 +228,12 @@ def _update(model: _Model, x: _Row, action: int, reward: float, propensity: floa
     first, last = neighbours(action, int(totals[ACTIONS]))
     group: Any = _score_group(model, x, first)
     predicted = totals[MEAN] + group[action - first]
-    usual = totals[MEAN] + mean_of(group, 0, last - first)
+    average = totals[MEAN] + mean_of(group, 0, last - first)
     terms = observe(totals, reward, predicted, model.rate)
     listing = model.candidates > 0 and totals[ACTIONS] > FEW_ACTIONS
     if not listing:
         totals[UNLISTED] += 1
-    error = terms[0]
+    error, _, _, _ = terms
     enlisting = listing and (error > 0 or _is_dense(model))
     if error != 0:
         for entry in range(x.first, x.last):
@@ -237,18 +243,18 @@ def _update(model: _Model, x: _Row, action: int, reward: float, propensity: floa
             if enlisting:
                 weight = -table[slot] if value < 0 else table[slot]
                 _enlist(lists, _list(lists, x.hashes[entry], value), action, weight)
-    if has_changed(model.detector, reward, propensity, predicted, usual):
+    if has_changed(model.detector, reward, propensity, predicted, average):
         _loosen(model)
 
 
 @vector_kernel
 def choose_rows(tables: Tables, rows: Rows, limits: Limits) -> Ints:
     model = _Model(*tables)
-    scratch = _scratch(model, limits[0].shape[1])
+    buffers = _new_buffers(model, limits)
     chosen = np.empty(len(rows[0]) - 1, np.int64)
     for row in range(len(chosen)):
         _prefetch(model, rows, row + 1, 0)
-        chosen[row] = _choose(model, rows, row, limits, _next_guest(model), scratch)[0]
+        chosen[row] = _choose(model, rows, row, limits, _round_robin(model), buffers)[0]
     return chosen
 
 
@@ -302,12 +308,12 @@ def score_then_update(tables: Tables, rows: Rows, logged: Feedback, asked: Ints)
 def choose_then_update(tables: Tables, rows: Rows, logged: Feedback, limits: Limits) -> tuple[Ints, Floats]:
     model = _Model(*tables)
     actions, rewards, propensities = logged
-    scratch = _scratch(model, limits[0].shape[1])
+    buffers = _new_buffers(model, limits)
     chosen = np.empty(len(actions), np.int64)
     expected = np.empty(len(actions))
     for row in range(len(actions)):
         _prefetch(model, rows, row + 1, actions[min(row + 1, len(actions) - 1)])
-        chosen[row], score = _choose(model, rows, row, limits, -1, scratch)
+        chosen[row], score = _choose(model, rows, row, limits, -1, buffers)
         expected[row] = model.totals[MEAN] + score
         x = _row(rows, row)
         _update(model, x, actions[row], rewards[row], propensities[row])
@@ -317,10 +323,10 @@ def choose_then_update(tables: Tables, rows: Rows, logged: Feedback, limits: Lim
 @vector_kernel
 def play_rows(tables: Tables, rows: Rows, payoffs: Rows, limits: Limits) -> Ints:
     model = _Model(*tables)
-    scratch = _scratch(model, limits[0].shape[1])
+    buffers = _new_buffers(model, limits)
     played = np.empty(len(rows[0]) - 1, np.int64)
     for row in range(len(played)):
         _prefetch(model, rows, row + 1, 0)
-        played[row] = _choose(model, rows, row, limits, _next_guest(model), scratch)[0]
+        played[row] = _choose(model, rows, row, limits, _round_robin(model), buffers)[0]
         _update(model, _row(rows, row), played[row], payoff(payoffs, row, played[row]), 1.0)
     return played

@@ -26,7 +26,7 @@ _EVERY_ROW = np.ones(1, bool)
 
 @dataclass(frozen=True)
 class ShortlistModel(OnlinePolicy):
-    """With no `candidates`, it is the flat model, which scores every action."""
+    """The policy of `shortlist`. With no `candidates` it is the flat model, which scores every action."""
 
     table: Floats
     lists: Floats
@@ -40,7 +40,7 @@ class ShortlistModel(OnlinePolicy):
     def new(
         cls, action_count: int, bits: int = 22, rate: float = 0.3, candidates: int = 4, recover: bool = False
     ) -> Self:
-        """Actions that come later are added as they come."""
+        """A policy that has seen nothing. Actions beyond `action_count` are added as they come."""
         totals = np.zeros(UNLISTED + 1)
         totals[ACTIONS] = action_count
         lists = np.zeros(2 * LISTED << min(_LIST_BITS, bits), np.float32)
@@ -55,7 +55,7 @@ class ShortlistModel(OnlinePolicy):
         return chosen
 
     def scores(self, features: SparseRows, offered: ActionSet) -> Floats:
-        """NaN for an action that it has not met."""
+        """Expected rewards, of shape (rows, actions), with NaN for an action not yet met."""
         table = np.empty((len(features), offered.count))
         for part, rows in self.scales.blocks(features):
             kernels.score_rows(self._tables(), rows, table[part])
@@ -90,11 +90,10 @@ class ShortlistModel(OnlinePolicy):
         return chosen, scores
 
     def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
+        limits = _limits(offered)
         played = np.empty(len(rows), np.int64)
         for part, block in self.scales.blocks(rows, learning=True):
-            played[part] = kernels.play_rows(
-                self._tables(live=True), block, payoffs[part].arrays, _limits(offered)
-            )
+            played[part] = kernels.play_rows(self._tables(live=True), block, payoffs[part].arrays, limits)
         return played
 
     def is_sound(self, columns: int) -> bool:
@@ -112,18 +111,11 @@ class ShortlistModel(OnlinePolicy):
         )
 
     def _tables(self, *, live: bool = False) -> Tables:
-        """Made anew for each call, since a kept copy would part from the arrays when it is pickled."""
-        return (
-            self.table,
-            self.lists,
-            self.totals,
-            self.scales.progress,
-            tests_for(self.detector, live),
-            float(self.rate),
-            self.candidates,
-        )
+        """The kernels' state. It is not cached, since pickling would part a kept copy from the arrays."""
+        arrays = (self.table, self.lists, self.totals, self.scales.progress, tests_for(self.detector, live))
+        return *arrays, float(self.rate), self.candidates
 
 
 def _limits(offered: ActionSet) -> tuple[Bools, Any]:
-    """What each row may choose, and whether it may search. A row that bars some actions scores the rest."""
+    """The kernels' `Limits`. A row that bars some actions does not search, but scores the rest."""
     return offered.mask, _EVERY_ROW if offered.allowed is None else offered.allowed.all(axis=1)
