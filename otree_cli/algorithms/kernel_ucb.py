@@ -10,11 +10,11 @@ import numpy as np
 from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.shared.change_detector import (
     KEPT,
+    active_tests,
     has_changed,
     is_detector,
     mean_of_allowed,
     new_detector,
-    tests_for,
 )
 from otree_cli.algorithms.shared.least_squares import predict_all, prediction_variance, update_fit
 from otree_cli.algorithms.shared.payoffs import payoff
@@ -147,7 +147,7 @@ class KernelPolicy(OnlinePolicy):
         return inputs and fits and self.basis.shape == self.covariances.shape[1:] == (size, size)
 
     def _fits(self, live: bool = False) -> _Fits:
-        tests = tests_for(self.detector, live)
+        tests = active_tests(self.detector, live)
         return _Fits(self.weights, self.covariances, self.alpha, self.rounds, self.plays, tests)
 
     def _embed(self, contexts: Floats) -> Floats:

@@ -9,12 +9,12 @@ import numpy as np
 from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.shared.adagrad import loosen, new_table, slot_of, table_bits
 from otree_cli.algorithms.shared.change_detector import (
+    active_tests,
     has_changed,
     is_detector,
     mean_of_allowed,
     neighbours,
     new_detector,
-    tests_for,
 )
 from otree_cli.algorithms.shared.payoffs import payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
@@ -114,7 +114,7 @@ class SparsePolicy(OnlinePolicy):
         return bool(table_bits(self.table)) and is_detector(self.detector) and shaped
 
     def _model(self, *, live: bool = False) -> _Model:
-        tests = tests_for(self.detector, live)
+        tests = active_tests(self.detector, live)
         return _Model(self.table, self.scales.arrays, float(self.alpha), self.plays, self.earned, tests)
 
 

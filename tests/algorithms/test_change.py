@@ -9,7 +9,7 @@ import pytest
 
 from otree_cli import AutoPolicy, InputError, fit, load_policy, new_policy
 from otree_cli.algorithms.registry import ALGORITHMS, make_algorithm
-from otree_cli.algorithms.shared.change_detector import alarms_of, has_changed, new_detector, tests_for
+from otree_cli.algorithms.shared.change_detector import active_tests, alarms_of, has_changed, new_detector
 from otree_cli.core.arrays import TEXT, ActionFeatures, SparseRows, as_rows
 from otree_cli.core.log import ActionSet, Log
 
@@ -66,7 +66,7 @@ def test_a_wrong_setting_is_named(name):
 def alarms(chances, before, after, scale=1.0, live=True):
     """The rows that raise one, for a model that expects what the actions paid `before`."""
     random = np.random.RandomState(0)
-    detector = tests_for(new_detector(True), live)
+    detector = active_tests(new_detector(True), live)
     delays = []
     for row, action in enumerate(random.choice(len(chances), 20_000, p=chances)):
         reward = scale * (random.random_sample() < (before if row < 10_000 else after)[action])

@@ -12,7 +12,7 @@ import numpy as np
 from otree_cli.algorithms.bilinear import kernels
 from otree_cli.algorithms.bilinear.kernels import ACTION, CONTEXT, PairRows, Tables
 from otree_cli.algorithms.shared.adagrad import ACTIONS, new_table, table_bits
-from otree_cli.algorithms.shared.change_detector import is_detector, new_detector, tests_for
+from otree_cli.algorithms.shared.change_detector import active_tests, is_detector, new_detector
 from otree_cli.core.arrays import Floats, Ints, SparseRows
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import OnlinePolicy
@@ -73,7 +73,7 @@ class BilinearModel(OnlinePolicy):
         return table_bits(self.table), float(self.rate), sides
 
     def _tables(self, live: bool = False) -> Tables:
-        return self.table, self.totals, *self._settings, tests_for(self.detector, live)
+        return self.table, self.totals, *self._settings, active_tests(self.detector, live)
 
     def _pairs(self, contexts: SparseRows, offered: ActionSet, learning: bool = False) -> PairRows:
         features = offered.features

@@ -41,7 +41,7 @@ def is_detector(detector: Floats) -> bool:
     return detector.shape in shapes and detector.dtype == np.float64
 
 
-def tests_for(detector: Floats, live: bool) -> Floats:
+def active_tests(detector: Floats, live: bool) -> Floats:
     """A view of the tests that apply."""
     return detector if live else detector[:1]
 

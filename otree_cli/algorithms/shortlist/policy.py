@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from otree_cli.algorithms.shared.adagrad import ACTIONS, new_table, table_bits
-from otree_cli.algorithms.shared.change_detector import is_detector, new_detector, tests_for
+from otree_cli.algorithms.shared.change_detector import active_tests, is_detector, new_detector
 from otree_cli.algorithms.shortlist import kernels
 from otree_cli.algorithms.shortlist.kernels import LISTED, UNLISTED, Tables
 from otree_cli.core.arrays import Bools, Floats, Ints, SparseRows
@@ -112,8 +112,8 @@ class ShortlistModel(OnlinePolicy):
 
     def _tables(self, *, live: bool = False) -> Tables:
         """The kernels' state. It is not cached, since pickling would part a kept copy from the arrays."""
-        arrays = (self.table, self.lists, self.totals, self.scales.progress, tests_for(self.detector, live))
-        return *arrays, float(self.rate), self.candidates
+        arrays = (self.table, self.lists, self.totals, self.scales.progress)
+        return *arrays, active_tests(self.detector, live), float(self.rate), self.candidates
 
 
 def _limits(offered: ActionSet) -> tuple[Bools, Any]:
