@@ -1,7 +1,6 @@
-"""What a policy, a column of decisions or a column of chances would have done on a log's rows."""
+"""What a policy, a column of decisions or a column of probabilities would have done on a log's rows."""
 
 import re
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -21,53 +20,54 @@ from otree_cli.io.spelling import match_labels
 from otree_cli.logs.contexts import Contexts, check_choosable, read_contexts
 from otree_cli.logs.eligibility import unknown_labels
 from otree_cli.logs.reading import Chunk
-from otree_cli.logs.schema import LogSchema, Schema
 
 
 class PolicyChoices:
-    """Reads each chunk as `predict` would, and sketches the log as this policy sees it."""
+    """Runs a saved policy on each chunk as `predict` would, and hashes the rows as it encodes them."""
 
-    def __init__(self, decider: Decider, own: Schema, schema: LogSchema, catalogue: Catalogue | None) -> None:
-        self.decider = replace(decider, schema=own).snapshot(catalogue if own.catalogue else None)
-        self._eligible = schema.roles.eligible
-        self.training_rows = TrainingRows()
+    def __init__(self, decider: Decider, eligible: str | None, catalogue: Catalogue | None) -> None:
+        self.decider = decider.snapshot(catalogue if decider.schema.catalogue else None)
+        self._eligible = eligible
+        self.evaluated_rows = TrainingRows()
 
     def choose(self, chunk: Chunk, epsilon: float | None = None) -> Choices:
-        """Its likeliest actions, or with an `epsilon` its exact chances."""
+        """The policy's likeliest actions, or with an `epsilon` its exact probabilities."""
         decider = self.decider
         if chunk.table.requests is not None and not self._reads_columns(chunk):
-            return self._answer(chunk, chunk.table.requests.tolist(), epsilon)
+            return self._replay(chunk, chunk.table.requests.tolist(), epsilon)
         contexts, _ = read_contexts(chunk.table, decider.schema, self._eligible)
         check_choosable(contexts, chunk.table)
         names = chunk.actions
-        self.training_rows.add(context_hashes(contexts.features), names, chunk.log.actions, chunk.log.rewards)
+        log = chunk.log
+        self.evaluated_rows.add(context_hashes(contexts.features), names, log.actions, log.rewards)
         if epsilon is not None:
-            places = self._places(contexts, chunk, np.flatnonzero(contexts.offered.allowed_mask.any(axis=0)))
-            return _of_distribution(
-                chunk, Renumbered(decider.distribution(contexts, epsilon), places, len(names))
-            )
+            allowed = np.flatnonzero(contexts.offered.allowed_mask.any(axis=0))
+            log_numbers = self._log_numbers(contexts, chunk, allowed)
+            distribution = Renumbered(decider.distribution(contexts, epsilon), log_numbers, len(names))
+            return _stochastic_choices(chunk, distribution)
         chosen = decider.choose(contexts.features, contexts.offered)
-        places = self._places(contexts, chunk, chosen)
-        scored = isinstance(decider.policy, EstimatesRewards) and contexts.offered.named
-        scores = self._scores(contexts, chunk, places) if scored and len(names) <= FEW_ACTIONS else None
-        return Choices(places[chosen], scores)
+        log_numbers = self._log_numbers(contexts, chunk, chosen)
+        has_scores = isinstance(decider.policy, EstimatesRewards)
+        if has_scores and contexts.offered.named and len(names) <= FEW_ACTIONS:
+            return Choices(log_numbers[chosen], self._scores(contexts, chunk, log_numbers))
+        return Choices(log_numbers[chosen])
 
     def _reads_columns(self, chunk: Chunk) -> bool:
-        """Whether the columns of a live log tell the policy all that its requests did, which is quicker."""
+        """Whether the log's columns tell the policy all that its requests did. Columns are quicker."""
         schema = self.decider.schema
         if schema.catalogue or schema.encoder.indices is not None or chunk.table.sparse is not None:
             return False
         return not unknown_labels(chunk.actions, schema.actions)
 
-    def _answer(self, chunk: Chunk, requests: list[str], epsilon: float | None) -> Choices:
+    def _replay(self, chunk: Chunk, requests: list[str], epsilon: float | None) -> Choices:
         """Put each request to the policy, as the service would."""
         ranker = Ranker(self.decider, lambda _: None)
         log = chunk.log
-        numbered = cache(lambda names: match_labels(names, chunk.actions))
-        table = np.zeros((len(log), log.action_count))
+        log_numbers_of = cache(lambda names: match_labels(names, chunk.actions))
+        chances = np.zeros((len(log), log.action_count))
         likeliest = np.empty(len(log), np.int64)
-        contexts = np.empty(len(log), np.uint64)
-        taken = []
+        hashes = np.empty(len(log), np.uint64)
+        logged = []
         for row, text in enumerate(requests):
             try:
                 request = Request.parse(text)
@@ -75,45 +75,47 @@ class PolicyChoices:
             except InputError as error:
                 raise InputError(f"{chunk.table.place([row])}: {error}") from None
             names = request.menu.names
-            places = numbered(names) if log.offered.named else list(range(len(names)))
-            table[row, places] = ranking.distribution.chances[0]
-            likeliest[row] = places[ranking.distribution.likeliest[0]]
-            contexts[row] = context_hashes(ranking.context)[0]
-            position = places.index(log.actions[row])
-            taken.append(names[position] if self.decider.schema.named_actions else str(position))
-        self.training_rows.add(contexts, taken, np.arange(len(log)), log.rewards)
-        return Choices(likeliest) if epsilon is None else _of_distribution(chunk, Categorical(table))
+            log_numbers = log_numbers_of(names) if log.offered.named else list(range(len(names)))
+            chances[row, log_numbers] = ranking.distribution.chances[0]
+            likeliest[row] = log_numbers[ranking.distribution.likeliest[0]]
+            hashes[row] = context_hashes(ranking.context)[0]
+            position = log_numbers.index(log.actions[row])
+            logged.append(names[position] if self.decider.schema.named_actions else str(position))
+        self.evaluated_rows.add(hashes, logged, np.arange(len(log)), log.rewards)
+        return Choices(likeliest) if epsilon is None else _stochastic_choices(chunk, Categorical(chances))
 
-    def _places(self, contexts: Contexts, chunk: Chunk, chosen: Ints) -> Ints:
+    def _log_numbers(self, contexts: Contexts, chunk: Chunk, chosen: Ints) -> Ints:
         """The log's number for each of the policy's actions."""
-        places = np.array(match_labels(contexts.names, chunk.actions))
-        if len(unknown := chosen[places[chosen] < 0]):
+        log_numbers = np.array(match_labels(contexts.names, chunk.actions))
+        if len(unknown := chosen[log_numbers[chosen] < 0]):
             raise InputError(f"{contexts.names[unknown[0]]!r} is chosen, but not in --action-features.")
-        return places
+        return log_numbers
 
-    def _scores(self, contexts: Contexts, chunk: Chunk, places: Ints) -> Floats:
+    def _scores(self, contexts: Contexts, chunk: Chunk, log_numbers: Ints) -> Floats:
+        """The policy's expected reward for each of the log's actions, net of the log's prices."""
         decider = self.decider
         scores = np.full((len(chunk.log), len(chunk.actions) + 1), -np.inf)
-        own = np.nan_to_num(decider.expected_rewards(contexts.features, contexts.offered), nan=-np.inf)
-        own = own if contexts.offered.prices is None else own + contexts.offered.prices
-        scores[:, places] = own + decider.schema.prices - chunk.prices[places]
+        expected = np.nan_to_num(decider.expected_rewards(contexts.features, contexts.offered), nan=-np.inf)
+        if contexts.offered.prices is not None:
+            expected = expected + contexts.offered.prices
+        scores[:, log_numbers] = expected + decider.schema.prices - chunk.prices[log_numbers]
         if chunk.log.offered.prices is not None:
             scores[:, :-1] -= chunk.log.offered.prices
         return scores[:, :-1]
 
 
-def _of_distribution(chunk: Chunk, distribution: Distribution) -> Choices:
+def _stochastic_choices(chunk: Chunk, distribution: Distribution) -> Choices:
     return Choices(chunk.log.actions, None, distribution.probability(chunk.log.actions), distribution)
 
 
-def of_chances(name: str, chunk: Chunk) -> Choices:
+def probability_column_choices(name: str, chunk: Chunk) -> Choices:
     chances = read_numbers(chunk.table, name)
     if len(bad := np.flatnonzero(~((chances >= 0) & (chances <= 1)))):
         raise InputError(f"{chunk.table.place(bad)}: the --probability {name!r} must be from 0 to 1.")
     return Choices(chunk.log.actions, chances=chances)
 
 
-def of_column(name: str, epsilon: float | None, chunk: Chunk) -> Choices:
+def decision_column_choices(name: str, epsilon: float | None, chunk: Chunk) -> Choices:
     choices = read_labels(chunk.table, name)
     if len(blank := np.flatnonzero(choices.codes < 0)):
         raise InputError(f"{chunk.table.place(blank)}: the decision {name!r} is missing. Each row needs one.")
@@ -129,4 +131,4 @@ def of_column(name: str, epsilon: float | None, chunk: Chunk) -> Choices:
         raise InputError(f"{chunk.table.place(bad)}: the decision {name!r} is not among the allowed actions.")
     if epsilon is None:
         return Choices(chosen)
-    return _of_distribution(chunk, Explored(Certain(chosen), chunk.log.offered, epsilon))
+    return _stochastic_choices(chunk, Explored(Certain(chosen), chunk.log.offered, epsilon))

@@ -1,4 +1,4 @@
-"""Judge a log in memory: each row by models that were trained on other folds."""
+"""Cross-fitting, for a log in memory: each row is scored by models that were trained on other folds."""
 
 import copy
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from otree_cli.algorithms.registry import name_of
 from otree_cli.analysis.scheme import Scheme
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import Listener
-from otree_cli.core.log import ActionSet, Log
+from otree_cli.core.log import Log
 from otree_cli.core.policy import OnlinePolicy
 from otree_cli.core.seeds import TIME_CUTS, Fold, as_random, forward_folds, make_folds, stream
 from otree_cli.core.threads import cores, one_thread_each, quiet_libraries
@@ -33,14 +33,14 @@ from otree_cli.logs.schema import Schema
 
 @dataclass
 class CrossFitting(Scheme):
-    """With an `algorithm`, also trains the final `decider` on all rows."""
+    """Cross-fits the reward model. An `algorithm` is also cross-validated, and gives the final `decider`."""
 
     _schema: Schema
     _seed: int
     _listener: Listener
     _algorithm: Algorithm | None = None
-    _modelled: list[Floats] = field(default_factory=list)
-    """For the reward and each further outcome. Another pass over the same log may be given the same list."""
+    _modelled_rewards: list[Floats] = field(default_factory=list)
+    """A table for the reward and for each further outcome. Passes over the same log may share the list."""
     method: str = "The reward model is trained on other rows than those that it is used on."
 
     def __post_init__(self) -> None:
@@ -62,29 +62,27 @@ class CrossFitting(Scheme):
         scored = ScoredLog(log, [chosen[order] for chosen in choices], np.zeros((0, 0)))
         # Compiled code lets go of the interpreter, so the folds can share the cores as threads.
         with one_thread_each(), quiet_libraries(), ThreadPoolExecutor(cores()) as threads:
-            taught = weighted_rewards(with_guardrail_prices(log, self._schema.roles))
-            finish = self._cross_validate(self._algorithm, taught, threads) if self._algorithm else None
+            training_log = weighted_rewards(with_guardrail_prices(log, self._schema.roles))
+            finish = self._cross_validate(self._algorithm, training_log, threads) if self._algorithm else None
             models = []
-            if not self._modelled:
+            if not self._modelled_rewards:
                 inputs = log.with_features(covariates(log))
-                models = [
-                    threads.submit(self._model, own) for own in (inputs, *map(inputs.outcome, outcomes))
-                ]
+                targets = [inputs, *map(inputs.outcome, outcomes)]
+                models = [threads.submit(self._model_rewards, target) for target in targets]
             scored = finish(scored) if finish else scored
-        self._modelled += [model.result() for model in models]
+        self._modelled_rewards += [model.result() for model in models]
         if self._algorithm:
-            self.learned = context_hashes(self.decider.schema.encoder.encode(as_read))
-        further = np.stack(self._modelled[1:], axis=1) if outcomes else None
-        return replace(scored, modelled=self._modelled[0], outcome_models=further), order
+            self.training_hashes = context_hashes(self.decider.schema.encoder.encode(as_read))
+        further = np.stack(self._modelled_rewards[1:], axis=1) if outcomes else None
+        return replace(scored, modelled=self._modelled_rewards[0], outcome_models=further), order
 
-    def _model(self, log: Log) -> Floats:
+    def _model_rewards(self, log: Log) -> Floats:
         from otree_cli.learners.stacking import cross_fit_rewards
 
         log = weighted_rewards(log)
-        scale = _scale_of(log, deducts=True)
-        return scale.restore(
-            cross_fit_rewards(scale.follow(log)[0], stream(self._seed, "rewards")), log.offered
-        )
+        scale = _unit_scale(log, deducts=True)
+        scaled, _ = scale.follow(log)
+        return scale.restore(cross_fit_rewards(scaled, stream(self._seed, "rewards")), log.offered)
 
     def _cross_validate(
         self, algorithm: Algorithm, log: Log[Features], threads: ThreadPoolExecutor
@@ -107,42 +105,44 @@ class CrossFitting(Scheme):
         deducts = (
             algorithm.estimates_rewards and algorithm.layout != "codes" and log.offered.prices is not None
         )
-        scale = _scale_of(log, deducts)
+        scale = _unit_scale(log, deducts)
+        # A reduction needs no set effects: its byes compare two actions only on rows that allow both.
+        set_effects = algorithm.estimates_rewards and log.offered.named and log.offered.allowed is not None
 
-        def train(own: Algorithm, rows: Log[Features]) -> Decider:
-            encoder = fit_encoder(rows.features, own.layout)
-            rows = without_trend(rows) if own.estimates_rewards else rows
-            reward_transform, rewards = scale.fit(
-                rows, adjusting=adjusts_for_sets(own, log.offered), deducts=deducts
-            )
+        def train(learner: Algorithm, rows: Log[Features]) -> Decider:
+            encoder = fit_encoder(rows.features, learner.layout)
+            rows = without_trend(rows) if learner.estimates_rewards else rows
+            reward_transform, rewards = scale.fit(rows, with_set_effects=set_effects)
             encoded = rows.with_features(encoder.encode(rows.features)).with_rewards(rewards)
-            policy = own.train(encoded, as_random(own.random_state))
-            return Decider(
-                name_of(own), replace(self._schema, encoder=encoder), policy, reward_transform, counts
-            )
+            policy = learner.train(encoded, as_random(learner.random_state))
+            schema = replace(self._schema, encoder=encoder)
+            return Decider(name_of(learner), schema, policy, reward_transform, counts)
 
         final = threads.submit(train, algorithm, log)
         trained = [threads.submit(train, copy.copy(algorithm), log.take(used)) for used, _ in folds]
 
         def decide(fold: int, rows: Ints) -> tuple[Ints, Floats | float]:
             decider = trained[fold].result()
-            held = (decider.schema.encoder.encode(log.features[rows]), log.offered[rows])
+            features = decider.schema.encoder.encode(log.features[rows])
+            offered = log.offered[rows]
             if not algorithm.estimates_rewards:
-                return decider.choose(*held), 0.0
-            scores = decider.expected_rewards(*held)
-            explores = isinstance(decider.policy, OnlinePolicy)
-            return decider.choose(*held) if explores else decider.choosable(held[1]).best(scores), scores
+                return decider.choose(features, offered), 0.0
+            scores = decider.expected_rewards(features, offered)
+            if isinstance(decider.policy, OnlinePolicy):
+                return decider.choose(features, offered), scores
+            return decider.choosable(offered).best(scores), scores
 
         def finish(scored: ScoredLog) -> ScoredLog:
             choices = np.full((2, len(log)), -1)
             scores = np.zeros((2, len(log), log.action_count))
-            own = others = [threads.submit(decide, number, held) for number, (_, held) in enumerate(folds)]
+            by_fold = [threads.submit(decide, number, held) for number, (_, held) in enumerate(folds)]
+            by_other_fold = by_fold
             if crossed:
-                rivals = [_rival(number, folds, bool(forward)) for number in range(len(folds))]
-                others = [threads.submit(decide, rivals[n], held) for n, (_, held) in enumerate(folds)]
+                others = [_other_fold(number, folds, bool(forward)) for number in range(len(folds))]
+                by_other_fold = [threads.submit(decide, others[n], held) for n, (_, held) in enumerate(folds)]
             for number, (_, held) in enumerate(folds):
                 self._listener.progress("fitting", number, len(folds) + 1)
-                for side, decided in enumerate((own, others)):
+                for side, decided in enumerate((by_fold, by_other_fold)):
                     choices[side, held], scores[side, held] = decided[number].result()
             self.decider = final.result()
             if algorithm.estimates_rewards:
@@ -155,18 +155,13 @@ class CrossFitting(Scheme):
         return finish
 
 
-def _scale_of(log: Log[Any], deducts: bool) -> RewardTransform:
+def _unit_scale(log: Log[Any], deducts: bool) -> RewardTransform:
     rewards = log.rewards + log.offered.price_of(log.actions) if deducts else log.rewards
     return RewardTransform((float(rewards.min()), float(rewards.max())), deducts=deducts)
 
 
-def adjusts_for_sets(algorithm: Algorithm, offered: ActionSet) -> bool:
-    """A reduction needs no adjusting: its byes compare two actions only on rows that allow both."""
-    return algorithm.estimates_rewards and offered.named and offered.allowed is not None
-
-
-def _rival(number: int, folds: list[Fold], forward: bool) -> int:
-    """Another fold that has as many rows to train on."""
+def _other_fold(number: int, folds: list[Fold], forward: bool) -> int:
+    """Another fold with about as many training rows as fold `number`."""
     sizes = np.array([len(used) for used, _ in folds], float)
     gaps = np.abs(sizes - sizes[number])
     gaps[number] = np.inf

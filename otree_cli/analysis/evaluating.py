@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from otree_cli.analysis.choosers import PolicyChoices, of_chances, of_column
+from otree_cli.analysis.choosers import PolicyChoices, decision_column_choices, probability_column_choices
 from otree_cli.analysis.cross_fitting import CrossFitting
 from otree_cli.analysis.pipeline import TRAINING_LOG, Pipeline
 from otree_cli.analysis.progressive import Progressive
@@ -20,7 +20,7 @@ from otree_cli.logs.options import LogOptions
 from otree_cli.logs.source import LogSource, open_catalogue
 
 _SMALL_BYTES = 5_000_000
-"""A smaller table is judged in memory even for a streaming policy, since the reward model is better there."""
+"""A smaller table is scored in memory even for a streaming policy, since the reward model is better there."""
 
 
 def evaluate_log(
@@ -32,6 +32,7 @@ def evaluate_log(
     decisions: list[str],
     seed: int,
 ) -> Report:
+    """The report on `first`, or without one on a column of the log, compared with any other policies."""
     check_whole("seed", seed, 0, 2**63)
     if first and options.probability:
         raise InputError("--probability is the policy to judge. Give the other one with --against.")
@@ -39,7 +40,7 @@ def evaluate_log(
         raise InputError("--probability already gives the chances. Leave out --epsilon.")
     if first is None and not decisions and not options.probability:
         raise InputError("Give either a policy and a log, or a log and --decisions COLUMN.")
-    deciders = [given.snapshot() for given in (first, against) if given]
+    deciders = [decider.snapshot() for decider in (first, against) if decider]
     for decider in deciders:
         decider.check_has_actions()
     source = LogSource(origin, options, [decider.schema for decider in deciders], decisions, listener)
@@ -52,31 +53,31 @@ def evaluate_log(
     if source.replays_requests and options.action_features is not None:
         catalogue = open_catalogue(source.policy, options)
     policies = [
-        PolicyChoices(*pair, schema, catalogue) for pair in zip(deciders, source.earlier, strict=True)
+        PolicyChoices(replace(decider, schema=matched), schema.roles.eligible, catalogue)
+        for decider, matched in zip(deciders, source.earlier, strict=True)
     ]
     choosers: dict[str, Chooser] = {}
     if first:
         choosers[first.algorithm] = partial(policies[0].choose, epsilon=options.epsilon)
     if source.probability:
-        choosers[f"the chances in {source.probability!r}"] = partial(of_chances, source.probability)
+        column = source.probability
+        choosers[f"the chances in {column!r}"] = partial(probability_column_choices, column)
     for name in source.decisions:
         epsilon = None if choosers else options.epsilon
-        choosers.setdefault(f"the column {name!r}", partial(of_column, name, epsilon))
+        choosers.setdefault(f"the column {name!r}", partial(decision_column_choices, name, epsilon))
     if against:
         choosers["the other policy"] = policies[-1].choose
 
     pipeline = Pipeline(source, schema, seed, first.control if first else None)
     pipeline.run(Progressive(schema) if schema.streaming else CrossFitting(schema, seed, listener), choosers)
-    _check_actions_meet(pipeline)
+    _check_chosen_actions_are_logged(pipeline)
     warnings = []
-    if any(pipeline.was_learned_by(policy.decider, policy.training_rows.sketch()) for policy in policies):
+    if any(pipeline.was_learned_by(policy.decider, policy.evaluated_rows.sketch()) for policy in policies):
         warnings.append(TRAINING_LOG)
-    used = {source.first.find(name) for own in source.earlier for name in own.encoder.kinds}
-    given_away = used & {schema.roles.action, schema.roles.outcome, *schema.roles.outcomes}
-    if given_away and not source.replays_requests:
-        message = (
-            f"The policy uses {min(map(str, given_away))!r} as a feature, which is known only afterwards."
-        )
+    used = {source.first.find(name) for matched in source.earlier for name in matched.encoder.kinds}
+    leaked = used & {schema.roles.action, schema.roles.outcome, *schema.roles.outcomes}
+    if leaked and not source.replays_requests:
+        message = f"The policy uses {min(map(str, leaked))!r} as a feature, which is known only afterwards."
         warnings.append(LogWarning("leak", f"{message} Fit it without that column."))
     exploring = "" if options.epsilon is None else f", exploring with epsilon {options.epsilon:g}"
     report = pipeline.report(warnings)
@@ -87,7 +88,7 @@ def evaluate_log(
     return replace(report, model=next(iter(choosers)) + exploring)
 
 
-def _check_actions_meet(pipeline: Pipeline) -> None:
+def _check_chosen_actions_are_logged(pipeline: Pipeline) -> None:
     tally = pipeline.tally
     names = np.array(pipeline.actions, object)
     logged = tally.counts > 0

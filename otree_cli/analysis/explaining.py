@@ -1,4 +1,4 @@
-"""`explain`: why a policy chooses as it does. `fit` finds that out, while it has held-out rows."""
+"""Why a policy chooses as it does, which `fit` works out and `explain` shows; and the --report page."""
 
 import os
 from dataclasses import replace
@@ -33,7 +33,7 @@ from otree_cli.reports.text_table import TextTable
 _RULE_ROWS = 100_000
 _RULE_FEATURES = 8
 _RULE_ACTIONS = 12
-"""The rule beside a policy is a side remark, so its search is kept short."""
+"""Limits on the search for a simple rule beside another policy, which must not hold up `fit`."""
 _STEADY_SHARE = 0.1
 """The share of the gain that a rule keeps is given only if its standard error is below this."""
 _LEADING_SHARE = 0.1
@@ -41,13 +41,14 @@ _LEADING_SHARE = 0.1
 
 
 def lines_of(decider: Decider) -> list[tuple[str, str]]:
-    return rule_lines(rule_of(decider), decider.schema.encoder, decider.schema.actions)
+    """A rule policy's lines, each a condition and an action."""
+    return rule_lines(_rule_of(decider), decider.schema.encoder, decider.schema.actions)
 
 
 def sql_of(decider: Decider, dialect: str) -> Sql:
     check_choice("SQL dialect", dialect, DIALECTS)
     usable = decider.choosable(ActionSet(len(decider.schema.actions))).usable
-    return rule_sql(rule_of(decider), decider.schema, usable, dialect)
+    return rule_sql(_rule_of(decider), decider.schema, usable, dialect)
 
 
 def explanation_tables(decider: Decider) -> list[TextTable]:
@@ -63,13 +64,14 @@ def explanation_of(decider: Decider) -> Explanation:
     return decider.explanation
 
 
-def rule_of(decider: Decider) -> Rule:
+def _rule_of(decider: Decider) -> Rule:
     if not isinstance(decider.policy, Rule):
         raise InputError(f"This {decider.algorithm} policy is no rule. Fit one with --algo rule.")
     return decider.policy
 
 
 def importances_of(decider: Decider, features: Features, seed: int) -> dict[str, float]:
+    """Each feature's share in what drives the policy's choices on these rows."""
     schema = decider.schema
 
     def respond(rows: Features) -> Floats:
@@ -77,16 +79,16 @@ def importances_of(decider: Decider, features: Features, seed: int) -> dict[str,
         priced = [(action, name) for action, name in schema.roles.price_columns if name in cells]
         prices = read_prices(Table("", cells, np.arange(len(rows))), priced, schema.actions)
         offered = replace(schema.offer(len(rows), len(schema.actions), None), prices=prices)
-        contexts = (schema.encoder.encode(rows), offered)
+        encoded = schema.encoder.encode(rows)
         if isinstance(decider.policy, EstimatesRewards):
-            return decider.expected_rewards(*contexts)
-        return Certain(decider.choose(*contexts)).table(len(schema.actions))
+            return decider.expected_rewards(encoded, offered)
+        return Certain(decider.choose(encoded, offered)).table(len(schema.actions))
 
     return feature_importances(features, respond, stream(seed, "drivers"))
 
 
-def study(decider: Decider, pipeline: Pipeline, report: Report) -> Explanation:
-    """Of a policy that has just been fitted."""
+def explain_fit(decider: Decider, pipeline: Pipeline, report: Report) -> Explanation:
+    """Explain a newly fitted policy from the held-out rows: its feature importances, and who gets what."""
     importances = importances_of(decider, pipeline.held_out.log.features, pipeline.seed)
     leading = [name for name, share in importances.items() if share >= _LEADING_SHARE] or list(importances)
     groups = []
@@ -96,58 +98,57 @@ def study(decider: Decider, pipeline: Pipeline, report: Report) -> Explanation:
             pipeline.held_out, pipeline.saved, pipeline.actions, evaluator.baseline, leading
         )
     trusted = report.verdict in ("gain", "no_gain")
-    signs = [report.targeting or report.gain, *([report.curve.ranking] if report.curve else [])]
+    targeting_gains = [report.targeting or report.gain, *([report.curve.ranking] if report.curve else [])]
     return Explanation(
         tuple(importances.items()),
         tuple(groups),
         trusted,
         report.recommendation,
-        (*findings(report),),
+        tuple(findings(report)),
         None if evaluator.control is None else report.control,
-        targets=not trusted or any(sign.low > 0 for sign in signs),
+        targets=not trusted or any(gain.low > 0 for gain in targeting_gains),
     )
 
 
 def simple_rule(decider: Decider, pipeline: Pipeline, report: Report) -> RuleSummary | None:
-    """A rule's own lines; or for another policy that is recommended, a rule of two levels on its drivers."""
+    """The policy's lines if it is a rule; or if it is recommended, a depth-2 rule on its main features."""
     if isinstance(decider.policy, Rule):
         return RuleSummary(lines_of(decider), None, None)
     best = pipeline.evaluator.best
     random = stream(pipeline.seed, "rule")
     names = [name for name, _ in explanation_of(decider).importances[:_RULE_FEATURES]]
-    wanted = report.recommendation.kind == "policy" and not decider.schema.roles.guardrails
-    if not wanted or not names or len(pipeline.actions) > _RULE_ACTIONS:
+    applies = report.recommendation.kind == "policy" and not decider.schema.roles.guardrails
+    if not applies or not names or len(pipeline.actions) > _RULE_ACTIONS:
         return None
     scored = pipeline.held_out.take(np.arange(min(len(pipeline.held_out.log), _RULE_ROWS)))
     log = scored.log
     scores = log.robust_rewards(scored.modelled)
-    table = open_rewards(scores if log.weights is None else scores * log.weights[:, None], scored.log)
+    rewards = open_rewards(scores if log.weights is None else scores * log.weights[:, None], log)
     features = replace(log.features, columns={name: log.features.columns[name] for name in names})
     encoder = fit_encoder(features, "codes")
     codes = encoder.encode(features)
     chosen = np.empty(len(log), np.int64)
-    search = TreeSearch(codes, table)
+    search = TreeSearch(codes, rewards)
     for used, held in make_folds(log.actions, 3, random, log.units):
         chosen[held] = search.trees(used, [2])[0].decide(codes[held], log.offered[held])
-    against = log.rewards if best is None else scored.robust(np.full(len(log), best))
-    kept = scored.robust(chosen) - against
-    whole = scored.robust(None) - against
-    gain = scored.mean(kept)
-    size = scored.mean(whole).value
-    share = gain.value / size if size > 0 else 0.0
-    steady = (
-        scored.mean(kept - share * whole).error < _STEADY_SHARE * size and scored.mean(whole).error < size / 4
-    )
+    baseline = log.rewards if best is None else scored.robust(np.full(len(log), best))
+    rule_gains = scored.robust(chosen) - baseline
+    policy_gains = scored.robust(None) - baseline
+    rule_gain = scored.mean(rule_gains)
+    policy_gain = scored.mean(policy_gains)
+    share = rule_gain.value / policy_gain.value if policy_gain.value > 0 else 0.0
+    error = scored.mean(rule_gains - share * policy_gains).error
+    steady = error < _STEADY_SHARE * policy_gain.value and policy_gain.error < policy_gain.value / 4
     lines = rule_lines(search.trees(np.arange(len(log)), [2])[0], encoder, pipeline.actions)
-    return RuleSummary(lines, gain.interval(), share if steady else None)
+    return RuleSummary(lines, rule_gain.interval(), share if steady else None)
 
 
 def check_report(path: str | os.PathLike[str] | None, *others: object) -> None:
-    """`others` are what else is read or written, as paths or lists of them."""
+    """Refuse a --report path that is not HTML, or is among the `others`: paths, or lists of paths."""
     if path is not None:
         check_choice("ending for --report", Path(path).suffix.lower(), [".html", ".htm"])
-        given = [one for other in others for one in (other if isinstance(other, list | tuple) else [other])]
-        check_destination(Path(path), *(Path(one) for one in given if isinstance(one, str | os.PathLike)))
+        files = [one for other in others for one in (other if isinstance(other, list | tuple) else [other])]
+        check_destination(Path(path), *(Path(one) for one in files if isinstance(one, str | os.PathLike)))
 
 
 def write_report(path: str | os.PathLike[str] | None, report: Report, decider: Decider | None) -> None:

@@ -1,9 +1,8 @@
-"""`fit`: judge an algorithm on rows that it did not learn from, and train it on them all."""
+"""`fit`: evaluate an algorithm on rows that it did not learn from, and train it on them all."""
 
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from otree_cli.algorithms.registry import ALGORITHMS, check_action_features, mak
 from otree_cli.algorithms.rule.policy import Leaf, Rule
 from otree_cli.algorithms.shared.change_detector import alarms_of
 from otree_cli.analysis.cross_fitting import CrossFitting
-from otree_cli.analysis.explaining import explanation_of, simple_rule, study
+from otree_cli.analysis.explaining import explain_fit, explanation_of, simple_rule
 from otree_cli.analysis.pipeline import TRAINING_LOG, Pipeline
 from otree_cli.analysis.progressive import Progressive
 from otree_cli.core.arrays import Floats
@@ -54,6 +53,7 @@ def fit_log(
     seed: int,
     save_recommended: bool = False,
 ) -> tuple[Decider, Report]:
+    """The trained policy and its report. A copy of an `earlier` policy goes on learning from this log."""
     check_whole("seed", seed, 0, 2**63)
     if earlier and save_recommended:
         raise InputError(
@@ -61,15 +61,14 @@ def fit_log(
         )
     if earlier and (settings or algo not in ("auto", earlier.algorithm)):
         raise InputError("--from keeps the policy's own algorithm and settings. Leave out --algo and --set.")
-    _refuse_unstorable(
-        settings.get("learner"), registry.find_algorithm(algo, "offline").path.partition(":")[2]
-    )
+    class_name = registry.find_algorithm(algo, "offline").path.partition(":")[2]
+    _refuse_unstorable(settings.get("learner"), class_name)
     if earlier:
-        earlier.online_policy()
+        earlier.online_policy()  # Refuses a policy that cannot go on learning.
         earlier = copy.deepcopy(earlier)
     earlier_alarms = alarms_of(earlier.policy) if earlier else 0
     source = LogSource(origin, options, [earlier.schema] if earlier else [], [], listener, algo)
-    name, why, streaming = (earlier.algorithm, "", True) if earlier else _choose(algo, source)
+    name, why, streaming = (earlier.algorithm, "", True) if earlier else _choose_algorithm(algo, source)
     untrained = make_algorithm(ALGORITHMS[name].load(), settings, derive_seed(seed, "learner"))
     fixed = earlier.has_fixed_actions if earlier else streaming and untrained.needs_range
     _refuse_for_streams(source, name, fixed, earlier)
@@ -78,23 +77,25 @@ def fit_log(
 
     def attempt(prices: Floats) -> tuple[_Fit, list[Guarded], float]:
         pairs = zip(schema.roles.guardrails, prices.tolist(), strict=True)
-        roles = replace(schema.roles, guardrails=tuple(replace(own, price=price) for own, price in pairs))
+        guardrails = tuple(replace(guardrail, price=price) for guardrail, price in pairs)
+        roles = replace(schema.roles, guardrails=guardrails)
         pipeline = Pipeline(source, replace(schema, roles=roles), seed, earlier.control if earlier else None)
         fit = _train(pipeline, copy.copy(untrained), earlier, listener, reward_models)
         return fit, pipeline.evaluator.guarded(pipeline.saved), pipeline.evaluator.stake
 
     algorithm, decider, pipeline = price_guardrails(attempt, len(schema.roles.guardrails))
-    seen = pipeline.training_rows.sketch()
-    seen_before = pipeline.was_learned_by(decider, seen)
+    sketch = pipeline.training_rows.sketch()
+    seen_before = pipeline.was_learned_by(decider, sketch)
     report = pipeline.report([TRAINING_LOG] if seen_before else [])
-    decider.training_rows = TrainingRows(decider.training_rows.sketch().join(seen))
-    decider.explanation = study(decider, pipeline, report)
+    decider.training_rows = TrainingRows(decider.training_rows.sketch().join(sketch))
+    decider.explanation = explain_fit(decider, pipeline, report)
     model = f"{name}, which auto chose to stream {why}" if why else name
     if name == "auto":
         shares = getattr(algorithm, "weights_", {decider.algorithm: 1})
         model = "auto, which chose " + ", ".join(f"{share:.0%} {part}" for part, share in shares.items())
     notes = report.notes | _notes(algorithm, decider, alarms_of(decider.policy) - earlier_alarms)
-    if not decider.schema.priced and any(map(_has_prices, source.logging_policies)):
+    logging_policies = map(load_decider, source.logging_policies)
+    if not decider.schema.priced and any(policy.schema.priced for policy in logging_policies):
         notes["prices"] = (
             "The service's policy has prices, and this one has none. Give them with --action-cost."
         )
@@ -125,9 +126,8 @@ def _train(
     if earlier:
         before = dict(zip(earlier.schema.actions, earlier.counts, strict=True))
         counts = counts + by_action(before, pipeline.actions)
-    decider = replace(
-        decider, schema=_schema_to_keep(pipeline, decider.schema.encoder), counts=tuple(counts.tolist())
-    )
+    saved_schema = _schema_to_save(pipeline, decider.schema.encoder)
+    decider = replace(decider, schema=saved_schema, counts=tuple(counts.tolist()))
     pipeline.finish_with(decider)
     return _Fit(algorithm, decider, pipeline)
 
@@ -141,14 +141,11 @@ def _notes(algorithm: Algorithm, decider: Decider, changes: int) -> dict[str, st
             f"The best actions changed {changes} time(s) in this log, so the policy goes by the latest rows. "
             "To weigh all alike, name the --algo and add --set recover=false."
         )
-    guardrails = decider.schema.roles.guardrails
-    if prices := [f"{own.column!r} as worth {own.sign * own.price:.3g}" for own in guardrails if own.price]:
+    priced = [guardrail for guardrail in decider.schema.roles.guardrails if guardrail.price]
+    if priced:
+        prices = [f"{rail.column!r} as worth {rail.sign * rail.price:.3g}" for rail in priced]
         notes["guardrails"] = f"For the guardrails' sake, the policy counts a unit of {listing(prices)}."
     return notes
-
-
-def _has_prices(policy_file: Path) -> bool:
-    return load_decider(policy_file).schema.priced
 
 
 def _as_recommended(decider: Decider, pipeline: Pipeline, report: Report) -> tuple[Decider, Report]:
@@ -158,13 +155,14 @@ def _as_recommended(decider: Decider, pipeline: Pipeline, report: Report) -> tup
         note = "No single action is recommended for everyone, so the learned policy is saved."
         return decider, replace(report, notes=report.notes | {"saved": note})
     actions = pipeline.actions
-    whole = pipeline.tally.whole
-    means = np.array([whole.mean(whole.always(number)).value for number in range(len(actions))])
+    sums = pipeline.tally.whole
+    means = np.array([sums.mean(sums.always(number)).value for number in range(len(actions))])
     # Where a row does not allow it, the next best follows. What could not be recommended comes last.
-    places = np.arange(len(actions))
-    next_best = np.isin(places, pipeline.evaluator.contenders) & (means < means[actions.index(action)])
+    numbers = np.arange(len(actions))
+    recommended = actions.index(action)
+    next_best = np.isin(numbers, pipeline.evaluator.contenders) & (means < means[recommended])
     last = means.min() - (np.ptp(means) or 1)
-    means = np.where(next_best | (places == actions.index(action)), means, last)
+    means = np.where(next_best | (numbers == recommended), means, last)
     encoder = replace(decider.schema.encoder, columns=(), derived=(), layout="codes")
     if encoder.indices is not None:
         encoder = Encoder((), np.zeros(0, np.int64))
@@ -191,7 +189,7 @@ def _refuse_for_streams(source: LogSource, name: str, fixed_range: bool, earlier
         raise InputError(f"{name} needs rewards in a known range, which {option} would leave. Use shortlist.")
 
 
-def _choose(algo: str, source: LogSource) -> tuple[str, str, bool]:
+def _choose_algorithm(algo: str, source: LogSource) -> tuple[str, str, bool]:
     """The algorithm to run, why if `auto` chose it, and whether to stream."""
     table = source.first
     options = source.options
@@ -210,9 +208,9 @@ def _choose(algo: str, source: LogSource) -> tuple[str, str, bool]:
         must_stream = "as --actions or --reward-range asks"
     elif not fits_in_memory(source.rows * table.cells / len(table)) and source.roles.rule != "estimate":
         must_stream = "since it would not fit in memory"
-    count = len(read_labels(table, source.roles.action).names)
+    action_count = len(read_labels(table, source.roles.action).names)
     may_stream = source.roles.rule != "estimate" and not source.looks_sorted()
-    work = Workload(source.rows, count, width, table.sparse is not None, source.has_action_features)
+    work = Workload(source.rows, action_count, width, table.sparse is not None, source.has_action_features)
     name, why = choose_algorithm(replace(work, may_stream=may_stream, must_stream=must_stream))
     if name != "auto" and (may_stream or must_stream or work.action_features):
         return name, why, True
@@ -229,11 +227,10 @@ def _new_decider(algorithm: OnlineAlgorithm, schema: LogSchema) -> Decider:
 
 
 def _repriced(earlier: Decider, schema: LogSchema, options: LogOptions) -> Decider:
-    """A policy goes on learning net of its first prices. What they have risen by applies when it decides."""
+    """The earlier policy with any rise in prices as a surcharge. It still learns net of its first prices."""
     earlier = earlier.snapshot(schema.catalogue)
     earlier = replace(earlier, schema=replace(earlier.schema, encoder=schema.encoder))
-    own = earlier.schema
-    rises = by_action(schema.price_list, own.actions) - own.prices
+    rises = by_action(schema.price_list, earlier.schema.actions) - earlier.schema.prices
     adapts = isinstance(earlier.policy, RewardStream)
     if not rises.any() or not (adapts or options.action_cost):  # Another outcome drops the old prices.
         return earlier
@@ -242,13 +239,12 @@ def _repriced(earlier: Decider, schema: LogSchema, options: LogOptions) -> Decid
             f"--action-cost cannot change the prices of this {earlier.algorithm} policy, which learned with "
             "them. Fit a new policy, or use shortlist, which takes a new price at once."
         )
-    rises[: len(earlier.reward_transform.surcharges)] += earlier.reward_transform.surcharges
-    return replace(
-        earlier, reward_transform=replace(earlier.reward_transform, surcharges=tuple(rises.tolist()))
-    )
+    transform = earlier.reward_transform
+    rises[: len(transform.surcharges)] += transform.surcharges
+    return replace(earlier, reward_transform=replace(transform, surcharges=tuple(rises.tolist())))
 
 
-def _schema_to_keep(pipeline: Pipeline, encoder: Encoder) -> Schema:
+def _schema_to_save(pipeline: Pipeline, encoder: Encoder) -> Schema:
     """What the saved policy needs in order to read later rows as it read this log."""
     source = pipeline.source
     roles = pipeline.schema.roles
@@ -269,10 +265,10 @@ def _schema_to_keep(pipeline: Pipeline, encoder: Encoder) -> Schema:
     )
 
 
-def _refuse_unstorable(learner: object, library_name: str) -> None:
+def _refuse_unstorable(learner: object, class_name: str) -> None:
     name = learner.get("name", "tree") if isinstance(learner, Mapping) else learner
     if name is not None and (not isinstance(name, str) or "." in name):
         raise InputError(
             f"The learner {name} cannot be stored in a policy file, which holds no code. Choose tree, "
-            f"logistic, forest or boosting, or use the library: otree_cli.{library_name}(estimator=...)."
+            f"logistic, forest or boosting, or use the library: otree_cli.{class_name}(estimator=...)."
         )

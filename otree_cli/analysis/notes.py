@@ -55,10 +55,8 @@ def estimate_notes(
         notes["min_effect"] = "The control's mean may be 0, so give --min-effect as an amount."
     low = evaluator.tally.lowest - evaluator.prices.max()
     high = evaluator.tally.highest - evaluator.prices.min()
-    shown = [*report.estimates.values(), report.best_constant]
-    if any(
-        abs(roles.sign * interval.value - (low + high) / 2) > (high - low) * 0.5001 > 0 for interval in shown
-    ):
+    values = [roles.sign * interval.value for interval in (*report.estimates.values(), report.best_constant)]
+    if any(abs(value - (low + high) / 2) > (high - low) * 0.5001 > 0 for value in values):
         notes["range"] = (
             f"An estimate lies outside the range of {roles.measure!r}: the reward model, and weighting "
             "rows by their propensities, add noise."

@@ -1,4 +1,4 @@
-"""The one pipeline of `fit` and `evaluate`: read, judge, estimate, check, and give the verdict."""
+"""The one pipeline of `fit` and `evaluate`: read, score, estimate, check, and give the verdict."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ import numpy as np
 from otree_cli.analysis.notes import estimate_notes, reading_notes
 from otree_cli.analysis.sample import Sample
 from otree_cli.analysis.scheme import Choices, Chooser, Scheme
-from otree_cli.analysis.totals import for_source
+from otree_cli.analysis.totals import LargeTotalsScheme
 from otree_cli.core.arrays import Ints
 from otree_cli.core.errors import InputError, LogWarning, suggestion
 from otree_cli.core.log import Log
@@ -38,7 +38,7 @@ TRAINING_LOG = LogWarning(
     "training_log",
     "The policy was trained on this log, or on much of it, so the estimate is optimistic. Use fresh rows.",
 )
-_TWINS = LogWarning(
+_IDENTICAL_ACTIONS = LogWarning(
     "identical_actions",
     "In each example, all the actions have the same features, so nothing tells them apart, and more rows "
     "would not help. Give each action a feature that names it. Its position and its tag are none.",
@@ -46,16 +46,16 @@ _TWINS = LogWarning(
 
 
 class Pipeline:
-    """`run` reads the whole log. The tallies, the sample and the summary then hold all that is kept of it."""
+    """One pass over a log. After `run`, the tallies, the sample and the summary are all that is kept."""
 
-    def __init__(self, source: LogSource, schema: LogSchema, seed: int, control: str | None = None) -> None:
-        """`control` is the one that an earlier policy was judged against."""
+    def __init__(self, source: LogSource, schema: LogSchema, seed: int, control: str | None) -> None:
+        """`control` is the action that an earlier policy was compared with."""
         self.source = source
         self.schema = schema
         self.seed = seed
         self._control = control
         self.training_rows = TrainingRows()
-        """The rows that a policy learns here."""
+        """The rows that a policy is trained on in this pass."""
         self.saved: tuple[ScoredLog, Ints] | None = None
         """The sample, and what the policy that `fit` saves chooses for it."""
         rows = source.rows if schema.streaming else len(source.reader.whole())
@@ -65,8 +65,10 @@ class Pipeline:
     def run(self, scheme: Scheme, choosers: Mapping[str, Chooser]) -> None:
         """Read the log once. `choosers` are the finished policies by name, or none if one is learned."""
         options = self.source.options
-        self._names = list(choosers)
-        self._scheme = scheme = for_source(scheme, self.source, self.schema)
+        self._policy_names = list(choosers)
+        if self.source.large_totals:
+            scheme = LargeTotalsScheme(scheme, self.source.large_totals, self.source, self.schema)
+        self._scheme = scheme
         policies = list(choosers.values())
         for number, chunk in enumerate(read_log(self.source, self.schema)):
             if self.schema.roles.rule == "estimate":
@@ -79,16 +81,17 @@ class Pipeline:
                 self.tally = self.tallies.reward
             self.summary.add(chunk)
             self._clipped += int((log.propensities < (options.clip or 0)).sum())
-            self.sample.add(chunk, *scheme.add(chunk, policies, options, self.tallies))
-            if scheme.learned is not None:
-                self.training_rows.add(scheme.learned, chunk.actions, log.actions, log.rewards)
+            scored, order = scheme.add(chunk, policies, options, self.tallies)
+            self.sample.add(chunk, scored, order)
+            if scheme.training_hashes is not None:
+                self.training_rows.add(scheme.training_hashes, chunk.actions, log.actions, log.rewards)
         self.actions = list(chunk.actions)
         self.prices = chunk.prices
         if policies:
             scheme.finish(self.actions, policies, self.tallies)
 
     def finish_with(self, decider: Decider) -> None:
-        """Try the policy that `fit` saves on the sample, and on any rows that the scheme kept back."""
+        """Run the policy that `fit` saves on the sample, and on any rows that the scheme kept back."""
 
         def choose(log: Log[Features]) -> Ints:
             return decider.choose(decider.schema.encoder.encode(log.features), log.offered)
@@ -99,8 +102,8 @@ class Pipeline:
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        by_row = self.sample.scored.log.offered.prices
-        prices = self.prices if by_row is None else self.prices + by_row.mean(axis=0)
+        row_prices = self.sample.scored.log.offered.prices
+        prices = self.prices if row_prices is None else self.prices + row_prices.mean(axis=0)
         supported = self._assignment.supported
         roles = self.schema.roles
         options = self.source.options
@@ -111,16 +114,17 @@ class Pipeline:
 
     @cached_property
     def held_out(self) -> ScoredLog:
+        """The sample's rows that have held-out choices."""
         scored = self.sample.scored
         return scored if scored.held_out is None else scored.take(np.flatnonzero(scored.held_out))
 
     def was_learned_by(self, decider: Decider, rows: RowSketch) -> bool:
-        """Whether the policy has learned much of this log, given its `rows` as that policy encodes them."""
-        chance = float(self.sample.as_logged.propensities.mean())
+        """Whether the policy was trained on much of this log, whose `rows` are hashed as it encodes them."""
+        mean_propensity = float(self.sample.as_logged.propensities.mean())
         with decider.lock:
-            return decider.training_rows.sketch().recur_in(rows, chance)
+            return decider.training_rows.sketch().recur_in(rows, mean_propensity)
 
-    def report(self, more: Sequence[LogWarning] = ()) -> Report:
+    def report(self, more_warnings: Sequence[LogWarning]) -> Report:
         roles = self.schema.roles
         warnings = validate(self.summary, self.source, self.schema)
         if roles.success is not None and self.tally.lowest == self.tally.highest == 0:
@@ -129,17 +133,18 @@ class Pipeline:
         if (clip := self.source.options.clip) is not None:
             message = f"{self._clipped:,} row(s) had their propensity raised to {clip:g}."
             warnings.append(LogWarning("clipped", message))
-        found = self.evaluator.report([*warnings, *self._check_rows(), *more], self._names, self.saved)
+        warnings = [*warnings, *self._check_rows(), *more_warnings]
+        report = self.evaluator.report(warnings, self._policy_names, self.saved)
         if roles.unit and self.schema.streaming:
-            found = replace(found, units=self.summary.streamed_units)
-        if found.verdict in ("gain", "no_gain") and self.tally.named and self.evaluator.supported.all():
+            report = replace(report, units=self.summary.streamed_units)
+        if report.verdict in ("gain", "no_gain") and self.tally.named and self.evaluator.supported.all():
             curve = spend_curve(self.held_out, self.prices, self.evaluator.control, self.actions, self.saved)
-            found = replace(found, curve=curve)
+            report = replace(report, curve=curve)
         notes = reading_notes(self.source, self.schema, self.summary, self.tally.named)
         notes |= self._scheme.notes(self.summary.rows)
-        notes |= estimate_notes(found, self.evaluator, self.schema, self.sample.scored.log.times)
+        notes |= estimate_notes(report, self.evaluator, self.schema, self.sample.scored.log.times)
         left_out = {name: reason.value for name, reason in self.schema.left_out.items()}
-        return replace(found, by=self.source.by, method=self._scheme.method, left_out=left_out, notes=notes)
+        return replace(report, by=self.source.by, method=self._scheme.method, left_out=left_out, notes=notes)
 
     @cached_property
     def _assignment(self) -> Assignment:
@@ -153,12 +158,12 @@ class Pipeline:
         tally = self.tally
         policy = self.source.policy
         options = self.source.options
-        vouched = (
+        features_trusted = (
             options.features is not None
             or (policy and policy.trusted)
             or self.source.first.facts.features_came_first
         )
-        warnings = [] if vouched else leak_warnings(log, self.schema.roles, options.drop)
+        warnings = [] if features_trusted else leak_warnings(log, self.schema.roles, options.drop)
         numbered = enumerate(self.sample.scored.choices, 1)
         choices = {"the policy" if number == 1 else f"policy {number}": chosen for number, chosen in numbered}
         if self.evaluator.baseline is not None:
@@ -167,11 +172,11 @@ class Pipeline:
             choices, self.sample.scored.chances, bool(self.source.probability)
         )
         if are_twins(log.offered):
-            warnings.append(_TWINS)
-        untried = tally.chosen[tally.counts == 0].sum() / tally.chosen.sum()
-        if untried > MOST_UNSUPPORTED and tally.named and all(w.code != "no_overlap" for w in warnings):
-            warnings.append(overlap_warning(untried, "the policy"))
-        if self.source.first.find(POLICY_ACTION) and self._names and not self.source.decisions:
+            warnings.append(_IDENTICAL_ACTIONS)
+        unlogged = tally.chosen[tally.counts == 0].sum() / tally.chosen.sum()
+        if unlogged > MOST_UNSUPPORTED and tally.named and all(w.code != "no_overlap" for w in warnings):
+            warnings.append(overlap_warning(unlogged, "the policy"))
+        if self.source.first.find(POLICY_ACTION) and self._policy_names and not self.source.decisions:
             hint = f" To judge the plan that `predict` made, give --decisions {POLICY_ACTION} and no policy."
             warnings = [
                 replace(w, message=w.message + hint) if w.code == "no_overlap" else w for w in warnings
@@ -180,14 +185,14 @@ class Pipeline:
 
 
 def _stream_groups(action_count: int) -> int:
-    """A stream keeps a sum for each of its groups and actions."""
+    """How many groups a stream's rows are tallied in. Each group holds a sum for each action."""
     return int(np.clip(2**20 // action_count, 256, 4096))
 
 
 def _with_estimated_propensities(log: Log[Features], seed: int) -> Log[Features]:
     order = canonical_order(log, seed)
     ordered = log.take(order)
-    chances = np.empty(len(log))
+    propensities = np.empty(len(log))
     random = stream(seed, "propensities")
-    chances[order] = estimate_propensities(ordered.with_features(covariates(ordered)), random)
-    return replace(log, propensities=chances)
+    propensities[order] = estimate_propensities(ordered.with_features(covariates(ordered)), random)
+    return replace(log, propensities=propensities)

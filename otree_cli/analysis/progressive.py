@@ -1,4 +1,4 @@
-"""Judge a stream: each row by models that have seen only the rows before it."""
+"""Progressive validation, for a stream: each row is scored by models trained on the rows before it."""
 
 import copy
 from collections import defaultdict
@@ -28,10 +28,10 @@ _LARGEST_BATCH = 2000
 
 
 class Progressive(Scheme):
-    """With a `learner`, whose policy learns from the stream in place.
+    """Scores each row before learning from it. The policy of a `learner` is updated in place.
 
-    Where rows share units, a policy would remember a unit's earlier rows. Two more then each learn from half
-    the units, and judge the other half.
+    Where rows share units, a policy would remember a unit's earlier rows. Two copies then each learn from
+    half the units, and choose for the other half.
     """
 
     def __init__(self, schema: Schema, learner: Decider | None = None) -> None:
@@ -41,13 +41,13 @@ class Progressive(Scheme):
         self.reuses_rows = learner is not None
         self._learner = learner
         self._counts = np.zeros(0)
-        self._rewards: RewardStream | None = None
+        self._model: RewardStream | None = None
         self._halves = []
         if learner and schema.roles.unit:  # Which actions are too rare goes by the stream's counts alone.
             self._halves = [replace(copy.deepcopy(learner), counts=()) for _ in range(2)]
-        self._waiting: list[tuple[OnlinePolicy, Log[SparseRows]]] = []
+        self._batch: list[tuple[OnlinePolicy, Log[SparseRows]]] = []
         self._rows = 0
-        self._due = _FIRST_BATCH
+        self._batch_end = _FIRST_BATCH
         self.method = "The reward model is trained on the rows before each row."
         if learner:
             self.method = (
@@ -60,26 +60,23 @@ class Progressive(Scheme):
 
     def score(self, log: Log[Features], choices: list[Ints]) -> tuple[ScoredLog, Ints]:
         encoded = log.with_features(self._encoder.encode(log.features))
-        modelled = rivals = None
+        modelled = other_choices = None
         if self._learner:
             self._learner.check_range(log.rewards.min(), log.rewards.max())
             self._counts = np.pad(self._counts, (0, log.action_count - len(self._counts)))
             self._counts += np.bincount(log.actions, minlength=log.action_count)
-            # It chooses only what the log has shown.
-            shown = replace(
-                self._taught(encoded, self._learner), offered=log.offered.without_rare(self._counts)
-            )
-            self.learned = context_hashes(encoded.features)
-            own, levels = self._learner.follow(shown)
-            chosen, modelled = _choose_then_update(self._learner, own, levels)
+            training_log = self._training_log(encoded, self._learner)
+            self.training_hashes = context_hashes(encoded.features)
+            transformed, levels = self._learner.follow(training_log)
+            chosen, modelled = _choose_then_update(self._learner, transformed, levels)
             if self._halves:
-                chosen, rivals = self._by_halves(own)
+                chosen, other_choices = self._choose_by_halves(transformed)
                 modelled = None
             choices = [chosen]
         scores = modelled if modelled is not None and modelled.shape[1] == log.action_count else None
         if modelled is None or (self._learner and self._roles.has_guardrail_prices):
             modelled = self._model_rewards(encoded, choices[0])
-        scored = ScoredLog(log, choices, modelled, rivals=rivals, scores=scores)
+        scored = ScoredLog(log, choices, modelled, rivals=other_choices, scores=scores)
         if log.outcomes is not None:  # A further outcome's model is its mean so far.
             everyone = np.zeros(len(log), np.intp)
             columns = enumerate(log.outcomes.T)
@@ -87,44 +84,47 @@ class Progressive(Scheme):
             scored = replace(scored, outcome_models=np.column_stack(means)[:, :, None])
         return scored, np.arange(len(log))
 
-    def _taught(self, log: Log[SparseRows], learner: Decider) -> Log[SparseRows]:
-        log = weighted_rewards(with_guardrail_prices(log, self._roles), self._means["taught"])
+    def _training_log(self, log: Log[SparseRows], learner: Decider) -> Log[SparseRows]:
+        """The rows with weights and guardrail prices in their rewards, and rarely logged actions barred."""
+        log = weighted_rewards(with_guardrail_prices(log, self._roles), self._means["training"])
+        log = replace(log, offered=log.offered.without_rare(self._counts))
         return log if log.weights is None else log.with_rewards(log.rewards.clip(*learner.reward_limits))
 
     def _model_rewards(self, log: Log[SparseRows], chosen: Ints) -> Floats:
         log = weighted_rewards(log, self._means["modelled"])
-        if self._rewards is None:
+        if self._model is None:
             paired = log.offered.features is not None
-            self._rewards = BilinearModel.new(bits=20) if paired else ShortlistModel.new(0, 18, candidates=0)
+            self._model = BilinearModel.new(bits=20) if paired else ShortlistModel.new(0, 18, candidates=0)
         if log.action_count <= FEW_ACTIONS:
-            return self._rewards.score_then_update(log)
+            return self._model.score_then_update(log)
         parts = blocks(len(log), log.action_count)
-        return np.vstack([self._rewards.score_then_update(log.take(part), chosen[part]) for part in parts])
+        return np.vstack([self._model.score_then_update(log.take(part), chosen[part]) for part in parts])
 
-    def _by_halves(self, log: Log[SparseRows]) -> tuple[Ints, Ints]:
+    def _choose_by_halves(self, log: Log[SparseRows]) -> tuple[Ints, Ints]:
+        """Each row's choice by the copy that does not learn its unit, and by the copy that does."""
         assert log.units is not None
-        chosen, rivals = np.empty((2, len(log)), np.int64)
+        held_out, in_sample = np.empty((2, len(log)), np.int64)
         first = self._rows
         while self._rows < first + len(log):
-            stop = min(self._due, first + len(log))
+            stop = min(self._batch_end, first + len(log))
             rows = np.arange(self._rows, stop) - first
             for half, learner in enumerate(self._halves):
                 part = rows[(log.units[rows] >> 40) % 2 == half]
-                own = log.take(part)
-                chosen[part] = self._halves[1 - half].choose(own.features, own.offered)
-                rivals[part] = learner.choose(own.features, own.offered)
-                self._waiting.append((cast(OnlinePolicy, learner.policy), own))
+                half_log = log.take(part)
+                held_out[part] = self._halves[1 - half].choose(half_log.features, half_log.offered)
+                in_sample[part] = learner.choose(half_log.features, half_log.offered)
+                self._batch.append((cast(OnlinePolicy, learner.policy), half_log))
             self._rows = stop
-            if stop == self._due:
-                self._due += min(_FIRST_BATCH + stop // 10, _LARGEST_BATCH)
-                while self._waiting:
-                    policy, own = self._waiting.pop(0)
-                    policy.update(own)
-        return chosen, rivals
+            if stop == self._batch_end:
+                self._batch_end += min(_FIRST_BATCH + stop // 10, _LARGEST_BATCH)
+                while self._batch:
+                    policy, half_log = self._batch.pop(0)
+                    policy.update(half_log)
+        return held_out, in_sample
 
 
 def _choose_then_update(learner: Decider, log: Log[SparseRows], levels: Floats) -> tuple[Ints, Floats | None]:
-    """Also gives the rewards that the policy expected, if it can: of a few actions, or else of the chosen."""
+    """Each row's choice, and any expected rewards: for every action if they are few, else for the chosen."""
     policy = cast(OnlinePolicy, learner.policy)
     restore = learner.reward_transform.restore
     few = log.action_count <= FEW_ACTIONS

@@ -20,14 +20,14 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 
 class Sample:
-    """An even sample of the judged rows."""
+    """A systematic sample of the scored rows, spread evenly by steps of the golden ratio."""
 
     def __init__(self, schema: LogSchema, expected_rows: float) -> None:
         streamed = _STREAM_ROWS if schema.encoder.indices is None else _SPARSE_ROWS
         self._share = (streamed if schema.streaming else _MEMORY_ROWS) / expected_rows
         self._rows = 0
         self._parts: list[ScoredLog] = []
-        self._stated: list[Floats] = []
+        self._feedback: list[Floats] = []
         self._watched: list[Features] = []
 
     def add(self, chunk: Chunk, scored: ScoredLog, order: Ints) -> None:
@@ -35,8 +35,9 @@ class Sample:
         rows = np.flatnonzero(turns - np.floor(turns) < self._share)
         self._rows += len(order)
         self._parts.append(scored.take(rows))
-        self._stated.append(np.array([chunk.log.rewards[order[rows]], chunk.log.propensities[order[rows]]]))
-        self._watched.append(Features(len(order), chunk.watched)[order[rows]])
+        in_chunk = order[rows]
+        self._feedback.append(np.array([chunk.log.rewards[in_chunk], chunk.log.propensities[in_chunk]]))
+        self._watched.append(Features(len(order), chunk.watched)[in_chunk])
 
     @cached_property
     def scored(self) -> ScoredLog:
@@ -46,7 +47,7 @@ class Sample:
         log = Log.join([part.log for part in parts], Features.join([part.log.features for part in parts]))
 
         def stacked(name: str) -> Floats | None:
-            """A table that is narrower lacks later actions, or has one figure for all."""
+            """The parts' tables as one. A table that lacks later actions repeats its last column."""
             tables = [getattr(part, name) for part in parts]
             if any(table is None for table in tables):
                 return None
@@ -69,8 +70,8 @@ class Sample:
 
     @property
     def as_logged(self) -> Log[Features]:
-        """With rewards before prices, and propensities before clipping."""
-        rewards, propensities = np.hstack(self._stated)
+        """The sample's log, with rewards before prices and propensities before clipping."""
+        rewards, propensities = np.hstack(self._feedback)
         return replace(self.scored.log, rewards=rewards, propensities=propensities)
 
     @property

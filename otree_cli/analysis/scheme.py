@@ -18,12 +18,12 @@ from otree_cli.logs.reading import Chunk
 
 
 class Choices(NamedTuple):
-    """What a finished policy does on a chunk. If the policy is random, `actions` are the logged ones."""
+    """What a finished policy does on a chunk. For a stochastic policy, `actions` are the logged ones."""
 
     actions: Ints
     scores: Floats | None = None
     chances: Floats | None = None
-    """A random policy's chance of each logged action."""
+    """A stochastic policy's probability of each logged action."""
     distribution: Distribution | None = None
 
 
@@ -33,13 +33,13 @@ Chooser = Callable[[Chunk], Choices]
 class Scheme:
     method: str
     """How the rows were held out, in a sentence for the report."""
-    learned: Ints | None = None
-    """Hashes of the latest chunk's contexts, in the file's order, if a policy learned them."""
+    training_hashes: Ints | None = None
+    """Hashes of the latest chunk's contexts, in the file's order, if a policy was trained on them."""
     reuses_rows: bool = False
     """Whether a policy is learned from the same rows that it is evaluated on."""
 
     def score(self, log: Log[Features], choices: list[Ints]) -> tuple[ScoredLog, Ints]:
-        """The scored rows, in an order of the scheme's own, and that order."""
+        """The scored rows, which may be reordered, and the position in `log` of each."""
         raise NotImplementedError
 
     def add(
@@ -49,13 +49,13 @@ class Scheme:
         choices = [choose(chunk) for choose in choosers]
         scored, order = self.score(chunk.net_log(options.clip), [choice.actions for choice in choices])
         scored = with_first_policy(scored, choices, order, options)
-        add_to(tallies, scored, chunk, order)
+        add_to_tallies(tallies, scored, chunk, order)
         if (ordered := self.in_learning_order(scored)) is not None:
             tallies.learning.add(ordered)
         return scored, order
 
     def in_learning_order(self, scored: ScoredLog) -> ScoredLog | None:
-        """If rows were decided by what was learned before them: those rows, the earliest first."""
+        """The rows that were scored by a policy trained on earlier rows alone, earliest first, if any."""
         return None
 
     def finish(self, actions: Sequence[str], choosers: Sequence[Chooser], tallies: Tallies) -> None:
@@ -66,7 +66,7 @@ class Scheme:
         return {}
 
 
-def add_to(tallies: Tallies, scored: ScoredLog, chunk: Chunk, rows: Ints) -> None:
+def add_to_tallies(tallies: Tallies, scored: ScoredLog, chunk: Chunk, rows: Ints) -> None:
     """Count scored rows, which are these `rows` of the chunk."""
     tallies.add(scored, chunk.log.rewards[rows], None if chunk.segments is None else chunk.segments[rows])
 

@@ -1,8 +1,8 @@
-"""Learn from a large table of totals, and judge on it, without a row for each person.
+"""Learn from a large table of totals, and evaluate on it, without a row for each person.
 
 Learners get a sample of the people, each with the mean reward of a batch of others like them, so the
-sample tells as much as all the batches do. For the estimates, each row's people are dealt at random to
-groups, and a cell of that deal stands for all its people. So every interval is as if each had had a row.
+sample tells as much as all the batches do. For the estimates, each row's people are split at random among
+groups, and one cell stands for a row's people in a group. So every interval is as if each had had a row.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from otree_cli.analysis.scheme import Chooser, Scheme, add_to, with_first_policy
+from otree_cli.analysis.scheme import Chooser, Scheme, add_to_tallies, with_first_policy
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import stream
@@ -30,13 +30,13 @@ _FEWEST_GROUPS = 512
 _MOST_GROUPS = 2**14
 """An interval's width is then right to about 3%, and to 0.6%."""
 _CELLS = 2**22
-_PIECE = 2**18
+_CELLS_AT_ONCE = 2**18
 _PRIOR_PEOPLE = 100
-"""In each context's mean, so that nobody's own reward makes up more than a hundredth of their model."""
+"""The weight of the prior in each context's mean, so that nobody's reward is over 1% of their own model."""
 
 
 class LargeTotalsScheme(Scheme):
-    """Another scheme scores the sample. A learned policy is evaluated on people whom it did not learn."""
+    """For totals too large to expand. The `inner` scheme scores a sample, and `finish` tallies the rest."""
 
     def __init__(self, inner: Scheme, totals: LargeTotals, source: LogSource, schema: LogSchema) -> None:
         self._inner = inner
@@ -46,20 +46,20 @@ class LargeTotalsScheme(Scheme):
         self._is_learning = inner.reuses_rows
         self.method = _BY_HALVES if self._is_learning else inner.method
         learned = next(read_tables([totals.learned], source, schema))
-        self._batches = Batches(learned, schema, totals.sample.sum())
+        self._batches = _BatchMeans(learned, schema, totals.sample.sum())
 
     def add(
         self, chunk: Chunk, choosers: Sequence[Chooser], options: LogOptions, tallies: Tallies
     ) -> tuple[ScoredLog, Ints]:
-        """Models get batches' mean rewards, and the tallies get these people's own."""
+        """Train the models on batches' mean rewards, and tally the sample's logged rewards."""
         choices = [choose(chunk) for choose in choosers]
         averaged = self._batches.averaged(chunk).net_log(options.clip)
         scored, order = self._inner.score(averaged, [choice.actions for choice in choices])
         scored = with_first_policy(scored, choices, order, options)
-        self.learned = self._inner.learned
+        self.training_hashes = self._inner.training_hashes
         held_out = np.zeros(len(order), bool) if self._is_learning else None
         as_logged = replace(scored, log=chunk.net_log(options.clip).take(order), held_out=held_out)
-        add_to(tallies, as_logged, chunk, order)
+        add_to_tallies(tallies, as_logged, chunk, order)
         return scored, order
 
     def finish(self, actions: Sequence[str], choosers: Sequence[Chooser], tallies: Tallies) -> None:
@@ -68,15 +68,15 @@ class LargeTotalsScheme(Scheme):
         schema = replace(self._schema, actions=tuple(actions))
         for table, is_held_out in self._totals.others:
             for chunk in read_tables([table], self._source, schema):
-                people = people_of(chunk, schema)
+                people = _people(chunk, schema)
                 choices = [choose(chunk) for choose in choosers]
                 chosen = [choice.actions for choice in choices]
-                scored = with_table_means(chunk.net_log(options.clip), chosen, chunk.keys, people)
+                scored = _score_by_cell_means(chunk.net_log(options.clip), chosen, chunk.keys, people)
                 scored = with_first_policy(scored, choices, np.arange(len(people)), options)
                 if self._is_learning:
                     scored = replace(scored, held_out=np.full(len(people), is_held_out))
-                for cells, rows in dealt(scored, people, tallies.reward.groups):
-                    add_to(tallies, cells, chunk, rows)
+                for cells, rows in _split_into_groups(scored, people, tallies.reward.groups):
+                    add_to_tallies(tallies, cells, chunk, rows)
 
     def notes(self, rows: int) -> dict[str, str]:
         note = (
@@ -85,34 +85,30 @@ class LargeTotalsScheme(Scheme):
         return {"totals": note}
 
 
-def for_source(scheme: Scheme, source: LogSource, schema: LogSchema) -> Scheme:
-    """The scheme itself, unless the log is a table of totals too large to expand."""
-    return LargeTotalsScheme(scheme, source.large_totals, source, schema) if source.large_totals else scheme
-
-
-def people_of(totals: Chunk, schema: LogSchema) -> Ints:
+def _people(totals: Chunk, schema: LogSchema) -> Ints:
     return read_weights(totals.table, str(schema.roles.weight)).astype(np.int64)
 
 
-class Batches:
-    """Of the people in these `totals`, of whom a sample has `rows`."""
+class _BatchMeans:
+    """Gives each of the `sample_rows` the mean reward of a batch of like people in the `totals`."""
 
-    def __init__(self, totals: Chunk, schema: LogSchema, rows: float) -> None:
+    def __init__(self, totals: Chunk, schema: LogSchema, sample_rows: float) -> None:
         self._schema = schema
         self._keys, cells = np.unique(self._cells(totals), return_inverse=True)
-        people = people_of(totals, schema)
-        values = _outcomes(totals.log)
+        people = _people(totals, schema)
+        further = [] if totals.log.outcomes is None else [totals.log.outcomes]
+        values = np.column_stack([totals.log.rewards, *further])
 
-        def averaged(columns: Floats) -> Floats:
+        def cell_means(columns: Floats) -> Floats:
             sums = np.column_stack([np.bincount(cells, people * column) for column in columns.T])
             return np.asarray(sums / np.bincount(cells, people)[:, None])
 
-        self._means = averaged(values)
-        self._errors = np.sqrt(averaged((values - self._means[cells]) ** 2) * rows / people.sum())
+        self._means = cell_means(values)
+        self._errors = np.sqrt(cell_means((values - self._means[cells]) ** 2) * sample_rows / people.sum())
         self._random = stream("batches")
 
     def averaged(self, chunk: Chunk) -> Chunk:
-        """Like rows get their people's exact mean, with the scatter that batches' means would have."""
+        """The chunk with each reward as its cell's exact mean, plus the noise that a batch's mean has."""
         cells = np.searchsorted(self._keys, self._cells(chunk))
         noise = self._random.standard_normal(len(cells))
         noise -= np.bincount(cells, noise)[cells] / np.bincount(cells)[cells]
@@ -122,7 +118,7 @@ class Batches:
         return replace(chunk, log=replace(chunk.log, rewards=rewards, outcomes=further))
 
     def _cells(self, chunk: Chunk) -> Ints:
-        """Equal for rows that differ in their outcomes alone."""
+        """A hash of each row, which is equal for rows that differ in their outcomes alone."""
         log = chunk.log
         eligible = self._schema.roles.eligible
         lists = [read_categories(chunk.table, eligible)] if eligible else []
@@ -130,34 +126,29 @@ class Batches:
         return extend_hashes(chunk.keys, actions, log.propensities, *lists, *chunk.watched.values())
 
 
-def _outcomes(log: Log[Features]) -> Floats:
-    return np.column_stack([log.rewards, *([] if log.outcomes is None else [log.outcomes])])
-
-
-def with_table_means(log: Log[Features], choices: list[Ints], contexts: Ints, people: Ints) -> ScoredLog:
-    """The reward model is each action's mean in each context, given hashes of the `contexts`."""
-    places = np.unique(contexts, return_inverse=True)[1]
-    cells = places * log.action_count + log.actions
+def _score_by_cell_means(log: Log[Features], choices: list[Ints], contexts: Ints, people: Ints) -> ScoredLog:
+    """Score rows with each action's shrunken mean in each context as the model. `contexts` are hashes."""
+    codes = np.unique(contexts, return_inverse=True)[1]
+    cells = codes * log.action_count + log.actions
+    size = (codes.max() + 1) * log.action_count
+    counts = np.bincount(cells, people, size).reshape(-1, log.action_count)
 
     def means(values: Floats) -> Floats:
-        size = (places.max() + 1) * log.action_count
-        sums, counts = (
-            np.bincount(cells, own, size).reshape(-1, log.action_count) for own in (people * values, people)
-        )
+        sums = np.bincount(cells, people * values, size).reshape(counts.shape)
         overall = sums.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
-        return np.asarray((sums + _PRIOR_PEOPLE * overall) / (counts + _PRIOR_PEOPLE))[places]
+        return np.asarray((sums + _PRIOR_PEOPLE * overall) / (counts + _PRIOR_PEOPLE))[codes]
 
-    further = None if log.outcomes is None else np.stack([means(own) for own in log.outcomes.T], axis=1)
+    further = None if log.outcomes is None else np.stack([means(column) for column in log.outcomes.T], axis=1)
     return ScoredLog(log, choices, means(log.rewards), outcome_models=further)
 
 
-def dealt(scored: ScoredLog, people: Ints, most_groups: int) -> Iterator[tuple[ScoredLog, Ints]]:
-    """Pieces of the deal, whose units are the groups; and the row that each cell is from."""
+def _split_into_groups(scored: ScoredLog, people: Ints, most_groups: int) -> Iterator[tuple[ScoredLog, Ints]]:
+    """Split each row's people at random. Yields cells, with their group as the unit, and each cell's row."""
     groups = min(most_groups, int(np.clip(_CELLS // len(people), _FEWEST_GROUPS, _MOST_GROUPS)))
-    step = 1 + _PIECE // (groups * max(1, scored.log.action_count // 8))
+    step = 1 + _CELLS_AT_ONCE // (groups * max(1, scored.log.action_count // 8))
     random = np.random.default_rng(0)
     for start in range(0, len(people), step):
-        deal = random.multinomial(people[start : start + step], np.full(groups, 1 / groups))
-        rows, units = np.nonzero(deal)
+        counts = random.multinomial(people[start : start + step], np.full(groups, 1 / groups))
+        rows, units = np.nonzero(counts)
         cells = scored.take(start + rows)
-        yield replace(cells, log=replace(cells.log, units=units), copies=deal[rows, units]), start + rows
+        yield replace(cells, log=replace(cells.log, units=units), copies=counts[rows, units]), start + rows

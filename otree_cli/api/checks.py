@@ -1,4 +1,4 @@
-"""Check and convert the arguments of `fit` and `predict`."""
+"""Check and convert the arrays that the classes' `fit` and `predict` are given."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -46,7 +46,7 @@ def check_width(X: UserMatrix, width: int) -> None:
 
 
 def check_rows(X: UserMatrix, width: int) -> SparseRows:
-    """Everything that compiled code takes on trust is checked here, with no copy of a sparse matrix."""
+    """`X` as sparse rows that compiled code can trust. A sparse matrix is checked without a copy."""
     if isinstance(X, SparseRows):
         X = replace(X, width=width)
     else:
@@ -55,8 +55,8 @@ def check_rows(X: UserMatrix, width: int) -> SparseRows:
     rows = as_rows(X)
     if is_dense(X):  # It has been checked, and its rows are made here.
         return rows
-    whole = rows.indptr[0] == 0 and rows.indptr[-1] == len(rows.indices) == len(rows.values)
-    if not whole or (rows.indptr[1:] < rows.indptr[:-1]).any():
+    consistent = rows.indptr[0] == 0 and rows.indptr[-1] == len(rows.indices) == len(rows.values)
+    if not consistent or (rows.indptr[1:] < rows.indptr[:-1]).any():
         raise InputError("X is a malformed sparse matrix.")
     if len(rows.indices) and int(rows.indices.max()) >= width:
         raise InputError(f"A feature index is out of range: the policy has {width} features.")
@@ -93,6 +93,7 @@ def check_actions(
 def check_feedback(
     rewards: ArrayLike, propensities: ArrayLike | None, rows: int, action_count: int, bounded: bool
 ) -> tuple[Floats, Floats]:
+    """The rewards, in [0, 1] if `bounded`, and the propensities, which are uniform if None."""
     if rows == 0:
         raise InputError("The log has no rows.")
     rewards = _numbers("rewards", rewards)

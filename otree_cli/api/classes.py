@@ -94,8 +94,8 @@ class Perceptron(perceptron.Perceptron, OnlineEstimator):
 
 class AutoPolicy(auto.AutoPolicy, OnlineEstimator):
     def _fitted(self, features: Any) -> Policy:
-        """After `start`, the first context settles who plays."""
+        """After `start`, the first context decides which algorithm `auto` uses."""
         if self._policy is None and isinstance(features, SparseRows) and hasattr(self, "actions_"):
-            player = cast(OnlineAlgorithm, self.resolve(auto.online_workload(features, len(self.actions_))))
-            self._policy = player.new_policy(len(self.actions_), features.width)
+            algorithm = self.resolve(auto.online_workload(features, len(self.actions_)))
+            self._policy = cast(OnlineAlgorithm, algorithm).new_policy(len(self.actions_), features.width)
         return super()._fitted(features)

@@ -16,7 +16,7 @@ from otree_cli.algorithms.base import Algorithm, Workload
 from otree_cli.algorithms.registry import name_of
 from otree_cli.analysis.explaining import importances_of
 from otree_cli.api import checks
-from otree_cli.api.checks import UserMatrix, check_actions, check_feedback, check_matrix
+from otree_cli.api.checks import UserMatrix
 from otree_cli.core.arrays import Array, Floats, Ints, as_rows, dense, is_dense
 from otree_cli.core.errors import InputError, check_number
 from otree_cli.core.log import ActionSet, Log
@@ -31,13 +31,12 @@ from otree_cli.features.training_rows import TrainingRows, context_hashes
 from otree_cli.io.frames import from_frame
 from otree_cli.io.source import is_frame
 from otree_cli.io.spelling import tidy
-from otree_cli.io.table import Table
 from otree_cli.logs.roles import Roles
 from otree_cli.logs.schema import LABEL_KINDS, Schema
 
-SEEN_ROWS = 256
-SEEN_COLUMNS = 200
-"""So many contexts are kept for `explain`, if they are no wider than this."""
+EXPLAIN_ROWS = 256
+EXPLAIN_COLUMNS = 200
+"""`explain` needs contexts, so `_seen` keeps this many rows, unless they have more columns than this."""
 
 
 class NotStartedError(InputError, NotFittedError):  # type: ignore[misc]
@@ -51,7 +50,7 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
 
     _policy: Policy | None = None
     _encoder: Encoder | None = None
-    """For a DataFrame, whose columns are then found by name."""
+    """Set by fitting on a DataFrame, whose columns are then found by name."""
     _layout: EncodingLayout
     _seen: Features | None = None
 
@@ -69,9 +68,9 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         """
         self.check_settings()
         table = from_frame(X) if is_frame(X) else None
-        X = X if table else check_matrix(X, gaps=self.layout == "codes")
-        labels, codes = check_actions(actions, X.shape[0])
-        feedback = check_feedback(rewards, propensities, len(codes), len(labels), bounded=self.needs_range)
+        X = X if table else checks.check_matrix(X, gaps=self.layout == "codes")
+        labels, codes = checks.check_actions(actions, X.shape[0])
+        feedback = checks.check_feedback(rewards, propensities, len(codes), len(labels), self.needs_range)
         algorithm = self.resolve(Workload(len(codes), len(labels), X.shape[1]))
         encoder = None
         if table:
@@ -89,9 +88,9 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
             warnings.warn(notice, stacklevel=2)
         if table:
             self.feature_names_in_ = np.array(list(table.columns), object)
-        if table or 0 < len(features.columns) <= SEEN_COLUMNS:
-            self._seen = features[np.arange(0, len(log), 1 + len(log) // SEEN_ROWS)]
-        self._note(log.features, log.actions, log.rewards)
+        if table or 0 < len(features.columns) <= EXPLAIN_COLUMNS:
+            self._seen = features[np.arange(0, len(log), 1 + len(log) // EXPLAIN_ROWS)]
+        self._add_training_rows(log.features, log.actions, log.rewards)
         return self
 
     def predict(self, X: UserMatrix) -> Array:
@@ -100,11 +99,11 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         return self.actions_[decide_in_blocks(self._fitted(features).decide, features, self._offered)]
 
     def probabilities(self, X: UserMatrix, epsilon: float = 0) -> Floats:
-        """Each row's chance of each of `actions_` in play. With chance `epsilon` any is played."""
+        """Each row's probability of each of `actions_`: `(1 - epsilon) * policy + epsilon * uniform`."""
         check_number("epsilon", epsilon, 0, 1)
         features = self._encode(X)
-        own = self._fitted(features).distribution(features, self._offered)
-        return Explored(own, self._offered, epsilon).table(len(self.actions_))
+        distribution = self._fitted(features).distribution(features, self._offered)
+        return Explored(distribution, self._offered, epsilon).table(len(self.actions_))
 
     @available_if(lambda self: self.estimates_rewards)  # type: ignore[untyped-decorator]
     def decision_function(self, X: UserMatrix) -> Floats:
@@ -126,12 +125,13 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         if rewards is None:
             raise InputError("score needs rewards. Call sklearn.set_config(enable_metadata_routing=True).")
         chosen = self.predict(X)
-        labels, codes = check_actions(actions, len(chosen))
-        paid, chances = check_feedback(rewards, propensities, len(codes), len(labels), bounded=False)
-        unmodelled = np.zeros(len(paid))
-        terms = snips(Evidence(paid, (labels[codes] == chosen) / chances, unmodelled, unmodelled))
-        counts = np.ones(len(paid)) if sample_weight is None else np.asarray(sample_weight)
-        checks.check_length("sample_weight", counts, len(paid))
+        rows = len(chosen)
+        labels, codes = checks.check_actions(actions, rows)
+        rewards, propensities = checks.check_feedback(rewards, propensities, rows, len(labels), bounded=False)
+        unmodelled = np.zeros(rows)
+        terms = snips(Evidence(rewards, (labels[codes] == chosen) / propensities, unmodelled, unmodelled))
+        counts = np.ones(rows) if sample_weight is None else np.asarray(sample_weight)
+        checks.check_length("sample_weight", counts, rows)
         return estimate(terms.by_row(counts)).value
 
     def set_params(self, **params: Any) -> Self:
@@ -154,8 +154,8 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         self._offered = ActionSet(len(labels))
         self._training_rows = TrainingRows()
 
-    def _note(self, encoded: Any, actions: Ints, rewards: Floats) -> None:
-        """So that `evaluate` knows these rows for training rows."""
+    def _add_training_rows(self, encoded: Any, actions: Ints, rewards: Floats) -> None:
+        """Record the rows, so that `evaluate` can warn when it is given them."""
         self._training_rows.add(context_hashes(encoded), self._names(), actions, rewards)
 
     def _fitted(self, features: Any) -> Policy:
@@ -165,28 +165,24 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
 
     def _encode(self, X: UserMatrix) -> Any:
         if not hasattr(self, "actions_"):
-            self._fitted(X)
-        X = self._in_order(X)
+            self._fitted(X)  # Raises NotStartedError.
+        X = self._in_fitted_order(X)
         if self._encoder is None and self._layout in ("rows", "hashed"):
             rows = checks.check_rows(X, self.n_features_in_)
             return rows if self.n_features_in_ else as_rows(_with_a_column(rows))
         if self._encoder is None or not is_frame(X):
-            X = check_matrix(X, gaps=self._layout == "codes")
+            X = checks.check_matrix(X, gaps=self._layout == "codes")
             checks.check_width(X, self.n_features_in_)
         if self._encoder is None:
             return _with_a_column(X)
-        return self._encoder.encode(self._encoder.read(self._as_table(X)))
+        if not is_frame(X):
+            import pandas as pd
 
-    def _as_table(self, X: UserMatrix) -> Table:
-        import pandas as pd
+            X = pd.DataFrame(dense(X), columns=self.feature_names_in_)
+        return self._encoder.encode(self._encoder.read(from_frame(X)))
 
-        if is_frame(X):
-            return from_frame(X)
-        frame = pd.DataFrame(dense(check_matrix(X, gaps=True)), columns=self.feature_names_in_)
-        return from_frame(frame)
-
-    def _in_order(self, X: UserMatrix) -> UserMatrix:
-        """A player that was started on numbers finds them by name, once a DataFrame has named them."""
+    def _in_fitted_order(self, X: UserMatrix) -> UserMatrix:
+        """A DataFrame's columns in the order that `partial_fit` first saw. Any other `X` is unchanged."""
         named = self._encoder is None and hasattr(self, "feature_names_in_") and is_frame(X)
         return X[self.feature_names_in_] if named and set(self.feature_names_in_) <= set(X.columns) else X
 
@@ -199,13 +195,13 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         return name.removesuffix(".0") if self.actions_.dtype.kind == "f" else name
 
     def _as_decider(self, explained: bool) -> Decider:
-        """For `evaluate`, `predict` and `explain`, which then choose as the class's own `predict` does."""
+        """A decider that chooses as `self.predict` does, for `evaluate`, `predict` and `explain`."""
         policy = self._fitted(None)
         encoder = self._encoder
         unnamed = not hasattr(self, "feature_names_in_")
         if encoder is None:
-            given = [f"x{n + 1}" for n in range(self.n_features_in_)] if unnamed else self.feature_names_in_
-            columns = (NumberColumn(tidy(str(name)), math.nan, False, False) for name in given)
+            inputs = [f"x{n + 1}" for n in range(self.n_features_in_)] if unnamed else self.feature_names_in_
+            columns = (NumberColumn(tidy(str(name)), math.nan, False, False) for name in inputs)
             encoder = Encoder(tuple(columns), None, "rows" if self._layout == "hashed" else self._layout)
         names = self._names()
         label_type = LABEL_KINDS.get(np.array(self.actions_.tolist()).dtype.kind, "text")
@@ -215,12 +211,13 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         if explained:
             importances = {}
             if seen := self._seen:
-                cells = {own.name: c for own, c in zip(encoder.columns, seen.columns.values(), strict=True)}
+                pairs = zip(encoder.columns, seen.columns.values(), strict=True)
+                cells = {column.name: values for column, values in pairs}
                 importances = importances_of(decider, replace(seen, columns=cells), 0)
             decider.explanation = Explanation(tuple(importances.items()), (), trusted=False)
         return decider
 
 
 def _with_a_column(X: UserMatrix) -> UserMatrix:
-    """With no features there is still one column, as from an encoder."""
+    """`X`, or one column of zeros if `X` has none, as an encoder would give."""
     return X if X.shape[1] else np.zeros((X.shape[0], 1))

@@ -12,7 +12,7 @@ from otree_cli.analysis.evaluating import evaluate_log
 from otree_cli.analysis.explaining import check_report, explanation_of, lines_of, sql_of, write_report
 from otree_cli.analysis.fitting import fit_log
 from otree_cli.api.checks import check_matrix
-from otree_cli.api.policy import Policy, Warner, as_frame
+from otree_cli.api.policy import Policy, WarningListener, as_frame
 from otree_cli.core.arrays import as_rows, is_dense
 from otree_cli.core.errors import InputError, Listener, check_choice
 from otree_cli.deciding.decider import Decider
@@ -75,7 +75,7 @@ def fit(
     sampling_weight: str | None = None,
     blank_reward: float | None = None,
 ) -> tuple[Policy, Report]:
-    """Learn a policy from a file or a DataFrame, and say what it is worth."""
+    """Learn a policy from a file or a DataFrame, and report its held-out value."""
     options = LogOptions.among(locals())
     check_report(report, log, from_policy, action_features)
     if from_policy is not None and not isinstance(from_policy, Policy | str | os.PathLike):
@@ -129,7 +129,7 @@ def evaluate(
     sampling_weight: str | None = None,
     blank_reward: float | None = None,
 ) -> Report:
-    """Judge a policy, or with None a column of `decisions`. The keywords default to the policy's own."""
+    """Evaluate a policy, or with None a column of `decisions`. The keywords default to the policy's."""
     options = LogOptions.among(locals())
     check_report(report, log, policy, against, action_features)
     columns = [decisions] if isinstance(decisions, str) else list(decisions or ())
@@ -160,10 +160,10 @@ def predict(
     baseline: Hashable | None = None,
     salt: str | None = None,
 ) -> "DataFrame":
-    """The table that `otree predict` writes. Its notices come as warnings."""
+    """An action for each row, in the table that `otree predict` writes. Notices come as warnings."""
     kept = [keep] if isinstance(keep, str) else keep
     reading = LogOptions.among(locals() | {"drop": kept})
-    prediction = Prediction(_decider(policy), _as_origin(contexts), reading, Warner())
+    prediction = Prediction(_decider(policy), _as_origin(contexts), reading, WarningListener())
     options = PredictOptions(
         kept, scores, epsilon, budget, cap, seed, holdout, unit, baseline, salt, repeats_verdict=True
     )
@@ -215,7 +215,7 @@ class Explained:
 
 
 def explain(policy: AnyPolicy, *, dialect: Literal["sqlite", "duckdb", "postgres"] = "sqlite") -> Explained:
-    """The same as `otree explain`, as DataFrames. The `dialect` is that of its SQL."""
+    """What drives a policy's choices, and who gets each action. `dialect` is that of a rule's SQL."""
     check_choice("SQL dialect", dialect, DIALECTS)
     return Explained(_decider(policy, explained=True), dialect)
 

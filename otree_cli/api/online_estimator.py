@@ -1,4 +1,4 @@
-"""An online algorithm, played a round at a time, and the file of such a player."""
+"""An online algorithm in scikit-learn's style, which plays and learns a round at a time, and can be saved."""
 
 import os
 from collections.abc import Hashable, Iterable, Sequence
@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from otree_cli.algorithms.registry import ALGORITHMS, name_of
 from otree_cli.api.checks import UserMatrix, check_actions, check_feedback
-from otree_cli.api.estimator import SEEN_COLUMNS, SEEN_ROWS, Estimator
-from otree_cli.core.arrays import Array, Ints, SparseRows
+from otree_cli.api.estimator import EXPLAIN_COLUMNS, EXPLAIN_ROWS, Estimator
+from otree_cli.core.arrays import Array, Floats, Ints, SparseRows
 from otree_cli.core.errors import InputError, check_number, check_whole
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.core.log import Log
@@ -26,7 +26,10 @@ from otree_cli.storage.learner_files import StoredLearner, load_learner, save_le
 
 
 class OnlineEstimator(Estimator):
-    """Call `start` or `fit`, and then `play_stream`; or with the same result, `play` and `learn`."""
+    """An online learner. After `start` or `fit`, call `play_stream`, or `play` and `learn` in turn."""
+
+    _draw: Floats
+    """The random number behind the latest `play`, which `learn` passes on."""
 
     def start(self, actions: int | Iterable[Hashable], n_features: int) -> Self:
         """Forget everything, and get ready for these action labels, or for this many numbered ones."""
@@ -58,8 +61,8 @@ class OnlineEstimator(Estimator):
         codes = self._codes(actions, rows.shape[0], "actions")
         feedback = check_feedback(rewards, propensities, len(codes), len(self.actions_), self.needs_range)
         log = Log(rows, codes, *feedback, self._offered)
-        self._learning_from(rows).update(log)
-        self._note(rows, codes, log.rewards)
+        self._begin_update(rows).update(log)
+        self._add_training_rows(rows, codes, log.rewards)
         if is_frame(X) and self.rounds_ == len(rows):
             self.feature_names_in_ = np.array(X.columns, object)
         return self
@@ -80,7 +83,7 @@ class OnlineEstimator(Estimator):
         check_number("propensity", propensity, 1e-30, 1)
         code = self._codes([action], 1, "action")
         feedback = (code, np.full(1, float(reward)), np.full(1, float(propensity)))
-        self._learning_from(row).learn(Log(row, *feedback, self._offered, draws=self._draw))
+        self._begin_update(row).learn(Log(row, *feedback, self._offered, draws=self._draw))
         self._training_rows.add_row(row, self._name_of(self.actions_[code[0]]), reward)
         return self
 
@@ -89,15 +92,15 @@ class OnlineEstimator(Estimator):
 
         A bandit learner is told only whether it played the label.
         """
-        rows = self._rounds(X)
+        rows = self._encode_rounds(X)
         payoffs = SparseRows.one_hot(self._codes(labels, rows.shape[0], "labels"), len(self.actions_))
-        policy = self._learning_from(rows)
+        policy = self._begin_update(rows)
         played = policy.play(rows, self._offered, payoffs, self._random.random_sample(len(rows)))
-        self._note(rows, played, 1.0 * (played == payoffs.indices))
+        self._add_training_rows(rows, played, 1.0 * (played == payoffs.indices))
         return self.actions_[played]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write all that it has learned, so that `load` can play on from here."""
+        """Write the learner's whole state, so that `load` can play on from here."""
         built_in = type(self).__module__.startswith("otree_cli.") and hasattr(self, "actions_")
         if not built_in or self._encoder or not isinstance(self._policy, OnlinePolicy | None):
             raise InputError("Only a built-in learner of arrays can be saved. Use otree_cli.fit, or pickle.")
@@ -140,12 +143,13 @@ class OnlineEstimator(Estimator):
         self.rounds_ = 0
         self._draw = np.ones(1)
 
-    def _learning_from(self, rows: SparseRows) -> OnlinePolicy:
+    def _begin_update(self, rows: SparseRows) -> OnlinePolicy:
+        """Count the rounds, keep some for `explain`, and return the policy that is to learn them."""
         if not isinstance(policy := self._fitted(rows), OnlinePolicy):
             raise InputError("What auto fitted to a log cannot learn more. Call start(), or use Shortlist.")
         self.rounds_ += len(rows)
-        room = SEEN_ROWS - len(self._seen or ())
-        if room > 0 and len(rows) and self._encoder is None and 0 < rows.width <= SEEN_COLUMNS:
+        room = EXPLAIN_ROWS - len(self._seen or ())
+        if room > 0 and len(rows) and self._encoder is None and 0 < rows.width <= EXPLAIN_COLUMNS:
             new = Features.of_matrix(rows[0:room].dense())
             self._seen = Features.join([self._seen, new]) if self._seen else new
         return policy
@@ -157,7 +161,7 @@ class OnlineEstimator(Estimator):
             raise InputError(f"{unknown[0]!r} is not one of the actions given to start().")
         return np.array([known[label] for label in distinct.tolist()], np.int64)[codes]
 
-    def _rounds(self, X: UserMatrix) -> Any:
+    def _encode_rounds(self, X: UserMatrix) -> Any:
         rows = self._encode(X)
         if isinstance(rows, SparseRows) and not (lengths := rows.indptr[1:] - rows.indptr[:-1]).all():
             raise InputError(f"Row {lengths.argmin()} is empty: a round needs at least one feature.")
@@ -165,7 +169,7 @@ class OnlineEstimator(Estimator):
 
     def _one_row(self, x: UserMatrix) -> Any:
         x = x if hasattr(x, "tocsr") or isinstance(x, SparseRows) or is_frame(x) else np.asarray(x)
-        rows = self._rounds(x.reshape((1, x.shape[0])) if len(x.shape) == 1 else x)
+        rows = self._encode_rounds(x.reshape((1, x.shape[0])) if len(x.shape) == 1 else x)
         if rows.shape[0] != 1:
             raise InputError(f"A round has one context, not {rows.shape[0]}.")
         return rows

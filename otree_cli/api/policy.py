@@ -1,4 +1,4 @@
-"""What `fit` returns and `load_policy` opens. docs/reference.md describes each method."""
+"""The `Policy` that `fit`, `new_policy` and `load_policy` return. docs/reference.md has each method."""
 
 import os
 import warnings
@@ -22,13 +22,13 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-class Warner(Listener):
+class WarningListener(Listener):
     def notice(self, message: str) -> None:
         warnings.warn(message, stacklevel=2)
 
 
 class Policy:
-    """It takes a user's rows as they are: a DataFrame or a file, or for `decide` and `learn`, one row."""
+    """A policy that takes raw rows: a DataFrame or a file, or for `decide` and `learn`, one row."""
 
     def __init__(self, decider: Decider) -> None:
         self._decider = decider
@@ -56,7 +56,7 @@ class Policy:
         cap: Mapping[Hashable, float] | None = None,
     ) -> Array:
         """Each row's likeliest action, in the labels of the log."""
-        prediction = self._on(contexts, locals())
+        prediction = self._prediction(contexts, locals())
         chunks = prediction.decisions(PredictOptions(budget=budget, cap=cap))
         return np.concatenate([columns["action"] for columns in chunks])
 
@@ -70,7 +70,7 @@ class Policy:
         action_features: "Origin | None" = None,
     ) -> "DataFrame":
         """A column `score_ACTION` for each action: its expected reward or cost, net of prices."""
-        prediction = self._on(contexts, locals())
+        prediction = self._prediction(contexts, locals())
         return as_frame(prediction.scores(), prediction)
 
     def probabilities(
@@ -83,18 +83,18 @@ class Policy:
         eligible: str | None = None,
         action_features: "Origin | None" = None,
     ) -> "DataFrame":
-        """A column `probability_ACTION` for each action: its chance in `decide` with this `epsilon`."""
-        prediction = self._on(rows, locals())
+        """A column `probability_ACTION` for each action: its probability in `decide` with this `epsilon`."""
+        prediction = self._prediction(rows, locals())
         return as_frame(prediction.probabilities(epsilon), prediction).fillna(0.0)
 
     def decide(
         self, context: Context, actions: Offered = None, epsilon: float | None = None
     ) -> tuple[Hashable, float]:
-        """An action for one mapping or one example of Vowpal Wabbit text, and the chance that it had.
+        """An action for one mapping or one example of Vowpal Wabbit text, and its propensity.
 
         `epsilon` is by default 0, or for a policy from `new_policy`, its floor.
         """
-        return self._suited(actions).decide(context, actions, epsilon)
+        return self._decider_for(actions).decide(context, actions, epsilon)
 
     def learn(
         self,
@@ -105,29 +105,29 @@ class Policy:
         actions: Offered = None,
     ) -> None:
         """Update an online policy in place. A cost is a negative reward."""
-        self._suited(actions).learn(context, action, reward, propensity, actions)
+        self._decider_for(actions).learn(context, action, reward, propensity, actions)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         save_decider(self._decider, Path(path))
 
-    def _suited(self, actions: Offered) -> Decider:
+    def _decider_for(self, actions: Offered) -> Decider:
         return self._decider
 
-    def _on(self, rows: Origin, keywords: Mapping[str, object]) -> Prediction:
-        return Prediction(self._decider, rows, LogOptions.among(keywords), Warner())
+    def _prediction(self, rows: Origin, keywords: Mapping[str, object]) -> Prediction:
+        return Prediction(self._decider, rows, LogOptions.among(keywords), WarningListener())
 
     def _as_decider(self, explained: bool) -> Decider:
         return self._decider
 
 
 class NewAutoPolicy(Policy):
-    """Until it has learned a row, actions that come with features make it choose again."""
+    """A new `auto` policy. If actions come with features before it has learned a row, it starts anew."""
 
     def __init__(self, decider: Decider, settings: Mapping[str, object]) -> None:
         super().__init__(decider)
         self._settings = settings
 
-    def _suited(self, actions: Offered) -> Decider:
+    def _decider_for(self, actions: Offered) -> Decider:
         decider = self._decider
         if decider.schema.named_actions and has_features(actions):
             with decider.lock:
@@ -151,7 +151,7 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
 
 
 def as_frame(chunks: Iterable[dict[str, Array]], prediction: Prediction) -> "DataFrame":
-    """With the index of the DataFrame that the rows came from, if they did."""
+    """The chunks as one DataFrame, with the input's index if the input was a DataFrame."""
     import pandas as pd
 
     frame = pd.concat(map(pd.DataFrame, chunks), ignore_index=True)

@@ -18,39 +18,44 @@ _EXACT_CELLS = 2000
 """Up to this many distinct rows times actions, the linear program takes a few hundredths of a second."""
 _PRICING_ROUNDS = 20
 _SETTLED = 0.002
-"""The caps' prices only rank the rows, so they are settled once a round moves them by this share."""
+"""The caps' shadow prices only rank the rows, so they are final once a round moves them by this share."""
+_RESERVE_DEVIATIONS = 4
+"""Standard deviations kept free for exploring. At most about 1 draw in 10,000 then breaks a limit."""
 
 
-def within(spend: float, budget: float) -> bool:
-    """Three prices of 0.1 fit a budget of 0.3, though their binary sum does not."""
-    return spend <= budget + 1e-12 * abs(budget)
+def _cost(prices: Floats, chosen: Ints) -> float:
+    return math.fsum(paid(prices, chosen))
+
+
+def _fits(cost: float, budget: float) -> bool:
+    """Whether `cost <= budget` but for rounding, so that three prices of 0.1 fit a budget of 0.3."""
+    return cost <= budget + 1e-12 * abs(budget)
 
 
 def allocate(scores: Floats, prices: Floats, budget: float, caps: Floats, names: Sequence[str]) -> Ints:
     """An action for each row, with the largest sum of scores that was found within the limits."""
-    chosen, rate = _within_budget(scores, prices, budget)
+    chosen, rate = _allocate_budget(scores, prices, budget)
     if (np.bincount(chosen, minlength=len(caps)) <= caps).all():
         return chosen
     _check_caps(np.isfinite(scores), caps, names)
     cap_prices, rate = _cap_prices(scores, prices, budget, caps, rate)
-    groups = _groups(scores if prices.ndim == 1 else np.hstack([scores, prices]))
+    groups = _distinct_row_codes(scores if prices.ndim == 1 else np.hstack([scores, prices]))
     plans: list[Ints | None] = []
     if (groups.max() + 1) * len(caps) > _EXACT_CELLS:
         favourites = (scores - cap_prices - rate * prices).argmax(axis=1)
-        groups = _groups(np.column_stack([np.isfinite(scores), favourites]))
-        plans.append(_by_barring(scores, prices, budget, caps, cap_prices, rate))
+        groups = _distinct_row_codes(np.column_stack([np.isfinite(scores), favourites]))
+        plans.append(_allocate_by_barring(scores, prices, budget, caps, cap_prices, rate))
     # Barring can miss a plan, or leave room unused, where several caps bind.
     several = (caps < len(scores)).sum() > 1 and (groups.max() + 1) * len(caps) <= 25 * _EXACT_CELLS
     if several or not plans or plans[0] is None:
         plans.append(solve_allocation(scores, prices, budget, caps, groups))
-    if sound := [
-        plan for plan in plans if plan is not None and within(math.fsum(paid(prices, plan)), budget)
-    ]:
-        return max(sound, key=lambda plan: scores[np.arange(len(plan)), plan].sum())
+    feasible = [plan for plan in plans if plan is not None and _fits(_cost(prices, plan), budget)]
+    if feasible:
+        return max(feasible, key=lambda plan: scores[np.arange(len(plan)), plan].sum())
     cheapest = solve_allocation(np.where(np.isfinite(scores), -prices, -np.inf), prices, np.inf, caps, groups)
     if cheapest is None:
         raise InputError("The caps cannot all be met: too many rows have only capped actions open to them.")
-    if not within(least := math.fsum(paid(prices, cheapest)), budget):
+    if not _fits(least := _cost(prices, cheapest), budget):
         raise InputError(f"The budget cannot be met: within the caps, the cheapest plan costs {least:,.6g}.")
     return cheapest
 
@@ -64,10 +69,9 @@ def _check_caps(allowed: Bools, caps: Floats, names: Sequence[str]) -> None:
         raise InputError(f"The cap on {name!r} cannot be met: {forced[over[0]]:,} rows have no other action.")
 
 
-def _groups(table: Floats) -> Ints:
-    """One number for each distinct row."""
-    whole = np.ascontiguousarray(table).view(f"V{table.itemsize * table.shape[1]}")
-    return np.unique(whole.ravel(), return_inverse=True)[1]
+def _distinct_row_codes(table: Floats) -> Ints:
+    as_bytes = np.ascontiguousarray(table).view(f"V{table.itemsize * table.shape[1]}")
+    return np.unique(as_bytes.ravel(), return_inverse=True)[1]
 
 
 def _margins(net: Floats, action: int) -> Floats:
@@ -78,7 +82,7 @@ def _margins(net: Floats, action: int) -> Floats:
 def _cap_prices(
     scores: Floats, prices: Floats, budget: float, caps: Floats, rate: float
 ) -> tuple[Floats, float]:
-    """Raise each capped action's price, in units of score, until its count fits. Also the budget's rate."""
+    """The shadow prices of the caps and of the budget, in units of score, by coordinate descent."""
     cap_prices = np.zeros(len(caps))
     capped = np.flatnonzero(caps < len(scores))
     rounds = _PRICING_ROUNDS if len(capped) > 1 or budget < np.inf else 1
@@ -91,18 +95,18 @@ def _cap_prices(
             cap_prices[action] = max(-np.partition(-losses, cap)[cap], 0)
         if np.abs(cap_prices - before).max() <= _SETTLED * cap_prices.max():
             break
-        rate = _within_budget(scores - cap_prices, prices, budget, fill=False)[1]
+        rate = _allocate_budget(scores - cap_prices, prices, budget, fill=False)[1]
     return cap_prices, rate
 
 
-def _by_barring(
+def _allocate_by_barring(
     scores: Floats, prices: Floats, budget: float, caps: Floats, cap_prices: Floats, rate: float
 ) -> Ints | None:
-    """The caps' prices settle who keeps a capped action. Barring it to all others makes the cap exact."""
+    """A plan in which a capped action goes to the rows that gain most by it, or None if that fails."""
     scores = scores.copy()
     while np.isfinite(scores).any(axis=1).all():
         try:
-            chosen = _within_budget(scores, prices, budget)[0]
+            chosen = _allocate_budget(scores, prices, budget)[0]
         except InputError:
             break
         if not len(over := np.flatnonzero(np.bincount(chosen, minlength=len(caps)) > caps)):
@@ -112,14 +116,16 @@ def _by_barring(
     return None
 
 
-def _within_budget(scores: Floats, prices: Floats, budget: float, *, fill: bool = True) -> tuple[Ints, float]:
-    """Also returns the score that one more unit of the budget would buy."""
+def _allocate_budget(
+    scores: Floats, prices: Floats, budget: float, *, fill: bool = True
+) -> tuple[Ints, float]:
+    """The greedy plan for a budget alone, and its shadow price: the score that one more unit would buy."""
     chosen = best_allowed(scores, None)
-    if within(math.fsum(paid(prices, chosen)), budget):
+    if _fits(_cost(prices, chosen), budget):
         return chosen, 0.0
     steps = Steps.of(scores, prices)
     chosen = steps.start
-    if not within(spent := math.fsum(paid(prices, chosen)), budget):
+    if not _fits(spent := _cost(prices, chosen), budget):
         raise InputError(
             f"The budget cannot be met: the cheapest actions that are open cost {spent:,.6g} in all."
         )
@@ -127,20 +133,16 @@ def _within_budget(scores: Floats, prices: Floats, budget: float, *, fill: bool 
     # Where the next step is too dear, what is left goes to cheaper ones.
     while fill:
         extra = prices - paid(prices, chosen)[:, None]
-        left = budget - math.fsum(paid(prices, chosen))
-        fits = (extra >= 0) & (extra <= max(left, 0) + 1e-12 * abs(budget))
-        steps = Steps.of(np.where(fits, scores, -np.inf), prices)
+        left = budget - _cost(prices, chosen)
+        affordable = (extra >= 0) & (extra <= max(left, 0) + 1e-12 * abs(budget))
+        steps = Steps.of(np.where(affordable, scores, -np.inf), prices)
         count = min(steps.affordable(left + 1e-12 * abs(budget)), steps.worthwhile)
-        while count and not within(math.fsum(paid(prices, steps.after(count))), budget):
+        while count and not _fits(_cost(prices, steps.after(count)), budget):
             count -= 1
         if not count:
             break
         chosen = steps.after(count)
     return chosen, rate
-
-
-_MARGIN = 4
-"""Standard deviations. A draw then breaks a limit, and is made again, about once in 10,000 times at most."""
 
 
 class Limits(NamedTuple):
@@ -153,7 +155,7 @@ class Limits(NamedTuple):
 def plan_within(
     scores: Floats, allowed: Bools, limits: Limits, epsilon: float, random: Random
 ) -> tuple[Ints, Floats]:
-    """The plan leaves room for exploring and ignores the draws, which keeps the propensities true."""
+    """Actions within the limits, and their propensities. Room to explore is set aside before any draw."""
     prices, budget, caps, names = limits
     plan = allocate(scores, *limits)  # If the limits alone are at fault, it says how.
     if not epsilon:
@@ -162,12 +164,13 @@ def plan_within(
     shares = allowed / allowed.sum(axis=1, keepdims=True)
 
     def room(limit: float, costs: Floats, what: str) -> float:
+        """The limit that is left for the plan: `(limit - reserve for exploring) / (1 - epsilon)`."""
         costs = np.broadcast_to(costs, scores.shape)
         if limit >= costs.max(axis=1).sum():
             return np.inf
         ranges = np.ptp(costs, axis=1)
         spread = math.sqrt(ranges @ ranges * min(epsilon * (1 - 1 / len(caps)), 0.25))
-        reserve = epsilon * (shares * costs).sum() + _MARGIN * spread + ranges.max() * 2
+        reserve = epsilon * (shares * costs).sum() + _RESERVE_DEVIATIONS * spread + ranges.max() * 2
         if limit < reserve + (1 - epsilon) * costs.min(axis=1).sum():
             raise InputError(
                 f"{what} cannot be met with --epsilon {epsilon:g}: exploring alone may take "
@@ -175,17 +178,17 @@ def plan_within(
             )
         return float((limit - reserve) / (1 - epsilon)) if epsilon < 1 else np.inf
 
-    planned = [
+    plan_caps = [
         room(cap, 1.0 * (np.arange(len(caps)) == n), f"The cap on {names[n]!r}") if cap else 0
         for n, cap in enumerate(caps)
     ]
-    amount = room(budget, prices, "The budget")
+    plan_budget = room(budget, prices, "The budget")
     try:
-        plan = allocate(scores, prices, amount, np.floor(planned), names)
+        plan = allocate(scores, prices, plan_budget, np.floor(plan_caps), names)
     except InputError:
         raise InputError(f"The limits leave no room for --epsilon {epsilon:g}. Lower it.") from None
     while True:
-        actions, chances = Explored(Certain(plan), ActionSet(len(caps), allowed), epsilon).draw(random)
+        actions, propensities = Explored(Certain(plan), ActionSet(len(caps), allowed), epsilon).draw(random)
         counts = np.bincount(actions, minlength=len(caps))
-        if within(math.fsum(paid(prices, actions)), budget) and (counts <= caps).all():
-            return actions, chances
+        if _fits(_cost(prices, actions), budget) and (counts <= caps).all():
+            return actions, propensities

@@ -20,7 +20,7 @@ from otree_cli.logs.structure import unit_keys
 
 @dataclass(frozen=True)
 class Holdout:
-    """Who is held out goes by a hash of the unit and the salt alone, so it stays the same from day to day."""
+    """Gives a `share` of units the control, by a hash of unit and salt, so the same ones every day."""
 
     share: float
     unit: str
@@ -37,7 +37,8 @@ class Holdout:
         if baseline is not None and match_labels([baseline], actions)[0] < 0:
             check_choice("baseline", baseline, actions)
         stated = match_labels([baseline or decider.control or ""], actions)[0]
-        if not (controls := [stated] if stated >= 0 else named_control(actions)):
+        controls = [stated] if stated >= 0 else named_control(actions)
+        if not controls:
             raise InputError(
                 "This policy has no control. Name what held-out rows get, with --baseline ACTION."
             )
@@ -48,7 +49,7 @@ class Holdout:
         if len(blank := np.flatnonzero(read_categories(table, self.unit).codes < 0)):
             raise InputError(f"{table.place(blank)}: {self.unit!r} is missing, and --holdout goes by it.")
         hashes = scramble(unit_keys(table, self.unit) ^ np.uint64(derive_seed("holdout", self.salt)))
-        tested = (chosen != self.control) & offered.allowed_mask[:, self.control]
-        held = tested & (hashes / 2**64 < self.share)
-        propensities = np.where(held, self.share, np.where(tested, 1 - self.share, 1))
-        return np.where(held, self.control, chosen), propensities
+        randomised = (chosen != self.control) & offered.allowed_mask[:, self.control]
+        held_out = randomised & (hashes / 2**64 < self.share)
+        propensities = np.where(held_out, self.share, np.where(randomised, 1 - self.share, 1))
+        return np.where(held_out, self.control, chosen), propensities

@@ -43,13 +43,13 @@ def _quotas(means: Floats, sizes: Ints, prices: Floats, budget: float, caps: Flo
     if budget < np.inf:
         limits = sparse.vstack([of_action, costs[None]])
         ceilings = np.append(caps, budget / scale)
-    best = linprog(losses / (losses.max() or 1), limits, ceilings, in_group, sizes, method="highs-ds")
-    if best.success and budget < np.inf:
-        # Only the budget splits rows. Without it every corner is whole, and the cheapest nearby one fits.
-        nearby = np.column_stack([np.floor(best.x + 1e-7), np.ceil(best.x - 1e-7)])
-        best = linprog(costs, of_action, caps, in_group, sizes, nearby, method="highs-ds")
-    if not best.success:
+    solution = linprog(losses / (losses.max() or 1), limits, ceilings, in_group, sizes, method="highs-ds")
+    if solution.success and budget < np.inf:
+        # Only the budget splits rows. Without it every vertex is whole, and the cheapest nearby one fits.
+        nearby = np.column_stack([np.floor(solution.x + 1e-7), np.ceil(solution.x - 1e-7)])
+        solution = linprog(costs, of_action, caps, in_group, sizes, nearby, method="highs-ds")
+    if not solution.success:
         return None
     quotas = np.zeros(means.shape, np.intp)
-    quotas[group, action] = best.x.round()
+    quotas[group, action] = solution.x.round()
     return quotas

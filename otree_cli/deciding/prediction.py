@@ -30,7 +30,7 @@ from otree_cli.logs.schema import Schema
 from otree_cli.logs.source import open_catalogue, open_input, other_columns
 
 _DRIFT = 0.3
-"""A feature that says nothing on this much more of the rows than in training gets a notice."""
+"""A feature gets a notice if its share of blank or unseen values is this much higher than in training."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class PredictOptions:
 
 
 class Prediction:
-    """One policy on one file or DataFrame. Of the `options`, those that say how to read it count."""
+    """A policy's actions, scores or probabilities for a file or DataFrame. `options` say how to read it."""
 
     def __init__(
         self, decider: Decider, origin: "Origin | Table", options: LogOptions, listener: Listener
@@ -58,12 +58,13 @@ class Prediction:
         self.source = open_input(origin, decider.schema, options)
         self._first = first = self.source.head()[0]
         decider = decider.snapshot(open_catalogue(decider.schema, options))
-        taken = ["action", "reward", "propensity", options.eligible]
-        names = other_columns(first, taken)
+        reserved = ["action", "reward", "propensity", options.eligible]
+        names = other_columns(first, reserved)
+        not_kept = other_columns(first, [*reserved, *options.drop])
         if len(names) != len(decider.schema.encoder.columns):  # A kept column may be a feature, or an id.
-            names = other_columns(first, [*taken, *options.drop])
+            names = not_kept
         self._schema = decider.schema.matched_to(first, names)
-        if decider.schema.unnamed and names != other_columns(first, [*taken, *options.drop]):
+        if decider.schema.unnamed and names != not_kept:
             listener.notice(f"The features are taken to be {listing(map(repr, names))}, in this order.")
         self._decider = replace(decider, schema=self._schema)
         self._eligible = options.eligible
@@ -82,37 +83,35 @@ class Prediction:
         """The output's columns, for each chunk."""
         seed = secrets.randbelow(2**31) if options.seed is None else options.seed
         holdout = self._holdout(options)
-        renamed = _renamed(self._schema, randomised=options.epsilon is not None or bool(holdout))
-        carried = _carried(self._first, options.keep, renamed, self._listener)
+        renamed = _superseded_names(self._schema, randomised=options.epsilon is not None or bool(holdout))
+        kept = _kept_columns(self._first, options.keep, renamed, self._listener)
         if holdout:
-            carried.setdefault(holdout.unit, holdout.unit)
-        given = Counter[str]()
+            kept.setdefault(holdout.unit, holdout.unit)
+        action_counts = Counter[str]()
         random = stream(seed, "explore")
-        planned = self._plan(options, random, holdout) if options.budget is not None or options.cap else None
+        plan = self._plan(options, random, holdout) if options.budget is not None or options.cap else None
         tags = self._first.actions.tags if self._first.actions else None
         score_names: list[str] = []
         rows = 0
         drawn = False
-        for table, contexts in self._read(carried, self._listener):
-            if planned:
-                chosen = planned[0][rows : rows + len(table)]
-                propensities = planned[1][rows : rows + len(table)]
+        for table, contexts in self._read(kept, self._listener):
+            if plan:
+                chosen = plan[0][rows : rows + len(table)]
+                propensities = plan[1][rows : rows + len(table)]
             elif options.epsilon is None:
                 chosen = self._decider.choose(contexts.features, contexts.offered)
             else:
                 chosen, propensities = self._decider.distribution(contexts, options.epsilon).draw(random)
-            columns = {new: self.source.as_given(table, name) for name, new in carried.items()}
+            columns = {new: self.source.as_given(table, name) for name, new in kept.items()}
             labels = list(map(self._schema.label, contexts.names))
             named = np.array(labels, object if str in map(type, labels) else None)
-            given.update(dict(zip(contexts.names, np.bincount(chosen).tolist(), strict=False)))
+            action_counts.update(dict(zip(contexts.names, np.bincount(chosen).tolist(), strict=False)))
             columns["action"] = named[chosen]
             if holdout:
                 assigned, propensities = holdout.assign(table, chosen, contexts.offered)
-                columns |= {
-                    "action": named[assigned],
-                    "propensity": propensities,
-                    POLICY_ACTION: named[chosen],
-                }
+                columns["action"] = named[assigned]
+                columns["propensity"] = propensities
+                columns[POLICY_ACTION] = named[chosen]
             if tags is not None and tags.any() and table.actions and table.actions.tags is not None:
                 columns["action_tag"] = table.actions.tags[table.actions.first + chosen].astype(object)
             if options.epsilon is not None:
@@ -126,10 +125,10 @@ class Prediction:
                 columns |= {name: scores.get(name, np.full(len(table), np.nan)) for name in score_names}
             yield columns
             rows += len(table)
-        altered = bool(planned or options.epsilon)
+        altered = bool(plan or options.epsilon)
         notices = list(caveats(self._schema.roles, self._first, altered=altered, scores=options.scores))
         if options.repeats_verdict:
-            notices.append(reminder(self._decider, given, altered=altered))
+            notices.append(reminder(self._decider, action_counts, altered=altered))
         for notice in filter(None, notices):
             self._listener.notice(notice)
         # A fixed seed would give the same rows the same "random" action each day.
@@ -144,8 +143,8 @@ class Prediction:
         check_number("--holdout", options.holdout, 0, 0.99, above=True)
         if options.epsilon is not None:
             raise InputError("--holdout and --epsilon are two ways to randomise. Give one.")
-        own = self._schema.roles.unit
-        unit = optional_column(self._first, options.unit and str(options.unit), own, "unit")
+        fitted_unit = self._schema.roles.unit
+        unit = optional_column(self._first, options.unit and str(options.unit), fitted_unit, "unit")
         if unit is None:
             raise InputError("--holdout needs --unit COL, the customer or the like that stays held out.")
         baseline = None if options.baseline is None else tidy(str(options.baseline))
@@ -154,22 +153,21 @@ class Prediction:
         return holdout
 
     def _read(
-        self, carried: Iterable[str], listener: Listener, *, choosing: bool = True
+        self, kept: Iterable[str], listener: Listener, *, choosing: bool = True
     ) -> Iterator[tuple[Table, Contexts]]:
         schema = self._schema
-        sought = schema.roles.eligible and self._eligible is None
-        if sought and not reader.eligibility_column(self._first, schema, None):
+        expects_eligibility = schema.roles.eligible and self._eligible is None
+        if expects_eligibility and not reader.eligibility_column(self._first, schema, None):
             listener.notice(reader.missing_eligibility(schema))
-        if schema.encoder.takes_new_columns and (
-            absent := [n for n in schema.encoder.kinds if not self._first.find(n)]
-        ):
+        optional = schema.encoder.kinds if schema.encoder.takes_new_columns else ()
+        if absent := [name for name in optional if not self._first.find(name)]:
             listener.notice(
                 f"There is no column {listing(map(repr, absent), 3)}, so every row has a gap there."
             )
         gaps = Counter[str]()
         notices: dict[str, str] = {}
         rows = empty_rows = 0
-        plain = self.source.plain_columns(self._first, [*carried, *schema.spelled, self._eligible])
+        plain = self.source.plain_columns(self._first, [*kept, *schema.spelled, self._eligible])
         for table in self.source.chunks(plain):
             contexts, features = read_contexts(table, schema, self._eligible)
             if choosing:
@@ -180,7 +178,7 @@ class Prediction:
             rows += len(table)
             empty_rows += table.empty_rows
             listener.progress("predicting", int(table.position), self.source.size, in_bytes=True)
-        for notice in [*notices.values(), *_drift(schema.encoder, gaps, rows)]:
+        for notice in [*notices.values(), *_drift_notices(schema.encoder, gaps, rows)]:
             listener.notice(notice)
         if empty_rows:
             remedy = "Match rows by an id, with --keep."
@@ -191,7 +189,7 @@ class Prediction:
         return {f"score_{name}": scores for name, scores in zip(contexts.names, table.T, strict=False)}
 
     def _plan(self, options: PredictOptions, random: Random, holdout: Holdout | None) -> tuple[Ints, Floats]:
-        """Limits hold over the whole file, so a first pass takes every row's scores."""
+        """Every row's action and propensity within the limits, which takes a first pass over the file."""
         schema = self._schema
         if not schema.named_actions:
             raise InputError("Limits need actions that mean the same on every row. Here each has its own.")
@@ -209,22 +207,19 @@ class Prediction:
         check_fits(self._first.source, rows * len(schema.actions), HELD_WHOLE)
         scores = []
         allowed = []
-        by_row = []
+        row_prices = []
         for _, (features, offered, *_) in self._read((), Listener()):
             table = np.nan_to_num(self._decider.expected_rewards(features, offered), nan=-LARGEST_NUMBER)
             scores.append(np.where(self._decider.choosable(offered).mask, table, -np.inf))
             allowed.append(np.broadcast_to(offered.allowed_mask, table.shape))
-            by_row += [] if offered.prices is None else [offered.prices]
-        prices = np.array(schema.prices) + (np.vstack(by_row) if by_row else 0)
+            if offered.prices is not None:
+                row_prices.append(offered.prices)
+        prices = np.array(schema.prices) + (np.vstack(row_prices) if row_prices else 0)
         if holdout and caps[holdout.control] < np.inf:
             raise InputError("--holdout gives more rows the control, so that can have no --cap.")
-        if (
-            holdout
-            and options.budget is not None
-            and (prices[..., holdout.control] > prices.min(axis=-1)).any()
-        ):
-            raise InputError("--holdout keeps to a --budget only if the control is the cheapest action.")
         budget = np.inf if options.budget is None else options.budget
+        if holdout and budget < np.inf and (prices[..., holdout.control] > prices.min(axis=-1)).any():
+            raise InputError("--holdout keeps to a --budget only if the control is the cheapest action.")
         limits = Limits(prices, budget, caps, schema.actions)
         return plan_within(np.vstack(scores), np.vstack(allowed), limits, options.epsilon or 0, random)
 
@@ -233,17 +228,16 @@ def _score_names(schema: Schema) -> list[str]:
     return [f"score_{name}" for name in schema.actions]
 
 
-def _renamed(schema: Schema, randomised: bool) -> dict[str, str]:
+def _superseded_names(schema: Schema, randomised: bool) -> dict[str, str]:
+    """The new name of each input column, by its folded name, that would pass for a column of the output."""
     roles = schema.roles
     old = [roles.action, roles.outcome, roles.propensity, "action", "reward", "propensity", LOGGED_ACTION]
     old += [*roles.outcomes, POLICY_ACTION]
-    renamed = {fold(name): SUPERSEDED + name for name in old}
-    if not randomised:
-        renamed = {"action": LOGGED_ACTION}
+    renamed = {fold(name): SUPERSEDED + name for name in old} if randomised else {"action": LOGGED_ACTION}
     return renamed | {fold(name): SUPERSEDED + name for name in _score_names(schema)}
 
 
-def _drift(encoder: Encoder, gaps: Counter[str], rows: int) -> Iterator[str]:
+def _drift_notices(encoder: Encoder, gaps: Counter[str], rows: int) -> Iterator[str]:
     for column in encoder.columns:
         if gaps[column.name] / rows > column.gaps + _DRIFT and gaps[column.name] >= 10:
             yield (
@@ -252,7 +246,7 @@ def _drift(encoder: Encoder, gaps: Counter[str], rows: int) -> Iterator[str]:
             )
 
 
-def _carried(
+def _kept_columns(
     table: Table, keep: Sequence[str], renamed: dict[str, str], listener: Listener
 ) -> dict[str, str]:
     """Each kept column's name in the output.
@@ -261,11 +255,11 @@ def _carried(
     """
     everything = list(keep) == ["all"] and "all" not in table.columns
     names = list(table.columns) if everything else [table.require(name, " to keep") for name in keep]
-    carried = dict(zip(names, names, strict=True))
-    for name in carried:
+    kept = dict(zip(names, names, strict=True))
+    for name in kept:
         if fold(name) in renamed:
-            carried[name] = renamed[fold(name)]
-            while carried[name] in table.columns:
-                carried[name] = SUPERSEDED + carried[name]
-            listener.notice(f"The input's column {name!r} is written as {carried[name]!r}.")
-    return carried
+            kept[name] = renamed[fold(name)]
+            while kept[name] in table.columns:
+                kept[name] = SUPERSEDED + kept[name]
+            listener.notice(f"The input's column {name!r} is written as {kept[name]!r}.")
+    return kept

@@ -1,4 +1,4 @@
-"""What `predict` says where its actions are not those that `fit` judged or recommended."""
+"""What `predict` says where its actions are not those that `fit` evaluated or recommended."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from otree_cli.logs.roles import Roles
 
 
 def caveats(roles: Roles, first: Table, *, altered: bool, scores: bool) -> Iterator[str]:
-    """`altered` is whether limits or exploring had a say in the actions."""
+    """Notices on guardrails and units. `altered` is whether limits or exploring changed the actions."""
     if roles.guardrails and altered:
         yield "The guardrails were not checked for actions under --budget, --cap or --epsilon."
     if roles.has_guardrail_prices and scores:
@@ -23,21 +23,21 @@ def caveats(roles: Roles, first: Table, *, altered: bool, scores: bool) -> Itera
         )
 
 
-def reminder(decider: Decider, given: Counter[str], *, altered: bool) -> str:
-    """What `fit` recommended, unless these actions are just that."""
+def reminder(decider: Decider, action_counts: Counter[str], *, altered: bool) -> str:
+    """A notice of what `fit` recommended, or "" if the predicted actions follow that recommendation."""
     explanation = decider.explanation
-    if not explanation or not (advice := explanation.recommendation) or advice.kind == "policy":
+    advice = explanation.recommendation if explanation else None
+    if not explanation or not advice or advice.kind == "policy":
         return ""
     if advice.action is None:
         why = explanation.conclusion[-1] if explanation.trusted else "Its log got no verdict."
         return f"When this policy was fitted, it was not recommended. {why}"
-    others = 1 - given[advice.action] / given.total()
+    share = 1 - action_counts[advice.action] / action_counts.total()
     if not altered and isinstance(decider.policy, Rule) and not isinstance(decider.policy.root, Split):
         # One action for everyone departs only where that is not allowed.
-        others = float(decider.schema.actions[decider.policy.root.rewards.argmax()] != advice.action)
-    if not others:
+        share = float(decider.schema.actions[decider.policy.root.rewards.argmax()] != advice.action)
+    if not share:
         return ""
-    found = (
-        f"The recommendation was {advice.action!r} for everyone, but {others:.1%} of these rows get another."
-    )
-    return found if altered else f"{found} To save that action as a new policy, fit with --save-recommended."
+    departure = f"{advice.action!r} for everyone, but {share:.1%} of these rows get another."
+    remedy = "" if altered else " To save that action as a new policy, fit with --save-recommended."
+    return f"The recommendation was {departure}{remedy}"

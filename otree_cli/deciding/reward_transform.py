@@ -10,9 +10,9 @@ from otree_cli.core.arrays import Floats
 from otree_cli.core.log import ActionSet, Log
 
 _MOST_ACTIONS = 64
-"""Whether later actions are allowed is not adjusted for: the work a row grows with the square of this."""
+"""Only the first so many actions get a set effect, as the work for a row grows with the square of this."""
 _PENALTY = 5.0
-"""In rows. It keeps the effect of a set that is seldom seen near 0."""
+"""The ridge penalty, in rows. It keeps the effect of a set that is seldom seen near 0."""
 _FIRST_FIT = 32
 
 
@@ -26,18 +26,19 @@ class SetEffects:
     """
 
     moments: Floats = field(default_factory=lambda: np.zeros((2 * _MOST_ACTIONS + 2,) * 2))
-    """Sums of the products of 1, the reward, and for each action whether it was barred and was taken."""
+    """`Z.T @ Z`, where a row of Z is 1, the reward, and for each action whether it was barred and taken."""
     effects: Floats = field(default_factory=lambda: np.zeros(_MOST_ACTIONS + 1))
     """The level of a row that bars nothing, and what each barred action adds."""
 
     def levels(self, offered: ActionSet, rows: int) -> Floats:
+        """Each row's level: `effects[0] + barred @ effects[1:]`."""
         if offered.allowed is None:
             return np.full(rows, self.effects[0])
         barred = ~offered.allowed[:, :_MOST_ACTIONS] & offered.allowed.any(axis=1, keepdims=True)
         return np.asarray(self.effects[0] + barred @ self.effects[1 : 1 + barred.shape[1]])
 
     def moved(self, places: Sequence[int]) -> "SetEffects":
-        """For other numbers of the actions, given each one's old number, or -1."""
+        """The same effects with the actions renumbered. `places` has each one's old number, or -1."""
         pairs = [(new, old) for new, old in enumerate(places[:_MOST_ACTIONS]) if 0 <= old < _MOST_ACTIONS]
         new, old = np.array([(-1, -1), *pairs]).T + 1
         moved = SetEffects()
@@ -47,12 +48,13 @@ class SetEffects:
         return moved
 
     def fit(self, log: Log[Any]) -> Floats:
+        """Fit the effects to a whole log, and return each row's level."""
         self._add(log)
         self._solve()
         return self.levels(log.offered, len(log))
 
     def follow(self, log: Log[Any]) -> Floats:
-        """Each row's level, from earlier rows alone. It is fitted anew whenever those have doubled."""
+        """Each row's level, from earlier rows alone. The effects are refitted when those have doubled."""
         levels = np.empty(len(log))
         done = 0
         while done < len(log):
@@ -84,28 +86,32 @@ class SetEffects:
 
 @dataclass(frozen=True)
 class RewardTransform:
-    """Turns rewards, net of today's prices, into those that a policy learns, and its scores back."""
+    """Turns rewards, net of today's prices, into those that a policy learns, and its scores back.
+
+    A policy learns `(reward + surcharge - level - low) / (high - low)`.
+    """
 
     reward_range: tuple[float, float] = (0.0, 1.0)
-    """The rewards that become 0 and 1."""
+    """`low` and `high`: the rewards that become 0 and 1."""
     surcharges: tuple[float, ...] = ()
     """How much each price has risen since the policy began to learn. They apply when it decides."""
     set_effects: SetEffects | None = None
+    """Gives each row's `level`, where rows differ in the actions that they allow."""
     deducts: bool = False
-    """Whether it learns rewards before the prices that differ by row, and takes those off when it decides."""
+    """Whether the policy learns rewards before per-row prices, which are then deducted when it decides."""
 
-    def fit(self, log: Log[Any], *, adjusting: bool, deducts: bool) -> tuple["RewardTransform", Floats]:
-        """For a whole log, with its rewards in [0, 1]. Adjusting them may widen the range."""
-        if deducts:
+    def fit(self, log: Log[Any], *, with_set_effects: bool) -> tuple["RewardTransform", Floats]:
+        """The transform for a whole log, and its rewards in [0, 1]. Set effects may widen the range."""
+        if self.deducts:
             log = log.with_rewards(log.rewards + log.offered.price_of(log.actions))
-        effects = SetEffects() if adjusting else None
+        effects = SetEffects() if with_set_effects else None
         rewards = log.rewards - effects.fit(log) if effects else log.rewards
         low = float(rewards.min(initial=self.reward_range[0]))
         high = float(rewards.max(initial=self.reward_range[1]))
-        return RewardTransform((low, high), (), effects, deducts=deducts), (rewards - low) / (high - low or 1)
+        return RewardTransform((low, high), (), effects, self.deducts), (rewards - low) / (high - low or 1)
 
     def follow(self, log: Log[Any]) -> tuple[Log[Any], Floats]:
-        """For the next rows of a stream. Also returns each row's level."""
+        """The next rows of a stream with their rewards transformed, and each row's level."""
         low, high = self.reward_range
         if self.deducts:
             log = log.with_rewards(log.rewards + log.offered.price_of(log.actions))
@@ -117,6 +123,7 @@ class RewardTransform:
         return log, levels
 
     def restore(self, scores: Floats, offered: ActionSet, levels: Floats | None = None) -> Floats:
+        """The policy's scores as rewards in the user's units, net of prices: the inverse of `follow`."""
         low, high = self.reward_range
         table = low + (high - low) * scores
         if self.set_effects:
@@ -127,7 +134,7 @@ class RewardTransform:
 
     @property
     def reprices(self) -> bool:
-        """Whether the best action may be another than the policy's own."""
+        """Whether prices apply after scoring, so that the best action may not be the policy's choice."""
         return self.deducts or bool(self.surcharges)
 
     def _surcharges(self, count: int) -> Floats:

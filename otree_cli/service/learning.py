@@ -24,16 +24,16 @@ from otree_cli.storage.learner_files import load_learner
 from otree_cli.storage.policy_files import load_decider, pack_decider
 
 BATCH_EVENTS = 32
-"""So many are learned at a time, while requests wait."""
+"""How many events are learned at a time, while requests wait."""
 _CHECKPOINT_EVENTS = 20_000
 _CHECKPOINT_SECONDS = 60
 _CHECKPOINT_SHARE = 0.1
-"""Whichever comes first. They bound what a restart learns again, and how stale the stored policy is."""
+"""A checkpoint is due after this many events or seconds, or once the events learned grow by this share."""
 
 
 class Start(NamedTuple):
     origin: str
-    """By this a restart knows whether to go on from a checkpoint."""
+    """The algorithm's name or the file's hash. A restart resumes from a checkpoint with the same origin."""
     decider: Decider
     is_new: bool
 
@@ -44,7 +44,7 @@ def start_from_nothing(algo: str) -> Start:
 
 
 def start_from_file(path: Path) -> Start:
-    """A policy's file, a player's, or another service's database."""
+    """Start from a policy file, the file of an `OnlineEstimator`, or another service's database."""
     check_file(path)
     archive = latest_policy(path) if is_database(path) else path.read_bytes()
     origin = hashlib.sha256(archive).hexdigest()
@@ -52,22 +52,22 @@ def start_from_file(path: Path) -> Start:
         return Start(origin, load_decider(path, archive), is_new=False)
     from otree_cli.api import classes  # It imports scikit-learn.
 
-    kind = ALGORITHMS[load_learner(path).algorithm].load()
-    decider = getattr(classes, kind.__name__).load(path)._as_decider(explained=True)
+    class_name = ALGORITHMS[load_learner(path).algorithm].load().__name__
+    decider = getattr(classes, class_name).load(path)._as_decider(explained=True)
     counts = (float(ENOUGH_ROWS),) * len(decider.schema.actions)
     return Start(origin, replace(decider, explores=True, counts=counts), is_new=False)
 
 
 class Learner:
-    """The database is the truth: the policy is its last checkpoint, plus the settled events after that."""
+    """Keeps the served policy equal to the store's last checkpoint, plus the settled events after it."""
 
     def __init__(
         self, store: Store, path: Path, start: Start | None, frozen: bool, notify: Callable[[str], None]
     ) -> None:
         self._store = store
         self._notify = notify
-        if kept := store.checkpoint(start.origin if start else None):
-            self._origin, self._position, self.learned, archive = kept
+        if checkpoint := store.checkpoint(start.origin if start else None):
+            self._origin, self._position, self.learned, archive = checkpoint
             decider = load_decider(path, archive)
         else:
             if store.checkpoint(None):
@@ -84,7 +84,7 @@ class Learner:
         self._save()
 
     def learn(self, events: Sequence[Event]) -> None:
-        """The next ones that are settled."""
+        """Learn the next settled events, except those that were never activated."""
         if events and not self.frozen:
             active = (event for event in events if event.clock is not None)
             rounds = [

@@ -1,4 +1,4 @@
-"""The routes, and who may call them."""
+"""The service's HTTP routes, who may call them, and errors as JSON."""
 
 import functools
 import hmac
@@ -31,19 +31,19 @@ def is_loopback(host: str) -> bool:
 
 
 def make_app(loop: LiveLoop, key: str) -> Starlette:
-    """With an empty `key`, it is for programs on this machine."""
+    """The web application. With an empty `key`, only programs on this machine may call it."""
 
     async def rank(request: Request) -> Response:
-        _admit(request, key)
+        _check_access(request, key)
         return Response(await loop.rank(await _json_body(request)), 201, media_type="application/json")
 
     async def reward(request: Request) -> Response:
-        _admit(request, key)
+        _check_access(request, key)
         await loop.reward(request.path_params["event_id"], await _json_body(request))
         return Response(status_code=204)
 
     async def activate(request: Request) -> Response:
-        _admit(request, key)
+        _check_access(request, key)
         await loop.activate(request.path_params["event_id"])
         return Response(status_code=204)
 
@@ -53,15 +53,15 @@ def make_app(loop: LiveLoop, key: str) -> Starlette:
     event = "/events/{event_id:path}"
     posts: dict[str, _Endpoint] = {"/rank": rank, f"{event}/reward": reward, f"{event}/activate": activate}
     routes = [
-        Route(start + path, own, methods=["POST"]) for path, own in posts.items() for start in _PREFIXES
+        Route(prefix + path, post, methods=["POST"]) for path, post in posts.items() for prefix in _PREFIXES
     ]
     errors = (Refusal, InputError, HTTPException, ClientDisconnect, Exception)
     handlers: dict[Any, Any] = dict.fromkeys(errors, _error_response)
     return Starlette(routes=[*routes, Route("/health", health)], exception_handlers=handlers)
 
 
-def _admit(request: Request, key: str) -> None:
-    """A browser says where a page came from; and a page that rebinds its name to loopback sends that name."""
+def _check_access(request: Request, key: str) -> None:
+    """Require the key; or with none, refuse web pages (by Origin) and DNS rebinding (by Host)."""
     headers = request.headers
     if key:
         if not hmac.compare_digest(headers.get(_KEY_HEADER, "").encode("latin-1"), key.encode()):
@@ -77,7 +77,7 @@ def _admit(request: Request, key: str) -> None:
 
 
 async def _json_body(request: Request) -> bytes:
-    """No form can send this type, and a page may not without asking first."""
+    """The body, which must be typed as JSON: a web page cannot send that without a CORS preflight."""
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise Refusal(415, "Send the header Content-Type: application/json.")
     body = b""
