@@ -44,14 +44,14 @@ def test_threads_that_learn_and_decide_take_turns(log, monkeypatch, algo, model)
     shared, alone = (otree_cli.fit(log[:100], algo=algo)[0] for _ in range(2))
     rows = log[100:220].to_dict("records")
     inside = []
-    company = []
+    overlaps = []
     learned = []
 
     def watched(method):
         def call(*arguments):
             inside.append(method)
             time.sleep(0.001)  # Another thread now runs, unless it is locked out.
-            company.append(len(inside) - 1)
+            overlaps.append(len(inside) - 1)
             answer = method(*arguments)
             if method.__name__ == "learn":
                 learned.append(arguments[1].propensities[0])
@@ -70,7 +70,7 @@ def test_threads_that_learn_and_decide_take_turns(log, monkeypatch, algo, model)
         patch.setattr(model, "decide", watched(model.decide))
         patch.setattr(model, "learn", watched(model.learn))
         list(threads.map(partial(serve, shared), range(120)))
-    assert company == [0] * 240
+    assert overlaps == [0] * 240
     before = alone.predict(log).tolist()
     for propensity in learned:
         serve(alone, round(1000 * (propensity - 0.5)))
@@ -156,5 +156,5 @@ def test_an_online_learner_resumes_where_it_was_saved(name):
     learner.play_stream(features[:600], labels[:600])
     learner.save("learner")
     resumed = type(learner).load("learner")
-    played = [each.play_stream(features[600:], labels[600:]).tolist() for each in (learner, resumed)]
+    played = [model.play_stream(features[600:], labels[600:]).tolist() for model in (learner, resumed)]
     assert played[0] == played[1]

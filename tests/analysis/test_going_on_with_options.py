@@ -28,9 +28,9 @@ def campaign(rows, seed=0):
 
 
 def first_policy(algo="shortlist", **options):
-    own = {"action_features": CHANNELS} if algo == "bilinear" else {}
+    catalogue = {"action_features": CHANNELS} if algo == "bilinear" else {}
     settings = {"bits": 12} if algo in ("shortlist", "bilinear") else {}
-    return otree_cli.fit(campaign(600), algo=algo, settings=settings, **own, **options)[0]
+    return otree_cli.fit(campaign(600), algo=algo, settings=settings, **catalogue, **options)[0]
 
 
 def net_rewards(policy):
@@ -56,9 +56,9 @@ def test_a_new_price_is_charged_once_as_learning_goes_on(algo, restated):
     policy = first_policy(algo, action_cost={"call": 0.1})
     policy = otree_cli.fit(campaign(6, seed=1), from_policy=policy, action_cost={"call": 0.7})[0]
     assert net_rewards(policy) == pytest.approx([0.1, 0.5], abs=0.05)
-    policy, found = otree_cli.fit(campaign(400, seed=2), from_policy=policy, action_cost=restated)
+    policy, report = otree_cli.fit(campaign(400, seed=2), from_policy=policy, action_cost=restated)
     assert net_rewards(policy) == pytest.approx([0.1, 0.5], abs=0.05)
-    assert found.estimates["dr"].value == pytest.approx(0.5, abs=0.02)
+    assert report.estimates["dr"].value == pytest.approx(0.5, abs=0.02)
     for row in campaign(100, seed=3).to_dict("records"):
         policy.learn(row, row["action"], row["reward"], row["propensity"])
     assert net_rewards(policy) == pytest.approx([0.1, 0.5], abs=0.05)

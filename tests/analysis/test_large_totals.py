@@ -1,4 +1,4 @@
-"""Totals for very many people are judged as their rows would be, without a row for each."""
+"""Totals for very many people are evaluated as their rows would be, without a row for each."""
 
 import itertools
 
@@ -40,7 +40,7 @@ def test_200_million_people_give_the_textbook_interval(algo):
     effect = report.control_effects["B"]
     assert effect.value == pytest.approx(0.0002, abs=2e-6)
     assert effect.high - effect.low == pytest.approx(2 * 1.96 * variance**0.5, rel=0.04)
-    assert [own.value for own in report.estimates.values()] == pytest.approx([0.4] * 4, abs=1e-4)
+    assert [estimate.value for estimate in report.estimates.values()] == pytest.approx([0.4] * 4, abs=1e-4)
     assert report.segments["old"].rows == 100_000_000
     assert report.effective_sample_size == pytest.approx(1e8 / (0.5 * 3 + 0.5 * 1.5), rel=1e-3)
 
@@ -63,7 +63,7 @@ def test_the_figures_are_those_of_a_row_for_each(monkeypatch, options):
     assert ("totals" in short.notes, "totals" in full.notes) == (True, False)
     for key in ("rows", "verdict", "guardrails"):
         assert getattr(short, key) == getattr(full, key)
-    assert [own.code for own in short.warnings] == [own.code for own in full.warnings]
+    assert [warning.code for warning in short.warnings] == [warning.code for warning in full.warnings]
     assert short.effective_sample_size == pytest.approx(full.effective_sample_size)
     assert (short.rows_needed or 0) == pytest.approx(full.rows_needed or 0, rel=0.1)
     for one, other in ((short.gain, full.gain), (short.logged, full.logged)):

@@ -80,7 +80,7 @@ def test_a_cap_on_a_saved_action_falls_back_on_one_that_keeps_the_guardrails(fit
 
 @pytest.mark.filterwarnings("ignore:Held-out")
 @pytest.mark.parametrize("border", [1.2, 1.6])
-def test_the_hold_out_of_a_narrow_policy_is_judged(experiment, coin, border):
+def test_the_hold_out_of_a_narrow_policy_is_evaluated(experiment, coin, border):
     def with_rewards(log):
         effect = np.where(log.score > border, 0.6, -0.3)
         return log.assign(reward=coin(0.35 + (log.action == "mail") * effect))
@@ -101,7 +101,7 @@ def test_a_unit_has_one_price_and_one_weight(fit, one_winner, option):
         fit(log, per_unit="sum", **option)
 
 
-def test_a_policy_of_units_can_be_judged_row_by_row(fit, one_winner):
+def test_a_policy_of_units_can_be_evaluated_row_by_row(fit, one_winner):
     policy = fit(one_winner.assign(visitor_id=np.arange(3000)), per_unit="sum")[0]
     with pytest.raises(InputError, match="--per-unit none"):
         otree_cli.evaluate(policy, one_winner)

@@ -89,7 +89,7 @@ def test_the_shares_are_those_of_the_saved_policy(two_tastes, algo):
     assert report.action_shares["mail"] == pytest.approx(np.mean(policy.predict(two_tastes) == "mail"))
 
 
-def test_a_better_rival_leads_the_conclusion(two_tastes):
+def test_a_better_second_policy_leads_the_conclusion(two_tastes):
     log = two_tastes.assign(ours="mail", theirs=np.where(two_tastes.score > 0, "mail", "none"))
     report = otree_cli.evaluate(None, log, decisions=["ours", "theirs"], propensity="uniform")
     assert "theirs" in report.conclusion.partition(" is better than this one")[0]

@@ -108,7 +108,7 @@ def test_a_small_bell_shaped_log_gets_a_verdict_and_a_tiny_one_never_a_gain(fit,
 
 
 @pytest.mark.parametrize("again", ["fit", "another reward", "learn"])
-def test_rows_that_a_policy_has_learned_cannot_judge_it(experiment, coin, random, again):
+def test_a_policy_gets_no_verdict_on_its_training_rows(experiment, coin, random, again):
     log = experiment(600).assign(town=[f"town-{n}" for n in random.randint(100, size=600)], propensity=0.5)
     log["reward"] = coin(np.full(600, 0.3))
     policy = otree_cli.fit(log[:100] if again == "learn" else log, algo="shortlist")[0]

@@ -4,7 +4,7 @@ import pytest
 
 import otree_cli
 from otree_cli import InputError
-from otree_cli.analysis import evaluating as evaluation
+from otree_cli.analysis import evaluating
 from otree_cli.io import text
 
 
@@ -58,7 +58,7 @@ def test_an_action_or_a_reward_that_comes_late_is_found(long_log, monkeypatch):
 def test_a_streamed_evaluation_agrees_with_one_in_memory(long_log, monkeypatch):
     policy, _ = stream("log.csv")
     in_memory = otree_cli.evaluate(policy, "log.csv")
-    monkeypatch.setattr(evaluation, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(evaluating, "_SMALL_BYTES", 0)
     streamed = otree_cli.evaluate(policy, "log.csv")
     assert streamed.estimates["ips"].low == pytest.approx(in_memory.estimates["ips"].low)
     assert streamed.estimates["dr"].low < in_memory.estimates["snips"].value < streamed.estimates["dr"].high
@@ -78,7 +78,7 @@ def test_a_stream_that_contradicts_what_was_stated_is_refused(long_log):
         stream("log.csv", reward_range=(0, 0.5))
 
 
-def test_a_row_is_judged_before_it_is_learned_from():
+def test_a_row_is_scored_before_it_is_learned_from():
     random = np.random.RandomState(0)
     noise = pd.DataFrame(random.normal(size=(1000, 300))).assign(
         action=random.randint(2, size=1000), reward=random.randint(2, size=1000)

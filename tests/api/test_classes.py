@@ -15,13 +15,13 @@ from sklearn.preprocessing import StandardScaler
 import otree_cli
 
 CLASSES = [name for name in otree_cli.__all__ if hasattr(getattr(otree_cli, name), "fit")]
-PLAYERS = [name for name in otree_cli.__all__ if hasattr(getattr(otree_cli, name), "play_stream")]
+ONLINE_CLASSES = [name for name in otree_cli.__all__ if hasattr(getattr(otree_cli, name), "play_stream")]
 SMALL = {"bits": 12, "samples": 3, "n_estimators": 5, "landmarks": 20, "random_state": 0}
 
 
 def small(name):
-    made = getattr(otree_cli, name)()
-    return made.set_params(**{key: SMALL[key] for key in made.get_params().keys() & SMALL.keys()})
+    estimator = getattr(otree_cli, name)()
+    return estimator.set_params(**{key: SMALL[key] for key in estimator.get_params().keys() & SMALL.keys()})
 
 
 def sides(rows, seed):
@@ -37,15 +37,16 @@ def paying(log):
 
 
 def check_it_acts_as_its_own_predict(fitted, later, contexts):
-    own = fitted.predict(contexts)
-    assert set(own) == {"left", "right"}
-    assert otree_cli.predict(fitted, contexts).action.tolist() == own.tolist()
-    assert otree_cli.predict(fitted, later).action.tolist() == own.tolist()
-    found = otree_cli.evaluate(fitted, later)
-    assert found.action_shares == pytest.approx({side: np.mean(own == side) for side in ("left", "right")})
-    assert found.estimates["snips"].value == pytest.approx(later.reward[later.action == own].mean())
+    predicted = fitted.predict(contexts)
+    assert set(predicted) == {"left", "right"}
+    assert otree_cli.predict(fitted, contexts).action.tolist() == predicted.tolist()
+    assert otree_cli.predict(fitted, later).action.tolist() == predicted.tolist()
+    report = otree_cli.evaluate(fitted, later)
+    shares = {side: np.mean(predicted == side) for side in ("left", "right")}
+    assert report.action_shares == pytest.approx(shares)
+    assert report.estimates["snips"].value == pytest.approx(later.reward[later.action == predicted].mean())
     assert otree_cli.explain(fitted).features.feature[0] == "x1"
-    assert fitted.predict(contexts).tolist() == own.tolist()
+    assert fitted.predict(contexts).tolist() == predicted.tolist()
 
 
 @pytest.mark.parametrize("form", [pd.DataFrame, np.asarray], ids=["frame", "array"])
@@ -57,13 +58,13 @@ def test_a_fitted_class_acts_as_its_own_predict(name, form):
     check_it_acts_as_its_own_predict(fitted, later, form(later[["x1", "x2"]]))
 
 
-@pytest.mark.parametrize("name", PLAYERS)
-def test_a_player_acts_as_its_own_predict(name):
+@pytest.mark.parametrize("name", ONLINE_CLASSES)
+def test_an_online_class_acts_as_its_own_predict(name):
     log = sides(400, seed=0)
     later = sides(80, seed=1)
-    player = small(name).start(["right", "left"], n_features=2)
-    player.play_stream(log[["x1", "x2"]].to_numpy(), paying(log))
-    check_it_acts_as_its_own_predict(player, later, later[["x1", "x2"]].to_numpy())
+    learner = small(name).start(["right", "left"], n_features=2)
+    learner.play_stream(log[["x1", "x2"]].to_numpy(), paying(log))
+    check_it_acts_as_its_own_predict(learner, later, later[["x1", "x2"]].to_numpy())
 
 
 def test_a_class_fitted_on_text_and_gaps_is_evaluated(log):
@@ -129,8 +130,8 @@ def test_a_pipeline_scores_by_self_normalised_ips(routed, name):
 @pytest.mark.usefixtures("routed")
 @pytest.mark.parametrize("name", CLASSES)
 def test_every_class_takes_routing_requests(name):
-    made = small(name).set_fit_request(rewards="paid").set_score_request(rewards="paid")
-    routing = made.get_metadata_routing()
+    estimator = small(name).set_fit_request(rewards="paid").set_score_request(rewards="paid")
+    routing = estimator.get_metadata_routing()
     assert routing.consumes("fit", ["paid", "propensities"]) == {"paid", "propensities"}
     assert routing.consumes("score", ["paid", "propensities"]) == {"paid", "propensities"}
 

@@ -31,7 +31,7 @@ def markets(rows=3000):
     return log.assign(x=random.randint(2, size=rows), reward=[PAYS[cell] for cell in cells], propensity=0.5)
 
 
-def test_going_on_with_units_judges_an_action_that_was_rare_before():
+def test_going_on_with_units_scores_an_action_that_was_rare_before():
     first = pd.concat([uniform(1500), uniform(2, "d")]).assign(propensity=0.25)
     earlier = otree_cli.fit(first, algo="shortlist", **SMALL)[0]
     for actions in ("abcd", "abcde"):

@@ -42,7 +42,7 @@ def test_it_takes_in_actions_features_and_rewards_as_they_come(algo, monkeypatch
     if algo == "bilinear":
         contexts[1] = {"size": 1000}
     chances = [{policy.decide(context, actions, epsilon=0) for _ in range(9)} for context in contexts]
-    assert [max(own, key=lambda pair: pair[1])[0] for own in chances] == actions
+    assert [max(pairs, key=lambda pair: pair[1])[0] for pairs in chances] == actions
     if algo != "bilinear":
         rows = pd.DataFrame({"id": [7, 8, 9], "size": [1100, 1000, None], "user.tier": [None, None, "gold"]})
         assert pickle.loads(pickle.dumps(policy)).predict(rows).tolist() == actions
@@ -92,7 +92,7 @@ def test_auto_uses_the_actions_features_if_they_come_first():
 
 
 @pytest.mark.parametrize("algo", ["auto", "linucb", "offset-linear"])
-def test_it_goes_on_with_a_log_and_is_judged_on_another(algo, log):
+def test_it_goes_on_with_a_log_and_is_evaluated_on_another(algo, log):
     log = log.assign(reward=log.reward * 40 - 3)
     policy, _ = otree_cli.fit(log[:400], from_policy=new_policy(algo))
     assert otree_cli.explain(policy).features.feature[0] == "age"
@@ -107,9 +107,9 @@ def test_memory_is_bounded_and_a_steady_policy_is_not_rebuilt(monkeypatch):
     policy = new_policy("linucb", ["a", "b"])
     for number in range(200):
         policy.learn({"x": random.random(), "id": f"user {number}"}, random.choice("ab"), number % 2)
-    own = policy._decider.policy
-    assert sum(map(len, own.memory)) < 60
-    assert own.inner.rounds > 150
+    growing_policy = policy._decider.policy
+    assert sum(map(len, growing_policy.memory)) < 60
+    assert growing_policy.inner.rounds > 150
 
 
 def test_what_it_cannot_do_is_refused_and_changes_nothing():
