@@ -18,7 +18,7 @@ from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import Distribution, EstimatesRewards, OnlinePolicy
 
 _KEPT_ROWS = 10_000
-_LEAST_ROOM = 8
+_LEAST_CAPACITY = 8
 _CLIP = 5
 _MOST_COLUMNS = 500
 _RARE = 1 / 1000
@@ -64,7 +64,9 @@ class ReplayBuffer:
         sizes = {len(self.features), len(self.allowed), len(self.rewards), len(self.propensities), len(self)}
         actions = np.append(self.actions, self.allowed.indices)
         known = 0 <= actions.min() <= actions.max() < count
-        return bool(len(sizes) == 1 and known and self.features.is_whole() and self.allowed.is_whole())
+        return bool(
+            len(sizes) == 1 and known and self.features.is_consistent() and self.allowed.is_consistent()
+        )
 
 
 @dataclass
@@ -74,7 +76,7 @@ class GrowingPolicy(OnlinePolicy):
     algorithm: str
     settings: tuple[tuple[str, Any], ...]
     inner: OnlinePolicy = field(default_factory=OnlinePolicy)
-    room: int = 0
+    capacity: int = 0
     """The capacity: how many actions the `inner` policy has, with the spare ones."""
     columns: Ints = field(default_factory=lambda: np.zeros(0, np.uint32))
     """The hashes that have a column, in order. The last column is always 1."""
@@ -133,9 +135,9 @@ class GrowingPolicy(OnlinePolicy):
     def is_sound(self, count: int) -> bool:
         """Whether the fields from a file agree. The `inner` policy is checked separately."""
         low, high = self.reward_range
-        sizes = count <= self.room <= 2 * MAX_GROWING_ACTIONS and self.until_review > 0 and low <= high
+        sizes = count <= self.capacity <= 2 * MAX_GROWING_ACTIONS and self.until_review > 0 and low <= high
         shaped = self.scaling.shape == (2, *self.columns.shape)
-        return sizes and shaped and all(part.is_sound(self.room) for part in self.memory)
+        return sizes and shaped and all(part.is_sound(self.capacity) for part in self.memory)
 
     def _review(self) -> None:
         rows = ReplayBuffer.latest(self.memory)
@@ -149,9 +151,9 @@ class GrowingPolicy(OnlinePolicy):
             self._rebuild()
 
     def _reserve(self, count: int) -> None:
-        if count > self.room:
+        if count > self.capacity:
             check_limit(self.algorithm, count, MAX_GROWING_ACTIONS, "actions", "Use shortlist.")
-            self.room = max(_LEAST_ROOM, 2 * count)
+            self.capacity = max(_LEAST_CAPACITY, 2 * count)
             self._rebuild()
 
     def _rebuild(self) -> None:
@@ -162,11 +164,11 @@ class GrowingPolicy(OnlinePolicy):
             self.scaling = self._moments(rows.features)
             self.built_from = len(rows)
             self.reward_range = (float(rows.rewards.min()), float(rows.rewards.max()))
-        self.inner = algorithm.new_policy(self.room, len(self.columns) + 1)
+        self.inner = algorithm.new_policy(self.capacity, len(self.columns) + 1)
         if rows:
             # The latest tenth comes first, since `kernel-ucb` takes its landmarks from its first rows.
             order = np.roll(np.arange(len(rows)), len(rows) // 10)
-            self.inner.update(self._inner_log(rows.as_log(self.room).take(order)))
+            self.inner.update(self._inner_log(rows.as_log(self.capacity).take(order)))
             # A first change may be noticed only now. Learning rows again counts none twice.
             self.alarms = max(self.alarms, min(alarms_of(self.inner), 1))
 
@@ -202,9 +204,9 @@ class GrowingPolicy(OnlinePolicy):
     def _widened(self, offered: ActionSet, rows: int) -> ActionSet:
         """The offered actions, with the spare ones barred. This may replace the `inner` policy."""
         self._reserve(offered.count)
-        allowed: Bools = np.zeros((rows, self.room), bool)
+        allowed: Bools = np.zeros((rows, self.capacity), bool)
         allowed[:, : offered.count] = offered.mask
-        return ActionSet(self.room, allowed)
+        return ActionSet(self.capacity, allowed)
 
     def _placed(self, rows: SparseRows) -> SparseRows:
         width = len(self.columns)

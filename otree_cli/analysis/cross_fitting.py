@@ -16,12 +16,12 @@ from otree_cli.core.errors import Listener
 from otree_cli.core.log import Log
 from otree_cli.core.policy import OnlinePolicy
 from otree_cli.core.seeds import TIME_CUTS, Fold, as_random, forward_folds, make_folds, stream
-from otree_cli.core.threads import cores, one_thread_each, quiet_libraries
+from otree_cli.core.threads import cores, quiet_libraries, single_threaded_blas
 from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.reward_transform import RewardTransform
 from otree_cli.evaluation.guardrails import with_guardrail_prices
+from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.trend import without_trend
-from otree_cli.evaluation.values import ScoredLog
 from otree_cli.evaluation.weighting import weighted_rewards
 from otree_cli.features.encoding import covariates, fit_encoder
 from otree_cli.features.hashing import canonical_order
@@ -61,7 +61,7 @@ class CrossFitting(Scheme):
         log = log.take(order)
         scored = ScoredLog(log, [chosen[order] for chosen in choices], np.zeros((0, 0)))
         # Compiled code lets go of the interpreter, so the folds can share the cores as threads.
-        with one_thread_each(), quiet_libraries(), ThreadPoolExecutor(cores()) as threads:
+        with single_threaded_blas(), quiet_libraries(), ThreadPoolExecutor(cores()) as threads:
             training_log = weighted_rewards(with_guardrail_prices(log, self._schema.roles))
             finish = self._cross_validate(self._algorithm, training_log, threads) if self._algorithm else None
             models = []
@@ -81,7 +81,7 @@ class CrossFitting(Scheme):
 
         log = weighted_rewards(log)
         scale = _unit_scale(log, deducts=True)
-        scaled, _ = scale.follow(log)
+        scaled, _ = scale.transform_next(log)
         return scale.restore(cross_fit_rewards(scaled, stream(self._seed, "rewards")), log.offered)
 
     def _cross_validate(
@@ -146,10 +146,14 @@ class CrossFitting(Scheme):
                     choices[side, held], scores[side, held] = decided[number].result()
             self.decider = final.result()
             if algorithm.estimates_rewards:
-                scored = replace(scored, scores=scores[0], rival_scores=scores[1])
+                scored = replace(scored, scores=scores[0], other_fold_scores=scores[1])
             held_out = choices[0] >= 0 if forward else None
             return replace(
-                scored, choices=[choices[0]], held_out=held_out, rivals=choices[1], folds=len(folds)
+                scored,
+                choices=[choices[0]],
+                held_out=held_out,
+                other_fold_choices=choices[1],
+                folds=len(folds),
             )
 
         return finish

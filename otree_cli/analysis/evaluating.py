@@ -15,7 +15,7 @@ from otree_cli.deciding.decider import Decider
 from otree_cli.evaluation.report import Report
 from otree_cli.features.encoding import Encoder
 from otree_cli.io.source import Origin
-from otree_cli.logs.inference import Needs, infer_schema
+from otree_cli.logs.inference import SchemaNeeds, infer_schema
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.source import LogSource, open_catalogue
 
@@ -48,7 +48,7 @@ def evaluate_log(
     sparse = source.first.sparse is not None
     large = encoder.layout == "hashed" and (sparse or source.input.size > _SMALL_BYTES)
     streaming = source.has_action_features or (large and source.roles.rule != "estimate")
-    schema = infer_schema(source, Needs(streaming))
+    schema = infer_schema(source, SchemaNeeds(streaming))
     catalogue = schema.catalogue
     if source.replays_requests and options.action_features is not None:
         catalogue = open_catalogue(source.policy, options)

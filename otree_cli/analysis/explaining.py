@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from otree_cli.algorithms.rule.policy import Rule
-from otree_cli.algorithms.rule.search import TreeSearch, open_rewards
+from otree_cli.algorithms.rule.search import TreeSearch, searchable_rewards
 from otree_cli.analysis.pipeline import Pipeline
 from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import InputError, check_choice
@@ -19,7 +19,8 @@ from otree_cli.deciding.decider import Decider
 from otree_cli.evaluation.conclusion import findings
 from otree_cli.evaluation.explanation import Explanation
 from otree_cli.evaluation.importance import action_groups, feature_importances
-from otree_cli.evaluation.report import Report, RuleSummary
+from otree_cli.evaluation.report import Report
+from otree_cli.evaluation.report_data import RuleSummary
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Features
 from otree_cli.io.files import check_destination, write_bytes
@@ -40,19 +41,19 @@ _LEADING_SHARE = 0.1
 """A group is described by the features with at least this share in the choice."""
 
 
-def lines_of(decider: Decider) -> list[tuple[str, str]]:
+def rule_lines_of(decider: Decider) -> list[tuple[str, str]]:
     """A rule policy's lines, each a condition and an action."""
     return rule_lines(_rule_of(decider), decider.schema.encoder, decider.schema.actions)
 
 
-def sql_of(decider: Decider, dialect: str) -> Sql:
+def rule_sql_of(decider: Decider, dialect: str) -> Sql:
     check_choice("SQL dialect", dialect, DIALECTS)
     usable = decider.choosable(ActionSet(len(decider.schema.actions))).usable
     return rule_sql(_rule_of(decider), decider.schema, usable, dialect)
 
 
 def explanation_tables(decider: Decider) -> list[TextTable]:
-    lines = lines_of(decider) if isinstance(decider.policy, Rule) else []
+    lines = rule_lines_of(decider) if isinstance(decider.policy, Rule) else []
     outcome = decider.schema.roles.measure
     measure = f"{outcome} net of prices" if decider.schema.priced else outcome
     return explanation_as_tables(explanation_of(decider), lines, measure)
@@ -113,7 +114,7 @@ def explain_fit(decider: Decider, pipeline: Pipeline, report: Report) -> Explana
 def simple_rule(decider: Decider, pipeline: Pipeline, report: Report) -> RuleSummary | None:
     """The policy's lines if it is a rule; or if it is recommended, a depth-2 rule on its main features."""
     if isinstance(decider.policy, Rule):
-        return RuleSummary(lines_of(decider), None, None)
+        return RuleSummary(rule_lines_of(decider), None, None)
     best = pipeline.evaluator.best
     random = stream(pipeline.seed, "rule")
     names = [name for name, _ in explanation_of(decider).importances[:_RULE_FEATURES]]
@@ -123,7 +124,7 @@ def simple_rule(decider: Decider, pipeline: Pipeline, report: Report) -> RuleSum
     scored = pipeline.held_out.take(np.arange(min(len(pipeline.held_out.log), _RULE_ROWS)))
     log = scored.log
     scores = log.robust_rewards(scored.modelled)
-    rewards = open_rewards(scores if log.weights is None else scores * log.weights[:, None], log)
+    rewards = searchable_rewards(scores if log.weights is None else scores * log.weights[:, None], log)
     features = replace(log.features, columns={name: log.features.columns[name] for name in names})
     encoder = fit_encoder(features, "codes")
     codes = encoder.encode(features)
@@ -131,9 +132,9 @@ def simple_rule(decider: Decider, pipeline: Pipeline, report: Report) -> RuleSum
     search = TreeSearch(codes, rewards)
     for used, held in make_folds(log.actions, 3, random, log.units):
         chosen[held] = search.trees(used, [2])[0].decide(codes[held], log.offered[held])
-    baseline = log.rewards if best is None else scored.robust(np.full(len(log), best))
-    rule_gains = scored.robust(chosen) - baseline
-    policy_gains = scored.robust(None) - baseline
+    baseline = log.rewards if best is None else scored.dr_scores(np.full(len(log), best))
+    rule_gains = scored.dr_scores(chosen) - baseline
+    policy_gains = scored.dr_scores(None) - baseline
     rule_gain = scored.mean(rule_gains)
     policy_gain = scored.mean(policy_gains)
     share = rule_gain.value / policy_gain.value if policy_gain.value > 0 else 0.0
@@ -157,6 +158,6 @@ def write_report(path: str | os.PathLike[str] | None, report: Report, decider: D
     from otree_cli.reports.page import report_page
 
     if decider and isinstance(decider.policy, Rule):
-        report = replace(report, rule=RuleSummary(lines_of(decider), None, None))
+        report = replace(report, rule=RuleSummary(rule_lines_of(decider), None, None))
     page = report_page(report, decider.explanation if decider else None)
     write_bytes(Path(path), page.encode(errors="replace"))

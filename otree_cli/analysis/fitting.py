@@ -30,7 +30,7 @@ from otree_cli.features.encoding import Encoder
 from otree_cli.features.training_rows import TrainingRows
 from otree_cli.io.memory import fits_in_memory
 from otree_cli.io.source import Origin
-from otree_cli.logs.inference import Needs, infer_schema
+from otree_cli.logs.inference import SchemaNeeds, infer_schema
 from otree_cli.logs.options import LogOptions, by_action
 from otree_cli.logs.schema import AsWritten, LogSchema, Schema
 from otree_cli.logs.source import LogSource
@@ -72,7 +72,7 @@ def fit_log(
     untrained = make_algorithm(ALGORITHMS[name].load(), settings, derive_seed(seed, "learner"))
     fixed = earlier.has_fixed_actions if earlier else streaming and untrained.needs_range
     _refuse_for_streams(source, name, fixed, earlier)
-    schema = infer_schema(source, Needs(streaming, fixed, bool(earlier)))
+    schema = infer_schema(source, SchemaNeeds(streaming, fixed, bool(earlier)))
     reward_models: list[Floats] = []
 
     def attempt(prices: Floats) -> tuple[_Fit, list[Guarded], float]:
@@ -81,7 +81,7 @@ def fit_log(
         roles = replace(schema.roles, guardrails=guardrails)
         pipeline = Pipeline(source, replace(schema, roles=roles), seed, earlier.control if earlier else None)
         fit = _train(pipeline, copy.copy(untrained), earlier, listener, reward_models)
-        return fit, pipeline.evaluator.guarded(pipeline.saved), pipeline.evaluator.stake
+        return fit, pipeline.evaluator.guarded(pipeline.saved), pipeline.evaluator.gain_size
 
     algorithm, decider, pipeline = price_guardrails(attempt, len(schema.roles.guardrails))
     sketch = pipeline.training_rows.sketch()

@@ -8,11 +8,11 @@ from otree_cli.evaluation.verdict import Evaluator
 from otree_cli.logs.schema import LogSchema
 from otree_cli.logs.source import LogSource
 from otree_cli.logs.structure import IDENTICAL
-from otree_cli.logs.validation import Summary
+from otree_cli.logs.validation import LogSummary
 
 
 def reading_notes(
-    source: LogSource, schema: LogSchema, summary: Summary, named_actions: bool
+    source: LogSource, schema: LogSchema, summary: LogSummary, named_actions: bool
 ) -> dict[str, str]:
     roles = schema.roles
     notes = summary.notices | source.notes
@@ -31,7 +31,7 @@ def reading_notes(
         notes["unit_count"] = "The number of units is an estimate."
     if not named_actions:
         notes["positions"] = "Each row has its own actions, so a number here is only a position among them."
-    if filled := summary.last.losses.filled:
+    if filled := summary.last.dropped.filled:
         notes["blanks"] = f"{filled:,} blank outcome(s) are read as {roles.blank:g}."
     if schema.caps:
         cap = max(roles.sign * limit for limit in schema.caps)

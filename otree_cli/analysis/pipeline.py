@@ -15,16 +15,16 @@ from otree_cli.core.errors import InputError, LogWarning, suggestion
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import stream
 from otree_cli.deciding.decider import Decider
-from otree_cli.evaluation.checks import MOST_UNSUPPORTED, Assignment, overlap_warning
+from otree_cli.evaluation.checks import MOST_UNSUPPORTED, AssignmentChecks, overlap_warning
 from otree_cli.evaluation.curve import spend_curve
 from otree_cli.evaluation.propensities import estimate_propensities
 from otree_cli.evaluation.report import Report
+from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.tally import Tallies
-from otree_cli.evaluation.values import ScoredLog
 from otree_cli.evaluation.verdict import Evaluator
 from otree_cli.features.columns import read_labels
 from otree_cli.features.encoding import covariates
-from otree_cli.features.hashing import are_twins, canonical_order
+from otree_cli.features.hashing import actions_are_identical, canonical_order
 from otree_cli.features.selection import Features
 from otree_cli.features.training_rows import RowSketch, TrainingRows
 from otree_cli.logs.leaks import leak_warnings
@@ -32,7 +32,7 @@ from otree_cli.logs.reading import read_log
 from otree_cli.logs.roles import POLICY_ACTION
 from otree_cli.logs.schema import LogSchema
 from otree_cli.logs.source import LogSource
-from otree_cli.logs.validation import Summary, validate
+from otree_cli.logs.validation import LogSummary, validate
 
 TRAINING_LOG = LogWarning(
     "training_log",
@@ -75,7 +75,7 @@ class Pipeline:
                 chunk = replace(chunk, log=_with_estimated_propensities(chunk.log, self.seed))
             log = chunk.log
             if not number:
-                self.summary = Summary(chunk)
+                self.summary = LogSummary(chunk)
                 groups = _stream_groups(log.action_count) if self.schema.streaming else len(log)
                 self.tallies = Tallies(groups, len(self.schema.roles.outcomes))
                 self.tally = self.tallies.reward
@@ -122,7 +122,7 @@ class Pipeline:
         """Whether the policy was trained on much of this log, whose `rows` are hashed as it encodes them."""
         mean_propensity = float(self.sample.as_logged.propensities.mean())
         with decider.lock:
-            return decider.training_rows.sketch().recur_in(rows, mean_propensity)
+            return decider.training_rows.sketch().overlaps(rows, mean_propensity)
 
     def report(self, more_warnings: Sequence[LogWarning]) -> Report:
         roles = self.schema.roles
@@ -147,10 +147,14 @@ class Pipeline:
         return replace(report, by=self.source.by, method=self._scheme.method, left_out=left_out, notes=notes)
 
     @cached_property
-    def _assignment(self) -> Assignment:
+    def _assignment(self) -> AssignmentChecks:
         sample = self.sample
-        return Assignment(
-            sample.as_logged, sample.watched, self.actions, self.schema.roles, self.source.options.drop
+        return AssignmentChecks(
+            sample.as_logged,
+            sample.balance_columns,
+            self.actions,
+            self.schema.roles,
+            self.source.options.drop,
         )
 
     def _check_rows(self) -> list[LogWarning]:
@@ -171,7 +175,7 @@ class Pipeline:
         warnings += self._assignment.warnings(
             choices, self.sample.scored.chances, bool(self.source.probability)
         )
-        if are_twins(log.offered):
+        if actions_are_identical(log.offered):
             warnings.append(_IDENTICAL_ACTIONS)
         unlogged = tally.chosen[tally.counts == 0].sum() / tally.chosen.sum()
         if unlogged > MOST_UNSUPPORTED and tally.named and all(w.code != "no_overlap" for w in warnings):

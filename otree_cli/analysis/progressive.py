@@ -16,7 +16,7 @@ from otree_cli.core.log import Log
 from otree_cli.core.policy import Certain, OnlinePolicy, RewardStream, blocks
 from otree_cli.deciding.decider import Decider
 from otree_cli.evaluation.guardrails import with_guardrail_prices
-from otree_cli.evaluation.values import ScoredLog
+from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.weighting import RunningMeans, weighted_rewards
 from otree_cli.features.selection import Features
 from otree_cli.features.training_rows import context_hashes
@@ -67,7 +67,7 @@ class Progressive(Scheme):
             self._counts += np.bincount(log.actions, minlength=log.action_count)
             training_log = self._training_log(encoded, self._learner)
             self.training_hashes = context_hashes(encoded.features)
-            transformed, levels = self._learner.follow(training_log)
+            transformed, levels = self._learner.transform_next(training_log)
             chosen, modelled = _choose_then_update(self._learner, transformed, levels)
             if self._halves:
                 chosen, other_choices = self._choose_by_halves(transformed)
@@ -76,7 +76,7 @@ class Progressive(Scheme):
         scores = modelled if modelled is not None and modelled.shape[1] == log.action_count else None
         if modelled is None or (self._learner and self._roles.has_guardrail_prices):
             modelled = self._model_rewards(encoded, choices[0])
-        scored = ScoredLog(log, choices, modelled, rivals=other_choices, scores=scores)
+        scored = ScoredLog(log, choices, modelled, other_fold_choices=other_choices, scores=scores)
         if log.outcomes is not None:  # A further outcome's model is its mean so far.
             everyone = np.zeros(len(log), np.intp)
             columns = enumerate(log.outcomes.T)

@@ -8,7 +8,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.log import Log
-from otree_cli.evaluation.values import ScoredLog
+from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.features.selection import Column, Features
 from otree_cli.logs.reading import Chunk
 from otree_cli.logs.schema import LogSchema
@@ -37,7 +37,7 @@ class Sample:
         self._parts.append(scored.take(rows))
         in_chunk = order[rows]
         self._feedback.append(np.array([chunk.log.rewards[in_chunk], chunk.log.propensities[in_chunk]]))
-        self._watched.append(Features(len(order), chunk.watched)[in_chunk])
+        self._watched.append(Features(len(order), chunk.balance_columns)[in_chunk])
 
     @cached_property
     def scored(self) -> ScoredLog:
@@ -75,5 +75,5 @@ class Sample:
         return replace(self.scored.log, rewards=rewards, propensities=propensities)
 
     @property
-    def watched(self) -> dict[str, Column]:
+    def balance_columns(self) -> dict[str, Column]:
         return Features.join(self._watched).columns

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Distribution
+from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.tally import Tallies
-from otree_cli.evaluation.values import ScoredLog
 from otree_cli.features.selection import Features
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.reading import Chunk

@@ -14,8 +14,8 @@ from otree_cli.analysis.scheme import Chooser, Scheme, add_to_tallies, with_firs
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import stream
+from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.tally import Tallies
-from otree_cli.evaluation.values import ScoredLog
 from otree_cli.features.columns import Categories, read_categories
 from otree_cli.features.hashing import extend_hashes
 from otree_cli.features.selection import Features
@@ -123,7 +123,7 @@ class _BatchMeans:
         eligible = self._schema.roles.eligible
         lists = [read_categories(chunk.table, eligible)] if eligible else []
         actions = Categories(list(chunk.actions), log.actions)
-        return extend_hashes(chunk.keys, actions, log.propensities, *lists, *chunk.watched.values())
+        return extend_hashes(chunk.keys, actions, log.propensities, *lists, *chunk.balance_columns.values())
 
 
 def _score_by_cell_means(log: Log[Features], choices: list[Ints], contexts: Ints, people: Ints) -> ScoredLog:

@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 import numpy as np
 
 from otree_cli.analysis.evaluating import evaluate_log
-from otree_cli.analysis.explaining import check_report, explanation_of, lines_of, sql_of, write_report
+from otree_cli.analysis.explaining import (
+    check_report,
+    explanation_of,
+    rule_lines_of,
+    rule_sql_of,
+    write_report,
+)
 from otree_cli.analysis.fitting import fit_log
 from otree_cli.api.checks import check_matrix
 from otree_cli.api.policy import Policy, WarningListener, as_frame
@@ -165,7 +171,7 @@ def predict(
     reading = LogOptions.among(locals() | {"drop": kept})
     prediction = Prediction(_decider(policy), _as_origin(contexts), reading, WarningListener())
     options = PredictOptions(
-        kept, scores, epsilon, budget, cap, seed, holdout, unit, baseline, salt, repeats_verdict=True
+        kept, scores, epsilon, budget, cap, seed, holdout, unit, baseline, salt, repeats_recommendation=True
     )
     return as_frame(prediction.decisions(options), prediction)
 
@@ -201,17 +207,17 @@ class Explained:
     @property
     def rule(self) -> "DataFrame":
         """A rule's lines, as `when` and `action`."""
-        return _frame(lines_of(self._decider), ["when", "action"])
+        return _frame(rule_lines_of(self._decider), ["when", "action"])
 
     @property
     def sql(self) -> str:
         """A rule as one CASE expression."""
-        return sql_of(self._decider, self._dialect).expression
+        return rule_sql_of(self._decider, self._dialect).expression
 
     @property
     def sql_notes(self) -> list[str]:
         """Where that expression may decide unlike `predict`."""
-        return sql_of(self._decider, self._dialect).notes
+        return rule_sql_of(self._decider, self._dialect).notes
 
 
 def explain(policy: AnyPolicy, *, dialect: Literal["sqlite", "duckdb", "postgres"] = "sqlite") -> Explained:

@@ -116,6 +116,7 @@ class OnlineEstimator(Estimator):
             contexts=np.array(list(self._seen.columns.values())).T if self._seen else None,
             random_state=tuple(self._random.get_state())[1:],
             last_draw=self._draw,
+            feature_names=tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None,
         )
         save_learner(stored, Path(path))
 
@@ -136,6 +137,8 @@ class OnlineEstimator(Estimator):
         self._seen = None if stored.contexts is None else Features.of_matrix(stored.contexts)
         self._random.set_state(cast(Any, ("MT19937", *stored.random_state)))
         self._draw = stored.last_draw
+        if stored.feature_names is not None:
+            self.feature_names_in_ = np.array(stored.feature_names, object)
         return self
 
     def _reset(self, labels: Array, width: int, layout: EncodingLayout) -> None:

@@ -183,7 +183,9 @@ def predict(
     caps = shared.amounts(cap, "--cap", "ACTION=COUNT")
     holding_out = (holdout, unit, baseline, salt)
     kept = split(keep) or []
-    options = PredictOptions(kept, scores, epsilon, budget, caps, seed, *holding_out, repeats_verdict=True)
+    options = PredictOptions(
+        kept, scores, epsilon, budget, caps, seed, *holding_out, repeats_recommendation=True
+    )
     reading = LogOptions.among(locals())
     decider = load_decider(policy)
     decider.schema = replace(decider.schema, label_type="text")
@@ -212,7 +214,7 @@ def explain(
         raise InputError("--dialect is that of the SQL, so it needs --sql.")
     decider = load_decider(policy)
     if sql:
-        expression, notes = explaining.sql_of(decider, "sqlite" if dialect is None else dialect)
+        expression, notes = explaining.rule_sql_of(decider, "sqlite" if dialect is None else dialect)
         print(expression)
         for note in notes:
             say(f"Note: {note}", err=True)

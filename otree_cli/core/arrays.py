@@ -77,7 +77,7 @@ class SparseRows:
         cells = np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1])
         return type(self)(indptr, self.indices[cells], self.values[cells], self.width)
 
-    def is_whole(self) -> bool:
+    def is_consistent(self) -> bool:
         ends = self.indptr[0] == 0 and self.indptr[-1] == len(self.indices) == len(self.values)
         return bool(ends and np.diff(self.indptr).min() >= 0)
 

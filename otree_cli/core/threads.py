@@ -15,7 +15,7 @@ from typing import TypeVar
 from threadpoolctl import ThreadpoolController
 
 
-def one_thread_each() -> AbstractContextManager[object]:
+def single_threaded_blas() -> AbstractContextManager[object]:
     """Limit BLAS and OpenMP to one thread. On small matrices more gain nothing, and slow a busy machine."""
     return _thread_pools().limit(limits=1)  # type: ignore[no-any-return]
 

@@ -178,7 +178,7 @@ class Decider:
             if offered.named and number == len(prices):
                 self._add_action(action)
             feedback = (np.array([number]), np.array([net], np.float64), np.array([propensity], np.float64))
-            policy.learn(self.follow(Log(contexts.features, *feedback, offered))[0])
+            policy.learn(self.transform_next(Log(contexts.features, *feedback, offered))[0])
             self.training_rows.add_row(
                 contexts.features, self.schema.actions[number] if offered.named else str(number), reward
             )
@@ -188,15 +188,15 @@ class Decider:
     def learn_log(self, log: Log[SparseRows]) -> None:
         """`learn`, for many rows that bring their own actions, and are read and checked already."""
         with self.lock:
-            self.online_policy().learn(self.follow(log)[0])
+            self.online_policy().learn(self.transform_next(log)[0])
             positions = list(map(str, range(log.action_count)))
             self.training_rows.add(sparse_hashes(log.features), positions, log.actions, log.rewards)
 
-    def follow(self, log: Log[Any]) -> tuple[Log[Any], Floats]:
-        """`RewardTransform.follow`. A reward model adjusts for allowed actions once some rows list them."""
+    def transform_next(self, log: Log[Any]) -> tuple[Log[Any], Floats]:
+        """The next rows as the policy learns them. Once rows list allowed actions, it adjusts for those."""
         if self._limits_actions(log) and not self.reward_transform.set_effects and self.has_scores:
             self.reward_transform = replace(self.reward_transform, set_effects=SetEffects())
-        return self.reward_transform.follow(log)
+        return self.reward_transform.transform_next(log)
 
     def online_policy(self) -> OnlinePolicy:
         if not isinstance(self.policy, OnlinePolicy) or not self._can_learn:

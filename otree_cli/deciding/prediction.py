@@ -16,9 +16,9 @@ from otree_cli.core.seeds import Random, stream
 from otree_cli.deciding.budget import Limits, plan_within
 from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.holdout import Holdout
-from otree_cli.deciding.reminders import caveats, reminder
+from otree_cli.deciding.notices import caveats, reminder
 from otree_cli.features.encoding import Encoder
-from otree_cli.io.memory import HELD_WHOLE, check_fits
+from otree_cli.io.memory import FEWER_ROWS_REMEDY, check_fits
 from otree_cli.io.source import Origin
 from otree_cli.io.spelling import fold, tidy
 from otree_cli.io.table import Table
@@ -45,7 +45,7 @@ class PredictOptions:
     unit: str | None = None
     baseline: Hashable | None = None
     salt: str | None = None
-    repeats_verdict: bool = False
+    repeats_recommendation: bool = False
 
 
 class Prediction:
@@ -102,7 +102,7 @@ class Prediction:
                 chosen = self._decider.choose(contexts.features, contexts.offered)
             else:
                 chosen, propensities = self._decider.distribution(contexts, options.epsilon).draw(random)
-            columns = {new: self.source.as_given(table, name) for name, new in kept.items()}
+            columns = {new: self.source.raw_column(table, name) for name, new in kept.items()}
             labels = list(map(self._schema.label, contexts.names))
             named = np.array(labels, object if str in map(type, labels) else None)
             action_counts.update(dict(zip(contexts.names, np.bincount(chosen).tolist(), strict=False)))
@@ -127,7 +127,7 @@ class Prediction:
             rows += len(table)
         altered = bool(plan or options.epsilon)
         notices = list(caveats(self._schema.roles, self._first, altered=altered, scores=options.scores))
-        if options.repeats_verdict:
+        if options.repeats_recommendation:
             notices.append(reminder(self._decider, action_counts, altered=altered))
         for notice in filter(None, notices):
             self._listener.notice(notice)
@@ -204,7 +204,7 @@ class Prediction:
         if self._decider.explores and type(self._decider.policy).distribution is not Policy.distribution:
             self._listener.notice("Under limits only --epsilon explores. The policy's own way is off.")
         rows = len(self._first) * self._first.times_over(self.source.size)
-        check_fits(self._first.source, rows * len(schema.actions), HELD_WHOLE)
+        check_fits(self._first.source, rows * len(schema.actions), FEWER_ROWS_REMEDY)
         scores = []
         allowed = []
         row_prices = []

@@ -53,7 +53,7 @@ class SetEffects:
         self._solve()
         return self.levels(log.offered, len(log))
 
-    def follow(self, log: Log[Any]) -> Floats:
+    def transform_next(self, log: Log[Any]) -> Floats:
         """Each row's level, from earlier rows alone. The effects are refitted when those have doubled."""
         levels = np.empty(len(log))
         done = 0
@@ -110,20 +110,20 @@ class RewardTransform:
         high = float(rewards.max(initial=self.reward_range[1]))
         return RewardTransform((low, high), (), effects, self.deducts), (rewards - low) / (high - low or 1)
 
-    def follow(self, log: Log[Any]) -> tuple[Log[Any], Floats]:
+    def transform_next(self, log: Log[Any]) -> tuple[Log[Any], Floats]:
         """The next rows of a stream with their rewards transformed, and each row's level."""
         low, high = self.reward_range
         if self.deducts:
             log = log.with_rewards(log.rewards + log.offered.price_of(log.actions))
         if self.surcharges:
             log = log.with_rewards(log.rewards + self._surcharges(log.action_count)[log.actions])
-        levels = self.set_effects.follow(log) if self.set_effects else np.zeros(len(log.actions))
+        levels = self.set_effects.transform_next(log) if self.set_effects else np.zeros(len(log.actions))
         if self.set_effects or (low, high) != (0, 1):
             log = log.with_rewards((log.rewards - levels - low) / (high - low or 1))
         return log, levels
 
     def restore(self, scores: Floats, offered: ActionSet, levels: Floats | None = None) -> Floats:
-        """The policy's scores as rewards in the user's units, net of prices: the inverse of `follow`."""
+        """The policy's scores as rewards in the user's units, net of prices."""
         low, high = self.reward_range
         table = low + (high - low) * scores
         if self.set_effects:

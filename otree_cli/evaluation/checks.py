@@ -13,11 +13,11 @@ from otree_cli.core.log import ENOUGH_ROWS, Log
 from otree_cli.evaluation.balance import Gap, find_gaps, sparse_columns
 from otree_cli.evaluation.propensities import contradicts_uniform
 from otree_cli.evaluation.weighting import unweighted_rows
-from otree_cli.features.hashing import by_content, position_follows_play
+from otree_cli.features.hashing import number_by_features, position_follows_play
 from otree_cli.features.selection import Column, Features
 from otree_cli.logs.leaks import drop_flag
 from otree_cli.logs.roles import Roles
-from otree_cli.logs.structure import stickiness
+from otree_cli.logs.structure import action_correlation
 
 MOST_UNSUPPORTED = 0.02
 """The largest share of rows on which a policy may choose an action that had no chance."""
@@ -28,7 +28,7 @@ _NEARLY_EVEN = 1.35
 _LOST = "rows were lost, which no option can mend: find them."
 
 
-class Assignment:
+class AssignmentChecks:
     """Checks on how actions were assigned. `extra` has the time and other columns that are no features."""
 
     def __init__(
@@ -43,7 +43,7 @@ class Assignment:
         log = log if log.weights is None else log.take(self._rows)
         self._renumbered = position_follows_play(log)
         if self._renumbered:
-            log = replace(log, actions=by_content(log.actions, log.offered))
+            log = replace(log, actions=number_by_features(log.actions, log.offered))
         self._log = log
         self._actions = ["an action" if self._renumbered else repr(name) for name in actions]
         self._roles = roles
@@ -85,7 +85,9 @@ class Assignment:
             return [fault]
         for whose, chosen in list(choices.items())[chances is not None :]:
             chosen = chosen[self._rows]
-            share = self._unsupported(by_content(chosen, self._log.offered) if self._renumbered else chosen)
+            share = self._unsupported(
+                number_by_features(chosen, self._log.offered) if self._renumbered else chosen
+            )
             if share > MOST_UNSUPPORTED:
                 return [overlap_warning(share, whose, self._gaps[0].columns if self._gaps else ())]
         if self._roles.rule == "frequency" and 1 < self._unevenness() < _NEARLY_EVEN:
@@ -199,7 +201,7 @@ def design_effect(log: Log[Any]) -> float:
     if log.units is None:
         return 1.0
     units = np.unique(log.units, return_inverse=True)[1]
-    return float(1 + stickiness(units, log) * (np.bincount(units)[units].mean() - 1))
+    return float(1 + action_correlation(units, log) * (np.bincount(units)[units].mean() - 1))
 
 
 def _weights_off(log: Log[Features], gap: Gap, actions: list[str], renumbered: bool) -> LogWarning:

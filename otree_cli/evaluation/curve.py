@@ -7,8 +7,8 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.evaluation.intervals import Interval
+from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.spending import Steps, paid
-from otree_cli.evaluation.values import ScoredLog
 
 _POINTS = 20
 
@@ -63,17 +63,17 @@ def spend_curve(
 
     costs = costs_on(scored)
     offered = log.offered.without_rare(np.bincount(log.actions, minlength=log.action_count)).mask
-    tables = [table for table in (scored.scores, scored.rival_scores) if table is not None]
+    tables = [table for table in (scored.scores, scored.other_fold_scores) if table is not None]
     steps, *other_fold = [Steps.of(np.where(offered, table, -np.inf), costs) for table in tables]
     if not len(steps.rows):
         return None
-    base = scored.robust(steps.start)
+    base = scored.dr_scores(steps.start)
     least = paid(costs, steps.start).mean()
     rows = len(log)
     # At random, the money goes to the one paid action that gains the most for it.
     blanket = {int(a): np.where(log.mask[:, a], a, steps.start) for a in np.unique(steps.actions)}
     offers = {
-        action: (scored.mean(scored.robust(chosen) - base).value, paid(costs, chosen).mean() - least)
+        action: (scored.mean(scored.dr_scores(chosen) - base).value, paid(costs, chosen).mean() - least)
         for action, chosen in blanket.items()
     }
     paying = [(gain, cost) for gain, cost in offers.values() if cost > 0] or [(0.0, 1.0)]
@@ -84,7 +84,7 @@ def spend_curve(
         chosen = steps.after(count)
         other_choices = (other.after(other.affordable(held_out * rows)) for other in other_fold)
         fold_gaps = [scored.by_unit(scored.fold_gaps(chosen, other)) for other in other_choices]
-        gain = scored.mean(scored.robust(chosen) - base, sum(float(gaps @ gaps) for gaps in fold_gaps))
+        gain = scored.mean(scored.dr_scores(chosen) - base, sum(float(gaps @ gaps) for gaps in fold_gaps))
         at_random = max(gain * min(1, spend / cost) for gain, cost in paying)
         return CurvePoint(float(least + spend), gain.interval(), float(at_random))
 
@@ -112,10 +112,10 @@ def _ranking(scored: ScoredLog, scores: Floats, start: Ints, treated: Ints) -> I
     weights = np.ones(len(rows)) if scored.log.weights is None else scored.log.weights[rows] + 1e-12
     tied = np.bincount(places, weights) / weights.sum()
     ranks = (tied.cumsum() - tied / 2 - 0.5)[places]
-    effects = (scored.robust(treated) - scored.robust(start))[rows]
+    effects = (scored.dr_scores(treated) - scored.dr_scores(start))[rows]
     terms = np.zeros(len(start))
     terms[rows] = ranks * (effects - (effects @ weights) / (weights.sum() or 1))
     sums = scored.by_unit(terms)
     # Where folds rank each other's rows, a ranking that was fitted to noise doubles the variance.
-    crossed = scored.rival_scores is not None
+    crossed = scored.other_fold_scores is not None
     return scored.mean(terms, float(((sums - sums.mean()) ** 2).sum()) if crossed else 0.0).interval()

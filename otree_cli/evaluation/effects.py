@@ -10,8 +10,8 @@ import numpy as np
 from otree_cli.core.arrays import Bools, Floats
 from otree_cli.core.errors import InputError, check_choice
 from otree_cli.evaluation.intervals import TAIL, Interval
+from otree_cli.evaluation.scored_log import EstimatorSums
 from otree_cli.evaluation.tally import LEAST_EVENTS, Tally
-from otree_cli.evaluation.values import EstimatorSums
 from otree_cli.io.spelling import fold, match_labels
 
 LOGGED = "logged"

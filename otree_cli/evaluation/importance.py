@@ -8,8 +8,8 @@ import numpy as np
 from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.seeds import Random
 from otree_cli.evaluation.explanation import Group
+from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.tally import LEAST_EVENTS
-from otree_cli.evaluation.values import ScoredLog
 from otree_cli.features.columns import Categories
 from otree_cli.features.encoding import is_yes_or_no
 from otree_cli.features.selection import Column, Features
@@ -78,9 +78,9 @@ def action_groups(
         if len(rows) < LEAST_EVENTS:
             continue
         group = scored.take(rows)
-        earned = group.robust(group.choices[0])
-        against = group.log.rewards if other is None else group.robust(np.full(len(rows), other))
-        fold_gaps = group.by_unit(group.fold_gaps(group.choices[0], group.rivals))
+        earned = group.dr_scores(group.choices[0])
+        against = group.log.rewards if other is None else group.dr_scores(np.full(len(rows), other))
+        fold_gaps = group.by_unit(group.fold_gaps(group.choices[0], group.other_fold_choices))
         effect = group.mean(earned - against, float(fold_gaps @ fold_gaps)).interval()
         inside = chosen == action
         traits = (_trait(name, sample.log.features.columns[name], inside) for name in leading[:4])

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from otree_cli.core.arrays import Floats
-from otree_cli.evaluation.values import ScoredLog
+from otree_cli.evaluation.scored_log import ScoredLog
 
 _ENDS = np.unique(np.ceil(1.1 ** np.arange(300)))
 """The ends of stretches that grow by a tenth, so that a stream of any length can tell its latest rows."""
@@ -24,7 +24,7 @@ class LearningCurve:
     def add(self, scored: ScoredLog) -> None:
         log = scored.log
         weights = np.ones(len(log)) if log.weights is None else log.weights
-        gains = weights * (scored.robust(None) - log.rewards)
+        gains = weights * (scored.dr_scores(None) - log.rewards)
         stretches = _ENDS.searchsorted(self._rows + np.arange(len(log)), "right")
         self._sums += [np.bincount(stretches, terms, len(_ENDS)) for terms in (weights, gains, gains * gains)]
         self._rows += len(log)

@@ -5,12 +5,14 @@ import numpy as np
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, make_folds, next_seed
-from otree_cli.logs.structure import is_extreme
+from otree_cli.logs.structure import chi_squared_exceeds
 
 
 def contradicts_uniform(counts: Floats | Ints) -> bool:
     """Whether a chi-squared test rejects equal chances for these counts, at about 1 in 1,000."""
-    return is_extreme(float(((counts - counts.mean()) ** 2).sum() / counts.mean()), len(counts) - 1, 3.1)
+    return chi_squared_exceeds(
+        float(((counts - counts.mean()) ** 2).sum() / counts.mean()), len(counts) - 1, 3.1
+    )
 
 
 def estimate_propensities(log: Log, random: Random) -> Floats:

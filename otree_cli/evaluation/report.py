@@ -4,18 +4,10 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 from otree_cli.evaluation.conclusion import findings
-from otree_cli.evaluation.report_data import (
-    ActionSummary,
-    OutcomeSummary,
-    ReportData,
-    RuleSummary,
-    SegmentSummary,
-)
+from otree_cli.evaluation.report_data import ReportData
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-__all__ = ["ActionSummary", "OutcomeSummary", "Report", "RuleSummary", "SegmentSummary"]
 
 
 @dataclass(frozen=True)
@@ -53,12 +45,13 @@ class Report(ReportData):
         return {"estimates": pd.DataFrame(values).T, "actions": actions, "curve": curve}
 
 
-def _blank_intervals(content: dict[str, Any]) -> None:
-    if content.keys() == {"value", "low", "high"} and not isinstance(content["value"], dict):
-        content.update(dict.fromkeys(content))
-    for part in content.values():
-        if isinstance(part, dict):
-            _blank_intervals(part)
+def _blank_intervals(content: object) -> None:
+    if isinstance(content, dict):
+        if content.keys() == {"value", "low", "high"} and not isinstance(content["value"], dict):
+            content.update(dict.fromkeys(content))
+        content = list(content.values())
+    for part in content if isinstance(content, list) else ():
+        _blank_intervals(part)
 
 
 def _without_nan(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

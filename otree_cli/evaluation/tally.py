@@ -8,7 +8,7 @@ from otree_cli.core.arrays import Bools, Floats
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ENOUGH_ROWS
 from otree_cli.evaluation.learning_curve import LearningCurve
-from otree_cli.evaluation.values import EstimatorSums, ScoredLog
+from otree_cli.evaluation.scored_log import EstimatorSums, ScoredLog
 from otree_cli.features.columns import Categories
 
 LEAST_EVENTS = 10

@@ -22,9 +22,9 @@ from otree_cli.evaluation.report_data import (
     SegmentSummary,
     Verdict,
 )
+from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.sufficiency import INSUFFICIENT, rows_to_settle, rows_to_show, tally_warnings
 from otree_cli.evaluation.tally import LEAST_EVENTS, Tallies, Tally
-from otree_cli.evaluation.values import ScoredLog
 from otree_cli.io.spelling import match_labels, sorted_labels
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.outcomes import Guardrail
@@ -119,14 +119,14 @@ class Evaluator:
                 outcome = sample.outcome(self.roles.outcomes.index(guardrail.column))
                 base = outcome.log.rewards
                 if self.control is not None:
-                    base = outcome.robust(np.full(len(chosen), self.control))
-                mean = outcome.mean(outcome.robust(chosen) - base, tally.unseen_variance)
+                    base = outcome.dr_scores(np.full(len(chosen), self.control))
+                mean = outcome.mean(outcome.dr_scores(chosen) - base, tally.unseen_variance)
                 changes.append(replace(mean, error=mean.error * math.sqrt(len(outcome.log) / tally.rows)))
             guards.append(Guarded(guardrail, changes, tally.is_enough))
         return guards
 
     @property
-    def stake(self) -> float:
+    def gain_size(self) -> float:
         """The size of the policy's gain over the control."""
         gain = _gain(self.tally, self.control)
         return max(abs(gain.value), gain.error) or self.tally.reward_deviation or 1.0

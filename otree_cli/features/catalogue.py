@@ -48,8 +48,8 @@ class Catalogue:
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_cells"}
 
-    def is_whole(self) -> bool:
-        return self.rows.is_whole() and len(self.rows) == len(self.names)
+    def is_consistent(self) -> bool:
+        return self.rows.is_consistent() and len(self.rows) == len(self.names)
 
 
 def read_catalogue(table: Table, earlier: Catalogue | None = None) -> Catalogue:

@@ -51,7 +51,7 @@ def position_follows_play(log: Log[Any]) -> bool:
     return any(np.mean(log.actions == end) >= _NEARLY_ALWAYS for end in ends)
 
 
-def by_content(actions: Ints, offered: ActionSet) -> Ints:
+def number_by_features(actions: Ints, offered: ActionSet) -> Ints:
     """Number each row's own actions by their features, and identical ones at random. -1 stays as it is."""
     assert offered.features is not None
     features = offered.features
@@ -63,7 +63,7 @@ def by_content(actions: Ints, offered: ActionSet) -> Ints:
     return np.where(actions < 0, actions, ranks[features.first + actions.clip(0, features.counts - 1)])
 
 
-def are_twins(offered: ActionSet) -> bool:
+def actions_are_identical(offered: ActionSet) -> bool:
     """Whether rows bring several actions of their own, and in each row all have the same features."""
     if offered.named or offered.features is None or offered.features.counts.max() < 2:
         return False

@@ -58,7 +58,7 @@ class RowSketch:
         totals = np.vstack([totals[totals.any(axis=1)][-_MOST_BATCHES:], totals[-1:]])
         return RowSketch(totals, _distinct(self.rows, log.rows), _smallest(self.runs, log.runs))
 
-    def recur_in(self, log: "RowSketch", chance: float) -> bool:
+    def overlaps(self, log: "RowSketch", chance: float) -> bool:
         """Whether the `log` overlaps with these rows. `chance` is its mean propensity."""
         column = _WITH_REWARDS if len(log.rows) <= _FEW_KINDS else _WITHOUT_REWARDS
         sums = [*self.totals[:, column], self.totals[:, column].sum()]

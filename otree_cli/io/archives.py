@@ -28,7 +28,7 @@ _CODECS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ": lzma.open,
 }
-NO_TABLE = re.compile(
+NOT_A_TABLE = re.compile(
     r"(?i)(^|/)(__MACOSX/|[._][^/]*$|(readme|licen[cs]e)[^/]*$)|\.(md|pdf|html?|docx?|png|jpe?g)$"
 )
 DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
@@ -129,7 +129,7 @@ def check_file(path: Path) -> None:
 
 
 def _only_table(path: Path, names: list[str]) -> str:
-    tables = [name for name in names if not NO_TABLE.search(name)]
+    tables = [name for name in names if not NOT_A_TABLE.search(name)]
     if len(tables) != 1:
         raise InputError(
             f"{path} holds {len(tables):,} files that may be tables: {listing(tables) or 'none'}. "

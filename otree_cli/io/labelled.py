@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from otree_cli.core.errors import InputError, listing
-from otree_cli.io.archives import NO_TABLE, check_file
+from otree_cli.io.archives import NOT_A_TABLE, check_file
 from otree_cli.io.detection import detect_format
 from otree_cli.io.formats import arff, vw
 from otree_cli.io.memory import read_whole
@@ -83,7 +83,9 @@ def mulan_labels(path: Path) -> list[str]:
 
 def sets_in(folder: Path) -> dict[str, list[Path]]:
     """Each set's file by its name, or its files NAME-train and NAME-test. Parquet parts are no such sets."""
-    listed = (path for path in sorted(folder.iterdir()) if path.is_file() and not NO_TABLE.search(path.name))
+    listed = (
+        path for path in sorted(folder.iterdir()) if path.is_file() and not NOT_A_TABLE.search(path.name)
+    )
     files = [path for path in listed if path.suffix.lower() not in _COMPANIONS]
     if any(folder.rglob("*.parquet")) and all(path.suffix == ".parquet" for path in files):
         return {}

@@ -11,8 +11,10 @@ from otree_cli.io.table import Table, join_tables
 
 _BYTES_A_CELL = 64
 """A cell is held as text, as a number, encoded, and in copies for the folds."""
-STREAM_IT = "Stream it instead, with `otree fit --algo shortlist`."
-HELD_WHOLE = "Here every row is held, so give fewer. `otree fit` and plain `otree predict` stream any number."
+STREAM_REMEDY = "Stream it instead, with `otree fit --algo shortlist`."
+FEWER_ROWS_REMEDY = (
+    "Here every row is held, so give fewer. `otree fit` and plain `otree predict` stream any number."
+)
 
 
 def available_bytes() -> int:
@@ -30,7 +32,7 @@ def fits_in_memory(cells: float) -> bool:
     return cells * _BYTES_A_CELL <= available_bytes()
 
 
-def check_fits(source: str, cells: float, remedy: str = STREAM_IT, available: int | None = None) -> None:
+def check_fits(source: str, cells: float, remedy: str = STREAM_REMEDY, available: int | None = None) -> None:
     available = available_bytes() if available is None else available
     if cells * _BYTES_A_CELL > available:
         raise InputError(
@@ -39,7 +41,7 @@ def check_fits(source: str, cells: float, remedy: str = STREAM_IT, available: in
         )
 
 
-def read_whole(chunks: Iterable[Table], size: int, remedy: str = HELD_WHOLE) -> Table:
+def read_whole(chunks: Iterable[Table], size: int, remedy: str = FEWER_ROWS_REMEDY) -> Table:
     """Join the chunks of a file of `size` bytes, or refuse it as soon as they show that it will not fit."""
     parts = []
     cells = 0

@@ -164,7 +164,7 @@ class Input:
         numeric = frozenset(name for name in sizes if 0 < sizes[name] < 1e12)
         return numeric.difference(map(fold, filter(None, as_text)))
 
-    def as_given(self, table: Table, name: str) -> Array:
+    def raw_column(self, table: Table, name: str) -> Array:
         """A column of one of the chunks, with the cells as the user gave them."""
         if self._frame is not None:
             return np.asarray(self._frame.iloc[:, list(table.columns).index(name)])

@@ -58,7 +58,7 @@ class Dialect:
 
 
 @dataclass(frozen=True)
-class Facts:
+class FormatFacts:
     """What a reader knows of its rows from their format, so that later code need not ask which that was."""
 
     roles: Mapping[str, str] = field(default_factory=dict)
@@ -123,7 +123,7 @@ class Table:
     """What the user should know of how the file was read, by subject."""
     empty_rows: int = 0
     """How many rows were skipped because all their cells were empty."""
-    facts: Facts = Facts()
+    facts: FormatFacts = FormatFacts()
     open_ended: bool = False
     """Whether later rows may bring new columns."""
     coded: dict[str, Coded] = field(default_factory=dict)

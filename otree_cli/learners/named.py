@@ -82,7 +82,8 @@ def _build(name: Any, settings: dict[str, Any]) -> Any:
         raise InputError(f"Unknown learner {name!r}. {hint} A dotted path such as sklearn.svm.SVC works too.")
     try:
         estimator = pkgutil.resolve_name(name)(**settings)
-        if name.startswith("sklearn.") and hasattr(estimator, "_parameter_constraints"):
+        can_check = hasattr(estimator, "_parameter_constraints") and hasattr(estimator, "_validate_params")
+        if name.startswith("sklearn.") and can_check:
             estimator._validate_params()  # Else a wrong value would show only once every cell had failed.
     except (ImportError, AttributeError, TypeError, ValueError) as error:
         raise InputError(f"Cannot make the learner {name!r}: {error}") from error

@@ -9,7 +9,7 @@ import numpy as np
 from otree_cli.core.arrays import Floats, Ints, dense
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Fold, Random, make_folds, next_seed
-from otree_cli.core.threads import one_thread_each
+from otree_cli.core.threads import single_threaded_blas
 from otree_cli.features.scaling import Scaler
 from otree_cli.learners.candidates import QUICK_BOOSTING, Candidates, is_narrow, suits_forests
 from otree_cli.learners.linear import Problem, fit_kernels, ridge
@@ -192,7 +192,7 @@ def cross_fit_rewards(log: Log, random: Random, *, forest: bool = True) -> Float
     """Each row's predicted reward for each action, of shape (rows, actions), from the other rows alone."""
     if len(log) < 10 or np.ptp(log.rewards) == 0:
         return np.full((len(log), log.action_count), log.rewards.mean())
-    with one_thread_each():
+    with single_threaded_blas():
         stack = Stack(log, random, cross_fitting=True)
         stack.add("linear", stack.candidates.linear)
         if forest and suits_forests(log):

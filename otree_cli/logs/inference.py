@@ -36,7 +36,7 @@ _LEAST_REPEATS = 0.01
 
 
 @dataclass(frozen=True)
-class Needs:
+class SchemaNeeds:
     """What the algorithm or the evaluation needs of a schema."""
 
     streaming: bool
@@ -85,7 +85,7 @@ class _LogCounts:
         return (-high, -low) if roles.is_cost else (low, high)
 
 
-def infer_schema(source: LogSource, needs: Needs) -> LogSchema:
+def infer_schema(source: LogSource, needs: SchemaNeeds) -> LogSchema:
     if needs.streaming and source.roles.rule == "estimate":
         remedy = "Choose another --algo, or name a column."
         raise InputError(f"--propensity estimate needs the whole log in memory. {remedy}")
@@ -107,7 +107,7 @@ def infer_schema(source: LogSource, needs: Needs) -> LogSchema:
 
 
 def _scan_if_needed(
-    source: LogSource, needs: Needs, counts: _LogCounts, columns: Columns
+    source: LogSource, needs: SchemaNeeds, counts: _LogCounts, columns: Columns
 ) -> tuple[_LogCounts, Columns]:
     """Make a first pass over a stream, if its first rows cannot show its actions, its unit or its columns."""
     first = source.first
@@ -156,7 +156,7 @@ def _filled(table: Table, name: str) -> Bools:
 
 
 def _schema_of(
-    source: LogSource, needs: Needs, counts: _LogCounts, columns: Columns, sample: Table
+    source: LogSource, needs: SchemaNeeds, counts: _LogCounts, columns: Columns, sample: Table
 ) -> LogSchema:
     options = source.options
     policy = source.policy
@@ -204,7 +204,7 @@ def _schema_of(
 
 
 def _actions(
-    source: LogSource, needs: Needs, counts: _LogCounts, catalogue: Catalogue | None, sample: Table
+    source: LogSource, needs: SchemaNeeds, counts: _LogCounts, catalogue: Catalogue | None, sample: Table
 ) -> tuple[list[str], str | None]:
     """The actions known at the start, and the value for `LogSchema.closed_by`."""
     if catalogue:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from otree_cli.core.arrays import Ints
 from otree_cli.core.errors import Listener
-from otree_cli.io.memory import STREAM_IT, read_whole
+from otree_cli.io.memory import STREAM_REMEDY, read_whole
 from otree_cli.io.source import Input, read_ahead
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
@@ -56,10 +56,10 @@ class FileReader:
 
     def whole(self) -> Table:
         """All rows. If a column of numbers turns to text, the file is read again, for its spelling."""
-        table = read_whole(self.chunks(), self._input.size, STREAM_IT)
+        table = read_whole(self.chunks(), self._input.size, STREAM_REMEDY)
         if mixed := self._plain_numbers & set(map(fold, table.typed)):
             self._plain_numbers -= mixed
-            table = read_whole(self.chunks(), self._input.size, STREAM_IT)
+            table = read_whole(self.chunks(), self._input.size, STREAM_REMEDY)
         self._input.hold(table)
         return table
 
@@ -91,4 +91,4 @@ class TotalsReader:
         return self.chunks()
 
     def whole(self) -> Table:
-        return read_whole(self.chunks(), self._size, STREAM_IT)
+        return read_whole(self.chunks(), self._size, STREAM_REMEDY)

@@ -39,12 +39,12 @@ class Chunk:
     """The hash of each row's features, action and reward."""
     keys: Ints
     """A key for each row's unit or, where there are no units, the hash of its features."""
-    watched: dict[str, Column]
+    balance_columns: dict[str, Column]
     """The columns besides the features that the balance check tests: they must not predict the action."""
     segments: Categories | None
     capped: int = 0
     """How many rewards were winsorized."""
-    losses: DropCounts = field(default_factory=DropCounts)
+    dropped: DropCounts = field(default_factory=DropCounts)
     """The rows dropped from the whole log. Only the last chunk has them."""
 
     def net_log(self, clip: float | None) -> Log[Features]:
@@ -91,7 +91,7 @@ def read_tables(tables: Iterable[Table], source: LogSource, schema: LogSchema) -
             pending = replace(_complete(table, numbered, actions, rows, source, schema), capped=capped)
             rows += len(table)
     if pending:
-        yield replace(pending, losses=dropped)
+        yield replace(pending, dropped=dropped)
 
 
 def with_propensities(

@@ -15,7 +15,7 @@ from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.features.columns import has_words, read_categories, read_dates, read_numbers
-from otree_cli.features.hashing import by_content, position_follows_play, scramble
+from otree_cli.features.hashing import number_by_features, position_follows_play, scramble
 from otree_cli.features.selection import ID_NAME
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
@@ -102,7 +102,7 @@ def find_unit(table: Table, names: Iterable[str], ids: Collection[str], log: Log
             continue
         units = np.unique(unit_keys(table, name), return_inverse=True)[1]
         count = int(units.max()) + 1
-        correlation = stickiness(units, log)
+        correlation = action_correlation(units, log)
         personal = names_a_person(name) and count >= 20
         assigned = count >= (6 if correlation > 0.9 else 20) and correlation > (0.1 if named else 0.6)
         if assigned or ((name in ids or personal) and count < 0.99 * len(table)):
@@ -110,7 +110,7 @@ def find_unit(table: Table, names: Iterable[str], ids: Collection[str], log: Log
     return min(candidates)[2] if candidates else None
 
 
-def stickiness(units: Ints, log: Log[Any]) -> float:
+def action_correlation(units: Ints, log: Log[Any]) -> float:
     """The actions' correlation within units, `(agreement - chance) / (1 - chance)`, or 0 if insignificant."""
     sizes = np.bincount(units)[units]
     if not (repeated := sizes > 1).any():
@@ -125,8 +125,9 @@ def stickiness(units: Ints, log: Log[Any]) -> float:
     return float((agreement - chance) / (1 - chance)) if significant else 0.0
 
 
-def is_extreme(statistic: float, freedom: int, deviations: float) -> bool:
-    """Whether a chi-squared statistic's z-score (Wilson and Hilferty, with no SciPy) exceeds `deviations`."""
+def chi_squared_exceeds(statistic: float, freedom: int, deviations: float) -> bool:
+    """Whether a chi-squared statistic's z-score, after Wilson and Hilferty, exceeds `deviations`."""
+    # Importing SciPy's exact tail would slow a short stream by 9%.
     if freedom < 1:
         return False
     variance = 2 / (9 * freedom)
@@ -136,7 +137,7 @@ def is_extreme(statistic: float, freedom: int, deviations: float) -> bool:
 def identical_rows_are_units(contexts: Ints, log: Log[Any]) -> bool:
     """Whether rows with equal `contexts` (hashes) share their action, and not just coarse features."""
     distinct, units = np.unique(contexts, return_inverse=True)
-    return len(distinct) >= max(10, len(units) / 50) and stickiness(units, log) > 0.1
+    return len(distinct) >= max(10, len(units) / 50) and action_correlation(units, log) > 0.1
 
 
 def copy_units(hashes: Ints) -> Ints | None:
@@ -161,7 +162,7 @@ class UnitSample:
         if (old := self._log) is not None and len(old) == _SAMPLED_ROWS:
             rows = np.flatnonzero(new.units < self.keys[-1])
         new = new.take(rows[np.argsort(cast(Ints, new.units)[rows], kind="stable")[:_SAMPLED_ROWS]])
-        actions = by_content(new.actions, new.offered) if position_follows_play(log) else new.actions
+        actions = number_by_features(new.actions, new.offered) if position_follows_play(log) else new.actions
         new = replace(new, actions=actions, offered=ActionSet(log.action_count))
         if old is not None:
             new = Log.join([old, new], np.concatenate([old.features, new.features]))

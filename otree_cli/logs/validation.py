@@ -13,7 +13,7 @@ from otree_cli.logs.options import by_action
 from otree_cli.logs.reading import Chunk
 from otree_cli.logs.schema import LogSchema
 from otree_cli.logs.source import LogSource
-from otree_cli.logs.structure import IDENTICAL, UnitSample, is_extreme, stickiness
+from otree_cli.logs.structure import IDENTICAL, UnitSample, action_correlation, chi_squared_exceeds
 
 _COUNTED_UNITS = 2**17
 """Past this, a stream's number of units is an estimate, with a standard error of 0.3%."""
@@ -23,7 +23,7 @@ _UNEVEN_SIZES = 2.6
 """Z-scores, at which a sound log fails once in 100 if it has dropped rows, and once in 200 with units."""
 
 
-class Summary:
+class LogSummary:
     """What `validate` needs of a log, in any number of chunks."""
 
     def __init__(self, first: Chunk) -> None:
@@ -68,13 +68,13 @@ class Summary:
         return min(self.rows, int(float(f"{_COUNTED_UNITS * 2**64 / int(self._smallest_keys[-1]):.3g}")))
 
 
-def validate(log: Summary, source: LogSource, schema: LogSchema) -> list[LogWarning]:
+def validate(log: LogSummary, source: LogSource, schema: LogSchema) -> list[LogWarning]:
     """The warnings about a log. Raises InputError for a wrong option that only the whole log can show."""
     roles = schema.roles
     by_action(source.options.fixed_prices, log.last.actions, "--action-cost")
     named_actions = log.last.log.offered.named
     warned = {}
-    if bad := log.last.losses.rows:
+    if bad := log.last.dropped.rows:
         warned["dropped_rows"] = f"{bad:,} row(s) with no usable action, reward or propensity were left out."
         warned |= _biased_drops(log)
     if roles.unit not in (None, IDENTICAL) and not roles.per_unit and named_actions:
@@ -128,9 +128,9 @@ def validate(log: Summary, source: LogSource, schema: LogSchema) -> list[LogWarn
     return [LogWarning(code, message) for code, message in warned.items()]
 
 
-def _biased_drops(log: Summary) -> dict[str, str]:
+def _biased_drops(log: LogSummary) -> dict[str, str]:
     """A warning if the dropped rows seem to depend on their reward or their action."""
-    dropped = log.last.losses
+    dropped = log.last.dropped
     names = list(dropped.read)
     read, lost = (np.array([counts[name] for name in names]) for counts in (dropped.read, dropped.by_action))
     share = lost.sum() / read.sum()
@@ -141,7 +141,7 @@ def _biased_drops(log: Summary) -> dict[str, str]:
         cause = f"{share:.0%} of the rows were left out, and no reward is 0, so the blanks look like zeros."
         return {"biased_losses": f"{cause} {remedy}"}
     statistic = ((lost - share * read) ** 2 / (read * share * (1 - share) + 1e-12)).sum()
-    if lost.sum() < 10 or not is_extreme(statistic, len(names) - 1, _UNEVEN_DROPS):
+    if lost.sum() < 10 or not chi_squared_exceeds(statistic, len(names) - 1, _UNEVEN_DROPS):
         return {}
     rates = lost / read
     most, least = (f"{rates[n]:.1%} of those of {names[n]!r}" for n in (rates.argmax(), rates.argmin()))
@@ -153,7 +153,7 @@ def _uneven_sizes(log: Log[Any]) -> list[tuple[float, int]]:
     """The lowest and highest mean unit size, each with its action, if the action changes a unit's size."""
     _, first, units = np.unique(cast(Ints, log.units), return_index=True, return_inverse=True)
     sizes = np.bincount(units, log.weights)
-    if len(sizes) == len(log) or stickiness(units, log) < 0.9:
+    if len(sizes) == len(log) or action_correlation(units, log) < 0.9:
         return []
     actions = log.actions[first]
     weights = 1 / log.propensities[first]
@@ -164,7 +164,7 @@ def _uneven_sizes(log: Log[Any]) -> list[tuple[float, int]]:
     means = np.bincount(actions, weights * sizes)[common] / totals
     variances = sizes.var() * np.bincount(actions, weights**2)[common] / totals**2 + 1e-12
     statistic = ((means - np.average(means, weights=1 / variances)) ** 2 / variances).sum()
-    if not is_extreme(statistic, len(common) - 1, _UNEVEN_SIZES):
+    if not chi_squared_exceeds(statistic, len(common) - 1, _UNEVEN_SIZES):
         return []
     return [(float(means[n]), int(common[n])) for n in (means.argmin(), means.argmax())]
 

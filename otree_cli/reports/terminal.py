@@ -8,7 +8,8 @@ from dataclasses import astuple
 from otree_cli.core.errors import listing
 from otree_cli.evaluation.conclusion import policy_words, spell_lift
 from otree_cli.evaluation.intervals import Interval
-from otree_cli.evaluation.report import ActionSummary, OutcomeSummary, Report, SegmentSummary
+from otree_cli.evaluation.report import Report
+from otree_cli.evaluation.report_data import ActionSummary, OutcomeSummary, SegmentSummary
 from otree_cli.reports.explanation import spell_effect
 from otree_cli.reports.text_table import Bold, TextTable
 

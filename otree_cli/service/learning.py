@@ -58,7 +58,7 @@ def start_from_file(path: Path) -> Start:
     return Start(origin, replace(decider, explores=True, counts=counts), is_new=False)
 
 
-class Learner:
+class ServedPolicy:
     """Keeps the served policy equal to the store's last checkpoint, plus the settled events after it."""
 
     def __init__(

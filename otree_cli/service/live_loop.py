@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from otree_cli.core.errors import check_number
 from otree_cli.core.limits import LARGEST_REWARD
 from otree_cli.io.formats.request import Request
-from otree_cli.service.learning import BATCH_EVENTS, Learner
+from otree_cli.service.learning import BATCH_EVENTS, ServedPolicy
 from otree_cli.service.protocol import Refusal, read_rank, read_reward
 from otree_cli.service.store import Event, Store
 
@@ -39,7 +39,7 @@ class LiveLoop:
     """It runs on one thread. Requests that arrive together share a commit."""
 
     def __init__(
-        self, store: Store, learner: Learner, settings: Settings, notify: Callable[[str], None]
+        self, store: Store, learner: ServedPolicy, settings: Settings, notify: Callable[[str], None]
     ) -> None:
         store.start_clock()
         self._store = store
@@ -76,7 +76,7 @@ class LiveLoop:
 
     def close(self) -> None:
         with self._surviving_the_disk():
-            self._store.note_clock()
+            self._store.save_clock()
             self._learner.save_if_due(closing=True)
 
     def learn_due(self) -> bool:
@@ -99,7 +99,7 @@ class LiveLoop:
             await asyncio.sleep(_SYNC_SECONDS)
             with self._surviving_the_disk():
                 await self._store.sync()
-                self._store.note_clock()
+                self._store.save_clock()
                 self._learner.save_if_due()
 
     @contextlib.contextmanager

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from otree_cli.core.errors import InputError
 from otree_cli.deciding.ranking import Ranker, Round
 from otree_cli.io.formats.request import Request
-from otree_cli.service.learning import Learner, start_from_file, start_from_nothing
+from otree_cli.service.learning import ServedPolicy, start_from_file, start_from_nothing
 from otree_cli.service.live_loop import LiveLoop, Settings
 from otree_cli.service.routes import is_loopback, make_app
 from otree_cli.service.store import Store
@@ -50,7 +50,7 @@ def serve(
         listener = stack.enter_context(_listen(*address))
         try:
             store = stack.enter_context(contextlib.closing(Store(database)))
-            learner = Learner(store, database, start, frozen, notify)
+            learner = ServedPolicy(store, database, start, frozen, notify)
         except sqlite3.Error as error:
             raise InputError(f"{database} cannot be used: {error}.") from error
         del start
@@ -107,7 +107,7 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _warm_up(learner: Learner) -> None:
+def _warm_up(learner: ServedPolicy) -> None:
     """On a copy of the policy, so that no request waits for the compiler."""
     ranker = Ranker(copy.deepcopy(learner.ranker.decider), lambda _: None)
     name = next(iter(ranker.decider.schema.actions), "a")

@@ -140,7 +140,7 @@ class Store:
         with self.transaction():
             self._connection.execute("INSERT OR REPLACE INTO checkpoints VALUES (?, ?, ?, ?)", checkpoint)
 
-    def note_clock(self) -> None:
+    def save_clock(self) -> None:
         if self.counts["pending"]:
             with self.transaction():
                 self._connection.execute("UPDATE progress SET clock = ?", (self.clock(),))

@@ -30,6 +30,7 @@ class StoredLearner:
     """The state of its Mersenne Twister."""
     last_draw: Array
     """The uniform number behind its latest `play`."""
+    feature_names: tuple[Any, ...] | None = None
 
 
 def save_learner(learner: StoredLearner, path: Path) -> None:

@@ -111,6 +111,8 @@ def _from_version_3(content: Part) -> Part:
             part["type"] = "growing-encoder"
         elif tag == "explanation":
             part["importances"] = part.pop("drivers")
+        elif tag in ("growing", "growing-scorer"):
+            part["capacity"] = part.pop("room")
         elif tag == "derived":
             part.pop("version", None)
     return content

@@ -72,7 +72,7 @@ def check_policy(policy: Policy, layout: EncodingLayout, columns: int, count: in
         if layout != "hashed" or not policy.is_sound(count):
             raise ValueError("unsound memory")
         check_policy(
-            policy.inner, "hashed" if policy.is_hashed else "rows", len(policy.columns) + 1, policy.room
+            policy.inner, "hashed" if policy.is_hashed else "rows", len(policy.columns) + 1, policy.capacity
         )
         return
     for part, given in parts(policy, columns):
@@ -124,7 +124,7 @@ def _check(decider: Decider) -> None:
         and decider.algorithm in ALGORITHMS
         and schema.label_type in LABEL_TYPES
         and len(decider.counts) in (0, count)
-        and (catalogue is None or (catalogue.is_whole() and len(catalogue.names) == count))
+        and (catalogue is None or (catalogue.is_consistent() and len(catalogue.names) == count))
     )
     if not sound:
         raise ValueError("unsound keys")

@@ -71,6 +71,13 @@ def test_a_sorted_stream_gets_a_warning_and_no_estimate(long_log):
     assert report["estimates"]["dr"] == {"value": None, "low": None, "high": None}
 
 
+def test_a_sorted_stream_gives_no_estimate_of_another_policy_either(long_log, monkeypatch):
+    policy, _ = stream(long_log)
+    monkeypatch.setattr(evaluating, "_SMALL_BYTES", -1)
+    report = otree_cli.evaluate(policy, long_log.sort_values("action"), against=policy).to_json()
+    assert report["comparisons"][0]["value"] == {"value": None, "low": None, "high": None}
+
+
 def test_a_stream_that_contradicts_what_was_stated_is_refused(long_log):
     with pytest.raises(InputError, match=r"line \d+: the action '007' is not in --actions"):
         stream("log.csv", actions=["mail", "None"])

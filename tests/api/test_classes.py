@@ -150,3 +150,12 @@ def test_the_actions_may_be_routed_by_name(routed):
     tree = small("OffsetTree").set_fit_request(actions=True).set_score_request(actions=True)
     by_name = cross_val_score(tree, X, params={**feedback, "actions": actions}, cv=KFold(3))
     assert by_name.tolist() == cross_val_score(tree, X, actions, params={**feedback}, cv=KFold(3)).tolist()
+
+
+def test_a_saved_learner_still_finds_its_columns_by_name(log):
+    X = log[["age", "income"]]
+    learner = otree_cli.LinUCB().start(["mail", "None", "007"], 2).partial_fit(X, log.action, log.reward)
+    learner.save("learner")
+    assert (
+        otree_cli.LinUCB.load("learner").predict(X[["income", "age"]]).tolist() == learner.predict(X).tolist()
+    )

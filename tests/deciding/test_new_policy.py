@@ -21,7 +21,7 @@ def seeded():
 
 @pytest.mark.parametrize("algo", [*ONLINE, "bilinear"])
 def test_it_takes_in_actions_features_and_rewards_as_they_come(algo, monkeypatch):
-    monkeypatch.setattr(growing, "_LEAST_ROOM", 2)
+    monkeypatch.setattr(growing, "_LEAST_CAPACITY", 2)
     policy = new_policy(algo, epsilon=0.3, **QUICK.get(algo, {}))
     actions = ["a", "b"]
     for number in range(450):

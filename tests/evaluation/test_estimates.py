@@ -6,7 +6,7 @@ from otree_cli.core.log import ActionSet, Log
 from otree_cli.evaluation.intervals import Mean
 from otree_cli.evaluation.paired import paired_test
 from otree_cli.evaluation.propensities import contradicts_uniform, estimate_propensities
-from otree_cli.evaluation.values import EstimatorSums, ScoredLog
+from otree_cli.evaluation.scored_log import EstimatorSums, ScoredLog
 from otree_cli.logs.leaks import LeakTest
 
 REWARDS = np.array([1, 0, 1, 0.5])
@@ -60,8 +60,8 @@ def test_intervals_cover_a_known_value(chances):
         )
         valuation.add(rows, np.arange(1000) % 100)
         covered.append([interval.low <= 0.75 <= interval.high for interval in valuation.estimates().values()])
-    ips, snips, direct, robust = np.mean(covered, axis=0)
-    assert 0.92 <= min(ips, snips, robust) <= max(ips, snips, robust) <= 0.98
+    ips, snips, direct, dr_scores = np.mean(covered, axis=0)
+    assert 0.92 <= min(ips, snips, dr_scores) <= max(ips, snips, dr_scores) <= 0.98
     assert direct == 0
 
 

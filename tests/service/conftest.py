@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from otree_cli.service.learning import Learner, start_from_file, start_from_nothing
+from otree_cli.service.learning import ServedPolicy, start_from_file, start_from_nothing
 from otree_cli.service.live_loop import LiveLoop, Settings
 from otree_cli.service.routes import make_app
 from otree_cli.service.store import Store
@@ -23,7 +23,7 @@ class Live:
         start = start_from_file(Path(policy)) if policy else start_from_nothing(algo) if algo else None
         self.notices = []
         self.store = Store(Path(name))
-        self.learner = Learner(self.store, Path(name), start, frozen, self.notices.append)
+        self.learner = ServedPolicy(self.store, Path(name), start, frozen, self.notices.append)
         self.loop = LiveLoop(self.store, self.learner, Settings(epsilon, WAIT, default), self.notices.append)
         self.app = make_app(self.loop, key)
         self.runner = asyncio.Runner()

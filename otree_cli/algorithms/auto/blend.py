@@ -8,7 +8,7 @@ from otree_cli.core.arrays import Floats
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Random
-from otree_cli.core.threads import one_thread_each
+from otree_cli.core.threads import single_threaded_blas
 from otree_cli.learners.candidates import distil_forest, distil_neighbours, is_narrow, suits_forests
 from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.reward_models import GreedyOnRewards, RewardModel
@@ -21,7 +21,7 @@ def fit_blend(log: Log, random: Random) -> tuple[Policy, dict[str, float]]:
     ranges = log.features.max(axis=0) - log.features.min(axis=0)
     if len(log) < 4 or np.ptp(log.rewards) == 0 or ranges.max() == 0:
         return GreedyOnRewards(action_means(log)), {"mean": 1.0}
-    with one_thread_each():
+    with single_threaded_blas():
         stack = Stack(log, random)
         models = stack.candidates
         stack.add("linear", models.linear)

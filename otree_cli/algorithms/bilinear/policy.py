@@ -16,7 +16,7 @@ from otree_cli.algorithms.shared.change_detector import active_tests, is_detecto
 from otree_cli.core.arrays import Floats, Ints, SparseRows
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import OnlinePolicy
-from otree_cli.features.scaling import HASH_FACTOR, Scales
+from otree_cli.features.scaling import HASH_FACTOR, ROWS_SEEN, Scales
 from otree_cli.io.formats.vw_parser import SPACE_BITS
 
 
@@ -78,7 +78,7 @@ class BilinearModel(OnlinePolicy):
     def _pairs(self, contexts: SparseRows, offered: ActionSet, learning: bool = False) -> PairRows:
         features = offered.features
         assert features is not None
-        if learning and offered.named and not self.action_scales.progress[0]:  # A catalogue is scaled once.
+        if learning and offered.named and not self.action_scales.progress[ROWS_SEEN]:  # Scaled once.
             self.action_scales.prepare(features.rows, learning=True)
         actions = self.action_scales.prepare(features.rows, learning and not offered.named, unit=False)
         return self.scales.prepare(contexts, learning, unit=False), actions, features.first, features.counts

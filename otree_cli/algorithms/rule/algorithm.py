@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from otree_cli.algorithms.base import Algorithm
-from otree_cli.algorithms.rule.search import TreeSearch, open_rewards
+from otree_cli.algorithms.rule.search import TreeSearch, searchable_rewards
 from otree_cli.core.arrays import Floats, Matrix, is_dense
 from otree_cli.core.errors import check_whole
 from otree_cli.core.log import ActionSet, Log
@@ -48,7 +48,7 @@ class RulePolicy(Algorithm):
     def train(self, log: Log, random: Random) -> Policy:
         filled = log.with_features(_without_gaps(log.features))
         modelled = cross_fit_rewards(filled, random, forest=len(log) < _FOREST_ROWS)
-        rewards = open_rewards(log.robust_rewards(modelled), log)
+        rewards = searchable_rewards(log.robust_rewards(modelled), log)
         search = TreeSearch(log.features, rewards)
         depth, lead = _held_out_depth(search, log, rewards, self.max_depth, 3, random)
         if _CLOSE[0] < lead < _CLOSE[1]:

@@ -227,7 +227,7 @@ def _roundest(low: float, high: float) -> float:
     return next((number + 0.0 for number in rounded if low <= number < high), float(low))
 
 
-def open_rewards(rewards: Floats, log: Log[Any]) -> Floats:
+def searchable_rewards(rewards: Floats, log: Log[Any]) -> Floats:
     """The rewards to search: a barred action pays as the best allowed one, and a rare action never leads."""
     usable = usable_actions(np.bincount(log.actions, minlength=log.action_count))
     rewards = np.where(usable, rewards, rewards[:, usable].mean(axis=1, keepdims=True) - 1e-6)

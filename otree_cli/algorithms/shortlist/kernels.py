@@ -11,12 +11,12 @@ from otree_cli.core.arrays import Bools, Floats, Ints, Rows
 from otree_cli.core.compiling import inlined, row_kernel, vector_kernel
 from otree_cli.core.instructions import prefetch
 from otree_cli.core.log import Feedback
+from otree_cli.features.scaling import COMMON_CELLS, SAMPLED_CELLS
 
 FEW_ACTIONS = 32
 """Up to here, scoring every action is as quick as a search."""
 _FEW_DENSE_ACTIONS = 256
 """Dense rows keep their weights in the cache, and no one feature says much: they need more candidates too."""
-_COMMON_CELLS, _ALL_CELLS = 3, 4  # Places in `Scales.progress`.
 LISTED = 8
 UNLISTED = ACTIONS + 1
 """The place in `totals` of the number of rows that were learned with no lists."""
@@ -58,7 +58,7 @@ def _list(lists: Floats, feature: Any, value: Any) -> Any:
 
 @row_kernel
 def _is_dense(model: _Model) -> bool:
-    return bool(2 * model.progress[_COMMON_CELLS] > model.progress[_ALL_CELLS])
+    return bool(2 * model.progress[COMMON_CELLS] > model.progress[SAMPLED_CELLS])
 
 
 @row_kernel

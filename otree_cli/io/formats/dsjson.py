@@ -17,12 +17,12 @@ from otree_cli.core.limits import LARGEST_NUMBER, MAX_NESTING, MAX_ROW_ACTIONS, 
 from otree_cli.io.formats.vw_parser import SPACE_BITS
 from otree_cli.io.formats.vw_tokens import HASH_FACTOR
 from otree_cli.io.spelling import encodable
-from otree_cli.io.table import Dialect, Facts, Table
+from otree_cli.io.table import Dialect, FormatFacts, Table
 from otree_cli.io.text import read_blocks
 
 WEIGHT = "weight"
 """The column that undoes `pdrop`, the chance that an event was not logged."""
-_FACTS = Facts({"weight": WEIGHT}, unit_or_time=("Timestamp",))
+_FACTS = FormatFacts({"weight": WEIGHT}, unit_or_time=("Timestamp",))
 _SEPARATORS = dict.fromkeys([*range(33), ord(":"), ord("|")], "_")
 """The characters that end a name in Vowpal Wabbit text, each mapped to `_`."""
 _TOO_DEEP = f"the JSON is nested past the limit of {MAX_NESTING} levels"

@@ -14,12 +14,12 @@ from otree_cli.io.formats.dsjson import Feature, Json, event_features, feature_r
 from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.nested import Cells, present_cells
 from otree_cli.io.spelling import fold, tidy
-from otree_cli.io.table import Facts
+from otree_cli.io.table import FormatFacts
 
 EVENT_ID = "event_id"
 EVENT_TIME = "event_time"
 _ROLES = {"action": "action", "reward": "reward", "propensity": "propensity", "eligible": ELIGIBLE}
-REQUEST_FACTS = Facts(
+REQUEST_FACTS = FormatFacts(
     _ROLES,
     row_id=EVENT_ID,
     features_came_first=True,

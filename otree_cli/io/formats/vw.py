@@ -16,12 +16,12 @@ from otree_cli.core.limits import MAX_ROW_ACTIONS, check_limit
 from otree_cli.core.threads import map_ahead
 from otree_cli.io.formats import vw_parser
 from otree_cli.io.formats.vw_parser import IS_SHARED, LIST_START, SPACE_BITS, TAG_START
-from otree_cli.io.table import Dialect, Facts, Table
+from otree_cli.io.table import Dialect, FormatFacts, Table
 from otree_cli.io.text import Block, read_blocks
 
 ELIGIBLE = "eligible"
 """The column of the actions that a line lists before its bar."""
-_FACTS = Facts({"eligible": ELIGIBLE}, unit_or_time=())
+_FACTS = FormatFacts({"eligible": ELIGIBLE}, unit_or_time=())
 _GLANCE_BYTES = 2**18
 _BLOCK_BYTES = 2**23
 """Blocks are large, because lines are long and each block has a fixed cost."""

@@ -31,9 +31,9 @@ from otree_cli.io.formats.vw_tokens import (
     read_digits,
     read_name,
     read_number,
+    read_short_decimal,
     spelled_digits,
     spells,
-    usual_value,
 )
 from otree_cli.io.text import count_between, line_ends
 
@@ -80,7 +80,7 @@ def _usual_features(text: Array, at: Any, end: Any, rows: Rows, count: Any, spac
         value = 1.0
         if size != length:
             skip = size + ONE
-            value = usual_value(text, start + skip, length - skip, others >> skip)
+            value = read_short_decimal(text, start + skip, length - skip, others >> skip)
             if (text[start + size] != COLON) | (value != value):
                 break
         if bare_indices and not others & ONE:

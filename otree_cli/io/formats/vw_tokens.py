@@ -70,7 +70,7 @@ def spelled_digits(number: Any) -> Any:
 
 
 @inlined
-def usual_value(text: Array, at: Any, length: Any, non_digits: Any) -> Any:
+def read_short_decimal(text: Array, at: Any, length: Any, non_digits: Any) -> Any:
     """Read a number such as -12.5, with up to 8 digits on each side of the point. Any other text is NaN.
 
     `non_digits` has a bit for each byte from here on that is no digit.

@@ -29,11 +29,11 @@ class ScoredLog:
 
     held_out: Bools | None = None
     """The rows that have choices, where the earliest have none."""
-    rivals: Ints | None = None
+    other_fold_choices: Ints | None = None
     """The choices of a policy from another fold, under cross-fitting."""
     scores: Floats | None = None
-    """The rewards that the first policy expects. `rival_scores` are those of another fold's policy."""
-    rival_scores: Floats | None = None
+    """The rewards that the first policy expects. `other_fold_scores` are those of another fold's policy."""
+    other_fold_scores: Floats | None = None
     outcome_models: Floats | None = None
     """For each row and further outcome, a row like those of `modelled`."""
     chances: Floats | None = None
@@ -73,7 +73,7 @@ class ScoredLog:
         level = self.modelled.mean(axis=1)
         return Evidence(self.log.rewards, self.chances / self.log.propensities, level, level)
 
-    def robust(self, actions: Ints | None) -> Floats:
+    def dr_scores(self, actions: Ints | None) -> Floats:
         """Each row's doubly robust score for these actions, or with None, for the first policy."""
         return cast(Floats, doubly_robust(self.evidence(actions)).plain)
 
@@ -82,7 +82,7 @@ class ScoredLog:
 
         With more folds, any two agree more, while all of them err together just as much.
         """
-        gaps = self.robust(chosen) - self.robust(chosen if other_fold is None else other_fold)
+        gaps = self.dr_scores(chosen) - self.dr_scores(chosen if other_fold is None else other_fold)
         return np.asarray(gaps * max(1, self.folds / 5) ** 0.25)
 
     def by_unit(self, terms: Floats) -> Floats:
@@ -125,8 +125,8 @@ class EstimatorSums:
         terms["residual", 0] = Terms(log.rewards - modelled)
         if shared:
             terms["shared", 0] = Terms(modelled)
-        if scored.rivals is not None:
-            terms["fold_gap", 0] = Terms(scored.fold_gaps(scored.choices[0], scored.rivals))
+        if scored.other_fold_choices is not None:
+            terms["fold_gap", 0] = Terms(scored.fold_gaps(scored.choices[0], scored.other_fold_choices))
         for key, parts in terms.items():
             for part, cells in vars(parts).items():
                 if cells is not None:
