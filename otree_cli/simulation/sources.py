@@ -55,9 +55,7 @@ def load_source(
     """Load a data set. A string is looked up in the catalogue before it is taken for a path."""
     named = name_or_path if isinstance(name_or_path, str) and is_named(name_or_path) else ""
     if named and not named.startswith(catalogue.OPENML):
-        for key in ("labels", "costs"):
-            if getattr(reading, key):
-                raise InputError(f"{key} is for a file of your own, and {name_or_path} has its labels.")
+        _refuse_unused_options(named, reading)
     if named and reading.test:
         raise InputError(f"test goes with the path of a training file, and {name_or_path} is a name.")
     if named in catalogue.GENERATED:
@@ -69,7 +67,7 @@ def load_source(
     if named in catalogue.WORDNET:
         return _load_wordnet(catalogue.WORDNET[named].classes)
     if named in catalogue.BUNDLED:
-        return labelled_set(read_table(catalogue.bundled_path(named)), replace(reading, label=None))
+        return labelled_set(read_table(catalogue.bundled_path(named)), reading)
     if named == "digits":
         return load_digits(reading)
     if named == "rcv1":
@@ -81,6 +79,17 @@ def load_source(
         hint = suggestion(path.name, catalogue.NAMES)
         raise InputError(f"{path.name!r} is neither a known data set nor a file. {hint}")
     return load_files(path, reading)
+
+
+def _refuse_unused_options(name: str, reading: Reading) -> None:
+    """A named set is read in one way, except that a table's columns may be dropped or taken for text."""
+    used = ["drop", "text"] if name in catalogue.BUNDLED | catalogue.FROM_SKLEARN else []
+    if name in catalogue.FROM_SKLEARN:
+        used.append("label")
+    for key in ("labels", "costs", "label", "drop", "text", "decimal", "encoding", "sheet"):
+        if key not in used and getattr(reading, key):
+            cause = "has its labels" if key in ("labels", "costs", "label") else "is a named set"
+            raise InputError(f"{key} is for a file of your own, and {name} {cause}.")
 
 
 def _load_wordnet(classes: int) -> Dataset:
