@@ -38,11 +38,10 @@ def datasets(
     elif name in catalogue.NAMES and name not in catalogue.DOWNLOADED:
         say(f"{name} comes with otree, and needs no download.")
     else:
-        from otree_cli.simulation.dataset import Reading
-        from otree_cli.simulation.sources import load_openml, load_rcv1
+        from otree_cli.simulation.sources import load_rcv1, load_source
 
         if name.startswith(catalogue.OPENML):
-            dataset = load_openml(name.removeprefix(catalogue.OPENML), Reading())
+            dataset = load_source(name)
         else:
             check_choice("data set", name, catalogue.NAMES)
             dataset = load_rcv1(download=True)

@@ -1,6 +1,6 @@
 """Problems whose every reward is known to the simulator, and never to a learner.
 
-A generator draws the rows from `random`, and the problem itself from `problem` if that is given.
+A generator draws the rows from `random`, and the problem itself from `problem`, which may be the same stream.
 """
 
 from collections.abc import Iterator
@@ -139,10 +139,11 @@ class Generated:
 
     def environment(self, random: Random, problem: Random | None = None) -> Environment:
         """Draw the rows from `random`, and the problem itself from `problem` if that is given."""
+        problem = problem or random
         if self.kind == CATALOGUE:
             return catalogue_environment(self.rows, random, problem)
         if self.kind not in LABEL_NOISE:
-            return synthetic_environment(self.rows, random, curved=self.kind == "syncurved", problem=problem)
+            return synthetic_environment(self.rows, random, problem, curved=self.kind == "syncurved")
         noise = LABEL_NOISE[self.kind]
         documents, _, topics = zip(*topic_stream(self.rows, noise, random, problem), strict=True)
         is_topic = np.concatenate(topics)[:, None] == np.arange(TOPICS)
@@ -161,15 +162,12 @@ def cost_rewards(costs: Floats) -> tuple[Floats, tuple[float, float]]:
     return (high - costs) / (high - low), (low, high)
 
 
-def synthetic_environment(
-    rows: int, random: Random, *, curved: bool, problem: Random | None = None
-) -> Environment:
+def synthetic_environment(rows: int, random: Random, problem: Random, *, curved: bool) -> Environment:
     """Five actions and 20 features, of which 8 matter.
 
     As in real logs, much of what the features predict is the same for every action, and no help in
     choosing one. `curved` makes each action's own part of steps, products and waves.
     """
-    problem = problem or random
     weights = problem.normal(size=(8, 5))
     shared = problem.normal(size=(8, 1))
     levels = problem.normal(size=5)
@@ -183,13 +181,12 @@ def synthetic_environment(
     return Environment.of_means(Features.of_matrix(contexts), means)
 
 
-def catalogue_environment(rows: int, random: Random, problem: Random | None = None) -> Environment:
+def catalogue_environment(rows: int, random: Random, problem: Random) -> Environment:
     """`syncatalogue`: each row offers 8 of the 40 items in stock, and the stock changes 12 times.
 
     Users and items each have six numbers and a category, whose products set the chance of a reward.
     The rows are in the order of time, so the last third has only items that the rest never saw.
     """
-    problem = problem or random
     tastes = problem.normal(size=(_TRAITS, _TRAITS))
     affinities = problem.normal(size=(_SEGMENTS, _ITEM_TOPICS))
     quality = problem.normal(size=_TRAITS)
@@ -216,14 +213,13 @@ def _sparse_features(traits: Floats, categories: Ints, space: str) -> SparseRows
 
 
 def topic_stream(
-    rows: int, noise: float, random: Random, problem: Random | None = None
+    rows: int, noise: float, random: Random, problem: Random
 ) -> Iterator[tuple[SparseRows, Ints, Ints]]:
     """The Banditron's streams (Kakade, Shalev-Shwartz and Tewari 2008), as (documents, labels, true topics).
 
     A topic has 20 to 40 of the first 120 words. A document drops 5 of its topic's words, and adds 20 of
     the other 280. A share `noise` of the labels name another topic.
     """
-    problem = problem or random
     sizes = problem.randint(20, 41, TOPICS, dtype=np.int64)
     vocabularies = np.array([problem.permutation(_TOPIC_WORDS) for _ in range(TOPICS)], np.uint32)
     common = np.arange(_TOPIC_WORDS, WORDS, dtype=np.uint32)

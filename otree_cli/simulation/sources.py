@@ -69,11 +69,13 @@ def load_source(
     if named in catalogue.BUNDLED:
         return labelled_set(read_table(catalogue.bundled_path(named)), reading)
     if named == "digits":
-        return load_digits(reading)
+        from sklearn.datasets import load_digits
+
+        return labelled_set(from_frame(load_digits(as_frame=True).frame, named), reading)
     if named == "rcv1":
         return load_rcv1()
     if named:
-        return load_openml(named.removeprefix(catalogue.OPENML), reading)
+        return _load_openml(named, reading)
     path = Path(name_or_path).expanduser()
     if not path.exists() and not path.suffix:
         hint = suggestion(path.name, catalogue.NAMES)
@@ -103,12 +105,6 @@ def _load_wordnet(classes: int) -> Dataset:
     return Dataset(Features(len(kept), {}, as_rows(matrix[kept])), labels)
 
 
-def load_digits(reading: Reading) -> Dataset:
-    from sklearn import datasets
-
-    return labelled_set(from_frame(datasets.load_digits(as_frame=True).frame, "digits"), reading)
-
-
 def load_rcv1(*, download: bool = False) -> Dataset:
     """The documents that have exactly one of the four top-level topics."""
     from sklearn.datasets import fetch_rcv1
@@ -125,10 +121,10 @@ def load_rcv1(*, download: bool = False) -> Dataset:
     return Dataset(Features(len(single), {}, rows), Labels(best, "the label is the top topic"))
 
 
-def load_openml(identifier: str, reading: Reading) -> Dataset:
+def _load_openml(name: str, reading: Reading) -> Dataset:
     from sklearn.datasets import fetch_openml
 
-    name = f"openml:{identifier}"
+    identifier = name.removeprefix(catalogue.OPENML)
     if not identifier.isdecimal():
         raise InputError(f"{name}: expected the number of an OpenML data set, such as openml:61.")
     with _fetching(name, "With no network, save it elsewhere as ARFF or CSV and give that file's path."):

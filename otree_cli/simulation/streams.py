@@ -69,7 +69,7 @@ def as_stream(
 def _chunks(source: Source, random: Random, count: int, drawn: bool) -> Iterator[Rounds]:
     if isinstance(source, Generated) and source.kind in LABEL_NOISE:  # A million rounds are never held whole.
         names = [str(topic + 1) for topic in range(TOPICS)]
-        for documents, labels, topics in topic_stream(count, LABEL_NOISE[source.kind], random):
+        for documents, labels, topics in topic_stream(count, LABEL_NOISE[source.kind], random, random):
             environment = Environment(Features(len(labels), {}), names, labels)
             yield Rounds(replace(documents, width=WORDS), environment, topics)
         return

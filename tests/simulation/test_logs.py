@@ -5,12 +5,12 @@ import pytest
 
 from otree_cli.core.arrays import SparseRows
 from otree_cli.features.encoding import fit_encoder
-from otree_cli.simulation.environments import _fill_documents, synthetic_environment, topic_stream
+from otree_cli.simulation.environments import Generated, _fill_documents, topic_stream
 from otree_cli.simulation.logging import LOGGING, Softmax, simulate_log
 from otree_cli.simulation.rewards import REWARDS
 from otree_cli.simulation.supervised import Labelled
 
-ENVIRONMENT = synthetic_environment(40_000, np.random.RandomState(0), curved=True)
+ENVIRONMENT = Generated("syncurved", 40_000).environment(np.random.RandomState(0))
 FEATURES = fit_encoder(ENVIRONMENT.features).encode(ENVIRONMENT.features)
 
 
@@ -65,7 +65,8 @@ def test_rewards_have_the_stated_means(name, low, high):
 
 
 def test_the_banditrons_documents_are_as_described():
-    parts, labels, topics = zip(*topic_stream(25_000, 0.05, np.random.RandomState(0)), strict=True)
+    random = np.random.RandomState(0)
+    parts, labels, topics = zip(*topic_stream(25_000, 0.05, random, random), strict=True)
     rows = SparseRows.join(parts)
     topics = np.concatenate(topics)
     assert len(parts) == 2
