@@ -106,16 +106,12 @@ class Regrets:
 
 
 class _ScriptedLearner:
-    """Stands in for a base learner: answers from a script, and adds up the examples that it is handed.
+    """Stands in for a base learner: answers from a script, and adds up the examples that it is handed."""
 
-    With no script it answers as well as possible.
-    """
-
-    def __init__(self, problem: FiniteProblem, script: Bools | None) -> None:
+    def __init__(self, problem: FiniteProblem, script: Bools) -> None:
         self.log, self._contexts, self._masses = problem.every_row()
-        self._script = script
+        self._answers = iter(script)
         self._count = len(problem.weights)
-        self.answers: list[Bools] = []
         self._lost = 0.0
         self._total = 0.0
 
@@ -124,8 +120,7 @@ class _ScriptedLearner:
         masses = self._masses[rows] * examples.weights
         right = np.bincount(contexts, masses * examples.labels, self._count)
         left = np.bincount(contexts, masses * ~examples.labels, self._count)
-        answer = right > left if self._script is None else self._script[len(self.answers)]
-        self.answers.append(answer)
+        answer = next(self._answers)
         self._lost += float((np.where(answer, left, right) - np.minimum(left, right)).sum())
         self._total += float(masses.sum())
         return Linear(np.where(answer, 1.0, -1.0), 0.0)
@@ -135,7 +130,7 @@ class _ScriptedLearner:
         return self._lost / self._total if self._total else 0.0
 
 
-def offset_regrets(problem: FiniteProblem, script: Bools | None, offset: float = 0.5) -> Regrets:
+def offset_regrets(problem: FiniteProblem, script: Bools, offset: float = 0.5) -> Regrets:
     """The Offset Tree's regrets, where `script[node, x]` is whether a node picks its right side at x."""
     count = problem.action_count
     learner = _ScriptedLearner(problem, script)
@@ -143,18 +138,18 @@ def offset_regrets(problem: FiniteProblem, script: Bools | None, offset: float =
     model = train_offset_tree(learner.log, tree, learner, offset)
     policy = model.decide(problem.contexts, learner.log.offered)
     masses = (np.abs(problem.rewards - offset) * problem.probabilities).sum(axis=2)
-    formula = _closed_form_regret(problem, tree, [1] * (count - 1), learner.answers, masses)
+    formula = _closed_form_regret(problem, tree, [1] * (count - 1), script, masses)
     bound = 2 * max(offset, 1 - offset) * (count - 1) * learner.regret
     return Regrets(problem.regret(policy), learner.regret, formula, bound)
 
 
-def weighting_regrets(problem: FiniteProblem, script: Bools | None, eliminations: int) -> Regrets:
+def weighting_regrets(problem: FiniteProblem, script: Bools, eliminations: int) -> Regrets:
     count = problem.action_count
     learner = _ScriptedLearner(problem, script)
     model = train_importance_weighted(learner.log, eliminations, learner)
     policy = model.decide(problem.contexts, learner.log.offered)
     bracket, importances = tournament(count, eliminations)
-    formula = _closed_form_regret(problem, bracket, importances, learner.answers, problem.means)
+    formula = _closed_form_regret(problem, bracket, importances, script, problem.means)
     return Regrets(problem.regret(policy), learner.regret, formula, 4 * count * learner.regret)
 
 
@@ -172,7 +167,7 @@ def argmax_regrets(problem: FiniteProblem, predictions: Floats) -> Regrets:
 
 
 def _closed_form_regret(
-    problem: FiniteProblem, bracket: Bracket, importances: list[int], answers: list[Bools], masses: Floats
+    problem: FiniteProblem, bracket: Bracket, importances: list[int], script: Bools, masses: Floats
 ) -> float:
     """The binary regret in theory: the reward gaps of wrongly decided matches / all matches' weights."""
     means = problem.means
@@ -180,7 +175,7 @@ def _closed_form_regret(
     slots = [np.full(len(contexts), action) for action in range(problem.action_count)]
     lost = 0.0
     total = 0.0
-    for (left, right), importance, answer in zip(bracket.matches, importances, answers, strict=True):
+    for (left, right), importance, answer in zip(bracket.matches, importances, script, strict=True):
         winner = np.where(answer, slots[right], slots[left])
         loser = np.where(answer, slots[left], slots[right])
         slots += [winner, loser]
