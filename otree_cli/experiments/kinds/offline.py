@@ -8,30 +8,59 @@ from typing import Any
 import numpy as np
 
 from otree_cli.algorithms.base import Algorithm, Workload
-from otree_cli.core.arrays import Ints, Matrix, as_rows, is_dense
+from otree_cli.core.arrays import Floats, Ints, Matrix, as_rows, is_dense
 from otree_cli.core.errors import Listener
 from otree_cli.core.log import ActionSet, Log
-from otree_cli.core.policy import decide_in_blocks
-from otree_cli.core.seeds import as_random, stream
+from otree_cli.core.policy import Certain, decide_in_blocks
+from otree_cli.core.seeds import Fold, Random, as_random, make_folds, stream
 from otree_cli.core.threads import quiet_libraries
+from otree_cli.evaluation.estimators import Evidence, doubly_robust
 from otree_cli.experiments.conditions import Condition
 from otree_cli.experiments.config import Config
 from otree_cli.experiments.kinds.base import HeldOut, Outcome, Plan, Task, cache_latest
 from otree_cli.experiments.kinds.captions import count_of, held_out_rows, simulator_name
 from otree_cli.experiments.kinds.policies import Cell, PolicyKind
-from otree_cli.experiments.tuning import Validation
 from otree_cli.experiments.user_code import fit_user_policy
 from otree_cli.experiments.variants import Variant
 from otree_cli.features.encoding import EncodingLayout, fit_encoder
 from otree_cli.features.scaling import Scaler
+from otree_cli.learners.candidates import MOST_SCORES
 from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.reward_models import Greedy
+from otree_cli.learners.stacking import cross_fit_rewards
 from otree_cli.simulation.dataset import Dataset
 from otree_cli.simulation.environments import Environment
 from otree_cli.simulation.logging import simulate_log
 from otree_cli.simulation.sources import Source
 
 _Decide = Callable[[Any, ActionSet], Ints]
+_TUNING_FOLDS = 3
+
+
+@dataclass(frozen=True)
+class Validation:
+    """A log's folds and cross-fitted reward model, on which `tune` judges every algorithm's settings."""
+
+    log: Log
+    folds: list[Fold]
+    modelled: Floats
+
+    @classmethod
+    def of(cls, log: Log, random: Random) -> "Validation":
+        """If a model of each action's reward is not possible, the mean reward stands for every action's."""
+        folds = make_folds(log.actions, _TUNING_FOLDS, random, log.units)
+        if log.offered.named and len(log) * log.action_count <= MOST_SCORES:
+            return cls(log, folds, cross_fit_rewards(log, random))
+        return cls(log, folds, np.full((len(log), 1), log.rewards.mean()))
+
+    def value(self, decide: Callable[[Ints, Ints], Ints]) -> float:
+        """The doubly robust value of `decide(train_rows, test_rows)`, which gives the test rows' actions."""
+        chosen = np.empty(len(self.log), np.intp)
+        for train_rows, test_rows in self.folds:
+            chosen[test_rows] = decide(train_rows, test_rows)
+        terms = doubly_robust(Evidence.of(Certain(chosen), self.log, self.modelled)).plain
+        assert terms is not None
+        return round(float(terms.mean()), 6)  # So that a tie goes to the first setting on every machine.
 
 
 @dataclass(frozen=True)
