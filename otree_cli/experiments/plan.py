@@ -70,7 +70,8 @@ def make_plan(document: Document, identity: str, folder: Path, listener: Listene
         with _errors_at(document, ("datasets", number), entry.settings):
             datasets += [_add_dataset(plan, spec, folder, listener) for spec in expand_folder(entry, folder)]
     plan.config = config.model_copy(update={"datasets": datasets})
-    plan.tasks += kind.other_cells(plan)
+    if not datasets:
+        plan.tasks += kind.cells(plan, [], listener)
     return plan
 
 

@@ -128,13 +128,9 @@ class Kind(ABC):
         """The checked variants of one algorithm's entry, one for each point of its sweep."""
         return algorithms_of(spec, "online" if self.online else "offline", folder)
 
+    @abstractmethod
     def cells(self, plan: Plan, conditions: list[Condition], listener: Listener) -> Iterable[Task]:
-        """The cells for the conditions of one data set."""
-        return ()
-
-    def other_cells(self, plan: Plan) -> Iterable[Task]:
-        """The cells that need no data set."""
-        return ()
+        """The cells for the conditions of one data set. A kind without data sets is asked once, with none."""
 
     def start_order(self, cell: Any) -> tuple[object, ...]:
         """The key by which cells are started. Ties keep the plan's order."""

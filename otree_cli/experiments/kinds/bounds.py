@@ -10,9 +10,10 @@ import numpy as np
 
 from otree_cli.algorithms.argmax import fit_joint
 from otree_cli.core.arrays import Bools, Floats
-from otree_cli.core.errors import Failure, InputError, check_choice
+from otree_cli.core.errors import Failure, InputError, Listener, check_choice
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, stream
+from otree_cli.experiments.conditions import Condition
 from otree_cli.experiments.config import AlgorithmSpec, Layout
 from otree_cli.experiments.kinds.base import Done, Kind, Outcome, Plan, Row
 from otree_cli.experiments.results import Curves, Results, Run, csv_bytes
@@ -262,7 +263,7 @@ class Bounds(Kind):
             resolve_learner(variant.settings.get("learner"), weighted=variant.name != "argmax")
             yield variant
 
-    def other_cells(self, plan: Plan) -> Iterator[BoundsCell]:
+    def cells(self, plan: Plan, conditions: list[Condition], listener: Listener) -> Iterator[BoundsCell]:
         config = plan.config
         sizes = tuple(sorted(set(config.log_sizes)))
         for variant in plan.variants:
