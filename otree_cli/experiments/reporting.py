@@ -89,25 +89,23 @@ def _merge(
         groups = defaultdict(list)
         for name, entry in part.layout.algorithms.items():
             groups[entry.group or name].append(name)
-        suffixes = {}
+        suffixes: dict[str, str] = {}
         for group, names in groups.items():
             suffix = ""
             while not all(_can_take_name(layout, columns, part, name, cells[name], suffix) for name in names):
                 suffix += f" ({part.folder.resolve().name})"
             if suffix:
                 listener.notice(f"{group!r} in {part.folder} is another one, so it is {group + suffix!r}.")
-            suffixes[group] = suffix
-        renamed_to = {}
+            suffixes |= dict.fromkeys(names, suffix)
         for name, entry in part.layout.algorithms.items():
-            suffix = suffixes[entry.group or name]
-            renamed_to[name] = name + suffix
+            suffix = suffixes[name]
             renamed = entry.model_copy(update={"group": entry.group and entry.group + suffix})
             layout.algorithms.setdefault(name + suffix, renamed)
             column = columns.setdefault(name + suffix, {})
             for cell, runs in cells[name].items():
                 column.setdefault(cell, [replace(run, algorithm=name + suffix) for run in runs])
         for (measure, dataset, name), curve in part.curves.items():
-            key = (measure, dataset, renamed_to.get(name, name))
+            key = (measure, dataset, name + suffixes.get(name, ""))
             if key not in curves or curve[0][1] > curves[key][0][1]:  # Keep the one with the most repeats.
                 curves[key] = curve
     runs = [run for column in columns.values() for cell in column.values() for run in cell]

@@ -89,11 +89,10 @@ def with_legend(figure: Figure, series: Mapping[str, Any], ylabel: str = "") -> 
     """Add a legend under the panels, growing the figure to hold it, and a `ylabel` that they share."""
     if ylabel:
         figure.supylabel(ylabel)
-    points = matplotlib.rcParams["font.size"]
     width = figure.get_figwidth()
     # Matplotlib hides a label that starts with an underscore.
-    labels = [f" {wrapped(name, (width - 0.4) * POINTS / points)}" for name in series]
-    across = max(1, int(width * 125 / points / (4 + max(map(len, labels), default=0))))
+    labels = [f" {wrapped(name, width - 0.4)}" for name in series]
+    across = max(1, int(width * 125 / POINTS / (4 + max(map(len, labels), default=0))))
     handles = list(series.values())
     box = figure.legend(handles, labels, loc="outside lower center", ncols=across, frameon=False)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Fonts are chosen later.

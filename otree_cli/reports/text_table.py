@@ -42,14 +42,14 @@ def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|~$&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
 
 
-def markdown(text_table: TextTable, level: int = 2) -> str:
+def markdown(text_table: TextTable) -> str:
     def line(cells: Sequence[str]) -> str:
         spelled = (f"**{markdown_text(c)}**" if isinstance(c, Bold) else markdown_text(c) for c in cells)
         return f"| {' | '.join(spelled)} |"
 
     rule = "|" + ":--|" * text_table.labels + "--:|" * (len(text_table.header) - text_table.labels)
     table = "\n".join([line(text_table.header), rule, *map(line, [*text_table.rows, *text_table.footer])])
-    blocks = [f"{'#' * level} {markdown_text(text_table.title)}", table, markdown_text(text_table.caption)]
+    blocks = [f"## {markdown_text(text_table.title)}", table, markdown_text(text_table.caption)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, rows_by_group
 from otree_cli.evaluation.paired import Comparison, paired_test
-from otree_cli.experiments.paired_results import PairedResults, spell_mean
+from otree_cli.experiments.paired_results import PairedResults, mean_and_error, spell_mean
 from otree_cli.experiments.results import NO_RESULT, Ranking, Run, csv_bytes
 from otree_cli.reports.text_table import TextTable
 
@@ -68,9 +68,8 @@ class EstimatorResults(PairedResults[EstimatorRun]):
         runs = self.repeats(dataset, column, rows)
         squares = np.array([split.mean() for split in _by_split(runs, _errors(runs) ** 2)])
         rmse = self.measure("rmse", dataset, column, rows)
-        if len(squares) < 2 or not rmse:
-            return rmse, math.nan
-        return rmse, float(squares.std(ddof=1) / math.sqrt(len(squares)) / (2 * rmse))
+        _, error = mean_and_error(squares)
+        return rmse, error / (2 * rmse) if rmse else math.nan
 
     def compare(
         self, datasets: Sequence[str], column: str, rival: str, rows: int | None = None, measure: str = "rmse"

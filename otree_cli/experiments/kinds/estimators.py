@@ -18,7 +18,7 @@ from otree_cli.core.arrays import Floats, Ints, Matrix
 from otree_cli.core.errors import Listener, check_choice, check_number
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import Categorical
-from otree_cli.core.seeds import Random, derive_seed, stream
+from otree_cli.core.seeds import Random, derive_seed
 from otree_cli.evaluation.estimators import ESTIMATORS, Evidence, estimate, ips_rmse
 from otree_cli.evaluation.intervals import Interval, Mean
 from otree_cli.experiments.conditions import Condition
@@ -108,14 +108,14 @@ class EstimatorCell:
             "covered": [None] * len(covered) if self.variant.is_user_code else covered,
         }
 
-    def _seed_names(self, *more: str | int) -> tuple[str | int, ...]:
-        """The names that seed a random stream. Split 0 adds no name, so more splits do not change it."""
-        return (self.seed, self.dataset, *more, *([self.split] if self.split else []))
+    def _seed(self, *names: str | int) -> int:
+        """The seed for these names. Split 0 adds no name, so more splits do not change it."""
+        return derive_seed(self.seed, self.dataset, *names, *([self.split] if self.split else []))
 
     def _problem(self, source: Source) -> Problem:
         condition = self.condition
         condition.extend_import_path()
-        random = stream(*self._seed_names("split"))
+        random = Random(self._seed("split"))
         train, test = self.held_out.split(source, random)
         encoder = fit_encoder(train.features)
         training = Labelled.of(train, encoder.encode(train.features))
@@ -123,14 +123,13 @@ class EstimatorCell:
         contexts = logged.features
         target = condition.target if isinstance(condition.target, Following) else Following(condition.target)
         if isinstance(condition.logging, Following):
-            seed = derive_seed(*self._seed_names("logging"))
-            logging = condition.logging.trained_on(training, contexts, seed)
+            logging = condition.logging.trained_on(training, contexts, self._seed("logging"))
         else:
             logging = condition.logging.distribution(logged, logged.rows, random)
-        target_policy = target.trained_on(training, contexts, derive_seed(*self._seed_names("target")))
+        target_policy = target.trained_on(training, contexts, self._seed("target"))
         modelled = None
         if condition.reward_model.trained_on == "labels":
-            seed = derive_seed(*self._seed_names("model"))
+            seed = self._seed("model")
             modelled = self._outcomes(condition.reward_model.from_labels(training, contexts, seed))
         outcome_range = test.cost_range if test.cost_range and self.outcome == "loss" else (0.0, 1.0)
         count = test.action_count
@@ -149,7 +148,7 @@ class EstimatorCell:
 
     def _logs(self, problem: Problem) -> Iterator[Log[None]]:
         """The block's logs. A log's `units` are its rows' positions among the held-out rows."""
-        random = stream(*self._seed_names(self.repeats[0], *([f"{self.rows} rows"] if self.rows else [])))
+        random = Random(self._seed(self.repeats[0], *([f"{self.rows} rows"] if self.rows else [])))
         cumulative = problem.logging.cumsum(axis=1)
         count, action_count = cumulative.shape
         offered = ActionSet(action_count)
@@ -165,7 +164,7 @@ class EstimatorCell:
             return [None] * len(self.repeats)
         key = (self.rows, self.repeats)
         if key not in problem.models:
-            random = stream(*self._seed_names("model", self.repeats[0]))
+            random = Random(self._seed("model", self.repeats[0]))
             logs = (log.with_features(problem.contexts[log.units]) for log in self._logs(problem))
             tables = [self.condition.reward_model.from_log(log, random) for log in logs]
             problem.models.clear()
@@ -177,7 +176,7 @@ class EstimatorCell:
         target = problem.target[rows]
         modelled = cast(Floats, problem.modelled)[rows] if modelled is None else modelled
         if self.variant.is_user_code:
-            seed = derive_seed(*self._seed_names(self.variant.id, repeat))
+            seed = self._seed(self.variant.id, repeat)
             return Interval(user_estimate(self.variant, seed, log, target, modelled), math.nan, math.nan)
         ones = np.ones(len(log))
         evidence = Evidence.of(Categorical(target), log, modelled)
