@@ -144,8 +144,6 @@ def with_error_handling(command: Callable[..., None]) -> Callable[..., None]:
         try:
             command(**arguments)
             sys.stdout.flush()
-        except (typer.Exit, typer.Abort):
-            raise
         except Failures as failures:
             failures.show(debug or context.obj)
             raise typer.Exit(FAILED) from None

@@ -42,12 +42,7 @@ def _run_task(task: Task, source: Any) -> Outcome:
 
 
 def run_locally(
-    tasks: Sequence[Task],
-    sources: Mapping[str, Any],
-    jobs: int,
-    keys: Sequence[object],
-    *,
-    may_fork: bool = False,
+    tasks: Sequence[Task], sources: Mapping[str, Any], jobs: int, keys: Sequence[object], *, may_fork: bool
 ) -> Generator[tuple[int, Outcome]]:
     """Each task's position and outcome, as it ends. A cell has one thread, however many jobs there are.
 
