@@ -161,9 +161,6 @@ class Results(ABC, Generic[R]):
     def _figures(self) -> dict[str, "Figure"]:
         """The figures by file name. Matplotlib is slow to import, so only code that draws imports it."""
 
-    def _runs_csv(self, header: str) -> bytes:
-        return csv_bytes(header, map(attrgetter(*header.split()), self.runs))
-
 
 def set_names(sets: Mapping[str, DatasetLayout]) -> list[str]:
     """The names that select data sets. A set's name stands for all points of a sweep over its logs."""
@@ -176,6 +173,10 @@ def csv_bytes(header: str, rows: Iterable[Sequence[object]]) -> bytes:
     cells = [[_spell(cell) for cell in row] for row in rows]
     CsvWriter(text).write({name: [row[n] for row in cells] for n, name in enumerate(header.split())})
     return text.getvalue().encode()
+
+
+def runs_csv(header: str, runs: Iterable[Run]) -> bytes:
+    return csv_bytes(header, map(attrgetter(*header.split()), runs))
 
 
 def _spell(cell: object) -> str:

@@ -16,7 +16,7 @@ from otree_cli.core.seeds import Random, stream
 from otree_cli.experiments.conditions import Condition
 from otree_cli.experiments.config import AlgorithmSpec, Layout
 from otree_cli.experiments.kinds.base import Done, Kind, Outcome, Plan, Row
-from otree_cli.experiments.results import Curves, Results, Run, csv_bytes
+from otree_cli.experiments.results import Curves, Results, Run, csv_bytes, runs_csv
 from otree_cli.experiments.variants import Variant
 from otree_cli.learners.named import resolve_learner
 from otree_cli.reductions.bracket import Bracket, balanced_tree
@@ -173,7 +173,7 @@ class BoundResults(Results[BoundRun]):
             means = [float(np.mean([getattr(run, name) for run in runs])) for name in regrets.split()]
             summary.append((*key, len(runs), *means, max(run.ratio for run in runs)))
         return {
-            "runs.csv": self._runs_csv(f"{keys} repeat {regrets} ratio holds"),
+            "runs.csv": runs_csv(f"{keys} repeat {regrets} ratio holds", self.runs),
             "summary.csv": csv_bytes(f"{keys} cases {regrets} largest_ratio", summary),
         }
 

@@ -13,7 +13,7 @@ from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import listing
 from otree_cli.evaluation.paired import Comparison, paired_test
 from otree_cli.experiments.paired_results import LOGGER, PairedResults, mean_and_error, spell_mean
-from otree_cli.experiments.results import NO_RESULT, CurvePoint, Curves, Ranking, Run, csv_bytes
+from otree_cli.experiments.results import NO_RESULT, CurvePoint, Curves, Ranking, Run, csv_bytes, runs_csv
 from otree_cli.reports.text_table import TextTable
 
 if TYPE_CHECKING:
@@ -109,17 +109,16 @@ class PolicyResults(PairedResults[PolicyRun]):
         ]
         header = "dataset algorithm rows repeats error error_se regret regret_se"
         files = {
-            "runs.csv": self._runs_csv("dataset algorithm rows repeat error regret"),
+            "runs.csv": runs_csv("dataset algorithm rows repeat error regret", self.runs),
             "summary.csv": csv_bytes(header, summary),
-            "timings.csv": self._runs_csv("dataset algorithm rows repeat fit_seconds predict_seconds"),
+            "timings.csv": runs_csv("dataset algorithm rows repeat fit_seconds predict_seconds", self.runs),
         }
         for measure, name in CURVE_FILES.items():
             points = [(*key[:2], *point) for key in self.groups for point in self.curve(measure, *key[:2])]
             if points:
                 files[name] = csv_bytes(f"dataset algorithm rounds repeats {measure} {measure}_se", points)
         if tuned := [run for run in self.runs if run.settings]:
-            header = "dataset algorithm rows repeat settings"
-            files[TUNING_FILE] = csv_bytes(header, map(attrgetter(*header.split()), tuned))
+            files[TUNING_FILE] = runs_csv("dataset algorithm rows repeat settings", tuned)
         return files
 
     def _tables(self) -> list[TextTable]:
