@@ -107,9 +107,12 @@ class Explored(Distribution):
         return np.asarray(uniform + (1 - self._epsilon) * self._base.probability(actions))
 
     def table(self, count: int) -> Floats:
-        if self._allowed is not None or count != self._count:
+        if count != self._count:
             return super().table(count)
-        return np.asarray(self._epsilon / count + (1 - self._epsilon) * self._base.table(count))
+        uniform = self._epsilon / self._sizes
+        if self._allowed is not None:
+            uniform = self._allowed * np.reshape(uniform, (-1, 1))
+        return np.asarray(uniform + (1 - self._epsilon) * self._base.table(count))
 
     def sample(self, draws: Floats) -> Ints:
         exploring = draws < self._epsilon

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -60,8 +60,6 @@ class Decider:
     """The chance of exploring, where the caller states none."""
     lock: "threading.RLock" = field(default_factory=threading.RLock)
     """Held while an online policy decides, learns or is saved."""
-
-    _range_words: ClassVar[str] = "that the policy was first fitted on"
 
     def __post_init__(self) -> None:
         self._guard = self.lock if isinstance(self.policy, OnlinePolicy) else contextlib.nullcontext()
@@ -199,7 +197,7 @@ class Decider:
         return self.reward_transform.transform_next(log)
 
     def online_policy(self) -> OnlinePolicy:
-        if not isinstance(self.policy, OnlinePolicy) or not self._can_learn:
+        if not isinstance(self.policy, OnlinePolicy) or len(self.counts) < len(self.schema.actions):
             remedy = "For --from and learn, fit a new one with an online algorithm, such as shortlist."
             raise InputError(f"This {self.algorithm} policy cannot go on learning. {remedy}")
         if self.schema.roles.guardrails:
@@ -212,7 +210,7 @@ class Decider:
         """A policy that does not estimate rewards needs them, net of prices, within a known range."""
         low, high = self.reward_limits
         if lowest < low - 1e-9 or highest > high + 1e-9:
-            raise InputError(f"A reward is outside the range {self._range_words}.")
+            raise InputError(f"A reward is outside the range that the policy can learn, {low:g} to {high:g}.")
 
     def check_has_actions(self) -> None:
         if not self.schema.actions and self.schema.named_actions:
@@ -237,10 +235,6 @@ class Decider:
     def reward_limits(self) -> tuple[float, float]:
         """The lowest and the highest reward that the policy can learn, net of prices."""
         return (-np.inf, np.inf) if self.has_scores else self.reward_transform.reward_range
-
-    @property
-    def _can_learn(self) -> bool:
-        return bool(self.counts)
 
     @property
     def _most_actions(self) -> int:

@@ -31,8 +31,6 @@ FLOOR = 0.05
 class GrowingDecider(Decider):
     """It learns any reward and any action, and chooses an action however seldom it has seen it."""
 
-    _range_words = f"of ±{LARGEST_REWARD:g}"
-
     @property
     def has_fixed_actions(self) -> bool:
         return False
@@ -40,10 +38,6 @@ class GrowingDecider(Decider):
     @property
     def reward_limits(self) -> tuple[float, float]:
         return -LARGEST_REWARD, LARGEST_REWARD
-
-    @property
-    def _can_learn(self) -> bool:
-        return True
 
     @property
     def _most_actions(self) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from otree_cli.core.arrays import ActionFeatures, Floats, SparseRows
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ActionSet, Log
-from otree_cli.core.policy import Categorical, Explored
+from otree_cli.core.policy import Categorical
 from otree_cli.deciding.decider import Decider
 from otree_cli.io.formats.dsjson import feature_rows
 from otree_cli.io.formats.request import Request
@@ -48,22 +48,16 @@ class Ranker:
         context, actions = self.reader.arguments(request)
         decider, actions = self.decider.offering(actions)
         contexts = decider.read(context, actions)
-        known = contexts.offered.count
         scores = None
-        if decider.has_scores and known:
+        if decider.has_scores and contexts.offered.count:
             scores = decider.expected_rewards(contexts.features, contexts.offered)
-        chances = decider.distribution_for_one(contexts, 0, scores).table(len(contexts.names))
-        if scores is None:
-            scores = chances
-        elif known < len(contexts.names):
-            scores = np.append(scores, np.full((1, len(contexts.names) - known), np.nan), axis=1)
-        if contexts.names != request.menu.names:
+        chances = decider.distribution_for_one(contexts, epsilon, scores).table(len(contexts.names))
+        merits = (chances if scores is None else scores)[0]
+        if contexts.names != request.menu.names or len(merits) < len(contexts.names):
             places = match_labels(request.menu.names, contexts.names)
             chances = chances[:, places]
-            scores = scores[:, places]
-        count = chances.shape[1]
-        explored = Explored(Categorical(chances), ActionSet(count), epsilon).table(count)
-        return Ranking(Categorical(np.minimum(explored, 1)), scores[0], contexts.features)
+            merits = np.append(merits, np.nan).take(places, mode="clip")
+        return Ranking(Categorical(np.minimum(chances, 1)), merits, contexts.features)
 
     def learn(self, rounds: Sequence[Round]) -> int:
         """Returns how many rounds were learned. A reward outside the policy's range is clipped to it."""
