@@ -13,11 +13,11 @@ from otree_cli.algorithms.shared.change_detector import (
     active_tests,
     has_changed,
     is_detector,
-    mean_of_allowed,
+    mean_of,
     new_detector,
 )
 from otree_cli.algorithms.shared.least_squares import predict_all, prediction_variance, update_fit
-from otree_cli.algorithms.shared.payoffs import payoff
+from otree_cli.algorithms.shared.rounds import payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import kernel
 from otree_cli.core.errors import check_flag, check_number, check_whole
@@ -232,7 +232,7 @@ def _update(
 ) -> None:
     update_fit(fits.weights[action], fits.covariances[action], x, reward, np.empty(len(x)))
     fits.plays[action] += 1
-    average = mean_of_allowed(means, allowed, 0, len(means))
+    average = mean_of(means, 0, len(means), allowed)
     if has_changed(fits.detector, reward, propensity, means[action], average):
         for other in range(len(means)):
             for row in range(len(x)):

@@ -8,7 +8,7 @@ import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.shared.least_squares import prediction_variance, update_fit
-from otree_cli.algorithms.shared.payoffs import payoff
+from otree_cli.algorithms.shared.rounds import payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import bare_kernel, kernel
 from otree_cli.core.errors import check_number

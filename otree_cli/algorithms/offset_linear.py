@@ -1,6 +1,6 @@
 """`offset-linear`: an Offset Tree of linear classifiers that share one hashed table, trained by AdaGrad.
 
-Nodes are numbered as in `shared/heap_tree.py`. The weight of (node, feature) is in slot
+Nodes are numbered as in `shared/rounds.py`. The weight of (node, feature) is in slot
 `(top bits of the feature's hash + node) mod 2^bits`, beside its sum of squared gradients, so a feature's
 upper nodes share a cache line. Rows come from `Scales`.
 """
@@ -12,8 +12,7 @@ import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.shared.adagrad import check_table
-from otree_cli.algorithms.shared.heap_tree import mark_live
-from otree_cli.algorithms.shared.payoffs import payoff
+from otree_cli.algorithms.shared.rounds import mark_live, payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import kernel, row_kernel, vector_kernel
 from otree_cli.core.errors import check_choice, check_number

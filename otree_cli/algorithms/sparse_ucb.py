@@ -12,11 +12,11 @@ from otree_cli.algorithms.shared.change_detector import (
     active_tests,
     has_changed,
     is_detector,
-    mean_of_allowed,
+    mean_of,
     neighbours,
     new_detector,
 )
-from otree_cli.algorithms.shared.payoffs import payoff
+from otree_cli.algorithms.shared.rounds import longest_row, payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import row_kernel, vector_kernel
 from otree_cli.core.errors import check_flag, check_number, check_whole
@@ -129,10 +129,7 @@ class _Buffers(NamedTuple):
 
 @vector_kernel
 def _new_buffers(model: _Model, rows: Rows) -> _Buffers:
-    indptr, _, _ = rows
-    size = 1
-    for row in range(len(indptr) - 1):
-        size = max(size, indptr[row + 1] - indptr[row] + 1)
+    size = longest_row(rows) + 1
     means = np.empty(len(model.plays), np.float32)
     return _Buffers(np.empty(size, np.uint32), np.empty(size, np.float32), means, np.empty_like(means))
 
@@ -194,7 +191,7 @@ def _update(
         model.table[slot + np.uint64(1)] += value * value / noise
     model.plays[action] += 1
     model.earned[0] += reward
-    average = mean_of_allowed(buffers.means, allowed, first, last)
+    average = mean_of(buffers.means, first, last, allowed)
     if has_changed(model.detector, reward, propensity, predicted, average):
         loosen(model.table, 0.0)  # Stale weights would use up the bonus of new actions.
         for other in range(len(model.plays)):

@@ -6,6 +6,7 @@ import numpy as np
 
 from otree_cli.algorithms.shared.adagrad import MEAN, loosen, observe, step
 from otree_cli.algorithms.shared.change_detector import KEPT, has_changed, mean_of, neighbours
+from otree_cli.algorithms.shared.rounds import longest_row
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows
 from otree_cli.core.compiling import row_kernel, vector_kernel
 from otree_cli.core.log import Feedback
@@ -44,19 +45,10 @@ class _Buffers(NamedTuple):
     terms: Floats
 
 
-@row_kernel
-def _longest(rows: Rows) -> int:
-    indptr, _, _ = rows
-    longest = 0
-    for row in range(len(indptr) - 1):
-        longest = max(longest, indptr[row + 1] - indptr[row])
-    return longest
-
-
 @vector_kernel
 def _new_buffers(model: _Model, contexts: Rows, actions: Rows) -> _Buffers:
-    context = _longest(contexts)
-    action = _longest(actions)
+    context = longest_row(contexts)
+    action = longest_row(actions)
     size = terms = context + action + 1
     for product in model.products:
         cells = 1
@@ -225,7 +217,8 @@ def _learn(
     split = int(indptr[row + 1] - indptr[row])
     _update(model, action_rows, first[row] + actions[row], split, rewards[row], buffers)
     if len(model.detector):
-        average = mean_of(scores, *neighbours(actions[row], counts[row]))
+        low, high = neighbours(actions[row], counts[row])
+        average = mean_of(scores, low, high, None)
         if has_changed(model.detector, rewards[row], propensities[row], scores[actions[row]], average):
             loosen(model.table, KEPT)
 

@@ -61,21 +61,14 @@ def neighbours(action: int, count: int) -> tuple[int, int]:
 
 
 @row_kernel
-def mean_of(scores: Floats, first: int, last: int) -> float:
-    total = 0.0
-    for action in range(first, last):
-        total += scores[action]
-    return total / (last - first)
-
-
-@row_kernel
-def mean_of_allowed(scores: Floats, allowed: Bools, first: int, last: int) -> float:
+def mean_of(scores: Floats, first: int, last: int, allowed: Bools | None) -> float:
     """The mean score of the allowed actions in a range. A growing policy's spare ones would hide a change."""
     total = 0.0
     count = 0
     for action in range(first, last):
-        total += scores[action] * allowed[action]
-        count += allowed[action]
+        is_allowed = True if allowed is None else allowed[action]
+        total += scores[action] * is_allowed
+        count += is_allowed
     return total / max(count, 1)
 
 

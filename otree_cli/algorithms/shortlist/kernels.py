@@ -6,7 +6,7 @@ import numpy as np
 
 from otree_cli.algorithms.shared.adagrad import ACTIONS, MEAN, ROUNDS, loosen, observe, slot_of, step
 from otree_cli.algorithms.shared.change_detector import GROUP, KEPT, has_changed, mean_of, neighbours
-from otree_cli.algorithms.shared.payoffs import payoff
+from otree_cli.algorithms.shared.rounds import payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows
 from otree_cli.core.compiling import inlined, row_kernel, vector_kernel
 from otree_cli.core.instructions import prefetch
@@ -228,7 +228,7 @@ def _update(model: _Model, x: _Row, action: int, reward: float, propensity: floa
     first, last = neighbours(action, int(totals[ACTIONS]))
     group: Any = _score_group(model, x, first)
     predicted = totals[MEAN] + group[action - first]
-    average = totals[MEAN] + mean_of(group, 0, last - first)
+    average = totals[MEAN] + mean_of(group, 0, last - first, None)
     terms = observe(totals, reward, predicted, model.rate)
     listing = model.candidates > 0 and totals[ACTIONS] > FEW_ACTIONS
     if not listing:

@@ -1,0 +1,35 @@
+"""What the online algorithms' compiled loops read of each round: its features, actions and payoff."""
+
+from otree_cli.core.arrays import Bools, Rows
+from otree_cli.core.compiling import row_kernel
+
+
+@row_kernel
+def longest_row(rows: Rows) -> int:
+    indptr, _, _ = rows
+    longest = 0
+    for row in range(len(indptr) - 1):
+        longest = max(longest, indptr[row + 1] - indptr[row])
+    return longest
+
+
+@row_kernel
+def mark_live(allowed: Bools, row: int, live: Bools) -> None:
+    """A node is live if an allowed action lies under it. A mask of one row is marked once, for all rows.
+
+    The online Offset Trees are heaps: node n has children 2n + 1 and 2n + 2; action a is leaf k - 1 + a.
+    """
+    if row < len(allowed):
+        for node in range(len(live) - 1, -1, -1):
+            leaf = node - allowed.shape[1] + 1
+            live[node] = allowed[row, leaf] if leaf >= 0 else live[2 * node + 1] | live[2 * node + 2]
+
+
+@row_kernel
+def payoff(payoffs: Rows, row: int, action: int) -> float:
+    """The reward of simulated play, from a sparse table of rows by actions."""
+    indptr, actions, rewards = payoffs
+    for entry in range(indptr[row], indptr[row + 1]):
+        if actions[entry] == action:
+            return float(rewards[entry])
+    return 0.0
