@@ -12,7 +12,7 @@ import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.shared.adagrad import check_table
-from otree_cli.algorithms.shared.rounds import mark_live, payoff
+from otree_cli.algorithms.shared.rounds import Choices, mark_live, payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import kernel, row_kernel, vector_kernel
 from otree_cli.core.errors import check_choice, check_number
@@ -81,24 +81,24 @@ class LinearTree(OnlinePolicy):
     def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
         chosen = np.empty(len(features), np.int64)
         for part, rows in self.scales.blocks(features):
-            chosen[part] = _choose_rows(self._tree(), rows, offered[part].mask)
+            chosen[part] = _choose_rows(self._tree(), rows, offered[part].mask, None)
         return chosen
 
     def update(self, log: Log[SparseRows]) -> None:
         for part, rows in self.scales.blocks(log.features, learning=True):
-            _update_rows(self._tree(), rows, log.feedback(part), log.offered[part].allowed_mask)
+            _learn_rows(self._tree(), rows, log.feedback(part), log.offered[part].allowed_mask, None)
 
     def choose_then_update(self, log: Log[SparseRows]) -> tuple[Ints, None]:
         chosen = np.empty(len(log), np.int64)
         for part, rows in self.scales.blocks(log.features, learning=True):
-            masks = (log.offered[part].allowed_mask, log.offered[part].mask)
-            chosen[part] = _choose_then_update(self._tree(), rows, log.feedback(part), *masks)
+            choices = (log.offered[part].mask, chosen[part])
+            _learn_rows(self._tree(), rows, log.feedback(part), log.offered[part].allowed_mask, choices)
         return chosen, None
 
     def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
         played = np.empty(len(rows), np.int64)
         for part, block in self.scales.blocks(rows, learning=True):
-            played[part] = _play_rows(self._tree(), block, payoffs[part].arrays)
+            played[part] = _choose_rows(self._tree(), block, offered.mask, payoffs[part].arrays)
         return played
 
     def _tree(self) -> _Tree:
@@ -196,45 +196,30 @@ def _update(tree: _Tree, walk: _Walk, row: int, logged: tuple[int, float, float]
 
 
 @vector_kernel
-def _choose_rows(tree: _Tree, rows: Rows, offered: Bools) -> Ints:
+def _choose_rows(tree: _Tree, rows: Rows, offered: Bools, payoffs: Rows | None) -> Ints:
+    """Each row's action. Given `payoffs`, learn what each choice pays before making the next."""
     walk = _new_walk(tree, rows)
     chosen = np.empty(len(rows[0]) - 1, np.int64)
     for row in range(len(chosen)):
         mark_live(offered, row, walk.live)
-        chosen[row] = _choose(tree, walk, row, walk.live) - tree.inner
-    return chosen
-
-
-@vector_kernel
-def _update_rows(tree: _Tree, rows: Rows, feedback: Feedback, allowed: Bools) -> None:
-    walk = _new_walk(tree, rows)
-    actions, rewards, propensities = feedback
-    for row in range(len(actions)):
-        mark_live(allowed, row, walk.live)
-        _update(tree, walk, row, (actions[row], rewards[row], propensities[row]), -1)
-
-
-@vector_kernel
-def _choose_then_update(tree: _Tree, rows: Rows, feedback: Feedback, allowed: Bools, offered: Bools) -> Ints:
-    walk = _new_walk(tree, rows)
-    choosable = walk.live.copy()
-    actions, rewards, propensities = feedback
-    chosen = np.empty(len(actions), np.int64)
-    for row in range(len(actions)):
-        mark_live(offered, row, choosable)
-        mark_live(allowed, row, walk.live)
-        leaf = _choose(tree, walk, row, choosable)
-        _update(tree, walk, row, (actions[row], rewards[row], propensities[row]), leaf)
-        chosen[row] = leaf - tree.inner
-    return chosen
-
-
-@vector_kernel
-def _play_rows(tree: _Tree, rows: Rows, payoffs: Rows) -> Ints:
-    walk = _new_walk(tree, rows)
-    played = np.empty(len(rows[0]) - 1, np.int64)
-    for row in range(len(played)):
         leaf = _choose(tree, walk, row, walk.live)
-        played[row] = leaf - tree.inner
-        _update(tree, walk, row, (played[row], payoff(payoffs, row, played[row]), 1.0), leaf)
-    return played
+        chosen[row] = leaf - tree.inner
+        if payoffs is not None:
+            _update(tree, walk, row, (chosen[row], payoff(payoffs, row, chosen[row]), 1.0), leaf)
+    return chosen
+
+
+@vector_kernel
+def _learn_rows(tree: _Tree, rows: Rows, logged: Feedback, allowed: Bools, choices: Choices | None) -> None:
+    walk = _new_walk(tree, rows)
+    choosable = walk.live if choices is None else walk.live.copy()
+    actions, rewards, propensities = logged
+    for row in range(len(actions)):
+        leaf = -1
+        if choices is not None:
+            offered, chosen = choices
+            mark_live(offered, row, choosable)
+            leaf = _choose(tree, walk, row, choosable)
+            chosen[row] = leaf - tree.inner
+        mark_live(allowed, row, walk.live)
+        _update(tree, walk, row, (actions[row], rewards[row], propensities[row]), leaf)

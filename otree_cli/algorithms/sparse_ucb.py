@@ -16,7 +16,7 @@ from otree_cli.algorithms.shared.change_detector import (
     neighbours,
     new_detector,
 )
-from otree_cli.algorithms.shared.rounds import longest_row, payoff
+from otree_cli.algorithms.shared.rounds import Choices, longest_row, payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import row_kernel, vector_kernel
 from otree_cli.core.errors import check_flag, check_number, check_whole
@@ -93,20 +93,23 @@ class SparsePolicy(OnlinePolicy):
         return offered.best(self.scores(features, offered))
 
     def distribution(self, features: SparseRows, offered: ActionSet) -> Distribution:
-        return Certain(_choose_rows(self._model(), features.arrays, offered.mask))
+        return Certain(_choose_rows(self._model(), features.arrays, offered.mask, None))
 
     def update(self, log: Log[SparseRows]) -> None:
-        _update_rows(self._model(), log.features.arrays, log.feedback(), log.offered.allowed_mask)
+        _learn_rows(self._model(), log.features.arrays, log.feedback(), log.offered.allowed_mask, None)
 
     def learn(self, log: Log[SparseRows]) -> None:
-        _update_rows(self._model(live=True), log.features.arrays, log.feedback(), log.offered.allowed_mask)
+        model = self._model(live=True)
+        _learn_rows(model, log.features.arrays, log.feedback(), log.offered.allowed_mask, None)
 
     def choose_then_update(self, log: Log[SparseRows]) -> tuple[Ints, None]:
-        masks = (log.offered.allowed_mask, log.offered.mask)
-        return _choose_then_update(self._model(), log.features.arrays, log.feedback(), *masks), None
+        chosen = np.empty(len(log), np.int64)
+        choices = (log.offered.mask, chosen)
+        _learn_rows(self._model(), log.features.arrays, log.feedback(), log.offered.allowed_mask, choices)
+        return chosen, None
 
     def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
-        return _play_rows(self._model(live=True), rows.arrays, payoffs.arrays, offered.mask[0])
+        return _choose_rows(self._model(live=True), rows.arrays, offered.mask, payoffs.arrays)
 
     def is_sound(self, columns: int) -> bool:
         shapes = (self.plays.ndim, self.earned.shape, self.plays.dtype.name, self.earned.dtype.name)
@@ -211,49 +214,29 @@ def _score_rows(model: _Model, rows: Rows) -> Floats:
 
 
 @vector_kernel
-def _choose_rows(model: _Model, rows: Rows, allowed: Bools) -> Ints:
+def _choose_rows(model: _Model, rows: Rows, allowed: Bools, payoffs: Rows | None) -> Ints:
+    """Each row's action. Given `payoffs`, learn what each choice pays before making the next."""
     buffers = _new_buffers(model, rows)
     chosen = np.empty(len(rows[0]) - 1, np.int64)
     for row in range(len(chosen)):
         size = weigh(model.terms, rows, row, buffers.hashes, buffers.values)
-        chosen[row] = _choose(model, buffers, size, allowed[min(row, len(allowed) - 1)])
+        mask = allowed[min(row, len(allowed) - 1)]
+        chosen[row] = _choose(model, buffers, size, mask)
+        if payoffs is not None:
+            _update(model, buffers, size, mask, chosen[row], payoff(payoffs, row, chosen[row]), 1.0)
+            count_row(model.terms, rows, row)
     return chosen
 
 
 @vector_kernel
-def _update_rows(model: _Model, rows: Rows, logged: Feedback, allowed: Bools) -> None:
+def _learn_rows(model: _Model, rows: Rows, logged: Feedback, allowed: Bools, choices: Choices | None) -> None:
     buffers = _new_buffers(model, rows)
     actions, rewards, propensities = logged
     for row in range(len(actions)):
         size = weigh(model.terms, rows, row, buffers.hashes, buffers.values)
+        if choices is not None:
+            choosable, chosen = choices
+            chosen[row] = _choose(model, buffers, size, choosable[min(row, len(choosable) - 1)])
         mask = allowed[min(row, len(allowed) - 1)]
         _update(model, buffers, size, mask, actions[row], rewards[row], propensities[row])
         count_row(model.terms, rows, row)
-
-
-@vector_kernel
-def _choose_then_update(
-    model: _Model, rows: Rows, logged: Feedback, allowed: Bools, choosable: Bools
-) -> Ints:
-    buffers = _new_buffers(model, rows)
-    actions, rewards, propensities = logged
-    chosen = np.empty(len(actions), np.int64)
-    for row in range(len(actions)):
-        size = weigh(model.terms, rows, row, buffers.hashes, buffers.values)
-        chosen[row] = _choose(model, buffers, size, choosable[min(row, len(choosable) - 1)])
-        mask = allowed[min(row, len(allowed) - 1)]
-        _update(model, buffers, size, mask, actions[row], rewards[row], propensities[row])
-        count_row(model.terms, rows, row)
-    return chosen
-
-
-@vector_kernel
-def _play_rows(model: _Model, rows: Rows, payoffs: Rows, allowed: Bools) -> Ints:
-    buffers = _new_buffers(model, rows)
-    played = np.empty(len(rows[0]) - 1, np.int64)
-    for row in range(len(played)):
-        size = weigh(model.terms, rows, row, buffers.hashes, buffers.values)
-        played[row] = _choose(model, buffers, size, allowed)
-        _update(model, buffers, size, allowed, played[row], payoff(payoffs, row, played[row]), 1.0)
-        count_row(model.terms, rows, row)
-    return played

@@ -242,16 +242,6 @@ def choose_rows(tables: Tables, pairs: PairRows, allowed: Bools) -> Ints:
 
 
 @vector_kernel
-def score_rows(tables: Tables, pairs: PairRows, expected: Floats) -> None:
-    model = _Model(*tables)
-    contexts, actions, first, counts = pairs
-    buffers = _new_buffers(model, contexts, actions)
-    for row in range(len(counts)):
-        split = _load_context(contexts, row, buffers)
-        _score_actions(model, actions, first[row], split, buffers, expected[row, : counts[row]])
-
-
-@vector_kernel
 def update_rows(tables: Tables, pairs: PairRows, logged: Feedback, action_count: int) -> None:
     model = _Model(*tables)
     contexts, actions, first, counts = pairs
@@ -266,12 +256,14 @@ def update_rows(tables: Tables, pairs: PairRows, logged: Feedback, action_count:
 
 
 @vector_kernel
-def score_then_update(tables: Tables, pairs: PairRows, logged: Feedback, expected: Floats) -> None:
+def score_rows(tables: Tables, pairs: PairRows, expected: Floats, logged: Feedback | None) -> None:
+    """Write every action's score. Given what was `logged`, learn each row after scoring it."""
     model = _Model(*tables)
     contexts, actions, first, counts = pairs
     buffers = _new_buffers(model, contexts, actions)
     for row in range(len(counts)):
         split = _load_context(contexts, row, buffers)
-        expected[row, counts[row] :] = model.totals[MEAN]
         _score_actions(model, actions, first[row], split, buffers, expected[row, : counts[row]])
-        _learn(model, pairs, logged, row, buffers, expected[row])
+        if logged is not None:
+            expected[row, counts[row] :] = model.totals[MEAN]
+            _learn(model, pairs, logged, row, buffers, expected[row])

@@ -45,7 +45,7 @@ class BilinearModel(OnlinePolicy):
     def scores(self, features: SparseRows, offered: ActionSet) -> Floats:
         """Expected rewards, of shape (rows, actions), with NaN past a row's last action."""
         table = np.full((len(features), offered.count), np.nan)
-        kernels.score_rows(self._tables(), self._pairs(features, offered), table)
+        kernels.score_rows(self._tables(), self._pairs(features, offered), table, None)
         return table
 
     def update(self, log: Log[SparseRows], *, live: bool = False) -> None:
@@ -58,7 +58,7 @@ class BilinearModel(OnlinePolicy):
     def score_then_update(self, log: Log[SparseRows], actions: Ints | None = None) -> Floats:
         table = np.empty((len(log), log.action_count))
         pairs = self._pairs(log.features, log.offered, learning=True)
-        kernels.score_then_update(self._tables(), pairs, log.feedback(), table)
+        kernels.score_rows(self._tables(), pairs, table, log.feedback())
         return table if actions is None else np.take_along_axis(table, actions[:, None], axis=1)
 
     def is_sound(self, columns: int) -> bool:

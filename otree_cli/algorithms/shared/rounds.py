@@ -1,7 +1,10 @@
 """What the online algorithms' compiled loops read of each round: its features, actions and payoff."""
 
-from otree_cli.core.arrays import Bools, Rows
+from otree_cli.core.arrays import Bools, Ints, Rows
 from otree_cli.core.compiling import row_kernel
+
+Choices = tuple[Bools, Ints]
+"""The actions that each row may choose, and an array for what it chose before it was learned."""
 
 
 @row_kernel

@@ -248,18 +248,22 @@ def _update(model: _Model, x: _Row, action: int, reward: float, propensity: floa
 
 
 @vector_kernel
-def choose_rows(tables: Tables, rows: Rows, limits: Limits) -> Ints:
+def choose_rows(tables: Tables, rows: Rows, limits: Limits, payoffs: Rows | None) -> Ints:
+    """Each row's action. Given `payoffs`, learn what each choice pays before making the next."""
     model = _Model(*tables)
     buffers = _new_buffers(model, limits)
     chosen = np.empty(len(rows[0]) - 1, np.int64)
     for row in range(len(chosen)):
         _prefetch(model, rows, row + 1, 0)
         chosen[row] = _choose(model, rows, row, limits, _round_robin(model), buffers)[0]
+        if payoffs is not None:
+            _update(model, _row(rows, row), chosen[row], payoff(payoffs, row, chosen[row]), 1.0)
     return chosen
 
 
 @vector_kernel
-def score_rows(tables: Tables, rows: Rows, expected: Floats) -> None:
+def score_rows(tables: Tables, rows: Rows, expected: Floats, logged: Feedback | None) -> None:
+    """Write every action's score. Given what was `logged`, learn each row after scoring it."""
     model = _Model(*tables)
     scores = np.empty(expected.shape[1], np.float32)
     for row in range(len(expected)):
@@ -267,41 +271,23 @@ def score_rows(tables: Tables, rows: Rows, expected: Floats) -> None:
         _score_all(model, _row(rows, row), scores)
         for action in range(len(scores)):
             expected[row, action] = model.totals[MEAN] + scores[action]
+        if logged is not None:
+            actions, rewards, propensities = logged
+            _update(model, _row(rows, row), actions[row], rewards[row], propensities[row])
 
 
 @vector_kernel
-def update_rows(tables: Tables, rows: Rows, logged: Feedback) -> None:
+def update_rows(tables: Tables, rows: Rows, logged: Feedback, asked: tuple[Ints, Floats] | None) -> None:
+    """Learn each row. `asked` holds an action for each row, and an array for its score before that."""
     model = _Model(*tables)
     actions, rewards, propensities = logged
-    for row in range(len(actions)):
-        _prefetch(model, rows, row + 1, actions[min(row + 1, len(actions) - 1)])
-        _update(model, _row(rows, row), actions[row], rewards[row], propensities[row])
-
-
-@vector_kernel
-def score_all_then_update(tables: Tables, rows: Rows, logged: Feedback, expected: Floats) -> None:
-    model = _Model(*tables)
-    actions, rewards, propensities = logged
-    scores = np.empty(expected.shape[1], np.float32)
-    for row in range(len(actions)):
-        _prefetch(model, rows, row + 1, 0)
-        _score_all(model, _row(rows, row), scores)
-        for action in range(len(scores)):
-            expected[row, action] = model.totals[MEAN] + scores[action]
-        _update(model, _row(rows, row), actions[row], rewards[row], propensities[row])
-
-
-@vector_kernel
-def score_then_update(tables: Tables, rows: Rows, logged: Feedback, asked: Ints) -> Floats:
-    model = _Model(*tables)
-    actions, rewards, propensities = logged
-    expected = np.empty(len(actions))
     for row in range(len(actions)):
         _prefetch(model, rows, row + 1, actions[min(row + 1, len(actions) - 1)])
         x = _row(rows, row)
-        expected[row] = model.totals[MEAN] + _score(model, x, asked[row])
+        if asked is not None:
+            asked_actions, expected = asked
+            expected[row] = model.totals[MEAN] + _score(model, x, asked_actions[row])
         _update(model, x, actions[row], rewards[row], propensities[row])
-    return expected
 
 
 @vector_kernel
@@ -318,15 +304,3 @@ def choose_then_update(tables: Tables, rows: Rows, logged: Feedback, limits: Lim
         x = _row(rows, row)
         _update(model, x, actions[row], rewards[row], propensities[row])
     return chosen, expected
-
-
-@vector_kernel
-def play_rows(tables: Tables, rows: Rows, payoffs: Rows, limits: Limits) -> Ints:
-    model = _Model(*tables)
-    buffers = _new_buffers(model, limits)
-    played = np.empty(len(rows[0]) - 1, np.int64)
-    for row in range(len(played)):
-        _prefetch(model, rows, row + 1, 0)
-        played[row] = _choose(model, rows, row, limits, _round_robin(model), buffers)[0]
-        _update(model, _row(rows, row), played[row], payoff(payoffs, row, played[row]), 1.0)
-    return played

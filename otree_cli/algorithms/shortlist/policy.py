@@ -48,36 +48,36 @@ class ShortlistModel(OnlinePolicy):
 
     def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
         if len(features.indptr) == 2:  # Cutting one row into blocks would take as long as the work.
-            return kernels.choose_rows(self._tables(), self.scales.prepare(features), _limits(offered))
+            return kernels.choose_rows(self._tables(), self.scales.prepare(features), _limits(offered), None)
         chosen = np.empty(len(features), np.int64)
         for part, rows in self.scales.blocks(features):
-            chosen[part] = kernels.choose_rows(self._tables(), rows, _limits(offered[part]))
+            chosen[part] = kernels.choose_rows(self._tables(), rows, _limits(offered[part]), None)
         return chosen
 
     def scores(self, features: SparseRows, offered: ActionSet) -> Floats:
         """Expected rewards, of shape (rows, actions), with NaN for an action not yet met."""
         table = np.empty((len(features), offered.count))
         for part, rows in self.scales.blocks(features):
-            kernels.score_rows(self._tables(), rows, table[part])
+            kernels.score_rows(self._tables(), rows, table[part], None)
         table[:, int(self.totals[ACTIONS]) :] = np.nan
         return table
 
     def update(self, log: Log[SparseRows]) -> None:
         for part, rows in self.scales.blocks(log.features, learning=True):
-            kernels.update_rows(self._tables(), rows, log.feedback(part))
+            kernels.update_rows(self._tables(), rows, log.feedback(part), None)
 
     def learn(self, log: Log[SparseRows]) -> None:
         row = self.scales.prepare(log.features, learning=True)
-        kernels.update_rows(self._tables(live=True), row, log.feedback())
+        kernels.update_rows(self._tables(live=True), row, log.feedback(), None)
 
     def score_then_update(self, log: Log[SparseRows], actions: Ints | None = None) -> Floats:
         table = np.empty((len(log), log.action_count if actions is None else 1))
         for part, rows in self.scales.blocks(log.features, learning=True):
             logged = log.feedback(part)
             if actions is None:
-                kernels.score_all_then_update(self._tables(), rows, logged, table[part])
+                kernels.score_rows(self._tables(), rows, table[part], logged)
             else:
-                table[part, 0] = kernels.score_then_update(self._tables(), rows, logged, actions[part])
+                kernels.update_rows(self._tables(), rows, logged, (actions[part], table[part, 0]))
         return table
 
     def choose_then_update(self, log: Log[SparseRows]) -> tuple[Ints, Floats]:
@@ -93,7 +93,7 @@ class ShortlistModel(OnlinePolicy):
         limits = _limits(offered)
         played = np.empty(len(rows), np.int64)
         for part, block in self.scales.blocks(rows, learning=True):
-            played[part] = kernels.play_rows(self._tables(live=True), block, payoffs[part].arrays, limits)
+            played[part] = kernels.choose_rows(self._tables(live=True), block, limits, payoffs[part].arrays)
         return played
 
     def is_sound(self, columns: int) -> bool:
