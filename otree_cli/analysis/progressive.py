@@ -7,9 +7,9 @@ from typing import cast
 
 import numpy as np
 
-from otree_cli.algorithms.bilinear.policy import BilinearModel
+from otree_cli.algorithms.bilinear.algorithm import Bilinear
+from otree_cli.algorithms.shortlist.algorithm import Shortlist
 from otree_cli.algorithms.shortlist.kernels import FEW_ACTIONS
-from otree_cli.algorithms.shortlist.policy import ShortlistModel
 from otree_cli.analysis.scheme import Scheme
 from otree_cli.core.arrays import Floats, Ints, SparseRows
 from otree_cli.core.log import Log
@@ -93,8 +93,9 @@ class Progressive(Scheme):
     def _model_rewards(self, log: Log[SparseRows], chosen: Ints) -> Floats:
         log = weighted_rewards(log, self._means["modelled"])
         if self._model is None:
-            paired = log.offered.features is not None
-            self._model = BilinearModel.new(bits=20) if paired else ShortlistModel.new(0, 18, candidates=0)
+            flat = Shortlist(bits=18, candidates="all", recover=False)
+            algorithm = flat if log.offered.features is None else Bilinear(bits=20, recover=False)
+            self._model = algorithm.new_policy(0, 0)
         if log.action_count <= FEW_ACTIONS:
             return self._model.score_then_update(log)
         parts = blocks(len(log), log.action_count)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.algorithms.bilinear.policy import BilinearModel
+from otree_cli.algorithms.bilinear.algorithm import BilinearModel
 from otree_cli.algorithms.growing import GrowingPolicy
 from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.core.arrays import as_rows

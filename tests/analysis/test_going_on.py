@@ -15,7 +15,7 @@ import pytest
 import otree_cli
 from otree_cli.algorithms.offset_linear import LinearTree
 from otree_cli.algorithms.registry import ALGORITHMS
-from otree_cli.algorithms.shortlist.policy import ShortlistModel
+from otree_cli.algorithms.shortlist.algorithm import ShortlistModel
 from otree_cli.core.errors import InputError
 
 
