@@ -12,14 +12,13 @@ from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Random
 from otree_cli.learners.named import LearnerSpec
-from otree_cli.reductions.bracket import LEAF_ORDERS, leaf_order
+from otree_cli.reductions.bracket import LEAF_ORDERS, Vote, leaf_order
 from otree_cli.reductions.tournament import (
     check_eliminations,
     train_all_pairs,
     train_importance_weighted,
     train_one_against_all,
 )
-from otree_cli.reductions.trained import Vote
 from otree_cli.reductions.weighting import Costing
 
 _REDUCTIONS = ("tournament", "all-pairs", "one-against-all")

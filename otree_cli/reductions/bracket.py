@@ -1,13 +1,15 @@
-"""The shape of a tournament among actions, and how a row finds its winner."""
+"""The shape of a tournament among actions, and how a row finds the winner of one, or of a vote of several."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools
+from otree_cli.core.arrays import Bools, Floats, Ints, Matrix
+from otree_cli.core.log import ActionSet
+from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Random
 from otree_cli.learners.scorers import Scorer
-from otree_cli.reductions.trained import TrainedBracket
 
 LEAF_ORDERS = ("sorted", "shuffled")
 
@@ -41,7 +43,7 @@ class Bracket:
             reached += [reached[left] | reached[right], reached[left] & reached[right]]
         return list(reached[self.action_count + 1 :: 2])
 
-    def with_classifiers(self, classifiers: Sequence[Scorer]) -> TrainedBracket:
+    def with_classifiers(self, classifiers: Sequence[Scorer]) -> "TrainedBracket":
         matches = np.array(self.matches, np.int64).reshape(-1, 2)
         return TrainedBracket(self.action_count, matches, self.champion, tuple(classifiers))
 
@@ -63,3 +65,78 @@ def balanced_tree(leaves: Sequence[int]) -> Bracket:
 
     bracket.champion = subtree(0)
     return bracket
+
+
+@dataclass(frozen=True)
+class TrainedBracket(Policy):
+    """A bracket with a classifier at each match, which scores above 0 where the right side wins."""
+
+    action_count: int
+    matches: Ints
+    champion: int
+    classifiers: tuple[Scorer, ...]
+
+    def decide(self, features: Matrix, offered: ActionSet) -> Ints:
+        """Each row's champion; or -1, where a bracket of only some actions has none that the row allows."""
+        chosen = self.occupants(self.champion, features, np.arange(features.shape[0]))
+        if not offered.mask.all():
+            allowed = np.broadcast_to(offered.mask, (len(chosen), self.action_count))
+            barred = np.flatnonzero(~allowed[np.arange(len(chosen)), chosen])
+            chosen[barred] = self._play_with_byes(features, barred, allowed[barred])
+        return chosen
+
+    def _play_with_byes(self, features: Matrix, rows: Ints, allowed: Bools) -> Ints:
+        """Play every match from the leaves up. A slot holds -1 where no allowed action reaches it."""
+        slots = list(np.where(allowed, np.arange(self.action_count), -1).T)
+        for (left, right), classifier in zip(self.matches.tolist(), self.classifiers, strict=True):
+            right_wins = slots[left] < 0
+            played = (slots[left] >= 0) & (slots[right] >= 0)
+            right_wins[played] = classifier.score(features, rows[played]) > 0
+            slots += list(np.where(right_wins, [slots[right], slots[left]], [slots[left], slots[right]]))
+        return np.asarray(slots[self.champion])
+
+    def is_sound(self, columns: int) -> bool:
+        """Whether every match draws on earlier slots, so that a walk down ends, for a bracket from a file."""
+        winner_slots = self.action_count + 2 * np.arange(len(self.matches))[:, None]
+        ordered = ((self.matches >= 0) & (self.matches < winner_slots)).all()
+        slots = self.action_count + self.matches.size
+        return bool(ordered and 0 <= self.champion < slots and len(self.classifiers) * 2 == self.matches.size)
+
+    def occupants(self, slot: int, features: Matrix, rows: Ints) -> Ints:
+        """The action that reaches a slot, for each row. Only the matches on a row's way down are played."""
+        actions = np.empty(len(rows), np.intp)
+        waiting = {slot: [np.arange(len(rows))]}
+        while waiting:
+            slot = max(waiting)
+            here = np.concatenate(waiting.pop(slot))
+            if slot < self.action_count:
+                actions[here] = slot
+                continue
+            match, wants_loser = divmod(slot - self.action_count, 2)
+            right = (self.classifiers[match].score(features, rows[here]) > 0) != wants_loser
+            for source, part in zip(self.matches[match].tolist(), (here[~right], here[right]), strict=True):
+                if len(part):
+                    waiting.setdefault(source, []).append(part)
+        return actions
+
+
+@dataclass(frozen=True)
+class Vote(Policy):
+    """Models with one vote each."""
+
+    action_count: int
+    members: tuple[Policy, ...]
+
+    def table(self, features: Matrix, rows: Ints) -> Floats:
+        return self._shares(features[rows], ActionSet(self.action_count))
+
+    def decide(self, features: Matrix, offered: ActionSet) -> Ints:
+        return offered.best(self._shares(features, offered))
+
+    def _shares(self, features: Matrix, offered: ActionSet) -> Floats:
+        """Each action's share of the votes. A tie goes to the choice of the earlier members."""
+        shares = np.zeros((features.shape[0], self.action_count + 1))  # The last column takes the -1s.
+        for number, member in enumerate(self.members):
+            vote = (1 + 1e-6 / (1 + number)) / len(self.members)
+            shares[np.arange(len(shares)), member.decide(features, offered)] += vote
+        return shares[:, :-1]

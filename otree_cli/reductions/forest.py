@@ -16,9 +16,8 @@ from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.random_trees import Examples, Grower, Limits, by_column_of, grow_tree
 from otree_cli.learners.scorers import Constant
 from otree_cli.learners.trees import Nodes, Trees, walk_dense
-from otree_cli.reductions.bracket import Bracket, balanced_tree
+from otree_cli.reductions.bracket import Bracket, TrainedBracket, Vote, balanced_tree
 from otree_cli.reductions.offset import train_offset_tree
-from otree_cli.reductions.trained import TrainedBracket, Vote
 from otree_cli.reductions.weighting import with_sample_weights
 
 _ROWS_A_TREE = 200_000

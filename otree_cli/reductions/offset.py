@@ -5,8 +5,7 @@ import numpy as np
 from otree_cli.core.arrays import Bools, Floats
 from otree_cli.core.log import Log
 from otree_cli.learners.scorers import Scorer
-from otree_cli.reductions.bracket import Bracket
-from otree_cli.reductions.trained import TrainedBracket
+from otree_cli.reductions.bracket import Bracket, TrainedBracket
 from otree_cli.reductions.weighting import MatchTrainer, WeightedExamples
 
 

@@ -14,8 +14,7 @@ from otree_cli.core.errors import InputError, check_whole
 from otree_cli.core.log import Log
 from otree_cli.learners.reward_models import Greedy, PerAction
 from otree_cli.learners.scorers import Scorer
-from otree_cli.reductions.bracket import Bracket
-from otree_cli.reductions.trained import TrainedBracket, Vote
+from otree_cli.reductions.bracket import Bracket, TrainedBracket, Vote
 from otree_cli.reductions.weighting import MatchTrainer, WeightedExamples
 
 
