@@ -67,12 +67,12 @@ class Stack:
         log = self.log if votes else self.log.with_rewards(self.residuals)
         self._add(name, lambda rows, _: fit(log.take(rows)), votes)
 
-    def add_distilled(self, fits: dict[str, Callable[[Log, Floats], RewardModel]], teacher: Blend) -> None:
+    def add_distilled(self, fits: dict[str, Callable[[Log, Floats], RewardModel]]) -> None:
         """Cross-validate models that learn from the blend's predictions for its own training rows.
 
         In each fold the teacher is that fold's blend, so held-out rewards reach no distilled model.
         """
-        teachers = [*(self._fold_blend(fold) for fold in range(len(self.folds))), teacher]
+        teachers = [self._blend(fold) for fold in range(len(self.folds) + 1)]
         soft_targets: dict[int, Floats] = {}
 
         def distil(name: str, rows: Ints, fold: int) -> RewardModel:
@@ -106,22 +106,15 @@ class Stack:
         """Whether the models predict a tenth or more of the residuals' variance on held-out rows."""
         return self._explained() > _CLEAN
 
-    def refit(self, earlier: dict[str, RewardModel]) -> Blend:
-        """The blend, fitted to all rows. Models that `earlier` lacks are fitted and put there."""
-        weights = self.weights()
-        for name in weights:
-            if name not in earlier:
-                earlier[name] = self._entries[name].fit(np.arange(len(self.log)), len(self.folds))
-        return Blend(np.array(list(weights.values())), tuple(earlier[name] for name in weights))
-
-    def policy(self, blend: Blend) -> GreedyOnRewards:
-        return GreedyOnRewards(blend, self._shared_model)
+    def policy(self) -> GreedyOnRewards:
+        """The blend, fitted to all rows."""
+        return GreedyOnRewards(self._blend(len(self.folds)), self._shared_model)
 
     def held_out_rewards(self) -> Floats:
         """A reward for each row and action, from models that did not see the row."""
         table = np.empty((len(self.log), self.log.action_count))
         for fold, (_, held) in enumerate(self.folds):
-            table[held] = self._rewards(self._fold_blend(fold), held)
+            table[held] = self._rewards(self._blend(fold), held)
         return table
 
     def _held_out(self) -> tuple[Floats, Floats]:
@@ -137,10 +130,14 @@ class Stack:
     def _rewards(self, model: RewardModel, rows: Ints) -> Floats:
         return _contrasts(model, self.log, rows) + self._level + self.shared[rows, None]
 
-    def _fold_blend(self, fold: int) -> Blend:
+    def _blend(self, fold: int) -> Blend:
+        """One fold's blend. The fold after the last has all rows, and its models are fitted when needed."""
         weights = self.weights()
-        models = tuple(self._entries[name].by_fold[fold] for name in weights)
-        return Blend(np.array(list(weights.values())), models)
+        entries = [self._entries[name] for name in weights]
+        for entry in entries:
+            if fold == len(entry.by_fold):
+                entry.by_fold.append(entry.fit(np.arange(len(self.log)), fold))
+        return Blend(np.array(list(weights.values())), tuple(entry.by_fold[fold] for entry in entries))
 
     def _add(self, name: str, fit: Callable[[Ints, int], RewardModel], votes: bool) -> None:
         # Shares of 1 become rewards of the right mean.

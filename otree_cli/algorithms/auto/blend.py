@@ -1,10 +1,9 @@
 """What `auto` learns from a log in memory: a blend of reward models, weighted from the log alone."""
 
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Random
@@ -35,14 +34,12 @@ def fit_blend(log: Log, random: Random) -> tuple[Policy, dict[str, float]]:
                 models.expect_noise()
             stack.add("boosted", models.boosted)
             stack.add("kernel", models.kernel)
-        fitted: dict[str, RewardModel] = {}
         # Votes and distilled models share out all actions, barred or not. On noise they add only time.
         if affordable and log.mask.all() and stack.is_clean():
             _add_votes(stack, random)
-            stack.add_distilled(_distillers(stack, random), stack.refit(fitted))
         weights = dict(sorted(stack.weights().items(), key=lambda item: -item[1]))
         shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
-        return stack.policy(stack.refit(fitted)), shares
+        return stack.policy(), shares
 
 
 def _add_votes(stack: Stack, random: Random) -> None:
@@ -56,12 +53,6 @@ def _add_votes(stack: Stack, random: Random) -> None:
     stack.add("weighted forest", models.weighted_forest, votes=True)
     if is_narrow(stack.log):
         stack.add("weighted kernel", models.weighted_kernel, votes=True)
-
-
-def _distillers(stack: Stack, random: Random) -> dict[str, Callable[[Log, Floats], RewardModel]]:
-    if not is_narrow(stack.log):
-        return {}
-    return {
-        "distilled forest": lambda log, targets: distil_forest(log, targets, random),
-        "neighbours": lambda log, targets: distil_neighbours(log, targets, stack.candidates.space, random),
-    }
+        forest = partial(distil_forest, random=random)
+        neighbours = partial(distil_neighbours, space=models.space, random=random)
+        stack.add_distilled({"distilled forest": forest, "neighbours": neighbours})
