@@ -55,11 +55,6 @@ def find_control(actions: Sequence[str], known: Bools, counts: Floats, prices: F
     return int(min(cheapest, key=lambda action: actions[action]))
 
 
-def sums_of(values: EstimatorSums, action: int | None) -> Floats:
-    """The group sums of always taking an action, or for None, of the logged rewards."""
-    return values.sums("logged") if action is None else values.always(action)
-
-
 @dataclass(frozen=True)
 class Effects:
     """Each action's effect against the control, in the tally's units, with simultaneous intervals."""
@@ -75,7 +70,7 @@ class Effects:
             return cls({}, {})
         tail = TAIL / families / max(1, len(shown) - (control is not None))
         whole = tally.whole
-        base = sums_of(whole, control)
+        base = whole.always(control)
         gaps = {action: whole.always(action) - base for action in shown}
         unseen = {action: 0.0 if action == control else tally.unseen_variance for action in shown}
         differences = {a: whole.mean(gaps[a], unseen[a]).interval(tail, tail) for a in shown}

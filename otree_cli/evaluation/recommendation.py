@@ -40,7 +40,7 @@ def recommending(
         action = control
     else:
         return report
-    if not report.guardrails and whole.mean(whole.always(action) - whole.sums("logged")).interval().high < 0:
+    if not report.guardrails and whole.effect(action, None).interval().high < 0:
         return report  # What was logged already targets, and does better.
 
     tail = TAIL / max(1, len(shown) - 1)
@@ -48,7 +48,6 @@ def recommending(
     close = [
         names[other]
         for other in shown
-        if other not in (action, control)
-        and whole.mean(whole.always(action) - whole.always(other)).interval(tail).low <= 0
+        if other not in (action, control) and whole.effect(action, other).interval(tail).low <= 0
     ]
     return replace(report, recommendation=Recommendation("action", names[action]), runners_up=close)

@@ -143,9 +143,15 @@ class EstimatorSums:
         """For each group with rows: `count`, `logged`, `residual`, or a part of an estimator's terms."""
         return self._sums[name, policy, part][self._filled]
 
-    def always(self, action: int) -> Floats:
-        """The doubly robust sums of always taking one action."""
+    def always(self, action: int | None) -> Floats:
+        """The doubly robust sums of always taking one action, or for None, the logged rewards' sums."""
+        if action is None:
+            return self.sums("logged")
         return np.asarray(self._by_action[action][self._filled] + self.sums("shared"))
+
+    def effect(self, action: int, against: int | None, extra_variance: float = 0.0) -> Mean:
+        """What always taking one action gains over always taking another, or for None, over the log."""
+        return self.mean(self.always(action) - self.always(against), extra_variance)
 
     def mean(self, sums: Floats, extra_variance: float = 0.0) -> Mean:
         mean = Mean.of(sums, self.sums("count"), extra_variance)

@@ -9,7 +9,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.errors import LogWarning
-from otree_cli.evaluation.effects import LOGGED, Effects, find_control, stated_action, sums_of
+from otree_cli.evaluation.effects import LOGGED, Effects, find_control, stated_action
 from otree_cli.evaluation.explanation import Recommendation
 from otree_cli.evaluation.guardrails import Guarded, Status, worst
 from otree_cli.evaluation.intervals import TAIL, Interval, Mean, tails_over_best
@@ -156,7 +156,7 @@ class Evaluator:
         verdict = _verdict(gain, codes)
         best = Mean(math.nan, math.nan) if self.best is None else whole.mean(whole.always(self.best))
         # The earliest rows may have no choices, and another level of reward. The baseline shows the shift.
-        shift = whole.mean(sums_of(whole, baseline)).value - values.mean(sums_of(values, baseline)).value
+        shift = whole.mean(whole.always(baseline)).value - values.mean(values.always(baseline)).value
         logged = whole.mean(whole.sums("logged"))
         logged_shift = shift + values.mean(values.sums("logged")).value - logged.value
         effects = Effects.of(tally, self.known, self.control)
@@ -214,7 +214,7 @@ class Evaluator:
     def _least_effect(self) -> float | None:
         """--min-effect as an amount. A percentage of a mean that may be 0 gives None."""
         whole = self.tally.whole
-        mean = whole.mean(sums_of(whole, self.control)).interval()
+        mean = whole.mean(whole.always(self.control)).interval()
         return self.options.least_effect(0.0 if mean.low <= 0 <= mean.high else mean.value) or None
 
     def _barred(self) -> dict[str, Status]:
@@ -235,8 +235,7 @@ class Evaluator:
             tally = self._tally_of(guardrail)
             change = Mean(0.0, 0.0)
             if action != self.control:
-                gap = tally.whole.always(action) - sums_of(tally.whole, self.control)
-                change = tally.whole.mean(gap, tally.unseen_variance)
+                change = tally.whole.effect(action, self.control, tally.unseen_variance)
             tail = TAIL / max(1, self.known.sum() - 1)
             statuses.append(Guarded(guardrail, [change], tally.is_enough).status(tail))
         return worst(statuses)
@@ -244,8 +243,7 @@ class Evaluator:
     def _targeting(self, understatement: float) -> Interval | None:
         if self.best is None:
             return None
-        whole = self.tally.whole
-        gaps = [whole.mean(whole.always(action) - whole.always(self.best)) for action in self.contenders]
+        gaps = [self.tally.whole.effect(action, self.best) for action in self.contenders]
         tails = tails_over_best(gaps, self.learned)
         return _gain(self.tally, self.best).interval(*tails).reaching(understatement)
 
@@ -256,10 +254,9 @@ class Evaluator:
         others = count - (self.baseline is not None)
         # A baseline that the log picked could have been any action, so every pair counts as a comparison.
         tail = TAIL / max(1, count * others / 2 if self._picked else others)
-        base = sums_of(tally.whole, self.baseline)
         effects: dict[str, Interval | None] = {}
         for action in listed:
-            effect = tally.whole.mean(tally.whole.always(action) - base).interval(tail, tail)
+            effect = tally.whole.effect(action, self.baseline).interval(tail, tail)
             effects[self.actions[action]] = effect.times(self.roles.sign) if self.known[action] else None
         return effects
 
@@ -317,7 +314,7 @@ def _gain(tally: Tally, action: int | None, extra_variance: float = 0.0, policy:
         return Mean(0.0, 0.0)
     values = tally.valuation
     policy_sums = values.sums("dr", policy)
-    gaps = policy_sums - sums_of(values, action)
+    gaps = policy_sums - values.always(action)
     if np.abs(gaps).max() < 1e-12 * np.abs(policy_sums).max():  # They are the same policy, but for rounding.
         gaps = np.zeros(len(gaps))
     return values.mean(gaps, values.fold_variance + extra_variance)
