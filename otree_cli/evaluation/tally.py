@@ -7,7 +7,6 @@ import numpy as np
 from otree_cli.core.arrays import Bools, Floats
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ENOUGH_ROWS
-from otree_cli.evaluation.learning_curve import LearningCurve
 from otree_cli.evaluation.scored_log import EstimatorSums, ScoredLog
 from otree_cli.features.columns import Categories
 
@@ -29,6 +28,11 @@ _ROWS, _NET, _CHOSEN, _BARRED, _GROSS, _WEIGHTS = range(6)
 """Each action's sums. Rewards are net or gross of prices, and `_BARRED` counts rows that did not allow it."""
 _REWARDS, _SCORES = range(2)
 """Second and fourth moments are kept of the rewards, and of the policy's doubly robust scores."""
+_ENDS = np.unique(np.ceil(1.1 ** np.arange(300)))
+"""The ends of stretches that grow by a tenth, so that a stream of any length can tell its latest rows."""
+_LATEST = 1 / 3
+_MARGIN = 1.5
+"""Standard errors added. One would cover the latest rows' gain; the final policy has learned more still."""
 
 
 class Tally:
@@ -210,6 +214,35 @@ class Tally:
     @property
     def always_allowed(self) -> Bools:
         return np.asarray(self._by_action[_BARRED] == 0)
+
+
+class LearningCurve:
+    """The policy's gain over the log, summed over each stretch of rows.
+
+    It shows how far progressive validation, which scores each row before learning it, understates a policy.
+    """
+
+    def __init__(self) -> None:
+        self._rows = 0
+        self._sums: Floats = np.zeros((3, len(_ENDS)))
+
+    def add(self, scored: ScoredLog) -> None:
+        log = scored.log
+        weights = np.ones(len(log)) if log.weights is None else log.weights
+        gains = weights * (scored.dr_scores(None) - log.rewards)
+        stretches = _ENDS.searchsorted(self._rows + np.arange(len(log)), "right")
+        self._sums += [np.bincount(stretches, terms, len(_ENDS)) for terms in (weights, gains, gains * gains)]
+        self._rows += len(log)
+
+    @property
+    def understatement(self) -> float:
+        """How much more the latest rows gained than all did, with a margin."""
+        weight, gain, squares = self._sums.sum(axis=1)
+        late_weight, late_gain, _ = self._sums[:, (1 - _LATEST) * self._rows < _ENDS].sum(axis=1)
+        if not late_weight:
+            return 0.0
+        error = math.sqrt(squares / weight * max(0, 1 / late_weight - 1 / weight))
+        return max(0.0, float(late_gain / late_weight - gain / weight) + _MARGIN * error)
 
 
 class Tallies:
