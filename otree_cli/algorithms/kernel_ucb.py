@@ -118,7 +118,7 @@ class KernelPolicy(OnlinePolicy):
         return offered.best(self.scores(features, offered))
 
     def distribution(self, features: SparseRows, offered: ActionSet) -> Distribution:
-        return Certain(_choose_rows(self._fits(), self._embed(features.dense()), offered.mask))
+        return Certain(_choose_rows(self._fits(), self._embed(features.dense()), offered.mask, None))
 
     def update(self, log: Log[SparseRows], *, live: bool = False) -> None:
         for part in self._between_rebuilds(len(log)):
@@ -134,9 +134,10 @@ class KernelPolicy(OnlinePolicy):
         played = np.empty(len(rows), np.int64)
         for part in self._between_rebuilds(len(rows)):
             contexts = rows[part].dense()
-            embedded = self._embed(contexts)
-            played[part], rewards = _play_rows(self._fits(live=True), embedded, payoffs[part].arrays)
-            self._remember(contexts, played[part], rewards)
+            paid = payoffs[part]
+            chosen = _choose_rows(self._fits(live=True), self._embed(contexts), offered.mask, paid.arrays)
+            self._remember(contexts, chosen, paid.dense()[np.arange(len(chosen)), chosen])
+            played[part] = chosen
         return played
 
     def is_sound(self, columns: int) -> bool:
@@ -250,12 +251,18 @@ def _refit(fits: _Fits, contexts: Floats, actions: Ints, rewards: Floats) -> Non
 
 
 @kernel
-def _choose_rows(fits: _Fits, contexts: Floats, allowed: Bools) -> Ints:
+def _choose_rows(fits: _Fits, contexts: Floats, allowed: Bools, payoffs: Rows | None) -> Ints:
+    """Each row's action. Given `payoffs`, learn what each choice pays before making the next."""
     chosen = np.empty(len(contexts), np.int64)
     means = np.empty(len(fits.weights))
+    rounds = fits.rounds
     for row in range(len(chosen)):
         predict_all(fits.weights, contexts[row], means)
-        chosen[row] = _choose(fits, fits.rounds, contexts[row], means, allowed[min(row, len(allowed) - 1)])
+        mask = allowed[min(row, len(allowed) - 1)]
+        chosen[row] = _choose(fits, rounds, contexts[row], means, mask)
+        if payoffs is not None:
+            _update(fits, contexts[row], means, mask, chosen[row], payoff(payoffs, row, chosen[row]), 1.0)
+            rounds += 1
     return chosen
 
 
@@ -267,17 +274,3 @@ def _update_rows(fits: _Fits, contexts: Floats, logged: Feedback, allowed: Bools
         predict_all(fits.weights, contexts[row], means)
         mask = allowed[min(row, len(allowed) - 1)]
         _update(fits, contexts[row], means, mask, actions[row], rewards[row], propensities[row])
-
-
-@kernel
-def _play_rows(fits: _Fits, contexts: Floats, payoffs: Rows) -> tuple[Ints, Floats]:
-    allowed = np.ones(len(fits.weights), np.bool_)
-    means = np.empty(len(fits.weights))
-    played = np.empty(len(contexts), np.int64)
-    rewards = np.empty(len(contexts))
-    for row in range(len(played)):
-        predict_all(fits.weights, contexts[row], means)
-        played[row] = _choose(fits, fits.rounds + row, contexts[row], means, allowed)
-        rewards[row] = payoff(payoffs, row, played[row])
-        _update(fits, contexts[row], means, allowed, played[row], rewards[row], 1.0)
-    return played, rewards
