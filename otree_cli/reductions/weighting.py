@@ -10,7 +10,6 @@ from otree_cli.core.seeds import Random, next_seed
 from otree_cli.learners.named import Learner, fit_classifier
 from otree_cli.learners.scorers import Majority, Scorer
 
-WEIGHTINGS = ("costing", "sample_weight")
 _TOO_FEW = 0.1
 """On UCI sets under uneven logging, Costing loses to sample weights below about this share, and not above."""
 

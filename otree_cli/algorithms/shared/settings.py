@@ -6,17 +6,11 @@ from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random
 from otree_cli.learners.named import LearnerSpec, resolve_learner
 from otree_cli.learners.stacking import cross_fit_rewards
-from otree_cli.reductions.weighting import (
-    WEIGHTINGS,
-    Costing,
-    MatchTrainer,
-    with_costing,
-    with_sample_weights,
-)
+from otree_cli.reductions.weighting import Costing, MatchTrainer, with_costing, with_sample_weights
 
 
 def check_weighting(estimator: LearnerSpec, weighting: str, samples: int) -> None:
-    check_choice("weighting", weighting, WEIGHTINGS)
+    check_choice("weighting", weighting, ("costing", "sample_weight"))
     check_whole("samples", samples, 1, 10_000)
     resolve_learner(estimator, weighted=weighting == "sample_weight")
 
