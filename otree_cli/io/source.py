@@ -41,8 +41,6 @@ from otree_cli.io.table import (
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_READERS = {"parquet": "arrow:read_parquet"}
-"""The exceptions to the rule that format NAME is read by `formats.NAME.read`."""
 _MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 Origin: TypeAlias = "str | os.PathLike[str] | DataFrame | Sequence[str | os.PathLike[str]]"
 ALL_SHEETS = "all"
@@ -66,7 +64,7 @@ def read_table(path: Path, decimal: str | None = None, encoding: str | None = No
 def read_chunks(path: Path, dialect: Dialect, known_format: str = "") -> Iterator[Table]:
     """The file's rows, a few megabytes at a time. There is at least one row."""
     name = known_format or detect_format(path, dialect.encoding)
-    read = pkgutil.resolve_name("otree_cli.io.formats." + _READERS.get(name, f"{name}:read"))
+    read = pkgutil.resolve_name(f"otree_cli.io.formats.{name}:read")
     chunks = filter(len, read(path, dialect))
     return in_dialect(chunks, dialect, f"{path} has no rows of data.")
 

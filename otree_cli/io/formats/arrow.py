@@ -28,7 +28,7 @@ _OPTIONS = {"buffer_size": 2**16, "pre_buffer": False, "coerce_int96_timestamp_u
 _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
-def read_parquet(path: Path, dialect: Dialect) -> Iterator[Table]:
+def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     """Read a Parquet file, or a folder of its parts."""
     return _read_folder(path) if path.is_dir() else _read_file(path)
 
