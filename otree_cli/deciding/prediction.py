@@ -167,8 +167,8 @@ class Prediction:
         gaps = Counter[str]()
         notices: dict[str, str] = {}
         rows = empty_rows = 0
-        plain = self.source.plain_columns(self._first, [*kept, *schema.spelled, self._eligible])
-        for table in self.source.chunks(plain):
+        self.source.expect_numbers(self._first, [*kept, *schema.spelled, self._eligible])
+        for table in self.source.chunks():
             contexts, features = read_contexts(table, schema, self._eligible)
             if choosing:
                 check_choosable(contexts, table)

@@ -83,7 +83,7 @@ class CellEncoder:
         return start + position if (position := int(column.positions(cell)[0])) >= 0 else -1
 
     def _by_table(self, context: Mapping[str, object]) -> Any:
-        table = next(in_dialect([one_row_table(context, self._encoder.kinds)], self._dialect, ""))
+        table = next(in_dialect([one_row_table(context, self._encoder.kinds)], self._dialect))
         return self._encoder.encode(self._encoder.read(table))
 
 

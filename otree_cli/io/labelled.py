@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
-from otree_cli.core.errors import InputError, listing
-from otree_cli.io.archives import NOT_A_TABLE, check_file
+from otree_cli.core.errors import InputError
+from otree_cli.io.archives import NOT_A_TABLE
 from otree_cli.io.detection import detect_format
 from otree_cli.io.formats import arff, vw
 from otree_cli.io.memory import read_whole
-from otree_cli.io.source import Input, in_dialect, stem
+from otree_cli.io.source import Input, check_same_columns, in_dialect, stem
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Dialect, Table, join_tables
 from otree_cli.io.text import read_blocks
@@ -35,9 +35,7 @@ def read_labelled(
         headers = {fold(name): name for name in table.columns}
         if (table.sparse is None) != (tables[0].sparse is None):
             raise InputError(f"One of {paths[0]} and {table.source} is sparse. Give both in one form.")
-        if odd := sorted((names | headers)[name] for name in names.keys() ^ headers.keys()):
-            listed = listing(map(repr, odd))
-            raise InputError(f"{paths[0]} and {table.source} differ in the columns {listed}.")
+        check_same_columns(f"{paths[0]} and {table.source}", names, headers)
         tables[number] = table.spelled_as(names)
     return replace(join_tables(tables), source=tables[0].source), [len(table) for table in tables]
 
@@ -55,8 +53,7 @@ def _read(path: Path, dialect: Dialect, sheet: str | None, apart: Sequence[str])
     else:
         source = Input(path, dialect, [sheet] if sheet else ())
         return read_whole(source.chunks(), source.size)
-    rows = filter(len, chunks)
-    return read_whole(in_dialect(rows, dialect, f"{path} has no rows of data."), path.stat().st_size)
+    return read_whole(in_dialect(chunks, dialect, f"{path} has no rows of data."), path.stat().st_size)
 
 
 def declared_labels(path: Path, encoding: str | None) -> list[str]:
@@ -71,7 +68,6 @@ def declared_labels(path: Path, encoding: str | None) -> list[str]:
 
 def mulan_labels(path: Path) -> list[str]:
     """The names of the labels in Mulan's XML file, at any depth of their hierarchy."""
-    check_file(path)
     try:
         root = ElementTree.fromstring(b"".join(block.data for block in read_blocks(path)).decode())
     except ElementTree.ParseError as error:

@@ -4,7 +4,6 @@ A file's format is told from its content. The rows can be read more than once.
 """
 
 import atexit
-import copy
 import itertools
 import os
 import pkgutil
@@ -13,7 +12,6 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -58,22 +56,14 @@ def new_dialect(decimal: str | None, encoding: str | None, earlier: Dialect | No
 
 
 def read_table(path: Path, decimal: str | None = None, encoding: str | None = None) -> Table:
-    return join_tables(list(read_chunks(path, new_dialect(decimal, encoding))))
+    return join_tables(list(Input(path, new_dialect(decimal, encoding)).chunks()))
 
 
-def read_chunks(path: Path, dialect: Dialect, known_format: str = "") -> Iterator[Table]:
-    """The file's rows, a few megabytes at a time. There is at least one row."""
-    name = known_format or detect_format(path, dialect.encoding)
-    read = pkgutil.resolve_name(f"otree_cli.io.formats.{name}:read")
-    chunks = filter(len, read(path, dialect))
-    return in_dialect(chunks, dialect, f"{path} has no rows of data.")
-
-
-def in_dialect(chunks: Iterable[Table], dialect: Dialect, if_empty: str) -> Iterator[Table]:
-    """Apply the dialect to each chunk: double precision, the decimal mark, and the list column."""
+def in_dialect(chunks: Iterable[Table], dialect: Dialect, if_empty: str = "") -> Iterator[Table]:
+    """Apply the dialect to each chunk that has rows: double precision, the decimal mark, and the list column."""
     comma_seen = False
     chunk = None
-    for chunk in chunks:
+    for chunk in filter(len, chunks):
         decimal = chunk.decimal or dialect.decimal
         comma_seen = not decimal and (comma_seen or chunk.comma_seen or shows_decimal_comma(chunk))
         inherited = dialect.comma_seen and not (decimal or chunk.has_points)
@@ -81,17 +71,6 @@ def in_dialect(chunks: Iterable[Table], dialect: Dialect, if_empty: str) -> Iter
         yield with_list_column(table, dialect.list_column) if dialect.list_column else table
     if chunk is None:
         raise InputError(if_empty)
-
-
-def read_ahead(chunks: Iterator[Table]) -> Iterator[Table]:
-    """Read the next chunks on another thread, while the caller works on this one."""
-    # Once it has freed one large block, glibc keeps smaller ones for reuse rather than mapping each anew.
-    np.empty(30_000_000, np.uint8)
-    with ThreadPoolExecutor(1) as reader:
-        coming = deque(reader.submit(next, chunks, None) for _ in range(3))
-        while (chunk := coming.popleft().result()) is not None:
-            coming.append(reader.submit(next, chunks, None))
-            yield chunk
 
 
 def stem(path: Path) -> str:
@@ -113,7 +92,7 @@ class Input:
         self._parts: list[tuple[Path, str | None]] = []
         if is_frame(origin) or isinstance(origin, Table):
             table = origin if isinstance(origin, Table) else from_frame(origin)
-            self._whole = next(in_dialect(filter(len, [table]), dialect, "The DataFrame has no rows."))
+            self._whole = next(in_dialect([table], dialect, "The DataFrame has no rows."))
         else:
             self._parts = [(path, sheet) for path in _paths(origin) for sheet in _sheets(path, sheets)]
         if len({(path.resolve(), sheet) for path, sheet in self._parts}) < len(self._parts):
@@ -130,7 +109,6 @@ class Input:
         self._part_column: str | None = None
         self._kept: list[Table] = []
         self._rest: Iterator[Table] | None = None
-        self._numbers: frozenset[str] = frozenset()
 
     @cached_property
     def size(self) -> int:
@@ -140,27 +118,23 @@ class Input:
     def _formats(self) -> dict[Path, str]:
         return {path: detect_format(path, self.dialect.encoding) for path, _ in self._parts}
 
-    def with_parts_as(self, column: str) -> "Input":
+    def name_parts(self, column: str) -> None:
         """If there are several files or sheets, mix their rows, and put each one's name in `column`."""
-        if len(self._parts) < 2:
-            return self
-        named = copy.copy(self)
-        named._part_column = column
-        named._rest = None
-        return named
+        if len(self._parts) > 1:
+            self._part_column = column
+            self._rest = None
 
-    def first_with(self, old_hashes: int) -> Table:
-        """The first chunk, as a policy with these hashes would read it."""
-        return next(self._read(replace(self.dialect, old_hashes=old_hashes)))
-
-    def plain_columns(self, first: Table, as_text: Iterable[str | None]) -> frozenset[str]:
-        """The `Dialect.plain_numbers` to ask for: columns that start with numbers, except `as_text`."""
+    def expect_numbers(self, first: Table, as_text: Iterable[str | None]) -> None:
+        """From now on, have the columns that start with numbers read as numbers, except `as_text`."""
         if next(iter(self._formats.values()), "") != "delimited" or first.has_decimal_comma:
-            return frozenset()
+            return
         heads = {fold(name): plain_numbers(cells[:2000]) for name, cells in first.columns.items()}
         sizes = {name: np.nanmax(np.abs(head), initial=0) for name, head in heads.items() if head is not None}
         numeric = frozenset(name for name in sizes if 0 < sizes[name] < 1e12)
-        return numeric.difference(map(fold, filter(None, as_text)))
+        numeric = numeric.difference(map(fold, filter(None, as_text)))
+        if numeric != self.dialect.plain_numbers:
+            self.dialect = replace(self.dialect, plain_numbers=numeric)
+            self._rest = None
 
     def raw_column(self, table: Table, name: str) -> Array:
         """A column of one of the chunks, with the cells as the user gave them."""
@@ -180,33 +154,29 @@ class Input:
         """The labels of the rows, if they have any."""
         return None if self._frame is None else self._frame.index
 
-    def head(self, numbers: frozenset[str] = frozenset(), cells: float = 1) -> list[Table]:
-        """The first chunks, with at least so many cells. See `Dialect.plain_numbers` for the `numbers`."""
-        if self._rest is None or numbers != self._numbers:
-            self._rest = self._read(replace(self.dialect, plain_numbers=numbers))
+    def head(self, cells: float = 1) -> list[Table]:
+        """The first chunks, with at least so many cells."""
+        if self._rest is None:
+            self._rest = self.read(self.dialect)
             self._kept = []
-            self._numbers = numbers
         while sum(chunk.cells for chunk in self._kept) < cells and (chunk := next(self._rest, None)):
             self._kept.append(chunk)
         return list(self._kept)
 
-    def chunks(self, numbers: frozenset[str] = frozenset()) -> Iterator[Table]:
-        head = deque(self.head(numbers))
+    def chunks(self) -> Iterator[Table]:
+        head = deque(self.head())
         rest = self._rest or ()
         self._rest = None
         self._kept = []
         return itertools.chain((head.popleft() for _ in range(len(head))), rest)
-
-    def scan(self, numbers: frozenset[str], only: frozenset[str] | None) -> Iterator[Table]:
-        """The chunks for a separate pass, which leaves those read ahead as they are."""
-        return self._read(replace(self.dialect, plain_numbers=numbers, only=only))
 
     def hold(self, whole: Table) -> None:
         """Keep all the rows in memory, so that no later pass reads the files."""
         self._whole = whole
         self._rest = None
 
-    def _read(self, dialect: Dialect) -> Iterator[Table]:
+    def read(self, dialect: Dialect) -> Iterator[Table]:
+        """The chunks for a separate pass, which leaves those read ahead as they are."""
         if self._whole is not None:
             return iter([self._whole])
         if len(self._parts) == 1:
@@ -215,11 +185,14 @@ class Input:
         parts = [self._aligned(path, sheet, dialect, columns) for path, sheet in self._parts]
         sizes = [_size(path) for path, _ in self._parts]
         merge = _interleaved if self._part_column else _in_turn
-        return in_dialect(merge(parts, sizes), dialect, "")
+        return in_dialect(merge(parts, sizes), dialect)
 
     def _read_part(self, path: Path, sheet: str | None, dialect: Dialect) -> Iterator[Table]:
-        events = dialect.events._replace(last=self.databases.get(path))
-        return read_chunks(path, replace(dialect, sheet=sheet, events=events), self._formats[path])
+        read = pkgutil.resolve_name(f"otree_cli.io.formats.{self._formats[path]}:read")
+        # A workbook's reader is also told which sheet to read, and a database's up to which event.
+        part = self.databases.get(path, sheet)
+        chunks = read(path, dialect) if part is None else read(path, dialect, part)
+        return in_dialect(chunks, dialect, f"{path} has no rows of data.")
 
     def _aligned(
         self, path: Path, sheet: str | None, dialect: Dialect, names: dict[str, str]
@@ -229,10 +202,8 @@ class Input:
             headers = {fold(name): name for name in chunk.columns if name != ELIGIBLE or chunk.sparse is None}
             if not names or chunk.facts.features_are_optional:
                 names |= headers | names
-            odd = sorted((names | headers)[name] for name in names.keys() ^ headers.keys())
-            if odd and not number and dialect.only is None and not chunk.facts.features_are_optional:
-                listed = listing(map(repr, odd))
-                raise InputError(f"{chunk.source} and {self._parts[0][0]} differ in the columns {listed}.")
+            elif not number and dialect.only is None:
+                check_same_columns(f"{chunk.source} and {self._parts[0][0]}", names, headers)
             table = chunk.spelled_as(names)
             notices = dict(chunk.notices)
             if self._part_column:
@@ -241,6 +212,12 @@ class Input:
                 part = "sheet" if sheet else "file"
                 notices["actions"] = f"With no action column, each {part}'s name is its action."
             yield replace(table, notices=notices)
+
+
+def check_same_columns(files: str, names: dict[str, str], others: dict[str, str]) -> None:
+    """Refuse two files whose columns differ. Each file's headers are given by their folded forms."""
+    if odd := sorted((names | others)[name] for name in names.keys() ^ others.keys()):
+        raise InputError(f"{files} differ in the columns {listing(map(repr, odd))}.")
 
 
 def _paths(origin: object) -> list[Path]:

@@ -23,8 +23,6 @@ PANDAS_INDEX = "__index_level_"
 class EventQuery(NamedTuple):
     """What to read of a service's database."""
 
-    last: int | None = None
-    """The number of the last event, so that every pass over a growing database reads the same rows."""
     action_columns: frozenset[str] = frozenset()
     """The folded names of the actions' features that become columns."""
     with_requests: bool = False
@@ -45,7 +43,6 @@ class Dialect:
     """See `Encoder.old_hashes`."""
     action_tags: bool = True
     """Whether to read the tags of a multi-line example's actions."""
-    sheet: str | None = None
     events: EventQuery = field(default_factory=EventQuery)
     list_column: str | None = None
     """A nested list that stays one column."""

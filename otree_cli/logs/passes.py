@@ -1,13 +1,16 @@
 """The passes that are made over a log's rows, as read from its files or expanded from totals."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Protocol
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from otree_cli.core.arrays import Ints
 from otree_cli.core.errors import Listener
 from otree_cli.io.memory import STREAM_REMEDY, read_whole
-from otree_cli.io.source import Input, read_ahead
+from otree_cli.io.source import Input
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 from otree_cli.logs.counts import expand
@@ -16,57 +19,48 @@ _HEAD_CELLS = 1_000_000
 """A stream looks this far ahead for repeated rows. Twice as far would slow a short one by a twentieth."""
 
 
-class LogReader(Protocol):
-    def first(self) -> Table:
-        """The first chunk."""
-
-    def head(self) -> list[Table]:
-        """The first few chunks."""
-
-    def chunks(self) -> Iterator[Table]:
-        """All the chunks, for the main pass."""
-
-    def scan(self, only: Iterable[str | None] | None) -> Iterator[Table]:
-        """The chunks for a preliminary pass, which needs `only` these columns, or with None all."""
-
-    def whole(self) -> Table:
-        """All rows, in memory."""
-
-
 @dataclass
 class FileReader:
     _input: Input
-    _plain_numbers: frozenset[str]
     _listener: Listener
 
     def first(self) -> Table:
-        return self._input.head(self._plain_numbers)[0]
+        return self._input.head()[0]
 
     def head(self) -> list[Table]:
-        return self._input.head(self._plain_numbers, _HEAD_CELLS)
+        return self._input.head(_HEAD_CELLS)
 
     def chunks(self) -> Iterator[Table]:
-        return self._with_progress("reading", self._input.chunks(self._plain_numbers))
+        """All the chunks, for the main pass."""
+        return self._read_ahead("reading", self._input.chunks())
 
     def scan(self, only: Iterable[str | None] | None) -> Iterator[Table]:
+        """The chunks for a preliminary pass, which needs `only` these columns, or with None all."""
         if sum(chunk.cells for chunk in self.head()) < _HEAD_CELLS:
             return iter(self.head())
         names = None if only is None else frozenset(map(fold, filter(None, only)))
-        return self._with_progress("first pass", self._input.scan(self._plain_numbers, names))
+        return self._read_ahead("first pass", self._input.read(replace(self._input.dialect, only=names)))
 
     def whole(self) -> Table:
         """All rows. If a column of numbers turns to text, the file is read again, for its spelling."""
         table = read_whole(self.chunks(), self._input.size, STREAM_REMEDY)
-        if mixed := self._plain_numbers & set(map(fold, table.typed)):
-            self._plain_numbers -= mixed
+        numbers = self._input.dialect.plain_numbers
+        if mixed := numbers & set(map(fold, table.typed)):
+            self._input.dialect = replace(self._input.dialect, plain_numbers=numbers - mixed)
             table = read_whole(self.chunks(), self._input.size, STREAM_REMEDY)
         self._input.hold(table)
         return table
 
-    def _with_progress(self, task: str, chunks: Iterator[Table]) -> Iterator[Table]:
-        for chunk in read_ahead(chunks):
-            yield chunk
-            self._listener.progress(task, int(chunk.position), self._input.size, in_bytes=True)
+    def _read_ahead(self, task: str, chunks: Iterator[Table]) -> Iterator[Table]:
+        """Read the next chunks on another thread, while the caller works on this one, and report progress."""
+        # Once it has freed one large block, glibc keeps smaller ones for reuse rather than mapping each anew.
+        np.empty(30_000_000, np.uint8)
+        with ThreadPoolExecutor(1) as reader:
+            coming = deque(reader.submit(next, chunks, None) for _ in range(3))
+            while (chunk := coming.popleft().result()) is not None:
+                coming.append(reader.submit(next, chunks, None))
+                yield chunk
+                self._listener.progress(task, int(chunk.position), self._input.size, in_bytes=True)
 
 
 @dataclass

@@ -20,7 +20,7 @@ from otree_cli.io.table import EventQuery, Table
 from otree_cli.logs.counts import LargeTotals, are_totals, read_counts, read_weights, split_totals
 from otree_cli.logs.feedback import units_of
 from otree_cli.logs.options import LogOptions
-from otree_cli.logs.passes import FileReader, LogReader, TotalsReader
+from otree_cli.logs.passes import FileReader, TotalsReader
 from otree_cli.logs.roles import find_roles, lacks_action, optional_column, reserved_columns
 from otree_cli.logs.schema import LABEL_KINDS, Schema
 from otree_cli.logs.structure import names_a_person
@@ -51,7 +51,7 @@ class LogSource:
 
             self.input.dialect, self.notes = database_dialect(self.input, options, earlier, algo)
         elif lacks_action(self.input.head()[0], named):
-            self.input = self.input.with_parts_as(named or "action")
+            self.input.name_parts(named or "action")
         first = self.input.head()[0]
         if first.sparse is not None:
             self._check_same_hashes(first, {schema.encoder.old_hashes for schema in earlier})
@@ -70,8 +70,8 @@ class LogSource:
         self.policy = next(iter(self.earlier), None)
         as_text = [roles.action, roles.eligible, options.unit, options.time, *options.text, *self.decisions]
         as_text += [roles.success and roles.outcome, *(name for schema in earlier for name in schema.spelled)]
-        numbers = self.input.plain_columns(first, [*as_text, self.by])
-        self.reader: LogReader = FileReader(self.input, numbers, listener)
+        self.input.expect_numbers(first, [*as_text, self.by])
+        self.reader: FileReader | TotalsReader = FileReader(self.input, listener)
         self.totals: Table | None = None
         self.large_totals: LargeTotals | None = None
         self.counted: Table | None = None
@@ -98,7 +98,8 @@ class LogSource:
     def _check_same_hashes(self, first: Table, hashes: set[int]) -> None:
         """Refuse policies that hash this log's features differently, since it is read once for all."""
         for old_hashes in hashes - {self.input.dialect.old_hashes}:
-            if not np.array_equal(_indices(first), _indices(self.input.first_with(old_hashes))):
+            other = next(self.input.read(replace(self.input.dialect, old_hashes=old_hashes)))
+            if not np.array_equal(_indices(first), _indices(other)):
                 raise InputError(
                     "The policies are from releases that read some of this log's features differently. "
                     "Evaluate each without --against, or fit the older one again."

@@ -13,7 +13,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import otree_cli
-from otree_cli.io.source import read_chunks
+from otree_cli.io.source import Input
 from otree_cli.io.table import Dialect
 
 STORED = Path(__file__).parents[1] / "fixtures/version-2/bilinear-adf.otree"
@@ -68,7 +68,7 @@ def as_text(pairs, space=""):
 
 def ours(text, old_hashes=0):
     Path("log").write_bytes(text.encode())
-    (table,) = read_chunks(Path("log"), Dialect(old_hashes=old_hashes))
+    (table,) = Input("log", Dialect(old_hashes=old_hashes)).chunks()
     lines = (table.sparse, table.actions.rows)
     return [
         sorted((i, v) for i, v in zip(r.indices.tolist(), r.values.tolist(), strict=True) if v) for r in lines

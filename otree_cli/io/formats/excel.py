@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from openpyxl import Workbook
 
 
-def read(path: Path, dialect: Dialect) -> Iterator[Table]:
-    source = f"{path}, sheet {dialect.sheet!r}" if dialect.sheet else str(path)
+def read(path: Path, dialect: Dialect, name: str = "") -> Iterator[Table]:
+    source = f"{path}, sheet {name!r}" if name else str(path)
     with _workbook(path) as book:
-        if dialect.sheet:
-            check_choice(f"sheet of {path}:", dialect.sheet, book.sheetnames)
-        sheet, *others = [book[dialect.sheet]] if dialect.sheet else _data_sheets(book)
+        if name:
+            check_choice(f"sheet of {path}:", name, book.sheetnames)
+        sheet, *others = [book[name]] if name else _data_sheets(book)
         notice = (
             f"Only the sheet {sheet.title!r} was read, and not {listing(repr(s.title) for s in others)}. "
             "Choose with --sheet NAME; --sheet all reads them as one log, with a sheet for each action "

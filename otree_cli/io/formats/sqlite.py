@@ -17,7 +17,7 @@ from otree_cli.core.arrays import TEXT, ActionFeatures, Array
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_COLUMNS, check_limit
 from otree_cli.core.seeds import stream
-from otree_cli.io.database import last_settled, reading
+from otree_cli.io.database import reading
 from otree_cli.io.formats.dsjson import feature_rows
 from otree_cli.io.formats.request import EVENT_ID, EVENT_TIME, REQUEST_FACTS, Request, action_columns
 from otree_cli.io.formats.vw import ELIGIBLE
@@ -45,9 +45,11 @@ class Survey(NamedTuple):
     context_columns: int
 
 
-def read(path: Path, dialect: Dialect) -> Iterator[Table]:
-    """The events, in chunks. Each is one transaction, so that a slow reader does not hold up the service."""
-    last = last_settled(path) if dialect.events.last is None else dialect.events.last
+def read(path: Path, dialect: Dialect, last: int = 0) -> Iterator[Table]:
+    """The events up to number `last`, so that every pass over a growing database reads the same rows.
+
+    Each chunk is one transaction, so that a slow reader does not hold up the service.
+    """
     size = path.stat().st_size
     spellings: dict[str, str] = {}
     done = 0
