@@ -27,7 +27,7 @@ from otree_cli.evaluation.explanation import Recommendation
 from otree_cli.evaluation.report import Report
 from otree_cli.features.selection import Features
 from otree_cli.io.source import Origin
-from otree_cli.io.table import Table
+from otree_cli.io.table import IN_ROWS, Table
 from otree_cli.logs.options import LogOptions
 from otree_cli.reports.sql_dialects import DIALECTS
 from otree_cli.storage.policy_files import load_decider
@@ -241,8 +241,8 @@ def _as_origin(contexts: Any) -> "Origin | Table":
         return cast("Origin", contexts)
     matrix = check_matrix(contexts, gaps=True)
     if is_dense(matrix):
-        return Table("the array", dict(Features.of_matrix(matrix).columns), np.arange(len(matrix)), "row")  # type: ignore[arg-type]
-    return Table("the matrix", {}, np.arange(matrix.shape[0]), "row", sparse=as_rows(matrix))
+        return Table("the array", dict(Features.of_matrix(matrix).columns), np.arange(len(matrix)), IN_ROWS)  # type: ignore[arg-type]
+    return Table("the matrix", {}, np.arange(matrix.shape[0]), IN_ROWS, sparse=as_rows(matrix))
 
 
 def _frame(rows: Sequence[Sequence[object]], columns: list[str]) -> "DataFrame":

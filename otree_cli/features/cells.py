@@ -16,7 +16,7 @@ from otree_cli.features.hashing import hash_name
 from otree_cli.io.nested import LISTS, Pairs, flatten, members_of
 from otree_cli.io.source import in_dialect
 from otree_cli.io.spelling import fold, fold_name, tidy
-from otree_cli.io.table import Dialect, Table, spell_cell
+from otree_cli.io.table import IN_ROWS, Dialect, Table, spell_cell
 
 _NUMBERS = (float, int, bool, np.float64, np.int64, np.int32)
 
@@ -108,7 +108,7 @@ def one_row_table(context: Mapping[str, object], wanted: Iterable[str] = ()) -> 
     cells = {tidy(name): value for name, value in flatten(context.items(), members)}
     cells |= {sought[item]: None for item in items.difference(map(fold_name, cells))}
     columns = {name: _one_cell(value) for name, value in cells.items()}
-    return Table("the context", columns, np.zeros(1, np.int64), "row")
+    return Table("the context", columns, np.zeros(1, np.int64), IN_ROWS)
 
 
 def _one_cell(value: object) -> Array:

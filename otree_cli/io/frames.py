@@ -8,7 +8,7 @@ import numpy as np
 
 from otree_cli.core.arrays import TEXT
 from otree_cli.io.spelling import WHOLE_FLOATS
-from otree_cli.io.table import Table, column_names, spell_cell
+from otree_cli.io.table import IN_ROWS, Table, column_names, spell_cell
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -40,7 +40,9 @@ def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
             columns[name] = np.array([*(str(value).strip() for value in values), ""], TEXT)[codes]
             if series.dtype.name == "category":
                 nominal.add(name)
-    return with_doubles(Table(source, columns, np.arange(len(frame)), "row", frozenset(nominal), typed=typed))
+    return with_doubles(
+        Table(source, columns, np.arange(len(frame)), IN_ROWS, frozenset(nominal), typed=typed)
+    )
 
 
 def with_doubles(table: Table) -> Table:

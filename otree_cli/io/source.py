@@ -66,7 +66,7 @@ def in_dialect(chunks: Iterable[Table], dialect: Dialect, if_empty: str = "") ->
     for chunk in filter(len, chunks):
         decimal = chunk.decimal or dialect.decimal
         comma_seen = not decimal and (comma_seen or chunk.comma_seen or shows_decimal_comma(chunk))
-        inherited = dialect.comma_seen and not (decimal or chunk.has_points)
+        inherited = dialect.comma_seen and not (decimal or chunk.facts.has_points)
         table = with_doubles(replace(chunk, decimal=decimal, comma_seen=comma_seen or inherited))
         yield with_list_column(table, dialect.list_column) if dialect.list_column else table
     if chunk is None:

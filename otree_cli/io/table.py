@@ -70,10 +70,19 @@ class FormatFacts:
     """Whether rows give only the features they have. An absent column, or a word among numbers, is a gap."""
     reserved: frozenset[str] = frozenset()
     """The names that the format's own columns take."""
+    open_ended: bool = False
+    """Whether later rows may bring new columns."""
+    has_points: bool = False
+    """Whether numbers stand unquoted between commas, which rules out a decimal comma."""
+    row_word: str = "line"
+    """What a message calls a row."""
 
     def column_for(self, feature: str) -> str:
         """The column that holds a feature: its name, with `context.` before it if that is reserved."""
         return f"context.{feature}" if feature.strip().lower() in self.reserved else feature
+
+
+IN_ROWS = FormatFacts(row_word="row")
 
 
 class Coded(NamedTuple):
@@ -91,7 +100,7 @@ class Table:
     source: str
     columns: dict[str, Array]
     lines: Ints
-    unit: str = "line"
+    facts: FormatFacts = FormatFacts()
     nominal: frozenset[str] = frozenset()
     """Columns that are text whatever they look like."""
     sparse: SparseRows | None = None
@@ -114,15 +123,10 @@ class Table:
     decimal: str | None = None
     comma_seen: bool = False
     """Whether these rows, or earlier ones, show a decimal comma beyond doubt."""
-    has_points: bool = False
-    """Whether numbers stand unquoted between commas, which rules out a decimal comma."""
     notices: dict[str, str] = field(default_factory=dict)
     """What the user should know of how the file was read, by subject."""
     empty_rows: int = 0
     """How many rows were skipped because all their cells were empty."""
-    facts: FormatFacts = FormatFacts()
-    open_ended: bool = False
-    """Whether later rows may bring new columns."""
     coded: dict[str, Coded] = field(default_factory=dict)
     """Dictionary encodings of columns with few values. Each is valid while its `cells` are the column."""
 
@@ -185,8 +189,8 @@ class Table:
         if self.sources is not None:
             rows = rows[self.sources[rows] == self.sources[rows[0]]]
         lines = list(dict.fromkeys(self.lines[rows].tolist()))
-        unit = f"{self.unit}s" if len(lines) > 1 else self.unit
-        return f"{source}, {unit} {listing(lines, 5)}"
+        plural = "s" if len(lines) > 1 else ""
+        return f"{source}, {self.facts.row_word}{plural} {listing(lines, 5)}"
 
     def spelled_as(self, headers: Mapping[str, str]) -> Self:
         """The same table with other spellings of its column names, given by their folded forms."""

@@ -124,7 +124,7 @@ def _scan_if_needed(
     blank = {n for n in first.columns if n in columns.features.columns and not _filled(first, n).any()}
     known = first.columns.keys() - blank
     takes_columns = not source.policy or (needs.continued and source.policy.encoder.takes_new_columns)
-    growing = first.sparse is None and takes_columns and (first.open_ended or bool(blank))
+    growing = first.sparse is None and takes_columns and (first.facts.open_ended or bool(blank))
     if not (counting or unit or growing):
         return counts, columns
 

@@ -67,7 +67,7 @@ def read_log(source: LogSource, schema: LogSchema) -> Iterator[Chunk]:
 def read_tables(tables: Iterable[Table], source: LogSource, schema: LogSchema) -> Iterator[Chunk]:
     """The tables as chunks. Each is held until the next is read, so that the last can count dropped rows."""
     actions = schema.actions
-    needed = {*source.first.columns, *schema.encoder.kinds} if source.first.open_ended else set()
+    needed = {*source.first.columns, *schema.encoder.kinds} if source.first.facts.open_ended else set()
     pending = None
     rows = 0
     dropped = DropCounts()

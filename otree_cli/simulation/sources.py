@@ -17,7 +17,7 @@ from otree_cli.features.selection import Features
 from otree_cli.io.frames import from_frame
 from otree_cli.io.source import read_table, stem
 from otree_cli.io.spelling import fold
-from otree_cli.io.table import Table
+from otree_cli.io.table import IN_ROWS, Table
 from otree_cli.simulation import catalogue
 from otree_cli.simulation.catalogue import cache_folder
 from otree_cli.simulation.dataset import Dataset, Reading, labelled_set, load_files
@@ -134,7 +134,7 @@ def _load_openml(name: str, reading: Reading) -> Dataset:
         targets = np.reshape(bunch.target, (bunch.data.shape[0], -1)).T
         check_choice(f"label of {name}", target, bunch.target_names)
         labels = {"label": targets[bunch.target_names.index(target)].astype(str).astype(TEXT)}
-        table = Table(name, labels, np.arange(targets.shape[1]), "row", sparse=as_rows(bunch.data.tocsr()))
+        table = Table(name, labels, np.arange(targets.shape[1]), IN_ROWS, sparse=as_rows(bunch.data.tocsr()))
         return labelled_set(table, replace(reading, label=None))
     table = from_frame(bunch.frame, name)
     if reading.labels or reading.costs:

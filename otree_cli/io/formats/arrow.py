@@ -20,11 +20,12 @@ from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COLUMNS, check_limit
 from otree_cli.io.archives import open_bytes
 from otree_cli.io.nested import Pairs, flatten
-from otree_cli.io.table import PANDAS_INDEX, Dialect, Table, column_names
+from otree_cli.io.table import IN_ROWS, PANDAS_INDEX, Dialect, Table, column_names
 
 _CHUNK_CELLS = 500_000
 _OPTIONS = {"buffer_size": 2**16, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
 """In nanoseconds, the timestamps of Spark and Hive would wrap around after the year 2262."""
+_OPEN_ENDED = replace(IN_ROWS, open_ended=True)
 _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -47,7 +48,7 @@ def _read_folder(folder: Path) -> Iterator[Table]:
         for chunk in _read_file(path):
             named = {name: np.full(len(chunk), "" if cell == _NO_KEY else cell, TEXT) for name, cell in keys}
             columns = chunk.columns | named
-            yield replace(chunk, columns=columns, position=done + chunk.position, open_ended=True)
+            yield replace(chunk, columns=columns, position=done + chunk.position, facts=_OPEN_ENDED)
         done += path.stat().st_size
 
 
@@ -59,6 +60,7 @@ def _read_file(path: Path) -> Iterator[Table]:
         with open_bytes(path) as data, ParquetFile(data.file, **_OPTIONS) as file:
             size = 1 + _CHUNK_CELLS // max(1, len(file.schema_arrow))
             nested = any(types.is_nested(column.type) for column in file.schema_arrow)
+            facts = _OPEN_ENDED if nested else IN_ROWS
             # Only pandas' own notes tell a categorical of numbers from numbers.
             noted = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
             coded = {str(note.get("name")) for note in noted if note.get("pandas_type") == "categorical"}
@@ -71,8 +73,8 @@ def _read_file(path: Path) -> Iterator[Table]:
                 lines = np.arange(done + 1, done + len(batch) + 1)
                 done += len(batch)
                 position = max(1, path.stat().st_size * done // max(1, file.metadata.num_rows))
-                table = Table(str(path), columns, lines, "row", nominal, position=position, typed=typed)
-                yield replace(table, notices=notices, open_ended=nested)
+                table = Table(str(path), columns, lines, facts, nominal, position=position, typed=typed)
+                yield replace(table, notices=notices)
     except MemoryError:
         raise
     except (pyarrow.ArrowException, OSError, JSONDecodeError) as error:

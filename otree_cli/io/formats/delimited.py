@@ -23,7 +23,7 @@ from otree_cli.core.threads import map_ahead
 from otree_cli.io.formats.arrow import arrow_cells
 from otree_cli.io.formats.layout import SAMPLE_ROWS, Layout, Row, find_layout
 from otree_cli.io.spelling import fold
-from otree_cli.io.table import Coded, Dialect, Table, plain_numbers, text_columns, tidy_name
+from otree_cli.io.table import Coded, Dialect, FormatFacts, Table, plain_numbers, text_columns, tidy_name
 from otree_cli.io.text import Block, first_lines, read_blocks
 
 _SEPARATORS = "\t;|,"  # A comma comes last, since it may be a decimal mark.
@@ -54,8 +54,9 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     # A scan has the cores to itself. Otherwise the learner needs the others.
     for block, table in map(parse, blocks) if dialect.only is None else map_ahead(parse, blocks):
         has_points = dialect.comma_seen and separator == "," and not _QUOTED_NUMBER.search(block.data)
+        facts = FormatFacts(has_points=has_points)
         if table and not unfinished:
-            yield replace(table, has_points=has_points)
+            yield replace(table, facts=facts)
             continue
         lines = unfinished + block.lines()
         top = block.first_line - len(unfinished)
@@ -79,7 +80,7 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
                 if fold(name) in dialect.plain_numbers and (parsed := plain_numbers(cells)) is not None:
                     columns[name] = parsed
             numbers = np.array([line for line, _ in rows])
-            yield block.table(columns, numbers, empty_rows=empty, has_points=has_points)
+            yield block.table(columns, numbers, empty_rows=empty, facts=facts)
     if unfinished:
         raise InputError(f"{path}, line {start}: a quotation mark is opened and never closed.")
 

@@ -13,7 +13,7 @@ from otree_cli.core.errors import InputError, check_choice, import_extra, listin
 from otree_cli.core.threads import quiet_libraries
 from otree_cli.io.archives import read_bytes
 from otree_cli.io.formats.layout import SAMPLE_ROWS, Row, find_layout
-from otree_cli.io.table import Dialect, Table, TypedNumber, typed_columns
+from otree_cli.io.table import IN_ROWS, Dialect, Table, TypedNumber, typed_columns
 
 if TYPE_CHECKING:
     from openpyxl import Workbook
@@ -47,7 +47,7 @@ def _chunks(rows: Iterator[tuple[int, Row]], source: str, notices: dict[str, str
         empty = max(chunk) - last - len(chunk)
         last = max(chunk)
         columns, typed = typed_columns(layout.names, list(chunk.values()))
-        yield Table(source, columns, lines, "row", typed=typed, notices=notices, empty_rows=empty)
+        yield Table(source, columns, lines, IN_ROWS, typed=typed, notices=notices, empty_rows=empty)
 
 
 def sheet_names(path: Path) -> list[str]:

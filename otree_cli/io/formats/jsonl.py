@@ -10,7 +10,7 @@ from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COLUMNS, MAX_NESTING, check_limit
 from otree_cli.io.nested import flatten
 from otree_cli.io.spelling import encodable
-from otree_cli.io.table import Dialect, Table, TypedNumber, tidy_name, typed_columns
+from otree_cli.io.table import Dialect, FormatFacts, Table, TypedNumber, tidy_name, typed_columns
 from otree_cli.io.text import read_blocks
 
 
@@ -25,7 +25,9 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         if records:
             rows = [[record.get(name, "") for name in names] for record in records.values()]
             columns, typed = typed_columns(list(names), rows)
-            yield block.table(columns, np.array(list(records)), typed=typed, open_ended=True)
+            yield block.table(
+                columns, np.array(list(records)), typed=typed, facts=FormatFacts(open_ended=True)
+            )
 
 
 def _record(line: str, place: str) -> dict[str, str]:

@@ -25,6 +25,7 @@ from otree_cli.io.nested import Cells
 from otree_cli.io.spelling import fold, fold_name, parse_number, tidy
 from otree_cli.io.table import Dialect, Table
 
+_FACTS = replace(REQUEST_FACTS, open_ended=True, row_word="event")
 _CHUNK_EVENTS = 5000
 _SAMPLED_EVENTS = 2000
 MOST_COLUMNS = 1000
@@ -66,9 +67,8 @@ def read(path: Path, dialect: Dialect, last: int = 0) -> Iterator[Table]:
             }
             done = numbers[-1]
             kept = np.array(bodies, TEXT) if dialect.events.with_requests else None
-            table = Table(str(path), columns, np.array(numbers), "event", decimal=".", facts=REQUEST_FACTS)
-            position = size * done / last
-            table = replace(table, position=position, requests=kept, notices=notices, open_ended=True)
+            table = Table(str(path), columns, np.array(numbers), _FACTS, decimal=".")
+            table = replace(table, position=size * done / last, requests=kept, notices=notices)
             requests = list(map(Request.parse, bodies))
             if dialect.own_actions:
                 table = _with_own_actions(table, requests, dialect.old_hashes)
