@@ -32,7 +32,7 @@ from otree_cli.features.training_rows import TrainingRows
 from otree_cli.io.formats.request import Request
 from otree_cli.io.spelling import match_labels, tidy
 from otree_cli.logs.contexts import Contexts, check_choosable
-from otree_cli.logs.one_row import Context, Offered, RowReader, has_names, row_reader
+from otree_cli.logs.one_row import Context, Offered, RowReader, has_names
 from otree_cli.logs.options import by_action
 from otree_cli.logs.schema import Schema, label_type_of
 
@@ -282,7 +282,7 @@ class Decider:
         if actions is None and (latest := self._latest) and latest[0] is context:
             return latest[1]
         if self._reader is None:
-            self._reader = row_reader(self.schema)
+            self._reader = RowReader(self.schema)
         contexts = self._reader.read(context, actions)
         self._latest = (context, contexts) if actions is None and type(context) is str else None
         return contexts

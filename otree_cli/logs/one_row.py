@@ -18,10 +18,9 @@ from otree_cli.features.cells import CellEncoder, one_row_table
 from otree_cli.features.encoding import Encoder
 from otree_cli.features.growing_encoder import GrowingCellEncoder, GrowingEncoder
 from otree_cli.features.selection import Features
-from otree_cli.io.formats import vw_parser
 from otree_cli.io.formats.dsjson import feature_rows, read_event
 from otree_cli.io.formats.request import Request
-from otree_cli.io.formats.vw import fault_error, listed_actions, refuse_other_problems, spell_mapping
+from otree_cli.io.formats.vw import listed_actions, parse_example, spell_mapping
 from otree_cli.io.spelling import tidy
 from otree_cli.io.table import with_list_column
 from otree_cli.logs.contexts import Contexts, contexts_of, missing_eligibility, with_prices
@@ -34,46 +33,28 @@ Offered: TypeAlias = (
 )
 """The allowed actions' names; or with action features, each action's features."""
 _Names: TypeAlias = tuple[str, ...] | None
+_Cells: TypeAlias = CellEncoder | GrowingCellEncoder
 _FIRST = np.zeros(1, np.int64)
 
 
 class RowReader:
-    """Reads one row as a policy's schema says. `row_reader` picks the subclass."""
+    """Reads one row as a policy's schema says."""
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        self._old_hashes = schema.encoder.old_hashes
+        self._every_action = schema.offer(1, len(schema.actions), None)
+        self._for_list = functools.lru_cache(2**10)(self._read_list)
+        self._cells = _cell_encoder(schema)
 
     def read(self, context: Any, actions: Any) -> Contexts:
         """Encode the context. The `actions` take the place of any list that the context has."""
-        raise NotImplementedError
-
-    def grown(self, context: Any) -> Encoder | None:
-        """The encoder extended by the context's new features, or None if there are none or it takes none."""
-        return None
-
-    def _parse(self, text: str) -> tuple[SparseRows, int, int]:
-        """Parse Vowpal Wabbit text: each line's features, where its action list ends, and shared lines."""
-        data = f"{text}\n".encode(errors="replace")
-        buffer = np.frombuffer(data, np.uint8)
-        parsed = vw_parser.parse_example(buffer, not self._schema.named_actions, self._old_hashes)
-        indptr, indices, values, fault, at, shared = parsed
-        if fault or at:
-            refuse_other_problems("The example", data)
-        if fault:
-            raise fault_error("The example", data, fault, data.count(b"\n", 0, at), int(at))
-        return SparseRows(indptr, indices, values), int(at), shared
-
-
-class _NamedActionsReader(RowReader):
-    def __init__(self, schema: Schema) -> None:
-        super().__init__(schema)
-        self._every_action = schema.offer(1, len(schema.actions), None)
-        self._for_list = functools.lru_cache(2**10)(self._read_list)
-
-    def read(self, context: Any, actions: Any) -> Contexts:
         schema = self._schema
-        row, listed = self._encode(context, actions)
+        if not schema.named_actions:
+            return _read_own_actions(context, actions, schema.encoder.old_hashes)
+        if self._cells is None:
+            row, listed = self._read_sparse(context)
+        else:
+            row, listed = self._read_columns(self._cells, context, actions)
         if isinstance(actions, str):
             listed = split_actions(actions.strip(), schema.actions)
         elif actions is not None:
@@ -86,36 +67,31 @@ class _NamedActionsReader(RowReader):
             return with_prices(contexts, one_row_table(context), schema)
         return contexts
 
-    def _encode(self, context: Context, actions: Offered) -> tuple[Any, _Names]:
-        """The encoded row, and the actions that the context itself lists."""
-        raise NotImplementedError
+    def grown(self, context: Any) -> Encoder | None:
+        """The encoder extended by the context's new features, or None if there are none or it takes none."""
+        return self._cells.grown(context) if isinstance(self._cells, GrowingCellEncoder) else None
 
     def _read_list(self, names: tuple[str, ...]) -> Contexts:
         lists = ActionLists([names], _FIRST)
         new = [] if self._schema.catalogue else lists.unknown(self._schema.actions)
         return contexts_of(None, lists, self._schema, None, new)
 
-
-class _SparseReader(_NamedActionsReader):
-    def _encode(self, context: Context, actions: Offered) -> tuple[Any, _Names]:
+    def _read_sparse(self, context: Context) -> tuple[Any, _Names]:
+        """The encoded row, and the actions that the context itself lists."""
         encoder = self._schema.encoder
         text = context if isinstance(context, str) else spell_mapping(context)
-        rows, list_end, _ = self._parse(text)
+        rows, list_end, _ = parse_example(text, encoder.old_hashes, multi_line=False)
         if len(rows.indptr) != 2:
             raise InputError(f"This policy takes one line of Vowpal Wabbit text, not {len(rows)}.")
         listed = tuple(listed_actions(text.encode()[:list_end].decode())) if list_end else None
         return rows if encoder.layout == "hashed" else encoder.encode(Features(1, {}, rows)), listed
 
-
-class _ColumnsReader(_NamedActionsReader):
-    def __init__(self, schema: Schema, cells: CellEncoder | GrowingCellEncoder) -> None:
-        super().__init__(schema)
-        self._cells = cells
-
-    def _encode(self, context: Context, actions: Offered) -> tuple[Any, _Names]:
+    def _read_columns(self, cells: _Cells, context: Context, actions: Offered) -> tuple[Any, _Names]:
+        if isinstance(cells, GrowingCellEncoder) and has_features(actions):
+            raise InputError("This policy cannot use the actions' own features. Start one with bilinear.")
         if isinstance(context, str):
             raise InputError("This policy was trained on a table, so a context is a mapping of its columns.")
-        row = self._cells.encode(context)
+        row = cells.encode(context)
         column = self._schema.roles.eligible
         return row, self._eligible(context, column) if column and actions is None else None
 
@@ -129,55 +105,42 @@ class _ColumnsReader(_NamedActionsReader):
         return read_lists(table, header, self._schema.actions).lists[0]
 
 
-class _GrowingColumnsReader(_ColumnsReader):
-    _cells: GrowingCellEncoder
-
-    def grown(self, context: Any) -> Encoder | None:
-        return self._cells.grown(context)
-
-    def _encode(self, context: Context, actions: Offered) -> tuple[Any, _Names]:
-        if has_features(actions):
-            raise InputError("This policy cannot use the actions' own features. Start one with bilinear.")
-        return super()._encode(context, actions)
+def _cell_encoder(schema: Schema) -> _Cells | None:
+    """The encoder of a context's columns, or None if the policy takes sparse features."""
+    if not schema.named_actions or schema.encoder.indices is not None:
+        return None
+    if isinstance(schema.encoder, GrowingEncoder):
+        return GrowingCellEncoder(schema.encoder)
+    return CellEncoder(schema.encoder, schema.dialect)
 
 
-class _OwnActionsReader(RowReader):
-    """Reads rows that bring their own actions, for a policy that stores none."""
-
-    def read(self, context: Any, actions: Any) -> Contexts:
-        if has_names(actions):
-            context = _as_request(context, actions)
-        if isinstance(context, Request):
-            offered = context.menu.action_set(self._old_hashes)
-            row = feature_rows([context.context.hashed(self._old_hashes)])
-            return Contexts(row, offered, context.menu.names, offered)
-        text = context if isinstance(context, str) else _as_event(context, actions)
-        row, features = self._read_event(text) if text.lstrip().startswith("{") else self._read_lines(text)
-        offered = ActionSet.of_one_row(features)
-        return Contexts(row, offered, _positions(offered.count), offered)
-
-    def _read_event(self, text: str) -> tuple[SparseRows, SparseRows]:
-        if (event := read_event(text, "The event", self._old_hashes)) is None:
-            raise InputError("The event has no context, or is marked to be skipped.")
-        return feature_rows([event.context]), feature_rows(event.actions)
-
-    def _read_lines(self, text: str) -> tuple[SparseRows, SparseRows]:
-        rows, _, shared = self._parse(text)
-        if shared < 0:
-            raise InputError("A shared line must be the first of its example.")
-        context = SparseRows(rows.indptr[:2] if shared else np.zeros(2, np.int64), rows.indices, rows.values)
-        return context, SparseRows(rows.indptr[shared:], rows.indices, rows.values)
+def _read_own_actions(context: Any, actions: Any, old_hashes: int) -> Contexts:
+    """Read a row that brings its own actions, for a policy that stores none."""
+    if has_names(actions):
+        context = _as_request(context, actions)
+    if isinstance(context, Request):
+        offered = context.menu.action_set(old_hashes)
+        row = feature_rows([context.context.hashed(old_hashes)])
+        return Contexts(row, offered, context.menu.names, offered)
+    text = context if isinstance(context, str) else _as_event(context, actions)
+    read = _read_event if text.lstrip().startswith("{") else _read_lines
+    row, features = read(text, old_hashes)
+    offered = ActionSet.of_one_row(features)
+    return Contexts(row, offered, _positions(offered.count), offered)
 
 
-def row_reader(schema: Schema) -> RowReader:
-    encoder = schema.encoder
-    if not schema.named_actions:
-        return _OwnActionsReader(schema)
-    if encoder.indices is not None:
-        return _SparseReader(schema)
-    if isinstance(encoder, GrowingEncoder):
-        return _GrowingColumnsReader(schema, GrowingCellEncoder(encoder))
-    return _ColumnsReader(schema, CellEncoder(encoder, schema.dialect))
+def _read_event(text: str, old_hashes: int) -> tuple[SparseRows, SparseRows]:
+    if (event := read_event(text, "The event", old_hashes)) is None:
+        raise InputError("The event has no context, or is marked to be skipped.")
+    return feature_rows([event.context]), feature_rows(event.actions)
+
+
+def _read_lines(text: str, old_hashes: int) -> tuple[SparseRows, SparseRows]:
+    rows, _, shared = parse_example(text, old_hashes, multi_line=True)
+    if shared < 0:
+        raise InputError("A shared line must be the first of its example.")
+    context = SparseRows(rows.indptr[:2] if shared else np.zeros(2, np.int64), rows.indices, rows.values)
+    return context, SparseRows(rows.indptr[shared:], rows.indices, rows.values)
 
 
 def has_names(actions: Any) -> bool:

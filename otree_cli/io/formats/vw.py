@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 
@@ -112,10 +113,10 @@ def _scan(block: Block, dialect: Dialect, *, multi_line: bool) -> tuple[Table, I
     fault, at, rows = vw_parser.parse(text, block.ends, multi_line, dialect.old_hashes, skip, out)
     labels, marks, (indptr, indices, values) = out
     if fault or marks[:, vw_parser.LIST_STOP].any():
-        refuse_other_problems(block.source, block.data, block.first_line)
+        _refuse_other_problems(block.source, block.data, block.first_line)
     if fault:
-        line = block.data.count(b"\n", 0, at)
-        raise fault_error(f"{block.source}, line {block.first_line + line}", block.data, fault, line, at)
+        line = block.first_line + block.data.count(b"\n", 0, at)
+        _refuse_fault(f"{block.source}, line {line}", block.data, fault, at)
     marks = marks[:rows]
     if marks[:, vw_parser.TOUCHES_BAR].any():
         notice = "Labels that touch the bar were read as labels. Vowpal Wabbit takes them for tags."
@@ -124,6 +125,18 @@ def _scan(block: Block, dialect: Dialect, *, multi_line: bool) -> tuple[Table, I
     features = SparseRows(indptr[: rows + 1], indices[: indptr[rows]], values[: indptr[rows]])
     lines = np.int64(block.first_line) + marks[:, vw_parser.LINE]
     return block.table(columns, lines, sparse=features, facts=_FACTS), marks
+
+
+def parse_example(text: str, old_hashes: int, *, multi_line: bool) -> tuple[SparseRows, int, int]:
+    """One example: each line's features, where its list of actions ends, and how many lines are shared."""
+    data = f"{text}\n".encode(errors="replace")
+    buffer = np.frombuffer(data, np.uint8)
+    indptr, indices, values, fault, at, shared = vw_parser.parse_example(buffer, multi_line, old_hashes)
+    if fault or at:
+        _refuse_other_problems("The example", data)
+    if fault:
+        _refuse_fault("The example", data, fault, int(at))
+    return SparseRows(indptr, indices, values), int(at), shared
 
 
 def _texts(block: Block, marks: Ints, start: int, rows: Ints | slice = slice(None)) -> Texts:
@@ -138,7 +151,7 @@ def _blanks(count: int) -> Texts:
     return np.broadcast_to(np.array("", TEXT), count)
 
 
-def refuse_other_problems(source: str, data: bytes, first_line: int = 1) -> None:
+def _refuse_other_problems(source: str, data: bytes, first_line: int = 1) -> None:
     """Refuse `ccb`, `slates` and `ca` text, whose first words the scanner would take for actions."""
     if match := re.search(rb"\n" + OTHER_PROBLEM.encode(), b"\n" + data):
         word = (match[1] or match[2]).decode()
@@ -149,10 +162,11 @@ def refuse_other_problems(source: str, data: bytes, first_line: int = 1) -> None
         )
 
 
-def fault_error(place: str, data: bytes, fault: int, line: int, at: int) -> InputError:
-    fault = fault if b"|" in data.split(b"\n")[line] else vw_parser.NO_BAR
+def _refuse_fault(place: str, data: bytes, fault: int, at: int) -> NoReturn:
+    line = data.split(b"\n")[data.count(b"\n", 0, at)]
+    fault = fault if b"|" in line else vw_parser.NO_BAR
     token = b"".join(data[at : at + 60].split()[:1]).decode(errors="replace")
-    return InputError(f"{place}: {_FAULTS[fault].format(token=token)}")
+    raise InputError(f"{place}: {_FAULTS[fault].format(token=token)}")
 
 
 def listed_actions(text: str) -> list[str]:
