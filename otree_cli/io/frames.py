@@ -40,9 +40,8 @@ def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
             columns[name] = np.array([*(str(value).strip() for value in values), ""], TEXT)[codes]
             if series.dtype.name == "category":
                 nominal.add(name)
-    return with_doubles(
-        Table(source, columns, np.arange(len(frame)), IN_ROWS, frozenset(nominal), typed=typed)
-    )
+    table = Table(source, columns, np.arange(len(frame)), IN_ROWS, frozenset(nominal), typed=typed)
+    return with_doubles(table)
 
 
 def with_doubles(table: Table) -> Table:

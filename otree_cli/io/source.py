@@ -60,7 +60,7 @@ def read_table(path: Path, decimal: str | None = None, encoding: str | None = No
 
 
 def in_dialect(chunks: Iterable[Table], dialect: Dialect, if_empty: str = "") -> Iterator[Table]:
-    """Apply the dialect to each chunk that has rows: double precision, the decimal mark, and the list column."""
+    """The chunks that have rows, in double precision, and with the decimal mark and the list column."""
     comma_seen = False
     chunk = None
     for chunk in filter(len, chunks):

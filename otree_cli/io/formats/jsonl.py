@@ -13,6 +13,8 @@ from otree_cli.io.spelling import encodable
 from otree_cli.io.table import Dialect, FormatFacts, Table, TypedNumber, tidy_name, typed_columns
 from otree_cli.io.text import read_blocks
 
+_FACTS = FormatFacts(open_ended=True)
+
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     names: dict[str, str] = {}
@@ -25,9 +27,7 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         if records:
             rows = [[record.get(name, "") for name in names] for record in records.values()]
             columns, typed = typed_columns(list(names), rows)
-            yield block.table(
-                columns, np.array(list(records)), typed=typed, facts=FormatFacts(open_ended=True)
-            )
+            yield block.table(columns, np.array(list(records)), typed=typed, facts=_FACTS)
 
 
 def _record(line: str, place: str) -> dict[str, str]:
