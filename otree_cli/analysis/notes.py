@@ -15,6 +15,7 @@ def reading_notes(
     source: LogSource, schema: LogSchema, summary: LogSummary, named_actions: bool
 ) -> dict[str, str]:
     roles = schema.roles
+    counts = summary.last.row_counts
     notes = summary.notices | source.notes
     if source.policy and source.policy.priced and not schema.priced and not source.options.action_cost:
         notes["prices"] = (
@@ -31,12 +32,12 @@ def reading_notes(
         notes["unit_count"] = "The number of units is an estimate."
     if not named_actions:
         notes["positions"] = "Each row has its own actions, so a number here is only a position among them."
-    if filled := summary.last.dropped.filled:
+    if filled := counts.filled:
         notes["blanks"] = f"{filled:,} blank outcome(s) are read as {roles.blank:g}."
     if schema.caps:
         cap = max(roles.sign * limit for limit in schema.caps)
         notes["winsorized"] = (
-            f"{roles.measure!r} is capped at {cap:,.6g}, which changes {summary.capped:,} row(s). "
+            f"{roles.measure!r} is capped at {cap:,.6g}, which changes {counts.capped:,} row(s). "
             "The figures are of the capped values."
         )
     return notes

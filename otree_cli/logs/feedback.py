@@ -26,20 +26,23 @@ _BLANK = (
 
 
 @dataclass
-class DropCounts:
-    """Counts of the rows that could not be used."""
+class RowCounts:
+    """How many rows were used, dropped or changed."""
 
-    rows: int = 0
+    used: int = 0
+    dropped: int = 0
     blank_rewards: int = 0
     filled: int = 0
     """How many blanks were filled by --blank-reward, so that their rows could be used."""
+    capped: int = 0
+    """How many rewards were winsorized."""
     by_action: Counter[str] = field(default_factory=Counter)
     read: Counter[str] = field(default_factory=Counter)
     """How many rows each action has, usable or not. `by_action` counts the dropped ones."""
 
     def add(self, actions: Categories, usable: Bools, rewards: Floats) -> None:
         lost = np.flatnonzero(~usable)
-        self.rows += len(lost)
+        self.dropped += len(lost)
         self.blank_rewards += int((np.isnan(rewards[lost]) & (actions.codes[lost] >= 0)).sum())
         self.by_action.update(dict(zip(actions.names, actions[lost].counts().tolist(), strict=True)))
         self.read.update(dict(zip(actions.names, actions.counts().tolist(), strict=True)))
@@ -54,9 +57,9 @@ class Feedback(NamedTuple):
 
 
 def read_feedback(
-    table: Table, roles: Roles, drop_invalid: bool, dropped: DropCounts | None = None
+    table: Table, roles: Roles, drop_invalid: bool, counts: RowCounts | None = None
 ) -> Feedback:
-    """Read the usable rows. An unusable one is an error unless `drop_invalid`; `dropped` counts them."""
+    """Read the usable rows. An unusable one is an error unless `drop_invalid`, and is counted."""
     actions = read_labels(table, roles.action)
     check_limit(f"{table.source}, column {roles.action!r}", len(actions.names), MAX_ACTIONS, "actions")
 
@@ -91,9 +94,9 @@ def read_feedback(
         if not drop_invalid and (rows & usable).any():
             raise InputError(f"{table.place(np.flatnonzero(rows & usable))}: {fault}")
         usable &= ~rows
-    if dropped is not None:
-        dropped.add(actions, usable, rewards)
-        dropped.filled += sum(blanks.values())
+    if counts is not None:
+        counts.add(actions, usable, rewards)
+        counts.filled += sum(blanks.values())
     if not usable.all():
         return read_feedback(table.take(np.flatnonzero(usable)), roles, drop_invalid)
     further = np.column_stack(list(outcomes.values())) if outcomes else None

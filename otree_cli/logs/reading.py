@@ -1,7 +1,7 @@
 """`read_log`: a source's rows, as its schema says. A log in memory is a stream of one chunk."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from otree_cli.features.selection import Column, Features
 from otree_cli.io.spelling import match_labels
 from otree_cli.io.table import Table
 from otree_cli.logs.eligibility import ActionLists, read_lists, unknown_labels
-from otree_cli.logs.feedback import DropCounts, read_feedback
+from otree_cli.logs.feedback import RowCounts, read_feedback
 from otree_cli.logs.options import by_action
 from otree_cli.logs.outcomes import read_prices
 from otree_cli.logs.roles import no_usable_rows
@@ -42,10 +42,8 @@ class Chunk:
     balance_columns: dict[str, Column]
     """The columns besides the features that the balance check tests: they must not predict the action."""
     segments: Categories | None
-    capped: int = 0
-    """How many rewards were winsorized."""
-    dropped: DropCounts = field(default_factory=DropCounts)
-    """The rows dropped from the whole log. Only the last chunk has them."""
+    row_counts: RowCounts
+    """One object for all chunks of a pass, so it is complete once the pass has ended."""
 
     def net_log(self, clip: float | None) -> Log[Features]:
         """The log with each row's price taken off its reward, and no propensity below `clip`."""
@@ -65,33 +63,27 @@ def read_log(source: LogSource, schema: LogSchema) -> Iterator[Chunk]:
 
 
 def read_tables(tables: Iterable[Table], source: LogSource, schema: LogSchema) -> Iterator[Chunk]:
-    """The tables as chunks. Each is held until the next is read, so that the last can count dropped rows."""
+    """A chunk for each table that has usable rows."""
     actions = schema.actions
     needed = {*source.first.columns, *schema.encoder.kinds} if source.first.facts.open_ended else set()
-    pending = None
-    rows = 0
-    dropped = DropCounts()
+    counts = RowCounts()
     for raw in tables:
         absent = {name: np.zeros(len(raw), TEXT) for name in needed if not raw.find(name)}
         filled = replace(raw, columns=raw.columns | absent)
-        table, names, log = read_feedback(filled, schema.roles, source.options.drop_invalid, dropped)
-        if len(table):
-            if pending:
-                yield pending
-            lists = read_lists(table, schema.roles.eligible, {*names, *actions})
-            if schema.closed_by is None:
-                actions += _new_actions(table, _by_first_use(names, log.actions), lists, actions, source)
-            log = with_propensities(log, names, lists, source, schema.frequencies)
-            capped = 0
-            if schema.caps:
-                rewards = log.rewards.clip(*schema.caps)
-                capped = int((rewards != log.rewards).sum())
-                log = log.with_rewards(rewards)
-            numbered = _numbered(table, log, names, lists, actions, schema)
-            pending = replace(_complete(table, numbered, actions, rows, source, schema), capped=capped)
-            rows += len(table)
-    if pending:
-        yield replace(pending, dropped=dropped)
+        table, names, log = read_feedback(filled, schema.roles, source.options.drop_invalid, counts)
+        if not len(table):
+            continue
+        lists = read_lists(table, schema.roles.eligible, {*names, *actions})
+        if schema.closed_by is None:
+            actions += _new_actions(table, _by_first_use(names, log.actions), lists, actions, source)
+        log = with_propensities(log, names, lists, source, schema.frequencies)
+        if schema.caps:
+            rewards = log.rewards.clip(*schema.caps)
+            counts.capped += int((rewards != log.rewards).sum())
+            log = log.with_rewards(rewards)
+        numbered = _numbered(table, log, names, lists, actions, schema)
+        yield _complete(table, numbered, actions, counts, source, schema)
+        counts.used += len(table)
 
 
 def with_propensities(
@@ -152,14 +144,14 @@ def _numbered(
 
 
 def _complete(
-    table: Table, log: Log[Features], actions: Labels, first_row: int, source: LogSource, schema: LogSchema
+    table: Table, log: Log[Features], actions: Labels, counts: RowCounts, source: LogSource, schema: LogSchema
 ) -> Chunk:
     """Add the units, weights and times."""
     roles = schema.roles
     contexts = row_hashes(log.features)
     hashes = logged_hashes(contexts, actions, log)
     has_column = roles.unit not in (None, IDENTICAL)
-    keys = unit_keys(table, str(roles.unit), first_row) if has_column else scramble(contexts)
+    keys = unit_keys(table, str(roles.unit), counts.used) if has_column else scramble(contexts)
     units = keys if roles.unit else None
     if units is not None and not schema.streaming:
         copies = copy_units(hashes) if roles.unit == IDENTICAL else None
@@ -177,4 +169,4 @@ def _complete(
             balance.setdefault(source.by, segments)
     prices = by_action(schema.price_list, actions)
     log = replace(log, weights=source.weights(table), units=units, times=times)
-    return Chunk(table, log, actions, prices, hashes, keys, balance, segments)
+    return Chunk(table, log, actions, prices, hashes, keys, balance, segments, counts)

@@ -30,7 +30,6 @@ class LogSummary:
         self.features = first.log.features[np.arange(min(len(first.log), 5001))]
         self.last = first
         self.rows = 0
-        self.capped = 0
         self.action_changes = 0
         self.zero_rewards = 0
         self.propensity_sum = 0.0
@@ -43,7 +42,6 @@ class LogSummary:
         log = chunk.log
         self.last = chunk
         self.rows += len(log)
-        self.capped += chunk.capped
         self.propensity_sum += float(log.propensities.sum())
         self.zero_rewards += int((log.rewards == 0).sum())
         self.action_changes += int(np.count_nonzero(np.diff(log.actions)))
@@ -74,7 +72,7 @@ def validate(log: LogSummary, source: LogSource, schema: LogSchema) -> list[LogW
     by_action(source.options.fixed_prices, log.last.actions, "--action-cost")
     named_actions = log.last.log.offered.named
     warned = {}
-    if bad := log.last.dropped.rows:
+    if bad := log.last.row_counts.dropped:
         warned["dropped_rows"] = f"{bad:,} row(s) with no usable action, reward or propensity were left out."
         warned |= _biased_drops(log)
     if roles.unit not in (None, IDENTICAL) and not roles.per_unit and named_actions:
@@ -130,14 +128,14 @@ def validate(log: LogSummary, source: LogSource, schema: LogSchema) -> list[LogW
 
 def _biased_drops(log: LogSummary) -> dict[str, str]:
     """A warning if the dropped rows seem to depend on their reward or their action."""
-    dropped = log.last.dropped
-    names = list(dropped.read)
-    read, lost = (np.array([counts[name] for name in names]) for counts in (dropped.read, dropped.by_action))
+    counts = log.last.row_counts
+    names = list(counts.read)
+    read, lost = (np.array([rows[name] for name in names]) for rows in (counts.read, counts.by_action))
     share = lost.sum() / read.sum()
     remedy = "Mend those rows."
-    if dropped.blank_rewards:
+    if counts.blank_rewards:
         remedy = "If a blank means that nothing happened, give --blank-reward 0. Otherwise mend those rows."
-    if dropped.blank_rewards > _MANY_BLANKS * read.sum() and not log.zero_rewards:
+    if counts.blank_rewards > _MANY_BLANKS * read.sum() and not log.zero_rewards:
         cause = f"{share:.0%} of the rows were left out, and no reward is 0, so the blanks look like zeros."
         return {"biased_losses": f"{cause} {remedy}"}
     statistic = ((lost - share * read) ** 2 / (read * share * (1 - share) + 1e-12)).sum()
