@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
@@ -204,7 +204,13 @@ class Encoder:
         return self
 
     def _hashed(self, features: Features) -> SparseRows:
-        return hash_columns(self.columns, features)
+        """Rows with one hashed entry for each column, a gap included."""
+        count = len(features)
+        indices = np.empty((len(self.columns), count), np.uint32)
+        values = np.empty((len(self.columns), count), np.float32)
+        for place, column in enumerate(self.columns):
+            indices[place], values[place] = column.hashed(features.columns[column.name])
+        return SparseRows(np.arange(count + 1) * len(self.columns), indices.T.ravel(), values.T.ravel())
 
     def _matrix(self, features: Features) -> Matrix:
         if features.sparse is not None and self.indices is not None:
@@ -215,16 +221,6 @@ class Encoder:
             column.write(features.columns[column.name], matrix[:, start : start + column.width])
             start += column.width
         return matrix
-
-
-def hash_columns(columns: Sequence[NumberColumn | TextColumn], features: Features) -> SparseRows:
-    """Rows with one hashed entry for each column, a gap included."""
-    count = len(features)
-    indices = np.empty((len(columns), count), np.uint32)
-    values = np.empty((len(columns), count), np.float32)
-    for place, column in enumerate(columns):
-        indices[place], values[place] = column.hashed(features.columns[column.name])
-    return SparseRows(np.arange(count + 1) * len(columns), indices.T.ravel(), values.T.ravel())
 
 
 def fit_encoder(features: Features, layout: EncodingLayout = "matrix") -> Encoder:

@@ -13,7 +13,7 @@ from otree_cli.core.arrays import SparseRows
 from otree_cli.core.limits import MAX_OPEN_COLUMNS
 from otree_cli.features.cells import one_row_table
 from otree_cli.features.columns import Categories, category_of, read_answers
-from otree_cli.features.encoding import Encoder, NumberColumn, TextColumn, hash_columns
+from otree_cli.features.encoding import Encoder, NumberColumn, TextColumn
 from otree_cli.features.hashing import hash_name
 from otree_cli.features.selection import Features
 from otree_cli.io.nested import present_cells
@@ -45,7 +45,7 @@ class GrowingEncoder(Encoder):
 
     def _hashed(self, features: Features) -> SparseRows:
         count = len(features)
-        parts = [hash_columns(self.columns[:GAP_COLUMNS], features)]
+        parts = [Encoder(self.columns[:GAP_COLUMNS])._hashed(features)]
         for column in self.columns[GAP_COLUMNS:]:
             entries = column.hashed(features.columns[column.name])
             hashes, values = (np.broadcast_to(part, count) for part in entries)

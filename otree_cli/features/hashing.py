@@ -2,7 +2,6 @@
 
 import functools
 import zlib
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -70,11 +69,6 @@ def actions_are_identical(offered: ActionSet) -> bool:
     features = offered.features
     hashes = sparse_hashes(features.rows)
     return bool((hashes == np.repeat(hashes[features.first], features.counts)).all())
-
-
-def logged_hashes(contexts: Ints, names: Sequence[str], log: Log[Any]) -> Ints:
-    """A hash of each row's features, action and reward. `contexts` are the hashes of the features."""
-    return extend_hashes(contexts, Categories(list(names), log.actions), log.rewards)
 
 
 def extend_hashes(hashes: Ints, *columns: Column | Ints) -> Ints:

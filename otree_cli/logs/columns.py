@@ -16,7 +16,7 @@ from otree_cli.features.selection import (
 )
 from otree_cli.io.table import Table
 from otree_cli.logs.leaks import leaking_columns
-from otree_cli.logs.roles import Roles, optional_column, reserved_columns
+from otree_cli.logs.roles import Roles, optional_column, record_columns
 from otree_cli.logs.source import LogSource
 from otree_cli.logs.structure import IDENTICAL, find_time, find_unit, names_a_person
 
@@ -36,10 +36,15 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     options = source.options
     earlier = source.policy.roles if source.policy else source.roles
     features_named = options.features is not None
-    reserved, records = reserved_columns(table, source.roles)
+    records = record_columns(table, source.roles)
     keeps_records = features_named or table.sparse is not None
     records = [] if keeps_records else [name for name in records if name not in source.decisions]
-    reserved = [*reserved, *source.decisions, *filter(None, [source.probability]), *records]
+    reserved = [
+        *source.roles.feedback_columns,
+        *source.decisions,
+        *filter(None, [source.probability]),
+        *records,
+    ]
     facts = table.facts
     usable = table.columns if facts.unit_or_time is None else facts.unit_or_time
     free = [name for name in usable if name not in reserved]

@@ -58,6 +58,14 @@ def are_totals(table: Table, column: str, contexts: Sequence[str], outcome: str)
     return recurring([outcome]) >= _MOSTLY and bool((_group_sizes(table, others) == 1).all())
 
 
+def are_sums(table: Table, outcome: str, weight: str) -> bool:
+    """Whether each large group has one row only, so that its outcome is likely a sum or a mean."""
+    others = [name for name in table.columns if name not in (outcome, weight)]
+    one_row_each = (_group_sizes(table, others) == 1).all()
+    binary = set(table.text(outcome).tolist()) <= {"0", "1"}
+    return bool(one_row_each and not binary and np.median(read_weights(table, weight)) >= 10)
+
+
 def _group_sizes(table: Table, names: Sequence[str]) -> Ints:
     """For each row, the number of rows that equal it in these columns."""
     hashes = extend_hashes(np.zeros(len(table), np.uint64), *(table.distinct(name)[1] for name in names))

@@ -219,11 +219,11 @@ def optional_column(table: Table, stated: str | None, earlier: str | None, role:
     return table.find(earlier) if earlier else None
 
 
-def reserved_columns(table: Table, roles: Roles) -> tuple[list[str], list[str]]:
-    """The columns that have a role, and those whose names say that they record a decision or its result."""
+def record_columns(table: Table, roles: Roles) -> list[str]:
+    """The columns that have no role, and whose names say that they record a decision or its result."""
     taken = roles.feedback_columns
     pattern = re.compile(rf"action|reward|propensity(.score)?|action_tag|{POLICY_ACTION}|{SUPERSEDED}.*")
-    return taken, [name for name in table.columns if name not in taken and pattern.fullmatch(fold(name))]
+    return [name for name in table.columns if name not in taken and pattern.fullmatch(fold(name))]
 
 
 def no_usable_rows(source: str) -> InputError:

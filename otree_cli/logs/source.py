@@ -1,6 +1,5 @@
 """Open a log, and tell from its first rows which column is which, and how large the whole will be."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +20,7 @@ from otree_cli.logs.counts import LargeTotals, are_totals, read_counts, read_wei
 from otree_cli.logs.feedback import units_of
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.passes import FileReader, TotalsReader
-from otree_cli.logs.roles import find_roles, lacks_action, optional_column, reserved_columns
+from otree_cli.logs.roles import find_roles, lacks_action, optional_column, record_columns
 from otree_cli.logs.schema import LABEL_KINDS, Schema
 from otree_cli.logs.structure import names_a_person
 
@@ -61,7 +60,7 @@ class LogSource:
         self.by = optional_column(first, options.by, None, "segments")
         if self.by in (roles.action, roles.outcome, *roles.outcomes):
             raise InputError(f"--by needs a column that is known before the action, and {self.by!r} is not.")
-        others = [*itertools.chain(*reserved_columns(first, roles)), *self.decisions, self.probability]
+        others = [*roles.feedback_columns, *record_columns(first, roles), *self.decisions, self.probability]
         others += options.drop
         names = other_columns(first, [*others, options.unit, options.time])
         if options.features is not None:

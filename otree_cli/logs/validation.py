@@ -7,8 +7,7 @@ import numpy as np
 from otree_cli.core.arrays import Ints
 from otree_cli.core.errors import LogWarning
 from otree_cli.core.log import Log
-from otree_cli.io.table import Table
-from otree_cli.logs.counts import likely_counts, read_weights
+from otree_cli.logs.counts import are_sums, likely_counts
 from otree_cli.logs.options import by_action
 from otree_cli.logs.reading import Chunk
 from otree_cli.logs.schema import LogSchema
@@ -101,7 +100,7 @@ def validate(log: LogSummary, source: LogSource, schema: LogSchema) -> list[LogW
         )
     if roles.weight is None and (column := likely_counts(log.features)):
         warned["possible_totals"] = f"{column!r} looks like a count of rows. If it is, add --weight {column}."
-    if source.counted and roles.weight and _are_sums(source.counted, roles.outcome, roles.weight):
+    if source.counted and roles.weight and are_sums(source.counted, roles.outcome, roles.weight):
         warned["summed_rewards"] = (
             f"Each group of rows has one {roles.outcome!r} only, which looks like a sum or a mean, and not "
             "what each of its rows got. Give a row for each outcome, with its own count. If the rows "
@@ -165,10 +164,3 @@ def _uneven_sizes(log: Log[Any]) -> list[tuple[float, int]]:
     if not chi_squared_exceeds(statistic, len(common) - 1, _UNEVEN_SIZES):
         return []
     return [(float(means[n]), int(common[n])) for n in (means.argmin(), means.argmax())]
-
-
-def _are_sums(totals: Table, outcome: str, weight: str) -> bool:
-    others = [totals.text(name).tolist() for name in totals.columns if name not in (outcome, weight)]
-    one_row_each = len(set(zip(*others, strict=True))) == len(totals)
-    binary = set(totals.text(outcome).tolist()) <= {"0", "1"}
-    return bool(one_row_each and not binary and np.median(read_weights(totals, weight)) >= 10)
