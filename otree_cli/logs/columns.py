@@ -39,12 +39,8 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     records = record_columns(table, source.roles)
     keeps_records = features_named or table.sparse is not None
     records = [] if keeps_records else [name for name in records if name not in source.decisions]
-    reserved = [
-        *source.roles.feedback_columns,
-        *source.decisions,
-        *filter(None, [source.probability]),
-        *records,
-    ]
+    decided = [*source.decisions, *filter(None, [source.probability])]
+    reserved = [*source.roles.feedback_columns, *decided, *records]
     facts = table.facts
     usable = table.columns if facts.unit_or_time is None else facts.unit_or_time
     free = [name for name in usable if name not in reserved]
@@ -75,7 +71,7 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
         balance.append(unit)
     if unit and unit not in (time, IDENTICAL):
         excluded[unit] = LeftOut.UNIT
-    if (source.decisions or source.probability) and not features_named and not facts.features_came_first:
+    if decided and not features_named and not facts.features_came_first:
         # With no policy to go by, an outcome among the columns would bias the reward model.
         excluded |= dict.fromkeys(leaking_columns(log.with_features(features), source.roles), LeftOut.LEAK)
     if not features_named:
