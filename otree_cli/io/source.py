@@ -11,7 +11,7 @@ import shutil
 import sys
 import tempfile
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -88,11 +88,12 @@ class Input:
     def __init__(self, origin: "Origin | Table", dialect: Dialect, sheets: Sequence[str] = ()) -> None:
         self.dialect = dialect
         self._frame: DataFrame | None = origin if is_frame(origin) else None
-        self._whole: Table | None = None
+        self._held: Callable[[], Iterator[Table]] | None = None
         self._parts: list[tuple[Path, str | None]] = []
         if is_frame(origin) or isinstance(origin, Table):
             table = origin if isinstance(origin, Table) else from_frame(origin)
-            self._whole = next(in_dialect([table], dialect, "The DataFrame has no rows."))
+            whole = next(in_dialect([table], dialect, "The DataFrame has no rows."))
+            self._held = lambda: iter([whole])
         else:
             self._parts = [(path, sheet) for path in _paths(origin) for sheet in _sheets(path, sheets)]
         if len({(path.resolve(), sheet) for path, sheet in self._parts}) < len(self._parts):
@@ -170,15 +171,15 @@ class Input:
         self._kept = []
         return itertools.chain((head.popleft() for _ in range(len(head))), rest)
 
-    def hold(self, whole: Table) -> None:
-        """Keep all the rows in memory, so that no later pass reads the files."""
-        self._whole = whole
+    def hold(self, chunks: Callable[[], Iterator[Table]]) -> None:
+        """Take the chunks of each later pass from memory, and not from the files."""
+        self._held = chunks
         self._rest = None
 
     def read(self, dialect: Dialect) -> Iterator[Table]:
         """The chunks for a separate pass, which leaves those read ahead as they are."""
-        if self._whole is not None:
-            return iter([self._whole])
+        if self._held:
+            return self._held()
         if len(self._parts) == 1:
             return self._read_part(*self._parts[0], dialect)
         columns: dict[str, str] = {}

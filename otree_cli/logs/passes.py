@@ -1,4 +1,4 @@
-"""The passes that are made over a log's rows, as read from its files or expanded from totals."""
+"""The passes that are made over a log's rows."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -7,25 +7,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from otree_cli.core.arrays import Ints
 from otree_cli.core.errors import Listener
 from otree_cli.io.memory import STREAM_REMEDY, read_whole
 from otree_cli.io.source import Input
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
-from otree_cli.logs.counts import expand
 
 _HEAD_CELLS = 1_000_000
 """A stream looks this far ahead for repeated rows. Twice as far would slow a short one by a twentieth."""
 
 
 @dataclass
-class FileReader:
+class LogReader:
     _input: Input
     _listener: Listener
-
-    def first(self) -> Table:
-        return self._input.head()[0]
 
     def head(self) -> list[Table]:
         return self._input.head(_HEAD_CELLS)
@@ -48,7 +43,7 @@ class FileReader:
         if mixed := numbers & set(map(fold, table.typed)):
             self._input.dialect = replace(self._input.dialect, plain_numbers=numbers - mixed)
             table = read_whole(self.chunks(), self._input.size, STREAM_REMEDY)
-        self._input.hold(table)
+        self._input.hold(lambda: iter([table]))
         return table
 
     def _read_ahead(self, task: str, chunks: Iterator[Table]) -> Iterator[Table]:
@@ -61,28 +56,3 @@ class FileReader:
                 coming.append(reader.submit(next, chunks, None))
                 yield chunk
                 self._listener.progress(task, int(chunk.position), self._input.size, in_bytes=True)
-
-
-@dataclass
-class TotalsReader:
-    """Gives each row of a table of totals as often as its count says, in a random order."""
-
-    _totals: Table
-    _counts: Ints
-    _size: int
-    """The bytes of the file, in which progress is counted."""
-
-    def first(self) -> Table:
-        return next(self.chunks())
-
-    def head(self) -> list[Table]:
-        return [self.first()]
-
-    def chunks(self) -> Iterator[Table]:
-        return expand(self._totals, self._counts, self._size or 1)
-
-    def scan(self, only: Iterable[str | None] | None) -> Iterator[Table]:
-        return self.chunks()
-
-    def whole(self) -> Table:
-        return read_whole(self.chunks(), self._size, STREAM_REMEDY)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +17,10 @@ from otree_cli.io.memory import read_whole
 from otree_cli.io.source import Input, Origin, new_dialect
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import EventQuery, Table
-from otree_cli.logs.counts import LargeTotals, are_totals, read_counts, read_weights, split_totals
+from otree_cli.logs.counts import LargeTotals, are_totals, expand, read_counts, read_weights, split_totals
 from otree_cli.logs.feedback import units_of
 from otree_cli.logs.options import LogOptions
-from otree_cli.logs.passes import FileReader, TotalsReader
+from otree_cli.logs.passes import LogReader
 from otree_cli.logs.roles import find_roles, lacks_action, optional_column, record_columns
 from otree_cli.logs.schema import LABEL_KINDS, Schema
 from otree_cli.logs.structure import names_a_person
@@ -70,7 +71,7 @@ class LogSource:
         as_text = [roles.action, roles.eligible, options.unit, options.time, *options.text, *self.decisions]
         as_text += [roles.success and roles.outcome, *(name for schema in earlier for name in schema.spelled)]
         self.input.expect_numbers(first, [*as_text, self.by])
-        self.reader: FileReader | TotalsReader = FileReader(self.input, listener)
+        self.reader = LogReader(self.input, listener)
         self.totals: Table | None = None
         self.large_totals: LargeTotals | None = None
         self.counted: Table | None = None
@@ -92,7 +93,7 @@ class LogSource:
                         f"This is no table of totals, so {counts!r} is taken for a sampling weight: it "
                         "weighs each row, and adds no certainty."
                     )
-        self.first = self.reader.first()
+        self.first = self.input.head()[0]
 
     def _check_same_hashes(self, first: Table, hashes: set[int]) -> None:
         """Refuse policies that hash this log's features differently, since it is read once for all."""
@@ -120,7 +121,8 @@ class LogSource:
             actions = read_labels(table, self.roles.action).codes
             self.large_totals = split_totals(table, column, actions, learning)
         counts = self.large_totals.sample if self.large_totals else read_counts(table, column)
-        self.reader = TotalsReader(table, counts, self.input.size)
+        self.input.hold(partial(expand, table, counts, self.input.size or 1))
+        self.reader = LogReader(self.input, Listener())  # The file has been read, and its progress shown.
 
     def _find_units(self, names: Sequence[str]) -> None:
         """Find the unit and the time for `per_unit`, in the whole log, as a unit's rows may lie anywhere."""
