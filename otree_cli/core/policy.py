@@ -76,8 +76,8 @@ class Categorical(Distribution):
         self.likeliest = chances.argmax(axis=1)
 
     def probability(self, actions: Ints) -> Floats:
-        known = actions < self.chances.shape[1]
-        return np.where(known, self.chances[np.arange(len(actions)), np.where(known, actions, 0)], 0)
+        count = self.chances.shape[1]
+        return np.asarray(self.chances[np.arange(len(actions)), actions % count] * (actions < count))
 
     def sample(self, draws: Floats) -> Ints:
         cumulative = self.chances.cumsum(axis=1)
@@ -147,7 +147,7 @@ class Renumbered(Distribution):
 def among_best(scores: Floats, offered: ActionSet) -> Categorical:
     """Actions that tie share their chance, so that a policy that knows nothing plays evenly."""
     allowed = offered.mask
-    known = np.where(allowed & (scores == scores), scores, -np.inf)
+    known = np.where(allowed, np.fmax(scores, -np.inf), -np.inf)  # An action with no score comes last.
     best = (known == known.max(axis=1, keepdims=True)) & allowed
     return Categorical(best / best.sum(axis=1, keepdims=True))
 

@@ -125,9 +125,10 @@ class RewardTransform:
     def restore(self, scores: Floats, offered: ActionSet, levels: Floats | None = None) -> Floats:
         """The policy's scores as rewards in the user's units, net of prices."""
         low, high = self.reward_range
-        table = low + (high - low) * scores
+        table = scores if (low, high) == (0, 1) else low + (high - low) * scores
         if self.set_effects:
-            table += (self.set_effects.levels(offered, len(table)) if levels is None else levels)[:, None]
+            levels = self.set_effects.levels(offered, len(table)) if levels is None else levels
+            table = table + levels[:, None]
         if self.deducts and offered.prices is not None:
             table = table - offered.prices
         return table - self._surcharges(offered.count) if self.surcharges else table

@@ -19,9 +19,9 @@ _PLAIN = frozenset({str, float, int, bool})
 
 def members_of(name: str, value: object) -> Pairs | None:
     """The keys and values of a mapping, or the positions and items of a list. None for any other value."""
-    if isinstance(value, LISTS):
-        return enumerate(value)
-    return value.items() if isinstance(value, Mapping) else None
+    if isinstance(value, (dict, Mapping)):  # The first is much quicker to test.
+        return value.items()
+    return enumerate(value) if isinstance(value, LISTS) else None
 
 
 def flatten(
@@ -46,7 +46,7 @@ def present_cells(objects: Iterable[Mapping[str, object]]) -> Cells:
     repeats: dict[str, int] = {}
     for content in objects:
         for name, value in flatten(content.items()):
-            if isinstance(value, (float, int, np.number)):
+            if type(value) is not str and isinstance(value, (float, int, np.number)):
                 if value != value:
                     continue
                 if not -LARGEST_NUMBER <= value <= LARGEST_NUMBER:
