@@ -20,7 +20,7 @@ from otree_cli.experiments.kinds.base import Plan
 from otree_cli.experiments.user_code import UserEnvironment
 from otree_cli.experiments.yaml_file import Document, Location, read_yaml
 from otree_cli.simulation.catalogue import BUNDLED, OPENML
-from otree_cli.simulation.environments import CATALOGUE, Generated
+from otree_cli.simulation.environments import CATALOGUE, SyntheticProblem
 from otree_cli.simulation.sources import has_costs, is_named
 
 _MOST_RUNS = 1_000_000
@@ -128,7 +128,7 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
     if name in plan.sources:
         raise InputError(f"two data sets are called {name!r}. Rename one, or give it an id in a config.")
     source = open_dataset(spec, config, folder, listener)
-    has_action_features = isinstance(source, Generated) and source.kind == CATALOGUE
+    has_action_features = isinstance(source, SyntheticProblem) and source.kind == CATALOGUE
     for variant in plan.variants:
         if plan.kind.algorithms_key == "algorithms":
             check_action_features(variant.name, has_action_features)
@@ -136,7 +136,7 @@ def _add_dataset(plan: Plan, spec: DatasetSpec, folder: Path, listener: Listener
             raise InputError(
                 f"the actions of {name} have features, which the target's classifier cannot use."
             )
-    if spec.draws and isinstance(source, Generated) and (has_action_features or plan.kind.online):
+    if spec.draws and isinstance(source, SyntheticProblem) and (has_action_features or plan.kind.online):
         raise InputError(f"{name} makes its rows in order, so it takes no draws. Give it rows instead.")
     if has_costs(source) and not spec.rewards and "rewards" not in config.model_fields_set:
         spec = spec.model_copy(update={"rewards": Choice(name="exact")})

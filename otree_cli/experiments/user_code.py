@@ -17,7 +17,7 @@ from otree_cli.core.policy import Categorical, Distribution
 from otree_cli.core.seeds import Random, next_seed
 from otree_cli.experiments.variants import Variant, n_actions_keyword
 from otree_cli.features.selection import Features
-from otree_cli.simulation.environments import Environment, Generated
+from otree_cli.simulation.environments import Environment, SyntheticProblem
 from otree_cli.simulation.logging import cross_fit_on_sample
 from otree_cli.simulation.supervised import Labelled
 
@@ -81,7 +81,7 @@ def _check_same(first: Floats, second: Floats, remedy: str) -> None:
 
 
 @dataclass(frozen=True)
-class UserEnvironment(Generated):
+class UserEnvironment(SyntheticProblem):
     part: Variant
 
     def checksum(self) -> str:

@@ -56,7 +56,7 @@ class Grower(NamedTuple):
     def of(cls, features: Matrix, rows: Ints) -> "Grower":
         if is_dense(features):
             nothing = (np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0))
-            return cls(by_column_of(features, rows), nothing, nothing, len(rows), features.shape[1])
+            return cls(column_major_rows(features, rows), nothing, nothing, len(rows), features.shape[1])
         part = features[rows]
         by_row, by_column = ((form.indptr, form.indices, form.data) for form in (part, part.tocsc()))
         return cls(np.zeros((0, 0), np.float32), by_row, by_column, len(rows), features.shape[1])
@@ -75,7 +75,7 @@ def _unit(largest: float) -> float:
 
 
 @kernel
-def by_column_of(features: Floats, rows: Ints) -> Floats:
+def column_major_rows(features: Floats, rows: Ints) -> Floats:
     """The rows' features in single precision, of shape (columns, rows)."""
     block = np.empty((features.shape[1], len(rows)), np.float32)
     for position in range(len(rows)):

@@ -13,7 +13,7 @@ from otree_cli.core.compiling import kernel
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
 from otree_cli.learners.ensembles import Forest
-from otree_cli.learners.random_trees import Examples, Grower, Limits, by_column_of, grow_tree
+from otree_cli.learners.random_trees import Examples, Grower, Limits, column_major_rows, grow_tree
 from otree_cli.learners.scorers import Constant
 from otree_cli.learners.trees import Nodes, Trees, walk_dense
 from otree_cli.reductions.bracket import Bracket, TrainedBracket, Vote, balanced_tree
@@ -106,7 +106,7 @@ def _train(
             grown.append((no_ints, answer[:0], no_ints, no_ints, answer))
             climbing = rows[on_left:] if balance > 0 else rows[:on_left]
         else:
-            cells = by_column_of(features, rows)
+            cells = column_major_rows(features, rows)
             grower = Grower(cells, not_sparse, not_sparse, len(rows), len(cells))
             examples = Examples(labels, weights / (total / len(order)), np.zeros(len(rows), np.int32), width)
             grown.append(grow_tree(grower, order, examples, limits, seeds[node]))

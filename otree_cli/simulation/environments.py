@@ -125,7 +125,7 @@ class Environment:
 
 
 @dataclass(frozen=True)
-class Generated:
+class SyntheticProblem:
     """A synthetic problem, drawn anew for each repeat. Its optimal policy is known."""
 
     kind: str

@@ -130,7 +130,7 @@ class _ScriptedLearner:
         return self._lost / self._total if self._total else 0.0
 
 
-def offset_regrets(problem: FiniteProblem, script: Bools, offset: float = 0.5) -> Regrets:
+def offset_tree_regrets(problem: FiniteProblem, script: Bools, offset: float = 0.5) -> Regrets:
     """The Offset Tree's regrets, where `script[node, x]` is whether a node picks its right side at x."""
     count = problem.action_count
     learner = _ScriptedLearner(problem, script)

@@ -21,7 +21,7 @@ from otree_cli.io.table import IN_ROWS, Table
 from otree_cli.simulation import catalogue
 from otree_cli.simulation.catalogue import cache_folder
 from otree_cli.simulation.dataset import Dataset, Reading, labelled_set, load_files
-from otree_cli.simulation.environments import LABEL_NOISE, Generated
+from otree_cli.simulation.environments import LABEL_NOISE, SyntheticProblem
 from otree_cli.simulation.labels import Labels
 
 _OFFLINE_TOPIC_ROWS = 45_000
@@ -30,7 +30,7 @@ _WITHOUT_RCV1 = (
     "With no network, copy a filled cache and point OTREE_DATA_DIR at it, or give an svmlight file with "
     "--datasets FILE; configs/banditron.yaml needs no download."
 )
-Source = Dataset | Generated
+Source = Dataset | SyntheticProblem
 
 
 def has_costs(source: Source) -> bool:
@@ -60,8 +60,8 @@ def load_source(
         raise InputError(f"test goes with the path of a training file, and {name_or_path} is a name.")
     if named in catalogue.GENERATED:
         if named in LABEL_NOISE and not online:
-            return Generated(named, rows or _OFFLINE_TOPIC_ROWS)
-        return Generated(named, rows or catalogue.GENERATED[named].rows or 0)
+            return SyntheticProblem(named, rows or _OFFLINE_TOPIC_ROWS)
+        return SyntheticProblem(named, rows or catalogue.GENERATED[named].rows or 0)
     if rows is not None:
         raise InputError(f"Only a generated set takes a number of rows, and {name_or_path} is not one.")
     if named in catalogue.WORDNET:

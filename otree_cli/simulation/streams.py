@@ -9,7 +9,14 @@ from otree_cli.core.arrays import Ints, SparseRows, as_rows
 from otree_cli.core.seeds import Random
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Features
-from otree_cli.simulation.environments import LABEL_NOISE, TOPICS, WORDS, Environment, Generated, topic_stream
+from otree_cli.simulation.environments import (
+    LABEL_NOISE,
+    TOPICS,
+    WORDS,
+    Environment,
+    SyntheticProblem,
+    topic_stream,
+)
 from otree_cli.simulation.rewards import Binary, Exact, Rewards
 from otree_cli.simulation.sources import Source
 
@@ -67,7 +74,9 @@ def as_stream(
 
 
 def _chunks(source: Source, random: Random, count: int, drawn: bool) -> Iterator[Rounds]:
-    if isinstance(source, Generated) and source.kind in LABEL_NOISE:  # A million rounds are never held whole.
+    if (
+        isinstance(source, SyntheticProblem) and source.kind in LABEL_NOISE
+    ):  # A million rounds are never held whole.
         names = [str(topic + 1) for topic in range(TOPICS)]
         for documents, labels, topics in topic_stream(count, LABEL_NOISE[source.kind], random, random):
             environment = Environment(Features(len(labels), {}), names, labels)

@@ -7,7 +7,7 @@ from otree_cli.experiments.kinds.bounds import BoundsCell
 from otree_cli.experiments.variants import Variant
 from otree_cli.reductions import offset
 from otree_cli.reductions.tournament import tournament
-from otree_cli.simulation.regret import FiniteProblem, argmax_regrets, offset_regrets, weighting_regrets
+from otree_cli.simulation.regret import FiniteProblem, argmax_regrets, offset_tree_regrets, weighting_regrets
 
 
 @settings(max_examples=1000)
@@ -18,8 +18,8 @@ def test_no_problem_and_no_classifiers_break_a_bound(seed, count, contexts, elim
     random = np.random.RandomState(seed)
     problem = FiniteProblem.draw(count, contexts, random)
     script = random.random_sample((count - 1, contexts)) < 0.5
-    assert offset_regrets(problem, script).holds
-    assert offset_regrets(problem, script, level).holds
+    assert offset_tree_regrets(problem, script).holds
+    assert offset_tree_regrets(problem, script, level).holds
     bracket, _ = tournament(count, eliminations)
     script = random.random_sample((len(bracket.matches), contexts)) < 0.5
     assert weighting_regrets(problem, script, eliminations).holds
@@ -34,8 +34,8 @@ def test_the_worst_cases_reach_the_bound(name):
 
 def test_without_the_filter_optimal_classifiers_still_lose_a_quarter(monkeypatch):
     problem = FiniteProblem.certain([1, 0, 0.75, 0.75])
-    filtered = offset_regrets(problem, np.array([[False], [False], [False]]))
+    filtered = offset_tree_regrets(problem, np.array([[False], [False], [False]]))
     assert (filtered.base, filtered.policy) == (0, 0)
     monkeypatch.setattr(offset, "passes_filter", lambda sides, choices: np.ones(len(sides), bool))
-    broken = offset_regrets(problem, np.array([[False], [False], [True]]))  # The root now goes right.
+    broken = offset_tree_regrets(problem, np.array([[False], [False], [True]]))  # The root now goes right.
     assert (broken.base, broken.policy, broken.holds) == (0, 0.25, False)

@@ -28,7 +28,7 @@ from otree_cli.simulation.regret import (
     FiniteProblem,
     Regrets,
     argmax_regrets,
-    offset_regrets,
+    offset_tree_regrets,
     weighting_regrets,
 )
 
@@ -121,7 +121,7 @@ class BoundsCell:
 
     def _regrets(self, problem: FiniteProblem, script: Bools) -> Regrets:
         if self.variant.name == "offset":
-            return offset_regrets(problem, script, self._offset)
+            return offset_tree_regrets(problem, script, self._offset)
         return weighting_regrets(problem, script, self._eliminations)
 
     def _bracket(self) -> Bracket:

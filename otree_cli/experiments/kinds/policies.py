@@ -17,7 +17,7 @@ from otree_cli.experiments.kinds.policy_results import TUNING_FILE, PolicyResult
 from otree_cli.experiments.results import Curves
 from otree_cli.experiments.variants import Variant
 from otree_cli.simulation.dataset import Dataset
-from otree_cli.simulation.environments import Generated
+from otree_cli.simulation.environments import SyntheticProblem
 from otree_cli.simulation.sources import has_costs
 
 OPTIMAL = "the optimal policy"
@@ -69,7 +69,7 @@ class PolicyKind(Kind):
         references = {cell.log: outcome for cell, outcome in done if cell.variant is None}
         for name, dataset in layout.datasets.items():
             source = plan.sources[dataset.group or name]
-            dataset.reference = OPTIMAL if isinstance(source, Generated) else self.reference(source)
+            dataset.reference = OPTIMAL if isinstance(source, SyntheticProblem) else self.reference(source)
             dataset.overlap = plan.overlap(dataset.group or name)
             dataset.costs = has_costs(source)
             by_repeat = {log[2]: outcome for log, outcome in references.items() if log[0] == name}
