@@ -11,7 +11,7 @@ import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.registry import ALGORITHMS, make_algorithm
-from otree_cli.algorithms.shared.change_detector import alarms_of
+from otree_cli.algorithms.shared.change_detector import alarms_of, detector_of, new_detector, rescaled
 from otree_cli.core.arrays import Bools, Floats, Ints, SparseRows, as_rows, sum_by_group
 from otree_cli.core.limits import MAX_GROWING_ACTIONS, check_limit
 from otree_cli.core.log import ActionSet, Log
@@ -88,8 +88,6 @@ class GrowingPolicy(OnlinePolicy):
     until_review: int = 1
     built_from: int = 0
     """The number of rows in `memory` at the last build. Doubling them is worth another."""
-    alarms: int = 0
-    """How many changes its inner policies have noticed."""
 
     @staticmethod
     def new(algorithm: str, settings: dict[str, Any], action_count: int) -> "GrowingPolicy":
@@ -120,8 +118,7 @@ class GrowingPolicy(OnlinePolicy):
                 self.inner.learn(inner_log)
             else:
                 self.inner.update(inner_log)
-            if new_alarms := alarms_of(self.inner) - earlier_alarms:
-                self.alarms += new_alarms
+            if alarms_of(self.inner) > earlier_alarms:
                 self.memory = ()  # A rebuild must not bring back the world from before the change.
             self.memory = (*self.memory, ReplayBuffer.of(part))
             self.until_review -= len(part)
@@ -159,18 +156,22 @@ class GrowingPolicy(OnlinePolicy):
     def _rebuild(self) -> None:
         algorithm: OnlineAlgorithm = make_algorithm(ALGORITHMS[self.algorithm].load(), dict(self.settings), 0)
         rows = ReplayBuffer.latest(self.memory) if self.memory else None
-        if rows:
-            self.columns = self._commonest(rows, _RARE, _MOST_COLUMNS)
-            self.scaling = self._moments(rows.features)
-            self.built_from = len(rows)
-            self.reward_range = (float(rows.rewards.min()), float(rows.rewards.max()))
-        self.inner = algorithm.new_policy(self.capacity, len(self.columns) + 1)
-        if rows:
-            # The latest tenth comes first, since `kernel-ucb` takes its landmarks from its first rows.
-            order = np.roll(np.arange(len(rows)), len(rows) // 10)
-            self.inner.update(self._inner_log(rows.as_log(self.capacity).take(order)))
-            # A first change may be noticed only now. Learning rows again counts none twice.
-            self.alarms = max(self.alarms, min(alarms_of(self.inner), 1))
+        if not rows:
+            self.inner = algorithm.new_policy(self.capacity, len(self.columns) + 1)
+            return
+        earlier_span = np.ptp(self.reward_range)
+        self.columns = self._commonest(rows, _RARE, _MOST_COLUMNS)
+        self.scaling = self._moments(rows.features)
+        self.built_from = len(rows)
+        self.reward_range = (float(rows.rewards.min()), float(rows.rewards.max()))
+        # The change detector has seen these rows. It sits out while they are learned again, and then goes on.
+        detector = rescaled(detector_of(self), earlier_span / (np.ptp(self.reward_range) or 1))
+        inner: Any = algorithm.new_policy(self.capacity, len(self.columns) + 1)
+        inner = replace(inner, detector=new_detector(False)) if len(detector) else inner
+        # The latest tenth comes first, since `kernel-ucb` takes its landmarks from its first rows.
+        order = np.roll(np.arange(len(rows)), len(rows) // 10)
+        inner.learn(self._inner_log(rows.as_log(self.capacity).take(order)))
+        self.inner = replace(inner, detector=detector) if len(detector) else inner
 
     def _moments(self, rows: SparseRows) -> Floats:
         """Each column's centre and scale, from the rows that have it. An indicator stays as it is."""

@@ -26,7 +26,7 @@ class RealizableOffsetTree(OnlineAlgorithm):
 
 @dataclass(eq=False, repr=False)
 class AgnosticOffsetTree(OnlineAlgorithm):
-    """Explores in round t with chance `min(1, c * t ** (-1 / 3))`, and learns from only those rounds."""
+    """Explores in round t with chance `min(1, c * t ** (-1 / 3))`, and in play learns from only those."""
 
     c: float = 1.0
 
@@ -61,12 +61,16 @@ class PerceptronTree(OnlinePolicy):
         return Explored(best, offered, self.epsilons(1)[0]) if self.c else best
 
     def update(self, log: Log[SparseRows]) -> None:
+        _update_rows(self.weights, log.features.arrays, log.feedback(), log.offered.allowed_mask, None)
+        self.rounds += len(log)
+
+    def learn(self, log: Log[SparseRows]) -> None:
         """A tree that explores learns from exploring rounds alone, so that it sees all actions equally often.
 
         The draws say which rounds those were. Without them, see `_counts_as_exploring`.
         """
         count = len(log)
-        coins = np.full(count, -1.0)  # Below every chance, so the row is learned.
+        coins = None
         if self.c and log.draws is not None:
             log = log.take(np.flatnonzero(log.draws < self.epsilons(count)))
         elif self.c:
@@ -141,13 +145,15 @@ def _counts_as_exploring(propensity: float, live: Bools, coin: float) -> bool:
 
 
 @kernel
-def _update_rows(weights: Floats, rows: Rows, feedback: Feedback, allowed: Bools, coins: Floats) -> None:
+def _update_rows(
+    weights: Floats, rows: Rows, feedback: Feedback, allowed: Bools, coins: Floats | None
+) -> None:
     live = np.ones(2 * weights.shape[1] + 1, np.bool_)
     actions, rewards, propensities = feedback
     for row, action in enumerate(actions):
         mark_live(allowed, row, live)
         if (
-            coins[row] < 0
+            coins is None
             or action != _choose(weights, rows, row, live)
             or _counts_as_exploring(propensities[row], live, coins[row])
         ):

@@ -14,6 +14,7 @@ from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.ranking import Ranker
 from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.columns import read_labels, read_numbers
+from otree_cli.features.hashing import logged_hashes, row_hashes
 from otree_cli.features.training_rows import TrainingRows, context_hashes
 from otree_cli.io.formats.request import Request
 from otree_cli.io.spelling import match_labels
@@ -35,11 +36,13 @@ class PolicyChoices:
         decider = self.decider
         if chunk.table.requests is not None and not self._reads_columns(chunk):
             return self._replay(chunk, chunk.table.requests.tolist(), epsilon)
-        contexts, _ = read_contexts(chunk.table, decider.schema, self._eligible)
+        contexts, features = read_contexts(chunk.table, decider.schema, self._eligible)
         check_choosable(contexts, chunk.table)
         names = chunk.actions
         log = chunk.log
         self.evaluated_rows.add(context_hashes(contexts.features), names, log.actions, log.rewards)
+        if decider.training_rows.sketch().old_sum:
+            self.evaluated_rows.add_old(logged_hashes(row_hashes(features), names, log))
         if epsilon is not None:
             allowed = np.flatnonzero(contexts.offered.allowed_mask.any(axis=0))
             log_numbers = self._log_numbers(contexts, chunk, allowed)

@@ -80,12 +80,7 @@ def evaluate_log(
         message = f"The policy uses {min(map(str, leaked))!r} as a feature, which is known only afterwards."
         warnings.append(LogWarning("leak", f"{message} Fit it without that column."))
     exploring = "" if options.epsilon is None else f", exploring with epsilon {options.epsilon:g}"
-    report = pipeline.report(warnings)
-    if any(policy.decider.training_rows.is_empty for policy in policies):
-        report.notes["training_rows"] = (
-            "A policy here has no record of its training rows, so nothing checks that this log is new to it."
-        )
-    return replace(report, model=next(iter(choosers)) + exploring)
+    return replace(pipeline.report(warnings), model=next(iter(choosers)) + exploring)
 
 
 def _check_chosen_actions_are_logged(pipeline: Pipeline) -> None:

@@ -139,7 +139,7 @@ def _notes(algorithm: Algorithm, decider: Decider, changes: int) -> dict[str, st
     if changes:
         notes["change"] = (
             f"The best actions changed {changes} time(s) in this log, so the policy goes by the latest rows. "
-            "To weigh all alike, name the --algo and add --set recover=false."
+            "To weigh all alike, fit a new policy with this --algo and --set recover=false."
         )
     priced = [guardrail for guardrail in decider.schema.roles.guardrails if guardrail.price]
     if priced:

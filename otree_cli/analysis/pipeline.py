@@ -85,6 +85,7 @@ class Pipeline:
             self.sample.add(chunk, scored, order)
             if scheme.training_hashes is not None:
                 self.training_rows.add(scheme.training_hashes, chunk.actions, log.actions, log.rewards)
+                self.training_rows.add_old(chunk.hashes)
         self.actions = list(chunk.actions)
         self.prices = chunk.prices
         if policies:

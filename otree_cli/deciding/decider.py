@@ -112,7 +112,7 @@ class Decider:
         """Each action's expected reward, as rows by actions, in the log's units and net of prices."""
         if not self.has_scores:
             raise InputError(
-                f"This {self.algorithm} policy has no scores. Fit one with --algo auto or shortlist."
+                f"This {self.algorithm} policy has no scores. Fit a new one with --algo auto or shortlist."
             )
         with self._guard:
             scores = cast(EstimatesRewards, self.policy).scores(features, offered)

@@ -9,7 +9,7 @@ import yaml
 
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_CONFIG_ALIASES, MAX_CONFIG_BYTES, MAX_CONFIG_VALUES, check_limit
-from otree_cli.io.text import read_blocks
+from otree_cli.io.text import read_blocks, without_fences
 
 Location = tuple[str | int, ...]
 _SCALARS = {
@@ -53,7 +53,8 @@ def read_yaml(path: Path) -> Document:
     for block in read_blocks(path):
         text += block.data.decode()
         check_limit(str(path), len(text), MAX_CONFIG_BYTES, "bytes of YAML")
-    return parse_yaml(text.replace("\xa0", " "), str(path))
+    lines = without_fences(text.replace("\xa0", " ").split("\n"))
+    return parse_yaml("\n".join(lines), str(path))
 
 
 def parse_yaml(text: str, source: str) -> Document:

@@ -100,7 +100,7 @@ def one_row_table(context: Mapping[str, object], wanted: Iterable[str] = ()) -> 
         if isinstance(value, LISTS) or value is None:
             whole = fold_name(name)
             parts = {item for item in sought if f"{item}.".startswith(f"{whole}.")}
-            if parts == {whole}:
+            if parts <= {whole}:
                 return None
             items.update(parts)
         return members_of(name, value)

@@ -2,6 +2,7 @@
 
 import functools
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -120,3 +121,8 @@ def scramble(keys: Ints) -> Ints:
     for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
         keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(factor)
     return keys ^ (keys >> np.uint64(31))
+
+
+def logged_hashes(contexts: Ints, names: Sequence[str], log: Log[Any]) -> Ints:
+    """A hash of each row's features, action and reward, given the hashes of the features."""
+    return extend_hashes(contexts, Categories(list(names), log.actions), log.rewards)

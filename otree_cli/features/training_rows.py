@@ -5,7 +5,7 @@ A row is its context, as the policy encodes it, and its action. The reward is no
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -41,6 +41,9 @@ class RowSketch:
     """The smallest hashes of runs of `_RUN` consecutive rows."""
     latest: Ints = field(default_factory=_no_hashes)
     """The hashes of the last rows, with which the next run begins."""
+    old_sum: int = 0
+    old_rows: Ints = field(default_factory=_no_hashes)
+    """The sum and the smallest of `Chunk.hashes`. A migrated policy may have only these of its first log."""
 
     def add(self, contexts: Ints, actions: Categories, rewards: Floats) -> "RowSketch":
         names = scramble(hash_categories("", actions).astype(np.uint64)) >> np.uint64(64) - _ACTION_BITS
@@ -50,25 +53,27 @@ class RowSketch:
         totals[-1] += np.array([hashes.sum(), extend_hashes(hashes, rewards).sum()], np.uint64)
         recent = np.concatenate([self.latest, hashes])
         runs = _smallest(self.runs, _run_hashes(recent, _RUN))
-        return RowSketch(totals, _distinct(self.rows, rows), runs, recent[1 - _RUN :].copy())
+        latest = recent[1 - _RUN :].copy()
+        return replace(self, totals=totals, rows=_distinct(self.rows, rows), runs=runs, latest=latest)
 
     def join(self, log: "RowSketch") -> "RowSketch":
         """This sketch merged with that of one more log. Rows that are added later start another log."""
         totals = np.vstack([self.totals, log.totals, np.zeros((1, 2), np.uint64)])
         totals = np.vstack([totals[totals.any(axis=1)][-_MOST_BATCHES:], totals[-1:]])
-        return RowSketch(totals, _distinct(self.rows, log.rows), _smallest(self.runs, log.runs))
+        runs = _smallest(self.runs, log.runs)
+        return replace(
+            self, totals=totals, rows=_distinct(self.rows, log.rows), runs=runs, latest=_no_hashes()
+        )
 
     def overlaps(self, log: "RowSketch", chance: float) -> bool:
         """Whether the `log` overlaps with these rows. `chance` is its mean propensity."""
         column = _WITH_REWARDS if len(log.rows) <= _FEW_KINDS else _WITHOUT_REWARDS
         sums = [*self.totals[:, column], self.totals[:, column].sum()]
-        return log.totals[-1, column] in sums or self._shares_runs(log) or self._shares_rows(log, chance)
-
-    def _shares_runs(self, log: "RowSketch") -> bool:
-        runs = log.runs[log.runs <= _threshold(self.runs)]
-        # In a sorted or a designed log the runs repeat, and so would be those of another such log.
-        varied = len(np.unique(runs)) > 0.98 * len(runs) and len(log.rows) > 1
-        return bool(varied and np.isin(runs, self.runs).sum() >= max(5, _SHARE * len(runs)))
+        if log.totals[-1, column] in sums or log.old_sum == self.old_sum != 0:
+            return True
+        shares_runs = len(log.rows) > 1 and _shares(log.runs[log.runs <= _threshold(self.runs)], self.runs)
+        comparable = log.old_rows[log.old_rows <= self.old_rows.max(initial=0)]
+        return shares_runs or _shares(comparable, self.old_rows) or self._shares_rows(log, chance)
 
     def _shares_rows(self, log: "RowSketch", chance: float) -> bool:
         """Whether shared contexts have the same action beyond chance. Shared customers alone are no fault."""
@@ -81,8 +86,8 @@ class RowSketch:
         return bool(excess > max(0.7 * (1 - chance), 3 * math.sqrt(chance * (1 - chance) / shared), 0.01))
 
     def is_sound(self) -> bool:
-        arrays = (self.totals, self.rows, self.runs, self.latest)
-        shaped = [array.ndim for array in arrays] == [2, 1, 1, 1] and self.totals[-1].shape == (2,)
+        arrays = (self.totals, self.rows, self.runs, self.latest, self.old_rows)
+        shaped = [array.ndim for array in arrays] == [2, 1, 1, 1, 1] and self.totals[-1].shape == (2,)
         return shaped and all(array.dtype == np.uint64 for array in arrays)
 
 
@@ -101,9 +106,11 @@ class TrainingRows:
     def add(self, contexts: Ints, names: Sequence[str], actions: Ints, rewards: Floats) -> None:
         self._sketch = self.sketch().add(contexts, Categories(list(names), actions), rewards)
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._buffer and not len(self._sketch.rows)
+    def add_old(self, hashes: Ints) -> None:
+        """Add `Chunk.hashes`, for comparing this log with a policy that has `old_rows`."""
+        sketch = self.sketch()
+        total = (sketch.old_sum + int(hashes.sum())) % 2**64
+        self._sketch = replace(sketch, old_sum=total, old_rows=_smallest(sketch.old_rows, hashes))
 
     def sketch(self) -> RowSketch:
         if self._buffer:
@@ -120,6 +127,12 @@ def context_hashes(encoded: "Matrix | SparseRows") -> Ints:
     size = 1 + (2**22 // max(1, width) if is_dense(encoded) else rows)
     parts = (as_rows(encoded[start : min(start + size, rows)]) for start in range(0, rows, size))
     return np.concatenate([_no_hashes(), *map(sparse_hashes, parts)])
+
+
+def _shares(hashes: Ints, trained: Ints) -> bool:
+    """Whether many hashes are trained ones. In a designed log they repeat, and would be in another too."""
+    varied = len(np.unique(hashes)) > 0.98 * len(hashes)
+    return bool(varied and np.isin(hashes, trained).sum() >= max(5, _SHARE * len(hashes)))
 
 
 def _run_hashes(hashes: Ints, length: int) -> Ints:

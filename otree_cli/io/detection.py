@@ -8,7 +8,7 @@ from otree_cli.io import database
 from otree_cli.io.archives import open_bytes
 from otree_cli.io.formats.dsjson import is_event
 from otree_cli.io.formats.vw import OTHER_PROBLEM
-from otree_cli.io.text import first_lines
+from otree_cli.io.text import first_lines, without_fences
 
 _SIGNATURE_BYTES = 600
 _EXPORT = "Export it as CSV or Parquet"
@@ -52,7 +52,7 @@ def detect_format(path: Path, encoding: str | None) -> str:
         return binary
     if magic.startswith(b"<stata_dta>") or re.match(rb"[\x66-\x73][\x01\x02]\x01", magic):
         return "stata"
-    head = first_lines(path, encoding, 2000)
+    head = without_fences(first_lines(path, encoding, 2000))
     lines = [line[:2000] for line in head if line.strip() and not line.lstrip().startswith(("#", "%"))][:50]
     if not lines and len(head) < 2000:
         raise InputError(f"{path} is empty: it has no rows.")

@@ -1,5 +1,6 @@
 """Turn a pandas DataFrame into a table, and single-precision columns into doubles."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from decimal import Decimal
 from typing import TYPE_CHECKING
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from otree_cli.core.arrays import TEXT
+from otree_cli.core.errors import InputError
 from otree_cli.io.spelling import WHOLE_FLOATS
 from otree_cli.io.table import IN_ROWS, Table, column_names, spell_cell
 
@@ -34,6 +36,10 @@ def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
             columns[name] = series.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
         else:
             holds_lists = kind == "O" and infer_dtype(series).startswith(("mixed", "unknown"))
+            if holds_lists and any(isinstance(cell, Mapping) for cell in series):
+                raise InputError(
+                    f"{source}: {name!r} holds mappings. Flatten them with pandas.json_normalize."
+                )
             codes, values = (series.astype(object).map(spell_cell) if holds_lists else series).factorize()
             if kind == "O" and any(numbers := [isinstance(value, float | Decimal) for value in values]):
                 typed[name] = np.array([*numbers, False])[codes]

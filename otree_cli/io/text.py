@@ -2,9 +2,8 @@
 
 import codecs
 import contextlib
-import re
-from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,10 +20,8 @@ from otree_cli.io.table import Table
 
 BLOCK_BYTES = 2**21
 _SAMPLE_BYTES = 2**18
-_FENCE_WITHIN_BYTES = 2**16
 _LINE_FEED = 10
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-_QUOTED_OR_FENCE = re.compile(rb'(?m)((?<!\w)"[^"]*")|^```.*')
 
 
 @dataclass(frozen=True)
@@ -80,17 +77,7 @@ def line_ends(text: Array) -> Ints:
 
 
 def read_blocks(path: Path, encoding: str | None = None, size: int = BLOCK_BYTES) -> Generator[Block]:
-    """Read plain or packed text, about `size` bytes at a time. Markdown fences become blank lines."""
-    is_fenced = False
-    for block in _line_blocks(path, encoding, size):
-        if block.first_line == 1:  # If the first fence is inside quotes, it is a cell's text.
-            before, fence, _ = (b"\n" + block.data[:_FENCE_WITHIN_BYTES]).partition(b"\n```")
-            is_fenced = bool(fence) and before.count(b'"') % 2 == 0
-        yield replace(block, data=_QUOTED_OR_FENCE.sub(rb"\1", block.data)) if is_fenced else block
-
-
-def _line_blocks(path: Path, encoding: str | None, size: int) -> Iterator[Block]:
-    """Cut the text into numbered blocks that end where a line does."""
+    """Read plain or packed text, about `size` bytes at a time, in blocks that end where a line does."""
     notices: dict[str, str] = {}
     line = 1
     rest = b""
@@ -110,9 +97,15 @@ def _line_blocks(path: Path, encoding: str | None, size: int) -> Iterator[Block]
             yield block
     except UnicodeError:
         cause = f"not {encoding} text" if encoding else "binary content, or text in an unknown encoding"
-        raise InputError(f"{path}, line {line} or later: {cause}. Give its --encoding.") from None
+        remedy = "Export the data as CSV, or give its --encoding."
+        raise InputError(f"{path}, line {line} or later: {cause}. {remedy}") from None
     if rest := rest.rstrip(b"\x1a"):  # Ctrl-Z ends a file of DOS.
         yield Block(str(path), _tidy(rest + b"\n"), line, path.stat().st_size, notices)
+
+
+def without_fences(lines: Iterable[str]) -> list[str]:
+    """Blank the Markdown fences that come with pasted text. Only a reader knows which lines are in quotes."""
+    return ["" if line.startswith("```") else line for line in lines]
 
 
 def first_lines(path: Path, encoding: str | None, count: int) -> list[str]:

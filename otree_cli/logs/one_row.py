@@ -21,7 +21,7 @@ from otree_cli.features.selection import Features
 from otree_cli.io.formats.dsjson import feature_rows, read_event
 from otree_cli.io.formats.request import Request
 from otree_cli.io.formats.vw import listed_actions, parse_example, spell_mapping
-from otree_cli.io.spelling import tidy
+from otree_cli.io.spelling import encodable, tidy
 from otree_cli.io.table import with_list_column
 from otree_cli.logs.contexts import Contexts, contexts_of, missing_eligibility, with_prices
 from otree_cli.logs.eligibility import ActionLists, read_lists, split_actions
@@ -182,7 +182,7 @@ def _as_event(context: Mapping[str, object], actions: Sequence[Mapping[str, obje
 
 
 def _as_json(content: object) -> str:
-    text = json.dumps(content, default=_plain)
+    text = encodable(json.dumps(content, default=_plain, ensure_ascii=False))
     if "NaN" not in text:  # To pandas and NumPy, that is a gap. A 0 is no feature, and keeps its place.
         return text
     return json.dumps(json.loads(text, parse_constant=lambda word: 0 if word == "NaN" else float(word)))

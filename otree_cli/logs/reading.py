@@ -10,7 +10,7 @@ from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
 from otree_cli.core.log import Log
 from otree_cli.features.columns import Categories, read_labels, read_numbers
-from otree_cli.features.hashing import extend_hashes, row_hashes, scramble
+from otree_cli.features.hashing import logged_hashes, row_hashes, scramble
 from otree_cli.features.selection import Column, Features
 from otree_cli.io.spelling import match_labels
 from otree_cli.io.table import Table
@@ -149,7 +149,7 @@ def _complete(
     """Add the units, weights and times."""
     roles = schema.roles
     contexts = row_hashes(log.features)
-    hashes = extend_hashes(contexts, Categories(list(actions), log.actions), log.rewards)
+    hashes = logged_hashes(contexts, actions, log)
     has_column = roles.unit not in (None, IDENTICAL)
     keys = unit_keys(table, str(roles.unit), counts.used) if has_column else scramble(contexts)
     units = keys if roles.unit else None

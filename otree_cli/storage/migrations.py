@@ -8,6 +8,7 @@ as it is when classes change. To change the format, raise `VERSION` and add a st
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import starmap
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -36,7 +37,7 @@ def _from_version_1(content: Part) -> Part:
     """Its three kinds of encoder become one. It has no `counts`, so it cannot go on learning."""
     encoder = content["encoder"]
     if encoder["type"] == "hash-encoder":
-        columns = tuple(map(_hashed_column, encoder["names"], encoder["ways"]))
+        columns = tuple(starmap(_hashed_column, zip(encoder["names"], encoder["ways"], strict=True)))
         indices = np.zeros(0, np.int64) if encoder["sparse"] else None
         encoder = {"columns": columns, "indices": indices, "layout": "hashed"}
     model = content["model"]
@@ -131,7 +132,9 @@ def _policy(content: Part) -> Part:
         encoder["layout"] = "rows"
     if not content.pop("adjusts", False):  # It is from before the change detector, so that was never chosen.
         model.pop("watch", None)
-    content.pop("fingerprint", None)
+    if (first_log := content.pop("fingerprint"))["rows"]:
+        old_hashes = {"old_sum": first_log["total"], "old_rows": first_log["sample"]}
+        content["seen"] = (content["seen"] or {"type": "seen-rows"}) | old_hashes
     return content | {"named_actions": model["type"] != "bilinear" or content["catalogue"] is not None}
 
 

@@ -155,3 +155,21 @@ def test_a_change_is_reported_for_a_policy_that_started_from_nothing(name, count
     assert ("changed 1 time" in report.notes.get("change", "")) == changes
     assert (policy.predict(log[5000:]).astype(int) == best[5000:]).all()
     assert "change" not in fit(log[5000:], from_policy=policy, propensity="uniform")[1].notes
+
+
+def test_a_change_that_comes_just_before_a_rebuild_is_not_lost():
+    random = np.random.RandomState(0)
+    policy = new_policy("sparse-ucb", ["a", "b"], bits=12)
+    log = pd.DataFrame({"x": random.choice(["a", "b"], 9000), "action": random.choice(["a", "b"], 9000)})
+    coins = random.random_sample(9000)
+    steady = log.assign(reward=1 * (coins < np.where(log.x == log.action, 0.9, 0.1)))
+    built = [
+        fit(steady[:rows], from_policy=policy, propensity="uniform")[0]._decider.policy.built_from
+        for rows in (2000, 6000)
+    ]
+    assert built[0] < built[1]
+    flipped = steady.assign(reward=np.where(steady.index < built[1] - 20, steady.reward, 1 - steady.reward))
+    assert (
+        "changed 1 time"
+        in fit(flipped[: built[1] + 1000], from_policy=policy, propensity="uniform")[1].notes["change"]
+    )

@@ -1,4 +1,4 @@
-"""`offset-agnostic` learns from exploring rounds alone, through every interface."""
+"""`offset-agnostic` learns from exploring rounds alone in play, through every interface."""
 
 import numpy as np
 import pytest

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import otree_cli
+from otree_cli.io.formats.request import NestedFeatures
 
 
 def records(count):
@@ -40,3 +41,20 @@ def test_a_list_stays_one_category_for_a_policy_that_learned_it_so():
     log["reward"] = 1 * (log.tags.map(bool) == (log.action == "a"))
     policy, _ = otree_cli.fit(log, algo="argmax", propensity="uniform")
     assert [policy.decide({"tags": tags})[0] for tags in (["new"], ("new",), [])] == ["a", "a", "b"]
+
+
+def test_a_dataframe_of_mappings_is_refused_with_the_remedy():
+    with pytest.raises(otree_cli.InputError, match=r"'user' holds mappings.*json_normalize"):
+        otree_cli.fit(pd.DataFrame(records(50)), propensity="uniform")
+
+
+@pytest.mark.parametrize("beside", [{"": None}, {"a": 2.5}])
+def test_a_deep_feature_of_a_request_counts_by_its_path_whatever_stands_beside_it(beside):
+    deep = {"a#2": {"_size": 3}}
+    alone, together = (NestedFeatures([content]).hashed(0) for content in (deep, beside | deep))
+    assert len(alone) == 1
+    assert set(alone) <= set(together)
+
+
+def test_half_a_surrogate_pair_is_a_feature_like_any_other():
+    assert otree_cli.new_policy("bilinear").decide({"x": 1}, {"a": {"t": "\ud83d"}}) == ("a", 1)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from otree_cli import InputError, KernelUCB, LinearThompson, evaluate, fit, load_policy
+from otree_cli.features.training_rows import RowSketch, TrainingRows
 from otree_cli.storage.archive import parts, read_packed
 from otree_cli.storage.migrations import VERSION
 from otree_cli.storage.tags import TAGS, tag_of
@@ -69,11 +70,32 @@ def test_old_learners_get_the_state_that_todays_have():
     ] == [rule, rule]
 
 
-@pytest.mark.parametrize(("version", "has_record"), [(2, False), (3, True)])
-def test_evaluate_says_when_a_policy_cannot_know_its_training_log(version, has_record):
-    report = evaluate(FIXTURES / f"version-{version}/argmax.otree", MADE[version]["table"](400, 0))
-    assert ("training_log" in [warning.code for warning in report.warnings]) == has_record
-    assert ("training_rows" in report.notes) != has_record
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_stored_policy_knows_its_training_log_also_after_it_has_gone_on(version):
+    def is_known(report):
+        return "training_log" in [warning.code for warning in report.warnings]
+
+    first, fresh, later = (MADE[version]["table"](400, seed) for seed in (0, 7, 8))
+    policy = load_policy(FIXTURES / f"version-{version}/shortlist.otree")
+    assert is_known(fit(first, from_policy=policy)[1])
+    fit(later, from_policy=policy)[0].save("on")
+    for stored in (policy, "on", FIXTURES / f"version-{version}/argmax.otree"):
+        assert [is_known(evaluate(stored, log)) for log in (first, fresh)] == [True, False]
+
+
+def test_old_hashes_also_tell_a_log_that_shares_some_rows():
+    def sketch(hashes):
+        rows = TrainingRows()
+        rows.add(hashes, ["a"], np.zeros(len(hashes), int), np.zeros(len(hashes)))
+        rows.add_old(hashes)
+        return rows.sketch()
+
+    hashes = np.random.RandomState(0).randint(2**63, size=6000).astype(np.uint64)
+    old = RowSketch(old_sum=int(hashes[:3000].sum()), old_rows=np.sort(hashes[:3000])[:512])
+    assert [old.overlaps(sketch(hashes[start : start + 3000]), 0.5) for start in (1500, 3000)] == [
+        True,
+        False,
+    ]
 
 
 def test_a_policy_of_version_1_says_that_it_cannot_learn():

@@ -46,11 +46,22 @@ def active_tests(detector: Floats, live: bool) -> Floats:
     return detector if live else detector[:1]
 
 
+def detector_of(policy: object) -> Floats:
+    """A policy's detector, or that of the policy that it wraps. One with none gets an empty one."""
+    return getattr(getattr(policy, "inner", policy), "detector", new_detector(False))
+
+
 def alarms_of(policy: object) -> int:
     """How many changes a policy has noticed in its life."""
-    if hasattr(policy, "alarms"):  # It wraps another policy, and counts for that.
-        return int(policy.alarms)
-    return int(getattr(policy, "detector", new_detector(False))[:1, _ALARMS].sum())
+    return int(detector_of(policy)[:1, _ALARMS].sum())
+
+
+def rescaled(detector: Floats, factor: float) -> Floats:
+    """The same state, for rewards that are `factor` times as large."""
+    scaled = detector.copy()
+    scaled[:, _MEAN] *= factor**2
+    scaled[:, _SQUARES] *= factor**4
+    return scaled
 
 
 @row_kernel

@@ -24,7 +24,7 @@ from otree_cli.io.formats.arrow import arrow_cells
 from otree_cli.io.formats.layout import SAMPLE_ROWS, Layout, Row, find_layout
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Coded, Dialect, FormatFacts, Table, plain_numbers, text_columns, tidy_name
-from otree_cli.io.text import Block, first_lines, read_blocks
+from otree_cli.io.text import Block, first_lines, read_blocks, without_fences
 
 _SEPARATORS = "\t;|,"  # A comma comes last, since it may be a decimal mark.
 _SPACE = " "
@@ -33,7 +33,7 @@ _QUOTED_NUMBER = re.compile(rb'"[^"\w]*\d+(?:[.,]\d+)+[^"\w]*"')
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-    head = first_lines(path, dialect.encoding, SAMPLE_ROWS)
+    head = without_fences(first_lines(path, dialect.encoding, SAMPLE_ROWS))
     if stated := re.fullmatch(r'"?sep=(.)"?\W*', head[0] if head else "", re.IGNORECASE):
         separator = stated[1]
         head[0] = ""

@@ -11,7 +11,7 @@ from otree_cli.core.limits import MAX_COLUMNS, MAX_NESTING, check_limit
 from otree_cli.io.nested import flatten
 from otree_cli.io.spelling import encodable
 from otree_cli.io.table import Dialect, FormatFacts, Table, TypedNumber, tidy_name, typed_columns
-from otree_cli.io.text import read_blocks
+from otree_cli.io.text import read_blocks, without_fences
 
 _FACTS = FormatFacts(open_ended=True)
 
@@ -19,7 +19,9 @@ _FACTS = FormatFacts(open_ended=True)
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     names: dict[str, str] = {}
     for block in read_blocks(path, dialect.encoding):
-        lines = {n: line for n, line in enumerate(block.lines(), block.first_line) if line.strip()}
+        lines = {
+            n: line for n, line in enumerate(without_fences(block.lines()), block.first_line) if line.strip()
+        }
         records = {n: _record(line, f"{path}, line {n}") for n, line in lines.items()}
         for record in records.values():
             names |= record

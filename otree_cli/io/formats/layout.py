@@ -7,6 +7,7 @@ from typing import NamedTuple
 from otree_cli.core.errors import InputError
 from otree_cli.io.spelling import MISSING_NUMBER, fold, is_number
 from otree_cli.io.table import column_names
+from otree_cli.io.text import without_fences
 
 Row = list[str]
 SAMPLE_ROWS = 200
@@ -21,7 +22,7 @@ class Layout(NamedTuple):
     def align(self, row: Row, place: str) -> Row | None:
         """The row's cells under the header's names, or None for a row with no data in it."""
         filled = _trimmed(row)
-        if not filled or filled == self.header:
+        if not any(without_fences(filled)) or filled == self.header:
             return None
         if len(row) < len(self.names) or len(filled) > len(self.names):
             raise InputError(

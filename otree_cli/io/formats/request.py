@@ -1,6 +1,7 @@
 """A request to rank some actions, as the service gets it and as its database keeps it."""
 
 import functools
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -52,7 +53,7 @@ class NestedFeatures:
                 seen = {
                     key for content in self.objects for key in content if key[:1] != "_" or key == "_text"
                 }
-                lost = (path for path in paths if path not in seen and path.rpartition("#")[0] not in seen)
+                lost = (path for path in paths if re.sub(r"#\d+$", "", path) not in seen and path not in seen)
                 features += event_features({f".{path}": self.cells[path] for path in lost}, old_hashes)
             self._hashed[old_hashes] = features
         return self._hashed[old_hashes]
