@@ -291,7 +291,8 @@ def test_scores_are_calibrated_and_the_action_is_the_best_one(otree):
     assert ("score_" + decided.action == scores.idxmax(axis=1)).all()
     assert otree_cli.load_policy("policy").scores("log.csv").to_numpy() == pytest.approx(scores.to_numpy())
     otree("fit log.csv --out policy --propensity uniform --algo offset")
-    assert "no scores. Fit one with --algo auto" in otree("predict policy log.csv --scores", code=2).stderr
+    refusal = otree("predict policy log.csv --scores", code=2).stderr
+    assert "no scores. Fit a new one with --algo auto" in refusal
 
 
 @pytest.mark.slow
