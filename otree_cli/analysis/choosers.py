@@ -9,7 +9,7 @@ from otree_cli.algorithms.shortlist.kernels import FEW_ACTIONS
 from otree_cli.analysis.scheme import Choices
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError
-from otree_cli.core.policy import Categorical, Certain, Distribution, EstimatesRewards, Explored, Renumbered
+from otree_cli.core.policy import Categorical, Certain, Distribution, Explored, Renumbered
 from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.ranking import Ranker
 from otree_cli.features.catalogue import Catalogue
@@ -50,8 +50,7 @@ class PolicyChoices:
             return _stochastic_choices(chunk, distribution)
         chosen = decider.choose(contexts.features, contexts.offered)
         log_numbers = self._log_numbers(contexts, chunk, chosen)
-        has_scores = isinstance(decider.policy, EstimatesRewards)
-        if has_scores and contexts.offered.named and len(names) <= FEW_ACTIONS:
+        if decider.has_scores and contexts.offered.named and len(names) <= FEW_ACTIONS:
             return Choices(log_numbers[chosen], self._scores(contexts, chunk, log_numbers))
         return Choices(log_numbers[chosen])
 

@@ -13,7 +13,7 @@ from otree_cli.analysis.pipeline import Pipeline
 from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import InputError, check_choice
 from otree_cli.core.log import ActionSet
-from otree_cli.core.policy import Certain, EstimatesRewards
+from otree_cli.core.policy import Certain
 from otree_cli.core.seeds import make_folds, stream
 from otree_cli.deciding.decider import Decider
 from otree_cli.evaluation.conclusion import findings
@@ -81,7 +81,7 @@ def importances_of(decider: Decider, features: Features, seed: int) -> dict[str,
         prices = read_prices(Table("", cells, np.arange(len(rows))), priced, schema.actions)
         offered = replace(schema.offer(len(rows), len(schema.actions), None), prices=prices)
         encoded = schema.encoder.encode(rows)
-        if isinstance(decider.policy, EstimatesRewards):
+        if decider.has_scores:
             return decider.expected_rewards(encoded, offered)
         return Certain(decider.choose(encoded, offered)).table(len(schema.actions))
 
@@ -98,16 +98,15 @@ def explain_fit(decider: Decider, pipeline: Pipeline, report: Report) -> Explana
         groups = action_groups(
             pipeline.held_out, pipeline.saved, pipeline.actions, evaluator.baseline, leading
         )
-    trusted = report.verdict in ("gain", "no_gain")
     targeting_gains = [report.targeting or report.gain, *([report.curve.ranking] if report.curve else [])]
     return Explanation(
         tuple(importances.items()),
         tuple(groups),
-        trusted,
+        report.is_trusted,
         report.recommendation,
         tuple(findings(report)),
         None if evaluator.control is None else report.control,
-        targets=not trusted or any(gain.low > 0 for gain in targeting_gains),
+        targets=not report.is_trusted or any(gain.low > 0 for gain in targeting_gains),
     )
 
 

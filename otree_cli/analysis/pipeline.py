@@ -138,7 +138,7 @@ class Pipeline:
         report = self.evaluator.report(warnings, self._policy_names, self.saved)
         if roles.unit and self.schema.streaming:
             report = replace(report, units=self.summary.streamed_units)
-        if report.verdict in ("gain", "no_gain") and self.tally.named and self.evaluator.supported.all():
+        if report.is_trusted and self.tally.named and self.evaluator.supported.all():
             curve = spend_curve(self.held_out, self.prices, self.evaluator.control, self.actions, self.saved)
             report = replace(report, curve=curve)
         notes = reading_notes(self.source, self.schema, self.summary, self.tally.named)

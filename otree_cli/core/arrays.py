@@ -142,6 +142,11 @@ class ActionFeatures:
     tags: Texts | None = None
     """The tag of each of `rows`. None for a catalogue, which all rows of the log share."""
 
+    @classmethod
+    def consecutive(cls, rows: SparseRows, counts: Ints, tags: Texts) -> "ActionFeatures":
+        """Each row's actions follow those of the row before."""
+        return cls(rows, np.cumsum(counts) - counts, counts, tags)
+
     def __getitem__(self, rows: Ints | slice) -> "ActionFeatures":
         first = self.first[rows]
         counts = self.counts[rows]
@@ -161,4 +166,4 @@ class ActionFeatures:
         if not tags:
             return cls(parts[0].rows, np.zeros_like(counts), counts)
         rows = SparseRows.join([part.rows for part in parts])
-        return cls(rows, np.cumsum(counts) - counts, counts, np.concatenate(tags, dtype=TEXT))
+        return cls.consecutive(rows, counts, np.concatenate(tags, dtype=TEXT))

@@ -123,6 +123,11 @@ class ReportData:
     rule: RuleSummary | None = None
 
     @property
+    def is_trusted(self) -> bool:
+        """Whether the log gave an answer, be it a gain or none."""
+        return self.verdict in ("gain", "no_gain")
+
+    @property
     def has_estimates(self) -> bool:
         return not any(warning.code == "sorted_log" for warning in self.warnings)
 

@@ -207,7 +207,7 @@ class Evaluator:
             min_effect=least_effect,
             barred_actions=self._barred(),
         )
-        if verdict not in ("gain", "no_gain"):
+        if not report.is_trusted:
             return report
         return recommending(report, whole, effects, self.control, self._statuses)
 

@@ -26,7 +26,7 @@ def report_page(report: Report, explanation: Explanation | None) -> str:
     templates.loader = jinja2.FileSystemLoader(Path(__file__).parent)
     templates.filters |= {"spelled": report.spell_interval, "effect": spell_effect, "lift": spell_lift}
     templates.finalize = lambda value: printable(value) if type(value) is str else value
-    trusted = report.verdict in ("gain", "no_gain")
+    trusted = report.is_trusted
     effects = {name: effect for name, effect in report.control_effects.items() if effect and trusted}
     ends = [abs(end) for effect in effects.values() for end in (effect.low, effect.high)]
     largest_effect = max(ends, default=0) or 1

@@ -79,11 +79,10 @@ def ranking_fact(report: Report) -> str:
 def report_tables(report: Report) -> list[TextTable]:
     shown = shown_actions(report)
     priced = any(action.mean != action.raw_mean for action in shown)
-    trusted = report.verdict in ("gain", "no_gain")
     rows = []
     for action in shown:
         effect = report.control_effects[action.action] if report.verdict != "withheld" else None
-        lift = report.lifts[action.action] if trusted else None
+        lift = report.lifts[action.action] if report.is_trusted else None
         against = [report.spell_interval(effect) if effect else "unknown", _lift_cell(lift)]
         if action.action == report.control:
             against = ["control", ""]

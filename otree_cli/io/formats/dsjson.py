@@ -66,7 +66,7 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         columns |= {"tag": np.array(ids, TEXT), "Timestamp": np.array(times, TEXT)}
         counts = np.array(list(map(len, actions)))
         rows = feature_rows([*chain(*actions)])
-        offered = ActionFeatures(rows, np.cumsum(counts) - counts, counts, np.array([*chain(*tags)], TEXT))
+        offered = ActionFeatures.consecutive(rows, counts, np.array([*chain(*tags)], TEXT))
         lines = np.array(list(events))
         yield block.table(columns, lines, sparse=feature_rows(contexts), actions=offered, facts=_FACTS)
 

@@ -117,7 +117,7 @@ def _with_own_actions(table: Table, requests: list[Request], old_hashes: int) ->
         table,
         columns=table.columns | {"action": np.array(places, np.float64)},
         sparse=feature_rows([request.context.hashed(old_hashes) for request in requests]),
-        actions=ActionFeatures(rows, np.cumsum(counts) - counts, counts, tags),
+        actions=ActionFeatures.consecutive(rows, counts, tags),
     )
 
 

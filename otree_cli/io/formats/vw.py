@@ -259,7 +259,7 @@ def _examples(block: Block, dialect: Dialect) -> Table:
     columns["tag"] = np.where(shared[starts], _texts(block, marks, TAG_START, starts), "")
     tags = _texts(block, marks, TAG_START, unshared) if dialect.action_tags else _blanks(len(unshared))
     contexts, offered = (SparseRows(*rows) for rows in vw_parser.take_out(lines.sparse.arrays, shared))
-    actions = ActionFeatures(offered, np.cumsum(counts) - counts, counts, tags)
+    actions = ActionFeatures.consecutive(offered, counts, tags)
     contexts = replace(contexts, indptr=contexts.indptr[np.concatenate(([0], np.cumsum(shared[starts])))])
     return replace(lines, columns=columns, lines=lines.lines[starts], sparse=contexts, actions=actions)
 
