@@ -30,12 +30,12 @@ def test_from_a_live_log_to_frozen_replicas_and_one_fit_over_them(live, segments
         context, actions, best = segments()
         return context | {"Reward": "gold", "vip": random.random() < 0.5}, actions[:2], best
 
-    live("1.db", policy="p.otree", frozen=True).play(200, segments)
-    live("2.db", policy="live.db", frozen=True).play(200, with_more)
+    live("1.db", policy="p.otree", frozen=True).play(800, segments)
+    live("2.db", policy="live.db", frozen=True).play(800, with_more)
     live("empty.db", frozen=True)
     for algo in ["argmax", "shortlist"]:
         report = otree(f"fit 1.db 2.db empty.db --algo {algo} --out both.otree --json")
-        assert (report["verdict"], report["rows"]) == ("gain", 400)
+        assert (report["verdict"], report["rows"]) == ("gain", 1600)
         assert report["features"].keys() == {"user.age", "user.segment", "context.Reward", "vip"}
     assert len(otree_cli.predict("both.otree", "live.db", keep="event_id")) == 500
 
