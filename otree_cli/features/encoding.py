@@ -90,6 +90,8 @@ class TextColumn:
     """How the log typed each category."""
     ranks: tuple[int, ...] = ()
     """Each category's place when the commonest comes first."""
+    blanks: tuple[str, ...] = ()
+    """Values that a hashed row has as missing, although they are categories."""
     kind = "text"
 
     @property
@@ -123,6 +125,8 @@ class TextColumn:
 
     def hashed(self, column: Column) -> Hashed:
         assert isinstance(column, Categories)
+        if self.blanks:
+            column = replace(column, names=["" if name in self.blanks else name for name in column.names])
         return hash_categories(f"{fold(self.name)}=", column), 1.0
 
 

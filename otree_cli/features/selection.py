@@ -23,6 +23,9 @@ from otree_cli.io.spelling import fold, is_date
 from otree_cli.io.table import PANDAS_INDEX, UNNAMED, Table
 
 MOST_WORDS = 100
+"""So many words of a text are features of their own, which a rule or an explanation can name."""
+OTHER_WORDS = "*"
+"""The part of a text that stands for all its other words. Its feature is the text itself."""
 PUNCTUATION = '.,;:!?()"/-\t\n\r'
 """The characters that split words. They are few, so that a rule's SQL can split at the same ones."""
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -70,10 +73,12 @@ class Derived:
     @property
     def names(self) -> dict[str, str]:
         """The name of each derived feature, with the part that it holds."""
-        return {
-            f"{self.column} ({part})" if self.kind == "date" else f"{self.column} has {part!r}": part
-            for part in self.parts
-        }
+        return {self._name_of(part): part for part in self.parts}
+
+    def _name_of(self, part: str) -> str:
+        if self.kind == "date":
+            return f"{self.column} ({part})"
+        return f"{self.column} (other words)" if part == OTHER_WORDS else f"{self.column} has {part!r}"
 
     def read(self, table: Table, name: str) -> dict[str, Floats | Categories]:
         if self.kind == "date":
@@ -85,7 +90,10 @@ class Derived:
         for number, words in enumerate(texts):
             for word in words & places.keys():
                 present[places[word], number] = 1
-        return dict(zip(self.names, present[:, codes], strict=True))
+        columns: dict[str, Floats | Categories] = dict(zip(self.names, present[:, codes], strict=True))
+        if OTHER_WORDS in self.parts:
+            columns[self._name_of(OTHER_WORDS)] = Categories([" ".join(sorted(text)) for text in texts], codes)
+        return columns
 
 
 def date_parts(table: Table, name: str) -> Derived:
@@ -98,7 +106,10 @@ def date_parts(table: Table, name: str) -> Derived:
 
 
 def common_words(table: Table, name: str) -> Derived:
-    """The words that best split the rows in two. Ids and other text of one word a cell have none."""
+    """The words that best split the rows in two, and any others that recur.
+
+    Ids and other text of one word a cell have none.
+    """
     texts, codes = _words(table, name)
     several_words = sum(len(words) > 1 for words in texts) > len(texts) / 2
     if not several_words or not (np.strings.find(table.text(name)[:200], " ") >= 0).any():
@@ -108,7 +119,9 @@ def common_words(table: Table, name: str) -> Derived:
     sides = {word: min(n, len(sample) - n) for word, n in rows.items() if any(map(str.isalpha, word))}
     useful = [word for word in sides if sides[word] >= max(5, len(sample) / 200)]
     useful.sort(key=lambda word: (-sides[word], word))
-    return Derived(name, "words", tuple(sorted(useful[:MOST_WORDS])))
+    common = sorted(useful[:MOST_WORDS])
+    others = any(rows[word] > 1 for word in sides.keys() - set(common) if sides[word])
+    return Derived(name, "words", (*common, OTHER_WORDS) if others else tuple(common))
 
 
 def _words(table: Table, name: str) -> tuple[list[set[str]], Ints]:
