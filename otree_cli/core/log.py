@@ -30,6 +30,8 @@ class ActionSet:
     """The actions that were logged often enough to be chosen, on a row that allows any such."""
     prices: Floats | None = None
     """The prices that differ from row to row, as rows by actions."""
+    ranks: Ints | None = None
+    """Where actions are named by numbers, as doses are: each one's place in their order."""
 
     @classmethod
     def of_one_row(cls, features: SparseRows) -> "ActionSet":
@@ -45,7 +47,7 @@ class ActionSet:
         allowed = None if self.allowed is None else self.allowed[rows]
         features = None if self.features is None else self.features[rows]
         prices = None if self.prices is None else self.prices[rows]
-        return ActionSet(self.count, allowed, features, self.usable, prices)
+        return ActionSet(self.count, allowed, features, self.usable, prices, self.ranks)
 
     def price_of(self, actions: Ints) -> Floats | float:
         return 0.0 if self.prices is None else self.prices[np.arange(len(actions)), actions]

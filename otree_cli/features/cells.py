@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, Array, Floats, SparseRows, as_rows
+from otree_cli.core.arrays import TEXT, Array, SparseRows, as_rows
 from otree_cli.core.limits import LARGEST_NUMBER
+from otree_cli.features.binning import Cells
 from otree_cli.features.columns import read_categories
 from otree_cli.features.encoding import Encoder, TextColumn
 from otree_cli.features.hashing import hash_name
@@ -28,13 +29,14 @@ class CellEncoder:
         self._hashed = encoder.layout == "hashed"
         # Dates, words and a rule's codes are rare in a request handler, and take the general way.
         self._quick = not encoder.derived and encoder.layout != "codes"
-        starts = itertools.accumulate((column.width for column in encoder.columns), initial=0)
+        starts = itertools.accumulate(encoder.widths, initial=0)
         self._plan = [
             (column.name, column, start, hash_name(fold(column.name)), hash_name(f"{fold(column.name)}="))
             for column, start in zip(encoder.columns, starts, strict=False)
         ]
         self._indptr = np.array([0, len(encoder.columns)])
         self._width = encoder.width
+        self._is_level = np.repeat([type(c) is TextColumn for c in encoder.columns], encoder.widths) > 0
         self._category = functools.lru_cache(2**14, typed=True)(self._find_category)
 
     def encode(self, context: Mapping[str, object]) -> Any:
@@ -43,7 +45,7 @@ class CellEncoder:
         except (KeyError, TypeError):  # A name in another case, or a cell that needs reading.
             return self._by_table(context)
 
-    def _quickly(self, context: Mapping[str, Any]) -> "Floats | SparseRows":
+    def _quickly(self, context: Mapping[str, Any]) -> Any:
         places = []
         values = []
         for number, (name, column, start, value_hash, gap_hash) in enumerate(self._plan):
@@ -51,8 +53,7 @@ class CellEncoder:
             if type(value) is np.float32:
                 value = float(str(value))  # As in a table.
             if type(column) is TextColumn:
-                place = self._category(number, value)
-                value = 1.0
+                place, value = self._category(number, value)
             elif type(value) in _NUMBERS and -LARGEST_NUMBER <= value <= LARGEST_NUMBER:
                 place = value_hash if self._hashed else start
             elif value is not None and value == value:
@@ -71,16 +72,23 @@ class CellEncoder:
             return SparseRows(self._indptr, np.array(places, np.uint32), np.array(values, np.float32))
         row = np.zeros(self._width + 1)  # What sets nothing goes to the spare place, -1.
         row[places] = values
+        if (binning := self._encoder.binning) is not None:
+            cells = row[: len(self._is_level), None]
+            return binning.apply(Cells(cells[~self._is_level], list(cells[self._is_level].astype(np.int32))))
         matrix = row[None, :-1].copy()
         return as_rows(matrix) if self._encoder.layout == "rows" else matrix
 
-    def _find_category(self, number: int, value: object) -> int:
+    def _find_category(self, number: int, value: object) -> tuple[int, float]:
+        """The place that a category sets, and the value there."""
         name, column, start, *_ = self._plan[number]
         assert isinstance(column, TextColumn)
         cell = read_categories(one_row_table({name: value}, [name]), name)
         if self._hashed:
-            return int(np.ravel(column.hashed(cell)[0])[0])
-        return start + position if (position := int(column.positions(cell)[0])) >= 0 else -1
+            return int(np.ravel(column.hashed(cell)[0])[0]), 1.0
+        if self._encoder.binning is not None:
+            return start, float(column.levels(cell)[0])
+        position = int(column.positions(cell)[0])
+        return start + position if position >= 0 else -1, 1.0
 
     def _by_table(self, context: Mapping[str, object]) -> Any:
         table = next(in_dialect([one_row_table(context, self._encoder.kinds)], self._dialect))

@@ -4,24 +4,27 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix, SparseRows, as_rows, is_dense
 from otree_cli.core.errors import InputError, listing
-from otree_cli.core.log import Log
+from otree_cli.features.binning import Binning, Cells
 from otree_cli.features.columns import Categories, read_answers, read_categories, read_numbers
 from otree_cli.features.hashing import hash_categories, hash_name
-from otree_cli.features.selection import Column, Derived, Features
+from otree_cli.features.selection import OTHER_WORDS, Column, Derived, Features
+from otree_cli.features.words import WordsColumn, words_of
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 
-EncodingLayout = Literal["matrix", "rows", "hashed", "codes"]
-"""`matrix` is one-hot, `rows` the same as `SparseRows`, and `codes` one column a feature, NaN for gaps."""
+EncodingLayout = Literal["matrix", "rows", "hashed", "codes", "bins"]
+"""`matrix` is one-hot, and `rows` the same as `SparseRows`. `codes` has one column a feature, with NaN for
+gaps. `bins` is `Binned`."""
 MOST_CATEGORIES = 100
-MOST_SET_VALUES = 30
-"""A rule splits whole numbers from 0 to below this as sets, and so categories too."""
+"""The one-hot layouts keep only so many values of a category. The others keep all."""
+_MEDIAN_ROWS = 100_000
 Hashed = tuple[Ints | int, Floats | float]
 """A column's index and value in each row, or in all rows."""
 _Reader = Callable[[Table, str], Column]
@@ -47,8 +50,8 @@ class NumberColumn:
     def width(self) -> int:
         return 1 + self.flagged
 
-    def describe(self, hashed: bool) -> str:
-        flagged = self.flagged and not hashed
+    def describe(self, layout: EncodingLayout) -> str:
+        flagged = self.flagged and layout not in ("hashed", "codes")
         return "numbers; missing ones become the median, with a flag" if flagged else "numbers"
 
     def count_gaps(self, column: Column) -> int:
@@ -65,7 +68,7 @@ class NumberColumn:
         missing = np.isnan(column)
         if math.isnan(self.median) and missing.any():
             raise InputError(f"{self.name!r} has gaps, and this policy was trained on an array with none.")
-        out[:, 0] = np.where(missing, self.median, column)
+        out[:, 0] = np.where(missing, self.median, column) if missing.any() else column
         if self.flagged:
             out[:, 1] = missing
 
@@ -81,7 +84,7 @@ class NumberColumn:
 
 @dataclass(frozen=True)
 class TextColumn:
-    """One indicator for each common category. Missing, rare and unseen ones set none."""
+    """A category. One that is missing, unseen or left out has no level, and sets no indicator."""
 
     name: str
     categories: tuple[str, ...]
@@ -98,23 +101,36 @@ class TextColumn:
     def width(self) -> int:
         return len(self.categories)
 
-    def describe(self, hashed: bool) -> str:
+    def describe(self, layout: EncodingLayout) -> str:
+        if layout in ("codes", "bins"):
+            return "categories"
         cut = f" for the {MOST_CATEGORIES} commonest values" if self.width == MOST_CATEGORIES else ""
-        return "text, hashed" if hashed else f"text, one-hot{cut}"
+        return "text, hashed" if layout == "hashed" else f"text, one-hot{cut}"
 
     def positions(self, column: Column) -> Ints:
         """Each row's place in `categories`, or -1."""
         assert isinstance(column, Categories)
-        known = {name: position for position, name in enumerate(self.categories)}
-        return np.array([*(known.get(name, -1) for name in column.names), -1])[column.codes]
+        return np.array([*(self._positions.get(name, -1) for name in column.names), -1])[column.codes]
+
+    def levels(self, column: Column) -> Ints:
+        """Each row's category as its rank by frequency, from 1; or 0."""
+        return np.asarray(self._levels[self.positions(column)])
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.categories)}
+
+    @cached_property
+    def _levels(self) -> Ints:
+        return np.array([*self.ranks, -1], np.int32) + 1
 
     def spelling(self, position: int) -> str:
         return next(iter(self.spellings[position]), self.categories[position])
 
     def codes(self, column: Column) -> Floats:
-        """Each row's category as its rank by frequency, or NaN if it is not among the commonest."""
-        codes = np.array([*self.ranks, np.nan])[self.positions(column)]
-        return np.where(codes < MOST_SET_VALUES, codes, np.nan)
+        """Each row's category as its rank by frequency, from 0; or NaN."""
+        levels = self.levels(column)
+        return np.where(levels > 0, levels - 1.0, np.nan)
 
     def count_gaps(self, column: Column) -> int:
         return int((self.positions(column) < 0).sum()) if self.categories else 0
@@ -132,7 +148,7 @@ class TextColumn:
 
 @dataclass(frozen=True)
 class Encoder:
-    """Turns features into a matrix or, for a streaming learner, into hashed rows."""
+    """Turns features into a matrix, into bins or, for a streaming learner, into hashed rows."""
 
     columns: tuple[NumberColumn | TextColumn, ...] = ()
     indices: Ints | None = None
@@ -145,13 +161,21 @@ class Encoder:
     0 is the current way. With 1, dsjson's names and values with no name have other hashes. With 2, a
     namespace's scale also applies to its categories. docs/policy-files.md gives the details.
     """
+    texts: tuple[WordsColumn, ...] = ()
+    """Free text, for its words that are not among the `columns`. Only bins and hashed rows have them."""
+    binning: Binning | None = None
     takes_new_columns: ClassVar[bool] = False
 
     @property
     def width(self) -> int:
         """The number of encoded columns. With no features there is one, of zeros, to spare a special case."""
-        widths = (1 if self.layout == "codes" else column.width for column in self.columns)
-        return max(1, sum(widths) if self.indices is None else len(self.indices))
+        return max(1, sum(self.widths) if self.indices is None else len(self.indices))
+
+    @property
+    def widths(self) -> list[int]:
+        """How many numbers each column becomes. For bins, a category is one: its level."""
+        single = {"codes": (NumberColumn, TextColumn), "bins": (TextColumn,)}.get(self.layout, ())
+        return [1 if isinstance(column, single) else column.width for column in self.columns]
 
     @property
     def kinds(self) -> dict[str, str]:
@@ -165,10 +189,11 @@ class Encoder:
         if self.indices is not None:
             return {"all": "sparse, hashed"} if hashed else {f"{len(self.indices):,} distinct": "sparse"}
         kinds = self.kinds
-        phrases = {column.name: column.describe(hashed) for column in self.columns if column.name in kinds}
+        which = "" if self.layout in ("bins", "hashed") else "commonest "
+        phrases = {column.name: column.describe(self.layout) for column in self.columns if column.name in kinds}
         for derived in self.derived:
             by_date = f"dates, by {listing(derived.parts)}"
-            phrases[derived.column] = by_date if derived.kind == "date" else "text, by its commonest words"
+            phrases[derived.column] = by_date if derived.kind == "date" else f"text, by its {which}words"
         return phrases
 
     def read(self, table: Table) -> Features:
@@ -191,13 +216,18 @@ class Encoder:
             header = header or holder.require(name, ", a feature of the policy")
             parts = [derived.read(holder, header) for derived in self.derived if derived.column == name]
             columns |= parts[0] if parts else {name: readers[kind](holder, header)}
-        columns = {column.name: columns[column.name] for column in self.columns}
+        others = (name for part in self.derived for name, held in part.names.items() if held == OTHER_WORDS)
+        columns = {name: columns[name] for name in (*(column.name for column in self.columns), *others)}
         return Features(len(table), columns, None if self.indices is None else table.sparse, self.derived)
 
     def encode(self, features: Features) -> Any:
         """The features as numbers, in the encoder's `layout`."""
         if self.layout == "hashed":
-            return as_rows(features.sparse or self._hashed(features))
+            parts = [features.sparse or self._hashed(features)]
+            parts += [text.hashed(features.columns[text.name]) for text in self.texts]
+            return as_rows(SparseRows.side_by_side(parts, len(features)) if self.texts else parts[0])
+        if self.binning is not None:
+            return self.binning.apply(self._cells(features))
         if self.layout == "codes":
             codes = [column.codes(features.columns[column.name]) for column in self.columns]
             return np.column_stack(codes) if codes else np.zeros((len(features), 1))
@@ -216,6 +246,16 @@ class Encoder:
             indices[place], values[place] = column.hashed(features.columns[column.name])
         return SparseRows(np.arange(count + 1) * len(self.columns), indices.T.ravel(), values.T.ravel())
 
+    def _cells(self, features: Features) -> Cells:
+        counted = [column for column in self.columns if isinstance(column, NumberColumn)]
+        numbers = np.empty((sum(column.width for column in counted), len(features)))
+        start = 0
+        for column in counted:
+            column.write(features.columns[column.name], numbers[start : start + column.width].T)
+            start += column.width
+        levels = [c.levels(features.columns[c.name]) for c in self.columns if isinstance(c, TextColumn)]
+        return Cells(numbers, levels, words_of(self.texts, features))
+
     def _matrix(self, features: Features) -> Matrix:
         if features.sparse is not None and self.indices is not None:
             return _sparse_matrix(features.sparse, self.indices)
@@ -229,19 +269,21 @@ class Encoder:
 
 def fit_encoder(features: Features, layout: EncodingLayout = "matrix") -> Encoder:
     if features.sparse is not None:
-        layout = "matrix" if layout == "codes" else layout
+        layout = "matrix" if layout in ("codes", "bins") else layout
         indices = features.sparse.indices[: 0 if layout == "hashed" else None]
         return Encoder((), np.unique(indices).astype(np.int64), layout)
-    columns = tuple(_fit_column(name, column) for name, column in features.columns.items())
-    return Encoder(columns, None, layout, features.derived)
-
-
-def covariates(log: Log[Features]) -> Matrix:
-    """What a model of rewards or propensities may use: the features, the time, and what is allowed."""
-    matrix = fit_encoder(log.features).encode(log.features)
-    times = None if log.times is None else log.times - log.times.min()
-    more = [part for part in (times, log.allowed) if part is not None]
-    return np.column_stack([matrix, *more]) if more and is_dense(matrix) else matrix
+    free_text = [name for part in features.derived for name, held in part.names.items() if held == OTHER_WORDS]
+    plain = {name: column for name, column in features.columns.items() if name not in free_text}
+    columns = tuple(_fit_column(name, column, layout) for name, column in plain.items())
+    encoder = Encoder(columns, None, layout, features.derived)
+    if layout in ("bins", "hashed"):
+        texts = (WordsColumn.of(name, features, listed=layout == "bins") for name in free_text)
+        encoder = replace(encoder, texts=tuple(texts))
+    if layout != "bins":
+        return encoder
+    sizes = [column.width + 1 for column in columns if isinstance(column, TextColumn)]
+    numbers = replace(encoder, columns=tuple(c for c in columns if isinstance(c, NumberColumn)), texts=())
+    return replace(encoder, binning=Binning.of(numbers._cells(features).numbers, sizes))
 
 
 def _sparse_matrix(rows: SparseRows, indices: Ints) -> Matrix:
@@ -256,23 +298,28 @@ def _sparse_matrix(rows: SparseRows, indices: Ints) -> Matrix:
     return matrix
 
 
-def _fit_column(name: str, column: Column) -> NumberColumn | TextColumn:
+def _fit_column(name: str, column: Column, layout: EncodingLayout) -> NumberColumn | TextColumn:
     if isinstance(column, Categories):
         counts = column.counts()
-        common = np.sort(np.argsort(-counts, kind="stable")[:MOST_CATEGORIES])
-        known = tuple(column.names[code] for code in common if counts[code])
-        typed = defaultdict(list)
-        for spelling, category in sorted(column.spellings.items()):
-            typed[category].append(spelling)
+        most = None if layout in ("codes", "bins") else MOST_CATEGORIES
+        common = np.sort(np.argsort(-counts, kind="stable")[:most])
+        known = tuple(column.names[code] for code in common[counts[common] > 0])
         ranks = np.argsort(np.argsort(-counts[common][counts[common] > 0], kind="stable")).tolist()
         gaps = 1 - float(counts[common].sum()) / max(1, len(column))
-        spellings = tuple(tuple(typed[category][:20]) for category in known)
+        typed = defaultdict(list)
+        for spelling, category in sorted(column.spellings.items()) if layout == "codes" else ():
+            typed[category].append(spelling)
+        spellings = tuple(tuple(typed[category][:20]) for category in known) if layout == "codes" else ()
         return TextColumn(name, known, gaps, spellings, tuple(ranks))
-    present = column[~np.isnan(column)]
-    median = float(np.median(present)) if len(present) else 0.0
+    missing = np.isnan(column)
+    present = column[~missing] if missing.any() else column
+    median = float(np.median(present[:: 1 + len(present) // _MEDIAN_ROWS])) if len(present) else 0.0
     gaps = 1 - len(present) / max(1, len(column))
     return NumberColumn(name, median, len(present) < len(column), is_yes_or_no(column), gaps)
 
 
 def is_yes_or_no(column: Column) -> bool:
-    return isinstance(column, np.ndarray) and bool(np.all((column == 0) | (column == 1) | np.isnan(column)))
+    if not isinstance(column, np.ndarray):
+        return False
+    # The first rows rule most columns out.
+    return all(((part == 0) | (part == 1) | np.isnan(part)).all() for part in (column[:100], column))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix, SparseRows, as_rows, is_dense
+from otree_cli.features.binning import Binned
 from otree_cli.features.columns import Categories
 from otree_cli.features.hashing import extend_hashes, hash_categories, scramble, sparse_hashes
 
@@ -122,7 +123,9 @@ class TrainingRows:
         return self._sketch
 
 
-def context_hashes(encoded: "Matrix | SparseRows") -> Ints:
+def context_hashes(encoded: "Matrix | SparseRows | Binned") -> Ints:
+    if isinstance(encoded, Binned):
+        return encoded.hashes
     rows, width = encoded.shape
     size = 1 + (2**22 // max(1, width) if is_dense(encoded) else rows)
     parts = (as_rows(encoded[start : min(start + size, rows)]) for start in range(0, rows, size))

@@ -1,7 +1,7 @@
 """Fitted models that give each row a number for every action. Their fields are part of the file format."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -17,8 +17,11 @@ _NEIGHBOURS = 5
 
 
 class RewardModel(Protocol):
-    def table(self, features: Matrix, rows: Ints) -> Floats:
-        """A number for each of these rows and each action, of shape (rows, actions)."""
+    def table(self, features: Any, rows: Ints) -> Floats:
+        """A number for each of these rows and each action, of shape (rows, actions).
+
+        The features are a `Matrix`, or for the engine's models, `Binned`.
+        """
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from otree_cli.core.seeds import Fold, Random, make_folds, next_seed
 from otree_cli.core.threads import single_threaded_blas
 from otree_cli.features.scaling import Scaler
 from otree_cli.learners.candidates import QUICK_BOOSTING, Candidates, is_narrow, suits_forests
+from otree_cli.learners.engine.solving import nnls
 from otree_cli.learners.linear import Problem, fit_kernels, ridge
 from otree_cli.learners.reward_models import Blend, GreedyOnRewards, PerAction, RewardModel
 from otree_cli.learners.scorers import Constant, Scorer
@@ -97,7 +98,7 @@ class Stack:
         if self.is_clean():
             pull = pull - 1 / count
             prior = np.zeros(count)
-        weights = _nnls(np.vstack([inputs, noise * pull]), np.append(targets, noise * prior))
+        weights = nnls(np.vstack([inputs, noise * pull]), np.append(targets, noise * prior))
         least = _LEAST_SHARE * weights.sum()
         chosen = {name: float(w) for name, w in zip(self._entries, weights, strict=True) if w > least}
         return chosen or {"mean": 1.0}
@@ -124,7 +125,7 @@ class Stack:
 
     def _explained(self) -> float:
         inputs, targets = self._held_out()
-        errors = inputs @ _nnls(inputs, targets) - targets
+        errors = inputs @ nnls(inputs, targets) - targets
         return float(1 - np.sum(errors**2) / max(float(targets @ targets), 1e-300))
 
     def _rewards(self, model: RewardModel, rows: Ints) -> Floats:
@@ -174,7 +175,7 @@ class Stack:
             boosted.append(QUICK_BOOSTING.regressor(log.features, used, residuals[used], seed, weights[used]))
             for column, model in enumerate((linear[-1], boosted[-1])):
                 predictions[held, column] = model.score(log.features, held)
-        shares = _nnls(predictions * np.sqrt(weights)[:, None], targets * np.sqrt(weights))
+        shares = nnls(predictions * np.sqrt(weights)[:, None], targets * np.sqrt(weights))
         shared = predictions @ shares
         # Below about three standard errors it is chance, and would only blur clean rewards.
         if np.sum(weights * shared * targets) <= 3 * np.linalg.norm(weights * shared * targets):
@@ -196,32 +197,6 @@ def cross_fit_rewards(log: Log, random: Random, *, forest: bool = True) -> Float
             stack.add("forest", stack.candidates.small_forest)
         # The last digits depend on the BLAS kernel, and would settle ties between actions by chance.
         return np.clip(stack.held_out_rewards().round(7), log.rewards.min(), log.rewards.max())
-
-
-def _nnls(inputs: Floats, targets: Floats) -> Floats:
-    """Non-negative least squares, by Lawson and Hanson's active set. A trace of ridge settles ties.
-
-    Importing scipy.optimize for its `nnls` takes 0.27 s: 15% of a fit on 2,000 rows.
-    """
-    gram = inputs.T @ inputs
-    products = inputs.T @ targets
-    gram += (1e-9 * np.trace(gram) + 1e-100) * np.eye(len(gram))
-    weights = np.zeros(len(gram))
-    for _ in range(3 * len(gram)):
-        slopes = np.where(weights > 0, 0, products - gram @ weights)
-        if slopes.max() <= 1e-12 * np.abs(products).max():
-            break
-        free = (weights > 0) | (slopes == slopes.max())
-        while free.any():
-            trial = np.zeros(len(gram))
-            trial[free] = np.linalg.solve(gram[np.ix_(free, free)], products[free])
-            if not (negative := np.flatnonzero(trial < 0)).size:
-                weights = trial
-                break
-            steps = weights[negative] / (weights - trial)[negative]
-            weights += steps.min() * (trial - weights)
-            free[negative[steps.argmin()]] = False
-    return weights
 
 
 def _contrasts(model: RewardModel, log: Log, rows: Ints) -> Floats:
