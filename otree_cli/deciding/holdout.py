@@ -14,6 +14,7 @@ from otree_cli.evaluation.effects import named_control
 from otree_cli.features.columns import read_categories
 from otree_cli.features.hashing import scramble
 from otree_cli.io.spelling import match_labels
+from otree_cli.io.spelling import MISSING
 from otree_cli.io.table import Table
 from otree_cli.logs.structure import unit_keys
 
@@ -46,7 +47,7 @@ class Holdout:
 
     def assign(self, table: Table, chosen: Ints, offered: ActionSet) -> tuple[Ints, Floats]:
         """The actions and their propensities. A row that does not allow the control is never held out."""
-        if len(blank := np.flatnonzero(read_categories(table, self.unit).codes < 0)):
+        if len(blank := np.flatnonzero(read_categories(table, self.unit, MISSING).codes < 0)):
             raise InputError(f"{table.place(blank)}: {self.unit!r} is missing, and --holdout goes by it.")
         hashes = scramble(unit_keys(table, self.unit) ^ np.uint64(derive_seed("holdout", self.salt)))
         randomised = (chosen != self.control) & offered.allowed_mask[:, self.control]

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -63,15 +63,18 @@ def read_labels(table: Table, name: str) -> Categories:
     return _recode(labels, codes, spelling.sorted_labels(set(labels) - {"", "?"}))
 
 
-def read_categories(table: Table, name: str) -> Categories:
-    """A text feature. Letter case, spacing and the spelling of a number make no difference."""
+def read_categories(table: Table, name: str, blanks: Collection[str] = ()) -> Categories:
+    """A text feature. Letter case, spacing and the spelling of a number make no difference.
+
+    `blanks` are missing, besides what is missing in any text.
+    """
     spellings, codes = table.distinct(name)
     declared: dict[str, str] = {}
     for value in table.declared.get(name, ()):
         clashes = category_of(value) in {*declared.values(), *spelling.MISSING}
         declared[value] = f"{category_of(value)} ({len(declared) + 1})" if clashes else category_of(value)
     folded = [declared.get(text) or category_of(text) for text in spellings]
-    categories = _recode(folded, codes, sorted(set(folded) - spelling.MISSING))
+    categories = _recode(folded, codes, sorted(set(folded).difference(spelling.MISSING_TEXT, blanks)))
     return replace(categories, spellings=dict(zip(spellings, folded, strict=True)))
 
 
@@ -112,9 +115,9 @@ def read_feature(table: Table, name: str) -> Floats | Categories:
     reading = _read(table, name)
     words = int(reading.words.sum())
     if not words:
-        return (
-            read_categories(table, name) if _loses_digits(table, name, reading.numbers) else reading.numbers
-        )
+        if _loses_digits(table, name, reading.numbers):
+            return read_categories(table, name, spelling.MISSING)
+        return reading.numbers
     numbers = reading.numbers[~np.isnan(reading.numbers)]
     # A scale such as 2, 3, 4, "5more" uses its word often, and has few numbers.
     rare = words <= max(1, 0.05 * len(numbers))

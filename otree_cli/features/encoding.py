@@ -181,6 +181,7 @@ class Encoder:
         headers = {fold(name): name for name in table.columns} | {name: name for name in table.columns}
         optional = table.facts.features_are_optional
         readers = _READERS | {"number": read_answers} if optional else _READERS  # A word is then a gap.
+        blanks = {column.name: column.blanks for column in self.columns if isinstance(column, TextColumn)}
         columns: dict[str, Column] = {}
         for name, kind in self.kinds.items():
             sought = table.facts.column_for(name)
@@ -190,7 +191,12 @@ class Encoder:
                 holder = replace(table, columns={name: np.broadcast_to(np.nan, len(table))})
             header = header or holder.require(name, ", a feature of the policy")
             parts = [derived.read(holder, header) for derived in self.derived if derived.column == name]
-            columns |= parts[0] if parts else {name: readers[kind](holder, header)}
+            if parts:
+                columns |= parts[0]
+            elif blanks.get(name):
+                columns[name] = read_categories(holder, header, blanks[name])
+            else:
+                columns[name] = readers[kind](holder, header)
         columns = {column.name: columns[column.name] for column in self.columns}
         return Features(len(table), columns, None if self.indices is None else table.sparse, self.derived)
 

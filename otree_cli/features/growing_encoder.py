@@ -17,7 +17,7 @@ from otree_cli.features.encoding import Encoder, NumberColumn, TextColumn
 from otree_cli.features.hashing import hash_name
 from otree_cli.features.selection import Features
 from otree_cli.io.nested import present_cells
-from otree_cli.io.spelling import MISSING, fold_name, tidy
+from otree_cli.io.spelling import MISSING, MISSING_TEXT, fold_name, tidy
 
 GAP_COLUMNS = 50
 """Only the first so many columns have a feature for a gap, since tags may make thousands."""
@@ -61,6 +61,7 @@ class GrowingCellEncoder:
         self._encoder = encoder
         self._places = {fold_name(column.name): place for place, column in enumerate(encoder.columns)}
         self._is_text = [type(column) is TextColumn for column in encoder.columns]
+        self._blanks = [column.blanks if type(column) is TextColumn else () for column in encoder.columns]
         self._gaps = [hash_name(f"{name}=") for name in list(self._places)[:GAP_COLUMNS]]
 
     def encode(self, context: Mapping[str, object]) -> SparseRows:
@@ -73,7 +74,7 @@ class GrowingCellEncoder:
                 continue
             if self._is_text[place]:
                 category = _category(value)
-                if category in MISSING:
+                if category in MISSING_TEXT or category in self._blanks[place]:
                     continue
                 index = hash_name(f"{name}={category}")
                 value = 1.0
@@ -97,7 +98,7 @@ class GrowingCellEncoder:
         for name, value in present_cells([context]).items():
             place = self._places.get(fold_name(name))
             if place is None:
-                if _category(value) not in MISSING:
+                if _category(value) not in MISSING:  # `NA` may yet turn out to be among numbers.
                     new.append((tidy(name), isinstance(value, _NUMBERS)))
             elif type(value) is not bool and isinstance(value, _NUMBERS) and self._is_text[place]:
                 message = f"{name!r} was first a word, so each of its numbers is a category too."

@@ -19,7 +19,7 @@ from otree_cli.features.columns import (
     read_dates,
     read_feature,
 )
-from otree_cli.io.spelling import fold, is_date
+from otree_cli.io.spelling import MISSING, fold, is_date
 from otree_cli.io.table import PANDAS_INDEX, UNNAMED, Table
 
 MOST_WORDS = 100
@@ -254,7 +254,7 @@ def _read(table: Table, name: str, chosen: bool) -> Column:
     try:
         return read_feature(table, name)
     except InputError:
-        categories = read_categories(table, name)  # Ids such as 17, 18, A19 need not be numbers.
+        categories = read_categories(table, name, MISSING)  # Ids such as 17, 18, A19 need not be numbers.
         if chosen or not ID_NAME.search(name) or len(categories.names) < 0.5 * len(categories):
             raise
         return categories
@@ -272,11 +272,14 @@ def _reason(name: str, column: Column, whole: bool) -> LeftOut | None:
         return LeftOut.CONSTANT if distinct else LeftOut.EMPTY
     if distinct == 0:  # A stream's later rows may fill it, unless it is only a sheet's margin.
         return LeftOut.EMPTY if name.startswith(UNNAMED) else None
+    if isinstance(column, Categories) and distinct > 1 and "na" in column.names:
+        distinct -= 1  # Among ids and dates, it is missing.
+        present -= int((column.codes == column.names.index("na")).sum())
     if name.startswith(PANDAS_INDEX) or (name.startswith(UNNAMED) and distinct > 0.9 * present):
         return LeftOut.INDEX
     named_id = bool(ID_NAME.search(name)) and (distinct > 0.9 * present or distinct > max(100, present / 20))
     if isinstance(column, Categories):
-        sample = column.names[:: 1 + distinct // 50]
+        sample = [text for text in column.names[:: 1 + distinct // 50] if text not in MISSING]
         if sum(map(is_date, sample)) > 0.8 * len(sample):
             return LeftOut.TIMESTAMP
         return LeftOut.ID_OR_TEXT if named_id or distinct > max(20, 0.5 * present) else None

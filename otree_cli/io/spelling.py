@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
+MISSING_TEXT = MISSING - {"na"}
+"""Among words, `NA` is North America, Namibia or sodium."""
 MISSING_NUMBER = MISSING | {"none", "-", "."}
 WHOLE_FLOATS = 2**53
 """Past this, floats round whole numbers, and long ids would merge."""

@@ -17,7 +17,7 @@ from otree_cli.core.log import ActionSet, Log
 from otree_cli.features.columns import has_words, read_categories, read_dates, read_numbers
 from otree_cli.features.hashing import number_by_features, position_follows_play, scramble
 from otree_cli.features.selection import ID_NAME
-from otree_cli.io.spelling import fold
+from otree_cli.io.spelling import MISSING, fold
 from otree_cli.io.table import Table
 
 IDENTICAL = "identical rows"
@@ -60,7 +60,7 @@ def unit_keys(table: Table, name: str, first_row: int = 0) -> Ints:
     """A 64-bit hash of each row's cell, the same in every chunk. An empty cell is a unit of its own."""
     cells = table.columns[name]
     if cells.dtype.kind == "T":
-        labels = read_categories(table, name)
+        labels = read_categories(table, name, MISSING)
         keys = np.array([*map(_key, labels.names), 0], np.uint64)[labels.codes]
         missing = labels.codes < 0
     else:

@@ -116,6 +116,8 @@ def _from_version_3(content: Part) -> Part:
             part["capacity"] = part.pop("room")
         elif tag == "derived":
             part.pop("version", None)
+        elif tag == "text-column":
+            part["blanks"] = ("na",)
     return content
 
 
