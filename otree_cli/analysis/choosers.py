@@ -16,7 +16,7 @@ from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.columns import read_labels, read_numbers
 from otree_cli.features.hashing import logged_hashes, row_hashes
 from otree_cli.features.training_rows import TrainingRows, context_hashes
-from otree_cli.io.formats.request import Request
+from otree_cli.io.formats.request import EVENT_TIME, Request
 from otree_cli.io.spelling import match_labels
 from otree_cli.logs.contexts import Contexts, check_choosable, read_contexts
 from otree_cli.logs.eligibility import unknown_labels
@@ -40,7 +40,8 @@ class PolicyChoices:
         check_choosable(contexts, chunk.table)
         names = chunk.actions
         log = chunk.log
-        self.evaluated_rows.add(context_hashes(contexts.features), names, log.actions, log.rewards)
+        hashes = context_hashes(contexts.features, decider.schema.encoder)
+        self.evaluated_rows.add(hashes, names, log.actions, log.rewards)
         if decider.training_rows.sketch().old_sum:
             self.evaluated_rows.add_old(logged_hashes(row_hashes(features), names, log))
         if epsilon is not None:
@@ -73,14 +74,14 @@ class PolicyChoices:
         for row, text in enumerate(requests):
             try:
                 request = Request.parse(text)
-                ranking = ranker.rank(request, epsilon or 0)
+                ranking = ranker.rank(request, epsilon or 0, chunk.table.columns[EVENT_TIME][row])
             except InputError as error:
                 raise InputError(f"{chunk.table.place([row])}: {error}") from None
             names = request.menu.names
             log_numbers = log_numbers_of(names) if log.offered.named else list(range(len(names)))
             chances[row, log_numbers] = ranking.distribution.chances[0]
             likeliest[row] = log_numbers[ranking.distribution.likeliest[0]]
-            hashes[row] = context_hashes(ranking.context)[0]
+            hashes[row] = context_hashes(ranking.context, self.decider.schema.encoder)[0]
             position = log_numbers.index(log.actions[row])
             logged.append(names[position] if self.decider.schema.named_actions else str(position))
         self.evaluated_rows.add(hashes, logged, np.arange(len(log)), log.rewards)

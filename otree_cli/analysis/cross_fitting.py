@@ -72,7 +72,8 @@ class CrossFitting(Scheme):
             scored = finish(scored) if finish else scored
         self._modelled_rewards += [model.result() for model in models]
         if self._algorithm:
-            self.training_hashes = context_hashes(self.decider.schema.encoder.encode(as_read))
+            encoder = self.decider.schema.encoder
+            self.training_hashes = context_hashes(encoder.encode(as_read), encoder)
         further = np.stack(self._modelled_rewards[1:], axis=1) if outcomes else None
         return replace(scored, modelled=self._modelled_rewards[0], outcome_models=further), order
 

@@ -5,6 +5,7 @@ import numpy as np
 from otree_cli.core.arrays import Floats
 from otree_cli.evaluation.report import Report
 from otree_cli.evaluation.verdict import Evaluator
+from otree_cli.features.times import missing_time
 from otree_cli.logs.schema import LogSchema
 from otree_cli.logs.source import LogSource
 from otree_cli.logs.structure import IDENTICAL
@@ -22,6 +23,8 @@ def reading_notes(
             f"The policy's prices are in units of {source.policy.roles.measure!r}, so they are not "
             "applied. Give them with --action-cost."
         )
+    if source.policy and (note := missing_time(source.first, source.policy.encoder.derived)):
+        notes["present"] = note
     if roles.per_unit:
         notes["unit"] = f"Each {roles.unit!r} is one row here, with the {roles.per_unit} of its outcomes."
     elif roles.unit == IDENTICAL:

@@ -66,7 +66,7 @@ class Progressive(Scheme):
             self._counts = np.pad(self._counts, (0, log.action_count - len(self._counts)))
             self._counts += np.bincount(log.actions, minlength=log.action_count)
             training_log = self._training_log(encoded, self._learner)
-            self.training_hashes = context_hashes(encoded.features)
+            self.training_hashes = context_hashes(encoded.features, self._encoder)
             transformed, levels = self._learner.transform_next(training_log)
             chosen, modelled = _choose_then_update(self._learner, transformed, levels)
             if self._halves:

@@ -28,7 +28,7 @@ from otree_cli.deciding.reward_transform import RewardTransform, SetEffects
 from otree_cli.evaluation.explanation import Explanation
 from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.hashing import sparse_hashes
-from otree_cli.features.training_rows import TrainingRows
+from otree_cli.features.training_rows import TrainingRows, without_time
 from otree_cli.io.formats.request import Request
 from otree_cli.io.spelling import match_labels, tidy
 from otree_cli.logs.contexts import Contexts, check_choosable
@@ -177,9 +177,8 @@ class Decider:
                 self._add_action(action)
             feedback = (np.array([number]), np.array([net], np.float64), np.array([propensity], np.float64))
             policy.learn(self.transform_next(Log(contexts.features, *feedback, offered))[0])
-            self.training_rows.add_row(
-                contexts.features, self.schema.actions[number] if offered.named else str(number), reward
-            )
+            logged = self.schema.actions[number] if offered.named else str(number)
+            self.training_rows.add_row(without_time(contexts.features, self.schema.encoder), logged, reward)
             if offered.features is None and self.counts[number] < _MOST_COUNTED:
                 self._set_counts((*self.counts[:number], self.counts[number] + 1, *self.counts[number + 1 :]))
 

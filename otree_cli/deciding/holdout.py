@@ -13,8 +13,7 @@ from otree_cli.deciding.decider import Decider
 from otree_cli.evaluation.effects import named_control
 from otree_cli.features.columns import read_categories
 from otree_cli.features.hashing import scramble
-from otree_cli.io.spelling import match_labels
-from otree_cli.io.spelling import MISSING
+from otree_cli.io.spelling import MISSING, match_labels
 from otree_cli.io.table import Table
 from otree_cli.logs.structure import unit_keys
 

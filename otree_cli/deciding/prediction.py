@@ -18,6 +18,7 @@ from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.holdout import Holdout
 from otree_cli.deciding.notices import caveats, reminder
 from otree_cli.features.encoding import Encoder
+from otree_cli.features.times import missing_time, time_of
 from otree_cli.io.memory import FEWER_ROWS_REMEDY, check_fits
 from otree_cli.io.source import Origin
 from otree_cli.io.spelling import fold, tidy
@@ -159,6 +160,8 @@ class Prediction:
         expects_eligibility = schema.roles.eligible and self._eligible is None
         if expects_eligibility and not reader.eligibility_column(self._first, schema, None):
             listener.notice(reader.missing_eligibility(schema))
+        if notice := missing_time(self._first, schema.encoder.derived):
+            listener.notice(notice)
         optional = schema.encoder.kinds if schema.encoder.takes_new_columns else ()
         if absent := [name for name in optional if not self._first.find(name)]:
             listener.notice(
@@ -238,7 +241,10 @@ def _superseded_names(schema: Schema, randomised: bool) -> dict[str, str]:
 
 
 def _drift_notices(encoder: Encoder, gaps: Counter[str], rows: int) -> Iterator[str]:
+    time = time_of(encoder.derived)
     for column in encoder.columns:
+        if time and column.name in time.names:  # A short log does not have every weekday.
+            continue
         if gaps[column.name] / rows > column.gaps + _DRIFT and gaps[column.name] >= 10:
             yield (
                 f"{column.name!r} is blank or has an unseen value on {gaps[column.name] / rows:.0%} of the "

@@ -33,6 +33,8 @@ class Round(NamedTuple):
     action: str
     reward: float
     propensity: float
+    time: float | None = None
+    """When the request came, in seconds since 1970."""
 
 
 class Ranker:
@@ -42,10 +44,10 @@ class Ranker:
         self._notify = notify
         self._old_hashes = decider.schema.encoder.old_hashes
 
-    def rank(self, request: Request, epsilon: float = 0) -> Ranking:
+    def rank(self, request: Request, epsilon: float = 0, time: float | None = None) -> Ranking:
         """With chance `epsilon`, any action on the menu is played."""
         request.check_size(self._old_hashes)
-        context, actions = self.reader.arguments(request)
+        context, actions = self.reader.arguments(request, time)
         decider, actions = self.decider.offering(actions)
         contexts = decider.read(context, actions)
         scores = None
@@ -65,9 +67,9 @@ class Ranker:
             self.decider.learn_log(self._as_log(rounds))
             return len(rounds)
         learned = 0
-        for request, action, reward, propensity in rounds:
+        for request, action, reward, propensity, time in rounds:
             try:
-                context, actions = self.reader.arguments(request)
+                context, actions = self.reader.arguments(request, time)
                 self.decider.learn(context, action, reward, propensity, actions, clip=True)
                 learned += 1
             except InputError as error:
@@ -75,7 +77,7 @@ class Ranker:
         return learned
 
     def _as_log(self, rounds: Sequence[Round]) -> Log[SparseRows]:
-        requests, actions, rewards, propensities = zip(*rounds, strict=True)
+        requests, actions, rewards, propensities, _ = zip(*rounds, strict=True)
         menus = [request.menu for request in requests]
         places = [menu.ids.index(action) for menu, action in zip(menus, actions, strict=True)]
         parts = [cast(ActionFeatures, menu.action_set(self._old_hashes).features) for menu in menus]

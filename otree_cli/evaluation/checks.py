@@ -133,7 +133,7 @@ class AssignmentChecks:
         time = self._roles.time
         action = self._actions[gap.action]
         size = f"{action} was taken {gap.mean_weight:.2f} times as often as the propensities say"
-        if any(other.columns == (time,) and other.evidence > gap.evidence / 2 for other in gaps):
+        if any(set(other.columns) == {time} and other.evidence > gap.evidence / 2 for other in gaps):
             message = (
                 f"The split drifted over {time!r}: in one period {size}. If that was planned, give each "
                 "row's own propensity, or use --propensity estimate. If not, rows were lost then."

@@ -11,8 +11,9 @@ from otree_cli.evaluation.explanation import Group
 from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.tally import LEAST_EVENTS
 from otree_cli.features.columns import Categories
+from otree_cli.features.dates import spell_day
 from otree_cli.features.encoding import is_yes_or_no
-from otree_cli.features.selection import Column, Features
+from otree_cli.features.selection import DAY_NUMBER, Column, Features
 
 _PREDICTIONS = 4000
 _MOST_FEATURES = 60
@@ -83,15 +84,16 @@ def action_groups(
         fold_gaps = group.by_unit(group.fold_gaps(group.choices[0], group.other_fold_choices))
         effect = group.mean(earned - against, float(fold_gaps @ fold_gaps)).interval()
         inside = chosen == action
-        traits = (_trait(name, sample.log.features.columns[name], inside) for name in leading[:4])
+        traits = (_trait(name, sample.log.features, inside) for name in leading[:4])
         who = "everyone" if inside.all() else "; ".join(filter(None, traits)) or "much like the rest"
         other_name = "as logged" if other is None else actions[other]
         groups.append(Group(actions[action], float(inside.mean()), other_name, astuple(effect), who))
     return groups
 
 
-def _trait(name: str, column: Column, inside: Bools) -> str:
+def _trait(name: str, features: Features, inside: Bools) -> str:
     """How the group differs from the other rows, if it does by a fifth of a standard deviation."""
+    column = features.columns[name]
     if isinstance(column, Categories):
         group, rest = (column[np.flatnonzero(rows)].counts() / rows.sum() for rows in (inside, ~inside))
         top = int((group - rest).argmax()) if len(group) else 0
@@ -103,6 +105,9 @@ def _trait(name: str, column: Column, inside: Bools) -> str:
     group, rest = (column[rows & ~np.isnan(column)] for rows in (inside, ~inside))
     if not len(group) or not len(rest) or abs(group.mean() - rest.mean()) <= 0.2 * np.nanstd(column):
         return ""
+    if any(one.kind == "date" and one.names.get(name) == DAY_NUMBER for one in features.derived):
+        days = [spell_day(side.mean()) for side in (group, rest)]
+        return f"{features.source_of(name)} averages {days[0]} (others {days[1]})"
     if is_yes_or_no(column):
         statement = name if " has " in name else f"{name} is 1"
         return f"{statement} for {group.mean():.0%} (others {rest.mean():.0%})"

@@ -1,26 +1,17 @@
-"""Read one column of a table as numbers, labels, categories or dates."""
+"""Read one column of a table as numbers, labels or categories."""
 
-import contextlib
-import math
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, Array, Bools, Floats, Ints
+from otree_cli.core.arrays import TEXT, Bools, Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.io import spelling
 from otree_cli.io.spelling import WHOLE_FLOATS, fold
 from otree_cli.io.table import Table, plain_numbers
-
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d.*)?)?")
-_TWELVE_HOURS = re.compile(r"\d ?[ap]m", re.IGNORECASE)
-_ZONE = re.compile(r"(?<=:\d\d)(?:[.,]\d+)? ?(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?)?$", re.IGNORECASE)
-SPREADSHEET_DAYS_TO_1970 = 25_569
-DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -104,7 +95,9 @@ def is_formatted(table: Table, name: str) -> bool:
     """Whether a column has cells with digits that are neither plain numbers nor ISO dates, such as `1,5`."""
     if table.columns[name].dtype.kind != "T":
         return False
-    cells = [text for text in table.distinct(name)[0] if any(map(str.isdigit, text)) and not _is_iso(text)]
+    cells = [
+        text for text in table.distinct(name)[0] if any(map(str.isdigit, text)) and not spelling.is_iso(text)
+    ]
     return plain_numbers(np.array(cells, TEXT), table.has_decimal_comma and name not in table.typed) is None
 
 
@@ -201,62 +194,3 @@ def _with_mark(folded: list[str], codes: Ints, mark: str) -> _Reading:
     if np.isnan(values).all():  # With no number in sight, "none" is a category.
         blank = [text in spelling.MISSING for text in folded]
     return _Reading(values[codes], (np.isnan(values) & ~np.array(blank, bool))[codes])
-
-
-class AmbiguousDatesError(InputError):
-    """The day and the month could be either way round."""
-
-
-def read_dates(table: Table, name: str, day_first: bool | None = None) -> tuple[Floats, bool | None]:
-    """Seconds since 1970 by the clock as written, or NaN; and whether days come first, if the cells show it.
-
-    `day_first` decides cells that read both ways. Numbers count seconds or finer, or a spreadsheet's days.
-    """
-    if not has_words(table, name):
-        numbers = read_numbers(table, name)
-        largest = np.nanmax(numbers, initial=1)
-        if largest < 1e6:
-            seconds = (numbers - SPREADSHEET_DAYS_TO_1970) * DAY
-        else:
-            seconds = numbers / 1000 ** max(0, math.ceil(math.log(largest / 1e11, 1000)))
-        # As a fraction of a day, one o'clock may fall a hair short.
-        return seconds.round(3), None
-    spellings, codes = table.distinct(name)
-    texts = ["" if text.lower() in spelling.MISSING or text == "NaT" else text for text in spellings]
-    if all(_is_iso(text) for text in texts if text):
-        with contextlib.suppress(ValueError):
-            return _seconds(np.array([text[:19] for text in texts], "datetime64[s]"))[codes], None
-    local = [_ZONE.sub("", text) for text in texts]
-    readings = {order: _parse_dates(local, order) for order in (True, False)}
-    unread = {order: np.isnan(seconds) & (np.array(texts) != "") for order, (seconds, _) in readings.items()}
-    order = min(readings, key=lambda order: (unread[order].sum(), readings[order][1], order != day_first))
-    if len(rows := np.flatnonzero(unread[order][codes])):
-        text = texts[codes[rows[0]]][:40]
-        raise InputError(f"{table.place(rows)}: {text!r} in column {name!r} is not a date.")
-    (one, swaps), (other, other_swaps) = readings.values()
-    differing = np.flatnonzero((np.abs(one - other) > 0)[codes])
-    if len(differing) and swaps == other_swaps and day_first is None:
-        raise AmbiguousDatesError(
-            f"{table.place(differing[:1])}: {texts[codes[differing[0]]]!r} in column {name!r} can be "
-            "read two ways. Write dates as 2025-01-31."
-        )
-    return readings[order][0][codes], order if len(differing) or swaps != other_swaps else None
-
-
-def _is_iso(text: str) -> bool:
-    return bool(_ISO.fullmatch(text)) and not _TWELVE_HOURS.search(text, 18)
-
-
-def _parse_dates(texts: list[str], day_first: bool) -> tuple[Floats, int]:
-    """Seconds since 1970, and how many dates pandas could read only with day and month swapped."""
-    import pandas as pd
-
-    cells = pd.Series(texts)
-    parts = cells.str.extract(r"^(\d\d?)[-/.](\d\d?)[-/.]").astype(float)
-    year_first = cells.str.match(r"\d{4}").any()
-    dates = pd.to_datetime(cells, errors="coerce", format="mixed", dayfirst=day_first and not year_first)
-    return _seconds(dates.to_numpy("datetime64[s]")), int((parts[int(day_first)] > 12).sum())
-
-
-def _seconds(dates: Array) -> Floats:
-    return np.where(np.isnat(dates), np.nan, dates.astype(np.int64))

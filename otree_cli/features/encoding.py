@@ -14,6 +14,7 @@ from otree_cli.core.log import Log
 from otree_cli.features.columns import Categories, read_answers, read_categories, read_numbers
 from otree_cli.features.hashing import hash_categories, hash_name
 from otree_cli.features.selection import Column, Derived, Features
+from otree_cli.features.times import row_times, time_of
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 
@@ -155,10 +156,10 @@ class Encoder:
 
     @property
     def kinds(self) -> dict[str, str]:
-        """Each column that is needed, and how to read it."""
+        """Each column that gives features, and how to read it. Rows need all but the `time`."""
         derived_names = {name for derived in self.derived for name in derived.names}
         plain = {column.name: column.kind for column in self.columns if column.name not in derived_names}
-        return plain | {derived.column: "derived" for derived in self.derived}
+        return plain | {derived.column: "time" if derived.is_time else "derived" for derived in self.derived}
 
     def describe(self) -> dict[str, str]:
         hashed = self.layout == "hashed"
@@ -167,7 +168,7 @@ class Encoder:
         kinds = self.kinds
         phrases = {column.name: column.describe(hashed) for column in self.columns if column.name in kinds}
         for derived in self.derived:
-            by_date = f"dates, by {listing(derived.parts)}"
+            by_date = f"{'the time' if derived.is_time else 'dates'}, by {listing(derived.parts)}"
             phrases[derived.column] = by_date if derived.kind == "date" else "text, by its commonest words"
         return phrases
 
@@ -183,14 +184,20 @@ class Encoder:
         readers = _READERS | {"number": read_answers} if optional else _READERS  # A word is then a gap.
         blanks = {column.name: column.blanks for column in self.columns if isinstance(column, TextColumn)}
         columns: dict[str, Column] = {}
+        times = None
+        if time := time_of(self.derived):
+            times = row_times(table, time)
+            columns |= next((one.of_seconds(times) for one in self.derived if one.is_time), {})
         for name, kind in self.kinds.items():
+            if kind == "time":
+                continue
             sought = table.facts.column_for(name)
             header = headers.get(sought) or headers.get(fold(sought))
             holder = table
             if not header and (self.takes_new_columns or optional):
                 holder = replace(table, columns={name: np.broadcast_to(np.nan, len(table))})
             header = header or holder.require(name, ", a feature of the policy")
-            parts = [derived.read(holder, header) for derived in self.derived if derived.column == name]
+            parts = [one.read(holder, header, times) for one in self.derived if one.column == name]
             if parts:
                 columns |= parts[0]
             elif blanks.get(name):

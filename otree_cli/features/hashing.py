@@ -13,17 +13,19 @@ from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.seeds import stream
 from otree_cli.features.columns import Categories
 from otree_cli.features.selection import Column, Features
+from otree_cli.features.times import timed_features
 
 _NEARLY_ALWAYS = 0.98
 _GAP, _INFINITY = np.array([-3e38, np.inf], np.float32).view(np.uint32).astype(np.uint64)
 
 
 def row_hashes(features: Features) -> Ints:
-    """A 64-bit hash of each row's content, whatever its position or its spelling in the file."""
+    """A 64-bit hash of each row's content, whatever its position, its time or its spelling in the file."""
     hashes: Ints = np.zeros(len(features), np.uint64)
     if features.sparse is not None:
         hashes = sparse_hashes(as_rows(features.sparse))
-    return extend_hashes(hashes, *features.columns.values())
+    timed = timed_features(features.derived)
+    return extend_hashes(hashes, *(cells for name, cells in features.columns.items() if name not in timed))
 
 
 def sparse_hashes(rows: SparseRows) -> Ints:

@@ -5,19 +5,21 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, SparseRows
 from otree_cli.core.errors import InputError
-from otree_cli.features.columns import (
+from otree_cli.features.columns import Categories, read_categories, read_feature
+from otree_cli.features.dates import (
     DAY,
     AmbiguousDatesError,
-    Categories,
-    read_categories,
+    are_compact,
+    calendar,
+    compact_lengths,
+    counts_time,
     read_dates,
-    read_feature,
 )
 from otree_cli.io.spelling import MISSING, fold, is_date
 from otree_cli.io.table import PANDAS_INDEX, UNNAMED, Table
@@ -28,9 +30,10 @@ OTHER_WORDS = "*"
 """The part of a text that stands for all its other words. Its feature is the text itself."""
 PUNCTUATION = '.,;:!?()"/-\t\n\r'
 """The characters that split words. They are few, so that a rule's SQL can split at the same ones."""
-WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_MONTH_NAMES = "january february march april may june july august september october november december"
-MONTHS = tuple(_MONTH_NAMES.split())
+AGE = "age in days"
+"""The part of a date that says how long it lies before the row's time."""
+DAY_NUMBER = "day"
+"""The part of a date that counts the days since 1970, for a log with no time."""
 Column = Floats | Categories
 ID_NAME = re.compile(
     r"(?i:(?:^|[ _.-])(?:id|uuid|guid|key|index|idx|no|nr)\.?$|^id[ _.-]|^row|^#$)|[a-z]I[Dd]$"
@@ -40,6 +43,7 @@ _TIME_NAME = re.compile(
     r"(?i)time_?stamp|date|(?:^|[ _.-])"
     r"(?:time|ts|at|on|epoch|when|day|created|updated|joined|registered|sign(?:ed)?[ _]?up|born|dob)$"
 )
+_COMPACT_NAME = re.compile(r"(?i)(?:^|[ _.-])(?:ds|dt|hour|week|month|sent|birthday)$|ymd|yyyymmdd")
 
 
 class LeftOut(StrEnum):
@@ -63,12 +67,18 @@ class LeftOut(StrEnum):
 
 @dataclass(frozen=True)
 class Derived:
-    """Features derived from a column: its weekday, month and hour, or whether it has each of some words."""
+    """Features derived from a column: the parts of a date, or whether it has each of some words."""
 
     column: str
     kind: Literal["date", "words"]
     parts: tuple[str, ...]
     day_first: bool | None = None
+    compact: tuple[int, ...] = ()
+    """The lengths at which a number is a date such as 20240106."""
+    is_time: bool = False
+    """Whether the column is the log's time, which later rows may lack."""
+    time: "Derived | None" = None
+    """The log's time, if the parts include the `AGE`."""
 
     @property
     def names(self) -> dict[str, str]:
@@ -80,10 +90,19 @@ class Derived:
             return f"{self.column} ({part})"
         return f"{self.column} (other words)" if part == OTHER_WORDS else f"{self.column} has {part!r}"
 
-    def read(self, table: Table, name: str) -> dict[str, Floats | Categories]:
+    def seconds(self, table: Table, name: str) -> Floats:
+        return read_dates(table, name, self.day_first, self.compact)[0]
+
+    def of_seconds(self, seconds: Floats, times: Floats | None = None) -> dict[str, Column]:
+        """The features of dates, given as seconds since 1970. `times` are those of their rows."""
+        parts = calendar(seconds) | {DAY_NUMBER: seconds // DAY}
+        if times is not None:
+            parts[AGE] = (np.floor(times) - np.floor(seconds)) / DAY
+        return {feature: parts[part] for feature, part in self.names.items()}
+
+    def read(self, table: Table, name: str, times: Floats | None = None) -> dict[str, Floats | Categories]:
         if self.kind == "date":
-            parts = _calendar(read_dates(table, name, self.day_first)[0])
-            return {feature: parts[part] for feature, part in self.names.items()}
+            return self.of_seconds(self.seconds(table, name), times)
         texts, codes = _words(table, name)
         places = {word: n for n, word in enumerate(self.parts)}
         present = np.zeros((len(self.parts), len(texts)), np.float32)
@@ -96,13 +115,36 @@ class Derived:
         return columns
 
 
-def date_parts(table: Table, name: str) -> Derived:
-    """The features to derive from a column of dates: those of weekday, month and hour that vary."""
-    seconds, day_first = read_dates(table, name)
-    parts = _calendar(seconds[~np.isnan(seconds)])
+class LogTime(NamedTuple):
+    """A log's time: how it is read, and each row's seconds since 1970."""
+
+    reading: Derived
+    seconds: Floats
+
+
+def date_parts(table: Table, name: str, time: LogTime | None = None) -> Derived:
+    """The features to derive from dates: those that vary, of weekday, month, hour, and age or else day."""
+    compact = compact_lengths(table, name)
+    seconds, day_first = read_dates(table, name, None, compact)
+    parts = varying_parts(seconds)
+    days = seconds // DAY
+    if not _varies(days) or (time and not _varies(time.seconds // DAY - days)):
+        return Derived(name, "date", parts, day_first, compact)
+    if time:
+        return Derived(name, "date", (*parts, AGE), day_first, compact, time=time.reading)
+    return Derived(name, "date", (*parts, DAY_NUMBER), day_first, compact)
+
+
+def varying_parts(seconds: Floats) -> tuple[str, ...]:
+    """Those of the weekday, the month and the hour that differ between these dates."""
+    parts = calendar(seconds[~np.isnan(seconds)])
     numbers = {part: cells.codes if isinstance(cells, Categories) else cells for part, cells in parts.items()}
-    varying = tuple(part for part, cells in numbers.items() if (cells != cells[:1]).any())
-    return Derived(name, "date", varying, day_first)
+    return tuple(part for part, cells in numbers.items() if _varies(cells))
+
+
+def _varies(numbers: Floats | Ints) -> bool:
+    present = numbers[~np.isnan(numbers)]
+    return bool((present != present[:1]).any())
 
 
 def common_words(table: Table, name: str) -> Derived:
@@ -128,18 +170,6 @@ def _words(table: Table, name: str) -> tuple[list[set[str]], Ints]:
     spellings, codes = table.distinct(name)
     to_spaces = str.maketrans(dict.fromkeys(PUNCTUATION, " "))
     return [set(text.lower().translate(to_spaces).split(" ")) - {""} for text in spellings], codes
-
-
-def _calendar(seconds: Floats) -> dict[str, Floats | Categories]:
-    missing = np.isnan(seconds)
-    days = (np.nan_to_num(seconds) // DAY).astype(np.int64)
-    months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12
-    weekdays = (days + 3) % 7  # 1970 began on a Thursday.
-    return {
-        "weekday": Categories(list(WEEKDAYS), np.where(missing, -1, weekdays)),
-        "month": Categories(list(MONTHS), np.where(missing, -1, months)),
-        "hour": seconds % DAY // 3600,
-    }
 
 
 @dataclass(frozen=True)
@@ -192,7 +222,12 @@ class Selection:
 
 
 def select_features(
-    table: Table, selection: Selection, taken: Iterable[str], *, whole: bool = True
+    table: Table,
+    selection: Selection,
+    taken: Iterable[str],
+    *,
+    whole: bool = True,
+    time: LogTime | None = None,
 ) -> tuple[Features, dict[str, LeftOut]]:
     """The features, and why each other column was left out.
 
@@ -222,10 +257,12 @@ def select_features(
         column = _read(table, name, chosen=chosen)
         reason = _reason(name, column, whole)
         derivation = None
-        if name not in table.nominal and (isinstance(column, Categories) or not chosen):
+        if name not in table.nominal and (
+            not chosen or isinstance(column, Categories) or are_compact(column)
+        ):
             try:
                 if reason is LeftOut.TIMESTAMP:
-                    derivation = date_parts(table, name)
+                    derivation = date_parts(table, name, time)
                 elif reason is LeftOut.ID_OR_TEXT and selection.words:
                     derivation = common_words(table, name)
             except AmbiguousDatesError:
@@ -234,7 +271,7 @@ def select_features(
                 reason = LeftOut.BROKEN_DATES
         if derivation and derivation.parts:
             derived.append(derivation)
-            columns |= derivation.read(table, name)
+            columns |= derivation.read(table, name, time.seconds if time else None)
         elif reason and not chosen:
             left_out[name] = reason
         else:
@@ -283,8 +320,10 @@ def _reason(name: str, column: Column, whole: bool) -> LeftOut | None:
         if sum(map(is_date, sample)) > 0.8 * len(sample):
             return LeftOut.TIMESTAMP
         return LeftOut.ID_OR_TEXT if named_id or distinct > max(20, 0.5 * present) else None
-    # Seconds since 1970, or the days since 1900 that spreadsheets count.
-    if _TIME_NAME.search(name) and (values.min() > 3e8 or 32_000 < values.min() <= values.max() < 55_000):
+    if _TIME_NAME.search(name) and counts_time(values):
+        return LeftOut.TIMESTAMP
+    named_date = bool(_TIME_NAME.search(name) or _COMPACT_NAME.search(name))
+    if (named_date or not ID_NAME.search(name)) and are_compact(values, named=named_date):
         return LeftOut.TIMESTAMP
     if (values % 1).any():
         return None

@@ -1,6 +1,6 @@
 """A small sketch of a policy's training rows, to detect that a later log overlaps with them.
 
-A row is its context, as the policy encodes it, and its action. The reward is no part of it.
+A row is its context, as the policy encodes it, and its action. The reward and the time are no part of it.
 """
 
 import math
@@ -11,7 +11,11 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix, SparseRows, as_rows, is_dense
 from otree_cli.features.columns import Categories
-from otree_cli.features.hashing import extend_hashes, hash_categories, scramble, sparse_hashes
+from otree_cli.features.dates import WEEKDAYS
+from otree_cli.features.encoding import Encoder
+from otree_cli.features.hashing import extend_hashes, hash_categories, hash_name, scramble, sparse_hashes
+from otree_cli.features.times import timed_features
+from otree_cli.io.spelling import fold
 
 _SAMPLE = 1024
 _RUN = 32
@@ -122,11 +126,25 @@ class TrainingRows:
         return self._sketch
 
 
-def context_hashes(encoded: "Matrix | SparseRows") -> Ints:
+def context_hashes(encoded: "Matrix | SparseRows", encoder: Encoder | None = None) -> Ints:
     rows, width = encoded.shape
     size = 1 + (2**22 // max(1, width) if is_dense(encoded) else rows)
     parts = (as_rows(encoded[start : min(start + size, rows)]) for start in range(0, rows, size))
-    return np.concatenate([_no_hashes(), *map(sparse_hashes, parts)])
+    return np.concatenate([_no_hashes(), *(sparse_hashes(without_time(part, encoder)) for part in parts)])
+
+
+def without_time(rows: SparseRows, encoder: Encoder | None) -> SparseRows:
+    """The rows with zeros for what changes with their time, so that they are known without that column."""
+    if encoder is None or not encoder.derived or not (timed := timed_features(encoder.derived)):
+        return rows
+    if encoder.layout == "hashed":
+        endings = ["", "=", *(f"={day}" for day in WEEKDAYS)]
+        indices = np.array([hash_name(fold(name) + ending) for name in timed for ending in endings])
+    else:
+        widths = [1 if encoder.layout == "codes" else column.width for column in encoder.columns]
+        indices = np.flatnonzero(np.repeat([column.name in timed for column in encoder.columns], widths))
+    kept = ~np.isin(rows.indices, indices)
+    return SparseRows(rows.indptr, rows.indices * kept, np.where(kept, rows.values, np.float32(0)))
 
 
 def _shares(hashes: Ints, trained: Ints) -> bool:

@@ -28,7 +28,10 @@ _TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:z|utc|gmt|[-+]\d\d:
 _DATE = re.compile(
     rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{{4}}|\d\d)"
     rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:(?:t|,? ){_TIME})?|{_TIME}"
+    r"|(?:19|20)\d{6}[t ]\d\d:?\d\d(?::?\d\d)?z?"
 )
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d.*)?)?")
+_TWELVE_HOURS = re.compile(r"\d ?[ap]m", re.IGNORECASE)
 _SIGNED_AMOUNT = re.compile(r"[-+](?:[$€£]?[\d.,]+(?:[eE][-+]?\d+)?(?: ?%|[$€£])?(?:[ \w%])*)?")
 
 
@@ -72,6 +75,10 @@ def is_number(text: str) -> bool:
 
 def is_date(folded: str) -> bool:
     return _DATE.fullmatch(folded) is not None
+
+
+def is_iso(text: str) -> bool:
+    return bool(_ISO.fullmatch(text)) and not _TWELVE_HOURS.search(text, 18)
 
 
 @functools.lru_cache(maxsize=2**14)

@@ -10,10 +10,12 @@ from otree_cli.features.selection import (
     ID_NAME,
     Features,
     LeftOut,
+    LogTime,
     Selection,
     reason_to_leave_out,
     select_features,
 )
+from otree_cli.features.times import read_log_time, with_time
 from otree_cli.io.table import Table
 from otree_cli.logs.leaks import leaking_columns
 from otree_cli.logs.roles import Roles, optional_column, record_columns
@@ -55,7 +57,9 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     if source.totals:  # Each of its rows is repeated, and so is its id.
         excluded |= {name: why for name, why in reasons.items() if why in (LeftOut.ID, LeftOut.INDEX)}
     unusable = reserved if features_named else [*reserved, *excluded]
-    features, left_out = select_features(table, _selection(table, source, continued), unusable, whole=whole)
+    selection = _selection(table, source, continued)
+    log_time = _log_time(table, time, source, whole)
+    features, left_out = select_features(table, selection, unusable, whole=whole, time=log_time)
 
     texts = {derived.column for derived in features.derived if derived.kind == "words"}
     candidates = [name for name in free if name not in texts and (not source.totals or names_a_person(name))]
@@ -79,10 +83,19 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
         columns = {name: features.columns[name] for name in kept}
         derived = tuple(part for part in features.derived if part.column not in excluded)
         features = replace(features, columns=columns, derived=derived)
+        if log_time and time not in map(table.find, selection.drop):
+            features = with_time(features, log_time)
     used = set(map(features.source_of, features.columns))
     left_out |= {name: reason for name, reason in excluded.items() if name not in used}
     balance = [name for name in balance if name not in features.columns]
     return Columns(replace(source.roles, unit=unit, time=time), features, left_out, tuple(balance), ids)
+
+
+def _log_time(table: Table, name: str | None, source: LogSource, whole: bool) -> LogTime | None:
+    """The time, if features may come from it. A unit's first event may follow its action, so that may not."""
+    if not name or table.sparse is not None or source.roles.per_unit:
+        return None
+    return read_log_time(table, name, whole=whole or source.rows <= len(table))
 
 
 def _role_column(

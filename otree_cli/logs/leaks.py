@@ -115,7 +115,9 @@ def _depends_on(residuals: Floats, actions: Ints) -> bool:
 
 def _leaks(log: Log[Features], rewards: Floats, capped: bool) -> list[str]:
     test = LeakTest(log.actions, rewards)
-    columns = log.features.columns
+    # The time is known before the action, although nothing may sell at night.
+    of_time = {name for derived in log.features.derived if derived.is_time for name in derived.names}
+    columns = {name: cells for name, cells in log.features.columns.items() if name not in of_time}
     leaks = [
         name
         for name, column in columns.items()

@@ -1,11 +1,14 @@
 """Turn a request into the context and the actions that a policy's `decide` and `learn` take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
+
+import numpy as np
 
 from otree_cli.core.errors import InputError, listing
 from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.encoding import Encoder
+from otree_cli.features.times import time_of
 from otree_cli.io.formats.request import REQUEST_FACTS, Menu, Request, action_columns
 from otree_cli.io.nested import Cells
 from otree_cli.io.spelling import fold_name, match_labels
@@ -22,16 +25,18 @@ class RequestReader:
         self._schema = schema
         self._notify = notify
         self._takes_action_columns = bool(action_columns(schema.encoder.kinds))
+        self._time = time_of(schema.encoder.derived)
 
-    def arguments(self, request: Request) -> tuple[Any, Offered]:
+    def arguments(self, request: Request, time: float | None = None) -> tuple[Any, Offered]:
+        """`time` is when the request came, in seconds since 1970, if that is not the present."""
         schema = self._schema
         if not schema.named_actions:
             return request, None
         if schema.catalogue:
-            return self._context(request), self._action_features(request.menu, schema.catalogue)
+            return self._context(request, time), self._action_features(request.menu, schema.catalogue)
         if request.menu.has_features and not self._takes_action_columns:
             self._notify("This policy tells actions apart by their ids. It does not use their features.")
-        return self._context(request), request.menu.names
+        return self._context(request, time), request.menu.names
 
     def check_allowed(self, request: Request) -> None:
         """Refuse a request whose eligibility column bars an offered action, which the log gives a chance."""
@@ -46,13 +51,19 @@ class RequestReader:
                 if barred := unknown_labels(names, split_actions(str(spell_cell(cell)), names)):
                     raise InputError(f"{column!r} does not allow {barred[0]!r}. Name it in excludedActions.")
 
-    def _context(self, request: Request) -> Cells:
+    def _context(self, request: Request, time: float | None) -> Cells:
         encoder = self._schema.encoder
         if encoder.indices is not None:  # Sparse features, whose namespaces are the inner objects.
             return {key: value for content in request.context.objects for key, value in content.items()}
         cells = request.columns
         for columns in request.menu.columns if self._takes_action_columns else ():
             cells |= columns
+        if self._time:
+            sent = _sent(cells, [self._time.column])[self._time.column]
+            if sent not in (None, ""):
+                cells = cells | {self._time.column: sent}
+            elif time is not None:
+                cells = cells | {self._time.column: str(np.datetime64(int(time), "s"))}
         return cells if encoder.takes_new_columns else self._with_gaps(cells, encoder)
 
     def _action_features(self, menu: Menu, catalogue: Catalogue) -> dict[Any, Cells]:
@@ -65,13 +76,17 @@ class RequestReader:
 
     def _with_gaps(self, cells: Cells, encoder: Encoder) -> Cells:
         """The cells, with every column of the encoder under its own name, and None for those not sent."""
-        sent = {fold_name(name): value for name, value in cells.items()}
-        needed = {
-            name: sent.get(fold_name(REQUEST_FACTS.column_for(name)), sent.get(fold_name(name)))
-            for name in encoder.kinds
-        }
+        needed = _sent(cells, (name for name, kind in encoder.kinds.items() if kind != "time"))
         absent = [name for name, value in needed.items() if value is None]
         if absent and not action_columns(absent):
             names = listing(map(repr, absent), 3)
             self._notify(f"A request lacks {names}, which the policy was fitted with.")
         return cells | needed
+
+
+def _sent(cells: Cells, names: Iterable[str]) -> Cells:
+    """The request's value for each of these columns, or None."""
+    sent = {fold_name(name): value for name, value in cells.items()}
+    return {
+        name: sent.get(fold_name(REQUEST_FACTS.column_for(name)), sent.get(fold_name(name))) for name in names
+    }

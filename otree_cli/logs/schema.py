@@ -13,6 +13,7 @@ from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.columns import is_formatted
 from otree_cli.features.encoding import Encoder
 from otree_cli.features.selection import LeftOut
+from otree_cli.features.times import time_of
 from otree_cli.io.table import Dialect, Table, TidiedName
 from otree_cli.logs.eligibility import ActionLists
 from otree_cli.logs.roles import Roles
@@ -46,6 +47,8 @@ class AsWritten:
         kinds = encoder.kinds
         parsed = [name for name in table.columns if kinds.get(name) in ("number", "answer")]
         parsed += [derived.column for derived in encoder.derived if derived.kind == "date"]
+        if (time := time_of(encoder.derived)) and time.column not in parsed:
+            parsed.append(time.column)
         return cls(
             tuple((name, name.as_typed) for name in table.columns if isinstance(name, TidiedName)),
             tuple(name for name in parsed if name in table.columns and is_formatted(table, name)),

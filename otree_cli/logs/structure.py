@@ -14,7 +14,8 @@ import numpy as np
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ActionSet, Log
-from otree_cli.features.columns import has_words, read_categories, read_dates, read_numbers
+from otree_cli.features.columns import has_words, read_categories, read_numbers
+from otree_cli.features.dates import compact_lengths, read_dates
 from otree_cli.features.hashing import number_by_features, position_follows_play, scramble
 from otree_cli.features.selection import ID_NAME
 from otree_cli.io.spelling import MISSING, fold
@@ -52,7 +53,8 @@ def find_time(table: Table, timestamps: Iterable[str]) -> str | None:
 
 def read_times(table: Table, name: str) -> Floats:
     """A column as numbers in time order. A missing time counts as the earliest."""
-    times = read_dates(table, name)[0] if has_words(table, name) else read_numbers(table, name)
+    compact = compact_lengths(table, name)
+    times = read_dates(table, name, None, compact)[0] if compact else read_numbers(table, name)
     return np.nan_to_num(times, nan=float(np.nanmin(times, initial=1e30)))
 
 

@@ -1,15 +1,16 @@
 """An explanation as tables, and its rule as lines that use the log's column names and values."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from otree_cli.algorithms.rule.policy import Leaf, Rule, Split
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.evaluation.explanation import Explanation
+from otree_cli.features.dates import spell_day
 from otree_cli.features.encoding import MOST_SET_VALUES, Encoder, TextColumn
-from otree_cli.features.selection import Derived
+from otree_cli.features.selection import DAY_NUMBER, Derived
 from otree_cli.reports.text_table import TextTable
 
 _MOST_DRIVERS = 8
@@ -113,22 +114,24 @@ def split_words(split: Split, left: bool, encoder: Encoder) -> str:
         return f"{derived.column} {'has' if sides[1] else 'lacks'} the word {part!r}"
     if abs(split.threshold) > LARGEST_NUMBER and not split.values:
         return f"{column.name} is {'missing' if left == split.gaps_left else 'known'}"
-    condition = f"is {int(sides[1])}" if column.yes_or_no and sides.sum() == 1 else _comparison(split, left)
     missing = " (or is missing)" if column.flagged and left == split.gaps_left else ""
+    if derived and part == DAY_NUMBER:
+        return f"{derived.column} {_comparison(split, left, spell_day)}{missing}"
+    condition = f"is {int(sides[1])}" if column.yes_or_no and sides.sum() == 1 else _comparison(split, left)
     return f"{column.name} {condition}{missing}"
 
 
-def _comparison(split: Split, left: bool) -> str:
+def spell_number(value: float) -> str:
+    return repr(value).removesuffix(".0")
+
+
+def _comparison(split: Split, left: bool, spell: Callable[[float], str] = spell_number) -> str:
     if split.values:
-        return _is_among([spell_number(value) for value in split.values], left)
-    return f"{'<=' if left else '>'} {spell_number(split.threshold)}"
+        return _is_among([spell(value) for value in split.values], left)
+    return f"{'<=' if left else '>'} {spell(split.threshold)}"
 
 
 def _is_among(values: Sequence[str], inside: bool) -> str:
     if len(values) == 1:
         return f"is {values[0]}" if inside else f"is not {values[0]}"
     return f"is {'one' if inside else 'none'} of ({', '.join(values)})"
-
-
-def spell_number(value: float) -> str:
-    return repr(value).removesuffix(".0")

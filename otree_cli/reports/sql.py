@@ -11,9 +11,9 @@ import numpy as np
 from otree_cli.algorithms.rule.policy import Leaf, Rule, Split
 from otree_cli.core.arrays import Bools
 from otree_cli.core.errors import InputError, listing, printable
-from otree_cli.features.columns import DAY, SPREADSHEET_DAYS_TO_1970
+from otree_cli.features.dates import DAY, MONTHS, NO_DATE, SPREADSHEET_DAYS_TO_1970, WEEKDAYS, compact_range
 from otree_cli.features.encoding import TextColumn
-from otree_cli.features.selection import MONTHS, PUNCTUATION, WEEKDAYS, Derived
+from otree_cli.features.selection import AGE, DAY_NUMBER, PUNCTUATION, Derived
 from otree_cli.io.spelling import TRUTHS, escape_formula, fold, label_key, similar_labels
 from otree_cli.logs.schema import AsWritten, Schema
 from otree_cli.reports.explanation import categories_opposite_missing, origin_of, spell_number, split_words
@@ -114,7 +114,7 @@ class _Writer:
             self._note("unrecorded", source)
         answers = np.flatnonzero(sides != split.gaps_left).tolist()
         if derived:
-            number = self._date_part(derived.column, part)
+            number = self._date_part(derived, part)
             if isinstance(column, TextColumn):
                 names = [column.categories[n] for n in categories_opposite_missing(split, column)]
                 apart = [_CALENDAR_NUMBERS[name] for name in names]
@@ -179,11 +179,26 @@ class _Writer:
         steps += sql.translate({c: c.lower() for c in capitals})
         return sql.contains(sql.chain(sql.text(self._cell(column)), steps), f" {word} ")
 
-    def _date_part(self, column: str, part: str) -> str:
-        """A date's weekday, month or hour, as written. A number's size tells days from seconds and finer."""
-        self._note("dates", column)
+    def _date_part(self, dates: Derived, part: str) -> str:
+        """A date's weekday, month, hour, day or age, by the clock as written."""
         sql = self._sql
-        cell = self._cell(column)
+        moment = self._moment(dates)
+        if part == "weekday":
+            return sql.weekday(f"SUBSTR({moment}, 1, 10)")
+        if part == DAY_NUMBER:
+            return f"{sql.to_epoch(f'SUBSTR({moment}, 1, 10)')} / {DAY}"
+        if part == AGE and dates.time:
+            time, date = (sql.to_epoch(f"SUBSTR({one}, 1, 19)") for one in (self._moment(dates.time), moment))
+            return f"({time} - {date}) / {DAY}"
+        return f"CAST(SUBSTR({moment} || ' 00', {6 if part == 'month' else 12}, 2) AS INTEGER)"
+
+    def _moment(self, dates: Derived) -> str:
+        """A date as ISO text. A number's size tells compact dates, days, seconds and finer units apart."""
+        if dates.column in self._written.formatted:
+            self._note("formatted", dates.column)
+        self._note("dates", dates.column)
+        sql = self._sql
+        cell = self._cell(dates.column)
         text = sql.iso_text(cell)
         number = sql.double(cell)
         units = " ".join(
@@ -193,13 +208,15 @@ class _Writer:
             f"CASE WHEN {number} BETWEEN 1 AND 1e6 THEN ({number} - {SPREADSHEET_DAYS_TO_1970}) * {DAY}e3 "
             f"WHEN ABS({number}) <= 1e11 THEN {number} * 1e3 {units} ELSE {number} / 1e6 END"
         )
-        moment = (
-            f"CASE WHEN {text} LIKE '____-__-__%' THEN {text} "
-            f"WHEN {sql.has_digit(cell)} THEN {sql.from_epoch(milliseconds)} END"
-        )
-        if part == "weekday":
-            return sql.weekday(f"SUBSTR({moment}, 1, 10)")
-        return f"CAST(SUBSTR({moment} || ' 00', {6 if part == 'month' else 12}, 2) AS INTEGER)"
+        moment = sql.from_epoch(milliseconds)
+        if dates.compact:
+            ranges = (f"{number} BETWEEN {low} AND {high}" for low, high in map(compact_range, dates.compact))
+            digits = f"CAST(CAST({number} AS BIGINT) AS TEXT) || '000000'"
+            moment = (
+                f"CASE WHEN {' OR '.join(ranges)} THEN {sql.from_digits(digits)} "
+                f"WHEN {number} NOT IN {NO_DATE} THEN {moment} END"
+            )
+        return f"CASE WHEN {text} LIKE '____-__-__%' THEN {text} WHEN {sql.has_digit(cell)} THEN {moment} END"
 
     def _choice(self, leaf: Leaf) -> str:
         """The leaf's best action among those that the row allows, or NULL if it allows none."""

@@ -87,6 +87,14 @@ class SqlDialect:
         """A Unix time as ISO text, in UTC."""
         raise NotImplementedError
 
+    def from_digits(self, digits: str) -> str:
+        """ISO text from the first 14 digits of a text such as 20240106123000."""
+        return rf"REGEXP_REPLACE({digits}, '^(....)(..)(..)(..)(..)(..).*', '\1-\2-\3 \4:\5:\6')"
+
+    def to_epoch(self, moment: str) -> str:
+        """ISO text with no zone as seconds since 1970, in a double."""
+        return f"CAST(EXTRACT(EPOCH FROM CAST({moment} AS TIMESTAMP)) AS DOUBLE PRECISION)"
+
     def weekday(self, date: str) -> str:
         """A date's weekday, from 0 for Sunday."""
         return f"EXTRACT(DOW FROM CAST({date} AS DATE))"
@@ -123,7 +131,8 @@ class PostgreSQL(SqlDialect):
         return [lambda text: f"NORMALIZE({text}, NFKC)"]
 
     def from_epoch(self, milliseconds: str) -> str:
-        return f"TO_CHAR(TO_TIMESTAMP(ROUND({milliseconds}) / 1000) AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24')"
+        moment = f"TO_TIMESTAMP(ROUND({milliseconds}) / 1000) AT TIME ZONE 'UTC'"
+        return f"TO_CHAR({moment}, 'YYYY-MM-DD HH24:MI:SS')"
 
 
 class SQLite(SqlDialect):
@@ -177,6 +186,13 @@ class SQLite(SqlDialect):
 
     def from_epoch(self, milliseconds: str) -> str:
         return f"DATETIME(({milliseconds}) / 1000, 'unixepoch')"
+
+    def from_digits(self, digits: str) -> str:
+        parts = ", ".join(f"SUBSTR({digits}, {start}, 2)" for start in range(1, 14, 2))
+        return f"PRINTF('%s%s-%s-%s %s:%s:%s', {parts})"
+
+    def to_epoch(self, moment: str) -> str:
+        return f"CAST(STRFTIME('%s', {moment}) AS REAL)"
 
     def weekday(self, date: str) -> str:
         return f"CAST(STRFTIME('%w', {date}) AS INTEGER)"

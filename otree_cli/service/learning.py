@@ -88,7 +88,7 @@ class ServedPolicy:
         if events and not self.frozen:
             active = (event for event in events if event.clock is not None)
             rounds = [
-                Round(Request.parse(event.request), event.action, event.reward, event.propensity)
+                Round(Request.parse(event.request), event.action, event.reward, event.propensity, event.time)
                 for event in active
             ]
             self.learned += self.ranker.learn(rounds)

@@ -24,6 +24,7 @@ class Event(NamedTuple):
     rewarded: bool
     request: str
     answer: str
+    time: float
 
 
 class Checkpoint(NamedTuple):

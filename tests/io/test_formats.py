@@ -160,7 +160,7 @@ def test_svmlight_labels_are_numbers():
 )
 def test_weekday_month_and_hour_are_those_on_the_clock(dates):
     table = read("t.csv", "n,at\n" + "".join(f"{n},{date}\n" for n, date in enumerate(dates)))
-    weekday, month, hour = date_parts(table, "at").read(table, "at").values()
+    weekday, month, hour, _ = date_parts(table, "at").read(table, "at").values()
     assert [weekday.names[code] for code in weekday.codes] == ["saturday", "monday"]
     assert [month.names[code] for code in month.codes] == ["march", "april"]
     assert hour.tolist() == [9, 18]
@@ -169,7 +169,7 @@ def test_weekday_month_and_hour_are_those_on_the_clock(dates):
 def test_a_spreadsheets_serial_days_are_dates_if_the_name_says_so():
     table = read("t.csv", "joined,salary\n45717,45717\n45761,45761\n")
     features = select_features(table, Selection(), ())[0].columns
-    assert list(features) == ["joined (weekday)", "joined (month)", "salary"]
+    assert list(features) == ["joined (weekday)", "joined (month)", "joined (day)", "salary"]
     assert features["joined (weekday)"].codes.tolist() == [5, 0]
 
 

@@ -23,6 +23,7 @@ from hypothesis import strategies as st
 import otree_cli
 from otree_cli.algorithms.rule.policy import Leaf, Rule, Split
 from otree_cli.features.encoding import TextColumn
+from otree_cli.io.frames import from_frame
 
 SHOP = 'the "shop" '
 AGE = "owner's `age`"
@@ -397,3 +398,43 @@ def test_a_rule_from_an_earlier_release_runs_and_says_what_it_does_not_know(data
     rows["open"] = ["call|mail|none"] * 3
     assert database.decide(policy, rows, {}) == predicted(policy, rows, {})
     assert "does not say how its log wrote 'age'" in " ".join(otree_cli.explain(policy).sql_notes)
+
+
+def written_as(moments, form):
+    return [int(cell) if cell.isdigit() else cell for cell in moments.strftime(form)]
+
+
+@pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.parametrize(
+    ("form", "sql_type"),
+    [
+        ("%Y-%m-%d", "DATE"),
+        ("%Y-%m-%dT%H:%M", "TEXT"),
+        ("%Y-%m-%d %H:%M:%S.5-07:00", "TEXT"),
+        ("%Y%m%d", "INTEGER"),
+        ("%Y%m%d%H", "TEXT"),
+        ("%Y%m%d%H%M", "BIGINT"),
+        ("%Y%m%d%H%M%S", "DOUBLE PRECISION"),
+        ("seconds", "BIGINT"),
+    ],
+)
+def test_the_sql_computes_every_part_of_a_date_and_of_the_time(database, form, sql_type, timed):
+    random = np.random.RandomState(0)
+    moments = {"time": pd.Timestamp("2025-01-01") + pd.to_timedelta(random.randint(9**7, size=80), "s")}
+    moments["joined"] = moments["time"] - pd.to_timedelta(random.randint(9**8, size=80), "s")
+    rows = {
+        name: list(map(in_seconds, cells.to_pydatetime())) if form == "seconds" else written_as(cells, form)
+        for name, cells in moments.items()
+        if timed or name != "time"
+    }
+    log = pd.DataFrame(rows).assign(action=["a", "b"] * 40, reward=random.randint(2, size=80))
+    policy = otree_cli.fit(log, algo="rule", propensity="uniform", unit="none")[0]
+    encoder = policy._decider.schema.encoder
+    assert encoder.derived[0].parts[-1] == ("age in days" if timed else "day")
+    rows = {name: [*cells, None, cells[0]] for name, cells in rows.items()}
+    rows["joined"][-1] = 0 if form.startswith("%Y%m") else None
+    codes = encoder.encode(encoder.read(from_frame(pd.DataFrame(rows, dtype=object))))
+    for feature, cells in enumerate(codes.T):
+        for cut in (cells[0], np.nextafter(cells[0], -np.inf)):
+            rule = with_rule(policy, Split(feature, float(cut), (), True, *map(Leaf, np.eye(2))))
+            assert database.decide(rule, rows, dict.fromkeys(rows, sql_type)) == predicted(rule, rows, {})
