@@ -165,10 +165,10 @@ def counts_time(numbers: Floats) -> bool:
 def compact_lengths(table: Table, name: str) -> tuple[int, ...]:
     """The lengths at which a number in this column of dates is a compact date, in this file or a later one.
 
-    Ten digits may also be seconds since 1970, so they count only where the column has compact dates.
+    10 or 12 digits may also count time since 1970, so they are dates only if this column is compact.
     """
     if _plain_iso_seconds(table.columns[name][:_SAMPLED_CELLS]) is not None or has_words(table, name):
-        return (8, 12, 14)
+        return (8, 14)
     return COMPACT_DIGITS if are_compact(read_numbers(table, name)) else ()
 
 

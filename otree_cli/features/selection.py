@@ -240,7 +240,12 @@ def select_features(
         if selection.features is not None or selection.drop or selection.text:
             raise InputError(f"{table.source} has sparse features, which cannot be chosen by name.")
         return Features(len(table), {}, table.sparse), {}
-    table = replace(table, nominal=table.nominal | {table.require(name) for name in selection.text})
+    nominal = table.nominal
+    if nominal and selection.features is None:  # A format may type its dates as text.
+        head = replace(table.take(np.arange(min(200, len(table)))), nominal=frozenset())
+        reasons = {name: reason_to_leave_out(head, name) for name in nominal & head.columns.keys()}
+        nominal -= {name for name in reasons if reasons[name] is LeftOut.TIMESTAMP}
+    table = replace(table, nominal=nominal | {table.require(name) for name in selection.text})
     roles = set(taken)
     dropped = [table.require(name, " to drop") for name in selection.drop]
     left_out = {name: LeftOut.DROPPED for name in dropped if name not in roles}

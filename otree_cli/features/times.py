@@ -15,10 +15,10 @@ from otree_cli.io.formats.request import EVENT_TIME
 from otree_cli.io.table import Table
 
 
-def read_log_time(table: Table, name: str, *, whole: bool) -> LogTime | None:
+def read_log_time(table: Table, name: str, times_over: float) -> LogTime | None:
     """The time with its weekday and hour where they vary, or None if it has no dates, as a counter has none.
 
-    Unless the table is the `whole` log, later rows may bring other weekdays and hours.
+    The whole log has `times_over` times these rows, and its later ones may bring other weekdays and hours.
     """
     try:
         compact = compact_lengths(table, name)
@@ -30,7 +30,8 @@ def read_log_time(table: Table, name: str, *, whole: bool) -> LogTime | None:
     if ":" in table.take(np.flatnonzero(~np.isnan(seconds))[:1]).text(name)[0][:3]:
         return None  # A time of day alone.
     parts = tuple(part for part in varying_parts(seconds) if part != "month")
-    if not whole:
+    span = np.nanmax(seconds) - np.nanmin(seconds)
+    if times_over > 1 and not 0 < span * times_over < 3600:
         parts = ("weekday", "hour") if (seconds % DAY > 0).any() else ("weekday",)
     return LogTime(Derived(name, "date", parts, day_first, compact, is_time=True), seconds)
 

@@ -95,7 +95,7 @@ def _log_time(table: Table, name: str | None, source: LogSource, whole: bool) ->
     """The time, if features may come from it. A unit's first event may follow its action, so that may not."""
     if not name or table.sparse is not None or source.roles.per_unit:
         return None
-    return read_log_time(table, name, whole=whole or source.rows <= len(table))
+    return read_log_time(table, name, 1 if whole else source.rows / len(source.first))
 
 
 def _role_column(

@@ -12,6 +12,7 @@ from otree_cli.deciding.ranking import Ranker, Round
 from otree_cli.features.dates import read_dates
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Derived, LeftOut, Selection, select_features
+from otree_cli.features.times import read_log_time
 from otree_cli.io.formats.request import Request
 from otree_cli.io.frames import from_frame
 from otree_cli.logs.structure import read_times
@@ -71,6 +72,18 @@ def test_compact_dates_may_have_gaps_and_a_clock_but_no_impossible_day():
     assert (read_dates(clocked, "day")[0] - seconds[0]).tolist() == [3600, 90_000]
     broken = table_of(day=[*range(20240220, 20240231)])
     assert select_features(broken, Selection(), ())[1] == {"day": LeftOut.BROKEN_DATES}
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%Y%m%d"])
+def test_dates_that_a_format_types_as_text_are_dates(form):
+    table = table_of(paid_on=pd.Categorical(MOMENTS.strftime(form)))
+    assert "paid_on (day)" in select_features(table, Selection(), ())[0].columns
+    assert not select_features(table, Selection(text=["paid_on"]), ())[0].derived
+
+
+def test_a_streams_first_day_does_not_rule_out_other_weekdays():
+    first = table_of(day=["2024-01-06"] * 50)
+    assert [read_log_time(first, "day", size).reading.parts for size in (1, 30)] == [(), ("weekday",)]
 
 
 def test_numbers_that_only_look_like_compact_dates_are_not():

@@ -143,15 +143,20 @@ def test_the_encoding_that_was_taken_is_named_and_can_be_stated(trial, fit, otre
     assert chosen(otree, "new.csv") == ["coupon", "letter"]
 
 
-def test_a_date_gives_features_unless_it_is_the_logs_own_time(trial, fit, otree):
+def test_a_date_and_the_logs_own_time_give_features(trial, fit, otree):
     weeks = np.random.RandomState(0).randint(40, size=400)
     signed_up = pd.Timestamp("2024-01-02") + pd.to_timedelta(7 * weeks + 4 * (trial.score > 3), "D")
     stamps = pd.date_range("2025-01-01", periods=400, freq="h")
     trial.drop(columns="score").assign(signed_up=signed_up, timestamp=stamps).to_csv("log.csv", index=False)
     report = fit("log.csv")
-    assert report["features"] == {"signed_up": "dates, by weekday, month"}
+    assert report["features"] == {
+        "signed_up": "dates, by weekday, month, age in days",
+        "timestamp": "the time, by weekday, hour",
+    }
     assert (report["time"], report["verdict"]) == ("timestamp", "gain")
-    Path("new.csv").write_text("signed_up\n8 Mar 2025\n11 Mar 2025\n")  # A Saturday and a Tuesday.
+    Path("new.csv").write_text(
+        "signed_up,timestamp\n8 Jun 2024,2025-01-09\n11 Jun 2024,2025-01-09\n"
+    )  # Sat, Tue.
     assert chosen(otree, "new.csv") == ["coupon", "letter"]
 
 
