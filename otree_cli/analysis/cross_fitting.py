@@ -23,7 +23,7 @@ from otree_cli.evaluation.guardrails import with_guardrail_prices
 from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.trend import without_trend
 from otree_cli.evaluation.weighting import weighted_rewards
-from otree_cli.features.encoding import covariates, fit_encoder
+from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.hashing import canonical_order
 from otree_cli.features.selection import Features
 from otree_cli.features.training_rows import context_hashes
@@ -72,7 +72,8 @@ class CrossFitting(Scheme):
             scored = finish(scored) if finish else scored
         self._modelled_rewards += [model.result() for model in models]
         if self._algorithm:
-            self.training_hashes = context_hashes(self.decider.schema.encoder.encode(as_read))
+            encoder = self.decider.schema.encoder
+            self.training_hashes = context_hashes(encoder.encode(as_read), encoder)
         further = np.stack(self._modelled_rewards[1:], axis=1) if outcomes else None
         return replace(scored, modelled=self._modelled_rewards[0], outcome_models=further), order
 

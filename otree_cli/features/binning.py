@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from otree_cli.core.arrays import Array, Floats, Ints, Matrix, SparseRows, as_rows, dense, is_dense
+from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, SparseRows, as_rows, dense, is_dense
 from otree_cli.core.compiling import kernel
 from otree_cli.features.hashing import sparse_hashes
 from otree_cli.features.scaling import Scaler
@@ -110,28 +110,32 @@ class Binning:
     """Each column of whole numbers that recur, with those numbers in order."""
     sparse_columns: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     """For a matrix that was sparse: its columns in use, the commonest first."""
+    unhashed: tuple[int, ...] = ()
+    """The lines of `Binned.bins` that change with a row's time, by which a row is not recognised."""
 
     @classmethod
-    def of(cls, numbers: Floats, sizes: Sequence[int] = ()) -> Self:
+    def of(cls, numbers: Floats, sizes: Sequence[int] = (), *, codes: bool = True) -> Self:
+        """With `codes`, whole numbers that recur get levels too."""
         edges = np.empty((len(numbers), 255))
         means = np.empty((len(numbers), 256))
         sample = numbers[:, :: 1 + numbers.shape[1] // _SAMPLE_ROWS]
-        codes = []
+        coded = []
         for column, cells in enumerate(sample):
             edges[column], means[column] = _quantile_bins(cells)
-            if (cells == np.floor(cells)).all() and len(recurring := _recurring(numbers[column])) >= _FEWEST_CODES:
-                codes.append((column, recurring))
+            is_whole = codes and (cells == np.floor(cells)).all()
+            if is_whole and len(recurring := _recurring(numbers[column])) >= _FEWEST_CODES:
+                coded.append((column, recurring))
         values = Scaler.of(sample.T).place(means.T).T
-        return cls(edges, np.ascontiguousarray(values, np.float32), tuple(sizes), tuple(codes))
+        return cls(edges, np.ascontiguousarray(values, np.float32), tuple(sizes), tuple(coded))
 
     @classmethod
-    def of_matrix(cls, matrix: Matrix) -> Self:
+    def of_matrix(cls, matrix: Matrix, *, codes: bool = True) -> Self:
         if is_dense(matrix):
-            return cls.of(matrix.T)
+            return cls.of(matrix.T, codes=codes)
         counts = np.bincount(matrix.indices, minlength=matrix.shape[1])
         columns = np.argsort(-counts, kind="stable")[: max(_WIDE_COLUMNS, np.count_nonzero(counts > 1))]
         common = columns if len(columns) <= _NARROW else columns[:_WIDE_COLUMNS]
-        return replace(cls.of(dense(matrix[:, common]).T), sparse_columns=columns)
+        return replace(cls.of(dense(matrix[:, common]).T, codes=False), sparse_columns=columns)
 
     def apply(self, cells: Cells) -> Binned:
         numbers = np.require(cells.numbers, np.float64, ("C", "W"))
@@ -140,11 +144,14 @@ class Binning:
             raise ValueError("The cells are not those that the bins were made for.")
         bins = np.empty((len(numbers) + len(self.sizes), rows), np.uint8)
         hashes = np.zeros(rows, np.uint64) if cells.words is None else sparse_hashes(cells.words)
-        _find_bins(numbers, self.edges, bins, hashes)
+        is_hashed = np.ones(len(bins), bool)
+        is_hashed[list(self.unhashed)] = False
+        _find_bins(numbers, self.edges, bins, is_hashed, hashes)
         levels = np.empty((len(self.sizes) + len(self.codes), rows), np.int32)
         for line, category in enumerate(cells.levels):
             levels[line] = category
-            hashes = (hashes ^ category.astype(np.uint64)) * _MIXER
+            if is_hashed[len(numbers) + line]:
+                hashes = (hashes ^ category.astype(np.uint64)) * _MIXER
             bins[len(numbers) + line] = np.minimum(category, BINS // STEP - 1) * STEP
         for line, (column, known) in enumerate(self.codes, len(self.sizes)):
             places = known.searchsorted(numbers[column]).clip(max=len(known) - 1)
@@ -198,7 +205,7 @@ def _recurring(cells: Floats) -> Floats:
 
 
 @kernel
-def _find_bins(numbers: Floats, edges: Floats, bins: Array, hashes: Ints) -> None:
+def _find_bins(numbers: Floats, edges: Floats, bins: Array, is_hashed: Bools, hashes: Ints) -> None:
     """A binary search with no branch, so that those of several rows overlap. It extends the `hashes` too."""
     for column in range(len(numbers)):
         cells = numbers[column]
@@ -209,6 +216,7 @@ def _find_bins(numbers: Floats, edges: Floats, bins: Array, hashes: Ints) -> Non
                 half = np.uint64(128 >> level)
                 below += half * np.uint64(limits[below + half - np.uint64(1)] < cells[row])
             bins[column, row] = below
+        for row in range(len(cells) if is_hashed[column] else 0):
             mixed = (hashes[row] ^ np.float32(cells[row] + 0.0).view(np.uint32)) * _MIXER
             hashes[row] = mixed ^ mixed >> np.uint64(29)
 

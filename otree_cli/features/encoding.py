@@ -15,6 +15,7 @@ from otree_cli.features.binning import Binning, Cells
 from otree_cli.features.columns import Categories, read_answers, read_categories, read_numbers
 from otree_cli.features.hashing import hash_categories, hash_name
 from otree_cli.features.selection import OTHER_WORDS, Column, Derived, Features
+from otree_cli.features.times import row_times, time_of, timed_features
 from otree_cli.features.words import WordsColumn, words_of
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
@@ -94,7 +95,7 @@ class TextColumn:
     ranks: tuple[int, ...] = ()
     """Each category's place when the commonest comes first."""
     blanks: tuple[str, ...] = ()
-    """Values that a hashed row has as missing, although they are categories."""
+    """Values that are read as missing, although a later log would have them as categories."""
     kind = "text"
 
     @property
@@ -141,8 +142,6 @@ class TextColumn:
 
     def hashed(self, column: Column) -> Hashed:
         assert isinstance(column, Categories)
-        if self.blanks:
-            column = replace(column, names=["" if name in self.blanks else name for name in column.names])
         return hash_categories(f"{fold(self.name)}=", column), 1.0
 
 
@@ -179,10 +178,10 @@ class Encoder:
 
     @property
     def kinds(self) -> dict[str, str]:
-        """Each column that is needed, and how to read it."""
+        """Each column that gives features, and how to read it. Rows need all but the `time`."""
         derived_names = {name for derived in self.derived for name in derived.names}
         plain = {column.name: column.kind for column in self.columns if column.name not in derived_names}
-        return plain | {derived.column: "derived" for derived in self.derived}
+        return plain | {derived.column: "time" if derived.is_time else "derived" for derived in self.derived}
 
     def describe(self) -> dict[str, str]:
         hashed = self.layout == "hashed"
@@ -192,7 +191,7 @@ class Encoder:
         which = "" if self.layout in ("bins", "hashed") else "commonest "
         phrases = {column.name: column.describe(self.layout) for column in self.columns if column.name in kinds}
         for derived in self.derived:
-            by_date = f"dates, by {listing(derived.parts)}"
+            by_date = f"{'the time' if derived.is_time else 'dates'}, by {listing(derived.parts)}"
             phrases[derived.column] = by_date if derived.kind == "date" else f"text, by its {which}words"
         return phrases
 
@@ -206,18 +205,30 @@ class Encoder:
         headers = {fold(name): name for name in table.columns} | {name: name for name in table.columns}
         optional = table.facts.features_are_optional
         readers = _READERS | {"number": read_answers} if optional else _READERS  # A word is then a gap.
+        blanks = {column.name: column.blanks for column in self.columns if isinstance(column, TextColumn)}
         columns: dict[str, Column] = {}
+        times = None
+        if time := time_of(self.derived):
+            times = row_times(table, time)
+            columns |= next((one.of_seconds(times) for one in self.derived if one.is_time), {})
         for name, kind in self.kinds.items():
+            if kind == "time":
+                continue
             sought = table.facts.column_for(name)
             header = headers.get(sought) or headers.get(fold(sought))
             holder = table
             if not header and (self.takes_new_columns or optional):
                 holder = replace(table, columns={name: np.broadcast_to(np.nan, len(table))})
             header = header or holder.require(name, ", a feature of the policy")
-            parts = [derived.read(holder, header) for derived in self.derived if derived.column == name]
-            columns |= parts[0] if parts else {name: readers[kind](holder, header)}
-        others = (name for part in self.derived for name, held in part.names.items() if held == OTHER_WORDS)
-        columns = {name: columns[name] for name in (*(column.name for column in self.columns), *others)}
+            parts = [one.read(holder, header, times) for one in self.derived if one.column == name]
+            if parts:
+                columns |= parts[0]
+            elif blanks.get(name):
+                columns[name] = read_categories(holder, header, blanks[name])
+            else:
+                columns[name] = readers[kind](holder, header)
+        names = [*(column.name for column in self.columns), *_free_text(self.derived)]
+        columns = {name: columns[name] for name in names}
         return Features(len(table), columns, None if self.indices is None else table.sparse, self.derived)
 
     def encode(self, features: Features) -> Any:
@@ -272,7 +283,7 @@ def fit_encoder(features: Features, layout: EncodingLayout = "matrix") -> Encode
         layout = "matrix" if layout in ("codes", "bins") else layout
         indices = features.sparse.indices[: 0 if layout == "hashed" else None]
         return Encoder((), np.unique(indices).astype(np.int64), layout)
-    free_text = [name for part in features.derived for name, held in part.names.items() if held == OTHER_WORDS]
+    free_text = _free_text(features.derived)
     plain = {name: column for name, column in features.columns.items() if name not in free_text}
     columns = tuple(_fit_column(name, column, layout) for name, column in plain.items())
     encoder = Encoder(columns, None, layout, features.derived)
@@ -281,9 +292,18 @@ def fit_encoder(features: Features, layout: EncodingLayout = "matrix") -> Encode
         encoder = replace(encoder, texts=tuple(texts))
     if layout != "bins":
         return encoder
-    sizes = [column.width + 1 for column in columns if isinstance(column, TextColumn)]
-    numbers = replace(encoder, columns=tuple(c for c in columns if isinstance(c, NumberColumn)), texts=())
-    return replace(encoder, binning=Binning.of(numbers._cells(features).numbers, sizes))
+    counted = tuple(column for column in columns if isinstance(column, NumberColumn))
+    categories = [column for column in columns if isinstance(column, TextColumn)]
+    binning = Binning.of(Encoder(counted)._cells(features).numbers, [c.width + 1 for c in categories])
+    lines = [*(column for column in counted for _ in range(column.width)), *categories]
+    timed = timed_features(features.derived)
+    unhashed = tuple(line for line, column in enumerate(lines) if column.name in timed)
+    return replace(encoder, binning=replace(binning, unhashed=unhashed))
+
+
+def _free_text(derived: tuple[Derived, ...]) -> list[str]:
+    """The features that hold a whole text."""
+    return [name for one in derived for name, part in one.names.items() if part == OTHER_WORDS]
 
 
 def _sparse_matrix(rows: SparseRows, indices: Ints) -> Matrix:

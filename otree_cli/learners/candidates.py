@@ -1,4 +1,4 @@
-"""The candidate reward models that `auto` stacks, and which of them suit a log.
+"""The forests and kernels that `auto` stacks with the engine's models on a clean log.
 
 Each action's own model sees one row in k. A model distilled from the blend's predictions learns from every
 row for every action, which sharpens the boundaries between actions when rewards are clean.
@@ -10,13 +10,15 @@ from functools import cached_property
 from typing import cast
 
 import numpy as np
+import os
 
-from otree_cli.core.arrays import Floats, Ints, dense, is_dense
+from otree_cli.core.arrays import Floats, Ints, dense
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
 from otree_cli.features.scaling import Scaler
-from otree_cli.learners.ensembles import Boosting, Forest, choose_leaf_size
-from otree_cli.learners.linear import Problem, choose_gamma, fit_kernels, ridge
+from otree_cli.learners.centres import group_means, similar_groups
+from otree_cli.learners.ensembles import Forest, choose_leaf_size
+from otree_cli.learners.linear import Problem, choose_gamma, fit_kernels
 from otree_cli.learners.named import Learner, fit_regressor
 from otree_cli.learners.reward_models import Kernel, Neighbours, PerAction, RewardModel, nearest_neighbours
 from otree_cli.learners.scorers import Constant
@@ -30,13 +32,6 @@ _FOREST_WORK = 5e5
 _FEW_LANDMARKS = 80
 _GAMMA_ROWS = 8000
 _GAMMA_ACTIONS = 8
-MOST_SCORES = 2e7
-"""Rows times actions. Past it, the tables of held-out scores take gigabytes."""
-QUICK_BOOSTING = Boosting(n_estimators=120, learning_rate=0.2)
-"""Boosting for what all actions share, where a rough fit removes most noise, and past `_MANY_ROWS`."""
-_MANY_ROWS = 50_000
-_DISTILLED_ROWS = 15_000
-"""The search for neighbours takes time in the square of this."""
 _PROPAGATION = 0.85
 """How much of a row's belief comes from its neighbours. Chosen on the bundled sets."""
 
@@ -47,17 +42,6 @@ def per_action(learner: Learner, log: Log, random: Random) -> PerAction:
     for rows in log.rows_by_action():
         models.append(fit_regressor(learner, log.features, rows, log.rewards[rows], next_seed(random)))
     return PerAction(tuple(models))
-
-
-def is_narrow(log: Log) -> bool:
-    """Whether a few thousand rows at a time may be handled as dense ones."""
-    return bool(log.features.shape[1] <= (1000 if is_dense(log.features) else 200))
-
-
-def suits_forests(log: Log) -> bool:
-    """Whether forests pay: they score every action on every row, and grow deep on many rare words."""
-    shallow = is_dense(log.features) or is_narrow(log) or len(log) <= 1500
-    return shallow and len(log) * log.action_count <= MOST_SCORES
 
 
 class Candidates:
@@ -73,10 +57,6 @@ class Candidates:
         self._gammas: dict[str, float] = {}
         self._penalties: dict[str, float] = {}
 
-    def expect_noise(self) -> None:
-        """Use fewer landmarks, since noisy rewards bear only smooth kernels."""
-        self._landmarks = min(self._landmarks, _FEW_LANDMARKS)
-
     @cached_property
     def space(self) -> Scaler:
         return Scaler.of(dense(self._log.features[:: 1 + len(self._log) // 20_000]))
@@ -87,15 +67,9 @@ class Candidates:
         return choose_leaf_size(self._log, surplus, self.tries, self._random)
 
     def linear(self, log: Log) -> RewardModel:
-        if not is_narrow(log):
-            return _wide_ridges(log, 1.0)
         models = fit_kernels(self.space, self._action_problems(log), 0.0, 0, self._random).models
         weights = np.hstack([model.weights for model in models])
         return replace(models[0], weights=weights, bias=np.hstack([model.bias for model in models]))
-
-    def stiff_linear(self, log: Log) -> RewardModel:
-        """Ridge with a second, larger penalty, since wide features have no cheap leave-one-out."""
-        return _wide_ridges(log, 50.0)
 
     def kernel(self, log: Log) -> RewardModel:
         return PerAction(tuple(self._kernels("actions", self._action_problems, log, self._residuals)))
@@ -105,9 +79,6 @@ class Candidates:
 
     def small_forest(self, log: Log) -> RewardModel:
         return self._trees_for_each(Forest(8, max(2, self.leaf), self.tries), log)
-
-    def boosted(self, log: Log) -> RewardModel:
-        return self._trees_for_each(Boosting() if len(self._log) <= _MANY_ROWS else QUICK_BOOSTING, log)
 
     def weighted_forest(self, log: Log) -> RewardModel:
         """A forest that predicts a rewarded row's action, weighted by reward over propensity."""
@@ -156,18 +127,10 @@ def _rewarded(log: Log) -> tuple[Ints, Floats]:
     return rows, weights[rows] / weights[rows].mean()
 
 
-def _wide_ridges(log: Log, penalty: float) -> PerAction:
-    models = (
-        ridge(log.features[rows], log.rewards[rows], penalty) if len(rows) > 1 else Constant(0.0)
-        for rows in log.rows_by_action()
-    )
-    return PerAction(tuple(models))
-
-
 def distil_forest(log: Log, soft_targets: Floats, random: Random) -> Trees:
     """A forest that learns the teacher's choices, and heeds the confident ones most."""
-    rows = random.permutation(len(log))[:_DISTILLED_ROWS]
-    shares = _shares(soft_targets[rows], log.actions[rows], log.rewards[rows], 1)
+    rows = np.arange(len(log))
+    shares = _shares(soft_targets, log.actions, log.rewards, 1)
     choices = shares.argmax(axis=1)
     weights = shares.max(axis=1) ** 2
     forest = Forest(20 if len(rows) >= 3000 else 40)
@@ -178,7 +141,7 @@ def distil_neighbours(log: Log, soft_targets: Floats, space: Scaler, random: Ran
     """Let the teacher's beliefs spread along the graph of nearest neighbours (label propagation)."""
     from scipy import sparse
 
-    rows = random.permutation(len(log))[:_DISTILLED_ROWS]
+    rows = random.permutation(len(log))
     actions = log.actions[rows]
     rewards = log.rewards[rows]
     placed = space.place(log.features[rows])
@@ -192,7 +155,9 @@ def distil_neighbours(log: Log, soft_targets: Floats, space: Scaler, random: Ran
     for _ in range(20):
         mixed = _PROPAGATION * (graph @ shares) / degrees + (1 - _PROPAGATION) * beliefs
         shares = _shares(mixed, actions, rewards, 1)
-    return Neighbours(space, points, shares.astype(np.float32))
+    groups = similar_groups(np.hstack([placed, float(os.environ.get("SW", 3)) * shares]), len(rows))
+    centres = np.ascontiguousarray(group_means(placed, groups).T, np.float32)
+    return Neighbours(space, centres, group_means(shares, groups).astype(np.float32))
 
 
 def _shares(table: Floats, actions: Ints, rewards: Floats, power: int) -> Floats:

@@ -9,7 +9,8 @@ import numpy as np
 
 from otree_cli.core.arrays import Bools, Floats, Ints, Matrix
 from otree_cli.core.errors import InputError, check_choice, suggestion
-from otree_cli.learners.ensembles import Boosting, Forest
+from otree_cli.learners.engine.learner import Boosting
+from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.linear import Logistic
 from otree_cli.learners.pruned_tree import PrunedTree
 from otree_cli.learners.scorers import Constant, Scorer, Weights

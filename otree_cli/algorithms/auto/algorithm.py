@@ -1,5 +1,7 @@
 """`auto`: the one place that says which algorithm suits a log or a stream."""
 
+from typing import Any
+
 from otree_cli.algorithms.base import Algorithm, Workload
 from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.algorithms.shortlist.kernels import FEW_ACTIONS
@@ -8,11 +10,9 @@ from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Random
 
-_MOST_ROWS = 750_000
-_MOST_CELLS = 3e7
 _MOST_SPARSE_CELLS = 4e6
-_MOST_SCORES = 5e6
-"""Past any of these, the blend would take minutes. It scores every action on every row."""
+_MOST_SPARSE_SCORES = 5e6
+"""Past either, sparse features are streamed. Their model is linear in memory too, and far slower."""
 _MOST_DENSE_FEATURES = 1000
 _MOST_KERNEL_ACTIONS = 200
 """The memory of `kernel-ucb` grows with both."""
@@ -21,7 +21,7 @@ _MOST_SPARSE_ACTIONS = 256
 
 
 def choose_algorithm(work: Workload) -> tuple[str, str]:
-    """The algorithm's name in the registry, where `auto` is the blend; and if a log gets another, why."""
+    """The algorithm's name in the registry, where `auto` is the engine's; and if a log gets another, why."""
     if work.action_features:
         return "bilinear", "since the actions have features"
     if work.open_ended:
@@ -32,12 +32,11 @@ def choose_algorithm(work: Workload) -> tuple[str, str]:
         return "sparse-ucb" if work.actions <= _MOST_SPARSE_ACTIONS else "shortlist", ""
     if work.must_stream:
         return "shortlist", work.must_stream
-    if work.actions > FEW_ACTIONS and work.rows * work.actions > _MOST_SCORES:
-        return "shortlist", f"for its {work.actions:,} or more actions"
-    if work.may_stream and work.rows > _MOST_ROWS:
-        return "shortlist", f"for its length, of about {float(f'{work.rows:.2g}'):,.0f} rows"
-    if work.may_stream and work.rows * work.width > (_MOST_SPARSE_CELLS if work.sparse else _MOST_CELLS):
-        return "shortlist", f"for its width, of about {work.width:,.0f} features a row"
+    if work.sparse and work.may_stream:
+        if work.actions > FEW_ACTIONS and work.rows * work.actions > _MOST_SPARSE_SCORES:
+            return "shortlist", f"for its {work.actions:,} or more actions"
+        if work.rows * work.width > _MOST_SPARSE_CELLS:
+            return "shortlist", f"for its size, of about {float(f'{work.rows:.2g}'):,.0f} sparse rows"
     return "auto", ""
 
 
@@ -48,12 +47,13 @@ def online_workload(first: SparseRows, action_count: int) -> Workload:
 
 
 class AutoPolicy(Algorithm):
-    """From a log, a weighted blend of reward models. Online, the algorithm that suits the first context.
+    """From a log, a model of each action's reward. Online, the algorithm that suits the first context.
 
     Attributes:
         weights_: each chosen model's share, by name.
     """
 
+    layout = "bins"
     estimates_rewards = True
 
     def resolve(self, workload: Workload) -> Algorithm:
@@ -61,7 +61,7 @@ class AutoPolicy(Algorithm):
         self.weights_ = {name: 1.0}
         return self if name == "auto" else ALGORITHMS[name].load()(random_state=self.random_state)
 
-    def train(self, log: Log, random: Random) -> Policy:
+    def train(self, log: Log[Any], random: Random) -> Policy:
         from otree_cli.algorithms.auto.blend import fit_blend  # A stream need not import its learners.
 
         policy, self.weights_ = fit_blend(log, random)

@@ -1,58 +1,107 @@
-"""What `auto` learns from a log in memory: a blend of reward models, weighted from the log alone."""
+"""What `auto` learns from a log: the engine's model, with forests and kernels where they earn their time."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
+import os
 
+from otree_cli.core.arrays import Ints
 from otree_cli.core.log import Log
-from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Random
 from otree_cli.core.threads import single_threaded_blas
-from otree_cli.learners.candidates import distil_forest, distil_neighbours, is_narrow, suits_forests
-from otree_cli.learners.ensembles import Forest
+from otree_cli.features.binning import Binned
+from otree_cli.learners.cross_fitted import binned
+from otree_cli.learners.engine.fitting import SMOOTH_SHARE, Fitted, fit_engine
+from otree_cli.learners.engine.models import OnBins, TableModel
 from otree_cli.learners.reward_models import GreedyOnRewards, RewardModel
-from otree_cli.learners.stacking import Stack, action_means
-from otree_cli.reductions.forest import grow_offset_forest
+from otree_cli.learners.stacking import ONE_FOLD_ROWS, Stack, thinned
+
+_CLEAN = 0.1
+"""The share of variance that is explained in a clean log. Labelled sets lie far above, real tests below."""
+_TRIAL_ROWS = 15_000
+_LEAST_HELP = 0.01
+"""In a log larger than the trial, its forest must remove this share of the error that the engine leaves."""
+_MOST_ROWS = 200_000
+_MOST_CELLS = 20_000_000
+"""Forests and kernels get at most so many rows, and rows times columns or actions."""
+_MOST_COLUMNS = 1000
+_DISTILLED_ROWS = 15_000
+"""The search for neighbours takes time in the square of this."""
+SKIP = os.environ.get("SKIP", "").split(",")
 
 
-def fit_blend(log: Log, random: Random) -> tuple[Policy, dict[str, float]]:
-    """The blend's policy, and each chosen model's share in it, the largest first."""
-    ranges = log.features.max(axis=0) - log.features.min(axis=0)
-    if len(log) < 4 or np.ptp(log.rewards) == 0 or ranges.max() == 0:
-        return GreedyOnRewards(action_means(log)), {"mean": 1.0}
+def fit_blend(log: Log[Any], random: Random) -> tuple[GreedyOnRewards, dict[str, float]]:
+    """The policy, and each chosen model's share in it, the largest first. Features may be bins or a matrix."""
+    log, binning = binned(log)
     with single_threaded_blas():
-        stack = Stack(log, random)
-        models = stack.candidates
-        stack.add("linear", models.linear)
-        if not is_narrow(log):
-            stack.add("stiff linear", models.stiff_linear)
-        affordable = suits_forests(log)
-        if affordable:
-            stack.add("forest", models.forest)
-        if affordable and is_narrow(log):
-            if not stack.is_clean():
-                models.expect_noise()
-            stack.add("boosted", models.boosted)
-            stack.add("kernel", models.kernel)
-        # Votes and distilled models share out all actions, barred or not. On noise they add only time.
-        if affordable and log.mask.all() and stack.is_clean():
-            _add_votes(stack, random)
-        weights = dict(sorted(stack.weights().items(), key=lambda item: -item[1]))
-        shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
-        return stack.policy(), shares
+        policy, shares = _fit_binned(log, random)
+    if binning is None:
+        return policy, shares
+    return GreedyOnRewards(OnBins(binning, policy.model), policy.shared and OnBins(binning, policy.shared)), shares
 
 
-def _add_votes(stack: Stack, random: Random) -> None:
-    models = stack.candidates
-    node = Forest(1, models.leaf, models.tries)
+def _fit_binned(log: Log[Binned], random: Random) -> tuple[GreedyOnRewards, dict[str, float]]:
+    engine = fit_engine(log, random)
+    may_be_clean = len(log) < ONE_FOLD_ROWS or engine.explained > _CLEAN / 2
+    width = log.features[0:1].matrix().shape[1]
+    if may_be_clean and len(log) >= 10 and np.ptp(log.rewards) > 0 and 0 < width <= _MOST_COLUMNS:
+        stack = Stack(log, engine.shared, random)
+        if _add_candidates(stack, engine, min(_MOST_ROWS, _MOST_CELLS // max(width, log.action_count)), random):
+            weights = dict(sorted(stack.weights().items(), key=lambda item: -item[1]))
+            shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
+            return GreedyOnRewards(stack.blend(len(stack.folds)), engine.shared), shares
+    return GreedyOnRewards(engine.mixed()), {"smooth": SMOOTH_SHARE, "stepped": 1 - SMOOTH_SHARE}
 
-    def offset_forest(log: Log) -> RewardModel:
-        return grow_offset_forest(log, 15, log.rewards.mean(), node, random)
 
-    stack.add("offset forest", offset_forest, votes=True)
-    stack.add("weighted forest", models.weighted_forest, votes=True)
-    if is_narrow(stack.log):
-        stack.add("weighted kernel", models.weighted_kernel, votes=True)
+def _add_candidates(stack: Stack, engine: Fitted, most: int, random: Random) -> bool:
+    """Add the models that suit a clean log, unless a trial shows that the engine does as well alone."""
+    from otree_cli.learners.candidates import Candidates, distil_forest, distil_neighbours
+
+    log = stack.log
+    sample = thinned(np.arange(len(log)), most)
+    part = log.take(sample)
+    models = Candidates(part.with_features(part.features.matrix()), stack.residuals[sample], random)
+    engines = {len(stack.folds): engine}
+
+    def mixed(smooth_share: float, rows: Ints, fold: int) -> TableModel:
+        if fold not in engines:
+            engines[fold] = fit_engine(log.take(rows), random)
+        return engines[fold].mixed(smooth_share)
+
+    if len(log) > _TRIAL_ROWS:
+        stack.add("smooth", partial(mixed, 1.0))
+        stack.add("stepped", partial(mixed, 0.0))
+        error = 1 - stack.explained()
+        stack.add_on_matrix("forest", models.small_forest, _TRIAL_ROWS)
+        if 1 - stack.explained() > (1 - _LEAST_HELP) * error:
+            return False
+    stack.add_on_matrix("forest", models.forest, most)
+    if "linear" not in SKIP:
+        stack.add_on_matrix("linear", models.linear, most)
+    if stack.explained() < _CLEAN:
+        return False
+    if len(log) <= _TRIAL_ROWS:
+        if "smooth" not in SKIP:
+            stack.add("smooth", partial(mixed, 1.0))
+        if "stepped" not in SKIP:
+            stack.add("stepped", partial(mixed, 0.0))
+    stack.add_on_matrix("kernel", models.kernel, most)
+    # Votes and distilled models share out all actions, barred or not.
+    if log.mask.all():
+        if "of" not in SKIP:
+            stack.add_on_matrix("offset forest", partial(_offset_forest, models.leaf, models.tries, random), most, votes=True)
+        if "wf" not in SKIP:
+            stack.add_on_matrix("weighted forest", models.weighted_forest, most, votes=True)
+        stack.add_on_matrix("weighted kernel", models.weighted_kernel, most, votes=True)
         forest = partial(distil_forest, random=random)
         neighbours = partial(distil_neighbours, space=models.space, random=random)
-        stack.add_distilled({"distilled forest": forest, "neighbours": neighbours})
+        stack.add_distilled({"distilled forest": forest} | ({} if "nb" in SKIP else {"neighbours": neighbours}), _DISTILLED_ROWS)
+    return True
+
+
+def _offset_forest(leaf: int, tries: int, random: Random, log: Log) -> RewardModel:
+    from otree_cli.learners.ensembles import Forest
+    from otree_cli.reductions.forest import grow_offset_forest
+
+    return grow_offset_forest(log, 15, log.rewards.mean(), Forest(1, leaf, tries), random)

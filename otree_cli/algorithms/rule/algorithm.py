@@ -11,7 +11,7 @@ from otree_cli.core.errors import check_whole
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Random, make_folds
-from otree_cli.learners.stacking import cross_fit_rewards
+from otree_cli.learners.cross_fitted import cross_fit_rewards
 
 _EVIDENCE = 1.5
 """Standard errors by which a tree must beat one leaf on held-out rows.

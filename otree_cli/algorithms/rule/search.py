@@ -18,8 +18,9 @@ from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, dense, is_
 from otree_cli.core.compiling import kernel
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.core.log import ActionSet, Log, best_allowed, usable_actions
-from otree_cli.features.encoding import MOST_SET_VALUES
 
+MOST_SET_VALUES = 30
+"""Whole numbers from 0 to below this are split as sets, and so are categories with no more values."""
 _COUNTS = _GAP_BIN = -1
 _BINS = 16
 _FEW_VALUES = 12
