@@ -1,13 +1,28 @@
 """`sparse-ucb`: upper confidence bounds on a hashed linear model, for text and other sparse rows."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
-from otree_cli.algorithms.shared.adagrad import loosen, new_table, slot_of, table_bits
+from otree_cli.algorithms.shared.adagrad import (
+    ACTIONS,
+    HIGH,
+    LOW,
+    MEAN,
+    ROUNDS,
+    SQUARES,
+    count_reward,
+    drop_outlier,
+    forget,
+    loosen,
+    new_table,
+    slot_of,
+    table_bits,
+    within,
+)
 from otree_cli.algorithms.shared.change_detector import (
     active_tests,
     has_changed,
@@ -31,6 +46,8 @@ _EARLY_PLAYS = 8.0
 """An action's variance starts so high, and has halved after so many plays. See docs/algorithms.md."""
 _PRIOR_REWARD = 3.0
 """The reward that counts as earned before the first round."""
+_TINY = 0.01
+"""Rewards all stay below this where one huge reward has set a log's range, and hardly ever otherwise."""
 
 
 @dataclass(eq=False, repr=False)
@@ -58,7 +75,9 @@ class SparseUCB(OnlineAlgorithm):
 
     def new_policy(self, action_count: int, width: int) -> OnlinePolicy:
         state = (np.zeros(action_count), np.zeros(1), new_detector(self.recover))
-        return SparsePolicy(new_table(self.bits), TermWeights(), float(self.alpha), *state)
+        return SparsePolicy(
+            new_table(self.bits), TermWeights(), float(self.alpha), *state, np.zeros(ACTIONS), bounded=True
+        )
 
 
 class _Model(NamedTuple):
@@ -68,6 +87,7 @@ class _Model(NamedTuple):
     plays: Floats
     earned: Floats
     detector: Floats
+    totals: Floats
 
 
 @dataclass(frozen=True)
@@ -81,16 +101,22 @@ class SparsePolicy(OnlinePolicy):
     earned: Floats
     """The sum of all rewards."""
     detector: Floats
+    totals: Floats = field(default_factory=lambda: np.array([4, 0.5, 1, 0, 1, 0, 0]))
+    """The rewards' running figures, as in `adagrad`. The default is those of two zeros and two ones."""
+    bounded: bool = False
+    """Whether `scores` keeps within the rewards' range. A policy stored without this scores as it did."""
 
     @property
     def action_count(self) -> int:
         return len(self.plays)
 
     def scores(self, features: SparseRows, offered: ActionSet) -> Floats:
-        return _score_rows(self._model(), features.arrays)
+        scores = _score_rows(self._model(), features.arrays)
+        low, high = min(self.totals[LOW], 0), max(self.totals[HIGH], 1)
+        return within(scores, low, high) if self.bounded else scores
 
     def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
-        return offered.best(self.scores(features, offered))
+        return offered.best(_score_rows(self._model(), features.arrays))
 
     def distribution(self, features: SparseRows, offered: ActionSet) -> Distribution:
         return Certain(_choose_rows(self._model(), features.arrays, offered.mask, None))
@@ -114,11 +140,13 @@ class SparsePolicy(OnlinePolicy):
     def is_sound(self, columns: int) -> bool:
         shapes = (self.plays.ndim, self.earned.shape, self.plays.dtype.name, self.earned.dtype.name)
         shaped = shapes == (1, (1,), "float64", "float64")
+        shaped = shaped and self.totals.shape == (ACTIONS,) and self.totals.dtype == np.float64
         return bool(table_bits(self.table)) and is_detector(self.detector) and shaped
 
     def _model(self, *, live: bool = False) -> _Model:
         tests = active_tests(self.detector, live)
-        return _Model(self.table, self.scales.arrays, float(self.alpha), self.plays, self.earned, tests)
+        state = (self.plays, self.earned, tests, self.totals)
+        return _Model(self.table, self.scales.arrays, float(self.alpha), *state)
 
 
 class _Buffers(NamedTuple):
@@ -156,16 +184,26 @@ def _score(model: _Model, buffers: _Buffers, size: int, first: Any, last: Any) -
 
 
 @row_kernel
+def _unit(model: _Model) -> float:
+    """What a success pays: 1, or if all rewards are tiny, `mean(reward²) / mean(reward)`."""
+    totals = model.totals
+    if totals[MEAN] <= 0 or totals[HIGH] >= _TINY:
+        return 1.0
+    return float(min(totals[MEAN] + totals[SQUARES] / totals[ROUNDS] / totals[MEAN], totals[HIGH]))
+
+
+@row_kernel
 def _reward_scale(model: _Model) -> float:
     """What the best action may pay: at most k times the mean so far. Rare rewards shrink the prior."""
     _, rounds = model.terms
-    return float(min(1.0, len(model.plays) * (max(model.earned[0], 0.0) + _PRIOR_REWARD) / (rounds[0] + 1)))
+    earned = max(model.earned[0], 0.0) / _unit(model)
+    return float(min(1.0, len(model.plays) * (earned + _PRIOR_REWARD) / (rounds[0] + 1)))
 
 
 @row_kernel
 def _choose(model: _Model, buffers: _Buffers, size: int, allowed: Bools) -> int:
     _score(model, buffers, size, 0, len(model.plays))
-    width = model.alpha * _reward_scale(model)
+    width = model.alpha * _reward_scale(model) * _unit(model)
     best = -1
     highest = 0.0
     for action in range(len(model.plays)):
@@ -182,10 +220,14 @@ def _update(
     model: _Model, buffers: _Buffers, size: int, allowed: Bools, action: int, reward: float, propensity: float
 ) -> None:
     """A Kalman filter's step, with a diagonal covariance."""
+    if drop_outlier(model.totals, reward):
+        forget(model.table, model.detector)
+        model.earned[0] = model.totals[MEAN] * model.totals[ROUNDS]
     first, last = neighbours(action, len(model.plays))
     _score(model, buffers, size, first, last)
     predicted = np.float64(buffers.means[action])
     noise = _NOISE / _reward_scale(model) ** 2
+    reward = count_reward(model.totals, reward)
     gain = (reward - min(max(predicted, 0.0), 1.0)) / (buffers.variances[action] + noise)
     for entry in range(size):
         slot = slot_of(model.table, buffers.hashes[entry], action)

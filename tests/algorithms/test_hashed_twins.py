@@ -31,6 +31,8 @@ class PlainRegressor:
     def learn(self, row, reward, length=1.0):
         """Steps are those of the row divided by `length`. Returns the error."""
         predicted = self.score(row)
+        if len(self.rewards) and (span := np.ptp(self.rewards)):
+            reward = np.clip(reward, self.rewards.max() - 3 * span, self.rewards.min() + 3 * span)
         self.rewards = rewards = np.append(self.rewards, reward)
         error = reward - np.clip(predicted, rewards.min(), rewards.max())
         if error == 0:
@@ -122,7 +124,8 @@ def test_shortlist_scores_and_decides_as_its_twin(count, candidates, dense):
     asked = log.take(slice(0, 60))
     rows = as_dicts(*scales.prepare(asked.features))
     scores = np.array([[twin.score(x, action) for action in range(count)] for x in rows])
-    np.testing.assert_allclose(policy.scores(asked.features, asked.offered), scores, atol=1e-3)
+    bounded = scores.clip(twin.regressor.rewards.min(), twin.regressor.rewards.max())
+    np.testing.assert_allclose(policy.scores(asked.features, asked.offered), bounded, atol=1e-3)
     chosen = [twin.choose(x, allowed) for x, allowed in zip(rows, asked.allowed, strict=True)]
     assert policy.decide(asked.features, asked.offered).tolist() == chosen
     assert (asked.offered.best(scores) != chosen).any() == twin.searches
@@ -221,10 +224,11 @@ def test_bilinear_scores_and_decides_as_its_twin(setting, products, catalogue):
         twin.learn(offered[action], reward, length=np.linalg.norm(list(offered[action].values())))
     after = np.full((120, 4), np.nan)
     after[exists] = [twin.score(pair) for offered in pairs for pair in offered]
+    bounded = after.clip(twin.rewards.min(), twin.rewards.max())
 
     updated, scored = (Bilinear(products=setting, learning_rate=RATE).new_policy(4, 0) for _ in range(2))
     updated.update(log)
     np.testing.assert_allclose(scored.score_then_update(log)[exists], before, atol=1e-4)
     for policy in (updated, scored):
-        np.testing.assert_allclose(policy.scores(log.features, log.offered), after, atol=1e-4)
+        np.testing.assert_allclose(policy.scores(log.features, log.offered), bounded, atol=1e-4)
         assert policy.decide(log.features, log.offered).tolist() == log.offered.best(after).tolist()

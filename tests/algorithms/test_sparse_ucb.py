@@ -81,7 +81,7 @@ def test_it_scores_chooses_and_plays_as_its_twin(count, size):
     policy, other = (otree_cli.SparseUCB(0.5).new_policy(count, 0) for _ in range(2))
     assert policy.choose_then_update(log)[0].tolist() == chosen
     scores = [learner.posterior(row)[0] for row in rows]
-    np.testing.assert_allclose(policy.scores(log.features, log.offered), scores, atol=1e-4)
+    np.testing.assert_allclose(policy.scores(log.features, log.offered), np.clip(scores, 0, 1), atol=1e-4)
     assert other.play(as_rows(rows), ActionSet(count), as_rows(payoffs), np.zeros(150)).tolist() == played
 
 

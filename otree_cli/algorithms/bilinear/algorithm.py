@@ -12,7 +12,7 @@ import numpy as np
 from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.bilinear import kernels
 from otree_cli.algorithms.bilinear.kernels import ACTION, CONTEXT, PairRows, Tables
-from otree_cli.algorithms.shared.adagrad import ACTIONS, check_table, new_table, table_bits
+from otree_cli.algorithms.shared.adagrad import ACTIONS, HIGH, LOW, check_table, new_table, table_bits, within
 from otree_cli.algorithms.shared.change_detector import active_tests, is_detector, new_detector
 from otree_cli.core.arrays import Floats, Ints, SparseRows
 from otree_cli.core.errors import InputError, check_flag
@@ -53,7 +53,8 @@ class Bilinear(OnlineAlgorithm):
         totals = np.zeros(ACTIONS + 1)
         rate = self.learning_rate
         detector = new_detector(self.recover)
-        return BilinearModel(table, Scales.new(), Scales.new(), totals, rate, self._sides(), detector)
+        sides = self._sides()
+        return BilinearModel(table, Scales.new(), Scales.new(), totals, rate, sides, detector, bounded=True)
 
     def train(self, log: Log[Any], random: Random) -> Policy:
         """One pass in the log's order, since later rows have the newer actions."""
@@ -83,6 +84,8 @@ class BilinearModel(OnlinePolicy):
     products: Ints
     """The two sides of each product, of shape (products, 2)."""
     detector: Floats
+    bounded: bool = False
+    """Whether `scores` keeps within the rewards' range. A policy stored without this scores as it did."""
 
     def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
         return kernels.choose_rows(self._tables(), self._pairs(features, offered), offered.mask)
@@ -91,7 +94,7 @@ class BilinearModel(OnlinePolicy):
         """Expected rewards, of shape (rows, actions), with NaN past a row's last action."""
         table = np.full((len(features), offered.count), np.nan)
         kernels.score_rows(self._tables(), self._pairs(features, offered), table, None)
-        return table
+        return within(table, self.totals[LOW], self.totals[HIGH]) if self.bounded else table
 
     def update(self, log: Log[SparseRows], *, live: bool = False) -> None:
         pairs = self._pairs(log.features, log.offered, learning=True)

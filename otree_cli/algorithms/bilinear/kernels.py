@@ -4,7 +4,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from otree_cli.algorithms.shared.adagrad import MEAN, loosen, observe, step
+from otree_cli.algorithms.shared.adagrad import (
+    MEAN,
+    count_reward,
+    drop_outlier,
+    forget,
+    loosen,
+    observe,
+    step,
+)
 from otree_cli.algorithms.shared.change_detector import KEPT, has_changed, mean_of, neighbours
 from otree_cli.algorithms.shared.rounds import longest_row
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows
@@ -193,18 +201,22 @@ def _score_actions(
 
 
 @row_kernel
-def _update(model: _Model, actions: Rows, place: int, split: int, reward: float, buffers: _Buffers) -> None:
+def _update(model: _Model, actions: Rows, place: int, split: int, reward: float, buffers: _Buffers) -> float:
+    """Learn a reward, and return it as it was counted."""
     table = model.table
     count = _expand(model, actions, place, split, buffers)
     score = length = np.float32(0)
     for term in range(count):
         score += table[buffers.slots[term]] * buffers.terms[term]
         length += buffers.terms[term] * buffers.terms[term]
-    error, damping, slow, newton = observe(model.totals, reward, model.totals[MEAN] + score, model.rate)
+    predicted = model.totals[MEAN] + score
+    reward = count_reward(model.totals, reward)
+    error, damping, slow, newton = observe(model.totals, reward, predicted, model.rate)
     as_unit_row: Any = (error, damping * length, slow * np.sqrt(length), newton)
     if error != 0:
         for term in range(count):
             step(table, np.uint64(buffers.slots[term]), buffers.terms[term], as_unit_row)
+    return reward
 
 
 @row_kernel
@@ -215,11 +227,14 @@ def _learn(
     (indptr, _, _), action_rows, first, counts = pairs
     actions, rewards, propensities = logged
     split = int(indptr[row + 1] - indptr[row])
-    _update(model, action_rows, first[row] + actions[row], split, rewards[row], buffers)
-    if len(model.detector):
+    dropped = drop_outlier(model.totals, rewards[row])
+    if dropped:
+        forget(model.table, model.detector)
+    reward = _update(model, action_rows, first[row] + actions[row], split, rewards[row], buffers)
+    if len(model.detector) and not dropped:
         low, high = neighbours(actions[row], counts[row])
         average = mean_of(scores, low, high, None)
-        if has_changed(model.detector, rewards[row], propensities[row], scores[actions[row]], average):
+        if has_changed(model.detector, reward, propensities[row], scores[actions[row]], average):
             loosen(model.table, KEPT)
 
 

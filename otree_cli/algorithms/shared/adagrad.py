@@ -25,6 +25,14 @@ _CLEAN = 0.05
 """The share of the rewards' variance that a model must predict for them to count as clean."""
 _LEAST_SPAN = 1e-15
 """Rewards that are closer than this would make steps that overflow single precision."""
+_MOST_GROWTH = 3.0
+"""One reward widens the range at most so many times. Then a huge one among 4,000 zeros and ones moves
+other contexts' scores by 0.06 at most, and orders of 100 times the usual count in full from the fifth."""
+_OUTLIER = 30.0
+"""A reward so many times as far out as all the others together is no guide to their scale. Two orders of
+one shop seldom differ so much."""
+_MARGIN = 1e-6
+"""The share of the range, at each end, that holds the scores beyond it. It is too small to show."""
 
 
 def check_table(bits: int, learning_rate: float) -> None:
@@ -52,6 +60,15 @@ def slot_of(table: Floats, feature: Any, action: Any) -> Any:
 
 
 @bare_kernel
+def forget(table: Floats, detector: Floats) -> None:
+    """Forget the weights, and all that the change detector knows but for its last column, the alarms."""
+    loosen(table, 0.0)
+    for test in range(len(detector)):
+        for place in range(detector.shape[1] - 1):
+            detector[test, place] = 0
+
+
+@bare_kernel
 def loosen(table: Floats, kept: float) -> None:
     """After a change, forget how sure the weights are, and shrink them. Untouched memory stays so."""
     for slot in range(0, len(table), 2):
@@ -60,21 +77,59 @@ def loosen(table: Floats, kept: float) -> None:
             table[slot + 1] = 0
 
 
-@row_kernel
-def observe(totals: Floats, reward: float, predicted: float, rate: float) -> Step:
-    """Count a reward. Returns the error to learn from, which may be 0, and the three terms of its step.
+def within(scores: Floats, low: float, high: float) -> Floats:
+    """The scores clipped to a range, except that those beyond an end keep their order, just inside it."""
+    if high <= low:
+        return scores
+    margin = _MARGIN * (high - low)
+    clipped = scores.clip(low + margin, high - margin)
+    excess = scores - clipped
+    return np.asarray(clipped + margin * excess / (high - low + np.abs(excess)))
 
-    A prediction beyond the worst or the best reward so far is right for a row that has that reward.
+
+@row_kernel
+def drop_outlier(totals: Floats, reward: float) -> bool:
+    """If this reward shows that the range rests on one outlier, take that out of `totals` and return True.
+
+    The first reward that differs from the rest has no scale to be bounded by, so it is judged afterwards.
+    What was learned from it is the caller's to forget.
+    """
+    low, high = totals[LOW], totals[HIGH]
+    usual = low if reward - low < high - reward else high
+    distances = totals[ROUNDS] * abs(totals[MEAN] - usual) + abs(reward - usual)
+    if distances >= (high - low) * (1 + 1 / _OUTLIER) or reward == usual:
+        return False
+    totals[MEAN] = totals[LOW] = totals[HIGH] = usual
+    totals[SQUARES] = totals[ERRORS] = totals[FOURTHS] = 0
+    return True
+
+
+@row_kernel
+def count_reward(totals: Floats, reward: float) -> float:
+    """Count a reward, and return it as it is to be learned: no further out than the range may grow at once.
+
+    So one huge reward counts as a large one, and those that recur soon count in full.
     """
     first = totals[ROUNDS] == 0
-    low = reward if first else min(totals[LOW], reward)
-    high = reward if first else max(totals[HIGH], reward)
+    span = totals[HIGH] - totals[LOW]
+    if span >= _LEAST_SPAN:
+        reward = min(max(reward, totals[HIGH] - _MOST_GROWTH * span), totals[LOW] + _MOST_GROWTH * span)
     deviation = reward - totals[MEAN]
     totals[ROUNDS] += 1
     totals[MEAN] += deviation / totals[ROUNDS]
     totals[SQUARES] += deviation * (reward - totals[MEAN])
-    totals[LOW] = low
-    totals[HIGH] = high
+    totals[LOW] = reward if first else min(totals[LOW], reward)
+    totals[HIGH] = reward if first else max(totals[HIGH], reward)
+    return reward
+
+
+@row_kernel
+def observe(totals: Floats, reward: float, predicted: float, rate: float) -> Step:
+    """The error to learn from a counted reward, which may be 0, and the three terms of its step.
+
+    A prediction beyond the worst or the best reward so far is right for a row that has that reward.
+    """
+    low, high = totals[LOW], totals[HIGH]
     error = reward - min(max(predicted, low), high)
     if error == 0 or totals[SQUARES] <= 0 or high - low < _LEAST_SPAN:
         return 0.0, 1.0, 1.0, 1.0

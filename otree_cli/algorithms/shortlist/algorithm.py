@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from otree_cli.algorithms.base import OnlineAlgorithm
-from otree_cli.algorithms.shared.adagrad import ACTIONS, check_table, new_table, table_bits
+from otree_cli.algorithms.shared.adagrad import ACTIONS, HIGH, LOW, check_table, new_table, table_bits, within
 from otree_cli.algorithms.shared.change_detector import active_tests, is_detector, new_detector
 from otree_cli.algorithms.shortlist import kernels
 from otree_cli.algorithms.shortlist.kernels import LISTED, UNLISTED, Tables
@@ -62,7 +62,8 @@ class Shortlist(OnlineAlgorithm):
         totals[ACTIONS] = action_count
         candidates = 0 if self.candidates == "all" else int(self.candidates)
         detector = new_detector(self.recover)
-        return ShortlistModel(table, lists, Scales.new(), totals, self.learning_rate, candidates, detector)
+        rate = self.learning_rate
+        return ShortlistModel(table, lists, Scales.new(), totals, rate, candidates, detector, bounded=True)
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ class ShortlistModel(OnlinePolicy):
     rate: float
     candidates: int
     detector: Floats
+    bounded: bool = False
+    """Whether `scores` keeps within the rewards' range. A policy stored without this scores as it did."""
 
     def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
         if len(features.indptr) == 2:  # Cutting one row into blocks would take as long as the work.
@@ -91,7 +94,7 @@ class ShortlistModel(OnlinePolicy):
         for part, rows in self.scales.blocks(features):
             kernels.score_rows(self._tables(), rows, table[part], None)
         table[:, int(self.totals[ACTIONS]) :] = np.nan
-        return table
+        return within(table, self.totals[LOW], self.totals[HIGH]) if self.bounded else table
 
     def update(self, log: Log[SparseRows]) -> None:
         for part, rows in self.scales.blocks(log.features, learning=True):

@@ -4,7 +4,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from otree_cli.algorithms.shared.adagrad import ACTIONS, MEAN, ROUNDS, loosen, observe, slot_of, step
+from otree_cli.algorithms.shared.adagrad import (
+    ACTIONS,
+    MEAN,
+    ROUNDS,
+    count_reward,
+    drop_outlier,
+    forget,
+    loosen,
+    observe,
+    slot_of,
+    step,
+)
 from otree_cli.algorithms.shared.change_detector import GROUP, KEPT, has_changed, mean_of, neighbours
 from otree_cli.algorithms.shared.rounds import payoff
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows
@@ -213,22 +224,25 @@ def _enlist(lists: Floats, start: Any, action: Any, weight: Any) -> None:
 
 
 @row_kernel
-def _loosen(model: _Model) -> None:
-    loosen(model.table, KEPT)
+def _shrink_lists(model: _Model, kept: float) -> None:
     for start in range(LISTED, len(model.lists), 2 * LISTED):
         for place in range(start, start + LISTED):
             if model.lists[place] != 0:
-                model.lists[place] *= KEPT
+                model.lists[place] *= kept
 
 
 @row_kernel
 def _update(model: _Model, x: _Row, action: int, reward: float, propensity: float) -> None:
     table, lists, totals = model[:3]
     totals[ACTIONS] = max(totals[ACTIONS], action + 1)
+    if drop_outlier(totals, reward):
+        forget(table, model.detector)
+        _shrink_lists(model, 0.0)
     first, last = neighbours(action, int(totals[ACTIONS]))
     group: Any = _score_group(model, x, first)
     predicted = totals[MEAN] + group[action - first]
     average = totals[MEAN] + mean_of(group, 0, last - first, None)
+    reward = count_reward(totals, reward)
     terms = observe(totals, reward, predicted, model.rate)
     listing = model.candidates > 0 and totals[ACTIONS] > FEW_ACTIONS
     if not listing:
@@ -244,7 +258,8 @@ def _update(model: _Model, x: _Row, action: int, reward: float, propensity: floa
                 weight = -table[slot] if value < 0 else table[slot]
                 _enlist(lists, _list(lists, x.hashes[entry], value), action, weight)
     if has_changed(model.detector, reward, propensity, predicted, average):
-        _loosen(model)
+        loosen(table, KEPT)
+        _shrink_lists(model, KEPT)
 
 
 @vector_kernel
