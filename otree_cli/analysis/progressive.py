@@ -17,6 +17,7 @@ from otree_cli.core.policy import Certain, OnlinePolicy, RewardStream, blocks
 from otree_cli.deciding.decider import Decider
 from otree_cli.evaluation.guardrails import with_guardrail_prices
 from otree_cli.evaluation.scored_log import ScoredLog
+from otree_cli.evaluation.trend import RunningTrend
 from otree_cli.evaluation.weighting import RunningMeans, weighted_rewards
 from otree_cli.features.selection import Features
 from otree_cli.features.training_rows import context_hashes
@@ -40,6 +41,8 @@ class Progressive(Scheme):
         self._means: dict[object, RunningMeans] = defaultdict(RunningMeans)
         self.reuses_rows = learner is not None
         self._learner = learner
+        self._trend = RunningTrend()
+        self._reward_range = learner.reward_transform.reward_range if learner else (0.0, 1.0)
         self._counts = np.zeros(0)
         self._model: RewardStream | None = None
         self._halves = []
@@ -67,8 +70,7 @@ class Progressive(Scheme):
             self._counts += np.bincount(log.actions, minlength=log.action_count)
             training_log = self._training_log(encoded, self._learner)
             self.training_hashes = context_hashes(encoded.features)
-            transformed, levels = self._learner.transform_next(training_log)
-            chosen, modelled = _choose_then_update(self._learner, transformed, levels)
+            transformed, chosen, modelled = self._learn(training_log, self._learner)
             if self._halves:
                 chosen, other_choices = self._choose_by_halves(transformed)
                 modelled = None
@@ -83,6 +85,19 @@ class Progressive(Scheme):
             means = [self._means[n].before_each(everyone, column, log.weights)[0] for n, column in columns]
             scored = replace(scored, outcome_models=np.column_stack(means)[:, :, None])
         return scored, np.arange(len(log))
+
+    def _learn(self, log: Log[SparseRows], learner: Decider) -> tuple[Log[SparseRows], Ints, Floats | None]:
+        """The rows as they were learned, less any trend, and each one's choice and expected rewards."""
+        trend = self._trend.before_each(log) if learner.has_scores else np.zeros(len(log))
+        self._shift_scores(learner, 0.0)
+        transformed, levels = learner.transform_next(log.with_rewards(log.rewards - trend))
+        chosen, modelled = _choose_then_update(learner, transformed, levels)
+        self._shift_scores(learner, self._trend.mean)  # A saved policy's scores are for the average time.
+        return transformed, chosen, None if modelled is None else modelled + trend[:, None]
+
+    def _shift_scores(self, learner: Decider, shift: float) -> None:
+        low, high = self._reward_range
+        learner.reward_transform = replace(learner.reward_transform, reward_range=(low + shift, high + shift))
 
     def _training_log(self, log: Log[SparseRows], learner: Decider) -> Log[SparseRows]:
         """The rows with weights and guardrail prices in their rewards, and rarely logged actions barred."""
