@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,10 +24,12 @@ from otree_cli.core.errors import check_flag, check_number, check_whole
 from otree_cli.core.limits import check_limit
 from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import Certain, Distribution, OnlinePolicy
+from otree_cli.core.seeds import stream
 from otree_cli.features.scaling import Scaler
+from otree_cli.learners.centres import LEAST_GROUP, centres, group_means, similar_groups
 from otree_cli.learners.reward_models import rbf_features
 
-_REBUILDS = 2 ** np.arange(11)
+_REBUILDS = 2 ** np.arange(2, 11)
 """After this many rounds, the scales and landmarks are taken anew from the contexts so far."""
 _ACTION, _REWARD = -2, -1
 _PENALTY = 0.1
@@ -36,6 +38,9 @@ _SECOND_CHANCE = 1.5
 """The round-robin action's bonus grows with how much less it is known than the leader, to undo bad luck."""
 _PLAIN_RELEVANCE = 20.0
 """Added to each feature's chi-square against the rewards, so that chance stretches none far."""
+_SCATTER = 0.7
+"""How far spare landmarks lie from a centre, in each feature's deviations. Without them, errors on the small
+bundled sets are a point higher. 0.3 does about as well."""
 
 
 @dataclass(eq=False, repr=False)
@@ -45,7 +50,7 @@ class KernelUCB(OnlineAlgorithm):
     Args:
         alpha: how many standard deviations are added to a score.
         gamma: the kernel's rate, on standardised rows whose mean squared length is 1.
-        landmarks: how many contexts span the model.
+        landmarks: how many points span the model. They come from centres of groups of contexts.
         recover: whether it loosens what it has learned when it notices that the world has changed.
     """
 
@@ -95,7 +100,7 @@ class KernelPolicy(OnlinePolicy):
     alpha: float
     gamma: float
     history: Floats
-    """The context, action and reward of each of the first rounds."""
+    """The context, action and reward of each of the first rounds. It is emptied at the last rebuild."""
     scaler: Scaler
     points: Floats
     basis: Floats
@@ -142,10 +147,20 @@ class KernelPolicy(OnlinePolicy):
 
     def is_sound(self, columns: int) -> bool:
         size = len(self.basis)
-        inputs = (self.history.shape, self.points.shape) == ((_REBUILDS[-1], columns + 2), (size, columns))
+        lengths = (_REBUILDS[-1], 0) if self.rounds >= _REBUILDS[-1] else (_REBUILDS[-1],)
+        inputs = self.history.shape in [(length, columns + 2) for length in lengths]
+        inputs = inputs and self.points.shape == (size, columns)
         fits = self.covariances.shape == (*self.weights.shape, size)
         fits = fits and is_detector(self.detector) and self.plays.shape == (self.action_count,)
         return inputs and fits and self.basis.shape == self.covariances.shape[1:] == (size, size)
+
+    def as_stored(self) -> "KernelPolicy":
+        """The policy with no context in its history. It decides the same until its next rebuild."""
+        if self.rounds >= _REBUILDS[-1]:
+            return replace(self, history=self.history[:0])
+        history = self.history.copy()
+        history[: self.rounds, :_ACTION] = as_centres(history[: self.rounds, :_ACTION], self.scaler)
+        return replace(self, history=history)
 
     def _fits(self, live: bool = False) -> _Fits:
         tests = active_tests(self.detector, live)
@@ -179,7 +194,7 @@ class KernelPolicy(OnlinePolicy):
         length = math.sqrt(((placed * stretch) ** 2).sum(axis=1).mean()) or 1
         self.scaler = Scaler(scaler.centre, scaler.scale * length / stretch)
         used = min(self.rounds, len(self.points))
-        points = self.scaler.apply(contexts[np.arange(used) * self.rounds // used])
+        points = _landmarks(self.scaler.apply(contexts), used)
         self.points[:used] = points
         inner = rbf_features(points, points, self.gamma) + 1e-6 * np.eye(used)
         self.basis[:used, :used] = np.linalg.inv(np.linalg.cholesky(inner)).T
@@ -187,6 +202,35 @@ class KernelPolicy(OnlinePolicy):
         self.covariances[:, :used, :used] = np.eye(used) / _PENALTY
         since = slice(self.rounds - int(self.plays.sum()), None)
         _refit(self._fits(), self._embed(contexts[since]), actions[since], rewards[since])
+        if self.rounds == _REBUILDS[-1]:
+            self.history = self.history[:0].copy()
+
+
+def as_centres(contexts: Floats, scaler: Scaler) -> Floats:
+    """Each context's stand-in for a file: the centre of its group of similar ones.
+
+    Those up to the last rebuild are grouped apart from the rest, as for the landmarks, since two means that
+    differ by one row would give that row. Too few for a group take the nearest centre, or 0 if there is none.
+    """
+    scaled = scaler.apply(contexts)
+    rebuilt = _REBUILDS[len(contexts) >= _REBUILDS].max(initial=0)
+    stand_ins = np.zeros_like(contexts)
+    for part in (slice(rebuilt), slice(rebuilt, None)):
+        if len(scaled[part]) >= LEAST_GROUP:
+            groups = similar_groups(scaled[part], len(contexts))
+            stand_ins[part] = group_means(contexts[part], groups)[groups]
+        elif rebuilt:
+            distances = ((scaled[part, None] - scaler.apply(stand_ins[:rebuilt])) ** 2).sum(axis=2)
+            stand_ins[part] = stand_ins[distances.argmin(axis=1)]
+    return stand_ins
+
+
+def _landmarks(contexts: Floats, count: int) -> Floats:
+    """The centres of groups of contexts, and while those are too few, points scattered around them."""
+    points = centres(contexts, count)
+    spares = points[np.arange(count - len(points)) % len(points)]
+    offsets = stream("landmarks").normal(size=spares.shape) * contexts.std(axis=0)
+    return np.vstack([points, spares + _SCATTER * offsets])
 
 
 def _relevance(contexts: Floats, actions: Ints, rewards: Floats) -> Floats:

@@ -140,7 +140,8 @@ def _as_json(value: object, data: dict[str, io.BytesIO]) -> Json:
     if isinstance(value, tuple):
         return [_as_json(member, data) for member in value]
     if dataclasses.is_dataclass(value):
-        members = {name: _as_json(member, data) for name, member in _fields(value).items()}
+        stored = value.as_stored() if hasattr(value, "as_stored") else value  # Less any training rows.
+        members = {name: _as_json(member, data) for name, member in _fields(stored).items()}
         return {"type": tag_of(type(value))} | members
     return value.item() if isinstance(value, np.generic) else value
 

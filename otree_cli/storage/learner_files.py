@@ -1,14 +1,17 @@
 """The file of an online class, such as `LinUCB`, which its `save` writes and its `load` opens."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from otree_cli.algorithms.kernel_ucb import as_centres
 from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.core.arrays import Array, Floats
 from otree_cli.core.errors import InputError
 from otree_cli.core.policy import Policy
+from otree_cli.features.scaling import Scaler
 from otree_cli.features.training_rows import RowSketch
+from otree_cli.learners.centres import LEAST_GROUP
 from otree_cli.storage.archive import pack, read_packed, refusing_damage, write_packed
 from otree_cli.storage.policy_files import check_policy
 
@@ -25,12 +28,17 @@ class StoredLearner:
     rounds: int
     seen: RowSketch | None
     contexts: Floats | None
-    """Some of the rows that it learned, for `explain`."""
+    """Some of the rows that it learned, for `explain`. A file holds the centres of their groups."""
     random_state: tuple[Any, ...]
     """The state of its Mersenne Twister."""
     last_draw: Array
     """The uniform number behind its latest `play`."""
     feature_names: tuple[Any, ...] | None = None
+
+    def as_stored(self) -> "StoredLearner":
+        if self.contexts is None or len(self.contexts) < LEAST_GROUP:
+            return replace(self, contexts=None)
+        return replace(self, contexts=as_centres(self.contexts, Scaler.of(self.contexts)))
 
 
 def save_learner(learner: StoredLearner, path: Path) -> None:

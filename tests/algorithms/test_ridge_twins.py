@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from scipy.special import ndtr, ndtri
 
-from otree_cli.algorithms.kernel_ucb import KernelUCB
+from otree_cli.algorithms.kernel_ucb import KernelUCB, _landmarks
 from otree_cli.algorithms.linear_bandits import EpsilonGreedy, LinearThompson, LinUCB, SquareCB, _thompson
 from otree_cli.core.arrays import SparseRows, as_rows
 from otree_cli.core.log import ActionSet, Log
@@ -124,7 +124,7 @@ def nystrom(contexts, log, rounds, gamma, landmarks):
     scaled = Scaler.of(seen).apply(contexts) * stretch
     scaled /= np.sqrt(((placed * stretch) ** 2).sum(axis=1).mean()) or 1
     used = min(len(seen), landmarks)
-    points = scaled[np.arange(used) * len(seen) // used]
+    points = _landmarks(scaled[: len(seen)], used)
     similarities = np.exp(-gamma * cdist(scaled, points, "sqeuclidean"))
     values, vectors = np.linalg.eigh(np.exp(-gamma * cdist(points, points, "sqeuclidean")))
     return similarities @ vectors / np.sqrt(values + 1e-6)
@@ -136,7 +136,7 @@ def test_kernel_ucb_scores_and_chooses_as_its_twin(count):
     contexts = log.features.dense()
     policy = KernelUCB(0.8, gamma=0.5, landmarks=10).new_policy(count, 3)
     learned = 0
-    for row in [*range(1, 100), 1000, 1023, 1024, 1025, 2099]:
+    for row in [*range(4, 100), 1000, 1023, 1024, 1025, 2099]:
         policy.update(log.take(slice(learned, row)))
         learned = row
         means, deviations = posterior(ridge, nystrom(contexts[: row + 1], log, row, 0.5, 10), log, row)

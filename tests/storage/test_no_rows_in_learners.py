@@ -1,0 +1,76 @@
+"""The files of online `auto` and of `kernel-ucb` hold no training row."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.spatial.distance import cdist
+
+import otree_cli
+from otree_cli import AutoPolicy
+from otree_cli.features.scaling import Scaler
+from otree_cli.storage.archive import parts, read_packed
+
+
+def people(count):
+    rows = np.random.RandomState(0).normal([40, 50_000, 170], [12, 15_000, 9], (count, 3))
+    return rows, 1 * (rows[:, 0] > 40) + (rows[:, 2] > 172)
+
+
+def stored_points(path):
+    """Every three numbers that lie side by side in the file, as they are and un-scaled by each scaler."""
+    models = [part for part, _ in parts(tuple(read_packed(Path(path)).values()))]
+    arrays = [array for part in models for array in vars(part).values() if isinstance(array, np.ndarray)]
+    numbers = np.concatenate([array.ravel() for array in arrays if array.dtype.kind == "f"])
+    points = np.lib.stride_tricks.sliding_window_view(numbers, 3)
+    scalers = [part for part in models if isinstance(part, Scaler)]
+    return np.vstack([points, *(points * scaler.scale + scaler.centre for scaler in scalers)])
+
+
+def count_found(rows, points):
+    near = points[(np.abs(points / [40, 50_000, 170] - 1) < 0.9).all(axis=1)]
+    return (cdist(rows / rows.max(axis=0), near / rows.max(axis=0)) < 1e-6).any(axis=1).sum()
+
+
+def played(rounds, rows, labels):
+    learner = AutoPolicy(random_state=0).start(3, 3)
+    learner.play_stream(rows[:rounds], labels[:rounds])
+    learner.save("learner")
+    return learner
+
+
+@pytest.mark.parametrize("rounds", [1, 2, 3, 5, 600, 3000])
+def test_a_saved_learner_holds_no_row_and_decides_the_same(rounds):
+    rows, labels = people(rounds + 100)
+    learner = played(rounds, rows, labels)
+    assert count_found(rows, stored_points("learner")) == 0
+    loaded = AutoPolicy.load("learner")
+    assert loaded.predict(rows).tolist() == learner.predict(rows).tolist()
+    assert len(loaded._policy.history) == len(learner._policy.history) == (1024 if rounds < 1024 else 0)
+
+
+def test_no_two_stored_means_differ_by_one_row():
+    rows, labels = people(5)
+    played(5, rows, labels)
+    assert cdist([rows.mean(axis=0)], stored_points("learner")).min() > 1e-3
+
+
+@pytest.mark.parametrize("rounds", [2, 600])
+def test_a_loaded_learner_plays_on_about_as_well(rounds):
+    rows, labels = people(2500)
+    learners = (played(rounds, rows, labels), AutoPolicy.load("learner"))
+    kept, loaded = (learner.play_stream(rows[rounds:], labels[rounds:]) for learner in learners)
+    assert (loaded != labels[rounds:]).mean() < (kept != labels[rounds:]).mean() + 0.02
+    if rounds == 600:
+        assert kept[: 1024 - rounds].tolist() == loaded[: 1024 - rounds].tolist()
+
+
+@pytest.mark.parametrize("count", [300, 1500])
+def test_a_fitted_kernel_policy_holds_no_row(count):
+    rows, labels = people(count)
+    actions = np.random.RandomState(1).randint(3, size=count)
+    log = pd.DataFrame(rows, columns=["age", "salary", "height"])
+    log = log.assign(action=actions, reward=1 * (actions == labels))
+    otree_cli.fit(log, algo="kernel-ucb", propensity="uniform")[0].save("policy")
+    assert count_found(rows, stored_points("policy")) == 0
