@@ -155,6 +155,21 @@ def distil_neighbours(log: Log, soft_targets: Floats, space: Scaler, random: Ran
     for _ in range(20):
         mixed = _PROPAGATION * (graph @ shares) / degrees + (1 - _PROPAGATION) * beliefs
         shares = _shares(mixed, actions, rewards, 1)
+    if os.environ.get('NB') == 'o':
+        like = np.argsort(-np.einsum("ij,ikj->ik", shares, shares[nearest]) * weights, axis=1)[:, :2]
+        groups = np.unique(np.sort(np.column_stack([np.arange(len(rows)), np.take_along_axis(nearest, like, 1)]), axis=1), axis=0)
+        return Neighbours(space, np.ascontiguousarray(placed[groups].mean(axis=1).T, np.float32), shares[groups].mean(axis=1).astype(np.float32))
+    if os.environ.get('NB') == 'g':
+        both = np.hstack([placed, 2 * shares])
+        nearest, _ = nearest_neighbours(np.ascontiguousarray(both.T, np.float32), both, skip_self=True)
+        groups = np.full(len(rows), -1); n = 0
+        for row in np.argsort(((both - both[nearest[:, 1]]) ** 2).sum(1)):
+            free = [o for o in nearest[row] if groups[o] < 0][:2]
+            if groups[row] < 0 and len(free) == 2:
+                groups[[row, *free]] = n; n += 1
+        for row in np.flatnonzero(groups < 0):
+            groups[row] = next(groups[o] for o in nearest[row] if groups[o] >= 0)
+        return Neighbours(space, np.ascontiguousarray(group_means(placed, groups).T, np.float32), group_means(shares, groups).astype(np.float32))
     groups = similar_groups(np.hstack([placed, float(os.environ.get("SW", 3)) * shares]), len(rows))
     centres = np.ascontiguousarray(group_means(placed, groups).T, np.float32)
     return Neighbours(space, centres, group_means(shares, groups).astype(np.float32))

@@ -46,6 +46,9 @@ def _fit_binned(log: Log[Binned], random: Random) -> tuple[GreedyOnRewards, dict
     may_be_clean = len(log) < ONE_FOLD_ROWS or engine.explained > _CLEAN / 2
     width = log.features[0:1].matrix().shape[1]
     if may_be_clean and len(log) >= 10 and np.ptp(log.rewards) > 0 and 0 < width <= _MOST_COLUMNS:
+        if os.environ.get("NS"):
+            from dataclasses import replace
+            engine = replace(engine, shared=TableModel(engine.shared.levels))
         stack = Stack(log, engine.shared, random)
         if _add_candidates(stack, engine, min(_MOST_ROWS, _MOST_CELLS // max(width, log.action_count)), random):
             weights = dict(sorted(stack.weights().items(), key=lambda item: -item[1]))
