@@ -21,7 +21,9 @@ _POSTCODES = 400
 def customers(rows: int, random: Random) -> Frame:
     """Correlated measures, skewed and whole numbers, a number with gaps, and categories of every size."""
     habit = random.normal(size=rows)
-    table = pd.DataFrame({f"m{n}": (0.6 * habit + 0.8 * random.normal(size=rows)).round(3) for n in range(_MEASURES)})
+    table = pd.DataFrame(
+        {f"m{n}": (0.6 * habit + 0.8 * random.normal(size=rows)).round(3) for n in range(_MEASURES)}
+    )
     table["age"] = random.randint(18, 80, rows)
     table["spend"] = np.exp(3 + 0.5 * habit + random.normal(size=rows)).round(2)
     table["rating"] = np.where(random.random_sample(rows) < 0.3, np.nan, random.uniform(1, 5, rows).round(1))
@@ -52,7 +54,10 @@ def planes(table: Frame, draw: Random) -> Effects:
 
 def waves(table: Frame, draw: Random) -> Effects:
     phase = draw.uniform(0, 6)
-    return {"a": 0.07 * np.sin(2 * table.m1 + phase), "b": 0.06 * np.tanh(table.m2 - table.m3) * np.sign(table.m4)}
+    return {
+        "a": 0.07 * np.sin(2 * table.m1 + phase),
+        "b": 0.06 * np.tanh(table.m2 - table.m3) * np.sign(table.m4),
+    }
 
 
 def products(table: Frame, draw: Random) -> Effects:

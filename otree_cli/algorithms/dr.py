@@ -9,8 +9,8 @@ from otree_cli.algorithms.shared.settings import check_weighting, match_trainer
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Random
-from otree_cli.learners.named import LearnerSpec
 from otree_cli.learners.cross_fitted import cross_fit_rewards
+from otree_cli.learners.named import LearnerSpec
 from otree_cli.reductions.bracket import balanced_tree
 from otree_cli.reductions.tournament import train_filter_tree
 from otree_cli.reductions.weighting import Costing

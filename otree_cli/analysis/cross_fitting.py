@@ -1,173 +1,160 @@
 """Cross-fitting, for a log in memory: each row is scored by models that were trained on other folds."""
 
-import copy
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from otree_cli.algorithms.base import Algorithm
-from otree_cli.algorithms.registry import name_of
 from otree_cli.analysis.scheme import Scheme
+from otree_cli.analysis.training import Trainer, other_folds, unit_scale
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import Listener
 from otree_cli.core.log import Log
-from otree_cli.core.policy import OnlinePolicy
-from otree_cli.core.seeds import TIME_CUTS, Fold, as_random, forward_folds, make_folds, stream
+from otree_cli.core.seeds import forward_folds, make_folds, stream
 from otree_cli.core.threads import cores, quiet_libraries, single_threaded_blas
 from otree_cli.deciding.decider import Decider
-from otree_cli.deciding.reward_transform import RewardTransform
-from otree_cli.evaluation.guardrails import with_guardrail_prices
 from otree_cli.evaluation.scored_log import ScoredLog
-from otree_cli.evaluation.trend import without_trend
 from otree_cli.evaluation.weighting import weighted_rewards
+from otree_cli.features.binning import Binned
+from otree_cli.features.covariates import with_covariates
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.hashing import canonical_order
 from otree_cli.features.selection import Features
 from otree_cli.features.training_rows import context_hashes
 from otree_cli.io.memory import check_fits
-from otree_cli.logs.schema import Schema
+from otree_cli.logs.schema import LogSchema
+
+BY_OTHER_ROWS = "The reward model is trained on other rows than those that it is used on."
+BY_EARLIER_ROWS = (
+    "Each row is judged by a policy that was learned from earlier rows alone. The better ends allow for what "
+    "the final policy learned later."
+)
+BY_FOLDS = "Each row is judged by a policy that was learned without it ({} folds)."
 
 
 @dataclass
 class CrossFitting(Scheme):
     """Cross-fits the reward model. An `algorithm` is also cross-validated, and gives the final `decider`."""
 
-    _schema: Schema
+    _schema: LogSchema
     _seed: int
     _listener: Listener
     _algorithm: Algorithm | None = None
     _modelled_rewards: list[Floats] = field(default_factory=list)
     """A table for the reward and for each further outcome. Passes over the same log may share the list."""
-    method: str = "The reward model is trained on other rows than those that it is used on."
+    method: str = BY_OTHER_ROWS
 
     def __post_init__(self) -> None:
         self.reuses_rows = self._algorithm is not None
 
     def in_learning_order(self, scored: ScoredLog) -> ScoredLog | None:
-        if scored.held_out is None or scored.log.times is None:
-            return None
-        by_time = np.argsort(scored.log.times, kind="stable")
-        return scored.take(by_time[scored.held_out[by_time]])
+        return held_out_by_time(scored)
 
     def score(self, log: Log[Features], choices: list[Ints]) -> tuple[ScoredLog, Ints]:
-        width = self._schema.encoder.width if log.features.sparse is None else 0
+        one_hot = self._algorithm and self._algorithm.layout in ("matrix", "rows")
+        width = self._schema.encoder.width if one_hot and log.features.sparse is None else 0
         outcomes = [] if log.outcomes is None else range(log.outcomes.shape[1])
         check_fits("The log", len(log) * (log.action_count * (1 + len(outcomes)) / 4 + width / 2))
         order = canonical_order(log, self._seed)
-        as_read = log.features
         log = log.take(order)
         scored = ScoredLog(log, [chosen[order] for chosen in choices], np.zeros((0, 0)))
+        encoder = fit_encoder(log.features, "bins")
+        encoded = encoder.encode(log.features)
         # Compiled code lets go of the interpreter, so the folds can share the cores as threads.
         with single_threaded_blas(), quiet_libraries(), ThreadPoolExecutor(cores()) as threads:
-            training_log = weighted_rewards(with_guardrail_prices(log, self._schema.roles))
-            finish = self._cross_validate(self._algorithm, training_log, threads) if self._algorithm else None
-            models = []
+            trainer = self._algorithm and Trainer(self._algorithm, self._schema, log, (encoder, encoded))
+            finish = self._cross_validate(trainer, threads) if trainer else None
             if not self._modelled_rewards:
-                inputs = log.with_features(covariates(log))
-                targets = [inputs, *map(inputs.outcome, outcomes)]
-                models = [threads.submit(self._model_rewards, target) for target in targets]
+                inputs = with_covariates(log, encoded)
+                for target in (inputs, *map(inputs.outcome, outcomes)):
+                    self._modelled_rewards.append(self._model_rewards(target, threads))
             scored = finish(scored) if finish else scored
-        self._modelled_rewards += [model.result() for model in models]
-        if self._algorithm:
-            encoder = self.decider.schema.encoder
-            self.training_hashes = context_hashes(encoder.encode(as_read), encoder)
+        if trainer:
+            final = self.decider.schema.encoder
+            self.training_hashes = np.empty(len(log), np.uint64)
+            rows = trainer.log.features if trainer.encoder else final.encode(log.features)
+            self.training_hashes[order] = context_hashes(rows, final)
         further = np.stack(self._modelled_rewards[1:], axis=1) if outcomes else None
         return replace(scored, modelled=self._modelled_rewards[0], outcome_models=further), order
 
-    def _model_rewards(self, log: Log) -> Floats:
-        from otree_cli.learners.stacking import cross_fit_rewards
+    def _model_rewards(self, log: Log[Binned], threads: Executor) -> Floats:
+        from otree_cli.learners.cross_fitted import cross_fit_rewards
 
-        log = weighted_rewards(log)
-        scale = _unit_scale(log, deducts=True)
+        confounded = self._schema.roles.rule == "estimate"
+        log = weighted_rewards(replace(log, units=None) if confounded and self._schema.units_return else log)
+        scale = unit_scale(log, deducts=True)
         scaled, _ = scale.transform_next(log)
-        return scale.restore(cross_fit_rewards(scaled, stream(self._seed, "rewards")), log.offered)
+        table = cross_fit_rewards(
+            scaled, stream(self._seed, "rewards"), confounded=confounded, mapping=threads.map
+        )
+        return scale.restore(table, log.offered)
 
-    def _cross_validate(
-        self, algorithm: Algorithm, log: Log[Features], threads: ThreadPoolExecutor
-    ) -> Callable[[ScoredLog], ScoredLog]:
+    def _cross_validate(self, trainer: Trainer, threads: Executor) -> Callable[[ScoredLog], ScoredLog]:
         """Start the training, and give a function that waits for it and fills in the held-out choices."""
+        assert self._algorithm
+        log = trainer.log
         random = stream(self._seed, "folds")
         forward = [] if log.times is None else forward_folds(log.times, random, log.units)
-        folds = forward or make_folds(log.actions, algorithm.folds(len(log)), random, log.units)
-        # Folds that trained on each other's rows err together.
-        crossed = not forward or len(folds) > len(TIME_CUTS)
-        self.method = f"Each row is judged by a policy that was learned without it ({len(folds)} folds)."
-        if forward:
-            self.method = (
-                "Each row is judged by a policy that was learned from earlier rows alone. The better ends "
-                "allow for what the final policy learned later."
-            )
+        folds = forward or make_folds(log.actions, self._algorithm.folds(len(log)), random, log.units)
+        self.method = BY_EARLIER_ROWS if forward else BY_FOLDS.format(len(folds))
         self._listener.progress("fitting", 0, len(folds) + 1)
-        counts = tuple(np.bincount(log.actions, minlength=log.action_count).astype(float).tolist())
-        # A rule's SQL could not take prices off, so it learns them as any other feature.
-        deducts = (
-            algorithm.estimates_rewards and algorithm.layout != "codes" and log.offered.prices is not None
-        )
-        scale = _unit_scale(log, deducts)
-        # A reduction needs no set effects: its byes compare two actions only on rows that allow both.
-        set_effects = algorithm.estimates_rewards and log.offered.named and log.offered.allowed is not None
-
-        def train(learner: Algorithm, rows: Log[Features]) -> Decider:
-            encoder = fit_encoder(rows.features, learner.layout)
-            rows = without_trend(rows) if learner.estimates_rewards else rows
-            reward_transform, rewards = scale.fit(rows, with_set_effects=set_effects)
-            encoded = rows.with_features(encoder.encode(rows.features)).with_rewards(rewards)
-            policy = learner.train(encoded, as_random(learner.random_state))
-            schema = replace(self._schema, encoder=encoder)
-            return Decider(name_of(learner), schema, policy, reward_transform, counts)
-
-        final = threads.submit(train, algorithm, log)
-        trained = [threads.submit(train, copy.copy(algorithm), log.take(used)) for used, _ in folds]
-
-        def decide(fold: int, rows: Ints) -> tuple[Ints, Floats | float]:
-            decider = trained[fold].result()
-            features = decider.schema.encoder.encode(log.features[rows])
-            offered = log.offered[rows]
-            if not algorithm.estimates_rewards:
-                return decider.choose(features, offered), 0.0
-            scores = decider.expected_rewards(features, offered)
-            if isinstance(decider.policy, OnlinePolicy):
-                return decider.choose(features, offered), scores
-            return decider.choosable(offered).best(scores), scores
+        final = threads.submit(trainer.train)
+        trained = [threads.submit(trainer.train, used) for used, _ in folds]
 
         def finish(scored: ScoredLog) -> ScoredLog:
-            choices = np.full((2, len(log)), -1)
-            scores = np.zeros((2, len(log), log.action_count))
-            by_fold = [threads.submit(decide, number, held) for number, (_, held) in enumerate(folds)]
-            by_other_fold = by_fold
-            if crossed:
-                others = [_other_fold(number, folds, bool(forward)) for number in range(len(folds))]
-                by_other_fold = [threads.submit(decide, others[n], held) for n, (_, held) in enumerate(folds)]
-            for number, (_, held) in enumerate(folds):
+            deciders = []
+            for number, future in enumerate(trained):
                 self._listener.progress("fitting", number, len(folds) + 1)
-                for side, decided in enumerate((by_fold, by_other_fold)):
-                    choices[side, held], scores[side, held] = decided[number].result()
+                deciders.append(future.result())
+            held = [rows for _, rows in folds]
+            others = other_folds(folds, bool(forward))
+            scored = with_held_out_choices(scored, log.features, trainer, deciders, held, others, threads)
             self.decider = final.result()
-            if algorithm.estimates_rewards:
-                scored = replace(scored, scores=scores[0], other_fold_scores=scores[1])
-            held_out = choices[0] >= 0 if forward else None
-            return replace(
-                scored,
-                choices=[choices[0]],
-                held_out=held_out,
-                other_fold_choices=choices[1],
-                folds=len(folds),
-            )
+            return scored if forward else replace(scored, held_out=None)
 
         return finish
 
 
-def _unit_scale(log: Log[Any], deducts: bool) -> RewardTransform:
-    rewards = log.rewards + log.offered.price_of(log.actions) if deducts else log.rewards
-    return RewardTransform((float(rewards.min()), float(rewards.max())), deducts=deducts)
+def with_held_out_choices(
+    scored: ScoredLog,
+    features: Any,
+    trainer: Trainer,
+    deciders: Sequence[Decider],
+    held: Sequence[Ints],
+    others: Sequence[int],
+    threads: Executor,
+) -> ScoredLog:
+    """Add each fold's choices on its `held` rows, and those of one of the `others`: folds err together."""
+    log = scored.log
+    has_scores = deciders[0].has_scores
+    choices = np.full((2, len(log)), -1)
+    scores = np.zeros((2, len(log), log.action_count if has_scores else 0))
+
+    def fill(fold: int) -> None:
+        rows = held[fold]
+        if not len(rows):
+            return
+        contexts = features[rows], log.offered[rows]
+        decided = trainer.decide(deciders[fold], *contexts)
+        choices[0, rows], scores[0, rows] = decided
+        if others[fold] != fold:
+            decided = trainer.decide(deciders[others[fold]], *contexts)
+        choices[1, rows], scores[1, rows] = decided
+
+    list(threads.map(fill, range(len(held))))
+    if has_scores:
+        scored = replace(scored, scores=scores[0], other_fold_scores=scores[1])
+    return replace(
+        scored, choices=[choices[0]], held_out=choices[0] >= 0, other_fold_choices=choices[1], folds=len(held)
+    )
 
 
-def _other_fold(number: int, folds: list[Fold], forward: bool) -> int:
-    """Another fold with about as many training rows as fold `number`."""
-    sizes = np.array([len(used) for used, _ in folds], float)
-    gaps = np.abs(sizes - sizes[number])
-    gaps[number] = np.inf
-    return int(gaps.argmin()) if forward else (number + 1) % len(folds)
+def held_out_by_time(scored: ScoredLog) -> ScoredLog | None:
+    """The rows that have held-out choices, earliest first, if the folds went by time."""
+    if scored.held_out is None or scored.log.times is None:
+        return None
+    by_time = np.argsort(scored.log.times, kind="stable")
+    return scored.take(by_time[scored.held_out[by_time]])

@@ -7,6 +7,7 @@ import numpy as np
 
 from otree_cli.analysis.choosers import PolicyChoices, decision_column_choices, probability_column_choices
 from otree_cli.analysis.cross_fitting import CrossFitting
+from otree_cli.analysis.large_tables import LargeTableScheme
 from otree_cli.analysis.pipeline import TRAINING_LOG, Pipeline
 from otree_cli.analysis.progressive import Progressive
 from otree_cli.analysis.scheme import Chooser
@@ -48,7 +49,8 @@ def evaluate_log(
     sparse = source.first.sparse is not None
     large = encoder.layout == "hashed" and (sparse or source.input.size > _SMALL_BYTES)
     streaming = source.has_action_features or (large and source.roles.rule != "estimate")
-    schema = infer_schema(source, SchemaNeeds(streaming))
+    sampled = not streaming and source.needs_sampling()
+    schema = infer_schema(source, SchemaNeeds(streaming or sampled, sampled=sampled))
     catalogue = schema.catalogue
     if source.replays_requests and options.action_features is not None:
         catalogue = open_catalogue(source.policy, options)
@@ -69,7 +71,10 @@ def evaluate_log(
         choosers["the other policy"] = policies[-1].choose
 
     pipeline = Pipeline(source, schema, seed, first.control if first else None)
-    pipeline.run(Progressive(schema) if schema.streaming else CrossFitting(schema, seed, listener), choosers)
+    if sampled:
+        pipeline.run(LargeTableScheme(source, schema, seed, listener), choosers)
+    else:
+        pipeline.run(Progressive(schema) if streaming else CrossFitting(schema, seed, listener), choosers)
     _check_chosen_actions_are_logged(pipeline)
     warnings = []
     if any(pipeline.was_learned_by(policy.decider, policy.evaluated_rows.sketch()) for policy in policies):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from otree_cli.algorithms.rule.grouping import Groupings
 from otree_cli.algorithms.rule.policy import Rule
 from otree_cli.algorithms.rule.search import TreeSearch, searchable_rewards
 from otree_cli.analysis.pipeline import Pipeline
@@ -116,7 +117,8 @@ def simple_rule(decider: Decider, pipeline: Pipeline, report: Report) -> RuleSum
         return RuleSummary(rule_lines_of(decider), None, None)
     best = pipeline.evaluator.best
     random = stream(pipeline.seed, "rule")
-    names = [name for name, _ in explanation_of(decider).importances[:_RULE_FEATURES]]
+    columns = {column.name for column in decider.schema.encoder.columns}
+    names = [name for name, _ in explanation_of(decider).importances if name in columns][:_RULE_FEATURES]
     applies = report.recommendation.kind == "policy" and not decider.schema.roles.guardrails
     if not applies or not names or len(pipeline.actions) > _RULE_ACTIONS:
         return None
@@ -126,10 +128,12 @@ def simple_rule(decider: Decider, pipeline: Pipeline, report: Report) -> RuleSum
     rewards = searchable_rewards(scores if log.weights is None else scores * log.weights[:, None], log)
     features = replace(log.features, columns={name: log.features.columns[name] for name in names})
     encoder = fit_encoder(features, "codes")
-    codes = encoder.encode(features)
+    folds = make_folds(log.actions, 3, random, log.units)
+    groupings = Groupings(encoder.encode(features), rewards, folds)
+    codes = groupings.features
     chosen = np.empty(len(log), np.int64)
     search = TreeSearch(codes, rewards)
-    for used, held in make_folds(log.actions, 3, random, log.units):
+    for used, held in folds:
         chosen[held] = search.trees(used, [2])[0].decide(codes[held], log.offered[held])
     baseline = log.rewards if best is None else scored.dr_scores(np.full(len(log), best))
     rule_gains = scored.dr_scores(chosen) - baseline
@@ -139,7 +143,9 @@ def simple_rule(decider: Decider, pipeline: Pipeline, report: Report) -> RuleSum
     share = rule_gain.value / policy_gain.value if policy_gain.value > 0 else 0.0
     error = scored.mean(rule_gains - share * policy_gains).error
     steady = error < _STEADY_SHARE * policy_gain.value and policy_gain.error < policy_gain.value / 4
-    lines = rule_lines(search.trees(np.arange(len(log)), [2])[0], encoder, pipeline.actions)
+    lines = rule_lines(
+        groupings.ungrouped(search.trees(np.arange(len(log)), [2])[0]), encoder, pipeline.actions
+    )
     return RuleSummary(lines, rule_gain.interval(), share if steady else None)
 
 

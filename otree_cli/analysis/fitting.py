@@ -15,6 +15,7 @@ from otree_cli.algorithms.rule.policy import Leaf, Rule
 from otree_cli.algorithms.shared.change_detector import alarms_of
 from otree_cli.analysis.cross_fitting import CrossFitting
 from otree_cli.analysis.explaining import explain_fit, explanation_of, simple_rule
+from otree_cli.analysis.large_tables import LargeTableScheme
 from otree_cli.analysis.pipeline import TRAINING_LOG, Pipeline
 from otree_cli.analysis.progressive import Progressive
 from otree_cli.core.arrays import Floats
@@ -72,7 +73,8 @@ def fit_log(
     untrained = make_algorithm(ALGORITHMS[name].load(), settings, derive_seed(seed, "learner"))
     fixed = earlier.has_fixed_actions if earlier else streaming and untrained.needs_range
     _refuse_for_streams(source, name, fixed, earlier)
-    schema = infer_schema(source, SchemaNeeds(streaming, fixed, bool(earlier)))
+    sampled = not streaming and untrained.layout in ("bins", "codes") and source.needs_sampling()
+    schema = infer_schema(source, SchemaNeeds(streaming or sampled, fixed, bool(earlier), sampled))
     reward_models: list[Floats] = []
 
     def attempt(prices: Floats) -> tuple[_Fit, list[Guarded], float]:
@@ -112,7 +114,11 @@ def _train(
     reward_models: list[Floats],
 ) -> _Fit:
     schema = pipeline.schema
-    if schema.streaming:
+    if pipeline.source.sample:
+        large = LargeTableScheme(pipeline.source, schema, pipeline.seed, listener, algorithm)
+        pipeline.run(large, {})
+        decider = large.decider
+    elif schema.streaming:
         options = pipeline.source.options
         decider = _repriced(earlier, schema, options) if earlier else _new_decider(algorithm, schema)
         pipeline.run(Progressive(schema, decider), {})
@@ -163,7 +169,7 @@ def _as_recommended(decider: Decider, pipeline: Pipeline, report: Report) -> tup
     next_best = np.isin(numbers, pipeline.evaluator.contenders) & (means < means[recommended])
     last = means.min() - (np.ptp(means) or 1)
     means = np.where(next_best | (numbers == recommended), means, last)
-    encoder = replace(decider.schema.encoder, columns=(), derived=(), layout="codes")
+    encoder = replace(decider.schema.encoder, columns=(), derived=(), texts=(), binning=None, layout="codes")
     if encoder.indices is not None:
         encoder = Encoder((), np.zeros(0, np.int64))
     schema = replace(decider.schema, encoder=encoder, catalogue=None, trusted=())
@@ -206,7 +212,11 @@ def _choose_algorithm(algo: str, source: LogSource) -> tuple[str, str, bool]:
     must_stream = ""
     if stated:
         must_stream = "as --actions or --reward-range asks"
-    elif not fits_in_memory(source.rows * table.cells / len(table)) and source.roles.rule != "estimate":
+    elif (
+        table.sparse
+        and source.roles.rule != "estimate"
+        and not fits_in_memory(source.rows * table.cells / len(table))
+    ):
         must_stream = "since it would not fit in memory"
     action_count = len(read_labels(table, source.roles.action).names)
     may_stream = source.roles.rule != "estimate" and not source.looks_sorted()

@@ -31,6 +31,8 @@ def reading_notes(
         notes["unit"] = "Rows with the same features share their action, so they are judged as one unit."
     elif roles.unit:
         notes["unit"] = f"Rows that share {roles.unit!r} are judged together, as one unit."
+    if schema.units_return and roles.unit != IDENTICAL:
+        notes["unit"] += " It is a feature too, since they get different actions."
     if roles.unit and schema.streaming and not summary.counts_all_units:
         notes["unit_count"] = "The number of units is an estimate."
     if not named_actions:
@@ -51,7 +53,7 @@ def estimate_notes(
 ) -> dict[str, str]:
     roles = schema.roles
     notes = {}
-    if schema.streaming and times is not None and (np.diff(times) < 0).mean() > 0.2:
+    if schema.encoder.layout == "hashed" and times is not None and (np.diff(times) < 0).mean() > 0.2:
         notes["time"] = f"A stream is judged in the file's order, which is not that of {roles.time!r}."
     if evaluator.options.sequential:
         notes["sequential"] = "The intervals hold however often this policy is judged as the log grows."

@@ -23,7 +23,7 @@ from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.tally import Tallies
 from otree_cli.evaluation.verdict import Evaluator
 from otree_cli.features.columns import read_labels
-from otree_cli.features.encoding import covariates
+from otree_cli.features.covariates import with_covariates
 from otree_cli.features.hashing import actions_are_identical, canonical_order
 from otree_cli.features.selection import Features
 from otree_cli.features.training_rows import RowSketch, TrainingRows
@@ -34,6 +34,8 @@ from otree_cli.logs.schema import LogSchema
 from otree_cli.logs.source import LogSource
 from otree_cli.logs.validation import LogSummary, validate
 
+_MOST_GROUPS = 2**15
+"""Independent rows are tallied in at most so many groups. An interval's width is then right to 0.4%."""
 TRAINING_LOG = LogWarning(
     "training_log",
     "The policy was trained on this log, or on much of it, so the estimate is optimistic. Use fresh rows.",
@@ -72,11 +74,12 @@ class Pipeline:
         policies = list(choosers.values())
         for number, chunk in enumerate(read_log(self.source, self.schema)):
             if self.schema.roles.rule == "estimate":
-                chunk = replace(chunk, log=_with_estimated_propensities(chunk.log, self.seed))
+                chunk = replace(chunk, log=_with_estimated_propensities(chunk.log, self.schema, self.seed))
             log = chunk.log
             if not number:
                 self.summary = LogSummary(chunk)
-                groups = _stream_groups(log.action_count) if self.schema.streaming else len(log)
+                groups = len(log) if log.units is not None else min(len(log), _MOST_GROUPS)
+                groups = _stream_groups(log.action_count) if self.schema.streaming else groups
                 self.tallies = Tallies(groups, len(self.schema.roles.outcomes))
                 self.tally = self.tallies.reward
             self.summary.add(chunk)
@@ -194,10 +197,10 @@ def _stream_groups(action_count: int) -> int:
     return int(np.clip(2**20 // action_count, 256, 4096))
 
 
-def _with_estimated_propensities(log: Log[Features], seed: int) -> Log[Features]:
+def _with_estimated_propensities(log: Log[Features], schema: LogSchema, seed: int) -> Log[Features]:
     order = canonical_order(log, seed)
-    ordered = log.take(order)
+    ordered = (replace(log, units=None) if schema.units_return else log).take(order)
     propensities = np.empty(len(log))
     random = stream(seed, "propensities")
-    propensities[order] = estimate_propensities(ordered.with_features(covariates(ordered)), random)
+    propensities[order] = estimate_propensities(with_covariates(ordered), random)
     return replace(log, propensities=propensities)

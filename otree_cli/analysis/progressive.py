@@ -21,7 +21,7 @@ from otree_cli.evaluation.trend import RunningTrend
 from otree_cli.evaluation.weighting import RunningMeans, weighted_rewards
 from otree_cli.features.selection import Features
 from otree_cli.features.training_rows import context_hashes
-from otree_cli.logs.schema import Schema
+from otree_cli.logs.schema import LogSchema
 
 _FIRST_BATCH = 16
 _LARGEST_BATCH = 2000
@@ -35,7 +35,7 @@ class Progressive(Scheme):
     half the units, and choose for the other half.
     """
 
-    def __init__(self, schema: Schema, learner: Decider | None = None) -> None:
+    def __init__(self, schema: LogSchema, learner: Decider | None = None) -> None:
         self._encoder = schema.encoder
         self._roles = schema.roles
         self._means: dict[object, RunningMeans] = defaultdict(RunningMeans)
@@ -46,7 +46,9 @@ class Progressive(Scheme):
         self._counts = np.zeros(0)
         self._model: RewardStream | None = None
         self._halves = []
-        if learner and schema.roles.unit:  # Which actions are too rare goes by the stream's counts alone.
+        if (
+            learner and schema.roles.unit and not schema.units_return
+        ):  # Which actions are too rare goes by the stream's counts alone.
             self._halves = [replace(copy.deepcopy(learner), counts=()) for _ in range(2)]
         self._batch: list[tuple[OnlinePolicy, Log[SparseRows]]] = []
         self._rows = 0

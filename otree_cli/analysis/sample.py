@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
+from otree_cli.algorithms.shortlist.kernels import FEW_ACTIONS
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.log import Log
 from otree_cli.evaluation.scored_log import ScoredLog
@@ -24,7 +25,9 @@ class Sample:
 
     def __init__(self, schema: LogSchema, expected_rows: float) -> None:
         streamed = _STREAM_ROWS if schema.encoder.indices is None else _SPARSE_ROWS
-        self._share = (streamed if schema.streaming else _MEMORY_ROWS) / expected_rows
+        if schema.streaming and schema.encoder.layout != "hashed":  # A large table may have many actions.
+            expected_rows *= max(1, len(schema.actions) / FEW_ACTIONS)
+        self._share = (streamed if schema.encoder.layout == "hashed" else _MEMORY_ROWS) / expected_rows
         self._rows = 0
         self._parts: list[ScoredLog] = []
         self._feedback: list[Floats] = []
@@ -56,15 +59,23 @@ class Sample:
                 [table[..., np.arange(width).clip(0, table.shape[-1] - 1)] for table in tables]
             )
 
+        def joined(name: str) -> Any:
+            return (
+                None if getattr(parts[0], name) is None else np.concatenate([getattr(p, name) for p in parts])
+            )
+
         choices = [np.concatenate(chosen) for chosen in zip(*(part.choices for part in parts), strict=True)]
-        chances = [part.chances for part in parts if part.chances is not None]
         return ScoredLog(
             log,
             choices,
             cast(Floats, stacked("modelled")),
             scores=stacked("scores"),
             outcome_models=stacked("outcome_models"),
-            chances=np.concatenate(chances) if chances else None,
+            other_fold_scores=stacked("other_fold_scores"),
+            chances=joined("chances"),
+            held_out=joined("held_out"),
+            other_fold_choices=joined("other_fold_choices"),
+            folds=parts[0].folds,
             sequential=parts[0].sequential,
         )
 

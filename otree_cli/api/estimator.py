@@ -31,6 +31,7 @@ from otree_cli.features.training_rows import TrainingRows, context_hashes
 from otree_cli.io.frames import from_frame
 from otree_cli.io.source import is_frame
 from otree_cli.io.spelling import tidy
+from otree_cli.logs.amounts import amount_ranks
 from otree_cli.logs.roles import Roles
 from otree_cli.logs.schema import LABEL_KINDS, Schema
 
@@ -79,7 +80,8 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         else:
             features = Features.of_matrix(X) if is_dense(X) else Features(len(codes), {}, as_rows(X))
         encoded = encoder.encode(features) if encoder else _with_a_column(X)
-        log = Log(encoded, codes, *feedback, ActionSet(len(labels)))
+        ranks = amount_ranks(list(map(str, labels.tolist())))
+        log = Log(encoded, codes, *feedback, ActionSet(len(labels), ranks=ranks))
         policy = algorithm.train(log, as_random(self.random_state))
         self._reset(labels, X.shape[1], algorithm.layout)  # Only now, so that a failed fit loses nothing.
         self._policy = policy
@@ -202,7 +204,8 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         if encoder is None:
             inputs = [f"x{n + 1}" for n in range(self.n_features_in_)] if unnamed else self.feature_names_in_
             columns = (NumberColumn(tidy(str(name)), math.nan, False, False) for name in inputs)
-            encoder = Encoder(tuple(columns), None, "rows" if self._layout == "hashed" else self._layout)
+            layouts: dict[str, EncodingLayout] = {"hashed": "rows", "bins": "matrix"}
+            encoder = Encoder(tuple(columns), None, layouts.get(self._layout, self._layout))
         names = self._names()
         label_type = LABEL_KINDS.get(np.array(self.actions_.tolist()).dtype.kind, "text")
         roles = Roles("action", "reward", False, "propensity")
@@ -211,8 +214,11 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         if explained:
             importances = {}
             if seen := self._seen:
-                pairs = zip(encoder.columns, seen.columns.values(), strict=True)
-                cells = {column.name: values for column, values in pairs}
+                cells = seen.columns
+                if self._encoder is None:
+                    cells = dict(
+                        zip((column.name for column in encoder.columns), cells.values(), strict=True)
+                    )
                 importances = importances_of(decider, replace(seen, columns=cells), 0)
             decider.explanation = Explanation(tuple(importances.items()), (), trusted=False)
         return decider

@@ -55,16 +55,21 @@ TIME_CUTS = (0.15, 0.3, 0.5, 0.75)
 """Training on these shares of the rows costs about as much as three folds do, and leaves few untested."""
 
 
+def period_starts(times: Floats) -> Floats | None:
+    """The times after which each later period starts, or None if there are too few distinct times."""
+    starts = np.unique(np.quantile(times, TIME_CUTS, method="lower"))
+    return starts if (times > starts[0]).mean() >= 0.5 else None
+
+
 def forward_folds(times: Floats, random: Random, units: Ints | None = None) -> list[Fold]:
     """Folds that hold out each period but the first, and train on what came before it.
 
     Where units outlast a period, each period is also split three ways by unit. With too few distinct
     times there are no folds.
     """
-    starts = np.unique(np.quantile(times, TIME_CUTS, method="lower"))
-    periods = np.searchsorted(starts, times, side="left")
-    if (periods > 0).mean() < 0.5:
+    if (starts := period_starts(times)) is None:
         return []
+    periods = np.searchsorted(starts, times, side="left")
     all_rows = np.arange(len(times))
     lasting = units is not None and len(np.unique(units * 8 + periods)) > len(np.unique(units))
     splits = make_folds(np.zeros_like(all_rows), 3, random, units) if lasting else [(all_rows, all_rows)]

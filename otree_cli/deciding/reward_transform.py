@@ -1,13 +1,14 @@
 """What a policy is trained on, and the way back from its scores to the user's units."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats
 from otree_cli.core.log import ActionSet, Log
+from otree_cli.core.policy import blocks
 
 _MOST_ACTIONS = 64
 """Only the first so many actions get a set effect, as the work for a row grows with the square of this."""
@@ -49,7 +50,8 @@ class SetEffects:
 
     def fit(self, log: Log[Any]) -> Floats:
         """Fit the effects to a whole log, and return each row's level."""
-        self._add(log)
+        for part in blocks(len(log), _MOST_ACTIONS):
+            self._add(replace(log, features=None).take(part))
         self._solve()
         return self.levels(log.offered, len(log))
 

@@ -8,7 +8,7 @@ import numpy as np
 from otree_cli.core.arrays import Floats
 from otree_cli.core.log import Log
 from otree_cli.features.binning import Binned, Binning, Cells
-from otree_cli.features.encoding import Encoder
+from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Features
 
 _MOST_BARRED = 32
@@ -36,9 +36,9 @@ class Covariates:
         return log.with_features(binned)
 
 
-def with_covariates(log: Log[Features], encoder: Encoder, encoded: Any = None) -> Log[Binned]:
-    """The log with its covariates in place of its features, which may be `encoded` already."""
-    encoded = encoder.encode(log.features) if encoded is None else encoded
+def with_covariates(log: Log[Features], encoded: Any = None) -> Log[Binned]:
+    """The log with its covariates in place of its features, which may be `encoded` as bins already."""
+    encoded = fit_encoder(log.features, "bins").encode(log.features) if encoded is None else encoded
     return Covariates.of(log, encoded).apply(log, encoded)
 
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, Matrix, SparseRows, as_rows, is_dense
+from otree_cli.core.arrays import Floats, Ints, Matrix, SparseRows, as_rows
 from otree_cli.core.errors import InputError, listing
 from otree_cli.features.binning import Binning, Cells
 from otree_cli.features.columns import Categories, read_answers, read_categories, read_numbers
@@ -189,7 +189,9 @@ class Encoder:
             return {"all": "sparse, hashed"} if hashed else {f"{len(self.indices):,} distinct": "sparse"}
         kinds = self.kinds
         which = "" if self.layout in ("bins", "hashed") else "commonest "
-        phrases = {column.name: column.describe(self.layout) for column in self.columns if column.name in kinds}
+        phrases = {
+            column.name: column.describe(self.layout) for column in self.columns if column.name in kinds
+        }
         for derived in self.derived:
             by_date = f"{'the time' if derived.is_time else 'dates'}, by {listing(derived.parts)}"
             phrases[derived.column] = by_date if derived.kind == "date" else f"text, by its {which}words"

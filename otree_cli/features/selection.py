@@ -111,7 +111,9 @@ class Derived:
                 present[places[word], number] = 1
         columns: dict[str, Floats | Categories] = dict(zip(self.names, present[:, codes], strict=True))
         if OTHER_WORDS in self.parts:
-            columns[self._name_of(OTHER_WORDS)] = Categories([" ".join(sorted(text)) for text in texts], codes)
+            columns[self._name_of(OTHER_WORDS)] = Categories(
+                [" ".join(sorted(text)) for text in texts], codes
+            )
         return columns
 
 

@@ -144,7 +144,9 @@ def without_time(rows: SparseRows, encoder: Encoder | None) -> SparseRows:
         endings = ["", "=", *(f"={day}" for day in WEEKDAYS)]
         indices = np.array([hash_name(fold(name) + ending) for name in timed for ending in endings])
     else:
-        indices = np.flatnonzero(np.repeat([column.name in timed for column in encoder.columns], encoder.widths))
+        indices = np.flatnonzero(
+            np.repeat([column.name in timed for column in encoder.columns], encoder.widths)
+        )
     kept = ~np.isin(rows.indices, indices)
     return SparseRows(rows.indptr, rows.indices * kept, np.where(kept, rows.values, np.float32(0)))
 

@@ -10,13 +10,12 @@ from functools import cached_property
 from typing import cast
 
 import numpy as np
-import os
 
 from otree_cli.core.arrays import Floats, Ints, dense
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
 from otree_cli.features.scaling import Scaler
-from otree_cli.learners.centres import group_means, similar_groups
+from otree_cli.learners.centres import LEAST_GROUP
 from otree_cli.learners.ensembles import Forest, choose_leaf_size
 from otree_cli.learners.linear import Problem, choose_gamma, fit_kernels
 from otree_cli.learners.named import Learner, fit_regressor
@@ -90,7 +89,7 @@ class Candidates:
     def weighted_kernel(self, log: Log) -> RewardModel:
         return self._kernels("rewarded", self._class_problem, log, self._log)[0]
 
-    def _trees_for_each(self, learner: Learner, log: Log) -> RewardModel:
+    def _trees_for_each(self, learner: Forest, log: Log) -> RewardModel:
         return side_by_side(cast(Sequence[Trees | Constant], per_action(learner, log, self._random).scorers))
 
     def _kernels(self, key: str, pose: Callable[[Log], list[Problem]], log: Log, whole: Log) -> list[Kernel]:
@@ -155,24 +154,14 @@ def distil_neighbours(log: Log, soft_targets: Floats, space: Scaler, random: Ran
     for _ in range(20):
         mixed = _PROPAGATION * (graph @ shares) / degrees + (1 - _PROPAGATION) * beliefs
         shares = _shares(mixed, actions, rewards, 1)
-    if os.environ.get('NB') == 'o':
-        like = np.argsort(-np.einsum("ij,ikj->ik", shares, shares[nearest]) * weights, axis=1)[:, :2]
-        groups = np.unique(np.sort(np.column_stack([np.arange(len(rows)), np.take_along_axis(nearest, like, 1)]), axis=1), axis=0)
-        return Neighbours(space, np.ascontiguousarray(placed[groups].mean(axis=1).T, np.float32), shares[groups].mean(axis=1).astype(np.float32))
-    if os.environ.get('NB') == 'g':
-        both = np.hstack([placed, 2 * shares])
-        nearest, _ = nearest_neighbours(np.ascontiguousarray(both.T, np.float32), both, skip_self=True)
-        groups = np.full(len(rows), -1); n = 0
-        for row in np.argsort(((both - both[nearest[:, 1]]) ** 2).sum(1)):
-            free = [o for o in nearest[row] if groups[o] < 0][:2]
-            if groups[row] < 0 and len(free) == 2:
-                groups[[row, *free]] = n; n += 1
-        for row in np.flatnonzero(groups < 0):
-            groups[row] = next(groups[o] for o in nearest[row] if groups[o] >= 0)
-        return Neighbours(space, np.ascontiguousarray(group_means(placed, groups).T, np.float32), group_means(shares, groups).astype(np.float32))
-    groups = similar_groups(np.hstack([placed, float(os.environ.get("SW", 3)) * shares]), len(rows))
-    centres = np.ascontiguousarray(group_means(placed, groups).T, np.float32)
-    return Neighbours(space, centres, group_means(shares, groups).astype(np.float32))
+    # No row is stored: each point is a mix of a row and its likest neighbours, in shares that are not kept.
+    likeness = np.einsum("ij,ikj->ik", shares, shares[nearest]) * weights
+    likest = np.take_along_axis(nearest, np.argsort(-likeness, axis=1)[:, : LEAST_GROUP - 1], axis=1)
+    groups = np.unique(np.sort(np.column_stack([np.arange(len(rows)), likest]), axis=1), axis=0)
+    mixes = random.uniform(1, 1.5, groups.shape)
+    mixes /= mixes.sum(axis=1, keepdims=True)
+    centres, beliefs = (np.einsum("ik,ikj->ij", mixes, part[groups]) for part in (placed, shares))
+    return Neighbours(space, np.ascontiguousarray(centres.T, np.float32), beliefs.astype(np.float32))
 
 
 def _shares(table: Floats, actions: Ints, rewards: Floats, power: int) -> Floats:

@@ -14,8 +14,6 @@ from otree_cli.learners.engine.fitting import fit_quickly
 from otree_cli.learners.engine.models import TableModel
 from otree_cli.learners.stacking import thinned
 
-MOST_SCORES = 12_000_000
-"""Rows times actions. Past it, the tables of held-out scores take gigabytes."""
 _MOST_ROWS = 150_000
 """The model only lessens noise, and more rows lessen it little."""
 _FOREST_ROWS = 20_000

@@ -126,7 +126,9 @@ class _RidgePath:
     def __init__(self, problem: Problem, gamma: float, landmarks: int, random: Random) -> None:
         inputs = problem.inputs
         weights = problem.weights
-        self.landmarks = centres(inputs[random.permutation(len(inputs))[: 5 * landmarks if gamma else 0]], landmarks)
+        self.landmarks = centres(
+            inputs[random.permutation(len(inputs))[: 5 * landmarks if gamma else 0]], landmarks
+        )
         self._norm = np.eye(inputs.shape[1])
         if gamma:
             jitter = 1e-6 * np.eye(len(self.landmarks))

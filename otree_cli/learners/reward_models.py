@@ -137,7 +137,7 @@ def rbf_features(points: Floats, landmarks: Floats, gamma: float) -> Floats:
 
 @dataclass(frozen=True)
 class Neighbours:
-    """The mean of the nearest stored rows' `shares`. `points` has a column for each stored row."""
+    """The mean of the nearest points' `shares`. `points` has a column for each point."""
 
     space: Scaler
     points: Floats

@@ -18,6 +18,8 @@ _PULL = 15
 """The prior on the weights counts as this many squared standard errors: a model must beat it clearly."""
 _LEAST_SHARE = 0.05
 """A model with less of the blend changes few decisions, and would cost a refit."""
+_LEAST_SHARED = 0.1
+"""If what all actions share has less of the variance, taking it off would only blur clean rewards."""
 _MOST_ROW_WEIGHT = 5
 """Inverse propensities give each action an equal say; the cap keeps a few rows from having it all."""
 ONE_FOLD_ROWS = 3000
@@ -49,7 +51,11 @@ class Stack:
             self.folds = make_folds(strata, min(parts, 20), random, log.units)[:1]
         self._held = np.concatenate([held for _, held in self.folds])
         self._row_weights = np.minimum(1 / (log.action_count * log.propensities), _MOST_ROW_WEIGHT)
+        self.shared = shared
         self._shared = shared.table(log.features, np.arange(len(log)))[:, 0]
+        if self._shared.var() < _LEAST_SHARED * log.rewards.var():
+            self.shared = TableModel(np.array([np.average(log.rewards, weights=self._row_weights)]))
+            self._shared[:] = self.shared.levels
         self.residuals = log.rewards - self._shared
         self._entries: dict[str, _Entry] = {}
 
@@ -64,7 +70,9 @@ class Stack:
                 held_out[rows] = contrasts[np.arange(len(rows)), self.log.actions[rows]]
         self._entries[name] = _Entry(fit, models, held_out)
 
-    def add_on_matrix(self, name: str, fit: Callable[[Log], RewardModel], most: int, *, votes: bool = False) -> None:
+    def add_on_matrix(
+        self, name: str, fit: Callable[[Log], RewardModel], most: int, *, votes: bool = False
+    ) -> None:
         """Add a model of the residuals, or one whose `votes` come from the rewards. It gets the `most` rows."""
         log = self.log if votes else self.log.with_rewards(self.residuals)
         self.add(name, lambda rows, _: self._on_matrix(fit, log, thinned(rows, most), votes))
@@ -115,7 +123,9 @@ class Stack:
                 entry.by_fold.append(entry.fit(np.arange(len(self.log)), fold))
         return Blend(np.array(list(weights.values())), tuple(entry.by_fold[fold] for entry in entries))
 
-    def _on_matrix(self, fit: Callable[[Log], RewardModel], log: Log[Binned], rows: Ints, votes: bool) -> RewardModel:
+    def _on_matrix(
+        self, fit: Callable[[Log], RewardModel], log: Log[Binned], rows: Ints, votes: bool
+    ) -> RewardModel:
         part = log.take(rows)
         matrix = part.features.matrix()
         model = OnMatrix(fit(part.with_features(matrix)), matrix.shape[1])

@@ -4,8 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
+from otree_cli.core.arrays import Ints
 from otree_cli.core.log import Log
-from otree_cli.features.columns import has_words
+from otree_cli.features.columns import has_words, read_categories
 from otree_cli.features.selection import (
     ID_NAME,
     Features,
@@ -20,7 +23,17 @@ from otree_cli.io.table import Table
 from otree_cli.logs.leaks import leaking_columns
 from otree_cli.logs.roles import Roles, optional_column, record_columns
 from otree_cli.logs.source import LogSource
-from otree_cli.logs.structure import IDENTICAL, find_time, find_unit, names_a_person
+from otree_cli.logs.structure import (
+    IDENTICAL,
+    action_correlation,
+    find_time,
+    find_unit,
+    names_a_person,
+    unit_keys,
+)
+
+_MOST_NEW = 0.5
+"""If more of the rows than this are their unit's first, the units tell too little to be features."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,7 @@ class Columns:
     left_out: dict[str, LeftOut]
     balance_columns: tuple[str, ...]
     ids: list[str]
+    units_return: bool
 
 
 def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool, continued: bool) -> Columns:
@@ -73,8 +87,15 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     balance = [name for _, name in source.roles.price_columns]
     if unit and unit in features.columns and not ID_NAME.search(unit) and not has_words(table, unit):
         balance.append(unit)
+    units_return = False
     if unit and unit not in (time, IDENTICAL):
-        excluded[unit] = LeftOut.UNIT
+        chosen = unit in features.columns if features_named else unit not in map(table.find, selection.drop)
+        units_return = chosen and _units_return(table, unit, bool(time), log, source.roles)
+        if not units_return:
+            excluded[unit] = LeftOut.UNIT
+        elif unit not in features.columns:
+            features = replace(features, columns=features.columns | {unit: read_categories(table, unit)})
+            del left_out[unit]
     if decided and not features_named and not facts.features_came_first:
         # With no policy to go by, an outcome among the columns would bias the reward model.
         excluded |= dict.fromkeys(leaking_columns(log.with_features(features), source.roles), LeftOut.LEAK)
@@ -88,7 +109,27 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     used = set(map(features.source_of, features.columns))
     left_out |= {name: reason for name, reason in excluded.items() if name not in used}
     balance = [name for name in balance if name not in features.columns]
-    return Columns(replace(source.roles, unit=unit, time=time), features, left_out, tuple(balance), ids)
+    return Columns(
+        replace(source.roles, unit=unit, time=time), features, left_out, tuple(balance), ids, units_return
+    )
+
+
+def _units_return(table: Table, unit: str, has_time: bool, log: Log[None], roles: Roles) -> bool:
+    """Whether the unit is a feature too.
+
+    It is where units come back for a fresh draw, and a time says which rows came first. It is also where
+    propensities are estimated and a unit's actions vary, since the unit may be what steered them.
+    """
+    if roles.per_unit or not (has_time or roles.rule == "estimate"):
+        return False
+    keys = unit_keys(table, unit)
+    return len(np.unique(keys)) <= _MOST_NEW * len(keys) and actions_vary(keys, log, roles)
+
+
+def actions_vary(keys: Ints, log: Log[None], roles: Roles) -> bool:
+    """Whether rows with one key each had a draw of their own. Estimated chances may differ from key to key."""
+    correlation = action_correlation(np.unique(keys, return_inverse=True)[1], log)
+    return correlation < (0.9 if roles.rule == "estimate" else 0.1)
 
 
 def _log_time(table: Table, name: str | None, source: LogSource, whole: bool) -> LogTime | None:

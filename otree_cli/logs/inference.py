@@ -17,7 +17,7 @@ from otree_cli.features.hashing import extend_hashes, row_hashes
 from otree_cli.features.selection import Features
 from otree_cli.io.spelling import fold, sorted_labels, tidy
 from otree_cli.io.table import Table, join_tables
-from otree_cli.logs.columns import Columns, find_columns
+from otree_cli.logs.columns import Columns, actions_vary, find_columns
 from otree_cli.logs.counts import read_weights
 from otree_cli.logs.eligibility import read_lists, unknown_labels
 from otree_cli.logs.feedback import read_feedback
@@ -25,6 +25,7 @@ from otree_cli.logs.options import LogOptions, by_action
 from otree_cli.logs.outcomes import winsorizing_limits
 from otree_cli.logs.reading import read_tables, with_propensities
 from otree_cli.logs.roles import Roles, no_usable_rows
+from otree_cli.logs.sampling import RowSample
 from otree_cli.logs.schema import Frequencies, LogSchema
 from otree_cli.logs.source import LogSource, open_catalogue
 from otree_cli.logs.structure import IDENTICAL, UnitSample, copy_units, identical_rows_are_units, unit_keys
@@ -44,6 +45,8 @@ class SchemaNeeds:
     """Whether all actions and the range of the rewards must be known before the first row is learned."""
     continued: bool = False
     """Whether the first of the source's policies goes on learning."""
+    sampled: bool = False
+    """Whether the stream's models learn from a sample of it, which a first pass leaves in the source."""
 
 
 class _LogCounts:
@@ -101,9 +104,11 @@ def infer_schema(source: LogSource, needs: SchemaNeeds) -> LogSchema:
         column = str(source.roles.weight)
         counts.add(source.totals.take(np.flatnonzero(read_weights(source.totals, column))), column)
     schema = _schema_of(source, needs, counts, columns, sample)
-    if schema.seeks_copies and _has_copies(source, schema, log.with_features(columns.features)):
-        return replace(schema, roles=replace(schema.roles, unit=IDENTICAL), seeks_copies=False)
-    return schema
+    if not schema.seeks_copies or not _has_copies(source, schema, log.with_features(columns.features)):
+        return schema
+    # Where the features steered the action, equal rows often share it, and the models must see that.
+    steered = schema.roles.rule == "estimate" and actions_vary(row_hashes(columns.features), log, schema.roles)
+    return replace(schema, roles=replace(schema.roles, unit=IDENTICAL), seeks_copies=False, units_return=steered)
 
 
 def _scan_if_needed(
@@ -125,15 +130,18 @@ def _scan_if_needed(
     known = first.columns.keys() - blank
     takes_columns = not source.policy or (needs.continued and source.policy.encoder.takes_new_columns)
     growing = first.sparse is None and takes_columns and (first.facts.open_ended or bool(blank))
-    if not (counting or unit or growing):
+    if not (counting or unit or growing or needs.sampled):
         return counts, columns
 
     counts = _LogCounts(source)
     units = UnitSample()
     late = []
     rows = 0
-    for chunk in source.reader.scan(None if growing else [*roles.feedback_columns, unit]):
+    drawn = RowSample.of(source.rows, len(first.columns)) if needs.sampled else None
+    for chunk in source.reader.scan(None if growing or drawn else [*roles.feedback_columns, unit]):
         table, log = counts.add(chunk)
+        if drawn:
+            drawn.add(table)
         if unit and unit in table.columns and len(table):
             keys = unit_keys(table, unit, rows)
             units.add(keys, keys, replace(log, offered=ActionSet(0)))
@@ -142,10 +150,16 @@ def _scan_if_needed(
             known.update(new)
             filling = [np.flatnonzero(_filled(table, name))[:_LATE_ROWS] for name in new]
             late.append(table.take(np.unique(np.concatenate(filling))))
-    if late:
+    if drawn:
+        if not rows:
+            raise no_usable_rows(first.source)
+        drawn.allow_for(len(counts.frequencies.actions) if roles.eligible else 0)
+        source.sample = drawn
+        columns = find_columns(*_LogCounts(source).add(drawn.table), source, whole=False, continued=False)
+    elif late:
         sample, log = _LogCounts(source).add(join_tables([first, *late]))
         columns = find_columns(sample, log, source, whole=False, continued=needs.continued)
-    if units.repeats > _LEAST_REPEATS:
+    if units.repeats > _LEAST_REPEATS and columns.roles.unit is None:
         columns = replace(columns, roles=replace(columns.roles, unit=unit))
     return counts, columns
 
@@ -182,7 +196,9 @@ def _schema_of(
         _check_features(policy.encoder, options, source.roles)
         encoder = policy.encoder.going_on_with(columns.features)
     else:
-        encoder = fit_encoder(columns.features, "hashed" if needs.streaming else "matrix")
+        encoder = fit_encoder(
+            columns.features, "hashed" if needs.streaming and not needs.sampled else "matrix"
+        )
     has_unit = options.unit is not None or columns.roles.unit is not None
     return LogSchema(
         columns.roles,
@@ -199,6 +215,7 @@ def _schema_of(
         frequencies=counts.frequencies,
         left_out=columns.left_out,
         balance_columns=columns.balance_columns,
+        units_return=columns.units_return,
         seeks_copies=not (has_unit or columns.ids or source.totals),
     )
 
@@ -220,7 +237,7 @@ def _actions(
                 raise InputError(f"--actions cannot change this policy's actions, which are {listing(kept)}.")
             return list(kept), "the policy, which takes no new ones. shortlist does"
         return [*kept, *unknown_labels(declared, kept)], closed_by
-    if stated is None and (needs.fixed_actions or not needs.streaming):
+    if stated is None and (needs.fixed_actions or needs.sampled or not needs.streaming):
         declared = list(counts.frequencies.actions)
         closed_by = "the log's first pass"
     decided = [name for column in source.decisions for name in read_labels(sample, column).names]

@@ -24,6 +24,8 @@ from otree_cli.logs.source import LogSource
 from otree_cli.logs.structure import IDENTICAL, copy_units, identical_rows_are_units, read_times, unit_keys
 
 Labels = tuple[str, ...]
+_BLOCK_ROWS = 200_000
+_BLOCK_CELLS = 2**21
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,21 @@ class Chunk:
 
 def read_log(source: LogSource, schema: LogSchema) -> Iterator[Chunk]:
     tables = source.reader.chunks() if schema.streaming else [source.reader.whole()]
+    if source.sample:
+        tables = (part for table in tables for part in _in_blocks(table, len(schema.actions)))
     empty = True
     for chunk in read_tables(tables, source, schema):
         empty = False
         yield chunk
     if empty:
         raise no_usable_rows(source.first.source)
+
+
+def _in_blocks(table: Table, action_count: int) -> Iterator[Table]:
+    """Few enough rows at a time that no table of rows by actions grows large."""
+    size = min(_BLOCK_ROWS, _BLOCK_CELLS // action_count)
+    for start in range(0, len(table), size):
+        yield table if len(table) <= size else table.take(np.arange(start, min(start + size, len(table))))
 
 
 def read_tables(tables: Iterable[Table], source: LogSource, schema: LogSchema) -> Iterator[Chunk]:

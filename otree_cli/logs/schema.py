@@ -142,6 +142,8 @@ class LogSchema(Schema):
     left_out: dict[str, LeftOut]
     balance_columns: tuple[str, ...]
     """Columns that are no features, but must not predict the action either."""
+    units_return: bool
+    """Whether the unit is a feature too, so that a unit's rows teach the policy that decides its others."""
     seeks_copies: bool
     """Whether identical rows may yet turn out to be units."""
 

@@ -22,6 +22,7 @@ from otree_cli.logs.feedback import units_of
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.passes import LogReader
 from otree_cli.logs.roles import find_roles, lacks_action, optional_column, record_columns
+from otree_cli.logs.sampling import RowSample, is_large
 from otree_cli.logs.schema import LABEL_KINDS, Schema
 from otree_cli.logs.structure import names_a_person
 
@@ -74,6 +75,8 @@ class LogSource:
         self.reader = LogReader(self.input, listener)
         self.totals: Table | None = None
         self.large_totals: LargeTotals | None = None
+        self.sample: RowSample | None = None
+        """Of a table that is too large to hold, once its schema has been inferred."""
         self.counted: Table | None = None
         """The whole log, if its --weight is of whole numbers."""
         self.varying_in_unit: list[str] = []
@@ -182,6 +185,16 @@ class LogSource:
     def lists_every_offer(self) -> bool:
         """Whether each row lists its actions as a matter of course, and not because some are barred."""
         return "eligible" in self.first.facts.roles and self.first.sparse is None
+
+    def needs_sampling(self) -> bool:
+        """Whether this is a table that is too large to hold, and that no option needs whole."""
+        first = self.first
+        if first.sparse is not None or self.totals or self.roles.per_unit or self.roles.rule == "estimate":
+            return False
+        if is_large(self.rows, len(first.columns), len(read_labels(first, self.roles.action).names)):
+            return True
+        whole = self.reader.whole()  # Later rows may bring more actions.
+        return is_large(len(whole), 0, len(whole.distinct(self.roles.action)[0]))
 
     def looks_sorted(self) -> bool:
         """Whether the first rows have each action in one stretch."""

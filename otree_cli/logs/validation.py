@@ -93,7 +93,13 @@ def validate(log: LogSummary, source: LogSource, schema: LogSchema) -> list[LogW
     changes = log.rows * (1 - max(((log.counts / log.rows) ** 2).sum(), log.propensity_sum / log.rows))
     if roles.unit:  # A unit's rows may lie together, and share their action.
         changes *= 1 - log.units.repeats
-    if schema.streaming and named_actions and changes > 20 and log.action_changes < 0.2 * changes:
+    if (
+        schema.streaming
+        and not source.sample
+        and named_actions
+        and changes > 20
+        and log.action_changes < 0.2 * changes
+    ):
         warned["sorted_log"] = (
             "The rows seem to be sorted by action. A stream learns in file order, so the policy is poor and "
             "an estimate would be far off. Shuffle the rows, or choose an in-memory --algo."

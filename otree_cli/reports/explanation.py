@@ -14,6 +14,8 @@ from otree_cli.features.selection import DAY_NUMBER, Derived
 from otree_cli.reports.text_table import TextTable
 
 _MOST_DRIVERS = 8
+_MOST_LISTED = 15
+_EXAMPLES = 3
 Step = tuple[Split, bool]
 """A split, and whether the path goes left there."""
 
@@ -106,7 +108,10 @@ def split_words(split: Split, left: bool, encoder: Encoder) -> str:
     column = encoder.columns[split.feature]
     derived, part = origin_of(column.name, encoder)
     if isinstance(column, TextColumn):
-        shown = [repr(column.spelling(n)) for n in categories_opposite_missing(split, column)]
+        apart = categories_opposite_missing(split, column)
+        if len(apart) > _MOST_LISTED:
+            apart.sort(key=column.ranks.__getitem__)
+        shown = [repr(column.spelling(n)) for n in apart]
         return f"{column.name} {_is_among(shown or ['known'], left != split.gaps_left)}"
     sides = split.sends_left(np.array([0.0, 1.0])) == left
     if derived and derived.kind == "words":
@@ -133,4 +138,6 @@ def _comparison(split: Split, left: bool, spell: Callable[[float], str] = spell_
 def _is_among(values: Sequence[str], inside: bool) -> str:
     if len(values) == 1:
         return f"is {values[0]}" if inside else f"is not {values[0]}"
+    if len(values) > _MOST_LISTED:
+        return f"is {'one' if inside else 'none'} of {len(values):,} values ({', '.join(values[:_EXAMPLES])}, ...)"
     return f"is {'one' if inside else 'none'} of ({', '.join(values)})"

@@ -10,10 +10,10 @@ from otree_cli.core.arrays import Floats, Ints, Matrix
 from otree_cli.core.errors import InputError, check_choice, suggestion
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, make_folds
+from otree_cli.learners.cross_fitted import cross_fit_rewards
 from otree_cli.learners.linear import Logistic
 from otree_cli.learners.named import NAMED, Learner, resolve_learner
 from otree_cli.learners.scorers import Scorer
-from otree_cli.learners.cross_fitted import cross_fit_rewards
 from otree_cli.simulation.supervised import Labelled, is_multiclass
 
 _FOLDS = 3

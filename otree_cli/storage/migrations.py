@@ -130,6 +130,8 @@ def _policy(content: Part) -> Part:
     first_version = content.pop("reading", 1 if content.pop("scale_categories", False) else 2)
     if encoder.get("indices") is not None:
         encoder["old_hashes"] = 3 - first_version
+    if encoder.get("layout") == "codes":
+        encoder["columns"] = tuple(map(_with_commonest_codes, encoder["columns"]))
     if model["type"] == "shortlist" and encoder.get("layout", "matrix") == "matrix":
         encoder["layout"] = "rows"
     if not content.pop("adjusts", False):  # It is from before the change detector, so that was never chosen.
@@ -138,6 +140,13 @@ def _policy(content: Part) -> Part:
         old_hashes = {"old_sum": first_log["total"], "old_rows": first_log["sample"]}
         content["seen"] = (content["seen"] or {"type": "seen-rows"}) | old_hashes
     return content | {"named_actions": model["type"] != "bilinear" or content["catalogue"] is not None}
+
+
+def _with_commonest_codes(column: Part) -> Part:
+    """A rule had codes for the 30 commonest categories alone, and took the others for missing."""
+    kept = [place for place, rank in enumerate(column.get("ranks", ())) if rank < 30]
+    lists = [key for key in ("categories", "spellings", "ranks") if kept and column.get(key)]
+    return column | {key: tuple(column[key][place] for place in kept) for key in lists}
 
 
 def _learner(algorithm: str, settings: Any, actions: Any, width: int, random: Any, stored: Any) -> Part:

@@ -9,7 +9,7 @@ import numpy as np
 from otree_cli.algorithms.bilinear.algorithm import BilinearModel
 from otree_cli.algorithms.growing import GrowingPolicy
 from otree_cli.algorithms.registry import ALGORITHMS
-from otree_cli.core.arrays import as_rows
+from otree_cli.core.arrays import SparseRows, as_rows
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ACTIONS
 from otree_cli.core.log import ActionSet
@@ -18,6 +18,7 @@ from otree_cli.core.version import __version__
 from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.growing import GrowingDecider
 from otree_cli.deciding.reward_transform import RewardTransform
+from otree_cli.features.binning import Binning, Cells
 from otree_cli.features.encoding import EncodingLayout
 from otree_cli.features.growing_encoder import GrowingEncoder
 from otree_cli.features.training_rows import TrainingRows
@@ -66,7 +67,9 @@ def load_decider(path: Path, archive: bytes | None = None) -> Decider:
     return decider
 
 
-def check_policy(policy: Policy, layout: EncodingLayout, columns: int, count: int) -> None:
+def check_policy(
+    policy: Policy, layout: EncodingLayout, columns: int, count: int, binning: Binning | None = None
+) -> None:
     """Compiled code trusts its arrays, so a file's are checked, and then tried on one row."""
     if isinstance(policy, GrowingPolicy):
         if layout != "hashed" or not policy.is_sound(count):
@@ -75,7 +78,7 @@ def check_policy(policy: Policy, layout: EncodingLayout, columns: int, count: in
             policy.inner, "hashed" if policy.is_hashed else "rows", len(policy.columns) + 1, policy.capacity
         )
         return
-    for part, given in parts(policy, columns):
+    for part, given in parts((policy, binning), columns):
         fits = getattr(part, "action_count", count) == count
         if isinstance(part, Trees) and part.width not in (1, count):
             raise ValueError("trees of another width")
@@ -84,7 +87,12 @@ def check_policy(policy: Policy, layout: EncodingLayout, columns: int, count: in
     online = isinstance(policy, OnlinePolicy)
     if online != (layout in ("rows", "hashed")) or (layout == "hashed" and not hasattr(policy, "scales")):
         raise ValueError("another layout")
-    row = replace(as_rows(np.zeros((1, 1))), width=columns) if online else np.zeros((1, columns))
+    row: Any = replace(as_rows(np.zeros((1, 1))), width=columns) if online else np.zeros((1, columns))
+    if binning:
+        words = SparseRows.one_hot(np.zeros(1, np.int32))
+        row = binning.apply(
+            Cells(np.zeros((len(binning.edges), 1)), [np.zeros(1, np.int32)] * len(binning.sizes), words)
+        )
     if (
         count
         and not isinstance(policy, BilinearModel)
@@ -128,5 +136,5 @@ def _check(decider: Decider) -> None:
     )
     if not sound:
         raise ValueError("unsound keys")
-    check_policy(decider.policy, schema.encoder.layout, schema.encoder.width, count)
+    check_policy(decider.policy, schema.encoder.layout, schema.encoder.width, count, schema.encoder.binning)
     decider.reward_transform.restore(np.zeros((1, count)), ActionSet(count, np.ones((1, count), bool)))

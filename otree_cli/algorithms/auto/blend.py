@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import os
 
 from otree_cli.core.arrays import Ints
 from otree_cli.core.log import Log
@@ -28,7 +27,6 @@ _MOST_CELLS = 20_000_000
 _MOST_COLUMNS = 1000
 _DISTILLED_ROWS = 15_000
 """The search for neighbours takes time in the square of this."""
-SKIP = os.environ.get("SKIP", "").split(",")
 
 
 def fit_blend(log: Log[Any], random: Random) -> tuple[GreedyOnRewards, dict[str, float]]:
@@ -38,7 +36,9 @@ def fit_blend(log: Log[Any], random: Random) -> tuple[GreedyOnRewards, dict[str,
         policy, shares = _fit_binned(log, random)
     if binning is None:
         return policy, shares
-    return GreedyOnRewards(OnBins(binning, policy.model), policy.shared and OnBins(binning, policy.shared)), shares
+    return GreedyOnRewards(
+        OnBins(binning, policy.model), policy.shared and OnBins(binning, policy.shared)
+    ), shares
 
 
 def _fit_binned(log: Log[Binned], random: Random) -> tuple[GreedyOnRewards, dict[str, float]]:
@@ -46,14 +46,13 @@ def _fit_binned(log: Log[Binned], random: Random) -> tuple[GreedyOnRewards, dict
     may_be_clean = len(log) < ONE_FOLD_ROWS or engine.explained > _CLEAN / 2
     width = log.features[0:1].matrix().shape[1]
     if may_be_clean and len(log) >= 10 and np.ptp(log.rewards) > 0 and 0 < width <= _MOST_COLUMNS:
-        if os.environ.get("NS"):
-            from dataclasses import replace
-            engine = replace(engine, shared=TableModel(engine.shared.levels))
         stack = Stack(log, engine.shared, random)
-        if _add_candidates(stack, engine, min(_MOST_ROWS, _MOST_CELLS // max(width, log.action_count)), random):
+        if _add_candidates(
+            stack, engine, min(_MOST_ROWS, _MOST_CELLS // max(width, log.action_count)), random
+        ):
             weights = dict(sorted(stack.weights().items(), key=lambda item: -item[1]))
             shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
-            return GreedyOnRewards(stack.blend(len(stack.folds)), engine.shared), shares
+            return GreedyOnRewards(stack.blend(len(stack.folds)), stack.shared), shares
     return GreedyOnRewards(engine.mixed()), {"smooth": SMOOTH_SHARE, "stepped": 1 - SMOOTH_SHARE}
 
 
@@ -72,34 +71,31 @@ def _add_candidates(stack: Stack, engine: Fitted, most: int, random: Random) -> 
             engines[fold] = fit_engine(log.take(rows), random)
         return engines[fold].mixed(smooth_share)
 
-    if len(log) > _TRIAL_ROWS:
+    def add_engine() -> None:
         stack.add("smooth", partial(mixed, 1.0))
         stack.add("stepped", partial(mixed, 0.0))
+
+    if len(log) > _TRIAL_ROWS:
+        add_engine()
         error = 1 - stack.explained()
         stack.add_on_matrix("forest", models.small_forest, _TRIAL_ROWS)
         if 1 - stack.explained() > (1 - _LEAST_HELP) * error:
             return False
     stack.add_on_matrix("forest", models.forest, most)
-    if "linear" not in SKIP:
-        stack.add_on_matrix("linear", models.linear, most)
+    stack.add_on_matrix("linear", models.linear, most)
     if stack.explained() < _CLEAN:
         return False
     if len(log) <= _TRIAL_ROWS:
-        if "smooth" not in SKIP:
-            stack.add("smooth", partial(mixed, 1.0))
-        if "stepped" not in SKIP:
-            stack.add("stepped", partial(mixed, 0.0))
+        add_engine()
     stack.add_on_matrix("kernel", models.kernel, most)
-    # Votes and distilled models share out all actions, barred or not.
-    if log.mask.all():
-        if "of" not in SKIP:
-            stack.add_on_matrix("offset forest", partial(_offset_forest, models.leaf, models.tries, random), most, votes=True)
-        if "wf" not in SKIP:
-            stack.add_on_matrix("weighted forest", models.weighted_forest, most, votes=True)
+    if log.mask.all():  # Votes and distilled models share out all actions, barred or not.
+        offset_forest = partial(_offset_forest, models.leaf, models.tries, random)
+        stack.add_on_matrix("offset forest", offset_forest, most, votes=True)
+        stack.add_on_matrix("weighted forest", models.weighted_forest, most, votes=True)
         stack.add_on_matrix("weighted kernel", models.weighted_kernel, most, votes=True)
         forest = partial(distil_forest, random=random)
         neighbours = partial(distil_neighbours, space=models.space, random=random)
-        stack.add_distilled({"distilled forest": forest} | ({} if "nb" in SKIP else {"neighbours": neighbours}), _DISTILLED_ROWS)
+        stack.add_distilled({"distilled forest": forest, "neighbours": neighbours}, _DISTILLED_ROWS)
     return True
 
 

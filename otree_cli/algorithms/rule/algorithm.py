@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from otree_cli.algorithms.base import Algorithm
+from otree_cli.algorithms.rule.grouping import Groupings
 from otree_cli.algorithms.rule.search import TreeSearch, searchable_rewards
 from otree_cli.core.arrays import Floats, Matrix, is_dense
 from otree_cli.core.errors import check_whole
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import Policy
-from otree_cli.core.seeds import Random, make_folds
+from otree_cli.core.seeds import Fold, Random, make_folds
 from otree_cli.learners.cross_fitted import cross_fit_rewards
 
 _EVIDENCE = 1.5
@@ -21,8 +22,8 @@ with no pattern, and finds weak rules in rare rewards that 2 misses.
 """
 _CLOSE = (0.0, 3.0)
 """A lead in this range hangs on how three folds fell, so it is measured again with ten."""
-_FOREST_ROWS = 20_000
-"""On more rows, a forest in the reward model takes a quarter of the time, to remove a little noise."""
+_MANY_ROWS = 200_000
+"""On more rows, a few folds are enough, and one held-out third settles the depth."""
 
 
 @dataclass(eq=False, repr=False)
@@ -43,25 +44,28 @@ class RulePolicy(Algorithm):
 
     def folds(self, rows: int) -> int:
         """Many folds, since one that misses the rule gains nothing, so each needs nearly all the rows."""
-        return 20 if rows <= 200_000 else 5
+        return 20 if rows <= _MANY_ROWS else 3
 
     def train(self, log: Log, random: Random) -> Policy:
         filled = log.with_features(_without_gaps(log.features))
-        modelled = cross_fit_rewards(filled, random, forest=len(log) < _FOREST_ROWS)
-        rewards = searchable_rewards(log.robust_rewards(modelled), log)
+        rewards = searchable_rewards(log.robust_rewards(cross_fit_rewards(filled, random)), log)
+        groupings = Groupings(log.features, rewards, make_folds(log.actions, 5, random, log.units))
+        log = log.with_features(groupings.features)
         search = TreeSearch(log.features, rewards)
-        depth, lead = _held_out_depth(search, log, rewards, self.max_depth, 3, random)
+        folds = make_folds(log.actions, 3, random, log.units)[: 1 if len(log) > _MANY_ROWS else None]
+        depth, lead = _held_out_depth(search, log, rewards, self.max_depth, folds)
         if _CLOSE[0] < lead < _CLOSE[1]:
-            depth, lead = _held_out_depth(search, log, rewards, self.max_depth, 10, random)
-        return search.trees(np.arange(len(log)), [depth if lead > _EVIDENCE else 0])[0]
+            folds = make_folds(log.actions, 3 if len(log) > _MANY_ROWS else 10, random, log.units)
+            depth, lead = _held_out_depth(search, log, rewards, self.max_depth, folds)
+        return groupings.ungrouped(search.trees(np.arange(len(log)), [depth if lead > _EVIDENCE else 0])[0])
 
 
 def _held_out_depth(
-    search: TreeSearch, log: Log, rewards: Floats, deepest: int, folds: int, random: Random
+    search: TreeSearch, log: Log, rewards: Floats, deepest: int, folds: list[Fold]
 ) -> tuple[int, float]:
     """The shallowest depth that is about as good as the best, and the best's lead over one leaf."""
     earned = np.zeros((deepest + 1, len(log)))
-    for used, held in make_folds(log.actions, folds, random, log.units):
+    for used, held in folds:
         unseen = log.features[held]
         for depth, rule in enumerate(search.trees(used, range(deepest + 1))):
             earned[depth, held] = rewards[held, rule.decide(unseen, ActionSet(log.action_count))]

@@ -4,8 +4,8 @@ from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import check_choice, check_number, check_whole
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random
-from otree_cli.learners.named import LearnerSpec, resolve_learner
 from otree_cli.learners.cross_fitted import cross_fit_rewards
+from otree_cli.learners.named import LearnerSpec, resolve_learner
 from otree_cli.reductions.weighting import Costing, MatchTrainer, with_costing, with_sample_weights
 
 

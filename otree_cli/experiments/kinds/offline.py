@@ -24,9 +24,10 @@ from otree_cli.experiments.user_code import fit_user_policy
 from otree_cli.experiments.variants import Variant
 from otree_cli.features.encoding import EncodingLayout, fit_encoder
 from otree_cli.features.scaling import Scaler
+from otree_cli.learners.cross_fitted import cross_fit_rewards
 from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.reward_models import Greedy
-from otree_cli.learners.cross_fitted import MOST_SCORES, cross_fit_rewards
+from otree_cli.logs.sampling import MOST_SCORES
 from otree_cli.simulation.dataset import Dataset
 from otree_cli.simulation.environments import Environment
 from otree_cli.simulation.logging import simulate_log

@@ -39,4 +39,8 @@ class Actions:
     @property
     def teams(self) -> Ints:
         """Each action's team. A tree's splits are chosen to tell teams apart."""
-        return np.arange(self.count) if self.ranks is None else self.ranks * min(_TEAMS, self.count) // self.count
+        return (
+            np.arange(self.count)
+            if self.ranks is None
+            else self.ranks * min(_TEAMS, self.count) // self.count
+        )

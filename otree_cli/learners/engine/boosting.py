@@ -115,13 +115,17 @@ def boost(
         columns = np.argsort(-priors - random.gumbel(size=len(priors)))[: max(_TRIED, len(priors) // 4)]
         penalty = min(_PENALTY, searched_blocks * size / (teams.max() + 1) / 50) * min(noise, 1) + 1
         offset = random.randint(STEP)
-        search = Search(columns, _BONUS * priors[columns], len(rows.values), teams, depth, offset, noise, penalty)
+        search = Search(
+            columns, _BONUS * priors[columns], len(rows.values), teams, depth, offset, noise, penalty
+        )
         searched = np.zeros(-(-len(rows) // size), np.int64)
         searched[np.argpartition(random.random_sample(blocks), searched_blocks - 1)[:searched_blocks]] = 1
         starts = np.flatnonzero(searched) * size
         tree = kernels.search_tree(rows.bins, residuals, actions.logged, starts, size, search)
         kernels.find_leaves(rows.bins, tree, 0, leaves)
-        sums = kernels.leaf_sums(leaves, residuals, actions.logged, searched, size, len(tree.columns), actions.count)
+        sums = kernels.leaf_sums(
+            leaves, residuals, actions.logged, searched, size, len(tree.columns), actions.count
+        )
         values, scores = leaf_values(sums, likeness, noise, effort.least_rows)
         idle = 0 if scores.max(initial=0) > _EVIDENCE else idle + 1
         if values.any():

@@ -66,10 +66,12 @@ def fit_quickly(log: Log[Binned], random: Random, *, confounded: bool = False) -
     return _Fit(log, random, confounded).finish(quick=True).mixed(1.0)
 
 
-def fit_regression(rows: Binned, targets: Floats, random: Random, units: Ints | None) -> TableModel:
+def fit_regression(
+    rows: Binned, targets: Floats, units: Ints | None, random: Random, *, quick: bool
+) -> TableModel:
     """The smooth model of one number for each row."""
     log = Log(rows, np.zeros(len(rows), np.int32), targets, np.ones(len(rows)), ActionSet(1), units=units)
-    return _Fit(log, random, confounded=False).finish(quick=False).mixed(1.0)
+    return _Fit(log, random, confounded=False).finish(quick=quick).mixed(1.0)
 
 
 class _Fit:
@@ -96,7 +98,9 @@ class _Fit:
         if not are_neighbours_alike(rows, self._centred(), actions, self._noise()):
             actions = self._actions
         slopes, levels = self._fit_additive(actions)
-        additive = TableModel(shared.levels + self._scale * slopes.levels, self._scale, (*shared.terms, *levels))
+        additive = TableModel(
+            shared.levels + self._scale * slopes.levels, self._scale, (*shared.terms, *levels)
+        )
         if quick:
             trees = boost(rows, residuals, actions, _QUICK, self._random, self._inflation)
             return Fitted(shared, additive, (slopes.term, trees), (), 0.0)

@@ -34,7 +34,9 @@ class Boosting:
 
     def classifier(self, features: Matrix, rows: Ints, labels: Bools, weights: Weights, seed: int) -> Scorer:
         """A weight stretches its label, so the mean of any rows has the sign of their weighted vote."""
-        return self.regressor(features, rows, np.where(labels, 1.0, -1.0) * (1 if weights is None else weights), seed)
+        return self.regressor(
+            features, rows, np.where(labels, 1.0, -1.0) * (1 if weights is None else weights), seed
+        )
 
     def regressor(self, features: Matrix, rows: Ints, targets: Floats, seed: int) -> Scorer:
         random = Random(seed)

@@ -84,5 +84,7 @@ def _pooled(gaps: Floats, likeness: Floats) -> Floats:
             for action in range(len(likeness)):
                 for other in range(len(likeness)):
                     for kind in range(2):
-                        pooled[part, node, action, kind] += likeness[action, other] * gaps[part, node, other, kind]
+                        pooled[part, node, action, kind] += (
+                            likeness[action, other] * gaps[part, node, other, kind]
+                        )
     return pooled

@@ -116,6 +116,15 @@ class LevelFit:
         return _logged_effects(self._entries, self._actions.logged, effects)
 
 
+def shrunk_means(levels: Ints, count: int, values: Floats) -> Floats:
+    """The mean of each level's values, which lie around 0, shrunk by its evidence. With none it is 0."""
+    rows = np.bincount(levels, minlength=count)
+    sums, squares = (np.bincount(levels, terms, count) for terms in (values, values**2))
+    moments = np.array([sums, rows, squares, rows]).T[:, None]
+    penalties, _ = _penalties(moments, max(squares.sum() / len(values), 1e-12))
+    return np.asarray(sums / (rows + penalties) * (penalties < _NONE / 2))
+
+
 def _penalties(moments: Floats, noise: float) -> tuple[Floats, Floats]:
     """`noise / variance` for each level's common effect, and for its own effects."""
     sums, counts, squares, fourths = moments.transpose(2, 0, 1)
@@ -132,7 +141,9 @@ def _penalties(moments: Floats, noise: float) -> tuple[Floats, Floats]:
     # Pairs with one action share both effects, and the other pairs only the common one.
     balance = same_pairs / np.maximum(across_pairs, 1e-12) * (across_pairs > 1e-9)
     pairs = same_pairs * (across_pairs > 1e-9)
-    own = _variances((same - balance * across) / (1 + balance), pairs / (1 + balance), rows / count, spread, noise)
+    own = _variances(
+        (same - balance * across) / (1 + balance), pairs / (1 + balance), rows / count, spread, noise
+    )
     return noise / common, noise / own
 
 
@@ -163,7 +174,9 @@ def _predicts_action(counts: Floats) -> bool:
     counts = counts[counts.sum(axis=1) > 1][:, counts.sum(axis=0) > 0]
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / max(counts.sum(), 1)
     freedom = max(len(counts) - 1, 1) * max(counts.shape[1] - 1, 1)
-    return bool(((counts - expected) ** 2 / np.maximum(expected, 1e-9)).sum() > freedom + 3 * np.sqrt(2 * freedom))
+    return bool(
+        ((counts - expected) ** 2 / np.maximum(expected, 1e-9)).sum() > freedom + 3 * np.sqrt(2 * freedom)
+    )
 
 
 @kernel

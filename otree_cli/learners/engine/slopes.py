@@ -104,7 +104,9 @@ class SlopeFit:
             least = (_LEAST_SIGNAL if count > 1 else 0.01) * spread * count / sizes.sum()
             pooled = max(squares.sum() / max(determined.sum(), 1e-9), least)
             self._variances = (squares + _POOLING * pooled) / (determined + _POOLING)
-        levels = _shrunk_levels(products[:, -1] - sizes * (means * slopes).sum(axis=1), sizes, noise, likeness)
+        levels = _shrunk_levels(
+            products[:, -1] - sizes * (means * slopes).sum(axis=1), sizes, noise, likeness
+        )
         weights = np.column_stack([slopes, levels])
         residuals -= self._logged(weights - self._weights)
         self._weights = weights

@@ -51,7 +51,9 @@ class Surface:
         return self.heights.take(actions * GROUPS**2 + self._cells(rows))
 
     def _cells(self, rows: Binned) -> Ints:
-        return np.asarray((rows.bins[self.one] // STEP).astype(np.int32) * GROUPS + rows.bins[self.other] // STEP)
+        return np.asarray(
+            (rows.bins[self.one] // STEP).astype(np.int32) * GROUPS + rows.bins[self.other] // STEP
+        )
 
     def is_sound(self, columns: int) -> bool:
         return self.heights.shape[1:] == (GROUPS, GROUPS)
@@ -183,7 +185,9 @@ class _SurfaceFit:
         scores = _along_axes(sums, [axis.functions for axis in axes]) ** 2 / variances
         orders = axes[0].orders[:, None, None] + axes[1].orders[:, None] + axes[2].orders
         evidence, decay, strength = _likeliest(scores.ravel(), orders.ravel(), _DECAYS, _STRENGTHS)
-        if len(axes[0].orders) == len(counts) > 1:  # The actions' functions add up to 0, so one says nothing new.
+        if (
+            len(axes[0].orders) == len(counts) > 1
+        ):  # The actions' functions add up to 0, so one says nothing new.
             evidence *= 1 - 1 / len(counts)
         return evidence, sizes.mean() / (strength * decay**orders), sizes
 

@@ -68,11 +68,15 @@ def find_leaves(bins: Array, tree: Tree, start: int, leaves: Array) -> None:
     """The leaves of as many rows as `leaves` has, from `start`."""
     leaves[:] = 0
     for level in range(len(tree.columns)):
-        _descend(bins[tree.columns[level], start : start + len(leaves)], tree.masks[level], tree.offset, leaves)
+        _descend(
+            bins[tree.columns[level], start : start + len(leaves)], tree.masks[level], tree.offset, leaves
+        )
 
 
 @kernel
-def search_tree(bins: Array, residuals: Floats, actions: Ints, starts: Ints, size: int, search: Search) -> Tree:
+def search_tree(
+    bins: Array, residuals: Floats, actions: Ints, starts: Ints, size: int, search: Search
+) -> Tree:
     """The greedy tree on the blocks of `size` rows at `starts`."""
     rows = len(starts) * size
     teams = search.teams.max() + 1
@@ -163,7 +167,9 @@ def _best_mask(sums: Ints, teams: int, is_category: bool, search: Search) -> tup
                     node_counts[side, place] += counts[side, place]
             if cell % teams == teams - 1:
                 shared = np.float32(teams) * penalty
-                _add_gains(node_totals.ravel(), node_counts.ravel(), noise, shared, np.float32(-1), gains.ravel())
+                _add_gains(
+                    node_totals.ravel(), node_counts.ravel(), noise, shared, np.float32(-1), gains.ravel()
+                )
                 node_totals[:] = 0
                 node_counts[:] = 0
     best = -np.inf
@@ -183,9 +189,13 @@ def _best_mask(sums: Ints, teams: int, is_category: bool, search: Search) -> tup
 
 
 @kernel
-def _add_gains(totals: Floats, counts: Floats, noise: float, penalty: float, sign: float, gains: Floats) -> None:
+def _add_gains(
+    totals: Floats, counts: Floats, noise: float, penalty: float, sign: float, gains: Floats
+) -> None:
     for place in range(len(gains)):
-        gains[place] += sign * (totals[place] * totals[place] - noise * counts[place]) / (counts[place] + penalty)
+        gains[place] += (
+            sign * (totals[place] * totals[place] - noise * counts[place]) / (counts[place] + penalty)
+        )
 
 
 @kernel
@@ -226,7 +236,9 @@ def leaf_sums(
     for block in range(len(searched)):
         sums = packed[1 - searched[block]]
         for row in range(np.uint64(block * size), np.uint64(min(block * size + size, len(residuals)))):
-            sums[np.uint64(leaves[row]) * np.uint64(count) + np.uint64(actions[row])] += _packed(residuals[row])
+            sums[np.uint64(leaves[row]) * np.uint64(count) + np.uint64(actions[row])] += _packed(
+                residuals[row]
+            )
     nodes = np.zeros((2, 2 << depth, count, 2))
     for part in range(2):
         for cell in range(count << depth):
@@ -248,7 +260,9 @@ def subtract_leaves(leaves: Array, values: Floats, actions: Ints, residuals: Flo
 
 
 @kernel
-def add_trees(bins: Array, starts: Ints, columns: Ints, masks: Ints, offsets: Ints, values: Floats, sums: Floats) -> None:
+def add_trees(
+    bins: Array, starts: Ints, columns: Ints, masks: Ints, offsets: Ints, values: Floats, sums: Floats
+) -> None:
     """Add the trees' values to `sums`, of shape (outputs, rows). A tree's levels begin at its start."""
     for start in range(0, bins.shape[1], _CACHED_ROWS):
         leaves = np.empty(min(_CACHED_ROWS, bins.shape[1] - start), np.uint8)
