@@ -19,7 +19,8 @@ from otree_cli.core.arrays import Floats, dense
 from otree_cli.core.seeds import stream
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.scaling import Scaler
-from otree_cli.learners.ensembles import Boosting, Forest
+from otree_cli.learners.engine.learner import Boosting
+from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.linear import Problem, fit_kernels
 from otree_cli.learners.reward_models import Neighbours
 from otree_cli.simulation.sources import load_source

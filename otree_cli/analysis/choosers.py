@@ -49,11 +49,12 @@ class PolicyChoices:
             log_numbers = self._log_numbers(contexts, chunk, allowed)
             distribution = Renumbered(decider.distribution(contexts, epsilon), log_numbers, len(names))
             return _stochastic_choices(chunk, distribution)
-        chosen = decider.choose(contexts.features, contexts.offered)
+        if not (decider.has_scores and contexts.offered.named and len(names) <= FEW_ACTIONS):
+            chosen = decider.choose(contexts.features, contexts.offered)
+            return Choices(self._log_numbers(contexts, chunk, chosen)[chosen])
+        chosen, expected = decider.choose_and_score(contexts.features, contexts.offered)
         log_numbers = self._log_numbers(contexts, chunk, chosen)
-        if decider.has_scores and contexts.offered.named and len(names) <= FEW_ACTIONS:
-            return Choices(log_numbers[chosen], self._scores(contexts, chunk, log_numbers))
-        return Choices(log_numbers[chosen])
+        return Choices(log_numbers[chosen], self._net_scores(expected, contexts, chunk, log_numbers))
 
     def _reads_columns(self, chunk: Chunk) -> bool:
         """Whether the log's columns tell the policy all that its requests did. Columns are quicker."""
@@ -94,14 +95,15 @@ class PolicyChoices:
             raise InputError(f"{contexts.names[unknown[0]]!r} is chosen, but not in --action-features.")
         return log_numbers
 
-    def _scores(self, contexts: Contexts, chunk: Chunk, log_numbers: Ints) -> Floats:
+    def _net_scores(self, expected: Floats, contexts: Contexts, chunk: Chunk, log_numbers: Ints) -> Floats:
         """The policy's expected reward for each of the log's actions, net of the log's prices."""
         decider = self.decider
-        scores = np.full((len(chunk.log), len(chunk.actions) + 1), -np.inf)
-        expected = np.nan_to_num(decider.expected_rewards(contexts.features, contexts.offered), nan=-np.inf)
+        scores = np.full((len(chunk.actions) + 1, len(chunk.log)), -np.inf).T
         if contexts.offered.prices is not None:
             expected = expected + contexts.offered.prices
-        scores[:, log_numbers] = expected + decider.schema.prices - chunk.prices[log_numbers]
+        repricing = decider.schema.prices - chunk.prices[log_numbers]
+        for action, number in enumerate(log_numbers[: expected.shape[1]]):
+            scores[:, number] = np.fmax(expected[:, action] + repricing[action], -np.inf)
         if chunk.log.offered.prices is not None:
             scores[:, :-1] -= chunk.log.offered.prices
         return scores[:, :-1]

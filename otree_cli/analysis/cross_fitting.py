@@ -58,11 +58,14 @@ class CrossFitting(Scheme):
         width = self._schema.encoder.width if one_hot and log.features.sparse is None else 0
         outcomes = [] if log.outcomes is None else range(log.outcomes.shape[1])
         check_fits("The log", len(log) * (log.action_count * (1 + len(outcomes)) / 4 + width / 2))
+        features = log.features
         order = canonical_order(log, self._seed)
-        log = log.take(order)
+        encoder = fit_encoder(features, "bins")
+        encoded = encoder.encode(features)[order]
+        # Putting every column in order takes long, and only some learners need it.
+        needs_columns = self._algorithm and self._algorithm.layout != "bins"
+        log = (log if needs_columns else log.with_features(Features(len(log), {}))).take(order)
         scored = ScoredLog(log, [chosen[order] for chosen in choices], np.zeros((0, 0)))
-        encoder = fit_encoder(log.features, "bins")
-        encoded = encoder.encode(log.features)
         # Compiled code lets go of the interpreter, so the folds can share the cores as threads.
         with single_threaded_blas(), quiet_libraries(), ThreadPoolExecutor(cores()) as threads:
             trainer = self._algorithm and Trainer(self._algorithm, self._schema, log, (encoder, encoded))

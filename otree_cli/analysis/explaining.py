@@ -129,7 +129,7 @@ def simple_rule(decider: Decider, pipeline: Pipeline, report: Report) -> RuleSum
     features = replace(log.features, columns={name: log.features.columns[name] for name in names})
     encoder = fit_encoder(features, "codes")
     folds = make_folds(log.actions, 3, random, log.units)
-    groupings = Groupings(encoder.encode(features), rewards, folds)
+    groupings = Groupings(encoder.encode(features), rewards, lambda: folds)
     codes = groupings.features
     chosen = np.empty(len(log), np.int64)
     search = TreeSearch(codes, rewards)

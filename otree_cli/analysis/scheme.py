@@ -39,7 +39,7 @@ class Scheme:
     """Whether a policy is learned from the same rows that it is evaluated on."""
 
     def score(self, log: Log[Features], choices: list[Ints]) -> tuple[ScoredLog, Ints]:
-        """The scored rows, which may be reordered, and the position in `log` of each."""
+        """The scored rows, which may be reordered and lack their features, and each one's place in `log`."""
         raise NotImplementedError
 
     def add(

@@ -10,7 +10,6 @@ from otree_cli.algorithms.base import Algorithm
 from otree_cli.algorithms.registry import name_of
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.log import ActionSet, Log
-from otree_cli.core.policy import OnlinePolicy
 from otree_cli.core.seeds import TIME_CUTS, Fold, as_random
 from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.reward_transform import RewardTransform
@@ -73,10 +72,7 @@ class Trainer:
         features = features if self.encoder else decider.schema.encoder.encode(features)
         if not self._algorithm.estimates_rewards:
             return decider.choose(features, offered), 0.0
-        scores = decider.expected_rewards(features, offered)
-        if isinstance(decider.policy, OnlinePolicy):
-            return decider.choose(features, offered), scores
-        return decider.choosable(offered).best(scores), scores
+        return decider.choose_and_score(features, offered)
 
 
 def unit_scale(log: Log[Any], deducts: bool) -> RewardTransform:

@@ -79,11 +79,13 @@ def fit(
     """
     from otree_cli.analysis.explaining import check_report, write_report
     from otree_cli.analysis.fitting import fit_log
+    from otree_cli.io.memory import reuse_freed_memory
     from otree_cli.storage.policy_files import load_decider, save_decider
 
     inputs = [*logs, options.action_features] if isinstance(options.action_features, Path) else logs
     check_destination(out, *inputs)
     check_report(report, out, start, inputs)
+    reuse_freed_memory()
     overrides = _parse_settings(settings or [])
     initial = load_decider(start) if start else None
     with Terminal() as terminal:
@@ -116,11 +118,13 @@ def evaluate(
     """
     from otree_cli.analysis.evaluating import evaluate_log
     from otree_cli.analysis.explaining import check_report, write_report
+    from otree_cli.io.memory import reuse_freed_memory
     from otree_cli.storage.archive import is_policy_file
     from otree_cli.storage.policy_files import load_decider
 
     inputs = [path for path in (*files, against, options.action_features) if isinstance(path, Path)]
     check_report(report, inputs)
+    reuse_freed_memory()
     has_policy = len(files) > 1 and (not (decisions or probability) or is_policy_file(files[0]))
     options = replace(options, probability=probability, epsilon=epsilon, sequential=sequential)
     if not has_policy and not decisions and not probability:

@@ -70,6 +70,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Folds and cells share the cores instead.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # What pyarrow frees, NumPy can then use.
     gc.set_threshold(200_000)  # Imports and CSV rows make many objects and no garbage.
     try:
         app(prog_name="otree")

@@ -33,6 +33,11 @@ def dense(features: Matrix) -> Floats:
     return np.asarray(features if is_dense(features) else features.toarray())
 
 
+def entries(table: Floats, columns: Ints) -> Floats:
+    """One entry from each row of a table. A column of -1 gives any entry."""
+    return np.asarray(table.ravel().take(np.arange(0, table.size, table.shape[1]) + columns))
+
+
 def rows_by_group(groups: Ints, count: int) -> list[Ints]:
     """For each group 0..count-1, the rows that belong to it, ascending."""
     order = np.argsort(groups, kind="stable")

@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, SparseRows
+from otree_cli.core.arrays import Floats, Ints, SparseRows, entries
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.seeds import Random
 
@@ -65,7 +65,7 @@ class Certain(Distribution):
         return np.asarray(self.likeliest[:, None] == np.arange(count), np.float64)
 
     def expectation(self, values: Floats) -> Floats:
-        return values[np.arange(len(values)), self.likeliest]
+        return entries(values, self.likeliest)
 
 
 class Categorical(Distribution):

@@ -38,13 +38,18 @@ Fold = tuple[Ints, Ints]
 
 
 def make_folds(strata: Ints, count: int, random: Random, units: Ints | None = None) -> list[Fold]:
-    """Deal the rows of each stratum evenly among the folds. All rows of a unit go where its first does."""
+    """Deal the rows of each stratum evenly among the folds. All rows of a unit go where its first does.
+
+    Strata are numbered below 2^16, which NumPy sorts several times as fast.
+    """
     if units is not None:
         _, first, units = np.unique(units, return_index=True, return_inverse=True)
         strata = strata[first]
     shuffled = random.permutation(len(strata))
     fold = np.empty(len(strata), np.intp)
-    fold[shuffled[np.argsort(strata[shuffled], kind="stable")]] = np.arange(len(strata)) % count
+    fold[shuffled[np.argsort(strata[shuffled].astype(np.uint16), kind="stable")]] = (
+        np.arange(len(strata)) % count
+    )
     fold = fold if units is None else fold[units]
     held = [fold == number for number in range(min(count, len(strata)))]
     # With a single unit there is nothing else to train on.

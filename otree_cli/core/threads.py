@@ -54,6 +54,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+_THREADED_ROWS = 100_000
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -68,3 +69,8 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iter
             if len(pending) > workers:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
+
+
+def map_rows(function: Callable[[Item], Result], items: Iterable[Item], rows: int) -> list[Result]:
+    """The results of work on so many `rows` in all, on threads if those are enough to repay them."""
+    return list((map_ahead if rows >= _THREADED_ROWS else map)(function, items))

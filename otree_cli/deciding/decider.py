@@ -108,6 +108,13 @@ class Decider:
         """Each row's likeliest action."""
         return decide_in_blocks(lambda *rows: self._distribution(*rows).likeliest, features, offered)
 
+    def choose_and_score(self, features: Any, offered: ActionSet) -> tuple[Ints, Floats]:
+        """`choose` and `expected_rewards`. A policy that does not play online takes its best score."""
+        scores = self.expected_rewards(features, offered)
+        if isinstance(self.policy, OnlinePolicy):
+            return self.choose(features, offered), scores
+        return self.choosable(offered).best(scores), scores
+
     def expected_rewards(self, features: Any, offered: ActionSet) -> Floats:
         """Each action's expected reward, as rows by actions, in the log's units and net of prices."""
         if not self.has_scores:

@@ -129,8 +129,9 @@ class _BalanceTest:
         matrix = sides.astype(np.float32)
 
         def summed(weights: Floats | Bools) -> Floats:
-            rows = matrix[:, weights > 0]
-            return ((rows * weights[weights > 0].astype(np.float32)) @ rows.T).ravel()
+            rows = matrix.compress(weights > 0, axis=1)
+            rows *= np.sqrt(weights[weights > 0], dtype=np.float32)
+            return np.asarray((rows @ rows.T).ravel())
 
         def describe(cell: int) -> _Region:
             one, other = divmod(cell, len(sides))

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats, Ints, sum_by_group
+from otree_cli.core.arrays import Bools, Floats, Ints, entries, sum_by_group
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Categorical, Certain
 from otree_cli.evaluation.estimators import ESTIMATORS, Evidence, Terms, doubly_robust, estimate
@@ -75,7 +75,16 @@ class ScoredLog:
 
     def dr_scores(self, actions: Ints | None) -> Floats:
         """Each row's doubly robust score for these actions, or with None, for the first policy."""
-        return cast(Floats, doubly_robust(self.evidence(actions)).plain)
+        if actions is None:
+            return cast(Floats, doubly_robust(self.evidence(None)).plain)
+        # A curve asks for a hundred sets of actions, so what they have in common is worked out once.
+        modelled = self.modelled[:, 0] if self.modelled.shape[1] == 1 else entries(self.modelled, actions)
+        return np.asarray(modelled + (actions == self.log.actions) * self._corrections)
+
+    @cached_property
+    def _corrections(self) -> Floats:
+        evidence = self.evidence(self.log.actions)
+        return (evidence.rewards - evidence.modelled) * evidence.weights
 
     def fold_gaps(self, chosen: Ints, other_fold: Ints | None) -> Floats:
         """By how much a fold's choices and those of another fold differ in what they earn.

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, SparseRows, as_rows, dense, is_dense
 from otree_cli.core.compiling import kernel
+from otree_cli.core.threads import map_rows
 from otree_cli.features.hashing import sparse_hashes
-from otree_cli.features.scaling import Scaler
 
 BINS = 248
 STEP = 8
@@ -17,6 +18,8 @@ STEP = 8
 _LEAST_ROWS = 3
 """A bin has about this many rows or more, so that its mean is not one row's value."""
 _SAMPLE_ROWS = 30_000
+_LARGEST = 5
+"""A standardised value is clipped here, so that no outlier dominates a slope."""
 _FEWEST_CODES = 4
 """Trees tell fewer whole numbers apart as well as levels would."""
 _ONE_HOT_LEVELS = 100
@@ -24,6 +27,11 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _NARROW = 200
 _WIDE_COLUMNS = 32
 """A sparse matrix of up to `_NARROW` columns is binned whole. Of a wider one, only these commonest are."""
+
+
+_BLOCK_CELLS = 2**18
+Numbers: TypeAlias = Floats | Sequence[Floats]
+"""Columns of numbers, or an array with a line for each."""
 
 
 @dataclass(frozen=True)
@@ -90,9 +98,10 @@ class Binned:
 
 
 class Cells(NamedTuple):
-    """What `Binning` takes: numbers with no gaps, of shape (columns, rows); levels; and words."""
+    """What `Binning` takes: so many rows, as columns of numbers with no gaps, columns of levels, and words."""
 
-    numbers: Floats
+    rows: int
+    numbers: Numbers
     levels: Sequence[Ints] = ()
     words: SparseRows | None = None
 
@@ -114,19 +123,21 @@ class Binning:
     """The lines of `Binned.bins` that change with a row's time, by which a row is not recognised."""
 
     @classmethod
-    def of(cls, numbers: Floats, sizes: Sequence[int] = (), *, codes: bool = True) -> Self:
-        """With `codes`, whole numbers that recur get levels too."""
+    def of(cls, numbers: Numbers, sizes: Sequence[int] = (), *, codes: bool = True) -> Self:
+        """With `codes`, whole numbers that recur get levels too. The order of the rows changes nothing."""
         edges = np.empty((len(numbers), 255))
-        means = np.empty((len(numbers), 256))
-        sample = numbers[:, :: 1 + numbers.shape[1] // _SAMPLE_ROWS]
-        coded = []
-        for column, cells in enumerate(sample):
-            edges[column], means[column] = _quantile_bins(cells)
-            is_whole = codes and (cells == np.floor(cells)).all()
-            if is_whole and len(recurring := _recurring(numbers[column])) >= _FEWEST_CODES:
-                coded.append((column, recurring))
-        values = Scaler.of(sample.T).place(means.T).T
-        return cls(edges, np.ascontiguousarray(values, np.float32), tuple(sizes), tuple(coded))
+        values = np.empty((len(numbers), 256), np.float32)
+
+        def fit(column: int) -> Floats:
+            ordered = np.sort(numbers[column])
+            sample = ordered[:: 1 + len(ordered) // _SAMPLE_ROWS].astype(np.float64)
+            edges[column], means = _quantile_bins(sample)
+            values[column] = _standardised(means, sample)
+            return _recurring(ordered) if codes and (sample == np.floor(sample)).all() else sample[:0]
+
+        recurring = map_rows(fit, range(len(numbers)), len(numbers[0]) if len(numbers) else 0)
+        coded = ((column, known) for column, known in enumerate(recurring) if len(known) >= _FEWEST_CODES)
+        return cls(edges, values, tuple(sizes), tuple(coded))
 
     @classmethod
     def of_matrix(cls, matrix: Matrix, *, codes: bool = True) -> Self:
@@ -138,47 +149,56 @@ class Binning:
         return replace(cls.of(dense(matrix[:, common]).T, codes=False), sparse_columns=columns)
 
     def apply(self, cells: Cells) -> Binned:
-        numbers = np.require(cells.numbers, np.float64, ("C", "W"))
-        rows = numbers.shape[1]
-        if (len(numbers), len(cells.levels)) != (len(self.edges), len(self.sizes)):
+        rows, numbers, categories, words = cells
+        if (len(numbers), len(categories)) != (len(self.edges), len(self.sizes)):
             raise ValueError("The cells are not those that the bins were made for.")
-        bins = np.empty((len(numbers) + len(self.sizes), rows), np.uint8)
-        hashes = np.zeros(rows, np.uint64) if cells.words is None else sparse_hashes(cells.words)
-        is_hashed = np.ones(len(bins), bool)
-        is_hashed[list(self.unhashed)] = False
-        _find_bins(numbers, self.edges, bins, is_hashed, hashes)
-        levels = np.empty((len(self.sizes) + len(self.codes), rows), np.int32)
-        for line, category in enumerate(cells.levels):
-            levels[line] = category
-            if is_hashed[len(numbers) + line]:
-                hashes = (hashes ^ category.astype(np.uint64)) * _MIXER
-            bins[len(numbers) + line] = np.minimum(category, BINS // STEP - 1) * STEP
-        for line, (column, known) in enumerate(self.codes, len(self.sizes)):
-            places = known.searchsorted(numbers[column]).clip(max=len(known) - 1)
-            levels[line] = (places + 1) * (known[places] == numbers[column])
+        bins = np.empty((len(numbers) + len(categories), rows), np.uint8)
+        levels = np.empty((len(categories) + len(self.codes), rows), np.int32)
+        hashes = np.zeros(rows, np.uint64) if words is None else sparse_hashes(words)
+        size = 1 + _BLOCK_CELLS // max(1, len(bins))
+
+        def fill(start: int) -> None:
+            part = slice(start, min(start + size, rows))
+            block = np.empty((len(bins), part.stop - start))
+            if isinstance(numbers, np.ndarray):
+                block[: len(numbers)] = numbers[:, part]
+            for line, column in enumerate(() if isinstance(numbers, np.ndarray) else numbers):
+                block[line] = column[part]
+            for line, category in enumerate(categories):
+                block[len(numbers) + line] = levels[line, part] = category[part]
+            _find_bins(block, self.edges, self._is_hashed, start, bins, hashes)
+            for line, (column, known) in enumerate(self.codes, len(categories)):
+                _find_codes(block[column], known, levels[line, part])
+
+        map_rows(fill, range(0, rows, size), rows)
         sizes = (*self.sizes, *(len(known) + 1 for _, known in self.codes))
-        return Binned(bins, self.values, levels, sizes, hashes, cells.words)
+        return Binned(bins, self.values, levels, sizes, hashes, words)
+
+    @cached_property
+    def _is_hashed(self) -> Bools:
+        return ~np.isin(np.arange(len(self.edges) + len(self.sizes)), self.unhashed)
 
     def apply_to_matrix(self, matrix: Matrix) -> Binned:
         if not len(self.sparse_columns):
-            return self.apply(Cells(dense(matrix).T))
+            return self.apply(Cells(matrix.shape[0], dense(matrix).T))
         used = matrix[:, self.sparse_columns]
         numbers = dense(used[:, : len(self.edges)]).T
         if len(self.edges) == len(self.sparse_columns):
-            return self.apply(Cells(numbers))
+            return self.apply(Cells(matrix.shape[0], numbers))
         from scipy.sparse import csr_matrix
 
         words = as_rows(csr_matrix(used))
         # Counts and amounts are brought near to the size of a word's weight.
         sizes = np.abs(words.values)
         scaled = np.where(sizes > 1, np.sign(words.values) * (1 + np.log(sizes.clip(1))), words.values)
-        return self.apply(Cells(numbers, (), replace(words, values=scaled)))
+        return self.apply(Cells(matrix.shape[0], numbers, (), replace(words, values=scaled)))
 
     def is_sound(self, columns: int) -> bool:
         shapes = (self.edges.shape, self.values.shape) == ((len(self.edges), 255), (len(self.edges), 256))
         types = (self.edges.dtype, self.values.dtype) == (np.float64, np.float32)
         inside = all(0 <= column < columns for column in self.sparse_columns.tolist())
-        return shapes and types and inside and bool((self.edges[:, BINS - 1 :] == np.inf).all())
+        known = all(part.dtype == np.float64 and part.ndim == 1 and part.size for _, part in self.codes)
+        return shapes and types and inside and known and bool((self.edges[:, BINS - 1 :] == np.inf).all())
 
 
 def _quantile_bins(cells: Floats) -> tuple[Floats, Floats]:
@@ -198,27 +218,54 @@ def _quantile_bins(cells: Floats) -> tuple[Floats, Floats]:
     return middles[group_of_bin[:-1]], means[group_of_bin]
 
 
-def _recurring(cells: Floats) -> Floats:
-    """The whole numbers that come more than once, or none if most rows have a number of their own."""
-    distinct, counts = np.unique(cells, return_counts=True)
-    return distinct[(counts > 1) & (len(distinct) <= len(cells) / 2)].astype(np.float64)
+def _standardised(values: Floats, ordered: Floats) -> Floats:
+    """The values, scaled as a `Scaler` would for a column with these `ordered` cells."""
+    low, high = ordered[[len(ordered) // 100, -1 - len(ordered) // 100]]
+    spread = max(ordered.clip(low, high).std(), (high - low or ordered[-1] - ordered[0]) / 3)
+    return np.asarray(((values - ordered.mean()) / (spread or 1)).clip(-_LARGEST, _LARGEST))
+
+
+def _recurring(ordered: Floats) -> Floats:
+    """The numbers that come more than once, or none if most rows have a number of their own."""
+    starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+    counts = np.diff(starts, append=len(ordered))
+    return np.asarray(ordered[starts[(counts > 1) & (len(starts) <= len(ordered) / 2)]], np.float64)
 
 
 @kernel
-def _find_bins(numbers: Floats, edges: Floats, bins: Array, is_hashed: Bools, hashes: Ints) -> None:
-    """A binary search with no branch, so that those of several rows overlap. It extends the `hashes` too."""
-    for column in range(len(numbers)):
-        cells = numbers[column]
-        limits = edges[column]
-        for row in range(len(cells)):
-            below = np.uint64(0)
-            for level in range(8):
-                half = np.uint64(128 >> level)
-                below += half * np.uint64(limits[below + half - np.uint64(1)] < cells[row])
-            bins[column, row] = below
-        for row in range(len(cells) if is_hashed[column] else 0):
-            mixed = (hashes[row] ^ np.float32(cells[row] + 0.0).view(np.uint32)) * _MIXER
-            hashes[row] = mixed ^ mixed >> np.uint64(29)
+def _find_bins(block: Floats, edges: Floats, is_hashed: Bools, start: int, bins: Array, hashes: Ints) -> None:
+    """Fill in the bins and extend the hashes, from row `start`. The block has numbers, and then levels."""
+    for line in range(len(block)):
+        cells = block[line]
+        found = bins[line, start:]
+        if line < len(edges):
+            limits = edges[line]
+            for row in range(len(cells)):  # A binary search with no branch, so that several overlap.
+                below = np.uint64(0)
+                for level in range(8):
+                    half = np.uint64(128 >> level)
+                    below += half * np.uint64(limits[below + half - np.uint64(1)] < cells[row])
+                found[row] = below
+        else:
+            for row in range(len(cells)):
+                found[row] = np.uint8(min(cells[row], BINS // STEP - 1)) * STEP
+        so_far = hashes[start:]
+        for row in range(len(cells) if is_hashed[line] else 0):
+            mixed = (so_far[row] ^ np.float32(cells[row] + 0.0).view(np.uint32)) * _MIXER
+            so_far[row] = mixed ^ mixed >> np.uint64(29)
+
+
+@kernel
+def _find_codes(cells: Floats, known: Floats, levels: Ints) -> None:
+    """Each cell's place among the `known` numbers, from 1, or 0 if it is none of them."""
+    for row in range(len(cells)):
+        place = np.uint64(0)
+        span = np.uint64(len(known))
+        while span > 1:
+            half = span >> np.uint64(1)
+            place += half * np.uint64(known[place + half] <= cells[row])
+            span -= half
+        levels[row] = np.int64(place) + 1 if known[place] == cells[row] else 0
 
 
 @kernel

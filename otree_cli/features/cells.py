@@ -74,7 +74,9 @@ class CellEncoder:
         row[places] = values
         if (binning := self._encoder.binning) is not None:
             cells = row[: len(self._is_level), None]
-            return binning.apply(Cells(cells[~self._is_level], list(cells[self._is_level].astype(np.int32))))
+            return binning.apply(
+                Cells(1, cells[~self._is_level], list(cells[self._is_level].astype(np.int32)))
+            )
         matrix = row[None, :-1].copy()
         return as_rows(matrix) if self._encoder.layout == "rows" else matrix
 

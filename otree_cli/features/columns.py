@@ -106,12 +106,14 @@ def read_feature(table: Table, name: str) -> Floats | Categories:
     if name in table.nominal:
         return read_categories(table, name)
     reading = _read(table, name)
-    words = int(reading.words.sum())
+    words = np.count_nonzero(reading.words)
     if not words:
         if _loses_digits(table, name, reading.numbers):
             return read_categories(table, name, spelling.MISSING)
         return reading.numbers
     numbers = reading.numbers[~np.isnan(reading.numbers)]
+    if not len(numbers):
+        return read_categories(table, name)
     # A scale such as 2, 3, 4, "5more" uses its word often, and has few numbers.
     rare = words <= max(1, 0.05 * len(numbers))
     measured = len(np.unique(numbers)) > 20
@@ -124,7 +126,7 @@ def read_feature(table: Table, name: str) -> Floats | Categories:
 
 def _loses_digits(table: Table, name: str, numbers: Floats) -> bool:
     """Whether floats would round many of a column's values into one, as they do long ids."""
-    if not (np.abs(numbers) >= WHOLE_FLOATS).any():
+    if _largest(numbers) < WHOLE_FLOATS:
         return False
     return len(np.unique(numbers)) < 0.9 * len(read_categories(table, name).names)
 
@@ -151,13 +153,20 @@ def _read(table: Table, name: str) -> _Reading:
         return _Reading(numbers, rest.words)
     plain = plain_numbers(table.columns[name], table.has_decimal_comma)
     reading = _read_text(table, name) if plain is None else _Reading(plain, np.zeros(len(table), bool))
+    if _largest(reading.numbers) <= LARGEST_NUMBER:
+        return reading
     huge = np.abs(reading.numbers) > LARGEST_NUMBER
-    if huge.any() and not reading.words.any():
+    if not reading.words.any():
         raise InputError(
             f"{table.place(np.flatnonzero(huge))}: column {name!r} holds an infinite number, or one past "
             f"{LARGEST_NUMBER:g}. Correct the cell, or empty it."
         )
-    return _Reading(np.where(huge, np.nan, reading.numbers), reading.words | huge) if huge.any() else reading
+    return _Reading(np.where(huge, np.nan, reading.numbers), reading.words | huge)
+
+
+def _largest(numbers: Floats) -> float:
+    """The largest size of a number, found with no copy of the column."""
+    return float(max(np.fmax.reduce(numbers, initial=0), -np.fmin.reduce(numbers, initial=0)))
 
 
 def _read_text(table: Table, name: str) -> _Reading:

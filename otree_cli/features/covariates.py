@@ -32,7 +32,7 @@ class Covariates:
     def apply(self, log: Log[Features], encoded: Any) -> Log[Binned]:
         binned: Binned = self.sparse.apply_to_matrix(encoded) if self.sparse else encoded
         if len(self.more.edges):
-            binned = binned.beside(self.more.apply(Cells(_more(log))))
+            binned = binned.beside(self.more.apply(Cells(len(log), _more(log))))
         return log.with_features(binned)
 
 

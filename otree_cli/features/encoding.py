@@ -11,6 +11,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix, SparseRows, as_rows
 from otree_cli.core.errors import InputError, listing
+from otree_cli.core.threads import map_rows
 from otree_cli.features.binning import Binning, Cells
 from otree_cli.features.columns import Categories, read_answers, read_categories, read_numbers
 from otree_cli.features.hashing import hash_categories, hash_name
@@ -25,7 +26,8 @@ EncodingLayout = Literal["matrix", "rows", "hashed", "codes", "bins"]
 gaps. `bins` is `Binned`."""
 MOST_CATEGORIES = 100
 """The one-hot layouts keep only so many values of a category. The others keep all."""
-_MEDIAN_ROWS = 100_000
+_MEDIAN_ROWS = 50_000
+"""A column with no gaps needs its median only for later rows, so a sample will do."""
 Hashed = tuple[Ints | int, Floats | float]
 """A column's index and value in each row, or in all rows."""
 _Reader = Callable[[Table, str], Column]
@@ -64,14 +66,21 @@ class NumberColumn:
         cells = np.asarray(column, np.float64)
         return np.where((cells == 0) | (cells == 1), cells, np.nan) if self.yes_or_no else cells
 
-    def write(self, column: Column, out: Floats) -> None:
+    def numbers(self, column: Column) -> list[Floats]:
+        """The numbers with no gaps, and if `flagged`, whether each was one."""
         assert not isinstance(column, Categories)
         missing = np.isnan(column)
-        if math.isnan(self.median) and missing.any():
-            raise InputError(f"{self.name!r} has gaps, and this policy was trained on an array with none.")
-        out[:, 0] = np.where(missing, self.median, column) if missing.any() else column
-        if self.flagged:
-            out[:, 1] = missing
+        if missing.any():
+            if math.isnan(self.median):
+                raise InputError(
+                    f"{self.name!r} has gaps, and this policy was trained on an array with none."
+                )
+            column = np.where(missing, self.median, column)
+        return [column, missing.astype(np.float32)] if self.flagged else [column]
+
+    def write(self, column: Column, out: Floats) -> None:
+        for place, numbers in enumerate(self.numbers(column)):
+            out[:, place] = numbers
 
     def hashed(self, column: Column) -> Hashed:
         """Each row's hash and value. A gap is a feature of its own."""
@@ -243,7 +252,7 @@ class Encoder:
             return self.binning.apply(self._cells(features))
         if self.layout == "codes":
             codes = [column.codes(features.columns[column.name]) for column in self.columns]
-            return np.column_stack(codes) if codes else np.zeros((len(features), 1))
+            return np.array(codes).T if codes else np.zeros((len(features), 1))
         return as_rows(self._matrix(features)) if self.layout == "rows" else self._matrix(features)
 
     def going_on_with(self, features: Features) -> "Encoder":
@@ -260,14 +269,10 @@ class Encoder:
         return SparseRows(np.arange(count + 1) * len(self.columns), indices.T.ravel(), values.T.ravel())
 
     def _cells(self, features: Features) -> Cells:
-        counted = [column for column in self.columns if isinstance(column, NumberColumn)]
-        numbers = np.empty((sum(column.width for column in counted), len(features)))
-        start = 0
-        for column in counted:
-            column.write(features.columns[column.name], numbers[start : start + column.width].T)
-            start += column.width
+        counted = (column for column in self.columns if isinstance(column, NumberColumn))
+        numbers = [part for column in counted for part in column.numbers(features.columns[column.name])]
         levels = [c.levels(features.columns[c.name]) for c in self.columns if isinstance(c, TextColumn)]
-        return Cells(numbers, levels, words_of(self.texts, features))
+        return Cells(len(features), numbers, levels, words_of(self.texts, features))
 
     def _matrix(self, features: Features) -> Matrix:
         if features.sparse is not None and self.indices is not None:
@@ -287,7 +292,7 @@ def fit_encoder(features: Features, layout: EncodingLayout = "matrix") -> Encode
         return Encoder((), np.unique(indices).astype(np.int64), layout)
     free_text = _free_text(features.derived)
     plain = {name: column for name, column in features.columns.items() if name not in free_text}
-    columns = tuple(_fit_column(name, column, layout) for name, column in plain.items())
+    columns = tuple(map_rows(lambda name: _fit_column(name, plain[name], layout), plain, len(features)))
     encoder = Encoder(columns, None, layout, features.derived)
     if layout in ("bins", "hashed"):
         texts = (WordsColumn.of(name, features, listed=layout == "bins") for name in free_text)
@@ -335,7 +340,8 @@ def _fit_column(name: str, column: Column, layout: EncodingLayout) -> NumberColu
         return TextColumn(name, known, gaps, spellings, tuple(ranks))
     missing = np.isnan(column)
     present = column[~missing] if missing.any() else column
-    median = float(np.median(present[:: 1 + len(present) // _MEDIAN_ROWS])) if len(present) else 0.0
+    typical = present if missing.any() else present[:: 1 + len(present) // _MEDIAN_ROWS]
+    median = float(np.median(typical)) if len(present) else 0.0
     gaps = 1 - len(present) / max(1, len(column))
     return NumberColumn(name, median, len(present) < len(column), is_yes_or_no(column), gaps)
 

@@ -109,13 +109,20 @@ def hash_name(name: str) -> int:
 
 def canonical_order(log: Log[Features], seed: int) -> Ints:
     """A random order that depends on the rows' content and the seed, and never on the file's order."""
-    ranks = np.unique(log.rewards, return_inverse=True)[1]  # So that the unit of the rewards changes nothing.
+    ranks = np.unique(log.rewards).searchsorted(log.rewards)  # So that the rewards' unit changes nothing.
     hashes = extend_hashes(row_hashes(log.features), log.actions, ranks, log.propensities)
     if log.units is not None:
         hashes = hashes ^ log.units.astype(np.uint64)
     if log.times is not None:
         hashes = hashes + scramble(log.times.astype(np.float64).view(np.uint64))
-    return np.argsort(hashes, kind="stable")[stream(seed, "order").permutation(len(log))]
+    return _ascending(hashes)[stream(seed, "order").permutation(len(log))]
+
+
+def _ascending(hashes: Ints) -> Ints:
+    """The order of the hashes, by all but their last bits. Sorting numbers is ten times as quick as `argsort`."""
+    bits = np.uint64(len(hashes).bit_length())
+    numbered = hashes >> bits << bits | np.arange(len(hashes), dtype=np.uint64)
+    return (np.sort(numbered) & (np.uint64(1) << bits) - np.uint64(1)).astype(np.intp)
 
 
 def scramble(keys: Ints) -> Ints:

@@ -11,6 +11,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, SparseRows
 from otree_cli.core.errors import InputError
+from otree_cli.core.threads import map_rows
 from otree_cli.features.columns import Categories, read_categories, read_feature
 from otree_cli.features.dates import (
     DAY,
@@ -188,7 +189,8 @@ class Features:
         return self.rows
 
     def __getitem__(self, rows: Ints) -> "Features":
-        columns = {name: column[rows] for name, column in self.columns.items()}
+        taken = map_rows(lambda column: column[rows], self.columns.values(), len(rows))
+        columns = dict(zip(self.columns, taken, strict=True))
         sparse = None if self.sparse is None else self.sparse[rows]
         return Features(len(rows), columns, sparse, self.derived)
 
@@ -305,6 +307,12 @@ def _read(table: Table, name: str, chosen: bool) -> Column:
 
 
 def _reason(name: str, column: Column, whole: bool) -> LeftOut | None:
+    if isinstance(column, np.ndarray) and not (
+        name.startswith((PANDAS_INDEX, UNNAMED)) or _TIME_NAME.search(name)
+    ):
+        head = column[:100]
+        if len(np.unique(head[head > np.floor(head)])) > 1:  # Measurements need no sorting to be known.
+            return None
     if isinstance(column, Categories):
         distinct = len(column.names)
         present = int((column.codes >= 0).sum())

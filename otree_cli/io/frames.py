@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT
 from otree_cli.core.errors import InputError
+from otree_cli.io.coding import Coded
 from otree_cli.io.spelling import WHOLE_FLOATS
 from otree_cli.io.table import IN_ROWS, Table, column_names, spell_cell
 
@@ -23,6 +23,7 @@ def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
     columns = {}
     nominal = set()
     typed = {}
+    coded = {}
     names = column_names([str(name) for name in frame.columns], source)
     for number, name in enumerate(names):
         series = frame.iloc[:, number]
@@ -43,10 +44,14 @@ def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
             codes, values = (series.astype(object).map(spell_cell) if holds_lists else series).factorize()
             if kind == "O" and any(numbers := [isinstance(value, float | Decimal) for value in values]):
                 typed[name] = np.array([*numbers, False])[codes]
-            columns[name] = np.array([*(str(value).strip() for value in values), ""], TEXT)[codes]
+            blank = [""] if (codes < 0).any() else []
+            coded[name] = Coded.of_values([*(str(value).strip() for value in values), *blank], codes)
+            columns[name] = coded[name].cells
             if series.dtype.name == "category":
                 nominal.add(name)
-    table = Table(source, columns, np.arange(len(frame)), IN_ROWS, frozenset(nominal), typed=typed)
+    table = Table(
+        source, columns, np.arange(len(frame)), IN_ROWS, frozenset(nominal), typed=typed, coded=coded
+    )
     return with_doubles(table)
 
 

@@ -1,6 +1,8 @@
-"""Refuse a table that would not fit in memory, judging by its first rows."""
+"""Memory: refuse a table that would not fit, judging by its first rows, and reuse what is freed."""
 
 import contextlib
+import ctypes
+import platform
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,6 +13,8 @@ from otree_cli.io.table import Table, join_tables
 
 _BYTES_A_CELL = 64
 """A cell is held as text, as a number, encoded, and in copies for the folds."""
+_TRIMMED_FROM, _MAPPED_FROM, _ARENAS = -1, -3, -8
+"""The numbers of `mallopt`'s parameters."""
 STREAM_REMEDY = "Stream it instead, with `otree fit --algo shortlist`."
 FEWER_ROWS_REMEDY = (
     "Here every row is held, so give fewer. `otree fit` and plain `otree predict` stream any number."
@@ -51,3 +55,13 @@ def read_whole(chunks: Iterable[Table], size: int, remedy: str = FEWER_ROWS_REME
         cells += chunk.cells
         check_fits(chunk.source, cells * chunk.times_over(size), remedy, available)
     return join_tables(parts)
+
+
+def reuse_freed_memory() -> None:
+    """Have glibc keep freed memory in one pool, for a command that ends soon.
+
+    It would give large arrays back to the system, and getting them anew takes a fifth of a large `fit`.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, value in ((_ARENAS, 1), (_MAPPED_FROM, 2**30), (_TRIMMED_FROM, 2**30)):
+            ctypes.CDLL(None).mallopt(parameter, value)

@@ -12,6 +12,8 @@ import numpy as np
 from otree_cli.core.arrays import TEXT, ActionFeatures, Array, Bools, Floats, Ints, SparseRows, Texts
 from otree_cli.core.errors import InputError, listing, suggestion
 from otree_cli.core.limits import MAX_COLUMNS, check_limit
+from otree_cli.core.threads import map_rows
+from otree_cli.io.coding import Coded
 from otree_cli.io.spelling import MISSING_NUMBER, fold, parse_number, tidy, unescape_formula
 
 GAPS = ("None", "null", "nan", "NaN", "<NA>")
@@ -85,14 +87,6 @@ class FormatFacts:
 IN_ROWS = FormatFacts(row_word="row")
 
 
-class Coded(NamedTuple):
-    """A column whose `cells` are `values[codes]`."""
-
-    cells: Texts
-    values: Texts
-    codes: Ints
-
-
 @dataclass(frozen=True)
 class Table:
     """Named columns of text or numbers, and for the sparse formats the features beside them."""
@@ -128,7 +122,7 @@ class Table:
     empty_rows: int = 0
     """How many rows were skipped because all their cells were empty."""
     coded: dict[str, Coded] = field(default_factory=dict)
-    """Dictionary encodings of columns with few values. Each is valid while its `cells` are the column."""
+    """The columns of text that have been coded so far. Each is valid while its `cells` are the column."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -176,11 +170,12 @@ class Table:
             if labels := self.labels.get(name):
                 spellings = list(map(labels.get, values.tolist(), spellings))
             return spellings, codes
-        coded = self.coded.get(name)
-        if coded and coded.cells is column:
-            spellings, places = _factorize(coded.values)
-            return spellings, places[coded.codes]
-        return _factorize(column)
+        if not self.is_coded(name):
+            self.coded[name] = Coded.of_cells(column)
+        return self.coded[name].spellings, self.coded[name].codes
+
+    def is_coded(self, name: str) -> bool:
+        return name in self.coded and self.coded[name].cells is self.columns.get(name)
 
     def place(self, rows: Sequence[int] | Ints) -> str:
         """Where the rows are, for a message: the file, and the lines in it."""
@@ -203,39 +198,48 @@ class Table:
         return replace(self, **parts)
 
     def take(self, rows: Ints) -> Self:
+        # A few rows of a column with many values are quicker to code anew.
+        kept = (
+            n for n in self.columns if self.is_coded(n) and len(self.coded[n].spellings) <= 10 * len(rows)
+        )
+        coded = {name: self.coded[name].take(rows) for name in kept}
+        columns = {
+            name: coded[name].cells if name in coded else cells[rows] for name, cells in self.columns.items()
+        }
         return replace(
             self,
-            columns={name: column[rows] for name, column in self.columns.items()},
+            columns=columns,
             lines=self.lines[rows],
             typed={name: cells[rows] for name, cells in self.typed.items()},
             sparse=None if self.sparse is None else self.sparse[rows],
             actions=None if self.actions is None else self.actions[rows],
             sources=None if self.sources is None else self.sources[rows],
             requests=None if self.requests is None else self.requests[rows],
-            coded={},
+            coded=coded,
         )
-
-
-def _factorize(cells: Texts) -> tuple[list[str], Ints]:
-    seen: dict[str, int] = {}
-    codes = np.array([seen.setdefault(cell, len(seen)) for cell in cells.tolist()], np.intp)
-    return list(seen), codes
 
 
 def join_tables(chunks: Sequence[Table]) -> Table:
     """Stack chunks. A column that one lacks is empty there."""
     if len(chunks) == 1:
         return chunks[0]
-    columns = {}
     typed = {}
-    for name in dict.fromkeys(name for chunk in chunks for name in chunk.columns):
-        parts = [chunk.columns.get(name, np.zeros(len(chunk), TEXT)) for chunk in chunks]
+    coded = {}
+
+    def join(name: str) -> Array:
+        parts = [c.columns[name] if name in c.columns else np.zeros(len(c), TEXT) for c in chunks]
         textual = [part.dtype == TEXT for part in parts]
         if any(textual) and (not all(textual) or any(name in chunk.typed for chunk in chunks)):
             marks = zip(chunks, parts, textual, strict=True)
             typed[name] = np.concatenate([c.typed.get(name, (p == p) & (not text)) for c, p, text in marks])
             parts = [c.text(name) if name in c.columns else p for c, p in zip(chunks, parts, strict=True)]
-        columns[name] = np.concatenate(parts)
+        cells = np.concatenate(parts)
+        if all(chunk.is_coded(name) for chunk in chunks):
+            coded[name] = Coded.join([chunk.coded[name] for chunk in chunks], cells)
+        return cells
+
+    names = list(dict.fromkeys(name for chunk in chunks for name in chunk.columns))
+    columns = dict(zip(names, map_rows(join, names, sum(map(len, chunks))), strict=True))
     sparse = [chunk.sparse for chunk in chunks if chunk.sparse is not None]
     actions = [chunk.actions for chunk in chunks if chunk.actions is not None]
     requests = [chunk.requests for chunk in chunks if chunk.requests is not None]
@@ -245,6 +249,7 @@ def join_tables(chunks: Sequence[Table]) -> Table:
         chunks[-1],
         columns=columns,
         typed=typed,
+        coded=coded,
         labels={name: labels for chunk in chunks for name, labels in chunk.labels.items()},
         nominal=frozenset().union(*(chunk.nominal for chunk in chunks)),
         lines=np.concatenate([chunk.lines for chunk in chunks]),
@@ -261,6 +266,8 @@ def plain_numbers(cells: Array, decimal_comma: bool = False) -> Floats | None:
     """The cells as floats if Python's own parser reads them all, which is quick, and otherwise None."""
     if cells.dtype.kind != "T":
         return cells.astype(np.float64, copy=False)
+    if len(cells) > 1000 and plain_numbers(cells[:100], decimal_comma) is None:
+        return None
     with contextlib.suppress(ValueError):
         numbers = np.where(cells == "", np.array("nan", TEXT), cells).astype(np.float64)
         doubtful = "_." if decimal_comma else "_"  # Python reads 1_2 as twelve.
@@ -275,6 +282,8 @@ def shows_decimal_comma(table: Table) -> bool:
         return False
     for name, column in table.columns.items():
         cells = column[~table.typed[name]] if name in table.typed else column
+        if table.is_coded(name) and not any("," in text for text in table.coded[name].spellings):
+            continue
         if cells.dtype.kind == "T" and len(commas := cells[np.strings.find(cells, ",") >= 0]):
             texts = {fold(text) for text in [*cells[:200].tolist(), *commas[:200].tolist()]} - MISSING_NUMBER
             reads = {mark: all(parse_number(text, mark) is not None for text in texts) for mark in ".,"}

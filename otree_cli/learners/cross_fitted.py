@@ -35,8 +35,10 @@ def cross_fit_rewards(
     """A table of rows by actions. The features are `Binned` or a matrix. `mapping` may run folds on threads."""
     if len(log) < 10 or np.ptp(log.rewards) == 0:
         return np.full((len(log), log.action_count), log.rewards.mean())
-    log = binned(log)[0]
-    folds = make_folds(2 * log.actions + (log.rewards > log.rewards.mean()), 3, random, log.units)
+    log = binned(log, _MOST_ROWS)[0]
+    # A level whose other rows are all held out cannot be adjusted for, which more folds make rarer.
+    count = 10 if confounded and len(log) <= _MOST_ROWS else 3
+    folds = make_folds(2 * log.actions + (log.rewards > log.rewards.mean()), count, random, log.units)
     table = np.empty((len(log), log.action_count))
 
     def fill(fold: tuple[Ints, Ints], seed: int) -> None:
@@ -51,11 +53,13 @@ def cross_fit_rewards(
     return np.clip(table.round(5), log.rewards.min(), log.rewards.max(), out=table)
 
 
-def binned(log: Log[Any]) -> tuple[Log[Binned], Binning | None]:
-    """The log with `Binned` features; and if they were a matrix, the binning that was made for it."""
+def binned(log: Log[Any], most: int = 2**62) -> tuple[Log[Binned], Binning | None]:
+    """The log with `Binned` features; and if they were a matrix, the binning, made of the `most` rows."""
     if isinstance(log.features, Binned):
         return log, None
-    binning = Binning.of_matrix(log.features)
+    binning = Binning.of_matrix(
+        log.features[thinned(np.arange(len(log)), most)] if len(log) > most else log.features
+    )
     return log.with_features(binning.apply_to_matrix(log.features)), binning
 
 

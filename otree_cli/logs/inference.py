@@ -107,8 +107,12 @@ def infer_schema(source: LogSource, needs: SchemaNeeds) -> LogSchema:
     if not schema.seeks_copies or not _has_copies(source, schema, log.with_features(columns.features)):
         return schema
     # Where the features steered the action, equal rows often share it, and the models must see that.
-    steered = schema.roles.rule == "estimate" and actions_vary(row_hashes(columns.features), log, schema.roles)
-    return replace(schema, roles=replace(schema.roles, unit=IDENTICAL), seeks_copies=False, units_return=steered)
+    steered = schema.roles.rule == "estimate" and actions_vary(
+        row_hashes(columns.features), log, schema.roles
+    )
+    return replace(
+        schema, roles=replace(schema.roles, unit=IDENTICAL), seeks_copies=False, units_return=steered
+    )
 
 
 def _scan_if_needed(

@@ -74,6 +74,16 @@ def unit_keys(table: Table, name: str, first_row: int = 0) -> Ints:
     return scramble(np.where(missing, row_keys, keys))
 
 
+def _unit_numbers(table: Table, name: str) -> Ints:
+    """Each row's unit, numbered from 0. The codes of a text with no gaps spare the sorting of the rows."""
+    if (
+        table.columns[name].dtype.kind == "T"
+        and (codes := read_categories(table, name, MISSING).codes).min() >= 0
+    ):
+        return codes
+    return np.unique(unit_keys(table, name), return_inverse=True)[1]
+
+
 def _key(text: str) -> int:
     if text.isdecimal() and len(text) < 19:
         return int(text)
@@ -102,7 +112,7 @@ def find_unit(table: Table, names: Iterable[str], ids: Collection[str], log: Log
         named = name in ids or bool(ID_NAME.search(name) or _PERSON.match(fold(name)))
         if not named and _has_fractions(head, name):
             continue
-        units = np.unique(unit_keys(table, name), return_inverse=True)[1]
+        units = _unit_numbers(table, name)
         count = int(units.max()) + 1
         correlation = action_correlation(units, log)
         personal = names_a_person(name) and count >= 20
@@ -118,8 +128,9 @@ def action_correlation(units: Ints, log: Log[Any]) -> float:
     if not (repeated := sizes > 1).any():
         return 0.0
     cells = units * log.action_count + log.actions
-    _, pairs, alike = np.unique(cells, return_inverse=True, return_counts=True)
-    agreement = ((alike[pairs] - 1)[repeated] / (sizes[repeated] - 1)).mean()
+    if cells.max() > 4 * len(cells):
+        cells = np.unique(cells, return_inverse=True)[1]
+    agreement = ((np.bincount(cells)[cells] - 1)[repeated] / (sizes[repeated] - 1)).mean()
     # Another row with this one's context would take its action with this row's propensity.
     chance = min(log.propensities[repeated].mean(), 1 - 1e-9)
     error = math.sqrt(chance * (1 - chance) / (len(units) - units.max() - 1))
@@ -138,6 +149,9 @@ def chi_squared_exceeds(statistic: float, freedom: int, deviations: float) -> bo
 
 def identical_rows_are_units(contexts: Ints, log: Log[Any]) -> bool:
     """Whether rows with equal `contexts` (hashes) share their action, and not just coarse features."""
+    ordered = np.sort(contexts)
+    if (ordered[1:] != ordered[:-1]).all():  # Far quicker to see than each row's unit.
+        return False
     distinct, units = np.unique(contexts, return_inverse=True)
     return len(distinct) >= max(10, len(units) / 50) and action_correlation(units, log) > 0.1
 
@@ -163,6 +177,9 @@ class UnitSample:
         rows = np.arange(len(new))
         if (old := self._log) is not None and len(old) == _SAMPLED_ROWS:
             rows = np.flatnonzero(new.units < self.keys[-1])
+        if len(rows) > 10 * _SAMPLED_ROWS:
+            keys = cast(Ints, new.units)[rows]
+            rows = rows[keys <= np.partition(keys, _SAMPLED_ROWS)[_SAMPLED_ROWS]]
         new = new.take(rows[np.argsort(cast(Ints, new.units)[rows], kind="stable")[:_SAMPLED_ROWS]])
         actions = number_by_features(new.actions, new.offered) if position_follows_play(log) else new.actions
         new = replace(new, actions=actions, offered=ActionSet(log.action_count))

@@ -91,7 +91,7 @@ def check_policy(
     if binning:
         words = SparseRows.one_hot(np.zeros(1, np.int32))
         row = binning.apply(
-            Cells(np.zeros((len(binning.edges), 1)), [np.zeros(1, np.int32)] * len(binning.sizes), words)
+            Cells(1, np.zeros((len(binning.edges), 1)), [np.zeros(1, np.int32)] * len(binning.sizes), words)
         )
     if (
         count

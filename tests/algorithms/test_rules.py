@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import otree_cli
+from otree_cli.algorithms.rule.histograms import bin_codes, joint_histograms, single_histograms
 from otree_cli.algorithms.rule.policy import Leaf, Rule, Split
-from otree_cli.algorithms.rule.search import bin_codes, joint_histograms, single_histograms
 from otree_cli.reports.explanation import rule_lines
 
 
@@ -55,9 +55,9 @@ def test_the_compiled_histograms_equal_plain_sums():
     codes = np.array([bin_codes(column, edges, 3) for column in cells])
     assert (codes == np.searchsorted(edges, cells)).all()
     hot = np.eye(4)[codes]
-    assert single_histograms(codes, channels, 4) == pytest.approx(np.einsum("frb,rc->fbc", hot, channels))
+    assert single_histograms(codes, channels.T, 4) == pytest.approx(np.einsum("frb,rc->cfb", hot, channels))
     joint = np.einsum("fra,grb,rc->fcagb", hot, hot, channels)
-    assert joint_histograms(codes, channels, 4) == pytest.approx(joint)
+    assert joint_histograms(codes, channels.T, 4) == pytest.approx(joint)
 
 
 def test_noise_gives_one_leaf():

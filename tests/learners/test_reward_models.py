@@ -7,9 +7,10 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from otree_cli.core.log import ActionSet, Log
-from otree_cli.learners import linear, stacking
+from otree_cli.learners import linear
+from otree_cli.learners.cross_fitted import cross_fit_rewards
+from otree_cli.learners.engine import solving
 from otree_cli.learners.ensembles import choose_leaf_size
-from otree_cli.learners.stacking import cross_fit_rewards
 
 
 def draw(rows, flip):
@@ -50,4 +51,4 @@ def test_non_negative_least_squares_is_scipys(seed):
     random = np.random.RandomState(seed)
     inputs = random.normal(size=(30, 6)) + 2 * random.normal(size=(30, 1))
     targets = inputs @ random.normal(size=6) + random.normal(size=30)
-    assert stacking._nnls(inputs, targets) == pytest.approx(nnls(inputs, targets)[0], abs=1e-4)
+    assert solving.nnls(inputs, targets) == pytest.approx(nnls(inputs, targets)[0], abs=1e-4)

@@ -8,7 +8,8 @@ from scipy import sparse
 from scipy.special import xlogy
 from sklearn.tree import DecisionTreeRegressor
 
-from otree_cli.learners.ensembles import Boosting, Forest
+from otree_cli.learners.engine.learner import Boosting
+from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.pruned_tree import _CELL, PrunedTree, _best_cut, pessimistic_errors
 from otree_cli.learners.reward_models import nearest_neighbours
 

@@ -9,7 +9,7 @@ from otree_cli.algorithms.rule.grouping import Groupings
 from otree_cli.algorithms.rule.search import TreeSearch, searchable_rewards
 from otree_cli.core.arrays import Floats, Matrix, is_dense
 from otree_cli.core.errors import check_whole
-from otree_cli.core.log import ActionSet, Log
+from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Fold, Random, make_folds
 from otree_cli.learners.cross_fitted import cross_fit_rewards
@@ -44,12 +44,14 @@ class RulePolicy(Algorithm):
 
     def folds(self, rows: int) -> int:
         """Many folds, since one that misses the rule gains nothing, so each needs nearly all the rows."""
-        return 20 if rows <= _MANY_ROWS else 3
+        return 20 if rows <= _MANY_ROWS else 3 if rows <= 2 * _MANY_ROWS else 2
 
     def train(self, log: Log, random: Random) -> Policy:
+        if is_dense(log.features):  # The search goes through the rows a column at a time.
+            log = log.with_features(np.asfortranarray(log.features))
         filled = log.with_features(_without_gaps(log.features))
         rewards = searchable_rewards(log.robust_rewards(cross_fit_rewards(filled, random)), log)
-        groupings = Groupings(log.features, rewards, make_folds(log.actions, 5, random, log.units))
+        groupings = Groupings(log.features, rewards, lambda: make_folds(log.actions, 5, random, log.units))
         log = log.with_features(groupings.features)
         search = TreeSearch(log.features, rewards)
         folds = make_folds(log.actions, 3, random, log.units)[: 1 if len(log) > _MANY_ROWS else None]
@@ -66,9 +68,8 @@ def _held_out_depth(
     """The shallowest depth that is about as good as the best, and the best's lead over one leaf."""
     earned = np.zeros((deepest + 1, len(log)))
     for used, held in folds:
-        unseen = log.features[held]
         for depth, rule in enumerate(search.trees(used, range(deepest + 1))):
-            earned[depth, held] = rewards[held, rule.decide(unseen, ActionSet(log.action_count))]
+            earned[depth, held] = rewards[held, rule.best_for(log.features, held)]
     best = int(earned.sum(axis=1).argmax())
     units = np.arange(len(log)) if log.units is None else log.units
     gaps = [np.bincount(units, earned[best] - at_depth) for at_depth in earned]

@@ -1,5 +1,6 @@
 """Let a rule split a many-valued column, by grouping its values by the action that suits them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +22,8 @@ class Groupings:
     would take the grouping's luck for a pattern.
     """
 
-    def __init__(self, features: Matrix, rewards: Floats, folds: list[Fold]) -> None:
+    def __init__(self, features: Matrix, rewards: Floats, deal: Callable[[], list[Fold]]) -> None:
+        """`deal` gives the folds."""
         self._width = features.shape[1]
         self._grouped: list[tuple[int, Floats, Ints]] = []
         """Each grouped column, its values, and their groups by all rows."""
@@ -31,17 +33,18 @@ class Groupings:
             head = features[:200, column]
             if (head > np.floor(head)).any():
                 continue
-            values, codes = np.unique(features[:, column], return_inverse=True)
-            if not MOST_SET_VALUES < len(values) <= min(len(codes) / 2, _MOST_CELLS / rewards.shape[1]):
+            values = np.unique(features[:, column])
+            if not MOST_SET_VALUES < len(values) <= min(len(rewards) / 2, _MOST_CELLS / rewards.shape[1]):
                 continue
+            codes = values.searchsorted(features[:, column])
             groups = _groups(codes, values, contrasts)
             if groups.any():
                 held_out = np.zeros(len(codes))
-                for used, held in folds:
+                for used, held in deal():
                     held_out[held] = _groups(codes[used], values, contrasts[used])[codes[held]]
                 self._grouped.append((column, values, groups))
                 columns.append(held_out)
-        self.features = np.column_stack([features, *columns]) if columns else features
+        self.features = np.vstack([features.T, *columns]).T if columns else features
 
     def ungrouped(self, rule: Rule) -> Rule:
         """The same rule on the features alone, with a list of values for each split of groups."""

@@ -28,7 +28,7 @@ class Split:
 
     def sends_left(self, cells: Floats) -> Bools:
         left = np.isin(cells, self.values) if self.values else cells <= self.threshold
-        return np.where(np.isnan(cells), self.gaps_left, left)
+        return np.asarray(left | np.isnan(cells) if self.gaps_left else left)
 
     def is_sound(self, columns: int) -> bool:
         return 0 <= self.feature < columns
@@ -40,16 +40,32 @@ class Rule(Policy):
     action_count: int
 
     def scores(self, features: Matrix, offered: ActionSet) -> Floats:
-        table = np.empty((features.shape[0], self.action_count))
-        waiting = [(self.root, np.arange(features.shape[0]))]
+        rewards, leaves = self._leaves(features, np.arange(features.shape[0]))
+        return rewards.take(leaves, axis=0)
+
+    def decide(self, features: Matrix, offered: ActionSet) -> Ints:
+        rewards, leaves = self._leaves(features, np.arange(features.shape[0]))
+        if offered.allowed is None:
+            return offered.best(rewards)[leaves]
+        return offered.best(rewards.take(leaves, axis=0))
+
+    def best_for(self, features: Matrix, rows: Ints) -> Ints:
+        """The best action for each of these rows, with all allowed."""
+        rewards, leaves = self._leaves(features, rows)
+        return np.asarray(rewards.argmax(axis=1)[leaves[rows]])
+
+    def _leaves(self, features: Matrix, asked: Ints) -> tuple[Floats, Ints]:
+        """The leaves' rewards, and for each row that is `asked` for, the number of its leaf."""
+        rewards: list[Floats] = []
+        leaves = np.empty(features.shape[0], np.intp)
+        waiting = [(self.root, asked)]
         while waiting:
             node, rows = waiting.pop()
             if isinstance(node, Leaf):
-                table[rows] = node.rewards
+                leaves[rows] = len(rewards)
+                rewards.append(node.rewards)
             else:
-                left = node.sends_left(dense(features[:, [node.feature]])[rows, 0])
-                waiting += [(node.left, rows[left]), (node.right, rows[~left])]
-        return table
-
-    def decide(self, features: Matrix, offered: ActionSet) -> Ints:
-        return offered.best(self.scores(features, offered))
+                column = dense(features[:, node.feature : node.feature + 1])[:, 0]
+                left = node.sends_left(column[rows])
+                waiting += [(node.left, rows.compress(left)), (node.right, rows.compress(~left))]
+        return np.array(rewards, np.float64).reshape(-1, self.action_count), leaves

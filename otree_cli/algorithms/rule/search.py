@@ -13,19 +13,21 @@ from typing import Any
 
 import numpy as np
 
+from otree_cli.algorithms.rule.histograms import bin_codes, joint_histograms, single_histograms
 from otree_cli.algorithms.rule.policy import Leaf, Rule, Split
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, dense, is_dense
-from otree_cli.core.compiling import kernel
 from otree_cli.core.limits import LARGEST_NUMBER
-from otree_cli.core.log import ActionSet, Log, best_allowed, usable_actions
+from otree_cli.core.log import Log, best_allowed, usable_actions
 
 MOST_SET_VALUES = 30
 """Whole numbers from 0 to below this are split as sets, and so are categories with no more values."""
 _COUNTS = _GAP_BIN = -1
 _BINS = 16
 _FEW_VALUES = 12
+_EDGE_ROWS = 30_000
 _MOST_FEATURES = 40
 _LEAST_ROWS = 10
+_MANY_ROWS = 100_000
 _CUT_CHARGE = 1.0
 _SET_CHARGE = 0.4
 """A split's charge, in standard errors of a node's sum. A set's is times sqrt(the number of values)."""
@@ -41,14 +43,16 @@ class TreeSearch:
         if not is_dense(features):
             filled = np.bincount(features.indices, minlength=features.shape[1])
             self._names = np.argsort(-filled, kind="stable")[:200]
-        self._cells = dense(features[:, self._names])
+        self._cells = np.asfortranarray(features if is_dense(features) else dense(features[:, self._names]))
         self._rewards = rewards
-        contrasts = rewards - rewards.mean(axis=1, keepdims=True)
-        self._channels = np.column_stack([contrasts, np.ones(len(rewards))])
-        self._noise = math.sqrt(2 * contrasts.var(axis=0).sum() / max(1, rewards.shape[1] - 1))
+        self._channels = np.ones((rewards.shape[1] + 1, len(rewards)))
+        contrasts = self._channels[:_COUNTS]
+        contrasts[:] = rewards.T
+        contrasts -= contrasts.mean(axis=0)
+        self._noise = math.sqrt(2 * contrasts.var(axis=1).sum() / max(1, rewards.shape[1] - 1))
         # The more features there are, the more the luckiest split gains on noise.
         self._noise *= max(1, math.sqrt(math.log(len(self._names)) / math.log(_PLAIN_FEATURES)))
-        columns = np.ascontiguousarray(self._cells.T)
+        columns = self._cells.T
         self._edges, sets = zip(*map(_edges, columns), strict=True)
         self._sets = np.array(sets)
         self._size = 1 + max(map(len, self._edges))
@@ -69,11 +73,10 @@ class TreeSearch:
         return [Rule(self._finish(roots[depth], rows), self._rewards.shape[1]) for depth in depths]
 
     def _histograms(self, rows: Ints) -> Floats:
-        sums = single_histograms(self._codes_of(rows), self._channels.take(rows, axis=0), self._size)
-        return sums.transpose(2, 0, 1)
+        return single_histograms(self._codes_of(rows), self._channels.take(rows, axis=1), self._size)
 
     def _codes_of(self, rows: Ints) -> Array:
-        return self._codes[self._used].take(rows, axis=1)
+        return self._codes.take(self._used, axis=0).take(rows, axis=1)
 
     def _candidates(self, feature: int, histogram: Floats) -> tuple[Bools, Floats]:
         """Ways to part a feature's bins, and what each is charged."""
@@ -139,10 +142,10 @@ class TreeSearch:
 
     def _two_levels(self, rows: Ints) -> Split | Leaf:
         codes = self._codes_of(rows)
-        channels = self._channels.take(rows, axis=0)
+        channels = self._channels.take(rows, axis=1)
         size = self._size
         joint = joint_histograms(codes, channels, size)
-        best = channels[:, :_COUNTS].sum(axis=0).max() + 1e-9
+        best = channels[:_COUNTS].sum(axis=1).max() + 1e-9
         split = None
         for feature, pairs in zip(self._used.tolist(), joint, strict=True):
             masks, charges = self._candidates(feature, pairs[:, :, 0].sum(axis=-1))
@@ -156,10 +159,10 @@ class TreeSearch:
         return self._split(*split, rows, self._stump) if split else self._leaf(rows)
 
     def _split(self, feature: int, mask: Bools, rows: Ints, grow: Callable[[Ints], Split | Leaf]) -> Split:
-        left = mask[self._codes[feature, rows]]
+        left = mask[self._codes[feature][rows]]
         edges = self._edges[feature]
         inside = np.flatnonzero(mask[:_GAP_BIN])
-        gaps = self._codes[feature, rows] == self._size - 1
+        gaps = self._codes[feature][rows] == self._size - 1
         gaps_left = bool(mask[_GAP_BIN] if gaps.any() else left.mean() > 0.5)  # Or else, the larger side.
         ordered = len(inside) == inside.max(initial=-1) + 1
         threshold = float(edges[inside[-1]]) if len(inside) else -np.inf
@@ -167,32 +170,39 @@ class TreeSearch:
             ordered = True
             threshold = np.inf
         values = () if ordered else tuple(edges[inside].tolist())
-        return Split(int(feature), threshold, values, gaps_left, grow(rows[left]), grow(rows[~left]))
+        return Split(
+            int(feature), threshold, values, gaps_left, grow(rows.compress(left)), grow(rows.compress(~left))
+        )
 
     def _extend(self, node: Split | Leaf, rows: Ints) -> Split | Leaf:
         if isinstance(node, Leaf):
             return self._stump(rows)
-        goes_left = node.sends_left(self._cells[rows, node.feature])
-        left = self._extend(node.left, rows[goes_left])
-        return replace(node, left=left, right=self._extend(node.right, rows[~goes_left]))
+        goes_left = node.sends_left(self._cells[:, node.feature][rows])
+        left = self._extend(node.left, rows.compress(goes_left))
+        return replace(node, left=left, right=self._extend(node.right, rows.compress(~goes_left)))
 
     def _finish(self, node: Split | Leaf, rows: Ints) -> Split | Leaf:
         """Move each threshold off its bin's edge to the best round number, and merge leaves that agree."""
         if isinstance(node, Leaf):
             return self._leaf(rows)
-        cells = self._cells[rows, node.feature]
-        order = np.argsort(cells)[: np.count_nonzero(~np.isnan(cells))]
+        cells = self._cells[:, node.feature][rows]
+        nearby = ~np.isnan(cells)
+        if len(rows) > _MANY_ROWS:  # So many rows have picked the bin well.
+            edges = np.r_[-np.inf, -np.inf, self._edges[node.feature], np.inf, np.inf]
+            place = edges.searchsorted(node.threshold).clip(1, len(edges) - 2)
+            nearby = (edges[place - 1] < cells) & (cells <= edges[place + 1])
+        order = np.flatnonzero(nearby)[np.argsort(cells[nearby])]
         steps = np.flatnonzero(np.diff(cells[order]) > 0)
         if not node.values and len(steps) and cells[order[0]] <= node.threshold < cells[order[-1]]:
-            advantages = self._earnings(node.left, rows) - self._earnings(node.right, rows)
-            gains = advantages[order].cumsum()[steps]
+            advantages = self._earnings(node.left, rows[order]) - self._earnings(node.right, rows[order])
+            gains = advantages.cumsum()[steps]
             # Of the cuts that are as good as the best to within noise, any will do.
             close = steps[gains >= gains.max() - 0.25 * self._noise]
             near = close[np.abs(close - steps[gains.argmax()]) <= len(rows) / 200]
             node = replace(node, threshold=_roundest(cells[order[near.min()]], cells[order[near.max() + 1]]))
         goes_left = node.sends_left(cells)
-        left = self._finish(node.left, rows[goes_left])
-        right = self._finish(node.right, rows[~goes_left])
+        left = self._finish(node.left, rows.compress(goes_left))
+        right = self._finish(node.right, rows.compress(~goes_left))
         best = [side.rewards.argmax() for side in (left, right) if isinstance(side, Leaf)]
         if len(best) == 2 and best[0] == best[1]:
             return self._leaf(rows)
@@ -202,7 +212,7 @@ class TreeSearch:
 
     def _earnings(self, node: Split | Leaf, rows: Ints) -> Floats:
         count = self._rewards.shape[1]
-        return self._rewards[rows, Rule(node, count).decide(self._cells, ActionSet(count))[rows]]
+        return self._rewards[rows, Rule(node, count).best_for(self._cells, rows)]
 
 
 def _set_charge(values: int | Ints) -> Floats:
@@ -211,14 +221,18 @@ def _set_charge(values: int | Ints) -> Floats:
 
 def _edges(cells: Floats) -> tuple[Floats, bool]:
     """Each bin's upper edge, and whether the values are codes, which may be split as sets."""
-    values = np.unique(present := cells[~np.isnan(cells)])
+    present = cells[:: 1 + len(cells) // _EDGE_ROWS]
+    if len(np.unique(present)) <= MOST_SET_VALUES + 1:  # Then a rare value must not be missed.
+        present = cells
+    values = np.unique(present := present[~np.isnan(present)])
     if not len(values):
         return np.zeros(1), False
     few = len(values) <= _FEW_VALUES or 0 <= values[0] <= values[-1] < MOST_SET_VALUES
     codes = few and not (values % 1).any()
     if codes or len(values) <= _BINS:
         return values, bool(codes)
-    return np.unique(np.quantile(present, np.arange(1, _BINS + 1) / _BINS, method="lower")), False
+    inner = np.quantile(present, np.arange(1, _BINS) / _BINS, method="lower")
+    return np.unique(np.append(inner, np.nanmax(cells))), False
 
 
 def _roundest(low: float, high: float) -> float:
@@ -237,45 +251,3 @@ def searchable_rewards(rewards: Floats, log: Log[Any]) -> Floats:
     means = (rewards * log.allowed).sum(axis=0) / np.maximum(log.allowed.sum(axis=0), 1)
     best_open = rewards[np.arange(len(log)), best_allowed(means[None], log.allowed), None]
     return np.where(log.allowed, rewards, best_open)
-
-
-@kernel
-def bin_codes(cells: Floats, edges: Floats, gap: int) -> Array:
-    """How many edges lie below each cell. With so few, counting is quicker than a binary search."""
-    codes = np.empty(len(cells), np.uint8)
-    for row, cell in enumerate(cells):
-        below = 0
-        for edge in edges:
-            below += edge < cell
-        codes[row] = gap if np.isnan(cell) else below
-    return codes
-
-
-@kernel
-def single_histograms(codes: Array, channels: Floats, size: int) -> Floats:
-    """Sums of shape (features, bins, channels). `codes` are features by rows, `channels` rows by sums."""
-    sums = np.zeros((len(codes), size, channels.shape[1]))
-    for row in range(len(channels)):
-        for feature in range(len(codes)):
-            code = codes[feature, row]
-            for channel in range(channels.shape[1]):
-                sums[feature, code, channel] += channels[row, channel]
-    return sums
-
-
-@kernel
-def joint_histograms(codes: Array, channels: Floats, size: int) -> Floats:
-    """Sums for each pair of features, of shape (features, channels, bins, features, bins)."""
-    joint = np.zeros((len(codes), channels.shape[1], size, len(codes), size))
-    for one in range(len(codes)):
-        for other in range(one, len(codes)):
-            sums = np.zeros((size, size, channels.shape[1]))
-            for row in range(len(channels)):
-                first = codes[one, row]
-                second = codes[other, row]
-                for channel in range(channels.shape[1]):
-                    sums[first, second, channel] += channels[row, channel]
-            for first, second, channel in np.ndindex(sums.shape):
-                joint[one, channel, first, other, second] = sums[first, second, channel]
-                joint[other, channel, second, one, first] = sums[first, second, channel]
-    return joint

@@ -20,10 +20,11 @@ from otree_cli.core.arrays import TEXT
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_LINE_BYTES
 from otree_cli.core.threads import map_ahead
+from otree_cli.io.coding import Coded
 from otree_cli.io.formats.arrow import arrow_cells
 from otree_cli.io.formats.layout import SAMPLE_ROWS, Layout, Row, find_layout
 from otree_cli.io.spelling import fold
-from otree_cli.io.table import Coded, Dialect, FormatFacts, Table, plain_numbers, text_columns, tidy_name
+from otree_cli.io.table import Dialect, FormatFacts, Table, plain_numbers, text_columns, tidy_name
 from otree_cli.io.text import Block, first_lines, read_blocks, without_fences
 
 _SEPARATORS = "\t;|,"  # A comma comes last, since it may be a decimal mark.
@@ -43,7 +44,7 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     layout = find_layout(sample, str(path), "line")
     if layout.header and separator != _SPACE:
         layout = _with_leading_spaces(layout, head[layout.last_heading_line - 1].split(separator))
-    types = _arrow_types(layout.names, [row for _, row in sample], dialect)
+    types = _arrow_types(layout.names, dialect)
     unfinished: list[str] = []
     blanks: list[tuple[int, Row]] = []
 
@@ -51,8 +52,7 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         return block, _arrow_table(block, separator, layout, types)
 
     blocks = read_blocks(path, dialect.encoding)
-    # A scan has the cores to itself. Otherwise the learner needs the others.
-    for block, table in map(parse, blocks) if dialect.only is None else map_ahead(parse, blocks):
+    for block, table in map_ahead(parse, blocks):
         has_points = dialect.comma_seen and separator == "," and not _QUOTED_NUMBER.search(block.data)
         facts = FormatFacts(has_points=has_points)
         if table and not unfinished:
@@ -138,19 +138,13 @@ def _find_separator(lines: list[str]) -> str:
     return best if agreement(best) > 0.3 else ","
 
 
-def _arrow_types(names: list[str], sample: list[Row], dialect: Dialect) -> dict[str, DataType]:
-    """The types of the first column and the needed ones. Text of few values is quicker as a dictionary."""
-    types = {}
-    for number, name in enumerate(names):
-        if number and dialect.only is not None and fold(name) not in dialect.only:
-            continue
-        if fold(name) in dialect.plain_numbers:
-            types[name] = float64()
-        elif len({row[number] for row in sample if number < len(row)}) < len(sample) / 2:
-            types[name] = dictionary(int32(), string())
-        else:
-            types[name] = string()
-    return types
+def _arrow_types(names: list[str], dialect: Dialect) -> dict[str, DataType]:
+    """The types of the first column and the needed ones. Text is quickest as a dictionary."""
+    return {
+        name: float64() if fold(name) in dialect.plain_numbers else dictionary(int32(), string())
+        for number, name in enumerate(names)
+        if not number or dialect.only is None or fold(name) in dialect.only
+    }
 
 
 def _arrow_table(block: Block, separator: str, layout: Layout, types: dict[str, DataType]) -> Table | None:
@@ -177,9 +171,8 @@ def _arrow_table(block: Block, separator: str, layout: Layout, types: dict[str, 
     for number, name in enumerate(wanted):
         cells = parsed.column(number).combine_chunks()
         if isinstance(cells, DictionaryArray):
-            values = arrow_cells(cells.dictionary)
-            codes = arrow_cells(cells.indices)
-            coded[name] = Coded(values[codes], values, codes)
+            values = map(str.strip, cells.dictionary.to_pylist())
+            coded[name] = Coded.of_values(values, arrow_cells(cells.indices))
         columns[name] = coded[name].cells if name in coded else arrow_cells(cells)
     blank = np.ones(len(parsed), bool)
     for column in columns.values():

@@ -101,8 +101,9 @@ def boost(
     blocks = len(rows) // size
     searched_blocks = max(1, min(blocks // 2, effort.searched_rows // size))
     teams = actions.teams
+    team_count = int(teams.max()) + 1
     likeness = np.zeros((0, 0)) if actions.likeness is None else actions.likeness
-    depth = int(np.clip(np.log2(searched_blocks * size / (teams.max() + 1) + 1), 1, effort.depth))
+    depth = int(np.clip(np.log2(searched_blocks * size / team_count + 1), 1, effort.depth))
     evidence = np.zeros(len(rows.bins))
     leaves = np.empty(len(rows), np.uint8)
     trees: list[tuple[Tree, Floats]] = []
@@ -113,10 +114,18 @@ def boost(
             break
         priors = np.log1p(evidence)
         columns = np.argsort(-priors - random.gumbel(size=len(priors)))[: max(_TRIED, len(priors) // 4)]
-        penalty = min(_PENALTY, searched_blocks * size / (teams.max() + 1) / 50) * min(noise, 1) + 1
+        penalty = min(_PENALTY, searched_blocks * size / team_count / 50) * min(noise, 1) + 1
         offset = random.randint(STEP)
         search = Search(
-            columns, _BONUS * priors[columns], len(rows.values), teams, depth, offset, noise, penalty
+            columns,
+            _BONUS * priors[columns],
+            len(rows.values),
+            teams,
+            team_count,
+            depth,
+            offset,
+            noise,
+            penalty,
         )
         searched = np.zeros(-(-len(rows) // size), np.int64)
         searched[np.argpartition(random.random_sample(blocks), searched_blocks - 1)[:searched_blocks]] = 1

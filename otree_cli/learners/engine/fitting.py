@@ -33,6 +33,8 @@ _QUICK = Effort(trees=20, rate=0.5, searched_rows=16_000, patience=2)
 _FULL = Effort(trees=200, rate=0.3, searched_rows=32_000, patience=6)
 _SEARCHED_SHARE = 0.1
 """In a large log, trees are searched on this share of the rows."""
+_SHARED_ROWS = 100_000
+"""What all actions share is fitted to so many rows, or a fifth of all. It only lessens noise."""
 _THREADED_ROWS = 50_000
 _OUTLIERS = 3
 _OUTLIER_SIZE = 0.3
@@ -95,7 +97,9 @@ class _Fit:
         shared = self._fit_shared()
         unexplained = mean_square(residuals)
         actions = self._actions.on_scale(None if quick else self._ranks)
-        if not are_neighbours_alike(rows, self._centred(), actions, self._noise()):
+        if actions.ranks is not None and not are_neighbours_alike(
+            rows, self._centred(), actions, self._noise()
+        ):
             actions = self._actions
         slopes, levels = self._fit_additive(actions)
         additive = TableModel(
@@ -123,14 +127,20 @@ class _Fit:
         self._inflation = _design_effect(left, self._units, self._actions)
         if self._actions.count == 1:
             return TableModel(np.array([self._centre]), self._scale)
-        self._residuals -= left
-        single = Actions.single(len(left))
-        slopes = SlopeFit(self._rows, single, left)
-        slopes.refit(left, self._noise(left))
-        trees = boost(self._rows, left, single, _SHARED, self._random, self._inflation)
-        self._inflation = _design_effect(left, self._units, self._actions)
-        self._residuals += left
-        return TableModel(self._centre + self._scale * slopes.levels, self._scale, (slopes.term, trees))
+        fitted = slice(max(_SHARED_ROWS, len(left) // 5))
+        rows = self._rows[fitted]
+        targets = left[fitted].copy()
+        single = Actions.single(len(rows))
+        slopes = SlopeFit(rows, single, targets)
+        slopes.refit(targets, self._noise(targets))
+        trees = boost(rows, targets, single, _SHARED, self._random, self._inflation)
+        shared = TableModel(slopes.levels, 1.0, (slopes.term, trees))
+        predicted = np.append(
+            left[fitted] - targets, shared.table(self._rows, np.arange(len(rows), len(left)))
+        )
+        self._residuals -= predicted
+        self._inflation = _design_effect(self._centred(), self._units, self._actions)
+        return TableModel(self._centre + self._scale * shared.levels, self._scale, shared.terms)
 
     def _fit_additive(self, actions: Actions) -> tuple[SlopeFit, list[Term]]:
         """Backfit the slopes and each column's levels."""
@@ -181,6 +191,9 @@ def _without_outliers(rewards: Floats) -> Floats:
     if len(rewards) <= _OUTLIERS:
         return rewards
     middle = np.median(rewards[:: 1 + len(rewards) // 10_000])
-    others = np.partition(np.abs(rewards - middle), -_OUTLIERS - 1)[:-_OUTLIERS]
+    distances = np.abs(rewards - middle)
+    if 16 * distances.max() ** 2 <= distances @ distances:  # Then the bound lies beyond them all.
+        return rewards
+    others = np.partition(distances, -_OUTLIERS - 1)[:-_OUTLIERS]
     bound = max(2 * others[-1], _OUTLIER_SIZE * float(np.sqrt(others @ others)))
     return rewards.clip(middle - bound, middle + bound) if bound else rewards

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix
+from otree_cli.core.threads import map_rows
 from otree_cli.features.binning import Binned, Binning
 from otree_cli.learners.engine.boosting import BoostedTrees
 from otree_cli.learners.engine.levels import LevelEffects
@@ -29,14 +30,16 @@ class TableModel:
     def table(self, features: Binned, rows: Ints) -> Floats:
         table = np.empty((len(rows), len(self.levels)))
         size = max(1024, _BLOCK_CELLS // len(self.levels))
-        for start in range(0, len(rows), size):
+
+        def fill(start: int) -> None:
             block = features[rows[start : start + size]]
             sums = np.zeros((len(self.levels), len(block)), np.float32)
             for term in self.terms:
                 sums += term.outputs(block)
-            table[start : start + size] = sums.T
-        table *= self.scale
-        return np.add(table, self.levels, out=table)
+            table[start : start + size] = (sums.astype(np.float64) * self.scale + self.levels[:, None]).T
+
+        map_rows(fill, range(0, len(rows), size), len(rows))
+        return table
 
 
 @dataclass(frozen=True)

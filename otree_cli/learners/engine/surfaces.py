@@ -85,8 +85,6 @@ _FLAT = _Axis(np.ones((1, GROUPS)), np.zeros(1, np.int64))
 
 def are_neighbours_alike(rows: Binned, residuals: Floats, actions: Actions, noise: float) -> bool:
     """Whether the columns' effects are as likely if they change smoothly along the actions' scale as if not."""
-    if actions.ranks is None:
-        return False
     evidence = []
     for related in (actions, actions.on_scale(None)):
         fit = _SurfaceFit(rows, residuals, related, noise)
@@ -202,7 +200,7 @@ def _along_axes(cube: Floats, matrices: list[Floats]) -> Floats:
 @kernel
 def _likeliest(scores: Floats, orders: Ints, decays: Floats, strengths: Floats) -> tuple[float, float, float]:
     """The largest log Bayes factor of these squared z-scores, and the decay and strength that give it."""
-    sums, counts = np.zeros((2, orders.max() + 1))
+    sums, counts = np.zeros((2, 3 * _ORDERS))
     for place, order in enumerate(orders):
         sums[order] += scores[place]
         counts[order] += 1
@@ -224,8 +222,10 @@ def _histogram(one: Array, other: Array, actions: Ints, residuals: Floats, count
     """By action and by the two columns' groups: the residuals' sum, their number and their squares."""
     sums = np.zeros((count * GROUPS * GROUPS, 3))
     for row in range(len(residuals)):
-        cell = np.uint64((actions[row] * GROUPS + one[row] // STEP) * GROUPS + other[row] // STEP)
-        sums[cell, 0] += residuals[row]
+        cell = np.uint64(actions[row]) * np.uint64(GROUPS) + np.uint64(one[row]) // np.uint64(STEP)
+        cell = cell * np.uint64(GROUPS) + np.uint64(other[row]) // np.uint64(STEP)
+        residual = np.float64(residuals[row])
+        sums[cell, 0] += residual
         sums[cell, 1] += 1
-        sums[cell, 2] += residuals[row] * residuals[row]
+        sums[cell, 2] += residual * residual
     return sums.reshape(count, GROUPS, GROUPS, 3)

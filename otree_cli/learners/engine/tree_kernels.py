@@ -44,6 +44,7 @@ class Search(NamedTuple):
     """Columns from this one on are categories, whose groups have no order."""
     teams: Ints
     """Each action's team. The search tells teams apart, and not the actions within one."""
+    team_count: int
     depth: int
     offset: int
     noise: float
@@ -79,7 +80,7 @@ def search_tree(
 ) -> Tree:
     """The greedy tree on the blocks of `size` rows at `starts`."""
     rows = len(starts) * size
-    teams = search.teams.max() + 1
+    teams = search.team_count
     groups = np.empty((len(search.columns), rows), np.uint8)
     terms = np.empty(rows, np.int64)
     cells = np.empty(rows, np.uint32)
@@ -205,7 +206,9 @@ def _ordered_levels(sums: Ints, teams: int) -> Ints:
     gaps = np.empty((cells, GROUPS))
     sizes = np.ones(GROUPS)
     for cell in range(cells):
-        whole = sums[cell * GROUPS : (cell + 1) * GROUPS].sum()
+        whole = 0
+        for group in range(GROUPS):
+            whole += sums[cell * GROUPS + group]
         mean = (whole >> _COUNT_BITS) / max(whole & _COUNT_MASK, 1)
         for group in range(GROUPS):
             term = sums[cell * GROUPS + group]
@@ -215,16 +218,25 @@ def _ordered_levels(sums: Ints, teams: int) -> Ints:
     for cell in range(cells):
         for group in range(GROUPS):
             squares[group] += gaps[cell, group] ** 2 / sizes[group]
-    unusual = squares.argmax()
+    unusual = _largest(squares)
     likeness = np.zeros(GROUPS)
     for cell in range(cells):
         for group in range(GROUPS):
             likeness[group] += gaps[cell, group] * gaps[cell, unusual] / sizes[group]
     order = np.empty(GROUPS, np.int64)
-    for place in range(GROUPS):  # Compiling `argsort` takes a second.
-        order[place] = likeness.argmax()
+    for place in range(GROUPS):
+        order[place] = _largest(likeness)
         likeness[order[place]] = -np.inf
     return order
+
+
+@inlined
+def _largest(values: Floats) -> int:
+    """`argmax`. A kernel with one of NumPy's reductions takes a tenth of a second longer to load."""
+    best = 0
+    for place in range(len(values)):
+        best = place if values[place] > values[best] else best
+    return best
 
 
 @kernel
