@@ -81,7 +81,7 @@ class LargeTableScheme(Scheme):
                 self._train(self._trainer, self._folds(log), listener)
 
     def _fit_reward_models(self, log: Log[Binned]) -> None:
-        """A model for each part, of the reward and of each further outcome. With many actions, one for all."""
+        """A model for each part, of the reward and of each further outcome. Many actions share one."""
         parts = self._parts(log.units)
         targets = [log, *map(log.outcome, range(0 if log.outcomes is None else log.outcomes.shape[1]))]
         self._models: list[list[TableModel]] = []
@@ -159,7 +159,7 @@ class LargeTableScheme(Scheme):
 
     def _modelled(self, log: Log[Binned]) -> list[Floats]:
         parts = self._parts(log.units)
-        tables = [np.empty((len(log), len(models[0].levels))) for models in self._models]
+        tables: list[Floats] = [np.empty((len(log), len(models[0].levels))) for models in self._models]
         for part in range(_PARTS):
             rows = np.flatnonzero(parts == part)
             for table, models in zip(tables, self._models, strict=True):

@@ -1,4 +1,4 @@
-"""The binned form of a table: a byte for each number, a level for each category, and the words of its text."""
+"""The binned form of a table: a byte for each number, a level for each category, and its words."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -55,7 +55,7 @@ class Binned:
     """Sparse features, numbered from the commonest."""
 
     def __len__(self) -> int:
-        return self.bins.shape[1]
+        return len(self.hashes)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -98,7 +98,7 @@ class Binned:
 
 
 class Cells(NamedTuple):
-    """What `Binning` takes: so many rows, as columns of numbers with no gaps, columns of levels, and words."""
+    """What `Binning` takes: so many rows, as columns of numbers with no gaps and of levels, and words."""
 
     rows: int
     numbers: Numbers
@@ -162,8 +162,9 @@ class Binning:
             block = np.empty((len(bins), part.stop - start))
             if isinstance(numbers, np.ndarray):
                 block[: len(numbers)] = numbers[:, part]
-            for line, column in enumerate(() if isinstance(numbers, np.ndarray) else numbers):
-                block[line] = column[part]
+            else:
+                for line, cells in enumerate(numbers):
+                    block[line] = cells[part]
             for line, category in enumerate(categories):
                 block[len(numbers) + line] = levels[line, part] = category[part]
             _find_bins(block, self.edges, self._is_hashed, start, bins, hashes)
@@ -195,7 +196,7 @@ class Binning:
 
     def is_sound(self, columns: int) -> bool:
         shapes = (self.edges.shape, self.values.shape) == ((len(self.edges), 255), (len(self.edges), 256))
-        types = (self.edges.dtype, self.values.dtype) == (np.float64, np.float32)
+        types = (self.edges.dtype.name, self.values.dtype.name) == ("float64", "float32")
         inside = all(0 <= column < columns for column in self.sparse_columns.tolist())
         known = all(part.dtype == np.float64 and part.ndim == 1 and part.size for _, part in self.codes)
         return shapes and types and inside and known and bool((self.edges[:, BINS - 1 :] == np.inf).all())

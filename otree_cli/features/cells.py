@@ -84,7 +84,7 @@ class CellEncoder:
         """The place that a category sets, and the value there."""
         name, column, start, *_ = self._plan[number]
         assert isinstance(column, TextColumn)
-        cell = read_categories(one_row_table({name: value}, [name]), name)
+        cell = read_categories(one_row_table({name: value}, [name]), name, column.blanks)
         if self._hashed:
             return int(np.ravel(column.hashed(cell)[0])[0]), 1.0
         if self._encoder.binning is not None:

@@ -43,7 +43,7 @@ def with_covariates(log: Log[Features], encoded: Any = None) -> Log[Binned]:
 
 
 def _more(log: Log[Features]) -> Floats:
-    """The time and the allowed actions, of shape (columns, rows). The first allowed one stands for the rest."""
+    """The time and the allowed actions, as columns by rows. Of many, the first allowed one tells most."""
     columns: list[Any] = [] if log.times is None else [log.times]
     if log.allowed is not None:
         columns += [*log.allowed[:, :_MOST_BARRED].T]

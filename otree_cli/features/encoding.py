@@ -302,9 +302,9 @@ def fit_encoder(features: Features, layout: EncodingLayout = "matrix") -> Encode
     counted = tuple(column for column in columns if isinstance(column, NumberColumn))
     categories = [column for column in columns if isinstance(column, TextColumn)]
     binning = Binning.of(Encoder(counted)._cells(features).numbers, [c.width + 1 for c in categories])
-    lines = [*(column for column in counted for _ in range(column.width)), *categories]
+    lines = [column.name for column in counted for _ in range(column.width)] + [c.name for c in categories]
     timed = timed_features(features.derived)
-    unhashed = tuple(line for line, column in enumerate(lines) if column.name in timed)
+    unhashed = tuple(line for line, name in enumerate(lines) if name in timed)
     return replace(encoder, binning=replace(binning, unhashed=unhashed))
 
 

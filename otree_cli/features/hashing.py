@@ -119,7 +119,7 @@ def canonical_order(log: Log[Features], seed: int) -> Ints:
 
 
 def _ascending(hashes: Ints) -> Ints:
-    """The order of the hashes, by all but their last bits. Sorting numbers is ten times as quick as `argsort`."""
+    """The hashes' order, by all but their last bits. Sorting numbers is far quicker than `argsort`."""
     bits = np.uint64(len(hashes).bit_length())
     numbered = hashes >> bits << bits | np.arange(len(hashes), dtype=np.uint64)
     return (np.sort(numbered) & (np.uint64(1) << bits) - np.uint64(1)).astype(np.intp)

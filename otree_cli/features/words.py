@@ -51,7 +51,7 @@ class WordsColumn:
 
 
 def words_of(texts: Sequence[WordsColumn], features: Features) -> SparseRows | None:
-    """The words of all these texts. They are numbered in turns, so that the common ones of each come first."""
+    """The words of all these texts, numbered in turns, so that the common ones of each come first."""
     if not texts:
         return None
     parts = [text.numbered(features.columns[text.name]) for text in texts]

@@ -46,7 +46,7 @@ class Coded(NamedTuple):
 
 
 def _cells(spellings: list[str], codes: Ints) -> Texts:
-    """`spellings[codes]`. Indexing an array of text takes twice as long as one of objects, and five times bytes."""
+    """`spellings[codes]`, by way of bytes or objects, which NumPy indexes two to five times as fast."""
     joined = "".join(spellings)
     are_bytes = joined.isascii() and "\0" not in joined and max(map(len, spellings), default=0) <= _SHORT
     return np.array(spellings, np.bytes_ if are_bytes else object)[codes].astype(TEXT)

@@ -17,6 +17,8 @@ from otree_cli.learners.stacking import thinned
 _MOST_ROWS = 150_000
 """The model only lessens noise, and more rows lessen it little."""
 _FOREST_ROWS = 20_000
+FOREST_ROWS_AN_ACTION = 8
+"""With fewer, a forest for each action finds nothing, and takes long."""
 _FOREST_SIGNAL = 0.03
 """A small log also gets a forest, if the engine explains this share of what the actions' means leave."""
 _FEW_ROWS = 1000
@@ -24,7 +26,7 @@ _FEW_ROWS = 1000
 
 
 def fit_reward_model(log: Log[Binned], rows: Ints, seed: int, *, confounded: bool = False) -> TableModel:
-    """A quick model from these rows. If the log may be `confounded`, it must also remove bias, and gets all."""
+    """A quick model from these rows. In a `confounded` log it must also remove bias, and gets them all."""
     rows = rows if confounded else thinned(rows, _MOST_ROWS)
     return fit_quickly(log.take(rows), Random(seed), confounded=confounded)
 
@@ -32,7 +34,7 @@ def fit_reward_model(log: Log[Binned], rows: Ints, seed: int, *, confounded: boo
 def cross_fit_rewards(
     log: Log[Any], random: Random, *, confounded: bool = False, mapping: Callable[..., Iterable[Any]] = map
 ) -> Floats:
-    """A table of rows by actions. The features are `Binned` or a matrix. `mapping` may run folds on threads."""
+    """A table of rows by actions. Features are `Binned` or a matrix. `mapping` may use threads."""
     if len(log) < 10 or np.ptp(log.rewards) == 0:
         return np.full((len(log), log.action_count), log.rewards.mean())
     log = binned(log, _MOST_ROWS)[0]
@@ -47,7 +49,7 @@ def cross_fit_rewards(
 
     with single_threaded_blas():
         list(mapping(fill, folds, [next_seed(random) for _ in folds]))
-        if len(log) <= _FOREST_ROWS and not confounded:
+        if FOREST_ROWS_AN_ACTION * log.action_count <= len(log) <= _FOREST_ROWS and not confounded:
             _mix_with_forest(table, log, folds, random)
     # The last digits depend on the BLAS kernel, and would settle ties between actions by chance.
     return np.clip(table.round(5), log.rewards.min(), log.rewards.max(), out=table)
@@ -82,4 +84,4 @@ def _mix_with_forest(table: Floats, log: Log[Binned], folds: list[tuple[Ints, In
     moves = gaps[logged]
     # Below two standard errors it is chance.
     if moves @ errors > 2 * np.linalg.norm(moves * errors):
-        table += min(1.0, round(moves @ errors / (moves @ moves), 2)) * gaps
+        table += min(1.0, round(float(moves @ errors / (moves @ moves)), 2)) * gaps

@@ -51,11 +51,9 @@ class Stack:
             self.folds = make_folds(strata, min(parts, 20), random, log.units)[:1]
         self._held = np.concatenate([held for _, held in self.folds])
         self._row_weights = np.minimum(1 / (log.action_count * log.propensities), _MOST_ROW_WEIGHT)
-        self.shared = shared
         self._shared = shared.table(log.features, np.arange(len(log)))[:, 0]
         if self._shared.var() < _LEAST_SHARED * log.rewards.var():
-            self.shared = TableModel(np.array([np.average(log.rewards, weights=self._row_weights)]))
-            self._shared[:] = self.shared.levels
+            self._shared[:] = np.average(log.rewards, weights=self._row_weights)
         self.residuals = log.rewards - self._shared
         self._entries: dict[str, _Entry] = {}
 
@@ -73,7 +71,7 @@ class Stack:
     def add_on_matrix(
         self, name: str, fit: Callable[[Log], RewardModel], most: int, *, votes: bool = False
     ) -> None:
-        """Add a model of the residuals, or one whose `votes` come from the rewards. It gets the `most` rows."""
+        """Add a model of the residuals, or of `votes` on the rewards, which gets the `most` rows."""
         log = self.log if votes else self.log.with_rewards(self.residuals)
         self.add(name, lambda rows, _: self._on_matrix(fit, log, thinned(rows, most), votes))
 

@@ -90,12 +90,14 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     units_return = False
     if unit and unit not in (time, IDENTICAL):
         chosen = unit in features.columns if features_named else unit not in map(table.find, selection.drop)
-        units_return = chosen and _units_return(table, unit, bool(time), log, source.roles)
+        units_return = (
+            chosen and table.sparse is None and _units_return(table, unit, bool(time), log, source.roles)
+        )
         if not units_return:
             excluded[unit] = LeftOut.UNIT
         elif unit not in features.columns:
             features = replace(features, columns=features.columns | {unit: read_categories(table, unit)})
-            del left_out[unit]
+            left_out.pop(unit, None)
     if decided and not features_named and not facts.features_came_first:
         # With no policy to go by, an outcome among the columns would bias the reward model.
         excluded |= dict.fromkeys(leaking_columns(log.with_features(features), source.roles), LeftOut.LEAK)
@@ -127,7 +129,7 @@ def _units_return(table: Table, unit: str, has_time: bool, log: Log[None], roles
 
 
 def actions_vary(keys: Ints, log: Log[None], roles: Roles) -> bool:
-    """Whether rows with one key each had a draw of their own. Estimated chances may differ from key to key."""
+    """Whether rows with one key each had their own draw. Estimated chances may differ from key to key."""
     correlation = action_correlation(np.unique(keys, return_inverse=True)[1], log)
     return correlation < (0.9 if roles.rule == "estimate" else 0.1)
 

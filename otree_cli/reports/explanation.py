@@ -138,6 +138,7 @@ def _comparison(split: Split, left: bool, spell: Callable[[float], str] = spell_
 def _is_among(values: Sequence[str], inside: bool) -> str:
     if len(values) == 1:
         return f"is {values[0]}" if inside else f"is not {values[0]}"
+    which = "one" if inside else "none"
     if len(values) > _MOST_LISTED:
-        return f"is {'one' if inside else 'none'} of {len(values):,} values ({', '.join(values[:_EXAMPLES])}, ...)"
-    return f"is {'one' if inside else 'none'} of ({', '.join(values)})"
+        return f"is {which} of {len(values):,} values ({', '.join(values[:_EXAMPLES])}, ...)"
+    return f"is {which} of ({', '.join(values)})"

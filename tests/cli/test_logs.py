@@ -34,7 +34,7 @@ def test_fit_finds_a_real_gain_and_predict_acts_on_it(otree, log):
     result = otree("fit log.csv --out policy")
     assert "\nA gain was shown" in result.stdout
     assert result.stdout.endswith("Recommendation: choose case by case, as the policy does.\n")
-    assert "text, one-hot): CITY" in result.stdout
+    assert "(categories): CITY" in result.stdout
     assert max(map(len, result.stdout.partition("\nAgainst ")[0].splitlines())) <= 80
     Path("new.csv").write_text("id,income,extra,city,age\n001,5,x,Paris,20\n002,,y,Oslo,70\n")
     assert otree("predict policy new.csv --keep id").stdout == "id,action\n001,mail\n002,None\n"

@@ -1,6 +1,7 @@
 """What the commands say, where silence or rounding would mislead."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -65,14 +66,12 @@ def test_exploring_writes_the_chance_of_each_rows_own_action(log):
 
 def test_auto_says_when_it_streams(otree):
     random = np.random.RandomState(0)
-    pd.DataFrame(
-        {
-            "x": random.randint(9, size=11_000),
-            "action": random.randint(500, size=11_000),
-            "reward": random.randint(2, size=11_000),
-        }
-    ).to_csv("log.csv", index=False)
-    assert re.search("shortlist.*actions", said(otree("fit log.csv --propensity uniform --out policy")))
+    lines = (
+        f"{action}:{-paid}:0.002 | w{word}\n"
+        for action, paid, word in random.randint([1, 0, 0], [501, 2, 9], (11_000, 3))
+    )
+    Path("log.vw").write_text("".join(lines))
+    assert re.search("shortlist.*actions", said(otree("fit log.vw --out policy")))
     assert otree_cli.load_policy("policy").algorithm == "shortlist"
 
 

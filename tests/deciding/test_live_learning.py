@@ -45,7 +45,7 @@ def test_a_refused_learn_changes_nothing(policy):
     assert Path("after").read_bytes() == Path("before").read_bytes()
 
 
-def test_auto_goes_on_learning_after_a_log_sorted_by_many_actions():
+def test_a_stream_goes_on_learning_after_a_log_sorted_by_many_actions():
     random = np.random.RandomState(0)
     log = pd.DataFrame(
         {
@@ -54,7 +54,7 @@ def test_auto_goes_on_learning_after_a_log_sorted_by_many_actions():
             "reward": 1 * (random.random_sample(20_000) < 0.2),
         }
     )
-    policy = otree_cli.fit(log, propensity="uniform")[0]
+    policy = otree_cli.fit(log, propensity="uniform", algo="shortlist")[0]
     rows = pd.DataFrame({"x": [0.5]})
     before = policy.scores(rows).score_item007[0]
     policy.learn({"x": 0.5}, "item007", 1, 0.002)

@@ -7,6 +7,7 @@ from otree_cli.evaluation.intervals import Mean
 from otree_cli.evaluation.paired import paired_test
 from otree_cli.evaluation.propensities import contradicts_uniform, estimate_propensities
 from otree_cli.evaluation.scored_log import EstimatorSums, ScoredLog
+from otree_cli.learners.cross_fitted import binned
 from otree_cli.logs.leaks import LeakTest
 
 REWARDS = np.array([1, 0, 1, 0.5])
@@ -92,7 +93,7 @@ def test_estimated_propensities_are_near_the_true_ones():
     features = random.normal(size=(4000, 3))
     chance = np.where(features[:, 0] > 0, 0.85, 0.25)
     actions = (random.random_sample(4000) < chance) * 1
-    log = Log(features, actions, np.zeros(4000), np.full(4000, np.nan), ActionSet(2))
+    log = binned(Log(features, actions, np.zeros(4000), np.full(4000, np.nan), ActionSet(2)))[0]
     assert np.abs(estimate_propensities(log, random) - np.where(actions, chance, 1 - chance)).mean() < 0.05
 
 

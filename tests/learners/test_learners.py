@@ -84,19 +84,15 @@ def test_offset_linear_needs_no_scaling_and_its_memory_ignores_k():
     )
 
 
-@pytest.mark.parametrize("shape", ["straight", "boxed"])
-def test_auto_says_what_it_chose(shape):
-    """Ridge wins where the effect is a noisy slope, and loses where it is a chequerboard."""
+@pytest.mark.parametrize("noise", [0.05, 3])
+def test_auto_adds_forests_only_to_a_clean_log_and_says_what_it_chose(noise):
     random = np.random.RandomState(0)
-    features = random.uniform(-1, 1, (4000, 6))
-    actions = random.randint(2, size=4000)
-    effect = 0.3 * features[:, 0] if shape == "straight" else np.sign(features[:, 0] * features[:, 1])
-    weights = (
-        AutoPolicy(random_state=0)
-        .fit(features, actions, 0.5 + (actions * effect + random.normal(size=4000)) / 12)
-        .weights_
-    )
-    assert (weights.get("linear", 0) > 0.5) == (shape == "straight")
+    features = random.uniform(-1, 1, (3000, 4))
+    actions = random.randint(2, size=3000)
+    effect = np.sign(features[:, :3].prod(axis=1))
+    rewards = 0.5 + (actions * effect + noise * random.normal(size=3000)) / 30
+    weights = AutoPolicy(random_state=0).fit(features, actions, rewards).weights_
+    assert (weights.keys() == {"smooth", "stepped"}) == (noise == 3)
     assert sum(weights.values()) == pytest.approx(1)
 
 

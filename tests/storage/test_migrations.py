@@ -15,7 +15,7 @@ from otree_cli.storage.migrations import VERSION
 from otree_cli.storage.tags import TAGS, tag_of
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-EXPECTED = {v: json.loads((FIXTURES / f"version-{v}/expected.json").read_text()) for v in (2, 3)}
+EXPECTED = {v: json.loads((FIXTURES / f"version-{v}/expected.json").read_text()) for v in (2, 3, 4)}
 MADE = {v: runpy.run_path(str(FIXTURES / f"version-{v}/make.py")) for v in EXPECTED}
 LEARN_AS_TODAYS = {(2, "bilinear.otree"): "after", (2, "KernelUCB.player"): "played"}
 """These now adjust for allowed actions, and count their plays, which their release did not."""

@@ -1,15 +1,18 @@
-"""The files of online `auto` and of `kernel-ucb` hold no training row."""
+"""The files of `auto`, from a log or online, and of `kernel-ucb` hold no training row."""
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 import otree_cli
 from otree_cli import AutoPolicy
 from otree_cli.features.scaling import Scaler
+from otree_cli.io.frames import from_frame
+from otree_cli.learners.reward_models import Kernel, Neighbours
 from otree_cli.storage.archive import parts, read_packed
 
 
@@ -30,7 +33,9 @@ def stored_points(path):
 
 def count_found(rows, points):
     near = points[(np.abs(points / [40, 50_000, 170] - 1) < 0.9).all(axis=1)]
-    return (cdist(rows / rows.max(axis=0), near / rows.max(axis=0)) < 1e-6).any(axis=1).sum()
+    return (
+        (KDTree(near / rows.max(axis=0)).query(rows / rows.max(axis=0))[0] < 1e-6).sum() if len(near) else 0
+    )
 
 
 def played(rounds, rows, labels):
@@ -74,3 +79,26 @@ def test_a_fitted_kernel_policy_holds_no_row(count):
     log = log.assign(action=actions, reward=1 * (actions == labels))
     otree_cli.fit(log, algo="kernel-ucb", propensity="uniform")[0].save("policy")
     assert count_found(rows, stored_points("policy")) == 0
+
+
+@pytest.mark.parametrize("noise", [0, 0.4])
+def test_a_default_policy_holds_no_row_nor_one_rows_value(noise):
+    """A clean log gets the kernels and the neighbours, whose points are in the units of the binned matrix."""
+    rows, _ = people(600)
+    labels = np.digitize(((rows / rows.std(axis=0)) @ [1, -1, 1]) % 3, [1, 2])
+    random = np.random.RandomState(1)
+    actions = random.randint(3, size=600)
+    log = pd.DataFrame(rows, columns=["age", "salary", "height"])
+    log = log.assign(action=actions, reward=1 * ((actions == labels) ^ (random.random_sample(600) < noise)))
+    policy, report = otree_cli.fit(log, propensity="uniform")
+    policy.save("policy")
+    assert ("neighbours" in report.model) == (not noise)
+    points = stored_points("policy")
+    assert np.isin(rows, points).mean() < 0.005
+    encoder = policy._decider.schema.encoder
+    binned = encoder.encode(encoder.read(from_frame(log))).matrix()
+    models = [part for part, _ in parts(policy._decider.policy)]
+    for model in models:
+        if isinstance(model, Neighbours) or (isinstance(model, Kernel) and model.gamma):
+            stored = model.points.T if isinstance(model, Neighbours) else model.landmarks
+            assert cdist(model.space.place(binned), stored).min() > 1e-4

@@ -10,7 +10,7 @@ from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random
 from otree_cli.core.threads import single_threaded_blas
 from otree_cli.features.binning import Binned
-from otree_cli.learners.cross_fitted import binned
+from otree_cli.learners.cross_fitted import FOREST_ROWS_AN_ACTION, binned
 from otree_cli.learners.engine.fitting import SMOOTH_SHARE, Fitted, fit_engine
 from otree_cli.learners.engine.models import OnBins, TableModel
 from otree_cli.learners.reward_models import GreedyOnRewards, RewardModel
@@ -30,7 +30,7 @@ _DISTILLED_ROWS = 15_000
 
 
 def fit_blend(log: Log[Any], random: Random) -> tuple[GreedyOnRewards, dict[str, float]]:
-    """The policy, and each chosen model's share in it, the largest first. Features may be bins or a matrix."""
+    """The policy, and each chosen model's share in it, the largest first. Features are bins or a matrix."""
     log, binning = binned(log)
     with single_threaded_blas():
         policy, shares = _fit_binned(log, random)
@@ -45,14 +45,14 @@ def _fit_binned(log: Log[Binned], random: Random) -> tuple[GreedyOnRewards, dict
     engine = fit_engine(log, random)
     may_be_clean = len(log) < ONE_FOLD_ROWS or engine.explained > _CLEAN / 2
     width = log.features[0:1].matrix().shape[1]
-    if may_be_clean and len(log) >= 10 and np.ptp(log.rewards) > 0 and 0 < width <= _MOST_COLUMNS:
+    if may_be_clean and len(log) >= FOREST_ROWS_AN_ACTION * log.action_count and np.ptp(log.rewards) > 0 and 0 < width <= _MOST_COLUMNS:
         stack = Stack(log, engine.shared, random)
         if _add_candidates(
             stack, engine, min(_MOST_ROWS, _MOST_CELLS // max(width, log.action_count)), random
         ):
             weights = dict(sorted(stack.weights().items(), key=lambda item: -item[1]))
             shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
-            return GreedyOnRewards(stack.blend(len(stack.folds)), stack.shared), shares
+            return GreedyOnRewards(stack.blend(len(stack.folds)), engine.shared), shares
     return GreedyOnRewards(engine.mixed()), {"smooth": SMOOTH_SHARE, "stepped": 1 - SMOOTH_SHARE}
 
 

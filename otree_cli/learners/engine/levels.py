@@ -120,7 +120,7 @@ def shrunk_means(levels: Ints, count: int, values: Floats) -> Floats:
     """The mean of each level's values, which lie around 0, shrunk by its evidence. With none it is 0."""
     rows = np.bincount(levels, minlength=count)
     sums, squares = (np.bincount(levels, terms, count) for terms in (values, values**2))
-    moments = np.array([sums, rows, squares, rows]).T[:, None]
+    moments = np.array([sums, rows, squares, rows], np.float64).T[:, None]
     penalties, _ = _penalties(moments, max(squares.sum() / len(values), 1e-12))
     return np.asarray(sums / (rows + penalties) * (penalties < _NONE / 2))
 
@@ -159,8 +159,8 @@ def _variances(products: Floats, pairs: Floats, rows: Floats, spread: Floats, no
     for levels in (usable, usable & ~standing_out):
         weights = levels / (rows + 10) ** 1.5
         for _ in range(3):
-            estimate = (weights @ products) / max(weights @ pairs, 1e-300)
-            score = (weights @ products) / max(np.sqrt(2 * weights**2 @ pairs) * noise, 1e-300)
+            estimate = float((weights @ products) / max(weights @ pairs, 1e-300))
+            score = float((weights @ products) / max(np.sqrt(2 * weights**2 @ pairs) * noise, 1e-300))
             weights = levels / (rows + noise / max(estimate, noise / 1000)) ** 2
         variance = estimate * (1 - (_EVIDENCE / score) ** 2) if score > _EVIDENCE else 0.0
         if not standing_out.any():

@@ -13,7 +13,7 @@ _ROUNDS = 5
 _POOLING = 0.5
 """A column's prior variance is pulled toward that of all columns, as by this many more slopes."""
 _LEAST_SIGNAL = 0.3
-"""The least variance of slopes, over that of their estimates. On a faint signal the evidence is itself noise."""
+"""The slopes' least variance, over that of their estimates. A faint signal's evidence is itself noise."""
 _MOST_WORK = 3e9
 """Actions times columns cubed. Past it, only the columns that go most with the residuals get a slope."""
 
@@ -115,11 +115,12 @@ class SlopeFit:
 def _shrunk_levels(sums: Floats, sizes: Floats, noise: float, likeness: Floats | None) -> Floats:
     """Each action's mean, drawn toward those of like actions as far as the differences look like noise."""
     expected = np.full(len(sums), sums.sum() / max(sizes.sum(), 1))
-    for _ in range(0 if likeness is None else 3):
-        expected += likeness @ (sums - sizes * expected) / (likeness @ sizes + 1)
+    if likeness is not None:
+        for _ in range(3):
+            expected += likeness @ (sums - sizes * expected) / (likeness @ sizes + 1)
     gaps = sums - sizes * expected
     # Fewer than four means gain nothing from shrinking (James and Stein).
-    excess = (gaps**2 / np.maximum(sizes, 1)).sum() - noise * max(np.count_nonzero(sizes) - 3, 0)
+    excess = (gaps**2 / np.maximum(sizes, 1)).sum() - noise * max(int(np.count_nonzero(sizes)) - 3, 0)
     variance = max(excess, noise) / max(sizes.sum(), 1)
     return np.asarray(expected + gaps / (sizes + (noise / variance if len(sums) > 3 else 1)))
 

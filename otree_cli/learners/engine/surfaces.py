@@ -69,7 +69,7 @@ class _Axis(NamedTuple):
     def smooth(cls, counts: Floats, most: int) -> "_Axis":
         """Cosines in the rank, made orthonormal for these counts of the values, and orthogonal to 1."""
         shares = counts / counts.sum()
-        orders = np.arange(min(most + 1, np.count_nonzero(counts)))
+        orders = np.arange(min(most + 1, int(np.count_nonzero(counts))))
         cosines = np.cos(np.pi * orders[:, None] * (shares.cumsum() - shares / 2))
         gram = (cosines * shares) @ cosines.T + 1e-3 * np.eye(len(orders))
         return cls(np.linalg.solve(np.linalg.cholesky(gram), cosines)[1:], orders[:-1])
@@ -84,7 +84,7 @@ _FLAT = _Axis(np.ones((1, GROUPS)), np.zeros(1, np.int64))
 
 
 def are_neighbours_alike(rows: Binned, residuals: Floats, actions: Actions, noise: float) -> bool:
-    """Whether the columns' effects are as likely if they change smoothly along the actions' scale as if not."""
+    """Whether the columns' effects are as likely if they are smooth along the actions' scale as if not."""
     evidence = []
     for related in (actions, actions.on_scale(None)):
         fit = _SurfaceFit(rows, residuals, related, noise)

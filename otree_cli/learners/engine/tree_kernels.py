@@ -5,7 +5,7 @@ groups of bins, so a row's leaf takes a few instructions and no branch. Sums are
 up alike in any order and on any processor.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Tree(NamedTuple):
 
     columns: Ints
     masks: Ints
-    offset: int
+    offset: Any
 
 
 class Search(NamedTuple):
@@ -53,7 +53,7 @@ class Search(NamedTuple):
 
 
 @inlined
-def _packed(residual: float) -> int:
+def _packed(residual: float) -> Any:
     return (np.int64(np.float32(residual) * np.float32(_UNIT)) << _COUNT_BITS) + 1
 
 
@@ -190,9 +190,7 @@ def _best_mask(sums: Ints, teams: int, is_category: bool, search: Search) -> tup
 
 
 @kernel
-def _add_gains(
-    totals: Floats, counts: Floats, noise: float, penalty: float, sign: float, gains: Floats
-) -> None:
+def _add_gains(totals: Floats, counts: Floats, noise: Any, penalty: Any, sign: Any, gains: Floats) -> None:
     for place in range(len(gains)):
         gains[place] += (
             sign * (totals[place] * totals[place] - noise * counts[place]) / (counts[place] + penalty)

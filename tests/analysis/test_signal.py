@@ -1,0 +1,105 @@
+"""`fit` is blind to no column: many levels, codes, rare words and units that return all count."""
+
+import sqlite3
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import otree_cli
+
+ROWS = 8000
+
+
+def by_branch(spell, branches=250):
+    """Half of the branches suit `offer`, which is worth 0.2 a row."""
+    random = np.random.RandomState(0)
+    branch = random.randint(branches, size=ROWS)
+    best = np.where(random.random_sample(branches) < 0.5, "offer", "plain")[branch]
+    log = pd.DataFrame({"branch": spell(branch), "size": random.normal(size=ROWS).round(2)})
+    log["action"] = random.choice(["offer", "plain"], ROWS)
+    return log.assign(reward=1 * (random.random_sample(ROWS) < 0.25 + 0.4 * (log.action == best))), best
+
+
+SPELLINGS = {"text": lambda branch: [f"b{n}" for n in branch], "digits": lambda branch: 20_011 + 97 * branch}
+
+
+@pytest.mark.parametrize("algo", ["auto", "rule"])
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_level_counts_and_is_described_briefly(spelling, algo):
+    log, best = by_branch(SPELLINGS[spelling])
+    policy, report = otree_cli.fit(log, propensity="uniform", algo=algo)
+    assert report.gain.low > 0.12
+    chosen = policy.predict(log)
+    assert np.mean(chosen == best) > 0.95
+    assert [policy.decide(row)[0] for row in log[:20].to_dict("records")] == list(chosen[:20])
+    assert all("values (" in when and len(when) < 150 for when, _ in report.rule.lines)
+    if algo == "rule":
+        rows = pd.concat([log[:500], log[:1].assign(branch=SPELLINGS[spelling](np.array([999])))])
+        database = sqlite3.connect(":memory:")
+        rows.to_sql("t", database)
+        found = database.execute(f"SELECT {policy.sql('sqlite')} FROM t")
+        assert [action for (action,) in found] == list(policy.predict(rows))
+
+
+def test_a_rule_makes_no_groups_of_noise():
+    log, _ = by_branch(SPELLINGS["text"])
+    log["reward"] = np.random.RandomState(1).permutation(log.reward)
+    assert len(otree_cli.fit(log, propensity="uniform", algo="rule")[1].rule.lines) == 1
+
+
+@pytest.mark.parametrize("others", [False, True])
+@pytest.mark.parametrize("name", ["article", "article_id"])
+def test_a_confounder_of_many_levels_names_no_false_winner(name, others):
+    random = np.random.RandomState(0)
+    article = random.randint(600, size=ROWS)
+    liked = random.random_sample(600)[article]
+    log = pd.DataFrame({name: [f"a{n}" for n in article], "size": random.normal(size=ROWS) * others})
+    log["action"] = np.where(random.random_sample(ROWS) < 0.1 + 0.8 * liked, "push", "none")
+    log["reward"] = 1 * (random.random_sample(ROWS) < 0.1 + 0.6 * liked)
+    assert log.groupby("action").reward.mean().diff().iloc[1] > 0.1
+    effect = otree_cli.fit(log, propensity="estimate")[1].control_effects["push"]
+    assert effect.low < 0 < effect.high
+
+
+@pytest.mark.parametrize("algo", ["auto", "shortlist"])
+def test_words_that_are_not_among_the_commonest_count(algo):
+    random = np.random.RandomState(0)
+    letters = list("abcdefghijkl")
+    filler = [f"{one}{other}ish" for one in letters for other in letters]
+    annoyed = random.random_sample(ROWS) < 0.2
+    complaints = [f"{letter}grr" for letter in letters[:6]]
+    notes = [" ".join([*random.choice(filler, 10), *random.choice(complaints, int(one))]) for one in annoyed]
+    log = pd.DataFrame({"note": notes, "action": random.choice(["call", "none"], ROWS)})
+    log["reward"] = random.normal(0, 0.5, ROWS) + (log.action == "call") * np.where(annoyed, 0.6, -0.3)
+    policy, _ = otree_cli.fit(log, propensity="uniform", algo=algo)
+    policy.save("policy")
+    chosen = otree_cli.load_policy("policy").predict(log)
+    assert np.mean((chosen == "call") == annoyed) > 0.9
+    assert [policy.decide({"note": note})[0] for note in notes[:10]] == list(chosen[:10])
+
+
+def visits(assigned=False):
+    random = np.random.RandomState(0)
+    member = random.randint(150, size=4000)
+    action = member % 3 if assigned else random.randint(3, size=4000)
+    log = pd.DataFrame({"member_id": [f"m{n}" for n in member], "action": np.array(list("abc"))[action]})
+    log["time"] = pd.date_range("2025-03-03", periods=4000, freq="min")
+    return log.assign(reward=1 * (random.random_sample(4000) < 0.15 + 0.6 * (action == member // 50)))
+
+
+@pytest.mark.parametrize("algo", ["auto", "rule", "shortlist"])
+def test_units_that_return_for_a_fresh_draw_are_features_too(algo):
+    policy, report = otree_cli.fit(visits(), propensity="uniform", algo=algo)
+    assert (report.unit, report.units, report.verdict) == ("member_id", 150, "gain")
+    assert list(policy.predict(visits().assign(member_id="m70")[:1])) == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("log", "options"),
+    [(visits(assigned=True), {}), (visits().drop(columns="time"), {}), (visits(), {"drop": ["member_id"]})],
+)
+def test_other_units_are_no_features(log, options):
+    report = otree_cli.fit(log, propensity="uniform", **options)[1]
+    assert report.unit == "member_id"
+    assert "member_id" not in report.features
