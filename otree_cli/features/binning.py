@@ -25,8 +25,8 @@ _FEWEST_CODES = 4
 _ONE_HOT_LEVELS = 100
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _NARROW = 200
-_WIDE_COLUMNS = 32
-"""A sparse matrix of up to `_NARROW` columns is binned whole. Of a wider one, only these commonest are."""
+_FILLED = 0.3
+"""A sparse matrix of up to `_NARROW` columns is binned whole. Of a wider one, only columns so filled are."""
 
 
 _BLOCK_CELLS = 2**18
@@ -144,8 +144,9 @@ class Binning:
         if is_dense(matrix):
             return cls.of(matrix.T, codes=codes)
         counts = np.bincount(matrix.indices, minlength=matrix.shape[1])
-        columns = np.argsort(-counts, kind="stable")[: max(_WIDE_COLUMNS, np.count_nonzero(counts > 1))]
-        common = columns if len(columns) <= _NARROW else columns[:_WIDE_COLUMNS]
+        columns = np.argsort(-counts, kind="stable")[: max(1, np.count_nonzero(counts > 1))]
+        filled = np.count_nonzero(counts > _FILLED * matrix.shape[0])
+        common = columns if len(columns) <= _NARROW else columns[: np.clip(filled, 1, _NARROW)]
         return replace(cls.of(dense(matrix[:, common]).T, codes=False), sparse_columns=columns)
 
     def apply(self, cells: Cells) -> Binned:

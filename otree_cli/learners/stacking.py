@@ -1,6 +1,6 @@
 """Validate reward models, and weight them by their held-out loss on the logged rewards."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -106,9 +106,10 @@ class Stack:
         chosen = {name: float(w) for name, w in zip(self._entries, weights, strict=True) if w > least}
         return chosen or dict.fromkeys(self._entries, 1 / count)
 
-    def explained(self) -> float:
-        """The share of the residuals' variance that the models predict on held-out rows."""
+    def explained(self, names: Sequence[str] | None = None) -> float:
+        """The share of the residuals' variance that these models, or all, predict on held-out rows."""
         inputs, targets = self._held_out()
+        inputs = inputs[:, [name in (names or self._entries) for name in self._entries]]
         errors = inputs @ nnls(inputs, targets) - targets
         return float(1 - np.sum(errors**2) / max(float(targets @ targets), 1e-300))
 

@@ -13,6 +13,9 @@ from otree_cli.io.table import Table, join_tables
 _MOST_CELLS = 24_000_000
 MOST_SCORES = 12_000_000
 """Rows times columns, and rows times actions, up to which a table is held whole: in about 1.5 GB."""
+_MANY_ACTIONS = 32
+_MANY_ACTIONS_SCORES = 5_000_000
+"""With many actions, tables of scores take longer than a second pass does."""
 _SAMPLE_CELLS = 40_000_000
 _SAMPLE_ROWS = 3_000_000
 _ALLOWED_CELLS = 2**27
@@ -20,7 +23,8 @@ _ALLOWED_CELLS = 2**27
 
 
 def is_large(rows: float, columns: int, actions: int) -> bool:
-    return rows * columns > _MOST_CELLS or rows * actions > MOST_SCORES or not fits_in_memory(rows * columns)
+    most_scores = MOST_SCORES if actions <= _MANY_ACTIONS else _MANY_ACTIONS_SCORES
+    return rows * columns > _MOST_CELLS or rows * actions > most_scores or not fits_in_memory(rows * columns)
 
 
 @dataclass

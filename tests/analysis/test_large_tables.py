@@ -91,7 +91,7 @@ def test_many_actions_get_the_same_engine_in_blocks(monkeypatch):
     random = np.random.RandomState(0)
     log = pd.DataFrame({"x": random.normal(size=20_000), "action": random.randint(60, size=20_000)})
     log["reward"] = random.normal(size=20_000) + 2 * (log.action == np.where(log.x.abs() < 0.7, 7, 40))
-    monkeypatch.setattr(sampling, "MOST_SCORES", 100_000)
+    monkeypatch.setattr(sampling, "_MANY_ACTIONS_SCORES", 100_000)
     policy, report = otree_cli.fit(log, propensity="uniform")
     assert report.model.startswith("auto")
     assert report.verdict == "gain"

@@ -38,7 +38,7 @@ def test_every_level_counts_and_is_described_briefly(spelling, algo):
         rows = pd.concat([log[:500], log[:1].assign(branch=SPELLINGS[spelling](np.array([999])))])
         database = sqlite3.connect(":memory:")
         rows.to_sql("t", database)
-        found = database.execute(f"SELECT {policy.sql('sqlite')} FROM t")
+        found = database.execute(f"SELECT {otree_cli.explain(policy).sql} FROM t")
         assert [action for (action,) in found] == list(policy.predict(rows))
 
 

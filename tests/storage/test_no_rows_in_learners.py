@@ -85,7 +85,7 @@ def test_a_fitted_kernel_policy_holds_no_row(count):
 def test_a_default_policy_holds_no_row_nor_one_rows_value(noise):
     """A clean log gets the kernels and the neighbours, whose points are in the units of the binned matrix."""
     rows, _ = people(600)
-    labels = np.digitize(((rows / rows.std(axis=0)) @ [1, -1, 1]) % 3, [1, 2])
+    labels = np.digitize(np.linalg.norm((rows - rows.mean(axis=0)) / rows.std(axis=0), axis=1), [1.2, 1.8])
     random = np.random.RandomState(1)
     actions = random.randint(3, size=600)
     log = pd.DataFrame(rows, columns=["age", "salary", "height"])

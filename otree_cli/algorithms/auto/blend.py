@@ -18,9 +18,11 @@ from otree_cli.learners.stacking import ONE_FOLD_ROWS, Stack, thinned
 
 _CLEAN = 0.1
 """The share of variance that is explained in a clean log. Labelled sets lie far above, real tests below."""
+_PROMISING = 0.025
+"""Where less is explained, forests and kernels only add noise, and get no trial."""
 _TRIAL_ROWS = 15_000
-_LEAST_HELP = 0.01
-"""In a log larger than the trial, its forest must remove this share of the error that the engine leaves."""
+_LEAST_HELP = 0.05
+"""Forests and kernels must add this share to what the engine explains, or take it off what that leaves."""
 _MOST_ROWS = 200_000
 _MOST_CELLS = 20_000_000
 """Forests and kernels get at most so many rows, and rows times columns or actions."""
@@ -43,9 +45,11 @@ def fit_blend(log: Log[Any], random: Random) -> tuple[GreedyOnRewards, dict[str,
 
 def _fit_binned(log: Log[Binned], random: Random) -> tuple[GreedyOnRewards, dict[str, float]]:
     engine = fit_engine(log, random)
-    may_be_clean = len(log) < ONE_FOLD_ROWS or engine.explained > _CLEAN / 2
+    is_promising = len(log) < ONE_FOLD_ROWS or engine.explained > _PROMISING
     width = log.features[0:1].matrix().shape[1]
-    if may_be_clean and len(log) >= FOREST_ROWS_AN_ACTION * log.action_count and np.ptp(log.rewards) > 0 and 0 < width <= _MOST_COLUMNS:
+    # Forests and kernels see no words, so they get no trial where those make most of a row.
+    is_promising &= log.features.words is None or len(log.features.words.values) < len(log) * width
+    if is_promising and len(log) >= FOREST_ROWS_AN_ACTION * log.action_count and np.ptp(log.rewards) > 0 and 0 < width <= _MOST_COLUMNS:
         stack = Stack(log, engine.shared, random)
         if _add_candidates(
             stack, engine, min(_MOST_ROWS, _MOST_CELLS // max(width, log.action_count)), random
@@ -57,7 +61,7 @@ def _fit_binned(log: Log[Binned], random: Random) -> tuple[GreedyOnRewards, dict
 
 
 def _add_candidates(stack: Stack, engine: Fitted, most: int, random: Random) -> bool:
-    """Add the models that suit a clean log, unless a trial shows that the engine does as well alone."""
+    """Add forests and kernels, and return True; unless a trial shows that the engine does as well alone."""
     from otree_cli.learners.candidates import Candidates, distil_forest, distil_neighbours
 
     log = stack.log
@@ -71,23 +75,24 @@ def _add_candidates(stack: Stack, engine: Fitted, most: int, random: Random) -> 
             engines[fold] = fit_engine(log.take(rows), random)
         return engines[fold].mixed(smooth_share)
 
-    def add_engine() -> None:
-        stack.add("smooth", partial(mixed, 1.0))
-        stack.add("stepped", partial(mixed, 0.0))
+    def helps() -> bool:
+        alone = stack.explained(["smooth", "stepped"])
+        return stack.explained() - alone > _LEAST_HELP * min(alone, 1 - alone)
 
-    if len(log) > _TRIAL_ROWS:
-        add_engine()
-        error = 1 - stack.explained()
-        stack.add_on_matrix("forest", models.small_forest, _TRIAL_ROWS)
-        if 1 - stack.explained() > (1 - _LEAST_HELP) * error:
-            return False
-    stack.add_on_matrix("forest", models.forest, most)
-    stack.add_on_matrix("linear", models.linear, most)
-    if stack.explained() < _CLEAN:
+    is_large = len(log) > _TRIAL_ROWS
+    stack.add_on_matrix("forest", models.small_forest if is_large else models.forest, _TRIAL_ROWS)
+    if len(log) < ONE_FOLD_ROWS and stack.explained() < 2 * _PROMISING:
         return False
-    if len(log) <= _TRIAL_ROWS:
-        add_engine()
+    stack.add("smooth", partial(mixed, 1.0))
+    stack.add("stepped", partial(mixed, 0.0))
+    if is_large:
+        if not helps():
+            return False
+        stack.add_on_matrix("forest", models.forest, most)
+    stack.add_on_matrix("linear", models.linear, most)
     stack.add_on_matrix("kernel", models.kernel, most)
+    if stack.explained() < _CLEAN:
+        return helps()
     if log.mask.all():  # Votes and distilled models share out all actions, barred or not.
         offset_forest = partial(_offset_forest, models.leaf, models.tries, random)
         stack.add_on_matrix("offset forest", offset_forest, most, votes=True)

@@ -50,7 +50,7 @@ class Fitted:
     smooth_terms: tuple[Term, ...]
     stepped_terms: tuple[Term, ...]
     explained: float
-    """The share of what `shared` left that the smooth model explains, on the training rows."""
+    """The share of what `shared` left that the smooth model explains, less the levels' luck (Mallows's Cp)."""
 
     def mixed(self, smooth_share: float = SMOOTH_SHARE) -> TableModel:
         """The model of each action's reward."""
@@ -90,6 +90,7 @@ class _Fit:
         self._residuals = ((rewards - self._centre) / self._scale).astype(np.float32)[order]
         self._units = None if log.units is None else log.units[order]
         self._inflation = 1.0
+        self._freedom = 0.0
 
     def finish(self, *, quick: bool) -> Fitted:
         rows = self._rows
@@ -117,7 +118,7 @@ class _Fit:
                 stepped.result()
             surfaces = fit_surfaces(rows, residuals, actions, self._noise())
             trees = boost(rows, residuals, actions, effort, self._random, self._inflation)
-        explained = 1 - mean_square(residuals) / max(unexplained, 1e-9)
+        explained = 1 - mean_square(residuals) * (1 + 2 * self._freedom / len(rows)) / max(unexplained, 1e-9)
         stepped_terms = (stepped.result(),) if stepped else ()
         return Fitted(shared, additive, (slopes.term, *surfaces, trees), stepped_terms, explained)
 
@@ -157,6 +158,7 @@ class _Fit:
             if not sweep and not any(column.freedom for column in columns):
                 slopes.refit(self._residuals, noise)
                 break
+        self._freedom = sum(column.freedom for column in columns)
         return slopes, [column.term for column in columns if column.freedom]
 
     def _centred(self) -> Floats:
