@@ -16,7 +16,7 @@ MOST_SCORES = 12_000_000
 _MANY_ACTIONS = 32
 _MANY_ACTIONS_SCORES = 5_000_000
 """With many actions, tables of scores take longer than a second pass does."""
-_SAMPLE_CELLS = 40_000_000
+_SAMPLE_CELLS = 34_000_000
 _SAMPLE_ROWS = 3_000_000
 _ALLOWED_CELLS = 2**27
 """Limits on the sample: its cells, its rows, and if rows list their actions, rows times actions."""
