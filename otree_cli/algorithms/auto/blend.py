@@ -49,7 +49,12 @@ def _fit_binned(log: Log[Binned], random: Random) -> tuple[GreedyOnRewards, dict
     width = log.features[0:1].matrix().shape[1]
     # Forests and kernels see no words, so they get no trial where those make most of a row.
     is_promising &= log.features.words is None or len(log.features.words.values) < len(log) * width
-    if is_promising and len(log) >= FOREST_ROWS_AN_ACTION * log.action_count and np.ptp(log.rewards) > 0 and 0 < width <= _MOST_COLUMNS:
+    if (
+        is_promising
+        and len(log) >= FOREST_ROWS_AN_ACTION * log.action_count
+        and np.ptp(log.rewards) > 0
+        and 0 < width <= _MOST_COLUMNS
+    ):
         stack = Stack(log, engine.shared, random)
         if _add_candidates(
             stack, engine, min(_MOST_ROWS, _MOST_CELLS // max(width, log.action_count)), random

@@ -50,7 +50,7 @@ class Fitted:
     smooth_terms: tuple[Term, ...]
     stepped_terms: tuple[Term, ...]
     explained: float
-    """The share of what `shared` left that the smooth model explains, less the levels' luck (Mallows's Cp)."""
+    """The share of what `shared` left that the smooth model explains, less the levels' luck."""
 
     def mixed(self, smooth_share: float = SMOOTH_SHARE) -> TableModel:
         """The model of each action's reward."""
