@@ -16,6 +16,7 @@ from benchmarks.lightgbm_peer import effects
 from benchmarks.shared import OTREE, measure, report, take_turns
 from benchmarks.table_worlds import HELD_OUT, TUNED, World, draw_log, postcodes, share_of_gain
 
+Command = list[str | Path]
 SIZES = (20_000, 200_000, 1_000_000)
 _SEED = 100
 """No constant was set with this seed in view."""
@@ -33,7 +34,7 @@ def _write(world: World, rows: int, folder: Path) -> Path:
     return path
 
 
-def _fit(log: Path) -> list[str | Path]:
+def _fit(log: Path) -> Command:
     return [*OTREE, "fit", log, "--out", log.with_name("policy.otree")]
 
 
@@ -46,7 +47,7 @@ def race(world: World, rows: int, folder: Path) -> list[float]:
     """Our share of the gain and the peer's, then our seconds and its. It has the better of each."""
     log = _write(world, rows, folder)
     saved = [folder / f"{setting}.pickle" for setting in _PEER_SETTINGS]
-    peers: list[list[str | Path]] = [[*_PEER, log, path, path.stem] for path in saved]
+    peers: list[Command] = [[*_PEER, log, path, path.stem] for path in saved]
     ours, *theirs = take_turns([_fit(log), *peers], tries=1 if rows > 200_000 else 2)
     fresh, means = draw_log(world, _FRESH_ROWS, _SEED, "fresh")
     choices = (effects(pickle.loads(path.read_bytes()), fresh).idxmax(axis=1) for path in saved)
@@ -77,11 +78,11 @@ def cost(folder: Path) -> None:
         tries = 1 if rows > SIZES[-1] else 3
         fit = measure(*_fit(log), tries=tries)
         share = _our_share(postcodes, folder)
-        rule = [*OTREE, "fit", log, "--algo", "rule", "--out", folder / "rule.otree"]
+        rule: Command = [*OTREE, "fit", log, "--algo", "rule", "--out", folder / "rule.otree"]
         later = folder / "later.csv"
         draw_log(postcodes, min(rows, SIZES[-1]), _SEED, "later")[0].to_csv(later, index=False)
-        read = [sys.executable, "-c", "import sys, pandas; pandas.read_csv(sys.argv[1])", log]
-        evaluate = [*OTREE, "evaluate", folder / "policy.otree", later]
+        read: Command = [sys.executable, "-c", "import sys, pandas; pandas.read_csv(sys.argv[1])", log]
+        evaluate: Command = [*OTREE, "evaluate", folder / "policy.otree", later]
         cells = [f"{rows:,}", f"{share:.3f}", f"{fit.seconds:.1f}", f"{fit.megabytes:,.0f}", "", "", ""]
         if rows <= SIZES[-1]:
             reading, *others = take_turns([read, evaluate, rule], tries)
