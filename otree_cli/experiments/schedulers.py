@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 import traceback
 import warnings
 from collections import deque
@@ -81,6 +82,8 @@ def _run_pool(
 ) -> Generator[tuple[int, Outcome], None, list[int]]:
     """Yield outcomes until a worker dies. Returns the tasks under way then, or none if none died."""
     start = {"context": multiprocessing.get_context("fork")} if fork else {"env": _ONE_THREAD}
+    # The pool replaces a worker that has grown by 300 MB, as by compiling. No task is lost by that.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs")
     pool = ProcessPoolExecutor(jobs, initializer=_start_worker, initargs=(os.getpid(), sources), **start)
     running: dict[Any, list[int]] = {}
     try:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.seeds import Random
 
 LEAST_GROUP = 3
 """The fewest rows behind a stored point. From the mean of two rows, either one would give the other."""
@@ -49,3 +50,18 @@ def group_means(values: Floats, groups: Ints) -> Floats:
 def centres(points: Floats, most: int) -> Floats:
     """The centres of `similar_groups`."""
     return group_means(points, similar_groups(points, most))
+
+
+def scattered_centres(points: Floats, most: int, random: Random) -> Floats:
+    """As many points as are given, up to `most`: the groups' centres, and then points drawn around those.
+
+    Centres alone lose the directions in which points differ little. So the others lie about them as the
+    given points do, each by a random mix of all their offsets.
+    """
+    groups = similar_groups(points, most)
+    means = group_means(points, groups)
+    spares = min(most, len(points)) - len(means)
+    if len(points) < LEAST_GROUP or not spares:
+        return means
+    offsets = random.standard_normal((spares, len(points))) @ (points - means[groups]) / np.sqrt(len(points))
+    return np.vstack([means, means[np.arange(spares) % len(means)] + offsets])

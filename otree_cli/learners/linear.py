@@ -11,7 +11,7 @@ from otree_cli.core.errors import check_number
 from otree_cli.core.seeds import Random
 from otree_cli.core.threads import quiet_libraries
 from otree_cli.features.scaling import Scaler
-from otree_cli.learners.centres import centres
+from otree_cli.learners.centres import scattered_centres
 from otree_cli.learners.reward_models import Kernel, rbf_features
 from otree_cli.learners.scorers import Linear, Weights
 
@@ -96,7 +96,7 @@ def fit_kernels(
 ) -> KernelFit:
     """Kernel ridge for each problem, their one penalty, and if none was given, its leave-one-out loss.
 
-    The centres of at most `landmarks` groups of rows span the model (Nystrom), so the cost stays linear.
+    At most `landmarks` points among the rows span the model (Nystrom), so the cost stays linear.
     benchmarks/parts.py measures this beside scikit-learn's Nystroem and RidgeCV.
     """
     paths = [_RidgePath(problem, gamma, landmarks, random) for problem in problems]
@@ -126,9 +126,8 @@ class _RidgePath:
     def __init__(self, problem: Problem, gamma: float, landmarks: int, random: Random) -> None:
         inputs = problem.inputs
         weights = problem.weights
-        self.landmarks = centres(
-            inputs[random.permutation(len(inputs))[: 5 * landmarks if gamma else 0]], landmarks
-        )
+        sample = inputs[random.permutation(len(inputs))[: 5 * landmarks if gamma else 0]]
+        self.landmarks = scattered_centres(sample, landmarks, random)
         self._norm = np.eye(inputs.shape[1])
         if gamma:
             jitter = 1e-6 * np.eye(len(self.landmarks))
