@@ -89,7 +89,7 @@ def test_auto_adds_forests_only_to_a_clean_log_and_says_what_it_chose(noise):
     random = np.random.RandomState(0)
     features = random.uniform(-1, 1, (3000, 4))
     actions = random.randint(2, size=3000)
-    effect = np.sign(features[:, :3].prod(axis=1))
+    effect = np.sign(np.sin(3 * features.sum(axis=1)))
     rewards = 0.5 + (actions * effect + noise * random.normal(size=3000)) / 30
     weights = AutoPolicy(random_state=0).fit(features, actions, rewards).weights_
     assert (weights.keys() == {"smooth", "stepped"}) == (noise == 3)

@@ -10,8 +10,10 @@ from scipy.spatial.distance import cdist
 
 import otree_cli
 from otree_cli import AutoPolicy
+from otree_cli.core.log import ActionSet, Log
 from otree_cli.features.scaling import Scaler
 from otree_cli.io.frames import from_frame
+from otree_cli.learners.candidates import distil_neighbours
 from otree_cli.learners.reward_models import Kernel, Neighbours
 from otree_cli.storage.archive import parts, read_packed
 
@@ -83,7 +85,7 @@ def test_a_fitted_kernel_policy_holds_no_row(count):
 
 @pytest.mark.parametrize("noise", [0, 0.4])
 def test_a_default_policy_holds_no_row_nor_one_rows_value(noise):
-    """A clean log gets the kernels and the neighbours, whose points are in the units of the binned matrix."""
+    """A clean log gets the kernels, whose points are in the units of the binned matrix."""
     rows, _ = people(600)
     labels = np.digitize(np.linalg.norm((rows - rows.mean(axis=0)) / rows.std(axis=0), axis=1), [1.2, 1.8])
     random = np.random.RandomState(1)
@@ -92,7 +94,7 @@ def test_a_default_policy_holds_no_row_nor_one_rows_value(noise):
     log = log.assign(action=actions, reward=1 * ((actions == labels) ^ (random.random_sample(600) < noise)))
     policy, report = otree_cli.fit(log, propensity="uniform")
     policy.save("policy")
-    assert ("neighbours" in report.model) == (not noise)
+    assert ("kernel" in report.model) == (not noise)
     points = stored_points("policy")
     assert np.isin(rows, points).mean() < 0.005
     encoder = policy._decider.schema.encoder
@@ -102,3 +104,11 @@ def test_a_default_policy_holds_no_row_nor_one_rows_value(noise):
         if isinstance(model, Neighbours) or (isinstance(model, Kernel) and model.gamma):
             stored = model.points.T if isinstance(model, Neighbours) else model.landmarks
             assert cdist(model.space.place(binned), stored).min() > 1e-4
+
+
+def test_the_neighbours_hold_no_row():
+    rows, labels = people(300)
+    log = Log(rows, labels, np.ones(300), np.full(300, 1 / 3), ActionSet(3))
+    model = distil_neighbours(log, np.eye(3)[labels], Scaler.of(rows), np.random.RandomState(0))
+    assert cdist(model.space.place(rows), model.points.T).min() > 1e-3
+    assert (model.table(rows, np.arange(300)).argmax(axis=1) == labels).mean() > 0.9
