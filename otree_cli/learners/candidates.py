@@ -43,6 +43,11 @@ def per_action(learner: Learner, log: Log, random: Random) -> PerAction:
     return PerAction(tuple(models))
 
 
+def trees_for_each(learner: Forest, log: Log, random: Random) -> RewardModel:
+    """A forest for each action, as one model."""
+    return side_by_side(cast(Sequence[Trees | Constant], per_action(learner, log, random).scorers))
+
+
 class Candidates:
     """Each method fits one kind of model to part of the log. Settings are chosen once, and kept."""
 
@@ -74,10 +79,10 @@ class Candidates:
         return PerAction(tuple(self._kernels("actions", self._action_problems, log, self._residuals)))
 
     def forest(self, log: Log) -> RewardModel:
-        return self._trees_for_each(Forest(self._trees, -(-self.leaf // 2), self.tries), log)
+        return trees_for_each(Forest(self._trees, -(-self.leaf // 2), self.tries), log, self._random)
 
     def small_forest(self, log: Log) -> RewardModel:
-        return self._trees_for_each(Forest(8, max(2, self.leaf), self.tries), log)
+        return trees_for_each(Forest(8, max(2, self.leaf), self.tries), log, self._random)
 
     def weighted_forest(self, log: Log) -> RewardModel:
         """A forest that predicts a rewarded row's action, weighted by reward over propensity."""
@@ -88,9 +93,6 @@ class Candidates:
 
     def weighted_kernel(self, log: Log) -> RewardModel:
         return self._kernels("rewarded", self._class_problem, log, self._log)[0]
-
-    def _trees_for_each(self, learner: Forest, log: Log) -> RewardModel:
-        return side_by_side(cast(Sequence[Trees | Constant], per_action(learner, log, self._random).scorers))
 
     def _kernels(self, key: str, pose: Callable[[Log], list[Problem]], log: Log, whole: Log) -> list[Kernel]:
         if key not in self._gammas:

@@ -86,6 +86,7 @@ def test_offset_linear_needs_no_scaling_and_its_memory_ignores_k():
 
 @pytest.mark.parametrize("noise", [0.05, 3])
 def test_auto_adds_forests_only_to_a_clean_log_and_says_what_it_chose(noise):
+    """The engine alone finds nothing in these ripples."""
     random = np.random.RandomState(0)
     features = random.uniform(-1, 1, (3000, 4))
     actions = random.randint(2, size=3000)

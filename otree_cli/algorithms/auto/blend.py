@@ -20,6 +20,10 @@ _CLEAN = 0.1
 """The share of variance that is explained in a clean log. Labelled sets lie far above, real tests below."""
 _PROMISING = 0.025
 """Where less is explained, forests and kernels only add noise, and get no trial."""
+_PROBE_ROWS = 6000
+_PROBE_TREES = 6
+_PROBE_LEAF = 4
+"""A probe finds about as much as the full trial does on the largest log that gets it unasked."""
 _TRIAL_ROWS = 15_000
 _LEAST_HELP = 0.05
 """Forests and kernels must add this share to what the engine explains, or take it off what that leaves."""
@@ -45,15 +49,14 @@ def fit_blend(log: Log[Any], random: Random) -> tuple[GreedyOnRewards, dict[str,
 
 def _fit_binned(log: Log[Binned], random: Random) -> tuple[GreedyOnRewards, dict[str, float]]:
     engine = fit_engine(log, random)
-    is_promising = len(log) < ONE_FOLD_ROWS or engine.explained > _PROMISING
     width = log.features[0:1].matrix().shape[1]
-    # Forests and kernels see no words, so they get no trial where those make most of a row.
-    is_promising &= log.features.words is None or len(log.features.words.values) < len(log) * width
     if (
-        is_promising
+        # Forests and kernels see no words, so they get no trial where those make most of a row.
+        (log.features.words is None or len(log.features.words.values) < len(log) * width)
         and len(log) >= FOREST_ROWS_AN_ACTION * log.action_count
         and np.ptp(log.rewards) > 0
         and 0 < width <= _MOST_COLUMNS
+        and (len(log) < ONE_FOLD_ROWS or engine.explained > _PROMISING or _probe(log, engine, random))
     ):
         stack = Stack(log, engine.shared, random)
         if _add_candidates(
@@ -63,6 +66,17 @@ def _fit_binned(log: Log[Binned], random: Random) -> tuple[GreedyOnRewards, dict
             shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
             return GreedyOnRewards(stack.blend(len(stack.folds)), engine.shared), shares
     return GreedyOnRewards(engine.mixed()), {"smooth": SMOOTH_SHARE, "stepped": 1 - SMOOTH_SHARE}
+
+
+def _probe(log: Log[Binned], engine: Fitted, random: Random) -> bool:
+    """Whether a small forest finds what the engine missed, such as four columns that matter only together."""
+    from otree_cli.learners.candidates import forest_tries, trees_for_each
+    from otree_cli.learners.ensembles import Forest
+
+    stack = Stack(log.take(thinned(np.arange(len(log)), _PROBE_ROWS)), engine.shared, random)
+    forest = Forest(_PROBE_TREES, _PROBE_LEAF, forest_tries(len(log.features.bins)))
+    stack.add_on_matrix("forest", partial(trees_for_each, forest, random=random), _PROBE_ROWS)
+    return stack.explained() > _PROMISING
 
 
 def _add_candidates(stack: Stack, engine: Fitted, most: int, random: Random) -> bool:
