@@ -40,7 +40,7 @@ def _fit(log: Path) -> Command:
 
 def _our_share(world: World, folder: Path) -> float:
     fresh, means = draw_log(world, _FRESH_ROWS, _SEED, "fresh")
-    return share_of_gain(otree_cli.load(folder / "policy.otree").predict(fresh), means)
+    return share_of_gain(otree_cli.load_policy(folder / "policy.otree").predict(fresh), means)
 
 
 def race(world: World, rows: int, folder: Path) -> list[float]:

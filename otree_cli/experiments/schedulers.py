@@ -11,7 +11,6 @@ import signal
 import sys
 import threading
 import time
-import warnings
 import traceback
 import warnings
 from collections import deque
