@@ -9,7 +9,7 @@ from otree_cli.core.arrays import as_rows
 from otree_cli.core.log import Log
 from otree_cli.core.policy import OnlinePolicy, Policy
 from otree_cli.core.seeds import Random, RandomState
-from otree_cli.features.encoding import EncodingLayout
+from otree_cli.features.column_encoding import EncodingLayout
 
 
 @dataclass(frozen=True)

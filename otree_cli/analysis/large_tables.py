@@ -70,7 +70,10 @@ class LargeTableScheme(Scheme):
         encoded = self._encoder.encode(log.features)
         self._covariates = Covariates.of(log, encoded)
         self._threads = ThreadPoolExecutor(cores())
-        self._trainer = algorithm and Trainer(algorithm, schema, log, (self._encoder, encoded))
+        numbered = replace(
+            log, units=None if log.units is None else np.unique(log.units, return_inverse=True)[1]
+        )
+        self._trainer = algorithm and Trainer(algorithm, schema, numbered, (self._encoder, encoded))
         self._units_return = schema.units_return
         self._starts = None if log.times is None else period_starts(log.times)
         # Where most rows are left, and each is independent, they can judge the final policy itself.

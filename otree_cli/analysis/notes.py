@@ -28,7 +28,7 @@ def reading_notes(
     if roles.per_unit:
         notes["unit"] = f"Each {roles.unit!r} is one row here, with the {roles.per_unit} of its outcomes."
     elif roles.unit == IDENTICAL:
-        notes["unit"] = "Rows with the same features share their action, so they are judged as one unit."
+        notes["unit"] = "Rows with the same features often share their action, so they count as one unit."
     elif roles.unit:
         notes["unit"] = f"Rows that share {roles.unit!r} are judged together, as one unit."
     if schema.units_return and roles.unit != IDENTICAL:

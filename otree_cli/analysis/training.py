@@ -8,6 +8,7 @@ import numpy as np
 
 from otree_cli.algorithms.base import Algorithm
 from otree_cli.algorithms.registry import name_of
+from otree_cli.algorithms.rule.policy import Rule
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.seeds import TIME_CUTS, Fold, as_random
@@ -64,6 +65,8 @@ class Trainer:
         reward_transform, rewards = self._scale.fit(log, with_set_effects=self._set_effects)
         log = log if self.encoder else log.with_features(encoder.encode(log.features))
         policy = algorithm.train(log.with_rewards(rewards), as_random(algorithm.random_state))
+        if rows is None and isinstance(policy, Rule):
+            encoder = encoder.concealed(policy.features)
         schema = replace(self._schema, encoder=encoder)
         return Decider(name_of(algorithm), schema, policy, reward_transform, self._counts)
 

@@ -25,7 +25,8 @@ from otree_cli.core.seeds import as_random
 from otree_cli.deciding.decider import Decider
 from otree_cli.evaluation.estimators import Evidence, estimate, snips
 from otree_cli.evaluation.explanation import Explanation
-from otree_cli.features.encoding import Encoder, EncodingLayout, NumberColumn, fit_encoder
+from otree_cli.features.column_encoding import EncodingLayout, NumberColumn
+from otree_cli.features.encoding import Encoder, fit_encoder
 from otree_cli.features.selection import Features, Selection, select_features
 from otree_cli.features.training_rows import TrainingRows, context_hashes
 from otree_cli.io.frames import from_frame

@@ -17,7 +17,7 @@ from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.core.log import Log
 from otree_cli.core.policy import OnlinePolicy
 from otree_cli.core.seeds import as_random
-from otree_cli.features.encoding import EncodingLayout
+from otree_cli.features.column_encoding import EncodingLayout
 from otree_cli.features.selection import Features
 from otree_cli.features.training_rows import TrainingRows
 from otree_cli.io.source import is_frame

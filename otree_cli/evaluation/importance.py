@@ -10,9 +10,9 @@ from otree_cli.core.seeds import Random
 from otree_cli.evaluation.explanation import Group
 from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.tally import LEAST_EVENTS
+from otree_cli.features.column_encoding import is_yes_or_no
 from otree_cli.features.columns import Categories
 from otree_cli.features.dates import spell_day
-from otree_cli.features.encoding import is_yes_or_no
 from otree_cli.features.selection import DAY_NUMBER, Column, Features
 
 _PREDICTIONS = 4000
@@ -41,12 +41,19 @@ def feature_importances(
     donors = features[random.randint(len(features), size=size)]
     before = contrasts(base)
     if len(names) > _MOST_FEATURES:
-        names = sorted(names, key=lambda name: -_association(base.columns[name], before))[:_MOST_FEATURES]
+        names.sort(key=lambda name: -_association(base.columns[name], before))
+        coded = [name for name in names if _may_be_codes(base.columns[name])]
+        names = list(dict.fromkeys(coded[: _MOST_FEATURES // 2] + names))[:_MOST_FEATURES]
     shuffled = [replace(base, columns=base.columns | {name: donors.columns[name]}) for name in names]
     after = contrasts(Features.join(shuffled)).reshape(len(names), size, -1)
     moves = ((after - before) ** 2).sum(axis=(1, 2))
     shares = {name: float(moves[n] / moves.sum()) for n, name in enumerate(names) if moves[n] > 1e-18}
     return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+
+def _may_be_codes(column: Column) -> bool:
+    """Whether a column may matter although its values, as numbers, go with nothing."""
+    return isinstance(column, Categories) or not (is_yes_or_no(column) or (column % 1 > 0).any())
 
 
 def _association(column: Column, contrasts: Floats) -> float:

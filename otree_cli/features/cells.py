@@ -11,8 +11,9 @@ import numpy as np
 from otree_cli.core.arrays import TEXT, Array, SparseRows, as_rows
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.features.binning import Cells
+from otree_cli.features.column_encoding import TextColumn
 from otree_cli.features.columns import read_categories
-from otree_cli.features.encoding import Encoder, TextColumn
+from otree_cli.features.encoding import Encoder
 from otree_cli.features.hashing import hash_name
 from otree_cli.io.nested import LISTS, Pairs, flatten, members_of
 from otree_cli.io.source import in_dialect

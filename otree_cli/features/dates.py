@@ -105,13 +105,17 @@ def _numbers_as_seconds(table: Table, name: str, compact: Sequence[int] | None) 
         raise InputError(f"{table.place(rows)}: {numbers[rows[0]]:.0f} in column {name!r} is not a date.")
     if compact:
         numbers = np.where(in_range | np.isin(numbers, NO_DATE), np.nan, numbers)
+    return np.where(in_range, dates, as_seconds(numbers))
+
+
+def as_seconds(numbers: Floats) -> Floats:
+    """Seconds since 1970, from those or finer units, or from a spreadsheet's days."""
     largest = np.nanmax(numbers, initial=1)
     if largest < 1e6:
         seconds = (numbers - SPREADSHEET_DAYS_TO_1970) * DAY
     else:
         seconds = numbers / 1000 ** max(0, math.ceil(math.log(largest / 1e11, 1000)))
-    # As a fraction of a day, one o'clock may fall a hair short.
-    return np.where(in_range, dates, seconds.round(3))
+    return np.asarray(seconds.round(3))  # As a fraction of a day, one o'clock may fall a hair short.
 
 
 def compact_range(digits: int) -> tuple[int, int]:

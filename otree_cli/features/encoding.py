@@ -1,157 +1,25 @@
 """Turn features into numbers, in a way learned from training rows alone."""
 
-import math
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, Matrix, SparseRows, as_rows
+from otree_cli.core.arrays import Ints, Matrix, SparseRows, as_rows
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.threads import map_rows
 from otree_cli.features.binning import Binning, Cells
-from otree_cli.features.columns import Categories, read_answers, read_categories, read_numbers
-from otree_cli.features.hashing import hash_categories, hash_name
+from otree_cli.features.column_encoding import EncodingLayout, NumberColumn, TextColumn, fit_column
+from otree_cli.features.columns import read_answers, read_categories, read_numbers
 from otree_cli.features.selection import OTHER_WORDS, Column, Derived, Features
 from otree_cli.features.times import row_times, time_of, timed_features
 from otree_cli.features.words import WordsColumn, words_of
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 
-EncodingLayout = Literal["matrix", "rows", "hashed", "codes", "bins"]
-"""`matrix` is one-hot, and `rows` the same as `SparseRows`. `codes` has one column a feature, with NaN for
-gaps. `bins` is `Binned`."""
-MOST_CATEGORIES = 100
-"""The one-hot layouts keep only so many values of a category. The others keep all."""
-_MEDIAN_ROWS = 50_000
-"""A column with no gaps needs its median only for later rows, so a sample will do."""
-Hashed = tuple[Ints | int, Floats | float]
-"""A column's index and value in each row, or in all rows."""
 _Reader = Callable[[Table, str], Column]
 _READERS: dict[str, _Reader] = {"text": read_categories, "number": read_numbers, "answer": read_answers}
-
-
-@dataclass(frozen=True)
-class NumberColumn:
-    """Missing numbers become the median, and are `flagged` beside it if training rows had any."""
-
-    name: str
-    median: float
-    flagged: bool
-    yes_or_no: bool
-    gaps: float = 0.0
-    """The share of training rows in which the number was missing."""
-
-    @property
-    def kind(self) -> str:
-        return "answer" if self.yes_or_no else "number"
-
-    @property
-    def width(self) -> int:
-        return 1 + self.flagged
-
-    def describe(self, layout: EncodingLayout) -> str:
-        flagged = self.flagged and layout not in ("hashed", "codes")
-        return "numbers; missing ones become the median, with a flag" if flagged else "numbers"
-
-    def count_gaps(self, column: Column) -> int:
-        assert not isinstance(column, Categories)
-        return int(np.isnan(column).sum())
-
-    def codes(self, column: Column) -> Floats:
-        """The numbers, with NaN for gaps. In a `yes_or_no` column, any but 0 and 1 is a gap."""
-        cells = np.asarray(column, np.float64)
-        return np.where((cells == 0) | (cells == 1), cells, np.nan) if self.yes_or_no else cells
-
-    def numbers(self, column: Column) -> list[Floats]:
-        """The numbers with no gaps, and if `flagged`, whether each was one."""
-        assert not isinstance(column, Categories)
-        missing = np.isnan(column)
-        if missing.any():
-            if math.isnan(self.median):
-                raise InputError(
-                    f"{self.name!r} has gaps, and this policy was trained on an array with none."
-                )
-            column = np.where(missing, self.median, column)
-        return [column, missing.astype(np.float32)] if self.flagged else [column]
-
-    def write(self, column: Column, out: Floats) -> None:
-        for place, numbers in enumerate(self.numbers(column)):
-            out[:, place] = numbers
-
-    def hashed(self, column: Column) -> Hashed:
-        """Each row's hash and value. A gap is a feature of its own."""
-        assert not isinstance(column, Categories)
-        missing = np.isnan(column)
-        name = fold(self.name)
-        if not missing.any():
-            return hash_name(name), column
-        return np.where(missing, hash_name(f"{name}="), hash_name(name)), np.where(missing, 1, column)
-
-
-@dataclass(frozen=True)
-class TextColumn:
-    """A category. One that is missing, unseen or left out has no level, and sets no indicator."""
-
-    name: str
-    categories: tuple[str, ...]
-    gaps: float = 0.0
-    spellings: tuple[tuple[str, ...], ...] = ()
-    """How the log typed each category."""
-    ranks: tuple[int, ...] = ()
-    """Each category's place when the commonest comes first."""
-    blanks: tuple[str, ...] = ()
-    """Values that are read as missing, although a later log would have them as categories."""
-    kind = "text"
-
-    @property
-    def width(self) -> int:
-        return len(self.categories)
-
-    def describe(self, layout: EncodingLayout) -> str:
-        if layout in ("codes", "bins"):
-            return "categories"
-        cut = f" for the {MOST_CATEGORIES} commonest values" if self.width == MOST_CATEGORIES else ""
-        return "text, hashed" if layout == "hashed" else f"text, one-hot{cut}"
-
-    def positions(self, column: Column) -> Ints:
-        """Each row's place in `categories`, or -1."""
-        assert isinstance(column, Categories)
-        return np.array([*(self._positions.get(name, -1) for name in column.names), -1])[column.codes]
-
-    def levels(self, column: Column) -> Ints:
-        """Each row's category as its rank by frequency, from 1; or 0."""
-        return np.asarray(self._levels[self.positions(column)])
-
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {name: position for position, name in enumerate(self.categories)}
-
-    @cached_property
-    def _levels(self) -> Ints:
-        return np.array([*self.ranks, -1], np.int32) + 1
-
-    def spelling(self, position: int) -> str:
-        return next(iter(self.spellings[position]), self.categories[position])
-
-    def codes(self, column: Column) -> Floats:
-        """Each row's category as its rank by frequency, from 0; or NaN."""
-        levels = self.levels(column)
-        return np.where(levels > 0, levels - 1.0, np.nan)
-
-    def count_gaps(self, column: Column) -> int:
-        return int((self.positions(column) < 0).sum()) if self.categories else 0
-
-    def write(self, column: Column, out: Floats) -> None:
-        positions = self.positions(column)
-        out[positions >= 0, positions[positions >= 0]] = 1
-
-    def hashed(self, column: Column) -> Hashed:
-        assert isinstance(column, Categories)
-        return hash_categories(f"{fold(self.name)}=", column), 1.0
 
 
 @dataclass(frozen=True)
@@ -255,6 +123,14 @@ class Encoder:
             return np.array(codes).T if codes else np.zeros((len(features), 1))
         return as_rows(self._matrix(features)) if self.layout == "rows" else self._matrix(features)
 
+    def concealed(self, shown: Collection[int] = ()) -> "Encoder":
+        """The same encoder, in which only the columns at the places `shown` keep the text of many values."""
+        columns = (
+            column.concealed() if isinstance(column, TextColumn) and place not in shown else column
+            for place, column in enumerate(self.columns)
+        )
+        return replace(self, columns=tuple(columns))
+
     def going_on_with(self, features: Features) -> "Encoder":
         """The encoder with which a policy goes on learning from a later log that has these features."""
         return self
@@ -292,7 +168,7 @@ def fit_encoder(features: Features, layout: EncodingLayout = "matrix") -> Encode
         return Encoder((), np.unique(indices).astype(np.int64), layout)
     free_text = _free_text(features.derived)
     plain = {name: column for name, column in features.columns.items() if name not in free_text}
-    columns = tuple(map_rows(lambda name: _fit_column(name, plain[name], layout), plain, len(features)))
+    columns = tuple(map_rows(lambda name: fit_column(name, plain[name], layout), plain, len(features)))
     encoder = Encoder(columns, None, layout, features.derived)
     if layout in ("bins", "hashed"):
         texts = (WordsColumn.of(name, features, listed=layout == "bins") for name in free_text)
@@ -305,7 +181,7 @@ def fit_encoder(features: Features, layout: EncodingLayout = "matrix") -> Encode
     lines = [column.name for column in counted for _ in range(column.width)] + [c.name for c in categories]
     timed = timed_features(features.derived)
     unhashed = tuple(line for line, name in enumerate(lines) if name in timed)
-    return replace(encoder, binning=replace(binning, unhashed=unhashed))
+    return replace(encoder, binning=replace(binning, unhashed=unhashed)).concealed()
 
 
 def _free_text(derived: tuple[Derived, ...]) -> list[str]:
@@ -323,31 +199,3 @@ def _sparse_matrix(rows: SparseRows, indices: Ints) -> Matrix:
     matrix = csr_matrix((values, columns[known], indptr), shape=(len(rows), max(1, len(indices))))
     matrix.sum_duplicates()
     return matrix
-
-
-def _fit_column(name: str, column: Column, layout: EncodingLayout) -> NumberColumn | TextColumn:
-    if isinstance(column, Categories):
-        counts = column.counts()
-        most = None if layout in ("codes", "bins") else MOST_CATEGORIES
-        common = np.sort(np.argsort(-counts, kind="stable")[:most])
-        known = tuple(column.names[code] for code in common[counts[common] > 0])
-        ranks = np.argsort(np.argsort(-counts[common][counts[common] > 0], kind="stable")).tolist()
-        gaps = 1 - float(counts[common].sum()) / max(1, len(column))
-        typed = defaultdict(list)
-        for spelling, category in sorted(column.spellings.items()) if layout == "codes" else ():
-            typed[category].append(spelling)
-        spellings = tuple(tuple(typed[category][:20]) for category in known) if layout == "codes" else ()
-        return TextColumn(name, known, gaps, spellings, tuple(ranks))
-    missing = np.isnan(column)
-    present = column[~missing] if missing.any() else column
-    typical = present if missing.any() else present[:: 1 + len(present) // _MEDIAN_ROWS]
-    median = float(np.median(typical)) if len(present) else 0.0
-    gaps = 1 - len(present) / max(1, len(column))
-    return NumberColumn(name, median, len(present) < len(column), is_yes_or_no(column), gaps)
-
-
-def is_yes_or_no(column: Column) -> bool:
-    if not isinstance(column, np.ndarray):
-        return False
-    # The first rows rule most columns out.
-    return all(((part == 0) | (part == 1) | np.isnan(part)).all() for part in (column[:100], column))

@@ -12,8 +12,9 @@ import numpy as np
 from otree_cli.core.arrays import SparseRows
 from otree_cli.core.limits import MAX_OPEN_COLUMNS
 from otree_cli.features.cells import one_row_table
+from otree_cli.features.column_encoding import NumberColumn, TextColumn
 from otree_cli.features.columns import Categories, category_of, read_answers
-from otree_cli.features.encoding import Encoder, NumberColumn, TextColumn
+from otree_cli.features.encoding import Encoder
 from otree_cli.features.hashing import hash_name
 from otree_cli.features.selection import Features
 from otree_cli.io.nested import present_cells

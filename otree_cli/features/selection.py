@@ -44,6 +44,11 @@ _TIME_NAME = re.compile(
     r"(?i)time_?stamp|date|(?:^|[ _.-])"
     r"(?:time|ts|at|on|epoch|when|day|created|updated|joined|registered|sign(?:ed)?[ _]?up|born|dob)$"
 )
+_LASTING = re.compile(
+    r"(?i)product|item|sku|article|brand|categor|shop|store|branch|merchant|seller|vendor|supplier|publisher"
+    r"|campaign|site|city|town|region|location"
+)
+"""Things that later rows will have too, so that their recurring ids are categories."""
 _COMPACT_NAME = re.compile(r"(?i)(?:^|[ _.-])(?:ds|dt|hour|week|month|sent|birthday)$|ymd|yyyymmdd")
 
 
@@ -134,6 +139,10 @@ def date_parts(table: Table, name: str, time: LogTime | None = None) -> Derived:
     if not _varies(days) or (time and not _varies(time.seconds // DAY - days)):
         return Derived(name, "date", parts, day_first, compact)
     if time:
+        # Of recent dates in a short log, the month is the age again, and would mean another age later on.
+        middle = np.ptp(np.nanpercentile(seconds, [25, 75]))
+        if max(middle, np.nanmax(time.seconds) - np.nanmin(time.seconds)) < 350 * DAY:
+            parts = tuple(part for part in parts if part != "month")
         return Derived(name, "date", (*parts, AGE), day_first, compact, time=time.reading)
     return Derived(name, "date", (*parts, DAY_NUMBER), day_first, compact)
 
@@ -329,7 +338,8 @@ def _reason(name: str, column: Column, whole: bool) -> LeftOut | None:
         present -= int((column.codes == column.names.index("na")).sum())
     if name.startswith(PANDAS_INDEX) or (name.startswith(UNNAMED) and distinct > 0.9 * present):
         return LeftOut.INDEX
-    named_id = bool(ID_NAME.search(name)) and (distinct > 0.9 * present or distinct > max(100, present / 20))
+    most = present / 2 if _LASTING.search(name) else present / 20
+    named_id = bool(ID_NAME.search(name)) and (distinct > 0.9 * present or distinct > max(100, most))
     if isinstance(column, Categories):
         sample = [text for text in column.names[:: 1 + distinct // 50] if text not in MISSING]
         if sum(map(is_date, sample)) > 0.8 * len(sample):

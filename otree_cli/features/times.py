@@ -1,7 +1,7 @@
 """The log's time as a source of features: its weekday and hour, and the moment that ages count to."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -71,3 +71,10 @@ def missing_time(table: Table, derived: Iterable[Derived]) -> str:
     if not reading or table.find(reading.column) or EVENT_TIME in table.facts.reserved:
         return ""
     return f"There is no column {reading.column!r}, so each row's time is taken to be the present, in UTC."
+
+
+def require_time(table: Table, derived: Sequence[Derived]) -> None:
+    """Refuse a log that lacks the time, if ages count to it: its rows were not decided at present."""
+    if missing_time(table, derived) and (aged := next((one for one in derived if one.time), None)):
+        assert aged.time
+        table.require(aged.time.column, f", to which the policy counts the age of {aged.column!r}")

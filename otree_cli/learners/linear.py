@@ -145,8 +145,10 @@ class _RidgePath:
 
     def leave_one_out(self) -> tuple[Floats, Floats]:
         """The spectrum, and the loss at each penalty."""
+        from scipy.linalg import eigh  # NumPy's can fail on many equal eigenvalues, as indicators give.
+
         basis = np.linalg.inv(np.linalg.cholesky(self._norm)).T
-        spectrum, axes = np.linalg.eigh(basis.T @ self._gram @ basis)
+        spectrum, axes = eigh(basis.T @ self._gram @ basis)
         axes = basis @ axes
         rows, outputs = self._targets.shape
         inputs = self._inputs @ axes

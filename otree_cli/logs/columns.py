@@ -72,7 +72,7 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
         excluded |= {name: why for name, why in reasons.items() if why in (LeftOut.ID, LeftOut.INDEX)}
     unusable = reserved if features_named else [*reserved, *excluded]
     selection = _selection(table, source, continued)
-    log_time = _log_time(table, time, source, whole)
+    log_time = None if time in map(table.find, selection.drop) else _log_time(table, time, source, whole)
     features, left_out = select_features(table, selection, unusable, whole=whole, time=log_time)
 
     texts = {derived.column for derived in features.derived if derived.kind == "words"}
@@ -91,7 +91,9 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     if unit and unit not in (time, IDENTICAL):
         chosen = unit in features.columns if features_named else unit not in map(table.find, selection.drop)
         units_return = (
-            chosen and table.sparse is None and _units_return(table, unit, bool(time), log, source.roles)
+            chosen
+            and table.sparse is None
+            and _units_return(table, unit, bool(time or features_named), log, source.roles)
         )
         if not units_return:
             excluded[unit] = LeftOut.UNIT
@@ -106,7 +108,7 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
         columns = {name: features.columns[name] for name in kept}
         derived = tuple(part for part in features.derived if part.column not in excluded)
         features = replace(features, columns=columns, derived=derived)
-        if log_time and time not in map(table.find, selection.drop):
+        if log_time:
             features = with_time(features, log_time)
     used = set(map(features.source_of, features.columns))
     left_out |= {name: reason for name, reason in excluded.items() if name not in used}
@@ -116,13 +118,14 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     )
 
 
-def _units_return(table: Table, unit: str, has_time: bool, log: Log[None], roles: Roles) -> bool:
+def _units_return(table: Table, unit: str, will_return: bool, log: Log[None], roles: Roles) -> bool:
     """Whether the unit is a feature too.
 
-    It is where units come back for a fresh draw, and a time says which rows came first. It is also where
-    propensities are estimated and a unit's actions vary, since the unit may be what steered them.
+    It is where units come back for a fresh draw, and either a time shows that they `will_return` or the user
+    says so by naming the unit as a feature. It is also where propensities are estimated and a unit's actions
+    vary, since the unit may be what steered them.
     """
-    if roles.per_unit or not (has_time or roles.rule == "estimate"):
+    if roles.per_unit or not (will_return or roles.rule == "estimate"):
         return False
     keys = unit_keys(table, unit)
     return len(np.unique(keys)) <= _MOST_NEW * len(keys) and actions_vary(keys, log, roles)

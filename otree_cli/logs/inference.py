@@ -147,7 +147,7 @@ def _scan_if_needed(
         if drawn:
             drawn.add(table)
         if unit and unit in table.columns and len(table):
-            keys = unit_keys(table, unit, rows)
+            keys = unit_keys(table, unit, rows + np.arange(len(table)))
             units.add(keys, keys, replace(log, offered=ActionSet(0)))
         rows += len(table)
         if growing and (new := [n for n in table.columns if n not in known and _filled(table, n).any()]):

@@ -162,7 +162,9 @@ def _complete(
     contexts = row_hashes(log.features)
     hashes = logged_hashes(contexts, actions, log)
     has_column = roles.unit not in (None, IDENTICAL)
-    keys = unit_keys(table, str(roles.unit), counts.used) if has_column else scramble(contexts)
+    # A row must have the same key in a sample as in the whole log, or it would change its fold.
+    numbers = table.lines if source.sample else counts.used + np.arange(len(table))
+    keys = unit_keys(table, str(roles.unit), numbers) if has_column else scramble(contexts)
     units = keys if roles.unit else None
     if units is not None and not schema.streaming:
         copies = copy_units(hashes) if roles.unit == IDENTICAL else None

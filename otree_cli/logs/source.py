@@ -12,6 +12,7 @@ from otree_cli.core.errors import InputError, Listener, listing
 from otree_cli.features.catalogue import Catalogue, read_catalogue
 from otree_cli.features.columns import read_labels
 from otree_cli.features.selection import ID_NAME
+from otree_cli.features.times import require_time
 from otree_cli.io.formats.request import action_columns
 from otree_cli.io.memory import read_whole
 from otree_cli.io.source import Input, Origin, new_dialect
@@ -69,6 +70,8 @@ class LogSource:
             names = [first.require(name, " to use as a feature") for name in options.features]
         self.earlier = [schema.matched_to(first, names) for schema in earlier]
         self.policy = next(iter(self.earlier), None)
+        for schema in self.earlier:
+            require_time(first, schema.encoder.derived)
         as_text = [roles.action, roles.eligible, options.unit, options.time, *options.text, *self.decisions]
         as_text += [roles.success and roles.outcome, *(name for schema in earlier for name in schema.spelled)]
         self.input.expect_numbers(first, [*as_text, self.by])

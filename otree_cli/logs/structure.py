@@ -58,8 +58,11 @@ def read_times(table: Table, name: str) -> Floats:
     return np.nan_to_num(times, nan=float(np.nanmin(times, initial=1e30)))
 
 
-def unit_keys(table: Table, name: str, first_row: int = 0) -> Ints:
-    """A 64-bit hash of each row's cell, the same in every chunk. An empty cell is a unit of its own."""
+def unit_keys(table: Table, name: str, numbers: Ints | None = None) -> Ints:
+    """A 64-bit hash of each row's cell, the same in every chunk.
+
+    An empty cell is a unit of its own, which goes by its row's place, or by its one of the `numbers`.
+    """
     cells = table.columns[name]
     if cells.dtype.kind == "T":
         labels = read_categories(table, name, MISSING)
@@ -70,7 +73,7 @@ def unit_keys(table: Table, name: str, first_row: int = 0) -> Ints:
         missing = cells != cells
         if cells.dtype.kind == "f" and (cells[~missing] % 1).any():
             keys = cells.astype(np.float64).view(np.uint64)
-    row_keys = np.arange(first_row, first_row + len(cells), dtype=np.uint64) + np.uint64(2**63)
+    row_keys = (np.arange(len(cells)) if numbers is None else numbers).astype(np.uint64) + np.uint64(2**63)
     return scramble(np.where(missing, row_keys, keys))
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from otree_cli.algorithms.rule.policy import Leaf, Rule, Split
 from otree_cli.core.arrays import Bools
 from otree_cli.core.errors import InputError, listing, printable
+from otree_cli.features.column_encoding import TextColumn
 from otree_cli.features.dates import DAY, MONTHS, NO_DATE, SPREADSHEET_DAYS_TO_1970, WEEKDAYS, compact_range
-from otree_cli.features.encoding import TextColumn
 from otree_cli.features.selection import AGE, DAY_NUMBER, PUNCTUATION, Derived
 from otree_cli.io.spelling import TRUTHS, escape_formula, fold, label_key, similar_labels
 from otree_cli.logs.schema import AsWritten, Schema

@@ -19,7 +19,7 @@ from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.growing import GrowingDecider
 from otree_cli.deciding.reward_transform import RewardTransform
 from otree_cli.features.binning import Binning, Cells
-from otree_cli.features.encoding import EncodingLayout
+from otree_cli.features.column_encoding import EncodingLayout
 from otree_cli.features.growing_encoder import GrowingEncoder
 from otree_cli.features.training_rows import TrainingRows
 from otree_cli.io.database import is_database, latest_policy

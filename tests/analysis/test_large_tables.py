@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import otree_cli
+from otree_cli.analysis.large_tables import LargeTableScheme
 from otree_cli.io import text
 from otree_cli.logs import sampling
 
@@ -47,6 +48,10 @@ SHAPES = {
     "weighted": (lambda log: log.assign(w=1.5 + log.x.abs() % 1), {"sampling_weight": "w"}),
     "priced by row": (lambda log: log.assign(fee=log.x.abs() % 0.002), {"action_cost": {"mail": "fee"}}),
     "a rule": (lambda log: log, {"algo": "rule"}),
+    "a rule with units": (
+        lambda log: log.assign(user_id=[f"u{n // 3}" for n in range(ROWS)]),
+        {"algo": "rule"},
+    ),
 }
 
 
@@ -76,6 +81,23 @@ def test_a_policy_that_remembers_its_rows_shows_no_gain_on_noise(sample_of):
     report = otree_cli.fit(log.assign(town=[f"t{n % 900}" for n in range(ROWS)]), propensity="uniform")[1]
     assert report.verdict == "no_gain"
     assert abs(report.gain.value) < 0.03
+
+
+def test_a_row_with_a_blank_unit_is_in_the_same_fold_in_both_passes(sample_of, monkeypatch):
+    seen = []
+    parts = LargeTableScheme._parts
+
+    def watched(scheme, units):
+        seen.append(pd.Series(parts(scheme, units), scheme._lines))
+        return seen[-1].to_numpy()
+
+    monkeypatch.setattr(LargeTableScheme, "_parts", watched)
+    sample_of(3000)
+    campaign().assign(user_id=[f"u{n // 6}" if n % 2 else "" for n in range(ROWS)]).to_csv(
+        "log.csv", index=False
+    )
+    assert otree_cli.fit("log.csv", propensity="uniform")[1].unit == "user_id"
+    assert (pd.concat(seen).groupby(level=0).nunique() == 1).all()
 
 
 def test_a_level_that_only_late_rows_have_is_learned(sample_of):

@@ -1,6 +1,7 @@
 """`fit` is blind to no column: many levels, codes, rare words and units that return all count."""
 
 import sqlite3
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -103,3 +104,67 @@ def test_other_units_are_no_features(log, options):
     report = otree_cli.fit(log, propensity="uniform", **options)[1]
     assert report.unit == "member_id"
     assert "member_id" not in report.features
+
+
+def test_a_unit_that_is_named_as_a_feature_is_judged_as_one():
+    report = otree_cli.fit(visits().drop(columns="time"), propensity="uniform", features=["member_id"])[1]
+    assert report.gain.low > 0.3
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_the_id_of_a_lasting_thing_is_a_category(spelling):
+    log = by_branch(SPELLINGS[spelling], branches=600)[0].rename(columns={"branch": "product_id"})
+    report = otree_cli.fit(log, propensity="uniform")[1]
+    assert report.unit is None
+    assert report.gain.low > 0.08
+
+
+@pytest.mark.parametrize(("algo", "member_matters"), [("auto", True), ("auto", False), ("rule", False)])
+def test_a_policy_file_names_no_customer(algo, member_matters):
+    log = visits().assign(member_id=lambda log: log.member_id + "@example.com", x=np.arange(4000) % 2)
+    if not member_matters:
+        log["reward"] = 1 * ((log.action == "a") == log.x)
+    policy = otree_cli.fit(log, propensity="uniform", algo=algo)[0]
+    policy.save("policy")
+    assert (
+        zipfile.ZipFile("policy").read("policy.json").count(b"@example.com") <= 10
+    )  # A rule's line has a few.
+    assert list(otree_cli.load_policy("policy").predict(log)) == list(policy.predict(log))
+
+
+def test_codes_are_named_as_a_driver_among_many_columns():
+    log = by_branch(SPELLINGS["digits"])[0]
+    noise = pd.DataFrame(np.random.RandomState(1).normal(size=(ROWS, 200)).round(2)).add_prefix("x")
+    policy = otree_cli.fit(log.join(noise), propensity="uniform")[0]
+    assert otree_cli.explain(policy).features.feature[0] == "branch"
+
+
+def orders(start, seed):
+    """Thirty days, in which mail helps those whose last order is under 90 days old."""
+    random = np.random.RandomState(seed)
+    sent = pd.Timestamp(start) + pd.to_timedelta(np.sort(random.randint(30 * 86_400, size=ROWS)), "s")
+    age = random.randint(1, 200, ROWS)
+    log = pd.DataFrame(
+        {"sent_at": sent, "last_order": (sent - pd.to_timedelta(age, "D")).strftime("%Y-%m-%d")}
+    )
+    log["action"] = random.choice(["mail", "none"], ROWS)
+    best = np.where(age < 90, "mail", "none")
+    return log.assign(reward=1 * (random.random_sample(ROWS) < 0.3 + 0.2 * (log.action == best))), best
+
+
+def test_a_recent_dates_month_does_not_stand_in_for_its_age():
+    policy = otree_cli.fit(orders("2025-01-01", 0)[0], propensity="uniform")[0]
+    later, best = orders("2025-07-01", 1)
+    assert np.mean(policy.predict(later) == best) > 0.95
+    with pytest.raises(otree_cli.InputError, match="no column 'sent_at', to which the policy counts the age"):
+        otree_cli.evaluate(policy, later.drop(columns="sent_at"))
+
+
+def test_an_hour_that_steered_the_action_names_no_false_winner_though_the_time_is_dropped():
+    log = orders("2025-01-01", 0)[0].drop(columns="last_order").assign(x=np.arange(ROWS) * 7 % 1000 / 7)
+    random = np.random.RandomState(2)
+    evening = log.sent_at.dt.hour >= 18
+    log["action"] = np.where(random.random_sample(ROWS) < 0.2 + 0.6 * evening, "mail", "none")
+    log["reward"] = 1 * (random.random_sample(ROWS) < 0.1 + 0.5 * evening)
+    effect = otree_cli.fit(log, propensity="estimate", drop=["sent_at"])[1].control_effects["mail"]
+    assert effect.low < 0 < effect.high

@@ -112,7 +112,7 @@ def test_an_earlier_releases_policy_goes_on_reading_seconds():
 @pytest.mark.parametrize("algo", ["rule", "shortlist"])
 def test_a_date_counts_by_its_age_at_the_rows_time_or_at_present(algo, monkeypatch):
     policy, report = fit(newcomers(), algo=algo)
-    assert report.features["joined"] == "dates, by weekday, month, hour, age in days"
+    assert report.features["joined"] == "dates, by weekday, hour, age in days"
     policy.save("p.otree")
     policy = load_policy("p.otree")
     later = pd.DataFrame({"joined": ["2026-05-25", "2025-12-01"], "sent_at": "2026-06-01"})
@@ -182,6 +182,7 @@ def test_a_request_is_decided_and_learned_at_its_own_time(monkeypatch):
 @pytest.mark.parametrize("algo", ["rule", "shortlist", "offset"])
 def test_a_training_log_is_known_without_its_time(algo):
     log = newcomers()
+    log["joined"] = log.joined.astype("datetime64[s]").astype(int) / 7e9  # An age would need the time.
     policy = fit(log, algo=algo)[0]
     assert "training_log" in codes(evaluate(policy, log))
     report = evaluate(policy, log.drop(columns="sent_at"))

@@ -22,7 +22,7 @@ from hypothesis import strategies as st
 
 import otree_cli
 from otree_cli.algorithms.rule.policy import Leaf, Rule, Split
-from otree_cli.features.encoding import TextColumn
+from otree_cli.features.column_encoding import TextColumn
 from otree_cli.io.frames import from_frame
 
 SHOP = 'the "shop" '

@@ -49,6 +49,14 @@ class Rule(Policy):
             return offered.best(rewards)[leaves]
         return offered.best(rewards.take(leaves, axis=0))
 
+    @property
+    def features(self) -> set[int]:
+        """The columns that its splits ask about."""
+        nodes = [self.root]
+        for node in nodes:
+            nodes += [node.left, node.right] if isinstance(node, Split) else []
+        return {node.feature for node in nodes if isinstance(node, Split)}
+
     def best_for(self, features: Matrix, rows: Ints) -> Ints:
         """The best action for each of these rows, with all allowed."""
         rewards, leaves = self._leaves(features, rows)

@@ -22,7 +22,8 @@ from otree_cli.experiments.kinds.captions import count_of, held_out_rows, simula
 from otree_cli.experiments.kinds.policies import Cell, PolicyKind
 from otree_cli.experiments.user_code import fit_user_policy
 from otree_cli.experiments.variants import Variant
-from otree_cli.features.encoding import EncodingLayout, fit_encoder
+from otree_cli.features.column_encoding import EncodingLayout
+from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.scaling import Scaler
 from otree_cli.learners.cross_fitted import cross_fit_rewards
 from otree_cli.learners.ensembles import Forest
