@@ -98,6 +98,15 @@ def test_the_first_split_still_gives_its_stored_estimates(name):
     assert found == pytest.approx(stored[: len(found)].tolist(), abs=LEAST_TOLERANCE)
 
 
+def test_the_readmes_figures_against_lightgbm():
+    readme = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
+    tables = table_rows((ROOT / "docs/benchmarks.md").read_text(encoding="utf-8"))
+    mean = next(row for row in tables if row[0] == "their mean")
+    assert f"{mean[4]} of the possible gain, against {mean[5]} for" in readme
+    assert f"LightGBM, and is {mean[6][:-1]} times as fast" in readme
+    assert f"{mean[7]} against {mean[8]}, and is {mean[9][:-1]} times as fast" in readme
+
+
 def test_the_readmes_figures_against_vowpal_wabbit():
     readme = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
     tables = table_rows((ROOT / "docs/benchmarks.md").read_text(encoding="utf-8"))
