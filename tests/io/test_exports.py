@@ -150,7 +150,7 @@ def test_a_date_and_the_logs_own_time_give_features(trial, fit, otree):
     trial.drop(columns="score").assign(signed_up=signed_up, timestamp=stamps).to_csv("log.csv", index=False)
     report = fit("log.csv")
     assert report["features"] == {
-        "signed_up": "dates, by weekday, month, age in days",
+        "signed_up": "dates, by weekday, age in days",
         "timestamp": "the time, by weekday, hour",
     }
     assert (report["time"], report["verdict"]) == ("timestamp", "gain")
