@@ -60,7 +60,7 @@ def test_the_walk_through(otree):
     outputs = [otree("", *words).stdout for words in commands(page)]
     assert without_digits(outputs[0]).endswith(without_digits(*blocks(page, "text")))
     assert without_digits(*blocks(page, "sql")) in map(without_digits, outputs)
-    assert sum("A gain was shown" in output for output in outputs) == 3
+    assert sum("A gain was shown" in " ".join(output.split()) for output in outputs) == 4
 
 
 def add_rewards(path):
