@@ -23,9 +23,7 @@ with no pattern, and finds weak rules in rare rewards that 2 misses.
 _CLOSE = (0.0, 3.0)
 """A lead in this range hangs on how three folds fell, so it is measured again with ten."""
 _MANY_ROWS = 200_000
-"""On more rows, one held-out third settles the depth."""
-_FOLD_ROWS = 1_000_000
-"""Folds times rows. The more rows there are, the less a fold misses those that it leaves out."""
+"""On more rows, a few folds are enough, and one held-out third settles the depth."""
 
 
 @dataclass(eq=False, repr=False)
@@ -46,7 +44,7 @@ class RulePolicy(Algorithm):
 
     def folds(self, rows: int) -> int:
         """Many folds, since one that misses the rule gains nothing, so each needs nearly all the rows."""
-        return min(max(_FOLD_ROWS // rows, 2), 20)
+        return 20 if rows <= _MANY_ROWS else 3 if rows <= 2 * _MANY_ROWS else 2
 
     def train(self, log: Log, random: Random) -> Policy:
         if is_dense(log.features):  # The search goes through the rows a column at a time.
