@@ -70,10 +70,7 @@ class LargeTableScheme(Scheme):
         encoded = self._encoder.encode(log.features)
         self._covariates = Covariates.of(log, encoded)
         self._threads = ThreadPoolExecutor(cores())
-        numbered = replace(
-            log, units=None if log.units is None else np.unique(log.units, return_inverse=True)[1]
-        )
-        self._trainer = algorithm and Trainer(algorithm, schema, numbered, (self._encoder, encoded))
+        self._trainer = algorithm and Trainer(algorithm, schema, _numbered(log), (self._encoder, encoded))
         self._units_return = schema.units_return
         self._starts = None if log.times is None else period_starts(log.times)
         # Where most rows are left, and each is independent, they can judge the final policy itself.
@@ -180,3 +177,8 @@ class LargeTableScheme(Scheme):
         if not self._trainer or learned >= rows or self._by_the_rest:
             return {}
         return {"sample": f"The policy learned from a random {learned:,} of the rows."}
+
+
+def _numbered(log: Log[Features]) -> Log[Features]:
+    """The log with its units numbered from 0, as learners expect, in place of their hashes."""
+    return log if log.units is None else replace(log, units=np.unique(log.units, return_inverse=True)[1])

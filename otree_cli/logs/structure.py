@@ -61,7 +61,7 @@ def read_times(table: Table, name: str) -> Floats:
 def unit_keys(table: Table, name: str, numbers: Ints | None = None) -> Ints:
     """A 64-bit hash of each row's cell, the same in every chunk.
 
-    An empty cell is a unit of its own, which goes by its row's place, or by its one of the `numbers`.
+    An empty cell is a unit of its own. Its key comes from its row's number: the place, or one of `numbers`.
     """
     cells = table.columns[name]
     if cells.dtype.kind == "T":

@@ -52,10 +52,7 @@ class Rule(Policy):
     @property
     def features(self) -> set[int]:
         """The columns that its splits ask about."""
-        nodes = [self.root]
-        for node in nodes:
-            nodes += [node.left, node.right] if isinstance(node, Split) else []
-        return {node.feature for node in nodes if isinstance(node, Split)}
+        return _features(self.root)
 
     def best_for(self, features: Matrix, rows: Ints) -> Ints:
         """The best action for each of these rows, with all allowed."""
@@ -77,3 +74,7 @@ class Rule(Policy):
                 left = node.sends_left(column[rows])
                 waiting += [(node.left, rows.compress(left)), (node.right, rows.compress(~left))]
         return np.array(rewards, np.float64).reshape(-1, self.action_count), leaves
+
+
+def _features(node: Split | Leaf) -> set[int]:
+    return set() if isinstance(node, Leaf) else {node.feature, *_features(node.left), *_features(node.right)}
