@@ -45,8 +45,8 @@ _TIME_NAME = re.compile(
     r"(?:time|ts|at|on|epoch|when|day|created|updated|joined|registered|sign(?:ed)?[ _]?up|born|dob)$"
 )
 _LASTING = re.compile(
-    r"(?i)product|item|sku|article|brand|categor|shop|store|branch|merchant|seller|vendor|supplier|publisher"
-    r"|campaign|site|city|town|region|location"
+    r"(?i)(?:product|item|sku|article|brand|category|shop|store|branch|merchant|seller|vendor|supplier"
+    r"|publisher|campaign|site|city|town|region|location)[ _.-]?(?:id|uuid|guid|key|no|nr)?\.?$"
 )
 """Things that later rows will have too, so that their recurring ids are categories."""
 _COMPACT_NAME = re.compile(r"(?i)(?:^|[ _.-])(?:ds|dt|hour|week|month|sent|birthday)$|ymd|yyyymmdd")

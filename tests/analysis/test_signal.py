@@ -168,3 +168,11 @@ def test_an_hour_that_steered_the_action_names_no_false_winner_though_the_time_i
     log["reward"] = 1 * (random.random_sample(ROWS) < 0.1 + 0.5 * evening)
     effect = otree_cli.fit(log, propensity="estimate", drop=["sent_at"])[1].control_effects["mail"]
     assert effect.low < 0 < effect.high
+
+
+@pytest.mark.parametrize("name", ["shopper_id", "site_visitor_id", "store_customer_id"])
+def test_a_persons_id_is_the_unit_though_its_name_has_a_lasting_thing(name):
+    log = by_branch(SPELLINGS["text"], branches=600)[0].rename(columns={"branch": name})
+    report = otree_cli.fit(log, propensity="uniform")[1]
+    assert report.unit == name
+    assert name not in report.features
