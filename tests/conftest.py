@@ -1,6 +1,8 @@
 import gc
 import json
 import os
+import random
+import secrets
 import sys
 from pathlib import Path
 
@@ -33,6 +35,13 @@ def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("OTREE_DATA_DIR", str(tmp_path / "cache"))
 
 
+@pytest.fixture(autouse=True)
+def seeded_draws(monkeypatch):
+    """Live decisions, and `predict` without a seed, draw afresh. In a test they must draw alike each time."""
+    random.seed(0)
+    monkeypatch.setattr(secrets, "randbelow", random.randrange)
+
+
 @pytest.fixture
 def otree():
     """Run a command, given as words in one string or as more arguments, and check its exit code."""
@@ -59,18 +68,18 @@ def without_figures(otree, monkeypatch):
 @pytest.fixture
 def log():
     """600 rows in which `mail` pays for the young and `None` for the old."""
-    random = np.random.RandomState(0)
+    draws = np.random.RandomState(0)
     frame = pd.DataFrame(
         {
-            "age": random.randint(18, 80, 600),
-            "city": random.choice(["Oslo", "Bern", "Málaga"], 600),
-            "income": (random.random_sample(600) * 5000).round(2),
-            "action": random.choice(["mail", "None", "007"], 600),
+            "age": draws.randint(18, 80, 600),
+            "city": draws.choice(["Oslo", "Bern", "Málaga"], 600),
+            "income": (draws.random_sample(600) * 5000).round(2),
+            "action": draws.choice(["mail", "None", "007"], 600),
         }
     )
     best = np.where(frame.age < 45, "mail", "None")
     return frame.assign(
-        reward=(random.random_sample(600) < np.where(frame.action == best, 0.85, 0.15)) * 1, propensity=0.3333
+        reward=(draws.random_sample(600) < np.where(frame.action == best, 0.85, 0.15)) * 1, propensity=0.3333
     )
 
 
@@ -85,19 +94,19 @@ def outside_data():
 @pytest.fixture(scope="session")
 def campaign():
     """Calls pay for the old, and letters for the young in Oslo. Income moves the outcome, and no choice."""
-    random = np.random.RandomState(0)
+    draws = np.random.RandomState(0)
     rows = 3000
     log = pd.DataFrame(
         {
-            "income": random.randint(10, 90, rows) * 1000,
-            "age": random.randint(18, 80, rows),
-            "city": random.choice(["Oslo", "Bern", "Málaga"], rows),
-            "action": random.choice(["none", "letter", "call"], rows),
+            "income": draws.randint(10, 90, rows) * 1000,
+            "age": draws.randint(18, 80, rows),
+            "city": draws.choice(["Oslo", "Bern", "Málaga"], rows),
+            "action": draws.choice(["none", "letter", "call"], rows),
         }
     )
     log["best"] = np.where(log.age > 50, "call", np.where(log.city == "Oslo", "letter", "none"))
     lift = 0.45 * ((log.action == log.best) & (log.action != "none")) - 0.1 * (log.action != "none")
-    return log.assign(reward=1 * (random.random_sample(rows) < 0.1 + log.income / 180_000 + lift))
+    return log.assign(reward=1 * (draws.random_sample(rows) < 0.1 + log.income / 180_000 + lift))
 
 
 @pytest.fixture(scope="session")

@@ -14,11 +14,6 @@ ONLINE = [name for name, entry in ALGORITHMS.items() if entry.can("online")]
 QUICK = {"kernel-ucb": {"landmarks": 20}, "sparse-ucb": {"bits": 14}, "shortlist": {"bits": 14}}
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    random.seed(0)
-
-
 @pytest.mark.parametrize("algo", [*ONLINE, "bilinear"])
 def test_it_takes_in_actions_features_and_rewards_as_they_come(algo, monkeypatch):
     monkeypatch.setattr(growing, "_LEAST_CAPACITY", 2)

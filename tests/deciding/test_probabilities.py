@@ -1,6 +1,5 @@
 """A policy's tables of scores and probabilities."""
 
-import random
 from collections import Counter
 
 import numpy as np
@@ -32,7 +31,6 @@ def test_scores_keep_the_index(log, rows):
 def test_probabilities_are_the_chances_that_decide_gives(log, rows, algo):
     policy = otree_cli.fit(log[:180].assign(open=LISTS[0]), algo=algo, eligible="open")[0]
     allowed = np.array([[action in cell.split("|") for action in policy.actions] for cell in rows.open])
-    random.seed(0)
     for epsilon in (0, 0.3, 1):
         table = policy.probabilities(rows, epsilon)
         assert table.columns.tolist() == [f"probability_{action}" for action in policy.actions]
@@ -50,7 +48,6 @@ def test_decide_draws_as_often_as_the_probabilities_say(log):
     policy = otree_cli.fit(log, algo="squarecb")[0]
     row = {"age": 45, "city": "Bern", "income": 900}
     expected = policy.probabilities(pd.DataFrame([row]), 0.3).iloc[0].to_dict()
-    random.seed(0)
     drawn = Counter(policy.decide(row, epsilon=0.3)[0] for _ in range(1500))
     shares = {f"probability_{action}": count / 1500 for action, count in drawn.items()}
     assert shares == pytest.approx(expected, abs=0.04)

@@ -1,7 +1,6 @@
 """Allowed actions, where they meet training, file formats and one-row decisions."""
 
 import json
-import random
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -130,7 +129,6 @@ def test_predict_without_the_eligibility_column_warns_as_the_command_does(otree,
 def test_a_new_action_is_explored_with_its_true_propensity(log, algo):
     policy = otree_cli.fit(log, algo=algo)[0]
     row = {"age": 20, "city": "Bern", "income": 9}
-    random.seed(0)
     drawn = Counter(policy.decide(row, ["mail", "None", "007", "new"], epsilon=0.5) for _ in range(2000))
     assert set(drawn) == {("mail", 0.625), ("None", 0.125), ("007", 0.125), ("new", 0.125)}
     for (_, propensity), count in drawn.items():

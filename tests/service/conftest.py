@@ -1,17 +1,22 @@
 import asyncio
+import itertools
 import json
 import random
+import time
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import unquote
 
 import pytest
 
+from otree_cli.service import live_loop, store
 from otree_cli.service.learning import ServedPolicy, start_from_file, start_from_nothing
 from otree_cli.service.live_loop import LiveLoop, Settings
 from otree_cli.service.routes import make_app
 from otree_cli.service.store import Store
 
 WAIT = 100
+NOON = 1_717_243_200  # 1 June 2024, in UTC.
 
 
 class Live:
@@ -101,8 +106,14 @@ class Live:
 
 
 @pytest.fixture
-def live():
-    random.seed(0)
+def live(monkeypatch):
+    """Its clock starts at a fixed moment, since the times of events become features of the log."""
+    ticks = itertools.count(NOON * 10**9, 10**6)
+    clock = SimpleNamespace(
+        time=lambda: next(ticks) / 1e9, time_ns=lambda: next(ticks), monotonic=time.monotonic
+    )
+    for module in (live_loop, store):
+        monkeypatch.setattr(module, "time", clock)
     started = []
     yield lambda *arguments, **options: started.append(Live(*arguments, **options)) or started[-1]
     for own in started:

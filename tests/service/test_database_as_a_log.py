@@ -36,8 +36,7 @@ def test_from_a_live_log_to_frozen_replicas_and_one_fit_over_them(live, segments
     for algo in ["argmax", "shortlist"]:
         report = otree(f"fit 1.db 2.db empty.db --algo {algo} --out both.otree --json")
         assert (report["verdict"], report["rows"]) == ("gain", 1600)
-        features = report["features"].keys() - {"event_time"}  # It varies if the test runs on the hour.
-    assert features == {"user.age", "user.segment", "context.Reward", "vip"}
+    assert report["features"].keys() == {"user.age", "user.segment", "context.Reward", "vip"}
     assert len(otree_cli.predict("both.otree", "live.db", keep="event_id")) == 500
 
     served = otree("evaluate 1.db --probability propensity --sequential --json")
