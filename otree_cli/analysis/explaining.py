@@ -130,11 +130,10 @@ def simple_rule(decider: Decider, pipeline: Pipeline, report: Report) -> RuleSum
     encoder = fit_encoder(features, "codes")
     folds = make_folds(log.actions, 3, random, log.units)
     groupings = Groupings(encoder.encode(features), rewards, lambda: folds)
-    codes = groupings.features
     chosen = np.empty(len(log), np.int64)
-    search = TreeSearch(codes, rewards)
+    search = TreeSearch(groupings.columns, rewards)
     for used, held in folds:
-        chosen[held] = search.trees(used, [2])[0].decide(codes[held], log.offered[held])
+        chosen[held] = search.trees(used, [2])[0].best_for(groupings.columns, held, log.offered[held])
     baseline = log.rewards if best is None else scored.dr_scores(np.full(len(log), best))
     rule_gains = scored.dr_scores(chosen) - baseline
     policy_gains = scored.dr_scores(None) - baseline

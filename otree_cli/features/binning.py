@@ -170,7 +170,7 @@ class Binning:
                 block[len(numbers) + line] = levels[line, part] = category[part]
             _find_bins(block, self.edges, self._is_hashed, start, bins, hashes)
             for line, (column, known) in enumerate(self.codes, len(categories)):
-                _find_codes(block[column], known, levels[line, part])
+                find_codes(block[column], known, levels[line, part])
 
         map_rows(fill, range(0, rows, size), rows)
         sizes = (*self.sizes, *(len(known) + 1 for _, known in self.codes))
@@ -258,7 +258,7 @@ def _find_bins(block: Floats, edges: Floats, is_hashed: Bools, start: int, bins:
 
 
 @kernel
-def _find_codes(cells: Floats, known: Floats, levels: Ints) -> None:
+def find_codes(cells: Floats, known: Floats, levels: Ints) -> None:
     """Each cell's place among the `known` numbers, from 1, or 0 if it is none of them."""
     for row in range(len(cells)):
         place = np.uint64(0)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Array, Floats, Ints
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, make_folds
 from otree_cli.features.binning import Binned
@@ -142,6 +142,6 @@ class Stack:
         return np.asarray(table - table.mean(axis=1, keepdims=True))
 
 
-def thinned(rows: Ints, most: int) -> Ints:
+def thinned(rows: Array, most: int) -> Array:
     """At most so many of the rows, evenly spread."""
     return rows if len(rows) <= most else rows[np.arange(most) * len(rows) // most]

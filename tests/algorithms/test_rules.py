@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import otree_cli
-from otree_cli.algorithms.rule.histograms import bin_codes, joint_histograms, single_histograms
+from otree_cli.algorithms.rule.histograms import bin_codes, joint_histograms, pair_sums, single_histograms
 from otree_cli.algorithms.rule.policy import Leaf, Rule, Split
 from otree_cli.reports.explanation import rule_lines
 
@@ -57,7 +57,7 @@ def test_the_compiled_histograms_equal_plain_sums():
     hot = np.eye(4)[codes]
     assert single_histograms(codes, channels.T, 4) == pytest.approx(np.einsum("frb,rc->cfb", hot, channels))
     joint = np.einsum("fra,grb,rc->fcagb", hot, hot, channels)
-    assert joint_histograms(codes, channels.T, 4) == pytest.approx(joint)
+    assert joint_histograms(pair_sums(codes, channels.T, 4), 3) == pytest.approx(joint)
 
 
 def test_noise_gives_one_leaf():

@@ -43,6 +43,15 @@ def test_every_level_counts_and_is_described_briefly(spelling, algo):
         assert [action for (action,) in found] == list(policy.predict(rows))
 
 
+def test_a_rule_cuts_whole_numbers_that_matter_in_order_and_lists_none():
+    random = np.random.RandomState(0)
+    log = pd.DataFrame({"age": random.randint(18, 90, ROWS), "action": random.choice(["call", "mail"], ROWS)})
+    log["reward"] = random.normal(0, 0.5, ROWS) + ((log.action == "call") == (log.age > 60))
+    policy, report = otree_cli.fit(log, propensity="uniform", algo="rule")
+    assert sorted(report.rule.lines) == [("age <= 60", "mail"), ("age > 60", "call")]
+    assert list(policy.predict(pd.DataFrame({"age": [17, 35.5, 95]}))) == ["mail", "mail", "call"]
+
+
 def test_a_rule_makes_no_groups_of_noise():
     log, _ = by_branch(SPELLINGS["text"])
     log["reward"] = np.random.RandomState(1).permutation(log.reward)

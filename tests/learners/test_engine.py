@@ -13,7 +13,7 @@ from otree_cli.features.binning import BINS, STEP, Binning, Cells
 from otree_cli.learners.engine.actions import Actions
 from otree_cli.learners.engine.boosting import Effort, boost
 from otree_cli.learners.engine.fitting import fit_engine
-from otree_cli.learners.engine.levels import LevelEffects, shrunk_means
+from otree_cli.learners.engine.levels import LevelEffects, level_moments, shrunk_means
 from otree_cli.learners.engine.solving import conjugate_gradients
 from otree_cli.logs.amounts import amount_ranks
 
@@ -98,13 +98,15 @@ def test_levels_of_noise_shrink_to_next_to_nothing(tail):
     random = np.random.RandomState(2)
     values = random.normal(size=9000) if tail == "normal" else random.lognormal(0, 1.5, 9000)
     values -= values.mean()
-    assert shrunk_means(random.randint(3000, size=9000), 3000, values).std() < 0.06 * values.std()
+    assert (
+        shrunk_means(level_moments(random.randint(3000, size=9000), 3000, values)).std() < 0.06 * values.std()
+    )
 
 
 def test_one_level_that_stands_out_among_noise_keeps_its_effect():
     random = np.random.RandomState(2)
     levels = random.randint(500, size=20_000)
-    effects = shrunk_means(levels, 500, random.normal(size=20_000) + 1.5 * (levels == 7))
+    effects = shrunk_means(level_moments(levels, 500, random.normal(size=20_000) + 1.5 * (levels == 7)))
     assert effects[7] > 1
     assert np.abs(np.delete(effects, 7)).max() < 0.2
 

@@ -12,7 +12,9 @@ from otree_cli.core.errors import check_whole
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Fold, Random, make_folds
+from otree_cli.features.binning import Binned, Binning, Cells
 from otree_cli.learners.cross_fitted import cross_fit_rewards
+from otree_cli.learners.stacking import thinned
 
 _EVIDENCE = 1.5
 """Standard errors by which a tree must beat one leaf on held-out rows.
@@ -24,6 +26,7 @@ _CLOSE = (0.0, 3.0)
 """A lead in this range hangs on how three folds fell, so it is measured again with ten."""
 _MANY_ROWS = 200_000
 """On more rows, a few folds are enough, and one held-out third settles the depth."""
+_BINNED_ROWS = 150_000
 
 
 @dataclass(eq=False, repr=False)
@@ -49,11 +52,10 @@ class RulePolicy(Algorithm):
     def train(self, log: Log, random: Random) -> Policy:
         if is_dense(log.features):  # The search goes through the rows a column at a time.
             log = log.with_features(np.asfortranarray(log.features))
-        filled = log.with_features(_without_gaps(log.features))
-        rewards = searchable_rewards(log.robust_rewards(cross_fit_rewards(filled, random)), log)
+        modelled = cross_fit_rewards(log.with_features(_for_modelling(log.features)), random)
+        rewards = searchable_rewards(log.robust_rewards(modelled), log)
         groupings = Groupings(log.features, rewards, lambda: make_folds(log.actions, 5, random, log.units))
-        log = log.with_features(groupings.features)
-        search = TreeSearch(log.features, rewards)
+        search = TreeSearch(groupings.columns, rewards)
         folds = make_folds(log.actions, 3, random, log.units)[: 1 if len(log) > _MANY_ROWS else None]
         depth, lead = _held_out_depth(search, log, rewards, self.max_depth, folds)
         if _CLOSE[0] < lead < _CLOSE[1]:
@@ -69,7 +71,7 @@ def _held_out_depth(
     earned = np.zeros((deepest + 1, len(log)))
     for used, held in folds:
         for depth, rule in enumerate(search.trees(used, range(deepest + 1))):
-            earned[depth, held] = rewards[held, rule.best_for(log.features, held)]
+            earned[depth, held] = rewards[held, rule.best_for(search.columns, held)]
     best = int(earned.sum(axis=1).argmax())
     units = np.arange(len(log)) if log.units is None else log.units
     gaps = [np.bincount(units, earned[best] - at_depth) for at_depth in earned]
@@ -77,8 +79,15 @@ def _held_out_depth(
     return next((n for n in range(1, best + 1) if leads[n] <= 0.5), 0), float(leads[0])
 
 
-def _without_gaps(features: Matrix) -> Matrix:
-    if not is_dense(features) or not (gaps := np.isnan(features)).any():
+def _for_modelling(features: Matrix) -> "Binned | Matrix":
+    """Dense features in bins. A gap takes a middle value, so that codes stay codes, and gets a flag."""
+    if not is_dense(features):
         return features
-    means = np.nansum(features, axis=0) / np.maximum((~gaps).sum(axis=0), 1)
-    return np.column_stack([np.where(gaps, means, features), gaps[:, gaps.any(axis=0)]])
+    columns = list(features.T)
+    for place, cells in enumerate(features.T):
+        if (gaps := np.isnan(cells)).any():
+            known = np.sort(thinned(cells[~gaps], _BINNED_ROWS))
+            columns[place] = np.where(gaps, known[len(known) // 2] if len(known) else 0, cells)
+            columns.append(gaps)
+    binning = Binning.of([thinned(cells, _BINNED_ROWS) for cells in columns])
+    return binning.apply(Cells(len(features), columns))

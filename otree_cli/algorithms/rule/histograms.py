@@ -23,20 +23,26 @@ def bin_codes(cells: Floats, edges: Floats, gap: int) -> Array:
 def single_histograms(codes: Array, channels: Floats, size: int) -> Floats:
     """Sums of shape (channels, features, bins). `codes` are features by rows, and `channels` sums by rows."""
     features = np.arange(len(codes))
-    return _pair_sums(codes, features, features, channels, size).diagonal(axis1=2, axis2=3)
+    return _sums(codes, features, features, channels, size).diagonal(axis1=2, axis2=3)
 
 
-def joint_histograms(codes: Array, channels: Floats, size: int) -> Floats:
-    """Sums for each pair of features, of shape (features, channels, bins, features, bins)."""
+def pair_sums(codes: Array, channels: Floats, size: int) -> Floats:
+    """Sums for each pair of features, in the compact form that `joint_histograms` takes."""
     ones, others = np.triu_indices(len(codes))
-    sums = _pair_sums(codes, ones, others, channels, size).transpose(1, 0, 2, 3)
-    joint = np.empty((len(codes), len(channels), size, len(codes), size))
+    return _sums(codes, ones, others, channels, size).transpose(1, 0, 2, 3)
+
+
+def joint_histograms(sums: Floats, features: int) -> Floats:
+    """`pair_sums` in the shape (features, channels, bins, features, bins)."""
+    ones, others = np.triu_indices(features)
+    _, channels, size, _ = sums.shape
+    joint = np.empty((features, channels, size, features, size))
     joint[ones, :, :, others] = sums
     joint[others, :, :, ones] = sums.swapaxes(2, 3)
     return joint
 
 
-def _pair_sums(codes: Array, ones: Ints, others: Ints, channels: Floats, size: int) -> Floats:
+def _sums(codes: Array, ones: Ints, others: Ints, channels: Floats, size: int) -> Floats:
     """Of shape (channels, pairs, bins, bins)."""
     sums = np.zeros(((len(channels) + 1) // 2, len(ones), size * size * 2))
     _add_up(codes, np.array([ones, others]), channels, size, sums)

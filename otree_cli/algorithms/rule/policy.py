@@ -1,5 +1,6 @@
 """A shallow decision tree over whole features, in which each split has a side for gaps (missing values)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,9 @@ import numpy as np
 from otree_cli.core.arrays import Bools, Floats, Ints, Matrix, dense
 from otree_cli.core.log import ActionSet
 from otree_cli.core.policy import Policy
+
+Columns = Mapping[int, Floats]
+"""Some columns of a matrix, by their numbers."""
 
 
 @dataclass(frozen=True)
@@ -40,40 +44,45 @@ class Rule(Policy):
     action_count: int
 
     def scores(self, features: Matrix, offered: ActionSet) -> Floats:
-        rewards, leaves = self._leaves(features, np.arange(features.shape[0]))
+        rewards, leaves = self._leaves_in(features)
         return rewards.take(leaves, axis=0)
 
     def decide(self, features: Matrix, offered: ActionSet) -> Ints:
-        rewards, leaves = self._leaves(features, np.arange(features.shape[0]))
-        if offered.allowed is None:
-            return offered.best(rewards)[leaves]
-        return offered.best(rewards.take(leaves, axis=0))
+        return _best(*self._leaves_in(features), offered)
 
     @property
     def features(self) -> set[int]:
         """The columns that its splits ask about."""
         return _features(self.root)
 
-    def best_for(self, features: Matrix, rows: Ints) -> Ints:
-        """The best action for each of these rows, with all allowed."""
-        rewards, leaves = self._leaves(features, rows)
-        return np.asarray(rewards.argmax(axis=1)[leaves[rows]])
+    def best_for(self, columns: Columns, rows: Ints, offered: ActionSet | None = None) -> Ints:
+        """The best action for each of these rows of the columns. By default, all are allowed."""
+        return _best(*self._leaves(columns, rows), offered or ActionSet(self.action_count))
 
-    def _leaves(self, features: Matrix, asked: Ints) -> tuple[Floats, Ints]:
-        """The leaves' rewards, and for each row that is `asked` for, the number of its leaf."""
+    def _leaves_in(self, features: Matrix) -> tuple[Floats, Ints]:
+        columns = {column: dense(features[:, column : column + 1])[:, 0] for column in self.features}
+        return self._leaves(columns, np.arange(features.shape[0]))
+
+    def _leaves(self, columns: Columns, rows: Ints) -> tuple[Floats, Ints]:
+        """The leaves' rewards, and for each of the rows, the number of its leaf."""
         rewards: list[Floats] = []
-        leaves = np.empty(features.shape[0], np.intp)
-        waiting = [(self.root, asked)]
+        leaves = np.empty(len(rows), np.intp)
+        waiting = [(self.root, np.arange(len(rows)))]
         while waiting:
-            node, rows = waiting.pop()
+            node, places = waiting.pop()
             if isinstance(node, Leaf):
-                leaves[rows] = len(rewards)
+                leaves[places] = len(rewards)
                 rewards.append(node.rewards)
             else:
-                column = dense(features[:, node.feature : node.feature + 1])[:, 0]
-                left = node.sends_left(column[rows])
-                waiting += [(node.left, rows.compress(left)), (node.right, rows.compress(~left))]
+                left = node.sends_left(columns[node.feature][rows[places]])
+                waiting += [(node.left, places.compress(left)), (node.right, places.compress(~left))]
         return np.array(rewards, np.float64).reshape(-1, self.action_count), leaves
+
+
+def _best(rewards: Floats, leaves: Ints, offered: ActionSet) -> Ints:
+    if offered.allowed is None:
+        return offered.best(rewards)[leaves]
+    return offered.best(rewards.take(leaves, axis=0))
 
 
 def _features(node: Split | Leaf) -> set[int]:

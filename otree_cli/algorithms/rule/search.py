@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.algorithms.rule.histograms import bin_codes, joint_histograms, single_histograms
-from otree_cli.algorithms.rule.policy import Leaf, Rule, Split
+from otree_cli.algorithms.rule.histograms import bin_codes, joint_histograms, pair_sums, single_histograms
+from otree_cli.algorithms.rule.policy import Columns, Leaf, Rule, Split
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, dense, is_dense
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.core.log import Log, best_allowed, usable_actions
@@ -26,8 +26,10 @@ _BINS = 16
 _FEW_VALUES = 12
 _EDGE_ROWS = 30_000
 _MOST_FEATURES = 40
+_MOST_SPARSE = 200
 _LEAST_ROWS = 10
 _MANY_ROWS = 100_000
+_TIE = 1e-9
 _CUT_CHARGE = 1.0
 _SET_CHARGE = 0.4
 """A split's charge, in standard errors of a node's sum. A set's is times sqrt(the number of values)."""
@@ -37,13 +39,22 @@ _FULL = 6
 """Up to this many values or actions, all subsets or pairs are tried."""
 
 
+def searchable_columns(features: Matrix) -> Columns:
+    """A matrix's columns; or of a sparse one, those that are filled the most."""
+    if is_dense(features):
+        return dict(enumerate(np.asfortranarray(features, np.float64).T))
+    filled = np.bincount(features.indices, minlength=features.shape[1])
+    names = np.argsort(-filled, kind="stable")[:_MOST_SPARSE]
+    return dict(zip(names.tolist(), np.asfortranarray(dense(features[:, names]), np.float64).T, strict=True))
+
+
 class TreeSearch:
-    def __init__(self, features: Matrix, rewards: Floats) -> None:
-        self._names = np.arange(features.shape[1])
-        if not is_dense(features):
-            filled = np.bincount(features.indices, minlength=features.shape[1])
-            self._names = np.argsort(-filled, kind="stable")[:200]
-        self._cells = np.asfortranarray(features if is_dense(features) else dense(features[:, self._names]))
+    """Until a tree is finished, its splits go by the places of the columns, and not by their numbers."""
+
+    def __init__(self, columns: Columns, rewards: Floats) -> None:
+        self.columns = columns
+        self._names = list(columns)
+        self._cells = dict(enumerate(columns.values()))
         self._rewards = rewards
         self._channels = np.ones((rewards.shape[1] + 1, len(rewards)))
         contrasts = self._channels[:_COUNTS]
@@ -52,11 +63,10 @@ class TreeSearch:
         self._noise = math.sqrt(2 * contrasts.var(axis=1).sum() / max(1, rewards.shape[1] - 1))
         # The more features there are, the more the luckiest split gains on noise.
         self._noise *= max(1, math.sqrt(math.log(len(self._names)) / math.log(_PLAIN_FEATURES)))
-        columns = self._cells.T
-        self._edges, sets = zip(*map(_edges, columns), strict=True)
+        self._edges, sets = zip(*map(_edges, columns.values()), strict=True)
         self._sets = np.array(sets)
         self._size = 1 + max(map(len, self._edges))
-        codes = [bin_codes(cells, self._edges[n], self._size - 1) for n, cells in enumerate(columns)]
+        codes = [bin_codes(cells, self._edges[n], self._size - 1) for n, cells in self._cells.items()]
         self._codes = np.array(codes)
         self._used = np.arange(len(self._names))
         if len(self._used) > _MOST_FEATURES:
@@ -74,6 +84,17 @@ class TreeSearch:
 
     def _histograms(self, rows: Ints) -> Floats:
         return single_histograms(self._codes_of(rows), self._channels.take(rows, axis=1), self._size)
+
+    def _pair_sums(self, rows: Ints) -> Floats:
+        """The sums of most rows are those of all, which every fold shares, less those of the rest."""
+        if 2 * len(rows) > len(self._rewards):
+            rest = np.delete(np.arange(len(self._rewards)), rows)
+            return np.asarray(self._all_pair_sums - self._pair_sums(rest))
+        return pair_sums(self._codes_of(rows), self._channels.take(rows, axis=1), self._size)
+
+    @cached_property
+    def _all_pair_sums(self) -> Floats:
+        return pair_sums(self._codes[self._used], self._channels, self._size)
 
     def _codes_of(self, rows: Ints) -> Array:
         return self._codes.take(self._used, axis=0).take(rows, axis=1)
@@ -136,21 +157,19 @@ class TreeSearch:
         left = histogram[:_COUNTS] @ masks.T
         totals = histogram[:_COUNTS].sum(axis=1, keepdims=True)
         gains = left.max(axis=0) + (totals - left).max(axis=0) - charges - totals.max()
-        if gains.max(initial=0) > 1e-9:
+        if gains.max(initial=0) > _TIE:
             return self._split(feature, masks[gains.argmax()], rows, self._leaf)
         return self._leaf(rows)
 
     def _two_levels(self, rows: Ints) -> Split | Leaf:
-        codes = self._codes_of(rows)
-        channels = self._channels.take(rows, axis=1)
         size = self._size
-        joint = joint_histograms(codes, channels, size)
-        best = channels[:_COUNTS].sum(axis=1).max() + 1e-9
+        joint = joint_histograms(self._pair_sums(rows), len(self._used))
+        best = joint[0, :_COUNTS, :, 0].sum(axis=(1, 2)).max() + _TIE
         split = None
         for feature, pairs in zip(self._used.tolist(), joint, strict=True):
             masks, charges = self._candidates(feature, pairs[:, :, 0].sum(axis=-1))
             left = masks @ pairs.reshape(len(pairs), size, -1)
-            left = left.reshape(len(pairs), len(masks), len(codes), size)
+            left = left.reshape(len(pairs), len(masks), len(joint), size)
             right = pairs.sum(axis=1)[:, None] - left
             values = self._stump_values(left).max(axis=-1) + self._stump_values(right).max(axis=-1) - charges
             if values.max(initial=-np.inf) > best:
@@ -177,7 +196,7 @@ class TreeSearch:
     def _extend(self, node: Split | Leaf, rows: Ints) -> Split | Leaf:
         if isinstance(node, Leaf):
             return self._stump(rows)
-        goes_left = node.sends_left(self._cells[:, node.feature][rows])
+        goes_left = node.sends_left(self._cells[node.feature][rows])
         left = self._extend(node.left, rows.compress(goes_left))
         return replace(node, left=left, right=self._extend(node.right, rows.compress(~goes_left)))
 
@@ -185,7 +204,7 @@ class TreeSearch:
         """Move each threshold off its bin's edge to the best round number, and merge leaves that agree."""
         if isinstance(node, Leaf):
             return self._leaf(rows)
-        cells = self._cells[:, node.feature][rows]
+        cells = self._cells[node.feature][rows]
         nearby = ~np.isnan(cells)
         if len(rows) > _MANY_ROWS:  # So many rows have picked the bin well.
             edges = np.r_[-np.inf, -np.inf, self._edges[node.feature], np.inf, np.inf]
@@ -206,7 +225,7 @@ class TreeSearch:
         best = [side.rewards.argmax() for side in (left, right) if isinstance(side, Leaf)]
         if len(best) == 2 and best[0] == best[1]:
             return self._leaf(rows)
-        feature = int(self._names[node.feature])
+        feature = self._names[node.feature]
         threshold = float(np.clip(node.threshold, -LARGEST_NUMBER * 2, LARGEST_NUMBER * 2))
         return replace(node, feature=feature, threshold=threshold, left=left, right=right)
 

@@ -116,12 +116,16 @@ class LevelFit:
         return _logged_effects(self._entries, self._actions.logged, effects)
 
 
-def shrunk_means(levels: Ints, count: int, values: Floats) -> Floats:
+def level_moments(levels: Ints, count: int, values: Floats) -> Floats:
+    """Each level's number of rows, the sum of its values, and the sum of their squares."""
+    return np.array([np.bincount(levels, terms, count) for terms in (None, values, values**2)])
+
+
+def shrunk_means(moments: Floats) -> Floats:
     """The mean of each level's values, which lie around 0, shrunk by its evidence. With none it is 0."""
-    rows = np.bincount(levels, minlength=count)
-    sums, squares = (np.bincount(levels, terms, count) for terms in (values, values**2))
-    moments = np.array([sums, rows, squares, rows], np.float64).T[:, None]
-    penalties, _ = _penalties(moments, max(squares.sum() / len(values), 1e-12))
+    rows, sums, squares = moments * (moments[0] > 0)
+    noise = max(squares.sum() / max(rows.sum(), 1), 1e-12)
+    penalties, _ = _penalties(np.array([sums, rows, squares, rows]).T[:, None], noise)
     return np.asarray(sums / (rows + penalties) * (penalties < _NONE / 2))
 
 
