@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import Listener
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import forward_folds, make_folds, stream
-from otree_cli.core.threads import cores, quiet_libraries, single_threaded_blas
+from otree_cli.core.threads import cores, quiet_libraries, started
 from otree_cli.deciding.decider import Decider
 from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.weighting import weighted_rewards
@@ -53,21 +54,21 @@ class CrossFitting(Scheme):
     def in_learning_order(self, scored: ScoredLog) -> ScoredLog | None:
         return held_out_by_time(scored)
 
-    def score(self, log: Log[Features], choices: list[Ints]) -> tuple[ScoredLog, Ints]:
+    def score(self, log: Log[Features], chosen: Callable[[], Ints]) -> tuple[ScoredLog, Ints]:
         one_hot = self._algorithm and self._algorithm.layout in ("matrix", "rows")
         width = self._schema.encoder.width if one_hot and log.features.sparse is None else 0
         outcomes = [] if log.outcomes is None else range(log.outcomes.shape[1])
         check_fits("The log", len(log) * (log.action_count * (1 + len(outcomes)) / 4 + width / 2))
         features = log.features
-        order = canonical_order(log, self._seed)
+        ordering = started(partial(canonical_order, log, self._seed), len(log))
         encoder = fit_encoder(features, "bins")
-        encoded = encoder.encode(features)[order]
+        encoded = encoder.encode(features)[order := ordering()]
         # Putting every column in order takes long, and only some learners need it.
         needs_columns = self._algorithm and self._algorithm.layout != "bins"
         log = (log if needs_columns else log.with_features(Features(len(log), {}))).take(order)
-        scored = ScoredLog(log, [chosen[order] for chosen in choices], np.zeros((0, 0)))
+        scored = ScoredLog(log, [], np.zeros((0, 0)))
         # Compiled code lets go of the interpreter, so the folds can share the cores as threads.
-        with single_threaded_blas(), quiet_libraries(), ThreadPoolExecutor(cores()) as threads:
+        with quiet_libraries(), ThreadPoolExecutor(cores()) as threads:
             trainer = self._algorithm and Trainer(self._algorithm, self._schema, log, (encoder, encoded))
             finish = self._cross_validate(trainer, threads) if trainer else None
             if not self._modelled_rewards:

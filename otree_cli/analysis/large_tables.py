@@ -4,7 +4,7 @@ A first pass has drawn the sample from the whole file. A row's fold follows from
 pass can score each chunk by itself.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -132,10 +132,10 @@ class LargeTableScheme(Scheme):
         self._lines = chunk.table.lines
         return super().add(chunk, choosers, options, tallies)
 
-    def score(self, log: Log[Features], choices: list[Ints]) -> tuple[ScoredLog, Ints]:
+    def score(self, log: Log[Features], chosen: Callable[[], Ints]) -> tuple[ScoredLog, Ints]:
         encoded = self._encoder.encode(log.features)
         modelled = self._threads.submit(self._modelled, self._covariates.apply(log, encoded))
-        scored = ScoredLog(log, choices, np.zeros((0, 0)))
+        scored = ScoredLog(log, [], np.zeros((0, 0)))
         if trainer := self._trainer:
             encoder = self.decider.schema.encoder
             features = encoded if encoder is self._encoder else encoder.encode(log.features)

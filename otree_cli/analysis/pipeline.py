@@ -14,6 +14,7 @@ from otree_cli.core.arrays import Ints
 from otree_cli.core.errors import InputError, LogWarning, suggestion
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import stream
+from otree_cli.core.threads import started
 from otree_cli.deciding.decider import Decider
 from otree_cli.evaluation.checks import MOST_UNSUPPORTED, AssignmentChecks, overlap_warning
 from otree_cli.evaluation.curve import spend_curve
@@ -171,14 +172,16 @@ class Pipeline:
             or (policy and policy.trusted)
             or self.source.first.facts.features_came_first
         )
-        warnings = [] if features_trusted else leak_warnings(log, self.schema.roles, options.drop)
+        roles = self.schema.roles
+        leaks = started(lambda: [] if features_trusted else leak_warnings(log, roles, options.drop), len(log))
         numbered = enumerate(self.sample.scored.choices, 1)
         choices = {"the policy" if number == 1 else f"policy {number}": chosen for number, chosen in numbered}
         if self.evaluator.baseline is not None:
             choices["the baseline"] = np.full(len(log), self.evaluator.baseline)
-        warnings += self._assignment.warnings(
+        warnings = self._assignment.warnings(
             choices, self.sample.scored.chances, bool(self.source.probability)
         )
+        warnings = leaks() + warnings
         if actions_are_identical(log.offered):
             warnings.append(_IDENTICAL_ACTIONS)
         unlogged = tally.chosen[tally.counts == 0].sum() / tally.chosen.sum()

@@ -2,6 +2,7 @@
 
 import copy
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
@@ -63,23 +64,24 @@ class Progressive(Scheme):
     def in_learning_order(self, scored: ScoredLog) -> ScoredLog | None:
         return scored if self._learner else None
 
-    def score(self, log: Log[Features], choices: list[Ints]) -> tuple[ScoredLog, Ints]:
+    def score(self, log: Log[Features], chosen: Callable[[], Ints]) -> tuple[ScoredLog, Ints]:
         encoded = log.with_features(self._encoder.encode(log.features))
         modelled = other_choices = None
+        choices = []
         if self._learner:
             self._learner.check_range(log.rewards.min(), log.rewards.max())
             self._counts = np.pad(self._counts, (0, log.action_count - len(self._counts)))
             self._counts += np.bincount(log.actions, minlength=log.action_count)
             training_log = self._training_log(encoded, self._learner)
             self.training_hashes = context_hashes(encoded.features, self._encoder)
-            transformed, chosen, modelled = self._learn(training_log, self._learner)
+            transformed, learned, modelled = self._learn(training_log, self._learner)
             if self._halves:
-                chosen, other_choices = self._choose_by_halves(transformed)
+                learned, other_choices = self._choose_by_halves(transformed)
                 modelled = None
-            choices = [chosen]
+            choices = [learned]
         scores = modelled if modelled is not None and modelled.shape[1] == log.action_count else None
         if modelled is None or (self._learner and self._roles.has_guardrail_prices):
-            modelled = self._model_rewards(encoded, choices[0])
+            modelled = self._model_rewards(encoded, choices[0] if choices else chosen())
         scored = ScoredLog(log, choices, modelled, other_fold_choices=other_choices, scores=scores)
         if log.outcomes is not None:  # A further outcome's model is its mean so far.
             everyone = np.zeros(len(log), np.intp)

@@ -10,11 +10,15 @@ from typing import NamedTuple
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Distribution
+from otree_cli.core.threads import single_threaded_blas, started
 from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.tally import Tallies
 from otree_cli.features.selection import Features
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.reading import Chunk
+
+_CACHED_ROWS = 2**17
+"""Rows are tallied so many at a time, so that their terms stay in the processor's cache."""
 
 
 class Choices(NamedTuple):
@@ -38,17 +42,27 @@ class Scheme:
     reuses_rows: bool = False
     """Whether a policy is learned from the same rows that it is evaluated on."""
 
-    def score(self, log: Log[Features], choices: list[Ints]) -> tuple[ScoredLog, Ints]:
-        """The scored rows, which may be reordered and lack their features, and each one's place in `log`."""
+    def score(self, log: Log[Features], chosen: Callable[[], Ints]) -> tuple[ScoredLog, Ints]:
+        """The scored rows, which may be reordered and lack their features, and each one's place in `log`.
+
+        They have choices only if a policy is learned. Otherwise `chosen` waits for the first given policy's.
+        """
         raise NotImplementedError
+
+    def choose_and_score(
+        self, chunk: Chunk, choosers: Sequence[Chooser], options: LogOptions
+    ) -> tuple[ScoredLog, Ints]:
+        """`score` a chunk, while the given policies choose for it."""
+        with single_threaded_blas():
+            choices = started(lambda: [choose(chunk) for choose in choosers], len(chunk.log))
+            scored, order = self.score(chunk.net_log(options.clip), lambda: choices()[0].actions)
+            return with_choices(scored, choices(), order, options), order
 
     def add(
         self, chunk: Chunk, choosers: Sequence[Chooser], options: LogOptions, tallies: Tallies
     ) -> tuple[ScoredLog, Ints]:
-        """`score` a chunk, and count it in the tallies."""
-        choices = [choose(chunk) for choose in choosers]
-        scored, order = self.score(chunk.net_log(options.clip), [choice.actions for choice in choices])
-        scored = with_first_policy(scored, choices, order, options)
+        """Score a chunk, and count it in the tallies."""
+        scored, order = self.choose_and_score(chunk, choosers, options)
         add_to_tallies(tallies, scored, chunk, order)
         if (ordered := self.in_learning_order(scored)) is not None:
             tallies.learning.add(ordered)
@@ -68,19 +82,24 @@ class Scheme:
 
 def add_to_tallies(tallies: Tallies, scored: ScoredLog, chunk: Chunk, rows: Ints) -> None:
     """Count scored rows, which are these `rows` of the chunk."""
-    tallies.add(scored, chunk.log.rewards[rows], None if chunk.segments is None else chunk.segments[rows])
+    size = max(_CACHED_ROWS, 4 * tallies.reward.groups)
+    scored = scored.without_features()
+    for start in range(0, len(rows), size):
+        part = rows[start : start + size]
+        segments = None if chunk.segments is None else chunk.segments[part]
+        block = scored if len(part) == len(rows) else scored.take(slice(start, start + size))
+        tallies.add(block, chunk.log.rewards[part], segments)
 
 
-def with_first_policy(
-    scored: ScoredLog, choices: list[Choices], order: Ints, options: LogOptions
-) -> ScoredLog:
-    """Add the scores and chances of the policy that gets the verdict, if it was given and not learned."""
+def with_choices(scored: ScoredLog, choices: list[Choices], order: Ints, options: LogOptions) -> ScoredLog:
+    """Add the given policies' choices, and the scores and chances of the first, which gets the verdict."""
     if not choices:
         return scored
     first = choices[0]
     target = None
     if first.distribution and scored.modelled.shape[1] > 1:
         target = first.distribution.table(scored.log.action_count)[order]
-    scores = scored.scores if first.scores is None else first.scores[order]
+    scores = scored.scores if first.scores is None else first.scores.take(order, axis=0)
     chances = None if first.chances is None else first.chances[order]
+    scored = replace(scored, choices=[choice.actions[order] for choice in choices])
     return replace(scored, scores=scores, chances=chances, target=target, sequential=options.sequential)

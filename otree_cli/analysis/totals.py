@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from otree_cli.analysis.scheme import Chooser, Scheme, add_to_tallies, with_first_policy
+from otree_cli.analysis.scheme import Chooser, Scheme, add_to_tallies, with_choices
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import stream
@@ -52,10 +52,7 @@ class LargeTotalsScheme(Scheme):
         self, chunk: Chunk, choosers: Sequence[Chooser], options: LogOptions, tallies: Tallies
     ) -> tuple[ScoredLog, Ints]:
         """Train the models on batches' mean rewards, and tally the sample's logged rewards."""
-        choices = [choose(chunk) for choose in choosers]
-        averaged = self._batches.averaged(chunk).net_log(options.clip)
-        scored, order = self._inner.score(averaged, [choice.actions for choice in choices])
-        scored = with_first_policy(scored, choices, order, options)
+        scored, order = self._inner.choose_and_score(self._batches.averaged(chunk), choosers, options)
         self.training_hashes = self._inner.training_hashes
         held_out = np.zeros(len(order), bool) if self._is_learning else None
         as_logged = replace(scored, log=chunk.net_log(options.clip).take(order), held_out=held_out)
@@ -72,7 +69,7 @@ class LargeTotalsScheme(Scheme):
                 choices = [choose(chunk) for choose in choosers]
                 chosen = [choice.actions for choice in choices]
                 scored = _score_by_cell_means(chunk.net_log(options.clip), chosen, chunk.keys, people)
-                scored = with_first_policy(scored, choices, np.arange(len(people)), options)
+                scored = with_choices(scored, choices, np.arange(len(people)), options)
                 if self._is_learning:
                     scored = replace(scored, held_out=np.full(len(people), is_held_out))
                 for cells, rows in _split_into_groups(scored, people, tallies.reward.groups):

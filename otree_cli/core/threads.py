@@ -74,3 +74,14 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iter
 def map_rows(function: Callable[[Item], Result], items: Iterable[Item], rows: int) -> list[Result]:
     """The results of work on so many `rows` in all, on threads if those are enough to repay them."""
     return list((map_ahead if rows >= _THREADED_ROWS else map)(function, items))
+
+
+def started(work: Callable[[], Result], rows: int) -> Callable[[], Result]:
+    """A function that waits for the result of work on so many `rows`. If they are few, it is done by now."""
+    if rows < _THREADED_ROWS:
+        result = work()
+        return lambda: result
+    threads = ThreadPoolExecutor(1)
+    future = threads.submit(work)
+    threads.shutdown(wait=False)
+    return future.result

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.threads import map_rows
 from otree_cli.evaluation.intervals import Interval
 from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.spending import Steps, paid
@@ -64,7 +65,9 @@ def spend_curve(
     costs = costs_on(scored)
     offered = log.offered.without_rare(np.bincount(log.actions, minlength=log.action_count)).mask
     tables = [table for table in (scored.scores, scored.other_fold_scores) if table is not None]
-    steps, *other_fold = [Steps.of(np.where(offered, table, -np.inf), costs) for table in tables]
+    steps, *other_fold = map_rows(
+        lambda table: Steps.of(np.where(offered, table, -np.inf), costs), tables, len(log)
+    )
     if not len(steps.rows):
         return None
     base = scored.dr_scores(steps.start)
@@ -99,7 +102,7 @@ def spend_curve(
     start = actions[int(np.bincount(steps.start).argmax())]
     ranked = max(offers, key=offers.__getitem__)
     ranking = _ranking(scored, scored.scores, steps.start, blanket[ranked])
-    points = [point(count) for count in counts]
+    points = map_rows(point, counts, rows)
     return Curve(priced, start, points, stop, actions[ranked], ranking, bool(np.ptp(steps.start)))
 
 

@@ -91,7 +91,8 @@ def action_groups(
         fold_gaps = group.by_unit(group.fold_gaps(group.choices[0], group.other_fold_choices))
         effect = group.mean(earned - against, float(fold_gaps @ fold_gaps)).interval()
         inside = chosen == action
-        traits = (_trait(name, sample.log.features, inside) for name in leading[:4])
+        features = sample.log.features
+        traits = (_trait(n, features, inside) or _scattered(n, features, inside) for n in leading[:4])
         who = "everyone" if inside.all() else "; ".join(filter(None, traits)) or "much like the rest"
         other_name = "as logged" if other is None else actions[other]
         groups.append(Group(actions[action], float(inside.mean()), other_name, astuple(effect), who))
@@ -125,6 +126,26 @@ def _trait(name: str, features: Features, inside: Bools) -> str:
         listed = " or ".join(f"{value:.0f}" for value in commoner)
         return f"{name} is {listed} for {shares[0]:.0%} (others {shares[1]:.0%})"
     return f"{name} averages {_rounded(group.mean())} (others {_rounded(rest.mean())})"
+
+
+def _scattered(name: str, features: Features, inside: Bools) -> str:
+    """How the group differs by many values of a column together. They are not named, as they may be ids.
+
+    Half of the rows pick the values and the others give the shares, or any rare values would seem to fit.
+    """
+    column = features.columns[name]
+    if inside.all() or not _may_be_codes(column):
+        return ""
+    levels = column.codes + 1 if isinstance(column, Categories) else np.unique(column, return_inverse=True)[1]
+    commoner = np.bincount(levels[::2], inside[::2] - inside.mean(), levels.max() + 1) > 0
+    group, rest = (commoner[levels[1::2][rows]] for rows in (inside[1::2], ~inside[1::2]))
+    if (
+        min(len(group), len(rest)) < 3 * LEAST_EVENTS
+        or commoner.sum() < 2
+        or group.mean() < rest.mean() + 0.2
+    ):
+        return ""
+    return f"{name} is one of {commoner.sum():,} values for {group.mean():.0%} (others {rest.mean():.0%})"
 
 
 def _rounded(number: float) -> str:

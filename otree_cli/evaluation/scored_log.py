@@ -46,11 +46,15 @@ class ScoredLog:
     sequential: bool = False
     """Whether intervals must hold however often one looks at a growing log."""
 
-    def take(self, rows: Ints) -> "ScoredLog":
+    def take(self, rows: Ints | slice) -> "ScoredLog":
         parts = {part.name: getattr(self, part.name) for part in fields(self)}
         arrays: Any = {name: part[rows] for name, part in parts.items() if isinstance(part, np.ndarray)}
         choices = [chosen[rows] for chosen in self.choices]
         return replace(self, log=self.log.take(rows), choices=choices, **arrays)
+
+    def without_features(self) -> "ScoredLog":
+        """Quicker to take rows from."""
+        return replace(self, log=self.log.with_features(Features(len(self.log), {})))
 
     @cached_property
     def people(self) -> Floats:

@@ -197,7 +197,8 @@ class Features:
     def __len__(self) -> int:
         return self.rows
 
-    def __getitem__(self, rows: Ints) -> "Features":
+    def __getitem__(self, rows: Ints | slice) -> "Features":
+        rows = np.arange(*rows.indices(self.rows)) if isinstance(rows, slice) else rows
         taken = map_rows(lambda column: column[rows], self.columns.values(), len(rows))
         columns = dict(zip(self.columns, taken, strict=True))
         sparse = None if self.sparse is None else self.sparse[rows]

@@ -6,6 +6,7 @@ import platform
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from otree_cli.core.errors import InputError
@@ -13,6 +14,7 @@ from otree_cli.io.table import Table, join_tables
 
 _BYTES_A_CELL = 64
 """A cell is held as text, as a number, encoded, and in copies for the folds."""
+_KEPT_BYTES = 2**30
 _TRIMMED_FROM, _MAPPED_FROM, _ARENAS = -1, -3, -8
 """The numbers of `mallopt`'s parameters."""
 STREAM_REMEDY = "Stream it instead, with `otree fit --algo shortlist`."
@@ -50,6 +52,8 @@ def read_whole(chunks: Iterable[Table], size: int, remedy: str = FEWER_ROWS_REME
     parts = []
     cells = 0
     available = available_bytes()
+    # NumPy asks for huge pages for a large array. With `reuse_freed_memory`, the small chunks inherit them.
+    np.empty(min(4 * size, available // 8, _KEPT_BYTES // 2), np.uint8)
     for chunk in chunks:
         parts.append(chunk)
         cells += chunk.cells
@@ -63,5 +67,5 @@ def reuse_freed_memory() -> None:
     It would give large arrays back to the system, and getting them anew takes a fifth of a large `fit`.
     """
     if platform.libc_ver()[0] == "glibc":
-        for parameter, value in ((_ARENAS, 1), (_MAPPED_FROM, 2**30), (_TRIMMED_FROM, 2**30)):
+        for parameter, value in ((_ARENAS, 1), (_MAPPED_FROM, _KEPT_BYTES), (_TRIMMED_FROM, _KEPT_BYTES)):
             ctypes.CDLL(None).mallopt(parameter, value)

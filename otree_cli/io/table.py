@@ -282,7 +282,7 @@ def shows_decimal_comma(table: Table) -> bool:
         return False
     for name, column in table.columns.items():
         cells = column[~table.typed[name]] if name in table.typed else column
-        if table.is_coded(name) and not any("," in text for text in table.coded[name].spellings):
+        if table.is_coded(name) and "," not in "".join(table.coded[name].spellings):
             continue
         if cells.dtype.kind == "T" and len(commas := cells[np.strings.find(cells, ",") >= 0]):
             texts = {fold(text) for text in [*cells[:200].tolist(), *commas[:200].tolist()]} - MISSING_NUMBER

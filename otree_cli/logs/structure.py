@@ -78,12 +78,13 @@ def unit_keys(table: Table, name: str, numbers: Ints | None = None) -> Ints:
 
 
 def _unit_numbers(table: Table, name: str) -> Ints:
-    """Each row's unit, numbered from 0. The codes of a text with no gaps spare the sorting of the rows."""
-    if (
-        table.columns[name].dtype.kind == "T"
-        and (codes := read_categories(table, name, MISSING).codes).min() >= 0
-    ):
-        return codes
+    """Each row's unit, numbered from 0. Text and small whole numbers, if none is missing, need no sorting."""
+    cells = table.columns[name]
+    if cells.dtype.kind == "T":
+        if (codes := read_categories(table, name, MISSING).codes).min() >= 0:
+            return codes
+    elif 0 <= cells.min() <= cells.max() <= len(cells) and ((codes := cells.astype(np.intp)) == cells).all():
+        return np.asarray(((np.bincount(codes) > 0).cumsum() - 1)[codes])
     return np.unique(unit_keys(table, name), return_inverse=True)[1]
 
 

@@ -1,13 +1,16 @@
 """A table that is too large to hold is learned from a sample, and judged on all its rows."""
 
 import tracemalloc
+from dataclasses import astuple
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import otree_cli
+from otree_cli.analysis import pipeline, scheme
 from otree_cli.analysis.large_tables import LargeTableScheme
+from otree_cli.core import threads
 from otree_cli.io import text
 from otree_cli.logs import sampling
 
@@ -133,3 +136,25 @@ def test_memory_does_not_grow_with_the_cube_of_the_actions_on_offer():
     finally:
         tracemalloc.stop()
     assert all(chosen in listed for chosen, listed in zip(policy.predict(log), log.open, strict=True))
+
+
+@pytest.mark.parametrize("shape", ["plain", "with a time", "by segment", "priced by row"])
+def test_threads_and_tallying_in_blocks_change_no_figure(shape, monkeypatch):
+    change, options = SHAPES[shape]
+    monkeypatch.setattr(pipeline, "_MOST_GROUPS", 500)
+
+    def figures():
+        policy, fitted = otree_cli.fit(change(campaign()), propensity="uniform", **options)
+        judged = otree_cli.evaluate(policy, change(campaign(1)), **options)
+        assert fitted.verdict == judged.verdict == "gain"
+        gains = [
+            fitted.gain,
+            judged.gain,
+            *(point.gain for point in fitted.curve.points + judged.curve.points),
+        ]
+        return np.array([astuple(gain) for gain in gains])
+
+    at_once = figures()
+    monkeypatch.setattr(threads, "_THREADED_ROWS", 0)
+    monkeypatch.setattr(scheme, "_CACHED_ROWS", 0)
+    assert figures() == pytest.approx(at_once)

@@ -1,5 +1,6 @@
 """`fit` is blind to no column: many levels, codes, rare words and units that return all count."""
 
+import re
 import sqlite3
 import zipfile
 
@@ -35,6 +36,11 @@ def test_every_level_counts_and_is_described_briefly(spelling, algo):
     assert np.mean(chosen == best) > 0.95
     assert [policy.decide(row)[0] for row in log[:20].to_dict("records")] == list(chosen[:20])
     assert all("values (" in when and len(when) < 150 for when, _ in report.rule.lines)
+    for who in otree_cli.explain(policy).groups.who:
+        values, share, others = re.match(
+            r"branch is one of (\d+) values for (\d+)% .others (\d+)%", who
+        ).groups()
+        assert (100 < int(values) < 150, int(share) > 90, int(others) < 10) == (True, True, True)
     if algo == "rule":
         rows = pd.concat([log[:500], log[:1].assign(branch=SPELLINGS[spelling](np.array([999])))])
         database = sqlite3.connect(":memory:")
