@@ -13,7 +13,8 @@ from otree_cli.evaluation.tally import LEAST_EVENTS
 from otree_cli.features.column_encoding import is_yes_or_no
 from otree_cli.features.columns import Categories
 from otree_cli.features.dates import spell_day
-from otree_cli.features.selection import DAY_NUMBER, Column, Features
+from otree_cli.features.derived import DAY_NUMBER
+from otree_cli.features.selection import Column, Features
 
 _PREDICTIONS = 4000
 _MOST_FEATURES = 60

@@ -12,7 +12,8 @@ from otree_cli.core.threads import map_rows
 from otree_cli.features.binning import Binning, Cells
 from otree_cli.features.column_encoding import EncodingLayout, NumberColumn, TextColumn, fit_column
 from otree_cli.features.columns import read_answers, read_categories, read_numbers
-from otree_cli.features.selection import OTHER_WORDS, Column, Derived, Features
+from otree_cli.features.derived import OTHER_WORDS, Derived
+from otree_cli.features.selection import Column, Features
 from otree_cli.features.times import row_times, time_of, timed_features
 from otree_cli.features.words import WordsColumn, words_of
 from otree_cli.io.spelling import fold

@@ -10,7 +10,8 @@ from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import InputError
 from otree_cli.features.columns import read_numbers
 from otree_cli.features.dates import DAY, compact_lengths, counts_time, read_dates
-from otree_cli.features.selection import AGE, Derived, Features, LogTime, varying_parts
+from otree_cli.features.derived import AGE, Derived, LogTime, varying_parts
+from otree_cli.features.selection import Features
 from otree_cli.io.formats.request import EVENT_TIME
 from otree_cli.io.table import Table
 

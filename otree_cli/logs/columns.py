@@ -9,11 +9,11 @@ import numpy as np
 from otree_cli.core.arrays import Ints
 from otree_cli.core.log import Log
 from otree_cli.features.columns import has_words, read_categories
+from otree_cli.features.derived import LogTime
 from otree_cli.features.selection import (
     ID_NAME,
     Features,
     LeftOut,
-    LogTime,
     Selection,
     reason_to_leave_out,
     select_features,

@@ -10,8 +10,8 @@ from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.evaluation.explanation import Explanation
 from otree_cli.features.column_encoding import TextColumn
 from otree_cli.features.dates import spell_day
+from otree_cli.features.derived import DAY_NUMBER, Derived
 from otree_cli.features.encoding import Encoder
-from otree_cli.features.selection import DAY_NUMBER, Derived
 from otree_cli.reports.text_table import TextTable
 
 _MOST_DRIVERS = 8

@@ -13,7 +13,7 @@ from otree_cli.core.arrays import Bools
 from otree_cli.core.errors import InputError, listing, printable
 from otree_cli.features.column_encoding import TextColumn
 from otree_cli.features.dates import DAY, MONTHS, NO_DATE, SPREADSHEET_DAYS_TO_1970, WEEKDAYS, compact_range
-from otree_cli.features.selection import AGE, DAY_NUMBER, PUNCTUATION, Derived
+from otree_cli.features.derived import AGE, DAY_NUMBER, PUNCTUATION, Derived
 from otree_cli.io.spelling import TRUTHS, escape_formula, fold, label_key, similar_labels
 from otree_cli.logs.schema import AsWritten, Schema
 from otree_cli.reports.explanation import categories_opposite_missing, origin_of, spell_number, split_words

@@ -38,7 +38,7 @@ TAGS = {
     "bilinear": "algorithms.bilinear.algorithm:BilinearModel",
     "sparse-rows": "core.arrays:SparseRows",
     "catalogue": "features.catalogue:Catalogue",
-    "derived": "features.selection:Derived",
+    "derived": "features.derived:Derived",
     "rule": "algorithms.rule.policy:Rule",
     "split": "algorithms.rule.policy:Split",
     "leaf": "algorithms.rule.policy:Leaf",

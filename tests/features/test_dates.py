@@ -10,8 +10,9 @@ import pytest
 from otree_cli import evaluate, fit, load_policy
 from otree_cli.deciding.ranking import Ranker, Round
 from otree_cli.features.dates import read_dates
+from otree_cli.features.derived import Derived
 from otree_cli.features.encoding import fit_encoder
-from otree_cli.features.selection import Derived, LeftOut, Selection, select_features
+from otree_cli.features.selection import LeftOut, Selection, select_features
 from otree_cli.features.times import read_log_time
 from otree_cli.io.formats.request import Request
 from otree_cli.io.frames import from_frame

@@ -14,7 +14,8 @@ from pyarrow import parquet
 
 from otree_cli import InputError
 from otree_cli.features.columns import read_categories, read_labels, read_numbers
-from otree_cli.features.selection import Selection, date_parts, select_features
+from otree_cli.features.derived import date_parts
+from otree_cli.features.selection import Selection, select_features
 from otree_cli.io.source import read_table
 
 

@@ -13,7 +13,7 @@ from pyarrow import parquet
 import otree_cli
 from otree_cli import InputError
 from otree_cli.features.columns import Categories, read_feature, read_labels, read_numbers
-from otree_cli.features.selection import Derived
+from otree_cli.features.derived import Derived
 from otree_cli.io.frames import from_frame
 from otree_cli.io.source import Input, read_table
 from otree_cli.io.table import Dialect
