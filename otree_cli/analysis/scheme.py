@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import CACHED_ROWS, Floats, Ints
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Distribution
 from otree_cli.core.threads import single_threaded_blas, started
@@ -16,9 +16,6 @@ from otree_cli.evaluation.tally import Tallies
 from otree_cli.features.selection import Features
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.reading import Chunk
-
-_CACHED_ROWS = 2**17
-"""Rows are tallied so many at a time, so that their terms stay in the processor's cache."""
 
 
 class Choices(NamedTuple):
@@ -82,7 +79,7 @@ class Scheme:
 
 def add_to_tallies(tallies: Tallies, scored: ScoredLog, chunk: Chunk, rows: Ints) -> None:
     """Count scored rows, which are these `rows` of the chunk."""
-    size = max(_CACHED_ROWS, 4 * tallies.reward.groups)
+    size = max(CACHED_ROWS, 4 * tallies.reward.groups)
     scored = scored.without_features()
     for start in range(0, len(rows), size):
         part = rows[start : start + size]

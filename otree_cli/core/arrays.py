@@ -23,6 +23,8 @@ Matrix: TypeAlias = "Floats | csr_matrix"
 """Encoded features: a C-ordered float64 array, or a SciPy CSR matrix with sorted 32-bit indices."""
 
 TEXT = np.dtypes.StringDType()
+CACHED_ROWS = 2**17
+"""Work of many steps goes through so many rows at a time, which stay in the processor's cache."""
 
 
 def is_dense(features: object) -> "TypeIs[Floats]":

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, Matrix, SparseRows, as_rows, is_dense
+from otree_cli.core.arrays import CACHED_ROWS, Floats, Ints, Matrix, SparseRows, as_rows, is_dense
 from otree_cli.features.binning import Binned
 from otree_cli.features.columns import Categories
 from otree_cli.features.dates import WEEKDAYS
@@ -109,7 +109,10 @@ class TrainingRows:
             self.sketch()
 
     def add(self, contexts: Ints, names: Sequence[str], actions: Ints, rewards: Floats) -> None:
-        self._sketch = self.sketch().add(contexts, Categories(list(names), actions), rewards)
+        for start in range(0, len(actions), CACHED_ROWS):
+            part = slice(start, start + CACHED_ROWS)
+            logged = Categories(list(names), actions[part])
+            self._sketch = self.sketch().add(contexts[part], logged, rewards[part])
 
     def add_old(self, hashes: Ints) -> None:
         """Add `Chunk.hashes`, for comparing this log with a policy that has `old_rows`."""

@@ -156,5 +156,5 @@ def test_threads_and_tallying_in_blocks_change_no_figure(shape, monkeypatch):
 
     at_once = figures()
     monkeypatch.setattr(threads, "_THREADED_ROWS", 0)
-    monkeypatch.setattr(scheme, "_CACHED_ROWS", 0)
+    monkeypatch.setattr(scheme, "CACHED_ROWS", 0)
     assert figures() == pytest.approx(at_once)
