@@ -128,7 +128,7 @@ def simple_rule(decider: Decider, pipeline: Pipeline, report: Report) -> RuleSum
     rewards = searchable_rewards(scores if log.weights is None else scores * log.weights[:, None], log)
     features = replace(log.features, columns={name: log.features.columns[name] for name in names})
     encoder = fit_encoder(features, "codes")
-    folds = make_folds(log.actions, 3, random, log.units)
+    folds = make_folds(log.actions, 3, random, None if pipeline.schema.units_return else log.units)
     groupings = Groupings(encoder.encode(features), rewards, lambda: folds)
     chosen = np.empty(len(log), np.int64)
     search = TreeSearch(groupings.columns, rewards)

@@ -176,7 +176,7 @@ class Prediction:
             if choosing:
                 check_choosable(contexts, table)
             yield table, contexts
-            gaps.update({c.name: c.count_gaps(features.columns[c.name]) for c in schema.encoder.columns})
+            gaps.update(schema.encoder.count_gaps(features))
             notices |= table.notices
             rows += len(table)
             empty_rows += table.empty_rows

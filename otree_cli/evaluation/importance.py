@@ -5,22 +5,19 @@ from dataclasses import astuple, replace
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.seeds import Random
 from otree_cli.evaluation.explanation import Group
 from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.tally import LEAST_EVENTS
+from otree_cli.evaluation.traits import trait_of
 from otree_cli.features.column_encoding import is_yes_or_no
 from otree_cli.features.columns import Categories
-from otree_cli.features.dates import spell_day
-from otree_cli.features.derived import DAY_NUMBER
 from otree_cli.features.selection import Column, Features
 
 _PREDICTIONS = 4000
 _MOST_FEATURES = 60
 _MOST_GROUPS = 8
-_MOST_CODES = 8
-"""A column with no more whole values than this may hold codes, whose mean says nothing."""
 
 
 def feature_importances(
@@ -92,62 +89,8 @@ def action_groups(
         fold_gaps = group.by_unit(group.fold_gaps(group.choices[0], group.other_fold_choices))
         effect = group.mean(earned - against, float(fold_gaps @ fold_gaps)).interval()
         inside = chosen == action
-        features = sample.log.features
-        traits = (_trait(n, features, inside) or _scattered(n, features, inside) for n in leading[:4])
+        traits = (trait_of(name, sample.log.features, inside) for name in leading[:4])
         who = "everyone" if inside.all() else "; ".join(filter(None, traits)) or "much like the rest"
         other_name = "as logged" if other is None else actions[other]
         groups.append(Group(actions[action], float(inside.mean()), other_name, astuple(effect), who))
     return groups
-
-
-def _trait(name: str, features: Features, inside: Bools) -> str:
-    """How the group differs from the other rows, if it does by a fifth of a standard deviation."""
-    column = features.columns[name]
-    if isinstance(column, Categories):
-        group, rest = (column[np.flatnonzero(rows)].counts() / rows.sum() for rows in (inside, ~inside))
-        top = int((group - rest).argmax()) if len(group) else 0
-        if not len(group) or group[top] - rest[top] < 0.1:
-            return ""
-        category = column.names[top]
-        typed = next((typed for typed, meant in column.spellings.items() if meant == category), category)
-        return f"{name} is {typed!r} for {group[top]:.0%} (others {rest[top]:.0%})"
-    group, rest = (column[rows & ~np.isnan(column)] for rows in (inside, ~inside))
-    if not len(group) or not len(rest) or abs(group.mean() - rest.mean()) <= 0.2 * np.nanstd(column):
-        return ""
-    if any(one.kind == "date" and one.names.get(name) == DAY_NUMBER for one in features.derived):
-        days = [spell_day(side.mean()) for side in (group, rest)]
-        return f"{features.source_of(name)} averages {days[0]} (others {days[1]})"
-    if is_yes_or_no(column):
-        statement = name if " has " in name else f"{name} is 1"
-        return f"{statement} for {group.mean():.0%} (others {rest.mean():.0%})"
-    values = np.unique(column[~np.isnan(column)])
-    if len(values) <= _MOST_CODES and not (values % 1).any():
-        commoner = [value for value in values if (group == value).mean() > (rest == value).mean()]
-        shares = [np.isin(side, commoner).mean() for side in (group, rest)]
-        listed = " or ".join(f"{value:.0f}" for value in commoner)
-        return f"{name} is {listed} for {shares[0]:.0%} (others {shares[1]:.0%})"
-    return f"{name} averages {_rounded(group.mean())} (others {_rounded(rest.mean())})"
-
-
-def _scattered(name: str, features: Features, inside: Bools) -> str:
-    """How the group differs by many values of a column together. They are not named, as they may be ids.
-
-    Half of the rows pick the values and the others give the shares, or any rare values would seem to fit.
-    """
-    column = features.columns[name]
-    if inside.all() or not _may_be_codes(column):
-        return ""
-    levels = column.codes + 1 if isinstance(column, Categories) else np.unique(column, return_inverse=True)[1]
-    commoner = np.bincount(levels[::2], inside[::2] - inside.mean(), levels.max() + 1) > 0
-    group, rest = (commoner[levels[1::2][rows]] for rows in (inside[1::2], ~inside[1::2]))
-    if (
-        min(len(group), len(rest)) < 3 * LEAST_EVENTS
-        or commoner.sum() < 2
-        or group.mean() < rest.mean() + 0.2
-    ):
-        return ""
-    return f"{name} is one of {commoner.sum():,} values for {group.mean():.0%} (others {rest.mean():.0%})"
-
-
-def _rounded(number: float) -> str:
-    return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"

@@ -133,7 +133,8 @@ class Binning:
             sample = ordered[:: 1 + len(ordered) // _SAMPLE_ROWS].astype(np.float64)
             edges[column], means = _quantile_bins(sample)
             values[column] = _standardised(means, sample)
-            return _recurring(ordered) if codes and (sample == np.floor(sample)).all() else sample[:0]
+            fractions = sample[sample > np.floor(sample)]  # Among codes, only the `gap_filler` is one.
+            return _recurring(ordered) if codes and (fractions == fractions[:1]).all() else sample[:0]
 
         recurring = map_rows(fit, range(len(numbers)), len(numbers[0]) if len(numbers) else 0)
         coded = ((column, known) for column, known in enumerate(recurring) if len(known) >= _FEWEST_CODES)
@@ -203,6 +204,13 @@ class Binning:
         return shapes and types and inside and known and bool((self.edges[:, BINS - 1 :] == np.inf).all())
 
 
+def gap_filler(known: Floats) -> float:
+    """The median. Where it could be taken for a code, it is moved a little, within its bin."""
+    median = float(np.median(known)) if len(known) else 0.0
+    are_whole = median.is_integer() and (known == np.floor(known)).all()
+    return median + 0.25 * bool(are_whole and len(np.unique(known)) >= _FEWEST_CODES)
+
+
 def _quantile_bins(cells: Floats) -> tuple[Floats, Floats]:
     """The edges of bins with about equal rows, and each bin's mean.
 
@@ -228,10 +236,11 @@ def _standardised(values: Floats, ordered: Floats) -> Floats:
 
 
 def _recurring(ordered: Floats) -> Floats:
-    """The numbers that come more than once, or none if most rows have a number of their own."""
+    """The whole numbers that come more than once, or none if most rows have a number of their own."""
     starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
     counts = np.diff(starts, append=len(ordered))
-    return np.asarray(ordered[starts[(counts > 1) & (len(starts) <= len(ordered) / 2)]], np.float64)
+    recurring = ordered[starts[(counts > 1) & (len(starts) <= len(ordered) / 2)]]
+    return np.asarray(recurring[recurring == np.floor(recurring)], np.float64)
 
 
 @kernel

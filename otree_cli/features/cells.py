@@ -57,6 +57,9 @@ class CellEncoder:
                 place, value = self._category(number, value)
             elif type(value) in _NUMBERS and -LARGEST_NUMBER <= value <= LARGEST_NUMBER:
                 place = value_hash if self._hashed else start
+                if column.is_code:  # type: ignore[union-attr]
+                    place = column.hash_code(float(value))  # type: ignore[union-attr]
+                    value = 1.0
             elif value is not None and value == value:
                 raise TypeError
             elif self._hashed:

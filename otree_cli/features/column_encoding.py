@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,9 +12,10 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError
+from otree_cli.features.binning import gap_filler
 from otree_cli.features.columns import Categories
 from otree_cli.features.hashing import hash_categories, hash_name
-from otree_cli.features.selection import Column
+from otree_cli.features.selection import ID_NAME, Column
 from otree_cli.io.spelling import fold
 
 EncodingLayout = Literal["matrix", "rows", "hashed", "codes", "bins"]
@@ -23,6 +25,7 @@ MOST_CATEGORIES = 100
 """The one-hot layouts keep only so many values of a category. The others keep all."""
 _MEDIAN_ROWS = 50_000
 """A column with no gaps needs its median only for later rows, so a sample will do."""
+_CODE_NAME = re.compile(r"(?i)(?:code|(?:^|[ _.-])(?:zip|plz|sku))$")
 Hashed = tuple[Ints | int, Floats | float]
 """A column's index and value in each row, or in all rows."""
 
@@ -36,7 +39,9 @@ class NumberColumn:
     flagged: bool
     yes_or_no: bool
     gaps: float = 0.0
-    """The share of training rows in which the number was missing."""
+    """The share of training rows in which the number was missing, or was a code with no level."""
+    is_code: bool = False
+    """Whether each number is hashed as a category. A stream cannot try both ways, so the name decides."""
 
     @property
     def kind(self) -> str:
@@ -47,6 +52,8 @@ class NumberColumn:
         return 1 + self.flagged
 
     def describe(self, layout: EncodingLayout) -> str:
+        if self.is_code:
+            return "codes, hashed"
         flagged = self.flagged and layout not in ("hashed", "codes")
         return "numbers; missing ones become the median, with a flag" if flagged else "numbers"
 
@@ -78,11 +85,17 @@ class NumberColumn:
     def hashed(self, column: Column) -> Hashed:
         """Each row's hash and value. A gap is a feature of its own."""
         assert not isinstance(column, Categories)
+        if self.is_code:
+            values, codes = np.unique(column, return_inverse=True)
+            return np.array(list(map(self.hash_code, values.tolist())), np.uint32)[codes], 1.0
         missing = np.isnan(column)
         name = fold(self.name)
         if not missing.any():
             return hash_name(name), column
         return np.where(missing, hash_name(f"{name}="), hash_name(name)), np.where(missing, 1, column)
+
+    def hash_code(self, number: float) -> int:
+        return hash_name(f"{fold(self.name)}={number + 0.0 if number == number else ''}")
 
 
 @dataclass(frozen=True)
@@ -172,9 +185,11 @@ def fit_column(name: str, column: Column, layout: EncodingLayout) -> NumberColum
     missing = np.isnan(column)
     present = column[~missing] if missing.any() else column
     typical = present if missing.any() else present[:: 1 + len(present) // _MEDIAN_ROWS]
-    median = float(np.median(typical)) if len(present) else 0.0
+    median = gap_filler(typical) if layout == "bins" or not len(present) else float(np.median(typical))
     gaps = 1 - len(present) / max(1, len(column))
-    return NumberColumn(name, median, len(present) < len(column), is_yes_or_no(column), gaps)
+    is_code = layout == "hashed" and bool(_CODE_NAME.search(name) or ID_NAME.search(name))
+    is_code = is_code and not (typical % 1).any()
+    return NumberColumn(name, median, len(present) < len(column), is_yes_or_no(column), gaps, is_code)
 
 
 def is_yes_or_no(column: Column) -> bool:

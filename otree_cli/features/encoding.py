@@ -2,23 +2,31 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from otree_cli.core.arrays import Ints, Matrix, SparseRows, as_rows
+from otree_cli.core.arrays import Floats, Ints, Matrix, SparseRows, as_rows
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.threads import map_rows
 from otree_cli.features.binning import Binning, Cells
-from otree_cli.features.column_encoding import EncodingLayout, NumberColumn, TextColumn, fit_column
+from otree_cli.features.column_encoding import (
+    MOST_CATEGORIES,
+    EncodingLayout,
+    NumberColumn,
+    TextColumn,
+    fit_column,
+)
 from otree_cli.features.columns import read_answers, read_categories, read_numbers
-from otree_cli.features.derived import OTHER_WORDS, Derived
+from otree_cli.features.derived import DAY_NUMBER, OTHER_WORDS, Derived
 from otree_cli.features.selection import Column, Features
 from otree_cli.features.times import row_times, time_of, timed_features
 from otree_cli.features.words import WordsColumn, words_of
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 
+_GAP_ROWS = 10_000
 _Reader = Callable[[Table, str], Column]
 _READERS: dict[str, _Reader] = {"text": read_categories, "number": read_numbers, "answer": read_answers}
 
@@ -70,10 +78,33 @@ class Encoder:
         phrases = {
             column.name: column.describe(self.layout) for column in self.columns if column.name in kinds
         }
+        coded = (name for name in kinds if len(self._codes.get(name, ())) > MOST_CATEGORIES)
+        phrases |= dict.fromkeys(coded, "numbers, and categories too")
         for derived in self.derived:
-            by_date = f"{'the time' if derived.is_time else 'dates'}, by {listing(derived.parts)}"
+            parts = ["calendar date" if part == DAY_NUMBER else part for part in derived.parts]
+            by_date = f"{'the time' if derived.is_time else 'dates'}, by {listing(parts)}"
             phrases[derived.column] = by_date if derived.kind == "date" else f"text, by its {which}words"
         return phrases
+
+    def count_gaps(self, features: Features) -> dict[str, int]:
+        """For each column, the rows that are blank or have a category or a code that is unknown."""
+        gaps = {column.name: column.count_gaps(features.columns[column.name]) for column in self.columns}
+        for name, known in self._codes.items():
+            cells = cast(Floats, features.columns[name])
+            gaps[name] = int((known.take(known.searchsorted(cells), mode="clip") != cells).sum())
+        return gaps
+
+    @cached_property
+    def _codes(self) -> dict[str, Floats]:
+        """The columns of numbers that have levels too, with the numbers that have one."""
+        lines = self._lines
+        return {lines[line]: known for line, known in self.binning.codes} if self.binning else {}
+
+    @property
+    def _lines(self) -> list[str]:
+        """The column behind each line of `Binned.bins`."""
+        numbers = [c.name for c in self.columns if isinstance(c, NumberColumn) for _ in range(c.width)]
+        return numbers + [c.name for c in self.columns if isinstance(c, TextColumn)]
 
     def read(self, table: Table) -> Features:
         """The columns that a policy was trained on, as the kinds that they were then."""
@@ -179,10 +210,14 @@ def fit_encoder(features: Features, layout: EncodingLayout = "matrix") -> Encode
     counted = tuple(column for column in columns if isinstance(column, NumberColumn))
     categories = [column for column in columns if isinstance(column, TextColumn)]
     binning = Binning.of(Encoder(counted)._cells(features).numbers, [c.width + 1 for c in categories])
-    lines = [column.name for column in counted for _ in range(column.width)] + [c.name for c in categories]
     timed = timed_features(features.derived)
-    unhashed = tuple(line for line, name in enumerate(lines) if name in timed)
-    return replace(encoder, binning=replace(binning, unhashed=unhashed)).concealed()
+    unhashed = tuple(line for line, name in enumerate(encoder._lines) if name in timed)
+    encoder = replace(encoder, binning=replace(binning, unhashed=unhashed))
+    sample = features[:: 1 + len(features) // _GAP_ROWS]
+    gaps = replace(encoder, columns=counted).count_gaps(sample)
+    shares = {name: gaps[name] / len(sample) for name in encoder._codes}
+    columns = tuple(replace(column, gaps=shares.get(column.name, column.gaps)) for column in columns)
+    return replace(encoder, columns=columns).concealed()
 
 
 def _free_text(derived: tuple[Derived, ...]) -> list[str]:

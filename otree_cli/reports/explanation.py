@@ -15,6 +15,7 @@ from otree_cli.features.encoding import Encoder
 from otree_cli.reports.text_table import TextTable
 
 _MOST_DRIVERS = 8
+_OR_MISSING = " (or is missing)"
 _MOST_LISTED = 15
 _EXAMPLES = 3
 Step = tuple[Split, bool]
@@ -65,10 +66,16 @@ def explanation_as_tables(
 
 def rule_lines(rule: Rule, encoder: Encoder, actions: Sequence[str]) -> list[tuple[str, str]]:
     """For each leaf, the condition that leads to it, in words, and its action."""
-    return [
-        (" and ".join(split_words(*step, encoder) for step in _needed(steps)) or "everyone", actions[action])
-        for steps, action in _paths(rule.root)
-    ]
+    return [(_path_words(steps, encoder), actions[action]) for steps, action in _paths(rule.root)]
+
+
+def _path_words(steps: tuple[Step, ...], encoder: Encoder) -> str:
+    known = {split.feature for split, left in steps if left != split.gaps_left}
+    words = (
+        split_words(split, left, encoder).removesuffix(_OR_MISSING if split.feature in known else "")
+        for split, left in _needed(steps)
+    )
+    return " and ".join(words) or "everyone"
 
 
 def _paths(node: Split | Leaf, steps: tuple[Step, ...] = ()) -> Iterator[tuple[tuple[Step, ...], int]]:
@@ -119,7 +126,7 @@ def split_words(split: Split, left: bool, encoder: Encoder) -> str:
         return f"{derived.column} {'has' if sides[1] else 'lacks'} the word {part!r}"
     if abs(split.threshold) > LARGEST_NUMBER and not split.values:
         return f"{column.name} is {'missing' if left == split.gaps_left else 'known'}"
-    missing = " (or is missing)" if column.flagged and left == split.gaps_left else ""
+    missing = _OR_MISSING if column.flagged and left == split.gaps_left else ""
     if derived and part == DAY_NUMBER:
         return f"{derived.column} {_comparison(split, left, spell_day)}{missing}"
     condition = f"is {int(sides[1])}" if column.yes_or_no and sides.sum() == 1 else _comparison(split, left)

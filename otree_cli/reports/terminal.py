@@ -57,12 +57,12 @@ def decision_facts(report: Report) -> Iterator[str]:
     if ranking := ranking_fact(report):
         yield ranking
     if (rule := report.rule) and rule.gain and (len(rule.lines) == 1 or rule.gain.low <= 0):
-        yield "No rule of two levels was shown to beat the best single action."
+        yield "In a quick trial, no rule of two levels was shown to beat the best single action."
     elif rule and rule.gain:
-        gain = f"gain {report.spell_interval(rule.gain)} over the best single action"
+        gain = f"gains {report.spell_interval(rule.gain)} over the best single action"
         if rule.share_kept is not None:
             gain += f", about {min(max(rule.share_kept, 0), 1):.0%} of what the policy does"
-        yield f"A rule of {len(rule.lines)} lines would {gain}. Fit one with --algo rule."
+        yield f"In a quick trial, a rule of {len(rule.lines)} lines {gain}. Fit one in full with --algo rule."
     elif rule:
         link = "for" if len(rule.lines) == 1 else "when"
         yield from (f"Rule: {action!r} {link} {when}." for when, action in rule.lines)

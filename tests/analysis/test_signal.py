@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 
 import otree_cli
+from otree_cli.evaluation.traits import trait_of
+from otree_cli.features.selection import Features
 
 ROWS = 8000
 
@@ -49,13 +51,78 @@ def test_every_level_counts_and_is_described_briefly(spelling, algo):
         assert [action for (action,) in found] == list(policy.predict(rows))
 
 
-def test_a_rule_cuts_whole_numbers_that_matter_in_order_and_lists_none():
-    random = np.random.RandomState(0)
-    log = pd.DataFrame({"age": random.randint(18, 90, ROWS), "action": random.choice(["call", "mail"], ROWS)})
-    log["reward"] = random.normal(0, 0.5, ROWS) + ((log.action == "call") == (log.age > 60))
+def calls(column, suits_call, size=1.0):
+    random = np.random.RandomState(1)
+    log = pd.DataFrame({"x": column, "action": random.choice(["call", "mail"], ROWS)})
+    return log.assign(reward=random.normal(0, 0.5, ROWS) + size * ((log.action == "call") == suits_call))
+
+
+AGES = np.random.RandomState(0).randint(18, 90, ROWS)
+
+
+@pytest.mark.parametrize("oldest", [66, 100])
+def test_a_rule_cuts_whole_numbers_that_matter_in_order_and_lists_none(oldest):
+    log = calls(AGES, (AGES > 40) & (oldest >= AGES))
     policy, report = otree_cli.fit(log, propensity="uniform", algo="rule")
-    assert sorted(report.rule.lines) == [("age <= 60", "mail"), ("age > 60", "call")]
-    assert list(policy.predict(pd.DataFrame({"age": [17, 35.5, 95]}))) == ["mail", "mail", "call"]
+    assert not any("of" in when for when, _ in report.rule.lines)
+    assert list(policy.predict(pd.DataFrame({"x": [17, 40, 41, 50.5]}))) == ["mail", "mail", "call", "call"]
+
+
+@pytest.mark.parametrize("size", [1, 15])
+def test_a_rule_keeps_one_value_that_breaks_the_order(size):
+    suits_call = (AGES < 50) | (AGES == 77)
+    log = calls(AGES, suits_call, np.where(AGES == 77, size, 0.5))
+    policy = otree_cli.fit(log, propensity="uniform", algo="rule")[0]
+    assert ((policy.predict(log) == "call") == suits_call).all()
+
+
+@pytest.mark.parametrize(
+    ("column", "suits_call", "who"),
+    [
+        (np.where(AGES > 60, np.nan, np.arange(ROWS) % 997), AGES > 60, "x is missing for 100% (others 0%)"),
+        (np.where(AGES > 60, 0, np.arange(ROWS) % 998 * 2 - 997), AGES > 60, "x is 0 for 100% (others 0%)"),
+        (AGES, (AGES > 40) & (AGES < 67), "x is from 41 to 66 for 100% (others 0%)"),
+        (AGES, (AGES <= 40) | (AGES >= 67), "x is not from 41 to 66 for 100% (others 0%)"),
+    ],
+)
+def test_a_group_that_no_mean_shows_is_described_in_the_simplest_true_words(column, suits_call, who):
+    assert trait_of("x", Features(ROWS, {"x": column.astype(float)}), suits_call) == who
+    assert not trait_of("x", Features(ROWS, {"x": column.astype(float)}), np.roll(suits_call, 7))
+
+
+@pytest.mark.parametrize("blanks", [0, 300])
+def test_a_blank_code_is_not_taken_for_the_middle_one(blanks):
+    codes = 1700 + np.arange(ROWS) % 601
+    suits_call = np.isin(codes, range(1700, 2301, 5))
+    log = calls(np.where(np.arange(ROWS) < blanks, np.nan, codes), suits_call & (np.arange(ROWS) >= blanks))
+    policy, report = otree_cli.fit(log, propensity="uniform")
+    assert report.features["x"] == "numbers, and categories too"
+    assert list(policy.predict(pd.DataFrame({"x": [2000, np.nan]}))) == ["call", "mail"]
+    assert [policy.decide({"x": code})[0] for code in (2000, None)] == ["call", "mail"]
+
+
+def test_unseen_codes_and_later_dates_get_a_notice(recwarn):
+    log = by_branch(SPELLINGS["digits"])[0]
+    log["joined"] = pd.Timestamp("2025-01-01") + pd.to_timedelta(np.arange(ROWS) % 200, "D")
+    policy, report = otree_cli.fit(log, propensity="uniform")
+    assert report.features["joined"] == "dates, by weekday, month, calendar date"
+    policy.predict(log)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="'branch' is blank or has an unseen value on 100%"):
+        policy.predict(log.assign(branch=log.branch + 1))
+    with pytest.warns(UserWarning, match=r"'joined \(day\)' is blank or has an unseen value on 50%"):
+        policy.predict(log.assign(joined=log.joined + pd.Timedelta(100, "D")))
+
+
+@pytest.mark.parametrize("name", ["postcode", "store_id"])
+def test_a_stream_takes_digits_that_are_named_as_a_code_for_categories(name):
+    log, best = by_branch(SPELLINGS["digits"], branches=60)
+    log = log.rename(columns={"branch": name})
+    otree_cli.fit(log, propensity="uniform", algo="shortlist")[0].save("policy")
+    policy = otree_cli.load_policy("policy")
+    assert np.mean(policy.predict(log) == best) > 0.95
+    rows = log[:40].assign(**{name: log[name][:40].where(np.arange(40) > 0)})
+    assert [policy.decide(row)[0] for row in rows.to_dict("records")] == list(policy.predict(rows))
 
 
 def test_a_rule_makes_no_groups_of_noise():
@@ -108,6 +175,7 @@ def visits(assigned=False):
 def test_units_that_return_for_a_fresh_draw_are_features_too(algo):
     policy, report = otree_cli.fit(visits(), propensity="uniform", algo=algo)
     assert (report.unit, report.units, report.verdict) == ("member_id", 150, "gain")
+    assert algo != "auto" or report.rule.gain.low > 0.1
     assert list(policy.predict(visits().assign(member_id="m70")[:1])) == ["b"]
 
 

@@ -12,7 +12,7 @@ from otree_cli.core.errors import check_whole
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Policy
 from otree_cli.core.seeds import Fold, Random, make_folds
-from otree_cli.features.binning import Binned, Binning, Cells
+from otree_cli.features.binning import Binned, Binning, Cells, gap_filler
 from otree_cli.learners.cross_fitted import cross_fit_rewards
 from otree_cli.learners.stacking import thinned
 
@@ -80,14 +80,13 @@ def _held_out_depth(
 
 
 def _for_modelling(features: Matrix) -> "Binned | Matrix":
-    """Dense features in bins. A gap takes a middle value, so that codes stay codes, and gets a flag."""
+    """Dense features in bins. A gap becomes a middle value that is no code, and gets a flag."""
     if not is_dense(features):
         return features
     columns = list(features.T)
     for place, cells in enumerate(features.T):
         if (gaps := np.isnan(cells)).any():
-            known = np.sort(thinned(cells[~gaps], _BINNED_ROWS))
-            columns[place] = np.where(gaps, known[len(known) // 2] if len(known) else 0, cells)
+            columns[place] = np.where(gaps, gap_filler(thinned(cells[~gaps], _BINNED_ROWS)), cells)
             columns.append(gaps)
     binning = Binning.of([thinned(cells, _BINNED_ROWS) for cells in columns])
     return binning.apply(Cells(len(features), columns))

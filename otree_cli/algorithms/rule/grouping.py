@@ -3,42 +3,36 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from otree_cli.algorithms.rule.policy import Leaf, Rule, Split
 from otree_cli.algorithms.rule.search import MOST_SET_VALUES, searchable_columns
-from otree_cli.core.arrays import Bools, Floats, Ints, Matrix, is_dense
+from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
 from otree_cli.core.seeds import Fold
 from otree_cli.features.binning import find_codes
 from otree_cli.learners.engine.levels import level_moments, shrunk_means
 
 _MOST_CELLS = 2**22
 """Values times actions, past which a column is not grouped."""
-_STRAYS = 0.05
-"""A threshold stands for a list of values if it moves less than this share of the smaller side's rows."""
-
-
-class _Grouped(NamedTuple):
-    column: int
-    values: Floats
-    rows: Floats
-    """How many rows have each value."""
-    groups: Ints
+_NARROW = 1 / 16
+"""A range with a smaller share of the rows is under one bin of the search, which may not find it."""
+_EVIDENCE = 1.5
+"""Standard errors by which single values must beat ranges of them on held-out rows."""
 
 
 class Groupings:
     """The columns, and a further one of groups for each many-valued column whose values differ in effect.
 
     Group 0 has the values with no evidence. A row's group comes from the other folds' rows, or the search
-    would take the grouping's luck for a pattern.
+    would take the grouping's luck for a pattern. A column that thresholds serve as well gets no groups.
     """
 
     def __init__(self, features: Matrix, rewards: Floats, deal: Callable[[], list[Fold]]) -> None:
         """`deal` gives the folds."""
         self.columns = dict(searchable_columns(features))
-        self._grouped: dict[int, _Grouped] = {}
+        self._grouped: dict[int, tuple[int, Floats, Ints]] = {}
+        """For each column of groups: the column that it is of, its values, and their groups by all rows."""
         contrasts = rewards.T - np.einsum("ij->i", rewards) / rewards.shape[1]
         means = contrasts.mean(axis=1)
         gaps = np.ascontiguousarray(contrasts - means[:, None])
@@ -54,15 +48,18 @@ class Groupings:
             find_codes(cells, values, levels)
             moments = _moments(levels, len(values), gaps)
             groups = _groups(moments, means)
-            if groups.any():
-                self._grouped[len(self.columns)] = _Grouped(column, values, moments[0, 0, 1:], groups[1:])
+            if not groups.any():
+                continue
+            held = [rows for _, rows in folds()]
+            by_fold = [_moments(levels[rows], len(values), gaps.take(rows, axis=1)) for rows in held]
+            if any(_values_beat_ranges(moments, by_fold, offsets) for offsets in (0 * means, means)):
+                self._grouped[len(self.columns)] = column, values, groups[1:]
                 self.columns[len(self.columns)] = held_out = np.zeros(len(cells))
-                for _, held in folds():
-                    others = moments - _moments(levels[held], len(values), gaps.take(held, axis=1))
-                    held_out[held] = _groups(others, means)[levels[held]]
+                for rows, own in zip(held, by_fold, strict=True):
+                    held_out[rows] = _groups(moments - own, means)[levels[rows]]
 
     def ungrouped(self, rule: Rule) -> Rule:
-        """The same rule on the features alone, with a threshold or a list for each split of groups."""
+        """The same rule on the features alone, with a list of values for each split of groups."""
         return replace(rule, root=self._ungrouped(rule.root))
 
     def _ungrouped(self, node: Split | Leaf) -> Split | Leaf:
@@ -72,23 +69,48 @@ class Groupings:
         right = self._ungrouped(node.right)
         if node.feature not in self._grouped:
             return replace(node, left=left, right=right)
-        column, values, rows, groups = self._grouped[node.feature]
+        column, values, groups = self._grouped[node.feature]
         sides = node.sends_left(np.append(0.0, groups))
-        is_listed = sides[1:] != sides[0]
+        listed = values[sides[1:] != sides[0]]
         apart, rest = (right, left) if sides[0] else (left, right)
-        if not is_listed.any():
-            return rest
-        for low, high, is_low in ((apart, rest, is_listed), (rest, apart, ~is_listed)):
-            if (last := _last_below_a_cut(is_low, rows)) is not None:
-                return Split(column, float(values[last]), (), low is rest, low, high)
-        return Split(column, 0.0, tuple(values[is_listed].tolist()), False, apart, rest)
+        return Split(column, 0.0, tuple(listed.tolist()), False, apart, rest) if len(listed) else rest
 
 
-def _last_below_a_cut(is_low: Bools, rows: Floats) -> int | None:
-    """The place of the value at which a threshold parts the rows nearly as `is_low` does, if one does."""
-    low_rows = rows[is_low].sum()
-    strays = low_rows + np.where(is_low, -rows, rows).cumsum()[:-1]
-    return int(strays.argmin()) if strays.min() < _STRAYS * min(low_rows, rows.sum() - low_rows) else None
+def _values_beat_ranges(moments: Floats, by_fold: list[Floats], offsets: Floats) -> bool:
+    """Whether an action for each value earns more than one for each of three ranges, in the other folds."""
+    lead = variance = 0.0
+    for own in by_fold:
+        others = (moments - own)[:, :, 1:]
+        rows, sums, _ = others.transpose(1, 2, 0)
+        by_value = (_effects(others) + offsets).argmax(axis=1)
+        by_range = _by_ranges(sums + rows * offsets, rows[:, 0])
+        differing = np.flatnonzero(by_value != by_range)
+        for sign, actions in ((1, by_value[differing]), (-1, by_range[differing])):
+            rows, sums, squares = own[actions, :, differing + 1].T
+            lead += sign * (sums + rows * offsets[actions]).sum()
+            variance += 2 * squares.sum()  # At most: two actions' gaps may be opposite.
+    return bool(lead > _EVIDENCE * variance**0.5)
+
+
+def _by_ranges(earnings: Floats, rows: Floats) -> Ints:
+    """Each value's action where up to three ranges get one each, given earnings of values by actions."""
+    below = np.pad(earnings.cumsum(axis=0), ((1, 0), (0, 0)))
+    above = below[-1] - below
+    shares = np.append(0, rows.cumsum()) / max(rows.sum(), 1)
+    first = np.where((shares > 0) & (shares < _NARROW), -np.inf, below.max(axis=1))
+    last = np.where((shares < 1) & (shares > 1 - _NARROW), -np.inf, above.max(axis=1))
+    # What the middle range earns with each action is `below` at its end, less `below` at its start.
+    openings = first[:, None] - below
+    latest = shares.searchsorted(shares - _NARROW, "right") - 1
+    totals = np.maximum.accumulate(openings)[latest] + below + np.where(latest < 0, -np.inf, last)[:, None]
+    end, middle = np.unravel_index(totals.argmax(), totals.shape)
+    start = openings[: max(latest[end], 0) + 1, middle].argmax()
+    actions = [below[start].argmax(), middle, above[end].argmax()]
+    return np.repeat(actions, [start, end - start, len(rows) - end])
+
+
+def _effects(moments: Floats) -> Floats:
+    return np.column_stack([shrunk_means(of_action) for of_action in moments])
 
 
 def _moments(levels: Ints, values: int, gaps: Floats) -> Floats:
@@ -99,7 +121,7 @@ def _moments(levels: Ints, values: int, gaps: Floats) -> Floats:
 
 def _groups(moments: Floats, means: Floats) -> Ints:
     """Each level's group: by the action that it favours beyond other levels, and whether that is its best."""
-    effects = np.column_stack([shrunk_means(of_action) for of_action in moments])
+    effects = _effects(moments)
     best = (effects + means).argmax(axis=1)
     favoured = effects.argmax(axis=1)
     groups = 2 * favoured + (favoured == best) if 2 * len(means) < MOST_SET_VALUES else best
