@@ -38,7 +38,7 @@ class Sample:
         rows = np.flatnonzero(turns - np.floor(turns) < self._share)
         self._rows += len(order)
         in_chunk = order[rows]
-        part = scored.without_features().take(rows)
+        part = scored.without_features().take(rows if len(rows) < len(order) else slice(None))
         self._parts.append(replace(part, log=part.log.with_features(chunk.log.features[in_chunk])))
         self._feedback.append(np.array([chunk.log.rewards[in_chunk], chunk.log.propensities[in_chunk]]))
         self._watched.append(Features(len(order), chunk.balance_columns)[in_chunk])

@@ -1,11 +1,15 @@
 """The order in which a budget is best spent, which the curve of gain against spend and `predict` share."""
 
 from dataclasses import dataclass
+from itertools import chain, zip_longest
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Floats, Ints, entries
 from otree_cli.core.log import best_allowed
+
+_BLOCK_CELLS = 2**17
+"""A round of steps takes several tables of rows by actions, so it gets a block of rows at a time."""
 
 
 @dataclass(frozen=True)
@@ -26,22 +30,15 @@ class Steps:
     def of(cls, scores: Floats, prices: Floats) -> "Steps":
         """A score of minus infinity bars an action."""
         prices = np.broadcast_to(prices, scores.shape)
-        open_prices = np.where(np.isfinite(scores), prices, np.inf)
-        start = best_allowed(scores, open_prices == open_prices.min(axis=1, keepdims=True))
-        rows = np.arange(len(scores))
-        current = start
-        ceiling = np.full(len(scores), np.inf)
-        rounds = []
-        while len(rows):
-            extra = prices[rows] - prices[rows, current, None]
-            gains = scores[rows] - scores[rows, current, None]
-            slopes = np.where(extra > 0, gains / np.where(extra > 0, extra, 1), -np.inf)
-            best = slopes.argmax(axis=1)
-            steepest = np.minimum(slopes.max(axis=1), ceiling)
-            going = steepest > -np.inf
-            rounds.append((rows[going], best[going], paid(extra, best)[going], steepest[going]))
-            rows, current, _, ceiling = rounds[-1]
-        rows, actions, costs, slopes = map(np.concatenate, zip(*rounds, strict=True))
+        size = max(1, _BLOCK_CELLS // scores.shape[1])
+        hulls = [
+            _climb(scores[first : first + size], prices[first : first + size], first)
+            for first in range(0, len(scores), size)
+        ]
+        start = np.concatenate([start for start, _ in hulls])
+        # Among equal slopes, every row's first step comes before any row's second.
+        by_round = chain.from_iterable(zip_longest(*(rounds for _, rounds in hulls)))
+        rows, actions, costs, slopes = map(np.concatenate, zip(*filter(None, by_round), strict=True))
         order = np.argsort(-slopes, kind="stable")
         return cls(start, rows[order], actions[order], np.cumsum(costs[order]), slopes[order])
 
@@ -59,6 +56,28 @@ class Steps:
         chosen = self.start.copy()
         chosen[self.rows[:count]] = self.actions[:count]  # A row's later step overwrites its earlier one.
         return chosen
+
+
+def _climb(
+    scores: Floats, prices: Floats, first_row: int
+) -> tuple[Ints, list[tuple[Ints, Ints, Floats, Floats]]]:
+    """Each row's cheapest action; and for each round of steps, their rows, actions, costs and slopes."""
+    open_prices = np.where(np.isfinite(scores), prices, np.inf)
+    start = best_allowed(scores, open_prices == open_prices.min(axis=1, keepdims=True))
+    rows = np.arange(len(scores))
+    current = start
+    ceiling = np.full(len(scores), np.inf)
+    rounds = []
+    while len(rows):
+        extra = prices[rows] - prices[rows, current, None]
+        gains = scores[rows] - scores[rows, current, None]
+        slopes = np.where(extra > 0, gains / np.where(extra > 0, extra, 1), -np.inf)
+        best = slopes.argmax(axis=1)
+        steepest = np.minimum(entries(slopes, best), ceiling)
+        going = steepest > -np.inf
+        rows, current, ceiling = rows[going], best[going], steepest[going]
+        rounds.append((first_row + rows, current, paid(extra, best)[going], ceiling))
+    return start, rounds
 
 
 def paid(prices: Floats, chosen: Ints) -> Floats:

@@ -9,10 +9,21 @@ from scipy.sparse import eye, kron, vstack
 import otree_cli
 from otree_cli.deciding import budget as budgeting
 from otree_cli.deciding.budget import allocate
+from otree_cli.evaluation import spending
 
 PRICES = {"none": 0, "letter": 0.05, "call": 0.15}
 NAMES = list("abcd")
 NO_CAPS = np.full(3, np.inf)
+
+
+def test_steps_keep_their_order_however_the_rows_are_cut_into_blocks(monkeypatch):
+    random = np.random.RandomState(0)
+    scores = random.randint(4, size=(200, 4)) * 1.0
+    prices = random.randint(4, size=(200, 4)) * 1.0
+    whole = spending.Steps.of(scores, prices)
+    monkeypatch.setattr(spending, "_BLOCK_CELLS", 12)
+    np.testing.assert_equal(vars(spending.Steps.of(scores, prices)), vars(whole))
+    assert np.bincount(whole.rows).max() == 3
 
 
 @pytest.mark.parametrize("exact_cells", [0, 2000])
