@@ -59,7 +59,7 @@ class Trainer:
     def train(self, rows: Ints | None = None) -> Decider:
         """With no `rows`, the algorithm itself learns them all, and so keeps what it has to report."""
         algorithm = self._algorithm if rows is None else copy.copy(self._algorithm)
-        log = self.log if rows is None else self.log.take(rows)
+        log = self.log if rows is None else self._take(rows)
         encoder = self.encoder or fit_encoder(log.features, algorithm.layout)
         log = without_trend(log) if algorithm.estimates_rewards else log
         reward_transform, rewards = self._scale.fit(log, with_set_effects=self._set_effects)
@@ -69,6 +69,13 @@ class Trainer:
             encoder = encoder.concealed(policy.features)
         schema = replace(self._schema, encoder=encoder)
         return Decider(name_of(algorithm), schema, policy, reward_transform, self._counts)
+
+    def _take(self, rows: Ints) -> Log[Any]:
+        features = self.log.features
+        if not isinstance(features, np.ndarray):
+            return self.log.take(rows)
+        # Codes lie column by column, as a rule's search needs them.
+        return self.log.with_features(None).take(rows).with_features(features.T.take(rows, axis=1).T)
 
     def decide(self, decider: Decider, features: Any, offered: ActionSet) -> tuple[Ints, Floats | float]:
         """The choices for features in the form of the `log`'s, and the expected rewards, or 0 for none."""

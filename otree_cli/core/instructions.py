@@ -13,10 +13,10 @@ _INT32 = ir.IntType(32)
 _WORD = ir.IntType(64)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
-    """The address of `array[index]`, which are the first two arguments, as a pointer to this kind."""
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer())
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any, place: int = 0) -> Any:
+    """The address of `array[index]`, which are two arguments from `place` on, as a pointer to this kind."""
+    data = context.make_array(signature.args[place])(context, builder, arguments[place]).data
+    return builder.bitcast(builder.gep(data, [arguments[place + 1]]), kind.as_pointer())
 
 
 def _broadcast(builder: Any, value: Any) -> Any:
@@ -75,6 +75,20 @@ def at_most(typing_context: Any, cells: Any, at: Any, limit: Any) -> Any:
         return _bit_mask(builder, builder.fcmp_ordered("<=", window, _broadcast(builder, arguments[2])))
 
     return numba.uint64(cells, numba.uint64, numba.float32), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def add_four(typing_context: Any, sums: Any, at: Any, terms: Any, start: Any) -> Any:
+    """`sums[at : at + 4] += terms[start : start + 4]`, in double precision. All must be there."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(ir.DoubleType(), 4)
+        target = _address(context, builder, signature, arguments, vector)
+        source = _address(context, builder, signature, arguments, vector, place=2)
+        added = builder.fadd(builder.load(target, align=8), builder.load(source, align=8))
+        builder.store(added, target, align=8)
+
+    return numba.void(sums, numba.uint64, terms, numba.uint64), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]

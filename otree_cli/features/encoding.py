@@ -151,8 +151,7 @@ class Encoder:
         if self.binning is not None:
             return self.binning.apply(self._cells(features))
         if self.layout == "codes":
-            codes = [column.codes(features.columns[column.name]) for column in self.columns]
-            return np.array(codes).T if codes else np.zeros((len(features), 1))
+            return self._code_matrix(features)
         return as_rows(self._matrix(features)) if self.layout == "rows" else self._matrix(features)
 
     def concealed(self, shown: Collection[int] = ()) -> "Encoder":
@@ -175,6 +174,16 @@ class Encoder:
         for place, column in enumerate(self.columns):
             indices[place], values[place] = column.hashed(features.columns[column.name])
         return SparseRows(np.arange(count + 1) * len(self.columns), indices.T.ravel(), values.T.ravel())
+
+    def _code_matrix(self, features: Features) -> Matrix:
+        codes = np.zeros((len(features), len(self.columns) or 1), order="F")
+
+        def fill(place: int) -> None:
+            column = self.columns[place]
+            codes[:, place] = column.codes(features.columns[column.name])
+
+        map_rows(fill, range(len(self.columns)), len(features))
+        return codes
 
     def _cells(self, features: Features) -> Cells:
         counted = (column for column in self.columns if isinstance(column, NumberColumn))

@@ -52,7 +52,7 @@ def cross_fit_rewards(
         if FOREST_ROWS_AN_ACTION * log.action_count <= len(log) <= _FOREST_ROWS and not confounded:
             _mix_with_forest(table, log, folds, random)
     # The last digits depend on the BLAS kernel, and would settle ties between actions by chance.
-    return np.clip(table.round(5), log.rewards.min(), log.rewards.max(), out=table)
+    return np.clip(table.round(5, out=table), log.rewards.min(), log.rewards.max(), out=table)
 
 
 def binned(log: Log[Any], most: int = 2**62) -> tuple[Log[Binned], Binning | None]:

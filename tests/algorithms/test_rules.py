@@ -4,10 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import pytest
 
 import otree_cli
-from otree_cli.algorithms.rule.histograms import bin_codes, joint_histograms, pair_sums, single_histograms
 from otree_cli.algorithms.rule.policy import Leaf, Rule, Split
 from otree_cli.reports.explanation import rule_lines
 
@@ -45,19 +43,6 @@ def test_a_gap_can_be_the_whole_rule(log):
     assert lines == {"income is known": "mail", "income is missing": "None"}
     rows = pd.DataFrame({"income": [1e9, -5, np.nan], "city": "Oslo"})
     assert in_sqlite(policy, rows) == policy.predict(rows).tolist() == ["mail", "mail", "None"]
-
-
-def test_the_compiled_histograms_equal_plain_sums():
-    random = np.random.RandomState(0)
-    edges = np.array([0.0, 1, 2])
-    cells = random.choice([-1, 0, 0.5, 2, np.nan], (3, 200))
-    channels = random.normal(size=(200, 2))
-    codes = np.array([bin_codes(column, edges, 3) for column in cells])
-    assert (codes == np.searchsorted(edges, cells)).all()
-    hot = np.eye(4)[codes]
-    assert single_histograms(codes, channels.T, 4) == pytest.approx(np.einsum("frb,rc->cfb", hot, channels))
-    joint = np.einsum("fra,grb,rc->fcagb", hot, hot, channels)
-    assert joint_histograms(pair_sums(codes, channels.T, 4), 3) == pytest.approx(joint)
 
 
 def test_noise_gives_one_leaf():

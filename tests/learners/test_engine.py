@@ -13,9 +13,13 @@ from otree_cli.features.binning import BINS, STEP, Binning, Cells
 from otree_cli.learners.engine.actions import Actions
 from otree_cli.learners.engine.boosting import Effort, boost
 from otree_cli.learners.engine.fitting import fit_engine
-from otree_cli.learners.engine.levels import LevelEffects, level_moments, shrunk_means
+from otree_cli.learners.engine.levels import LevelEffects, shrunk_means
 from otree_cli.learners.engine.solving import conjugate_gradients
 from otree_cli.logs.amounts import amount_ranks
+
+
+def level_moments(levels, count, values):
+    return np.array([np.bincount(levels, terms, count) for terms in (None, values, values**2)])
 
 
 def binned(numbers, levels=()):

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
+from otree_cli.algorithms.rule.histograms import moments_by_level
 from otree_cli.algorithms.rule.policy import Leaf, Rule, Split
 from otree_cli.algorithms.rule.search import MOST_SET_VALUES, searchable_columns
 from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
 from otree_cli.core.seeds import Fold
 from otree_cli.features.binning import find_codes
-from otree_cli.learners.engine.levels import level_moments, shrunk_means
+from otree_cli.learners.engine.levels import shrunk_means
 
 _MOST_CELLS = 2**22
 """Values times actions, past which a column is not grouped."""
@@ -33,9 +34,8 @@ class Groupings:
         self.columns = dict(searchable_columns(features))
         self._grouped: dict[int, tuple[int, Floats, Ints]] = {}
         """For each column of groups: the column that it is of, its values, and their groups by all rows."""
-        contrasts = rewards.T - np.einsum("ij->i", rewards) / rewards.shape[1]
-        means = contrasts.mean(axis=1)
-        gaps = np.ascontiguousarray(contrasts - means[:, None])
+        means = np.einsum("ij->j", rewards) / len(rewards)
+        means -= means.mean()
         folds = cache(deal)
         for column, cells in list(self.columns.items()) if is_dense(features) else ():
             if (cells[:200] > np.floor(cells[:200])).any():
@@ -45,13 +45,14 @@ class Groupings:
                 continue
             values = values[~np.isnan(values)]
             levels = np.empty(len(cells), np.int32)
-            find_codes(cells, values, levels)
-            moments = _moments(levels, len(values), gaps)
+            find_codes(cells, values, levels)  # Level 0 is for missing values.
+            moments_of = partial(moments_by_level, rewards, means, levels, len(values) + 1)
+            moments = moments_of(np.arange(len(cells)))
             groups = _groups(moments, means)
             if not groups.any():
                 continue
             held = [rows for _, rows in folds()]
-            by_fold = [_moments(levels[rows], len(values), gaps.take(rows, axis=1)) for rows in held]
+            by_fold = list(map(moments_of, held))
             if any(_values_beat_ranges(moments, by_fold, offsets) for offsets in (0 * means, means)):
                 self._grouped[len(self.columns)] = column, values, groups[1:]
                 self.columns[len(self.columns)] = held_out = np.zeros(len(cells))
@@ -111,12 +112,6 @@ def _by_ranges(earnings: Floats, rows: Floats) -> Ints:
 
 def _effects(moments: Floats) -> Floats:
     return np.column_stack([shrunk_means(of_action) for of_action in moments])
-
-
-def _moments(levels: Ints, values: int, gaps: Floats) -> Floats:
-    """The `level_moments` of each action's gaps. Level 0 is for missing values."""
-    levels = levels.astype(np.intp)
-    return np.array([level_moments(levels, values + 1, line) for line in gaps])
 
 
 def _groups(moments: Floats, means: Floats) -> Ints:

@@ -13,7 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.algorithms.rule.histograms import bin_codes, joint_histograms, pair_sums, single_histograms
+from otree_cli.algorithms.rule.histograms import (
+    bin_codes,
+    channels_of,
+    column_sums,
+    joint_histograms,
+    pair_sums,
+    single_histograms,
+)
 from otree_cli.algorithms.rule.policy import Columns, Leaf, Rule, Split
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, dense, is_dense
 from otree_cli.core.limits import LARGEST_NUMBER
@@ -56,11 +63,14 @@ class TreeSearch:
         self._names = list(columns)
         self._cells = dict(enumerate(columns.values()))
         self._rewards = rewards
-        self._channels = np.ones((rewards.shape[1] + 1, len(rewards)))
-        contrasts = self._channels[:_COUNTS]
-        contrasts[:] = rewards.T
-        contrasts -= contrasts.mean(axis=0)
-        self._noise = math.sqrt(2 * contrasts.var(axis=1).sum() / max(1, rewards.shape[1] - 1))
+        self._channels = channels_of(rewards)
+        self._kept = slice(rewards.shape[1] + 1)
+        """The channels of the actions, and one of counts."""
+        self._totals = np.einsum("ij->j", rewards)
+        squares = np.einsum("fij,fij->fj", self._channels, self._channels).ravel()[: rewards.shape[1]]
+        leads = (self._totals - self._totals.mean()) / len(rewards)
+        variance = max(0.0, squares.sum() / len(rewards) - leads @ leads)
+        self._noise = math.sqrt(2 * variance / max(1, rewards.shape[1] - 1))
         # The more features there are, the more the luckiest split gains on noise.
         self._noise *= max(1, math.sqrt(math.log(len(self._names)) / math.log(_PLAIN_FEATURES)))
         self._edges, sets = zip(*map(_edges, columns.values()), strict=True)
@@ -83,21 +93,24 @@ class TreeSearch:
         return [Rule(self._finish(roots[depth], rows), self._rewards.shape[1]) for depth in depths]
 
     def _histograms(self, rows: Ints) -> Floats:
-        return single_histograms(self._codes_of(rows), self._channels.take(rows, axis=1), self._size)
+        return single_histograms(*self._inputs(rows))[self._kept]
 
     def _pair_sums(self, rows: Ints) -> Floats:
         """The sums of most rows are those of all, which every fold shares, less those of the rest."""
         if 2 * len(rows) > len(self._rewards):
             rest = np.delete(np.arange(len(self._rewards)), rows)
             return np.asarray(self._all_pair_sums - self._pair_sums(rest))
-        return pair_sums(self._codes_of(rows), self._channels.take(rows, axis=1), self._size)
+        return pair_sums(*self._inputs(rows))[:, self._kept]
 
     @cached_property
     def _all_pair_sums(self) -> Floats:
-        return pair_sums(self._codes[self._used], self._channels, self._size)
+        return pair_sums(*self._inputs(np.arange(len(self._rewards))))[:, self._kept]
 
-    def _codes_of(self, rows: Ints) -> Array:
-        return self._codes.take(self._used, axis=0).take(rows, axis=1)
+    def _inputs(self, rows: Ints) -> tuple[Array, Floats, int]:
+        codes = self._codes if len(self._used) == len(self._codes) else self._codes[self._used]
+        if len(rows) == len(self._rewards):
+            return codes, self._channels, self._size
+        return codes.take(rows, axis=1), self._channels.take(rows, axis=1), self._size
 
     def _candidates(self, feature: int, histogram: Floats) -> tuple[Bools, Floats]:
         """Ways to part a feature's bins, and what each is charged."""
@@ -125,7 +138,7 @@ class TreeSearch:
     @cached_property
     def _pairs(self) -> list[tuple[int, int]]:
         count = self._rewards.shape[1]
-        best = int(self._rewards.sum(axis=0).argmax())
+        best = int(self._totals.argmax())
         return [pair for pair in itertools.combinations(range(count), 2) if count <= _FULL or best in pair]
 
     def _stump_values(self, histograms: Floats) -> Floats:
@@ -145,8 +158,9 @@ class TreeSearch:
         return np.asarray(np.maximum(values, totals[:_COUNTS, ..., 0].max(axis=0)))
 
     def _leaf(self, rows: Ints) -> Leaf:
-        rewards = self._rewards.take(rows, axis=0) if len(rows) else self._rewards
-        return Leaf(np.einsum("ij->j", rewards) / len(rewards))
+        if len(rows) in (0, len(self._rewards)):
+            return Leaf(self._totals / len(self._rewards))
+        return Leaf(column_sums(self._rewards, rows) / len(rows))
 
     def _stump(self, rows: Ints) -> Split | Leaf:
         histograms = self._histograms(rows)
@@ -264,7 +278,8 @@ def _roundest(low: float, high: float) -> float:
 def searchable_rewards(rewards: Floats, log: Log[Any]) -> Floats:
     """The rewards to search: a barred action pays as the best allowed one, and a rare action never leads."""
     usable = usable_actions(np.bincount(log.actions, minlength=log.action_count))
-    rewards = np.where(usable, rewards, rewards[:, usable].mean(axis=1, keepdims=True) - 1e-6)
+    if not usable.all():
+        rewards = np.where(usable, rewards, rewards[:, usable].mean(axis=1, keepdims=True) - 1e-6)
     if log.allowed is None:
         return rewards
     means = (rewards * log.allowed).sum(axis=0) / np.maximum(log.allowed.sum(axis=0), 1)

@@ -116,13 +116,11 @@ class LevelFit:
         return _logged_effects(self._entries, self._actions.logged, effects)
 
 
-def level_moments(levels: Ints, count: int, values: Floats) -> Floats:
-    """Each level's number of rows, the sum of its values, and the sum of their squares."""
-    return np.array([np.bincount(levels, terms, count) for terms in (None, values, values**2)])
-
-
 def shrunk_means(moments: Floats) -> Floats:
-    """The mean of each level's values, which lie around 0, shrunk by its evidence. With none it is 0."""
+    """The mean of each level's values, which lie around 0, shrunk by its evidence. With none it is 0.
+
+    The `moments` are each level's number of rows, the sum of its values, and the sum of their squares.
+    """
     rows, sums, squares = moments * (moments[0] > 0)
     noise = max(squares.sum() / max(rows.sum(), 1), 1e-12)
     penalties, _ = _penalties(np.array([sums, rows, squares, rows]).T[:, None], noise)
