@@ -126,11 +126,11 @@ class LargeTableScheme(Scheme):
             splits = [(used & (periods < n), held & (periods == n)) for n in later for used, held in splits]
         return [(np.flatnonzero(used), np.flatnonzero(held)) for used, held in splits]
 
-    def add(
-        self, chunk: Chunk, choosers: Sequence[Chooser], options: LogOptions, tallies: Tallies
+    def choose_and_score(
+        self, chunk: Chunk, choosers: Sequence[Chooser], options: LogOptions
     ) -> tuple[ScoredLog, Ints]:
         self._lines = chunk.table.lines
-        return super().add(chunk, choosers, options, tallies)
+        return super().choose_and_score(chunk, choosers, options)
 
     def score(self, log: Log[Features], chosen: Callable[[], Ints]) -> tuple[ScoredLog, Ints]:
         encoded = self._encoder.encode(log.features)

@@ -1,8 +1,8 @@
 """The one pipeline of `fit` and `evaluate`: read, score, estimate, check, and give the verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -85,12 +85,16 @@ class Pipeline:
                 self.tally = self.tallies.reward
             self.summary.add(chunk)
             self._clipped += int((log.propensities < (options.clip or 0)).sum())
-            scored, order = scheme.add(chunk, policies, options, self.tallies)
+            scored, order = scheme.choose_and_score(chunk, policies, options)
+            counted = started(partial(scheme.count, chunk, scored, order, self.tallies), len(log))
             self.sample.add(chunk, scored, order)
             if scheme.training_hashes is not None:
                 self.training_rows.add(scheme.training_hashes, chunk.actions, log.actions, log.rewards)
                 self.training_rows.add_old(chunk.hashes)
-        self.actions = list(chunk.actions)
+            self.actions = list(chunk.actions)
+            if not self.schema.streaming:  # The sample is complete, so its checks need not wait.
+                _ = self._leaks, self._assignment
+            counted()
         self.prices = chunk.prices
         if policies:
             scheme.finish(self.actions, policies, self.tallies)
@@ -162,18 +166,21 @@ class Pipeline:
             self.source.options.drop,
         )
 
-    def _check_rows(self) -> list[LogWarning]:
-        log = self.sample.as_logged
-        tally = self.tally
+    @cached_property
+    def _leaks(self) -> Callable[[], list[LogWarning]]:
+        """Starts the search for leaks, and is a function that waits for it."""
         policy = self.source.policy
         options = self.source.options
-        features_trusted = (
-            options.features is not None
-            or (policy and policy.trusted)
-            or self.source.first.facts.features_came_first
-        )
-        roles = self.schema.roles
-        leaks = started(lambda: [] if features_trusted else leak_warnings(log, roles, options.drop), len(log))
+        came_first = self.source.first.facts.features_came_first
+        if options.features is not None or (policy and policy.trusted) or came_first:
+            return list
+        log = self.sample.as_logged
+        return started(partial(leak_warnings, log, self.schema.roles, options.drop), len(log))
+
+    def _check_rows(self) -> list[LogWarning]:
+        log = self.sample.scored.log
+        tally = self.tally
+        leaks = self._leaks
         numbered = enumerate(self.sample.scored.choices, 1)
         choices = {"the policy" if number == 1 else f"policy {number}": chosen for number, chosen in numbered}
         if self.evaluator.baseline is not None:

@@ -55,15 +55,11 @@ class Scheme:
             scored, order = self.score(chunk.net_log(options.clip), lambda: choices()[0].actions)
             return with_choices(scored, choices(), order, options), order
 
-    def add(
-        self, chunk: Chunk, choosers: Sequence[Chooser], options: LogOptions, tallies: Tallies
-    ) -> tuple[ScoredLog, Ints]:
-        """Score a chunk, and count it in the tallies."""
-        scored, order = self.choose_and_score(chunk, choosers, options)
+    def count(self, chunk: Chunk, scored: ScoredLog, order: Ints, tallies: Tallies) -> None:
+        """Count a scored chunk in the tallies."""
         add_to_tallies(tallies, scored, chunk, order)
         if (ordered := self.in_learning_order(scored)) is not None:
             tallies.learning.add(ordered)
-        return scored, order
 
     def in_learning_order(self, scored: ScoredLog) -> ScoredLog | None:
         """The rows that were scored by a policy trained on earlier rows alone, earliest first, if any."""

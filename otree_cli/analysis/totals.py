@@ -48,16 +48,19 @@ class LargeTotalsScheme(Scheme):
         learned = next(read_tables([totals.learned], source, schema))
         self._batches = _BatchMeans(learned, schema, totals.sample.sum())
 
-    def add(
-        self, chunk: Chunk, choosers: Sequence[Chooser], options: LogOptions, tallies: Tallies
+    def choose_and_score(
+        self, chunk: Chunk, choosers: Sequence[Chooser], options: LogOptions
     ) -> tuple[ScoredLog, Ints]:
-        """Train the models on batches' mean rewards, and tally the sample's logged rewards."""
+        """Train the models on batches' mean rewards."""
         scored, order = self._inner.choose_and_score(self._batches.averaged(chunk), choosers, options)
         self.training_hashes = self._inner.training_hashes
-        held_out = np.zeros(len(order), bool) if self._is_learning else None
-        as_logged = replace(scored, log=chunk.net_log(options.clip).take(order), held_out=held_out)
-        add_to_tallies(tallies, as_logged, chunk, order)
         return scored, order
+
+    def count(self, chunk: Chunk, scored: ScoredLog, order: Ints, tallies: Tallies) -> None:
+        """Tally the sample's logged rewards."""
+        held_out = np.zeros(len(order), bool) if self._is_learning else None
+        log = chunk.net_log(self._source.options.clip).take(order)
+        add_to_tallies(tallies, replace(scored, log=log, held_out=held_out), chunk, order)
 
     def finish(self, actions: Sequence[str], choosers: Sequence[Chooser], tallies: Tallies) -> None:
         """Count the people who are not in the sample."""

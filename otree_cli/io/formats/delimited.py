@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +53,8 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         return block, _arrow_table(block, separator, layout, types)
 
     blocks = read_blocks(path, dialect.encoding)
-    for block, table in map_ahead(parse, blocks):
+    # A caller often needs the first block alone, so no others are begun until it asks for a second.
+    for block, table in chain(map(parse, islice(blocks, 1)), map_ahead(parse, blocks)):
         has_points = dialect.comma_seen and separator == "," and not _QUOTED_NUMBER.search(block.data)
         facts = FormatFacts(has_points=has_points)
         if table and not unfinished:
