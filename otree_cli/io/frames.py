@@ -9,8 +9,9 @@ import numpy as np
 
 from otree_cli.core.errors import InputError
 from otree_cli.io.coding import Coded
+from otree_cli.io.columns import column_names
 from otree_cli.io.spelling import WHOLE_FLOATS
-from otree_cli.io.table import IN_ROWS, Table, column_names, spell_cell
+from otree_cli.io.table import IN_ROWS, Table, spell_cell
 
 if TYPE_CHECKING:
     from pandas import DataFrame

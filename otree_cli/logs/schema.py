@@ -14,7 +14,8 @@ from otree_cli.features.columns import is_formatted
 from otree_cli.features.encoding import Encoder
 from otree_cli.features.selection import LeftOut
 from otree_cli.features.times import time_of
-from otree_cli.io.table import Dialect, Table, TidiedName
+from otree_cli.io.columns import TidiedName
+from otree_cli.io.table import Dialect, Table
 from otree_cli.logs.eligibility import ActionLists
 from otree_cli.logs.roles import Roles
 

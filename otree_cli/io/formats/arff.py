@@ -12,8 +12,9 @@ import numpy as np
 from otree_cli.core.arrays import SparseRows
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER
+from otree_cli.io.columns import column_names, text_columns
 from otree_cli.io.spelling import fold
-from otree_cli.io.table import Dialect, Table, column_names, text_columns
+from otree_cli.io.table import Dialect, Table
 from otree_cli.io.text import Block, read_blocks
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""

@@ -19,8 +19,9 @@ from otree_cli.core.arrays import TEXT, Array
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COLUMNS, check_limit
 from otree_cli.io.archives import open_bytes
+from otree_cli.io.columns import column_names
 from otree_cli.io.nested import Pairs, flatten
-from otree_cli.io.table import IN_ROWS, PANDAS_INDEX, Dialect, Table, column_names
+from otree_cli.io.table import IN_ROWS, PANDAS_INDEX, Dialect, Table
 
 _CHUNK_CELLS = 500_000
 _OPTIONS = {"buffer_size": 2**16, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}

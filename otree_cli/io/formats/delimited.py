@@ -22,10 +22,11 @@ from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_LINE_BYTES
 from otree_cli.core.threads import map_ahead
 from otree_cli.io.coding import Coded
+from otree_cli.io.columns import text_columns, tidy_name
 from otree_cli.io.formats.arrow import arrow_cells
 from otree_cli.io.formats.layout import SAMPLE_ROWS, Layout, Row, find_layout
 from otree_cli.io.spelling import fold
-from otree_cli.io.table import Dialect, FormatFacts, Table, plain_numbers, text_columns, tidy_name
+from otree_cli.io.table import Dialect, FormatFacts, Table, plain_numbers
 from otree_cli.io.text import Block, first_lines, read_blocks, without_fences
 
 _SEPARATORS = "\t;|,"  # A comma comes last, since it may be a decimal mark.

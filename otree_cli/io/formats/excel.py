@@ -12,8 +12,9 @@ import numpy as np
 from otree_cli.core.errors import InputError, check_choice, import_extra, listing
 from otree_cli.core.threads import quiet_libraries
 from otree_cli.io.archives import read_bytes
+from otree_cli.io.columns import TypedNumber, typed_columns
 from otree_cli.io.formats.layout import SAMPLE_ROWS, Row, find_layout
-from otree_cli.io.table import IN_ROWS, Dialect, Table, TypedNumber, typed_columns
+from otree_cli.io.table import IN_ROWS, Dialect, Table
 
 if TYPE_CHECKING:
     from openpyxl import Workbook

@@ -8,9 +8,10 @@ import numpy as np
 
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COLUMNS, MAX_NESTING, check_limit
+from otree_cli.io.columns import TypedNumber, tidy_name, typed_columns
 from otree_cli.io.nested import flatten
 from otree_cli.io.spelling import encodable
-from otree_cli.io.table import Dialect, FormatFacts, Table, TypedNumber, tidy_name, typed_columns
+from otree_cli.io.table import Dialect, FormatFacts, Table
 from otree_cli.io.text import read_blocks, without_fences
 
 _FACTS = FormatFacts(open_ended=True)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from otree_cli.core.errors import InputError
+from otree_cli.io.columns import column_names
 from otree_cli.io.spelling import MISSING_NUMBER, fold, is_number
-from otree_cli.io.table import column_names
 from otree_cli.io.text import without_fences
 
 Row = list[str]
