@@ -173,14 +173,14 @@ class Pipeline:
         options = self.source.options
         came_first = self.source.first.facts.features_came_first
         if options.features is not None or (policy and policy.trusted) or came_first:
-            return list
+            return lambda: []
         log = self.sample.as_logged
         return started(partial(leak_warnings, log, self.schema.roles, options.drop), len(log))
 
     def _check_rows(self) -> list[LogWarning]:
         log = self.sample.scored.log
         tally = self.tally
-        leaks = self._leaks
+        leaks = self._leaks  # In a stream, the search starts here.
         numbered = enumerate(self.sample.scored.choices, 1)
         choices = {"the policy" if number == 1 else f"policy {number}": chosen for number, chosen in numbered}
         if self.evaluator.baseline is not None:

@@ -9,7 +9,7 @@ import numpy as np
 from otree_cli.algorithms.base import Algorithm
 from otree_cli.algorithms.registry import name_of
 from otree_cli.algorithms.rule.policy import Rule
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Floats, Ints, is_dense
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.seeds import TIME_CUTS, Fold, as_random
 from otree_cli.deciding.decider import Decider
@@ -72,7 +72,7 @@ class Trainer:
 
     def _take(self, rows: Ints) -> Log[Any]:
         features = self.log.features
-        if not isinstance(features, np.ndarray):
+        if not is_dense(features):
             return self.log.take(rows)
         # Codes lie column by column, as a rule's search needs them.
         return self.log.with_features(None).take(rows).with_features(features.T.take(rows, axis=1).T)

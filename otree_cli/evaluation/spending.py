@@ -75,8 +75,10 @@ def _climb(
         best = slopes.argmax(axis=1)
         steepest = np.minimum(entries(slopes, best), ceiling)
         going = steepest > -np.inf
-        rows, current, ceiling = rows[going], best[going], steepest[going]
-        rounds.append((first_row + rows, current, paid(extra, best)[going], ceiling))
+        rows = rows[going]
+        current = best[going]
+        ceiling = steepest[going]
+        rounds.append((first_row + rows, current, entries(extra, best)[going], ceiling))
     return start, rounds
 
 

@@ -15,8 +15,10 @@ from otree_cli.io.table import Table, join_tables
 _BYTES_A_CELL = 64
 """A cell is held as text, as a number, encoded, and in copies for the folds."""
 _KEPT_BYTES = 2**30
-_TRIMMED_FROM, _MAPPED_FROM, _ARENAS = -1, -3, -8
-"""The numbers of `mallopt`'s parameters."""
+_TRIMMED_FROM = -1
+_MAPPED_FROM = -3
+_ARENAS = -8
+"""These three are the numbers of `mallopt`'s parameters."""
 STREAM_REMEDY = "Stream it instead, with `otree fit --algo shortlist`."
 FEWER_ROWS_REMEDY = (
     "Here every row is held, so give fewer. `otree fit` and plain `otree predict` stream any number."

@@ -14,13 +14,13 @@ def test_compiled_sums_agree_with_numpy(actions):
 
     rewards = random.normal(size=(9000, actions))
     leads = rewards - rewards.mean(axis=1, keepdims=True)
-    expected = np.zeros((5, 5, actions + 1))
-    np.add.at(expected, (codes[0], codes[2]), np.column_stack([leads, np.ones(9000)]))
+    terms = np.column_stack([leads, np.ones(9000)])
+    hot = np.eye(5)[codes]
     channels = histograms.channels_of(rewards)
-    assert np.allclose(histograms.single_histograms(codes, channels, 5)[: actions + 1, 0], expected.sum(1).T)
+    single = histograms.single_histograms(codes, channels, 5)
+    assert single[: actions + 1] == pytest.approx(np.einsum("frb,rc->cfb", hot, terms))
     joint = histograms.joint_histograms(histograms.pair_sums(codes, channels, 5), 3)
-    assert np.array_equal(joint[2, :, :, 0], joint[0, :, :, 2].swapaxes(1, 2))
-    assert np.allclose(joint[0, : actions + 1, :, 2], expected.transpose(2, 0, 1))
+    assert joint[:, : actions + 1] == pytest.approx(np.einsum("fra,grb,rc->fcagb", hot, hot, terms))
 
     rows = np.arange(0, 9000, 3)
     gaps = leads[rows, -1] - 0.5
