@@ -60,7 +60,9 @@ def gain(folder: Path) -> None:
     lines = {f"`{world.__name__}`": found[world] for world in HELD_OUT}
     lines["their mean"] = np.mean([found[world] for world in HELD_OUT], axis=0)
     lines[f"the mean of the {len(TUNED)} tuned worlds"] = np.mean([found[world] for world in TUNED], axis=0)
-    header = ["world", *(name for rows in SIZES for name in (f"{rows:,} rows", "LightGBM", "its time"))]
+    header = ["world"]
+    for rows in SIZES:
+        header += [f"{rows:,} rows", "LightGBM", "its time over ours"]
     table = [
         [
             name,
