@@ -20,6 +20,7 @@ def test_compiled_sums_agree_with_numpy(actions):
     single = histograms.single_histograms(codes, channels, 5)
     assert single[: actions + 1] == pytest.approx(np.einsum("frb,rc->cfb", hot, terms))
     joint = histograms.joint_histograms(histograms.pair_sums(codes, channels, 5), 3)
+    assert np.array_equal(joint[2, :, :, 0], joint[0, :, :, 2].swapaxes(1, 2))
     assert joint[:, : actions + 1] == pytest.approx(np.einsum("fra,grb,rc->fcagb", hot, hot, terms))
 
     rows = np.arange(0, 9000, 3)
