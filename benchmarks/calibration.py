@@ -5,19 +5,23 @@ python -m benchmarks.calibration [ridge | auto | shortlist] [SEEDS] [PART OF A K
 
 import math
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
 
 import otree_cli
-from benchmarks.misleading_logs import KINDS, Case, people
+from benchmarks import exported_logs, misleading_logs
+from benchmarks.misleading_logs import Case, people
 from benchmarks.shared import report
 from otree_cli.core.seeds import stream
 from otree_cli.evaluation.intervals import Interval
 from otree_cli.evaluation.report import Report
 
+KINDS = misleading_logs.KINDS | exported_logs.FAULTY | exported_logs.SOUND
 LEARNERS: dict[str, dict[str, Any]] = {
     "ridge": {"algo": "argmax-per-action", "settings": {"learner": "logistic"}},
     "auto": {},
@@ -25,47 +29,91 @@ LEARNERS: dict[str, dict[str, Any]] = {
 }
 
 
+COUNTS = ("misled", "no verdict", "a winner named")
+INTERVALS = (
+    "gain",
+    "value",
+    "over the log",
+    "logged",
+    "best action",
+    "effects",
+    "lifts",
+    "ranking",
+    "groups",
+)
+
+
 def outcome(learner: str, kind: str, seed: int) -> list[float]:
-    """Whether the log misled, was withheld, or had too little data; and given a verdict, what covered."""
+    """The `COUNTS` for one log, and given a verdict, whether each of the `INTERVALS` covered."""
     case = KINDS[kind](stream("calibration", kind, seed))
-    options = LEARNERS[learner] | case.options
     if not _applies(learner, case):
-        return [math.nan] * 7
-    if "decisions" in options:
-        found = otree_cli.evaluate(None, case.log, seed=seed, **case.options)
-    else:
-        policy, found = otree_cli.fit(case.log, seed=seed, **options)
-    if case.refitted:
-        policy, found = otree_cli.fit(case.log, from_policy=policy, **case.options)
-    if found.verdict in ("withheld", "insufficient_data"):
-        return [0, found.verdict == "withheld", found.verdict == "insufficient_data", *[math.nan] * 4]
-    means = case.means
-    value = sum(share * means[name] for name, share in found.action_shares.items())
-    if case.rewards:
-        fresh = people(5000, stream("fresh", seed))
-        value = float(np.mean(case.rewards(fresh, policy.predict(fresh))))
-    base = means[found.baseline]
-    control = means[found.control]
-    return [
-        _misled(found, means),
-        0,
-        0,
-        _covers(found.gain, value - base),
-        _covers(found.estimates["dr"], value),
-        all(_covers(own, means[name] - base) for name, own in found.effects.items()),
-        all(_covers(own, means[name] / control - 1) for name, own in found.lifts.items()),
-    ]
+        return [math.nan] * len(COUNTS + INTERVALS)
+    try:
+        policy, found = _run(learner, case, seed)
+    except otree_cli.InputError:
+        if case.text is None:
+            raise
+        found = None
+    if found is None or not found.is_trusted:
+        return [0, 1, 0, *[math.nan] * len(INTERVALS)]
+    logged = sum(action.rows * case.means[action.action] for action in found.actions) / found.rows
+    means = case.means | {"logged": logged}
+    covered = _covered(found, policy, case, means, seed)
+    named = found.recommendation.kind != "none"
+    return [_misled(found, case), 0, named, *(covered.get(name, math.nan) for name in INTERVALS)]
 
 
 def _applies(learner: str, case: Case) -> bool:
     """Only a stream goes on from an earlier policy, and a stream estimates no propensities."""
-    return case.options.get("propensity") != "estimate" if learner == "shortlist" else not case.refitted
+    return case.options.get("propensity") != "estimate" if learner == "shortlist" else case.earlier is None
 
 
-def _misled(found: Report, means: dict[str, float]) -> bool:
-    best = max(means.values())
+def _run(learner: str, case: Case, seed: int) -> tuple[Any, Report]:
+    options = LEARNERS[learner] | case.options
+    if "decisions" in options:
+        return None, otree_cli.evaluate(None, case.log, seed=seed, **case.options)
+    if case.earlier is not None:
+        earlier = otree_cli.fit(case.earlier, seed=seed, **options)[0]
+        return otree_cli.fit(case.log, from_policy=earlier, **case.options)
+    if case.text is None:
+        return otree_cli.fit(case.log, seed=seed, **options)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "log.csv").write_text(case.text)
+        return otree_cli.fit(Path(folder, "log.csv"), seed=seed, **options)
+
+
+def _covered(found: Report, policy: Any, case: Case, means: dict[str, float], seed: int) -> dict[str, float]:
+    """A table whose intervals hold together counts as one. `groups` is the share of `explain`'s."""
+    value = sum(share * means[name] for name, share in found.action_shares.items())
+    if case.rewards:
+        fresh = people(5000, stream("fresh", seed))
+        value = float(np.mean(case.rewards(fresh, policy.predict(fresh))))
+    control = means[found.control]
+    covered: dict[str, float] = {
+        "gain": _covers(found.gain, value - means[found.baseline]),
+        "value": _covers(found.estimates["dr"], value),
+        "over the log": _covers(found.gain_over_logged, value - means["logged"]),
+        "logged": _covers(found.logged, means["logged"]),
+        "effects": all(_covers(own, means[name] - control) for name, own in found.control_effects.items()),
+        "lifts": all(_covers(own, means[name] / control - 1) for name, own in found.lifts.items()),
+    }
+    if found.best_action:
+        covered["best action"] = _covers(found.best_constant, means[found.best_action])
+    if case.rewards:  # Otherwise an action does the same for everyone, and no ranking gains anything.
+        return covered
+    if found.curve:
+        covered["ranking"] = _covers(found.curve.ranking, 0)
+    if policy and len(groups := otree_cli.explain(policy).groups):
+        truths = groups.action.map(means) - groups.against.map(means | {"as logged": means["logged"]})
+        covered["groups"] = ((groups.low - 1e-9 <= truths) & (truths <= groups.high + 1e-9)).mean()
+    return covered
+
+
+def _misled(found: Report, case: Case) -> bool:
+    means = case.means
+    best = max(mean for name, mean in means.items() if name not in case.retired)
     advice = found.recommendation
-    false_gain = found.verdict == "gain" and means[found.baseline] == best
+    false_gain = found.verdict == "gain" and means.get(found.baseline) == best
     return (
         false_gain or advice.kind == "policy" or (advice.action is not None and means[advice.action] < best)
     )
@@ -114,7 +162,7 @@ def main(learner: str, seeds: int, wanted: Sequence[str]) -> None:
     def is_wanted(name: str) -> bool:
         return not wanted or any(part in name for part in wanted)
 
-    header = ["log", "misled", "withheld", "too little data", "gain", "value", "effects", "lifts"]
+    header = ["log", *COUNTS, *INTERVALS]
     rows = [[kind, *rates(outcome, seeds, learner, kind)] for kind in filter(is_wanted, KINDS)]
     report(f"{learner}, {seeds} logs of each kind, and how often the intervals covered", header, rows)
     if bounds := [bound for bound in (0.02, 0.05, 0.079) if is_wanted(f"guardrails {bound}")]:

@@ -24,8 +24,12 @@ class Case:
     options: dict[str, Any] = field(default_factory=lambda: {"propensity": "uniform"})
     rewards: Callable[[pd.DataFrame, Array], Floats] | None = None
     """Of these choices on these rows, where an action's effect is not the same on all."""
-    refitted: bool = False
-    """Whether the policy goes on from one that has learned the same rows."""
+    earlier: pd.DataFrame | None = None
+    """The log of a policy that goes on with this one."""
+    retired: list[str] = field(default_factory=list)
+    """Actions that were withdrawn, and that need not be recommended however good they are."""
+    text: str | None = None
+    """A file to read in place of the `log`."""
 
 
 def people(rows: int, random: Random, names: str = "ab") -> pd.DataFrame:
@@ -194,7 +198,8 @@ def thinned_failures(share: float, option: str, random: Random) -> Case:
 
 def fitted_twice(random: Random) -> Case:
     towns = [f"town-{number}" for number in random.randint(200, size=3000)]
-    return replace(paid(people(3000, random, "abc").assign(town=towns), 0.3, random), refitted=True)
+    case = paid(people(3000, random, "abc").assign(town=towns), 0.3, random)
+    return replace(case, earlier=case.log)
 
 
 def a_reward_in_parts(random: Random) -> Case:

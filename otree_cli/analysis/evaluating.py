@@ -8,7 +8,7 @@ import numpy as np
 from otree_cli.analysis.choosers import PolicyChoices, decision_column_choices, probability_column_choices
 from otree_cli.analysis.cross_fitting import CrossFitting
 from otree_cli.analysis.large_tables import LargeTableScheme
-from otree_cli.analysis.pipeline import TRAINING_LOG, Pipeline
+from otree_cli.analysis.pipeline import Pipeline, training_log_warning
 from otree_cli.analysis.progressive import Progressive
 from otree_cli.analysis.scheme import Chooser
 from otree_cli.core.errors import InputError, Listener, LogWarning, check_whole, listing
@@ -19,6 +19,7 @@ from otree_cli.io.source import Origin
 from otree_cli.logs.inference import SchemaNeeds, infer_schema
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.source import LogSource, open_catalogue
+from otree_cli.storage.policy_files import served_schema
 
 _SMALL_BYTES = 5_000_000
 """A smaller table is scored in memory even for a streaming policy, since the reward model is better there."""
@@ -44,7 +45,9 @@ def evaluate_log(
     deciders = [decider.snapshot() for decider in (first, against) if decider]
     for decider in deciders:
         decider.check_has_actions()
-    source = LogSource(origin, options, [decider.schema for decider in deciders], decisions, listener)
+    source = LogSource(
+        origin, options, [decider.schema for decider in deciders], decisions, listener, None, served_schema
+    )
     encoder = first.schema.encoder if first else Encoder()
     sparse = source.first.sparse is not None
     large = encoder.layout == "hashed" and (sparse or source.input.size > _SMALL_BYTES)
@@ -76,14 +79,18 @@ def evaluate_log(
     else:
         pipeline.run(Progressive(schema) if streaming else CrossFitting(schema, seed, listener), choosers)
     _check_chosen_actions_are_logged(pipeline)
-    warnings = []
-    if any(pipeline.was_learned_by(policy.decider, policy.evaluated_rows.sketch()) for policy in policies):
-        warnings.append(TRAINING_LOG)
-    used = {source.first.find(name) for matched in source.earlier for name in matched.encoder.kinds}
-    leaked = used & {schema.roles.action, schema.roles.outcome, *schema.roles.outcomes}
-    if leaked and not source.replays_requests:
-        message = f"The policy uses {min(map(str, leaked))!r} as a feature, which is known only afterwards."
-        warnings.append(LogWarning("leak", f"{message} Fit it without that column."))
+    warnings: list[LogWarning] = []
+    names = ["The policy"] * bool(first) + ["The other policy"] * bool(against)
+    for name, policy in zip(names, policies, strict=True):
+        if not warnings and pipeline.was_learned_by(policy.decider, policy.evaluated_rows.sketch()):
+            warnings.append(training_log_warning(name))
+    afterwards = {schema.roles.action, schema.roles.outcome, *schema.roles.outcomes}
+    for name, matched in zip(names, source.earlier, strict=True):
+        if (
+            leaked := afterwards & set(map(source.first.find, matched.encoder.kinds))
+        ) and not source.replays_requests:
+            message = f"{name} uses {min(map(str, leaked))!r} as a feature, which is known only afterwards."
+            warnings.append(LogWarning("leak", f"{message} Fit it without that column."))
     exploring = "" if options.epsilon is None else f", exploring with epsilon {options.epsilon:g}"
     return replace(pipeline.report(warnings), model=next(iter(choosers)) + exploring)
 

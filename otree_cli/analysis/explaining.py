@@ -123,7 +123,7 @@ def simple_rule(decider: Decider, pipeline: Pipeline, report: Report) -> RuleSum
     if not applies or not names or len(pipeline.actions) > _RULE_ACTIONS:
         return None
     scored = pipeline.held_out.take(np.arange(min(len(pipeline.held_out.log), _RULE_ROWS)))
-    log = scored.log
+    log = replace(scored.log, offered=decider.choosable(scored.log.offered))
     scores = log.robust_rewards(scored.modelled)
     rewards = searchable_rewards(scores if log.weights is None else scores * log.weights[:, None], log)
     features = replace(log.features, columns={name: log.features.columns[name] for name in names})

@@ -16,7 +16,7 @@ from otree_cli.algorithms.shared.change_detector import alarms_of
 from otree_cli.analysis.cross_fitting import CrossFitting
 from otree_cli.analysis.explaining import explain_fit, explanation_of, simple_rule
 from otree_cli.analysis.large_tables import LargeTableScheme
-from otree_cli.analysis.pipeline import TRAINING_LOG, Pipeline
+from otree_cli.analysis.pipeline import Pipeline, training_log_warning
 from otree_cli.analysis.progressive import Progressive
 from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import InputError, Listener, check_whole, listing
@@ -35,7 +35,7 @@ from otree_cli.logs.inference import SchemaNeeds, infer_schema
 from otree_cli.logs.options import LogOptions, by_action
 from otree_cli.logs.schema import AsWritten, LogSchema, Schema
 from otree_cli.logs.source import LogSource
-from otree_cli.storage.policy_files import load_decider
+from otree_cli.storage.policy_files import served_schema
 
 
 class _Fit(NamedTuple):
@@ -68,7 +68,9 @@ def fit_log(
         earlier.online_policy()  # Refuses a policy that cannot go on learning.
         earlier = copy.deepcopy(earlier)
     earlier_alarms = alarms_of(earlier.policy) if earlier else 0
-    source = LogSource(origin, options, [earlier.schema] if earlier else [], [], listener, algo)
+    source = LogSource(
+        origin, options, [earlier.schema] if earlier else [], [], listener, algo, served_schema
+    )
     name, why, streaming = (earlier.algorithm, "", True) if earlier else _choose_algorithm(algo, source)
     untrained = make_algorithm(ALGORITHMS[name].load(), settings, derive_seed(seed, "learner"))
     fixed = earlier.has_fixed_actions if earlier else streaming and untrained.needs_range
@@ -78,17 +80,21 @@ def fit_log(
     reward_models: list[Floats] = []
 
     def attempt(prices: Floats) -> tuple[_Fit, list[Guarded], float]:
+        nonlocal schema
         pairs = zip(schema.roles.guardrails, prices.tolist(), strict=True)
         guardrails = tuple(replace(guardrail, price=price) for guardrail, price in pairs)
         roles = replace(schema.roles, guardrails=guardrails)
         pipeline = Pipeline(source, replace(schema, roles=roles), seed, earlier.control if earlier else None)
         fit = _train(pipeline, copy.copy(untrained), earlier, listener, reward_models)
-        return fit, pipeline.evaluator.guarded(pipeline.saved), pipeline.evaluator.gain_size
+        if not (earlier or schema.barred or schema.catalogue) and (barred := pipeline.actions_to_bar()):
+            schema = replace(schema, barred=barred)
+            return attempt(prices)
+        return fit, pipeline.evaluator.guarded(), pipeline.evaluator.gain_size
 
     algorithm, decider, pipeline = price_guardrails(attempt, len(schema.roles.guardrails))
     sketch = pipeline.training_rows.sketch()
     seen_before = pipeline.was_learned_by(decider, sketch)
-    report = pipeline.report([TRAINING_LOG] if seen_before else [])
+    report = pipeline.report([training_log_warning()] if seen_before else [])
     decider.training_rows = TrainingRows(decider.training_rows.sketch().join(sketch))
     decider.explanation = explain_fit(decider, pipeline, report)
     model = f"{name}, which auto chose to stream {why}" if why else name
@@ -96,11 +102,6 @@ def fit_log(
         shares = getattr(algorithm, "weights_", {decider.algorithm: 1})
         model = "auto, which chose " + ", ".join(f"{share:.0%} {part}" for part, share in shares.items())
     notes = report.notes | _notes(algorithm, decider, alarms_of(decider.policy) - earlier_alarms)
-    logging_policies = map(load_decider, source.logging_policies)
-    if not decider.schema.priced and any(policy.schema.priced for policy in logging_policies):
-        notes["prices"] = (
-            "The service's policy has prices, and this one has none. Give them with --action-cost."
-        )
     rule = simple_rule(decider, pipeline, report)
     report = replace(report, features=decider.schema.encoder.describe(), model=model, rule=rule, notes=notes)
     return _as_recommended(decider, pipeline, report) if save_recommended else (decider, report)
@@ -128,7 +129,7 @@ def _train(
         scheme = CrossFitting(schema, pipeline.seed, listener, algorithm, reward_models)
         pipeline.run(scheme, {})
         decider = scheme.decider
-    counts = pipeline.tally.counts
+    counts = pipeline.tally.counts * ~np.isin(pipeline.actions, schema.barred)
     if earlier:
         before = dict(zip(earlier.schema.actions, earlier.counts, strict=True))
         counts = counts + by_action(before, pipeline.actions)

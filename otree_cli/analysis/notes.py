@@ -6,6 +6,7 @@ from otree_cli.core.arrays import Floats
 from otree_cli.evaluation.report import Report
 from otree_cli.evaluation.verdict import Evaluator
 from otree_cli.features.times import missing_time
+from otree_cli.logs.crossing import experiment_column
 from otree_cli.logs.schema import LogSchema
 from otree_cli.logs.source import LogSource
 from otree_cli.logs.structure import IDENTICAL
@@ -35,6 +36,11 @@ def reading_notes(
         notes["unit"] += " It is a feature too, since they get different actions."
     if roles.unit and schema.streaming and not summary.counts_all_units:
         notes["unit_count"] = "The number of units is an estimate."
+    if not schema.crossing and (column := experiment_column(source.first, roles)) and column != source.by:
+        notes["experiments"] = (
+            f"{column!r} has several values. If those are different tests, the figures pool them: keep one, "
+            f"or see each with --by {column}."
+        )
     if not named_actions:
         notes["positions"] = "Each row has its own actions, so a number here is only a position among them."
     if filled := counts.filled:
@@ -55,6 +61,12 @@ def estimate_notes(
     notes = {}
     if schema.encoder.layout == "hashed" and times is not None and (np.diff(times) < 0).mean() > 0.2:
         notes["time"] = f"A stream is judged in the file's order, which is not that of {roles.time!r}."
+    if periods := evaluator.tallies.periods:
+        order = repr(periods.column) if periods.column else "the order of the rows"
+        notes["adaptive"] = (
+            f"The propensities change with {order}. So actions are compared at the same times, and a time "
+            "counts for less if one of them had little chance then."
+        )
     if evaluator.options.sequential:
         notes["sequential"] = "The intervals hold however often this policy is judged as the log grows."
     if evaluator.options.min_effect and not report.min_effect:

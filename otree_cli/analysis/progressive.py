@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -11,7 +11,7 @@ import numpy as np
 from otree_cli.algorithms.bilinear.algorithm import Bilinear
 from otree_cli.algorithms.shortlist.algorithm import Shortlist
 from otree_cli.algorithms.shortlist.kernels import FEW_ACTIONS
-from otree_cli.analysis.scheme import Scheme
+from otree_cli.analysis.scheme import Chooser, Scheme
 from otree_cli.core.arrays import Floats, Ints, SparseRows
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Certain, OnlinePolicy, RewardStream, blocks
@@ -22,6 +22,8 @@ from otree_cli.evaluation.trend import RunningTrend
 from otree_cli.evaluation.weighting import RunningMeans, weighted_rewards
 from otree_cli.features.selection import Features
 from otree_cli.features.training_rows import context_hashes
+from otree_cli.logs.options import LogOptions
+from otree_cli.logs.reading import Chunk
 from otree_cli.logs.schema import LogSchema
 
 _FIRST_BATCH = 16
@@ -44,7 +46,10 @@ class Progressive(Scheme):
         self._learner = learner
         self._trend = RunningTrend()
         self._reward_range = learner.reward_transform.reward_range if learner else (0.0, 1.0)
-        self._counts = np.zeros(0)
+        self._counts = np.array(learner.counts if learner else (), np.float64)
+        """Each action's rows so far. A policy that goes on learning still chooses what earlier logs had."""
+        self._barred = schema.barred
+        self._actions = schema.actions
         self._model: RewardStream | None = None
         self._halves = []
         if (
@@ -64,6 +69,12 @@ class Progressive(Scheme):
     def in_learning_order(self, scored: ScoredLog) -> ScoredLog | None:
         return scored if self._learner else None
 
+    def choose_and_score(
+        self, chunk: Chunk, choosers: Sequence[Chooser], options: LogOptions
+    ) -> tuple[ScoredLog, Ints]:
+        self._actions = chunk.actions
+        return super().choose_and_score(chunk, choosers, options)
+
     def score(self, log: Log[Features], chosen: Callable[[], Ints]) -> tuple[ScoredLog, Ints]:
         encoded = log.with_features(self._encoder.encode(log.features))
         modelled = other_choices = None
@@ -72,6 +83,7 @@ class Progressive(Scheme):
             self._learner.check_range(log.rewards.min(), log.rewards.max())
             self._counts = np.pad(self._counts, (0, log.action_count - len(self._counts)))
             self._counts += np.bincount(log.actions, minlength=log.action_count)
+            self._counts[np.isin(self._actions, self._barred)] = 0
             training_log = self._training_log(encoded, self._learner)
             self.training_hashes = context_hashes(encoded.features, self._encoder)
             transformed, learned, modelled = self._learn(training_log, self._learner)

@@ -74,6 +74,7 @@ class Sample:
             outcome_models=stacked("outcome_models"),
             other_fold_scores=stacked("other_fold_scores"),
             chances=joined("chances"),
+            periods=joined("periods"),
             held_out=joined("held_out"),
             other_fold_choices=joined("other_fold_choices"),
             folds=parts[0].folds,

@@ -15,6 +15,7 @@ from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.tally import Tallies
 from otree_cli.features.selection import Features
 from otree_cli.logs.options import LogOptions
+from otree_cli.logs.periods import Periods
 from otree_cli.logs.reading import Chunk
 
 
@@ -76,12 +77,21 @@ class Scheme:
 def add_to_tallies(tallies: Tallies, scored: ScoredLog, chunk: Chunk, rows: Ints) -> None:
     """Count scored rows, which are these `rows` of the chunk."""
     size = max(CACHED_ROWS, 4 * tallies.reward.groups)
-    scored = scored.without_features()
+    scored = with_periods(scored.without_features(), chunk, rows, tallies.periods)
     for start in range(0, len(rows), size):
         part = rows[start : start + size]
         segments = None if chunk.segments is None else chunk.segments[part]
         block = scored if len(part) == len(rows) else scored.take(slice(start, start + size))
         tallies.add(block, chunk.log.rewards[part], segments)
+
+
+def with_periods(scored: ScoredLog, chunk: Chunk, rows: Ints, periods: Periods | None) -> ScoredLog:
+    """Add the period and the damping of the scored rows, which are these `rows` of the chunk."""
+    if periods is None:
+        return scored
+    places = periods.of_rows(chunk)[rows]
+    damping = periods.for_actions(chunk.actions).damping[places, scored.log.actions]
+    return replace(scored, periods=places, damping=damping)
 
 
 def with_choices(scored: ScoredLog, choices: list[Choices], order: Ints, options: LogOptions) -> ScoredLog:

@@ -37,7 +37,9 @@ class Trainer:
         self._algorithm = algorithm
         self._schema = schema
         log = weighted_rewards(with_guardrail_prices(log, schema.roles))
+        usable = ~np.isin(schema.actions, schema.barred)
         offered = replace(log.offered, ranks=amount_ranks(schema.actions))
+        offered = offered if usable.all() else replace(offered, usable=usable)
         self.log: Log[Any] = replace(log, offered=offered, units=None if schema.units_return else log.units)
         self.encoder = None
         """The encoder that all deciders share, if they do. `log` is then encoded."""
@@ -47,7 +49,7 @@ class Trainer:
         elif algorithm.layout == "codes":
             self.encoder = fit_encoder(log.features, "codes")
             self.log = self.log.with_features(self.encoder.encode(log.features))
-        self._counts = tuple(np.bincount(log.actions, minlength=log.action_count).astype(float).tolist())
+        self._counts = tuple((1.0 * usable * np.bincount(log.actions, minlength=log.action_count)).tolist())
         estimates = algorithm.estimates_rewards
         # A rule's SQL could not take prices off, so it learns them as any other feature.
         self._scale = unit_scale(

@@ -35,7 +35,7 @@ def dense(features: Matrix) -> Floats:
     return np.asarray(features if is_dense(features) else features.toarray())
 
 
-def entries(table: Floats, columns: Ints) -> Floats:
+def entries(table: Array, columns: Ints) -> Array:
     """One entry from each row of a table. A column of -1 gives any entry."""
     return np.asarray(table.ravel().take(np.arange(0, table.size, table.shape[1]) + columns))
 

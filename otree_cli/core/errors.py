@@ -21,6 +21,10 @@ class LogWarning:
     message: str
 
 
+class Caution(LogWarning):
+    """A mild case of a warning that would withhold the verdict. With this one, the verdict stands."""
+
+
 @dataclass(frozen=True)
 class Failure:
     """The failure of one piece of work, which does not stop the others."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.arrays import Bools, Floats, Ints, entries
 from otree_cli.core.errors import LogWarning, listing
 from otree_cli.core.log import ENOUGH_ROWS, Log
 from otree_cli.evaluation.balance import Gap, find_gaps, sparse_columns
@@ -38,8 +38,11 @@ class AssignmentChecks:
         actions: list[str],
         roles: Roles,
         dropped: Sequence[str],
+        thin: Bools | None,
     ) -> None:
+        """Under adaptive weights, `thin` marks where an action counts for little, as rows by actions."""
         self._rows = unweighted_rows(log)
+        self._thin = None if thin is None else thin[self._rows]
         log = log if log.weights is None else log.take(self._rows)
         self._renumbered = position_follows_play(log)
         if self._renumbered:
@@ -72,6 +75,15 @@ class AssignmentChecks:
         for action in np.flatnonzero(suspects & log.mask.all(axis=0)):
             supported[action] = self._unsupported(np.full(len(log), action)) <= MOST_UNSUPPORTED
         return supported
+
+    def lack_support(self, chosen: Ints) -> bool:
+        """Whether these choices are of actions that had no chance, on too many rows."""
+        return not self._fault and self._unsupported(chosen[self._rows]) > MOST_UNSUPPORTED
+
+    def columns_without(self, actions: Bools) -> list[str]:
+        """The columns that mark where these actions had no chance."""
+        gaps = (gap for gap in self._gaps if actions[gap.action] and gap.mean_weight < _NO_CHANCE)
+        return list(dict.fromkeys(name for gap in gaps for name in gap.columns))
 
     def warnings(self, choices: Mapping[str, Ints], chances: Floats | None, stated: bool) -> list[LogWarning]:
         """At most one warning: of wrong propensities, of no overlap, or of an uneven split.
@@ -122,6 +134,7 @@ class AssignmentChecks:
         fixed = np.ptp(log.propensities) == 0 and log.propensities[0] * log.action_count < 1.1
         alike = fixed or rule == "frequency" or log.action_count == 2
         two_sided = alike and log.propensities.max() < 1 and log.offered.features is None
+        two_sided = two_sided and self._thin is None
         wrong = [gap for gap in self._gaps if rule != "estimate" and (gap.mean_weight > 1 or two_sided)]
         if overall := [gap for gap in wrong if not gap.columns and rule in (None, "uniform")]:
             return _weights_off(log, overall[0], self._actions, self._renumbered)
@@ -168,6 +181,8 @@ class AssignmentChecks:
     def _unsupported(self, chosen: Ints) -> float:
         """The share of rows on which the chosen action had no chance. A row with no choice has -1."""
         log = self._log
+        if self._thin is not None:
+            chosen = np.where(entries(self._thin, chosen), -1, chosen)
         if not (scored := chosen >= 0).any():
             return 0.0
         lacking = (chosen != log.actions) & self._certain

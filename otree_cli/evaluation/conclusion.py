@@ -12,7 +12,7 @@ def findings(report: ReportData) -> list[str]:
     if report.verdict == "withheld":
         return ["No verdict is given until the warning is dealt with."]
     if report.verdict == "insufficient_data":
-        refusal = "No gain was shown, and no action is recommended: the log has too little to go on."
+        refusal = "No gain was shown, and no action is recommended: the log has too little to tell yet."
         return list(filter(None, [_next_test(report), refusal]))
     parts = (_better_policy, _action_effects, _targeting, _guardrails, _next_test, _recommendation)
     return list(filter(None, (part(report) for part in parts)))
@@ -27,15 +27,17 @@ def headline(report: ReportData) -> str:
     if report.verdict == "withheld":
         return "This data cannot support a conclusion yet"
     if report.verdict == "insufficient_data":
-        return "There is too little data to tell"
+        return "There is too little data to tell yet"
     if other := _outdone_by(report):
         return f"Prefer {other.name} to this one"
     if report.guardrails:
         return "No choice was shown to be best within the guardrails"
-    if report.verdict == "no_gain":
-        return "No change was shown to be worth making"
+    if report.finding == "cannot_tell":
+        return "We cannot tell yet"
     if report.trails_the_log:
         return "What was logged does better than this policy"
+    if report.finding == "no_better":
+        return "No change is worth making"
     return "The policy gains, but a single action may do as well"
 
 
@@ -123,7 +125,10 @@ def _no_gain(report: ReportData) -> str:
     gain = report.gain
     _, low, high = report.spell(gain)
     span = f"{low} to {high} a row"
-    if report.rows_needed and not report.min_effect:
+    is_open = gain.high > report.negligible
+    if is_open and report.recommendation.kind == "none":  # The last sentence says what would tell.
+        return f"Its gain is {span}."
+    if is_open and report.rows_needed and not report.min_effect:
         return f"We cannot tell yet ({span}); about {report.rows_needed:,} rows would settle it."
     if gain.low == gain.high == 0 and report.action_shares.get(report.baseline, 1) < 1:
         return "The saved policy's pattern was found only with all the rows, so none tested it."
@@ -131,7 +136,7 @@ def _no_gain(report: ReportData) -> str:
         return "The policy is no better, since it does just that."
     if gain.high < 0:
         return f"The policy is no better: it does worse ({span})."
-    if report.min_effect and gain.high > report.min_effect:
+    if is_open:
         return f"We cannot tell yet ({span})."
     return f"The policy is no better: it gains {high} a row at most."
 
@@ -162,6 +167,21 @@ def _recommendation(report: ReportData) -> str:
     advice = f"Recommendation: {words[0].lower()}{words[1:]}."
     if report.runners_up:
         return f"{advice} It leads {listing(map(repr, report.runners_up), 3)}, though perhaps by chance."
-    if report.recommendation.kind == "none" and not _outdone_by(report):
-        return f"{words}."
-    return advice
+    if report.recommendation.kind != "none" or _outdone_by(report):
+        return advice
+    if report.open_question:
+        unsettled = f"We cannot tell yet whether {report.open_question}. {_what_would_tell(report)}".strip()
+        return f"{words}. {unsettled}" if report.guardrails else unsettled
+    if report.finding == "no_better" and not report.guardrails and not report.trails_the_log:
+        return f"{words}: every choice was shown to be no better, or too little better to matter."
+    return f"{words}."
+
+
+def _what_would_tell(report: ReportData) -> str:
+    question = str(report.open_question)
+    if report.min_effect or any(warning.code == "identical_actions" for warning in report.warnings):
+        return ""
+    if not question.startswith(("the policy", "the guardrails")):
+        size = f" of about {report.rows_needed:,} rows" if report.rows_needed else ""
+        return f"A test{size} that gives the two at random, in equal shares, would settle it."
+    return f"{f'About {report.rows_needed:,}' if report.rows_needed else 'More'} rows would settle it."

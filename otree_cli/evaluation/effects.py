@@ -9,8 +9,8 @@ import numpy as np
 
 from otree_cli.core.arrays import Bools, Floats
 from otree_cli.core.errors import InputError, check_choice
-from otree_cli.evaluation.intervals import TAIL, Interval
-from otree_cli.evaluation.scored_log import EstimatorSums
+from otree_cli.evaluation.intervals import TAIL, Interval, Sums
+from otree_cli.evaluation.sums import EstimatorSums
 from otree_cli.evaluation.tally import LEAST_EVENTS, Tally
 from otree_cli.io.spelling import fold, match_labels
 
@@ -42,10 +42,14 @@ def named_control(actions: Sequence[str]) -> list[int]:
 def find_control(actions: Sequence[str], known: Bools, counts: Floats, prices: Floats) -> int | None:
     """An action named like a control; or among the cheapest, the usual one, or else the first by name.
 
-    The outcomes have no say, so the comparisons with it need no allowance for its choice.
+    The outcomes have no say, so the comparisons with it need no allowance for its choice. If the named one is
+    not `known` for everyone, no other takes its name. A 0 among many numbers is no such name.
     """
-    if named := [action for action in named_control(actions) if known[action]]:
-        return named[0]
+    named = [action for action in named_control(actions) if counts[action]]
+    if usable := [action for action in named if known[action]]:
+        return usable[0]
+    if any(actions[action] != "0" and counts[action] >= LEAST_EVENTS for action in named):
+        return None
     if not known.any():
         return None
     cheapest = np.flatnonzero(known & (prices == prices[known].min())).tolist()
@@ -87,7 +91,7 @@ class Effects:
 
 
 def _lift(
-    values: EstimatorSums, gap: Floats, base: Floats, tail: float, extra_variance: float
+    values: EstimatorSums, gap: Sums, base: Sums, tail: float, extra_variance: float
 ) -> Interval | None:
     """Fieller's interval for the gap over the size of the base. There is none if the base may be 0.
 
@@ -100,7 +104,7 @@ def _lift(
     if not mean.error:
         return Interval(*[mean.value / abs(level.value)] * 3)
     size = abs(level.value)
-    both = values.mean(gap + base * np.sign(level.value), extra_variance)
+    both = values.mean(gap + base * math.copysign(1, level.value), extra_variance)
     covariance = (both.error**2 - mean.error**2 - level.error**2) / 2
     interval = mean.interval(tail, tail)
     ends = []

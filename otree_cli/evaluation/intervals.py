@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
+import numpy as np
+
 from otree_cli.core.arrays import Floats
 
 _NORMAL = NormalDist()
@@ -57,6 +59,35 @@ class Interval:
 
 
 @dataclass(frozen=True)
+class Sums:
+    """An estimate's terms, summed over each group of rows. They add and scale as the estimates do."""
+
+    groups: Floats
+    pooled: Floats | float = 0.0
+    """Under adaptive weights, the sum's independent sources of noise, if all actions are as noisy.
+
+    A bandit starves an action whose first rewards were few, so its own rows show too little noise.
+    """
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(self.groups + other.groups, self.pooled + other.pooled)
+
+    def __sub__(self, other: "Sums") -> "Sums":
+        return Sums(self.groups - other.groups, self.pooled - other.pooled)
+
+    def __mul__(self, factor: float) -> "Sums":
+        return Sums(self.groups * factor, self.pooled * factor)
+
+    @property
+    def total(self) -> float:
+        return float(self.groups.sum())
+
+    @property
+    def pooled_error(self) -> float:
+        return float(np.linalg.norm(self.pooled))
+
+
+@dataclass(frozen=True)
 class Mean:
     """An estimated mean, with its standard error, degrees of freedom and skew."""
 
@@ -96,6 +127,11 @@ class Mean:
         return student_quantile(z, self.freedom) + max(skew, 0) * (2 * z * z + 1) / 6
 
 
+def contenders(gaps: Sequence[Mean]) -> float:
+    """How many actions are in the running, given each one's gap to the one that was picked as best."""
+    return 1 + sum(math.exp(-((gap.value / gap.error) ** 2) / 4) for gap in gaps if gap.error > 0)
+
+
 def tails_over_best(gaps: Sequence[Mean], learned: bool) -> tuple[float, float]:
     """The chances of missing below and above, given each action's gap to the one that was picked as best.
 
@@ -104,5 +140,5 @@ def tails_over_best(gaps: Sequence[Mean], learned: bool) -> tuple[float, float]:
     A policy that was `learned` where the actions are close errs on some rows, which allows 7.5%.
     The powers were set by the error rates on simulated logs, with other seeds than the benchmark's.
     """
-    contenders = 1 + sum(math.exp(-((gap.value / gap.error) ** 2) / 4) for gap in gaps if gap.error > 0)
-    return TAIL * min(contenders**3, 3 if learned else 2), TAIL / contenders**2
+    count = contenders(gaps)
+    return TAIL * min(count**3, 3 if learned else 2), TAIL / count**2

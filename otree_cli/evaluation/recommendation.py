@@ -7,7 +7,7 @@ from otree_cli.evaluation.explanation import Recommendation
 from otree_cli.evaluation.guardrails import Status, worst
 from otree_cli.evaluation.intervals import TAIL
 from otree_cli.evaluation.report import Report
-from otree_cli.evaluation.scored_log import EstimatorSums
+from otree_cli.evaluation.sums import EstimatorSums
 
 
 def recommending(

@@ -11,6 +11,7 @@ from otree_cli.evaluation.guardrails import Status
 from otree_cli.evaluation.intervals import Interval
 
 Verdict = Literal["gain", "no_gain", "insufficient_data", "withheld"]
+Finding = Literal["better", "no_better", "cannot_tell"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class ActionSummary:
     mean: float | None
     raw_mean: float | None
     """The mean before prices."""
+    effective_rows: float
+    """The effective sample size behind the estimate of giving it to everyone."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,12 @@ class ReportData:
     """The actions that would beat the best single action, but for the guardrails."""
     runners_up: list[str] = field(default_factory=list)
     """The actions that a recommended one was not shown to beat."""
+    finding: Finding = "cannot_tell"
+    """Whether some change was shown to be better, all were shown to be no better, or neither."""
+    open_question: str | None = None
+    """What the log cannot tell yet, as in `'b' beats 'a'`."""
+    negligible: float = 0.0
+    """A gain below this counts as none: `min_effect`, or else a hundredth of the rewards' spread."""
     by: str | None = None
     method: str = ""
     features: dict[str, str] = field(default_factory=dict)

@@ -22,7 +22,8 @@ _POWER_QUANTILE = NormalDist().inv_cdf(0.8)
 
 def tally_warnings(tally: Tally, actions: list[str], roles: Roles, baseline: int | None) -> list[LogWarning]:
     messages = _too_little(tally, actions, roles, baseline)
-    if tally.smallest_propensity < 0.02 / len(actions) or tally.effective_sample_size < 0.1 * tally.matches:
+    is_tiny = tally.smallest_propensity < 0.02 / len(actions) and not tally.periods
+    if is_tiny or tally.effective_sample_size < 0.1 * tally.matches:
         messages["tiny_propensities"] = (
             f"Propensities go down to {tally.smallest_propensity:.2g}, so a few rows can dominate; the "
             f"effective sample size is {tally.effective_sample_size:,.0f}. --clip raises the smallest, at "
@@ -46,20 +47,25 @@ def tally_warnings(tally: Tally, actions: list[str], roles: Roles, baseline: int
 
 
 def _too_little(tally: Tally, actions: list[str], roles: Roles, baseline: int | None) -> dict[str, str]:
-    units = len(tally.valuation.sums("count"))
+    units = tally.valuation.units
     if tally.lowest == tally.highest:
         return {"constant_reward": f"Every row has the same {roles.measure!r}, so there is nothing to learn."}
-    more = "That is too few for the intervals to be trusted: collect more rows."
+
+    def more(found: float, least: int) -> str:
+        """Half as many again as the least, since the count varies."""
+        rows = _rounded(tally, 1.5 * least / max(found, 1))
+        return f"That is too few for the intervals to be trusted: collect more rows, about {rows:,} in all."
+
     if tally.events < LEAST_EVENTS:
         cause = f"Of the {tally.matches:,} rows that match the policy, only {tally.events} were rewarded"
-        return {"few_rewards": f"{cause} or had another rare outcome. {more}"}
+        return {"few_rewards": f"{cause} or had another rare outcome. {more(tally.events, LEAST_EVENTS)}"}
     if units < LEAST_EVENTS:
         cause = f"There are only {units} values of {roles.unit!r} to judge by."
         return {"few_units": f"{cause} Collect more, or if the rows are independent, give --unit none."}
     if tally.matches < _LEAST_ROWS:
-        return {"few_rows": f"Only {tally.matches} rows match the policy. {more}"}
-    if baseline is not None and 0 < tally.counts[baseline] < _LEAST_ROWS:
-        return {"few_rows": f"Only {tally.counts[baseline]:.0f} rows took {actions[baseline]!r}. {more}"}
+        return {"few_rows": f"Only {tally.matches} rows match the policy. {more(tally.matches, _LEAST_ROWS)}"}
+    if baseline is not None and 0 < (taken := tally.counts[baseline]) < _LEAST_ROWS:
+        return {"few_rows": f"Only {taken:.0f} rows took {actions[baseline]!r}. {more(taken, _LEAST_ROWS)}"}
     if not tally.has_heavy_tails:
         return {}
     remedy = "Collect more rows."
@@ -78,13 +84,24 @@ def rows_to_show(tally: Tally, effect: float) -> int | None:
     return _rounded(tally, _times_the_log(tally, tally.row_worth * (2 * error / effect) ** 2))
 
 
+def negligible_gain(tally: Tally) -> float:
+    return _NEGLIGIBLE * tally.reward_deviation
+
+
 def rows_to_settle(tally: Tally, gain: Interval, error: float) -> int | None:
-    """The rows that give 80% power to show a gain of the size seen, or that none matters."""
-    negligible = _NEGLIGIBLE * tally.reward_deviation
-    if not gain.high > negligible > 0:
+    """The rows of such a log that give 80% power to show the gain that was seen, or that none matters."""
+    if not gain.high > negligible_gain(tally) > 0:
         return None
-    size = max(gain.value, negligible - min(gain.value, 0))
-    return _rounded(tally, max(1.2, _times_the_log(tally, (error / size) ** 2)))
+    return _rounded(tally, max(1.2, _times_the_log(tally, (error / _size_to_show(tally, gain)) ** 2)))
+
+
+def rows_to_compare(tally: Tally, effect: Interval) -> int | None:
+    """`rows_to_settle` for an action's effect, in a new test of just that action and the control."""
+    return rows_to_show(tally, _size_to_show(tally, effect)) if negligible_gain(tally) else None
+
+
+def _size_to_show(tally: Tally, gain: Interval) -> float:
+    return max(gain.value, negligible_gain(tally) - min(gain.value, 0))
 
 
 def _times_the_log(tally: Tally, variance: float) -> float:

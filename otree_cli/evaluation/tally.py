@@ -1,14 +1,17 @@
 """Running counts and sums of a scored log, which may arrive in any number of chunks."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from otree_cli.core.arrays import Bools, Floats
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ENOUGH_ROWS
-from otree_cli.evaluation.scored_log import EstimatorSums, ScoredLog
+from otree_cli.evaluation.scored_log import ScoredLog
+from otree_cli.evaluation.sums import EstimatorSums
 from otree_cli.features.columns import Categories
+from otree_cli.logs.periods import Periods
 
 LEAST_EVENTS = 10
 """The fewest rewarded rows, and the fewest units, that an interval needs."""
@@ -24,7 +27,7 @@ These three were set by the intervals' coverage, on normal, lognormal and Pareto
 """
 _MOST_SEGMENTS = 50
 _SEGMENT_GROUPS = 4096
-_ROWS, _NET, _CHOSEN, _BARRED, _GROSS, _WEIGHTS = range(6)
+_ROWS, _NET, _CHOSEN, _BARRED, _GROSS, _WEIGHTS, _RATIOS, _SQUARED_RATIOS = range(8)
 """Each action's sums. Rewards are net or gross of prices, and `_BARRED` counts rows that did not allow it."""
 _REWARDS, _SCORES = range(2)
 """Second and fourth moments are kept of the rewards, and of the policy's doubly robust scores."""
@@ -38,14 +41,15 @@ _MARGIN = 1.5
 class Tally:
     """One outcome's sums. `whole` values actions on all rows, and `valuation` policies on held-out rows."""
 
-    def __init__(self, groups: int) -> None:
+    def __init__(self, groups: int, periods: int) -> None:
         self._extremes = np.zeros(0)
         self.groups = groups
-        self.whole = EstimatorSums(groups)
+        self.periods = periods
+        self.whole = EstimatorSums(groups, periods)
         self.valuation = self.whole
         self.rows = self.matches = self.rare_rows = self._off_median = 0
         self._squared_weights = 0.0
-        self._by_action: Floats = np.zeros((6, 0))
+        self._by_action: Floats = np.zeros((_SQUARED_RATIOS + 1, 0))
         self.lowest = np.inf
         self.highest = -np.inf
         self.smallest_propensity = 1.0
@@ -83,10 +87,12 @@ class Tally:
         sampling_weights = np.ones(len(log)) if log.weights is None else log.weights
         weights = sampling_weights * people
         sums = {_ROWS: people, _NET: weights * log.rewards, _GROSS: weights * outcomes, _WEIGHTS: weights}
+        ratios = (1 if scored.damping is None else scored.damping) / log.propensities
+        sums |= {_RATIOS: people * ratios, _SQUARED_RATIOS: people * ratios**2}
         for place, terms in sums.items():
             self._by_action[place] += np.bincount(log.actions, terms, count)
         self.rare_rows += int(people.sum() if self._usual is None else people[outcomes != self._usual].sum())
-        self._squared_weights += float((weights * sampling_weights / log.propensities).sum())
+        self._squared_weights += float((weights * sampling_weights * ratios).sum())
         squares = weights * (log.rewards - self._centre) ** 2
         self._scatter += squares.sum()
         self._sample_scatter += float(sampling_weights @ squares)
@@ -99,7 +105,7 @@ class Tally:
         if scored.held_out is not None:
             rows = np.flatnonzero(scored.held_out)
             if self.valuation is self.whole:
-                self.valuation = EstimatorSums(self.groups)
+                self.valuation = EstimatorSums(self.groups, self.periods)
             if not len(rows):
                 return
             scored = scored.take(rows)
@@ -111,6 +117,8 @@ class Tally:
         log = scored.log
         chosen = scored.choices[0]
         evidence = scored.evidence(None)
+        if scored.damping is not None and scored.chances is None:
+            evidence = replace(evidence, weights=evidence.weights * scored.damping)
         matches = evidence.weights > 0
         people = scored.people
         ratios = people * evidence.weights
@@ -162,6 +170,13 @@ class Tally:
         return float(self._ratios**2 / self._squared_ratios) if self.matches else 0.0
 
     @property
+    def effective_rows(self) -> Floats:
+        """The effective sample size of always taking each action."""
+        return np.asarray(
+            self._by_action[_RATIOS] ** 2 / np.maximum(self._by_action[_SQUARED_RATIOS], 1e-300)
+        )
+
+    @property
     def events(self) -> int:
         """The matching rows that were rewarded, or where nine rows in ten have one outcome, had another."""
         return self.matches - self._matches_at_lowest if self._usual is None else self._unusual_matches
@@ -191,7 +206,7 @@ class Tally:
     def is_enough(self) -> bool:
         """Whether a further outcome or a segment can get intervals. `unseen_variance` covers rare events."""
         steady = not (self.has_heavy_tails and self.has_extreme_rewards)
-        return steady and len(self.valuation.sums("count")) >= 2 * LEAST_EVENTS
+        return steady and self.valuation.units >= 2 * LEAST_EVENTS
 
     @property
     def unseen_variance(self) -> float:
@@ -248,9 +263,10 @@ class LearningCurve:
 class Tallies:
     """A tally for the reward, one for each further outcome, and one for the reward in each segment."""
 
-    def __init__(self, groups: int, outcomes: int) -> None:
-        self.reward = Tally(groups)
-        self.outcomes = [Tally(groups) for _ in range(outcomes)]
+    def __init__(self, groups: int, outcomes: int, periods: Periods | None) -> None:
+        self.periods = periods
+        self.reward = Tally(groups, len(periods or ()))
+        self.outcomes = [Tally(groups, self.reward.periods) for _ in range(outcomes)]
         self.segments: dict[str, Tally] = {}
         self.learning = LearningCurve()
         """Empty, unless each row is scored by a policy that learned from earlier ones."""
@@ -272,7 +288,9 @@ class Tallies:
         plain = ScoredLog(
             log, [log.actions], scored.modelled, copies=scored.copies, sequential=scored.sequential
         )
+        plain = replace(plain, periods=scored.periods, damping=scored.damping)
         for code in present:
             rows = np.flatnonzero(segments.codes == code)
-            tally = self.segments.setdefault(names[code + 1], Tally(min(self.reward.groups, _SEGMENT_GROUPS)))
+            groups = min(self.reward.groups, _SEGMENT_GROUPS)
+            tally = self.segments.setdefault(names[code + 1], Tally(groups, self.reward.periods))
             tally.add(plain.take(rows), before_prices[rows])

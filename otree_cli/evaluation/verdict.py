@@ -8,11 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from otree_cli.core.arrays import Bools, Floats, Ints
-from otree_cli.core.errors import LogWarning
+from otree_cli.core.errors import Caution, LogWarning
 from otree_cli.evaluation.effects import LOGGED, Effects, find_control, stated_action
 from otree_cli.evaluation.explanation import Recommendation
+from otree_cli.evaluation.finding import with_finding
 from otree_cli.evaluation.guardrails import Guarded, Status, worst
-from otree_cli.evaluation.intervals import TAIL, Interval, Mean, tails_over_best
+from otree_cli.evaluation.intervals import TAIL, Interval, Mean, contenders, tails_over_best
 from otree_cli.evaluation.recommendation import recommending
 from otree_cli.evaluation.report import Report
 from otree_cli.evaluation.report_data import (
@@ -23,8 +24,15 @@ from otree_cli.evaluation.report_data import (
     Verdict,
 )
 from otree_cli.evaluation.scored_log import ScoredLog
-from otree_cli.evaluation.sufficiency import INSUFFICIENT, rows_to_settle, rows_to_show, tally_warnings
+from otree_cli.evaluation.sufficiency import (
+    INSUFFICIENT,
+    negligible_gain,
+    rows_to_settle,
+    rows_to_show,
+    tally_warnings,
+)
 from otree_cli.evaluation.tally import LEAST_EVENTS, Tallies, Tally
+from otree_cli.evaluation.valuation import Valuation
 from otree_cli.io.spelling import match_labels, sorted_labels
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.outcomes import Guardrail
@@ -32,12 +40,14 @@ from otree_cli.logs.roles import Roles
 
 _WRONG_ASSIGNMENT = {"not_uniform", "weights_off", "unbalanced", "drifting_split", "no_overlap"}
 _WRONG_ROWS = {"repeated_rows", "uneven_units", "biased_losses"}
+_WRONG_REWARDS = {"summed_rewards", "before_assignment"}
 WITHHOLDING = frozenset(
-    {"leak", "sorted_log", "summed_rewards", "training_log", *_WRONG_ROWS, *_WRONG_ASSIGNMENT}
+    {"leak", "sorted_log", "training_log", "crossed_units", *_WRONG_REWARDS, *_WRONG_ROWS, *_WRONG_ASSIGNMENT}
 )
-_EXPLAINS = {"few_rewards": {"no_overlap"}} | dict.fromkeys(
-    _WRONG_ROWS, _WRONG_ASSIGNMENT | {"near_even_split"}
-)
+_EXPLAINS = dict.fromkeys(_WRONG_ROWS, _WRONG_ASSIGNMENT | {"near_even_split"}) | {
+    "few_rewards": {"no_overlap"},
+    "crossed_units": {"duplicated_rows", "uneven_units"},
+}
 """A warning hides those that are only its symptoms, whose advice would mislead."""
 
 
@@ -51,10 +61,13 @@ class Evaluator:
     options: LogOptions
     prices: Floats
     supported: Bools
-    """The actions that had a chance on nearly every row."""
+    """The actions that had a chance on nearly every row. Under adaptive weights, some times do not count."""
+    withdrawn: Bools
     earlier_control: str | None
     learned: bool
     """Whether the policy was learned from the rows that it is evaluated on."""
+    saved: tuple[ScoredLog, Ints] | None
+    """Some of the rows, and what the policy that `fit` saves chooses for them."""
 
     @property
     def tally(self) -> Tally:
@@ -82,8 +95,14 @@ class Evaluator:
         return find_control(self.actions, candidates, self.tally.counts, self.prices)
 
     @cached_property
+    def retired(self) -> Bools:
+        """The withdrawn actions, if two others went on. One can always go back to the control."""
+        retired = self.withdrawn & (np.arange(len(self.actions)) != self.control)
+        return np.asarray(retired & ((self.known & ~self.withdrawn).sum() >= 2))
+
+    @cached_property
     def _statuses(self) -> dict[int, Status]:
-        nameable = np.flatnonzero(self.known & self.tally.nameable).tolist()
+        nameable = np.flatnonzero(self.known & self.tally.nameable & ~self.retired).tolist()
         return {action: self._keeps_guardrails(action) for action in nameable}
 
     @property
@@ -93,7 +112,7 @@ class Evaluator:
 
     @cached_property
     def best(self) -> int | None:
-        return max(self.contenders, key=lambda action: self.tally.whole.always(action).sum(), default=None)
+        return max(self.contenders, key=lambda action: self.tally.whole.always(action).total, default=None)
 
     @cached_property
     def _picked(self) -> bool:
@@ -108,14 +127,58 @@ class Evaluator:
             return self.best
         return self.control if self.roles.guardrails else self._stated
 
-    def guarded(self, saved: tuple[ScoredLog, Ints] | None = None, policy: int = 0) -> list[Guarded]:
-        """The policy's guardrails. The `saved` policy's own choices on some rows must keep them too."""
-        sample, chosen = saved or (None, None)
+    @cached_property
+    def shares(self) -> Floats:
+        """The share of the rows that the policy gives each action. For `fit`, it is the saved policy."""
+        counts = np.bincount(self.saved[1], minlength=len(self.actions)) if self.saved else self.tally.chosen
+        return np.asarray(counts / counts.sum())
+
+    @cached_property
+    def constant(self) -> int | None:
+        """The action that the policy gives to everyone, if it does."""
+        action = int(self.shares.argmax())
+        return action if self.shares[action] == 1 and self.tally.named and not self._is_stochastic else None
+
+    @property
+    def _is_stochastic(self) -> bool:
+        return self.options.probability is not None or self.options.epsilon is not None
+
+    def _valuation(self, tally: Tally) -> Valuation:
+        anchor = self.best
+        if tally.periods and self.known.any():  # A bandit may have starved the best in the held-out rows.
+            anchor = int(np.where(self.known, tally.chosen, -1).argmax())
+        return Valuation(tally, anchor, self.constant)
+
+    def gain_over(self, action: int | None) -> Interval:
+        return self._policy_interval(self._valuation(self.tally).gain(action))
+
+    def _policy_interval(self, mean: Mean) -> Interval:
+        """The interval of the policy's value or gain, which may rest on an action that the log picked."""
+        rests_on_best = self.constant is not None or self.tally.valuation is not self.tally.whole
+        below = self._tail_below_best if self.learned and rests_on_best else TAIL
+        return mean.interval(below).reaching(self._understatement)
+
+    @cached_property
+    def _gaps_to_best(self) -> list[Mean]:
+        return [self.tally.whole.effect(action, self.best) for action in self.contenders]
+
+    @property
+    def _tail_below_best(self) -> float:
+        """The best of three or more close actions is overestimated, so its interval reaches further down."""
+        return TAIL / max(1, contenders(self._gaps_to_best) - 1)
+
+    @property
+    def _understatement(self) -> float:
+        return self.tallies.learning.understatement if self.constant is None else 0.0
+
+    def guarded(self, policy: int = 0) -> list[Guarded]:
+        """A policy's guardrails. The saved policy's own choices on some rows must keep them too."""
+        sample, chosen = self.saved or (None, None)
         guards = []
         for guardrail in self.roles.guardrails:
             tally = self._tally_of(guardrail)
-            changes = [_gain(tally, self.control, tally.unseen_variance, policy)]
-            if sample and chosen is not None and (chosen != self.control).any():
+            changes = [self._valuation(tally).gain(self.control, tally.unseen_variance, policy)]
+            if sample and chosen is not None and self.constant is None:
                 outcome = sample.outcome(self.roles.outcomes.index(guardrail.column))
                 base = outcome.log.rewards
                 if self.control is not None:
@@ -128,43 +191,29 @@ class Evaluator:
     @property
     def gain_size(self) -> float:
         """The size of the policy's gain over the control."""
-        gain = _gain(self.tally, self.control)
+        gain = self._valuation(self.tally).gain(self.control)
         return max(abs(gain.value), gain.error) or self.tally.reward_deviation or 1.0
 
-    def report(
-        self, warnings: list[LogWarning], policies: Sequence[str], saved: tuple[ScoredLog, Ints] | None
-    ) -> Report:
+    def report(self, warnings: list[LogWarning], policies: Sequence[str]) -> Report:
         tally = self.tally
         roles = self.roles
         whole = tally.whole
-        values = tally.valuation
+        valuation = self._valuation(tally)
         sign = roles.sign
         baseline = self.baseline
         warnings = warnings + tally_warnings(tally, self.actions, roles, baseline)
-        explained = set().union(*(_EXPLAINS.get(warning.code, ()) for warning in warnings))
+        serious = [warning.code for warning in warnings if not isinstance(warning, Caution)]
+        explained = set().union(*(_EXPLAINS.get(code, ()) for code in serious))
         warnings = [warning for warning in warnings if warning.code not in explained]
-        understatement = self.tallies.learning.understatement
-        targeting = self._targeting(understatement)
-        gain = targeting if self._picked else None
-        gain = gain or _gain(tally, baseline).interval().reaching(understatement)
-        _, saved_choices = saved or (None, None)
-        if gain.low > 0 and saved_choices is not None and (saved_choices == baseline).all():
-            # The folds' policies departed from the baseline, and the one that is saved never does.
-            gain = Interval(0.0, 0.0, 0.0)
-            targeting = gain if baseline == self.best else targeting
-        codes = {warning.code for warning in warnings}
+        codes = set(serious) - explained
+        targeting = self._targeting()
+        gain = targeting if targeting and self._picked else self.gain_over(baseline)
         verdict = _verdict(gain, codes)
         best = Mean(math.nan, math.nan) if self.best is None else whole.mean(whole.always(self.best))
-        # The earliest rows may have no choices, and another level of reward. The baseline shows the shift.
-        shift = whole.mean(whole.always(baseline)).value - values.mean(values.always(baseline)).value
-        logged = whole.mean(whole.sums("logged"))
-        logged_shift = shift + values.mean(values.sums("logged")).value - logged.value
         effects = Effects.of(tally, self.known, self.control)
         differences, lifts = effects.named(self.actions, sign)
-        count = len(self.actions)
-        chosen = tally.chosen if saved_choices is None else np.bincount(saved_choices, minlength=count)
         statuses: dict[str, Status] = {}
-        for guard in self.guarded(saved):
+        for guard in self.guarded():
             status = "unknown" if verdict == "withheld" else guard.status()
             statuses[guard.guardrail.column] = worst([status, statuses.get(guard.guardrail.column, "held")])
         least_effect = self._least_effect()
@@ -172,18 +221,20 @@ class Evaluator:
         if least_effect and verdict != "withheld":
             needed = rows_to_show(tally, least_effect)
         elif verdict == "no_gain" and "identical_actions" not in codes:
-            needed = rows_to_settle(tally, gain, _gain(tally, baseline).error)
-        estimates = {name: value.plus(shift) for name, value in values.estimates().items()}
+            needed = rows_to_settle(tally, gain, valuation.gain(baseline).error)
+        others = valuation.other_estimates().items()
+        estimates = {name: value.reaching(self._understatement) for name, value in others}
+        estimates["dr"] = self._policy_interval(valuation.value())
         report = Report(
             rows=tally.rows,
-            effective_sample_size=tally.effective_sample_size,
-            estimates={name: value.reaching(understatement).times(sign) for name, value in estimates.items()},
-            logged=logged.interval().times(sign),
-            best_constant=best.interval().times(sign),
+            effective_sample_size=self._effective_sample_size(),
+            estimates={name: value.times(sign) for name, value in estimates.items()},
+            logged=whole.mean(whole.always(None)).interval().times(sign),
+            best_constant=best.interval(self._tail_below_best).times(sign),
             best_action=None if self.best is None else self.actions[self.best],
             gain=gain,
-            gain_over_logged=_gain(tally, None).interval().plus(logged_shift).reaching(understatement),
-            action_shares=dict(zip(self.actions, (chosen / chosen.sum()).tolist(), strict=True)),
+            gain_over_logged=self.gain_over(None),
+            action_shares=dict(zip(self.actions, self.shares.tolist(), strict=True)),
             verdict=verdict,
             warnings=warnings,
             actions=self._action_summaries(),
@@ -191,7 +242,7 @@ class Evaluator:
             is_cost=roles.is_cost,
             baseline=self._name(baseline),
             effects=self._against_baseline(),
-            units=len(whole.sums("count")) if roles.unit else tally.rows,
+            units=whole.units if roles.unit else tally.rows,
             unit=roles.unit,
             time=roles.time,
             rows_needed=needed,
@@ -206,10 +257,19 @@ class Evaluator:
             segments=self._segments(),
             min_effect=least_effect,
             barred_actions=self._barred(),
+            negligible=least_effect or negligible_gain(tally),
         )
         if not report.is_trusted:
             return report
-        return recommending(report, whole, effects, self.control, self._statuses)
+        report = recommending(report, whole, effects, self.control, self._statuses)
+        return with_finding(report, tally, [self.actions[action] for action in np.flatnonzero(self.retired)])
+
+    def _effective_sample_size(self) -> float:
+        """The policy's; or the control's, if a log whose propensities change left that less."""
+        size = self.tally.effective_sample_size
+        if self.tally.periods and self.control is not None:
+            return min(size, float(self.tally.effective_rows[self.control]))
+        return size
 
     def _least_effect(self) -> float | None:
         """--min-effect as an amount. A percentage of a mean that may be 0 gives None."""
@@ -219,11 +279,11 @@ class Evaluator:
 
     def _barred(self) -> dict[str, Status]:
         whole = self.tally.whole
-        best = -math.inf if self.best is None else whole.always(self.best).sum()
+        best = -math.inf if self.best is None else whole.always(self.best).total
         return {
             self.actions[action]: status
             for action, status in self._statuses.items()
-            if status != "held" and whole.always(action).sum() > best
+            if status != "held" and whole.always(action).total > best
         }
 
     def _tally_of(self, guardrail: Guardrail) -> Tally:
@@ -240,12 +300,11 @@ class Evaluator:
             statuses.append(Guarded(guardrail, [change], tally.is_enough).status(tail))
         return worst(statuses)
 
-    def _targeting(self, understatement: float) -> Interval | None:
+    def _targeting(self) -> Interval | None:
         if self.best is None:
             return None
-        gaps = [self.tally.whole.effect(action, self.best) for action in self.contenders]
-        tails = tails_over_best(gaps, self.learned)
-        return _gain(self.tally, self.best).interval(*tails).reaching(understatement)
+        tails = tails_over_best(self._gaps_to_best, self.learned)
+        return self._valuation(self.tally).gain(self.best).interval(*tails).reaching(self._understatement)
 
     def _against_baseline(self) -> dict[str, Interval | None]:
         tally = self.tally
@@ -263,16 +322,20 @@ class Evaluator:
     def _action_summaries(self) -> list[ActionSummary]:
         tally = self.tally
         means = (self.roles.sign * tally.means + 0.0).T.tolist()
-        return [
-            ActionSummary(name, int(rows), *(both if rows else (None, None)))
-            for name, rows, both in zip(self.actions, tally.counts, means, strict=True)
-        ]
+        effective_rows = tally.effective_rows.tolist()
+        summaries = []
+        for action, name in enumerate(self.actions):
+            rows = int(tally.counts[action])
+            mean, raw_mean = means[action] if rows else (None, None)
+            summaries.append(ActionSummary(name, rows, mean, raw_mean, effective_rows[action]))
+        return summaries
 
     def _outcomes(self) -> dict[str, OutcomeSummary]:
         summaries = {}
         for name, tally in zip(self.roles.outcomes, self.tallies.outcomes, strict=True):
             effects, lifts = Effects.of(tally, self.known & tally.is_enough, self.control).named(self.actions)
-            gain = _gain(tally, self.control, tally.unseen_variance).interval() if tally.is_enough else None
+            change = self._valuation(tally).gain(self.control, tally.unseen_variance)
+            gain = change.interval() if tally.is_enough else None
             limits = [guardrail.limit for guardrail in self.roles.guardrails if guardrail.column == name]
             summaries[name] = OutcomeSummary(effects, lifts, gain, limits)
         return summaries
@@ -290,15 +353,15 @@ class Evaluator:
         return summaries
 
     def _comparisons(self, policies: Sequence[str]) -> list[Comparison]:
-        values = self.tally.valuation
+        valuation = self._valuation(self.tally)
         tail = TAIL / max(1, len(policies) - 1)
         return [
             Comparison(
                 name,
-                values.mean(values.sums("dr", number)).interval().times(self.roles.sign),
-                _gain(self.tally, self.baseline, policy=number).interval(),
-                values.mean(values.sums("dr") - values.sums("dr", number)).interval(tail, tail),
-                self.best is None or _gain(self.tally, self.best, policy=number).interval().low > 0,
+                valuation.value(number).interval().times(self.roles.sign),
+                valuation.gain(self.baseline, policy=number).interval(),
+                valuation.lead(number).interval(tail, tail),
+                self.best is None or valuation.gain(self.best, policy=number).interval().low > 0,
                 all(guard.status() == "held" for guard in self.guarded(policy=number)),
             )
             for number, name in enumerate(policies[1:], 1)
@@ -306,18 +369,6 @@ class Evaluator:
 
     def _name(self, action: int | None) -> str:
         return LOGGED if action is None else self.actions[action]
-
-
-def _gain(tally: Tally, action: int | None, extra_variance: float = 0.0, policy: int = 0) -> Mean:
-    """A policy's gain over always taking an action, on the held-out rows."""
-    if not policy and action is not None and tally.chosen[action] == tally.chosen.sum():
-        return Mean(0.0, 0.0)
-    values = tally.valuation
-    policy_sums = values.sums("dr", policy)
-    gaps = policy_sums - values.always(action)
-    if np.abs(gaps).max() < 1e-12 * np.abs(policy_sums).max():  # They are the same policy, but for rounding.
-        gaps = np.zeros(len(gaps))
-    return values.mean(gaps, values.fold_variance + extra_variance)
 
 
 def _verdict(gain: Interval, codes: set[str]) -> Verdict:

@@ -45,6 +45,7 @@ class Columns:
     balance_columns: tuple[str, ...]
     ids: list[str]
     units_return: bool
+    timestamps: list[str]
 
 
 def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool, continued: bool) -> Columns:
@@ -113,9 +114,8 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     used = set(map(features.source_of, features.columns))
     left_out |= {name: reason for name, reason in excluded.items() if name not in used}
     balance = [name for name in balance if name not in features.columns]
-    return Columns(
-        replace(source.roles, unit=unit, time=time), features, left_out, tuple(balance), ids, units_return
-    )
+    roles = replace(source.roles, unit=unit, time=time)
+    return Columns(roles, features, left_out, tuple(balance), ids, units_return, timestamps)
 
 
 def _units_return(table: Table, unit: str, will_return: bool, log: Log[None], roles: Roles) -> bool:

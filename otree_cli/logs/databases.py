@@ -1,11 +1,13 @@
 """How to read the service's databases as a log: with actions that are ids, or with each row's own."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
+from otree_cli.core.errors import listing
 from otree_cli.io.formats.request import action_columns
 from otree_cli.io.formats.sqlite import MOST_COLUMNS, survey
 from otree_cli.io.source import Input
+from otree_cli.io.spelling import match_labels, tidy
 from otree_cli.io.table import Dialect, EventQuery
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.schema import Schema
@@ -40,6 +42,29 @@ def database_dialect(
     columns = frozenset() if own_actions else known | contents.varying
     events = EventQuery(action_columns=columns, with_requests=bool(policies) and not algo)
     return replace(source.dialect, own_actions=own_actions, events=events), notes
+
+
+def with_served_prices(
+    options: LogOptions, served: Sequence[Schema], policies: Sequence[Schema]
+) -> tuple[LogOptions, dict[str, str]]:
+    """The options with the prices of the `served` policies, since a service logs rewards before prices.
+
+    --action-cost comes first, and so do the prices of the first of the `policies`, if it has any.
+    """
+    prices: dict[Hashable, float | str] = {}
+    for schema in served:
+        prices |= {
+            action: price for action, price in zip(schema.actions, schema.prices, strict=True) if price
+        }
+        prices |= dict(schema.roles.price_columns)
+    for action in options.action_cost or ():
+        if (place := match_labels([tidy(str(action))], names := list(map(str, prices)))[0]) >= 0:
+            del prices[names[place]]
+    if not prices or (policies and policies[0].priced) or options.cost or options.worth:
+        return options, {}
+    listed = listing(f"{action}={price}" for action, price in prices.items())
+    note = f"The prices are those of the service's policy: {listed}. --action-cost changes them."
+    return replace(options, action_cost=prices | dict(options.action_cost or {})), {"prices": note}
 
 
 def _needs_ids(options: LogOptions, policies: Sequence[Schema]) -> bool:

@@ -36,6 +36,9 @@ class RowCounts:
     """How many blanks were filled by --blank-reward, so that their rows could be used."""
     capped: int = 0
     """How many rewards were winsorized."""
+    early: int = 0
+    dated: int = 0
+    """How many rewards have a date of their own. `early` counts those dated before their action."""
     by_action: Counter[str] = field(default_factory=Counter)
     read: Counter[str] = field(default_factory=Counter)
     """How many rows each action has, usable or not. `by_action` counts the dropped ones."""
@@ -50,7 +53,7 @@ class RowCounts:
 
 class Feedback(NamedTuple):
     table: Table
-    """The usable rows. With `per_unit`, the first of each unit."""
+    """The usable rows."""
     action_names: list[str]
     log: Log[None]
     """Under a propensity rule, the propensities are NaN until `with_propensities` fills them in."""
@@ -101,8 +104,6 @@ def read_feedback(
         return read_feedback(table.take(np.flatnonzero(usable)), roles, drop_invalid)
     further = np.column_stack(list(outcomes.values())) if outcomes else None
     log = Log(None, actions.codes, rewards, propensities, ActionSet(len(actions.names)), outcomes=further)
-    if roles.per_unit and len(table):
-        table, log = _per_unit(table, log, roles)
     return Feedback(table, actions.names, log.with_rewards(-log.rewards) if roles.is_cost else log)
 
 
@@ -110,29 +111,31 @@ def units_of(table: Table, roles: Roles) -> tuple[Ints, Ints]:
     """Each unit's first row, and each row's unit. Units are numbered by their first time, or else at random.
 
     In a shuffled file, units with more rows would come first, and the order would foretell the outcome.
+    A unit with several actions counts as one for each, and logs/crossing.py warns of it.
     """
+    actions = read_labels(table, roles.action)
     order = np.argsort(read_times(table, roles.time), kind="stable") if roles.time else np.arange(len(table))
-    keys = unit_keys(table, str(roles.unit))
+    units = np.unique(unit_keys(table, str(roles.unit)), return_inverse=True)[1]
+    keys = units * (len(actions.names) + 1) + actions.codes
     distinct, places = np.unique(keys[order], return_index=True)
     ranked = np.argsort(places) if roles.time else np.arange(len(places))
     return order[places[ranked]], np.argsort(ranked)[np.searchsorted(distinct, keys)]
 
 
-def _per_unit(table: Table, log: Log[None], roles: Roles) -> tuple[Table, Log[None]]:
+def per_unit(rows: Feedback, roles: Roles) -> Feedback:
+    """With `roles.per_unit`, each unit's first row, with the sum, maximum or mean of its outcomes."""
+    table, names, log = rows
+    if not roles.per_unit or not len(table):
+        return rows
     first, units = units_of(table, roles)
-    if len(mixed := np.flatnonzero(log.actions != log.actions[first][units])):
-        raise InputError(
-            f"{table.place([first[units[mixed[0]]], mixed[0]])}: one {roles.unit!r} has two actions, so "
-            "--per-unit cannot credit either. If each row was a decision of its own, give --per-unit none."
-        )
     how = str(roles.per_unit)
-    rewards = by_unit(units, log.rewards, how)
+    rewards = roles.sign * by_unit(units, roles.sign * log.rewards, how)
     outcomes = None
     if log.outcomes is not None:
         outcomes = np.column_stack([by_unit(units, column, how) for column in log.outcomes.T])
         if roles.worth:
             rewards = outcomes @ [dict(roles.worth).get(name, 0) for name in roles.outcomes]
-    return table.take(first), replace(log.take(first), rewards=rewards, outcomes=outcomes)
+    return Feedback(table.take(first), names, replace(log.take(first), rewards=rewards, outcomes=outcomes))
 
 
 def _read_propensities(table: Table, column: str) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 from otree_cli.core.arrays import TEXT, Bools, Floats
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
-from otree_cli.core.log import ActionSet, Log
+from otree_cli.core.log import Log
 from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.columns import read_labels
 from otree_cli.features.encoding import Encoder, fit_encoder
@@ -19,16 +19,26 @@ from otree_cli.io.spelling import fold, sorted_labels, tidy
 from otree_cli.io.table import Table, join_tables
 from otree_cli.logs.columns import Columns, actions_vary, find_columns
 from otree_cli.logs.counts import read_weights
+from otree_cli.logs.crossing import find_crossing
 from otree_cli.logs.eligibility import read_lists, unknown_labels
-from otree_cli.logs.feedback import read_feedback
+from otree_cli.logs.event_dates import find_event_dates
+from otree_cli.logs.feedback import Feedback, per_unit, read_feedback
 from otree_cli.logs.options import LogOptions, by_action
 from otree_cli.logs.outcomes import winsorizing_limits
+from otree_cli.logs.outline import Outline
 from otree_cli.logs.reading import read_tables, with_propensities
 from otree_cli.logs.roles import Roles, no_usable_rows
 from otree_cli.logs.sampling import RowSample
 from otree_cli.logs.schema import Frequencies, LogSchema
 from otree_cli.logs.source import LogSource, open_catalogue
-from otree_cli.logs.structure import IDENTICAL, UnitSample, copy_units, identical_rows_are_units, unit_keys
+from otree_cli.logs.structure import (
+    IDENTICAL,
+    UnitSample,
+    copy_units,
+    identical_rows_are_units,
+    identifies_units,
+    unit_keys,
+)
 
 _LATE_ROWS = 2000
 """The kind of a column that the first rows lack or leave empty is inferred from this many later rows."""
@@ -60,10 +70,14 @@ class _LogCounts:
         self._rewards: list[Floats] = []
         self._weights: list[Floats] = []
 
-    def add(self, chunk: Table, count_column: str | None = None) -> tuple[Table, Log[None]]:
-        """Count a chunk and return its usable rows. A rule's propensities are from the rows so far."""
+    def add(self, chunk: Table, count_column: str | None = None, *, as_typed: bool = False) -> Feedback:
+        """Count a chunk and return its usable rows. A rule's propensities are from the rows so far.
+
+        With `as_typed`, they are the chunk's own rows, even under --per-unit.
+        """
         roles = self._source.roles
-        table, names, log = read_feedback(chunk, roles, self._source.options.drop_invalid)
+        rows = read_feedback(chunk, roles, self._source.options.drop_invalid)
+        table, names, log = rows if as_typed else per_unit(rows, roles)
         if len(table):
             lists = read_lists(table, roles.eligible, names)
             weights = read_weights(table, count_column) if count_column else self._source.weights(table)
@@ -75,7 +89,7 @@ class _LogCounts:
             self.lowest = min(self.lowest, float(log.rewards.min()))
             self.highest = max(self.highest, float(log.rewards.max()))
             log = with_propensities(log, names, lists, self._source, self.frequencies)
-        return table, log
+        return Feedback(table, names, log)
 
     def caps(self) -> tuple[float, float] | None:
         """The lowest and highest reward that --winsorize leaves."""
@@ -93,17 +107,20 @@ def infer_schema(source: LogSource, needs: SchemaNeeds) -> LogSchema:
         remedy = "Choose another --algo, or name a column."
         raise InputError(f"--propensity estimate needs the whole log in memory. {remedy}")
     counts = _LogCounts(source)
-    sample, log = counts.add(source.first if needs.streaming else source.reader.whole())
+    sample, _, log = rows = counts.add(source.first if needs.streaming else source.reader.whole())
     if not len(sample) and not needs.streaming:
         raise no_usable_rows(sample.source)
     columns = find_columns(sample, log, source, whole=not needs.streaming, continued=needs.continued)
+    outline = None
     if needs.streaming:
-        counts, columns = _scan_if_needed(source, needs, counts, columns)
+        outline = Outline(source, columns.roles, _watched_unit(source, columns))
+        counts, columns = _scan_if_needed(source, needs, counts, columns, outline)
     if source.large_totals and source.totals is not None:
         counts = _LogCounts(source)
         column = str(source.roles.weight)
         counts.add(source.totals.take(np.flatnonzero(read_weights(source.totals, column))), column)
     schema = _schema_of(source, needs, counts, columns, sample)
+    schema = _with_structure(schema, source, columns, rows, outline)
     if not schema.seeks_copies or not _has_copies(source, schema, log.with_features(columns.features)):
         return schema
     # Where the features steered the action, equal rows often share it, and the models must see that.
@@ -115,8 +132,42 @@ def infer_schema(source: LogSource, needs: SchemaNeeds) -> LogSchema:
     )
 
 
+def _watched_unit(source: LogSource, columns: Columns) -> str | None:
+    """The unit, or else an id that may turn out to be it, or to repeat under several actions."""
+    if columns.roles.unit is None and source.options.unit is None:
+        return next(iter(columns.ids), None)
+    return None if columns.roles.unit == IDENTICAL else columns.roles.unit
+
+
+def _with_structure(
+    schema: LogSchema, source: LogSource, columns: Columns, first: Feedback, outline: Outline | None
+) -> LogSchema:
+    """Add the crossed units, the dates of events, and a stream's timeline. `first` may be the whole log."""
+    roles = schema.roles
+    unit = _watched_unit(source, columns)
+    by_unit: Feedback | None = first
+    share = 1.0
+    if roles.per_unit:
+        by_unit = first = _LogCounts(source).add(source.reader.whole(), as_typed=True)
+    elif outline:
+        unit = outline.unit
+        share = outline.by_unit.share
+        by_unit = None if outline.by_unit.is_empty else _LogCounts(source).add(outline.by_unit.table)
+    # The service draws afresh for each event, and totals repeat each row.
+    is_assigned = not source.first.facts.features_came_first and source.first.actions is None
+    if unit and by_unit and is_assigned and not source.totals and unit not in columns.timestamps:
+        is_stated = bool(source.options.unit or roles.per_unit)
+        if is_stated or identifies_units(by_unit.table, unit):
+            schema = replace(schema, crossing=find_crossing(by_unit.table, by_unit.log, unit, roles, share))
+    if outline and not outline.by_row.is_empty:
+        schema = replace(schema, timeline=_LogCounts(source).add(outline.by_row.table))
+    return replace(
+        schema, event_dates=find_event_dates(first.table, first.log.rewards, roles, columns.timestamps)
+    )
+
+
 def _scan_if_needed(
-    source: LogSource, needs: SchemaNeeds, counts: _LogCounts, columns: Columns
+    source: LogSource, needs: SchemaNeeds, counts: _LogCounts, columns: Columns, outline: Outline
 ) -> tuple[_LogCounts, Columns]:
     """Make a first pass over a stream, if its first rows cannot show its actions, its unit or its columns."""
     first = source.first
@@ -129,26 +180,22 @@ def _scan_if_needed(
         or roles.rule == "frequency"
         or roles.winsorize
     )
-    unit = next(iter(columns.ids), None) if options.unit is None and columns.roles.unit is None else None
     blank = {n for n in first.columns if n in columns.features.columns and not _filled(first, n).any()}
     known = first.columns.keys() - blank
     takes_columns = not source.policy or (needs.continued and source.policy.encoder.takes_new_columns)
     growing = first.sparse is None and takes_columns and (first.facts.open_ended or bool(blank))
-    if not (counting or unit or growing or needs.sampled):
+    if not (counting or outline.is_needed or growing or needs.sampled):
         return counts, columns
 
     counts = _LogCounts(source)
-    units = UnitSample()
     late = []
     rows = 0
     drawn = RowSample.of(source.rows, len(first.columns)) if needs.sampled else None
-    for chunk in source.reader.scan(None if growing or drawn else [*roles.feedback_columns, unit]):
-        table, log = counts.add(chunk)
+    for chunk in source.reader.scan(None if growing or drawn else outline.columns):
+        table = counts.add(chunk).table
+        outline.add(table)
         if drawn:
             drawn.add(table)
-        if unit and unit in table.columns and len(table):
-            keys = unit_keys(table, unit, rows + np.arange(len(table)))
-            units.add(keys, keys, replace(log, offered=ActionSet(0)))
         rows += len(table)
         if growing and (new := [n for n in table.columns if n not in known and _filled(table, n).any()]):
             known.update(new)
@@ -159,12 +206,15 @@ def _scan_if_needed(
             raise no_usable_rows(first.source)
         drawn.allow_for(len(counts.frequencies.actions) if roles.eligible else 0)
         source.sample = drawn
-        columns = find_columns(*_LogCounts(source).add(drawn.table), source, whole=False, continued=False)
+        sample, _, log = _LogCounts(source).add(drawn.table)
+        columns = find_columns(sample, log, source, whole=False, continued=False)
     elif late:
-        sample, log = _LogCounts(source).add(join_tables([first, *late]))
+        sample, _, log = _LogCounts(source).add(join_tables([first, *late]))
         columns = find_columns(sample, log, source, whole=False, continued=needs.continued)
-    if units.repeats > _LEAST_REPEATS and columns.roles.unit is None:
-        columns = replace(columns, roles=replace(columns.roles, unit=unit))
+    if columns.roles.unit is None and not outline.by_unit.is_empty:
+        keys = unit_keys(outline.by_unit.table, str(outline.unit))
+        if len(np.unique(keys)) < (1 - _LEAST_REPEATS) * len(keys):
+            columns = replace(columns, roles=replace(columns.roles, unit=outline.unit))
     return counts, columns
 
 
@@ -187,7 +237,7 @@ def _schema_of(
         price_list.pop(action, None)  # The later of two spellings counts.
         price_list[action] = price
     if closed_by:
-        by_action(options.fixed_prices, actions, "--action-cost")
+        by_action(source.stated_prices, actions, "--action-cost")
     measured = needs.fixed_actions and not needs.continued
     limits = (counts.lowest, counts.highest) if measured else (-np.inf, np.inf)
     caps = counts.caps()

@@ -25,13 +25,18 @@ class LogReader:
     def head(self) -> list[Table]:
         return self._input.head(_HEAD_CELLS)
 
+    @property
+    def is_short(self) -> bool:
+        """Whether the `head` is the whole log."""
+        return sum(chunk.cells for chunk in self.head()) < _HEAD_CELLS
+
     def chunks(self) -> Iterator[Table]:
         """All the chunks, for the main pass."""
         return self._read_ahead("reading", self._input.chunks())
 
     def scan(self, only: Iterable[str | None] | None) -> Iterator[Table]:
         """The chunks for a preliminary pass, which needs `only` these columns, or with None all."""
-        if sum(chunk.cells for chunk in self.head()) < _HEAD_CELLS:
+        if self.is_short:
             return iter(self.head())
         names = None if only is None else frozenset(map(fold, filter(None, only)))
         return self._read_ahead("first pass", self._input.read(replace(self._input.dialect, only=names)))

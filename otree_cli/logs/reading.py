@@ -15,7 +15,7 @@ from otree_cli.features.selection import Column, Features
 from otree_cli.io.spelling import match_labels
 from otree_cli.io.table import Table
 from otree_cli.logs.eligibility import ActionLists, read_lists, unknown_labels
-from otree_cli.logs.feedback import RowCounts, read_feedback
+from otree_cli.logs.feedback import RowCounts, per_unit, read_feedback
 from otree_cli.logs.options import by_action
 from otree_cli.logs.outcomes import read_prices
 from otree_cli.logs.roles import no_usable_rows
@@ -44,6 +44,8 @@ class Chunk:
     balance_columns: dict[str, Column]
     """The columns besides the features that the balance check tests: they must not predict the action."""
     segments: Categories | None
+    first_row: int
+    """How many usable rows came before."""
     row_counts: RowCounts
     """One object for all chunks of a pass, so it is complete once the pass has ended."""
 
@@ -81,9 +83,15 @@ def read_tables(tables: Iterable[Table], source: LogSource, schema: LogSchema) -
     for raw in tables:
         absent = {name: np.zeros(len(raw), TEXT) for name in needed if not raw.find(name)}
         filled = replace(raw, columns=raw.columns | absent)
-        table, names, log = read_feedback(filled, schema.roles, source.options.drop_invalid, counts)
-        if not len(table):
+        kept = schema.crossing.without(filled) if schema.crossing else filled
+        rows = read_feedback(kept, schema.roles, source.options.drop_invalid, counts)
+        if not len(rows.table):
             continue
+        if schema.event_dates:
+            early, dated = schema.event_dates.count_early(rows.table, rows.log.rewards, schema.roles)
+            counts.early += early
+            counts.dated += dated
+        table, names, log = per_unit(rows, schema.roles)
         lists = read_lists(table, schema.roles.eligible, {*names, *actions})
         if schema.closed_by is None:
             actions += _new_actions(table, _by_first_use(names, log.actions), lists, actions, source)
@@ -182,4 +190,4 @@ def _complete(
             balance.setdefault(source.by, segments)
     prices = by_action(schema.price_list, actions)
     log = replace(log, weights=source.weights(table), units=units, times=times)
-    return Chunk(table, log, actions, prices, hashes, keys, balance, segments, counts)
+    return Chunk(table, log, actions, prices, hashes, keys, balance, segments, counts.used, counts)

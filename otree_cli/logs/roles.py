@@ -20,6 +20,8 @@ POLICY_ACTION = "policy_action"
 SUPERSEDED = "superseded_"
 """What exploring puts before the names of an old action, reward and propensity, which go with nothing now."""
 
+RECIPE = 'the manual\'s page "From a warehouse" (docs/warehouse.md) has the query.'
+"""Where a warning about a faulty join points."""
 _LIKELY = {
     "action": re.compile(r"action|treat|^arm|variant|segment|item|message|group"),
     "reward": re.compile(r"reward|click|outcome|conver|visit|revenue|response|spend"),

@@ -44,8 +44,9 @@ class RowSample:
     def has(self, lines: Ints) -> Bools:
         return np.asarray(scramble(lines.astype(np.uint64) + np.uint64(1)) / 2.0**64 <= self.share)
 
-    def add(self, table: Table) -> None:
-        if (drawn := self.has(table.lines)).any():
+    def add(self, table: Table, keys: Ints | None = None) -> None:
+        """Rows with one of the `keys` are drawn together."""
+        if (drawn := self.has(table.lines if keys is None else keys)).any():
             self._parts.append(table if drawn.all() else table.take(np.flatnonzero(drawn)))
 
     def allow_for(self, listed_actions: int) -> None:
@@ -56,6 +57,10 @@ class RowSample:
             self._parts = []
             for part in parts:
                 self.add(part)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._parts and "table" not in vars(self)
 
     @cached_property
     def table(self) -> Table:

@@ -16,7 +16,10 @@ from otree_cli.features.selection import LeftOut
 from otree_cli.features.times import time_of
 from otree_cli.io.columns import TidiedName
 from otree_cli.io.table import Dialect, Table
+from otree_cli.logs.crossing import Crossing
 from otree_cli.logs.eligibility import ActionLists
+from otree_cli.logs.event_dates import EventDates
+from otree_cli.logs.feedback import Feedback
 from otree_cli.logs.roles import Roles
 
 _TRUTHS = {"True": True, "False": False}
@@ -147,6 +150,12 @@ class LogSchema(Schema):
     """Whether the unit is a feature too, so that a unit's rows teach the policy that decides its others."""
     seeks_copies: bool
     """Whether identical rows may yet turn out to be units."""
+    crossing: Crossing | None = None
+    event_dates: EventDates | None = None
+    timeline: Feedback | None = None
+    """Of a stream: all its rows or a sample, with the columns that show whether its propensities change."""
+    barred: tuple[str, ...] = ()
+    """Actions that a new policy must not choose, since the log cannot vouch for them on every row."""
 
 
 class Frequencies:

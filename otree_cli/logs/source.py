@@ -1,6 +1,6 @@
 """Open a log, and tell from its first rows which column is which, and how large the whole will be."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,8 +19,9 @@ from otree_cli.io.source import Input, Origin, new_dialect
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import EventQuery, Table
 from otree_cli.logs.counts import LargeTotals, are_totals, expand, read_counts, read_weights, split_totals
-from otree_cli.logs.feedback import units_of
+from otree_cli.logs.feedback import read_feedback, units_of
 from otree_cli.logs.options import LogOptions
+from otree_cli.logs.order import Sortedness
 from otree_cli.logs.passes import LogReader
 from otree_cli.logs.roles import find_roles, lacks_action, optional_column, record_columns
 from otree_cli.logs.sampling import RowSample, is_large
@@ -38,20 +39,32 @@ class LogSource:
         earlier: Sequence[Schema],
         decisions: Sequence[str],
         listener: Listener,
-        algo: str | None = None,
+        algo: str | None,
+        served_schema: Callable[[Path], Schema],
     ) -> None:
-        """`algo` is the algorithm that will learn from the log, if any."""
+        """`algo` is the algorithm that will learn from the log, if any. `served_schema` reads a database."""
         self.options = options
         policy = next(iter(earlier), None)
         self.input = open_input(origin, policy, options, action_tags=False)
         self.notes: dict[str, str] = {}
+        self.stated_prices = options.fixed_prices
+        """Those of --action-cost. The `options` also have those of a service's policy."""
         named = options.action or (policy.roles.action if policy else None)
         self.replays_requests = bool(self.input.databases and earlier) and algo is None
         """Whether policies are evaluated on the logged requests, each with its own catalogue."""
         if self.input.databases:
-            from otree_cli.logs.databases import database_dialect
+            from otree_cli.logs.databases import database_dialect, with_served_prices
 
+            served = list(map(served_schema, self.input.databases))
+            options, prices_note = with_served_prices(options, served, earlier)
+            self.options = options
             self.input.dialect, self.notes = database_dialect(self.input, options, earlier, algo)
+            self.notes |= prices_note
+            if prices_note and self.input.dialect.own_actions:
+                raise InputError(
+                    "The service's policy has prices, which go by the actions' ids, and bilinear does not "
+                    "keep those. Choose another --algo."
+                )
         elif lacks_action(self.input.head()[0], named):
             self.input.name_parts(named or "action")
         first = self.input.head()[0]
@@ -171,11 +184,6 @@ class LogSource:
         return self.first.actions is not None or (has_table and not self.replays_requests)
 
     @property
-    def logging_policies(self) -> list[Path]:
-        """The files of the policies that made this log, where it says which they are."""
-        return list(self.input.databases)
-
-    @property
     def label_type(self) -> str:
         """The type in which a policy from this log gives its actions. A file's labels stay text."""
         if self.policy:
@@ -200,7 +208,10 @@ class LogSource:
         return is_large(len(whole), 0, len(whole.distinct(self.roles.action)[0]))
 
     def looks_sorted(self) -> bool:
-        """Whether the first rows have each action in one stretch."""
+        """Whether the first rows have each action in one stretch, or are in the order of their rewards."""
+        rewards = read_feedback(self.first, self.roles, drop_invalid=True).log.rewards
+        if len(rewards) and (Sortedness().add(rewards).is_sorted() or rewards.min() == rewards.max() != 0):
+            return True
         actions = read_labels(self.first, self.roles.action)
         changes = np.count_nonzero(np.diff(actions.codes))
         return bool(changes < 2 * len(actions.names) and changes < 0.2 * len(actions))

@@ -33,22 +33,39 @@ _EVENT_TIME = re.compile(
     r"(?:date[ _.-]?time|time[ _.-]?stamp|date|time|day|week|ts|dt|ds|at|on|when|epoch|sent|created)"
     r"(?:[ _.-]?(?:utc|ms))?"
 )
+_ASSIGNED = (
+    re.compile(r"assign|randomi|allocat|bucket"),
+    re.compile(r"expos|enrol|treat|variant|experiment|entered|trigger|test.?start|(?<![a-z])sen[dt]"),
+)
+"""Names for the time of the action, the surest first."""
+_NOT_ASSIGNED = re.compile(r"(?<![a-z])(?:end|last|until|expir|prev)")
 _SAMPLED_ROWS = 4096
 _UNIT_Z = 6
 """The z-score that shows a unit. It is high since every column is tried, and a false unit costs power."""
 
 
 def find_time(table: Table, timestamps: Iterable[str]) -> str | None:
-    """The first of the `timestamps` that is named like an event's time, or else that orders the rows."""
+    """The first of the `timestamps` that is named like the action's time, or else that orders the rows."""
     readable = {}
     for name in timestamps:
         with contextlib.suppress(InputError):
             seconds = read_dates(table, name)[0]
             if np.isnan(seconds).mean() < 0.01:
                 readable[name] = np.diff(seconds[~np.isnan(seconds)])
-    named = (name for name in readable if _EVENT_TIME.fullmatch(fold(name)))
+    named = [name for name in readable if _EVENT_TIME.fullmatch(fold(name))]
     ordering = (name for name, steps in readable.items() if steps.min(initial=0) >= 0 and len(steps) >= 30)
-    return next(itertools.chain(named, ordering), None)
+    return next(itertools.chain(assignment_times(named), named, ordering), None)
+
+
+def assignment_times(names: Collection[str]) -> list[str]:
+    """The columns that are named like the time at which a unit got its action, the surest first."""
+    current = [name for name in names if not _NOT_ASSIGNED.search(fold(name))]
+    return [name for pattern in _ASSIGNED for name in current if pattern.search(fold(name))]
+
+
+def is_named_like_a_time(name: str) -> bool:
+    """As `timestamp` is, also with the mark that a join puts after one of two such names."""
+    return bool(_EVENT_TIME.fullmatch(re.sub(r"[_.:](?:[xy]|\d|left|right)$", "", fold(name))))
 
 
 def read_times(table: Table, name: str) -> Floats:
@@ -98,6 +115,19 @@ def names_a_person(name: str) -> bool:
     return bool(ID_NAME.search(name) and _PERSON.match(fold(name)))
 
 
+def _is_named_like_a_unit(name: str) -> bool:
+    return bool(ID_NAME.search(name) or _PERSON.match(fold(name)))
+
+
+def identifies_units(table: Table, name: str) -> bool:
+    """Whether equal values surely mean one unit. Two people's incomes, say, may be equal by chance."""
+    return (
+        _is_named_like_a_unit(name)
+        or has_words(table, name)
+        or len(table.distinct(name)[0]) < len(table) / 20
+    )
+
+
 def _has_fractions(head: Table, name: str) -> bool:
     cells = head.columns[name]
     if cells.dtype.kind != "T":
@@ -113,17 +143,28 @@ def find_unit(table: Table, names: Iterable[str], ids: Collection[str], log: Log
     candidates = []
     head = table.take(np.arange(min(200, len(table))))
     for name in names:
-        named = name in ids or bool(ID_NAME.search(name) or _PERSON.match(fold(name)))
+        named = name in ids or _is_named_like_a_unit(name)
         if not named and _has_fractions(head, name):
             continue
         units = _unit_numbers(table, name)
         count = int(units.max()) + 1
         correlation = action_correlation(units, log)
+        if correlation and not named and _follows_action(table, name, units, log):
+            continue
         personal = names_a_person(name) and count >= 20
         assigned = count >= (6 if correlation > 0.9 else 20) and correlation > (0.1 if named else 0.6)
         if assigned or ((name in ids or personal) and count < 0.99 * len(table)):
             candidates.append((not assigned, count / (2 if named else 1), name))
     return min(candidates)[2] if candidates else None
+
+
+def _follows_action(table: Table, name: str, units: Ints, log: Log[Any]) -> bool:
+    """Whether a column is blank, or has one value, under some action, as `opened` does under the control."""
+    values, codes = table.distinct(name)
+    blank = np.array([fold(value) in MISSING for value in values])[codes]
+    cells = np.where(blank, 0, units + 1)
+    common = (rows for rows in log.rows_by_action() if len(rows) > len(log) / (4 * log.action_count))
+    return any(np.bincount(cells[rows]).max() > 0.9 * len(rows) for rows in common)
 
 
 def action_correlation(units: Ints, log: Log[Any]) -> float:

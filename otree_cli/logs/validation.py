@@ -9,13 +9,17 @@ from otree_cli.core.errors import LogWarning
 from otree_cli.core.log import Log
 from otree_cli.logs.counts import are_sums, likely_counts
 from otree_cli.logs.options import by_action
+from otree_cli.logs.order import Sortedness
 from otree_cli.logs.reading import Chunk
+from otree_cli.logs.roles import RECIPE, Roles
 from otree_cli.logs.schema import LogSchema
 from otree_cli.logs.source import LogSource
 from otree_cli.logs.structure import IDENTICAL, UnitSample, action_correlation, chi_squared_exceeds
 
 _COUNTED_UNITS = 2**17
 """Past this, a stream's number of units is an estimate, with a standard error of 0.3%."""
+_FEW_EARLY = 0.01
+"""Under this share of rewards from before their action is put down to clocks, and hardly moves an effect."""
 _MANY_BLANKS = 0.2
 _UNEVEN_DROPS = 2.3
 _UNEVEN_SIZES = 2.6
@@ -30,6 +34,7 @@ class LogSummary:
         self.last = first
         self.rows = 0
         self.action_changes = 0
+        self.reward_order = Sortedness()
         self.zero_rewards = 0
         self.propensity_sum = 0.0
         self.counts: Ints = np.zeros(0, np.int64)
@@ -43,6 +48,7 @@ class LogSummary:
         self.rows += len(log)
         self.propensity_sum += float(log.propensities.sum())
         self.zero_rewards += int((log.rewards == 0).sum())
+        self.reward_order.add(log.rewards)
         self.action_changes += int(np.count_nonzero(np.diff(log.actions)))
         self.counts = np.pad(self.counts, (0, log.action_count - len(self.counts)))
         self.counts += np.bincount(log.actions, minlength=log.action_count)
@@ -68,7 +74,7 @@ class LogSummary:
 def validate(log: LogSummary, source: LogSource, schema: LogSchema) -> list[LogWarning]:
     """The warnings about a log. Raises InputError for a wrong option that only the whole log can show."""
     roles = schema.roles
-    by_action(source.options.fixed_prices, log.last.actions, "--action-cost")
+    by_action(source.stated_prices, log.last.actions, "--action-cost")
     named_actions = log.last.log.offered.named
     warned = {}
     if bad := log.last.row_counts.dropped:
@@ -89,20 +95,19 @@ def validate(log: LogSummary, source: LogSource, schema: LogSchema) -> list[LogW
             "Propensities were estimated. This assumes that the features explain the logged choices; if "
             "anything else steered both action and reward, every figure is biased."
         )
-    # A logger that has a favourite, as a live policy does, repeats itself as often as its propensities say.
-    changes = log.rows * (1 - max(((log.counts / log.rows) ** 2).sum(), log.propensity_sum / log.rows))
-    if roles.unit:  # A unit's rows may lie together, and share their action.
-        changes *= 1 - log.units.repeats
-    if (
-        schema.streaming
-        and not source.sample
-        and named_actions
-        and changes > 20
-        and log.action_changes < 0.2 * changes
-    ):
+    if schema.streaming and not source.sample and (key := _sort_key(log, roles)):
+        other_way = ", or choose an in-memory --algo" if named_actions else ""
         warned["sorted_log"] = (
-            "The rows seem to be sorted by action. A stream learns in file order, so the policy is poor and "
-            "an estimate would be far off. Shuffle the rows, or choose an in-memory --algo."
+            f"The rows seem to be sorted by {key}. A stream learns in file order, so the policy is poor and "
+            f"an estimate would be far off. Shuffle the rows, or put them in the order of time{other_way}."
+        )
+    counts = log.last.row_counts
+    if schema.event_dates and counts.early > _FEW_EARLY * counts.dated:
+        assigned, events = schema.event_dates
+        warned["before_assignment"] = (
+            f"{counts.early:,} of the {counts.dated:,} dated rewards have a {events[0]!r} before their "
+            f"{assigned!r}. The action cannot have caused those, and they hide its effect. Count only what "
+            f"came afterwards: {RECIPE}"
         )
     if roles.weight is None and (column := likely_counts(log.features)):
         warned["possible_totals"] = f"{column!r} looks like a count of rows. If it is, add --weight {column}."
@@ -128,7 +133,19 @@ def validate(log: LogSummary, source: LogSource, schema: LogSchema) -> list[LogW
             f"{count} rows are copies of others, as a join can make them. The intervals count each once, "
             "but the means are tilted toward them. If they are a mistake, remove them."
         )
-    return [LogWarning(code, message) for code, message in warned.items()]
+    crossing = [schema.crossing.warning(roles)] if schema.crossing else []
+    return [*crossing, *(LogWarning(code, message) for code, message in warned.items())]
+
+
+def _sort_key(log: LogSummary, roles: Roles) -> str | None:
+    """What the rows seem to be sorted by: `action`, `reward`, or None."""
+    independent = 1 - log.units.repeats if roles.unit else 1.0  # A unit's rows may lie together.
+    # A logger that has a favourite, as a live policy does, repeats itself as often as its propensities say.
+    repeating = max(((log.counts / log.rows) ** 2).sum(), log.propensity_sum / log.rows)
+    changes = log.rows * (1 - repeating) * independent
+    if log.last.log.offered.named and changes > 20 and log.action_changes < 0.2 * changes:
+        return "action"
+    return "reward" if log.reward_order.is_sorted(independent) else None
 
 
 def _biased_drops(log: LogSummary) -> dict[str, str]:

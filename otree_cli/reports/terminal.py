@@ -26,6 +26,11 @@ def report_facts(report: Report) -> Iterator[str]:
     if "positions" in report.notes:
         actions = f"up to {len(report.actions):,} actions each"
     size = f"Effective sample size: {report.effective_sample_size:,.0f}"
+    control = next((action.effective_rows for action in report.actions if action.action == report.control), 0)
+    if 0 < control < report.effective_sample_size / 2:
+        size += f", and {control:,.0f} for the control"
+    elif "adaptive" in report.notes and control == report.effective_sample_size:
+        size += ", for the control"
     yield f"Read {report.rows:,} rows with {actions}{units}. {size}."
     for encoding in dict.fromkeys(report.features.values()):
         names = [name for name, used in report.features.items() if used == encoding]

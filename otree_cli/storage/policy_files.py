@@ -67,6 +67,11 @@ def load_decider(path: Path, archive: bytes | None = None) -> Decider:
     return decider
 
 
+def served_schema(database: Path) -> Schema:
+    """The schema of the policy that a service's database has."""
+    return load_decider(database).schema
+
+
 def check_policy(
     policy: Policy, layout: EncodingLayout, columns: int, count: int, binning: Binning | None = None
 ) -> None:

@@ -82,8 +82,8 @@ def test_a_row_for_each_event(fit, experiment, coin, random):
     report = fit(log, per_unit="sum")[1]
     assert (report.rows, report.recommendation.action) == (2000, "mail")
     assert report.logged.value == pytest.approx(len(orders) / 2000)
-    with pytest.raises(otree_cli.InputError, match="two actions"):
-        fit(log.assign(action=random.permutation(log.action)), per_unit="sum")
+    report = fit(log.assign(action=random.permutation(log.action)), per_unit="sum")[1]
+    assert "--per-unit none" in warned(report)["crossed_units"]
 
 
 def test_the_cap_that_heavy_tails_offers_gives_a_verdict(fit, experiment, coin, random):
@@ -129,7 +129,7 @@ def test_summed_units_are_not_streamed_in_the_order_of_their_sizes(experiment, r
     """In a shuffled file, the visitors with most rows are the first to appear."""
     visitors = experiment(2000).assign(visitor_id=50_000 + np.arange(2000), reward=1)
     log = visitors.loc[visitors.index.repeat(random.choice([1, 9], 2000))].sample(frac=1, random_state=random)
-    source = LogSource(log, LogOptions(propensity="uniform", per_unit="sum"), [], [], Listener())
+    source = LogSource(log, LogOptions(propensity="uniform", per_unit="sum"), [], [], Listener(), None, None)
     _, units = units_of(source.reader.whole(), source.roles)
     early, late = np.bincount(units).reshape(2, -1).mean(axis=1)
     assert early == pytest.approx(late, abs=0.6)

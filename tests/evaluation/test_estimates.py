@@ -6,7 +6,8 @@ from otree_cli.core.log import ActionSet, Log
 from otree_cli.evaluation.intervals import Mean
 from otree_cli.evaluation.paired import paired_test
 from otree_cli.evaluation.propensities import contradicts_uniform, estimate_propensities
-from otree_cli.evaluation.scored_log import EstimatorSums, ScoredLog
+from otree_cli.evaluation.scored_log import ScoredLog
+from otree_cli.evaluation.sums import EstimatorSums
 from otree_cli.learners.cross_fitted import binned
 from otree_cli.logs.leaks import LeakTest
 
@@ -29,10 +30,11 @@ def test_values_worked_by_hand(parts):
         valuation.add(scored(REWARDS[rows], PROPENSITIES[rows], actions[rows], 0 * rows, table[rows]), rows)
     # The weights are 2, 4, 0, 5.
     values = {name: interval.value for name, interval in valuation.estimates().items()}
-    assert values == pytest.approx({"ips": 4.5 / 4, "snips": 4.5 / 11, "dm": 0.5, "dr": 0.525})
-    assert valuation.sums("dr") == pytest.approx([1.2, -0.6, 0.6, 0.9])
-    assert valuation.always(1) == pytest.approx([0.5, 0.5, 1.5, 0.5])
-    assert valuation.mean(valuation.sums("dr")).error == pytest.approx(
+    assert values == pytest.approx({"ips": 4.5 / 4, "snips": 4.5 / 11, "dm": 0.5})
+    assert valuation.mean(valuation.policy()).value == pytest.approx(0.525)
+    assert valuation.policy().groups == pytest.approx([1.2, -0.6, 0.6, 0.9])
+    assert valuation.always(1).groups == pytest.approx([0.5, 0.5, 1.5, 0.5])
+    assert valuation.mean(valuation.policy()).error == pytest.approx(
         np.std([1.2, -0.6, 0.6, 0.9], ddof=1) / 2
     )
 
@@ -60,7 +62,8 @@ def test_intervals_cover_a_known_value(chances):
             rewards * 1.0, np.array(chances)[actions], actions, 1 * (x > 0.5), 0.3 + 0.5 * x[:, None]
         )
         valuation.add(rows, np.arange(1000) % 100)
-        covered.append([interval.low <= 0.75 <= interval.high for interval in valuation.estimates().values()])
+        intervals = [*valuation.estimates().values(), valuation.mean(valuation.policy()).interval()]
+        covered.append([interval.low <= 0.75 <= interval.high for interval in intervals])
     ips, snips, direct, dr_scores = np.mean(covered, axis=0)
     assert 0.92 <= min(ips, snips, dr_scores) <= max(ips, snips, dr_scores) <= 0.98
     assert direct == 0

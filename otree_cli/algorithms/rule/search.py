@@ -278,6 +278,8 @@ def _roundest(low: float, high: float) -> float:
 def searchable_rewards(rewards: Floats, log: Log[Any]) -> Floats:
     """The rewards to search: a barred action pays as the best allowed one, and a rare action never leads."""
     usable = usable_actions(np.bincount(log.actions, minlength=log.action_count))
+    if log.offered.usable is not None and (usable & log.offered.usable).any():
+        usable &= log.offered.usable
     if not usable.all():
         rewards = np.where(usable, rewards, rewards[:, usable].mean(axis=1, keepdims=True) - 1e-6)
     if log.allowed is None:

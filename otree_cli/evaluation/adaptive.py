@@ -1,0 +1,107 @@
+"""Estimates for a log whose propensities change with time: actions are compared within each period.
+
+The reward model's errors are fitted as `period's level + action's effect`, by weighted least squares. A row's
+weight is `damping / propensity`, so times when an action had little chance count for little. All actions
+share each period's level, so a trend cancels from their differences. logs/periods.py sets the damping.
+"""
+
+from collections import defaultdict
+from functools import cached_property, partial
+
+import numpy as np
+
+from otree_cli.core.arrays import Floats, Ints
+from otree_cli.evaluation.intervals import Sums
+from otree_cli.evaluation.scored_log import ScoredLog
+
+
+class _Cells:
+    """Some rows' weights by period and action, and their weighted errors by action and group."""
+
+    def __init__(self, periods: int, groups: int) -> None:
+        self.weights: Floats = np.zeros((periods, 0))
+        self.errors: Floats = np.zeros((0, groups))
+
+    def add(self, scored: ScoredLog, groups: Ints, weights: Floats, errors: Floats) -> None:
+        log = scored.log
+        assert scored.periods is not None
+        self.weights = _widened(self.weights, log.action_count)
+        self.errors = _widened(self.errors.T, log.action_count).T
+        np.add.at(self.weights, (scored.periods, log.actions), weights)
+        np.add.at(self.errors, (log.actions, groups), weights * errors)
+
+
+class AdaptiveCorrections:
+    """What to add to the reward model's sums, in place of IPS on its errors. Rows may come in chunks."""
+
+    def __init__(self, periods: int, groups: int) -> None:
+        self._all = _Cells(periods, groups)
+        self._matching: dict[int, _Cells] = defaultdict(partial(_Cells, periods, groups))
+        self._chosen: dict[int, Floats] = defaultdict(partial(np.zeros, 0))
+        self._by_period = np.zeros((periods, groups))
+        self._squared_weights: Floats = np.zeros((periods, 0))
+        self._rows, self._squared_errors = np.zeros((2, periods))
+
+    def add(self, scored: ScoredLog, groups: Ints, counts: Floats, errors: Floats) -> None:
+        """`counts` are how much each row stands for, and `errors` the reward less the modelled one."""
+        log = scored.log
+        periods = scored.periods
+        assert periods is not None
+        assert scored.damping is not None
+        weights = counts * scored.damping / log.propensities
+        self._all.add(scored, groups, weights, errors)
+        for policy, chosen in enumerate(scored.choices):
+            self._matching[policy].add(scored, groups, weights * (chosen == log.actions), errors)
+            shares = np.bincount(chosen[chosen >= 0], counts[chosen >= 0], log.action_count)
+            self._chosen[policy] = _widened(self._chosen[policy], log.action_count) + shares
+        np.add.at(self._by_period, (periods, groups), weights * errors)
+        self._squared_weights = _widened(self._squared_weights, log.action_count)
+        np.add.at(self._squared_weights, (periods, log.actions), weights**2 / scored.people)
+        self._rows += np.bincount(periods, counts, len(self._rows))
+        self._squared_errors += np.bincount(periods, counts * errors**2, len(self._rows))
+
+    def of_action(self, action: int) -> Sums:
+        chosen = self._rows.sum() * (np.arange(self._all.weights.shape[1]) == action)
+        return self._correction(chosen, self._all)
+
+    def of_policy(self, policy: int) -> Sums:
+        return self._correction(self._chosen[policy], self._matching[policy])
+
+    def _correction(self, chosen: Floats, matching: _Cells) -> Sums:
+        """`Σ rows * level + Σ chosen * effect`, where an effect is of the action's `matching` rows.
+
+        That is linear in the errors, with a factor for each period, each action and each action's matches.
+        """
+        weights = self._all.weights
+        matched = matching.weights.sum(axis=0)
+        totals = weights.sum(axis=0)
+        of_matches = _ratio(chosen, matched)
+        of_unmatched = _ratio(chosen * (matched == 0), totals)  # With no match, all its rows stand in.
+        of_periods = self._inverse @ (self._rows - matching.weights @ of_matches - weights @ of_unmatched)
+        of_actions = of_unmatched - _ratio(of_periods @ weights, totals)
+        groups = of_periods @ self._by_period + of_actions @ self._all.errors + of_matches @ matching.errors
+        factors = of_periods[:, None] + of_actions + of_matches * np.sqrt(_ratio(matching.weights, weights))
+        return Sums(groups, (factors * self._noise).ravel())
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        """The inverse of the normal equations for the levels, once the actions' effects are eliminated."""
+        weights = self._all.weights
+        equations = np.diag(weights.sum(axis=1)) - _ratio(weights, weights.sum(axis=0)) @ weights.T
+        return np.linalg.pinv(equations, 1e-12, hermitian=True)
+
+    @cached_property
+    def _noise(self) -> Floats:
+        """The standard deviation of each cell's weighted errors, if all actions in a period are as noisy."""
+        return np.asarray(np.sqrt(self._squared_weights * _ratio(self._squared_errors, self._rows)[:, None]))
+
+
+def _ratio(above: Floats, below: Floats) -> Floats:
+    """`above / below`, or 0 where `below` is."""
+    return np.asarray(above / np.where(below > 0, below, np.inf))
+
+
+def _widened(table: Floats, actions: int) -> Floats:
+    """With zeros along the last axis, for actions that are new."""
+    new = actions - table.shape[-1]
+    return np.pad(table, [(0, 0)] * (table.ndim - 1) + [(0, new)]) if new else table
