@@ -8,7 +8,8 @@ import re
 import sys
 from pathlib import Path
 
-from otree_cli.io.files import replacing_text
+from otree_cli.io.file_kinds import FileKind
+from otree_cli.io.files import Output
 from otree_cli.simulation.catalogue import bundled_path
 
 SIZES = (650, 170, 40)
@@ -47,7 +48,7 @@ def main(path: Path) -> None:
     senses = read_senses(path)
     labels = [classes({sense: parent for sense, (_, parent, _) in senses.items()}, least) for least in SIZES]
     numbers = [{root: n for n, root in enumerate(sorted(set(found.values())), 1)} for found in labels]
-    with replacing_text(bundled_path("wordnet")) as file:
+    with Output(bundled_path("wordnet"), FileKind.TABLE).open_text() as file:
         file.write(",".join(["definition", *(f"k{len(found)}" for found in numbers)]) + "\n")
         for sense, (_, _, gloss) in senses.items():
             own = (str(number[found[sense]]) for found, number in zip(labels, numbers, strict=True))

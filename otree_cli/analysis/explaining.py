@@ -1,8 +1,6 @@
-"""Why a policy chooses as it does, which `fit` works out and `explain` shows; and the --report page."""
+"""Why a policy chooses as it does, which `fit` works out and `explain` shows."""
 
-import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,7 +22,6 @@ from otree_cli.evaluation.report import Report
 from otree_cli.evaluation.report_data import RuleSummary
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Features
-from otree_cli.io.files import check_destination, write_bytes
 from otree_cli.io.table import Table
 from otree_cli.logs.outcomes import read_prices
 from otree_cli.reports.explanation import explanation_as_tables, rule_lines
@@ -146,22 +143,3 @@ def simple_rule(decider: Decider, pipeline: Pipeline, report: Report) -> RuleSum
         groupings.ungrouped(search.trees(np.arange(len(log)), [2])[0]), encoder, pipeline.actions
     )
     return RuleSummary(lines, rule_gain.interval(), share if steady else None)
-
-
-def check_report(path: str | os.PathLike[str] | None, *others: object) -> None:
-    """Refuse a --report path that is not HTML, or is among the `others`: paths, or lists of paths."""
-    if path is not None:
-        check_choice("ending for --report", Path(path).suffix.lower(), [".html", ".htm"])
-        files = [one for other in others for one in (other if isinstance(other, list | tuple) else [other])]
-        check_destination(Path(path), *(Path(one) for one in files if isinstance(one, str | os.PathLike)))
-
-
-def write_report(path: str | os.PathLike[str] | None, report: Report, decider: Decider | None) -> None:
-    if path is None:
-        return
-    from otree_cli.reports.page import report_page
-
-    if decider and isinstance(decider.policy, Rule):
-        report = replace(report, rule=RuleSummary(rule_lines_of(decider), None, None))
-    page = report_page(report, decider.explanation if decider else None)
-    write_bytes(Path(path), page.encode(errors="replace"))

@@ -30,6 +30,7 @@ from otree_cli.features.encoding import Encoder, fit_encoder
 from otree_cli.features.selection import Features, Selection, select_features
 from otree_cli.features.training_rows import TrainingRows, context_hashes
 from otree_cli.io.frames import from_frame
+from otree_cli.io.permissions import NO_LIMITS, Limits
 from otree_cli.io.source import is_frame
 from otree_cli.io.spelling import tidy
 from otree_cli.logs.amounts import amount_ranks
@@ -55,6 +56,8 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
     """Set by fitting on a DataFrame, whose columns are then found by name."""
     _layout: EncodingLayout
     _seen: Features | None = None
+    _limits: Limits = NO_LIMITS
+    """Who may read the file that it was loaded from."""
 
     def fit(
         self, X: UserMatrix, actions: ArrayLike, rewards: ArrayLike, propensities: ArrayLike | None = None
@@ -212,6 +215,7 @@ class Estimator(Algorithm, BaseEstimator):  # type: ignore[misc]
         roles = Roles("action", "reward", False, "propensity")
         schema = Schema(roles, encoder, names, (0.0,) * len(names), label_type, unnamed=unnamed)
         decider = Decider(name_of(self), schema, policy, explores=False, training_rows=self._training_rows)
+        decider.limits = self._limits
         if explained:
             importances = {}
             if seen := self._seen:

@@ -9,14 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 import numpy as np
 
 from otree_cli.analysis.evaluating import evaluate_log
-from otree_cli.analysis.explaining import (
-    check_report,
-    explanation_of,
-    rule_lines_of,
-    rule_sql_of,
-    write_report,
-)
+from otree_cli.analysis.explaining import explanation_of, rule_lines_of, rule_sql_of
 from otree_cli.analysis.fitting import fit_log
+from otree_cli.analysis.report_file import check_report, write_report
 from otree_cli.api.checks import check_matrix
 from otree_cli.api.policy import Policy, WarningListener, as_frame
 from otree_cli.core.arrays import as_rows, is_dense
@@ -26,6 +21,7 @@ from otree_cli.deciding.prediction import Prediction, PredictOptions
 from otree_cli.evaluation.explanation import Recommendation
 from otree_cli.evaluation.report import Report
 from otree_cli.features.selection import Features
+from otree_cli.io.permissions import NO_LIMITS, limits_of
 from otree_cli.io.source import Origin
 from otree_cli.io.table import IN_ROWS, Table
 from otree_cli.logs.options import LogOptions
@@ -88,7 +84,8 @@ def fit(
         raise InputError("from_policy takes what `fit` gave, or its file. A class goes on with partial_fit.")
     earlier = None if from_policy is None else _decider(from_policy)
     decider, result = fit_log(log, options, Listener(), algo, settings or {}, earlier, seed, save_recommended)
-    write_report(report, result, decider)
+    decider.limits = limits_of(log, action_features) | (earlier.limits if earlier else NO_LIMITS)
+    write_report(report, result, decider, decider.limits, Listener().notice)
     return Policy(decider), result
 
 
@@ -142,7 +139,8 @@ def evaluate(
     first = None if policy is None else _decider(policy)
     other = None if against is None else _decider(against)
     result = evaluate_log(log, options, Listener(), first, other, columns, seed)
-    write_report(report, result, first)
+    limits = limits_of(log, action_features).union(*(decider.limits for decider in (first, other) if decider))
+    write_report(report, result, first, limits, Listener().notice)
     return result
 
 

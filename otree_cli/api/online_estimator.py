@@ -20,6 +20,7 @@ from otree_cli.core.seeds import as_random
 from otree_cli.features.column_encoding import EncodingLayout
 from otree_cli.features.selection import Features
 from otree_cli.features.training_rows import TrainingRows
+from otree_cli.io.permissions import limits_of
 from otree_cli.io.source import is_frame
 from otree_cli.storage.archive import refusing_damage
 from otree_cli.storage.learner_files import StoredLearner, load_learner, save_learner
@@ -118,7 +119,7 @@ class OnlineEstimator(Estimator):
             last_draw=self._draw,
             feature_names=tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None,
         )
-        save_learner(stored, Path(path))
+        save_learner(stored, Path(path), self._limits)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -127,7 +128,9 @@ class OnlineEstimator(Estimator):
         if not issubclass(cls, ALGORITHMS[stored.algorithm].load()):
             raise InputError(f"{path} holds a {stored.algorithm} learner, which is no {cls.__name__}.")
         with refusing_damage(Path(path)):
-            return cls(**dict(stored.settings))._restore(stored)
+            learner = cls(**dict(stored.settings))._restore(stored)
+        learner._limits = limits_of(path)
+        return learner
 
     def _restore(self, stored: StoredLearner) -> Self:
         self.start(stored.actions, stored.width)

@@ -16,7 +16,7 @@ _DATASETS = option("NAME_OR_PATH,...", "The data sets to use, or a folder of the
 _REPEATS = option("N", "How many random splits or streams.")
 _SEED = option("N", "The seed that all others derive from.")
 _OUT = option("DIR", "The results folder. Default: results/NAME.")
-_FORCE = flag("--force", "Replace another config's results.")
+_FORCE = flag("--force", "Replace another config's results, keeping a copy.")
 _JOBS = option("N", "Worker processes. Default: one for each core.", min=1)
 _SCHEDULER = option("ADDRESS", "A Dask scheduler, tcp://HOST:PORT, or local.")
 

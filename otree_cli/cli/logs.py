@@ -10,7 +10,9 @@ from typer import Argument
 from otree_cli.cli import log_options as shared
 from otree_cli.cli.console import Terminal, flag, option, paragraph, say, show_tables, split
 from otree_cli.core.errors import InputError, check_choice
-from otree_cli.io.files import check_destination, write_bytes
+from otree_cli.io.file_kinds import FileKind, kind_of
+from otree_cli.io.files import Output, check_destination, is_same_file
+from otree_cli.io.permissions import limits_of
 
 if TYPE_CHECKING:
     from otree_cli.evaluation.report import Report
@@ -47,16 +49,19 @@ def simulate(
     """
     from otree_cli.simulation.dataset import Dataset, Reading
     from otree_cli.simulation.log_files import write_simulated_log
-    from otree_cli.simulation.sources import display_name, load_source
+    from otree_cli.simulation.sources import display_name, is_named, load_source
 
-    check_destination(out, Path(dataset))
     lists = {"labels": labels, "costs": costs, "drop": drop, "text": text}
     columns: dict[str, Any] = {key: split(names) or () for key, names in lists.items()}
+    label_files = [name for name in columns["labels"] if name.lower().endswith(".xml")]
+    inputs = [] if is_named(dataset) else [dataset, *label_files]
+    check_destination(out, FileKind.TABLE, inputs)
     reading = Reading(label, decimal=decimal, encoding=encoding, sheet=sheet, **columns)
     source = load_source(dataset, reading, rows=rows)
     if isinstance(source, Dataset):
         Terminal().notice(f"{display_name(dataset)}: {'; '.join(source.notices())}.")
-    rows = write_simulated_log(source, out, logging, rewards, seed, raw, Terminal())
+    output = Output(out, FileKind.TABLE, limits_of(inputs), Terminal().notice)
+    rows = write_simulated_log(source, output, logging, rewards, seed, raw, Terminal())
     say(f"Wrote {rows:,} rows to {out}", err=True)
 
 
@@ -77,22 +82,28 @@ def fit(
 
     Example: otree fit log.csv --out policy.otree
     """
-    from otree_cli.analysis.explaining import check_report, write_report
     from otree_cli.analysis.fitting import fit_log
+    from otree_cli.analysis.report_file import check_report, write_report
     from otree_cli.io.memory import reuse_freed_memory
     from otree_cli.storage.policy_files import load_decider, save_decider
 
-    inputs = [*logs, options.action_features] if isinstance(options.action_features, Path) else logs
-    check_destination(out, *inputs)
+    inputs = [*logs, options.action_features]
+    check_destination(out, FileKind.POLICY, inputs)
     check_report(report, out, start, inputs)
     reuse_freed_memory()
     overrides = _parse_settings(settings or [])
     initial = load_decider(start) if start else None
     with Terminal() as terminal:
         decider, result = fit_log(logs, options, terminal, algo, overrides, initial, seed, save_recommended)
-    save_decider(decider, out)
-    say(f"Wrote {out}", err=True)
-    write_report(report, result, decider)
+    decider.limits = limits_of(inputs, start)
+    if start and is_same_file(start, out) and result.verdict == "withheld":
+        terminal.notice(
+            f"The verdict is withheld, so {out} is left as it is. To save the new policy, give another --out."
+        )
+    else:
+        save_decider(decider, out, terminal.notice)
+        say(f"Wrote {out}", err=True)
+    write_report(report, result, decider, decider.limits, terminal.notice)
     _print_report(result, as_json)
 
 
@@ -117,15 +128,17 @@ def evaluate(
     Example: otree evaluate policy.otree fresh.csv --plot value.png
     """
     from otree_cli.analysis.evaluating import evaluate_log
-    from otree_cli.analysis.explaining import check_report, write_report
+    from otree_cli.analysis.report_file import check_report, write_report
     from otree_cli.io.memory import reuse_freed_memory
-    from otree_cli.storage.archive import is_policy_file
     from otree_cli.storage.policy_files import load_decider
 
-    inputs = [path for path in (*files, against, options.action_features) if isinstance(path, Path)]
+    inputs = [*files, against, options.action_features]
     check_report(report, inputs)
+    if plot:
+        check_choice("ending for --plot", plot.suffix.lower(), [".png", ".pdf", ".svg"])
+        check_destination(plot, FileKind.IMAGE, inputs, report)
     reuse_freed_memory()
-    has_policy = len(files) > 1 and (not (decisions or probability) or is_policy_file(files[0]))
+    has_policy = len(files) > 1 and (not (decisions or probability) or kind_of(files[0]) == FileKind.POLICY)
     options = replace(options, probability=probability, epsilon=epsilon, sequential=sequential)
     if not has_policy and not decisions and not probability:
         raise InputError(
@@ -134,16 +147,15 @@ def evaluate(
         )
     policy = load_decider(files.pop(0)) if has_policy else None
     rival = load_decider(against) if against else None
-    if plot:
-        check_choice("ending for --plot", plot.suffix.lower(), [".png", ".pdf", ".svg"])
-        check_destination(plot, *inputs)
     with Terminal() as terminal:
         result = evaluate_log(files, options, terminal, policy, rival, decisions or [], seed)
-    write_report(report, result, policy)
+    limits = limits_of(inputs)
+    write_report(report, result, policy, limits, terminal.notice)
     if plot:
         from otree_cli.reports.terminal import report_figure
 
-        write_bytes(plot, report_figure(result, plot.suffix.lower()[1:]))
+        figure = report_figure(result, plot.suffix.lower()[1:])
+        Output(plot, FileKind.IMAGE, limits, terminal.notice).write(figure)
     _print_report(result, as_json)
 
 
@@ -182,8 +194,11 @@ def predict(
     from otree_cli.logs.options import LogOptions
     from otree_cli.storage.policy_files import load_decider
 
+    inputs = [policy, contexts, action_features]
+    output = None
     if out:
-        check_destination(out, policy, contexts, *filter(None, [action_features]))
+        check_destination(out, FileKind.TABLE, inputs)
+        output = Output(out, FileKind.TABLE, limits_of(inputs), Terminal().notice)
     caps = shared.amounts(cap, "--cap", "ACTION=COUNT")
     holding_out = (holdout, unit, baseline, salt)
     kept = split(keep) or []
@@ -194,7 +209,7 @@ def predict(
     decider = load_decider(policy)
     decider.schema = replace(decider.schema, label_type="text")
     rows = 0
-    with Terminal() as terminal, writing_csv(out, raw, terminal.notice) as writer:
+    with Terminal() as terminal, writing_csv(output, raw, terminal.notice) as writer:
         for columns in Prediction(decider, contexts, reading, terminal).decisions(options):
             writer.write({name: _spell(cells) for name, cells in columns.items()})
             rows += len(columns["action"])

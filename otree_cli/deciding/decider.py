@@ -30,6 +30,7 @@ from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.hashing import sparse_hashes
 from otree_cli.features.training_rows import TrainingRows, without_time
 from otree_cli.io.formats.request import Request
+from otree_cli.io.permissions import NO_LIMITS, Limits
 from otree_cli.io.spelling import match_labels, tidy
 from otree_cli.logs.contexts import Contexts, check_choosable
 from otree_cli.logs.one_row import Context, Offered, RowReader, has_names
@@ -58,6 +59,8 @@ class Decider:
     """By these, `evaluate` and `fit --from` know a log that the policy has already learned."""
     epsilon: float = 0.0
     """The chance of exploring, where the caller states none."""
+    limits: Limits = NO_LIMITS
+    """Who may read the files that it came from. Its own file's mode says that, and no key in the file."""
     lock: "threading.RLock" = field(default_factory=threading.RLock)
     """Held while an online policy decides, learns or is saved."""
 

@@ -1,7 +1,8 @@
-"""A results folder: which config owns it, reading it back, and replacing only the files that otree wrote."""
+"""A results folder: which config owns it, reading it back, and keeping the files that a run replaces."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,15 +15,17 @@ from otree_cli.experiments.kinds import KINDS
 from otree_cli.experiments.kinds.base import Plan, parsing
 from otree_cli.experiments.kinds.policies import OPTIMAL
 from otree_cli.experiments.results import Curves, Run
-from otree_cli.io.files import write_bytes
+from otree_cli.io.file_kinds import FileKind
+from otree_cli.io.files import Output, check_destination, keep_earlier
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-EARLIER = ".otree-earlier"
-DATA_FILES = ("runs.csv", "summary.csv", "curves.csv", "regret.csv", "tuning.csv", "timings.csv")
+_TIMINGS = "timings.csv"
+DATA_FILES = ("runs.csv", "summary.csv", "curves.csv", "regret.csv", "tuning.csv", _TIMINGS)
 _TEXT_FILES = (MANIFEST, *DATA_FILES, "table.md", "table.tex")
 _FIGURES = ("errors", "curves", "regret", "learning-curve", "sweep", "bounds", "rmse", "critical-difference")
 RESULT_FILES = (*_TEXT_FILES, *(f"{name}.{kind}" for name in _FIGURES for kind in ("png", "pdf")))
+_NUMBER = re.compile(rb"\d[\d.e+-]*")
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,12 @@ def _infer_layout(folder: Path, manifest: Mapping[str, Any]) -> Layout:
     return layout
 
 
+def check_files(folder: Path) -> None:
+    """Refuse a folder that cannot be written, or has a file of another kind under the name of a result."""
+    for name in RESULT_FILES:
+        check_destination(folder / name, _kind_of_result(name))
+
+
 def check_owner(folder: Path, plan: Plan) -> None:
     """Refuse a folder that holds the results of a config other than this one or an edit of it."""
     if not _is_same_config_edited(read_manifest(folder), plan):
@@ -115,30 +124,39 @@ def manifest_of(plan: Plan, layout: Layout, failures: list[str]) -> dict[str, An
     }
 
 
-def keep_earlier(folder: Path, runs: bytes) -> Path | None:
-    """If the folder has runs that `runs` lacks, copy its text files aside and return where."""
-    earlier = (folder / "runs.csv").read_bytes() if (folder / "runs.csv").is_file() else b""
-    if set(earlier.splitlines()) <= set(runs.splitlines()):
-        return None
-    kept = folder / EARLIER / checksum(earlier)[:8]
-    for name in _TEXT_FILES:
-        if (folder / name).is_file():
-            write_bytes(kept / name, (folder / name).read_bytes())
-    return kept
+def write_results(
+    folder: Path, files: Mapping[str, bytes], manifest: Mapping[str, Any], notify: Callable[[str], None]
+) -> None:
+    """Write the files, and remove any that an earlier run wrote, this run lacks, and no one has edited.
 
-
-def write_results(folder: Path, files: Mapping[str, bytes], manifest: Mapping[str, Any]) -> None:
-    """Write the files, and remove any that an earlier run wrote, this run lacks, and no one has edited."""
-    earlier = read_manifest(folder).get("files", {})
-    checksums = {name: checksum(content) for name, content in files.items() if name != "timings.csv"}
+    If that changes any file, all are kept together first, so that `otree report` can open them.
+    """
+    checksums = {name: checksum(content) for name, content in files.items() if name != _TIMINGS}
     complete = {"format_version": FORMAT_VERSION, **manifest, "files": checksums}
     # The manifest goes first, so that a crash leaves an owner.
-    write_bytes(folder / MANIFEST, (json.dumps(complete, indent=2, default=str) + "\n").encode())
-    for name, content in files.items():
-        write_bytes(folder / name, content)
-    for name in set(RESULT_FILES) - files.keys():
-        if (folder / name).is_file() and earlier.get(name) == checksum((folder / name).read_bytes()):
-            (folder / name).unlink()
+    new = {MANIFEST: (json.dumps(complete, indent=2, default=str) + "\n").encode(), **files}
+    old = {name: (folder / name).read_bytes() for name in {*RESULT_FILES, *new} if (folder / name).is_file()}
+    old_checksums = read_manifest(folder).get("files", {})
+    stale = [name for name in old.keys() - new.keys() if old_checksums.get(name) == checksum(old[name])]
+    replaced = [name for name in new if old.get(name)]
+    if stale or any(_is_changed(name, old[name], new[name]) for name in replaced):
+        notify(f"The earlier files of {folder} are kept in {keep_earlier(folder, replaced + stale)}")
+    for name, content in new.items():
+        Output(folder / name, _kind_of_result(name)).write(content)
+    for name in stale:
+        (folder / name).unlink()
+
+
+def _kind_of_result(name: str) -> FileKind:
+    """A CSV file counts as text, so that running again mends a damaged one."""
+    return FileKind.IMAGE if name.endswith((".png", ".pdf")) else FileKind.TEXT
+
+
+def _is_changed(name: str, old: bytes, new: bytes) -> bool:
+    """Whether the content differs, other than in measured times, which no two runs share."""
+    if name == _TIMINGS:
+        return _NUMBER.sub(b"", old) != _NUMBER.sub(b"", new)
+    return old != new
 
 
 def _is_same_config_edited(manifest: Mapping[str, Any], plan: Plan) -> bool:

@@ -15,7 +15,6 @@ from otree_cli.experiments.journal import Journal, code_version
 from otree_cli.experiments.kinds import KINDS
 from otree_cli.experiments.plan import digest
 from otree_cli.experiments.results import Curves, Results, Run, set_names
-from otree_cli.io.files import check_destination
 
 _Cells = dict[tuple[object, ...], list[Run]]
 _PROVENANCE = ("config", "versions", "failures", "sources")
@@ -46,7 +45,7 @@ def report(
         advice = "Choose another --out."
         raise InputError(f"{out} is one of the folders to merge, and would be overwritten. {advice}")
     identity = digest(["report", sorted({part.layout.name for part in parts})])
-    check_destination(out / folder.MANIFEST)
+    folder.check_files(out)
     with Journal(out, code_version()):  # For its lock.
         if not force and not in_place:
             folder.check_identity(out, identity)
@@ -62,7 +61,7 @@ def report(
             sources = [{key: p.manifest[key] for key in _PROVENANCE if key in p.manifest} for p in parts]
             manifest = {"identity": identity, "sources": sources}
             manifest["layout"] = layout.model_dump(exclude_defaults=True)
-        folder.write_results(out, files, manifest)
+        folder.write_results(out, files, manifest, listener.notice)
     return shown, out
 
 

@@ -17,12 +17,13 @@ from otree_cli.core.errors import Failure, InputError, Listener, check_choice
 from otree_cli.experiments import claims
 from otree_cli.experiments.claim_pages import DETAILS, FRONT, HEADINGS, ClaimPages, finding_row, tally
 from otree_cli.experiments.claims import NOT_RUN
-from otree_cli.experiments.folder import check_owner, read_manifest
+from otree_cli.experiments.folder import check_files, check_owner, read_manifest
 from otree_cli.experiments.kinds import KINDS
 from otree_cli.experiments.kinds.base import Plan
 from otree_cli.experiments.plan import ROOT, packaged_config, plan_file
 from otree_cli.experiments.runner import Finished, Workers, run, run_into
-from otree_cli.io.files import write_bytes
+from otree_cli.io.file_kinds import FileKind
+from otree_cli.io.files import Output, check_destination
 from otree_cli.reports.text_table import markdown_text
 from otree_cli.simulation.catalogue import rcv1_is_cached
 
@@ -49,6 +50,10 @@ def write(
     folder: Path, rcv1: Path | None, workers: Workers, listener: Listener, *, force: bool
 ) -> Reproduction:
     plans = _plans(rcv1, None, listener)
+    for name in HEADINGS:
+        check_destination(folder / name, FileKind.TEXT)
+    for plan in plans:
+        check_files(folder / plan.config.name)
     if not force:
         for name, heading in HEADINGS.items():
             if (folder / name).exists() and not _read(folder / name).startswith(heading):
@@ -61,7 +66,7 @@ def write(
         finished[plan.config.name] = run_into(folder / plan.config.name, plan, workers, listener, force=force)
     reproduced = _verdicts(folder, finished)
     for name, page in reproduced.pages.files(_DRIFT_RULE).items():
-        write_bytes(folder / name, page.encode())
+        Output(folder / name, FileKind.TEXT, notify=listener.notice).write(page.encode())
     return reproduced
 
 

@@ -13,7 +13,6 @@ from otree_cli.experiments.config import Layout
 from otree_cli.experiments.journal import Journal, code_version
 from otree_cli.experiments.kinds.base import Outcome, Plan
 from otree_cli.experiments.results import Results
-from otree_cli.io.files import check_destination
 
 
 @dataclass(frozen=True)
@@ -47,17 +46,15 @@ def run_into(out: Path, plan: Plan, workers: Workers, listener: Listener, *, for
     """Run what the folder's journal does not hold yet, and write the results there."""
     layout = plan.kind.layout(plan.config, plan.conditions)
     plan.kind.results(layout, [], {}).select(**layout.report.model_dump())  # Refuses unknown names early.
-    check_destination(out / folder.MANIFEST)
+    folder.check_files(out)
     with Journal(out, code_version()) as journal:
         if not force:
             folder.check_owner(out, plan)
         finished = run(plan, workers, listener, journal)
         if finished.results.runs:
             files = finished.text_files() | finished.shown.figure_files(listener.notice)
-            if not force and (kept := folder.keep_earlier(out, files["runs.csv"])):
-                listener.notice(f"The earlier results had runs that these lack, and are kept in {kept}.")
             manifest = folder.manifest_of(plan, finished.layout, list(map(str, finished.failures)))
-            folder.write_results(out, files, manifest)
+            folder.write_results(out, files, manifest, listener.notice)
             journal.forget_other_versions()
     return finished
 

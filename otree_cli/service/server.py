@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from otree_cli.core.errors import InputError
 from otree_cli.deciding.ranking import Ranker, Round
 from otree_cli.io.formats.request import Request
+from otree_cli.io.permissions import limits_of
 from otree_cli.service.learning import ServedPolicy, start_from_file, start_from_nothing
 from otree_cli.service.live_loop import LiveLoop, Settings
 from otree_cli.service.routes import is_loopback, make_app
@@ -49,7 +50,7 @@ def serve(
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(_listen(*address))
         try:
-            store = stack.enter_context(contextlib.closing(Store(database)))
+            store = stack.enter_context(contextlib.closing(Store(database, limits_of(policy))))
             learner = ServedPolicy(store, database, start, frozen, notify)
         except sqlite3.Error as error:
             raise InputError(f"{database} cannot be used: {error}.") from error

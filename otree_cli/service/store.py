@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from otree_cli.core.errors import InputError
 from otree_cli.io.database import SCHEMA, check_format, is_database
+from otree_cli.io.permissions import NO_LIMITS, Limits, set_permissions
 
 
 class Event(NamedTuple):
@@ -43,7 +44,8 @@ _NEXT_NUMBER = "(SELECT max(number) + 1 FROM events)"
 class Store:
     """Changes are made inside `transaction`. `counts` has only what is committed."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, limits: Limits = NO_LIMITS) -> None:
+        """`limits` are those of a policy that the database is to hold."""
         if path.exists() and (not path.is_file() or (path.stat().st_size and not is_database(path))):
             raise InputError(f"{path} is no database. Give a new name, and a policy's file with --policy.")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -52,6 +54,9 @@ class Store:
             if connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
                 check_format(connection, path)
             _lock(stack.enter_context(_connect(Path(f"{path.resolve()}-lock"), timeout=0)), path)
+            for file in (path, Path(f"{path.resolve()}-wal")):  # A new log takes the database's mode.
+                if limits and file.exists():
+                    set_permissions(file, file.stat(), limits)
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute(f"PRAGMA wal_autocheckpoint = {4 * _LONG_LOG_PAGES}")

@@ -1,7 +1,6 @@
 """`simulate`: turn a labelled set into a log, which shows no label."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from otree_cli.core.seeds import stream
 from otree_cli.features.columns import Categories
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Column
-from otree_cli.io.files import replacing_text, writing_csv
+from otree_cli.io.files import Output, writing_csv
 from otree_cli.io.spelling import fold
 from otree_cli.simulation.environments import Environment
 from otree_cli.simulation.logging import LOGGING, simulate_log
@@ -21,7 +20,7 @@ from otree_cli.simulation.sources import Source, has_costs
 
 
 def write_simulated_log(
-    source: Source, out: Path, logging: str, rewards: str | None, seed: int, raw: bool, listener: Listener
+    source: Source, out: Output, logging: str, rewards: str | None, seed: int, raw: bool, listener: Listener
 ) -> int:
     """Write CSV for a table, or Vowpal Wabbit text for sparse features. Returns the number of rows."""
     check_choice("logging policy", logging, LOGGING)
@@ -35,11 +34,11 @@ def write_simulated_log(
     features = fit_encoder(environment.features).encode(environment.features)
     log, _ = simulate_log(environment, features, LOGGING[logging](), REWARDS[rewards](), random)
     if environment.features.sparse is not None:
-        with replacing_text(out) as file:
+        with out.open_text() as file:
             file.writelines(_vw_lines(environment, environment.features.sparse, log, listener))
         return len(log)
-    if ".vw" in out.suffixes:
-        raise InputError(f"{out}: a table's log is written as CSV. Give a name that ends in .csv.")
+    if ".vw" in out.path.suffixes:
+        raise InputError(f"{out.path}: a table's log is written as CSV. Give a name that ends in .csv.")
     feedback: dict[str, Column] = {
         "action": Categories(environment.action_names, log.actions),
         "reward": log.rewards,

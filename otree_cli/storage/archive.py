@@ -11,7 +11,7 @@ import math
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -21,7 +21,9 @@ from otree_cli.core.arrays import Array
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import past_unpacking_limit, unpacking_limit
 from otree_cli.io.archives import check_file
-from otree_cli.io.files import replacing
+from otree_cli.io.file_kinds import FileKind
+from otree_cli.io.files import Output
+from otree_cli.io.permissions import NO_LIMITS, Limits
 from otree_cli.storage.migrations import VERSION, array_bytes, upgrade
 from otree_cli.storage.tags import class_of, tag_of
 
@@ -46,8 +48,10 @@ def pack(**content: object) -> Packed:
     return json.dumps(header), arrays
 
 
-def write_packed(path: Path, packed: Packed) -> None:
-    with replacing(path) as file:
+def write_packed(
+    path: Path, packed: Packed, limits: Limits = NO_LIMITS, notify: Callable[[str], None] | None = None
+) -> None:
+    with Output(path, FileKind.POLICY, limits, notify).open() as file:
         write_archive(file, packed)
 
 
@@ -94,12 +98,6 @@ def read_packed(path: Path, content: bytes | None = None) -> dict[str, Any]:
         f"{path} is from a newer release: its format is version {header['version']}, and this one reads up "
         f"to {VERSION}. Upgrade otree-cli."
     )
-
-
-def is_policy_file(path: Path) -> bool:
-    with contextlib.suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
-        return "policy.json" in archive.namelist()
-    return False
 
 
 def _damaged(path: Path) -> InputError:

@@ -11,6 +11,7 @@ from otree_cli.core.errors import InputError
 from otree_cli.core.policy import Policy
 from otree_cli.features.scaling import Scaler
 from otree_cli.features.training_rows import RowSketch
+from otree_cli.io.permissions import Limits
 from otree_cli.learners.centres import LEAST_GROUP
 from otree_cli.storage.archive import pack, read_packed, refusing_damage, write_packed
 from otree_cli.storage.policy_files import check_policy
@@ -41,8 +42,8 @@ class StoredLearner:
         return replace(self, contexts=as_centres(self.contexts, Scaler.of(self.contexts)))
 
 
-def save_learner(learner: StoredLearner, path: Path) -> None:
-    write_packed(path, pack(learner=learner))
+def save_learner(learner: StoredLearner, path: Path, limits: Limits) -> None:
+    write_packed(path, pack(learner=learner), limits)
 
 
 def load_learner(path: Path) -> StoredLearner:

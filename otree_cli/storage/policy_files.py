@@ -1,5 +1,6 @@
 """A decider to its file and back. docs/policy-files.md describes the keys."""
 
+from collections.abc import Callable
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from otree_cli.features.column_encoding import EncodingLayout
 from otree_cli.features.growing_encoder import GrowingEncoder
 from otree_cli.features.training_rows import TrainingRows
 from otree_cli.io.database import is_database, latest_policy
+from otree_cli.io.permissions import limits_of
 from otree_cli.learners.trees import Trees
 from otree_cli.logs.roles import Roles
 from otree_cli.logs.schema import LABEL_TYPES, AsWritten, Schema
@@ -34,8 +36,9 @@ _SCHEMA_KEYS = (
 )
 
 
-def save_decider(decider: Decider, path: Path) -> None:
-    write_packed(path, pack_decider(decider))
+def save_decider(decider: Decider, path: Path, notify: Callable[[str], None] | None = None) -> None:
+    """With `notify`, the policy that this replaces is kept."""
+    write_packed(path, pack_decider(decider), decider.limits, notify)
 
 
 def pack_decider(decider: Decider) -> Packed:
@@ -64,6 +67,7 @@ def load_decider(path: Path, archive: bytes | None = None) -> Decider:
     with refusing_damage(path):
         decider = _assemble(content)
         _check(decider)
+    decider.limits = limits_of(path)
     return decider
 
 

@@ -142,7 +142,8 @@ def test_a_kill_while_saving_leaves_the_earlier_policy(otree, log):
     )
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == -9
     assert Path("policy").read_bytes() == saved
-    otree("fit log.csv --from policy --out policy")
+    log.assign(age=log.age + 1, income=log.income + 1).to_csv("next.csv", index=False)
+    otree("fit next.csv --from policy --out policy")
     assert Path("policy").read_bytes() != saved
 
 

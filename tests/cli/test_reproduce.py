@@ -40,6 +40,12 @@ def test_an_unchanged_result_passes_and_no_file_changes(otree, stored):
     assert {path: path.stat().st_mtime_ns for path in Path().rglob("*")} == before
 
 
+def test_force_keeps_the_page_that_it_replaces(otree, stored):
+    (stored / "README.md").write_text("My notes.")
+    otree("reproduce --jobs 1 --out stored --force")
+    assert [page.read_text() for page in stored.rglob(".otree-earlier/*/*")] == ["My notes."]
+
+
 def test_a_reduction_without_its_filter_fails(otree, stored, monkeypatch):
     monkeypatch.setattr(offset, "passes_filter", lambda sides, choices: np.ones(len(sides), bool))
     assert (stored / "bounds/.otree-journal").exists()  # The check must not trust these finished cells.

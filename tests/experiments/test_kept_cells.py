@@ -58,7 +58,6 @@ def files(folder):
 def test_an_added_algorithm_alone_is_run_and_gives_the_bytes_of_a_fresh_run(run):
     run(CONFIG.format("iw"))
     assert run(CONFIG.format("argmax, iw")) == ["argmax"] * 3
-    assert "kept in" not in run.stderr
     run(CONFIG.format("argmax, iw"), "--out fresh")
     assert files("results/kept") == files("fresh")
 
@@ -74,7 +73,7 @@ def test_a_smaller_run_loses_nothing_of_a_larger_one(run, no_figures):
     whole = files("results/kept")
     assert run(CONFIG.format("iw"), "--repeats 1") == []
     assert len(pd.read_csv("results/kept/runs.csv")) == 2
-    assert files(re.search(r"kept in (.*)\.\n", run.stderr)[1]) == whole
+    assert files(re.search(r"kept in (.*)", run.stderr)[1]) == whole
     assert run(CONFIG.format("iw")) == []
     assert files("results/kept") == whole
 
@@ -83,7 +82,7 @@ def test_a_folder_of_the_first_release_is_kept_aside_by_a_smaller_run(run, no_fi
     first = Path(__file__).parents[1] / "fixtures" / "results-version-1"
     shutil.copytree(first, "results/first")
     run(CONFIG.format("argmax").replace("kept", "first"))
-    assert files(re.search(r"kept in (.*)\.\n", run.stderr)[1]) == files(first)
+    assert files(re.search(r"kept in (.*)", run.stderr)[1]) == files(first)
 
 
 @pytest.mark.parametrize("name", ["./kept_mine.py:Mine", "kept_mine.Mine"])

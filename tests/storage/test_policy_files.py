@@ -92,11 +92,12 @@ def test_a_full_disk_leaves_the_earlier_file_whole(monkeypatch):
     def full(_):
         raise OSError(28, "No space left on device")
 
-    Path("policy").write_text("earlier")
+    earlier = (FIXTURES / "iw.otree").read_bytes()
+    Path("policy").write_bytes(earlier)
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="No space"):
         otree_cli.load_policy(FIXTURES / "offset.otree").save("policy")
-    assert [path.read_text() for path in Path().iterdir()] == ["earlier"]
+    assert [path.read_bytes() for path in Path().iterdir()] == [earlier]
 
 
 def small_stream():
