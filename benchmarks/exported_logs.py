@@ -116,7 +116,7 @@ def a_dropped_flag(random: Random) -> Case:
 
 
 def a_third_arm(start: float, end: float, random: Random) -> Case:
-    """`c` is the best, and ran for only a part of the log, whose rewards rise. The propensities are logged."""
+    """`c` is the best, and ran for only a part of the log, whose rewards rise. It has its propensities."""
     progress = np.arange(4500) / 4499
     arms = np.where((start <= progress) & (progress <= end), 3, 2)
     log = people(4500, random).assign(time=minutes(9 * np.arange(4500)), propensity=1 / arms)

@@ -3,6 +3,9 @@
 The reward model's errors are fitted as `period's level + action's effect`, by weighted least squares. A row's
 weight is `damping / propensity`, so times when an action had little chance count for little. All actions
 share each period's level, so a trend cancels from their differences. logs/periods.py sets the damping.
+
+The model's mean for each period and action counts among the errors. Otherwise its guess at how an action
+would have done while it was starved would go uncorrected.
 """
 
 from collections import defaultdict
@@ -37,9 +40,11 @@ class AdaptiveCorrections:
     def __init__(self, periods: int, groups: int) -> None:
         self._all = _Cells(periods, groups)
         self._matching: dict[int, _Cells] = defaultdict(partial(_Cells, periods, groups))
-        self._chosen: dict[int, Floats] = defaultdict(partial(np.zeros, 0))
+        self._chosen: dict[int, Floats] = defaultdict(partial(np.zeros, (periods, 0)))
+        self._modelled: Floats = np.zeros((periods, 0))
         self._by_period = np.zeros((periods, groups))
         self._squared_weights: Floats = np.zeros((periods, 0))
+        self._group_rows = np.zeros(groups)
         self._rows, self._squared_errors = np.zeros((2, periods))
 
     def add(self, scored: ScoredLog, groups: Ints, counts: Floats, errors: Floats) -> None:
@@ -52,16 +57,20 @@ class AdaptiveCorrections:
         self._all.add(scored, groups, weights, errors)
         for policy, chosen in enumerate(scored.choices):
             self._matching[policy].add(scored, groups, weights * (chosen == log.actions), errors)
-            shares = np.bincount(chosen[chosen >= 0], counts[chosen >= 0], log.action_count)
-            self._chosen[policy] = _widened(self._chosen[policy], log.action_count) + shares
+            self._chosen[policy] = _widened(self._chosen[policy], log.action_count)
+            np.add.at(self._chosen[policy], (periods, chosen), counts)
+        self._modelled = _widened(self._modelled, log.action_count)
+        for action, column in enumerate(scored.modelled.T if scored.modelled.shape[1] > 1 else ()):
+            self._modelled[:, action] += np.bincount(periods, counts * column, len(self._rows))
         np.add.at(self._by_period, (periods, groups), weights * errors)
         self._squared_weights = _widened(self._squared_weights, log.action_count)
         np.add.at(self._squared_weights, (periods, log.actions), weights**2 / scored.people)
+        self._group_rows += np.bincount(groups, counts, len(self._group_rows))
         self._rows += np.bincount(periods, counts, len(self._rows))
         self._squared_errors += np.bincount(periods, counts * errors**2, len(self._rows))
 
     def of_action(self, action: int) -> Sums:
-        chosen = self._rows.sum() * (np.arange(self._all.weights.shape[1]) == action)
+        chosen = np.outer(self._rows, np.arange(self._all.weights.shape[1]) == action)
         return self._correction(chosen, self._all)
 
     def of_policy(self, policy: int) -> Sums:
@@ -75,13 +84,22 @@ class AdaptiveCorrections:
         weights = self._all.weights
         matched = matching.weights.sum(axis=0)
         totals = weights.sum(axis=0)
-        of_matches = _ratio(chosen, matched)
-        of_unmatched = _ratio(chosen * (matched == 0), totals)  # With no match, all its rows stand in.
+        of_matches = _ratio(chosen.sum(axis=0), matched)
+        of_unmatched = _ratio(
+            chosen.sum(axis=0) * (matched == 0), totals
+        )  # With no match, all its rows stand in.
         of_periods = self._inverse @ (self._rows - matching.weights @ of_matches - weights @ of_unmatched)
         of_actions = of_unmatched - _ratio(of_periods @ weights, totals)
         groups = of_periods @ self._by_period + of_actions @ self._all.errors + of_matches @ matching.errors
-        factors = of_periods[:, None] + of_actions + of_matches * np.sqrt(_ratio(matching.weights, weights))
+        factors = of_periods[:, None] + of_actions
+        surplus = factors * weights + of_matches * matching.weights - chosen
+        groups += (surplus * _ratio(self._modelled, self._rows[:, None])).sum() * self._shares
+        factors += of_matches * np.sqrt(_ratio(matching.weights, weights))
         return Sums(groups, (factors * self._noise).ravel())
+
+    @property
+    def _shares(self) -> Floats:
+        return np.asarray(self._group_rows / self._group_rows.sum())
 
     @cached_property
     def _inverse(self) -> Floats:
