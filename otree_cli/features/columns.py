@@ -1,6 +1,6 @@
 """Read one column of a table as numbers, labels or categories."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -10,8 +10,11 @@ from otree_cli.core.arrays import TEXT, Bools, Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.io import spelling
+from otree_cli.io.decimal_marks import looks_grouped
 from otree_cli.io.spelling import WHOLE_FLOATS, fold
 from otree_cli.io.table import Table, plain_numbers
+
+_HEAD_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,14 @@ class _Reading(NamedTuple):
 
     numbers: Floats
     words: Bools
+    mark: str = "."
+    doubt: str = ""
+    """The error to give for these numbers, if the other mark may be the right one."""
+
+    def sure_numbers(self) -> Floats:
+        if self.doubt:
+            raise InputError(self.doubt)
+        return self.numbers
 
 
 def read_labels(table: Table, name: str) -> Categories:
@@ -71,11 +82,11 @@ def read_categories(table: Table, name: str, blanks: Collection[str] = ()) -> Ca
 
 def read_numbers(table: Table, name: str, remedy: str = "Correct the cell.") -> Floats:
     """Numbers, with NaN for missing ones. Yes and no count as 1 and 0; any other word is an error."""
-    numbers, words = _read(table, name)
-    if len(rows := np.flatnonzero(words)):
+    reading = _read(table, name)
+    if len(rows := np.flatnonzero(reading.words)):
         word = str(table.text(name)[rows[0]])[:40]
         raise InputError(f"{table.place(rows)}: {word!r} in column {name!r} is not a number. {remedy}")
-    return numbers
+    return reading.sure_numbers()
 
 
 def read_answers(table: Table, name: str) -> Floats:
@@ -101,6 +112,24 @@ def is_formatted(table: Table, name: str) -> bool:
     return plain_numbers(np.array(cells, TEXT), table.has_decimal_comma and name not in table.typed) is None
 
 
+def shown_thousands(table: Table, names: Iterable[str | None]) -> dict[str, bool]:
+    """`Table.thousands` for a later file, from these columns' first rows.
+
+    It is true where they group their thousands, and false where they are small and have a third decimal.
+    """
+    thousands = dict(table.thousands)
+    head = table.take(np.arange(min(len(table), _HEAD_ROWS)))
+    for name in filter(None, map(table.find, filter(None, names))):
+        numbers, _, mark, _ = _read(head, name)
+        group = "," if mark == "." else "."
+        if _largest(numbers) >= 1000:
+            if head.columns[name].dtype == TEXT and group in "".join(head.distinct(name)[0]):
+                thousands[fold(name)] = True
+        elif (np.abs(numbers - numbers.round(2)) > 1e-9).any():
+            thousands[fold(name)] = False
+    return thousands
+
+
 def read_feature(table: Table, name: str) -> Floats | Categories:
     """Numbers if the column holds them, and categories if it holds text."""
     if name in table.nominal:
@@ -110,7 +139,7 @@ def read_feature(table: Table, name: str) -> Floats | Categories:
     if not words:
         if _loses_digits(table, name, reading.numbers):
             return read_categories(table, name, spelling.MISSING)
-        return reading.numbers
+        return reading.sure_numbers()
     numbers = reading.numbers[~np.isnan(reading.numbers)]
     if not len(numbers):
         return read_categories(table, name)
@@ -144,15 +173,12 @@ def _recode(values: list[str], codes: Ints, names: list[str]) -> Categories:
 
 
 def _read(table: Table, name: str) -> _Reading:
-    if (typed := table.typed.get(name)) is not None:  # Only the other cells' spelling is open to doubt.
-        text_cells = {name: np.where(typed, "", table.columns[name])}
-        rest = _read(replace(table, columns=text_cells, typed={}), name)
-        numbers = rest.numbers.copy()
-        stored = replace(table.take(np.flatnonzero(typed)), typed={}, decimal=".")
-        numbers[typed] = _read(stored, name).numbers
-        return _Reading(numbers, rest.words)
-    plain = plain_numbers(table.columns[name], table.has_decimal_comma)
-    reading = _read_text(table, name) if plain is None else _Reading(plain, np.zeros(len(table), bool))
+    if name in table.typed:
+        reading = _read_partly_typed(table, name)
+    elif (plain := plain_numbers(table.columns[name], not table.trusts_points(name))) is not None:
+        reading = _Reading(plain, np.zeros(len(table), bool))
+    else:
+        reading = _read_text(table, name)
     if _largest(reading.numbers) <= LARGEST_NUMBER:
         return reading
     huge = np.abs(reading.numbers) > LARGEST_NUMBER
@@ -169,7 +195,20 @@ def _largest(numbers: Floats) -> float:
     return float(max(np.fmax.reduce(numbers, initial=0), -np.fmin.reduce(numbers, initial=0)))
 
 
-def _read_text(table: Table, name: str) -> _Reading:
+def _read_partly_typed(table: Table, name: str) -> _Reading:
+    """Only the spelling of the cells that the file does not type as numbers is open to doubt."""
+    typed = table.typed[name]
+    column = replace(table, columns={name: table.columns[name]}, typed={})
+    stored = _read(replace(column.take(np.flatnonzero(typed)), decimal="."), name).numbers
+    text = replace(column, columns={name: np.where(typed, "", table.columns[name])})
+    rest = _read(text, name) if table.trusts_points(name) or typed.all() else _read_text(text, name, stored)
+    numbers = rest.numbers.copy()
+    numbers[typed] = stored
+    return rest._replace(numbers=numbers)
+
+
+def _read_text(table: Table, name: str, stored: Floats | None = None) -> _Reading:
+    """Read cells with the mark that suits them. `stored` are the column's typed numbers, if it has any."""
     spellings, codes = table.distinct(name)
     folded = [fold(spelling.unescape_formula(text)) for text in spellings]
     if table.decimal:
@@ -180,17 +219,37 @@ def _read_text(table: Table, name: str) -> _Reading:
     comma = _with_mark(folded, codes, ",")
     if point.words.sum() != comma.words.sum():
         return min(point, comma, key=lambda reading: reading.words.sum())
-    differing = np.flatnonzero(np.abs(point.numbers - comma.numbers) > 0)
-    if not len(differing) or point.words.any():
+    differs = np.abs(point.numbers - comma.numbers) > 0
+    if not differs.any() or point.words.any():
         return point
-    example = spellings[codes[differing[0]]]
-    if table.has_decimal_comma == ("," in example):
-        return comma if "," in example else point
-    raise InputError(
-        f"{table.place(differing[:1])}: {example!r} in column {name!r} can be read two ways, as "
-        f"{point.numbers[differing[0]]:g} or {comma.numbers[differing[0]]:g}. "
+    row = int(differs.argmax())
+    example = spellings[codes[row]]
+    numbers = point.numbers if stored is None else np.append(point.numbers, stored)
+    has_mark = np.pad(differs, (0, len(numbers) - len(differs)))
+    like_amounts = spelling.has_currency(folded[codes[row]]) or looks_grouped(numbers, has_mark)
+    if mark := _mark_from_outside(table, name, example, like_amounts):
+        return point if mark == "." else comma
+    return point._replace(
+        doubt=f"{table.place([row])}: {example!r} in column {name!r} can be read two ways, as "
+        f"{point.numbers[row]:g} or {comma.numbers[row]:g}. "
         "Settle it with --decimal point or --decimal comma."
     )
+
+
+def _mark_from_outside(table: Table, name: str, example: str, like_amounts: bool) -> str | None:
+    """The decimal mark of a column whose cells all read both ways, or None if nothing settles it."""
+    thousands = table.thousands.get(fold(name))
+    if "," in example:
+        return "," if table.comma_seen or thousands is False else "." if thousands else None
+    if table.trusts_points(name):
+        return "."
+    if table.point_seen:  # The file shows both ways of writing.
+        return None
+    if table.comma_seen:
+        return "," if thousands or (like_amounts and thousands is None) else None
+    if thousands is not None:
+        return "," if thousands else "."
+    return None if like_amounts or table.facts.has_semicolons else "."
 
 
 def _with_mark(folded: list[str], codes: Ints, mark: str) -> _Reading:
@@ -202,4 +261,4 @@ def _with_mark(folded: list[str], codes: Ints, mark: str) -> _Reading:
     values = np.array(numbers, np.float64)
     if np.isnan(values).all():  # With no number in sight, "none" is a category.
         blank = [text in spelling.MISSING for text in folded]
-    return _Reading(values[codes], (np.isnan(values) & ~np.array(blank, bool))[codes])
+    return _Reading(values[codes], (np.isnan(values) & ~np.array(blank, bool))[codes], mark)

@@ -23,18 +23,12 @@ from otree_cli.core.arrays import TEXT, Array, Floats
 from otree_cli.core.errors import InputError, check_choice, listing
 from otree_cli.core.seeds import stream
 from otree_cli.io import database
+from otree_cli.io.decimal_marks import grouped_columns, shows_decimal_comma, shows_decimal_point
 from otree_cli.io.detection import detect_format
 from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.frames import from_frame, with_doubles
 from otree_cli.io.spelling import fold, tidy, unescape_formula
-from otree_cli.io.table import (
-    Dialect,
-    Table,
-    join_tables,
-    plain_numbers,
-    shows_decimal_comma,
-    with_list_column,
-)
+from otree_cli.io.table import Dialect, Table, join_tables, plain_numbers, with_list_column
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -62,12 +56,25 @@ def read_table(path: Path, decimal: str | None = None, encoding: str | None = No
 def in_dialect(chunks: Iterable[Table], dialect: Dialect, if_empty: str = "") -> Iterator[Table]:
     """The chunks that have rows, in double precision, and with the decimal mark and the list column."""
     comma_seen = False
+    point_seen = dialect.point_seen
+    grouped: dict[str, bool] = {}
     chunk = None
     for chunk in filter(len, chunks):
         decimal = chunk.decimal or dialect.decimal
-        comma_seen = not decimal and (comma_seen or chunk.comma_seen or shows_decimal_comma(chunk))
-        inherited = dialect.comma_seen and not (decimal or chunk.facts.has_points)
-        table = with_doubles(replace(chunk, decimal=decimal, comma_seen=comma_seen or inherited))
+        if not decimal:
+            point_seen = point_seen or chunk.point_seen or shows_decimal_point(chunk)
+            comma_seen = comma_seen or chunk.comma_seen or shows_decimal_comma(chunk)
+            grouped |= dict.fromkeys(grouped_columns(chunk), True)
+        # What this file shows of itself counts for more than a policy's log does.
+        has_points = point_seen or chunk.facts.has_points
+        suggests_comma = (dialect.comma_seen or bool(grouped)) and not has_points
+        table = replace(
+            with_doubles(chunk),
+            decimal=decimal,
+            comma_seen=not decimal and (comma_seen or suggests_comma),
+            point_seen=point_seen,
+            thousands={**dialect.thousands, **chunk.thousands, **grouped},
+        )
         yield with_list_column(table, dialect.list_column) if dialect.list_column else table
     if chunk is None:
         raise InputError(if_empty)
@@ -133,8 +140,9 @@ class Input:
         sizes = {name: np.nanmax(np.abs(head), initial=0) for name, head in heads.items() if head is not None}
         numeric = frozenset(name for name in sizes if 0 < sizes[name] < 1e12)
         numeric = numeric.difference(map(fold, filter(None, as_text)))
+        point_seen = first.point_seen and not any(first.thousands.values())
         if numeric != self.dialect.plain_numbers:
-            self.dialect = replace(self.dialect, plain_numbers=numeric)
+            self.dialect = replace(self.dialect, plain_numbers=numeric, point_seen=point_seen)
             self._rest = None
 
     def raw_column(self, table: Table, name: str) -> Array:

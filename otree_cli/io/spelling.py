@@ -17,7 +17,7 @@ TRUTHS = {"yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "no": 0.0, "n": 0.0, "fal
 _CURRENCY = re.compile(r"^([-+]?) ?[$€£¥₹] ?| ?[$€£¥₹]$")
 _NUMBER = {
     mark: re.compile(
-        rf"[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+        rf"[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+(?!e)|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)"
         r"(?:e[-+]?\d{1,4})?",
         re.ASCII,
     )
@@ -65,6 +65,10 @@ def parse_number(text: str, decimal: str) -> float | None:
         return None
     plain = re.sub(rf"[^-+\de{decimal}]", "", text).replace(",", ".")
     return float(Decimal(plain) / 100) if percent else float(plain)
+
+
+def has_currency(text: str) -> bool:
+    return _CURRENCY.search(text) is not None
 
 
 @functools.lru_cache(maxsize=2**12)

@@ -13,7 +13,7 @@ from otree_cli.core.arrays import TEXT, ActionFeatures, Array, Bools, Floats, In
 from otree_cli.core.errors import InputError, listing, suggestion
 from otree_cli.core.threads import map_rows
 from otree_cli.io.coding import Coded
-from otree_cli.io.spelling import MISSING_NUMBER, fold, parse_number
+from otree_cli.io.spelling import fold
 
 GAPS = ("None", "null", "nan", "NaN", "<NA>")
 """How Python, JSON and pandas spell a missing item of a list."""
@@ -38,6 +38,10 @@ class Dialect:
     encoding: str | None = None
     comma_seen: bool = False
     """Whether an earlier log had decimal commas, which casts doubt on `8.250`."""
+    point_seen: bool = False
+    """Whether the first rows have shown a decimal point, so that the spelling of `8.250` is not needed."""
+    thousands: Mapping[str, bool] = field(default_factory=dict)
+    """`Table.thousands` of an earlier log."""
     own_actions: bool = False
     """Whether each row is known to bring its own actions, with their features."""
     old_hashes: int = 0
@@ -75,6 +79,8 @@ class FormatFacts:
     """Whether later rows may bring new columns."""
     has_points: bool = False
     """Whether numbers stand unquoted between commas, which rules out a decimal comma."""
+    has_semicolons: bool = False
+    """Whether semicolons separate the cells, as they do where a point groups thousands."""
     row_word: str = "line"
     """What a message calls a row."""
 
@@ -116,6 +122,10 @@ class Table:
     decimal: str | None = None
     comma_seen: bool = False
     """Whether these rows, or earlier ones, show a decimal comma beyond doubt."""
+    point_seen: bool = False
+    """The same for a decimal point."""
+    thousands: Mapping[str, bool] = field(default_factory=dict)
+    """Whether `1.345` or `1,345` is over a thousand, in the columns that have shown it, by folded name."""
     notices: dict[str, str] = field(default_factory=dict)
     """What the user should know of how the file was read, by subject."""
     empty_rows: int = 0
@@ -138,6 +148,16 @@ class Table:
     @property
     def has_decimal_comma(self) -> bool:
         return self.decimal == "," if self.decimal else self.comma_seen
+
+    def trusts_points(self, name: str) -> bool:
+        """Whether `1.345` is a decimal in this column, whatever its other cells are."""
+        if self.decimal:
+            return self.decimal == "."
+        if self.comma_seen:
+            return False
+        if self.facts.has_points or self.sparse is not None:
+            return True
+        return self.point_seen and not self.thousands.get(fold(name))
 
     def find(self, name: str) -> str | None:
         """The column with this name, in any letter case."""
@@ -247,6 +267,7 @@ def join_tables(chunks: Sequence[Table]) -> Table:
     return replace(
         chunks[-1],
         columns=columns,
+        facts=replace(chunks[-1].facts, has_points=all(chunk.facts.has_points for chunk in chunks)),
         typed=typed,
         coded=coded,
         labels={name: labels for chunk in chunks for name, labels in chunk.labels.items()},
@@ -257,38 +278,24 @@ def join_tables(chunks: Sequence[Table]) -> Table:
         sources=np.concatenate(list(sources)) if several else None,
         requests=np.concatenate(requests) if requests else None,
         comma_seen=any(chunk.comma_seen for chunk in chunks),
+        point_seen=any(chunk.point_seen for chunk in chunks),
+        thousands={name: shown for chunk in chunks for name, shown in chunk.thousands.items()},
         notices={subject: notice for chunk in chunks for subject, notice in chunk.notices.items()},
     )
 
 
-def plain_numbers(cells: Array, decimal_comma: bool = False) -> Floats | None:
+def plain_numbers(cells: Array, doubts_points: bool = False) -> Floats | None:
     """The cells as floats if Python's own parser reads them all, which is quick, and otherwise None."""
     if cells.dtype.kind != "T":
         return cells.astype(np.float64, copy=False)
-    if len(cells) > 1000 and plain_numbers(cells[:100], decimal_comma) is None:
+    if len(cells) > 1000 and plain_numbers(cells[:100], doubts_points) is None:
         return None
     with contextlib.suppress(ValueError):
         numbers = np.where(cells == "", np.array("nan", TEXT), cells).astype(np.float64)
-        doubtful = "_." if decimal_comma else "_"  # Python reads 1_2 as twelve.
+        doubtful = "_." if doubts_points else "_"  # Python reads 1_2 as twelve.
         if not any((np.strings.find(cells, mark) >= 0).any() for mark in doubtful):
             return numbers
     return None
-
-
-def shows_decimal_comma(table: Table) -> bool:
-    """Whether any column shows a decimal comma beyond doubt, as `0,5` does."""
-    if table.sparse is not None:
-        return False
-    for name, column in table.columns.items():
-        cells = column[~table.typed[name]] if name in table.typed else column
-        if table.is_coded(name) and "," not in "".join(table.coded[name].spellings):
-            continue
-        if cells.dtype.kind == "T" and len(commas := cells[np.strings.find(cells, ",") >= 0]):
-            texts = {fold(text) for text in [*cells[:200].tolist(), *commas[:200].tolist()]} - MISSING_NUMBER
-            reads = {mark: all(parse_number(text, mark) is not None for text in texts) for mark in ".,"}
-            if reads[","] and not reads["."]:
-                return True
-    return False
 
 
 def with_list_column(table: Table, name: str) -> Table:

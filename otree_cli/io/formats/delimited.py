@@ -31,7 +31,10 @@ from otree_cli.io.text import Block, first_lines, read_blocks, without_fences
 
 _SEPARATORS = "\t;|,"  # A comma comes last, since it may be a decimal mark.
 _SPACE = " "
-_QUOTED_NUMBER = re.compile(rb'"[^"\w]*\d+(?:[.,]\d+)+[^"\w]*"')
+_QUOTED_NUMBER = re.compile(rb'"[^"\w,\n]*\d+(?:[.,]\d+)+[^"\w,\n]*"')
+_GROUP = re.compile(rb"\.(?<!:\d\d\.)\d{3}(?!\d)")
+"""A point that may group thousands. A search that starts at a point is quick, where there are few."""
+_QUOTED_GROUP = re.compile(_GROUP.pattern + rb'[^"\w,\n]*"')
 
 
 def read(path: Path, dialect: Dialect) -> Iterator[Table]:
@@ -46,18 +49,23 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
     layout = find_layout(sample, str(path), "line")
     if layout.header and separator != _SPACE:
         layout = _with_leading_spaces(layout, head[layout.last_heading_line - 1].split(separator))
-    types = _arrow_types(layout.names, dialect)
+    points_are_settled = dialect.point_seen or dialect.decimal is not None
+    has_commas = separator == "," and len(layout.names) > 1
     unfinished: list[str] = []
     blanks: list[tuple[int, Row]] = []
 
-    def parse(block: Block) -> tuple[Block, Table | None]:
-        return block, _arrow_table(block, separator, layout, types)
+    def parse(block: Block) -> tuple[Block, FormatFacts, frozenset[str], Table | None]:
+        """The block, its facts, the columns that may be parsed as numbers, and pyarrow's table."""
+        has_points = has_commas and not points_are_settled and not _quotes_numbers(block, dialect)
+        needs_spelling = not (points_are_settled or has_points) and _GROUP.search(block.data)
+        numeric = frozenset[str]() if needs_spelling else dialect.plain_numbers
+        types = _arrow_types(layout.names, numeric, dialect.only)
+        facts = FormatFacts(has_points=has_points, has_semicolons=separator == ";")
+        return block, facts, numeric, _arrow_table(block, separator, layout, types)
 
     blocks = read_blocks(path, dialect.encoding)
     # A caller often needs the first block alone, so no others are begun until it asks for a second.
-    for block, table in chain(map(parse, islice(blocks, 1)), map_ahead(parse, blocks)):
-        has_points = dialect.comma_seen and separator == "," and not _QUOTED_NUMBER.search(block.data)
-        facts = FormatFacts(has_points=has_points)
+    for block, facts, numeric, table in chain(map(parse, islice(blocks, 1)), map_ahead(parse, blocks)):
         if table and not unfinished:
             yield replace(table, facts=facts)
             continue
@@ -80,12 +88,18 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         if rows:
             columns = text_columns(layout.names, [row for _, row in rows])
             for name, cells in columns.items():
-                if fold(name) in dialect.plain_numbers and (parsed := plain_numbers(cells)) is not None:
+                if fold(name) in numeric and (parsed := plain_numbers(cells)) is not None:
                     columns[name] = parsed
             numbers = np.array([line for line, _ in rows])
             yield block.table(columns, numbers, empty_rows=empty, facts=facts)
     if unfinished:
         raise InputError(f"{path}, line {start}: a quotation mark is opened and never closed.")
+
+
+def _quotes_numbers(block: Block, dialect: Dialect) -> bool:
+    """Whether a block has numbers in quotes that may read two ways."""
+    pattern = _QUOTED_NUMBER if dialect.comma_seen else _QUOTED_GROUP
+    return b'"' in block.data and pattern.search(block.data) is not None
 
 
 def _records(lines: list[str], separator: str, first_line: int) -> tuple[list[tuple[int, Row]], int]:
@@ -141,12 +155,14 @@ def _find_separator(lines: list[str]) -> str:
     return best if agreement(best) > 0.3 else ","
 
 
-def _arrow_types(names: list[str], dialect: Dialect) -> dict[str, DataType]:
+def _arrow_types(
+    names: list[str], numeric: frozenset[str], only: frozenset[str] | None
+) -> dict[str, DataType]:
     """The types of the first column and the needed ones. Text is quickest as a dictionary."""
     return {
-        name: float64() if fold(name) in dialect.plain_numbers else dictionary(int32(), string())
+        name: float64() if fold(name) in numeric else dictionary(int32(), string())
         for number, name in enumerate(names)
-        if not number or dialect.only is None or fold(name) in dialect.only
+        if not number or only is None or fold(name) in only
     }
 
 
