@@ -26,7 +26,7 @@ from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.reward_transform import RewardTransform
 from otree_cli.evaluation.guardrails import Guarded, price_guardrails
 from otree_cli.evaluation.report import Report
-from otree_cli.features.columns import read_labels
+from otree_cli.features.columns import read_labels, shown_thousands
 from otree_cli.features.encoding import Encoder
 from otree_cli.features.training_rows import TrainingRows
 from otree_cli.io.memory import fits_in_memory
@@ -262,6 +262,9 @@ def _schema_to_save(pipeline: Pipeline, encoder: Encoder) -> Schema:
     if source.lists_every_offer and pipeline.tally.always_allowed.all():
         roles = replace(roles, eligible=None)
     trusted = () if source.options.features is None else tuple(encoder.kinds)
+    numeric = [name for name, kind in encoder.kinds.items() if kind == "number"]
+    numeric += [roles.outcome, roles.propensity, roles.weight, *roles.outcomes]
+    numeric += [name for _, name in roles.price_columns]
     return Schema(
         roles,
         encoder,
@@ -271,6 +274,7 @@ def _schema_to_save(pipeline: Pipeline, encoder: Encoder) -> Schema:
         catalogue=pipeline.schema.catalogue,
         named_actions=pipeline.schema.named_actions,
         decimal_comma=pipeline.summary.last.table.has_decimal_comma,
+        thousands=tuple(shown_thousands(source.first, numeric).items()),
         trusted=source.policy.trusted if source.policy else trusted,
         as_written=AsWritten.of(source.first, encoder) if encoder.layout == "codes" else None,
     )

@@ -15,6 +15,7 @@ from otree_cli.features.encoding import Encoder
 from otree_cli.features.selection import LeftOut
 from otree_cli.features.times import time_of
 from otree_cli.io.columns import TidiedName
+from otree_cli.io.spelling import fold
 from otree_cli.io.table import Dialect, Table
 from otree_cli.logs.crossing import Crossing
 from otree_cli.logs.eligibility import ActionLists
@@ -74,6 +75,8 @@ class Schema:
     """Whether an action is the same on every row. If not, each row brings its own, which go by position."""
     decimal_comma: bool = False
     """Whether the log had decimal commas, which casts doubt on `8.250` in a later file."""
+    thousands: tuple[tuple[str, bool], ...] = ()
+    """The columns that tell how to read `8.250` in a later file, each with whether it is over a thousand."""
     trusted: tuple[str, ...] = ()
     """The features that the user named in --features, which are taken not to leak the outcome."""
     unnamed: bool = False
@@ -85,6 +88,7 @@ class Schema:
         """What a reader of later rows must be told."""
         return Dialect(
             comma_seen=self.decimal_comma,
+            thousands={fold(name): shown for name, shown in self.thousands},
             own_actions=not self.named_actions,
             old_hashes=self.encoder.old_hashes,
         )

@@ -139,6 +139,10 @@ def _policy(content: Part) -> Part:
     if (first_log := content.pop("fingerprint"))["rows"]:
         old_hashes = {"old_sum": first_log["total"], "old_rows": first_log["sample"]}
         content["seen"] = (content["seen"] or {"type": "seen-rows"}) | old_hashes
+    # Every 1.345 was a decimal then. It still is, in a feature whose numbers were of that size.
+    columns = encoder.get("columns", ())
+    small = (column["name"] for column in columns if abs(column.get("median", 100)) < 100)
+    content["thousands"] = tuple((name, False) for name in small)
     return content | {"named_actions": model["type"] != "bilinear" or content["catalogue"] is not None}
 
 

@@ -32,7 +32,7 @@ from otree_cli.storage.archive import Packed, pack, parts, read_packed, refusing
 
 _SCHEMA_KEYS = (
     *("roles", "encoder", "actions", "named_actions", "prices", "label_type", "catalogue"),
-    *("decimal_comma", "trusted", "as_written"),
+    *("decimal_comma", "thousands", "trusted", "as_written"),
 )
 
 
@@ -111,6 +111,7 @@ def check_policy(
 
 
 def _assemble(content: dict[str, Any]) -> Decider:
+    content.setdefault("thousands", ())
     schema = Schema(**{key: content[key] for key in _SCHEMA_KEYS})
     kind = GrowingDecider if isinstance(schema.encoder, GrowingEncoder) else Decider
     return kind(
@@ -135,6 +136,7 @@ def _check(decider: Decider) -> None:
         and schema.named_actions == (catalogue is not None or not isinstance(decider.policy, BilinearModel))
         and 0 <= decider.epsilon <= 1
         and all(isinstance(action, str) for action in schema.actions)
+        and all(isinstance(name, str) and isinstance(shown, bool) for name, shown in schema.thousands)
         and isinstance(schema.roles, Roles)
         and isinstance(schema.as_written, AsWritten | None)
         and decider.training_rows.sketch().is_sound()
