@@ -29,6 +29,7 @@ from otree_cli.logs.options import LogOptions, by_action
 from otree_cli.logs.roles import LOGGED_ACTION, POLICY_ACTION, SUPERSEDED, optional_column
 from otree_cli.logs.schema import Schema
 from otree_cli.logs.source import open_catalogue, open_input, other_columns
+from otree_cli.logs.stray_rows import refuse_stray_rows
 
 _DRIFT = 0.3
 """A feature gets a notice if its share of blank or unseen values is this much higher than in training."""
@@ -172,6 +173,7 @@ class Prediction:
         rows = empty_rows = 0
         self.source.expect_numbers(self._first, [*kept, *schema.spelled, self._eligible])
         for table in self.source.chunks():
+            refuse_stray_rows(table, self._first, schema.encoder, is_first=not rows)
             contexts, features = read_contexts(table, schema, self._eligible)
             if choosing:
                 check_choosable(contexts, table)
