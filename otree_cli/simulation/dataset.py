@@ -140,7 +140,7 @@ def _with_declared_labels(path: Path, reading: Reading) -> tuple[Reading, list[s
 
 
 def labelled_set(table: Table, reading: Reading) -> Dataset:
-    """Split a table into features and labels. The label is the last column unless one is named."""
+    """Split a table into features and labels. Unless the user names the label, it is `label` or the last."""
     remarks = list(table.notices.values())
     if sum(map(bool, (reading.label, reading.labels, reading.costs))) > 1:
         raise InputError("Give only one of label, labels and costs.")
@@ -152,19 +152,27 @@ def labelled_set(table: Table, reading: Reading) -> Dataset:
             remarks.append(f"{listing(others, 3)} are features (if they are labels too, drop them)")
     elif reading.costs:
         labels = cost_columns(table, reading.costs)
-    elif table.sparse is not None:
+    elif table.sparse is not None and not _names_an_attribute(table, reading.label):
         if "label" not in table.columns:
             raise InputError(f"{table.source} is a log, not a labelled set. Use `otree fit` on it.")
         table.require(reading.label or "label", " for the label")
         labels = labels_in_text(table)
     elif reading.label is not None:
         labels = one_label(table, table.require(reading.label, " for the label"))
+    elif (named := table.find("label")) and "label" not in map(fold, reading.drop):
+        labels = one_label(table, named)
     else:
         remarks += _check_last_column(table, reading.drop)
         labels = one_label(table, list(table.columns)[-1])
     selection = Selection(drop=reading.drop, text=reading.text, words=False)
     features, left_out = select_features(table, selection, labels.columns)
     return Dataset(features, labels, left_out, tuple(remarks))
+
+
+def _names_an_attribute(table: Table, label: str | None) -> bool:
+    """Whether the label is a column beside sparse features, as in ARFF, and not the text before them."""
+    column = table.find(label) if label else None
+    return column is not None and (column != "label" or column in table.declared)
 
 
 def _check_last_column(table: Table, dropped: Sequence[str]) -> list[str]:

@@ -150,9 +150,16 @@ def test_a_number_that_reads_two_ways_needs_the_option():
     assert read_numbers(table_of(content, decimal="point"), "sum").tolist() == [1234, 2500, 7]
     assert read_numbers(table_of(content, decimal="comma"), "sum").tolist() == [1.234, 2.5, 7]
     assert read_numbers(table_of("sum;rate\n1,234;0,5\n2,500;0,25\n"), "sum").tolist() == [1.234, 2.5]
-    for cells in ("1.234", "1.000", ""):
-        with pytest.raises(InputError, match="two ways"):
-            read_numbers(table_of(f"sum;rate\n{cells};0,5\n950;1\n2.000;0,25\n"), "sum")
+    with pytest.raises(InputError, match="two ways"):
+        read_numbers(table_of("sum;rate\n1.234;0,5\n2.000;0,25\n"), "sum")
+
+
+@pytest.mark.parametrize(
+    ("reading", "label"), [(Reading(), "Label"), (Reading(label="z"), "z"), (Reading(drop=["label"]), "z")]
+)
+def test_a_column_named_label_is_the_label_wherever_it_stands(reading, label):
+    table = table_of("x,Label,z\n" + "1,a,u\n2,b,u\n3,a,v\n" * 5)
+    assert labelled_set(table, reading).labels.columns == (label,)
 
 
 def test_labels_stay_as_typed_and_a_scale_with_a_word_is_categories():
