@@ -2,22 +2,25 @@
 
 import contextlib
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from http.client import HTTPException
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlparse
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, SparseRows, as_rows
-from otree_cli.core.errors import InputError, check_choice, suggestion
+from otree_cli.core.arrays import SparseRows, as_rows
+from otree_cli.core.errors import InputError, suggestion
 from otree_cli.core.threads import quiet_libraries
 from otree_cli.features.columns import Categories, read_labels
 from otree_cli.features.selection import Features
+from otree_cli.io.formats import arff
 from otree_cli.io.frames import from_frame
-from otree_cli.io.source import read_table, stem
+from otree_cli.io.labelled import read_labelled
+from otree_cli.io.source import new_dialect, read_table, stem
 from otree_cli.io.spelling import fold
-from otree_cli.io.table import IN_ROWS, Table
 from otree_cli.simulation import catalogue
 from otree_cli.simulation.catalogue import cache_folder
 from otree_cli.simulation.dataset import Dataset, Reading, labelled_set, load_files
@@ -128,20 +131,53 @@ def _load_openml(name: str, reading: Reading) -> Dataset:
     if not identifier.isdecimal():
         raise InputError(f"{name}: expected the number of an OpenML data set, such as openml:61.")
     with _fetching(name, "With no network, save it elsewhere as ARFF or CSV and give that file's path."):
-        bunch = fetch_openml(data_id=int(identifier), data_home=cache_folder(), as_frame="auto", n_retries=1)
-    target = reading.label or next(iter(bunch.target_names), None)
-    if bunch.frame is None:  # A sparse set.
-        targets = np.reshape(bunch.target, (bunch.data.shape[0], -1)).T
-        check_choice(f"label of {name}", target, bunch.target_names)
-        labels = {"label": targets[bunch.target_names.index(target)].astype(str).astype(TEXT)}
-        table = Table(name, labels, np.arange(targets.shape[1]), IN_ROWS, sparse=as_rows(bunch.data.tocsr()))
-        return labelled_set(table, replace(reading, label=None))
+        # Asked for a target, scikit-learn would take the labels that sparse rows omit from stale memory.
+        bunch = fetch_openml(
+            data_id=int(identifier),
+            data_home=cache_folder(),
+            target_column=None,
+            as_frame="auto",
+            n_retries=1,
+        )
+    targets = [target for target in bunch.details.get("default_target_attribute", "").split(",") if target]
+    if not (reading.label or reading.labels or reading.costs):
+        reading = replace(reading, label=next(iter(targets), None))
+    if bunch.frame is None:
+        return _load_sparse_openml(name, bunch, targets, reading)
     table = from_frame(bunch.frame, name)
     if reading.labels or reading.costs:
         return labelled_set(table, reading)
     # The other targets would give the label away.
-    others = [column for column in bunch.target_names if fold(column) != fold(target or "")]
-    return labelled_set(table, replace(reading, label=target, drop=[*reading.drop, *others]))
+    return labelled_set(table, replace(reading, drop=[*reading.drop, *targets]))
+
+
+def _load_sparse_openml(name: str, bunch: Any, targets: list[str], reading: Reading) -> Dataset:
+    """Read the file that scikit-learn has cached. A label that a row omits is its first value, or 0."""
+    path = _cached_arff(name, bunch.details)
+    dialect = new_dialect(None, reading.encoding)
+    columns = arff.attribute_names(path, reading.encoding)
+    if not (reading.label or reading.labels or reading.costs):
+        raise InputError(f"{name} has no default target. Name one with --label.")
+    others = [reading.label or "", *reading.labels, *reading.costs, *reading.drop, *targets]
+    # scikit-learn's features are without the attributes that OpenML marks as ids, or to be ignored.
+    features = set(map(fold, bunch.feature_names)).difference(map(fold, others))
+    apart = [column for column in columns if fold(column) not in features]
+    table = replace(read_labelled([path], dialect, None, [] if reading.text else apart)[0], source=name)
+    for column in reading.drop:
+        table.require(column, " to drop")
+    return labelled_set(table, replace(reading, drop=apart if table.sparse is None else ()))
+
+
+def _cached_arff(name: str, details: Mapping[str, str]) -> Path:
+    """scikit-learn keeps a download under the path of its address, or in older releases by its number."""
+    places = (urlparse(details["url"]).path.lstrip("/"), f"data/v1/download/{details.get('file_id')}")
+    for place in places:
+        if (path := cache_folder() / "openml" / "openml.org" / f"{place}.gz").is_file():
+            return path
+    raise InputError(
+        f"{name} is a sparse set, and its file is not in {cache_folder()}. "
+        f"Download {details['url']}, and give that file's path."
+    )
 
 
 @contextlib.contextmanager

@@ -56,6 +56,10 @@ def read(path: Path, dialect: Dialect, apart: Sequence[str] = ()) -> Iterator[Ta
         yield block.table(columns, numbers, nominal=nominal, declared=declared, decimal=".", sparse=features)
 
 
+def attribute_names(path: Path, encoding: str | None) -> list[str]:
+    return [attribute.name for attribute in _header(_lines(path, encoding), path)[1]]
+
+
 def meka_labels(path: Path, encoding: str | None) -> list[str]:
     """The names of the labels: the first six attributes for `@relation 'name: -C 6'`, the last for -6."""
     relation, attributes = _header(_lines(path, encoding), path)
