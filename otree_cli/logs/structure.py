@@ -86,10 +86,11 @@ def unit_keys(table: Table, name: str, numbers: Ints | None = None) -> Ints:
         keys = np.array([*map(_key, labels.names), 0], np.uint64)[labels.codes]
         missing = labels.codes < 0
     else:
-        keys = np.nan_to_num(cells).astype(np.int64).view(np.uint64)
         missing = cells != cells
-        if cells.dtype.kind == "f" and (cells[~missing] % 1).any():
+        if cells.dtype.kind == "f" and ((cells[~missing] % 1).any() or (np.abs(cells) >= 2**63).any()):
             keys = cells.astype(np.float64).view(np.uint64)
+        else:
+            keys = np.nan_to_num(cells).astype(np.int64).view(np.uint64)
     row_keys = (np.arange(len(cells)) if numbers is None else numbers).astype(np.uint64) + np.uint64(2**63)
     return scramble(np.where(missing, row_keys, keys))
 
