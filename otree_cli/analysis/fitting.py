@@ -262,7 +262,7 @@ def _schema_to_save(pipeline: Pipeline, encoder: Encoder) -> Schema:
     if source.lists_every_offer and pipeline.tally.always_allowed.all():
         roles = replace(roles, eligible=None)
     trusted = () if source.options.features is None else tuple(encoder.kinds)
-    numeric = [name for name, kind in encoder.kinds.items() if kind == "number"]
+    numeric: list[str | None] = [name for name, kind in encoder.kinds.items() if kind == "number"]
     numeric += [roles.outcome, roles.propensity, roles.weight, *roles.outcomes]
     numeric += [name for _, name in roles.price_columns]
     return Schema(
