@@ -15,7 +15,7 @@ from otree_cli.core.errors import InputError
 from otree_cli.features.column_encoding import TextColumn
 from otree_cli.features.columns import has_words, read_categories, read_numbers
 from otree_cli.features.encoding import Encoder
-from otree_cli.io.spelling import MISSING_NUMBER, fold, is_date, is_number
+from otree_cli.io.spelling import MISSING, MISSING_NUMBER, fold, is_date, is_number
 from otree_cli.io.table import Table
 
 _SAMPLED_ROWS = 50
@@ -92,7 +92,9 @@ def _is_units(row: _Row) -> bool:
         return False
     if any(text not in MISSING_NUMBER and not _CODE.search(text) for text in row.quantities.values()):
         return True
-    words = [text for text in row.texts.values() if text not in MISSING_NUMBER]
+    cells = [*row.texts.values(), *row.quantities.values()]
+    gaps = MISSING if len(cells) > 1 else MISSING_NUMBER  # Across a row, a dash stands for "no unit".
+    words = [text for text in cells if text not in gaps]
     return bool(words) and all(map(_UNIT.fullmatch, words))
 
 

@@ -42,6 +42,7 @@ def predict(policy, content):
         (NAMED + "Total,,125\nDi,Oslo,20\n", "line 5.*totals"),
         ("city\nOslo\nBern\nTotal\n", "line 4.*totals"),
         (NUMBERED.replace("age\n", "age\n,,years\n"), "line 2: with 'years'.*units"),
+        (NUMBERED.replace("age\n", "age\n,,-\n"), "line 2.*units"),
         ("id,city\nnumber,place\n1,Oslo\n2,Bern\n", "line 2.*units"),
         ("name,city\n(text),(text)\nAnn,Oslo\nBob,Bern\n", "line 2.*units"),
     ],
@@ -69,6 +70,7 @@ def test_a_total_is_found_in_a_later_chunk(policy, monkeypatch):
         "id,city\nA17,Rome\n1,Oslo\n2,Bern\n",
         "id,city\n1,Oslo\n2,Bern\n3,\n",
         "city\nOslo\nTotal\nBern\n",
+        "city,age\nnull,NA\nOslo,30\nBern,40\n",
         "name,city,age\nAnn,Oslo,30\nBob,Bern,40\nTotal,Oslo,70\n",
     ],
 )
