@@ -25,6 +25,9 @@ _CLEAN = 0.05
 """The share of the rewards' variance that a model must predict for them to count as clean."""
 _LEAST_SPAN = 1e-15
 """Rewards that are closer than this would make steps that overflow single precision."""
+_HUGE_SPAN = 1e18
+_HUGE_UNIT = 1e23
+"""Past that span, squared errors would overflow single precision. In this unit they fit, up to 1e30."""
 _MOST_GROWTH = 3.0
 """One reward widens the range at most so many times. Then a huge one among 4,000 zeros and ones moves
 other contexts' scores by 0.06 at most, and orders of 100 times the usual count in full from the fifth."""
@@ -141,7 +144,9 @@ def observe(totals: Floats, reward: float, predicted: float, rate: float) -> Ste
     # longer steps, which follow from the squared error of the rows that were rewarded.
     clean = min(max((1 - totals[ERRORS] / totals[SQUARES]) / _CLEAN, 0.0), 1.0)
     typical = (1 - clean) * totals[ERRORS] / totals[ROUNDS] + clean * totals[FOURTHS] / totals[ERRORS]
-    return error, _DAMPING * scale * scale, 1 / (rate * scale), 1 / (_NEWTON * typical)
+    unit = _HUGE_UNIT if high - low > _HUGE_SPAN else 1.0  # It cancels out of a step.
+    size = scale / unit
+    return error / unit, _DAMPING * size * size, 1 / (rate * scale), unit / (_NEWTON * typical)
 
 
 @inlined
