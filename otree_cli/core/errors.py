@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from types import ModuleType
 
+_MOST_CHOICES = 100
+"""A list of choices is given whole up to this length, which only a user's own names pass."""
+
 
 class InputError(ValueError):
     """A file, option or argument is wrong. The message names the cause and the remedy."""
@@ -50,7 +53,8 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
     if nearest:
         return f"Did you mean {by_folded[nearest[0]]!r}?"
-    return f"Choose from: {listing(by_folded.values(), 14)}." if by_folded else "There are none."
+    most = len(by_folded) if len(by_folded) <= _MOST_CHOICES else 14
+    return f"Choose from: {listing(by_folded.values(), most)}." if by_folded else "There are none."
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
