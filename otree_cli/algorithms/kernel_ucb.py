@@ -71,7 +71,7 @@ class KernelUCB(OnlineAlgorithm):
     def new_policy(self, action_count: int, width: int) -> OnlinePolicy:
         size = self.landmarks
         numbers = action_count * size**2 + width * int(_REBUILDS[-1])
-        check_limit("KernelUCB", numbers, 2**27, "numbers", "Use shortlist.")
+        check_limit("KernelUCB", numbers, 2**27, "numbers", "Use auto, or fewer landmarks.")
         return KernelPolicy(
             alpha=float(self.alpha),
             gamma=float(self.gamma),

@@ -109,7 +109,7 @@ class RidgePolicy(OnlinePolicy):
     @classmethod
     def new(cls, rule: int, strength: float, count: int, width: int) -> Self:
         depth = width + 1 if width <= _MOST_FULL else 1
-        remedy = "Use shortlist, which hashes them."
+        remedy = "Use auto, which takes any number."
         check_limit("A ridge player", count * (width + 1) * depth, 2**28, "weights", remedy)
         prior = np.eye(depth) if width <= _MOST_FULL else np.ones((1, width + 1))
         covariances = np.tile(prior / _PENALTY, (count, 1, 1))

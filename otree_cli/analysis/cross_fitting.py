@@ -58,7 +58,8 @@ class CrossFitting(Scheme):
         one_hot = self._algorithm and self._algorithm.layout in ("matrix", "rows")
         width = self._schema.encoder.width if one_hot and log.features.sparse is None else 0
         outcomes = [] if log.outcomes is None else range(log.outcomes.shape[1])
-        check_fits("The log", len(log) * (log.action_count * (1 + len(outcomes)) / 4 + width / 2))
+        remedy = self._schema.roles.memory_remedy(fitting=self._algorithm is not None)
+        check_fits("The log", len(log) * (log.action_count * (1 + len(outcomes)) / 4 + width / 2), remedy)
         features = log.features
         ordering = started(partial(canonical_order, log, self._seed), len(log))
         encoder = fit_encoder(features, "bins")

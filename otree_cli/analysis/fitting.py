@@ -193,7 +193,7 @@ def _refuse_for_streams(source: LogSource, name: str, fixed_range: bool, earlier
         )
     if fixed_range and (roles.guardrails or (roles.price_columns and not earlier)):
         option = "--guardrail" if roles.guardrails else "--action-cost ACTION=COL"
-        raise InputError(f"{name} needs rewards in a known range, which {option} would leave. Use shortlist.")
+        raise InputError(f"{name} needs rewards in a known range, which {option} would leave. Use auto.")
 
 
 def _choose_algorithm(algo: str, source: LogSource) -> tuple[str, str, bool]:
@@ -205,9 +205,8 @@ def _choose_algorithm(algo: str, source: LogSource) -> tuple[str, str, bool]:
         check_action_features(algo, source.has_action_features)
         streaming = ALGORITHMS[algo].load().layout == "hashed"
         if stated and not streaming:
-            raise InputError(
-                "--actions and --reward-range are for streams. Add --algo shortlist to use them."
-            )
+            stream = "" if source.roles.rule == "estimate" else ", or use --algo shortlist"
+            raise InputError(f"--actions and --reward-range are for streams. Leave them out{stream}.")
         return algo, "", streaming
     width = len(table.columns) if table.sparse is None else len(table.sparse.values) / len(table)
     must_stream = ""

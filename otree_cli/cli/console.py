@@ -152,7 +152,7 @@ def with_error_handling(command: Callable[..., None]) -> Callable[..., None]:
         except (Exception, KeyboardInterrupt) as error:
             if debug or context.obj:
                 raise
-            message, code = _message_and_exit_code(error)
+            message, code = _message_and_exit_code(error, context)
             say(message, err=True)
             raise typer.Exit(code) from None
 
@@ -170,7 +170,22 @@ def with_parameters(run: Callable[..., None], *functions: Callable[..., Any]) ->
     return run
 
 
-def _message_and_exit_code(error: BaseException) -> tuple[str, int]:
+def _memory_remedy(context: typer.Context) -> str:
+    from otree_cli.io.memory import memory_remedy
+
+    given = context.params
+    could_stream = given.get("algo") != "shortlist" and not (
+        given.get("action_features") or given.get("start")
+    )
+    return memory_remedy(
+        fitting=context.info_name == "fit" and could_stream,
+        estimates_propensities=given.get("propensity") == "estimate",
+        per_unit=given.get("per_unit") not in (None, "none"),
+        counts=bool(given.get("weight")),
+    )
+
+
+def _message_and_exit_code(error: BaseException, context: typer.Context) -> tuple[str, int]:
     if isinstance(error, KeyboardInterrupt) or isinstance(error.__cause__, KeyboardInterrupt):
         return "Interrupted.", INTERRUPTED  # numba wraps an interrupt that comes while it runs.
     if isinstance(error, InputError):
@@ -185,5 +200,5 @@ def _message_and_exit_code(error: BaseException) -> tuple[str, int]:
         place = f"{error.filename}: " if error.filename else ""
         return f"Error: {place}{error.strerror or error}.", BAD_INPUT
     if isinstance(error, MemoryError):
-        return "Error: out of memory. A large log can be streamed with `otree fit --algo shortlist`.", FAILED
+        return f"Error: out of memory. {_memory_remedy(context)}", FAILED
     return f"Error: {type(error).__name__}: {error}. This is a fault in otree; --debug shows where.", FAILED

@@ -19,10 +19,21 @@ _TRIMMED_FROM = -1
 _MAPPED_FROM = -3
 _ARENAS = -8
 """These three are the numbers of `mallopt`'s parameters."""
-STREAM_REMEDY = "Stream it instead, with `otree fit --algo shortlist`."
 FEWER_ROWS_REMEDY = (
     "Here every row is held, so give fewer. `otree fit` and plain `otree predict` stream any number."
 )
+
+
+def memory_remedy(
+    *, fitting: bool, estimates_propensities: bool, per_unit: bool, counts: bool = False
+) -> str:
+    """What to do about a log that is too large to hold. Some options rule a stream out."""
+    holding = {"--propensity estimate": estimates_propensities, "--per-unit": per_unit, "--weight": counts}
+    if options := [option for option, is_given in holding.items() if is_given]:
+        return f"With {' and '.join(options)} every row is held, so give fewer rows or columns."
+    return (
+        "Stream it instead, with `otree fit --algo shortlist`." if fitting else "Give fewer rows or columns."
+    )
 
 
 def available_bytes() -> int:
@@ -40,7 +51,7 @@ def fits_in_memory(cells: float) -> bool:
     return cells * _BYTES_A_CELL <= available_bytes()
 
 
-def check_fits(source: str, cells: float, remedy: str = STREAM_REMEDY, available: int | None = None) -> None:
+def check_fits(source: str, cells: float, remedy: str, available: int | None = None) -> None:
     available = available_bytes() if available is None else available
     if cells * _BYTES_A_CELL > available:
         raise InputError(

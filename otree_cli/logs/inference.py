@@ -104,7 +104,9 @@ class _LogCounts:
 
 def infer_schema(source: LogSource, needs: SchemaNeeds) -> LogSchema:
     if needs.streaming and source.roles.rule == "estimate":
-        remedy = "Choose another --algo, or name a column."
+        stated = source.options.actions is not None or source.options.reward_range is not None
+        change = "Leave out --actions and --reward-range" if stated else "Choose another --algo"
+        remedy = f"{change}, or name a column."
         raise InputError(f"--propensity estimate needs the whole log in memory. {remedy}")
     counts = _LogCounts(source)
     sample, _, log = rows = counts.add(source.first if needs.streaming else source.reader.whole())

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from otree_cli.core.errors import Listener
-from otree_cli.io.memory import STREAM_REMEDY, read_whole
+from otree_cli.io.memory import read_whole
 from otree_cli.io.source import Input
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
@@ -21,6 +21,7 @@ _HEAD_CELLS = 1_000_000
 class LogReader:
     _input: Input
     _listener: Listener
+    _memory_remedy: str
 
     def head(self) -> list[Table]:
         return self._input.head(_HEAD_CELLS)
@@ -43,11 +44,11 @@ class LogReader:
 
     def whole(self) -> Table:
         """All rows. If a column of numbers turns to text, the file is read again, for its spelling."""
-        table = read_whole(self.chunks(), self._input.size, STREAM_REMEDY)
+        table = read_whole(self.chunks(), self._input.size, self._memory_remedy)
         numbers = self._input.dialect.plain_numbers
         if mixed := numbers & set(map(fold, table.typed)):
             self._input.dialect = replace(self._input.dialect, plain_numbers=numbers - mixed)
-            table = read_whole(self.chunks(), self._input.size, STREAM_REMEDY)
+            table = read_whole(self.chunks(), self._input.size, self._memory_remedy)
         self._input.hold(lambda: iter([table]))
         return table
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from otree_cli.core.errors import InputError, listing
 from otree_cli.io.formats.vw import ELIGIBLE
+from otree_cli.io.memory import memory_remedy
 from otree_cli.io.spelling import fold, match_labels, tidy
 from otree_cli.io.table import Table
 from otree_cli.logs.options import LogOptions
@@ -72,6 +73,15 @@ class Roles:
     @property
     def has_guardrail_prices(self) -> bool:
         return any(guardrail.price for guardrail in self.guardrails)
+
+    def memory_remedy(self, *, fitting: bool) -> str:
+        """What to do about a log with these roles that is too large to hold."""
+        return memory_remedy(
+            fitting=fitting,
+            estimates_propensities=self.rule == "estimate",
+            per_unit=bool(self.per_unit),
+            counts=bool(self.weight) and not self.sampled,
+        )
 
     def has_reward_of(self, other: "Roles") -> bool:
         """Whether both measure the same reward, so that the other's prices apply."""

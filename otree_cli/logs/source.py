@@ -88,7 +88,7 @@ class LogSource:
         as_text = [roles.action, roles.eligible, options.unit, options.time, *options.text, *self.decisions]
         as_text += [roles.success and roles.outcome, *(name for schema in earlier for name in schema.spelled)]
         self.input.expect_numbers(first, [*as_text, self.by])
-        self.reader = LogReader(self.input, listener)
+        self.reader = LogReader(self.input, listener, roles.memory_remedy(fitting=algo is not None))
         self.totals: Table | None = None
         self.large_totals: LargeTotals | None = None
         self.sample: RowSample | None = None
@@ -141,7 +141,8 @@ class LogSource:
             self.large_totals = split_totals(table, column, actions, learning)
         counts = self.large_totals.sample if self.large_totals else read_counts(table, column)
         self.input.hold(partial(expand, table, counts, self.input.size or 1))
-        self.reader = LogReader(self.input, Listener())  # The file has been read, and its progress shown.
+        # The file has been read, and its progress shown.
+        self.reader = LogReader(self.input, Listener(), self.roles.memory_remedy(fitting=learning))
 
     def _find_units(self, names: Sequence[str]) -> None:
         """Find the unit and the time for `per_unit`, in the whole log, as a unit's rows may lie anywhere."""
