@@ -7,12 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from otree_cli.core.arrays import TEXT, Bools, Floats, Ints
-from otree_cli.core.errors import InputError
+from otree_cli.core.errors import InputError, listing
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.io import spelling
 from otree_cli.io.decimal_marks import looks_grouped
 from otree_cli.io.spelling import WHOLE_FLOATS, fold
-from otree_cli.io.table import Table, plain_numbers
+from otree_cli.io.table import Table, has_padded_codes, plain_numbers
 
 _HEAD_ROWS = 5000
 
@@ -98,6 +98,19 @@ def read_answers(table: Table, name: str) -> Floats:
     return np.asarray(np.array(answers, np.float64)[codes])
 
 
+def read_known_answers(table: Table, name: str) -> Floats:
+    """As `read_answers`, but refuse a column that answers only in other words, such as `ja` and `nein`."""
+    answers = read_answers(table, name)
+    if np.isnan(answers).all():
+        words = sorted(set(map(fold, table.distinct(name)[0])) - spelling.MISSING_NUMBER)
+        if len(words) > 1:
+            raise InputError(
+                f"{table.source}: column {name!r} holds {listing(map(repr, words), 3)}, and the policy takes "
+                "it as yes or no. Write yes and no, or 1 and 0."
+            )
+    return answers
+
+
 def has_words(table: Table, name: str) -> bool:
     return bool(_read(table, name).words.any())
 
@@ -137,7 +150,7 @@ def read_feature(table: Table, name: str) -> Floats | Categories:
     reading = _read(table, name)
     words = np.count_nonzero(reading.words)
     if not words:
-        if _loses_digits(table, name, reading.numbers):
+        if _loses_digits(table, name, reading.numbers) or has_padded_codes(table, name):
             return read_categories(table, name, spelling.MISSING)
         return reading.sure_numbers()
     numbers = reading.numbers[~np.isnan(reading.numbers)]

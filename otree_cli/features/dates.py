@@ -25,6 +25,7 @@ NO_DATE = (0, 99_991_231, 99_999_999)
 _SAMPLED_CELLS = 200
 _LEAST_DATES = 8
 """Fewer distinct numbers may be dates by chance. Of other numbers in the same range, 1 in 27 is one."""
+_DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)\b")
 _ZONE = re.compile(r"(?<=:\d\d)(?:[.,]\d+)? ?(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?)?$|(?<=\d{4})z$", re.IGNORECASE)
 
 
@@ -49,6 +50,7 @@ def read_dates(
     if all(spelling.is_iso(text) for text in texts if text):
         with contextlib.suppress(ValueError):
             return _seconds(np.array([text[:19] for text in texts], "datetime64[s]"))[codes], None
+    day_first = _usual_order(table, texts) if day_first is None else day_first
     local = [_ZONE.sub("", text) for text in texts]
     readings = {order: _parse_dates(local, order) for order in (True, False)}
     unread = {order: np.isnan(seconds) & (np.array(texts) != "") for order, (seconds, _) in readings.items()}
@@ -64,6 +66,21 @@ def read_dates(
             "read two ways. Write dates as 2025-01-31."
         )
     return readings[order][0][codes], order if len(differing) or swaps != other_swaps else None
+
+
+def _usual_order(table: Table, texts: list[str]) -> bool | None:
+    """Whether days come first, going by the file's other dates, or else by the form of these."""
+    columns = (cells[:_SAMPLED_CELLS].tolist() for cells in table.columns.values() if cells.dtype.kind == "T")
+    others = [found for cells in columns for text in cells if (found := _DAY_AND_MONTH.match(text))]
+    shown = {place == 1 for found in others for place in (1, 3) if 12 < int(found[place]) <= 31}
+    if len(shown) == 1:
+        return shown.pop()
+    dates = [found for text in texts[:_SAMPLED_CELLS] if (found := _DAY_AND_MONTH.match(text))]
+    if {found[2] for found in dates} == {"."}:
+        return True
+    # Dates of several years that all have a 1 in one place are the firsts of months, and not all in January.
+    firsts = [place == 1 for place in (1, 3) if {int(found[place]) for found in dates} == {1}]
+    return firsts[0] if len(firsts) == 1 and len({found[4] for found in dates}) > 1 else None
 
 
 def _parse_dates(texts: list[str], day_first: bool) -> tuple[Floats, int]:

@@ -18,7 +18,7 @@ from otree_cli.features.column_encoding import (
     TextColumn,
     fit_column,
 )
-from otree_cli.features.columns import read_answers, read_categories, read_numbers
+from otree_cli.features.columns import read_answers, read_categories, read_known_answers, read_numbers
 from otree_cli.features.derived import DAY_NUMBER, OTHER_WORDS, Derived
 from otree_cli.features.selection import Column, Features
 from otree_cli.features.times import row_times, time_of, timed_features
@@ -28,7 +28,9 @@ from otree_cli.io.table import Table
 
 _GAP_ROWS = 10_000
 _Reader = Callable[[Table, str], Column]
-_READERS: dict[str, _Reader] = {"text": read_categories, "number": read_numbers, "answer": read_answers}
+_READERS: dict[str, _Reader] = {"text": read_categories, "number": read_numbers, "answer": read_known_answers}
+_OPTIONAL_READERS = _READERS | {"number": read_answers, "answer": read_answers}
+"""Where features are optional, a word among numbers is a gap."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ class Encoder:
             )
         headers = {fold(name): name for name in table.columns} | {name: name for name in table.columns}
         optional = table.facts.features_are_optional
-        readers = _READERS | {"number": read_answers} if optional else _READERS  # A word is then a gap.
+        readers = _OPTIONAL_READERS if optional else _READERS
         blanks = {column.name: column.blanks for column in self.columns if isinstance(column, TextColumn)}
         columns: dict[str, Column] = {}
         times = None

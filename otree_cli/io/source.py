@@ -28,7 +28,7 @@ from otree_cli.io.detection import detect_format
 from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.frames import from_frame, with_doubles
 from otree_cli.io.spelling import fold, tidy, unescape_formula
-from otree_cli.io.table import Dialect, Table, join_tables, plain_numbers, with_list_column
+from otree_cli.io.table import Dialect, Table, has_padded_codes, join_tables, plain_numbers, with_list_column
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -139,7 +139,8 @@ class Input:
         heads = {fold(name): plain_numbers(cells[:2000]) for name, cells in first.columns.items()}
         sizes = {name: np.nanmax(np.abs(head), initial=0) for name, head in heads.items() if head is not None}
         numeric = frozenset(name for name in sizes if 0 < sizes[name] < 1e12)
-        numeric = numeric.difference(map(fold, filter(None, as_text)))
+        padded = [name for name in first.columns if fold(name) in numeric and has_padded_codes(first, name)]
+        numeric = numeric.difference(map(fold, filter(None, [*as_text, *padded])))
         point_seen = first.point_seen and not any(first.thousands.values())
         if numeric != self.dialect.plain_numbers:
             self.dialect = replace(self.dialect, plain_numbers=numeric, point_seen=point_seen)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
@@ -17,6 +18,7 @@ from otree_cli.io.spelling import fold
 
 GAPS = ("None", "null", "nan", "NaN", "<NA>")
 """How Python, JSON and pandas spell a missing item of a list."""
+_PADDED = re.compile(r"0\d+")
 UNNAMED = "Unnamed: "
 PANDAS_INDEX = "__index_level_"
 
@@ -296,6 +298,19 @@ def plain_numbers(cells: Array, doubts_points: bool = False) -> Floats | None:
         if not any((np.strings.find(cells, mark) >= 0).any() for mark in doubtful):
             return numbers
     return None
+
+
+def has_padded_codes(table: Table, name: str) -> bool:
+    """Whether leading zeros tell a column's values apart, as in `007` and `7`, on more than a stray row."""
+    cells = table.columns[name]
+    if cells.dtype != TEXT or not any(map(_PADDED.fullmatch, cells[:2000].tolist())):
+        return False
+    spellings, codes = table.distinct(name)
+    counts = defaultdict(list)
+    for text, count in zip(spellings, np.bincount(codes).tolist(), strict=True):
+        if text.isdecimal():
+            counts[text.lstrip("0")].append(count)
+    return sum(sum(alike) - max(alike) for alike in counts.values()) > 0.05 * len(table)
 
 
 def with_list_column(table: Table, name: str) -> Table:

@@ -13,7 +13,8 @@ from otree_cli.core.errors import InputError, check_choice, import_extra, listin
 from otree_cli.core.threads import quiet_libraries
 from otree_cli.io.archives import read_bytes
 from otree_cli.io.columns import TypedNumber, typed_columns
-from otree_cli.io.formats.layout import SAMPLE_ROWS, Row, find_layout
+from otree_cli.io.formats.layout import SAMPLE_ROWS, Layout, Row, find_layout
+from otree_cli.io.spelling import fold
 from otree_cli.io.table import IN_ROWS, Dialect, Table
 
 if TYPE_CHECKING:
@@ -31,13 +32,31 @@ def read(path: Path, dialect: Dialect, name: str = "") -> Iterator[Table]:
             "Choose with --sheet NAME; --sheet all reads them as one log, with a sheet for each action "
             "if need be."
         )
+        columns = _columns(sheet) if others else None
+        if twins := [repr(other.title) for other in others if columns and _columns(other) == columns]:
+            raise InputError(
+                f"{path} has the same columns in {listing(twins)} as in its first sheet. {notice}"
+            )
         yield from _chunks(enumerate(_rows(path, sheet), 1), source, {"sheets": notice} if others else {})
+
+
+def _layout(head: list[tuple[int, Row]], source: str) -> Layout:
+    width = max((len(row) for _, row in head), default=0)
+    return find_layout([(line, row + [""] * (width - len(row))) for line, row in head], source, "row")
+
+
+def _columns(sheet: Any) -> set[str]:
+    """The folded names in a sheet's header, if it has one."""
+    head = [list(map(_spell, row)) for row in itertools.islice(sheet.values, SAMPLE_ROWS)]
+    try:
+        return set(map(fold, _layout(list(enumerate(head, 1)), sheet.title).header))
+    except InputError:
+        return set()
 
 
 def _chunks(rows: Iterator[tuple[int, Row]], source: str, notices: dict[str, str]) -> Iterator[Table]:
     head = list(itertools.islice(rows, SAMPLE_ROWS))
-    width = max((len(row) for _, row in head), default=0)
-    layout = find_layout([(line, row + [""] * (width - len(row))) for line, row in head], source, "row")
+    layout = _layout(head, source)
     padding = [""] * len(layout.names)
     last = layout.last_heading_line
     body = itertools.chain(head[last:], rows)
