@@ -99,7 +99,7 @@ def _is_units(row: _Row) -> bool:
 
 
 def _possible_totals(table: Table) -> Iterator[int]:
-    """The first rows that have a label such as `Total`, and the last row unless it is all numbers."""
+    """The first rows that have a label such as `Total`, and the last row if a cell of it stands out."""
     for name in list(table.columns)[:_LABEL_COLUMNS]:
         if table.columns[name].dtype != TEXT:
             continue
@@ -108,9 +108,11 @@ def _possible_totals(table: Table) -> Iterator[int]:
         if any(stem in joined for stem in _TOTAL_STEMS):
             labels = [code for code, text in enumerate(spellings) if _TOTAL.fullmatch(text.lower())]
             yield from np.flatnonzero(np.isin(codes, labels))[:3].tolist()
-    last = table.take(np.array([len(table) - 1]))
-    texts = [fold(cells[0]) for cells in last.columns.values() if cells.dtype == TEXT]
-    if not all(map(_is_quantity, texts)):
+    ends = ((fold(cells[0]), fold(cells[-1])) for cells in table.columns.values() if cells.dtype == TEXT)
+    if any(
+        last in MISSING_NUMBER or _TOTAL.fullmatch(last) or (is_number(top) and not is_number(last))
+        for top, last in ends
+    ):
         yield len(table) - 1
 
 
