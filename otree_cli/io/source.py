@@ -142,7 +142,7 @@ class Input:
         padded = [name for name in first.columns if fold(name) in numeric and has_padded_codes(first, name)]
         numeric = numeric.difference(map(fold, filter(None, [*as_text, *padded])))
         point_seen = first.point_seen and not any(first.thousands.values())
-        if numeric != self.dialect.plain_numbers:
+        if (numeric, point_seen) != (self.dialect.plain_numbers, self.dialect.point_seen):
             self.dialect = replace(self.dialect, plain_numbers=numeric, point_seen=point_seen)
             self._rest = None
 

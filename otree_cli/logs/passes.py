@@ -40,7 +40,10 @@ class LogReader:
         if self.is_short:
             return iter(self.head())
         names = None if only is None else frozenset(map(fold, filter(None, only)))
-        return self._read_ahead("first pass", self._input.read(replace(self._input.dialect, only=names)))
+        # The columns that show the decimal mark may be among those left unread.
+        comma_seen = self._input.dialect.comma_seen or self.head()[0].comma_seen
+        dialect = replace(self._input.dialect, only=names, comma_seen=comma_seen)
+        return self._read_ahead("first pass", self._input.read(dialect))
 
     def whole(self) -> Table:
         """All rows. If a column of numbers turns to text, the file is read again, for its spelling."""

@@ -13,6 +13,7 @@ from otree_cli.features.columns import read_numbers
 from otree_cli.io import text
 from otree_cli.io.source import Input, read_table
 from otree_cli.io.table import Dialect
+from otree_cli.logs import passes
 
 FORMS = [";", "\t", "|", "quoted", "jsonl", "parquet", "xlsx", "frame"]
 MEASUREMENTS = [f"{number:.3f}" for number in np.random.RandomState(0).uniform(1, 99, 40)]
@@ -90,6 +91,15 @@ def test_points_after_the_first_chunk_are_doubted_too(fit, monkeypatch, row):
     monkeypatch.setattr(text, "BLOCK_BYTES", 2**12)
     write_log(["500", "900"] * 600 + ["1.000", "500"] * 20 + ["500"] * 900, row)
     assert "--decimal" in fit("log.csv --propensity uniform", code=2).stderr
+
+
+@pytest.mark.parametrize(("rate", "mean"), [("0,5", 1126), ("0.5", 454.1725)])
+def test_a_first_pass_reads_as_the_main_one_does(fit, monkeypatch, rate, mean):
+    monkeypatch.setattr(passes, "_HEAD_CELLS", 100)
+    write_log(["1.345", "907"] * 200)
+    log = pd.read_csv("log.csv", sep=";", dtype=str)
+    log.assign(rate=rate).to_csv("log.csv", sep=";", index=False)
+    assert fit("log.csv --propensity uniform")["logged"]["value"] == pytest.approx(mean)
 
 
 def test_a_stream_remembers_that_a_column_groups_its_thousands(monkeypatch):
