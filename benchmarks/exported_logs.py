@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.misleading_logs import Case, assigned, paid, people
-from otree_cli.core.arrays import Floats
+from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.seeds import Random
 
 START = pd.Timestamp("2026-01-05")
 MEANS = {"a": 0.3, "b": 0.36}
 
 
-def minutes(counts: Floats) -> pd.DatetimeIndex:
+def minutes(counts: Ints) -> pd.DatetimeIndex:
     return START + pd.to_timedelta(counts, "min")
 
 

@@ -8,6 +8,7 @@ import shutil
 from dataclasses import fields
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import typer
@@ -29,7 +30,13 @@ PAGES = [
     "data/README.md",
     *(f"docs/{p.name}" for p in sorted(ROOT.glob("docs/*.md"))),
 ]
-RUN_APART = {"docs/your-own-log.md", "docs/your-own-parts.md", "docs/serving.md", "docs/vowpal-wabbit.md"}
+RUN_APART = {
+    "docs/warehouse.md",
+    "docs/your-own-log.md",
+    "docs/your-own-parts.md",
+    "docs/serving.md",
+    "docs/vowpal-wabbit.md",
+}
 """Each has a test that also checks what its commands print: here, in service/ and in io/."""
 SMALLER = {
     "compare": "--datasets ecoli --repeats 1 --jobs 1",
@@ -61,6 +68,41 @@ def test_the_walk_through(otree):
     assert without_digits(outputs[0]).endswith(without_digits(*blocks(page, "text")))
     assert without_digits(*blocks(page, "sql")) in map(without_digits, outputs)
     assert sum("A gain was shown" in " ".join(output.split()) for output in outputs) == 4
+
+
+def test_the_warehouse_recipe(otree):
+    duckdb = pytest.importorskip("duckdb")
+    random = np.random.default_rng(0)
+    start = pd.Timestamp("2026-03-01")
+    users = pd.DataFrame({"user_id": 10_000 + np.arange(4000), "country": random.choice(["de", "fr"], 4000)})
+    users.assign(signed_up_at=start - pd.Timedelta("400D")).to_csv("users.csv", index=False)
+    tests = [
+        users[["user_id"]].assign(
+            experiment_id=name,
+            variant=random.choice(["control", "new"], 4000),
+            assigned_at=start + pd.to_timedelta(random.integers(20 * 24, size=4000), "h"),
+        )
+        for name in ("checkout", "search")
+    ]
+    first = tests[0]
+    again = first[:500].assign(variant="control", assigned_at=first.assigned_at + pd.Timedelta("1D"))
+    pd.concat([again, *tests]).to_csv("assignments.csv", index=False)
+    events = first.loc[first.index.repeat(random.poisson(random.gamma(2, 4, 4000)))]
+    hours = random.integers(-40 * 24, 30 * 24, len(events))
+    events = events.assign(bought_at=events.assigned_at + pd.to_timedelta(hours, "h"), hours=hours)
+    events["amount"] = np.where((events.variant == "new") & (hours >= 0), 12, 10)
+    events = events[events.bought_at <= start + pd.Timedelta("30D")]
+    events[["user_id", "bought_at", "amount"]].to_csv("events.csv", index=False)
+
+    duckdb.execute(*blocks("docs/warehouse.md", "sql"))
+    log = pd.read_csv("log.csv").set_index("user_id").sort_index()
+    complete = first[first.assigned_at + pd.Timedelta("14D") <= events.bought_at.max()].set_index("user_id")
+    assert log.variant.to_dict() == complete.variant.to_dict()
+    for name, low, high in (("revenue", 0, 14), ("revenue_before", -28, 0)):
+        sums = events[events.hours.between(24 * low, 24 * high - 1)].groupby("user_id").amount.sum()
+        assert log[name].tolist() == sums.reindex(log.index, fill_value=0).tolist()
+    lift = otree(" ".join([*commands("docs/warehouse.md")[0], "--json"]))["lifts"]["new"]
+    assert 0 < lift["low"] < 0.2 < lift["high"]
 
 
 def add_rewards(path):

@@ -90,12 +90,8 @@ def explain_fit(decider: Decider, pipeline: Pipeline, report: Report) -> Explana
     """Explain a newly fitted policy from the held-out rows: its feature importances, and who gets what."""
     importances = importances_of(decider, pipeline.held_out.log.features, pipeline.seed)
     leading = [name for name, share in importances.items() if share >= _LEADING_SHARE] or list(importances)
-    groups = []
     evaluator = pipeline.evaluator
-    if pipeline.saved:
-        groups = action_groups(
-            pipeline.held_out, pipeline.saved, pipeline.actions, evaluator.baseline, leading
-        )
+    groups = action_groups(pipeline.held_out, evaluator, leading) if pipeline.saved else []
     targeting_gains = [report.targeting or report.gain, *([report.curve.ranking] if report.curve else [])]
     return Explanation(
         tuple(importances.items()),

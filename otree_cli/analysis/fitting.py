@@ -86,7 +86,8 @@ def fit_log(
         roles = replace(schema.roles, guardrails=guardrails)
         pipeline = Pipeline(source, replace(schema, roles=roles), seed, earlier.control if earlier else None)
         fit = _train(pipeline, copy.copy(untrained), earlier, listener, reward_models)
-        if not (earlier or schema.barred or schema.catalogue) and (barred := pipeline.actions_to_bar()):
+        may_bar = not (earlier or schema.barred or schema.catalogue)
+        if may_bar and (barred := pipeline.support.actions_to_bar(pipeline.evaluator)):
             schema = replace(schema, barred=barred)
             return attempt(prices)
         return fit, pipeline.evaluator.guarded(), pipeline.evaluator.gain_size

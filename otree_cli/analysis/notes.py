@@ -3,8 +3,8 @@
 import numpy as np
 
 from otree_cli.core.arrays import Floats
+from otree_cli.evaluation.evaluator import Evaluator
 from otree_cli.evaluation.report import Report
-from otree_cli.evaluation.verdict import Evaluator
 from otree_cli.features.times import missing_time
 from otree_cli.logs.crossing import experiment_column
 from otree_cli.logs.schema import LogSchema

@@ -9,20 +9,22 @@ import numpy as np
 from otree_cli.analysis.notes import estimate_notes, reading_notes
 from otree_cli.analysis.sample import Sample
 from otree_cli.analysis.scheme import Choices, Chooser, Scheme, with_periods
+from otree_cli.analysis.support import Support
 from otree_cli.analysis.totals import LargeTotalsScheme
-from otree_cli.core.arrays import Bools, Ints, entries
-from otree_cli.core.errors import InputError, LogWarning, listing, suggestion
+from otree_cli.core.arrays import Ints
+from otree_cli.core.errors import InputError, LogWarning, suggestion
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import stream
 from otree_cli.core.threads import started
 from otree_cli.deciding.decider import Decider
-from otree_cli.evaluation.checks import MOST_UNSUPPORTED, AssignmentChecks, overlap_warning
+from otree_cli.evaluation.adaptive import MOST_ADAPTIVE_GROUPS
 from otree_cli.evaluation.curve import Curve, spend_curve
+from otree_cli.evaluation.evaluator import Evaluator
 from otree_cli.evaluation.propensities import estimate_propensities
 from otree_cli.evaluation.report import Report
 from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.evaluation.tally import Tallies
-from otree_cli.evaluation.verdict import Evaluator
+from otree_cli.evaluation.verdict import make_report
 from otree_cli.features.columns import read_labels
 from otree_cli.features.covariates import with_covariates
 from otree_cli.features.hashing import actions_are_identical, canonical_order
@@ -39,9 +41,6 @@ from otree_cli.logs.validation import LogSummary, validate
 
 _MOST_GROUPS = 2**15
 """Independent rows are tallied in at most so many groups. An interval's width is then right to 0.4%."""
-_MOST_ADAPTIVE_GROUPS = 2**11
-"""Each period holds a sum for each group. The width is then right to 1.6%."""
-_MOST_THIN = 0.05
 _IDENTICAL_ACTIONS = LogWarning(
     "identical_actions",
     "In each example, all the actions have the same features, so nothing tells them apart, and more rows "
@@ -88,7 +87,7 @@ class Pipeline:
                 groups = len(log) if log.units is not None else min(len(log), _MOST_GROUPS)
                 groups = _stream_groups(log.action_count) if self.schema.streaming else groups
                 periods = self._find_periods(chunk)
-                groups = min(groups, _MOST_ADAPTIVE_GROUPS) if periods else groups
+                groups = min(groups, MOST_ADAPTIVE_GROUPS) if periods else groups
                 self.tallies = Tallies(groups, len(self.schema.roles.outcomes), periods)
                 self.tally = self.tallies.reward
             self.summary.add(chunk)
@@ -101,7 +100,7 @@ class Pipeline:
                 self.training_rows.add_old(chunk.hashes)
             self.actions = list(chunk.actions)
             if not self.schema.streaming:  # The sample is complete, so its checks need not wait.
-                _ = self._leaks, self._assignment
+                _ = self._leaks, self.support
             counted()
         self.prices = chunk.prices
         if policies:
@@ -109,24 +108,12 @@ class Pipeline:
 
     def _find_periods(self, first: Chunk) -> Periods | None:
         schema = self.schema
-        rows = (
-            schema.timeline
-            if schema.streaming
-            else Feedback(first.table, list(first.actions), first.log.with_features(None))
-        )
+        whole = Feedback(first.table, list(first.actions), first.log.with_features(None))
+        rows = schema.timeline if schema.streaming else whole
         if rows is None or not first.log.offered.named:
             return None
         is_whole = not self.source.totals and (not schema.streaming or self.source.reader.is_short)
         return find_periods(rows, schema.roles, schema.encoder.kinds if is_whole else None)
-
-    @cached_property
-    def _periods(self) -> Periods | None:
-        return self.tallies.periods and self.tallies.periods.for_actions(self.actions)
-
-    @cached_property
-    def _thin(self) -> Bools | None:
-        """For each of the sample's rows and each action, whether it had next to no chance at the time."""
-        return None if self._periods is None else self._periods.thin[self.sample.scored.periods]
 
     def finish_with(self, decider: Decider) -> None:
         """Run the policy that `fit` saves on the sample, and on any rows that the scheme kept back."""
@@ -142,55 +129,26 @@ class Pipeline:
     def evaluator(self) -> Evaluator:
         row_prices = self.sample.scored.log.offered.prices
         prices = self.prices if row_prices is None else self.prices + row_prices.mean(axis=0)
-        supported = self._assignment.supported
-        roles = self.schema.roles
-        options = self.source.options
-        learned = self._scheme.reuses_rows
-        withdrawn = self._periods.withdrawn if self._periods else np.zeros(len(self.actions), bool)
         return Evaluator(
             self.tallies,
             self.actions,
-            roles,
-            options,
+            self.schema.roles,
+            self.source.options,
             prices,
-            supported,
-            withdrawn,
+            self.support.checks.supported,
+            self.support.withdrawn,
             self._control,
-            learned,
+            self._scheme.reuses_rows,
             self.saved,
         )
 
     @cached_property
+    def support(self) -> Support:
+        return Support(self.sample, self.actions, self.schema, self.tallies.periods, self.source.options.drop)
+
+    @cached_property
     def held_out(self) -> ScoredLog:
-        """The sample's rows that have held-out choices. An action is allowed only while it had a chance."""
-        scored = self.sample.scored
-        kept = np.ones(len(scored.log), bool) if scored.held_out is None else scored.held_out
-        if self._thin is not None and self._thin.any():
-            kept = kept & ~entries(self._thin, scored.choices[0])
-            offered = replace(scored.log.offered, allowed=scored.log.mask & ~self._thin)
-            scored = replace(scored, log=replace(scored.log, offered=offered))
-        return scored if kept.all() else scored.take(np.flatnonzero(kept))
-
-    def actions_to_bar(self) -> tuple[str, ...]:
-        """The actions that did not run throughout, if the policy leans on them and two others did."""
-        evaluator = self.evaluator
-        partial = evaluator.retired | ~evaluator.supported
-        if not self.saved or not partial.any() or (evaluator.known & ~partial).sum() < 2:
-            return ()
-        lacking = any(map(self._assignment.lack_support, self._choices().values()))
-        if not lacking and not evaluator.retired[self.saved[1]].any():
-            return ()
-        return tuple(self.actions[action] for action in np.flatnonzero(partial))
-
-    def _choices(self) -> dict[str, Ints]:
-        """What each policy chooses for the sample, by its name. `fit` has held-out choices and final ones."""
-        numbered = enumerate(self.sample.scored.choices, 1)
-        choices = {"the policy" if number == 1 else f"policy {number}": chosen for number, chosen in numbered}
-        if self.saved:
-            choices["the policy" if self.evaluator.constant is not None else "the saved policy"] = self.saved[
-                1
-            ]
-        return choices
+        return self.support.held_out()
 
     def was_learned_by(self, decider: Decider, rows: RowSketch) -> bool:
         """Whether the policy was trained on much of this log, whose `rows` are hashed as it encodes them."""
@@ -208,7 +166,7 @@ class Pipeline:
             message = f"{self._clipped:,} row(s) had their propensity raised to {self.source.options.clip:g}."
             warnings.append(LogWarning("clipped", message))
         warnings = [*warnings, *self._check_rows(), *more_warnings]
-        report = self.evaluator.report(warnings, self._policy_names)
+        report = make_report(self.evaluator, warnings, self._policy_names)
         if roles.unit:
             streamed = self.schema.streaming
             units = self.summary.streamed_units if streamed else int(self.summary.last.keys.max()) + 1
@@ -222,27 +180,15 @@ class Pipeline:
         return replace(report, by=self.source.by, method=self._scheme.method, left_out=left_out, notes=notes)
 
     def _curve(self) -> Curve | None:
-        """The curve of gain against spend, if every action had a fair chance on every row."""
+        """The curve of gain against spend. Where the policy stops, its gain is the report's own."""
         evaluator = self.evaluator
-        if not evaluator.supported.all() or (self._periods and self._periods.thin.mean() > _MOST_THIN):
+        if not self.support.is_complete(evaluator):
             return None
         curve = spend_curve(self.held_out, self.prices, evaluator.control, self.actions, self.saved)
         if curve is None or curve.start_varies or not self.saved:
             return curve
         gain = evaluator.gain_over(self.actions.index(curve.start))
         return replace(curve, stop=replace(curve.stop, gain=gain))
-
-    @cached_property
-    def _assignment(self) -> AssignmentChecks:
-        sample = self.sample
-        return AssignmentChecks(
-            sample.as_logged,
-            sample.balance_columns,
-            self.actions,
-            self.schema.roles,
-            self.source.options.drop,
-            self._thin,
-        )
 
     @cached_property
     def _leaks(self) -> Callable[[], list[LogWarning]]:
@@ -256,43 +202,17 @@ class Pipeline:
         return started(partial(leak_warnings, log, self.schema.roles, options.drop), len(log))
 
     def _check_rows(self) -> list[LogWarning]:
-        log = self.sample.scored.log
-        tally = self.tally
         leaks = self._leaks  # In a stream, the search starts here.
-        choices = self._choices()
-        if self.evaluator.baseline is not None:
-            choices["the baseline"] = np.full(len(log), self.evaluator.baseline)
-        warnings = self._assignment.warnings(
-            choices, self.sample.scored.chances, bool(self.source.probability)
-        )
+        warnings = self.support.warnings(self.evaluator, bool(self.source.probability))
         warnings = leaks() + warnings
-        if actions_are_identical(log.offered):
+        if actions_are_identical(self.sample.scored.log.offered):
             warnings.append(_IDENTICAL_ACTIONS)
-        warnings += self._partial_actions()
-        unlogged = self.evaluator.shares[tally.counts == 0].sum()
-        if unlogged > MOST_UNSUPPORTED and tally.named and all(w.code != "no_overlap" for w in warnings):
-            warnings.append(overlap_warning(unlogged, "the policy"))
         if self.source.first.find(POLICY_ACTION) and self._policy_names and not self.source.decisions:
             hint = f" To judge the plan that `predict` made, give --decisions {POLICY_ACTION} and no policy."
             warnings = [
                 replace(w, message=w.message + hint) if w.code == "no_overlap" else w for w in warnings
             ]
         return warnings
-
-    def _partial_actions(self) -> list[LogWarning]:
-        partial = self.evaluator.retired | np.isin(self.actions, self.schema.barred)
-        if not partial.any():
-            return []
-        names = listing((repr(self.actions[action]) for action in np.flatnonzero(partial)), 5)
-        if (self.evaluator.retired == partial).all():
-            cause = f"{names} stopped being given before the log's end"
-            remedy = ""
-        else:
-            columns = listing(map(repr, self._assignment.columns_without(partial)), 3)
-            cause = f"{names} had no chance on some rows{f' (see {columns})' if columns else ''}"
-            remedy = " If that is a rule, state it with --eligible."
-        policy = ", and the policy does not choose that" if self.schema.barred else ""
-        return [LogWarning("partial_actions", f"{cause}, so that is not recommended{policy}.{remedy}")]
 
 
 def _stream_groups(action_count: int) -> int:

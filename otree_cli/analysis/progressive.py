@@ -29,6 +29,9 @@ from otree_cli.logs.schema import LogSchema
 _FIRST_BATCH = 16
 _LARGEST_BATCH = 2000
 """The halves learn in batches that grow with the rows so far, so where a chunk ends changes nothing."""
+_SAME_MIX = 0.9
+"""Two logs have the same mix of actions if their shares overlap by so much."""
+_LEVEL_ROWS = 500
 
 
 class Progressive(Scheme):
@@ -81,6 +84,8 @@ class Progressive(Scheme):
         choices = []
         if self._learner:
             self._learner.check_range(log.rewards.min(), log.rewards.max())
+            if self.training_hashes is None:  # This is the first chunk.
+                self._anchor_trend(encoded, self._learner)
             self._counts = np.pad(self._counts, (0, log.action_count - len(self._counts)))
             self._counts += np.bincount(log.actions, minlength=log.action_count)
             self._counts[np.isin(self._actions, self._barred)] = 0
@@ -101,6 +106,21 @@ class Progressive(Scheme):
             means = [self._means[n].before_each(everyone, column, log.weights)[0] for n, column in columns]
             scored = replace(scored, outcome_models=np.column_stack(means)[:, :, None])
         return scored, np.arange(len(log))
+
+    def _anchor_trend(self, first: Log[SparseRows], learner: Decider) -> None:
+        """If a policy goes on with another mix of actions, measure this log's level against its own."""
+        if not (self._counts.any() and learner.has_scores and first.offered.named):
+            return
+        known = len(self._counts)
+        mix = np.bincount(first.actions, minlength=first.action_count) / len(first)
+        overlap = np.minimum(mix[:known], self._counts / self._counts.sum()).sum()
+        by_chance = np.sqrt(mix * (1 / len(first) + 1 / self._counts.sum())).sum()
+        if overlap < _SAME_MIX - by_chance:
+            rows = first.take(slice(_LEVEL_ROWS))
+            logged = np.flatnonzero((mix[:known] > 0) & (self._counts > 0))
+            expected = learner.expected_rewards(rows.features, rows.offered)[:, logged]
+            if np.isfinite(expected).any():
+                self._trend.go_on_from(float(expected[np.isfinite(expected)].mean()), len(logged))
 
     def _learn(self, log: Log[SparseRows], learner: Decider) -> tuple[Log[SparseRows], Ints, Floats | None]:
         """The rows as they were learned, less any trend, and each one's choice and expected rewards."""

@@ -75,6 +75,7 @@ class Sample:
             other_fold_scores=stacked("other_fold_scores"),
             chances=joined("chances"),
             periods=joined("periods"),
+            damping=joined("damping"),
             held_out=joined("held_out"),
             other_fold_choices=joined("other_fold_choices"),
             folds=parts[0].folds,

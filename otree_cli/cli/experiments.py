@@ -47,7 +47,9 @@ def compare(
     *,
     algos: str = option("NAME,...", "The algorithms; `otree algos` lists them.", ...),
     datasets: str | None = _DATASETS,
-    label: str | None = option("COLUMN", "A file's label. Default: its last column."),
+    label: str | None = option(
+        "COLUMN", "A file's label. Default: the column named label, or else the last."
+    ),
     labels: str | None = LABELS,
     costs: str | None = COSTS,
     learner: str | None = option("NAME", "The base learner, or a dotted path."),

@@ -31,7 +31,7 @@ def simulate(
     out: Path = option("LOG", "The log to write.", ...),
     logging: str = option("NAME", "uniform, skewed, epsilon-greedy, softmax or incumbent.", "uniform"),
     rewards: str | None = option("NAME", "binary, exact, noisy, rare or continuous."),
-    label: str | None = option("COL", "A file's label. Default: its last column."),
+    label: str | None = option("COL", "A file's label. Default: the column named label, or else the last."),
     labels: str | None = shared.LABELS,
     costs: str | None = shared.COSTS,
     rows: int | None = option("N", "The size of a generated set.", min=10),

@@ -17,6 +17,9 @@ from otree_cli.core.arrays import Floats, Ints
 from otree_cli.evaluation.intervals import Sums
 from otree_cli.evaluation.scored_log import ScoredLog
 
+MOST_ADAPTIVE_GROUPS = 2**11
+"""Each period holds a sum for each group of rows. An interval's width is right to 1.6% with so many."""
+
 
 class _Cells:
     """Some rows' weights by period and action, and their weighted errors by action and group."""
@@ -85,9 +88,8 @@ class AdaptiveCorrections:
         matched = matching.weights.sum(axis=0)
         totals = weights.sum(axis=0)
         of_matches = _ratio(chosen.sum(axis=0), matched)
-        of_unmatched = _ratio(
-            chosen.sum(axis=0) * (matched == 0), totals
-        )  # With no match, all its rows stand in.
+        # With no match, all of an action's rows stand in.
+        of_unmatched = _ratio(chosen.sum(axis=0) * (matched == 0), totals)
         of_periods = self._inverse @ (self._rows - matching.weights @ of_matches - weights @ of_unmatched)
         of_actions = of_unmatched - _ratio(of_periods @ weights, totals)
         groups = of_periods @ self._by_period + of_actions @ self._all.errors + of_matches @ matching.errors
@@ -110,8 +112,14 @@ class AdaptiveCorrections:
 
     @cached_property
     def _noise(self) -> Floats:
-        """The standard deviation of each cell's weighted errors, if all actions in a period are as noisy."""
-        return np.asarray(np.sqrt(self._squared_weights * _ratio(self._squared_errors, self._rows)[:, None]))
+        """The standard deviation of each cell's weighted errors, if all actions in a period are as noisy.
+
+        A period counts as no quieter than the whole log, since a bandit's choices follow its lucky ones.
+        """
+        variances = np.maximum(
+            _ratio(self._squared_errors, self._rows), self._squared_errors.sum() / self._rows.sum()
+        )
+        return np.asarray(np.sqrt(self._squared_weights * variances[:, None]))
 
 
 def _ratio(above: Floats, below: Floats) -> Floats:

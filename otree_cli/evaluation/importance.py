@@ -5,10 +5,14 @@ from dataclasses import astuple, replace
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Floats
 from otree_cli.core.seeds import Random
+from otree_cli.evaluation.adaptive import MOST_ADAPTIVE_GROUPS
+from otree_cli.evaluation.evaluator import Evaluator
 from otree_cli.evaluation.explanation import Group
+from otree_cli.evaluation.intervals import Interval
 from otree_cli.evaluation.scored_log import ScoredLog
+from otree_cli.evaluation.sums import EstimatorSums
 from otree_cli.evaluation.tally import LEAST_EVENTS
 from otree_cli.evaluation.traits import trait_of
 from otree_cli.features.column_encoding import is_yes_or_no
@@ -59,38 +63,52 @@ def _association(column: Column, contrasts: Floats) -> float:
     return float(np.linalg.norm((values - values.mean()) @ contrasts) / (values.std() or 1))
 
 
-def action_groups(
-    scored: ScoredLog,
-    saved: tuple[ScoredLog, Ints],
-    actions: Sequence[str],
-    baseline: int | None,
-    leading: Sequence[str],
-) -> list[Group]:
+def action_groups(scored: ScoredLog, evaluator: Evaluator, leading: Sequence[str]) -> list[Group]:
     """A group for each action chosen, against the baseline; the baseline's is against the next most chosen.
 
-    The shares and traits are those of the `saved` policy's choices, and the effects those of held-out ones.
+    The shares and traits are those of the saved policy's choices, and the effects those of held-out ones.
     """
-    sample, chosen = saved
+    assert evaluator.saved
+    sample, chosen = evaluator.saved
+    actions = evaluator.actions
     groups = []
     counts = np.bincount(chosen, minlength=len(actions))
     for action in np.argsort(-counts, kind="stable")[: min(_MOST_GROUPS, np.count_nonzero(counts))]:
-        inside = scored.choices[0] == action
-        other = baseline
-        if action == baseline:
+        other = evaluator.baseline
+        if action == other:
             logged = np.bincount(scored.log.actions, minlength=len(actions))
-            ranked = np.lexsort((-logged, -counts))
+            ranked = np.lexsort((-logged, -counts, ~evaluator.supported))
             other = next((int(second) for second in ranked if second != action and logged[second]), None)
-        rows = np.flatnonzero(inside if other is None else inside & scored.log.mask[:, other])
-        if len(rows) < LEAST_EVENTS:
+        if evaluator.constant is not None and (other is None or evaluator.known[other]):
+            effect: Interval | None = evaluator.gain_over(other)
+        else:
+            effect = _effect_where_chosen(scored, action, other, evaluator.tally.periods)
+        if effect is None:
             continue
-        group = scored.take(rows)
-        earned = group.dr_scores(group.choices[0])
-        against = group.log.rewards if other is None else group.dr_scores(np.full(len(rows), other))
-        fold_gaps = group.by_unit(group.fold_gaps(group.choices[0], group.other_fold_choices))
-        effect = group.mean(earned - against, float(fold_gaps @ fold_gaps)).interval()
         inside = chosen == action
         traits = (trait_of(name, sample.log.features, inside) for name in leading[:4])
         who = "everyone" if inside.all() else "; ".join(filter(None, traits)) or "much like the rest"
         other_name = "as logged" if other is None else actions[other]
         groups.append(Group(actions[action], float(inside.mean()), other_name, astuple(effect), who))
     return groups
+
+
+def _effect_where_chosen(scored: ScoredLog, action: int, other: int | None, periods: int) -> Interval | None:
+    """An action's gain over another on the rows where it was chosen, or None if those are too few."""
+    inside = scored.choices[0] == action
+    rows = np.flatnonzero(inside if other is None else inside & scored.log.mask[:, other])
+    if len(rows) < LEAST_EVENTS:
+        return None
+    group = scored.without_features().take(rows)
+    fold_gaps = group.by_unit(group.fold_gaps(group.choices[0], group.other_fold_choices))
+    if not periods:
+        against = group.log.rewards if other is None else group.dr_scores(np.full(len(rows), other))
+        return group.mean(
+            group.dr_scores(group.choices[0]) - against, float(fold_gaps @ fold_gaps)
+        ).interval()
+    if not all((group.log.actions == one).any() for one in (action, other) if one is not None):
+        return None
+    sums = EstimatorSums(MOST_ADAPTIVE_GROUPS, periods)
+    numbers = np.arange(len(rows)) if group.log.units is None else group.log.units
+    sums.add(group, (numbers % MOST_ADAPTIVE_GROUPS).astype(np.int64))
+    return sums.effect(action, other, float(fold_gaps @ fold_gaps)).interval()

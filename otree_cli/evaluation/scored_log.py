@@ -40,8 +40,9 @@ class ScoredLog:
     copies: Ints | None = None
     """How many people each row stands for, who are as independent as rows are. Only tallies heed this."""
     periods: Ints | None = None
-    """Each row's period, where the propensities change with time. Only tallies heed this and `damping`."""
+    """Each row's period, where the propensities change with time. Only `EstimatorSums` heeds it."""
     damping: Floats | None = None
+    """What then multiplies each row's `1 / propensity`."""
     folds: int = 1
     sequential: bool = False
     """Whether intervals must hold however often one looks at a growing log."""

@@ -50,6 +50,8 @@ def _too_little(tally: Tally, actions: list[str], roles: Roles, baseline: int | 
     units = tally.valuation.units
     if tally.lowest == tally.highest:
         return {"constant_reward": f"Every row has the same {roles.measure!r}, so there is nothing to learn."}
+    if tally.named and tally.chosen[tally.counts == 0].sum() > tally.chosen.sum() / 2:
+        return {}  # The policy mostly chooses what the log lacks, and more such rows would not help.
 
     def more(found: float, least: int) -> str:
         """Half as many again as the least, since the count varies."""

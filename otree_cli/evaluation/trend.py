@@ -54,6 +54,7 @@ class RunningTrend:
     """
 
     def __init__(self) -> None:
+        self._is_anchored = False
         self._periods = np.zeros((_MOST_SPLITS, _ROWS + 1))
         self._periods[0, _START] = -np.inf
         self._state = np.zeros(_ANCHOR + 1)
@@ -68,12 +69,20 @@ class RunningTrend:
         """The mean of the trend over the rows so far."""
         return float(self._sum / max(self._state[_SEEN], 1))
 
+    def go_on_from(self, level: float, action_count: int) -> None:
+        """Take the level of an earlier log for the anchor, since its mix of actions was another."""
+        self._is_anchored = True
+        self._state[_ANCHOR] = self._periods[0, _LEVEL] = level
+        self._periods[0, _WEIGHT] = _PRIOR_ROWS * action_count
+
     def before_each(self, log: Log[Any]) -> Floats:
         """The trend at each of the next rows."""
-        if log.times is None:
+        seen = int(self._state[_SEEN])
+        if log.times is None and not self._is_anchored:
             return np.zeros(len(log))
-        start = max(self._fixed_rows(log), _PERIOD_ROWS - int(self._state[_SEEN]))
-        rows = (np.array(column, np.float64) for column in (log.times, log.rewards, log.propensities))
+        start = 0 if self._is_anchored else max(self._fixed_rows(log), _PERIOD_ROWS - seen)
+        times = seen + np.arange(len(log)) if log.times is None else log.times
+        rows = (np.array(column, np.float64) for column in (times, log.rewards, log.propensities))
         trend = _follow(self._periods, self._state, self._totals, start, *rows)
         self._sum = np.append(self._sum, trend).cumsum()[-1]
         return trend

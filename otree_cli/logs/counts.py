@@ -45,17 +45,24 @@ def are_totals(table: Table, column: str, contexts: Sequence[str], outcome: str)
     contexts and the outcomes recur in other rows, and no two rows are alike. A column that is named like a
     count of people need only show the first.
     """
-    surplus = np.maximum(read_weights(table, column) - 1, 0)
-
-    def recurring(names: Sequence[str]) -> float:
-        return float(np.average(_group_sizes(table, names) > 1, weights=surplus)) if surplus.any() else 1.0
-
-    others = [name for name in table.columns if name != column and not _is_row_id(table, name)]
-    if recurring([name for name in contexts if name in others]) < _MOSTLY:
-        return False
     if _COUNT_NAME.fullmatch(fold(column)) and "weight" not in fold(column):
-        return True
-    return recurring([outcome]) >= _MOSTLY and bool((_group_sizes(table, others) == 1).all())
+        return _recur(table, column, contexts)
+    return is_exhaustive(table, column, contexts, outcome)
+
+
+def is_exhaustive(table: Table, column: str, contexts: Sequence[str], outcome: str) -> bool:
+    """Whether the contexts and the outcomes recur, and yet no two rows are alike but for their count."""
+    others = [name for name in table.columns if name != column and not _is_row_id(table, name)]
+    if not _recur(table, column, contexts) or not _recur(table, column, [outcome]):
+        return False
+    return bool((_group_sizes(table, others) == 1).all())
+
+
+def _recur(table: Table, column: str, names: Sequence[str]) -> bool:
+    """Whether most of those whom the `column` counts are in rows whose values of the `names` come again."""
+    surplus = np.maximum(read_weights(table, column) - 1, 0)
+    names = [name for name in names if name != column and not _is_row_id(table, name)]
+    return not surplus.any() or float(np.average(_group_sizes(table, names) > 1, weights=surplus)) >= _MOSTLY
 
 
 def are_sums(table: Table, outcome: str, weight: str) -> bool:

@@ -27,11 +27,11 @@ _COUNTER = re.compile(
 )
 _MOST_PERIODS = 128
 _PERIOD_ROWS = 40
-_POWER = 0.75
-"""A row's weight is `chance ** _POWER / propensity`. Hadad and others (2021) take 0.5, and least squares 1.
+_POWER = 7 / 8
+"""A row's weight is `chance ** _POWER / propensity`. Hadad and others (2021) take 1/2, and least squares 1.
 
-On simulated Thompson logs, 0.75 named a true winner nearly twice as often as 0.5 did. With 1, intervals
-covered under 93% where the actions tie.
+On simulated Thompson logs, 7/8 named a true winner nearly twice as often as 1/2 did. 1 named it no more
+often, and its intervals covered less where the actions tie.
 """
 _LEAST_CHANGE = 0.1
 """Propensities change with time if their logarithm's standard deviation between periods is above this."""
@@ -100,8 +100,9 @@ def find_periods(rows: Feedback, roles: Roles, features: Collection[str] | None)
         variances, counts = _variances(log, periods)
         sizes = counts.sum(axis=1, keepdims=True)
         well_tried = (sizes >= _WELL_TRIED * variances) & (counts >= _WELL_TRIED)
-        # One period is not enough: the switch from one action to another may fall within it.
-        compared = (well_tried & (sizes - counts >= _WELL_TRIED)).sum(axis=0) >= 2
+        # Estimated chances take a switch from one action to another for one period with both.
+        least = 2 if roles.rule == "estimate" else 1
+        compared = (well_tried & (sizes - counts >= _WELL_TRIED)).sum(axis=0) >= least
         if compared.sum() >= 2:
             thin = ~well_tried & compared
             return Periods(column, starts, actions, variances**-_POWER, thin, _withdrawn(log, order))

@@ -5,9 +5,9 @@ from typing import Any, cast
 import numpy as np
 
 from otree_cli.core.arrays import Ints
-from otree_cli.core.errors import LogWarning
+from otree_cli.core.errors import Caution, LogWarning
 from otree_cli.core.log import Log
-from otree_cli.logs.counts import are_sums, likely_counts
+from otree_cli.logs.counts import are_sums, is_exhaustive, likely_counts
 from otree_cli.logs.options import by_action
 from otree_cli.logs.order import Sortedness
 from otree_cli.logs.reading import Chunk
@@ -20,6 +20,7 @@ _COUNTED_UNITS = 2**17
 """Past this, a stream's number of units is an estimate, with a standard error of 0.3%."""
 _FEW_EARLY = 0.01
 """Under this share of rewards from before their action is put down to clocks, and hardly moves an effect."""
+_TILTED = 3.5
 _MANY_BLANKS = 0.2
 _UNEVEN_DROPS = 2.3
 _UNEVEN_SIZES = 2.6
@@ -77,6 +78,7 @@ def validate(log: LogSummary, source: LogSource, schema: LogSchema) -> list[LogW
     by_action(source.stated_prices, log.last.actions, "--action-cost")
     named_actions = log.last.log.offered.named
     warned = {}
+    mild = set()
     if bad := log.last.row_counts.dropped:
         warned["dropped_rows"] = f"{bad:,} row(s) with no usable action, reward or propensity were left out."
         warned |= _biased_drops(log)
@@ -111,6 +113,11 @@ def validate(log: LogSummary, source: LogSource, schema: LogSchema) -> list[LogW
         )
     if roles.weight is None and (column := likely_counts(log.features)):
         warned["possible_totals"] = f"{column!r} looks like a count of rows. If it is, add --weight {column}."
+        contexts = [name for name in source.first.columns if name in schema.encoder.kinds and name != column]
+        if source.options.features or not is_exhaustive(source.first, column, contexts, roles.outcome):
+            mild.add("possible_totals")
+        else:
+            warned["possible_totals"] += " If not, name it in --features with the others."
     if source.counted and roles.weight and are_sums(source.counted, roles.outcome, roles.weight):
         warned["summed_rewards"] = (
             f"Each group of rows has one {roles.outcome!r} only, which looks like a sum or a mean, and not "
@@ -129,12 +136,24 @@ def validate(log: LogSummary, source: LogSource, schema: LogSchema) -> list[LogW
         count = f"{log.rows - len(np.unique(log.last.keys)):,}"
         if schema.streaming:
             count = f"About {log.rows * log.units.copies:,.0f}"
-        warned["duplicated_rows"] = (
-            f"{count} rows are copies of others, as a join can make them. The intervals count each once, "
-            "but the means are tilted toward them. If they are a mistake, remove them."
-        )
+        effect = "The intervals count each once. If they are a mistake, remove them."
+        if _copies_follow_rewards(log.units.log if schema.streaming else log.last.log):
+            remedy = "" if roles.unit == IDENTICAL else ", or give --per-unit mean"
+            effect = f"How many a unit has goes with its reward, so the means are off. Remove them{remedy}."
+        else:
+            mild.add("duplicated_rows")
+        warned["duplicated_rows"] = f"{count} rows are copies of others, as a join can make them. {effect}"
     crossing = [schema.crossing.warning(roles)] if schema.crossing else []
-    return [*crossing, *(LogWarning(code, message) for code, message in warned.items())]
+    return [*crossing, *((Caution if code in mild else LogWarning)(code, warned[code]) for code in warned)]
+
+
+def _copies_follow_rewards(log: Log[Any]) -> bool:
+    """Whether a unit's number of rows is correlated with its reward, by ranks."""
+    _, first, sizes = np.unique(cast(Ints, log.units), return_index=True, return_counts=True)
+    ranks = [np.searchsorted(np.sort(values), values) for values in (sizes, log.rewards[first])]
+    if not all(map(np.ptp, ranks)):
+        return False
+    return bool(abs(np.corrcoef(np.array(ranks, np.float64))[0, 1]) * np.sqrt(len(sizes)) > _TILTED)
 
 
 def _sort_key(log: LogSummary, roles: Roles) -> str | None:

@@ -149,7 +149,7 @@ def render(
     font_type = 42 if _choose_fonts(figure, notify) else 3
     contents = {}
     quietly = warnings.catch_warnings(action="ignore", category=UserWarning)  # Missing glyphs were reported.
-    with matplotlib.rc_context({"pdf.fonttype": font_type}), quietly:
+    with matplotlib.rc_context({"pdf.fonttype": font_type, "svg.hashsalt": "otree"}), quietly:
         figure.set_dpi(dpi)
         # Saving would lay it out for each kind, and draw it twice.
         cast(LayoutEngine, figure.get_layout_engine()).execute(figure)

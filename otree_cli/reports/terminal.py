@@ -184,7 +184,7 @@ def report_figure(report: Report, kind: str) -> bytes:
     size = f"{report.effective_sample_size:,.0f} of {report.rows:,} rows"
     note = f"{report.conclusion} Effective sample size: {size}."
     if report.warnings:
-        note += f" Warnings: {listing(warning.code for warning in report.warnings)}."
+        note += f" Warnings: {', '.join(warning.code for warning in report.warnings)}."
     return render(figure, note, [kind], 150, warnings.warn)[kind]
 
 

@@ -148,11 +148,17 @@ def test_a_feature_that_settles_the_reward_is_no_leak_since_it_came_first(live):
     assert "visitor" not in otree_cli.evaluate(None, "live.db", probability="propensity").left_out
 
 
-def test_a_refit_says_that_the_served_policy_had_prices(live, log):
-    otree_cli.fit(log, algo="rule", action_cost={"mail": 0.1})[0].save("p.otree")
-    live(policy="p.otree").play(60, lambda: ({}, ("mail", "None"), "mail"))
-    assert "--action-cost" in otree_cli.fit("live.db", algo="rule")[1].notes["prices"]
-    assert "prices" not in otree_cli.fit("live.db", algo="rule", action_cost={"mail": 0.1})[1].notes
+def test_a_refit_keeps_the_served_policys_prices(live, log):
+    otree_cli.fit(log, algo="shortlist", action_cost={"mail": 5, "007": 0.01})[0].save("priced.otree")
+    service = live(policy="priced.otree", frozen=True)
+    service.play(300, lambda: ({"age": random.randrange(18, 80)}, {"None": {}, "mail": {}}, "mail"))
+    policy, report = otree_cli.fit("live.db", algo="rule")
+    assert "mail=5" in report.notes["prices"]
+    assert report.recommendation.action == "None"
+    assert set(policy.predict(pd.DataFrame({"age": [20, 70]}))) == {"None"}
+    assert otree_cli.evaluate(None, "live.db", probability="propensity").outcome == "reward net of prices"
+    cheaper = otree_cli.fit("live.db", algo="rule", action_cost={"mail": 0.1})[1]
+    assert cheaper.recommendation.action == "mail"
 
 
 def test_a_policys_own_names_for_its_columns_do_not_mislead(live, log):
