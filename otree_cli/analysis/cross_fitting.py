@@ -138,8 +138,11 @@ def with_held_out_choices(
     choices = np.full((2, len(log)), -1)
     scores = np.zeros((2, len(log), log.action_count if has_scores else 0))
 
+    fold_numbers = np.zeros(len(log), np.int16)
+
     def fill(fold: int) -> None:
         rows = held[fold]
+        fold_numbers[rows] = fold
         if not len(rows):
             return
         contexts = features[rows], log.offered[rows]
@@ -151,7 +154,7 @@ def with_held_out_choices(
 
     list(threads.map(fill, range(len(held))))
     if has_scores:
-        scored = replace(scored, scores=scores[0], other_fold_scores=scores[1])
+        scored = replace(scored, scores=scores[0], other_fold_scores=scores[1], fold_numbers=fold_numbers)
     return replace(
         scored, choices=[choices[0]], held_out=choices[0] >= 0, other_fold_choices=choices[1], folds=len(held)
     )

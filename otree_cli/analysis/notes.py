@@ -59,9 +59,11 @@ def estimate_notes(
 ) -> dict[str, str]:
     roles = schema.roles
     notes = {}
+    periods = evaluator.tallies.periods
     if schema.encoder.layout == "hashed" and times is not None and (np.diff(times) < 0).mean() > 0.2:
-        notes["time"] = f"A stream is judged in the file's order, which is not that of {roles.time!r}."
-    if periods := evaluator.tallies.periods:
+        time = periods.column if periods else roles.time
+        notes["time"] = f"A stream is judged in the file's order, which is not that of {time!r}."
+    if periods:
         order = repr(periods.column) if periods.column else "the order of the rows"
         notes["adaptive"] = (
             f"The propensities change with {order}. So actions are compared at the same times, and a time "

@@ -81,8 +81,8 @@ class Pipeline:
         for number, chunk in enumerate(read_log(self.source, self.schema)):
             if self.schema.roles.rule == "estimate":
                 chunk = replace(chunk, log=_with_estimated_propensities(chunk.log, self.schema, self.seed))
-            log = chunk.log
             if not number:
+                log = chunk.log
                 self.summary = LogSummary(chunk)
                 groups = len(log) if log.units is not None else min(len(log), _MOST_GROUPS)
                 groups = _stream_groups(log.action_count) if self.schema.streaming else groups
@@ -90,6 +90,10 @@ class Pipeline:
                 groups = min(groups, MOST_ADAPTIVE_GROUPS) if periods else groups
                 self.tallies = Tallies(groups, len(self.schema.roles.outcomes), periods)
                 self.tally = self.tallies.reward
+            if periods and chunk.log.times is None and not self.source.sample:
+                # What stands for the time then orders the folds too, and takes the trend out for the learner.
+                chunk = replace(chunk, log=replace(chunk.log, times=periods.order_of(chunk)))
+            log = chunk.log
             self.summary.add(chunk)
             self._clipped += int((log.propensities < (options.clip or 0)).sum())
             scored, order = scheme.choose_and_score(chunk, policies, options)

@@ -12,8 +12,8 @@ from otree_cli.algorithms.bilinear.algorithm import Bilinear
 from otree_cli.algorithms.shortlist.algorithm import Shortlist
 from otree_cli.algorithms.shortlist.kernels import FEW_ACTIONS
 from otree_cli.analysis.scheme import Chooser, Scheme
-from otree_cli.core.arrays import Floats, Ints, SparseRows
-from otree_cli.core.log import Log
+from otree_cli.core.arrays import Floats, Ints, SparseRows, entries
+from otree_cli.core.log import ENOUGH_ROWS, Log
 from otree_cli.core.policy import Certain, OnlinePolicy, RewardStream, blocks
 from otree_cli.deciding.decider import Decider
 from otree_cli.evaluation.guardrails import with_guardrail_prices
@@ -31,7 +31,8 @@ _LARGEST_BATCH = 2000
 """The halves learn in batches that grow with the rows so far, so where a chunk ends changes nothing."""
 _SAME_MIX = 0.9
 """Two logs have the same mix of actions if their shares overlap by so much."""
-_LEVEL_ROWS = 500
+_LEVEL_ROWS = 2000
+_SHIFT_Z = 4
 
 
 class Progressive(Scheme):
@@ -108,19 +109,21 @@ class Progressive(Scheme):
         return scored, np.arange(len(log))
 
     def _anchor_trend(self, first: Log[SparseRows], learner: Decider) -> None:
-        """If a policy goes on with another mix of actions, measure this log's level against its own."""
+        """If a policy goes on with another mix of actions, take out any change in the rewards' level."""
         if not (self._counts.any() and learner.has_scores and first.offered.named):
             return
-        known = len(self._counts)
-        mix = np.bincount(first.actions, minlength=first.action_count) / len(first)
-        overlap = np.minimum(mix[:known], self._counts / self._counts.sum()).sum()
-        by_chance = np.sqrt(mix * (1 / len(first) + 1 / self._counts.sum())).sum()
-        if overlap < _SAME_MIX - by_chance:
-            rows = first.take(slice(_LEVEL_ROWS))
-            logged = np.flatnonzero((mix[:known] > 0) & (self._counts > 0))
-            expected = learner.expected_rewards(rows.features, rows.offered)[:, logged]
-            if np.isfinite(expected).any():
-                self._trend.go_on_from(float(expected[np.isfinite(expected)].mean()), len(logged))
+        log = first.take(slice(_LEVEL_ROWS))
+        earlier = np.pad(self._counts, (0, log.action_count - len(self._counts))) / self._counts.sum()
+        mix = np.bincount(log.actions, minlength=log.action_count) / len(log)
+        known = log.take(np.flatnonzero(earlier[log.actions] > 0))
+        if len(known) < ENOUGH_ROWS or np.minimum(mix, earlier).sum() >= _SAME_MIX:
+            return
+        errors = known.rewards - entries(
+            learner.expected_rewards(known.features, known.offered), known.actions
+        )
+        if abs(errors.mean()) > _SHIFT_Z * errors.std() / np.sqrt(len(known)):
+            level = np.average(log.rewards, weights=1 / log.propensities)
+            self._trend.go_on_from(float(level - errors.mean()), len(np.unique(log.actions)))
 
     def _learn(self, log: Log[SparseRows], learner: Decider) -> tuple[Log[SparseRows], Ints, Floats | None]:
         """The rows as they were learned, less any trend, and each one's choice and expected rewards."""

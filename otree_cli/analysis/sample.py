@@ -76,6 +76,7 @@ class Sample:
             chances=joined("chances"),
             periods=joined("periods"),
             damping=joined("damping"),
+            fold_numbers=joined("fold_numbers"),
             held_out=joined("held_out"),
             other_fold_choices=joined("other_fold_choices"),
             folds=parts[0].folds,

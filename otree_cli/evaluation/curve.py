@@ -111,6 +111,10 @@ def _ranking(scored: ScoredLog, scores: Floats, start: Ints, treated: Ints) -> I
     rows = np.flatnonzero(start != treated)
     priorities = np.nan_to_num(scores[rows, treated[rows]] - scores[rows, start[rows]])
     largest = np.abs(np.clip(priorities, -1e100, 1e100)).max(initial=0) or 1
+    if scored.fold_numbers is not None:
+        # A fold whose rows favour an action is scored by models that favour it less, which is no ranking.
+        folds = scored.fold_numbers[rows]
+        priorities = priorities - np.bincount(folds, priorities)[folds] / np.bincount(folds)[folds]
     _, places = np.unique((priorities / largest).round(6), return_inverse=True)
     weights = np.ones(len(rows)) if scored.log.weights is None else scored.log.weights[rows] + 1e-12
     tied = np.bincount(places, weights) / weights.sum()

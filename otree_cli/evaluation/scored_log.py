@@ -43,6 +43,7 @@ class ScoredLog:
     """Each row's period, where the propensities change with time. Only `EstimatorSums` heeds it."""
     damping: Floats | None = None
     """What then multiplies each row's `1 / propensity`."""
+    fold_numbers: Ints | None = None
     folds: int = 1
     sequential: bool = False
     """Whether intervals must hold however often one looks at a growing log."""

@@ -59,12 +59,15 @@ class Periods:
     def __len__(self) -> int:
         return len(self.starts) + 1
 
+    def order_of(self, chunk: Chunk) -> Floats:
+        if chunk.log.times is not None:
+            return chunk.log.times
+        if self.column:
+            return read_times(chunk.table, self.column)
+        return chunk.first_row + np.arange(len(chunk.log), dtype=np.float64)
+
     def of_rows(self, chunk: Chunk) -> Ints:
-        order = chunk.log.times
-        if order is None:
-            numbers = chunk.first_row + np.arange(len(chunk.log), dtype=np.float64)
-            order = read_times(chunk.table, self.column) if self.column else numbers
-        return np.searchsorted(self.starts, order)
+        return np.searchsorted(self.starts, self.order_of(chunk))
 
     def for_actions(self, actions: Sequence[str]) -> "Periods":
         """With these actions' columns. One that a sample lacked is as rare as the rarest."""

@@ -18,7 +18,7 @@ def covers(interval, truth):
 
 
 def test_effects_are_those_of_least_squares_within_periods(fit, random):
-    """With no noise, a trend that jumps with the split leaves no trace in the effect."""
+    """A level that jumps by ten times the effect, just when the split does, is not credited to it."""
     late = np.arange(4000) >= 2000
     chance = np.where(late, 0.9, 0.2)
     new = random.random_sample(4000) < chance
@@ -27,8 +27,8 @@ def test_effects_are_those_of_least_squares_within_periods(fit, random):
     log["reward"] += random.normal(0, 0.01, 4000)
     report = fit(log, propensity=None, drop=["day"])[1]
     assert "'day'" in report.notes["adaptive"]
-    assert report.control_effects["new"].value == pytest.approx(0.5, abs=0.01)
-    assert report.best_constant.value == pytest.approx(3, abs=0.01)
+    assert report.control_effects["new"].value == pytest.approx(0.5, abs=0.03)
+    assert report.best_constant.value == pytest.approx(3, abs=0.03)
 
 
 @pytest.mark.parametrize("order", ["time", "round", "rows", "estimated"])

@@ -135,7 +135,8 @@ def test_copies_that_follow_the_reward_get_no_verdict(fit, random):
 
 def test_a_table_of_totals_with_no_weight_gets_no_verdict(fit, random):
     cells = pd.MultiIndex.from_product([range(40), ["a", "b"], [0, 1]], names=["age", "action", "reward"])
-    totals = cells.to_frame(index=False).assign(users=random.randint(50, 500, 160))
+    totals = cells.to_frame(index=False).assign(users=np.repeat(random.randint(50, 500, 80), 2))
+    totals["users"] = totals.users.where(totals.reward == 1, 600 - totals.users)
     report = fit(totals)[1]
     assert (report.verdict, "possible_totals" in warned(report)) == ("withheld", True)
     assert fit(totals, weight="users")[1].is_trusted

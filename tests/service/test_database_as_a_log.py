@@ -151,11 +151,11 @@ def test_a_feature_that_settles_the_reward_is_no_leak_since_it_came_first(live):
 def test_a_refit_keeps_the_served_policys_prices(live, log):
     otree_cli.fit(log, algo="shortlist", action_cost={"mail": 5, "007": 0.01})[0].save("priced.otree")
     service = live(policy="priced.otree", frozen=True)
-    service.play(300, lambda: ({"age": random.randrange(18, 80)}, {"None": {}, "mail": {}}, "mail"))
+    service.play(400, lambda: ({}, ("None", "mail"), "mail" if random.random() < 0.8 else "None"))
     policy, report = otree_cli.fit("live.db", algo="rule")
     assert "mail=5" in report.notes["prices"]
     assert report.recommendation.action == "None"
-    assert set(policy.predict(pd.DataFrame({"age": [20, 70]}))) == {"None"}
+    assert set(policy.predict(pd.DataFrame({"any": [0]}))) == {"None"}
     assert otree_cli.evaluate(None, "live.db", probability="propensity").outcome == "reward net of prices"
     cheaper = otree_cli.fit("live.db", algo="rule", action_cost={"mail": 0.1})[1]
     assert cheaper.recommendation.action == "mail"
