@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from otree_cli.analysis.sample import Sample
-from otree_cli.core.arrays import Ints, entries
+from otree_cli.core.arrays import Ints
 from otree_cli.core.errors import LogWarning, listing
 from otree_cli.evaluation.checks import MOST_UNSUPPORTED, AssignmentChecks, overlap_warning
 from otree_cli.evaluation.evaluator import Evaluator
@@ -45,14 +45,13 @@ class Support:
         return bool(evaluator.supported.all()) and not self._is_thin
 
     def held_out(self) -> ScoredLog:
-        """The rows that have held-out choices. An action is allowed only while it had a fair chance."""
+        """The rows that have held-out choices. They allow a starved action only if it is chosen."""
         scored = self._scored
-        kept = np.ones(len(scored.log), bool) if scored.held_out is None else scored.held_out
         if self._thin is not None and self._thin.any():
-            kept = kept & ~entries(self._thin, scored.choices[0])
-            offered = replace(scored.log.offered, allowed=scored.log.mask & ~self._thin)
+            chosen = scored.choices[0][:, None] == np.arange(len(self._actions))
+            offered = replace(scored.log.offered, allowed=scored.log.mask & (chosen | ~self._thin))
             scored = replace(scored, log=replace(scored.log, offered=offered))
-        return scored if kept.all() else scored.take(np.flatnonzero(kept))
+        return scored if scored.held_out is None else scored.take(np.flatnonzero(scored.held_out))
 
     def actions_to_bar(self, evaluator: Evaluator) -> tuple[str, ...]:
         """The actions that did not run throughout, if a learned policy leans on them and two others did."""

@@ -197,6 +197,8 @@ class AssignmentChecks:
         weights = ((chosen == log.actions) / log.propensities)[scored]
         shortfall = 1 - weights.mean()
         error = weights.std() * math.sqrt(self._design_effect / len(weights))
+        if self._thin is not None:  # A bandit's rarest rows may just not have come up.
+            error = max(error, math.sqrt(max(shortfall, 0) / log.propensities.min() / len(weights)))
         significant = np.count_nonzero(weights) >= ENOUGH_ROWS and shortfall > max(0.1, 4 * error)
         return float(max(lacking[scored].mean(), shortfall if significant else 0))
 

@@ -35,6 +35,8 @@ often, and its intervals covered less where the actions tie.
 """
 _LEAST_CHANGE = 0.1
 """Propensities change with time if their logarithm's standard deviation between periods is above this."""
+_CONTEXTUAL = 1.2
+"""An action's chance depends on the context if its propensities are this many times its shares."""
 _WELL_TRIED = 5
 """The effective rows with which an action was well tried in a period."""
 _LAST_ROWS = 20
@@ -173,7 +175,8 @@ def _variances(log: Log[None], periods: Ints) -> tuple[Floats, Floats]:
     """Each action's mean of `1 / chance` over each period's rows, and its number of rows there.
 
     The rows that took the action estimate that mean, but miss the chances too small to have come up. The
-    others bound it from below, since the action had at most `1 - propensity` there.
+    others bound it from below, since the action had at most `1 - propensity` there. Where its chance depends
+    on the context, the estimate would damp just the periods in which a rare row came up, and is not used.
     """
     counts = _cell_sums(log, periods)
     sizes = counts.sum(axis=1, keepdims=True)
@@ -181,7 +184,14 @@ def _variances(log: Log[None], periods: Ints) -> tuple[Floats, Floats]:
     for rows in rows_by_group(periods, 0):  # A few rows with a forced action do not spoil their period.
         bounds[rows] = np.minimum(bounds[rows], np.quantile(bounds[rows], 0.98, method="lower"))
     at_least = np.bincount(periods, bounds)[:, None] + _cell_sums(log, periods, 1 / log.propensities - bounds)
-    estimated = np.where(counts > 0, _cell_sums(log, periods, log.propensities**-2.0), sizes**2)
+    # An action's propensities exceed its share of the period's rows by as much as they vary by context.
+    by_share = (counts * (counts - 1) / np.maximum(sizes - 1, 1)).sum(axis=0)
+    is_contextual = np.bincount(log.actions, log.propensities, log.action_count) > _CONTEXTUAL * by_share + 1
+    estimated = np.where(
+        is_contextual | (counts == 0),
+        sizes**2 / np.maximum(counts, 1),
+        _cell_sums(log, periods, log.propensities**-2.0),
+    )
     return np.maximum(estimated, at_least) / sizes, counts
 
 
