@@ -126,6 +126,17 @@ def a_third_arm(start: float, end: float, random: Random) -> Case:
     return replace(case, means=means, retired=["c"] if end < 1 else [])
 
 
+def a_swapped_arm(random: Random) -> Case:
+    """`c` takes the place of `b` halfway, so no propensity changes."""
+    late = np.arange(4000) >= 2000
+    log = people(4000, random).assign(time=minutes(9 * np.arange(4000)), propensity=0.5)
+    log["action"] = np.where(log.action == "a", "control", np.where(late, "c", "b"))
+    means = {"control": 0.25, "b": 0.33, "c": 0.33}
+    return replace(
+        paid(log, log.action.map(means) + 0.2 * (late - 0.5), random, propensity=None), means=means
+    )
+
+
 def a_retired_arm_estimated(random: Random) -> Case:
     """No column is known to be the time."""
     case = a_third_arm(0, 2 / 3, random)
@@ -158,6 +169,13 @@ def thompson(rates: list[float], trend: float, random: Random, days: int = 30, v
     return Case(log.assign(time=minutes(log.index)), dict(zip(names.tolist(), rates, strict=True)), {})
 
 
+def thompson_by_region(random: Random) -> Case:
+    """Each region has a bandit of its own."""
+    regions = [thompson([0.3] * 3, 0.1, random, days=40, visitors=50) for _ in range(4)]
+    log = pd.concat(case.log.assign(region=name) for name, case in zip("NESW", regions, strict=True))
+    return replace(regions[0], log=log.sort_values("time", kind="stable"))
+
+
 def thompson_with_no_time(random: Random) -> Case:
     """It learns every 50 rows, and only the order of the file shows the time."""
     case = thompson([0.3] * 3, 0.2, random, days=100, visitors=50)
@@ -188,9 +206,11 @@ SOUND: dict[str, Callable[[Random], Case]] = {
     "a retired arm": partial(a_third_arm, 0, 2 / 3),
     "a retired arm, estimated": a_retired_arm_estimated,
     "a late arm": partial(a_third_arm, 1 / 2, 1),
+    "a swapped arm": a_swapped_arm,
     "Thompson with a winner": partial(thompson, [0.1, 0.11, 0.14], 0),
     "Thompson, tied and rising": partial(thompson, [0.12] * 3, 0.1),
     "Thompson, tied and falling": partial(thompson, [0.12] * 3, -0.1),
+    "Thompson, tied in each region": thompson_by_region,
     "Thompson, tied with no time": thompson_with_no_time,
 }
 """These should get a verdict."""

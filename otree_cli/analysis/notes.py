@@ -6,7 +6,7 @@ from otree_cli.core.arrays import Floats
 from otree_cli.evaluation.evaluator import Evaluator
 from otree_cli.evaluation.report import Report
 from otree_cli.features.times import missing_time
-from otree_cli.logs.crossing import experiment_column
+from otree_cli.logs.crossing import experiment_columns
 from otree_cli.logs.schema import LogSchema
 from otree_cli.logs.source import LogSource
 from otree_cli.logs.structure import IDENTICAL
@@ -36,7 +36,8 @@ def reading_notes(
         notes["unit"] += " It is a feature too, since they get different actions."
     if roles.unit and schema.streaming and not summary.counts_all_units:
         notes["unit_count"] = "The number of units is an estimate."
-    if not schema.crossing and (column := experiment_column(source.first, roles)) and column != source.by:
+    experiments = [] if schema.crossing else experiment_columns(source.first, roles)
+    if column := next((name for name in experiments if name != source.by), None):
         notes["experiments"] = (
             f"{column!r} has several values. If those are different tests, the figures pool them: keep one, "
             f"or see each with --by {column}."
@@ -67,7 +68,8 @@ def estimate_notes(
         order = repr(periods.column) if periods.column else "the order of the rows"
         notes["adaptive"] = (
             f"The propensities change with {order}. So actions are compared at the same times, and a time "
-            "counts for less if one of them had little chance then."
+            "counts for less if one of them had little chance then. Each action's own mean is not adjusted "
+            "like that."
         )
     if evaluator.options.sequential:
         notes["sequential"] = "The intervals hold however often this policy is judged as the log grows."

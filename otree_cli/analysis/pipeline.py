@@ -117,7 +117,7 @@ class Pipeline:
         if rows is None or not first.log.offered.named:
             return None
         is_whole = not self.source.totals and (not schema.streaming or self.source.reader.is_short)
-        return find_periods(rows, schema.roles, schema.encoder.kinds if is_whole else None)
+        return find_periods(rows, schema.roles, is_whole=is_whole)
 
     def finish_with(self, decider: Decider) -> None:
         """Run the policy that `fit` saves on the sample, and on any rows that the scheme kept back."""
@@ -148,7 +148,14 @@ class Pipeline:
 
     @cached_property
     def support(self) -> Support:
-        return Support(self.sample, self.actions, self.schema, self.tallies.periods, self.source.options.drop)
+        return Support(
+            self.sample,
+            self.actions,
+            self.schema,
+            self.tallies.periods,
+            self.source.options.drop,
+            self._scheme.reuses_rows,
+        )
 
     @cached_property
     def held_out(self) -> ScoredLog:

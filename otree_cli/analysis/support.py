@@ -28,6 +28,7 @@ class Support:
         schema: LogSchema,
         periods: Periods | None,
         dropped: Sequence[str],
+        learned: bool,
     ) -> None:
         self._scored = sample.scored
         self._actions = actions
@@ -37,7 +38,7 @@ class Support:
         self._is_thin = periods is not None and periods.thin.mean() > _MOST_THIN
         self.withdrawn = np.zeros(len(actions), bool) if periods is None else periods.withdrawn
         self.checks = AssignmentChecks(
-            sample.as_logged, sample.balance_columns, actions, schema.roles, dropped, self._thin
+            sample.as_logged, sample.balance_columns, actions, schema.roles, dropped, self._thin, learned
         )
 
     def is_complete(self, evaluator: Evaluator) -> bool:

@@ -39,8 +39,13 @@ class AssignmentChecks:
         roles: Roles,
         dropped: Sequence[str],
         thin: Bools | None,
+        learned: bool,
     ) -> None:
-        """Under adaptive weights, `thin` marks where an action counts for little, as rows by actions."""
+        """Under adaptive weights, `thin` marks where an action counts for little, as rows by actions.
+
+        `learned` is whether the policy is learned from these rows.
+        """
+        self._learned = learned
         self._rows = unweighted_rows(log)
         self._thin = None if thin is None else thin[self._rows]
         log = log if log.weights is None else log.take(self._rows)
@@ -178,11 +183,24 @@ class AssignmentChecks:
         )
         return LogWarning("no_overlap", message)
 
+    def _is_vouched_for(self, chosen: Ints, thin: Bools) -> Bools:
+        """The rows whose chosen action was starved, and is judged by the times when it was not.
+
+        A given policy must choose it at those times too, about as often. A learned one changes as it learns.
+        """
+        starved = entries(thin, chosen)
+        if self._learned:
+            return starved
+        count = self._log.action_count
+        then = np.bincount(chosen[starved], minlength=count) / np.maximum(thin.sum(axis=0), 1)
+        otherwise = np.bincount(chosen[~starved], minlength=count) / np.maximum((~thin).sum(axis=0), 1)
+        return np.asarray(starved & (otherwise >= then / 4)[chosen])
+
     def _unsupported(self, chosen: Ints) -> float:
         """The share of rows on which the chosen action had no chance. A row with no choice has -1."""
         log = self._log
         if self._thin is not None:
-            chosen = np.where(entries(self._thin, chosen), -1, chosen)
+            chosen = np.where(self._is_vouched_for(chosen, self._thin), -1, chosen)
         if not (scored := chosen >= 0).any():
             return 0.0
         lacking = (chosen != log.actions) & self._certain

@@ -14,7 +14,15 @@ def findings(report: ReportData) -> list[str]:
     if report.verdict == "insufficient_data":
         refusal = "No gain was shown, and no action is recommended: the log has too little to tell yet."
         return list(filter(None, [_next_test(report), refusal]))
-    parts = (_better_policy, _action_effects, _targeting, _guardrails, _next_test, _recommendation)
+    parts = (
+        _better_policy,
+        _action_effects,
+        _withdrawn,
+        _targeting,
+        _guardrails,
+        _next_test,
+        _recommendation,
+    )
     return list(filter(None, (part(report) for part in parts)))
 
 
@@ -30,6 +38,8 @@ def headline(report: ReportData) -> str:
         return "There is too little data to tell yet"
     if other := _outdone_by(report):
         return f"Prefer {other.name} to this one"
+    if report.withdrawn_winners:
+        return f"{report.withdrawn_winners[0]!r} did better, but is no longer given"
     if report.guardrails:
         return "No choice was shown to be best within the guardrails"
     if report.finding == "cannot_tell":
@@ -95,6 +105,15 @@ def _action_effects(report: ReportData) -> str:
     changes = [f"{first!r} changes {report.outcome} by {size(first)}"]
     changes += [f"{name!r} by {size(name)}" for name in rest]
     return f"Against {control}, {', and '.join(changes)}."
+
+
+def _withdrawn(report: ReportData) -> str:
+    if not report.withdrawn_winners:
+        return ""
+    names = " and ".join(map(repr, report.withdrawn_winners[:_MOST_NAMED]))
+    return (
+        f"The log stopped giving {names}, so that is not recommended. If it can be given again, consider it."
+    )
 
 
 def _targeting(report: ReportData) -> str:
@@ -181,7 +200,13 @@ def _what_would_tell(report: ReportData) -> str:
     question = str(report.open_question)
     if report.min_effect or any(warning.code == "identical_actions" for warning in report.warnings):
         return ""
-    if not question.startswith(("the policy", "the guardrails")):
-        size = f" of about {report.rows_needed:,} rows" if report.rows_needed else ""
-        return f"A test{size} that gives the two at random, in equal shares, would settle it."
-    return f"{f'About {report.rows_needed:,}' if report.rows_needed else 'More'} rows would settle it."
+    is_of_an_action = not question.startswith("the policy")
+    if question.endswith("guardrails") or not (report.rows_needed or is_of_an_action):
+        return "More rows would tell."
+    if not report.rows_needed:
+        return "A test that gives everyone one of the two at random would tell."
+    if is_of_an_action:
+        rows = f"A test of about {report.rows_needed:,} rows, split evenly between the two,"
+    else:
+        rows = f"A log like this one, of about {report.rows_needed:,} rows in all,"
+    return f"{rows} should tell, if the estimate is about right."

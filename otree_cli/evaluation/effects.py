@@ -39,20 +39,24 @@ def named_control(actions: Sequence[str]) -> list[int]:
     return [number for number, name in enumerate(actions) if _CONTROL.fullmatch(fold(name))]
 
 
-def find_control(actions: Sequence[str], known: Bools, counts: Floats, prices: Floats) -> int | None:
+def find_control(
+    actions: Sequence[str], known: Bools, nameable: Bools, counts: Floats, prices: Floats
+) -> int | None:
     """An action named like a control; or among the cheapest, the usual one, or else the first by name.
 
     The outcomes have no say, so the comparisons with it need no allowance for its choice. If the named one is
     not `known` for everyone, no other takes its name. A 0 among many numbers is no such name.
     """
     named = [action for action in named_control(actions) if counts[action]]
-    if usable := [action for action in named if known[action]]:
+    if usable := [
+        action for action in named if nameable[action] or (known[action] and actions[action] != "0")
+    ]:
         return usable[0]
     if any(actions[action] != "0" and counts[action] >= LEAST_EVENTS for action in named):
         return None
-    if not known.any():
+    if not nameable.any():
         return None
-    cheapest = np.flatnonzero(known & (prices == prices[known].min())).tolist()
+    cheapest = np.flatnonzero(nameable & (prices == prices[nameable].min())).tolist()
     usual, *others = sorted(cheapest, key=lambda action: -counts[action])
     if others and counts[usual] > _FAR_MORE * counts[others[0]]:
         return int(usual)

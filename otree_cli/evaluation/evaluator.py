@@ -63,7 +63,8 @@ class Evaluator:
         earlier = match_labels([self.earlier_control or ""], self.actions)[0]
         if earlier >= 0 and candidates[earlier]:
             return earlier
-        return find_control(self.actions, candidates, self.tally.counts, self.prices)
+        tally = self.tally
+        return find_control(self.actions, self.known & tally.has_rows, candidates, tally.counts, self.prices)
 
     @cached_property
     def retired(self) -> Bools:

@@ -117,6 +117,8 @@ class ReportData:
     """Whether some change was shown to be better, all were shown to be no better, or neither."""
     open_question: str | None = None
     """What the log cannot tell yet, as in `'b' beats 'a'`."""
+    withdrawn: list[str] = field(default_factory=list)
+    """The actions that the log stopped giving, and that are therefore not recommended."""
     negligible: float = 0.0
     """A gain below this counts as none: `min_effect`, or else a hundredth of the rewards' spread."""
     by: str | None = None
@@ -147,7 +149,19 @@ class ReportData:
 
     @property
     def best_words(self) -> str:
-        return "best action within guardrails" if self.barred_actions else "best single action"
+        if self.barred_actions:
+            return "best action within guardrails"
+        return "best action still given" if self.withdrawn else "best single action"
+
+    @property
+    def withdrawn_winners(self) -> list[str]:
+        """The withdrawn actions that were shown to beat the control while they ran."""
+        return [name for name in self.withdrawn if (gain := self.gain_of(name)) and gain.low > 0]
+
+    def gain_of(self, action: str) -> Interval | None:
+        """An action's effect against the control, where positive is better, for costs too."""
+        effect = self.control_effects[action]
+        return effect and effect.times(-1 if self.is_cost else 1)
 
     def spell(self, interval: Interval) -> list[str]:
         """An interval's numbers, to two digits of the logged value's uncertainty, or more to show a sign."""

@@ -62,6 +62,11 @@ class ScoredLog:
     def people(self) -> Floats:
         return np.ones(len(self.log)) if self.copies is None else self.copies.astype(np.float64)
 
+    @property
+    def is_opaque(self) -> bool:
+        """Whether the first policy is random, and only its chances of the logged actions are known."""
+        return self.chances is not None and self.target is None
+
     def outcome(self, number: int) -> "ScoredLog":
         """The same rows, with a further outcome in place of the reward."""
         assert self.outcome_models is not None

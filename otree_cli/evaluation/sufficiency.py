@@ -20,13 +20,17 @@ _NEGLIGIBLE = 0.01
 _POWER_QUANTILE = NormalDist().inv_cdf(0.8)
 
 
-def tally_warnings(tally: Tally, actions: list[str], roles: Roles, baseline: int | None) -> list[LogWarning]:
-    messages = _too_little(tally, actions, roles, baseline)
+def tally_warnings(
+    tally: Tally, actions: list[str], roles: Roles, baseline: int | None, constant: int | None
+) -> list[LogWarning]:
+    """`constant` is the action that the policy gives everyone, if it does."""
+    messages = _too_little(tally, actions, roles, baseline, constant)
     is_tiny = tally.smallest_propensity < 0.02 / len(actions) and not tally.periods
     if is_tiny or tally.effective_sample_size < 0.1 * tally.matches:
+        size = min(tally.effective_sample_size, tally.effective_rows[tally.counts > 0].min())
         messages["tiny_propensities"] = (
             f"Propensities go down to {tally.smallest_propensity:.2g}, so a few rows can dominate; the "
-            f"effective sample size is {tally.effective_sample_size:,.0f}. --clip raises the smallest, at "
+            f"smallest effective sample size is {size:,.0f}. --clip raises the smallest, at "
             "the price of some bias."
         )
     names = np.array(actions, object)
@@ -46,7 +50,10 @@ def tally_warnings(tally: Tally, actions: list[str], roles: Roles, baseline: int
     return [LogWarning(code, message) for code, message in messages.items()]
 
 
-def _too_little(tally: Tally, actions: list[str], roles: Roles, baseline: int | None) -> dict[str, str]:
+def _too_little(
+    tally: Tally, actions: list[str], roles: Roles, baseline: int | None, constant: int | None
+) -> dict[str, str]:
+    matches, events = tally.evidence_for(constant)
     units = tally.valuation.units
     if tally.lowest == tally.highest:
         return {"constant_reward": f"Every row has the same {roles.measure!r}, so there is nothing to learn."}
@@ -58,14 +65,14 @@ def _too_little(tally: Tally, actions: list[str], roles: Roles, baseline: int | 
         rows = _rounded(tally, 1.5 * least / max(found, 1))
         return f"That is too few for the intervals to be trusted: collect more rows, about {rows:,} in all."
 
-    if tally.events < LEAST_EVENTS:
-        cause = f"Of the {tally.matches:,} rows that match the policy, only {tally.events} were rewarded"
-        return {"few_rewards": f"{cause} or had another rare outcome. {more(tally.events, LEAST_EVENTS)}"}
+    if events < LEAST_EVENTS:
+        cause = f"Of the {matches:,} rows that match the policy, only {events} were rewarded"
+        return {"few_rewards": f"{cause} or had another rare outcome. {more(events, LEAST_EVENTS)}"}
     if units < LEAST_EVENTS:
         cause = f"There are only {units} values of {roles.unit!r} to judge by."
         return {"few_units": f"{cause} Collect more, or if the rows are independent, give --unit none."}
-    if tally.matches < _LEAST_ROWS:
-        return {"few_rows": f"Only {tally.matches} rows match the policy. {more(tally.matches, _LEAST_ROWS)}"}
+    if matches < _LEAST_ROWS:
+        return {"few_rows": f"Only {matches} rows match the policy. {more(matches, _LEAST_ROWS)}"}
     if baseline is not None and 0 < (taken := tally.counts[baseline]) < _LEAST_ROWS:
         return {"few_rows": f"Only {taken:.0f} rows took {actions[baseline]!r}. {more(taken, _LEAST_ROWS)}"}
     if not tally.has_heavy_tails:

@@ -27,7 +27,7 @@ class EstimatorSums:
         self._sums: dict[tuple[str, int, str], Floats] = defaultdict(partial(np.zeros, groups))
         self._by_action: Floats = np.zeros((0, groups))
         self._adaptive = AdaptiveCorrections(periods, groups) if periods else None
-        self._is_stochastic = False
+        self._is_opaque = False
         self.sequential_rows = 0
 
     def add(self, scored: ScoredLog, groups: Ints) -> None:
@@ -35,7 +35,7 @@ class EstimatorSums:
         size = self._by_action.shape[1]
         if scored.sequential:
             self.sequential_rows += int(scored.people.sum())
-        self._is_stochastic = scored.chances is not None
+        self._is_opaque = scored.is_opaque
         weights = scored.people if log.weights is None else log.weights
         shared = scored.modelled.shape[1] == 1
         terms = {("count", 0): Terms(np.ones(len(log))), ("logged", 0): Terms(log.rewards)}
@@ -75,8 +75,8 @@ class EstimatorSums:
         return int(np.count_nonzero(self.sums("count").groups))
 
     def policy(self, number: int = 0) -> Sums:
-        """A policy's doubly robust sums. A stochastic one spreads its own weights, so they stay plain."""
-        if self._adaptive and (number or not self._is_stochastic):
+        """A policy's doubly robust sums. Adaptive ones need its chance of every action."""
+        if self._adaptive and (number or not self._is_opaque):
             return self.sums("dm", number) + self._adaptive.of_policy(number)
         return self.sums("dr", number)
 

@@ -27,7 +27,7 @@ These three were set by the intervals' coverage, on normal, lognormal and Pareto
 """
 _MOST_SEGMENTS = 50
 _SEGMENT_GROUPS = 4096
-_ROWS, _NET, _CHOSEN, _BARRED, _GROSS, _WEIGHTS, _RATIOS, _SQUARED_RATIOS = range(8)
+_ROWS, _NET, _CHOSEN, _BARRED, _GROSS, _WEIGHTS, _RATIOS, _SQUARED_RATIOS, _EVENTS = range(9)
 """Each action's sums. Rewards are net or gross of prices, and `_BARRED` counts rows that did not allow it."""
 _REWARDS, _SCORES = range(2)
 """Second and fourth moments are kept of the rewards, and of the policy's doubly robust scores."""
@@ -49,7 +49,7 @@ class Tally:
         self.valuation = self.whole
         self.rows = self.matches = self.rare_rows = self._off_median = 0
         self._squared_weights = 0.0
-        self._by_action: Floats = np.zeros((_SQUARED_RATIOS + 1, 0))
+        self._by_action: Floats = np.zeros((_EVENTS + 1, 0))
         self.lowest = np.inf
         self.highest = -np.inf
         self.smallest_propensity = 1.0
@@ -89,6 +89,7 @@ class Tally:
         sums = {_ROWS: people, _NET: weights * log.rewards, _GROSS: weights * outcomes, _WEIGHTS: weights}
         ratios = (1 if scored.damping is None else scored.damping) / log.propensities
         sums |= {_RATIOS: people * ratios, _SQUARED_RATIOS: people * ratios**2}
+        sums[_EVENTS] = people if self._usual is None else people * (outcomes != self._usual)
         for place, terms in sums.items():
             self._by_action[place] += np.bincount(log.actions, terms, count)
         self.rare_rows += int(people.sum() if self._usual is None else people[outcomes != self._usual].sum())
@@ -117,7 +118,7 @@ class Tally:
         log = scored.log
         chosen = scored.choices[0]
         evidence = scored.evidence(None)
-        if scored.damping is not None and scored.chances is None:
+        if scored.damping is not None and not scored.is_opaque:
             evidence = replace(evidence, weights=evidence.weights * scored.damping)
         matches = evidence.weights > 0
         people = scored.people
@@ -180,6 +181,12 @@ class Tally:
     def events(self) -> int:
         """The matching rows that were rewarded, or where nine rows in ten have one outcome, had another."""
         return self.matches - self._matches_at_lowest if self._usual is None else self._unusual_matches
+
+    def evidence_for(self, constant: int | None) -> tuple[int, int]:
+        """The rows that match the policy, and their `events`. One `constant` action has all its rows."""
+        if constant is None or not self.periods:
+            return self.matches, self.events
+        return int(self.counts[constant]), int(self._by_action[_EVENTS, constant])
 
     @property
     def variance_rows(self) -> float:

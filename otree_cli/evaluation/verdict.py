@@ -52,7 +52,7 @@ def make_report(evaluator: Evaluator, warnings: list[LogWarning], policies: Sequ
     valuation = evaluator.valuation(tally)
     sign = roles.sign
     baseline = evaluator.baseline
-    warnings = warnings + tally_warnings(tally, evaluator.actions, roles, baseline)
+    warnings = warnings + tally_warnings(tally, evaluator.actions, roles, baseline, evaluator.constant)
     serious = [warning.code for warning in warnings if not isinstance(warning, Caution)]
     explained = set().union(*(_EXPLAINS.get(code, ()) for code in serious))
     warnings = [warning for warning in warnings if warning.code not in explained]
@@ -108,14 +108,13 @@ def make_report(evaluator: Evaluator, warnings: list[LogWarning], policies: Sequ
         segments=_segments(evaluator),
         min_effect=least_effect,
         barred_actions=_barred(evaluator),
+        withdrawn=[evaluator.actions[action] for action in np.flatnonzero(evaluator.retired)],
         negligible=least_effect or negligible_gain(tally),
     )
     if not report.is_trusted:
         return report
     report = recommending(report, whole, effects, evaluator.control, evaluator.statuses)
-    return with_finding(
-        report, tally, [evaluator.actions[action] for action in np.flatnonzero(evaluator.retired)]
-    )
+    return with_finding(report, tally, learned=evaluator.learned)
 
 
 def _effective_sample_size(evaluator: Evaluator) -> float:

@@ -10,7 +10,7 @@ from otree_cli.core.arrays import TEXT, Bools, Floats, Ints
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.io import spelling
-from otree_cli.io.decimal_marks import looks_grouped
+from otree_cli.io.decimal_marks import looks_grouped, surely_grouped
 from otree_cli.io.spelling import WHOLE_FLOATS, fold
 from otree_cli.io.table import Table, has_padded_codes, plain_numbers
 
@@ -190,6 +190,15 @@ def _read(table: Table, name: str) -> _Reading:
         reading = _read_partly_typed(table, name)
     elif (plain := plain_numbers(table.columns[name], not table.trusts_points(name))) is not None:
         reading = _Reading(plain, np.zeros(len(table), bool))
+        is_inferred = not table.decimal and (table.facts.has_points or table.point_seen)
+        if (
+            is_inferred
+            and table.thousands.get(fold(name)) is not False
+            and (odd := surely_grouped(plain)).any()
+        ):
+            row = int(odd.argmax())
+            doubt = _two_ways(table, name, row, f"{plain[row]:.3f}", plain[row], 1000 * plain[row])
+            reading = reading._replace(doubt=doubt)
     else:
         reading = _read_text(table, name)
     if _largest(reading.numbers) <= LARGEST_NUMBER:
@@ -242,9 +251,12 @@ def _read_text(table: Table, name: str, stored: Floats | None = None) -> _Readin
     like_amounts = spelling.has_currency(folded[codes[row]]) or looks_grouped(numbers, has_mark)
     if mark := _mark_from_outside(table, name, example, like_amounts):
         return point if mark == "." else comma
-    return point._replace(
-        doubt=f"{table.place([row])}: {example!r} in column {name!r} can be read two ways, as "
-        f"{point.numbers[row]:g} or {comma.numbers[row]:g}. "
+    return point._replace(doubt=_two_ways(table, name, row, example, point.numbers[row], comma.numbers[row]))
+
+
+def _two_ways(table: Table, name: str, row: int, cell: str, one: float, other: float) -> str:
+    return (
+        f"{table.place([row])}: {cell!r} in column {name!r} can be read two ways, as {one:g} or {other:g}. "
         "Settle it with --decimal point or --decimal comma."
     )
 

@@ -46,6 +46,26 @@ def looks_grouped(numbers: Floats, has_point: Bools) -> bool:
     return bool(whole.any() and np.median(whole[whole > 0]) > max(30, 3 * np.median(pointed)))
 
 
+def surely_grouped(numbers: Floats) -> Bools:
+    """The numbers such as 1.345 that stand beside whole hundreds such as 907, as no measurements do.
+
+    That casts doubt on them even in a file that shows a decimal point, as its columns may have two sources.
+    """
+    sizes = np.abs(numbers[:: 1 + len(numbers) // 2000])
+    hundreds = sizes[sizes >= 100]
+    pointed = sizes[sizes > np.floor(sizes)]
+    is_grouped = (
+        len(pointed) > 0
+        and len(np.unique(hundreds)) >= 5
+        and hundreds.max() < 1000
+        and (hundreds % 1 == 0).mean() > 0.9
+        and pointed.min() > 1
+        and (pointed == pointed.round(3)).all()
+        and (pointed != pointed.round(2)).any()
+    )
+    return numbers % 1 > 0 if is_grouped else np.zeros(0, bool)
+
+
 def _samples(
     table: Table, sign: str, pattern: re.Pattern[str] | None = None
 ) -> Iterator[tuple[str, list[str]]]:

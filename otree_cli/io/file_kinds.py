@@ -44,6 +44,10 @@ _OPENINGS = {
     _PROLOGUE + r"<(!doctype )?svg\b": FileKind.IMAGE,
     r'[\s\[]*\{\s*"': FileKind.TEXT,  # JSON, whose commas would pass for a table's.
 }
+_PROSE = re.compile(
+    r"(?i)\s*(?:select|with|create|insert|import|from) +\S+ +\S|\s*(?:--|#) |[^\n|]*, [^\n|]*\s*$"
+)
+"""A query, a script or a note of one line, whose commas would pass for a table's."""
 
 
 def kind_of(path: Path) -> FileKind | None:
@@ -81,7 +85,7 @@ def _is_table(text: str, is_cut: bool) -> bool:
         widths = [len(row) for row in rows if row]
         if is_cut and len(widths) > 1:
             widths.pop()
-        if min(widths, default=0) > 1:
+        if min(widths, default=0) > 1 and not _PROSE.match(text):
             return True
         if separator == "," and set(widths) == {1} and re.match(r"\w+\r?\n", text):
             return True

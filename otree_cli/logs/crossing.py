@@ -13,19 +13,24 @@ import numpy as np
 from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.errors import Caution, LogWarning, listing
 from otree_cli.core.log import Log
+from otree_cli.features.columns import has_words
 from otree_cli.features.dates import DAY
+from otree_cli.features.selection import ID_NAME
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 from otree_cli.logs.roles import RECIPE, Roles
 from otree_cli.logs.structure import read_times, unit_keys
 
 _EXPERIMENT = re.compile(
-    r"(?:a.?b|split)?[ _.-]?(?:experiment|test|study|feature.?flag|(?:expt?|flag)(?=.))"
-    r"(?:[ _.-]?(?:id|name|key|code|slug))?"
+    r".*(?:experiment|a.?b.?test|split.?test|feature.?flag).*"
+    r"|(?:test|study|expt?|flag)[ _.-]?(?:id|name|key|code|slug)"
 )
+_BARE_EXPERIMENT = ("test", "study")
 _VISIT = re.compile(r"session|visit|day|date|week|month|period|wave|round|campaign|request")
+_DEVICE = re.compile(r"device|cookie|browser|anon|platform")
 _FEW = 0.01
-"""Crossed units are left out if they are under this share of the units."""
+_FEW_ROWS = 0.05
+"""Crossed units are left out if they have under these shares of the units and of the rows."""
 _MOST_VALUES = 50
 _STICKY_Z = 6
 _OPPOSED_Z = 3.3
@@ -38,14 +43,20 @@ class Crossing:
     keys: Ints
     """The crossed units' keys."""
     units: int
+    row_share: float
+    """The share of the rows that the crossed units have."""
     sample_share: float
     """The share of the log's units that were looked at."""
     separators: list[str]
     """The columns within each of whose values a unit keeps one action."""
 
     @property
+    def are_few(self) -> bool:
+        return len(self.keys) < _FEW * self.units and self.row_share < _FEW_ROWS
+
+    @property
     def is_left_out(self) -> bool:
-        return self.sample_share == 1 and len(self.keys) < _FEW * self.units
+        return self.are_few and self.sample_share == 1
 
     def without(self, table: Table) -> Table:
         """The rows of the other units, if the crossed ones are left out."""
@@ -56,10 +67,11 @@ class Crossing:
     def warning(self, roles: Roles) -> LogWarning:
         share = len(self.keys) / self.units
         count = f"{'' if self.sample_share == 1 else 'About '}{len(self.keys) / self.sample_share:,.0f}"
-        message = f"{count} value(s) of {self.unit!r} ({share:.2%}) have more than one action"
+        message = f"{count} value(s) of {self.unit!r} ({share:.2%}, with {self.row_share:.1%} of the rows)"
+        message += " have more than one action"
         if self.separators:
             message += f", and one for each {listing(map(repr, self.separators), 3)}"
-        if share < _FEW:
+        if self.are_few:
             fate = "They are left out." if self.is_left_out else "They are too few to matter, and stay in."
             return Caution("crossed_units", f"{message}. {fate}")
         remedy = f"Keep one experiment, and each unit's first assignment: {RECIPE}"
@@ -73,20 +85,36 @@ class Crossing:
 
 def telling_columns(names: Iterable[str]) -> list[str]:
     """The columns that `find_crossing` needs most, for a log that is too large to hold."""
-    return [name for name in names if _EXPERIMENT.fullmatch(fold(name)) or _VISIT.search(fold(name))]
+    return [
+        name
+        for name in names
+        if _names_a_visit(name) or _EXPERIMENT.fullmatch(fold(name)) or fold(name) in _BARE_EXPERIMENT
+    ]
 
 
-def experiment_column(table: Table, roles: Roles) -> str | None:
-    """A column that is named like an experiment's id, and has several values."""
-    free = (name for name in table.columns if name not in roles.feedback_columns)
-    named = (name for name in free if _EXPERIMENT.fullmatch(fold(name)))
-    return next((name for name in named if 1 < len(table.distinct(name)[0]) <= _MOST_VALUES), None)
+def _names_a_visit(name: str) -> bool:
+    return bool(_VISIT.search(fold(name)) or ID_NAME.search(name)) and not _DEVICE.search(fold(name))
+
+
+def experiment_columns(table: Table, roles: Roles) -> list[str]:
+    """The columns that are named like an experiment's id, and have a few values."""
+
+    def is_named(name: str) -> bool:
+        if fold(name) in _BARE_EXPERIMENT:
+            return has_words(table, name)
+        return bool(_EXPERIMENT.fullmatch(fold(name))) and not _VISIT.search(fold(name))
+
+    named = (name for name in table.columns if name not in roles.feedback_columns and is_named(name))
+    return [name for name in named if 1 < len(table.distinct(name)[0]) <= _MOST_VALUES]
 
 
 def find_crossing(
-    table: Table, log: Log[None], unit: str, roles: Roles, sample_share: float = 1.0
+    table: Table, log: Log[None], unit: str, roles: Roles, sample_share: float, *, is_sure: bool
 ) -> Crossing | None:
-    """`table` and `log` have a row for each of the file's, and all the rows of each unit that they have."""
+    """`table` and `log` have a row for each of the file's, and all the rows of each unit that they have.
+
+    Unless it `is_sure` that equal values mean one unit, some have several actions by chance.
+    """
     if len(table.distinct(unit)[0]) == len(table):
         return None
     keys, units = np.unique(unit_keys(table, unit), return_inverse=True)
@@ -96,10 +124,10 @@ def find_crossing(
     rows = np.flatnonzero(crossed[units])
     is_copied = _outcomes_are_copied(units[rows], log.take(rows), float(np.median(log.rewards)))
     drawn = roles.rule != "estimate"  # Where nothing was random, a unit may keep to an action by choice.
-    is_sticky = drawn and _are_sticky(units, log)
+    is_sticky = drawn and is_sure and _are_sticky(units, log)
     is_opposed = drawn and _are_opposed(units, log, crossed)
-    experiment = experiment_column(table, roles)
-    if not (roles.per_unit or is_copied or is_sticky or is_opposed or experiment):
+    experiments = set(experiment_columns(table, roles))
+    if not (roles.per_unit or is_copied or is_sticky or is_opposed or experiments):
         return None
 
     def separates(codes: Ints) -> bool:
@@ -107,17 +135,19 @@ def find_crossing(
 
     free = [name for name in table.columns if name not in (unit, *roles.feedback_columns)]
     separators = {name: codes for name in free if separates(codes := table.distinct(name)[1])}
-    if not (roles.per_unit or is_copied or is_opposed or experiment in separators):
-        visits = [codes for name, codes in separators.items() if _VISIT.search(fold(name))]
+    # A column that follows from the action, such as the page that was shown, explains nothing.
+    separators = {
+        name: codes for name, codes in separators.items() if _have_several(log.actions, codes).any()
+    }
+    if not (roles.per_unit or is_copied or is_opposed or experiments & separators.keys()):
+        visits = [codes for name, codes in separators.items() if _names_a_visit(name)]
         if roles.time and separates(days := (read_times(table, roles.time) // DAY).astype(np.int64)):
             visits.append(days)
         if not is_sticky or any(_are_drawn_by_visit(units, codes, log) for codes in visits):
             return None
-    # A column that follows from the action, such as the page that was shown, explains nothing.
-    few = (name for name, codes in separators.items() if codes.max() < _MOST_VALUES)
-    named = [name for name in few if _have_several(separators[name], log.actions).any() or name == experiment]
-    named.sort(key=lambda name: name != experiment)
-    return Crossing(unit, keys[crossed], len(keys), sample_share, named)
+    named = [name for name, codes in separators.items() if codes.max() < _MOST_VALUES]
+    named.sort(key=lambda name: name not in experiments)
+    return Crossing(unit, keys[crossed], len(keys), len(rows) / len(log), sample_share, named)
 
 
 def _pairs(units: Ints, codes: Ints) -> Ints:

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +13,14 @@ from otree_cli.features.dates import DAY, read_dates
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 from otree_cli.logs.roles import Roles
-from otree_cli.logs.structure import assignment_times, is_named_like_a_time, unit_keys
+from otree_cli.logs.structure import assignment_times, unit_keys
 
-_PAST = re.compile(r"first|last|latest|prev|prior|sign|regist|join|birth|born|since")
-_REWARDED = re.compile(r"purchas|order|conver|bought|click|event|paid|pay|transaction|sale")
+_NO_REWARD = re.compile(r"first|last|latest|prev|prior|sign|regist|join|birth|born|since|due|next|plan|sched")
+_NO_ACTION = re.compile(
+    r"last|latest|prev|sign|regist|birth|born|due|next|plan|sched|churn|cancel"
+    r"|(?<![a-z])end|expir|renew|up[dg]|export"
+)
+"""Names of dates that are not the reward's, and not the action's."""
 _OFFSET = re.compile(r":\d\d(?:[.,]\d+)? ?([-+])(\d\d):?(\d\d)?$")
 _CLOCK_SKEW = 60
 """The seconds by which two systems' clocks may differ."""
@@ -47,7 +51,7 @@ class EventDates(NamedTuple):
 
 
 def find_event_dates(
-    table: Table, rewards: Floats, roles: Roles, timestamps: Sequence[str]
+    table: Table, rewards: Floats, roles: Roles, timestamps: Sequence[str], dropped: Collection[str | None]
 ) -> EventDates | None:
     """Pair the action's date with the reward's, among the `timestamps` of a table with the file's own rows.
 
@@ -61,19 +65,18 @@ def find_event_dates(
         with contextlib.suppress(InputError):
             dates[name] = read_dates(table, name)[0]
     named = assignment_times(dates)
-    likely = [name for name in dates if name == roles.time or is_named_like_a_time(name)]
+    likely = [name for name in dates if name not in dropped and not _NO_ACTION.search(fold(name))]
     has_unit = roles.unit in table.columns
     keys = unit_keys(table, str(roles.unit)) if has_unit else np.arange(len(table))
     changes = {name: _changes_within_units(keys, seconds) for name, seconds in dates.items()}
     for assigned in named[:1] or likely:
         others = [name for name in dates if name != assigned]
-        recent = [name for name in others if name not in named and not _PAST.search(fold(name))]
+        recent = [name for name in others if name not in named and not _NO_REWARD.search(fold(name))]
         events = [name for name in others if _is_blank_without_reward(np.isnan(dates[name]), rewards)]
         events = events or [name for name in recent if changes[name] > 5 * changes[assigned]]
         if events and named:
             return EventDates(assigned, events)
-        # By names alone, the dates may be of anything. Events on both sides of the action settle it.
-        events = events or [name for name in recent if named and _REWARDED.search(fold(name))]
+        # Under another name, the date may be of anything. Rewards on both sides of it settle that.
         gaps = EventDates(assigned, events).gaps(table)
         if np.count_nonzero(gaps > 0) > 0.05 * np.count_nonzero(gaps < 0) > 0:
             return EventDates(assigned, events)

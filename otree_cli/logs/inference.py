@@ -158,14 +158,14 @@ def _with_structure(
     # The service draws afresh for each event, and totals repeat each row.
     is_assigned = not source.first.facts.features_came_first and source.first.actions is None
     if unit and by_unit and is_assigned and not source.totals and unit not in columns.timestamps:
-        is_stated = bool(source.options.unit or roles.per_unit)
-        if is_stated or identifies_units(by_unit.table, unit):
-            schema = replace(schema, crossing=find_crossing(by_unit.table, by_unit.log, unit, roles, share))
+        is_sure = bool(source.options.unit or roles.per_unit) or identifies_units(by_unit.table, unit)
+        crossing = find_crossing(by_unit.table, by_unit.log, unit, roles, share, is_sure=is_sure)
+        schema = replace(schema, crossing=crossing)
     if outline and not outline.by_row.is_empty:
         schema = replace(schema, timeline=_LogCounts(source).add(outline.by_row.table))
-    return replace(
-        schema, event_dates=find_event_dates(first.table, first.log.rewards, roles, columns.timestamps)
-    )
+    dropped = set(map(first.table.find, source.options.drop))
+    dates = find_event_dates(first.table, first.log.rewards, roles, columns.timestamps, dropped)
+    return replace(schema, event_dates=dates)
 
 
 def _scan_if_needed(

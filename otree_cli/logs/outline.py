@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from otree_cli.io.table import Table
+from otree_cli.logs.changing_chances import counters
 from otree_cli.logs.crossing import telling_columns
-from otree_cli.logs.periods import counters
 from otree_cli.logs.roles import Roles
 from otree_cli.logs.sampling import RowSample
 from otree_cli.logs.source import LogSource

@@ -1,47 +1,49 @@
-"""Find whether a log's propensities change with time, and if so, cut it into periods and weigh them.
+"""Cut a log whose propensities change with time into periods, and weigh them.
 
-That is so in a bandit's log, after a ramp-up, and where an action was added or withdrawn. Only the times,
-the actions and the propensities have a say here. evaluation/adaptive.py makes the estimates.
+They change in a bandit's log, after a ramp-up, and where an action was added or withdrawn. The weights follow
+from the times, the actions and the propensities alone. evaluation/adaptive.py makes the estimates.
 """
 
-import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats, Ints, rows_by_group, sum_by_group
+from otree_cli.core.arrays import Bools, Floats, Ints, rows_by_group
 from otree_cli.core.log import Log
-from otree_cli.features.columns import has_words
-from otree_cli.io.spelling import fold, match_labels
+from otree_cli.io.spelling import match_labels
 from otree_cli.io.table import Table
+from otree_cli.logs.changing_chances import (
+    LEAST_ABSENCE,
+    MISSED_TURNS,
+    cell_sums,
+    change_with,
+    come_or_go,
+    counters,
+    follow_a_column,
+    sorted_by_another,
+)
 from otree_cli.logs.feedback import Feedback
-from otree_cli.logs.order import Sortedness
 from otree_cli.logs.reading import Chunk
 from otree_cli.logs.roles import Roles
-from otree_cli.logs.structure import chi_squared_exceeds, read_times
+from otree_cli.logs.structure import read_times
 
-_COUNTER = re.compile(
-    r"(?:t|time|day|week|round|step|batch|period|wave|phase|stage|iteration|epoch|trial)"
-    r"(?:[ _.-]?(?:no|nr|num|number|id|index|step))?"
-)
 _MOST_PERIODS = 128
 _PERIOD_ROWS = 40
-_POWER = 7 / 8
-"""A row's weight is `chance ** _POWER / propensity`. Hadad and others (2021) take 1/2, and least squares 1.
+POWER = 7 / 8
+"""A row's weight is `chance ** POWER / propensity`. Hadad and others (2021) take 1/2, and least squares 1.
 
 On simulated Thompson logs, 7/8 named a true winner nearly twice as often as 1/2 did. 1 named it no more
 often, and its intervals covered less where the actions tie.
 """
-_LEAST_CHANGE = 0.1
-"""Propensities change with time if their logarithm's standard deviation between periods is above this."""
 _CONTEXTUAL = 1.2
 """An action's chance depends on the context if its propensities are this many times its shares."""
 _WELL_TRIED = 5
 """The effective rows with which an action was well tried in a period."""
+_CHANGE_Z = 3.5
+"""The z-score at which an effect is taken to change with time."""
 _LAST_ROWS = 20
-_MISSED_TURNS = 15
-"""An action was withdrawn if, at the pace of its `_LAST_ROWS`, so many more should have followed."""
+"""An action's pace is taken from so many of its last rows."""
 
 
 @dataclass(frozen=True)
@@ -80,46 +82,43 @@ class Periods:
         return Periods(self.column, self.starts, actions, damping, thin, withdrawn)
 
 
-def counters(table: Table, names: Iterable[str]) -> list[str]:
-    """The columns of numbers that are named like a count of days or rounds."""
-    return [name for name in names if _COUNTER.fullmatch(fold(name)) and not has_words(table, name)]
+def find_periods(rows: Feedback, roles: Roles, *, is_whole: bool) -> Periods | None:
+    """The periods, or None where plain weights are the better ones.
 
-
-def find_periods(rows: Feedback, roles: Roles, features: Collection[str] | None) -> Periods | None:
-    """The periods, or None if the propensities stay as they are.
-
-    `features` are the log's, or None if the `rows` are a sample, whose order is then not used.
+    Unless the `rows` are the whole log with all its columns, their order does not stand for the time.
     """
     table, actions, log = rows
     chances = np.zeros(log.action_count)
     chances[log.actions] = log.propensities
-    if table.actions is not None or (chances[log.actions] == log.propensities).all():
+    vary = bool((chances[log.actions] != log.propensities).any())
+    if table.actions is not None or (not vary and roles.rule):
         return None
-    for column, order in _orders(table, roles):
+    for column, order in _orders(table, roles, by_row=is_whole and vary):
+        has_absences = column is not None and come_or_go(log, order)
+        if not (vary or has_absences):
+            continue
         starts = _starts(order)
         periods = np.searchsorted(starts, order)
-        if not _change(log, periods, surely_time=bool(roles.time)):
+        changes = has_absences or change_with(log, periods, surely_time=bool(roles.time))
+        if not changes or follow_a_column(rows, order, roles):
             continue
-        if column is None and (features is None or _sorted_by_another(rows, periods, roles, features)):
+        if column is None and sorted_by_another(rows, periods, roles):
             continue
         variances, counts = _variances(log, periods)
-        sizes = counts.sum(axis=1, keepdims=True)
-        well_tried = (sizes >= _WELL_TRIED * variances) & (counts >= _WELL_TRIED)
-        # Estimated chances take a switch from one action to another for one period with both.
-        least = 2 if roles.rule == "estimate" else 1
-        compared = (well_tried & (sizes - counts >= _WELL_TRIED)).sum(axis=0) >= least
-        if compared.sum() >= 2:
+        well_tried = (counts.sum(axis=1, keepdims=True) >= _WELL_TRIED * variances) & (counts >= _WELL_TRIED)
+        compared = _compared(well_tried)
+        if compared.any() and not _effects_change(log, periods, variances, compared):
             thin = ~well_tried & compared
-            return Periods(column, starts, actions, variances**-_POWER, thin, _withdrawn(log, order))
+            return Periods(column, starts, actions, variances**-POWER, thin, _withdrawn(log, order))
     return None
 
 
-def _orders(table: Table, roles: Roles) -> Iterator[tuple[str | None, Floats]]:
+def _orders(table: Table, roles: Roles, *, by_row: bool) -> Iterator[tuple[str | None, Floats]]:
     """The log's time; or with none, what may stand for it."""
     free = (name for name in table.columns if name not in roles.feedback_columns)
     for name in [roles.time] if roles.time else counters(table, free):
         yield name, read_times(table, name)
-    if not roles.time:
+    if by_row and not roles.time:
         yield None, np.arange(len(table), dtype=np.float64)
 
 
@@ -132,45 +131,6 @@ def _starts(order: Floats) -> Floats:
     return np.asarray(starts[starts < ranked[-1]])
 
 
-def _cell_sums(log: Log[None], periods: Ints, terms: Floats | None = None) -> Floats:
-    cells = periods * log.action_count + log.actions
-    terms = np.ones(len(log)) if terms is None else terms
-    return sum_by_group(cells, terms, (periods.max() + 1) * log.action_count).reshape(-1, log.action_count)
-
-
-def _change(log: Log[None], periods: Ints, *, surely_time: bool) -> bool:
-    """Whether some action's log propensity differs between the periods, by analysis of variance.
-
-    An order that only may be the time must also explain most of that variance.
-    """
-    counts = _cell_sums(log, periods)
-    rows = np.maximum(counts.sum(axis=0), 1)
-    logs = np.log(log.propensities)
-    logs -= (np.bincount(log.actions, logs, log.action_count) / rows)[log.actions]
-    between = (_cell_sums(log, periods, logs) ** 2 / np.maximum(counts, 1)).sum(axis=0)
-    within = np.maximum(np.bincount(log.actions, logs * logs, log.action_count) - between, 1e-12)
-    freedom = np.count_nonzero(counts, axis=0) - 1
-    noise = within / np.maximum(rows - freedom - 1, 1)
-    excess = between - freedom * noise
-    large = (excess > _LEAST_CHANGE**2 * rows) & (rows > 2 * freedom) & (surely_time | (excess > within))
-    return any(chi_squared_exceeds(between[n] / noise[n], freedom[n], 5) for n in np.flatnonzero(large))
-
-
-def _sorted_by_another(rows: Feedback, periods: Ints, roles: Roles, features: Collection[str]) -> bool:
-    """Whether the order of the rows is that of something other than the time."""
-    table, _, log = rows
-    names = [name for name in table.columns if name in features and not counters(table, [name])]
-    if roles.unit in table.columns and len(table.distinct(roles.unit)[0]) < len(table) / 20:
-        names.append(roles.unit)
-    columns = [log.rewards, *(table.distinct(name)[1] for name in names)]
-    if any(Sortedness().add(values).is_sorted() for values in columns):
-        return True
-    # In time's order, an action's weights average at most 1. Sorted by action or propensity, they do not.
-    weights = 1 / log.propensities
-    excess = _cell_sums(log, periods, weights) - np.bincount(periods)[:, None]
-    return bool((excess > 4 * np.sqrt(_cell_sums(log, periods, weights * (weights - 1)) + 1)).any())
-
-
 def _variances(log: Log[None], periods: Ints) -> tuple[Floats, Floats]:
     """Each action's mean of `1 / chance` over each period's rows, and its number of rows there.
 
@@ -178,21 +138,64 @@ def _variances(log: Log[None], periods: Ints) -> tuple[Floats, Floats]:
     others bound it from below, since the action had at most `1 - propensity` there. Where its chance depends
     on the context, the estimate would damp just the periods in which a rare row came up, and is not used.
     """
-    counts = _cell_sums(log, periods)
+    counts = cell_sums(log, periods)
     sizes = counts.sum(axis=1, keepdims=True)
     bounds = 1 / np.maximum(1 - log.propensities, 1e-6)
     for rows in rows_by_group(periods, 0):  # A few rows with a forced action do not spoil their period.
         bounds[rows] = np.minimum(bounds[rows], np.quantile(bounds[rows], 0.98, method="lower"))
-    at_least = np.bincount(periods, bounds)[:, None] + _cell_sums(log, periods, 1 / log.propensities - bounds)
+    at_least = np.bincount(periods, bounds)[:, None] + cell_sums(log, periods, 1 / log.propensities - bounds)
     # An action's propensities exceed its share of the period's rows by as much as they vary by context.
     by_share = (counts * (counts - 1) / np.maximum(sizes - 1, 1)).sum(axis=0)
     is_contextual = np.bincount(log.actions, log.propensities, log.action_count) > _CONTEXTUAL * by_share + 1
     estimated = np.where(
         is_contextual | (counts == 0),
         sizes**2 / np.maximum(counts, 1),
-        _cell_sums(log, periods, log.propensities**-2.0),
+        cell_sums(log, periods, log.propensities**-2.0),
     )
     return np.maximum(estimated, at_least) / sizes, counts
+
+
+def _compared(well_tried: Bools) -> Bools:
+    """The actions that were well tried beside another; or none, if some never met, even through others.
+
+    One shared period is not enough, as a switch may fall within it, unless it is the first.
+    """
+    tried = np.flatnonzero(well_tried.any(axis=0))
+    shared = well_tried[:, tried].astype(np.float32)
+    shared[0] *= 2
+    links = shared.T @ shared >= 2
+    np.fill_diagonal(links, False)
+    reached = np.arange(len(tried)) == links.sum(axis=1).argmax() if links.any() else links.any(axis=1)
+    while (wider := reached | links[reached].any(axis=0)).sum() > reached.sum():
+        reached = wider
+    compared = np.zeros(well_tried.shape[1], bool)
+    compared[tried] = reached & reached[shared.sum(axis=0) >= 2].all()
+    return compared
+
+
+def _effects_change(log: Log[None], periods: Ints, variances: Floats, compared: Bools) -> bool:
+    """Whether some effect clearly differs between the times that adaptive weights favour and the others.
+
+    This is Hausman's test. Adaptive weights would then estimate something other than the average effect.
+    """
+    weights = cell_sums(log, periods, 1 / log.propensities)
+    means = cell_sums(log, periods, log.rewards / log.propensities) / np.maximum(weights, 1e-300)
+    sizes = np.bincount(periods)
+    levels = np.bincount(periods, log.rewards) / sizes
+    noise = np.bincount(periods, (log.rewards - levels[periods]) ** 2) / sizes
+    noise = np.maximum(noise, noise.mean())
+    usual, *others = sorted(
+        np.flatnonzero(compared), key=lambda action: -np.count_nonzero(weights[:, action])
+    )
+    for other in others:
+        both = weights[:, [usual, other]].all(axis=1)
+        spread = variances[both, usual] + variances[both, other]
+        adaptive = sizes[both] * spread**-POWER
+        contrast = sizes[both] / sizes[both].sum() - adaptive / adaptive.sum()
+        gap = contrast @ (means[both, other] - means[both, usual])
+        if gap**2 > _CHANGE_Z**2 * (contrast**2 @ (noise[both] * spread / sizes[both])) + 1e-18:
+            return True
+    return False
 
 
 def _withdrawn(log: Log[None], order: Floats) -> Bools:
@@ -202,5 +205,5 @@ def _withdrawn(log: Log[None], order: Floats) -> Bools:
     for action, rows in enumerate(log.rows_by_action()):
         if len(last := np.sort(later[rows])[:_LAST_ROWS]) == _LAST_ROWS:
             gap = max((last[-1] - last[0]) / _LAST_ROWS, len(log) / len(rows))
-            withdrawn[action] = last[0] > max(_MISSED_TURNS * gap, 0.02 * len(log))
+            withdrawn[action] = last[0] > max(MISSED_TURNS * gap, LEAST_ABSENCE * len(log))
     return withdrawn

@@ -27,6 +27,7 @@ IDENTICAL = "identical rows"
 _PERSON = re.compile(
     r"(?:user|cust|client|member|patient|person|visitor|subject|account|household|student|pupil)"
 )
+_BARE_PERSON = ("user", "uid", "customer", "visitor", "patient")
 _EVENT_TIME = re.compile(
     r"(?:(?:event|log|logged|sent|send|shown|served|assign(?:ed|ment)?|decision|action|exposure|impression|"
     r"visit|session|test|campaign|order|created?|request|treatment)[ _.-]?)?"
@@ -61,11 +62,6 @@ def assignment_times(names: Collection[str]) -> list[str]:
     """The columns that are named like the time at which a unit got its action, the surest first."""
     current = [name for name in names if not _NOT_ASSIGNED.search(fold(name))]
     return [name for pattern in _ASSIGNED for name in current if pattern.search(fold(name))]
-
-
-def is_named_like_a_time(name: str) -> bool:
-    """As `timestamp` is, also with the mark that a join puts after one of two such names."""
-    return bool(_EVENT_TIME.fullmatch(re.sub(r"[_.:](?:[xy]|\d|left|right)$", "", fold(name))))
 
 
 def read_times(table: Table, name: str) -> Floats:
@@ -113,7 +109,7 @@ def _key(text: str) -> int:
 
 
 def names_a_person(name: str) -> bool:
-    return bool(ID_NAME.search(name) and _PERSON.match(fold(name)))
+    return bool(ID_NAME.search(name) and _PERSON.match(fold(name))) or fold(name) in _BARE_PERSON
 
 
 def _is_named_like_a_unit(name: str) -> bool:
@@ -154,9 +150,18 @@ def find_unit(table: Table, names: Iterable[str], ids: Collection[str], log: Log
             continue
         personal = names_a_person(name) and count >= 20
         assigned = count >= (6 if correlation > 0.9 else 20) and correlation > (0.1 if named else 0.6)
-        if assigned or ((name in ids or personal) and count < 0.99 * len(table)):
+        is_opposed = not correlation and count > len(table) / 4 and _always_differ(units, log)
+        if assigned or is_opposed or ((name in ids or personal) and count < 0.99 * len(table)):
             candidates.append((not assigned, count / (2 if named else 1), name))
     return min(candidates)[2] if candidates else None
+
+
+def _always_differ(units: Ints, log: Log[Any]) -> bool:
+    """Whether two rows with one value nearly always have different actions, as a user in both arms has."""
+    pairs = np.flatnonzero(np.bincount(units)[units] == 2)
+    actions = log.actions[pairs[np.argsort(units[pairs], kind="stable")]]
+    expected = len(pairs) / 2 * ((np.bincount(log.actions) / len(log)) ** 2).sum()
+    return bool(expected >= 15 and (actions[::2] == actions[1::2]).sum() < expected / 10)
 
 
 def _follows_action(table: Table, name: str, units: Ints, log: Log[Any]) -> bool:

@@ -14,7 +14,13 @@ from otree_cli.logs.reading import Chunk
 from otree_cli.logs.roles import RECIPE, Roles
 from otree_cli.logs.schema import LogSchema
 from otree_cli.logs.source import LogSource
-from otree_cli.logs.structure import IDENTICAL, UnitSample, action_correlation, chi_squared_exceeds
+from otree_cli.logs.structure import (
+    IDENTICAL,
+    UnitSample,
+    action_correlation,
+    assignment_times,
+    chi_squared_exceeds,
+)
 
 _COUNTED_UNITS = 2**17
 """Past this, a stream's number of units is an estimate, with a standard error of 0.3%."""
@@ -36,6 +42,7 @@ class LogSummary:
         self.rows = 0
         self.action_changes = 0
         self.reward_order = Sortedness()
+        self.is_in_time = True
         self.zero_rewards = 0
         self.propensity_sum = 0.0
         self.counts: Ints = np.zeros(0, np.int64)
@@ -50,6 +57,7 @@ class LogSummary:
         self.propensity_sum += float(log.propensities.sum())
         self.zero_rewards += int((log.rewards == 0).sum())
         self.reward_order.add(log.rewards)
+        self.is_in_time &= log.times is not None and bool((np.diff(log.times) >= 0).all())
         self.action_changes += int(np.count_nonzero(np.diff(log.actions)))
         self.counts = np.pad(self.counts, (0, log.action_count - len(self.counts)))
         self.counts += np.bincount(log.actions, minlength=log.action_count)
@@ -111,6 +119,8 @@ def validate(log: LogSummary, source: LogSource, schema: LogSchema) -> list[LogW
             f"{assigned!r}. The action cannot have caused those, and they hide its effect. Count only what "
             f"came afterwards: {RECIPE}"
         )
+        if not assignment_times([assigned]):
+            warned["before_assignment"] += f" If {assigned!r} is not when the action was given, --drop it."
     if roles.weight is None and (column := likely_counts(log.features)):
         warned["possible_totals"] = f"{column!r} looks like a count of rows. If it is, add --weight {column}."
         contexts = [name for name in source.first.columns if name in schema.encoder.kinds and name != column]
@@ -153,7 +163,9 @@ def _copies_follow_rewards(log: Log[Any]) -> bool:
     ranks = [np.searchsorted(np.sort(values), values) for values in (sizes, log.rewards[first])]
     if not all(map(np.ptp, ranks)):
         return False
-    return bool(abs(np.corrcoef(np.array(ranks, np.float64))[0, 1]) * np.sqrt(len(sizes)) > _TILTED)
+    return bool(
+        abs(np.asarray(np.corrcoef(np.array(ranks, np.float64)))[0, 1]) * np.sqrt(len(sizes)) > _TILTED
+    )
 
 
 def _sort_key(log: LogSummary, roles: Roles) -> str | None:
@@ -164,7 +176,7 @@ def _sort_key(log: LogSummary, roles: Roles) -> str | None:
     changes = log.rows * (1 - repeating) * independent
     if log.last.log.offered.named and changes > 20 and log.action_changes < 0.2 * changes:
         return "action"
-    return "reward" if log.reward_order.is_sorted(independent) else None
+    return "reward" if log.reward_order.is_sorted(independent, in_time=log.is_in_time) else None
 
 
 def _biased_drops(log: LogSummary) -> dict[str, str]:

@@ -35,10 +35,12 @@ def report_page(report: Report, explanation: Explanation | None) -> str:
     if recommendation.action in effects and recommendation.action != report.control:
         gain = effects[recommendation.action].times(-1 if report.is_cost else 1)
     curve = report.curve
+    is_open = recommendation.kind == "none" and report.open_question
+    repeats_headline = trusted and not report.runners_up and not is_open
     return templates.get_template("page.html").render(
         report=report,
         headline=headline(report),
-        findings=findings(report)[: -1 if trusted and not report.runners_up else None],
+        findings=findings(report)[: -1 if repeats_headline else None],
         trusted=trusted,
         gain=gain,
         against=policy_words(report, report.baseline if recommendation.kind == "policy" else report.control),

@@ -144,3 +144,74 @@ def test_going_on_does_not_credit_a_better_month_to_its_commonest_action(experim
     earlier = otree_cli.fit(month(0.1, 0.3), algo="shortlist")[0]
     later = month(0.9, 0.8)
     assert (otree_cli.fit(later, from_policy=earlier)[0].predict(later) == "new").mean() < 0.1
+
+
+def split(chance, effect, random, **columns):
+    new = random.random_sample(len(chance)) < chance
+    log = pd.DataFrame(columns | {"action": np.where(new, "new", "control")})
+    return log.assign(propensity=np.where(new, chance, 1 - chance), reward=random.normal(effect * new))
+
+
+@pytest.mark.parametrize("drop", [[], ["device"]])
+@pytest.mark.parametrize("shape", ["a drifting mix", "sorted", "named like a time"])
+def test_chances_that_go_by_a_segment_give_the_average_effect(shape, drop, random):
+    mobile = random.random_sample(6000) < np.linspace(0.02, 0.98, 6000)
+    log = split(np.where(mobile, 0.05, 0.5), np.where(mobile, -1, 0.6), random, device=1 * mobile)
+    if shape == "a drifting mix":
+        log["time"] = logs.minutes(np.arange(6000))
+    elif shape == "sorted":
+        log = log.sort_values("device", kind="stable")
+    else:
+        log["day"] = log.device
+    report = otree_cli.fit(log, algo="rule", drop=drop)[1]
+    assert "adaptive" not in report.notes
+    assert report.control_effects["new"].value == pytest.approx(-0.2, abs=0.15)
+
+
+def test_an_effect_that_fades_as_it_is_ramped_up_is_averaged_over_the_log(random):
+    late = np.arange(8000) >= 2000
+    log = split(
+        np.where(late, 0.95, 0.5), np.where(late, -0.6, 1), random, time=logs.minutes(np.arange(8000))
+    )
+    assert covers(otree_cli.fit(log, algo="rule")[1].control_effects["new"], -0.2)
+
+
+@pytest.mark.parametrize("propensity", [None, "estimate"])
+def test_actions_that_never_ran_together_are_not_compared(propensity, experiment, coin):
+    late = np.arange(4000) >= 2030
+    log = experiment(4000, ["control", "b"]).assign(time=logs.minutes(np.arange(4000)), propensity=0.5)
+    log["action"] = log.action.where(~late, log.action.map({"control": "c", "b": "d"}))
+    report = otree_cli.fit(log.assign(reward=coin(0.2 + 0.3 * late)), propensity=propensity)[1]
+    assert report.verdict == "withheld"
+
+
+def test_an_action_that_replaces_another_is_compared_with_the_control(fit, random):
+    report = fit(logs.a_swapped_arm(random).log, propensity=None)[1]
+    assert (report.recommendation.action, report.withdrawn) == ("c", ["b"])
+    assert covers(report.control_effects["c"], 0.08)
+
+
+def test_a_withdrawn_winner_is_no_proof_that_nothing_is_better(fit, coin, random):
+    log = logs.a_third_arm(0, 2 / 3, random).log
+    report = fit(log.assign(reward=coin(0.2 + 0.2 * (log.action == "c"))), propensity=None)[1]
+    assert (report.finding, report.recommendation.kind) == ("better", "none")
+    assert "'c' did better, but is no longer given" in report.conclusion
+
+
+def test_a_test_that_was_rolled_back_early(fit, random):
+    rows = np.arange(6000)
+    log = split(0.5 * (rows < 600), 0.5, random, time=logs.minutes(rows), x=random.normal(size=6000))
+    assert fit(log, propensity=None)[1].recommendation.action == "new"
+
+    def evaluate(plan, **options):
+        return otree_cli.evaluate(None, log.assign(plan=plan), decisions="plan", **options)
+
+    assert evaluate(np.where(rows > 3000, "new", "control")).verdict == "withheld"
+    assert evaluate("new", epsilon=0).estimates["dr"].value == pytest.approx(
+        evaluate("new").best_constant.value
+    )
+
+
+def test_a_contextual_bandits_log_gets_its_verdict():
+    cases = (logs.thompson_by_region(stream("regions", seed)) for seed in range(4))
+    assert all(otree_cli.fit(case.log)[1].is_trusted for case in cases)

@@ -1,5 +1,7 @@
 """Logs as a warehouse exports them: each faulty join is caught, and its sound twin gets its verdict."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,7 +19,7 @@ def warned(report):
     ("kind", "code", "words"),
     [
         ("purchases from before the test", "before_assignment", "'bought_at' before their 'assigned_at'"),
-        ("users in both arms", "crossed_units", "800 value(s) of 'user_id' (20.00%)"),
+        ("users in both arms", "crossed_units", "800 value(s) of 'user_id' (20.00%, with 33.3% of the rows)"),
         ("users who change arms", "crossed_units", "one for each 'device'"),
         ("two experiments", "crossed_units", "one for each 'experiment_id'"),
     ],
@@ -70,7 +72,12 @@ def test_tests_on_other_users_are_pooled_with_a_note(fit, random):
 
 @pytest.mark.parametrize(
     "names",
-    [{}, {"assigned_at": "ts_x", "bought_at": "ts_y"}, {"assigned_at": "first_exposure", "bought_at": "at"}],
+    [
+        {},
+        {"assigned_at": "ts_x", "bought_at": "ts_y"},
+        {"assigned_at": "first_exposure", "bought_at": "at"},
+        {"assigned_at": "zugewiesen_am", "bought_at": "gekauft_am"},
+    ],
 )
 @pytest.mark.parametrize("early", [0, 1])
 def test_early_rewards_are_found_under_other_names_and_row_by_row(names, early, fit, random):
@@ -110,8 +117,9 @@ def test_what_only_the_treated_have_is_no_unit(untreated, values, fit, one_winne
         lambda log: log.sort_values(["region", "reward"], ascending=False, kind="stable"),
         lambda log: log.assign(reward=log.reward + log.score).sort_values("reward"),
         lambda log: pd.concat([log[log.reward > 0].assign(reward=log.score), log[log.reward == 0]]),
+        lambda log: pd.concat([log[log.score > 0], log[log.score <= 0]]).eval("reward = score"),
     ],
-    ids=["sorted", "sorted in blocks", "amounts", "a union"],
+    ids=["sorted", "sorted in blocks", "amounts", "a union", "the high ones first"],
 )
 def test_a_stream_that_is_sorted_by_reward_gets_no_verdict(arrange, one_winner):
     log = arrange(one_winner.assign(score=np.roll(one_winner.score, 1))).drop(columns="score")
@@ -140,3 +148,32 @@ def test_a_table_of_totals_with_no_weight_gets_no_verdict(fit, random):
     report = fit(totals)[1]
     assert (report.verdict, "possible_totals" in warned(report)) == ("withheld", True)
     assert fit(totals, weight="users")[1].is_trusted
+
+
+@pytest.mark.parametrize("name", ["visitor", "kunde"])
+def test_users_in_both_arms_are_found_under_any_name(name, fit, random):
+    log = logs.users_in_both_arms(0.2, random).log.rename(columns={"user_id": name})
+    assert repr(name) in warned(fit(log.drop(columns="income"))[1])["crossed_units"]
+
+
+def test_one_id_for_all_guests_is_not_left_out_as_a_few_units(fit, random):
+    log = logs.lifted(logs.users(3000, random), random).log
+    users = pd.concat([log[:1000]] * 2).assign(reward=log.reward[:2000].to_numpy())
+    report = fit(pd.concat([users, log[1000:].assign(user_id=0)]))[1]
+    assert (report.verdict, report.rows) == ("withheld", 4000)
+    assert "50.0% of the rows" in warned(report)["crossed_units"]
+
+
+def test_a_draw_for_each_cart_is_sound(fit, random):
+    assert not fit(logs.fresh_draws(2, random).log.rename(columns={"session_id": "cart_id"}))[1].warnings
+
+
+@pytest.mark.parametrize("separator", [",", ";"])
+def test_thousands_are_in_doubt_although_the_file_shows_a_decimal_point(separator, random):
+    log = pd.read_csv(io.StringIO(logs.FAULTY["thousands with a point"](random).text), sep=";", dtype=str)
+    log.assign(propensity="0.5").to_csv("log.csv", sep=separator, index=False)
+    with pytest.raises(otree_cli.InputError, match="--decimal"):
+        otree_cli.fit("log.csv", algo="rule")
+    log.to_csv("log.csv", sep=separator, index=False)
+    report = otree_cli.fit("log.csv", algo="rule", propensity="uniform", decimal="comma")[1]
+    assert report.lifts["b"].value == pytest.approx(0.71, abs=0.03)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import otree_cli
+from benchmarks import exported_logs
 from otree_cli.analysis import pipeline, scheme
 from otree_cli.analysis.large_tables import LargeTableScheme
 from otree_cli.core import threads
@@ -158,3 +159,13 @@ def test_threads_and_tallying_in_blocks_change_no_figure(shape, monkeypatch):
     monkeypatch.setattr(threads, "_THREADED_ROWS", 0)
     monkeypatch.setattr(scheme, "CACHED_ROWS", 0)
     assert figures() == pytest.approx(at_once)
+
+
+def test_a_bandits_large_log_gets_the_effects_that_it_gets_in_memory(sample_of):
+    case = exported_logs.thompson([0.1, 0.11, 0.2], 0.1, np.random.RandomState(0), days=20)
+    case.log.sample(frac=1, random_state=0).to_csv("log.csv", index=False)
+    whole = otree_cli.fit("log.csv")[1].control_effects["c"]
+    sample_of(3000)
+    report = otree_cli.fit("log.csv")[1]
+    assert "adaptive" in report.notes
+    assert astuple(report.control_effects["c"]) == pytest.approx(astuple(whole), abs=0.01)

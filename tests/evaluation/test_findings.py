@@ -1,5 +1,7 @@
 """A report says one of three things, and each of its sentences is true."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -49,6 +51,17 @@ def test_a_bandit_with_little_evidence_on_its_baseline_cannot_tell_yet():
     report = otree_cli.evaluate(None, log, probability="propensity", baseline="old")
     assert (report.verdict, report.finding) == ("no_gain", "cannot_tell")
     assert f"{report.rows_needed:,} rows" in report.conclusion
+
+
+def test_a_winner_whose_guardrail_is_open_is_the_question():
+    log = trial(3000, 0.1, returned=np.arange(3000) % 7 // 6)
+    report = report_on(log, guardrail="returned<=0.005")
+    assert (report.finding, report.open_question) == ("cannot_tell", "'b' keeps the guardrails")
+
+
+def test_the_page_says_what_would_tell():
+    report = report_on(trial(600, 0.02), report="page.html")
+    assert f"about {report.rows_needed:,} rows" in Path("page.html").read_text(encoding="utf-8")
 
 
 def test_only_the_policy_that_learned_the_log_is_said_to_have():
