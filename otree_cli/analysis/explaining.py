@@ -113,7 +113,7 @@ def simple_rule(decider: Decider, pipeline: Pipeline, report: Report) -> RuleSum
     columns = {column.name for column in decider.schema.encoder.columns}
     names = [name for name, _ in explanation_of(decider).importances if name in columns][:_RULE_FEATURES]
     applies = report.recommendation.kind == "policy" and not decider.schema.roles.guardrails
-    if not applies or not names or len(pipeline.actions) > _RULE_ACTIONS:
+    if not applies or not names or pipeline.support.has_starved or len(pipeline.actions) > _RULE_ACTIONS:
         return None
     scored = pipeline.held_out.take(np.arange(min(len(pipeline.held_out.log), _RULE_ROWS)))
     log = replace(scored.log, offered=decider.choosable(scored.log.offered))

@@ -159,7 +159,9 @@ class Pipeline:
 
     @cached_property
     def held_out(self) -> ScoredLog:
-        return self.support.held_out()
+        """The sample's rows that have held-out choices."""
+        scored = self.sample.scored
+        return scored if scored.held_out is None else scored.take(np.flatnonzero(scored.held_out))
 
     def was_learned_by(self, decider: Decider, rows: RowSketch) -> bool:
         """Whether the policy was trained on much of this log, whose `rows` are hashed as it encodes them."""
@@ -193,7 +195,7 @@ class Pipeline:
     def _curve(self) -> Curve | None:
         """The curve of gain against spend. Where the policy stops, its gain is the report's own."""
         evaluator = self.evaluator
-        if not self.support.is_complete(evaluator):
+        if self.support.has_starved or not evaluator.supported.all():
             return None
         curve = spend_curve(self.held_out, self.prices, evaluator.control, self.actions, self.saved)
         if curve is None or curve.start_varies or not self.saved:

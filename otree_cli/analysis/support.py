@@ -1,7 +1,6 @@
 """Which actions and choices a log can vouch for, and the warnings where it cannot."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from otree_cli.core.arrays import Ints
 from otree_cli.core.errors import LogWarning, listing
 from otree_cli.evaluation.checks import MOST_UNSUPPORTED, AssignmentChecks, overlap_warning
 from otree_cli.evaluation.evaluator import Evaluator
-from otree_cli.evaluation.scored_log import ScoredLog
 from otree_cli.logs.periods import Periods
 from otree_cli.logs.schema import LogSchema
 
@@ -34,25 +32,13 @@ class Support:
         self._actions = actions
         self._barred = schema.barred
         periods = periods and periods.for_actions(actions)
-        self._thin = None if periods is None else periods.thin[sample.scored.periods]
-        self._is_thin = periods is not None and periods.thin.mean() > _MOST_THIN
+        thin = None if periods is None else periods.thin[sample.scored.periods]
+        self.has_starved = periods is not None and periods.thin.mean() > _MOST_THIN
+        """Whether actions had so little chance at times that only adaptive estimates can be trusted."""
         self.withdrawn = np.zeros(len(actions), bool) if periods is None else periods.withdrawn
         self.checks = AssignmentChecks(
-            sample.as_logged, sample.balance_columns, actions, schema.roles, dropped, self._thin, learned
+            sample.as_logged, sample.balance_columns, actions, schema.roles, dropped, thin, learned
         )
-
-    def is_complete(self, evaluator: Evaluator) -> bool:
-        """Whether every action had a fair chance on every row."""
-        return bool(evaluator.supported.all()) and not self._is_thin
-
-    def held_out(self) -> ScoredLog:
-        """The rows that have held-out choices. They allow a starved action only if it is chosen."""
-        scored = self._scored
-        if self._thin is not None and self._thin.any():
-            chosen = scored.choices[0][:, None] == np.arange(len(self._actions))
-            offered = replace(scored.log.offered, allowed=scored.log.mask & (chosen | ~self._thin))
-            scored = replace(scored, log=replace(scored.log, offered=offered))
-        return scored if scored.held_out is None else scored.take(np.flatnonzero(scored.held_out))
 
     def actions_to_bar(self, evaluator: Evaluator) -> tuple[str, ...]:
         """The actions that did not run throughout, if a learned policy leans on them and two others did."""

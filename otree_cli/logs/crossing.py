@@ -19,7 +19,7 @@ from otree_cli.features.selection import ID_NAME
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 from otree_cli.logs.roles import RECIPE, Roles
-from otree_cli.logs.structure import read_times, unit_keys
+from otree_cli.logs.structure import read_times, unit_keys, unit_numbers
 
 _EXPERIMENT = re.compile(
     r".*(?:experiment|a.?b.?test|split.?test|feature.?flag).*"
@@ -115,9 +115,7 @@ def find_crossing(
 
     Unless it `is_sure` that equal values mean one unit, some have several actions by chance.
     """
-    if len(table.distinct(unit)[0]) == len(table):
-        return None
-    keys, units = np.unique(unit_keys(table, unit), return_inverse=True)
+    units = unit_numbers(table, unit)
     crossed = _have_several(units, log.actions)
     if not crossed.any():
         return None
@@ -147,7 +145,8 @@ def find_crossing(
             return None
     named = [name for name, codes in separators.items() if codes.max() < _MOST_VALUES]
     named.sort(key=lambda name: name not in experiments)
-    return Crossing(unit, keys[crossed], len(keys), len(rows) / len(log), sample_share, named)
+    keys = np.unique(unit_keys(table.take(rows), unit))
+    return Crossing(unit, keys, len(crossed), len(rows) / len(log), sample_share, named)
 
 
 def _pairs(units: Ints, codes: Ints) -> Ints:

@@ -25,6 +25,7 @@ class Outline:
     def __init__(self, source: LogSource, roles: Roles, unit: str | None) -> None:
         first = source.first
         self.unit = unit
+        self._time = roles.time
         self._is_short = source.reader.is_short
         orders = [roles.time] if roles.time else counters(first, first.columns)
         may_change = first.actions is None and (roles.rule is None or roles.eligible is not None)
@@ -46,6 +47,10 @@ class Outline:
         if not self._is_short:
             kept = {name: cells for name, cells in table.columns.items() if name in self.columns}
             table = replace(table, columns=kept, sparse=None, actions=None, requests=None)
+            # Nearly every time is new, so its codes would only slow the sampling.
+            table = replace(
+                table, coded={name: table.coded[name] for name in table.coded.keys() - {self._time}}
+            )
         numbers = self._rows + np.arange(len(table))
         self._rows += len(table)
         if self.unit in table.columns:

@@ -91,7 +91,7 @@ def unit_keys(table: Table, name: str, numbers: Ints | None = None) -> Ints:
     return scramble(np.where(missing, row_keys, keys))
 
 
-def _unit_numbers(table: Table, name: str) -> Ints:
+def unit_numbers(table: Table, name: str) -> Ints:
     """Each row's unit, numbered from 0. Text and small whole numbers, if none is missing, need no sorting."""
     cells = table.columns[name]
     if cells.dtype.kind == "T":
@@ -143,7 +143,7 @@ def find_unit(table: Table, names: Iterable[str], ids: Collection[str], log: Log
         named = name in ids or _is_named_like_a_unit(name)
         if not named and _has_fractions(head, name):
             continue
-        units = _unit_numbers(table, name)
+        units = unit_numbers(table, name)
         count = int(units.max()) + 1
         correlation = action_correlation(units, log)
         if correlation and not named and _follows_action(table, name, units, log):

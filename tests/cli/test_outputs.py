@@ -85,6 +85,12 @@ def test_a_replaced_file_is_kept_once_and_a_private_input_makes_the_output_priva
     assert (kept(name), mode(name)) == ([copy], 0o600)
 
 
+@pytest.mark.parametrize("text", ["my notes, keep them\n", "SELECT a, b FROM log\nORDER BY a, b\n"])
+def test_prose_with_commas_is_no_table(otree, text):
+    Path("notes").write_text(text)
+    assert "plain text" in otree("predict p.otree log.csv --out notes", code=2).stderr
+
+
 def test_an_empty_file_and_a_device_are_written(otree):
     Path("empty").touch()
     otree(f"{FIT} --out empty")
