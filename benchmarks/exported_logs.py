@@ -29,11 +29,11 @@ def lifted(log: pd.DataFrame, random: Random, level: Floats | float = 0.0, **opt
 
 
 def amounts(spell: Callable[[float], str], scale: float, random: Random) -> Case:
-    """A file with semicolons, in which `b` brings amounts of over a thousand times `scale`."""
+    """A file with semicolons, whose amounts lie on both sides of a thousand times `scale`."""
     log = people(2000, random).drop(columns="score")
-    reward = np.where(log.action == "b", random.randint(900, 1500, 2000), random.randint(500, 900, 2000))
+    reward = random.randint(500, 1300, 2000) + 60 * (log.action == "b").to_numpy()
     text = log.assign(reward=list(map(spell, reward * scale))).to_csv(sep=";", index=False)
-    return Case(log, {"a": 699.5 * scale, "b": 1199.5 * scale}, text=text)
+    return Case(log, {"a": 899.5 * scale, "b": 959.5 * scale}, text=text)
 
 
 def a_ramp_up_logged(random: Random) -> Case:

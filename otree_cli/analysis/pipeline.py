@@ -92,7 +92,7 @@ class Pipeline:
                 self.tally = self.tallies.reward
             if periods and chunk.log.times is None and not self.source.sample:
                 # What stands for the time then orders the folds too, and takes the trend out for the learner.
-                chunk = replace(chunk, log=replace(chunk.log, times=periods.order_of(chunk)))
+                chunk = replace(chunk, log=replace(chunk.log, times=chunk.order_for(periods)))
             log = chunk.log
             self.summary.add(chunk)
             self._clipped += int((log.propensities < (options.clip or 0)).sum())
@@ -111,13 +111,10 @@ class Pipeline:
             scheme.finish(self.actions, policies, self.tallies)
 
     def _find_periods(self, first: Chunk) -> Periods | None:
-        schema = self.schema
-        whole = Feedback(first.table, list(first.actions), first.log.with_features(None))
-        rows = schema.timeline if schema.streaming else whole
-        if rows is None or not first.log.offered.named:
-            return None
-        is_whole = not self.source.totals and (not schema.streaming or self.source.reader.is_short)
-        return find_periods(rows, schema.roles, is_whole=is_whole)
+        if self.schema.streaming or not first.log.offered.named:
+            return self.schema.periods
+        rows = Feedback(first.table, list(first.actions), first.log.with_features(None))
+        return find_periods(rows, self.schema.roles, is_whole=not self.source.totals)
 
     def finish_with(self, decider: Decider) -> None:
         """Run the policy that `fit` saves on the sample, and on any rows that the scheme kept back."""

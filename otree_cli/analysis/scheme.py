@@ -89,7 +89,7 @@ def with_periods(scored: ScoredLog, chunk: Chunk, rows: Ints, periods: Periods |
     """Add the period and the damping of the scored rows, which are these `rows` of the chunk."""
     if periods is None:
         return scored
-    places = periods.of_rows(chunk)[rows]
+    places = periods.starts.searchsorted(chunk.order_for(periods)[rows])
     damping = periods.for_actions(chunk.actions).damping[places, scored.log.actions]
     return replace(scored, periods=places, damping=damping)
 

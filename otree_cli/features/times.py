@@ -15,6 +15,9 @@ from otree_cli.features.selection import Features
 from otree_cli.io.formats.request import EVENT_TIME
 from otree_cli.io.table import Table
 
+_CYCLES = {"weekday": 7 * DAY, "hour": DAY}
+_LEAST_CYCLES = 20
+
 
 def read_log_time(table: Table, name: str, times_over: float) -> LogTime | None:
     """The time with its weekday and hour where they vary, or None if it has no dates, as a counter has none.
@@ -44,6 +47,18 @@ def with_time(features: Features, log_time: LogTime) -> Features:
         return features
     columns = features.columns | reading.of_seconds(seconds)
     return replace(features, columns=columns, derived=(*features.derived, reading))
+
+
+def with_lasting_cycles(features: Features, span: float) -> Features:
+    """The features less the time's weekday or hour, if a log of `span` seconds has few weeks or days."""
+    columns = dict(features.columns)
+    derived = [one for one in features.derived if not one.is_time]
+    for reading in (one for one in features.derived if one.is_time):
+        parts = tuple(part for part in reading.parts if span >= _LEAST_CYCLES * _CYCLES[part])
+        for name in (name for name, part in reading.names.items() if part not in parts):
+            del columns[name]
+        derived += [replace(reading, parts=parts)] if parts else []
+    return replace(features, columns=columns, derived=tuple(derived))
 
 
 def time_of(derived: Iterable[Derived]) -> Derived | None:

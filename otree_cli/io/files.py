@@ -65,7 +65,7 @@ class Output:
         _refuse_other_kind(self.path, self.kind)
         try:
             if _is_device(self.path):
-                with self.path.open("wb") as device:
+                with _Device(io.FileIO(self.path, "w")) as device:
                     yield device
             else:
                 yield from self._replace(_followed(self.path))
@@ -103,6 +103,16 @@ class Output:
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+class _Device(io.BufferedWriter):
+    """A device has no positions. /dev/null claims to, which breaks a zip file's index."""
+
+    def seekable(self) -> bool:
+        return False
+
+    def tell(self) -> int:
+        raise io.UnsupportedOperation
 
 
 def keep_earlier(folder: Path, names: Sequence[str]) -> Path:

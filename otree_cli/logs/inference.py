@@ -12,9 +12,11 @@ from otree_cli.core.limits import MAX_ACTIONS, check_limit
 from otree_cli.core.log import Log
 from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.columns import read_labels
+from otree_cli.features.dates import as_seconds
 from otree_cli.features.encoding import Encoder, fit_encoder
 from otree_cli.features.hashing import extend_hashes, row_hashes
-from otree_cli.features.selection import Features
+from otree_cli.features.selection import Features, LeftOut
+from otree_cli.features.times import time_of, with_lasting_cycles
 from otree_cli.io.spelling import fold, sorted_labels, tidy
 from otree_cli.io.table import Table, join_tables
 from otree_cli.logs.columns import Columns, actions_vary, find_columns
@@ -26,6 +28,7 @@ from otree_cli.logs.feedback import Feedback, per_unit, read_feedback
 from otree_cli.logs.options import LogOptions, by_action
 from otree_cli.logs.outcomes import winsorizing_limits
 from otree_cli.logs.outline import Outline
+from otree_cli.logs.periods import Periods, find_periods
 from otree_cli.logs.reading import read_tables, with_propensities
 from otree_cli.logs.roles import Roles, no_usable_rows
 from otree_cli.logs.sampling import RowSample
@@ -37,6 +40,7 @@ from otree_cli.logs.structure import (
     copy_units,
     identical_rows_are_units,
     identifies_units,
+    read_times,
     unit_keys,
 )
 
@@ -113,16 +117,17 @@ def infer_schema(source: LogSource, needs: SchemaNeeds) -> LogSchema:
     if not len(sample) and not needs.streaming:
         raise no_usable_rows(sample.source)
     columns = find_columns(sample, log, source, whole=not needs.streaming, continued=needs.continued)
-    outline = None
+    outline = periods = None
     if needs.streaming:
         outline = Outline(source, columns.roles, _watched_unit(source, columns))
         counts, columns = _scan_if_needed(source, needs, counts, columns, outline)
+        periods, columns = _stream_periods(source, needs, columns, outline)
     if source.large_totals and source.totals is not None:
         counts = _LogCounts(source)
         column = str(source.roles.weight)
         counts.add(source.totals.take(np.flatnonzero(read_weights(source.totals, column))), column)
     schema = _schema_of(source, needs, counts, columns, sample)
-    schema = _with_structure(schema, source, columns, rows, outline)
+    schema = _with_structure(replace(schema, periods=periods), source, columns, rows, outline)
     if not schema.seeks_copies or not _has_copies(source, schema, log.with_features(columns.features)):
         return schema
     # Where the features steered the action, equal rows often share it, and the models must see that.
@@ -141,10 +146,28 @@ def _watched_unit(source: LogSource, columns: Columns) -> str | None:
     return None if columns.roles.unit == IDENTICAL else columns.roles.unit
 
 
+def _stream_periods(
+    source: LogSource, needs: SchemaNeeds, columns: Columns, outline: Outline
+) -> tuple[Periods | None, Columns]:
+    """A stream's periods, and its columns less any that would stand in for those."""
+    if outline.by_row.is_empty:
+        return None, columns
+    rows = _LogCounts(source).add(outline.by_row.table)
+    time = columns.roles.time
+    periods = find_periods(rows, columns.roles, is_whole=source.reader.is_short and not source.totals)
+    if periods is None or needs.sampled or not time or not time_of(columns.features.derived):
+        return periods, columns
+    # A streaming learner does not shrink what it learns of a starved action on one Monday.
+    features = with_lasting_cycles(columns.features, float(np.ptp(as_seconds(read_times(rows.table, time)))))
+    is_used = any(derived.is_time for derived in features.derived)
+    left_out = columns.left_out if is_used else columns.left_out | {time: LeftOut.TIME}
+    return periods, replace(columns, features=features, left_out=left_out)
+
+
 def _with_structure(
     schema: LogSchema, source: LogSource, columns: Columns, first: Feedback, outline: Outline | None
 ) -> LogSchema:
-    """Add the crossed units, the dates of events, and a stream's timeline. `first` may be the whole log."""
+    """Add the crossed units and the dates of events. `first` may be the whole log."""
     roles = schema.roles
     unit = _watched_unit(source, columns)
     by_unit: Feedback | None = first
@@ -161,8 +184,6 @@ def _with_structure(
         is_sure = bool(source.options.unit or roles.per_unit) or identifies_units(by_unit.table, unit)
         crossing = find_crossing(by_unit.table, by_unit.log, unit, roles, share, is_sure=is_sure)
         schema = replace(schema, crossing=crossing)
-    if outline and not outline.by_row.is_empty:
-        schema = replace(schema, timeline=_LogCounts(source).add(outline.by_row.table))
     dropped = set(map(first.table.find, source.options.drop))
     dates = find_event_dates(first.table, first.log.rewards, roles, columns.timestamps, dropped)
     return replace(schema, event_dates=dates)

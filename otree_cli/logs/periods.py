@@ -24,7 +24,6 @@ from otree_cli.logs.changing_chances import (
     sorted_by_another,
 )
 from otree_cli.logs.feedback import Feedback
-from otree_cli.logs.reading import Chunk
 from otree_cli.logs.roles import Roles
 from otree_cli.logs.structure import read_times
 
@@ -63,15 +62,10 @@ class Periods:
     def __len__(self) -> int:
         return len(self.starts) + 1
 
-    def order_of(self, chunk: Chunk) -> Floats:
-        if chunk.log.times is not None:
-            return chunk.log.times
+    def order_of(self, table: Table, first_row: int) -> Floats:
         if self.column:
-            return read_times(chunk.table, self.column)
-        return chunk.first_row + np.arange(len(chunk.log), dtype=np.float64)
-
-    def of_rows(self, chunk: Chunk) -> Ints:
-        return np.searchsorted(self.starts, self.order_of(chunk))
+            return read_times(table, self.column)
+        return first_row + np.arange(len(table), dtype=np.float64)
 
     def for_actions(self, actions: Sequence[str]) -> "Periods":
         """With these actions' columns. One that a sample lacked is as rare as the rarest."""
@@ -165,7 +159,9 @@ def _compared(well_tried: Bools) -> Bools:
     shared[0] *= 2
     links = shared.T @ shared >= 2
     np.fill_diagonal(links, False)
-    reached = np.arange(len(tried)) == links.sum(axis=1).argmax() if links.any() else links.any(axis=1)
+    if not links.any():
+        return np.zeros(well_tried.shape[1], bool)
+    reached: Bools = np.arange(len(tried)) == links.sum(axis=1).argmax()
     while (wider := reached | links[reached].any(axis=0)).sum() > reached.sum():
         reached = wider
     compared = np.zeros(well_tried.shape[1], bool)

@@ -18,6 +18,7 @@ from otree_cli.logs.eligibility import ActionLists, read_lists, unknown_labels
 from otree_cli.logs.feedback import RowCounts, per_unit, read_feedback
 from otree_cli.logs.options import by_action
 from otree_cli.logs.outcomes import read_prices
+from otree_cli.logs.periods import Periods
 from otree_cli.logs.roles import no_usable_rows
 from otree_cli.logs.schema import Frequencies, LogSchema
 from otree_cli.logs.source import LogSource
@@ -48,6 +49,10 @@ class Chunk:
     """How many usable rows came before."""
     row_counts: RowCounts
     """One object for all chunks of a pass, so it is complete once the pass has ended."""
+
+    def order_for(self, periods: Periods) -> Floats:
+        """Each row's time, or what stands for it in these periods."""
+        return periods.order_of(self.table, self.first_row) if self.log.times is None else self.log.times
 
     def net_log(self, clip: float | None) -> Log[Features]:
         """The log with each row's price taken off its reward, and no propensity below `clip`."""

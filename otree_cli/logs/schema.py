@@ -20,7 +20,7 @@ from otree_cli.io.table import Dialect, Table
 from otree_cli.logs.crossing import Crossing
 from otree_cli.logs.eligibility import ActionLists
 from otree_cli.logs.event_dates import EventDates
-from otree_cli.logs.feedback import Feedback
+from otree_cli.logs.periods import Periods
 from otree_cli.logs.roles import Roles
 
 _TRUTHS = {"True": True, "False": False}
@@ -156,8 +156,8 @@ class LogSchema(Schema):
     """Whether identical rows may yet turn out to be units."""
     crossing: Crossing | None = None
     event_dates: EventDates | None = None
-    timeline: Feedback | None = None
-    """Of a stream: all its rows or a sample, with the columns that show whether its propensities change."""
+    periods: Periods | None = None
+    """Of a stream whose propensities change with time. A log in memory may have yet to estimate them."""
     barred: tuple[str, ...] = ()
     """Actions that a new policy must not choose, since the log cannot vouch for them on every row."""
 

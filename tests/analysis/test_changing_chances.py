@@ -215,3 +215,10 @@ def test_a_test_that_was_rolled_back_early(fit, random):
 def test_a_contextual_bandits_log_gets_its_verdict():
     cases = (logs.thompson_by_region(stream("regions", seed)) for seed in range(4))
     assert all(otree_cli.fit(case.log)[1].is_trusted for case in cases)
+
+
+@pytest.mark.parametrize(("step", "features"), [(7, {"time": "the time, by hour"}), (1, {})])
+def test_a_stream_learns_no_weekday_from_a_few_weeks_of_changing_chances(step, features, random):
+    log = logs.a_ramp_up_logged(random).log[["action", "propensity", "reward"]]
+    log["time"] = logs.minutes(step * np.arange(5000))
+    assert otree_cli.fit(log, algo="shortlist")[1].features == features

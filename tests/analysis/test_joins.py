@@ -176,4 +176,4 @@ def test_thousands_are_in_doubt_although_the_file_shows_a_decimal_point(separato
         otree_cli.fit("log.csv", algo="rule")
     log.to_csv("log.csv", sep=separator, index=False)
     report = otree_cli.fit("log.csv", algo="rule", propensity="uniform", decimal="comma")[1]
-    assert report.lifts["b"].value == pytest.approx(0.71, abs=0.03)
+    assert report.lifts["b"].value == pytest.approx(60 / 900, abs=0.03)

@@ -94,6 +94,7 @@ def test_prose_with_commas_is_no_table(otree, text):
 def test_an_empty_file_and_a_device_are_written(otree):
     Path("empty").touch()
     otree(f"{FIT} --out empty")
+    otree(f"fit log.csv --algo shortlist --out {os.devnull}")
     otree(f"predict empty log.csv --out {os.devnull}")
     assert not Path(".otree-earlier").exists()
 
