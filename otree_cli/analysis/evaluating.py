@@ -16,7 +16,8 @@ from otree_cli.deciding.decider import Decider
 from otree_cli.evaluation.report import Report
 from otree_cli.features.encoding import Encoder
 from otree_cli.io.source import Origin
-from otree_cli.logs.inference import SchemaNeeds, infer_schema
+from otree_cli.logs.first_pass import SchemaNeeds
+from otree_cli.logs.inference import infer_schema
 from otree_cli.logs.options import LogOptions
 from otree_cli.logs.source import LogSource, open_catalogue
 from otree_cli.storage.policy_files import served_schema

@@ -31,7 +31,8 @@ from otree_cli.features.encoding import Encoder
 from otree_cli.features.training_rows import TrainingRows
 from otree_cli.io.memory import fits_in_memory
 from otree_cli.io.source import Origin
-from otree_cli.logs.inference import SchemaNeeds, infer_schema
+from otree_cli.logs.first_pass import SchemaNeeds
+from otree_cli.logs.inference import infer_schema
 from otree_cli.logs.options import LogOptions, by_action
 from otree_cli.logs.schema import AsWritten, LogSchema, Schema
 from otree_cli.logs.source import LogSource

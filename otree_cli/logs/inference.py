@@ -1,38 +1,33 @@
 """`infer_schema`: from the whole of a log in memory, or from a stream's first rows and at most one scan."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, Bools, Floats
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
 from otree_cli.core.log import Log
 from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.columns import read_labels
-from otree_cli.features.dates import as_seconds
 from otree_cli.features.encoding import Encoder, fit_encoder
 from otree_cli.features.hashing import extend_hashes, row_hashes
-from otree_cli.features.selection import Features, LeftOut
-from otree_cli.features.times import time_of, with_lasting_cycles
+from otree_cli.features.selection import Features
 from otree_cli.io.spelling import fold, sorted_labels, tidy
-from otree_cli.io.table import Table, join_tables
+from otree_cli.io.table import Table
 from otree_cli.logs.columns import Columns, actions_vary, find_columns
 from otree_cli.logs.counts import read_weights
 from otree_cli.logs.crossing import find_crossing
 from otree_cli.logs.eligibility import read_lists, unknown_labels
 from otree_cli.logs.event_dates import find_event_dates
-from otree_cli.logs.feedback import Feedback, per_unit, read_feedback
+from otree_cli.logs.feedback import Feedback
+from otree_cli.logs.first_pass import LogCounts, SchemaNeeds, scan_if_needed, stream_periods
 from otree_cli.logs.options import LogOptions, by_action
-from otree_cli.logs.outcomes import winsorizing_limits
 from otree_cli.logs.outline import Outline
-from otree_cli.logs.periods import Periods, find_periods
-from otree_cli.logs.reading import read_tables, with_propensities
+from otree_cli.logs.reading import read_tables
 from otree_cli.logs.roles import Roles, no_usable_rows
-from otree_cli.logs.sampling import RowSample
-from otree_cli.logs.schema import Frequencies, LogSchema
+from otree_cli.logs.schema import LogSchema
 from otree_cli.logs.source import LogSource, open_catalogue
 from otree_cli.logs.structure import (
     IDENTICAL,
@@ -40,70 +35,7 @@ from otree_cli.logs.structure import (
     copy_units,
     identical_rows_are_units,
     identifies_units,
-    read_times,
-    unit_keys,
 )
-
-_LATE_ROWS = 2000
-"""The kind of a column that the first rows lack or leave empty is inferred from this many later rows."""
-_LEAST_REPEATS = 0.01
-"""An id is the unit if this share of the rows repeat it."""
-
-
-@dataclass(frozen=True)
-class SchemaNeeds:
-    """What the algorithm or the evaluation needs of a schema."""
-
-    streaming: bool
-    fixed_actions: bool = False
-    """Whether all actions and the range of the rewards must be known before the first row is learned."""
-    continued: bool = False
-    """Whether the first of the source's policies goes on learning."""
-    sampled: bool = False
-    """Whether the stream's models learn from a sample of it, which a first pass leaves in the source."""
-
-
-class _LogCounts:
-    """The frequencies of the actions and the range of the rewards, gathered in one pass."""
-
-    def __init__(self, source: LogSource) -> None:
-        self._source = source
-        self.frequencies = Frequencies()
-        self.lowest = np.inf
-        self.highest = -np.inf
-        self._rewards: list[Floats] = []
-        self._weights: list[Floats] = []
-
-    def add(self, chunk: Table, count_column: str | None = None, *, as_typed: bool = False) -> Feedback:
-        """Count a chunk and return its usable rows. A rule's propensities are from the rows so far.
-
-        With `as_typed`, they are the chunk's own rows, even under --per-unit.
-        """
-        roles = self._source.roles
-        rows = read_feedback(chunk, roles, self._source.options.drop_invalid)
-        table, names, log = rows if as_typed else per_unit(rows, roles)
-        if len(table):
-            lists = read_lists(table, roles.eligible, names)
-            weights = read_weights(table, count_column) if count_column else self._source.weights(table)
-            self.frequencies.add(names, log.actions, lists, weights)
-            if roles.winsorize:
-                self._rewards.append(log.rewards)
-                self._weights.append(np.ones(len(log)) if weights is None else weights)
-            check_limit(table.source, len(self.frequencies.actions), MAX_ACTIONS, "actions")
-            self.lowest = min(self.lowest, float(log.rewards.min()))
-            self.highest = max(self.highest, float(log.rewards.max()))
-            log = with_propensities(log, names, lists, self._source, self.frequencies)
-        return Feedback(table, names, log)
-
-    def caps(self) -> tuple[float, float] | None:
-        """The lowest and highest reward that --winsorize leaves."""
-        roles = self._source.roles
-        if not roles.winsorize or not self._rewards:
-            return None
-        weights = np.concatenate(self._weights)
-        outcomes = roles.sign * np.concatenate(self._rewards)
-        low, high = winsorizing_limits(outcomes, weights if np.ptp(weights) else None, roles.winsorize)
-        return (-high, -low) if roles.is_cost else (low, high)
 
 
 def infer_schema(source: LogSource, needs: SchemaNeeds) -> LogSchema:
@@ -112,7 +44,7 @@ def infer_schema(source: LogSource, needs: SchemaNeeds) -> LogSchema:
         change = "Leave out --actions and --reward-range" if stated else "Choose another --algo"
         remedy = f"{change}, or name a column."
         raise InputError(f"--propensity estimate needs the whole log in memory. {remedy}")
-    counts = _LogCounts(source)
+    counts = LogCounts(source)
     sample, _, log = rows = counts.add(source.first if needs.streaming else source.reader.whole())
     if not len(sample) and not needs.streaming:
         raise no_usable_rows(sample.source)
@@ -120,10 +52,10 @@ def infer_schema(source: LogSource, needs: SchemaNeeds) -> LogSchema:
     outline = periods = None
     if needs.streaming:
         outline = Outline(source, columns.roles, _watched_unit(source, columns))
-        counts, columns = _scan_if_needed(source, needs, counts, columns, outline)
-        periods, columns = _stream_periods(source, needs, columns, outline)
+        counts, columns = scan_if_needed(source, needs, counts, columns, outline)
+        periods, columns = stream_periods(source, needs, columns, outline)
     if source.large_totals and source.totals is not None:
-        counts = _LogCounts(source)
+        counts = LogCounts(source)
         column = str(source.roles.weight)
         counts.add(source.totals.take(np.flatnonzero(read_weights(source.totals, column))), column)
     schema = _schema_of(source, needs, counts, columns, sample)
@@ -146,24 +78,6 @@ def _watched_unit(source: LogSource, columns: Columns) -> str | None:
     return None if columns.roles.unit == IDENTICAL else columns.roles.unit
 
 
-def _stream_periods(
-    source: LogSource, needs: SchemaNeeds, columns: Columns, outline: Outline
-) -> tuple[Periods | None, Columns]:
-    """A stream's periods, and its columns less any that would stand in for those."""
-    if outline.by_row.is_empty:
-        return None, columns
-    rows = _LogCounts(source).add(outline.by_row.table)
-    time = columns.roles.time
-    periods = find_periods(rows, columns.roles, is_whole=source.reader.is_short and not source.totals)
-    if periods is None or needs.sampled or not time or not time_of(columns.features.derived):
-        return periods, columns
-    # A streaming learner does not shrink what it learns of a starved action on one Monday.
-    features = with_lasting_cycles(columns.features, float(np.ptp(as_seconds(read_times(rows.table, time)))))
-    is_used = any(derived.is_time for derived in features.derived)
-    left_out = columns.left_out if is_used else columns.left_out | {time: LeftOut.TIME}
-    return periods, replace(columns, features=features, left_out=left_out)
-
-
 def _with_structure(
     schema: LogSchema, source: LogSource, columns: Columns, first: Feedback, outline: Outline | None
 ) -> LogSchema:
@@ -173,11 +87,11 @@ def _with_structure(
     by_unit: Feedback | None = first
     share = 1.0
     if roles.per_unit:
-        by_unit = first = _LogCounts(source).add(source.reader.whole(), as_typed=True)
+        by_unit = first = LogCounts(source).add(source.reader.whole(), as_typed=True)
     elif outline:
         unit = outline.unit
         share = outline.by_unit.share
-        by_unit = None if outline.by_unit.is_empty else _LogCounts(source).add(outline.by_unit.table)
+        by_unit = None if outline.by_unit.is_empty else LogCounts(source).add(outline.by_unit.table)
     # The service draws afresh for each event, and totals repeat each row.
     is_assigned = not source.first.facts.features_came_first and source.first.actions is None
     if unit and by_unit and is_assigned and not source.totals and unit not in columns.timestamps:
@@ -189,65 +103,8 @@ def _with_structure(
     return replace(schema, event_dates=dates)
 
 
-def _scan_if_needed(
-    source: LogSource, needs: SchemaNeeds, counts: _LogCounts, columns: Columns, outline: Outline
-) -> tuple[_LogCounts, Columns]:
-    """Make a first pass over a stream, if its first rows cannot show its actions, its unit or its columns."""
-    first = source.first
-    roles = source.roles
-    options = source.options
-    stated = options.actions is not None and options.reward_range is not None
-    counting = (
-        (needs.fixed_actions and not stated and not needs.continued)
-        or (roles.rule == "uniform" and options.actions is None and first.actions is None)
-        or roles.rule == "frequency"
-        or roles.winsorize
-    )
-    blank = {n for n in first.columns if n in columns.features.columns and not _filled(first, n).any()}
-    known = first.columns.keys() - blank
-    takes_columns = not source.policy or (needs.continued and source.policy.encoder.takes_new_columns)
-    growing = first.sparse is None and takes_columns and (first.facts.open_ended or bool(blank))
-    if not (counting or outline.is_needed or growing or needs.sampled):
-        return counts, columns
-
-    counts = _LogCounts(source)
-    late = []
-    rows = 0
-    drawn = RowSample.of(source.rows, len(first.columns)) if needs.sampled else None
-    for chunk in source.reader.scan(None if growing or drawn else outline.columns):
-        table = counts.add(chunk).table
-        outline.add(table)
-        if drawn:
-            drawn.add(table)
-        rows += len(table)
-        if growing and (new := [n for n in table.columns if n not in known and _filled(table, n).any()]):
-            known.update(new)
-            filling = [np.flatnonzero(_filled(table, name))[:_LATE_ROWS] for name in new]
-            late.append(table.take(np.unique(np.concatenate(filling))))
-    if drawn:
-        if not rows:
-            raise no_usable_rows(first.source)
-        drawn.allow_for(len(counts.frequencies.actions) if roles.eligible else 0)
-        source.sample = drawn
-        sample, _, log = _LogCounts(source).add(drawn.table)
-        columns = find_columns(sample, log, source, whole=False, continued=False)
-    elif late:
-        sample, _, log = _LogCounts(source).add(join_tables([first, *late]))
-        columns = find_columns(sample, log, source, whole=False, continued=needs.continued)
-    if columns.roles.unit is None and not outline.by_unit.is_empty:
-        keys = unit_keys(outline.by_unit.table, str(outline.unit))
-        if len(np.unique(keys)) < (1 - _LEAST_REPEATS) * len(keys):
-            columns = replace(columns, roles=replace(columns.roles, unit=outline.unit))
-    return counts, columns
-
-
-def _filled(table: Table, name: str) -> Bools:
-    cells = table.columns[name]
-    return np.asarray(cells != "" if cells.dtype == TEXT else cells == cells)
-
-
 def _schema_of(
-    source: LogSource, needs: SchemaNeeds, counts: _LogCounts, columns: Columns, sample: Table
+    source: LogSource, needs: SchemaNeeds, counts: LogCounts, columns: Columns, sample: Table
 ) -> LogSchema:
     options = source.options
     policy = source.policy
@@ -298,7 +155,7 @@ def _schema_of(
 
 
 def _actions(
-    source: LogSource, needs: SchemaNeeds, counts: _LogCounts, catalogue: Catalogue | None, sample: Table
+    source: LogSource, needs: SchemaNeeds, counts: LogCounts, catalogue: Catalogue | None, sample: Table
 ) -> tuple[list[str], str | None]:
     """The actions known at the start, and the value for `LogSchema.closed_by`."""
     if catalogue:
