@@ -132,10 +132,11 @@ class AdaptiveCorrections:
     def _noise(self) -> Floats:
         """The standard deviation of each cell's weighted errors, if all actions in a period are as noisy.
 
-        A period counts as no quieter than the whole log, since a bandit's choices follow its lucky ones.
+        A quiet period is moved halfway to the whole log, since a bandit's choices follow its lucky ones.
         Rare rows with large weights count even where none came up.
         """
-        variances = np.maximum(_ratio(self._squared_errors, self._rows), self._variance)
+        variances = _ratio(self._squared_errors, self._rows)
+        variances = np.maximum(variances, (variances + self._variance) / 2)
         missed = np.maximum(
             1, _ratio(self._squares[_EXPECTED] * self._people[:, None], self._squares[_FOUND])
         )

@@ -191,7 +191,9 @@ class Tally:
     @property
     def variance_rows(self) -> float:
         """The rows that in effect carry the variance, `(Σ d²)² / Σ d⁴`, of rewards or DR scores if fewer."""
-        return float((self._squares**2 / np.maximum(self._fourths, 1e-300)).min())
+        rows = self._squares**2 / np.maximum(self._fourths, 1e-300)
+        # Adaptive intervals allow for large weights themselves.
+        return float(rows[_REWARDS] if self.periods else rows.min())
 
     @property
     def tail_index(self) -> float:
