@@ -29,7 +29,6 @@ from otree_cli.logs.schema import LogSchema
 _FIRST_BATCH = 16
 _LARGEST_BATCH = 2000
 """The halves learn in batches that grow with the rows so far, so where a chunk ends changes nothing."""
-_STRETCH = 1.05
 _SAME_MIX = 0.9
 """Two logs have the same mix of actions if their shares overlap by so much."""
 _LEVEL_ROWS = 2000
@@ -55,7 +54,6 @@ class Progressive(Scheme):
         """Each action's rows so far. A policy that goes on learning still chooses what earlier logs had."""
         self._barred = schema.barred
         self._actions = schema.actions
-        self._first_row = 0
         self._model: RewardStream | None = None
         self._halves = []
         if (
@@ -79,7 +77,6 @@ class Progressive(Scheme):
         self, chunk: Chunk, choosers: Sequence[Chooser], options: LogOptions
     ) -> tuple[ScoredLog, Ints]:
         self._actions = chunk.actions
-        self._first_row = chunk.first_row
         return super().choose_and_score(chunk, choosers, options)
 
     def score(self, log: Log[Features], chosen: Callable[[], Ints]) -> tuple[ScoredLog, Ints]:
@@ -104,9 +101,6 @@ class Progressive(Scheme):
         if modelled is None or (self._learner and self._roles.has_guardrail_prices):
             modelled = self._model_rewards(encoded, choices[0] if choices else chosen())
         scored = ScoredLog(log, choices, modelled, other_fold_choices=other_choices, scores=scores)
-        if self._learner:  # Scores are comparable only within a stretch of the stream, as within a fold.
-            stretches = np.log1p(self._first_row + np.arange(len(log))) / np.log(_STRETCH)
-            scored = replace(scored, fold_numbers=stretches.astype(np.int16))
         if log.outcomes is not None:  # A further outcome's model is its mean so far.
             everyone = np.zeros(len(log), np.intp)
             columns = enumerate(log.outcomes.T)

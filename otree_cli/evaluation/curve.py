@@ -101,12 +101,12 @@ def spend_curve(
     counts = dict.fromkeys(steps.affordable(end * number / _POINTS) for number in range(_POINTS + 1))
     start = actions[int(np.bincount(steps.start).argmax())]
     ranked = max(offers, key=offers.__getitem__)
-    ranking = _ranking(scored, scored.scores, steps.start, blanket[ranked])
+    ranking = _ranking(scored, scored.scores, steps.start, blanket[ranked], learned=saved is not None)
     points = map_rows(point, counts, rows)
     return Curve(priced, start, points, stop, actions[ranked], ranking, bool(np.ptp(steps.start)))
 
 
-def _ranking(scored: ScoredLog, scores: Floats, start: Ints, treated: Ints) -> Interval:
+def _ranking(scored: ScoredLog, scores: Floats, start: Ints, treated: Ints, *, learned: bool) -> Interval:
     """The Qini form of the rank-weighted average treatment effect (Yadlowsky and others 2021)."""
     rows = np.flatnonzero(start != treated)
     priorities = np.nan_to_num(scores[rows, treated[rows]] - scores[rows, start[rows]])
@@ -123,6 +123,5 @@ def _ranking(scored: ScoredLog, scores: Floats, start: Ints, treated: Ints) -> I
     terms = np.zeros(len(start))
     terms[rows] = ranks * (effects - (effects @ weights) / (weights.sum() or 1))
     sums = scored.by_unit(terms)
-    # Where folds rank each other's rows, a ranking that was fitted to noise doubles the variance.
-    crossed = scored.other_fold_scores is not None
-    return scored.mean(terms, float(((sums - sums.mean()) ** 2).sum()) if crossed else 0.0).interval()
+    # Where rows teach the ranking of other rows, one that was fitted to noise doubles the variance.
+    return scored.mean(terms, float(((sums - sums.mean()) ** 2).sum()) if learned else 0.0).interval()
