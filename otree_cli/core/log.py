@@ -136,6 +136,13 @@ class Log(Generic[Form]):
     def mask(self) -> Bools:
         return np.broadcast_to(True if self.allowed is None else self.allowed, (len(self), self.action_count))
 
+    @property
+    def chances_vary(self) -> bool:
+        """Whether some action has more than one propensity."""
+        chances = np.zeros(self.action_count)
+        chances[self.actions] = self.propensities
+        return bool((chances[self.actions] != self.propensities).any())
+
     def feedback(self, rows: slice = slice(None)) -> "Feedback":
         return self.actions[rows], self.rewards[rows], self.propensities[rows]
 

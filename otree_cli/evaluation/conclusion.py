@@ -91,7 +91,7 @@ def _action_effects(report: ReportData) -> str:
         return ""
     ranked = sorted(effects, key=lambda name: -sign * effects[name].value)
     clear = [name for name in ranked if effects[name].low > 0 or effects[name].high < 0]
-    control = repr(report.control) if report.control in report.control_effects else "the log's own mix"
+    control = report.control_words
 
     def size(name: str) -> str:
         lift = report.lifts[name]

@@ -42,7 +42,7 @@ def _action_questions(report: Report, tally: Tally) -> tuple[Questions, Question
     """What is open about better actions' guardrails, and about the other actions' effects."""
     of_guardrails: Questions = {}
     of_actions: Questions = {}
-    control = repr(report.control) if report.control in report.control_effects else "the log's own mix"
+    control = report.control_words
     for name in report.control_effects if tally.named and not report.recommendation.action else ():
         gain = report.gain_of(name)
         if name in (report.control, *report.withdrawn) or report.barred_actions.get(name) == "broken":

@@ -148,6 +148,10 @@ class ReportData:
         return self.gain_over_logged.high < 0 and not self.guardrails
 
     @property
+    def control_words(self) -> str:
+        return repr(self.control) if self.control in self.control_effects else "the log's own mix"
+
+    @property
     def best_words(self) -> str:
         if self.barred_actions:
             return "best action within guardrails"

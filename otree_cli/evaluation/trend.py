@@ -30,11 +30,7 @@ def without_trend(log: Log[Form]) -> Log[Form]:
     Otherwise an action whose chance changed with time would get the credit for the times when it was common.
     """
     count = min(_MOST_PERIODS, len(log) // _PERIOD_ROWS)
-    if log.times is None or count < 2:
-        return log
-    chances = np.zeros(log.action_count)
-    chances[log.actions] = log.propensities
-    if (chances[log.actions] == log.propensities).all():
+    if log.times is None or count < 2 or not log.chances_vary:
         return log
     periods = np.searchsorted(np.quantile(log.times, np.arange(1, count) / count), log.times)
     action_sizes, period_sizes = (np.bincount(groups)[groups] for groups in (log.actions, periods))

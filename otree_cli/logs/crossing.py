@@ -185,7 +185,7 @@ def _are_sticky(units: Ints, log: Log[None]) -> bool:
 
 def _are_opposed(units: Ints, log: Log[None], crossed: Bools) -> bool:
     """Whether some units are crossed more often than fixed chances allow. In a cross-over trial, most are."""
-    if crossed.mean() > 0.5 or _have_several(log.actions, log.propensities).any():
+    if crossed.mean() > 0.5 or log.chances_vary:
         return False
     sizes, places = np.unique(np.bincount(units), return_inverse=True)
     shares = np.bincount(log.actions) / len(log)

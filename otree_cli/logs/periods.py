@@ -82,9 +82,7 @@ def find_periods(rows: Feedback, roles: Roles, *, is_whole: bool) -> Periods | N
     Unless the `rows` are the whole log with all its columns, their order does not stand for the time.
     """
     table, actions, log = rows
-    chances = np.zeros(log.action_count)
-    chances[log.actions] = log.propensities
-    vary = bool((chances[log.actions] != log.propensities).any())
+    vary = log.chances_vary
     if table.actions is not None or (not vary and roles.rule):
         return None
     for column, order in _orders(table, roles, by_row=is_whole and vary):
