@@ -1,31 +1,72 @@
 """The one flattener: nested values under flat names, such as `user.age` and `vector.0`.
 
-A file, a single row and a request all go through it, so a feature has one name in each.
+A file, a single row and a request all go through it, so a feature has one name in each. A list of words is
+one value, a set.
 """
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_NESTING
+from otree_cli.io.columns import TypedNumber
+from otree_cli.io.table import GAPS
 
 Cells: TypeAlias = dict[str, Any]
 Pairs: TypeAlias = Iterable[tuple[Any, Any]]
+Members: TypeAlias = Callable[[str, Any], Pairs | None]
 LISTS = (list, tuple, np.ndarray)
+SETS = (set, frozenset)
 _PLAIN = frozenset({str, float, int, bool})
 
 
+class Words(tuple[str, ...]):
+    """A list of words as a set: its distinct words, sorted, without the blank ones."""
+
+    listed: tuple[str, ...]
+    """The items in their given order, with "" for a gap, for a policy with features such as `tags.0`."""
+
+    def __new__(cls, items: Iterable[object] = ()) -> Self:
+        listed = tuple(item.strip() if isinstance(item, str) else "" for item in items)
+        words = super().__new__(cls, sorted(set(listed) - {""}))
+        words.listed = listed
+        return words
+
+
+def is_gap(item: object) -> bool:
+    """Whether an item of a list is None, NaN or pandas' NA."""
+    return not isinstance(item, Collection) and str(item) in GAPS
+
+
+def is_word_list(value: Any) -> bool:
+    """Whether a value is a list or set of words, with or without gaps. One of gaps alone may be a vector."""
+    if not isinstance(value, LISTS + SETS):
+        return False
+    if not all(_is_word(item) or is_gap(item) for item in value):
+        return False
+    return not len(value) or any(map(_is_word, value))
+
+
+def _is_word(item: object) -> bool:
+    return isinstance(item, str) and type(item) is not TypedNumber
+
+
 def members_of(name: str, value: object) -> Pairs | None:
-    """The keys and values of a mapping, or the positions and items of a list. None for any other value."""
+    """The keys and values of a mapping, or the positions and items of a list that is not one of words."""
+    return None if is_word_list(value) else members_by_position(name, value)
+
+
+def members_by_position(name: str, value: object) -> Pairs | None:
+    """The keys and values of a mapping, or the positions and items of any list. None for other values."""
     if isinstance(value, (dict, Mapping)):  # The first is much quicker to test.
         return value.items()
     return enumerate(value) if isinstance(value, LISTS) else None
 
 
 def flatten(
-    pairs: Pairs, members: Callable[[str, Any], Pairs | None] = members_of, prefix: str = "", depth: int = 0
+    pairs: Pairs, members: Members = members_of, prefix: str = "", depth: int = 0
 ) -> list[tuple[str, Any]]:
     """Each innermost value, with its path as a name. `members` says what is inside a named value."""
     if depth > MAX_NESTING:
@@ -33,25 +74,29 @@ def flatten(
     flat = []
     for key, value in pairs:
         name = f"{prefix}{key}"
-        if type(value) in _PLAIN or (inner := members(name, value)) is None:
+        if type(value) in _PLAIN:
             flat.append((name, value))
-        else:
+        elif (inner := members(name, value)) is not None:
             flat += flatten(inner, members, f"{name}.", depth + 1)
+        elif type(value) is not Words and is_word_list(value):
+            flat.append((name, Words(sorted(value, key=str) if isinstance(value, SETS) else value)))
+        else:
+            flat.append((name, value))
     return flat
 
 
-def present_cells(objects: Iterable[Mapping[str, object]]) -> Cells:
+def present_cells(objects: Iterable[Mapping[str, object]], members: Members = members_of) -> Cells:
     """The flat values of some objects, without the missing ones. A name that comes again is `name#2`."""
     cells: Cells = {}
     repeats: dict[str, int] = {}
     for content in objects:
-        for name, value in flatten(content.items()):
+        for name, value in flatten(content.items(), members):
             if type(value) is not str and isinstance(value, (float, int, np.number)):
                 if value != value:
                     continue
                 if not -LARGEST_NUMBER <= value <= LARGEST_NUMBER:
                     raise InputError(f"{name!r} is infinite, or past {LARGEST_NUMBER:g}.")
-            elif value is None:
+            elif value is None or (type(value) is Words and not value):
                 continue
             if name in cells:
                 repeats[name] = repeats.get(name, 1) + 1
