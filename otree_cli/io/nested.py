@@ -5,7 +5,7 @@ one value, a set.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def is_gap(item: object) -> bool:
     return not isinstance(item, Collection) and str(item) in GAPS
 
 
-def is_word_list(value: Any) -> bool:
+def is_word_list(value: object) -> TypeGuard[Collection[object]]:
     """Whether a value is a list or set of words, with or without gaps. One of gaps alone may be a vector."""
     if not isinstance(value, LISTS + SETS):
         return False

@@ -129,7 +129,7 @@ def _policy(content: Part) -> Part:
     model = content["model"]
     first_version = content.pop("reading", 1 if content.pop("scale_categories", False) else 2)
     if encoder.get("indices") is not None:
-        encoder["old_hashes"] = 3 - first_version
+        encoder["old_hashes"] = 4 - first_version
     if encoder.get("layout") == "codes":
         encoder["columns"] = tuple(map(_with_commonest_codes, encoder["columns"]))
     if model["type"] == "shortlist" and encoder.get("layout", "matrix") == "matrix":

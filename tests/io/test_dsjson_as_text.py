@@ -128,11 +128,11 @@ EVENT = '{"c": {"U": {"town": "New York", "n": 1, "n": 2}, "v": [1, null, 2], "_
 
 def test_a_policy_of_an_earlier_release_keeps_the_hashes_that_it_learned():
     """The indices are those that the release 773abe5 gives."""
-    assert ours(EVENT, old_hashes=1) == [
+    assert ours(EVENT, old_hashes=2) == [
         [(648510421, 1), (1000536054, 2), (2434190037, 2), (4236825590, 1)],
         [(3074360567, 3)],
     ]
-    assert ours("shared |v :1 :2\n|w :3\n", old_hashes=1) == [
+    assert ours("shared |v :1 :2\n|w :3\n", old_hashes=2) == [
         [(2299044598, 1), (2299044726, 2)],
         [(1578718839, 3)],
     ]

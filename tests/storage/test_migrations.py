@@ -39,7 +39,7 @@ def test_a_migrated_policy_is_saved_in_the_current_version_and_stays_the_same(fi
     load_policy("once").save("twice")
     assert json.loads(zipfile.ZipFile("once").read("policy.json"))["version"] == VERSION
     assert Path("once").read_bytes() == Path("twice").read_bytes()
-    assert load_policy("twice")._decider.schema.encoder.old_hashes == 3 - int(file[8])
+    assert load_policy("twice")._decider.schema.encoder.old_hashes == 4 - int(file[8])
 
 
 def test_every_tag_is_held_by_a_stored_file():

@@ -14,8 +14,9 @@ import numpy as np
 from otree_cli.core.arrays import TEXT, ActionFeatures, SparseRows
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_NESTING, MAX_ROW_ACTIONS, check_limit
-from otree_cli.io.formats.vw_parser import SPACE_BITS
+from otree_cli.io.formats.vw_parser import OLD_NAMES, SPACE_BITS
 from otree_cli.io.formats.vw_tokens import HASH_FACTOR
+from otree_cli.io.nested import Words
 from otree_cli.io.spelling import encodable
 from otree_cli.io.table import Dialect, FormatFacts, Table
 from otree_cli.io.text import read_blocks
@@ -76,7 +77,7 @@ def read_event(line: str, place: str, old_hashes: int) -> Event | None:
     if line.lstrip().startswith("["):
         return None
     try:
-        event = (_PLAIN_DECODER if old_hashes else _DECODER).decode(line)
+        event = (_PLAIN_DECODER if old_hashes >= OLD_NAMES else _DECODER).decode(line)
         if event.get("_skipLearn") or event.get("a") == [] or not event.keys() & {"a", "c"}:
             return None
         context = event["c"]
@@ -148,13 +149,14 @@ def _label_parts(content: Json) -> Json:
 
 
 def event_features(content: Json, old_hashes: int, space: str = "", depth: int = 0) -> list[Feature]:
-    """An object's hashed features. Objects are namespaces, strings categories, and arrays positional.
+    """An object's hashed features. Objects are namespaces, and strings categories.
 
-    With `old_hashes`, names keep their separators, and all items of an array take up a position.
+    An array of strings, which Vowpal Wabbit refuses, is a set of categories. Other arrays are positional, and
+    with `old_hashes` all are. From `OLD_NAMES` on, names keep their separators, and nulls take a position.
     """
     if depth > MAX_NESTING:
         raise InputError(_TOO_DEEP)
-    exact = not old_hashes
+    exact = old_hashes < OLD_NAMES
     features: list[Feature] = []
     for key, value in content.items():
         if key == "_text":
@@ -163,10 +165,11 @@ def event_features(content: Json, old_hashes: int, space: str = "", depth: int =
         elif key.startswith("_"):
             continue
         elif isinstance(value, str):
-            index = _index if len(value) < 200 else _index.__wrapped__  # Long texts would fill the memory.
-            features.append((index(exact, space, key, value), 1.0))
+            features.append(_category(exact, space, key, value))
         elif isinstance(value, dict):
             features += event_features(value, old_hashes, key, depth + 1)
+        elif isinstance(value, list | Words) and not old_hashes and _has_only_words(value):
+            features += [_category(exact, space, key, word) for word in Words(value)]
         elif isinstance(value, list):
             position = 0
             for item in value:
@@ -181,6 +184,16 @@ def event_features(content: Json, old_hashes: int, space: str = "", depth: int =
                 raise InputError(f"the value of {key!r} is not a finite number")
             features.append((_index(exact, space, key), float(value)))
     return features
+
+
+def _has_only_words(items: Sequence[object]) -> bool:
+    """Whether all items that are features are strings. A null, a zero and `false` are no features."""
+    return all(isinstance(item, str) or not item for item in items)
+
+
+def _category(exact: bool, space: str, key: str, value: str) -> Feature:
+    index = _index if len(value) < 200 else _index.__wrapped__  # Long texts would fill the memory.
+    return index(exact, space, key, value), 1.0
 
 
 @lru_cache(maxsize=2**16)

@@ -13,7 +13,7 @@ from otree_cli.core.limits import MAX_FEATURE_PAIRS, MAX_REQUEST_FEATURES, check
 from otree_cli.core.log import ActionSet
 from otree_cli.io.formats.dsjson import Feature, Json, event_features, feature_rows
 from otree_cli.io.formats.vw import ELIGIBLE
-from otree_cli.io.nested import Cells, present_cells
+from otree_cli.io.nested import Cells, members_by_position, present_cells
 from otree_cli.io.spelling import fold, tidy
 from otree_cli.io.table import FormatFacts
 
@@ -49,12 +49,13 @@ class NestedFeatures:
         """
         if old_hashes not in self._hashed:
             features = event_features({"": self.objects}, old_hashes)
-            if paths := [path for path in self.cells if path.count(".") > 1 or "._" in f".{path}"]:
+            cells = present_cells(self.objects, members_by_position) if old_hashes else self.cells
+            if paths := [path for path in cells if path.count(".") > 1 or "._" in f".{path}"]:
                 seen = {
                     key for content in self.objects for key in content if key[:1] != "_" or key == "_text"
                 }
                 lost = (path for path in paths if re.sub(r"#\d+$", "", path) not in seen and path not in seen)
-                features += event_features({f".{path}": self.cells[path] for path in lost}, old_hashes)
+                features += event_features({f".{path}": cells[path] for path in lost}, old_hashes)
             self._hashed[old_hashes] = features
         return self._hashed[old_hashes]
 

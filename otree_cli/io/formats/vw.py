@@ -17,6 +17,7 @@ from otree_cli.core.limits import MAX_ROW_ACTIONS, check_limit
 from otree_cli.core.threads import map_ahead
 from otree_cli.io.formats import vw_parser
 from otree_cli.io.formats.vw_parser import IS_SHARED, LIST_START, SPACE_BITS, TAG_START
+from otree_cli.io.nested import Words, is_word_list
 from otree_cli.io.table import Dialect, FormatFacts, Table
 from otree_cli.io.text import Block, read_blocks
 
@@ -265,10 +266,11 @@ def _examples(block: Block, dialect: Dialect) -> Table:
 
 
 def spell_mapping(context: Mapping[str, object], space: str = "") -> str:
-    """A mapping as Vowpal Wabbit text. A mapping inside it is a namespace."""
+    """A mapping as Vowpal Wabbit text. A mapping inside it is a namespace, and a list of words a set."""
     features = (
         f"{name}:{float(v) if isinstance(v, bool) else v}".replace(" ", "_").replace("|", "_")
-        for name, v in context.items()
+        for name, value in context.items()
+        for v in (Words(value) if is_word_list(value) else [value])
         if not isinstance(v, Mapping) and v is not None
     )
     inner = (spell_mapping(value, name) for name, value in context.items() if isinstance(value, Mapping))

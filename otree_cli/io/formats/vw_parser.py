@@ -44,8 +44,9 @@ IS_SHARED, TOUCHES_BAR, LINE, BLANKS_BEFORE = range(6, 10)
 _ACTION, _COST, _PROBABILITY = range(3)
 Lines = tuple[Floats, Ints, Rows]
 """Each line's (action, cost, probability), marks and features. Blank lines and comments have no row."""
-_SCALED_CATEGORIES = 2
-"""See `Encoder.old_hashes`."""
+OLD_NAMES = 2
+_SCALED_CATEGORIES = 3
+"""These two are values of `Encoder.old_hashes`."""
 SPACE_BITS = 0x7F
 """In the multi-line formats, these bits of an index hold the first letter of the feature's namespace."""
 Space = tuple[Any, float, Any, Any, bool]
@@ -217,7 +218,7 @@ def _features(
             letter = np.uint64(text[start] & SPACE_BITS if named & multi_line else 0)
             continue
         if start == stop:
-            if old_hashes:
+            if old_hashes >= OLD_NAMES:
                 name = name + (anonymous << np.uint64(7 * multi_line))
             elif named | multi_line:  # The n-th value with no name is the feature that is named n.
                 name = mix(namespace, spelled_digits(anonymous))
