@@ -93,6 +93,12 @@ class SparseRows:
         return sum_by_group(cells, self.values, len(self) * self.width).reshape(self.shape)
 
     @classmethod
+    def of_lists(cls, lists: Sequence[Sequence[int]]) -> Self:
+        """Rows that have the value 1 at each of their listed indices."""
+        indices = np.array([index for indices in lists for index in indices], np.uint32)
+        return cls(np.cumsum([0, *map(len, lists)]), indices, np.ones(len(indices), np.float32))
+
+    @classmethod
     def one_hot(cls, indices: Ints, width: int = 2**32) -> Self:
         values = np.ones(len(indices), np.float32)
         return cls(np.arange(len(indices) + 1), indices.astype(np.uint32), values, width)

@@ -164,7 +164,8 @@ class Prediction:
         if notice := missing_time(self._first, schema.encoder.derived):
             listener.notice(notice)
         optional = schema.encoder.kinds if schema.encoder.takes_new_columns else ()
-        if absent := [name for name in optional if not self._first.find(name)]:
+        first = schema.encoder.list_items.add_to_table(self._first)
+        if absent := [name for name in optional if not first.find(name)]:
             listener.notice(
                 f"There is no column {listing(map(repr, absent), 3)}, so every row has a gap there."
             )

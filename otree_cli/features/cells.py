@@ -15,10 +15,11 @@ from otree_cli.features.column_encoding import TextColumn
 from otree_cli.features.columns import read_categories
 from otree_cli.features.encoding import Encoder
 from otree_cli.features.hashing import hash_name
+from otree_cli.io.lists import spell_cell
 from otree_cli.io.nested import LISTS, Pairs, flatten, members_of
 from otree_cli.io.source import in_dialect
 from otree_cli.io.spelling import fold, fold_name, tidy
-from otree_cli.io.table import IN_ROWS, Dialect, Table, spell_cell
+from otree_cli.io.table import IN_ROWS, Dialect, Table
 
 _NUMBERS = (float, int, bool, np.float64, np.int64, np.int32)
 
@@ -105,7 +106,7 @@ def one_row_table(context: Mapping[str, object], wanted: Iterable[str] = ()) -> 
     """A mapping as a table of one row, with its nested values flattened.
 
     A list that is itself a `wanted` column stays one cell. A wanted item that a list is too short for, as
-    `tags.2` may be, is missing, as it is in a file whose other rows have longer lists.
+    `vector.2` may be, is missing, as it is in a file whose other rows have longer lists.
     """
     sought = {fold_name(name): name for name in wanted}
     items: set[str] = set()

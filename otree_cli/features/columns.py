@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from otree_cli.core.errors import InputError, listing
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.io import spelling
 from otree_cli.io.decimal_marks import looks_grouped, surely_grouped
+from otree_cli.io.lists import parse_words
 from otree_cli.io.spelling import WHOLE_FLOATS, fold
 from otree_cli.io.table import Table, has_padded_codes, plain_numbers
 
@@ -178,6 +180,20 @@ def category_of(text: str) -> str:
     folded = fold(spelling.unescape_formula(text))
     whole, point, fraction = folded.partition(".")
     return whole if point and whole.lstrip("-").isdecimal() and not fraction.strip("0") else folded
+
+
+cached_category_of = lru_cache(2**14)(category_of)
+
+
+def categories_of(words: Iterable[str]) -> set[str]:
+    """The categories that these words stand for, without the missing ones."""
+    return set(map(cached_category_of, words)) - spelling.MISSING_TEXT
+
+
+def cell_words(cell: str) -> Sequence[str]:
+    """The words of a cell that spells a list. Any other cell is one word."""
+    words = parse_words(cell)
+    return [cell] if words is None else words
 
 
 def _recode(values: list[str], codes: Ints, names: list[str]) -> Categories:

@@ -1,13 +1,14 @@
-"""Features that are derived from a column: the parts of a date, and the words of a text."""
+"""Features that are derived from a column: the parts of a date, and the words of a text or a list."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints
-from otree_cli.features.columns import Categories
+from otree_cli.features.columns import Categories, categories_of, cell_words
 from otree_cli.features.dates import (
     DAY,
     calendar,
@@ -33,7 +34,8 @@ class Derived:
     """Features derived from a column: the parts of a date, or whether it has each of some words."""
 
     column: str
-    kind: Literal["date", "words"]
+    kind: Literal["date", "words", "set"]
+    """`words` are split from free text, and a `set` has the whole items of a list."""
     parts: tuple[str, ...]
     day_first: bool | None = None
     compact: tuple[int, ...] = ()
@@ -66,14 +68,16 @@ class Derived:
     def read(self, table: Table, name: str, times: Floats | None = None) -> dict[str, Floats | Categories]:
         if self.kind == "date":
             return self.of_seconds(self.seconds(table, name), times)
-        texts, codes = _words(table, name)
-        places = {word: n for n, word in enumerate(self.parts)}
+        texts, codes = _sets(table, name) if self.kind == "set" else _words(table, name)
+        places = {word: n for n, word in enumerate(self.parts) if word != OTHER_WORDS or self.kind != "set"}
         present = np.zeros((len(self.parts), len(texts)), np.float32)
         for number, words in enumerate(texts):
             for word in words & places.keys():
                 present[places[word], number] = 1
         columns: dict[str, Floats | Categories] = dict(zip(self.names, present[:, codes], strict=True))
         if OTHER_WORDS in self.parts:
+            if self.kind == "set":  # Spaces part the words here, and no category has a tab.
+                texts = [{word.replace(" ", "\t") for word in text - places.keys()} for text in texts]
             columns[self._name_of(OTHER_WORDS)] = Categories(
                 [" ".join(sorted(text)) for text in texts], codes
             )
@@ -125,14 +129,38 @@ def common_words(table: Table, name: str) -> Derived:
     several_words = sum(len(words) > 1 for words in texts) > len(texts) / 2
     if not several_words or not (np.strings.find(table.text(name)[:200], " ") >= 0).any():
         return Derived(name, "words", ())
+    common, others_recur = _best_splitting(texts, codes, lambda word: any(map(str.isalpha, word)))
+    return Derived(name, "words", (*common, OTHER_WORDS) if others_recur else common)
+
+
+def set_words(table: Table, name: str, *, whole: bool) -> Derived:
+    """The items of a column of lists that best split the rows in two, and all others as one part.
+
+    If the table is the `whole` log and all its rows have the same set, there are none.
+    """
+    sets, codes = _sets(table, name)
+    if whole and all(words == sets[0] for words in sets):
+        return Derived(name, "set", ())
+    common, _ = _best_splitting(sets, codes, lambda word: word != OTHER_WORDS)
+    return Derived(name, "set", (*common, OTHER_WORDS))
+
+
+def _best_splitting(
+    texts: list[set[str]], codes: Ints, is_usable: Callable[[str], bool]
+) -> tuple[tuple[str, ...], bool]:
+    """The usable words that split the rows most evenly, and whether any other one recurs."""
     sample = codes[:: 1 + len(codes) // 20_000]
     rows = Counter(word for code in sample for word in texts[code])
-    sides = {word: min(n, len(sample) - n) for word, n in rows.items() if any(map(str.isalpha, word))}
+    sides = {word: min(n, len(sample) - n) for word, n in rows.items() if is_usable(word)}
     useful = [word for word in sides if sides[word] >= max(5, len(sample) / 200)]
     useful.sort(key=lambda word: (-sides[word], word))
-    common = sorted(useful[:MOST_WORDS])
-    others = any(rows[word] > 1 for word in sides.keys() - set(common) if sides[word])
-    return Derived(name, "words", (*common, OTHER_WORDS) if others else tuple(common))
+    common = tuple(sorted(useful[:MOST_WORDS]))
+    return common, any(rows[word] > 1 for word in sides.keys() - set(common) if sides[word])
+
+
+def _sets(table: Table, name: str) -> tuple[list[set[str]], Ints]:
+    spellings, codes = table.distinct(name)
+    return [categories_of(cell_words(cell)) for cell in spellings], codes
 
 
 def _words(table: Table, name: str) -> tuple[list[set[str]], Ints]:

@@ -23,6 +23,7 @@ from otree_cli.features.derived import DAY_NUMBER, OTHER_WORDS, Derived
 from otree_cli.features.selection import Column, Features
 from otree_cli.features.times import row_times, time_of, timed_features
 from otree_cli.features.words import WordsColumn, words_of
+from otree_cli.io.lists import ListItems
 from otree_cli.io.spelling import fold
 from otree_cli.io.table import Table
 
@@ -45,11 +46,12 @@ class Encoder:
     old_hashes: int = 0
     """How sparse features are hashed. Weights are stored by hash, so this cannot be migrated.
 
-    0 is the current way. With 1, dsjson's names and values with no name have other hashes. With 2, a
-    namespace's scale also applies to its categories. docs/policy-files.md gives the details.
+    0 is the current way. With 1, a list of words is read by position. With 2, dsjson's names and values with
+    no name also have other hashes. With 3, a namespace's scale also applies to its categories.
+    docs/policy-files.md gives the details.
     """
     texts: tuple[WordsColumn, ...] = ()
-    """Free text, for its words that are not among the `columns`. Only bins and hashed rows have them."""
+    """Texts and lists, for their words that are no `columns`. Only bins and hashed rows have them."""
     binning: Binning | None = None
     takes_new_columns: ClassVar[bool] = False
 
@@ -85,7 +87,10 @@ class Encoder:
         for derived in self.derived:
             parts = ["calendar date" if part == DAY_NUMBER else part for part in derived.parts]
             by_date = f"{'the time' if derived.is_time else 'dates'}, by {listing(parts)}"
-            phrases[derived.column] = by_date if derived.kind == "date" else f"text, by its {which}words"
+            by_words = (
+                f"text, by its {which}words" if derived.kind == "words" else f"lists, by their {which}words"
+            )
+            phrases[derived.column] = by_date if derived.kind == "date" else by_words
         return phrases
 
     def count_gaps(self, features: Features) -> dict[str, int]:
@@ -108,6 +113,10 @@ class Encoder:
         numbers = [c.name for c in self.columns if isinstance(c, NumberColumn) for _ in range(c.width)]
         return numbers + [c.name for c in self.columns if isinstance(c, TextColumn)]
 
+    @cached_property
+    def list_items(self) -> ListItems:
+        return ListItems(self.kinds)
+
     def read(self, table: Table) -> Features:
         """The columns that a policy was trained on, as the kinds that they were then."""
         if self.indices is not None and table.sparse is None:
@@ -115,6 +124,7 @@ class Encoder:
                 f"{table.source} is a table, but the policy was trained on sparse features. "
                 "Give Vowpal Wabbit or svmlight text."
             )
+        table = self.list_items.add_to_table(table)
         headers = {fold(name): name for name in table.columns} | {name: name for name in table.columns}
         optional = table.facts.features_are_optional
         readers = _OPTIONAL_READERS if optional else _READERS

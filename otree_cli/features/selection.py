@@ -17,7 +17,8 @@ from otree_cli.features.dates import (
     are_compact,
     counts_time,
 )
-from otree_cli.features.derived import Derived, LogTime, common_words, date_parts
+from otree_cli.features.derived import Derived, LogTime, common_words, date_parts, set_words
+from otree_cli.io.lists import holds_lists
 from otree_cli.io.spelling import MISSING, fold, is_date
 from otree_cli.io.table import PANDAS_INDEX, UNNAMED, Table
 
@@ -132,7 +133,10 @@ def select_features(
         head = replace(table.take(np.arange(min(200, len(table)))), nominal=frozenset())
         reasons = {name: reason_to_leave_out(head, name) for name in nominal & head.columns.keys()}
         nominal -= {name for name in reasons if reasons[name] is LeftOut.TIMESTAMP}
-    table = replace(table, nominal=nominal | {table.require(name) for name in selection.text})
+    stated_text = {table.require(name) for name in selection.text}
+    # A request's values are typed one by one, so there a column of single words may go on with lists.
+    never_sets = stated_text if table.facts.features_are_optional else stated_text | nominal
+    table = replace(table, nominal=nominal | stated_text)
     roles = set(taken)
     dropped = [table.require(name, " to drop") for name in selection.drop]
     left_out = {name: LeftOut.DROPPED for name in dropped if name not in roles}
@@ -146,6 +150,14 @@ def select_features(
     derived: list[Derived] = []
     chosen = selection.features is not None
     for name in sorted(names, key=lambda name: (fold(name), name)):
+        if name not in never_sets and holds_lists(table, name):
+            words = set_words(table, name, whole=whole and not chosen)
+            if words.parts:
+                derived.append(words)
+                columns |= words.read(table, name)
+            else:
+                left_out[name] = LeftOut.CONSTANT
+            continue
         column = _read(table, name, chosen=chosen)
         reason = _reason(name, column, whole)
         derivation = None

@@ -1,4 +1,4 @@
-"""The words of a free text that are too many to be columns, as sparse features."""
+"""The words of a free text or a list that are too many to be columns, as sparse features."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -64,5 +64,4 @@ def _rows(texts: Column, number: Callable[[list[str]], Iterable[int]]) -> Sparse
     assert isinstance(texts, Categories)
     used, codes = np.unique(texts.codes, return_inverse=True)
     lists = [list(number(texts.names[code].split(" "))) for code in used.tolist()]
-    indices = np.array([index for indices in lists for index in indices], np.uint32)
-    return SparseRows(np.cumsum([0, *map(len, lists)]), indices, np.ones(len(indices), np.float32))[codes]
+    return SparseRows.of_lists(lists)[codes]

@@ -10,8 +10,10 @@ import numpy as np
 from otree_cli.core.errors import InputError
 from otree_cli.io.coding import Coded
 from otree_cli.io.columns import column_names
+from otree_cli.io.lists import spell_cell
+from otree_cli.io.nested import LISTS, is_gap, is_word_list
 from otree_cli.io.spelling import WHOLE_FLOATS
-from otree_cli.io.table import IN_ROWS, Table, spell_cell
+from otree_cli.io.table import IN_ROWS, Table
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -48,12 +50,17 @@ def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
             blank = [""] if (codes < 0).any() else []
             coded[name] = Coded.of_values([*(str(value).strip() for value in values), *blank], codes)
             columns[name] = coded[name].cells
-            if series.dtype.name == "category":
+            if series.dtype.name == "category" or (holds_lists and any(map(_is_other_list, series))):
                 nominal.add(name)
     table = Table(
         source, columns, np.arange(len(frame)), IN_ROWS, frozenset(nominal), typed=typed, coded=coded
     )
     return with_doubles(table)
+
+
+def _is_other_list(cell: object) -> bool:
+    """Whether a cell is a list of numbers or of objects, which must not be taken for a set of words."""
+    return isinstance(cell, LISTS) and not is_word_list(cell) and not all(map(is_gap, cell))
 
 
 def with_doubles(table: Table) -> Table:

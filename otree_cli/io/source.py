@@ -27,8 +27,9 @@ from otree_cli.io.decimal_marks import grouped_columns, shows_decimal_comma, sho
 from otree_cli.io.detection import detect_format
 from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.frames import from_frame, with_doubles
+from otree_cli.io.lists import with_list_column
 from otree_cli.io.spelling import fold, tidy, unescape_formula
-from otree_cli.io.table import Dialect, Table, has_padded_codes, join_tables, plain_numbers, with_list_column
+from otree_cli.io.table import Dialect, Table, has_padded_codes, join_tables, plain_numbers
 
 if TYPE_CHECKING:
     from pandas import DataFrame

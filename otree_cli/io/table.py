@@ -1,7 +1,6 @@
 """Rows as a file holds them, before any column is given a meaning."""
 
 import contextlib
-import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -311,26 +310,3 @@ def has_padded_codes(table: Table, name: str) -> bool:
         if text.isdecimal():
             counts[text.lstrip("0")].append(count)
     return sum(sum(alike) - max(alike) for alike in counts.values()) > 0.05 * len(table)
-
-
-def with_list_column(table: Table, name: str) -> Table:
-    """Join the columns `NAME.0`, `NAME.1` and so on, which nested formats make of a list, into one."""
-    pattern = rf"{re.escape(fold(name))}\.\d+"
-    items = [column for column in table.columns if re.fullmatch(pattern, fold(column))]
-    if not items:
-        return table
-    rows = zip(*(table.text(column).tolist() for column in items), strict=True)
-    lists = np.array([spell_cell(list(filter(None, row))) for row in rows], TEXT)
-    whole = table.find(name)
-    columns = {column: cells for column, cells in table.columns.items() if column not in items}
-    columns[whole or name] = np.where(table.text(whole) == "", lists, table.text(whole)) if whole else lists
-    typed = {column: cells for column, cells in table.typed.items() if column not in items}
-    return replace(table, columns=columns, typed=typed)
-
-
-def spell_cell(value: object) -> object:
-    """A list as JSON text, without its missing items. Any other value is returned as it is."""
-    if not isinstance(value, list | tuple | np.ndarray | set | frozenset):
-        return value
-    items = [str(item) for item in value if isinstance(item, str) or str(item) not in GAPS]
-    return json.dumps(sorted(items) if isinstance(value, set | frozenset) else items, ensure_ascii=False)

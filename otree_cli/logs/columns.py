@@ -19,6 +19,7 @@ from otree_cli.features.selection import (
     select_features,
 )
 from otree_cli.features.times import read_log_time, with_time
+from otree_cli.io.lists import holds_lists
 from otree_cli.io.table import Table
 from otree_cli.logs.leaks import leaking_columns
 from otree_cli.logs.roles import Roles, optional_column, record_columns
@@ -76,7 +77,7 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     log_time = None if time in map(table.find, selection.drop) else _log_time(table, time, source, whole)
     features, left_out = select_features(table, selection, unusable, whole=whole, time=log_time)
 
-    texts = {derived.column for derived in features.derived if derived.kind == "words"}
+    texts = {derived.column for derived in features.derived if derived.kind != "date"}
     candidates = [name for name in free if name not in texts and (not source.totals or names_a_person(name))]
     ids = [name for name in candidates if reasons[name] in (LeftOut.ID, LeftOut.ID_OR_TEXT)]
     ids.sort(key=lambda name: name == facts.row_id)  # A stream follows only the first.
@@ -164,6 +165,8 @@ def _selection(table: Table, source: LogSource, continued: bool) -> Selection:
     kinds = {table.find(name): kind for name, kind in source.policy.encoder.kinds.items()}
     text = [name for name in table.columns if kinds.get(name) in ("text", "answer")]
     text = [name for name in text if kinds[name] == "text" or has_words(table, name)]
+    text = [name for name in text if not holds_lists(table, name)]
     takes_more = options.features is not None or (continued and source.policy.encoder.takes_new_columns)
-    unused = [] if takes_more else [name for name in table.columns if name not in kinds]
+    used = {*kinds, *map(table.find, source.policy.encoder.list_items.by_list)}
+    unused = [] if takes_more else [name for name in table.columns if name not in used]
     return Selection(options.features, [*options.drop, *unused], [*options.text, *text])

@@ -21,8 +21,8 @@ from otree_cli.features.selection import Features
 from otree_cli.io.formats.dsjson import feature_rows, read_event
 from otree_cli.io.formats.request import Request
 from otree_cli.io.formats.vw import listed_actions, parse_example, spell_mapping
+from otree_cli.io.lists import with_list_column
 from otree_cli.io.spelling import encodable, tidy
-from otree_cli.io.table import with_list_column
 from otree_cli.logs.contexts import Contexts, contexts_of, missing_eligibility, with_prices
 from otree_cli.logs.eligibility import ActionLists, read_lists, split_actions
 from otree_cli.logs.schema import Schema
@@ -191,4 +191,6 @@ def _as_json(content: object) -> str:
 def _plain(value: Any) -> object:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
     return dict(value) if isinstance(value, Mapping) else float(value)

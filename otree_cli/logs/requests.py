@@ -10,9 +10,9 @@ from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.encoding import Encoder
 from otree_cli.features.times import time_of
 from otree_cli.io.formats.request import REQUEST_FACTS, Menu, Request, action_columns
+from otree_cli.io.lists import spell_cell
 from otree_cli.io.nested import Cells
 from otree_cli.io.spelling import fold_name, match_labels
-from otree_cli.io.table import spell_cell
 from otree_cli.logs.eligibility import split_actions, unknown_labels
 from otree_cli.logs.one_row import Offered
 from otree_cli.logs.schema import Schema
@@ -76,8 +76,10 @@ class RequestReader:
 
     def _with_gaps(self, cells: Cells, encoder: Encoder) -> Cells:
         """The cells, with every column of the encoder under its own name, and None for those not sent."""
+        cells = encoder.list_items.add_to_cells(cells)
         needed = _sent(cells, (name for name, kind in encoder.kinds.items() if kind != "time"))
-        absent = [name for name, value in needed.items() if value is None]
+        sets = {derived.column for derived in encoder.derived if derived.kind == "set"}  # These may be empty.
+        absent = [name for name, value in needed.items() if value is None and name not in sets]
         if absent and not action_columns(absent):
             names = listing(map(repr, absent), 3)
             self._notify(f"A request lacks {names}, which the policy was fitted with.")

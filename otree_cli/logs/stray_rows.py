@@ -15,6 +15,7 @@ from otree_cli.core.errors import InputError
 from otree_cli.features.column_encoding import TextColumn
 from otree_cli.features.columns import has_words, read_categories, read_numbers
 from otree_cli.features.encoding import Encoder
+from otree_cli.io.lists import parse_words
 from otree_cli.io.spelling import MISSING, MISSING_NUMBER, fold, is_date, is_number
 from otree_cli.io.table import Table
 
@@ -37,7 +38,7 @@ class _Row(NamedTuple):
     """Those in columns of numbers or dates."""
     texts: dict[str, str]
     known: list[str]
-    """The columns in which it has a category that the policy knows."""
+    """The columns in which it has a category that the policy knows, or a list of words."""
 
 
 def refuse_stray_rows(table: Table, first: Table, encoder: Encoder, *, is_first: bool) -> None:
@@ -79,6 +80,7 @@ def _describe(table: Table, number: int, first: Table, encoder: Encoder) -> _Row
             and column.positions(read_categories(cells, header)) >= 0
         ):
             row.known.append(header)
+    row.known.extend(name for name in row.texts if parse_words(cells.text(name)[0]) is not None)
     return row
 
 

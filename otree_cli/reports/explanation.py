@@ -122,7 +122,7 @@ def split_words(split: Split, left: bool, encoder: Encoder) -> str:
         shown = [repr(column.spelling(n)) for n in apart]
         return f"{column.name} {_is_among(shown or ['known'], left != split.gaps_left)}"
     sides = split.sends_left(np.array([0.0, 1.0])) == left
-    if derived and derived.kind == "words":
+    if derived and derived.kind != "date":
         return f"{derived.column} {'has' if sides[1] else 'lacks'} the word {part!r}"
     if abs(split.threshold) > LARGEST_NUMBER and not split.values:
         return f"{column.name} is {'missing' if left == split.gaps_left else 'known'}"

@@ -38,6 +38,8 @@ _LIMITS = {
     "dates": "{columns} must hold dates, timestamps, ISO text, or numbers from 1974 on. A timestamp with a "
     "time zone is read in the session's zone, which must be the log's.",
     "sigma": "In {columns}, a capital sigma counts as a final one just where a word ends.",
+    "sets": "{columns} must hold arrays, or lists as JSON text. The SQL splits an item at a comma, a quote, "
+    "a bracket or a bar, so a part of such an item may be taken for a word.",
     "similar": "Some actions differ only in spelling, so {columns} must spell each exactly.",
     "lists": "Some actions have a comma, a quote, a bracket or a bar in their names, so {columns} must list "
     "them as a|b, and not in brackets.",
@@ -102,10 +104,14 @@ class _Writer:
         column = self._schema.encoder.columns[split.feature]
         derived, part = origin_of(column.name, self._schema.encoder)
         sides = split.sends_left(np.array([0.0, 1.0]))
-        if derived and derived.kind == "words":
+        if derived and derived.kind != "date":
             if sides[0] == sides[1]:
                 return f"1 = {int(sides[0])}"
-            has = self._has_word(derived, part)
+            has = (
+                self._has_item(derived.column, part)
+                if derived.kind == "set"
+                else self._has_word(derived, part)
+            )
             return has if sides[1] else f"NOT ({has})"
         source = derived.column if derived else column.name
         if source in self._written.formatted:
@@ -179,6 +185,24 @@ class _Writer:
         steps += sql.translate({c: c.lower() for c in capitals})
         return sql.contains(sql.chain(sql.text(self._cell(column)), steps), f" {word} ")
 
+    def _has_item(self, column: str, word: str) -> str:
+        """Whether a list has a word. It may be JSON text or an array, whose items may have no quotes."""
+        sql = self._sql
+        self._note("sets", column)
+        marks = dict.fromkeys(sql.list_brackets + _LIST_MARKS + "\\", "|")
+        spelled = json.dumps(word, ensure_ascii=False).translate(str.maketrans(marks))
+        sought = spelled.replace(" |", "|").replace("| ", "|")
+        steps = [*sql.translate(marks), *self._folding([word], ""), *sql.squeeze(), *self._bars()]
+        return sql.contains(sql.chain(sql.text(self._cell(column)), steps), sought)
+
+    def _bars(self) -> list[Step]:
+        """Steps that put a bar at both ends of a text, and take away the spaces beside each bar."""
+        return [
+            lambda text: f"'|' || {text} || '|'",
+            self._sql.replace(" |", "|"),
+            self._sql.replace("| ", "|"),
+        ]
+
     def _date_part(self, dates: Derived, part: str) -> str:
         """A date's weekday, month, hour, day or age, by the clock as written."""
         sql = self._sql
@@ -248,7 +272,7 @@ class _Writer:
             opens = _among(f"SUBSTR({sql.trim(value)}, 1, 1)", map(sql.literal, sql.list_brackets[::2]))
             barred = sql.chain(value, sql.translate(dict.fromkeys(marks, "|")))
             value = f"CASE WHEN {opens} THEN {barred} ELSE {value} END"
-        bars = [lambda text: f"'|' || {text} || '|'", sql.replace(" |", "|"), sql.replace("| ", "|")]
+        bars = self._bars()
         if similar_labels(actions):
             self._note("similar", column)
             return {name: [" ".join(name.split())] for name in actions}, value, [*sql.squeeze(), *bars]

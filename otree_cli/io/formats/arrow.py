@@ -20,6 +20,7 @@ from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COLUMNS, check_limit
 from otree_cli.io.archives import open_bytes
 from otree_cli.io.columns import column_names
+from otree_cli.io.lists import spell_cell
 from otree_cli.io.nested import Pairs, flatten
 from otree_cli.io.table import IN_ROWS, PANDAS_INDEX, Dialect, Table
 
@@ -90,10 +91,10 @@ def _columns(batch: pyarrow.RecordBatch, source: str) -> dict[str, pyarrow.Array
 
 
 def _members(name: str, column: pyarrow.Array) -> Pairs | None:
-    """The columns inside a nested one: one for each field of a struct, key of a map or position in a list."""
+    """The columns inside a nested one: one for a field of a struct, key of a map or position in a vector."""
     if types.is_struct(column.type):
         return zip((inner.name for inner in column.type), column.flatten(), strict=True)
-    if not types.is_nested(column.type):
+    if not types.is_nested(column.type) or _is_word_list(column.type):
         return None
     is_map = types.is_map(column.type)
     cells = [dict(cell or () if is_map else enumerate(cell or ())) for cell in column.to_pylist()]
@@ -101,6 +102,14 @@ def _members(name: str, column: pyarrow.Array) -> Pairs | None:
     check_limit(f"Column {name!r}", len(keys), MAX_COLUMNS, "columns")
     kind = column.type.item_type if is_map else column.type.value_type
     return ((key, pyarrow.array([cell.get(key) for cell in cells], kind)) for key in keys)
+
+
+def _is_word_list(kind: pyarrow.DataType) -> bool:
+    """Whether a type is a list of strings. Lists that are all empty have the type of nulls."""
+    if not types.is_nested(kind) or types.is_map(kind) or not hasattr(kind, "value_type"):
+        return False
+    item = kind.value_type.value_type if types.is_dictionary(kind.value_type) else kind.value_type
+    return str(item) in ("string", "large_string", "string_view", "null")
 
 
 def _is_long_decimal(column: pyarrow.Array) -> bool:
@@ -115,6 +124,8 @@ def _spell_decimal(number: Decimal) -> str:
 
 
 def _cells(column: pyarrow.Array, name: str, notices: dict[str, str]) -> Array:
+    if _is_word_list(column.type):
+        return np.array([spell_cell(cell) if any(cell or ()) else "" for cell in column.to_pylist()], TEXT)
     if _is_long_decimal(column):
         return np.array(["" if cell is None else _spell_decimal(cell) for cell in column.to_pylist()], TEXT)
     try:

@@ -9,7 +9,8 @@ import numpy as np
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COLUMNS, MAX_NESTING, check_limit
 from otree_cli.io.columns import TypedNumber, tidy_name, typed_columns
-from otree_cli.io.nested import flatten
+from otree_cli.io.lists import spell_cell
+from otree_cli.io.nested import Words, flatten
 from otree_cli.io.spelling import encodable
 from otree_cli.io.table import Dialect, FormatFacts, Table
 from otree_cli.io.text import read_blocks, without_fences
@@ -46,7 +47,9 @@ def _record(line: str, place: str) -> dict[str, str]:
     raise InputError(f"{place}: not JSON Lines, which has one object a line, in braces.")
 
 
-def _spell(value: str | bool | None) -> str:
+def _spell(value: str | bool | Words | None) -> str:
+    if isinstance(value, Words):
+        return str(spell_cell(value)) if value else ""
     if isinstance(value, bool):
         return json.dumps(value)
     return "" if value is None else encodable(value)

@@ -21,6 +21,7 @@ from otree_cli.io.database import reading
 from otree_cli.io.formats.dsjson import feature_rows
 from otree_cli.io.formats.request import EVENT_ID, EVENT_TIME, REQUEST_FACTS, Request, action_columns
 from otree_cli.io.formats.vw import ELIGIBLE
+from otree_cli.io.lists import ListItems, spell_cell
 from otree_cli.io.nested import Cells
 from otree_cli.io.spelling import fold, fold_name, parse_number, tidy
 from otree_cli.io.table import Dialect, Table
@@ -132,12 +133,13 @@ def _cells(
     """Each feature's values, by row. `spellings` has each feature's first so far, by its folded name."""
     by_name: dict[str, dict[int, object]] = defaultdict(dict)
     wanted = dialect.events.action_columns
+    wanted = wanted.union(ListItems(wanted).by_list)
     for row, request in enumerate(requests):
         columns = request.columns
         for features in request.menu.columns if wanted else ():
             columns |= {name: cell for name, cell in features.items() if fold_name(name) in wanted}
         for name, value in columns.items():
-            by_name[name][row] = value
+            by_name[name][row] = spell_cell(value)
     cells: dict[str, dict[int, object]] = defaultdict(dict)
     for name, values in by_name.items():
         # Beside each row's own actions, columns serve only as units, segments and weights.
