@@ -36,10 +36,10 @@ def test_decide_takes_lists_of_any_length_as_predict_does(algo):
         policy.decide({"tags": []})
 
 
-def test_a_list_stays_one_category_for_a_policy_that_learned_it_so():
+def test_a_list_stays_one_category_if_it_is_named_as_text():
     log = pd.DataFrame(records(400)).drop(columns="user")
     log["reward"] = 1 * (log.tags.map(bool) == (log.action == "a"))
-    policy, _ = otree_cli.fit(log, algo="argmax", propensity="uniform")
+    policy, _ = otree_cli.fit(log, algo="argmax", propensity="uniform", text=["tags"])
     assert [policy.decide({"tags": tags})[0] for tags in (["new"], ("new",), [])] == ["a", "a", "b"]
 
 

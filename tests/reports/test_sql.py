@@ -438,3 +438,14 @@ def test_the_sql_computes_every_part_of_a_date_and_of_the_time(database, form, s
         for cut in (cells[0], np.nextafter(cells[0], -np.inf)):
             rule = with_rule(policy, Split(feature, float(cut), (), True, *map(Leaf, np.eye(2))))
             assert database.decide(rule, rows, dict.fromkeys(rows, sql_type)) == predicted(rule, rows, {})
+
+
+def test_a_rule_on_a_list_of_words_reads_an_array(database):
+    random = np.random.RandomState(0)
+    tags = [random.choice(["On sale", "sale", "red", "on"], random.randint(4)).tolist() for _ in range(400)]
+    log = pd.DataFrame({"tags": tags, "action": random.choice(["a", "b"], 400)})
+    log["reward"] = 1 * (log.tags.map(lambda words: "On sale" in words) == (log.action == "a"))
+    policy, _ = otree_cli.fit(log, algo="rule", propensity="uniform")
+    rows = {"tags": [["red", "on SALE"], ["on", "sale"], ["not on sale"], ["On sale"], [], None]}
+    types = {"tags": "TEXT" if database.dialect == "sqlite" else "TEXT[]"}
+    assert database.decide(policy, rows, types) == predicted(policy, rows, types) == list("abbabb")

@@ -212,3 +212,25 @@ def test_a_stored_services_policy_scores_nested_features_as_it_did(live):
     actions = [{"id": name, "features": [features]} for name, features in menu.items()]
     ranking = live().learner.ranker.rank(Request({"contextFeatures": [context], "actions": actions}))
     assert ranking.scores == pytest.approx([-0.004815, 1.141751], abs=1e-5)
+
+
+def test_lists_of_words_are_sets_in_the_service_and_in_its_database(live):
+    draws = random.Random(0)
+
+    def world():
+        best = draws.choice("ab")
+        tags = [f"likes {best}", *(f"n{number}" for number in draws.sample(range(30), 7))]
+        return {"tags": draws.sample(tags, 8)}, ("a", "b"), best
+
+    service = live()
+    service.play(500, world)
+    cases = [world() for _ in range(30)]
+    assert all(service.chances(context)[best] > 0.5 for context, _, best in cases)
+    for algo in ("bilinear", "shortlist", "auto"):
+        policy, _ = otree_cli.fit("live.db", algo=algo)
+        assert all(policy.decide(context, actions, epsilon=0)[0] == best for context, actions, best in cases)
+    policy.save("fitted.otree")
+    fitted = live("other.db", policy="fitted.otree", frozen=True)
+    assert all(fitted.chances(context)[best] > 0.5 for context, _, best in cases)
+    fitted.rank({"tags": []})
+    assert not any("lacks" in notice for notice in fitted.notices)
