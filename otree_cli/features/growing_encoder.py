@@ -87,10 +87,13 @@ def _with_gaps(rows: SparseRows, name: str) -> SparseRows:
     return SparseRows.side_by_side([rows, gaps], len(rows))
 
 
-def _hashes(name: str, value: object, blanks: tuple[str, ...]) -> list[int]:
+def _hashes(name: str, value: str | Words, blanks: tuple[str, ...]) -> tuple[int, ...]:
     """The hash of a category, or of each word of a list, in the column with this folded name."""
-    words = value if type(value) is Words else cell_words(str(value).strip())
-    return [hash_name(f"{name}={word}") for word in sorted(categories_of(words).difference(blanks))]
+    words = value if isinstance(value, Words) else cell_words(value.strip())
+    return tuple(hash_name(f"{name}={word}") for word in sorted(categories_of(words).difference(blanks)))
+
+
+_cached_hashes = functools.lru_cache(2**14)(_hashes)
 
 
 class GrowingCellEncoder:
@@ -112,13 +115,17 @@ class GrowingCellEncoder:
             if place is None:
                 continue
             if self._is_text[place]:
-                hashes = _hashes(name, value, self._blanks[place])
+                if type(value) is Words:
+                    hashes = _hashes(name, value, self._blanks[place])
+                else:
+                    hashes = _cached_hashes(name, str(value), self._blanks[place])
                 if not hashes:
                     continue
                 index = hashes[0]
                 value = 1.0
-                indices += hashes[1:]
-                values += [1.0] * (len(hashes) - 1)
+                for other in hashes[1:]:
+                    indices.append(other)
+                    values.append(1.0)
             else:
                 index = hash_name(name)
                 value = value if isinstance(value, _NUMBERS) else _number(str(value))

@@ -93,6 +93,12 @@ def test_a_list_of_numbers_is_no_set():
         assert [policy.decide({"v": vector})[0] for vector in ([0, 1], [1, 0])] == ["a", "b"]
 
 
+def test_an_empty_list_among_vectors_is_no_feature():
+    log = logged(({"v": [number % 5, 1][: number % 3]}, "a") for number in range(200))
+    _, report = otree_cli.fit(written(log, "jsonl"), algo="shortlist")
+    assert report.features.keys() == {"v.0", "v.1"}
+
+
 @pytest.mark.parametrize("algo", ["shortlist", "linucb", "bilinear"])
 def test_a_new_policy_finds_the_tag(algo):
     policy = otree_cli.new_policy(algo)

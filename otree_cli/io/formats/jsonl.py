@@ -1,11 +1,13 @@
 """JSON Lines: one object a line. Nested values become columns such as `user.age`."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from otree_cli.core.arrays import Array
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COLUMNS, MAX_NESTING, check_limit
 from otree_cli.io.columns import TypedNumber, tidy_name, typed_columns
@@ -15,6 +17,7 @@ from otree_cli.io.spelling import encodable
 from otree_cli.io.table import Dialect, FormatFacts, Table
 from otree_cli.io.text import read_blocks, without_fences
 
+_FIRST_ITEM = re.compile(r"\.0(?=\.|$)")
 _FACTS = FormatFacts(open_ended=True)
 
 
@@ -31,7 +34,15 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         if records:
             rows = [[record.get(name, "") for name in names] for record in records.values()]
             columns, typed = typed_columns(list(names), rows)
+            for name in _empty_vectors(columns):
+                del columns[name]
             yield block.table(columns, np.array(list(records)), typed=typed, facts=_FACTS)
+
+
+def _empty_vectors(columns: dict[str, Array]) -> list[str]:
+    """The columns such as `vector`, beside `vector.0`, that only empty lists and nulls have made."""
+    lists = {name[: first.start()] for name in columns for first in _FIRST_ITEM.finditer(name)}
+    return [name for name in lists & columns.keys() if (columns[name] == "").all()]
 
 
 def _record(line: str, place: str) -> dict[str, str]:
