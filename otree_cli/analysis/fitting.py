@@ -28,8 +28,10 @@ from otree_cli.evaluation.guardrails import Guarded, price_guardrails
 from otree_cli.evaluation.report import Report
 from otree_cli.features.columns import read_labels, shown_thousands
 from otree_cli.features.encoding import Encoder
+from otree_cli.features.similarity import ActionSimilarity
 from otree_cli.features.training_rows import TrainingRows
 from otree_cli.io.memory import fits_in_memory
+from otree_cli.io.nested import Cells
 from otree_cli.io.source import Origin
 from otree_cli.logs.first_pass import SchemaNeeds
 from otree_cli.logs.inference import infer_schema
@@ -94,6 +96,9 @@ def fit_log(
         return fit, pipeline.evaluator.guarded(), pipeline.evaluator.gain_size
 
     algorithm, decider, pipeline = price_guardrails(attempt, len(schema.roles.guardrails))
+    decider = replace(
+        decider, schema=replace(decider.schema, similarity=_similarity(decider, pipeline, earlier))
+    )
     sketch = pipeline.training_rows.sketch()
     seen_before = pipeline.was_learned_by(decider, sketch)
     report = pipeline.report([training_log_warning()] if seen_before else [])
@@ -141,6 +146,32 @@ def _train(
     return _Fit(algorithm, decider, pipeline)
 
 
+def _similarity(decider: Decider, pipeline: Pipeline, earlier: Decider | None) -> ActionSimilarity | None:
+    """The actions' features in a service's log and in an `earlier` policy, if new actions may go by them."""
+    schema = decider.schema
+    by_id = schema.named_actions and not schema.catalogue and not schema.encoder.takes_new_columns
+    if not by_id or not decider.has_scores:
+        return None
+    # A rule must decide as its text says, and no new action was checked against a guardrail.
+    if isinstance(decider.policy, Rule) or schema.roles.guardrails:
+        return None
+    features: dict[str, Cells] = {}
+    counts = pipeline.tally.counts
+    if earlier:
+        counts = counts + by_action(
+            dict(zip(earlier.schema.actions, earlier.counts, strict=True)), schema.actions
+        )
+    if earlier and earlier.schema.similarity:
+        features = dict(
+            zip(earlier.schema.actions, map(dict, earlier.schema.similarity.features), strict=False)
+        )
+    if databases := pipeline.source.input.databases:
+        from otree_cli.io.formats.sqlite import latest_action_features
+
+        features |= latest_action_features(databases)
+    return ActionSimilarity.of([features.get(name, {}) for name in schema.actions], counts.tolist())
+
+
 def _notes(algorithm: Algorithm, decider: Decider, changes: int) -> dict[str, str]:
     notes = {}
     if algorithm.notices_:
@@ -175,7 +206,7 @@ def _as_recommended(decider: Decider, pipeline: Pipeline, report: Report) -> tup
     encoder = replace(decider.schema.encoder, columns=(), derived=(), texts=(), binning=None, layout="codes")
     if encoder.indices is not None:
         encoder = Encoder((), np.zeros(0, np.int64))
-    schema = replace(decider.schema, encoder=encoder, catalogue=None, trusted=())
+    schema = replace(decider.schema, encoder=encoder, catalogue=None, trusted=(), similarity=None)
     explanation = replace(explanation_of(decider), importances=(), groups=(), targets=False)
     note = f"The saved policy gives everyone {action!r}. The policy's figures here are of the learned one."
     shares = {name: float(name == action) for name in actions}

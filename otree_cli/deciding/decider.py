@@ -24,6 +24,7 @@ from otree_cli.core.policy import (
     Policy,
     decide_in_blocks,
 )
+from otree_cli.deciding.new_actions import WithNewActions, blend_weights
 from otree_cli.deciding.reward_transform import RewardTransform, SetEffects
 from otree_cli.evaluation.explanation import Explanation
 from otree_cli.features.catalogue import Catalogue
@@ -165,7 +166,7 @@ class Decider:
                 f"The reward must be a number and the propensity above 0 and at most 1, not {reward!r} "
                 f"and {propensity!r}."
             )
-        decider, actions = self.offering(actions)
+        decider, actions = self.offering(actions) if self.schema.catalogue else (self, actions)
         if decider is not self:
             decider.learn(context, action, reward, propensity, actions)
             return
@@ -253,13 +254,39 @@ class Decider:
         """The decider for one call, and the actions to read with it.
 
         If the policy has a catalogue and the actions come with features, they replace it for this call.
+        If it has the logged actions' features, new actions are scored by theirs.
         """
         catalogue = self.schema.catalogue
-        if not catalogue or not isinstance(actions, Mapping):
+        if not isinstance(actions, Mapping):
             return self, actions
-        decider = self.snapshot(catalogue.of_mappings(actions))
+        decider = self.snapshot(catalogue.of_mappings(actions)) if catalogue else self.with_new(actions)
+        if decider is self:
+            return self, actions
         decider.schema = replace(decider.schema, roles=replace(decider.schema.roles, eligible=None))
         return decider, None
+
+    def with_new(self, actions: Mapping[Hashable, Any], *, always: bool = False) -> "Decider":
+        """A decider for just these actions, if it can score a new one among them or `always`; else self."""
+        similarity = self.schema.similarity
+        if similarity is None:
+            return self
+        fitted = self.snapshot()
+        known = fitted.schema.actions
+        weights = blend_weights(similarity, known, actions)
+        if not (weights or always):
+            return self
+        names = tuple(tidy(str(action)) for action in actions)
+        places = np.array(match_labels(names, known))
+        usable = np.append(fitted.choosable(ActionSet(len(known))).mask, False)[places]
+        usable[list(weights)] = True
+        policy = WithNewActions(
+            fitted.schema, fitted.expected_rewards, fitted._distribution, places, similarity.blended, weights
+        )
+        schema = replace(fitted.schema, actions=names, prices=_moved(known, names, fitted.schema.prices))
+        counts = tuple((ENOUGH_ROWS * usable).tolist())
+        return Decider(
+            self.algorithm, schema, policy, counts=counts, explanation=self.explanation, epsilon=self.epsilon
+        )
 
     def _distribution(self, features: Any, offered: ActionSet, scores: Floats | None = None) -> Distribution:
         if self.reward_transform.reprices:
@@ -276,7 +303,9 @@ class Decider:
 
     def _label(self, name: str, actions: Offered) -> Hashable:
         """What `decide` returns for the action with this name."""
-        return self.schema.label(name) if self.schema.named_actions else self._as_given(name, actions)
+        if self.schema.named_actions and not (self.schema.similarity and isinstance(actions, Mapping)):
+            return self.schema.label(name)
+        return self._as_given(name, actions)
 
     def _as_given(self, name: str, actions: Any) -> Hashable:
         """The caller's own object for an action, such as 7 for the name "7"."""

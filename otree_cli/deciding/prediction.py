@@ -16,7 +16,9 @@ from otree_cli.core.seeds import Random, stream
 from otree_cli.deciding.budget import Limits, plan_within
 from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.holdout import Holdout
+from otree_cli.deciding.new_actions import WithNewActions
 from otree_cli.deciding.notices import caveats, reminder
+from otree_cli.features.catalogue import split_action_names
 from otree_cli.features.encoding import Encoder
 from otree_cli.features.times import missing_time, time_of
 from otree_cli.io.memory import FEWER_ROWS_REMEDY, check_fits
@@ -28,7 +30,7 @@ from otree_cli.logs.contexts import Contexts, check_choosable, read_contexts
 from otree_cli.logs.options import LogOptions, by_action
 from otree_cli.logs.roles import LOGGED_ACTION, POLICY_ACTION, SUPERSEDED, optional_column
 from otree_cli.logs.schema import Schema
-from otree_cli.logs.source import open_catalogue, open_input, other_columns
+from otree_cli.logs.source import open_catalogue, open_input, other_columns, read_action_features
 from otree_cli.logs.stray_rows import refuse_stray_rows
 
 _DRIFT = 0.3
@@ -59,7 +61,7 @@ class Prediction:
         decider.check_has_actions()
         self.source = open_input(origin, decider.schema, options)
         self._first = first = self.source.head()[0]
-        decider = decider.snapshot(open_catalogue(decider.schema, options))
+        decider = _with_action_features(decider, options)
         reserved = ["action", "reward", "propensity", options.eligible]
         names = other_columns(first, reserved)
         not_kept = other_columns(first, [*reserved, *options.drop])
@@ -207,7 +209,8 @@ class Prediction:
             if not isinstance(count, numbers.Real) or count < 0 or not float(count).is_integer():
                 raise InputError(f"The cap on {action!r} must be a whole number, 0 or more, not {count}.")
         caps = by_action(options.cap or {}, schema.actions, "--cap", np.inf)
-        if self._decider.explores and type(self._decider.policy).distribution is not Policy.distribution:
+        greedy = (Policy.distribution, WithNewActions.distribution)
+        if self._decider.explores and type(self._decider.policy).distribution not in greedy:
             self._listener.notice("Under limits only --epsilon explores. The policy's own way is off.")
         rows = len(self._first) * self._first.times_over(self.source.size)
         check_fits(self._first.source, rows * len(schema.actions), FEWER_ROWS_REMEDY)
@@ -228,6 +231,15 @@ class Prediction:
             raise InputError("--holdout keeps to a --budget only if the control is the cheapest action.")
         limits = Limits(prices, budget, caps, schema.actions)
         return plan_within(np.vstack(scores), np.vstack(allowed), limits, options.epsilon or 0, random)
+
+
+def _with_action_features(decider: Decider, options: LogOptions) -> Decider:
+    """The policy over the actions of any --action-features."""
+    similarity = decider.schema.similarity
+    if similarity is None or options.action_features is None:
+        return decider.snapshot(open_catalogue(decider.schema, options))
+    names, table = split_action_names(read_action_features(options.action_features, options))
+    return decider.with_new(dict(zip(names, similarity.read(table), strict=True)), always=True)
 
 
 def _score_names(schema: Schema) -> list[str]:

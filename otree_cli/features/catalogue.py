@@ -1,7 +1,7 @@
 """A table of the actions' own features, which all rows of a log share."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -52,20 +52,26 @@ class Catalogue:
         return self.rows.is_consistent() and len(self.rows) == len(self.names)
 
 
-def read_catalogue(table: Table, earlier: Catalogue | None = None) -> Catalogue:
-    """Read a table whose first column names the actions. An `earlier` catalogue's encoder is reused."""
+def split_action_names(table: Table) -> tuple[tuple[str, ...], Table]:
+    """The actions that the first column names, sorted, and the other columns in that order."""
     name = next(iter(table.columns))
     labels = read_labels(table, name)
     check_limit(table.source, len(table), MAX_ACTIONS, "actions")
     if len(bad := np.flatnonzero((labels.codes < 0) | (np.append(labels.counts(), 0)[labels.codes] > 1))):
         raise InputError(f"{table.place(bad)}: each row needs its own action in the first column, {name!r}.")
-    table = table.take(np.argsort(labels.codes))
+    others = {column: cells for column, cells in table.columns.items() if column != name}
+    return tuple(labels.names), replace(table, columns=others).take(np.argsort(labels.codes))
+
+
+def read_catalogue(table: Table, earlier: Catalogue | None = None) -> Catalogue:
+    """Read a table whose first column names the actions. An `earlier` catalogue's encoder is reused."""
+    names, table = split_action_names(table)
     if earlier:
         encoder = earlier.encoder
     else:
-        encoder = fit_encoder(select_features(table, Selection(), [name], whole=False)[0], "hashed")
-    rows = _with_names(encoder.encode(encoder.read(table)), labels.names)
-    return Catalogue(tuple(labels.names), encoder, rows)
+        encoder = fit_encoder(select_features(table, Selection(), [], whole=False)[0], "hashed")
+    rows = _with_names(encoder.encode(encoder.read(table)), names)
+    return Catalogue(names, encoder, rows)
 
 
 def _with_names(rows: SparseRows, names: Sequence[str]) -> SparseRows:

@@ -34,6 +34,9 @@ class RequestReader:
             return request, None
         if schema.catalogue:
             return self._context(request, time), self._action_features(request.menu, schema.catalogue)
+        if schema.similarity:
+            cells = (features.cells for features in request.menu.features)
+            return self._context(request, time), dict(zip(request.menu.names, cells, strict=True))
         if request.menu.has_features and not self._takes_action_columns:
             self._notify("This policy tells actions apart by their ids. It does not use their features.")
         return self._context(request, time), request.menu.names

@@ -13,6 +13,7 @@ from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.columns import is_formatted
 from otree_cli.features.encoding import Encoder
 from otree_cli.features.selection import LeftOut
+from otree_cli.features.similarity import ActionSimilarity
 from otree_cli.features.times import time_of
 from otree_cli.io.columns import TidiedName
 from otree_cli.io.spelling import fold
@@ -82,6 +83,8 @@ class Schema:
     unnamed: bool = False
     """Whether the policy was trained on an array, so that a table's columns are matched by their order."""
     as_written: AsWritten | None = None
+    similarity: ActionSimilarity | None = None
+    """The features that a service logged for the actions, by which a new action is scored."""
 
     @property
     def dialect(self) -> Dialect:

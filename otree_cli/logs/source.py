@@ -250,5 +250,9 @@ def open_catalogue(schema: Schema | None, options: LogOptions) -> Catalogue | No
         return known
     if schema and not known:
         raise InputError("This policy was fitted without --action-features, so it cannot use them.")
-    source = Input(options.action_features, new_dialect(options.decimal, options.encoding))
-    return read_catalogue(read_whole(source.chunks(), source.size), known)
+    return read_catalogue(read_action_features(options.action_features, options), known)
+
+
+def read_action_features(origin: Origin, options: LogOptions) -> Table:
+    source = Input(origin, new_dialect(options.decimal, options.encoding))
+    return read_whole(source.chunks(), source.size)

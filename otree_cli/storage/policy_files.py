@@ -32,7 +32,7 @@ from otree_cli.storage.archive import Packed, pack, parts, read_packed, refusing
 
 _SCHEMA_KEYS = (
     *("roles", "encoder", "actions", "named_actions", "prices", "label_type", "catalogue"),
-    *("decimal_comma", "thousands", "trusted", "as_written"),
+    *("decimal_comma", "thousands", "trusted", "as_written", "similarity"),
 )
 
 
@@ -112,6 +112,7 @@ def check_policy(
 
 def _assemble(content: dict[str, Any]) -> Decider:
     content.setdefault("thousands", ())
+    content.setdefault("similarity", None)
     schema = Schema(**{key: content[key] for key in _SCHEMA_KEYS})
     kind = GrowingDecider if isinstance(schema.encoder, GrowingEncoder) else Decider
     return kind(
@@ -144,6 +145,7 @@ def _check(decider: Decider) -> None:
         and schema.label_type in LABEL_TYPES
         and len(decider.counts) in (0, count)
         and (catalogue is None or (catalogue.is_consistent() and len(catalogue.names) == count))
+        and (schema.similarity is None or (decider.has_scores and schema.similarity.is_sound(count)))
     )
     if not sound:
         raise ValueError("unsound keys")

@@ -38,6 +38,7 @@ TAGS = {
     "bilinear": "algorithms.bilinear.algorithm:BilinearModel",
     "sparse-rows": "core.arrays:SparseRows",
     "catalogue": "features.catalogue:Catalogue",
+    "action-similarity": "features.similarity:ActionSimilarity",
     "derived": "features.derived:Derived",
     "rule": "algorithms.rule.policy:Rule",
     "split": "algorithms.rule.policy:Split",

@@ -37,6 +37,10 @@ _EVENTS = """
 SELECT number, id, time, action, propensity, reward, request FROM events
 WHERE number > ? AND number <= ? AND clock IS NOT NULL ORDER BY number LIMIT ?
 """
+_LATEST_PLAYS = """
+SELECT time, request FROM events WHERE number IN
+(SELECT max(number) FROM events WHERE number <= ? AND clock IS NOT NULL GROUP BY action) ORDER BY number
+"""
 
 
 class Survey(NamedTuple):
@@ -96,6 +100,19 @@ def survey(databases: Mapping[Path, int]) -> Survey:
                         if cells != (earlier := first.setdefault(action, cells)):
                             varying.update(name for name, _ in cells.items() ^ earlier.items())
     return Survey(len(first), any(first.values()) or bool(varying), action_columns(varying), len(names))
+
+
+def latest_action_features(databases: Mapping[Path, int]) -> dict[str, Cells]:
+    """Each action's latest features, by its name. Only the last event to play each action is read."""
+    latest: dict[str, tuple[float, Cells]] = {}
+    for path, last in databases.items():
+        with reading(path) as connection:
+            for time, body in connection.execute(_LATEST_PLAYS, (last,)):
+                menu = Request.parse(body).menu
+                for name, features in zip(menu.names, menu.features, strict=True):
+                    if features.cells and (name not in latest or time >= latest[name][0]):
+                        latest[name] = (time, features.cells)
+    return {name: cells for name, (_, cells) in latest.items()}
 
 
 def _waiting(connection: sqlite3.Connection, path: Path, last: int) -> dict[str, str]:
