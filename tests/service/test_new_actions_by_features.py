@@ -71,10 +71,10 @@ def test_the_service_ranks_new_actions_and_evaluate_replays_it(logged, live):
 
 
 def test_a_rare_action_stays_barred_beside_a_new_one(logged):
-    database = logged([DRINKS] * 400 + [DRINKS | {"grog": HOT}] * 6)
-    policy = otree_cli.fit(database, algo="linucb")[0]
-    assert "grog" in policy.actions
-    assert policy.decide(COLD, {"grog": HOT, "soda": COOL}) == ("soda", 1)
+    decider = otree_cli.fit(logged([DRINKS] * 300), algo="argmax")[0]._decider
+    menu = {"tea": HOT, "soda": COOL}
+    assert decider.decide(COLD, menu, 0) == ("tea", 1)
+    assert replace(decider, counts=(299.0, 1.0)).decide(COLD, menu, 0) == ("soda", 1)
 
 
 def test_an_online_policy_goes_on_learning_a_new_action(logged):
