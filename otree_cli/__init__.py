@@ -39,6 +39,7 @@ __all__ = [
     "Shortlist",
     "SparseUCB",
     "SquareCB",
+    "Thompson",
     "evaluate",
     "explain",
     "fit",

@@ -23,8 +23,6 @@ class Workload:
     sparse: bool = False
     action_features: bool = False
     online: bool = False
-    open_ended: bool = False
-    """Whether actions and features are not known in advance."""
     may_stream: bool = False
     must_stream: str = ""
     """Why the log must be streamed, or "" if it need not be."""
@@ -39,6 +37,7 @@ class Algorithm:
     estimates_rewards: ClassVar[bool] = False
     """Whether its policy has `scores`."""
     uses_action_features: ClassVar[bool] = False
+    needs_action_features: ClassVar[bool] = False
     notices_ = cast(tuple[str, ...], ())
     """What the user should know of its latest training. It has no annotation, so it is no setting."""
 

@@ -39,6 +39,7 @@ ALGORITHMS = {
     "offset-forest": Entry("offset_forest:OffsetForest", "offline", "shuffled offset trees that vote"),
     "auto": Entry("auto.algorithm:AutoPolicy", STREAMING, "picks what suits the data"),
     "rule": Entry("rule.algorithm:RulePolicy", "offline", "a few lines that a person can read"),
+    "thompson": Entry("thompson.algorithm:Thompson", STREAMING, "Bayesian, the default for live traffic"),
     "shortlist": Entry("shortlist.algorithm:Shortlist", STREAMING, "linear, for many actions"),
     "bilinear": Entry("bilinear.algorithm:Bilinear", "offline streaming", "for actions with features"),
     "offset-linear": Entry("offset_linear:OffsetLinear", STREAMING, "hashed linear nodes"),
@@ -70,10 +71,10 @@ def find_algorithm(name: str, ability: str) -> Entry:
 def check_action_features(name: str, has_features: bool) -> None:
     if name == "auto":
         return
-    uses_features = name in ALGORITHMS and ALGORITHMS[name].load().uses_action_features
-    if has_features and not uses_features:
-        raise InputError(f"{name} cannot use the actions' own features. Choose auto or bilinear.")
-    if uses_features and not has_features:
+    kind = ALGORITHMS[name].load() if name in ALGORITHMS else None
+    if has_features and not (kind and kind.uses_action_features):
+        raise InputError(f"{name} cannot use the actions' own features. Choose auto, thompson or bilinear.")
+    if kind and kind.needs_action_features and not has_features:
         raise InputError(f"{name} needs actions with features: --action-features, --cb_adf text or dsjson.")
 
 

@@ -72,6 +72,7 @@ class PolicyChoices:
         likeliest = np.empty(len(log), np.int64)
         hashes = np.empty(len(log), np.uint64)
         logged = []
+        schema = self.decider.schema
         for row, text in enumerate(requests):
             try:
                 request = Request.parse(text)
@@ -82,9 +83,9 @@ class PolicyChoices:
             log_numbers = log_numbers_of(names) if log.offered.named else list(range(len(names)))
             chances[row, log_numbers] = ranking.distribution.chances[0]
             likeliest[row] = log_numbers[ranking.distribution.likeliest[0]]
-            hashes[row] = context_hashes(ranking.context, self.decider.schema.encoder)[0]
+            hashes[row] = context_hashes(ranking.context, schema.encoder)[0]
             position = log_numbers.index(log.actions[row])
-            logged.append(names[position] if self.decider.schema.named_actions else str(position))
+            logged.append(names[position] if schema.named_actions else str(position))
         self.evaluated_rows.add(hashes, logged, np.arange(len(log)), log.rewards)
         return Choices(likeliest) if epsilon is None else _stochastic_choices(chunk, Categorical(chances))
 

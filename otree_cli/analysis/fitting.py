@@ -23,6 +23,7 @@ from otree_cli.core.errors import InputError, Listener, check_whole, listing
 from otree_cli.core.policy import RewardStream
 from otree_cli.core.seeds import derive_seed
 from otree_cli.deciding.decider import Decider
+from otree_cli.deciding.live import LiveDecider
 from otree_cli.deciding.reward_transform import RewardTransform
 from otree_cli.evaluation.guardrails import Guarded, price_guardrails
 from otree_cli.evaluation.report import Report
@@ -142,6 +143,10 @@ def _train(
         counts = counts + by_action(before, pipeline.actions)
     saved_schema = _schema_to_save(pipeline, decider.schema.encoder)
     decider = replace(decider, schema=saved_schema, counts=tuple(counts.tolist()))
+    if isinstance(decider, LiveDecider) and pipeline.source.input.databases:
+        from otree_cli.io.formats.sqlite import latest_action_features
+
+        decider.describe(latest_action_features(pipeline.source.input.databases))
     pipeline.finish_with(decider)
     return _Fit(algorithm, decider, pipeline)
 
@@ -274,7 +279,7 @@ def _repriced(earlier: Decider, schema: LogSchema, options: LogOptions) -> Decid
     earlier = earlier.snapshot(schema.catalogue)
     earlier = replace(earlier, schema=replace(earlier.schema, encoder=schema.encoder))
     rises = by_action(schema.price_list, earlier.schema.actions) - earlier.schema.prices
-    adapts = isinstance(earlier.policy, RewardStream)
+    adapts = isinstance(earlier.policy, RewardStream) and not isinstance(earlier, LiveDecider)
     if not rises.any() or not (adapts or options.action_cost):  # Another outcome drops the old prices.
         return earlier
     if not adapts:
@@ -293,6 +298,7 @@ def _schema_to_save(pipeline: Pipeline, encoder: Encoder) -> Schema:
     roles = pipeline.schema.roles
     if source.lists_every_offer and pipeline.tally.always_allowed.all():
         roles = replace(roles, eligible=None)
+    catalogue = pipeline.schema.catalogue
     trusted = () if source.options.features is None else tuple(encoder.kinds)
     numeric: list[str | None] = [name for name, kind in encoder.kinds.items() if kind == "number"]
     numeric += [roles.outcome, roles.propensity, roles.weight, *roles.outcomes]
@@ -303,7 +309,7 @@ def _schema_to_save(pipeline: Pipeline, encoder: Encoder) -> Schema:
         tuple(pipeline.actions),
         tuple(pipeline.prices.tolist()),
         label_type=source.label_type,
-        catalogue=pipeline.schema.catalogue,
+        catalogue=catalogue and catalogue.with_actions(pipeline.actions),
         named_actions=pipeline.schema.named_actions,
         decimal_comma=pipeline.summary.last.table.has_decimal_comma,
         thousands=tuple(shown_thousands(source.first, numeric).items()),

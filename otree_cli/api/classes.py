@@ -22,6 +22,7 @@ from otree_cli.algorithms.auto import algorithm as auto
 from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.algorithms.rule import algorithm as rule
 from otree_cli.algorithms.shortlist import algorithm as shortlist
+from otree_cli.algorithms.thompson import algorithm as thompson
 from otree_cli.api.checks import UserMatrix
 from otree_cli.api.estimator import Estimator
 from otree_cli.api.online_estimator import OnlineEstimator
@@ -51,6 +52,9 @@ class OffsetForest(offset_forest.OffsetForest, Estimator): ...
 
 
 class RulePolicy(rule.RulePolicy, Estimator): ...
+
+
+class Thompson(thompson.Thompson, OnlineEstimator): ...
 
 
 class Shortlist(shortlist.Shortlist, OnlineEstimator): ...

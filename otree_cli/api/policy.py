@@ -11,10 +11,10 @@ import numpy as np
 from otree_cli.core.arrays import Array
 from otree_cli.core.errors import Listener
 from otree_cli.deciding.decider import Decider
-from otree_cli.deciding.growing import new_decider
 from otree_cli.deciding.prediction import Prediction, PredictOptions
+from otree_cli.deciding.starting import new_decider
 from otree_cli.io.source import Origin
-from otree_cli.logs.one_row import Context, Offered, has_features
+from otree_cli.logs.one_row import Context, Offered
 from otree_cli.logs.options import LogOptions
 from otree_cli.storage.policy_files import load_decider, save_decider
 
@@ -94,7 +94,7 @@ class Policy:
 
         `epsilon` is by default 0, or for a policy from `new_policy`, its floor.
         """
-        return self._decider_for(actions).decide(context, actions, epsilon)
+        return self._decider.decide(context, actions, epsilon)
 
     def learn(
         self,
@@ -105,13 +105,16 @@ class Policy:
         actions: Offered = None,
     ) -> None:
         """Update an online policy in place. A cost is a negative reward."""
-        self._decider_for(actions).learn(context, action, reward, propensity, actions)
+        self._decider.learn(context, action, reward, propensity, actions)
+
+    def correct(
+        self, context: Context, action: Hashable, earlier: float, reward: float, actions: Offered = None
+    ) -> None:
+        """Replace the `earlier` reward of a row that `thompson` has learned."""
+        self._decider.correct(context, action, earlier, reward, actions)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         save_decider(self._decider, Path(path))
-
-    def _decider_for(self, actions: Offered) -> Decider:
-        return self._decider
 
     def _prediction(self, rows: Origin, keywords: Mapping[str, object]) -> Prediction:
         return Prediction(self._decider, rows, LogOptions.among(keywords), WarningListener())
@@ -120,29 +123,13 @@ class Policy:
         return self._decider
 
 
-class NewAutoPolicy(Policy):
-    """A new `auto` policy. If actions come with features before it has learned a row, it starts anew."""
-
-    def __init__(self, decider: Decider, settings: Mapping[str, object]) -> None:
-        super().__init__(decider)
-        self._settings = settings
-
-    def _decider_for(self, actions: Offered) -> Decider:
-        decider = self._decider
-        if decider.schema.named_actions and has_features(actions):
-            with decider.lock:
-                if decider is self._decider and not any(decider.counts):
-                    self._decider = new_decider("auto", None, self._settings, action_features=True)
-        return self._decider
-
-
 def new_policy(algo: str = "auto", actions: Iterable[Hashable] | None = None, **settings: object) -> Policy:
     """An online policy that has seen nothing. It takes in new actions and features as it learns.
 
-    The `settings` are the algorithm's, and `epsilon`: its chance of exploring, which is by default 0.05.
+    `auto` is `thompson`. The `settings` are the algorithm's, and `epsilon`: its chance of playing at random, which
+    is by default 0.02 for `thompson` and 0.05 for the others.
     """
-    decider = new_decider(algo, actions, settings)
-    return NewAutoPolicy(decider, settings) if algo == "auto" and actions is None else Policy(decider)
+    return Policy(new_decider(algo, actions, settings))
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:

@@ -11,8 +11,10 @@ from otree_cli.core.errors import import_extra
 def serve(
     database: Path = Argument(help="The SQLite file of the events and the policy. It is made if need be."),
     policy: Path | None = option("FILE", "A saved policy to serve. Default: the database's own."),
-    algo: str | None = option("NAME", "An online algorithm to start from nothing. Default: bilinear."),
-    epsilon: float = option("E", "The chance of exploring.", 0.1),
+    algo: str | None = option("NAME", "An online algorithm to start from nothing. Default: thompson."),
+    epsilon: float | None = option(
+        "E", "The chance of playing at random. Default: 0.02 for thompson, else 0.1."
+    ),
     reward_wait: float = option("SECONDS", "How long an event waits for its reward.", 600),
     default_reward: float = option("VALUE", "The reward of an event that gets none.", 0),
     frozen: bool = flag("--frozen", "Decide and log, but do not learn."),

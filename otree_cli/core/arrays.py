@@ -86,7 +86,7 @@ class SparseRows:
 
     def is_consistent(self) -> bool:
         ends = self.indptr[0] == 0 and self.indptr[-1] == len(self.indices) == len(self.values)
-        return bool(ends and np.diff(self.indptr).min() >= 0)
+        return bool(ends and np.diff(self.indptr).min(initial=0) >= 0)
 
     def dense(self) -> Floats:
         cells = np.repeat(np.arange(len(self)) * self.width, np.diff(self.indptr)) + self.indices
@@ -177,6 +177,6 @@ class ActionFeatures:
         counts = np.concatenate([part.counts for part in parts])
         tags = [p.tags for p in parts if p.tags is not None]
         if not tags:
-            return cls(parts[0].rows, np.zeros_like(counts), counts)
+            return cls(parts[-1].rows, np.zeros_like(counts), counts)
         rows = SparseRows.join([part.rows for part in parts])
         return cls.consecutive(rows, counts, np.concatenate(tags, dtype=TEXT))

@@ -161,11 +161,7 @@ class Decider:
     ) -> None:
         """Learn one row. Nothing changes until every check has passed. `clip` brings a reward into range."""
         policy = self.online_policy()
-        if not (isinstance(reward, _NUMBERS) and abs(reward) <= LARGEST_NUMBER and 0 < propensity <= 1):
-            raise InputError(
-                f"The reward must be a number and the propensity above 0 and at most 1, not {reward!r} "
-                f"and {propensity!r}."
-            )
+        check_feedback(reward, propensity)
         decider, actions = self.offering(actions) if self.schema.catalogue else (self, actions)
         if decider is not self:
             decider.learn(context, action, reward, propensity, actions)
@@ -193,6 +189,13 @@ class Decider:
             if offered.features is None and self.counts[number] < _MOST_COUNTED:
                 self._set_counts((*self.counts[:number], self.counts[number] + 1, *self.counts[number + 1 :]))
 
+    def correct(
+        self, context: Context, action: Hashable, earlier: float, reward: float, actions: Offered
+    ) -> None:
+        raise InputError(
+            f"Only thompson from new_policy can correct a reward, and not this {self.algorithm} policy."
+        )
+
     def learn_log(self, log: Log[SparseRows]) -> None:
         """`learn`, for many rows that bring their own actions, and are read and checked already."""
         with self.lock:
@@ -208,7 +211,7 @@ class Decider:
 
     def online_policy(self) -> OnlinePolicy:
         if not isinstance(self.policy, OnlinePolicy) or len(self.counts) < len(self.schema.actions):
-            remedy = "For --from and learn, fit a new one with an online algorithm, such as shortlist."
+            remedy = "For --from and learn, fit a new one with an online algorithm, such as thompson."
             raise InputError(f"This {self.algorithm} policy cannot go on learning. {remedy}")
         if self.schema.roles.guardrails:
             raise InputError(
@@ -362,6 +365,14 @@ class Decider:
         self._usable = None
         if counts and min(counts) < ENOUGH_ROWS:
             self._usable = ActionSet(len(counts)).without_rare(np.array(counts)).usable
+
+
+def check_feedback(reward: float, propensity: float) -> None:
+    if not (isinstance(reward, _NUMBERS) and abs(reward) <= LARGEST_NUMBER and 0 < propensity <= 1):
+        raise InputError(
+            f"The reward must be a number and the propensity above 0 and at most 1, not {reward!r} "
+            f"and {propensity!r}."
+        )
 
 
 def _moved(old: Sequence[str], new: Sequence[str], amounts: tuple[float, ...]) -> tuple[float, ...]:

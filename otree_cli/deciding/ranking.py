@@ -42,6 +42,7 @@ class Ranker:
         self.decider = decider
         self.reader = RequestReader(decider.schema, notify)
         self._notify = notify
+        self._named_actions = decider.schema.named_actions
         self._old_hashes = decider.schema.encoder.old_hashes
 
     def rank(self, request: Request, epsilon: float = 0, time: float | None = None) -> Ranking:
@@ -63,7 +64,7 @@ class Ranker:
 
     def learn(self, rounds: Sequence[Round]) -> int:
         """Returns how many rounds were learned. A reward outside the policy's range is clipped to it."""
-        if rounds and not self.decider.schema.named_actions:
+        if rounds and not self._named_actions:
             self.decider.learn_log(self._as_log(rounds))
             return len(rounds)
         learned = 0

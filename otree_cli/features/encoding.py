@@ -1,6 +1,6 @@
 """Turn features into numbers, in a way learned from training rows alone."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, cast
@@ -20,6 +20,7 @@ from otree_cli.features.column_encoding import (
 )
 from otree_cli.features.columns import read_answers, read_categories, read_known_answers, read_numbers
 from otree_cli.features.derived import DAY_NUMBER, OTHER_WORDS, Derived
+from otree_cli.features.hashing import hash_name
 from otree_cli.features.selection import Column, Features
 from otree_cli.features.times import row_times, time_of, timed_features
 from otree_cli.features.words import WordsColumn, words_of
@@ -173,6 +174,10 @@ class Encoder:
             for place, column in enumerate(self.columns)
         )
         return replace(self, columns=tuple(columns))
+
+    def name_hashes(self, names: Sequence[str]) -> list[int]:
+        """The feature that each of these actions' names is, in a catalogue with this encoder."""
+        return [hash_name(f"={name}") for name in names]
 
     def going_on_with(self, features: Features) -> "Encoder":
         """The encoder with which a policy goes on learning from a later log that has these features."""

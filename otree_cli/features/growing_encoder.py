@@ -22,7 +22,7 @@ from otree_cli.io.spelling import MISSING, fold_name, tidy
 
 GAP_COLUMNS = 50
 """Only the first so many columns have a feature for a gap, since tags may make thousands."""
-_NUMBERS = (float, int, np.number, np.bool_, Decimal)
+NUMBERS = (float, int, np.number, np.bool_, Decimal)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class GrowingEncoder(Encoder):
             typed = {category: cell for cell, category in cells.spellings.items()}
             used, codes = np.unique(cells.codes, return_inverse=True)
             texts = ("" if code < 0 else cells.names[code] for code in used.tolist())
-            lists = [_hashes(name, typed.get(text, text), column.blanks) for text in texts]
+            lists = [category_hashes(name, typed.get(text, text), column.blanks) for text in texts]
             return SparseRows.of_lists(lists)[codes]
         hashes, values = (np.broadcast_to(part, len(features)) for part in column.hashed(cells))
         present = hashes != hash_name(f"{name}=")
@@ -87,13 +87,13 @@ def _with_gaps(rows: SparseRows, name: str) -> SparseRows:
     return SparseRows.side_by_side([rows, gaps], len(rows))
 
 
-def _hashes(name: str, value: str | Words, blanks: tuple[str, ...]) -> tuple[int, ...]:
+def category_hashes(name: str, value: str | Words, blanks: tuple[str, ...]) -> tuple[int, ...]:
     """The hash of a category, or of each word of a list, in the column with this folded name."""
     words = value if isinstance(value, Words) else cell_words(value.strip())
     return tuple(hash_name(f"{name}={word}") for word in sorted(categories_of(words).difference(blanks)))
 
 
-_cached_hashes = functools.lru_cache(2**14)(_hashes)
+_cached_hashes = functools.lru_cache(2**14)(category_hashes)
 
 
 class GrowingCellEncoder:
@@ -116,7 +116,7 @@ class GrowingCellEncoder:
                 continue
             if self._is_text[place]:
                 if type(value) is Words:
-                    hashes = _hashes(name, value, self._blanks[place])
+                    hashes = category_hashes(name, value, self._blanks[place])
                 else:
                     hashes = _cached_hashes(name, str(value), self._blanks[place])
                 if not hashes:
@@ -128,7 +128,7 @@ class GrowingCellEncoder:
                     values.append(1.0)
             else:
                 index = hash_name(name)
-                value = value if isinstance(value, _NUMBERS) else _number(str(value))
+                value = value if isinstance(value, NUMBERS) else number_in(str(value))
                 if value != value:
                     continue
             if place < GAP_COLUMNS:
@@ -149,17 +149,18 @@ class GrowingCellEncoder:
                 if (
                     cached_category_of(str(value)) not in MISSING
                 ):  # `NA` may yet turn out to be among numbers.
-                    new.append((tidy(name), isinstance(value, _NUMBERS)))
-            elif type(value) is not bool and isinstance(value, _NUMBERS) and self._is_text[place]:
+                    new.append((tidy(name), isinstance(value, NUMBERS)))
+            elif type(value) is not bool and isinstance(value, NUMBERS) and self._is_text[place]:
                 message = f"{name!r} was first a word, so each of its numbers is a category too."
                 warnings.warn(message, stacklevel=5)
         if new and len(self._places) == MAX_OPEN_COLUMNS:
             message = f"The policy has {MAX_OPEN_COLUMNS:,} features, and ignores more."
-            warnings.warn(f"{message} bilinear has no limit.", stacklevel=5)
+            warnings.warn(f"{message} thompson has no limit.", stacklevel=5)
             return None
         return self._encoder.with_columns(new) if new else None
 
 
 @functools.lru_cache(2**10)
-def _number(text: str) -> float:
+def number_in(text: str) -> float:
+    """The number or the answer that a word among numbers stands for, or NaN."""
     return float(read_answers(one_row_table({"value": text}), "value")[0])

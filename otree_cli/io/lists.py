@@ -31,11 +31,11 @@ def spell_cell(value: object) -> object:
     return encodable(json.dumps(sorted(items) if isinstance(value, SETS) else items, ensure_ascii=False))
 
 
-def parse_words(cell: str) -> Words | None:
-    """The list of words that a cell spells, or None if it spells none."""
+def parse_words(cell: str, *, numbers: bool = False) -> Words | None:
+    """The list of words that a cell spells, or None if it spells none. With `numbers`, those are words too."""
     if cell.startswith("[") and cell.endswith("]"):
         with contextlib.suppress(ValueError, RecursionError):
-            items = json.loads(cell)
+            items = json.loads(cell, parse_float=str, parse_int=str) if numbers else json.loads(cell)
             if all(item is None or type(item) is str for item in items):
                 return Words(item and encodable(item) for item in items)
     return None
@@ -70,7 +70,7 @@ def with_list_column(table: Table, name: str) -> Table:
 class ListItems:
     """Those of a policy's features, such as `tags.0`, that name a position in a list.
 
-    A list of words gives no such features by itself, so they are filled in for a policy that has them.
+    A list in a cell gives no such features by itself, so they are filled in for a policy that has them.
     """
 
     def __init__(self, names: Iterable[str]) -> None:
@@ -92,7 +92,7 @@ class ListItems:
         columns = {}
         for name in filter(None, map(table.find, self.by_list)):
             spellings, codes = table.distinct(name)
-            lists = list(map(parse_words, spellings))
+            lists = [parse_words(cell, numbers=True) for cell in spellings]
             if any(spellings) and all(words is None for words in lists):
                 continue
             for item, place in self.by_list[fold_name(name)].items():

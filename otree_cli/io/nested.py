@@ -85,6 +85,10 @@ def flatten(
     return flat
 
 
+def too_large(name: str) -> InputError:
+    return InputError(f"{name!r} is infinite, or past {LARGEST_NUMBER:g}.")
+
+
 def present_cells(objects: Iterable[Mapping[str, object]], members: Members = members_of) -> Cells:
     """The flat values of some objects, without the missing ones. A name that comes again is `name#2`."""
     cells: Cells = {}
@@ -95,7 +99,7 @@ def present_cells(objects: Iterable[Mapping[str, object]], members: Members = me
                 if value != value:
                     continue
                 if not -LARGEST_NUMBER <= value <= LARGEST_NUMBER:
-                    raise InputError(f"{name!r} is infinite, or past {LARGEST_NUMBER:g}.")
+                    raise too_large(name)
             elif value is None or (type(value) is Words and not value):
                 continue
             if name in cells:

@@ -30,17 +30,19 @@ def database_dialect(
         too_wide = contents.context_columns > MOST_COLUMNS
         own_actions = (prefers_features or too_wide) and not _needs_ids(options, policies)
     else:
-        own_actions = algo == "bilinear" and options.action_features is None
+        by_features = algo == "bilinear" or (algo == "thompson" and contents.has_action_features)
+        own_actions = by_features and options.action_features is None
     has_catalogue = options.action_features is not None or any(policy.catalogue for policy in policies)
     notes = {}
-    by_id = algo and not own_actions
+    is_live = any(policy.catalogue and policy.catalogue.is_open for policy in policies)
+    by_id = algo and not own_actions and not is_live
     if by_id and contents.has_action_features and has_catalogue:
         notes["actions"] = "The actions' features are those of --action-features, and not the requests'."
     elif by_id and prefers_features:
         notes["actions"] = "Each id is learned on its own. --algo bilinear would learn from their features."
     known = action_columns(name for policy in policies for name in policy.encoder.kinds)
-    columns = frozenset() if own_actions else known | contents.varying
-    events = EventQuery(action_columns=columns, with_requests=bool(policies) and not algo)
+    columns = frozenset() if own_actions or (algo and is_live) else known | contents.varying
+    events = EventQuery(action_columns=columns, with_requests=bool(policies) and (is_live or not algo))
     return replace(source.dialect, own_actions=own_actions, events=events), notes
 
 

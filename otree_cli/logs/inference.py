@@ -109,7 +109,9 @@ def _schema_of(
     options = source.options
     policy = source.policy
     catalogue = None if source.replays_requests else open_catalogue(policy, options)
-    actions, closed_by = _actions(source, needs, counts, catalogue, sample)
+    is_open = bool(catalogue and catalogue.is_open and options.action_features is None)
+    actions, closed_by = _actions(source, needs, counts, None if is_open else catalogue, sample)
+    catalogue = None if is_open and not needs.continued else catalogue
     price_list: dict[Hashable, float] = {}
     if policy and source.roles.has_reward_of(policy.roles):
         price_list.update(zip(policy.actions, policy.prices, strict=True))

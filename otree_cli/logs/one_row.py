@@ -88,7 +88,7 @@ class RowReader:
 
     def _read_columns(self, cells: _Cells, context: Context, actions: Offered) -> tuple[Any, _Names]:
         if isinstance(cells, GrowingCellEncoder) and has_features(actions):
-            raise InputError("This policy cannot use the actions' own features. Start one with bilinear.")
+            raise InputError("This policy cannot use the actions' own features. Start one with thompson.")
         if isinstance(context, str):
             raise InputError("This policy was trained on a table, so a context is a mapping of its columns.")
         row = cells.encode(context)

@@ -8,7 +8,7 @@ import numpy as np
 from otree_cli.core.arrays import TEXT, Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
-from otree_cli.core.log import Log
+from otree_cli.core.log import ActionSet, Log
 from otree_cli.features.columns import Categories, read_labels, read_numbers
 from otree_cli.features.hashing import logged_hashes, row_hashes, scramble
 from otree_cli.features.selection import Column, Features
@@ -19,6 +19,7 @@ from otree_cli.logs.feedback import RowCounts, per_unit, read_feedback
 from otree_cli.logs.options import by_action
 from otree_cli.logs.outcomes import read_prices
 from otree_cli.logs.periods import Periods
+from otree_cli.logs.requests import requested_features
 from otree_cli.logs.roles import no_usable_rows
 from otree_cli.logs.schema import Frequencies, LogSchema
 from otree_cli.logs.source import LogSource
@@ -162,7 +163,17 @@ def _numbered(
             f"{table.place(bad)}: the logged action {known[actions[bad[0]]]!r} is not among those "
             "allowed. A cell lists them as a|b, or as [a, b]."
         )
-    offered = schema.offer(len(table), len(known), allowed, table.actions)
+    if schema.catalogue and schema.catalogue.is_open:
+        catalogue = schema.catalogue.with_actions(known)
+        requests = table.requests
+        features = (
+            catalogue.for_rows(len(table))
+            if requests is None
+            else requested_features(requests.tolist(), catalogue)
+        )
+        offered = ActionSet(len(known), allowed, features)
+    else:
+        offered = schema.offer(len(table), len(known), allowed, table.actions)
     offered = replace(offered, prices=read_prices(table, schema.roles.price_columns, known))
     return replace(log.with_features(schema.encoder.read(table)), actions=actions, offered=offered)
 

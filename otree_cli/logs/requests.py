@@ -1,13 +1,15 @@
 """Turn a request into the context and the actions that a policy's `decide` and `learn` take."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from otree_cli.core.arrays import ActionFeatures, SparseRows
 from otree_cli.core.errors import InputError, listing
 from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.encoding import Encoder
+from otree_cli.features.live_encoder import LiveCells, LiveEncoder, Row, id_index, stacked
 from otree_cli.features.times import time_of
 from otree_cli.io.formats.request import REQUEST_FACTS, Menu, Request, action_columns
 from otree_cli.io.lists import spell_cell
@@ -32,6 +34,8 @@ class RequestReader:
         schema = self._schema
         if not schema.named_actions:
             return request, None
+        if schema.catalogue and schema.catalogue.is_open:
+            return request.columns, request.menu  # type: ignore[return-value]
         if schema.catalogue:
             return self._context(request, time), self._action_features(request.menu, schema.catalogue)
         if schema.similarity:
@@ -87,6 +91,28 @@ class RequestReader:
             names = listing(map(repr, absent), 3)
             self._notify(f"A request lacks {names}, which the policy was fitted with.")
         return cells | needed
+
+
+def requested_features(requests: list[str], catalogue: Catalogue) -> ActionFeatures:
+    """The features that each request gave its actions, numbered as in a live policy's catalogue."""
+    cells = LiveCells(cast(LiveEncoder, catalogue.encoder))
+    numbers = {id_index(name): number for number, name in enumerate(catalogue.names)}
+    starts: dict[Menu, int] = {}
+    first = []
+    parts = []
+    for text in requests:
+        menu = Request.parse(text).menu
+        if menu not in starts:
+            starts[menu] = len(starts) * len(catalogue.names)
+            order = np.full(len(catalogue.names) + 1, len(menu.names))
+            order[[numbers.get(id_index(name), -1) for name in menu.names]] = np.arange(len(menu.names))
+            rows = [
+                cells.encode_action(name, own.cells)
+                for name, own in zip(menu.names, menu.features, strict=True)
+            ]
+            parts.append(stacked([*rows, Row([], [], [], [])])[order[:-1]])
+        first.append(starts[menu])
+    return ActionFeatures(SparseRows.join(parts), np.array(first), np.full(len(first), len(catalogue.names)))
 
 
 def _sent(cells: Cells, names: Iterable[str]) -> Cells:

@@ -62,8 +62,8 @@ class LogSource:
             self.notes |= prices_note
             if prices_note and self.input.dialect.own_actions:
                 raise InputError(
-                    "The service's policy has prices, which go by the actions' ids, and bilinear does not "
-                    "keep those. Choose another --algo."
+                    "The service's policy has prices, which go by the actions' ids, and this algorithm does "
+                    "not keep those. Choose another --algo."
                 )
         elif lacks_action(self.input.head()[0], named):
             self.input.name_parts(named or "action")
@@ -181,7 +181,8 @@ class LogSource:
 
     @property
     def has_action_features(self) -> bool:
-        has_table = self.options.action_features is not None or bool(self.policy and self.policy.catalogue)
+        own = self.policy.catalogue if self.policy else None
+        has_table = self.options.action_features is not None or bool(own and not own.is_open)
         return self.first.actions is not None or (has_table and not self.replays_requests)
 
     @property

@@ -13,8 +13,8 @@ from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ENOUGH_ROWS
 from otree_cli.deciding.decider import Decider
-from otree_cli.deciding.growing import new_decider
 from otree_cli.deciding.ranking import Ranker, Round
+from otree_cli.deciding.starting import new_decider
 from otree_cli.io.archives import check_file
 from otree_cli.io.database import is_database, latest_policy
 from otree_cli.io.formats.request import Request
@@ -39,7 +39,7 @@ class Start(NamedTuple):
 
 
 def start_from_nothing(algo: str) -> Start:
-    decider = new_decider(algo, None, {}, action_features=True)
+    decider = new_decider(algo, None, {})
     return Start(decider.algorithm, decider, is_new=True)
 
 

@@ -21,16 +21,18 @@ from otree_cli.service.store import Event, Store
 Result = TypeVar("Result")
 _IDLE_SECONDS = 0.02
 _SYNC_SECONDS = 0.5
+_EPSILON = 0.1
+"""The default for all but `thompson`, which explores as its doubt requires, and has its own floor."""
 
 
 @dataclass(frozen=True)
 class Settings:
-    epsilon: float
+    epsilon: float | None
     reward_wait: float
     default_reward: float
 
     def __post_init__(self) -> None:
-        check_number("--epsilon", self.epsilon, 0, 1)
+        check_number("--epsilon", self.epsilon or 0, 0, 1)
         check_number("--reward-wait", self.reward_wait, 0, 1e9)
         check_number("--default-reward", self.default_reward, -LARGEST_REWARD, LARGEST_REWARD)
 
@@ -45,6 +47,9 @@ class LiveLoop:
         self._store = store
         self._learner = learner
         self._settings = settings
+        decider = learner.ranker.decider
+        floor = decider.epsilon if decider.algorithm == "thompson" else _EPSILON
+        self._epsilon = floor if settings.epsilon is None else settings.epsilon
         self._notify = notify
         self._queue: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
 
@@ -119,7 +124,7 @@ class LiveLoop:
         event_id = event_id or f"{time.time_ns():016x}{random.getrandbits(64):016x}"
         ranker = self._learner.ranker
         ranker.reader.check_allowed(request)
-        distribution, scores, _ = ranker.rank(request, self._settings.epsilon)
+        distribution, scores, _ = ranker.rank(request, self._epsilon)
         chosen, propensity = distribution.draw_one()
         ids = request.menu.ids
         chances = distribution.chances[0].tolist()

@@ -45,7 +45,7 @@ def serve(
         raise InputError("A service goes on with its database's own policy unasked. Leave out --policy.")
     start = start_from_file(policy) if policy else start_from_nothing(algo) if algo else None
     notify = _once_each(say)
-    if not settings.epsilon:
+    if settings.epsilon == 0:
         notify("With --epsilon 0 nothing may be explored, and then the log cannot judge any other policy.")
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(_listen(*address))

@@ -103,7 +103,7 @@ def _from_version_3(content: Part) -> Part:
     for part in _parts(content):
         tag = part["type"]
         if tag in ("shortlist", "bilinear", "kernel-ucb/KernelPolicy", "sparse-ucb/SparsePolicy"):
-            part["detector"] = part.pop("watch", np.zeros((3, 5)))
+            part["detector"] = np.insert(part.pop("watch", np.zeros((3, 5))), [4] * 6, 0, axis=1)
         if tag == "kernel-ucb/KernelPolicy" and not len(part.get("plays", ())):
             part["plays"] = _plays(part["history"], part["rounds"], len(part["weights"]))
         elif tag == "linucb/RidgePolicy" and part["rule"] == 4:

@@ -10,6 +10,7 @@ import numpy as np
 from otree_cli.algorithms.bilinear.algorithm import BilinearModel
 from otree_cli.algorithms.growing import GrowingPolicy
 from otree_cli.algorithms.registry import ALGORITHMS
+from otree_cli.algorithms.thompson.algorithm import ThompsonModel
 from otree_cli.core.arrays import SparseRows, as_rows
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_ACTIONS
@@ -18,10 +19,12 @@ from otree_cli.core.policy import OnlinePolicy, Policy
 from otree_cli.core.version import __version__
 from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.growing import GrowingDecider
+from otree_cli.deciding.live import LiveDecider
 from otree_cli.deciding.reward_transform import RewardTransform
 from otree_cli.features.binning import Binning, Cells
 from otree_cli.features.column_encoding import EncodingLayout
 from otree_cli.features.growing_encoder import GrowingEncoder
+from otree_cli.features.live_encoder import LiveEncoder
 from otree_cli.features.training_rows import TrainingRows
 from otree_cli.io.database import is_database, latest_policy
 from otree_cli.io.permissions import limits_of
@@ -94,7 +97,7 @@ def check_policy(
         if not fits or (hasattr(part, "is_sound") and not part.is_sound(given)):
             raise ValueError("unsound arrays")
     online = isinstance(policy, OnlinePolicy)
-    if online != (layout in ("rows", "hashed")) or (layout == "hashed" and not hasattr(policy, "scales")):
+    if online != (layout in ("rows", "hashed")) or (layout == "hashed" and not _takes_hashes(policy)):
         raise ValueError("another layout")
     row: Any = replace(as_rows(np.zeros((1, 1))), width=columns) if online else np.zeros((1, columns))
     if binning:
@@ -110,11 +113,16 @@ def check_policy(
         raise ValueError("an unknown action")
 
 
+def _takes_hashes(policy: Policy) -> bool:
+    return hasattr(policy, "scales") or isinstance(policy, ThompsonModel)
+
+
 def _assemble(content: dict[str, Any]) -> Decider:
     content.setdefault("thousands", ())
     content.setdefault("similarity", None)
     schema = Schema(**{key: content[key] for key in _SCHEMA_KEYS})
-    kind = GrowingDecider if isinstance(schema.encoder, GrowingEncoder) else Decider
+    kind: type[Decider] = GrowingDecider if isinstance(schema.encoder, GrowingEncoder) else Decider
+    kind = LiveDecider if isinstance(schema.encoder, LiveEncoder) else kind
     return kind(
         content["algorithm"],
         schema,
@@ -134,7 +142,13 @@ def _check(decider: Decider) -> None:
     sound = (
         count == len(schema.prices) <= MAX_ACTIONS
         and (count or isinstance(decider, GrowingDecider))
-        and schema.named_actions == (catalogue is not None or not isinstance(decider.policy, BilinearModel))
+        and (schema.named_actions or isinstance(decider.policy, BilinearModel | ThompsonModel))
+        and (
+            catalogue is None
+            if not schema.named_actions
+            else catalogue or not isinstance(decider.policy, BilinearModel)
+        )
+        and (isinstance(decider.policy, ThompsonModel) or not isinstance(decider, LiveDecider))
         and 0 <= decider.epsilon <= 1
         and all(isinstance(action, str) for action in schema.actions)
         and all(isinstance(name, str) and isinstance(shown, bool) for name, shown in schema.thousands)

@@ -13,7 +13,13 @@ from otree_cli.algorithms.shared.change_detector import active_tests, alarms_of,
 from otree_cli.core.arrays import TEXT, ActionFeatures, SparseRows, as_rows
 from otree_cli.core.log import ActionSet, Log
 
-LEARNERS = {"shortlist": {}, "bilinear": {}, "sparse-ucb": {}, "kernel-ucb": {"landmarks": 20}}
+LEARNERS = {
+    "thompson": {},
+    "shortlist": {},
+    "bilinear": {},
+    "sparse-ucb": {},
+    "kernel-ucb": {"landmarks": 20},
+}
 BEFORE = 40_000
 
 
@@ -84,6 +90,24 @@ def test_a_fall_of_the_played_action_is_noticed_soon_and_once(scale):
 def test_a_rise_of_a_seldom_played_action_is_noticed():
     (delay,) = alarms([0.95, 0.05], [0.6, 0.3], [0.6, 0.9])
     assert 0 < delay < 2000
+
+
+@pytest.mark.parametrize("order", [-1, 1], ids=["clicks first", "clicks last"])
+@pytest.mark.parametrize("rates", [[0.5, 0.2], [0.9, 0.6], [0.06, 0.02]])
+@pytest.mark.parametrize("amounts", [False, True], ids=["clicks", "amounts"])
+def test_sorted_batches_of_any_size_raise_an_alarm_only_after_a_change(order, rates, amounts):
+    random = np.random.RandomState(0)
+    detector = new_detector(True)
+    raised = []
+    for batch, size in enumerate(random.choice([200, 1000, 5000], 30)):
+        actions = 1 * (random.random_sample(size) < 0.05)
+        paid = random.random_sample(size) < np.take(rates, actions ^ (batch >= 24))
+        rewards = paid * (random.uniform(0.8, 1.2, size) if amounts else 1.0)
+        for row in np.argsort(order * paid, kind="stable"):
+            chance = [0.95, 0.05][actions[row]]
+            if has_changed(detector, rewards[row], chance, rates[actions[row]], np.mean(rates)):
+                raised.append(batch)
+    assert 24 <= raised[0] < 29
 
 
 def test_a_season_that_moves_all_actions_raises_no_alarm():

@@ -37,6 +37,7 @@ class Bilinear(OnlineAlgorithm):
     needs_range = False
     estimates_rewards = True
     uses_action_features = True
+    needs_action_features = True
 
     products: str = "context*action"
     bits: int = 22

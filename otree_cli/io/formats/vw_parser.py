@@ -49,6 +49,8 @@ _SCALED_CATEGORIES = 3
 """These two are values of `Encoder.old_hashes`."""
 SPACE_BITS = 0x7F
 """In the multi-line formats, these bits of an index hold the first letter of the feature's namespace."""
+ID_SPACE = ord("i")
+"""To `thompson`, an action's last feature is its id if it is in such a namespace."""
 Space = tuple[Any, float, Any, Any, bool]
 """A namespace's hash and scale, an index's bits from the hash and its others, and if numbers are indices."""
 

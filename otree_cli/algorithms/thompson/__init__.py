@@ -1,0 +1,1 @@
+"""`thompson`: the live learner, a Bayesian linear model whose priors come from the data."""

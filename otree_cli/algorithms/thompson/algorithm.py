@@ -1,0 +1,269 @@
+"""`thompson`: Thompson sampling from one Bayesian linear model of a context, an action and their products.
+
+Common features have an exact `Posterior`, and rare ones are in the `Tail`. Now and then a review gives the
+features their places, estimates the priors, solves for the shared weights, and retires the ids out of use.
+"""
+
+import functools
+from dataclasses import KW_ONLY, dataclass, field
+
+import numpy as np
+
+from otree_cli.algorithms.base import OnlineAlgorithm
+from otree_cli.algorithms.shared.adagrad import HIGH, LOW, ROUNDS, SQUARES, within
+from otree_cli.algorithms.shared.change_detector import active_tests, is_detector, new_detector
+from otree_cli.algorithms.thompson import learning
+from otree_cli.algorithms.thompson.posterior import Posterior, Solution
+from otree_cli.algorithms.thompson.priors import estimate_priors
+from otree_cli.algorithms.thompson.scoring import (
+    DUE,
+    EVENTS,
+    IDS,
+    KEPT,
+    NOISE,
+    TARGETS,
+    TOTALS,
+    WEIGHT,
+    Offers,
+    State,
+    noise_variance,
+    score_rows,
+)
+from otree_cli.algorithms.thompson.tail import Tail
+from otree_cli.algorithms.thompson.vocabulary import GROUPS, ID, PLACE, Vocabulary
+from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
+from otree_cli.core.errors import check_flag, check_number
+from otree_cli.core.log import ActionSet, Feedback, Log
+from otree_cli.core.policy import Categorical, OnlinePolicy
+from otree_cli.core.threads import single_threaded_blas
+from otree_cli.io.formats.vw_parser import ID_SPACE, SPACE_BITS
+
+FLOOR = 0.02
+_MOST_TERMS = 400
+"""The shared weights cost the square of their number for a row, and its cube for a review."""
+_MOST_SLOTS = 64
+_LEAST_ACTION_SLOTS = 20
+_MOST_CELLS = 2**23
+_MOST_IDS = 4096
+"""The ids' sums may take so many numbers, and be so many. Past either, the least played ids retire."""
+_IDLE_IDS = 128
+"""So many ids that are out of use are kept, in case they return."""
+_GROWTH = 0.12
+_LONGEST_WAIT = 500
+_WORK_A_ROW = 5e5
+"""A review is due when the rows have grown by this share, or by this number. A costly one waits until it comes to
+so many multiplications a row, or the rows have grown by half. Reviewing three times as often gains nothing."""
+_FADING = 0.7
+"""At each review, the tail's evidence keeps this share, since it was weighed by earlier priors."""
+_NO_TABLE = np.zeros((0, 0))
+_FIRST = np.zeros(1, np.int64)
+
+
+@dataclass(eq=False, repr=False)
+class Thompson(OnlineAlgorithm):
+    """A Bayesian learner that needs no tuning, for categories, raw numbers, tags, embeddings and any rewards.
+
+    Args:
+        epsilon: the share of its chances that it spreads evenly, so that its log can evaluate any policy.
+        recover: whether it discounts what it has learned when it notices that the world has changed.
+    """
+
+    layout = "hashed"
+    needs_range = False
+    estimates_rewards = True
+    uses_action_features = True
+
+    epsilon: float = FLOOR
+    _: KW_ONLY
+    recover: bool = True
+
+    def check_settings(self) -> None:
+        check_number("epsilon", self.epsilon, 0, 1)
+        check_flag("recover", self.recover)
+
+    def new_policy(self, action_count: int, width: int) -> "ThompsonModel":
+        totals = np.zeros(TOTALS)
+        totals[NOISE] = totals[KEPT] = 1
+        return ThompsonModel(self.epsilon, totals, new_detector(self.recover))
+
+
+@dataclass
+class ThompsonModel(OnlinePolicy):
+    epsilon: float
+    totals: Floats
+    detector: Floats
+    contexts: Vocabulary = field(default_factory=Vocabulary)
+    actions: Vocabulary = field(default_factory=Vocabulary)
+    posterior: Posterior = field(default_factory=Posterior)
+    tail: Tail = field(default_factory=Tail)
+    evidence: Floats = field(default_factory=lambda: np.zeros((GROUPS, GROUPS, 2)))
+    """What the last review's posterior says of each prior."""
+
+    def __post_init__(self) -> None:
+        self.epsilon = float(self.epsilon)
+        self._gather()
+
+    def decide(self, features: SparseRows, offered: ActionSet) -> Ints:
+        return offered.best(np.nan_to_num(self.scores(features, offered), nan=-np.inf))
+
+    def distribution(
+        self, features: SparseRows, offered: ActionSet, epsilon: float | None = None
+    ) -> Categorical:
+        floor = self.epsilon if epsilon is None else epsilon
+        return Categorical(score_rows(self._state, _offers(features, offered, offered.mask), floor))
+
+    def scores(self, features: SparseRows, offered: ActionSet) -> Floats:
+        """Expected rewards, of shape (rows, actions), with NaN past a row's last action."""
+        table = score_rows(self._state, _offers(features, offered, ActionSet(offered.count).mask), -1.0)
+        return within(table, self.totals[LOW], self.totals[HIGH])
+
+    def update(self, log: Log[SparseRows]) -> None:
+        self._learn_rows(log.features, log.offered, log.feedback(), live=False)
+
+    def learn(self, log: Log[SparseRows]) -> None:
+        self._learn_rows(log.features, log.offered, log.feedback())
+
+    def learn_one(
+        self, row: SparseRows, offered: ActionSet, action: int, reward: float, propensity: float
+    ) -> None:
+        """`learn`, with no `Log` to make."""
+        self._learn_rows(row, offered, (np.array([action]), np.array([reward]), np.array([propensity])))
+
+    def _learn_rows(
+        self,
+        rows: SparseRows,
+        offered: ActionSet,
+        logged: Feedback,
+        live: bool = True,
+        expected: Floats = _NO_TABLE,
+    ) -> None:
+        offers = _offers(rows, offered, offered.allowed_mask)
+        tests = active_tests(self.detector, live)
+        done = 0
+        while done < len(logged[0]):
+            done = learning.learn_rows(self._state, tests, offers, logged, done, expected)
+            self._review_if_due()
+
+    def score_then_update(self, log: Log[SparseRows], actions: Ints | None = None) -> Floats:
+        table = np.empty((len(log), log.action_count))
+        self._learn_rows(log.features, log.offered, log.feedback(), live=False, expected=table)
+        return table if actions is None else np.take_along_axis(table, actions[:, None], axis=1)
+
+    def play(self, rows: SparseRows, offered: ActionSet, payoffs: SparseRows, draws: Floats) -> Ints:
+        offers = _offers(rows, offered, offered.mask)
+        world = (payoffs.arrays, draws, self.epsilon)
+        played = np.empty(len(rows), np.int64)
+        done = 0
+        while done < len(rows):
+            done = learning.play_rows(self._state, self.detector, offers, world, done, played)
+            self._review_if_due()
+        return played
+
+    def correct(self, log: Log[SparseRows], earlier: Floats) -> None:
+        """These rows were learned with the `earlier` rewards. Make it as if they had had the log's."""
+        offers = _offers(log.features, log.offered, log.offered.allowed_mask)
+        learning.correct_rows(self._state, offers, log.actions, log.rewards, earlier)
+
+    def is_sound(self, columns: int) -> bool:
+        """Whether the parts of a file agree. Each vocabulary and the tail are checked separately."""
+        owners = self.posterior.owners
+        shapes: object = (self.totals.shape, self.totals.dtype, self.evidence.shape)
+        shaped = shapes == ((TOTALS,), np.float64, (GROUPS, GROUPS, 2))
+        sized = self.posterior.fits(len(self.contexts.slots), len(self.actions.slots))
+        blocks = self.actions.stats[self.actions.keys <= 0, PLACE]
+        known = blocks.min() >= 0 and blocks.max() <= self.totals[IDS] <= len(owners)
+        owned = owners.max(initial=0) < len(self.actions.keys)
+        return bool(
+            shaped and sized and known and owned and is_detector(self.detector) and 0 <= self.epsilon <= 1
+        )
+
+    def _gather(self) -> None:
+        parts = (self.contexts, self.actions, self.posterior, self.tail)
+        self._state: State = (*(part.arrays for part in parts), self.totals)
+
+    def _review_if_due(self) -> None:
+        if self.totals[DUE] <= 0:
+            with single_threaded_blas():
+                self._review()
+
+    def _review(self) -> None:
+        totals = self.totals
+        if totals[KEPT] < 1:
+            self._discount(totals[KEPT])
+        owners = self.posterior.owners[: int(totals[IDS])]
+        rows_an_event = self.actions.tallies[GROUPS] / totals[EVENTS]
+        self._arrange(owners, rows_an_event)
+        priors = self.tail.priors
+        estimate_priors(
+            priors, self.evidence + self.tail.evidence, self.contexts, self.actions, totals[EVENTS]
+        )
+        context_groups = self.contexts.slots[:, 1]
+        shared = priors[self.actions.slots[:, 1:], context_groups].ravel()
+        most = min(_MOST_IDS, _MOST_CELLS // (len(context_groups) * (len(shared) + len(context_groups))))
+        retiring = self._retiring(owners, rows_an_event, most)
+        solution = self.posterior.solve(shared, priors[ID, context_groups], retiring)
+        self._weigh(solution, retiring)
+        kept = (~retiring).nonzero()[0]
+        self.actions.stats[owners, PLACE] = 0
+        self.actions.stats[owners[kept], PLACE] = 1 + np.arange(len(kept))
+        self.posterior.keep(kept, min(8 + len(kept) // 2, most - len(kept)))
+        totals[IDS] = len(kept)
+        work = len(kept) * len(context_groups) * len(shared) ** 2
+        wait = min(2 + _GROWTH * totals[WEIGHT], _LONGEST_WAIT)
+        totals[DUE] = max(wait, min(work / _WORK_A_ROW, totals[WEIGHT] / 2))
+        self._gather()
+
+    def _discount(self, share: float) -> None:
+        self.posterior.discount(share)
+        self.tail.discount(share)
+        self.totals[[WEIGHT, TARGETS]] *= share
+        self.totals[KEPT] = 1
+
+    def _arrange(self, ids: Ints, rows_an_event: float) -> None:
+        of_contexts = self.contexts.candidates(ids[:0], 1)
+        of_actions = self.actions.candidates(ids, rows_an_event)
+        wanted = min(of_contexts.wanted, _MOST_SLOTS)
+        action_size = min(of_actions.wanted, _MOST_SLOTS, max(_LEAST_ACTION_SLOTS, _MOST_TERMS // wanted))
+        room = min(_MOST_SLOTS, _MOST_TERMS // action_size)
+        context_slots = self.contexts.arrange(of_contexts, min(wanted, room), room)
+        self.posterior.rearrange(context_slots, self.actions.arrange(of_actions, action_size, 0))
+
+    def _retiring(self, owners: Ints, rows_an_event: float, most: int) -> Bools:
+        """The ids to give up: those out of use but the most played, and any that leave too little room."""
+        idle = self.actions.is_idle(owners, rows_an_event)
+        order = np.lexsort((-self.posterior.id_products[: len(owners), 0, 0], idle))
+        retiring = np.zeros(len(owners), bool)
+        retiring[order[min(len(idle) - idle.sum() + _IDLE_IDS, most * 3 // 4) :]] = True
+        return retiring
+
+    def _weigh(self, solution: Solution, retiring: Bools) -> None:
+        """Estimate the noise, and note what the posterior says of the priors."""
+        totals = self.totals
+        if totals[SQUARES] > 0:
+            unexplained = max(totals[TARGETS] - solution.explained, 0) * totals[ROUNDS] / totals[SQUARES]
+            totals[NOISE] = (unexplained + 10) / (totals[WEIGHT] + 10)
+        totals[TARGETS] -= solution.retired
+        self.evidence[:] = 0
+        self.tail.evidence[:] *= _FADING
+        if totals[SQUARES] <= 0:
+            return
+        noise = noise_variance(totals)
+        groups = self.contexts.slots[:, 1]
+        shared = np.stack([self.posterior.weights**2 / noise, solution.determined], axis=1)
+        np.add.at(self.evidence, (self.actions.slots[:, 1:], groups), shared.reshape(-1, len(groups), 2))
+        of_ids = np.stack([self.posterior.id_weights**2 / noise, solution.id_determined], axis=2)
+        np.add.at(self.evidence[ID], groups, of_ids[~retiring].sum(axis=0))
+        np.add.at(self.tail.evidence[ID], groups, of_ids[retiring].sum(axis=0))
+
+
+def _offers(contexts: SparseRows, offered: ActionSet, allowed: Bools) -> Offers:
+    features = offered.features
+    if features is None:
+        return contexts.arrays, _numbered(offered.count), _FIRST, np.full(1, offered.count), allowed
+    return contexts.arrays, features.rows.arrays, features.first, features.counts, allowed
+
+
+@functools.lru_cache(16)
+def _numbered(count: int) -> Rows:
+    """Actions whose only feature is their number, as an id."""
+    return SparseRows.one_hot(np.arange(count) * (SPACE_BITS + 1) + ID_SPACE).arrays

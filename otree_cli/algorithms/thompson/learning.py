@@ -1,0 +1,251 @@
+"""The compiled steps by which `thompson` learns a reward, and the loops over them."""
+
+import math
+
+import numpy as np
+
+from otree_cli.algorithms.shared.adagrad import (
+    HIGH,
+    LOW,
+    MEAN,
+    ROUNDS,
+    SQUARES,
+    count_reward,
+    drop_outlier,
+)
+from otree_cli.algorithms.shared.change_detector import has_changed, mean_of
+from otree_cli.algorithms.shared.rounds import payoff
+from otree_cli.algorithms.thompson.scoring import (
+    DUE,
+    EVENTS,
+    IDS,
+    KEPT,
+    ORIGIN,
+    TARGETS,
+    WEIGHT,
+    Buffers,
+    Model,
+    Offers,
+    State,
+    add,
+    block_of,
+    dot,
+    give_chances,
+    identify,
+    noise_variance,
+    of_row,
+    prepare,
+    score,
+)
+from otree_cli.algorithms.thompson.tail import learn, predict
+from otree_cli.algorithms.thompson.vocabulary import (
+    GROUP,
+    ID,
+    KEY,
+    PLACE,
+    VALUE,
+    encode,
+    find,
+    observe,
+    observe_row,
+)
+from otree_cli.core.arrays import Floats, Ints, Rows
+from otree_cli.core.compiling import bare_kernel, kernel, row_kernel
+from otree_cli.core.log import Feedback
+
+_KEPT_ROWS = 300
+_MOST_KEPT = 0.25
+"""After a change, the earlier rows count as so many, or as this share of their number if that is less."""
+
+
+@bare_kernel
+def _teach(
+    model: Model, offers: Offers, row: int, action: int, rewards: tuple[float, float], buffers: Buffers
+) -> None:
+    """Learn the first of the `rewards`. If the second is not NaN, it was learned for this row before."""
+    contexts, actions, first, _, _ = offers
+    core, totals = model.core, model.totals
+    reward, earlier = rewards
+    new = math.isnan(earlier)
+    key, start, stop = identify(actions, of_row(first, row) + action)
+    block = (
+        _claim_block(model, find(model.actions, key)) if new else block_of(model, find(model.actions, key))
+    )
+    if block < 0 and not new:  # The id has retired, and its rows with it.
+        return
+    rare, total = encode(
+        model.contexts, contexts, contexts[0][row], contexts[0][row + 1], buffers.context, new
+    )
+    rare_features, features = encode(model.actions, actions, start, stop, buffers.action, new)
+    x, context, slots = buffers.context
+    z, entries, _ = buffers.action
+    entries[features, KEY] = key
+    entries[features, VALUE] = 1
+    entries[features, GROUP] = ID
+    in_tail = 0.0
+    variance = 1.0
+    for entry in range(features + 1):
+        value = entries[entry, VALUE]
+        partners = total if entry < rare_features else rare
+        mean, spread, _ = predict(
+            model.tail, np.int64(entries[entry, KEY]), int(entries[entry, GROUP]), context, partners
+        )
+        in_tail += mean * value
+        variance += spread * value**2
+        model.actions.tallies[int(entries[entry, GROUP])] += new * value**2
+    for entry in range(total):
+        model.contexts.tallies[int(context[entry, GROUP])] += new * context[entry, VALUE] ** 2
+    terms = buffers.terms
+    for slot in range(len(z)):
+        for other in range(len(x)):
+            terms[slot * len(x) + other] = z[slot] * x[other]
+    target = reward - totals[ORIGIN] - in_tail
+    added = target if new else reward - earlier
+    totals[TARGETS] += target**2 - (target - added) ** 2
+    totals[WEIGHT] += new
+    add(core.sums, added, terms)
+    for term in range(len(terms) if new else 0):
+        if terms[term] != 0:
+            add(core.products[term], terms[term], terms)
+    error = added - new * dot(core.weights, terms)
+    if block >= 0:
+        add(core.id_sums[block], added, x)
+        for entry in range(rare, total if new else rare):
+            add(core.id_products[block, slots[entry]], x[slots[entry]], terms)
+        error -= new * dot(core.id_weights[block], x)
+        variance += _update_id(core.id_weights[block], core.id_covariances[block], x, error, new, terms)
+    for entry in range(features + 1):
+        partners = total if entry < rare_features else rare
+        learn(model.tail, entries[entry], context, partners, (error, variance, noise_variance(totals)), new)
+
+
+@row_kernel
+def _claim_block(model: Model, entry: int) -> int:
+    """An id's weights, which a new id takes from the spare ones. Taking the last makes a review due."""
+    totals = model.totals
+    if entry >= 0 and block_of(model, entry) < 0 and totals[IDS] < len(model.core.owners):
+        model.core.owners[int(totals[IDS])] = entry
+        totals[IDS] += 1
+        model.actions.stats[entry, PLACE] = totals[IDS]
+        if totals[IDS] == len(model.core.owners):
+            totals[DUE] = 0
+    return block_of(model, entry)
+
+
+@row_kernel
+def _update_id(
+    weights: Floats, covariance: Floats, x: Floats, error: float, new: bool, buffer: Floats
+) -> float:
+    """Recursive least squares. Returns the variance that the id's prediction had."""
+    gain = buffer[: len(x)]
+    for slot in range(len(x)):
+        gain[slot] = dot(covariance[slot], x)
+    variance = max(dot(gain, x), 0.0)
+    shrink = 1 / (1 + variance) if new else 1.0
+    add(weights, shrink * error, gain)
+    for slot in range(len(x) if new else 0):
+        add(covariance[slot], -shrink * gain[slot], gain)
+    return variance
+
+
+@bare_kernel
+def _observe(model: Model, offers: Offers, row: int) -> None:
+    contexts, actions, first, counts, allowed = offers
+    observe_row(model.contexts, contexts, contexts[0][row], contexts[0][row + 1])
+    for action in range(of_row(counts, row)):
+        if of_row(allowed, row)[action]:
+            key, start, stop = identify(actions, of_row(first, row) + action)
+            observe_row(model.actions, actions, start, stop)
+            observe(model.actions, key, 1.0)
+
+
+@bare_kernel
+def _learn(
+    model: Model,
+    detector: Floats,
+    offers: Offers,
+    row: int,
+    logged: tuple[int, float, float],
+    buffers: Buffers,
+) -> None:
+    """Learn a row whose actions have just been scored."""
+    action, reward, propensity = logged
+    totals = model.totals
+    totals[EVENTS] += 1
+    totals[DUE] -= 1
+    if drop_outlier(totals, reward):  # What was learned rests on one outlier. This row is dropped with it.
+        totals[ORIGIN] = totals[MEAN]
+        totals[KEPT] = totals[DUE] = 0
+        count_reward(totals, reward)
+        return
+    if not totals[ROUNDS]:
+        totals[ORIGIN] = reward
+    reward = count_reward(totals, reward)
+    average = mean_of(buffers.means, 0, of_row(offers[3], row), of_row(offers[4], row))
+    if has_changed(detector, reward, propensity, buffers.means[action], average, noise_variance(totals)):
+        totals[KEPT] = min(_MOST_KEPT, _KEPT_ROWS / totals[WEIGHT])
+        totals[DUE] = 0
+    _observe(model, offers, row)
+    _teach(model, offers, row, action, (reward, np.nan), buffers)
+
+
+@kernel
+def learn_rows(
+    state: State, detector: Floats, offers: Offers, logged: Feedback, start: int, expected: Floats
+) -> int:
+    """Learn rows until a review is due, and return the next one. `expected` gets the means, if it has rows."""
+    model, buffers = prepare(state, offers)
+    actions, rewards, propensities = logged
+    for row in range(start, len(actions)):
+        score(model, offers, row, buffers, False)
+        for action in range(expected.shape[1] if len(expected) else 0):
+            is_offered = action < of_row(offers[3], row)
+            expected[row, action] = buffers.means[action] if is_offered else model.totals[MEAN]
+        _learn(model, detector, offers, row, (actions[row], rewards[row], propensities[row]), buffers)
+        if model.totals[DUE] <= 0:
+            return row + 1
+    return len(actions)
+
+
+@kernel
+def play_rows(
+    state: State,
+    detector: Floats,
+    offers: Offers,
+    world: tuple[Rows, Floats, float],
+    start: int,
+    played: Ints,
+) -> int:
+    """`learn_rows`, of actions that it draws. The `world` has the payoffs, the draws, and the floor."""
+    model, buffers = prepare(state, offers)
+    _, _, _, counts, allowed = offers
+    payoffs, draws, epsilon = world
+    for row in range(start, len(played)):
+        count = of_row(counts, row)
+        score(model, offers, row, buffers, True)
+        give_chances(model, buffers, count, of_row(allowed, row), epsilon)
+        action = 0
+        passed = buffers.chances[0]
+        while passed <= draws[row] and action < count - 1:
+            action += 1
+            passed += buffers.chances[action]
+        played[row] = action
+        logged = (action, payoff(payoffs, row, action), buffers.chances[action])
+        _learn(model, detector, offers, row, logged, buffers)
+        if model.totals[DUE] <= 0:
+            return row + 1
+    return len(played)
+
+
+@kernel
+def correct_rows(state: State, offers: Offers, actions: Ints, rewards: Floats, earlier: Floats) -> None:
+    """Replace the `earlier` rewards of rows that were learned."""
+    model, buffers = prepare(state, offers)
+    totals = model.totals
+    for row in range(len(actions) if totals[ROUNDS] else 0):
+        counted = min(max(earlier[row], totals[LOW]), totals[HIGH])
+        deviation = counted - totals[MEAN]
+        totals[ROUNDS] -= 1
+        totals[MEAN] -= deviation / max(totals[ROUNDS], 1.0)
+        totals[SQUARES] = max(0.0, totals[SQUARES] - deviation * (counted - totals[MEAN]))
+        _teach(model, offers, row, actions[row], (count_reward(totals, rewards[row]), counted), buffers)

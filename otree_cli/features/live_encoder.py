@@ -1,0 +1,216 @@
+"""The encoder of the live learner: hashed features whose low bits say which column they came from.
+
+A feature counts from its first row on, since its index follows from its name alone. The list of columns only
+says how to read a table, and whether a column holds numbers.
+"""
+
+import contextlib
+import re
+import warnings
+from array import array
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from otree_cli.core.arrays import Floats, Ints, SparseRows
+from otree_cli.core.limits import LARGEST_NUMBER, MAX_OPEN_COLUMNS
+from otree_cli.features.column_encoding import TextColumn
+from otree_cli.features.growing_encoder import NUMBERS, GrowingEncoder, category_hashes, number_in
+from otree_cli.features.hashing import hash_name
+from otree_cli.features.selection import Features
+from otree_cli.io.formats.vw_parser import ID_SPACE, SPACE_BITS
+from otree_cli.io.nested import LISTS, Pairs, Words, flatten, members_of, too_large
+from otree_cli.io.spelling import MISSING, fold_name, label_key, tidy
+
+_POSITION = re.compile(r"\.\d+$")
+_SHORTEST_VECTOR = 8
+"""A list of fewer numbers is read sooner one by one."""
+_MOST_CACHED = 2**14
+_MOST_VECTORS = 64
+
+
+@dataclass(frozen=True)
+class LiveEncoder(GrowingEncoder):
+    def name_hashes(self, names: Sequence[str]) -> list[int]:
+        return list(map(id_index, names))
+
+    def _hashed(self, features: Features) -> SparseRows:
+        parts = []
+        for column in self.columns:
+            rows = self.column_rows(column, features)
+            parts.append(replace(rows, indices=rows.indices & ~np.uint32(SPACE_BITS) | _group(column.name)))
+        return SparseRows.side_by_side(parts, len(features))
+
+
+@lru_cache(_MOST_CACHED)
+def id_index(name: str) -> int:
+    """The feature that is an action's id. Names that differ only in spelling have the same."""
+    return hash_name(f"={label_key(name)}") & ~SPACE_BITS | ID_SPACE
+
+
+@lru_cache(_MOST_CACHED)
+def _group(name: str) -> int:
+    """A column's low bits, which are never those of an id. All items of a vector have the same."""
+    group = hash_name(_POSITION.sub("", fold_name(name))) % SPACE_BITS
+    return group + (group >= ID_SPACE)
+
+
+class Row(NamedTuple):
+    """One mapping's features, and its columns that the encoder lacks, each with whether it holds numbers."""
+
+    indices: list[int]
+    values: list[float]
+    vectors: list[tuple[Ints, Floats]]
+    new: list[tuple[str, bool]]
+
+
+def stacked(rows: Sequence[Row]) -> SparseRows:
+    indptr = [0]
+    indices: list[int] = []
+    values: list[float] = []
+    for row in rows:
+        if row.vectors:
+            return _stacked_with_vectors(rows)
+        indices += row.indices
+        values += row.values
+        indptr.append(len(indices))
+    return SparseRows(np.array(indptr), np.array(indices, np.uint32), np.array(values, np.float32))
+
+
+def _stacked_with_vectors(rows: Sequence[Row]) -> SparseRows:
+    indptr = [0]
+    parts: list[tuple[Any, Any]] = []
+    for row in rows:
+        parts += [*row.vectors, (np.array(row.indices, np.uint32), row.values)]
+        indptr.append(indptr[-1] + len(row.indices) + sum([len(indices) for indices, _ in row.vectors]))
+    indices, values = zip(*parts, strict=True)
+    return SparseRows(np.array(indptr), np.concatenate(indices), np.concatenate(values, dtype=np.float32))
+
+
+class LiveCells:
+    """Encodes one mapping as a `LiveEncoder` does a table's row."""
+
+    def __init__(self, encoder: LiveEncoder) -> None:
+        self._encoder = encoder
+        self._is_number = {
+            fold_name(column.name): type(column) is not TextColumn for column in encoder.columns
+        }
+        self._added: list[tuple[str, bool]] = []
+        self._numbers: dict[str, int] = {}
+        self._words: dict[tuple[str, str], list[int]] = {}
+        self._vectors: dict[tuple[str, int], Ints] = {}
+        """These three are caches, for columns whose kind is settled."""
+
+    @property
+    def encoder(self) -> LiveEncoder:
+        if self._added:
+            self._encoder = self._encoder.with_columns(self._added)
+            self._added = []
+        return self._encoder
+
+    def add_columns(self, new: list[tuple[str, bool]]) -> None:
+        for name, is_number in new:
+            if fold_name(name) not in self._is_number and len(self._is_number) < MAX_OPEN_COLUMNS:
+                self._is_number[fold_name(name)] = is_number
+                self._added.append((tidy(name), is_number))
+
+    def encode(self, cells: Mapping[str, object]) -> Row:
+        row = Row([], [], [], [])
+        indices, values, _, _ = row
+        for name, value in flatten(cells.items(), _members):
+            kind = type(value)
+            if kind is str and (known := self._words.get((name, value))):
+                indices += known
+                values += [1.0] * len(known)
+            elif (kind is float or kind is int) and name in self._numbers and abs(value) <= LARGEST_NUMBER:
+                indices.append(self._numbers[name])
+                values.append(value)
+            elif isinstance(value, LISTS) and kind is not Words:
+                self._add_vector(row, name, value)
+            else:
+                self._add(row, name, value)
+        return row
+
+    def encode_action(self, name: str | None, cells: Mapping[str, object]) -> Row:
+        """An action's features, and last its id, if it has a name."""
+        row = self.encode(cells)
+        if name is not None:
+            row.indices.append(id_index(name))
+            row.values.append(1.0)
+        return row
+
+    def _add_vector(self, row: Row, name: str, items: Any) -> None:
+        """A long list that starts with a number. If it is all plain numbers, it is read at once."""
+        indices = self._vectors.get((name, len(items)))
+        if indices is None:
+            names = [f"{name}.{position}" for position in range(len(items))]
+            if all(self._is_number.get(fold_name(item), self._is_full) for item in names):
+                indices = np.array(list(map(_number_index, names)), np.uint32)
+                _remember(self._vectors, (name, len(items)), indices, _MOST_VECTORS)
+        if indices is not None:
+            with contextlib.suppress(TypeError, OverflowError):
+                values = np.frombuffer(array("d", items.tolist() if type(items) is np.ndarray else items))
+                if abs(values).max() <= LARGEST_NUMBER:
+                    row.vectors.append((indices, values))
+                    return
+        for item, value in flatten(enumerate(items), prefix=f"{name}."):
+            self._add(row, item, value)
+
+    def _add(self, row: Row, name: str, value: Any) -> None:
+        is_number = isinstance(value, NUMBERS)
+        if value is None or (is_number and value != value):
+            return
+        if is_number and not -LARGEST_NUMBER <= value <= LARGEST_NUMBER:
+            raise too_large(name)
+        folded = fold_name(name)
+        is_settled = folded in self._is_number or self._is_full
+        if not is_settled:
+            if not is_number and (
+                value == () or fold_name(str(value)) in MISSING
+            ):  # `NA` may be among numbers.
+                return
+            row.new.append((name, is_number))
+        if self._is_number.get(folded, is_number):
+            number = float(value) if is_number else number_in(str(value))
+            if number == number:
+                row.indices.append(_number_index(name))
+                row.values.append(number)
+            if folded in self._is_number:
+                _remember(self._numbers, name, _number_index(name), _MOST_CACHED)
+            return
+        if is_number and not isinstance(value, bool | np.bool_):
+            warnings.warn(
+                f"{name!r} was first a word, so each of its numbers is a category too.", stacklevel=6
+            )
+        hashes = category_hashes(folded, value if type(value) is Words else str(value), ())
+        group = _group(name)
+        indices = [index & ~SPACE_BITS | group for index in hashes]
+        row.indices.extend(indices)
+        row.values.extend([1.0] * len(indices))
+        if is_settled and type(value) is str and len(value) < 200:
+            _remember(self._words, (name, value), indices, _MOST_CACHED)
+
+    @property
+    def _is_full(self) -> bool:
+        return len(self._is_number) >= MAX_OPEN_COLUMNS
+
+
+def _members(name: str, value: Any) -> Pairs | None:
+    """`members_of`, but a long vector stays whole."""
+    if isinstance(value, LISTS) and len(value) >= _SHORTEST_VECTOR and isinstance(value[0], NUMBERS):
+        return None if value[0] == value[0] else members_of(name, value)
+    return members_of(name, value)
+
+
+@lru_cache(_MOST_CACHED)
+def _number_index(name: str) -> int:
+    return hash_name(fold_name(name)) & ~SPACE_BITS | _group(name)
+
+
+def _remember(cache: dict[Any, Any], key: object, value: object, most: int) -> None:
+    if len(cache) >= most:
+        cache.clear()
+    cache[key] = value
