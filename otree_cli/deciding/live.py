@@ -239,25 +239,25 @@ class LiveDecider(GrowingDecider):
             actions = {name: own.cells for name, own in zip(actions.names, actions.features, strict=True)}
         elif isinstance(actions, str):
             actions = split_actions(actions.strip(), self.schema.actions) or ()
-        labels = [label for label in actions if label is not None]
+        labels = (
+            list(actions) if isinstance(actions, dict) else [label for label in actions if label is not None]
+        )
         if not labels:
             raise InputError("There must be at least one action.")
         check_limit("The policy", len(labels), MAX_ACTIONS, "actions")
-        if all(isinstance(label, Mapping) for label in labels):
+        described = actions.values() if isinstance(actions, dict) else None
+        if described is None and any(isinstance(label, Mapping) for label in labels):
+            if not all(isinstance(label, Mapping) for label in labels):
+                raise InputError(
+                    "Give the actions as names, as features, or as a mapping of names to features."
+                )
             rows = [self._action_cells.encode_action(None, cells) for cells in labels]
             return _Offer(
                 key, range(len(rows)), None, rows, {n: n for n in range(len(rows))}, _action_set(rows)
             )
-        if any(isinstance(label, Mapping) for label in labels):
-            raise InputError("Give the actions as names, as features, or as a mapping of names to features.")
-        names = tuple([tidy(str(label)) for label in labels])
-        if len({_key(name) for name in names} - {""}) < len(names):
-            raise InputError("Each action needs a name of its own, which differs in more than letter case.")
-        described = map(actions.get, labels) if isinstance(actions, dict) else [None] * len(names)
-        rows = list(map(self._read_action, names, described))
-        return _Offer(
-            key, labels, names, rows, dict(zip(names, range(len(names)), strict=True)), _action_set(rows)
-        )
+        names, places = _named(tuple(map(str, labels)))
+        rows = list(map(self._read_action, names, described or [None] * len(names)))
+        return _Offer(key, labels, names, rows, places, _action_set(rows))
 
     def _read_action(self, name: str, cells: object) -> Row:
         """An action in use that comes with no features keeps those that it had."""
@@ -310,6 +310,15 @@ class LiveDecider(GrowingDecider):
             label_type=label_type_of([action.label for action in actions]),
             catalogue=Catalogue(names, self._action_cells.encoder, rows, lasting),
         )
+
+
+@functools.lru_cache(64)
+def _named(labels: tuple[str, ...]) -> tuple[tuple[str, ...], dict[Hashable, int]]:
+    """The actions' names, and each name's place."""
+    names = tuple(map(tidy, labels))
+    if len(set(map(_key, names))) < len(names) or "" in names:
+        raise InputError("Each action needs a name of its own, which differs in more than letter case.")
+    return names, {name: place for place, name in enumerate(names)}
 
 
 def _place(offer: _Offer, action: Hashable) -> int | None:

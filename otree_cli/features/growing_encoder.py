@@ -57,7 +57,7 @@ class GrowingEncoder(Encoder):
             typed = {category: cell for cell, category in cells.spellings.items()}
             used, codes = np.unique(cells.codes, return_inverse=True)
             texts = ("" if code < 0 else cells.names[code] for code in used.tolist())
-            lists = [category_hashes(name, typed.get(text, text), column.blanks) for text in texts]
+            lists = [_hashes(name, typed.get(text, text), column.blanks) for text in texts]
             return SparseRows.of_lists(lists)[codes]
         hashes, values = (np.broadcast_to(part, len(features)) for part in column.hashed(cells))
         present = hashes != hash_name(f"{name}=")
@@ -87,13 +87,13 @@ def _with_gaps(rows: SparseRows, name: str) -> SparseRows:
     return SparseRows.side_by_side([rows, gaps], len(rows))
 
 
-def category_hashes(name: str, value: str | Words, blanks: tuple[str, ...]) -> tuple[int, ...]:
+def _hashes(name: str, value: str | Words, blanks: tuple[str, ...]) -> tuple[int, ...]:
     """The hash of a category, or of each word of a list, in the column with this folded name."""
     words = value if isinstance(value, Words) else cell_words(value.strip())
     return tuple(hash_name(f"{name}={word}") for word in sorted(categories_of(words).difference(blanks)))
 
 
-_cached_hashes = functools.lru_cache(2**14)(category_hashes)
+_cached_hashes = functools.lru_cache(2**14)(_hashes)
 
 
 class GrowingCellEncoder:
@@ -116,7 +116,7 @@ class GrowingCellEncoder:
                 continue
             if self._is_text[place]:
                 if type(value) is Words:
-                    hashes = category_hashes(name, value, self._blanks[place])
+                    hashes = _hashes(name, value, self._blanks[place])
                 else:
                     hashes = _cached_hashes(name, str(value), self._blanks[place])
                 if not hashes:

@@ -18,18 +18,21 @@ import numpy as np
 from otree_cli.core.arrays import Floats, Ints, SparseRows
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_OPEN_COLUMNS
 from otree_cli.features.column_encoding import TextColumn
-from otree_cli.features.growing_encoder import NUMBERS, GrowingEncoder, category_hashes, number_in
+from otree_cli.features.columns import category_of, cell_words
+from otree_cli.features.growing_encoder import NUMBERS, GrowingEncoder, number_in
 from otree_cli.features.hashing import hash_name
 from otree_cli.features.selection import Features
 from otree_cli.io.formats.vw_parser import ID_SPACE, SPACE_BITS
 from otree_cli.io.nested import LISTS, Pairs, Words, flatten, members_of, too_large
-from otree_cli.io.spelling import MISSING, fold_name, label_key, tidy
+from otree_cli.io.spelling import MISSING, MISSING_TEXT, fold_name, label_key, tidy
 
 _POSITION = re.compile(r"\.\d+$")
 _SHORTEST_VECTOR = 8
 """A list of fewer numbers is read sooner one by one."""
 _MOST_CACHED = 2**14
 _MOST_VECTORS = 64
+_LONGEST_CACHED = 200
+_PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.int64})
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,7 @@ class LiveCells:
         }
         self._added: list[tuple[str, bool]] = []
         self._numbers: dict[str, int] = {}
-        self._words: dict[tuple[str, str], list[int]] = {}
+        self._words: dict[tuple[str, str], int] = {}
         self._vectors: dict[tuple[str, int], Ints] = {}
         """These three are caches, for columns whose kind is settled."""
 
@@ -117,22 +120,41 @@ class LiveCells:
                 self._is_number[fold_name(name)] = is_number
                 self._added.append((tidy(name), is_number))
 
-    def encode(self, cells: Mapping[str, object]) -> Row:
-        row = Row([], [], [], [])
-        indices, values, _, _ = row
-        for name, value in flatten(cells.items(), _members):
+    def encode(self, cells: Mapping[str, Any]) -> Row:
+        """What is in the caches is added at once. All else goes the general way."""
+        indices: list[int] = []
+        values: list[float] = []
+        row = Row(indices, values, [], [])
+        for name, value in cells.items():
             kind = type(value)
-            if kind is str and (known := self._words.get((name, value))):
-                indices += known
-                values += [1.0] * len(known)
-            elif (kind is float or kind is int) and name in self._numbers and abs(value) <= LARGEST_NUMBER:
-                indices.append(self._numbers[name])
-                values.append(value)
-            elif isinstance(value, LISTS) and kind is not Words:
+            if kind is str:
+                if index := self._words.get((name, value)):
+                    indices.append(index)
+                    values.append(1.0)
+                    continue
+            elif kind in _PLAIN_NUMBERS:
+                if (index := self._numbers.get(name)) and abs(value) <= LARGEST_NUMBER:
+                    indices.append(index)
+                    values.append(value)
+                    continue
+            elif kind is list and value and type(value[0]) is str:
+                words = {self._words.get((name, word), 0) if type(word) is str else 0 for word in value}
+                if 0 not in words:
+                    indices += sorted(words)
+                    values += [1.0] * len(words)
+                    continue
+            self._add_nested(row, name, value)
+        return row
+
+    def _add_nested(self, row: Row, key: object, content: object) -> None:
+        for name, value in flatten([(key, content)], _members):
+            if isinstance(value, LISTS) and type(value) is not Words:
                 self._add_vector(row, name, value)
+            elif type(value) is str and (index := self._words.get((name, value))):
+                row.indices.append(index)
+                row.values.append(1.0)
             else:
                 self._add(row, name, value)
-        return row
 
     def encode_action(self, name: str | None, cells: Mapping[str, object]) -> Row:
         """An action's features, and last its id, if it has a name."""
@@ -185,13 +207,16 @@ class LiveCells:
             warnings.warn(
                 f"{name!r} was first a word, so each of its numbers is a category too.", stacklevel=6
             )
-        hashes = category_hashes(folded, value if type(value) is Words else str(value), ())
-        group = _group(name)
-        indices = [index & ~SPACE_BITS | group for index in hashes]
-        row.indices.extend(indices)
+        indices = set()
+        for word in value if type(value) is Words else cell_words(str(value).strip()):
+            if index := self._words.get((name, word)):
+                indices.add(index)
+            elif (category := category_of(word)) not in MISSING_TEXT:
+                indices.add(index := hash_name(f"{folded}={category}") & ~SPACE_BITS | _group(name))
+                if is_settled and len(word) < _LONGEST_CACHED and not word.startswith("["):
+                    _remember(self._words, (name, word), index, _MOST_CACHED)
+        row.indices.extend(sorted(indices))
         row.values.extend([1.0] * len(indices))
-        if is_settled and type(value) is str and len(value) < 200:
-            _remember(self._words, (name, value), indices, _MOST_CACHED)
 
     @property
     def _is_full(self) -> bool:

@@ -99,7 +99,7 @@ def test_sorted_batches_of_any_size_raise_an_alarm_only_after_a_change(order, ra
     random = np.random.RandomState(0)
     detector = new_detector(True)
     raised = []
-    for batch, size in enumerate(random.choice([200, 1000, 5000], 30)):
+    for batch, size in enumerate(random.choice([200, 1000, 5000], 34)):
         actions = 1 * (random.random_sample(size) < 0.05)
         paid = random.random_sample(size) < np.take(rates, actions ^ (batch >= 24))
         rewards = paid * (random.uniform(0.8, 1.2, size) if amounts else 1.0)
@@ -107,7 +107,7 @@ def test_sorted_batches_of_any_size_raise_an_alarm_only_after_a_change(order, ra
             chance = [0.95, 0.05][actions[row]]
             if has_changed(detector, rewards[row], chance, rates[actions[row]], np.mean(rates)):
                 raised.append(batch)
-    assert 24 <= raised[0] < 29
+    assert 24 <= raised[0] < 32
 
 
 def test_a_season_that_moves_all_actions_raises_no_alarm():

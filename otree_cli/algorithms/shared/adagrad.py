@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from otree_cli.algorithms.shared.change_detector import reset
 from otree_cli.core.arrays import Floats
 from otree_cli.core.compiling import bare_kernel, inlined, row_kernel
 from otree_cli.core.errors import check_number, check_whole
@@ -64,11 +65,9 @@ def slot_of(table: Floats, feature: Any, action: Any) -> Any:
 
 @bare_kernel
 def forget(table: Floats, detector: Floats) -> None:
-    """Forget the weights, and all that the change detector knows but for its last column, the alarms."""
+    """Forget the weights, and all that the change detector knows."""
     loosen(table, 0.0)
-    for test in range(len(detector)):
-        for place in range(detector.shape[1] - 1):
-            detector[test, place] = 0
+    reset(detector)
 
 
 @bare_kernel

@@ -83,6 +83,14 @@ def rescaled(detector: Floats, factor: float) -> Floats:
 
 
 @row_kernel
+def reset(detector: Floats) -> None:
+    """Forget all but the alarms."""
+    for test in range(len(detector)):
+        for place in range(_ALARMS):
+            detector[test, place] = 0
+
+
+@row_kernel
 def neighbours(action: int, count: int) -> tuple[int, int]:
     """The range of the group that an action is in."""
     last = min(action - action % GROUP + GROUP, count)

@@ -50,9 +50,11 @@ _IDLE_IDS = 128
 """So many ids that are out of use are kept, in case they return."""
 _GROWTH = 0.12
 _LONGEST_WAIT = 500
-_WORK_A_ROW = 5e5
+_WORK_A_ROW = 3e5
 """A review is due when the rows have grown by this share, or by this number. A costly one waits until it comes to
 so many multiplications a row, or the rows have grown by half. Reviewing three times as often gains nothing."""
+_FIRST_ROWS = 12
+"""Each of the first rows gets a review before it is learned. Without slots for its features, it would mislead."""
 _FADING = 0.7
 """At each review, the tail's evidence keeps this share, since it was weighed by earlier priors."""
 _NO_TABLE = np.zeros((0, 0))
@@ -141,8 +143,13 @@ class ThompsonModel(OnlinePolicy):
         tests = active_tests(self.detector, live)
         done = 0
         while done < len(logged[0]):
+            if self.totals[EVENTS] < _FIRST_ROWS:
+                learning.foresee(self._state, offers, done)
+                self._review_if_due()
+                self.totals[DUE] = 1
             done = learning.learn_rows(self._state, tests, offers, logged, done, expected)
-            self._review_if_due()
+            if self.totals[EVENTS] >= _FIRST_ROWS:
+                self._review_if_due()
 
     def score_then_update(self, log: Log[SparseRows], actions: Ints | None = None) -> Floats:
         table = np.empty((len(log), log.action_count))
@@ -153,7 +160,8 @@ class ThompsonModel(OnlinePolicy):
         offers = _offers(rows, offered, offered.mask)
         world = (payoffs.arrays, draws, self.epsilon)
         played = np.empty(len(rows), np.int64)
-        done = 0
+        done = int(min(max(_FIRST_ROWS - self.totals[EVENTS], 0), len(rows)))
+        played[:done] = super().play(rows[0:done], offered, payoffs, draws)
         while done < len(rows):
             done = learning.play_rows(self._state, self.detector, offers, world, done, played)
             self._review_if_due()
@@ -191,12 +199,11 @@ class ThompsonModel(OnlinePolicy):
         if totals[KEPT] < 1:
             self._discount(totals[KEPT])
         owners = self.posterior.owners[: int(totals[IDS])]
-        rows_an_event = self.actions.tallies[GROUPS] / totals[EVENTS]
+        events = max(totals[EVENTS], 1)
+        rows_an_event = self.actions.tallies[GROUPS] / events
         self._arrange(owners, rows_an_event)
         priors = self.tail.priors
-        estimate_priors(
-            priors, self.evidence + self.tail.evidence, self.contexts, self.actions, totals[EVENTS]
-        )
+        estimate_priors(priors, self.evidence + self.tail.evidence, self.contexts, self.actions, events)
         context_groups = self.contexts.slots[:, 1]
         shared = priors[self.actions.slots[:, 1:], context_groups].ravel()
         most = min(_MOST_IDS, _MOST_CELLS // (len(context_groups) * (len(shared) + len(context_groups))))
@@ -208,7 +215,7 @@ class ThompsonModel(OnlinePolicy):
         self.actions.stats[owners[kept], PLACE] = 1 + np.arange(len(kept))
         self.posterior.keep(kept, min(8 + len(kept) // 2, most - len(kept)))
         totals[IDS] = len(kept)
-        work = len(kept) * len(context_groups) * len(shared) ** 2
+        work = (len(kept) * len(context_groups) + 3 * len(shared)) * len(shared) ** 2
         wait = min(2 + _GROWTH * totals[WEIGHT], _LONGEST_WAIT)
         totals[DUE] = max(wait, min(work / _WORK_A_ROW, totals[WEIGHT] / 2))
         self._gather()

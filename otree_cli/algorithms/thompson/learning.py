@@ -13,7 +13,7 @@ from otree_cli.algorithms.shared.adagrad import (
     count_reward,
     drop_outlier,
 )
-from otree_cli.algorithms.shared.change_detector import has_changed, mean_of
+from otree_cli.algorithms.shared.change_detector import has_changed, mean_of, reset
 from otree_cli.algorithms.shared.rounds import payoff
 from otree_cli.algorithms.thompson.scoring import (
     DUE,
@@ -176,6 +176,7 @@ def _learn(
     if drop_outlier(totals, reward):  # What was learned rests on one outlier. This row is dropped with it.
         totals[ORIGIN] = totals[MEAN]
         totals[KEPT] = totals[DUE] = 0
+        reset(detector)
         count_reward(totals, reward)
         return
     if not totals[ROUNDS]:
@@ -187,6 +188,12 @@ def _learn(
         totals[DUE] = 0
     _observe(model, offers, row)
     _teach(model, offers, row, action, (reward, np.nan), buffers)
+
+
+@kernel
+def foresee(state: State, offers: Offers, row: int) -> None:
+    """Count the features of a row that is yet to be learned."""
+    _observe(prepare(state, offers)[0], offers, row)
 
 
 @kernel

@@ -135,6 +135,7 @@ class Posterior:
 
 def _taken(array: Array, places: Ints, axis: int) -> Array:
     """`array.take`, with zeros for the place -1."""
-    taken = array.take(places, axis)
-    taken.swapaxes(0, axis)[places < 0] = 0
+    known = (places >= 0).nonzero()[0]
+    taken = np.zeros((*array.shape[:axis], len(places), *array.shape[axis + 1 :]), array.dtype)
+    taken.swapaxes(0, axis)[known] = array.swapaxes(0, axis)[places[known]]
     return taken

@@ -211,15 +211,22 @@ def observe_row(side: Side, rows: Rows, start: int, stop: int) -> None:
 
 
 @row_kernel
+def _absent(side: Side, entry: int) -> Any:
+    """The share of the rows that lack a feature, since it first came."""
+    return max(0.0, 1 - side.stats[entry, SEEN] / (side.tallies[GROUPS] - side.stats[entry, FIRST] + 1))
+
+
+@row_kernel
 def _scaled(side: Side, entry: int, value: float) -> float:
     """A number in deviations from its mean. One that is often absent stays off 0, so that its presence shows."""
     stats = side.stats
     if entry < 0 or stats[entry, SQUARES] <= 0:
+        if entry >= 0 and stats[entry, PLACE] != 0 and value == stats[entry, MEAN] != 1:
+            return _absent(side, entry) * np.sign(value)
         size = abs(value) if entry < 0 or stats[entry, MEAN] == 0 else abs(stats[entry, MEAN])
         return min(max(value / size, -_CLIP), _CLIP) if value != 0 else 0.0
     factor = np.sqrt(stats[entry, SEEN] / stats[entry, SQUARES])
-    absent = max(0.0, 1 - stats[entry, SEEN] / (side.tallies[GROUPS] - stats[entry, FIRST] + 1))
-    offset = absent * min(max(stats[entry, MEAN] * factor, -2.0), 2.0)
+    offset = _absent(side, entry) * min(max(stats[entry, MEAN] * factor, -2.0), 2.0)
     return min(max((value - stats[entry, MEAN]) * factor + offset, -_CLIP), _CLIP)
 
 
