@@ -31,7 +31,7 @@ _WEIGHTED = (True, True, False)
 _ALARM = (10.0, 20.0, 20.0)
 """Logs of the likelihood ratio. A world at a test's steady mean reaches h less than once in e^h rows."""
 _SHORTFALL = 0.4
-_CALIBRATED_ALARM = 10.0
+_CALIBRATED_ALARM = 12.0
 """For a calibrated model, the last test asks whether its advantages come true in full, or only by this share.
 That also notices drift, and a change in some contexts alone. An alarm at 6 costs steady worlds 0.01 of their score."""
 _MOST_A_ROW = 1.0

@@ -10,14 +10,15 @@ from otree_cli.algorithms.thompson.tail import COUNT, SQUARES
 from otree_cli.algorithms.thompson.vocabulary import BEND, BIAS, GROUPS, ID, RESIDUAL, Vocabulary
 from otree_cli.core.arrays import Floats, Ints
 
-_STARTS = np.array([1e4, 0.05, 0.1, 0.1, 0.05, 0.2])
+_STARTS = np.array([[1e4, 0.05, 0.07, 0.25, 0, 0], [1e4, 0.05, 0.07, 0.04, 0.05, 0.25]])
 """The variance that each class adds to a reward before any data, as a share of the noise's. The classes are the
-action's bias, id and features, each times the context's bias and features."""
+action's bias, id and features, each times the context's bias and features. The second row is for actions with
+features, which are expected to explain most of whom an action suits."""
 _CLASS_PULL = 1.0
-_PAIR_PULL = 1.0
+_PAIR_PULL = 0.7
 """The weights of the starting value and of the class's, as numbers of weights that the data determine."""
 _MOST_VOTES = 10
-_BEND_SHARE = 0.3
+_BEND_SHARE = 0.2
 """A bend starts with this share of a column's prior."""
 _LEAST = 1e-5
 _MOST = 1e3
@@ -37,9 +38,10 @@ def estimate_priors(
     classes = 2 * kinds[:, None] + (context_groups != BIAS)
     # A pair with many weights, such as those of users, must not speak for its whole class.
     votes = 1 / (1 + counts / _MOST_VOTES)
-    class_squares = np.bincount(classes.ravel(), (votes * squares).ravel(), len(_STARTS))
-    class_counts = np.bincount(classes.ravel(), (votes * counts).ravel(), len(_STARTS))
-    typical = (np.maximum(class_squares, 0) + _CLASS_PULL * _STARTS) / (class_counts + _CLASS_PULL)
+    starts = _STARTS[kinds.max() - 1]
+    class_squares = np.bincount(classes.ravel(), (votes * squares).ravel(), len(starts))
+    class_counts = np.bincount(classes.ravel(), (votes * counts).ravel(), len(starts))
+    typical = (np.maximum(class_squares, 0) + _CLASS_PULL * starts) / (class_counts + _CLASS_PULL)
     variances = (np.maximum(squares, 0) + _PAIR_PULL * typical[classes]) / (counts + _PAIR_PULL)
     priors[pairs] = scales * variances.clip(_LEAST, _MOST)
 

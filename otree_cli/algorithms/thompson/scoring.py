@@ -19,6 +19,7 @@ from otree_cli.algorithms.thompson.vocabulary import (
     ID,
     KEY,
     PLACE,
+    SEEN,
     VALUE,
     Encoded,
     Side,
@@ -34,11 +35,12 @@ EVENTS, ORIGIN, WEIGHT, TARGETS, NOISE, IDS, DUE, KEPT, TOTALS = range(FOURTHS +
 the weight of the rows in the sums, and their squared rewards; the noise's share of the rewards' variance; the
 ids that have weights; the rows until a review; and the share of the sums that this review is to keep."""
 _SPREAD = 0.15
-_OPTIMISM = 0.8
+_OPTIMISM = 0.6
+_LONE_OPTIMISM = 0.25
 _HORIZON = 8000
 _FUTURE = 3
 _CROWDING = 0.6
-_SHARED_DOUBT = 0.3
+_SHARED_DOUBT = 0.7
 """These set how far it explores: see `give_chances`. They were chosen on the worlds that benchmarks/traffic.py
 marks as tuned. Halving or doubling one of the last four moves their mean score by under 0.01."""
 
@@ -68,6 +70,8 @@ class Buffers(NamedTuple):
     """For each action, how much of each slope's error its score has."""
     means: Floats
     variances: Floats
+    offers: Floats
+    """How many of the rows learned had each action on offer."""
     chances: Floats
     terms: Floats
 
@@ -80,7 +84,7 @@ def prepare(state: State, offers: Offers) -> tuple[Model, Buffers]:
     context = _new_encoded(len(model.contexts.slots), longest_row(offers[0]))
     action = _new_encoded(size, longest_row(offers[1]))
     of_slots = np.empty(size), np.empty((size, size)), np.empty((count + 1, size))
-    of_actions = np.empty(count), np.empty(count), np.empty(count)
+    of_actions = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
     return model, Buffers(context, action, *of_slots, *of_actions, np.empty(len(model.core.sums)))
 
 
@@ -185,7 +189,9 @@ def score(model: Model, offers: Offers, row: int, buffers: Buffers, doubting: bo
             slope, _, recurring = predict(model.tail, feature, int(entries[entry, GROUP]), context, total)
             mean += slope * entries[entry, VALUE]
             variance += recurring * entries[entry, VALUE] ** 2
-        block = block_of(model, find(model.actions, key))
+        known = find(model.actions, key)
+        buffers.offers[action] = model.actions.stats[known, SEEN] if known >= 0 else 0
+        block = block_of(model, known)
         own = prior
         if block >= 0:
             mean += dot(core.id_weights[block], x)
@@ -211,8 +217,8 @@ def _shared_doubt(buffers: Buffers, action: int, leader: int) -> float:
 
 
 @row_kernel
-def _bonus(variance: float, horizon: float) -> float:
-    return _OPTIMISM * math.sqrt(variance * math.log1p(variance * horizon))
+def _bonus(variance: float, horizon: float, optimism: float) -> float:
+    return optimism * math.sqrt(variance * math.log1p(variance * horizon))
 
 
 @bare_kernel
@@ -226,21 +232,27 @@ def give_chances(model: Model, buffers: Buffers, count: int, allowed: Bools, eps
     means, variances, chances = buffers.means, buffers.variances, buffers.chances
     leader = -1
     choices = 0
+    offers = 0.0
     for action in range(count):
-        choices += allowed[action]
+        if allowed[action]:
+            choices += 1
+            offers += buffers.offers[action]
         if allowed[action] and (leader < 0 or means[action] > means[leader]):
             leader = action
-    horizon = (_HORIZON + _FUTURE * model.totals[WEIGHT]) / (choices * len(buffers.terms)) ** _CROWDING
+    presence = min(1.0, (1 + offers / choices) / (1 + model.totals[EVENTS]))
+    rows_to_come = presence**2 * (_HORIZON + _FUTURE * model.totals[WEIGHT])
+    horizon = rows_to_come / (choices * len(buffers.terms)) ** _CROWDING
+    optimism = _OPTIMISM + _LONE_OPTIMISM / len(buffers.terms)  # Varied contexts do some of the exploring.
     deviation = math.sqrt(noise_variance(model.totals))
     leader_variance = max(variances[leader], 1e-30)
-    leader_bonus = _bonus(leader_variance, horizon)
+    leader_bonus = _bonus(leader_variance, horizon, optimism)
     total = 0.0
     for action in range(len(chances)):
         chances[action] = 0
         if action < count and allowed[action]:
             variance = max(variances[action] + _SHARED_DOUBT * _shared_doubt(buffers, action, leader), 1e-30)
             behind = (means[leader] - means[action]) / deviation
-            gap = behind + leader_bonus - _bonus(variance, horizon)
+            gap = behind + leader_bonus - _bonus(variance, horizon, optimism)
             wins = math.erfc(gap / (_SPREAD * math.sqrt(2 * (variance + leader_variance)))) / 2
             wins = min(wins, 0.4999 if behind > 0 else 0.5)
             chances[action] = wins / (1 - wins)
