@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from otree_cli import InputError, KernelUCB, LinearThompson, evaluate, fit, load_policy
+from otree_cli import InputError, KernelUCB, LinearThompson, evaluate, fit, load_policy, new_policy
 from otree_cli.features.training_rows import RowSketch, TrainingRows
 from otree_cli.storage.archive import parts, read_packed
 from otree_cli.storage.migrations import VERSION
@@ -17,8 +17,13 @@ from otree_cli.storage.tags import TAGS, tag_of
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 EXPECTED = {v: json.loads((FIXTURES / f"version-{v}/expected.json").read_text()) for v in (2, 3, 4)}
 MADE = {v: runpy.run_path(str(FIXTURES / f"version-{v}/make.py")) for v in EXPECTED}
-LEARN_AS_TODAYS = {(2, "bilinear.otree"): "after", (2, "KernelUCB.player"): "played"}
-"""These now adjust for allowed actions, and count their plays, which their release did not."""
+LEARN_AS_TODAYS = {
+    (2, "bilinear.otree"): "after",
+    (2, "KernelUCB.player"): "played",
+    (3, "live-shortlist.otree"): "after",
+}
+"""These now adjust for allowed actions, count their plays, and excuse a run of high rewards as a sorted
+batch, which their release did not."""
 
 
 @pytest.mark.parametrize(("version", "file"), [(v, file) for v in EXPECTED for file in EXPECTED[v]])
@@ -57,6 +62,13 @@ def test_an_old_policy_notices_a_change_and_adjusts_for_allowed_actions():
     assert "changed 1 time" in report.notes["change"]
     assert later._decider.reward_transform.set_effects.effects.any()
     assert "training_log" in [warning.code for warning in evaluate(later, log).warnings]
+
+
+def test_an_old_live_policy_goes_on_as_a_new_one_that_learned_the_same_rows():
+    policy = new_policy("shortlist", bits=12)
+    for context, _, action, reward in MADE[3]["requests"](150, 0):
+        policy.learn(context, action, reward, 1 / 3)
+    assert MADE[3]["policy_answers"]("live-shortlist", None) == MADE[3]["_live_answers"](policy)
 
 
 def test_old_learners_get_the_state_that_todays_have():
