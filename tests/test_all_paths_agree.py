@@ -97,7 +97,9 @@ class Case:
         """What the message must name, if `fit` cannot do this."""
         entry = ALGORITHMS[self.algorithm]
         options = set(self.options)
-        if self.algorithm != "auto" and ("catalogue" in options) != entry.load().uses_action_features:
+        kind = entry.load()
+        unfit = not kind.uses_action_features if "catalogue" in options else kind.needs_action_features
+        if self.algorithm != "auto" and unfit:
             return "features"
         # An earlier policy is fitted with the same options, so it is refused first.
         earlier = replace(self, options=tuple(options - {"from"}))
@@ -121,7 +123,7 @@ class Case:
             return "--per-unit"
         if "worth" in options and options & {"cost", "success"}:
             return "--worth"
-        in_range = self.streams and self.algorithm != "auto" and entry.load().needs_range
+        in_range = self.streams and self.algorithm != "auto" and kind.needs_range
         if "guardrail" in options and (in_range or "from" in options):
             return "--guardrail"
         if "fees" in options and in_range:
@@ -160,6 +162,8 @@ def deal_cases():
 
 
 ACCEPTED, REFUSED = deal_cases()
+# The deal gives `thompson` a catalogue, which it can also do without.
+ACCEPTED.append(Case("thompson", ("eligible", "prices", "text", "from"), "csv", BLOCK_BYTES[0]))
 
 
 def make_log(options, seed):

@@ -167,6 +167,17 @@ def test_the_library_page():
     for block in blocks("docs/library.md", "python"):
         exec(block, names)
     assert names["report"].verdict == "gain"
+    chosen = names["fresh"].predict(pd.DataFrame({"weather": ["cold", "warm"], "user.age": [25, 70]}))
+    assert chosen.tolist() == ["tea", "juice"]
+    assert [names["fresh"].decide({"weather": "cold"}, names["new_drinks"])[0] for _ in range(50)].count(
+        "cocoa"
+    ) > 40
+
+
+def test_the_readmes_live_example():
+    names = {}
+    exec(*blocks("README.md", "python"), names)
+    assert names["policy"].actions == ("tea", "juice")
 
 
 def test_the_architectures_algorithm_works_with_one_file_and_two_lines(otree, log, monkeypatch):

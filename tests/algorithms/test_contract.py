@@ -127,7 +127,7 @@ def test_a_wide_sparse_matrix_is_never_made_dense(name):
 def test_bad_logs_are_refused(name, position, value, message):
     arrays = draw(20)[:4]
     value = np.inf if name == "rule" and position == 0 else value  # To a rule, NaN is a gap.
-    if name == "shortlist" and position == 2:  # It takes any number for a reward.
+    if name in ("thompson", "shortlist") and position == 2:  # These take any number for a reward.
         value = np.nan
         message = "finite numbers, but row 3"
     arrays[position][3] = value

@@ -41,7 +41,7 @@ def test_other_contexts_keep_their_scores_and_choices(algo, huge, row):
     assert log.reward.min() <= scores.min() <= scores.max() <= log.reward.max()
 
 
-@pytest.mark.parametrize("algo", ["shortlist", "bilinear", "sparse-ucb"])
+@pytest.mark.parametrize("algo", ["thompson", "shortlist", "bilinear", "sparse-ucb"])
 def test_no_score_leaves_the_range_even_far_from_the_rows(algo):
     random = np.random.RandomState(0)
     log = pd.DataFrame({"size": random.normal(size=1000), "action": random.choice(NAMES, 1000)})

@@ -105,7 +105,7 @@ def test_learning_row_by_row_equals_learning_from_a_file():
 
 
 def test_a_policy_in_memory_cannot_go_on(log):
-    with pytest.raises(InputError, match="shortlist"):
+    with pytest.raises(InputError, match="thompson"):
         otree_cli.fit(log, algo="offset")[0].learn({"age": 3}, "mail", 1, 0.5)
 
 

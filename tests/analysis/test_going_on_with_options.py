@@ -37,7 +37,7 @@ def net_rewards(policy):
     return policy.scores(PEOPLE)[["score_call", "score_mail"]].mean().tolist()
 
 
-@pytest.mark.parametrize("algo", ["shortlist", "bilinear"])
+@pytest.mark.parametrize("algo", ["thompson", "shortlist", "bilinear"])
 def test_a_new_price_applies_at_once(otree, algo):
     first_policy(algo, action_cost={"call": 0.1}).save("cheap")
     campaign(6, seed=1).to_csv("later.csv", index=False)
@@ -50,7 +50,7 @@ def test_a_new_price_applies_at_once(otree, algo):
     assert dear.decide({"age": 25, "city": "Oslo"}) == ("mail", 1.0)
 
 
-@pytest.mark.parametrize("algo", ["shortlist", "bilinear"])
+@pytest.mark.parametrize("algo", ["thompson", "shortlist", "bilinear"])
 @pytest.mark.parametrize("restated", [None, {"call": 0.7}], ids=["kept", "restated"])
 def test_a_new_price_is_charged_once_as_learning_goes_on(algo, restated):
     policy = first_policy(algo, action_cost={"call": 0.1})

@@ -45,21 +45,25 @@ def test_it_takes_in_actions_features_and_rewards_as_they_come(algo, monkeypatch
         assert policy.scores(rows).score_a[:2].tolist() == pytest.approx([5300, 5000], abs=100)
 
 
-def test_it_starts_evenly_and_explores_unless_told_not_to():
-    policy = new_policy(actions=[10, 20])
+@pytest.mark.parametrize(("algo", "floor"), [("auto", 0.02), ("shortlist", 0.05)])
+def test_it_starts_evenly_and_explores_unless_told_not_to(algo, floor):
+    policy = new_policy(algo, actions=[10, 20])
     assert {policy.decide({}) for _ in range(30)} == {(10, 0.5), (20, 0.5)}
-    for action in [10, 20] * 5:
+    for action in [10, 20] * 20:
         policy.learn({}, action, action)
     row = pd.DataFrame({"id": [1]})
-    assert policy.probabilities(row).to_numpy().tolist() == [[0.025, 0.975]]
-    assert policy.probabilities(row, epsilon=0).to_numpy().tolist() == [[0, 1]]
-    assert dict(policy.decide({}) for _ in range(300)) == {10: 0.025, 20: 0.975}
+    chances = {10: floor / 2, 20: 1 - floor / 2}
+    assert policy.probabilities(row).iloc[0].tolist() == pytest.approx(list(chances.values()))
+    assert policy.probabilities(row, epsilon=0).iloc[0].tolist() == pytest.approx([0, 1])
+    assert dict(policy.decide({}) for _ in range(600)) == pytest.approx(chances)
     assert policy.decide({}, [30]) == (30, 1)
     assert new_policy("epsilon-greedy", ["a", "b"], epsilon=0.4).probabilities(row).min().min() == 0.2
 
 
-def test_one_row_is_encoded_as_a_table_is():
-    policy = new_policy(actions=["a", "b"])
+@pytest.mark.filterwarnings("ignore:.*was first a word")
+@pytest.mark.parametrize("algo", ["thompson", "shortlist"])
+def test_one_row_is_encoded_as_a_table_is(algo):
+    policy = new_policy(algo, actions=["a", "b"])
     values = [3.5, 0, True, "7", "yes", "word", "n/a", None]
     contexts = [{f"f{n}": random.choice(values) for n in random.sample(range(70), 20)} for _ in range(40)]
     for context in contexts:
@@ -73,20 +77,17 @@ def test_one_row_is_encoded_as_a_table_is():
         policy.predict(pd.DataFrame(contexts[:1]))
 
 
-def test_auto_uses_the_actions_features_if_they_come_first():
-    policy = new_policy()
+@pytest.mark.parametrize("algo", ["thompson", "bilinear"])
+def test_actions_that_never_come_again_are_learned_by_their_features(algo):
+    policy = new_policy(algo)
     for number in range(60):
         actions = {number: {"good": True}, -1 - number: {"bad": True}}
         action, propensity = policy.decide({}, actions)
         policy.learn({}, action, action == number, propensity, actions)
-    assert policy.decide({}, {"x": {"bad": True}, "y": {"good": True}}, 0) == ("y", 1)
-    policy = new_policy()
-    policy.learn({}, "a", 1)
-    with pytest.raises(InputError, match="bilinear"):
-        policy.decide({}, {"a": {"good": True}})
+    assert policy.decide({}, {"x": {"bad": True}, "y": {"good": True}}, 0) == ("y", pytest.approx(1))
 
 
-@pytest.mark.parametrize("algo", ["auto", "linucb", "offset-linear"])
+@pytest.mark.parametrize("algo", ["auto", "shortlist", "linucb", "offset-linear"])
 def test_it_goes_on_with_a_log_and_is_evaluated_on_another(algo, log):
     log = log.assign(reward=log.reward * 40 - 3)
     policy, _ = otree_cli.fit(log[:400], from_policy=new_policy(algo))
@@ -107,18 +108,19 @@ def test_memory_is_bounded_and_a_steady_policy_is_not_rebuilt(monkeypatch):
     assert growing_policy.inner.rounds > 150
 
 
-def test_what_it_cannot_do_is_refused_and_changes_nothing():
+@pytest.mark.parametrize("algo", ["thompson", "shortlist"])
+def test_what_it_cannot_do_is_refused_and_changes_nothing(algo):
     for arguments, settings, cause in [
         (("offset",), {}, "needs an online one"),
         (("linucb",), {"alpah": 1}, "Did you mean 'alpha'"),
-        (("auto", "ab"), {}, "list of names"),
-        (("auto", ["a", "A"]), {}, "name of its own"),
+        ((algo, "ab"), {}, "list of names"),
+        ((algo, ["a", "A"]), {}, "name of its own"),
         (("bilinear", ["a"]), {}, "no list of actions"),
-        ((), {"epsilon": 2}, "epsilon"),
+        ((algo,), {"epsilon": 2}, "epsilon"),
     ]:
         with pytest.raises(InputError, match=cause):
             new_policy(*arguments, **settings)
-    policy = new_policy()
+    policy = new_policy(algo)
     policy.save("p.otree")
     policy = otree_cli.load_policy("p.otree")
     for call, cause in [
@@ -129,7 +131,7 @@ def test_what_it_cannot_do_is_refused_and_changes_nothing():
         (lambda: policy.learn({"x": 1, "y": float("inf")}, "c", 1), "'y' is infinite"),
         (lambda: policy.learn({"x": 1}, "c", 1e20), "outside the range"),
         (lambda: new_policy("bilinear").decide({}), "Give `actions`"),
-        (lambda: new_policy(actions=["a"]).decide({}, {"a": {"x": 1}}), "bilinear"),
+        (lambda: new_policy("shortlist", ["a"]).decide({}, {"a": {"x": 1}}), "Start one with thompson"),
         (lambda: otree_cli.explain(policy).features, "no explanation"),
     ]:
         with pytest.raises(InputError, match=cause):
@@ -149,15 +151,17 @@ def test_a_late_measurement_far_from_zero_is_learned(algo):
     assert [policy.decide({"year": year}, ["old", "new"], 0)[0] for year in (1955, 1995)] == ["old", "new"]
 
 
-def test_numbers_in_a_feature_that_began_as_a_word_get_a_warning():
-    policy = new_policy()
+@pytest.mark.parametrize("algo", ["thompson", "shortlist"])
+def test_numbers_in_a_feature_that_began_as_a_word_get_a_warning(algo):
+    policy = new_policy(algo)
     policy.learn({"age": "unknown"}, "a", 1)
     with pytest.warns(UserWarning, match="'age' was first a word"):
         policy.learn({"age": 31}, "a", 1)
 
 
-def test_long_ids_are_different_actions():
-    policy = new_policy()
+@pytest.mark.parametrize("algo", ["thompson", "shortlist"])
+def test_long_ids_are_different_actions(algo):
+    policy = new_policy(algo)
     for action in ["1234567890123456788", "1234567890123456789"]:
         policy.learn({}, action, 1)
     assert len(policy.actions) == 2

@@ -48,6 +48,16 @@ def test_every_environment_can_be_played(experiment):
     assert (runs.regret[:5] > 0).all()
 
 
+@pytest.mark.parametrize("kind", ["online", "offline"])
+def test_a_config_runs_thompson_with_its_settings(experiment, kind):
+    Path("set.vw").write_text("1 | a\n2 | b\n3 | c\n" * 100)
+    algorithms = "[thompson, {name: thompson, id: random, epsilon: 1}]"
+    runs = experiment(f"kind: {kind}\nrepeats: 1\ndatasets: [set.vw]\nalgorithms: {algorithms}")
+    errors = runs.set_index("algorithm").error
+    assert errors["thompson"] < 0.15
+    assert (errors["random"] > 0.5) == (kind == "online")  # A test set is decided without exploring.
+
+
 def test_every_player_learns_from_several_labels_and_from_rows_without_features(experiment):
     Path("set.vw").write_text("1,2 | a\n3 | b\n1,3 |\n" * 300)
     players = [name for name, entry in ALGORITHMS.items() if entry.can("online")]

@@ -99,7 +99,7 @@ def test_an_empty_list_among_vectors_is_no_feature():
     assert report.features.keys() == {"v.0", "v.1"}
 
 
-@pytest.mark.parametrize("algo", ["shortlist", "linucb", "bilinear"])
+@pytest.mark.parametrize("algo", ["thompson", "shortlist", "linucb", "bilinear"])
 def test_a_new_policy_finds_the_tag(algo):
     policy = otree_cli.new_policy(algo)
     for row in logged(tagged(400, 0)).itertuples():

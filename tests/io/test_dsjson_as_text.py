@@ -153,6 +153,15 @@ def towns(rows, seed):
         }
 
 
+def test_thompson_learns_from_dsjson_and_scores_a_new_action(otree):
+    Path("log.json").write_text("\n".join(map(json.dumps, towns(300, 0))))
+    assert otree("fit log.json --algo thompson --out p.otree --json")["verdict"] == "gain"
+    policy = otree_cli.load_policy("p.otree")
+    menu = "|A for:Rio_Sul new\n|A for:New_York new"
+    chosen = [policy.decide(f"shared |U home_town:{town}\n{menu}")[0] for town in ("New_York", "Rio_Sul")]
+    assert (policy.algorithm, chosen) == ("thompson", [1, 0])
+
+
 def test_a_policy_from_dsjson_decides_for_text_and_two_releases_are_not_mixed(otree):
     Path("log.json").write_text("\n".join(map(json.dumps, towns(300, 0))))
     policy, _ = otree_cli.fit("log.json")

@@ -73,7 +73,7 @@ def test_a_perceptron_learns_nothing_where_there_was_no_choice(algo):
     assert not policy.weights.any()
 
 
-@pytest.mark.parametrize("algo", ["auto", "shortlist"])
+@pytest.mark.parametrize("algo", ["auto", "thompson", "shortlist"])
 def test_the_value_is_that_of_the_best_allowed_action(algo):
     log = offers(6000)
     report = otree_cli.fit(log, algo=algo, eligible="open", propensity="uniform")[1]
@@ -113,10 +113,11 @@ def articles(rows):
     return log, table
 
 
-def test_actions_never_logged_are_scored_by_their_features():
+@pytest.mark.parametrize(("algo", "chosen_algo"), [("auto", "bilinear"), ("thompson", "thompson")])
+def test_actions_never_logged_are_scored_by_their_features(algo, chosen_algo):
     log, table = articles(3000)
-    policy, report = otree_cli.fit(log, action_features=table, propensity="uniform")
-    assert (policy.algorithm, report.verdict) == ("bilinear", "gain")
+    policy, report = otree_cli.fit(log, algo=algo, action_features=table, propensity="uniform")
+    assert (policy.algorithm, report.verdict) == (chosen_algo, "gain")
     policy.save("policy")
     today = pd.DataFrame({"article": ["x", "y"], "topic": ["food", "art"]})
     readers = pd.DataFrame({"likes": ["art", "food"]})

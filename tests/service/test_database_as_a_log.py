@@ -71,11 +71,11 @@ def test_actions_that_never_come_again_are_learned_by_their_features(live, otree
     assert otree_cli.evaluate("live.db", "next.db").estimates["snips"].value == 1
 
 
-@pytest.mark.parametrize("kind", ["rule", "linucb", "catalogue", "text", "own actions", "new"])
+@pytest.mark.parametrize("kind", ["rule", "linucb", "catalogue", "text", "own actions", "new", "thompson"])
 @pytest.mark.parametrize("ids", [3, 150])
 def test_a_policy_is_judged_on_what_it_would_answer(live, log, kind, ids):
     """So on a log that it served, every weight is 1, though some actions are new, and some tie."""
-    log = log.rename(columns={"reward": "paid", "age": "reward"})
+    log = log[:150].rename(columns={"reward": "paid", "age": "reward"})
     if kind in ("text", "own actions"):
         lines = ["1:-1:0.5 | x", "2:0:0.5 | x"] if kind == "text" else ["shared | x\n0:-1:0.5 | y\n| z\n"]
         Path("log.vw").write_text("\n".join(lines * 30) + "\n")
@@ -83,6 +83,8 @@ def test_a_policy_is_judged_on_what_it_would_answer(live, log, kind, ids):
     elif kind == "catalogue":
         catalogue = pd.DataFrame({"name": ["mail", "None", "007"], "size": [1, 2, 3]})
         policy = otree_cli.fit(log, reward="paid", action_features=catalogue)[0]
+    elif kind == "thompson":
+        policy = otree_cli.fit(log, from_policy=otree_cli.new_policy(), reward="paid")[0]
     else:
         policy = (
             otree_cli.new_policy("bilinear")
@@ -198,6 +200,9 @@ def test_a_database_of_version_1_opens_and_goes_on(live):
     assert service.send("events/deferred/activate")[0] == 204
     service.wait()
     assert service.health["learned"] == 104
+    service.stop()
+    assert otree_cli.load_policy("live.db").algorithm == "bilinear"
+    assert min(live(epsilon=None).chances({"segment": "a"}).values()) == pytest.approx(0.1 / 2)
 
 
 def test_a_stored_services_policy_scores_nested_features_as_it_did(live):

@@ -61,7 +61,7 @@ def test_a_deferred_event_waits_from_its_activation_or_teaches_nothing(live):
     assert learned(service) == (2, 3)
 
 
-@pytest.mark.parametrize("algo", ["auto", "shortlist", "linucb"])
+@pytest.mark.parametrize("algo", ["auto", "bilinear", "shortlist", "linucb"])
 def test_a_restart_learns_just_what_its_checkpoint_lacks(live, segments, algo):
     service = live(algo=algo)
     service.play(70, segments)
@@ -141,8 +141,8 @@ def test_another_policy_takes_over_and_the_same_one_goes_on(live, segments, log)
         counts.append((service.learner.ranker.decider.algorithm, service.health["learned"]))
         service.play(10, segments)
         service.stop()
-    expected = [("shortlist", 0), ("shortlist", 10), ("shortlist", 20), ("bilinear", 40), ("lints", 50)]
-    assert counts == [("bilinear", 0), *expected]
+    expected = [("shortlist", 0), ("shortlist", 10), ("shortlist", 20), ("thompson", 40), ("lints", 50)]
+    assert counts == [("thompson", 0), *expected]
     assert otree_cli.load_policy("live.db").algorithm == "lints"
 
 
@@ -202,9 +202,13 @@ def test_wrong_options_are_refused_before_anything_is_made(otree, monkeypatch):
     assert list(Path().iterdir()) == []
 
 
-def test_rewards_of_any_allowed_size_leave_the_policy_finite(live):
-    service = live()
+@pytest.mark.parametrize("algo", ["thompson", "bilinear"])
+def test_rewards_of_any_allowed_size_leave_the_policy_finite(live, algo):
+    service = live(algo=algo)
     for value in [1e-30, 0, 1e-15, -1e15, 1e15, 1] * 5:
         service.reward(service.rank({"x": value * 1e15})["eventId"], value)
         service.wait()
-    assert np.isfinite(service.learner.ranker.decider.policy.table).all()
+    model = service.learner.ranker.decider.policy
+    arrays = [model.table] if algo == "bilinear" else [*model.posterior.arrays, *model.tail.arrays]
+    assert all(np.isfinite(array).all() for array in arrays)
+    assert sum(service.chances({"x": 1}).values()) == pytest.approx(1)

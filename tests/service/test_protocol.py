@@ -79,20 +79,25 @@ def test_a_bad_request_names_its_cause_and_changes_nothing(live):
     assert (service.health, service.store.find(event)) == before
 
 
-def test_the_answer_has_every_action_with_its_true_chance(live, segments):
-    service = live()
+@pytest.mark.parametrize("algo", ["thompson", "bilinear"])
+def test_the_answer_has_every_action_with_its_true_chance(live, segments, algo):
+    """`d` is new. `bilinear` gives it the floor, and `thompson` more, for its doubt."""
+    service = live(algo=algo)
     assert service.chances(actions="abc") == pytest.approx(dict.fromkeys("abc", 1 / 3))
     service.play(200, segments)
     answers = [
         service.rank({"user": {"segment": "b"}}, "abcd", excludedActions=["a", "z"]) for _ in range(400)
     ]
+    new = next(own["probability"] for own in answers[0]["ranking"] if own["id"] == "d")
+    assert new == pytest.approx(0.1) if algo == "bilinear" else 0.1 <= new <= 0.45
+    expected = {"b": 0.9 - new, "c": 0.1, "d": new}
     for answer in answers:
         assert answer["ranking"][0]["id"] == answer["rewardActionId"]
         assert answer["ranking"][-1] == {"id": "a", "probability": 0}
         chances = {own["id"]: own["probability"] for own in answer["ranking"]}
-        assert chances == pytest.approx({"a": 0, "b": 0.8, "c": 0.1, "d": 0.1})
+        assert chances == pytest.approx({"a": 0} | expected)
     played = Counter(answer["rewardActionId"] for answer in answers)
-    assert played == pytest.approx({"b": 320, "c": 40, "d": 40}, abs=20)
+    assert played == pytest.approx({name: 400 * chance for name, chance in expected.items()}, abs=25)
     assert len({answer["eventId"] for answer in answers}) == 400
 
 
@@ -157,7 +162,7 @@ OBJECTS = st.lists(st.dictionaries(KEYS, VALUES, max_size=3), max_size=2)
 IDS = st.text(" |[]\"'\\,=?1aé", min_size=1, max_size=4)
 
 
-@pytest.mark.parametrize("algo", ["auto", "shortlist"])
+@pytest.mark.parametrize("algo", ["auto", "bilinear", "shortlist"])
 def test_whatever_is_accepted_is_learned_and_comes_back_from_the_log(live, algo):
     service = live(algo=algo)
     answers = []
