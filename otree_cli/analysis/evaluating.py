@@ -44,11 +44,11 @@ def evaluate_log(
     if first is None and not decisions and not options.probability:
         raise InputError("Give either a policy and a log, or a log and --decisions COLUMN.")
     deciders = [decider.snapshot() for decider in (first, against) if decider]
-    for decider in deciders:
-        decider.check_has_actions()
     source = LogSource(
         origin, options, [decider.schema for decider in deciders], decisions, listener, None, served_schema
     )
+    for decider in [] if source.replays_requests else deciders:
+        decider.check_has_actions()
     encoder = first.schema.encoder if first else Encoder()
     sparse = source.first.sparse is not None
     large = encoder.layout == "hashed" and (sparse or source.input.size > _SMALL_BYTES)

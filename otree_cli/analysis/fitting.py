@@ -278,8 +278,15 @@ def _repriced(earlier: Decider, schema: LogSchema, options: LogOptions) -> Decid
     """The earlier policy with any rise in prices as a surcharge. It still learns net of its first prices."""
     earlier = earlier.snapshot(schema.catalogue)
     earlier = replace(earlier, schema=replace(earlier.schema, encoder=schema.encoder))
+    if isinstance(earlier, LiveDecider):
+        if any(schema.price_list.values()):
+            raise InputError(
+                "--action-cost does not work with --from on a live thompson policy, which keeps no prices. "
+                "Take them off the rewards, or fit a new policy."
+            )
+        return earlier
     rises = by_action(schema.price_list, earlier.schema.actions) - earlier.schema.prices
-    adapts = isinstance(earlier.policy, RewardStream) and not isinstance(earlier, LiveDecider)
+    adapts = isinstance(earlier.policy, RewardStream)
     if not rises.any() or not (adapts or options.action_cost):  # Another outcome drops the old prices.
         return earlier
     if not adapts:

@@ -126,8 +126,8 @@ class Policy:
 def new_policy(algo: str = "auto", actions: Iterable[Hashable] | None = None, **settings: object) -> Policy:
     """An online policy that has seen nothing. It takes in new actions and features as it learns.
 
-    `auto` is `thompson`. The `settings` are the algorithm's, and `epsilon`: its chance of playing at random, which
-    is by default 0.02 for `thompson` and 0.05 for the others.
+    `auto` is `thompson`. The `settings` are the algorithm's, and `epsilon`: its chance of playing at random,
+    which is by default 0.02 for `thompson` and 0.05 for the others.
     """
     return Policy(new_decider(algo, actions, settings))
 

@@ -85,7 +85,7 @@ class LiveDecider(GrowingDecider):
     def schema(self, schema: Schema) -> None:
         catalogue = cast(Catalogue, schema.catalogue)
         self._schema = schema
-        self._is_stale = False
+        self._is_stale = True
         self._context_cells = LiveCells(cast(LiveEncoder, schema.encoder))
         self._action_cells = LiveCells(cast(LiveEncoder, catalogue.encoder))
         self._events = 0
@@ -197,14 +197,15 @@ class LiveDecider(GrowingDecider):
         return float(reward) - self.reward_transform.reward_range[0]
 
     def _read_context(self, context: Context) -> Row:
-        if not isinstance(context, (dict, Mapping)):
+        if not hasattr(context, "items"):
             raise InputError(f"A context is a mapping of its features, not {context!r:.60}.")
-        return self._context_cells.encode(context)
+        return self._context_cells.encode(cast(Cells, context))
 
     def _find(self, action: Hashable, actions: Offered) -> tuple[_Offer, int]:
         """The offer of a row that is to be learned, and the action's place in it.
 
-        Without a list, that is the latest offer, or else the actions in use. The action joins them if need be.
+        Without a list, that is the latest offer, or else the actions in use. The action joins them if need
+        be.
         """
         offer = self._offer if actions is None else self._read_offer(actions)
         if offer is None or (actions is None and offer.names and _place(offer, action) is None):
@@ -269,27 +270,36 @@ class LiveDecider(GrowingDecider):
 
     def _record(self, offer: _Offer) -> None:
         """Note that these actions are in use, with their latest features."""
-        for action in self._listed:
-            action.listed_at = max(action.listed_at, self._events)
-        self._listed = []
+        recorded = self._recorded
+        if not (
+            recorded and recorded.names is offer.names and recorded.key is not None and offer.key is not None
+        ):
+            self._relist(offer)
         for row in offer.rows:
             if row.new:
                 self._action_cells.add_columns(row.new)
-        for label, name, row in zip(offer.labels, offer.names or (), offer.rows, strict=False):
-            action = self._in_use.get(_key(name)) or self._in_use.setdefault(
-                _key(name), _Action(label, name, row, 0)
-            )
+        for action, row in zip(self._listed, offer.rows, strict=False):
             action.row = row
-            action.listed_at = max(action.listed_at, np.inf if offer.key is None else self._events)
-            self._listed.append(action)
         self._recorded = offer
+
+    def _relist(self, offer: _Offer) -> None:
+        self._stamp(self._events)
+        self._listed = [
+            self._in_use.get(_key(name)) or self._in_use.setdefault(_key(name), _Action(label, name, row, 0))
+            for label, name, row in zip(offer.labels, offer.names or (), offer.rows, strict=False)
+        ]
+        if offer.key is None:
+            self._stamp(np.inf)
         if len(self._in_use) > self._swept + max(self._swept // 2, 100):
             self._sweep()
 
+    def _stamp(self, event: float) -> None:
+        for action in self._listed:
+            action.listed_at = max(action.listed_at, event)
+
     def _sweep(self) -> None:
         """Forget the actions that are out of use, and past the limit, those that were listed longest ago."""
-        for action in self._listed:
-            action.listed_at = max(action.listed_at, self._events)
+        self._stamp(self._events)
         kept = [pair for pair in self._in_use.items() if pair[1].listed_at > self._events - IN_USE_EVENTS]
         if len(kept) > MAX_ACTIONS:
             kept = sorted(kept, key=lambda pair: pair[1].listed_at)[-MAX_ACTIONS:]

@@ -32,7 +32,7 @@ def spell_cell(value: object) -> object:
 
 
 def parse_words(cell: str, *, numbers: bool = False) -> Words | None:
-    """The list of words that a cell spells, or None if it spells none. With `numbers`, those are words too."""
+    """The list of words that a cell spells, or None if it spells none. `numbers` count as words too."""
     if cell.startswith("[") and cell.endswith("]"):
         with contextlib.suppress(ValueError, RecursionError):
             items = json.loads(cell, parse_float=str, parse_int=str) if numbers else json.loads(cell)

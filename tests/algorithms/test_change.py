@@ -110,6 +110,18 @@ def test_sorted_batches_of_any_size_raise_an_alarm_only_after_a_change(order, ra
     assert 24 <= raised[0] < 32
 
 
+def test_a_migrated_detector_notices_a_change_in_rewards_far_from_zero():
+    random = np.random.RandomState(0)
+    detector = new_detector(True)
+    raised = []
+    for row in range(5200):
+        if row == 5000:
+            detector[:, 4:10] = 0  # What version 3 did not have.
+        reward = 100.0 + (random.random_sample() < (0.7 if row < 5000 else 0.3))
+        raised.append(has_changed(detector, reward, 1.0, 100.7, 100.5))
+    assert np.flatnonzero(raised).tolist() == [pytest.approx(5100, abs=100)]
+
+
 def test_a_season_that_moves_all_actions_raises_no_alarm():
     assert alarms([0.5, 0.5], [0.6, 0.4], [0.3, 0.1]) == []
 

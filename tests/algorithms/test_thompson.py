@@ -244,6 +244,20 @@ def test_rare_clicks_do_not_leave_it_on_a_bad_arm():
         assert policy.play(empty, ActionSet(2), payoffs, draws.rand(20_000))[-5000:].mean() > 0.9
 
 
+def test_a_new_set_of_arms_is_explored_however_old_the_policy_is():
+    policy = Thompson(epsilon=0).new_policy(4, 0)
+    empty = as_rows(np.zeros((100_000, 0)))
+    draws = np.random.RandomState(0)
+    old = ActionSet(4, np.tile([True, True, False, False], (100_000, 1)))
+    policy.update(
+        Log(empty, draws.randint(2, size=100_000), 1.0 * (draws.rand(100_000) < 0.1), np.ones(100_000), old)
+    )
+    new = ActionSet(4, ~old.allowed[:2000])
+    turns = np.arange(2000)
+    policy.update(Log(empty[0:2000], 2 + (turns < 7), 1.0 * (turns % 8 == 7), np.ones(2000), new))
+    assert policy.distribution(empty[0:1], new[0:1]).chances[0, 3] > 0.2
+
+
 def test_it_holds_no_row():
     draws = np.random.RandomState(0)
     policy = new_policy(actions=ARMS)

@@ -174,8 +174,15 @@ def test_it_is_evaluated_on_a_table_and_goes_on_with_one_that_has_a_new_action()
     assert (
         later.decide({"weather": "cold"}, {"cocoa": DRINKS["tea"], "soda": DRINKS["juice"]}, 0)[0] == "cocoa"
     )
-    with pytest.raises(InputError, match="--action-cost cannot change the prices of this thompson policy"):
-        fit(later_log(), from_policy=policy, action_cost={"tea": 0.1})
+    for earlier in (policy, new_policy()):
+        with pytest.raises(InputError, match="--action-cost does not work with --from on a live thompson"):
+            fit(later_log(), from_policy=earlier, action_cost={"tea": 0.1})
+
+
+def test_a_policy_with_no_actions_goes_on_with_a_table_of_their_features():
+    features = pd.DataFrame({"drink": ["tea", "juice", "ice"], "degrees": [80, 10, 0]})
+    policy, _ = fit(later_log(), from_policy=new_policy(), action_features=features)
+    assert policy.decide(pd.Series({"weather": "cold"}), epsilon=0)[0] == "tea"
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ A log gets only the first test, which asks whether the model has become worse th
 so. A learner that acts on what it learns also gets the other two, which ask whether its skill has gone. They
 are far quicker, and play soon mends a false alarm.
 
-Rewards that are learned a batch at a time may come sorted, such as the clicks and then the time-outs. A run of
-low rewards then looks like a change. So after a run of high ones that is too long for chance, the worst run
-is excused, and a real change shows in the batches that follow.
+Rewards that are learned a batch at a time may come sorted, such as the clicks and then the time-outs. A run
+of low rewards then looks like a change. So after a run of high ones that is too long for chance, the worst
+run is excused, and a real change shows in the batches that follow.
 """
 
 import math
@@ -21,9 +21,9 @@ from otree_cli.core.arrays import Bools, Floats
 from otree_cli.core.compiling import row_kernel
 
 _ROWS, _MEAN, _SQUARES, _EVIDENCE, _RUN, _EXCUSED, _PIVOT, _HIGHS, _SURPRISE, _WAS_HIGH, _ALARMS = range(11)
-"""A test's state. A reward is high from the `_PIVOT` on, which follows `average` slowly. `_RUN` is the evidence
-of the current run of high or low ones, `_HIGHS` the latest rewards' share of high ones, and `_SURPRISE` minus
-the log of the chance of the last run of those."""
+"""A test's state. A reward is high from the `_PIVOT` on, which follows `average` slowly. `_RUN` is the
+evidence of the current run of high or low ones, `_HIGHS` the latest rewards' share of high ones, and
+`_SURPRISE` minus the log of the chance of the last run of those."""
 _STEADY = (0.0, 1.0, 1.0)
 _CHANGED = (-0.25, 0.0, 0.0)
 _WEIGHTED = (True, True, False)
@@ -33,7 +33,7 @@ _ALARM = (10.0, 20.0, 20.0)
 _SHORTFALL = 0.4
 _CALIBRATED_ALARM = 12.0
 """For a calibrated model, the last test asks whether its advantages come true in full, or only by this share.
-That also notices drift, and a change in some contexts alone. An alarm at 6 costs steady worlds 0.01 of their score."""
+That also notices drift, and a change in some contexts alone. A lower alarm costs steady worlds too much."""
 _MOST_A_ROW = 1.0
 """The most evidence that one row adds, so that a few raise no alarm, however clean the earlier ones."""
 _LEAST_SKILL = 5.0
@@ -112,7 +112,8 @@ def mean_of(scores: Floats, first: int, last: int, allowed: Bools | None) -> flo
 @row_kernel
 def _is_sorted(state: Floats, reward: float, average: float) -> bool:
     """Count a reward, and say whether the latest run of high ones was too long for chance."""
-    state[_PIVOT] += (average - state[_PIVOT]) / min(state[_ROWS] + 1, _PIVOT_ROWS)
+    rows = min(state[_ROWS] + 1, _PIVOT_ROWS) if state[_PIVOT] else 1.0
+    state[_PIVOT] += (average - state[_PIVOT]) / rows
     is_high = reward >= state[_PIVOT]
     if is_high != state[_WAS_HIGH]:
         state[_RUN] = 0

@@ -51,10 +51,12 @@ _IDLE_IDS = 128
 _GROWTH = 0.12
 _LONGEST_WAIT = 500
 _WORK_A_ROW = 3e5
-"""A review is due when the rows have grown by this share, or by this number. A costly one waits until it comes to
-so many multiplications a row, or the rows have grown by half. Reviewing three times as often gains nothing."""
+"""A review is due when the rows have grown by this share, or by this number. A costly one waits until it
+comes to so many multiplications a row, or the rows have grown by half. Reviewing three times as often gains
+nothing."""
 _FIRST_ROWS = 12
-"""Each of the first rows gets a review before it is learned. Without slots for its features, it would mislead."""
+"""Each of the first rows gets a review before it is learned. Without slots for its features, it would
+mislead."""
 _FADING = 0.7
 """At each review, the tail's evidence keeps this share, since it was weighed by earlier priors."""
 _NO_TABLE = np.zeros((0, 0))

@@ -16,6 +16,7 @@ from otree_cli.algorithms.shared.adagrad import (
 from otree_cli.algorithms.shared.change_detector import has_changed, mean_of, reset
 from otree_cli.algorithms.shared.rounds import payoff
 from otree_cli.algorithms.thompson.scoring import (
+    ARRIVALS,
     DUE,
     EVENTS,
     IDS,
@@ -64,7 +65,8 @@ def _teach(
 ) -> None:
     """Learn the first of the `rewards`. If the second is not NaN, it was learned for this row before."""
     contexts, actions, first, _, _ = offers
-    core, totals = model.core, model.totals
+    core = model.core
+    totals = model.totals
     reward, earlier = rewards
     new = math.isnan(earlier)
     key, start, stop = identify(actions, of_row(first, row) + action)
@@ -156,6 +158,7 @@ def _observe(model: Model, offers: Offers, row: int) -> None:
         if of_row(allowed, row)[action]:
             key, start, stop = identify(actions, of_row(first, row) + action)
             observe_row(model.actions, actions, start, stop)
+            model.totals[ARRIVALS] += find(model.actions, key) < 0
             observe(model.actions, key, 1.0)
 
 
@@ -200,7 +203,7 @@ def foresee(state: State, offers: Offers, row: int) -> None:
 def learn_rows(
     state: State, detector: Floats, offers: Offers, logged: Feedback, start: int, expected: Floats
 ) -> int:
-    """Learn rows until a review is due, and return the next one. `expected` gets the means, if it has rows."""
+    """Learn rows until a review is due, and return the next. `expected` gets the means, if it has rows."""
     model, buffers = prepare(state, offers)
     actions, rewards, propensities = logged
     for row in range(start, len(actions)):

@@ -77,7 +77,7 @@ class Posterior:
         self.id_sums = _taken(self.id_sums, context_slots, 1)
 
     def solve(self, priors: Floats, id_priors: Floats, retiring: Bools) -> Solution:
-        """Work out the posterior of the ids in use, and integrate the `retiring` ones out of the shared sums."""
+        """Work out the posterior, and integrate the `retiring` ids out of the shared sums."""
         size = len(id_priors)
         products = self.id_products[: len(retiring)]
         sums = self.id_sums[: len(retiring), :, None]

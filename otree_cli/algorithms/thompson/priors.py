@@ -11,11 +11,11 @@ from otree_cli.algorithms.thompson.vocabulary import BEND, BIAS, GROUPS, ID, RES
 from otree_cli.core.arrays import Floats, Ints
 
 _STARTS = np.array([[1e4, 0.05, 0.07, 0.25, 0, 0], [1e4, 0.05, 0.07, 0.04, 0.05, 0.25]])
-"""The variance that each class adds to a reward before any data, as a share of the noise's. The classes are the
-action's bias, id and features, each times the context's bias and features. The second row is for actions with
-features, which are expected to explain most of whom an action suits."""
-_CLASS_PULL = 1.0
-_PAIR_PULL = 0.7
+"""The variance that each class adds to a reward before any data, as a share of the noise's. The classes are
+the action's bias, id and features, each times the context's bias and features. The second row is for actions
+with features, which are expected to explain most of whom an action suits."""
+_CLASS_PULL = 10.0
+_PAIR_PULL = 0.25
 """The weights of the starting value and of the class's, as numbers of weights that the data determine."""
 _MOST_VOTES = 10
 _BEND_SHARE = 0.2
@@ -47,7 +47,7 @@ def estimate_priors(
 
 
 def _scales(vocabulary: Vocabulary, events: float) -> tuple[Ints, Floats]:
-    """The groups in use, and the prior variances with which they would add up to 1, each having an equal part."""
+    """The groups in use, and the variances at which their features add up to 1, in equal parts."""
     masses = vocabulary.tallies[:GROUPS] / events
     used = masses > 0
     used[vocabulary.slots[:, 1]] = used[ID] = True

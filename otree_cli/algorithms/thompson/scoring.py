@@ -19,7 +19,6 @@ from otree_cli.algorithms.thompson.vocabulary import (
     ID,
     KEY,
     PLACE,
-    SEEN,
     VALUE,
     Encoded,
     Side,
@@ -30,25 +29,34 @@ from otree_cli.core.arrays import Bools, Floats, Ints, Rows
 from otree_cli.core.compiling import bare_kernel, inlined, kernel, row_kernel
 from otree_cli.io.formats.vw_parser import ID_SPACE, SPACE_BITS
 
-EVENTS, ORIGIN, WEIGHT, TARGETS, NOISE, IDS, DUE, KEPT, TOTALS = range(FOURTHS + 1, FOURTHS + 10)
-"""`totals` starts as in `adagrad`. Then come the rows learned; the reward that the model's are measured from;
-the weight of the rows in the sums, and their squared rewards; the noise's share of the rewards' variance; the
-ids that have weights; the rows until a review; and the share of the sums that this review is to keep."""
+EVENTS, ARRIVALS, ORIGIN, WEIGHT, TARGETS, NOISE, IDS, DUE, KEPT, TOTALS = range(FOURTHS + 1, FOURTHS + 11)
+"""`totals` starts as in `adagrad`. Then come the rows learned, and the ids that they offered; the reward that
+the model's are measured from; the weight of the rows in the sums, and their squared rewards; the noise's
+share of the rewards' variance; the ids that have weights; the rows until a review; and the share of the sums
+that this review is to keep."""
+
+# How far it explores. These were chosen on the worlds that benchmarks/traffic.py marks as tuned.
 _SPREAD = 0.15
+"""A draw's deviation, as a share of the posterior's."""
 _OPTIMISM = 0.6
 _LONE_OPTIMISM = 0.25
+"""A model with one term adds this, and one with many adds little, since varied contexts explore by
+themselves."""
 _HORIZON = 8000
 _FUTURE = 3
+"""It expects to live for so many rows, and so many more for each that it has learned."""
 _CROWDING = 0.6
+"""The power of the number of actions times terms by which those rows are divided."""
 _SHARED_DOUBT = 0.7
-"""These set how far it explores: see `give_chances`. They were chosen on the worlds that benchmarks/traffic.py
-marks as tuned. Halving or doubling one of the last four moves their mean score by under 0.01."""
+"""The share of the shared weights' variance that counts."""
+
+_NEARLY_HALF = 0.4999
 
 State: TypeAlias = tuple[Any, ...]
 """The fields of `Model` as plain tuples, which Python passes sooner than named ones."""
 Offers: TypeAlias = tuple[Rows, Rows, Ints, Ints, Bools]
 """The contexts and the actions; and for each context, its first action's place, their number, and which are
-allowed. The last four may have one row for all contexts."""
+allowed. The last three may have one row for all contexts."""
 
 
 class Model(NamedTuple):
@@ -70,8 +78,6 @@ class Buffers(NamedTuple):
     """For each action, how much of each slope's error its score has."""
     means: Floats
     variances: Floats
-    offers: Floats
-    """How many of the rows learned had each action on offer."""
     chances: Floats
     terms: Floats
 
@@ -84,7 +90,7 @@ def prepare(state: State, offers: Offers) -> tuple[Model, Buffers]:
     context = _new_encoded(len(model.contexts.slots), longest_row(offers[0]))
     action = _new_encoded(size, longest_row(offers[1]))
     of_slots = np.empty(size), np.empty((size, size)), np.empty((count + 1, size))
-    of_actions = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
+    of_actions = np.empty(count), np.empty(count), np.empty(count)
     return model, Buffers(context, action, *of_slots, *of_actions, np.empty(len(model.core.sums)))
 
 
@@ -143,14 +149,14 @@ def noise_variance(totals: Floats) -> float:
 def _load_context(
     model: Model, contexts: Rows, row: int, buffers: Buffers, doubting: bool
 ) -> tuple[int, int]:
-    """Encode a context, and work out the slopes. Returns the number of its entries in the tail, and of all."""
+    """Encode a context, and work out the slopes. Returns its entries in the tail, and in all."""
     rare, total = encode(
         model.contexts, contexts, contexts[0][row], contexts[0][row + 1], buffers.context, False
     )
     x, entries, slots = buffers.context
     size = len(x)
     for one in range(len(buffers.slopes)):
-        key, group = model.actions.slots[one, 0], model.actions.slots[one, 1]
+        key, group = model.actions.slots[one]
         mean, _, recurring = predict(model.tail, key, group, entries, rare)
         buffers.slopes[one] = mean + dot(model.core.weights[one * size :], x)
         if doubting:
@@ -189,9 +195,7 @@ def score(model: Model, offers: Offers, row: int, buffers: Buffers, doubting: bo
             slope, _, recurring = predict(model.tail, feature, int(entries[entry, GROUP]), context, total)
             mean += slope * entries[entry, VALUE]
             variance += recurring * entries[entry, VALUE] ** 2
-        known = find(model.actions, key)
-        buffers.offers[action] = model.actions.stats[known, SEEN] if known >= 0 else 0
-        block = block_of(model, known)
+        block = block_of(model, find(model.actions, key))
         own = prior
         if block >= 0:
             mean += dot(core.id_weights[block], x)
@@ -226,23 +230,23 @@ def give_chances(model: Model, buffers: Buffers, count: int, allowed: Bools, eps
     """An action's odds against the leader are those of its beating the leader in an optimistic draw.
 
     Plain Thompson sampling explores more than pays within any likely lifetime. So the draws are narrowed, and
-    shifted up by what the doubt is worth. That grows with the rows to come, and falls with the actions and the
-    terms among which they are shared. No action is likelier than the leader, which has the highest mean.
+    shifted up by what the doubt is worth. That grows with the rows in which an action will be on offer, and
+    falls with the actions and the terms that share those rows. No action is likelier than the leader, which
+    has the highest mean.
     """
-    means, variances, chances = buffers.means, buffers.variances, buffers.chances
+    means = buffers.means
+    variances = buffers.variances
+    chances = buffers.chances
     leader = -1
     choices = 0
-    offers = 0.0
     for action in range(count):
-        if allowed[action]:
-            choices += 1
-            offers += buffers.offers[action]
+        choices += allowed[action]
         if allowed[action] and (leader < 0 or means[action] > means[leader]):
             leader = action
-    presence = min(1.0, (1 + offers / choices) / (1 + model.totals[EVENTS]))
-    rows_to_come = presence**2 * (_HORIZON + _FUTURE * model.totals[WEIGHT])
+    presence = choices / max(model.totals[ARRIVALS], choices)
+    rows_to_come = presence * (_HORIZON + _FUTURE * model.totals[EVENTS])
     horizon = rows_to_come / (choices * len(buffers.terms)) ** _CROWDING
-    optimism = _OPTIMISM + _LONE_OPTIMISM / len(buffers.terms)  # Varied contexts do some of the exploring.
+    optimism = _OPTIMISM + _LONE_OPTIMISM / len(buffers.terms)
     deviation = math.sqrt(noise_variance(model.totals))
     leader_variance = max(variances[leader], 1e-30)
     leader_bonus = _bonus(leader_variance, horizon, optimism)
@@ -254,7 +258,7 @@ def give_chances(model: Model, buffers: Buffers, count: int, allowed: Bools, eps
             behind = (means[leader] - means[action]) / deviation
             gap = behind + leader_bonus - _bonus(variance, horizon, optimism)
             wins = math.erfc(gap / (_SPREAD * math.sqrt(2 * (variance + leader_variance)))) / 2
-            wins = min(wins, 0.4999 if behind > 0 else 0.5)
+            wins = min(wins, _NEARLY_HALF if behind > 0 else 0.5)
             chances[action] = wins / (1 - wins)
             total += chances[action]
     for action in range(count):

@@ -18,14 +18,15 @@ SQUARES, COUNT = range(2)
 _SUM, _PRECISION, _MOST_VARIANCE = range(3)
 """A term's mean is its sum times its variance, or times `_MOST_VARIANCE` if that is less."""
 _CROWD = 8
-"""More terms than this in a row, such as words, may all have summed the same error. A wider prior would count it
-many times over, so it does not raise their means."""
+"""More terms than this in a row, such as words, may all have summed the same error. A wider prior would count
+it many times over, so it does not raise their means."""
 _SLOTS = 2**20
 _WAYS = 4
 _RETURNS = 0.25
 """How many more rows a term is expected to get, for each that its context's feature has had."""
 _AGEING = 0.9
-"""When a new term replaces the least known of its four neighbours, the others keep this share of their data."""
+"""When a new term replaces the least known of its four neighbours, the others keep this share of their
+data."""
 
 
 class Terms(NamedTuple):
@@ -97,7 +98,8 @@ def learn(
 ) -> None:
     """Teach one entry of an action with the context's first entries, by assumed density filtering.
 
-    `error` has the row's error, its variance, and the noise's. A correction is not `new`, and adds no precision.
+    `error` has the row's error, its variance, and the noise's. A correction is not `new`, and adds no
+    precision.
     """
     residual, variance, noise = error
     group = int(action[GROUP])

@@ -1,7 +1,7 @@
 """The features in use on one side of the model, the context's or the action's: their scales and their places.
 
-A common feature has a slot in the side's dense vector, whose first slot is always 1. Numbers that are too many
-for slots of their own are pooled, and their leading directions get slots. All else goes to the tail.
+A common feature has a slot in the side's dense vector, whose first slot is always 1. Numbers that are too
+many for slots of their own are pooled, and their leading directions get slots. All else goes to the tail.
 """
 
 from dataclasses import dataclass, field
@@ -32,7 +32,8 @@ _OUTLIER = 10.0
 """A number moves its scale as if it were at most so many deviations out."""
 _BEND_CENTRE = 0.8
 _BEND_SCALE = 1.6
-"""A number's bend is its size, which these standardise. With it, the middle of a range can differ from its ends."""
+"""A number's bend is its size, which these standardise. With it, the middle of a range can differ from its
+ends."""
 _LEAST_SHARE = 0.015
 """A feature is common if this share of the rows have it. Slots could hold about one such category."""
 _LONG_VECTOR = 32
@@ -114,7 +115,7 @@ class Vocabulary:
         return Candidates(entries[order], is_number, is_long)
 
     def arrange(self, candidates: Candidates, size: int, room: int) -> Ints:
-        """Give out at most `size` slots, and up to `room` with bends. Returns each slot's old number, or -1."""
+        """Give out at most `size` slots, or `room` with bends. Returns each slot's old number, or -1."""
         entries, is_number, is_long = candidates
         pools = bool(is_long.any() or is_number.sum() >= size)
         directions = min(DIRECTIONS, size - 1) * pools
@@ -218,11 +219,11 @@ def _absent(side: Side, entry: int) -> Any:
 
 @row_kernel
 def _scaled(side: Side, entry: int, value: float) -> float:
-    """A number in deviations from its mean. One that is often absent stays off 0, so that its presence shows."""
+    """A number in deviations from its mean. One that is often absent stays off 0, to show its presence."""
     stats = side.stats
     if entry < 0 or stats[entry, SQUARES] <= 0:
         if entry >= 0 and stats[entry, PLACE] != 0 and value == stats[entry, MEAN] != 1:
-            return _absent(side, entry) * np.sign(value)
+            return float(_absent(side, entry) * np.sign(value))
         size = abs(value) if entry < 0 or stats[entry, MEAN] == 0 else abs(stats[entry, MEAN])
         return min(max(value / size, -_CLIP), _CLIP) if value != 0 else 0.0
     factor = np.sqrt(stats[entry, SEEN] / stats[entry, SQUARES])
