@@ -13,6 +13,7 @@ from otree_cli.algorithms.base import Algorithm, OnlineAlgorithm, Workload
 from otree_cli.algorithms.registry import ALGORITHMS, check_action_features, make_algorithm, name_of
 from otree_cli.algorithms.rule.policy import Leaf, Rule
 from otree_cli.algorithms.shared.change_detector import alarms_of
+from otree_cli.algorithms.thompson.algorithm import ThompsonModel
 from otree_cli.analysis.cross_fitting import CrossFitting
 from otree_cli.analysis.explaining import explain_fit, explanation_of, simple_rule
 from otree_cli.analysis.large_tables import LargeTableScheme
@@ -271,7 +272,11 @@ def _new_decider(algorithm: OnlineAlgorithm, schema: LogSchema) -> Decider:
         low, high = schema.reward_limits
         reward_transform = RewardTransform((low - max(schema.prices), high - min(schema.prices)))
     policy = algorithm.new_policy(len(schema.actions) if algorithm.needs_range else 0, 0)
-    return Decider(name_of(algorithm), schema, policy, reward_transform)
+    floor = 0.0
+    if isinstance(policy, ThompsonModel):  # As in a live policy, a caller's epsilon then replaces its floor.
+        floor = policy.epsilon
+        policy.epsilon = 0.0
+    return Decider(name_of(algorithm), schema, policy, reward_transform, epsilon=floor)
 
 
 def _repriced(earlier: Decider, schema: LogSchema, options: LogOptions) -> Decider:

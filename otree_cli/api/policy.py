@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Array
 from otree_cli.core.errors import Listener
+from otree_cli.core.policy import Receipt
 from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.prediction import Prediction, PredictOptions
 from otree_cli.deciding.starting import new_decider
@@ -103,15 +105,15 @@ class Policy:
         reward: float,
         propensity: float = 1.0,
         actions: Offered = None,
-    ) -> None:
-        """Update an online policy in place. A cost is a negative reward."""
-        self._decider.learn(context, action, reward, propensity, actions)
+    ) -> Receipt | None:
+        """Update an online policy in place. A cost is a negative reward. `thompson` returns a receipt."""
+        return self._decider.learn(context, action, _plain(reward), propensity, actions)
 
     def correct(
-        self, context: Context, action: Hashable, earlier: float, reward: float, actions: Offered = None
-    ) -> None:
-        """Replace the `earlier` reward of a row that `thompson` has learned."""
-        self._decider.correct(context, action, earlier, reward, actions)
+        self, context: Context, action: Hashable, reward: float, receipt: Receipt, actions: Offered = None
+    ) -> Receipt:
+        """Give a row that `thompson` has learned another reward. Returns the row's new receipt."""
+        return self._decider.correct(context, action, _plain(reward), receipt, actions)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         save_decider(self._decider, Path(path))
@@ -121,6 +123,11 @@ class Policy:
 
     def _as_decider(self, explained: bool) -> Decider:
         return self._decider
+
+
+def _plain(reward: float) -> float:
+    """Money may come as a `Decimal`."""
+    return float(reward) if isinstance(reward, Decimal) else reward
 
 
 def new_policy(algo: str = "auto", actions: Iterable[Hashable] | None = None, **settings: object) -> Policy:

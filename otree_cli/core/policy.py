@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
 from random import random as fresh_draw
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -177,6 +177,15 @@ class Policy:
 class EstimatesRewards(Protocol):
     def scores(self, features: Any, offered: ActionSet) -> Floats:
         """Expected rewards, of shape (rows, actions)."""
+
+
+class Receipt(NamedTuple):
+    """What it takes to correct the reward of a row that `thompson` has learned."""
+
+    counted: float
+    """The reward as it was learned, which may be bounded."""
+    faded: float
+    """How far the policy had discounted its rows by then, after changes."""
 
 
 class OnlinePolicy(Policy):

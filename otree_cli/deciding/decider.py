@@ -22,6 +22,7 @@ from otree_cli.core.policy import (
     Explored,
     OnlinePolicy,
     Policy,
+    Receipt,
     decide_in_blocks,
 )
 from otree_cli.deciding.new_actions import WithNewActions, blend_weights
@@ -158,14 +159,13 @@ class Decider:
         propensity: float,
         actions: Offered,
         clip: bool = False,
-    ) -> None:
+    ) -> Receipt | None:
         """Learn one row. Nothing changes until every check has passed. `clip` brings a reward into range."""
         policy = self.online_policy()
         check_feedback(reward, propensity)
         decider, actions = self.offering(actions) if self.schema.catalogue else (self, actions)
         if decider is not self:
-            decider.learn(context, action, reward, propensity, actions)
-            return
+            return decider.learn(context, action, reward, propensity, actions)
         with self.lock:
             contexts = self.read(context, actions)
             name = tidy(str(action))
@@ -188,10 +188,11 @@ class Decider:
             self.training_rows.add_row(without_time(contexts.features, self.schema.encoder), logged, reward)
             if offered.features is None and self.counts[number] < _MOST_COUNTED:
                 self._set_counts((*self.counts[:number], self.counts[number] + 1, *self.counts[number + 1 :]))
+        return None
 
     def correct(
-        self, context: Context, action: Hashable, earlier: float, reward: float, actions: Offered
-    ) -> None:
+        self, context: Context, action: Hashable, reward: float, receipt: Receipt, actions: Offered
+    ) -> Receipt:
         raise InputError(
             f"Only thompson from new_policy can correct a reward, and not this {self.algorithm} policy."
         )
@@ -228,7 +229,8 @@ class Decider:
     def check_has_actions(self) -> None:
         if not self.schema.actions and self.schema.named_actions:
             raise InputError(
-                "This policy knows no actions yet. Give `actions` to new_policy, or to `decide`."
+                "This policy knows no actions by name yet. Give `actions` to new_policy, or to `decide`. A "
+                "service's policy gets them from its events, once their wait has ended."
             )
 
     @property
@@ -368,10 +370,11 @@ class Decider:
 
 
 def check_feedback(reward: float, propensity: float) -> None:
-    if not (isinstance(reward, _NUMBERS) and abs(reward) <= LARGEST_NUMBER and 0 < propensity <= 1):
+    are_numbers = isinstance(reward, _NUMBERS) and isinstance(propensity, _NUMBERS)
+    if not (are_numbers and abs(reward) <= LARGEST_NUMBER and 0 < propensity <= 1):
         raise InputError(
             f"The reward must be a number and the propensity above 0 and at most 1, not {reward!r} "
-            f"and {propensity!r}."
+            f"and {propensity!r:.60}."
         )
 
 

@@ -3,10 +3,9 @@
 A call works on its own actions alone. Those in use are also kept, as the schema's catalogue, for tables.
 """
 
-import contextlib
 import functools
 import pickle
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
 
@@ -17,7 +16,7 @@ from otree_cli.core.arrays import ActionFeatures, Floats
 from otree_cli.core.errors import InputError, check_number
 from otree_cli.core.limits import LARGEST_REWARD, MAX_ACTIONS, check_limit
 from otree_cli.core.log import ActionSet, Log
-from otree_cli.core.policy import Distribution, Policy
+from otree_cli.core.policy import Distribution, Policy, Receipt
 from otree_cli.deciding.decider import Decider, check_feedback
 from otree_cli.deciding.growing import GrowingDecider
 from otree_cli.features.catalogue import Catalogue
@@ -57,6 +56,8 @@ class _Offer(NamedTuple):
     rows: list[Row]
     places: dict[Hashable, int]
     actions: ActionSet
+    has_features: bool
+    """Whether the call gave any."""
 
 
 class LiveDecider(GrowingDecider):
@@ -133,34 +134,37 @@ class LiveDecider(GrowingDecider):
         propensity: float,
         actions: Offered,
         clip: bool = False,
-    ) -> None:
+    ) -> Receipt:
         learned = self._learned_reward(reward, propensity)
         with self.lock:
             row = self._read_context(context)
-            offer, place = self._find(action, actions)
+            offer = self._unlisted_offer(action) if actions is None else self._read_offer(actions)
+            place = _checked_place(offer, action)
             self._context_cells.add_columns(row.new)
             self._is_stale = True
             if offer is not self._recorded:
                 self._record(offer)
             self._events += offer.key is not None
             rows = stacked([row])
-            self.policy.learn_one(rows, offer.actions, place, learned, float(propensity))
+            receipt = self.policy.learn_one(rows, offer.actions, place, learned, float(propensity))
             if offer.names is None:
                 self.training_rows.add_row(rows, str(place), reward)
             else:
                 self._listed[place].count += 1
                 self.training_rows.add_row(rows, self._listed[place].name, reward)
+        return receipt
 
     def correct(
-        self, context: Context, action: Hashable, earlier: float, reward: float, actions: Offered
-    ) -> None:
-        rewards = np.array([self._learned_reward(reward, 1), self._learned_reward(earlier, 1)])
+        self, context: Context, action: Hashable, reward: float, receipt: Receipt, actions: Offered
+    ) -> Receipt:
+        learned = self._learned_reward(reward, 1)
+        if not (isinstance(receipt, tuple | list) and len(receipt) == 2 and np.isfinite(receipt).all()):
+            raise InputError(f"`correct` needs the receipt that `learn` gave, not {receipt!r:.60}.")
         with self.lock:
             rows = stacked([self._read_context(context)])
-            offer, place = self._find(action, actions)
-            self.policy.correct(
-                Log(rows, np.array([place]), rewards[:1], np.ones(1), offer.actions), rewards[1:]
-            )
+            offer = self._unlisted_offer() if actions is None else self._read_offer(actions)
+            place = _checked_place(offer, action)
+            return self.policy.correct(rows, offer.actions, place, learned, Receipt(*map(float, receipt)))
 
     def describe(self, features: Mapping[str, Cells]) -> None:
         """Give those of these actions that are in use their latest features."""
@@ -201,33 +205,30 @@ class LiveDecider(GrowingDecider):
             raise InputError(f"A context is a mapping of its features, not {context!r:.60}.")
         return self._context_cells.encode(cast(Cells, context))
 
-    def _find(self, action: Hashable, actions: Offered) -> tuple[_Offer, int]:
-        """The offer of a row that is to be learned, and the action's place in it.
-
-        Without a list, that is the latest offer, or else the actions in use. The action joins them if need
-        be.
-        """
-        offer = self._offer if actions is None else self._read_offer(actions)
-        if offer is None or (actions is None and offer.names and _place(offer, action) is None):
-            if offer and offer.key is not None:
-                offer = self._new_offer(object(), [*offer.labels, action])
-            else:
-                labels = {key: known.label for key, known in self._in_use.items()}
-                labels.setdefault(_key(tidy(str(action))), action)
-                offer = self._offer = self._new_offer(None, list(labels.values()))
-        if (place := _place(offer, action)) is None:
-            raise InputError(f"The action {tidy(str(action))!r} is not among those allowed.")
-        return offer, place
+    def _unlisted_offer(self, *joining: Hashable) -> _Offer:
+        """For a row that is learned with no list: the latest list of names, or else the actions in use."""
+        offer = self._offer
+        if offer and offer.has_features:  # The latest call's may not be this row's.
+            raise InputError("The actions have features, so give the row's `actions` again.")
+        if offer and all(_place(offer, action) is not None for action in joining):
+            return offer
+        if offer and offer.key is not None:
+            return self._new_offer(object(), [*offer.labels, *joining])
+        labels = {key: known.label for key, known in self._in_use.items()}
+        for action in joining:
+            labels.setdefault(_key(tidy(str(action))), action)
+        self._offer = self._new_offer(None, list(labels.values()))
+        return self._offer
 
     def _read_offer(self, actions: Any) -> _Offer:
         """Most calls offer what the one before did. Pickled bytes tell that sooner than reading does."""
         key = actions
         if actions is not None and type(actions) is not Menu:
-            if not isinstance(actions, (list, dict, tuple, str)):
-                actions = dict(actions) if isinstance(actions, Mapping) else list(actions)
-            key = object()
-            with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
+            actions = actions if isinstance(actions, (list, dict, tuple, str)) else _as_plain(actions)
+            try:
                 key = pickle.dumps(actions)
+            except (pickle.PicklingError, TypeError, AttributeError):
+                key = object()
         if self._offer is None or self._offer.key != key:
             if actions is None:
                 self.check_has_actions()
@@ -237,28 +238,25 @@ class LiveDecider(GrowingDecider):
 
     def _new_offer(self, key: object, actions: Any) -> _Offer:
         if isinstance(actions, Menu):
-            actions = {name: own.cells for name, own in zip(actions.names, actions.features, strict=True)}
+            actions = {name: part.cells for name, part in zip(actions.names, actions.features, strict=True)}
         elif isinstance(actions, str):
             actions = split_actions(actions.strip(), self.schema.actions) or ()
-        labels = (
-            list(actions) if isinstance(actions, dict) else [label for label in actions if label is not None]
-        )
+        labels = [label for label in actions if label is not None]
         if not labels:
             raise InputError("There must be at least one action.")
         check_limit("The policy", len(labels), MAX_ACTIONS, "actions")
-        described = actions.values() if isinstance(actions, dict) else None
+        described = [actions[label] for label in labels] if isinstance(actions, dict) else None
         if described is None and any(isinstance(label, Mapping) for label in labels):
             if not all(isinstance(label, Mapping) for label in labels):
                 raise InputError(
                     "Give the actions as names, as features, or as a mapping of names to features."
                 )
             rows = [self._action_cells.encode_action(None, cells) for cells in labels]
-            return _Offer(
-                key, range(len(rows)), None, rows, {n: n for n in range(len(rows))}, _action_set(rows)
-            )
+            places: dict[Hashable, int] = {place: place for place in range(len(rows))}
+            return _Offer(key, range(len(rows)), None, rows, places, _action_set(rows), True)
         names, places = _named(tuple(map(str, labels)))
         rows = list(map(self._read_action, names, described or [None] * len(names)))
-        return _Offer(key, labels, names, rows, places, _action_set(rows))
+        return _Offer(key, labels, names, rows, places, _action_set(rows), any(described or ()))
 
     def _read_action(self, name: str, cells: object) -> Row:
         """An action in use that comes with no features keeps those that it had."""
@@ -331,14 +329,27 @@ def _named(labels: tuple[str, ...]) -> tuple[tuple[str, ...], dict[Hashable, int
     return names, {name: place for place, name in enumerate(names)}
 
 
+def _as_plain(actions: Any) -> dict[Any, Any] | list[Any]:
+    if isinstance(actions, Mapping):
+        return dict(actions)
+    if not isinstance(actions, Iterable) or isinstance(actions, bytes) or hasattr(actions, "columns"):
+        kind = type(actions).__name__
+        raise InputError(f"`actions` takes a list, or a mapping of names to features, and no {kind}.")
+    return list(actions)
+
+
 def _place(offer: _Offer, action: Hashable) -> int | None:
     if offer.names is None:
-        return offer.places.get(action)
-    place = offer.places.get(action)
-    if place is None:
-        place = offer.places.get(name := tidy(str(action)))
-    if place is None:
-        return next((place for place, other in enumerate(offer.names) if _key(other) == _key(name)), None)
+        return offer.places.get(action) if isinstance(action, Hashable) else None
+    name = str(action)
+    if name in offer.places:
+        return offer.places[name]
+    return next((place for place, other in enumerate(offer.names) if _key(other) == _key(name)), None)
+
+
+def _checked_place(offer: _Offer, action: Hashable) -> int:
+    if (place := _place(offer, action)) is None:
+        raise InputError(f"The action {tidy(str(action))!r} is not among those allowed.")
     return place
 
 

@@ -25,6 +25,8 @@ FLOOR = 0.05
 
 
 def new_decider(algo: str, actions: Iterable[Hashable] | None, settings: Mapping[str, Any]) -> Decider:
+    if not isinstance(algo, str):
+        raise InputError(f"The first argument names an algorithm. Write new_policy(actions={algo!r:.60}).")
     algo = "thompson" if algo == "auto" else algo
     able = [name for name, entry in ALGORITHMS.items() if entry.can("online") or entry.can("streaming")]
     check_choice("algorithm", algo, ALGORITHMS)

@@ -187,9 +187,14 @@ def fit_column(name: str, column: Column, layout: EncodingLayout) -> NumberColum
     typical = present if missing.any() else present[:: 1 + len(present) // _MEDIAN_ROWS]
     median = gap_filler(typical) if layout == "bins" or not len(present) else float(np.median(typical))
     gaps = 1 - len(present) / max(1, len(column))
-    is_code = layout == "hashed" and bool(_CODE_NAME.search(name) or ID_NAME.search(name))
+    is_code = layout == "hashed" and names_a_code(name)
     is_code = is_code and not (typical % 1).any()
     return NumberColumn(name, median, len(present) < len(column), is_yes_or_no(column), gaps, is_code)
+
+
+def names_a_code(name: str) -> bool:
+    """Whether whole numbers under this name, such as `user_id` or `zip`, are labels and not amounts."""
+    return bool(_CODE_NAME.search(name) or ID_NAME.search(name))
 
 
 def is_yes_or_no(column: Column) -> bool:

@@ -104,7 +104,7 @@ def hash_categories(prefix: str, column: Categories) -> Ints:
 
 @functools.lru_cache(maxsize=2**14)
 def hash_name(name: str) -> int:
-    return zlib.crc32(name.encode())
+    return zlib.crc32(name.encode(errors="replace"))
 
 
 def canonical_order(log: Log[Features], seed: int) -> Ints:

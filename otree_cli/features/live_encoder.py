@@ -17,7 +17,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, SparseRows
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_OPEN_COLUMNS
-from otree_cli.features.column_encoding import TextColumn
+from otree_cli.features.column_encoding import TextColumn, names_a_code
 from otree_cli.features.columns import category_of, cell_words
 from otree_cli.features.growing_encoder import NUMBERS, GrowingEncoder, number_in
 from otree_cli.features.hashing import hash_name
@@ -31,6 +31,8 @@ _SHORTEST_VECTOR = 8
 """A list of fewer numbers is read sooner one by one."""
 _MOST_CACHED = 2**14
 _MOST_VECTORS = 64
+_PASSING_COLUMNS = 2000
+"""A column leaves the list if it is not read while so many others join it."""
 _LONGEST_CACHED = 200
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.int64})
 
@@ -101,7 +103,11 @@ class LiveCells:
         self._is_number = {
             fold_name(column.name): type(column) is not TextColumn for column in encoder.columns
         }
-        self._added: list[tuple[str, bool]] = []
+        self._names = {fold_name(column.name): column.name for column in encoder.columns}
+        self._is_stale = False
+        self._used = set(self._names)
+        self._added = 0
+        """The columns that were read, and the number that were added, since idle ones were last dropped."""
         self._numbers: dict[str, int] = {}
         self._words: dict[tuple[str, str], int] = {}
         self._vectors: dict[tuple[str, int], Ints] = {}
@@ -109,16 +115,30 @@ class LiveCells:
 
     @property
     def encoder(self) -> LiveEncoder:
-        if self._added:
-            self._encoder = self._encoder.with_columns(self._added)
-            self._added = []
+        if self._is_stale:
+            kinds = zip(self._names.values(), self._is_number.values(), strict=True)
+            self._encoder = replace(self._encoder, columns=()).with_columns(kinds)
+            self._is_stale = False
         return self._encoder
 
     def add_columns(self, new: list[tuple[str, bool]]) -> None:
         for name, is_number in new:
-            if fold_name(name) not in self._is_number and len(self._is_number) < MAX_OPEN_COLUMNS:
-                self._is_number[fold_name(name)] = is_number
-                self._added.append((tidy(name), is_number))
+            folded = fold_name(name)
+            if folded not in self._is_number and not self._is_full:
+                self._is_number[folded] = is_number
+                self._names[folded] = tidy(name)
+                self._used.add(folded)
+                self._added += 1
+                self._is_stale = True
+        if self._added >= _PASSING_COLUMNS:
+            self._drop_idle_columns()
+
+    def _drop_idle_columns(self) -> None:
+        for folded in self._is_number.keys() - self._used:
+            del self._is_number[folded], self._names[folded]
+        self._added = 0
+        for cache in (self._used, self._numbers, self._words, self._vectors):
+            cache.clear()
 
     def encode(self, cells: Mapping[str, Any]) -> Row:
         """What is in the caches is added at once. All else goes the general way."""
@@ -148,7 +168,7 @@ class LiveCells:
 
     def _add_nested(self, row: Row, key: object, content: object) -> None:
         for name, value in flatten([(key, content)], _members):
-            if isinstance(value, LISTS) and type(value) is not Words:
+            if type(value) is not Words and _is_vector(value):
                 self._add_vector(row, name, value)
             elif type(value) is str and (index := self._words.get((name, value))):
                 row.indices.append(index)
@@ -165,11 +185,12 @@ class LiveCells:
         return row
 
     def _add_vector(self, row: Row, name: str, items: Any) -> None:
-        """A long list that starts with a number. If it is all plain numbers, it is read at once."""
+        """A vector that is all plain numbers is read at once."""
         indices = self._vectors.get((name, len(items)))
         if indices is None:
             names = [f"{name}.{position}" for position in range(len(items))]
             if all(self._is_number.get(fold_name(item), self._is_full) for item in names):
+                self._used.update(self._is_number.keys() & map(fold_name, names))
                 indices = np.array(list(map(_number_index, names)), np.uint32)
                 _remember(self._vectors, (name, len(items)), indices, _MOST_VECTORS)
         if indices is not None:
@@ -183,29 +204,28 @@ class LiveCells:
 
     def _add(self, row: Row, name: str, value: Any) -> None:
         is_number = isinstance(value, NUMBERS)
-        if value is None or (is_number and value != value):
+        if value is None or (is_number and value != value) or (type(value) is Words and not value):
             return
         if is_number and not -LARGEST_NUMBER <= value <= LARGEST_NUMBER:
             raise too_large(name)
-        folded = fold_name(name)
-        is_settled = folded in self._is_number or self._is_full
-        if not is_settled:
-            if not is_number and (
-                value == () or fold_name(str(value)) in MISSING
-            ):  # `NA` may be among numbers.
-                return
-            row.new.append((name, is_number))
-        if self._is_number.get(folded, is_number):
-            number = float(value) if is_number else number_in(str(value))
-            if number == number:
-                row.indices.append(_number_index(name))
-                row.values.append(number)
-            if folded in self._is_number:
-                _remember(self._numbers, name, _number_index(name), _MOST_CACHED)
+        if hasattr(value, "tolist") and not isinstance(value, np.generic):  # Such as a Series or a tensor.
+            self._add_nested(row, name, value.tolist())
             return
-        if is_number and not isinstance(value, bool | np.bool_):
+        folded = fold_name(name)
+        is_amount = is_number and not (names_a_code(name) and value % 1 == 0)
+        is_settled = folded in self._is_number or self._is_full
+        if folded in self._is_number:
+            self._used.add(folded)
+        elif not is_settled:
+            if not is_number and fold_name(str(value)) in MISSING:  # `NA` may be among numbers.
+                return
+            row.new.append((name, is_amount))
+        if self._is_number.get(folded, is_amount):
+            self._add_number(row, name, value)
+            return
+        if is_amount and not isinstance(value, bool | np.bool_):
             warnings.warn(
-                f"{name!r} was first a word, so each of its numbers is a category too.", stacklevel=6
+                f"{name!r} was first a word, so each of its numbers is a category too.", stacklevel=7
             )
         indices = set()
         for word in value if type(value) is Words else cell_words(str(value).strip()):
@@ -218,16 +238,33 @@ class LiveCells:
         row.indices.extend(sorted(indices))
         row.values.extend([1.0] * len(indices))
 
+    def _add_number(self, row: Row, name: str, value: Any) -> None:
+        number = float(value) if isinstance(value, NUMBERS) else number_in(str(value))
+        if number == number:
+            row.indices.append(_number_index(name))
+            row.values.append(number)
+        elif fold_name(str(value)) not in MISSING:
+            warnings.warn(
+                f"{name!r} was first a number, so each of its words is a missing value.", stacklevel=8
+            )
+        if fold_name(name) in self._is_number:
+            _remember(self._numbers, name, _number_index(name), _MOST_CACHED)
+
     @property
     def _is_full(self) -> bool:
         return len(self._is_number) >= MAX_OPEN_COLUMNS
 
 
+def _is_vector(value: Any) -> bool:
+    """Whether a value is a long list that starts with a number."""
+    if not isinstance(value, LISTS) or (isinstance(value, np.ndarray) and value.ndim != 1):
+        return False
+    return len(value) >= _SHORTEST_VECTOR and isinstance(value[0], NUMBERS) and value[0] == value[0]
+
+
 def _members(name: str, value: Any) -> Pairs | None:
-    """`members_of`, but a long vector stays whole."""
-    if isinstance(value, LISTS) and len(value) >= _SHORTEST_VECTOR and isinstance(value[0], NUMBERS):
-        return None if value[0] == value[0] else members_of(name, value)
-    return members_of(name, value)
+    """`members_of`, but a vector stays whole, and so does an array that is one number."""
+    return None if _is_vector(value) or getattr(value, "ndim", None) == 0 else members_of(name, value)
 
 
 @lru_cache(_MOST_CACHED)

@@ -3,6 +3,7 @@
 The cell keeps the list's order, since a policy may have features such as `tags.0`.
 """
 
+import ast
 import contextlib
 import json
 import re
@@ -34,8 +35,14 @@ def spell_cell(value: object) -> object:
 def parse_words(cell: str, *, numbers: bool = False) -> Words | None:
     """The list of words that a cell spells, or None if it spells none. `numbers` count as words too."""
     if cell.startswith("[") and cell.endswith("]"):
-        with contextlib.suppress(ValueError, RecursionError):
-            items = json.loads(cell, parse_float=str, parse_int=str) if numbers else json.loads(cell)
+        with contextlib.suppress(ValueError, RecursionError, SyntaxError, TypeError, MemoryError):
+            spelled = str if numbers else None
+            is_python = cell.startswith("['")  # As pandas writes a list.
+            items = (
+                ast.literal_eval(cell)
+                if is_python
+                else json.loads(cell, parse_float=spelled, parse_int=spelled)
+            )
             if all(item is None or type(item) is str for item in items):
                 return Words(item and encodable(item) for item in items)
     return None

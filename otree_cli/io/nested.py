@@ -42,7 +42,7 @@ def is_gap(item: object) -> bool:
 
 def is_word_list(value: object) -> TypeGuard[Collection[object]]:
     """Whether a value is a list or set of words, with or without gaps. One of gaps alone may be a vector."""
-    if not isinstance(value, LISTS + SETS):
+    if not isinstance(value, LISTS + SETS) or getattr(value, "ndim", 1) == 0:
         return False
     if not all(_is_word(item) or is_gap(item) for item in value):
         return False

@@ -26,12 +26,11 @@ def database_dialect(
     prefers_features = contents.has_action_features and too_many
     if algo and policies:
         own_actions = not policies[0].named_actions
-    elif algo in (None, "auto"):
+    elif algo in (None, "auto", "thompson"):
         too_wide = contents.context_columns > MOST_COLUMNS
         own_actions = (prefers_features or too_wide) and not _needs_ids(options, policies)
     else:
-        by_features = algo == "bilinear" or (algo == "thompson" and contents.has_action_features)
-        own_actions = by_features and options.action_features is None
+        own_actions = algo == "bilinear" and options.action_features is None
     has_catalogue = options.action_features is not None or any(policy.catalogue for policy in policies)
     notes = {}
     is_live = any(policy.catalogue and policy.catalogue.is_open for policy in policies)

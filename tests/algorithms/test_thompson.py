@@ -94,6 +94,7 @@ CONTEXTS = {
         "visit": str(draws.rand()),
         **{f"noise{n}": f"v{draws.randint(5)}" for n in range(8)},
     },
+    "whole numbers that are ids": lambda taste, draws: {"shop_id": 1000 + 4 * draws.randint(3) + taste},
     "a number with outliers": lambda taste, draws: {
         "one": 1e19 if draws.rand() < 0.005 else taste // 2 + draws.normal(0, 0.1),
         "other": bool(taste % 2),
@@ -104,6 +105,15 @@ CONTEXTS = {
 @pytest.mark.parametrize("kind", CONTEXTS)
 def test_it_learns_from(kind):
     assert play(new_policy(), CONTEXTS[kind])[-500:].mean() > 0.88
+
+
+@pytest.mark.parametrize("first", [[1e9], [30, 1e9], [0] * 50 + [-1e9]])
+def test_an_outlier_among_a_numbers_first_values_does_not_set_its_scale(first):
+    early = iter(first)
+    right = play(
+        new_policy(), lambda taste, draws: {"age": next(early, 20 + 15 * taste + draws.normal())}, 3000
+    )
+    assert right[-500:].mean() > 0.8
 
 
 def test_it_learns_each_of_many_returning_users():
@@ -130,14 +140,13 @@ def test_one_huge_reward_does_not_spoil_the_policy(turn):
     assert right[-500:].mean() > 0.9
 
 
-def test_rare_large_orders_count_in_the_long_run():
-    draws = np.random.RandomState(0)
+def test_rare_large_orders_count_from_the_second():
     policy = new_policy(actions=["often", "seldom"])
-    for action in draws.choice(["often", "seldom"], 6000).tolist():
-        policy.learn(
-            {}, action, draws.rand() < 0.5 if action == "often" else 100 * (draws.rand() < 0.02), 0.5
-        )
-    assert policy.scores(pd.DataFrame({"any": [0]})).values[0] == pytest.approx([0.5, 2], abs=0.6)
+    for turn in range(600):
+        policy.learn({}, "often", 2 * (turn % 2), 0.5)
+        policy.learn({}, "seldom", 500 * (turn % 150 == 100), 0.5)
+    often, seldom = policy.scores(pd.DataFrame({"any": [0]})).values[0]
+    assert (often, seldom) == (pytest.approx(1, abs=0.6), pytest.approx(2.5, abs=0.8))
 
 
 @pytest.mark.parametrize("order", [-1, 1], ids=["clicks first", "clicks last"])
@@ -160,16 +169,45 @@ def test_a_corrected_reward_counts_as_if_it_had_been_learned():
     rewards = 1.0 * (draws.rand(3000) < 0.2 + 0.4 * (tastes == arms))
     is_late = (np.arange(3000) >= 100) & (np.arange(3000) < 1500) & (arms < 2)
     rows = [({"segment": f"s{taste}"}, ARMS[arm]) for taste, arm in zip(tastes, arms, strict=True)]
+    receipts = []
     prompt, corrected, uncorrected = (new_policy(actions=ARMS, recover=False) for _ in range(3))
     for number, (row, reward) in enumerate(zip(rows, rewards, strict=True)):
         prompt.learn(*row, reward)
-        for policy in (corrected, uncorrected):
-            policy.learn(*row, 0 if is_late[number] else reward)
+        uncorrected.learn(*row, 0 if is_late[number] else reward)
+        receipts.append(corrected.learn(*row, 0 if is_late[number] else reward))
         if number >= 200 and is_late[number - 200]:
-            corrected.correct(*rows[number - 200], 0, rewards[number - 200])
+            corrected.correct(*rows[number - 200], rewards[number - 200], receipts[number - 200])
     table = pd.DataFrame({"segment": [f"s{taste}" for taste in range(4)]})
     assert np.abs(corrected.scores(table) - prompt.scores(table)).values.max() < 0.002
     assert np.abs(uncorrected.scores(table) - prompt.scores(table)).values.max() > 0.1
+
+
+def test_a_correction_takes_back_only_what_was_counted_and_still_counts():
+    policy = new_policy()
+    table = pd.DataFrame({"segment": ["s0"]})
+    play(policy, segment)
+    row = ({"segment": "s0"}, "a")
+    for receipt in [policy.learn(*row, 1000, actions=ARMS) for _ in range(6)]:
+        policy.correct(*row, 1, receipt, ARMS)
+    assert policy.scores(table).score_a[0] == pytest.approx(0.6, abs=0.1)
+    receipts = [policy.learn(*row, 1, actions=ARMS) for _ in range(60)]
+    play(policy, segment, 600, change=0)
+    before = policy.scores(table).score_a[0]
+    for receipt in receipts:
+        policy.correct(*row, 0, receipt, ARMS)
+    assert alarms_of(policy._decider.policy) > 0
+    assert policy.scores(table).score_a[0] == pytest.approx(before, abs=0.1)
+
+
+def test_rewards_that_all_come_as_corrections_raise_no_alarm():
+    draws = np.random.RandomState(0)
+    policy = new_policy(actions=ARMS)
+    for taste in draws.randint(4, size=3000).tolist():
+        context = {"segment": f"s{taste}"}
+        action, chance = policy.decide(context)
+        receipt = policy.learn(context, action, 0, chance)
+        policy.correct(context, action, draws.rand() < 0.2 + 0.4 * (action == ARMS[taste]), receipt)
+    assert alarms_of(policy._decider.policy) == 0
 
 
 def test_a_new_action_starts_from_its_features_and_old_ids_take_no_room():

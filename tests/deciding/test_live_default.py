@@ -2,6 +2,7 @@
 
 import pickle
 import random
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 
 from otree_cli import InputError, evaluate, fit, load_policy, new_policy
+from otree_cli.algorithms.thompson.vocabulary import PLACE
 from otree_cli.deciding.live import IN_USE_EVENTS
 from otree_cli.storage.policy_files import pack_decider, save_decider
 
@@ -47,8 +49,7 @@ def test_a_table_is_read_as_its_rows_are(form, tmp_path):
     if form == "JSON Lines":
         pd.DataFrame(contexts).to_json(table := tmp_path / "rows.jsonl", orient="records", lines=True)
     elif form == "CSV":
-        as_json = table.assign(**{"user.tags": [str(tags).replace("'", '"') for tags in table["user.tags"]]})
-        as_json.to_csv(table := tmp_path / "rows.csv", index=False)
+        table.to_csv(table := tmp_path / "rows.csv", index=False)
     read = [policy._decider.read(context, DRINKS) for context in contexts]
     scores = np.vstack([policy._decider.expected_rewards(row.features, row.offered) for row in read])
     np.testing.assert_allclose(policy.scores(table), scores, atol=1e-6)
@@ -102,15 +103,34 @@ def test_actions_that_are_changed_in_place_are_read_again():
     assert policy.decide({"weather": "cold"}, drinks, 0)[0] == "other"
 
 
-def test_learning_without_a_list_uses_the_features_that_were_offered():
-    random.seed(0)
+@pytest.mark.parametrize("actions", [DRINKS, list(DRINKS.values())], ids=["named", "by position"])
+def test_a_row_whose_actions_had_features_is_not_learned_without_them(actions):
     policy = new_policy()
-    for turn in range(300):
-        context = {"weather": ["cold", "warm"][turn % 2]}
-        drinks = {f"{name}{turn}": features for name, features in DRINKS.items()}
-        action, chance = policy.decide(context, drinks)
-        policy.learn(context, action, action.startswith("juice") == turn % 2, chance)
-    assert policy.decide({"weather": "warm"}, DRINKS, 0)[0] == "juice"
+    action, chance = policy.decide({}, actions)
+    with pytest.raises(InputError, match="give the row's `actions` again"):
+        policy.learn({}, action, 1, chance)
+
+
+@pytest.mark.filterwarnings("ignore:There is no column")
+def test_columns_that_have_gone_make_room_for_new_ones():
+    policy = new_policy(actions=["a", "b"])
+    for turn in range(60):
+        policy.learn({"seen": {f"item{100 * turn + n}": 1 for n in range(100)}}, "a", turn % 2)
+    for turn in range(1200):
+        policy.learn({"s": "xy"[turn % 2]}, "ab"[turn // 2 % 2], turn % 2 == turn // 2 % 2)
+    assert policy.predict(pd.DataFrame({"s": ["x", "y"]})).tolist() == ["a", "b"]
+
+
+def test_values_of_other_libraries_are_read_as_plain_ones():
+    policy = trained()
+    plain = {"weather": "cold", "user": {"age": 30}, "vector": [0.5] * 40}
+    other = {"weather": np.str_("cold"), "user": {"age": np.array(30.0)}, "vector": pd.Series([0.5] * 40)}
+    rows = [policy._decider.read(context, DRINKS).features for context in (plain, other)]
+    assert [array.tolist() for array in rows[0].arrays] == [array.tolist() for array in rows[1].arrays]
+    with pytest.warns(UserWarning, match="'user.age' was first a number"):
+        policy.learn(
+            {"user": {"age": "old"}, "day": np.datetime64("2020-01-01")}, "tea", Decimal(1), 1, DRINKS
+        )
 
 
 def test_an_action_is_dropped_when_it_is_no_longer_listed_unless_it_was_declared(tmp_path):
@@ -133,6 +153,9 @@ def test_an_action_is_dropped_when_it_is_no_longer_listed_unless_it_was_declared
         (({}, "tea", "1", 1, DRINKS), "must be a number"),
         (({}, "tea", 1, 0, DRINKS), "propensity above 0"),
         (("| a b", "tea", 1, 1, DRINKS), "A context is a mapping"),
+        (({}, "tea", 1, DRINKS), "propensity above 0"),
+        (({}, "tea", 1, 1, pd.DataFrame(DRINKS)), "no DataFrame"),
+        (({}, "tea", 1, 1, 5), "no int"),
         (({}, "tea", 1, 1, []), "at least one action"),
         (({}, "tea", 1, 1, ["tea", "Tea"]), "a name of its own"),
         (({}, "tea", 1, 1, {"tea": 3}), "must be a mapping"),
@@ -149,7 +172,14 @@ def test_a_refused_row_changes_nothing(arguments, message):
 
 def test_only_thompson_corrects_a_reward():
     with pytest.raises(InputError, match="not this shortlist policy"):
-        new_policy("shortlist", ["a"]).correct({}, "a", 0, 1)
+        new_policy("shortlist", ["a"]).correct({}, "a", 0, (0, 0))
+    policy = new_policy(actions=["a", "b"])
+    receipt = policy.learn({}, "a", 1)
+    with pytest.raises(InputError, match="needs the receipt"):
+        policy.correct({}, "a", 1, 0)
+    with pytest.raises(InputError, match="'typo' is not among"):
+        policy.correct({}, "typo", 0, receipt)
+    assert {policy.decide({}, epsilon=1)[0] for _ in range(50)} == {"a", "b"}
 
 
 def later_log():
@@ -189,8 +219,8 @@ def test_a_policy_with_no_actions_goes_on_with_a_table_of_their_features():
     "damage",
     [
         lambda model: setattr(model.posterior, "id_weights", model.posterior.id_weights[:, :-1]),
-        lambda model: model.contexts.stats.__setitem__((model.contexts.keys.argmax(), 5), 10**6),
-        lambda model: model.actions.stats.__setitem__((model.actions.keys.argmin(), 5), 10**6),
+        lambda model: model.contexts.stats.__setitem__((model.contexts.keys.argmax(), PLACE), 10**6),
+        lambda model: model.actions.stats.__setitem__((model.actions.keys.argmin(), PLACE), 10**6),
         lambda model: model.contexts.slots.__setitem__((1, 1), 10**6),
         lambda model: setattr(model.contexts, "pool", model.contexts.pool[:5]),
         lambda model: object.__setattr__(model.tail, "tags", model.tail.tags[:5]),

@@ -136,6 +136,14 @@ def _add_evidence(state: Floats, against: float, is_excusable: bool) -> float:
 
 
 @row_kernel
+def amend(detector: Floats, skill: float, noise: float) -> None:
+    """Add to the skill of a row that a calibrated model has counted, whose reward was corrected."""
+    for test in range(len(detector)):
+        if not _WEIGHTED[test]:
+            _add_evidence(detector[test], -(1 - _SHORTFALL) * skill / noise, False)
+
+
+@row_kernel
 def has_changed(
     detector: Floats, reward: float, propensity: float, predicted: float, average: float, noise: float = 0.0
 ) -> bool:

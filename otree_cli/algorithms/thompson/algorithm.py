@@ -5,6 +5,7 @@ features their places, estimates the priors, solves for the shared weights, and 
 """
 
 import functools
+import math
 from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
@@ -16,8 +17,10 @@ from otree_cli.algorithms.thompson import learning
 from otree_cli.algorithms.thompson.posterior import Posterior, Solution
 from otree_cli.algorithms.thompson.priors import estimate_priors
 from otree_cli.algorithms.thompson.scoring import (
+    COUNTED,
     DUE,
     EVENTS,
+    FADED,
     IDS,
     KEPT,
     NOISE,
@@ -34,7 +37,7 @@ from otree_cli.algorithms.thompson.vocabulary import GROUPS, ID, PLACE, Vocabula
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.errors import check_flag, check_number
 from otree_cli.core.log import ActionSet, Feedback, Log
-from otree_cli.core.policy import Categorical, OnlinePolicy
+from otree_cli.core.policy import Categorical, OnlinePolicy, Receipt
 from otree_cli.core.threads import single_threaded_blas
 from otree_cli.io.formats.vw_parser import ID_SPACE, SPACE_BITS
 
@@ -42,10 +45,13 @@ FLOOR = 0.02
 _MOST_TERMS = 400
 """The shared weights cost the square of their number for a row, and its cube for a review."""
 _MOST_SLOTS = 64
-_LEAST_ACTION_SLOTS = 20
+_LEAST_SLOTS = 20
+"""A side gives up no slots below this, for the other side or for more ids."""
 _MOST_CELLS = 2**23
 _MOST_IDS = 4096
 """The ids' sums may take so many numbers, and be so many. Past either, the least played ids retire."""
+_FULL = 0.75
+"""A review leaves this share of that room in use."""
 _IDLE_IDS = 128
 """So many ids that are out of use are kept, in case they return."""
 _GROWTH = 0.12
@@ -54,9 +60,8 @@ _WORK_A_ROW = 3e5
 """A review is due when the rows have grown by this share, or by this number. A costly one waits until it
 comes to so many multiplications a row, or the rows have grown by half. Reviewing three times as often gains
 nothing."""
-_FIRST_ROWS = 12
-"""Each of the first rows gets a review before it is learned. Without slots for its features, it would
-mislead."""
+_NOISY_ROWS = 10
+"""The noise is estimated as if so many more rows had been nothing else."""
 _FADING = 0.7
 """At each review, the tail's evidence keeps this share, since it was weighed by earlier priors."""
 _NO_TABLE = np.zeros((0, 0))
@@ -129,9 +134,11 @@ class ThompsonModel(OnlinePolicy):
 
     def learn_one(
         self, row: SparseRows, offered: ActionSet, action: int, reward: float, propensity: float
-    ) -> None:
+    ) -> Receipt:
         """`learn`, with no `Log` to make."""
+        faded = self.totals.item(FADED)
         self._learn_rows(row, offered, (np.array([action]), np.array([reward]), np.array([propensity])))
+        return Receipt(self.totals.item(COUNTED), faded)
 
     def _learn_rows(
         self,
@@ -145,12 +152,12 @@ class ThompsonModel(OnlinePolicy):
         tests = active_tests(self.detector, live)
         done = 0
         while done < len(logged[0]):
-            if self.totals[EVENTS] < _FIRST_ROWS:
+            if self.totals[EVENTS] < learning.FIRST_ROWS:
                 learning.foresee(self._state, offers, done)
                 self._review_if_due()
                 self.totals[DUE] = 1
             done = learning.learn_rows(self._state, tests, offers, logged, done, expected)
-            if self.totals[EVENTS] >= _FIRST_ROWS:
+            if self.totals[EVENTS] >= learning.FIRST_ROWS:
                 self._review_if_due()
 
     def score_then_update(self, log: Log[SparseRows], actions: Ints | None = None) -> Floats:
@@ -162,17 +169,21 @@ class ThompsonModel(OnlinePolicy):
         offers = _offers(rows, offered, offered.mask)
         world = (payoffs.arrays, draws, self.epsilon)
         played = np.empty(len(rows), np.int64)
-        done = int(min(max(_FIRST_ROWS - self.totals[EVENTS], 0), len(rows)))
+        done = int(min(max(learning.FIRST_ROWS - self.totals[EVENTS], 0), len(rows)))
         played[:done] = super().play(rows[0:done], offered, payoffs, draws)
         while done < len(rows):
             done = learning.play_rows(self._state, self.detector, offers, world, done, played)
             self._review_if_due()
         return played
 
-    def correct(self, log: Log[SparseRows], earlier: Floats) -> None:
-        """These rows were learned with the `earlier` rewards. Make it as if they had had the log's."""
-        offers = _offers(log.features, log.offered, log.offered.allowed_mask)
-        learning.correct_rows(self._state, offers, log.actions, log.rewards, earlier)
+    def correct(
+        self, row: SparseRows, offered: ActionSet, action: int, reward: float, receipt: Receipt
+    ) -> Receipt:
+        """Give a row that was learned another reward."""
+        weight = math.exp(min(self.totals[FADED] - receipt.faded, 0))
+        offers = _offers(row, offered, offered.allowed_mask)
+        learning.correct_row(self._state, self.detector, offers, action, (receipt.counted, reward), weight)
+        return Receipt(self.totals.item(COUNTED), receipt.faded)
 
     def is_sound(self, columns: int) -> bool:
         """Whether the parts of a file agree. Each vocabulary and the tail are checked separately."""
@@ -226,14 +237,17 @@ class ThompsonModel(OnlinePolicy):
         self.posterior.discount(share)
         self.tail.discount(share)
         self.totals[[WEIGHT, TARGETS]] *= share
+        self.totals[FADED] += math.log(max(share, 1e-300))
         self.totals[KEPT] = 1
 
     def _arrange(self, ids: Ints, rows_an_event: float) -> None:
         of_contexts = self.contexts.candidates(ids[:0], 1)
         of_actions = self.actions.candidates(ids, rows_an_event)
         wanted = min(of_contexts.wanted, _MOST_SLOTS)
-        action_size = min(of_actions.wanted, _MOST_SLOTS, max(_LEAST_ACTION_SLOTS, _MOST_TERMS // wanted))
-        room = min(_MOST_SLOTS, _MOST_TERMS // action_size)
+        action_size = min(of_actions.wanted, _MOST_SLOTS, max(_LEAST_SLOTS, _MOST_TERMS // wanted))
+        in_use = 1 + (~self.actions.is_idle(ids, rows_an_event)).sum()
+        for_ids = int(math.sqrt(_MOST_CELLS / 2 / in_use / (action_size + 1)))
+        room = min(_MOST_SLOTS, _MOST_TERMS // action_size, max(for_ids, _LEAST_SLOTS))
         context_slots = self.contexts.arrange(of_contexts, min(wanted, room), room)
         self.posterior.rearrange(context_slots, self.actions.arrange(of_actions, action_size, 0))
 
@@ -242,7 +256,7 @@ class ThompsonModel(OnlinePolicy):
         idle = self.actions.is_idle(owners, rows_an_event)
         order = np.lexsort((-self.posterior.id_products[: len(owners), 0, 0], idle))
         retiring = np.zeros(len(owners), bool)
-        retiring[order[min(len(idle) - idle.sum() + _IDLE_IDS, most * 3 // 4) :]] = True
+        retiring[order[min(len(idle) - idle.sum() + _IDLE_IDS, int(most * _FULL)) :]] = True
         return retiring
 
     def _weigh(self, solution: Solution, retiring: Bools) -> None:
@@ -250,7 +264,7 @@ class ThompsonModel(OnlinePolicy):
         totals = self.totals
         if totals[SQUARES] > 0:
             unexplained = max(totals[TARGETS] - solution.explained, 0) * totals[ROUNDS] / totals[SQUARES]
-            totals[NOISE] = (unexplained + 10) / (totals[WEIGHT] + 10)
+            totals[NOISE] = (unexplained + _NOISY_ROWS) / (totals[WEIGHT] + _NOISY_ROWS)
         totals[TARGETS] -= solution.retired
         self.evidence[:] = 0
         self.tail.evidence[:] *= _FADING

@@ -13,14 +13,17 @@ from otree_cli.algorithms.shared.adagrad import (
     count_reward,
     drop_outlier,
 )
-from otree_cli.algorithms.shared.change_detector import has_changed, mean_of, reset
+from otree_cli.algorithms.shared.change_detector import amend, has_changed, mean_of, reset
 from otree_cli.algorithms.shared.rounds import payoff
 from otree_cli.algorithms.thompson.scoring import (
     ARRIVALS,
+    COUNTED,
     DUE,
     EVENTS,
+    HIGHEST_SENT,
     IDS,
     KEPT,
+    LOWEST_SENT,
     ORIGIN,
     TARGETS,
     WEIGHT,
@@ -54,6 +57,12 @@ from otree_cli.core.arrays import Floats, Ints, Rows
 from otree_cli.core.compiling import bare_kernel, kernel, row_kernel
 from otree_cli.core.log import Feedback
 
+FIRST_ROWS = 12
+"""Each of the first rows is foreseen and reviewed before it is learned. Without its slots, it would
+mislead."""
+_RECURRING = 2.0
+"""A reward that recurs widens the range to at most so many roots of the rewards' sum of squared
+deviations."""
 _KEPT_ROWS = 300
 _MOST_KEPT = 0.25
 """After a change, the earlier rows count as so many, or as this share of their number if that is less."""
@@ -61,18 +70,15 @@ _MOST_KEPT = 0.25
 
 @bare_kernel
 def _teach(
-    model: Model, offers: Offers, row: int, action: int, rewards: tuple[float, float], buffers: Buffers
+    model: Model, offers: Offers, row: int, action: int, reward: float, new: bool, buffers: Buffers
 ) -> None:
-    """Learn the first of the `rewards`. If the second is not NaN, it was learned for this row before."""
+    """Learn a `new` row's reward; or add this much to the reward of a row that was learned before."""
     contexts, actions, first, _, _ = offers
     core = model.core
     totals = model.totals
-    reward, earlier = rewards
-    new = math.isnan(earlier)
     key, start, stop = identify(actions, of_row(first, row) + action)
-    block = (
-        _claim_block(model, find(model.actions, key)) if new else block_of(model, find(model.actions, key))
-    )
+    known = find(model.actions, key)
+    block = _claim_block(model, known) if new else block_of(model, known)
     if block < 0 and not new:  # The id has retired, and its rows with it.
         return
     rare, total = encode(
@@ -101,9 +107,8 @@ def _teach(
     for slot in range(len(z)):
         for other in range(len(x)):
             terms[slot * len(x) + other] = z[slot] * x[other]
-    target = reward - totals[ORIGIN] - in_tail
-    added = target if new else reward - earlier
-    totals[TARGETS] += target**2 - (target - added) ** 2
+    added = reward - new * (totals[ORIGIN] + in_tail)
+    totals[TARGETS] += new * added**2
     totals[WEIGHT] += new
     add(core.sums, added, terms)
     for term in range(len(terms) if new else 0):
@@ -162,6 +167,22 @@ def _observe(model: Model, offers: Offers, row: int) -> None:
             observe(model.actions, key, 1.0)
 
 
+@row_kernel
+def _count(totals: Floats, reward: float) -> float:
+    """`count_reward`, but a reward that is as far out as an earlier one was is believed sooner.
+
+    An action whose orders are rare and large would otherwise be given up before they counted.
+    """
+    if totals[ROUNDS]:
+        reach = _RECURRING * math.sqrt(totals[SQUARES])
+        totals[HIGH] = max(totals[HIGH], min(reward, totals[HIGHEST_SENT], totals[MEAN] + reach))
+        totals[LOW] = min(totals[LOW], max(reward, totals[LOWEST_SENT], totals[MEAN] - reach))
+    totals[HIGHEST_SENT] = max(totals[HIGHEST_SENT], reward) if totals[ROUNDS] else reward
+    totals[LOWEST_SENT] = min(totals[LOWEST_SENT], reward) if totals[ROUNDS] else reward
+    totals[COUNTED] = count_reward(totals, reward)
+    return float(totals[COUNTED])
+
+
 @bare_kernel
 def _learn(
     model: Model,
@@ -177,20 +198,27 @@ def _learn(
     totals[EVENTS] += 1
     totals[DUE] -= 1
     if drop_outlier(totals, reward):  # What was learned rests on one outlier. This row is dropped with it.
-        totals[ORIGIN] = totals[MEAN]
+        totals[ORIGIN] = totals[LOWEST_SENT] = totals[HIGHEST_SENT] = totals[MEAN]
         totals[KEPT] = totals[DUE] = 0
         reset(detector)
-        count_reward(totals, reward)
+        _count(totals, reward)
         return
     if not totals[ROUNDS]:
         totals[ORIGIN] = reward
-    reward = count_reward(totals, reward)
-    average = mean_of(buffers.means, 0, of_row(offers[3], row), of_row(offers[4], row))
+    reward = _count(totals, reward)
+    average = _average(offers, row, buffers)
     if has_changed(detector, reward, propensity, buffers.means[action], average, noise_variance(totals)):
         totals[KEPT] = min(_MOST_KEPT, _KEPT_ROWS / totals[WEIGHT])
         totals[DUE] = 0
-    _observe(model, offers, row)
-    _teach(model, offers, row, action, (reward, np.nan), buffers)
+    if totals[EVENTS] > FIRST_ROWS:
+        _observe(model, offers, row)
+    _teach(model, offers, row, action, reward, True, buffers)
+
+
+@row_kernel
+def _average(offers: Offers, row: int, buffers: Buffers) -> float:
+    _, _, _, counts, allowed = offers
+    return mean_of(buffers.means, 0, of_row(counts, row), of_row(allowed, row))
 
 
 @kernel
@@ -205,11 +233,12 @@ def learn_rows(
 ) -> int:
     """Learn rows until a review is due, and return the next. `expected` gets the means, if it has rows."""
     model, buffers = prepare(state, offers)
+    _, _, _, counts, _ = offers
     actions, rewards, propensities = logged
     for row in range(start, len(actions)):
         score(model, offers, row, buffers, False)
         for action in range(expected.shape[1] if len(expected) else 0):
-            is_offered = action < of_row(offers[3], row)
+            is_offered = action < of_row(counts, row)
             expected[row, action] = buffers.means[action] if is_offered else model.totals[MEAN]
         _learn(model, detector, offers, row, (actions[row], rewards[row], propensities[row]), buffers)
         if model.totals[DUE] <= 0:
@@ -248,14 +277,19 @@ def play_rows(
 
 
 @kernel
-def correct_rows(state: State, offers: Offers, actions: Ints, rewards: Floats, earlier: Floats) -> None:
-    """Replace the `earlier` rewards of rows that were learned."""
+def correct_row(
+    state: State, detector: Floats, offers: Offers, action: int, rewards: tuple[float, float], weight: float
+) -> None:
+    """Replace the first of the `rewards`, as it was counted, by the second, in a row of this weight."""
     model, buffers = prepare(state, offers)
     totals = model.totals
-    for row in range(len(actions) if totals[ROUNDS] else 0):
-        counted = min(max(earlier[row], totals[LOW]), totals[HIGH])
-        deviation = counted - totals[MEAN]
-        totals[ROUNDS] -= 1
-        totals[MEAN] -= deviation / max(totals[ROUNDS], 1.0)
-        totals[SQUARES] = max(0.0, totals[SQUARES] - deviation * (counted - totals[MEAN]))
-        _teach(model, offers, row, actions[row], (count_reward(totals, rewards[row]), counted), buffers)
+    earlier, reward = rewards
+    deviation = earlier - totals[MEAN]
+    totals[ROUNDS] -= 1
+    totals[MEAN] -= deviation / max(totals[ROUNDS], 1.0)
+    totals[SQUARES] = max(0.0, totals[SQUARES] - deviation * (earlier - totals[MEAN]))
+    change = weight * (_count(totals, reward) - earlier)
+    totals[TARGETS] += change * (totals[COUNTED] + earlier - 2 * totals[ORIGIN])
+    score(model, offers, 0, buffers, False)
+    amend(detector, change * (buffers.means[action] - _average(offers, 0, buffers)), noise_variance(totals))
+    _teach(model, offers, 0, action, change, False, buffers)

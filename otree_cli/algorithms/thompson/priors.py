@@ -6,7 +6,7 @@ So a column that says nothing shrinks away, and one that is barely seen is treat
 
 import numpy as np
 
-from otree_cli.algorithms.thompson.tail import COUNT, SQUARES
+from otree_cli.algorithms.thompson.tail import DETERMINED, WEIGHT_SQUARES
 from otree_cli.algorithms.thompson.vocabulary import BEND, BIAS, GROUPS, ID, RESIDUAL, Vocabulary
 from otree_cli.core.arrays import Floats, Ints
 
@@ -32,8 +32,8 @@ def estimate_priors(
     action_groups, action_scales = _scales(actions, events)
     pairs = (action_groups[:, None], context_groups)
     scales = action_scales[:, None] * context_scales
-    squares = evidence[*pairs, SQUARES] / scales
-    counts = evidence[*pairs, COUNT]
+    squares = evidence[*pairs, WEIGHT_SQUARES] / scales
+    counts = evidence[*pairs, DETERMINED]
     kinds = (action_groups != BIAS) * (1 + (action_groups != ID))
     classes = 2 * kinds[:, None] + (context_groups != BIAS)
     # A pair with many weights, such as those of users, must not speak for its whole class.

@@ -29,11 +29,14 @@ from otree_cli.core.arrays import Bools, Floats, Ints, Rows
 from otree_cli.core.compiling import bare_kernel, inlined, kernel, row_kernel
 from otree_cli.io.formats.vw_parser import ID_SPACE, SPACE_BITS
 
-EVENTS, ARRIVALS, ORIGIN, WEIGHT, TARGETS, NOISE, IDS, DUE, KEPT, TOTALS = range(FOURTHS + 1, FOURTHS + 11)
+EVENTS, ARRIVALS, ORIGIN, WEIGHT, TARGETS, NOISE, IDS, DUE, KEPT = range(FOURTHS + 1, FOURTHS + 10)
 """`totals` starts as in `adagrad`. Then come the rows learned, and the ids that they offered; the reward that
 the model's are measured from; the weight of the rows in the sums, and their squared rewards; the noise's
 share of the rewards' variance; the ids that have weights; the rows until a review; and the share of the sums
 that this review is to keep."""
+LOWEST_SENT, HIGHEST_SENT, COUNTED, FADED, TOTALS = range(KEPT + 1, KEPT + 6)
+"""Last come the extremes of the rewards before they were bounded; the latest reward as it was counted; and
+the log of the product of all the shares that were kept."""
 
 # How far it explores. These were chosen on the worlds that benchmarks/traffic.py marks as tuned.
 _SPREAD = 0.15
@@ -196,16 +199,16 @@ def score(model: Model, offers: Offers, row: int, buffers: Buffers, doubting: bo
             mean += slope * entries[entry, VALUE]
             variance += recurring * entries[entry, VALUE] ** 2
         block = block_of(model, find(model.actions, key))
-        own = prior
+        id_variance = prior
         if block >= 0:
             mean += dot(core.id_weights[block], x)
-            own = 0.0
+            id_variance = 0.0
             for entry in range(rare, total if doubting else rare):
-                own += x[slots[entry]] * dot(core.id_covariances[block, slots[entry]], x)
+                id_variance += x[slots[entry]] * dot(core.id_covariances[block, slots[entry]], x)
         buffers.means[action] = model.totals[ORIGIN] + mean + dot(buffers.slopes, z)
-        buffers.variances[action] = variance + own
+        buffers.variances[action] = variance + id_variance
         for slot in range(len(z)):  # An id's own rows make up for errors in the shared weights.
-            buffers.exposures[action, slot] = z[slot] * own / prior
+            buffers.exposures[action, slot] = z[slot] * id_variance / prior
 
 
 @row_kernel

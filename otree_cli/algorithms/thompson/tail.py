@@ -13,7 +13,7 @@ from otree_cli.algorithms.thompson.vocabulary import GROUP, GROUPS, KEY, RECURRE
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.compiling import bare_kernel, row_kernel
 
-SQUARES, COUNT = range(2)
+WEIGHT_SQUARES, DETERMINED = range(2)
 """The evidence for a prior: a sum of squared weights, and the number of weights that the data determine."""
 _SUM, _PRECISION, _MOST_VARIANCE = range(3)
 """A term's mean is its sum times its variance, or times `_MOST_VARIANCE` if that is less."""
@@ -125,8 +125,8 @@ def learn(
         )
         # A term's earlier sum predicts what this row says of it in proportion to the true prior variance.
         relevance = 2 * prior**2 * shrink**3
-        terms.evidence[group, other, SQUARES] += relevance * total * said / noise
-        terms.evidence[group, other, COUNT] += new * relevance * precision * weight * value
+        terms.evidence[group, other, WEIGHT_SQUARES] += relevance * total * said / noise
+        terms.evidence[group, other, DETERMINED] += new * relevance * precision * weight * value
 
 
 @row_kernel

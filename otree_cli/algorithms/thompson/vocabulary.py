@@ -17,8 +17,10 @@ from otree_cli.io.formats.vw_parser import SPACE_BITS
 BIAS, ID, POOL, RESIDUAL, BEND, GROUPS = range(SPACE_BITS + 1, SPACE_BITS + 7)
 """Features share a prior with their group: their column or namespace, which is in an index's low bits, or one
 of these."""
-SEEN, FIRST, LAST, MEAN, SQUARES, PLACE, BEND_PLACE = range(7)
-"""The columns of `Vocabulary.stats`. `PLACE` is a slot, `POOLED`, or 0 for the tail."""
+SEEN, FIRST, LAST, _LOWEST, _HIGHEST, _INNER_MEAN, _INNER_SQUARES, _CENTRE, _FACTOR = range(9)
+PLACE, BEND_PLACE = range(9, 11)
+"""The columns of `Vocabulary.stats`. The inner moments leave out the lowest and the highest value. `PLACE` is
+a slot, `POOLED`, or 0 for the tail."""
 POOLED = -1
 KEY, VALUE, GROUP, RECURRENCE = range(4)
 """The columns of an encoded row's entries."""
@@ -30,12 +32,17 @@ _HASH_FACTOR = 2654435761
 _CLIP = 3.0
 _OUTLIER = 10.0
 """A number moves its scale as if it were at most so many deviations out."""
+_BLUR = 0.999
+"""The extremes creep toward the mean, so that they are no row's values."""
 _BEND_CENTRE = 0.8
 _BEND_SCALE = 1.6
 """A number's bend is its size, which these standardise. With it, the middle of a range can differ from its
 ends."""
 _LEAST_SHARE = 0.015
 """A feature is common if this share of the rows have it. Slots could hold about one such category."""
+_LEAST_ROWS = 5
+_YOUTH = 30
+"""It also needs up to so many rows more, one for each so many rows that there have been."""
 _LONG_VECTOR = 32
 """A column with more numbers than this is pooled."""
 _IDLE_GAPS = 100
@@ -101,15 +108,17 @@ class Vocabulary:
         used = self.keys != 0
         used[ids] = False
         entries = used.nonzero()[0]
-        seen, first, _, mean, squares, place, _ = self.stats[entries].T
+        seen, first, lowest, highest, place = self.stats[entries][
+            :, [SEEN, FIRST, _LOWEST, _HIGHEST, PLACE]
+        ].T
         rows = self.tallies[GROUPS]
         ages = rows - first + 1
         counted = seen * (1 + (place != 0))
-        common = (counted >= _LEAST_SHARE * ages + min(5, 0.5 + rows / 30)) & (place >= POOLED)
+        common = counted >= _LEAST_SHARE * ages + min(_LEAST_ROWS, 0.5 + rows / _YOUTH)
         common &= (self.keys[entries] > 0) & ~self.is_idle(entries, 2 * rows_an_event)
         order = common.nonzero()[0]
-        order = order[np.argsort(-counted[order] / (ages[order] + 20), kind="stable")]
-        is_number = (((mean != 1) | (squares > 0)) & (2 * counted >= ages))[order]
+        order = order[np.argsort(-counted[order] / (ages[order] + _YOUTH), kind="stable")]
+        is_number = (((lowest != 1) | (highest != 1)) & (2 * counted >= ages))[order]
         groups = self.keys[entries[order]] - 1 & SPACE_BITS
         is_long = is_number & (np.bincount(groups, is_number)[groups] > _LONG_VECTOR)
         return Candidates(entries[order], is_number, is_long)
@@ -123,16 +132,16 @@ class Vocabulary:
         pooled = entries[is_number & ~slotted] if pools else entries[:0]
         spare = max(0, room - 1 - directions - int(slotted.sum()))
         bent = np.sort(entries[slotted & is_number][:spare])
-        own = np.sort(entries[slotted])
-        keys = np.concatenate([-1 - np.arange(1 + directions), self.keys[own], self.keys[bent] + 2**32])
+        singles = np.sort(entries[slotted])
+        keys = np.concatenate([-1 - np.arange(1 + directions), self.keys[singles], self.keys[bent] + 2**32])
         groups = np.concatenate(
-            [[BIAS], [POOL] * directions, self.keys[own] - 1 & SPACE_BITS, [BEND] * len(bent)]
+            [[BIAS], [POOL] * directions, self.keys[singles] - 1 & SPACE_BITS, [BEND] * len(bent)]
         )
         earlier = {key: slot for slot, key in enumerate(self.slots[:, 0].tolist())}
         self.slots = np.column_stack([keys, groups]).astype(np.int64)
         self.stats[(self.keys > 0).nonzero()[0], PLACE:] = 0
-        self.stats[own, PLACE] = 1 + directions + np.arange(len(own))
-        self.stats[bent, BEND_PLACE] = 1 + directions + len(own) + np.arange(len(bent))
+        self.stats[singles, PLACE] = 1 + directions + np.arange(len(singles))
+        self.stats[bent, BEND_PLACE] = 1 + directions + len(singles) + np.arange(len(bent))
         self.stats[pooled, PLACE] = POOLED
         if len(pooled):
             self._turn_pool(pooled, directions)
@@ -188,19 +197,43 @@ def observe(side: Side, key: Any, value: float) -> int:
         if entry < 0:
             return entry
         side.keys[entry] = key
-        stats[entry, SEEN] = stats[entry, MEAN] = stats[entry, SQUARES] = 0
+        stats[entry, SEEN] = stats[entry, _INNER_SQUARES] = stats[entry, _FACTOR] = 0
+        stats[entry, _LOWEST] = stats[entry, _HIGHEST] = stats[entry, _INNER_MEAN] = value
         stats[entry, FIRST] = side.tallies[GROUPS]
-    seen = stats[entry, SEEN]
-    deviation = value - stats[entry, MEAN]
-    if deviation != 0:
-        if stats[entry, SQUARES] > 0:
-            most = _OUTLIER * np.sqrt(stats[entry, SQUARES] / seen)
-            deviation = min(max(deviation, -most), most)
-        stats[entry, MEAN] += deviation / (seen + 1)
-        stats[entry, SQUARES] += deviation**2 * seen / (seen + 1)
-    stats[entry, SEEN] = seen + 1
+    stats[entry, SEEN] += 1
     stats[entry, LAST] = side.tallies[GROUPS]
+    if not stats[entry, _LOWEST] == value == stats[entry, _HIGHEST]:
+        _rescale(stats[entry], value)
     return entry
+
+
+@row_kernel
+def _rescale(stats: Floats, value: float) -> None:
+    """Move a number's centre and factor. Its extremes are kept apart, as even the first may be an outlier."""
+    inner = min(max(value, stats[_LOWEST]), stats[_HIGHEST])
+    stats[_LOWEST] = min(value, stats[_LOWEST])
+    stats[_HIGHEST] = max(value, stats[_HIGHEST])
+    count = stats[SEEN] - 2
+    if count > 0:
+        deviation = _bounded(inner - stats[_INNER_MEAN], stats[_INNER_SQUARES], count)
+        stats[_INNER_MEAN] = inner if count == 1 else stats[_INNER_MEAN] + deviation / count
+        stats[_INNER_SQUARES] += deviation**2 * (count - 1) / count
+    below = _bounded(stats[_LOWEST] - stats[_INNER_MEAN], stats[_INNER_SQUARES], count)
+    above = _bounded(stats[_HIGHEST] - stats[_INNER_MEAN], stats[_INNER_SQUARES], count)
+    if stats[_INNER_SQUARES] > 0:
+        stats[_LOWEST] = stats[_INNER_MEAN] + _BLUR * below
+        stats[_HIGHEST] = stats[_INNER_MEAN] + _BLUR * above
+    shift = (below + above) / stats[SEEN]
+    stats[_CENTRE] = stats[_INNER_MEAN] + shift
+    stats[_FACTOR] = 1 / np.sqrt(
+        (stats[_INNER_SQUARES] + below**2 + above**2) / stats[SEEN] - shift**2 + 1e-200
+    )
+
+
+@row_kernel
+def _bounded(deviation: float, squares: float, count: float) -> Any:
+    most = _OUTLIER * np.sqrt(squares / count) if squares > 0 else abs(deviation)
+    return min(max(deviation, -most), most)
 
 
 @bare_kernel
@@ -221,14 +254,13 @@ def _absent(side: Side, entry: int) -> Any:
 def _scaled(side: Side, entry: int, value: float) -> float:
     """A number in deviations from its mean. One that is often absent stays off 0, to show its presence."""
     stats = side.stats
-    if entry < 0 or stats[entry, SQUARES] <= 0:
-        if entry >= 0 and stats[entry, PLACE] != 0 and value == stats[entry, MEAN] != 1:
-            return float(_absent(side, entry) * np.sign(value))
-        size = abs(value) if entry < 0 or stats[entry, MEAN] == 0 else abs(stats[entry, MEAN])
-        return min(max(value / size, -_CLIP), _CLIP) if value != 0 else 0.0
-    factor = np.sqrt(stats[entry, SEEN] / stats[entry, SQUARES])
-    offset = _absent(side, entry) * min(max(stats[entry, MEAN] * factor, -2.0), 2.0)
-    return min(max((value - stats[entry, MEAN]) * factor + offset, -_CLIP), _CLIP)
+    if entry >= 0 and stats[entry, _FACTOR] > 0:
+        offset = _absent(side, entry) * min(max(stats[entry, _CENTRE] * stats[entry, _FACTOR], -2.0), 2.0)
+        return float(
+            min(max((value - stats[entry, _CENTRE]) * stats[entry, _FACTOR] + offset, -_CLIP), _CLIP)
+        )
+    is_constant = entry >= 0 and stats[entry, PLACE] != 0 and value == stats[entry, _LOWEST] != 1
+    return float(np.sign(value) * (_absent(side, entry) if is_constant else 1.0))
 
 
 @bare_kernel
