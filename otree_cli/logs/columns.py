@@ -94,12 +94,12 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
         chosen = unit in features.columns if features_named else unit not in map(table.find, selection.drop)
         units_return = (
             chosen
-            and table.sparse is None
+            and (table.sparse is None or (unit != facts.row_id and facts.features_came_first))
             and _units_return(table, unit, bool(time or features_named), log, source.roles)
         )
         if not units_return:
             excluded[unit] = LeftOut.UNIT
-        elif unit not in features.columns:
+        elif table.sparse is None and unit not in features.columns:
             features = replace(features, columns=features.columns | {unit: read_categories(table, unit)})
             left_out.pop(unit, None)
     if decided and not features_named and not facts.features_came_first:

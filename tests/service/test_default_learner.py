@@ -75,3 +75,15 @@ def test_a_databases_policy_is_evaluated_on_each_requests_own_action_features(li
     report = otree("evaluate live.db live.db --json")
     assert report["estimates"]["snips"]["value"] == pytest.approx(1)
     assert "training_log" in [warning["code"] for warning in report["warnings"]]
+
+
+@pytest.mark.parametrize("algo", ["thompson", "bilinear"])
+def test_a_fit_is_judged_with_what_it_knows_of_returning_users(live, algo):
+    def regular():
+        user = random.randrange(40)
+        return {"user": {"id": f"u{user}"}}, DRINKS, ["tea", "juice"][user % 2]
+
+    live(frozen=True).play(800, regular)
+    _, report = otree_cli.fit("live.db", algo=algo)
+    assert report.verdict == "gain"
+    assert "user.id" not in report.left_out

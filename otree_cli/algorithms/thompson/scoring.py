@@ -48,8 +48,11 @@ themselves."""
 _HORIZON = 8000
 _FUTURE = 3
 """It expects to live for so many rows, and so many more for each that it has learned."""
+_FLEETING = 0.3
+"""Where actions are on offer for less than that horizon, optimism falls with this power of their share of
+it."""
 _CROWDING = 0.6
-"""The power of the number of actions times terms by which those rows are divided."""
+"""The power of the number of actions times terms by which the rows to come are divided."""
 _SHARED_DOUBT = 0.7
 """The share of the shared weights' variance that counts."""
 
@@ -249,7 +252,9 @@ def give_chances(model: Model, buffers: Buffers, count: int, allowed: Bools, eps
     presence = choices / max(model.totals[ARRIVALS], choices)
     rows_to_come = presence * (_HORIZON + _FUTURE * model.totals[EVENTS])
     horizon = rows_to_come / (choices * len(buffers.terms)) ** _CROWDING
-    optimism = _OPTIMISM + _LONE_OPTIMISM / len(buffers.terms)
+    optimism = _OPTIMISM * min(1.0, rows_to_come / _HORIZON) ** _FLEETING + _LONE_OPTIMISM / len(
+        buffers.terms
+    )
     deviation = math.sqrt(noise_variance(model.totals))
     leader_variance = max(variances[leader], 1e-30)
     leader_bonus = _bonus(leader_variance, horizon, optimism)
