@@ -11,7 +11,7 @@ import pytest
 
 from otree_cli import InputError, evaluate, fit, load_policy, new_policy
 from otree_cli.algorithms.thompson.vocabulary import PLACE
-from otree_cli.deciding.live import IN_USE_EVENTS
+from otree_cli.deciding.live_actions import IN_USE_EVENTS
 from otree_cli.storage.policy_files import pack_decider, save_decider
 
 DRINKS = {"tea": {"hot": True, "price": 2.5}, "juice": {"hot": False, "price": 3.0}}
@@ -119,6 +119,16 @@ def test_columns_that_have_gone_make_room_for_new_ones():
     for turn in range(1200):
         policy.learn({"s": "xy"[turn % 2]}, "ab"[turn // 2 % 2], turn % 2 == turn // 2 % 2)
     assert policy.predict(pd.DataFrame({"s": ["x", "y"]})).tolist() == ["a", "b"]
+
+
+def test_an_action_with_an_empty_mapping_has_no_features_and_a_name_alone_has_its_latest():
+    policy = new_policy()
+    for turn in range(400):
+        on_sale = "ab"[turn % 2]
+        actions = {name: {"sale": True} if name == on_sale else {} for name in "ab"}
+        policy.learn({}, "ab"[turn // 2 % 2], turn % 2 == turn // 2 % 2, 0.5, actions)
+    assert policy.decide({}, {"a": {"sale": True}, "b": {}}, 0) == ("a", pytest.approx(1, abs=0.01))
+    assert policy.decide({}, ["a", "b"], 0) == ("b", pytest.approx(1, abs=0.01))
 
 
 def test_values_of_other_libraries_are_read_as_plain_ones():
