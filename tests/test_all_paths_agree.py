@@ -299,7 +299,7 @@ def assert_one_decision(otree, case, policy, fresh):
         offered = context.get("open", "|".join(ACTIONS)).split("|")
         sent = {name: value for name, value in context.items() if value == value}
         request = {"contextFeatures": [sent], "actions": [{"id": name} for name in offered]}
-        assert served.rank(Request(request)).distribution.chances[0] == pytest.approx(
+        assert served.rank(Request(request), served.decider.epsilon).distribution.chances[0] == pytest.approx(
             chances[offered].iloc[row].tolist(), abs=1e-5
         )
     return chosen

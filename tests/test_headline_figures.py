@@ -113,7 +113,7 @@ def test_the_readmes_figures_against_vowpal_wabbit():
     in_memory, from_text = (row for row in tables if row[0] == "886")
     few, mean = (next(row for row in tables if row[0] == name) for name in ("4", "mean"))
     online = next(row for row in tables if row[0] == "held out")
-    ahead, _, behind = online[6].split("/")
+    ahead, _, behind = online[7].split("/")
 
     def ratio(cell):
         return float(re.search(r"\((.*)x\)", cell)[1])
@@ -124,7 +124,17 @@ def test_the_readmes_figures_against_vowpal_wabbit():
         f"an error of {from_text[2]} against {from_text[4]}",
         f"{ratio(few[4])} times as fast, at {few[3]} against {few[5]}",
         f"its error is {1 - float(in_memory[5]):.2f}",
-        f"a mean error of {online[2]} against Vowpal Wabbit's {online[4]}",
+        f"a mean error of {online[2]} against Vowpal Wabbit's {online[5]}",
         f"ahead on {ahead} of them, and behind on {behind}",
     ):
         assert quoted in readme
+
+
+def test_the_readmes_figures_of_the_live_learner():
+    readme = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
+    tables = table_rows((ROOT / "docs/benchmarks.md").read_text(encoding="utf-8"))
+    tuned, held_out = (
+        next(row for row in tables if row[0] == f"mean, {name}") for name in ("tuned on", "held out")
+    )
+    assert f"has {tuned[5]} of the regret" in readme
+    assert f"and {held_out[5]} on three more" in readme

@@ -47,7 +47,7 @@ def test_a_new_price_applies_at_once(otree, algo):
     assert net_rewards(dear) == pytest.approx([0.1, 0.5], abs=0.05)
     assert cheap.predict(PEOPLE).tolist() == ["call"] * 3
     assert dear.predict(PEOPLE).tolist() == ["mail"] * 3
-    assert dear.decide({"age": 25, "city": "Oslo"}) == ("mail", 1.0)
+    assert dear.decide({"age": 25, "city": "Oslo"}, epsilon=0) == ("mail", 1.0)
 
 
 @pytest.mark.parametrize("algo", ["thompson", "shortlist", "bilinear"])

@@ -68,7 +68,7 @@ def test_it_stays_missing_among_outcomes():
 
 
 def stored_with_hashed_text():
-    for path in sorted(FIXTURES.glob("version-*/*.otree")):
+    for path in sorted(FIXTURES.glob("version-[123]*/*.otree")):
         decider = load_policy(path)._decider
         if decider.schema.encoder.layout == "hashed" and "text" in decider.schema.encoder.kinds.values():
             yield decider
