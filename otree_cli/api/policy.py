@@ -94,7 +94,7 @@ class Policy:
     ) -> tuple[Hashable, float]:
         """An action for one mapping or one example of Vowpal Wabbit text, and its propensity.
 
-        `epsilon` is by default 0, or for a policy from `new_policy`, its floor.
+        `epsilon` is by default 0, or for a policy from `new_policy` and for `thompson`, its floor.
         """
         return self._decider.decide(context, actions, epsilon)
 
