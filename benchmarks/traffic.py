@@ -44,7 +44,7 @@ class Player(Protocol):
 
     def learn(
         self, context: Features, action: Hashable, reward: float, propensity: float, *, actions: Actions
-    ) -> None: ...
+    ) -> object: ...
 
 
 def draw_events(world: World, seed: int) -> list[Event]:
