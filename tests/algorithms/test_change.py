@@ -95,6 +95,7 @@ def test_a_rise_of_a_seldom_played_action_is_noticed():
 @pytest.mark.parametrize("order", [-1, 1], ids=["clicks first", "clicks last"])
 @pytest.mark.parametrize("rates", [[0.5, 0.2], [0.9, 0.6], [0.06, 0.02]])
 @pytest.mark.parametrize("amounts", [False, True], ids=["clicks", "amounts"])
+@pytest.mark.slow
 def test_sorted_batches_of_any_size_raise_an_alarm_only_after_a_change(order, rates, amounts):
     random = np.random.RandomState(0)
     detector = new_detector(True)

@@ -108,6 +108,7 @@ def test_it_learns_from(kind):
 
 
 @pytest.mark.parametrize("first", [[1e9], [30, 1e9], [0] * 50 + [-1e9]])
+@pytest.mark.slow
 def test_an_outlier_among_a_numbers_first_values_does_not_set_its_scale(first):
     early = iter(first)
     right = play(
@@ -116,11 +117,13 @@ def test_an_outlier_among_a_numbers_first_values_does_not_set_its_scale(first):
     assert right[-500:].mean() > 0.8
 
 
+@pytest.mark.slow
 def test_it_learns_each_of_many_returning_users():
     right = play(new_policy(), lambda taste, draws: {"user": f"u{4 * draws.randint(50) + taste}"}, 8000)
     assert right[-1000:].mean() > 0.7
 
 
+@pytest.mark.slow
 def test_a_column_that_comes_late_is_learned():
     policy = new_policy()
     play(policy, lambda taste, draws: {"old": f"v{draws.randint(60)}"})
@@ -150,6 +153,7 @@ def test_rare_large_orders_count_from_the_second():
 
 
 @pytest.mark.parametrize("order", [-1, 1], ids=["clicks first", "clicks last"])
+@pytest.mark.slow
 def test_the_order_within_a_batch_hardly_matters_and_a_change_is_still_noticed(order):
     policy = new_policy()
     right = play(policy, segment, 7000, batch=250, order=order, change=4000)
@@ -163,6 +167,7 @@ def test_it_recovers_from_a_change_unless_it_is_told_not_to(recover):
     assert right[-400:].mean() > 0.85 if recover else right[-400:].mean() < 0.5
 
 
+@pytest.mark.slow
 def test_a_corrected_reward_counts_as_if_it_had_been_learned():
     draws = np.random.RandomState(0)
     tastes, arms = draws.randint(4, size=(2, 3000))
@@ -210,6 +215,7 @@ def test_rewards_that_all_come_as_corrections_raise_no_alarm():
     assert alarms_of(policy._decider.policy) == 0
 
 
+@pytest.mark.slow
 def test_a_new_action_starts_from_its_features_and_old_ids_take_no_room():
     draws = np.random.RandomState(0)
     policy = new_policy()
@@ -228,6 +234,7 @@ def test_a_new_action_starts_from_its_features_and_old_ids_take_no_room():
     assert choices == [(name, pytest.approx(1, abs=0.01)) for name in new]
 
 
+@pytest.mark.slow
 def test_actions_with_embeddings_are_matched_to_contexts():
     draws = np.random.RandomState(0)
     axes = draws.normal(size=(3, 48))
@@ -267,6 +274,7 @@ def test_each_propensity_is_the_exact_chance_and_none_is_under_the_floor():
     assert policy.probabilities(pd.DataFrame({"segment": ["s1"]})).values.min() == pytest.approx(0.02 / 4)
 
 
+@pytest.mark.slow
 def test_rare_clicks_do_not_leave_it_on_a_bad_arm():
     """The best arm starts with 150 plays and no click."""
     rates = np.array([0.02, 0.05])
@@ -282,6 +290,7 @@ def test_rare_clicks_do_not_leave_it_on_a_bad_arm():
         assert policy.play(empty, ActionSet(2), payoffs, draws.rand(20_000))[-5000:].mean() > 0.9
 
 
+@pytest.mark.slow
 def test_a_new_set_of_arms_is_explored_however_old_the_policy_is():
     policy = Thompson(epsilon=0).new_policy(4, 0)
     empty = as_rows(np.zeros((100_000, 0)))
