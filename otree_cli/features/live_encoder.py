@@ -5,7 +5,6 @@ says how to read a table, and whether a column holds numbers.
 """
 
 import contextlib
-import re
 import warnings
 from array import array
 from collections.abc import Mapping, Sequence
@@ -23,10 +22,9 @@ from otree_cli.features.growing_encoder import NUMBERS, GrowingEncoder, number_i
 from otree_cli.features.hashing import hash_name
 from otree_cli.features.selection import Features
 from otree_cli.io.formats.vw_parser import ID_SPACE, SPACE_BITS
-from otree_cli.io.nested import LISTS, Pairs, Words, flatten, members_of, too_large
+from otree_cli.io.nested import LISTS, Pairs, Words, flatten, members_of, too_large, without_position
 from otree_cli.io.spelling import MISSING, MISSING_TEXT, fold_name, label_key, tidy
 
-_POSITION = re.compile(r"\.\d+$")
 _SHORTEST_VECTOR = 8
 """A list of fewer numbers is read sooner one by one."""
 _MOST_CACHED = 2**14
@@ -59,7 +57,7 @@ def id_index(name: str) -> int:
 @lru_cache(_MOST_CACHED)
 def _group(name: str) -> int:
     """A column's low bits, which are never those of an id. All items of a vector have the same."""
-    group = hash_name(_POSITION.sub("", fold_name(name))) % SPACE_BITS
+    group = hash_name(without_position(fold_name(name))) % SPACE_BITS
     return group + (group >= ID_SPACE)
 
 

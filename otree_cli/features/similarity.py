@@ -1,6 +1,5 @@
 """The logged actions' features, and the weights that express a new action as a blend of those actions."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -12,7 +11,7 @@ import numpy as np
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError, listing
 from otree_cli.features.columns import read_labels, read_numbers
-from otree_cli.io.nested import Cells
+from otree_cli.io.nested import Cells, without_position
 from otree_cli.io.spelling import fold_name, label_key
 from otree_cli.io.table import Table
 
@@ -22,7 +21,6 @@ _HALF_TRUSTED_ROWS = 100.0
 effect has a variance of 1. On simulated news, a third or three times either number did about as well."""
 _MOST_BLENDED = 300
 """Only so many of the commonest actions are blended, as the work grows with the cube of their number."""
-_POSITION = re.compile(r"\.\d+$")
 _Term: TypeAlias = tuple[str, float | str | None]
 """A feature's name with a category, or with None for its number."""
 
@@ -55,7 +53,7 @@ class ActionSimilarity:
     def read(self, table: Table) -> list[Cells]:
         """Each row's features. Those that the logged actions had as numbers are read as numbers."""
         logged = dict.fromkeys(name for name, _ in self._regression.columns)
-        given = {fold_name(spelled) for name in table.columns for spelled in (name, _POSITION.sub("", name))}
+        given = {fold_name(spelled) for name in table.columns for spelled in (name, without_position(name))}
         if given.isdisjoint(logged):
             names = listing(map(repr, logged))
             raise InputError(f"{table.source} has none of the logged actions' features: {names}.")
@@ -137,7 +135,7 @@ def _terms(cells: Cells) -> dict[_Term, float]:
             terms[fold_name(name), None] = float(value)
         else:
             words = value if isinstance(value, tuple | list) else [value]
-            sets[_POSITION.sub("", fold_name(name))] += [label_key(str(word)) for word in words]
+            sets[without_position(fold_name(name))] += [label_key(str(word)) for word in words]
     for name, categories in sets.items():
         size = len(set(categories))
         terms |= {(name, category): size**-0.5 for category in categories}
@@ -146,6 +144,6 @@ def _terms(cells: Cells) -> dict[_Term, float]:
 
 def _scales(names: Sequence[str], variances: Floats) -> Floats:
     """Each number's standard deviation. A vector's items share their total, so it counts as one feature."""
-    vectors = np.unique([_POSITION.sub("", name) for name in names], return_inverse=True)[1]
+    vectors = np.unique([without_position(name) for name in names], return_inverse=True)[1]
     totals = np.bincount(vectors, variances)[vectors]
     return np.sqrt(np.where(totals > 0, totals, 1))

@@ -4,6 +4,7 @@ A file, a single row and a request all go through it, so a feature has one name 
 one value, a set.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Self, TypeAlias, TypeGuard
 
@@ -19,6 +20,7 @@ Pairs: TypeAlias = Iterable[tuple[Any, Any]]
 Members: TypeAlias = Callable[[str, Any], Pairs | None]
 LISTS = (list, tuple, np.ndarray)
 SETS = (set, frozenset)
+_POSITION = re.compile(r"\.\d+$")
 _PLAIN = frozenset({str, float, int, bool})
 
 
@@ -83,6 +85,11 @@ def flatten(
         else:
             flat.append((name, value))
     return flat
+
+
+def without_position(name: str) -> str:
+    """The name of the vector that an item such as `vector.0` is in. Any other name stays as it is."""
+    return _POSITION.sub("", name)
 
 
 def too_large(name: str) -> InputError:
