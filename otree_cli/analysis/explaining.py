@@ -20,6 +20,7 @@ from otree_cli.evaluation.explanation import Explanation
 from otree_cli.evaluation.importance import action_groups, feature_importances
 from otree_cli.evaluation.report import Report
 from otree_cli.evaluation.report_data import RuleSummary
+from otree_cli.evaluation.verdict import withholding_codes
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Features
 from otree_cli.io.table import Table
@@ -86,8 +87,12 @@ def importances_of(decider: Decider, features: Features, seed: int) -> dict[str,
     return feature_importances(features, respond, stream(seed, "drivers"))
 
 
-def explain_fit(decider: Decider, pipeline: Pipeline, report: Report) -> Explanation:
-    """Explain a newly fitted policy from the held-out rows: its feature importances, and who gets what."""
+def explain_fit(decider: Decider, pipeline: Pipeline, report: Report, earlier: Decider | None) -> Explanation:
+    """Explain a newly fitted policy from the held-out rows: its feature importances, and who gets what.
+
+    The policy still holds what an `earlier` one learned, so it inherits a verdict that was withheld.
+    """
+    before = (earlier and earlier.explanation) or Explanation((), (), trusted=False)
     importances = importances_of(decider, pipeline.held_out.log.features, pipeline.seed)
     leading = [name for name, share in importances.items() if share >= _LEADING_SHARE] or list(importances)
     evaluator = pipeline.evaluator
@@ -101,6 +106,8 @@ def explain_fit(decider: Decider, pipeline: Pipeline, report: Report) -> Explana
         tuple(findings(report)),
         None if evaluator.control is None else report.control,
         targets=not report.is_trusted or any(gain.low > 0 for gain in targeting_gains),
+        withheld=report.verdict == "withheld" or before.withheld,
+        withheld_for=tuple(sorted({*withholding_codes(report), *before.withheld_for})),
     )
 
 

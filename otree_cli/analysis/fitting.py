@@ -105,7 +105,7 @@ def fit_log(
     seen_before = pipeline.was_learned_by(decider, sketch)
     report = pipeline.report([training_log_warning()] if seen_before else [])
     decider.training_rows = TrainingRows(decider.training_rows.sketch().join(sketch))
-    decider.explanation = explain_fit(decider, pipeline, report)
+    decider.explanation = explain_fit(decider, pipeline, report, earlier)
     model = f"{name}, which auto chose to stream {why}" if why else name
     if name == "auto":
         shares = getattr(algorithm, "weights_", {decider.algorithm: 1})

@@ -12,7 +12,7 @@ import numpy as np
 
 from otree_cli.algorithms.registry import ALGORITHMS
 from otree_cli.core.arrays import Bools, Floats, Ints, SparseRows
-from otree_cli.core.errors import InputError, check_number, suggestion
+from otree_cli.core.errors import InputError, check_number, listing, suggestion
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_ACTIONS, check_limit
 from otree_cli.core.log import ENOUGH_ROWS, ActionSet, Log
 from otree_cli.core.policy import (
@@ -237,6 +237,17 @@ class Decider:
     def control(self) -> str | None:
         """The action that `fit` compared the others with."""
         return self.explanation.control if self.explanation else None
+
+    @property
+    def unsound(self) -> str:
+        """A sentence on why the policy should not be relied on, or "" if `fit` withheld no verdict."""
+        if not self.explanation or not self.explanation.withheld:
+            return ""
+        codes = [f"`{code}`" for code in self.explanation.withheld_for]
+        if not codes:
+            return "Its log got no verdict when it was fitted, by a release that did not record why."
+        warnings = "warning" if len(codes) == 1 else "warnings"
+        return f"Its verdict was withheld when it was fitted, for the {warnings} {listing(codes)}."
 
     @property
     def has_scores(self) -> bool:

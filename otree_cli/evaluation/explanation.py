@@ -35,3 +35,7 @@ class Explanation:
     control: str | None = None
     targets: bool = True
     """False if neither the policy's choices nor its ranking were shown to beat chance."""
+    withheld: bool = False
+    """Whether the verdict was withheld, on this log or on one that the policy learned before."""
+    withheld_for: tuple[str, ...] = ()
+    """The codes of the warnings that withheld it. A file of version 3 or earlier has none."""

@@ -117,6 +117,12 @@ def make_report(evaluator: Evaluator, warnings: list[LogWarning], policies: Sequ
     return with_finding(report, tally, learned=evaluator.learned)
 
 
+def withholding_codes(report: Report) -> list[str]:
+    """The codes of the warnings that withheld the report's verdict, if it is withheld."""
+    serious = {warning.code for warning in report.warnings if not isinstance(warning, Caution)}
+    return sorted(serious & WITHHOLDING) if report.verdict == "withheld" else []
+
+
 def _effective_sample_size(evaluator: Evaluator) -> float:
     """The policy's; or the control's, if a log whose propensities change left that less."""
     size = evaluator.tally.effective_sample_size

@@ -112,6 +112,7 @@ def _from_version_3(content: Part) -> Part:
             part["type"] = "growing-encoder"
         elif tag == "explanation":
             part["importances"] = part.pop("drivers")
+            part["withheld"] = _was_withheld(part)
         elif tag in ("growing", "growing-scorer"):
             part["capacity"] = part.pop("room")
         elif tag == "derived":
@@ -144,6 +145,12 @@ def _policy(content: Part) -> Part:
     small = (column["name"] for column in columns if abs(column.get("median", 100)) < 100)
     content["thousands"] = tuple((name, False) for name in small)
     return content | {"named_actions": model["type"] != "bilinear" or content["catalogue"] is not None}
+
+
+def _was_withheld(explanation: Part) -> bool:
+    """Version 2 kept no conclusion. There a log that was only too small looks the same, and counts too."""
+    conclusion = explanation.get("conclusion", ())
+    return not explanation["trusted"] and (not conclusion or conclusion[0].startswith("No verdict is given"))
 
 
 def _with_commonest_codes(column: Part) -> Part:
