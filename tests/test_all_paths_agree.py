@@ -302,6 +302,11 @@ def assert_one_decision(otree, case, policy, fresh):
         assert served.rank(Request(request), served.decider.epsilon).distribution.chances[0] == pytest.approx(
             chances[offered].iloc[row].tolist(), abs=1e-5
         )
+        assert served.rank(Request(request), 0.3).distribution.chances[0] == pytest.approx(
+            [explored[f"probability_{name}"][row] for name in offered], abs=1e-5
+        )
+    for action in served.decider.unexplored:
+        assert not explored[f"probability_{action}"][chosen != action].any()
     return chosen
 
 

@@ -16,6 +16,7 @@ from otree_cli.core.policy import Certain
 from otree_cli.core.seeds import make_folds, stream
 from otree_cli.deciding.decider import Decider
 from otree_cli.evaluation.conclusion import findings
+from otree_cli.evaluation.evaluator import Evaluator
 from otree_cli.evaluation.explanation import Explanation
 from otree_cli.evaluation.importance import action_groups, feature_importances
 from otree_cli.evaluation.report import Report
@@ -108,7 +109,17 @@ def explain_fit(decider: Decider, pipeline: Pipeline, report: Report, earlier: D
         targets=not report.is_trusted or any(gain.low > 0 for gain in targeting_gains),
         withheld=report.verdict == "withheld" or before.withheld,
         withheld_for=tuple(sorted({*withholding_codes(report), *before.withheld_for})),
+        unexplored=_unexplored(evaluator, report),
     )
+
+
+def _unexplored(evaluator: Evaluator, report: Report) -> tuple[str, ...]:
+    """The actions not shown to keep the guardrails. With its verdict withheld, a log shows no effect."""
+    if not evaluator.roles.guardrails or not evaluator.tally.named:
+        return ()
+    is_withheld = report.verdict == "withheld"
+    shown = {action for action in evaluator.contenders if action == evaluator.control or not is_withheld}
+    return tuple(name for action, name in enumerate(evaluator.actions) if action not in shown)
 
 
 def simple_rule(decider: Decider, pipeline: Pipeline, report: Report) -> RuleSummary | None:

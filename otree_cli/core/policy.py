@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, SparseRows, entries
+from otree_cli.core.arrays import Bools, Floats, Ints, SparseRows, entries
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.seeds import Random
 
@@ -133,6 +133,14 @@ class Explored(Distribution):
         if self._allowed is not None:
             picks = (self._allowed.cumsum(axis=1) > picks[:, None]).argmax(axis=1)
         return np.where(exploring, picks, others)
+
+
+def epsilon_greedy(chosen: Ints, explorable: Bools, epsilon: float) -> Explored:
+    """`chosen`, or with chance `epsilon` any `explorable` action. A row that has none keeps its choice."""
+    count = explorable.shape[1]
+    is_choice = chosen[:, None] == np.arange(count)
+    others = np.where(explorable.any(axis=1, keepdims=True), explorable, is_choice)
+    return Explored(Certain(chosen), ActionSet(count, others), epsilon)
 
 
 class Renumbered(Distribution):

@@ -8,8 +8,8 @@ import numpy as np
 
 from otree_cli.core.arrays import Bools, Floats, Ints
 from otree_cli.core.errors import InputError
-from otree_cli.core.log import ActionSet, best_allowed
-from otree_cli.core.policy import Certain, Explored
+from otree_cli.core.log import best_allowed
+from otree_cli.core.policy import epsilon_greedy
 from otree_cli.core.seeds import Random
 from otree_cli.deciding.linear_program import solve_allocation
 from otree_cli.evaluation.spending import Steps, paid
@@ -153,15 +153,15 @@ class Limits(NamedTuple):
 
 
 def plan_within(
-    scores: Floats, allowed: Bools, limits: Limits, epsilon: float, random: Random
+    scores: Floats, explorable: Bools, limits: Limits, epsilon: float, random: Random
 ) -> tuple[Ints, Floats]:
     """Actions within the limits, and their propensities. Room to explore is set aside before any draw."""
     prices, budget, caps, names = limits
     plan = allocate(scores, *limits)  # If the limits alone are at fault, it says how.
     if not epsilon:
         return plan, np.ones(len(scores))
-    allowed = allowed & (caps > 0)
-    shares = allowed / allowed.sum(axis=1, keepdims=True)
+    explorable = explorable & (caps > 0)
+    sizes = explorable.sum(axis=1)
 
     def room(limit: float, costs: Floats, what: str) -> float:
         """The limit that is left for the plan: `(limit - reserve for exploring) / (1 - epsilon)`."""
@@ -170,7 +170,9 @@ def plan_within(
             return np.inf
         ranges = np.ptp(costs, axis=1)
         spread = math.sqrt(ranges @ ranges * min(epsilon * (1 - 1 / len(caps)), 0.25))
-        reserve = epsilon * (shares * costs).sum() + _RESERVE_DEVIATIONS * spread + ranges.max() * 2
+        # A row with nothing to explore keeps its planned action, which may be its dearest.
+        explored = np.where(sizes, (explorable * costs).sum(axis=1) / sizes.clip(1), costs.max(axis=1))
+        reserve = epsilon * explored.sum() + _RESERVE_DEVIATIONS * spread + ranges.max() * 2
         if limit < reserve + (1 - epsilon) * costs.min(axis=1).sum():
             raise InputError(
                 f"{what} cannot be met with --epsilon {epsilon:g}: exploring alone may take "
@@ -188,7 +190,7 @@ def plan_within(
     except InputError:
         raise InputError(f"The limits leave no room for --epsilon {epsilon:g}. Lower it.") from None
     while True:
-        actions, propensities = Explored(Certain(plan), ActionSet(len(caps), allowed), epsilon).draw(random)
+        actions, propensities = epsilon_greedy(plan, explorable, epsilon).draw(random)
         counts = np.bincount(actions, minlength=len(caps))
         if _fits(_cost(prices, actions), budget) and (counts <= caps).all():
             return actions, propensities

@@ -24,6 +24,7 @@ from otree_cli.core.policy import (
     Policy,
     Receipt,
     decide_in_blocks,
+    epsilon_greedy,
 )
 from otree_cli.deciding.new_actions import WithNewActions, blend_weights
 from otree_cli.deciding.reward_transform import RewardTransform, SetEffects
@@ -96,8 +97,15 @@ class Decider:
     def distribution(
         self, contexts: Contexts, epsilon: float = 0, scores: Floats | None = None
     ) -> Distribution:
-        """Each row's chances, exploring with `epsilon`. `scores` spares working out the rewards again."""
+        """Each row's chances, exploring with `epsilon`. `scores` spares working out the rewards again.
+
+        An algorithm's own way of exploring knows of no guardrail, so it is off if one bars an action.
+        """
         base = self._distribution(contexts.features, contexts.offered, scores)
+        if self.unexplored:
+            listed = contexts.listed
+            explorable = listed.allowed_mask & self.explorable(contexts.names[: listed.count])
+            return epsilon_greedy(base.likeliest, explorable, epsilon) if epsilon else Certain(base.likeliest)
         return Explored(base, contexts.listed, epsilon) if epsilon else base
 
     def distribution_for_one(
@@ -132,6 +140,10 @@ class Decider:
 
     def choosable(self, offered: ActionSet) -> ActionSet:
         return offered if self._usable is None or offered.features else replace(offered, usable=self._usable)
+
+    def explorable(self, names: Sequence[str]) -> Bools:
+        """Whether the guardrails let each of these actions be explored. They bar no new one."""
+        return ~np.isin(np.arange(len(names)), match_labels(self.unexplored, names))
 
     def decide(self, context: Context, actions: Offered, epsilon: float | None) -> tuple[Hashable, float]:
         """Draw an action for one row. Returns its label and its propensity."""
@@ -237,6 +249,11 @@ class Decider:
     def control(self) -> str | None:
         """The action that `fit` compared the others with."""
         return self.explanation.control if self.explanation else None
+
+    @property
+    def unexplored(self) -> tuple[str, ...]:
+        """The actions that a guardrail bars from exploring. The policy itself may still choose them."""
+        return self.explanation.unexplored if self.explanation else ()
 
     @property
     def unsound(self) -> str:

@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Iterator
 
 from otree_cli.algorithms.rule.policy import Rule, Split
+from otree_cli.core.errors import listing
 from otree_cli.deciding.decider import Decider
 from otree_cli.io.table import Table
 from otree_cli.logs.roles import Roles
 
 
-def caveats(roles: Roles, first: Table, *, altered: bool, scores: bool) -> Iterator[str]:
-    """Notices on guardrails and units. `altered` is whether limits or exploring changed the actions."""
-    if roles.guardrails and altered:
-        yield "The guardrails were not checked for actions under --budget, --cap or --epsilon."
+def caveats(roles: Roles, first: Table, *, limited: bool, scores: bool) -> Iterator[str]:
+    """Notices on guardrails and units. `limited` is whether a budget or a cap changed the actions."""
+    if roles.guardrails and limited:
+        yield "The guardrails were not checked for actions under --budget or --cap."
     if roles.has_guardrail_prices and scores:
         yield "The scores include the price that the policy puts on its guarded outcomes."
     unit = first.find(roles.unit) if roles.per_unit and roles.unit else None
@@ -21,6 +22,16 @@ def caveats(roles: Roles, first: Table, *, altered: bool, scores: bool) -> Itera
             f"This policy was fitted on one row for each {unit!r}, and some have several here. Each row is "
             "decided and charged on its own."
         )
+
+
+def exploring_caveat(decider: Decider) -> str:
+    """A notice of what the guardrails mean for --epsilon, or "" if the policy has none."""
+    if not decider.schema.roles.guardrails:
+        return ""
+    if not decider.unexplored:
+        return "The guardrails bar no action from exploring, and were not checked under --epsilon."
+    names = listing(map(repr, decider.unexplored), 3)
+    return f"Exploring leaves out what was not shown to keep the guardrails if everyone got it: {names}."
 
 
 def reminder(decider: Decider, action_counts: Counter[str], *, altered: bool) -> str:

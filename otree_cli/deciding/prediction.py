@@ -17,7 +17,7 @@ from otree_cli.deciding.budget import Limits, plan_within
 from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.holdout import Holdout
 from otree_cli.deciding.new_actions import WithNewActions
-from otree_cli.deciding.notices import caveats, reminder
+from otree_cli.deciding.notices import caveats, exploring_caveat, reminder
 from otree_cli.features.catalogue import split_action_names
 from otree_cli.features.encoding import Encoder
 from otree_cli.features.times import missing_time, time_of
@@ -129,10 +129,11 @@ class Prediction:
                 columns |= {name: scores.get(name, np.full(len(table), np.nan)) for name in score_names}
             yield columns
             rows += len(table)
-        altered = bool(plan or options.epsilon)
-        notices = list(caveats(self._schema.roles, self._first, altered=altered, scores=options.scores))
+        notices = list(caveats(self._schema.roles, self._first, limited=bool(plan), scores=options.scores))
+        if options.epsilon:
+            notices.append(exploring_caveat(self._decider))
         if options.repeats_recommendation:
-            notices.append(reminder(self._decider, action_counts, altered=altered))
+            notices.append(reminder(self._decider, action_counts, altered=bool(plan or options.epsilon)))
         for notice in filter(None, notices):
             self._listener.notice(notice)
         # A fixed seed would give the same rows the same "random" action each day.
@@ -230,7 +231,8 @@ class Prediction:
         if holdout and budget < np.inf and (prices[..., holdout.control] > prices.min(axis=-1)).any():
             raise InputError("--holdout keeps to a --budget only if the control is the cheapest action.")
         limits = Limits(prices, budget, caps, schema.actions)
-        return plan_within(np.vstack(scores), np.vstack(allowed), limits, options.epsilon or 0, random)
+        explorable = np.vstack(allowed) & self._decider.explorable(schema.actions)
+        return plan_within(np.vstack(scores), explorable, limits, options.epsilon or 0, random)
 
 
 def _with_action_features(decider: Decider, options: LogOptions) -> Decider:

@@ -39,3 +39,5 @@ class Explanation:
     """Whether the verdict was withheld, on this log or on one that the policy learned before."""
     withheld_for: tuple[str, ...] = ()
     """The codes of the warnings that withheld it. A file of version 3 or earlier has none."""
+    unexplored: tuple[str, ...] = ()
+    """The actions that were not shown to keep the guardrails if everyone got them. None is explored."""

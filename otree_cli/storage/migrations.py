@@ -113,6 +113,7 @@ def _from_version_3(content: Part) -> Part:
         elif tag == "explanation":
             part["importances"] = part.pop("drivers")
             part["withheld"] = _was_withheld(part)
+            part["unexplored"] = _unexplored(part, content)
         elif tag in ("growing", "growing-scorer"):
             part["capacity"] = part.pop("room")
         elif tag == "derived":
@@ -151,6 +152,17 @@ def _was_withheld(explanation: Part) -> bool:
     """Version 2 kept no conclusion. There a log that was only too small looks the same, and counts too."""
     conclusion = explanation.get("conclusion", ())
     return not explanation["trusted"] and (not conclusion or conclusion[0].startswith("No verdict is given"))
+
+
+def _unexplored(explanation: Part, policy: Part) -> tuple[str, ...]:
+    """Under guardrails, all actions but a recommended one, and the control if no change keeps the bounds."""
+    guardrails = policy["roles"].get("guardrails")
+    if not guardrails or not policy["named_actions"]:
+        return ()
+    shown = {(explanation.get("recommendation") or {}).get("action")}
+    if all(guardrail["sign"] * guardrail["bound"] <= 0 for guardrail in guardrails):
+        shown.add(explanation.get("control"))
+    return tuple(action for action in policy["actions"] if action not in shown)
 
 
 def _with_commonest_codes(column: Part) -> Part:
