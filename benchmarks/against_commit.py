@@ -31,11 +31,16 @@ def side_by_side(trees: list[Path], arguments: list[str | Path], out: Path, trie
     ]
 
 
-def main(commit: str, folder: Path) -> None:
+def check_out(commit: str, folder: Path) -> Path:
     earlier = folder / "earlier"
     subprocess.run(["git", "clone", "-q", ROOT, earlier], check=True)
     subprocess.run(["git", "-C", earlier, "checkout", "-q", commit], check=True)
     compileall.compile_dir(earlier / "otree_cli", quiet=1)
+    return earlier
+
+
+def main(commit: str, folder: Path) -> None:
+    earlier = check_out(commit, folder)
     text = folder / "log.vw"
     text.write_text("".join(Documents.draw(2000, 4, stream("short")).vw_lines()))
     table = []

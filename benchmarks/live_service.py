@@ -53,7 +53,14 @@ class Client:
 class Service:
     """`command` prints its address once it listens."""
 
-    def __init__(self, *command: object, key: str = "", before: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self,
+        *command: object,
+        key: str = "",
+        before: Callable[[], None] | None = None,
+        tree: Path | None = None,
+    ) -> None:
+        """`tree` is a checkout whose code is to run."""
         environment = os.environ | {"OTREE_API_KEY": key}
         self.process = subprocess.Popen(
             [sys.executable, *map(str, command)],
@@ -61,6 +68,7 @@ class Service:
             text=True,
             env=environment,
             preexec_fn=before,
+            cwd=tree,
         )
         assert self.process.stderr
         self.output = ""

@@ -63,7 +63,7 @@ class PolicyChoices:
             return False
         return not unknown_labels(chunk.actions, schema.actions)
 
-    def _replay(self, chunk: Chunk, requests: list[str], epsilon: float | None) -> Choices:
+    def _replay(self, chunk: Chunk, requests: list[Request], epsilon: float | None) -> Choices:
         """Put each request to the policy, as the service would."""
         ranker = Ranker(self.decider, lambda _: None)
         log = chunk.log
@@ -73,9 +73,8 @@ class PolicyChoices:
         hashes = np.empty(len(log), np.uint64)
         logged = []
         schema = self.decider.schema
-        for row, text in enumerate(requests):
+        for row, request in enumerate(requests):
             try:
-                request = Request.parse(text)
                 ranking = ranker.rank(request, epsilon or 0, chunk.table.columns[EVENT_TIME][row])
             except InputError as error:
                 raise InputError(f"{chunk.table.place([row])}: {error}") from None

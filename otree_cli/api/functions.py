@@ -4,10 +4,11 @@ import os
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast, overload
 
 import numpy as np
 
+from otree_cli.analysis.earnings import databases_in, service_earnings
 from otree_cli.analysis.evaluating import evaluate_log
 from otree_cli.analysis.explaining import explanation_of, rule_lines_of, rule_sql_of
 from otree_cli.analysis.fitting import fit_log
@@ -18,6 +19,7 @@ from otree_cli.core.arrays import as_rows, is_dense
 from otree_cli.core.errors import InputError, Listener, check_choice
 from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.prediction import Prediction, PredictOptions
+from otree_cli.evaluation.earnings import Earnings
 from otree_cli.evaluation.explanation import Recommendation
 from otree_cli.evaluation.report import Report
 from otree_cli.features.selection import Features
@@ -89,7 +91,18 @@ def fit(
     return Policy(decider), result
 
 
-def evaluate(
+@overload
+def evaluate(  # type: ignore[overload-overlap]
+    policy: None,
+    log: Origin,
+    *,
+    baseline: str | None = None,
+    action_cost: Mapping[Hashable, float | str] | None = None,
+    sequential: bool = False,
+) -> Earnings: ...
+@overload
+def evaluate(policy: "AnyPolicy | None", log: Origin, **options: Any) -> Report: ...
+def evaluate(  # type: ignore[misc]
     policy: "AnyPolicy | None",
     log: Origin,
     *,
@@ -131,9 +144,14 @@ def evaluate(
     per_unit: str | None = None,
     sampling_weight: str | None = None,
     blank_reward: float | None = None,
-) -> Report:
-    """Evaluate a policy, or with None a column of `decisions`. The keywords default to the policy's."""
+) -> Report | Earnings:
+    """Evaluate a policy, or with None a column of `decisions`. The keywords default to the policy's.
+
+    With None and only a service's database, it gives what the service earned over its control.
+    """
     options = LogOptions.among(locals())
+    if policy is None and not decisions and not probability and (databases := databases_in(log)):
+        return service_earnings(databases, options, {"against": against, "report": report})
     check_report(report, log, policy, against, action_features)
     columns = [decisions] if isinstance(decisions, str) else list(decisions or ())
     first = None if policy is None else _decider(policy)

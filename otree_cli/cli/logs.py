@@ -15,6 +15,7 @@ from otree_cli.io.files import Output, check_destination, is_same_file
 from otree_cli.io.permissions import limits_of
 
 if TYPE_CHECKING:
+    from otree_cli.evaluation.earnings import Earnings
     from otree_cli.evaluation.report import Report
     from otree_cli.logs.options import LogOptions
 
@@ -110,7 +111,9 @@ def fit(
 @shared.with_log_options
 def evaluate(
     options: "LogOptions",
-    files: list[Path] = Argument(metavar="[POLICY] LOG...", help="With --decisions, no policy is needed."),
+    files: list[Path] = Argument(
+        metavar="[POLICY] LOG...", help="A service's database or --decisions needs no policy."
+    ),
     decisions: list[str] | None = option("COL", "Judge this column of actions. Repeat to compare."),
     probability: str | None = option("COL", "Judge a random policy, by its chance of each logged action."),
     epsilon: float | None = option("E", "Judge the policy as it plays when it explores with chance E."),
@@ -123,10 +126,12 @@ def evaluate(
 ) -> None:
     """Estimate what a policy would have earned on a log.
 
-    Columns and prices default to those that the policy was fitted with.
+    Columns and prices default to those that the policy was fitted with. Given only a service's database, it
+    says what the service earned over its control.
 
     Example: otree evaluate policy.otree fresh.csv --plot value.png
     """
+    from otree_cli.analysis.earnings import databases_in, service_earnings
     from otree_cli.analysis.evaluating import evaluate_log
     from otree_cli.analysis.report_file import check_report, write_report
     from otree_cli.io.memory import reuse_freed_memory
@@ -141,6 +146,10 @@ def evaluate(
     has_policy = len(files) > 1 and (not (decisions or probability) or kind_of(files[0]) == FileKind.POLICY)
     options = replace(options, probability=probability, epsilon=epsilon, sequential=sequential)
     if not has_policy and not decisions and not probability:
+        if databases := databases_in(files):
+            others = {"against": against, "plot": plot, "report": report}
+            _print_earnings(service_earnings(databases, options, others), as_json)
+            return
         raise InputError(
             "Give either POLICY LOG, or LOG --decisions COLUMN. For the policy that made the log, "
             "add --probability propensity."
@@ -265,6 +274,21 @@ def _parse_settings(entries: list[str]) -> dict[str, Any]:
     pairs = (entry.split("=", 1) for entry in entries)
     changes = {key.strip(): parse_yaml(value, f"--set {key}").content for key, value in pairs}
     return merge_settings({}, changes)
+
+
+def _print_earnings(result: "Earnings", as_json: bool) -> None:
+    from otree_cli.reports.earnings import earnings_facts, earnings_tables
+
+    if as_json:
+        for note in result.notes.values():
+            say(f"Note: {note}", err=True)
+        print(json.dumps(result.to_json(), indent=2))
+        return
+    say(result.conclusion)
+    say("")
+    show_tables(earnings_tables(result))
+    for fact in earnings_facts(result):
+        paragraph(fact)
 
 
 def _print_report(result: "Report", as_json: bool) -> None:

@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperCommand
 
 import otree_cli
-from otree_cli.cli import experiments, listings, logs, service
+from otree_cli.cli import admin, experiments, listings, logs, service
 from otree_cli.cli.console import DEBUG, flag, with_error_handling
 
 _OPTION_GROUPS = {
@@ -53,6 +53,7 @@ for _command in (
 ):
     _help_class = GroupedHelp if _command in (logs.fit, logs.evaluate) else None
     app.command(cls=_help_class)(with_error_handling(_command))
+app.add_typer(admin.app, name="admin")
 
 
 @app.callback(invoke_without_command=True)

@@ -8,8 +8,9 @@ import numpy as np
 from otree_cli.core.arrays import ActionFeatures, Floats, SparseRows
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ActionSet, Log
-from otree_cli.core.policy import Categorical
+from otree_cli.core.policy import Categorical, Receipt
 from otree_cli.deciding.decider import Decider
+from otree_cli.deciding.live import LiveDecider
 from otree_cli.io.formats.dsjson import feature_rows
 from otree_cli.io.formats.request import Request
 from otree_cli.io.spelling import match_labels
@@ -45,9 +46,13 @@ class Ranker:
         self._named_actions = decider.schema.named_actions
         self._old_hashes = decider.schema.encoder.old_hashes
 
-    def rank(self, request: Request, epsilon: float = 0, time: float | None = None) -> Ranking:
-        """With chance `epsilon`, any action on the menu is played."""
+    def check(self, request: Request) -> None:
+        """Refuse a request that a log could not hold, or would misstate."""
         request.check_size(self._old_hashes)
+        self.reader.check_allowed(request)
+
+    def rank(self, request: Request, epsilon: float = 0, time: float | None = None) -> Ranking:
+        """With chance `epsilon`, any action on the menu that no guardrail bars is played."""
         context, actions = self.reader.arguments(request, time)
         decider, actions = self.decider.offering(actions)
         contexts = decider.read(context, actions)
@@ -62,20 +67,45 @@ class Ranker:
             merits = np.append(merits, np.nan).take(places, mode="clip")
         return Ranking(Categorical(np.minimum(chances, 1)), merits, contexts.features)
 
-    def learn(self, rounds: Sequence[Round]) -> int:
-        """Returns how many rounds were learned. A reward outside the policy's range is clipped to it."""
+    def learn(self, rounds: Sequence[Round]) -> list[Receipt | None]:
+        """Returns each round's receipt, or None if it cannot be learned.
+
+        A reward outside the policy's range is clipped to it.
+        """
         if rounds and not self._named_actions:
             self.decider.learn_log(self._as_log(rounds))
-            return len(rounds)
-        learned = 0
-        for request, action, reward, propensity, time in rounds:
-            try:
-                context, actions = self.reader.arguments(request, time)
-                self.decider.learn(context, action, reward, propensity, actions, clip=True)
-                learned += 1
-            except InputError as error:
-                self._notify(f"An event is in the log, but the policy cannot learn it: {error}")
-        return learned
+            return [Receipt(played.reward, 0) for played in rounds]
+        return list(map(self._learn_one, rounds))
+
+    def correct(self, played: Round, receipt: Receipt) -> Receipt:
+        """Give a round that was learned its new reward.
+
+        The live learner does that exactly. Any other learns the round once more. If it estimates rewards, it
+        is shown its own estimate plus the change, so that the change alone moves it.
+        """
+        try:
+            if isinstance(self.decider, LiveDecider):
+                context, actions = self.reader.arguments(played.request, played.time)
+                return self.decider.correct(context, played.action, played.reward, receipt, actions)
+            shown = played.reward
+            if self.decider.has_scores and not self.decider.schema.priced:
+                scores = self.rank(played.request, time=played.time).scores
+                estimate = scores[played.request.menu.ids.index(played.action)]
+                shown += np.nan_to_num(estimate - receipt.counted)
+            self.learn([played._replace(reward=float(shown))])
+        except InputError as error:
+            self._notify(f"A late reward is in the log, but the policy cannot learn it: {error}")
+        return receipt._replace(counted=played.reward)
+
+    def _learn_one(self, played: Round) -> Receipt | None:
+        request, action, reward, propensity, time = played
+        try:
+            context, actions = self.reader.arguments(request, time)
+            receipt = self.decider.learn(context, action, reward, propensity, actions, clip=True)
+        except InputError as error:
+            self._notify(f"An event is in the log, but the policy cannot learn it: {error}")
+            return None
+        return receipt or Receipt(reward, 0)
 
     def _as_log(self, rounds: Sequence[Round]) -> Log[SparseRows]:
         requests, actions, rewards, propensities, _ = zip(*rounds, strict=True)

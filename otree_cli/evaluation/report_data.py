@@ -14,6 +14,15 @@ Verdict = Literal["gain", "no_gain", "insufficient_data", "withheld"]
 Finding = Literal["better", "no_better", "cannot_tell"]
 
 
+def spelled(interval: Interval, width: float) -> list[str]:
+    """An interval's numbers, to two digits of this width, or more to show a sign."""
+    numbers = (interval.value, interval.low, interval.high)
+    digits = min(12, max(0, 1 - math.floor(math.log10(width)))) if width > 1e-12 else 4
+    smallest = min((abs(number) for number in numbers if abs(number) > 10.0 ** -(digits + 5)), default=1)
+    digits = digits if round(smallest, digits) else -math.floor(math.log10(smallest))
+    return [f"{round(number, digits) + 0.0:,.{digits}f}" for number in numbers]
+
+
 @dataclass(frozen=True)
 class ActionSummary:
     """An action's rows and mean reward, which is None if the policy chooses it but the log never did."""
@@ -168,13 +177,8 @@ class ReportData:
         return effect and effect.times(-1 if self.is_cost else 1)
 
     def spell(self, interval: Interval) -> list[str]:
-        """An interval's numbers, to two digits of the logged value's uncertainty, or more to show a sign."""
-        width = self.logged.high - self.logged.low
-        numbers = (interval.value, interval.low, interval.high)
-        digits = min(12, max(0, 1 - math.floor(math.log10(width)))) if width > 1e-12 else 4
-        smallest = min((abs(number) for number in numbers if abs(number) > 10.0 ** -(digits + 5)), default=1)
-        digits = digits if round(smallest, digits) else -math.floor(math.log10(smallest))
-        return [f"{round(number, digits) + 0.0:,.{digits}f}" for number in numbers]
+        """An interval's numbers, as exact as the logged value is."""
+        return spelled(interval, self.logged.high - self.logged.low)
 
     def spell_interval(self, interval: Interval) -> str:
         return "{} ({} to {})".format(*self.spell(interval))

@@ -13,7 +13,7 @@ import numpy as np
 from otree_cli.core.arrays import Floats, Ints
 from otree_cli.core.errors import InputError
 from otree_cli.features.binning import gap_filler
-from otree_cli.features.columns import Categories
+from otree_cli.features.columns import Categories, category_of
 from otree_cli.features.hashing import hash_categories, hash_name
 from otree_cli.features.selection import ID_NAME, Column
 from otree_cli.io.spelling import fold
@@ -136,6 +136,16 @@ class TextColumn:
         if self.digested or self.width <= MOST_CATEGORIES:
             return self
         return replace(self, categories=tuple(map(_digest, self.categories)), spellings=(), digested=True)
+
+    def without(self, value: str) -> "TextColumn":
+        """The same encoding, in which no cell is this category any more, and nothing spells it."""
+        category = category_of(value)
+        place = self._positions.get(_digest(category) if self.digested else category)
+        if place is None:
+            return self
+        categories = (*self.categories[:place], f"(erased {place})", *self.categories[place + 1 :])
+        spellings = tuple(() if number == place else typed for number, typed in enumerate(self.spellings))
+        return replace(self, categories=categories, spellings=spellings)
 
     def levels(self, column: Column) -> Ints:
         """Each row's category as its rank by frequency, from 1; or 0."""

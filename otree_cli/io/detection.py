@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from otree_cli.core.errors import InputError
-from otree_cli.io import database
 from otree_cli.io.archives import open_bytes
+from otree_cli.io.formats import database
 from otree_cli.io.formats.dsjson import is_event
 from otree_cli.io.formats.vw import OTHER_PROBLEM
 from otree_cli.io.text import first_lines, without_fences

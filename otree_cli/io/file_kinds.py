@@ -8,8 +8,8 @@ import re
 from enum import StrEnum
 from pathlib import Path
 
-from otree_cli.io import database
 from otree_cli.io.archives import DAMAGE
+from otree_cli.io.formats import database
 
 _HEAD_BYTES = 2**16
 """Enough for a table's first rows, and below the longest cell that the csv module reads."""

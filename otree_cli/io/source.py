@@ -22,9 +22,9 @@ import numpy as np
 from otree_cli.core.arrays import TEXT, Array, Floats
 from otree_cli.core.errors import InputError, check_choice, listing
 from otree_cli.core.seeds import stream
-from otree_cli.io import database
 from otree_cli.io.decimal_marks import grouped_columns, shows_decimal_comma, shows_decimal_point
 from otree_cli.io.detection import detect_format
+from otree_cli.io.formats import database
 from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.frames import from_frame, with_doubles
 from otree_cli.io.lists import with_list_column

@@ -118,8 +118,8 @@ class Table:
     """For the multi-line formats, each row's own actions."""
     sources: Texts | None = None
     """Each row's file, where there are several."""
-    requests: Texts | None = None
-    """The request behind each row, as JSON, where the log has kept it."""
+    requests: Array | None = None
+    """The `Request` behind each row, where the log has kept it."""
     decimal: str | None = None
     comma_seen: bool = False
     """Whether these rows, or earlier ones, show a decimal comma beyond doubt."""

@@ -93,15 +93,15 @@ class RequestReader:
         return cells | needed
 
 
-def requested_features(requests: list[str], catalogue: Catalogue) -> ActionFeatures:
+def requested_features(requests: list[Request], catalogue: Catalogue) -> ActionFeatures:
     """The features that each request gave its actions, numbered as in a live policy's catalogue."""
     cells = LiveCells(cast(LiveEncoder, catalogue.encoder))
     numbers = {id_index(name): number for number, name in enumerate(catalogue.names)}
     starts: dict[Menu, int] = {}
     first = []
     parts = []
-    for text in requests:
-        menu = Request.parse(text).menu
+    for request in requests:
+        menu = request.menu
         if menu not in starts:
             starts[menu] = len(starts) * len(catalogue.names)
             order = np.full(len(catalogue.names) + 1, len(menu.names))

@@ -1,99 +1,72 @@
-"""Rank, reward and activate; and in the background, learn from each event when its wait has ended."""
+"""Rank, reward and activate; and in the background, learn, save, and carry out orders."""
 
 import asyncio
 import contextlib
 import random
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from pydantic_core import to_json
-
-from otree_cli.core.errors import check_number
-from otree_cli.core.limits import LARGEST_REWARD
+from otree_cli.core.errors import InputError, suggestion
+from otree_cli.deciding.choosing import draw
+from otree_cli.io.formats.events import Event
 from otree_cli.io.formats.request import Request
 from otree_cli.service.learning import BATCH_EVENTS, ServedPolicy
-from otree_cli.service.protocol import Refusal, read_rank, read_reward
-from otree_cli.service.store import Event, Store
+from otree_cli.service.orders import Orders
+from otree_cli.service.protocol import Refusal, read_rank, read_rewards, write_answer
+from otree_cli.service.store import Store
 
 Result = TypeVar("Result")
 _IDLE_SECONDS = 0.02
 _SYNC_SECONDS = 0.5
-_EPSILON = 0.1
-"""The default for all but `thompson`, which explores as its doubt requires, and has its own floor."""
-
-
-@dataclass(frozen=True)
-class Settings:
-    epsilon: float | None
-    reward_wait: float
-    default_reward: float
-
-    def __post_init__(self) -> None:
-        check_number("--epsilon", self.epsilon or 0, 0, 1)
-        check_number("--reward-wait", self.reward_wait, 0, 1e9)
-        check_number("--default-reward", self.default_reward, -LARGEST_REWARD, LARGEST_REWARD)
 
 
 class LiveLoop:
     """It runs on one thread. Requests that arrive together share a commit."""
 
-    def __init__(
-        self, store: Store, learner: ServedPolicy, settings: Settings, notify: Callable[[str], None]
-    ) -> None:
-        store.start_clock()
-        self._store = store
-        self._learner = learner
-        self._settings = settings
-        decider = learner.ranker.decider
-        floor = decider.epsilon if decider.algorithm == "thompson" else _EPSILON
-        self._epsilon = floor if settings.epsilon is None else settings.epsilon
+    def __init__(self, store: Store, served: ServedPolicy, notify: Callable[[str], None]) -> None:
+        self.store = store
+        self.served = served
         self._notify = notify
         self._queue: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
 
     def health(self) -> dict[str, int]:
-        return {**self._store.counts, "learned": self._learner.learned}
+        return {**self.store.counts, "learned": self.served.learned}
 
-    async def rank(self, body: bytes) -> str:
-        request = read_rank(body)
-        return await self._committed(lambda: self._rank(request, body))
+    async def rank(self, body: bytes, *, slots: bool) -> bytes:
+        request = read_rank(body, slots=slots)
+        return await self._committed(lambda: self._rank(request))
 
-    async def reward(self, event_id: str, body: bytes) -> None:
-        value = read_reward(body)
-
-        def change() -> None:
-            if not (event := self._event(event_id)).rewarded:
-                self._store.reward(event, value)
-
-        await self._committed(change)
+    async def reward(self, event_id: str, body: bytes, *, slots: bool) -> None:
+        rewards = read_rewards(body, slots=slots)
+        await self._committed(lambda: self._reward(self._rows(event_id), rewards))
 
     async def activate(self, event_id: str) -> None:
         def change() -> None:
-            if (event := self._event(event_id)).clock is None:
-                self._store.activate(event)
+            if (rows := self._rows(event_id))[0].clock is None:
+                self.store.activate(rows)
 
         await self._committed(change)
 
     async def run(self) -> None:
-        await asyncio.gather(self._keep_learning(), self._keep_saving())
+        await asyncio.gather(self._keep_learning(), self._keep_saving(), self._keep_taking_orders())
 
     def close(self) -> None:
         with self._surviving_the_disk():
-            self._store.save_clock()
-            self._learner.save_if_due(closing=True)
+            self.store.save_clock()
+            self.served.save()
 
     def learn_due(self) -> bool:
         """One batch, and whether more may be due.
 
         Learning as each reward arrived would favour the actions whose rewards come soon.
         """
-        passed = []
+        has_settled = False
         with self._surviving_the_disk():
-            passed = self._store.settle(self._settings.reward_wait, BATCH_EVENTS)
-        self._learner.learn(passed)
-        return len(passed) == BATCH_EVENTS
+            has_settled = self.store.settle(BATCH_EVENTS)
+        return self.served.learn_next() or has_settled
 
     async def _keep_learning(self) -> None:
         while True:
@@ -103,9 +76,16 @@ class LiveLoop:
         while True:
             await asyncio.sleep(_SYNC_SECONDS)
             with self._surviving_the_disk():
-                await self._store.sync()
-                self._store.save_clock()
-                self._learner.save_if_due()
+                await asyncio.to_thread(self.store.flush)
+                self.store.save_clock()
+                self.served.save_if_due()
+
+    async def _keep_taking_orders(self) -> None:
+        orders = Orders(self.store, self.served)
+        while True:
+            with self._surviving_the_disk():
+                await orders.carry_out_next()
+            await asyncio.sleep(_IDLE_SECONDS)
 
     @contextlib.contextmanager
     def _surviving_the_disk(self) -> Iterator[None]:
@@ -114,34 +94,47 @@ class LiveLoop:
         except (sqlite3.Error, OSError) as error:
             self._failure(error)
 
-    def _rank(self, request: Request, body: bytes) -> str:
+    def _rank(self, request: Request) -> bytes:
         event_id = request.event_id
-        if event_id and (earlier := self._store.find(event_id)):
-            if not request.says_the_same(Request.parse(earlier.request)):
+        if event_id and (rows := self.store.events.find(event_id)):
+            earlier, choices = self.store.events.answered(rows[0].body)
+            if not request.says_the_same(earlier):
                 raise Refusal(409, f"The eventId {event_id!r} belongs to another request. Give each its own.")
-            return earlier.answer
-        # Ids that start with the time keep the index in order.
+            return write_answer(event_id, request, choices)
         event_id = event_id or f"{time.time_ns():016x}{random.getrandbits(64):016x}"
-        ranker = self._learner.ranker
-        ranker.reader.check_allowed(request)
-        distribution, scores, _ = ranker.rank(request, self._epsilon)
-        chosen, propensity = distribution.draw_one()
-        ids = request.menu.ids
-        chances = distribution.chances[0].tolist()
-        order = (-scores).argsort(kind="stable").tolist()
-        order.remove(chosen)
-        ranking = [{"id": ids[place], "probability": chances[place]} for place in (chosen, *order)]
-        ranking += [{"id": action, "probability": 0.0} for action in request.excluded]
-        answer = to_json({"ranking": ranking, "eventId": event_id, "rewardActionId": ids[chosen]}).decode()
-        active = not request.is_deferred
-        default = self._settings.default_reward
-        self._store.add(event_id, active, ids[chosen], propensity, default, body.decode(), answer)
+        settings = self.store.settings
+        ranker = self.served.ranker
+        control = settings.control_group
+        decisions = draw(ranker, request, settings.epsilon_for(ranker.decider), control)
+        if control and not decisions[0].share:
+            self._notify(f"A request does not offer {control.action!r}. Such events have no control group.")
+        answer = write_answer(event_id, request, [drawn.choice for drawn in decisions])
+        self.store.add(event_id, request, self.served.number, decisions)
         return answer
 
-    def _event(self, event_id: str) -> Event:
-        if event := self._store.find(event_id):
-            return event
-        raise Refusal(404, f"This service has ranked no event {event_id[:256]!r}.")
+    def _reward(self, rows: list[Event], rewards: list[tuple[str | None, float]]) -> None:
+        events: dict[str | None, Event] = {None: rows[0]}
+        if rows[0].slot is not None:
+            slots = self.store.events.answered(rows[0].body)[0].slots
+            events = {slots[event.slot or 0]["id"]: event for event in rows}
+        values = defaultdict(list)
+        for slot, value in rewards:
+            if slot is None and slot not in events:
+                raise InputError("This event has slots. Send its rewards to /multislot/events/ID/reward.")
+            if slot not in events and None in events:
+                raise InputError("This event has no slots. Send its reward to /events/ID/reward.")
+            if slot not in events:
+                raise InputError(
+                    f"This event has no slot {slot!r}. {suggestion(str(slot), map(str, events))}"
+                )
+            values[slot].append(value)
+        for slot, sent in values.items():
+            self.store.reward(events[slot], sent)
+
+    def _rows(self, event_id: str) -> list[Event]:
+        if rows := self.store.events.find(event_id):
+            return rows
+        raise Refusal(404, f"This service has no event {event_id[:256]!r}.")
 
     def _committed(self, change: Callable[[], Result]) -> asyncio.Future[Result]:
         """A change must write last, so that one that raises has written nothing."""
@@ -156,7 +149,7 @@ class LiveLoop:
         batch = self._queue
         self._queue = []
         try:
-            with self._store.transaction():
+            with self.store.transaction():
                 outcomes = [_attempt(change) for change, _ in batch]
         except sqlite3.Error as error:
             outcomes = [self._failure(error) for _ in batch]

@@ -26,7 +26,7 @@ from otree_cli.features.column_encoding import EncodingLayout
 from otree_cli.features.growing_encoder import GrowingEncoder
 from otree_cli.features.live_encoder import LiveEncoder
 from otree_cli.features.training_rows import TrainingRows
-from otree_cli.io.database import is_database, latest_policy
+from otree_cli.io.formats.database import is_database, latest_policy
 from otree_cli.io.permissions import limits_of
 from otree_cli.learners.trees import Trees
 from otree_cli.logs.roles import Roles

@@ -1,4 +1,5 @@
 import os
+import random
 import sqlite3
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def learned(service):
 
 
 def test_an_event_is_learned_once_when_its_wait_ends(live):
-    service = live(default=-1)
+    service = live(default_reward=-1)
     for name in ["first", "silent", "late"]:
         service.rank(eventId=name)
     service.wait(60)
@@ -36,12 +37,12 @@ def test_an_event_is_learned_once_when_its_wait_ends(live):
 
     service.wait(20)
     assert logged() == {"first": 100, "silent": -1, "late": -1}
-    service.reward("late", 1000)
+    service.reward("late", 50)
     service.reward("late", 5)
     service.wait()
-    assert logged() == {"first": 100, "silent": -1, "late": 1000, "second": 10}
+    assert logged() == {"first": 100, "silent": -1, "late": 50, "second": 10}
     assert service.health == {"ranked": 4, "pending": 0, "late": 1, "learned": 4}
-    assert learned(service) == pytest.approx((4, 108))
+    assert learned(service) == pytest.approx((4, 159))
 
 
 def test_a_deferred_event_waits_from_its_activation_or_teaches_nothing(live):
@@ -110,11 +111,11 @@ def test_after_a_kill_the_clock_goes_on_from_the_last_event(live):
     assert service.health["learned"] == 2
 
 
-def test_the_log_is_synced_while_a_reader_holds_up_the_checkpoint(live, monkeypatch):
+def test_the_write_ahead_log_is_synced_without_a_checkpoint(live, monkeypatch):
     service = live()
     synced = []
     monkeypatch.setattr("os.fsync", lambda file: synced.append(os.fstat(file).st_ino))
-    service.runner.run(service.store.sync())
+    service.store.flush()
     assert synced == [Path("live.db-wal").stat().st_ino]
 
 
@@ -148,10 +149,11 @@ def test_another_policy_takes_over_and_the_same_one_goes_on(live, segments, log)
 
 def test_a_full_disk_gives_503_and_leaves_the_database_whole(live):
     service = live()
-    connection = service.store._connection
+    connection = service.store.connection
     pages = connection.execute("PRAGMA page_count").fetchone()[0]
     connection.execute(f"PRAGMA max_page_count = {pages + 3}")
-    request = {"actions": [{"id": "a", "features": [{"text": "x" * 900}]}]}
+    request = {"actions": [{"id": "a", "features": [{"text": "x"}]}]}
+    request["contextFeatures"] = [{"text": random.randbytes(900).hex()}]
     statuses = [service.send("rank", request)[0] for _ in range(40)]
     assert set(statuses) == {201, 503}
     assert "disk is full" in service.send("rank", request)[1]["error"]["message"]
@@ -165,7 +167,7 @@ def test_a_full_disk_gives_503_and_leaves_the_database_whole(live):
 def test_only_its_own_database_is_opened(live, otree):
     live().stop()
     Path("notes.txt").write_text("keep me")
-    for name, statement in {"other.db": "CREATE TABLE t (x)", "live.db": "PRAGMA user_version = 2"}.items():
+    for name, statement in {"other.db": "CREATE TABLE t (x)", "live.db": "PRAGMA user_version = 3"}.items():
         connection = sqlite3.connect(name)
         connection.execute(statement)
         connection.close()

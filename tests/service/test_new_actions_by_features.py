@@ -1,4 +1,3 @@
-import json
 import pickle
 import random
 from dataclasses import replace
@@ -8,7 +7,10 @@ import pandas as pd
 import pytest
 
 import otree_cli
+from otree_cli.deciding.choosing import Drawn
 from otree_cli.features.similarity import ActionSimilarity
+from otree_cli.io.formats.events import Choice
+from otree_cli.io.formats.request import Request
 
 HOT = {"hot": True}
 COOL = {"hot": False}
@@ -30,8 +32,11 @@ def logged(live):
                 action = draws.choice(list(menu))
                 sold = menu[action].get("hot") == (context is COLD)
                 actions = [{"id": drink, "features": [features]} for drink, features in menu.items()]
-                body = json.dumps({"contextFeatures": [context], "actions": actions})
-                service.store.add(f"{name}{number}", True, action, 1 / len(menu), float(sold), body, "{}")
+                request = Request({"contextFeatures": [context], "actions": actions})
+                order = sorted(range(len(menu)), key=lambda place: list(menu)[place] != action)
+                drawn = Drawn(action, 1 / len(menu), 0, False, Choice(order, [1 / len(menu)] * len(menu)))
+                service.store.add(f"{name}{number}", request, 1, [drawn])
+                service.store.reward(service.store.events.find(f"{name}{number}")[0], [float(sold)])
         service.wait()
         return name
 

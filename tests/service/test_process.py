@@ -59,7 +59,7 @@ def test_microsofts_clients_rank_reward_and_activate():
     assert service.process.returncode == 0
     with contextlib.closing(sqlite3.connect("live.db")) as connection:
         assert connection.execute("SELECT reward FROM events").fetchall() == [(0.5,), (1,)]
-        assert connection.execute("SELECT learned FROM checkpoints").fetchall() == [(2,)]
+        assert connection.execute("SELECT learned FROM policies").fetchall() == [(2,)]
 
 
 @pytest.mark.parametrize("seconds", [0, 0.2])

@@ -60,14 +60,14 @@ BAD_RANKS = [
 def test_a_bad_request_names_its_cause_and_changes_nothing(live):
     service = live()
     event = service.rank()["eventId"]
-    before = (service.health, service.store.find(event))
+    before = (service.health, service.store.events.find(event))
     values = ["1", True, None, float("nan"), float("inf"), 1e16]
     cases = [
         *(("rank", *case) for case in BAD_RANKS),
         *((f"events/{event}/reward", {"value": value}, 400, "value") for value in values),
         ("events/other/reward", {"value": 1}, 404, "no event 'other'"),
         ("events/other/activate", b"", 404, "no event 'other'"),
-        ("multislot/rank", {}, 404, "no route POST"),
+        ("evaluations", {}, 404, "no route POST"),
         ("/health", {}, 405, "GET /health"),
     ]
     for path, body, status, cause in cases:
@@ -76,7 +76,7 @@ def test_a_bad_request_names_its_cause_and_changes_nothing(live):
             cause
         )
         assert cause in answer["error"]["message"]
-    assert (service.health, service.store.find(event)) == before
+    assert (service.health, service.store.events.find(event)) == before
 
 
 @pytest.mark.parametrize("algo", ["thompson", "bilinear"])
@@ -142,7 +142,7 @@ def test_without_a_key_no_web_page_can_post(live):
 
 
 def test_with_a_key_every_post_needs_it(live):
-    service = live(key="sésame")
+    service = live(keys=["old", "sésame"])
     for path in ["rank", "events/1/reward", "events/1/activate"]:
         for key in [None, "", "sesame", "sésame!"]:
             assert service.send(path, {"actions": TWO}, ocp_apim_subscription_key=key)[0] == 401

@@ -1,8 +1,9 @@
 """A request to rank some actions, as the service gets it and as its database keeps it."""
 
 import functools
+import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +20,7 @@ from otree_cli.io.table import FormatFacts
 
 EVENT_ID = "event_id"
 EVENT_TIME = "event_time"
+POLICY_ID = "policy_id"
 _ROLES = {"action": "action", "reward": "reward", "propensity": "propensity", "eligible": ELIGIBLE}
 REQUEST_FACTS = FormatFacts(
     _ROLES,
@@ -29,8 +31,10 @@ REQUEST_FACTS = FormatFacts(
 )
 """What holds for a log of requests."""
 _ACTION_PREFIX = "action."
-_LARGEST_CACHED_MENU = 2**14
+_LARGEST_CACHED = 2**14
 """In bytes. Most requests offer the same actions as earlier ones did, which need not be read again."""
+_SURELY_SMALL = 2500
+"""JSON of so many bytes has at most twice as many features, even as sparse rows."""
 
 
 class NestedFeatures:
@@ -60,15 +64,49 @@ class NestedFeatures:
         return self._hashed[old_hashes]
 
 
-class Menu:
-    """The actions that a request leaves to choose from, in its order. Requests with equal ones share it."""
+class Action:
+    """One of a request's actions. Requests with equal ones share it."""
 
-    def __init__(self, actions: list[Json]) -> None:
-        self.ids: tuple[str, ...] = tuple(action["id"] for action in actions)
-        self.names = tuple(map(tidy, self.ids))
-        """The ids as a policy spells them."""
-        self.features = list(map(_features_of, actions))
+    def __init__(self, text: bytes) -> None:
+        self.text = text
+        self.content: Json = from_json(text)
+        self.id: str = self.content["id"]
+        self.name = tidy(self.id)
+        """The id as a policy spells it."""
+        try:
+            self.features = NestedFeatures(self.content.get("features") or [])
+            if b"NaN" in text:
+                self.features.hashed(0)
+        except InputError as error:
+            raise InputError(f"The action {self.id!r}: {error}") from None
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.blake2b(self.text, digest_size=16).digest()
+
+    @staticmethod
+    def of(text: bytes) -> "Action":
+        return _cached_action(text) if len(text) <= _LARGEST_CACHED else Action(text)
+
+
+class Menu:
+    """Some actions, in a request's order. Requests with equal ones share it."""
+
+    def __init__(self, actions: tuple[Action, ...]) -> None:
+        self.actions = actions
+        self.ids = tuple([action.id for action in actions])
+        self.names = tuple([action.name for action in actions])
+        self.features = [action.features for action in actions]
+        self.size = sum([len(action.text) for action in actions])
         self._action_sets: dict[int, ActionSet] = {}
+
+    @staticmethod
+    def of(actions: tuple[Action, ...]) -> "Menu":
+        is_small = sum([len(action.text) for action in actions]) <= _LARGEST_CACHED
+        return _cached_menu(actions) if is_small else Menu(actions)
+
+    def without(self, ids: Collection[str]) -> "Menu":
+        return Menu.of(tuple([action for action in self.actions if action.id not in ids])) if ids else self
 
     @cached_property
     def has_features(self) -> bool:
@@ -96,23 +134,22 @@ class Menu:
 
 
 class Request:
-    """A context, and the actions to choose among. `body` is JSON whose shape has been checked."""
+    """A context, and the actions to choose among. `body` is JSON whose shape has been checked.
 
-    def __init__(self, body: Json) -> None:
-        self.body = body
+    `listed` has the body's actions, if they have been read already.
+    """
+
+    def __init__(self, body: Json, listed: Menu | None = None) -> None:
+        self.body = {key: value for key, value in body.items() if value and key not in ("actions", "eventId")}
+        """What the request says but for its id and its actions, without the keys that are empty."""
         self.event_id: str | None = body.get("eventId")
         self.is_deferred = bool(body.get("deferActivation"))
+        self.slots: list[Json] = body.get("slots") or []
         self.context = NestedFeatures(body.get("contextFeatures") or [])
+        self.listed = listed or _read_menu(body["actions"])
         barred = set(body.get("excludedActions") or ())
-        self.excluded = [action["id"] for action in body["actions"] if action["id"] in barred]
-        offered = [action for action in body["actions"] if action["id"] not in barred]
-        text = to_json(offered)
-        self.menu = _cached_menu(text) if len(text) <= _LARGEST_CACHED_MENU else Menu(offered)
-
-    @classmethod
-    def parse(cls, text: str) -> "Request":
-        """A request as the database keeps it."""
-        return cls(from_json(text))
+        self.menu = self.listed.without(barred)
+        self.excluded = [name for name in self.listed.ids if name in barred] if barred else []
 
     @property
     def columns(self) -> Cells:
@@ -120,12 +157,16 @@ class Request:
         return {REQUEST_FACTS.column_for(name): value for name, value in self.context.cells.items()}
 
     def says_the_same(self, other: "Request") -> bool:
-        """Whether the two differ at most in keys that are empty or left out."""
-        mine, theirs = ({key: value for key, value in r.body.items() if value} for r in (self, other))
-        return mine == theirs
+        """Whether the two differ at most in their ids, and in keys that are empty or left out."""
+        mine, theirs = ([action.content for action in request.listed.actions] for request in (self, other))
+        return self.body == other.body and mine == theirs
 
     def check_size(self, old_hashes: int) -> None:
         """Refuse what would be too large in the log, whether that is read as a table or as sparse rows."""
+        text = to_json(self.context.objects)
+        is_small = len(text) <= _SURELY_SMALL and 4 * len(text) * self.menu.size <= MAX_FEATURE_PAIRS
+        if is_small and b"NaN" not in text:
+            return
         count = len(self.context.hashed(old_hashes))
         check_limit("contextFeatures", max(len(self.context.cells), count), MAX_REQUEST_FEATURES, "features")
         features: Any = self.menu.action_set(old_hashes).features
@@ -138,13 +179,19 @@ def action_columns(names: Iterable[str]) -> frozenset[str]:
     return frozenset(name for name in map(fold, names) if name.startswith(_ACTION_PREFIX))
 
 
+_cached_action = functools.lru_cache(4096)(Action)
+_cached_menu = functools.lru_cache(256)(Menu)
+
+
+def _read_menu(actions: list[Json]) -> Menu:
+    text = to_json(actions)
+    return _cached_menu_of(text) if len(text) <= _LARGEST_CACHED else _menu_of(actions)
+
+
 @functools.lru_cache(256)
-def _cached_menu(text: bytes) -> Menu:
-    return Menu(from_json(text))
+def _cached_menu_of(text: bytes) -> Menu:
+    return _menu_of(from_json(text))
 
 
-def _features_of(action: Json) -> NestedFeatures:
-    try:
-        return NestedFeatures(action.get("features") or [])
-    except InputError as error:
-        raise InputError(f"The action {action['id']!r}: {error}") from None
+def _menu_of(actions: list[Json]) -> Menu:
+    return Menu.of(tuple([Action.of(to_json(action)) for action in actions]))

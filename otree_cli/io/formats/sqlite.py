@@ -4,9 +4,8 @@ It is read as a table, whose actions are the ids; or as dsjson is, with each row
 """
 
 import json
-import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -17,8 +16,9 @@ from otree_cli.core.arrays import TEXT, ActionFeatures, Array
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import LARGEST_NUMBER, MAX_COLUMNS, check_limit
 from otree_cli.core.seeds import stream
-from otree_cli.io.database import reading
+from otree_cli.io.formats.database import reading
 from otree_cli.io.formats.dsjson import feature_rows
+from otree_cli.io.formats.events import Event, EventReader
 from otree_cli.io.formats.request import EVENT_ID, EVENT_TIME, REQUEST_FACTS, Request, action_columns
 from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.lists import ListItems, spell_cell
@@ -33,14 +33,9 @@ MOST_COLUMNS = 1000
 """Contexts with more columns than this are not worth reading as a table."""
 _MOST_LEVELS = 20
 """Numbers with no more distinct values may be a scale, such as 1, 2 and "more"."""
-_EVENTS = """
-SELECT number, id, time, action, propensity, reward, request FROM events
-WHERE number > ? AND number <= ? AND clock IS NOT NULL ORDER BY number LIMIT ?
-"""
-_LATEST_PLAYS = """
-SELECT time, request FROM events WHERE number IN
-(SELECT max(number) FROM events WHERE number <= ? AND clock IS NOT NULL GROUP BY action) ORDER BY number
-"""
+_LATEST_PLAYS = (
+    "events.number IN (SELECT max(number) FROM events WHERE number <= ? AND clock NOT NULL GROUP BY action)"
+)
 
 
 class Survey(NamedTuple):
@@ -58,31 +53,52 @@ def read(path: Path, dialect: Dialect, last: int = 0) -> Iterator[Table]:
     """
     size = path.stat().st_size
     spellings: dict[str, str] = {}
-    done = 0
     with reading(path) as connection:
-        notices = _waiting(connection, path, last)
-        while events := connection.execute(_EVENTS, (done, last, _CHUNK_EVENTS)).fetchall():
-            numbers, ids, times, actions, propensities, rewards, bodies = zip(*events, strict=True)
-            columns: dict[str, Array] = {
-                EVENT_ID: np.array(ids, TEXT),
-                EVENT_TIME: np.array(times),
-                "action": np.array(actions, TEXT),
-                "reward": np.array(rewards),
-                "propensity": np.array(propensities),
-            }
-            done = numbers[-1]
-            kept = np.array(bodies, TEXT) if dialect.events.with_requests else None
-            table = Table(str(path), columns, np.array(numbers), _FACTS, decimal=".")
+        reader = EventReader(connection)
+        notices = left_out(reader, path, last)
+        done = 0
+        for events, requests in logged_chunks(reader, last):
+            done = events[-1].number
+            numbers = np.array([event.number for event in events])
+            table = Table(str(path), event_columns(events), numbers, _FACTS, decimal=".")
+            kept = np.array(requests, object) if dialect.events.with_requests else None
             table = replace(table, position=size * done / last, requests=kept, notices=notices)
-            requests = list(map(Request.parse, bodies))
             if dialect.own_actions:
                 table = _with_own_actions(table, requests, dialect.old_hashes)
             else:
-                table = _with_ids(table, requests)
-            yield _with_features(table, _cells(requests, dialect, spellings))
+                table = replace(table, columns=table.columns | {ELIGIBLE: eligible_column(requests)})
+            cells = feature_cells(requests, dialect, spellings)
+            check_limit("The database", len(spellings), MAX_COLUMNS, "features", "Use --algo bilinear.")
+            yield _with_features(table, cells)
     if not done:
-        waiting = "".join(notices.values())
-        raise InputError(f"{path} has no event whose wait for a reward has ended. {waiting}")
+        raise no_events(path, notices)
+
+
+def logged_chunks(reader: EventReader, last: int) -> Iterator[tuple[list[Event], list[Request]]]:
+    """The log's events up to number `last`, with their requests."""
+    done = 0
+    while True:
+        with reader.snapshot():
+            events = reader.logged(done, last, _CHUNK_EVENTS)
+            requests = list(map(reader.request, events))
+        if not events:
+            return
+        done = events[-1].number
+        yield events, requests
+
+
+def event_columns(events: Sequence[Event]) -> dict[str, Array]:
+    return {
+        EVENT_ID: np.array([event.id for event in events], TEXT),
+        EVENT_TIME: np.array([event.time for event in events]),
+        "action": np.array([event.action for event in events], TEXT),
+        "reward": np.array([event.reward for event in events]),
+        "propensity": np.array([event.propensity for event in events]),
+    }
+
+
+def no_events(path: Path, notices: Mapping[str, str]) -> InputError:
+    return InputError(f"{path} has no event whose wait for a reward has ended. {''.join(notices.values())}")
 
 
 def survey(databases: Mapping[Path, int]) -> Survey:
@@ -91,10 +107,11 @@ def survey(databases: Mapping[Path, int]) -> Survey:
     varying: set[str] = set()
     names: set[str] = set()
     for path, last in databases.items():
-        with reading(path) as connection:
-            for start in stream("survey").permutation(last)[:_SAMPLED_EVENTS].tolist():
-                for *_, body in connection.execute(_EVENTS, (start, start + 1, 1)):
-                    request = Request.parse(body)
+        with reading(path) as connection, (reader := EventReader(connection)).snapshot():
+            pruned = (connection.execute("SELECT min(number) FROM events").fetchone()[0] or 1) - 1
+            starts = pruned + stream("survey").permutation(max(last - pruned, 0))[:_SAMPLED_EVENTS]
+            for start in starts.tolist():
+                for request in map(reader.request, reader.logged(start, start + 1, 1)):
                     names.update(request.columns)
                     for action, cells in zip(request.menu.ids, request.menu.columns, strict=True):
                         if cells != (earlier := first.setdefault(action, cells)):
@@ -106,17 +123,18 @@ def latest_action_features(databases: Mapping[Path, int]) -> dict[str, Cells]:
     """Each action's latest features, by its name. Only the last event to play each action is read."""
     latest: dict[str, tuple[float, Cells]] = {}
     for path, last in databases.items():
-        with reading(path) as connection:
-            for time, body in connection.execute(_LATEST_PLAYS, (last,)):
-                menu = Request.parse(body).menu
+        with reading(path) as connection, (reader := EventReader(connection)).snapshot():
+            for event in reader.where(_LATEST_PLAYS, last):
+                menu = reader.request(event).menu
                 for name, features in zip(menu.names, menu.features, strict=True):
-                    if features.cells and (name not in latest or time >= latest[name][0]):
-                        latest[name] = (time, features.cells)
+                    if features.cells and (name not in latest or event.time >= latest[name][0]):
+                        latest[name] = (event.time, features.cells)
     return {name: cells for name, (_, cells) in latest.items()}
 
 
-def _waiting(connection: sqlite3.Connection, path: Path, last: int) -> dict[str, str]:
-    count = connection.execute("SELECT count(clock) FROM events WHERE number > ?", (last,)).fetchone()[0]
+def left_out(reader: EventReader, path: Path, last: int) -> dict[str, str]:
+    """A notice of the events that are not in the log yet, if there are any."""
+    count = reader.waiting_after(last)
     notice = (
         f"{count:,} event(s) in {path} are left out until their wait has ended. It passes only while the "
         "service runs."
@@ -139,12 +157,12 @@ def _with_own_actions(table: Table, requests: list[Request], old_hashes: int) ->
     )
 
 
-def _with_ids(table: Table, requests: list[Request]) -> Table:
+def eligible_column(requests: list[Request]) -> Array:
     cells = [json.dumps(request.menu.ids, ensure_ascii=False).replace("|", r"\|") for request in requests]
-    return replace(table, columns=table.columns | {ELIGIBLE: np.array(cells, TEXT)})
+    return np.array(cells, TEXT)
 
 
-def _cells(
+def feature_cells(
     requests: list[Request], dialect: Dialect, spellings: dict[str, str]
 ) -> dict[str, dict[int, object]]:
     """Each feature's values, by row. `spellings` has each feature's first so far, by its folded name."""
@@ -162,7 +180,6 @@ def _cells(
         # Beside each row's own actions, columns serve only as units, segments and weights.
         if not dialect.own_actions or len(spellings) < MOST_COLUMNS or fold(name) in spellings:
             cells[spellings.setdefault(fold(name), tidy(name))].update(values)
-    check_limit("The database", len(spellings), MAX_COLUMNS, "features", "Use --algo bilinear.")
     return cells
 
 
