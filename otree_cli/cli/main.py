@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperCommand
 
 import otree_cli
-from otree_cli.cli import admin, experiments, listings, logs, service
+from otree_cli.cli import admin, experiments, listings, logs, service, warm
 from otree_cli.cli.console import DEBUG, flag, with_error_handling
 
 _OPTION_GROUPS = {
@@ -48,7 +48,7 @@ app = typer.Typer(
 )
 for _command in (
     *(experiments.run, experiments.compare, experiments.report, experiments.reproduce),
-    *(listings.algos, listings.datasets),
+    *(listings.algos, listings.datasets, warm.warm),
     *(logs.simulate, logs.fit, logs.evaluate, logs.predict, logs.explain, service.serve),
 ):
     _help_class = GroupedHelp if _command in (logs.fit, logs.evaluate) else None
