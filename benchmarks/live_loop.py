@@ -1,20 +1,14 @@
-"""Whether the live loop learns, survives being killed, and can be looked at every day.
+"""Whether the live loop learns, and can be looked at every day.
 
-python -m benchmarks.live_loop [earnings | kills | peeking]
+python -m benchmarks.live_loop [earnings | peeking]
 """
 
-import contextlib
-import http.client
-import itertools
 import random
-import sqlite3
 import sys
 import tempfile
-import threading
-import time
 from collections import deque
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,9 +17,7 @@ from joblib import Parallel, delayed
 import otree_cli
 from benchmarks.live_service import Client, Service
 from benchmarks.shared import report
-from otree_cli.algorithms.shared.adagrad import MEAN, ROUNDS
 from otree_cli.core.seeds import Random, stream
-from otree_cli.storage.policy_files import load_decider
 
 ACTIONS = ["mail", "call", "gift"]
 GOOD = 0.7
@@ -33,7 +25,6 @@ POOR = 0.2
 EPSILON = 0.1
 ROUNDS_PLAYED = 5000
 SEEDS = 10
-KILLS = 20
 LOGS = 200
 LOOKS = 50
 _MOST_ROUNDS_LATE = 100
@@ -88,71 +79,6 @@ def earnings(folder: Path) -> None:
     report(title, ["", "mean", "least", "fit on the database"], rows)
 
 
-class Survival(NamedTuple):
-    events: int
-    """That were acknowledged."""
-    rewards: int
-    lost: int
-    changed_answers: int
-    stored: int
-    learned: int
-    """By the model's own count."""
-    mean_gap: float
-    """Between the rewards that the model learned and those in the database."""
-
-
-def survive(database: Path, kills: int, seconds: float) -> Survival:
-    """Four callers go on while the service is killed. They do not retry, so only its own store can help."""
-    answers: dict[str, Any] = {}
-    rewards: dict[str, float] = {}
-    numbers = itertools.count()
-
-    def request(event_id: str) -> dict[str, object]:
-        context = {"x": int(event_id) % 7}
-        return {"eventId": event_id, "contextFeatures": [context], "actions": [{"id": n} for n in ACTIONS]}
-
-    def call(port: int) -> None:
-        with (
-            contextlib.closing(Client(port)) as client,
-            contextlib.suppress(OSError, http.client.HTTPException),
-        ):
-            for event_id in map(str, numbers):
-                answers[event_id] = client.post("/rank", request(event_id))
-                client.post(f"/events/{event_id}/reward", {"value": int(event_id) % 5})
-                rewards[event_id] = int(event_id) % 5
-
-    pauses = random.Random(0)
-    options = f"--reward-wait {seconds / 3}"
-    for _ in range(kills):
-        with Service.on(database, options) as service:
-            callers = [threading.Thread(target=call, args=(service.port,)) for _ in range(4)]
-            for caller in callers:
-                caller.start()
-            time.sleep(seconds * pauses.uniform(0.5, 1.5))
-            service.process.kill()
-            for caller in callers:
-                caller.join()
-    with contextlib.closing(sqlite3.connect(database)) as connection:
-        stored = dict(connection.execute("SELECT id, reward FROM events").fetchall())
-    with Service.on(database, options) as service:
-        service.client.settle()
-        changed = sum(service.client.post("/rank", request(key)) != own for key, own in answers.items())
-    lost = len(answers.keys() - stored.keys()) + sum(stored.get(key) != own for key, own in rewards.items())
-    totals = vars(load_decider(database).policy)["totals"]
-    gap = abs(totals[MEAN] - np.mean(list(stored.values())))
-    return Survival(len(answers), len(rewards), lost, changed, len(stored), int(totals[ROUNDS]), float(gap))
-
-
-def kills(folder: Path) -> None:
-    found = survive(folder / "killed.db", KILLS, 3)
-    header = ["events", "rewards", "lost", "changed answers", "stored", "learned", "gap in the mean reward"]
-    report(
-        f"What was acknowledged over {KILLS} kills",
-        header,
-        [[*(f"{n:,}" for n in found[:-1]), f"{found[-1]:.1g}"]],
-    )
-
-
 def live_log(seed: int, rows: int) -> pd.DataFrame:
     """Of a policy that learns as it goes, 50 rounds behind, in a world where no action is better."""
     random.seed(seed)
@@ -205,7 +131,7 @@ def peeking(folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (earnings, kills, peeking)}
+    parts = {part.__name__: part for part in (earnings, peeking)}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder))

@@ -85,7 +85,7 @@ class OnlineEstimator(Estimator):
         code = self._codes([action], 1, "action")
         feedback = (code, np.full(1, float(reward)), np.full(1, float(propensity)))
         self._begin_update(row).learn(Log(row, *feedback, self._offered, draws=self._draw))
-        self._training_rows.add_row(row, self._name_of(self.actions_[code[0]]), reward)
+        self._training_rows.add_rows(row, [self._name_of(self.actions_[code[0]])], [reward])
         return self
 
     def play_stream(self, X: UserMatrix, labels: ArrayLike | Sequence[Hashable]) -> Array:

@@ -197,7 +197,9 @@ class Decider:
             feedback = (np.array([number]), np.array([net], np.float64), np.array([propensity], np.float64))
             policy.learn(self.transform_next(Log(contexts.features, *feedback, offered))[0])
             logged = self.schema.actions[number] if offered.named else str(number)
-            self.training_rows.add_row(without_time(contexts.features, self.schema.encoder), logged, reward)
+            self.training_rows.add_rows(
+                without_time(contexts.features, self.schema.encoder), [logged], [reward]
+            )
             if offered.features is None and self.counts[number] < _MOST_COUNTED:
                 self._set_counts((*self.counts[:number], self.counts[number] + 1, *self.counts[number + 1 :]))
         return None

@@ -3,27 +3,40 @@
 A call works on its own actions alone. Those in use are also kept, as the schema's catalogue, for tables.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from otree_cli.algorithms.thompson.algorithm import ThompsonModel
-from otree_cli.core.arrays import Floats
+from otree_cli.core.arrays import Floats, SparseRows
 from otree_cli.core.errors import InputError, check_number
 from otree_cli.core.limits import LARGEST_REWARD
 from otree_cli.core.log import ActionSet, Log
-from otree_cli.core.policy import Distribution, Policy, Receipt
+from otree_cli.core.policy import Categorical, Distribution, Policy, Receipt
 from otree_cli.deciding.decider import Decider, check_feedback
 from otree_cli.deciding.growing import GrowingDecider
-from otree_cli.deciding.live_actions import LiveActions, Offer
+from otree_cli.deciding.live_actions import LiveActions, Offer, joined
 from otree_cli.features.catalogue import Catalogue
 from otree_cli.features.live_encoder import LiveCells, LiveEncoder, Row, stacked
 from otree_cli.io.nested import Cells
 from otree_cli.logs.contexts import Contexts
 from otree_cli.logs.one_row import Context, Offered
 from otree_cli.logs.schema import Schema, label_type_of
+
+
+class Lesson(NamedTuple):
+    """A row that is ready to be learned."""
+
+    context: Row
+    offer: Offer
+    name: str
+    reward: float
+    place: int
+    learned: float
+    """The reward as the policy takes it."""
+    propensity: float
 
 
 class LiveDecider(GrowingDecider):
@@ -66,14 +79,16 @@ class LiveDecider(GrowingDecider):
     def decide(self, context: Context, actions: Offered, epsilon: float | None) -> tuple[Hashable, float]:
         if epsilon is not None:
             check_number("epsilon", epsilon, 0, 1)
+        offer, _, (_, chances) = self.weigh(context, actions, self.epsilon if epsilon is None else epsilon)
+        place, propensity = Categorical(chances).draw_one()
+        return offer.labels[place], propensity
+
+    def weigh(self, context: Context, actions: Offered, epsilon: float) -> tuple[Offer, SparseRows, Floats]:
+        """One row's actions, its features, and the actions' means and chances."""
         with self.lock:
             offer = self._read_offer(actions)
             row = stacked([self._read_context(context)])
-            chances = self.policy.distribution(
-                row, offer.actions, self.epsilon if epsilon is None else epsilon
-            )
-        place, propensity = chances.draw_one()
-        return offer.labels[place], propensity
+            return offer, row, self.policy.means_and_chances(row, offer.actions, epsilon)
 
     def learn(
         self,
@@ -84,18 +99,30 @@ class LiveDecider(GrowingDecider):
         actions: Offered,
         clip: bool = False,
     ) -> Receipt:
-        learned = self._learned_reward(reward, propensity)
         with self.lock:
-            row = self._read_context(context)
-            offer = self._actions.unlisted_offer(action) if actions is None else self._read_offer(actions)
-            place = offer.place_of(action)
-            self._context_cells.add_columns(row.new)
-            self._is_stale = True
-            name = self._actions.record(offer, place)
-            rows = stacked([row])
-            receipt = self.policy.learn_one(rows, offer.actions, place, learned, float(propensity))
-            self.training_rows.add_row(rows, name, reward)
-        return receipt
+            return self.learn_lessons([self.read_lesson(context, action, reward, propensity, actions)])[0]
+
+    def read_lesson(
+        self, context: Context, action: Hashable, reward: float, propensity: float, actions: Offered
+    ) -> Lesson:
+        """Check a row, and take in its columns and its actions. It must then go to `learn_lessons`."""
+        learned = self._learned_reward(reward, propensity)
+        row = self._read_context(context)
+        offer = self._actions.unlisted_offer(action) if actions is None else self._read_offer(actions)
+        place = offer.place_of(action)
+        self._context_cells.add_columns(row.new)
+        self._is_stale = True
+        return Lesson(
+            row, offer, self._actions.record(offer, place), reward, place, learned, float(propensity)
+        )
+
+    def learn_lessons(self, lessons: Sequence[Lesson]) -> list[Receipt]:
+        """Several rows take one call of the kernel."""
+        contexts, offers, names, rewards, places, learned, propensities = zip(*lessons, strict=True)
+        rows = stacked(contexts)
+        self.training_rows.add_rows(rows, names, rewards)
+        logged = (np.array(places), np.array(learned), np.array(propensities))
+        return self.policy.learn_for_receipts(rows, joined(offers), logged)
 
     def correct(
         self, context: Context, action: Hashable, reward: float, receipt: Receipt, actions: Offered

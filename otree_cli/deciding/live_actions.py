@@ -235,6 +235,15 @@ def _as_plain(actions: Any) -> dict[Any, Any] | list[Any]:
     return list(actions)
 
 
+def joined(offers: Sequence[Offer]) -> ActionSet:
+    """The actions of several rows, each with its offer."""
+    if all(offer is offers[0] for offer in offers):
+        return offers[0].actions
+    counts = np.array([len(offer.rows) for offer in offers])
+    rows = stacked([row for offer in offers for row in offer.rows])
+    return ActionSet(int(counts.max()), None, ActionFeatures(rows, counts.cumsum() - counts, counts))
+
+
 def _action_set(rows: list[Row]) -> ActionSet:
     count = len(rows)
     return ActionSet(count, None, ActionFeatures(stacked(rows), _FIRST, np.array([count])))

@@ -1,7 +1,7 @@
 """Put the service's requests to a policy of any kind, and teach it their rewards."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from otree_cli.io.formats.dsjson import feature_rows
 from otree_cli.io.formats.request import Request
 from otree_cli.io.spelling import match_labels
 from otree_cli.logs.requests import RequestReader
+
+Result = TypeVar("Result")
 
 
 class Ranking(NamedTuple):
@@ -54,6 +56,9 @@ class Ranker:
     def rank(self, request: Request, epsilon: float = 0, time: float | None = None) -> Ranking:
         """With chance `epsilon`, any action on the menu that no guardrail bars is played."""
         context, actions = self.reader.arguments(request, time)
+        if isinstance(self.decider, LiveDecider):
+            _, row, (means, chances) = self.decider.weigh(context, actions, epsilon)
+            return Ranking(Categorical(chances), means[0], row)
         decider, actions = self.decider.offering(actions)
         contexts = decider.read(context, actions)
         scores = None
@@ -75,7 +80,12 @@ class Ranker:
         if rounds and not self._named_actions:
             self.decider.learn_log(self._as_log(rounds))
             return [Receipt(played.reward, 0) for played in rounds]
-        return list(map(self._learn_one, rounds))
+        if not isinstance(self.decider, LiveDecider):
+            return [self._taught(self._learn_one, played) for played in rounds]
+        lessons = [self._taught(self.decider.read_lesson, played) for played in rounds]
+        ready = list(filter(None, lessons))
+        receipts = iter(self.decider.learn_lessons(ready) if ready else ())
+        return [lesson and next(receipts) for lesson in lessons]
 
     def correct(self, played: Round, receipt: Receipt) -> Receipt:
         """Give a round that was learned its new reward.
@@ -97,15 +107,17 @@ class Ranker:
             self._notify(f"A late reward is in the log, but the policy cannot learn it: {error}")
         return receipt._replace(counted=played.reward)
 
-    def _learn_one(self, played: Round) -> Receipt | None:
+    def _learn_one(self, *row: Any) -> Receipt:
+        return self.decider.learn(*row, clip=True) or Receipt(row[2], 0)  # type: ignore[misc]
+
+    def _taught(self, learn: Callable[..., Result], played: Round) -> Result | None:
         request, action, reward, propensity, time = played
         try:
             context, actions = self.reader.arguments(request, time)
-            receipt = self.decider.learn(context, action, reward, propensity, actions, clip=True)
+            return learn(context, action, reward, propensity, actions)
         except InputError as error:
             self._notify(f"An event is in the log, but the policy cannot learn it: {error}")
             return None
-        return receipt or Receipt(reward, 0)
 
     def _as_log(self, rounds: Sequence[Round]) -> Log[SparseRows]:
         requests, actions, rewards, propensities, _ = zip(*rounds, strict=True)

@@ -103,8 +103,8 @@ class TrainingRows:
         self._sketch = sketch or RowSketch()
         self._buffer: list[tuple[int, str, float]] = []
 
-    def add_row(self, row: SparseRows, action: str, reward: float) -> None:
-        self._buffer.append((sparse_hashes(row).item(), action, reward))
+    def add_rows(self, rows: SparseRows, actions: Sequence[str], rewards: Sequence[float]) -> None:
+        self._buffer += zip(sparse_hashes(rows).tolist(), actions, rewards, strict=True)
         if len(self._buffer) >= 4 * _SAMPLE:
             self.sketch()
 

@@ -102,12 +102,15 @@ def present_cells(objects: Iterable[Mapping[str, object]], members: Members = me
     repeats: dict[str, int] = {}
     for content in objects:
         for name, value in flatten(content.items(), members):
-            if type(value) is not str and isinstance(value, (float, int, np.number)):
+            kind = type(value)
+            if kind is str or (kind is float and -LARGEST_NUMBER <= value <= LARGEST_NUMBER):
+                pass
+            elif isinstance(value, (float, int, np.number)):
                 if value != value:
                     continue
                 if not -LARGEST_NUMBER <= value <= LARGEST_NUMBER:
                     raise too_large(name)
-            elif value is None or (type(value) is Words and not value):
+            elif value is None or (kind is Words and not value):
                 continue
             if name in cells:
                 repeats[name] = repeats.get(name, 1) + 1

@@ -1,7 +1,9 @@
 """The policy that is served: what it learns, and its checkpoints."""
 
+import asyncio
 import time
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_SLOTS
@@ -11,6 +13,7 @@ from otree_cli.deciding.ranking import Ranker, Round
 from otree_cli.io.formats.events import Event
 from otree_cli.service.policies import Checkpoint, file_of
 from otree_cli.service.store import Store
+from otree_cli.storage.policy_files import pack_decider
 
 BATCH_EVENTS = 32
 """About so many events are learned at a time, while requests wait."""
@@ -19,6 +22,14 @@ _CHECKPOINT_SECONDS = 60
 _CHECKPOINT_SHARE = 0.1
 """A checkpoint is due after this many lessons or seconds, or once the events learned grow by this share."""
 _SAVE = "UPDATE policies SET position = ?, reward_position = ?, learned = ?, file = ? WHERE number = ?"
+_Taught = tuple[float, Receipt]
+"""The reward that the policy was given for an event, and its receipt."""
+
+
+class _Progress(NamedTuple):
+    position: int
+    reward_position: int
+    learned: int
 
 
 class ServedPolicy:
@@ -39,9 +50,10 @@ class ServedPolicy:
         self.number, self.id, self.origin, self._position, self._reward_position, self.learned, _ = checkpoint
         self.ranker = Ranker(decider, self._notify)
         self.frozen = self._store.settings.frozen or not self._can_learn(decider)
-        self._receipts: dict[int, tuple[float, Receipt]] = {}
-        """Those that are not stored yet, by their events' numbers, each with the reward that was taught."""
-        self._mark_saved()
+        self._receipts: dict[int, _Taught] = {}
+        """Those that are not stored yet, by their events' numbers."""
+        self._saved = self._progress
+        self._saved_at = time.monotonic()
 
     @property
     def behind(self) -> int:
@@ -66,29 +78,47 @@ class ServedPolicy:
             if len(self._receipts) >= _CHECKPOINT_LESSONS:
                 self.save()
 
-    def save_if_due(self) -> None:
+    async def save_if_due(self) -> None:
+        """Compressing takes most of a checkpoint's time, so another thread does that on a copy."""
         is_stale = time.monotonic() - self._saved_at > _CHECKPOINT_SECONDS
-        has_grown = self.learned > (1 + _CHECKPOINT_SHARE) * self._saved_learned
-        if is_stale or has_grown or len(self._receipts) >= _CHECKPOINT_LESSONS:
-            self.save()
+        has_grown = self.learned > (1 + _CHECKPOINT_SHARE) * self._saved.learned
+        if self._is_unsaved and (is_stale or has_grown or len(self._receipts) >= _CHECKPOINT_LESSONS):
+            saved_at = self._saved_at
+            state = (self._progress, dict(self._receipts))
+            file = await asyncio.to_thread(file_of, pack_decider(self.ranker.decider))
+            if saved_at is self._saved_at:  # No order has saved or replaced the policy meanwhile.
+                self._keep(*state, file)
 
     def save(self) -> None:
-        if (self._position, self._reward_position) == self._saved_positions:
-            return
-        row = (self._position, self._reward_position, self.learned, file_of(self.ranker.decider), self.number)
-        receipts = [
-            (event, self.number, reward, *receipt) for event, (reward, receipt) in self._receipts.items()
-        ]
-        with self._store.transaction():
-            connection = self._store.connection
-            connection.execute(_SAVE, row)
-            connection.executemany("INSERT OR REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)", receipts)
-        self._receipts.clear()
-        self._mark_saved()
+        if self._is_unsaved:
+            self._keep(self._progress, dict(self._receipts), file_of(self.ranker.decider))
 
     def drop_receipts(self, events: Iterable[int]) -> None:
         for number in events:
             self._receipts.pop(number, None)
+
+    @property
+    def _progress(self) -> _Progress:
+        return _Progress(self._position, self._reward_position, self.learned)
+
+    @property
+    def _is_unsaved(self) -> bool:
+        return self._progress != self._saved
+
+    def _keep(self, progress: _Progress, receipts: dict[int, _Taught], file: bytes) -> None:
+        rows = [(event, self.number, reward, *receipt) for event, (reward, receipt) in receipts.items()]
+        connection = self._store.connection
+        with self._store.transaction():
+            connection.execute(
+                _SAVE, (*progress, None, self.number)
+            )  # The new file then takes the old one's pages.
+            connection.execute(_SAVE, (*progress, file, self.number))
+            connection.executemany("INSERT OR REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)", rows)
+        self._receipts = {
+            event: taught for event, taught in self._receipts.items() if receipts.get(event) is not taught
+        }
+        self._saved = progress
+        self._saved_at = time.monotonic()
 
     def _learn_events(self) -> None:
         if self.behind <= 0:
@@ -117,7 +147,7 @@ class ServedPolicy:
             self._reward_position = position
         return len(rewards) == 2 * BATCH_EVENTS
 
-    def _stored_receipt(self, event: int) -> tuple[float, Receipt] | None:
+    def _stored_receipt(self, event: int) -> _Taught | None:
         query = "SELECT reward, counted, faded FROM receipts WHERE event = ? AND policy = ?"
         row = self._store.connection.execute(query, (event, self.number)).fetchone()
         return (row[0], Receipt(*row[1:])) if row else None
@@ -126,11 +156,6 @@ class ServedPolicy:
         return Round(
             self._store.events.request(event), event.action, event.reward, event.propensity, event.time
         )
-
-    def _mark_saved(self) -> None:
-        self._saved_positions = (self._position, self._reward_position)
-        self._saved_learned = self.learned
-        self._saved_at = time.monotonic()
 
     def _can_learn(self, decider: Decider) -> bool:
         try:

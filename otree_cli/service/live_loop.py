@@ -21,6 +21,9 @@ from otree_cli.service.store import Store
 Result = TypeVar("Result")
 _IDLE_SECONDS = 0.02
 _SYNC_SECONDS = 0.5
+_REST = 30
+_LONGEST_REST = 30
+"""After a checkpoint, the next waits so many times as long as it took, up to so many seconds."""
 
 
 class LiveLoop:
@@ -51,7 +54,9 @@ class LiveLoop:
         await self._committed(change)
 
     async def run(self) -> None:
-        await asyncio.gather(self._keep_learning(), self._keep_saving(), self._keep_taking_orders())
+        await asyncio.gather(
+            self._keep_learning(), self._keep_flushing(), self._keep_saving(), self._keep_taking_orders()
+        )
 
     def close(self) -> None:
         with self._surviving_the_disk():
@@ -72,13 +77,19 @@ class LiveLoop:
         while True:
             await asyncio.sleep(0 if self.learn_due() else _IDLE_SECONDS)
 
-    async def _keep_saving(self) -> None:
+    async def _keep_flushing(self) -> None:
         while True:
             await asyncio.sleep(_SYNC_SECONDS)
             with self._surviving_the_disk():
                 await asyncio.to_thread(self.store.flush)
                 self.store.save_clock()
-                self.served.save_if_due()
+
+    async def _keep_saving(self) -> None:
+        while True:
+            began = time.monotonic()
+            with self._surviving_the_disk():
+                await self.served.save_if_due()
+            await asyncio.sleep(_SYNC_SECONDS + min(_REST * (time.monotonic() - began), _LONGEST_REST))
 
     async def _keep_taking_orders(self) -> None:
         orders = Orders(self.store, self.served)

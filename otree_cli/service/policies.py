@@ -18,7 +18,7 @@ from otree_cli.deciding.starting import new_decider
 from otree_cli.io.archives import check_file
 from otree_cli.io.formats.database import IN_TURN, POLICY_ID, is_database, latest_policy
 from otree_cli.io.formats.request import Request
-from otree_cli.storage.archive import read_packed, write_archive
+from otree_cli.storage.archive import Packed, read_packed, write_archive
 from otree_cli.storage.learner_files import load_learner
 from otree_cli.storage.policy_files import load_decider, pack_decider
 
@@ -74,9 +74,9 @@ def check_sound(start: Start) -> None:
         )
 
 
-def file_of(decider: Decider) -> bytes:
+def file_of(policy: Decider | Packed) -> bytes:
     archive = io.BytesIO()
-    write_archive(archive, pack_decider(decider))
+    write_archive(archive, pack_decider(policy) if isinstance(policy, Decider) else policy)
     return archive.getvalue()
 
 

@@ -117,9 +117,8 @@ def run(app: ASGIApp, listener: socket.socket, background: Callable[[], Coroutin
         task.cancel()
         await send({"type": "lifespan.shutdown.complete"})
 
-    config = uvicorn.Config(
-        with_lifespan, http=Connection, ws="none", log_level="warning", proxy_headers=False
-    )
+    unneeded: dict[str, Any] = dict.fromkeys(("access_log", "proxy_headers", "server_header"), False)
+    config = uvicorn.Config(with_lifespan, http=Connection, ws="none", log_level="warning", **unneeded)
     server = uvicorn.Server(config)
     server.run([listener])
     if failures:

@@ -66,9 +66,9 @@ def test_a_deferred_event_waits_from_its_activation_or_teaches_nothing(live):
 def test_a_restart_learns_just_what_its_checkpoint_lacks(live, segments, algo):
     service = live(algo=algo)
     service.play(70, segments)
-    service.learner.save_if_due()
+    service.runner.run(service.learner.save_if_due())
     service.play(5, segments)
-    service.learner.save_if_due()
+    service.runner.run(service.learner.save_if_due())
     answer = service.rank(eventId="open")
     request = {
         "contextFeatures": [{"user": {"segment": "a", "age": 30}}],

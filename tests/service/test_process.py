@@ -18,7 +18,7 @@ from azure.core.exceptions import HttpResponseError
 from msrest.authentication import CognitiveServicesCredentials
 from starlette.applications import Starlette
 
-from benchmarks.live_loop import survive
+from benchmarks.live_operation import survive
 from benchmarks.live_service import Service
 from otree_cli.service.server import run
 
@@ -73,9 +73,9 @@ def test_a_failure_in_the_background_stops_the_service(seconds):
 
 
 @pytest.mark.slow
-def test_a_kill_under_load_loses_nothing():
-    found = survive(Path("live.db"), kills=1, seconds=0.3)
-    assert (found.lost, found.changed_answers) == (0, 0)
+def test_admin_commands_and_a_kill_under_load_lose_nothing():
+    found = survive(Path("live.db"), deploys=1, kills=1, seconds=1.5)
+    assert (found.refused, found.lost, found.changed_answers) == (0, 0, 0)
     assert found.learned == found.stored >= found.events > 0
     assert found.mean_gap < 1e-9
 

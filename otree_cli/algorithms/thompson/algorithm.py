@@ -118,12 +118,16 @@ class ThompsonModel(OnlinePolicy):
     def distribution(
         self, features: SparseRows, offered: ActionSet, epsilon: float | None = None
     ) -> Categorical:
-        floor = self.epsilon if epsilon is None else epsilon
-        return Categorical(score_rows(self._state, _offers(features, offered, offered.mask), floor))
+        return Categorical(self.means_and_chances(features, offered, epsilon)[1])
+
+    def means_and_chances(self, features: SparseRows, offered: ActionSet, epsilon: float | None) -> Floats:
+        """Both tables from one pass. The means may leave the rewards' range, which `scores` do not."""
+        floor = self.epsilon if epsilon is None else float(epsilon)
+        return score_rows(self._state, _offers(features, offered, offered.mask), floor)
 
     def scores(self, features: SparseRows, offered: ActionSet) -> Floats:
         """Expected rewards, of shape (rows, actions), with NaN past a row's last action."""
-        table = score_rows(self._state, _offers(features, offered, ActionSet(offered.count).mask), -1.0)
+        table = score_rows(self._state, _offers(features, offered, ActionSet(offered.count).mask), -1.0)[0]
         return within(table, self.totals[LOW], self.totals[HIGH])
 
     def update(self, log: Log[SparseRows]) -> None:
@@ -132,13 +136,11 @@ class ThompsonModel(OnlinePolicy):
     def learn(self, log: Log[SparseRows]) -> None:
         self._learn_rows(log.features, log.offered, log.feedback())
 
-    def learn_one(
-        self, row: SparseRows, offered: ActionSet, action: int, reward: float, propensity: float
-    ) -> Receipt:
+    def learn_for_receipts(self, rows: SparseRows, offered: ActionSet, logged: Feedback) -> list[Receipt]:
         """`learn`, with no `Log` to make."""
-        faded = self.totals.item(FADED)
-        self._learn_rows(row, offered, (np.array([action]), np.array([reward]), np.array([propensity])))
-        return Receipt(self.totals.item(COUNTED), faded)
+        receipts = np.empty((len(logged[0]), 2))
+        self._learn_rows(rows, offered, logged, receipts=receipts)
+        return list(map(Receipt._make, receipts.tolist()))
 
     def _learn_rows(
         self,
@@ -147,6 +149,7 @@ class ThompsonModel(OnlinePolicy):
         logged: Feedback,
         live: bool = True,
         expected: Floats = _NO_TABLE,
+        receipts: Floats = _NO_TABLE,
     ) -> None:
         offers = _offers(rows, offered, offered.allowed_mask)
         tests = active_tests(self.detector, live)
@@ -156,7 +159,7 @@ class ThompsonModel(OnlinePolicy):
                 learning.foresee(self._state, offers, done)
                 self._review_if_due()
                 self.totals[DUE] = 1
-            done = learning.learn_rows(self._state, tests, offers, logged, done, expected)
+            done = learning.learn_rows(self._state, tests, offers, logged, done, expected, receipts)
             if self.totals[EVENTS] >= learning.FIRST_ROWS:
                 self._review_if_due()
 

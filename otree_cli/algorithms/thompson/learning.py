@@ -20,6 +20,7 @@ from otree_cli.algorithms.thompson.scoring import (
     COUNTED,
     DUE,
     EVENTS,
+    FADED,
     HIGHEST_SENT,
     IDS,
     KEPT,
@@ -229,9 +230,18 @@ def foresee(state: State, offers: Offers, row: int) -> None:
 
 @kernel
 def learn_rows(
-    state: State, detector: Floats, offers: Offers, logged: Feedback, start: int, expected: Floats
+    state: State,
+    detector: Floats,
+    offers: Offers,
+    logged: Feedback,
+    start: int,
+    expected: Floats,
+    receipts: Floats,
 ) -> int:
-    """Learn rows until a review is due, and return the next. `expected` gets the means, if it has rows."""
+    """Learn rows until a review is due, and return the next.
+
+    `expected` gets each row's means and `receipts` its `Receipt`, if they have rows.
+    """
     model, buffers = prepare(state, offers)
     _, _, _, counts, _ = offers
     actions, rewards, propensities = logged
@@ -241,6 +251,9 @@ def learn_rows(
             is_offered = action < of_row(counts, row)
             expected[row, action] = buffers.means[action] if is_offered else model.totals[MEAN]
         _learn(model, detector, offers, row, (actions[row], rewards[row], propensities[row]), buffers)
+        if len(receipts):
+            receipts[row, 0] = model.totals[COUNTED]
+            receipts[row, 1] = model.totals[FADED]
         if model.totals[DUE] <= 0:
             return row + 1
     return len(actions)

@@ -276,16 +276,17 @@ def give_chances(model: Model, buffers: Buffers, count: int, allowed: Bools, eps
 
 @kernel
 def score_rows(state: State, offers: Offers, epsilon: float) -> Floats:
-    """A table of rows by actions: the chances, with this floor; or if `epsilon` is below 0, the means."""
+    """Tables of rows by actions: the means and, unless `epsilon` is below 0, the chances with this floor."""
     model, buffers = prepare(state, offers)
     contexts, _, _, counts, allowed = offers
-    table = np.empty((len(contexts[0]) - 1, allowed.shape[1]))
-    for row in range(len(table)):
+    tables = np.empty((1 + (epsilon >= 0), len(contexts[0]) - 1, allowed.shape[1]))
+    for row in range(tables.shape[1]):
         count = of_row(counts, row)
         score(model, offers, row, buffers, epsilon >= 0)
         if epsilon >= 0:
             give_chances(model, buffers, count, of_row(allowed, row), epsilon)
-        for action in range(table.shape[1]):
-            mean = buffers.means[action] if action < count else np.nan
-            table[row, action] = buffers.chances[action] if epsilon >= 0 else mean
-    return table
+        for action in range(tables.shape[2]):
+            tables[0, row, action] = buffers.means[action] if action < count else np.nan
+            if epsilon >= 0:
+                tables[1, row, action] = buffers.chances[action]
+    return tables

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import itertools
 import sqlite3
 import zlib
@@ -55,8 +54,7 @@ _EVENTS = f"SELECT {_COLUMNS} FROM events CROSS JOIN requests ON requests.number
 
 def key_of(event_id: str) -> int:
     """What the index holds in place of an id, since an index leaves copies that cannot be erased."""
-    digest = hashlib.blake2b(event_id.encode(errors="replace"), digest_size=6).digest()
-    return int.from_bytes(digest, signed=True)
+    return zlib.crc32(event_id.encode(errors="replace")) - 2**31
 
 
 def pack_body(body: Json, actions: Sequence[Json | int], choices: Sequence[Choice]) -> bytes:

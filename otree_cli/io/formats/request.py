@@ -154,7 +154,10 @@ class Request:
     @property
     def columns(self) -> Cells:
         """The context's features as columns of a log."""
-        return {REQUEST_FACTS.column_for(name): value for name, value in self.context.cells.items()}
+        cells = self.context.cells
+        if REQUEST_FACTS.reserved.isdisjoint(map(str.lower, map(str.strip, cells))):  # Far quicker.
+            return dict(cells)
+        return {REQUEST_FACTS.column_for(name): value for name, value in cells.items()}
 
     def says_the_same(self, other: "Request") -> bool:
         """Whether the two differ at most in their ids, and in keys that are empty or left out."""
