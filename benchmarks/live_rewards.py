@@ -144,7 +144,7 @@ def late() -> None:
 
 
 def looks(rates: Floats, seed: int) -> tuple[bool, bool, float]:
-    """Whether any look shows a gain, whether the last one does, and what the policy earned over the control."""
+    """Whether any look shows a gain, whether the last does, and the policy's reward over the control's."""
     verdicts = []
     earned = []
     with new_service(control="first") as service:
