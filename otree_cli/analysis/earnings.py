@@ -192,7 +192,9 @@ class _Prices:
 def _refuse_options(options: LogOptions, others: Mapping[str, object]) -> None:
     values = {field.name: (getattr(options, field.name), field.default) for field in fields(options)}
     stated = {
-        name: bool(value) if isinstance(value, list | tuple) else value is not default
+        name: bool(value)
+        if isinstance(value, list | tuple | dict)
+        else value is not default and value is not None
         for name, (value, default) in values.items()
         if name not in _OPTIONS
     }

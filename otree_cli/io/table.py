@@ -69,7 +69,7 @@ class FormatFacts:
     unit_or_time: tuple[str, ...] | None = None
     """The only columns that may turn out to be the unit or the time. None allows any."""
     row_id: str | None = None
-    """A column that differs on every row."""
+    """A column that differs on every row, but for the slots of one page."""
     features_came_first: bool = False
     """Whether every feature was recorded before the action, and so cannot give the outcome away."""
     features_are_optional: bool = False

@@ -19,6 +19,7 @@ from otree_cli.features.selection import (
     select_features,
 )
 from otree_cli.features.times import read_log_time, with_time
+from otree_cli.io.formats.request import EVENT_ID, POLICY_ID
 from otree_cli.io.lists import holds_lists
 from otree_cli.io.table import Table
 from otree_cli.logs.leaks import leaking_columns
@@ -64,9 +65,14 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     free = [name for name in usable if name not in reserved]
     # A dropped column may still be the unit or the time.
     reasons = {name: reason_to_leave_out(source.totals or table, name) for name in free}
+    event = EVENT_ID if POLICY_ID in records else facts.row_id  # The rows of a page share it.
+    if event in reasons:
+        reasons[event] = LeftOut.ID
     timestamps = [name for name in free if reasons[name] is LeftOut.TIMESTAMP]
     time = _role_column(table, options.time, earlier.time, "time", lambda: find_time(table, timestamps))
     excluded = dict.fromkeys(records, LeftOut.RECORD)
+    if event in reasons:
+        excluded[event] = LeftOut.ID
     if time:
         excluded[time] = LeftOut.TIME
     excluded = dict.fromkeys(source.varying_in_unit, LeftOut.VARIES_IN_UNIT) | excluded
@@ -80,7 +86,7 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     texts = {derived.column for derived in features.derived if derived.kind != "date"}
     candidates = [name for name in free if name not in texts and (not source.totals or names_a_person(name))]
     ids = [name for name in candidates if reasons[name] in (LeftOut.ID, LeftOut.ID_OR_TEXT)]
-    ids.sort(key=lambda name: name == facts.row_id)  # A stream follows only the first.
+    ids.sort(key=lambda name: name == event)  # A stream follows only the first.
     unit = source.roles.unit
     if not source.roles.per_unit:
         detect = partial(find_unit, table, candidates, ids, log)
@@ -94,7 +100,8 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
         chosen = unit in features.columns if features_named else unit not in map(table.find, selection.drop)
         units_return = (
             chosen
-            and (table.sparse is None or (unit != facts.row_id and facts.features_came_first))
+            and unit != event
+            and (table.sparse is None or facts.features_came_first)
             and _units_return(table, unit, bool(time or features_named), log, source.roles)
         )
         if not units_return:

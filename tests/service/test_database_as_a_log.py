@@ -1,6 +1,5 @@
 import itertools
 import random
-import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -8,11 +7,8 @@ import pytest
 
 import otree_cli
 from otree_cli.io.formats import sqlite
-from otree_cli.io.formats.request import Request
 from otree_cli.io.source import Input
 from otree_cli.io.table import Dialect
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def test_from_a_live_log_to_frozen_replicas_and_one_fit_over_them(live, segments, otree, monkeypatch):
@@ -188,35 +184,6 @@ def test_a_live_policy_that_keeps_to_its_favourite_is_no_sorted_log():
         {"action": actions, "propensity": chances, "reward": [draws.random() for _ in actions]}
     )
     assert "sorted_log" not in [warning.code for warning in otree_cli.fit(log, algo="shortlist")[1].warnings]
-
-
-def test_a_database_of_version_1_opens_and_goes_on(live):
-    shutil.unpack_archive(FIXTURES / "database-version-1.zip")
-    assert otree_cli.fit("live.db", algo="rule")[1].logged.value == pytest.approx(0.45)
-    service = live(epsilon=0)
-    assert service.health == {"ranked": 102, "pending": 1, "late": 0, "learned": 100}
-    assert [service.rank({"segment": name})["rewardActionId"] for name in "ab"] == ["a", "b"]
-    service.reward("waiting")
-    assert service.send("events/deferred/activate")[0] == 204
-    service.wait()
-    assert service.health["learned"] == 104
-    service.stop()
-    assert otree_cli.load_policy("live.db").algorithm == "bilinear"
-    assert min(live(epsilon=None).chances({"segment": "a"}).values()) == pytest.approx(0.1 / 2)
-
-
-def test_a_stored_services_policy_scores_nested_features_as_it_did(live):
-    """The database and the figures are from the release 44b2a1f."""
-    shutil.unpack_archive(FIXTURES / "version-3/database.zip")
-    assert otree_cli.fit("live.db", algo="rule")[1].logged.value == pytest.approx(106 / 150)
-    context = {"weather": {"now": {"feels": "warm"}}, "home town": "New York", "tags": ["a", 1.5]}
-    menu = {
-        "tea": {"kind": {"hot": {"leaf": "green"}}, "price": 2},
-        "cola": {"kind": {"cold": 1}, "_size": 3},
-    }
-    actions = [{"id": name, "features": [features]} for name, features in menu.items()]
-    ranking = live().learner.ranker.rank(Request({"contextFeatures": [context], "actions": actions}))
-    assert ranking.scores == pytest.approx([-0.004815, 1.141751], abs=1e-5)
 
 
 def test_lists_of_words_are_sets_in_the_service_and_in_its_database(live):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+import select
 import shutil
 import socket
 import sqlite3
@@ -31,7 +32,7 @@ def no_proxy(monkeypatch):
 
 
 def test_microsofts_clients_rank_reward_and_activate():
-    with Service.on("live.db", "--reward-wait 0.2", key="secret") as service:
+    with Service.on("live.db", "--reward-wait 0.2", key="old, secret") as service:
         address = f"http://127.0.0.1:{service.port}"
         actions = [{"id": name, "features": [{"kind": name}]} for name in ["tea", "juice"]]
         request = {"actions": actions, "contextFeatures": [{"time": "morning"}], "deferActivation": True}
@@ -45,6 +46,14 @@ def test_microsofts_clients_rank_reward_and_activate():
         with pytest.raises(HttpResponseError, match="must hold the service's key"):
             PersonalizerClient(address, AzureKeyCredential("wrong")).rank(request)
 
+        slots = [
+            {"id": f"slot {name}", "baselineAction": name, "features": [{}]} for name in ["tea", "juice"]
+        ]
+        answer = client.rank_multi_slot(request | {"slots": slots})
+        assert {slot["rewardActionId"] for slot in answer["slots"]} == {"tea", "juice"}
+        client.reward_multi_slot(answer["eventId"], {"reward": [{"slotId": "slot juice", "value": 0.25}]})
+        client.activate_multi_slot(answer["eventId"])
+
         client = older.PersonalizerClient(address, CognitiveServicesCredentials("secret"))
         listed = [older.models.RankableAction(**action) for action in actions]
         answer = client.rank(
@@ -55,11 +64,45 @@ def test_microsofts_clients_rank_reward_and_activate():
         client.events.activate(answer.event_id)
         with pytest.raises(older.models.ErrorResponseException, match="at least 1"):
             client.rank(older.models.RankRequest(actions=[]))
-        assert service.client.settle() == {"ranked": 2, "pending": 0, "late": 0, "learned": 2}
+        assert service.client.settle() == {"ranked": 3, "pending": 0, "late": 0, "learned": 3}
     assert service.process.returncode == 0
     with contextlib.closing(sqlite3.connect("live.db")) as connection:
-        assert connection.execute("SELECT reward FROM events").fetchall() == [(0.5,), (1,)]
-        assert connection.execute("SELECT learned FROM policies").fetchall() == [(2,)]
+        assert connection.execute("SELECT reward FROM events").fetchall() == [(0.5,), (0,), (0.25,), (1,)]
+        assert connection.execute("SELECT learned FROM policies").fetchall() == [(3,)]
+
+
+HALVES = [b"", b"POST /personalizer/rank HTTP/1.1\r\nHost: loc"]
+HALVES.append(HALVES[1] + b"alhost\r\nContent-Type: application/json\r\nContent-Length: 9\r\n\r\n{")
+IMPATIENT = """
+from otree_cli.cli.main import main
+from otree_cli.service import server
+server._PATIENCE_SECONDS = 0.6
+server._GRACE_SECONDS = 0.1
+main()
+"""
+
+
+def test_half_sent_requests_time_out_and_do_not_spoil_a_stop():
+    with (
+        contextlib.ExitStack() as stack,
+        Service("-c", IMPATIENT, "serve", "live.db", "--port", 0) as service,
+    ):
+
+        def half_sent(text):
+            connection = stack.enter_context(socket.create_connection(("127.0.0.1", service.port), 30))
+            connection.sendall(text)
+            return connection
+
+        waiting = list(map(half_sent, HALVES))
+        while waiting:
+            assert service.client.health()  # A connection that is in use stays open.
+            for connection in select.select(waiting, [], [], 0.05)[0]:
+                with contextlib.suppress(ConnectionResetError):
+                    assert connection.recv(1) == b""
+                waiting.remove(connection)
+        half_sent(HALVES[2])
+        service.client.health()
+    assert (service.process.returncode, len(service.output.splitlines())) == (0, 1)
 
 
 @pytest.mark.parametrize("seconds", [0, 0.2])

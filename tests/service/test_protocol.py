@@ -119,7 +119,7 @@ def test_a_retry_gets_the_same_answer_even_in_one_batch(live):
     assert "belongs to another request" in answer["error"]["message"]
 
 
-def test_without_a_key_no_web_page_can_post(live):
+def test_without_a_key_no_web_page_or_proxy_can_post(live):
     service = live()
     event = service.rank(deferActivation=True)["eventId"]
     posts = {
@@ -132,6 +132,10 @@ def test_without_a_key_no_web_page_can_post(live):
             {"origin": "https://pages.example"},
             {"origin": "null"},
             {"host": "rebound.example:8000"},
+            {"x_forwarded_for": "203.0.113.7"},
+            {"forwarded": "for=203.0.113.7"},
+            {"x_real_ip": "203.0.113.7"},
+            {"version": "1.0"},
         ]:
             assert service.send(path, body, **headers)[0] == 403
         for kind in ["text/plain", "application/x-www-form-urlencoded", None] if body else []:
@@ -141,7 +145,7 @@ def test_without_a_key_no_web_page_can_post(live):
         assert service.send("rank", posts["rank"], host=host)[0] == 201
 
 
-def test_with_a_key_every_post_needs_it(live):
+def test_with_a_key_all_but_health_need_it(live):
     service = live(keys=["old", "sésame"])
     for path in ["rank", "events/1/reward", "events/1/activate"]:
         for key in [None, "", "sesame", "sésame!"]:
@@ -151,6 +155,15 @@ def test_with_a_key_every_post_needs_it(live):
         == 201
     )
     assert service.health["ranked"] == 1
+    assert service.send("/metrics", method="GET")[0] == 401
+    assert service.send("/metrics", method="GET", authorization="Bearer old")[0] == 200
+
+
+@pytest.mark.parametrize("version", ["", "/v1.0", "/v1.1-preview.1", "/v1.1-preview.3"])
+def test_each_version_of_the_protocol_is_served(live, version):
+    service = live()
+    assert service.send(f"/personalizer{version}/rank", {"actions": TWO, "eventId": "e"})[0] == 201
+    assert service.send(f"/personalizer{version}/events/e/reward", {"value": 1})[0] == 204
 
 
 KEYS = st.sampled_from(["", " ", "x", "X", "action", "Reward", "_text", "_multi", "x.0", "é"])
