@@ -133,4 +133,7 @@ def test_the_page_from_an_empty_folder_to_a_verdict():
         script = f'otree() {{ "{sys.executable}" -m otree_cli "$@"; }}\n{commands}'
         printed = subprocess.run(["bash", "-ec", script], capture_output=True, text=True, check=True).stdout
     assert '"rewardActionId"' in printed
-    assert printed.count("A gain was shown") == 2
+    assert "A gain was shown: the service earns" in printed
+    assert "A gain was shown: the policy beats" in printed
+    assert re.search(r"thompson is in use again, in place of rule-\w{8}", printed)
+    assert "Erased 300 event(s) whose 'weather' is 'warm'" in printed
