@@ -1,4 +1,4 @@
-"""The format of the service's database, and how to open it for reading. docs/service-reference.md describes it."""
+"""The format of the service's database, and how to read it. docs/service-reference.md describes it."""
 
 import contextlib
 import sqlite3
