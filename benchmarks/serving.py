@@ -1,13 +1,16 @@
-"""The service's requests a second, beside an empty route on the same stack; and its cost as the log grows.
+"""The service's requests a second, beside an empty route on the same stack; its cost as the log grows; its
+speed and disk beside the last release's; and how soon it answers.
 
-python -m benchmarks.serving [speed | growth]
+python -m benchmarks.serving [speed | growth | release | start]
 """
 
 import asyncio
 import contextlib
-import importlib.util
 import json
+import os
 import socket
+import sqlite3
+import subprocess
 import sys
 import tempfile
 import time
@@ -19,8 +22,9 @@ from typing import Any
 import numpy as np
 import psutil
 
+from benchmarks.against_commit import check_out
 from benchmarks.live_service import ROUTES, Service
-from benchmarks.shared import report
+from benchmarks.shared import OTREE, report
 from otree_cli.core.seeds import stream
 
 ACTIONS = 10
@@ -29,6 +33,13 @@ CONNECTIONS = 16
 EVENTS = 30_000
 STRETCH = 100_000
 WAIT = "--reward-wait 0.5"
+RELEASE = "44b2a1f"
+PLAIN = """
+import sys
+sys.modules.update(httptools=None, uvloop=None)
+from otree_cli.cli.main import main
+main()
+"""
 
 
 def rank_bodies() -> list[str]:
@@ -149,8 +160,7 @@ def speed(folder: Path) -> None:
             own, peer = (max(side) for side in zip(*turns, strict=True))
             rates = [f"{own[0]:,.0f}", f"{peer[0]:,.0f}", f"{own[0] / peer[0]:.2f}"]
             rows.append([name, *rates, f"{own[1]:.1f}", f"{own[2]:.1f}", f"{peer[2]:.1f}"])
-    extras = [name for name in ("httptools", "uvloop") if importlib.util.find_spec(name)]
-    title = f"Requests a second, on uvicorn with {' and '.join(extras) or 'no extras'}"
+    title = "Requests a second"
     report(title, ["", "service", "empty route", "ratio", "median ms", "p99 ms", "empty route's p99"], rows)
 
 
@@ -170,13 +180,101 @@ def growth(folder: Path) -> None:
     report(f"Each stretch of {STRETCH:,} events", header, rows)
 
 
+def release(folder: Path) -> None:
+    """They take turns. The release's extra has no httptools or uvloop, so it runs without them and with."""
+    earlier = check_out(RELEASE, folder)
+    rows = []
+    for number, (name, options, reward_every) in enumerate(
+        [("1 event in 10 rewarded", WAIT, 10), ("every event rewarded", WAIT, 1), ("in their wait", "", 10)]
+    ):
+        with (
+            Service.on(folder / f"{number}-new.db", options) as new,
+            Service(
+                "-c", PLAIN, "serve", f"{number}-plain.db", "--port", 0, *options.split(), tree=earlier
+            ) as plain,
+            Service.on(f"{number}-quick.db", options, tree=earlier) as quick,
+        ):
+            turns = [[_rate(side, reward_every) for side in (new, plain, quick)] for _ in range(3)]
+        own, *others = np.median(turns, axis=0)
+        rows.append([name, f"{own:,.0f}", *(f"{other:,.0f} ({own / other:.2f})" for other in others)])
+    header = ["", "this checkout", f"{RELEASE} (ratio)", f"{RELEASE} with httptools and uvloop (ratio)"]
+    report("Requests a second, in the median of three turns", header, rows)
+    rows = []
+    for catalogue, varies in [(20, False), (500, False), (20, True)]:
+        own, other = (_bytes_an_event(folder, tree, catalogue, varies) for tree in (None, earlier))
+        name = f"20 of {catalogue} actions{', each with a score for this user' * varies}"
+        rows.append([name, f"{own:,.0f}", f"{other:,.0f}", f"{own / other:.2f}"])
+    report("Bytes of disk for each further event", ["", "this checkout", RELEASE, "ratio"], rows)
+
+
+def _rate(service: Service, reward_every: int) -> float:
+    rate = load(service.port, EVENTS, reward_every)[0]
+    time.sleep(1)  # Its last events are learned before the next turn.
+    return rate
+
+
+def _bytes_an_event(
+    folder: Path, tree: Path | None, catalogue: int, varies: bool, events: int = 4000
+) -> float:
+    """From one stretch of events to the next, less the policy, whose size does not follow their number."""
+    random = stream("disk")
+    items = [
+        {"topic": f"topic-{random.randint(12)}", "price": round(random.uniform(1, 99), 2), "new": bool(n % 2)}
+        for n in range(catalogue)
+    ]
+    database = Path(tempfile.mkdtemp(dir=folder)) / "disk.db"
+    sizes = []
+    for _ in range(2):
+        with Service.on(database, "--reward-wait 0.1", tree=tree) as service:
+            for number in range(events):
+                context = {"user": {"id": f"u{random.randint(10**6)}", "age": random.randint(18, 80)}}
+                context["visit"] = {"device": f"d{random.randint(3)}", "hour": random.randint(24)}
+                actions = [
+                    {
+                        "id": f"item-{n}",
+                        "features": [items[n], *[{"score": round(random.uniform(), 3)}] * varies],
+                    }
+                    for n in random.permutation(catalogue)[:20]
+                ]
+                answer = service.client.post("/rank", {"contextFeatures": [context], "actions": actions})
+                if number % 10 == 0:
+                    service.client.post(f"/events/{answer['eventId']}/reward", {"value": 1})
+            service.client.settle()
+        with contextlib.closing(sqlite3.connect(database)) as connection:
+            policy = connection.execute(
+                f"SELECT length({'policy) FROM checkpoints' if tree else 'file) FROM policies'}"
+            )
+            sizes.append(database.stat().st_size - policy.fetchone()[0])
+    return float(sizes[1] - sizes[0]) / events
+
+
+def start(folder: Path) -> None:
+    """From the command to the first answer, each time with a cache of its own."""
+    rows = []
+    for name in ("with an empty cache", "after otree warm"):
+        os.environ["NUMBA_CACHE_DIR"] = cache = tempfile.mkdtemp(dir=folder)
+        if "warm" in name:
+            subprocess.run([*OTREE, "warm"], check=True, capture_output=True)
+        compiled = len(list(Path(cache).rglob("*.nbc")))
+        began = time.perf_counter()
+        with Service.on(Path(cache) / "live.db", WAIT) as service:
+            service.client.post("/rank", json.loads(rank_bodies()[0]))
+            seconds = time.perf_counter() - began
+            load(service.port, 2000, 10)
+            service.client.settle()
+        rows.append([name, f"{seconds:.1f}", str(len(list(Path(cache).rglob("*.nbc"))) - compiled)])
+    del os.environ["NUMBA_CACHE_DIR"]
+    report("A new service's first answer", ["", "seconds", "functions compiled"], rows)
+
+
 def main() -> None:
     if sys.argv[1:] == ["empty"]:
         serve_nothing()
         return
-    for name in sys.argv[1:] or ["speed", "growth"]:
+    parts = {part.__name__: part for part in (speed, growth, release, start)}
+    for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:
-            {"speed": speed, "growth": growth}[name](Path(folder))
+            parts[name](Path(folder))
 
 
 if __name__ == "__main__":
