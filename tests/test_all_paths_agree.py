@@ -18,6 +18,7 @@ import pytest
 
 import otree_cli
 from otree_cli.algorithms.registry import ALGORITHMS
+from otree_cli.deciding.choosing import Control, draw
 from otree_cli.deciding.ranking import Ranker
 from otree_cli.io import text
 from otree_cli.io.formats.request import Request
@@ -305,6 +306,12 @@ def assert_one_decision(otree, case, policy, fresh):
         assert served.rank(Request(request), 0.3).distribution.chances[0] == pytest.approx(
             [explored[f"probability_{name}"][row] for name in offered], abs=1e-5
         )
+    page = Request(request | {"slots": [{"id": "only", "baselineAction": offered[0]}]})
+    mixed = 0.8 * explored[[f"probability_{name}" for name in offered]].iloc[row].to_numpy()
+    mixed[0] += 0.2
+    for asked in (Request(request), page):
+        (drawn,) = draw(served, asked, 0.3, Control("first", 0.2))
+        assert drawn.choice.chances == pytest.approx(mixed, abs=1e-5)
     for action in served.decider.unexplored:
         assert not explored[f"probability_{action}"][chosen != action].any()
     return chosen

@@ -13,7 +13,7 @@ from otree_cli.core.errors import InputError, suggestion
 from otree_cli.core.limits import LARGEST_REWARD, MAX_NESTING, MAX_ROW_ACTIONS, MAX_SLOTS
 from otree_cli.io.formats.events import Choice, decisions_of
 from otree_cli.io.formats.request import Request
-from otree_cli.io.spelling import lookalikes, tidy, unescape_formula
+from otree_cli.io.spelling import lookalikes, match_labels, tidy, unescape_formula
 
 _STRICT = ConfigDict(strict=True, extra="forbid")
 _Id = Annotated[str, Field(min_length=1, max_length=256)]
@@ -94,6 +94,8 @@ def read_rank(body: bytes, *, slots: bool) -> Request:
     _check_ids(request.listed.ids)
     if _UNPRINTABLE.search(request.event_id or ""):
         raise InputError("eventId has a control character.")
+    for part in (request.body, *request.slots):
+        _check_excluded(request.listed.ids, part.get("excludedActions") or ())
     if not request.menu.ids:
         raise InputError("excludedActions leaves no action to choose.")
     if slots:
@@ -119,6 +121,14 @@ def write_answer(event_id: str, request: Request, choices: Sequence[Choice]) -> 
     ranking = [{"id": ids[place], "probability": chances[place]} for place in order]
     ranking += [{"id": action, "probability": 0.0} for action in request.excluded]
     return to_json({"ranking": ranking, "eventId": event_id, "rewardActionId": ids[order[0]]})
+
+
+def _check_excluded(ids: Sequence[str], excluded: Sequence[str]) -> None:
+    """An unknown id excludes nothing. One that is an action's but for its spelling was surely meant to."""
+    if unknown := sorted(set(excluded).difference(ids) if excluded else ()):
+        for name, place in zip(unknown, match_labels(unknown, ids), strict=True):
+            if place >= 0:
+                raise InputError(f"excludedActions has {name!r}, and the action's id is {ids[place]!r}.")
 
 
 def _check_slots(request: Request) -> None:

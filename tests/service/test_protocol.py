@@ -40,6 +40,7 @@ BAD_RANKS = [
     ({"actions": [{"id": "a"}, {"id": "A"}]}, 400, "'a' and 'A' differ only in spelling"),
     ({"actions": [{"id": "a", "features": [{"_size": 1e31}]}]}, 400, "The action 'a': '_size' is infinite"),
     ({"actions": TWO, "excludedActions": ["a", "b"]}, 400, "leaves no action"),
+    ({"actions": TWO, "excludedActions": ["A"]}, 400, "has 'A', and the action's id is 'a'"),
     ({"actions": TWO, "contextfeatures": []}, 400, "Did you mean 'contextFeatures'"),
     ({"actions": TWO, "contextFeatures": {"age": 3}}, 400, "contextFeatures"),
     ({"actions": TWO, "deferActivation": "no"}, 400, "deferActivation"),
