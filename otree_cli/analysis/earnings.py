@@ -19,7 +19,7 @@ from otree_cli.io.formats.sqlite import left_out, no_events
 from otree_cli.io.permissions import paths_among
 from otree_cli.io.spelling import fold_name, label_key, parse_number, tidy
 from otree_cli.logs.databases import with_served_prices
-from otree_cli.logs.options import LogOptions
+from otree_cli.logs.options import LogOptions, by_action
 from otree_cli.storage.policy_files import served_schema
 
 _OPTIONS = ("baseline", "action_cost", "sequential")
@@ -29,6 +29,7 @@ _MOST_WITHOUT_CHANCE = 0.05
 """The share of decisions in which the rival had no chance, up to which they are just left out."""
 _LEFT_OUT = {
     "no control": "event(s) are left out, since they were not split between the policy and this control",
+    "no action": "event(s) are left out, since they did not offer the control's action",
     "not offered": "decision(s) are left out, since they did not offer the baseline",
     "no chance": "decision(s) are left out, since the service gave the comparison next to no chance",
 }
@@ -47,6 +48,7 @@ def service_earnings(paths: Sequence[Path], options: LogOptions, others: Mapping
     _refuse_options(options, others)
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("A file is given twice, and its rows would count twice.")
+    stated = options.fixed_prices
     options, notes = with_served_prices(options, list(map(served_schema, paths)), [])
     lasts = {path: last_settled(path) for path in paths}
     control = _latest_control(lasts)
@@ -68,6 +70,8 @@ def service_earnings(paths: Sequence[Path], options: LogOptions, others: Mapping
     if not any(lasts.values()):
         raise no_events(paths[0], {key: note for key, note in notes.items() if key != "prices"})
     rival.check_offered()
+    if prices.logged:
+        by_action(stated, sorted(prices.logged), "--action-cost")
     policy_numbers, *parts = np.frombuffer(columns).reshape(-1, 6).T
     decisions = Decisions(*parts)
     gap = Gap.of(decisions)
@@ -126,12 +130,15 @@ class _Rival:
             own = max(1 - first.share * rival, 0) / (1 - first.share)
             yield from ((event, (own, rival, (own - rival) ** 2)) for event in page)
         else:
-            self._counts["no control"] += 1
+            self._counts[
+                "no action" if first.control == self.control and not first.share else "no control"
+            ] += 1
 
     def check_offered(self) -> None:
         if self._action and not self.control and not self._counts["offered"]:
             hint = suggestion(self._action, sorted(self._offered))
-            raise InputError(f"--baseline names {self._action!r}, which no request offered. {hint}")
+            cause = f"Here --baseline takes an action, and no request offered {self._action!r}."
+            raise InputError(f"{cause} {hint}")
 
     def warnings(self, rows: int) -> list[LogWarning]:
         without = self._counts["no chance"]
@@ -174,11 +181,15 @@ class _Rival:
 
 class _Prices:
     def __init__(self, options: LogOptions) -> None:
+        self.logged: set[str] = set()
         stated = options.action_cost or {}
         self._prices = {label_key(tidy(str(action))): price for action, price in stated.items()}
 
     def of(self, reader: EventReader, event: Event) -> float:
-        price = self._prices.get(label_key(tidy(event.action)), 0.0) if self._prices else 0.0
+        if not self._prices:
+            return 0.0
+        self.logged.add(name := tidy(event.action))
+        price = self._prices.get(label_key(name), 0.0)
         if not isinstance(price, str):
             return price
         cells = {fold_name(name): cell for name, cell in reader.request(event).columns.items()}

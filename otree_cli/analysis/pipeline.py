@@ -30,6 +30,7 @@ from otree_cli.features.covariates import with_covariates
 from otree_cli.features.hashing import actions_are_identical, canonical_order
 from otree_cli.features.selection import Features
 from otree_cli.features.training_rows import RowSketch, TrainingRows
+from otree_cli.io.formats.database import control_action
 from otree_cli.logs.feedback import Feedback
 from otree_cli.logs.leaks import leak_warnings
 from otree_cli.logs.periods import Periods, find_periods
@@ -57,11 +58,11 @@ class Pipeline:
     """One pass over a log. After `run`, the tallies, the sample and the summary are all that is kept."""
 
     def __init__(self, source: LogSource, schema: LogSchema, seed: int, control: str | None) -> None:
-        """`control` is the action that an earlier policy was compared with."""
+        """`control` is the action that an earlier policy was compared with. A service's own comes first."""
         self.source = source
         self.schema = schema
         self.seed = seed
-        self._control = control
+        self._control = next(filter(None, map(control_action, source.input.databases)), control)
         self.training_rows = TrainingRows()
         """The rows that a policy is trained on in this pass."""
         self.saved: tuple[ScoredLog, Ints] | None = None

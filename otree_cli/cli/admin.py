@@ -9,7 +9,7 @@ import typer
 from typer import Argument
 
 from otree_cli.cli.console import Terminal, flag, option, paragraph, say, with_error_handling
-from otree_cli.core.errors import InputError
+from otree_cli.core.errors import InputError, listing
 
 if TYPE_CHECKING:
     from otree_cli.service.erasing import Erased
@@ -31,11 +31,13 @@ def status(database: Path = _DATABASE, as_json: bool = flag("--json", "Print JSO
         return
     options = found["options"]
     say(f"Service:  {'running' if found['running'] else 'stopped'}{', frozen' * bool(options.get('frozen'))}")
-    say(f"Policy:   {found['policy_id']}, with {found['learned']:,} event(s) learned at its last checkpoint")
+    learned = f", with {found['learned']:,} event(s) learned at its last checkpoint" * bool(found["learned"])
+    say(f"Policy:   {found['policy_id']}{learned}")
     say(f"Rollback: {', then '.join(found['earlier_policies']) or 'no earlier policy'}")
     say(f"Options:  {Settings(**options) if options else 'none stored yet'}")
     span = f", from {found['oldest']} to {found['newest']}" if found["events"] else ""
-    say(f"Events:   {found['events']:,}{span}; {found['pending']:,} in their wait")
+    deferred = f"; {found['deferred']:,} not activated" * bool(found["deferred"])
+    say(f"Events:   {found['events']:,}{span}; {found['pending']:,} in their wait{deferred}")
     say(f"Rewards:  {found['rewards']:,}")
     say(f"Disk:     {found['bytes'] / 1e6:,.1f} MB")
 
@@ -129,6 +131,9 @@ def forget(
     with Terminal() as terminal:
         erased = erasing.forget(database, feature, value, terminal)
     _say_erased(erased, f"whose {feature!r} is {value!r}")
+    if erased.lookalikes:
+        others = listing(map(repr, erased.lookalikes))
+        say(f"The events with {others} are kept. If that is another spelling of the same, forget it too.")
 
 
 def _say_erased(erased: "Erased", which: str) -> None:
@@ -137,7 +142,7 @@ def _say_erased(erased: "Erased", which: str) -> None:
     if erased.events:
         paragraph(
             "What a policy has learned from them stays in its weights, as sums and hashes. Backups, "
-            "exports and policy files are not changed."
+            "exports and policy files are not changed, nor are their copies in .otree-earlier."
         )
 
 

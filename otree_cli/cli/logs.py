@@ -134,6 +134,7 @@ def evaluate(
     from otree_cli.analysis.earnings import databases_in, service_earnings
     from otree_cli.analysis.evaluating import evaluate_log
     from otree_cli.analysis.report_file import check_report, write_report
+    from otree_cli.io.archives import check_file
     from otree_cli.io.memory import reuse_freed_memory
     from otree_cli.storage.policy_files import load_decider
 
@@ -146,6 +147,8 @@ def evaluate(
     has_policy = len(files) > 1 and (not (decisions or probability) or kind_of(files[0]) == FileKind.POLICY)
     options = replace(options, probability=probability, epsilon=epsilon, sequential=sequential)
     if not has_policy and not decisions and not probability:
+        if str(files[0]) != "-":
+            check_file(files[0])
         if databases := databases_in(files):
             others = {"against": against, "plot": plot, "report": report}
             _print_earnings(service_earnings(databases, options, others), as_json)
@@ -154,6 +157,8 @@ def evaluate(
             "Give either POLICY LOG, or LOG --decisions COLUMN. For the policy that made the log, "
             "add --probability propensity."
         )
+    if has_policy and databases_in(files):
+        Terminal().notice(f"{files[0]} stands for its policy here. For what it earned, give it alone.")
     policy = load_decider(files.pop(0)) if has_policy else None
     rival = load_decider(against) if against else None
     with Terminal() as terminal:

@@ -17,6 +17,7 @@ from otree_cli.io.spelling import match_labels
 from otree_cli.logs.requests import RequestReader
 
 Result = TypeVar("Result")
+_UNLEARNED = "An event is in the log, but the policy cannot learn it"
 
 
 class Ranking(NamedTuple):
@@ -78,8 +79,7 @@ class Ranker:
         A reward outside the policy's range is clipped to it.
         """
         if rounds and not self._named_actions:
-            self.decider.learn_log(self._as_log(rounds))
-            return [Receipt(played.reward, 0) for played in rounds]
+            return self._learn_as_log(rounds)
         if not isinstance(self.decider, LiveDecider):
             return [self._taught(self._learn_one, played) for played in rounds]
         lessons = [self._taught(self.decider.read_lesson, played) for played in rounds]
@@ -107,6 +107,16 @@ class Ranker:
             self._notify(f"A late reward is in the log, but the policy cannot learn it: {error}")
         return receipt._replace(counted=played.reward)
 
+    def _learn_as_log(self, rounds: Sequence[Round]) -> list[Receipt | None]:
+        try:
+            self.decider.learn_log(self._as_log(rounds))
+        except InputError as error:
+            if len(rounds) > 1:
+                return [self._learn_as_log([played])[0] for played in rounds]
+            self._notify(f"{_UNLEARNED}: {error}")
+            return [None]
+        return [Receipt(played.reward, 0) for played in rounds]
+
     def _learn_one(self, *row: Any) -> Receipt:
         return self.decider.learn(*row, clip=True) or Receipt(row[2], 0)  # type: ignore[misc]
 
@@ -116,7 +126,7 @@ class Ranker:
             context, actions = self.reader.arguments(request, time)
             return learn(context, action, reward, propensity, actions)
         except InputError as error:
-            self._notify(f"An event is in the log, but the policy cannot learn it: {error}")
+            self._notify(f"{_UNLEARNED}: {error}")
             return None
 
     def _as_log(self, rounds: Sequence[Round]) -> Log[SparseRows]:

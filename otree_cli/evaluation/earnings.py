@@ -11,8 +11,8 @@ from otree_cli.core.errors import LogWarning
 from otree_cli.evaluation.intervals import Interval, Mean
 from otree_cli.evaluation.report_data import Finding, Verdict, spelled
 
-_LEAST_ROWS = 30
-"""The effective rows that each side needs before an interval is trusted."""
+_LEAST_EVENTS = 30
+"""The effective events that each side needs before an interval is trusted."""
 _NEGLIGIBLE = 0.01
 """A gain counts as none below this share of the rewards' deviation."""
 
@@ -32,9 +32,14 @@ class Decisions(NamedTuple):
     def take(self, rows: Any) -> "Decisions":
         return Decisions(*(column[rows] for column in self))
 
+    def by_page(self, values: Floats) -> Floats:
+        """Each event's sum. A page's slots are drawn together, and their rewards may go together."""
+        return sum_by_group(np.unique(self.events, return_inverse=True)[1], values)
+
     @property
     def is_enough(self) -> bool:
-        return all(side.sum() ** 2 > _LEAST_ROWS * (side @ side) for side in (self.own, self.rival))
+        sides = map(self.by_page, (self.own, self.rival))
+        return all(side.sum() ** 2 > _LEAST_EVENTS * (side @ side) for side in sides)
 
 
 @dataclass(frozen=True)
@@ -51,18 +56,18 @@ class Gap:
         """The difference of two self-normalised means, with a confidence sequence.
 
         A small control may not have met a rare reward yet. So the variance is at least what it would be if
-        both sides were as noisy as all the rows are.
+        both sides were as noisy as all the events are.
         """
-        events, rewards, own, rival, spreads = decisions
+        _, rewards, own, rival, spreads = decisions
         rows = len(rewards)
         if not (own.any() and rival.any()):
             return cls(rows)
         value, other = (float(side @ rewards / side.sum()) for side in (own, rival))
         terms = own * (rewards - value) / own.mean() - rival * (rewards - other) / rival.mean()
-        _, pages = np.unique(events, return_inverse=True)
-        counts = np.bincount(pages).astype(float)
-        mean = Mean.of(sum_by_group(pages, terms), counts)
-        error = max(mean.error, math.sqrt(rewards.var() * spreads.sum()) / rows)
+        counts = decisions.by_page(np.ones(rows))
+        mean = Mean.of(decisions.by_page(terms), counts)
+        noise = np.mean(decisions.by_page(rewards - rewards.mean()) ** 2)
+        error = max(mean.error, math.sqrt(noise * (decisions.by_page(spreads) / counts).sum()) / rows)
         gain = replace(mean, value=value - other, error=error, sequential_rows=len(counts)).interval()
         return cls(rows, value, other, gain)
 
@@ -93,10 +98,14 @@ class Earnings:
         rival = self.baseline_words
         if self.verdict == "withheld":
             return f"This log cannot tell what the service earns over {rival}. {self.warnings[0].message}"
+        if not self.rows:
+            return f"This log cannot tell what the service earns over {rival}: no event had a chance of both."
         if self.verdict == "insufficient_data" or not self.gain:
-            return (
-                f"We cannot tell yet what the service earns over {rival}: too few events have gone to each."
+            tried = "have gone to the control" if self.has_control else "have explored that"
+            cause = (
+                "every reward is the same" if self.gain == Interval(0, 0, 0) else f"too few events {tried}"
             )
+            return f"We cannot tell yet what the service earns over {rival}: {cause}."
         gain = self.gain
         each = "an event" if self.rows == self.units else "a slot"
         if gain.low == gain.high == 0:

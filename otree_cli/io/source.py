@@ -25,6 +25,7 @@ from otree_cli.core.seeds import stream
 from otree_cli.io.decimal_marks import grouped_columns, shows_decimal_comma, shows_decimal_point
 from otree_cli.io.detection import detect_format
 from otree_cli.io.formats import database
+from otree_cli.io.formats.request import EVENT_ID, is_export
 from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.frames import from_frame, with_doubles
 from otree_cli.io.lists import with_list_column
@@ -69,8 +70,12 @@ def in_dialect(chunks: Iterable[Table], dialect: Dialect, if_empty: str = "") ->
         # What this file shows of itself counts for more than a policy's log does.
         has_points = point_seen or chunk.facts.has_points
         suggests_comma = (dialect.comma_seen or bool(grouped)) and not has_points
+        facts = chunk.facts
+        if is_export(chunk):
+            facts = replace(facts, roles={"eligible": ELIGIBLE}, row_id=EVENT_ID)
         table = replace(
             with_doubles(chunk),
+            facts=facts,
             decimal=decimal,
             comma_seen=not decimal and (comma_seen or suggests_comma),
             point_seen=point_seen,

@@ -19,7 +19,6 @@ from otree_cli.features.selection import (
     select_features,
 )
 from otree_cli.features.times import read_log_time, with_time
-from otree_cli.io.formats.request import EVENT_ID, POLICY_ID
 from otree_cli.io.lists import holds_lists
 from otree_cli.io.table import Table
 from otree_cli.logs.leaks import leaking_columns
@@ -65,7 +64,7 @@ def find_columns(table: Table, log: Log[None], source: LogSource, *, whole: bool
     free = [name for name in usable if name not in reserved]
     # A dropped column may still be the unit or the time.
     reasons = {name: reason_to_leave_out(source.totals or table, name) for name in free}
-    event = EVENT_ID if POLICY_ID in records else facts.row_id  # The rows of a page share it.
+    event = facts.row_id  # The rows of a page share it.
     if event in reasons:
         reasons[event] = LeftOut.ID
     timestamps = [name for name in free if reasons[name] is LeftOut.TIMESTAMP]

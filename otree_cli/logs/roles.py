@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from otree_cli.core.errors import InputError, listing
-from otree_cli.io.formats.request import EVENT_ID, EVENT_TIME, POLICY_ID
+from otree_cli.io.formats.request import POLICY_ID, is_export
 from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.memory import memory_remedy
 from otree_cli.io.spelling import fold, match_labels, tidy
@@ -237,7 +237,7 @@ def record_columns(table: Table, roles: Roles) -> list[str]:
     taken = roles.feedback_columns
     pattern = re.compile(rf"action|reward|propensity(.score)?|action_tag|{POLICY_ACTION}|{SUPERSEDED}.*")
     names = [name for name in table.columns if pattern.fullmatch(fold(name))]
-    if all(name in table.columns for name in (EVENT_ID, EVENT_TIME, POLICY_ID)):  # A service's export.
+    if is_export(table):
         names.append(POLICY_ID)
     return [name for name in names if name not in taken]
 

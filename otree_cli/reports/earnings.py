@@ -25,9 +25,10 @@ def earnings_tables(earnings: Earnings) -> list[TextTable]:
 
 def earnings_facts(earnings: Earnings) -> Iterator[str]:
     slots = f" with {earnings.rows:,} slots" if earnings.rows != earnings.units else ""
-    interval = " The interval holds however often you look." if earnings.gain else ""
-    yield f"This rests on {earnings.units:,} events{slots}.{interval}"
-    if earnings.has_control and earnings.gain:
+    is_shown = earnings.verdict in ("gain", "no_gain")
+    interval = " The interval holds however often you look." * is_shown
+    yield f"This rests on {earnings.units:,} event(s){slots}.{interval}"
+    if earnings.has_control and is_shown:
         yield "The service's figure is that of its policy, without the control's share."
     elif earnings.baseline == "random":
         yield "To compare with what you did before, give --baseline ACTION, or serve with --control."

@@ -13,12 +13,12 @@ from otree_cli.deciding.choosing import draw
 from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.ranking import Ranker
 from otree_cli.io.formats.database import IN_TURN, POLICY_ID, reading
-from otree_cli.io.formats.events import EventReader
+from otree_cli.io.formats.events import IS_FIRST_ROW, EventReader
 from otree_cli.io.spelling import match_labels
 from otree_cli.service import policies
 from otree_cli.service.opening import WriterLock, beside, narrow
 from otree_cli.service.sending import check_database, sending
-from otree_cli.service.store import count_events, read_settings
+from otree_cli.service.store import count_events, has_settings, read_settings
 
 _TRIED_EVENTS = 200
 
@@ -35,8 +35,7 @@ def status(path: Path) -> dict[str, Any]:
         (policy_id, algorithm, learned), *earlier = in_turn or [(None, None, 0)]
         settled = connection.execute("SELECT settled FROM progress").fetchone()[0]
         oldest, newest = connection.execute("SELECT min(time), max(time) FROM events").fetchone()
-        has_options = connection.execute("SELECT count(*) FROM options").fetchone()[0]
-        options = asdict(read_settings(connection)) if has_options else {}
+        options = asdict(read_settings(connection)) if has_settings(connection) else {}
         return {
             "running": is_running,
             "policy_id": policy_id,
@@ -45,6 +44,9 @@ def status(path: Path) -> dict[str, Any]:
             "options": {name: value for name, value in options.items() if name != "origin"},
             "events": count_events(connection),
             "pending": reader.waiting_after(settled),
+            "deferred": connection.execute(
+                f"SELECT count(*) FROM events WHERE clock IS NULL AND {IS_FIRST_ROW}"
+            ).fetchone()[0],
             "learned": learned,
             "rewards": connection.execute("SELECT count(*) FROM rewards").fetchone()[0],
             "oldest": oldest and spell_time(oldest),
@@ -100,5 +102,9 @@ def _try_on_latest_requests(path: Path, decider: Decider, force: bool, notify: C
         notify(
             "This policy knows none of the actions in the recent requests, so it picks among them at random."
         )
-    for notice in list(notices)[:5]:
+    try:
+        decider.online_policy()
+    except InputError:
+        notify(f"This {decider.algorithm} policy cannot go on learning, so it is served as it is.")
+    for notice in list(notices)[:2]:
         notify(notice)

@@ -3,6 +3,8 @@
 This process does the search, which reads every request. The service only gets short lists of rows.
 """
 
+import itertools
+import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -18,13 +20,16 @@ from otree_cli.io.formats.events import unpack_body
 from otree_cli.io.formats.request import EVENT_ID, REQUEST_FACTS
 from otree_cli.io.formats.slots import slot_features
 from otree_cli.io.nested import Cells, Words, present_cells
-from otree_cli.io.spelling import fold_name
+from otree_cli.io.spelling import fold_name, tidy
 from otree_cli.service.sending import Sender, sending
-from otree_cli.service.store import read_settings
+from otree_cli.service.store import has_settings, read_settings
 
 _READ_ROWS = 5000
 _ERASED_ROWS = 1000
 """So many are erased in one transaction, while requests wait."""
+_RETRY_SECONDS = 0.25
+_POSITIONS = re.compile(r"\.\d+(?=\.|$)|#\d+$")
+"""The places in lists, and the count of a name that comes again."""
 _Test = Callable[[int, str, list[Cells]], bool]
 """Whether to erase a request, given its number, its id, and each of its decisions' context."""
 
@@ -35,6 +40,8 @@ class Erased(NamedTuple):
     """The features that no other event has."""
     waiting: int = 0
     """The events that `prune` kept, since their rewards may yet come."""
+    lookalikes: tuple[str, ...] = ()
+    """The values that `forget` kept, though they differ from its own only in spelling."""
 
 
 @dataclass
@@ -62,7 +69,7 @@ def prune(path: Path, before: float, listener: Listener) -> Erased:
     with sending(path, listener.notice) as sender:
         connection = sender.connection
         # A database that no service of this release has run may have been served frozen.
-        learns = bool(connection.execute("SELECT count(*) FROM options").fetchone()[0])
+        learns = has_settings(connection)
         *marks, settled = sender.send("prepare", learns)
         recent = time.time() - read_settings(connection).reward_wait
         query = (
@@ -77,39 +84,55 @@ def prune(path: Path, before: float, listener: Listener) -> Erased:
 
 
 def forget(path: Path, feature: str, value: str, listener: Listener) -> Erased:
-    """Erase the events whose context or slots have this value, also in a list. It matches as in a log."""
+    """Erase the events whose context or slots have this value, also in a list.
+
+    Text must be the same, since ids that differ in letter case may be different people's.
+    """
     wanted = fold_name(feature)
     category = category_of(value)
-    known = {EVENT_ID: EVENT_ID}
+    known = {EVENT_ID: wanted == EVENT_ID}
+    """Each feature that an event has, with whether it is the one."""
+    lookalikes: set[str] = set()
+
+    def is_value(item: object) -> bool:
+        if category_of(str(item)) != category:
+            return False
+        if isinstance(item, str) and tidy(item) != tidy(value):
+            lookalikes.add(item)
+            return False
+        return True
 
     def has_value(number: int, event_id: str, contexts: list[Cells]) -> bool:
-        found = wanted == EVENT_ID and event_id == value
-        for cells in contexts:
-            for name, cell in cells.items():
-                column = known.get(name) or known.setdefault(name, REQUEST_FACTS.column_for(name))
-                if wanted in (fold_name(name), fold_name(column), fold_name(name).partition("#")[0]):
-                    items = cell if type(cell) is Words else (cell,)
-                    found = found or any(category_of(str(item)) == category for item in items)
+        found = wanted == EVENT_ID and is_value(event_id)
+        for name, cell in itertools.chain.from_iterable(map(dict.items, contexts)):
+            if name not in known:
+                forms = (name, _POSITIONS.sub("", name), REQUEST_FACTS.column_for(name))
+                known[name] = wanted in map(fold_name, forms)
+            if known[name]:
+                found |= any(map(is_value, cell if type(cell) is Words else (cell,)))
         return found
 
     with sending(path, listener.notice) as sender:
         last_request, last_action, _ = sender.send("prepare", False)
-        erased, kept = _search(sender, last_request, has_value, listener)
-        if len(known) > 1 and wanted not in map(fold_name, [*known, *known.values()]):
-            hint = suggestion(feature, known.values())
-            raise InputError(f"No event has the feature {feature!r}, so nothing was erased. {hint}")
-        return _erase(sender, erased, kept, last_action, (feature, value), listener)
+        found = _search(sender, last_request, has_value, listener)
+        erased = _erase(sender, *found, last_action, (feature, value), listener)
+    if len(known) > 1 and not any(known.values()):
+        raise InputError(
+            f"No event has the feature {feature!r}, so none was erased. {suggestion(feature, known)}"
+        )
+    return erased._replace(lookalikes=tuple(sorted(lookalikes)))
 
 
 def _search(sender: Sender, last: int, is_erased: _Test, listener: Listener) -> tuple[_Contents, _Contents]:
     """What the requests to erase hold, and what the others do. Only the first get their numbers listed."""
+    sender.let_go()
     erased = _Contents()
     kept = _Contents()
     for number, event_id, body in _rows(sender, "requests", "id", last):
         content, actions, _ = unpack_body(body)
         objects = content.get("contextFeatures") or []
         slots = map(slot_features, content["slots"]) if "slots" in content else [[]]
-        contexts = [present_cells(objects + features) for features in slots]
+        contexts = [present_cells(features + objects) for features in slots]
         side = erased if is_erased(number, event_id, contexts) else kept
         if side is erased:
             erased.numbers.append(number)
@@ -144,7 +167,12 @@ def _erase(
             sender.send(order, numbers[start : start + _ERASED_ROWS])
     if names:  # Meanwhile the policy may have learned one of the events.
         sender.send("erase_names", names, value)
-    sender.send("compact")
+    for tries in itertools.count():
+        if sender.send("compact"):
+            break
+        if tries == 20:
+            listener.notice("Waiting for other programs to finish reading the database.")
+        time.sleep(_RETRY_SECONDS)
     return Erased(len(erased.numbers), len(erased.names - kept.names))
 
 

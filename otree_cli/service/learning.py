@@ -106,7 +106,8 @@ class ServedPolicy:
         return self._progress != self._saved
 
     def _keep(self, progress: _Progress, receipts: dict[int, _Taught], file: bytes) -> None:
-        rows = [(event, self.number, reward, *receipt) for event, (reward, receipt) in receipts.items()]
+        kept = filter(self._receipts.__contains__, receipts)  # An event may have been erased meanwhile.
+        rows = [(event, self.number, receipts[event][0], *receipts[event][1]) for event in kept]
         connection = self._store.connection
         with self._store.transaction():
             connection.execute(

@@ -25,7 +25,6 @@ _LEAST_IN_PAGE = 400
 first row in use. Of a long row, at least so many bytes lie in its page."""
 _ROWS_A_STEP = 4000
 _PAGES_A_STEP = 500
-_RETRY_SECONDS = 0.05
 
 
 class Orders:
@@ -46,7 +45,7 @@ class Orders:
             return False
         self._number, name, arguments, file = order
         try:
-            await getattr(self, f"_{name}")(*json.loads(arguments), *filter(None, [file]))
+            await getattr(self, f"_{name}")(*json.loads(arguments), *[file] * (name == "deploy"))
         except Exception as error:  # No order may stop the service.
             cause = str(error) if isinstance(error, InputError) else f"The order {name!r} failed: {error}."
             with self._store.transaction():
@@ -125,16 +124,17 @@ class Orders:
         self._switch(decider, rewrite)
 
     async def _compact(self) -> None:
-        """Give the erased rows' room back, and empty the write-ahead log, which has their old pages."""
+        """Give the erased rows' room back, and empty the write-ahead log, which has their old pages.
+
+        The result is whether that was done. It cannot be while someone reads.
+        """
         for table in _TEXTS:
             while self._delete_first_zeros(table):
                 await asyncio.sleep(0)
         for _ in range(0, self._store.scalar("PRAGMA freelist_count"), _PAGES_A_STEP):
             self._connection.executescript(f"PRAGMA incremental_vacuum({_PAGES_A_STEP})")
             await asyncio.sleep(0)
-        while not self._empty_log():
-            await asyncio.sleep(_RETRY_SECONDS)
-        self._finish(None)
+        self._finish(self._empty_log())
 
     def _switch(self, decider: Decider, change: Callable[[], object]) -> None:
         """Serve the policy that is in use after this change. The result is the old and the new id."""
@@ -178,11 +178,11 @@ class Orders:
         return bool(erased)
 
     def _empty_log(self) -> bool:
-        """It fails at once while someone reads. Like every checkpoint, it follows a commit of its own."""
+        """Like every checkpoint, this follows a commit of its own, which must change something."""
         with self._store.transaction():
-            change = "UPDATE orders SET file = CASE WHEN file IS NULL THEN x'' END WHERE number = ?"
-            if not self._connection.execute(change, (self._number,)).rowcount:
-                raise InputError("The order was withdrawn.")
+            self._connection.execute(
+                "UPDATE orders SET file = randomblob(8) WHERE number = ?", (self._number,)
+            )
         patience = self._store.scalar("PRAGMA busy_timeout")
         self._connection.execute("PRAGMA busy_timeout = 0")
         try:

@@ -19,6 +19,9 @@ from otree_cli.service.writer import served_by, unusable_as_error
 
 _POLL_SECONDS = 0.01
 _QUIET_SECONDS = 10
+_HOLD_SECONDS = 2
+_PAUSE_SECONDS = 0.15
+"""A command that is the writer lets go this often, and for so long, so that a service can start."""
 
 
 class Sender:
@@ -26,9 +29,8 @@ class Sender:
 
     def __init__(self, path: Path, stack: contextlib.ExitStack, notify: Callable[[str], None]) -> None:
         self._path = path
-        self._stack = stack
         self._notify = notify
-        self._lock = stack.enter_context(contextlib.closing(WriterLock(path)))
+        self._writing = stack.enter_context(contextlib.ExitStack())
         self._orders: Orders | None = None
         self._take_over_if_free()
         self.connection = stack.enter_context(contextlib.closing(connect(path)))
@@ -49,25 +51,34 @@ class Sender:
                     asyncio.run(orders.carry_out_next())
                     continue
                 if time.monotonic() > quiet_until:
-                    self._notify(
-                        f"Waiting for the service, and for any program that is reading {self._path}."
-                    )
+                    self._notify(f"Waiting for the service that runs on {self._path}.")
                     quiet_until = float("inf")
                 time.sleep(_POLL_SECONDS)
         finally:
             self.connection.execute("DELETE FROM orders WHERE number = ?", (number,))
+        if self._orders and time.monotonic() > self._held_until:
+            self.let_go()
+            time.sleep(_PAUSE_SECONDS)
         result = json.loads(text)
         if "error" in result:
             raise InputError(result["error"])
         return result["value"]
 
+    def let_go(self) -> None:
+        """Stop being the writer, until an order needs one."""
+        self._orders = None
+        self._writing.close()
+
     def _take_over_if_free(self) -> Orders | None:
-        if not self._orders and self._lock.take_for_admin():
-            connection = self._stack.enter_context(
-                contextlib.closing(connect_writer(self._path, self._notify))
-            )
-            store = Store(self._path, connection)
-            self._orders = Orders(store, served_by(store, lambda _: None))
+        if self._orders:
+            return self._orders
+        if not self._writing.enter_context(contextlib.closing(WriterLock(self._path))).take_for_admin():
+            self.let_go()
+            return None
+        connection = self._writing.enter_context(contextlib.closing(connect_writer(self._path, self._notify)))
+        store = Store(self._path, connection)
+        self._orders = Orders(store, served_by(store, lambda _: None))
+        self._held_until = time.monotonic() + _HOLD_SECONDS
         return self._orders
 
 

@@ -76,6 +76,7 @@ class Store:
                 yield
         except BaseException:
             self.start_new_catalogue()  # The rows that this added are gone.
+            self.events.clear_caches()
             raise
         self.counts.update(self.changes)
 
@@ -199,6 +200,11 @@ def read_settings(connection: sqlite3.Connection) -> Settings:
     return Settings(
         **{name: json.loads(value) for name, value in connection.execute("SELECT * FROM options")}
     )
+
+
+def has_settings(connection: sqlite3.Connection) -> bool:
+    """A database from an earlier release has none until it is served."""
+    return bool(connection.execute("SELECT count(*) FROM options WHERE name = 'frozen'").fetchone()[0])
 
 
 def count_events(connection: sqlite3.Connection) -> int:

@@ -13,7 +13,7 @@ from otree_cli.service.learning import ServedPolicy
 from otree_cli.service.opening import WriterLock, connect, connect_writer, create_if_missing, is_empty, narrow
 from otree_cli.service.policies import Start
 from otree_cli.service.settings import Settings
-from otree_cli.service.store import Store
+from otree_cli.service.store import Store, has_settings
 
 
 @contextlib.contextmanager
@@ -31,9 +31,16 @@ def serving(
                     show_as_current(connection, path)
             stack.enter_context(contextlib.closing(WriterLock(path))).take_for_service(notify)
             store = Store(path, stack.enter_context(contextlib.closing(connect_writer(path, notify))))
+            if policies.in_turn(store.connection) and not has_settings(store.connection):
+                notify(
+                    "An earlier release kept no options in this database. Those that you give now are kept."
+                )
             with store.transaction():
                 _put_in_use(store, start, options, force, notify)
-                store.change_settings({**options, "origin": start.origin} if start else options)
+                changes = {**options, "origin": start.origin} if start else dict(options)
+                if "control" in options and not store.settings.control_share:  # The last one was ended.
+                    changes.setdefault("control_share", Settings.control_share)
+                store.change_settings(changes)
             served = served_by(store, notify)
             if cause := served.ranker.decider.unsound:
                 notify(f"The policy in use may be unsound. {cause}")

@@ -26,6 +26,7 @@ def test_the_chances_and_the_propensity_are_those_of_the_mixture(live, control, 
 def test_the_first_sentence_says_what_the_service_earns_over_its_control(live, segments, otree):
     service = live(control="c", control_share=0.2, epsilon=0.02)
     service.play(700, segments)
+    assert otree_cli.fit("live.db", algo="rule")[1].control == "c"
     service.rank({}, "ab")
     service.wait()
     assert "does not offer 'c'" in service.notices[-1]
@@ -33,7 +34,7 @@ def test_the_first_sentence_says_what_the_service_earns_over_its_control(live, s
     assert (report["verdict"], report["baseline"], report["rows"]) == ("gain", "c", 700)
     assert report["baseline_value"] == 0
     assert report["gain"]["value"] == report["value"] == pytest.approx(0.92, abs=0.06)
-    assert "1 event(s) are left out" in report["notes"]["no control"]
+    assert "1 event(s) are left out" in report["notes"]["no action"]
     first = otree("evaluate live.db").stdout.splitlines()[0]
     assert first.startswith("A gain was shown: the service earns 0.9")
     assert "more an event than its control, 'c' (95% interval" in first
@@ -49,7 +50,9 @@ def test_without_a_control_it_compares_with_the_baseline_or_random_play(live, se
     assert with_a.baseline_value == pytest.approx(0.5, abs=0.1)
     priced = otree_cli.evaluate(None, "live.db", baseline="c", action_cost={"a": 2, "b": 2})
     assert priced.conclusion.startswith("A loss was shown")
-    assert "no request offered. Choose from: a, b, c" in otree("evaluate live.db --baseline z", code=2).stderr
+    assert "offered 'z'. Choose from: a, b, c" in otree("evaluate live.db --baseline z", code=2).stderr
+    assert "names 'aa', which is no action" in otree("evaluate live.db --action-cost aa=1", code=2).stderr
+    assert "no such file" in otree("evaluate typo.db", code=2).stderr
     for option in ["--by user.segment", "--report r.html", "--epsilon 0", "--drop x"]:
         assert f"{option.split()[0]} does not apply" in otree(f"evaluate live.db {option}", code=2).stderr
 
@@ -66,6 +69,27 @@ def test_a_few_events_are_too_few(live, segments):
     earnings = otree_cli.evaluate(None, "live.db")
     assert earnings.verdict == "insufficient_data"
     assert earnings.conclusion.startswith("We cannot tell yet")
+
+
+def test_a_control_that_no_request_offers_is_named_as_the_cause_and_an_ended_one_can_start_again(live):
+    service = live(control="frist")
+    service.play(5, lambda: ({}, "ab", "a"))
+    service.stop()
+    assert "no event had a chance of both" in otree_cli.evaluate(None, "live.db").conclusion
+    live(control_share=0).stop()
+    assert live(control="a", epsilon=1).chances()["a"] == pytest.approx(0.55)
+
+
+def test_slots_whose_rewards_go_together_count_as_one_event():
+    draws = np.random.RandomState(0)
+    is_control = draws.random_sample(400) < 0.1
+    own, rival = ~is_control / 0.9, is_control / 0.1
+    events = Decisions(
+        np.arange(400.0), (draws.random_sample(400) < 0.2) * own * 0.9, own, rival, (own - rival) ** 2
+    )
+    pages = events.take(np.repeat(np.arange(400), 30))
+    assert Gap.of(pages).gain.low == pytest.approx(Gap.of(events).gain.low)
+    assert not pages.take(slice(3000)).is_enough
 
 
 def test_a_share_that_grows_as_times_get_better_shows_no_gain(live):

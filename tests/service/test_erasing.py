@@ -12,8 +12,11 @@ import pytest
 import otree_cli
 from otree_cli.core.errors import InputError, Listener
 from otree_cli.io.formats import events
+from otree_cli.io.formats.database import reading
 from otree_cli.io.source import read_table
 from otree_cli.service import admin, erasing
+from otree_cli.service.orders import Orders
+from otree_cli.service.sending import sending
 
 
 @pytest.fixture
@@ -60,7 +63,7 @@ def test_what_is_forgotten_is_gone_from_every_file_and_policy(live, unpacked, al
     service.learner.save()
     assert all(word in on_disk() for word in (b"alice-topic", b"alice-item", b"alice-62"))
 
-    erased = service.admin(erasing.forget, "User.ID", "Alice", Listener())
+    erased = service.admin(erasing.forget, "User.ID", "alice", Listener())
     assert b"alice" not in on_disk()
     assert all(word in on_disk() for word in (b"bob-topic", b"bob-item"))
     assert (erased.names, service.health["ranked"], service.health["pending"]) == (2, 64 - erased.events, 1)
@@ -107,12 +110,21 @@ def test_a_value_is_found_in_lists_slots_numbers_and_ids_and_a_slip_is_refused(l
     service = live()
     service.rank({"friends": ["x", "y"]})
     service.rank({"account": 42})
+    service.rank({"pairs": [{"with": 7}, {"with": 8}]})
     service.rank({"account": 420}, eventId="named")
     service.page({"top": {"baselineAction": "a", "features": [{"owner": "z"}]}, "side": "b"})
     service.rank({"account": "420", "friends": ["xy"]})
-    for feature, value in [("friends", "x"), ("account", "42.0"), ("event_id", "named"), ("slot.owner", "z")]:
+    for feature, value in [
+        ("friends", "x"),
+        ("account", "42.0"),
+        ("pairs.with", "8"),
+        ("event_id", "named"),
+        ("slot.owner", "z"),
+    ]:
         assert service.admin(erasing.forget, feature, value, Listener()).events == 1
-    with pytest.raises(InputError, match=r"nothing was erased\. Did you mean 'account'"):
+    erased = service.admin(erasing.forget, "friends", "XY", Listener())
+    assert (erased.events, erased.lookalikes) == (0, ("xy",))
+    with pytest.raises(InputError, match=r"none was erased\. Did you mean 'account'"):
         service.admin(erasing.forget, "acount", "420", Listener())
     assert service.store.scalar("SELECT count(*) FROM events") == service.health["pending"] == 1
 
@@ -139,6 +151,47 @@ def test_prune_gives_the_room_back_after_the_policy_has_learned_and_keeps_what_w
     service.reward("waiting")
     service.wait()
     assert service.health == {"ranked": 1, "pending": 0, "late": 0, "learned": 201}
+
+
+def test_an_interrupted_forget_is_finished_by_running_it_again(live, monkeypatch):
+    service = live()
+    service.rank({"other": 1})
+    for _ in range(3):
+        service.rank({"email": "x"}, {"a": {"owner": "secret"}})
+    with monkeypatch.context() as patch:
+        patch.setattr(Orders, "_erase_actions", None)
+        with pytest.raises(InputError, match="'erase_actions' failed"):
+            service.admin(erasing.forget, "email", "x", Listener())
+    assert b"secret" in on_disk()
+    with pytest.raises(InputError, match="No event has the feature"):
+        service.admin(erasing.forget, "email", "x", Listener())
+    assert b"secret" not in on_disk()
+
+
+def test_erasing_waits_for_a_reader_and_holds_up_no_other_order(live):
+    service = live()
+    service.rank(eventId="secret")
+
+    def compact(path):
+        with sending(path, print) as sender:
+            return sender.send("compact")
+
+    with reading(Path("live.db")) as connection, events.EventReader(connection).snapshot():
+        connection.execute("SELECT * FROM requests").fetchall()
+        assert not service.admin(compact)
+    assert service.admin(compact)
+
+
+def test_what_a_failed_transaction_put_in_the_catalogue_is_not_taken_for_later_actions(live):
+    service = live()
+    service.rank(actions="ab")
+    request = events.Request({"eventId": "e", "actions": [{"id": "a"}, {"id": "b"}]})
+    with contextlib.suppress(OSError), service.store.transaction():
+        service.loop._rank(request)
+        service.loop._rank(request)
+        raise OSError
+    service.rank(actions="xy")
+    assert service.rank(actions="xy", eventId="f") == service.rank(actions="xy", eventId="f")
 
 
 def test_an_action_that_recurs_is_stored_once_and_one_that_does_not_is_no_row(live):

@@ -136,4 +136,4 @@ def test_the_page_from_an_empty_folder_to_a_verdict():
     assert "A gain was shown: the service earns" in printed
     assert "A gain was shown: the policy beats" in printed
     assert re.search(r"thompson is in use again, in place of rule-\w{8}", printed)
-    assert "Erased 300 event(s) whose 'weather' is 'warm'" in printed
+    assert "Erased 1 event(s) whose 'event_id' is 'visit-7'" in printed

@@ -48,6 +48,8 @@ BAD_RANKS = [
     (with_context({"age": float("nan")}), 400, "'age' is not a finite number"),
     (with_context({"age": 10**400}), 400, "'age' is infinite"),
     (with_context(nested(60)), 400, "nested past the limit of 50"),
+    (with_context(nested(51)), 400, "nested past the limit of 50"),
+    ({"actions": [{"id": "a", "features": [nested(51)]}]}, 400, "nested past the limit of 50"),
     (with_context({"_text": "w " * 5001}), 400, "limit of 5,000"),
     (
         with_context({"x": [1] * 5000}) | {"actions": [{"id": "a", "features": [{"y": [1] * 2000}]}]},

@@ -1,10 +1,15 @@
+import itertools
 import math
 import random
 from collections import Counter
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import otree_cli
+from otree_cli.io.formats.request import Request
+from otree_cli.io.formats.slots import decision_after
 from otree_cli.io.source import read_table
 
 SLOTS = {"top": "a", "side": "b"}
@@ -36,7 +41,8 @@ def test_each_slot_learns_its_own_best_and_is_a_row_of_the_log(live, otree):
     otree("admin export live.db --out log.csv")
     for log, algo in [("log.csv", "auto"), ("live.db", "thompson"), ("live.db", "bilinear")]:
         report = otree_cli.fit(log, algo=algo)[1]
-        assert (report.verdict, report.unit, "event_id" in report.features) == ("gain", "event_id", False)
+        assert (report.verdict, report.unit, report.baseline) == ("gain", "event_id", "logged")
+        assert report.features.keys() <= {"segment", "slot", "all"}
     policy.save("p.otree")
     fitted = live("next.db", policy="p.otree", epsilon=0)
     assert fitted.page(SLOTS, {"segment": "b"})[1] == {"top": "b", "side": "d"}
@@ -62,6 +68,18 @@ def test_an_early_slot_leaves_what_later_ones_need(live):
     table = read_table(service.store.path)
     assert table.columns["propensity"][:3].tolist() == [0.5, 0.5, 1]
     assert table.text("slot.size")[:3].tolist() == ["", "small", "small"]
+
+
+@given(st.lists(st.sets(st.sampled_from("abcde")), min_size=2, max_size=4))
+def test_a_slot_may_take_just_the_actions_with_which_the_page_can_be_filled(exclusions):
+    slots = [
+        {"id": baseline, "excludedActions": list(excluded - {baseline})}
+        for baseline, excluded in zip("abcd", exclusions, strict=False)
+    ]
+    pages = itertools.permutations("abcde", len(slots))
+    possible = (p for p in pages if all(a not in s["excludedActions"] for a, s in zip(p, slots, strict=True)))
+    request = Request({"actions": [{"id": name} for name in "abcde"], "slots": slots})
+    assert set(decision_after(request, []).menu.ids) == {page[0] for page in possible}
 
 
 def test_a_deferred_page_keeps_its_early_reward_and_its_answer(live):

@@ -78,6 +78,12 @@ def test_numbers_of_events_that_were_deleted_by_hand_do_not_come_again(live, old
     assert service.health["learned"] == 101
 
 
+def test_the_old_command_does_not_undo_a_deploy_that_migrated_the_database(live, old, otree):
+    otree_cli.new_policy("linucb").save("p.otree")
+    otree("admin deploy live.db p.otree")
+    assert live(algo="bilinear").learner.id.startswith("linucb-")
+
+
 KILLED = """
 import os, sqlite3, sys
 from pathlib import Path

@@ -138,6 +138,14 @@ def last_settled(path: Path) -> int:
         return int(connection.execute(query).fetchone()[0] or 0)
 
 
+def control_action(path: Path) -> str | None:
+    """The action that the control gave in its latest events, if it was always the same."""
+    with reading(path) as connection:
+        latest = "SELECT action FROM events WHERE as_control ORDER BY number DESC LIMIT 1000"
+        actions = connection.execute(f"SELECT DISTINCT action FROM ({latest})").fetchall()
+    return str(actions[0][0]) if len(actions) == 1 else None
+
+
 def policy_ids(connection: sqlite3.Connection) -> dict[int | None, str]:
     """Each policy's id, by its number."""
     return {None: "unknown", **dict(connection.execute(f"SELECT number, {POLICY_ID} FROM policies"))}

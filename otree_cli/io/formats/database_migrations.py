@@ -26,7 +26,9 @@ VIEWS = {
             position, 0 AS reward_position, learned, policy AS file
         FROM main.checkpoints""",
     "progress": "SELECT settled, clock FROM main.progress",
-    "options": "SELECT NULL AS name, NULL AS value WHERE 0",
+    "options": """
+        SELECT 'origin' AS name, '"' || origin || '"' AS value FROM main.checkpoints
+        ORDER BY rowid DESC LIMIT 1""",
 }
 
 

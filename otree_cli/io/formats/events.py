@@ -71,7 +71,12 @@ def unpack_body(body: bytes) -> Any:
 class EventReader:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
+        self.clear_caches()
+
+    def clear_caches(self) -> None:
+        """A transaction that failed may have been read, and its numbers in the catalogue will come again."""
         self._listed_action = functools.lru_cache(4096)(self._read_action)
+        self._page = functools.lru_cache(1)(lambda body: list(decisions_of(*self.answered(body))))
 
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[None]:
@@ -109,8 +114,10 @@ class EventReader:
 
     def decision(self, event: Event) -> tuple[Request, Choice]:
         """What this row was decided from, and how."""
+        if event.slot is not None:
+            return self._page(event.body)[event.slot]
         request, choices = self.answered(event.body)
-        return next(itertools.islice(decisions_of(request, choices), event.slot or 0, None))
+        return request, choices[0]
 
     def request(self, event: Event) -> Request:
         return self.decision(event)[0]

@@ -10,13 +10,13 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from otree_cli.core.errors import InputError
-from otree_cli.core.limits import MAX_FEATURE_PAIRS, MAX_REQUEST_FEATURES, check_limit
+from otree_cli.core.limits import MAX_FEATURE_PAIRS, MAX_NESTING, MAX_REQUEST_FEATURES, check_limit
 from otree_cli.core.log import ActionSet
 from otree_cli.io.formats.dsjson import Feature, Json, event_features, feature_rows
 from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.nested import Cells, members_by_position, present_cells
 from otree_cli.io.spelling import fold, tidy
-from otree_cli.io.table import FormatFacts
+from otree_cli.io.table import FormatFacts, Table
 
 EVENT_ID = "event_id"
 EVENT_TIME = "event_time"
@@ -75,7 +75,7 @@ class Action:
         """The id as a policy spells it."""
         try:
             self.features = NestedFeatures(self.content.get("features") or [])
-            if b"NaN" in text:
+            if not _is_plain(text):
                 self.features.hashed(0)
         except InputError as error:
             raise InputError(f"The action {self.id!r}: {error}") from None
@@ -168,13 +168,24 @@ class Request:
         """Refuse what would be too large in the log, whether that is read as a table or as sparse rows."""
         text = to_json(self.context.objects)
         is_small = len(text) <= _SURELY_SMALL and 4 * len(text) * self.menu.size <= MAX_FEATURE_PAIRS
-        if is_small and b"NaN" not in text:
+        if is_small and _is_plain(text):
             return
         count = len(self.context.hashed(old_hashes))
         check_limit("contextFeatures", max(len(self.context.cells), count), MAX_REQUEST_FEATURES, "features")
         features: Any = self.menu.action_set(old_hashes).features
         pairs = count * len(features.rows.values)
         check_limit("The request", pairs, MAX_FEATURE_PAIRS, "pairs of a context's and an action's feature")
+
+
+def _is_plain(text: bytes) -> bool:
+    """Whether JSON surely has no NaN and is not too deep, which reading it as sparse rows would refuse."""
+    return b"NaN" not in text and text.count(b"{") + text.count(b"[") < MAX_NESTING - 1
+
+
+def is_export(table: Table) -> bool:
+    """Whether `otree admin export` wrote this table."""
+    columns = (EVENT_ID, EVENT_TIME, ELIGIBLE, POLICY_ID)
+    return not table.facts.reserved and all(name in table.columns for name in columns)
 
 
 def action_columns(names: Iterable[str]) -> frozenset[str]:

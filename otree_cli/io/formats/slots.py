@@ -21,7 +21,7 @@ def decision_after(request: Request, taken: Sequence[str]) -> Request:
     slot, *later = request.slots[len(taken) :]
     left = request.menu.without(taken)
     barred = {*(slot.get("excludedActions") or ()), *_needed(left.ids, later)}
-    return Request({"contextFeatures": request.context.objects + slot_features(slot)}, left.without(barred))
+    return Request({"contextFeatures": slot_features(slot) + request.context.objects}, left.without(barred))
 
 
 def slot_features(slot: Json) -> list[Json]:
@@ -38,9 +38,9 @@ def _needed(left: Sequence[str], slots: Sequence[Json]) -> list[str]:
 
     allowed = np.array([[action not in excluded for action in left] for excluded in exclusions])
 
-    def filling(without: int) -> list[int]:
-        """An action for each slot, with -1 for any that stays empty."""
-        graph = csr_array(allowed & (np.arange(len(left)) != without))
-        return list(maximum_bipartite_matching(graph, perm_type="column"))
-
-    return [left[action] for action in filling(-1) if -1 in filling(action)]
+    filling = maximum_bipartite_matching(csr_array(allowed), perm_type="column")
+    is_spare = ~np.isin(np.arange(len(left)), filling)
+    # A slot that could take a spare action has its own to spare.
+    while not is_spare[freed := filling[allowed[:, is_spare].any(axis=1)]].all():
+        is_spare[freed] = True
+    return [action for action, spare in zip(left, is_spare, strict=True) if not spare]

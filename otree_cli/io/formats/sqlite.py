@@ -136,8 +136,8 @@ def left_out(reader: EventReader, path: Path, last: int) -> dict[str, str]:
     """A notice of the events that are not in the log yet, if there are any."""
     count = reader.waiting_after(last)
     notice = (
-        f"{count:,} event(s) in {path} are left out until their wait has ended. It passes only while the "
-        "service runs."
+        f"{count:,} event(s) in {path} are left out until their wait has ended. The wait stands still "
+        "whenever the service is stopped."
     )
     return {f"waiting in {path}": notice} if count else {}
 
