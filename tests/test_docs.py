@@ -137,9 +137,11 @@ def test_each_other_pages_commands(otree, log, page, monkeypatch):
 @pytest.mark.parametrize("page", PAGES)
 def test_the_commands_and_flags_in_the_text_exist(page):
     known = typer.main.get_command(app).commands
-    flags = {flag for command in known.values() for own in command.params for flag in own.opts}
+    known |= {f"admin {name}": command for name, command in known["admin"].commands.items()}
+    options = [own for command in known.values() for own in command.params]
+    flags = {flag for own in options for flag in own.opts + own.secondary_opts}
     text = re.sub(r"(?s)```.*?```", "", (ROOT / page).read_text(encoding="utf-8"))
-    for name, rest in re.findall(r"`otree ([a-z]+)([^`]*)`", text):
+    for name, rest in re.findall(r"`otree ((?:admin )?[a-z]+)([^`]*)`", text):
         own = {flag for option in known[name].params for flag in option.opts}
         assert set(re.findall(r"--[\w-]+", rest)) <= own
     if page not in ("docs/vowpal-wabbit.md", "docs/benchmarks.md"):  # These have Vowpal Wabbit's too.

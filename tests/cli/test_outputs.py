@@ -175,12 +175,12 @@ def test_a_database_is_as_private_as_the_policy_that_it_is_given(otree, monkeypa
     server = pytest.importorskip("otree_cli.service.server")
     modes = []
     monkeypatch.setattr(server, "run", lambda *_: modes.append((mode("live.db"), mode("live.db-wal"))))
-    monkeypatch.setattr(server, "_warm_up", lambda _: None)
     monkeypatch.setattr(server.gc, "freeze", lambda: None)
     Path("p.otree").chmod(0o600)
-    for arguments in ("live.db", "live.db --policy p.otree"):
+    for arguments in ("live.db", "live.db", "live.db --policy p.otree"):
         otree(f"serve {arguments} --port 0")
-    assert modes == [(0o644, 0o644), (0o600, 0o600)]
+        Path("live.db").chmod(0o660)
+    assert modes == [(0o600, 0o600), (0o660, 0o660), (0o600, 0o600)]
 
 
 @pytest.mark.parametrize("command", [RUN, f"{RUN} --force", "report r --out r"])

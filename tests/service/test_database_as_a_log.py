@@ -11,6 +11,7 @@ from otree_cli.io.source import Input
 from otree_cli.io.table import Dialect
 
 
+@pytest.mark.slow
 def test_from_a_live_log_to_frozen_replicas_and_one_fit_over_them(live, segments, otree, monkeypatch):
     monkeypatch.setattr(sqlite, "_CHUNK_EVENTS", 170)
     service = live()

@@ -82,6 +82,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_half_sent_requests_time_out_and_do_not_spoil_a_stop():
     with (
         contextlib.ExitStack() as stack,

@@ -25,6 +25,7 @@ def play(service, pages):
             service.wait()
 
 
+@pytest.mark.slow
 def test_each_slot_learns_its_own_best_and_is_a_row_of_the_log(live, otree):
     service = live(epsilon=0.2, control="first", control_share=0.2)
     play(service, 400)

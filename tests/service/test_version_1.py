@@ -99,6 +99,7 @@ connect_writer(Path("live.db"), print)
 """
 
 
+@pytest.mark.slow
 def test_a_kill_halfway_through_the_migration_loses_nothing(live, old):
     stored = query("SELECT * FROM events")
     assert subprocess.run([sys.executable, "-c", KILLED], capture_output=True).returncode == 9
