@@ -90,22 +90,15 @@ class Ranker:
     def correct(self, played: Round, receipt: Receipt) -> Receipt:
         """Give a round that was learned its new reward.
 
-        The live learner does that exactly. Any other learns the round once more. If it estimates rewards, it
-        is shown its own estimate plus the change, so that the change alone moves it.
+        The live learner does that exactly. Any other learns the round once more, beside its earlier reward.
         """
-        try:
-            if isinstance(self.decider, LiveDecider):
-                context, actions = self.reader.arguments(played.request, played.time)
-                return self.decider.correct(context, played.action, played.reward, receipt, actions)
-            shown = played.reward
-            if self.decider.has_scores and not self.decider.schema.priced:
-                scores = self.rank(played.request, time=played.time).scores
-                estimate = scores[played.request.menu.ids.index(played.action)]
-                shown += np.nan_to_num(estimate - receipt.counted)
-            self.learn([played._replace(reward=float(shown))])
-        except InputError as error:
-            self._notify(f"A late reward is in the log, but the policy cannot learn it: {error}")
-        return receipt._replace(counted=played.reward)
+        if not isinstance(decider := self.decider, LiveDecider):
+            return self.learn([played])[0] or receipt
+
+        def correct(context: Any, action: str, reward: float, _: float, actions: Any) -> Receipt:
+            return decider.correct(context, action, reward, receipt, actions)
+
+        return self._taught(correct, played) or receipt
 
     def _learn_as_log(self, rounds: Sequence[Round]) -> list[Receipt | None]:
         try:
