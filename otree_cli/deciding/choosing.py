@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from otree_cli.core.policy import Categorical
 from otree_cli.deciding.ranking import Ranker
 from otree_cli.io.formats.events import Choice
@@ -11,6 +13,8 @@ from otree_cli.io.formats.slots import decision_after
 from otree_cli.io.spelling import match_labels, tidy
 
 FIRST = "first"
+_STEPS = 1e12
+"""Chances are rounded to 12 decimals before the draw. Their digits are much of what a database stores."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +60,11 @@ def draw(ranker: Ranker, request: Request, epsilon: float, control: Control | No
         ranker.check(decision)
         distribution, scores, _ = ranker.rank(decision, epsilon)
         ids = decision.menu.ids
+        chances = distribution.chances
         if weight:
-            chances = (1 - weight) * distribution.chances
+            chances = (1 - weight) * chances
             chances[0, ids.index(planned[slot])] += weight
-            distribution = Categorical(chances.clip(max=1))
+        distribution = Categorical(np.rint(chances * _STEPS) / _STEPS)
         chosen, propensity = distribution.draw_one()
         as_control = bool(share) and ids[chosen] == planned[slot]
         weight = min(weight / propensity, 1) if as_control else 0

@@ -22,6 +22,7 @@ LISTS = (list, tuple, np.ndarray)
 SETS = (set, frozenset)
 _POSITION = re.compile(r"\.\d+$")
 _PLAIN = frozenset({str, float, int, bool})
+_TEXT = frozenset({str})
 
 
 class Words(tuple[str, ...]):
@@ -101,7 +102,8 @@ def present_cells(objects: Iterable[Mapping[str, object]], members: Members = me
     cells: Cells = {}
     repeats: dict[str, int] = {}
     for content in objects:
-        for name, value in flatten(content.items(), members):
+        is_flat = _PLAIN.issuperset(map(type, content.values())) and _TEXT.issuperset(map(type, content))
+        for name, value in content.items() if is_flat else flatten(content.items(), members):
             kind = type(value)
             if kind is str or (kind is float and -LARGEST_NUMBER <= value <= LARGEST_NUMBER):
                 pass
