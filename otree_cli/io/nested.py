@@ -97,7 +97,7 @@ def too_large(name: str) -> InputError:
     return InputError(f"{name!r} is infinite, or past {LARGEST_NUMBER:g}.")
 
 
-def present_cells(objects: Iterable[Mapping[str, object]], members: Members = members_of) -> Cells:
+def present_cells(objects: Iterable[Mapping[str, Any]], members: Members = members_of) -> Cells:
     """The flat values of some objects, without the missing ones. A name that comes again is `name#2`."""
     cells: Cells = {}
     repeats: dict[str, int] = {}
