@@ -2,7 +2,7 @@ import asyncio
 from collections import Counter
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from otree_cli.features.columns import read_labels
@@ -184,6 +184,8 @@ def test_whatever_is_accepted_is_learned_and_comes_back_from_the_log(live, algo)
     answers = []
 
     @settings(max_examples=60)
+    @example([], {"\\": []})
+    @example([], {"a||": [], "b": []})
     @given(OBJECTS, st.dictionaries(IDS, OBJECTS, min_size=1, max_size=3))
     def send(context, actions):
         listed = [{"id": name, "features": own} for name, own in actions.items()]

@@ -158,8 +158,9 @@ def _with_own_actions(table: Table, requests: list[Request], old_hashes: int) ->
 
 
 def eligible_column(requests: list[Request]) -> Array:
-    cells = [json.dumps(request.menu.ids, ensure_ascii=False).replace("|", r"\|") for request in requests]
-    return np.array(cells, TEXT)
+    """JSON lists with no bar in them, since a reader would first try to split at that."""
+    cells = (json.dumps(request.menu.ids, ensure_ascii=False) for request in requests)
+    return np.array([cell.replace("|", r"\u007c") for cell in cells], TEXT)
 
 
 def feature_cells(
