@@ -77,7 +77,8 @@ def service_earnings(paths: Sequence[Path], options: LogOptions, others: Mapping
     gap = Gap.of(decisions)
     verdict, finding = judged(decisions, gap.gain)
     if warnings := rival.warnings(gap.rows):
-        verdict, finding = "withheld", "cannot_tell"
+        verdict = "withheld"
+        finding = "cannot_tell"
     by_policy = {name: decisions.take(policy_numbers == number) for name, number in policies.items()}
     return Earnings(
         rival.control or baseline or "random",
@@ -126,13 +127,12 @@ class _Rival:
             yield from ((event, weights) for event in page if (weights := self._weigh_one(reader, event)))
         elif first.control == self.control and 0 < first.share < 1:
             is_planned = all(event.as_control for event in page)
-            rival = is_planned / math.prod(event.propensity for event in page) if is_planned else 0.0
+            rival = 1 / math.prod(event.propensity for event in page) if is_planned else 0.0
             own = max(1 - first.share * rival, 0) / (1 - first.share)
             yield from ((event, (own, rival, (own - rival) ** 2)) for event in page)
         else:
-            self._counts[
-                "no action" if first.control == self.control and not first.share else "no control"
-            ] += 1
+            lacks_action = first.control == self.control and not first.share
+            self._counts["no action" if lacks_action else "no control"] += 1
 
     def check_offered(self) -> None:
         if self._action and not self.control and not self._counts["offered"]:

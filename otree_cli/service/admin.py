@@ -102,9 +102,6 @@ def _try_on_latest_requests(path: Path, decider: Decider, force: bool, notify: C
         notify(
             "This policy knows none of the actions in the recent requests, so it picks among them at random."
         )
-    try:
-        decider.online_policy()
-    except InputError:
-        notify(f"This {decider.algorithm} policy cannot go on learning, so it is served as it is.")
+    policies.can_learn(decider, notify)
     for notice in list(notices)[:2]:
         notify(notice)

@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_SLOTS
 from otree_cli.core.policy import Receipt
 from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.ranking import Ranker, Round
 from otree_cli.io.formats.events import Event
-from otree_cli.service.policies import Checkpoint, file_of
+from otree_cli.service.policies import Checkpoint, can_learn, file_of
 from otree_cli.service.store import Store
 from otree_cli.storage.policy_files import pack_decider
 
@@ -49,7 +48,7 @@ class ServedPolicy:
     def take_over(self, checkpoint: Checkpoint, decider: Decider) -> None:
         self.number, self.id, self.origin, self._position, self._reward_position, self.learned, _ = checkpoint
         self.ranker = Ranker(decider, self._notify)
-        self.frozen = self._store.settings.frozen or not self._can_learn(decider)
+        self.frozen = self._store.settings.frozen or not can_learn(decider, self._notify)
         self._receipts: dict[int, _Taught] = {}
         """Those that are not stored yet, by their events' numbers."""
         self._saved = self._progress
@@ -110,9 +109,8 @@ class ServedPolicy:
         rows = [(event, self.number, receipts[event][0], *receipts[event][1]) for event in kept]
         connection = self._store.connection
         with self._store.transaction():
-            connection.execute(
-                _SAVE, (*progress, None, self.number)
-            )  # The new file then takes the old one's pages.
+            # Emptied first, so that the new file takes the old one's pages.
+            connection.execute(_SAVE, (*progress, None, self.number))
             connection.execute(_SAVE, (*progress, file, self.number))
             connection.executemany("INSERT OR REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)", rows)
         self._receipts = {
@@ -157,11 +155,3 @@ class ServedPolicy:
         return Round(
             self._store.events.request(event), event.action, event.reward, event.propensity, event.time
         )
-
-    def _can_learn(self, decider: Decider) -> bool:
-        try:
-            decider.online_policy()
-        except InputError:
-            self._notify(f"This {decider.algorithm} policy cannot go on learning, so it is served as it is.")
-            return False
-        return True

@@ -5,6 +5,7 @@ import copy
 import hashlib
 import io
 import sqlite3
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -72,6 +73,16 @@ def check_sound(start: Start) -> None:
         raise InputError(
             f"This policy may be unsound. {cause} Fit it again, or give --force to serve it anyway."
         )
+
+
+def can_learn(decider: Decider, notify: Callable[[str], None]) -> bool:
+    """Says so if it cannot."""
+    try:
+        decider.online_policy()
+    except InputError:
+        notify(f"This {decider.algorithm} policy cannot go on learning, so it is served as it is.")
+        return False
+    return True
 
 
 def file_of(policy: Decider | Packed) -> bytes:
