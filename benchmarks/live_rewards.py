@@ -64,11 +64,13 @@ class Driver:
 
 
 @contextlib.contextmanager
-def new_service(algo: str = "auto", **options: object) -> Iterator[Driver]:
+def new_service(algo: str = "auto", database: Path | None = None, **options: object) -> Iterator[Driver]:
     start = start_from_nothing(algo)
     with (
         tempfile.TemporaryDirectory() as folder,
-        serving(Path(folder) / "live.db", start, {"reward_wait": 0, **options}, False, print) as opened,
+        serving(
+            database or Path(folder) / "live.db", start, {"reward_wait": 0, **options}, False, print
+        ) as opened,
         asyncio.Runner() as runner,
     ):
         yield Driver(LiveLoop(*opened, print), runner)

@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -98,9 +98,11 @@ PEER = [sys.executable, "-m", "vowpalwabbit", "--quiet"]
 _MEASURE = """
 import resource, subprocess, sys, time
 started = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
+done = subprocess.run(sys.argv[1:], capture_output=True, text=True)
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(time.perf_counter() - started, used.ru_maxrss / 1000, used.ru_utime + used.ru_stime)
+print(done.stdout.rstrip().rpartition("\\n")[2])
+sys.exit(done.returncode and done.stderr)
 """
 
 
@@ -109,16 +111,24 @@ class Cost(NamedTuple):
     megabytes: float
     """At the peak, on Linux."""
     cpu: float
+    printed: str
+    """The last line of the command's output."""
 
 
-def measure(*command: str | Path, tries: int = 3, folder: Path | None = None) -> Cost:
-    """Of the quickest try."""
+def measure(
+    *command: str | Path, tries: int = 3, folder: Path | None = None, environment: Mapping[str, str] = {}
+) -> Cost:
+    """The cost of the quickest try. The `environment` is added to this process's."""
     _compile_as_an_install_does()
     os.sync()  # Or a command that saves would wait for the input to reach the disk.
     go_between = [sys.executable, "-c", _MEASURE, *command]
-    return min(
-        Cost(*map(float, subprocess.check_output(go_between, cwd=folder).split())) for _ in range(tries)
-    )
+    costs = []
+    for _ in range(tries):
+        output = subprocess.check_output(go_between, cwd=folder, env={**os.environ, **environment}, text=True)
+        numbers, printed = output.splitlines()
+        seconds, megabytes, cpu = map(float, numbers.split())
+        costs.append(Cost(seconds, megabytes, cpu, printed))
+    return min(costs)
 
 
 def take_turns(commands: Sequence[Sequence[str | Path]], tries: int) -> list[float]:
