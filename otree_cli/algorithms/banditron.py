@@ -10,6 +10,7 @@ from otree_cli.core.arrays import Bools, Floats, Rows, SparseRows
 from otree_cli.core.compiling import bare_kernel, kernel
 from otree_cli.core.errors import check_number
 from otree_cli.core.game import Game, next_turn, settle
+from otree_cli.core.instructions import empty
 from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import Certain, Distribution, Explored, OnlinePolicy
 
@@ -51,7 +52,7 @@ def _update(weights: Floats, rows: Rows, row: int, best: int, action: int, weigh
 @kernel
 def _update_rows(weights: Floats, rows: Rows, feedback: Feedback, allowed: Bools) -> None:
     actions, rewards, propensities = feedback
-    scores = np.empty(weights.shape[1])
+    scores = empty(weights.shape[1], np.float64)
     for row in range(len(actions)):
         best = choose(weights, rows, row, allowed, scores)
         _update(weights, rows, row, best, actions[row], rewards[row] / propensities[row])
@@ -59,7 +60,7 @@ def _update_rows(weights: Floats, rows: Rows, feedback: Feedback, allowed: Bools
 
 @kernel
 def _play_rows(weights: Floats, rows: Rows, allowed: Bools, gamma: float, game: Game) -> None:
-    scores = np.empty(weights.shape[1])
+    scores = empty(weights.shape[1], np.float64)
     best = scored = -1
     while True:
         row, is_due = next_turn(game, len(game.draws))

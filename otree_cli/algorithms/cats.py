@@ -23,6 +23,7 @@ from otree_cli.core.arrays import Floats, Rows, SparseRows, as_rows
 from otree_cli.core.compiling import kernel, row_kernel, vector_kernel
 from otree_cli.core.errors import check_number, check_whole
 from otree_cli.core.game import Game, next_turn, settle_amount
+from otree_cli.core.instructions import empty
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import OnlinePolicy
 from otree_cli.core.seeds import Random
@@ -265,7 +266,7 @@ def _teach(
 @vector_kernel
 def _choose_rows(tree: Tree, shape: _Shape, rows: Rows) -> Floats:
     walk = _new_walk(tree, shape, rows)
-    points = np.empty(len(rows[0]) - 1)
+    points = empty(len(rows[0]) - 1, np.float64)
     for row in range(len(points)):
         points[row] = _point(tree, shape, walk, row)
     return points

@@ -21,6 +21,7 @@ from otree_cli.core.arrays import Bools, Floats, Ints, SparseRows
 from otree_cli.core.compiling import kernel
 from otree_cli.core.errors import check_flag, check_number, check_whole
 from otree_cli.core.game import LEARNED, Game, next_turn, settle
+from otree_cli.core.instructions import empty
 from otree_cli.core.limits import check_limit
 from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import Certain, Distribution, OnlinePolicy
@@ -278,7 +279,7 @@ def _choose(fits: _Fits, rounds: int, x: Floats, means: Floats, allowed: Bools) 
 def _update(
     fits: _Fits, x: Floats, means: Floats, allowed: Bools, action: int, reward: float, propensity: float
 ) -> None:
-    update_fit(fits.weights[action], fits.covariances[action], x, reward, np.empty(len(x)))
+    update_fit(fits.weights[action], fits.covariances[action], x, reward, empty(len(x), np.float64))
     fits.plays[action] += 1
     average = mean_of(means, 0, len(means), allowed)
     if has_changed(fits.detector, reward, propensity, means[action], average):
@@ -292,15 +293,15 @@ def _update(
 
 @kernel
 def _refit(fits: _Fits, contexts: Floats, actions: Ints, rewards: Floats) -> None:
-    gain = np.empty(contexts.shape[1])
+    gain = empty(contexts.shape[1], np.float64)
     for row, action in enumerate(actions):
         update_fit(fits.weights[action], fits.covariances[action], contexts[row], rewards[row], gain)
 
 
 @kernel
 def _choose_rows(fits: _Fits, contexts: Floats, allowed: Bools) -> Ints:
-    chosen = np.empty(len(contexts), np.int64)
-    means = np.empty(len(fits.weights))
+    chosen = empty(len(contexts), np.int64)
+    means = empty(len(fits.weights), np.float64)
     for row in range(len(chosen)):
         predict_all(fits.weights, contexts[row], means)
         chosen[row] = _choose(fits, fits.rounds, contexts[row], means, allowed[min(row, len(allowed) - 1)])
@@ -310,7 +311,7 @@ def _choose_rows(fits: _Fits, contexts: Floats, allowed: Bools) -> Ints:
 @kernel
 def _play_rows(fits: _Fits, contexts: Floats, start: int, most: int, game: Game) -> None:
     """Take the turns of the rows from `start` that have `contexts`, and learn at `most` so many."""
-    means = np.empty(len(fits.weights))
+    means = empty(len(fits.weights), np.float64)
     allowed = np.ones(len(means), np.bool_)
     learned = 0
     scored = -1
@@ -332,7 +333,7 @@ def _play_rows(fits: _Fits, contexts: Floats, start: int, most: int, game: Game)
 @kernel
 def _update_rows(fits: _Fits, contexts: Floats, logged: Feedback, allowed: Bools) -> None:
     actions, rewards, propensities = logged
-    means = np.empty(len(fits.weights))
+    means = empty(len(fits.weights), np.float64)
     for row in range(len(actions)):
         predict_all(fits.weights, contexts[row], means)
         mask = allowed[min(row, len(allowed) - 1)]

@@ -12,6 +12,7 @@ from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import bare_kernel, kernel
 from otree_cli.core.errors import check_number
 from otree_cli.core.game import LEARNED, Game, next_turn, settle
+from otree_cli.core.instructions import empty, zeros
 from otree_cli.core.limits import check_limit
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import Categorical, Distribution, OnlinePolicy
@@ -152,7 +153,12 @@ class RidgePolicy(OnlinePolicy):
 def _new_buffers(ridge: _Ridge) -> tuple[Floats, Floats, Floats, Floats]:
     """A dense row and its gain, empty for diagonal covariances; and the means, deviations and chances."""
     count, depth, width = ridge.covariances.shape
-    return np.zeros((2, width if depth == width else 0)), np.empty(count), np.empty(count), np.empty(count)
+    return (
+        zeros((2, width if depth == width else 0), np.float64),
+        empty(count, np.float64),
+        empty(count, np.float64),
+        empty(count, np.float64),
+    )
 
 
 @bare_kernel
@@ -198,8 +204,8 @@ def _thompson(means: Floats, widths: Floats, chances: Floats) -> None:
     chances[:] = 0
     level = (means - _REACH * widths).max()
     contenders = np.flatnonzero(means + _REACH * widths >= level)
-    below = np.zeros(len(contenders))
-    hazards = np.zeros(len(contenders))
+    below = zeros(len(contenders), np.float64)
+    hazards = zeros(len(contenders), np.float64)
     covered = 0.0
     step = 0.0
     while step < np.inf:
@@ -252,7 +258,7 @@ def _update(ridge: _Ridge, rows: Rows, row: int, dense: Floats, action: int, rew
 @kernel
 def _chance_rows(ridge: _Ridge, rows: Rows, allowed: Bools) -> Floats:
     dense, means, deviations, chances = _new_buffers(ridge)
-    table = np.zeros((len(rows[0]) - 1, len(means)))
+    table = zeros((len(rows[0]) - 1, len(means)), np.float64)
     for row in range(len(table)):
         _densify(rows, row, dense[_ROW])
         _score(ridge, rows, row, dense, means, deviations)

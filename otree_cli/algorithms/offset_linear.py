@@ -17,6 +17,7 @@ from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import kernel, row_kernel, vector_kernel
 from otree_cli.core.errors import check_choice, check_number
 from otree_cli.core.game import Game, next_turn, settle
+from otree_cli.core.instructions import empty
 from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import OnlinePolicy
 from otree_cli.features.scaling import Scales
@@ -124,7 +125,7 @@ def new_walk(tree: Tree, rows: Rows) -> Walk:
     shift = np.uint32(33 - round(np.log2(len(tree.table))))
     for entry in range(len(hashes)):
         slots[entry] = np.uint32(hashes[entry] >> shift) << np.uint32(1)
-    scores = np.empty(tree.inner + 1, np.float32)
+    scores = empty(tree.inner + 1, np.float32)
     return Walk((indptr, slots, values), scores, np.ones(2 * tree.inner + 1, np.bool_))
 
 
@@ -197,7 +198,7 @@ def _update(tree: Tree, walk: Walk, row: int, logged: tuple[int, float, float], 
 @vector_kernel
 def _choose_rows(tree: Tree, rows: Rows, offered: Bools) -> Ints:
     walk = new_walk(tree, rows)
-    chosen = np.empty(len(rows[0]) - 1, np.int64)
+    chosen = empty(len(rows[0]) - 1, np.int64)
     for row in range(len(chosen)):
         mark_live(offered, row, walk.live)
         chosen[row] = descend(tree, walk, row, walk.live) - tree.inner

@@ -11,6 +11,7 @@ from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import bare_kernel, kernel
 from otree_cli.core.errors import check_number
 from otree_cli.core.game import LEARNED, Game, next_turn, settle
+from otree_cli.core.instructions import empty
 from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import Certain, Distribution, Explored, OnlinePolicy
 
@@ -125,7 +126,7 @@ def _update(weights: Floats, rows: Rows, row: int, action: int, reward: float, l
 @kernel
 def _choose_rows(weights: Floats, rows: Rows, allowed: Bools) -> Ints:
     live = np.ones(2 * weights.shape[1] + 1, np.bool_)
-    chosen = np.empty(len(rows[0]) - 1, np.int64)
+    chosen = empty(len(rows[0]) - 1, np.int64)
     for row in range(len(chosen)):
         mark_live(allowed, row, live)
         chosen[row] = _choose(weights, rows, row, live)

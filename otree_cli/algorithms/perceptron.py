@@ -8,6 +8,7 @@ from otree_cli.algorithms.base import OnlineAlgorithm
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import bare_kernel, kernel
 from otree_cli.core.game import Game, next_turn, settle
+from otree_cli.core.instructions import empty
 from otree_cli.core.limits import check_limit
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.policy import OnlinePolicy
@@ -69,8 +70,8 @@ def explore(best: int, action_count: int, chance: float, draw: float) -> tuple[i
 
 @kernel
 def _choose_rows(weights: Floats, rows: Rows, allowed: Bools) -> Ints:
-    scores = np.empty(weights.shape[1])
-    chosen = np.empty(len(rows[0]) - 1, np.int64)
+    scores = empty(weights.shape[1], np.float64)
+    chosen = empty(len(rows[0]) - 1, np.int64)
     for row in range(len(chosen)):
         chosen[row] = choose(weights, rows, row, allowed, scores)
     return chosen
@@ -122,7 +123,7 @@ def _update(weights: Floats, rows: Rows, row: int, best: int, label: int, step: 
 
 @kernel
 def _update_rows(weights: Floats, rows: Rows, allowed: Bools, labels: Ints, steps: Floats) -> None:
-    scores = np.empty(weights.shape[1])
+    scores = empty(weights.shape[1], np.float64)
     for row, label in enumerate(labels):
         _update(weights, rows, row, choose(weights, rows, row, allowed, scores), label, steps[row])
 
@@ -130,7 +131,7 @@ def _update_rows(weights: Floats, rows: Rows, allowed: Bools, labels: Ints, step
 @kernel
 def _play_rows(weights: Floats, rows: Rows, allowed: Bools, truth: tuple[Ints, Floats], game: Game) -> None:
     labels, steps = truth
-    scores = np.empty(weights.shape[1])
+    scores = empty(weights.shape[1], np.float64)
     best = scored = -1
     while True:
         row, is_due = next_turn(game, len(game.draws))
@@ -149,9 +150,9 @@ def _play_rows(weights: Floats, rows: Rows, allowed: Bools, truth: tuple[Ints, F
 def _adaptive_rows(weights: Floats, squares: Floats, rows: Rows, labels: Ints) -> Ints:
     """AdaGrad on the squared hinge between the label and the best other action."""
     indptr, indices, values = rows
-    scores = np.empty(weights.shape[1])
+    scores = empty(weights.shape[1], np.float64)
     allowed = np.ones((1, len(scores)), np.bool_)
-    played = np.empty(len(labels), np.int64)
+    played = empty(len(labels), np.int64)
     for row, label in enumerate(labels):
         played[row] = choose(weights, rows, row, allowed, scores)
         label_score = scores[label]

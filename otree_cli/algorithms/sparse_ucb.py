@@ -36,6 +36,7 @@ from otree_cli.core.arrays import Bools, Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import row_kernel, vector_kernel
 from otree_cli.core.errors import check_flag, check_number, check_whole
 from otree_cli.core.game import Game, next_turn, settle
+from otree_cli.core.instructions import empty
 from otree_cli.core.log import ActionSet, Feedback, Log
 from otree_cli.core.policy import Certain, Distribution, OnlinePolicy
 from otree_cli.features.term_weights import Terms, TermWeights, count_row, weigh
@@ -162,8 +163,8 @@ class _Buffers(NamedTuple):
 @vector_kernel
 def _new_buffers(model: _Model, rows: Rows) -> _Buffers:
     size = longest_row(rows) + 1
-    means = np.empty(len(model.plays), np.float32)
-    return _Buffers(np.empty(size, np.uint32), np.empty(size, np.float32), means, np.empty_like(means))
+    means = empty(len(model.plays), np.float32)
+    return _Buffers(empty(size, np.uint32), empty(size, np.float32), means, np.empty_like(means))
 
 
 @row_kernel
@@ -247,7 +248,7 @@ def _update(
 @vector_kernel
 def _score_rows(model: _Model, rows: Rows) -> Floats:
     buffers = _new_buffers(model, rows)
-    expected = np.empty((len(rows[0]) - 1, len(model.plays)))
+    expected = empty((len(rows[0]) - 1, len(model.plays)), np.float64)
     for row in range(len(expected)):
         size = weigh(model.terms, rows, row, buffers.hashes, buffers.values)
         _score(model, buffers, size, 0, len(model.plays))
@@ -259,7 +260,7 @@ def _score_rows(model: _Model, rows: Rows) -> Floats:
 @vector_kernel
 def _choose_rows(model: _Model, rows: Rows, allowed: Bools) -> Ints:
     buffers = _new_buffers(model, rows)
-    chosen = np.empty(len(rows[0]) - 1, np.int64)
+    chosen = empty(len(rows[0]) - 1, np.int64)
     for row in range(len(chosen)):
         size = weigh(model.terms, rows, row, buffers.hashes, buffers.values)
         chosen[row] = _choose(model, buffers, size, allowed[min(row, len(allowed) - 1)])

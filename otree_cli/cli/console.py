@@ -1,5 +1,6 @@
 """Printing, progress bars, and the exit codes that all commands share."""
 
+import contextlib
 import csv
 import functools
 import inspect
@@ -24,6 +25,7 @@ FAILED = 1
 BAD_INPUT = 2
 INTERRUPTED = 130
 _PROGRESS_DELAY_SECONDS = 2
+_COMPILING = " (compiling, which only a first use needs)"
 _MOST_FAILURES_SHOWN = 20
 
 
@@ -65,18 +67,26 @@ def split(names: str | None) -> list[str] | None:
 class Terminal(Listener):
     """Prints notices to stderr, and after two seconds progress too: as a bar, or in a file as lines."""
 
-    def __init__(self) -> None:
+    def __init__(self, compiling_helper: str | None = None) -> None:
+        """`compiling_helper` names a module that compiles some of the command's kernels when it is run."""
+        self._helper = compiling_helper
         self._state = ("working", 0, 0, False)
+        self._stack = contextlib.ExitStack()
         self._done = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
 
     def __enter__(self) -> Self:
+        from otree_cli.cli.compiling import Compiler
+
+        self._compiler = Compiler(self._helper)
+        self._stack.enter_context(self._compiler.watching())
         self._watcher.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._done.set()
         self._watcher.join()
+        self._stack.close()
 
     def notice(self, message: str) -> None:
         say(f"Note: {message}", err=True)
@@ -86,10 +96,9 @@ class Terminal(Listener):
 
     def _describe(self) -> str:
         task, done, total, in_bytes = self._state
-        if not total:
-            return printable(task)
-        amount = f"{done / total:.0%}" if in_bytes else f"{done:,} of {total:,}"
-        return f"{printable(task)}, {amount}"
+        if total:
+            task += f", {done / total:.0%}" if in_bytes else f", {done:,} of {total:,}"
+        return printable(task) + _COMPILING * self._compiler.is_busy
 
     def _watch(self) -> None:
         if self._done.wait(_PROGRESS_DELAY_SECONDS):

@@ -1,5 +1,7 @@
 """`otree run`, `otree compare`, `otree report` and `otree reproduce`."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,7 +41,7 @@ def run(
     """
     from otree_cli.experiments.plan import plan_file
 
-    plan = plan_file(config, Terminal(), datasets=split(datasets), repeats=repeats, seed=seed)
+    plan = partial(plan_file, config, datasets=split(datasets), repeats=repeats, seed=seed)
     _run(plan, out, force, jobs, scheduler)
 
 
@@ -76,7 +78,7 @@ def compare(
     reading |= {"labels": split(labels), "costs": split(costs)}
     reading |= {"decimal": decimal, "encoding": encoding, "sheet": sheet}
     general = {"kind": "online" if online else None, "repeats": repeats, "seed": seed}
-    plan = plan_comparison(split(algos) or [], learner, split(datasets), reading, general, Terminal())
+    plan = partial(plan_comparison, split(algos) or [], learner, split(datasets), reading, general)
     _run(plan, out, force, jobs, scheduler)
 
 
@@ -96,7 +98,8 @@ def report(
     from otree_cli.experiments.config import ReportSpec
 
     selection = ReportSpec(algorithms=split(algos) or [], datasets=split(datasets) or [], against=against)
-    shown, out = reporting.report(results, selection, out, Terminal(), force=force)
+    with Terminal() as terminal:
+        shown, out = reporting.report(results, selection, out, terminal, force=force)
     show_tables(shown.tables())
     paragraph(shown.note)
     say(f"Wrote {out}", err=True)
@@ -131,11 +134,18 @@ def reproduce(
     paragraph(f"The results in {result.folder} still hold." if check else f"Wrote {page}")
 
 
-def _run(plan: "Plan", out: Path | None, force: bool, jobs: int | None, scheduler: str | None) -> None:
+def _run(
+    make_plan: Callable[[Terminal], "Plan"],
+    out: Path | None,
+    force: bool,
+    jobs: int | None,
+    scheduler: str | None,
+) -> None:
     from otree_cli.experiments.runner import Workers, run_into
 
-    out = out or Path("results", plan.config.name)
     with Terminal() as terminal:
+        plan = make_plan(terminal)
+        out = out or Path("results", plan.config.name)
         finished = run_into(out, plan, Workers(jobs, scheduler), terminal, force=force)
     show_tables(finished.shown.tables())
     if finished.results.runs:

@@ -58,11 +58,12 @@ def simulate(
     inputs = [] if is_named(dataset) else [dataset, *label_files]
     check_destination(out, FileKind.TABLE, inputs)
     reading = Reading(label, decimal=decimal, encoding=encoding, sheet=sheet, **columns)
-    source = load_source(dataset, reading, rows=rows)
-    if isinstance(source, Dataset):
-        Terminal().notice(f"{display_name(dataset)}: {'; '.join(source.notices())}.")
-    output = Output(out, FileKind.TABLE, limits_of(inputs), Terminal().notice)
-    rows = write_simulated_log(source, output, logging, rewards, seed, raw, Terminal())
+    with Terminal() as terminal:
+        source = load_source(dataset, reading, rows=rows)
+        if isinstance(source, Dataset):
+            terminal.notice(f"{display_name(dataset)}: {'; '.join(source.notices())}.")
+        output = Output(out, FileKind.TABLE, limits_of(inputs), terminal.notice)
+        rows = write_simulated_log(source, output, logging, rewards, seed, raw, terminal)
     say(f"Wrote {rows:,} rows to {out}", err=True)
 
 
@@ -94,7 +95,7 @@ def fit(
     reuse_freed_memory()
     overrides = _parse_settings(settings or [])
     initial = load_decider(start) if start else None
-    with Terminal() as terminal:
+    with Terminal("otree_cli.analysis.rehearsal" if algo == "auto" else None) as terminal:
         decider, result = fit_log(logs, options, terminal, algo, overrides, initial, seed, save_recommended)
     decider.limits = limits_of(inputs, start)
     if start and is_same_file(start, out) and result.verdict == "withheld":
@@ -151,7 +152,9 @@ def evaluate(
             check_file(files[0])
         if databases := databases_in(files):
             others = {"against": against, "plot": plot, "report": report}
-            _print_earnings(service_earnings(databases, options, others), as_json)
+            with Terminal():
+                earnings = service_earnings(databases, options, others)
+            _print_earnings(earnings, as_json)
             return
         raise InputError(
             "Give either POLICY LOG, or LOG --decisions COLUMN. For the policy that made the log, "

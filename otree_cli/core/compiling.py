@@ -5,6 +5,7 @@
 
 import functools
 import logging
+import types
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +18,7 @@ from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _REORDERING = {"reassoc", "contract", "arcp", "nsz", "nnan"}
-_SHARED = (__file__, str(Path(__file__).with_name("instructions.py")))
+_SHARED = [str(Path(__file__).with_name(f"{name}.py")) for name in ("compiling", "instructions", "lanes")]
 """Files that any kernel may depend on."""
 
 
@@ -49,11 +50,6 @@ def row_kernel(function: Function) -> Function:
     return _compile(function, fastmath=_REORDERING, _nrt=False, forceinline=True)
 
 
-def finite_kernel(function: Function) -> Function:
-    """A kernel that is never given NaN, so minima and maxima vectorise. Its results are exact."""
-    return _compile(function, fastmath={"nsz", "nnan"})
-
-
 def inlined(function: Function) -> Function:
     """A small step, pasted into the kernels that call it to spare them counting array references."""
     return cast(Function, numba.njit(function, inline="always"))
@@ -69,20 +65,25 @@ class _LazyCache:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
 
-    @functools.cached_property
-    def _files(self) -> Any:
+    def _files(self, signature: Any) -> Any:
+        """Each signature has an index of its own. Two processes that shared one could swap their entries."""
+        twin = types.FunctionType(self._function.__code__, self._function.__globals__)
+        twin.__qualname__ = f"{self._function.__qualname__}_{zlib.crc32(str(signature).encode()):x}"
         try:
-            return FunctionCache(self._function)
+            return FunctionCache(twin)
         except RuntimeError:  # Neither the install nor the user's cache folder can be written to.
             _warn_of_no_cache()
             return NullCache()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
-        return self._files.load_overload(signature, _LoadingContext(context))
+        return self._files(signature).load_overload(signature, _LoadingContext(context))
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        self._files(signature).save_overload(signature, compiled)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._files, name)
+        return getattr(self._files(None), name)
 
 
 @functools.cache
@@ -107,7 +108,7 @@ class _LoadingContext:
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    options |= {"nogil": True, "error_model": "numpy"}
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     # numba's cache notices an edit to the function's own file only. So its name stands for that file as it
     # was imported, and for all whose kernels it may call, and an upgrade finds nothing stale.
     files = _reachable_files(function)

@@ -7,6 +7,7 @@ import numpy as np
 from otree_cli.algorithms.shared.adagrad import ACTIONS, MEAN, count_reward, drop_outlier
 from otree_cli.core.arrays import Floats
 from otree_cli.core.compiling import kernel
+from otree_cli.core.instructions import zeros
 from otree_cli.core.log import Form, Log
 
 _MOST_PERIODS = 20
@@ -107,7 +108,7 @@ def _follow(
     chances: Floats,
 ) -> Floats:
     """Each row's trend from the row `start` on. The rows before it move the anchor."""
-    trend = np.zeros(len(times))
+    trend = zeros(len(times), np.float64)
     for row, time in enumerate(times):
         period = periods[_period_at(periods, state, time)]
         if row >= start:

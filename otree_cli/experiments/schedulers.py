@@ -59,6 +59,8 @@ def run_locally(
     waiting = deque(list(batch) for _, batch in itertools.groupby(range(len(tasks)), keys.__getitem__))
     if len(waiting) < 2 * jobs:
         waiting = deque([position] for position in range(len(tasks)))
+    if len(waiting) > 1:  # Two workers then start on different algorithms, and compile each only once.
+        waiting[1].reverse()
     while waiting:
         suspects = yield from _run_pool(tasks, waiting, sources, min(jobs, len(waiting)), fork)
         for suspect in suspects:  # Alone, a cell that kills its worker shows itself and harms no other.

@@ -45,7 +45,7 @@ def run_defaults(listener: Listener) -> None:
     steps = (_play_live, _fit_tables, _fit_texts, _run_experiment)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         for done, step in enumerate(steps):
-            listener.progress("compiling", done, len(steps))
+            listener.progress("warming up", done, len(steps))
             step(Path(folder))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, SparseRows, as_rows, dense, is_dense
 from otree_cli.core.compiling import kernel
+from otree_cli.core.instructions import empty
 from otree_cli.core.threads import map_rows
 from otree_cli.features.hashing import sparse_hashes
 
@@ -281,7 +282,7 @@ def find_codes(cells: Floats, known: Floats, levels: Ints) -> None:
 
 @kernel
 def _look_up(bins: Array, values: Floats) -> Floats:
-    numbers = np.empty((len(values), bins.shape[1]), np.float32)
+    numbers = empty((len(values), bins.shape[1]), np.float32)
     for column in range(len(values)):
         for row in range(bins.shape[1]):
             numbers[column, row] = values[column, bins[column, row]]

@@ -9,6 +9,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Ints, SparseRows, as_rows
 from otree_cli.core.compiling import kernel
+from otree_cli.core.instructions import empty
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.seeds import stream
 from otree_cli.features.columns import Categories
@@ -35,7 +36,7 @@ def sparse_hashes(rows: SparseRows) -> Ints:
 
 @kernel
 def _sparse_hashes(indptr: Ints, indices: Ints, bits: Ints) -> Ints:
-    hashes = np.empty(len(indptr) - 1, np.uint64)
+    hashes = empty(len(indptr) - 1, np.uint64)
     for row in range(len(hashes)):
         total = np.uint32(0)
         for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
@@ -87,7 +88,7 @@ def extend_hashes(hashes: Ints, *columns: Column | Ints) -> Ints:
 @kernel
 def _extended(hashes: Ints, bits: Ints, are_numbers: bool) -> Ints:
     """Mix one column's `bits` into the hashes. Among numbers, both zeros count as one, and so do all NaNs."""
-    extended = np.empty(len(hashes), np.uint64)
+    extended = empty(len(hashes), np.uint64)
     for row in range(len(hashes)):
         word = np.uint64(bits[row])
         if are_numbers:

@@ -12,6 +12,7 @@ import numpy as np
 from otree_cli.core.arrays import Floats, Ints, Matrix, Rows, SparseRows, dense, is_dense
 from otree_cli.core.compiling import vector_kernel
 from otree_cli.core.game import Game
+from otree_cli.core.instructions import empty, zeros
 
 _SAMPLE_ROWS = 20_000
 _DISTANCE_CLIP = 5
@@ -161,9 +162,9 @@ def _prepare(scales: _State, rows: Rows, learning: bool, unit: bool) -> Rows:
     table, progress, _, measures_all = scales
     indptr, indices, values = rows
     size = indptr[-1] - indptr[0] + len(indptr) - 1
-    starts = np.zeros(len(indptr), np.int64)
-    hashes = np.empty(size, np.uint32)
-    scaled = np.empty(size, np.float32)
+    starts = zeros(len(indptr), np.int64)
+    hashes = empty(size, np.uint32)
+    scaled = empty(size, np.float32)
     for row in range(len(indptr) - 1):
         starts[row + 1] = indptr[row + 1] - indptr[0] + row + 1
         first = np.uint64(indptr[row])

@@ -13,7 +13,7 @@ import numpy as np
 from otree_cli.core.arrays import Array, Ints
 from otree_cli.core.compiling import kernel
 from otree_cli.core.errors import InputError
-from otree_cli.core.instructions import WINDOW, bytes_between, count_bits, trailing_zeros
+from otree_cli.core.instructions import WINDOW, bytes_between, count_bits, empty, trailing_zeros
 from otree_cli.core.limits import MAX_LINE_BYTES
 from otree_cli.io.archives import read_pieces
 from otree_cli.io.table import Table
@@ -61,7 +61,7 @@ def count_between(text: Array, low: int, high: int) -> int:
 @kernel
 def line_ends(text: Array) -> Ints:
     """The position of each line feed. NumPy would take a tenth of the time of a whole fit to find them."""
-    ends = np.empty(count_between(text, _LINE_FEED, _LINE_FEED) + 1, np.int64)
+    ends = empty(count_between(text, _LINE_FEED, _LINE_FEED) + 1, np.int64)
     count = 0
     whole = len(text) - len(text) % WINDOW
     for start in range(0, whole, WINDOW):

@@ -14,6 +14,7 @@ import numpy as np
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, is_dense
 from otree_cli.core.compiling import bare_kernel, inlined, kernel
 from otree_cli.core.errors import check_number, check_whole
+from otree_cli.core.instructions import empty, zeros
 from otree_cli.learners.scorers import Weights
 from otree_cli.learners.trees import Trees
 
@@ -92,7 +93,7 @@ def _sorted_cells(features: Matrix) -> Array:
 
 @kernel
 def _packed(bits: Ints) -> Ints:
-    keys = np.empty(bits.shape, np.int64)
+    keys = empty(bits.shape, np.int64)
     for column in range(bits.shape[0]):
         for row in range(bits.shape[1]):
             signed = np.int64(bits[column, row])
@@ -103,7 +104,7 @@ def _packed(bits: Ints) -> Ints:
 
 @kernel
 def _unpacked(keys: Ints, block: Floats) -> Array:
-    cells = np.empty(keys.size, _CELL)
+    cells = empty(keys.size, _CELL)
     count = np.uint64(0)
     for column in range(len(keys)):
         for key in keys[column]:
@@ -287,12 +288,12 @@ def _grow(
     """The splits, and each node's weight, sum and count. `stats` are rows' weights and weighted targets."""
     size = 2 * len(stats)
     feature = np.full(size, -1, np.int32)
-    child = np.zeros(size, np.int32)
-    threshold = np.zeros(size, np.float32)
-    totals = np.zeros((size, 3))
-    members: Array = np.zeros(len(stats), _CELL)
+    child = zeros(size, np.int32)
+    threshold = zeros(size, np.float32)
+    totals = zeros((size, 3), np.float64)
+    members: Array = zeros(len(stats), _CELL)
     members["row"][:] = np.arange(len(stats))
-    right = np.zeros(len(stats), np.bool_)
+    right = zeros(len(stats), np.bool_)
     pending = [(0, members, cells, 0)]
     nodes = 1
     while len(pending) > 0:

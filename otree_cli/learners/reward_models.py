@@ -7,6 +7,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
 from otree_cli.core.compiling import kernel
+from otree_cli.core.instructions import empty
 from otree_cli.core.log import ActionSet
 from otree_cli.core.policy import Policy
 from otree_cli.features.scaling import Scaler
@@ -164,7 +165,7 @@ def nearest_neighbours(points: Floats, queries: Floats, skip_self: bool) -> tupl
 @kernel
 def _search(points: Floats, queries: Floats, skip_self: bool, nearest: Ints, distances: Floats) -> None:
     """Brute force that settles ties by position, so that a row's answer never depends on its batch."""
-    squares = np.empty(points.shape[1], np.float32)
+    squares = empty(points.shape[1], np.float32)
     last = nearest.shape[1] - 1
     for query in range(len(queries)):
         squares[:] = 0

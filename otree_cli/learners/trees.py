@@ -7,6 +7,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Matrix, is_dense
 from otree_cli.core.compiling import inlined, kernel
+from otree_cli.core.instructions import empty
 from otree_cli.learners.scorers import Constant
 
 Nodes = tuple[Ints, Floats, Ints, Ints, Floats]
@@ -112,7 +113,7 @@ def sparse_cell(indptr: Ints, indices: Ints, data: Floats, row: int, column: int
 def walk_dense(features: Floats, rows: Ints, roots: Ints, trees: Nodes, sums: Floats) -> None:
     """Add the trees' outputs to `sums`. A block of rows goes down a level at a time, so no step waits."""
     feature, threshold, child, outputs, values = trees
-    nodes = np.empty(min(_BLOCK, len(rows)), np.uint32)
+    nodes = empty(min(_BLOCK, len(rows)), np.uint32)
     moving = np.empty_like(nodes)
     for start in range(0, len(rows), _BLOCK):
         block = rows[start : start + _BLOCK]

@@ -18,6 +18,7 @@ from otree_cli.algorithms.shared.rounds import longest_row
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows
 from otree_cli.core.compiling import row_kernel, vector_kernel
 from otree_cli.core.game import Game, next_turn, settle
+from otree_cli.core.instructions import empty, zeros
 from otree_cli.core.log import Feedback
 from otree_cli.io.formats.vw_parser import SPACE_BITS
 
@@ -64,10 +65,10 @@ def _new_buffers(model: _Model, contexts: Rows, actions: Rows) -> _Buffers:
         for side in product:
             cells *= (0 if side == ACTION else context) + (0 if side == CONTEXT else action)
         terms += cells
-    hashes = np.empty(size, np.uint32)
-    values = np.empty(size, np.float32)
-    slots = np.empty(terms, np.uint32)
-    term_values = np.empty(terms, np.float32)
+    hashes = empty(size, np.uint32)
+    values = empty(size, np.float32)
+    slots = empty(terms, np.uint32)
+    term_values = empty(terms, np.float32)
     return _Buffers(hashes, values, hashes.copy(), values.copy(), values.copy(), slots, term_values)
 
 
@@ -244,8 +245,8 @@ def choose_rows(tables: Tables, pairs: PairRows, allowed: Bools) -> Ints:
     model = _Model(*tables)
     contexts, actions, first, counts = pairs
     buffers = _new_buffers(model, contexts, actions)
-    chosen = np.zeros(len(counts), np.int64)
-    scores = np.empty(allowed.shape[1])
+    chosen = zeros(len(counts), np.int64)
+    scores = empty(allowed.shape[1], np.float64)
     for row in range(len(counts)):
         split = _load_context(contexts, row, buffers)
         _score_actions(model, actions, first[row], split, buffers, scores[: counts[row]])
@@ -262,7 +263,7 @@ def play_rows(tables: Tables, pairs: PairRows, game: Game) -> None:
     model = _Model(*tables)
     contexts, actions, first, counts = pairs
     buffers = _new_buffers(model, contexts, actions)
-    scores = np.empty(counts.max())
+    scores = empty(counts.max(), np.float64)
     while True:
         row, is_due = next_turn(game, len(game.draws))
         if row < 0:
@@ -281,7 +282,7 @@ def update_rows(tables: Tables, pairs: PairRows, logged: Feedback, action_count:
     model = _Model(*tables)
     contexts, actions, first, counts = pairs
     buffers = _new_buffers(model, contexts, actions)
-    scores = np.empty(action_count)
+    scores = empty(action_count, np.float64)
     played, _, _ = logged
     for row, action in enumerate(played):
         split = _load_context(contexts, row, buffers)

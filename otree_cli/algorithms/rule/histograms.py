@@ -4,7 +4,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Array, Floats, Ints
 from otree_cli.core.compiling import inlined, kernel
-from otree_cli.core.instructions import add_four
+from otree_cli.core.instructions import add_four, empty, zeros
 
 _BLOCK = 4096
 
@@ -12,7 +12,7 @@ _BLOCK = 4096
 @kernel
 def bin_codes(cells: Floats, edges: Floats, gap: int) -> Array:
     """How many edges lie below each cell. With so few, counting is quicker than a binary search."""
-    codes = np.zeros(len(cells), np.uint8)
+    codes = zeros(len(cells), np.uint8)
     for start in range(0, len(cells), _BLOCK):
         block = cells[start : start + _BLOCK]
         below = codes[start:]
@@ -46,7 +46,7 @@ def channels_of(rewards: Floats) -> Floats:
 
 @kernel
 def column_sums(table: Floats, rows: Ints) -> Floats:
-    sums = np.zeros(table.shape[1])
+    sums = zeros(table.shape[1], np.float64)
     for row in rows:
         for column in range(len(sums)):
             sums[column] += table[row, column]
@@ -56,7 +56,7 @@ def column_sums(table: Floats, rows: Ints) -> Floats:
 @kernel
 def moments_by_level(rewards: Floats, means: Floats, levels: Ints, count: int, rows: Ints) -> Floats:
     """For each action, the moments that `shrunk_means` takes, of its lead on these rows less its `means`."""
-    moments = np.zeros((count, len(means), 3))
+    moments = zeros((count, len(means), 3), np.float64)
     for row in rows:
         own = moments[levels[row]]
         mean = _row_mean(rewards, row)
@@ -102,7 +102,7 @@ def _sums(codes: Array, ones: Ints, others: Ints, channels: Floats, size: int) -
 def _add_up(codes: Array, pairs: Ints, channels: Floats, size: int, sums: Floats) -> None:
     """Channels are added in fours, for a block of rows at a time, which stays in the cache."""
     for start in range(0, codes.shape[1], _BLOCK):
-        cells = np.empty(min(_BLOCK, codes.shape[1] - start), np.uint16)
+        cells = empty(min(_BLOCK, codes.shape[1] - start), np.uint16)
         for pair in range(pairs.shape[1]):
             firsts = codes[pairs[0, pair], start:]
             seconds = codes[pairs[1, pair], start:]

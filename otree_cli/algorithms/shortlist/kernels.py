@@ -20,7 +20,7 @@ from otree_cli.algorithms.shared.change_detector import GROUP, KEPT, has_changed
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows
 from otree_cli.core.compiling import inlined, row_kernel, vector_kernel
 from otree_cli.core.game import Game, next_turn, settle
-from otree_cli.core.instructions import prefetch
+from otree_cli.core.instructions import empty, prefetch, zeros
 from otree_cli.core.log import Feedback
 from otree_cli.features.scaling import COMMON_CELLS, SAMPLED_CELLS
 
@@ -165,8 +165,8 @@ def _new_buffers(model: _Model, limits: Limits) -> tuple[Floats, Floats, Floats,
     masks, _ = limits
     _, count = masks.shape
     size = max(count, int(model.totals[ACTIONS]))
-    votes = np.zeros(size + 2, np.float32)
-    return np.empty(count, np.float32), votes, np.zeros_like(votes), np.empty(size + 2, np.uint32)
+    votes = zeros(size + 2, np.float32)
+    return empty(count, np.float32), votes, np.zeros_like(votes), empty(size + 2, np.uint32)
 
 
 @row_kernel
@@ -266,7 +266,7 @@ def _update(model: _Model, x: _Row, action: int, reward: float, propensity: floa
 def choose_rows(tables: Tables, rows: Rows, limits: Limits) -> Ints:
     model = _Model(*tables)
     buffers = _new_buffers(model, limits)
-    chosen = np.empty(len(rows[0]) - 1, np.int64)
+    chosen = empty(len(rows[0]) - 1, np.int64)
     for row in range(len(chosen)):
         _prefetch(model, rows, row + 1, 0)
         chosen[row] = _choose(model, rows, row, limits, _round_robin(model), buffers)[0]
@@ -292,7 +292,7 @@ def play_rows(tables: Tables, rows: Rows, start: int, limits: Limits, game: Game
 def score_rows(tables: Tables, rows: Rows, expected: Floats, logged: Feedback | None) -> None:
     """Write every action's score. Given what was `logged`, learn each row after scoring it."""
     model = _Model(*tables)
-    scores = np.empty(expected.shape[1], np.float32)
+    scores = empty(expected.shape[1], np.float32)
     for row in range(len(expected)):
         _prefetch(model, rows, row + 1, 0)
         _score_all(model, _row(rows, row), scores)
@@ -322,8 +322,8 @@ def choose_then_update(tables: Tables, rows: Rows, logged: Feedback, limits: Lim
     model = _Model(*tables)
     actions, rewards, propensities = logged
     buffers = _new_buffers(model, limits)
-    chosen = np.empty(len(actions), np.int64)
-    expected = np.empty(len(actions))
+    chosen = empty(len(actions), np.int64)
+    expected = empty(len(actions), np.float64)
     for row in range(len(actions)):
         _prefetch(model, rows, row + 1, actions[min(row + 1, len(actions) - 1)])
         chosen[row], score = _choose(model, rows, row, limits, -1, buffers)

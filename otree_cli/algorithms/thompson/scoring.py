@@ -27,6 +27,7 @@ from otree_cli.algorithms.thompson.vocabulary import (
 )
 from otree_cli.core.arrays import Bools, Floats, Ints, Rows
 from otree_cli.core.compiling import bare_kernel, inlined, kernel, row_kernel
+from otree_cli.core.instructions import empty
 from otree_cli.io.formats.vw_parser import ID_SPACE, SPACE_BITS
 
 EVENTS, ARRIVALS, ORIGIN, WEIGHT, TARGETS, NOISE, IDS, DUE, KEPT = range(FOURTHS + 1, FOURTHS + 10)
@@ -95,14 +96,18 @@ def prepare(state: State, offers: Offers) -> tuple[Model, Buffers]:
     count = offers[4].shape[1]
     context = _new_encoded(len(model.contexts.slots), longest_row(offers[0]))
     action = _new_encoded(size, longest_row(offers[1]))
-    of_slots = np.empty(size), np.empty((size, size)), np.empty((count + 1, size))
-    of_actions = np.empty(count), np.empty(count), np.empty(count)
-    return model, Buffers(context, action, *of_slots, *of_actions, np.empty(len(model.core.sums)))
+    of_slots = empty(size, np.float64), empty((size, size), np.float64), empty((count + 1, size), np.float64)
+    of_actions = empty(count, np.float64), empty(count, np.float64), empty(count, np.float64)
+    return model, Buffers(context, action, *of_slots, *of_actions, empty(len(model.core.sums), np.float64))
 
 
 @kernel
 def _new_encoded(slots: int, cells: int) -> Encoded:
-    return Encoded(np.empty(slots), np.empty((slots + cells + 1, 4)), np.empty(slots + cells + 1, np.int64))
+    return Encoded(
+        empty(slots, np.float64),
+        empty((slots + cells + 1, 4), np.float64),
+        empty(slots + cells + 1, np.int64),
+    )
 
 
 @inlined
@@ -279,7 +284,7 @@ def score_rows(state: State, offers: Offers, epsilon: float) -> Floats:
     """Tables of rows by actions: the means and, unless `epsilon` is below 0, the chances with this floor."""
     model, buffers = prepare(state, offers)
     contexts, _, _, counts, allowed = offers
-    tables = np.empty((1 + (epsilon >= 0), len(contexts[0]) - 1, allowed.shape[1]))
+    tables = empty((1 + (epsilon >= 0), len(contexts[0]) - 1, allowed.shape[1]), np.float64)
     for row in range(tables.shape[1]):
         count = of_row(counts, row)
         score(model, offers, row, buffers, epsilon >= 0)

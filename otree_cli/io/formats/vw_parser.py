@@ -12,7 +12,7 @@ from numba.extending import register_jitable
 
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Rows
 from otree_cli.core.compiling import bare_kernel, kernel, pasted_kernel
-from otree_cli.core.instructions import WINDOW, bytes_between, trailing_zeros, word_at
+from otree_cli.core.instructions import WINDOW, bytes_between, empty, trailing_zeros, word_at
 from otree_cli.io.formats.vw_tokens import (
     BAR,
     COLON,
@@ -284,8 +284,8 @@ def take_out(rows: Rows, taken: Bools) -> tuple[Rows, Rows]:
     indptr, indices, values = rows
     lengths = np.diff(indptr)
     starts = np.append(0, np.cumsum(lengths[taken]))
-    taken_indices = np.empty(starts[-1], np.uint32)
-    taken_values = np.empty(starts[-1], np.float32)
+    taken_indices = empty(starts[-1], np.uint32)
+    taken_values = empty(starts[-1], np.float32)
     moved = np.uint64(0)
     for row in range(len(taken)):
         for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):

@@ -7,7 +7,8 @@ Node n has the children 2n and 2n + 1, and the root is 1. A table of nodes has t
 import numpy as np
 
 from otree_cli.core.arrays import Floats
-from otree_cli.core.compiling import kernel
+from otree_cli.core.compiling import inlined, kernel
+from otree_cli.core.instructions import zeros
 
 _SUM, _COUNT = range(2)
 _MARGIN = 1.0
@@ -25,8 +26,8 @@ def leaf_values(nodes: Floats, likeness: Floats, noise: float, least_rows: int) 
     _, size, count, _ = nodes.shape
     gaps = _gaps(nodes)
     pooled = _pooled(gaps, likeness) if len(likeness) else gaps
-    values = np.zeros((size, count))
-    scores = np.zeros(int(np.log2(size) - 0.5))
+    values = zeros((size, count), np.float64)
+    scores = zeros(int(np.log2(size) - 0.5), np.float64)
     for level in range(len(scores)):
         products = pairs = variance = 0.0
         for node in range(2 << level, 4 << level):
@@ -55,11 +56,11 @@ def leaf_values(nodes: Floats, likeness: Floats, noise: float, least_rows: int) 
     return values[size // 2 :], scores
 
 
-@kernel
+@inlined
 def _gaps(nodes: Floats) -> Floats:
     """Each node's sums less its parent's means; and with several actions, less what those have in common."""
     _, size, count, _ = nodes.shape
-    gaps = np.zeros(nodes.shape)
+    gaps = zeros(nodes.shape, np.float64)
     for part in range(2):
         for node in range(2, size):
             total = rows = 0.0
@@ -75,10 +76,10 @@ def _gaps(nodes: Floats) -> Floats:
     return gaps
 
 
-@kernel
+@inlined
 def _pooled(gaps: Floats, likeness: Floats) -> Floats:
     """The gaps, with each action's rows counted for the actions that are like it."""
-    pooled = np.zeros(gaps.shape)
+    pooled = zeros(gaps.shape, np.float64)
     for part in range(2):
         for node in range(gaps.shape[1]):
             for action in range(len(likeness)):

@@ -11,6 +11,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Floats, Ints, Rows, SparseRows
 from otree_cli.core.compiling import kernel
+from otree_cli.core.instructions import zeros
 from otree_cli.features.binning import Binned
 from otree_cli.learners.engine.actions import Actions
 from otree_cli.learners.engine.solving import conjugate_gradients
@@ -185,7 +186,7 @@ def _predicts_action(counts: Floats) -> bool:
 def _moments(entries: Rows, actions: Ints, residuals: Floats, effects: Floats) -> Floats:
     """For each level and action, the sums of `xr`, `x²`, `x²r²` and `x⁴`. `r` includes the level's effect."""
     indptr, levels, values = entries
-    moments = np.zeros((*effects.shape, 4))
+    moments = zeros((*effects.shape, 4), np.float64)
     for row in range(len(residuals)):
         action = np.uint64(actions[row])
         for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
@@ -203,7 +204,7 @@ def _moments(entries: Rows, actions: Ints, residuals: Floats, effects: Floats) -
 @kernel
 def _logged_effects(entries: Rows, actions: Ints, effects: Floats) -> Floats:
     indptr, levels, values = entries
-    sums = np.zeros(len(actions), np.float32)
+    sums = zeros(len(actions), np.float32)
     for row in range(len(actions)):
         for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
             if levels[entry] < len(effects):

@@ -6,6 +6,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Array, Floats, Ints
 from otree_cli.core.compiling import kernel
+from otree_cli.core.instructions import empty, zeros
 from otree_cli.features.binning import Binned
 from otree_cli.learners.engine.actions import Actions
 
@@ -127,7 +128,9 @@ def _shrunk_levels(sums: Floats, sizes: Floats, noise: float, likeness: Floats |
 
 @kernel
 def _inputs(bins: Array, values: Floats, columns: Ints, rows: Ints) -> Floats:
-    inputs = np.ones((len(columns) + 1, len(rows)), np.float32)
+    inputs = empty((len(columns) + 1, len(rows)), np.float32)
+    for position in range(len(rows)):
+        inputs[-1, position] = 1
     for place, column in enumerate(columns):
         for position, row in enumerate(rows):
             inputs[place, position] = values[column, bins[column, np.uint64(row)]]
@@ -137,7 +140,7 @@ def _inputs(bins: Array, values: Floats, columns: Ints, rows: Ints) -> Floats:
 @kernel
 def _weighted_sums(weights: Floats, numbers: Floats) -> Floats:
     """`weights @ numbers`, summed in one order, so that a row's result never depends on its batch."""
-    sums = np.zeros((len(weights), numbers.shape[1]), np.float32)
+    sums = zeros((len(weights), numbers.shape[1]), np.float32)
     for output in range(len(weights)):
         for column in range(len(numbers)):
             for row in range(numbers.shape[1]):

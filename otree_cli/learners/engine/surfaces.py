@@ -12,6 +12,7 @@ import numpy as np
 
 from otree_cli.core.arrays import Array, Floats, Ints
 from otree_cli.core.compiling import kernel
+from otree_cli.core.instructions import zeros
 from otree_cli.features.binning import STEP, Binned
 from otree_cli.learners.engine.actions import Actions
 from otree_cli.learners.engine.solving import conjugate_gradients
@@ -171,7 +172,8 @@ class _SurfaceFit:
     def _histogram(self, pair: tuple[int, int], rows: int) -> Floats:
         one, other = (self._rows.bins[column] for column in pair)
         count = self._action_axis.functions.shape[1]
-        return _histogram(one, other, self._logged, self._residuals[:rows], count).transpose(3, 0, 1, 2)
+        sums = _histogram(one, other, self._logged, self._residuals[:rows], count)
+        return sums.reshape(count, GROUPS, GROUPS, 3).transpose(3, 0, 1, 2)
 
     def _prior(self, axes: list[_Axis], histogram: Floats) -> tuple[float, Floats, Floats]:
         """The likeliest prior's log Bayes factor, and each function's penalty and sum of squares."""
@@ -200,7 +202,8 @@ def _along_axes(cube: Floats, matrices: list[Floats]) -> Floats:
 @kernel
 def _likeliest(scores: Floats, orders: Ints, decays: Floats, strengths: Floats) -> tuple[float, float, float]:
     """The largest log Bayes factor of these squared z-scores, and the decay and strength that give it."""
-    sums, counts = np.zeros((2, 3 * _ORDERS))
+    sums = zeros(3 * _ORDERS, np.float64)
+    counts = zeros(3 * _ORDERS, np.float64)
     for place, order in enumerate(orders):
         sums[order] += scores[place]
         counts[order] += 1
@@ -220,7 +223,7 @@ def _likeliest(scores: Floats, orders: Ints, decays: Floats, strengths: Floats) 
 @kernel
 def _histogram(one: Array, other: Array, actions: Ints, residuals: Floats, count: int) -> Floats:
     """By action and by the two columns' groups: the residuals' sum, their number and their squares."""
-    sums = np.zeros((count * GROUPS * GROUPS, 3))
+    sums = zeros((count * GROUPS * GROUPS, 3), np.float64)
     for row in range(len(residuals)):
         cell = np.uint64(actions[row]) * np.uint64(GROUPS) + np.uint64(one[row]) // np.uint64(STEP)
         cell = cell * np.uint64(GROUPS) + np.uint64(other[row]) // np.uint64(STEP)
@@ -228,4 +231,4 @@ def _histogram(one: Array, other: Array, actions: Ints, residuals: Floats, count
         sums[cell, 0] += residual
         sums[cell, 1] += 1
         sums[cell, 2] += residual * residual
-    return sums.reshape(count, GROUPS, GROUPS, 3)
+    return sums

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from otree_cli.core.arrays import Array, Floats, Ints
-from otree_cli.core.compiling import inlined, kernel
+from otree_cli.core.compiling import bare_kernel, inlined, kernel
+from otree_cli.core.instructions import empty, zeros
 
 GROUPS = 32
 BLOCK = 64
@@ -20,6 +21,7 @@ _COUNT_MASK = (1 << _COUNT_BITS) - 1
 _UNIT = 1024.0
 """A row's residual, in 1 / `_UNIT` of a standard deviation, and its count share one integer."""
 _CACHED_ROWS = 4096
+_GAIN, _TOTAL, _COUNT, _NODE_TOTAL, _NODE_COUNT = range(5)
 _ALWAYS_DEEP = 3
 """Levels that are grown even if they gain nothing, since two columns may matter only together."""
 _LUCK = 8
@@ -57,21 +59,17 @@ def _packed(residual: float) -> Any:
     return (np.int64(np.float32(residual) * np.float32(_UNIT)) << _COUNT_BITS) + 1
 
 
-@inlined
-def _descend(bins: Array, mask: int, offset: int, leaves: Array) -> None:
-    for row in range(len(leaves)):
-        group = np.uint32(np.uint8(bins[row] + np.uint8(offset)) >> np.uint8(3))
-        leaves[row] = np.uint8(2) * leaves[row] + np.uint8(np.uint32(np.uint32(mask) >> group) & np.uint32(1))
-
-
-@kernel
+@bare_kernel
 def find_leaves(bins: Array, tree: Tree, start: int, leaves: Array) -> None:
     """The leaves of as many rows as `leaves` has, from `start`."""
-    leaves[:] = 0
+    for row in range(len(leaves)):
+        leaves[row] = 0
     for level in range(len(tree.columns)):
-        _descend(
-            bins[tree.columns[level], start : start + len(leaves)], tree.masks[level], tree.offset, leaves
-        )
+        line = bins[tree.columns[level]]
+        mask = np.uint32(tree.masks[level])
+        for row in range(np.uint64(len(leaves))):
+            group = np.uint32(np.uint8(line[np.uint64(start) + row] + np.uint8(tree.offset)) >> np.uint8(3))
+            leaves[row] = np.uint8(2) * leaves[row] + np.uint8(np.uint32(mask >> group) & np.uint32(1))
 
 
 @kernel
@@ -81,23 +79,26 @@ def search_tree(
     """The greedy tree on the blocks of `size` rows at `starts`."""
     rows = len(starts) * size
     teams = search.team_count
-    groups = np.empty((len(search.columns), rows), np.uint8)
-    terms = np.empty(rows, np.int64)
-    cells = np.empty(rows, np.uint32)
+    groups = empty((len(search.columns), rows), np.uint8)
+    terms = empty(rows, np.int64)
+    cells = empty(rows, np.uint32)
     for place in range(len(search.columns)):
         for block in range(len(starts)):
-            source = bins[search.columns[place], starts[block] : starts[block] + size]
-            target = groups[place, block * size : (block + 1) * size]
-            for row in range(size):
-                target[row] = np.uint8(source[row] + np.uint8(search.offset)) >> np.uint8(3)
+            column = np.uint64(search.columns[place])
+            source = np.uint64(starts[block])
+            target = np.uint64(block * size)
+            for row in range(np.uint64(size)):
+                groups[place, target + row] = np.uint8(
+                    bins[column, source + row] + np.uint8(search.offset)
+                ) >> np.uint8(3)
     for block in range(len(starts)):
         for row in range(size):
             at = np.uint64(starts[block] + row)
             terms[np.uint64(block * size + row)] = _packed(residuals[at])
             cells[np.uint64(block * size + row)] = search.teams[np.uint32(actions[at])] * GROUPS
-    columns = np.zeros(search.depth, np.int32)
-    masks = np.zeros(search.depth, np.uint32)
-    sums = np.empty((2, (teams << search.depth) * GROUPS // 2), np.int64)
+    columns = zeros(search.depth, np.int32)
+    masks = zeros(search.depth, np.uint32)
+    sums = empty((2, (teams << search.depth) * GROUPS // 2), np.int64)
     for level in range(search.depth):
         size = (teams << level) * GROUPS
         best = -np.inf
@@ -105,11 +106,19 @@ def search_tree(
         chosen = 0
         for first in range(0, len(groups), 2):
             second = min(first + 1, len(groups) - 1)
-            sums[:, :size] = 0
-            _add_up(groups[first], groups[second], cells, terms, sums[0], sums[1])
+            one, other, ones, others = groups[first], groups[second], sums[0], sums[1]
+            for cell in range(size):
+                ones[cell] = others[cell] = 0
+            for row in range(rows):  # Two columns at once share the loading of each row.
+                cell = cells[row]
+                term = terms[row]
+                ones[np.uint64(cell) + np.uint64(one[row])] += term
+                others[np.uint64(cell) + np.uint64(other[row])] += term
             for place in range(first, second + 1):
                 is_category = search.columns[place] >= search.numbers
-                gain, mask = _best_mask(sums[place - first, :size], teams, is_category, search)
+                gain, mask = _best_mask(
+                    sums[place - first][:size], teams, is_category, search.noise, search.penalty
+                )
                 if gain + search.bonuses[place] > best:
                     best = gain + search.bonuses[place]
                     best_gain = gain
@@ -125,30 +134,22 @@ def search_tree(
     return Tree(columns, masks, search.offset)
 
 
-@kernel
-def _add_up(one: Array, other: Array, cells: Ints, terms: Ints, ones: Ints, others: Ints) -> None:
-    """The histograms of two columns at once, which share the loading of each row."""
-    for row in range(len(terms)):
-        cell = np.uint64(cells[row])
-        term = terms[row]
-        ones[cell + np.uint64(one[row])] += term
-        others[cell + np.uint64(other[row])] += term
-
-
-@kernel
-def _best_mask(sums: Ints, teams: int, is_category: bool, search: Search) -> tuple[float, int]:
+@inlined
+def _best_mask(sums: Ints, teams: int, is_category: bool, noise: float, penalty: float) -> tuple[float, int]:
     """The best split of a column, and its gain beyond what noise gives, in units of the noise's variance.
 
     `sums` has the shape (nodes, teams, groups). With several teams, only their differences count.
     """
-    order = _ordered_levels(sums, teams) if is_category else np.arange(GROUPS)
-    # For the left side and the right: the gains, and a node's totals over the teams.
-    gains = np.zeros((2, GROUPS), np.float32)
-    totals, counts, node_totals, node_counts = np.zeros((4, 2, GROUPS), np.float32)
-    filled = np.zeros(GROUPS, np.int64)
-    below = np.empty(GROUPS, np.int64)
-    noise = np.float32(search.noise)
-    penalty = np.float32(search.penalty)
+    order = empty(GROUPS, np.int64)
+    for place in range(GROUPS):
+        order[place] = place
+    if is_category:
+        _order_levels(sums, order)
+    # For the left side and then the right: the gains, and a team's and a node's totals and counts.
+    table = zeros((5, 2 * GROUPS), np.float32)
+    filled = zeros(GROUPS, np.int64)
+    below = empty(GROUPS, np.int64)
+    single_noise = np.float32(noise)
     for cell in range(len(sums) // GROUPS):
         running = 0
         for place in range(GROUPS):
@@ -156,23 +157,26 @@ def _best_mask(sums: Ints, teams: int, is_category: bool, search: Search) -> tup
             below[place] = running
         for place in range(GROUPS):
             filled[place] += below[place] & _COUNT_MASK
-            totals[0, place] = np.float32(below[place] >> _COUNT_BITS) / np.float32(_UNIT)
-            totals[1, place] = np.float32((running - below[place]) >> _COUNT_BITS) / np.float32(_UNIT)
-            counts[0, place] = below[place] & _COUNT_MASK
-            counts[1, place] = (running - below[place]) & _COUNT_MASK
-        _add_gains(totals.ravel(), counts.ravel(), noise, penalty, np.float32(1), gains.ravel())
-        if teams > 1:
-            for side in range(2):
-                for place in range(GROUPS):
-                    node_totals[side, place] += totals[side, place]
-                    node_counts[side, place] += counts[side, place]
-            if cell % teams == teams - 1:
-                shared = np.float32(teams) * penalty
-                _add_gains(
-                    node_totals.ravel(), node_counts.ravel(), noise, shared, np.float32(-1), gains.ravel()
+            table[_TOTAL, place] = np.float32(below[place] >> _COUNT_BITS) / np.float32(_UNIT)
+            table[_TOTAL, GROUPS + place] = np.float32((running - below[place]) >> _COUNT_BITS) / np.float32(
+                _UNIT
+            )
+            table[_COUNT, place] = below[place] & _COUNT_MASK
+            table[_COUNT, GROUPS + place] = (running - below[place]) & _COUNT_MASK
+        for place in range(2 * GROUPS):
+            total = table[_TOTAL, place]
+            count = table[_COUNT, place]
+            table[_GAIN, place] += (total * total - single_noise * count) / (count + np.float32(penalty))
+            table[_NODE_TOTAL, place] += total
+            table[_NODE_COUNT, place] += count
+        if teams > 1 and cell % teams == teams - 1:
+            for place in range(2 * GROUPS):
+                total = table[_NODE_TOTAL, place]
+                count = table[_NODE_COUNT, place]
+                table[_GAIN, place] -= (total * total - single_noise * count) / (
+                    count + np.float32(teams) * np.float32(penalty)
                 )
-                node_totals[:] = 0
-                node_counts[:] = 0
+                table[_NODE_TOTAL, place] = table[_NODE_COUNT, place] = 0
     best = -np.inf
     best_mask = 0
     mask = (1 << GROUPS) - 1
@@ -181,28 +185,21 @@ def _best_mask(sums: Ints, teams: int, is_category: bool, search: Search) -> tup
         mask -= 1 << order[place]
         is_filled = filled[place] > (filled[place - 1] if place else 0)
         levels += is_filled
-        if is_filled and filled[place] < filled[-1] and gains[0, place] + gains[1, place] > best:
-            best = gains[0, place] + gains[1, place]
+        gain = table[_GAIN, place] + table[_GAIN, GROUPS + place]
+        if is_filled and filled[place] < filled[-1] and gain > best:
+            best = gain
             best_mask = mask
     # Putting levels in order fits the noise, by about this much.
     charge = max(levels - 3, 0) if is_category else 0
-    return (best - gains[0, -1]) / noise - charge, best_mask
+    return (best - table[_GAIN, GROUPS - 1]) / single_noise - charge, best_mask
 
 
-@kernel
-def _add_gains(totals: Floats, counts: Floats, noise: Any, penalty: Any, sign: Any, gains: Floats) -> None:
-    for place in range(len(gains)):
-        gains[place] += (
-            sign * (totals[place] * totals[place] - noise * counts[place]) / (counts[place] + penalty)
-        )
-
-
-@kernel
-def _ordered_levels(sums: Ints, teams: int) -> Ints:
-    """A category's groups, in order of how like the most unusual one they are."""
+@inlined
+def _order_levels(sums: Ints, order: Ints) -> None:
+    """Put a category's groups in order of how like the most unusual one they are."""
     cells = len(sums) // GROUPS
-    gaps = np.empty((cells, GROUPS))
-    sizes = np.ones(GROUPS)
+    gaps = zeros((cells, GROUPS), np.float64)
+    sizes = zeros(GROUPS, np.float64)
     for cell in range(cells):
         whole = 0
         for group in range(GROUPS):
@@ -212,20 +209,18 @@ def _ordered_levels(sums: Ints, teams: int) -> Ints:
             term = sums[cell * GROUPS + group]
             gaps[cell, group] = (term >> _COUNT_BITS) - mean * (term & _COUNT_MASK)
             sizes[group] += term & _COUNT_MASK
-    squares = np.zeros(GROUPS)
+    squares = zeros(GROUPS, np.float64)
     for cell in range(cells):
         for group in range(GROUPS):
-            squares[group] += gaps[cell, group] ** 2 / sizes[group]
+            squares[group] += gaps[cell, group] ** 2 / (sizes[group] + 1)
     unusual = _largest(squares)
-    likeness = np.zeros(GROUPS)
+    likeness = zeros(GROUPS, np.float64)
     for cell in range(cells):
         for group in range(GROUPS):
-            likeness[group] += gaps[cell, group] * gaps[cell, unusual] / sizes[group]
-    order = np.empty(GROUPS, np.int64)
+            likeness[group] += gaps[cell, group] * gaps[cell, unusual] / (sizes[group] + 1)
     for place in range(GROUPS):
         order[place] = _largest(likeness)
         likeness[order[place]] = -np.inf
-    return order
 
 
 @inlined
@@ -242,14 +237,14 @@ def leaf_sums(
     leaves: Array, residuals: Floats, actions: Ints, searched: Array, size: int, depth: int, count: int
 ) -> Floats:
     """The table of nodes that `leaf_values` takes. `searched` marks the blocks of `size` rows."""
-    packed = np.zeros((2, count << depth), np.int64)
+    packed = zeros((2, count << depth), np.int64)
     for block in range(len(searched)):
         sums = packed[1 - searched[block]]
         for row in range(np.uint64(block * size), np.uint64(min(block * size + size, len(residuals)))):
             sums[np.uint64(leaves[row]) * np.uint64(count) + np.uint64(actions[row])] += _packed(
                 residuals[row]
             )
-    nodes = np.zeros((2, 2 << depth, count, 2))
+    nodes = zeros((2, 2 << depth, count, 2), np.float64)
     for part in range(2):
         for cell in range(count << depth):
             node = (1 << depth) + cell // count
@@ -260,13 +255,11 @@ def leaf_sums(
     return nodes
 
 
-@kernel
+@bare_kernel
 def subtract_leaves(leaves: Array, values: Floats, actions: Ints, residuals: Floats) -> None:
     """Take each row's value off its residual."""
-    flat = values.ravel()
-    count = np.uint64(values.shape[1])
     for row in range(len(residuals)):
-        residuals[row] -= flat[np.uint64(leaves[row]) * count + np.uint64(actions[row])]
+        residuals[row] -= values[leaves[row], np.uint32(actions[row])]
 
 
 @kernel
@@ -275,14 +268,14 @@ def add_trees(
 ) -> None:
     """Add the trees' values to `sums`, of shape (outputs, rows). A tree's levels begin at its start."""
     for start in range(0, bins.shape[1], _CACHED_ROWS):
-        leaves = np.empty(min(_CACHED_ROWS, bins.shape[1] - start), np.uint8)
+        leaves = empty(min(_CACHED_ROWS, bins.shape[1] - start), np.uint8)
         first = 0
         for number in range(len(offsets)):
             levels = slice(starts[number], starts[number + 1])
             find_leaves(bins, Tree(columns[levels], masks[levels], np.int64(offsets[number])), start, leaves)
             for output in range(len(sums)):
-                table = values[output, first:]
-                target = sums[output, start:]
+                table = values[output][first:]
+                target = sums[output][start:]
                 for row in range(len(leaves)):
                     target[row] += table[leaves[row]]
             first += 1 << (starts[number + 1] - starts[number])
