@@ -8,8 +8,9 @@ import sys
 import zipfile
 from pathlib import Path
 
+from otree_cli.io.csv_writing import CsvWriter
 from otree_cli.io.file_kinds import FileKind
-from otree_cli.io.files import CsvWriter, Output
+from otree_cli.io.files import Output
 from otree_cli.io.source import read_table
 from otree_cli.simulation.catalogue import bundled_path
 

@@ -222,7 +222,7 @@ def as_flags(keywords):
 
 def prepare(case, monkeypatch):
     """Write the files, and give the log and the keywords of `fit`."""
-    monkeypatch.setattr(text.read_blocks, "__defaults__", (None, case.block_bytes))
+    monkeypatch.setattr(text, "BLOCK_BYTES", case.block_bytes)
     pd.DataFrame({"name": ACTIONS, "effort": [3, 1, 0], "kind": ["talk", "write", "none"]}).to_csv(
         "catalogue.csv", index=False
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from otree_cli.algorithms.shortlist.kernels import FEW_ACTIONS
 from otree_cli.analysis.scheme import Choices
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Floats, Ints, unique
 from otree_cli.core.errors import InputError
 from otree_cli.core.policy import Categorical, Certain, Distribution, Explored, Renumbered
 from otree_cli.deciding.decider import Decider
@@ -125,7 +125,7 @@ def decision_column_choices(name: str, epsilon: float | None, chunk: Chunk) -> C
     if len(blank := np.flatnonzero(choices.codes < 0)):
         raise InputError(f"{chunk.table.place(blank)}: the decision {name!r} is missing. Each row needs one.")
     if all(re.fullmatch(r"[01]|[01]?[.,]\d+(e-\d+)?", label) for label in choices.names):
-        logged = [chunk.actions[action] for action in np.unique(chunk.log.actions)]
+        logged = [chunk.actions[action] for action in unique(chunk.log.actions)]
         if min(match_labels(choices.names, logged)) < 0 and set(choices.names) - {"0", "1"}:
             raise InputError(
                 f"--decisions takes a column of actions, and {name!r} holds chances. If they are a random "

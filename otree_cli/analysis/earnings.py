@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from otree_cli.core.arrays import unique
 from otree_cli.core.errors import InputError, LogWarning, suggestion
 from otree_cli.deciding.choosing import FIRST
 from otree_cli.evaluation.earnings import Decisions, Earnings, Gap, judged
@@ -85,7 +86,7 @@ def service_earnings(paths: Sequence[Path], options: LogOptions, others: Mapping
         rival.words,
         bool(rival.control),
         gap.rows,
-        len(np.unique(decisions.events)),
+        len(unique(decisions.events)),
         gap.value,
         None if warnings else gap.baseline_value,
         None if warnings else gap.gain,

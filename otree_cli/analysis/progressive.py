@@ -12,7 +12,7 @@ from otree_cli.algorithms.bilinear.algorithm import Bilinear
 from otree_cli.algorithms.shortlist.algorithm import Shortlist
 from otree_cli.algorithms.shortlist.kernels import FEW_ACTIONS
 from otree_cli.analysis.scheme import Chooser, Scheme
-from otree_cli.core.arrays import Floats, Ints, SparseRows, entries
+from otree_cli.core.arrays import Floats, Ints, SparseRows, entries, unique
 from otree_cli.core.log import ENOUGH_ROWS, Log
 from otree_cli.core.policy import Certain, OnlinePolicy, RewardStream, blocks
 from otree_cli.deciding.decider import Decider
@@ -123,7 +123,7 @@ class Progressive(Scheme):
         )
         if abs(errors.mean()) > _SHIFT_Z * errors.std() / np.sqrt(len(known)):
             level = np.average(log.rewards, weights=1 / log.propensities)
-            self._trend.go_on_from(float(level - errors.mean()), len(np.unique(log.actions)))
+            self._trend.go_on_from(float(level - errors.mean()), len(unique(log.actions)))
 
     def _learn(self, log: Log[SparseRows], learner: Decider) -> tuple[Log[SparseRows], Ints, Floats | None]:
         """The rows as they were learned, less any trend, and each one's choice and expected rewards."""

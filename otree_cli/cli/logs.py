@@ -207,7 +207,7 @@ def predict(
     Example: otree predict policy.otree tomorrow.csv --keep id --out actions.csv
     """
     from otree_cli.deciding.prediction import Prediction, PredictOptions
-    from otree_cli.io.files import writing_csv
+    from otree_cli.io.csv_writing import writing_csv
     from otree_cli.logs.options import LogOptions
     from otree_cli.storage.policy_files import load_decider
 
@@ -268,7 +268,7 @@ def explain(
 def _spell(cells: Any) -> list[str]:
     if cells.dtype == object:
         return list(cells.tolist())
-    return [f"{number:.12g}" if number == number else "" for number in cells.tolist()]
+    return ("%.12g," * len(cells) % tuple(cells.tolist())).replace("nan", "").split(",")[:-1]
 
 
 def _parse_settings(entries: list[str]) -> dict[str, Any]:

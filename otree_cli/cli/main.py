@@ -73,6 +73,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Folds and cells share the cores instead.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # What pyarrow frees, NumPy can then use.
     gc.set_threshold(200_000)  # Imports and CSV rows make many objects and no garbage.
+    sys.setswitchinterval(0.0005)  # A thread that reads ahead needs the interpreter often, and briefly.
     try:
         app(prog_name="otree")
     finally:

@@ -40,6 +40,11 @@ def entries(table: Array, columns: Ints) -> Array:
     return np.asarray(table.ravel().take(np.arange(0, table.size, table.shape[1]) + columns))
 
 
+def unique(values: Array) -> Array:
+    """The distinct values, in order. With counts NumPy sorts, which is many times as quick as its hashing."""
+    return np.unique(values, return_counts=True)[0]
+
+
 def rows_by_group(groups: Ints, count: int) -> list[Ints]:
     """For each group 0..count-1, the rows that belong to it, ascending."""
     order = np.argsort(groups, kind="stable")

@@ -13,13 +13,14 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
-from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _REORDERING = {"reassoc", "contract", "arcp", "nsz", "nnan"}
 _SHARED = [str(Path(__file__).with_name(f"{name}.py")) for name in ("compiling", "instructions", "lanes")]
 """Files that any kernel may depend on."""
+_versions: dict[str, int] = {}
 
 
 def kernel(function: Function) -> Function:
@@ -111,8 +112,11 @@ def _compile(function: Function, **options: Any) -> Function:
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     # numba's cache notices an edit to the function's own file only. So its name stands for that file as it
     # was imported, and for all whose kernels it may call, and an upgrade finds nothing stale.
-    files = _reachable_files(function)
-    function.__qualname__ += f"_{zlib.crc32(''.join(map(_digest, sorted({*_SHARED, *files}))).encode()):x}"
+    file = function.__code__.co_filename
+    if file not in _versions:
+        files = sorted({*_SHARED, *_reachable_files(function)})
+        _versions[file] = zlib.crc32("".join(map(_digest, files)).encode())
+    function.__qualname__ += f"_{_versions[file]:x}"
     compiled = numba.njit(function, **options)
     compiled._cache = _LazyCache(function)
     return cast(Function, compiled)
@@ -126,7 +130,9 @@ def _reachable_files(function: Callable[..., Any]) -> set[str]:
         caller = waiting.pop()
         if caller.__code__.co_filename not in files:
             files.add(caller.__code__.co_filename)
-            waiting += [value.py_func for value in caller.__globals__.values() if is_jitted(value)]
+            waiting += [
+                value.py_func for value in caller.__globals__.values() if type(value) is CPUDispatcher
+            ]
     return files
 
 

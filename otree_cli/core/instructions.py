@@ -95,14 +95,14 @@ def bytes_between(typing_context: Any, text: Any, at: Any, low: Any, high: Any) 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def add_four(typing_context: Any, sums: Any, at: Any, terms: Any, start: Any) -> Any:
-    """`sums[at : at + 4] += terms[start : start + 4]`, in double precision. All must be there."""
+    """`sums[at : at + 4] += terms[start : start + 4]`, for floats of one type. All must be there."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector = ir.VectorType(ir.DoubleType(), 4)
+        vector = ir.VectorType(context.get_value_type(sums.dtype), 4)
         target = address_of(context, builder, signature, arguments, vector)
         source = address_of(context, builder, signature, arguments, vector, place=2)
-        added = builder.fadd(builder.load(target, align=8), builder.load(source, align=8))
-        builder.store(added, target, align=8)
+        added = builder.fadd(builder.load(target, align=4), builder.load(source, align=4))
+        builder.store(added, target, align=4)
 
     return numba.void(sums, numba.uint64, terms, numba.uint64), generate
 

@@ -79,6 +79,17 @@ higher = _pick(">")
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def count_below(typing_context: Any, lanes: Any, limit: Any) -> Any:
+    """How many of the lanes are below the limit."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        are_below = builder.fcmp_ordered("<", arguments[0], broadcast(builder, arguments[1], LANES))
+        return builder.ctpop(builder.zext(builder.bitcast(are_below, ir.IntType(LANES)), ir.IntType(64)))
+
+    return numba.uint64(lanes, lanes.dtype), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def add_up_to(typing_context: Any, sums: Any, term: Any, cells: Any, cuts: Any) -> Any:
     """`sums + term * (cells <= cuts)`, for whole `sums`."""
 

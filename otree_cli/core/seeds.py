@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Floats, Ints, unique
 
 # NumPy promises never to change RandomState's streams; it makes no such promise for Generator.
 Random: TypeAlias = np.random.RandomState
@@ -62,7 +62,7 @@ TIME_CUTS = (0.15, 0.3, 0.5, 0.75)
 
 def period_starts(times: Floats) -> Floats | None:
     """The times after which each later period starts, or None if there are too few distinct times."""
-    starts = np.unique(np.quantile(times, TIME_CUTS, method="lower"))
+    starts = unique(np.quantile(times, TIME_CUTS, method="lower"))
     return starts if (times > starts[0]).mean() >= 0.5 else None
 
 
@@ -76,7 +76,7 @@ def forward_folds(times: Floats, random: Random, units: Ints | None = None) -> l
         return []
     periods = np.searchsorted(starts, times, side="left")
     all_rows = np.arange(len(times))
-    lasting = units is not None and len(np.unique(units * 8 + periods)) > len(np.unique(units))
+    lasting = units is not None and len(unique(units * 8 + periods)) > len(unique(units))
     splits = make_folds(np.zeros_like(all_rows), 3, random, units) if lasting else [(all_rows, all_rows)]
     folds = [
         (train[periods[train] < period], held[periods[held] == period])

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import Array, Bools, Floats, Ints, SparseRows
+from otree_cli.core.arrays import Array, Bools, Floats, Ints, SparseRows, unique
 from otree_cli.core.log import Log
 from otree_cli.features.columns import Categories
 from otree_cli.features.selection import Column
@@ -88,7 +88,7 @@ def _bins(values: Floats) -> Ints:
     edges = sample[((len(sample) - 1) * np.r_[0.02, 1:_BINS, _BINS - 0.02] / _BINS).astype(int)]
     ties = np.searchsorted(sample, edges, "right") - np.searchsorted(sample, edges)
     shared = edges[ties > 0.02 * len(sample)]
-    edges = np.unique(np.r_[edges, np.nextafter(shared, -np.inf), np.inf])
+    edges = unique(np.r_[edges, np.nextafter(shared, -np.inf), np.inf])
     codes = np.zeros(len(values), np.uint8)
     for edge in edges:  # Quicker than a search, which mispredicts at each step.
         codes += ~(values <= edge)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats, Ints, entries
+from otree_cli.core.arrays import Bools, Floats, Ints, entries, unique
 from otree_cli.core.errors import LogWarning, listing
 from otree_cli.core.log import ENOUGH_ROWS, Log
 from otree_cli.evaluation.balance import Gap, find_gaps, sparse_columns
@@ -241,7 +241,7 @@ def design_effect(log: Log[Any]) -> float:
 
 def _weights_off(log: Log[Features], gap: Gap, actions: list[str], renumbered: bool) -> LogWarning:
     two_sided = log.action_count == 2 and log.propensities.max() < 1 and not renumbered
-    for action in np.unique(log.actions).tolist() if two_sided else []:
+    for action in unique(log.actions).tolist() if two_sided else []:
         flipped = np.where(log.actions == action, 1 - log.propensities, log.propensities)
         if not find_gaps(replace(log, propensities=flipped), {}, design_effect(log)):
             message = (

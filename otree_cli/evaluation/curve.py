@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Floats, Ints, unique
 from otree_cli.core.threads import map_rows
 from otree_cli.evaluation.intervals import Interval
 from otree_cli.evaluation.scored_log import ScoredLog
@@ -74,7 +74,7 @@ def spend_curve(
     least = paid(costs, steps.start).mean()
     rows = len(log)
     # At random, the money goes to the one paid action that gains the most for it.
-    blanket = {int(a): np.where(log.mask[:, a], a, steps.start) for a in np.unique(steps.actions)}
+    blanket = {int(a): np.where(log.mask[:, a], a, steps.start) for a in unique(steps.actions)}
     offers = {
         action: (scored.mean(scored.dr_scores(chosen) - base).value, paid(costs, chosen).mean() - least)
         for action, chosen in blanket.items()

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Matrix
+from otree_cli.core.arrays import Floats, Matrix, unique
 from otree_cli.core.log import Log
 from otree_cli.core.policy import Certain, Distribution
 from otree_cli.evaluation.intervals import Mean
@@ -97,7 +97,7 @@ def self_normalised_dr(evidence: Evidence) -> Terms:
 def switch_dr(evidence: Evidence, threshold: float | None = None) -> Terms:
     """A row whose weight is above the threshold gets no correction (Wang, Agarwal and Dudík 2017)."""
     weights = evidence.weights
-    grid = np.unique(weights.max() * np.minimum(_STEPS, 1)) if threshold is None else [threshold]
+    grid = unique(weights.max() * np.minimum(_STEPS, 1)) if threshold is None else [threshold]
     candidates = (evidence.corrected(weights * (weights <= level)) for level in grid)
     # Dropping whole rows saves about the variance that a margin would charge, so that none would go.
     return _tuned(candidates, evidence.corrected(weights), margin=0)

@@ -8,13 +8,12 @@ from statistics import NormalDist
 import numpy as np
 
 from otree_cli.core.arrays import Floats
+from otree_cli.evaluation.distributions import student_quantile
 
 _NORMAL = NormalDist()
 TAIL = 0.025
 _TIGHTEST_ROWS = 10_000
 """A confidence sequence is narrowest, beside a plain interval, at this size. It holds at any."""
-_MANY_DEGREES = 100
-"""From this many degrees of freedom, Fisher's expansion of Student's quantile is right to four digits."""
 
 
 def critical_value(tail: float, sequential_rows: float = 0) -> float:
@@ -27,15 +26,6 @@ def critical_value(tail: float, sequential_rows: float = 0) -> float:
     level = -2 * math.log(2 * TAIL)
     information = sequential_rows * (level + math.log(level + 1)) / _TIGHTEST_ROWS
     return math.sqrt(2 * (information + 1) / information * math.log(math.sqrt(information + 1) / (2 * tail)))
-
-
-def student_quantile(z: float, freedom: float) -> float:
-    """The t whose tail is that of the normal quantile `z`."""
-    if freedom >= _MANY_DEGREES:  # Importing scipy.special takes 0.07 s: 4% to 9% of a fit on 2,000 rows.
-        return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
-    from scipy.special import ndtr, stdtrit
-
-    return -float(stdtrit(freedom, ndtr(-z)))
 
 
 @dataclass(frozen=True)

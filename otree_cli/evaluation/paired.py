@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from otree_cli.core.arrays import Floats
+from otree_cli.evaluation.distributions import student_tail
 
 LEVEL = 0.05
 
@@ -35,8 +36,6 @@ def paired_test(differences: Floats, overlap: float, noise: float = 0.0) -> Comp
     `noise` is the part of the differences' variance that is known to come from independent logs, and so
     needs no correction.
     """
-    from scipy.special import stdtr
-
     count = len(differences)
     mean = float(differences.mean())
     if count < 2:
@@ -44,4 +43,4 @@ def paired_test(differences: Floats, overlap: float, noise: float = 0.0) -> Comp
     variance = float(differences.var(ddof=1))
     error = math.sqrt(variance / count + overlap * max(variance - noise, 0))
     statistic = 0.0 if abs(mean) < 1e-12 else abs(mean) / max(error, 1e-300)
-    return Comparison(mean, float(2 * stdtr(count - 1, -statistic)))
+    return Comparison(mean, 2 * student_tail(statistic, count - 1))

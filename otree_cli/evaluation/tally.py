@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats
+from otree_cli.core.arrays import Bools, Floats, unique
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ENOUGH_ROWS
 from otree_cli.evaluation.scored_log import ScoredLog
@@ -31,7 +31,7 @@ _ROWS, _NET, _CHOSEN, _BARRED, _GROSS, _WEIGHTS, _RATIOS, _SQUARED_RATIOS, _EVEN
 """Each action's sums. Rewards are net or gross of prices, and `_BARRED` counts rows that did not allow it."""
 _REWARDS, _SCORES = range(2)
 """Second and fourth moments are kept of the rewards, and of the policy's doubly robust scores."""
-_ENDS = np.unique(np.ceil(1.1 ** np.arange(300)))
+_ENDS = unique(np.ceil(1.1 ** np.arange(300)))
 """The ends of stretches that grow by a tenth, so that a stream of any length can tell its latest rows."""
 _LATEST = 1 / 3
 _MARGIN = 1.5
@@ -288,7 +288,7 @@ class Tallies:
         if segments is None:
             return
         names = ["(blank)", *segments.names]
-        present = np.unique(segments.codes)
+        present = unique(segments.codes)
         if len({*self.segments, *(names[code + 1] for code in present)}) > _MOST_SEGMENTS:
             raise InputError(
                 f"--by takes a column of at most {_MOST_SEGMENTS} values. Group its values first."

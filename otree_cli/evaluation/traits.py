@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools
+from otree_cli.core.arrays import Bools, unique
 from otree_cli.features.column_encoding import is_yes_or_no
 from otree_cli.features.columns import Categories
 from otree_cli.features.dates import spell_day
@@ -42,7 +42,7 @@ def _plain_trait(name: str, features: Features, inside: Bools) -> str:
     if is_yes_or_no(column):
         statement = name if " has " in name else f"{name} is 1"
         return f"{statement} for {group.mean():.0%} (others {rest.mean():.0%})"
-    values = np.unique(column[~np.isnan(column)])
+    values = unique(column[~np.isnan(column)])
     if len(values) <= _MOST_CODES and not (values % 1).any():
         commoner = [value for value in values if (group == value).mean() > (rest == value).mean()]
         shares = [np.isin(side, commoner).mean() for side in (group, rest)]

@@ -15,7 +15,8 @@ from pydantic import BaseModel
 
 from otree_cli.core.arrays import Floats
 from otree_cli.core.errors import check_choice
-from otree_cli.io.files import CsvWriter
+from otree_cli.evaluation.distributions import range_quantile
+from otree_cli.io.csv_writing import CsvWriter
 from otree_cli.reports.text_table import TextTable, table_files
 
 if TYPE_CHECKING:
@@ -221,11 +222,9 @@ class Ranking:
     @property
     def critical_difference(self) -> float:
         """The least gap between two mean ranks that Nemenyi's test finds at 5%."""
-        from scipy.stats import studentized_range
-
         datasets, count = self.scores.shape
         spread = math.sqrt(count * (count + 1) / (12 * datasets))
-        return float(studentized_range.ppf(0.95, count, math.inf)) * spread
+        return range_quantile(0.95, count) * spread
 
     def row(self) -> list[str]:
         return ["mean rank", *(f"{rank:.2f}" for rank in self.ranks)]

@@ -7,9 +7,22 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from otree_cli.core.arrays import Array, Bools, Floats, Ints, Matrix, SparseRows, as_rows, dense, is_dense
-from otree_cli.core.compiling import kernel
+from otree_cli.core import lanes
+from otree_cli.core.arrays import (
+    Array,
+    Bools,
+    Floats,
+    Ints,
+    Matrix,
+    SparseRows,
+    as_rows,
+    dense,
+    is_dense,
+    unique,
+)
+from otree_cli.core.compiling import bare_kernel, kernel
 from otree_cli.core.instructions import empty
+from otree_cli.core.lanes import LANES
 from otree_cli.core.threads import map_rows
 from otree_cli.features.hashing import sparse_hashes
 
@@ -67,11 +80,12 @@ class Binned:
         return len(self.bins) - len(self.values)
 
     def __getitem__(self, rows: Ints | slice) -> Self:
-        if isinstance(rows, slice):
-            rows = np.arange(*rows.indices(len(self)))
+        rows = slice(*rows.indices(len(self))[:2]) if isinstance(rows, slice) else rows
         words = None if self.words is None else self.words[rows]
-        bins = self.bins.take(rows, axis=1)
-        levels = self.levels.take(rows, axis=1)
+        bins, levels = (
+            np.ascontiguousarray(lines[:, rows]) if isinstance(rows, slice) else lines.take(rows, axis=1)
+            for lines in (self.bins, self.levels)
+        )
         return type(self)(bins, self.values, levels, self.sizes, self.hashes[rows], words)
 
     def numbers(self) -> Floats:
@@ -170,13 +184,19 @@ class Binning:
                     block[line] = cells[part]
             for line, category in enumerate(categories):
                 block[len(numbers) + line] = levels[line, part] = category[part]
-            _find_bins(block, self.edges, self._is_hashed, start, bins, hashes)
+            _find_bins(block, self._ladders, self._is_hashed, start, bins, hashes)
             for line, (column, known) in enumerate(self.codes, len(categories)):
                 find_codes(block[column], known, levels[line, part])
 
         map_rows(fill, range(0, rows, size), rows)
         sizes = (*self.sizes, *(len(known) + 1 for _, known in self.codes))
         return Binned(bins, self.values, levels, sizes, hashes, words)
+
+    @cached_property
+    def _ladders(self) -> Floats:
+        """Each number's edges in `LANES` runs of `LANES`, and then the last edge of each run."""
+        edges = np.pad(self.edges, ((0, 0), (0, 1)), constant_values=np.inf)
+        return np.ascontiguousarray(np.hstack([edges, edges[:, LANES - 1 :: LANES]]))
 
     @cached_property
     def _is_hashed(self) -> Bools:
@@ -209,7 +229,7 @@ def gap_filler(known: Floats) -> float:
     """The median. Where it could be taken for a code, it is moved a little, within its bin."""
     median = float(np.median(known)) if len(known) else 0.0
     are_whole = median.is_integer() and (known == np.floor(known)).all()
-    return median + 0.25 * bool(are_whole and len(np.unique(known)) >= _FEWEST_CODES)
+    return median + 0.25 * bool(are_whole and len(unique(known)) >= _FEWEST_CODES)
 
 
 def _quantile_bins(cells: Floats) -> tuple[Floats, Floats]:
@@ -244,20 +264,21 @@ def _recurring(ordered: Floats) -> Floats:
     return np.asarray(recurring[recurring == np.floor(recurring)], np.float64)
 
 
-@kernel
+@bare_kernel
 def _find_bins(block: Floats, edges: Floats, is_hashed: Bools, start: int, bins: Array, hashes: Ints) -> None:
-    """Fill in the bins and extend the hashes, from row `start`. The block has numbers, and then levels."""
+    """Fill in the bins and extend the hashes, from row `start`. The block has numbers, and then levels.
+
+    The `edges` are `Binning._ladders`.
+    """
     for line in range(len(block)):
         cells = block[line]
-        found = bins[line, start:]
+        found = bins[line][start:]
         if line < len(edges):
             limits = edges[line]
-            for row in range(len(cells)):  # A binary search with no branch, so that several overlap.
-                below = np.uint64(0)
-                for level in range(8):
-                    half = np.uint64(128 >> level)
-                    below += half * np.uint64(limits[below + half - np.uint64(1)] < cells[row])
-                found[row] = below
+            coarse = lanes.load(limits, LANES * LANES)
+            for row in range(len(cells)):
+                below = np.uint64(LANES) * lanes.count_below(coarse, cells[row])
+                found[row] = below + lanes.count_below(lanes.load(limits, below), cells[row])
         else:
             for row in range(len(cells)):
                 found[row] = np.uint8(min(cells[row], BINS // STEP - 1)) * STEP
@@ -267,17 +288,19 @@ def _find_bins(block: Floats, edges: Floats, is_hashed: Bools, start: int, bins:
             so_far[row] = mixed ^ mixed >> np.uint64(29)
 
 
-@kernel
+@bare_kernel
 def find_codes(cells: Floats, known: Floats, levels: Ints) -> None:
     """Each cell's place among the `known` numbers, from 1, or 0 if it is none of them."""
     for row in range(len(cells)):
-        place = np.uint64(0)
-        span = np.uint64(len(known))
-        while span > 1:
-            half = span >> np.uint64(1)
-            place += half * np.uint64(known[place + half] <= cells[row])
-            span -= half
-        levels[row] = np.int64(place) + 1 if known[place] == cells[row] else 0
+        levels[row] = 0
+    span = len(known)
+    while span > 1:  # Each step of a binary search goes through all rows, so that none waits for its last.
+        half = span // 2
+        for row in range(len(cells)):
+            levels[row] += half * (known[np.uint32(levels[row] + half)] <= cells[row])
+        span -= half
+    for row in range(len(cells)):
+        levels[row] = (levels[row] + 1) * (known[np.uint32(levels[row])] == cells[row])
 
 
 @kernel

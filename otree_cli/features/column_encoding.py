@@ -1,11 +1,12 @@
 """How one column becomes numbers, in each layout."""
 
 import hashlib
+import itertools
 import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -128,8 +129,12 @@ class TextColumn:
     def positions(self, column: Column) -> Ints:
         """Each row's place in `categories`, or -1."""
         assert isinstance(column, Categories)
-        names = map(_digest, column.names) if self.digested else column.names
-        return np.array([*(self._positions.get(name, -1) for name in names), -1])[column.codes]
+        names, codes = column.names, column.codes
+        if len(names) > len(codes):  # A few rows of a long column.
+            names = [names[code] if code >= 0 else "" for code in codes.tolist()]
+            codes = np.where(codes < 0, -1, np.arange(len(codes)))
+        keys = map(_digest, names) if self.digested else names
+        return np.array([*map(self._positions.get, keys, itertools.repeat(-1)), -1])[codes]
 
     def concealed(self) -> "TextColumn":
         """The same encoding, without the text of its values if they are many, and so may name people."""
@@ -214,5 +219,6 @@ def is_yes_or_no(column: Column) -> bool:
     return all(((part == 0) | (part == 1) | np.isnan(part)).all() for part in (column[:100], column))
 
 
+@lru_cache(2**16)
 def _digest(text: str) -> str:
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=8).hexdigest()

@@ -1,13 +1,14 @@
 """Read one column of a table as numbers, labels or categories."""
 
+import itertools
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, Bools, Floats, Ints
+from otree_cli.core.arrays import TEXT, Bools, Floats, Ints, unique
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.limits import LARGEST_NUMBER
 from otree_cli.io import spelling
@@ -25,8 +26,8 @@ class Categories:
 
     names: list[str]
     codes: Ints
-    spellings: dict[str, str] = field(default_factory=dict)
-    """The name that each cell, as typed, became."""
+    typed: tuple[tuple[list[str], list[str]], ...] = ()
+    """For each part of the rows: its cells as they were typed, and the names that those became."""
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -34,15 +35,22 @@ class Categories:
     def __getitem__(self, rows: Ints) -> "Categories":
         return replace(self, codes=self.codes[rows])
 
+    @property
+    def spellings(self) -> dict[str, str]:
+        """The name that each cell, as typed, became."""
+        return {cell: name for part in self.typed for cell, name in zip(*part, strict=True)}
+
     def counts(self) -> Ints:
         return np.bincount(self.codes[self.codes >= 0], minlength=len(self.names))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        names = sorted({name for part in parts for name in part.names})
-        spellings = {typed: name for part in parts for typed, name in part.spellings.items()}
-        codes = np.concatenate([_recode([*part.names, ""], part.codes, names).codes for part in parts])
-        return cls(names, codes, spellings)
+        lists = {id(part.names): part for part in parts}  # Parts of one column share their names.
+        names = sorted(set().union(*(part.names for part in lists.values())))
+        positions = dict(zip(names, itertools.count()))
+        moved = {key: _positions([*part.names, ""], positions) for key, part in lists.items()}
+        codes = np.concatenate([moved[id(part.names)][part.codes] for part in parts])
+        return cls(names, codes, tuple(typed for part in lists.values() for typed in part.typed))
 
 
 class _Reading(NamedTuple):
@@ -72,14 +80,31 @@ def read_categories(table: Table, name: str, blanks: Collection[str] = ()) -> Ca
 
     `blanks` are missing, besides what is missing in any text.
     """
-    spellings, codes = table.distinct(name)
+
+    def read() -> Categories:
+        values, codes = category_values(table, name)
+        names = sorted(
+            itertools.filterfalse({*spelling.MISSING_TEXT, *blanks}.__contains__, dict.fromkeys(values))
+        )
+        return replace(_recode(values, codes, names), typed=((table.distinct(name)[0], values),))
+
+    return table.reading(name, ("categories", frozenset(blanks), table.declared.get(name)), read)
+
+
+def category_values(table: Table, name: str) -> tuple[list[str], Ints]:
+    """`Table.distinct`, with the category of each spelling in its place."""
+    values, codes = table.folded(name)
+    if "." in "".join(values):
+        values = list(map(_without_zeros, values))
     declared: dict[str, str] = {}
     for value in table.declared.get(name, ()):
         clashes = category_of(value) in {*declared.values(), *spelling.MISSING}
         declared[value] = f"{category_of(value)} ({len(declared) + 1})" if clashes else category_of(value)
-    folded = [declared.get(text) or category_of(text) for text in spellings]
-    categories = _recode(folded, codes, sorted(set(folded).difference(spelling.MISSING_TEXT, blanks)))
-    return replace(categories, spellings=dict(zip(spellings, folded, strict=True)))
+    if declared:
+        values = [
+            declared.get(text) or value for text, value in zip(table.distinct(name)[0], values, strict=True)
+        ]
+    return values, codes
 
 
 def read_numbers(table: Table, name: str, remedy: str = "Correct the cell.") -> Floats:
@@ -160,8 +185,8 @@ def read_feature(table: Table, name: str) -> Floats | Categories:
         return read_categories(table, name)
     # A scale such as 2, 3, 4, "5more" uses its word often, and has few numbers.
     rare = words <= max(1, 0.05 * len(numbers))
-    measured = len(np.unique(numbers)) > 20
-    distinct_words = len(set(table.text(name)[reading.words].tolist()))
+    measured = len(unique(numbers)) > 20
+    distinct_words = len(unique(table.distinct(name)[1][reading.words]))
     outnumbered = words >= len(numbers) and distinct_words > (3 if measured else 0)
     if outnumbered or not (rare or measured):
         return read_categories(table, name)
@@ -172,12 +197,15 @@ def _loses_digits(table: Table, name: str, numbers: Floats) -> bool:
     """Whether floats would round many of a column's values into one, as they do long ids."""
     if _largest(numbers) < WHOLE_FLOATS:
         return False
-    return len(np.unique(numbers)) < 0.9 * len(read_categories(table, name).names)
+    return len(unique(numbers)) < 0.9 * len(read_categories(table, name).names)
 
 
 def category_of(text: str) -> str:
     """The category that a cell stands for: its text folded, with `7.0` as `7`."""
-    folded = fold(spelling.unescape_formula(text))
+    return _without_zeros(fold(spelling.unescape_formula(text)))
+
+
+def _without_zeros(folded: str) -> str:
     whole, point, fraction = folded.partition(".")
     return whole if point and whole.lstrip("-").isdecimal() and not fraction.strip("0") else folded
 
@@ -197,14 +225,17 @@ def cell_words(cell: str) -> Sequence[str]:
 
 
 def _recode(values: list[str], codes: Ints, names: list[str]) -> Categories:
-    positions = {name: position for position, name in enumerate(names)}
-    return Categories(names, np.array([positions.get(value, -1) for value in values], np.intp)[codes])
+    return Categories(names, _positions(values, dict(zip(names, itertools.count())))[codes])
+
+
+def _positions(values: list[str], positions: dict[str, int]) -> Ints:
+    return np.fromiter(map(positions.get, values, itertools.repeat(-1)), np.intp, len(values))
 
 
 def _read(table: Table, name: str) -> _Reading:
     if name in table.typed:
         reading = _read_partly_typed(table, name)
-    elif (plain := plain_numbers(table.columns[name], not table.trusts_points(name))) is not None:
+    elif (plain := _plain_numbers(table, name)) is not None:
         reading = _Reading(plain, np.zeros(len(table), bool))
         is_inferred = not table.decimal and (table.facts.has_points or table.point_seen)
         if (
@@ -228,6 +259,18 @@ def _read(table: Table, name: str) -> _Reading:
     return _Reading(np.where(huge, np.nan, reading.numbers), reading.words | huge)
 
 
+def _plain_numbers(table: Table, name: str) -> Floats | None:
+    """`plain_numbers` of a column. If that is coded, each spelling is read once."""
+    doubts_points = not table.trusts_points(name)
+    if not table.is_coded(name):
+        return plain_numbers(table.columns[name], doubts_points)
+    spellings, codes = table.distinct(name)
+    if plain_numbers(np.array(spellings[:100], TEXT), doubts_points) is None:
+        return None
+    numbers = plain_numbers(np.array(spellings, TEXT), doubts_points)
+    return None if numbers is None else numbers[codes]
+
+
 def _largest(numbers: Floats) -> float:
     """The largest size of a number, found with no copy of the column."""
     return float(max(np.fmax.reduce(numbers, initial=0), -np.fmin.reduce(numbers, initial=0)))
@@ -247,21 +290,25 @@ def _read_partly_typed(table: Table, name: str) -> _Reading:
 
 def _read_text(table: Table, name: str, stored: Floats | None = None) -> _Reading:
     """Read cells with the mark that suits them. `stored` are the column's typed numbers, if it has any."""
-    spellings, codes = table.distinct(name)
-    folded = [fold(spelling.unescape_formula(text)) for text in spellings]
+    folded, codes = table.folded(name)
+
+    def with_mark(mark: str) -> _Reading:
+        return table.reading(name, mark, lambda: _with_mark(folded, codes, mark))
+
     if table.decimal:
-        return _with_mark(folded, codes, table.decimal)
-    point = _with_mark(folded, codes, ".")
-    if not any("," in text or "." in text for text in folded):
+        return with_mark(table.decimal)
+    point = with_mark(".")
+    joined = "".join(folded)
+    if "," not in joined and "." not in joined:
         return point
-    comma = _with_mark(folded, codes, ",")
+    comma = with_mark(",")
     if point.words.sum() != comma.words.sum():
         return min(point, comma, key=lambda reading: reading.words.sum())
     differs = np.abs(point.numbers - comma.numbers) > 0
     if not differs.any() or point.words.any():
         return point
     row = int(differs.argmax())
-    example = spellings[codes[row]]
+    example = str(table.text(name)[row])
     numbers = point.numbers if stored is None else np.append(point.numbers, stored)
     has_mark = np.pad(differs, (0, len(numbers) - len(differs)))
     like_amounts = spelling.has_currency(folded[codes[row]]) or looks_grouped(numbers, has_mark)

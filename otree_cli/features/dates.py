@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from otree_cli.core.arrays import Array, Bools, Floats
+from otree_cli.core.arrays import Array, Bools, Floats, unique
 from otree_cli.core.errors import InputError
 from otree_cli.features.columns import Categories, has_words, read_numbers
 from otree_cli.io import spelling
@@ -174,7 +174,7 @@ def are_compact(numbers: Floats, *, named: bool = True) -> bool:
         return False
     if named:
         return True
-    varied = len(np.unique(dates)) >= _LEAST_DATES and np.ptp(present) > 31
+    varied = len(unique(dates)) >= _LEAST_DATES and np.ptp(present) > 31
     return bool(varied and not np.isnan(_compact_seconds(present, COMPACT_DIGITS)[0]).any())
 
 

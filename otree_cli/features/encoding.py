@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, Matrix, SparseRows, as_rows
+from otree_cli.core.arrays import Floats, Ints, Matrix, SparseRows, as_rows, unique
 from otree_cli.core.errors import InputError, listing
 from otree_cli.core.threads import map_rows
-from otree_cli.features.binning import Binning, Cells
+from otree_cli.features.binning import Binning, Cells, find_codes
 from otree_cli.features.column_encoding import (
     MOST_CATEGORIES,
     EncodingLayout,
@@ -98,8 +98,9 @@ class Encoder:
         """For each column, the rows that are blank or have a category or a code that is unknown."""
         gaps = {column.name: column.count_gaps(features.columns[column.name]) for column in self.columns}
         for name, known in self._codes.items():
-            cells = cast(Floats, features.columns[name])
-            gaps[name] = int((known.take(known.searchsorted(cells), mode="clip") != cells).sum())
+            levels = np.empty(len(features), np.int32)
+            find_codes(np.array(features.columns[name], np.float64), known, levels)
+            gaps[name] = len(levels) - int(np.count_nonzero(levels))
         return gaps
 
     @cached_property
@@ -223,7 +224,7 @@ def fit_encoder(features: Features, layout: EncodingLayout = "matrix") -> Encode
     if features.sparse is not None:
         layout = "matrix" if layout in ("codes", "bins") else layout
         indices = features.sparse.indices[: 0 if layout == "hashed" else None]
-        return Encoder((), np.unique(indices).astype(np.int64), layout)
+        return Encoder((), unique(indices).astype(np.int64), layout)
     free_text = _free_text(features.derived)
     plain = {name: column for name, column in features.columns.items() if name not in free_text}
     columns = tuple(map_rows(lambda name: fit_column(name, plain[name], layout), plain, len(features)))

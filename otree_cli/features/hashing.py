@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import Ints, SparseRows, as_rows
+from otree_cli.core.arrays import Ints, SparseRows, as_rows, unique
 from otree_cli.core.compiling import kernel
 from otree_cli.core.instructions import empty
 from otree_cli.core.log import ActionSet, Log
@@ -110,7 +110,7 @@ def hash_name(name: str) -> int:
 
 def canonical_order(log: Log[Features], seed: int) -> Ints:
     """A random order that depends on the rows' content and the seed, and never on the file's order."""
-    ranks = np.unique(log.rewards).searchsorted(log.rewards)  # So that the rewards' unit changes nothing.
+    ranks = unique(log.rewards).searchsorted(log.rewards)  # So that the rewards' unit changes nothing.
     hashes = extend_hashes(row_hashes(log.features), log.actions, ranks, log.propensities)
     if log.units is not None:
         hashes = hashes ^ log.units.astype(np.uint64)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints, SparseRows
+from otree_cli.core.arrays import Floats, Ints, SparseRows, unique
 from otree_cli.core.errors import InputError
 from otree_cli.core.threads import map_rows
 from otree_cli.features.columns import Categories, read_categories, read_feature
@@ -206,14 +206,14 @@ def _reason(name: str, column: Column, whole: bool) -> LeftOut | None:
         name.startswith((PANDAS_INDEX, UNNAMED)) or _TIME_NAME.search(name)
     ):
         head = column[:100]
-        if len(np.unique(head[head > np.floor(head)])) > 1:  # Measurements need no sorting to be known.
+        if len(unique(head[head > np.floor(head)])) > 1:  # Measurements need no sorting to be known.
             return None
     if isinstance(column, Categories):
         distinct = len(column.names)
         present = int((column.codes >= 0).sum())
     else:
         values = column[~np.isnan(column)]
-        distinct = len(np.unique(values))
+        distinct = len(unique(values))
         present = len(values)
     if whole and (distinct == 0 or (distinct == 1 and present == len(column))):
         return LeftOut.CONSTANT if distinct else LeftOut.EMPTY

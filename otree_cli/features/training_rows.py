@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from otree_cli.core.arrays import CACHED_ROWS, Floats, Ints, Matrix, SparseRows, as_rows, is_dense
+from otree_cli.core.arrays import CACHED_ROWS, Floats, Ints, Matrix, SparseRows, as_rows, is_dense, unique
 from otree_cli.features.binning import Binned
 from otree_cli.features.columns import Categories
 from otree_cli.features.dates import WEEKDAYS
@@ -156,7 +156,7 @@ def without_time(rows: SparseRows, encoder: Encoder | None) -> SparseRows:
 
 def _shares(hashes: Ints, trained: Ints) -> bool:
     """Whether many hashes are trained ones. In a designed log they repeat, and would be in another too."""
-    varied = len(np.unique(hashes)) > 0.98 * len(hashes)
+    varied = len(unique(hashes)) > 0.98 * len(hashes)
     return bool(varied and np.isin(hashes, trained).sum() >= max(5, _SHARE * len(hashes)))
 
 

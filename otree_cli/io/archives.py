@@ -68,11 +68,15 @@ def open_bytes(path: Path) -> Iterator[Opened]:
             raise InputError(f"{path} cannot be unpacked ({error}).") from None
 
 
-def read_pieces(path: Path, size: int) -> Iterator[tuple[bytes, int]]:
-    """The content in pieces of about `size` bytes, each with how far the disk has been read."""
+def read_pieces(path: Path, size: int, largest: int = 0) -> Iterator[tuple[bytes, int]]:
+    """The content in pieces, each with how far the disk has been read.
+
+    The first has about `size` bytes, and they double up to any `largest` size.
+    """
     with open_bytes(path) as opened:
         while piece := opened.file.read(_to_line_end(opened.file, size)):
             yield piece, opened.position()
+            size = max(size, min(2 * size, largest))
 
 
 def _to_line_end(file: IO[bytes], size: int) -> int:

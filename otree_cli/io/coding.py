@@ -1,8 +1,9 @@
 """A column of text as its distinct spellings and a code for each row, which is far quicker to work on."""
 
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -11,22 +12,28 @@ from otree_cli.core.arrays import TEXT, Ints, Texts
 _SHORT = 40
 
 
-class Coded(NamedTuple):
+@dataclass(frozen=True)
+class Coded:
     """A column whose `cells` are its `spellings` at the `codes`. Each spelling is in some row."""
 
     cells: Texts
     spellings: list[str]
     codes: Ints
+    readings: dict[Hashable, Any] = field(default_factory=dict)
+    """What has been worked out from the spellings, which takes long where they are many."""
 
     @classmethod
     def of_cells(cls, cells: Texts) -> "Coded":
         return cls(cells, *_factorize(cells.tolist()))
 
     @classmethod
-    def of_values(cls, values: Iterable[str], codes: Ints) -> "Coded":
-        """The `values` may repeat, as they do once they are stripped."""
-        spellings, places = _factorize(values)
-        codes = places[codes]
+    def of_values(cls, values: list[str], codes: Ints) -> "Coded":
+        """The `values` may repeat, or have spaces around them, which are dropped."""
+        spellings = list(map(str.strip, values))
+        codes = codes.astype(np.intp)
+        if len(set(spellings)) < len(spellings):
+            spellings, places = _factorize(spellings)
+            codes = places[codes]
         return cls(_cells(spellings, codes), spellings, codes)
 
     @classmethod

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats
+from otree_cli.core.arrays import Bools, Floats, unique
 from otree_cli.io.spelling import MISSING_NUMBER, fold, parse_number
 from otree_cli.io.table import Table
 
@@ -56,7 +56,7 @@ def surely_grouped(numbers: Floats) -> Bools:
     pointed = sizes[sizes > np.floor(sizes)]
     is_grouped = (
         len(pointed) > 0
-        and len(np.unique(hundreds)) >= 5
+        and len(unique(hundreds)) >= 5
         and hundreds.max() < 1000
         and (hundreds % 1 == 0).mean() > 0.9
         and pointed.min() > 1

@@ -1,7 +1,6 @@
-"""Write files so that nothing is lost to a slip or a crash, and so that a spreadsheet runs nothing."""
+"""Write files so that nothing is lost to a slip or a crash."""
 
 import contextlib
-import csv
 import errno
 import filecmp
 import glob
@@ -9,10 +8,9 @@ import gzip
 import io
 import os
 import shutil
-import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,7 +19,6 @@ from typing import BinaryIO, TextIO
 from otree_cli.core.errors import InputError
 from otree_cli.io.file_kinds import FileKind, kind_of
 from otree_cli.io.permissions import NO_LIMITS, Limits, limits_of, paths_among, set_permissions
-from otree_cli.io.spelling import escape_formula
 
 EARLIER = ".otree-earlier"
 
@@ -166,42 +163,3 @@ def _followed(path: Path) -> Path:
 
 def _is_device(path: Path) -> bool:
     return path.is_char_device() or path.is_fifo()
-
-
-class CsvWriter:
-    """Writes columns a chunk at a time. `escaped` counts the formulas that it put a quote before."""
-
-    def __init__(self, file: TextIO, *, raw: bool = False, separator: str = ",") -> None:
-        self._writer = csv.writer(file, lineterminator="\n", delimiter=separator)
-        self._raw = raw
-        self._started = False
-        self.escaped = 0
-
-    def write(self, columns: Mapping[str, Sequence[str]]) -> None:
-        if not self._started:
-            self._writer.writerow(self._escape(list(columns)))
-            self._started = True
-        self._writer.writerows(zip(*map(self._escape, columns.values()), strict=True))
-
-    def _escape(self, cells: Sequence[str]) -> Sequence[str]:
-        changes = {} if self._raw else {c: safe for c in set(cells) if (safe := escape_formula(c)) != c}
-        if not changes:
-            return cells
-        self.escaped += sum(cell in changes for cell in cells)
-        return [changes.get(cell, cell) for cell in cells]
-
-
-@contextlib.contextmanager
-def writing_csv(out: Output | None, raw: bool, notify: Callable[[str], None]) -> Iterator[CsvWriter]:
-    """Write CSV to a file, or with none to standard output."""
-    suffixes = [suffix.lower() for suffix in out.path.suffixes] if out else []
-    if out and out.path.suffix.lower() in (".xlsx", ".parquet", ".json", ".jsonl"):
-        raise InputError(f"{out.path}: the output is CSV. Give a name that ends in .csv, .tsv or .csv.gz.")
-    with out.open_text() if out else contextlib.nullcontext(sys.stdout) as file:
-        writer = CsvWriter(file, raw=raw, separator="\t" if ".tsv" in suffixes else ",")
-        yield writer
-    if writer.escaped:
-        notify(
-            f"{writer.escaped:,} cell(s) that a spreadsheet would run as a formula now start with a quote, "
-            "which otree removes when it reads them. --raw writes them as they are."
-        )

@@ -48,7 +48,7 @@ def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
             if kind == "O" and any(numbers := [isinstance(value, float | Decimal) for value in values]):
                 typed[name] = np.array([*numbers, False])[codes]
             blank = [""] if (codes < 0).any() else []
-            coded[name] = Coded.of_values([*(str(value).strip() for value in values), *blank], codes)
+            coded[name] = Coded.of_values([*map(str, values), *blank], codes)
             columns[name] = coded[name].cells
             if series.dtype.name == "category" or (holds_lists and any(map(_is_other_list, series))):
                 nominal.add(name)

@@ -156,7 +156,10 @@ class Input:
         """A column of one of the chunks, with the cells as the user gave them."""
         if self._frame is not None:
             return np.asarray(self._frame.iloc[:, list(table.columns).index(name)])
-        return np.array(list(map(unescape_formula, table.text(name).tolist())), object)
+        spellings, codes = table.distinct(name)
+        if "'" in "".join(spellings):
+            spellings = list(map(unescape_formula, spellings))
+        return np.asarray(np.array(spellings, object)[codes])
 
     def kind_of(self, name: str) -> str:
         """The NumPy kind of a column's values, such as `i`. Only a DataFrame types them."""

@@ -23,6 +23,8 @@ _NUMBER = {
     )
     for mark, group in (".,", ",.")
 }
+_NO_NUMBER = re.compile(r"[a-df-z:]")
+"""This rules most words, ids and times out at once."""
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?)?"
 _DATE = re.compile(
@@ -38,6 +40,16 @@ _SIGNED_AMOUNT = re.compile(r"[-+](?:[$€£]?[\d.,]+(?:[eE][-+]?\d+)?(?: ?%|[$�
 def fold(text: str) -> str:
     """The form in which two spellings of one name or category are equal."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def fold_all(texts: list[str]) -> list[str]:
+    """`fold` of each text, without the quote that escapes a formula. Plain ASCII takes no loop."""
+    joined = "|".join(texts)
+    is_plain = joined.isascii() and joined.isprintable() and joined.count("|") == len(texts) - 1
+    if is_plain and not any(odd in f"|{joined}|" for odd in ("|'", "| ", " |", "  ")):
+        lower = joined.lower()
+        return texts if lower == joined else lower.split("|")
+    return [fold(unescape_formula(text)) for text in texts]
 
 
 fold_name = functools.lru_cache(2**14)(fold)
@@ -56,6 +68,8 @@ def encodable(text: str) -> str:
 
 def parse_number(text: str, decimal: str) -> float | None:
     """Read a folded cell with the given decimal mark, or return None if it is no such number."""
+    if _NO_NUMBER.search(text):
+        return None
     text = text.replace("\u2212", "-")
     if text.startswith("(") and text.endswith(")"):  # An accountant's minus sign.
         text = "-" + text[1:-1]

@@ -3,21 +3,22 @@
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, ActionFeatures, Array, Bools, Floats, Ints, SparseRows, Texts
+from otree_cli.core.arrays import TEXT, ActionFeatures, Array, Bools, Floats, Ints, SparseRows, Texts, unique
 from otree_cli.core.errors import InputError, listing, suggestion
 from otree_cli.core.threads import map_rows
 from otree_cli.io.coding import Coded
-from otree_cli.io.spelling import fold
+from otree_cli.io.spelling import fold, fold_all
 
 GAPS = ("None", "null", "nan", "NaN", "<NA>")
 """How Python, JSON and pandas spell a missing item of a list."""
 _PADDED = re.compile(r"0\d+")
+Reading = TypeVar("Reading")
 UNNAMED = "Unnamed: "
 PANDAS_INDEX = "__index_level_"
 
@@ -184,7 +185,7 @@ class Table:
         """A column's distinct spellings, and for each row the position of its own."""
         column = self.columns[name]
         if column.dtype.kind != "T":
-            values = np.unique(column)  # Asking for the inverse would sort the rows, which takes longer.
+            values = unique(column)  # Asking for the inverse would sort the rows, which takes longer.
             codes = np.searchsorted(values, column)
             spellings = [str(value).removesuffix(".0").replace("nan", "") for value in values]
             if labels := self.labels.get(name):
@@ -193,6 +194,21 @@ class Table:
         if not self.is_coded(name):
             self.coded[name] = Coded.of_cells(column)
         return self.coded[name].spellings, self.coded[name].codes
+
+    def reading(self, name: str, key: Hashable, read: Callable[[], Reading]) -> Reading:
+        """The result of `read`, which goes by a column's cells and the `key` alone. For text, it is kept."""
+        if self.columns[name].dtype.kind != "T":
+            return read()
+        self.distinct(name)
+        readings: dict[Hashable, Reading] = self.coded[name].readings
+        if key not in readings:
+            readings[key] = read()
+        return readings[key]
+
+    def folded(self, name: str) -> tuple[list[str], Ints]:
+        """`distinct`, with each spelling folded, so that some may be equal."""
+        spellings, codes = self.distinct(name)
+        return self.reading(name, "folded", lambda: fold_all(spellings)), codes
 
     def is_coded(self, name: str) -> bool:
         return name in self.coded and self.coded[name].cells is self.columns.get(name)

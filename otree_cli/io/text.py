@@ -19,6 +19,7 @@ from otree_cli.io.archives import read_pieces
 from otree_cli.io.table import Table
 
 BLOCK_BYTES = 2**21
+_GROWTH = 4
 _SAMPLE_BYTES = 2**18
 _LINE_FEED = 10
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
@@ -76,13 +77,18 @@ def line_ends(text: Array) -> Ints:
     return ends[:count]
 
 
-def read_blocks(path: Path, encoding: str | None = None, size: int = BLOCK_BYTES) -> Generator[Block]:
-    """Read plain or packed text, about `size` bytes at a time, in blocks that end where a line does."""
+def read_blocks(path: Path, encoding: str | None = None, size: int = 0) -> Generator[Block]:
+    """Read plain or packed text in blocks that end where a line does.
+
+    They have about `size` bytes. By default they grow, since a caller may need only the first, and each
+    has a fixed cost.
+    """
+    pieces = read_pieces(path, size) if size else read_pieces(path, BLOCK_BYTES, _GROWTH * BLOCK_BYTES)
     notices: dict[str, str] = {}
     line = 1
     rest = b""
     try:
-        for piece, position in _utf8_pieces(path, encoding, size, notices):
+        for piece, position in _utf8_pieces(path, pieces, encoding, notices):
             # A carriage return at the very end may be half of a CRLF.
             cut = 1 + (piece.rfind(b"\n") if b"\n" in piece else piece.rfind(b"\r", 0, -1))
             if len(rest) + (piece.find(b"\n") if cut else len(piece)) > MAX_LINE_BYTES:
@@ -119,11 +125,11 @@ def first_lines(path: Path, encoding: str | None, count: int) -> list[str]:
 
 
 def _utf8_pieces(
-    path: Path, encoding: str | None, size: int, notices: dict[str, str]
+    path: Path, pieces: Iterable[tuple[bytes, int]], encoding: str | None, notices: dict[str, str]
 ) -> Iterator[tuple[bytes, int]]:
-    """`read_pieces`, recoded as UTF-8. A detected encoding other than UTF-8 is named in `notices`."""
+    """The pieces, recoded as UTF-8. A detected encoding other than UTF-8 is named in `notices`."""
     decoder = None
-    for piece, position in read_pieces(path, size):
+    for piece, position in pieces:
         # ASCII passes as it is: importing chardet takes 45 ms, and decoding copies each piece twice.
         if not encoding and not _is_ascii(piece):
             encoding = _detect(piece)

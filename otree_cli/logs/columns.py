@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from otree_cli.core.arrays import Ints
+from otree_cli.core.arrays import Ints, unique
 from otree_cli.core.log import Log
 from otree_cli.features.columns import has_words, read_categories
 from otree_cli.features.derived import LogTime
@@ -135,7 +135,7 @@ def _units_return(table: Table, unit: str, will_return: bool, log: Log[None], ro
     if roles.per_unit or not (will_return or roles.rule == "estimate"):
         return False
     keys = unit_keys(table, unit)
-    return len(np.unique(keys)) <= _MOST_NEW * len(keys) and actions_vary(keys, log, roles)
+    return len(unique(keys)) <= _MOST_NEW * len(keys) and actions_vary(keys, log, roles)
 
 
 def actions_vary(keys: Ints, log: Log[None], roles: Roles) -> bool:

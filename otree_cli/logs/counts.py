@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Floats, Ints, unique
 from otree_cli.core.errors import InputError
 from otree_cli.core.limits import MAX_COUNTED_ROWS, check_limit
 from otree_cli.features.columns import Categories, read_numbers
@@ -153,7 +153,7 @@ def likely_counts(features: Features) -> str | None:
         return None
     others = {name: cells for name, cells in features.columns.items() if name != count}
     contexts = row_hashes(replace(features, columns=others))
-    levels = [len(np.unique(cells)) for name, cells in numbers.items() if name != count]
+    levels = [len(unique(cells)) for name, cells in numbers.items() if name != count]
     coarse = max(levels, default=0) <= max(2, len(features) / 2)
     # Totals have each context a few times at most: once for each action and outcome.
     return count if coarse and np.unique(contexts, return_counts=True)[1].max() <= 12 else None

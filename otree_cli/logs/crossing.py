@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats, Ints
+from otree_cli.core.arrays import Bools, Floats, Ints, unique
 from otree_cli.core.errors import Caution, LogWarning, listing
 from otree_cli.core.log import Log
 from otree_cli.features.columns import has_words
@@ -145,7 +145,7 @@ def find_crossing(
             return None
     named = [name for name, codes in separators.items() if codes.max() < _MOST_VALUES]
     named.sort(key=lambda name: name not in experiments)
-    keys = np.unique(unit_keys(table.take(rows), unit))
+    keys = unique(unit_keys(table.take(rows), unit))
     return Crossing(unit, keys, len(crossed), len(rows) / len(log), sample_share, named)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from otree_cli.core.arrays import TEXT, Bools, Floats
+from otree_cli.core.arrays import TEXT, Bools, Floats, unique
 from otree_cli.core.limits import MAX_ACTIONS, check_limit
 from otree_cli.features.dates import as_seconds
 from otree_cli.features.selection import LeftOut
@@ -123,7 +123,7 @@ def scan_if_needed(
         if growing and (new := [n for n in table.columns if n not in known and _filled(table, n).any()]):
             known.update(new)
             filling = [np.flatnonzero(_filled(table, name))[:_LATE_ROWS] for name in new]
-            late.append(table.take(np.unique(np.concatenate(filling))))
+            late.append(table.take(unique(np.concatenate(filling))))
     if drawn:
         if not rows:
             raise no_usable_rows(first.source)
@@ -136,7 +136,7 @@ def scan_if_needed(
         columns = find_columns(sample, log, source, whole=False, continued=needs.continued)
     if columns.roles.unit is None and not outline.by_unit.is_empty:
         keys = unit_keys(outline.by_unit.table, str(outline.unit))
-        if len(np.unique(keys)) < (1 - _LEAST_REPEATS) * len(keys):
+        if len(unique(keys)) < (1 - _LEAST_REPEATS) * len(keys):
             columns = replace(columns, roles=replace(columns.roles, unit=outline.unit))
     return counts, columns
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otree_cli.core.arrays import Bools, Floats, Ints, rows_by_group
+from otree_cli.core.arrays import Bools, Floats, Ints, rows_by_group, unique
 from otree_cli.core.log import Log
 from otree_cli.io.spelling import match_labels
 from otree_cli.io.table import Table
@@ -117,9 +117,9 @@ def _orders(table: Table, roles: Roles, *, by_row: bool) -> Iterator[tuple[str |
 def _starts(order: Floats) -> Floats:
     """The values after which each later period starts. The first are short, as a bandit moves most then."""
     shares = (np.arange(1, _MOST_PERIODS) / _MOST_PERIODS) ** 2
-    ends = np.unique(np.ceil(len(order) * shares / _PERIOD_ROWS).astype(np.intp)) * _PERIOD_ROWS
+    ends = unique(np.ceil(len(order) * shares / _PERIOD_ROWS).astype(np.intp)) * _PERIOD_ROWS
     ranked = np.sort(order)
-    starts = np.unique(ranked[ends[ends <= len(order) - _PERIOD_ROWS] - 1])
+    starts = unique(ranked[ends[ends <= len(order) - _PERIOD_ROWS] - 1])
     return np.asarray(starts[starts < ranked[-1]])
 
 

@@ -11,10 +11,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from otree_cli.core.arrays import Floats, Ints
+from otree_cli.core.arrays import Bools, Floats, Ints, unique
 from otree_cli.core.errors import InputError
 from otree_cli.core.log import ActionSet, Log
-from otree_cli.features.columns import has_words, read_categories, read_numbers
+from otree_cli.features.columns import category_values, has_words, read_categories, read_numbers
 from otree_cli.features.dates import compact_lengths, read_dates
 from otree_cli.features.hashing import number_by_features, position_follows_play, scramble
 from otree_cli.features.selection import ID_NAME
@@ -78,9 +78,7 @@ def unit_keys(table: Table, name: str, numbers: Ints | None = None) -> Ints:
     """
     cells = table.columns[name]
     if cells.dtype.kind == "T":
-        labels = read_categories(table, name, MISSING)
-        keys = np.array([*map(_key, labels.names), 0], np.uint64)[labels.codes]
-        missing = labels.codes < 0
+        keys, missing = table.reading(name, "keys", lambda: _text_keys(table, name))
     else:
         missing = cells != cells
         if cells.dtype.kind == "f" and ((cells[~missing] % 1).any() or (np.abs(cells) >= 2**63).any()):
@@ -102,10 +100,18 @@ def unit_numbers(table: Table, name: str) -> Ints:
     return np.unique(unit_keys(table, name), return_inverse=True)[1]
 
 
+def _text_keys(table: Table, name: str) -> tuple[Ints, Bools]:
+    """A key for each row's category, and whether it is missing."""
+    values, codes = category_values(table, name)
+    keys = np.fromiter(map(_key, values), np.uint64, len(values))
+    return keys[codes], np.fromiter(map(MISSING.__contains__, values), bool, len(values))[codes]
+
+
 def _key(text: str) -> int:
     if text.isdecimal() and len(text) < 19:
         return int(text)
-    return zlib.crc32(text.encode()) << 32 | zlib.adler32(text.encode())
+    data = text.encode()
+    return zlib.crc32(data) << 32 | zlib.adler32(data)
 
 
 def names_a_person(name: str) -> bool:
@@ -212,7 +218,7 @@ def copy_units(hashes: Ints) -> Ints | None:
     counts = np.unique(hashes, return_counts=True)[1]
     copies = int(np.gcd.reduce(counts))
     # Counts that were designed or typed are often round, but then they are few, or all alike.
-    if copies == 1 or len(np.unique(counts)) < 12:
+    if copies == 1 or len(unique(counts)) < 12:
         return None
     return np.argsort(np.argsort(hashes, kind="stable")) // copies
 
@@ -251,12 +257,12 @@ class UnitSample:
     @property
     def repeats(self) -> float:
         """The share of rows whose unit has an earlier row."""
-        return 0.0 if self._log is None else 1 - len(np.unique(self.keys)) / len(self.keys)
+        return 0.0 if self._log is None else 1 - len(unique(self.keys)) / len(self.keys)
 
     @property
     def copies(self) -> float:
         """The share of rows that are the same as an earlier row of their unit."""
-        return 1 - len(np.unique(scramble(self.keys) ^ self.log.features)) / len(self.keys)
+        return 1 - len(unique(scramble(self.keys) ^ self.log.features)) / len(self.keys)
 
     @property
     def shares_actions(self) -> bool:

@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from otree_cli.core.arrays import Ints
+from otree_cli.core.arrays import Ints, unique
 from otree_cli.core.errors import Caution, LogWarning
 from otree_cli.core.log import Log
 from otree_cli.logs.counts import are_sums, is_exhaustive, likely_counts
@@ -66,7 +66,7 @@ class LogSummary:
         if log.units is not None:
             keys = log.units.astype(np.uint64)
             keys = keys if self.counts_all_units else keys[keys < self._smallest_keys[-1]]
-            self._smallest_keys = np.union1d(self._smallest_keys, keys)[:_COUNTED_UNITS]
+            self._smallest_keys = unique(np.append(self._smallest_keys, keys))[:_COUNTED_UNITS]
 
     @property
     def counts_all_units(self) -> bool:
@@ -143,7 +143,7 @@ def validate(log: LogSummary, source: LogSource, schema: LogSchema) -> list[LogW
     # Where nearly all rewards are alike, a unit's rows agree by chance.
     varied = (rewards == np.median(rewards)).mean() < 0.95 or roles.unit == IDENTICAL
     if roles.unit and varied and not source.totals and log.units.copies > 0.98 * log.units.repeats > 0:
-        count = f"{log.rows - len(np.unique(log.last.keys)):,}"
+        count = f"{log.rows - len(unique(log.last.keys)):,}"
         if schema.streaming:
             count = f"About {log.rows * log.units.copies:,.0f}"
         effect = "The intervals count each once. If they are a mistake, remove them."

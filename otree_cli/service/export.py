@@ -9,8 +9,9 @@ import numpy as np
 
 from otree_cli.core.errors import InputError, Listener
 from otree_cli.core.limits import MAX_COLUMNS, check_limit
+from otree_cli.io.csv_writing import writing_csv
 from otree_cli.io.file_kinds import FileKind
-from otree_cli.io.files import Output, check_destination, writing_csv
+from otree_cli.io.files import Output, check_destination
 from otree_cli.io.formats import sqlite
 from otree_cli.io.formats.database import last_settled, policy_ids, reading
 from otree_cli.io.formats.events import EventReader

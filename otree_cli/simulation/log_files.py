@@ -11,7 +11,8 @@ from otree_cli.core.seeds import stream
 from otree_cli.features.columns import Categories
 from otree_cli.features.encoding import fit_encoder
 from otree_cli.features.selection import Column
-from otree_cli.io.files import Output, writing_csv
+from otree_cli.io.csv_writing import writing_csv
+from otree_cli.io.files import Output
 from otree_cli.io.spelling import fold
 from otree_cli.simulation.environments import Environment
 from otree_cli.simulation.logging import LOGGING, check_hides_labels, simulate_log

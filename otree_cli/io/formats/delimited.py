@@ -190,8 +190,7 @@ def _arrow_table(block: Block, separator: str, layout: Layout, types: dict[str, 
     for number, name in enumerate(wanted):
         cells = parsed.column(number).combine_chunks()
         if isinstance(cells, DictionaryArray):
-            values = map(str.strip, cells.dictionary.to_pylist())
-            coded[name] = Coded.of_values(values, arrow_cells(cells.indices))
+            coded[name] = Coded.of_values(cells.dictionary.to_pylist(), arrow_cells(cells.indices))
         columns[name] = coded[name].cells if name in coded else arrow_cells(cells)
     blank = np.ones(len(parsed), bool)
     for column in columns.values():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -58,9 +59,17 @@ class BoostedTrees:
         """Of shape (outputs, rows)."""
         if self.columns.max(initial=-1) >= len(rows.bins):
             raise ValueError("The trees ask for a column that the rows lack.")
-        sums = np.zeros((len(self.values), len(rows)), np.float32)
-        kernels.add_trees(rows.bins, self.starts, self.columns, self.masks, self.offsets, self.values, sums)
-        return sums
+        sums = np.zeros((len(self._fours), 4 * len(rows)), np.float32)
+        kernels.add_trees(rows.bins, self.starts, self.columns, self.masks, self.offsets, self._fours, sums)
+        by_output = sums.reshape(len(sums), len(rows), 4).transpose(0, 2, 1)
+        return by_output.reshape(4 * len(sums), len(rows))[: len(self.values)]
+
+    @cached_property
+    def _fours(self) -> Floats:
+        """The `values` of each four outputs, leaf by leaf."""
+        padded = np.pad(self.values, ((0, -len(self.values) % 4), (0, 0)))
+        shape = (len(padded) // 4, 4 * padded.shape[1])
+        return padded.reshape(shape[0], 4, padded.shape[1]).transpose(0, 2, 1).copy().reshape(shape)
 
     def is_sound(self, columns: int) -> bool:
         depths = np.diff(self.starts)

@@ -32,7 +32,9 @@ class TableModel:
         size = max(1024, _BLOCK_CELLS // len(self.levels))
 
         def fill(start: int) -> None:
-            block = features[rows[start : start + size]]
+            part = rows[start : start + size]
+            lie_together = len(part) == 1 or (np.diff(part) == 1).all()
+            block = features[slice(part[0], part[-1] + 1) if lie_together else part]
             sums = np.zeros((len(self.levels), len(block)), np.float32)
             for term in self.terms:
                 sums += term.outputs(block)

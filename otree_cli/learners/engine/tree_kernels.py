@@ -11,16 +11,17 @@ import numpy as np
 
 from otree_cli.core.arrays import Array, Floats, Ints
 from otree_cli.core.compiling import bare_kernel, inlined, kernel
-from otree_cli.core.instructions import empty, zeros
+from otree_cli.core.instructions import add_four, count_bits, empty, zeros
 
 GROUPS = 32
+_ALL_GROUPS = 2**GROUPS - 1
 BLOCK = 64
 """A tree is searched on blocks of this many rows, or fewer in a small log."""
 _COUNT_BITS = 26
 _COUNT_MASK = (1 << _COUNT_BITS) - 1
 _UNIT = 1024.0
 """A row's residual, in 1 / `_UNIT` of a standard deviation, and its count share one integer."""
-_CACHED_ROWS = 4096
+_CACHED_ROWS = 1024
 _GAIN, _TOTAL, _COUNT, _NODE_TOTAL, _NODE_COUNT = range(5)
 _ALWAYS_DEEP = 3
 """Levels that are grown even if they gain nothing, since two columns may matter only together."""
@@ -67,6 +68,12 @@ def find_leaves(bins: Array, tree: Tree, start: int, leaves: Array) -> None:
     for level in range(len(tree.columns)):
         line = bins[tree.columns[level]]
         mask = np.uint32(tree.masks[level])
+        if mask and mask | (mask - np.uint32(1)) == _ALL_GROUPS:  # A threshold takes bytes alone.
+            edge = np.uint8(8 * (GROUPS - count_bits(mask)))
+            for row in range(np.uint64(len(leaves))):
+                goes_right = np.uint8(line[np.uint64(start) + row] + np.uint8(tree.offset)) >= edge
+                leaves[row] = np.uint8(2) * leaves[row] + np.uint8(goes_right)
+            continue
         for row in range(np.uint64(len(leaves))):
             group = np.uint32(np.uint8(line[np.uint64(start) + row] + np.uint8(tree.offset)) >> np.uint8(3))
             leaves[row] = np.uint8(2) * leaves[row] + np.uint8(np.uint32(mask >> group) & np.uint32(1))
@@ -179,7 +186,7 @@ def _best_mask(sums: Ints, teams: int, is_category: bool, noise: float, penalty:
                 table[_NODE_TOTAL, place] = table[_NODE_COUNT, place] = 0
     best = -np.inf
     best_mask = 0
-    mask = (1 << GROUPS) - 1
+    mask = _ALL_GROUPS
     levels = 0
     for place in range(GROUPS):
         mask -= 1 << order[place]
@@ -266,16 +273,16 @@ def subtract_leaves(leaves: Array, values: Floats, actions: Ints, residuals: Flo
 def add_trees(
     bins: Array, starts: Ints, columns: Ints, masks: Ints, offsets: Ints, values: Floats, sums: Floats
 ) -> None:
-    """Add the trees' values to `sums`, of shape (outputs, rows). A tree's levels begin at its start."""
+    """Add the trees' values to `sums`. Both have a line for each four outputs, which lie side by side."""
     for start in range(0, bins.shape[1], _CACHED_ROWS):
         leaves = empty(min(_CACHED_ROWS, bins.shape[1] - start), np.uint8)
         first = 0
         for number in range(len(offsets)):
             levels = slice(starts[number], starts[number + 1])
             find_leaves(bins, Tree(columns[levels], masks[levels], np.int64(offsets[number])), start, leaves)
-            for output in range(len(sums)):
-                table = values[output][first:]
-                target = sums[output][start:]
+            for four in range(len(sums)):
+                table = values[four][4 * first :]
+                target = sums[four][4 * start :]
                 for row in range(len(leaves)):
-                    target[row] += table[leaves[row]]
+                    add_four(target, 4 * row, table, 4 * leaves[row])
             first += 1 << (starts[number + 1] - starts[number])
