@@ -6,6 +6,7 @@ Words choose the entries whose names have one. With a commit, its code is timed 
 """
 
 import argparse
+import itertools
 import shutil
 import sys
 import tempfile
@@ -46,7 +47,7 @@ def row(entry: Entry, tree: Path, by_size: Sequence[Costs]) -> tuple[float, list
     ours = [costs[entry.ours, tree] for costs in by_size]
     theirs = [costs[entry.baseline, ROOT] for costs in by_size]
     ratios = [own.seconds / other.seconds for own, other in zip(ours, theirs, strict=True)]
-    growth = max(larger.seconds / smaller.seconds for smaller, larger in zip(ours, ours[1:], strict=False))
+    growth = max(larger.seconds / smaller.seconds for smaller, larger in itertools.pairwise(ours))
     times = [f"{ours[end].seconds:.3g} ({ratios[end]:.1f}x)" for end in (0, -1)]
     memory = f"{ours[-1].megabytes:,.0f} ({ours[-1].megabytes / theirs[-1].megabytes:.1f}x)"
     return max(ratios[0], ratios[-1]), [entry.ours.name, entry.baseline.name, *times, f"{growth:.1f}", memory]

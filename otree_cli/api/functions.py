@@ -18,7 +18,8 @@ from otree_cli.api.policy import Policy, WarningListener, as_frame
 from otree_cli.core.arrays import as_rows, is_dense
 from otree_cli.core.errors import InputError, Listener, check_choice
 from otree_cli.deciding.decider import Decider
-from otree_cli.deciding.prediction import Prediction, PredictOptions
+from otree_cli.deciding.prediction import PredictOptions
+from otree_cli.deciding.single_row import decisions_for
 from otree_cli.evaluation.earnings import Earnings
 from otree_cli.evaluation.explanation import Recommendation
 from otree_cli.evaluation.report import Report
@@ -185,11 +186,11 @@ def predict(
     """An action for each row, in the table that `otree predict` writes. Notices come as warnings."""
     kept = [keep] if isinstance(keep, str) else keep
     reading = LogOptions.among(locals() | {"drop": kept})
-    prediction = Prediction(_decider(policy), _as_origin(contexts), reading, WarningListener())
     options = PredictOptions(
-        kept, scores, epsilon, budget, cap, seed, holdout, unit, baseline, salt, repeats_recommendation=True
+        kept, scores, epsilon, budget, cap, seed, holdout, unit, baseline, salt, reminds=True
     )
-    return as_frame(prediction.decisions(options), prediction)
+    chunks = decisions_for(_decider(policy), _as_origin(contexts), reading, options, WarningListener())
+    return as_frame(chunks, contexts)
 
 
 @dataclass(frozen=True)

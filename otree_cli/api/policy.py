@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from otree_cli.core.errors import Listener
 from otree_cli.core.policy import Receipt
 from otree_cli.deciding.decider import Decider
 from otree_cli.deciding.prediction import Prediction, PredictOptions
+from otree_cli.deciding.single_row import decisions_for
 from otree_cli.deciding.starting import new_decider
-from otree_cli.io.source import Origin
+from otree_cli.io.source import Origin, is_frame
 from otree_cli.logs.one_row import Context, Offered
 from otree_cli.logs.options import LogOptions
 from otree_cli.storage.policy_files import load_decider, save_decider
@@ -58,8 +59,9 @@ class Policy:
         cap: Mapping[Hashable, float] | None = None,
     ) -> Array:
         """Each row's likeliest action, in the labels of the log."""
-        prediction = self._prediction(contexts, locals())
-        chunks = prediction.decisions(PredictOptions(budget=budget, cap=cap))
+        reading = LogOptions.among(locals())
+        options = PredictOptions(budget=budget, cap=cap)
+        chunks = decisions_for(self._decider, contexts, reading, options, WarningListener())
         return np.concatenate([columns["action"] for columns in chunks])
 
     def scores(
@@ -73,7 +75,7 @@ class Policy:
     ) -> "DataFrame":
         """A column `score_ACTION` for each action: its expected reward or cost, net of prices."""
         prediction = self._prediction(contexts, locals())
-        return as_frame(prediction.scores(), prediction)
+        return as_frame(prediction.scores(), contexts)
 
     def probabilities(
         self,
@@ -87,7 +89,7 @@ class Policy:
     ) -> "DataFrame":
         """A column `probability_ACTION` for each action: its probability in `decide` with this `epsilon`."""
         prediction = self._prediction(rows, locals())
-        return as_frame(prediction.probabilities(epsilon), prediction).fillna(0.0)
+        return as_frame(prediction.probabilities(epsilon), rows).fillna(0.0)
 
     def decide(
         self, context: Context, actions: Offered = None, epsilon: float | None = None
@@ -144,9 +146,12 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     return Policy(load_decider(Path(path)))
 
 
-def as_frame(chunks: Iterable[dict[str, Array]], prediction: Prediction) -> "DataFrame":
+def as_frame(chunks: Iterable[dict[str, Array]], rows: Any) -> "DataFrame":
     """The chunks as one DataFrame, with the input's index if the input was a DataFrame."""
     import pandas as pd
 
-    frame = pd.concat(map(pd.DataFrame, chunks), ignore_index=True)
-    return frame if prediction.source.index is None else frame.set_axis(prediction.source.index)
+    frames = list(map(pd.DataFrame, chunks))
+    frame = pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0]
+    if is_frame(rows):
+        frame.index = rows.index
+    return frame

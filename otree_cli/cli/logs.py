@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from typer import Argument
 
@@ -219,9 +219,7 @@ def predict(
     caps = shared.amounts(cap, "--cap", "ACTION=COUNT")
     holding_out = (holdout, unit, baseline, salt)
     kept = split(keep) or []
-    options = PredictOptions(
-        kept, scores, epsilon, budget, caps, seed, *holding_out, repeats_recommendation=True
-    )
+    options = PredictOptions(kept, scores, epsilon, budget, caps, seed, *holding_out, reminds=True)
     reading = LogOptions.among(locals())
     decider = load_decider(policy)
     decider.schema = replace(decider.schema, label_type="text")
@@ -267,7 +265,7 @@ def explain(
 
 def _spell(cells: Any) -> list[str]:
     if cells.dtype == object:
-        return list(cells.tolist())
+        return cast(list[str], cells.tolist())
     return ("%.12g," * len(cells) % tuple(cells.tolist())).replace("nan", "").split(",")[:-1]
 
 

@@ -10,16 +10,16 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic, models, register_model
 
-from otree_cli.core.arrays import Floats
+from otree_cli.core.arrays import Array
 from otree_cli.core.instructions import CACHE_LINE, address_of, broadcast
 
 LANES = 16
 
 
-def aligned_zeros(lines: int) -> Floats:
+def aligned_zeros(lines: int, dtype: type) -> Array:
     """So many times `LANES` cells that start a cache line each. Lanes that straddle two lines are slow."""
-    cells = np.zeros((lines + 1) * LANES, np.float32)
-    return cells[-cells.ctypes.data % CACHE_LINE // cells.itemsize :]
+    cells = np.zeros((lines + 1) * LANES, dtype)
+    return cells[-cells.ctypes.data % CACHE_LINE // cells.itemsize :][: lines * LANES]
 
 
 class _Lanes(numba.types.Type):  # type: ignore[misc]

@@ -68,7 +68,7 @@ class Decider:
     """Held while an online policy decides, learns or is saved."""
 
     def __post_init__(self) -> None:
-        self._guard = self.lock if isinstance(self.policy, OnlinePolicy) else contextlib.nullcontext()
+        self.guard = self.lock if isinstance(self.policy, OnlinePolicy) else contextlib.nullcontext()
         self._reader: RowReader | None = None
         self._latest: tuple[object, Contexts] | None = None
         self._set_counts(self.counts)
@@ -134,7 +134,7 @@ class Decider:
             raise InputError(
                 f"This {self.algorithm} policy has no scores. Fit a new one with --algo auto or shortlist."
             )
-        with self._guard:
+        with self.guard:
             scores = cast(EstimatesRewards, self.policy).scores(features, offered)
             return self.reward_transform.restore(scores, offered)
 
@@ -153,7 +153,7 @@ class Decider:
         decider, listed = self.offering(actions)
         if listed is None:
             decider.check_has_actions()
-        with self._guard:
+        with self.guard:
             contexts = decider.read(context, listed)
             if epsilon and listed is None:  # A new name in a cell may be a slip, and is not explored.
                 contexts = contexts._replace(listed=contexts.offered)
@@ -327,7 +327,7 @@ class Decider:
         if self.reward_transform.reprices:
             scores = self.expected_rewards(features, offered) if scores is None else scores
             return Certain(self.choosable(offered).best(np.nan_to_num(scores, nan=-LARGEST_NUMBER)))
-        with self._guard:
+        with self.guard:
             if self.explores:
                 return self.policy.distribution(features, self.choosable(offered))
             return Certain(self.policy.decide(features, self.choosable(offered)))

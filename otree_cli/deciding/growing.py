@@ -37,7 +37,7 @@ class GrowingDecider(Decider):
         if self.reward_transform.reprices or isinstance(self.policy, GrowingPolicy):
             return super()._distribution(features, offered, scores)
         if scores is None:
-            with self._guard:
+            with self.guard:
                 scores = cast(EstimatesRewards, self.policy).scores(features, offered)
         return among_best(scores, offered)
 

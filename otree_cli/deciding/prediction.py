@@ -49,7 +49,8 @@ class PredictOptions:
     unit: str | None = None
     baseline: Hashable | None = None
     salt: str | None = None
-    repeats_recommendation: bool = False
+    reminds: bool = False
+    """Whether a notice repeats what `fit` recommended, where the actions depart from that."""
 
 
 class Prediction:
@@ -107,8 +108,7 @@ class Prediction:
             else:
                 chosen, propensities = self._decider.distribution(contexts, options.epsilon).draw(random)
             columns = {new: self.source.raw_column(table, name) for name, new in kept.items()}
-            labels = list(map(self._schema.label, contexts.names))
-            named = np.array(labels, object if str in map(type, labels) else None)
+            named = labels_of(self._schema, contexts.names)
             action_counts.update(dict(zip(contexts.names, np.bincount(chosen).tolist(), strict=False)))
             columns["action"] = named[chosen]
             if holdout:
@@ -132,7 +132,7 @@ class Prediction:
         notices = list(caveats(self._schema.roles, self._first, limited=bool(plan), scores=options.scores))
         if options.epsilon:
             notices.append(exploring_caveat(self._decider))
-        if options.repeats_recommendation:
+        if options.reminds:
             notices.append(reminder(self._decider, action_counts, altered=bool(plan or options.epsilon)))
         for notice in filter(None, notices):
             self._listener.notice(notice)
@@ -233,6 +233,12 @@ class Prediction:
         limits = Limits(prices, budget, caps, schema.actions)
         explorable = np.vstack(allowed) & self._decider.explorable(schema.actions)
         return plan_within(np.vstack(scores), explorable, limits, options.epsilon or 0, random)
+
+
+def labels_of(schema: Schema, names: Sequence[str]) -> Array:
+    """The actions with these names, in the type that the training log's had."""
+    labels = list(map(schema.label, names))
+    return np.array(labels, object if str in map(type, labels) else None)
 
 
 def _with_action_features(decider: Decider, options: LogOptions) -> Decider:

@@ -41,7 +41,7 @@ def read_dates(
     `day_first` decides cells that read both ways. Numbers count seconds or finer, or a spreadsheet's days.
     But those with one of the `compact` lengths are dates such as 20240106. With None, the cells decide that.
     """
-    if (plain := _plain_iso_seconds(table.columns[name])) is not None:
+    if (plain := plain_iso_seconds(table.columns[name])) is not None:
         return plain, None
     if not has_words(table, name):
         return _numbers_as_seconds(table, name, compact), None
@@ -98,7 +98,7 @@ def _seconds(dates: Array) -> Floats:
     return np.where(np.isnat(dates), np.nan, dates.astype(np.int64))
 
 
-def _plain_iso_seconds(cells: Array) -> Floats | None:
+def plain_iso_seconds(cells: Array) -> Floats | None:
     """The seconds if every cell is empty or an ISO date, which needs no loop over them. Otherwise None."""
     if cells.dtype.kind != "T" or not any(map(spelling.is_iso, cells[:_SAMPLED_CELLS].tolist())):
         return None
@@ -107,7 +107,8 @@ def _plain_iso_seconds(cells: Array) -> Floats | None:
         letters = texts.view("S1").reshape(-1, 19)
         dashes = (letters[:, [4, 7]] == b"-").all(axis=1) | (texts == b"")
         colons = np.isin(letters[:, [13, 16]], [b":", b""])
-        twelve_hours = any((np.strings.find(cells, letter, 19) >= 0).any() for letter in "mM")
+        longer = cells[np.flatnonzero(np.strings.str_len(cells) > 19)]
+        twelve_hours = any((np.strings.find(longer, letter, 19) >= 0).any() for letter in "mM")
         if dashes.all() and colons.all() and not twelve_hours:
             return _seconds(texts.astype("datetime64[s]"))
     return None
@@ -188,7 +189,7 @@ def compact_lengths(table: Table, name: str) -> tuple[int, ...]:
 
     10 or 12 digits may also count time since 1970, so they are dates only if this column is compact.
     """
-    if _plain_iso_seconds(table.columns[name][:_SAMPLED_CELLS]) is not None or has_words(table, name):
+    if plain_iso_seconds(table.columns[name][:_SAMPLED_CELLS]) is not None or has_words(table, name):
         return (8, 14)
     return COMPACT_DIGITS if are_compact(read_numbers(table, name)) else ()
 

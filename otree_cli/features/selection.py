@@ -16,6 +16,7 @@ from otree_cli.features.dates import (
     AmbiguousDatesError,
     are_compact,
     counts_time,
+    plain_iso_seconds,
 )
 from otree_cli.features.derived import Derived, LogTime, common_words, date_parts, set_words
 from otree_cli.io.lists import holds_lists
@@ -185,6 +186,8 @@ def select_features(
 
 def reason_to_leave_out(table: Table, name: str) -> LeftOut | None:
     """Why a column, had it not been dropped, would be no feature."""
+    if not name.startswith((PANDAS_INDEX, UNNAMED)) and plain_iso_seconds(table.columns[name]) is not None:
+        return LeftOut.TIMESTAMP  # Times are too many to read as categories.
     try:
         return _reason(name, _read(table, name, chosen=False), whole=False)
     except InputError:

@@ -14,7 +14,7 @@ from otree_cli.core.errors import InputError
 from otree_cli.io.files import Output
 from otree_cli.io.spelling import escape_formula
 
-_MAY_BE_FORMULA = re.compile(r"\n[\s']*(?:[=+@]|-(?![\d.]+(?:e[-+]\d+)?\n))")
+_FORMULA_START = re.compile(r"\n[\s']*[-=+@]")
 
 
 class CsvWriter:
@@ -45,9 +45,7 @@ class CsvWriter:
         """The cells with their formulas escaped, and in quotes where they need those."""
         text = "\n".join(["", *cells, ""])
         has_breaks = text.count("\n") > len(cells) + 1
-        if not self._raw and (
-            has_breaks or (any(sign in text for sign in "=+-@") and _MAY_BE_FORMULA.search(text))
-        ):
+        if not self._raw and (has_breaks or _may_have_formulas(text)):
             changes = {cell: safe for cell in set(cells) if (safe := escape_formula(cell)) != cell}
             self.escaped += sum(map(changes.__contains__, cells))
             cells = list(map(changes.get, cells, cells))
@@ -57,6 +55,14 @@ class CsvWriter:
         special = (cell for cell in set(cells) if any(mark in cell for mark in marks))
         quoted = {cell: '"' + cell.replace('"', '""') + '"' for cell in special}
         return list(map(quoted.get, cells, cells))
+
+
+def _may_have_formulas(lines: str) -> bool:
+    """Whether any line may be a formula. Each has a line feed before it."""
+    if not any(sign in lines for sign in "-=+@"):
+        return False
+    are_numbers = lines.isascii() and not lines.encode().translate(None, b"\n0123456789.-")
+    return lines.count("-") > lines.count("\n-") if are_numbers else bool(_FORMULA_START.search(lines))
 
 
 @contextlib.contextmanager

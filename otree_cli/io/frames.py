@@ -28,8 +28,7 @@ def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
     typed = {}
     coded = {}
     names = column_names([str(name) for name in frame.columns], source)
-    for number, name in enumerate(names):
-        series = frame.iloc[:, number]
+    for name, (_, series) in zip(names, frame.items(), strict=True):
         kind = series.dtype.kind
         if kind in "iu" and not series.hasnans:
             columns[name] = np.asarray(series, np.dtype(f"{kind}8"))
@@ -48,7 +47,9 @@ def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
             if kind == "O" and any(numbers := [isinstance(value, float | Decimal) for value in values]):
                 typed[name] = np.array([*numbers, False])[codes]
             blank = [""] if (codes < 0).any() else []
-            coded[name] = Coded.of_values([*map(str, values), *blank], codes)
+            coded[name] = Coded.of_values(
+                [*map(str, values.tolist() if kind == "O" else values), *blank], codes
+            )
             columns[name] = coded[name].cells
             if series.dtype.name == "category" or (holds_lists and any(map(_is_other_list, series))):
                 nominal.add(name)

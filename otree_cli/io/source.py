@@ -168,11 +168,6 @@ class Input:
         column = next(self._frame[header] for header in self._frame.columns if name == tidy(str(header)))
         return str(getattr(column.dtype, "categories", column).infer_objects().dtype.kind)
 
-    @property
-    def index(self) -> Any:
-        """The labels of the rows, if they have any."""
-        return None if self._frame is None else self._frame.index
-
     def head(self, cells: float = 1) -> list[Table]:
         """The first chunks, with at least so many cells."""
         if self._rest is None:

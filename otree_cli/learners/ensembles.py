@@ -56,7 +56,7 @@ class Forest:
     def _fit(self, features: Matrix, rows: Ints, examples: Examples, seed: int) -> Trees:
         grower = Grower.of(features, rows)
         limits = self.limits(grower.size, grower.columns)
-        trees = [grower.grow(examples, limits, seed * 65_537 + number) for number in range(self.n_estimators)]
+        trees = grower.grow(examples, limits, range(seed * 65_537, seed * 65_537 + self.n_estimators))
         return trees[0] if len(trees) == 1 else sum_of_trees(trees, 1 / len(trees))
 
 
@@ -103,7 +103,7 @@ def _signal(
         limits = Limits(leaf=max(1, round(leaf_share * len(rows))), tries=tries, depth=len(rows))
         units = None if log.units is None else log.units[rows]
         for used, held in make_folds(np.zeros_like(rows), _FOLDS, random, units):
-            trees = (grower.grow(examples, limits, next_seed(random), used) for _ in range(_TREES))
+            trees = grower.grow(examples, limits, [next_seed(random) for _ in range(_TREES)], used)
             scores = np.array([tree.score(log.features, rows[held]) for tree in trees])
             # Taking off the variance between the trees leaves the loss that many more of them would have.
             losses = (scores.mean(axis=0) - examples.targets[held]) ** 2 - scores.var(axis=0, ddof=1) / _TREES

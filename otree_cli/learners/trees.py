@@ -114,7 +114,7 @@ def walk_dense(features: Floats, rows: Ints, roots: Ints, trees: Nodes, sums: Fl
     """Add the trees' outputs to `sums`. A block of rows goes down a level at a time, so no step waits."""
     feature, threshold, child, outputs, values = trees
     nodes = empty(min(_BLOCK, len(rows)), np.uint32)
-    moving = np.empty_like(nodes)
+    moving = empty(len(nodes), np.uint32)
     for start in range(0, len(rows), _BLOCK):
         block = rows[start : start + _BLOCK]
         for root in roots:

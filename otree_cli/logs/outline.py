@@ -47,10 +47,6 @@ class Outline:
         if not self._is_short:
             kept = {name: cells for name, cells in table.columns.items() if name in self.columns}
             table = replace(table, columns=kept, sparse=None, actions=None, requests=None)
-            # Nearly every time is new, so its codes would only slow the sampling.
-            table = replace(
-                table, coded={name: table.coded[name] for name in table.coded.keys() - {self._time}}
-            )
         numbers = self._rows + np.arange(len(table))
         self._rows += len(table)
         if self.unit in table.columns:

@@ -93,8 +93,9 @@ def unit_numbers(table: Table, name: str) -> Ints:
     """Each row's unit, numbered from 0. Text and small whole numbers, if none is missing, need no sorting."""
     cells = table.columns[name]
     if cells.dtype.kind == "T":
-        if (codes := read_categories(table, name, MISSING).codes).min() >= 0:
-            return codes
+        values, codes = category_values(table, name)
+        if not (categories := set(values)) & MISSING:
+            return codes if len(categories) == len(values) else read_categories(table, name).codes
     elif 0 <= cells.min() <= cells.max() <= len(cells) and ((codes := cells.astype(np.intp)) == cells).all():
         return np.asarray(((np.bincount(codes) > 0).cumsum() - 1)[codes])
     return np.unique(unit_keys(table, name), return_inverse=True)[1]
@@ -103,15 +104,18 @@ def unit_numbers(table: Table, name: str) -> Ints:
 def _text_keys(table: Table, name: str) -> tuple[Ints, Bools]:
     """A key for each row's category, and whether it is missing."""
     values, codes = category_values(table, name)
-    keys = np.fromiter(map(_key, values), np.uint64, len(values))
+    encoded = list(map(str.encode, values))
+    high, low = (
+        np.fromiter(map(sums, encoded), np.uint64, len(values)) for sums in (zlib.crc32, zlib.adler32)
+    )
+    keys = high << np.uint64(32) | low
+    numbers = [
+        code
+        for code in itertools.compress(itertools.count(), map(str.isdecimal, values))
+        if len(values[code]) < 19
+    ]
+    keys[numbers] = [int(values[code]) for code in numbers]
     return keys[codes], np.fromiter(map(MISSING.__contains__, values), bool, len(values))[codes]
-
-
-def _key(text: str) -> int:
-    if text.isdecimal() and len(text) < 19:
-        return int(text)
-    data = text.encode()
-    return zlib.crc32(data) << 32 | zlib.adler32(data)
 
 
 def names_a_person(name: str) -> bool:

@@ -108,13 +108,17 @@ class TrainedBracket(Policy):
         waiting = {slot: [np.arange(len(rows))]}
         while waiting:
             slot = max(waiting)
-            here = np.concatenate(waiting.pop(slot))
+            parts = waiting.pop(slot)
+            here = parts[0] if len(parts) == 1 else np.concatenate(parts)
             if slot < self.action_count:
                 actions[here] = slot
                 continue
             match, wants_loser = divmod(slot - self.action_count, 2)
-            right = (self.classifiers[match].score(features, rows[here]) > 0) != wants_loser
-            for source, part in zip(self.matches[match].tolist(), (here[~right], here[right]), strict=True):
+            right = self.classifiers[match].score(features, rows.take(here)) > 0
+            sides = (here.compress(~right), here.compress(right))
+            for source, part in zip(
+                self.matches[match].tolist(), sides[:: -1 if wants_loser else 1], strict=True
+            ):
                 if len(part):
                     waiting.setdefault(source, []).append(part)
         return actions

@@ -5,18 +5,19 @@ small nodes, where the calls to NumPy would take longer than growing the trees.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from otree_cli.core.arrays import Bools, Floats, Ints, is_dense
-from otree_cli.core.compiling import kernel
-from otree_cli.core.instructions import empty, zeros
+from otree_cli.core.compiling import bare_kernel
 from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
 from otree_cli.learners.ensembles import Forest
-from otree_cli.learners.random_trees import Examples, Grower, Limits, copy_nodes, empty_nodes, grow_tree
+from otree_cli.learners.random_tree_kernels import Scratch, grow_tree, leaf_value
+from otree_cli.learners.random_trees import Grower, empty_nodes, nodes_in
 from otree_cli.learners.scorers import Constant, Scorer
-from otree_cli.learners.trees import Nodes, Trees, walk_dense
+from otree_cli.learners.trees import Nodes, Trees
 from otree_cli.reductions.bracket import Bracket, TrainedBracket, Vote, balanced_tree
 from otree_cli.reductions.offset import train_offset_tree
 from otree_cli.reductions.weighting import with_sample_weights
@@ -31,7 +32,7 @@ def grow_offset_forest(log: Log, count: int, offset: float | Floats, node: Fores
     share = max(0.2, min(1.0, _ROWS_A_TREE / len(log)))
     node = replace(node, min_samples_leaf=max(1, round(node.min_samples_leaf * share)))
     members = []
-    grower = None
+    trainer = None
     for _ in range(count):
         part = log
         level = offset
@@ -41,70 +42,76 @@ def grow_offset_forest(log: Log, count: int, offset: float | Floats, node: Fores
             level = offset[rows] if isinstance(offset, np.ndarray) else offset
         tree = balanced_tree(random.permutation(log.action_count).tolist())
         if is_dense(part.features) and not isinstance(level, np.ndarray):
-            if grower is None or share < 1:
-                grower = Grower.of(part.features, np.arange(len(part)))
-            members.append(train_random_offset_tree(part, grower, tree, node, level, random))
+            if trainer is None or share < 1:
+                trainer = RandomOffsetTrees(part, node, level)
+            members.append(trainer.train(tree, random))
         else:
             train = with_sample_weights(node, part.features, random)
             members.append(train_offset_tree(part, tree, train, level))
     return Vote(log.action_count, tuple(members))
 
 
-def train_random_offset_tree(
-    log: Log, grower: Grower, tree: Bracket, node: Forest, offset: float, random: Random
-) -> TrainedBracket:
-    """`train_offset_tree` in one compiled call, for dense features and one extra-tree at each node.
+class RandomOffsetTrees:
+    """`train_offset_tree` in one compiled call, for dense features and one extra-tree at each node."""
 
-    The `grower` has all the rows of the log.
-    """
-    matches = np.array(tree.matches, np.int64).reshape(-1, 2)
-    seeds = np.array([next_seed(random) * 65_537 for _ in matches], np.int64)
-    limits = node.limits(len(log), log.features.shape[1])
-    surplus = (log.rewards - offset) / log.propensities
-    contested = np.ones((len(matches), 1), bool)
-    if log.allowed is not None:
-        contested = np.array(tree.contested(log.allowed), bool).reshape(len(matches), len(log))
-    counts = np.bincount(log.actions, minlength=log.action_count)
-    most_rows = counts.tolist()  # In each slot.
-    for left, right in tree.matches:
-        most_rows += [most_rows[left] + most_rows[right], 0]
-    plays = sum(most_rows) - len(log)
-    survivors = np.empty(len(log) + plays + 1, np.int64)
-    survivors[: len(log)] = np.argsort(log.actions.astype(np.int32), kind="stable")
-    ends = np.zeros(len(most_rows) + 1, np.int64)
-    ends[1 : log.action_count + 1] = counts.cumsum()
-    room = empty_nodes(plays)
-    examples = Examples.of(np.empty(len(log)), None)
-    bracket = (matches, contested, seeds, survivors, ends)
-    grown = _train(log.features, grower.cells, surplus, bracket, examples, limits, room)
-    root = np.zeros(1, np.int32)
-    scorers: list[Scorer] = [
-        Trees(root, *copy_nodes(room, start, nodes, entries)) if nodes else Constant(float(entries))
-        for start, nodes, entries in grown.tolist()
-    ]
-    return tree.with_classifiers(scorers)
+    def __init__(self, log: Log, node: Forest, offset: float) -> None:
+        self._log = log
+        self._limits = node.limits(len(log), log.features.shape[1])
+        self._surplus = (log.rewards - offset) / log.propensities
+        self._counts = np.bincount(log.actions, minlength=log.action_count)
+        self._by_action = np.argsort(log.actions, kind="stable")
+        grower = Grower.of(log.features, np.arange(len(log)))
+        self._cells = grower.cells
+        self._examples = (np.empty(len(log)), np.empty(len(log)), np.zeros(len(log), np.uint32))
+        self._work = (np.empty((2, len(log)), np.uint32), grower.scratch(1, self._limits.tries))
+
+    def train(self, tree: Bracket, random: Random) -> TrainedBracket:
+        log = self._log
+        matches = np.array(tree.matches, np.int64).reshape(-1, 2)
+        seeds = np.array([next_seed(random) * 65_537 for _ in tree.matches], np.int64)
+        contested = np.ones((len(matches), 1), bool)
+        if log.allowed is not None:
+            contested = np.array(tree.contested(log.allowed), bool).reshape(len(matches), len(log))
+        most_rows = self._counts.tolist()  # In each slot.
+        for left, right in tree.matches:
+            most_rows += [most_rows[left] + most_rows[right], 0]
+        survivors = np.empty(sum(most_rows) + 1, np.int64)
+        survivors[: len(log)] = self._by_action
+        ends = np.zeros(len(most_rows) + 1, np.int64)
+        ends[1 : log.action_count + 1] = self._counts.cumsum()
+        bracket = (matches, contested, seeds, survivors, ends)
+        room = empty_nodes(sum(most_rows) - len(log))
+        grown = np.zeros((len(matches), 3), np.int64)
+        _train(self._cells, self._surplus, bracket, self._examples, self._limits[:], self._work, room, grown)
+        size = int(grown[:, 1].sum())
+        kept: Any = tuple(map(np.copy, nodes_in(room, 0, size, size)))
+        root = np.zeros(1, np.int32)
+        scorers: list[Scorer] = [
+            Trees(root, *nodes_in(kept, start, nodes, entries)) if nodes else Constant(float(entries))
+            for start, nodes, entries in grown.tolist()
+        ]
+        return tree.with_classifiers(scorers)
 
 
-@kernel
+@bare_kernel
 def _train(
-    features: Floats,
     cells: Floats,
     surplus: Floats,
     bracket: _Bracket,
-    examples: Examples,
-    limits: Limits,
+    examples: tuple[Floats, Floats, Ints],
+    limits: tuple[int, int, int],
+    work: tuple[Ints, Scratch],
     room: Nodes,
-) -> Ints:
-    """Grow each match's tree into `room`. `surplus` is each row's reward above the offset, over its propensity.
+    grown: Ints,
+) -> None:
+    """Grow each match's tree into `room`. `surplus` is the reward above the offset, over the propensity.
 
-    Returns each tree's start and its numbers of nodes and entries; or for one label only, 0 nodes and that label.
+    `grown` gets each tree's start, nodes and entries. A match with one label gets no nodes, and then that label.
     """
     matches, contested, seeds, survivors, ends = bracket
-    labels, weights, _, _ = examples
-    grown = zeros((len(matches), 3), np.int64)
-    rows = empty(len(surplus), np.int64)
-    order = empty(len(surplus), np.uint32)
-    root = zeros(1, np.int32)
+    labels, weights, _ = examples
+    lists, scratch = work
+    rows, order = lists[0], lists[1]
     start = 0
     for match in range(len(matches)):
         count = on_left = byes = 0
@@ -112,8 +119,8 @@ def _train(
         for side in range(2):
             on_left = count
             for at in range(ends[matches[match, side]], ends[matches[match, side] + 1]):
-                row = survivors[at]
-                if contested[match, min(row, contested.shape[1] - 1)]:
+                row = np.uint32(survivors[at])
+                if contested[match, min(np.int64(row), contested.shape[1] - 1)]:
                     labels[row] = 1.0 if (side == 1) == (surplus[row] >= 0) else -1.0
                     largest = max(largest, abs(surplus[row]))
                     rows[count] = row
@@ -131,28 +138,30 @@ def _train(
                 total += abs(surplus[rows[at]])
         for at in range(used):
             weights[order[at]] = abs(surplus[order[at]]) / (total / used)
-        is_final = match == len(matches) - 1
-        scores = zeros((0 if is_final else count, 1), np.float64)
-        lean = 0.0
+        feature, threshold, child, outputs, values = room
+        tree = (feature[start:], threshold[start:], child[start:], outputs[start:], values[start:])
         if abs(balance) == used:
-            lean = grown[match, 2] = 1 if balance > 0 else -1
+            grown[match, 2] = 1 if balance > 0 else -1
         else:
-            feature, threshold, child, outputs, values = room
-            tree = (feature[start:], threshold[start:], child[start:], outputs[start:], values[start:])
-            sizes = grow_tree(
-                cells, None, features.shape[1], order[:used], examples, limits, seeds[match], tree
+            nodes, entries = grow_tree(
+                cells, None, order[:used], examples, limits, seeds[match], scratch, tree
             )
             grown[match, 0] = start
-            grown[match, 1], grown[match, 2] = sizes
-            start += sizes[0]
-            walk_dense(features, rows[: len(scores)], root, tree, scores)
+            grown[match, 1] = nodes
+            grown[match, 2] = entries
+            start += nodes
         # The rows for which the tree picks their action's side climb, and so do those with a bye.
         slot = len(ends) - 1 - 2 * (len(matches) - match)
         end = ends[slot]
-        for at in range(len(scores)):
-            survivors[end] = rows[at]
-            end += (scores[at, 0] + lean > 0) == (at >= on_left)
+        for at in range(count):
+            row = rows[at]
+            score = balance
+            if grown[match, 1] and abs(surplus[row]) > 1e-12 * largest:
+                score = tree[4][scratch[0][row].node]
+            elif grown[match, 1]:
+                score = leaf_value(cells, len(rows), row, tree)
+            survivors[end] = row
+            end += (score > 0) == (at >= on_left)
         for bye in range(byes):
             survivors[end + bye] = rows[len(rows) - 1 - bye]
         ends[slot + 1] = ends[slot + 2] = end + byes  # The second is the loser's slot.
-    return grown

@@ -23,7 +23,7 @@ def sample_of(monkeypatch):
     def limit(rows):
         monkeypatch.setattr(sampling, "_MOST_CELLS", 1000)
         monkeypatch.setattr(sampling, "_SAMPLE_ROWS", rows)
-        monkeypatch.setattr(text.read_blocks, "__defaults__", (None, 60_000))
+        monkeypatch.setattr(text, "BLOCK_BYTES", 60_000)
 
     return limit
 

@@ -65,7 +65,7 @@ def test_fixed_chances_get_no_correction():
 def test_where_a_chunk_ends_changes_nothing(monkeypatch):
     ramp_up().to_csv("log.csv", index=False)
     policy, report = otree_cli.fit("log.csv", algo="shortlist")
-    monkeypatch.setattr(text.read_blocks, "__defaults__", (None, 5000))
+    monkeypatch.setattr(text, "BLOCK_BYTES", 5000)
     chunked, chunked_report = otree_cli.fit("log.csv", algo="shortlist")
     assert chunked_report.estimates["dr"].high == pytest.approx(report.estimates["dr"].high)
     pd.testing.assert_frame_equal(chunked.scores("log.csv"), policy.scores("log.csv"))

@@ -30,7 +30,7 @@ def test_chunks_formats_and_stated_facts_change_nothing(long_log, monkeypatch):
     assert whole.verdict == "gain"
     assert "understates" in whole.method
     long_log.to_parquet("log.parquet")
-    monkeypatch.setattr(text.read_blocks, "__defaults__", (None, 5000))
+    monkeypatch.setattr(text, "BLOCK_BYTES", 5000)
     stated = {"actions": ["None", "007", "mail"], "reward_range": (0, 1)}
     for other, report in (
         stream("log.csv"),
@@ -46,7 +46,7 @@ def test_an_action_or_a_reward_that_comes_late_is_found(long_log, monkeypatch):
     long_log.loc[2300, "action"] = "late"
     long_log.loc[2350, "reward"] = 5
     long_log.to_csv("log.csv", index=False)
-    monkeypatch.setattr(text.read_blocks, "__defaults__", (None, 5000))
+    monkeypatch.setattr(text, "BLOCK_BYTES", 5000)
     policy, report = stream("log.csv")
     assert (policy.actions, policy._decider.reward_transform.reward_range, report.rows) == (
         ("007", "late", "mail", "None"),

@@ -197,7 +197,7 @@ def test_a_failed_download_is_called_what_it_is(content, message, otree):
 
 @pytest.mark.parametrize("name", ["log.csv", "log.jsonl"])
 def test_a_stream_keeps_a_text_column_that_starts_empty(name, trial, otree, monkeypatch):
-    monkeypatch.setattr("otree_cli.io.text.read_blocks.__defaults__", (None, 2000))
+    monkeypatch.setattr("otree_cli.io.text.BLOCK_BYTES", 2000)
     log = trial.drop(columns="score").assign(tier=np.where(trial.score > 3, "gold", "plain"))
     log.loc[:150, "tier"] = None
     log.to_csv(name, index=False) if name == "log.csv" else log.to_json(name, orient="records", lines=True)

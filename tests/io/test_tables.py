@@ -97,7 +97,7 @@ def test_labels_that_differ_only_in_spelling_get_a_notice():
 
 @pytest.mark.parametrize("size", [7, 16, 33])
 def test_blocks_may_end_anywhere(size, monkeypatch):
-    monkeypatch.setattr(text.read_blocks, "__defaults__", (None, size))
+    monkeypatch.setattr(text, "BLOCK_BYTES", size)
     table = table_of('a,b\r\n1,"two\r\nlines, ""quoted"""\r\n2,x\r\n3,y\r\n')
     assert table.text("b").tolist() == ['two\nlines, "quoted"', "x", "y"]
     assert table.lines.tolist() == [2, 4, 5]
@@ -105,7 +105,7 @@ def test_blocks_may_end_anywhere(size, monkeypatch):
 
 @pytest.mark.parametrize(("around", "size"), [("{}", 7), ("{}", 1000), ("```csv\n{}```\n", 1000)])
 def test_a_fence_in_a_quoted_cell_is_kept(around, size, monkeypatch):
-    monkeypatch.setattr(text.read_blocks, "__defaults__", (None, size))
+    monkeypatch.setattr(text, "BLOCK_BYTES", size)
     table = table_of(around.format('a,b\n1,"run\n```sh\nls ""x""\n```\nnow"\n2,x\n3,y\n'))
     assert table.text("b").tolist() == ['run\n```sh\nls "x"\n```\nnow', "x", "y"]
 

@@ -98,7 +98,7 @@ def test_multi_line_text_needs_no_label_and_no_shared_line():
 
 def test_examples_may_straddle_blocks(monkeypatch):
     whole = read(f"{MULTI}\n" * 5)
-    monkeypatch.setattr("otree_cli.io.text.read_blocks.__defaults__", (None, 23))
+    monkeypatch.setattr("otree_cli.io.text.BLOCK_BYTES", 23)
     pieces = read(f"{MULTI}\n" * 5)
     assert (labels(pieces), pieces.lines.tolist()) == (labels(whole), whole.lines.tolist())
     assert values(pieces.actions.rows) == values(whole.actions.rows)

@@ -47,7 +47,7 @@ def test_a_late_007_stays_text_for_the_policy_compared_against(by_code):
 @pytest.fixture
 def short_head(monkeypatch):
     """A stream's blocks are small, and its look ahead ends within the first 300 rows."""
-    monkeypatch.setattr(text.read_blocks, "__defaults__", (None, 4000))
+    monkeypatch.setattr(text, "BLOCK_BYTES", 4000)
     monkeypatch.setattr(passes, "_HEAD_CELLS", 500)
 
 

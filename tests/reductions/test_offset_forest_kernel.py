@@ -4,9 +4,8 @@ import pytest
 from otree_cli.core.log import ActionSet, Log
 from otree_cli.core.seeds import Random
 from otree_cli.learners.ensembles import Forest
-from otree_cli.learners.random_trees import Grower
 from otree_cli.reductions.bracket import balanced_tree
-from otree_cli.reductions.forest import train_random_offset_tree
+from otree_cli.reductions.forest import RandomOffsetTrees
 from otree_cli.reductions.offset import train_offset_tree
 from otree_cli.reductions.weighting import with_sample_weights
 
@@ -29,9 +28,7 @@ def test_the_kernel_grows_the_tree_that_the_reduction_does(rows, actions, leaf, 
     tree = balanced_tree(random.permutation(actions).tolist())
     node = Forest(1, leaf)
     plain = train_offset_tree(log, tree, with_sample_weights(node, log.features, Random(1)), 0.5)
-    compiled = train_random_offset_tree(
-        log, Grower.of(log.features, np.arange(len(log))), tree, node, 0.5, Random(1)
-    )
+    compiled = RandomOffsetTrees(log, node, 0.5).train(tree, Random(1))
     contexts = (random.normal(size=(200, 3)), np.arange(200))
     for one, other in zip(plain.classifiers, compiled.classifiers, strict=True):
         assert one.score(*contexts) == pytest.approx(other.score(*contexts))

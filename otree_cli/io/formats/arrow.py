@@ -144,6 +144,18 @@ def _time_or_none(cell: pyarrow.Scalar) -> object:
         return None
 
 
+def _texts(column: pyarrow.Array) -> Array:
+    """A column of strings with no nulls. If all have one length, as times do, no object is made for each."""
+    _, ends, data = column.buffers()
+    starts = np.frombuffer(ends, np.int32)[column.offset : column.offset + len(column) + 1]
+    lengths = np.diff(starts)
+    if len(column) and lengths.min() == lengths.max() > 0:
+        cells = np.frombuffer(data, f"S{lengths[0]}", len(column), int(starts[0]))
+        if 0 < cells.view(np.uint8).min() <= cells.view(np.uint8).max() < 128:
+            return cells.astype(TEXT)
+    return np.array(column.to_pylist(), TEXT)
+
+
 def arrow_cells(column: pyarrow.Array) -> Array:
     """A column as numbers or text. `to_numpy` would import pandas, which doubles a short command's time."""
     if types.is_floating(column.type) or (types.is_integer(column.type) and not column.null_count):
@@ -154,7 +166,7 @@ def arrow_cells(column: pyarrow.Array) -> Array:
             numbers[np.unpackbits(np.frombuffer(present, np.uint8), bitorder="little")[rows] == 0] = np.nan
         return numbers
     if types.is_string(column.type) and not column.null_count:
-        return np.strings.strip(np.array(column.to_pylist(), TEXT))
+        return np.strings.strip(_texts(column))
     cells = column.to_pylist()
     if types.is_duration(column.type) or types.is_decimal(column.type):
         number = float if types.is_decimal(column.type) else datetime.timedelta.total_seconds

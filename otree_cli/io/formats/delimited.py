@@ -25,7 +25,7 @@ from otree_cli.io.coding import Coded
 from otree_cli.io.columns import text_columns, tidy_name
 from otree_cli.io.formats.arrow import arrow_cells
 from otree_cli.io.formats.layout import SAMPLE_ROWS, Layout, Row, find_layout
-from otree_cli.io.spelling import fold
+from otree_cli.io.spelling import fold, is_iso
 from otree_cli.io.table import Dialect, FormatFacts, Table, plain_numbers
 from otree_cli.io.text import Block, first_lines, read_blocks, without_fences
 
@@ -51,6 +51,9 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         layout = _with_leading_spaces(layout, head[layout.last_heading_line - 1].split(separator))
     points_are_settled = dialect.point_seen or dialect.decimal is not None
     has_commas = separator == "," and len(layout.names) > 1
+    times = {
+        name for name, cell in zip(layout.names, sample[-1][1], strict=False) if is_iso(cell) and ":" in cell
+    }
     unfinished: list[str] = []
     blanks: list[tuple[int, Row]] = []
 
@@ -59,7 +62,7 @@ def read(path: Path, dialect: Dialect) -> Iterator[Table]:
         has_points = has_commas and not points_are_settled and not _quotes_numbers(block, dialect)
         needs_spelling = not (points_are_settled or has_points) and _GROUP.search(block.data)
         numeric = frozenset[str]() if needs_spelling else dialect.plain_numbers
-        types = _arrow_types(layout.names, numeric, dialect.only)
+        types = _arrow_types(layout.names, numeric, times, dialect.only)
         facts = FormatFacts(has_points=has_points, has_semicolons=separator == ";")
         return block, facts, numeric, _arrow_table(block, separator, layout, types)
 
@@ -156,11 +159,15 @@ def _find_separator(lines: list[str]) -> str:
 
 
 def _arrow_types(
-    names: list[str], numeric: frozenset[str], only: frozenset[str] | None
+    names: list[str], numeric: frozenset[str], times: set[str], only: frozenset[str] | None
 ) -> dict[str, DataType]:
-    """The types of the first column and the needed ones. Text is quickest as a dictionary."""
+    """The types of the first column and the needed ones. Text is quickest as a dictionary, unless it is times."""
     return {
-        name: float64() if fold(name) in numeric else dictionary(int32(), string())
+        name: float64()
+        if fold(name) in numeric
+        else string()
+        if name in times
+        else dictionary(int32(), string())
         for number, name in enumerate(names)
         if not number or only is None or fold(name) in only
     }
