@@ -4,7 +4,6 @@ python -m benchmarks.action_sets
 """
 
 import re
-import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from joblib import Parallel, delayed
 from vowpalwabbit import Workspace
 
@@ -126,18 +124,6 @@ def one_row(folder: Path) -> list[list[str]]:
     return table
 
 
-def in_memory(folder: Path, name: str) -> list[str]:
-    subprocess.run([*OTREE, "simulate", name, "--out", folder / "log.csv"], check=True, capture_output=True)
-    log = pd.read_csv(folder / "log.csv")[:10_000]
-    policy = otree_cli.fit(log)[0]
-    by_mapping = microseconds(policy.decide, log[:200].to_dict("records"))
-    return [
-        name,
-        f"{by_mapping:.0f}",
-        f"{microseconds(policy.predict, [log[n : n + 1] for n in range(50)]):.0f}",
-    ]
-
-
 def main(folder: Path) -> None:
     races = [race(folder, rows, problem) for problem, rows in enumerate((5000, 30_000, 200_000, 1_000_000))]
     report(
@@ -151,11 +137,6 @@ def main(folder: Path) -> None:
         "Microseconds an example",
         ["", "decide", "its predict", "decide and learn", "its predict and learn"],
         one_row(folder),
-    )
-    report(
-        "Microseconds a row for auto",
-        ["log", "decide", "predict"],
-        [in_memory(folder, name) for name in ("syncurved", "pendigits", "letter")],
     )
 
 

@@ -10,25 +10,39 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.shared import OTREE, Cost, Documents, measure, report
-from benchmarks.streaming import write_tables
-from otree_cli.core.seeds import stream
+import numpy as np
+import pandas as pd
+
+from benchmarks.shared import OTREE, measure, report
+from benchmarks.table_worlds import draw_log, rings
+from otree_cli.core.arrays import Floats
 
 ROOT = Path(__file__).parents[1]
+_TURNS = 3
 
 
-def side_by_side(trees: list[Path], arguments: list[str | Path], out: Path, tries: int) -> list[str]:
-    """The two take turns, after one run each that fills the compiler's cache."""
-    costs: list[list[Cost]] = [[], []]
-    for _ in range(tries + 1):
-        for number, tree in enumerate(trees):
-            shutil.rmtree(own := out / str(number), ignore_errors=True)
-            costs[number].append(measure(*OTREE, *arguments, "--out", own / "out", tries=1, folder=tree))
-    ours, theirs = (min(own[1:]) for own in costs)
-    return [
-        f"{ours.seconds:.2f} to {theirs.seconds:.2f} ({ours.seconds / theirs.seconds:.2f}x)",
-        f"{ours.megabytes:.0f} to {theirs.megabytes:.0f} ({ours.megabytes / theirs.megabytes:.2f}x)",
+def first_and_second(tree: Path, arguments: list[str | Path], out: Path) -> list[float]:
+    """The seconds of a run that finds nothing compiled, and of the next."""
+    seconds = []
+    with tempfile.TemporaryDirectory() as cache:
+        for _ in range(2):
+            shutil.rmtree(out, ignore_errors=True)
+            command = (*OTREE, *arguments, "--out", out / "out")
+            seconds.append(
+                measure(*command, tries=1, folder=tree, environment={"NUMBA_CACHE_DIR": cache}).seconds
+            )
+    return seconds
+
+
+def side_by_side(trees: list[Path], arguments: list[str | Path], folder: Path) -> list[str]:
+    """Cells for the first run, the second, and their difference, which is the compiling."""
+    turns = [
+        [first_and_second(tree, arguments, folder / str(number)) for number, tree in enumerate(trees)]
+        for _ in range(_TURNS)
     ]
+    least: Floats = np.min(turns, axis=0)
+    pairs = (*least.T, least[:, 0] - least[:, 1])
+    return [f"{ours:.1f} to {theirs:.1f} ({ours / theirs:.2f})" for ours, theirs in pairs]
 
 
 def check_out(commit: str, folder: Path) -> Path:
@@ -40,22 +54,21 @@ def check_out(commit: str, folder: Path) -> Path:
 
 
 def main(commit: str, folder: Path) -> None:
-    earlier = check_out(commit, folder)
-    text = folder / "log.vw"
-    text.write_text("".join(Documents.draw(2000, 4, stream("short")).vw_lines()))
-    table = []
-    for log in (text, write_tables(folder, 2000)[0]):
-        found = side_by_side([ROOT, earlier], ["fit", log, "--algo", "shortlist"], folder, 7)
-        table.append([f"fit --algo shortlist, 2,000 rows of {log.suffix}", *found])
-    for rows in (2000, 50_000):
-        found = side_by_side([ROOT, earlier], ["fit", write_tables(folder, rows)[0]], folder, 3)
-        table.append([f"fit, {rows:,} rows of .csv", *found])
-    table.append(
-        ["run configs/uci.yaml", *side_by_side([ROOT, earlier], ["run", "configs/uci.yaml"], folder, 3)]
-    )
-    report(f"This checkout to {commit}", ["work", "seconds", "MB"], table)
-    ours, theirs = ((folder / side / "out" / "runs.csv").read_bytes() for side in "01")
-    print("runs.csv has the same bytes." if ours == theirs else "runs.csv differs.")
+    trees = [ROOT, check_out(commit, folder)]
+    draw_log(rings, 20_000, 0)[0].to_csv(folder / "noisy.csv", index=False)
+    simulate = [*OTREE, "simulate", "pendigits", "--out", str(folder / "clean.csv")]
+    subprocess.run(simulate, check=True, capture_output=True)
+    work: dict[str, list[str | Path]] = {
+        "`fit`, 20,000 noisy rows": ["fit", folder / "noisy.csv"],
+        "`fit`, a log of pendigits": ["fit", folder / "clean.csv"],
+        "`run configs/uci.yaml`": ["run", "configs/uci.yaml"],
+    }
+    table = [[name, *side_by_side(trees, arguments, folder)] for name, arguments in work.items()]
+    report(f"Seconds of this checkout to {commit}", ["", "first run", "later runs", "compiling"], table)
+    ours, theirs = (pd.read_csv(folder / side / "out" / "runs.csv", dtype=str) for side in "01")
+    shared = ours.columns.intersection(theirs.columns)
+    verdict = "are the same" if ours[shared].equals(theirs[shared]) else "differ"
+    print(f"The columns that both runs.csv have {verdict}.")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from benchmarks.shared import OTREE, PEER, measure, named_features, report, run_
 from otree_cli.core.arrays import Array, Ints
 from otree_cli.core.seeds import stream
 from otree_cli.features.encoding import fit_encoder
+from otree_cli.features.selection import Features
 from otree_cli.simulation.dataset import Dataset
 from otree_cli.simulation.sources import load_source
 
@@ -82,15 +83,20 @@ def fit(log: Path) -> tuple[float, float]:
     return measure(*OTREE, "fit", log, "--algo", "shortlist", "--out", log.with_name("policy"), tries=2)[:2]
 
 
-def main(sample: str, folder: Path) -> None:
+def documents(sample: str) -> tuple[Array, Ints, Features]:
+    """The sample in a random order: each document's features as text, its topic, and the features."""
     dataset = load_source(sample)
     assert isinstance(dataset, Dataset)
-    assert dataset.features.sparse is not None
     order = stream("documents").permutation(len(dataset))
-    lines = np.array(list(named_features(dataset.features.sparse[order])), object)
-    topics = dataset.labels.best.codes[order]
+    features = dataset.features[order]
+    assert features.sparse is not None
+    return np.array(list(named_features(features.sparse)), object), dataset.labels.best.codes[order], features
+
+
+def main(sample: str, folder: Path) -> None:
+    lines, topics, features = documents(sample)
     # The sample has four topics. For 1,024 actions, the labels are clusters of its documents.
-    matrix = fit_encoder(dataset.features).encode(dataset.features[order])
+    matrix = fit_encoder(features).encode(features)
     clusters = MiniBatchKMeans(1024, init="random", n_init=1, max_iter=2, random_state=0).fit_predict(matrix)
     races = []
     for count, labels, rows in ((4, topics, 1_000_000), (1024, clusters, 100_000)):
@@ -109,19 +115,6 @@ def main(sample: str, folder: Path) -> None:
         for kind, small in sizes[0].items()
     ]
     report("From 100,000 to 1,000,000 rows", ["format", "seconds", "MB"], growth)
-
-    log = write_tables(folder, 500_000)[0]
-    commands: list[list[str | Path]] = [
-        [sys.executable, "-c", f"import pandas; pandas.read_csv({str(log)!r})"]
-    ]
-    for name in ("shortlist", "offset-linear"):
-        commands.append([*OTREE, "fit", log, "--algo", name, "--out", folder / "policy"])
-    reading, *fits = take_turns(commands, 5)
-    report(
-        "A CSV of 500,000 by 20, seconds",
-        ["pandas.read_csv", "shortlist", "offset-linear"],
-        [[f"{reading:.2f}", *(f"{s:.2f} ({s / reading:.1f}x)" for s in fits)]],
-    )
 
 
 if __name__ == "__main__":

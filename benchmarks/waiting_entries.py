@@ -58,6 +58,7 @@ FITTED_FIRST = [
     otree("fit log.vw --algo shortlist --out text.otree"),
 ]
 _HERE = Path(__file__).parent
+_UCI = shlex.quote(str(_HERE.parent / "configs/uci.yaml"))
 _FIT = fit("log.csv", "fit")
 _READ = script("`read_csv`", "pd.read_csv('later.csv')")
 _READ_DATED = script("`read_csv`", "pd.read_csv('dated.csv')")
@@ -83,7 +84,8 @@ _VW_ONLINE = """
 from vowpalwabbit import Workspace
 table = pd.read_csv('labelled.csv')
 labels = table.pop('label').factorize()[0] + 1
-cells = [name + (':' if column.dtype.kind in 'if' else '=') + column.fillna(0).astype(str) for name, column in table.items()]
+marks = {name: ':' if column.dtype.kind in 'if' else '=' for name, column in table.items()}
+cells = [name + mark + table[name].fillna(0).astype(str) for name, mark in marks.items()]
 open('new/set.vw', 'w').writelines(f"{label} | {' '.join(row)}\\n" for label, *row in zip(labels, *cells))
 for _ in range(4):
     Workspace(f'--quiet --cbify {labels.max()} -d new/set.vw').run_parser()
@@ -101,6 +103,7 @@ COMMANDS = [
     Entry(fit("totals.csv --weight count", "fit --weight"), _FIT),
     Entry(fit("log.parquet", "fit log.parquet"), _FIT),
     Entry(fit("log.csv --algo shortlist"), _READ),
+    Entry(fit("log.csv --algo offset-linear"), _READ),
     Entry(
         fit("dated.csv --algo shortlist", "fit --algo shortlist`, with `customer_id` and `time"), _READ_DATED
     ),
@@ -135,7 +138,7 @@ COMMANDS = [
     ),
     Entry(
         otree(
-            f"run {shlex.quote(str(_HERE.parent / 'configs/uci.yaml'))} --datasets labelled.csv --repeats 2 --out new",
+            f"run {_UCI} --datasets labelled.csv --repeats 2 --out new",
             "run",
         ),
         script("scikit-learn's trees", _TREES.format(10)),
@@ -160,7 +163,7 @@ _LIVE_VW = """
 from vowpalwabbit import Workspace
 peer = Workspace('--quiet --cb_explore 4')
 for number, row in enumerate(rows):
-    text = '| ' + ' '.join(f"{name}{'=' if type(value) is str else ':'}{value}" for name, value in row.items())
+    text = '| ' + ' '.join(f"{name}{'=' if type(cell) is str else ':'}{cell}" for name, cell in row.items())
     chances = peer.predict(text)
     peer.learn(f'{chances.index(max(chances)) + 1}:{-(number % 2)}:{max(chances)} {text}')
 """
@@ -193,6 +196,7 @@ log = pd.read_parquet('log.parquet')
 log = log[: len(log) // 10]
 X = log.filter(regex='^m|age|spend').to_numpy()
 feedback = log.action.to_numpy(), log.reward.to_numpy(), log.propensity.to_numpy()
+by_action = log.groupby('action').indices.values()
 from sklearn import ensemble, linear_model, tree
 """
 
@@ -200,7 +204,7 @@ from sklearn import ensemble, linear_model, tree
 def _class(name: str, peer: str, model: str) -> Entry:
     """Each fits and then predicts. The peer has a regression for each action."""
     statement = f"otree_cli.{name}(random_state=0).fit(X, *feedback).predict(X)"
-    regressions = f"[{model}.fit(X[own], feedback[1][own]).predict(X) for own in log.groupby('action').indices.values()]"
+    regressions = f"for own in by_action: {model}.fit(X[own], feedback[1][own]).predict(X)"
     return Entry(call(f"`{name}`", _MATRIX, statement), call(f"scikit-learn's {peer}", _MATRIX, regressions))
 
 

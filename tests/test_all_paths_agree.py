@@ -283,6 +283,7 @@ def assert_one_decision(otree, case, policy, fresh):
     assert pd.read_csv("chosen.csv").action.tolist() == chosen.tolist()
     assert otree_cli.predict("library.otree", file).action.tolist() == chosen.tolist()
     assert reloaded.predict(fresh[::-1]).tolist() == chosen[::-1].tolist()
+    assert [policy.predict(fresh[row : row + 1])[0] for row in range(3)] == chosen[:3].tolist()
     assert pickle.loads(pickle.dumps(policy)).predict(fresh).tolist() == chosen.tolist()
 
     chances = policy.probabilities(fresh).rename(columns=lambda name: name.removeprefix("probability_"))

@@ -1,11 +1,14 @@
-"""Instructions that numba has no word for, or only a slow one. They work in kernels only, on any processor."""
+"""Instructions that numba has no word for, or a slow one. They work in kernels only, on any processor."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from otree_cli.core.arrays import Array
 
 WINDOW = 32
 """The number of bytes that `bytes_between` looks at."""
@@ -26,7 +29,7 @@ def broadcast(builder: Any, value: Any, count: int = WINDOW) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_INT32, count)(None))
 
 
-def _allocator(clears: bool) -> Any:
+def _allocator(clears: bool) -> Callable[[Any, Any], Array]:
     def allocate(typing_context: Any, shape: Any, dtype: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             array = context.make_array(signature.return_type)(context, builder)
@@ -47,7 +50,7 @@ def _allocator(clears: bool) -> Any:
         sizes = numba.types.UniTuple(numba.int64, len(shape)) if is_tuple else numba.int64
         return numba.types.Array(dtype.dtype, len(shape) if is_tuple else 1, "C")(sizes, dtype), generate
 
-    return intrinsic(allocate)
+    return cast(Callable[[Any, Any], Array], intrinsic(allocate))
 
 
 # numba takes up to a seventh of a second to compile NumPy's own for each type of array.

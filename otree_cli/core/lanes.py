@@ -18,7 +18,7 @@ LANES = 16
 
 def aligned_zeros(lines: int, dtype: type) -> Array:
     """So many times `LANES` cells that start a cache line each. Lanes that straddle two lines are slow."""
-    cells = np.zeros((lines + 1) * LANES, dtype)
+    cells: Array = np.zeros((lines + 1) * LANES, dtype)
     return cells[-cells.ctypes.data % CACHE_LINE // cells.itemsize :][: lines * LANES]
 
 

@@ -1,4 +1,4 @@
-"""`predict` for a DataFrame of one row, which is read as `decide` reads a mapping, with no table on the way."""
+"""`predict` for a DataFrame of one row. It is read as `decide` reads a mapping, with no table on the way."""
 
 import contextlib
 from collections import Counter
@@ -16,7 +16,9 @@ from otree_cli.io.formats.vw import ELIGIBLE
 from otree_cli.io.source import is_frame
 from otree_cli.logs.options import LogOptions
 
-_PLAIN_CELLS = frozenset({float, int, bool, str, type(None)})
+_NUMBERS = (float, int, bool, type(None))
+_PLAIN_CELLS = {"number": _NUMBERS, "answer": _NUMBERS, "text": (str, *_NUMBERS)}
+"""For each kind of feature, the types of cell that need no interpreting."""
 
 
 def decisions_for(
@@ -38,18 +40,21 @@ def _are_unset(*options: object) -> bool:
 
 
 def _as_mapping(frame: Any, decider: Decider) -> dict[str, object] | None:
-    """The row, if it has plain cells for all the policy's features, and every action is allowed."""
+    """The row's features, if it has plain cells for them all, and no prices or allowed actions of its own."""
     schema = decider.schema
     takes_columns = schema.named_actions and schema.encoder.indices is None and not schema.unnamed
     names = frame.columns.tolist()
-    if not takes_columns or schema.roles.eligible or ELIGIBLE in names or set(map(type, names)) != {str}:
+    has_terms = schema.roles.eligible or schema.roles.price_columns or ELIGIBLE in names
+    if not takes_columns or has_terms or set(map(type, names)) != {str}:
         return None
     if any(dtype.kind == "f" and dtype.itemsize < 8 for dtype in frame.dtypes.tolist()):
         return None  # Its cells would lose their shortest spelling.
     cells = dict(zip(names, frame.to_numpy(object)[0].tolist(), strict=True))
-    features = schema.encoder.kinds.keys()
-    is_whole = len(cells) == len(names) and features <= cells.keys()
-    return cells if is_whole and all(type(cells[name]) in _PLAIN_CELLS for name in features) else None
+    kinds = schema.encoder.kinds
+    if len(cells) < len(names) or not kinds.keys() <= cells.keys():
+        return None
+    are_plain = all(type(cells[name]) in _PLAIN_CELLS.get(kind, ()) for name, kind in kinds.items())
+    return {name: cells[name] for name in kinds} if are_plain else None
 
 
 def _decision(

@@ -1,4 +1,4 @@
-"""Student's distribution and the range of normal draws. Importing SciPy's takes a seventh of a short `fit`."""
+"""Student's distribution and the range of normal draws. SciPy's take a seventh of a short `fit` to load."""
 
 import math
 from statistics import NormalDist

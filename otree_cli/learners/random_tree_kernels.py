@@ -22,7 +22,7 @@ _SUMS = np.uint64(2 * LANES)
 TERM = np.dtype(
     [("sum", np.int32), ("weight", np.int32), ("output", np.uint32), ("node", np.uint32)], align=True
 )
-"""A row's weighted target and its weight, in whole units; its class; and its node or, in the end, its leaf's entry."""
+"""A row's weighted target and weight, in whole units; its class; and its node, or last its leaf's entry."""
 Scratch: TypeAlias = tuple[Array, Ints, Floats, Ints, Ints, Ints, Ints, Ints, Ints]
 Sparse: TypeAlias = tuple[Rows, Rows]
 """A sparse matrix by row, and by column."""
@@ -47,14 +47,14 @@ def _uniform(state: Ints) -> float:
 def _fill_lane(
     cells: Floats, lane: Any, sparse: Sparse, column: int, rows: Ints, terms: Array, node: int
 ) -> tuple[Any, Any]:
-    """Write a sparse column's cells of a node's `rows` into an empty lane. Returns their lowest and highest."""
+    """Write a sparse column's cells of a node's `rows` into an empty lane. Returns their range."""
     (indptr, indices, data), (starts, column_rows, column_data) = sparse
     lowest = np.float32(np.inf)
     highest = -lowest
     filled = 0
     reads_column = starts[column + 1] - starts[column] < 10 * len(rows)  # A small node looks its rows up.
     for place in range(starts[column + 1] - starts[column] if reads_column else len(rows)):
-        row = np.uint32(column_rows[starts[column] + place] if reads_column else rows[place])
+        row: Any = np.uint32(column_rows[starts[column] + place] if reads_column else rows[place])
         if terms[row].node == node:
             stored = (
                 column_data[starts[column] + place]
@@ -72,7 +72,7 @@ def _fill_lane(
 
 @pasted_kernel
 def _add_up(terms: Array, rows: Ints, node: int, sums: Ints, present: Ints, seen_in: Ints) -> tuple[int, int]:
-    """Fill in each class's sum, and the classes as the rows bring them. Returns the weight and their number."""
+    """Fill in each class's sum, and the classes in the rows' order. Returns the weight and their number."""
     weight = total = 0
     if len(sums) == 2:  # One class, and the spare place.
         for row in rows:
@@ -177,8 +177,8 @@ def grow_tree(
     most_draws = 2 * tries if wide else max(columns, tries)
     for column in range(0 if wide else columns):
         deck[column] = column
-    for block in range(len(ranged_in)):
-        ranged_in[block] = summed_in[block] = 0
+    for place in range(len(ranged_in)):
+        ranged_in[place] = summed_in[place] = 0
     for output in range(width):
         seen_in[output] = 0
     state[0] = seed
@@ -263,7 +263,7 @@ def grow_tree(
                 drawn_columns[np.uint64(candidates)] = column
                 candidates += 1
             for candidate in range(np.uint64(candidates)):
-                lane = drawn_lanes[candidate]
+                lane = np.uint64(drawn_lanes[candidate])
                 block = lane // _LANES
                 first_sum = block * _LANES * np.uint64(width + 2)
                 if summed_in[block] != turn:
@@ -284,7 +284,7 @@ def grow_tree(
                     merit += on_left**2 / left[at + _LANES] + on_right**2 / (weight - left[at + _LANES])
                 if merit > best:
                     best = merit
-                    best_column = np.int64(drawn_columns[candidate])
+                    best_column = drawn_columns[candidate]
                     best_cut = cuts[lane]
 
         threshold[node] = best_cut

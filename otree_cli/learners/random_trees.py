@@ -5,7 +5,7 @@ benchmarks/parts.py measures the gain.
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
@@ -64,7 +64,7 @@ class Grower(NamedTuple):
     def grow(
         self, examples: Examples, limits: Limits, seeds: Iterable[int], positions: Ints | None = None
     ) -> list[Trees]:
-        """For each seed, a tree whose leaves hold weighted mean targets. `positions` picks the rows to use."""
+        """For each seed, a tree whose leaves hold weighted mean targets. `positions` picks its rows."""
         used = np.arange(self.size) if positions is None else positions
         room = empty_nodes(len(used))
         scratch = self.scratch(examples.width, limits.tries)
@@ -73,7 +73,7 @@ class Grower(NamedTuple):
         for seed in seeds:
             order = used.astype(np.uint32)
             sizes = grow_tree(self.cells, self.sparse, order, examples[:3], limits[:], seed, scratch, room)
-            trees.append(Trees(root, *map(np.copy, nodes_in(room, 0, *sizes)), width=examples.width))
+            trees.append(Trees(root, *copied(nodes_in(room, 0, *sizes)), width=examples.width))
         return trees
 
     def scratch(self, width: int, tries: int) -> Scratch:
@@ -85,7 +85,7 @@ class Grower(NamedTuple):
             lanes.aligned_zeros(3 * blocks, np.float32).reshape(3, -1),
             lanes.aligned_zeros(blocks * (width + 2), np.int64),
             np.empty((2, blocks), np.int64),
-            np.empty((2, tries), np.uint64),
+            np.empty((2, tries), np.int64),
             np.empty((3, width + 1), np.int64),
             np.empty(3 * self.size + 3, np.int64),
             np.empty(1, np.uint64),
@@ -105,3 +105,7 @@ def nodes_in(room: Nodes, start: int, nodes: int, entries: int) -> Nodes:
     inner = slice(start, start + nodes)
     leaves = slice(start, start + entries)
     return feature[inner], threshold[inner], child[inner], outputs[leaves], values[leaves]
+
+
+def copied(nodes: Nodes) -> Nodes:
+    return cast(Nodes, tuple(part.copy() for part in nodes))

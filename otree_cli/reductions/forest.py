@@ -5,7 +5,6 @@ small nodes, where the calls to NumPy would take longer than growing the trees.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from otree_cli.core.log import Log
 from otree_cli.core.seeds import Random, next_seed
 from otree_cli.learners.ensembles import Forest
 from otree_cli.learners.random_tree_kernels import Scratch, grow_tree, leaf_value
-from otree_cli.learners.random_trees import Grower, empty_nodes, nodes_in
+from otree_cli.learners.random_trees import Grower, copied, empty_nodes, nodes_in
 from otree_cli.learners.scorers import Constant, Scorer
 from otree_cli.learners.trees import Nodes, Trees
 from otree_cli.reductions.bracket import Bracket, TrainedBracket, Vote, balanced_tree
@@ -24,7 +23,7 @@ from otree_cli.reductions.weighting import with_sample_weights
 
 _ROWS_A_TREE = 200_000
 _Bracket = tuple[Ints, Bools, Ints, Ints, Ints]
-"""The matches, the rows that contest each, their seeds, the rows in each slot, and where each slot's begin."""
+"""The matches, the rows that contest each, their seeds, the rows in each slot, and the slots' bounds."""
 
 
 def grow_offset_forest(log: Log, count: int, offset: float | Floats, node: Forest, random: Random) -> Vote:
@@ -84,7 +83,7 @@ class RandomOffsetTrees:
         grown = np.zeros((len(matches), 3), np.int64)
         _train(self._cells, self._surplus, bracket, self._examples, self._limits[:], self._work, room, grown)
         size = int(grown[:, 1].sum())
-        kept: Any = tuple(map(np.copy, nodes_in(room, 0, size, size)))
+        kept = copied(nodes_in(room, 0, size, size))
         root = np.zeros(1, np.int32)
         scorers: list[Scorer] = [
             Trees(root, *nodes_in(kept, start, nodes, entries)) if nodes else Constant(float(entries))
@@ -106,7 +105,7 @@ def _train(
 ) -> None:
     """Grow each match's tree into `room`. `surplus` is the reward above the offset, over the propensity.
 
-    `grown` gets each tree's start, nodes and entries. A match with one label gets no nodes, and then that label.
+    `grown` gets each tree's start, nodes and entries. A match of one label has 0 nodes and that label.
     """
     matches, contested, seeds, survivors, ends = bracket
     labels, weights, _ = examples

@@ -170,3 +170,14 @@ def test_conjugate_gradients_solve_as_numpy_does():
     matrix, targets = root.T @ root, random.normal(size=6)
     found = conjugate_gradients(matrix.__matmul__, lambda x: x / matrix.diagonal(), targets, 6)
     assert found == pytest.approx(np.linalg.solve(matrix, targets), abs=2e-3)
+
+
+@given(st.integers(0, 1000), st.integers(1, 600))
+def test_bins_and_codes_are_those_of_a_binary_search(seed, values):
+    random = np.random.RandomState(seed)
+    binning = Binning.of([random.randint(values, size=2000) * 1.0])
+    cells = np.append(random.randint(-2, 2 * values + 2, 300) / 2, binning.edges[0, :BINS:9].clip(max=1e9))
+    rows = binning.apply(Cells(len(cells), [cells]))
+    assert rows.bins[0].tolist() == binning.edges[0].searchsorted(cells).tolist()
+    for (_, known), levels in zip(binning.codes, rows.levels, strict=True):
+        assert levels.tolist() == ((known.searchsorted(cells) + 1) * np.isin(cells, known)).tolist()

@@ -161,7 +161,7 @@ def _find_separator(lines: list[str]) -> str:
 def _arrow_types(
     names: list[str], numeric: frozenset[str], times: set[str], only: frozenset[str] | None
 ) -> dict[str, DataType]:
-    """The types of the first column and the needed ones. Text is quickest as a dictionary, unless it is times."""
+    """The types of the first column and the needed ones. Text but for times is quickest as a dictionary."""
     return {
         name: float64()
         if fold(name) in numeric
