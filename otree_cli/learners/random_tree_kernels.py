@@ -17,6 +17,8 @@ from otree_cli.learners.trees import Nodes, sparse_cell
 
 _WIDE = 200
 """Past this many columns, a sparse matrix offers only columns that have a cell in the node."""
+_VISITED = 2**31
+"""This plus a node's place in the order of growth marks its rows, and is no leaf's entry."""
 _LANES = np.uint64(LANES)
 _SUMS = np.uint64(2 * LANES)
 TERM = np.dtype(
@@ -164,9 +166,6 @@ def grow_tree(
         largest_weight = max(largest_weight, row_weights[row])
     sum_unit = _unit(largest_sum)
     weight_unit = _unit(largest_weight)
-    if sparse is not None:
-        for term in terms:
-            term.node = 0
     for row in order:
         terms[row].sum = np.rint(row_weights[row] * targets[row] * (1 / sum_unit))
         terms[row].weight = max(np.rint(row_weights[row] * (1 / weight_unit)), 1.0)
@@ -174,6 +173,8 @@ def grow_tree(
     wide = False
     if sparse is not None:
         wide = columns > _WIDE
+        for term in terms:
+            term.node = 0
     most_draws = 2 * tries if wide else max(columns, tries)
     for column in range(0 if wide else columns):
         deck[column] = column
@@ -198,7 +199,7 @@ def grow_tree(
         weight, kinds = _add_up(terms, rows, visit, node_sums, present, seen_in)
         if sparse is not None:
             for row in rows:
-                terms[row].node = 2**31 + visit
+                terms[row].node = _VISITED + visit
         mixed = kinds > 1 or _targets_differ(terms, rows)
 
         best = -1.0
@@ -232,7 +233,7 @@ def grow_tree(
                         column = indices[cell] if cell < indptr[row + 1] else 0
                     base = np.uint64(0)
                     lane = np.uint64(last_draw - drawn)
-                    lowest, highest = _fill_lane(cells, lane, sparse, column, rows, terms, 2**31 + visit)
+                    lowest, highest = _fill_lane(cells, lane, sparse, column, rows, terms, _VISITED + visit)
                 else:
                     lane = np.uint64(column)
                     block = lane // _LANES
@@ -249,9 +250,8 @@ def grow_tree(
                     highest = highs[lane]
                 if lowest == highest:
                     continue
-                if (
-                    leaf > 1
-                ):  # A cut between two rows' values seldom leaves one side too small, however skewed.
+                # A cut between two rows' values seldom leaves one side too small, however skewed.
+                if leaf > 1:
                     one = cells[base + rows[np.uint64(_uniform(state) * count)] * _LANES + lane % _LANES]
                     other = cells[base + rows[np.uint64(_uniform(state) * count)] * _LANES + lane % _LANES]
                     if one != other:
@@ -295,9 +295,8 @@ def grow_tree(
                 terms[row].node = entries
             for kind in range(kinds):
                 outputs[entries] = present[kind]
-                values[entries] = np.float32(node_sums[present[kind]] / weight) * np.float32(
-                    sum_unit / weight_unit
-                )
+                mean = np.float32(node_sums[present[kind]] / weight)
+                values[entries] = mean * np.float32(sum_unit / weight_unit)
                 entries += 1
             start += count
             continue
@@ -306,13 +305,12 @@ def grow_tree(
             base = np.uint64(0)
             for row in rows:
                 cells[row * _LANES] = 0
-            _fill_lane(cells, base, sparse, best_column, rows, terms, 2**31 + visit)
+            _fill_lane(cells, base, sparse, best_column, rows, terms, _VISITED + visit)
         middle = np.uint64(0)
-        for at in range(
-            np.uint64(count)
-        ):  # Swapping every time costs less than a branch that cannot be foreseen.
-            row = rows[at]
-            rows[at] = rows[middle]
+        # Swapping every time costs less than a branch that cannot be foreseen.
+        for position in range(np.uint64(count)):
+            row = rows[position]
+            rows[position] = rows[middle]
             rows[middle] = row
             middle += np.uint64(cells[base + row * _LANES] <= best_cut)
         feature[node] = best_column

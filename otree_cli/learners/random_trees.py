@@ -85,7 +85,7 @@ class Grower(NamedTuple):
             lanes.aligned_zeros(3 * blocks, np.float32).reshape(3, -1),
             lanes.aligned_zeros(blocks * (width + 2), np.int64),
             np.empty((2, blocks), np.int64),
-            np.empty((2, tries), np.int64),
+            np.empty((2, min(tries, self.columns + LANES)), np.int64),
             np.empty((3, width + 1), np.int64),
             np.empty(3 * self.size + 3, np.int64),
             np.empty(1, np.uint64),
