@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from numba.core import event
@@ -19,10 +19,12 @@ _PAUSE_SECONDS = 0.5
 
 
 class Compiler(event.Listener):  # type: ignore[misc]
-    """Watches numba, also in worker processes that are forked. A `helper` module runs once it compiles."""
+    """Watches numba, also in worker processes that are forked."""
 
-    def __init__(self, helper: str | None) -> None:
+    def __init__(self, helper: str | None = None, announce: Callable[[], None] | None = None) -> None:
+        """Once compiling starts, the module `helper` is run beside it, and `announce` is called."""
         self._helper = helper if cores() > 1 else None
+        self._announce = announce
         self._depth = 0
         self._busy_until = memoryview(mmap.mmap(-1, 8)).cast("d")
         self._processes: list[subprocess.Popen[bytes]] = []
@@ -44,6 +46,9 @@ class Compiler(event.Listener):  # type: ignore[misc]
     def on_start(self, _: Any) -> None:
         self._depth += 1
         self._busy_until[0] = math.inf
+        if announce := self._announce:
+            self._announce = None
+            announce()
         if self._helper and not self._processes:
             # It imports from where this process does, and not from the working folder.
             environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}

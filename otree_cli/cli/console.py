@@ -4,15 +4,17 @@ import contextlib
 import csv
 import functools
 import inspect
+import itertools
 import os
 import signal
 import sys
 import textwrap
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import typer
 
@@ -25,6 +27,8 @@ FAILED = 1
 BAD_INPUT = 2
 INTERRUPTED = 130
 _PROGRESS_DELAY_SECONDS = 2
+_LEAST_DELAY_SECONDS = 0.2
+_LOOKS_A_MINUTE = 12
 _COMPILING = " (compiling, which only a first use needs)"
 _MOST_FAILURES_SHOWN = 20
 
@@ -67,6 +71,9 @@ def split(names: str | None) -> list[str] | None:
 class Terminal(Listener):
     """Prints notices to stderr, and after two seconds progress too: as a bar, or in a file as lines."""
 
+    started: ClassVar[float | None] = None
+    """When the program started, by `time.monotonic`. A user has been waiting since then."""
+
     def __init__(self, compiling_helper: str | None = None) -> None:
         """`compiling_helper` names a module that compiles some of the command's kernels when it is run."""
         self._helper = compiling_helper
@@ -100,13 +107,21 @@ class Terminal(Listener):
             task += f", {done / total:.0%}" if in_bytes else f", {done:,} of {total:,}"
         return printable(task) + _COMPILING * self._compiler.is_busy
 
+    def _write_lines(self) -> None:
+        """A line for each new stage, and for a long one a line a minute."""
+        stage = None
+        for look in itertools.count():
+            if stage != (stage := (self._state[0], self._compiler.is_busy)) or not look % _LOOKS_A_MINUTE:
+                say(f"Busy: {self._describe()}", err=True)
+            if self._done.wait(60 / _LOOKS_A_MINUTE):
+                return
+
     def _watch(self) -> None:
-        if self._done.wait(_PROGRESS_DELAY_SECONDS):
+        waited = 0 if self.started is None else time.monotonic() - self.started
+        if self._done.wait(max(_PROGRESS_DELAY_SECONDS - waited, _LEAST_DELAY_SECONDS)):
             return
         if not sys.stderr.isatty():
-            say(f"Busy: {self._describe()}", err=True)
-            while not self._done.wait(60):
-                say(f"Busy: {self._describe()}", err=True)
+            self._write_lines()
             return
         from rich import console, progress
 

@@ -97,15 +97,15 @@ def fit(
     initial = load_decider(start) if start else None
     with Terminal("otree_cli.analysis.rehearsal" if algo == "auto" else None) as terminal:
         decider, result = fit_log(logs, options, terminal, algo, overrides, initial, seed, save_recommended)
-    decider.limits = limits_of(inputs, start)
-    if start and is_same_file(start, out) and result.verdict == "withheld":
-        terminal.notice(
-            f"The verdict is withheld, so {out} is left as it is. To save the new policy, give another --out."
-        )
-    else:
-        save_decider(decider, out, terminal.notice)
-        say(f"Wrote {out}", err=True)
-    write_report(report, result, decider, decider.limits, terminal.notice)
+        terminal.progress("writing", 0, 0)
+        decider.limits = limits_of(inputs, start)
+        if start and is_same_file(start, out) and result.verdict == "withheld":
+            remedy = "To save the new policy, give another --out."
+            terminal.notice(f"The verdict is withheld, so {out} is left as it is. {remedy}")
+        else:
+            save_decider(decider, out, terminal.notice)
+            say(f"Wrote {out}", err=True)
+        write_report(report, result, decider, decider.limits, terminal.notice)
     _print_report(result, as_json)
 
 
@@ -166,13 +166,14 @@ def evaluate(
     rival = load_decider(against) if against else None
     with Terminal() as terminal:
         result = evaluate_log(files, options, terminal, policy, rival, decisions or [], seed)
-    limits = limits_of(inputs)
-    write_report(report, result, policy, limits, terminal.notice)
-    if plot:
-        from otree_cli.reports.terminal import report_figure
+        limits = limits_of(inputs)
+        terminal.progress("writing", 0, 0)
+        write_report(report, result, policy, limits, terminal.notice)
+        if plot:
+            from otree_cli.reports.terminal import report_figure
 
-        figure = report_figure(result, plot.suffix.lower()[1:])
-        Output(plot, FileKind.IMAGE, limits, terminal.notice).write(figure)
+            figure = report_figure(result, plot.suffix.lower()[1:])
+            Output(plot, FileKind.IMAGE, limits, terminal.notice).write(figure)
     _print_report(result, as_json)
 
 

@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import sys
+import time
 from typing import Any
 
 import typer
@@ -11,7 +12,7 @@ from typer.core import TyperCommand
 
 import otree_cli
 from otree_cli.cli import admin, experiments, listings, logs, service, warm
-from otree_cli.cli.console import DEBUG, flag, with_error_handling
+from otree_cli.cli.console import DEBUG, Terminal, flag, with_error_handling
 
 _OPTION_GROUPS = {
     "Start with these": "action reward propensity baseline out decisions",
@@ -67,6 +68,7 @@ def options(
 
 
 def main() -> None:
+    Terminal.started = time.monotonic()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -8,6 +8,7 @@ from otree_cli.cli.console import flag, option, say
 from otree_cli.core.errors import import_extra
 
 _KEPT = ("control", "control_share", "reward_wait", "default_reward", "rewards", "epsilon", "frozen")
+_COMPILING = "Busy: compiling, which only a first use needs. Answers wait for it. `otree warm` does it ahead."
 
 
 def serve(
@@ -38,6 +39,8 @@ def serve(
     given = {name: value for name, value in locals().items() if name in _KEPT and value is not None}
     for module in ("starlette", "uvicorn", "prometheus_client"):
         import_extra(module, "serve", "otree serve")
+    from otree_cli.cli.compiling import Compiler
     from otree_cli.service import server
 
-    server.serve(database, policy, algo, given, force, (host, port), lambda line: say(line, err=True))
+    with Compiler(announce=lambda: say(_COMPILING, err=True)).watching():
+        server.serve(database, policy, algo, given, force, (host, port), lambda line: say(line, err=True))

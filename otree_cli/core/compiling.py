@@ -1,6 +1,6 @@
 """Compile hot loops with numba, cached on disk where there is a place to write.
 
-`numba.core`, `_cache` and `_nrt` are numba's internals, so pyproject.toml sets a ceiling on its version.
+`numba.core`, `_cache`, `_nrt` and `get_call_template` are numba's internals, so pyproject.toml sets a ceiling on its version.
 """
 
 import functools
@@ -119,6 +119,11 @@ def _compile(function: Function, **options: Any) -> Function:
     function.__qualname__ += f"_{_versions[file]:x}"
     compiled = numba.njit(function, **options)
     compiled._cache = _LazyCache(function)
+    # numba would compile it anew for each constant, such as True or 0, that another kernel passes.
+    template = compiled.get_call_template
+    compiled.get_call_template = lambda args, keywords: template(
+        tuple(map(numba.types.unliteral, args)), keywords
+    )
     return cast(Function, compiled)
 
 

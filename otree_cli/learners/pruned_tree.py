@@ -287,12 +287,13 @@ def _grow(
 ) -> tuple[_Splits, Floats]:
     """The splits, and each node's weight, sum and count. `stats` are rows' weights and weighted targets."""
     size = 2 * len(stats)
-    feature = np.full(size, -1, np.int32)
+    feature = empty(size, np.int32)
     child = zeros(size, np.int32)
     threshold = zeros(size, np.float32)
     totals = zeros((size, 3), np.float64)
     members: Array = zeros(len(stats), _CELL)
-    members["row"][:] = np.arange(len(stats))
+    for row in range(len(stats)):
+        members[row].row = row
     right = zeros(len(stats), np.bool_)
     pending = [(0, members, cells, 0)]
     nodes = 1
@@ -307,6 +308,7 @@ def _grow(
             lowest = min(lowest, target)
             highest = max(highest, target)
         totals[node, _COUNT] = len(members)
+        feature[node] = -1
         if lowest == highest or depth >= max_depth:
             continue
         column, cut = _best_split(cells, stats, totals[node], table, entropy, leaf)

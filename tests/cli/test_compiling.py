@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import time
+import types
 from pathlib import Path
 
 import numba
@@ -76,3 +77,17 @@ def test_the_rehearsal_compiles_only_what_a_default_fit_uses(log):
     rehearsed = kernels("from otree_cli.analysis.rehearsal import rehearse; rehearse()")
     assert len(rehearsed) > 10
     assert rehearsed <= kernels("import otree_cli; otree_cli.fit('log.csv')")
+
+
+def test_a_file_gets_one_line_for_each_stage(capsys):
+    with Terminal() as terminal:
+        pass
+    stages = iter([("reading", 2), ("fitting", 1), ("fitting", 3), None])
+
+    def wait(_):
+        return not (stage := next(stages)) or terminal.progress(*stage, 4)
+
+    terminal.progress("reading", 1, 4)
+    terminal._done = types.SimpleNamespace(wait=wait)
+    terminal._write_lines()
+    assert capsys.readouterr().err == "Busy: reading, 1 of 4\nBusy: fitting, 1 of 4\n"

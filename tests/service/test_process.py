@@ -103,7 +103,8 @@ def test_half_sent_requests_time_out_and_do_not_spoil_a_stop():
                 waiting.remove(connection)
         half_sent(HALVES[2])
         service.client.health()
-    assert (service.process.returncode, len(service.output.splitlines())) == (0, 1)
+    printed = [line for line in service.output.splitlines() if not line.startswith("Busy: compiling")]
+    assert (service.process.returncode, len(printed)) == (0, 1)
 
 
 @pytest.mark.parametrize("seconds", [0, 0.2])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from otree_cli.core.arrays import Array, Floats, Ints
-from otree_cli.core.compiling import inlined, kernel
+from otree_cli.core.compiling import bare_kernel, inlined, kernel
 from otree_cli.core.instructions import add_four, empty, zeros
 
 _BLOCK = 4096
@@ -36,11 +36,13 @@ def _row_mean(table: Floats, row: int) -> float:
 def channels_of(rewards: Floats) -> Floats:
     """Each row's rewards less their mean, and then ones, in fours: of shape (fours, rows, 4)."""
     rows, count = rewards.shape
-    channels = np.ones((count // 4 + 1, rows, 4))
+    channels = empty((count // 4 + 1, rows, 4), np.float64)
     for row in range(rows):
         mean = _row_mean(rewards, row)
         for action in range(count):
             channels[action >> 2, row, action & 3] = rewards[row, action] - mean
+        for spare in range(count & 3, 4):
+            channels[-1, row, spare] = 1
     return channels
 
 
@@ -53,10 +55,15 @@ def column_sums(table: Floats, rows: Ints) -> Floats:
     return sums
 
 
-@kernel
 def moments_by_level(rewards: Floats, means: Floats, levels: Ints, count: int, rows: Ints) -> Floats:
     """For each action, the moments that `shrunk_means` takes, of its lead on these rows less its `means`."""
-    moments = zeros((count, len(means), 3), np.float64)
+    moments = np.zeros((count, len(means), 3))
+    _add_moments(rewards, means, levels, rows, moments)
+    return moments.transpose(1, 2, 0).copy()
+
+
+@bare_kernel
+def _add_moments(rewards: Floats, means: Floats, levels: Ints, rows: Ints, moments: Floats) -> None:
     for row in rows:
         own = moments[levels[row]]
         mean = _row_mean(rewards, row)
@@ -65,7 +72,6 @@ def moments_by_level(rewards: Floats, means: Floats, levels: Ints, count: int, r
             own[action, 0] += 1
             own[action, 1] += gap
             own[action, 2] += gap * gap
-    return moments.transpose(1, 2, 0).copy()
 
 
 def single_histograms(codes: Array, channels: Floats, size: int) -> Floats:

@@ -12,7 +12,7 @@ from numba.extending import register_jitable
 
 from otree_cli.core.arrays import Array, Bools, Floats, Ints, Rows
 from otree_cli.core.compiling import bare_kernel, kernel, pasted_kernel
-from otree_cli.core.instructions import WINDOW, bytes_between, empty, trailing_zeros, word_at
+from otree_cli.core.instructions import WINDOW, bytes_between, trailing_zeros, word_at
 from otree_cli.io.formats.vw_tokens import (
     BAR,
     COLON,
@@ -278,14 +278,21 @@ def parse(
     return FINE, np.int64(0), row
 
 
-@kernel
 def take_out(rows: Rows, taken: Bools) -> tuple[Rows, Rows]:
     """The rows that are `taken`, and the rest, which move up within the same arrays."""
     indptr, indices, values = rows
     lengths = np.diff(indptr)
     starts = np.append(0, np.cumsum(lengths[taken]))
-    taken_indices = empty(starts[-1], np.uint32)
-    taken_values = empty(starts[-1], np.float32)
+    moved = (starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.float32))
+    _move_out(rows, taken, moved)
+    left = indptr[-1] - starts[-1]
+    return moved, (np.append(0, np.cumsum(lengths[~taken])), indices[:left], values[:left])
+
+
+@bare_kernel
+def _move_out(rows: Rows, taken: Bools, out: Rows) -> None:
+    indptr, indices, values = rows
+    _, taken_indices, taken_values = out
     moved = np.uint64(0)
     for row in range(len(taken)):
         for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
@@ -296,9 +303,6 @@ def take_out(rows: Rows, taken: Bools) -> tuple[Rows, Rows]:
             else:
                 indices[entry - moved] = indices[entry]
                 values[entry - moved] = values[entry]
-    left = indptr[-1] - starts[-1]
-    rest = (np.append(0, np.cumsum(lengths[~taken])), indices[:left], values[:left])
-    return (starts, taken_indices, taken_values), rest
 
 
 @kernel
