@@ -14,7 +14,7 @@ import numpy as np, pandas as pd, otree_cli
 exec(sys.argv[1])
 timer = timeit.Timer(sys.argv[2], globals=globals())
 seconds = timer.timeit(1)
-print(min(seconds, timer.timeit(1)) if seconds < 2 else seconds)
+print(min(seconds, timer.timeit(1)) if seconds < 8 else seconds)
 """
 """A second call leaves out the imports and the loading of kernels, where those would be much of the time."""
 
@@ -100,7 +100,10 @@ COMMANDS = [
     Entry(fit("log.csv --propensity estimate"), _FIT),
     Entry(fit("log.csv --algo rule"), _FIT),
     Entry(fit("dated.csv", "fit`, with `customer_id` and `time"), _FIT),
-    Entry(fit("totals.csv --weight count", "fit --weight"), _FIT),
+    Entry(
+        fit("totals.csv --weight count", "fit --weight"),
+        fit("log.csv --features region,age", "fit --features"),
+    ),
     Entry(fit("log.parquet", "fit log.parquet"), _FIT),
     Entry(fit("log.csv --algo shortlist"), _READ),
     Entry(fit("log.csv --algo offset-linear"), _READ),
@@ -169,7 +172,7 @@ for number, row in enumerate(rows):
 """
 FUNCTIONS = [
     Entry(
-        call("`fit(frame)`", _FRAME, "otree_cli.fit(log)"),
+        call("`fit(read_csv(...))`", "", "otree_cli.fit(pd.read_csv('log.csv'))[0].save('new/policy.otree')"),
         call(
             "LightGBM",
             f"sys.path.append({str(_HERE)!r}); import lightgbm_peer",

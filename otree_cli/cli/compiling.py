@@ -49,12 +49,14 @@ class Compiler(event.Listener):  # type: ignore[misc]
         if announce := self._announce:
             self._announce = None
             announce()
-        if self._helper and not self._processes:
+        if helper := self._helper:
+            self._helper = None
             # It imports from where this process does, and not from the working folder.
             environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
             quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-            command = [sys.executable, "-P", "-m", self._helper]
-            self._processes.append(subprocess.Popen(command, env=environment, **quiet))
+            command = [sys.executable, "-P", "-m", helper]
+            with contextlib.suppress(OSError):  # The command can do all the work itself.
+                self._processes.append(subprocess.Popen(command, env=environment, **quiet))
 
     def on_end(self, _: Any) -> None:
         self._depth -= 1

@@ -1,6 +1,7 @@
 """Compile hot loops with numba, cached on disk where there is a place to write.
 
-`numba.core`, `_cache`, `_nrt` and `get_call_template` are numba's internals, so pyproject.toml sets a ceiling on its version.
+`numba.core`, `_cache`, `_nrt` and `get_call_template` are numba's internals, so pyproject.toml sets a ceiling
+on its version.
 """
 
 import functools

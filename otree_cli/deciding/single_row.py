@@ -54,7 +54,10 @@ def _as_mapping(frame: Any, decider: Decider) -> dict[str, object] | None:
     if len(cells) < len(names) or not kinds.keys() <= cells.keys():
         return None
     are_plain = all(type(cells[name]) in _PLAIN_CELLS.get(kind, ()) for name, kind in kinds.items())
-    return {name: cells[name] for name in kinds} if are_plain else None
+    if not are_plain:
+        return None
+    spelled = {name for name, kind in kinds.items() if kind == "text" and cells[name] is not None}
+    return {name: str(cells[name]) if name in spelled else cells[name] for name in kinds}
 
 
 def _decision(

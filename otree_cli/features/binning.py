@@ -80,7 +80,9 @@ class Binned:
         return len(self.bins) - len(self.values)
 
     def __getitem__(self, rows: Ints | slice) -> Self:
-        rows = slice(*rows.indices(len(self))[:2]) if isinstance(rows, slice) else rows
+        if isinstance(rows, slice):
+            span = range(len(self))[rows]
+            rows = slice(span.start, span.stop) if span.step == 1 else np.array(span, np.intp)
         words = None if self.words is None else self.words[rows]
         bins, levels = (
             np.ascontiguousarray(lines[:, rows]) if isinstance(rows, slice) else lines.take(rows, axis=1)
@@ -265,16 +267,15 @@ def _recurring(ordered: Floats) -> Floats:
 
 
 @bare_kernel
-def _find_bins(block: Floats, edges: Floats, is_hashed: Bools, start: int, bins: Array, hashes: Ints) -> None:
-    """Fill in the bins and extend the hashes, from row `start`. The block has numbers, and then levels.
-
-    The `edges` are `Binning._ladders`.
-    """
+def _find_bins(
+    block: Floats, ladders: Floats, is_hashed: Bools, start: int, bins: Array, hashes: Ints
+) -> None:
+    """Fill in the bins and extend the hashes, from row `start`. The block has numbers, and then levels."""
     for line in range(len(block)):
         cells = block[line]
         found = bins[line][start:]
-        if line < len(edges):
-            limits = edges[line]
+        if line < len(ladders):
+            limits = ladders[line]
             coarse = lanes.load(limits, LANES * LANES)
             for row in range(len(cells)):
                 below = np.uint64(LANES) * lanes.count_below(coarse, cells[row])

@@ -129,6 +129,7 @@ def one_row_table(context: Mapping[str, object], wanted: Iterable[str] = ()) -> 
 def _one_cell(value: object) -> Array:
     if isinstance(value, np.float32):
         return np.array([value])
-    if isinstance(value, Real) and not isinstance(value, bool):
+    is_long = isinstance(value, Integral) and not -(2**63) <= int(value) < 2**63
+    if isinstance(value, Real) and not isinstance(value, bool) and not is_long:
         return np.array([value], np.int64 if isinstance(value, Integral) else np.float64)
     return np.array(["" if value is None else str(spell_cell(value)).strip()], TEXT)

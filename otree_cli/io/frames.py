@@ -47,6 +47,7 @@ def from_frame(frame: "DataFrame", source: str = "the DataFrame") -> Table:
             if kind == "O" and any(numbers := [isinstance(value, float | Decimal) for value in values]):
                 typed[name] = np.array([*numbers, False])[codes]
             blank = [""] if (codes < 0).any() else []
+            codes = np.where(codes < 0, len(values), codes)
             coded[name] = Coded.of_values(
                 [*map(str, values.tolist() if kind == "O" else values), *blank], codes
             )

@@ -175,7 +175,7 @@ def grow_tree(
         wide = columns > _WIDE
         for term in terms:
             term.node = 0
-    most_draws = 2 * tries if wide else max(columns, tries)
+    most_draws = 2 * tries if wide else max(columns, tries) * (columns > 0)
     for column in range(0 if wide else columns):
         deck[column] = column
     for place in range(len(ranged_in)):

@@ -21,6 +21,8 @@ CHANGES = {
     "none": lambda row: row,
     "a gap": lambda row: row.assign(age=np.nan, city=None),
     "a new category": lambda row: row.assign(city=" OSLO "),
+    "a number for a word": lambda row: row.assign(city=7.0),
+    "a long id": lambda row: row.assign(city=[2**63]),
     "a number as text": lambda row: row.assign(income="1,5"),
     "a word for a number": lambda row: row.assign(age="old"),
     "an endless number": lambda row: row.assign(age=np.inf),
@@ -49,3 +51,15 @@ def test_a_plain_row_needs_no_table_and_still_gets_the_reminder(log, monkeypatch
     assert policy.predict(log[:1]).tolist() == [policy.decide(log.iloc[0].to_dict())[0]]
     with pytest.warns(UserWarning, match="it was not recommended"):
         assert otree_cli.predict(policy, log[7:8]).index.tolist() == [7]
+
+
+def test_decide_takes_an_id_past_64_bits_for_a_category(log):
+    ids = {"Oslo": 2**64, "Bern": 2**64 + 1, "Málaga": 7}
+    log = log.assign(
+        city=log.city.map(ids).astype(str), reward=1 * ((log.city == "Oslo") == (log.action == "mail"))
+    )
+    policy = otree_cli.fit(log, text="city")[0]
+    assert [policy.decide({"age": 30, "income": 9, "city": 2**64 + n})[0] == "mail" for n in (0, 1)] == [
+        True,
+        False,
+    ]

@@ -5,7 +5,9 @@ import io
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,8 +16,9 @@ from otree_cli.features.columns import category_of, read_categories
 from otree_cli.io import text
 from otree_cli.io.csv_writing import CsvWriter
 from otree_cli.io.formats.arrow import arrow_cells
+from otree_cli.io.frames import from_frame
 from otree_cli.io.spelling import MISSING_TEXT, escape_formula, fold, fold_all, unescape_formula
-from otree_cli.io.table import Table
+from otree_cli.io.table import Table, has_padded_codes
 
 CELLS = st.lists(
     st.text("aB1.0 -+=@',|\"\n\r\té", max_size=4) | st.text("01.-", max_size=4), min_size=1, max_size=5
@@ -60,3 +63,11 @@ def test_blocks_grow_to_a_limit_and_lose_nothing(monkeypatch):
     blocks = list(text.read_blocks(Path("lines")))
     assert b"".join(block.data for block in blocks) == content
     assert [len(block.data) // 1000 for block in blocks[:5]] == [1, 2, 4, 4, 4]
+
+
+@pytest.mark.parametrize("kind", [object, "string", "category"])
+def test_a_frames_gap_has_a_code_of_its_own(kind):
+    table = from_frame(pd.DataFrame({"zip": pd.Series(["01234", None, "1234"], dtype=kind)}))
+    spellings, codes = table.distinct("zip")
+    assert (spellings, codes.tolist()) == (["01234", "1234", ""], [0, 2, 1])
+    assert has_padded_codes(table, "zip")
