@@ -61,7 +61,7 @@ def main(commit: str, folder: Path) -> None:
     work: dict[str, list[str | Path]] = {
         "`fit`, 20,000 noisy rows": ["fit", folder / "noisy.csv"],
         "`fit`, a log of pendigits": ["fit", folder / "clean.csv"],
-        "`run configs/uci.yaml`": ["run", "configs/uci.yaml"],
+        "`run configs/uci.yaml`": ["run", trees[1] / "configs/uci.yaml"],  # Both get the earlier one.
     }
     table = [[name, *side_by_side(trees, arguments, folder)] for name, arguments in work.items()]
     report(f"Seconds of this checkout to {commit}", ["", "first run", "later runs", "compiling"], table)
